@@ -1,0 +1,1 @@
+"""The doors: command line, HTTP, embedded servers and the demo."""
