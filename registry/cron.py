@@ -1,0 +1,146 @@
+"""Six-field cron expressions, and when they fire in a time zone.
+
+croniter only ever sees wall-clock times, because it repeats firings when clocks go back. At a clock change:
+
+- A schedule that names every hour follows real time: it fires in both passes of a repeated hour.
+- Any other fires when the clock first reaches its time: once if that is repeated, and at the jump if it is skipped.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from registry.errors import suggest
+
+_FIELDS = ("second", "minute", "hour", "day", "month", "weekday")
+_SECOND = timedelta(seconds=1)
+_NUMBERS = {
+    "day": {"l": 31},
+    "month": {name: n for n, name in enumerate(re.findall("...", "janfebmaraprmayjunjulaugsepoctnovdec"), 1)},
+    "weekday": {name: n for n, name in enumerate(re.findall("...", "sunmontuewedthufrisat"))},
+}
+
+
+def check(expression: str, timezone: str) -> None:
+    """Raise ValueError unless the schedule is well formed and fires."""
+    next_firing(expression, timezone, datetime(2000, 1, 1, tzinfo=UTC))
+
+
+def next_firing(expression: str, timezone: str, after: datetime) -> datetime:
+    """The first firing strictly after an aware time, in UTC."""
+    if after.utcoffset() is None:
+        raise ValueError("`after` needs a time zone")
+    pattern, zone = _pattern(expression), _zone(timezone)
+    after = after.astimezone(UTC).replace(microsecond=0)
+    wall = _wall(after, zone)
+
+    first, second = _instants(wall, zone)
+    if first != second:
+        change = _clock_change(first, second, zone)
+        repeat_start = _wall(change, zone)
+        repeat_end = repeat_start + (second - first)
+        if after < change and (match := pattern.next_match(wall)) < repeat_end:
+            return _instants(match, zone)[0]
+        resume = repeat_start - _SECOND if after < change else wall
+        if pattern.every_hour and (match := pattern.next_match(resume)) < repeat_end:
+            return _instants(match, zone)[1]
+        wall = repeat_end - _SECOND
+
+    while True:
+        first, second = _instants(pattern.next_match(wall), zone)
+        if first <= second:
+            return first
+        change = _clock_change(second, first, zone)
+        if not pattern.every_hour:
+            return change
+        wall = _wall(change, zone) - _SECOND
+
+
+class _Pattern:
+    """The wall-clock times that an expression matches."""
+
+    def __init__(self, expression: str) -> None:
+        # Importing croniter takes 40 ms, which every command would pay.
+        from croniter import croniter
+
+        self._expression = expression
+        self._text = " ".join(_plain_field(*pair) for pair in zip(_FIELDS, _split(expression), strict=True))
+        hours = croniter.expand(self._text, second_at_beginning=True)[0][1]
+        self.every_hour = "*" in hours or len(hours) == 24
+
+    def next_match(self, wall: datetime) -> datetime:
+        from croniter import CroniterBadDateError, croniter
+
+        try:
+            return croniter(self._text, wall, second_at_beginning=True, day_or=False).get_next(datetime)
+        except CroniterBadDateError:
+            raise ValueError(f"{self._expression!r} never fires: no date has that day, month and weekday") from None
+
+
+_pattern = lru_cache(maxsize=1024)(_Pattern)
+
+
+def _split(expression: str) -> list[str]:
+    fields = expression.split()
+    if len(fields) == len(_FIELDS):
+        return fields
+    example = f"write {' '.join(['0', *fields])!r}" if len(fields) == 5 else "'0 30 2 * * *' is daily at 02:30"
+    raise ValueError(f"{expression!r} should have six fields ({' '.join(_FIELDS)}), not {len(fields)}; {example}")
+
+
+def _plain_field(name: str, field: str) -> str:
+    """One field, checked alone so that an error can name it, in the forms that croniter reads rightly."""
+    from croniter import croniter
+
+    terms = field.lower().replace("?", "*").split(",")
+    if any(re.match(r"[hr]($|[(/])", term) for term in terms):
+        raise ValueError(f"the {name} field {field!r} is random or hashed, which is not supported; name a fixed value")
+    plain = ",".join(_without_equal_ends(name, term) for term in terms)
+    alone = " ".join(plain if other == name else "*" for other in _FIELDS)
+    if not plain.isascii() or not croniter.is_valid(alone, second_at_beginning=True):
+        bounds = {"hour": "0-23", "day": "1-31 or L", "month": "1-12 or jan-dec", "weekday": "0-7 or sun-sat"}
+        raise ValueError(
+            f"the {name} field {field!r} is not valid; use *, or values, ranges and steps in {bounds.get(name, '0-59')}"
+        )
+    return plain
+
+
+def _without_equal_ends(name: str, term: str) -> str:
+    """croniter reads a range such as 5-5 as the whole cycle."""
+    if not (span := re.fullmatch(r"([a-z]+|[0-9]+)-([a-z]+|[0-9]+)(/0*[1-9][0-9]*)?", term)):
+        return term
+    low, high = (int(end) if end.isdigit() else _NUMBERS.get(name, {}).get(end, end) for end in span.group(1, 2))
+    return span[1] if low == high or (name, low, high) == ("weekday", 7, 0) else term
+
+
+@lru_cache(maxsize=1024)
+def _zone(name: str) -> ZoneInfo:
+    # `localtime` is each machine's own zone, on which two beats may disagree.
+    if name != "localtime":
+        try:
+            return ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            pass
+    known = sorted(available_timezones() - {"localtime"})
+    in_city = [zone for zone in known if zone.rpartition("/")[2].casefold() == name.replace(" ", "_").casefold()]
+    hint = suggest(in_city[-1] if in_city else name, known) or "; use a name such as 'Europe/Berlin' or 'UTC'"
+    raise ValueError(f"no time zone is named {name!r}{hint}")
+
+
+def _wall(instant: datetime, zone: ZoneInfo) -> datetime:
+    return instant.astimezone(zone).replace(tzinfo=None, fold=0)
+
+
+def _instants(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+    """A wall time by the offsets before and after a clock change: ascending if repeated, descending if skipped."""
+    return wall.replace(tzinfo=zone, fold=0).astimezone(UTC), wall.replace(tzinfo=zone, fold=1).astimezone(UTC)
+
+
+def _clock_change(before: datetime, after: datetime, zone: ZoneInfo) -> datetime:
+    """The first second of the new offset. zoneinfo does not expose its transitions, hence the bisection."""
+    old = before.astimezone(zone).utcoffset()
+    while after - before > _SECOND:
+        middle = before + (after - before) // _SECOND // 2 * _SECOND
+        before, after = (middle, after) if middle.astimezone(zone).utcoffset() == old else (before, middle)
+    return after
