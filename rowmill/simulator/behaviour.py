@@ -1,0 +1,71 @@
+"""What a model can be told to do."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Amount = Annotated[float, Meta(ge=0)]
+Count = Annotated[int, Meta(ge=0)]
+
+Fault = Literal[
+    "status",  # The rule's status, with a message that echoes the prompt and the key.
+    "quota",  # Out of credit.
+    "unknown_model",
+    "context_length",
+    "content_filter",  # Azure blocks the prompt with a 400; the others stop the answer inside a 200.
+    "refusal",
+    "length",  # Stopped at the token cap, though the text still parses.
+    "garbled",  # Prose instead of JSON.
+    "fenced",  # JSON in a code fence.
+    "think",  # Reasoning, a closing </think> with no opening tag, then JSON.
+    "error_in_200",
+    "disconnect",  # The connection closes with no reply.
+    "hang",  # No reply, for as long as the client waits.
+    "hold",  # A normal answer, once the model is released or configured again.
+    "muddle",  # A pack comes back reversed, without its first item, with its second twice and with an invented id.
+]
+
+
+class Rule(Struct, forbid_unknown_fields=True):
+    """Matches the calls that meet all of its conditions. With no effect, they are answered normally."""
+
+    contains: str | None = None  # In the subject, or in that of any item of a pack.
+    repair: bool | None = None  # Only repairs, or only first requests.
+    share: Annotated[float, Meta(ge=0, le=1)] | None = None
+    times: Count | None = None
+
+    latency_ms: Amount | None = None  # Fixed, in place of the model's.
+    answer: str | None = None
+    fault: Fault | None = None
+    status: Annotated[int, Meta(ge=400, le=599)] | None = None
+    retry_after: Amount | None = None
+
+    def __post_init__(self) -> None:
+        if self.status is not None and self.fault is None:
+            self.fault = "status"
+        if (self.fault == "status") != (self.status is not None):
+            raise ValueError("`status` and the fault 'status' go together")
+        if self.retry_after is not None and self.status is None:
+            raise ValueError("`retry_after` needs a `status`")
+        if self.answer is not None and self.fault is not None:
+            raise ValueError("a rule has either an `answer` or a `fault`")
+
+
+class Behaviour(Struct, forbid_unknown_fields=True):
+    # Log-normal with this mean. Either one, if left out, is what the process was started with.
+    latency_ms: Amount | None = None
+    sigma: Amount | None = None
+
+    api_key: str | None = None  # If left out, any key will do, or none.
+    rpm: Count | None = None  # Calls admitted in any 60 seconds.
+    max_concurrency: Count | None = None
+
+    input_tokens: Count | None = None
+    cached_tokens: Count = 0  # A part of the input.
+    reasoning_tokens: Count = 0  # Added to the output, within the cap.
+    use_all_tokens: bool = False
+    no_usage: bool = False  # The call is billed, but its reply does not say so.
+
+    record: bool = False
+    track_repeats: bool = True
+    rules: tuple[Rule, ...] = ()  # The first match wins.

@@ -1,0 +1,61 @@
+"""What the simulator counts, so that a client's own account can be checked against it."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+
+class Load:
+    """Calls in flight, and their integral over time, which includes the calls that have not ended."""
+
+    __slots__ = ("_busy", "_since", "in_flight", "peak")
+
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.reset()
+
+    def reset(self) -> None:
+        self.peak = self.in_flight
+        self._busy = 0.0
+        self._since = time.monotonic()
+
+    def change(self, by: int, now: float) -> None:
+        self._busy += self.in_flight * (now - self._since)
+        self._since = now
+        self.in_flight += by
+        if self.in_flight > self.peak:
+            self.peak = self.in_flight
+
+    def busy_seconds(self) -> float:
+        return self._busy + self.in_flight * (time.monotonic() - self._since)
+
+
+class Counts(msgspec.Struct):
+    requests: int = 0
+    answered: int = 0
+    repeats: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    statuses: defaultdict[int, int] = msgspec.field(default_factory=lambda: defaultdict(int))
+    per_second: defaultdict[int, int] = msgspec.field(default_factory=lambda: defaultdict(int))
+
+
+def report(counts: Sequence[Counts], load: Load, held: int) -> dict[str, Any]:
+    statuses: Counter[int] = Counter()
+    per_second: Counter[int] = Counter()
+    for each in counts:
+        statuses.update(each.statuses)
+        per_second.update(each.per_second)
+    sums = ("requests", "answered", "repeats", "input_tokens", "output_tokens")
+    return {name: sum(getattr(each, name) for each in counts) for name in sums} | {
+        "statuses": statuses,
+        "per_second": dict(sorted(per_second.items())),
+        "in_flight": load.in_flight,
+        "peak_in_flight": load.peak,
+        "busy_seconds": load.busy_seconds(),
+        "held": held,
+        "now": time.time(),
+    }
