@@ -1,0 +1,52 @@
+"""A server's folder: its private files and its locks."""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from registry.errors import RowmillError
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Report a full disk or another user's folder as an expected failure."""
+    try:
+        yield
+    except OSError as error:
+        raise RowmillError(
+            f"cannot use {error.filename or folder}: {error.strerror}; mend that, or choose another folder"
+        ) from None
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write with mode 0600, so that neither a reader nor a crash sees half of it."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}-")
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(descriptor)
+    Path(draft).replace(path)
+
+
+@contextmanager
+def locked(path: Path, refusal: str, patience_seconds: float = 0) -> Iterator[int]:
+    """An flock on a file or a folder. It lasts until every process that inherited the descriptor has closed it."""
+    with explained(path):
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        deadline = time.monotonic() + patience_seconds
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise RowmillError(refusal) from None
+                time.sleep(0.02)
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,47 @@
+"""Both servers in one folder, with a `stack.json` by which other commands find them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rowmill.embedded.folders import explained, locked, write_private
+from rowmill.embedded.postgres import Postgres
+from rowmill.embedded.redis import Redis
+
+
+@dataclass(frozen=True)
+class Stack:
+    postgres: Postgres
+    redis: Redis
+
+    @property
+    def database_url(self) -> str:
+        return self.postgres.url
+
+    @property
+    def redis_url(self) -> str:
+        return self.redis.url
+
+
+@contextmanager
+def stack(folder: Path, wheels_only: bool = False) -> Iterator[Stack]:
+    folder = folder.absolute()
+    addresses = folder / "stack.json"
+    with explained(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with locked(folder, f"a stack already runs in {folder}; use that one, or stop it first"):
+        with explained(folder):
+            addresses.unlink(missing_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        with (
+            Postgres(folder / "postgres", wheels_only=wheels_only) as postgres,
+            Redis(folder / "redis", wheels_only) as redis,
+        ):
+            try:
+                with explained(folder):
+                    write_private(addresses, json.dumps({"database_url": postgres.url, "redis_url": redis.url}))
+                yield Stack(postgres, redis)
+            finally:
+                addresses.unlink(missing_ok=True)

@@ -1,0 +1,219 @@
+"""Child processes that end with their owner, and a supervisor that keeps a set of them running."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from registry.errors import RowmillError
+
+Process = subprocess.Popen[bytes]
+
+POLL_SECONDS = 0.1
+EARLY_EXIT_SECONDS = 5.0
+MAX_EARLY_FAILURES = 5
+FIRST_BACKOFF_SECONDS = 0.1
+MAX_BACKOFF_SECONDS = 5.0
+
+_PR_SET_PDEATHSIG = 1
+_logger = logging.getLogger(__name__)
+_spawned: WeakValueDictionary[int, Process] = WeakValueDictionary()
+
+
+def spawn(
+    command: Sequence[str | Path],
+    env: Mapping[str, str] | None = None,
+    log: Path | None = None,
+    *,
+    death_signal: signal.Signals = signal.SIGKILL,
+    **options: Any,
+) -> Process:
+    """Start a command out of reach of the terminal's Ctrl-C. On Linux it gets `death_signal` when this process dies.
+
+    `env` is the whole environment, as for Popen, which also takes `options`. Output is appended to `log`, or inherited.
+    """
+    options = {"stdin": subprocess.DEVNULL, "preexec_fn": _tie_to_parent(death_signal)} | options
+    try:
+        with ExitStack() as opened:
+            if log:
+                log.parent.mkdir(parents=True, exist_ok=True)
+                options["stdout"] = options["stderr"] = opened.enter_context(log.open("ab"))
+            process = _from_lasting_thread(lambda: Process(command, env=env, start_new_session=True, **options))
+    except OSError as error:
+        about = f"{error.filename}: " if error.filename and str(error.filename) != str(command[0]) else ""
+        raise RowmillError(f"cannot start {command[0]}: {about}{error.strerror}") from None
+    _spawned[process.pid] = process
+    return process
+
+
+def kill_group(process: Process) -> None:
+    """Kill a spawned process and whatever it left in its group. Once the group is empty its id may be reused."""
+    # macOS answers EPERM for a group of zombies.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def describe_exit(code: int) -> str:
+    return f"status {code}" if code >= 0 else f"signal {-code}"
+
+
+def _tie_to_parent(death_signal: signal.Signals) -> Callable[[], None] | None:
+    if sys.platform != "linux":
+        return None
+    # Resolved before the fork: in the child, the loader's lock may belong to a thread that no longer exists.
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def tie() -> None:
+        prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(death_signal))
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return tie
+
+
+def _from_lasting_thread(start: Callable[[], Process]) -> Process:
+    """Linux sends the death signal when the *thread* that forked ends, so that thread must outlast the child."""
+    if sys.platform != "linux" or threading.current_thread() is threading.main_thread():
+        return start()
+    started: Future[Process] = Future()
+
+    def keep() -> None:
+        try:
+            started.set_result(start())
+        except Exception as error:
+            started.set_exception(error)
+        else:
+            with suppress(ChildProcessError):
+                os.waitid(os.P_PID, started.result().pid, os.WEXITED | os.WNOWAIT)
+
+    threading.Thread(target=keep, name="rowmill-parent", daemon=True).start()
+    return started.result()
+
+
+def _reap_orphans() -> None:
+    """PID 1 inherits every orphan. Peek before reaping, so that a spawned process keeps its exit status."""
+    if sys.platform != "linux" or os.getpid() != 1:
+        return
+    with suppress(ChildProcessError):
+        while exited := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            process = _spawned.get(exited.si_pid)
+            if process is None or process.returncode is not None:
+                os.waitpid(exited.si_pid, 0)
+            elif process.poll() is None:
+                return
+
+
+@dataclass
+class _Child:
+    name: str
+    command: Sequence[str]
+    process: Process | None = None
+    starts_at: float = 0
+    backoff: float = 0
+    early_failures: int = 0
+
+    def collect(self) -> int | None:
+        """The exit status of a process that has just ended, after killing what it left behind."""
+        if self.process is None or (code := self.process.poll()) is None:
+            return None
+        kill_group(self.process)
+        self.process = None
+        return code
+
+
+class Supervisor:
+    """Runs named commands for the length of a `with` block, in which it takes over SIGINT and SIGTERM."""
+
+    def __init__(
+        self,
+        commands: Mapping[str, Sequence[str]],
+        env: Mapping[str, str] | None = None,
+        log: Path | None = None,
+        *,
+        grace_seconds: float,
+    ) -> None:
+        self._children = [_Child(name, command) for name, command in commands.items()]
+        self._env, self._log, self._grace_seconds = env, log, grace_seconds
+        self._signals = 0
+
+    @property
+    def pids(self) -> dict[str, int]:
+        """A child that waits for its restart is absent."""
+        return {child.name: process.pid for child in self._children if (process := child.process)}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    undo.callback(signal.signal, number, signal.signal(number, self._count_signal))
+            undo.callback(self._stop)
+            for child in self._children:
+                self._start(child)
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def watch(self, until: Callable[[], bool] = lambda: False) -> bool:
+        """Restart children that exit, until `until()` holds (False) or a signal arrives (True)."""
+        while not self._signals and not until():
+            for child in self._children:
+                if (code := child.collect()) is not None:
+                    self._plan_restart(child, code)
+                if child.process is None and child.starts_at <= time.monotonic() and not self._signals:
+                    self._start(child)
+            _reap_orphans()
+            time.sleep(POLL_SECONDS)
+        return self._signals > 0
+
+    def _count_signal(self, *_: object) -> None:
+        self._signals += 1
+
+    def _start(self, child: _Child) -> None:
+        child.process = spawn(child.command, self._env, self._log)
+        child.starts_at = time.monotonic()
+
+    def _plan_restart(self, child: _Child, code: int) -> None:
+        if time.monotonic() - child.starts_at >= EARLY_EXIT_SECONDS:
+            child.backoff = child.early_failures = 0
+        # These two come from outside (an operator, the OOM killer) and do not show that the command cannot start.
+        elif -code not in (signal.SIGKILL, signal.SIGTERM):
+            child.early_failures += 1
+        if child.early_failures >= MAX_EARLY_FAILURES:
+            raise RowmillError(
+                f"{child.name} exited right after starting {child.early_failures} times, last with "
+                f"{describe_exit(code)}; see {self._log or 'its output above'}"
+            )
+        child.backoff = min(child.backoff * 2 or FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
+        child.starts_at = time.monotonic() + child.backoff
+        _logger.warning("%s exited with %s; restarting it in %.1f s", child.name, describe_exit(code), child.backoff)
+
+    def _stop(self) -> None:
+        for child in self._children:
+            if child.process:
+                child.process.terminate()
+                # A stopped process would sit on SIGTERM for the whole grace period.
+                child.process.send_signal(signal.SIGCONT)
+        deadline = time.monotonic() + self._grace_seconds
+        while self.pids and self._signals < 2 and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS / 5)
+            for child in self._children:
+                child.collect()
+            _reap_orphans()
+        for child in self._children:
+            if child.process:
+                kill_group(child.process)
+                child.process = None
