@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import cache, lru_cache
 from http.client import responses
-from typing import NamedTuple, cast
+from typing import cast
 
 import msgspec
 
@@ -21,7 +21,7 @@ class Head(msgspec.Struct, frozen=True):
     is_last: bool
 
 
-class Reply(NamedTuple):
+class Reply(msgspec.Struct, frozen=True):
     status: int
     body: bytes
     headers: bytes = b""
@@ -66,7 +66,7 @@ class Connection(asyncio.Protocol):
         head, self._serving, self.on_lost = self._serving, None, None
         if self._transport.is_closing():
             return
-        status, body, headers = reply
+        status, body, headers = reply.status, reply.body, reply.headers
         is_last = head is None or head.is_last
         if is_last:
             headers += b"connection: close\r\n"

@@ -57,17 +57,16 @@ class OpenAI(Dialect):
             raise ValueError("You must provide a model parameter.")
         if request.stream:
             raise ValueError("The simulator does not stream.")
-        match request.response_format:
-            case _Format(type="json_schema", json_schema=wanted):
-                if wanted is None:
-                    raise ValueError("Missing required parameter: 'response_format.json_schema'.")
-                call.take(request.messages, wanted.schema, "openai" if wanted.strict else "lenient")
-            case _Format(type="json_object"):
-                call.take(request.messages, None, "lenient")
-                if call.answers is NO_SCHEMA and not any("json" in each.text().lower() for each in request.messages):
-                    raise ValueError("'messages' must contain the word 'json' to use the format 'json_object'.")
-            case _:
-                call.take(request.messages, None, "lenient")
+        wanted = request.response_format
+        if wanted and wanted.type == "json_schema":
+            if (given := wanted.json_schema) is None:
+                raise ValueError("Missing required parameter: 'response_format.json_schema'.")
+            call.take(request.messages, given.schema, "openai" if given.strict else "lenient")
+            return
+        call.take(request.messages, None, "lenient")
+        is_untold = wanted and wanted.type == "json_object" and call.answers is NO_SCHEMA
+        if is_untold and not any("json" in message.text().lower() for message in request.messages):
+            raise ValueError("'messages' must contain the word 'json' to use the format 'json_object'.")
 
     def _error_body(self, status: int, message: str) -> bytes:
         if status == 429:
