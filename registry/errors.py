@@ -15,6 +15,10 @@ class NotFound(RowmillError):
     """No such pipeline, dead letter or run."""
 
 
+class Busy(RowmillError):
+    """A lock could not be had without delaying the application."""
+
+
 class Unreachable(RowmillError):
     """PostgreSQL or Redis does not answer."""
 

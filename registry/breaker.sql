@@ -1,0 +1,36 @@
+-- name: open
+-- A set-up fault takes over from an outage, because it tells the operator more.
+UPDATE rowmill.pipelines SET pause_cause = %(cause)s, pause_reason = %(reason)s,
+    paused_at = coalesce(paused_at, now()),
+    probe_at = coalesce(probe_at, now() + make_interval(secs => %(seconds)s))
+WHERE id = %(id)s AND revision = %(revision)s
+RETURNING paused_at = now();
+
+-- name: take_probe
+-- Moving the next probe now, not when this one fails, gives it to one worker and survives that worker's death.
+UPDATE rowmill.pipelines SET probes = probes + 1,
+    probe_at = now() + make_interval(secs => least(%(most)s, %(seconds)s * 2 ^ least(probes + 1, 20)))
+WHERE id = %(id)s AND probe_at <= now() AND active
+RETURNING pause_cause;
+
+-- name: close
+WITH forgotten AS (
+    UPDATE rowmill.progress SET recent_rows = 0, recent_failures = 0, consecutive_failures = 0 WHERE pipeline_id = %(id)s
+)
+UPDATE rowmill.pipelines SET pause_cause = NULL, pause_reason = NULL, paused_at = NULL, probe_at = NULL, probes = 0
+WHERE id = %(id)s AND paused_at IS NOT NULL;
+
+-- name: observe
+-- The window slides by shrinking what it holds to make room for what is new.
+UPDATE rowmill.progress SET
+    recent_rows = recent_rows * least(1, %(window)s::real / greatest(1, recent_rows + %(rows)s)) + %(rows)s,
+    recent_failures = recent_failures * least(1, %(window)s::real / greatest(1, recent_rows + %(rows)s)) + %(failures)s,
+    last_write_at = CASE WHEN %(wrote)s THEN now() ELSE last_write_at END,
+    consecutive_failures = CASE WHEN %(wrote)s THEN 0 ELSE consecutive_failures END
+WHERE pipeline_id = %(id)s
+RETURNING recent_rows, recent_failures;
+
+-- name: note_error
+UPDATE rowmill.progress SET last_error = %(error)s, last_error_at = now(),
+    consecutive_failures = consecutive_failures + %(count)s
+WHERE pipeline_id = %(id)s;

@@ -1,0 +1,44 @@
+-- name: function
+-- It runs with the fleet's rights, so the application needs none on this schema. EXECUTE stays public because
+-- PostgreSQL checks it when the application adds a partition.
+CREATE OR REPLACE FUNCTION {function}() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {body};
+
+-- name: body
+-- The planner keeps its first plan, however large later statements are. A full join cannot become a nested loop.
+#variable_conflict use_column
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        INSERT INTO rowmill.changes (pipeline_id, after) SELECT {id}, a.image FROM ({after}) a;
+    ELSIF TG_OP = 'UPDATE' THEN
+        INSERT INTO rowmill.changes (pipeline_id, before, after) SELECT {id}, b.image, a.image
+        FROM (SELECT b.image, row_number() OVER () AS n FROM ({before}) b) b
+        FULL JOIN (SELECT a.image, row_number() OVER () AS n FROM ({after}) a) a USING (n);
+    ELSIF TG_OP = 'DELETE' THEN
+        INSERT INTO rowmill.changes (pipeline_id, before) SELECT {id}, b.image FROM ({before}) b;
+    ELSE
+        INSERT INTO rowmill.changes (pipeline_id) VALUES ({id});
+    END IF;
+    RETURN NULL;
+END;
+
+-- name: images
+-- A column that has been renamed or dropped resolves to the outer NULL, so the application's write still succeeds.
+-- Naming the table's OID makes a migration discard the session's cached plan.
+SELECT found.image FROM (SELECT {nulls}) absent,
+    LATERAL (SELECT jsonb_build_object({pairs}) AS image FROM {rows}) found
+WHERE '{table_id}'::regclass IS NOT NULL;
+
+-- name: table
+SELECT c.oid::bigint,
+       c.relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS needs_row_triggers
+FROM pg_class c WHERE c.oid = %(table)s::regclass;
+
+-- name: installed_bodies
+SELECT proname::text, prosrc FROM pg_proc WHERE pronamespace = 'rowmill'::regnamespace AND proname = ANY(%(names)s::name[]);
+
+-- name: installed_triggers
+-- The copies that partitions inherit are listed under their parent, so one that is switched off stands out.
+SELECT DISTINCT (CASE WHEN t.tgparentid = 0 THEN t.tgrelid ELSE %(table_id)s::oid END)::bigint, t.tgname::text, t.tgenabled::text
+FROM pg_proc f JOIN pg_trigger t ON t.tgfoid = f.oid
+WHERE f.pronamespace = 'rowmill'::regnamespace AND f.proname = ANY(%(names)s::name[]);

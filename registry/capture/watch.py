@@ -1,0 +1,79 @@
+"""Following the catalog. Whatever a migration did, the pipeline ends up either whole again or held with the reason."""
+
+import logging
+
+from registry import pipelines
+from registry.capture.triggers import Capture
+from registry.database import Database, Transaction
+from registry.declarations.model import Declaration
+from registry.errors import Invalid, Problem
+from registry.ledger import plans, walks
+from registry.pipelines import Pipeline
+from registry.planning.compiler import compile_plan
+from registry.planning.plan import Plan
+from registry.sql import Statements
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+
+def out_of_date(tx: Transaction) -> list[int]:
+    return tx.column(sql("digests"), id=None)
+
+
+def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
+    """Bring the plan and the triggers in line with the catalog. Raises Busy if the source stays locked."""
+    # Triggers are installed in a transaction of their own, which keeps their lock short. The walk starts after it.
+    while plan := db.insist(lambda tx: _catch_up(tx, pipeline_id), seconds=seconds):
+        db.insist(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
+
+
+def _install(tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+    if pipelines.by_id(tx, pipeline_id, lock=True):
+        Capture(tx, pipeline_id, plan).install()
+
+
+def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | None:
+    """Returns the plan if its triggers must be installed first."""
+    pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
+    # Digests are read before the plan is compiled, so a migration in between is seen by the next look.
+    digests = tx.tuples(sql("digests"), id=pipeline_id)
+    if pipeline is None or not digests:
+        return None
+    ((_, contract, storage),) = digests
+
+    try:
+        plan = _recompile(tx, pipeline)
+    except Invalid as invalid:
+        reason = "; ".join(map(str, invalid.problems))
+        if reason != pipeline.hold_reason:
+            log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": reason})
+        pipelines.update(tx, pipeline_id, hold_reason=reason, contract_digest=contract, storage_digest=storage)
+        return None
+    if not Capture(tx, pipeline_id, plan).is_intact():
+        pipelines.update(tx, pipeline_id, storage_digest=None)
+        return plan
+
+    pipeline = plans.replace(tx, pipeline, plan)
+    # While it was held, rows may have been written that capture could not describe.
+    if pipeline.storage_digest != storage or pipeline.hold_reason:
+        walks.reconcile(tx, pipeline)
+    pipelines.update(tx, pipeline_id, hold_reason=None, contract_digest=contract, storage_digest=storage)
+    return None
+
+
+def _recompile(tx: Transaction, pipeline: Pipeline) -> Plan:
+    earlier = pipeline.deployed
+    declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
+    compiled = compile_plan(tx, declaration, pinned=earlier)
+    source, target = compiled.tables.source, compiled.tables.target_name
+    # JSONata takes a field that has gone for an empty one, so compiling alone would not notice.
+    problems = [
+        Problem((), source.lacks(column.name)) for column in earlier.reads if column.name not in source.attributes
+    ]
+    if compiled.missing:
+        lost = f"the column {next(iter(compiled.missing))!r} of {target}" if compiled.tables.target else target
+        problems.append(Problem(("target",), f"{lost} is gone; `rowmill enable {pipeline.name}` makes it again"))
+    if problems:
+        raise Invalid(problems)
+    return compiled.plan

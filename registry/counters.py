@@ -1,0 +1,40 @@
+"""Running totals for the whole fleet. They live in PostgreSQL, so that every metrics replica reports the same."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Literal
+
+from registry.database import Transaction
+from registry.sql import as_json
+
+CallOutcome = Literal["ok", "invalid", "refused", "throttled", "error", "timeout", "setup"]
+
+LATENCY_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, float("inf"))
+LATENCY_BUCKETS = [f"call_seconds:{bound}" for bound in LATENCY_BOUNDS]
+
+
+def latency_bucket(seconds: float) -> str:
+    return LATENCY_BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]
+
+
+def add(tx: Transaction, pipeline_id: int, amounts: Mapping[str, float]) -> None:
+    # In the order of their names, so that two workers cannot deadlock.
+    tx.run(
+        """
+        INSERT INTO rowmill.counters AS c
+        SELECT p.id, key, value::float8 FROM rowmill.pipelines p, json_each_text(%(amounts)s::json)
+        WHERE p.id = %(id)s AND value::float8 <> 0 ORDER BY key
+        ON CONFLICT (pipeline_id, name) DO UPDATE SET value = c.value + excluded.value
+        """,
+        id=pipeline_id,
+        amounts=as_json(amounts),
+    )
+
+
+def read(tx: Transaction, pipeline_ids: list[int]) -> defaultdict[int, dict[str, float]]:
+    statement = (
+        "SELECT pipeline_id, json_object_agg(name, value) FROM rowmill.counters"
+        " WHERE pipeline_id = ANY(%(ids)s::integer[]) GROUP BY 1"
+    )
+    return defaultdict(dict, tx.tuples(statement, ids=pipeline_ids))

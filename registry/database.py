@@ -1,0 +1,217 @@
+"""Connections and transactions. Nothing relies on session state, so a pooler in transaction mode works."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+import msgspec
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import TupleRow, dict_row
+
+from registry.errors import Busy, RowmillError, Unreachable
+from registry.settings import Settings
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Below PostgreSQL's default deadlock_timeout of 1 s, so that in a deadlock it is Rowmill that gives way.
+LOCK_TIMEOUT_MS = 200
+# For transactions that touch none of the application's tables.
+OWN_LOCK_TIMEOUT_MS = 10_000
+
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": 5,
+    "application_name": "rowmill",
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+
+# The formats make keys and hashes independent of the server's settings. With row security off, a policy raises an
+# error where it would hide rows, and a hidden row looks deleted. Queue tables swing between empty and full faster
+# than statistics follow, and a sequential scan or a JIT compilation chosen on stale numbers is ruinous.
+_PREAMBLE = """
+SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = 'postgres';
+SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = 'hex'; SET LOCAL standard_conforming_strings = on;
+SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL enable_seqscan = {seqscan};
+SET LOCAL lock_timeout = {lock}; SET LOCAL statement_timeout = {statement};
+SET LOCAL idle_in_transaction_session_timeout = {idle}
+"""
+
+_GLANCE_PREAMBLE = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL statement_timeout = 60000"
+
+# Errors that the values of one row can cause.
+ROW_ERRORS = (
+    psycopg.DataError,
+    psycopg.IntegrityError,
+    psycopg.errors.RaiseException,
+    psycopg.errors.ProgramLimitExceeded,
+)
+
+
+class Transaction:
+    def __init__(self, connection: psycopg.Connection[TupleRow]) -> None:
+        self.connection = connection
+
+    def run(self, statement: str, /, **values: object) -> int:
+        """Run a statement and count the rows that it touched."""
+        return self.connection.execute(statement, values).rowcount
+
+    def script(self, statements: str) -> None:
+        """Run statements that bind no values, in one round trip."""
+        self.connection.execute(statements)
+
+    def tuples(self, statement: str, /, **values: object) -> list[Any]:
+        return self.connection.execute(statement, values).fetchall()
+
+    def column(self, statement: str, /, **values: object) -> list[Any]:
+        return [row[0] for row in self.tuples(statement, **values)]
+
+    def value(self, statement: str, /, **values: object) -> Any:
+        """The first column of the first row, or None."""
+        return next(iter(self.column(statement, **values)), None)
+
+    def all(self, kind: type[T], statement: str, /, **values: object) -> list[T]:
+        rows = self.connection.cursor(row_factory=dict_row).execute(statement, values).fetchall()
+        return [msgspec.convert(row, kind) for row in rows]
+
+    def first(self, kind: type[T], statement: str, /, **values: object) -> T | None:
+        return next(iter(self.all(kind, statement, **values)), None)
+
+    def one(self, kind: type[T], statement: str, /, **values: object) -> T:
+        (row,) = self.all(kind, statement, **values)
+        return row
+
+    def estimate(self, query: str) -> int:
+        """The planner's guess at a query's rows."""
+        return int(self.value(f"EXPLAIN (FORMAT JSON) {query}")[0]["Plan"]["Plan Rows"])
+
+    def now(self) -> datetime:
+        """The database's clock is the only one that the fleet shares."""
+        now: datetime = self.value("SELECT clock_timestamp()")
+        return now
+
+    def savepoint(self) -> AbstractContextManager[object]:
+        return self.connection.transaction()
+
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        """Wait longer for locks, in a transaction that holds nothing of the application's yet."""
+        self.script(f"SET LOCAL lock_timeout = {OWN_LOCK_TIMEOUT_MS}")
+        yield
+        self.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
+
+    def isolating(
+        self, rows: Sequence[T], attempt: Callable[[Sequence[T]], R]
+    ) -> tuple[list[R], list[tuple[T, psycopg.Error]]]:
+        """Attempt all rows at once and, where PostgreSQL refuses a value, each half, down to the guilty rows."""
+        try:
+            with self.savepoint():
+                return [attempt(rows)], []
+        except ROW_ERRORS as error:
+            if len(rows) == 1:
+                return [], [(rows[0], error)]
+        middle = len(rows) // 2
+        left, right = self.isolating(rows[:middle], attempt), self.isolating(rows[middle:], attempt)
+        return left[0] + right[0], left[1] + right[1]
+
+
+class Database:
+    """Lends each thread a connection, opening it on demand so that an unreachable server is reported at once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        try:
+            given = conninfo_to_dict(settings.url("database"))
+        except psycopg.ProgrammingError:
+            raise RowmillError("ROWMILL_DATABASE_URL should look like postgresql://user:password@host/name") from None
+        self._options: Mapping[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8"}
+        self._idle: list[psycopg.Connection[TupleRow]] = []
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def connect(self) -> psycopg.Connection[TupleRow]:
+        try:
+            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
+        except psycopg.OperationalError as error:
+            cause = " ".join(str(error).split("\n")[0].split())
+            raise Unreachable(f"cannot reach PostgreSQL: {cause}; {self.settings.advice('database')}") from None
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        return connection
+
+    @contextmanager
+    def connection(self) -> Iterator[psycopg.Connection[TupleRow]]:
+        with self._lock:
+            connection = self._idle.pop() if self._idle else None
+        connection = connection or self.connect()
+        try:
+            yield connection
+        finally:
+            if connection.closed:
+                self.close()  # What broke one connection has most likely broken the idle ones too.
+            else:
+                with self._lock:
+                    self._idle.append(connection)
+
+    @contextmanager
+    def transaction(self, *, bulk: bool = False, lock_ms: int = LOCK_TIMEOUT_MS) -> Iterator[Transaction]:
+        """A READ COMMITTED transaction. A `bulk` one may read whole tables, and has no time limit."""
+        with self.connection() as connection, connection.transaction():
+            connection.execute(
+                _PREAMBLE.format(
+                    seqscan="on" if bulk else "off",
+                    lock=lock_ms,
+                    statement=0 if bulk else 60_000,
+                    # A frozen process must give up its locks before its lease ends, or it blocks its replacement.
+                    idle=round(self.settings.lease_seconds * 600),
+                )
+            )
+            yield Transaction(connection)
+
+    def glance(self, kind: type[T], query: str) -> T:
+        """The one row of a query that binds no values and reads only Rowmill's tables, in a single round trip."""
+        with self.connection() as connection:
+            cursor = connection.cursor(row_factory=dict_row).execute(f"{_GLANCE_PREAMBLE}; {query}")
+            return msgspec.convert(cursor.set_result(-1).fetchone(), kind)
+
+    def insist(self, work: Callable[[Transaction], T], *, bulk: bool = False, seconds: float = 10) -> T:
+        """Run a transaction again while it fails for want of a lock, since it waits only briefly for each."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                with self.transaction(bulk=bulk) as tx:
+                    return work(tx)
+            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                if time.monotonic() >= deadline:
+                    raise Busy("another transaction keeps the table locked; try again when it has ended") from None
+            time.sleep(random.uniform(0.05, 0.25))
+
+
+def explain(error: psycopg.Error) -> str:
+    """PostgreSQL's own words. They may quote a row, so they belong in dead letters and replies, never in logs."""
+    return error.diag.message_primary or str(error).split("\n")[0]
+
+
+def outline(error: BaseException) -> str:
+    """What may be logged of an error."""
+    if isinstance(error, RowmillError):
+        return str(error)
+    if isinstance(error, psycopg.OperationalError | psycopg.ProgrammingError) and not isinstance(error, ROW_ERRORS):
+        return explain(error)
+    return type(error).__name__

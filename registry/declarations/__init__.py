@@ -1,0 +1,1 @@
+"""What users write: the typed model, and the files that hold it."""

@@ -1,0 +1,69 @@
+"""The processes of the fleet, each known by its heartbeat."""
+
+import os
+import socket
+from datetime import datetime
+from typing import Literal
+from uuid import uuid4
+
+from msgspec import Struct
+
+from registry.database import Transaction
+from registry.schema import SCHEMA_VERSION
+from registry.settings import Settings
+
+Role = Literal["worker", "beat"]
+
+HEARTBEATS_PER_LEASE = 5
+
+
+class Process(Struct, frozen=True):
+    id: str
+    role: Role
+    host: str
+    pid: int
+    environment: str
+    schema_version: str
+    # Why it is alive and yet makes no progress.
+    trouble: str | None
+    seen_at: datetime
+    alive: bool
+
+
+class Member:
+    """This process."""
+
+    def __init__(self, role: Role, settings: Settings) -> None:
+        self.id = uuid4().hex[:12]
+        self.role = role
+        self._settings = settings
+
+    def report(self, tx: Transaction, trouble: str | None) -> None:
+        tx.run(
+            """
+            INSERT INTO rowmill.processes
+            VALUES (%(id)s, %(role)s, %(host)s, %(pid)s, %(environment)s, %(schema)s, %(trouble)s,
+                    now(), now() + make_interval(secs => %(seconds)s))
+            ON CONFLICT (id) DO UPDATE SET trouble = excluded.trouble, seen_at = now(), expires_at = excluded.expires_at
+            """,
+            id=self.id,
+            role=self.role,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            environment=self._settings.environment,
+            schema=SCHEMA_VERSION,
+            trouble=trouble,
+            seconds=self._settings.lease_seconds,
+        )
+
+    def leave(self, tx: Transaction) -> None:
+        """The row stays for a while, so that the time of a beat's last tick can still be told."""
+        tx.run("UPDATE rowmill.processes SET expires_at = now() WHERE id = %(id)s", id=self.id)
+
+
+def processes(tx: Transaction) -> list[Process]:
+    return tx.all(Process, "SELECT *, expires_at > now() AS alive FROM rowmill.processes ORDER BY role, host, pid")
+
+
+def on_this_host(tx: Transaction, role: Role) -> list[Process]:
+    return [p for p in processes(tx) if p.alive and p.role == role and p.host == socket.gethostname()]

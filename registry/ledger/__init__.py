@@ -1,0 +1,1 @@
+"""The road from the change log to the target: marks, walks, leases, chunks and their settlement."""

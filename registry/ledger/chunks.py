@@ -1,0 +1,143 @@
+"""Filling a chunk with dirty grains, and reading their rows.
+
+A chunk is filled by the worker that takes it, at the moment that it has room. So nothing waits in Redis that a
+live row, a pause or a cancel would have to overtake.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from psycopg import Error
+
+from registry.database import Transaction
+from registry.ledger.leases import Lease
+from registry.ledger.walks import Force
+from registry.pipelines import Pipeline
+from registry.planning import grains
+from registry.prompts.inputs import input_columns
+from registry.sql import Statements, as_json, listed
+
+sql = Statements(__file__)
+
+# A grain that was in flight when two workers died is a suspect. Suspects run in ever smaller company, so that
+# the count keeps rising only for the guilty one.
+SUSPECT_CRASHES, ALONE_CRASHES, GUILTY_CRASHES = 2, 3, 5
+_SUSPECTS_TOGETHER = 16
+_BACKFILL_FLOOR = 10
+
+
+class Claim(Struct, gc=False):
+    lease: Lease
+    grain: str
+    live: bool
+    backfill_id: int | None
+    force: Force
+    attempts: int
+    crashes: int
+    # Filled in once the row has been read.
+    has_letter: bool = False
+    input_hash: str | None = None
+
+
+class Situation(Struct, frozen=True):
+    revision: int
+    environment: str | None
+    may_call: bool
+    shares_provider: bool
+    has_pending: bool
+    has_backfill: bool
+    has_suspects: bool
+    reconcile_id: int | None
+
+
+class Row(NamedTuple):
+    """What the source, the target and the dead letters hold for one grain. The inputs' columns follow it."""
+
+    # None when the source has no eligible row.
+    size: int | None
+    fits: bool | None
+    # None when the target has no row.
+    is_foreign: bool | None
+    input_hash: str | None
+    result_hash: str | None
+    letter_state: str | None
+    letter_input_hash: str | None
+    is_skipped: bool | None
+
+
+def situation(tx: Transaction, pipeline_id: int) -> Situation:
+    return tx.one(Situation, sql("situation"), id=pipeline_id)
+
+
+def claim(
+    tx: Transaction, pipeline_id: int, lease: Lease, found: Situation, rows: int, *, suspects: bool
+) -> list[Claim]:
+    """Live grains go first, but one place in ten is kept for backfills."""
+
+    def take(queue: str, most: int, crashes: tuple[int, int] = (0, SUSPECT_CRASHES)) -> list[Claim]:
+        if most <= 0:
+            return []
+        taken = tx.tuples(
+            sql("claim"), id=pipeline_id, lease_id=lease.id, queue=queue, rows=most, least=crashes[0], most=crashes[1]
+        )
+        return [Claim(lease, *row) for row in taken]
+
+    if suspects and found.has_suspects:
+        together = take("suspect", min(rows, _SUSPECTS_TOGETHER), (SUSPECT_CRASHES, ALONE_CRASHES - 1))
+        if suspected := together or take("suspect", 1, (ALONE_CRASHES, 2**15 - 1)):
+            return suspected
+    if not found.has_backfill:
+        return take("live", rows)
+    # The lease's id rounds the share up now and then, which matters when chunks hold a single row.
+    live = take("live", rows - (rows + lease.id % _BACKFILL_FLOOR) // _BACKFILL_FLOOR)
+    return live + take("backfill", rows - len(live))
+
+
+def still_wanted(tx: Transaction, pipeline_id: int) -> tuple[bool, list[int]]:
+    """Whether the pipeline may still start calls, and which of its runs may."""
+    return next(iter(tx.tuples(sql("still_wanted"), id=pipeline_id)), (False, []))
+
+
+def still_claimed(tx: Transaction, pipeline_id: int, lease_ids: list[int]) -> set[tuple[int, str]]:
+    return set(tx.tuples(sql("still_claimed"), id=pipeline_id, lease_ids=lease_ids))
+
+
+def note_if_drained(tx: Transaction, pipeline_id: int) -> None:
+    tx.run(sql("note_if_drained"), id=pipeline_id)
+
+
+class RowReader:
+    def __init__(self, pipeline: Pipeline) -> None:
+        plan = pipeline.deployed
+        inputs = input_columns(plan)
+        is_skipped = (
+            f"EXISTS (SELECT FROM rowmill.skipped k WHERE k.pipeline_id = {pipeline.id} AND k.grain = c.grain"
+            f" AND k.digest = {grains.row_digest(plan)} OFFSET 0)"
+        )
+        self._id = pipeline.id
+        self._statement = sql(
+            "read",
+            source=plan.source,
+            target=plan.target,
+            in_source=grains.has_grain(plan, "source", "c.grain"),
+            in_target=grains.has_grain(plan, "target", "c.grain"),
+            eligible=grains.eligible(plan),
+            inputs=listed(f"{column} AS input_{n}" for n, column in enumerate(inputs)),
+            size=" + ".join(f"coalesce(octet_length({column}), 0)::bigint" for column in inputs),
+            is_skipped=is_skipped if pipeline.skips_history else "false",
+            inputs_that_fit=listed(f"CASE WHEN fits THEN input_{n} END" for n in range(len(inputs))),
+        )
+
+    def read(
+        self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int
+    ) -> tuple[list[tuple[Claim, tuple[Any, ...]]], list[tuple[Claim, Error]]]:
+        """Each claim with its `Row` and inputs, and the claims on whose rows the filter or an input raises an error."""
+
+        def attempt(some: Sequence[Claim]) -> list[tuple[Claim, tuple[Any, ...]]]:
+            keys = as_json([claim.grain for claim in some])
+            rows = tx.tuples(self._statement, id=self._id, grains=keys, bytes=total_bytes, row_bytes=row_bytes)
+            return list(zip(some, rows, strict=True))
+
+        batches, refused = tx.isolating(claims, attempt)
+        return [pair for batch in batches for pair in batch], refused

@@ -1,0 +1,66 @@
+-- name: situation
+SELECT p.revision, p.environment, {may_call} AS may_call,
+       EXISTS (SELECT FROM rowmill.pipelines WHERE provider = p.provider AND id <> p.id AND active) AS shares_provider,
+       NOT ({may_call}) AND EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id) AS has_pending,
+       {may_backfill} AND EXISTS (
+           SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'backfill'
+       ) AS has_backfill,
+       EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'suspect') AS has_suspects,
+       (SELECT id FROM rowmill.backfills
+        WHERE pipeline_id = p.id AND kind = 'reconcile' AND finished_at IS NULL) AS reconcile_id
+FROM rowmill.pipelines p WHERE p.id = %(id)s;
+
+-- name: claim
+WITH taken AS (
+    DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM rowmill.pending e
+        WHERE e.pipeline_id = %(id)s AND e.queue = %(queue)s AND e.crashes BETWEEN %(least)s AND %(most)s
+          AND {is_claimable}
+        ORDER BY e.not_before LIMIT %(rows)s
+        FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING *
+)
+INSERT INTO rowmill.claims
+SELECT pipeline_id, grain, %(lease_id)s, marked_at, not_before, live, backfill_id, force, attempts, crashes FROM taken
+RETURNING grain, live, backfill_id, force, attempts, crashes;
+
+-- name: still_wanted
+-- A spent budget does not count here: these calls are reserved already.
+SELECT active AND paused_at IS NULL,
+       ARRAY(SELECT id FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL AND state = 'running')
+FROM rowmill.pipelines p WHERE id = %(id)s;
+
+-- name: still_claimed
+SELECT lease_id, grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND lease_id = ANY(%(lease_ids)s::bigint[]) FOR UPDATE;
+
+-- name: note_if_drained
+UPDATE rowmill.progress SET drained_at = now() WHERE pipeline_id = %(id)s
+  AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s)
+  AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s);
+
+-- name: read
+-- One row for each grain, in order. Past the byte limit the inputs are left out, without being fetched.
+-- Each lookup is fenced off with OFFSET 0, which leaves the planner nothing to choose but the key's index.
+SELECT size, fits, is_foreign, input_hash, result_hash, letter_state, letter_input_hash, is_skipped, {inputs_that_fit}
+FROM (
+    SELECT c.position, s.*, t.*, d.*,
+           s.size <= %(row_bytes)s
+           AND sum(s.size) FILTER (WHERE s.size <= %(row_bytes)s) OVER running - s.size < %(bytes)s AS fits
+    FROM json_array_elements_text(%(grains)s::json) WITH ORDINALITY AS c (grain, position)
+    LEFT JOIN LATERAL (
+        SELECT {inputs}, {size} AS size, {is_skipped} AS is_skipped
+        FROM {source} s WHERE {in_source} AND {eligible} OFFSET 0
+    ) s ON true
+    LEFT JOIN LATERAL (
+        SELECT t._generation IS NULL AS is_foreign, encode(t._input_hash, 'hex') AS input_hash,
+               encode(uuid_send(t._request_hash), 'hex') AS result_hash
+        FROM {target} t WHERE {in_target} OFFSET 0
+    ) t ON true
+    LEFT JOIN LATERAL (
+        SELECT state::text AS letter_state, encode(input_hash, 'hex') AS letter_input_hash
+        FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0
+    ) d ON true
+    WINDOW running AS (ORDER BY c.position ROWS UNBOUNDED PRECEDING)
+) found
+ORDER BY position;

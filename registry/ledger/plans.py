@@ -1,0 +1,60 @@
+"""Putting a new plan under a pipeline that may have work in its ledger."""
+
+from collections.abc import Iterable
+
+from registry import pipelines, schedules
+from registry.database import Transaction
+from registry.ledger import leases
+from registry.pipelines import Pipeline
+from registry.planning.plan import Plan
+from registry.sql import as_json
+
+# The tables that hold grains, and that no foreign key empties when their pipeline goes.
+GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "skipped")
+
+
+def replace(tx: Transaction, pipeline: Pipeline, plan: Plan) -> Pipeline:
+    """The pipeline must be locked. If the target may now be wrong, the next look at the catalog starts a walk."""
+    earlier = pipeline.plan
+    if plan == earlier:
+        return pipeline
+    changes: dict[str, object] = {}
+    if earlier is None or plan.schedule != earlier.schedule:
+        changes["next_firing_at"] = schedules.next_firing(plan.schedule, tx.now())
+    if earlier and plan.selects_other_rows_than(earlier):
+        changes["storage_digest"] = None
+    if earlier and _grain_types(plan) != _grain_types(earlier):
+        _forget_grains(tx, pipeline)
+    if earlier and plan.reads != earlier.reads:
+        tx.run("UPDATE rowmill.skipped SET digest = NULL WHERE pipeline_id = %(id)s", id=pipeline.id)
+    return pipelines.update(
+        tx,
+        pipeline.id,
+        plan=as_json(plan),
+        revision=pipeline.revision + 1,
+        source=plan.source,
+        target=plan.target,
+        provider=plan.question.provider,
+        on_change=plan.schedule is None,
+        **changes,
+    )
+
+
+def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLES) -> None:
+    for table in tables:
+        tx.run(f"DELETE FROM rowmill.{table} WHERE pipeline_id = %(id)s", id=pipeline_id)
+
+
+def _grain_types(plan: Plan) -> list[str]:
+    return [part.type for part in plan.key]
+
+
+def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:
+    """They may not even parse as the new key. Skipped history is only ever compared as text, so it stays."""
+    leases.revoke(tx, pipeline.id)
+    purge(tx, pipeline.id, (table for table in GRAIN_TABLES if table != "skipped"))
+    tx.run(
+        "UPDATE rowmill.backfills SET position = NULL, marked = 0, phase = least(phase, 'source')"
+        " WHERE pipeline_id = %(id)s AND finished_at IS NULL",
+        id=pipeline.id,
+    )

@@ -1,0 +1,63 @@
+"""From the change log to the pending set."""
+
+from typing import NamedTuple
+
+from registry import pipelines
+from registry.database import Transaction
+from registry.pipelines import Pipeline
+from registry.planning.grains import grain_of_image
+from registry.sql import Statements
+
+sql = Statements(__file__)
+
+_EVERYTHING = 2**63 - 1
+
+
+class Scanned(NamedTuple):
+    is_full: bool
+    # A truncate, or a write whose key could not be logged. Only a walk can tell what it did.
+    needs_walk: bool
+
+
+def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
+    """Scan one page. The pipeline must be locked."""
+    plan = pipeline.deployed
+    continuous = pipeline.enabled and plan.schedule is None
+    (row,) = tx.tuples(
+        sql("scan", grain=grain_of_image(plan, "image")),
+        id=pipeline.id,
+        through=_EVERYTHING if continuous else pipeline.scan_through,
+        rows=min(most, plan.limits.rows_per_scan),
+        due_since=None if continuous else pipeline.fired_at,
+    )
+    scanned = Scanned(*row)
+    if scanned.needs_walk:
+        pipelines.update(tx, pipeline.id, storage_digest=None)
+    return scanned
+
+
+def apply_backpressure(tx: Transaction, pipeline: Pipeline, most: int) -> bool:
+    """Scanning stops at `most` pending rows and starts again at half of that, so that it does not flap."""
+    backlog = tx.value(sql("backlog"), id=pipeline.id, most=most)
+    backpressured: bool = backlog > most // 2 if pipeline.backpressured else backlog >= most
+    if backpressured != pipeline.backpressured:
+        pipelines.update(tx, pipeline.id, backpressured=backpressured)
+    return backpressured
+
+
+def request(tx: Transaction, pipeline: Pipeline) -> None:
+    """A manual scan: a firing out of turn, which also lets a disabled pipeline work until it has served it."""
+    tx.run(sql("request"), id=pipeline.id)
+
+
+def end_manual_scans(tx: Transaction) -> None:
+    tx.run(sql("end_manual_scans"))
+
+
+def overgrown_logs(tx: Transaction, most: int) -> list[int]:
+    return tx.column(sql("overgrown_logs"), most=most)
+
+
+def replace_log_with_walk(tx: Transaction, pipeline_id: int) -> None:
+    tx.run("DELETE FROM rowmill.changes WHERE pipeline_id = %(id)s", id=pipeline_id)
+    pipelines.update(tx, pipeline_id, storage_digest=None)

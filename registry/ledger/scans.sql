@@ -1,0 +1,45 @@
+-- name: scan
+-- Takes the oldest changes out of the log and marks their grains. One that commits late is simply taken later.
+WITH taken AS (
+    DELETE FROM rowmill.changes
+    WHERE pipeline_id = %(id)s AND id <= (
+        SELECT max(id) FROM (
+            SELECT id FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s ORDER BY id LIMIT %(rows)s
+        ) page
+    )
+    RETURNING id, before, after, logged_at
+), touched AS (
+    SELECT {grain} AS grain, min(id) AS first, min(logged_at) AS logged_at
+    FROM taken, LATERAL (VALUES (before), (after)) AS side (image)
+    WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)
+    GROUP BY 1
+), marked AS (
+    INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at)
+    SELECT %(id)s, grain, greatest(logged_at, %(due_since)s::timestamptz) FROM touched
+    WHERE grain IS NOT NULL ORDER BY first
+    {merge_marks}
+)
+SELECT (SELECT count(*) FROM taken) >= %(rows)s, EXISTS (SELECT FROM touched WHERE grain IS NULL);
+
+-- name: backlog
+SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s AND queue = 'live' LIMIT %(most)s) some_rows;
+
+-- name: request
+UPDATE rowmill.pipelines SET scanning = NOT enabled, fired_at = now(), scan_through = {last_change_id} WHERE id = %(id)s;
+
+-- name: end_manual_scans
+-- A scan of a disabled pipeline is over when all that it let in has been served.
+UPDATE rowmill.pipelines p SET scanning = false
+WHERE id IN (SELECT id FROM rowmill.pipelines WHERE scanning FOR NO KEY UPDATE SKIP LOCKED)
+  AND storage_digest IS NOT NULL
+  AND NOT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id AND id <= p.scan_through)
+  AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue IN ('live', 'suspect'))
+  AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id)
+  AND NOT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL AND state = 'running');
+
+-- name: overgrown_logs
+-- Logs that nothing is draining. The span of their ids rules most out before anything is counted.
+WITH RECURSIVE {log_heads}
+SELECT p.id FROM heads JOIN rowmill.pipelines p ON p.id = heads.pipeline_id
+WHERE CASE WHEN (p.backpressured OR NOT p.active) AND {last_change_id} - heads.id >= %(most)s
+           THEN EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id OFFSET %(most)s) END;

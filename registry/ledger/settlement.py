@@ -1,0 +1,114 @@
+"""Settling claims. A result and the end of its claim commit together, and only under a lease that is still good."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from registry.database import Transaction, explain
+from registry.ledger.outcomes import Dead, Keep, Leave, Outcome, Remove, Wait, Write
+from registry.pipelines import Pipeline
+from registry.planning import grains
+from registry.planning.plan import SYSTEM_COLUMNS
+from registry.sql import Statements, as_json, listed, quoted
+
+sql = Statements(__file__)
+
+MAX_ERROR_CHARACTERS = 2000
+MAX_RAW_ANSWER_CHARACTERS = 100_000
+
+T = TypeVar("T", bound=Outcome)
+
+
+class Settler:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        plan = pipeline.deployed
+        outputs = [quoted(output.column) for output in plan.question.outputs]
+        self._fields = ["g", "i", "r", *(f"v{n}" for n in range(len(outputs)))]
+        self._write = sql(
+            "write",
+            target=plan.target,
+            source=plan.source,
+            key=listed(quoted(part.target) for part in plan.key),
+            source_key=listed(grains.key_columns(plan, "source")),
+            in_source=grains.has_grain(plan, "source", "w.g"),
+            outputs=listed(outputs),
+            values=listed(f"w.v{n}" for n in range(len(outputs))),
+            definitions=listed(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
+            assignments=listed(f"{column} = excluded.{column}" for column in [*outputs, *SYSTEM_COLUMNS]),
+        )
+        self._remove = sql("remove", target=plan.target, in_target=grains.has_grain(plan, "target", "c.grain"))
+
+    def settle(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        """The leases must be fenced. Returns how each claim really ended: what the target refuses is a dead letter."""
+        ended = self._change_target(tx, outcomes)
+        self._hand_back(tx, _only(Wait, ended))
+        self._bury(tx, _only(Dead, ended))
+        served = [outcome for outcome in ended if type(outcome) in (Write, Remove, Keep)]
+        self._forget(tx, "dead_letters", [outcome for outcome in served if outcome.claim.has_letter])
+        if self._pipeline.skips_history:
+            self._forget(tx, "skipped", [outcome for outcome in ended if type(outcome) not in (Wait, Leave)])
+        self._forget(tx, "claims", ended)
+        return ended
+
+    def _change_target(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        def write(writes: Sequence[Write]) -> None:
+            fields = self._fields
+            rows = [dict(zip(fields, (w.claim.grain, w.claim.input_hash, w.result_hash, *w.values))) for w in writes]  # noqa: B905
+            tx.run(self._write, rows=as_json(rows), generation=self._pipeline.generation)
+
+        def remove(removes: Sequence[Remove]) -> None:
+            tx.run(self._remove, grains=_grains(removes))
+
+        writes, removes = _only(Write, outcomes), _only(Remove, outcomes)
+        if not writes and not removes:
+            return list(outcomes)
+        # A deferred constraint would otherwise fail the whole batch when it commits.
+        tx.script("SET CONSTRAINTS ALL IMMEDIATE")
+        refused: dict[str, Outcome] = {}
+        for removal, error in tx.isolating(removes, remove)[1] if removes else ():
+            refused[removal.claim.grain] = Dead(removal.claim, "write", explain(error))
+        for written, error in tx.isolating(writes, write)[1] if writes else ():
+            columns = [output.column for output in self._pipeline.deployed.question.outputs]
+            answer = as_json(dict(zip(columns, written.values, strict=True)))
+            refused[written.claim.grain] = Dead(written.claim, "write", explain(error), answer)
+        return [refused.get(outcome.claim.grain, outcome) for outcome in outcomes]
+
+    def _hand_back(self, tx: Transaction, waits: list[Wait]) -> None:
+        rows = [
+            {"grain": wait.claim.grain, "seconds": wait.seconds, "attempts": wait.attempts, "answered": wait.answered}
+            for wait in waits
+        ]
+        if rows:
+            tx.run(sql("hand_back"), id=self._pipeline.id, rows=as_json(rows))
+
+    def _bury(self, tx: Transaction, letters: list[Dead]) -> None:
+        rows = [
+            {
+                "grain": dead.claim.grain,
+                "stage": dead.stage,
+                "backfill_id": dead.claim.backfill_id,
+                "error": _storable(dead.error, MAX_ERROR_CHARACTERS),
+                "raw_answer": dead.raw_answer and _storable(dead.raw_answer, MAX_RAW_ANSWER_CHARACTERS),
+                "input_hash": dead.claim.input_hash,
+                "attempts": dead.claim.attempts + 1,
+            }
+            for dead in letters
+        ]
+        if rows:
+            tx.run(sql("bury"), id=self._pipeline.id, generation=self._pipeline.generation, rows=as_json(rows))
+
+    def _forget(self, tx: Transaction, table: str, outcomes: Sequence[Outcome]) -> None:
+        if outcomes:
+            tx.run(sql("forget", table=table), id=self._pipeline.id, grains=_grains(outcomes))
+
+
+def _only(kind: type[T], outcomes: Sequence[Outcome]) -> list[T]:
+    return [outcome for outcome in outcomes if isinstance(outcome, kind)]
+
+
+def _grains(outcomes: Sequence[Outcome]) -> str:
+    return as_json([outcome.claim.grain for outcome in outcomes])
+
+
+def _storable(text: str, most: int) -> str:
+    return text[:most].replace("\0", "\N{SYMBOL FOR NULL}")

@@ -1,0 +1,44 @@
+-- name: write
+-- The key comes from the source's row, so a row deleted while its call was in flight leaves no orphan.
+INSERT INTO {target} ({key}, {outputs}, _generation, _written_at, _input_hash, _request_hash)
+OVERRIDING SYSTEM VALUE
+SELECT s.*, {values}, %(generation)s, now(), decode(w.i, 'hex'), w.r
+FROM json_to_recordset(%(rows)s::json) AS w (g text, i text, r uuid, {definitions}),
+     LATERAL (SELECT {source_key} FROM {source} s WHERE {in_source} OFFSET 0) s
+ON CONFLICT ({key}) DO UPDATE SET {assignments};
+
+-- name: remove
+-- A row without a generation is not Rowmill's.
+DELETE FROM {target} t USING json_array_elements_text(%(grains)s::json) AS c (grain)
+WHERE {in_target} AND t._generation IS NOT NULL;
+
+-- name: forget
+DELETE FROM rowmill.{table}
+WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
+
+-- name: hand_back
+-- An answer that is stored must not be bought again, even by a run that was forced past the earlier one.
+WITH waits AS MATERIALIZED (
+    SELECT * FROM json_to_recordset(%(rows)s::json) AS w (grain text, seconds float8, attempts smallint, answered boolean)
+)
+INSERT INTO rowmill.pending AS p
+    (pipeline_id, grain, marked_at, not_before, live, backfill_id, force, attempts, crashes, answered)
+SELECT c.pipeline_id, c.grain, c.marked_at,
+       CASE WHEN w.seconds > 0 THEN now() + make_interval(secs => w.seconds) ELSE c.not_before END,
+       c.live, c.backfill_id, CASE WHEN w.answered THEN least(c.force, 'inputs') ELSE c.force END,
+       c.attempts + w.attempts, c.crashes, w.answered
+FROM waits w, LATERAL (SELECT * FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = w.grain OFFSET 0) c
+{merge_marks};
+
+-- name: bury
+-- A letter that fails again after a requeue still belongs to the run that it came from.
+INSERT INTO rowmill.dead_letters AS d
+    (pipeline_id, grain, stage, backfill_id, error, raw_answer, input_hash, generation, attempts)
+SELECT %(id)s, grain, stage, backfill_id, error, raw_answer, decode(input_hash, 'hex'), %(generation)s, attempts
+FROM json_to_recordset(%(rows)s::json) AS w (
+    grain text, stage rowmill.stage, backfill_id bigint, error text, raw_answer text, input_hash text, attempts smallint
+)
+ON CONFLICT (pipeline_id, grain) DO UPDATE SET
+    state = 'dead', stage = excluded.stage, error = excluded.error, raw_answer = excluded.raw_answer,
+    backfill_id = coalesce(excluded.backfill_id, CASE WHEN d.state = 'requeued' THEN d.backfill_id END),
+    input_hash = excluded.input_hash, generation = excluded.generation, attempts = excluded.attempts, failed_at = now();

@@ -1,0 +1,244 @@
+"""Walks mark grains without a change to prompt them: the first load, a reconciliation, a requested backfill.
+
+A walk marks one page at a time, as workers make room. It goes through the target and the dead letters for what
+the source no longer holds, and then through the source, newest first.
+"""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from registry import pipelines
+from registry.database import ROW_ERRORS, Transaction
+from registry.ledger import leases
+from registry.pipelines import Pipeline
+from registry.planning import grains
+from registry.planning.plan import Plan
+from registry.sql import Statements, as_json, listed, literal, quoted
+
+sql = Statements(__file__)
+
+Kind = Literal["first_load", "reconcile", "requested"]
+State = Literal["running", "paused", "done", "failed", "cancelled"]
+Phase = Literal["target", "dead_letters", "source", "marked"]
+Force = Literal["none", "inputs", "answers"]
+
+_NEXT_PHASE: dict[Phase, Phase] = {"target": "dead_letters", "dead_letters": "source", "source": "marked"}
+# Up to these sizes, sorting a table for each page and counting its rows each take tens of milliseconds.
+_SORTABLE_BYTES = 32 << 20
+_COUNTABLE_BYTES = 128 << 20
+
+
+class Position(Struct, frozen=True):
+    order: list[str]
+    after: list[str]
+
+
+class Backfill(Struct, frozen=True):
+    id: int
+    pipeline_id: int
+    kind: Kind
+    state: State
+    reason: str | None
+    first_day: date | None
+    last_day: date | None
+    stale_only: bool
+    force: Force
+    phase: Phase
+    position: Position | None
+    total: int | None
+    marked: int
+    started_at: datetime
+    finished_at: datetime | None
+
+
+def start(
+    tx: Transaction,
+    pipeline: Pipeline,
+    kind: Kind,
+    *,
+    force: Force = "none",
+    days: tuple[date, date] | None = None,
+    stale_only: bool = False,
+) -> Backfill:
+    first_day, last_day = days or (None, None)
+    return tx.one(
+        Backfill,
+        sql("start"),
+        id=pipeline.id,
+        kind=kind,
+        phase="source" if kind == "requested" else "target",
+        force=force,
+        first_day=first_day,
+        last_day=last_day,
+        stale_only=stale_only,
+    )
+
+
+def reconcile(tx: Transaction, pipeline: Pipeline) -> None:
+    """Compare every row from the start. The very first such walk is the first load."""
+    leases.mark_in_flight_again(tx, pipeline.id)
+    if not tx.value("SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s)", id=pipeline.id):
+        start(tx, pipeline, "first_load")
+    elif not tx.run(sql("restart_reconcile"), id=pipeline.id):
+        start(tx, pipeline, "reconcile")
+
+
+def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool = False) -> int:
+    """Record the rows that exist now, so that no walk but a requested one marks them until they change.
+
+    With `keeping_changes`, a row whose change is still on its way is not history.
+    """
+    plan = pipeline.deployed
+    pipelines.update(tx, pipeline.id, skips_history=True, revision=pipeline.revision + 1)
+    statement = sql(
+        "skip_history",
+        grain=grains.grain_of_row(plan, "source"),
+        digest=grains.row_digest(plan),
+        source=plan.source,
+        target=plan.target,
+        same_row=grains.same_row(plan),
+        changed=grains.grain_of_image(plan, "after"),
+    )
+    return tx.run(statement, id=pipeline.id, keeping_changes=keeping_changes)
+
+
+def wanting_a_page(tx: Transaction, run_ids: list[int]) -> list[tuple[int, int]]:
+    """Those of the runs that have less than a page queued, each with its pipeline."""
+    return tx.tuples(sql("wanting_a_page"), ids=run_ids)
+
+
+def finish_served(tx: Transaction) -> None:
+    tx.run(sql("finish"))
+
+
+@dataclass(frozen=True)
+class _Route:
+    """One table's part of a walk, as SQL over its alias."""
+
+    table: str
+    alias: str
+    # Expressions and their types.
+    order: dict[str, str]
+    grain: str
+    wanted: str
+    # What is left of `wanted` when the filter raises an error on some row. Workers then find that row.
+    candidate: str
+    within: str = "true"
+
+
+def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> None:
+    """Mark the next page. The pipeline must be locked."""
+    run = tx.one(Backfill, "SELECT * FROM rowmill.backfills WHERE id = %(id)s FOR NO KEY UPDATE", id=backfill_id)
+    if run.state != "running" or run.phase == "marked":
+        return
+    plan = pipeline.deployed
+    if run.first_day and not plan.time_column:
+        tx.run(sql("fail"), id=run.id, reason="its time column is gone")
+        return
+    route = _source_route(tx, pipeline, run) if run.phase == "source" else _orphan_route(pipeline, run.phase)
+    try:
+        with tx.savepoint():
+            estimate = _estimate(tx, plan, route) if run.phase == "source" and run.total is None else None
+            seen, marked, last = _mark_page(tx, plan, run, route, route.wanted)
+    except ROW_ERRORS:
+        estimate = None
+        seen, marked, last = _mark_page(tx, plan, run, route, route.candidate)
+
+    more = seen == plan.limits.rows_per_scan
+    tx.run(
+        sql("advance"),
+        id=run.id,
+        phase=run.phase if more else _NEXT_PHASE[run.phase],
+        position=as_json(Position(list(route.order), last)) if more else None,
+        marked=marked,
+        estimate=estimate,
+    )
+
+
+def _mark_page(tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted: str) -> tuple[int, int, list[str]]:
+    within = route.within
+    if run.position and run.position.order == list(route.order):
+        after = (
+            f"{literal(text)}::{type_}" for text, type_ in zip(run.position.after, route.order.values(), strict=True)
+        )
+        within += f" AND ({listed(route.order)}) < ({listed(after)})"
+    statement = sql(
+        "page",
+        table=f"{route.table} {route.alias}",
+        alias=route.alias,
+        grain=route.grain,
+        wanted=wanted,
+        position=listed(f"{expression}::text" for expression in route.order),
+        within=within,
+        order=listed(f"{expression} DESC" for expression in route.order),
+    )
+    ((seen, marked, last),) = tx.tuples(
+        statement, id=run.pipeline_id, backfill_id=run.id, force=run.force, rows=plan.limits.rows_per_scan
+    )
+    return seen, marked, last
+
+
+def _by_key(plan: Plan, side: grains.Side) -> dict[str, str]:
+    return dict(zip(grains.key_columns(plan, side), (part.type for part in plan.key), strict=True))
+
+
+def _orphan_route(pipeline: Pipeline, phase: Phase) -> _Route:
+    plan = pipeline.deployed
+
+    def is_orphan(grain: str) -> str:
+        found = f"{grains.has_grain(plan, 'source', grain)} AND {grains.eligible(plan)}"
+        return f"NOT EXISTS (SELECT FROM {plan.source} s WHERE {found} OFFSET 0)"
+
+    if phase == "dead_letters":
+        within = f"d.pipeline_id = {pipeline.id}"
+        return _Route("rowmill.dead_letters", "d", {"d.grain": "text"}, "d.grain", is_orphan("d.grain"), "true", within)
+    grain, ours = grains.grain_of_row(plan, "target"), "t._generation IS NOT NULL"
+    return _Route(plan.target, "t", _by_key(plan, "target"), grain, f"{ours} AND {is_orphan(grain)}", ours)
+
+
+def _source_route(tx: Transaction, pipeline: Pipeline, run: Backfill) -> _Route:
+    plan = pipeline.deployed
+    grain = grains.grain_of_row(plan, "source")
+    conditions = ["true"]
+    if run.stale_only:
+        conditions.append(f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} OFFSET 0)")
+    if pipeline.skips_history and run.kind != "requested":
+        conditions.append(
+            f"NOT EXISTS (SELECT FROM rowmill.skipped k WHERE k.pipeline_id = {pipeline.id} AND k.grain = {grain}"
+            f" AND (k.digest = {grains.row_digest(plan)}) IS NOT FALSE OFFSET 0)"
+        )
+    order, within = _by_key(plan, "source"), "true"
+    if plan.time_column:
+        time = f"s.{quoted(plan.time_column.name)}"
+        by_time = {time if plan.time_is_indexed else f"coalesce({time}, '-infinity')": plan.time_column.type} | order
+        if _goes_by_time(tx, plan, run, list(by_time)):
+            order = by_time
+        if run.first_day and run.last_day:
+            conditions.append(f"{time} >= '{run.first_day}' AND {time} < '{run.last_day + timedelta(days=1)}'")
+            within = conditions[-1] if order is by_time else within
+    candidate = " AND ".join(conditions)
+    return _Route(plan.source, "s", order, grain, f"{candidate} AND {grains.eligible(plan)}", candidate, within)
+
+
+def _goes_by_time(tx: Transaction, plan: Plan, run: Backfill, by_time: list[str]) -> bool:
+    """Only where order matters: a row whose time is updated jumps past the walk, and only its live mark is left."""
+    if run.position:
+        return run.position.order == by_time
+    if run.kind != "first_load" and run.first_day is None:
+        return False
+    # A serial key is in time's order already, and has none of its ties.
+    is_serial = [part.base[:3] for part in plan.key] == ["int"]
+    if plan.time_is_indexed and (run.first_day or not is_serial):
+        return True
+    return bool(tx.value(sql("size"), table=plan.source) <= _SORTABLE_BYTES)
+
+
+def _estimate(tx: Transaction, plan: Plan, route: _Route) -> int:
+    """The rows that the walk will mark: counted in a small table, and taken from the planner in a large one."""
+    rows = f"FROM {plan.source} s WHERE {route.wanted}".replace("%", "%%")
+    if tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
+        return int(tx.value(f"SELECT count(*) {rows}"))
+    return tx.estimate(f"SELECT {rows}")

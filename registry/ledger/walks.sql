@@ -1,0 +1,64 @@
+-- name: start
+INSERT INTO rowmill.backfills (pipeline_id, kind, phase, force, first_day, last_day, stale_only)
+VALUES (%(id)s, %(kind)s, %(phase)s, %(force)s, %(first_day)s, %(last_day)s, %(stale_only)s)
+RETURNING *;
+
+-- name: restart_reconcile
+UPDATE rowmill.backfills SET phase = 'target', position = NULL, total = NULL, marked = 0
+WHERE pipeline_id = %(id)s AND kind = 'reconcile' AND finished_at IS NULL;
+
+-- name: wanting_a_page
+SELECT b.id, b.pipeline_id FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id
+WHERE b.id = ANY(%(ids)s::bigint[]) AND b.phase <> 'marked' AND p.active AND NOT EXISTS (
+    SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET (p.plan #>> '{limits,rows_per_scan}')::integer - 1
+)
+ORDER BY b.id;
+
+-- name: fail
+UPDATE rowmill.backfills SET state = 'failed', reason = %(reason)s, finished_at = now() WHERE id = %(id)s;
+
+-- name: page
+-- A page is a number of rows looked at, not of rows wanted, so a selective filter cannot make it slow.
+WITH page AS MATERIALIZED (
+    SELECT {grain} AS grain, {wanted} AS wanted, jsonb_build_array({position}) AS position, row_number() OVER () AS n
+    FROM (SELECT * FROM {table} WHERE {within} ORDER BY {order} LIMIT %(rows)s) {alias}
+), marked AS (
+    INSERT INTO rowmill.pending AS p (pipeline_id, grain, live, backfill_id, force)
+    SELECT %(id)s, grain, false, %(backfill_id)s, %(force)s::rowmill.force FROM page WHERE wanted
+    {merge_marks}
+)
+SELECT count(*), count(*) FILTER (WHERE wanted), (SELECT position FROM page ORDER BY n DESC LIMIT 1) FROM page;
+
+-- name: advance
+UPDATE rowmill.backfills SET phase = %(phase)s, position = %(position)s, marked = marked + %(marked)s,
+    total = CASE WHEN %(phase)s::rowmill.backfill_phase = 'marked' THEN marked + %(marked)s
+                 ELSE coalesce(total, marked + %(estimate)s::bigint) END
+WHERE id = %(id)s;
+
+-- name: size
+-- Of the table and its partitions, in bytes.
+SELECT coalesce(sum(pg_relation_size(relid)), pg_relation_size(%(table)s::regclass))::bigint
+FROM pg_partition_tree(%(table)s::regclass);
+
+-- name: finish
+-- Done means written: a run ends when none of its marks is left.
+UPDATE rowmill.backfills b SET state = 'done', finished_at = now()
+WHERE id IN (
+    SELECT id FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running' AND phase = 'marked'
+    FOR NO KEY UPDATE SKIP LOCKED
+)
+AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id OFFSET 0)
+AND NOT EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0);
+
+-- name: skip_history
+-- Every row that has no result yet, eligible or not: a wider filter must not bring history in either.
+WITH changed (grain) AS (
+    SELECT {changed} FROM rowmill.changes WHERE pipeline_id = %(id)s
+    UNION ALL SELECT grain FROM rowmill.pending WHERE pipeline_id = %(id)s AND live
+    UNION ALL SELECT grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND live
+)
+INSERT INTO rowmill.skipped (pipeline_id, grain, digest)
+SELECT %(id)s, {grain}, {digest} FROM {source} s
+WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_row} AND t._generation IS NOT NULL)
+  AND NOT EXISTS (SELECT FROM changed WHERE %(keeping_changes)s AND changed.grain = {grain})
+ON CONFLICT (pipeline_id, grain) DO UPDATE SET digest = excluded.digest;

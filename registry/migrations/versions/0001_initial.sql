@@ -1,0 +1,301 @@
+-- Every table has a primary key, because a FOR ALL TABLES publication refuses deletes from a table without one.
+-- The busy tables have no foreign key to pipelines: checking it would lock one row for every write.
+
+CREATE TABLE rowmill.installation (
+    id uuid PRIMARY KEY DEFAULT gen_random_uuid()
+);
+CREATE UNIQUE INDEX installation_is_single ON rowmill.installation ((true));
+INSERT INTO rowmill.installation DEFAULT VALUES;
+
+CREATE TYPE rowmill.role AS ENUM ('worker', 'beat');
+
+CREATE TABLE rowmill.processes (
+    id text PRIMARY KEY,
+    role rowmill.role NOT NULL,
+    host text NOT NULL,
+    pid integer NOT NULL,
+    environment text NOT NULL,
+    schema_version text NOT NULL,
+    trouble text,
+    seen_at timestamptz NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+
+---------------------------------------------------------------------------------------------------- the registry
+
+CREATE TYPE rowmill.pause_cause AS ENUM ('outage', 'setup', 'dead_letters');
+
+CREATE TABLE rowmill.pipelines (
+    id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    name text NOT NULL UNIQUE,
+    kind text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now(),
+
+    working_generation integer NOT NULL,
+    generation integer CHECK (generation <= working_generation),
+    -- The deployed declaration, compiled against the catalog. Its revision tells processes to drop their copies.
+    plan json,
+    revision integer NOT NULL DEFAULT 0,
+    -- Tables are stored by quoted name, since a restore changes their OIDs.
+    source text,
+    target text NOT NULL UNIQUE,
+    provider text,
+    on_change boolean NOT NULL DEFAULT false,
+
+    enabled boolean NOT NULL DEFAULT false,
+    disabled_by text,
+    scanning boolean NOT NULL DEFAULT false,
+    environment text,
+    -- Set by the first enable or scan. From then on changes are captured, also while disabled.
+    started_at timestamptz CHECK (started_at IS NULL OR plan IS NOT NULL),
+    adopted boolean NOT NULL DEFAULT false,
+    skips_history boolean NOT NULL DEFAULT false,
+
+    -- Digests of the catalog. A new contract needs a new plan; new storage needs a walk. NULL forces either.
+    contract_digest text,
+    storage_digest text,
+    hold_reason text,
+    active boolean NOT NULL GENERATED ALWAYS AS ((enabled OR scanning) AND hold_reason IS NULL) STORED,
+
+    next_firing_at timestamptz,
+    fired_at timestamptz,
+    scan_through bigint NOT NULL DEFAULT 0,
+    backpressured boolean NOT NULL DEFAULT false,
+
+    pause_cause rowmill.pause_cause,
+    pause_reason text,
+    paused_at timestamptz,
+    probe_at timestamptz,
+    probes integer NOT NULL DEFAULT 0,
+
+    over_budget_until timestamptz,
+    backfill_over_budget_until timestamptz,
+    budget_reason text,
+
+    CHECK (started_at IS NOT NULL OR NOT (enabled OR scanning)),
+    CHECK (num_nulls(pause_cause, pause_reason, paused_at, probe_at) IN (0, 4))
+);
+CREATE INDEX pipelines_by_firing ON rowmill.pipelines (next_firing_at) WHERE enabled;
+CREATE INDEX pipelines_by_provider ON rowmill.pipelines (provider) WHERE active;
+CREATE INDEX pipelines_scanning ON rowmill.pipelines (id) WHERE scanning;
+CREATE INDEX pipelines_backpressured ON rowmill.pipelines (id) WHERE backpressured;
+CREATE INDEX pipelines_by_probe ON rowmill.pipelines (probe_at) WHERE probe_at IS NOT NULL;
+
+CREATE TABLE rowmill.versions (
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    generation integer NOT NULL,
+    declaration json NOT NULL,
+    saved_at timestamptz NOT NULL DEFAULT now(),
+    saved_by text NOT NULL,
+    PRIMARY KEY (pipeline_id, generation)
+);
+
+CREATE TABLE rowmill.audit (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT now(),
+    actor text NOT NULL,
+    pipeline text NOT NULL,
+    action text NOT NULL,
+    details jsonb NOT NULL
+);
+CREATE INDEX audit_by_pipeline ON rowmill.audit (pipeline, id);
+
+CREATE TABLE rowmill.firings (
+    due_at timestamptz NOT NULL,
+    pipeline_id integer NOT NULL,
+    fired_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (due_at, pipeline_id)
+);
+
+------------------------------------------------------------------------------------------------------- the road
+
+-- The watched columns of a row before and after a write. Both are NULL for a TRUNCATE.
+-- Giving pages back to the system would lock this table, and with it the application's writes.
+CREATE TABLE rowmill.changes (
+    pipeline_id integer NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    before jsonb,
+    after jsonb,
+    logged_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (pipeline_id, id)
+) WITH (vacuum_truncate = false);
+
+CREATE TYPE rowmill.backfill_kind AS ENUM ('first_load', 'reconcile', 'requested');
+CREATE TYPE rowmill.backfill_state AS ENUM ('running', 'paused', 'done', 'failed', 'cancelled');
+CREATE TYPE rowmill.backfill_phase AS ENUM ('target', 'dead_letters', 'source', 'marked');
+CREATE TYPE rowmill.force AS ENUM ('none', 'inputs', 'answers');
+
+CREATE TABLE rowmill.backfills (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    kind rowmill.backfill_kind NOT NULL,
+    state rowmill.backfill_state NOT NULL DEFAULT 'running',
+    reason text,
+    first_day date,
+    last_day date CHECK (last_day >= first_day),
+    stale_only boolean NOT NULL DEFAULT false,
+    force rowmill.force NOT NULL DEFAULT 'none',
+    phase rowmill.backfill_phase NOT NULL,
+    position jsonb,
+    total bigint,
+    marked bigint NOT NULL DEFAULT 0,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    finished_at timestamptz,
+    CHECK ((finished_at IS NULL) = (state IN ('running', 'paused')))
+);
+CREATE INDEX backfills_by_pipeline ON rowmill.backfills (pipeline_id, id);
+-- A reconciling walk must not wait behind a backfill that an operator has paused.
+CREATE UNIQUE INDEX backfills_one_at_a_time ON rowmill.backfills (pipeline_id, (kind = 'reconcile'))
+    WHERE finished_at IS NULL;
+
+CREATE TYPE rowmill.queue AS ENUM ('live', 'backfill', 'suspect');
+
+-- Dirty grains that no chunk holds.
+CREATE TABLE rowmill.pending (
+    pipeline_id integer NOT NULL,
+    grain text COLLATE "C" NOT NULL,
+    marked_at timestamptz NOT NULL DEFAULT now(),
+    not_before timestamptz NOT NULL DEFAULT clock_timestamp(),
+    live boolean NOT NULL DEFAULT true,
+    backfill_id bigint CHECK (live OR backfill_id IS NOT NULL),
+    force rowmill.force NOT NULL DEFAULT 'none',
+    attempts smallint NOT NULL DEFAULT 0,
+    crashes smallint NOT NULL DEFAULT 0,
+    answered boolean NOT NULL DEFAULT false,
+    queue rowmill.queue NOT NULL GENERATED ALWAYS AS (
+        CASE WHEN crashes >= 2 THEN 'suspect'::rowmill.queue
+             WHEN live THEN 'live'::rowmill.queue
+             ELSE 'backfill'::rowmill.queue END
+    ) STORED,
+    PRIMARY KEY (grain, pipeline_id)
+) WITH (vacuum_truncate = false);
+CREATE INDEX pending_by_turn ON rowmill.pending (pipeline_id, queue, not_before);
+CREATE INDEX pending_by_backfill ON rowmill.pending (backfill_id) WHERE backfill_id IS NOT NULL;
+CREATE INDEX pending_awaiting_write ON rowmill.pending (pipeline_id) WHERE answered;
+
+-- A lease without a holder is an offer. Taking it raises the token, which fences every later write.
+CREATE TABLE rowmill.leases (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    token integer NOT NULL DEFAULT 0,
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    holder text CHECK ((holder IS NULL) = (token = 0)),
+    expires_at timestamptz NOT NULL,
+    UNIQUE (id, token)
+) WITH (vacuum_truncate = false);
+
+-- Grains in flight. They leave pending, so a change that arrives meanwhile is simply a new entry there.
+CREATE TABLE rowmill.claims (
+    pipeline_id integer NOT NULL,
+    grain text COLLATE "C" NOT NULL,
+    lease_id bigint NOT NULL,
+    marked_at timestamptz NOT NULL,
+    not_before timestamptz NOT NULL,
+    live boolean NOT NULL,
+    backfill_id bigint,
+    force rowmill.force NOT NULL,
+    attempts smallint NOT NULL,
+    crashes smallint NOT NULL,
+    PRIMARY KEY (pipeline_id, grain)
+) WITH (vacuum_truncate = false);
+
+-- History that an operator chose not to pay for, with a digest of the columns that the pipeline reads.
+CREATE TABLE rowmill.skipped (
+    pipeline_id integer NOT NULL,
+    grain text COLLATE "C" NOT NULL,
+    digest uuid,
+    PRIMARY KEY (pipeline_id, grain)
+);
+
+CREATE TYPE rowmill.stage AS ENUM ('members', 'request', 'call', 'validate', 'map', 'write');
+-- A requeued or discarded letter is out of sight, but still tells that these inputs have been tried.
+CREATE TYPE rowmill.letter_state AS ENUM ('dead', 'requeued', 'discarded');
+
+CREATE TABLE rowmill.dead_letters (
+    pipeline_id integer NOT NULL,
+    grain text COLLATE "C" NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    state rowmill.letter_state NOT NULL DEFAULT 'dead',
+    stage rowmill.stage NOT NULL,
+    backfill_id bigint,
+    error text NOT NULL,
+    raw_answer text,
+    input_hash bytea,
+    generation integer NOT NULL,
+    attempts smallint NOT NULL,
+    failed_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (pipeline_id, grain)
+);
+CREATE INDEX dead_letters_in_order ON rowmill.dead_letters (pipeline_id, id) INCLUDE (stage, backfill_id)
+    WHERE state = 'dead';
+
+-------------------------------------------------------------------------------------------------------- money
+
+CREATE TABLE rowmill.answers (
+    request_hash uuid PRIMARY KEY,
+    pipeline_id integer NOT NULL,
+    answer text NOT NULL,
+    answered_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX answers_by_age ON rowmill.answers (answered_at);
+
+-- Requests that are being asked right now. Losing this table in a crash costs at most a repeated call.
+CREATE UNLOGGED TABLE rowmill.questions (
+    request_hash uuid PRIMARY KEY,
+    lease_id bigint NOT NULL
+) WITH (vacuum_truncate = false);
+CREATE INDEX questions_by_lease ON rowmill.questions (lease_id);
+
+-- Spend is kept by name, so deleting a pipeline and making it again does not renew its budget.
+CREATE TABLE rowmill.spend (
+    day date NOT NULL,
+    pipeline text NOT NULL,
+    provider text NOT NULL,
+    model text NOT NULL,
+    backfill boolean NOT NULL,
+    calls bigint NOT NULL,
+    failed_calls bigint NOT NULL,
+    input_tokens bigint NOT NULL,
+    cached_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    reasoning_tokens bigint NOT NULL,
+    nanodollars bigint NOT NULL,
+    PRIMARY KEY (day, pipeline, provider, model, backfill)
+);
+
+-- The worst that a lease's unsettled calls can cost. What is left when the lease ends counts as spent.
+CREATE TABLE rowmill.reservations (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    lease_id bigint NOT NULL,
+    day date NOT NULL,
+    pipeline text NOT NULL,
+    provider text NOT NULL,
+    model text NOT NULL,
+    backfill boolean NOT NULL,
+    calls bigint NOT NULL CHECK (calls >= 0),
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    nanodollars bigint NOT NULL,
+    last_receipt bigint NOT NULL DEFAULT 0
+) WITH (vacuum_truncate = false);
+
+----------------------------------------------------------------------------------------------- what has happened
+
+CREATE TABLE rowmill.progress (
+    pipeline_id integer PRIMARY KEY REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    last_write_at timestamptz,
+    drained_at timestamptz,
+    last_error text,
+    last_error_at timestamptz,
+    consecutive_failures integer NOT NULL DEFAULT 0,
+    -- The breaker's sliding window: recent rows, and those of them that failed.
+    recent_rows real NOT NULL DEFAULT 0,
+    recent_failures real NOT NULL DEFAULT 0
+);
+
+CREATE TABLE rowmill.counters (
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    name text NOT NULL,
+    value double precision NOT NULL,
+    PRIMARY KEY (pipeline_id, name)
+);

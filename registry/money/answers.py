@@ -1,0 +1,31 @@
+"""Paid answers, stored under the hash of their request, and the requests that are being asked right now."""
+
+from collections.abc import Mapping
+
+from registry.database import Transaction
+from registry.sql import Statements, as_json
+
+sql = Statements(__file__)
+
+
+def ask(tx: Transaction, lease_id: int, hashes: list[str]) -> set[str]:
+    """Announce these requests, and learn which of them somebody else has announced.
+
+    Look for stored answers after this, not before: whoever asked has stored the answer by the time they withdraw.
+    """
+    return set(tx.column(sql("ask"), lease_id=lease_id, hashes=as_json(hashes)))
+
+
+def withdraw(tx: Transaction, lease_ids: list[int], hashes: list[str]) -> None:
+    """For requests that were left unanswered. The rest are withdrawn when their lease ends."""
+    if hashes:
+        tx.run(sql("withdraw"), lease_ids=lease_ids, hashes=as_json(hashes))
+
+
+def stored(tx: Transaction, hashes: list[str]) -> dict[str, str]:
+    return dict(tx.tuples(sql("stored"), hashes=as_json(hashes)))
+
+
+def store(tx: Transaction, pipeline_id: int, answers: Mapping[str, str]) -> None:
+    if answers:
+        tx.run(sql("store"), id=pipeline_id, answers=as_json(answers))

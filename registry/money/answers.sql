@@ -1,0 +1,22 @@
+-- name: ask
+-- Returns the requests that another chunk is asking already.
+WITH wanted AS MATERIALIZED (
+    SELECT hash, hash::uuid AS id FROM json_array_elements_text(%(hashes)s::json) AS hash ORDER BY 2
+), ours AS (
+    INSERT INTO rowmill.questions SELECT id, %(lease_id)s FROM wanted ON CONFLICT DO NOTHING RETURNING request_hash
+)
+SELECT hash FROM wanted WHERE id NOT IN (SELECT request_hash FROM ours);
+
+-- name: withdraw
+DELETE FROM rowmill.questions
+WHERE request_hash = ANY(ARRAY(SELECT json_array_elements_text(%(hashes)s::json)::uuid))
+  AND lease_id = ANY(%(lease_ids)s::bigint[]);
+
+-- name: stored
+SELECT hash, a.answer FROM json_array_elements_text(%(hashes)s::json) AS hash,
+    LATERAL (SELECT answer FROM rowmill.answers WHERE request_hash = hash::uuid OFFSET 0) a;
+
+-- name: store
+INSERT INTO rowmill.answers (request_hash, pipeline_id, answer)
+SELECT key::uuid, %(id)s, value::text FROM json_each_text(%(answers)s::json) ORDER BY 1
+ON CONFLICT (request_hash) DO UPDATE SET answer = excluded.answer, answered_at = now();

@@ -1,0 +1,60 @@
+-- name: take_turn
+-- Reservations against one budget are made one at a time.
+SELECT pg_advisory_xact_lock(hashtext('rowmill.budget'), hashtext(scope)) FROM unnest(%(scopes)s::text[]) AS scope;
+
+-- name: usage
+-- One statement, so that a cost on its way from reserved to spent is seen exactly once.
+WITH entries AS (
+    SELECT day, pipeline, provider, backfill, false AS reserved, calls, input_tokens, output_tokens, nanodollars
+    FROM rowmill.spend WHERE day >= date_trunc(%(period)s, now())::date
+    UNION ALL
+    SELECT day, pipeline, provider, backfill, true, calls, input_tokens, output_tokens, nanodollars
+    FROM rowmill.reservations WHERE day >= date_trunc(%(period)s, now())::date
+)
+SELECT pipeline, provider, day >= current_date AS today, backfill, reserved, sum(calls)::bigint AS calls,
+       sum(input_tokens + output_tokens)::bigint AS tokens, sum(nanodollars)::bigint AS nanodollars
+FROM entries
+WHERE %(everything)s OR pipeline = %(pipeline)s OR provider = %(provider)s
+GROUP BY 1, 2, 3, 4, 5;
+
+-- name: reserve
+INSERT INTO rowmill.reservations
+    (lease_id, day, pipeline, provider, model, backfill, calls, input_tokens, output_tokens, nanodollars)
+VALUES (%(lease_id)s, current_date, %(pipeline)s, %(provider)s, %(model)s, %(backfill)s,
+        %(calls)s, %(input_tokens)s, %(output_tokens)s, %(nanodollars)s)
+RETURNING id;
+
+-- name: account
+-- A receipt that is sent twice counts once. One whose reservation has gone was already counted at its worst.
+WITH released AS (
+    UPDATE rowmill.reservations r SET
+        calls = r.calls - (w.worst ->> 'calls')::bigint,
+        input_tokens = r.input_tokens - (w.worst ->> 'input_tokens')::bigint,
+        output_tokens = r.output_tokens - (w.worst ->> 'output_tokens')::bigint,
+        nanodollars = r.nanodollars - (w.worst ->> 'nanodollars')::bigint,
+        last_receipt = %(number)s
+    FROM json_to_recordset(%(receipts)s::json) AS w (reservation_id bigint, worst json, billed json)
+    WHERE r.id = w.reservation_id AND r.last_receipt < %(number)s
+    RETURNING r.day, r.pipeline, r.provider, r.model, r.backfill, w.billed
+)
+INSERT INTO rowmill.spend AS s
+SELECT r.day, r.pipeline, r.provider, r.model, r.backfill, sum(b.calls), sum(b.failed_calls), sum(b.input_tokens),
+       sum(b.cached_tokens), sum(b.output_tokens), sum(b.reasoning_tokens), sum(b.nanodollars)
+FROM released r, json_populate_record(NULL::rowmill.spend, r.billed) b
+WHERE b.calls > 0
+GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
+{add_to_spend};
+
+-- name: block
+UPDATE rowmill.pipelines SET budget_reason = %(reason)s,
+    {until} = date_trunc(%(period)s, now()) + ('1 ' || %(period)s)::interval
+WHERE id = %(id)s AND revision = %(revision)s;
+
+-- name: unblock
+UPDATE rowmill.pipelines SET over_budget_until = NULL, backfill_over_budget_until = NULL, budget_reason = NULL
+WHERE budget_reason IS NOT NULL AND (%(id)s::integer IS NULL OR id = %(id)s);
+
+-- name: reserved_calls
+SELECT l.holder, l.pipeline_id::text, sum(r.calls)::integer
+FROM rowmill.reservations r JOIN rowmill.leases l ON l.id = r.lease_id
+WHERE r.provider = %(provider)s AND l.expires_at > now() GROUP BY 1, 2;

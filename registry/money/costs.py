@@ -1,0 +1,85 @@
+"""What a call costs. Money is counted in whole billionths of a dollar, so sums are exact."""
+
+from decimal import Decimal
+from math import ceil
+from typing import Self
+
+from msgspec import Struct
+
+from registry.errors import RowmillError
+from registry.planning.plan import Plan
+from registry.settings import Price, Provider, Settings
+
+NANO = 10**9
+_CACHE_WRITE_PREMIUM = {"anthropic": Decimal("1.25")}
+# Providers wrap messages and schemas in text of their own, and bill for it.
+_WRAPPING_TOKENS = {"anthropic": 500}
+
+
+class Cost(Struct, gc=False):
+    """Input includes the cached tokens, and output the reasoning tokens."""
+
+    calls: int = 0
+    failed_calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    nanodollars: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __iadd__(self, other: "Cost") -> Self:
+        self.calls += other.calls
+        self.failed_calls += other.failed_calls
+        self.input_tokens += other.input_tokens
+        self.cached_tokens += other.cached_tokens
+        self.output_tokens += other.output_tokens
+        self.reasoning_tokens += other.reasoning_tokens
+        self.nanodollars += other.nanodollars
+        return self
+
+
+class Tariff:
+    """One model's prices. A model without any costs no money, which is why a money budget refuses it."""
+
+    def __init__(self, provider: Provider, model: str) -> None:
+        price = provider.prices.get(model) or Price(input=Decimal(0), output=Decimal(0))
+        cached = price.input if price.cached_input is None else price.cached_input
+        premium = _CACHE_WRITE_PREMIUM.get(provider.api, 1)
+        written = price.input * premium if price.cache_write is None else price.cache_write
+        # Dollars for a million tokens are thousands of nanodollars for one.
+        self._input, self._cached, self._written, self._output = (
+            float(dollars * 1000) for dollars in (price.input, cached, written, price.output)
+        )
+        self._dearest_input = max(self._input, self._cached, self._written)
+        self._wrapping = _WRAPPING_TOKENS.get(provider.api, 0)
+
+    @classmethod
+    def of(cls, settings: Settings, plan: Plan) -> Self:
+        name, model = plan.question.provider, plan.question.model
+        provider = settings.provider(name)
+        if model not in provider.prices and (
+            provider.budget.counts_money or settings.budget_of(plan.budget).counts_money
+        ):
+            raise RowmillError(
+                f"a budget in dollars needs the price of {name}/{model}; "
+                f'add input and output under [providers.{name}.prices."{model}"] in rowmill.toml'
+            )
+        return cls(provider, model)
+
+    def worst(self, request_bytes: int, output_cap: int) -> Cost:
+        """No tokenizer makes more than a token of a byte."""
+        tokens = request_bytes + self._wrapping
+        return Cost(1, 0, tokens, 0, output_cap, 0, ceil(tokens * self._dearest_input + output_cap * self._output))
+
+    def billed(self, input_tokens: int, cached: int, written: int, output_tokens: int, reasoning: int) -> Cost:
+        plain = max(0, input_tokens - cached - written)
+        money = plain * self._input + cached * self._cached + written * self._written + output_tokens * self._output
+        return Cost(1, 0, input_tokens, cached, output_tokens, reasoning, ceil(money))
+
+
+def dollars(nanodollars: int) -> float:
+    return nanodollars / NANO

@@ -1,0 +1,1 @@
+"""What operators can do. Each operation is one function, with its checks and its audit entry."""

@@ -1,0 +1,43 @@
+"""The audit trail: who changed which pipeline, and when. It outlives the pipeline."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from registry import pipelines
+from registry.database import Database, Transaction
+from registry.sql import as_json
+
+
+class Entry(Struct, frozen=True):
+    id: int
+    at: datetime
+    actor: str
+    pipeline: str
+    action: str
+    details: dict[str, Any]
+
+
+def record(tx: Transaction, actor: str, pipeline: str, action: str, **details: object) -> None:
+    tx.run(
+        "INSERT INTO rowmill.audit (actor, pipeline, action, details)"
+        " VALUES (%(actor)s, %(pipeline)s, %(action)s, %(details)s)",
+        actor=actor,
+        pipeline=pipeline,
+        action=action,
+        details=as_json(details),
+    )
+
+
+def trail(db: Database, name: str | None, limit: int) -> list[Entry]:
+    """The newest entries first."""
+    statement = (
+        "SELECT * FROM rowmill.audit WHERE %(name)s::text IS NULL OR pipeline = %(name)s"
+        " ORDER BY id DESC LIMIT %(limit)s"
+    )
+    with db.transaction() as tx:
+        entries = tx.all(Entry, statement, name=name, limit=limit)
+        if name and not entries:
+            pipelines.named(tx, name)
+    return entries

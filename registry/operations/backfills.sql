@@ -1,0 +1,23 @@
+-- name: runs
+-- A run is done with what it has marked, less what is still queued or in flight.
+SELECT b.*, now() AS now,
+       CASE WHEN b.finished_at IS NOT NULL THEN b.marked ELSE b.marked
+           - (SELECT count(*) FROM rowmill.pending WHERE backfill_id = b.id)
+           - (SELECT count(*) FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id)
+       END AS done,
+       (SELECT count(*) FROM rowmill.dead_letters
+        WHERE pipeline_id = b.pipeline_id AND state = 'dead' AND backfill_id = b.id) AS dead_letters
+FROM rowmill.backfills b
+WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(finished_too)s)
+ORDER BY b.id DESC LIMIT %(limit)s;
+
+-- name: drop_marks
+-- A mark that is live too stays for the change's sake, but is no longer forced.
+WITH dropped AS (
+    DELETE FROM rowmill.pending WHERE backfill_id = %(run)s AND NOT live RETURNING 1
+), unforced AS (
+    UPDATE rowmill.pending SET backfill_id = NULL, force = 'none' WHERE backfill_id = %(run)s AND live RETURNING 1
+)
+UPDATE rowmill.backfills b SET state = 'cancelled', reason = NULL, finished_at = now(),
+    marked = greatest(0, marked - (SELECT count(*) FROM dropped) - (SELECT count(*) FROM unforced))
+WHERE id = %(run)s;

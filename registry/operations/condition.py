@@ -1,0 +1,55 @@
+"""Which of the six runtime statuses a pipeline has, and why. The first that applies wins."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from registry.fleet import Process
+from registry.pipelines import Pipeline
+from registry.schema import SCHEMA_VERSION
+from registry.settings import Settings
+
+RuntimeStatus = Literal["running", "paused", "held", "over_budget", "backpressured", "not_running"]
+
+
+def condition(
+    pipeline: Pipeline, settings: Settings, processes: Sequence[Process], now: datetime
+) -> tuple[RuntimeStatus, str | None]:
+    if not pipeline.enabled and not pipeline.scanning:
+        return "not_running", "it is disabled" if pipeline.plan else "it is disabled, and only a draft"
+    workers = [process for process in processes if process.alive and process.role == "worker"]
+    if reason := pipeline.hold_reason or _mismatch(pipeline, settings, workers):
+        return "held", reason
+    if pipeline.paused_at:
+        return "paused", pipeline.pause_reason
+    if until := pipeline.out_of_budget_until(now):
+        return "over_budget", f"{pipeline.budget_reason}; it continues at {until:%Y-%m-%d %H:%M} UTC"
+    if reason := fleet_trouble(processes):
+        return "not_running", reason
+    if pipeline.storage_digest is None and pipeline.contract_digest is None:
+        return "not_running", "capture is waiting for a lock on the source"
+    if pipeline.backpressured:
+        return "backpressured", "its queue is full, so new changes wait in the log until it has drained"
+    return "running", None
+
+
+def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]) -> str | None:
+    environments = {worker.environment for worker in workers} or {settings.environment}
+    if pipeline.environment not in environments:
+        return (
+            f"it was enabled in the environment {pipeline.environment!r} and this is {min(environments)!r}; "
+            f"`rowmill resume {pipeline.name}` lets it spend here"
+        )
+    if workers and all(worker.schema_version != SCHEMA_VERSION for worker in workers):
+        return f"every worker is older than the schema ({SCHEMA_VERSION}); upgrade them"
+    return None
+
+
+def fleet_trouble(processes: Sequence[Process]) -> str | None:
+    for role, command in ("worker", "rowmill worker"), ("beat", "rowmill beat"):
+        alive = [process for process in processes if process.alive and process.role == role]
+        if not alive:
+            return f"no {role} is running; start `{command}`, or `rowmill up` for the whole fleet"
+        if all(process.trouble for process in alive):
+            return f"no {role} makes progress: {alive[0].trouble}"
+    return None

@@ -1,0 +1,150 @@
+"""Starting and stopping a pipeline."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from registry import breaker, pipelines, schedules
+from registry.capture import watch
+from registry.database import Database, Transaction
+from registry.declarations.names import TableName
+from registry.errors import Busy, Invalid, Problem, RowmillError
+from registry.ledger import scans, walks
+from registry.money import budgets
+from registry.operations import audit
+from registry.operations.deployment import deploy_version, pause_backfills, require_price
+from registry.pipelines import Pipeline
+from registry.planning.compiler import Compiled
+from registry.settings import Settings
+
+
+class Switched(Struct, frozen=True):
+    name: str
+    enabled: bool
+    changed: bool
+    notes: list[str]
+
+
+def enable(db: Database, actor: str, name: str, *, from_now: bool = False, adopt: bool = False) -> Switched:
+    def work(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Switched:
+        if pipeline.enabled and not (from_now or adopt):
+            return Switched(name, True, compiled.ddl is not None, [])
+        _, notes = switch_on(tx, db.settings, actor, pipeline, compiled, from_now=from_now, adopt=adopt)
+        return Switched(name, True, True, notes)
+
+    return _with_deployed(db, actor, name, work)
+
+
+def scan(db: Database, actor: str, name: str) -> Switched:
+    """Let in what has arrived so far, whatever the schedule says and even while disabled."""
+
+    def work(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Switched:
+        if not pipeline.enabled:
+            pipeline = _start(tx, db.settings, pipeline, adopt=False)
+        scans.request(tx, pipeline)
+        audit.record(tx, actor, name, "scan")
+        return Switched(name, pipeline.enabled, True, [])
+
+    return _with_deployed(db, actor, name, work)
+
+
+def _with_deployed(
+    db: Database, actor: str, name: str, work: Callable[[Transaction, Pipeline, Compiled], Switched]
+) -> Switched:
+    """Check the deployed version against the live database first. A pipeline that has none deploys its draft."""
+
+    def checked(tx: Transaction) -> Switched:
+        pipelines.lock_registry(tx)
+        pipeline = pipelines.locked(tx, name)
+        generation = pipeline.generation or pipeline.working_generation
+        try:
+            return work(tx, *deploy_version(tx, db.settings, actor, pipeline, generation))
+        except Invalid as invalid:
+            raise RowmillError("\n".join(f"{name}: {problem}" for problem in invalid.problems)) from None
+
+    switched = db.insist(checked, bulk=True)
+    switched.notes.extend(start_capture(db, name))
+    return switched
+
+
+def switch_on(
+    tx: Transaction,
+    settings: Settings,
+    actor: str,
+    pipeline: Pipeline,
+    compiled: Compiled,
+    *,
+    from_now: bool = False,
+    adopt: bool = False,
+) -> tuple[Pipeline, list[str]]:
+    """The pipeline must be locked and deployed. Raises Invalid."""
+    pipeline = _start(tx, settings, pipeline, adopt=adopt)
+    notes = list(compiled.advice)
+    if from_now:
+        notes.append(f"{walks.skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
+    audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)
+    next_firing = schedules.next_firing(compiled.plan.schedule, tx.now())
+    return pipelines.update(tx, pipeline.id, enabled=True, disabled_by=None, next_firing_at=next_firing), notes
+
+
+def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
+    require_price(settings, pipeline.deployed)
+    pipeline = claim_target(tx, pipeline, adopt=adopt)
+    return pipelines.update(
+        tx, pipeline.id, started_at=pipeline.started_at or tx.now(), environment=settings.environment
+    )
+
+
+def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
+    """Rows that Rowmill did not write are overwritten only with the operator's leave. Raises Invalid."""
+    if adopt and not pipeline.adopted:
+        return pipelines.update(tx, pipeline.id, adopted=True, revision=pipeline.revision + 1)
+    statement = f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)".replace("%", "%%")
+    if not pipeline.adopted and tx.value(statement):
+        fault = (
+            f"{TableName.parse(pipeline.target)} holds rows that Rowmill did not write; "
+            f"`rowmill enable {pipeline.name} --adopt` lets it overwrite their outputs"
+        )
+        raise Invalid([Problem(("target",), fault)])
+    return pipeline
+
+
+def start_capture(db: Database, name: str) -> list[str]:
+    """After the commit, so that the source is locked for no longer than its triggers take. Returns notes."""
+    with db.transaction() as tx:
+        pipeline = pipelines.named(tx, name)
+    try:
+        watch.follow(db, pipeline.id)
+    except Busy:
+        return ["an open transaction keeps the source locked; beat installs capture as soon as it ends"]
+    return []
+
+
+def disable(db: Database, actor: str, name: str) -> Switched:
+    """Queued work is kept, and changes are still captured."""
+
+    def work(tx: Transaction) -> Switched:
+        pipeline = pipelines.locked(tx, name)
+        pipelines.update(tx, pipeline.id, enabled=False, scanning=False, disabled_by=pipeline.disabled_by or actor)
+        pause_backfills(tx, pipeline, "the pipeline was disabled")
+        if pipeline.disabled_by is None:
+            audit.record(tx, actor, name, "disable")
+        return Switched(name, False, pipeline.enabled, [])
+
+    return db.insist(work)
+
+
+def resume(db: Database, actor: str, name: str) -> Switched:
+    """Lift the breaker's pause, or let a restored copy run in this environment."""
+
+    def work(tx: Transaction) -> Switched:
+        pipeline = pipelines.locked(tx, name)
+        moved = pipeline.environment not in (None, db.settings.environment)
+        if moved:
+            pipelines.update(tx, pipeline.id, environment=db.settings.environment)
+            audit.record(tx, actor, name, "resume", environment=db.settings.environment)
+        budgets.unblock(tx, pipeline.id)
+        notes = [f"it is still held: {pipeline.hold_reason}"] if pipeline.hold_reason else []
+        return Switched(name, pipeline.enabled, breaker.close(tx, pipeline) or moved, notes)
+
+    return db.insist(work)

@@ -1,0 +1,93 @@
+"""Checking the set-up, and naming the fix for whatever is wrong."""
+
+import os
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from registry import broker, fleet, pipelines, schema
+from registry.capture.triggers import Capture
+from registry.database import Database, Transaction
+from registry.declarations.model import Declaration
+from registry.errors import Invalid, RowmillError
+from registry.operations.condition import condition, fleet_trouble
+from registry.operations.deployment import compile_checked, require_price
+from registry.pipelines import Pipeline
+from registry.settings import Settings
+
+Level = Literal["ok", "warning", "error"]
+
+# Dead rows of the queue tables cannot be cleared away while an older snapshot is open.
+_OLD_SNAPSHOT = """
+SELECT pid, extract(epoch FROM now() - xact_start)::integer FROM pg_stat_activity
+WHERE datname = current_database() AND backend_type = 'client backend'
+  AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL) AND xact_start < now() - interval '5 minutes'
+ORDER BY xact_start LIMIT 1
+"""
+
+
+class Finding(Struct, frozen=True):
+    subject: str
+    level: Level
+    message: str
+
+
+def examine(settings: Settings) -> list[Finding]:
+    findings = []
+    try:
+        broker.ping(settings)
+        findings.append(Finding("redis", "ok", "answers"))
+    except RowmillError as error:
+        findings.append(Finding("redis", "error", str(error)))
+    try:
+        with Database(settings) as db:
+            schema.require_current(db)
+            with db.transaction() as tx:
+                findings += _database(tx, settings)
+    except RowmillError as error:
+        findings.append(Finding("postgresql", "error", str(error)))
+    return findings
+
+
+def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
+    version = tx.value("SHOW server_version").split()[0]
+    yield Finding("postgresql", "ok", f"version {version}, schema {schema.SCHEMA_VERSION}")
+    for pid, seconds in tx.tuples(_OLD_SNAPSHOT):
+        yield Finding(
+            "postgresql", "warning", f"process {pid} has been in a transaction for {seconds} s, which slows the queue"
+        )
+
+    processes = fleet.processes(tx)
+    roles = [process.role for process in processes if process.alive]
+    trouble = fleet_trouble(processes)
+    count = f"workers: {roles.count('worker')}, beats: {roles.count('beat')}"
+    yield Finding("fleet", "warning" if trouble else "ok", trouble or count)
+
+    deployed = [pipeline for pipeline in pipelines.every(tx) if pipeline.plan]
+    for name in sorted({pipeline.deployed.question.provider for pipeline in deployed} & settings.providers.keys()):
+        variable = settings.providers[name].api_key_env
+        if variable and not os.environ.get(variable):
+            yield Finding(f"provider {name}", "warning", f"{variable} is not set here; workers need it")
+    for pipeline in deployed:
+        state, reason = condition(pipeline, settings, processes, tx.now())
+        subject = f"pipeline {pipeline.name}"
+        found = [Finding(subject, level, message) for level, message in _pipeline(tx, settings, pipeline)]
+        if not found and state in ("paused", "held", "over_budget"):
+            found.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
+        yield from found or [Finding(subject, "ok", "fits its tables")]
+
+
+def _pipeline(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Level, str]]:
+    declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
+    try:
+        compiled = compile_checked(tx, settings, declaration, pipeline.plan)
+        require_price(settings, compiled.plan)
+    except Invalid as invalid:
+        yield from (("error", str(problem)) for problem in invalid.problems)
+        return
+    if compiled.ddl:
+        yield "error", f"its target, or a column of it, is gone; `rowmill enable {pipeline.name}` makes it again"
+    if pipeline.started_at and not Capture(tx, pipeline.id, compiled.plan).is_intact():
+        yield "error", "its triggers are missing or switched off; a running beat installs them and compares every row"
+    yield from (("warning", advice) for advice in compiled.advice)

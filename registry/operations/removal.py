@@ -1,0 +1,47 @@
+"""Deleting a pipeline, or all of Rowmill. Targets and their rows stay."""
+
+from registry import pipelines
+from registry.capture import triggers
+from registry.database import Database, Transaction
+from registry.errors import RowmillError
+from registry.ledger import leases, plans
+from registry.operations import audit
+from registry.schema import stored_version
+
+
+def delete(db: Database, actor: str, name: str) -> None:
+    def work(tx: Transaction) -> int:
+        pipelines.lock_registry(tx)
+        pipeline = pipelines.locked(tx, name)
+        leases.revoke(tx, pipeline.id)
+        tx.run("DELETE FROM rowmill.pipelines WHERE id = %(id)s", id=pipeline.id)
+        audit.record(tx, actor, name, "delete", generation=pipeline.generation)
+        triggers.remove(tx, pipeline.id)
+        return pipeline.id
+
+    pipeline_id = db.insist(work)
+    # Emptying a long log takes too long to do while the source is locked.
+    db.insist(lambda tx: plans.purge(tx, pipeline_id), bulk=True)
+
+
+def uninstall(db: Database, actor: str) -> list[str]:
+    """Returns the names of the pipelines that there were."""
+    with db.transaction() as tx:
+        if stored_version(tx) is None:
+            raise RowmillError("this database has no rowmill schema")
+        if dependents := tx.column(_DEPENDENT_VIEWS):
+            raise RowmillError(f"the view {dependents[0]} reads the schema rowmill and would go with it; drop it first")
+        names: list[str] = tx.column("SELECT name FROM rowmill.pipelines ORDER BY name")
+    # One source at a time: dropping the schema at once would hold each one's lock while it waits for the next.
+    for name in names:
+        delete(db, actor, name)
+    db.insist(lambda tx: tx.script("DROP SCHEMA rowmill CASCADE"), bulk=True)
+    return names
+
+
+_DEPENDENT_VIEWS = """
+SELECT DISTINCT r.ev_class::regclass::text FROM pg_depend d
+JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+JOIN pg_class used ON d.refclassid = 'pg_class'::regclass AND used.oid = d.refobjid
+WHERE used.relnamespace = 'rowmill'::regnamespace
+"""

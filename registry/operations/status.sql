@@ -1,0 +1,39 @@
+-- name: figures
+-- Counts stop at a ceiling, and the oldest mark is sought at both ends of the queue only: at its head, and among
+-- the retries at its tail. So a status costs the same however long the backlog is.
+SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_error_at, g.consecutive_failures,
+       (SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS pending,
+       (SELECT count(*) FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS answered,
+       (SELECT count(*) FROM (SELECT FROM rowmill.changes WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS changes,
+       flight.claims,
+       coalesce(head.id - 1, {last_change_id}) AS scanned_through,
+       head.logged_at AS oldest_change_at,
+       least(flight.marked_at, marks.marked_at) AS oldest_mark_at,
+       CASE WHEN p.on_change THEN head.logged_at
+            WHEN head.id <= p.scan_through THEN greatest(head.logged_at, p.fired_at)
+            WHEN head.id IS NOT NULL AND p.next_firing_at < now() THEN greatest(head.logged_at, p.next_firing_at)
+       END AS log_due_at,
+       (SELECT coalesce(json_object_agg(stage, count), '{}') FROM (
+            SELECT stage, count(*) FROM rowmill.dead_letters WHERE pipeline_id = p.id AND state = 'dead' GROUP BY 1
+       ) stages) AS dead_letters
+FROM rowmill.pipelines p
+JOIN rowmill.progress g ON g.pipeline_id = p.id
+LEFT JOIN LATERAL (SELECT id, logged_at FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id LIMIT 1) head ON true,
+LATERAL (
+    SELECT count(*) AS claims, min(marked_at) FILTER (WHERE live) AS marked_at FROM rowmill.claims WHERE pipeline_id = p.id
+) flight,
+LATERAL (
+    SELECT min(marked_at) AS marked_at FROM (
+        (SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' ORDER BY not_before LIMIT 1000)
+        UNION ALL
+        (SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' ORDER BY not_before DESC LIMIT 1000)
+        UNION ALL
+        SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'suspect' AND live
+    ) ends
+) marks
+WHERE p.id = ANY(%(ids)s::integer[]);
+
+-- name: spend_today
+SELECT pipeline, sum(calls)::bigint, sum(input_tokens + output_tokens)::bigint, sum(failed_calls)::bigint,
+       sum(nanodollars)::float8 / %(nano)s
+FROM rowmill.spend WHERE day = current_date GROUP BY 1;

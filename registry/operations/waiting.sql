@@ -1,0 +1,17 @@
+-- name: last_change
+SELECT {last_change_id};
+
+-- name: unscanned
+SELECT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s);
+
+-- name: unserved
+-- One statement, so that a grain on its way between pending and claims is seen in one of them.
+SELECT EXISTS (
+    SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND started_at <= %(before)s
+      AND (state = 'running' OR kind <> 'requested')
+) OR EXISTS (
+    SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND live AND marked_at <= %(before)s
+) OR EXISTS (
+    SELECT FROM rowmill.pending
+    WHERE pipeline_id = %(id)s AND queue IN ('live', 'suspect') AND live AND marked_at <= %(before)s
+);

@@ -1,0 +1,111 @@
+"""A pipeline as the registry stores it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from registry.database import Transaction
+from registry.errors import NotFound, RowmillError, suggest
+from registry.planning.plan import Plan
+
+PauseCause = Literal["outage", "setup", "dead_letters"]
+
+
+class Pipeline(Struct, frozen=True):
+    id: int
+    name: str
+    kind: str
+    created_at: datetime
+    updated_at: datetime
+    working_generation: int
+    generation: int | None
+    plan: Plan | None
+    revision: int
+    source: str | None
+    target: str
+    enabled: bool
+    disabled_by: str | None
+    scanning: bool
+    active: bool
+    environment: str | None
+    started_at: datetime | None
+    adopted: bool
+    skips_history: bool
+    contract_digest: str | None
+    storage_digest: str | None
+    hold_reason: str | None
+    next_firing_at: datetime | None
+    fired_at: datetime | None
+    scan_through: int
+    backpressured: bool
+    pause_cause: PauseCause | None
+    pause_reason: str | None
+    paused_at: datetime | None
+    probe_at: datetime | None
+    over_budget_until: datetime | None
+    backfill_over_budget_until: datetime | None
+    budget_reason: str | None
+
+    @property
+    def deployed(self) -> Plan:
+        if self.plan is None:
+            raise RowmillError(f"{self.name} is only a draft; run `rowmill deploy {self.name}` first")
+        return self.plan
+
+    def out_of_budget_until(self, now: datetime) -> datetime | None:
+        """Until when a budget, or the share of it that backfills have, holds work back."""
+        ends = (self.over_budget_until, self.backfill_over_budget_until)
+        return next((until for until in ends if until and until > now), None)
+
+
+def lock_registry(tx: Transaction) -> None:
+    """Declarations change one transaction at a time, because their checks span pipelines."""
+    with tx.patiently():
+        tx.run("SELECT pg_advisory_xact_lock(hashtext('rowmill.registry'))")
+
+
+def every(tx: Transaction) -> list[Pipeline]:
+    return tx.all(Pipeline, "SELECT * FROM rowmill.pipelines ORDER BY name")
+
+
+def find(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline | None:
+    """A locked pipeline is neither scanned nor walked until the transaction ends."""
+    statement = "SELECT * FROM rowmill.pipelines WHERE name = %(name)s" + " FOR NO KEY UPDATE" * lock
+    return tx.first(Pipeline, statement, name=name)
+
+
+def named(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline:
+    if pipeline := find(tx, name, lock=lock):
+        return pipeline
+    hint = suggest(name, tx.column("SELECT name FROM rowmill.pipelines")) or "; `rowmill list` shows those there are"
+    raise NotFound(f"no pipeline is named {name!r}{hint}")
+
+
+def locked(tx: Transaction, name: str) -> Pipeline:
+    with tx.patiently():
+        return named(tx, name, lock=True)
+
+
+def by_id(tx: Transaction, pipeline_id: int, *, lock: bool = False) -> Pipeline | None:
+    statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s" + " FOR NO KEY UPDATE" * lock
+    return tx.first(Pipeline, statement, id=pipeline_id)
+
+
+def try_lock(tx: Transaction, pipeline_id: int) -> Pipeline | None:
+    """None when another beat, or an operator, is at it."""
+    statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s FOR NO KEY UPDATE SKIP LOCKED"
+    return tx.first(Pipeline, statement, id=pipeline_id)
+
+
+def update(tx: Transaction, pipeline_id: int, **columns: object) -> Pipeline:
+    assignments = ", ".join(f"{column} = %({column})s" for column in columns)
+    statement = f"UPDATE rowmill.pipelines SET {assignments} WHERE id = %(id)s RETURNING *"
+    return tx.one(Pipeline, statement, id=pipeline_id, **columns)
+
+
+def version(tx: Transaction, pipeline: Pipeline, generation: int | None) -> dict[str, Any]:
+    """A declaration as it was saved."""
+    statement = "SELECT declaration FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation = %(generation)s"
+    declaration: dict[str, Any] = tx.value(statement, id=pipeline.id, generation=generation)
+    return declaration

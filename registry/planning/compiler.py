@@ -1,0 +1,171 @@
+"""From a declaration to a plan, collecting every problem on the way."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from registry.database import Transaction
+from registry.declarations.model import EVERY_MINUTE, Declaration
+from registry.declarations.names import TableName
+from registry.errors import Invalid, Problem, suggest
+from registry.planning import targets
+from registry.planning.catalog import Catalog
+from registry.planning.expressions import compile_condition
+from registry.planning.plan import Column, Input, KeyPart, Limits, Output, Plan, Question, Schedule
+from registry.planning.tables import Tables, access_problems, match_key, resolve
+from registry.prompts import jsonata
+from registry.prompts.template import can_pack, placeholders
+
+_TIME_TYPES = ("timestamptz", "timestamp", "date")
+_CREATION_NAMES = ("created_at", "created", "created_on", "inserted_at", "occurred_at", "event_time", "timestamp")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plan: Plan
+    tables: Tables
+    # The target's columns that do not exist yet, and the statement that makes them.
+    missing: dict[str, str]
+    ddl: str | None
+    # What does not stop the pipeline, but its operator should know.
+    advice: list[str]
+
+
+def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None = None) -> Compiled:
+    """Compile without changing anything. `pinned` fixes the tables to those of an earlier plan. Raises Invalid."""
+    catalog = Catalog(tx)
+    source, target = (pinned.source, pinned.target) if pinned else (declaration.source, declaration.target)
+    try:
+        tables = resolve(catalog, TableName.parse(source) if source else None, TableName.parse(target))
+    except Invalid as invalid:
+        raise Invalid(declaration.gaps() + invalid.problems) from None
+    return _Compiler(catalog, declaration, tables).compile()
+
+
+class _Compiler:
+    def __init__(self, catalog: Catalog, declaration: Declaration, tables: Tables) -> None:
+        self.catalog = catalog
+        self.declaration = declaration
+        self.tables = tables
+        self.source = tables.source
+        self.problems = declaration.gaps() + access_problems(catalog, tables)
+        self.reads: set[str] = set()
+        self.context: set[str] = set()
+
+    def compile(self) -> Compiled:
+        declaration, advanced = self.declaration, self.declaration.advanced
+        key = self._key()
+        filter_ = self._condition(declaration.filter, "filter")
+        inputs = self._inputs()
+        outputs = self._outputs(key)
+        time_column = self._time_column()
+        if self.problems:
+            raise Invalid(self.problems)
+
+        provider, _, model = (declaration.transform.model or "").partition("/")
+        trigger = declaration.trigger
+        plan = Plan(
+            source=self.source.name.sql,
+            target=self.tables.target_name.sql,
+            key=key,
+            filter=filter_,
+            sample_fraction=advanced.sample_fraction,
+            reads=[self._column(name) for name in sorted(self.reads)],
+            context=sorted(self.context),
+            time_column=time_column,
+            time_is_indexed=time_column is not None and self._is_indexed(time_column.name),
+            schedule=Schedule(trigger.cron or EVERY_MINUTE, trigger.timezone) if trigger.kind == "schedule" else None,
+            question=Question(provider, model, declaration.transform.request_form, inputs, outputs),
+            limits=Limits(**advanced.model_dump(exclude={"sample_fraction"})),
+            declared_budget=declaration.budget.as_written() if declaration.budget else None,
+        )
+        missing = targets.missing_columns(self.tables, outputs)
+        return Compiled(plan, self.tables, missing, targets.target_ddl(self.tables, key, missing), self._advice())
+
+    def _advice(self) -> list[str]:
+        target = self.tables.target
+        if self.source.facts.has_policies and not (target and target.facts.has_policies):
+            return [f"{self.tables.target_name} does not inherit the row-level security of {self.source.name}"]
+        return []
+
+    @contextmanager
+    def _checking(self, *at: str | int) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self.problems.append(Problem(at, str(error)))
+        except Invalid as invalid:
+            self.problems += invalid.problems
+
+    def _column(self, name: str) -> Column:
+        if name not in self.source.attributes:
+            raise ValueError(self.source.lacks(name))
+        return self.catalog.column(self.source.attributes[name])
+
+    def _key(self) -> list[KeyPart]:
+        with self._checking():
+            return match_key(self.catalog, self.tables)
+        return []
+
+    def _condition(self, text: str | None, *at: str) -> str | None:
+        if text is not None:
+            with self._checking(*at):
+                condition = compile_condition(text, self.source, self.catalog)
+                self.reads.update(condition.columns)
+                return condition.sql
+        return None
+
+    def _inputs(self) -> list[Input]:
+        transform = self.declaration.transform
+        inputs = []
+        for name in placeholders(transform.request_form):
+            if declared := transform.inputs.get(name):
+                with self._checking("transform", "inputs", name):
+                    inputs.append(self._bind(Input(name, declared.column, declared.jsonata)))
+            elif name in self.source.attributes:
+                inputs.append(self._bind(Input(name, column=name)))
+            else:
+                hint = suggest(name, [*transform.inputs, *self.source.attributes])
+                fault = f"{{{{{name}}}}} is neither an input nor a column of {self.source.name}{hint}"
+                self.problems.append(Problem(("transform", transform.template_member), fault))
+        if self.declaration.advanced.rows_per_call > 1 and not can_pack(transform.request_form):
+            fault = "needs every placeholder to stand in a message whose content is plain text"
+            self.problems.append(Problem(("advanced", "rows_per_call"), fault))
+        return inputs
+
+    def _bind(self, bound: Input) -> Input:
+        if bound.jsonata is None:
+            self.reads.add(self._column(bound.column or "").name)
+            return bound
+        named = jsonata.names_in(bound.jsonata) & self.source.attributes.keys()
+        whole_row = jsonata.may_read_everything(bound.jsonata)
+        if not named and not whole_row and (words := sorted(jsonata.names_in(bound.jsonata))):
+            raise ValueError(self.source.lacks(words[0]))
+        self.reads |= named
+        self.context |= self.source.attributes.keys() if whole_row else named
+        return bound
+
+    def _outputs(self, key: list[KeyPart]) -> list[Output]:
+        declared = self.declaration.transform.outputs
+        outputs = []
+        for position, output in enumerate(declared):
+            with self._checking("transform", "outputs", position):
+                outputs.append(targets.plan_output(self.catalog, self.tables, key, output))
+        if key and declared:
+            written = {part.target for part in key} | {output.column for output in declared}
+            self.problems += targets.target_problems(self.catalog, self.tables, written)
+        return outputs
+
+    def _time_column(self) -> Column | None:
+        if (name := self.declaration.time_column) is not None:
+            with self._checking("time_column"):
+                if (column := self._column(name)).base not in _TIME_TYPES:
+                    raise ValueError(f"{name!r} is {column.type}, not a date or a timestamp")
+                return column
+            return None
+        times = [column for name in self.source.attributes if (column := self._column(name)).base in _TIME_TYPES]
+        obvious = times if len(times) == 1 else [column for column in times if column.name.lower() in _CREATION_NAMES]
+        return obvious[0] if len(obvious) == 1 else None
+
+    def _is_indexed(self, name: str) -> bool:
+        return self.source.attributes[name].not_null and any(index.columns[0] == name for index in self.source.indexes)

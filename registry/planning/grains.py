@@ -1,0 +1,83 @@
+"""SQL that turns keys into grains and back.
+
+A grain is text: the key's own text for one column, and a JSON array of texts for several. Two keys that
+PostgreSQL calls equal must give the same grain, or one row could be in two chunks at once.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Literal
+
+from registry.planning.plan import KeyPart, Plan
+from registry.sql import listed, literal, quoted
+
+KEY_TYPES = frozenset(
+    """int2 int4 int8 numeric text varchar bpchar name citext uuid bool date time timestamp timestamptz bytea enum
+    inet cidr macaddr ltree""".split()  # noqa: SIM905
+)
+Side = Literal["source", "target"]
+
+
+def _grain(key: Sequence[KeyPart], values: Sequence[str]) -> str:
+    def text(part: KeyPart, value: str) -> str:
+        if part.base == "numeric":
+            return f"trim_scale({value})::text"
+        return f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
+
+    texts = [text(part, value) for part, value in zip(key, values, strict=True)]
+    return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({listed(texts)})::text"}) COLLATE "C"'
+
+
+def key_of(plan: Plan, grain: str) -> object:
+    """A grain as users know it: the key's value, or a mapping for a key of several columns."""
+    texts = [grain] if len(plan.key) == 1 else json.loads(grain)
+    values = [int(text) if part.base[:3] == "int" else text for part, text in zip(plan.key, texts, strict=True)]
+    return values[0] if len(values) == 1 else dict(zip((part.source for part in plan.key), values, strict=True))
+
+
+def key_columns(plan: Plan, side: Side) -> list[str]:
+    """The key's columns under the alias `s` for the source and `t` for the target."""
+    return [f"{side[0]}.{quoted(getattr(part, side))}" for part in plan.key]
+
+
+def grain_of_row(plan: Plan, side: Side) -> str:
+    return _grain(plan.key, key_columns(plan, side))
+
+
+def grain_of_image(plan: Plan, image: str) -> str:
+    """The grain of a logged row, or NULL if its key was not logged."""
+    texts = [f"({image} ->> {literal(part.source)})" for part in plan.key]
+    values = [f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)]
+    return f"CASE WHEN num_nulls({listed(texts)}) = 0 THEN {_grain(plan.key, values)} END"
+
+
+def has_grain(plan: Plan, side: Side, grain: str) -> str:
+    """A condition that the table's key index can serve."""
+    texts = [grain] if len(plan.key) == 1 else [f"({grain}::jsonb ->> {n})" for n in range(len(plan.key))]
+    return " AND ".join(
+        # Under the grain's own collation the comparison could not use the index.
+        f"{column} = {text}::{part.type}"
+        + (f" COLLATE {collation}" if (collation := part.collations.get(side)) else "")
+        for column, text, part in zip(key_columns(plan, side), texts, plan.key, strict=True)
+    )
+
+
+def same_row(plan: Plan) -> str:
+    """Whether the target's row `t` is for the source's row `s`."""
+    return " AND ".join(
+        f"{target} = {source}" + (f" COLLATE {part.collations['target']}" if part.collations else "")
+        for part, source, target in zip(plan.key, key_columns(plan, "source"), key_columns(plan, "target"), strict=True)
+    )
+
+
+def eligible(plan: Plan) -> str:
+    """Whether the source row `s` belongs in the target. A larger sample holds every row of a smaller one."""
+    conditions = [f"{plan.filter} IS TRUE"] if plan.filter else []
+    if plan.sample_fraction < 1:
+        draw = f"('x' || left(md5({grain_of_row(plan, 'source')}), 8))::bit(32)::bigint"
+        conditions.append(f"{draw} < {round(plan.sample_fraction * 2**32)}")
+    return f"({' AND '.join(conditions) or 'true'})"
+
+
+def row_digest(plan: Plan) -> str:
+    return f"md5(ROW({listed(f's.{quoted(column.name)}' for column in plan.reads)})::text)::uuid"

@@ -1,0 +1,120 @@
+"""Resolving a declaration's source and target, and the key that ties their rows together."""
+
+from dataclasses import dataclass
+
+from registry.declarations.names import TableName
+from registry.errors import Invalid, Problem
+from registry.planning.catalog import Attribute, Catalog, ForeignKey, Table
+from registry.planning.grains import KEY_TYPES
+from registry.planning.plan import KeyPart
+from registry.sql import quoted
+
+_NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+_WIDER = {"int2": ("int4", "int8"), "int4": ("int8",), "varchar": ("text",)}
+
+
+@dataclass(frozen=True)
+class Tables:
+    source: Table
+    target_name: TableName
+    # None until it is created.
+    target: Table | None
+
+
+def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableName) -> Tables:
+    """Find both tables. Without them nothing else can be checked, so this raises at the first problem."""
+    target = catalog.table(target_name)
+    if source_name is None:
+        referenced = {TableName(key.schema, key.table) for key in _identifying(target)}
+        if len(referenced) != 1:
+            raise Invalid([Problem(("source",), "is required, unless the target's key refers to exactly one table")])
+        (source_name,) = referenced
+    source = catalog.table(source_name)
+    if source is None:
+        raise Invalid([Problem(("source",), catalog.no_such_table(source_name))])
+    if target is None and target_name.schema is None:
+        target_name = TableName(source.name.schema, target_name.name)
+        target = catalog.table(target_name)
+
+    tables = Tables(source, target.name if target else target_name, target)
+    for member, name, table in ("source", source.name, source), ("target", tables.target_name, target):
+        if name.schema == "rowmill":
+            raise Invalid([Problem((member,), "the schema rowmill is Rowmill's own; choose another")])
+        if table and table.facts.kind not in "rp":
+            raise Invalid([Problem((member,), f"{name} is {_NOT_TABLES.get(table.facts.kind, 'not a table')}")])
+    if tables.target_name == source.name:
+        raise Invalid([Problem(("target",), "is the source itself; results go to a table of their own")])
+    return tables
+
+
+def access_problems(catalog: Catalog, tables: Tables) -> list[Problem]:
+    source, target = tables.source, tables.target
+    problems = [
+        Problem((member,), f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
+        for member, table in (("source", source), ("target", target))
+        if table and table.facts.hides_rows
+    ]
+    if not source.facts.owned:
+        owner = quoted(source.facts.owner)
+        problems.append(Problem(("source",), f"capture needs the rights of its owner; GRANT {owner} TO this role"))
+    if source.facts.has_heirs:
+        problems.append(Problem(("source",), f"other tables inherit from {source.name}, so its key is not unique"))
+    if target and not target.facts.writable:
+        problems.append(Problem(("target",), f"this role needs SELECT, INSERT, UPDATE and DELETE on {target.name}"))
+    if not target and not (allowed := catalog.may_create_in(schema := tables.target_name.schema or "")):
+        fault = f"there is no schema {schema!r}" if allowed is None else f"this role may not create tables in {schema}"
+        problems.append(Problem(("target",), fault))
+    return problems
+
+
+def match_key(catalog: Catalog, tables: Tables) -> list[KeyPart]:
+    """The source's key, and the target's columns that hold it. Raises Invalid."""
+    source, target = tables.source, tables.target
+    keys = [
+        index.columns
+        for index in source.indexes
+        if index.unique and all(source.attributes[name].not_null for name in index.columns)
+    ]
+    if not keys:
+        fault = f"{source.name} has no primary key; add one, or a unique index on columns that are NOT NULL"
+        raise Invalid([Problem(("source",), fault)])
+    if target is None:
+        return [key_part(catalog, source.attributes[name], None, tables) for name in keys[0]]
+
+    declared = [key.columns for key in _identifying(target) if (key.schema, key.table) == source.name]
+    for key in keys:
+        for names in (*declared, dict(zip(key, key, strict=True))):
+            if names.keys() == set(key) and set(names.values()) in unique_keys(target):
+                return [
+                    key_part(catalog, source.attributes[name], target.attributes[names[name]], tables) for name in key
+                ]
+    fault = f"{target.name} needs a primary key on ({', '.join(keys[0])}), or one that refers to {source.name}"
+    raise Invalid([Problem(("target",), fault)])
+
+
+def key_part(catalog: Catalog, ours: Attribute, theirs: Attribute | None, tables: Tables) -> KeyPart:
+    type_ = catalog.type_of(ours)
+    if type_.base not in KEY_TYPES or not ours.deterministic:
+        fault = f"its key column {ours.name!r} is {type_.sql}, in which equal values can be spelled differently"
+        raise Invalid([Problem(("source",), fault)])
+    theirs = theirs or ours
+    held = catalog.type_of(theirs)
+    if held.sql != type_.sql and held.base not in _WIDER.get(type_.base, ()):
+        fault = (
+            f"its key column {theirs.name!r} is {held.sql} but the source's is {type_.sql}; "
+            f"run ALTER TABLE {tables.target_name.sql} ALTER {quoted(theirs.name)} TYPE {type_.sql}"
+        )
+        raise Invalid([Problem(("target",), fault)])
+    collations = {side: column.collation for side, column in (("source", ours), ("target", theirs)) if column.collation}
+    return KeyPart(ours.name, theirs.name, type_.sql, type_.base, collations)
+
+
+def unique_keys(table: Table) -> list[set[str]]:
+    """The sets of columns that an upsert can aim at."""
+    return [set(index.columns) for index in table.indexes if index.unique and index.immediate]
+
+
+def _identifying(target: Table | None) -> list[ForeignKey]:
+    if target is None:
+        return []
+    return [key for key in target.foreign_keys if set(key.columns.values()) in unique_keys(target)]

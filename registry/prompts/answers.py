@@ -1,0 +1,132 @@
+"""The schema that a model is held to, and the reading of what it answers."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from registry.planning.plan import Output
+from registry.prompts import jsonata
+from registry.prompts.values import BadValue, decode_json, output_converter
+from registry.sql import as_json
+
+Fields = dict[str, Any]
+
+_FORMATS = {"date": "date", "time": "time", "timestamp": "date-time", "timestamptz": "date-time", "uuid": "uuid"}
+_FENCE = re.compile(r"\s*```[a-zA-Z]*\s*(.*)```\s*", re.DOTALL)
+
+
+class BadAnswer(ValueError):
+    """Says what is wrong, in words that a model can act on."""
+
+
+def answer_schema(outputs: Sequence[Output]) -> dict[str, Any]:
+    return closed_object({output.column: _field_schema(output) for output in outputs})
+
+
+def packed_schema(outputs: Sequence[Output], id_field: str) -> dict[str, Any]:
+    result = closed_object({id_field: {"type": "string"}} | answer_schema(outputs)["properties"])
+    return closed_object({"results": {"type": "array", "items": result}})
+
+
+def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _field_schema(output: Output) -> dict[str, Any]:
+    """Only what every provider accepts: a length is stated in words, and null is a branch of anyOf."""
+    shape = output.shape
+    schema: dict[str, Any] = {"type": shape.kind if shape.kind in ("integer", "number", "boolean") else "string"}
+    notes = [output.description]
+    if allowed := output.values or shape.labels:
+        schema["enum"] = allowed
+    elif shape.kind in _FORMATS:
+        schema["format"] = _FORMATS[shape.kind]
+    elif shape.max_length:
+        notes.append(f"(At most {shape.max_length} characters.)")
+    elif shape.kind == "json":
+        notes.append("(JSON, written as a string.)")
+    if shape.array:
+        schema = {"type": "array", "items": schema}
+    if output.nullable:
+        schema = {"anyOf": [schema, {"type": "null"}]}
+    if description := " ".join(filter(None, notes)):
+        schema["description"] = description
+    return schema
+
+
+def parse_json(text: str) -> Any:
+    """The JSON in a model's text, which may follow unparsed reasoning or stand in a code fence."""
+    try:
+        return decode_json(text)
+    except (msgspec.DecodeError, RecursionError):
+        text = text.partition("</think>")[2] or text
+    try:
+        return decode_json(fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
+    except (msgspec.DecodeError, RecursionError):
+        raise BadAnswer("it is not JSON") from None
+
+
+class AnswerReader:
+    """Checks an answer's fields. These are what is stored, so editing a JSONata refinement costs no call."""
+
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self._fields = [(output.column, output_converter(output), output) for output in outputs]
+
+    def read(self, answer: Any) -> Fields:
+        if not isinstance(answer, dict):
+            raise BadAnswer("it is not a JSON object")
+        fields = {}
+        faults = []
+        for name, convert, output in self._fields:
+            try:
+                fields[name] = convert(answer[name])
+            except KeyError:
+                faults.append(f"{name} is missing")
+            except BadValue as error:
+                if output.jsonata:
+                    # The column's type is for the refined value, which is checked in its turn.
+                    fields[name] = answer[name]
+                else:
+                    faults.append(f"{name} {error}")
+        if faults:
+            raise BadAnswer("; ".join(faults))
+        return fields
+
+
+class Refiner:
+    """Maps stored fields onto the target's columns. It compiles JSONata, so it belongs to one thread."""
+
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self._documents = [output.column for output in outputs if output.shape.kind == "json"]
+        self._refined = [
+            (output, jsonata.Expression(output.jsonata), output_converter(output))
+            for output in outputs
+            if output.jsonata
+        ]
+
+    def __call__(self, fields: Fields) -> list[Any]:
+        """The values in the outputs' order. Raises BadAnswer."""
+        if not self._documents and not self._refined:
+            return list(fields.values())
+        values = dict(fields)
+        for column in self._documents:
+            if isinstance(values[column], str):
+                # Text that is not JSON is still a JSON string.
+                with suppress(BadAnswer):
+                    values[column] = parse_json(values[column])
+        context = jsonata.decode(as_json(values))
+        for output, expression, convert in self._refined:
+            try:
+                value = expression(context)
+                # JSONata gives a sequence of one as its only item.
+                values[output.column] = convert([value] if output.shape.array and _is_item(value) else value)
+            except ValueError as error:
+                raise BadAnswer(f"{output.column}, refined by JSONata: {error}") from None
+        return list(values.values())
+
+
+def _is_item(value: Any) -> bool:
+    return value is not None and not isinstance(value, list)

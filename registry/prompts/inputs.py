@@ -1,0 +1,82 @@
+"""A row's inputs, and the hash that tells whether they have changed.
+
+The hash is a run of entries, one for each input: 4 bytes for what the input reads and 8 for its value. So it
+can still be compared after an edit adds, removes or renames an input.
+"""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+from registry.planning.plan import Plan
+from registry.prompts import jsonata
+from registry.sql import as_json, listed, quoted
+
+_BINDING, _ENTRY = 8, 24
+_TEXT_TYPES = ("text", "varchar")
+
+
+def input_columns(plan: Plan) -> list[str]:
+    """SQL over the source row `s`: a text for each column input and then, for JSONata, the row as JSON."""
+    bases = {column.name: column.base for column in plan.reads}
+    columns = [
+        f"s.{quoted(name)}::text" if bases[name] in _TEXT_TYPES else f"(to_json(s.{quoted(name)}) #>> '{{}}')"
+        for bound in plan.question.inputs
+        if (name := bound.column)
+    ]
+    if any(bound.jsonata for bound in plan.question.inputs):
+        context = listed(f"s.{quoted(name)}" for name in plan.context)
+        columns.append(f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)")
+    return columns
+
+
+class InputReader:
+    """It compiles JSONata, so it belongs to one thread."""
+
+    def __init__(self, plan: Plan) -> None:
+        inputs = plan.question.inputs
+        self._expressions = [
+            (position, bound.name, jsonata.Expression(bound.jsonata))
+            for position, bound in enumerate(inputs)
+            if bound.jsonata
+        ]
+        self._bindings = [sha256(as_json([i.column, i.jsonata]).encode()).hexdigest()[:_BINDING] for i in inputs]
+
+    def read(self, selected: Sequence[str | None]) -> tuple[Sequence[str], str]:
+        """The placeholders' texts and their hash. Raises ValueError."""
+        texts = [as_text(value) for value in self.values(selected)]
+        return texts, self.hash(texts)
+
+    def values(self, selected: Sequence[str | None]) -> Sequence[Any]:
+        """Each input's value, from what `input_columns` selected. Raises ValueError."""
+        if not self._expressions:
+            return selected
+        *values, row = selected
+        context = jsonata.decode(row or "{}")
+        for position, name, expression in self._expressions:
+            try:
+                values.insert(position, expression(context))
+            except ValueError as error:
+                raise ValueError(f"input {name}: {error}") from None
+        return values
+
+    def hash(self, texts: Sequence[str]) -> str:
+        return "".join(
+            [
+                binding + sha256(text.encode()).hexdigest()[: _ENTRY - _BINDING]
+                for binding, text in zip(self._bindings, texts, strict=True)
+            ]
+        )
+
+
+def as_text(value: Any) -> str:
+    return value if type(value) is str else "" if value is None else as_json(value)
+
+
+def is_unchanged(stored: str | None, current: str, trust_new_inputs: bool) -> bool:
+    """Whether every input has its stored value. An input that was not there yet cannot be vouched for."""
+    if stored == current or stored is None:
+        return stored is not None
+    before = {stored[at : at + _BINDING]: stored[at : at + _ENTRY] for at in range(0, len(stored), _ENTRY)}
+    entries = [current[at : at + _ENTRY] for at in range(0, len(current), _ENTRY)]
+    return all(before.get(entry[:_BINDING], entry if trust_new_inputs else None) == entry for entry in entries)

@@ -1,0 +1,23 @@
+"""Firing the pipelines that run on a schedule."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from registry import cron
+from registry.database import Transaction
+from registry.planning.plan import Schedule
+from registry.sql import Statements
+
+sql = Statements(__file__)
+
+
+def next_firing(schedule: Schedule | None, after: datetime) -> datetime | None:
+    return cron.next_firing(schedule.cron, schedule.timezone, after) if schedule else None
+
+
+def fire_due(tx: Transaction) -> None:
+    together: defaultdict[tuple[Schedule, datetime], list[int]] = defaultdict(list)
+    for pipeline_id, schedule, now in tx.tuples(sql("due")):
+        together[Schedule(**schedule), now].append(pipeline_id)
+    for (schedule, now), ids in together.items():
+        tx.run(sql("fire"), ids=ids, next=next_firing(schedule, now))

@@ -1,0 +1,61 @@
+-- name: merge_marks
+-- The one rule by which a mark joins the entry that its grain already has. It ends an INSERT INTO pending AS p.
+-- A grain that two runs ask for becomes live, so that cancelling one of them cannot take it from the other.
+ON CONFLICT (grain, pipeline_id) DO UPDATE SET
+    marked_at = CASE WHEN p.live = excluded.live THEN least(p.marked_at, excluded.marked_at)
+                     WHEN p.live THEN p.marked_at ELSE excluded.marked_at END,
+    not_before = least(p.not_before, excluded.not_before),
+    live = p.live OR excluded.live OR p.backfill_id <> excluded.backfill_id,
+    backfill_id = CASE WHEN excluded.force > p.force THEN coalesce(excluded.backfill_id, p.backfill_id)
+                       ELSE coalesce(p.backfill_id, excluded.backfill_id) END,
+    force = greatest(p.force, excluded.force),
+    attempts = least(p.attempts, excluded.attempts),
+    crashes = greatest(p.crashes, excluded.crashes),
+    answered = p.answered AND excluded.answered;
+
+-- name: is_claimable
+-- Whether the pending entry `e` may go into a chunk now.
+e.not_before <= now()
+AND (e.live OR (SELECT state = 'running' FROM rowmill.backfills WHERE id = e.backfill_id))
+AND NOT EXISTS (SELECT FROM rowmill.claims c WHERE c.pipeline_id = e.pipeline_id AND c.grain = e.grain OFFSET 0);
+
+-- name: may_call
+-- Whether the pipeline `p` may take on work.
+p.active AND p.paused_at IS NULL AND (p.over_budget_until > now()) IS NOT TRUE;
+
+-- name: may_backfill
+(p.backfill_over_budget_until > now()) IS NOT TRUE;
+
+-- name: log_heads
+-- The oldest change of each pipeline that has any, in one index probe a pipeline. A part of WITH RECURSIVE.
+heads AS (
+    (SELECT pipeline_id, id FROM rowmill.changes ORDER BY pipeline_id, id LIMIT 1)
+    UNION ALL
+    SELECT next.* FROM heads, LATERAL (
+        SELECT pipeline_id, id FROM rowmill.changes WHERE pipeline_id > heads.pipeline_id
+        ORDER BY pipeline_id, id LIMIT 1
+    ) next
+);
+
+-- name: waiting_pipelines
+-- The pipelines that have pending grains, and then a NULL, in one index probe each. A part of WITH RECURSIVE.
+waiting AS (
+    SELECT min(pipeline_id) AS id FROM rowmill.pending
+    UNION ALL
+    SELECT (SELECT min(pipeline_id) FROM rowmill.pending WHERE pipeline_id > waiting.id) FROM waiting WHERE id IS NOT NULL
+);
+
+-- name: last_change_id
+-- Every change that has been committed has an id up to this one.
+coalesce(pg_sequence_last_value('rowmill.changes_id_seq'), 0);
+
+-- name: add_to_spend
+-- Ends an INSERT INTO spend AS s.
+ON CONFLICT (day, pipeline, provider, model, backfill) DO UPDATE SET
+    calls = s.calls + excluded.calls,
+    failed_calls = s.failed_calls + excluded.failed_calls,
+    input_tokens = s.input_tokens + excluded.input_tokens,
+    cached_tokens = s.cached_tokens + excluded.cached_tokens,
+    output_tokens = s.output_tokens + excluded.output_tokens,
+    reasoning_tokens = s.reasoning_tokens + excluded.reasoning_tokens,
+    nanodollars = s.nanodollars + excluded.nanodollars;

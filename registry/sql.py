@@ -1,0 +1,57 @@
+"""Named statements, read from the `.sql` file beside the module that runs them.
+
+A statement starts at `-- name: its_name`. `%(name)s` is a bound value. `{name}` is a piece of SQL: either one
+that the caller builds from a plan, or a statement of `shared.sql`.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_SHARED = Path(__file__).with_name("shared.sql")
+_PIECE = re.compile(r"\{(\w+)\}")
+
+
+class Statements:
+    def __init__(self, module_file: str) -> None:
+        self._path = Path(module_file).with_suffix(".sql")
+
+    def __call__(self, name: str, /, **pieces: str) -> str:
+        """A statement that binds values. Pieces hold users' names and literals, whose % must not look like one."""
+        return self.script(name, **{key: piece.replace("%", "%%") for key, piece in pieces.items()})
+
+    def script(self, name: str, /, **pieces: str) -> str:
+        """SQL that binds no values."""
+        pieces = _read(_SHARED) | pieces
+        return _PIECE.sub(lambda found: pieces[found[1]], _read(self._path)[name])
+
+
+@cache
+def _read(path: Path) -> dict[str, str]:
+    _, *parts = re.split(r"^-- name: (\w+)\n", path.read_text(), flags=re.MULTILINE)
+    return {
+        name: re.sub(r"^ *--.*\n", "", text, flags=re.MULTILINE).strip().removesuffix(";")
+        for name, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    """A string constant that means the same whatever `standard_conforming_strings` says."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def listed(pieces: Iterable[str]) -> str:
+    return ", ".join(pieces)
+
+
+def as_json(value: object) -> str:
+    """Batches travel as one JSON value, which costs far less to encode than an array for each column."""
+    return _encode(value).decode()
