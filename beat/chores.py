@@ -1,0 +1,134 @@
+"""Beat's slow work, on a thread of its own so that it never delays a tick."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+import psycopg
+
+from registry.capture import watch
+from registry.database import Database, outline
+from registry.errors import Busy, RowmillError
+from registry.ledger import plans, scans
+from registry.schema import require_current
+from registry.sql import Statements
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+_QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations"]
+_DEAD_ROWS_WORTH_A_VACUUM = 20_000
+_EXPIRED_AT_ONCE = 10_000
+# A chore that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.
+_DUTY = 0.1
+
+
+class Chores:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._every: dict[Callable[[], bool | None], float] = {
+            self.follow_catalog: db.settings.catalog_seconds,
+            self.bound_logs: db.settings.catalog_seconds,
+            self.vacuum: 3,
+            self.tidy: 30,
+            self.expire: 600,
+        }
+        self._due = dict.fromkeys(self._every, 0.0)
+        self._wake = threading.Event()
+        self._stopping = False
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="chores", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    def look_at_catalog(self) -> None:
+        self._due[self.follow_catalog] = 0
+        self._wake.set()
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            chore = min(self._due, key=self._due.__getitem__)
+            began = time.monotonic()
+            if self._due[chore] > began:
+                self._wake.wait(self._due[chore] - began)
+                continue
+            self._due[chore] = began + self._every[chore]
+            try:
+                require_current(self._db)
+                has_more = chore()
+            except (psycopg.Error, RowmillError) as error:
+                log.debug("chore failed", extra={"chore": chore.__name__, "error": outline(error)})
+                has_more = True
+                time.sleep(0.2)
+            except Exception:
+                log.exception("chore failed", extra={"chore": chore.__name__})
+                has_more = False
+            if self._due[chore]:
+                self._due[chore] = began + max(
+                    (time.monotonic() - began) / _DUTY, 0 if has_more else self._every[chore]
+                )
+
+    def follow_catalog(self) -> None:
+        with self._db.transaction(bulk=True) as tx:
+            stale = watch.out_of_date(tx)
+        for pipeline_id in stale:
+            try:
+                # One attempt: the next round comes soon, and other pipelines are waiting.
+                with suppress(Busy):
+                    watch.follow(self._db, pipeline_id, seconds=0)
+            except psycopg.Error as error:
+                log.warning("cannot follow the catalog", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+
+    def bound_logs(self) -> None:
+        with self._db.transaction() as tx:
+            overgrown = scans.overgrown_logs(tx, self._db.settings.max_log_rows)
+        for pipeline_id in overgrown:
+            with self._db.transaction(bulk=True) as tx:
+                scans.replace_log_with_walk(tx, pipeline_id)
+            log.warning("change log replaced by a walk", extra={"pipeline_id": pipeline_id})
+
+    def vacuum(self) -> None:
+        """Autovacuum comes once a minute, and until then every claim would step over the dead rows before it."""
+        with self._db.transaction() as tx:
+            bloated = tx.column(sql("bloated"), tables=_QUEUE_TABLES, least=_DEAD_ROWS_WORTH_A_VACUUM)
+        for table in bloated:
+            with self._db.connection() as connection:
+                connection.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, PARALLEL 0) {table}")
+
+    def tidy(self) -> None:
+        with self._db.transaction() as tx:
+            tx.run(sql("held"))
+            tx.run(sql("cancelled_marks"))
+            deleted = tx.column(sql("deleted_pipelines"))
+        for pipeline_id in deleted:
+            with self._db.transaction(bulk=True) as tx:
+                plans.purge(tx, pipeline_id)
+
+    def expire(self) -> bool:
+        """Returns whether more is left."""
+        settings = self._db.settings
+        history = timedelta(days=settings.history_retention_days)
+        letters = timedelta(days=settings.dead_letter_retention_days)
+        rules = [
+            ("answers", "answered_at", timedelta(days=settings.answer_retention_days), "true"),
+            ("dead_letters", "failed_at", letters, "true"),
+            ("audit", "at", history, "true"),
+            ("spend", "day", history, "true"),
+            # The first load stays: it is how a later walk knows that it is not the first.
+            ("backfills", "finished_at", history, "kind <> 'first_load'"),
+            ("firings", "due_at", timedelta(days=1), "true"),
+            ("processes", "expires_at", timedelta(hours=1), "role = 'worker' OR seen_at < now() - interval '7 days'"),
+        ]
+        has_more = False
+        for table, time_column, age, also in rules:
+            with self._db.transaction(bulk=table != "answers") as tx:
+                statement = sql("expire", table=table, time=time_column, also=f"({also})")
+                has_more |= tx.run(statement, age=age, rows=_EXPIRED_AT_ONCE) == _EXPIRED_AT_ONCE
+        return has_more

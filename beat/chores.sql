@@ -1,0 +1,28 @@
+-- name: held
+-- Not every cause of a hold shows in the catalog's digests, so each is tried again now and then.
+UPDATE rowmill.pipelines SET contract_digest = NULL
+WHERE id IN (SELECT id FROM rowmill.pipelines WHERE hold_reason IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED);
+
+-- name: bloated
+SELECT c.oid::regclass::text FROM pg_class c
+WHERE c.relnamespace = 'rowmill'::regnamespace AND c.relname = ANY(%(tables)s::name[])
+  AND pg_stat_get_dead_tuples(c.oid) > %(least)s + pg_stat_get_live_tuples(c.oid) / 2;
+
+-- name: cancelled_marks
+-- Grains that were in flight when their run was cancelled, and came back unserved.
+DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
+    SELECT e.ctid FROM rowmill.backfills b JOIN rowmill.pending e ON e.backfill_id = b.id
+    WHERE b.state IN ('cancelled', 'failed') AND b.finished_at > now() - interval '1 day' AND NOT e.live
+    FOR UPDATE OF e SKIP LOCKED
+));
+
+-- name: deleted_pipelines
+-- Whose delete was cut off between its two transactions.
+WITH RECURSIVE {log_heads}, {waiting_pipelines}
+SELECT pipeline_id FROM heads UNION SELECT id FROM waiting WHERE id IS NOT NULL
+EXCEPT SELECT id FROM rowmill.pipelines;
+
+-- name: expire
+DELETE FROM rowmill.{table} WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM rowmill.{table} WHERE {time} < now() - %(age)s AND {also} LIMIT %(rows)s FOR UPDATE SKIP LOCKED
+));

@@ -1,0 +1,174 @@
+"""One tick of beat: move whatever is due one step along the road."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+from kombu.exceptions import OperationalError as BrokerError
+from msgspec import Struct
+from redis import RedisError
+
+from registry import breaker, pipelines, schedules
+from registry.database import ROW_ERRORS, Database, outline
+from registry.errors import Unreachable
+from registry.fleet import HEARTBEATS_PER_LEASE, Member
+from registry.ledger import leases, scans, walks
+from registry.logs import Trouble
+from registry.schema import SCHEMA_VERSION
+from registry.sql import Statements
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.05
+# How long a step that failed, or that would find nothing new so soon, is left alone.
+_REST_SECONDS = 1.0
+
+
+class Agenda(Struct, frozen=True):
+    schema_version: str
+    firings: bool
+    scans: list[int]
+    runs: list[int]
+    offers: bool
+    expired: bool
+    manual_scans: bool
+
+
+class Dispatcher:
+    def __init__(
+        self, db: Database, publish: Callable[[leases.Offer], None], look_at_catalog: Callable[[], None]
+    ) -> None:
+        self._db = db
+        self._settings = db.settings
+        self._publish = publish
+        self._look_at_catalog = look_at_catalog
+        self._member = Member("beat", db.settings)
+        self._trouble = Trouble(log)
+        self._resting: dict[tuple[str, int], float] = {}
+        self._last_walk = 0
+        self.is_ticking = False
+
+    def tick(self) -> float:
+        """Returns the seconds until the next one."""
+        began = time.monotonic()
+        self._resting = {step: until for step, until in self._resting.items() if until > began}
+        self.is_ticking = True
+        try:
+            has_more = self._work(self._db.glance(Agenda, sql.script("agenda")))
+            self._trouble.clear("postgresql")
+        except (psycopg.Error, Unreachable) as error:
+            self._trouble.note("postgresql", outline(error))
+            return _REST_SECONDS / 4
+        finally:
+            self.is_ticking = False
+        return 0 if has_more else max(0, began + TICK_SECONDS - time.monotonic())
+
+    def leave(self) -> None:
+        with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+            self._member.leave(tx)
+
+    def _work(self, agenda: Agenda) -> bool:
+        if self._is_due("heartbeat", every=self._settings.lease_seconds / HEARTBEATS_PER_LEASE):
+            with self._db.transaction() as tx:
+                self._member.report(tx, self._trouble.current)
+        if agenda.schema_version != SCHEMA_VERSION:
+            self._trouble.note("schema", f"this beat is older than the schema ({agenda.schema_version}); upgrade it")
+            return False
+        if agenda.expired:
+            self._recover()
+        if agenda.firings:
+            with self._db.transaction() as tx:
+                schedules.fire_due(tx)
+        full_pages = [self._scan(pipeline_id) for pipeline_id in agenda.scans]
+        if agenda.offers or agenda.scans:
+            self._offer()
+        walked = bool(agenda.runs) and self._walk(agenda.runs)
+        if agenda.manual_scans:
+            with self._db.transaction() as tx:
+                scans.end_manual_scans(tx)
+        return walked or any(full_pages)
+
+    def _is_due(self, step: str, key: int = 0, *, every: float) -> bool:
+        if (step, key) in self._resting:
+            return False
+        self._resting[step, key] = time.monotonic() + every
+        return True
+
+    @contextmanager
+    def _apart(self, step: str, pipeline_id: int) -> Iterator[None]:
+        """A failure here is one pipeline's. It rests, and the others go on."""
+        try:
+            yield
+        except psycopg.Error as error:
+            self._resting[step, pipeline_id] = time.monotonic() + _REST_SECONDS
+            if not isinstance(error, psycopg.errors.LockNotAvailable):
+                log.warning(f"{step} failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+                with self._db.transaction() as tx:
+                    breaker.note_error(tx, pipeline_id, f"{step}: {outline(error)}")
+                self._look_at_catalog()
+
+    def _recover(self) -> None:
+        with suppress(psycopg.errors.LockNotAvailable), self._db.transaction() as tx:
+            if grains := leases.recover(tx, self._settings.lease_seconds):
+                log.warning("took work back from a silent worker", extra={"rows": grains})
+
+    def _scan(self, pipeline_id: int) -> bool:
+        """Returns whether the page was full."""
+        most = self._settings.backpressure_rows
+        scanned = scans.Scanned(False, False)
+        if ("scan", pipeline_id) in self._resting:
+            return False
+        with self._apart("scan", pipeline_id), self._db.transaction() as tx:
+            pipeline = pipelines.try_lock(tx, pipeline_id)
+            if pipeline is None:
+                return False
+            # Counting the backlog costs more than a small page does.
+            is_due = self._is_due("count", pipeline_id, every=_REST_SECONDS) or pipeline.backpressured
+            if is_due and scans.apply_backpressure(tx, pipeline, most):
+                self._resting["scan", pipeline_id] = time.monotonic() + _REST_SECONDS / 4
+            elif pipeline.active:
+                try:
+                    with tx.savepoint():
+                        scanned = scans.scan(tx, pipeline, most)
+                except ROW_ERRORS:
+                    # A key that was logged before its column changed type.
+                    scans.replace_log_with_walk(tx, pipeline_id)
+                    scanned = scans.Scanned(False, True)
+        if scanned.needs_walk:
+            self._look_at_catalog()
+        if scanned.is_full:
+            self._resting.pop(("count", pipeline_id), None)
+        return scanned.is_full
+
+    def _walk(self, run_ids: list[int]) -> bool:
+        """One page of one run, in turns, so that live work never waits for more than that."""
+        with self._db.transaction() as tx:
+            walks.finish_served(tx)
+            hungry = [run for run in walks.wanting_a_page(tx, run_ids) if ("walk", run[1]) not in self._resting]
+        if not hungry:
+            return False
+        self._last_walk, pipeline_id = next((run for run in hungry if run[0] > self._last_walk), hungry[0])
+        with self._apart("walk", pipeline_id), self._db.transaction() as tx:
+            if pipeline := pipelines.try_lock(tx, pipeline_id):
+                walks.advance(tx, pipeline, self._last_walk)
+                return True
+        return False
+
+    def _offer(self) -> None:
+        if ("offer", 0) in self._resting:
+            return
+        with self._db.transaction() as tx:
+            offers = leases.offer(tx, self._settings.environment)
+        for position, offer in enumerate(offers):
+            try:
+                self._publish(offer)
+            except (BrokerError, RedisError, OSError):
+                self._trouble.note("redis", "cannot reach Redis")
+                self._resting["offer", 0] = time.monotonic() + _REST_SECONDS / 4
+                with self._db.transaction() as tx:
+                    leases.decline(tx, [unsent.id for unsent in offers[position:]])
+                return
+            self._trouble.clear("redis")

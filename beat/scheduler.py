@@ -1,0 +1,37 @@
+"""A Celery beat scheduler that reads the registry. It keeps no state of its own, so any number may run."""
+
+from typing import Any
+
+from celery.beat import Scheduler
+
+from beat.chores import Chores
+from beat.dispatch import Dispatcher
+from registry.broker import RUN_CHUNK
+from registry.database import Database
+from registry.ledger.leases import Offer
+from registry.settings import load_settings
+
+
+class RegistryScheduler(Scheduler):
+    _dispatcher: Dispatcher | None = None
+
+    def setup_schedule(self) -> None:
+        self._db = Database(load_settings())
+        self._chores = Chores(self._db)
+        self._dispatcher = Dispatcher(self._db, self._publish, self._chores.look_at_catalog)
+        self._chores.start()
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        assert self._dispatcher
+        return self._dispatcher.tick()
+
+    def close(self) -> None:
+        # Celery calls this from its signal handler too, in the middle of a tick's transaction.
+        if self._dispatcher and not self._dispatcher.is_ticking:
+            self._chores.stop()
+            self._dispatcher.leave()
+            self._dispatcher = None
+            self._db.close()
+
+    def _publish(self, offer: Offer) -> None:
+        self.app.send_task(RUN_CHUNK, args=offer)

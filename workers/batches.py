@@ -1,0 +1,154 @@
+"""Storing one batch. It blocks, runs on a database thread, and may be repeated after any failure.
+
+Paid answers commit first and by themselves, so that nothing about the target can make them be bought again.
+"""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import psycopg
+from msgspec import Struct
+
+from registry import breaker, counters
+from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
+from registry.ledger import chunks, leases
+from registry.ledger.chunks import Claim
+from registry.ledger.outcomes import Dead, Outcome, Remove, Wait, Write
+from registry.money import answers, budgets
+from registry.money.budgets import Receipt
+from registry.pipelines import PauseCause
+from registry.prompts.answers import BadAnswer, Fields, Refiner
+from registry.sql import as_json
+from workers.work import Chunk, Program
+
+log = logging.getLogger(__name__)
+
+_WRITE_RETRY_SECONDS = 1.0
+
+
+class Answer(Struct, gc=False):
+    hash: str
+    claims: list[Claim]
+    fields: Fields
+    is_new: bool
+
+
+@dataclass
+class Batch:
+    answers: list[Answer] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    receipts: dict[int, Receipt] = field(default_factory=dict)
+    withdrawn: list[str] = field(default_factory=list)
+    ended: list[int] = field(default_factory=list)
+    counts: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    pause: tuple[Program, PauseCause, str] | None = None
+    recovered: Program | None = None
+    last_error: str | None = None
+    errors: int = 0
+    failures: int = 0
+    began_at: float = 0
+
+    # Set when it is sent.
+    number: int = 0
+    in_flight: int = 0
+    chunks: dict[int, Chunk] = field(default_factory=dict)
+    is_repeat: bool = False
+
+
+def send(db: Database, pipeline_id: int, batch: Batch) -> bool:
+    """Returns whether the breaker opened."""
+    paid = {answer.hash: as_json(answer.fields) for answer in batch.answers if answer.is_new}
+    if paid or batch.receipts or batch.withdrawn:
+        with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            answers.store(tx, pipeline_id, paid)
+            answers.withdraw(tx, list(batch.chunks), batch.withdrawn)
+            budgets.account(tx, batch.number, list(batch.receipts.values()))
+
+    outcomes = batch.outcomes + _refined(batch)
+    try:
+        return _settle(db, pipeline_id, batch, outcomes, LOCK_TIMEOUT_MS)
+    except psycopg.Error as error:
+        if not isinstance(error, psycopg.errors.LockNotAvailable):
+            batch.last_error, batch.errors = f"writing: {outline(error)}", batch.errors + 1
+            log.warning("write failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+    # The target is locked, or has changed. The rows come round again and find their answers stored.
+    postponed = [
+        Wait(outcome.claim, _WRITE_RETRY_SECONDS, answered=type(outcome) is Write)
+        if type(outcome) in (Write, Remove)
+        else outcome
+        for outcome in outcomes
+    ]
+    return _settle(db, pipeline_id, batch, postponed, OWN_LOCK_TIMEOUT_MS)
+
+
+def _refined(batch: Batch) -> list[Outcome]:
+    refiners = {program: Refiner(program.question.outputs) for program in {c.program for c in batch.chunks.values()}}
+    outcomes: list[Outcome] = []
+    for answer in batch.answers:
+        program = batch.chunks[answer.claims[0].lease.id].program
+        try:
+            values = refiners[program](answer.fields)
+        except BadAnswer as error:
+            outcomes += [Dead(claim, "map", str(error), as_json(answer.fields)) for claim in answer.claims]
+            continue
+        result_hash, is_saved = program.requests.result_hash(answer.hash), not answer.is_new
+        for claim in answer.claims:
+            outcomes.append(Write(claim, result_hash, values, is_saved))
+            is_saved = True
+    return outcomes
+
+
+def _settle(db: Database, pipeline_id: int, batch: Batch, outcomes: list[Outcome], lock_ms: int) -> bool:
+    is_repeat, batch.is_repeat = batch.is_repeat, True
+    counts, opened = batch.counts.copy(), False
+    for receipt in batch.receipts.values():
+        for measure in ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "nanodollars"):
+            counts[measure] += getattr(receipt.billed, measure)
+    with db.transaction(lock_ms=lock_ms) as tx:
+        held = leases.fence(tx, [chunk.lease for chunk in batch.chunks.values()])
+        if is_repeat:
+            # The earlier attempt may have committed unheard, and its grains may be in other hands by now.
+            ours = chunks.still_claimed(tx, pipeline_id, list(held))
+            outcomes = [outcome for outcome in outcomes if (outcome.claim.lease.id, outcome.claim.grain) in ours]
+        by_program: defaultdict[Program, list[Outcome]] = defaultdict(list)
+        for outcome in outcomes:
+            if (lease_id := outcome.claim.lease.id) in held:
+                by_program[batch.chunks[lease_id].program].append(outcome)
+        settled = {program: program.settler.settle(tx, some) for program, some in by_program.items()}
+        if ended := [lease_id for lease_id in batch.ended if lease_id in held]:
+            leases.end(tx, ended)
+
+        # The rows that all workers share come last, and always in this order.
+        _move_breaker(tx, db, batch, settled)
+        for program, some in settled.items():
+            _count(counts, some)
+            opened |= breaker.observe(tx, db.settings, program.pipeline, some, batch.in_flight)
+        if batch.last_error:
+            breaker.note_error(tx, pipeline_id, batch.last_error, batch.errors)
+        if len(batch.ended) == len(batch.chunks):
+            chunks.note_if_drained(tx, pipeline_id)
+        counters.add(tx, pipeline_id, counts)
+    return opened
+
+
+def _move_breaker(tx: Transaction, db: Database, batch: Batch, settled: dict[Program, list[Outcome]]) -> None:
+    if batch.pause:
+        program, cause, reason = batch.pause
+        breaker.open_(tx, db.settings, program.pipeline, cause, reason)
+    elif batch.recovered:
+        breaker.close(tx, batch.recovered.pipeline)
+    elif probes := {lease_id for lease_id, chunk in batch.chunks.items() if chunk.is_probe}:
+        for program, some in settled.items():
+            if any(type(outcome) is Write and outcome.claim.lease.id in probes for outcome in some):
+                breaker.close(tx, program.pipeline)
+
+
+def _count(counts: defaultdict[str, float], outcomes: list[Outcome]) -> None:
+    writes = [outcome for outcome in outcomes if isinstance(outcome, Write)]
+    counts["rows_written"] += len(writes)
+    counts["calls_saved"] += sum(write.saved_a_call for write in writes)
+    if len(writes) < len(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome, Dead):
+                counts[f"dead_letters:{outcome.stage}"] += 1

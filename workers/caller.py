@@ -1,0 +1,243 @@
+"""One call, from its request to what becomes of its rows."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from math import ceil
+from typing import Any, Protocol
+
+from registry.counters import CallOutcome, latency_bucket
+from registry.ledger.chunks import Claim
+from registry.ledger.outcomes import Dead, Outcome, Stage, Wait
+from registry.money.costs import Cost
+from registry.pipelines import PauseCause
+from registry.prompts.answers import BadAnswer, Fields, parse_json
+from workers import work
+from workers.judge import Doubt, Judge
+from workers.outbox import Outbox
+from workers.providers.faults import Fault, Kind
+from workers.providers.replies import Reply
+from workers.shop import Shop
+from workers.work import Call, Job
+
+_MAX_RETRY_SECONDS = 20
+# For this long after a retried row succeeded, the provider counts as flaky, and rows get twice their attempts.
+_FLAKY_SECONDS = 60
+_THROTTLED_OUTAGE_SECONDS = 120
+_OUTCOMES: dict[Kind, CallOutcome] = {
+    "row": "refused",
+    "rejected": "refused",
+    "setup": "setup",
+    "throttled": "throttled",
+    "passing": "error",
+    "timeout": "timeout",
+}
+
+
+class Host(Protocol):
+    """What a call may ask of its lane."""
+
+    def follow_up(self, call: Call) -> None: ...
+
+    def slow_down(self, call: Call, seconds: float) -> None: ...
+
+    def halt(self) -> None: ...
+
+
+class Caller:
+    def __init__(self, shop: Shop, outbox: Outbox, host: Host) -> None:
+        self._shop = shop
+        self._settings = shop.settings
+        self._outbox = outbox
+        self._host = host
+        self.judge = Judge()
+        # Whether the provider has answered since the lane began or last halted.
+        self.is_proven = False
+        self._flaky_until = 0.0
+        self._throttled_since: float | None = None
+
+    async def make(self, call: Call) -> Cost:
+        """Returns what the call is billed."""
+        program = call.chunk.program
+        began = time.monotonic()
+        try:
+            result = await self._shop.client(program.question.provider).post(program.url, call.body)
+        except asyncio.CancelledError:
+            self._outbox.receipt(call, call.worst)
+            self.give_back(call)
+            raise
+        billed = _bill(call, result)
+        self._outbox.receipt(call, billed)
+        outcome = self._answered(call, result, began) if isinstance(result, Reply) else self._failed(call, result)
+
+        seconds, counts = time.monotonic() - began, self._outbox.batch.counts
+        counts[f"calls:{outcome}"] += 1
+        counts[latency_bucket(seconds)] += 1
+        counts["call_seconds"] += seconds
+        return billed
+
+    def give_back(self, call: Call, seconds: float = 0) -> None:
+        """The call will not be made, or told nothing about its rows. They keep their attempts."""
+        if call.reservation_id:
+            self._outbox.receipt(call, None)
+        for job in call.jobs:
+            self._outbox.unanswered(call.chunk, job, lambda claim: Wait(claim, seconds))
+        if not call.jobs:
+            self._end_probe(call)
+            self.dismiss_doubts()
+
+    def dismiss_doubts(self) -> None:
+        for doubt in self.judge.dismiss():
+            self.give_back(doubt.call)
+
+    def probe(self, chunk: work.Chunk) -> None:
+        chunk.open += 1
+        self.judge.is_probing = True
+        self._host.follow_up(work.probe(chunk))
+
+    def _end_probe(self, call: Call) -> None:
+        self.judge.is_probing = False
+        self._outbox.close(call.chunk, 1)
+
+    def _answered(self, call: Call, reply: Reply, began: float) -> CallOutcome:
+        self.is_proven, self._throttled_since = True, None
+        if self.judge.doubts:
+            for doubt in self.judge.vouch(began):
+                self._convict(doubt)
+        if len(call.jobs) == 1:
+            return self._read_single(call, call.jobs[0], reply)
+        if call.jobs:
+            return self._read_pack(call, reply)
+        if call.chunk.tests_the_provider:
+            self._outbox.recovered(call.chunk.program)
+        self._end_probe(call)
+        return "ok"
+
+    def _read_single(self, call: Call, job: Job, reply: Reply) -> CallOutcome:
+        program = call.chunk.program
+        if reply.ending == "refused":
+            self._bury(call, "call", "the model refused to answer, or its answer was filtered", reply.text)
+            return "refused"
+        if reply.ending == "cut":
+            fault = f"the answer was cut off at its length limit of {program.requests.cap} tokens; raise max_tokens"
+            self._bury(call, "validate", fault, reply.text)
+            return "invalid"
+        try:
+            fields = program.answers.read(parse_json(reply.text))
+        except BadAnswer as error:
+            if call.is_repair:
+                self._bury(call, "validate", f"the answer is not valid, also after a repair: {error}", reply.text)
+            else:
+                self._host.follow_up(
+                    work.single(call.chunk, job, program.requests.repair(job.body, reply.text, str(error)))
+                )
+            return "invalid"
+        if job.claims[0].attempts:
+            self._flaky_until = time.monotonic() + _FLAKY_SECONDS
+        self._outbox.answer(call.chunk, job, fields, is_new=True)
+        return "ok"
+
+    def _read_pack(self, call: Call, reply: Reply) -> CallOutcome:
+        found = _results(call, reply.text) if reply.ending == "whole" else {}
+        for id_, job in work.by_pack_id(call.jobs).items():
+            if fields := found.get(id_):
+                self._outbox.answer(call.chunk, job, fields, is_new=True)
+            else:
+                self._host.follow_up(work.single(call.chunk, job))
+        return "ok" if any(found.values()) else "invalid"
+
+    def _failed(self, call: Call, fault: Fault) -> CallOutcome:
+        if fault.kind != "row":
+            # A probe holds no row, so the provider's words may be shown.
+            self._outbox.error(fault.summary if call.jobs else str(fault))
+        if fault.retry_after and fault.kind == "passing":
+            self._host.slow_down(call, fault.retry_after)
+
+        if fault.kind == "throttled":
+            self._throttled(call, fault)
+        elif fault.kind == "setup" or (fault.kind in ("row", "rejected") and not call.jobs):
+            self._pause(call, "setup", fault)
+        elif fault.kind == "row":
+            self._convict(Doubt(call, fault, 0))
+        elif call.jobs:
+            self.judge.doubt(call, fault)
+        elif call.chunk.tests_the_provider or self.judge.probe_failed():
+            self._pause(call, "outage", fault)
+        else:
+            self._end_probe(call)
+        return _OUTCOMES[fault.kind]
+
+    def _throttled(self, call: Call, fault: Fault) -> None:
+        now = time.monotonic()
+        self._throttled_since = self._throttled_since or now
+        refused_for = now - self._throttled_since
+        self._host.slow_down(call, fault.retry_after or min(30, max(0.5, refused_for)) * random.uniform(1, 1.25))
+        if refused_for > _THROTTLED_OUTAGE_SECONDS or call.chunk.tests_the_provider:
+            self._pause(call, "outage", fault)
+        else:
+            self._host.follow_up(call)
+
+    def _pause(self, call: Call, cause: PauseCause, fault: Fault) -> None:
+        question = call.chunk.program.question
+        self._outbox.pause(call.chunk.program, cause, f"{question.provider}/{question.model}: {fault.summary}")
+        self.is_proven = False
+        self.give_back(call)
+        self._host.halt()
+
+    def _convict(self, doubt: Doubt) -> None:
+        call, fault = doubt.call, doubt.fault
+        if len(call.jobs) > 1:
+            for job in call.jobs:
+                self._host.follow_up(work.single(call.chunk, job))
+        elif fault.kind == "row":
+            self._bury(call, "call", str(fault), None)
+        else:
+            self._outbox.batch.failures += 1
+            self._outbox.unanswered(call.chunk, call.jobs[0], self._retry_or_bury(fault))
+
+    def _retry_or_bury(self, fault: Fault) -> Callable[[Claim], Outcome]:
+        most = self._settings.max_attempts
+        # A timeout is slow and may be billed, and a rejection seldom passes. Each is tried only once more.
+        used = 1 if fault.kind == "passing" else ceil(most / 2)
+        allowed = 2 * most if fault.kind == "passing" and time.monotonic() < self._flaky_until else most
+
+        def outcome(claim: Claim) -> Outcome:
+            if claim.attempts + used >= allowed:
+                return Dead(claim, "call", f"it keeps failing while other calls succeed: {fault}")
+            seconds = min(_MAX_RETRY_SECONDS, self._settings.retry_seconds * 2 ** min(claim.attempts, 20))
+            return Wait(claim, seconds * random.uniform(0.5, 1.5), used)
+
+        return outcome
+
+    def _bury(self, call: Call, stage: Stage, error: str, raw_answer: str | None) -> None:
+        self._outbox.unanswered(call.chunk, call.jobs[0], lambda claim: Dead(claim, stage, error, raw_answer))
+
+
+def _bill(call: Call, result: Reply | Fault) -> Cost:
+    """Where the provider does not say what it charges, the worst is assumed."""
+    if isinstance(result, Reply):
+        return call.chunk.program.tariff.billed(*result.tokens) if result.tokens else call.worst
+    billed = Cost(0, 1) if result.maybe_billed else Cost(int(result.sent), int(result.sent))
+    if result.maybe_billed:
+        billed += call.worst
+    return billed
+
+
+def _results(call: Call, text: str) -> dict[str, Fields | None]:
+    """The valid results by id. An id that comes twice with different answers has none."""
+    program = call.chunk.program
+    try:
+        answer = parse_json(text)
+    except BadAnswer:
+        return {}
+    results: Any = answer.get("results") if isinstance(answer, dict) else answer
+    found: dict[str, Fields | None] = {}
+    for result in results if isinstance(results, list) else ():
+        id_ = str(result.get(program.requests.id_field)) if isinstance(result, dict) else ""
+        try:
+            fields = program.answers.read(result)
+        except BadAnswer:
+            fields = None
+        found[id_] = fields if found.get(id_, fields) == fields else None
+    return found

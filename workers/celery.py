@@ -1,0 +1,38 @@
+"""The Celery app of the workers, for `celery -A workers worker`."""
+
+from typing import Any
+
+from celery import bootsteps
+
+from registry.broker import RUN_CHUNK, celery_app
+from registry.ledger.leases import Offer
+from registry.settings import load_settings
+from workers.engine import Engine
+
+app = celery_app("worker")
+
+
+class EngineStep(bootsteps.StartStopStep):
+    """Runs the engine for as long as the worker runs, also while the consumer is reconnecting."""
+
+    engine: Engine | None = None
+
+    def start(self, parent: Any) -> None:
+        if "thread" not in parent.pool_cls.__module__ and "solo" not in parent.pool_cls.__module__:
+            raise SystemExit("Rowmill's workers need Celery's thread pool; leave --pool out")
+        EngineStep.engine = Engine(load_settings())
+        EngineStep.engine.start()
+
+    def stop(self, parent: Any) -> None:
+        if EngineStep.engine:
+            EngineStep.engine.stop()
+
+
+app.steps["worker"].add(EngineStep)
+
+
+@app.task(name=RUN_CHUNK)
+def run_chunk(chunk_id: int, pipeline_id: int) -> None:
+    """Returns at once. The lease, not the message, is what makes sure that the work gets done."""
+    if EngineStep.engine:
+        EngineStep.engine.receive(Offer(chunk_id, pipeline_id))

@@ -1,0 +1,177 @@
+"""One worker process: an event loop that holds a lane for each pipeline, and the heartbeat that keeps its leases."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psycopg
+import uvloop
+from redis import RedisError
+
+from registry.broker import QUEUE, key_prefix
+from registry.database import Database, outline
+from registry.errors import Unreachable
+from registry.fleet import HEARTBEATS_PER_LEASE
+from registry.ledger import leases
+from registry.ledger.leases import Offer
+from registry.money import budgets
+from registry.schema import SCHEMA_VERSION, stored_version
+from registry.settings import Settings
+from workers.lane import Lane
+from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
+
+log = logging.getLogger(__name__)
+
+_IDLE_LANE_SECONDS = 600
+# Messages that sit in Redis through this many heartbeats, while none arrives here, mean that the consumer is deaf.
+_DEAF_HEARTBEATS = 3
+
+
+class Engine:
+    """`start`, `receive` and `stop` are for Celery's threads. All else runs on the loop."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._db = Database(settings)
+        self._loop = uvloop.new_event_loop()
+        self._shop = Shop(self._db, key_prefix(self._db))
+        self._lanes: dict[int, Lane] = {}
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        # Renewals must not queue behind a slow read or write.
+        self._heartbeat_thread = ThreadPoolExecutor(1, "heartbeat")
+        self._unheard = 0
+
+    def start(self) -> None:
+        _tune_process()
+        with self._db.transaction() as tx:
+            # This worker's settings may hold a higher budget than the one that was found spent.
+            budgets.unblock(tx)
+        self._thread.start()
+
+    def receive(self, offer: Offer) -> None:
+        self._loop.call_soon_threadsafe(self._route, offer)
+
+    def stop(self) -> None:
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._stopping.set)
+            self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._serve())
+        except BaseException:
+            # A worker that holds leases and no longer serves them is worse than none. Beat takes them back.
+            log.exception("worker failed")
+            os._exit(1)
+
+    async def _serve(self) -> None:
+        shop = self._shop
+        log.info("worker started", extra={"id": shop.member.id})
+        with suppress(_Stopped):
+            await shop.supervise(self._beat_forever(), self._drain_when_stopped())
+        with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+            shop.member.leave(tx)
+        self._db.close()
+        log.info("worker stopped", extra={"id": shop.member.id})
+
+    def _route(self, offer: Offer) -> None:
+        self._unheard = 0
+        if offer.pipeline_id not in self._lanes:
+            self._lanes[offer.pipeline_id] = Lane(self._shop, offer.pipeline_id)
+        self._lanes[offer.pipeline_id].offer(offer.id)
+
+    async def _drain_when_stopped(self) -> None:
+        """Calls in flight are paid for, so they may finish. Whatever has not started goes back to the ledger."""
+        await self._stopping.wait()
+        self._shop.is_stopping = True
+        with suppress(psycopg.Error, Unreachable):
+            await self._loop.run_in_executor(self._heartbeat_thread, self._renew, [])
+        if not await self._becomes_idle(self._db.settings.shutdown_seconds):
+            for lane in self._lanes.values():
+                lane.abandon()
+            await self._becomes_idle(5)
+        await asyncio.gather(*(gate.leave() for gate in self._shop.gates.values()))
+        raise _Stopped
+
+    async def _becomes_idle(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while busy := [lane for lane in self._lanes.values() if not lane.is_idle]:
+            if time.monotonic() > deadline:
+                return False
+            for lane in busy:
+                lane.wake()
+            await asyncio.sleep(0.02)
+        return True
+
+    async def _beat_forever(self) -> None:
+        shop, seconds = self._shop, self._db.settings.lease_seconds
+        while True:
+            began, chunks = time.monotonic(), [chunk for lane in self._lanes.values() for chunk in lane.chunks]
+            try:
+                ids = [chunk.lease.id for chunk in chunks]
+                held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
+            except (psycopg.Error, Unreachable) as error:
+                shop.trouble.note("postgresql", outline(error))
+                shop.sure_until = 0
+                await asyncio.sleep(0.25)
+                continue
+            shop.trouble.clear("postgresql")
+            for chunk in chunks:
+                chunk.is_lost |= chunk.lease.id not in held
+            shop.sure_until = began + seconds * 0.8
+            self._retire_idle_lanes()
+            await self._listen_for_deafness()
+            await asyncio.sleep(began + seconds / HEARTBEATS_PER_LEASE - time.monotonic())
+
+    def _renew(self, lease_ids: list[int]) -> set[int]:
+        shop = self._shop
+        with self._db.transaction() as tx:
+            if (version := stored_version(tx)) != SCHEMA_VERSION:
+                shop.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
+            shop.member.report(tx, shop.trouble.current)
+            if shop.is_stopping:
+                # So that beat offers it nothing more.
+                shop.member.leave(tx)
+            return leases.renew(tx, lease_ids, shop.member.id, self._db.settings.lease_seconds) if lease_ids else set()
+
+    async def _listen_for_deafness(self) -> None:
+        shop = self._shop
+        try:
+            async with asyncio.timeout(self._db.settings.lease_seconds / HEARTBEATS_PER_LEASE):
+                queued = await shop.redis.llen(shop.key_prefix + QUEUE)
+        except (RedisError, OSError):
+            shop.trouble.note("redis", "cannot reach Redis")
+            return
+        shop.trouble.clear("redis")
+        self._unheard = self._unheard + 1 if queued else 0
+        if self._unheard >= _DEAF_HEARTBEATS:
+            shop.trouble.note("consumer", "chunks are queued in Redis and none arrives")
+        else:
+            shop.trouble.clear("consumer")
+
+    def _retire_idle_lanes(self) -> None:
+        for pipeline_id, lane in list(self._lanes.items()):
+            if lane.is_idle and time.monotonic() - lane.offered_at > _IDLE_LANE_SECONDS:
+                self._lanes.pop(pipeline_id).close()
+
+
+class _Stopped(Exception):
+    pass
+
+
+def _tune_process() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_CALLS_IN_FLIGHT if hard == resource.RLIM_INFINITY else min(hard, 2 * MAX_CALLS_IN_FLIGHT)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    # A database thread needs the interpreter back after every statement, and would wait 5 ms for it each time.
+    sys.setswitchinterval(0.001)
+    # Thousands of short-lived calls are alive at once, and the default threshold would keep walking them.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)

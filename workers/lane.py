@@ -1,0 +1,257 @@
+"""One pipeline in one process. It takes a chunk whenever it has room, and gives back whatever would have to wait."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+import psycopg
+
+from registry.database import outline
+from registry.errors import Unreachable
+from registry.ledger import chunks, leases
+from registry.ledger.outcomes import Wait
+from workers import intake
+from workers.caller import Caller
+from workers.outbox import Outbox
+from workers.runway import Runway
+from workers.shop import MAX_REQUEST_BYTES, Shop
+from workers.work import Call, Chunk, Program
+
+log = logging.getLogger(__name__)
+
+MAX_CHUNK_ROWS = 2000
+_CHUNK_BYTES = 8_000_000
+# What a lane may hold even when the others have used up the process's memory.
+_OWN_BYTES = 1_000_000
+_REVIEW_SECONDS = 0.25
+# A call that has had no permit for this long goes back, to be read afresh. A repair would be paid for again.
+_PATIENCE_SECONDS, _REPAIR_PATIENCE_SECONDS = 2, 120
+
+
+class Lane:
+    def __init__(self, shop: Shop, pipeline_id: int) -> None:
+        self._shop = shop
+        self._id = pipeline_id
+        self._wake = asyncio.Event()
+        self.wake = self._wake.set
+        self._outbox = Outbox(shop, pipeline_id, self._flushed)
+        self._caller = Caller(shop, self._outbox, self)
+        self._program: Program | None = None
+        # One for each provider that the pipeline has named. Calls that an edit overtook finish on the old one.
+        self._runways: dict[str, Runway] = {}
+        self._offers: list[int] = []
+        self.offered_at = 0.0
+        self._unfunded: list[Call] = []
+        self._is_working = False
+        self._is_halted = False
+        self._rest_until = self._reviewed_at = 0.0
+        self._rows_per_call = 1.0
+        self._bytes_per_row = 1.0
+        self._tasks = [shop.spawn(self._run()), shop.spawn(self._outbox.run())]
+
+    @property
+    def chunks(self) -> Iterable[Chunk]:
+        return self._outbox.chunks.values()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._outbox.is_empty and not self._is_working and not self._offers
+
+    def offer(self, offer_id: int) -> None:
+        self._offers.append(offer_id)
+        self.offered_at = time.monotonic()
+        self.wake()
+
+    def follow_up(self, call: Call) -> None:
+        call.queued_at = time.monotonic()
+        self._unfunded.append(call)
+        self.wake()
+
+    def slow_down(self, call: Call, seconds: float) -> None:
+        self._runway(call.chunk.program).slow_down(seconds)
+
+    def halt(self) -> None:
+        """The breaker is opening. Nothing is started or taken until PostgreSQL knows."""
+        self._is_halted = True
+        self._give_back(lambda call: True)
+        self._caller.dismiss_doubts()
+
+    def abandon(self) -> None:
+        self.halt()
+        for runway in self._runways.values():
+            runway.abandon()
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _flushed(self, breaker_opened: bool) -> None:
+        if breaker_opened:
+            self._give_back(_is_fresh)
+        self._is_halted &= self._outbox.batch.pause is not None
+        self.wake()
+
+    def _runway(self, program: Program) -> Runway:
+        provider = program.question.provider
+        if provider not in self._runways:
+            self._runways[provider] = Runway(self._shop, self._outbox, self._caller, program, self.wake)
+        return self._runways[provider]
+
+    async def _run(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            timer = None if self.is_idle else loop.call_later(_REVIEW_SECONDS / 2, self.wake)
+            await self._wake.wait()
+            self._wake.clear()
+            if timer:
+                timer.cancel()
+            self._is_working = True
+            try:
+                await self._step()
+            except (psycopg.Error, Unreachable) as error:
+                self._rest_until = time.monotonic() + 1
+                if not isinstance(error, psycopg.errors.LockNotAvailable | Unreachable):
+                    self._outbox.error(f"reading: {outline(error)}")
+                    log.warning("chunk failed", extra={"pipeline_id": self._id, "error": outline(error)})
+                await asyncio.sleep(_REVIEW_SECONDS)
+            self._is_working = False
+
+    async def _step(self) -> None:
+        if self._shop.is_stopping:
+            self._give_back(_is_fresh)
+            self._caller.dismiss_doubts()
+        if time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
+            await self._review()
+        self._probe_if_wanted()
+        if self._unfunded:
+            await self._fund()
+        if self._offers and (rows := self._room()):
+            await self._fill(self._offers.pop(), rows)
+        # The newest offer is kept for the moment that there is room. Another worker may have room for the rest.
+        if spare := self._offers[: None if self._shop.is_stopping else -1]:
+            del self._offers[: len(spare)]
+            await self._shop.blocking(self._decline, spare)
+
+    def _decline(self, offer_ids: list[int]) -> None:
+        with self._shop.db.transaction() as tx:
+            leases.decline(tx, offer_ids)
+
+    async def _review(self) -> None:
+        """Waiting calls are queued work too: a pause, a cancel or a disable takes them back."""
+        now = self._reviewed_at = time.monotonic()
+        self._give_back(
+            lambda call: now - call.queued_at > (_PATIENCE_SECONDS if _is_fresh(call) else _REPAIR_PATIENCE_SECONDS)
+        )
+        if any(runway.waiting for runway in self._runways.values()):
+            is_active, runs = await self._shop.blocking(self._still_wanted)
+
+            def is_wanted(call: Call) -> bool:
+                if call.is_live:
+                    return is_active or call.chunk.is_probe
+                return (is_active or call.chunk.is_probe) and call.jobs[0].claims[0].backfill_id in runs
+
+            self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
+        for runway in self._runways.values():
+            runway.nudge()
+
+    def _still_wanted(self) -> tuple[bool, list[int]]:
+        with self._shop.db.transaction() as tx:
+            return chunks.still_wanted(tx, self._id)
+
+    def _give_back(self, unwanted: Callable[[Call], bool]) -> None:
+        calls = [call for call in self._unfunded if unwanted(call)]
+        self._unfunded = [call for call in self._unfunded if not unwanted(call)]
+        for call in calls + [call for runway in self._runways.values() for call in runway.remove(unwanted)]:
+            self._caller.give_back(call)
+
+    def _probe_if_wanted(self) -> None:
+        judge = self._caller.judge
+        if judge.doubts:
+            chunk = judge.doubts[0].call.chunk
+            runway = self._runway(chunk.program)
+            if judge.wants_a_probe(runway.flying, runway.last_start):
+                self._caller.probe(chunk)
+
+    async def _fund(self) -> None:
+        calls, self._unfunded = self._unfunded, []
+        may_find_room = True
+        try:
+            may_find_room = await self._shop.blocking(intake.fund, self._shop.db, calls)
+        finally:
+            for call in calls:
+                if self._is_halted or call.chunk.is_lost or not (call.reservation_id or may_find_room):
+                    self._caller.give_back(call, _REVIEW_SECONDS)
+                elif call.reservation_id:
+                    self._runway(call.chunk.program).add([call])
+                else:
+                    self._unfunded.append(call)
+
+    def _room(self) -> int:
+        """The rows that the next chunk should hold."""
+        shop = self._shop
+        if shop.is_stopping or self._is_halted or self._unfunded or self._outbox.is_behind:
+            return 0
+        if time.monotonic() < self._rest_until or self._caller.judge.is_halting or not self._free_bytes():
+            return 0
+        calls = self._runway(self._program).room() if self._program else 16
+        rows = min(MAX_CHUNK_ROWS, calls * self._rows_per_call, 1 + self._free_bytes() / self._bytes_per_row)
+        return round(rows)
+
+    def _free_bytes(self) -> int:
+        shared, own = MAX_REQUEST_BYTES - self._shop.request_bytes, _OWN_BYTES - self._outbox.request_bytes
+        return max(0, min(_CHUNK_BYTES, max(shared, own)))
+
+    async def _fill(self, offer_id: int, rows: int) -> None:
+        shop, outbox = self._shop, self._outbox
+        # Suspects are tried one chunk at a time, so that the next crash tells something.
+        suspects = not any(chunk.has_suspects for chunk in self.chunks)
+        offer = leases.Offer(offer_id, self._id)
+        opened = await shop.blocking(intake.open_chunk, shop.db, shop.member.id, offer, self._program, rows, suspects)
+        if opened is None:
+            return
+        chunk = outbox.chunks[opened.chunk.lease.id] = opened.chunk
+        runway = self._runway(chunk.program)
+        self._program = runway.program = chunk.program
+        runway.shares_provider = opened.situation.shares_provider
+        if chunk.tests_the_provider:
+            self._caller.probe(chunk)
+            return
+        try:
+            prepared = await shop.blocking(intake.prepare, shop.db, opened, max(1, self._free_bytes()))
+        except (psycopg.Error, Unreachable):
+            for claim in opened.claims:
+                outbox.outcome(chunk, Wait(claim))
+            raise
+        self._dispatch(chunk, prepared)
+        # Rows that need no call cost so little that chunks may grow, until most of their rows need one again.
+        served = len(opened.claims) - sum(isinstance(outcome, Wait) for outcome in prepared.outcomes)
+        calls = len(prepared.calls) + len(prepared.unfunded)
+        least = chunk.program.plan.limits.rows_per_call
+        self._rows_per_call = max(least, served / calls if calls else min(MAX_CHUNK_ROWS, 4 * self._rows_per_call))
+        self._bytes_per_row = prepared.bytes_per_row + chunk.program.requests.fixed_bytes
+        if not calls and len(opened.claims) < rows:
+            self._rows_per_call = least
+
+    def _dispatch(self, chunk: Chunk, prepared: intake.Prepared) -> None:
+        outbox = self._outbox
+        outbox.hold(job for job, _ in prepared.known)
+        outbox.hold(prepared.asked_elsewhere)
+        outbox.hold(job for call in prepared.calls + prepared.unfunded for job in call.jobs)
+        for outcome in prepared.outcomes:
+            outbox.outcome(chunk, outcome)
+        for job, fields in prepared.known:
+            outbox.answer(chunk, job, fields, is_new=False)
+        for job in prepared.asked_elsewhere:
+            outbox.postpone(chunk, job, _REVIEW_SECONDS)
+        for call in prepared.unfunded + (prepared.calls if self._is_halted else []):
+            self._caller.give_back(call)
+        if prepared.unfunded and not prepared.calls:
+            self._rest_until = time.monotonic() + _REVIEW_SECONDS / 2
+        if prepared.calls and not self._is_halted:
+            self._runway(chunk.program).add(prepared.calls)
+
+
+def _is_fresh(call: Call) -> bool:
+    """Whether giving it back loses nothing."""
+    return bool(call.jobs) and not call.is_repair

@@ -1,0 +1,159 @@
+"""Everything that a lane has learnt, on its way into PostgreSQL in small batches."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+import psycopg
+
+from registry.database import outline
+from registry.errors import Unreachable
+from registry.ledger.chunks import Claim
+from registry.ledger.outcomes import Dead, Outcome, Wait
+from registry.money.budgets import Receipt
+from registry.money.costs import Cost
+from registry.pipelines import PauseCause
+from registry.prompts.answers import Fields
+from workers import batches
+from workers.batches import Answer, Batch
+from workers.shop import Shop
+from workers.work import Call, Chunk, Job, Program
+
+log = logging.getLogger(__name__)
+
+# Seconds from the start of one batch to the next: short for latency, and longer under load, where batches cost most.
+_QUIET_PACE, _BUSY_PACE, _BUSY_ROWS = 0.02, 0.1, 50
+# No call starts while an answer has waited for longer, so a hard kill loses no more than the last second's.
+_BEHIND_SECONDS = 0.7
+
+
+class Outbox:
+    def __init__(self, shop: Shop, pipeline_id: int, flushed: Callable[[bool], None]) -> None:
+        """`flushed` learns after each batch whether the breaker opened."""
+        self._shop = shop
+        self._pipeline_id = pipeline_id
+        self._flushed = flushed
+        self.chunks: dict[int, Chunk] = {}
+        self.request_bytes = 0
+        self.batch = Batch()
+        self._sending: Batch | None = None
+        self._number = 0
+        self._wake = asyncio.Event()
+        self.is_stuck = False
+        self.in_flight = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.chunks and not self._sending and not self._wake.is_set()
+
+    @property
+    def is_behind(self) -> bool:
+        """Failures alone hold calls back too, until the breaker has seen them."""
+        oldest = self._sending or self.batch
+        failures = self.batch.failures + (self._sending.failures if self._sending else 0)
+        return (
+            self.is_stuck
+            or (oldest.began_at > 0 and time.monotonic() - oldest.began_at > _BEHIND_SECONDS)
+            or (failures >= self._shop.settings.breaker_min_sample and not self.batch.answers)
+        )
+
+    def hold(self, jobs: Iterable[Job]) -> None:
+        """Count these jobs' memory until they come back."""
+        size = sum(len(job.body) for job in jobs)
+        self.request_bytes += size
+        self._shop.request_bytes += size
+
+    def outcome(self, chunk: Chunk, outcome: Outcome) -> None:
+        self.batch.outcomes.append(outcome)
+        self.batch.failures += type(outcome) is Dead
+        self.close(chunk, 1)
+
+    def answer(self, chunk: Chunk, job: Job, fields: Fields, *, is_new: bool) -> None:
+        self.batch.answers.append(Answer(job.hash, job.claims, fields, is_new))
+        self._let_go(job)
+        self.close(chunk, len(job.claims))
+
+    def unanswered(self, chunk: Chunk, job: Job, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
+        self.batch.withdrawn.append(job.hash)
+        self._let_go(job)
+        for claim in job.claims:
+            self.outcome(chunk, outcome_of(claim))
+
+    def postpone(self, chunk: Chunk, job: Job, seconds: float) -> None:
+        """For a job whose question is somebody else's, who may be another chunk of this very lane."""
+        self._let_go(job)
+        for claim in job.claims:
+            self.outcome(chunk, Wait(claim, seconds))
+
+    def receipt(self, call: Call, billed: Cost | None) -> None:
+        """Release what was reserved for the call. Its jobs, if it has any, keep their chunk open."""
+        receipts = self.batch.receipts
+        receipt = receipts.get(call.reservation_id) or receipts.setdefault(
+            call.reservation_id, Receipt(call.reservation_id)
+        )
+        receipt.worst += call.worst
+        if billed:
+            receipt.billed += billed
+        call.reservation_id = 0
+        self._touch()
+
+    def pause(self, program: Program, cause: PauseCause, reason: str) -> None:
+        self.batch.pause = (program, cause, reason)
+        self._touch()
+
+    def recovered(self, program: Program) -> None:
+        self.batch.recovered = program
+        self._touch()
+
+    def error(self, text: str) -> None:
+        self.batch.last_error = text
+        self.batch.errors += 1
+        self._touch()
+
+    def close(self, chunk: Chunk, count: int) -> None:
+        chunk.open -= count
+        if not chunk.open:
+            self.batch.ended.append(chunk.lease.id)
+        self._touch()
+
+    def _let_go(self, job: Job) -> None:
+        self.request_bytes -= len(job.body)
+        self._shop.request_bytes -= len(job.body)
+
+    def _touch(self) -> None:
+        if not self.batch.began_at:
+            self.batch.began_at = time.monotonic()
+            self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            began, batch, self.batch = time.monotonic(), self.batch, Batch()
+            self._sending = batch
+            self._number += 1
+            batch.number, batch.in_flight, batch.chunks = self._number, self.in_flight, dict(self.chunks)
+            opened = await self._send(batch)
+            for lease_id in batch.ended:
+                del self.chunks[lease_id]
+            self._sending = None
+            self._flushed(opened)
+            rows = len(batch.answers) + len(batch.outcomes)
+            del batch
+            await asyncio.sleep(began + (_BUSY_PACE if rows > _BUSY_ROWS else _QUIET_PACE) - time.monotonic())
+
+    async def _send(self, batch: Batch) -> bool:
+        """It holds paid answers, so it is sent until it arrives."""
+        trouble, subject = self._shop.trouble, f"outbox {self._pipeline_id}"
+        while True:
+            try:
+                opened = await self._shop.blocking(batches.send, self._shop.db, self._pipeline_id, batch)
+            except (psycopg.Error, Unreachable) as error:
+                self.is_stuck = True
+                trouble.note(subject, f"cannot store results: {outline(error)}")
+                await asyncio.sleep(0.25)
+            else:
+                self.is_stuck = False
+                trouble.clear(subject)
+                return opened

@@ -1,0 +1,1 @@
+"""Talking to model providers, and telling whose fault a failure is."""

@@ -1,0 +1,103 @@
+"""What the lanes of one process share: connections, gates, memory, and the knowledge that all is well."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import redis.asyncio
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from registry.broker import REDIS_TIMEOUTS
+from registry.database import Database
+from registry.fleet import Member
+from registry.logs import Trouble
+from registry.money import budgets
+from workers.gate import Gate, Holding
+from workers.providers.client import Client
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+# For one process. They bound its memory and its sockets, whatever the providers allow.
+MAX_CALLS_IN_FLIGHT = 4000
+MAX_REQUEST_BYTES = 40_000_000
+
+
+class Shop:
+    def __init__(self, db: Database, key_prefix: str) -> None:
+        self.db = db
+        self.settings = db.settings
+        self.key_prefix = key_prefix
+        self.member = Member("worker", db.settings)
+        self.trouble = Trouble(log)
+        # One retry replaces a connection that a restart of Redis has closed.
+        self.redis = redis.asyncio.Redis.from_url(
+            db.settings.url("redis"), retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS
+        )
+        self.gates: dict[str, Gate] = {}
+        self.flying = 0
+        self.request_bytes = 0
+        self.is_stopping = False
+        # Until then no lease of this process can have been taken over. A frozen process thaws past it.
+        self.sure_until = 0.0
+        self._clients: dict[str, Client] = {}
+        self._threads = ThreadPoolExecutor(db.settings.database_connections - 1, "database")
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._failed: asyncio.Future[None] | None = None
+
+    @property
+    def is_sure(self) -> bool:
+        return time.monotonic() < self.sure_until
+
+    async def blocking(self, work: Callable[..., T], *args: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
+
+    async def supervise(self, *coroutines: Coroutine[Any, Any, None]) -> None:
+        """Run these, and whatever is spawned meanwhile, until one of them raises."""
+        self._failed = asyncio.get_running_loop().create_future()
+        for coroutine in coroutines:
+            self.spawn(coroutine)
+        try:
+            await self._failed
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self.redis.aclose()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) and self._failed and not self._failed.done():
+            self._failed.set_exception(error)
+
+    def client(self, provider: str) -> Client:
+        if provider not in self._clients:
+            self._clients[provider] = Client(self.settings.provider(provider))
+        return self._clients[provider]
+
+    def gate(self, provider: str) -> Gate:
+        def reserved() -> list[Holding]:
+            with self.db.transaction() as tx:
+                return [Holding(*row) for row in budgets.reserved_calls(tx, provider)]
+
+        if provider not in self.gates:
+            self.gates[provider] = Gate(
+                self.redis,
+                f"{self.key_prefix}gate:{provider}",
+                self.settings.provider(provider),
+                self.member.id,
+                self.settings.lease_seconds,
+                lambda: self.blocking(reserved),
+            )
+            self.spawn(self.gates[provider].run())
+        return self.gates[provider]

@@ -1,0 +1,95 @@
+"""What travels through a lane. A chunk's rows become jobs, one for each distinct request, and jobs become calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from registry.ledger.chunks import Claim, RowReader
+from registry.ledger.leases import Lease
+from registry.ledger.settlement import Settler
+from registry.money import budgets
+from registry.money.costs import Cost, Tariff
+from registry.pipelines import Pipeline
+from registry.prompts.answers import AnswerReader
+from registry.prompts.dialects import endpoint
+from registry.prompts.requests import Requests
+from registry.settings import Settings
+
+
+class Program:
+    """One revision of a pipeline, made ready to run. Raises RowmillError if this worker's settings cannot run it."""
+
+    def __init__(self, settings: Settings, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.plan = pipeline.deployed
+        self.question = self.plan.question
+        self.provider = settings.provider(self.question.provider)
+        self.tariff = Tariff.of(settings, self.plan)
+        self.ceilings = budgets.ceilings(settings, pipeline)
+        self.url = endpoint(self.provider, self.question.model)
+        self.requests = Requests(self.question, self.provider)
+        self.answers = AnswerReader(self.question.outputs)
+        self.rows = RowReader(pipeline)
+        self.settler = Settler(pipeline)
+
+
+@dataclass(eq=False, slots=True)
+class Chunk:
+    lease: Lease
+    program: Program
+    # Claims and reserved calls that have not reached the outbox. The lease ends with the last of them.
+    open: int
+    # Taken while the breaker is open, to learn whether it may close.
+    is_probe: bool = False
+    # A probe with no rows: after an outage or a set-up fault, a minimal request tells as much and risks no row.
+    tests_the_provider: bool = False
+    has_suspects: bool = False
+    # The lease was taken over, so nothing more is started under it.
+    is_lost: bool = False
+
+
+class Job(Struct, gc=False):
+    hash: str
+    body: bytes
+    # The placeholders' values, kept only where rows are packed.
+    texts: Sequence[str] | None
+    claims: list[Claim]
+
+
+class Call(Struct, gc=False):
+    chunk: Chunk
+    # One, or several in a pack, or none in a probe.
+    jobs: list[Job]
+    body: bytes
+    worst: Cost
+    is_live: bool
+    is_repair: bool = False
+    reservation_id: int = 0
+    queued_at: float = 0
+
+
+def single(chunk: Chunk, job: Job, repair: bytes | None = None) -> Call:
+    program, body = chunk.program, repair or job.body
+    worst = program.tariff.worst(len(body), program.requests.cap)
+    return Call(chunk, [job], body, worst, job.claims[0].live, repair is not None)
+
+
+def packed(chunk: Chunk, jobs: list[Job]) -> Call:
+    if len(jobs) == 1:
+        return single(chunk, jobs[0])
+    program = chunk.program
+    body = program.requests.pack({id_: job.texts or () for id_, job in by_pack_id(jobs).items()})
+    worst = program.tariff.worst(len(body), program.requests.pack_cap(len(jobs)))
+    return Call(chunk, jobs, body, worst, jobs[0].claims[0].live)
+
+
+def by_pack_id(jobs: list[Job]) -> dict[str, Job]:
+    """A model that miscounts would land on another row's plain number, but not on its hash."""
+    return {f"{job.hash[:5]}{position}": job for position, job in enumerate(jobs)}
+
+
+def probe(chunk: Chunk) -> Call:
+    program = chunk.program
+    body = program.requests.probe()
+    return Call(chunk, [], body, program.tariff.worst(len(body), program.requests.cap), True)
