@@ -10,7 +10,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import psycopg
+
 from registry.errors import RowmillError
+from registry.sql import quoted
 from rowmill.embedded.accounts import Account, account_for, run_as
 from rowmill.embedded.binaries import Installation, find_postgres
 from rowmill.embedded.reach import reachable_data, reachable_programs
@@ -43,6 +46,13 @@ class Postgres(Server):
     def bin(self) -> Path:
         """The folder of psql, pg_dump and pgbench, where the installation has them."""
         return self._installation.bin
+
+    def fresh_database(self, name: str, template: str = "template1") -> str:
+        """Make a database, in place of any that has this name. Returns its URL."""
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE IF EXISTS {quoted(name)} WITH (FORCE)")
+            connection.execute(f"CREATE DATABASE {quoted(name)} TEMPLATE {quoted(template)}")
+        return f"{self.url.rpartition('/')[0]}/{name}"
 
     @cached_property
     def _account(self) -> Account | None:

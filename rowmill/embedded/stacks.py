@@ -15,10 +15,7 @@ from rowmill.embedded.redis import Redis
 class Stack:
     postgres: Postgres
     redis: Redis
-
-    @property
-    def database_url(self) -> str:
-        return self.postgres.url
+    database_url: str
 
     @property
     def redis_url(self) -> str:
@@ -26,7 +23,8 @@ class Stack:
 
 
 @contextmanager
-def stack(folder: Path, wheels_only: bool = False) -> Iterator[Stack]:
+def stack(folder: Path, wheels_only: bool = False, scratch_database: str | None = None) -> Iterator[Stack]:
+    """With `scratch_database`, the stack serves an empty database of that name and leaves the lasting one alone."""
     folder = folder.absolute()
     addresses = folder / "stack.json"
     with explained(folder):
@@ -39,9 +37,10 @@ def stack(folder: Path, wheels_only: bool = False) -> Iterator[Stack]:
             Postgres(folder / "postgres", wheels_only=wheels_only) as postgres,
             Redis(folder / "redis", wheels_only) as redis,
         ):
+            url = postgres.fresh_database(scratch_database) if scratch_database else postgres.url
             try:
                 with explained(folder):
-                    write_private(addresses, json.dumps({"database_url": postgres.url, "redis_url": redis.url}))
-                yield Stack(postgres, redis)
+                    write_private(addresses, json.dumps({"database_url": url, "redis_url": redis.url}))
+                yield Stack(postgres, redis, url)
             finally:
                 addresses.unlink(missing_ok=True)

@@ -1,0 +1,3 @@
+from rowmill.cli import main
+
+main()

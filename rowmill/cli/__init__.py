@@ -1,0 +1,48 @@
+"""The `rowmill` command. It only translates: every rule lives in `registry.operations`.
+
+Commands import what is slow to load (the SQL parser, Celery, the web server) only when they need it.
+"""
+
+import logging
+import sys
+from typing import Annotated
+
+import psycopg
+import typer
+
+from registry.database import explain
+from registry.errors import RowmillError
+from rowmill.cli import backfills, control, dead_letters, declarations, fleet, reports
+from rowmill.cli.terminal import printable
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
+for commands in (fleet, declarations, control, reports):
+    app.add_typer(commands.app)
+app.add_typer(dead_letters.app, name="dlq")
+app.add_typer(backfills.app, name="backfill")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rowmill {version('rowmill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Keeps derived PostgreSQL tables current. Start with `rowmill demo`."""
+
+
+def main() -> None:
+    # Operations log for the fleet's sake. A command says the same in its own words.
+    logging.getLogger().addHandler(logging.NullHandler())
+    try:
+        app(prog_name="rowmill")
+    except RowmillError as error:
+        sys.exit(f"error: {printable(str(error))}")
+    except psycopg.Error as error:
+        sys.exit(f"error: PostgreSQL says: {printable(explain(error))}")

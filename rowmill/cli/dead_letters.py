@@ -1,0 +1,120 @@
+"""`rowmill dlq`."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+import typer
+
+from registry.ledger.outcomes import Stage
+from registry.operations import dead_letters
+from registry.operations.dead_letters import Letter, Path, Scope, Selection
+from rowmill.cli.session import Json, Name, Yes, actor, database
+from rowmill.cli.terminal import confirm, listing, report, say, show, table, tell
+
+app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
+
+_BIGINT = 2**63 - 1
+All = Annotated[bool, typer.Option("--all", help="Every letter. It takes no filter.")]
+Ids = Annotated[list[int] | None, typer.Option("--id", min=1, max=_BIGINT, help="This letter. May be repeated.")]
+ByStage = Annotated[Stage | None, typer.Option(case_sensitive=False, help="Where it failed.")]
+ByScope = Annotated[Scope | None, typer.Option(case_sensitive=False, help="What a requeue runs again.")]
+ByPath = Annotated[Path | None, typer.Option(case_sensitive=False, help="Which kind of run produced it.")]
+ByRun = Annotated[int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The backfill run that produced it.")]
+Search = Annotated[str | None, typer.Option(metavar="TEXT", help="Text in the error or the key, in any letter case.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
+
+
+def _selection(everything: bool, selection: Selection, *, required: bool) -> Selection:
+    if selection.search == "":
+        raise typer.BadParameter("is empty, and would match every letter", param_hint="--search")
+    if everything and selection != Selection():
+        raise typer.BadParameter("means every letter, so it takes no filter", param_hint="--all")
+    if required and not everything and selection == Selection():
+        raise typer.BadParameter("say which letters: --all, --id, or a filter such as --stage or --search")
+    return selection
+
+
+@app.command("list")
+def list_(
+    name: Name,
+    everything: All = False,
+    ids: Ids = None,
+    stage: ByStage = None,
+    scope: ByScope = None,
+    path: ByPath = None,
+    run: ByRun = None,
+    search: Search = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The size of a page; --all has no pages.")] = 1000,
+    before: Annotated[
+        int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The page after this letter.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List dead letters, the newest first."""
+
+    def for_people(letters: list[Letter]) -> None:
+        rows = [
+            (str(x.id), str(x.key), x.stage, x.scope, x.path, x.failed_at, " ".join(x.error.split())[:200])
+            for x in letters
+        ]
+        listing(["id", "key", "stage", "scope", "path", "failed at", "error"], rows, "No dead letters.")
+
+    selection = _selection(everything, Selection(ids or None, stage, scope, path, run, search), required=False)
+    with database() as db:
+        found = dead_letters.page(db, name, selection, limit=None if everything else limit + 1, before=before)
+    report(found if everything else found[:limit], json, for_people)
+    if len(found) > limit and not everything:
+        tell(f"There are more; add --before {found[limit - 1].id} for the next page.")
+
+
+@app.command("show")
+def show_(
+    name: Name,
+    position: Annotated[int | None, typer.Argument(metavar="[ID]", min=1, max=_BIGINT)] = None,
+    letter_id: Annotated[int | None, typer.Option("--id", min=1, max=_BIGINT, help="The letter.")] = None,
+    json: Json = False,
+) -> None:
+    """Show one dead letter, with the model's raw answer."""
+
+    def for_people(letter: Letter) -> None:
+        members = msgspec.structs.asdict(letter) | {"id": str(letter.id), "key": str(letter.key)}
+        show(table(None, [(member.replace("_", " "), value) for member, value in members.items()]))
+
+    if not (wanted := letter_id or position):
+        raise typer.BadParameter("say which letter, with --id")
+    with database() as db:
+        report(dead_letters.show(db, name, wanted), json, for_people)
+
+
+def _changing(operation: Callable[..., int], done: str, question: str | None) -> Callable[..., None]:
+    def command(
+        name: Name,
+        everything: All = False,
+        ids: Ids = None,
+        stage: ByStage = None,
+        scope: ByScope = None,
+        path: ByPath = None,
+        run: ByRun = None,
+        search: Search = None,
+        dry_run: DryRun = False,
+        yes: Yes = False,
+        json: Json = False,
+    ) -> None:
+        selection = _selection(everything, Selection(ids or None, stage, scope, path, run, search), required=True)
+        with database() as db:
+            if question and not dry_run:
+                confirm(question, yes)
+            count = operation(db, actor(), name, selection, dry_run=dry_run)
+        line = f"{name}: {count:,} dead letters {'would be ' * dry_run}{done}"
+        report({done: count, "dry_run": dry_run}, json, lambda _: say(line))
+
+    return command
+
+
+app.command("requeue", help="Try rows again, as they are now and under the deployed declaration.")(
+    _changing(dead_letters.requeue, "requeued", None)
+)
+app.command("discard", help="Give rows up until they change or a backfill covers them.")(
+    _changing(dead_letters.discard, "discarded", "Give these rows up?")
+)

@@ -1,0 +1,135 @@
+"""Commands over declarations."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from registry.errors import RowmillError
+from rowmill.cli.session import Adopt, Json, Name, Yes, actor, database
+from rowmill.cli.terminal import confirm, listing, report, say
+
+if TYPE_CHECKING:
+    from registry.operations.applying import Applied
+
+app = typer.Typer()
+
+Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="YAML or JSON files, or folders of them.")]
+Vars = Annotated[Path | None, typer.Option("--vars", metavar="FILE", help="Values for ${NAME}, in YAML or JSON.")]
+AllowDelete = Annotated[bool, typer.Option("--allow-delete", help="Go on even if the edit removes paid rows.")]
+
+
+@app.command()
+def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
+    """Validate declarations, with no database."""
+    from registry.declarations.files import read_drafts
+    from registry.operations.applying import in_dependency_order
+
+    drafts = in_dependency_order(read_drafts(paths, variables))
+    if gaps := [line for draft in drafts for line in draft.locate(draft.declaration.gaps())]:
+        raise RowmillError("\n".join(gaps))
+    checked = [{"name": draft.declaration.name, "path": str(draft.path)} for draft in drafts]
+    report(checked, json, lambda found: say(*(f"{entry['name']}: valid" for entry in found)))
+
+
+@app.command()
+def apply(
+    paths: Paths,
+    variables: Vars = None,
+    enable: Annotated[bool, typer.Option("--enable", help="Enable them, except what an operator disabled.")] = False,
+    adopt: Adopt = False,
+    allow_delete: AllowDelete = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Save and deploy files or folders, all or none."""
+    from registry.declarations.files import read_drafts
+    from registry.operations import applying
+
+    drafts = read_drafts(paths, variables)
+    with database() as db:
+        results = applying.apply(db, actor(), drafts, enable=enable, adopt=adopt, allow_delete=allow_delete)
+    report(results, json, lambda applied: _describe(*applied))
+
+
+@app.command()
+def save(paths: Paths, variables: Vars = None, json: Json = False) -> None:
+    """Save working versions, which may be incomplete. Nothing that runs changes."""
+    from registry.declarations.files import read_drafts
+    from registry.operations import versions
+
+    drafts = read_drafts(paths, variables)
+    with database() as db:
+        results = versions.save(db, actor(), drafts)
+    report(results, json, lambda saved: say(*(f"{s.name}: {s.change}, generation {s.generation}" for s in saved)))
+
+
+@app.command()
+def deploy(
+    name: Name, adopt: Adopt = False, allow_delete: AllowDelete = False, yes: Yes = False, json: Json = False
+) -> None:
+    """Make the working version the one that runs."""
+    from registry.operations import applying
+
+    with database() as db:
+        report(applying.deploy(db, actor(), name, adopt=adopt, allow_delete=allow_delete), json, _describe)
+
+
+def _describe(*results: "Applied") -> None:
+    for applied in results:
+        state = "enabled" if applied.enabled else "disabled"
+        say(f"{applied.name}: {applied.change}, generation {applied.generation}, {state}")
+        say(*(f"  {note}" for note in applied.notes))
+
+
+@app.command()
+def show(
+    name: Name,
+    deployed: Annotated[bool, typer.Option("--deployed", help="The version that runs, not the working one.")] = False,
+    json: Json = False,
+) -> None:
+    """Print a declaration, ready to be edited and saved again."""
+    from registry.declarations.files import escape_variables
+    from registry.operations import versions
+
+    with database() as db:
+        report(escape_variables(versions.show(db, name, deployed=deployed)), json, _print_yaml)
+
+
+def _print_yaml(declaration: dict[str, Any]) -> None:
+    from ruamel.yaml import YAML
+
+    yaml = YAML()
+    yaml.width = 120
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(declaration, sys.stdout)
+
+
+@app.command("list")
+def list_(json: Json = False) -> None:
+    """List the pipelines."""
+    from registry.operations import versions
+
+    def for_people(found: list[versions.Summary]) -> None:
+        headers = ["name", "kind", "trigger", "enabled", "status", "generation", "source", "target"]
+        rows = [(s.name, s.kind, s.trigger, s.enabled, s.status, generation(s), s.source, s.target) for s in found]
+        listing(headers, rows, "There are no pipelines yet; `rowmill apply FILE` adds one.")
+
+    def generation(summary: versions.Summary) -> str:
+        draft = f" (draft {summary.working_generation})" * (summary.working_generation != summary.generation)
+        return f"{summary.generation or '-'}{draft}"
+
+    with database() as db:
+        report(versions.summaries(db), json, for_people)
+
+
+@app.command()
+def delete(name: Name, yes: Yes = False, json: Json = False) -> None:
+    """Remove a pipeline. Its target and the rows in it stay."""
+    from registry.operations import removal
+
+    with database() as db:
+        confirm(f"Delete the pipeline {name}? Its target stays.", yes)
+        removal.delete(db, actor(), name)
+    report({"name": name, "deleted": True}, json, lambda _: say(f"{name}: deleted; its target stays"))

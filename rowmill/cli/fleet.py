@@ -1,0 +1,124 @@
+"""Commands that set the fleet up and run it."""
+
+from typing import Annotated
+
+import typer
+
+from registry import fleet, schema
+from registry.database import Database
+from registry.errors import RowmillError
+from registry.settings import load_settings
+from rowmill.cli.session import Json, Yes, actor, database
+from rowmill.cli.terminal import confirm, listing, report, say
+
+app = typer.Typer()
+
+Processes = Annotated[int | None, typer.Option(min=1, max=256, help="Worker processes; by default one for each core.")]
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+
+
+@app.command()
+def demo(
+    model: Annotated[
+        str | None, typer.Option(metavar="PROVIDER/MODEL", help="A real model, not the simulator.")
+    ] = None,
+    exit_when_done: Annotated[bool, typer.Option("--exit-when-done", help="Stop once the targets are filled.")] = False,
+) -> None:
+    """Run an embedded stack with sample data, and watch pipelines at work."""
+    from rowmill.demo.show import run
+
+    run(model, exit_when_done=exit_when_done)
+
+
+@app.command()
+def up(
+    processes: Processes = None,
+    host: Host = "127.0.0.1",
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 8080, if it is free.")] = None,
+    metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 9464, if it is free.")] = None,
+) -> None:
+    """Run the whole fleet on this machine, with embedded servers unless their URLs are set."""
+    from rowmill import local
+
+    with local.servers() as settings, local.LocalFleet(settings, processes, host, port, metrics_port) as running:
+        if running.start():
+            say("Rowmill is up. Ctrl-C stops it.", *running.addresses())
+            running.watch()
+
+
+@app.command()
+def worker(processes: Processes = None) -> None:
+    """Run workers: they call models and write targets."""
+    from rowmill import roles
+
+    roles.work(load_settings(), processes)
+
+
+@app.command()
+def beat() -> None:
+    """Run a beat: it finds work and hands it out. Several may run."""
+    from rowmill import roles
+
+    roles.beat(load_settings())
+
+
+@app.command()
+def serve(
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="For /healthz and /readyz.")] = 8080,
+    metrics_port: Annotated[int, typer.Option(min=1, max=65535, help="For /metrics.")] = 9464,
+) -> None:
+    """Serve metrics and health checks for the whole fleet."""
+    from rowmill import server
+
+    server.serve(load_settings(), host, port, metrics_port)
+
+
+@app.command()
+def migrate(json: Json = False) -> None:
+    """Create the schema rowmill, or upgrade it."""
+    with Database(load_settings()) as db:
+        changed = schema.migrate(db)
+    line = f"The schema is {'now' if changed else 'already'} at {schema.SCHEMA_VERSION}."
+    report({"version": schema.SCHEMA_VERSION, "changed": changed}, json, lambda _: say(line))
+
+
+@app.command()
+def doctor(json: Json = False) -> None:
+    """Check the servers, the fleet and every pipeline, and name each fix."""
+    from registry.operations.doctor import examine
+
+    findings = examine(load_settings())
+    rows = [(finding.level, finding.subject, finding.message) for finding in findings]
+    report(findings, json, lambda _: listing(["", "subject", "finding"], rows, ""))
+    if any(finding.level == "error" for finding in findings):
+        raise typer.Exit(1)
+
+
+@app.command()
+def health(role: Annotated[fleet.Role, typer.Argument(help="Whose health.")] = "worker", json: Json = False) -> None:
+    """Succeed if this host's workers, or its beat, make progress. For liveness probes."""
+    with database() as db, db.transaction() as tx:
+        found = fleet.on_this_host(tx, role)
+    if not found:
+        raise RowmillError(f"no {role} on this host has sent a heartbeat lately")
+    if troubles := [f"{role} {process.pid}: {process.trouble}" for process in found if process.trouble]:
+        raise RowmillError("\n".join(troubles))
+    report(found, json, lambda _: say(*(f"{role} {process.pid}: healthy" for process in found)))
+
+
+@app.command()
+def uninstall(yes: Yes = False, json: Json = False) -> None:
+    """Remove the triggers and the schema rowmill. Targets stay."""
+    from registry.operations import removal
+
+    with Database(load_settings()) as db:
+        confirm("Remove every pipeline, stored answer and audit entry? Targets stay.", yes)
+        names = removal.uninstall(db, actor())
+    report({"deleted": names}, json, lambda _: say("The triggers and the schema rowmill are gone. Targets stay."))
+
+
+@app.command()
+def url() -> None:
+    """Print the database's URL, for psql and for applications that use the embedded one."""
+    say(load_settings().url("database"))

@@ -1,0 +1,66 @@
+"""Live progress on long work: done, total, rate and time left. It goes to standard error."""
+
+import sys
+import time
+from collections import deque
+
+from registry.database import Database
+from registry.operations.status import Status, status
+from rowmill.cli.terminal import duration, printable, tell
+
+_RATE_SECONDS = 10
+# Seconds before the first line, and between lines: on a terminal, and in a log.
+_ON_TERMINAL, _IN_LOG = 0.5, 5.0
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, int]] = deque()
+        self._first: int | None = None
+
+    def read(self, found: Status) -> str:
+        queued = found.queue.computing + found.queue.awaiting_write + found.queue.unscanned_changes
+        self._first = found.progress.rows_written if self._first is None else self._first
+        done = found.progress.rows_written - self._first
+        total: int | None = done + queued
+        if run := found.backfill:
+            done, total = run.rows_done, run.rows_total
+        now = time.monotonic()
+        self._samples.append((now, done))
+        while len(self._samples) > 2 and self._samples[0][0] < now - _RATE_SECONDS:
+            self._samples.popleft()
+        then, done_then = self._samples[0]
+
+        parts = [f"{done:,} of {total:,} rows ({done / total:.0%})" if total else f"{done:,} rows"]
+        if done > done_then:
+            rate = (done - done_then) / (now - then)
+            parts.append(f"{rate:,.0f} rows/s" if rate >= 10 else f"{rate:.1f} rows/s")
+            parts += [f"{duration((total - done) / rate)} left"] if total and total > done else []
+        elif found.reason:
+            parts.append(found.reason)
+        elif found.queue.unscanned_changes and found.schedule.next_run_at:
+            parts.append(f"waiting for its schedule, at {found.schedule.next_run_at:%H:%M:%S} UTC")
+        return ", ".join(parts)
+
+
+def wait_with_progress(db: Database, name: str, timeout: float | None, *, after_scan: bool = False) -> None:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    from registry.operations.waiting import wait
+
+    on_terminal = sys.stderr.isatty()
+    pace = _ON_TERMINAL if on_terminal else _IN_LOG
+    meter, due = Meter(), time.monotonic() + pace
+
+    def draw() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + pace
+            line = f"{name}: {meter.read(status(db, name))}"
+            live.update(Text(printable(line)), refresh=True) if on_terminal else tell(line)
+
+    meter.read(status(db, name))
+    with Live(console=Console(stderr=True, quiet=not on_terminal), transient=True, auto_refresh=False) as live:
+        wait(db, name, timeout, after_scan=after_scan, meanwhile=draw)

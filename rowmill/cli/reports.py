@@ -1,0 +1,90 @@
+"""Commands that only read."""
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from registry.operations import audit, spend, status
+from registry.sql import as_json
+from rowmill.cli import status_view
+from rowmill.cli.session import AnyName, Json, database
+from rowmill.cli.terminal import listing, money, report, show
+
+app = typer.Typer()
+
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
+
+
+@app.command("status")
+def status_(
+    name: AnyName = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Refresh each second; with --json, one line each time.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Show what the fleet is doing with each pipeline, or all about one."""
+    with database() as db:
+        while True:
+            found = status.status(db, name) if name else status.statuses(db)
+            if watch and json:
+                print(as_json(found), flush=True)
+            else:
+                if watch and sys.stdout.isatty():
+                    print(_CLEAR_SCREEN, end="")
+                report(found, json, _show_status)
+            if not watch:
+                return
+            sys.stdout.flush()
+            time.sleep(1)
+
+
+def _show_status(found: status.Status | list[status.Status]) -> None:
+    show(status_view.overview(found) if isinstance(found, list) else status_view.details(found))
+
+
+@app.command("spend")
+def spend_(
+    name: AnyName = None,
+    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="By default this month, in UTC.")] = None,
+    json: Json = False,
+) -> None:
+    """Report calls, tokens and dollars by day, pipeline and model."""
+
+    def for_people(lines: list[spend.Line]) -> None:
+        counts = [
+            (
+                line.calls,
+                line.failed_calls,
+                line.input_tokens,
+                line.cached_tokens,
+                line.output_tokens,
+                line.reasoning_tokens,
+            )
+            for line in lines
+        ]
+        rows = [(x.day, x.pipeline, x.model, *count, money(x.usd)) for x, count in zip(lines, counts, strict=True)]
+        total = ("total", "", "", *map(sum, zip(*counts, strict=True)), money(sum(line.usd for line in lines)))
+        headers = ["day", "pipeline", "model", "calls", "failed", "input", "cached", "output", "reasoning", "usd"]
+        listing(headers, rows and [*rows, total], "Nothing was spent in that month.")
+
+    with database() as db:
+        report(spend.report(db, month, name), json, for_people)
+
+
+@app.command("audit")
+def audit_(
+    name: AnyName = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The newest entries to show.")] = 100,
+    json: Json = False,
+) -> None:
+    """Show who changed what, the newest first."""
+
+    def for_people(entries: list[audit.Entry]) -> None:
+        rows = [(entry.at, entry.actor, entry.pipeline, entry.action, entry.details or "") for entry in entries]
+        listing(["at", "actor", "pipeline", "action", "details"], rows, "Nothing has been changed yet.")
+
+    with database() as db:
+        report(audit.trail(db, name, limit), json, for_people)

@@ -1,0 +1,36 @@
+"""What most commands share: their arguments, their database, and who is acting."""
+
+import getpass
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from registry.database import Database
+from registry.schema import require_current
+from registry.settings import load_settings
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
+AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, instead of all.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+Timeout = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Give up waiting after this long.")]
+Adopt = Annotated[bool, typer.Option("--adopt", help="Overwrite the outputs of rows that Rowmill did not write.")]
+
+
+@contextmanager
+def database() -> Iterator[Database]:
+    with Database(load_settings()) as db:
+        require_current(db)
+        yield db
+
+
+def actor() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container may run under an id that has no name.
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,1 @@
+"""`rowmill demo`: a support desk, and pipelines over it."""

@@ -1,0 +1,106 @@
+"""The whole fleet on this machine, for `up` and `demo`."""
+
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from registry import broker, fleet, logs, schema
+from registry.database import Database
+from registry.errors import Unreachable
+from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings, load_settings
+from rowmill import embedded
+from rowmill.processes import Supervisor
+from rowmill.roles import LAST_WRITES_SECONDS, ONE_WORKER, ROWMILL, cores
+
+
+@contextmanager
+def servers() -> Iterator[Settings]:
+    """The operator's servers if any is named, and otherwise embedded ones."""
+    settings = load_settings(find_stack=False)
+    if settings.database_url or settings.redis_url:
+        yield settings
+    else:
+        with embedded_servers(settings) as settings:
+            yield settings
+
+
+@contextmanager
+def embedded_servers(settings: Settings, scratch_database: str | None = None) -> Iterator[Settings]:
+    # Until a supervisor takes signals over, SIGTERM must unwind this block as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with embedded.stack(LOCAL_FOLDER, settings.embedded_wheels_only, scratch_database) as stack:
+        LOCAL_PROVIDERS.unlink(missing_ok=True)
+        try:
+            yield settings.model_copy(update={"database_url": stack.database_url, "redis_url": stack.redis_url})
+        finally:
+            LOCAL_PROVIDERS.unlink(missing_ok=True)
+
+
+class LocalFleet:
+    def __init__(
+        self,
+        settings: Settings,
+        processes: int | None = None,
+        host: str = "127.0.0.1",
+        port: int | None = None,
+        metrics_port: int | None = None,
+        log: Path | None = None,
+    ) -> None:
+        self._settings = settings
+        self._host = host
+        self._port, self._metrics_port = port or _free_port(host, 8080), metrics_port or _free_port(host, 9464)
+        ports = ["--host", host, "--port", str(self._port), "--metrics-port", str(self._metrics_port)]
+        commands = {f"worker {number + 1}": ONE_WORKER for number in range(processes or cores())}
+        commands |= {"beat": [*ROWMILL, "beat"], "serve": [*ROWMILL, "serve", *ports]}
+        urls = {"ROWMILL_DATABASE_URL": settings.url("database"), "ROWMILL_REDIS_URL": settings.url("redis")}
+        grace = settings.shutdown_seconds + LAST_WRITES_SECONDS
+        self._supervisor = Supervisor(commands, os.environ | urls, log, grace_seconds=grace)
+        self.db = Database(settings)
+
+    def __enter__(self) -> Self:
+        broker.ping(self._settings)
+        schema.migrate(self.db)
+        logs.configure(self._settings, "supervisor")
+        self._supervisor.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+        self._supervisor.__exit__()
+
+    def start(self) -> bool:
+        """Wait until every process is at work. False if a signal came first."""
+        return not self.watch(self._is_ready)
+
+    def watch(self, until: Callable[[], bool] = lambda: False) -> bool:
+        """Returns whether a signal ended it."""
+        return self._supervisor.watch(until)
+
+    def addresses(self) -> list[str]:
+        lines = [f"  metrics   http://{self._host}:{self._metrics_port}/metrics"]
+        if self._settings.database_url != load_settings(find_stack=False).database_url:
+            lines.append('  database  psql "$(rowmill url)"')
+        return lines
+
+    def _is_ready(self) -> bool:
+        try:
+            with self.db.transaction() as tx:
+                reporting = {process.pid for role in ("worker", "beat") for process in fleet.on_this_host(tx, role)}
+            socket.create_connection((self._host, self._metrics_port), timeout=1).close()
+        except (Unreachable, OSError):
+            return False
+        return all(pid in reporting for name, pid in self._supervisor.pids.items() if name != "serve")
+
+
+def _free_port(host: str, preferred: int) -> int:
+    try:
+        listener = socket.create_server((host, preferred))
+    except OSError:
+        listener = socket.create_server(("127.0.0.1", 0))
+    with listener:
+        port: int = listener.getsockname()[1]
+        return port

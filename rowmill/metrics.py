@@ -1,0 +1,157 @@
+"""The fleet's metrics. All are read from PostgreSQL at each scrape, so every replica reports the same."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import get_args
+
+import psycopg
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from registry import counters, fleet, pipelines
+from registry.database import Database, outline
+from registry.errors import RowmillError
+from registry.ledger.outcomes import Stage
+from registry.money.costs import NANO
+from registry.operations.condition import RuntimeStatus
+from registry.operations.status import Status, survey
+
+log = logging.getLogger(__name__)
+
+# One number, or one for each combination of further labels.
+Reading = float | Mapping[tuple[str, ...], float] | None
+
+
+def _used_share(found: Status) -> Reading:
+    return {(use.scope, use.period, use.unit): use.used / use.limit if use.limit else 1 for use in found.budgets}
+
+
+def _queue(found: Status) -> Reading:
+    return {("computing",): found.queue.computing, ("awaiting_write",): found.queue.awaiting_write}
+
+
+def _backfill_left(found: Status) -> Reading:
+    return (
+        (found.backfill.rows_total or 0) - found.backfill.rows_done
+        if found.backfill and found.backfill.rows_total
+        else 0
+    )
+
+
+_GAUGES: list[tuple[str, str, Sequence[str], Callable[[Status], Reading]]] = [
+    ("lag_seconds", "How long the oldest live work has been due.", (), lambda s: s.lag_seconds),
+    ("pipeline_enabled", "Whether the pipeline is enabled.", (), lambda s: s.enabled),
+    (
+        "pipeline_status",
+        "1 for the pipeline's runtime status, and 0 for the others.",
+        ("status",),
+        lambda s: {(status,): status == s.status for status in get_args(RuntimeStatus)},
+    ),
+    ("queue_rows", "Rows that are marked and not yet written.", ("state",), _queue),
+    ("rows_in_flight", "Rows that workers hold.", (), lambda s: s.queue.in_flight),
+    ("log_rows", "Changes that are captured and not yet scanned.", (), lambda s: s.queue.unscanned_changes),
+    ("backpressured", "Whether scanning has stopped because the queue is full.", (), lambda s: s.backpressured),
+    (
+        "dead_letters",
+        "Rows that failed and await an operator.",
+        ("stage",),
+        lambda s: {(stage,): s.dead_letters_by_stage.get(stage, 0) for stage in get_args(Stage)},
+    ),
+    (
+        "breaker_open_seconds",
+        "How long the breaker has been open.",
+        (),
+        lambda s: s.breaker.age_seconds if s.breaker else 0,
+    ),
+    ("budget_used_ratio", "The share of a budget that is spent.", ("scope", "period", "unit"), _used_share),
+    ("backfill_rows_left", "Rows that the current run has yet to do.", (), _backfill_left),
+    (
+        "next_firing_timestamp_seconds",
+        "When the schedule fires next.",
+        (),
+        lambda s: s.schedule.next_run_at.timestamp() if s.schedule.next_run_at else None,
+    ),
+]
+
+
+def _by(names: Mapping[str, str]) -> Callable[[Mapping[str, float]], Reading]:
+    return lambda totals: {(label,): totals.get(name, 0) for label, name in names.items()}
+
+
+_COUNTERS: list[tuple[str, str, Sequence[str], Callable[[Mapping[str, float]], Reading]]] = [
+    ("rows_written", "Rows written to the target.", (), lambda t: t.get("rows_written", 0)),
+    (
+        "model_calls",
+        "Calls to the model.",
+        ("outcome",),
+        _by({o: f"calls:{o}" for o in get_args(counters.CallOutcome)}),
+    ),
+    ("model_tokens", "Tokens billed.", ("direction",), _by({"input": "input_tokens", "output": "output_tokens"})),
+    ("spend_usd", "Dollars billed.", (), lambda t: t.get("nanodollars", 0) / NANO),
+    ("calls_saved", "Rows written from an answer that was paid for already.", (), lambda t: t.get("calls_saved", 0)),
+    (
+        "rows_failed",
+        "Rows that became dead letters.",
+        ("stage",),
+        _by({s: f"dead_letters:{s}" for s in get_args(Stage)}),
+    ),
+]
+
+
+class FleetCollector(Collector):
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def collect(self) -> Iterable[Metric]:
+        try:
+            metrics = list(self._read())
+        except (psycopg.Error, RowmillError) as error:
+            log.warning("scrape failed", extra={"error": outline(error)})
+            metrics = []
+        return [GaugeMetricFamily("rowmill_up", "Whether the registry could be read.", bool(metrics)), *metrics]
+
+    def _read(self) -> Iterator[Metric]:
+        with self._db.transaction() as tx:
+            every = pipelines.every(tx)
+            statuses = {found.name: found for found in survey(tx, self._db.settings, every)}
+            by_id = counters.read(tx, [pipeline.id for pipeline in every])
+            processes = fleet.processes(tx)
+        totals = {pipeline.name: by_id[pipeline.id] for pipeline in every}
+
+        for name, text, labels, read in _GAUGES:
+            gauge = GaugeMetricFamily(f"rowmill_{name}", text, labels=["pipeline", *labels])
+            yield _filled(gauge, {pipeline: read(found) for pipeline, found in statuses.items()})
+        for name, text, labels, count in _COUNTERS:
+            counter = CounterMetricFamily(f"rowmill_{name}", text, labels=["pipeline", *labels])
+            yield _filled(counter, {pipeline: count(total) for pipeline, total in totals.items()})
+        yield _latencies(totals)
+        yield from _fleet(processes)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, readings: Mapping[str, Reading]) -> Metric:
+    for pipeline, reading in readings.items():
+        for labels, value in reading.items() if isinstance(reading, Mapping) else [((), reading)]:
+            if value is not None:
+                family.add_metric([pipeline, *labels], value)
+    return family
+
+
+def _latencies(totals: Mapping[str, Mapping[str, float]]) -> Metric:
+    family = HistogramMetricFamily("rowmill_model_call_seconds", "How long calls take.", labels=["pipeline"])
+    bounds = [floatToGoString(bound) for bound in counters.LATENCY_BOUNDS]  # type: ignore[no-untyped-call]
+    for pipeline, total in totals.items():
+        counts = accumulate(total.get(bucket, 0) for bucket in counters.LATENCY_BUCKETS)
+        family.add_metric([pipeline], list(zip(bounds, counts, strict=True)), total.get("call_seconds", 0))
+    return family
+
+
+def _fleet(processes: Sequence[fleet.Process]) -> Iterator[Metric]:
+    healthy = [process.role for process in processes if process.alive and not process.trouble]
+    ticks = [process.seen_at.timestamp() for process in processes if process.role == "beat"]
+    yield GaugeMetricFamily("rowmill_workers", "Worker processes that make progress.", healthy.count("worker"))
+    yield GaugeMetricFamily("rowmill_beats", "Beats that make progress.", healthy.count("beat"))
+    yield GaugeMetricFamily(
+        "rowmill_beat_last_tick_timestamp_seconds", "When a beat last ticked.", max(ticks, default=0)
+    )

@@ -1,0 +1,52 @@
+"""Running workers and beat, as `celery -A` would, but with a clear message for a set-up that cannot work."""
+
+import os
+import sys
+import warnings
+
+from registry import broker, logs
+from registry.database import Database
+from registry.schema import require_current
+from registry.settings import Settings
+from rowmill.processes import Supervisor
+
+ROWMILL = [sys.executable, "-m", "rowmill"]
+ONE_WORKER = [*ROWMILL, "worker", "--processes", "1"]
+# After a worker's own time to finish its calls, for writing their results.
+LAST_WRITES_SECONDS = 10
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def require_servers(settings: Settings) -> None:
+    with Database(settings) as db:
+        require_current(db)
+    broker.ping(settings)
+
+
+def work(settings: Settings, processes: int | None) -> None:
+    require_servers(settings)
+    if (count := processes or cores()) > 1:
+        logs.configure(settings, "supervisor")
+        commands = {f"worker {number + 1}": ONE_WORKER for number in range(count)}
+        with Supervisor(commands, grace_seconds=settings.shutdown_seconds + LAST_WRITES_SECONDS) as supervisor:
+            supervisor.watch()
+        return
+
+    from celery.exceptions import SecurityWarning
+
+    from workers.celery import app
+
+    # It is about pickled messages, and these workers accept only JSON.
+    warnings.simplefilter("ignore", SecurityWarning)
+    app.worker_main(["--quiet", "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"])
+
+
+def beat(settings: Settings) -> None:
+    require_servers(settings)
+
+    from beat.celery import app
+
+    app.start(["--quiet", "beat"])

@@ -1,0 +1,68 @@
+"""`rowmill serve`: health checks on one port, and metrics on another, which can stay inside the cluster."""
+
+import socket
+from contextlib import ExitStack
+from functools import partial
+
+import psycopg
+import uvicorn
+from fastapi import FastAPI, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.types import Receive, Scope, Send
+
+from registry import broker, logs
+from registry.database import Database
+from registry.errors import RowmillError
+from registry.schema import require_current
+from registry.settings import Settings
+from rowmill.metrics import FleetCollector
+
+
+def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
+    """It starts also while PostgreSQL is away: that is when its checks and metrics matter most."""
+    logs.configure(settings, "serve")
+    with ExitStack() as opened:
+        db = opened.enter_context(Database(settings))
+        listeners = [opened.enter_context(_listen(host, number)) for number in {port, metrics_port}]
+        main, metrics = _with_health(db), _with_health(db)
+
+        @metrics.get("/metrics")
+        def scrape() -> Response:
+            return Response(generate_latest(FleetCollector(db)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+        async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
+            await (metrics if scope["server"][1] == metrics_port else main)(scope, receive, send)
+
+        config = uvicorn.Config(by_port, lifespan="off", log_config=None, access_log=False, server_header=False)
+        uvicorn.Server(config).run(listeners)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise RowmillError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+def _with_health(db: Database) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    @app.get("/healthz")
+    async def is_alive() -> Response:
+        return JSONResponse({"status": "ok"})
+
+    @app.get("/readyz")
+    def is_ready() -> Response:
+        """It answers without a token, so it says which server is wanting and nothing about it."""
+        checks = {}
+        for name, check in ("postgresql", partial(require_current, db)), ("redis", partial(broker.ping, db.settings)):
+            try:
+                check()
+                checks[name] = "ok"
+            except (RowmillError, psycopg.Error):
+                checks[name] = "failing"
+        is_well = set(checks.values()) == {"ok"}
+        return JSONResponse({"status": "ok" if is_well else "failing", **checks}, 200 if is_well else 503)
+
+    return app
