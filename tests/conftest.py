@@ -1,0 +1,56 @@
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness import Servers, Site  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    with Servers.running(tmp_path_factory.mktemp("servers")) as running:
+        yield running
+
+
+@pytest.fixture
+def new_site(servers, tmp_path):
+    """Makes installations that have no process yet. Pass `servers=` for tests that break theirs."""
+    with ExitStack() as exits:
+        sites = []
+
+        def make(*, servers=servers, **options):
+            sites.append(exits.enter_context(Site(servers, tmp_path / f"site{len(sites)}", **options)))
+            return sites[-1]
+
+        yield make
+        assert [line for site in sites for line in site.crashes()] == []
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
+
+
+@pytest.fixture
+def own_servers(tmp_path):
+    """Name it before `new_site` among a test's arguments, so that it outlives the sites."""
+    with Servers.running(tmp_path / "servers") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def _fleet(servers, tmp_path_factory):
+    providers = {"azure": {"api": "azure"}, "claude": {"api": "anthropic"}, "plain": {"json_mode": True}}
+    with Site(servers, tmp_path_factory.mktemp("fleet"), providers=providers) as site:
+        site.start(workers=2)
+        yield site
+
+
+@pytest.fixture
+def fleet(_fleet):
+    """An installation with two workers and a beat, shared by the tests that leave its processes alone."""
+    yield _fleet
+    _fleet.sql("UPDATE rowmill.pipelines SET enabled = false, scanning = false WHERE enabled OR scanning")
+    assert [process.poll() for process in _fleet.processes] == [None] * 3, _fleet.log.read_text()[-5000:]
+    assert _fleet.crashes() == []

@@ -1,0 +1,106 @@
+"""A pipeline under test, with its own tables and its own model name, so that tests can share a fleet.
+
+The simulator answers a field named `echo` with the prompt itself. So with the prompt `{{body}}`, a target is right
+exactly when it equals its source.
+"""
+
+from registry.declarations.files import Draft
+from registry.declarations.model import Declaration
+from registry.operations import applying, dead_letters, status, waiting
+
+ACTOR = "test"
+COLUMNS = "id bigint PRIMARY KEY, body text, note text, created_at timestamptz DEFAULT now()"
+
+
+class Pipe:
+    def __init__(self, site, name, *, columns=COLUMNS, provider="sim", model=None, **members):
+        """With `columns=None` the test makes the source itself. `members` change the declaration, as in `edit`."""
+        self.site, self.db, self.name = site, site.db, name
+        self.source, self.target, self.model = f"{name}_source", f"{name}_target", model or name
+        if columns:
+            self.sql(f"CREATE TABLE {{source}} ({columns})")
+        self.declaration = {
+            "name": name,
+            "kind": "enrich",
+            "source": self.source,
+            "target": self.target,
+            "trigger": {"kind": "change"},
+            "transform": {"model": f"{provider}/{self.model}", "prompt": "{{body}}", "outputs": [{"column": "echo"}]},
+        }
+        self.edit(**members)
+
+    def edit(self, *, transform=None, **members):
+        """Replace members, and within `transform` those that are given. None removes one."""
+
+        def merged(old, new):
+            return {name: value for name, value in (old | new).items() if value is not None}
+
+        members["transform"] = merged(self.declaration["transform"], transform or {})
+        self.declaration = merged(self.declaration, members)
+        return self
+
+    @property
+    def draft(self):
+        return Draft(Declaration.parse(self.declaration))
+
+    def apply(self, enable=True, **options):
+        (applied,) = applying.apply(self.db, ACTOR, [self.draft], enable=enable, **options)
+        return applied
+
+    def run(self):
+        self.apply()
+        return self.wait()
+
+    def wait(self, seconds=60):
+        waiting.wait(self.db, self.name, seconds)
+        return self
+
+    def fill(self, text):
+        return text.replace("{source}", self.source).replace("{target}", self.target)
+
+    def sql(self, statement, *values):
+        """`{source}` and `{target}` stand for its tables."""
+        return self.site.sql(self.fill(statement), *values)
+
+    def value(self, statement, *values):
+        return self.sql(statement, *values)[0][0]
+
+    def insert(self, rows, body="'row ' || id"):
+        """Add rows after the last. `body` is SQL over `id`."""
+        last = self.value("SELECT coalesce(max(id), 0) FROM {source}")
+        self.sql(
+            f"INSERT INTO {{source}} (id, body) SELECT id, {body} FROM generate_series({last + 1}, {last + rows}) id"
+        )
+
+    def behave(self, *rules, **behaviour):
+        self.site.sim.configure(self.model, rules=list(rules), **behaviour)
+
+    def release(self):
+        self.site.sim.release(self.model)
+
+    @property
+    def stats(self):
+        return self.site.sim.stats(self.model)
+
+    @property
+    def calls(self):
+        return self.stats["requests"]
+
+    @property
+    def recorded(self):
+        return self.site.sim.calls(self.model)
+
+    @property
+    def status(self):
+        return status.status(self.db, self.name)
+
+    @property
+    def letters(self):
+        return dead_letters.page(self.db, self.name, dead_letters.Selection(), limit=None, with_answer=True)
+
+    @property
+    def written(self):
+        return dict(self.sql("SELECT id, echo FROM {target}"))
+
+    def assert_exact(self, where="true", echo="coalesce(body, '')"):
+        assert self.written == dict(self.sql(f"SELECT id, {echo} FROM {{source}} WHERE {where}"))

@@ -1,0 +1,183 @@
+"""An installation of Rowmill: one database, one settings file, and whatever processes are started on them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import psycopg
+
+from registry import fleet, schema
+from registry.database import Database
+from registry.settings import Settings
+from rowmill import embedded, simulator
+from rowmill.processes import kill_group, spawn
+from tests.harness.pipes import Pipe
+
+ROWMILL = [sys.executable, "-m", "rowmill"]
+# Short waits, so that what takes an operator minutes takes a test seconds.
+QUICK = {
+    "catalog_seconds": 0.3,
+    "retry_seconds": 0.05,
+    "probe_seconds": 0.2,
+    "max_probe_seconds": 0.5,
+    "log_level": "debug",
+}
+NOT_DURABLE = {"fsync": "off", "full_page_writes": "off", "max_connections": "300", "wal_level": "logical"}
+
+_numbers = count(1)
+
+
+def until(condition, seconds=30, what=None):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"not within {seconds} s: {what() if what else condition}")
+        time.sleep(0.03)
+    return value
+
+
+@dataclass
+class Servers:
+    postgres: embedded.Postgres
+    redis: embedded.Redis
+    sim: simulator.Simulator
+
+    @classmethod
+    @contextmanager
+    def running(cls, folder, postgres_settings=NOT_DURABLE):
+        with (
+            embedded.Postgres(folder / "postgres", postgres_settings) as postgres,
+            embedded.Redis(folder / "redis") as redis,
+            simulator.running() as sim,
+        ):
+            with Database(Settings(database_url=postgres.fresh_database("migrated"))) as db:
+                schema.migrate(db)
+            yield cls(postgres, redis, sim)
+
+
+class Site:
+    """`providers` adds to the provider `sim`, or changes it. Each one's `base_url` is the simulator's by default."""
+
+    def __init__(self, servers, folder, *, providers=None, database_url=None, env=None, **settings):
+        self.servers, self.sim, self.folder = servers, servers.sim, Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.url = database_url or servers.postgres.fresh_database(f"site_{next(_numbers)}", "migrated")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("ROWMILL_")}
+        self.env |= {"ROWMILL_DATABASE_URL": self.url, "ROWMILL_REDIS_URL": servers.redis.url, **(env or {})}
+        self.log = self.folder / "fleet.log"
+        self.processes = []
+        self._exits = ExitStack()
+        self.configure(providers=providers, **settings)
+
+    def configure(self, *, providers=None, **settings):
+        """Write rowmill.toml anew. Processes that run already keep what they read."""
+
+        def provider(members):
+            suffix = "/v1" if members.get("api", "openai") == "openai" else ""
+            return {"base_url": self.sim.url + suffix} | members
+
+        members = (
+            QUICK | settings | {"providers": {n: provider(m) for n, m in ({"sim": {}} | (providers or {})).items()}}
+        )
+        (self.folder / "rowmill.toml").write_text(
+            "".join(f"{name} = {_toml(value)}\n" for name, value in members.items())
+        )
+        self.settings = Settings.parse(members | {"database_url": self.url, "redis_url": self.servers.redis.url})
+        self.db = self._exits.enter_context(Database(self.settings))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            if process.poll() is None:
+                kill_group(process)
+        self._exits.close()
+
+    def connect(self, **options):
+        """A session of the application's. It commits when its `with` block ends."""
+        return psycopg.connect(self.url, **options)
+
+    def sql(self, statement, *values):
+        with self.db.connection() as connection:
+            cursor = connection.execute(statement, values or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def value(self, statement, *values):
+        return self.sql(statement, *values)[0][0]
+
+    def cli(self, *arguments, code=0, env=None):
+        done = subprocess.run(
+            [*ROWMILL, *map(str, arguments)],
+            env=self.env | (env or {}),
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.cli(*arguments, "--json", **options).stdout)
+
+    def spawn(self, *command, env=None):
+        self.processes.append(spawn(command, self.env | (env or {}), self.log, cwd=self.folder))
+        return self.processes[-1]
+
+    def worker(self, env=None):
+        return self.spawn(*ROWMILL, "worker", "--processes", "1", env=env)
+
+    def beat(self, env=None):
+        return self.spawn(*ROWMILL, "beat", env=env)
+
+    def start(self, workers=1, beats=1, env=None):
+        """Start processes, and return the workers and then the beats once all have sent a heartbeat."""
+        started = [self.worker(env) for _ in range(workers)] + [self.beat(env) for _ in range(beats)]
+        self.await_heartbeats(*started)
+        return started
+
+    def await_heartbeats(self, *processes):
+        def are_alive():
+            assert all(process.poll() is None for process in processes), self.log.read_text()
+            return {process.pid for process in processes} <= {member.pid for member in self.members() if member.alive}
+
+        until(are_alive, 60, self.log.read_text)
+
+    def members(self):
+        with self.db.transaction() as tx:
+            return fleet.processes(tx)
+
+    def stop(self, *processes):
+        """Gracefully."""
+        for process in processes:
+            process.send_signal(signal.SIGTERM)
+        assert [process.wait(60) for process in processes] == [0] * len(processes), self.log.read_text()
+
+    def pipe(self, rows=0, **options):
+        """A source with this many rows, and a declaration over it that is not applied yet."""
+        pipe = Pipe(self, f"p{os.getpid()}_{next(_numbers)}", **options)
+        if rows:
+            pipe.insert(rows)
+        return pipe
+
+    def crashes(self):
+        """Log lines that show a fault in Rowmill itself."""
+        lines = self.log.read_text().splitlines() if self.log.exists() else []
+        return [line for line in lines if '"event": "worker failed"' in line or line.startswith("Traceback")]
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(name)} = {_toml(member)}" for name, member in value.items()) + "}"
+    return json.dumps(value)
