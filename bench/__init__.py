@@ -1,0 +1,1 @@
+"""Benchmarks on real servers with default durability. `python -m bench --help` lists them."""

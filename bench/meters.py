@@ -1,0 +1,38 @@
+"""What processes cost: CPU time and memory."""
+
+from contextlib import suppress
+
+import psutil
+
+
+def cpu_seconds(pid):
+    """Of a process and its descendants, those that have exited included."""
+    process = psutil.Process(pid)
+    while True:
+        # A child that is reaped during the reading would be counted twice or not at all.
+        with suppress(psutil.NoSuchProcess):
+            reaped = _reaped(process)
+            total = sum(sum(each.cpu_times()[:4]) for each in [process, *process.children(recursive=True)])
+            if reaped == _reaped(process):
+                return total
+        if not process.is_running():
+            raise psutil.NoSuchProcess(pid)
+
+
+def _reaped(process):
+    times = process.cpu_times()
+    return times.children_user + times.children_system
+
+
+class CpuMeter:
+    """CPU seconds since it was made, for named groups of process ids."""
+
+    def __init__(self, **groups):
+        self._groups = groups
+        self._before = self._totals()
+
+    def read(self):
+        return {name: total - self._before[name] for name, total in self._totals().items()}
+
+    def _totals(self):
+        return {name: sum(map(cpu_seconds, pids)) for name, pids in self._groups.items()}

@@ -1,0 +1,92 @@
+"""The servers that all benchmarks share, and a fresh installation for each measurement."""
+
+import os
+import platform
+import resource
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+import redis
+
+from registry.settings import Settings
+from rowmill.roles import cores
+from tests.harness import Servers, Site
+from tests.harness.sites import QUICK
+
+ROOT = Path(__file__).parent.parent
+POSTGRES_SETTINGS = {"max_connections": "300"}
+# The harness shortens waits for the tests' sake. Benchmarks measure what an operator gets.
+DEFAULTS = {name: Settings.model_fields[name].default for name in QUICK}
+OPEN_FILES = 10_000
+SETTLE_SECONDS = 1
+
+
+class BenchmarkFailed(Exception):
+    """The work was not done right, so its figures mean nothing."""
+
+
+def require(condition, fault):
+    if not condition:
+        raise BenchmarkFailed(fault)
+
+
+class Stage:
+    def __init__(self, servers, folder):
+        self._servers, self._folder = servers, folder
+        self.postgres, self.redis, self.sim = servers.postgres, servers.redis, servers.sim
+
+    @classmethod
+    @contextmanager
+    def running(cls):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        # /tmp may be held in memory, where fsync costs nothing.
+        with (
+            tempfile.TemporaryDirectory(prefix="rowmill-bench-", dir=os.environ.get("TMPDIR", "/var/tmp")) as folder,
+            Servers.running(Path(folder), postgres_settings=POSTGRES_SETTINGS) as servers,
+        ):
+            yield cls(servers, Path(folder))
+
+    def machine(self):
+        return {
+            "cores": cores(),
+            "architecture": platform.machine(),
+            "Python": platform.python_version(),
+            "PostgreSQL": self._administer("SHOW server_version")[0],
+        }
+
+    @contextmanager
+    def site(self, **provider):
+        """An installation with default settings, whose provider `sim` has these members."""
+        folder = tempfile.mkdtemp(dir=self._folder)
+        url = self.postgres.fresh_database("bench", "migrated")
+        with redis.Redis.from_url(self.redis.url) as client:
+            client.flushall()
+        env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
+        with Site(self._servers, folder, providers={"sim": provider}, database_url=url, env=env, **DEFAULTS) as site:
+            try:
+                yield site
+                require_alive(site)
+                require(not site.crashes(), "a process logged a crash")
+            except (BenchmarkFailed, TimeoutError) as failure:
+                lines = site.log.read_text().splitlines()[-30:] if site.log.exists() else []
+                raise BenchmarkFailed("\n  ".join([str(failure), *lines])) from failure
+
+    def settle(self):
+        """Keeps the set-up's dirty pages, and the last steps of start-up, out of what is measured next."""
+        self._administer("CHECKPOINT")
+        time.sleep(SETTLE_SECONDS)
+
+    def _administer(self, statement):
+        with psycopg.connect(self.postgres.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchone() if cursor.description else None
+
+
+def require_alive(site):
+    for process in site.processes:
+        require(process.poll() is None, f"`{' '.join(process.args[1:])}` exited with {process.returncode}")
