@@ -6,12 +6,18 @@ import sys
 import time
 from pathlib import Path
 
-from bench import throughput
+from bench import gate, idle, latency, memory, overhead, status, throughput
 from bench.report import Report
-from bench.stage import BenchmarkFailed, Stage
+from bench.stage import FAILURES, Stage
 
 BENCHMARKS = {
     "throughput": throughput,
+    "latency": latency,
+    "memory": memory,
+    "gate": gate,
+    "overhead": overhead,
+    "idle": idle,
+    "status": status,
 }
 
 
@@ -27,7 +33,7 @@ def main():
             print(f"\n== {name}: {_summary(benchmark)}", flush=True)
             try:
                 benchmark.run(stage, report, repeats, options)
-            except (BenchmarkFailed, TimeoutError) as failure:
+            except FAILURES as failure:
                 print(f"FAILED: {failure}", flush=True)
                 failed.append(name)
                 reports[name] = {"failed": str(failure)}

@@ -1,8 +1,29 @@
-"""What processes cost: CPU time and memory."""
+"""What processes cost: time, CPU and memory."""
 
+import re
+import sys
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+
+from bench.stage import require
+
+
+class Stopwatch:
+    def __enter__(self):
+        self._began = time.perf_counter()
+        return self
+
+    def __exit__(self, *_):
+        self.seconds = time.perf_counter() - self._began
+
+
+def peak_megabytes(pid):
+    """The kernel's own high-water mark, since sampling would miss a short peak."""
+    require(sys.platform == "linux", "peak memory is read from /proc, which only Linux has")
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def cpu_seconds(pid):

@@ -11,6 +11,7 @@ from pathlib import Path
 import psycopg
 import redis
 
+from registry.errors import RowmillError
 from registry.settings import Settings
 from rowmill.roles import cores
 from tests.harness import Servers, Site
@@ -26,6 +27,10 @@ SETTLE_SECONDS = 1
 
 class BenchmarkFailed(Exception):
     """The work was not done right, so its figures mean nothing."""
+
+
+# The harness reports with assertions and timeouts.
+FAILURES = (BenchmarkFailed, RowmillError, AssertionError, TimeoutError)
 
 
 def require(condition, fault):
@@ -72,19 +77,30 @@ class Stage:
                 yield site
                 require_alive(site)
                 require(not site.crashes(), "a process logged a crash")
-            except (BenchmarkFailed, TimeoutError) as failure:
+            except FAILURES as failure:
                 lines = site.log.read_text().splitlines()[-30:] if site.log.exists() else []
-                raise BenchmarkFailed("\n  ".join([str(failure), *lines])) from failure
+                told = str(failure).partition("\n")[0] if lines and lines[-1] in str(failure) else str(failure)
+                raise BenchmarkFailed("\n  ".join([told, *lines])) from failure
+
+    def checkpoint(self):
+        """Keeps the set-up's dirty pages out of what is measured next."""
+        self._administer("CHECKPOINT")
 
     def settle(self):
-        """Keeps the set-up's dirty pages, and the last steps of start-up, out of what is measured next."""
-        self._administer("CHECKPOINT")
+        """A process goes on starting for a moment after its first heartbeat."""
+        self.checkpoint()
         time.sleep(SETTLE_SECONDS)
 
     def _administer(self, statement):
         with psycopg.connect(self.postgres.url, autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchone() if cursor.description else None
+
+
+def stop_fleet(site):
+    """Gracefully, so that every call that was made is also written."""
+    site.stop(*site.processes)
+    site.processes.clear()
 
 
 def require_alive(site):

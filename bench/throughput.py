@@ -6,11 +6,10 @@ prices, budgets and a scraped `rowmill serve`; `rowmill-2` has two worker proces
 """
 
 import json
-import time
 
 from bench import question, tickets
 from bench.contestants import CONTESTANTS, Race
-from bench.meters import CpuMeter
+from bench.meters import CpuMeter, Stopwatch
 from bench.stage import require
 
 REPEATS = 3
@@ -42,15 +41,14 @@ def _measure(stage, name, race):
         meter = CpuMeter(
             own=own, postgres=[stage.postgres.pid], observer=[observer.info.backend_pid], simulator=[stage.sim.pid]
         )
-        began = time.perf_counter()
-        ready.start()
-        tickets.await_rows(ready.pipe, race.rows, observer)
-        seconds = time.perf_counter() - began
+        with Stopwatch() as watch:
+            ready.start()
+            tickets.await_rows(ready.pipe, race.rows, observer)
         cpu = {group: 1000 * spent / race.rows for group, spent in meter.read().items()}
         tickets.verify(ready.pipe, race.rows)
     postgres = cpu["postgres"] - cpu["observer"]
     return {
-        _RATE: race.rows / seconds,
+        _RATE: race.rows / watch.seconds,
         _CPU: cpu["own"] + postgres,
         "own": cpu["own"],
         "PostgreSQL": postgres,

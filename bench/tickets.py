@@ -29,6 +29,7 @@ def pipe(site, rows=0, *, width=WIDTH, latency_ms=0, **members):
     """A filled source and a declaration over it that is not applied yet."""
     made = site.pipe(**{"columns": COLUMNS, "transform": _TRANSFORM, "budget": "unlimited"} | members)
     behave(made, latency_ms=latency_ms)
+    site.sim.reset(made.model)
     if rows:
         with site.connect(autocommit=True) as connection:
             connection.execute(f"INSERT INTO {made.source} SELECT id, {body(width)} FROM generate_series(1, {rows}) id")
@@ -63,14 +64,12 @@ def written(pipe, connection):
 
 
 def verify(pipe, rows):
-    """Every row is written and right, and took one call."""
     found = verify_so_far(pipe)
     require(found == rows, f"{found:,} rows were written, not {rows:,}")
-    require(pipe.calls == rows, f"{pipe.calls:,} calls were made for {rows:,} rows")
 
 
 def verify_so_far(pipe):
-    """For work that is cut short: what is written is right, and no call failed. Returns the number of rows."""
+    """Each row that is written is right and took one call, and no other call was made. Returns their number."""
     with pipe.site.connect() as connection:
         rows, right, letters = connection.execute(
             f"""SELECT count(*),
@@ -83,4 +82,5 @@ def verify_so_far(pipe):
     require(not letters, f"there are {letters:,} dead letters")
     statuses = pipe.stats["statuses"]
     require(set(statuses) == {"200"}, f"the simulator's replies were {statuses}")
+    require(pipe.calls == rows, f"{pipe.calls:,} calls were made for {rows:,} rows")
     return rows

@@ -1,5 +1,6 @@
-"""What a peer's process is told."""
+"""What a peer's process is told, and the tuning that all of them get."""
 
+import gc
 import os
 
 import msgspec
@@ -7,6 +8,12 @@ import msgspec
 VARIABLE = "BENCH_ASSIGNMENT"
 # The benchmark holds this advisory lock. A peer that waits for it is ready, and getting it is the start.
 START_LOCK = 1
+
+
+def collect_seldom():
+    """With thousands of calls in flight, the collector's defaults would cost more than the calls."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 class Assignment(msgspec.Struct, frozen=True):

@@ -7,7 +7,7 @@ import asyncpg
 import uvloop
 
 from bench import question
-from bench.peers.assignment import START_LOCK, Assignment
+from bench.peers.assignment import START_LOCK, Assignment, collect_seldom
 
 COPY_ROWS = 1000
 
@@ -31,6 +31,7 @@ async def main(given):
 
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, headers=question.HEADERS, raise_for_status=True) as http:
+        collect_seldom()
         await connection.execute("SELECT pg_advisory_lock($1)", START_LOCK)
         rows = iter(await connection.fetch(f"SELECT id, body FROM {given.source}"))
         await asyncio.gather(*(work(http, rows) for _ in range(given.in_flight)))

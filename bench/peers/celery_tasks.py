@@ -11,7 +11,7 @@ import psycopg
 from celery import Celery, signals
 
 from bench import question
-from bench.peers.assignment import Assignment
+from bench.peers.assignment import Assignment, collect_seldom
 
 CONNECTIONS = 8
 
@@ -33,6 +33,7 @@ def connect(**_):
         clients.put(httpx.Client(headers=question.HEADERS, verify=context, trust_env=False, timeout=60))
     for _ in range(CONNECTIONS):
         connections.put(psycopg.connect(given.database_url, autocommit=True))
+    collect_seldom()
 
 
 @app.task(name="classify")

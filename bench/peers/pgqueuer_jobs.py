@@ -7,7 +7,7 @@ import uvloop
 from pgqueuer import AsyncpgDriver, Queries, QueueManager
 
 from bench import question
-from bench.peers.assignment import START_LOCK, Assignment
+from bench.peers.assignment import START_LOCK, Assignment, collect_seldom
 
 BATCH = 200
 CONNECTIONS = 16
@@ -34,6 +34,7 @@ async def main(given):
                 reply = await response.read()
             await pool.execute(upsert, key, *question.answer(reply))
 
+        collect_seldom()
         await connection.execute("SELECT pg_advisory_lock($1)", START_LOCK)
         await manager.run(batch_size=BATCH, max_concurrent_tasks=given.in_flight)
 
