@@ -1,0 +1,98 @@
+"""The fleet behind PgBouncer in transaction mode, under a role with only the rights that the manual grants."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+
+from rowmill.embedded.accounts import account_for, run_as
+from tests.harness import until
+from tests.system.programs import ROOT, debian, free_ports, is_listening, running
+
+pytestmark = pytest.mark.system
+
+ROLE, PASSWORD = "rowmill_fleet", "choose-one"
+# There are fewer server connections than clients, and each is wiped after every transaction. So whatever relied on
+# its session would fail every time, and not by chance.
+_CONFIGURATION = """\
+[databases]
+app = host=127.0.0.1 port={server_port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = {folder}/users.txt
+pool_mode = transaction
+default_pool_size = 4
+server_round_robin = 1
+server_reset_query = DISCARD ALL
+server_reset_query_always = 1
+"""
+
+
+@pytest.fixture
+def application(own_servers):
+    """A session of the tables' owner, which reaches PostgreSQL directly and has no right on the schema rowmill."""
+    (grants,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)
+    with psycopg.connect(own_servers.postgres.fresh_database("app"), autocommit=True) as connection:
+        connection.execute("CREATE ROLE app_owner; CREATE TABLE tickets (id bigint PRIMARY KEY, body text)")
+        connection.execute("ALTER TABLE tickets OWNER TO app_owner")
+        connection.execute(grants)
+        connection.execute("SET ROLE app_owner")
+        yield connection
+
+
+@pytest.fixture
+def pooled_url(own_servers, application, tmp_path):
+    (port,) = free_ports(1)
+    # PgBouncer refuses to run as root, and pytest's folders are closed to anyone else.
+    with tempfile.TemporaryDirectory() as name:
+        folder, log = Path(name), tmp_path / "pgbouncer.log"
+        server_port = urlsplit(own_servers.postgres.url).port
+        (folder / "pgbouncer.ini").write_text(_CONFIGURATION.format(server_port=server_port, port=port, folder=folder))
+        (folder / "users.txt").write_text(f'"{ROLE}" "{PASSWORD}"\n')
+        if account := account_for(folder):
+            account.take(folder)
+        with running([debian("pgbouncer"), folder / "pgbouncer.ini"], {}, log, **run_as(account)):
+            until(lambda: is_listening(port), 30, log.read_text)
+            yield f"postgresql://{ROLE}:{PASSWORD}@127.0.0.1:{port}/app"
+
+
+def test_the_fleet_and_the_commands_work_through_it(own_servers, application, pooled_url, new_site):
+    def assert_exact():
+        site.cli("wait", pipe.name, "--timeout", 90)
+        assert pipe.written == dict(application.execute("SELECT id, body FROM tickets WHERE body <> 'refused'"))
+
+    site = new_site(servers=own_servers, database_url=pooled_url)
+    site.cli("migrate")
+    processes = site.start(workers=2)
+    pipe = site.pipe(columns=None, source="tickets")
+    pipe.behave({"contains": "refused", "fault": "refusal"})
+    (site.folder / "echo.json").write_text(json.dumps(pipe.declaration))
+    application.execute("INSERT INTO tickets SELECT id, 'row ' || id FROM generate_series(1, 1000) id")
+
+    site.cli("apply", "echo.json", "--enable")
+    assert_exact()
+
+    application.execute("INSERT INTO tickets VALUES (1001, 'new'), (1002, 'refused')")
+    application.execute("UPDATE tickets SET body = 'edited ' || id WHERE id <= 20; DELETE FROM tickets WHERE id = 21")
+    assert_exact()
+    assert len(site.json("dlq", "list", pipe.name)) == 1
+
+    pipe.behave()
+    assert site.json("dlq", "requeue", pipe.name, "--all")["requeued"] == 1
+    site.cli("backfill", "start", pipe.name, "--all", "--wait", "--timeout", 90)
+    site.cli("wait", pipe.name, "--timeout", 90)
+    assert pipe.written[1002] == "refused"
+    status = site.json("status", pipe.name)
+    assert (status["status"], status["dead_letters"], status["spend_today"]["calls"]) == ("running", 0, 1023)
+    assert {finding["level"] for finding in site.json("doctor")} == {"ok"}
+
+    site.stop(*processes)
+    site.cli("uninstall", "--yes")
+    assert application.execute("SELECT to_regnamespace('rowmill')").fetchone() == (None,)
