@@ -19,7 +19,7 @@ from registry.sql import Statements
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
 
-_QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations"]
+_QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations", "groups"]
 _DEAD_ROWS_WORTH_A_VACUUM = 20_000
 _EXPIRED_AT_ONCE = 10_000
 # A chore that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.

@@ -8,6 +8,8 @@ SELECT
         SELECT p.id FROM heads JOIN rowmill.pipelines p ON p.id = heads.pipeline_id
         WHERE p.active AND (p.enabled AND p.on_change OR heads.id <= p.scan_through)
         UNION SELECT id FROM rowmill.pipelines WHERE backpressured
+        UNION SELECT id FROM rowmill.pipelines p WHERE is_grouped AND active
+            AND (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id) <= now()
     ) AS scans,
     ARRAY(SELECT id FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running') AS runs,
     EXISTS (SELECT FROM waiting JOIN rowmill.pipelines p USING (id) WHERE {may_call})

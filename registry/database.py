@@ -107,6 +107,16 @@ class Transaction:
         yield
         self.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
 
+    @contextmanager
+    def reading_whole_tables(self, needed: bool = True) -> Iterator[None]:
+        """Let the planner choose a sequential scan, for a statement that no index can serve."""
+        before = needed and self.value(
+            "SELECT current_setting('enable_seqscan'), set_config('enable_seqscan', 'on', true)"
+        )
+        yield
+        if before:
+            self.script(f"SET LOCAL enable_seqscan = {before}")
+
     def isolating(
         self, rows: Sequence[T], attempt: Callable[[Sequence[T]], R]
     ) -> tuple[list[R], list[tuple[T, psycopg.Error]]]:

@@ -24,6 +24,8 @@ class Pipeline(Struct, frozen=True):
     revision: int
     source: str | None
     target: str
+    question_since: datetime | None
+    question_generation: int | None
     enabled: bool
     disabled_by: str | None
     scanning: bool
@@ -52,6 +54,10 @@ class Pipeline(Struct, frozen=True):
         if self.plan is None:
             raise RowmillError(f"{self.name} is only a draft; run `rowmill deploy {self.name}` first")
         return self.plan
+
+    def require_enabled(self) -> None:
+        if not self.enabled:
+            raise RowmillError(f"{self.name} is disabled; run `rowmill enable {self.name}` first")
 
     def out_of_budget_until(self, now: datetime) -> datetime | None:
         """Until when a budget, or the share of it that backfills have, holds work back."""

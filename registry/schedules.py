@@ -15,6 +15,11 @@ def next_firing(schedule: Schedule | None, after: datetime) -> datetime | None:
     return cron.next_firing(schedule.cron, schedule.timezone, after) if schedule else None
 
 
+def upcoming(schedule: Schedule | None, after: datetime, count: int) -> list[datetime]:
+    firing = next_firing(schedule, after) if count else None
+    return [firing, *upcoming(schedule, firing, count - 1)] if firing else []
+
+
 def fire_due(tx: Transaction) -> None:
     together: defaultdict[tuple[Schedule, datetime], list[int]] = defaultdict(list)
     for pipeline_id, schedule, now in tx.tuples(sql("due")):

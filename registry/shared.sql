@@ -14,9 +14,9 @@ ON CONFLICT (grain, pipeline_id) DO UPDATE SET
     answered = p.answered AND excluded.answered;
 
 -- name: is_claimable
--- Whether the pending entry `e` may go into a chunk now.
+-- Whether the pending entry `e` may go into a chunk now. A run that is done may still owe groups that were not ready.
 e.not_before <= now()
-AND (e.live OR (SELECT state = 'running' FROM rowmill.backfills WHERE id = e.backfill_id))
+AND (e.live OR (SELECT state IN ('running', 'done') FROM rowmill.backfills WHERE id = e.backfill_id))
 AND NOT EXISTS (SELECT FROM rowmill.claims c WHERE c.pipeline_id = e.pipeline_id AND c.grain = e.grain OFFSET 0);
 
 -- name: may_call
@@ -25,6 +25,31 @@ p.active AND p.paused_at IS NULL AND (p.over_budget_until > now()) IS NOT TRUE;
 
 -- name: may_backfill
 (p.backfill_over_budget_until > now()) IS NOT TRUE;
+
+-- name: taken_changes
+-- Takes the oldest changes out of the log. One that commits late is simply taken later. A part of WITH.
+taken AS (
+    DELETE FROM rowmill.changes
+    WHERE pipeline_id = %(id)s AND id <= (
+        SELECT max(id) FROM (
+            SELECT id FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s ORDER BY id LIMIT %(rows)s
+        ) page
+    )
+    RETURNING id, before, after, logged_at
+);
+
+-- name: written_and_buried
+-- Joins what the target (`t`) and the dead letters (`d`) hold for the grain `c.grain`.
+-- Each lookup is fenced off with OFFSET 0, which leaves the planner nothing to choose but the key's index.
+LEFT JOIN LATERAL (
+    SELECT t._generation IS NULL AS is_foreign, encode(t._input_hash, 'hex') AS input_hash,
+           encode(uuid_send(t._request_hash), 'hex') AS result_hash
+    FROM {target} t WHERE {in_target} OFFSET 0
+) t ON true
+LEFT JOIN LATERAL (
+    SELECT state::text AS letter_state, encode(input_hash, 'hex') AS letter_input_hash
+    FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0
+) d ON true;
 
 -- name: log_heads
 -- The oldest change of each pipeline that has any, in one index probe a pipeline. A part of WITH RECURSIVE.

@@ -26,8 +26,13 @@ class Statements:
 
     def script(self, name: str, /, **pieces: str) -> str:
         """SQL that binds no values."""
-        pieces = _read(_SHARED) | pieces
-        return _PIECE.sub(lambda found: pieces[found[1]], _read(self._path)[name])
+        shared = _read(_SHARED)
+
+        def fill(text: str) -> str:
+            # A caller's piece holds users' text, so it is never searched for further pieces.
+            return _PIECE.sub(lambda found: pieces[found[1]] if found[1] in pieces else fill(shared[found[1]]), text)
+
+        return fill(_read(self._path)[name])
 
 
 @cache

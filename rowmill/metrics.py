@@ -32,6 +32,11 @@ def _queue(found: Status) -> Reading:
     return {("computing",): found.queue.computing, ("awaiting_write",): found.queue.awaiting_write}
 
 
+def _groups(found: Status) -> Reading:
+    states = ("ready", "waiting", "at_cap") if found.groups else ()
+    return {(state,): getattr(found.groups, state) for state in states}
+
+
 def _backfill_left(found: Status) -> Reading:
     return (
         (found.backfill.rows_total or 0) - found.backfill.rows_done
@@ -66,6 +71,7 @@ _GAUGES: list[tuple[str, str, Sequence[str], Callable[[Status], Reading]]] = [
         lambda s: s.breaker.age_seconds if s.breaker else 0,
     ),
     ("budget_used_ratio", "The share of a budget that is spent.", ("scope", "period", "unit"), _used_share),
+    ("groups", "Groups that have changed since they were evaluated.", ("state",), _groups),
     ("backfill_rows_left", "Rows that the current run has yet to do.", (), _backfill_left),
     (
         "next_firing_timestamp_seconds",

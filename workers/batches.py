@@ -13,8 +13,7 @@ from msgspec import Struct
 from registry import breaker, counters
 from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
 from registry.ledger import chunks, leases
-from registry.ledger.chunks import Claim
-from registry.ledger.outcomes import Dead, Outcome, Remove, Wait, Write
+from registry.ledger.outcomes import Claim, Dead, Outcome, Remove, Wait, Write
 from registry.money import answers, budgets
 from registry.money.budgets import Receipt
 from registry.pipelines import PauseCause

@@ -8,8 +8,7 @@ from math import ceil
 from typing import Any, Protocol
 
 from registry.counters import CallOutcome, latency_bucket
-from registry.ledger.chunks import Claim
-from registry.ledger.outcomes import Dead, Outcome, Stage, Wait
+from registry.ledger.outcomes import Claim, Dead, Outcome, Stage, Wait
 from registry.money.costs import Cost
 from registry.pipelines import PauseCause
 from registry.prompts.answers import BadAnswer, Fields, parse_json

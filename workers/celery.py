@@ -1,8 +1,11 @@
 """The Celery app of the workers, for `celery -A workers worker`."""
 
+import os
+import signal
 from typing import Any
 
 from celery import bootsteps
+from celery.worker import state
 
 from registry.broker import RUN_CHUNK, celery_app
 from registry.ledger.leases import Offer
@@ -22,6 +25,8 @@ class EngineStep(bootsteps.StartStopStep):
             raise SystemExit("Rowmill's workers need Celery's thread pool; leave --pool out")
         EngineStep.engine = Engine(load_settings())
         EngineStep.engine.start()
+        # Celery's own handler does the same, but also prints a line that is no part of the structured log.
+        signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", os.EX_OK))
 
     def stop(self, parent: Any) -> None:
         if EngineStep.engine:

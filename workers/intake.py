@@ -9,8 +9,8 @@ from registry import breaker, pipelines
 from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.errors import RowmillError
 from registry.ledger import chunks, leases
-from registry.ledger.chunks import Claim, Situation
-from registry.ledger.outcomes import Outcome
+from registry.ledger.chunks import Situation
+from registry.ledger.outcomes import Claim, Outcome
 from registry.money import answers, budgets
 from registry.prompts.answers import BadAnswer, Fields, parse_json
 from workers import triage, work
@@ -104,7 +104,10 @@ def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
             prepared.known.append((jobs.pop(hash_), fields))
         prepared.asked_elsewhere = [jobs.pop(hash_) for hash_ in elsewhere if hash_ in jobs]
         calls = _calls(chunk, list(jobs.values()))
-        wanted = calls[:1] if chunk.is_probe else calls
+        # A group that an operator asked for goes first, also as a probe.
+        wanted = (
+            sorted(calls, key=lambda call: call.jobs[0].claims[0].force != "answers")[:1] if chunk.is_probe else calls
+        )
         reserve(tx, wanted)
     for call in calls:
         (prepared.calls if call.reservation_id else prepared.unfunded).append(call)

@@ -144,12 +144,12 @@ class Lane:
             lambda call: now - call.queued_at > (_PATIENCE_SECONDS if _is_fresh(call) else _REPAIR_PATIENCE_SECONDS)
         )
         if any(runway.waiting for runway in self._runways.values()):
-            is_active, runs = await self._shop.blocking(self._still_wanted)
+            is_active, stopped_runs = await self._shop.blocking(self._still_wanted)
 
             def is_wanted(call: Call) -> bool:
                 if call.is_live:
                     return is_active or call.chunk.is_probe
-                return (is_active or call.chunk.is_probe) and call.jobs[0].claims[0].backfill_id in runs
+                return (is_active or call.chunk.is_probe) and call.jobs[0].claims[0].backfill_id not in stopped_runs
 
             self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
         for runway in self._runways.values():

@@ -9,8 +9,7 @@ import psycopg
 
 from registry.database import outline
 from registry.errors import Unreachable
-from registry.ledger.chunks import Claim
-from registry.ledger.outcomes import Dead, Outcome, Wait
+from registry.ledger.outcomes import Claim, Dead, Outcome, Wait
 from registry.money.budgets import Receipt
 from registry.money.costs import Cost
 from registry.pipelines import PauseCause

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from registry.database import Database, explain
-from registry.ledger.chunks import GUILTY_CRASHES, Claim, Row, Situation
-from registry.ledger.outcomes import Dead, Keep, Leave, Outcome, Remove, Wait
+from registry.ledger.chunks import GUILTY_CRASHES, Row, Situation
+from registry.ledger.outcomes import Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
 from registry.prompts.inputs import InputReader, is_unchanged
+from registry.prompts.members import MemberRenderer
 from workers.work import Job, Program
 
 _FIELDS = len(Row._fields)
@@ -22,14 +23,18 @@ class SortedOut(NamedTuple):
 def sort_out(db: Database, program: Program, claims: Sequence[Claim], found: Situation, total_bytes: int) -> SortedOut:
     most = db.settings.max_row_bytes
     with db.transaction() as tx:
-        rows, refused = program.rows.read(tx, claims, total_bytes=total_bytes, row_bytes=most)
+        batches, refused = tx.isolating(
+            claims,
+            lambda some: zip(some, program.rows.read(tx, some, total_bytes=total_bytes, row_bytes=most), strict=True),
+        )
+    rows = [pair for batch in batches for pair in batch]
+    decide = _Decider(program, found, most)
     outcomes: list[Outcome] = []
     for claim, error in refused:
         claim.has_letter = True
-        outcomes.append(Dead(claim, "request", explain(error)))
+        outcomes.append(Dead(claim, decide.stage, explain(error)))
 
     jobs: dict[str, Job] = {}
-    decide = _Decider(program, found, most)
     size = 0
     for claim, selected in rows:
         row = Row._make(selected[:_FIELDS])
@@ -46,7 +51,8 @@ def sort_out(db: Database, program: Program, claims: Sequence[Claim], found: Sit
 class _Decider:
     def __init__(self, program: Program, found: Situation, max_row_bytes: int) -> None:
         self._program = program
-        self._inputs = InputReader(program.plan)
+        self._inputs = MemberRenderer(program.plan) if program.plan.group else InputReader(program.plan)
+        self.stage: Stage = "members" if program.plan.group else "request"
         self._reconcile_id = found.reconcile_id
         self._max_row_bytes = max_row_bytes
         self._packs = program.plan.limits.rows_per_call > 1
@@ -61,7 +67,7 @@ class _Decider:
             return Dead(claim, "call", f"{claim.crashes} workers died while they had this row")
         if row.size > self._max_row_bytes:
             fault = f"its inputs hold {row.size:,} bytes, and max_row_bytes is {self._max_row_bytes:,}"
-            return Dead(claim, "request", fault)
+            return Dead(claim, self.stage, fault)
         if not row.fits:
             return Wait(claim)
         if row.is_foreign and not self._program.pipeline.adopted:
@@ -69,7 +75,7 @@ class _Decider:
         try:
             texts, claim.input_hash = self._inputs.read(selected)
         except ValueError as error:
-            return Dead(claim, "request", str(error))
+            return Dead(claim, self.stage, str(error))
 
         if claim.force == "none" and (row.input_hash or row.letter_input_hash):
             # A walk that only repairs must not pay for an input that an edit added; a change to the row may.
@@ -85,4 +91,4 @@ class _Decider:
         is_current = row.input_hash == claim.input_hash and row.result_hash == requests.result_hash(request_hash)
         if is_current and claim.force != "answers":
             return Keep(claim)
-        return Job(request_hash, body, texts if self._packs else None, [claim])
+        return row.deferral or Job(request_hash, body, texts if self._packs else None, [claim])

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from registry.ledger.chunks import Claim, RowReader
+from registry.groups.members import GroupReader
+from registry.ledger.chunks import RowReader
 from registry.ledger.leases import Lease
+from registry.ledger.outcomes import Claim
 from registry.ledger.settlement import Settler
 from registry.money import budgets
 from registry.money.costs import Cost, Tariff
@@ -30,7 +32,8 @@ class Program:
         self.url = endpoint(self.provider, self.question.model)
         self.requests = Requests(self.question, self.provider)
         self.answers = AnswerReader(self.question.outputs)
-        self.rows = RowReader(pipeline)
+        group = self.plan.group
+        self.rows = GroupReader(pipeline, group, settings.max_group_members) if group else RowReader(pipeline)
         self.settler = Settler(pipeline)
 
 
@@ -85,8 +88,7 @@ def packed(chunk: Chunk, jobs: list[Job]) -> Call:
 
 
 def by_pack_id(jobs: list[Job]) -> dict[str, Job]:
-    """A model that miscounts would land on another row's plain number, but not on its hash."""
-    return {f"{job.hash[:5]}{position}": job for position, job in enumerate(jobs)}
+    return {Requests.pack_id(job.hash, position): job for position, job in enumerate(jobs)}
 
 
 def probe(chunk: Chunk) -> Call:

@@ -6,9 +6,11 @@ from registry import pipelines
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
+from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem
 from registry.ledger import plans, walks
 from registry.pipelines import Pipeline
+from registry.planning.catalog import Catalog
 from registry.planning.compiler import compile_plan
 from registry.planning.plan import Plan
 from registry.sql import Statements
@@ -54,7 +56,7 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | None:
         pipelines.update(tx, pipeline_id, storage_digest=None)
         return plan
 
-    pipeline = plans.replace(tx, pipeline, plan)
+    pipeline = plans.replace(tx, pipeline, plan, pipeline.generation)
     # While it was held, rows may have been written that capture could not describe.
     if pipeline.storage_digest != storage or pipeline.hold_reason:
         walks.reconcile(tx, pipeline)
@@ -64,16 +66,15 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | None:
 
 def _recompile(tx: Transaction, pipeline: Pipeline) -> Plan:
     earlier = pipeline.deployed
+    # Compiling alone would take a renamed key for a new one, and JSONata a field that has gone for an empty one.
+    if source := Catalog(tx).table(TableName.parse(earlier.source)):
+        used = {*earlier.watched_columns, *(column.name for column in earlier.reads)}
+        if lost := sorted(used - source.attributes.keys()):
+            raise Invalid(Problem((), source.lacks(name)) for name in lost)
     declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
     compiled = compile_plan(tx, declaration, pinned=earlier)
-    source, target = compiled.tables.source, compiled.tables.target_name
-    # JSONata takes a field that has gone for an empty one, so compiling alone would not notice.
-    problems = [
-        Problem((), source.lacks(column.name)) for column in earlier.reads if column.name not in source.attributes
-    ]
     if compiled.missing:
-        lost = f"the column {next(iter(compiled.missing))!r} of {target}" if compiled.tables.target else target
-        problems.append(Problem(("target",), f"{lost} is gone; `rowmill enable {pipeline.name}` makes it again"))
-    if problems:
-        raise Invalid(problems)
+        target = compiled.tables.target_name
+        gone = f"the column {next(iter(compiled.missing))!r} of {target}" if compiled.tables.target else target
+        raise Invalid([Problem(("target",), f"{gone} is gone; `rowmill enable {pipeline.name}` makes it again")])
     return compiled.plan

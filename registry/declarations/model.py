@@ -1,7 +1,6 @@
 """The declaration of a pipeline. A draft may leave members out; what is present never contradicts itself."""
 
 import re
-from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PositiveInt, field_validator, model_validator
@@ -9,14 +8,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, Positive
 from registry import cron
 from registry.declarations.durations import parse_duration
 from registry.declarations.names import TableName, check_column_name
-from registry.errors import Problem
+from registry.errors import Problem, suggest
 from registry.planning import expressions
+from registry.planning.plan import Order
 from registry.prompts import jsonata
 from registry.prompts.template import check_request_form, placeholders
 from registry.settings import Budget
 from registry.validation import Document, contradictions
 
 EVERY_MINUTE = "0 * * * * *"
+MAX_INPUTS = 99
 MAX_OUTPUTS = 200
 MAX_VALUES = 1000
 MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")
@@ -44,7 +45,7 @@ class ReadyWhen(Document):
     idle: Duration | None = None
     signal: Condition | None = None
     max_staleness: Duration | None = None
-    cost_ceiling: PositiveInt | None = None
+    cost_ceiling: Annotated[int, Field(gt=0, le=1_000_000_000, strict=True)] | None = None
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
@@ -52,26 +53,45 @@ class ReadyWhen(Document):
             raise ValueError("needs idle, signal or max_staleness, or no group would ever be ready")
         return self
 
-    def duration(self, member: Literal["idle", "max_staleness"]) -> timedelta | None:
-        return parse_duration(text) if (text := getattr(self, member)) else None
+    def seconds(self, member: Literal["idle", "max_staleness"]) -> float | None:
+        return parse_duration(text).total_seconds() if (text := getattr(self, member)) else None
 
 
 class Members(Document):
     prefer: Condition | None = None
-    order_by: list[str] = Field(default_factory=list)
+    order_by: list[str] = Field(default_factory=list, max_length=32)
     limit: PositiveInt
+
+    @field_validator("order_by", mode="before")
+    @classmethod
+    def _one_or_several(cls, order_by: Any) -> Any:
+        return order_by.split(",") if isinstance(order_by, str) else order_by
+
+    @property
+    def orders(self) -> list[Order]:
+        """Each entry is a column, and then perhaps asc or desc."""
+        found = [re.split(r"\s+(asc|desc)$", entry.strip(), flags=re.IGNORECASE) for entry in self.order_by]
+        return [Order(column.strip('"'), "".join(rest).lower() == "desc") for column, *rest in found]
+
+
+_TRIGGER_MEMBERS = {"schedule": {"cron", "timezone"}, "change": set(), "group": {"group_by", "ready_when", "members"}}
 
 
 class Trigger(Document):
-    kind: Literal["schedule", "change"] = "schedule"
+    kind: Literal["schedule", "change", "group"] = "schedule"
     cron: str | None = None
     timezone: str = "UTC"
+    group_by: Column | None = None
+    ready_when: ReadyWhen | None = None
+    members: Members | None = None
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
-        allowed = {"schedule": {"cron", "timezone"}, "change": set()}[self.kind] | {"kind"}
-        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in sorted(given - allowed)]
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None} - {"kind"}
+        strangers = sorted(given - _TRIGGER_MEMBERS[self.kind])
+        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in strangers]
+        if self.kind == "group":
+            problems += [Problem((name,), "is required") for name in ("group_by", "ready_when") if name not in given]
         if self.kind == "schedule":
             try:
                 cron.check(self.cron or EVERY_MINUTE, self.timezone)
@@ -117,7 +137,7 @@ class Transform(Document):
     params: dict[str, JsonValue] = Field(default_factory=dict)
     prompt: str | None = None
     request_template: dict[str, JsonValue] | None = None
-    inputs: dict[str, Input] = Field(default_factory=dict)
+    inputs: dict[str, Input] = Field(default_factory=dict, max_length=MAX_INPUTS)
     outputs: list[Output] = Field(default_factory=list, max_length=MAX_OUTPUTS)
 
     @field_validator("model")
@@ -164,6 +184,7 @@ class Advanced(Document):
     rate_rpm: PositiveInt | None = None
     rate_tpm: PositiveInt | None = None
     max_concurrency: PositiveInt | None = None
+    max_group_characters: int = Field(default=200_000, ge=1000, le=4_000_000)
     sample_fraction: float = Field(default=1.0, gt=0, le=1)
 
 
@@ -212,6 +233,24 @@ class Declaration(Document):
         at = ("transform", transform.template_member)
         if "messages" not in transform.request_form:
             gaps.append(Problem(at, "needs messages, as in a chat-completions request"))
+        elif self.trigger.group_by:
+            gaps += self._group_gaps(at, self.trigger.group_by)
         elif not placeholders(transform.request_form):
             gaps.append(Problem(at, "has no {{placeholder}}, so the model would see nothing of the row"))
+        return gaps
+
+    def _group_gaps(self, at: tuple[str, str], group_by: str) -> list[Problem]:
+        names, allowed = placeholders(self.transform.request_form), [*MEMBER_PLACEHOLDERS, group_by]
+        gaps = [
+            Problem(
+                at, "{{" + name + "}} has no one value for a group" + (suggest(name, allowed) or "; use {{members}}")
+            )
+            for name in names
+            if name not in allowed
+        ]
+        if "members" not in names:
+            gaps.append(Problem(at, "needs {{members}}, or the model would see nothing of the group"))
+        if not self.transform.inputs:
+            fault = "is required: each input is a field of every member, as in inputs: {text: {column: body}}"
+            gaps.append(Problem(("transform", "inputs"), fault))
         return gaps

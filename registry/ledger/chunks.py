@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from psycopg import Error
 
 from registry.database import Transaction
 from registry.ledger.leases import Lease
-from registry.ledger.walks import Force
+from registry.ledger.outcomes import Claim, Defer
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.prompts.inputs import input_columns
@@ -25,19 +24,6 @@ sql = Statements(__file__)
 SUSPECT_CRASHES, ALONE_CRASHES, GUILTY_CRASHES = 2, 3, 5
 _SUSPECTS_TOGETHER = 16
 _BACKFILL_FLOOR = 10
-
-
-class Claim(Struct, gc=False):
-    lease: Lease
-    grain: str
-    live: bool
-    backfill_id: int | None
-    force: Force
-    attempts: int
-    crashes: int
-    # Filled in once the row has been read.
-    has_letter: bool = False
-    input_hash: str | None = None
 
 
 class Situation(Struct, frozen=True):
@@ -64,6 +50,8 @@ class Row(NamedTuple):
     letter_state: str | None
     letter_input_hash: str | None
     is_skipped: bool | None
+    # For a group that may not be evaluated now.
+    deferral: Defer | None
 
 
 def situation(tx: Transaction, pipeline_id: int) -> Situation:
@@ -95,7 +83,7 @@ def claim(
 
 
 def still_wanted(tx: Transaction, pipeline_id: int) -> tuple[bool, list[int]]:
-    """Whether the pipeline may still start calls, and which of its runs may."""
+    """Whether the pipeline may still start calls, and which of its runs may not."""
     return next(iter(tx.tuples(sql("still_wanted"), id=pipeline_id)), (False, []))
 
 
@@ -129,15 +117,7 @@ class RowReader:
             inputs_that_fit=listed(f"CASE WHEN fits THEN input_{n} END" for n in range(len(inputs))),
         )
 
-    def read(
-        self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int
-    ) -> tuple[list[tuple[Claim, tuple[Any, ...]]], list[tuple[Claim, Error]]]:
-        """Each claim with its `Row` and inputs, and the claims on whose rows the filter or an input raises an error."""
-
-        def attempt(some: Sequence[Claim]) -> list[tuple[Claim, tuple[Any, ...]]]:
-            keys = as_json([claim.grain for claim in some])
-            rows = tx.tuples(self._statement, id=self._id, grains=keys, bytes=total_bytes, row_bytes=row_bytes)
-            return list(zip(some, rows, strict=True))
-
-        batches, refused = tx.isolating(claims, attempt)
-        return [pair for batch in batches for pair in batch], refused
+    def read(self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int) -> list[Any]:
+        """For each claim, its `Row` and then its inputs."""
+        keys = as_json([claim.grain for claim in claims])
+        return tx.tuples(self._statement, id=self._id, grains=keys, bytes=total_bytes, row_bytes=row_bytes)

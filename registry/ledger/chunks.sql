@@ -28,7 +28,7 @@ RETURNING grain, live, backfill_id, force, attempts, crashes;
 -- name: still_wanted
 -- A spent budget does not count here: these calls are reserved already.
 SELECT active AND paused_at IS NULL,
-       ARRAY(SELECT id FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL AND state = 'running')
+       ARRAY(SELECT id FROM rowmill.backfills WHERE pipeline_id = p.id AND state NOT IN ('running', 'done'))
 FROM rowmill.pipelines p WHERE id = %(id)s;
 
 -- name: still_claimed
@@ -41,8 +41,8 @@ UPDATE rowmill.progress SET drained_at = now() WHERE pipeline_id = %(id)s
 
 -- name: read
 -- One row for each grain, in order. Past the byte limit the inputs are left out, without being fetched.
--- Each lookup is fenced off with OFFSET 0, which leaves the planner nothing to choose but the key's index.
-SELECT size, fits, is_foreign, input_hash, result_hash, letter_state, letter_input_hash, is_skipped, {inputs_that_fit}
+SELECT size, fits, is_foreign, input_hash, result_hash, letter_state, letter_input_hash, is_skipped,
+       NULL AS deferral, {inputs_that_fit}
 FROM (
     SELECT c.position, s.*, t.*, d.*,
            s.size <= %(row_bytes)s
@@ -52,15 +52,7 @@ FROM (
         SELECT {inputs}, {size} AS size, {is_skipped} AS is_skipped
         FROM {source} s WHERE {in_source} AND {eligible} OFFSET 0
     ) s ON true
-    LEFT JOIN LATERAL (
-        SELECT t._generation IS NULL AS is_foreign, encode(t._input_hash, 'hex') AS input_hash,
-               encode(uuid_send(t._request_hash), 'hex') AS result_hash
-        FROM {target} t WHERE {in_target} OFFSET 0
-    ) t ON true
-    LEFT JOIN LATERAL (
-        SELECT state::text AS letter_state, encode(input_hash, 'hex') AS letter_input_hash
-        FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0
-    ) d ON true
+    {written_and_buried}
     WINDOW running AS (ORDER BY c.position ROWS UNBOUNDED PRECEDING)
 ) found
 ORDER BY position;

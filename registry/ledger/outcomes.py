@@ -1,12 +1,28 @@
-"""How a claim can end."""
+"""A claim on one grain, and the ways in which it can end."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from registry.ledger.chunks import Claim
+from registry.ledger.leases import Lease
 
 Stage = Literal["members", "request", "call", "validate", "map", "write"]
+# What a mark goes past: nothing, an unchanged input hash, or stored answers too.
+Force = Literal["none", "inputs", "answers"]
+
+
+class Claim(Struct, gc=False):
+    lease: Lease
+    grain: str
+    live: bool
+    backfill_id: int | None
+    force: Force
+    attempts: int
+    crashes: int
+    # Filled in once the row has been read.
+    has_letter: bool = False
+    input_hash: str | None = None
 
 
 class Write(Struct, gc=False):
@@ -46,6 +62,15 @@ class Wait(Struct, gc=False):
     answered: bool = False
 
 
+class Defer(Struct, gc=False):
+    """Back to its group, which is not ready or is at its ceiling."""
+
+    claim: Claim
+    is_ready: bool
+    quiet_since: datetime
+    open_since: datetime
+
+
 class Dead(Struct, gc=False):
     claim: Claim
     stage: Stage
@@ -53,4 +78,4 @@ class Dead(Struct, gc=False):
     raw_answer: str | None = None
 
 
-Outcome = Write | Remove | Keep | Leave | Wait | Dead
+Outcome = Write | Remove | Keep | Leave | Wait | Defer | Dead

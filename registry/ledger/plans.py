@@ -4,16 +4,17 @@ from collections.abc import Iterable
 
 from registry import pipelines, schedules
 from registry.database import Transaction
+from registry.groups import readiness
 from registry.ledger import leases
 from registry.pipelines import Pipeline
 from registry.planning.plan import Plan
 from registry.sql import as_json
 
 # The tables that hold grains, and that no foreign key empties when their pipeline goes.
-GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "skipped")
+GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped")
 
 
-def replace(tx: Transaction, pipeline: Pipeline, plan: Plan) -> Pipeline:
+def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | None) -> Pipeline:
     """The pipeline must be locked. If the target may now be wrong, the next look at the catalog starts a walk."""
     earlier = pipeline.plan
     if plan == earlier:
@@ -21,6 +22,10 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan) -> Pipeline:
     changes: dict[str, object] = {}
     if earlier is None or plan.schedule != earlier.schedule:
         changes["next_firing_at"] = schedules.next_firing(plan.schedule, tx.now())
+    if earlier is None or plan.question != earlier.question:
+        changes |= {"question_since": tx.now(), "question_generation": generation}
+    if earlier and earlier.group and plan.group:
+        readiness.reschedule(tx, pipeline.id, plan.group, earlier.group)
     if earlier and plan.selects_other_rows_than(earlier):
         changes["storage_digest"] = None
     if earlier and _grain_types(plan) != _grain_types(earlier):
@@ -36,6 +41,7 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan) -> Pipeline:
         target=plan.target,
         provider=plan.question.provider,
         on_change=plan.schedule is None,
+        is_grouped=plan.group is not None,
         **changes,
     )
 
@@ -46,7 +52,7 @@ def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLE
 
 
 def _grain_types(plan: Plan) -> list[str]:
-    return [part.type for part in plan.key]
+    return [part.type for part in plan.key] + [part.source for part in plan.key if plan.group]
 
 
 def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:

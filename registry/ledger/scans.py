@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from registry import pipelines
 from registry.database import Transaction
+from registry.groups import readiness
 from registry.pipelines import Pipeline
 from registry.planning.grains import grain_of_image
 from registry.sql import Statements
@@ -23,14 +24,17 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
     """Scan one page. The pipeline must be locked."""
     plan = pipeline.deployed
     continuous = pipeline.enabled and plan.schedule is None
-    (row,) = tx.tuples(
-        sql("scan", grain=grain_of_image(plan, "image")),
-        id=pipeline.id,
-        through=_EVERYTHING if continuous else pipeline.scan_through,
-        rows=min(most, plan.limits.rows_per_scan),
-        due_since=None if continuous else pipeline.fired_at,
-    )
-    scanned = Scanned(*row)
+    through, rows = _EVERYTHING if continuous else pipeline.scan_through, min(most, plan.limits.rows_per_scan)
+    if plan.group:
+        is_full, needs_walk = readiness.scan(tx, pipeline.id, plan, plan.group, through, rows)
+        is_full |= readiness.release(tx, pipeline.id, rows) == rows
+    else:
+        statement, due_since = (
+            sql("scan", grain=grain_of_image(plan, "image")),
+            None if continuous else pipeline.fired_at,
+        )
+        ((is_full, needs_walk),) = tx.tuples(statement, id=pipeline.id, through=through, rows=rows, due_since=due_since)
+    scanned = Scanned(is_full, needs_walk)
     if scanned.needs_walk:
         pipelines.update(tx, pipeline.id, storage_digest=None)
     return scanned

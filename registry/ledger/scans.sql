@@ -1,14 +1,5 @@
 -- name: scan
--- Takes the oldest changes out of the log and marks their grains. One that commits late is simply taken later.
-WITH taken AS (
-    DELETE FROM rowmill.changes
-    WHERE pipeline_id = %(id)s AND id <= (
-        SELECT max(id) FROM (
-            SELECT id FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s ORDER BY id LIMIT %(rows)s
-        ) page
-    )
-    RETURNING id, before, after, logged_at
-), touched AS (
+WITH {taken_changes}, touched AS (
     SELECT {grain} AS grain, min(id) AS first, min(logged_at) AS logged_at
     FROM taken, LATERAL (VALUES (before), (after)) AS side (image)
     WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from registry.database import Transaction, explain
-from registry.ledger.outcomes import Dead, Keep, Leave, Outcome, Remove, Wait, Write
+from registry.groups import readiness
+from registry.ledger.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Wait, Write
 from registry.pipelines import Pipeline
 from registry.planning import grains
-from registry.planning.plan import SYSTEM_COLUMNS
+from registry.planning.plan import SYSTEM_COLUMNS, Plan
 from registry.sql import Statements, as_json, listed, quoted
 
 sql = Statements(__file__)
@@ -27,10 +28,8 @@ class Settler:
         self._write = sql(
             "write",
             target=plan.target,
-            source=plan.source,
             key=listed(quoted(part.target) for part in plan.key),
-            source_key=listed(grains.key_columns(plan, "source")),
-            in_source=grains.has_grain(plan, "source", "w.g"),
+            key_values=_key_values(plan),
             outputs=listed(outputs),
             values=listed(f"w.v{n}" for n in range(len(outputs))),
             definitions=listed(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
@@ -46,7 +45,9 @@ class Settler:
         served = [outcome for outcome in ended if type(outcome) in (Write, Remove, Keep)]
         self._forget(tx, "dead_letters", [outcome for outcome in served if outcome.claim.has_letter])
         if self._pipeline.skips_history:
-            self._forget(tx, "skipped", [outcome for outcome in ended if type(outcome) not in (Wait, Leave)])
+            self._forget(tx, "skipped", [outcome for outcome in ended if type(outcome) not in (Wait, Leave, Defer)])
+        if group := self._pipeline.deployed.group:
+            readiness.settle(tx, self._pipeline.id, group, ended)
         self._forget(tx, "claims", ended)
         return ended
 
@@ -100,6 +101,17 @@ class Settler:
     def _forget(self, tx: Transaction, table: str, outcomes: Sequence[Outcome]) -> None:
         if outcomes:
             tx.run(sql("forget", table=table), id=self._pipeline.id, grains=_grains(outcomes))
+
+
+def _key_values(plan: Plan) -> str:
+    """A row's key comes from the source, so that one deleted while its call was in flight leaves no orphan.
+
+    A group's column may have no index to look it up by. If it was emptied meanwhile, its next mark removes it.
+    """
+    if plan.group:
+        return f"SELECT w.g::{plan.key[0].type}"
+    key = listed(grains.key_columns(plan, "source"))
+    return f"SELECT {key} FROM {plan.source} s WHERE {grains.has_grain(plan, 'source', 'w.g')} OFFSET 0"
 
 
 def _only(kind: type[T], outcomes: Sequence[Outcome]) -> list[T]:

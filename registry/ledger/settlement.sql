@@ -1,10 +1,9 @@
 -- name: write
--- The key comes from the source's row, so a row deleted while its call was in flight leaves no orphan.
 INSERT INTO {target} ({key}, {outputs}, _generation, _written_at, _input_hash, _request_hash)
 OVERRIDING SYSTEM VALUE
 SELECT s.*, {values}, %(generation)s, now(), decode(w.i, 'hex'), w.r
 FROM json_to_recordset(%(rows)s::json) AS w (g text, i text, r uuid, {definitions}),
-     LATERAL (SELECT {source_key} FROM {source} s WHERE {in_source} OFFSET 0) s
+     LATERAL ({key_values}) s
 ON CONFLICT ({key}) DO UPDATE SET {assignments};
 
 -- name: remove

@@ -6,13 +6,15 @@ the source no longer holds, and then through the source, newest first.
 
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from typing import Literal
+from itertools import pairwise
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from registry import pipelines
 from registry.database import ROW_ERRORS, Transaction
 from registry.ledger import leases
+from registry.ledger.outcomes import Force
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.plan import Plan
@@ -22,10 +24,9 @@ sql = Statements(__file__)
 
 Kind = Literal["first_load", "reconcile", "requested"]
 State = Literal["running", "paused", "done", "failed", "cancelled"]
-Phase = Literal["target", "dead_letters", "source", "marked"]
-Force = Literal["none", "inputs", "answers"]
+Phase = Literal["target", "dead_letters", "groups", "source", "marked"]
 
-_NEXT_PHASE: dict[Phase, Phase] = {"target": "dead_letters", "dead_letters": "source", "source": "marked"}
+_NEXT_PHASE: dict[Phase, Phase] = dict(pairwise(get_args(Phase)))
 # Up to these sizes, sorting a table for each page and counting its rows each take tens of milliseconds.
 _SORTABLE_BYTES = 32 << 20
 _COUNTABLE_BYTES = 128 << 20
@@ -96,7 +97,8 @@ def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool =
     statement = sql(
         "skip_history",
         grain=grains.grain_of_row(plan, "source"),
-        digest=grains.row_digest(plan),
+        digest=grains.group_digest(plan) if plan.group else grains.row_digest(plan),
+        by_group="GROUP BY 2" if plan.group else "",
         source=plan.source,
         target=plan.target,
         same_row=grains.same_row(plan),
@@ -176,12 +178,20 @@ def _mark_page(tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted
         order=listed(f"{expression} DESC" for expression in route.order),
     )
     ((seen, marked, last),) = tx.tuples(
-        statement, id=run.pipeline_id, backfill_id=run.id, force=run.force, rows=plan.limits.rows_per_scan
+        statement,
+        id=run.pipeline_id,
+        backfill_id=run.id,
+        force=run.force,
+        rows=plan.limits.rows_per_scan,
+        is_grouped=plan.group is not None,
+        # A reconciliation may start over under the same id, and marking a group twice costs it no call.
+        once_a_group=plan.group is not None and run.phase == "source" and run.kind != "reconcile",
     )
     return seen, marked, last
 
 
 def _by_key(plan: Plan, side: grains.Side) -> dict[str, str]:
+    plan = plan.by_row if side == "source" else plan
     return dict(zip(grains.key_columns(plan, side), (part.type for part in plan.key), strict=True))
 
 
@@ -189,12 +199,14 @@ def _orphan_route(pipeline: Pipeline, phase: Phase) -> _Route:
     plan = pipeline.deployed
 
     def is_orphan(grain: str) -> str:
+        if plan.group and not plan.group.is_indexed:
+            return "true"  # Looking each one up would read the source each time. Workers read it once a chunk.
         found = f"{grains.has_grain(plan, 'source', grain)} AND {grains.eligible(plan)}"
         return f"NOT EXISTS (SELECT FROM {plan.source} s WHERE {found} OFFSET 0)"
 
-    if phase == "dead_letters":
+    if phase in ("dead_letters", "groups"):
         within = f"d.pipeline_id = {pipeline.id}"
-        return _Route("rowmill.dead_letters", "d", {"d.grain": "text"}, "d.grain", is_orphan("d.grain"), "true", within)
+        return _Route(f"rowmill.{phase}", "d", {"d.grain": "text"}, "d.grain", is_orphan("d.grain"), "true", within)
     grain, ours = grains.grain_of_row(plan, "target"), "t._generation IS NOT NULL"
     return _Route(plan.target, "t", _by_key(plan, "target"), grain, f"{ours} AND {is_orphan(grain)}", ours)
 
@@ -202,10 +214,12 @@ def _orphan_route(pipeline: Pipeline, phase: Phase) -> _Route:
 def _source_route(tx: Transaction, pipeline: Pipeline, run: Backfill) -> _Route:
     plan = pipeline.deployed
     grain = grains.grain_of_row(plan, "source")
-    conditions = ["true"]
+    conditions = [f"{grain} IS NOT NULL" if plan.group else "true"]
     if run.stale_only:
-        conditions.append(f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} OFFSET 0)")
-    if pipeline.skips_history and run.kind != "requested":
+        is_stale = f"(t._generation < {pipeline.question_generation} OR t._written_at < '{pipeline.question_since}')"
+        conditions.append(f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND {is_stale} OFFSET 0)")
+    # Whether a skipped group has changed can be told only from all of its rows, so workers decide that.
+    if pipeline.skips_history and run.kind != "requested" and not plan.group:
         conditions.append(
             f"NOT EXISTS (SELECT FROM rowmill.skipped k WHERE k.pipeline_id = {pipeline.id} AND k.grain = {grain}"
             f" AND (k.digest = {grains.row_digest(plan)}) IS NOT FALSE OFFSET 0)"
@@ -230,7 +244,7 @@ def _goes_by_time(tx: Transaction, plan: Plan, run: Backfill, by_time: list[str]
     if run.kind != "first_load" and run.first_day is None:
         return False
     # A serial key is in time's order already, and has none of its ties.
-    is_serial = [part.base[:3] for part in plan.key] == ["int"]
+    is_serial = [part.base[:3] for part in plan.by_row.key] == ["int"]
     if plan.time_is_indexed and (run.first_day or not is_serial):
         return True
     return bool(tx.value(sql("size"), table=plan.source) <= _SORTABLE_BYTES)
@@ -238,7 +252,9 @@ def _goes_by_time(tx: Transaction, plan: Plan, run: Backfill, by_time: list[str]
 
 def _estimate(tx: Transaction, plan: Plan, route: _Route) -> int:
     """The rows that the walk will mark: counted in a small table, and taken from the planner in a large one."""
-    rows = f"FROM {plan.source} s WHERE {route.wanted}".replace("%", "%%")
+    grain = f"DISTINCT {grains.key_columns(plan, 'source')[0]}" if plan.group else ""
+    query = f"SELECT {grain} FROM {plan.source} s WHERE {route.wanted}".replace("%", "%%")
     if tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
-        return int(tx.value(f"SELECT count(*) {rows}"))
-    return tx.estimate(f"SELECT {rows}")
+        with tx.reading_whole_tables():
+            return int(tx.value(f"SELECT count(*) FROM ({query}) wanted"))
+    return tx.estimate(query)

@@ -22,12 +22,24 @@ UPDATE rowmill.backfills SET state = 'failed', reason = %(reason)s, finished_at 
 WITH page AS MATERIALIZED (
     SELECT {grain} AS grain, {wanted} AS wanted, jsonb_build_array({position}) AS position, row_number() OVER () AS n
     FROM (SELECT * FROM {table} WHERE {within} ORDER BY {order} LIMIT %(rows)s) {alias}
+), met AS (
+    INSERT INTO rowmill.groups AS g (pipeline_id, grain, walked_by)
+    SELECT DISTINCT %(id)s, grain, %(backfill_id)s::bigint FROM page WHERE wanted AND %(once_a_group)s ORDER BY grain
+    ON CONFLICT (pipeline_id, grain) DO UPDATE SET walked_by = excluded.walked_by
+    WHERE g.walked_by IS DISTINCT FROM excluded.walked_by
+    RETURNING grain
+), chosen AS MATERIALIZED (
+    SELECT grain FROM page WHERE wanted AND NOT %(is_grouped)s
+    UNION ALL (
+        SELECT grain FROM page WHERE wanted AND %(is_grouped)s AND (NOT %(once_a_group)s OR grain IN (SELECT grain FROM met))
+        GROUP BY grain ORDER BY min(n)
+    )
 ), marked AS (
     INSERT INTO rowmill.pending AS p (pipeline_id, grain, live, backfill_id, force)
-    SELECT %(id)s, grain, false, %(backfill_id)s, %(force)s::rowmill.force FROM page WHERE wanted
+    SELECT %(id)s, grain, false, %(backfill_id)s, %(force)s::rowmill.force FROM chosen
     {merge_marks}
 )
-SELECT count(*), count(*) FILTER (WHERE wanted), (SELECT position FROM page ORDER BY n DESC LIMIT 1) FROM page;
+SELECT count(*), (SELECT count(*) FROM chosen), (SELECT position FROM page ORDER BY n DESC LIMIT 1) FROM page;
 
 -- name: advance
 UPDATE rowmill.backfills SET phase = %(phase)s, position = %(position)s, marked = marked + %(marked)s,
@@ -56,9 +68,12 @@ WITH changed (grain) AS (
     SELECT {changed} FROM rowmill.changes WHERE pipeline_id = %(id)s
     UNION ALL SELECT grain FROM rowmill.pending WHERE pipeline_id = %(id)s AND live
     UNION ALL SELECT grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND live
+    UNION ALL SELECT grain FROM rowmill.groups WHERE pipeline_id = %(id)s AND dirty
 )
 INSERT INTO rowmill.skipped (pipeline_id, grain, digest)
 SELECT %(id)s, {grain}, {digest} FROM {source} s
 WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_row} AND t._generation IS NOT NULL)
   AND NOT EXISTS (SELECT FROM changed WHERE %(keeping_changes)s AND changed.grain = {grain})
+  AND {grain} IS NOT NULL
+{by_group}
 ON CONFLICT (pipeline_id, grain) DO UPDATE SET digest = excluded.digest;

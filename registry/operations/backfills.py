@@ -43,6 +43,7 @@ class _Row(walks.Backfill, frozen=True):
     now: datetime
     done: int
     dead_letters: int
+    owes_groups: bool
 
 
 def start(
@@ -52,7 +53,7 @@ def start(
 
     def work(tx: Transaction) -> Run:
         pipeline = pipelines.locked(tx, name)
-        _require_enabled(pipeline)
+        pipeline.require_enabled()
         if days:
             _check_window(pipeline, *days, today=tx.now().date())
         if current := _current(tx, pipeline):
@@ -68,11 +69,6 @@ def start(
         return _report(tx, pipeline, run.id)
 
     return db.insist(work)
-
-
-def _require_enabled(pipeline: Pipeline) -> None:
-    if not pipeline.enabled:
-        raise RowmillError(f"{pipeline.name} is disabled; run `rowmill enable {pipeline.name}` first")
 
 
 def _check_window(pipeline: Pipeline, first: date, last: date, today: date) -> None:
@@ -94,7 +90,7 @@ def pause(db: Database, actor: str, name: str) -> Run:
 
 def resume(db: Database, actor: str, name: str) -> Run:
     def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
-        _require_enabled(pipeline)
+        pipeline.require_enabled()
         if pipeline.paused_at:
             raise RowmillError(f"{name} itself is paused: {pipeline.pause_reason}; run `rowmill resume {name}` first")
         _set_state(tx, run, "running", None)
@@ -164,7 +160,7 @@ def _report(tx: Transaction, pipeline: Pipeline, run_id: int) -> Run:
 
 
 def _describe(pipeline: Pipeline, row: _Row) -> Run:
-    state: State = row.state
+    state: State = "queued" if row.state == "done" and row.owes_groups else row.state
     reason = row.reason
     # These pauses are the pipeline's and are not stored on the run, so it goes on by itself when they lift.
     if state == "running" and (reason := _obstacle(pipeline, row.now)):

@@ -6,7 +6,9 @@ SELECT b.*, now() AS now,
            - (SELECT count(*) FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id)
        END AS done,
        (SELECT count(*) FROM rowmill.dead_letters
-        WHERE pipeline_id = b.pipeline_id AND state = 'dead' AND backfill_id = b.id) AS dead_letters
+        WHERE pipeline_id = b.pipeline_id AND state = 'dead' AND backfill_id = b.id) AS dead_letters,
+       EXISTS (SELECT FROM rowmill.groups WHERE backfill_id = b.id AND due_at IS NOT NULL OFFSET 0)
+           OR EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0) AS owes_groups
 FROM rowmill.backfills b
 WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(finished_too)s)
 ORDER BY b.id DESC LIMIT %(limit)s;
@@ -15,6 +17,10 @@ ORDER BY b.id DESC LIMIT %(limit)s;
 -- A mark that is live too stays for the change's sake, but is no longer forced.
 WITH dropped AS (
     DELETE FROM rowmill.pending WHERE backfill_id = %(run)s AND NOT live RETURNING 1
+), excused AS (
+    UPDATE rowmill.groups SET dirty = false, ready_at = NULL, force = 'none', backfill_id = NULL,
+        stale_at = CASE WHEN last_evaluated_at IS NOT NULL THEN stale_at END
+    WHERE backfill_id = %(run)s
 ), unforced AS (
     UPDATE rowmill.pending SET backfill_id = NULL, force = 'none' WHERE backfill_id = %(run)s AND live RETURNING 1
 )

@@ -38,7 +38,7 @@ def deploy_version(
         pause_backfills(tx, pipeline, "the declaration changed while it ran")
     if earlier and earlier.target != plan.target:
         pipeline = pipelines.update(tx, pipeline.id, adopted=False)
-    pipeline = plans.replace(tx, pipeline, plan)
+    pipeline = plans.replace(tx, pipeline, plan, generation)
     if generation != pipeline.generation:
         # Workers stamp rows with the generation, so they must reload even when the plan is the same.
         pipeline = pipelines.update(
@@ -57,6 +57,9 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
             settings.provider(declaration.transform.model.partition("/")[0])
         except RowmillError as error:
             problems.append(Problem(("transform", "model"), str(error)))
+    if (members := declaration.trigger.members) and members.limit > settings.max_group_members:
+        fault = f"is above the setting max_group_members, which is {settings.max_group_members}"
+        problems.append(Problem(("trigger", "members", "limit"), fault))
     try:
         compiled = compile_plan(tx, declaration, pinned)
     except Invalid as invalid:

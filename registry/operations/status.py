@@ -32,6 +32,15 @@ class Queue(Struct, frozen=True):
     unscanned_changes: int
 
 
+class Groups(Struct, frozen=True):
+    """Those with changes that no evaluation has seen, and how they divide."""
+
+    pending: int
+    ready: int
+    waiting: int
+    at_cap: int
+
+
 class Spend(Struct, frozen=True):
     calls: int = 0
     tokens: int = 0
@@ -93,6 +102,7 @@ class Status(Struct, frozen=True):
     dead_letters: int
     dead_letters_by_stage: dict[Stage, int]
     queue: Queue
+    groups: Groups | None
     spend_today: Spend
     budgets: list[BudgetUse]
     breaker: Breaker | None
@@ -118,6 +128,9 @@ class _Figures(Struct, frozen=True):
     oldest_change_at: datetime | None
     oldest_mark_at: datetime | None
     log_due_at: datetime | None
+    dirty_groups: int
+    due_groups: int
+    capped_groups: int
     dead_letters: dict[Stage, int]
 
 
@@ -165,6 +178,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
                 found.claims,
                 _count(tx, "changes", pipeline, found.changes),
             ),
+            groups=_groups(found, waiting + found.claims) if pipeline.plan and pipeline.plan.group else None,
             spend_today=spend.get(pipeline.name, Spend()),
             budgets=_budget_use(settings, pipeline, usage),
             breaker=_breaker(pipeline, found.now),
@@ -200,6 +214,11 @@ def _count(tx: Transaction, table: str, pipeline: Pipeline, counted: int) -> int
     if counted < EXACT_UP_TO:
         return counted
     return max(counted, tx.estimate(f"SELECT FROM rowmill.{table} WHERE pipeline_id = {pipeline.id}"))
+
+
+def _groups(found: _Figures, queued: int) -> Groups:
+    waiting = found.dirty_groups - found.due_groups - found.capped_groups
+    return Groups(found.dirty_groups + queued, found.due_groups + queued, waiting, found.capped_groups)
 
 
 def _breaker(pipeline: Pipeline, now: datetime) -> Breaker | None:

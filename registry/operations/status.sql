@@ -8,7 +8,9 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        flight.claims,
        coalesce(head.id - 1, {last_change_id}) AS scanned_through,
        head.logged_at AS oldest_change_at,
-       least(flight.marked_at, marks.marked_at) AS oldest_mark_at,
+       least(flight.marked_at, marks.marked_at,
+             (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id AND due_at <= now())) AS oldest_mark_at,
+       open_groups.*,
        CASE WHEN p.on_change THEN head.logged_at
             WHEN head.id <= p.scan_through THEN greatest(head.logged_at, p.fired_at)
             WHEN head.id IS NOT NULL AND p.next_firing_at < now() THEN greatest(head.logged_at, p.next_firing_at)
@@ -22,6 +24,11 @@ LEFT JOIN LATERAL (SELECT id, logged_at FROM rowmill.changes WHERE pipeline_id =
 LATERAL (
     SELECT count(*) AS claims, min(marked_at) FILTER (WHERE live) AS marked_at FROM rowmill.claims WHERE pipeline_id = p.id
 ) flight,
+LATERAL (
+    SELECT count(*) AS dirty_groups, count(*) FILTER (WHERE due_at <= now()) AS due_groups,
+           count(*) FILTER (WHERE capped_until > now()) AS capped_groups
+    FROM (SELECT due_at, capped_until FROM rowmill.groups WHERE pipeline_id = p.id AND dirty LIMIT %(most)s) some_groups
+) open_groups,
 LATERAL (
     SELECT min(marked_at) AS marked_at FROM (
         (SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' ORDER BY not_before LIMIT 1000)

@@ -14,4 +14,11 @@ SELECT EXISTS (
 ) OR EXISTS (
     SELECT FROM rowmill.pending
     WHERE pipeline_id = %(id)s AND queue IN ('live', 'suspect') AND live AND marked_at <= %(before)s
+) OR EXISTS (
+    SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND due_at <= %(before)s
+) OR EXISTS (
+    SELECT FROM rowmill.backfills b WHERE pipeline_id = %(id)s AND state = 'done' AND (
+        EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id AND marked_at <= %(before)s OFFSET 0)
+        OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND backfill_id = b.id AND marked_at <= %(before)s OFFSET 0)
+    )
 );

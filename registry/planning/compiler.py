@@ -10,11 +10,12 @@ from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem, suggest
 from registry.planning import targets
 from registry.planning.catalog import Catalog
-from registry.planning.expressions import compile_condition
-from registry.planning.plan import Column, Input, KeyPart, Limits, Output, Plan, Question, Schedule
-from registry.planning.tables import Tables, access_problems, match_key, resolve
+from registry.planning.expressions import compile_condition, type_check
+from registry.planning.plan import Column, Grouping, Input, KeyPart, Limits, Output, Plan, Question, Schedule, Selection
+from registry.planning.tables import Tables, access_problems, key_part, match_key, resolve, source_keys
 from registry.prompts import jsonata
 from registry.prompts.template import can_pack, placeholders
+from registry.sql import quoted
 
 _TIME_TYPES = ("timestamptz", "timestamp", "date")
 _CREATION_NAMES = ("created_at", "created", "created_on", "inserted_at", "occurred_at", "event_time", "timestamp")
@@ -56,7 +57,9 @@ class _Compiler:
         declaration, advanced = self.declaration, self.declaration.advanced
         key = self._key()
         filter_ = self._condition(declaration.filter, "filter")
-        inputs = self._inputs()
+        group, members = (self._grouping(), self._selection()) if declaration.trigger.group_by else (None, None)
+        inputs = self._member_inputs() if declaration.trigger.group_by else self._inputs()
+        self._check_packing()
         outputs = self._outputs(key)
         time_column = self._time_column()
         if self.problems:
@@ -75,18 +78,22 @@ class _Compiler:
             time_column=time_column,
             time_is_indexed=time_column is not None and self._is_indexed(time_column.name),
             schedule=Schedule(trigger.cron or EVERY_MINUTE, trigger.timezone) if trigger.kind == "schedule" else None,
-            question=Question(provider, model, declaration.transform.request_form, inputs, outputs),
-            limits=Limits(**advanced.model_dump(exclude={"sample_fraction"})),
+            group=group,
+            question=Question(provider, model, declaration.transform.request_form, inputs, outputs, members),
+            limits=Limits(**advanced.model_dump(exclude={"sample_fraction", "max_group_characters"})),
             declared_budget=declaration.budget.as_written() if declaration.budget else None,
         )
         missing = targets.missing_columns(self.tables, outputs)
-        return Compiled(plan, self.tables, missing, targets.target_ddl(self.tables, key, missing), self._advice())
+        return Compiled(plan, self.tables, missing, targets.target_ddl(self.tables, key, missing), self._advice(plan))
 
-    def _advice(self) -> list[str]:
-        target = self.tables.target
+    def _advice(self, plan: Plan) -> list[str]:
+        target, advice = self.tables.target, []
         if self.source.facts.has_policies and not (target and target.facts.has_policies):
-            return [f"{self.tables.target_name} does not inherit the row-level security of {self.source.name}"]
-        return []
+            advice.append(f"{self.tables.target_name} does not inherit the row-level security of {self.source.name}")
+        if plan.group and not plan.group.is_indexed:
+            index = f"CREATE INDEX CONCURRENTLY ON {plan.source} ({quoted(plan.key[0].source)})"
+            advice.append(f"finding a group's members reads all of {self.source.name}; run {index}")
+        return advice
 
     @contextmanager
     def _checking(self, *at: str | int) -> Iterator[None]:
@@ -103,9 +110,51 @@ class _Compiler:
         return self.catalog.column(self.source.attributes[name])
 
     def _key(self) -> list[KeyPart]:
-        with self._checking():
-            return match_key(self.catalog, self.tables)
+        group_by = self.declaration.trigger.group_by
+        with self._checking("trigger", "group_by"):
+            keys = [[self._column(group_by).name]] if group_by else source_keys(self.source)
+            return match_key(self.catalog, self.tables, keys)
         return []
+
+    def _grouping(self) -> Grouping | None:
+        trigger = self.declaration.trigger
+        assert trigger.group_by and trigger.ready_when
+        ready, signal = trigger.ready_when, None
+        with self._checking("trigger", "ready_when", "signal"):
+            signal = compile_condition(ready.signal, self.source, self.catalog) if ready.signal else None
+        with self._checking():
+            attributes = [self.source.attributes[name] for name in source_keys(self.source)[0]]
+            names = sorted({trigger.group_by, *signal.columns} & self.source.attributes.keys()) if signal else []
+            self.reads.update(names)
+            return Grouping(
+                row_key=[key_part(self.catalog, attribute, None, self.tables) for attribute in attributes],
+                is_indexed=any(index.columns[0] == trigger.group_by for index in self.source.indexes),
+                idle_seconds=ready.seconds("idle"),
+                staleness_seconds=ready.seconds("max_staleness"),
+                signal=signal.sql if signal else None,
+                signal_reads=[self._column(name) for name in names],
+                cost_ceiling=ready.cost_ceiling,
+            )
+        return None
+
+    def _selection(self) -> Selection:
+        members, characters = self.declaration.trigger.members, self.declaration.advanced.max_group_characters
+        if members is None:
+            return Selection(None, [], None, characters)
+        for position, order in enumerate(members.orders):
+            with self._checking("trigger", "members", "order_by", position):
+                self.reads.add(self._column(order.column).name)
+                type_check(self.catalog, f"SELECT FROM {self.source.name.sql} ORDER BY {quoted(order.column)}")
+        return Selection(
+            self._condition(members.prefer, "trigger", "members", "prefer"), members.orders, members.limit, characters
+        )
+
+    def _member_inputs(self) -> list[Input]:
+        inputs = []
+        for name, declared in self.declaration.transform.inputs.items():
+            with self._checking("transform", "inputs", name):
+                inputs.append(self._bind(Input(name, declared.column, declared.jsonata)))
+        return inputs
 
     def _condition(self, text: str | None, *at: str) -> str | None:
         if text is not None:
@@ -128,10 +177,12 @@ class _Compiler:
                 hint = suggest(name, [*transform.inputs, *self.source.attributes])
                 fault = f"{{{{{name}}}}} is neither an input nor a column of {self.source.name}{hint}"
                 self.problems.append(Problem(("transform", transform.template_member), fault))
-        if self.declaration.advanced.rows_per_call > 1 and not can_pack(transform.request_form):
+        return inputs
+
+    def _check_packing(self) -> None:
+        if self.declaration.advanced.rows_per_call > 1 and not can_pack(self.declaration.transform.request_form):
             fault = "needs every placeholder to stand in a message whose content is plain text"
             self.problems.append(Problem(("advanced", "rows_per_call"), fault))
-        return inputs
 
     def _bind(self, bound: Input) -> Input:
         if bound.jsonata is None:

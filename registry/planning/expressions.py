@@ -81,12 +81,17 @@ def compile_condition(text: str, source: Table, catalog: Catalog) -> Condition:
     }
     if unsteady := catalog.unsteady_functions(called - _STEADY_HERE) + sorted(called & {"age"}):
         raise ValueError(f"may not call {unsteady[0]}(), whose result can change while the row does not")
+    type_check(catalog, f"SELECT FROM {source.name.sql} s WHERE ({written})")
+    return Condition(f"({written})", columns)
+
+
+def type_check(catalog: Catalog, query: str) -> None:
+    """Have PostgreSQL plan a query without reading a row. Raises ValueError."""
     try:
         with catalog.tx.savepoint():
-            catalog.tx.script(f"SELECT FROM {source.name.sql} s WHERE ({written}) LIMIT 0")
+            catalog.tx.script(f"{query} LIMIT 0")
     except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
         raise ValueError(explain(error)) from None
-    return Condition(f"({written})", columns)
 
 
 def _folded(identifier: exp.Identifier) -> str:

@@ -28,11 +28,17 @@ def _grain(key: Sequence[KeyPart], values: Sequence[str]) -> str:
     return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({listed(texts)})::text"}) COLLATE "C"'
 
 
+def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
+    texts = [grain] if len(plan.key) == 1 else json.loads(grain)
+    return {
+        part.source: int(text) if part.base[:3] == "int" else text for part, text in zip(plan.key, texts, strict=True)
+    }
+
+
 def key_of(plan: Plan, grain: str) -> object:
     """A grain as users know it: the key's value, or a mapping for a key of several columns."""
-    texts = [grain] if len(plan.key) == 1 else json.loads(grain)
-    values = [int(text) if part.base[:3] == "int" else text for part, text in zip(plan.key, texts, strict=True)]
-    return values[0] if len(values) == 1 else dict(zip((part.source for part in plan.key), values, strict=True))
+    columns = key_columns_of(plan, grain)
+    return columns if len(columns) > 1 else columns[plan.key[0].source]
 
 
 def key_columns(plan: Plan, side: Side) -> list[str]:
@@ -73,11 +79,26 @@ def same_row(plan: Plan) -> str:
 def eligible(plan: Plan) -> str:
     """Whether the source row `s` belongs in the target. A larger sample holds every row of a smaller one."""
     conditions = [f"{plan.filter} IS TRUE"] if plan.filter else []
+    if plan.group:
+        conditions.append(f"{key_columns(plan, 'source')[0]} IS NOT NULL")
     if plan.sample_fraction < 1:
         draw = f"('x' || left(md5({grain_of_row(plan, 'source')}), 8))::bit(32)::bigint"
         conditions.append(f"{draw} < {round(plan.sample_fraction * 2**32)}")
     return f"({' AND '.join(conditions) or 'true'})"
 
 
+def _row_md5(plan: Plan) -> str:
+    return f"md5(ROW({listed(f's.{quoted(column.name)}' for column in plan.reads)})::text)"
+
+
 def row_digest(plan: Plan) -> str:
-    return f"md5(ROW({listed(f's.{quoted(column.name)}' for column in plan.reads)})::text)::uuid"
+    return f"{_row_md5(plan)}::uuid"
+
+
+def member_hash(plan: Plan) -> str:
+    """A number, so that a group's digest can be their sum and needs no order."""
+    return f"('x' || left({_row_md5(plan)}, 16))::bit(64)::bigint"
+
+
+def group_digest(plan: Plan) -> str:
+    return f"md5(sum({member_hash(plan)})::text)::uuid"

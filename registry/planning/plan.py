@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry.settings import Budget
 
@@ -59,6 +59,31 @@ class Output(Struct, frozen=True):
     nullable: bool = False
 
 
+class Order(Struct, frozen=True):
+    column: str
+    descending: bool
+
+
+class Selection(Struct, frozen=True):
+    """Which of a group's members are sent."""
+
+    prefer: str | None
+    order_by: list[Order]
+    limit: int | None
+    characters: int
+
+
+class Grouping(Struct, frozen=True):
+    # The source's own key. The plan's is the group's column.
+    row_key: list[KeyPart]
+    is_indexed: bool
+    idle_seconds: float | None
+    staleness_seconds: float | None
+    signal: str | None
+    signal_reads: list[Column]
+    cost_ceiling: int | None
+
+
 class Question(Struct, frozen=True):
     """Everything whose edit makes the rows already written stale."""
 
@@ -67,6 +92,7 @@ class Question(Struct, frozen=True):
     form: dict[str, Any]
     inputs: list[Input]
     outputs: list[Output]
+    members: Selection | None
 
 
 class Schedule(Struct, frozen=True):
@@ -97,6 +123,7 @@ class Plan(Struct, frozen=True):
     time_column: Column | None
     time_is_indexed: bool
     schedule: Schedule | None
+    group: Grouping | None
     question: Question
     limits: Limits
     declared_budget: dict[str, Any] | None
@@ -106,9 +133,15 @@ class Plan(Struct, frozen=True):
         return None if self.declared_budget is None else Budget.parse(self.declared_budget)
 
     @property
+    def by_row(self) -> "Plan":
+        """The plan as it would be if each row of the source were a grain."""
+        return structs.replace(self, key=self.group.row_key) if self.group else self
+
+    @property
     def watched_columns(self) -> list[str]:
         """What capture logs of each row."""
-        return [part.source for part in self.key]
+        signal_reads = [column.name for column in self.group.signal_reads] if self.group else []
+        return list(dict.fromkeys([part.source for part in self.by_row.key + self.key] + signal_reads))
 
     def selects_other_rows_than(self, earlier: "Plan") -> bool:
         """Whether the target may now differ from what capture alone would keep it at."""

@@ -67,9 +67,8 @@ def access_problems(catalog: Catalog, tables: Tables) -> list[Problem]:
     return problems
 
 
-def match_key(catalog: Catalog, tables: Tables) -> list[KeyPart]:
-    """The source's key, and the target's columns that hold it. Raises Invalid."""
-    source, target = tables.source, tables.target
+def source_keys(source: Table) -> list[list[str]]:
+    """The primary key first. Raises Invalid if there is none."""
     keys = [
         index.columns
         for index in source.indexes
@@ -78,6 +77,12 @@ def match_key(catalog: Catalog, tables: Tables) -> list[KeyPart]:
     if not keys:
         fault = f"{source.name} has no primary key; add one, or a unique index on columns that are NOT NULL"
         raise Invalid([Problem(("source",), fault)])
+    return keys
+
+
+def match_key(catalog: Catalog, tables: Tables, keys: list[list[str]]) -> list[KeyPart]:
+    """The first of these keys of the source that the target holds, and in which columns. Raises Invalid."""
+    source, target = tables.source, tables.target
     if target is None:
         return [key_part(catalog, source.attributes[name], None, tables) for name in keys[0]]
 

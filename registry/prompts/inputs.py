@@ -13,21 +13,33 @@ from registry.prompts import jsonata
 from registry.sql import as_json, listed, quoted
 
 _BINDING, _ENTRY = 8, 24
-_TEXT_TYPES = ("text", "varchar")
+TEXT_TYPES = ("text", "varchar")
 
 
 def input_columns(plan: Plan) -> list[str]:
     """SQL over the source row `s`: a text for each column input and then, for JSONata, the row as JSON."""
     bases = {column.name: column.base for column in plan.reads}
     columns = [
-        f"s.{quoted(name)}::text" if bases[name] in _TEXT_TYPES else f"(to_json(s.{quoted(name)}) #>> '{{}}')"
+        f"s.{quoted(name)}::text" if bases[name] in TEXT_TYPES else f"(to_json(s.{quoted(name)}) #>> '{{}}')"
         for bound in plan.question.inputs
         if (name := bound.column)
     ]
-    if any(bound.jsonata for bound in plan.question.inputs):
-        context = listed(f"s.{quoted(name)}" for name in plan.context)
-        columns.append(f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)")
-    return columns
+    return columns + context_column(plan)
+
+
+def context_column(plan: Plan) -> list[str]:
+    context = listed(f"s.{quoted(name)}" for name in plan.context)
+    row = f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)"
+    return [row] * any(bound.jsonata for bound in plan.question.inputs)
+
+
+def input_binding(*reads: object) -> str:
+    return sha256(as_json(reads).encode()).hexdigest()[:_BINDING]
+
+
+def hash_texts(bindings: Sequence[str], texts: Sequence[str]) -> str:
+    pairs = zip(bindings, texts, strict=True)
+    return "".join([binding + sha256(text.encode()).hexdigest()[: _ENTRY - _BINDING] for binding, text in pairs])
 
 
 class InputReader:
@@ -40,12 +52,12 @@ class InputReader:
             for position, bound in enumerate(inputs)
             if bound.jsonata
         ]
-        self._bindings = [sha256(as_json([i.column, i.jsonata]).encode()).hexdigest()[:_BINDING] for i in inputs]
+        self._bindings = [input_binding(bound.column, bound.jsonata) for bound in inputs]
 
     def read(self, selected: Sequence[str | None]) -> tuple[Sequence[str], str]:
         """The placeholders' texts and their hash. Raises ValueError."""
         texts = [as_text(value) for value in self.values(selected)]
-        return texts, self.hash(texts)
+        return texts, hash_texts(self._bindings, texts)
 
     def values(self, selected: Sequence[str | None]) -> Sequence[Any]:
         """Each input's value, from what `input_columns` selected. Raises ValueError."""
@@ -59,14 +71,6 @@ class InputReader:
             except ValueError as error:
                 raise ValueError(f"input {name}: {error}") from None
         return values
-
-    def hash(self, texts: Sequence[str]) -> str:
-        return "".join(
-            [
-                binding + sha256(text.encode()).hexdigest()[: _ENTRY - _BINDING]
-                for binding, text in zip(self._bindings, texts, strict=True)
-            ]
-        )
 
 
 def as_text(value: Any) -> str:

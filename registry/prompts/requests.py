@@ -81,6 +81,11 @@ class Requests:
         ]
         return _encode(request)
 
+    @staticmethod
+    def pack_id(request_hash: str, position: int) -> str:
+        """A model that miscounts would land on another row's plain number, but not on its hash."""
+        return f"{request_hash[:5]}{position}"
+
     def pack_cap(self, rows: int) -> int:
         # Each result also carries its id.
         return (self._declared_cap + 16) * rows if self._declared_cap else min(self.cap * rows, _DEFAULT_PACK_CAP)

@@ -12,7 +12,7 @@ import typer
 
 from registry.database import explain
 from registry.errors import RowmillError
-from rowmill.cli import backfills, control, dead_letters, declarations, fleet, reports
+from rowmill.cli import backfills, control, dead_letters, declarations, fleet, groups, reports
 from rowmill.cli.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
@@ -20,6 +20,7 @@ for commands in (fleet, declarations, control, reports):
     app.add_typer(commands.app)
 app.add_typer(dead_letters.app, name="dlq")
 app.add_typer(backfills.app, name="backfill")
+app.add_typer(groups.app, name="groups")
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,13 +4,15 @@ import sys
 import time
 from typing import Annotated
 
+import msgspec
 import typer
 
 from registry.operations import audit, spend, status
+from registry.prompts.inputs import as_text
 from registry.sql import as_json
 from rowmill.cli import status_view
-from rowmill.cli.session import AnyName, Json, database
-from rowmill.cli.terminal import listing, money, report, show
+from rowmill.cli.session import AnyName, Json, Name, database
+from rowmill.cli.terminal import cell, listing, money, report, say, show, table
 
 app = typer.Typer()
 
@@ -88,3 +90,26 @@ def audit_(
 
     with database() as db:
         report(audit.trail(db, name, limit), json, for_people)
+
+
+@app.command("preview")
+def preview_(name: Name, json: Json = False) -> None:
+    """Show what the working version would send, on real rows. It writes nothing and calls no model."""
+    from registry.operations.preview import Preview, preview
+
+    def for_people(found: Preview) -> None:
+        say(f"{found.name}, generation {found.generation}", "")
+        show(table(["column", "role", "type", "description"], map(msgspec.structs.astuple, found.columns)))
+        if names := [column.name for column in found.columns if column.role != "output" and found.rows]:
+            say("")
+            show(table(names, [[as_text(row.get(name)) for name in names] for row in found.rows]))
+        if found.request:
+            say("", f"POST {found.url} (at most {found.max_output_tokens:,} output tokens for each answer)")
+            say(msgspec.json.format(as_json(found.request)))
+        if found.next_firings:
+            say("", f"Next firings: {', '.join(map(cell, found.next_firings))}")
+        if found.notes:
+            say("", *(f"{note.severity}: {note.title}. {note.message}" for note in found.notes))
+
+    with database() as db:
+        report(preview(db, name), json, for_people)

@@ -52,6 +52,9 @@ def _cards(found: Status) -> Iterator[tuple[str, str]]:
     yield "State", f"data up to {cell(progress.data_up_to)}; {position}"
     unscanned = f"{queue.unscanned_changes:,} changes not scanned"
     yield "Queue", f"{queue.computing:,} computing, {queue.awaiting_write:,} awaiting write, {unscanned}"
+    if groups := found.groups:
+        states = f"{groups.ready:,} ready, {groups.waiting:,} waiting for a condition, {groups.at_cap:,} at the ceiling"
+        yield "Groups", f"{groups.pending:,} pending: {states}"
     stages = ", ".join(f"{count:,} at {stage}" for stage, count in found.dead_letters_by_stage.items())
     yield "Dead letters", f"{found.dead_letters:,}" + (f" ({stages})" if stages else "")
     calls = f"{spend.calls:,} calls ({spend.failed_calls:,} failed)"

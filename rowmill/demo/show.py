@@ -37,6 +37,10 @@ _SAMPLES = {
         "SELECT id::text, sentiment, category, is_urgent, left(body, 60) FROM ticket_insights"
         " JOIN support_tickets USING (id) ORDER BY ticket_insights.id DESC LIMIT 5",
     ),
+    "chat_summary": (
+        ["chat", "outcome", "summary"],
+        "SELECT chat_id::text, outcome, left(summary, 80) FROM chat_summaries s ORDER BY s.chat_id DESC LIMIT 3",
+    ),
 }
 
 

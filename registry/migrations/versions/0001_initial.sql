@@ -42,6 +42,10 @@ CREATE TABLE rowmill.pipelines (
     target text NOT NULL UNIQUE,
     provider text,
     on_change boolean NOT NULL DEFAULT false,
+    is_grouped boolean NOT NULL DEFAULT false,
+    -- Rows written before this moment, or by an earlier generation, answered another question.
+    question_since timestamptz,
+    question_generation integer,
 
     enabled boolean NOT NULL DEFAULT false,
     disabled_by text,
@@ -78,6 +82,7 @@ CREATE TABLE rowmill.pipelines (
 );
 CREATE INDEX pipelines_by_firing ON rowmill.pipelines (next_firing_at) WHERE enabled;
 CREATE INDEX pipelines_by_provider ON rowmill.pipelines (provider) WHERE active;
+CREATE INDEX pipelines_grouped ON rowmill.pipelines (id) WHERE is_grouped AND active;
 CREATE INDEX pipelines_scanning ON rowmill.pipelines (id) WHERE scanning;
 CREATE INDEX pipelines_backpressured ON rowmill.pipelines (id) WHERE backpressured;
 CREATE INDEX pipelines_by_probe ON rowmill.pipelines (probe_at) WHERE probe_at IS NOT NULL;
@@ -123,7 +128,7 @@ CREATE TABLE rowmill.changes (
 
 CREATE TYPE rowmill.backfill_kind AS ENUM ('first_load', 'reconcile', 'requested');
 CREATE TYPE rowmill.backfill_state AS ENUM ('running', 'paused', 'done', 'failed', 'cancelled');
-CREATE TYPE rowmill.backfill_phase AS ENUM ('target', 'dead_letters', 'source', 'marked');
+CREATE TYPE rowmill.backfill_phase AS ENUM ('target', 'dead_letters', 'groups', 'source', 'marked');
 CREATE TYPE rowmill.force AS ENUM ('none', 'inputs', 'answers');
 
 CREATE TABLE rowmill.backfills (
@@ -198,6 +203,35 @@ CREATE TABLE rowmill.claims (
     crashes smallint NOT NULL,
     PRIMARY KEY (pipeline_id, grain)
 ) WITH (vacuum_truncate = false);
+
+-- A dirty group has changes for which no evaluation has been queued. ready_at, idle_at and stale_at are the moments
+-- at which its three conditions hold. A group that the ceiling turned back keeps its turn in ready_at too.
+CREATE TABLE rowmill.groups (
+    pipeline_id integer NOT NULL,
+    grain text COLLATE "C" NOT NULL,
+    dirty boolean NOT NULL DEFAULT false,
+    last_activity_at timestamptz,
+    ready_at timestamptz,
+    idle_at timestamptz,
+    stale_at timestamptz,
+    capped_until timestamptz,
+    due_at timestamptz GENERATED ALWAYS AS (
+        CASE WHEN dirty AND least(ready_at, idle_at) IS NOT NULL THEN greatest(least(ready_at, idle_at, stale_at), capped_until)
+             WHEN stale_at IS NOT NULL THEN greatest(stale_at, capped_until) END
+    ) STORED,
+    last_evaluated_at timestamptz,
+    evaluated_on date,
+    evaluations integer NOT NULL DEFAULT 0,
+    -- What a run asked of a group that was not ready.
+    force rowmill.force NOT NULL DEFAULT 'none',
+    backfill_id bigint,
+    -- A run meets a group once for each member, and marks it the first time.
+    walked_by bigint,
+    PRIMARY KEY (pipeline_id, grain)
+);
+CREATE INDEX groups_by_turn ON rowmill.groups (pipeline_id, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX groups_dirty ON rowmill.groups (pipeline_id) INCLUDE (due_at, capped_until) WHERE dirty;
+CREATE INDEX groups_by_backfill ON rowmill.groups (backfill_id) WHERE backfill_id IS NOT NULL;
 
 -- History that an operator chose not to pay for, with a digest of the columns that the pipeline reads.
 CREATE TABLE rowmill.skipped (

@@ -1,0 +1,50 @@
+-- name: members
+-- Only keys and sort columns of a whole group are handled; inputs are fetched for the chosen members alone.
+-- The n-th longest text of a group can get no more than an n-th of the size budget, so no more of it is fetched.
+WITH everyone AS (
+    SELECT c.position, {keys}, {orders}, {time} AS at, {eligible} AS is_member, {prefer} AS is_preferred,
+           {signal} AS signals, {row_hash} AS row_hash
+    FROM json_array_elements_text(%(grains)s::json) WITH ORDINALITY AS c (grain, position)
+    JOIN {source} s ON {in_group}
+), ranked AS (
+    SELECT position, {key_names}, at, is_member, is_preferred,
+           row_number() OVER whole AS rank,
+           count(*) FILTER (WHERE is_member) OVER whole AS count,
+           bool_or(is_member AND is_preferred) OVER whole AS has_preferred,
+           bool_or(signals) OVER whole AS has_signal,
+           min(at) FILTER (WHERE is_member) OVER whole AS oldest,
+           max(at) FILTER (WHERE is_member) OVER whole AS newest,
+           sum(row_hash) OVER whole AS hashes
+    FROM everyone
+    WINDOW whole AS (
+        PARTITION BY position ORDER BY is_member DESC, is_preferred DESC, {order}
+        ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+    )
+), chosen AS (
+    SELECT r.*, {cut_inputs}
+    FROM ranked r, LATERAL (SELECT {inputs} FROM {source} s WHERE {is_that_row} OFFSET 0) s
+    WHERE r.rank <= %(limit)s AND r.is_member AND (r.is_preferred OR NOT r.has_preferred)
+), gathered AS (
+    SELECT position, min(count) AS count, bool_or(has_signal) AS has_signal, md5(min(hashes)::text) AS digest,
+           least(now(), min(oldest)) AS oldest, least(now(), min(newest)) AS newest, min(newest) IS NOT NULL AS is_timed,
+           json_agg(json_build_array(rank, json_build_array({input_names})) ORDER BY at NULLS FIRST, {key_names})::text AS members
+    FROM chosen GROUP BY position
+)
+SELECT position, count, has_signal, digest, CASE WHEN is_timed THEN oldest END AS oldest,
+       CASE WHEN is_timed THEN newest END AS newest, size,
+       CASE WHEN size <= %(row_bytes)s AND sum(size) FILTER (WHERE size <= %(row_bytes)s) OVER running - size < %(bytes)s
+            THEN members END AS members
+FROM gathered, octet_length(members) AS size
+WINDOW running AS (ORDER BY position ROWS UNBOUNDED PRECEDING);
+
+-- name: standing
+SELECT t.*, d.*, k.digest AS skipped_digest, k.grain IS NOT NULL AS was_skipped, coalesce(g.dirty, false) AS dirty,
+       g.last_activity_at, g.ready_at, g.stale_at, (g.capped_until > now()) IS TRUE AS is_capped, now()
+FROM json_array_elements_text(%(grains)s::json) WITH ORDINALITY AS c (grain, position)
+{written_and_buried}
+LEFT JOIN LATERAL (
+    SELECT grain, encode(uuid_send(digest), 'hex') AS digest FROM rowmill.skipped
+    WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0
+) k ON true
+LEFT JOIN LATERAL (SELECT * FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0) g ON true
+ORDER BY c.position;

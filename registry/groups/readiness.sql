@@ -1,0 +1,104 @@
+-- name: scan
+-- Any change to a member is activity. A new row that the filter leaves out is none, though it may be the signal.
+-- Activity counts from the scan, since a row that was written long ago may have been committed only now.
+WITH {taken_changes}, sides AS MATERIALIZED (
+    SELECT logged_at, {row_before} AS row_before, {row_after} AS row_after,
+           {grain_before} AS grain_before, {grain_after} AS grain_after,
+           before IS NULL AND after IS NULL AS is_truncate, before, after
+    FROM taken
+), effects AS (
+    SELECT grain_before AS grain, true AS may_be_empty, NULL::timestamptz AS signalled_at FROM sides
+    UNION ALL
+    SELECT grain_after, false, CASE WHEN signals THEN logged_at END
+    FROM sides, LATERAL (
+        SELECT {signals_after} AND NOT (grain_before IS NOT DISTINCT FROM grain_after AND {signals_before}) AS signals
+    ) signal
+    WHERE signals OR before IS NOT NULL OR {is_member}
+), touched AS MATERIALIZED (
+    SELECT grain, bool_or(may_be_empty) AS may_be_empty, min(signalled_at) AS signalled_at
+    FROM effects WHERE grain IS NOT NULL GROUP BY grain
+), emptied AS MATERIALIZED (
+    SELECT grain FROM touched WHERE may_be_empty AND NOT EXISTS (SELECT FROM {source} s WHERE {in_group} AND {eligible})
+), noted AS (
+    INSERT INTO rowmill.groups AS g (pipeline_id, grain, dirty, last_activity_at, ready_at, idle_at, stale_at)
+    SELECT %(id)s, grain, grain NOT IN (SELECT grain FROM emptied), statement_timestamp(), signalled_at,
+           statement_timestamp() + %(idle)s::interval, statement_timestamp() + %(staleness)s::interval
+    FROM touched ORDER BY grain
+    ON CONFLICT (pipeline_id, grain) DO UPDATE SET
+        dirty = excluded.dirty, last_activity_at = excluded.last_activity_at, idle_at = excluded.idle_at,
+        ready_at = CASE WHEN excluded.dirty THEN least(g.ready_at, excluded.ready_at) END,
+        stale_at = coalesce(g.stale_at, excluded.stale_at), backfill_id = NULL
+), marked AS (
+    -- An emptied group's result goes at once, whatever the conditions say.
+    INSERT INTO rowmill.pending AS p (pipeline_id, grain) SELECT %(id)s, grain FROM emptied
+    {merge_marks}
+)
+SELECT (SELECT count(*) FROM taken) >= %(rows)s,
+       EXISTS (SELECT FROM sides WHERE is_truncate OR num_nulls(row_before, row_after) > num_nulls(before, after));
+
+-- name: release
+-- Marks the groups that are due. Quiet is judged only up to the oldest change not yet scanned, which may be theirs.
+-- A group at its ceiling is not due before tomorrow, so it costs this statement nothing.
+WITH due AS MATERIALIZED (
+    SELECT ctid, grain, due_at, force, stale_at <= now() AND last_evaluated_at IS NOT NULL AS is_stale, backfill_id
+    FROM rowmill.groups
+    WHERE pipeline_id = %(id)s AND due_at <= least(
+        now(), (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = %(id)s ORDER BY id LIMIT 1)
+    )
+    ORDER BY due_at LIMIT %(rows)s FOR UPDATE SKIP LOCKED
+), released AS (
+    UPDATE rowmill.groups SET dirty = false, ready_at = NULL, force = 'none', backfill_id = NULL,
+        stale_at = CASE WHEN backfill_id IS NOT NULL AND stale_at > now() THEN stale_at END
+    WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT grain FROM due))
+)
+INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, live, backfill_id, force)
+SELECT %(id)s, grain, due_at, backfill_id IS NULL OR is_stale IS TRUE, backfill_id,
+       CASE WHEN is_stale THEN 'answers' ELSE force END
+FROM due
+{merge_marks};
+
+-- name: served
+-- Finding a result unchanged is no evaluation: it neither counts nor makes the result any younger.
+INSERT INTO rowmill.groups AS g (pipeline_id, grain, last_evaluated_at, stale_at, evaluated_on, evaluations, capped_until)
+SELECT %(id)s, grain, moment, moment + %(staleness)s::interval, current_date, evaluated::integer,
+       CASE WHEN evaluated::integer >= %(ceiling)s::integer THEN current_date + 1 END
+FROM json_to_recordset(%(rows)s::json) AS w (grain text, evaluated boolean, has_result boolean),
+     LATERAL (SELECT CASE WHEN has_result THEN now() END AS moment) result
+ORDER BY grain COLLATE "C"
+ON CONFLICT (pipeline_id, grain) DO UPDATE SET
+    (last_evaluated_at, stale_at, evaluated_on, evaluations, capped_until) = (
+        SELECT moment, coalesce(moment + %(staleness)s::interval, CASE WHEN g.dirty THEN g.stale_at END), current_date, count,
+               CASE WHEN count >= %(ceiling)s::integer THEN current_date + 1 END
+        FROM (SELECT
+            CASE WHEN excluded.evaluations > 0 THEN now() ELSE coalesce(g.last_evaluated_at, excluded.last_evaluated_at) END,
+            CASE WHEN g.evaluated_on = current_date THEN g.evaluations ELSE 0 END + excluded.evaluations
+        ) merged (moment, count)
+    );
+
+-- name: defer
+-- What a run asked for stays that run's, and under its share of the budget, unless a change asks for it too.
+INSERT INTO rowmill.groups AS g (pipeline_id, grain, dirty, last_activity_at, ready_at, idle_at, stale_at, force, backfill_id)
+SELECT %(id)s, grain, true, quiet_since, CASE WHEN is_ready THEN now() END, quiet_since + %(idle)s::interval,
+       open_since + %(staleness)s::interval, force, backfill_id
+FROM json_to_recordset(%(rows)s::json) AS w (
+    grain text, is_ready boolean, quiet_since timestamptz, open_since timestamptz, force rowmill.force, backfill_id bigint
+)
+ORDER BY grain COLLATE "C"
+ON CONFLICT (pipeline_id, grain) DO UPDATE SET
+    dirty = true, last_activity_at = greatest(g.last_activity_at, excluded.last_activity_at),
+    ready_at = least(g.ready_at, excluded.ready_at), idle_at = greatest(g.idle_at, excluded.idle_at),
+    stale_at = coalesce(g.stale_at, excluded.stale_at), force = greatest(g.force, excluded.force),
+    backfill_id = CASE WHEN NOT g.dirty OR g.backfill_id IS NOT NULL THEN excluded.backfill_id END;
+
+-- name: forget
+-- Unless a member has come since the group was marked.
+DELETE FROM rowmill.groups g
+WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)))
+  AND (NOT dirty OR last_activity_at <= (SELECT marked_at FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = g.grain));
+
+-- name: reschedule
+UPDATE rowmill.groups SET
+    idle_at = last_activity_at + %(idle)s::interval,
+    stale_at = coalesce(last_evaluated_at, CASE WHEN dirty THEN last_activity_at END) + %(staleness)s::interval,
+    capped_until = CASE WHEN evaluations >= %(ceiling)s::integer THEN evaluated_on + 1 END
+WHERE pipeline_id = %(id)s;

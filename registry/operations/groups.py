@@ -1,0 +1,146 @@
+"""The groups of a group pipeline: their states, their conditions, and evaluating one now."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import psycopg
+from msgspec import Struct
+
+from registry import pipelines
+from registry.database import Database, Transaction
+from registry.errors import NotFound, RowmillError
+from registry.operations import audit
+from registry.pipelines import Pipeline
+from registry.planning import grains
+from registry.planning.plan import Grouping
+from registry.sql import Statements
+
+sql = Statements(__file__)
+
+State = Literal["up_to_date", "at_cap", "ready", "waiting"]
+
+
+class Condition(Struct, frozen=True):
+    name: Literal["idle", "signal", "max_staleness"]
+    met: bool
+    # When it came to hold, or will if nothing else happens.
+    at: datetime | None
+
+
+class Group(Struct, frozen=True):
+    key: Any
+    state: State
+    last_activity_at: datetime | None
+    last_evaluated_at: datetime | None
+    evaluations_today: int
+    cost_ceiling: int | None
+    due_at: datetime | None
+    conditions: list[Condition]
+
+
+class _Row(Struct, frozen=True):
+    grain: str
+    state: State
+    dirty: bool
+    last_activity_at: datetime | None
+    last_evaluated_at: datetime | None
+    evaluations_today: int
+    ready_at: datetime | None
+    idle_at: datetime | None
+    stale_at: datetime | None
+    due_at: datetime | None
+    now: datetime
+
+
+def page(
+    db: Database, name: str, *, state: State | None = None, after: str | None = None, limit: int | None
+) -> list[Group]:
+    """In the order of their keys' texts. `after` is the last key of the page before."""
+    with db.transaction() as tx:
+        return _groups(tx, pipelines.named(tx, name), state=state, after=after, limit=limit)
+
+
+def show(db: Database, name: str, key: str) -> Group:
+    with db.transaction() as tx:
+        pipeline = pipelines.named(tx, name)
+        for group in _groups(tx, pipeline, grain=_grain(tx, pipeline, key)):
+            return group
+    raise NotFound(f"{name} has no group {key!r}; `rowmill groups list {name}` shows those there are")
+
+
+def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
+    """Queue the group whatever its conditions say. It is paid for even if nothing has changed."""
+
+    def work(tx: Transaction) -> Group:
+        pipeline = pipelines.locked(tx, name)
+        plan, ceiling, grain = pipeline.deployed, _grouping(pipeline).cost_ceiling, _grain(tx, pipeline, key)
+        pipeline.require_enabled()
+        in_group = grains.has_grain(plan, "source", "c.grain")
+        members = f"SELECT FROM {plan.source} s WHERE {in_group} AND {grains.eligible(plan)}"
+        if not tx.value(f"SELECT EXISTS ({members.replace('%', '%%')}) FROM (SELECT %(g)s::text AS grain) c", g=grain):
+            raise NotFound(f"{name} has no group {key!r}: no row that it reads has that {plan.key[0].source}")
+        if ceiling and any(group.evaluations_today >= ceiling for group in _groups(tx, pipeline, grain=grain)):
+            raise RowmillError(f"the group {key!r} is at its cap: cost_ceiling allows {ceiling} a day, until 00:00 UTC")
+        tx.run(sql("evaluate"), id=pipeline.id, grain=grain)
+        audit.record(tx, actor, name, "evaluate group")
+        return _groups(tx, pipeline, grain=grain)[0]
+
+    return db.insist(work)
+
+
+def _grouping(pipeline: Pipeline) -> Grouping:
+    if pipeline.deployed.group is None:
+        raise RowmillError(f"{pipeline.name} has no groups: its trigger is not of kind: group")
+    return pipeline.deployed.group
+
+
+def _grain(tx: Transaction, pipeline: Pipeline, key: str) -> str:
+    _grouping(pipeline)
+    (part,) = pipeline.deployed.key
+    expression = grains.grain_of_image(pipeline.deployed, "image").replace("%", "%%")
+    try:
+        statement = f"SELECT {expression} FROM jsonb_build_object(%(column)s::text, %(key)s::text) AS image"
+        grain: str = tx.value(statement, column=part.source, key=key)
+    except (psycopg.DataError, psycopg.IntegrityError, UnicodeError):
+        raise RowmillError(
+            f"{key!r} is not a key of {pipeline.name}: its {part.source} is of type {part.type}"
+        ) from None
+    return grain
+
+
+def _groups(
+    tx: Transaction,
+    pipeline: Pipeline,
+    *,
+    grain: str | None = None,
+    state: State | None = None,
+    after: str | None = None,
+    limit: int | None = 1,
+) -> list[Group]:
+    grouping = _grouping(pipeline)
+
+    def describe(row: _Row) -> Group:
+        declared = [
+            Condition("idle", _has_come(row.idle_at, row.now), row.idle_at) if grouping.idle_seconds else None,
+            Condition("signal", row.ready_at is not None, row.ready_at) if grouping.signal else None,
+            Condition("max_staleness", _has_come(row.stale_at, row.now), row.stale_at)
+            if grouping.staleness_seconds
+            else None,
+        ]
+        return Group(
+            grains.key_of(pipeline.deployed, row.grain),
+            row.state,
+            row.last_activity_at,
+            row.last_evaluated_at,
+            row.evaluations_today,
+            grouping.cost_ceiling,
+            row.due_at,
+            list(filter(None, declared)),
+        )
+
+    rows = tx.all(_Row, sql("groups"), id=pipeline.id, grain=grain, state=state, after=after, limit=limit)
+    return [describe(row) for row in rows]
+
+
+def _has_come(moment: datetime | None, now: datetime) -> bool:
+    return moment is not None and moment <= now

@@ -1,0 +1,30 @@
+-- name: groups
+-- A group that is queued or in flight is ready: its last evaluation is still to come.
+SELECT * FROM (
+    SELECT grain, dirty, last_activity_at, last_evaluated_at, ready_at, idle_at, stale_at, due_at, now() AS now,
+           CASE WHEN evaluated_on = current_date THEN evaluations ELSE 0 END AS evaluations_today,
+           CASE WHEN NOT (dirty OR is_queued OR (stale_at <= now()) IS TRUE) THEN 'up_to_date'
+                WHEN capped_until > now() THEN 'at_cap'
+                WHEN is_queued OR due_at <= now() THEN 'ready'
+                ELSE 'waiting' END AS state
+    FROM rowmill.groups g, LATERAL (
+        SELECT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = g.pipeline_id AND grain = g.grain OFFSET 0)
+            OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = g.pipeline_id AND grain = g.grain OFFSET 0) AS is_queued
+    ) queue
+    WHERE pipeline_id = %(id)s AND (%(grain)s::text IS NULL OR grain = %(grain)s)
+      AND (%(after)s::text IS NULL OR grain > %(after)s)
+    ORDER BY grain
+) found
+WHERE %(state)s::text IS NULL OR state = %(state)s
+LIMIT %(limit)s;
+
+-- name: evaluate
+-- It goes to the head of the queue, and a paused pipeline probes at once, which is how it runs while paused.
+WITH released AS (
+    INSERT INTO rowmill.groups (pipeline_id, grain) VALUES (%(id)s, %(grain)s)
+    ON CONFLICT (pipeline_id, grain) DO UPDATE SET dirty = false, ready_at = NULL, stale_at = NULL, backfill_id = NULL
+), probed AS (
+    UPDATE rowmill.pipelines SET probe_at = now() WHERE id = %(id)s AND probe_at IS NOT NULL
+)
+INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, not_before) VALUES (%(id)s, %(grain)s, 'answers', 'epoch')
+{merge_marks};

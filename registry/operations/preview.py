@@ -1,0 +1,178 @@
+"""A dry run of the working version on real rows. It writes nothing and calls no model."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from registry import pipelines, schedules
+from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.declarations.model import Declaration
+from registry.errors import Invalid, RowmillError
+from registry.groups.members import MemberReader
+from registry.operations.deployment import compile_checked, require_price
+from registry.planning import grains
+from registry.planning.compiler import Compiled
+from registry.planning.plan import Grouping, Plan
+from registry.prompts.dialects import endpoint
+from registry.prompts.inputs import InputReader, as_text, input_columns
+from registry.prompts.members import MemberRenderer
+from registry.prompts.requests import Requests
+from registry.settings import Settings
+from registry.sql import listed, quoted
+
+SAMPLE_ROWS = 5
+MAX_VALUE_BYTES = 2048
+FIRINGS = 5
+
+
+class Column(Struct, frozen=True):
+    name: str
+    role: Literal["grain_key", "input", "output"]
+    type: str
+    description: str | None = None
+
+
+class Note(Struct, frozen=True):
+    severity: Literal["info", "warning"]
+    title: str
+    message: str
+
+
+class Preview(Struct):
+    name: str
+    generation: int
+    columns: list[Column]
+    # The newest matching rows, or the newest members of the newest group. Long values are cut.
+    rows: list[dict[str, Any]]
+    notes: list[Note]
+    url: str
+    max_output_tokens: int
+    next_firings: list[datetime]
+    # The exact body that the first row, or the group, would send.
+    request: dict[str, Any] | None = None
+
+
+def preview(db: Database, name: str) -> Preview:
+    with db.transaction(bulk=True) as tx:
+        tx.script("SET TRANSACTION READ ONLY")
+        pipeline = pipelines.named(tx, name)
+        declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.working_generation))
+        try:
+            compiled = compile_checked(tx, db.settings, declaration, None)
+            require_price(db.settings, compiled.plan)
+        except Invalid as invalid:
+            lines = [f"{name}: {problem}" for problem in invalid.problems]
+            raise RowmillError("\n".join(["fix the declaration before previewing", *lines])) from None
+        plan = compiled.plan
+        provider = db.settings.provider(plan.question.provider)
+        requests = Requests(plan.question, provider)
+        url, firings = endpoint(provider, plan.question.model), schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
+        result = Preview(
+            name, pipeline.working_generation, _columns(plan), [], _notes(compiled), url, requests.cap, firings
+        )
+        try:
+            body = _sample(tx, db.settings, plan, requests, result)
+        except ROW_ERRORS as error:
+            raise RowmillError(f"{name}: reading the newest rows fails: {explain(error)}") from None
+        result.request = msgspec.json.decode(body) if body else None
+        if not result.rows and not tx.value(f"SELECT EXISTS (SELECT FROM {plan.source})".replace("%", "%%")):
+            result.notes.insert(0, Note("warning", "No data yet", f"{compiled.tables.source.name} has no rows."))
+        elif not result.rows:
+            result.notes.insert(0, Note("warning", "No matching rows", "No row passes the filter and the sample."))
+    return result
+
+
+def _columns(plan: Plan) -> list[Column]:
+    types = {column.name: column.type for column in plan.reads}
+    return [
+        *(Column(part.source, "grain_key", part.type) for part in plan.key),
+        *(
+            Column(bound.name, "input", types[bound.column] if bound.column else "jsonata")
+            for bound in plan.question.inputs
+        ),
+        *(Column(output.column, "output", output.type, output.description) for output in plan.question.outputs),
+    ]
+
+
+def _notes(compiled: Compiled) -> list[Note]:
+    notes = [Note("warning", "Set-up", advice) for advice in compiled.advice]
+    if compiled.tables.target is None:
+        notes.append(Note("info", "The target will be created", f"{compiled.tables.target_name} does not exist yet."))
+    for output in compiled.plan.question.outputs:
+        if not output.description:
+            notes.append(
+                Note("info", "Output without a description", f"The model is told only the name {output.column}.")
+            )
+        if output.shape.kind == "number" and output.type not in ("numeric", "double precision"):
+            notes.append(Note("warning", "Values may be narrowed", f"{output.column} is rounded to fit {output.type}."))
+        elif output.shape.max_length:
+            message = f"{output.column} holds {output.shape.max_length} characters; a longer answer is asked for again."
+            notes.append(Note("warning", "Values may be narrowed", message))
+    return notes
+
+
+def _sample(tx: Transaction, settings: Settings, plan: Plan, requests: Requests, result: Preview) -> bytes | None:
+    order = (
+        [f"s.{quoted(plan.time_column.name)} DESC" + " NULLS LAST" * (not plan.time_is_indexed)]
+        if plan.time_column
+        else []
+    )
+    order += [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
+    selected = [grains.grain_of_row(plan, "source"), *([] if plan.group else input_columns(plan))]
+    newest = f"SELECT * FROM {plan.source} s WHERE {grains.eligible(plan)} ORDER BY {listed(order)} LIMIT {SAMPLE_ROWS}"
+    rows = tx.tuples(f"SELECT {listed(selected)} FROM ({newest}) s".replace("%", "%%"))
+    if rows and plan.group:
+        return _sample_group(tx, settings, plan, plan.group, rows[0][0], requests, result)
+
+    reader, texts = InputReader(plan), []
+    for grain, *inputs in rows:
+        try:
+            values = reader.values(inputs)
+        except ValueError as error:
+            result.notes.append(Note("warning", "A row would fail", f"The row {grain}: {error}"))
+            values = [None] * len(plan.question.inputs)
+        else:
+            texts.append([as_text(value) for value in values])
+        named = {bound.name: value for bound, value in zip(plan.question.inputs, values, strict=True)}
+        result.rows.append(_shown(plan, grain, named))
+    if len(pack := texts[: plan.limits.rows_per_call]) > 1:
+        return requests.pack(
+            {requests.pack_id(requests.hash(requests.single(each)), n): each for n, each in enumerate(pack)}
+        )
+    return requests.single(texts[0]) if texts else None
+
+
+def _sample_group(
+    tx: Transaction, settings: Settings, plan: Plan, group: Grouping, grain: str, requests: Requests, result: Preview
+) -> bytes | None:
+    most = settings.max_row_bytes
+    (found,) = MemberReader(plan, group, settings.max_group_members).read(tx, [grain], total_bytes=most, row_bytes=most)
+    if found is None:
+        return None
+    try:
+        if found.members is None:
+            raise ValueError(f"its inputs hold {found.size:,} bytes, and max_row_bytes is {most:,}")
+        renderer = MemberRenderer(plan)
+        shown = renderer.shown(found.count, found.members)
+    except ValueError as error:
+        result.notes.append(Note("warning", "A group would fail", f"The group {grain}: {error}"))
+        result.rows.append(_shown(plan, grain, {}))
+        return None
+    result.rows += [_shown(plan, grain, member) for member in shown.members[-SAMPLE_ROWS:]]
+    if shown.omitted:
+        result.notes.append(Note("warning", "The group was cut by the fetch limit", shown.notice))
+    elif shown.truncated:
+        result.notes.append(Note("warning", "The group was cut by the size budget", shown.notice))
+    return requests.single(renderer.read((grain, found.count, found.members))[0])
+
+
+def _shown(plan: Plan, grain: str, inputs: dict[str, Any]) -> dict[str, Any]:
+    def capped(value: Any) -> Any:
+        encoded = as_text(value).encode()
+        return (
+            value if len(encoded) <= MAX_VALUE_BYTES else encoded[: MAX_VALUE_BYTES - 3].decode(errors="ignore") + "…"
+        )
+
+    return {name: capped(value) for name, value in inputs.items()} | grains.key_columns_of(plan, grain)
