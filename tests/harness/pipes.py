@@ -55,6 +55,11 @@ class Pipe:
         waiting.wait(self.db, self.name, seconds)
         return self
 
+    def is_at_rest(self):
+        """Unlike `wait`, this includes groups whose condition has yet to hold."""
+        found = self.status
+        return found.progress.state == "up_to_date" and not (found.groups and found.groups.pending)
+
     def fill(self, text):
         return text.replace("{source}", self.source).replace("{target}", self.target)
 
