@@ -52,7 +52,7 @@ class LocalFleet:
     ) -> None:
         self._settings = settings
         self._host = host
-        self._port, self._metrics_port = port or _free_port(host, 8080), metrics_port or _free_port(host, 9464)
+        self._port, self._metrics_port = port or free_port(host, 8080), metrics_port or free_port(host, 9464)
         ports = ["--host", host, "--port", str(self._port), "--metrics-port", str(self._metrics_port)]
         commands = {f"worker {number + 1}": ONE_WORKER for number in range(processes or cores())}
         commands |= {"beat": [*ROWMILL, "beat"], "serve": [*ROWMILL, "serve", *ports]}
@@ -96,7 +96,7 @@ class LocalFleet:
         return all(pid in reporting for name, pid in self._supervisor.pids.items() if name != "serve")
 
 
-def _free_port(host: str, preferred: int) -> int:
+def free_port(host: str, preferred: int) -> int:
     try:
         listener = socket.create_server((host, preferred))
     except OSError:

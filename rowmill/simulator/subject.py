@@ -4,7 +4,7 @@ import re
 import string
 from hashlib import md5
 
-_SENTENCE_END = re.compile(r"[.!?](?=[\s"])|\n")
+_SENTENCE_END = re.compile(r'[.!?](?=[\s"])|\n')
 # What stands before a chat's first words: a speaker's name, or the JSON of a group's first member.
 _SPEAKER = re.compile(r'\w{1,12}: +|\[\{(?:"\w+":"?\w*"?,)*"\w+":"')
 _WORDS_ONLY = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
