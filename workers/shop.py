@@ -67,7 +67,7 @@ class Shop:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            await self.redis.aclose()
+            await asyncio.gather(self.redis.aclose(), *(client.close() for client in self._clients.values()))
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(coroutine)

@@ -31,7 +31,7 @@ class Client:
             .default_headers(dialects.headers(provider, self._key))
             .user_agent("rowmill")
             .timeout(timedelta(seconds=provider.timeout_seconds))
-            .connect_timeout(timedelta(seconds=min(_CONNECT_SECONDS, provider.timeout_seconds)))
+            .connect_timeout(timedelta(seconds=min(_CONNECT_SECONDS, provider.timeout_seconds / 2)))
             .pool_idle_timeout(timedelta(seconds=_IDLE_SECONDS))
             # A redirect would carry the key, and the row, to an address that no operator chose.
             .follow_redirects(False)
@@ -44,14 +44,21 @@ class Client:
         try:
             response = await self._http.post(url).body_bytes(body).build().send()
             content = await response.bytes()
-        except (exceptions.ConnectError, exceptions.ConnectTimeoutError):
-            return Fault("passing", "cannot connect to the provider", sent=False)
-        except exceptions.RequestTimeoutError:
-            return Fault("timeout", f"no answer within {self._provider.timeout_seconds:g} s", maybe_billed=True)
         except exceptions.BuilderError:
             return Fault("setup", "the provider's base_url is not a valid address", sent=False)
-        except exceptions.RequestError:
-            return Fault("passing", "the connection broke before the answer came", maybe_billed=True)
+        except exceptions.RequestError as error:
+            return self._broken(error)
         if response.status == 200 and (reply := read_reply(self._provider.api, content)):
             return reply
         return faults.classify(response.status, response.get_header, bytes(content), self._key)
+
+    def _broken(self, error: exceptions.RequestError) -> Fault:
+        # The library names every failure before the reply a connect error. Only the causes tell if anything was sent.
+        if any("(Connect)" in cause["message"] for cause in error.details.get("causes") or ()):
+            return Fault("passing", "cannot connect to the provider", sent=False)
+        if isinstance(error, exceptions.RequestTimeoutError):
+            return Fault("timeout", f"no answer within {self._provider.timeout_seconds:g} s", maybe_billed=True)
+        return Fault("passing", "the connection broke before the answer came", maybe_billed=True)
+
+    async def close(self) -> None:
+        await self._http.close()
