@@ -1,5 +1,6 @@
 """A Celery beat scheduler that reads the registry. It keeps no state of its own, so any number may run."""
 
+import logging
 from typing import Any
 
 from celery.beat import Scheduler
@@ -11,6 +12,8 @@ from registry.database import Database
 from registry.ledger.leases import Offer
 from registry.settings import load_settings
 
+log = logging.getLogger(__name__)
+
 
 class RegistryScheduler(Scheduler):
     _dispatcher: Dispatcher | None = None
@@ -20,6 +23,7 @@ class RegistryScheduler(Scheduler):
         self._chores = Chores(self._db)
         self._dispatcher = Dispatcher(self._db, self._publish, self._chores.look_at_catalog)
         self._chores.start()
+        log.info("beat started")
 
     def tick(self, *_: Any, **__: Any) -> float:
         assert self._dispatcher
@@ -32,6 +36,7 @@ class RegistryScheduler(Scheduler):
             self._dispatcher.leave()
             self._dispatcher = None
             self._db.close()
+            log.info("beat stopped")
 
     def _publish(self, offer: Offer) -> None:
         self.app.send_task(RUN_CHUNK, args=offer)

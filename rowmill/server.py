@@ -1,5 +1,7 @@
 """`rowmill serve`: health checks on one port, and metrics on another, which can stay inside the cluster."""
 
+import logging
+import signal
 import socket
 from contextlib import ExitStack
 from functools import partial
@@ -18,6 +20,8 @@ from registry.schema import require_current
 from registry.settings import Settings
 from rowmill.metrics import FleetCollector
 
+log = logging.getLogger(__name__)
+
 
 def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
     """It starts also while PostgreSQL is away: that is when its checks and metrics matter most."""
@@ -35,7 +39,11 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
             await (metrics if scope["server"][1] == metrics_port else main)(scope, receive, send)
 
         config = uvicorn.Config(by_port, lifespan="off", log_config=None, access_log=False, server_header=False)
-        uvicorn.Server(config).run(listeners)
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has stopped, which by default would end the process with an error.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        log.info("serving", extra={"host": host, "port": port, "metrics_port": metrics_port})
+        server.run(listeners)
 
 
 def _listen(host: str, port: int) -> socket.socket:

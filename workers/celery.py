@@ -4,7 +4,7 @@ import os
 import signal
 from typing import Any
 
-from celery import bootsteps
+from celery import bootsteps, signals
 from celery.worker import state
 
 from registry.broker import RUN_CHUNK, celery_app
@@ -24,9 +24,14 @@ class EngineStep(bootsteps.StartStopStep):
         if "thread" not in parent.pool_cls.__module__ and "solo" not in parent.pool_cls.__module__:
             raise SystemExit("Rowmill's workers need Celery's thread pool; leave --pool out")
         EngineStep.engine = Engine(load_settings())
-        EngineStep.engine.start()
+        # Its heartbeat tells beat that it takes chunks, so it waits for the consumer.
+        signals.worker_ready.connect(self._start_engine)
         # Celery's own handler does the same, but also prints a line that is no part of the structured log.
         signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", os.EX_OK))
+
+    def _start_engine(self, **_: Any) -> None:
+        if EngineStep.engine:
+            EngineStep.engine.start()
 
     def stop(self, parent: Any) -> None:
         if EngineStep.engine:

@@ -16,7 +16,7 @@ import uvloop
 from redis import RedisError
 
 from registry.broker import QUEUE, key_prefix
-from registry.database import Database, outline
+from registry.database import OWN_LOCK_TIMEOUT_MS, Database, outline
 from registry.errors import Unreachable
 from registry.fleet import HEARTBEATS_PER_LEASE
 from registry.ledger import leases
@@ -47,12 +47,12 @@ class Engine:
         # Renewals must not queue behind a slow read or write.
         self._heartbeat_thread = ThreadPoolExecutor(1, "heartbeat")
         self._unheard = 0
+        with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            # This worker's settings may hold a higher budget than the one that was found spent.
+            budgets.unblock(tx)
 
     def start(self) -> None:
         _tune_process()
-        with self._db.transaction() as tx:
-            # This worker's settings may hold a higher budget than the one that was found spent.
-            budgets.unblock(tx)
         self._thread.start()
 
     def receive(self, offer: Offer) -> None:
