@@ -12,11 +12,13 @@ from itertools import count
 from pathlib import Path
 
 import psycopg
+from prometheus_client import generate_latest
 
 from registry import fleet, schema
 from registry.database import Database
 from registry.settings import Settings
 from rowmill import embedded, simulator
+from rowmill.metrics import FleetCollector
 from rowmill.processes import kill_group, spawn
 from tests.harness.pipes import Pipe
 
@@ -70,6 +72,10 @@ class Site:
         self.servers, self.sim, self.folder = servers, servers.sim, Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url = database_url or servers.postgres.fresh_database(f"site_{next(_numbers)}", "migrated")
+        if not database_url:
+            # Copies of one template would otherwise be one installation, and share its keys in Redis.
+            with self.connect() as connection:
+                connection.execute("UPDATE rowmill.installation SET id = gen_random_uuid()")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ROWMILL_")}
         self.env |= {"ROWMILL_DATABASE_URL": self.url, "ROWMILL_REDIS_URL": servers.redis.url, **(env or {})}
         self.log = self.folder / "fleet.log"
@@ -163,6 +169,17 @@ class Site:
         for process in processes:
             process.send_signal(signal.SIGTERM)
         assert [process.wait(60) for process in processes] == [0] * len(processes), self.log.read_text()
+
+    @contextmanager
+    def frozen(self, process):
+        process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGCONT)
+
+    def metrics(self):
+        return generate_latest(FleetCollector(self.db)).decode()
 
     def pipe(self, rows=0, **options):
         """A source with this many rows, and a declaration over it that is not applied yet."""
