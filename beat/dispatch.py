@@ -23,6 +23,8 @@ sql = Statements(__file__)
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05
+# After an offer, so that a worker that fills it at once and has room for more need not wait a whole tick.
+_QUICK_TICK_SECONDS = 0.015
 # How long a step that failed, or that would find nothing new so soon, is left alone.
 _REST_SECONDS = 1.0
 
@@ -48,6 +50,7 @@ class Dispatcher:
         self._member = Member("beat", db.settings)
         self._trouble = Trouble(log)
         self._resting: dict[tuple[str, int], float] = {}
+        self._runs: list[int] = []
         self._last_walk = 0
         self.is_ticking = False
 
@@ -57,39 +60,38 @@ class Dispatcher:
         self._resting = {step: until for step, until in self._resting.items() if until > began}
         self.is_ticking = True
         try:
-            has_more = self._work(self._db.glance(Agenda, sql.script("agenda")))
+            pause = self._work(self._db.glance(Agenda, sql.script("agenda")))
             self._trouble.clear("postgresql")
         except (psycopg.Error, Unreachable) as error:
             self._trouble.note("postgresql", outline(error))
             return _REST_SECONDS / 4
         finally:
             self.is_ticking = False
-        return 0 if has_more else max(0, began + TICK_SECONDS - time.monotonic())
+        return max(0, began + pause - time.monotonic())
 
     def leave(self) -> None:
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
             self._member.leave(tx)
 
-    def _work(self, agenda: Agenda) -> bool:
+    def _work(self, agenda: Agenda) -> float:
         if self._is_due("heartbeat", every=self._settings.lease_seconds / HEARTBEATS_PER_LEASE):
             with self._db.transaction() as tx:
                 self._member.report(tx, self._trouble.current)
         if agenda.schema_version != SCHEMA_VERSION:
             self._trouble.note("schema", f"this beat is older than the schema ({agenda.schema_version}); upgrade it")
-            return False
+            return _REST_SECONDS
         if agenda.expired:
             self._recover()
         if agenda.firings:
             with self._db.transaction() as tx:
                 schedules.fire_due(tx)
         full_pages = [self._scan(pipeline_id) for pipeline_id in agenda.scans]
-        if agenda.offers or agenda.scans:
-            self._offer()
+        offered = bool(agenda.offers or agenda.scans) and self._offer()
         walked = bool(agenda.runs) and self._walk(agenda.runs)
         if agenda.manual_scans:
             with self._db.transaction() as tx:
                 scans.end_manual_scans(tx)
-        return walked or any(full_pages)
+        return 0 if walked or any(full_pages) else _QUICK_TICK_SECONDS if offered and not agenda.scans else TICK_SECONDS
 
     def _is_due(self, step: str, key: int = 0, *, every: float) -> bool:
         if (step, key) in self._resting:
@@ -145,10 +147,14 @@ class Dispatcher:
 
     def _walk(self, run_ids: list[int]) -> bool:
         """One page of one run, in turns, so that live work never waits for more than that."""
+        if ("walk", 0) in self._resting and run_ids == self._runs:
+            return False
+        self._runs = run_ids
         with self._db.transaction() as tx:
             walks.finish_served(tx)
             hungry = [run for run in walks.wanting_a_page(tx, run_ids) if ("walk", run[1]) not in self._resting]
         if not hungry:
+            self._resting["walk", 0] = time.monotonic() + 2.5 * TICK_SECONDS
             return False
         self._last_walk, pipeline_id = next((run for run in hungry if run[0] > self._last_walk), hungry[0])
         with self._apart("walk", pipeline_id), self._db.transaction() as tx:
@@ -157,9 +163,9 @@ class Dispatcher:
                 return True
         return False
 
-    def _offer(self) -> None:
+    def _offer(self) -> bool:
         if ("offer", 0) in self._resting:
-            return
+            return False
         with self._db.transaction() as tx:
             offers = leases.offer(tx, self._settings.environment)
         for position, offer in enumerate(offers):
@@ -170,5 +176,6 @@ class Dispatcher:
                 self._resting["offer", 0] = time.monotonic() + _REST_SECONDS / 4
                 with self._db.transaction() as tx:
                     leases.decline(tx, [unsent.id for unsent in offers[position:]])
-                return
+                return False
             self._trouble.clear("redis")
+        return bool(offers)

@@ -12,7 +12,10 @@ SELECT
             AND (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id) <= now()
     ) AS scans,
     ARRAY(SELECT id FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running') AS runs,
-    EXISTS (SELECT FROM waiting JOIN rowmill.pipelines p USING (id) WHERE {may_call})
-        OR EXISTS (SELECT FROM rowmill.pipelines WHERE probe_at <= now() AND active) AS offers,
+    EXISTS (
+        SELECT FROM waiting JOIN rowmill.pipelines p USING (id) WHERE {may_call}
+            AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = p.id AND holder IS NULL)
+              < (SELECT count(*) FROM rowmill.processes WHERE role = 'worker' AND expires_at > now())
+    ) OR EXISTS (SELECT FROM rowmill.pipelines WHERE probe_at <= now() AND active) AS offers,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
     EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;

@@ -1,11 +1,13 @@
 """Running totals for the whole fleet. They live in PostgreSQL, so that every metrics replica reports the same."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from registry.database import Transaction
+from registry.ledger.outcomes import Dead, Outcome, Write
+from registry.money.costs import Cost
 from registry.sql import as_json
 
 CallOutcome = Literal["ok", "invalid", "refused", "throttled", "error", "timeout", "setup"]
@@ -14,8 +16,26 @@ LATENCY_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 
 LATENCY_BUCKETS = [f"call_seconds:{bound}" for bound in LATENCY_BOUNDS]
 
 
-def latency_bucket(seconds: float) -> str:
-    return LATENCY_BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]
+Counts = dict[str, float]
+
+
+def of_calls(calls: Sequence[tuple[CallOutcome, float]], billed: Cost) -> Counts:
+    outcomes = Counter([outcome for outcome, _ in calls])
+    buckets = Counter([bisect_left(LATENCY_BOUNDS, seconds) for _, seconds in calls])
+    return {
+        **{f"calls:{outcome}": count for outcome, count in outcomes.items()},
+        **{LATENCY_BUCKETS[bucket]: count for bucket, count in buckets.items()},
+        "call_seconds": sum(seconds for _, seconds in calls),
+        "input_tokens": billed.input_tokens,
+        "output_tokens": billed.output_tokens,
+        "nanodollars": billed.nanodollars,
+    }
+
+
+def of_rows(outcomes: Sequence[Outcome]) -> Counts:
+    saved = [outcome.saved_a_call for outcome in outcomes if type(outcome) is Write]
+    letters = Counter([f"dead_letters:{outcome.stage}" for outcome in outcomes if type(outcome) is Dead])
+    return {"rows_written": len(saved), "calls_saved": sum(saved), **letters}
 
 
 def add(tx: Transaction, pipeline_id: int, amounts: Mapping[str, float]) -> None:

@@ -16,7 +16,9 @@ ON CONFLICT (grain, pipeline_id) DO UPDATE SET
 -- name: is_claimable
 -- Whether the pending entry `e` may go into a chunk now. A run that is done may still owe groups that were not ready.
 e.not_before <= now()
-AND (e.live OR (SELECT state IN ('running', 'done') FROM rowmill.backfills WHERE id = e.backfill_id))
+AND (e.live OR e.backfill_id = ANY(ARRAY(
+    SELECT id FROM rowmill.backfills WHERE pipeline_id = {pipeline_id} AND state IN ('running', 'done')
+)))
 AND NOT EXISTS (SELECT FROM rowmill.claims c WHERE c.pipeline_id = e.pipeline_id AND c.grain = e.grain OFFSET 0);
 
 -- name: may_call

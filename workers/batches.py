@@ -11,11 +11,13 @@ import psycopg
 from msgspec import Struct
 
 from registry import breaker, counters
+from registry.counters import CallOutcome, Counts
 from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
 from registry.ledger import chunks, leases
 from registry.ledger.outcomes import Claim, Dead, Outcome, Remove, Wait, Write
 from registry.money import answers, budgets
 from registry.money.budgets import Receipt
+from registry.money.costs import Cost, total
 from registry.pipelines import PauseCause
 from registry.prompts.answers import BadAnswer, Fields, Refiner
 from registry.sql import as_json
@@ -37,10 +39,12 @@ class Answer(Struct, gc=False):
 class Batch:
     answers: list[Answer] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
-    receipts: dict[int, Receipt] = field(default_factory=dict)
+    # For each reservation, what its calls could have cost and what they did.
+    receipts: defaultdict[int, list[tuple[Cost, Cost]]] = field(default_factory=lambda: defaultdict(list))
+    # Each call's outcome and seconds.
+    calls: list[tuple[CallOutcome, float]] = field(default_factory=list)
     withdrawn: list[str] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
-    counts: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     pause: tuple[Program, PauseCause, str] | None = None
     recovered: Program | None = None
     last_error: str | None = None
@@ -58,15 +62,17 @@ class Batch:
 def send(db: Database, pipeline_id: int, batch: Batch) -> bool:
     """Returns whether the breaker opened."""
     paid = {answer.hash: as_json(answer.fields) for answer in batch.answers if answer.is_new}
+    receipts = [Receipt(id_, *map(total, zip(*costs, strict=True))) for id_, costs in batch.receipts.items()]
+    counts = counters.of_calls(batch.calls, total([receipt.billed for receipt in receipts]))
     if paid or batch.receipts or batch.withdrawn:
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             answers.store(tx, pipeline_id, paid)
             answers.withdraw(tx, list(batch.chunks), batch.withdrawn)
-            budgets.account(tx, batch.number, list(batch.receipts.values()))
+            budgets.account(tx, batch.number, receipts)
 
     outcomes = batch.outcomes + _refined(batch)
     try:
-        return _settle(db, pipeline_id, batch, outcomes, LOCK_TIMEOUT_MS)
+        return _settle(db, pipeline_id, batch, outcomes, counts, LOCK_TIMEOUT_MS)
     except psycopg.Error as error:
         if not isinstance(error, psycopg.errors.LockNotAvailable):
             batch.last_error, batch.errors = f"writing: {outline(error)}", batch.errors + 1
@@ -78,7 +84,7 @@ def send(db: Database, pipeline_id: int, batch: Batch) -> bool:
         else outcome
         for outcome in outcomes
     ]
-    return _settle(db, pipeline_id, batch, postponed, OWN_LOCK_TIMEOUT_MS)
+    return _settle(db, pipeline_id, batch, postponed, counts, OWN_LOCK_TIMEOUT_MS)
 
 
 def _refined(batch: Batch) -> list[Outcome]:
@@ -98,12 +104,11 @@ def _refined(batch: Batch) -> list[Outcome]:
     return outcomes
 
 
-def _settle(db: Database, pipeline_id: int, batch: Batch, outcomes: list[Outcome], lock_ms: int) -> bool:
+def _settle(
+    db: Database, pipeline_id: int, batch: Batch, outcomes: list[Outcome], counts: Counts, lock_ms: int
+) -> bool:
     is_repeat, batch.is_repeat = batch.is_repeat, True
-    counts, opened = batch.counts.copy(), False
-    for receipt in batch.receipts.values():
-        for measure in ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "nanodollars"):
-            counts[measure] += getattr(receipt.billed, measure)
+    opened = False
     with db.transaction(lock_ms=lock_ms) as tx:
         held = leases.fence(tx, [chunk.lease for chunk in batch.chunks.values()])
         if is_repeat:
@@ -121,13 +126,12 @@ def _settle(db: Database, pipeline_id: int, batch: Batch, outcomes: list[Outcome
         # The rows that all workers share come last, and always in this order.
         _move_breaker(tx, db, batch, settled)
         for program, some in settled.items():
-            _count(counts, some)
             opened |= breaker.observe(tx, db.settings, program.pipeline, some, batch.in_flight)
         if batch.last_error:
             breaker.note_error(tx, pipeline_id, batch.last_error, batch.errors)
         if len(batch.ended) == len(batch.chunks):
             chunks.note_if_drained(tx, pipeline_id)
-        counters.add(tx, pipeline_id, counts)
+        counters.add(tx, pipeline_id, counts | counters.of_rows([o for some in settled.values() for o in some]))
     return opened
 
 
@@ -141,13 +145,3 @@ def _move_breaker(tx: Transaction, db: Database, batch: Batch, settled: dict[Pro
         for program, some in settled.items():
             if any(type(outcome) is Write and outcome.claim.lease.id in probes for outcome in some):
                 breaker.close(tx, program.pipeline)
-
-
-def _count(counts: defaultdict[str, float], outcomes: list[Outcome]) -> None:
-    writes = [outcome for outcome in outcomes if isinstance(outcome, Write)]
-    counts["rows_written"] += len(writes)
-    counts["calls_saved"] += sum(write.saved_a_call for write in writes)
-    if len(writes) < len(outcomes):
-        for outcome in outcomes:
-            if isinstance(outcome, Dead):
-                counts[f"dead_letters:{outcome.stage}"] += 1

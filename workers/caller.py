@@ -7,9 +7,11 @@ from collections.abc import Callable
 from math import ceil
 from typing import Any, Protocol
 
-from registry.counters import CallOutcome, latency_bucket
+from msgspec import structs
+
+from registry.counters import CallOutcome
 from registry.ledger.outcomes import Claim, Dead, Outcome, Stage, Wait
-from registry.money.costs import Cost
+from registry.money.costs import NOTHING, Cost
 from registry.pipelines import PauseCause
 from registry.prompts.answers import BadAnswer, Fields, parse_json
 from workers import work
@@ -69,17 +71,13 @@ class Caller:
         billed = _bill(call, result)
         self._outbox.receipt(call, billed)
         outcome = self._answered(call, result, began) if isinstance(result, Reply) else self._failed(call, result)
-
-        seconds, counts = time.monotonic() - began, self._outbox.batch.counts
-        counts[f"calls:{outcome}"] += 1
-        counts[latency_bucket(seconds)] += 1
-        counts["call_seconds"] += seconds
+        self._outbox.batch.calls.append((outcome, time.monotonic() - began))
         return billed
 
     def give_back(self, call: Call, seconds: float = 0) -> None:
         """The call will not be made, or told nothing about its rows. They keep their attempts."""
         if call.reservation_id:
-            self._outbox.receipt(call, None)
+            self._outbox.receipt(call)
         for job in call.jobs:
             self._outbox.unanswered(call.chunk, job, lambda claim: Wait(claim, seconds))
         if not call.jobs:
@@ -217,10 +215,9 @@ def _bill(call: Call, result: Reply | Fault) -> Cost:
     """Where the provider does not say what it charges, the worst is assumed."""
     if isinstance(result, Reply):
         return call.chunk.program.tariff.billed(*result.tokens) if result.tokens else call.worst
-    billed = Cost(0, 1) if result.maybe_billed else Cost(int(result.sent), int(result.sent))
     if result.maybe_billed:
-        billed += call.worst
-    return billed
+        return structs.replace(call.worst, failed_calls=1)
+    return Cost(1, 1) if result.sent else NOTHING
 
 
 def _results(call: Call, text: str) -> dict[str, Fields | None]:

@@ -21,12 +21,13 @@ from workers.work import Call, Chunk, Program
 log = logging.getLogger(__name__)
 
 MAX_CHUNK_ROWS = 2000
+_FIRST_ROWS = 64
 _CHUNK_BYTES = 8_000_000
 # What a lane may hold even when the others have used up the process's memory.
 _OWN_BYTES = 1_000_000
 _REVIEW_SECONDS = 0.25
 # A call that has had no permit for this long goes back, to be read afresh. A repair would be paid for again.
-_PATIENCE_SECONDS, _REPAIR_PATIENCE_SECONDS = 2, 120
+_PATIENCE_SECONDS, _REPAIR_SECONDS = 2, 120
 
 
 class Lane:
@@ -83,6 +84,7 @@ class Lane:
             runway.abandon()
 
     def close(self) -> None:
+        self.abandon()
         for task in self._tasks:
             task.cancel()
 
@@ -140,9 +142,10 @@ class Lane:
     async def _review(self) -> None:
         """Waiting calls are queued work too: a pause, a cancel or a disable takes them back."""
         now = self._reviewed_at = time.monotonic()
-        self._give_back(
-            lambda call: now - call.queued_at > (_PATIENCE_SECONDS if _is_fresh(call) else _REPAIR_PATIENCE_SECONDS)
-        )
+        if self._unfunded or any(runway.longest_wait() > _PATIENCE_SECONDS for runway in self._runways.values()):
+            self._give_back(
+                lambda call: now - call.queued_at > (_PATIENCE_SECONDS if _is_fresh(call) else _REPAIR_SECONDS)
+            )
         if any(runway.waiting for runway in self._runways.values()):
             is_active, stopped_runs = await self._shop.blocking(self._still_wanted)
 
@@ -151,7 +154,8 @@ class Lane:
                     return is_active or call.chunk.is_probe
                 return (is_active or call.chunk.is_probe) and call.jobs[0].claims[0].backfill_id not in stopped_runs
 
-            self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
+            if stopped_runs or not is_active:
+                self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
         for runway in self._runways.values():
             runway.nudge()
 
@@ -194,7 +198,7 @@ class Lane:
             return 0
         if time.monotonic() < self._rest_until or self._caller.judge.is_halting or not self._free_bytes():
             return 0
-        calls = self._runway(self._program).room() if self._program else 16
+        calls = self._runway(self._program).room() if self._program else _FIRST_ROWS
         rows = min(MAX_CHUNK_ROWS, calls * self._rows_per_call, 1 + self._free_bytes() / self._bytes_per_row)
         return round(rows)
 

@@ -10,8 +10,7 @@ import psycopg
 from registry.database import outline
 from registry.errors import Unreachable
 from registry.ledger.outcomes import Claim, Dead, Outcome, Wait
-from registry.money.budgets import Receipt
-from registry.money.costs import Cost
+from registry.money.costs import NOTHING, Cost
 from registry.pipelines import PauseCause
 from registry.prompts.answers import Fields
 from workers import batches
@@ -85,15 +84,9 @@ class Outbox:
         for claim in job.claims:
             self.outcome(chunk, Wait(claim, seconds))
 
-    def receipt(self, call: Call, billed: Cost | None) -> None:
+    def receipt(self, call: Call, billed: Cost = NOTHING) -> None:
         """Release what was reserved for the call. Its jobs, if it has any, keep their chunk open."""
-        receipts = self.batch.receipts
-        receipt = receipts.get(call.reservation_id) or receipts.setdefault(
-            call.reservation_id, Receipt(call.reservation_id)
-        )
-        receipt.worst += call.worst
-        if billed:
-            receipt.billed += billed
+        self.batch.receipts[call.reservation_id].append((call.worst, billed))
         call.reservation_id = 0
         self._touch()
 

@@ -31,7 +31,8 @@ class Runway:
         self._gate: Gate = shop.gate(program.question.provider)
         # Probes and repairs, then live rows, then backfills.
         self._urgent, self._live, self._backfill = deque[Call](), deque[Call](), deque[Call]()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._pilots: list[asyncio.Task[None]] = []
+        self._idle_pilots: list[asyncio.Future[tuple[Call, int]]] = []
         self.flying = 0
         self.last_start = 0.0
         self._turn = 0
@@ -63,6 +64,10 @@ class Runway:
                 (removed if unwanted(call) else queue).append(call)
         return removed
 
+    def longest_wait(self) -> float:
+        heads = [queue[0].queued_at for queue in (self._urgent, self._live, self._backfill) if queue]
+        return time.monotonic() - min(heads) if heads else 0
+
     def slow_down(self, seconds: float) -> None:
         self._pause = max(self._pause or 0, seconds)
         self.paused_until = max(self.paused_until, time.monotonic() + seconds)
@@ -73,8 +78,9 @@ class Runway:
             self._gate.apply(self)
 
     def abandon(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        while self._pilots:
+            self._pilots.pop().cancel()
+        self._idle_pilots.clear()
 
     def room(self) -> int:
         """How many more calls are worth having ready."""
@@ -154,19 +160,26 @@ class Runway:
         self._count_flying(+1)
         estimate = self._tokens(call) if self._counts_tokens else 0
         self._correction += estimate
-        task = self._shop.spawn(self._fly(call, estimate))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        if self._idle_pilots:
+            self._idle_pilots.pop().set_result((call, estimate))
+        else:
+            self._pilots.append(self._shop.spawn(self._pilot(call, estimate)))
 
-    async def _fly(self, call: Call, estimate: int) -> None:
-        try:
-            billed = await self._caller.make(call)
-            if estimate:
-                self._correction += billed.tokens - estimate
-                self._learn(call, billed)
-        finally:
-            self._count_flying(-1)
-            self._gate.release()
+    async def _pilot(self, call: Call, estimate: int) -> None:
+        """Makes one call after another, because waking a task costs a third of what making one does."""
+        create_future = asyncio.get_running_loop().create_future
+        while True:
+            try:
+                billed = await self._caller.make(call)
+                if estimate:
+                    self._correction += billed.tokens - estimate
+                    self._learn(call, billed)
+            finally:
+                self._count_flying(-1)
+                self._gate.release()
+            del call
+            self._idle_pilots.append(create_future())
+            call, estimate = await self._idle_pilots[-1]
 
     def _count_flying(self, change: int) -> None:
         self.flying += change

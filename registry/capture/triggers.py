@@ -67,6 +67,9 @@ class Capture:
             sql.script("function", function=f"rowmill.{name}", body=literal(body))
             for name, body in self._bodies.items()
         ]
+        if self._triggers is _BY_ROW:
+            # PostgreSQL checks this right when the application adds a partition.
+            statements.append(f"GRANT EXECUTE ON FUNCTION rowmill.{by_row}() TO PUBLIC")
         for trigger in self._triggers if installed != self._wanted() else ():
             name = self._name(trigger)
             function = by_row if trigger.suffix == "row" else by_statement

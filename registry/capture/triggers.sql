@@ -1,20 +1,21 @@
 -- name: function
--- It runs with the fleet's rights, so the application needs none on this schema. EXECUTE stays public because
--- PostgreSQL checks it when the application adds a partition.
-CREATE OR REPLACE FUNCTION {function}() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {body};
+-- It runs with the fleet's rights, so the application needs none on this schema. Setting search_path on it would cost
+-- the application a quarter more for each statement, so its body names the schema of every function, operator and type.
+CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS {body};
+REVOKE ALL ON FUNCTION {function}() FROM PUBLIC;
 
 -- name: body
 -- The planner keeps its first plan, however large later statements are. A full join cannot become a nested loop.
 #variable_conflict use_column
 BEGIN
-    IF TG_OP = 'INSERT' THEN
+    IF TG_OP OPERATOR(pg_catalog.=) 'INSERT' THEN
         INSERT INTO rowmill.changes (pipeline_id, after) SELECT {id}, a.image FROM ({after}) a;
-    ELSIF TG_OP = 'UPDATE' THEN
+    ELSIF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
         INSERT INTO rowmill.changes (pipeline_id, before, after) SELECT {id}, b.image, a.image
-        FROM (SELECT b.image, row_number() OVER () AS n FROM ({before}) b) b
-        FULL JOIN (SELECT a.image, row_number() OVER () AS n FROM ({after}) a) a USING (n);
-    ELSIF TG_OP = 'DELETE' THEN
+        FROM (SELECT b.image, pg_catalog.row_number() OVER () AS n FROM ({before}) b) b
+        FULL JOIN (SELECT a.image, pg_catalog.row_number() OVER () AS n FROM ({after}) a) a
+            ON a.n OPERATOR(pg_catalog.=) b.n;
+    ELSIF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
         INSERT INTO rowmill.changes (pipeline_id, before) SELECT {id}, b.image FROM ({before}) b;
     ELSE
         INSERT INTO rowmill.changes (pipeline_id) VALUES ({id});
@@ -26,8 +27,8 @@ END;
 -- A column that has been renamed or dropped resolves to the outer NULL, so the application's write still succeeds.
 -- Naming the table's OID makes a migration discard the session's cached plan.
 SELECT found.image FROM (SELECT {nulls}) absent,
-    LATERAL (SELECT jsonb_build_object({pairs}) AS image FROM {rows}) found
-WHERE '{table_id}'::regclass IS NOT NULL;
+    LATERAL (SELECT pg_catalog.jsonb_build_object({pairs}) AS image FROM {rows}) found
+WHERE '{table_id}'::pg_catalog.regclass IS NOT NULL;
 
 -- name: table
 SELECT c.oid::bigint,

@@ -67,7 +67,13 @@ def claim(
         if most <= 0:
             return []
         taken = tx.tuples(
-            sql("claim"), id=pipeline_id, lease_id=lease.id, queue=queue, rows=most, least=crashes[0], most=crashes[1]
+            sql("claim", pipeline_id=str(pipeline_id)),
+            id=pipeline_id,
+            lease_id=lease.id,
+            queue=queue,
+            rows=most,
+            least=crashes[0],
+            most=crashes[1],
         )
         return [Claim(lease, *row) for row in taken]
 

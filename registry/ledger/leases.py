@@ -24,7 +24,9 @@ class Lease(NamedTuple):
 
 
 def offer(tx: Transaction, environment: str) -> list[Offer]:
-    rows = tx.tuples(sql("offer"), environment=environment, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS)
+    rows = tx.tuples(
+        sql("offer", pipeline_id="p.id"), environment=environment, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS
+    )
     return [Offer(*row) for row in rows]
 
 

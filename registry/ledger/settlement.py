@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from msgspec import defstruct
+
 from registry.database import Transaction, explain
 from registry.groups import readiness
 from registry.ledger.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Wait, Write
@@ -24,7 +26,7 @@ class Settler:
         self._pipeline = pipeline
         plan = pipeline.deployed
         outputs = [quoted(output.column) for output in plan.question.outputs]
-        self._fields = ["g", "i", "r", *(f"v{n}" for n in range(len(outputs)))]
+        self._record = defstruct("Record", ["g", "i", "r", *(f"v{n}" for n in range(len(outputs)))], gc=False)
         self._write = sql(
             "write",
             target=plan.target,
@@ -53,8 +55,7 @@ class Settler:
 
     def _change_target(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
         def write(writes: Sequence[Write]) -> None:
-            fields = self._fields
-            rows = [dict(zip(fields, (w.claim.grain, w.claim.input_hash, w.result_hash, *w.values))) for w in writes]  # noqa: B905
+            rows = [self._record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values) for w in writes]
             tx.run(self._write, rows=as_json(rows), generation=self._pipeline.generation)
 
         def remove(removes: Sequence[Remove]) -> None:
@@ -115,7 +116,7 @@ def _key_values(plan: Plan) -> str:
 
 
 def _only(kind: type[T], outcomes: Sequence[Outcome]) -> list[T]:
-    return [outcome for outcome in outcomes if isinstance(outcome, kind)]
+    return [outcome for outcome in outcomes if type(outcome) is kind]
 
 
 def _grains(outcomes: Sequence[Outcome]) -> str:

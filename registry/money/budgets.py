@@ -1,14 +1,17 @@
 """Budgets. A call is reserved at its worst cost before it starts, and settled at its real cost afterwards."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import accumulate
+from operator import attrgetter
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from registry.database import Transaction
-from registry.money.costs import NANO, Cost, dollars
+from registry.money.costs import NANO, Cost, dollars, total
 from registry.pipelines import Pipeline
 from registry.settings import Budget, Settings
 from registry.sql import Statements, as_json
@@ -130,9 +133,7 @@ def reserve(
             spent = [entry for entry in entries if not entry.reserved]
             return Grant(0, 0, _block_if_spent(tx, pipeline, limits, spent, worst[0]))
 
-    total = Cost()
-    for cost in worst[:count]:
-        total += cost
+    reserved = total(worst[:count])
     question = pipeline.deployed.question
     reservation_id = tx.value(
         sql("reserve"),
@@ -141,20 +142,16 @@ def reserve(
         provider=question.provider,
         model=question.model,
         backfill=backfill,
-        calls=total.calls,
-        input_tokens=total.input_tokens,
-        output_tokens=total.output_tokens,
-        nanodollars=total.nanodollars,
+        calls=reserved.calls,
+        input_tokens=reserved.input_tokens,
+        output_tokens=reserved.output_tokens,
+        nanodollars=reserved.nanodollars,
     )
     return Grant(count, reservation_id)
 
 
 def _fitting(costs: Sequence[Cost], measure: Measure, room: int) -> int:
-    for count, cost in enumerate(costs):
-        room -= getattr(cost, measure)
-        if room < 0:
-            return count
-    return len(costs)
+    return bisect_right(list(accumulate(map(attrgetter(measure), costs))), room)
 
 
 def _block_if_spent(tx: Transaction, pipeline: Pipeline, limits: list[Ceiling], spent: list[Usage], cost: Cost) -> bool:
@@ -184,8 +181,8 @@ def unblock(tx: Transaction, pipeline_id: int | None = None) -> None:
 
 class Receipt(Struct):
     reservation_id: int
-    worst: Cost = field(default_factory=Cost)
-    billed: Cost = field(default_factory=Cost)
+    worst: Cost
+    billed: Cost
 
 
 def account(tx: Transaction, number: int, receipts: list[Receipt]) -> None:

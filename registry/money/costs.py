@@ -1,10 +1,11 @@
 """What a call costs. Money is counted in whole billionths of a dollar, so sums are exact."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from math import ceil
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry.errors import RowmillError
 from registry.planning.plan import Plan
@@ -16,7 +17,7 @@ _CACHE_WRITE_PREMIUM = {"anthropic": Decimal("1.25")}
 _WRAPPING_TOKENS = {"anthropic": 500}
 
 
-class Cost(Struct, gc=False):
+class Cost(Struct, frozen=True, gc=False):
     """Input includes the cached tokens, and output the reasoning tokens."""
 
     calls: int = 0
@@ -31,15 +32,12 @@ class Cost(Struct, gc=False):
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def __iadd__(self, other: "Cost") -> Self:
-        self.calls += other.calls
-        self.failed_calls += other.failed_calls
-        self.input_tokens += other.input_tokens
-        self.cached_tokens += other.cached_tokens
-        self.output_tokens += other.output_tokens
-        self.reasoning_tokens += other.reasoning_tokens
-        self.nanodollars += other.nanodollars
-        return self
+
+NOTHING = Cost()
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(sum, zip(*map(structs.astuple, costs), strict=True)))
 
 
 class Tariff:

@@ -148,3 +148,18 @@ def test_row_level_security_holds_the_pipeline_and_the_application_needs_no_gran
     until(lambda: pipe.status.status == "running")
     pipe.wait().assert_exact()
     assert "does not inherit the row-level security" in site.cli("doctor").stdout
+
+
+def test_capture_uses_nothing_from_the_writers_search_path(fleet):
+    pipe = fleet.pipe(2).run()
+    fails = "LANGUAGE plpgsql AS $$ BEGIN RAISE 'a look-alike ran'; END $$"
+    with fleet.connect() as app:
+        app.execute(f"CREATE SCHEMA {pipe.name}; SET search_path = {pipe.name}, pg_catalog, public")
+        app.execute(f"CREATE FUNCTION jsonb_build_object(text, bigint) RETURNS jsonb {fails}")
+        app.execute(f"CREATE FUNCTION row_number() RETURNS bigint {fails}; CREATE TYPE regclass AS ENUM ()")
+        for type_ in "text", "bigint":
+            app.execute(f"CREATE FUNCTION equal({type_}, {type_}) RETURNS boolean {fails}")
+            app.execute(f"CREATE OPERATOR = (FUNCTION = equal, LEFTARG = {type_}, RIGHTARG = {type_})")
+        app.execute(pipe.fill("INSERT INTO {source} VALUES (3, 'new'); UPDATE {source} SET body = body || '!'"))
+        app.execute(pipe.fill("DELETE FROM {source} WHERE id < 2"))
+    pipe.wait().assert_exact()

@@ -2,9 +2,11 @@
 
 import os
 from datetime import timedelta
+from functools import cache
 
 from pyreqwest import exceptions
 from pyreqwest.client import ClientBuilder
+from pyreqwest.http import Url
 
 from registry.prompts import dialects
 from registry.settings import Provider
@@ -15,6 +17,8 @@ from workers.providers.replies import Reply, read_reply
 _CONNECT_SECONDS = 10
 # Below the five seconds after which common servers close an idle connection, perhaps under a request just sent.
 _IDLE_SECONDS = 4
+
+_parsed = cache(Url)
 
 
 class Client:
@@ -42,9 +46,9 @@ class Client:
         if self._setup_fault:
             return self._setup_fault
         try:
-            response = await self._http.post(url).body_bytes(body).build().send()
+            response = await self._http.post(_parsed(url)).body_bytes(body).build().send()
             content = await response.bytes()
-        except exceptions.BuilderError:
+        except ValueError:
             return Fault("setup", "the provider's base_url is not a valid address", sent=False)
         except exceptions.RequestError as error:
             return self._broken(error)

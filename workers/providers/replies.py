@@ -1,6 +1,6 @@
 """Reading a provider's successful reply."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -8,14 +8,8 @@ from msgspec import Struct
 Ending = Literal["whole", "cut", "refused"]
 
 
-class Tokens(NamedTuple):
-    """Input includes the cached and the newly cached tokens, and output the reasoning tokens."""
-
-    input: int
-    cached: int
-    written: int
-    output: int
-    reasoning: int
+# Input, of which cached and newly cached; then output, of which reasoning.
+Tokens = tuple[int, int, int, int, int]
 
 
 class Reply(Struct, gc=False):
@@ -106,7 +100,7 @@ def _openai(completion: _Completion) -> Reply | None:
         # Some gateways leave thinking out of completion_tokens and count it only in the total.
         output = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
         cached, written = asked.cached_tokens or 0, asked.cache_write_tokens or 0
-        tokens = Tokens(usage.prompt_tokens, cached, written, output, answered.reasoning_tokens or 0)
+        tokens = (usage.prompt_tokens, cached, written, output, answered.reasoning_tokens or 0)
     message = choice.message or _Message()
     if message.refusal:
         return Reply(message.refusal, "refused", tokens)
@@ -118,5 +112,5 @@ def _anthropic(message: _AnthropicMessage) -> Reply:
     if usage := message.usage:
         cached, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
         thinking = (usage.output_tokens_details or _NO_DETAILS).thinking_tokens or 0
-        tokens = Tokens(usage.input_tokens + cached + written, cached, written, usage.output_tokens, thinking)
+        tokens = (usage.input_tokens + cached + written, cached, written, usage.output_tokens, thinking)
     return Reply(_text(message.content), _ENDINGS.get(message.stop_reason, "whole"), tokens)
