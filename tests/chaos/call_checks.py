@@ -1,0 +1,101 @@
+"""A limit is a limit, and no answer is bought twice. Both are judged by the provider's own count."""
+
+from decimal import Decimal
+
+from tests.chaos import pipelines
+from tests.chaos.forms import LEASE_SECONDS
+from tests.chaos.provider import ORDINARY_SECONDS, PROBE, SLOW_SECONDS
+from tests.chaos.schedule import of_kind
+from tests.chaos.verdicts import Verdict
+
+_WORDS_OF_A_REASON = {"calls": " calls used", "tokens": " tokens used", "usd": "$"}
+
+
+def budgets(pipes, form, days):
+    """A run that passes midnight in UTC has two days' budgets."""
+    figures, problems = [], []
+    for name, binding in pipelines.BUDGETED.items():
+        stats, status = pipes[name].stats, pipes[name].status
+        used = {
+            "calls": stats["requests"],
+            "tokens": stats["input_tokens"] + stats["output_tokens"],
+            "usd": pipelines.dollars(stats["input_tokens"], stats["output_tokens"]),
+        }
+        limits = {unit: Decimal(str(limit)) * days for unit, limit in pipelines.budget(form, binding).items()}
+        figures.append(f"{used[binding]:,} of {limits[binding]:,} {binding}")
+        problems += [f"{name} used {used[unit]} {unit} of {limits[unit]}" for unit in used if used[unit] > limits[unit]]
+        if status.status != "over_budget" or _WORDS_OF_A_REASON[binding] not in status.reason:
+            problems.append(f"{name} did not exhaust its {binding}; it is {status.status}: {status.reason}")
+    return Verdict("every budget is spent and none is passed", ", ".join(figures), problems)
+
+
+def concurrency(samples, faults, limit):
+    """The gate cannot know of a silent worker's calls for ever. Each such worker may add what it held: one limit."""
+    spans = []
+    for fault in of_kind(faults, "worker kill", "worker freeze"):
+        # Its last renewal may be a heartbeat old. From then on its slots are free, while its slow calls go on.
+        spans.append((fault.began + LEASE_SECONDS / 2, _last_answer(faults, fault.began)))
+        if fault.kind == "worker freeze":
+            # What it had a permit for, and had not sent yet, leaves when it thaws.
+            spans.append((fault.ended - 0.1, _last_answer(faults, fault.ended + 0.5)))
+
+    def allowed(sample):
+        return limit * (1 + sum(start < end and start <= sample.until and sample.since <= end for start, end in spans))
+
+    over = [sample for sample in samples if sample.in_flight > limit]
+    peak = max(sample.in_flight for sample in samples)
+    problems = [f"{s.in_flight} calls in flight at {s.until:.2f}" for s in over if s.in_flight > allowed(s)]
+    if peak < limit:
+        problems.append("the limit was never reached, so it was not tested")
+    figures = f"peak {peak} of {limit}; {len(over)} of {len(samples):,} samples above it"
+    return Verdict("concurrency passes its limit only for a silent worker", figures, problems)
+
+
+def _last_answer(faults, moment):
+    """By when every call that arrived up to this moment has ended."""
+    slow = [
+        min(moment, fault.ended) + SLOW_SECONDS for fault in of_kind(faults, "slow answers") if fault.began < moment
+    ]
+    return max([moment + ORDINARY_SECONDS, *slow])
+
+
+def repeats(site, pipes, faults):
+    """The simulator's counts do not tell workers apart, so a fault's bound takes in the calls of all of them."""
+    forced = int(site.value("SELECT coalesce(sum(marked), 0) FROM rowmill.backfills WHERE force = 'answers'"))
+    figures, problems = [], []
+    for name, pipe in pipes.items():
+        count = pipe.stats["repeats"]
+        bound = sum(fault.exposed.get(name, 0) for fault in faults) + (forced if name == "forced" else 0)
+        figures.append(f"{name} {count:,} of {bound:,}")
+        if count > bound:
+            problems.append(f"{name} bought {count:,} answers again, and the faults allow {bound:,}")
+    return Verdict("repeated calls are within the bound", ", ".join(figures), problems)
+
+
+def repeats_by_row(pipe, faults):
+    """Sharper than a bound: of two purchases of one answer, one must be a call that a hard fault caught."""
+    garblings = of_kind(faults, "garbled answers")
+    hard = of_kind(faults, "worker kill", "worker freeze", "postgres crash")
+
+    def is_caught(call):
+        return any(
+            (fault.api_key is None or call["headers"]["authorization"].endswith(f" {fault.api_key}"))
+            and fault.began - 1 <= _last_answer(faults, call["at"])
+            and call["at"] <= fault.ended + 1
+            for fault in hard
+        )
+
+    bought, count, problems = {}, 0, []
+    for call in pipe.recorded:
+        is_sound = not any(fault.began <= call["at"] <= fault.ended for fault in garblings)
+        if call["status"] != 200 or call["subject"] == PROBE or not is_sound:
+            continue
+        for text in [item["request"] for item in call["items"]] if call["items"] else [call["subject"]]:
+            kept = bought.get(text)
+            count += kept is not None
+            if kept is None or is_caught(kept):
+                bought[text] = call
+            elif not is_caught(call):
+                problems.append(f"{text!r} was bought at {kept['at']:.2f} and again at {call['at']:.2f}")
+    figures = f"{count:,} repeats among {len(bought):,} answers of {pipe.name}"
+    return Verdict("each row that was bought twice was caught by a hard fault", figures, problems)

@@ -1,0 +1,45 @@
+"""How the fleet behaved towards its operator and the application, and whether the run tried what it meant to."""
+
+from collections import Counter
+
+from tests.chaos.backfills import ACTIONS
+from tests.chaos.pipelines import SECRET
+from tests.chaos.verdicts import Verdict, listed
+
+
+def processes(site, havoc):
+    return Verdict("no process died by itself", f"{len(site.processes)} were started", havoc.deaths())
+
+
+def logs(site):
+    lines = site.log.read_text().splitlines()
+    crashes = [line for line in lines if "worker failed" in line or "traceback" in line.lower()]
+    leaks = [line for line in lines if SECRET in line or "key-of-" in line]
+    return [
+        Verdict("no failure and no traceback in the log", f"{len(lines):,} lines", crashes),
+        Verdict("no row's text and no key in the log", f"{len(lines):,} lines", leaks),
+    ]
+
+
+def application(writers):
+    counts = sum((writer.counts for writer in writers), Counter())
+    problems = [error for writer in writers for error in writer.errors]
+    return Verdict("no write of the application's failed but by a crash", listed(counts), problems)
+
+
+def backfills(site, operator):
+    runs = Counter(kind for (kind,) in site.sql("SELECT kind || ' ' || state FROM rowmill.backfills ORDER BY 1"))
+    problems = [f"no backfill was told to {action}" for action in ACTIONS if not operator.counts[action]]
+    problems += [f"a run ended as {kind}" for kind in runs if not kind.endswith((" done", "requested cancelled"))]
+    # Nothing here changes the catalog, and a walk over the whole source would mend a loss before it could be seen.
+    problems += ["a reconciling walk ran" for kind in runs if kind.startswith("reconcile")]
+    return Verdict("every backfill ended", f"{listed(operator.counts)}; {listed(runs)}", problems)
+
+
+def coverage(faults):
+    struck = [fault for fault in faults if fault.began]
+    busy = sum(fault.calls_in_flight > 0 for fault in struck)
+    problems = [f"{fault.kind} never struck" for fault in faults if not fault.began]
+    if 2 * busy < len(faults):
+        problems.append("most faults met an idle fleet")
+    return Verdict("the faults met work", f"{busy} of {len(struck)} struck with calls in flight", problems)

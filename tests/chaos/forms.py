@@ -1,0 +1,24 @@
+"""The sizes of a run."""
+
+from dataclasses import dataclass
+
+WORKERS, BEATS = 3, 2
+LEASE_SECONDS = 4
+# Every kind of fault strikes once in each round.
+ROUND_SECONDS = 60
+HISTORY_DAYS = 30
+
+
+@dataclass(frozen=True)
+class Form:
+    rows: int
+    rounds: int
+    # The provider's limit. It also sets the pace, so that the first loads last through most of the rounds.
+    concurrency: int
+    budget_calls: int
+    # For each wait at the end.
+    patience_seconds: int
+
+
+FULL = Form(rows=100_000, rounds=5, concurrency=64, budget_calls=1500, patience_seconds=600)
+SHORT = Form(rows=10_000, rounds=1, concurrency=32, budget_calls=200, patience_seconds=180)

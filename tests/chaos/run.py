@@ -1,0 +1,116 @@
+"""One run, from an empty database to its verdicts."""
+
+import threading
+import time
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
+
+from registry.operations import dead_letters
+from tests.chaos import call_checks, conduct_checks, pipelines, row_checks
+from tests.chaos.backfills import Operator
+from tests.chaos.faults import KEY_VARIABLE, Havoc
+from tests.chaos.forms import LEASE_SECONDS
+from tests.chaos.provider import Provider
+from tests.chaos.schedule import TRACKS
+from tests.chaos.verdicts import Verdict
+from tests.chaos.writers import OPEN_SECONDS, Writer
+from tests.harness import Pipe, Servers, Site
+
+
+@contextmanager
+def installation(folder, form):
+    provider = {
+        "api_key_env": KEY_VARIABLE,
+        "max_concurrency": form.concurrency,
+        "prices": dict.fromkeys(pipelines.BUDGETED, pipelines.PRICE),
+    }
+    with (
+        Servers.running(folder, postgres_settings={}) as servers,
+        Site(servers, folder, providers={"sim": provider}, lease_seconds=LEASE_SECONDS, catalog_seconds=3) as site,
+    ):
+        yield site
+
+
+class Run:
+    def __init__(self, site, form, seed, faults):
+        self._site, self._form, self._faults = site, form, faults
+        self._first_day = datetime.now(UTC).date()
+        self._pipes = pipelines.create(site, form)
+        self._provider = Provider(site.sim, self._pipes)
+        self._writers = [Writer(site, form, seed, number) for number in range(len(OPEN_SECONDS))]
+        self._operator = Operator(self._pipes, seed)
+        self._havoc = Havoc(site, self._provider)
+
+    def verdicts(self):
+        site, pipes, faults = self._site, self._pipes, self._faults
+        with _meanwhile(self._provider.watch):
+            self._storm()
+            yield conduct_checks.coverage(faults)
+            yield conduct_checks.application(self._writers)
+
+            yield self._settles("the breakers close unaided", lambda pipe: not pipe.status.breaker)
+            self._operator.resume_all()
+            yield self._settles("the budgets run out", _has_no_budget_left)
+            days = 1 + (datetime.now(UTC).date() - self._first_day).days
+            yield call_checks.budgets(pipes, self._form, days)
+
+            for name in pipelines.BUDGETED:
+                pipes[name].edit(budget="unlimited", advanced=None).apply()
+            yield self._settles("with the budgets lifted, the fleet comes to rest", Pipe.is_at_rest)
+            yield from row_checks.at_rest(pipes, faults)
+
+            requeued = sum(dead_letters.requeue(site.db, "chaos", name, dead_letters.Selection()) for name in pipes)
+            yield self._settles("after a requeue it comes to rest again", Pipe.is_at_rest)
+            yield row_checks.after_requeue(pipes, requeued)
+
+        yield row_checks.on_the_way(site, pipes)
+        yield conduct_checks.backfills(site, self._operator)
+        yield call_checks.concurrency(self._provider.samples, faults, self._form.concurrency)
+        yield call_checks.repeats(site, pipes, faults)
+        yield call_checks.repeats_by_row(pipes["packed"], faults)
+        self._havoc.stop_fleet()
+        yield conduct_checks.processes(site, self._havoc)
+        yield from conduct_checks.logs(site)
+
+    def _storm(self):
+        began = time.time()
+        tracks = [
+            partial(self._havoc.follow, [fault for fault in self._faults if fault.track == track], began)
+            for track in TRACKS
+        ]
+        with _meanwhile(self._operator.run, *(writer.run for writer in self._writers)), _meanwhile(*tracks) as futures:
+            wait(futures, return_when=FIRST_EXCEPTION)
+        self._site.db.close()
+
+    def _settles(self, claim, is_settled):
+        began = time.monotonic()
+        while unsettled := [pipe for pipe in self._pipes.values() if not is_settled(pipe)]:
+            if time.monotonic() - began > self._form.patience_seconds:
+                break
+            time.sleep(0.5)
+        statuses = [pipe.status for pipe in unsettled]
+        problems = [f"{s.name} is {s.status} ({s.reason}): {s.queue}, {s.groups}, {s.backfill}" for s in statuses]
+        return Verdict(claim, f"{time.monotonic() - began:.0f} s", problems)
+
+
+def _has_no_budget_left(pipe):
+    if pipe.name not in pipelines.BUDGETED:
+        return True
+    status = pipe.status
+    return (status.status == "over_budget" and not status.queue.in_flight) or pipe.is_at_rest()
+
+
+@contextmanager
+def _meanwhile(*tasks):
+    """Each task runs on a thread, and is given an event that is set when the block ends."""
+    stopping = threading.Event()
+    with ThreadPoolExecutor(len(tasks)) as threads:
+        futures = [threads.submit(task, stopping) for task in tasks]
+        try:
+            yield futures
+        finally:
+            stopping.set()
+    for future in futures:
+        future.result()
