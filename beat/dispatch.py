@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.05
 # After an offer, so that a worker that fills it at once and has room for more need not wait a whole tick.
 _QUICK_TICK_SECONDS = 0.015
+# With nothing to do for a while, looking is all that the fleet costs.
+_IDLE_TICK_SECONDS, _IDLE_AFTER_SECONDS = 0.1, 3
 # How long a step that failed, or that would find nothing new so soon, is left alone.
 _REST_SECONDS = 1.0
 
@@ -91,7 +93,14 @@ class Dispatcher:
         if agenda.manual_scans:
             with self._db.transaction() as tx:
                 scans.end_manual_scans(tx)
-        return 0 if walked or any(full_pages) else _QUICK_TICK_SECONDS if offered and not agenda.scans else TICK_SECONDS
+
+        if agenda.scans or agenda.runs or agenda.offers:
+            self._resting["idling", 0] = time.monotonic() + _IDLE_AFTER_SECONDS
+        if walked or any(full_pages):
+            return 0
+        if offered and not agenda.scans:
+            return _QUICK_TICK_SECONDS
+        return TICK_SECONDS if ("idling", 0) in self._resting else _IDLE_TICK_SECONDS
 
     def _is_due(self, step: str, key: int = 0, *, every: float) -> bool:
         if (step, key) in self._resting:

@@ -1,5 +1,5 @@
 -- name: agenda
--- All that an idle fleet asks of the database, twenty times a second. Its cost follows the work, not the pipelines.
+-- All that an idle fleet asks of the database, ten times a second. Its cost follows the work, not the pipelines.
 WITH RECURSIVE {log_heads}, {waiting_pipelines}
 SELECT
     (SELECT version_num FROM rowmill.alembic_version) AS schema_version,

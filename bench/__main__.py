@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import gate, idle, latency, memory, overhead, status, throughput
+from bench import gate, groups, idle, latency, memory, overhead, snapshot, status, throughput
 from bench.report import Report
 from bench.stage import FAILURES, Stage
 
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "overhead": overhead,
     "idle": idle,
     "status": status,
+    "groups": groups,
+    "snapshot": snapshot,
 }
 
 

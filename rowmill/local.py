@@ -6,7 +6,9 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
+
+import psycopg
 
 from registry import broker, fleet, logs, schema
 from registry.database import Database
@@ -17,25 +19,32 @@ from rowmill.processes import Supervisor
 from rowmill.roles import LAST_WRITES_SECONDS, ONE_WORKER, ROWMILL, cores
 
 
+class Servers(NamedTuple):
+    settings: Settings
+    # None for the operator's own servers.
+    stack: embedded.Stack | None
+
+
 @contextmanager
-def servers() -> Iterator[Settings]:
+def servers() -> Iterator[Servers]:
     """The operator's servers if any is named, and otherwise embedded ones."""
     settings = load_settings(find_stack=False)
     if settings.database_url or settings.redis_url:
-        yield settings
+        yield Servers(settings, None)
     else:
-        with embedded_servers(settings) as settings:
-            yield settings
+        with embedded_servers(settings) as started:
+            yield started
 
 
 @contextmanager
-def embedded_servers(settings: Settings, scratch_database: str | None = None) -> Iterator[Settings]:
+def embedded_servers(settings: Settings, scratch_database: str | None = None) -> Iterator[Servers]:
     # Until a supervisor takes signals over, SIGTERM must unwind this block as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with embedded.stack(LOCAL_FOLDER, settings.embedded_wheels_only, scratch_database) as stack:
         LOCAL_PROVIDERS.unlink(missing_ok=True)
         try:
-            yield settings.model_copy(update={"database_url": stack.database_url, "redis_url": stack.redis_url})
+            urls = {"database_url": stack.database_url, "redis_url": stack.redis_url}
+            yield Servers(settings.model_copy(update=urls), stack)
         finally:
             LOCAL_PROVIDERS.unlink(missing_ok=True)
 
@@ -43,14 +52,15 @@ def embedded_servers(settings: Settings, scratch_database: str | None = None) ->
 class LocalFleet:
     def __init__(
         self,
-        settings: Settings,
+        servers: Servers,
         processes: int | None = None,
         host: str = "127.0.0.1",
         port: int | None = None,
         metrics_port: int | None = None,
         log: Path | None = None,
     ) -> None:
-        self._settings = settings
+        self._settings = settings = servers.settings
+        self._stack = servers.stack
         self._host = host
         self._port, self._metrics_port = port or free_port(host, 8080), metrics_port or free_port(host, 9464)
         ports = ["--host", host, "--port", str(self._port), "--metrics-port", str(self._metrics_port)]
@@ -78,20 +88,30 @@ class LocalFleet:
 
     def watch(self, until: Callable[[], bool] = lambda: False) -> bool:
         """Returns whether a signal ended it."""
-        return self._supervisor.watch(until)
+
+        def look() -> bool:
+            # Starting a server that runs does nothing, and one that has died comes back on the same port.
+            for server in (self._stack.postgres, self._stack.redis) if self._stack else ():
+                server.start()
+            try:
+                return until()
+            except (psycopg.OperationalError, Unreachable):
+                return False
+
+        return self._supervisor.watch(look)
 
     def addresses(self) -> list[str]:
         lines = [f"  metrics   http://{self._host}:{self._metrics_port}/metrics"]
-        if self._settings.database_url != load_settings(find_stack=False).database_url:
+        if self._stack:
             lines.append('  database  psql "$(rowmill url)"')
         return lines
 
     def _is_ready(self) -> bool:
+        with self.db.transaction() as tx:
+            reporting = {process.pid for role in ("worker", "beat") for process in fleet.on_this_host(tx, role)}
         try:
-            with self.db.transaction() as tx:
-                reporting = {process.pid for role in ("worker", "beat") for process in fleet.on_this_host(tx, role)}
             socket.create_connection((self._host, self._metrics_port), timeout=1).close()
-        except (Unreachable, OSError):
+        except OSError:
             return False
         return all(pid in reporting for name, pid in self._supervisor.pids.items() if name != "serve")
 

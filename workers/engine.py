@@ -134,6 +134,7 @@ class Engine:
         shop = self._shop
         with self._db.transaction() as tx:
             if (version := stored_version(tx)) != SCHEMA_VERSION:
+                shop.is_outdated = True
                 shop.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
             shop.member.report(tx, shop.trouble.current)
             if shop.is_stopping:

@@ -131,7 +131,7 @@ class Lane:
         if self._offers and (rows := self._room()):
             await self._fill(self._offers.pop(), rows)
         # The newest offer is kept for the moment that there is room. Another worker may have room for the rest.
-        if spare := self._offers[: None if self._shop.is_stopping else -1]:
+        if spare := self._offers[: -1 if self._shop.takes_work else None]:
             del self._offers[: len(spare)]
             await self._shop.blocking(self._decline, spare)
 
@@ -194,7 +194,7 @@ class Lane:
     def _room(self) -> int:
         """The rows that the next chunk should hold."""
         shop = self._shop
-        if shop.is_stopping or self._is_halted or self._unfunded or self._outbox.is_behind:
+        if not shop.takes_work or self._is_halted or self._unfunded or self._outbox.is_behind:
             return 0
         if time.monotonic() < self._rest_until or self._caller.judge.is_halting or not self._free_bytes():
             return 0

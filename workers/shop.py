@@ -42,6 +42,7 @@ class Shop:
         self.flying = 0
         self.request_bytes = 0
         self.is_stopping = False
+        self.is_outdated = False
         # Until then no lease of this process can have been taken over. A frozen process thaws past it.
         self.sure_until = 0.0
         self._clients: dict[str, Client] = {}
@@ -52,6 +53,10 @@ class Shop:
     @property
     def is_sure(self) -> bool:
         return time.monotonic() < self.sure_until
+
+    @property
+    def takes_work(self) -> bool:
+        return not self.is_stopping and not self.is_outdated
 
     async def blocking(self, work: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)

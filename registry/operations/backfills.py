@@ -11,6 +11,7 @@ from registry.database import Database, Transaction
 from registry.declarations.names import TableName
 from registry.errors import NotFound, RowmillError
 from registry.ledger import walks
+from registry.money import budgets
 from registry.operations import audit
 from registry.pipelines import Pipeline
 from registry.sql import Statements
@@ -103,6 +104,7 @@ def cancel(db: Database, actor: str, name: str) -> Run:
 
     def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
         tx.run(sql("drop_marks"), run=run.id)
+        budgets.unblock(tx, pipeline.id)
         if run.kind == "first_load":
             walks.skip_history(tx, pipeline, keeping_changes=True)
 

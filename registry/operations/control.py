@@ -12,7 +12,7 @@ from registry.errors import Busy, Invalid, Problem, RowmillError
 from registry.ledger import scans, walks
 from registry.money import budgets
 from registry.operations import audit
-from registry.operations.deployment import deploy_version, pause_backfills, require_price
+from registry.operations.deployment import deploy_version, missing_key, pause_backfills, require_price
 from registry.pipelines import Pipeline
 from registry.planning.compiler import Compiled
 from registry.settings import Settings
@@ -79,7 +79,7 @@ def switch_on(
 ) -> tuple[Pipeline, list[str]]:
     """The pipeline must be locked and deployed. Raises Invalid."""
     pipeline = _start(tx, settings, pipeline, adopt=adopt)
-    notes = list(compiled.advice)
+    notes = compiled.advice + missing_key(settings, compiled.plan)
     if from_now:
         notes.append(f"{walks.skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
     audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)

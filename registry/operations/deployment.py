@@ -1,5 +1,7 @@
 """Making one saved version the one that runs: the checks against the live database, and the target's DDL."""
 
+import os
+
 from registry import pipelines
 from registry.database import Transaction
 from registry.declarations.model import Declaration
@@ -74,6 +76,12 @@ def require_price(settings: Settings, plan: Plan) -> None:
         Tariff.of(settings, plan)
     except RowmillError as error:
         raise Invalid([Problem(("budget",), str(error))]) from None
+
+
+def missing_key(settings: Settings, plan: Plan) -> list[str]:
+    """Only advice, since workers may run where the key is."""
+    variable = settings.provider(plan.question.provider).api_key_env
+    return [f"{variable} is not set here; workers need it"] if variable and not os.environ.get(variable) else []
 
 
 def pause_backfills(tx: Transaction, pipeline: Pipeline, reason: str) -> None:

@@ -1,6 +1,5 @@
 """Checking the set-up, and naming the fix for whatever is wrong."""
 
-import os
 from collections.abc import Iterator
 from typing import Literal
 
@@ -12,7 +11,7 @@ from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
 from registry.errors import Invalid, RowmillError
 from registry.operations.condition import condition, fleet_trouble
-from registry.operations.deployment import compile_checked, require_price
+from registry.operations.deployment import compile_checked, missing_key, require_price
 from registry.pipelines import Pipeline
 from registry.settings import Settings
 
@@ -64,12 +63,7 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     count = f"workers: {roles.count('worker')}, beats: {roles.count('beat')}"
     yield Finding("fleet", "warning" if trouble else "ok", trouble or count)
 
-    deployed = [pipeline for pipeline in pipelines.every(tx) if pipeline.plan]
-    for name in sorted({pipeline.deployed.question.provider for pipeline in deployed} & settings.providers.keys()):
-        variable = settings.providers[name].api_key_env
-        if variable and not os.environ.get(variable):
-            yield Finding(f"provider {name}", "warning", f"{variable} is not set here; workers need it")
-    for pipeline in deployed:
+    for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.plan):
         state, reason = condition(pipeline, settings, processes, tx.now())
         subject = f"pipeline {pipeline.name}"
         found = [Finding(subject, level, message) for level, message in _pipeline(tx, settings, pipeline)]
@@ -90,4 +84,4 @@ def _pipeline(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterat
         yield "error", f"its target, or a column of it, is gone; `rowmill enable {pipeline.name}` makes it again"
     if pipeline.started_at and not Capture(tx, pipeline.id, compiled.plan).is_intact():
         yield "error", "its triggers are missing or switched off; a running beat installs them and compares every row"
-    yield from (("warning", advice) for advice in compiled.advice)
+    yield from (("warning", advice) for advice in compiled.advice + missing_key(settings, compiled.plan))

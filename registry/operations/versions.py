@@ -1,19 +1,17 @@
 """Saving and reading declarations. A save makes a new working version and changes nothing that runs."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from registry import fleet, pipelines
+from registry import pipelines
 from registry.database import Database, Transaction
 from registry.declarations.files import Draft
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem, RowmillError
 from registry.operations import audit
-from registry.operations.condition import RuntimeStatus, condition
 from registry.pipelines import Pipeline
 from registry.planning.catalog import Catalog
 from registry.sql import as_json
@@ -26,20 +24,6 @@ class Saved(Struct, frozen=True):
     name: str
     generation: int
     change: Change
-
-
-class Summary(Struct, frozen=True):
-    name: str
-    kind: str
-    trigger: str
-    transform: str
-    enabled: bool
-    status: RuntimeStatus
-    generation: int | None
-    working_generation: int
-    source: str | None
-    target: str
-    updated_at: datetime
 
 
 def save(db: Database, actor: str, drafts: Sequence[Draft]) -> list[Saved]:
@@ -134,30 +118,3 @@ def show(db: Database, name: str, *, deployed: bool = False) -> dict[str, Any]:
             raise RowmillError(f"{name} has never been deployed")
         generation = pipeline.generation if deployed else pipeline.working_generation
         return {"name": name, "generation": generation} | pipelines.version(tx, pipeline, generation)
-
-
-def summaries(db: Database) -> list[Summary]:
-    statement = """
-        SELECT p.id, declaration FROM rowmill.pipelines p
-        JOIN rowmill.versions v ON v.pipeline_id = p.id AND v.generation = coalesce(p.generation, working_generation)
-    """
-    with db.transaction() as tx:
-        every, processes, now = pipelines.every(tx), fleet.processes(tx), tx.now()
-        declarations = dict(tx.tuples(statement))
-    return [
-        Summary(
-            pipeline.name,
-            pipeline.kind,
-            declared.get("trigger", {}).get("kind", "schedule"),
-            declared.get("transform", {}).get("type", "llm"),
-            pipeline.enabled,
-            condition(pipeline, db.settings, processes, now)[0],
-            pipeline.generation,
-            pipeline.working_generation,
-            declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),
-            declared["target"],
-            pipeline.updated_at,
-        )
-        for pipeline in every
-        if (declared := declarations.get(pipeline.id))
-    ]

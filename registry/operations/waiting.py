@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
+import psycopg
+
 from registry import fleet, pipelines
 from registry.capture import watch
-from registry.database import Database, Transaction
-from registry.errors import Busy, RowmillError
+from registry.database import Database, Transaction, outline
+from registry.errors import Busy, RowmillError, Unreachable
 from registry.operations.condition import condition
 from registry.pipelines import Pipeline
 from registry.sql import Statements
@@ -15,6 +17,7 @@ from registry.sql import Statements
 sql = Statements(__file__)
 
 _POLL_SECONDS = 0.05
+_OUTAGE_SECONDS = 60
 
 
 class Barrier:
@@ -52,48 +55,46 @@ def wait(
     meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
     """Raises RowmillError with the reason if the work cannot go on, or the time is up."""
-    began = time.monotonic()
+    began = heard_at = time.monotonic()
     barrier = Barrier(db, name)
     while True:
-        passed = barrier.is_passed()
-        with db.transaction() as tx:
-            pipeline, now = pipelines.named(tx, name), tx.now()
-            state, reason = condition(pipeline, db.settings, fleet.processes(tx), now)
-            obstacle = None if passed else _paused_first_load(tx, pipeline)
-        is_off = not pipeline.enabled and not pipeline.scanning
-        if is_off and after_scan and (passed or barrier.is_passed()):
-            return
-        if is_off:
-            raise RowmillError(f"{name} is disabled; run `rowmill enable {name}`")
-        # A backfill that has used its share stops nothing that is live, but this wait includes the backfill.
-        if state == "held" or (state in ("paused", "over_budget") and not passed and not _is_finishing(db, pipeline)):
-            raise RowmillError(f"{name} is {state.replace('_', ' ')}: {reason}")
-        if obstacle:
-            raise RowmillError(obstacle)
-        if passed:
-            return
+        try:
+            is_done, reason = _look(db, name, barrier, after_scan)
+            if is_done:
+                return
+            meanwhile()
+            heard_at = time.monotonic()
+        except (psycopg.OperationalError, Unreachable) as error:
+            # The fleet outlasts a restart of PostgreSQL, and so does the script that waits for it.
+            if time.monotonic() - heard_at > _OUTAGE_SECONDS:
+                raise
+            reason = outline(error)
         if timeout is not None and time.monotonic() - began >= timeout:
             raise RowmillError(f"{name} has not caught up within {timeout:g} s" + (f": {reason}" if reason else ""))
-        meanwhile()
         time.sleep(min(0.25, _POLL_SECONDS + (time.monotonic() - began) / 50))
 
 
-def _is_finishing(db: Database, pipeline: Pipeline) -> bool:
-    """Over budget, the calls that are paid for are still written, and a script that goes on should find them."""
-    if pipeline.paused_at:
-        return False
+def _look(db: Database, name: str, barrier: Barrier, after_scan: bool) -> tuple[bool, str | None]:
+    """Whether the wait is over, and otherwise any reason for its delay."""
+    passed = barrier.is_passed()
     with db.transaction() as tx:
-        statement = (
-            "SELECT EXISTS (SELECT FROM rowmill.leases"
-            " WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now())"
-        )
-        return bool(tx.value(statement, id=pipeline.id))
+        pipeline = pipelines.named(tx, name)
+        state, reason = condition(pipeline, db.settings, fleet.processes(tx), tx.now())
+        is_stopped = not passed and (state == "paused" or (state == "over_budget" and not _has_calls_out(tx, pipeline)))
+        if state == "held" or is_stopped:
+            raise RowmillError(f"{name} is {state.replace('_', ' ')}: {reason}")
+        if not passed and _has_paused_its_first_load(tx, pipeline):
+            raise RowmillError(f"the first load of {name} is paused; run `rowmill backfill resume {name}`")
+    # A scan of a disabled pipeline may have ended since the barrier was looked at.
+    if not pipeline.scanning and not (after_scan and (passed := passed or barrier.is_passed())):
+        pipeline.require_enabled()
+    return passed, reason
 
 
-def _paused_first_load(tx: Transaction, pipeline: Pipeline) -> str | None:
-    statement = (
-        "SELECT true FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind = 'first_load' AND state = 'paused'"
-    )
-    if tx.value(statement, id=pipeline.id):
-        return f"the first load of {pipeline.name} is paused; run `rowmill backfill resume {pipeline.name}`"
-    return None
+def _has_calls_out(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Over budget, the calls that are paid for are still written, and a script that goes on should find them."""
+    return bool(tx.value(sql("has_calls_out"), id=pipeline.id))
+
+
+def _has_paused_its_first_load(tx: Transaction, pipeline: Pipeline) -> bool:
+    return bool(tx.value(sql("has_paused_its_first_load"), id=pipeline.id))

@@ -22,3 +22,9 @@ SELECT EXISTS (
         OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND backfill_id = b.id AND marked_at <= %(before)s OFFSET 0)
     )
 );
+
+-- name: has_calls_out
+SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now());
+
+-- name: has_paused_its_first_load
+SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind = 'first_load' AND state = 'paused');

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from registry.errors import RowmillError
+from registry.operations.listing import Summary, summaries
 from rowmill.cli.session import Adopt, Json, Name, Yes, actor, database
 from rowmill.cli.terminal import confirm, listing, report, say
 
@@ -109,19 +110,18 @@ def _print_yaml(declaration: dict[str, Any]) -> None:
 @app.command("list")
 def list_(json: Json = False) -> None:
     """List the pipelines."""
-    from registry.operations import versions
 
-    def for_people(found: list[versions.Summary]) -> None:
+    def for_people(found: list[Summary]) -> None:
         headers = ["name", "kind", "trigger", "enabled", "status", "generation", "source", "target"]
         rows = [(s.name, s.kind, s.trigger, s.enabled, s.status, generation(s), s.source, s.target) for s in found]
         listing(headers, rows, "There are no pipelines yet; `rowmill apply FILE` adds one.")
 
-    def generation(summary: versions.Summary) -> str:
+    def generation(summary: Summary) -> str:
         draft = f" (draft {summary.working_generation})" * (summary.working_generation != summary.generation)
         return f"{summary.generation or '-'}{draft}"
 
     with database() as db:
-        report(versions.summaries(db), json, for_people)
+        report(summaries(db), json, for_people)
 
 
 @app.command()

@@ -40,7 +40,7 @@ def up(
     """Run the whole fleet on this machine, with embedded servers unless their URLs are set."""
     from rowmill import local
 
-    with local.servers() as settings, local.LocalFleet(settings, processes, host, port, metrics_port) as running:
+    with local.servers() as servers, local.LocalFleet(servers, processes, host, port, metrics_port) as running:
         if running.start():
             say("Rowmill is up. Ctrl-C stops it.", *running.addresses())
             running.watch()

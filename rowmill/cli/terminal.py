@@ -100,7 +100,12 @@ def show(renderable: "RenderableType") -> None:
 
 
 def listing(headers: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    if rows:
-        show(table(headers, rows))
-    else:
-        say(if_empty)
+    """One line for each row. Laying out a thousand of them as a table would take Rich half a second."""
+    from rich.cells import cell_len
+
+    lines = [[cell(value).replace("\n", " ") for value in row] for row in [headers, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    padded = (
+        [text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)] for line in lines
+    )
+    print("\n".join("  ".join(line).rstrip() for line in padded) if rows else if_empty)

@@ -16,7 +16,7 @@ from registry.errors import RowmillError
 from registry.operations import applying, status
 from registry.operations.status import Status
 from registry.operations.waiting import Barrier
-from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings, load_settings
+from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, load_settings
 from rowmill import local, simulator
 from rowmill.cli.progress import Meter
 from rowmill.cli.terminal import money, printable, say, show, table
@@ -66,11 +66,11 @@ def run(model: str | None, *, exit_when_done: bool) -> None:
         say("No --model was given, so a simulated provider answers, by keyword. Its calls cost nothing.")
 
     with ExitStack() as opened:
-        settings = opened.enter_context(local.embedded_servers(settings, scratch_database="demo"))
+        servers = opened.enter_context(local.embedded_servers(settings, scratch_database="demo"))
         if not model:
-            settings = _with_simulator(settings, opened.enter_context(simulator.running(latency_ms=150, sigma=0.5)))
+            servers = _with_simulator(servers, opened.enter_context(simulator.running(latency_ms=150, sigma=0.5)))
         LOG.unlink(missing_ok=True)
-        fleet = opened.enter_context(local.LocalFleet(settings, processes=2, log=LOG))
+        fleet = opened.enter_context(local.LocalFleet(servers, processes=2, log=LOG))
         desk = Desk(fleet.db)
         desk.open(size.tickets, size.chats)
         if not fleet.start():
@@ -85,9 +85,9 @@ def run(model: str | None, *, exit_when_done: bool) -> None:
         _Stage(fleet, desk, size, exit_when_done).play()
 
 
-def _with_simulator(settings: Settings, running: simulator.Simulator) -> Settings:
+def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> local.Servers:
     LOCAL_PROVIDERS.write_text(_SIMULATED.format(url=running.url))
-    return settings.model_copy(update={"providers": load_settings().providers})
+    return servers._replace(settings=servers.settings.model_copy(update={"providers": load_settings().providers}))
 
 
 class _Stage:

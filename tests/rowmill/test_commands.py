@@ -95,7 +95,7 @@ def test_worker_runs_several_processes_and_stops_them_all(site):
     assert all(json.loads(line)["role"] == "worker" for line in site.log.read_text().splitlines())
 
 
-def test_up_keeps_its_data_and_leaves_no_process_behind(site):
+def test_up_keeps_its_data_revives_its_servers_and_leaves_no_process_behind(site):
     site.env = {name: value for name, value in site.env.items() if not name.startswith("ROWMILL_")}
     file = declared(site.pipe(columns=None, source="notes", target="echoes"))
 
@@ -121,6 +121,14 @@ def test_up_keeps_its_data_and_leaves_no_process_behind(site):
         site.cli("wait", file.removesuffix(".json"))
 
     def second():
+        for server in psutil.Process(site.processes[-1].pid).children():
+            if server.name() in ("postgres", "redis-server", "valkey-server"):
+                server.kill()
+        until(
+            lambda: (
+                subprocess.run([*ROWMILL, "doctor"], env=site.env, cwd=site.folder, capture_output=True).returncode == 0
+            )
+        )
         psql("INSERT INTO notes VALUES (2, 'two')")
         site.cli("wait", file.removesuffix(".json"))
         assert psql("SELECT echo FROM echoes ORDER BY id") == ["one", "two"]
