@@ -2,31 +2,39 @@
 
 import json
 import os
+import re
 import tomllib
 from decimal import Decimal
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from registry.errors import Invalid, RowmillError, suggest
-from registry.validation import Document
+from registry.errors import Invalid, Problem, RowmillError, suggest
+from registry.validation import Count, Document, Real, Share, Whole, plain_number
 
 LOCAL_FOLDER = Path(".rowmill")
 LOCAL_STACK = LOCAL_FOLDER / "stack.json"
 LOCAL_PROVIDERS = LOCAL_FOLDER / "providers.toml"
 
-Dollars = Annotated[Decimal, Field(ge=0, le=1_000_000_000)]
+# Without its trailing zeros, so that 5.50 for 5.5 is no edit.
+_Amount = Annotated[Decimal, BeforeValidator(lambda value: Decimal(f"{plain_number(value).normalize():f}"))]
+Dollars = Annotated[_Amount, Field(ge=0, le=1_000_000_000)]
+Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
+Seconds = Annotated[Real, Field(gt=0, le=86_400)]
+Days = Annotated[Whole, Field(ge=1, le=36_500)]
 
 
 class Budget(Document):
     """Ceilings for a UTC day, and one for a UTC month."""
 
-    calls: NonNegativeInt | None = None
-    tokens: NonNegativeInt | None = None
+    calls: Ceiling | None = None
+    tokens: Ceiling | None = None
     usd: Dollars | None = None
     monthly_usd: Dollars | None = None
-    backfill_share: float = Field(default=0.8, gt=0, le=1)
+    backfill_share: Share = 0.8
 
     @property
     def counts_money(self) -> bool:
@@ -47,10 +55,10 @@ class Provider(Document):
     base_url: str
     api_key_env: str | None = None
     api_version: str = "2024-10-21"
-    rpm: PositiveInt | None = None
-    tpm: PositiveInt | None = None
-    max_concurrency: PositiveInt = 64
-    timeout_seconds: PositiveFloat = 120
+    rpm: Count | None = None
+    tpm: Count | None = None
+    max_concurrency: Count = 64
+    timeout_seconds: Seconds = 120
     json_mode: bool = False
     describe_schema: bool = False
     token_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -60,9 +68,28 @@ class Provider(Document):
     @field_validator("base_url")
     @classmethod
     def _is_http(cls, url: str) -> str:
-        if not url.startswith(("http://", "https://")):
-            raise ValueError("should start with http:// or https://")
-        return url.rstrip("/")
+        url = url.strip().rstrip("/")
+        if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", url) or urlsplit(url).port == 0:
+            raise ValueError("should be an address that starts with http:// or https://, with no space, ? or #")
+        if path := re.search(r"/(?:openai/deployments\b.*|chat/completions|messages)$", url):
+            raise ValueError(f"should end before {path[0]}, which Rowmill adds")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, name: str) -> str | None:
+        # It may be the key itself, so no message repeats it.
+        if not re.fullmatch(r"\w*", name):
+            raise ValueError("should be the name of the variable that holds the key, such as OPENAI_API_KEY")
+        return name or None
+
+    @field_validator("prices", mode="before")
+    @classmethod
+    def _dots_are_quoted(cls, prices: Any) -> Any:
+        for model, price in prices.items() if isinstance(prices, dict) else ():
+            if isinstance(price, dict) and (rest := [name for name, part in price.items() if isinstance(part, dict)]):
+                raise ValueError(f'a name with a dot needs quotes, as in prices."{model}.{rest[0]}"')
+        return prices
 
 
 BUILT_IN_PROVIDERS: dict[str, dict[str, Any]] = {
@@ -82,34 +109,41 @@ class Settings(Document):
 
     database_url: str | None = Field(default=None, repr=False)
     redis_url: str | None = Field(default=None, repr=False)
-    environment: str = Field(default="default", pattern=r"^[\w.-]{1,64}$")
+    environment: str = "default"
     providers: dict[str, Provider] = Field(default_factory=dict, validate_default=True)
 
-    lease_seconds: float = Field(default=15, ge=2)
-    shutdown_seconds: PositiveFloat = 60
-    catalog_seconds: PositiveFloat = 3
-    database_connections: int = Field(default=5, ge=3)
+    lease_seconds: Annotated[Real, Field(ge=2, le=86_400)] = 15
+    shutdown_seconds: Seconds = 60
+    catalog_seconds: Seconds = 3
+    database_connections: Annotated[Whole, Field(ge=3, le=1000)] = 5
 
-    default_daily_calls: NonNegativeInt = 100_000
-    max_attempts: PositiveInt = 6
-    retry_seconds: PositiveFloat = 2
-    breaker_share: float = Field(default=0.5, gt=0, le=1)
-    breaker_min_sample: int = Field(default=20, ge=1, le=200)
-    probe_seconds: PositiveFloat = 2
-    max_probe_seconds: PositiveFloat = 60
+    default_daily_calls: Ceiling = 100_000
+    max_attempts: Annotated[Whole, Field(ge=1, le=1000)] = 6
+    retry_seconds: Seconds = 2
+    breaker_share: Share = 0.5
+    breaker_min_sample: Annotated[Whole, Field(ge=1, le=200)] = 20
+    probe_seconds: Seconds = 2
+    max_probe_seconds: Seconds = 60
 
-    backpressure_rows: PositiveInt = 100_000
-    max_log_rows: PositiveInt = 5_000_000
-    max_row_bytes: PositiveInt = 8_000_000
-    max_group_members: PositiveInt = 200
+    backpressure_rows: Count = 100_000
+    max_log_rows: Count = 5_000_000
+    max_row_bytes: Count = 8_000_000
+    max_group_members: Count = 200
 
-    answer_retention_days: PositiveInt = 90
-    dead_letter_retention_days: PositiveInt = 365
-    history_retention_days: int = Field(default=400, ge=32)
+    answer_retention_days: Days = 90
+    dead_letter_retention_days: Days = 365
+    history_retention_days: Annotated[Whole, Field(ge=32, le=36_500)] = 400
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"
     embedded_wheels_only: bool = False
+
+    @field_validator("environment")
+    @classmethod
+    def _is_a_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[\w.-]{1,64}", name):
+            raise ValueError("should be up to 64 letters, digits, _, . or -")
+        return name
 
     @field_validator("providers", mode="before")
     @classmethod
@@ -145,6 +179,7 @@ class Settings(Document):
 
 
 def load_settings(*, find_stack: bool = True) -> Settings:
+    _refuse_mistyped_variables()
     named = os.environ.get("ROWMILL_CONFIG")
     path = Path(named or "rowmill.toml")
     members = _read_toml(path) if named or path.exists() else {}
@@ -166,10 +201,24 @@ def load_settings(*, find_stack: bool = True) -> Settings:
         lines = [
             f"ROWMILL_{str(problem.at[0]).upper()}: {problem.message}"
             if problem.at[0] in from_variables
-            else f"{path}: {problem}"
+            else f"{path}: {problem}{_misplaced(problem)}"
             for problem in invalid.problems
         ]
         raise RowmillError("\n".join(lines)) from None
+
+
+def _refuse_mistyped_variables() -> None:
+    """Only a near miss, since Kubernetes and Compose have ROWMILL_ variables of their own."""
+    known = [name.upper() for name in Settings.model_fields if name != "providers"]
+    for variable in sorted(os.environ):
+        prefix, _, name = variable.partition("_")
+        if prefix == "ROWMILL" and name not in known and (near := get_close_matches(name.upper(), known, 1, 0.9)):
+            raise RowmillError(f"{variable}: unknown setting; did you mean ROWMILL_{near[0]}?")
+
+
+def _misplaced(problem: Problem) -> str:
+    is_misplaced = len(problem.at) > 1 and problem.at[-1] in Settings.model_fields
+    return " (it belongs above the first [table] of the file)" * (is_misplaced and "unknown" in problem.message)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

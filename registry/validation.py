@@ -1,25 +1,63 @@
 """Strict documents: settings and declarations share one way of refusing what they do not know."""
 
+import re
 from collections.abc import Iterator
-from typing import Any, Self
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from registry.errors import Invalid, Problem, suggest
 
+_NUMBER = re.compile(r"[-+]?(?:[0-9][0-9_]{0,30}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+
+
+def plain_number(value: Any) -> Decimal:
+    """A number, or the text of one, as variables and quotes give it. Raises ValueError."""
+    if not _NUMBER.fullmatch(text := str(value).strip()):
+        raise ValueError(f"should be a number in plain digits, with no comma, unit or currency sign, not {text!r:.40}")
+    return Decimal(text)
+
+
+def whole_number(value: Any) -> int:
+    number = plain_number(value)
+    if re.fullmatch(r"[0-9]{1,3}\.000", str(value).strip()):
+        raise ValueError(f"{value} could be {int(number)} or {int(number) * 1000}; write it as one of these")
+    if number != number.to_integral_value():
+        raise ValueError(f"should be a whole number, not {value}")
+    return int(number)
+
+
+# pydantic alone would read true as 1.
+Whole = Annotated[int, BeforeValidator(whole_number)]
+Real = Annotated[float, BeforeValidator(lambda value: float(plain_number(value)))]
+Count = Annotated[Whole, Field(ge=1, le=1_000_000_000)]
+Share = Annotated[Real, Field(gt=0, le=1)]
+
 
 class Document(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _explain_unknown_members(cls, data: Any) -> Any:
-        # pydantic reports an unknown member with its value as the input, so the value can carry the advice.
+    def _as_people_write_it(cls, data: Any) -> Any:
+        """An empty member is one left out, and a choice among words ignores case."""
+        fields = cls.model_fields
         if not isinstance(data, dict):
-            return data
-        known = {field.alias or name for name, field in cls.model_fields.items()}
-        return {key: value if key in known else suggest(str(key), known) for key, value in data.items()}
+            raise ValueError(f"should be a mapping of members such as {', '.join(list(fields)[:3])}")
+        members = {}
+        for name, value in data.items():
+            if name not in fields:
+                # pydantic reports an unknown member with its value as the input, so the value can carry the advice.
+                members[name] = suggest(str(name), fields)
+            elif isinstance(value, str) and get_origin(fields[name].annotation) is Literal:
+                members[name] = value.strip().lower()
+            elif value is not None:
+                members[name] = value
+        return members
 
     @classmethod
     def parse(cls, data: object) -> Self:
@@ -30,7 +68,7 @@ class Document(BaseModel):
 
     def as_written(self) -> dict[str, Any]:
         """The members that were given, in a form that `parse` takes back."""
-        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
 def contradictions(problems: list[Problem]) -> None:
@@ -40,17 +78,29 @@ def contradictions(problems: list[Problem]) -> None:
 
 
 def _problems(details: ErrorDetails) -> Iterator[Problem]:
-    at = details["loc"]
+    at, given, context = details["loc"], details["input"], details.get("ctx", {})
     match details["type"]:
         case "contradictions":
-            yield from (Problem(at + problem.at, problem.message) for problem in details["ctx"]["problems"])
+            yield from (Problem(at + problem.at, problem.message) for problem in context["problems"])
         case "extra_forbidden":
-            yield Problem(at, f"unknown member{details['input']}")
+            yield Problem(at, f"unknown member{given}")
         case "missing":
             yield Problem(at, "is required")
         case "value_error":
-            yield Problem(at, str(details["ctx"]["error"]))
-        case "model_type" | "dict_type":
+            yield Problem(at, str(context["error"]))
+        case "literal_error":
+            yield Problem(at, f"should be {context['expected']}, not {given!r:.40}")
+        case "string_type":
+            yield Problem(at, "is empty" if given is None else "should be text; put quotes around it")
+        case "dict_type":
             yield Problem(at, "should be a mapping of names to values")
+        case "list_type":
+            yield Problem(at, "should be a list, written as [a, b] or with a dash before each item")
+        case "too_short":
+            yield Problem(at, "is empty")
+        case "too_long":
+            yield Problem(at, f"holds {context['actual_length']:,} items, and the most is {context['max_length']:,}")
+        case "bool_parsing" | "bool_type":
+            yield Problem(at, "should be true or false")
         case _:
             yield Problem(at, details["msg"].removeprefix("Input "))

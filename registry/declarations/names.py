@@ -28,6 +28,8 @@ class TableName(NamedTuple):
             raise ValueError(f"{text!r} should be table or schema.table")
         for part in parts:
             check_column_name(part)
+            if part != part.strip() and '"' not in text:
+                raise ValueError(f"{text!r} has a space around a name; if that is meant, put the name in double quotes")
         return cls(parts[0] if len(parts) == 2 else None, parts[-1])
 
     @property
@@ -35,4 +37,6 @@ class TableName(NamedTuple):
         return ".".join(quoted(part) for part in self if part)
 
     def __str__(self) -> str:
-        return ".".join(quoted(part) if "." in part or '"' in part else part for part in self if part)
+        return ".".join(
+            quoted(part) if {".", '"'} & set(part) or part != part.strip() else part for part in self if part
+        )

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from registry.database import Transaction
-from registry.declarations.model import EVERY_MINUTE, Declaration
+from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
+from registry.declarations.triggers import EVERY_MINUTE
 from registry.errors import Invalid, Problem, suggest
 from registry.planning import targets
 from registry.planning.catalog import Catalog
@@ -90,6 +91,7 @@ class _Compiler:
         target, advice = self.tables.target, []
         if self.source.facts.has_policies and not (target and target.facts.has_policies):
             advice.append(f"{self.tables.target_name} does not inherit the row-level security of {self.source.name}")
+        advice += targets.overruled_types(self.catalog, self.tables, self.declaration.transform.outputs)
         if plan.group and not plan.group.is_indexed:
             index = f"CREATE INDEX CONCURRENTLY ON {plan.source} ({quoted(plan.key[0].source)})"
             advice.append(f"finding a group's members reads all of {self.source.name}; run {index}")
@@ -190,8 +192,9 @@ class _Compiler:
             return bound
         named = jsonata.names_in(bound.jsonata) & self.source.attributes.keys()
         whole_row = jsonata.may_read_everything(bound.jsonata)
-        if not named and not whole_row and (words := sorted(jsonata.names_in(bound.jsonata))):
-            raise ValueError(self.source.lacks(words[0]))
+        # JSONata reads a mistyped name as nothing, and the model would be paid to read the gap.
+        if strangers := sorted(jsonata.row_names_in(bound.jsonata) - named):
+            raise ValueError(self.source.lacks(strangers[0]))
         self.reads |= named
         self.context |= self.source.attributes.keys() if whole_row else named
         return bound

@@ -1,6 +1,6 @@
 """The target's columns: what each output may hold, and the DDL that the target still lacks."""
 
-from registry.declarations import model
+from registry.declarations import transforms
 from registry.errors import Problem
 from registry.planning.catalog import Catalog
 from registry.planning.plan import SYSTEM_COLUMNS, KeyPart, Output
@@ -9,7 +9,7 @@ from registry.prompts.values import BadValue, converter
 from registry.sql import listed, quoted
 
 
-def plan_output(catalog: Catalog, tables: Tables, key: list[KeyPart], declared: model.Output) -> Output:
+def plan_output(catalog: Catalog, tables: Tables, key: list[KeyPart], declared: transforms.Output) -> Output:
     """Raises ValueError."""
     existing = tables.target.attributes.get(declared.column) if tables.target else None
     type_ = catalog.type_of(existing) if existing else catalog.type_named(declared.type)
@@ -28,7 +28,7 @@ def plan_output(catalog: Catalog, tables: Tables, key: list[KeyPart], declared: 
     if declared.values:
         if type_.shape.kind not in ("text", "integer", "number", "boolean"):
             raise ValueError(f"values cannot refine a column of type {type_.sql}")
-        convert = converter(type_.shape)
+        convert = converter(type_.shape, type_.sql)
         try:
             values = list(dict.fromkeys(convert(value) for value in declared.values))
         except BadValue as error:
@@ -48,6 +48,18 @@ def target_problems(catalog: Catalog, tables: Tables, written: set[str]) -> list
         elif attribute.not_null and not attribute.has_default and name not in written | SYSTEM_COLUMNS.keys():
             problems.append(Problem(("target",), f"its column {name!r} is NOT NULL, and no output writes it"))
     return problems
+
+
+def overruled_types(catalog: Catalog, tables: Tables, outputs: list[transforms.Output]) -> list[str]:
+    """An existing column owns its type, so an edit of `type` alone would pass unnoticed."""
+    notes = []
+    for output in outputs:
+        existing = tables.target.attributes.get(output.column) if tables.target else None
+        if existing and "type" in output.model_fields_set:
+            held, declared = catalog.type_of(existing), catalog.type_named(output.type)
+            if declared is None or declared.base != held.base:
+                notes.append(f"{output.column} stays {held.sql}: type: {output.type} applies only to a new column")
+    return notes
 
 
 def missing_columns(tables: Tables, outputs: list[Output]) -> dict[str, str]:

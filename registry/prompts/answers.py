@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,6 +14,8 @@ from registry.sql import as_json
 Fields = dict[str, Any]
 
 _FORMATS = {"date": "date", "time": "time", "timestamp": "date-time", "timestamptz": "date-time", "uuid": "uuid"}
+# Decimal raises an ArithmeticError for an exponent beyond its range.
+_NOT_JSON = (msgspec.DecodeError, RecursionError, ArithmeticError)
 _FENCE = re.compile(r"\s*```[a-zA-Z]*\s*(.*)```\s*", re.DOTALL)
 
 
@@ -61,11 +62,11 @@ def parse_json(text: str) -> Any:
     """The JSON in a model's text, which may follow unparsed reasoning or stand in a code fence."""
     try:
         return decode_json(text)
-    except (msgspec.DecodeError, RecursionError):
+    except _NOT_JSON:
         text = text.partition("</think>")[2] or text
     try:
         return decode_json(fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
-    except (msgspec.DecodeError, RecursionError):
+    except _NOT_JSON:
         raise BadAnswer("it is not JSON") from None
 
 
@@ -100,7 +101,7 @@ class Refiner:
     """Maps stored fields onto the target's columns. It compiles JSONata, so it belongs to one thread."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
-        self._documents = [output.column for output in outputs if output.shape.kind == "json"]
+        self._documents = [output for output in outputs if output.shape.kind == "json"]
         self._refined = [
             (output, jsonata.Expression(output.jsonata), output_converter(output))
             for output in outputs
@@ -112,20 +113,27 @@ class Refiner:
         if not self._documents and not self._refined:
             return list(fields.values())
         values = dict(fields)
-        for column in self._documents:
-            if isinstance(values[column], str):
-                # Text that is not JSON is still a JSON string.
-                with suppress(BadAnswer):
-                    values[column] = parse_json(values[column])
-        context = jsonata.decode(as_json(values))
+        for output in self._documents:
+            value = values[output.column]
+            is_list = output.shape.array and isinstance(value, list)
+            values[output.column] = [_document(item) for item in value] if is_list else _document(value)
+        answer = as_json(values)
         for output, expression, convert in self._refined:
             try:
-                value = expression(context)
+                value = expression(jsonata.decode(answer))
                 # JSONata gives a sequence of one as its only item.
                 values[output.column] = convert([value] if output.shape.array and _is_item(value) else value)
             except ValueError as error:
                 raise BadAnswer(f"{output.column}, refined by JSONata: {error}") from None
         return list(values.values())
+
+
+def _document(value: Any) -> Any:
+    """Text that is not JSON is still a JSON string."""
+    try:
+        return parse_json(value) if isinstance(value, str) else value
+    except BadAnswer:
+        return value
 
 
 def _is_item(value: Any) -> bool:

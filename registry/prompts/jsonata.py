@@ -12,9 +12,11 @@ MAX_LENGTH = 1_000_000
 MAX_CHARACTERS = 10_000
 _EXACT_BELOW = 2**53
 
-_TOKENS = re.compile(
-    r"""/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`|\$\w+|([^\W\d]\w*)|([$*])""", re.DOTALL
+_TOKEN = re.compile(
+    r"""/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|\$?\w+|\S""",
+    re.DOTALL,
 )
+_UNSTEADY = {"$now", "$millis", "$random", "$shuffle"}
 _KEYWORDS = {"and", "or", "in", "true", "false", "null", "function"}
 
 
@@ -22,8 +24,11 @@ class Expression:
     """Raises ValueError, both when compiled and when evaluated."""
 
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_CHARACTERS or _nesting(text) > MAX_DEPTH // 4:
-            raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters or nests too deeply")
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters")
+        # What $eval runs escapes both the bound on $pad and the search for the columns that are read.
+        if "$eval" in _TOKEN.findall(text):
+            raise ValueError("may not call $eval()")
         self._compiled = jsonatapy.compile(
             text, timeout=TIMEOUT_MS, max_stack_depth=MAX_DEPTH, max_sequence_length=MAX_LENGTH
         )
@@ -32,14 +37,6 @@ class Expression:
 
     def __call__(self, data: object) -> Any:
         return self._compiled.evaluate(data)
-
-
-def _nesting(text: str) -> int:
-    depth = deepest = 0
-    for character in text:
-        depth += (character in "([{") - (character in ")]}")
-        deepest = max(deepest, depth)
-    return deepest
 
 
 def _pad(text: str | None, width: float, fill: str = " ") -> str | None:
@@ -62,10 +59,39 @@ def decode(text: str | bytes) -> Any:
 
 
 def names_in(text: str) -> set[str]:
-    """The field names that an expression mentions."""
-    return {quoted or bare for quoted, bare, _ in _TOKENS.findall(text) if quoted or bare} - _KEYWORDS
+    """Every field name that an expression mentions, and perhaps more."""
+    tokens = _TOKEN.findall(text)
+    if "/" in tokens:
+        # A quote inside a regular expression makes the names after it look like a string.
+        tokens += re.findall(r"`[^`]*`|\$?\w+", text)
+    return {token.strip("`") for token in tokens if _is_name(token)}
+
+
+def row_names_in(text: str) -> set[str]:
+    """Those of the names that are surely looked up in the row itself, and not in one of its values."""
+    names, previous = set(), ""
+    for token in _TOKEN.findall(text):
+        # From a predicate, a mapped block or a regular expression on, only a parser could tell.
+        follows_value = previous in (")", "]", "}", "$") or _is_name(previous) or previous.startswith("$")
+        opens_context = token in ("[", "{") and follows_value
+        if opens_context or token in ("^", "|", "*") or (token == "/" and not follows_value):
+            break
+        if previous == "." and not _is_name(token):
+            break
+        if _is_name(token) and previous != ".":
+            names.add(token.strip("`"))
+        previous = token
+    return names
+
+
+def _is_name(token: str) -> bool:
+    return token.startswith("`") or (token.isidentifier() and token not in _KEYWORDS)
 
 
 def may_read_everything(text: str) -> bool:
     """Whether it holds `$` or `*`, which reach fields without naming them."""
-    return any(wildcard for _, _, wildcard in _TOKENS.findall(text))
+    return not {"$", "*"}.isdisjoint(_TOKEN.findall(text))
+
+
+def unsteady_functions(text: str) -> list[str]:
+    return sorted(_UNSTEADY.intersection(_TOKEN.findall(text)))

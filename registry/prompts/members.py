@@ -10,7 +10,7 @@ from registry.prompts.template import placeholders
 from registry.prompts.values import decode_json
 from registry.sql import as_json
 
-# Rather than cut a text shorter than this, members are left out.
+# Rather than cut a text shorter than this, members are left out, down to the last one.
 SHORTEST_CUT = 200
 _CUT_MARK = " [cut]"
 
@@ -78,7 +78,11 @@ class MemberRenderer:
         lengths = range(SHORTEST_CUT, budget)
         length = lengths[max(0, bisect_right(lengths, budget, key=lambda length: size(length, most)) - 1)]
         most = max(1, bisect_right(range(1, most + 1), budget, key=lambda most: size(length, most)))
+        if size(length, most) > budget:
+            length = max(0, bisect_right(range(length), budget, key=lambda length: size(length, most)) - 1)
         members = view(length, most)
+        if len(as_json(members)) > budget:
+            raise ValueError(f"not even one member fits in max_group_characters, which is {budget:,}")
         return Shown(members, count - most, members != [member for rank, member in ranked if rank <= most])
 
 

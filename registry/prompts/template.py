@@ -24,6 +24,8 @@ def check_request_form(form: Mapping[str, Any]) -> Iterator[Problem]:
     for cap in TOKEN_CAPS:
         if cap in form and not (type(form[cap]) is int and 0 < form[cap] <= 1_000_000):
             yield Problem((cap,), "should be a whole number from 1 to 1,000,000")
+    if not isinstance(form.get("output_config", {}), dict):
+        yield Problem(("output_config",), "should be a mapping of names to values")
     messages = form.get("messages", [])
     if not isinstance(messages, list) or not all(
         isinstance(message, dict) and "role" in message and isinstance(message.get("content"), str | list)

@@ -1,0 +1,198 @@
+"""A YAML or JSON file as plain values, with variables filled in and the line of each member."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from registry.errors import Location, Problem, RowmillError, suggest
+
+MAX_FILE_BYTES = 1_000_000
+MAX_DEPTH = 32
+MAX_NODES = 100_000
+MAX_CHARACTERS = 4 * MAX_FILE_BYTES
+
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_STANDARD = "tag:yaml.org,2002:"
+_NULL = _STANDARD + "null"
+_TYPED_SCALARS = {_STANDARD + name for name in ("bool", "int", "float")}
+# No model says what type these members' values have, so YAML's own reading stands.
+_FREE_FORM = {("transform", "params"), ("transform", "request_template")}
+_ADVICE = {
+    r"'\\t'": "indent with spaces, not tabs",
+    r"'`'": "remove the ``` fence, or put quotes around the value",
+    r"mapping values are not allowed": "check the indentation and the space after each colon up to here, "
+    "and put quotes around a value that holds ': '",
+    r"escape|hexdecimal": "between double quotes a backslash is written \\\\",
+    r"expected|alias|cannot start": "check the indentation, and put quotes around a value that holds brackets "
+    "or starts with a sign or a quote",
+}
+
+
+def read_documents(path: Path, variables: Mapping[str, Any]) -> list["Parsed"]:
+    """A variable is a plain value, or a node from `read_variables`."""
+    return [Parsed(path, root, variables) for root in _roots(path)]
+
+
+def read_variables(path: Path) -> dict[str, Node]:
+    """Values stay nodes, because how one is read depends on the member that it lands in."""
+    variables: dict[str, Node] = {}
+    for root in _roots(path):
+        parsed = Parsed(path, root, None)
+        if not isinstance(root, MappingNode):
+            parsed.problems.append(Problem((), "should be YAML or JSON that maps names to values, as in NAME: value"))
+        if parsed.problems:
+            raise RowmillError("\n".join(locate(path, parsed.lines, parsed.problems)))
+        variables |= {key.value: value for key, value in root.value}
+    return variables
+
+
+def escape_variables(value: Any) -> Any:
+    """A stored declaration as a file must spell it, to be read back the same."""
+    if isinstance(value, dict):
+        return {key: escape_variables(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [escape_variables(item) for item in value]
+    return re.sub(r"\$\{\w+\}", r"$\g<0>", value) if isinstance(value, str) else value
+
+
+def locate(path: Path, lines: Mapping[Location, int], problems: Iterable[Problem]) -> list[str]:
+    def line(at: Location) -> int:
+        return lines[at] if at in lines else line(at[:-1])
+
+    return [f"{path}:{line(problem.at)}: {problem}" for problem in sorted(problems, key=lambda p: line(p.at))]
+
+
+def _roots(path: Path) -> list[Node]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise RowmillError(f"{path}: is larger than {MAX_FILE_BYTES:,} bytes")
+        return [root for root in YAML(typ="safe", pure=True).compose_all(path.read_bytes()) if root.tag != _NULL]
+    except OSError as error:
+        raise RowmillError(f"{path}: {error.strerror}") from None
+    except MarkedYAMLError as error:
+        advice = next((f"; {text}" for sign, text in _ADVICE.items() if re.search(sign, error.problem)), "")
+        if path.suffix.lower() == ".json" and "`" not in error.problem:
+            advice = "; look for a missing comma or quote up to here, or a // comment, which JSON does not allow"
+        # An open quote or bracket is noticed far from where it is.
+        began = error.context_mark.line if error.context_mark else error.problem_mark.line
+        within = f" ({error.context} from line {began + 1})" * (began != error.problem_mark.line)
+        raise RowmillError(f"{path}:{error.problem_mark.line + 1}: {error.problem}{within}{advice}") from None
+    except (YAMLError, ValueError, OverflowError) as error:
+        raise RowmillError(f"{path}: is not UTF-8 text in YAML or JSON: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise RowmillError(f"{path}: nests deeper than {MAX_DEPTH}") from None
+
+
+class Parsed:
+    """One document. With no `variables`, `${NAME}` is ordinary text."""
+
+    def __init__(self, path: Path, root: Node, variables: Mapping[str, Any] | None) -> None:
+        self._path = path
+        self._variables = variables or {}
+        self._constructor = YAML(typ="safe", pure=True).constructor
+        self._nodes = self._characters = 0
+        self._in_variable = variables is None
+        self._notes_lines = True
+        self.lines: dict[Location, int] = {}
+        self.problems: list[Problem] = []
+        self.value = self._convert(root, (), 0)
+
+    def _convert(self, node: Node, at: Location, depth: int) -> Any:
+        # Aliases, merges and variables can make a small file endless or enormous.
+        self._nodes += 1
+        if depth > MAX_DEPTH or self._nodes > MAX_NODES:
+            raise RowmillError(f"{self._path}: nests deeper than {MAX_DEPTH} or holds more than {MAX_NODES:,} values")
+        if self._notes_lines:
+            self.lines.setdefault(at, node.start_mark.line + 1)
+        if not str(node.tag).startswith(_STANDARD):
+            self.problems.append(Problem(at, f"{node.tag} is read as a YAML tag; put quotes around the value"))
+        if isinstance(node, SequenceNode):
+            return [self._convert(item, (*at, position), depth + 1) for position, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            return self._mapping(node, at, depth)
+        if node.tag == _NULL:
+            return None
+        if node.tag in _TYPED_SCALARS:
+            return self._typed(node, at)
+        return self._text(node.value, at) if self._in_variable else self._fill(self._text(node.value, at), at, depth)
+
+    def _mapping(self, node: MappingNode, at: Location, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                self.problems.append(Problem(at, "a value that starts with {{ needs quotes around it"))
+            elif node.flow_style and value.tag == _NULL and not value.value:
+                fault = f"{key.value!r} has no value; inside {{ }} a comma ends a value, unless it is in quotes"
+                self.problems.append(Problem(at, fault))
+            elif key.value == "<<" and not isinstance(value, ScalarNode):
+                for parent in value.value if isinstance(value, SequenceNode) else [value]:
+                    merged = (self._convert(parent, at, depth + 1) if isinstance(parent, MappingNode) else {}) | merged
+            else:
+                name = self._text(key.value, at)
+                if self._notes_lines:
+                    self.lines[(*at, name)] = key.start_mark.line + 1
+                if name in own:
+                    self.problems.append(Problem((*at, name), "is given twice"))
+                own[name] = self._convert(value, (*at, name), depth + 1)
+        return merged | own
+
+    def _typed(self, node: Node, at: Location) -> Any:
+        """`007`, `1.10` and `True` stay as they are spelled, until a member that wants a number reads them."""
+        try:
+            value = self._constructor.construct_non_recursive_object(node)
+        except (ValueError, LookupError):
+            return node.value
+        if isinstance(value, float) and not math.isfinite(value):
+            return node.value
+        return value if at[:2] in _FREE_FORM or str(value).lower() == node.value else node.value
+
+    def _text(self, text: str, at: Location) -> str:
+        self._count(text)
+        # JSON escapes a character beyond U+FFFF as two halves, which YAML leaves apart.
+        joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if "\0" in text or joined.count("\ufffd") > text.count("\ufffd"):
+            self.problems.append(Problem(at, "holds a NUL character, or half of a \\u pair"))
+        return joined
+
+    def _count(self, text: str) -> str:
+        self._characters += len(text)
+        if self._characters > MAX_CHARACTERS:
+            raise RowmillError(f"{self._path}: grows to more than {MAX_CHARACTERS:,} characters")
+        return text
+
+    def _fill(self, text: str, at: Location, depth: int) -> Any:
+        def spelled(found: re.Match[str]) -> str:
+            escaped, name = found.groups()
+            value = "${" + name + "}" if escaped else self._variable(name, at)
+            if isinstance(value, SequenceNode | MappingNode):
+                self.problems.append(Problem(at, f"${{{name}}} is a list or a mapping, so it must stand alone"))
+                return ""
+            return self._text(value.value if isinstance(value, Node) else str(value), at)
+
+        whole = _VARIABLE.fullmatch(text)
+        if not whole or whole[1]:
+            return _VARIABLE.sub(spelled, text)
+        if not isinstance(value := self._variable(whole[2], at), Node):
+            return value
+        self._in_variable, self._notes_lines = True, False
+        value = self._convert(value, at, depth)
+        self._in_variable, self._notes_lines = False, True
+        return value
+
+    def _variable(self, name: str, at: Location) -> Any:
+        value = self._variables.get(name)
+        if value is not None and not (isinstance(value, Node) and value.tag == _NULL):
+            return value
+        if name in self._variables:
+            hint = '; it is left empty in the file of variables, where an empty text is written ""'
+        else:
+            hint = suggest(name, self._variables) or f"; give it one with --vars FILE, or write $${{{name}}} for text"
+        self.problems.append(Problem(at, f"${{{name}}} has no value{hint}"))
+        return ""

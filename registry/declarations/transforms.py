@@ -1,0 +1,133 @@
+"""What a pipeline asks its model, and which columns take the answer."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from registry.declarations.texts import Column, Jsonata
+from registry.errors import Problem
+from registry.prompts import jsonata
+from registry.prompts.template import TOKEN_CAPS, check_request_form
+from registry.validation import Document, contradictions, plain_number, whole_number
+
+MAX_INPUTS = 99
+MAX_OUTPUTS = 200
+MAX_VALUES = 1000
+
+Scalar = str | bool | int | float
+
+_WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
+_REAL_PARAMS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+
+
+class Input(Document):
+    column: Column | None = None
+    jsonata: Jsonata | None = None
+
+    @model_validator(mode="after")
+    def _has_one_binding(self) -> Self:
+        if (self.column is None) == (self.jsonata is None):
+            raise ValueError("needs either column or jsonata")
+        if self.jsonata and (unsteady := jsonata.unsteady_functions(self.jsonata)):
+            raise ValueError(f"may not call {unsteady[0]}(): an unchanged row would be paid for again")
+        return self
+
+
+class Output(Document):
+    column: Column
+    type: str = "text"
+    description: str | None = None
+    values: Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_VALUES)] | None = None
+    jsonata: Jsonata | None = None
+    nullable: bool = False
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.column.startswith("_"):
+            raise ValueError(f"{self.column!r} starts with _, which marks system columns")
+        if self.column != self.column.strip():
+            raise ValueError(f"{self.column!r} starts or ends with a space")
+        if self.values and self.jsonata:
+            raise ValueError("is refined by values or by jsonata, not by both")
+        if not all(isinstance(value, Scalar) for value in self.values or ()):
+            raise ValueError("values are texts, numbers or booleans; to allow null, add nullable: true")
+        return self
+
+
+class Transform(Document):
+    type: Literal["llm"] = "llm"
+    model: str | None = None
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+    prompt: str | None = None
+    request_template: dict[str, JsonValue] | None = None
+    inputs: dict[str, Input] = Field(default_factory=dict, max_length=MAX_INPUTS)
+    outputs: list[Output] = Field(default_factory=list, max_length=MAX_OUTPUTS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_supported(cls, transform: Any) -> Any:
+        if isinstance(transform, dict) and str(transform.get("type")).lower() == "sql":
+            contradictions([Problem(("type",), "sql is not supported yet; the only type is llm")])
+        return transform
+
+    @field_validator("model")
+    @classmethod
+    def _names_a_provider(cls, model: str | None) -> str | None:
+        if model is not None and not re.fullmatch(r"[^/\s]+/\S+", model):
+            raise ValueError("should be provider/model, such as openai/gpt-4.1-mini")
+        return model
+
+    @field_validator("request_template", mode="before")
+    @classmethod
+    def _from_json_text(cls, template: Any) -> Any:
+        try:
+            return msgspec.json.decode(template) if isinstance(template, str) else template
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(f"should be a mapping, or JSON with each placeholder in a string: {error}") from None
+
+    @field_validator("params", "request_template")
+    @classmethod
+    def _reads_numbers(cls, form: dict[str, Any]) -> dict[str, Any]:
+        return _with_numbers(form)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        columns = [output.column for output in self.outputs]
+        problems = [
+            Problem(("outputs", position, "column"), f"two outputs write {column!r}")
+            for position, column in enumerate(columns)
+            if column in columns[:position]
+        ]
+        if self.prompt is not None and self.request_template is not None:
+            problems.append(Problem(("request_template",), "give prompt or request_template, not both"))
+        problems += [Problem(("params", "messages"), "belongs in request_template")] * ("messages" in self.params)
+        for member, form in ("params", self.params), ("request_template", self.request_template or {}):
+            problems += [Problem((member, *problem.at), problem.message) for problem in check_request_form(form)]
+        contradictions(problems)
+        return self
+
+    @property
+    def request_form(self) -> dict[str, Any]:
+        """The request in chat-completions form, with its placeholders and without its model and schema."""
+        return (self.request_template or {"messages": [{"role": "user", "content": self.prompt}]}) | self.params
+
+    @property
+    def template_member(self) -> str:
+        return "prompt" if self.request_template is None else "request_template"
+
+
+def _with_numbers(form: dict[str, Any]) -> dict[str, Any]:
+    """A provider refuses "0.5" for a number, and would say so only once rows are sent."""
+    members, problems = {name: value for name, value in form.items() if value is not None}, []
+    for name, value in members.items():
+        try:
+            if name in _WHOLE_PARAMS:
+                members[name] = whole_number(value)
+            elif name in _REAL_PARAMS and type(value) not in (int, float):
+                members[name] = float(plain_number(value))
+        except ValueError as error:
+            problems.append(Problem((name,), str(error)))
+    contradictions(problems)
+    return members
