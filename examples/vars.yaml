@@ -1,0 +1,1 @@
+MODEL: openai/gpt-4.1-mini

@@ -1,0 +1,72 @@
+"""The references agree with the models, and every example works."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from registry import settings
+from registry.declarations import model, transforms, triggers
+from registry.declarations.files import read_drafts
+from registry.operations import applying
+from registry.planning.plan import SYSTEM_COLUMNS
+from registry.validation import Document
+from rowmill.cli import declarations as commands
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = sorted(schema.parent for schema in ROOT.glob("examples/*/schema.sql"))
+VARIABLES = ROOT / "examples/vars.yaml"
+PAGES = {name: (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("declarations", "settings")}
+MODELS = {
+    value: "settings" if module is settings and value is not settings.Budget else "declarations"
+    for module in (model, transforms, triggers, settings)
+    for value in vars(module).values()
+    if value in Document.__subclasses__()
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+def rows(page, member):
+    return re.findall(rf"^\| `{member}` \|.*", PAGES[page], re.MULTILINE)
+
+
+@pytest.mark.parametrize("document", MODELS, ids=lambda document: document.__name__)
+def test_every_member_has_a_row_with_its_default(document):
+    for name, field in document.model_fields.items():
+        found = rows(MODELS[document], name) or re.findall(f"under `{name}`", PAGES[MODELS[document]])
+        assert found, name
+        if isinstance(default := field.default, str | bool):
+            assert any(f"| `{str(default).lower()}` |" in row.lower() for row in found), name
+        elif isinstance(default, int | float):
+            assert any(f"| {default:,.10g} |" in row for row in found), name
+
+
+def test_every_system_column_and_placeholder_has_a_row():
+    names = [*SYSTEM_COLUMNS, *("{{" + name + "}}" for name in model.MEMBER_PLACEHOLDERS)]
+    assert [name for name in names if not rows("declarations", re.escape(name))] == []
+
+
+@pytest.mark.parametrize("block", blocks("declarations", "yaml"), ids=lambda block: block.split()[1])
+def test_the_declarations_in_the_reference_pass_check(block, write, capsys):
+    commands.check([write("p.yaml", block)])
+    assert capsys.readouterr().out.endswith(": valid\n")
+
+
+@pytest.mark.parametrize("block", blocks("settings", "toml"), ids=lambda block: block.split()[0])
+def test_the_settings_in_the_reference_are_valid(block):
+    members = tomllib.loads(block)
+    assert members["providers"].keys() <= settings.Settings.parse(members).providers.keys()
+
+
+@pytest.mark.parametrize("folder", EXAMPLES, ids=lambda folder: folder.name)
+def test_an_example_passes_check_and_applies(shared_site, folder, capsys, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    commands.check([folder], VARIABLES)
+    assert capsys.readouterr().out.endswith(": valid\n")
+    shared_site.sql((folder / "schema.sql").read_text())
+    (applied,) = applying.apply(shared_site.db, "test", read_drafts([folder], VARIABLES), enable=True)
+    assert (applied.change, applied.enabled, applied.notes) == ("created", True, [])
