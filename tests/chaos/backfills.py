@@ -1,6 +1,7 @@
 """An operator who starts, pauses, resumes and cancels backfills while the faults strike."""
 
 from collections import Counter
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import cycle
 from random import Random
@@ -28,19 +29,28 @@ class Operator:
         others = [self._pipes[name] for name in ("filtered", "packed", "grouped")]
         while not stopping.wait(self._pick.uniform(0.3, 1)):
             for pipe in self._pipes["forced"], self._pick.choice(others):
-                try:
+                with self._maybe_refused():
                     self._act(pipe)
-                except (psycopg.OperationalError, Unreachable, Busy, NotFound):
-                    self.counts["refused"] += 1
-                except RowmillError as error:
-                    if "itself is paused" not in str(error):
-                        raise
-                    self.counts["refused"] += 1
 
-    def resume_all(self):
-        for pipe in self._pipes.values():
+    def lets_go(self, pipe):
+        """Resume the run that was left paused, if there is one. Returns False if that is refused."""
+        with self._maybe_refused():
             if (run := _unfinished(pipe)) and _is_paused_by_hand(run):
-                backfills.resume(pipe.db, _ACTOR, pipe.name)
+                self._do("resume", pipe)
+            return True
+        return False
+
+    @contextmanager
+    def _maybe_refused(self):
+        """PostgreSQL may be down, the run may just have ended, and nothing resumes under an open breaker."""
+        try:
+            yield
+        except (psycopg.OperationalError, Unreachable, Busy, NotFound):
+            self.counts["refused"] += 1
+        except RowmillError as error:
+            if "itself is paused" not in str(error):
+                raise
+            self.counts["refused"] += 1
 
     def _act(self, pipe):
         run = _unfinished(pipe)

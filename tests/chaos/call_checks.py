@@ -15,7 +15,7 @@ def budgets(pipes, form, days):
     """A run that passes midnight in UTC has two days' budgets."""
     figures, problems = [], []
     for name, binding in pipelines.BUDGETED.items():
-        stats, status = pipes[name].stats, pipes[name].status
+        stats, reason = pipes[name].stats, pipelines.spent_budget(pipes[name])
         used = {
             "calls": stats["requests"],
             "tokens": stats["input_tokens"] + stats["output_tokens"],
@@ -24,8 +24,8 @@ def budgets(pipes, form, days):
         limits = {unit: Decimal(str(limit)) * days for unit, limit in pipelines.budget(form, binding).items()}
         figures.append(f"{used[binding]:,} of {limits[binding]:,} {binding}")
         problems += [f"{name} used {used[unit]} {unit} of {limits[unit]}" for unit in used if used[unit] > limits[unit]]
-        if status.status != "over_budget" or _WORDS_OF_A_REASON[binding] not in status.reason:
-            problems.append(f"{name} did not exhaust its {binding}; it is {status.status}: {status.reason}")
+        if _WORDS_OF_A_REASON[binding] not in (reason or ""):
+            problems.append(f"{name} did not exhaust its {binding}: {reason or 'it has budget left'}")
     return Verdict("every budget is spent and none is passed", ", ".join(figures), problems)
 
 

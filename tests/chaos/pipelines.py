@@ -105,6 +105,14 @@ def dollars(input_tokens, output_tokens):
     return Decimal(input_tokens * PRICE["input"] + output_tokens * PRICE["output"]) / 1_000_000
 
 
+def spent_budget(pipe):
+    """Why it is over budget, if it is. Its status may only say that the breaker is open."""
+    statement = (
+        "SELECT CASE WHEN over_budget_until > now() THEN budget_reason END FROM rowmill.pipelines WHERE name = %s"
+    )
+    return pipe.value(statement, pipe.name)
+
+
 def is_grouped(pipe):
     return pipe.declaration["trigger"]["kind"] == "group"
 

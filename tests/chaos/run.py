@@ -50,8 +50,7 @@ class Run:
             yield conduct_checks.coverage(faults)
             yield conduct_checks.application(self._writers)
 
-            yield self._settles("the breakers close unaided", lambda pipe: not pipe.status.breaker)
-            self._operator.resume_all()
+            yield self._settles("the breakers close unaided", self._may_go_on)
             yield self._settles("the budgets run out", _has_no_budget_left)
             days = 1 + (datetime.now(UTC).date() - self._first_day).days
             yield call_checks.budgets(pipes, self._form, days)
@@ -84,6 +83,10 @@ class Run:
             wait(futures, return_when=FIRST_EXCEPTION)
         self._site.db.close()
 
+    def _may_go_on(self, pipe):
+        """A probe is a call too, so a breaker stays open while the budget is spent."""
+        return pipelines.spent_budget(pipe) or (not pipe.status.breaker and self._operator.lets_go(pipe))
+
     def _settles(self, claim, is_settled):
         began = time.monotonic()
         while unsettled := [pipe for pipe in self._pipes.values() if not is_settled(pipe)]:
@@ -98,8 +101,7 @@ class Run:
 def _has_no_budget_left(pipe):
     if pipe.name not in pipelines.BUDGETED:
         return True
-    status = pipe.status
-    return (status.status == "over_budget" and not status.queue.in_flight) or pipe.is_at_rest()
+    return (pipelines.spent_budget(pipe) and not pipe.status.queue.in_flight) or pipe.is_at_rest()
 
 
 @contextmanager
