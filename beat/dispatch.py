@@ -35,8 +35,9 @@ class Agenda(Struct, frozen=True):
     schema_version: str
     firings: bool
     scans: list[int]
-    runs: list[int]
+    walks: list[int]
     offers: bool
+    refreshes: list[int]
     expired: bool
     manual_scans: bool
 
@@ -52,7 +53,7 @@ class Dispatcher:
         self._member = Member("beat", db.settings)
         self._trouble = Trouble(log)
         self._resting: dict[tuple[str, int], float] = {}
-        self._runs: list[int] = []
+        self._walking: list[int] = []
         self._last_walk = 0
         self.is_ticking = False
 
@@ -88,13 +89,13 @@ class Dispatcher:
             with self._db.transaction() as tx:
                 schedules.fire_due(tx)
         full_pages = [self._scan(pipeline_id) for pipeline_id in agenda.scans]
-        offered = bool(agenda.offers or agenda.scans) and self._offer()
-        walked = bool(agenda.runs) and self._walk(agenda.runs)
+        offered = self._offer(agenda)
+        walked = bool(agenda.walks) and self._walk(agenda.walks)
         if agenda.manual_scans:
             with self._db.transaction() as tx:
                 scans.end_manual_scans(tx)
 
-        if agenda.scans or agenda.runs or agenda.offers:
+        if agenda.scans or agenda.walks or agenda.offers or agenda.refreshes:
             self._resting["idling", 0] = time.monotonic() + _IDLE_AFTER_SECONDS
         if walked or any(full_pages):
             return 0
@@ -154,14 +155,14 @@ class Dispatcher:
             self._resting.pop(("count", pipeline_id), None)
         return scanned.is_full
 
-    def _walk(self, run_ids: list[int]) -> bool:
+    def _walk(self, pipeline_ids: list[int]) -> bool:
         """One page of one run, in turns, so that live work never waits for more than that."""
-        if ("walk", 0) in self._resting and run_ids == self._runs:
+        if ("walk", 0) in self._resting and pipeline_ids == self._walking:
             return False
-        self._runs = run_ids
+        self._walking = pipeline_ids
         with self._db.transaction() as tx:
             walks.finish_served(tx)
-            hungry = [run for run in walks.wanting_a_page(tx, run_ids) if ("walk", run[1]) not in self._resting]
+            hungry = [run for run in walks.wanting_a_page(tx, pipeline_ids) if ("walk", run[1]) not in self._resting]
         if not hungry:
             self._resting["walk", 0] = time.monotonic() + 2.5 * TICK_SECONDS
             return False
@@ -172,11 +173,14 @@ class Dispatcher:
                 return True
         return False
 
-    def _offer(self) -> bool:
-        if ("offer", 0) in self._resting:
+    def _offer(self, agenda: Agenda) -> bool:
+        """Returns whether a chunk was offered."""
+        may_have_chunks = agenda.offers or agenda.scans
+        if ("offer", 0) in self._resting or not (may_have_chunks or agenda.refreshes):
             return False
         with self._db.transaction() as tx:
-            offers = leases.offer(tx, self._settings.environment)
+            offers = leases.offer(tx, self._settings.environment) if may_have_chunks else []
+            offers += leases.offer_refreshes(tx, agenda.refreshes) if agenda.refreshes else []
         for position, offer in enumerate(offers):
             try:
                 self._publish(offer)
@@ -187,4 +191,4 @@ class Dispatcher:
                     leases.decline(tx, [unsent.id for unsent in offers[position:]])
                 return False
             self._trouble.clear("redis")
-        return bool(offers)
+        return any(not offer.is_refresh for offer in offers)

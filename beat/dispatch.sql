@@ -1,21 +1,37 @@
 -- name: agenda
 -- All that an idle fleet asks of the database, ten times a second. Its cost follows the work, not the pipelines.
-WITH RECURSIVE {log_heads}, {waiting_pipelines}
+-- Models and groups go through the ledger. Whatever calls no model is written by a refresh.
+WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (id, kind, change_id) AS (
+    SELECT pipeline_id, 'log', id FROM heads
+    UNION ALL SELECT id, 'pending', 0 FROM waiting
+    UNION ALL SELECT pipeline_id, 'walk', 0 FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running'
+    UNION ALL SELECT pipeline_id, 'poll', 0 FROM rowmill.cursors WHERE poll_at <= now()
+    UNION ALL SELECT id, 'probe', 0 FROM rowmill.pipelines WHERE probe_at <= now()
+), due AS (
+    SELECT work.*, p.* FROM work, LATERAL (
+        SELECT provider IS NULL AS is_sql, provider IS NOT NULL OR is_grouped AS uses_ledger, pause_cause, {may_call} AS may_call
+        FROM rowmill.pipelines p WHERE p.id = work.id AND active AND (enabled AND on_change OR change_id <= scan_through) OFFSET 0
+    ) p
+)
 SELECT
     (SELECT version_num FROM rowmill.alembic_version) AS schema_version,
     EXISTS (SELECT FROM rowmill.pipelines WHERE next_firing_at <= now() AND enabled) AS firings,
     ARRAY(
-        SELECT p.id FROM heads JOIN rowmill.pipelines p ON p.id = heads.pipeline_id
-        WHERE p.active AND (p.enabled AND p.on_change OR heads.id <= p.scan_through)
+        SELECT id FROM due WHERE kind = 'log' AND uses_ledger
         UNION SELECT id FROM rowmill.pipelines WHERE backpressured
         UNION SELECT id FROM rowmill.pipelines p WHERE is_grouped AND active
             AND (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id) <= now()
     ) AS scans,
-    ARRAY(SELECT id FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running') AS runs,
+    ARRAY(SELECT id FROM due WHERE kind = 'walk' AND uses_ledger ORDER BY id) AS walks,
     EXISTS (
-        SELECT FROM waiting JOIN rowmill.pipelines p USING (id) WHERE {may_call}
-            AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = p.id AND holder IS NULL)
-              < (SELECT count(*) FROM rowmill.processes WHERE role = 'worker' AND expires_at > now())
-    ) OR EXISTS (SELECT FROM rowmill.pipelines WHERE probe_at <= now() AND active) AS offers,
+        SELECT FROM due WHERE NOT is_sql AND (kind = 'probe' OR kind = 'pending' AND may_call
+            AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = due.id AND holder IS NULL AND NOT is_refresh)
+              < (SELECT count(*) FROM rowmill.processes WHERE role = 'worker' AND expires_at > now()))
+    ) AS offers,
+    ARRAY(
+        SELECT id FROM due WHERE kind = 'poll' OR kind = 'probe' AND pause_cause = 'statement'
+            OR is_sql AND may_call AND (kind = 'pending') = uses_ledger
+        EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE is_refresh
+    ) AS refreshes,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
     EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;

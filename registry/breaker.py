@@ -17,15 +17,24 @@ WINDOW_ROWS = 200
 
 
 def open_(tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseCause, reason: str) -> None:
-    """`reason` reaches logs and the status, so it must hold nothing of a row."""
+    """Only a failed statement's `reason` may hold anything of a row, and that one stays out of the log."""
     values = {"cause": cause, "reason": reason, "seconds": settings.probe_seconds}
     if tx.value(sql("open"), id=pipeline.id, revision=pipeline.revision, **values):
-        log.warning("breaker opened", extra={"pipeline": pipeline.name, "cause": cause, "reason": reason})
+        log.warning(
+            "breaker opened",
+            extra={"pipeline": pipeline.name, "cause": cause, "reason": None if cause == "statement" else reason},
+        )
 
 
-def take_probe(tx: Transaction, settings: Settings, pipeline_id: int) -> PauseCause | None:
+def take_probe(
+    tx: Transaction, settings: Settings, pipeline_id: int, *, of_statement: bool = False
+) -> PauseCause | None:
     cause: PauseCause | None = tx.value(
-        sql("take_probe"), id=pipeline_id, seconds=settings.probe_seconds, most=settings.max_probe_seconds
+        sql("take_probe"),
+        of_statement=of_statement,
+        id=pipeline_id,
+        seconds=settings.probe_seconds,
+        most=settings.max_probe_seconds,
     )
     return cause
 

@@ -10,7 +10,7 @@ RETURNING paused_at = now();
 -- Moving the next probe now, not when this one fails, gives it to one worker and survives that worker's death.
 UPDATE rowmill.pipelines SET probes = probes + 1,
     probe_at = now() + make_interval(secs => least(%(most)s, %(seconds)s * 2 ^ least(probes + 1, 20)))
-WHERE id = %(id)s AND probe_at <= now() AND active
+WHERE id = %(id)s AND probe_at <= now() AND active AND (pause_cause = 'statement') = %(of_statement)s
 RETURNING pause_cause;
 
 -- name: close

@@ -2,7 +2,7 @@
 
 Every key starts with `rowmill:{<installation>:<environment>}:`. Below that:
 
-    chunks             Celery's queue: the ids of offered chunks (beside it, Celery's own _kombu.* bindings)
+    chunks             Celery's queue: the ids of offered leases (beside it, Celery's own _kombu.* bindings)
     gate:<provider>    the gate's rate buckets, slots and turns (see workers/gate.lua)
 
 All of it may be lost at any time.
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 QUEUE = "chunks"
 RUN_CHUNK = "rowmill.run_chunk"
+RUN_REFRESH = "rowmill.run_refresh"
 
 REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
 
@@ -87,6 +88,7 @@ def _celery_settings(db: Database) -> dict[str, Any]:
         # A task only hands its chunk to the event loop, so two threads keep up with any number of messages.
         "worker_concurrency": 2,
         "worker_prefetch_multiplier": 0,
-        "worker_cancel_long_running_tasks_on_connection_loss": False,
+        "worker_cancel_long_running_tasks_on_connection_loss": True,
+        "worker_consumer": "workers.consumer:EagerConsumer",
         "beat_scheduler": "beat.scheduler:RegistryScheduler",
     }

@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -107,15 +107,33 @@ class Transaction:
         yield
         self.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
 
-    @contextmanager
-    def reading_whole_tables(self, needed: bool = True) -> Iterator[None]:
+    def reading_whole_tables(self, needed: bool = True) -> AbstractContextManager[None]:
         """Let the planner choose a sequential scan, for a statement that no index can serve."""
-        before = needed and self.value(
-            "SELECT current_setting('enable_seqscan'), set_config('enable_seqscan', 'on', true)"
+        return self._with_seqscan("on") if needed else nullcontext()
+
+    def by_index(self) -> AbstractContextManager[None]:
+        return self._with_seqscan("off")
+
+    @contextmanager
+    def _with_seqscan(self, value: str) -> Iterator[None]:
+        before = self.value(
+            "SELECT current_setting('enable_seqscan'), set_config('enable_seqscan', %(value)s, true)", value=value
         )
         yield
-        if before:
-            self.script(f"SET LOCAL enable_seqscan = {before}")
+        self.script(f"SET LOCAL enable_seqscan = {before}")
+
+    def first_refused(
+        self, rows: Sequence[T], attempt: Callable[[Sequence[T]], object], error: psycopg.Error
+    ) -> tuple[T, psycopg.Error]:
+        """One row to blame, of rows that were refused together with this error. Nothing is kept of the attempts."""
+        while len(rows) > 1:
+            half, rows = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            try:
+                with self.connection.transaction(force_rollback=True):
+                    attempt(half)
+            except ROW_ERRORS as refusal:
+                rows, error = half, refusal
+        return rows[0], error
 
     def isolating(
         self, rows: Sequence[T], attempt: Callable[[Sequence[T]], R]

@@ -9,7 +9,7 @@ from registry.database import Transaction
 from registry.errors import NotFound, RowmillError, suggest
 from registry.planning.plan import Plan
 
-PauseCause = Literal["outage", "setup", "dead_letters"]
+PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
 
 
 class Pipeline(Struct, frozen=True):

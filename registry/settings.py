@@ -117,6 +117,9 @@ class Settings(Document):
     catalog_seconds: Seconds = 3
     database_connections: Annotated[Whole, Field(ge=3, le=1000)] = 5
 
+    sql_threads: Annotated[Whole, Field(ge=1, le=1000)] = 4
+    sql_timeout_seconds: Seconds = 600
+
     default_daily_calls: Ceiling = 100_000
     max_attempts: Annotated[Whole, Field(ge=1, le=1000)] = 6
     retry_seconds: Seconds = 2

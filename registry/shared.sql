@@ -37,21 +37,23 @@ taken AS (
             SELECT id FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s ORDER BY id LIMIT %(rows)s
         ) page
     )
-    RETURNING id, before, after, logged_at
+    RETURNING id, via, before, after, logged_at
 );
 
 -- name: written_and_buried
 -- Joins what the target (`t`) and the dead letters (`d`) hold for the grain `c.grain`.
 -- Each lookup is fenced off with OFFSET 0, which leaves the planner nothing to choose but the key's index.
 LEFT JOIN LATERAL (
-    SELECT t._generation IS NULL AS is_foreign, encode(t._input_hash, 'hex') AS input_hash,
-           encode(uuid_send(t._request_hash), 'hex') AS result_hash
+    SELECT t._generation IS NULL AS is_foreign, {hashes}
     FROM {target} t WHERE {in_target} OFFSET 0
 ) t ON true
 LEFT JOIN LATERAL (
     SELECT state::text AS letter_state, encode(input_hash, 'hex') AS letter_input_hash
     FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0
 ) d ON true;
+
+-- name: hashes
+encode(t._input_hash, 'hex') AS input_hash, encode(uuid_send(t._request_hash), 'hex') AS result_hash;
 
 -- name: log_heads
 -- The oldest change of each pipeline that has any, in one index probe a pipeline. A part of WITH RECURSIVE.

@@ -45,7 +45,7 @@ class Document(BaseModel):
     @classmethod
     def _as_people_write_it(cls, data: Any) -> Any:
         """An empty member is one left out, and a choice among words ignores case."""
-        fields = cls.model_fields
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         if not isinstance(data, dict):
             raise ValueError(f"should be a mapping of members such as {', '.join(list(fields)[:3])}")
         members = {}
@@ -68,7 +68,7 @@ class Document(BaseModel):
 
     def as_written(self) -> dict[str, Any]:
         """The members that were given, in a form that `parse` takes back."""
-        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
 
 
 def contradictions(problems: list[Problem]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from celery import bootsteps, signals
 from celery.worker import state
 
-from registry.broker import RUN_CHUNK, celery_app
+from registry.broker import RUN_CHUNK, RUN_REFRESH, celery_app
 from registry.ledger.leases import Offer
 from registry.settings import load_settings
 from workers.engine import Engine
@@ -46,3 +46,9 @@ def run_chunk(chunk_id: int, pipeline_id: int) -> None:
     """Returns at once. The lease, not the message, is what makes sure that the work gets done."""
     if EngineStep.engine:
         EngineStep.engine.receive(Offer(chunk_id, pipeline_id))
+
+
+@app.task(name=RUN_REFRESH)
+def run_refresh(lease_id: int, pipeline_id: int) -> None:
+    if EngineStep.engine:
+        EngineStep.engine.receive(Offer(lease_id, pipeline_id, is_refresh=True))

@@ -25,6 +25,7 @@ from registry.money import budgets
 from registry.schema import SCHEMA_VERSION, stored_version
 from registry.settings import Settings
 from workers.lane import Lane
+from workers.refresher import Refresher
 from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Engine:
         self._loop = uvloop.new_event_loop()
         self._shop = Shop(self._db, key_prefix(self._db))
         self._lanes: dict[int, Lane] = {}
+        self._refresher = Refresher(self._shop)
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         # Renewals must not queue behind a slow read or write.
@@ -83,6 +85,9 @@ class Engine:
 
     def _route(self, offer: Offer) -> None:
         self._unheard = 0
+        if offer.is_refresh:
+            self._refresher.offer(offer)
+            return
         if offer.pipeline_id not in self._lanes:
             self._lanes[offer.pipeline_id] = Lane(self._shop, offer.pipeline_id)
         self._lanes[offer.pipeline_id].offer(offer.id)
@@ -96,13 +101,14 @@ class Engine:
         if not await self._becomes_idle(self._db.settings.shutdown_seconds):
             for lane in self._lanes.values():
                 lane.abandon()
+            await self._shop.blocking(self._refresher.abandon)
             await self._becomes_idle(5)
         await asyncio.gather(*(gate.leave() for gate in self._shop.gates.values()))
         raise _Stopped
 
     async def _becomes_idle(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while busy := [lane for lane in self._lanes.values() if not lane.is_idle]:
+        while (busy := [lane for lane in self._lanes.values() if not lane.is_idle]) or not self._refresher.is_idle:
             if time.monotonic() > deadline:
                 return False
             for lane in busy:
@@ -115,7 +121,7 @@ class Engine:
         while True:
             began, chunks = time.monotonic(), [chunk for lane in self._lanes.values() for chunk in lane.chunks]
             try:
-                ids = [chunk.lease.id for chunk in chunks]
+                ids = [chunk.lease.id for chunk in chunks] + list(self._refresher.lease_ids)
                 held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
             except (psycopg.Error, Unreachable) as error:
                 shop.trouble.note("postgresql", outline(error))

@@ -67,8 +67,9 @@ for _, told in ipairs(report.lanes) do
     if told.pause then
         -- The calls that were already under way when the first was refused do not lower the ceiling again.
         if now >= model.paused_until then
-            model.rpm = math.max(60, 0.8 * math.min(model.rpm or math.huge, model.pace * 60))
-            model.requests, model.slowed_at = 0, now
+            -- Soon after a pause the pace is low because of it, and says nothing of what the provider allows.
+            local pace = model.rpm and now < model.paused_until + 2 * PACE_SECONDS and model.rpm or model.pace * 60
+            model.rpm, model.requests = math.max(60, 0.8 * math.min(model.rpm or pace, pace)), 0
         end
         model.paused_until = math.max(model.paused_until, now + told.pause)
     end

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from registry import chains
 from registry.database import Database, explain
 from registry.ledger.chunks import GUILTY_CRASHES, Row, Situation
 from registry.ledger.outcomes import Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
@@ -10,6 +11,7 @@ from registry.prompts.inputs import InputReader, is_unchanged
 from registry.prompts.members import MemberRenderer
 from workers.work import Job, Program
 
+_UPSTREAM_SECONDS = 0.2
 _FIELDS = len(Row._fields)
 
 
@@ -23,6 +25,7 @@ class SortedOut(NamedTuple):
 def sort_out(db: Database, program: Program, claims: Sequence[Claim], found: Situation, total_bytes: int) -> SortedOut:
     most = db.settings.max_row_bytes
     with db.transaction() as tx:
+        unsettled = chains.unsettled(tx, program.pipeline, claims)
         batches, refused = tx.isolating(
             claims,
             lambda some: zip(some, program.rows.read(tx, some, total_bytes=total_bytes, row_bytes=most), strict=True),
@@ -40,7 +43,9 @@ def sort_out(db: Database, program: Program, claims: Sequence[Claim], found: Sit
         row = Row._make(selected[:_FIELDS])
         size += row.size or 0
         decided = decide(claim, row, selected[_FIELDS:])
-        if not isinstance(decided, Job):
+        if claim.grain in unsettled and isinstance(decided, Job):
+            outcomes.append(Wait(claim, _UPSTREAM_SECONDS))
+        elif not isinstance(decided, Job):
             outcomes.append(decided)
         elif (job := jobs.setdefault(decided.hash, decided)) is not decided:
             # The first claim speaks for the job: whether it is live, and whether a stored answer will do.

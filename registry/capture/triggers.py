@@ -5,8 +5,10 @@ through its parent or its partition. Row triggers fill those holes. No trigger's
 none stands in the way of a migration.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
+from registry.capture import images
 from registry.database import Transaction
 from registry.planning.plan import Plan
 from registry.sql import Statements, listed, literal, quoted
@@ -37,35 +39,58 @@ _BY_STATEMENT = (
 )
 
 
-def _functions(pipeline_id: int) -> list[str]:
-    return [f"capture_{pipeline_id}_row", f"capture_{pipeline_id}_statement"]
+def _installed_functions(tx: Transaction, pipeline_id: int) -> set[str]:
+    return set(tx.column(sql("functions"), prefix=f"capture_{pipeline_id}_"))
 
 
 class Capture:
+    """On the source, unless it is read by cursor, and on each enrichment that the plan reads."""
+
     def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan) -> None:
         self._tx = tx
-        self._id = pipeline_id
-        self._plan = plan
-        ((self._table_id, by_row),) = tx.tuples(sql("table"), table=plan.source)
-        self._triggers = _BY_ROW if by_row else _BY_STATEMENT
-        bodies = self._body("(SELECT OLD.*) r", "(SELECT NEW.*) r"), self._body("old_rows", "new_rows")
-        self._bodies = dict(zip(_functions(pipeline_id), bodies, strict=True))
+        watched = [images.watched_in_source(plan), *(images.watched_in(plan, join) for join in plan.joins)]
+        self._tables = [
+            _TableCapture(tx, pipeline_id, via, table, columns)
+            for via, (table, columns) in enumerate(zip(plan.inputs, watched, strict=True))
+            if table in plan.tables_with_triggers
+        ]
+        wanted = {name for table in self._tables for name in table.bodies}
+        self._unwanted = _installed_functions(tx, pipeline_id) - wanted
 
     def is_intact(self) -> bool:
-        bodies = dict(self._tx.tuples(sql("installed_bodies"), names=list(self._bodies)))
-        return bodies == self._bodies and self._installed() == self._wanted()
+        return not self._unwanted and all(table.is_intact() for table in self._tables)
 
     def install(self) -> None:
-        """The source stays locked until the transaction ends, so commit at once."""
-        table = self._plan.source
-        by_row, by_statement = self._bodies
+        """The tables stay locked until the transaction ends, so commit at once."""
+        # The source comes last, because the application's writes wait from the moment that it is locked.
+        statements = [each for table in reversed(self._tables) for each in table.statements()]
+        # Two tables may have swapped places, and with them the functions that their triggers call.
+        drops = [each for each in statements if each.startswith("DROP")] + _drop(self._unwanted)
+        rest = [each for each in statements if each not in drops]
+        self._tx.script(";".join([f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}", *drops, *rest]))
+
+
+class _TableCapture:
+    def __init__(self, tx: Transaction, pipeline_id: int, via: int, table: str, columns: images.Watched) -> None:
+        self._tx, self._id, self._via, self._table, self._columns = tx, pipeline_id, via, table, columns
+        ((self._table_id, by_row),) = tx.tuples(sql("table"), table=table)
+        self._triggers = _BY_ROW if by_row else _BY_STATEMENT
+        self.bodies = {
+            f"capture_{pipeline_id}_{via}_row": self._body("(SELECT OLD.*) r", "(SELECT NEW.*) r"),
+            f"capture_{pipeline_id}_{via}_statement": self._body("old_rows", "new_rows"),
+        }
+
+    def is_intact(self) -> bool:
+        bodies = dict(self._tx.tuples(sql("installed_bodies"), names=list(self.bodies)))
+        return bodies == self.bodies and self._installed() == self._wanted()
+
+    def statements(self) -> list[str]:
+        table = self._table
+        by_row, by_statement = self.bodies
         installed = self._installed()
-        statements = [f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}"]
-        if installed - self._wanted():
-            statements.append(_drop(self._id))
+        statements = _drop(self.bodies) if installed - self._wanted() else []
         statements += [
-            sql.script("function", function=f"rowmill.{name}", body=literal(body))
-            for name, body in self._bodies.items()
+            sql.script("function", function=f"rowmill.{name}", body=literal(body)) for name, body in self.bodies.items()
         ]
         if self._triggers is _BY_ROW:
             # PostgreSQL checks this right when the application adds a partition.
@@ -79,7 +104,7 @@ class Capture:
             )
             if when := {"A": "ALWAYS", "R": "REPLICA"}.get(trigger.enabled):
                 statements.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {name}")
-        self._tx.script(";".join(statements))
+        return statements
 
     def _name(self, trigger: _Trigger) -> str:
         return f"rowmill_{self._id}_{trigger.suffix}"
@@ -88,27 +113,21 @@ class Capture:
         return {(self._table_id, self._name(trigger), trigger.enabled) for trigger in self._triggers}
 
     def _installed(self) -> set[tuple[object, ...]]:
-        return set(self._tx.tuples(sql("installed_triggers"), names=list(self._bodies), table_id=self._table_id))
+        return set(self._tx.tuples(sql("installed_triggers"), names=list(self.bodies), table_id=self._table_id))
 
     def _body(self, old_rows: str, new_rows: str) -> str:
-        watched = self._plan.watched_columns
+        def of(rows: str) -> str:
+            nulls = listed(f"NULL AS {quoted(name)}" for name in self._columns)
+            image = images.image(self._columns, prefix="")
+            return sql.script("images", nulls=nulls, image=image, rows=rows, table_id=str(self._table_id))
 
-        def images(rows: str) -> str:
-            return sql.script(
-                "images",
-                nulls=listed(f"NULL AS {quoted(name)}" for name in watched),
-                pairs=listed(f"{literal(name)}, {quoted(name)}" for name in watched),
-                rows=rows,
-                table_id=str(self._table_id),
-            )
-
-        return sql.script("body", id=str(self._id), before=images(old_rows), after=images(new_rows))
+        return sql.script("body", id=str(self._id), via=str(self._via), before=of(old_rows), after=of(new_rows))
 
 
-def _drop(pipeline_id: int) -> str:
-    return f"DROP FUNCTION IF EXISTS {listed(f'rowmill.{name}()' for name in _functions(pipeline_id))} CASCADE"
+def _drop(functions: Collection[str]) -> list[str]:
+    return [f"DROP FUNCTION IF EXISTS {listed(f'rowmill.{name}()' for name in functions)} CASCADE"] if functions else []
 
 
 def remove(tx: Transaction, pipeline_id: int) -> None:
     """The source stays locked until the transaction ends, so commit at once."""
-    tx.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}; {_drop(pipeline_id)}")
+    tx.script(";".join([f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}", *_drop(_installed_functions(tx, pipeline_id))]))

@@ -9,16 +9,16 @@ REVOKE ALL ON FUNCTION {function}() FROM PUBLIC;
 #variable_conflict use_column
 BEGIN
     IF TG_OP OPERATOR(pg_catalog.=) 'INSERT' THEN
-        INSERT INTO rowmill.changes (pipeline_id, after) SELECT {id}, a.image FROM ({after}) a;
+        INSERT INTO rowmill.changes (pipeline_id, via, after) SELECT {id}, {via}, a.image FROM ({after}) a;
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
-        INSERT INTO rowmill.changes (pipeline_id, before, after) SELECT {id}, b.image, a.image
+        INSERT INTO rowmill.changes (pipeline_id, via, before, after) SELECT {id}, {via}, b.image, a.image
         FROM (SELECT b.image, pg_catalog.row_number() OVER () AS n FROM ({before}) b) b
         FULL JOIN (SELECT a.image, pg_catalog.row_number() OVER () AS n FROM ({after}) a) a
             ON a.n OPERATOR(pg_catalog.=) b.n;
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
-        INSERT INTO rowmill.changes (pipeline_id, before) SELECT {id}, b.image FROM ({before}) b;
+        INSERT INTO rowmill.changes (pipeline_id, via, before) SELECT {id}, {via}, b.image FROM ({before}) b;
     ELSE
-        INSERT INTO rowmill.changes (pipeline_id) VALUES ({id});
+        INSERT INTO rowmill.changes (pipeline_id, via) VALUES ({id}, {via});
     END IF;
     RETURN NULL;
 END;
@@ -27,7 +27,7 @@ END;
 -- A column that has been renamed or dropped resolves to the outer NULL, so the application's write still succeeds.
 -- Naming the table's OID makes a migration discard the session's cached plan.
 SELECT found.image FROM (SELECT {nulls}) absent,
-    LATERAL (SELECT pg_catalog.jsonb_build_object({pairs}) AS image FROM {rows}) found
+    LATERAL (SELECT {image} AS image FROM {rows}) found
 WHERE '{table_id}'::pg_catalog.regclass IS NOT NULL;
 
 -- name: table
@@ -43,3 +43,6 @@ SELECT proname::text, prosrc FROM pg_proc WHERE pronamespace = 'rowmill'::regnam
 SELECT DISTINCT (CASE WHEN t.tgparentid = 0 THEN t.tgrelid ELSE %(table_id)s::oid END)::bigint, t.tgname::text, t.tgenabled::text
 FROM pg_proc f JOIN pg_trigger t ON t.tgfoid = f.oid
 WHERE f.pronamespace = 'rowmill'::regnamespace AND f.proname = ANY(%(names)s::name[]);
+
+-- name: functions
+SELECT proname::text FROM pg_proc WHERE pronamespace = 'rowmill'::regnamespace AND starts_with(proname, %(prefix)s);

@@ -20,7 +20,18 @@ log = logging.getLogger(__name__)
 
 
 def out_of_date(tx: Transaction) -> list[int]:
-    return tx.column(sql("digests"), id=None)
+    return tx.column(sql("digests", which="true"))
+
+
+def is_current(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Whether this plan is still the deployed one, and fits the catalog, and no walk is yet to be started."""
+    revision = tx.value("SELECT revision FROM rowmill.pipelines WHERE id = %(id)s AND active", id=pipeline.id)
+    return revision == pipeline.revision and not _digests(tx, pipeline.id)
+
+
+def _digests(tx: Transaction, pipeline_id: int) -> list[tuple[int, str, str]]:
+    """Nothing if they are as they were."""
+    return tx.tuples(sql("digests", which=f"id = {pipeline_id}"))
 
 
 def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
@@ -39,7 +50,7 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | None:
     """Returns the plan if its triggers must be installed first."""
     pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
     # Digests are read before the plan is compiled, so a migration in between is seen by the next look.
-    digests = tx.tuples(sql("digests"), id=pipeline_id)
+    digests = _digests(tx, pipeline_id)
     if pipeline is None or not digests:
         return None
     ((_, contract, storage),) = digests
@@ -68,7 +79,7 @@ def _recompile(tx: Transaction, pipeline: Pipeline) -> Plan:
     earlier = pipeline.deployed
     # Compiling alone would take a renamed key for a new one, and JSONata a field that has gone for an empty one.
     if source := Catalog(tx).table(TableName.parse(earlier.source)):
-        used = {*earlier.watched_columns, *(column.name for column in earlier.reads)}
+        used = {*earlier.watched_columns, *(column.name for column in earlier.own_reads)}
         if lost := sorted(used - source.attributes.keys()):
             raise Invalid(Problem((), source.lacks(name)) for name in lost)
     declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))

@@ -2,11 +2,12 @@
 -- Reads the catalog only and takes no lock on any table, so a migration under way cannot block it.
 -- The contract is what a plan is compiled from. Storage is what can change rows without firing a trigger: a rewrite,
 -- a partition coming or going, a trigger switched off. xmin shows what was undone again between two looks.
-WITH RECURSIVE watched AS (
-    SELECT id, contract_digest, storage_digest, to_regclass(source) AS source, to_regclass(target) AS target
-    FROM rowmill.pipelines WHERE started_at IS NOT NULL AND (%(id)s::integer IS NULL OR id = %(id)s)
+WITH RECURSIVE watched AS MATERIALIZED (
+    SELECT id, contract_digest, storage_digest, watched, place, to_regclass(tables.name) AS root
+    FROM rowmill.pipelines, unnest(target || inputs) WITH ORDINALITY AS tables (name, place)
+    WHERE started_at IS NOT NULL AND {which}
 ), roots AS (
-    SELECT source AS root FROM watched UNION SELECT target FROM watched
+    SELECT DISTINCT root FROM watched
 ), tree AS (
     SELECT root, root::oid AS member FROM roots
     UNION ALL
@@ -30,15 +31,16 @@ WITH RECURSIVE watched AS (
         FROM tree GROUP BY root
     ) files
 ), current AS (
-    SELECT w.id, w.contract_digest, w.storage_digest,
-           md5(concat(s.contract, '/', t.contract)) AS contract,
-           md5(concat(s.storage, '/', t.storage, '/', (
+    SELECT w.id, w.contract_digest, w.storage_digest, md5(string_agg(concat(d.contract), '/' ORDER BY w.place)) AS contract,
+           md5(string_agg(concat(d.storage, CASE WHEN w.place > 1 THEN concat((
                SELECT string_agg(concat(g.oid, g.tgenabled, g.xmin), ',' ORDER BY g.oid) FROM pg_trigger g
-               WHERE g.tgrelid = ANY(s.members) AND g.tgname = ANY(ARRAY[
-                   'rowmill_' || w.id || '_insert', 'rowmill_' || w.id || '_update', 'rowmill_' || w.id || '_delete',
-                   'rowmill_' || w.id || '_row', 'rowmill_' || w.id || '_truncate']::name[])
-           ))) AS storage
-    FROM watched w LEFT JOIN digests s ON s.root = w.source LEFT JOIN digests t ON t.root = w.target
+               WHERE g.tgrelid = ANY(d.members) AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
+           ), (
+               SELECT string_agg(xmin::text, ',' ORDER BY attnum) FROM pg_attribute
+               WHERE attrelid = w.root AND attname = ANY(w.watched::name[])
+           )) END), '/' ORDER BY w.place)) AS storage
+    FROM watched w LEFT JOIN digests d USING (root)
+    GROUP BY 1, 2, 3
 )
 SELECT id, contract, storage FROM current
 WHERE (contract, storage) IS DISTINCT FROM (contract_digest, storage_digest);

@@ -1,21 +1,28 @@
 """The declaration of a pipeline. A draft may leave members out; what is present never contradicts itself."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from registry.declarations.texts import Column, Condition, Table
+from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKey, Measure, Zone
+from registry.declarations.texts import Column, Condition, Duration, Statement, Table
 from registry.declarations.transforms import Transform
 from registry.declarations.triggers import Trigger
-from registry.errors import Problem, suggest
+from registry.errors import Location, Problem, suggest
+from registry.planning.statements import parse_statement
 from registry.prompts.template import placeholders
 from registry.settings import Budget
 from registry.validation import Count, Document, Share, Whole, contradictions
 
 MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")
 
-_LATER_KINDS = ("aggregate", "sql", "job")
+_LATER_KINDS = ("sql", "job")
+_ONLY_FOR = {
+    "enrich": {"transform", "time_column", "budget", "advanced"},
+    "aggregate": {"group_by", "measures", "sql", "timezone", "on_source_delete"},
+}
+_ONLY_FOR_MODELS = {"rows_per_call", "rate_rpm", "rate_tpm", "max_concurrency", "max_group_characters"}
 _CEILINGS = ("calls", "tokens", "usd", "monthly_usd")
 
 
@@ -29,9 +36,20 @@ class Advanced(Document):
     sample_fraction: Share = 1.0
 
 
+class Capture(Document):
+    cursor: Column
+    key: list[Column] = Field(default_factory=list, max_length=32)
+    compare_every: Duration = "1h"
+
+    @field_validator("key", mode="before")
+    @classmethod
+    def _one_or_several(cls, key: Any) -> Any:
+        return [key] if isinstance(key, str) else key
+
+
 class Declaration(Document):
     name: str
-    kind: Literal["enrich"]
+    kind: Literal["enrich", "aggregate"]
     description: str | None = None
     source: Table | None = None
     target: Table
@@ -41,12 +59,51 @@ class Declaration(Document):
     transform: Transform = Transform()
     advanced: Advanced = Advanced()
     budget: Budget | None = None
+    capture: Capture | None = None
+    group_by: list[GroupKey] = Field(default_factory=list, max_length=MAX_KEYS)
+    measures: list[Measure] = Field(default_factory=list, max_length=MAX_MEASURES)
+    sql: Statement | None = None
+    timezone: Zone | None = None
+    on_source_delete: Literal["mirror", "keep"] = "mirror"
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        given = self.model_fields_set
+        foreign = sorted(name for kind, names in _ONLY_FOR.items() if kind != self.kind for name in names & given)
+        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in foreign]
+        if self.kind == "aggregate" and self.trigger.kind == "group":
+            problems.append(Problem(("trigger", "kind"), "should be schedule or change for kind: aggregate"))
+        if self.transform.type == "sql":
+            places: list[Location] = [
+                ("advanced", name) for name in sorted(self.advanced.model_fields_set & _ONLY_FOR_MODELS)
+            ]
+            places += [("budget",)] * ("budget" in given)
+            problems += [Problem(at, "has no meaning for type: sql, which calls no model") for at in places]
+        beside = sorted(given & {"group_by", "measures", "filter", "timezone"}) if self.sql else []
+        problems += [Problem((name,), "has no meaning beside sql, which says it all") for name in beside]
+        names = [measure.name for measure in self.measures]
+        problems += [
+            Problem(("measures", n, "name"), f"two measures write {name!r}")
+            for n, name in enumerate(names)
+            if name in names[:n]
+        ]
+        contradictions(problems)
+        return self
+
+    @field_validator("group_by", mode="before")
+    @classmethod
+    def _one_or_several(cls, keys: Any) -> Any:
+        return [keys] if isinstance(keys, str | dict) else keys
+
+    @property
+    def source_name(self) -> str | None:
+        return self.source or (self.sql and str(parse_statement(self.sql).source))
 
     @model_validator(mode="before")
     @classmethod
     def _is_supported(cls, declaration: Any) -> Any:
         if isinstance(declaration, dict) and (kind := str(declaration.get("kind")).lower()) in _LATER_KINDS:
-            contradictions([Problem(("kind",), f"{kind} is not supported yet; the only kind is enrich")])
+            contradictions([Problem(("kind",), f"{kind} is not supported yet; the kinds are enrich and aggregate")])
         return declaration
 
     @field_validator("name")
@@ -83,6 +140,18 @@ class Declaration(Document):
     def gaps(self) -> list[Problem]:
         """What a draft still lacks before it can run."""
         transform = self.transform
+        if self.kind == "aggregate":
+            lacking = [] if self.sql else [name for name in ("source", "measures") if not getattr(self, name)]
+            gaps = [Problem((name,), "is required, unless sql is given") for name in lacking]
+            is_timed = self.trigger.cron or self.trigger.kind == "change"
+            return gaps + [Problem(("trigger",), "needs a cron, or kind: change")] * (not is_timed)
+        if transform.type == "sql":
+            places: list[Location] = [
+                (n, "expression") for n, output in enumerate(transform.outputs) if not output.expression
+            ]
+            return [
+                Problem(("transform", "outputs", *at), "is required") for at in (places if transform.outputs else [()])
+            ]
         gaps = [
             Problem(("transform", name), "is required") for name in ("model", "outputs") if not getattr(transform, name)
         ]

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from registry.declarations.durations import parse_duration
 from registry.declarations.names import TableName, check_column_name
-from registry.planning import expressions
+from registry.planning import expressions, statements
 from registry.prompts import jsonata
 
 
@@ -24,3 +24,7 @@ Column = Annotated[str, _checked_by(check_column_name)]
 Condition = Annotated[str, _checked_by(expressions.parse)]
 Jsonata = Annotated[str, _checked_by(jsonata.Expression)]
 Duration = Annotated[str, _checked_by(parse_duration)]
+Expression = Annotated[str, _checked_by(expressions.parse_expression)]
+Statement = Annotated[str, _checked_by(statements.parse_statement)]
+# A column of the source, or `target.column` of an enrichment.
+Reference = Annotated[str, Field(min_length=1, max_length=127)]

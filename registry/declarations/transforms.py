@@ -1,4 +1,4 @@
-"""What a pipeline asks its model, and which columns take the answer."""
+"""What a pipeline asks its model or computes in SQL, and which columns take the result."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from registry.declarations.texts import Column, Jsonata
-from registry.errors import Problem
+from registry.declarations.texts import Column, Expression, Jsonata, Reference
+from registry.errors import Location, Problem
 from registry.prompts import jsonata
 from registry.prompts.template import TOKEN_CAPS, check_request_form
 from registry.validation import Document, contradictions, plain_number, whole_number
@@ -18,12 +18,17 @@ MAX_VALUES = 1000
 
 Scalar = str | bool | int | float
 
+# The members of a transform, and of its outputs, that belong to the other type.
+_FOREIGN = {
+    "llm": ([], ["expression"]),
+    "sql": (["model", "params", "prompt", "request_template", "inputs"], ["values", "jsonata", "nullable"]),
+}
 _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
 _REAL_PARAMS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 
 
 class Input(Document):
-    column: Column | None = None
+    column: Reference | None = None
     jsonata: Jsonata | None = None
 
     @model_validator(mode="after")
@@ -42,6 +47,7 @@ class Output(Document):
     values: Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_VALUES)] | None = None
     jsonata: Jsonata | None = None
     nullable: bool = False
+    expression: Expression | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -57,20 +63,13 @@ class Output(Document):
 
 
 class Transform(Document):
-    type: Literal["llm"] = "llm"
+    type: Literal["llm", "sql"] = "llm"
     model: str | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)
     prompt: str | None = None
     request_template: dict[str, JsonValue] | None = None
     inputs: dict[str, Input] = Field(default_factory=dict, max_length=MAX_INPUTS)
     outputs: list[Output] = Field(default_factory=list, max_length=MAX_OUTPUTS)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_supported(cls, transform: Any) -> Any:
-        if isinstance(transform, dict) and str(transform.get("type")).lower() == "sql":
-            contradictions([Problem(("type",), "sql is not supported yet; the only type is llm")])
-        return transform
 
     @field_validator("model")
     @classmethod
@@ -100,6 +99,11 @@ class Transform(Document):
             for position, column in enumerate(columns)
             if column in columns[:position]
         ]
+        own, for_outputs = _FOREIGN[self.type]
+        foreign: list[Location] = [(name,) for name in own if name in self.model_fields_set]
+        for position, output in enumerate(self.outputs):
+            foreign += [("outputs", position, name) for name in for_outputs if name in output.model_fields_set]
+        problems += [Problem(at, f"has no meaning for type: {self.type}") for at in foreign]
         if self.prompt is not None and self.request_template is not None:
             problems.append(Problem(("request_template",), "give prompt or request_template, not both"))
         problems += [Problem(("params", "messages"), "belongs in request_template")] * ("messages" in self.params)

@@ -11,7 +11,7 @@ from registry.ledger.chunks import Row
 from registry.ledger.outcomes import Claim, Defer
 from registry.pipelines import Pipeline
 from registry.planning import grains
-from registry.planning.plan import Grouping, Plan
+from registry.planning.plan import Grouping, Plan, Rollup
 from registry.prompts.inputs import TEXT_TYPES, context_column
 from registry.prompts.members import SHORTEST_CUT
 from registry.sql import Statements, as_json, listed, quoted
@@ -50,17 +50,17 @@ class _Standing(Struct, frozen=True):
 
 class MemberReader:
     def __init__(self, plan: Plan, group: Grouping, max_members: int, *, with_digest: bool = False) -> None:
-        selection = plan.question.members
+        selection = None if isinstance(plan.recipe, Rollup) else plan.recipe.members
         assert selection
         self._is_indexed = group.is_indexed
         self._limit = min(selection.limit or max_members, max_members)
         keys = {f"k{n}": column for n, column in enumerate(grains.key_columns(plan.by_row, "source"))}
         orders = {f"o{n}": order for n, order in enumerate(selection.order_by)}
         order = [f"{name} {'DESC' if by.descending else 'ASC'} NULLS LAST" for name, by in orders.items()]
-        inputs = _inputs(plan, selection.characters)
+        inputs = _inputs(plan, selection.characters) if plan.calls_a_model else [("NULL", "NULL")]
         self._statement = sql(
             "members",
-            source=plan.source,
+            source=plan.rows,
             in_group=grains.has_grain(plan, "source", "c.grain"),
             keys=listed(f"{column} AS {name}" for name, column in keys.items()),
             key_names=listed(keys),
@@ -104,7 +104,10 @@ class GroupReader:
         self._pipeline = pipeline
         self._group = group
         self._members = MemberReader(plan, group, max_members, with_digest=pipeline.skips_history)
-        self._statement = sql("standing", target=plan.target, in_target=grains.has_grain(plan, "target", "c.grain"))
+        pieces = {"target": plan.target, "in_target": grains.has_grain(plan, "target", "c.grain")}
+        if not plan.calls_a_model:
+            pieces["hashes"] = "NULL AS input_hash, NULL AS result_hash"
+        self._statement = sql("standing", **pieces)
 
     def read(self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int) -> list[Any]:
         keys = [claim.grain for claim in claims]
@@ -138,7 +141,7 @@ class GroupReader:
         def has_passed(since: datetime, seconds: float | None) -> bool:
             return seconds is not None and since + timedelta(seconds=seconds) <= standing.now
 
-        has_result = standing.input_hash is not None or standing.letter_state is not None
+        has_result = standing.is_foreign is False or standing.letter_state is not None
         is_ready = (
             claim.live
             or standing.ready_at is not None

@@ -7,11 +7,12 @@ with it, and the table derives `due_at` from them, so that finding the due group
 from collections.abc import Sequence
 from datetime import timedelta
 
+from registry.capture import images
 from registry.database import Transaction
 from registry.ledger.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Write
 from registry.planning import grains
 from registry.planning.plan import Grouping, Plan
-from registry.sql import Statements, as_json, listed, quoted
+from registry.sql import Statements, as_json, listed
 
 sql = Statements(__file__)
 
@@ -29,28 +30,29 @@ def _conditions(group: Grouping) -> dict[str, object]:
 
 def scan(tx: Transaction, pipeline_id: int, plan: Plan, group: Grouping, through: int, rows: int) -> tuple[bool, bool]:
     """Returns whether the page was full, and whether it held what only a walk can make sense of."""
-    definitions = listed(f"{quoted(column.name)} {column.type}" for column in group.signal_reads)
 
     def signals(image: str) -> str:
+        row = listed(images.logged_row(group.signal_reads, image))
         return (
-            f"(SELECT {group.signal} FROM jsonb_to_record({image}) AS s ({definitions})) IS TRUE"
+            f"(SELECT {group.signal} FROM (SELECT {row}) s WHERE {image} IS NOT NULL) IS TRUE"
             if group.signal
             else "false"
         )
 
     by_row = plan.by_row
     that_row = grains.has_grain(by_row, "source", "row_after")
-    is_member = f"EXISTS (SELECT FROM {plan.source} s WHERE {that_row} AND {grains.eligible(plan)} OFFSET 0)"
+    is_member = f"EXISTS (SELECT FROM {plan.rows} s WHERE {that_row} AND {grains.eligible(plan)} OFFSET 0)"
     statement = sql(
         "scan",
-        source=plan.source,
+        source=plan.rows,
+        changes=images.changes_of_the_source(plan),
         row_before=grains.grain_of_image(by_row, "before"),
         row_after=grains.grain_of_image(by_row, "after"),
         grain_before=grains.grain_of_image(plan, "before"),
         grain_after=grains.grain_of_image(plan, "after"),
         signals_before=signals("before"),
         signals_after=signals("after"),
-        is_member=is_member if plan.filter or plan.sample_fraction < 1 else "true",
+        is_member=is_member if plan.filter or plan.joins or plan.sample_fraction < 1 else "true",
         in_group=grains.has_grain(plan, "source", "touched.grain"),
         eligible=grains.eligible(plan),
     )

@@ -5,7 +5,7 @@ WITH {taken_changes}, sides AS MATERIALIZED (
     SELECT logged_at, {row_before} AS row_before, {row_after} AS row_after,
            {grain_before} AS grain_before, {grain_after} AS grain_after,
            before IS NULL AND after IS NULL AS is_truncate, before, after
-    FROM taken
+    FROM ({changes}) changed
 ), effects AS (
     SELECT grain_before AS grain, true AS may_be_empty, NULL::timestamptz AS signalled_at FROM sides
     UNION ALL

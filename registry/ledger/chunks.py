@@ -97,6 +97,11 @@ def still_claimed(tx: Transaction, pipeline_id: int, lease_ids: list[int]) -> se
     return set(tx.tuples(sql("still_claimed"), id=pipeline_id, lease_ids=lease_ids))
 
 
+def forget(tx: Transaction, pipeline_id: int, table: str, keys: Sequence[str]) -> None:
+    if keys:
+        tx.run(sql("forget", table=table), id=pipeline_id, grains=as_json(keys))
+
+
 def note_if_drained(tx: Transaction, pipeline_id: int) -> None:
     tx.run(sql("note_if_drained"), id=pipeline_id)
 
@@ -112,7 +117,7 @@ class RowReader:
         self._id = pipeline.id
         self._statement = sql(
             "read",
-            source=plan.source,
+            source=plan.rows,
             target=plan.target,
             in_source=grains.has_grain(plan, "source", "c.grain"),
             in_target=grains.has_grain(plan, "target", "c.grain"),

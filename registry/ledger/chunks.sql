@@ -34,6 +34,10 @@ FROM rowmill.pipelines p WHERE id = %(id)s;
 -- name: still_claimed
 SELECT lease_id, grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND lease_id = ANY(%(lease_ids)s::bigint[]) FOR UPDATE;
 
+-- name: forget
+DELETE FROM rowmill.{table}
+WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
+
 -- name: note_if_drained
 UPDATE rowmill.progress SET drained_at = now() WHERE pipeline_id = %(id)s
   AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s)

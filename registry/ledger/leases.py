@@ -16,6 +16,8 @@ OFFER_SECONDS = 2
 class Offer(NamedTuple):
     id: int
     pipeline_id: int
+    # A refresh is SQL or a poll, and a pipeline has one at a time. Any other lease is a chunk of rows for a model.
+    is_refresh: bool = False
 
 
 class Lease(NamedTuple):
@@ -27,6 +29,11 @@ def offer(tx: Transaction, environment: str) -> list[Offer]:
     rows = tx.tuples(
         sql("offer", pipeline_id="p.id"), environment=environment, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS
     )
+    return [Offer(*row) for row in rows]
+
+
+def offer_refreshes(tx: Transaction, pipeline_ids: list[int]) -> list[Offer]:
+    rows = tx.tuples(sql("offer_refreshes"), ids=pipeline_ids, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS)
     return [Offer(*row) for row in rows]
 
 

@@ -15,17 +15,25 @@ WITH RECURSIVE {waiting_pipelines}, workers AS (
         ) due
     ) / 10.0)::integer) AS chunks
     FROM waiting JOIN rowmill.pipelines p USING (id), workers
-    WHERE {may_call} AND p.environment = %(environment)s
+    WHERE {may_call} AND p.provider IS NOT NULL AND p.environment = %(environment)s
     UNION ALL
     SELECT p.id, least(workers.count, 1) FROM rowmill.pipelines p, workers
-    WHERE p.probe_at <= now() AND p.active AND p.environment = %(environment)s
+    WHERE p.probe_at <= now() AND p.pause_cause <> 'statement' AND p.active AND p.environment = %(environment)s
       AND (p.over_budget_until > now()) IS NOT TRUE
 )
 INSERT INTO rowmill.leases (pipeline_id, expires_at)
 SELECT id, now() + make_interval(secs => %(seconds)s) FROM wanted, generate_series(
-    1, chunks - (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = wanted.id AND holder IS NULL)
+    1, chunks - (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = wanted.id AND holder IS NULL AND NOT is_refresh)
 )
-RETURNING id, pipeline_id;
+RETURNING id, pipeline_id, is_refresh;
+
+-- name: offer_refreshes
+INSERT INTO rowmill.leases (pipeline_id, expires_at, is_refresh)
+SELECT p.id, now() + make_interval(secs => %(seconds)s), true FROM rowmill.pipelines p
+WHERE p.id = ANY(%(ids)s::integer[]) AND p.active AND (p.pause_cause IS DISTINCT FROM 'statement' OR p.probe_at <= now())
+  AND EXISTS (SELECT FROM rowmill.processes WHERE role = 'worker' AND expires_at > now() AND schema_version = %(schema)s)
+ON CONFLICT DO NOTHING
+RETURNING id, pipeline_id, is_refresh;
 
 -- name: decline
 DELETE FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND holder IS NULL;

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from registry import pipelines, schedules
+from registry.capture import cursors, images
 from registry.database import Transaction
 from registry.groups import readiness
 from registry.ledger import leases
@@ -11,7 +12,7 @@ from registry.planning.plan import Plan
 from registry.sql import as_json
 
 # The tables that hold grains, and that no foreign key empties when their pipeline goes.
-GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped")
+GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped", "seen", "kept")
 
 
 def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | None) -> Pipeline:
@@ -22,7 +23,7 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     changes: dict[str, object] = {}
     if earlier is None or plan.schedule != earlier.schedule:
         changes["next_firing_at"] = schedules.next_firing(plan.schedule, tx.now())
-    if earlier is None or plan.question != earlier.question:
+    if earlier is None or plan.recipe != earlier.recipe:
         changes |= {"question_since": tx.now(), "question_generation": generation}
     if earlier and earlier.group and plan.group:
         readiness.reschedule(tx, pipeline.id, plan.group, earlier.group)
@@ -30,7 +31,11 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         changes["storage_digest"] = None
     if earlier and _grain_types(plan) != _grain_types(earlier):
         _forget_grains(tx, pipeline)
-    if earlier and plan.reads != earlier.reads:
+    if cursors.sights(plan) != cursors.sights(earlier):
+        cursors.reset(tx, pipeline.id, plan)
+        changes["storage_digest"] = None
+    cursors.request(tx, [pipeline.id])
+    if earlier and plan.own_reads != earlier.own_reads:
         tx.run("UPDATE rowmill.skipped SET digest = NULL WHERE pipeline_id = %(id)s", id=pipeline.id)
     return pipelines.update(
         tx,
@@ -39,7 +44,9 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         revision=pipeline.revision + 1,
         source=plan.source,
         target=plan.target,
-        provider=plan.question.provider,
+        inputs=plan.inputs,
+        watched=[*plan.watched_columns, *(name for join in plan.joins for name in images.watched_in(plan, join))],
+        provider=plan.question.provider if plan.calls_a_model else None,
         on_change=plan.schedule is None,
         is_grouped=plan.group is not None,
         **changes,
@@ -52,13 +59,19 @@ def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLE
 
 
 def _grain_types(plan: Plan) -> list[str]:
-    return [part.type for part in plan.key] + [part.source for part in plan.key if plan.group]
+    if plan.is_rollup:
+        return ["rollup"]
+    return [
+        type(plan.recipe).__name__,
+        *(part.type for part in plan.key),
+        *(part.source for part in plan.key if plan.group),
+    ]
 
 
 def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:
     """They may not even parse as the new key. Skipped history is only ever compared as text, so it stays."""
     leases.revoke(tx, pipeline.id)
-    purge(tx, pipeline.id, (table for table in GRAIN_TABLES if table != "skipped"))
+    purge(tx, pipeline.id, (table for table in GRAIN_TABLES if table not in ("skipped", "seen")))
     tx.run(
         "UPDATE rowmill.backfills SET position = NULL, marked = 0, phase = least(phase, 'source')"
         " WHERE pipeline_id = %(id)s AND finished_at IS NULL",

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from registry import pipelines
+from registry.capture import cursors
+from registry.capture.images import changes_of_the_source
 from registry.database import Transaction
 from registry.groups import readiness
 from registry.pipelines import Pipeline
@@ -20,19 +22,25 @@ class Scanned(NamedTuple):
     needs_walk: bool
 
 
+def horizon(pipeline: Pipeline) -> int:
+    """The id of the last change that is due."""
+    return _EVERYTHING if pipeline.enabled and pipeline.deployed.schedule is None else pipeline.scan_through
+
+
+def has_changes_due(tx: Transaction, pipeline: Pipeline) -> bool:
+    return bool(tx.value(sql("has_changes"), id=pipeline.id, through=horizon(pipeline)))
+
+
 def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
     """Scan one page. The pipeline must be locked."""
     plan = pipeline.deployed
-    continuous = pipeline.enabled and plan.schedule is None
-    through, rows = _EVERYTHING if continuous else pipeline.scan_through, min(most, plan.limits.rows_per_scan)
+    through, rows = horizon(pipeline), min(most, plan.limits.rows_per_scan)
     if plan.group:
         is_full, needs_walk = readiness.scan(tx, pipeline.id, plan, plan.group, through, rows)
         is_full |= readiness.release(tx, pipeline.id, rows) == rows
     else:
-        statement, due_since = (
-            sql("scan", grain=grain_of_image(plan, "image")),
-            None if continuous else pipeline.fired_at,
-        )
+        statement = sql("scan", grain=grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
+        due_since = None if through == _EVERYTHING else pipeline.fired_at
         ((is_full, needs_walk),) = tx.tuples(statement, id=pipeline.id, through=through, rows=rows, due_since=due_since)
     scanned = Scanned(is_full, needs_walk)
     if scanned.needs_walk:
@@ -52,6 +60,7 @@ def apply_backpressure(tx: Transaction, pipeline: Pipeline, most: int) -> bool:
 def request(tx: Transaction, pipeline: Pipeline) -> None:
     """A manual scan: a firing out of turn, which also lets a disabled pipeline work until it has served it."""
     tx.run(sql("request"), id=pipeline.id)
+    cursors.request(tx, [pipeline.id])
 
 
 def end_manual_scans(tx: Transaction) -> None:

@@ -1,7 +1,7 @@
 -- name: scan
 WITH {taken_changes}, touched AS (
     SELECT {grain} AS grain, min(id) AS first, min(logged_at) AS logged_at
-    FROM taken, LATERAL (VALUES (before), (after)) AS side (image)
+    FROM ({changes}) changed, LATERAL (VALUES (before), (after)) AS side (image)
     WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)
     GROUP BY 1
 ), marked AS (
@@ -12,17 +12,22 @@ WITH {taken_changes}, touched AS (
 )
 SELECT (SELECT count(*) FROM taken) >= %(rows)s, EXISTS (SELECT FROM touched WHERE grain IS NULL);
 
+-- name: has_changes
+SELECT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s);
+
 -- name: backlog
 SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s AND queue = 'live' LIMIT %(most)s) some_rows;
 
 -- name: request
-UPDATE rowmill.pipelines SET scanning = NOT enabled, fired_at = now(), scan_through = {last_change_id} WHERE id = %(id)s;
+UPDATE rowmill.pipelines SET scanning = NOT enabled, probe_at = CASE WHEN pause_cause = 'statement' THEN now() ELSE probe_at END,
+    fired_at = now(), scan_through = {last_change_id} WHERE id = %(id)s;
 
 -- name: end_manual_scans
 -- A scan of a disabled pipeline is over when all that it let in has been served.
 UPDATE rowmill.pipelines p SET scanning = false
 WHERE id IN (SELECT id FROM rowmill.pipelines WHERE scanning FOR NO KEY UPDATE SKIP LOCKED)
   AND storage_digest IS NOT NULL
+  AND NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND poll_at IS NOT NULL)
   AND NOT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id AND id <= p.scan_through)
   AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue IN ('live', 'suspect'))
   AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id)

@@ -7,10 +7,11 @@ from msgspec import defstruct
 
 from registry.database import Transaction, explain
 from registry.groups import readiness
+from registry.ledger import chunks
 from registry.ledger.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Wait, Write
 from registry.pipelines import Pipeline
 from registry.planning import grains
-from registry.planning.plan import SYSTEM_COLUMNS, Plan
+from registry.planning.plan import Plan
 from registry.sql import Statements, as_json, listed, quoted
 
 sql = Statements(__file__)
@@ -35,7 +36,7 @@ class Settler:
             outputs=listed(outputs),
             values=listed(f"w.v{n}" for n in range(len(outputs))),
             definitions=listed(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
-            assignments=listed(f"{column} = excluded.{column}" for column in [*outputs, *SYSTEM_COLUMNS]),
+            assignments=listed(f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]),
         )
         self._remove = sql("remove", target=plan.target, in_target=grains.has_grain(plan, "target", "c.grain"))
 
@@ -100,8 +101,7 @@ class Settler:
             tx.run(sql("bury"), id=self._pipeline.id, generation=self._pipeline.generation, rows=as_json(rows))
 
     def _forget(self, tx: Transaction, table: str, outcomes: Sequence[Outcome]) -> None:
-        if outcomes:
-            tx.run(sql("forget", table=table), id=self._pipeline.id, grains=_grains(outcomes))
+        chunks.forget(tx, self._pipeline.id, table, [outcome.claim.grain for outcome in outcomes])
 
 
 def _key_values(plan: Plan) -> str:

@@ -11,10 +11,6 @@ ON CONFLICT ({key}) DO UPDATE SET {assignments};
 DELETE FROM {target} t USING json_array_elements_text(%(grains)s::json) AS c (grain)
 WHERE {in_target} AND t._generation IS NOT NULL;
 
--- name: forget
-DELETE FROM rowmill.{table}
-WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
-
 -- name: hand_back
 -- An answer that is stored must not be bought again, even by a run that was forced past the earlier one.
 WITH waits AS MATERIALIZED (

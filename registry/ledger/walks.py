@@ -107,9 +107,9 @@ def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool =
     return tx.run(statement, id=pipeline.id, keeping_changes=keeping_changes)
 
 
-def wanting_a_page(tx: Transaction, run_ids: list[int]) -> list[tuple[int, int]]:
-    """Those of the runs that have less than a page queued, each with its pipeline."""
-    return tx.tuples(sql("wanting_a_page"), ids=run_ids)
+def wanting_a_page(tx: Transaction, pipeline_ids: list[int]) -> list[tuple[int, int]]:
+    """These pipelines' runs that have less than a page queued, each with its pipeline."""
+    return tx.tuples(sql("wanting_a_page"), ids=pipeline_ids)
 
 
 def finish_served(tx: Transaction) -> None:
@@ -150,14 +150,27 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> None:
         seen, marked, last = _mark_page(tx, plan, run, route, route.candidate)
 
     more = seen == plan.limits.rows_per_scan
-    tx.run(
-        sql("advance"),
-        id=run.id,
-        phase=run.phase if more else _NEXT_PHASE[run.phase],
-        position=as_json(Position(list(route.order), last)) if more else None,
-        marked=marked,
-        estimate=estimate,
-    )
+    phase, position = (run.phase, Position(list(route.order), last)) if more else (_NEXT_PHASE[run.phase], None)
+    record_page(tx, run, phase, position, marked, estimate)
+
+
+def record_page(
+    tx: Transaction, run: Backfill, phase: Phase, position: Position | None, marked: int, estimate: int | None = None
+) -> None:
+    values = {"phase": phase, "position": position and as_json(position), "marked": marked, "estimate": estimate}
+    tx.run(sql("advance"), id=run.id, **values)
+
+
+def window(plan: Plan, run: Backfill) -> str:
+    """Whether the source row `s` lies in the run's days."""
+    if not (run.first_day and run.last_day):
+        return "true"
+    time = f"s.{quoted(plan.time_column.name)}" if plan.time_column else "NULL::date"
+    return f"{time} >= '{run.first_day}' AND {time} < '{run.last_day + timedelta(days=1)}'"
+
+
+def rough_total(tx: Transaction, plan: Plan, wanted: str) -> int:
+    return tx.estimate(f"SELECT FROM {plan.rows} s WHERE {grains.eligible(plan)} AND {wanted}".replace("%", "%%"))
 
 
 def _mark_page(tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted: str) -> tuple[int, int, list[str]]:
@@ -202,7 +215,7 @@ def _orphan_route(pipeline: Pipeline, phase: Phase) -> _Route:
         if plan.group and not plan.group.is_indexed:
             return "true"  # Looking each one up would read the source each time. Workers read it once a chunk.
         found = f"{grains.has_grain(plan, 'source', grain)} AND {grains.eligible(plan)}"
-        return f"NOT EXISTS (SELECT FROM {plan.source} s WHERE {found} OFFSET 0)"
+        return f"NOT EXISTS (SELECT FROM {plan.rows} s WHERE {found} OFFSET 0)"
 
     if phase in ("dead_letters", "groups"):
         within = f"d.pipeline_id = {pipeline.id}"
@@ -230,11 +243,11 @@ def _source_route(tx: Transaction, pipeline: Pipeline, run: Backfill) -> _Route:
         by_time = {time if plan.time_is_indexed else f"coalesce({time}, '-infinity')": plan.time_column.type} | order
         if _goes_by_time(tx, plan, run, list(by_time)):
             order = by_time
-        if run.first_day and run.last_day:
-            conditions.append(f"{time} >= '{run.first_day}' AND {time} < '{run.last_day + timedelta(days=1)}'")
+        if run.first_day:
+            conditions.append(window(plan, run))
             within = conditions[-1] if order is by_time else within
     candidate = " AND ".join(conditions)
-    return _Route(plan.source, "s", order, grain, f"{candidate} AND {grains.eligible(plan)}", candidate, within)
+    return _Route(plan.rows, "s", order, grain, f"{candidate} AND {grains.eligible(plan)}", candidate, within)
 
 
 def _goes_by_time(tx: Transaction, plan: Plan, run: Backfill, by_time: list[str]) -> bool:
@@ -247,14 +260,14 @@ def _goes_by_time(tx: Transaction, plan: Plan, run: Backfill, by_time: list[str]
     is_serial = [part.base[:3] for part in plan.by_row.key] == ["int"]
     if plan.time_is_indexed and (run.first_day or not is_serial):
         return True
-    return bool(tx.value(sql("size"), table=plan.source) <= _SORTABLE_BYTES)
+    return bool(0 < tx.value(sql("size"), table=plan.source) <= _SORTABLE_BYTES)
 
 
 def _estimate(tx: Transaction, plan: Plan, route: _Route) -> int:
     """The rows that the walk will mark: counted in a small table, and taken from the planner in a large one."""
     grain = f"DISTINCT {grains.key_columns(plan, 'source')[0]}" if plan.group else ""
-    query = f"SELECT {grain} FROM {plan.source} s WHERE {route.wanted}".replace("%", "%%")
-    if tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
+    query = f"SELECT {grain} FROM {plan.rows} s WHERE {route.wanted}".replace("%", "%%")
+    if 0 < tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
         with tx.reading_whole_tables():
             return int(tx.value(f"SELECT count(*) FROM ({query}) wanted"))
     return tx.estimate(query)

@@ -9,7 +9,9 @@ WHERE pipeline_id = %(id)s AND kind = 'reconcile' AND finished_at IS NULL;
 
 -- name: wanting_a_page
 SELECT b.id, b.pipeline_id FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id
-WHERE b.id = ANY(%(ids)s::bigint[]) AND b.phase <> 'marked' AND p.active AND NOT EXISTS (
+WHERE p.id = ANY(%(ids)s::integer[]) AND b.finished_at IS NULL AND b.state = 'running'
+AND b.phase <> 'marked' AND p.active AND (p.provider IS NOT NULL OR p.is_grouped)
+AND NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND compared_at IS NULL) AND NOT EXISTS (
     SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET (p.plan #>> '{limits,rows_per_scan}')::integer - 1
 )
 ORDER BY b.id;
@@ -48,7 +50,7 @@ UPDATE rowmill.backfills SET phase = %(phase)s, position = %(position)s, marked 
 WHERE id = %(id)s;
 
 -- name: size
--- Of the table and its partitions, in bytes.
+-- Of the table and its partitions, in bytes. A view has none.
 SELECT coalesce(sum(pg_relation_size(relid)), pg_relation_size(%(table)s::regclass))::bigint
 FROM pg_partition_tree(%(table)s::regclass);
 

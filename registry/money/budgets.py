@@ -89,6 +89,8 @@ def ceilings_of(scope: Scope, owner: str, budget: Budget) -> list[Ceiling]:
 
 def ceilings(settings: Settings, pipeline: Pipeline) -> list[Ceiling]:
     plan = pipeline.deployed
+    if not plan.calls_a_model:
+        return []
     provider = settings.providers.get(plan.question.provider)
     both = ceilings_of("provider", plan.question.provider, provider.budget) if provider else []
     both += ceilings_of("pipeline", pipeline.name, settings.budget_of(plan.budget))

@@ -1,5 +1,6 @@
 """Applying files and deploying drafts, all or none."""
 
+import re
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
@@ -10,10 +11,11 @@ from registry.database import Database, Transaction
 from registry.declarations.files import Draft
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
-from registry.errors import RowmillError
+from registry.errors import Problem, RowmillError
 from registry.operations import control
 from registry.operations.deployment import deploy_version
 from registry.operations.versions import Change, all_or_none, save_draft
+from registry.sql import as_json
 
 
 class Applied(Struct, frozen=True):
@@ -44,9 +46,10 @@ def apply(
             pipeline, notes = control.switch_on(tx, db.settings, actor, pipeline, compiled, adopt=adopt)
         elif pipeline.started_at and pipeline.target != before.target:
             pipeline = control.claim_target(tx, pipeline, adopt=adopt)
-        if before.plan and before.plan.question != compiled.plan.question:
+        if before.plan and compiled.plan.calls_a_model and before.plan.recipe != compiled.plan.recipe:
             notes.append(f"rows already written keep their values until `rowmill backfill start {saved.name} --stale`")
         is_new = before.generation != saved.generation or compiled.ddl is not None
+        notes += [advice for advice in compiled.advice if is_new and advice not in notes]
         change: Change = "created" if before.generation is None else "changed" if is_new else "unchanged"
         return Applied(saved.name, saved.generation, change, pipeline.enabled, notes)
 
@@ -72,20 +75,38 @@ def in_dependency_order(drafts: Sequence[Draft]) -> list[Draft]:
     by_name = {draft.declaration.name: draft for draft in drafts}
     targets = {name: TableName.parse(draft.declaration.target) for name, draft in by_name.items()}
 
-    def writers(name: str, source: TableName) -> list[str]:
+    def writers(name: str, declaration: Declaration) -> list[str]:
+        source = TableName.parse(declaration.source_name or declaration.target)
+        # Without the catalog, an enrichment is known only by its name standing before a dot.
+        text = as_json(declaration.as_written() | {"source": None, "target": None, "description": None}).lower()
         return [
             writer
             for writer, target in targets.items()
             if writer != name
-            and target.name == source.name
-            and (target.schema == source.schema or None in (target.schema, source.schema))
+            and (
+                _is_same(target, source)
+                or (
+                    re.search(rf'(?<!\w){re.escape(target.name.lower())}(\\")?\.\w?', text)
+                    and by_name[writer].declaration.source_name == declaration.source_name
+                )
+            )
         ]
 
-    graph = {
-        name: writers(name, TableName.parse(source)) if (source := draft.declaration.source) else []
-        for name, draft in by_name.items()
-    }
+    for name, target in targets.items():
+        if (first := next(other for other in targets if targets[other] == target)) != name:
+            raise RowmillError(
+                "\n".join(
+                    by_name[name].locate(
+                        [Problem(("target",), f"{target} is already the target of the pipeline {first}")]
+                    )
+                )
+            )
+    graph = {name: writers(name, draft.declaration) for name, draft in by_name.items()}
     try:
         return [by_name[name] for name in TopologicalSorter(graph).static_order()]
     except CycleError as error:
         raise RowmillError(f"these pipelines would feed each other in a loop: {', '.join(error.args[1][1:])}") from None
+
+
+def _is_same(one: TableName, other: TableName) -> bool:
+    return one.name == other.name and (one.schema == other.schema or None in (one.schema, other.schema))

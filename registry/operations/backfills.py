@@ -55,6 +55,8 @@ def start(
     def work(tx: Transaction) -> Run:
         pipeline = pipelines.locked(tx, name)
         pipeline.require_enabled()
+        if days and pipeline.deployed.is_rollup:
+            raise RowmillError(f"{name} is a rollup, which is rebuilt whole; use --all")
         if days:
             _check_window(pipeline, *days, today=tx.now().date())
         if current := _current(tx, pipeline):
@@ -119,6 +121,10 @@ def _control(
         run = _current(tx, pipeline)
         if run is None:
             raise NotFound(f"{name} has no backfill that is running or paused; see `rowmill backfill list {name}`")
+        if pipeline.deployed.is_rollup and action != "resume":
+            raise RowmillError(
+                f"{name} is a rollup, which is built in one transaction; `rowmill disable {name}` stops it"
+            )
         change(tx, pipeline, run)
         audit.record(tx, actor, name, f"backfill {action}", run=run.id)
         return _report(tx, pipeline, run.id)

@@ -20,7 +20,8 @@ def condition(
     workers = [process for process in processes if process.alive and process.role == "worker"]
     if reason := pipeline.hold_reason or _mismatch(pipeline, settings, workers):
         return "held", reason
-    if pipeline.paused_at:
+    # With no budget left there is no probe either, so the pause could not lift.
+    if pipeline.paused_at and not (pipeline.over_budget_until and pipeline.over_budget_until > now):
         return "paused", pipeline.pause_reason
     if until := pipeline.out_of_budget_until(now):
         return "over_budget", f"{pipeline.budget_reason}; it continues at {until:%Y-%m-%d %H:%M} UTC"
@@ -35,7 +36,7 @@ def condition(
 
 def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]) -> str | None:
     environments = {worker.environment for worker in workers} or {settings.environment}
-    if pipeline.environment not in environments:
+    if pipeline.deployed.calls_a_model and pipeline.environment not in environments:
         return (
             f"it was enabled in the environment {pipeline.environment!r} and this is {min(environments)!r}; "
             f"`rowmill resume {pipeline.name}` lets it spend here"

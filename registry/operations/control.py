@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from registry import breaker, pipelines, schedules
-from registry.capture import watch
+from registry.capture import cursors, watch
 from registry.database import Database, Transaction
 from registry.declarations.names import TableName
 from registry.errors import Busy, Invalid, Problem, RowmillError
@@ -80,6 +80,9 @@ def switch_on(
     """The pipeline must be locked and deployed. Raises Invalid."""
     pipeline = _start(tx, settings, pipeline, adopt=adopt)
     notes = compiled.advice + missing_key(settings, compiled.plan)
+    cursors.request(tx, [pipeline.id])
+    if from_now and compiled.plan.is_rollup:
+        raise Invalid([Problem((), "a rollup is of all its rows, so it cannot start from now; give it a filter")])
     if from_now:
         notes.append(f"{walks.skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
     audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)

@@ -2,8 +2,10 @@
 
 import os
 
-from registry import pipelines
-from registry.database import Transaction
+import psycopg
+
+from registry import breaker, chains, pipelines
+from registry.database import Transaction, explain
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem, RowmillError
@@ -15,7 +17,8 @@ from registry.operations.versions import require_free
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.compiler import Compiled, compile_plan
-from registry.planning.plan import Plan
+from registry.planning.plan import Plan, Rollup
+from registry.refreshes.rollup_queries import recipe_digest
 from registry.settings import Settings
 
 
@@ -27,26 +30,32 @@ def deploy_version(
     compiled = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)
     plan, earlier = compiled.plan, pipeline.plan
     require_free(tx, compiled.tables.target_name, pipeline.name)
-    _refuse_loop(tx, pipeline, plan)
     if pipeline.enabled:
         require_price(settings, plan)
     if earlier and not allow_delete:
         _refuse_removing_rows(tx, earlier, compiled)
+        _refuse_losing_history(tx, earlier, plan)
 
     if compiled.ddl:
-        tx.script(compiled.ddl)
+        try:
+            tx.script(compiled.ddl)
+        except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
+            raise Invalid([Problem(("target",), explain(error))]) from None
         _refill_lost_columns(tx, pipeline, compiled)
-    if earlier and earlier.question != plan.question:
+    if earlier and plan.calls_a_model and earlier.recipe != plan.recipe:
         pause_backfills(tx, pipeline, "the declaration changed while it ran")
     if earlier and earlier.target != plan.target:
         pipeline = pipelines.update(tx, pipeline.id, adopted=False)
     pipeline = plans.replace(tx, pipeline, plan, generation)
+    _refuse_loop(tx, pipeline)
     if generation != pipeline.generation:
         # Workers stamp rows with the generation, so they must reload even when the plan is the same.
         pipeline = pipelines.update(
             tx, pipeline.id, generation=generation, revision=pipeline.revision + 1, contract_digest=None
         )
         budgets.unblock(tx, pipeline.id)
+        if pipeline.pause_cause == "statement":
+            breaker.close(tx, pipeline)
         audit.record(tx, actor, pipeline.name, "deploy", generation=generation)
     return pipeline, compiled
 
@@ -59,7 +68,8 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
             settings.provider(declaration.transform.model.partition("/")[0])
         except RowmillError as error:
             problems.append(Problem(("transform", "model"), str(error)))
-    if (members := declaration.trigger.members) and members.limit > settings.max_group_members:
+    members = declaration.trigger.members if declaration.transform.type == "llm" else None
+    if members and members.limit > settings.max_group_members:
         fault = f"is above the setting max_group_members, which is {settings.max_group_members}"
         problems.append(Problem(("trigger", "members", "limit"), fault))
     try:
@@ -73,14 +83,15 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
 
 def require_price(settings: Settings, plan: Plan) -> None:
     try:
-        Tariff.of(settings, plan)
+        if plan.calls_a_model:
+            Tariff.of(settings, plan)
     except RowmillError as error:
         raise Invalid([Problem(("budget",), str(error))]) from None
 
 
 def missing_key(settings: Settings, plan: Plan) -> list[str]:
     """Only advice, since workers may run where the key is."""
-    variable = settings.provider(plan.question.provider).api_key_env
+    variable = settings.provider(plan.question.provider).api_key_env if plan.calls_a_model else None
     return [f"{variable} is not set here; workers need it"] if variable and not os.environ.get(variable) else []
 
 
@@ -94,35 +105,72 @@ def pause_backfills(tx: Transaction, pipeline: Pipeline, reason: str) -> None:
     )
 
 
-def _refuse_loop(tx: Transaction, pipeline: Pipeline, plan: Plan) -> None:
-    statement = "SELECT target, name, source FROM rowmill.pipelines WHERE id <> %(id)s AND source IS NOT NULL"
-    writers = {target: (name, source) for target, name, source in tx.tuples(statement, id=pipeline.id)}
-    chain, table = [pipeline.name], plan.source
-    while table in writers:
-        name, table = writers.pop(table)
-        chain.append(name)
-    if table == plan.target:
-        raise Invalid([Problem(("source",), f"these pipelines would feed each other in a loop: {', '.join(chain)}")])
+def _refuse_loop(tx: Transaction, pipeline: Pipeline) -> None:
+    graph = chains.writers(tx)
+    if loop := [
+        name for name in chains.upstream(graph, pipeline.name) if pipeline.name in chains.upstream(graph, name)
+    ]:
+        raise Invalid(
+            [
+                Problem(
+                    ("source",),
+                    f"these pipelines would feed each other in a loop: {', '.join(sorted(loop, key=lambda name: name != pipeline.name))}",
+                )
+            ]
+        )
+
+
+def _refuse_losing_history(tx: Transaction, earlier: Plan, plan: Plan) -> None:
+    """A changed rollup is built from the rows that the source has now."""
+    before, after = earlier.recipe, plan.recipe
+    if not isinstance(before, Rollup) or not before.keeps_history or plan.target != earlier.target:
+        return
+    if (
+        isinstance(after, Rollup)
+        and after.keeps_history
+        and recipe_digest(plan, after) == recipe_digest(earlier, before)
+    ):
+        return
+    try:
+        with tx.savepoint():
+            left = f"SELECT count(*) FROM {earlier.rows} s WHERE {grains.eligible(earlier)}"
+            rows = tx.value(f"SELECT sum(_state[1]) - ({left}) FROM {earlier.target}".replace("%", "%%"))
+    except psycopg.ProgrammingError:
+        rows = tx.value("SELECT count(to_regclass(%(target)s))", target=earlier.target)
+    if rows and rows > 0:
+        fault = "this edit rebuilds the target without the deleted rows that it has kept; add --allow-delete to go on"
+        raise Invalid([Problem(("on_source_delete",), fault)])
 
 
 def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) -> None:
     plan = compiled.plan
     members = [
-        name for name in ("source", "filter", "sample_fraction") if getattr(plan, name) != getattr(earlier, name)
+        name
+        for name in ("source", "filter", "sample_fraction", "joins")
+        if getattr(plan, name) != getattr(earlier, name)
     ]
-    if not members or plan.target != earlier.target or "_generation" in compiled.missing:
+    if (
+        not members
+        or not earlier.calls_a_model
+        or plan.is_rollup
+        or plan.target != earlier.target
+        or "_generation" in compiled.missing
+    ):
         return
-    found = f"SELECT FROM {plan.source} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
+    found = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
     statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({found})"
     if rows := tx.value(statement.replace("%", "%%")):
-        at = ("advanced", members[0]) if members[0] == "sample_fraction" else (members[0],)
+        at = {"sample_fraction": ("advanced", "sample_fraction"), "joins": ("transform",)}.get(members[0], members[:1])
         fault = f"this edit removes {rows:,} paid rows from {TableName.parse(plan.target)}; add --allow-delete to go on"
-        raise Invalid([Problem(at, fault)])
+        raise Invalid([Problem(tuple(at), fault)])
 
 
 def _refill_lost_columns(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> None:
     """A column that was written before and is made again is empty, though its rows' hashes say otherwise."""
     earlier = pipeline.plan
-    if earlier and compiled.missing.keys() & {output.column for output in earlier.question.outputs}:
-        tx.script(f"UPDATE {compiled.plan.target} SET _input_hash = NULL, _request_hash = NULL WHERE _generation > 0")
+    if earlier and compiled.missing.keys() & {output.column for output in earlier.recipe.outputs}:
+        if compiled.plan.calls_a_model:
+            tx.script(
+                f"UPDATE {compiled.plan.target} SET _input_hash = NULL, _request_hash = NULL WHERE _generation > 0"
+            )
         pipelines.update(tx, pipeline.id, storage_digest=None)

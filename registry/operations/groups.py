@@ -76,7 +76,7 @@ def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
         plan, ceiling, grain = pipeline.deployed, _grouping(pipeline).cost_ceiling, _grain(tx, pipeline, key)
         pipeline.require_enabled()
         in_group = grains.has_grain(plan, "source", "c.grain")
-        members = f"SELECT FROM {plan.source} s WHERE {in_group} AND {grains.eligible(plan)}"
+        members = f"SELECT FROM {plan.rows} s WHERE {in_group} AND {grains.eligible(plan)}"
         if not tx.value(f"SELECT EXISTS ({members.replace('%', '%%')}) FROM (SELECT %(g)s::text AS grain) c", g=grain):
             raise NotFound(f"{name} has no group {key!r}: no row that it reads has that {plan.key[0].source}")
         if ceiling and any(group.evaluations_today >= ceiling for group in _groups(tx, pipeline, grain=grain)):

@@ -14,7 +14,7 @@ class Summary(Struct, frozen=True):
     name: str
     kind: str
     trigger: str
-    transform: str
+    transform: str | None
     enabled: bool
     status: RuntimeStatus
     generation: int | None
@@ -37,7 +37,7 @@ def summaries(db: Database) -> list[Summary]:
             pipeline.name,
             pipeline.kind,
             declared.get("trigger", {}).get("kind", "schedule"),
-            declared.get("transform", {}).get("type", "llm"),
+            declared.get("transform", {}).get("type", "llm") if pipeline.kind == "enrich" else None,
             pipeline.enabled,
             condition(pipeline, db.settings, processes, now)[0],
             pipeline.generation,

@@ -9,27 +9,30 @@ from msgspec import Struct
 from registry import pipelines, schedules
 from registry.database import ROW_ERRORS, Database, Transaction, explain
 from registry.declarations.model import Declaration
+from registry.declarations.names import TableName
 from registry.errors import Invalid, RowmillError
 from registry.groups.members import MemberReader
 from registry.operations.deployment import compile_checked, require_price
 from registry.planning import grains
 from registry.planning.compiler import Compiled
-from registry.planning.plan import Grouping, Plan
+from registry.planning.plan import Formulas, Grouping, Plan, Question, Rollup
 from registry.prompts.dialects import endpoint
 from registry.prompts.inputs import InputReader, as_text, input_columns
 from registry.prompts.members import MemberRenderer
 from registry.prompts.requests import Requests
+from registry.refreshes import formulas
 from registry.settings import Settings
 from registry.sql import listed, quoted
 
 SAMPLE_ROWS = 5
+SAMPLE_GROUPS = 20
 MAX_VALUE_BYTES = 2048
 FIRINGS = 5
 
 
 class Column(Struct, frozen=True):
     name: str
-    role: Literal["grain_key", "input", "output"]
+    role: Literal["grain_key", "input", "output", "key", "measure"]
     type: str
     description: str | None = None
 
@@ -47,16 +50,21 @@ class Preview(Struct):
     # The newest matching rows, or the newest members of the newest group. Long values are cut.
     rows: list[dict[str, Any]]
     notes: list[Note]
-    url: str
-    max_output_tokens: int
     next_firings: list[datetime]
-    # The exact body that the first row, or the group, would send.
+    # For a model: the exact body that the first row, or the group, would send.
     request: dict[str, Any] | None = None
+    url: str | None = None
+    max_output_tokens: int | None = None
+    # For SQL: the query that gave the rows and, for a rollup, how many groups there are in all.
+    statement: str | None = None
+    groups: int | None = None
 
 
 def preview(db: Database, name: str) -> Preview:
     with db.transaction(bulk=True) as tx:
-        tx.script("SET TRANSACTION READ ONLY")
+        tx.script(
+            f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)}"
+        )
         pipeline = pipelines.named(tx, name)
         declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.working_generation))
         try:
@@ -66,17 +74,16 @@ def preview(db: Database, name: str) -> Preview:
             lines = [f"{name}: {problem}" for problem in invalid.problems]
             raise RowmillError("\n".join(["fix the declaration before previewing", *lines])) from None
         plan = compiled.plan
-        provider = db.settings.provider(plan.question.provider)
-        requests = Requests(plan.question, provider)
-        url, firings = endpoint(provider, plan.question.model), schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
-        result = Preview(
-            name, pipeline.working_generation, _columns(plan), [], _notes(compiled), url, requests.cap, firings
-        )
+        firings = schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
+        result = Preview(name, pipeline.working_generation, _columns(plan), [], _notes(compiled), firings)
         try:
-            body = _sample(tx, db.settings, plan, requests, result)
+            _ask(tx, db.settings, plan, result) if plan.calls_a_model else _compute(tx, plan, result)
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading the newest rows fails: {explain(error)}") from None
-        result.request = msgspec.json.decode(body) if body else None
+        for n, join in enumerate(plan.joins):
+            if tx.value(f"SELECT EXISTS (SELECT FROM {plan.rows} s WHERE NOT s._has_{n})".replace("%", "%%")):
+                message = f"Some rows have no value in {TableName.parse(join.table)} yet."
+                result.notes.append(Note("info", "Waiting on an enrichment", message))
         if not result.rows and not tx.value(f"SELECT EXISTS (SELECT FROM {plan.source})".replace("%", "%%")):
             result.notes.insert(0, Note("warning", "No data yet", f"{compiled.tables.source.name} has no rows."))
         elif not result.rows:
@@ -84,23 +91,66 @@ def preview(db: Database, name: str) -> Preview:
     return result
 
 
+def _ask(tx: Transaction, settings: Settings, plan: Plan, result: Preview) -> None:
+    provider = settings.provider(plan.question.provider)
+    requests = Requests(plan.question, provider)
+    body = _sample(tx, settings, plan, requests, result)
+    result.request = msgspec.json.decode(body) if body else None
+    result.url, result.max_output_tokens = endpoint(provider, plan.question.model), requests.cap
+
+
+def _compute(tx: Transaction, plan: Plan, result: Preview) -> None:
+    recipe = plan.recipe
+    if isinstance(recipe, Rollup):
+        columns, keys = (
+            listed(f"{each.sql} AS {quoted(each.column)}" for each in recipe.outputs),
+            listed(key.sql for key in recipe.keys),
+        )
+        result.statement = f"SELECT {columns}\nFROM {plan.rows} s\nWHERE {plan.filter or 'true'}\nGROUP BY {keys}"
+        tail = (
+            f"ORDER BY {listed(f'{quoted(key.column)} DESC NULLS LAST' for key in recipe.keys)} LIMIT {SAMPLE_GROUPS}"
+        )
+    elif isinstance(recipe, Formulas):
+        key = listed(grains.key_columns(plan, "source"))
+        newest = formulas.query(plan, recipe, f"({key}) IN (SELECT {key} FROM ({_newest(plan)}) s)")
+        names = [*(part.source for part in plan.key), *(each.column for each in recipe.outputs)]
+        result.statement = f"SELECT *\nFROM ({newest}) AS fresh ({listed(map(quoted, names))})"
+        tail = f"ORDER BY {listed(f'{quoted(part.source)} DESC' for part in plan.key)}"
+    sampled = tx.tuples(
+        f"SELECT row_to_json(_row.*), count(*) OVER () FROM ({result.statement}) _row {tail}".replace("%", "%%")
+    )
+    result.rows = [{name: _capped(value) for name, value in row.items()} for row, _ in sampled]
+    result.groups = (sampled[0][1] if sampled else 0) if plan.is_rollup else None
+
+
 def _columns(plan: Plan) -> list[Column]:
-    types = {column.name: column.type for column in plan.reads}
-    return [
-        *(Column(part.source, "grain_key", part.type) for part in plan.key),
-        *(
-            Column(bound.name, "input", types[bound.column] if bound.column else "jsonata")
-            for bound in plan.question.inputs
-        ),
-        *(Column(output.column, "output", output.type, output.description) for output in plan.question.outputs),
+    recipe, types = plan.recipe, {column.name: column.type for column in plan.reads}
+    if isinstance(recipe, Rollup):
+        return [Column(each.column, "key" if each in recipe.keys else "measure", each.type) for each in recipe.outputs]
+    key = [Column(part.source, "grain_key", part.type) for part in plan.key]
+    if isinstance(recipe, Formulas):
+        return key + [Column(each.column, "output", each.type) for each in recipe.outputs]
+    inputs = [
+        Column(bound.name, "input", types[bound.column] if bound.column else "jsonata") for bound in recipe.inputs
     ]
+    return key + inputs + [Column(each.column, "output", each.type, each.description) for each in recipe.outputs]
 
 
 def _notes(compiled: Compiled) -> list[Note]:
     notes = [Note("warning", "Set-up", advice) for advice in compiled.advice]
     if compiled.tables.target is None:
         notes.append(Note("info", "The target will be created", f"{compiled.tables.target_name} does not exist yet."))
-    for output in compiled.plan.question.outputs:
+    if not isinstance(recipe := compiled.plan.recipe, Question):
+        return notes + [
+            Note(
+                "warning",
+                "Values may be narrowed",
+                f"{each.column} is {each.natural_type}, and its column {each.type}.",
+            )
+            for each in recipe.outputs
+            if each.type not in (each.natural_type, "text", "numeric")
+        ]
+    for output in recipe.outputs:
         if not output.description:
             notes.append(
                 Note("info", "Output without a description", f"The model is told only the name {output.column}.")
@@ -113,16 +163,16 @@ def _notes(compiled: Compiled) -> list[Note]:
     return notes
 
 
+def _newest(plan: Plan) -> str:
+    order = [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
+    if plan.time_column:
+        order.insert(0, f"s.{quoted(plan.time_column.name)} DESC" + " NULLS LAST" * (not plan.time_is_indexed))
+    return f"SELECT * FROM {plan.rows} s WHERE {grains.eligible(plan)} ORDER BY {listed(order)} LIMIT {SAMPLE_ROWS}"
+
+
 def _sample(tx: Transaction, settings: Settings, plan: Plan, requests: Requests, result: Preview) -> bytes | None:
-    order = (
-        [f"s.{quoted(plan.time_column.name)} DESC" + " NULLS LAST" * (not plan.time_is_indexed)]
-        if plan.time_column
-        else []
-    )
-    order += [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
     selected = [grains.grain_of_row(plan, "source"), *([] if plan.group else input_columns(plan))]
-    newest = f"SELECT * FROM {plan.source} s WHERE {grains.eligible(plan)} ORDER BY {listed(order)} LIMIT {SAMPLE_ROWS}"
-    rows = tx.tuples(f"SELECT {listed(selected)} FROM ({newest}) s".replace("%", "%%"))
+    rows = tx.tuples(f"SELECT {listed(selected)} FROM ({_newest(plan)}) s".replace("%", "%%"))
     if rows and plan.group:
         return _sample_group(tx, settings, plan, plan.group, rows[0][0], requests, result)
 
@@ -169,10 +219,9 @@ def _sample_group(
 
 
 def _shown(plan: Plan, grain: str, inputs: dict[str, Any]) -> dict[str, Any]:
-    def capped(value: Any) -> Any:
-        encoded = as_text(value).encode()
-        return (
-            value if len(encoded) <= MAX_VALUE_BYTES else encoded[: MAX_VALUE_BYTES - 3].decode(errors="ignore") + "…"
-        )
+    return {name: _capped(value) for name, value in inputs.items()} | grains.key_columns_of(plan, grain)
 
-    return {name: capped(value) for name, value in inputs.items()} | grains.key_columns_of(plan, grain)
+
+def _capped(value: Any) -> Any:
+    encoded = as_text(value).encode()
+    return value if len(encoded) <= MAX_VALUE_BYTES else encoded[: MAX_VALUE_BYTES - 3].decode(errors="ignore") + "…"

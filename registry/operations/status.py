@@ -88,6 +88,15 @@ class Position(Struct, frozen=True):
     cursor: int
     materialized_through: datetime | None
     drained_at: datetime | None
+    # For capture by cursor: the last row that every open transaction has left behind, and the last full comparison.
+    version: str | None
+    identity: list[str] | None
+    compared_at: datetime | None
+
+
+class Notice(Struct, frozen=True):
+    title: Literal["Waiting for its input", "Rebuild needed"]
+    message: str
 
 
 class Status(Struct, frozen=True):
@@ -110,6 +119,7 @@ class Status(Struct, frozen=True):
     progress: Progress
     position: Position
     backfill: Run | None
+    notices: list[Notice]
 
 
 class _Figures(Struct, frozen=True):
@@ -124,6 +134,10 @@ class _Figures(Struct, frozen=True):
     answered: int
     changes: int
     claims: int
+    cursor_position: list[str] | None
+    compared_at: datetime | None
+    writers: list[str]
+    rebuilt_writers: list[str]
     scanned_through: int
     oldest_change_at: datetime | None
     oldest_mark_at: datetime | None
@@ -161,6 +175,9 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
         waiting = _count(tx, "pending", pipeline, found.pending)
         is_behind = bool(waiting or found.claims or found.changes or run or not is_whole)
         schedule = pipeline.plan.schedule if pipeline.plan else None
+        version, identity = (
+            (found.cursor_position[0], found.cursor_position[1:]) if found.cursor_position else (None, None)
+        )
         return Status(
             name=pipeline.name,
             enabled=pipeline.enabled,
@@ -198,8 +215,11 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
                 found.last_write_at,
                 int(totals[pipeline.id].get("rows_written", 0)),
             ),
-            position=Position(found.scanned_through, through, found.drained_at),
+            position=Position(
+                found.scanned_through, through, found.drained_at, version, identity or None, found.compared_at
+            ),
             backfill=run,
+            notices=_notices(pipeline, found, is_behind),
         )
 
     # A pipeline may have been deleted between two of the statements.
@@ -214,6 +234,15 @@ def _count(tx: Transaction, table: str, pipeline: Pipeline, counted: int) -> int
     if counted < EXACT_UP_TO:
         return counted
     return max(counted, tx.estimate(f"SELECT FROM rowmill.{table} WHERE pipeline_id = {pipeline.id}"))
+
+
+def _notices(pipeline: Pipeline, found: _Figures, is_behind: bool) -> list[Notice]:
+    if found.rebuilt_writers:
+        rebuilt = f"{', '.join(found.rebuilt_writers)} was rebuilt after this pipeline last wrote"
+        return [Notice("Rebuild needed", f"{rebuilt}; its next run follows that, or `rowmill scan {pipeline.name}`")]
+    if found.writers and not is_behind:
+        return [Notice("Waiting for its input", f"it has read everything that {', '.join(found.writers)} has written")]
+    return []
 
 
 def _groups(found: _Figures, queued: int) -> Groups:

@@ -5,21 +5,26 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        (SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS pending,
        (SELECT count(*) FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS answered,
        (SELECT count(*) FROM (SELECT FROM rowmill.changes WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS changes,
-       flight.claims,
+       flight.claims, c.position AS cursor_position, c.compared_at,
+       ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE u.target = ANY(p.inputs) ORDER BY 1) AS writers,
+       ARRAY(SELECT DISTINCT u.name FROM rowmill.pipelines u JOIN rowmill.backfills b ON b.pipeline_id = u.id
+             WHERE u.target = ANY(p.inputs) AND b.kind <> 'first_load' AND b.finished_at > g.last_write_at
+               AND head.logged_at <= b.finished_at) AS rebuilt_writers,
        coalesce(head.id - 1, {last_change_id}) AS scanned_through,
        head.logged_at AS oldest_change_at,
        least(flight.marked_at, marks.marked_at,
              (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id AND due_at <= now())) AS oldest_mark_at,
        open_groups.*,
-       CASE WHEN p.on_change THEN head.logged_at
+       least(CASE WHEN c.poll_at < now() THEN c.poll_at END, CASE WHEN p.on_change THEN head.logged_at
             WHEN head.id <= p.scan_through THEN greatest(head.logged_at, p.fired_at)
             WHEN head.id IS NOT NULL AND p.next_firing_at < now() THEN greatest(head.logged_at, p.next_firing_at)
-       END AS log_due_at,
+       END) AS log_due_at,
        (SELECT coalesce(json_object_agg(stage, count), '{}') FROM (
             SELECT stage, count(*) FROM rowmill.dead_letters WHERE pipeline_id = p.id AND state = 'dead' GROUP BY 1
        ) stages) AS dead_letters
 FROM rowmill.pipelines p
 JOIN rowmill.progress g ON g.pipeline_id = p.id
+LEFT JOIN rowmill.cursors c ON c.pipeline_id = p.id
 LEFT JOIN LATERAL (SELECT id, logged_at FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id LIMIT 1) head ON true,
 LATERAL (
     SELECT count(*) AS claims, min(marked_at) FILTER (WHERE live) AS marked_at FROM rowmill.claims WHERE pipeline_id = p.id

@@ -50,7 +50,7 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
     name, written = declaration.name, declaration.as_written()
     with tx.patiently():
         pipeline = pipelines.find(tx, name, lock=True)
-    if pipeline and pipelines.version(tx, pipeline, pipeline.working_generation) == written:
+    if pipeline and _is_same(pipelines.version(tx, pipeline, pipeline.working_generation), written):
         return Saved(name, pipeline.working_generation, "unchanged")
     if pipeline and draft.based_on not in (None, pipeline.working_generation):
         fault = (
@@ -58,6 +58,9 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
             f"has been saved since; start again from `rowmill show {name}`"
         )
         raise Invalid([Problem(("generation",), fault)])
+
+    if pipeline and pipeline.kind != declaration.kind:
+        raise Invalid([Problem(("kind",), f"{name} is of kind {pipeline.kind}; delete it to make it another")])
 
     target = _likely_target(tx, declaration)
     require_free(tx, target, name)
@@ -84,6 +87,14 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
     return Saved(name, saved.working_generation, "changed" if pipeline else "created")
 
 
+def _is_same(stored: dict[str, Any], written: dict[str, Any]) -> bool:
+    """The order of inputs is that of a member's fields."""
+    return (
+        stored == written
+        and len({tuple(each.get("transform", {}).get("inputs", ())) for each in (stored, written)}) == 1
+    )
+
+
 def _create(tx: Transaction, declaration: Declaration, target: TableName) -> Pipeline:
     statement = """
         WITH created AS (
@@ -100,7 +111,7 @@ def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:
     catalog, target = Catalog(tx), TableName.parse(declaration.target)
     if existing := catalog.table(target):
         return existing.name
-    source = catalog.table(TableName.parse(declaration.source)) if declaration.source else None
+    source = catalog.table(TableName.parse(declaration.source_name)) if declaration.source_name else None
     return TableName(target.schema or (source.name.schema if source else "public"), target.name)
 
 
@@ -117,4 +128,5 @@ def show(db: Database, name: str, *, deployed: bool = False) -> dict[str, Any]:
         if deployed and pipeline.generation is None:
             raise RowmillError(f"{name} has never been deployed")
         generation = pipeline.generation if deployed else pipeline.working_generation
-        return {"name": name, "generation": generation} | pipelines.version(tx, pipeline, generation)
+        # The generation says what an edit starts from, so that saving the deployed version discards a draft.
+        return {"name": name, "generation": pipeline.working_generation} | pipelines.version(tx, pipeline, generation)

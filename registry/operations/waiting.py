@@ -6,9 +6,9 @@ from datetime import datetime
 
 import psycopg
 
-from registry import fleet, pipelines
-from registry.capture import watch
-from registry.database import Database, Transaction, outline
+from registry import chains, fleet, pipelines
+from registry.capture import cursors, watch
+from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
 from registry.errors import Busy, RowmillError, Unreachable
 from registry.operations.condition import condition
 from registry.pipelines import Pipeline
@@ -27,14 +27,26 @@ class Barrier:
         self._db = db
         self._name = name
         self._marked_by: datetime | None = None
-        with db.transaction() as tx:
-            self._id = pipelines.named(tx, name).id
-            self._through = tx.value(sql("last_change"))
+        with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            self._id, self._began = pipelines.named(tx, name).id, tx.now()
+            cursors.request(tx, [self._id], compare=True)
+            # The row or the target may have been mended since the statement failed.
+            tx.run(sql("probe_now"), id=self._id)
+            self._through = self._last_change(tx)
+
+    def _last_change(self, tx: Transaction) -> int | None:
+        """None until a cursor has been compared with its source."""
+        through: int | None = tx.value(sql("last_change"), id=self._id, began=self._began)
+        return through
+
+    def is_being_retried(self, tx: Transaction) -> bool:
+        return bool(tx.value(sql("is_being_retried"), id=self._id, began=self._began))
 
     def is_passed(self) -> bool:
         if self._marked_by is None:
             with self._db.transaction() as tx:
-                if tx.value(sql("unscanned"), id=self._id, through=self._through):
+                self._through = self._last_change(tx) if self._through is None else self._through
+                if self._through is None or tx.value(sql("unscanned"), id=self._id, through=self._through):
                     return False
             try:
                 # What no trigger saw, such as a dropped partition, is earlier work too.
@@ -55,11 +67,24 @@ def wait(
     meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
     """Raises RowmillError with the reason if the work cannot go on, or the time is up."""
+    deadline = None if timeout is None else (time.monotonic() + timeout, timeout)
+    with db.transaction() as tx:
+        pipelines.named(tx, name)
+        upstream = chains.upstream(chains.writers(tx), name)
+    # What feeds it may be disabled, as long as it has nothing left to write.
+    for each in upstream:
+        _wait_for_one(db, each, deadline, True, meanwhile)
+    _wait_for_one(db, name, deadline, after_scan, meanwhile)
+
+
+def _wait_for_one(
+    db: Database, name: str, deadline: tuple[float, float] | None, may_be_disabled: bool, meanwhile: Callable[[], None]
+) -> None:
     began = heard_at = time.monotonic()
     barrier = Barrier(db, name)
     while True:
         try:
-            is_done, reason = _look(db, name, barrier, after_scan)
+            is_done, reason = _look(db, name, barrier, may_be_disabled)
             if is_done:
                 return
             meanwhile()
@@ -69,24 +94,27 @@ def wait(
             if time.monotonic() - heard_at > _OUTAGE_SECONDS:
                 raise
             reason = outline(error)
-        if timeout is not None and time.monotonic() - began >= timeout:
-            raise RowmillError(f"{name} has not caught up within {timeout:g} s" + (f": {reason}" if reason else ""))
+        if deadline and time.monotonic() >= deadline[0]:
+            raise RowmillError(f"{name} has not caught up within {deadline[1]:g} s" + (f": {reason}" if reason else ""))
         time.sleep(min(0.25, _POLL_SECONDS + (time.monotonic() - began) / 50))
 
 
-def _look(db: Database, name: str, barrier: Barrier, after_scan: bool) -> tuple[bool, str | None]:
+def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> tuple[bool, str | None]:
     """Whether the wait is over, and otherwise any reason for its delay."""
     passed = barrier.is_passed()
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         state, reason = condition(pipeline, db.settings, fleet.processes(tx), tx.now())
-        is_stopped = not passed and (state == "paused" or (state == "over_budget" and not _has_calls_out(tx, pipeline)))
+        is_stopped = not passed and (
+            (state == "paused" and not barrier.is_being_retried(tx))
+            or (state == "over_budget" and not _has_calls_out(tx, pipeline))
+        )
         if state == "held" or is_stopped:
             raise RowmillError(f"{name} is {state.replace('_', ' ')}: {reason}")
         if not passed and _has_paused_its_first_load(tx, pipeline):
             raise RowmillError(f"the first load of {name} is paused; run `rowmill backfill resume {name}`")
     # A scan of a disabled pipeline may have ended since the barrier was looked at.
-    if not pipeline.scanning and not (after_scan and (passed := passed or barrier.is_passed())):
+    if not pipeline.scanning and not (may_be_disabled and (passed := passed or barrier.is_passed())):
         pipeline.require_enabled()
     return passed, reason
 

@@ -1,5 +1,15 @@
 -- name: last_change
-SELECT {last_change_id};
+SELECT {last_change_id} WHERE NOT EXISTS (
+    SELECT FROM rowmill.cursors c JOIN rowmill.pipelines p ON p.id = c.pipeline_id
+    WHERE p.id = %(id)s AND p.active AND (compared_at >= %(began)s) IS NOT TRUE
+);
+
+-- name: probe_now
+UPDATE rowmill.pipelines SET probe_at = now() WHERE id = %(id)s AND pause_cause = 'statement';
+
+-- name: is_being_retried
+SELECT pause_cause = 'statement' AND last_error_at < %(began)s
+FROM rowmill.pipelines JOIN rowmill.progress ON pipeline_id = id WHERE id = %(id)s;
 
 -- name: unscanned
 SELECT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s);

@@ -50,6 +50,7 @@ class Attribute(Struct, frozen=True):
 
 
 class Index(Struct, frozen=True):
+    name: str
     unique: bool
     immediate: bool
     columns: list[str]
@@ -70,6 +71,7 @@ class Facts(Struct, frozen=True):
     owner: str
     owned: bool
     writable: bool
+    readable: bool
     has_policies: bool
     hides_rows: bool
     has_heirs: bool
@@ -127,9 +129,22 @@ class Catalog:
     def unsteady_functions(self, names: set[str]) -> list[str]:
         return self.tx.column(sql("unsteady_functions"), names=sorted(names))
 
+    def aggregates(self, names: set[str], arguments: int | None = None) -> set[str]:
+        return set(self.tx.column(sql("aggregates"), arguments=arguments)) & names
+
+    def no_such_aggregate(self, name: str) -> str:
+        known = self.tx.column(sql("aggregates"), arguments=1)
+        return f"{name} is not an aggregate function of one column{suggest(name, known)}"
+
+    def type_of_query(self, query: str) -> Type:
+        """Of its first column. The query is planned, and no row is read."""
+        result = self.tx.connection.execute(f"{query} LIMIT 0").pgresult
+        assert result
+        return self._type(result.ftype(0), result.fmod(0))
+
     def column(self, attribute: Attribute) -> Column:
         type_ = self.type_of(attribute)
-        return Column(attribute.name, attribute.number, type_.sql, type_.base)
+        return Column(attribute.name, attribute.number, type_.sql, type_.base, attribute.collation)
 
     def type_of(self, attribute: Attribute) -> Type:
         return self._type(attribute.type_id, attribute.modifier)

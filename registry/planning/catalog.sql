@@ -6,6 +6,7 @@ SELECT c.oid::bigint, n.nspname AS schema, c.relname AS name, c.relkind::text AS
        has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'INSERT')
            AND has_table_privilege(c.oid, 'UPDATE') AND has_table_privilege(c.oid, 'DELETE') AS writable,
        c.relrowsecurity AS has_policies,
+       has_table_privilege(c.oid, 'SELECT') AS readable,
        row_security_active(c.oid) AS hides_rows,
        c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS has_heirs
 FROM unnest(CASE WHEN %(schema)s::text IS NULL THEN array_remove(current_schemas(false), 'rowmill')
@@ -19,7 +20,7 @@ LIMIT 1;
 -- Candidates for a mistyped name.
 SELECT CASE WHEN %(qualified)s OR NOT pg_table_is_visible(c.oid) THEN n.nspname || '.' ELSE '' END || c.relname
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition
+WHERE c.relkind IN ('r', 'p', 'v', 'm') AND NOT c.relispartition
   AND n.nspname NOT IN ('rowmill', 'pg_catalog', 'information_schema')
 LIMIT 10000;
 
@@ -47,7 +48,7 @@ FROM pg_type t WHERE t.oid = %(type_id)s::oid;
 
 -- name: indexes
 -- Whole-table B-trees over plain columns, the primary key first.
-SELECT i.indisunique AS unique, i.indimmediate AS immediate,
+SELECT c.relname::text AS name, i.indisunique AS unique, i.indimmediate AS immediate,
        ARRAY(SELECT a.attname::text
              FROM unnest(i.indkey) WITH ORDINALITY AS k (number, position)
              JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.number
@@ -70,3 +71,7 @@ ORDER BY k.conname;
 -- Those of the named functions whose result can depend on more than their arguments.
 SELECT proname::text FROM pg_proc WHERE proname = ANY(%(names)s::name[])
 GROUP BY proname HAVING bool_or(provolatile = 'v') OR NOT bool_or(provolatile = 'i');
+
+-- name: aggregates
+SELECT DISTINCT proname::text FROM pg_proc
+WHERE prokind = 'a' AND (%(arguments)s::integer IS NULL OR pronargs = %(arguments)s) AND pg_function_is_visible(oid);

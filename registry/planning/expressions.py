@@ -1,4 +1,4 @@
-"""Users' SQL conditions. Each is parsed, held to one row of the source, and written out again from its tree."""
+"""Users' SQL expressions. Each is parsed, held to one row of the source, and written out again from its tree."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.parsers.postgres import PostgresParser
 
 from registry.database import explain
-from registry.planning.catalog import Catalog, Table
+from registry.planning.catalog import Catalog, Table, Type
+from registry.planning.scope import Scope
 
 MAX_CHARACTERS = 20_000
 
@@ -26,7 +27,8 @@ _STRINGS = (exp.Literal, exp.ByteString, exp.RawString, exp.UnicodeString)
 # PostgreSQL calls these stable only because of settings, which Rowmill's transactions fix.
 _STEADY_HERE = frozenset(
     """array_to_json array_to_string concat concat_ws convert_from convert_to format json_build_array json_build_object
-    jsonb_build_array jsonb_build_object make_timestamptz to_char to_date to_json to_jsonb to_number""".split()  # noqa: SIM905
+    jsonb_build_array jsonb_build_object make_timestamptz to_char to_date to_json to_jsonb to_number
+    json_agg jsonb_agg json_object_agg jsonb_object_agg""".split()  # noqa: SIM905
 )
 
 
@@ -45,6 +47,14 @@ class Condition:
 
 def parse(text: str) -> exp.Expr:
     """The tree of one condition. Raises ValueError for anything that could reach outside its row."""
+    return check_expression(parse_one(text, "should be one SQL condition"), "condition")
+
+
+def parse_expression(text: str) -> exp.Expr:
+    return check_expression(parse_one(text, "should be one SQL expression"), "expression")
+
+
+def parse_one(text: str, complaint: str) -> exp.Expr:
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters")
     try:
@@ -58,12 +68,18 @@ def parse(text: str) -> exp.Expr:
     except RecursionError:
         raise ValueError("nests too deeply") from None
     if len(trees) != 1:
-        raise ValueError("should be one SQL condition")
-    (tree,) = trees
+        raise ValueError(complaint)
+    return trees[0]
+
+
+def check_expression(tree: exp.Expr, kind: str) -> exp.Expr:
     if tree.find(exp.Query, exp.Table):
-        raise ValueError("may not hold a subquery; it is a condition on one row")
-    if not isinstance(tree, exp.Condition | exp.Dot) or tree.find(exp.Placeholder, exp.Parameter):
-        raise ValueError("should be one SQL condition")
+        raise ValueError(f"may not hold a subquery; it is {'a' if kind == 'condition' else 'an'} {kind} on one row")
+    if tree.find(exp.Window):
+        raise ValueError("may not hold a window function, which reads other rows")
+    is_value = isinstance(tree, exp.Condition | exp.Dot | exp.Filter | exp.WithinGroup | exp.AtTimeZone | exp.Interval)
+    if not is_value or tree.is_star or tree.find(exp.Placeholder, exp.Parameter):
+        raise ValueError(f"should be one SQL {kind}")
     if tree.find(*_CLOCKS) or any(call.name.lower() in _CLOCK_FUNCTIONS for call in tree.find_all(exp.Anonymous)):
         raise ValueError(_READS_THE_CLOCK)
     if session := tree.find(*_SESSION):
@@ -71,37 +87,55 @@ def parse(text: str) -> exp.Expr:
     return tree
 
 
-def compile_condition(text: str, source: Table, catalog: Catalog) -> Condition:
+def compile_condition(given: str | exp.Expr, scope: Scope) -> Condition:
     """The condition over the alias `s`, type-checked by PostgreSQL. Raises ValueError."""
-    tree = parse(text)
-    columns = []
+    tree = bind(parse(given) if isinstance(given, str) else given.copy(), scope)
+    sql = f"({written(tree)})"
+    type_check(scope.catalog, f"SELECT FROM {scope.rows} s WHERE {sql}")
+    return Condition(sql, [column.name for column in tree.find_all(exp.Column)])
+
+
+def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
+    """Put each column under the alias `s`, and refuse what could change while the row does not. Raises ValueError."""
     for column in tree.find_all(exp.Column):
-        if (table := column.args.get("table")) and _folded(table) != source.name.name:
-            raise ValueError(f"reads {column.sql('postgres')}, which is no column of {source.name}")
-        name = _folded(column.this) if isinstance(column.this, exp.Identifier) else column.name
-        if name not in source.attributes:
-            raise ValueError(source.lacks(name) + _quoting_advice(column, source))
-        columns.append(name)
-        column.set("this", exp.to_identifier(name, quoted=True))
+        name = folded(column.this) if isinstance(column.this, exp.Identifier) else column.name
+        table = column.args.get("table")
+        if (found := scope.find(f"{folded(table)}.{name}" if table else name)) is None:
+            if table and folded(table) != scope.source.name.name:
+                raise ValueError(
+                    f"reads {column.sql('postgres')}, which is no column of {scope.source.name} or its enrichments"
+                )
+            raise ValueError(scope.lacks(name) + _quoting_advice(column, scope.source))
+        scope.reads.add(found)
+        column.set("this", exp.to_identifier(found, quoted=True))
         column.set("table", exp.to_identifier("s"))
         column.set("db", None)
-    try:
-        written = _written(tree)
-    except SqlglotError as error:
-        raise ValueError(f"is not supported: {error}") from None
-    except RecursionError:
-        raise ValueError("nests too deeply") from None
 
     called = {
         token.text if token.token_type is TokenType.IDENTIFIER else token.text.lower()
-        for token, following in pairwise(sqlglot.tokenize(written, read="postgres"))
+        for token, following in pairwise(sqlglot.tokenize(written(tree), read="postgres"))
         if following.token_type is TokenType.L_PAREN
     }
-    if unsteady := catalog.unsteady_functions(called - _STEADY_HERE) + sorted(called & {"age"}):
+    if unsteady := scope.catalog.unsteady_functions(called - _STEADY_HERE) + sorted(called & {"age"}):
         raise ValueError(f"may not call {unsteady[0]}(), whose result can change while the row does not")
-    type_check(catalog, f"SELECT FROM {source.name.sql} s WHERE ({written})")
-    _refuse_clock_words(tree, source, catalog)
-    return Condition(f"({written})", columns)
+    _refuse_clock_words(tree, scope)
+    return tree
+
+
+def aggregates_in(tree: exp.Expr, scope: Scope) -> list[exp.Expr]:
+    calls = list(tree.find_all(exp.Anonymous))
+    names = scope.catalog.aggregates({call.name.lower() for call in calls}) if calls else set()
+    return [*(call for call in calls if call.name.lower() in names), *tree.find_all(exp.AggFunc)]
+
+
+def result_type(scope: Scope, sql: str, tail: str = "") -> Type:
+    """Raises ValueError."""
+    # Inside CASE, PostgreSQL refuses a function that returns several rows.
+    type_check(scope.catalog, f"SELECT CASE WHEN true THEN {sql} END FROM {scope.rows} s {tail}")
+    type_ = scope.catalog.type_of_query(f"SELECT {sql} FROM {scope.rows} s {tail}")
+    if type_.base in ("record", "void"):
+        raise ValueError(f"is of type {type_.sql}, which no column can hold")
+    return type_
 
 
 def _quoting_advice(column: exp.Column, source: Table) -> str:
@@ -110,17 +144,18 @@ def _quoting_advice(column: exp.Column, source: Table) -> str:
     return " (text goes in straight single quotes)" * bool(column.this.args.get("quoted") or not column.name.isascii())
 
 
-def _refuse_clock_words(tree: exp.Expr, source: Table, catalog: Catalog) -> None:
+def _refuse_clock_words(tree: exp.Expr, scope: Scope) -> None:
     """'today' is a date only where PostgreSQL wants one, which shows when it is given another word there."""
+    tx = scope.catalog.tx
     for string in list(tree.find_all(*_STRINGS)):
         if _CLOCK_WORD.search(text := str(string.this)):
             string.set("this", _CLOCK_WORD.sub("no_time", text))
             try:
-                with catalog.tx.savepoint():
-                    catalog.tx.script(f"SELECT FROM {source.name.sql} s WHERE ({_written(tree)}) LIMIT 0")
+                with tx.savepoint():
+                    tx.script(f"SELECT {written(tree)} FROM {scope.rows} s LIMIT 0")
             except psycopg.errors.InvalidDatetimeFormat:
                 raise ValueError(_READS_THE_CLOCK) from None
-            except (psycopg.DataError, psycopg.ProgrammingError):
+            except (psycopg.DataError, psycopg.ProgrammingError, psycopg.NotSupportedError):
                 pass  # The word is an enum's label, or the like.
             string.set("this", text)
 
@@ -134,9 +169,15 @@ def type_check(catalog: Catalog, query: str) -> None:
         raise ValueError(explain(error)) from None
 
 
-def _folded(identifier: exp.Identifier) -> str:
-    return identifier.name if identifier.quoted else identifier.name.lower()
+def folded(identifier: exp.Expr) -> str:
+    return identifier.name if identifier.args.get("quoted") else identifier.name.lower()
 
 
-def _written(tree: exp.Expr) -> str:
-    return tree.sql("postgres", comments=False, normalize_functions=False, unsupported_level=ErrorLevel.RAISE)
+def written(tree: exp.Expr) -> str:
+    """Raises ValueError."""
+    try:
+        return tree.sql("postgres", comments=False, normalize_functions=False, unsupported_level=ErrorLevel.RAISE)
+    except SqlglotError as error:
+        raise ValueError(f"is not supported: {error}") from None
+    except RecursionError:
+        raise ValueError("nests too deeply") from None

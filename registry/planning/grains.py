@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 from typing import Literal
 
-from registry.planning.plan import KeyPart, Plan
+from registry.planning.plan import Column, KeyPart, Plan, same_key
 from registry.sql import listed, literal, quoted
 
 KEY_TYPES = frozenset(
@@ -46,6 +46,10 @@ def key_columns(plan: Plan, side: Side) -> list[str]:
     return [f"{side[0]}.{quoted(getattr(part, side))}" for part in plan.key]
 
 
+def grain_of_values(plan: Plan, values: Sequence[str]) -> str:
+    return _grain(plan.key, values)
+
+
 def grain_of_row(plan: Plan, side: Side) -> str:
     return _grain(plan.key, key_columns(plan, side))
 
@@ -55,6 +59,12 @@ def grain_of_image(plan: Plan, image: str) -> str:
     texts = [f"({image} ->> {literal(part.source)})" for part in plan.key]
     values = [f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)]
     return f"CASE WHEN num_nulls({listed(texts)}) = 0 THEN {_grain(plan.key, values)} END"
+
+
+def logged(column: Column, image: str, name: str | None = None) -> str:
+    """The column's value in a logged row."""
+    collation = f" COLLATE {column.collation}" if column.collation else ""
+    return f"({image} ->> {literal(name or column.name)})::{column.type}{collation}"
 
 
 def has_grain(plan: Plan, side: Side, grain: str) -> str:
@@ -70,15 +80,17 @@ def has_grain(plan: Plan, side: Side, grain: str) -> str:
 
 def same_row(plan: Plan) -> str:
     """Whether the target's row `t` is for the source's row `s`."""
-    return " AND ".join(
-        f"{target} = {source}" + (f" COLLATE {part.collations['target']}" if part.collations else "")
-        for part, source, target in zip(plan.key, key_columns(plan, "source"), key_columns(plan, "target"), strict=True)
-    )
+    return same_key(plan.key, "s", "t")
 
 
 def eligible(plan: Plan) -> str:
     """Whether the source row `s` belongs in the target. A larger sample holds every row of a smaller one."""
     conditions = [f"{plan.filter} IS TRUE"] if plan.filter else []
+    if plan.calls_a_model:
+        # It would be paid for now, and again when the value has come.
+        conditions += [f"s._has_{n}" for n in range(len(plan.joins))]
+    if plan.cursor and not plan.group:
+        conditions += [f"{column} IS NOT NULL" for column in key_columns(plan, "source")]
     if plan.group:
         conditions.append(f"{key_columns(plan, 'source')[0]} IS NOT NULL")
     if plan.sample_fraction < 1:
@@ -88,7 +100,7 @@ def eligible(plan: Plan) -> str:
 
 
 def _row_md5(plan: Plan) -> str:
-    return f"md5(ROW({listed(f's.{quoted(column.name)}' for column in plan.reads)})::text)"
+    return f"md5(ROW({listed(f's.{quoted(column.name)}' for column in plan.own_reads)})::text)"
 
 
 def row_digest(plan: Plan) -> str:

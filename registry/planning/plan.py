@@ -1,19 +1,20 @@
 """A plan is a declaration with every name resolved and every type known. It is stored with its pipeline."""
 
-from typing import Any, Literal
+from hashlib import sha256
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, structs
 
 from registry.settings import Budget
+from registry.sql import listed, quoted
 
 Kind = Literal["text", "integer", "number", "boolean", "date", "time", "timestamp", "timestamptz", "uuid", "json"]
 
-SYSTEM_COLUMNS = {
-    "_generation": "integer",
-    "_written_at": "timestamp with time zone",
-    "_input_hash": "bytea",
-    "_request_hash": "uuid",
-}
+_STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
+_HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
+# A rollup's running totals, and a digest of the recipe that they follow.
+_TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
+SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS
 
 
 class Shape(Struct, frozen=True):
@@ -32,6 +33,7 @@ class Column(Struct, frozen=True):
     type: str
     # The type's name below any domain and without modifiers, such as int4 or varchar.
     base: str
+    collation: str | None
 
 
 class KeyPart(Struct, frozen=True):
@@ -41,6 +43,43 @@ class KeyPart(Struct, frozen=True):
     base: str
     # For a text type: the collation on the source's side and on the target's.
     collations: dict[str, str]
+
+
+class Join(Struct, frozen=True):
+    """An enrichment that the plan reads."""
+
+    table: str
+    key: list[KeyPart]
+    # From the name that the plan knows each by, `target.column`, to the column.
+    columns: dict[str, str]
+    required: list[str]
+
+
+def joined_rows(source: str, joins: list[Join]) -> str:
+    """The source with its enrichments' columns beside its own. `_has_N` tells whether one's values are there."""
+    if not joins:
+        return source
+    columns, clauses = ["s.*"], []
+    for n, join in enumerate(joins):
+        columns += [f"e{n}.{quoted(name)} AS {quoted(label)}" for label, name in join.columns.items()]
+        columns.append(
+            f"num_nulls({listed(f'e{n}.{quoted(name)}' for name in ['_generation', *join.required])}) = 0 AS _has_{n}"
+        )
+        clauses.append(f"LEFT JOIN {join.table} e{n} ON {same_key(join.key, 's', f'e{n}')}")
+    return f"(SELECT {listed(columns)} FROM {source} s {' '.join(clauses)})"
+
+
+def same_key(key: list[KeyPart], source: str, target: str) -> str:
+    return " AND ".join(
+        f"{target}.{quoted(part.target)} = {source}.{quoted(part.source)}"
+        + (f" COLLATE {part.collations['target']}" if part.collations else "")
+        for part in key
+    )
+
+
+class Cursor(Struct, frozen=True):
+    column: Column
+    compare_seconds: float
 
 
 class Input(Struct, frozen=True):
@@ -84,7 +123,7 @@ class Grouping(Struct, frozen=True):
     cost_ceiling: int | None
 
 
-class Question(Struct, frozen=True):
+class Question(Struct, frozen=True, tag=True):
     """Everything whose edit makes the rows already written stale."""
 
     provider: str
@@ -93,6 +132,59 @@ class Question(Struct, frozen=True):
     inputs: list[Input]
     outputs: list[Output]
     members: Selection | None
+
+    system_columns: ClassVar = _STAMPS | _HASHES
+
+
+class Formula(Struct, frozen=True):
+    column: str
+    type: str
+    sql: str
+    # Before it is made to fit the column.
+    natural_type: str
+
+
+class Formulas(Struct, frozen=True, tag=True):
+    outputs: list[Formula]
+    members: Selection | None
+
+    system_columns: ClassVar = _STAMPS
+
+
+class Period(Struct, frozen=True):
+    unit: str
+    timezone: str
+
+
+class GroupKey(Formula, frozen=True):
+    is_nullable: bool
+    # Set where an index on this column of the source could find a group's rows.
+    source_column: str | None
+    period: Period | None
+
+
+class Rollup(Struct, frozen=True, tag=True):
+    keys: list[GroupKey]
+    measures: list[Formula]
+    # The aggregates whose values `_state` holds. The first counts the group's rows.
+    slots: list[str]
+    # Each measure as SQL over the array `state`. None unless deltas are exact.
+    from_state: list[str] | None
+    keeps_history: bool
+
+    system_columns: ClassVar = _STAMPS | _TOTALS
+
+    @property
+    def outputs(self) -> list[Formula]:
+        return [*self.keys, *self.measures]
+
+
+def key_index(target: str) -> str:
+    """The index over the keys of a rollup whose target Rowmill made. Where it is no primary key, a rebuild makes it."""
+    return f"rowmill_key_{sha256(target.encode()).hexdigest()[:16]}"
+
+
+Recipe = Question | Formulas | Rollup
 
 
 class Schedule(Struct, frozen=True):
@@ -112,8 +204,11 @@ class Plan(Struct, frozen=True):
     # Both are quoted and carry their schema.
     source: str
     target: str
+    # The source's key, or the group's column. A rollup has one only if it reads by cursor.
     key: list[KeyPart]
-    # SQL over the source under the alias `s`.
+    joins: list[Join]
+    cursor: Cursor | None
+    # SQL over `rows` under the alias `s`.
     filter: str | None
     sample_fraction: float
     # The columns that the filter and the inputs name.
@@ -122,11 +217,44 @@ class Plan(Struct, frozen=True):
     context: list[str]
     time_column: Column | None
     time_is_indexed: bool
+    # The positions of the rollup's keys that an index of the source serves.
+    slicing: list[int]
     schedule: Schedule | None
     group: Grouping | None
-    question: Question
+    recipe: Recipe
     limits: Limits
     declared_budget: dict[str, Any] | None
+
+    @property
+    def calls_a_model(self) -> bool:
+        return isinstance(self.recipe, Question)
+
+    @property
+    def is_rollup(self) -> bool:
+        return isinstance(self.recipe, Rollup)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.source, *(join.table for join in self.joins)]
+
+    @property
+    def tables_with_triggers(self) -> list[str]:
+        return self.inputs[1:] if self.cursor else self.inputs
+
+    @property
+    def question(self) -> Question:
+        assert isinstance(self.recipe, Question)
+        return self.recipe
+
+    @property
+    def rows(self) -> str:
+        """What to select from, under the alias `s`."""
+        return joined_rows(self.source, self.joins)
+
+    @property
+    def own_reads(self) -> list[Column]:
+        enriched = {label for join in self.joins for label in join.columns}
+        return [column for column in self.reads if column.name not in enriched]
 
     @property
     def budget(self) -> Budget | None:
@@ -138,15 +266,20 @@ class Plan(Struct, frozen=True):
         return structs.replace(self, key=self.group.row_key) if self.group else self
 
     @property
+    def logged_reads(self) -> list[Column]:
+        """What capture logs of a row of the source, beside its key."""
+        return self.own_reads if self.is_rollup else self.group.signal_reads if self.group else []
+
+    @property
     def watched_columns(self) -> list[str]:
-        """What capture logs of each row."""
-        signal_reads = [column.name for column in self.group.signal_reads] if self.group else []
-        return list(dict.fromkeys([part.source for part in self.by_row.key + self.key] + signal_reads))
+        keys = [part.source for part in self.by_row.key + self.key]
+        return list(dict.fromkeys(keys + [column.name for column in self.logged_reads]))
 
     def selects_other_rows_than(self, earlier: "Plan") -> bool:
         """Whether the target may now differ from what capture alone would keep it at."""
         before = {column.name: column for column in earlier.reads}
-        return any(before.get(column.name, column) != column for column in self.reads) or any(
-            getattr(self, member) != getattr(earlier, member)
-            for member in ("source", "target", "key", "filter", "sample_fraction")
-        )
+        members = ["source", "target", "key", "joins", "cursor", "filter", "sample_fraction"]
+        # SQL costs nothing, so an edit of it reaches every row without being asked to.
+        members += [] if self.calls_a_model and earlier.calls_a_model else ["recipe"]
+        is_retyped = any(before.get(column.name, column) != column for column in self.reads)
+        return is_retyped or any(getattr(self, member) != getattr(earlier, member) for member in members)

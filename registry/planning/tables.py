@@ -10,7 +10,7 @@ from registry.planning.plan import KeyPart
 from registry.sql import quoted
 
 _NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
-_WIDER = {"int2": ("int4", "int8"), "int4": ("int8",), "varchar": ("text",)}
+WIDER = {"int2": ("int4", "int8"), "int4": ("int8",), "varchar": ("text",)}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Tables:
     target: Table | None
 
 
-def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableName) -> Tables:
+def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableName, *, by_cursor: bool) -> Tables:
     """Find both tables. Without them nothing else can be checked, so this raises at the first problem."""
     target = catalog.table(target_name)
     if source_name is None:
@@ -40,23 +40,29 @@ def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableN
     for member, name, table in ("source", source.name, source), ("target", tables.target_name, target):
         if name.schema == "rowmill":
             raise Invalid([Problem((member,), "the schema rowmill is Rowmill's own; choose another")])
-        if table and table.facts.kind not in "rp":
-            raise Invalid([Problem((member,), f"{name} is {_NOT_TABLES.get(table.facts.kind, 'not a table')}")])
+        kind = table.facts.kind if table else "r"
+        is_pollable = member == "source" and kind in _NOT_TABLES
+        if kind not in "rp" and not (is_pollable and by_cursor):
+            advice = ", which carries no triggers; read it with capture: {cursor: COLUMN}" * is_pollable
+            raise Invalid([Problem((member,), f"{name} is {_NOT_TABLES.get(kind, 'not a table')}{advice}")])
     if tables.target_name == source.name:
         raise Invalid([Problem(("target",), "is the source itself; results go to a table of their own")])
     return tables
 
 
-def access_problems(catalog: Catalog, tables: Tables) -> list[Problem]:
+def access_problems(catalog: Catalog, tables: Tables, enrichments: list[Table], *, by_cursor: bool) -> list[Problem]:
     source, target = tables.source, tables.target
     problems = [
         Problem((member,), f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
-        for member, table in (("source", source), ("target", target))
+        for member, table in (("source", source), ("target", target), *(("source", each) for each in enrichments))
         if table and table.facts.hides_rows
     ]
-    if not source.facts.owned:
-        owner = quoted(source.facts.owner)
-        problems.append(Problem(("source",), f"capture needs the rights of its owner; GRANT {owner} TO this role"))
+    for table in enrichments + ([] if by_cursor else [source]):
+        if not table.facts.owned:
+            fault = f"capture needs the rights of its owner; GRANT {quoted(table.facts.owner)} TO this role"
+            problems.append(Problem(("source",), fault))
+    if by_cursor and not source.facts.readable:
+        problems.append(Problem(("source",), f"this role needs SELECT on {source.name}"))
     if source.facts.has_heirs:
         problems.append(Problem(("source",), f"other tables inherit from {source.name}, so its key is not unique"))
     if target and not target.facts.writable:
@@ -104,7 +110,7 @@ def key_part(catalog: Catalog, ours: Attribute, theirs: Attribute | None, tables
         raise Invalid([Problem(("source",), fault)])
     theirs = theirs or ours
     held = catalog.type_of(theirs)
-    if held.sql != type_.sql and held.base not in _WIDER.get(type_.base, ()):
+    if held.sql != type_.sql and held.base not in WIDER.get(type_.base, ()):
         fault = (
             f"its key column {theirs.name!r} is {held.sql} but the source's is {type_.sql}; "
             f"run ALTER TABLE {tables.target_name.sql} ALTER {quoted(theirs.name)} TYPE {type_.sql}"

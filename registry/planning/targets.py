@@ -2,23 +2,64 @@
 
 from registry.declarations import transforms
 from registry.errors import Problem
-from registry.planning.catalog import Catalog
-from registry.planning.plan import SYSTEM_COLUMNS, KeyPart, Output
-from registry.planning.tables import Tables
+from registry.planning.catalog import Catalog, Type
+from registry.planning.plan import SYSTEM_COLUMNS, KeyPart, Output, Plan, Recipe, Rollup, key_index
+from registry.planning.scope import Scope
+from registry.planning.tables import WIDER, Tables, unique_keys
 from registry.prompts.values import BadValue, converter
 from registry.sql import listed, quoted
 
+TEXT_TYPES = ("text", "varchar", "bpchar")
+# The primary key of a rollup whose keys can be NULL. Logical replication and downstream pipelines both need one.
+SURROGATE = "_id"
+_INTEGERS = ("int2", "int4", "int8")
 
-def plan_output(catalog: Catalog, tables: Tables, key: list[KeyPart], declared: transforms.Output) -> Output:
-    """Raises ValueError."""
+
+def column_type(
+    catalog: Catalog, tables: Tables, key: list[KeyPart], declared: transforms.Output, default: Type | None = None
+) -> Type:
+    """An existing column owns its type. Raises ValueError."""
     existing = tables.target.attributes.get(declared.column) if tables.target else None
-    type_ = catalog.type_of(existing) if existing else catalog.type_named(declared.type)
+    if existing:
+        type_: Type | None = catalog.type_of(existing)
+    else:
+        type_ = default if default and "type" not in declared.model_fields_set else catalog.type_named(declared.type)
     if type_ is None:
         raise ValueError(f"{declared.type!r} is not a PostgreSQL type; try text, integer, numeric, boolean or date")
     if declared.column in (part.target for part in key):
         raise ValueError(f"{declared.column!r} is part of the target's key")
     if existing and existing.generated:
         raise ValueError(f"{declared.column!r} is a generated column")
+    return type_
+
+
+def existing_type(scope: Scope, column: str) -> Type | None:
+    existing = scope.tables.target.attributes.get(column) if scope.tables.target else None
+    return scope.catalog.type_of(existing) if existing else None
+
+
+def measure_type(scope: Scope, column: str, natural: Type) -> Type:
+    """A column that Rowmill made for an earlier measure must not silently round a later one. Raises ValueError."""
+    held, target = existing_type(scope, column), scope.tables.target_name
+    if held and _is_ours(scope.tables) and held.base in _INTEGERS and natural.base not in _INTEGERS:
+        alter = f"ALTER TABLE {target.sql} ALTER {quoted(column)} TYPE {natural.sql}"
+        raise ValueError(f"is {natural.sql}, but the column {column!r} of {target} is {held.sql}; run {alter}")
+    return held or natural
+
+
+def is_wider(type_: Type, than: Type) -> bool:
+    return type_.base in WIDER.get(than.base, ())
+
+
+def assignable(sql: str, natural: Type, type_: Type) -> str:
+    """A cast to a text type would cut a long value, where storing it raises an error."""
+    return sql if type_.sql == natural.sql or type_.base in TEXT_TYPES else f"{sql}::{type_.sql}"
+
+
+def plan_output(catalog: Catalog, tables: Tables, key: list[KeyPart], declared: transforms.Output) -> Output:
+    """Raises ValueError."""
+    type_ = column_type(catalog, tables, key, declared)
+    existing = tables.target.attributes.get(declared.column) if tables.target else None
     if existing and existing.not_null and declared.nullable:
         raise ValueError(f"is nullable, but the column {declared.column!r} is NOT NULL")
 
@@ -39,9 +80,24 @@ def plan_output(catalog: Catalog, tables: Tables, key: list[KeyPart], declared: 
     return Output(declared.column, type_.sql, type_.shape, description, values, declared.jsonata, declared.nullable)
 
 
-def target_problems(catalog: Catalog, tables: Tables, written: set[str]) -> list[Problem]:
+def target_problems(catalog: Catalog, tables: Tables, key: list[KeyPart], recipe: Recipe) -> list[Problem]:
     """What in an existing target would refuse every row."""
     problems = []
+    written = {each.column for each in recipe.outputs}
+    if not isinstance(recipe, Rollup):
+        written |= {part.target for part in key}
+    elif (
+        tables.target
+        and not _is_ours(tables)
+        and (names := {each.column for each in recipe.keys}) not in unique_keys(tables.target)
+    ):
+        fault = (
+            f"the keys ({', '.join(sorted(names))}) must be those of a primary key or unique index of"
+            f" {tables.target_name}"
+        )
+        return [Problem(("group_by",), fault)]
+    elif tables.target and _is_ours(tables):
+        written |= set(_our_key(tables) or ())
     for name, attribute in (tables.target.attributes if tables.target else {}).items():
         if name in SYSTEM_COLUMNS and catalog.type_of(attribute).sql != SYSTEM_COLUMNS[name]:
             problems.append(Problem(("target",), f"its system column {name} should be {SYSTEM_COLUMNS[name]}"))
@@ -62,22 +118,63 @@ def overruled_types(catalog: Catalog, tables: Tables, outputs: list[transforms.O
     return notes
 
 
-def missing_columns(tables: Tables, outputs: list[Output]) -> dict[str, str]:
-    wanted = {output.column: output.type for output in outputs} | SYSTEM_COLUMNS
+def missing_columns(tables: Tables, recipe: Recipe) -> dict[str, str]:
+    wanted = {output.column: output.type for output in recipe.outputs} | recipe.system_columns
     present = tables.target.attributes if tables.target else {}
     return {name: type_ for name, type_ in wanted.items() if name not in present}
 
 
-def target_ddl(tables: Tables, key: list[KeyPart], missing: dict[str, str]) -> str | None:
-    name = tables.target_name.sql
+def target_ddl(tables: Tables, plan: Plan, missing: dict[str, str]) -> str | None:
+    name, recipe = tables.target_name.sql, plan.recipe
     columns = [f"{quoted(column)} {type_}" for column, type_ in missing.items()]
     if tables.target:
-        return f"ALTER TABLE {name} {listed(f'ADD COLUMN {column}' for column in columns)}" if columns else None
-    key_columns = [
-        f"{quoted(part.target)} {part.type}" + (f" COLLATE {part.collations['target']}" if part.collations else "")
-        for part in key
-    ]
+        statements = [f"ALTER TABLE {name} {listed(f'ADD COLUMN {column}' for column in columns)}"] if columns else []
+        return "; ".join(statements + (_rekeying(tables, recipe) if isinstance(recipe, Rollup) else [])) or None
     # No foreign key: it would make the application's deletes and truncates depend on the target.
+    if not isinstance(recipe, Rollup):
+        key = [
+            f"{quoted(part.target)} {part.type}" + (f" COLLATE {part.collations['target']}" if part.collations else "")
+            for part in plan.key
+        ]
+        return (
+            f"CREATE TABLE {name} ({listed(key + columns)}, PRIMARY KEY ({listed(quoted(p.target) for p in plan.key)}))"
+        )
+    if any(key.is_nullable for key in recipe.keys):
+        return f"CREATE TABLE {name} ({listed(columns)}, {_SURROGATE_COLUMN})"
+    keys = listed(quoted(key.column) for key in recipe.keys)
     return (
-        f"CREATE TABLE {name} ({listed(key_columns + columns)}, PRIMARY KEY ({listed(quoted(p.target) for p in key)}))"
+        f"CREATE TABLE {name} ({listed(columns)}, CONSTRAINT {quoted(key_index(tables.target_name.sql))}"
+        f" PRIMARY KEY ({keys}))"
     )
+
+
+_SURROGATE_COLUMN = f"{SURROGATE} bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY"
+
+
+def _our_key(tables: Tables) -> list[str] | None:
+    indexes = tables.target.indexes if tables.target else []
+    return next((index.columns for index in indexes if index.name == key_index(tables.target_name.sql)), None)
+
+
+def _is_ours(tables: Tables) -> bool:
+    return bool(tables.target and (_our_key(tables) or {SURROGATE, "_state"} <= tables.target.attributes.keys()))
+
+
+def _rekeying(tables: Tables, recipe: Rollup) -> list[str]:
+    """The rows stay as they are until the rebuild replaces them, so the old key must only stop binding them."""
+    target, old = tables.target, _our_key(tables)
+    if not target or not old:
+        return []
+    has_surrogate, name = SURROGATE in target.attributes, target.name.sql
+    index = quoted(key_index(name))
+    if set(old) == {key.column for key in recipe.keys} and (
+        has_surrogate or not any(key.is_nullable for key in recipe.keys)
+    ):
+        return []
+    if has_surrogate:
+        return [f"DROP INDEX {quoted(target.facts.schema)}.{index}"]
+    loosened = listed(f"ALTER {quoted(column)} DROP NOT NULL" for column in old)
+    return [
+        f"ALTER TABLE {name} DROP CONSTRAINT {index}",
+        f"ALTER TABLE {name} {loosened}, ADD COLUMN {_SURROGATE_COLUMN}",
+    ]

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 
+from registry.declarations.names import TableName
 from registry.planning.plan import Plan
 from registry.prompts import jsonata
-from registry.sql import as_json, listed, quoted
+from registry.sql import as_json, listed, literal, quoted
 
 _BINDING, _ENTRY = 8, 24
 TEXT_TYPES = ("text", "varchar")
@@ -28,7 +29,14 @@ def input_columns(plan: Plan) -> list[str]:
 
 
 def context_column(plan: Plan) -> list[str]:
-    context = listed(f"s.{quoted(name)}" for name in plan.context)
+    """To JSONata, an enrichment is an object under its table's name."""
+    enriched = {label for join in plan.joins for label in join.columns}
+    members = [f"s.{quoted(name)}" for name in plan.context if name not in enriched]
+    for join in plan.joins:
+        if labels := [label for label in join.columns if label in plan.context]:
+            pairs = listed(f"{literal(join.columns[label])}, s.{quoted(label)}" for label in labels)
+            members.append(f"json_build_object({pairs}) AS {quoted(TableName.parse(join.table).name)}")
+    context = listed(members)
     row = f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)"
     return [row] * any(bound.jsonata for bound in plan.question.inputs)
 

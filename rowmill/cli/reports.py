@@ -1,4 +1,4 @@
-"""Commands that only read."""
+"""Commands that report."""
 
 import sys
 import time
@@ -11,7 +11,7 @@ from registry.operations import audit, spend, status
 from registry.prompts.inputs import as_text
 from registry.sql import as_json
 from rowmill.cli import status_view
-from rowmill.cli.session import AnyName, Json, Name, database
+from rowmill.cli.session import AnyName, Json, Name, actor, database
 from rowmill.cli.terminal import cell, listing, money, report, say, show, table
 
 app = typer.Typer()
@@ -100,9 +100,13 @@ def preview_(name: Name, json: Json = False) -> None:
     def for_people(found: Preview) -> None:
         say(f"{found.name}, generation {found.generation}", "")
         show(table(["column", "role", "type", "description"], map(msgspec.structs.astuple, found.columns)))
-        if names := [column.name for column in found.columns if column.role != "output" and found.rows]:
+        if names := [column.name for column in found.columns if found.rows and column.name in found.rows[0]]:
             say("")
             show(table(names, [[as_text(row.get(name)) for name in names] for row in found.rows]))
+        if found.groups is not None:
+            say(f"{len(found.rows):,} of {found.groups:,} groups")
+        if found.statement:
+            say("", found.statement)
         if found.request:
             say("", f"POST {found.url} (at most {found.max_output_tokens:,} output tokens for each answer)")
             say(msgspec.json.format(as_json(found.request)))
@@ -113,3 +117,25 @@ def preview_(name: Name, json: Json = False) -> None:
 
     with database() as db:
         report(preview(db, name), json, for_people)
+
+
+@app.command("verify")
+def verify_(
+    name: Name,
+    repair: Annotated[bool, typer.Option("--repair", help="Have the fleet put the differences right.")] = False,
+    json: Json = False,
+) -> None:
+    """Compare a target with a recomputation. It calls no model, and exits 1 if they differ."""
+    from registry.operations.verify import Verdict, verify
+
+    def for_people(found: Verdict) -> None:
+        counts = f": {found.missing:,} missing, {found.extra:,} extra, {found.different:,} different"
+        say(f"{name}: {found.differences:,} differences" + counts * bool(found.differences))
+        say(*(f"  {example.kind}: {as_json(example.key)}" for example in found.examples))
+        say(*[f"They are marked; `rowmill wait {name}` returns when they are put right."] * found.repaired)
+
+    with database() as db:
+        verdict = verify(db, actor(), name, repair=repair)
+    report(verdict, json, for_people)
+    if verdict.differences and not repair:
+        raise typer.Exit(1)

@@ -41,6 +41,7 @@ def _cards(found: Status) -> Iterator[tuple[str, str]]:
     yield "Status", found.status.replace("_", " ") + (f": {found.reason}" if found.reason else "")
     if breaker := found.breaker:
         yield "Breaker", f"open for {duration(breaker.age_seconds)}; a probe may lift it at {cell(breaker.lifts_at)}"
+    yield from ((notice.title, notice.message) for notice in found.notices)
     if found.backfill:
         yield "Backfill", run_line(found.backfill)
     if schedule.cron:
@@ -50,6 +51,8 @@ def _cards(found: Status) -> Iterator[tuple[str, str]]:
     yield "Progress", f"{progress.state.replace('_', ' ')}, lag {duration(found.lag_seconds)}; {written}"
     position = f"log at {found.position.cursor}; drained at {cell(found.position.drained_at)}"
     yield "State", f"data up to {cell(progress.data_up_to)}; {position}"
+    if (cursor := found.position).compared_at:
+        yield "Cursor", f"at {cell(cursor.version)} {cell(cursor.identity)}; compared at {cell(cursor.compared_at)}"
     unscanned = f"{queue.unscanned_changes:,} changes not scanned"
     yield "Queue", f"{queue.computing:,} computing, {queue.awaiting_write:,} awaiting write, {unscanned}"
     if groups := found.groups:

@@ -21,6 +21,7 @@ CREATE TABLE chat_messages (
     speaker text,
     body text
 );
+CREATE INDEX ON support_tickets (created_at);
 CREATE INDEX ON chat_messages (chat_id)
 """
 

@@ -41,6 +41,10 @@ _SAMPLES = {
         ["chat", "outcome", "summary"],
         "SELECT chat_id::text, outcome, left(summary, 80) FROM chat_summaries s ORDER BY s.chat_id DESC LIMIT 3",
     ),
+    "sentiment_by_day": (
+        ["day", "sentiment", "tickets", "urgent"],
+        "SELECT day, sentiment, tickets, urgent FROM sentiment_by_day ORDER BY day DESC, sentiment LIMIT 3",
+    ),
 }
 
 
@@ -94,7 +98,9 @@ class _Stage:
     def __init__(self, fleet: local.LocalFleet, desk: Desk, size: Size, exit_when_done: bool) -> None:
         self._fleet, self._db, self._desk, self._size = fleet, fleet.db, desk, size
         self._meters = {name: Meter() for name in _SAMPLES}
-        self._barriers = [Barrier(fleet.db, name) for name in _SAMPLES] if exit_when_done else None
+        # In the order in which they feed each other.
+        self._awaited = list(_SAMPLES) if exit_when_done else None
+        self._barrier: Barrier | None = None
         self._live = Live(console=Console(quiet=not sys.stdout.isatty()), auto_refresh=False, transient=True)
         self._row_due = self._draw_due = 0.0
 
@@ -115,10 +121,12 @@ class _Stage:
         elif now >= self._draw_due:
             self._draw_due = now + 3
             say(*map(self._headline, statuses))
-        if self._barriers is None:
+        if self._awaited is None:
             return False
-        if all(barrier.is_passed() for barrier in self._barriers):
-            return True
+        self._barrier = self._barrier or Barrier(self._db, self._awaited.pop(0))
+        if self._barrier.is_passed():
+            self._barrier = None
+            return not self._awaited
         for found in statuses:
             if found.status in ("paused", "held", "over_budget"):
                 raise RowmillError(f"{found.name} is {found.status.replace('_', ' ')}: {found.reason}")
@@ -129,14 +137,14 @@ class _Stage:
             self._meters[found.name].read(found) if found.backfill else f"{found.progress.rows_written:,} rows written"
         )
         spend = f"{found.spend_today.calls:,} calls, {money(found.spend_today.usd)}"
+        spend = spend if found.budgets else "no model"
         letters = f", {found.dead_letters:,} dead letters" * bool(found.dead_letters)
         return f"{found.name}: {found.status.replace('_', ' ')}; {progress}; {spend}{letters}"
 
     def _picture(self, statuses: list[Status]) -> RenderableType:
         parts: list[RenderableType] = []
-        for found in reversed(statuses):
-            if found.name in _SAMPLES:
-                headers, query = _SAMPLES[found.name]
+        for name, (headers, query) in _SAMPLES.items():
+            for found in (found for found in statuses if found.name == name):
                 parts += [
                     Text(printable(self._headline(found)), "bold green"),
                     table(headers, _rows(self._db, query)),

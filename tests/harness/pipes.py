@@ -19,6 +19,8 @@ class Pipe:
         self.source, self.target, self.model = f"{name}_source", f"{name}_target", model or name
         if columns:
             self.sql(f"CREATE TABLE {{source}} ({columns})")
+        else:
+            self.source = members.get("source") or self.source
         self.declaration = {
             "name": name,
             "kind": "enrich",

@@ -146,3 +146,13 @@ def test_spend_prices_cached_and_reasoning_tokens(new_site):
     assert {line["model"] for line in lines} == {f"sim/{pipes[0].model}", f"claude/{pipes[1].model}"}
     assert site.json("spend", "--month", "2001-01") == []
     assert "not a month" in site.cli("spend", "--month", "13", code=1).stderr
+
+
+def test_a_budget_that_an_outage_has_spent_is_not_hidden_by_the_pause(fleet):
+    pipe = fleet.pipe(budget={"calls": 8}).run()
+    pipe.behave({"status": 503})
+    pipe.insert(1)
+    assert "8 of 8 calls" in spent(pipe)
+    pipe.behave()
+    pipe.edit(budget={"calls": 20}).apply()
+    until(lambda: pipe.written)

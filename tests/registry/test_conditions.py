@@ -8,6 +8,8 @@ import pytest
 from registry.declarations.names import TableName
 from registry.planning.catalog import Catalog
 from registry.planning.expressions import compile_condition, parse
+from registry.planning.scope import Scope
+from registry.planning.tables import resolve
 
 CONDITIONS = Path(__file__).with_name("conditions.sql").read_text("utf-8").splitlines()[1:]
 THINGS = r"""
@@ -40,7 +42,8 @@ def compiled(shared_site):
     def compiled(text):
         with shared_site.db.transaction() as tx:
             catalog = Catalog(tx)
-            return compile_condition(text, catalog.table(TableName(None, "things")), catalog)
+            tables = resolve(catalog, TableName(None, "things"), TableName(None, "results"), by_cursor=False)
+            return compile_condition(text, Scope(catalog, tables, []))
 
     return compiled
 

@@ -27,11 +27,11 @@ def output(**members):
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"kind": "aggregate", "measures": []}, "kind: aggregate is not supported yet"),
+        ({"measures": []}, "measures: has no meaning for kind: enrich"),
         ({"kind": "sql", "sql": "SELECT", "target": None}, "kind: sql is not supported yet"),
         ({"kind": "job", "steps": []}, "kind: job is not supported yet"),
-        ({"transform": {"type": "sql", "outputs": [{"expression": "1"}]}}, "transform.type: sql is not supported yet"),
-        ({"kind": "enrichment"}, "kind: should be 'enrich', not 'enrichment'"),
+        ({"transform": {"type": "sql", "prompt": "{{a}}"}}, "transform.prompt: has no meaning for type: sql"),
+        ({"kind": "enrichment"}, "kind: should be 'enrich' or 'aggregate', not 'enrichment'"),
         ({"name": None}, "name: is required"),
         ({"name": "a/b"}, "name: should be up to 100 letters"),
         ({"target": "a.b.c"}, "should be table or schema.table"),

@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted(schema.parent for schema in ROOT.glob("examples/*/schema.sql"))
 VARIABLES = ROOT / "examples/vars.yaml"
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("declarations", "settings")}
+PAGES["declarations"] += (ROOT / "docs/sql.md").read_text("utf-8")
 MODELS = {
     value: "settings" if module is settings and value is not settings.Budget else "declarations"
     for module in (model, transforms, triggers, settings)
@@ -36,7 +37,7 @@ def rows(page, member):
 
 @pytest.mark.parametrize("document", MODELS, ids=lambda document: document.__name__)
 def test_every_member_has_a_row_with_its_default(document):
-    for name, field in document.model_fields.items():
+    for name, field in ((field.alias or name, field) for name, field in document.model_fields.items()):
         found = rows(MODELS[document], name) or re.findall(f"under `{name}`", PAGES[MODELS[document]])
         assert found, name
         if isinstance(default := field.default, str | bool):
@@ -68,5 +69,7 @@ def test_an_example_passes_check_and_applies(shared_site, folder, capsys, monkey
     commands.check([folder], VARIABLES)
     assert capsys.readouterr().out.endswith(": valid\n")
     shared_site.sql((folder / "schema.sql").read_text())
-    (applied,) = applying.apply(shared_site.db, "test", read_drafts([folder], VARIABLES), enable=True)
-    assert (applied.change, applied.enabled, applied.notes) == ("created", True, [])
+    results = applying.apply(shared_site.db, "test", read_drafts([folder], VARIABLES), enable=True)
+    assert [(applied.change, applied.enabled, applied.notes) for applied in results] == [("created", True, [])] * len(
+        results
+    )

@@ -23,7 +23,7 @@ CREATE TABLE rowmill.processes (
 
 ---------------------------------------------------------------------------------------------------- the registry
 
-CREATE TYPE rowmill.pause_cause AS ENUM ('outage', 'setup', 'dead_letters');
+CREATE TYPE rowmill.pause_cause AS ENUM ('outage', 'setup', 'dead_letters', 'statement');
 
 CREATE TABLE rowmill.pipelines (
     id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
@@ -40,6 +40,10 @@ CREATE TABLE rowmill.pipelines (
     -- Tables are stored by quoted name, since a restore changes their OIDs.
     source text,
     target text NOT NULL UNIQUE,
+    -- The source and the enrichments that the plan reads, and the columns of theirs whose values reach the log.
+    inputs text[] NOT NULL DEFAULT '{}',
+    watched text[] NOT NULL DEFAULT '{}',
+    -- NULL for a pipeline that calls no model. Its work is done by refreshes, and not in chunks.
     provider text,
     on_change boolean NOT NULL DEFAULT false,
     is_grouped boolean NOT NULL DEFAULT false,
@@ -120,11 +124,42 @@ CREATE TABLE rowmill.firings (
 CREATE TABLE rowmill.changes (
     pipeline_id integer NOT NULL,
     id bigint GENERATED ALWAYS AS IDENTITY,
+    -- 0 for the source, and from 1 for its enrichments.
+    via smallint NOT NULL DEFAULT 0,
     before jsonb,
     after jsonb,
     logged_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     PRIMARY KEY (pipeline_id, id)
 ) WITH (vacuum_truncate = false);
+
+-- A pipeline that reads by cursor: its position, and what it last saw of each row.
+CREATE TABLE rowmill.cursors (
+    pipeline_id integer PRIMARY KEY REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    position jsonb,
+    candidate jsonb,
+    candidate_at timestamptz,
+    candidate_xid xid8,
+    poll_at timestamptz DEFAULT now(),
+    compare_at timestamptz NOT NULL DEFAULT now(),
+    compared_at timestamptz
+);
+
+CREATE TABLE rowmill.seen (
+    pipeline_id integer NOT NULL,
+    row_key text COLLATE "C" NOT NULL,
+    image jsonb NOT NULL,
+    digest uuid NOT NULL,
+    PRIMARY KEY (pipeline_id, row_key)
+);
+
+-- Deleted rows, for a rollup that keeps history and has a measure that running totals cannot give.
+CREATE TABLE rowmill.kept (
+    pipeline_id integer NOT NULL,
+    key jsonb NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    image jsonb NOT NULL,
+    PRIMARY KEY (pipeline_id, key, id)
+);
 
 CREATE TYPE rowmill.backfill_kind AS ENUM ('first_load', 'reconcile', 'requested');
 CREATE TYPE rowmill.backfill_state AS ENUM ('running', 'paused', 'done', 'failed', 'cancelled');
@@ -186,8 +221,10 @@ CREATE TABLE rowmill.leases (
     pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
     holder text CHECK ((holder IS NULL) = (token = 0)),
     expires_at timestamptz NOT NULL,
+    is_refresh boolean NOT NULL DEFAULT false,
     UNIQUE (id, token)
 ) WITH (vacuum_truncate = false);
+CREATE UNIQUE INDEX leases_one_refresh_at_a_time ON rowmill.leases (pipeline_id) WHERE is_refresh;
 
 -- Grains in flight. They leave pending, so a change that arrives meanwhile is simply a new entry there.
 CREATE TABLE rowmill.claims (

@@ -1,0 +1,31 @@
+-- name: enrichments
+SELECT * FROM rowmill.pipelines WHERE source = %(source)s AND kind = 'enrich' AND target <> %(besides)s ORDER BY target;
+
+-- name: writers
+SELECT reader.name, array_agg(writer.name ORDER BY writer.name)
+FROM rowmill.pipelines reader, unnest(reader.inputs) AS input JOIN rowmill.pipelines writer ON writer.target = input
+WHERE writer.plan IS NOT NULL GROUP BY 1;
+
+-- name: unsettled
+-- Only an upstream that follows each change is waited for; a schedule could be a day away. One write reaches the two
+-- logs at slightly different moments. Where the grains differ, all of the upstream's earlier work counts.
+WITH upstream AS MATERIALIZED (
+    SELECT p.id, tables.value::boolean AS same_grain,
+           (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id LIMIT 1) AS unscanned_since,
+           least(
+               (SELECT min(marked_at) FROM rowmill.claims WHERE pipeline_id = p.id AND attempts = 0),
+               (SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' AND not_before <= now()
+                ORDER BY not_before LIMIT 1),
+               (SELECT min(started_at) FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL
+                  AND state = 'running' AND kind = 'first_load' AND {may_backfill})
+           ) AS unserved_since
+    FROM json_each_text(%(tables)s::json) AS tables JOIN rowmill.pipelines p ON p.target = tables.key
+    WHERE p.on_change AND {may_call}
+)
+SELECT c.grain FROM rowmill.claims c, upstream u
+WHERE c.pipeline_id = %(id)s AND c.grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json))) AND (
+    u.unscanned_since <= c.marked_at + interval '0.25 s' OR CASE WHEN u.same_grain THEN
+        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = u.id AND grain = c.grain AND live OFFSET 0)
+        OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = u.id AND grain = c.grain OFFSET 0)
+    ELSE u.unserved_since <= c.marked_at + interval '0.25 s' END
+);

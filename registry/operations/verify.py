@@ -1,0 +1,184 @@
+"""Comparing a target with a recomputation. It calls no model, and changes nothing unless asked to repair."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from registry import pipelines
+from registry.capture import images
+from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.errors import RowmillError
+from registry.groups.members import GroupReader
+from registry.ledger import walks
+from registry.ledger.chunks import Row, RowReader
+from registry.ledger.leases import Lease
+from registry.ledger.outcomes import Claim
+from registry.operations import audit
+from registry.pipelines import Pipeline
+from registry.planning import grains
+from registry.planning.plan import Formula, Formulas, Rollup
+from registry.prompts.inputs import InputReader, is_unchanged
+from registry.prompts.members import MemberRenderer
+from registry.refreshes import formulas
+from registry.refreshes.rollup_queries import RollupQueries
+from registry.settings import Settings
+from registry.sql import Statements, listed, literal, quoted
+
+sql = Statements(__file__)
+
+Kind = Literal["missing", "extra", "different"]
+
+MAX_EXAMPLES = 20
+_PAGE = 1000
+
+
+class Difference(Struct, frozen=True):
+    kind: Kind
+    key: Any
+
+
+class Verdict(Struct, frozen=True):
+    name: str
+    differences: int
+    missing: int
+    extra: int
+    different: int
+    examples: list[Difference]
+    repaired: bool
+
+
+def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verdict:
+    """Work that is still on its way, dead letters and skipped history are no differences."""
+    counts: Counter[str] = Counter()
+    examples: list[Difference] = []
+    with db.transaction(bulk=True) as tx:
+        tx.script(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+            " SET LOCAL idle_in_transaction_session_timeout = 0"
+        )
+        pipeline = pipelines.named(tx, name)
+        plan = pipeline.deployed
+        if pipeline.hold_reason or not pipeline.started_at:
+            raise RowmillError(
+                f"{name} is held: {pipeline.hold_reason}" if pipeline.hold_reason else f"{name} has never run"
+            )
+        if tx.value(sql("is_loading"), id=pipeline.id):
+            raise RowmillError(f"{name} is still loading or comparing its rows; run `rowmill wait {name}` first")
+        try:
+            for kind, key in _differences(tx, db.settings, pipeline):
+                counts[kind] += 1
+                if len(examples) < MAX_EXAMPLES:
+                    examples.append(Difference(kind, key if plan.is_rollup else grains.key_of(plan, key)))
+        except ROW_ERRORS as error:
+            raise RowmillError(f"{name} cannot be recomputed: {explain(error)}") from None
+    if repair and counts:
+        db.insist(lambda tx: _repair(tx, actor, name, counts.total()))
+    return Verdict(
+        name, counts.total(), counts["missing"], counts["extra"], counts["different"], examples, repair and bool(counts)
+    )
+
+
+def _repair(tx: Transaction, actor: str, name: str, differences: int) -> None:
+    """A reconciling walk marks every grain, and rewrites or pays for only those that differ."""
+    walks.reconcile(tx, pipelines.locked(tx, name))
+    audit.record(tx, actor, name, "repair", differences=differences)
+
+
+def _differences(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Kind, Any]]:
+    recipe = pipeline.deployed.recipe
+    if isinstance(recipe, Rollup):
+        statement = _of_rollup(pipeline, recipe)
+    elif isinstance(recipe, Formulas):
+        statement = _of_formulas(pipeline, recipe)
+    else:
+        statement = _by_grain(
+            pipeline, f"SELECT DISTINCT {grains.grain_of_row(pipeline.deployed, 'source')} AS grain", "true"
+        )
+    with tx.connection.cursor("differences") as cursor:
+        cursor.execute(statement, {"id": pipeline.id})
+        while page := cursor.fetchmany(_PAGE):
+            yield from _by_input_hash(tx, settings, pipeline, page) if pipeline.deployed.calls_a_model else page
+
+
+def _is_far(formula: Formula, held: str, fresh: str) -> str:
+    """A sum of floats depends on the order in which they were added."""
+    if formula.natural_type in ("real", "double precision") and formula.type in ("real", "double precision", "numeric"):
+        close = (
+            f"abs({held} - {fresh}) <= {1e-4 if 'real' in (formula.type, formula.natural_type) else 1e-9} *"
+            f" (1 + abs({fresh}))"
+        )
+        return f"({held} IS DISTINCT FROM {fresh} AND ({close} AND {fresh} - {fresh} = 0) IS NOT TRUE)"
+    return formulas.differs(formula, held, fresh)
+
+
+def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
+    queries = RollupQueries(pipeline.id, pipeline.deployed, rollup)
+    either = [f"coalesce(c.k{n}::{key.type}, t.k{n})" for n, key in enumerate(rollup.keys)]
+    return sql(
+        "of_rollup",
+        whole=queries.whole(),
+        all_held=queries.all_held(),
+        same_group=queries.same_group("c", "t"),
+        keys=listed(f"{value} AS k{n}" for n, value in enumerate(either)),
+        key=listed(f"{literal(key.column)}, d.k{n}" for n, key in enumerate(rollup.keys)),
+        differs=" OR ".join(
+            [
+                "t.held IS DISTINCT FROM c.state",
+                *(_is_far(each, f"t.v{n}", f"c.v{n}") for n, each in enumerate(rollup.measures)),
+            ]
+        ),
+        is_history="t.held[1] > coalesce(c.state[1], 0)" if rollup.keeps_history else "false",
+        touched=queries.touched(),
+        is_touched=queries.same_group("d", "g"),
+    )
+
+
+def _of_formulas(pipeline: Pipeline, recipe: Formulas) -> str:
+    plan = pipeline.deployed
+    grain = grains.grain_of_values(plan, [f"f.k{n}" for n in range(len(plan.key))])
+    fresh = f"SELECT {grain} AS grain, f.* FROM ({formulas.query(plan, recipe)}) f"
+    differs = " OR ".join(_is_far(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(recipe.outputs))
+    return _by_grain(pipeline, fresh, differs)
+
+
+def _by_grain(pipeline: Pipeline, fresh: str, differs: str) -> str:
+    plan = pipeline.deployed
+    return sql(
+        "by_grain",
+        fresh=f"{fresh} FROM {plan.rows} s WHERE {grains.eligible(plan)}" if plan.calls_a_model else fresh,
+        target=plan.target,
+        target_grain=grains.grain_of_row(plan, "target"),
+        differs=differs,
+        changes=images.changes_of_the_source(plan),
+        logged_grain=grains.grain_of_image(plan, "image"),
+    )
+
+
+def _by_input_hash(
+    tx: Transaction, settings: Settings, pipeline: Pipeline, page: list[Any]
+) -> Iterator[tuple[Kind, str]]:
+    """Of the rows that are in both tables, those whose inputs are not the ones that were answered."""
+    plan, most = pipeline.deployed, settings.max_row_bytes
+    reader = GroupReader(pipeline, plan.group, settings.max_group_members) if plan.group else RowReader(pipeline)
+    inputs = MemberRenderer(plan) if plan.group else InputReader(plan)
+    yield from ((kind, grain) for kind, grain in page if kind != "different")
+    claims = [Claim(Lease(0, 0), grain, True, None, "none", 0, 0) for kind, grain in page if kind == "different"]
+    while claims:
+        with tx.by_index():
+            found, waiting = reader.read(tx, claims, total_bytes=most, row_bytes=most), []
+        for claim, selected in zip(claims, found, strict=True):
+            row = Row._make(selected[: len(Row._fields)])
+            if row.size is not None and row.size <= most and not row.fits:
+                waiting.append(claim)
+            elif not row.fits or not _is_answered(inputs, row, selected[len(Row._fields) :]):
+                yield "different", claim.grain
+        claims = waiting
+
+
+def _is_answered(inputs: InputReader | MemberRenderer, row: Row, selected: Any) -> bool:
+    try:
+        return is_unchanged(row.input_hash, inputs.read(selected)[1], trust_new_inputs=True)
+    except ValueError:
+        return False

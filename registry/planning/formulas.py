@@ -1,0 +1,32 @@
+"""Compiling a SQL enrichment: one expression for each column."""
+
+from registry.declarations import transforms
+from registry.planning import targets
+from registry.planning.expressions import aggregates_in, bind, parse_expression, result_type, written
+from registry.planning.plan import Formula, Formulas, KeyPart, Selection
+from registry.planning.scope import Scope
+from registry.sql import quoted
+
+
+def compile_formulas(
+    scope: Scope, outputs: list[transforms.Output], key: list[KeyPart], members: Selection | None
+) -> Formulas:
+    """With `members`, each expression is over a whole group."""
+    formulas = []
+    for position, output in enumerate(outputs):
+        with scope.checking("transform", "outputs", position):
+            if output.expression and key:
+                formulas.append(_formula(scope, output, output.expression, key, is_grouped=members is not None))
+    return Formulas(formulas, members)
+
+
+def _formula(scope: Scope, output: transforms.Output, text: str, key: list[KeyPart], *, is_grouped: bool) -> Formula:
+    tree = bind(parse_expression(text), scope)
+    if not is_grouped and aggregates_in(tree, scope):
+        raise ValueError("holds an aggregate, which needs a group trigger or kind: aggregate")
+    sql, tail = f"({written(tree)})", f"GROUP BY s.{quoted(key[0].source)}" if is_grouped else ""
+    natural = result_type(scope, sql, tail)
+    type_ = targets.column_type(scope.catalog, scope.tables, key, output, default=natural)
+    sql = targets.assignable(sql, natural, type_)
+    result_type(scope, sql, tail)
+    return Formula(output.column, type_.sql, sql, natural.sql)

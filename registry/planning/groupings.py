@@ -1,0 +1,41 @@
+"""Compiling a group trigger."""
+
+from registry.declarations.model import Declaration
+from registry.planning.expressions import compile_condition, type_check
+from registry.planning.plan import Grouping, KeyPart, Order, Selection
+from registry.planning.scope import Scope
+from registry.sql import quoted
+
+
+def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart], row_key: list[KeyPart]) -> Grouping:
+    ready, signal, signal_reads = declaration.trigger.ready_when, None, []
+    assert ready
+    with scope.checking("trigger", "ready_when", "signal"):
+        if ready.signal:
+            condition = compile_condition(ready.signal, scope)
+            # Capture logs these with each write, so they must be the source's own.
+            signal_reads = [scope.own(name) for name in sorted({*condition.columns, *(part.source for part in key)})]
+            signal = condition.sql
+    return Grouping(
+        row_key=row_key,
+        is_indexed=any(index.columns[0] == part.source for index in scope.source.indexes for part in key),
+        idle_seconds=ready.seconds("idle"),
+        staleness_seconds=ready.seconds("max_staleness"),
+        signal=signal,
+        signal_reads=signal_reads,
+        cost_ceiling=ready.cost_ceiling,
+    )
+
+
+def compile_selection(scope: Scope, declaration: Declaration) -> Selection:
+    members, characters = declaration.trigger.members, declaration.advanced.max_group_characters
+    if members is None:
+        return Selection(None, [], None, characters)
+    orders, prefer = [], None
+    for position, order in enumerate(members.orders):
+        with scope.checking("trigger", "members", "order_by", position):
+            orders.append(Order(scope.read(order.column).name, order.descending))
+            type_check(scope.catalog, f"SELECT FROM {scope.rows} s ORDER BY s.{quoted(orders[-1].column)}")
+    with scope.checking("trigger", "members", "prefer"):
+        prefer = compile_condition(members.prefer, scope).sql if members.prefer else None
+    return Selection(prefer, orders, members.limit, characters)

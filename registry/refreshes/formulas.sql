@@ -1,0 +1,25 @@
+-- name: take
+WITH {taken_changes}, touched AS (
+    SELECT DISTINCT {grain} AS grain FROM ({changes}) changed, LATERAL (VALUES (before), (after)) AS side (image)
+    WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)
+)
+SELECT ARRAY(SELECT grain FROM touched WHERE grain IS NOT NULL), (SELECT count(*) FROM taken) >= %(rows)s,
+       EXISTS (SELECT FROM touched WHERE grain IS NULL);
+
+-- name: insert
+WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain)
+INSERT INTO {target} AS t ({key}, {outputs}, _generation, _written_at) OVERRIDING SYSTEM VALUE
+SELECT *, %(generation)s, now() FROM ({fresh}) fresh;
+
+-- name: unless_the_same
+-- A row that is rewritten for nothing would wake every pipeline downstream.
+ON CONFLICT ({key}) DO UPDATE SET {assignments}
+WHERE CASE WHEN t._generation IS NULL THEN %(adopted)s ELSE t._written_at < %(since)s OR {differs} END;
+
+-- name: remove
+WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain)
+DELETE FROM {target} t {using}
+WHERE {within} AND t._generation IS NOT NULL AND NOT EXISTS (SELECT FROM {rows} s WHERE {same_row} AND {eligible});
+
+-- name: page_end
+SELECT jsonb_build_array({position}) FROM (SELECT * FROM {source} s WHERE {within} ORDER BY {order} OFFSET %(rows)s - 1 LIMIT 1) s;

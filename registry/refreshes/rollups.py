@@ -1,0 +1,137 @@
+"""Bringing a rollup up to date.
+
+Each refresh consumes all of the log that its snapshot sees. The target then equals the source at that snapshot,
+whichever way it was reached, so a group that was recomputed can never be given a delta that it already holds.
+"""
+
+from msgspec import Struct
+
+from registry.database import ROW_ERRORS, Transaction
+from registry.pipelines import Pipeline
+from registry.planning.plan import Rollup, key_index
+from registry.refreshes.formulas import differs
+from registry.refreshes.rollup_queries import RollupQueries
+from registry.sql import Statements, listed, quoted
+
+sql = Statements(__file__)
+
+# Reading a logged change costs about as much as reading ten rows of the source.
+_ROWS_A_CHANGE_IS_WORTH = 10
+_FEW_CHANGES = 20_000
+_IS_NOT_FINITE = "EXISTS (SELECT FROM unnest(t.held) AS total WHERE total - total <> 0)"
+
+
+class _Log(Struct, frozen=True):
+    changes: int
+    truncated: bool
+    may_have_lost_a_nan: bool
+
+
+class RollupWriter:
+    """The transaction must be REPEATABLE READ, with the source locked against TRUNCATE before its snapshot."""
+
+    def __init__(self, tx: Transaction, pipeline: Pipeline, rollup: Rollup) -> None:
+        self._tx = tx
+        self._pipeline = pipeline
+        self._plan = pipeline.deployed
+        self._rollup = rollup
+        self._queries = RollupQueries(pipeline.id, self._plan, rollup)
+
+    def refresh(self, *, whole: bool) -> int:
+        """Returns the rows written."""
+        tx, keeps = self._tx, self._rollup.keeps_history
+        sums = any(slot.startswith("sum") for slot in self._rollup.slots)
+        log = tx.one(_Log, sql("survey"), id=self._pipeline.id, sums=sums)
+        whole = whole or log.truncated or (not keeps and self._is_cheaper_whole(log))
+        written = 0
+        if whole:
+            self._drop_outdated()
+        # A rebuild sees only the rows that are left, so what is kept must be taken from the log first.
+        if log.changes and (not whole or (keeps and self._has_rows())):
+            try:
+                with tx.savepoint():
+                    written += self._follow(log)
+            except ROW_ERRORS:
+                # The log may hold a value that was mended long ago.
+                whole = True
+        if whole:
+            written += self._rebuild()
+        tx.run(sql("consume"), id=self._pipeline.id)
+        return written
+
+    def _is_cheaper_whole(self, log: _Log) -> bool:
+        everything = f"SELECT FROM {self._plan.source}".replace("%", "%%")
+        return log.changes > _FEW_CHANGES and log.changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
+
+    def _has_rows(self) -> bool:
+        return bool(self._tx.value(sql("has_rows", target=self._plan.target)))
+
+    def _drop_outdated(self) -> None:
+        if self._tx.run(sql("drop_outdated", target=self._plan.target), recipe=self._queries.digest):
+            self._tx.run("DELETE FROM rowmill.kept WHERE pipeline_id = %(id)s", id=self._pipeline.id)
+
+    def _follow(self, log: _Log) -> int:
+        queries, from_state = self._queries, self._rollup.from_state
+        if queries.archives:
+            self._tx.run(sql("archive", purged=queries.purged()), id=self._pipeline.id)
+        if from_state is None:
+            return self._recompute("true", spares_history=False)
+        state = listed(f"coalesce(held[{n + 1}], 0) + change[{n + 1}]" for n in range(len(self._rollup.slots)))
+        values = listed(f"{template} AS v{n}" for n, template in enumerate(from_state)) or "NULL"
+        written = self._publish(
+            sql.script("by_deltas", deltas=queries.deltas(), held=queries.held("d"), state=state, values=values)
+        )
+        if log.may_have_lost_a_nan:
+            # Taking a NaN out of a sum leaves a NaN.
+            written += self._recompute(_IS_NOT_FINITE, spares_history=self._rollup.keeps_history)
+        return written
+
+    def _recompute(self, wanted: str, *, spares_history: bool) -> int:
+        queries = self._queries
+        touched = sql.script("touched", touched=queries.touched(), held=queries.held("g"), wanted=wanted)
+        if wanted != "true" and not self._tx.value(f"SELECT EXISTS ({touched})".replace("%", "%%")):
+            return 0
+        fresh = sql.script(
+            "by_recomputing",
+            touched=touched,
+            values=listed(f"c.{name}" for name in queries.values) or "NULL",
+            recomputed=queries.recomputed(),
+            same_group=queries.same_group("g", "c"),
+        )
+        with self._tx.reading_whole_tables(not self._plan.slicing):
+            return self._publish(fresh, spares_history=spares_history)
+
+    def _rebuild(self) -> int:
+        queries, tx, target = self._queries, self._tx, self._plan.target
+        with tx.reading_whole_tables():
+            if self._has_rows():
+                fresh = sql.script(
+                    "by_comparing",
+                    whole=queries.whole(),
+                    all_held=queries.all_held(),
+                    same_group=queries.same_group("c", "t"),
+                )
+                written = self._publish(fresh, spares_history=self._rollup.keeps_history)
+            else:
+                written = tx.run(sql("load", whole=queries.whole(), **self._pieces()))
+        keys = [key.column for key in self._rollup.keys]
+        if tx.value(sql("lacks_its_index"), target=target, keys=keys):
+            name = quoted(key_index(target))
+            tx.script(f"CREATE UNIQUE INDEX {name} ON {target} ({listed(map(quoted, keys))}) NULLS NOT DISTINCT")
+        return written
+
+    def _publish(self, fresh: str, *, spares_history: bool = False) -> int:
+        changed = [differs(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(self._rollup.measures)]
+        statement = sql("publish", fresh=fresh, differs=" OR ".join(changed) or "false", **self._pieces())
+        return self._tx.run(statement, adopted=self._pipeline.adopted, spares_history=spares_history)
+
+    def _pieces(self) -> dict[str, str]:
+        queries, rollup = self._queries, self._rollup
+        stamps = [str(self._pipeline.generation), "now()", "f.state", str(queries.digest)]
+        return {
+            "target": self._plan.target,
+            "keys": listed(quoted(key.column) for key in rollup.keys),
+            "key_values": listed(f"f.{name}" for name in queries.keys),
+            "measures": listed([*(quoted(measure.column) for measure in rollup.measures), *rollup.system_columns]),
+            "values": listed([*(f"f.{name}" for name in queries.values), *stamps]),
+        }

@@ -1,0 +1,119 @@
+"""Refreshes: SQL enrichments, rollups and cursor polls. PostgreSQL does the work, and a thread waits for it."""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+import psycopg
+
+from registry import breaker, pipelines
+from registry.capture import watch
+from registry.database import OWN_LOCK_TIMEOUT_MS, explain, outline
+from registry.errors import Busy, Unreachable
+from registry.ledger import leases
+from registry.ledger.leases import Lease, Offer
+from registry.pipelines import Pipeline
+from registry.refreshes import steps
+from registry.refreshes.formulas import Failed
+from workers.shop import Shop
+
+log = logging.getLogger(__name__)
+
+# A long first load then gives its thread up, so that other pipelines get their turn.
+_TURN_SECONDS = 5
+_NOBODYS_FAULT = (
+    psycopg.errors.LockNotAvailable,
+    psycopg.errors.SerializationFailure,
+    psycopg.errors.DeadlockDetected,
+    Busy,
+)
+
+
+class Refresher:
+    def __init__(self, shop: Shop) -> None:
+        self._shop = shop
+        self._db = shop.db
+        self._threads = ThreadPoolExecutor(shop.settings.sql_threads, "refresh")
+        self._running: set[Future[None]] = set()
+        self.lease_ids: set[int] = set()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
+
+    def offer(self, offer: Offer) -> None:
+        """One that has lapsed by the time a thread is free is simply not taken."""
+        future = self._threads.submit(self._serve, offer)
+        self._running.add(future)
+        future.add_done_callback(self._running.discard)
+
+    def abandon(self) -> None:
+        with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+            statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
+            tx.run(statement, name=steps.application_name(self._shop.member.id))
+
+    def _serve(self, offer: Offer) -> None:
+        try:
+            with self._db.transaction() as tx:
+                if not self._shop.takes_work:
+                    leases.decline(tx, [offer.id])
+                lease = leases.take(tx, offer.id, self._shop.member.id, self._db.settings.lease_seconds)
+            if lease:
+                self._hold(lease, offer.pipeline_id)
+        except (psycopg.Error, Unreachable) as error:
+            log.warning("refresh failed", extra={"pipeline_id": offer.pipeline_id, "error": outline(error)})
+        except Exception:
+            log.exception("refresh failed", extra={"pipeline_id": offer.pipeline_id})
+
+    def _hold(self, lease: Lease, pipeline_id: int) -> None:
+        self.lease_ids.add(lease.id)
+        try:
+            deadline = time.monotonic() + _TURN_SECONDS
+            while self._step(lease, pipeline_id) and self._shop.takes_work and time.monotonic() < deadline:
+                pass
+        finally:
+            self.lease_ids.discard(lease.id)
+        with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            leases.end(tx, [lease.id])
+
+    def _step(self, lease: Lease, pipeline_id: int) -> bool:
+        db = self._db
+        with db.transaction() as tx:
+            pipeline = pipelines.by_id(tx, pipeline_id)
+            if not pipeline or not pipeline.active:
+                return False
+            if pipeline.pause_cause == "statement" and not breaker.take_probe(
+                tx, db.settings, pipeline_id, of_statement=True
+            ):
+                return False
+        try:
+            try:
+                return steps.step(db, self._shop.member.id, lease, pipeline)
+            except (steps.Overtaken, psycopg.errors.UndefinedTable):
+                watch.follow(db, pipeline_id, seconds=0)
+        except _NOBODYS_FAULT:
+            pass
+        except Failed as error:
+            self._pause(pipeline, str(error))
+        except psycopg.errors.QueryCanceled:
+            if not self._shop.is_stopping:
+                self._pause(
+                    pipeline, f"its statement was cancelled; sql_timeout_seconds is {db.settings.sql_timeout_seconds:g}"
+                )
+        except psycopg.Error as error:
+            if (error.sqlstate or "08")[:2] in ("08", "57", "25"):
+                raise  # The connection or the server has gone.
+            self._pause(pipeline, _cause(error))
+        return False
+
+    def _pause(self, pipeline: Pipeline, reason: str) -> None:
+        with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            breaker.open_(tx, self._db.settings, pipeline, "statement", reason)
+            breaker.note_error(tx, pipeline.id, reason)
+
+
+def _cause(error: psycopg.Error) -> str:
+    if isinstance(error, psycopg.errors.CardinalityViolation):
+        return "two rows of the source have the same key; declare capture.key as columns that tell its rows apart"
+    return explain(error)
