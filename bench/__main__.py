@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import gate, groups, idle, latency, memory, overhead, snapshot, status, throughput
+from bench import gate, groups, idle, latency, memory, overhead, snapshot, sql, status, throughput
 from bench.report import Report
 from bench.stage import FAILURES, Stage
 
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "idle": idle,
     "status": status,
     "groups": groups,
+    "sql": sql,
     "snapshot": snapshot,
 }
 

@@ -107,17 +107,10 @@ def pause_backfills(tx: Transaction, pipeline: Pipeline, reason: str) -> None:
 
 def _refuse_loop(tx: Transaction, pipeline: Pipeline) -> None:
     graph = chains.writers(tx)
-    if loop := [
-        name for name in chains.upstream(graph, pipeline.name) if pipeline.name in chains.upstream(graph, name)
-    ]:
-        raise Invalid(
-            [
-                Problem(
-                    ("source",),
-                    f"these pipelines would feed each other in a loop: {', '.join(sorted(loop, key=lambda name: name != pipeline.name))}",
-                )
-            ]
-        )
+    others = [name for name in chains.upstream(graph, pipeline.name) if name != pipeline.name]
+    if loop := [name for name in others if pipeline.name in chains.upstream(graph, name)]:
+        fault = f"these pipelines would feed each other in a loop: {', '.join([pipeline.name, *reversed(loop)])}"
+        raise Invalid([Problem(("source",), fault)])
 
 
 def _refuse_losing_history(tx: Transaction, earlier: Plan, plan: Plan) -> None:

@@ -130,10 +130,10 @@ class Catalog:
         return self.tx.column(sql("unsteady_functions"), names=sorted(names))
 
     def aggregates(self, names: set[str], arguments: int | None = None) -> set[str]:
-        return set(self.tx.column(sql("aggregates"), arguments=arguments)) & names
+        return set(self.tx.column(sql("aggregates"), names=sorted(names), arguments=arguments))
 
     def no_such_aggregate(self, name: str) -> str:
-        known = self.tx.column(sql("aggregates"), arguments=1)
+        known = self.tx.column(sql("aggregates"), names=None, arguments=1)
         return f"{name} is not an aggregate function of one column{suggest(name, known)}"
 
     def type_of_query(self, query: str) -> Type:

@@ -74,4 +74,5 @@ GROUP BY proname HAVING bool_or(provolatile = 'v') OR NOT bool_or(provolatile = 
 
 -- name: aggregates
 SELECT DISTINCT proname::text FROM pg_proc
-WHERE prokind = 'a' AND (%(arguments)s::integer IS NULL OR pronargs = %(arguments)s) AND pg_function_is_visible(oid);
+WHERE (%(names)s::name[] IS NULL OR proname = ANY(%(names)s::name[]))
+  AND prokind = 'a' AND (%(arguments)s::integer IS NULL OR pronargs = %(arguments)s) AND pg_function_is_visible(oid);

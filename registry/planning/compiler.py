@@ -25,7 +25,7 @@ from registry.sql import listed, quoted
 _CREATION_NAMES = ("created_at", "created", "created_on", "inserted_at", "occurred_at", "event_time", "timestamp")
 _CURSOR_TYPES = (*rollup_keys.TIME_TYPES, "int2", "int4", "int8", "numeric")
 # A page of SQL costs so little that a smaller one would be mostly its transaction.
-_ROWS_PER_SQL_SCAN = 50_000
+_ROWS_PER_SQL_SCAN = 100_000
 
 
 @dataclass(frozen=True)

@@ -100,19 +100,19 @@ class Writer:
             guilty, cause = self._tx.first_refused(keys, attempt, error)
         raise Failed(f"the key {as_json(grains.key_of(plan, guilty))} fails: {explain(cause)}")
 
-    def write_page(self, before: list[str] | None, wanted: str) -> tuple[int, list[str] | None]:
-        """One range of keys, downwards. Returns the rows written, and its last key if more follow. Raises Failed."""
+    def write_page(self, after: list[str] | None, wanted: str) -> tuple[int, list[str] | None]:
+        """One range of keys. Returns the rows written, and its last key if more follow. Raises Failed."""
         plan, tx = self._plan, self._tx
         order = grains.key_columns(plan, "source")
         statement = sql(
             "page_end",
             source=plan.source,
-            within=self._range("source", before, None),
-            order=listed(f"{column} DESC" for column in order),
+            within=self._range("source", after, None),
+            key=listed(order),
             position=listed(f"{column}::text" for column in order),
         )
         last: list[str] | None = tx.value(statement, rows=plan.limits.rows_per_scan)
-        in_source, in_target = self._range("source", before, last), self._range("target", before, last)
+        in_source, in_target = self._range("source", after, last), self._range("target", after, last)
         try:
             with tx.savepoint():
                 # An upsert costs half as much again as an insert, and a first load has nothing to conflict with.
@@ -127,7 +127,7 @@ class Writer:
             self.write_grains(tx.column(in_range.replace("%", "%%")), wanted)
             raise
 
-    def _range(self, side: grains.Side, before: list[str] | None, last: list[str] | None) -> str:
+    def _range(self, side: grains.Side, after: list[str] | None, last: list[str] | None) -> str:
         """Both sides are compared in the source's collation, or their ranges would hold different keys."""
         key = self._plan.key
 
@@ -138,7 +138,7 @@ class Writer:
             )
 
         columns = listed(grains.key_columns(self._plan, side))
-        bounds = [f"({columns}) {sign} ({bound(texts)})" for sign, texts in (("<", before), (">=", last)) if texts]
+        bounds = [f"({columns}) {sign} ({bound(texts)})" for sign, texts in ((">", after), ("<=", last)) if texts]
         return " AND ".join(bounds) or "true"
 
     def _remove(self, within: str, keys: Sequence[str] | None = None) -> None:

@@ -22,4 +22,6 @@ DELETE FROM {target} t {using}
 WHERE {within} AND t._generation IS NOT NULL AND NOT EXISTS (SELECT FROM {rows} s WHERE {same_row} AND {eligible});
 
 -- name: page_end
-SELECT jsonb_build_array({position}) FROM (SELECT * FROM {source} s WHERE {within} ORDER BY {order} OFFSET %(rows)s - 1 LIMIT 1) s;
+-- Pages go upwards, because an index takes keys at its end in half the time.
+SELECT jsonb_build_array({position})
+FROM (SELECT {key} FROM {source} s WHERE {within} ORDER BY {key} OFFSET %(rows)s - 1 LIMIT 1) s;

@@ -112,7 +112,11 @@ def _rows(tx: Transaction, pipeline: Pipeline, writer: Writer) -> Done:
         walks.record_page(
             tx, run, "source" if last else "marked", walks.Position(order, last) if last else None, rows, estimate
         )
-        walks.finish_served(tx)
+        if last:
+            # A page and its position are lost together, and the last page's commit makes all before it durable.
+            tx.script("SET LOCAL synchronous_commit = off")
+        else:
+            walks.finish_served(tx)
         written, has_more = written + rows, True
     return Done(written, has_more or needs_walk)
 

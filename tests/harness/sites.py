@@ -16,7 +16,7 @@ from prometheus_client import generate_latest
 
 from registry import fleet, schema
 from registry.database import Database
-from registry.settings import Settings
+from registry.settings import Settings, load_settings
 from rowmill import embedded, simulator
 from rowmill.metrics import FleetCollector
 from rowmill.processes import kill_group, spawn
@@ -55,9 +55,10 @@ class Servers:
     @classmethod
     @contextmanager
     def running(cls, folder, postgres_settings=NOT_DURABLE):
+        wheels_only = load_settings(find_stack=False).embedded_wheels_only
         with (
-            embedded.Postgres(folder / "postgres", postgres_settings) as postgres,
-            embedded.Redis(folder / "redis") as redis,
+            embedded.Postgres(folder / "postgres", postgres_settings, wheels_only) as postgres,
+            embedded.Redis(folder / "redis", wheels_only) as redis,
             simulator.running() as sim,
         ):
             with Database(Settings(database_url=postgres.fresh_database("migrated"))) as db:

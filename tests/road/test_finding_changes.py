@@ -7,8 +7,17 @@ from registry.operations import control, removal
 from tests.harness import until
 
 
-def test_a_transaction_that_commits_late_is_not_missed(fleet):
-    pipe = fleet.pipe().run()
+@pytest.fixture(params=["triggers", "cursor"])
+def either_way(request, fleet):
+    def make(*arguments, cursor="id", **members):
+        capture = {"cursor": cursor, "compare_every": "0.5s"} if request.param == "cursor" else None
+        return fleet.pipe(*arguments, capture=capture, **members)
+
+    return make
+
+
+def test_a_transaction_that_commits_late_is_not_missed(fleet, either_way):
+    pipe = either_way().run()
     with fleet.connect() as slow:
         slow.execute(pipe.fill("INSERT INTO {source} VALUES (1, 'began first')"))
         pipe.sql("INSERT INTO {source} VALUES (2, 'committed first')")
@@ -31,8 +40,8 @@ def test_rows_that_share_a_timestamp_or_have_none_span_pages(fleet, index):
     assert pipe.calls == 150
 
 
-def test_rows_edited_during_the_first_load_end_with_their_newest_text(fleet):
-    pipe = fleet.pipe(400, advanced={"rows_per_scan": 20})
+def test_rows_edited_during_the_first_load_end_with_their_newest_text(either_way):
+    pipe = either_way(400, advanced={"rows_per_scan": 20})
     pipe.behave(latency_ms=5)
     pipe.apply()
     edits = 0
@@ -46,8 +55,8 @@ def test_rows_edited_during_the_first_load_end_with_their_newest_text(fleet):
     pipe.wait().assert_exact()
 
 
-def test_updating_a_column_that_no_input_reads_costs_nothing(fleet):
-    pipe = fleet.pipe(100).run()
+def test_updating_a_column_that_no_input_reads_costs_nothing(either_way):
+    pipe = either_way(100).run()
     before = pipe.sql("SELECT * FROM {target} ORDER BY id")
     pipe.sql("UPDATE {source} SET note = 'seen'")
     pipe.wait()
@@ -70,8 +79,8 @@ def test_a_row_changed_or_deleted_while_its_call_is_in_flight(fleet):
     assert pipe.letters == []
 
 
-def test_a_row_that_leaves_the_filter_or_changes_its_key_leaves_the_target(fleet):
-    pipe = fleet.pipe(5, filter="note IS NULL").run()
+def test_a_row_that_leaves_the_filter_or_changes_its_key_leaves_the_target(either_way):
+    pipe = either_way(5, filter="note IS NULL").run()
     pipe.sql("UPDATE {source} SET note = 'hidden' WHERE id = 1")
     pipe.sql("UPDATE {source} SET id = id + 100 WHERE id IN (2, 3)")
     pipe.wait().assert_exact("note IS NULL")
@@ -89,8 +98,8 @@ def test_a_filter_narrowed_while_a_call_is_in_flight_leaves_no_orphan(fleet):
     assert pipe.wait().written == {1: "row 1"}
 
 
-def test_copy_merge_upsert_cascade_and_truncate_are_captured(fleet):
-    pipe = fleet.pipe(columns=None)
+def test_copy_merge_upsert_cascade_and_truncate_are_captured(fleet, either_way):
+    pipe = either_way(columns=None)
     pipe.sql("CREATE TABLE {source}_owners (id int PRIMARY KEY); INSERT INTO {source}_owners VALUES (1), (2)")
     pipe.sql(
         "CREATE TABLE {source} (id int PRIMARY KEY, body text, owner int REFERENCES {source}_owners ON DELETE CASCADE)"
@@ -115,8 +124,8 @@ def test_copy_merge_upsert_cascade_and_truncate_are_captured(fleet):
         assert pipe.written != before
 
 
-def test_partitions_made_later_attached_truncated_and_dropped(fleet):
-    pipe = fleet.pipe(columns=None)
+def test_partitions_made_later_attached_truncated_and_dropped(either_way):
+    pipe = either_way(columns=None)
     pipe.sql("CREATE TABLE {source} (id int PRIMARY KEY, body text) PARTITION BY RANGE (id)")
     pipe.sql("CREATE TABLE {source}_a PARTITION OF {source} FOR VALUES FROM (0) TO (10)")
     pipe.insert(3)
@@ -137,8 +146,8 @@ def test_partitions_made_later_attached_truncated_and_dropped(fleet):
         pipe.wait().assert_exact()
 
 
-def test_writes_that_arrive_by_logical_replication_are_captured(fleet, new_site):
-    pipe, publisher = fleet.pipe().run(), new_site()
+def test_writes_that_arrive_by_logical_replication_are_captured(either_way, new_site):
+    pipe, publisher = either_way().run(), new_site()
     publisher.sql(pipe.fill("CREATE TABLE {source} (id bigint PRIMARY KEY, body text)"))
     publisher.sql(pipe.fill("INSERT INTO {source} VALUES (1, 'copied'), (2, 'doomed')"))
     publisher.sql("CREATE PUBLICATION everything FOR ALL TABLES")
@@ -174,8 +183,8 @@ def test_skipped_history_stays_skipped_when_capture_is_lost(fleet):
     assert pipe.calls == 4
 
 
-def test_a_pipeline_made_again_on_its_target_pays_only_for_what_changed(fleet):
-    pipe = fleet.pipe(20).run()
+def test_a_pipeline_made_again_on_its_target_pays_only_for_what_changed(either_way):
+    pipe = either_way(20).run()
     removal.delete(pipe.db, "test", pipe.name)
     assert len(pipe.written) == 20
     assert pipe.value("SELECT count(*) FROM pg_trigger WHERE tgrelid = '{source}'::regclass") == 0
@@ -186,8 +195,8 @@ def test_a_pipeline_made_again_on_its_target_pays_only_for_what_changed(fleet):
     assert pipe.calls == 21
 
 
-def test_a_target_with_other_peoples_rows_needs_adopting(fleet):
-    pipe = fleet.pipe(2)
+def test_a_target_with_other_peoples_rows_needs_adopting(either_way):
+    pipe = either_way(2)
     pipe.sql("CREATE TABLE {target} (id bigint PRIMARY KEY, echo text, theirs text)")
     pipe.sql("INSERT INTO {target} VALUES (1, 'by hand', 'kept'), (99, 'no source', 'kept')")
     with pytest.raises(RowmillError, match="--adopt"):
@@ -207,8 +216,8 @@ def test_a_row_that_somebody_adds_to_the_target_later_is_not_overwritten(fleet):
     assert [letter.stage for letter in pipe.letters] == ["write"]
 
 
-def test_awkward_names_and_a_key_of_several_columns(fleet):
-    pipe = fleet.pipe(columns=None)
+def test_awkward_names_and_a_key_of_several_columns(fleet, either_way):
+    pipe = either_way(columns=None, cursor="at:")
     schema = f"Odd %s: {pipe.name}"
     source, target = f'"{schema}"."select {{x}}"', f'"{schema}"."Order ""by"" %(id)s"'
     pipe.sql(f'CREATE SCHEMA "{schema}"')
