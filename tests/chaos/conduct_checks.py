@@ -4,6 +4,7 @@ from collections import Counter
 
 from tests.chaos.backfills import ACTIONS
 from tests.chaos.pipelines import SECRET
+from tests.chaos.sql_pipelines import BY_CURSOR
 from tests.chaos.verdicts import Verdict, listed
 
 
@@ -28,7 +29,12 @@ def application(writers):
 
 
 def backfills(site, operator):
-    runs = Counter(kind for (kind,) in site.sql("SELECT kind || ' ' || state FROM rowmill.backfills ORDER BY 1"))
+    """The walks that a cursor's comparisons start are left out, unless one has failed or stopped."""
+    statement = (
+        "SELECT b.kind || ' ' || b.state FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id"
+        " WHERE NOT (p.name = ANY(%s) AND b.kind = 'reconcile' AND b.state IN ('running', 'done')) ORDER BY 1"
+    )
+    runs = Counter(kind for (kind,) in site.sql(statement, list(BY_CURSOR)))
     problems = [f"no backfill was told to {action}" for action in ACTIONS if not operator.counts[action]]
     problems += [f"a run ended as {kind}" for kind in runs if not kind.endswith((" done", "requested cancelled"))]
     # Nothing here changes the catalog, and a walk over the whole source would mend a loss before it could be seen.

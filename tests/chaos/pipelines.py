@@ -1,4 +1,4 @@
-"""One source, the pipelines over it, and what each target must hold."""
+"""One source, the model pipelines over it, and what each target must hold."""
 
 from decimal import Decimal
 
@@ -26,7 +26,8 @@ CREATE TABLE messages (
     hidden boolean NOT NULL DEFAULT false,
     closes boolean NOT NULL DEFAULT false,
     views int NOT NULL DEFAULT 0,
-    created_at timestamptz NOT NULL DEFAULT clock_timestamp()
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    updated_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 CREATE INDEX ON messages (chat)
 """

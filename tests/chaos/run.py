@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 
+from registry.errors import RowmillError
 from registry.operations import dead_letters
-from tests.chaos import call_checks, conduct_checks, pipelines, row_checks
+from tests.chaos import call_checks, conduct_checks, pipelines, row_checks, sql_checks, sql_pipelines
 from tests.chaos.backfills import Operator
 from tests.chaos.faults import KEY_VARIABLE, Havoc
 from tests.chaos.forms import LEASE_SECONDS
@@ -38,6 +39,7 @@ class Run:
         self._site, self._form, self._faults = site, form, faults
         self._first_day = datetime.now(UTC).date()
         self._pipes = pipelines.create(site, form)
+        self._sql_pipes = sql_pipelines.create(site)
         self._provider = Provider(site.sim, self._pipes)
         self._writers = [Writer(site, form, seed, number) for number in range(len(OPEN_SECONDS))]
         self._operator = Operator(self._pipes, seed)
@@ -45,7 +47,10 @@ class Run:
 
     def verdicts(self):
         site, pipes, faults = self._site, self._pipes, self._faults
+        # Upstream first, so that a chain is not found at rest before its input is.
+        everything = pipes | self._sql_pipes
         with _meanwhile(self._provider.watch):
+            sql_checks.plant_decoys(self._sql_pipes)
             self._storm()
             yield conduct_checks.coverage(faults)
             yield conduct_checks.application(self._writers)
@@ -57,12 +62,14 @@ class Run:
 
             for name in pipelines.BUDGETED:
                 pipes[name].edit(budget="unlimited", advanced=None).apply()
-            yield self._settles("with the budgets lifted, the fleet comes to rest", Pipe.is_at_rest)
+            yield self._settles("with the budgets lifted, the fleet comes to rest", Pipe.is_at_rest, everything)
             yield from row_checks.at_rest(pipes, faults)
+            yield from self._sql_verdicts()
 
             requeued = sum(dead_letters.requeue(site.db, "chaos", name, dead_letters.Selection()) for name in pipes)
-            yield self._settles("after a requeue it comes to rest again", Pipe.is_at_rest)
+            yield self._settles("after a requeue it comes to rest again", Pipe.is_at_rest, everything)
             yield row_checks.after_requeue(pipes, requeued)
+            yield sql_checks.exact("the chain follows the requeue", {"chained": self._sql_pipes["chained"]})
 
         yield row_checks.on_the_way(site, pipes)
         yield conduct_checks.backfills(site, self._operator)
@@ -72,6 +79,28 @@ class Run:
         self._havoc.stop_fleet()
         yield conduct_checks.processes(site, self._havoc)
         yield from conduct_checks.logs(site)
+
+    def _sql_verdicts(self):
+        pipes = self._sql_pipes
+        polled = {sql_pipelines.POLLED: pipes[sql_pipelines.POLLED]}
+        yield self._settles("polls alone find every insert and update", lambda pipe: not pipe.missing(), polled)
+        yield sql_checks.comparisons(pipes)
+        yield sql_checks.never_rebuilt(pipes)
+        yield self._compares()
+        yield sql_checks.exact("every SQL target equals its full query", pipes)
+        # `verify` refuses during a walk, and one of the cursors starts them by itself.
+        yield sql_checks.verified({name: pipe for name, pipe in pipes.items() if name != sql_pipelines.COMPARED})
+        yield sql_checks.never_blamed(pipes)
+
+    def _compares(self):
+        """Only a comparison finds a cursor's deletes, and `wait` forces one."""
+        began, problems = time.monotonic(), []
+        for name in sql_pipelines.BY_CURSOR:
+            try:
+                self._sql_pipes[name].wait(self._form.patience_seconds)
+            except RowmillError as error:
+                problems.append(str(error))
+        return Verdict("a comparison of each cursor ends", f"{time.monotonic() - began:.0f} s", problems)
 
     def _storm(self):
         began = time.time()
@@ -87,9 +116,9 @@ class Run:
         """A probe is a call too, so a breaker stays open while the budget is spent."""
         return pipelines.spent_budget(pipe) or (not pipe.status.breaker and self._operator.lets_go(pipe))
 
-    def _settles(self, claim, is_settled):
+    def _settles(self, claim, is_settled, pipes=None):
         began = time.monotonic()
-        while unsettled := [pipe for pipe in self._pipes.values() if not is_settled(pipe)]:
+        while unsettled := [pipe for pipe in (pipes or self._pipes).values() if not is_settled(pipe)]:
             if time.monotonic() - began > self._form.patience_seconds:
                 break
             time.sleep(0.5)
