@@ -40,8 +40,11 @@ services:
     environment:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-rowmill}
       POSTGRES_DB: app
+      GRAFANA_DATABASE_PASSWORD: ${GRAFANA_DATABASE_PASSWORD:-rowmill}
     ports: ["127.0.0.1:${POSTGRES_PORT:-54320}:5432"]
-    volumes: ["postgres:/var/lib/postgresql/data"]
+    volumes:
+      - ./deploy/postgres:/docker-entrypoint-initdb.d:ro
+      - postgres:/var/lib/postgresql/data
     shm_size: 256mb
     stop_grace_period: 60s
     logging: *logging
@@ -127,6 +130,7 @@ services:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-rowmill}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/rowmill.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GRAFANA_DATABASE_PASSWORD: ${GRAFANA_DATABASE_PASSWORD:-rowmill}
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
     volumes:
       - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro

@@ -22,6 +22,7 @@ _PACKAGES = {
     "pgbouncer": "pgbouncer",
     "prometheus": "prometheus",
     "promtool": "prometheus",
+    "psql": "postgresql-client",
 }
 
 

@@ -15,7 +15,7 @@ from registry.settings import Settings
 from rowmill.roles import LAST_WRITES_SECONDS
 from tests.harness import until
 from tests.system import compose
-from tests.system.files import GRAFANA, PROMETHEUS, parse_yaml
+from tests.system.files import GRAFANA, PROMETHEUS, SQL_SOURCE, parse_yaml
 from tests.system.programs import ROOT, free_ports
 
 pytestmark = pytest.mark.system
@@ -70,6 +70,18 @@ def test_prometheus_is_pointed_at_serve_and_grafana_at_its_dashboard(services):
     assert job["static_configs"] == [{"targets": [f"serve:{command[command.index('--metrics-port') + 1]}"]}]
     (provider,) = parse_yaml(GRAFANA / "provisioning/dashboards/rowmill.yml")["providers"]
     assert Path(compose.mounts(services["grafana"])[provider["options"]["path"]]).samefile(GRAFANA / "dashboards")
+
+
+def test_grafana_is_pointed_at_postgres_with_a_password_of_its_own():
+    resolved = compose.services("GRAFANA_DATABASE_PASSWORD=readers\nPOSTGRES_PASSWORD=owners")
+    postgres, grafana = resolved["postgres"], resolved["grafana"]
+    fleets = urlsplit(resolved["worker"]["environment"]["ROWMILL_DATABASE_URL"])
+    assert SQL_SOURCE["url"] == f"{fleets.hostname}:{fleets.port}"
+    assert SQL_SOURCE["jsonData"]["database"] == postgres["environment"]["POSTGRES_DB"]
+    variable = SQL_SOURCE["secureJsonData"]["password"].removeprefix("$")
+    assert grafana["environment"][variable] == postgres["environment"][variable] == "readers"
+    assert "owners" not in json.dumps(grafana)
+    assert Path(compose.mounts(postgres)["/docker-entrypoint-initdb.d"]).samefile(ROOT / "deploy/postgres")
 
 
 def test_the_image_does_not_run_as_root(services):

@@ -1,17 +1,22 @@
-"""A real Prometheus scrapes the demo, and answers what the dashboard and the alerts ask of it."""
+"""A real Prometheus scrapes the demo, and answers what the dashboard and the alerts ask of it.
+
+The demo's own dashboard asks the demo's database.
+"""
 
 import math
 import re
 import signal
+from datetime import UTC, datetime, timedelta
 from itertools import combinations
 
 import httpx
+import psycopg
 import pytest
 
 from tests.harness import until
 from tests.harness.sites import ROWMILL
-from tests.system.files import ALERTS, DASHBOARD, GRAFANA, PROMETHEUS, parse_yaml
-from tests.system.programs import ROOT, debian, free_ports, is_listening, outside_environment, running
+from tests.system.files import ALERTS, DASHBOARD, DEMO_DASHBOARD, GRAFANA, PROMETHEUS, SQL_SOURCE, parse_yaml
+from tests.system.programs import ROOT, debian, free_ports, is_listening, output_of, outside_environment, running
 
 pytestmark = pytest.mark.system
 
@@ -37,10 +42,14 @@ class Prometheus:
 
 
 @pytest.fixture(scope="module")
-def demo_address(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    log, env = folder / "output", outside_environment() | {"PYTHONUNBUFFERED": "1"}
-    with running([*ROWMILL, "demo"], env, log, cwd=folder, death_signal=signal.SIGTERM) as demo:
+def demo_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("demo")
+
+
+@pytest.fixture(scope="module")
+def demo_address(demo_folder):
+    log, env = demo_folder / "output", outside_environment() | {"PYTHONUNBUFFERED": "1"}
+    with running([*ROWMILL, "demo"], env, log, cwd=demo_folder, death_signal=signal.SIGTERM) as demo:
 
         def address():
             assert demo.poll() is None, log.read_text()
@@ -73,6 +82,19 @@ def prometheus(demo_address, tmp_path_factory):
         is_at_work = f'rate(rowmill_model_call_seconds_count{{pipeline="{GROUP_PIPELINE}"}}[1m]) > 0'
         until(lambda: server.numbers(is_at_work), 90, lambda: server.get("targets"))
         yield server
+
+
+@pytest.fixture(scope="module")
+def grafanas_session(demo_address, demo_folder):
+    """In the demo's database, as the role that the stack makes, with the grant that the manual gives it."""
+    url = output_of(*ROWMILL, "url", cwd=demo_folder, env=outside_environment()).strip()
+    (grant,) = re.findall(r"GRANT SELECT ON \w+ TO grafana", (ROOT / "docs/deployment.md").read_text())
+    variable, password = SQL_SOURCE["secureJsonData"]["password"].removeprefix("$"), "it's secret"
+    script = "--file", ROOT / "deploy/postgres/grafana.sql", "--command", grant
+    env = outside_environment() | {variable: password}
+    output_of(debian("psql"), "--no-psqlrc", "--set", "ON_ERROR_STOP=1", *script, url, env=env)
+    with psycopg.connect(url, user=SQL_SOURCE["user"], password=password, autocommit=True) as session:
+        yield session
 
 
 def substituted(query, pipeline=".*"):
@@ -122,6 +144,33 @@ def test_prometheus_loads_every_rule(prometheus):
 def test_the_manual_lists_exactly_the_metrics_that_are_served(prometheus):
     served = {name for name in prometheus.get("metadata") if name.startswith("rowmill_")}
     assert set(re.findall(r"^\| `(rowmill_\w+)", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)) == served
+
+
+def test_the_demos_panel_has_data(grafanas_session):
+    (panel,) = DEMO_DASHBOARD["panels"]
+    (target,) = panel["targets"]
+    assert panel["datasource"]["type"] == SQL_SOURCE["type"]
+    now = datetime.now(UTC)
+    since = now - timedelta(days=int(re.fullmatch(r"now-(\d+)d", DEMO_DASHBOARD["time"]["from"])[1]))
+    query = re.sub(r"\$__timeFilter\((\w+)\)", rf"\1 BETWEEN '{since:%FT%TZ}' AND '{now:%FT%TZ}'", target["rawSql"])
+
+    def series():
+        return {metric for _, metric, tickets in grafanas_session.execute(query) if tickets > 0}
+
+    until(lambda: series() >= {"positive", "neutral", "negative"}, 90, series)
+    answer = grafanas_session.execute(query)
+    assert [column.name for column in answer.description[:2]] == ["time", "metric"]
+    times = [time for time, *_ in answer]
+    assert times == sorted(times)
+    assert len(set(times)) > 1
+
+
+@pytest.mark.parametrize(
+    "statement", ["TABLE support_tickets", "TABLE rowmill.changes", "DELETE FROM sentiment_by_day"]
+)
+def test_grafana_may_only_read_what_it_is_granted(grafanas_session, statement):
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        grafanas_session.execute(statement)
 
 
 def test_grafana_knows_the_scrape_interval():
