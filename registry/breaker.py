@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from registry.database import Transaction
 from registry.ledger.outcomes import Dead, Outcome, Wait, Write
@@ -16,9 +17,11 @@ log = logging.getLogger(__name__)
 WINDOW_ROWS = 200
 
 
-def open_(tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseCause, reason: str) -> None:
+def open_(
+    tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseCause, reason: str, not_for: float = 0
+) -> None:
     """Only a failed statement's `reason` may hold anything of a row, and that one stays out of the log."""
-    values = {"cause": cause, "reason": reason, "seconds": settings.probe_seconds}
+    values = {"cause": cause, "reason": reason, "seconds": settings.probe_seconds, "not_for": not_for}
     if tx.value(sql("open"), id=pipeline.id, revision=pipeline.revision, **values):
         log.warning(
             "breaker opened",
@@ -26,17 +29,24 @@ def open_(tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseC
         )
 
 
-def take_probe(
-    tx: Transaction, settings: Settings, pipeline_id: int, *, of_statement: bool = False
-) -> PauseCause | None:
-    cause: PauseCause | None = tx.value(
-        sql("take_probe"),
-        of_statement=of_statement,
-        id=pipeline_id,
-        seconds=settings.probe_seconds,
-        most=settings.max_probe_seconds,
-    )
-    return cause
+class Probe(NamedTuple):
+    cause: PauseCause
+    number: int
+
+    @property
+    def takes_a_row(self) -> bool:
+        """Some requests cannot take a word in place of a row, so a set-up fault is tried with both."""
+        return self.cause == "dead_letters" or (self.cause == "setup" and self.number % 2 == 0)
+
+    @property
+    def takes_the_newest(self) -> bool:
+        """Good rows may be waiting behind a long run of bad ones."""
+        return self.number % 4 >= 2
+
+
+def take_probe(tx: Transaction, settings: Settings, pipeline_id: int, *, of_statement: bool = False) -> Probe | None:
+    values = {"seconds": settings.probe_seconds, "most": settings.max_probe_seconds, "of_statement": of_statement}
+    return next((Probe(*row) for row in tx.tuples(sql("take_probe"), id=pipeline_id, **values)), None)
 
 
 def close(tx: Transaction, pipeline: Pipeline) -> bool:

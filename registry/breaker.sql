@@ -2,7 +2,8 @@
 -- A set-up fault takes over from an outage, because it tells the operator more.
 UPDATE rowmill.pipelines SET pause_cause = %(cause)s, pause_reason = %(reason)s,
     paused_at = coalesce(paused_at, now()),
-    probe_at = coalesce(probe_at, now() + make_interval(secs => %(seconds)s))
+    probe_at = greatest(coalesce(probe_at, now() + make_interval(secs => %(seconds)s)),
+                        now() + make_interval(secs => %(not_for)s))
 WHERE id = %(id)s AND revision = %(revision)s
 RETURNING paused_at = now();
 
@@ -11,7 +12,7 @@ RETURNING paused_at = now();
 UPDATE rowmill.pipelines SET probes = probes + 1,
     probe_at = now() + make_interval(secs => least(%(most)s, %(seconds)s * 2 ^ least(probes + 1, 20)))
 WHERE id = %(id)s AND probe_at <= now() AND active AND (pause_cause = 'statement') = %(of_statement)s
-RETURNING pause_cause;
+RETURNING pause_cause, probes;
 
 -- name: close
 WITH forgotten AS (

@@ -46,11 +46,16 @@ SET LOCAL idle_in_transaction_session_timeout = {idle}
 
 _GLANCE_PREAMBLE = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL statement_timeout = 60000"
 
+_IMPERSONAL = ("08", "25", "28", "3D", "3F", "40", "42", "53", "55", "57")
+
 # Errors that the values of one row can cause.
 ROW_ERRORS = (
     psycopg.DataError,
     psycopg.IntegrityError,
     psycopg.errors.RaiseException,
+    psycopg.errors.AssertFailure,
+    psycopg.errors.NoDataFound,
+    psycopg.errors.TooManyRows,
     psycopg.errors.ProgramLimitExceeded,
 )
 
@@ -142,7 +147,10 @@ class Transaction:
         try:
             with self.savepoint():
                 return [attempt(rows)], []
-        except ROW_ERRORS as error:
+        except psycopg.Error as error:
+            # A trigger's RAISE may choose any code.
+            if not isinstance(error, ROW_ERRORS) and error.diag.source_function != "exec_stmt_raise":
+                raise
             if len(rows) == 1:
                 return [], [(rows[0], error)]
         middle = len(rows) // 2
@@ -240,6 +248,7 @@ def outline(error: BaseException) -> str:
     """What may be logged of an error."""
     if isinstance(error, RowmillError):
         return str(error)
-    if isinstance(error, psycopg.OperationalError | psycopg.ProgrammingError) and not isinstance(error, ROW_ERRORS):
-        return explain(error)
+    # Only classes that speak of connections, objects and resources, and nothing that a function of the user's raised.
+    if isinstance(error, psycopg.Error) and not error.diag.context and (error.sqlstate or "08")[:2] in _IMPERSONAL:
+        return explain(error) if error.sqlstate or isinstance(error, psycopg.OperationalError) else type(error).__name__
     return type(error).__name__

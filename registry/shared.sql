@@ -1,11 +1,11 @@
 -- name: merge_marks
 -- The one rule by which a mark joins the entry that its grain already has. It ends an INSERT INTO pending AS p.
--- A grain that two runs ask for becomes live, so that cancelling one of them cannot take it from the other.
+-- A grain that a requested run and a reconciliation both ask for is the requested run's, whose force is higher.
 ON CONFLICT (grain, pipeline_id) DO UPDATE SET
     marked_at = CASE WHEN p.live = excluded.live THEN least(p.marked_at, excluded.marked_at)
                      WHEN p.live THEN p.marked_at ELSE excluded.marked_at END,
     not_before = least(p.not_before, excluded.not_before),
-    live = p.live OR excluded.live OR p.backfill_id <> excluded.backfill_id,
+    live = p.live OR excluded.live,
     backfill_id = CASE WHEN excluded.force > p.force THEN coalesce(excluded.backfill_id, p.backfill_id)
                        ELSE coalesce(p.backfill_id, excluded.backfill_id) END,
     force = greatest(p.force, excluded.force),

@@ -4,6 +4,7 @@ Paid answers commit first and by themselves, so that nothing about the target ca
 """
 
 import logging
+import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -25,7 +26,8 @@ from workers.work import Chunk, Program
 
 log = logging.getLogger(__name__)
 
-_WRITE_RETRY_SECONDS = 1.0
+# Spread out, so that the neighbours of one locked row do not come round together with it.
+_WRITE_RETRY_SECONDS = (0.1, 2.0)
 
 
 class Answer(Struct, gc=False):
@@ -45,7 +47,7 @@ class Batch:
     calls: list[tuple[CallOutcome, float]] = field(default_factory=list)
     withdrawn: list[str] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
-    pause: tuple[Program, PauseCause, str] | None = None
+    pause: tuple[Program, PauseCause, str, float] | None = None
     recovered: Program | None = None
     last_error: str | None = None
     errors: int = 0
@@ -79,7 +81,7 @@ def send(db: Database, pipeline_id: int, batch: Batch) -> bool:
             log.warning("write failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
     # The target is locked, or has changed. The rows come round again and find their answers stored.
     postponed = [
-        Wait(outcome.claim, _WRITE_RETRY_SECONDS, answered=type(outcome) is Write)
+        Wait(outcome.claim, random.uniform(*_WRITE_RETRY_SECONDS), answered=type(outcome) is Write)
         if type(outcome) in (Write, Remove)
         else outcome
         for outcome in outcomes
@@ -137,8 +139,8 @@ def _settle(
 
 def _move_breaker(tx: Transaction, db: Database, batch: Batch, settled: dict[Program, list[Outcome]]) -> None:
     if batch.pause:
-        program, cause, reason = batch.pause
-        breaker.open_(tx, db.settings, program.pipeline, cause, reason)
+        program, cause, reason, not_for = batch.pause
+        breaker.open_(tx, db.settings, program.pipeline, cause, reason, not_for)
     elif batch.recovered:
         breaker.close(tx, batch.recovered.pipeline)
     elif probes := {lease_id for lease_id, chunk in batch.chunks.items() if chunk.is_probe}:

@@ -26,6 +26,9 @@ _MAX_RETRY_SECONDS = 20
 # For this long after a retried row succeeded, the provider counts as flaky, and rows get twice their attempts.
 _FLAKY_SECONDS = 60
 _THROTTLED_OUTAGE_SECONDS = 120
+_REFUSALS_IN_DOUBT = 3
+# A count of tokens beyond this is a fault of the provider's, and would overflow the totals.
+_MOST_TOKENS = 10**9
 _OUTCOMES: dict[Kind, CallOutcome] = {
     "row": "refused",
     "rejected": "refused",
@@ -57,6 +60,8 @@ class Caller:
         self.is_proven = False
         self._flaky_until = 0.0
         self._throttled_since: float | None = None
+        # The last request that was answered, for where the provider rejects a probe as such.
+        self._last_good: Call | None = None
 
     async def make(self, call: Call) -> Cost:
         """Returns what the call is billed."""
@@ -88,10 +93,10 @@ class Caller:
         for doubt in self.judge.dismiss():
             self.give_back(doubt.call)
 
-    def probe(self, chunk: work.Chunk) -> None:
+    def probe(self, chunk: work.Chunk, body: bytes | None = None) -> None:
         chunk.open += 1
         self.judge.is_probing = True
-        self._host.follow_up(work.probe(chunk))
+        self._host.follow_up(work.probe(chunk, body))
 
     def _end_probe(self, call: Call) -> None:
         self.judge.is_probing = False
@@ -103,6 +108,7 @@ class Caller:
             for doubt in self.judge.vouch(began):
                 self._convict(doubt)
         if len(call.jobs) == 1:
+            self._last_good = call
             return self._read_single(call, call.jobs[0], reply)
         if call.jobs:
             return self._read_pack(call, reply)
@@ -141,20 +147,25 @@ class Caller:
             if fields := found.get(id_):
                 self._outbox.answer(call.chunk, job, fields, is_new=True)
             else:
-                self._host.follow_up(work.single(call.chunk, job))
+                self._host.follow_up(work.split_off(call.chunk, job))
         return "ok" if any(found.values()) else "invalid"
 
     def _failed(self, call: Call, fault: Fault) -> CallOutcome:
         if fault.kind != "row":
-            # A probe holds no row, so the provider's words may be shown.
-            self._outbox.error(fault.summary if call.jobs else str(fault))
-        if fault.retry_after and fault.kind == "passing":
+            # The provider's words may be shown where the request held no row.
+            self._outbox.error(str(fault) if call.body == call.chunk.program.requests.probe() else fault.summary)
+        is_long = (fault.retry_after or 0) > _THROTTLED_OUTAGE_SECONDS
+        if fault.retry_after and fault.kind == "passing" and not is_long:
             self._host.slow_down(call, fault.retry_after)
 
-        if fault.kind == "throttled":
+        if is_long and fault.kind in ("throttled", "passing"):
+            self._pause(call, "outage", fault)
+        elif fault.kind == "throttled":
             self._throttled(call, fault)
-        elif fault.kind == "setup" or (fault.kind in ("row", "rejected") and not call.jobs):
+        elif fault.kind == "setup":
             self._pause(call, "setup", fault)
+        elif fault.kind in ("row", "rejected") and not call.jobs:
+            self._probe_rejected(call, fault)
         elif fault.kind == "row":
             self._convict(Doubt(call, fault, 0))
         elif call.jobs:
@@ -172,12 +183,26 @@ class Caller:
         self._host.slow_down(call, fault.retry_after or min(30, max(0.5, refused_for)) * random.uniform(1, 1.25))
         if refused_for > _THROTTLED_OUTAGE_SECONDS or call.chunk.tests_the_provider:
             self._pause(call, "outage", fault)
+        elif call.jobs and call.refusals + call.jobs[0].claims[0].attempts >= _REFUSALS_IN_DOUBT:
+            # It may be this row that is too much, if others get through.
+            self.judge.doubt(call, structs.replace(fault, kind="passing"))
         else:
+            call.refusals += 1
             self._host.follow_up(call)
+
+    def _probe_rejected(self, call: Call, fault: Fault) -> None:
+        """A request that holds an image's address, say, cannot take a word in its place. Then a real one decides."""
+        good = self._last_good
+        if good and good.chunk.program is call.chunk.program and good.body != call.body and self.judge.doubts:
+            self.probe(call.chunk, good.body)
+            self._outbox.close(call.chunk, 1)
+        else:
+            self._pause(call, "setup", fault)
 
     def _pause(self, call: Call, cause: PauseCause, fault: Fault) -> None:
         question = call.chunk.program.question
-        self._outbox.pause(call.chunk.program, cause, f"{question.provider}/{question.model}: {fault.summary}")
+        reason = f"{question.provider}/{question.model}: {fault.summary}"
+        self._outbox.pause(call.chunk.program, cause, reason, fault.retry_after or 0)
         self.is_proven = False
         self.give_back(call)
         self._host.halt()
@@ -186,7 +211,7 @@ class Caller:
         call, fault = doubt.call, doubt.fault
         if len(call.jobs) > 1:
             for job in call.jobs:
-                self._host.follow_up(work.single(call.chunk, job))
+                self._host.follow_up(work.split_off(call.chunk, job))
         elif fault.kind == "row":
             self._bury(call, "call", str(fault), None)
         else:
@@ -214,7 +239,9 @@ class Caller:
 def _bill(call: Call, result: Reply | Fault) -> Cost:
     """Where the provider does not say what it charges, the worst is assumed."""
     if isinstance(result, Reply):
-        return call.chunk.program.tariff.billed(*result.tokens) if result.tokens else call.worst
+        tokens = result.tokens
+        is_credible = tokens and min(tokens) >= 0 and max(tokens) < _MOST_TOKENS
+        return call.chunk.program.tariff.billed(*tokens) if tokens and is_credible else call.worst
     if result.maybe_billed:
         return structs.replace(call.worst, failed_calls=1)
     return Cost(1, 1) if result.sent else NOTHING

@@ -16,8 +16,6 @@ from registry.prompts.answers import BadAnswer, Fields, parse_json
 from workers import triage, work
 from workers.work import Call, Chunk, Job, Program
 
-# A probe of a breaker that dead letters opened needs one row that needs a call. The rest go back.
-_PROBE_ROWS = 20
 _PACK_BYTES = 200_000
 
 
@@ -37,6 +35,7 @@ class Prepared:
     # Another chunk is asking the same, or the budget has no room.
     asked_elsewhere: list[Job] = field(default_factory=list)
     unfunded: list[Call] = field(default_factory=list)
+    too_dear: list[tuple[Job, str]] = field(default_factory=list)
 
 
 def open_chunk(
@@ -50,19 +49,19 @@ def open_chunk(
             return None
         found = chunks.situation(tx, offer.pipeline_id)
         may_call = found.may_call and found.environment == settings.environment
-        cause = None if found.may_call else breaker.take_probe(tx, settings, offer.pipeline_id)
-        if (may_call or cause) and (program := _current(tx, db, offer.pipeline_id, program, found)):
+        probe = None if found.may_call else breaker.take_probe(tx, settings, offer.pipeline_id)
+        if (may_call or probe) and (program := _current(tx, db, offer.pipeline_id, program, found)):
             claims = []
-            if cause in (None, "dead_letters"):
+            if not probe:
+                claims = chunks.claim(tx, offer.pipeline_id, lease, found, rows, suspects=suspects)
+            elif probe.takes_a_row:
                 claims = chunks.claim(
-                    tx, offer.pipeline_id, lease, found, _PROBE_ROWS if cause else rows, suspects=suspects
+                    tx, offer.pipeline_id, lease, found, 1, suspects=suspects, newest=probe.takes_the_newest
                 )
-            if claims or cause in ("outage", "setup"):
+            if claims or (probe and probe.cause != "dead_letters"):
                 has_suspects = any(claim.crashes >= chunks.SUSPECT_CRASHES for claim in claims[:1])
-                return Opened(
-                    Chunk(lease, program, len(claims), cause is not None, not claims, has_suspects), claims, found
-                )
-            if cause and not found.has_pending:
+                return Opened(Chunk(lease, program, len(claims), bool(probe), not claims, has_suspects), claims, found)
+            if probe and not found.has_pending:
                 breaker.close(tx, program.pipeline)
         leases.end(tx, [lease.id])
     return None
@@ -103,15 +102,26 @@ def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
                 continue  # The column has been narrowed since.
             prepared.known.append((jobs.pop(hash_), fields))
         prepared.asked_elsewhere = [jobs.pop(hash_) for hash_ in elsewhere if hash_ in jobs]
-        calls = _calls(chunk, list(jobs.values()))
-        # A group that an operator asked for goes first, also as a probe.
-        wanted = (
-            sorted(calls, key=lambda call: call.jobs[0].claims[0].force != "answers")[:1] if chunk.is_probe else calls
-        )
-        reserve(tx, wanted)
+        calls = _affordable(chunk, _calls(chunk, list(jobs.values())), prepared)
+        reserve(tx, calls)
     for call in calls:
         (prepared.calls if call.reservation_id else prepared.unfunded).append(call)
     return prepared
+
+
+def _affordable(chunk: Chunk, calls: list[Call], prepared: Prepared) -> list[Call]:
+    """A call that no day's budget could hold would stand at the head of the queue for ever."""
+    kept = []
+    for call in calls:
+        if not (ceiling := chunk.program.never_fits(call)):
+            kept.append(call)
+        elif len(call.jobs) > 1:
+            kept += _affordable(chunk, [work.single(chunk, job) for job in call.jobs], prepared)
+        else:
+            share = "the backfills' share of " * ceiling.backfills_only
+            fault = f"its request of {len(call.body):,} bytes could cost more than all of {share}{ceiling.name}"
+            prepared.too_dear.append((call.jobs[0], fault))
+    return kept
 
 
 def _calls(chunk: Chunk, jobs: list[Job]) -> list[Call]:

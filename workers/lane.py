@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import psycopg
 
 from registry.database import outline
 from registry.errors import Unreachable
 from registry.ledger import chunks, leases
-from registry.ledger.outcomes import Wait
+from registry.ledger.outcomes import Dead, Wait
 from workers import intake
 from workers.caller import Caller
 from workers.outbox import Outbox
@@ -26,8 +27,9 @@ _CHUNK_BYTES = 8_000_000
 # What a lane may hold even when the others have used up the process's memory.
 _OWN_BYTES = 1_000_000
 _REVIEW_SECONDS = 0.25
-# A call that has had no permit for this long goes back, to be read afresh. A repair would be paid for again.
-_PATIENCE_SECONDS, _REPAIR_SECONDS = 2, 120
+# A call that has had no permit for this long goes back, to be read afresh. One that follows
+# from an earlier call waits longer, since that call would be made again.
+_PATIENCE_SECONDS, _FOLLOW_UP_SECONDS = 2, 120
 
 
 class Lane:
@@ -143,9 +145,7 @@ class Lane:
         """Waiting calls are queued work too: a pause, a cancel or a disable takes them back."""
         now = self._reviewed_at = time.monotonic()
         if self._unfunded or any(runway.longest_wait() > _PATIENCE_SECONDS for runway in self._runways.values()):
-            self._give_back(
-                lambda call: now - call.queued_at > (_PATIENCE_SECONDS if _is_fresh(call) else _REPAIR_SECONDS)
-            )
+            self._give_back(lambda call: now - call.queued_at > _patience(call))
         if any(runway.waiting for runway in self._runways.values()):
             is_active, stopped_runs = await self._shop.blocking(self._still_wanted)
 
@@ -240,12 +240,14 @@ class Lane:
     def _dispatch(self, chunk: Chunk, prepared: intake.Prepared) -> None:
         outbox = self._outbox
         outbox.hold(job for job, _ in prepared.known)
-        outbox.hold(prepared.asked_elsewhere)
+        outbox.hold(prepared.asked_elsewhere + [job for job, _ in prepared.too_dear])
         outbox.hold(job for call in prepared.calls + prepared.unfunded for job in call.jobs)
         for outcome in prepared.outcomes:
             outbox.outcome(chunk, outcome)
         for job, fields in prepared.known:
             outbox.answer(chunk, job, fields, is_new=False)
+        for job, fault in prepared.too_dear:
+            outbox.unanswered(chunk, job, partial(Dead, stage="request", error=fault))
         for job in prepared.asked_elsewhere:
             outbox.postpone(chunk, job, _REVIEW_SECONDS)
         for call in prepared.unfunded + (prepared.calls if self._is_halted else []):
@@ -259,3 +261,7 @@ class Lane:
 def _is_fresh(call: Call) -> bool:
     """Whether giving it back loses nothing."""
     return bool(call.jobs) and not call.is_repair
+
+
+def _patience(call: Call) -> float:
+    return _PATIENCE_SECONDS if _is_fresh(call) and not (call.is_split or call.refusals) else _FOLLOW_UP_SECONDS

@@ -90,8 +90,8 @@ class Outbox:
         call.reservation_id = 0
         self._touch()
 
-    def pause(self, program: Program, cause: PauseCause, reason: str) -> None:
-        self.batch.pause = (program, cause, reason)
+    def pause(self, program: Program, cause: PauseCause, reason: str, not_for: float) -> None:
+        self.batch.pause = (program, cause, reason, not_for)
         self._touch()
 
     def recovered(self, program: Program) -> None:

@@ -7,6 +7,7 @@ from registry import chains
 from registry.database import Database, explain
 from registry.ledger.chunks import GUILTY_CRASHES, Row, Situation
 from registry.ledger.outcomes import Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
+from registry.planning.grains import MAX_GROUP_KEY_BYTES, TOO_LONG
 from registry.prompts.inputs import InputReader, is_unchanged
 from registry.prompts.members import MemberRenderer
 from workers.work import Job, Program
@@ -64,6 +65,8 @@ class _Decider:
 
     def __call__(self, claim: Claim, row: Row, selected: Sequence[Any]) -> Outcome | Job:
         claim.has_letter = row.letter_state is not None
+        if row.size is None and self.stage == "members" and claim.grain.endswith(TOO_LONG):
+            return Dead(claim, self.stage, f"its key is longer than {MAX_GROUP_KEY_BYTES:,} bytes")
         if row.size is None:
             return Remove(claim)
         if row.is_skipped and claim.force == "none":

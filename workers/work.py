@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry.groups.members import GroupReader
 from registry.ledger.chunks import RowReader
@@ -35,6 +35,16 @@ class Program:
         group = self.plan.group
         self.rows = GroupReader(pipeline, group, settings.max_group_members) if group else RowReader(pipeline)
         self.settler = Settler(pipeline)
+        # Where not even a request without a row fits, the budget is simply spent.
+        least = self.tariff.worst(self.requests.fixed_bytes, self.requests.cap)
+        self._by_size = [c for c in self.ceilings if c.measure != "calls" and getattr(least, c.measure) <= c.limit]
+
+    def never_fits(self, call: "Call") -> budgets.Ceiling | None:
+        """The ceiling that this one call could pass by itself, on any day."""
+        for ceiling in self._by_size:
+            if getattr(call.worst, ceiling.measure) > ceiling.limit and not (ceiling.backfills_only and call.is_live):
+                return ceiling
+        return None
 
 
 @dataclass(eq=False, slots=True)
@@ -70,12 +80,20 @@ class Call(Struct, gc=False):
     is_repair: bool = False
     reservation_id: int = 0
     queued_at: float = 0
+    # From a pack that failed. Given back, it would be packed and paid for again.
+    is_split: bool = False
+    # How often the provider has answered it with 429.
+    refusals: int = 0
 
 
 def single(chunk: Chunk, job: Job, repair: bytes | None = None) -> Call:
     program, body = chunk.program, repair or job.body
     worst = program.tariff.worst(len(body), program.requests.cap)
     return Call(chunk, [job], body, worst, job.claims[0].live, repair is not None)
+
+
+def split_off(chunk: Chunk, job: Job) -> Call:
+    return structs.replace(single(chunk, job), is_split=True)
 
 
 def packed(chunk: Chunk, jobs: list[Job]) -> Call:
@@ -91,7 +109,7 @@ def by_pack_id(jobs: list[Job]) -> dict[str, Job]:
     return {Requests.pack_id(job.hash, position): job for position, job in enumerate(jobs)}
 
 
-def probe(chunk: Chunk) -> Call:
+def probe(chunk: Chunk, body: bytes | None = None) -> Call:
     program = chunk.program
-    body = program.requests.probe()
+    body = body or program.requests.probe()
     return Call(chunk, [], body, program.tariff.worst(len(body), program.requests.cap), True)

@@ -60,10 +60,10 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
     version, key = f"s.{quoted(cursor.column.name)}", grains.key_columns(plan, "source")
     order = {version: cursor.column.type} | dict(zip(key, (part.type for part in plan.key), strict=True))
     has_key = f"num_nulls({listed(key)}) = 0"
-    # One row dated in the future would otherwise take the position past all that is to come.
-    is_placed = f"{has_key} AND {version} " + (
-        "IS NOT NULL" if cursor.column.base.startswith(("int", "num")) else "<= clock_timestamp()"
-    )
+    # The position stays short of the present: a later write may share this day or second, and one row dated in the
+    # future would take it past all that is to come.
+    settled = "< current_date - 1" if cursor.column.base == "date" else "<= clock_timestamp() - interval '2 s'"
+    is_placed = f"{has_key} AND {version} {'IS NOT NULL' if cursor.column.base.startswith(('int', 'num')) else settled}"
     within = has_key
     if due.position and not due.compares:
         after = (f"{literal(text)}::{type_}" for text, type_ in zip(due.position, order.values(), strict=True))

@@ -54,12 +54,12 @@ def changes_of_the_source(plan: Plan) -> str:
     current = image(watched_in_source(plan))
     for via, join in enumerate(plan.joins, 1):
         keys = (
-            f"SELECT {listed(logged_key(join, 'image'))}, min(id) AS _id, min(logged_at) AS _at"
+            f"SELECT {listed(logged_key(join, 'image'))}, min(id) AS _change_id, min(logged_at) AS _change_at"
             f" FROM taken, LATERAL (VALUES (before), (after)) AS side (image) WHERE via = {via}"
             f" GROUP BY {listed(str(n + 1) for n in range(len(join.key)))}"
         )
         queries.append(
-            f"SELECT k._id, {current}, {current}, k._at FROM ({keys}) k JOIN {plan.source} s"
+            f"SELECT k._change_id, {current}, {current}, k._change_at FROM ({keys}) k JOIN {plan.source} s"
             f" ON {same_key(join.key, 's', 'k')}"
         )
     return " UNION ALL ".join(queries)

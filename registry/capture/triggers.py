@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from registry.capture import images
 from registry.database import Transaction
-from registry.planning.plan import Plan
+from registry.planning.plan import Plan, Rollup
 from registry.sql import Statements, listed, literal, quoted
 
 sql = Statements(__file__)
@@ -25,16 +25,22 @@ class _Trigger(NamedTuple):
     firing: str
     # As pg_trigger.tgenabled has it: on the origin, on a replica, or always.
     enabled: str
+    function: str = "statement"
+    timing: str = "AFTER"
 
 
 _EVERY_WRITE = "INSERT OR UPDATE OR DELETE"
 _TRUNCATE = _Trigger("truncate", "TRUNCATE", "FOR EACH STATEMENT", "A")
-_BY_ROW = (_Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "A"), _TRUNCATE)
+_BY_ROW = (_Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "A", "row"), _TRUNCATE)
+_MOVING = (
+    _Trigger("updating", "UPDATE", "FOR EACH STATEMENT", "O", "moving", "BEFORE"),
+    _Trigger("updated", "UPDATE", "FOR EACH STATEMENT", "O", "moving"),
+)
 _BY_STATEMENT = (
     _Trigger("insert", "INSERT", "REFERENCING NEW TABLE AS new_rows FOR EACH STATEMENT", "O"),
     _Trigger("update", "UPDATE", "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows FOR EACH STATEMENT", "O"),
     _Trigger("delete", "DELETE", "REFERENCING OLD TABLE AS old_rows FOR EACH STATEMENT", "O"),
-    _Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "R"),
+    _Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "R", "row"),
     _TRUNCATE,
 )
 
@@ -49,8 +55,9 @@ class Capture:
     def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan) -> None:
         self._tx = tx
         watched = [images.watched_in_source(plan), *(images.watched_in(plan, join) for join in plan.joins)]
+        keeps = isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history
         self._tables = [
-            _TableCapture(tx, pipeline_id, via, table, columns)
+            _TableCapture(tx, pipeline_id, via, table, columns, keeps=keeps and not via)
             for via, (table, columns) in enumerate(zip(plan.inputs, watched, strict=True))
             if table in plan.tables_with_triggers
         ]
@@ -71,14 +78,20 @@ class Capture:
 
 
 class _TableCapture:
-    def __init__(self, tx: Transaction, pipeline_id: int, via: int, table: str, columns: images.Watched) -> None:
+    def __init__(
+        self, tx: Transaction, pipeline_id: int, via: int, table: str, columns: images.Watched, *, keeps: bool
+    ) -> None:
         self._tx, self._id, self._via, self._table, self._columns = tx, pipeline_id, via, table, columns
         ((self._table_id, by_row),) = tx.tuples(sql("table"), table=table)
-        self._triggers = _BY_ROW if by_row else _BY_STATEMENT
-        self.bodies = {
-            f"capture_{pipeline_id}_{via}_row": self._body("(SELECT OLD.*) r", "(SELECT NEW.*) r"),
-            f"capture_{pipeline_id}_{via}_statement": self._body("old_rows", "new_rows"),
+        self._keeps, self._by_row = keeps, by_row
+        self._triggers = (*_BY_ROW, *_MOVING * keeps) if by_row else _BY_STATEMENT
+        self._prefix = f"capture_{pipeline_id}_{via}_"
+        bodies = {
+            "row": self._body("(SELECT OLD.*) r", "(SELECT NEW.*) r"),
+            "statement": self._body("old_rows", "new_rows"),
+            "moving": sql.script("moving", id=str(pipeline_id)),
         }
+        self.bodies = {self._prefix + trigger.function: bodies[trigger.function] for trigger in self._triggers}
 
     def is_intact(self) -> bool:
         bodies = dict(self._tx.tuples(sql("installed_bodies"), names=list(self.bodies)))
@@ -86,21 +99,19 @@ class _TableCapture:
 
     def statements(self) -> list[str]:
         table = self._table
-        by_row, by_statement = self.bodies
         installed = self._installed()
         statements = _drop(self.bodies) if installed - self._wanted() else []
         statements += [
             sql.script("function", function=f"rowmill.{name}", body=literal(body)) for name, body in self.bodies.items()
         ]
-        if self._triggers is _BY_ROW:
+        if self._by_row:
             # PostgreSQL checks this right when the application adds a partition.
-            statements.append(f"GRANT EXECUTE ON FUNCTION rowmill.{by_row}() TO PUBLIC")
+            statements.append(f"GRANT EXECUTE ON FUNCTION rowmill.{self._prefix}row() TO PUBLIC")
         for trigger in self._triggers if installed != self._wanted() else ():
             name = self._name(trigger)
-            function = by_row if trigger.suffix == "row" else by_statement
             statements.append(
-                f"CREATE OR REPLACE TRIGGER {name} AFTER {trigger.events} ON {table} {trigger.firing}"
-                f" EXECUTE FUNCTION rowmill.{function}()"
+                f"CREATE OR REPLACE TRIGGER {name} {trigger.timing} {trigger.events} ON {table} {trigger.firing}"
+                f" EXECUTE FUNCTION rowmill.{self._prefix}{trigger.function}()"
             )
             if when := {"A": "ALWAYS", "R": "REPLICA"}.get(trigger.enabled):
                 statements.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {name}")
@@ -116,12 +127,23 @@ class _TableCapture:
         return set(self._tx.tuples(sql("installed_triggers"), names=list(self.bodies), table_id=self._table_id))
 
     def _body(self, old_rows: str, new_rows: str) -> str:
-        def of(rows: str) -> str:
-            nulls = listed(f"NULL AS {quoted(name)}" for name in self._columns)
-            image = images.image(self._columns, prefix="")
-            return sql.script("images", nulls=nulls, image=image, rows=rows, table_id=str(self._table_id))
-
-        return sql.script("body", id=str(self._id), via=str(self._via), before=of(old_rows), after=of(new_rows))
+        columns, via = list(map(quoted, self._columns)), str(self._via)
+        # What is kept is never rebuilt, so a row that lacks a column must not be logged as if it held NULL there.
+        is_there = "pg_catalog.pg_typeof({}) OPERATOR(pg_catalog.<>) 'pg_catalog.xid8'::pg_catalog.regtype"
+        pieces = {
+            "nulls": listed(f"NULL{'::pg_catalog.xid8' * self._keeps} AS {name}" for name in columns),
+            "is_whole": " AND ".join(map(is_there.format, columns * self._keeps)) or "true",
+            "image": images.image(self._columns, prefix=""),
+            "table_id": str(self._table_id),
+        }
+        return sql.script(
+            "body",
+            id=str(self._id),
+            via=via,
+            via_of_a_delete=sql.script("via_of_a_delete", id=str(self._id)) if self._keeps and self._by_row else via,
+            before=sql.script("images", rows=old_rows, **pieces),
+            after=sql.script("images", rows=new_rows, **pieces),
+        )
 
 
 def _drop(functions: Collection[str]) -> list[str]:

@@ -13,6 +13,7 @@ from registry.pipelines import Pipeline
 from registry.planning.catalog import Catalog
 from registry.planning.compiler import compile_plan
 from registry.planning.plan import Plan
+from registry.planning.targets import newly_narrowed
 from registry.sql import Statements
 
 sql = Statements(__file__)
@@ -88,4 +89,15 @@ def _recompile(tx: Transaction, pipeline: Pipeline) -> Plan:
         target = compiled.tables.target_name
         gone = f"the column {next(iter(compiled.missing))!r} of {target}" if compiled.tables.target else target
         raise Invalid([Problem(("target",), f"{gone} is gone; `rowmill enable {pipeline.name}` makes it again")])
+    if narrowed := newly_narrowed(compiled.plan, earlier):
+        raise Invalid(narrowed)
+    if plans.history_of(compiled.plan) != plans.history_of(earlier):
+        fault = (
+            "a column has changed its type so that the kept totals no longer fit;"
+            " change it back, or apply with --allow-delete"
+        )
+        raise Invalid([Problem(("on_source_delete",), fault)])
+    if compiled.ddl:
+        # A key of a rollup can now be NULL.
+        tx.script(compiled.ddl)
     return compiled.plan

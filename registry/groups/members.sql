@@ -26,7 +26,8 @@ WITH everyone AS (
     WHERE r.rank <= %(limit)s AND r.is_member AND (r.is_preferred OR NOT r.has_preferred)
 ), gathered AS (
     SELECT position, min(count) AS count, bool_or(has_signal) AS has_signal, md5(min(hashes)::text) AS digest,
-           least(now(), min(oldest)) AS oldest, least(now(), min(newest)) AS newest, min(newest) IS NOT NULL AS is_timed,
+           greatest('epoch', least(now(), min(oldest))) AS oldest, greatest('epoch', least(now(), min(newest))) AS newest,
+           min(newest) IS NOT NULL AS is_timed,
            json_agg(json_build_array(rank, json_build_array({input_names})) ORDER BY at NULLS FIRST, {key_names})::text AS members
     FROM chosen GROUP BY position
 )

@@ -59,7 +59,14 @@ def situation(tx: Transaction, pipeline_id: int) -> Situation:
 
 
 def claim(
-    tx: Transaction, pipeline_id: int, lease: Lease, found: Situation, rows: int, *, suspects: bool
+    tx: Transaction,
+    pipeline_id: int,
+    lease: Lease,
+    found: Situation,
+    rows: int,
+    *,
+    suspects: bool,
+    newest: bool = False,
 ) -> list[Claim]:
     """Live grains go first, but one place in ten is kept for backfills."""
 
@@ -67,7 +74,7 @@ def claim(
         if most <= 0:
             return []
         taken = tx.tuples(
-            sql("claim", pipeline_id=str(pipeline_id)),
+            sql("claim", pipeline_id=str(pipeline_id), direction="DESC" if newest else "ASC"),
             id=pipeline_id,
             lease_id=lease.id,
             queue=queue,

@@ -1,13 +1,17 @@
 -- name: situation
 SELECT p.revision, p.environment, {may_call} AS may_call,
        EXISTS (SELECT FROM rowmill.pipelines WHERE provider = p.provider AND id <> p.id AND active) AS shares_provider,
-       NOT ({may_call}) AND EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id) AS has_pending,
+       NOT ({may_call}) AND (
+           EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live')
+           OR EXISTS (SELECT FROM rowmill.backfills b JOIN rowmill.pending e ON e.backfill_id = b.id
+                      WHERE b.pipeline_id = p.id AND b.state = 'running')
+       ) AS has_pending,
        {may_backfill} AND EXISTS (
            SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'backfill'
        ) AS has_backfill,
        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'suspect') AS has_suspects,
        (SELECT id FROM rowmill.backfills
-        WHERE pipeline_id = p.id AND kind = 'reconcile' AND finished_at IS NULL) AS reconcile_id
+        WHERE pipeline_id = p.id AND kind <> 'requested' AND finished_at IS NULL ORDER BY id DESC LIMIT 1) AS reconcile_id
 FROM rowmill.pipelines p WHERE p.id = %(id)s;
 
 -- name: claim
@@ -16,7 +20,7 @@ WITH taken AS (
         SELECT ctid FROM rowmill.pending e
         WHERE e.pipeline_id = %(id)s AND e.queue = %(queue)s AND e.crashes BETWEEN %(least)s AND %(most)s
           AND {is_claimable}
-        ORDER BY e.not_before LIMIT %(rows)s
+        ORDER BY e.not_before {direction} LIMIT %(rows)s
         FOR UPDATE SKIP LOCKED
     ))
     RETURNING *

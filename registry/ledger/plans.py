@@ -8,7 +8,7 @@ from registry.database import Transaction
 from registry.groups import readiness
 from registry.ledger import leases
 from registry.pipelines import Pipeline
-from registry.planning.plan import Plan
+from registry.planning.plan import Plan, Rollup
 from registry.sql import as_json
 
 # The tables that hold grains, and that no foreign key empties when their pipeline goes.
@@ -31,6 +31,8 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         changes["storage_digest"] = None
     if earlier and _grain_types(plan) != _grain_types(earlier):
         _forget_grains(tx, pipeline)
+    if earlier and history_of(plan) != history_of(earlier):
+        purge(tx, pipeline.id, ["kept"])
     if cursors.sights(plan) != cursors.sights(earlier):
         cursors.reset(tx, pipeline.id, plan)
         changes["storage_digest"] = None
@@ -49,8 +51,14 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         provider=plan.question.provider if plan.calls_a_model else None,
         on_change=plan.schedule is None,
         is_grouped=plan.group is not None,
+        contract_digest=None,
         **changes,
     )
+
+
+def history_of(plan: Plan) -> tuple[str, int] | None:
+    """What a rollup has kept of deleted rows carries over to another plan only if this is the same for both."""
+    return (plan.target, plan.recipe.digest) if isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history else None
 
 
 def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLES) -> None:

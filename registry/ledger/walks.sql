@@ -4,8 +4,15 @@ VALUES (%(id)s, %(kind)s, %(phase)s, %(force)s, %(first_day)s, %(last_day)s, %(s
 RETURNING *;
 
 -- name: restart_reconcile
-UPDATE rowmill.backfills SET phase = 'target', position = NULL, total = NULL, marked = 0
-WHERE pipeline_id = %(id)s AND kind = 'reconcile' AND finished_at IS NULL;
+-- A first load that is under way starts again, paused or not. A second walk would pay for the rows that it holds back.
+WITH restarted AS (
+    UPDATE rowmill.backfills SET phase = 'target', position = NULL, total = NULL, marked = 0
+    WHERE pipeline_id = %(id)s AND kind <> 'requested' AND finished_at IS NULL RETURNING id, kind
+), unmet AS (
+    UPDATE rowmill.groups SET walked_by = NULL
+    WHERE pipeline_id = %(id)s AND walked_by = (SELECT id FROM restarted WHERE kind = 'first_load')
+)
+SELECT id FROM restarted;
 
 -- name: wanting_a_page
 SELECT b.id, b.pipeline_id FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id

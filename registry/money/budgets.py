@@ -52,12 +52,16 @@ class Ceiling:
             and (entry.backfill or not self.backfills_only)
         )
 
+    @property
+    def name(self) -> str:
+        return f"the {'daily' if self.period == 'day' else 'monthly'} budget of {self.scope} {self.owner}"
+
     def complaint(self, used: int, wanted: int) -> str:
         def amount(count: int) -> str:
             return f"${dollars(count):,.6f}".rstrip("0").rstrip(".") if self.measure == "nanodollars" else f"{count:,}"
 
         unit = "" if self.measure == "nanodollars" else f" {self.measure}"
-        budget = f"the {'daily' if self.period == 'day' else 'monthly'} budget of {self.scope} {self.owner}"
+        budget = self.name
         text = f"{amount(used)} of {amount(self.limit)}{unit} used"
         if self.measure != "calls":
             text += f", and the next call could take {amount(wanted)}"

@@ -107,6 +107,9 @@ def cancel(db: Database, actor: str, name: str) -> Run:
     def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
         tx.run(sql("drop_marks"), run=run.id)
         budgets.unblock(tx, pipeline.id)
+        # Its marks may have stood for a reconciliation's too.
+        if run.kind == "first_load" or tx.value(sql("overlaps_a_reconciliation"), id=pipeline.id, since=run.started_at):
+            pipelines.update(tx, pipeline.id, storage_digest=None)
         if run.kind == "first_load":
             walks.skip_history(tx, pipeline, keeping_changes=True)
 

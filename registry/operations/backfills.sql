@@ -27,3 +27,8 @@ WITH dropped AS (
 UPDATE rowmill.backfills b SET state = 'cancelled', reason = NULL, finished_at = now(),
     marked = greatest(0, marked - (SELECT count(*) FROM dropped) - (SELECT count(*) FROM unforced))
 WHERE id = %(run)s;
+
+-- name: overlaps_a_reconciliation
+SELECT EXISTS (
+    SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind = 'reconcile' AND (finished_at < %(since)s) IS NOT TRUE
+);

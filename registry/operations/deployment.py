@@ -17,8 +17,8 @@ from registry.operations.versions import require_free
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.compiler import Compiled, compile_plan
-from registry.planning.plan import Plan, Rollup
-from registry.refreshes.rollup_queries import recipe_digest
+from registry.planning.plan import Plan
+from registry.planning.targets import newly_narrowed
 from registry.settings import Settings
 
 
@@ -32,6 +32,8 @@ def deploy_version(
     require_free(tx, compiled.tables.target_name, pipeline.name)
     if pipeline.enabled:
         require_price(settings, plan)
+    if earlier and (narrowed := newly_narrowed(plan, earlier)):
+        raise Invalid(narrowed)
     if earlier and not allow_delete:
         _refuse_removing_rows(tx, earlier, compiled)
         _refuse_losing_history(tx, earlier, plan)
@@ -115,23 +117,11 @@ def _refuse_loop(tx: Transaction, pipeline: Pipeline) -> None:
 
 def _refuse_losing_history(tx: Transaction, earlier: Plan, plan: Plan) -> None:
     """A changed rollup is built from the rows that the source has now."""
-    before, after = earlier.recipe, plan.recipe
-    if not isinstance(before, Rollup) or not before.keeps_history or plan.target != earlier.target:
+    if plans.history_of(earlier) in (None, plans.history_of(plan)) or plan.target != earlier.target:
         return
-    if (
-        isinstance(after, Rollup)
-        and after.keeps_history
-        and recipe_digest(plan, after) == recipe_digest(earlier, before)
-    ):
-        return
-    try:
-        with tx.savepoint():
-            left = f"SELECT count(*) FROM {earlier.rows} s WHERE {grains.eligible(earlier)}"
-            rows = tx.value(f"SELECT sum(_state[1]) - ({left}) FROM {earlier.target}".replace("%", "%%"))
-    except psycopg.ProgrammingError:
-        rows = tx.value("SELECT count(to_regclass(%(target)s))", target=earlier.target)
-    if rows and rows > 0:
-        fault = "this edit rebuilds the target without the deleted rows that it has kept; add --allow-delete to go on"
+    exists = tx.value("SELECT to_regclass(%(target)s)", target=plan.target)
+    if exists and tx.value(f"SELECT EXISTS (SELECT FROM {plan.target})".replace("%", "%%")):
+        fault = "this edit rebuilds the target without any deleted rows that it has kept; add --allow-delete to go on"
         raise Invalid([Problem(("on_source_delete",), fault)])
 
 

@@ -24,7 +24,7 @@ WITH released AS (
     INSERT INTO rowmill.groups (pipeline_id, grain) VALUES (%(id)s, %(grain)s)
     ON CONFLICT (pipeline_id, grain) DO UPDATE SET dirty = false, ready_at = NULL, stale_at = NULL, backfill_id = NULL
 ), probed AS (
-    UPDATE rowmill.pipelines SET probe_at = now() WHERE id = %(id)s AND probe_at IS NOT NULL
+    UPDATE rowmill.pipelines SET probe_at = now(), probes = 0 WHERE id = %(id)s AND probe_at IS NOT NULL
 )
 INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, not_before) VALUES (%(id)s, %(grain)s, 'answers', 'epoch')
 {merge_marks};

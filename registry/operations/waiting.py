@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 
 import psycopg
@@ -28,11 +29,16 @@ class Barrier:
         self._name = name
         self._marked_by: datetime | None = None
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-            self._id, self._began = pipelines.named(tx, name).id, tx.now()
+            pipeline = pipelines.named(tx, name)
+            self._id, self._began = pipeline.id, tx.now()
             cursors.request(tx, [self._id], compare=True)
             # The row or the target may have been mended since the statement failed.
             tx.run(sql("probe_now"), id=self._id)
             self._through = self._last_change(tx)
+        if pipeline.hold_reason:
+            # So may the table, since beat last looked.
+            with suppress(Busy):
+                watch.follow(db, self._id, seconds=0)
 
     def _last_change(self, tx: Transaction) -> int | None:
         """None until a cursor has been compared with its source."""

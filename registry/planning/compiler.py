@@ -51,7 +51,7 @@ def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None 
     # An enrichment whose pipeline has been deleted is still a table, and a running plan goes on reading it.
     known = [Enrichment(join.table, join.key, join.required) for join in pinned.joins] if pinned else []
     known += [Enrichment(*found) for found in chains.enrichments(tx, tables.source.name.sql, tables.target_name.sql)]
-    scope = Scope(catalog, tables, list({each.table: each for each in known}.values()))
+    scope = Scope(catalog, tables, list({each.table: each for each in known}.values()), pinned)
     return _Compiler(scope, declaration).compile()
 
 
@@ -170,7 +170,9 @@ class _Compiler:
                 return column
             return None
         times = [
-            column for column in map(self.scope.own, self.source.attributes) if column.base in rollup_keys.TIME_TYPES
+            column
+            for column in map(self.catalog.column, self.source.attributes.values())
+            if column.base in rollup_keys.TIME_TYPES
         ]
         obvious = times if len(times) == 1 else [column for column in times if column.name.lower() in _CREATION_NAMES]
         return obvious[0] if len(obvious) == 1 else None

@@ -69,6 +69,10 @@ def parse_one(text: str, complaint: str) -> exp.Expr:
         raise ValueError("nests too deeply") from None
     if len(trees) != 1:
         raise ValueError(complaint)
+    for arrow, key in pairwise(sqlglot.tokenize(text, read=_Verbatim)):
+        # sqlglot would read it as the whole document.
+        if arrow.token_type in (TokenType.ARROW, TokenType.DARROW) and not key.text:
+            raise ValueError("reads an empty JSON key, which needs jsonb_extract_path_text(doc, '')")
     return trees[0]
 
 

@@ -29,4 +29,4 @@ def _formula(scope: Scope, output: transforms.Output, text: str, key: list[KeyPa
     type_ = targets.column_type(scope.catalog, scope.tables, key, output, default=natural)
     sql = targets.assignable(sql, natural, type_)
     result_type(scope, sql, tail)
-    return Formula(output.column, type_.sql, sql, natural.sql)
+    return Formula(output.column, type_.sql, sql, natural.sql, targets.narrows(natural, type_))

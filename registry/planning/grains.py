@@ -18,13 +18,22 @@ KEY_TYPES = frozenset(
 Side = Literal["source", "target"]
 
 
-def _grain(key: Sequence[KeyPart], values: Sequence[str]) -> str:
+# An index cannot hold a longer key. Such a group goes by a digest, under which it becomes a dead letter.
+MAX_GROUP_KEY_BYTES = 2000
+TOO_LONG = " [too long]"
+
+
+def grain_of_values(plan: Plan, values: Sequence[str]) -> str:
     def text(part: KeyPart, value: str) -> str:
         if part.base == "numeric":
             return f"trim_scale({value})::text"
-        return f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
+        text = f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
+        if plan.group and plan.key != plan.group.row_key and part.base in ("text", "varchar", "citext"):
+            digest = f"left({text}, 60) || ' ' || md5({text}) || {literal(TOO_LONG)}"
+            return f"CASE WHEN octet_length({text}) > {MAX_GROUP_KEY_BYTES} THEN {digest} ELSE {text} END"
+        return text
 
-    texts = [text(part, value) for part, value in zip(key, values, strict=True)]
+    texts = [text(part, value) for part, value in zip(plan.key, values, strict=True)]
     return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({listed(texts)})::text"}) COLLATE "C"'
 
 
@@ -46,19 +55,15 @@ def key_columns(plan: Plan, side: Side) -> list[str]:
     return [f"{side[0]}.{quoted(getattr(part, side))}" for part in plan.key]
 
 
-def grain_of_values(plan: Plan, values: Sequence[str]) -> str:
-    return _grain(plan.key, values)
-
-
 def grain_of_row(plan: Plan, side: Side) -> str:
-    return _grain(plan.key, key_columns(plan, side))
+    return grain_of_values(plan, key_columns(plan, side))
 
 
 def grain_of_image(plan: Plan, image: str) -> str:
     """The grain of a logged row, or NULL if its key was not logged."""
     texts = [f"({image} ->> {literal(part.source)})" for part in plan.key]
     values = [f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)]
-    return f"CASE WHEN num_nulls({listed(texts)}) = 0 THEN {_grain(plan.key, values)} END"
+    return f"CASE WHEN num_nulls({listed(texts)}) = 0 THEN {grain_of_values(plan, values)} END"
 
 
 def logged(column: Column, image: str, name: str | None = None) -> str:

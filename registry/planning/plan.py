@@ -140,8 +140,9 @@ class Formula(Struct, frozen=True):
     column: str
     type: str
     sql: str
-    # Before it is made to fit the column.
+    # Before it is made to fit the column, and whether that can round it.
     natural_type: str
+    is_narrowed: bool
 
 
 class Formulas(Struct, frozen=True, tag=True):
@@ -158,6 +159,7 @@ class Period(Struct, frozen=True):
 
 class GroupKey(Formula, frozen=True):
     is_nullable: bool
+    base: str
     # Set where an index on this column of the source could find a group's rows.
     source_column: str | None
     period: Period | None
@@ -171,6 +173,8 @@ class Rollup(Struct, frozen=True, tag=True):
     # Each measure as SQL over the array `state`. None unless deltas are exact.
     from_state: list[str] | None
     keeps_history: bool
+    # Of what was declared. Rows that were written under another have totals that mean something else.
+    digest: int
 
     system_columns: ClassVar = _STAMPS | _TOTALS
 

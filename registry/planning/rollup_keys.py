@@ -66,6 +66,8 @@ def from_tree(scope: Scope, name: str, tree: exp.Expr) -> GroupKey:
 
 def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period | None = None) -> GroupKey:
     natural: Type = result_type(scope, sql)
+    if 's."' not in sql:
+        sql = f"{sql}::{natural.sql}"  # GROUP BY takes a bare constant for a position.
     type_ = targets.existing_type(scope, name) or natural
     if type_.base == "array":
         raise ValueError(f"the key {name!r} is an array; group by its text, as in array_to_string(…, ',')")
@@ -79,7 +81,9 @@ def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period |
         sql = f"{sql}::{'text' if type_.base in targets.TEXT_TYPES else type_.sql}"
     # Sorting and hashing are what matching a group to its row needs.
     type_check(scope.catalog, f"SELECT FROM {scope.rows} s GROUP BY {sql} ORDER BY {sql}")
-    return GroupKey(name, type_.sql, sql, natural.sql, is_nullable, column, period)
+    return GroupKey(
+        name, type_.sql, sql, natural.sql, targets.narrows(natural, type_), is_nullable, type_.base, column, period
+    )
 
 
 def slicing(keys: list[GroupKey], source: Table) -> list[int]:

@@ -1,5 +1,7 @@
 """Compiling an aggregate. Its form and its SQL both become expression trees, and those become one plan."""
 
+from hashlib import sha256
+
 from sqlglot import exp
 
 from registry.declarations import rollups as declared
@@ -9,20 +11,15 @@ from registry.errors import Problem
 from registry.planning import rollup_keys, targets
 from registry.planning.catalog import Type
 from registry.planning.expressions import aggregates_in, bind, folded, parse_expression, result_type, written
+from registry.planning.grains import KEY_TYPES
 from registry.planning.plan import Formula, GroupKey, Rollup
 from registry.planning.scope import Scope
 from registry.planning.statements import Statement
-from registry.sql import listed
+from registry.sql import as_json, listed
 
 _INTEGERS = ("int2", "int4", "int8")
 # The log spells other types by the writer's settings, and a delta must read back exactly what was written.
-_LOGGED_EXACTLY = frozenset(
-    (
-        *_INTEGERS,
-        *["numeric", "text", "varchar", "bpchar", "citext", "uuid", "bool", "enum", "json", "jsonb"],
-        *rollup_keys.TIME_TYPES,
-    )
-)
+_LOGGED_EXACTLY = KEY_TYPES | {"json", "jsonb"}
 # Their result depends on the order of their rows, which would make each refresh differ from the last.
 _ORDERED = {"array_agg", "json_agg", "jsonb_agg"}
 
@@ -52,17 +49,17 @@ class RollupCompiler:
                 if named not in (table, TableName(None, table.name)):
                     raise ValueError(f"names {named}, but the declaration names {table}")
             grouped = [self._grouped_item(statement, tree) for tree in statement.group_by]
-            items = {column: bind(tree.copy(), scope) for column, tree in statement.items.items()}
-            if strangers := [tree for tree in grouped if tree not in items.values()]:
+            items = {column: bind(tree.copy(), scope).unnest() for column, tree in statement.items.items()}
+            keys = {
+                column: same for column, tree in items.items() for same in grouped if same in (tree, _undated(tree))
+            }
+            if strangers := [tree for tree in grouped if tree not in keys.values()]:
                 raise ValueError(f"groups by {written(strangers[0])}, which it does not select")
-            for column, tree in items.items():
-                if column.startswith("_"):
-                    raise ValueError(f"{column!r} starts with _, which marks system columns")
-                if tree in grouped:
-                    self._keys.append(rollup_keys.from_tree(scope, column, tree))
-            for column, tree in items.items():
-                if tree not in grouped:
-                    self._add_measure(column, tree)
+            if system := [column for column in items if column.startswith("_")]:
+                raise ValueError(f"{system[0]!r} starts with _, which marks system columns")
+            self._keys += [rollup_keys.from_tree(scope, column, items[column]) for column in keys]
+            for column in (column for column in items if column not in keys):
+                self._add_measure(column, items[column])
 
     def finish(self, *, by_triggers: bool) -> Rollup:
         scope = self._scope
@@ -74,14 +71,17 @@ class RollupCompiler:
             column.base in _LOGGED_EXACTLY for column in scope.columns
         )
         uses_deltas = is_exact and by_triggers and not scope.joins
-        keeps = self._declaration.on_source_delete == "keep"
+        slots, keeps = self._slots if uses_deltas else self._slots[:1], self._declaration.on_source_delete == "keep"
         return Rollup(
-            self._keys,
-            self._measures,
-            self._slots if uses_deltas else self._slots[:1],
-            from_state if uses_deltas else None,
-            keeps,
+            self._keys, self._measures, slots, from_state if uses_deltas else None, keeps, self._digest(slots)
         )
+
+    def _digest(self, slots: list[str]) -> int:
+        """Not of the compiled SQL, which changes with the types of columns and the version of the parser."""
+        declared = self._declaration.as_written()
+        meaning = [declared.get(member) for member in ("filter", "measures", "sql", "timezone")]
+        keys = sorted(map(as_json, declared.get("group_by", ())))
+        return int(sha256(as_json([self._scope.source.name, keys, len(slots), meaning]).encode()).hexdigest()[:15], 16)
 
     def _keys_of_target(self) -> list[declared.GroupKey]:
         target = self._scope.tables.target
@@ -101,7 +101,7 @@ class RollupCompiler:
             tree = items[int(tree.name) - 1]
         elif isinstance(tree, exp.Column) and not tree.table and folded(tree.this) not in self._scope.source.attributes:
             tree = statement.aliases.get(folded(tree.this), tree)
-        return bind(tree.copy(), self._scope)
+        return bind(tree.copy(), self._scope).unnest()
 
     def _measure_tree(self, measure: declared.Measure) -> exp.Expr:
         scope = self._scope
@@ -135,7 +135,8 @@ class RollupCompiler:
         tail = f"GROUP BY {listed(key.sql for key in self._keys) or '()'}"
         natural = result_type(scope, sql, tail)
         type_ = targets.measure_type(scope, column, natural)
-        self._measures.append(Formula(column, type_.sql, targets.assignable(sql, natural, type_), natural.sql))
+        sql = targets.assignable(sql, natural, type_)
+        self._measures.append(Formula(column, type_.sql, sql, natural.sql, targets.narrows(natural, type_)))
         result_type(scope, self._measures[-1].sql, tail)
         from_state = self._over_state(tree.copy())
         self._from_state.append(from_state and targets.assignable(from_state, natural, type_))
@@ -171,3 +172,14 @@ class RollupCompiler:
         if name == "avg":
             return f"({slot('sum')} / nullif({slot('count')}, 0))"
         return f"(CASE WHEN {slot('count')} > 0 THEN {slot('sum')} END)::{result_type(self._scope, written(whole)).sql}"
+
+
+def _undated(tree: exp.Expr) -> exp.Expr:
+    """A truncation to days or more groups alike with and without a cast to date."""
+    inner = tree.this.unnest() if isinstance(tree, exp.Cast) and tree.is_type("date") else tree
+    is_truncation = isinstance(inner, exp.Anonymous) and inner.name.lower() == "date_trunc" and inner.expressions
+    return (
+        inner
+        if is_truncation and inner.expressions[0].name.lower() in ("day", "week", "month", "quarter", "year")
+        else tree
+    )

@@ -9,7 +9,7 @@ from msgspec import structs
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem, suggest
 from registry.planning.catalog import Attribute, Catalog, Table
-from registry.planning.plan import Column, Join, KeyPart, joined_rows
+from registry.planning.plan import Column, Join, KeyPart, Plan, joined_rows
 from registry.planning.tables import Tables
 
 
@@ -26,7 +26,9 @@ class Enrichment:
 class Scope:
     """It remembers what was named, and collects the problems of one declaration."""
 
-    def __init__(self, catalog: Catalog, tables: Tables, enrichments: Sequence[Enrichment]) -> None:
+    def __init__(
+        self, catalog: Catalog, tables: Tables, enrichments: Sequence[Enrichment], pinned: Plan | None = None
+    ) -> None:
         self.catalog = catalog
         self.tables = tables
         self.source = tables.source
@@ -34,6 +36,10 @@ class Scope:
         self.reads: set[str] = set()
         self._attributes: dict[str, Attribute] = dict(self.source.attributes)
         self._origins: dict[str, tuple[Enrichment, Table, str]] = {}
+        # A bare name goes on meaning what it meant when it was deployed, whatever has taken that name since.
+        own = {column.name for column in pinned.own_reads} if pinned else set()
+        joins = pinned.joins if pinned else []
+        self._meant = {name: label for join in joins for label, name in join.columns.items() if name not in own}
         for enrichment in enrichments:
             table = catalog.table(TableName.parse(enrichment.table))
             for name, attribute in (table.attributes if table else {}).items():
@@ -52,6 +58,7 @@ class Scope:
 
     def find(self, name: str) -> str | None:
         """An enrichment's column may go without its table, where that leaves no doubt. Raises ValueError."""
+        name = self._meant.get(name, name) if self._meant.get(name) in self._attributes else name
         if name in self._attributes:
             return self.own_name(name)
         if (own := name.removeprefix(f"{self.source.name.name}.")) in self.source.attributes:

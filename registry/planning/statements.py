@@ -70,6 +70,8 @@ def parse_statement(text: str) -> Statement:
     if len(columns) != len(select.expressions) or len(set(columns)) < len(columns):
         raise ValueError(f"names {len(set(columns))} columns of the target, and selects {len(select.expressions)}")
 
+    for star in [column for column in select.find_all(exp.Column) if column.is_star]:
+        star.replace(exp.Star())
     if alias := source.this.args.get("alias"):
         for column in select.find_all(exp.Column):
             if (table := column.args.get("table")) and folded(table) == folded(alias.this):

@@ -3,7 +3,7 @@
 from registry.declarations import transforms
 from registry.errors import Problem
 from registry.planning.catalog import Catalog, Type
-from registry.planning.plan import SYSTEM_COLUMNS, KeyPart, Output, Plan, Recipe, Rollup, key_index
+from registry.planning.plan import SYSTEM_COLUMNS, KeyPart, Output, Plan, Question, Recipe, Rollup, key_index
 from registry.planning.scope import Scope
 from registry.planning.tables import WIDER, Tables, unique_keys
 from registry.prompts.values import BadValue, converter
@@ -42,13 +42,38 @@ def measure_type(scope: Scope, column: str, natural: Type) -> Type:
     """A column that Rowmill made for an earlier measure must not silently round a later one. Raises ValueError."""
     held, target = existing_type(scope, column), scope.tables.target_name
     if held and _is_ours(scope.tables) and held.base in _INTEGERS and natural.base not in _INTEGERS:
-        alter = f"ALTER TABLE {target.sql} ALTER {quoted(column)} TYPE {natural.sql}"
-        raise ValueError(f"is {natural.sql}, but the column {column!r} of {target} is {held.sql}; run {alter}")
+        raise ValueError(_needs_altering(target.sql, column, held.sql, natural.sql))
     return held or natural
 
 
 def is_wider(type_: Type, than: Type) -> bool:
     return type_.base in WIDER.get(than.base, ())
+
+
+def narrows(natural: Type, type_: Type) -> bool:
+    """Whether storing a value could change it without an error."""
+    if type_.sql == natural.sql or type_.base in TEXT_TYPES or type_.sql == "numeric":
+        return False
+    if natural.base in _INTEGERS:
+        return type_.base not in (*_INTEGERS, "numeric")
+    return (natural.base, type_.base) != ("float4", "float8")
+
+
+def newly_narrowed(plan: Plan, earlier: Plan) -> list[Problem]:
+    """A column that has held its values exactly must not begin to round them."""
+    if isinstance(plan.recipe, Question) or isinstance(earlier.recipe, Question) or plan.target != earlier.target:
+        return []
+    exact = {each.column for each in earlier.recipe.outputs if not each.is_narrowed}
+    return [
+        Problem(("target",), _needs_altering(plan.target, each.column, each.type, each.natural_type))
+        for each in plan.recipe.outputs
+        if each.is_narrowed and each.column in exact
+    ]
+
+
+def _needs_altering(target: str, column: str, held: str, wanted: str) -> str:
+    alter = f"ALTER TABLE {target} ALTER {quoted(column)} TYPE {wanted} USING {quoted(column)}::{wanted}"
+    return f"the column {column!r} is {held}, and its values are now {wanted}; run {alter}"
 
 
 def assignable(sql: str, natural: Type, type_: Type) -> str:

@@ -98,7 +98,7 @@ class AnswerReader:
 
 
 class Refiner:
-    """Maps stored fields onto the target's columns. It compiles JSONata, so it belongs to one thread."""
+    """Maps stored fields onto the target's columns."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self._documents = [output for output in outputs if output.shape.kind == "json"]

@@ -51,8 +51,6 @@ def hash_texts(bindings: Sequence[str], texts: Sequence[str]) -> str:
 
 
 class InputReader:
-    """It compiles JSONata, so it belongs to one thread."""
-
     def __init__(self, plan: Plan) -> None:
         inputs = plan.question.inputs
         self._expressions = [

@@ -1,7 +1,9 @@
-"""JSONata, within bounds. A compiled expression belongs to the thread that made it."""
+"""JSONata, within bounds."""
 
 import json
 import re
+import threading
+from functools import lru_cache
 from typing import Any
 
 import jsonatapy
@@ -29,14 +31,28 @@ class Expression:
         # What $eval runs escapes both the bound on $pad and the search for the columns that are read.
         if "$eval" in _TOKEN.findall(text):
             raise ValueError("may not call $eval()")
-        self._compiled = jsonatapy.compile(
-            text, timeout=TIMEOUT_MS, max_stack_depth=MAX_DEPTH, max_sequence_length=MAX_LENGTH
-        )
-        if "$pad" in text:
-            self._compiled.register_override("pad", _pad)
+        self._text = text
+        _this_thread.compile(text)
 
     def __call__(self, data: object) -> Any:
-        return self._compiled.evaluate(data)
+        return _this_thread.compile(self._text).evaluate(data)
+
+
+def _compile(text: str) -> jsonatapy.JsonataExpression:
+    compiled = jsonatapy.compile(text, timeout=TIMEOUT_MS, max_stack_depth=MAX_DEPTH, max_sequence_length=MAX_LENGTH)
+    if "$pad" in text:
+        compiled.register_override("pad", _pad)
+    return compiled
+
+
+class _Compiler(threading.local):
+    """Only the thread that compiled an expression may use or free it, and any thread may collect garbage."""
+
+    def __init__(self) -> None:
+        self.compile = lru_cache(maxsize=4096)(_compile)
+
+
+_this_thread = _Compiler()
 
 
 def _pad(text: str | None, width: float, fill: str = " ") -> str | None:

@@ -31,8 +31,6 @@ class Shown(NamedTuple):
 
 
 class MemberRenderer:
-    """It compiles JSONata, so it belongs to one thread."""
-
     def __init__(self, plan: Plan) -> None:
         question = plan.question
         assert question.members
@@ -58,6 +56,13 @@ class MemberRenderer:
         return texts, hash_texts(self._bindings, texts)
 
     def shown(self, count: int, chosen: str) -> Shown:
+        """Raises ValueError."""
+        try:
+            return self._shown(count, chosen)
+        except RecursionError:
+            raise ValueError("a member nests too deeply") from None
+
+    def _shown(self, count: int, chosen: str) -> Shown:
         ranked = [
             (rank, dict(zip(self._fields, self._inputs.values(selected), strict=True)))
             for rank, selected in decode_json(chosen)

@@ -1,20 +1,13 @@
 """The queries of a rollup. Keys are selected as k0, k1, … and measures as v0, v1, …"""
 
-from hashlib import sha256
 from typing import NamedTuple
 
 from registry.capture import images
 from registry.planning.grains import logged
 from registry.planning.plan import GroupKey, Join, Plan, Rollup, same_key
-from registry.sql import Statements, as_json, listed, literal, quoted
+from registry.sql import Statements, listed, literal, quoted
 
 sql = Statements(__file__)
-
-
-def recipe_digest(plan: Plan, rollup: Rollup) -> int:
-    """Rows that were written under another recipe have totals that mean something else."""
-    meaning = [plan.source, plan.filter, {each.column: each.sql for each in rollup.outputs}, rollup.slots]
-    return int(sha256(as_json(meaning).encode()).hexdigest()[:15], 16)
 
 
 class _Match(NamedTuple):
@@ -29,7 +22,6 @@ class RollupQueries:
         self._plan, self._rollup = plan, rollup
         self.keys = [f"k{n}" for n in range(len(rollup.keys))]
         self.values = [f"v{n}" for n in range(len(rollup.measures))]
-        self.digest = recipe_digest(plan, rollup)
         self._pieces = {
             "id": str(pipeline_id),
             "source": plan.source,
@@ -61,7 +53,7 @@ class RollupQueries:
         return self._sql(
             "deltas",
             keys=listed(self.keys),
-            rows=self._own_versions("after IS NOT NULL" if self._rollup.keeps_history else "true"),
+            rows=self._own_versions("NOT is_purge" if self._rollup.keeps_history else "true"),
             totals=listed(f"{slot} AS t{n}" for n, slot in enumerate(slots)),
             change=listed(f"coalesce(sum(_sign * t{n}::numeric), 0)" for n in range(len(slots))),
         )
@@ -80,8 +72,10 @@ class RollupQueries:
         """Arrays, unlike their elements, are equal also where both hold NULL, and a join can still hash them."""
 
         def wrapped(alias: str, n: int, key: GroupKey) -> str:
-            is_text = key.type.startswith(("text", "character varying"))
-            collation = ' COLLATE "C"' * (is_text or key.type.startswith(("character", "bpchar")))
+            is_text, collation = (
+                key.base in ("text", "varchar"),
+                ' COLLATE "C"' * (key.base in ("text", "varchar", "bpchar")),
+            )
             return f"ARRAY[{alias}.k{n}::{'text' if is_text else key.type}{collation}]"
 
         keys = enumerate(self._rollup.keys)
@@ -99,7 +93,7 @@ class RollupQueries:
             "purged",
             image=images.image(images.watched(self._plan.reads)),
             columns=listed(["s.*", *enriched]),
-            deleted=self._own_versions("after IS NULL"),
+            deleted=self._own_versions("is_purge"),
             joins=" ".join(self._of_join("last_enrichment", via, join) for via, join in joins),
         )
 
@@ -129,7 +123,7 @@ class RollupQueries:
 
     def _own_versions(self, also: str = "true") -> str:
         columns = listed(["_sign", *images.logged_row(self._plan.own_reads, "_image")])
-        return self._sql("logged", columns=columns, via="0", also=also)
+        return self._sql("netted" if self._rollup.keeps_history else "logged", columns=columns, via="0", also=also)
 
     def _versions(self) -> str:
         plan, joins = self._plan, list(enumerate(self._plan.joins, 1))
@@ -152,7 +146,7 @@ class RollupQueries:
             for column in self._plan.reads
             if (own := join.columns.get(column.name))
         ]
-        columns = listed(["_sign", "id AS _id", *images.logged_key(join, "_image"), *values])
+        columns = listed(["_sign", "id AS _change_id", *images.logged_key(join, "_image"), *values])
         return self._sql(
             name,
             via=str(via),
@@ -175,7 +169,7 @@ def _in_slice(key: GroupKey, value: str) -> _Match:
     # Where clocks change, a period's ends are not where arithmetic puts them. The range only narrows the search.
     start, margin = value, "0"
     if (zone := key.period.timezone) != "UTC":
-        start = value if key.type.endswith("with time zone") else f"({value}::timestamp AT TIME ZONE {literal(zone)})"
+        start = value if key.base == "timestamptz" else f"({value}::timestamp AT TIME ZONE {literal(zone)})"
         margin = "4 days" if key.period.unit == "month" else "3 hours"
     within = f"{start} - interval '{margin}' AND {start} + interval '1 {key.period.unit}' + interval '{margin}'"
     return _Match(key, column, value, f"{column} BETWEEN {within} AND {key.sql} = {value}")

@@ -7,6 +7,18 @@ SELECT {columns} FROM rowmill.changes, LATERAL (VALUES (-1, before), (1, after))
 WHERE pipeline_id = {id} AND via = {via} AND _image IS NOT NULL AND before IS DISTINCT FROM after AND {also}
 OFFSET 0;
 
+-- name: netted
+-- The same for a rollup that keeps history. It cannot fall back on a rebuild, so a value that came and went, and may
+-- break an expression, cancels out first. A row that left one partition for another, logged under -1, is no purge.
+SELECT {columns} FROM (
+    SELECT _image, after IS NULL AND via = 0 AS is_purge, sum(_sign)::integer AS net
+    FROM rowmill.changes, LATERAL (VALUES (-1, before), (1, after)) AS side (_sign, _image)
+    WHERE pipeline_id = {id} AND via <= 0 AND _image IS NOT NULL
+    GROUP BY 1, 2
+) netted, generate_series(1, abs(net)), LATERAL (SELECT sign(net)::integer AS _sign) side
+WHERE {also}
+OFFSET 0;
+
 -- name: deltas
 SELECT {keys}, ARRAY[{change}] AS change
 FROM (SELECT _sign, {selected_keys}, {totals} FROM ({rows}) s WHERE {filter} GROUP BY _sign, {group_by}) signed
@@ -43,7 +55,7 @@ FULL JOIN (
 -- name: last_enrichment
 -- An enrichment that is gone by now left its last values in the log.
 LEFT JOIN LATERAL (SELECT true AS _is_there, {names} FROM {table} e WHERE {same_key}) c{via} ON true
-FULL JOIN (SELECT DISTINCT ON ({keys}) * FROM ({logged}) e WHERE _sign < 0 ORDER BY {keys}, _id DESC) e{via} ON {joined};
+FULL JOIN (SELECT DISTINCT ON ({keys}) * FROM ({logged}) e WHERE _sign < 0 ORDER BY {keys}, _change_id DESC) e{via} ON {joined};
 
 -- name: purged
 SELECT jsonb_build_array({group_by}), {image}

@@ -45,13 +45,15 @@ class RollupWriter:
         whole = whole or log.truncated or (not keeps and self._is_cheaper_whole(log))
         written = 0
         if whole:
-            self._drop_outdated()
+            tx.run(sql("drop_outdated", target=self._plan.target), recipe=self._rollup.digest)
         # A rebuild sees only the rows that are left, so what is kept must be taken from the log first.
         if log.changes and (not whole or (keeps and self._has_rows())):
             try:
                 with tx.savepoint():
                     written += self._follow(log)
             except ROW_ERRORS:
+                if keeps:
+                    raise
                 # The log may hold a value that was mended long ago.
                 whole = True
         if whole:
@@ -65,10 +67,6 @@ class RollupWriter:
 
     def _has_rows(self) -> bool:
         return bool(self._tx.value(sql("has_rows", target=self._plan.target)))
-
-    def _drop_outdated(self) -> None:
-        if self._tx.run(sql("drop_outdated", target=self._plan.target), recipe=self._queries.digest):
-            self._tx.run("DELETE FROM rowmill.kept WHERE pipeline_id = %(id)s", id=self._pipeline.id)
 
     def _follow(self, log: _Log) -> int:
         queries, from_state = self._queries, self._rollup.from_state
@@ -127,7 +125,7 @@ class RollupWriter:
 
     def _pieces(self) -> dict[str, str]:
         queries, rollup = self._queries, self._rollup
-        stamps = [str(self._pipeline.generation), "now()", "f.state", str(queries.digest)]
+        stamps = [str(self._pipeline.generation), "now()", "f.state", str(rollup.digest)]
         return {
             "target": self._plan.target,
             "keys": listed(quoted(key.column) for key in rollup.keys),

@@ -45,5 +45,7 @@ def main() -> None:
         app(prog_name="rowmill")
     except RowmillError as error:
         sys.exit(f"error: {printable(str(error))}")
+    except UnicodeEncodeError:
+        sys.exit("error: an argument holds bytes that are not UTF-8 text")
     except psycopg.Error as error:
         sys.exit(f"error: PostgreSQL says: {printable(explain(error))}")

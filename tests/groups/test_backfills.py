@@ -6,6 +6,7 @@ from datetime import date
 
 import pytest
 
+from registry.capture import watch
 from registry.errors import RowmillError
 from registry.operations import backfills, control, dead_letters
 from registry.operations.dead_letters import Selection
@@ -189,3 +190,35 @@ def test_controls_that_race_with_the_last_chunk_end_in_one_consistent_state(flee
             pipe.assert_exact(echo=f"'{round_} ' || body")
         until(lambda: not pipe.status.queue.in_flight)
     assert endings == {"done", "cancelled"}
+
+
+@pytest.mark.parametrize("kind", ["first_load", "requested"])
+def test_a_reconciliation_does_not_run_what_is_paused(fleet, kind):
+    pipe = fleet.pipe(40)
+    if kind == "requested":
+        pipe.run()
+    calls = pipe.calls
+    pipe.edit(advanced={"rate_rpm": 600}).apply()
+    if kind == "requested":
+        start(pipe, force=True)
+    until(lambda: pipe.calls > calls)
+    backfills.pause(pipe.db, "test", pipe.name)
+    until(lambda: not pipe.status.queue.in_flight)
+    calls = pipe.calls
+    pipe.sql("VACUUM FULL {source}")
+    watch.follow(pipe.db, pipe.value("SELECT id FROM rowmill.pipelines WHERE name = %s", pipe.name))
+    pipe.insert(2)
+    until(lambda: 42 in pipe.written and not pipe.status.queue.in_flight)
+    assert pipe.calls == calls + 2
+
+    backfills.resume(pipe.db, "test", pipe.name)
+    pipe.edit(advanced=None).run().assert_exact()
+
+
+def test_the_breaker_closes_when_only_a_paused_runs_rows_are_left(fleet):
+    pipe = fleet.pipe(400, advanced={"max_concurrency": 4})
+    pipe.behave({"fault": "refusal"}, latency_ms=10)
+    pipe.apply()
+    until(lambda: pipe.status.status == "paused")
+    backfills.pause(pipe.db, "test", pipe.name)
+    until(lambda: pipe.status.status == "running")

@@ -221,3 +221,21 @@ def test_evaluate_pays_even_if_nothing_changed_and_works_while_paused(new_site):
     assert "is of type integer" in site.cli("groups", "evaluate", pipe.name, "one", code=1).stderr
     assert "no group '2'" in site.cli("groups", "evaluate", pipe.name, 2, code=1).stderr
     assert "evaluations today" in site.cli("groups", "list", pipe.name).stdout
+
+
+def test_a_group_that_cannot_be_read_is_a_dead_letter_alone(fleet):
+    trigger = {"kind": "group", "group_by": "chat", "ready_when": {"signal": "true"}}
+    transform = {"prompt": "{{members}}", "inputs": {"text": {"column": "body"}}}
+    pipe = fleet.pipe(
+        columns="id serial PRIMARY KEY, chat text, body jsonb, at timestamptz", trigger=trigger, transform=transform
+    ).run()
+    pipe.sql(
+        "INSERT INTO {source} (chat, body, at) VALUES ((SELECT string_agg(md5(n::text), '')"
+        " FROM generate_series(1, 200) n), '1', NULL),"
+        " ('deep', (repeat('[', 1500) || repeat(']', 1500))::jsonb, NULL), ('fine', '1', '-infinity')"
+    )
+    assert seen(pipe.wait()) == {"fine": [1]}
+    assert sorted(letter.error for letter in pipe.letters) == [
+        "a member nests too deeply",
+        "its key is longer than 2,000 bytes",
+    ]

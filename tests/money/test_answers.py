@@ -149,3 +149,30 @@ def test_a_value_that_comes_back_and_a_changed_refinement_cost_no_call(fleet):
     backfills.start(pipe.db, "test", pipe.name, None, stale=True)
     assert pipe.wait().written == {1: "ROW 1"}
     assert pipe.calls == 2
+
+
+def test_the_rows_of_a_failed_pack_wait_their_turn_and_are_not_packed_again(fleet):
+    pipe = fleet.pipe(3, advanced={"rows_per_call": 3, "rate_rpm": 50})
+    pipe.behave({"contains": "row 2", "fault": "refusal"})
+    pipe.run().assert_exact("id <> 2")
+    assert pipe.calls == 4
+
+
+@pytest.mark.parametrize("refusal", ["ASSERT false, NEW.echo", "RAISE insufficient_privilege USING MESSAGE = NEW.echo"])
+def test_a_row_that_a_trigger_refuses_is_a_letter_and_stays_out_of_the_log(fleet, refusal):
+    pipe = fleet.pipe().run()
+    pipe.sql(f"CREATE FUNCTION {{target}}() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {refusal}; END'")
+    pipe.sql("CREATE TRIGGER no BEFORE INSERT ON {target} FOR EACH ROW WHEN (NEW.id = 3) EXECUTE FUNCTION {target}()")
+    pipe.insert(4, "'confidential ' || id")
+    pipe.wait().assert_exact("id <> 3")
+    assert [letter.error for letter in pipe.letters] == ["confidential 3"]
+    assert "confidential" not in fleet.log.read_text()
+
+
+def test_one_locked_row_of_the_target_does_not_hold_up_the_rest(fleet):
+    pipe = fleet.pipe(30).run()
+    with fleet.connect() as app:
+        app.execute(pipe.fill("SELECT FROM {target} WHERE id = 1 FOR UPDATE"))
+        pipe.sql("UPDATE {source} SET body = 'new ' || id")
+        until(lambda: sum(echo.startswith("new") for echo in pipe.written.values()) == 29)
+    assert pipe.wait().calls == 60

@@ -156,3 +156,16 @@ def test_a_budget_that_an_outage_has_spent_is_not_hidden_by_the_pause(fleet):
     pipe.behave()
     pipe.edit(budget={"calls": 20}).apply()
     until(lambda: pipe.written)
+
+
+def test_a_row_dearer_than_the_whole_budget_is_a_dead_letter(fleet):
+    pipe = fleet.pipe(budget={"tokens": 100_000}, advanced={"rows_per_call": 10}).run()
+    pipe.insert(6, "CASE WHEN id = 1 THEN repeat('word ', 30000) ELSE id::text END")
+    pipe.wait().assert_exact("id > 1")
+    assert "could cost more than all of the daily budget" in pipe.letters[0].error
+
+
+def test_usage_that_cannot_be_true_is_billed_at_the_worst(fleet):
+    pipe = fleet.pipe(2)
+    pipe.behave(input_tokens=2**63 - 1)
+    assert 2 * 4096 < pipe.run().status.spend_today.tokens < 10_000

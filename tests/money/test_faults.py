@@ -183,3 +183,40 @@ def test_a_call_that_may_have_arrived_is_billed_at_its_worst_and_one_that_cannot
     assert spend.tokens > 5000
     assert "cannot connect" in paused(unreached).reason
     assert unreached.status.spend_today.calls == 0
+
+
+def test_good_rows_do_not_wait_behind_a_burst_of_bad_ones(fleet):
+    pipe = fleet.pipe().run()
+    pipe.behave({"contains": "spam", "fault": "refusal"}, latency_ms=10)
+    pipe.insert(5000, "'spam ' || id")
+    paused(pipe)
+    pipe.insert(1)
+    until(lambda: pipe.written)
+    assert pipe.status.dead_letters < 2500
+
+
+def test_a_provider_that_rejects_the_probe_itself_still_gets_its_verdict(fleet):
+    pipe = fleet.pipe(3)
+    pipe.behave({"contains": "ping", "status": 400}, {"contains": "broken", "status": 400})
+    pipe.run().insert(1, "'broken'")
+    until(lambda: pipe.insert(1) or (pipe.sql("SELECT pg_sleep(0.5)") and pipe.letters))
+    until(pipe.is_at_rest)
+    pipe.assert_exact("id <> 4")
+
+
+def test_a_row_that_always_gets_a_429_ends_as_a_dead_letter(new_site):
+    site = new_site(max_attempts=1)
+    site.start()
+    pipe = site.pipe(3)
+    pipe.behave({"contains": "row 2", "status": 429, "retry_after": 0.05})
+    assert [letter.key for letter in pipe.run().letters] == [2]
+
+
+def test_a_long_retry_after_is_a_pause_that_resume_lifts(fleet):
+    pipe = fleet.pipe(1)
+    pipe.behave({"times": 1, "status": 429, "retry_after": 3000})
+    pipe.apply()
+    breaker = paused(pipe).breaker
+    assert (breaker.lifts_at - breaker.opened_at).total_seconds() == 3000
+    control.resume(pipe.db, "test", pipe.name)
+    pipe.wait().assert_exact()

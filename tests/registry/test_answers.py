@@ -1,6 +1,9 @@
 """The schema that a model is given, and the reading and refining of its answer."""
 
+import gc
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -112,3 +115,15 @@ def test_jsonata_is_bounded(monkeypatch, expression, message):
 
 def test_the_bounded_pad_still_pads():
     assert jsonata.Expression("[$pad('x', 4, 'ab'), $pad('x', -2), $pad('long', 2)]")({}) == ["xaba", " x", "long"]
+
+
+def test_an_expression_may_be_used_and_freed_by_another_thread(monkeypatch):
+    complaints = []
+    monkeypatch.setattr(sys, "unraisablehook", complaints.append)
+    cycle = [jsonata.Expression("a + 1")]
+    cycle.append(cycle)
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(cycle[0], {"a": 1}).result() == 2
+        del cycle
+        other.submit(gc.collect).result()
+    assert not complaints

@@ -124,3 +124,10 @@ def test_status_says_when_its_input_was_rebuilt_since_it_wrote(fleet):
     first.insert(1)
     with pytest.raises(RowmillError, match=f"{first.name} is disabled"):
         second.wait()
+
+
+def test_a_bare_name_stays_with_its_enrichment_and_any_key_will_do(fleet):
+    first = fleet.pipe(columns="_id text PRIMARY KEY, body text").run()
+    second = reader(fleet, first, transform={"prompt": "again {{echo}}"}).run()
+    first.sql("ALTER TABLE {source} ADD echo text; INSERT INTO {source} VALUES ('x', 'enriched', 'own')")
+    assert second.wait().sql("SELECT echo FROM {target}") == [("again enriched",)]

@@ -137,3 +137,11 @@ def test_what_a_cursor_cannot_work_with_is_named(fleet):
     pipe.sql("UPDATE {source} SET note = 'same'")
     with pytest.raises(RowmillError, match="two rows of the source have the same key"):
         pipe.edit(capture=CURSOR | {"key": "note"}).run()
+
+
+def test_a_poll_finds_a_later_write_of_the_same_day(fleet):
+    pipe = fleet.pipe(
+        3, columns="id int PRIMARY KEY, body text, day date DEFAULT current_date", capture={"cursor": "day"}
+    )
+    pipe.run().wait().wait().sql("UPDATE {source} SET body = 'new' WHERE id = 1")
+    until(lambda: pipe.written[1] == "new")

@@ -290,3 +290,39 @@ def test_unsupported_statements_are_refused_by_name_and_position(sales, tail, me
 def test_a_bad_form_is_refused_by_its_cause(sales, members, message):
     with pytest.raises(RowmillError, match=message):
         sales(**members).apply()
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        "date_trunc('day', at)::date, count(*) FROM {source} GROUP BY date_trunc('day', at)",
+        "coalesce(shop, 'none'), count(o.*) FROM {source} o GROUP BY (coalesce(shop, 'none'))",
+        "'all'::text, percentile_cont(0.5) WITHIN GROUP (ORDER BY amount) FROM {source} GROUP BY 1",
+        "date_bin('15 minutes', at, '2024-01-01'), (array_agg(kind ORDER BY id DESC))[1] FROM {source} GROUP BY 1",
+    ],
+)
+def test_statements_as_people_write_them(sales, select):
+    rollup = sales(30, group_by=None, measures=None)
+    rollup.edit(sql=rollup.fill(f"INSERT INTO {{target}} (k, v) SELECT {select}")).run().insert(10)
+    rollup.wait().assert_equals("k, v", f"SELECT {select}")
+
+
+def test_a_column_never_begins_to_round(sales):
+    rollup = sales(20, group_by=[{"column": "customer", "as": "k"}], measures=[COUNT]).run()
+    rollup.sql("ALTER TABLE {source} ALTER customer TYPE numeric; UPDATE {source} SET customer = id / 4.0")
+    with pytest.raises(RowmillError, match="held") as held:
+        rollup.wait()
+    rollup.sql(str(held.value).partition("; run ")[2])
+    rollup.wait().assert_equals("k, n", "SELECT customer, count(*) FROM {source} GROUP BY 1")
+    with pytest.raises(RowmillError, match="'n' is bigint, and its values are now numeric"):
+        rollup.edit(measures=[{"name": "n", "function": "avg", "column": "amount"}]).apply()
+
+
+def test_a_key_may_become_nullable(fleet, sales):
+    rollup = sales(columns=None, group_by=["class"], measures=[COUNT, MAX | {"column": "id"}])
+    rollup.sql(
+        "CREATE TYPE character_{source} AS ENUM ('a');"
+        " CREATE TABLE {source} (id int, class character_{source} NOT NULL)"
+    )
+    rollup.run().sql("ALTER TABLE {source} ALTER class DROP NOT NULL; INSERT INTO {source} VALUES (1, NULL), (2, 'a')")
+    rollup.wait().assert_equals("class, n", "SELECT class, count(*) FROM {source} GROUP BY 1")

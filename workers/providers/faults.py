@@ -92,7 +92,7 @@ def _retry_after(header: Callable[[str], str | None]) -> float | None:
         ("retry-after", lambda value: (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()),
     ]
     for name, read in readers:
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError, TypeError, OverflowError):
             if (seconds := read(header(name) or "")) > 0:
                 return min(seconds, MAX_RETRY_AFTER)
     return None

@@ -27,7 +27,7 @@ class _Details(Struct, gc=False):
 
 class _Block(Struct, gc=False):
     type: str = ""
-    text: str = ""
+    text: str | None = None
 
 
 class _Message(Struct, gc=False):
@@ -87,7 +87,9 @@ def read_reply(api: str, body: Any) -> Reply | None:
 
 def _text(content: str | list[_Block] | None) -> str:
     return (
-        content if isinstance(content, str) else "".join(block.text for block in content or () if block.type == "text")
+        content
+        if isinstance(content, str)
+        else "".join(block.text or "" for block in content or () if block.type == "text")
     )
 
 
