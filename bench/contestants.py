@@ -23,7 +23,7 @@ READY_SECONDS = 300
 # Every limit is kept and none is reached.
 _BUDGET = {"calls": 10**9, "tokens": 10**12, "usd": 10**6, "monthly_usd": 10**7}
 _PRICED_MODEL = "priced"
-_LIMITS = {"rpm": 10**7, "tpm": 10**10, "budget": _BUDGET, "prices": {_PRICED_MODEL: {"input": 0.25, "output": 2.0}}}
+_LIMITS = {"rpm": 10**7, "tpm": 10**9, "budget": _BUDGET, "prices": {_PRICED_MODEL: {"input": 0.25, "output": 2.0}}}
 
 
 @dataclass(frozen=True)

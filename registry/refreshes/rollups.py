@@ -4,6 +4,8 @@ Each refresh consumes all of the log that its snapshot sees. The target then equ
 whichever way it was reached, so a group that was recomputed can never be given a delta that it already holds.
 """
 
+import logging
+
 from msgspec import Struct
 
 from registry.database import ROW_ERRORS, Transaction
@@ -14,6 +16,7 @@ from registry.refreshes.rollup_queries import RollupQueries
 from registry.sql import Statements, listed, quoted
 
 sql = Statements(__file__)
+log = logging.getLogger(__name__)
 
 # Reading a logged change costs about as much as reading ten rows of the source.
 _ROWS_A_CHANGE_IS_WORTH = 10
@@ -41,16 +44,16 @@ class RollupWriter:
         """Returns the rows written."""
         tx, keeps = self._tx, self._rollup.keeps_history
         sums = any(slot.startswith("sum") for slot in self._rollup.slots)
-        log = tx.one(_Log, sql("survey"), id=self._pipeline.id, sums=sums)
-        whole = whole or log.truncated or (not keeps and self._is_cheaper_whole(log))
+        logged = tx.one(_Log, sql("survey"), id=self._pipeline.id, sums=sums)
+        whole = whole or logged.truncated or (not keeps and self._is_cheaper_whole(logged.changes))
         written = 0
         if whole:
             tx.run(sql("drop_outdated", target=self._plan.target), recipe=self._rollup.digest)
         # A rebuild sees only the rows that are left, so what is kept must be taken from the log first.
-        if log.changes and (not whole or (keeps and self._has_rows())):
+        if logged.changes and (not whole or (keeps and self._has_rows())):
             try:
                 with tx.savepoint():
-                    written += self._follow(log)
+                    written += self._follow(logged)
             except ROW_ERRORS:
                 if keeps:
                     raise
@@ -58,17 +61,18 @@ class RollupWriter:
                 whole = True
         if whole:
             written += self._rebuild()
+            log.info("rollup rebuilt", extra={"pipeline": self._pipeline.name, "changes": logged.changes})
         tx.run(sql("consume"), id=self._pipeline.id)
         return written
 
-    def _is_cheaper_whole(self, log: _Log) -> bool:
+    def _is_cheaper_whole(self, changes: int) -> bool:
         everything = f"SELECT FROM {self._plan.source}".replace("%", "%%")
-        return log.changes > _FEW_CHANGES and log.changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
+        return changes > _FEW_CHANGES and changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
 
     def _has_rows(self) -> bool:
         return bool(self._tx.value(sql("has_rows", target=self._plan.target)))
 
-    def _follow(self, log: _Log) -> int:
+    def _follow(self, logged: _Log) -> int:
         queries, from_state = self._queries, self._rollup.from_state
         if queries.archives:
             self._tx.run(sql("archive", purged=queries.purged()), id=self._pipeline.id)
@@ -79,7 +83,7 @@ class RollupWriter:
         written = self._publish(
             sql.script("by_deltas", deltas=queries.deltas(), held=queries.held("d"), state=state, values=values)
         )
-        if log.may_have_lost_a_nan:
+        if logged.may_have_lost_a_nan:
             # Taking a NaN out of a sum leaves a NaN.
             written += self._recompute(_IS_NOT_FINITE, spares_history=self._rollup.keeps_history)
         return written
