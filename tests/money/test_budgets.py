@@ -89,10 +89,12 @@ def test_a_spent_budget_holds_on_every_path_until_the_next_day(new_site):
 
 
 def test_a_first_load_keeps_to_its_share_and_goes_on_when_the_budget_is_raised(fleet):
-    pipe = fleet.pipe(200, budget={"calls": 100})
+    pipe = fleet.pipe(1000, budget={"calls": 100})
     pipe.apply()
     assert "backfills have used their share" in spent(pipe)
-    assert sorted(pipe.written) == list(range(121, 201)), "newest first"
+    # Newest first, but the chunks that are open together race for the last of the budget.
+    assert len(pipe.written) == 80
+    assert min(pipe.written) > 700
     assert pipe.status.backfill.state == "paused"
     with pytest.raises(RowmillError, match="over budget"):
         pipe.wait()
@@ -100,7 +102,7 @@ def test_a_first_load_keeps_to_its_share_and_goes_on_when_the_budget_is_raised(f
     pipe.insert(10)
     until(lambda: len(pipe.written) == 90)
     pipe.edit(budget="unlimited").run().assert_exact()
-    assert pipe.calls == 210
+    assert pipe.calls == 1010
 
 
 def test_the_default_budget_applies_only_without_a_declared_one(new_site):
