@@ -36,8 +36,11 @@ def sights(plan: Plan | None) -> object:
 
 
 def _digested(plan: Plan) -> list[str]:
+    """The cursor counts too: a row may leave unseen, be read as gone, and come back with the same values."""
+    assert plan.cursor
     enriched = {label for join in plan.joins for label in join.columns}
-    return sorted({*plan.watched_columns, *(column.name for column in plan.reads), *plan.context} - enriched)
+    read = {*plan.watched_columns, *(column.name for column in plan.reads), *plan.context}
+    return sorted((read - enriched) | {plan.cursor.column.name})
 
 
 def reset(tx: Transaction, pipeline_id: int, plan: Plan) -> None:

@@ -145,3 +145,11 @@ def test_a_poll_finds_a_later_write_of_the_same_day(fleet):
     )
     pipe.run().wait().wait().sql("UPDATE {source} SET body = 'new' WHERE id = 1")
     until(lambda: pipe.written[1] == "new")
+
+
+def test_a_poll_finds_a_row_that_left_and_came_back_with_the_same_values(polled):
+    pipe = polled(3).run()
+    # It left unseen by any poll, and a worker found it gone.
+    pipe.sql("DELETE FROM {target} WHERE id = 2")
+    pipe.sql(EDIT + "body = body WHERE id = 2")
+    until(lambda: 2 in pipe.written, seconds=10)
