@@ -11,7 +11,7 @@ from msgspec import Struct
 from redis import RedisError
 
 from registry import breaker, pipelines, schedules
-from registry.database import ROW_ERRORS, Database, outline
+from registry.database import ROW_ERRORS, Database, is_disconnect, outline
 from registry.errors import Unreachable
 from registry.fleet import HEARTBEATS_PER_LEASE, Member
 from registry.ledger import leases, scans, walks
@@ -115,6 +115,8 @@ class Dispatcher:
         try:
             yield
         except psycopg.Error as error:
+            if is_disconnect(error):
+                raise
             self._resting[step, pipeline_id] = time.monotonic() + _REST_SECONDS
             if not isinstance(error, psycopg.errors.LockNotAvailable):
                 log.warning(f"{step} failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})

@@ -239,6 +239,13 @@ class Database:
             time.sleep(random.uniform(0.05, 0.25))
 
 
+def is_disconnect(error: psycopg.Error) -> bool:
+    """The server has gone, or has ended the session of a process that froze. No statement is to blame."""
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.diag.severity_nonlocalized in ("FATAL", "PANIC")
+
+
 def explain(error: psycopg.Error) -> str:
     """PostgreSQL's own words. They may quote a row, so they belong in dead letters and replies, never in logs."""
     return error.diag.message_primary or str(error).split("\n")[0]

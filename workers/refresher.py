@@ -9,7 +9,7 @@ import psycopg
 
 from registry import breaker, pipelines
 from registry.capture import watch
-from registry.database import OWN_LOCK_TIMEOUT_MS, explain, outline
+from registry.database import OWN_LOCK_TIMEOUT_MS, explain, is_disconnect, outline
 from registry.errors import Busy, Unreachable
 from registry.ledger import leases
 from registry.ledger.leases import Lease, Offer
@@ -102,8 +102,8 @@ class Refresher:
                     pipeline, f"its statement was cancelled; sql_timeout_seconds is {db.settings.sql_timeout_seconds:g}"
                 )
         except psycopg.Error as error:
-            if (error.sqlstate or "08")[:2] in ("08", "57", "25"):
-                raise  # The connection or the server has gone.
+            if is_disconnect(error):
+                raise
             self._pause(pipeline, _cause(error))
         return False
 
