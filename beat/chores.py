@@ -19,7 +19,7 @@ from registry.sql import Statements
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
 
-_QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations", "groups"]
+_QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations", "groups", "batched"]
 _DEAD_ROWS_WORTH_A_VACUUM = 20_000
 _EXPIRED_AT_ONCE = 10_000
 # A chore that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.
@@ -118,6 +118,9 @@ class Chores:
         letters = timedelta(days=settings.dead_letter_retention_days)
         rules = [
             ("answers", "answered_at", timedelta(days=settings.answer_retention_days), "true"),
+            ("batched", "staged_at", timedelta(days=settings.answer_retention_days), "batch_id IS NULL"),
+            ("yardsticks", "measured_at", history, "true"),
+            ("trials", "expires_at", timedelta(0), "true"),
             ("dead_letters", "failed_at", letters, "true"),
             ("audit", "at", history, "true"),
             ("spend", "day", history, "true"),

@@ -38,6 +38,7 @@ class Agenda(Struct, frozen=True):
     walks: list[int]
     offers: bool
     refreshes: list[int]
+    errands: bool
     expired: bool
     manual_scans: bool
 
@@ -178,11 +179,12 @@ class Dispatcher:
     def _offer(self, agenda: Agenda) -> bool:
         """Returns whether a chunk was offered."""
         may_have_chunks = agenda.offers or agenda.scans
-        if ("offer", 0) in self._resting or not (may_have_chunks or agenda.refreshes):
+        if ("offer", 0) in self._resting or not (may_have_chunks or agenda.refreshes or agenda.errands):
             return False
         with self._db.transaction() as tx:
             offers = leases.offer(tx, self._settings.environment) if may_have_chunks else []
             offers += leases.offer_refreshes(tx, agenda.refreshes) if agenda.refreshes else []
+            offers += leases.offer_errands(tx, self._settings.environment) if agenda.errands else []
         for position, offer in enumerate(offers):
             try:
                 self._publish(offer)
@@ -193,4 +195,4 @@ class Dispatcher:
                     leases.decline(tx, [unsent.id for unsent in offers[position:]])
                 return False
             self._trouble.clear("redis")
-        return any(not offer.is_refresh for offer in offers)
+        return any(offer.kind == "chunk" for offer in offers)

@@ -25,13 +25,14 @@ SELECT
     ARRAY(SELECT id FROM due WHERE kind = 'walk' AND uses_ledger ORDER BY id) AS walks,
     EXISTS (
         SELECT FROM due WHERE NOT is_sql AND (kind = 'probe' OR kind = 'pending' AND may_call
-            AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = due.id AND holder IS NULL AND NOT is_refresh)
+            AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = due.id AND holder IS NULL AND kind = 'chunk')
               < (SELECT count(*) FROM rowmill.processes WHERE role = 'worker' AND expires_at > now()))
     ) AS offers,
     ARRAY(
         SELECT id FROM due WHERE kind = 'poll' OR kind = 'probe' AND pause_cause = 'statement'
             OR is_sql AND may_call AND (kind = 'pending') = uses_ledger
-        EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE is_refresh
+        EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'refresh'
     ) AS refreshes,
+    EXISTS ({due_errands}) AS errands,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
     EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;

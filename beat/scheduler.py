@@ -7,7 +7,7 @@ from celery.beat import Scheduler
 
 from beat.chores import Chores
 from beat.dispatch import Dispatcher
-from registry.broker import RUN_CHUNK, RUN_REFRESH
+from registry.broker import TAKE_OFFER
 from registry.database import Database
 from registry.ledger.leases import Offer
 from registry.settings import load_settings
@@ -39,4 +39,4 @@ class RegistryScheduler(Scheduler):
             log.info("beat stopped")
 
     def _publish(self, offer: Offer) -> None:
-        self.app.send_task(RUN_REFRESH if offer.is_refresh else RUN_CHUNK, args=(offer.id, offer.pipeline_id))
+        self.app.send_task(TAKE_OFFER, args=tuple(offer))

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import gate, groups, idle, latency, memory, overhead, snapshot, sql, status, throughput
+from bench import estimate, gate, groups, idle, latency, memory, overhead, savings, snapshot, sql, status, throughput
 from bench.report import Report
 from bench.stage import FAILURES, Stage
 
@@ -19,6 +19,8 @@ BENCHMARKS = {
     "idle": idle,
     "status": status,
     "groups": groups,
+    "estimate": estimate,
+    "savings": savings,
     "sql": sql,
     "snapshot": snapshot,
 }

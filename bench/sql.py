@@ -147,7 +147,10 @@ def _refresh_alone(site, session, pipe, rows):
     """The median of five."""
     with site.db.transaction() as tx:
         pipeline = pipelines.named(tx, pipe.name)
-        statement = "INSERT INTO rowmill.leases (pipeline_id, expires_at, is_refresh) VALUES (%(id)s, now(), true)"
+        statement = (
+            "INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at)"
+            " VALUES ('refresh', %(id)s, %(id)s, now())"
+        )
         lease = leases.take(tx, tx.value(f"{statement} RETURNING id", id=pipeline.id), "bench", STALL_SECONDS)
     times = []
     for _ in range(5):

@@ -65,14 +65,15 @@ class Stage:
         }
 
     @contextmanager
-    def site(self, **provider):
+    def site(self, *, batch_poll_seconds=DEFAULTS["batch_poll_seconds"], **provider):
         """An installation with default settings, whose provider `sim` has these members."""
         folder = tempfile.mkdtemp(dir=self._folder)
         url = self.postgres.fresh_database("bench", "migrated")
         with redis.Redis.from_url(self.redis.url) as client:
             client.flushall()
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
-        with Site(self._servers, folder, providers={"sim": provider}, database_url=url, env=env, **DEFAULTS) as site:
+        settings = DEFAULTS | {"batch_poll_seconds": batch_poll_seconds}
+        with Site(self._servers, folder, providers={"sim": provider}, database_url=url, env=env, **settings) as site:
             try:
                 yield site
                 require_alive(site)

@@ -1,4 +1,4 @@
-"""Where beat and workers meet: the names of tasks, and the settings of Celery and Redis.
+"""Where beat and workers meet: the name of the task, and the settings of Celery and Redis.
 
 Every key starts with `rowmill:{<installation>:<environment>}:`. Below that:
 
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from celery import Celery
 
 QUEUE = "chunks"
-RUN_CHUNK = "rowmill.run_chunk"
-RUN_REFRESH = "rowmill.run_refresh"
+TAKE_OFFER = "rowmill.take_offer"
 
 REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
 

@@ -46,6 +46,11 @@ def upstream(graph: Mapping[str, Sequence[str]], name: str) -> list[str]:
     return list(ordered)
 
 
+def still_loading(tx: Transaction, plan: Plan) -> list[str]:
+    """The pipelines that write what this plan reads, and have not finished their first load."""
+    return tx.column(sql("still_loading"), inputs=plan.inputs)
+
+
 def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> set[str]:
     """The grains whose enrichments are about to change. A call made now would be paid for again in a moment."""
     plan = pipeline.deployed

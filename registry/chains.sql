@@ -29,3 +29,8 @@ WHERE c.pipeline_id = %(id)s AND c.grain = ANY(ARRAY(SELECT json_array_elements_
         OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = u.id AND grain = c.grain OFFSET 0)
     ELSE u.unserved_since <= c.marked_at + interval '0.25 s' END
 );
+
+-- name: still_loading
+SELECT name FROM rowmill.pipelines p WHERE target = ANY(%(inputs)s::text[]) AND NOT EXISTS (
+    SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND kind = 'first_load' AND finished_at IS NOT NULL
+) ORDER BY name;

@@ -19,16 +19,21 @@ LATENCY_BUCKETS = [f"call_seconds:{bound}" for bound in LATENCY_BOUNDS]
 Counts = dict[str, float]
 
 
-def of_calls(calls: Sequence[tuple[CallOutcome, float]], billed: Cost) -> Counts:
-    outcomes = Counter([outcome for outcome, _ in calls])
-    buckets = Counter([bisect_left(LATENCY_BOUNDS, seconds) for _, seconds in calls])
+def of_bills(outcomes: Sequence[CallOutcome], billed: Cost) -> Counts:
     return {
-        **{f"calls:{outcome}": count for outcome, count in outcomes.items()},
-        **{LATENCY_BUCKETS[bucket]: count for bucket, count in buckets.items()},
-        "call_seconds": sum(seconds for _, seconds in calls),
+        **{f"calls:{outcome}": count for outcome, count in Counter(outcomes).items()},
         "input_tokens": billed.input_tokens,
         "output_tokens": billed.output_tokens,
         "nanodollars": billed.nanodollars,
+    }
+
+
+def of_calls(calls: Sequence[tuple[CallOutcome, float]], billed: Cost) -> Counts:
+    buckets = Counter([bisect_left(LATENCY_BOUNDS, seconds) for _, seconds in calls])
+    return {
+        **of_bills([outcome for outcome, _ in calls], billed),
+        **{LATENCY_BUCKETS[bucket]: count for bucket, count in buckets.items()},
+        "call_seconds": sum(seconds for _, seconds in calls),
     }
 
 

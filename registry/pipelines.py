@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry.database import Transaction
 from registry.errors import NotFound, RowmillError, suggest
@@ -55,6 +55,11 @@ class Pipeline(Struct, frozen=True):
             raise RowmillError(f"{self.name} is only a draft; run `rowmill deploy {self.name}` first")
         return self.plan
 
+    @property
+    def is_stale(self) -> str:
+        """SQL: whether the target's row `t` was written for an earlier question."""
+        return f"(t._generation < {self.question_generation} OR t._written_at < '{self.question_since}')"
+
     def require_enabled(self) -> None:
         if not self.enabled:
             raise RowmillError(f"{self.name} is disabled; run `rowmill enable {self.name}` first")
@@ -86,6 +91,15 @@ def named(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline:
         return pipeline
     hint = suggest(name, tx.column("SELECT name FROM rowmill.pipelines")) or "; `rowmill list` shows those there are"
     raise NotFound(f"no pipeline is named {name!r}{hint}")
+
+
+def unsaved(tx: Transaction, name: str) -> Pipeline:
+    """What a pipeline of this name would be before its first save."""
+    now = tx.now()
+    blank: dict[str, Any] = {field.name: False if field.type is bool else None for field in structs.fields(Pipeline)}
+    zeros = dict.fromkeys(("id", "working_generation", "revision", "scan_through"), 0)
+    blank.update(zeros, name=name, kind="", target="", created_at=now, updated_at=now)
+    return Pipeline(**blank)
 
 
 def locked(tx: Transaction, name: str) -> Pipeline:

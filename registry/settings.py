@@ -62,6 +62,8 @@ class Provider(Document):
     json_mode: bool = False
     describe_schema: bool = False
     token_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    batch_discount: Annotated[Real, Field(ge=0, le=1)] = 0.5
+    max_batch_requests: Count | None = None
     budget: Budget = Budget()
     prices: dict[str, Price] = Field(default_factory=dict)
 
@@ -127,6 +129,7 @@ class Settings(Document):
     breaker_min_sample: Annotated[Whole, Field(ge=1, le=200)] = 20
     probe_seconds: Seconds = 2
     max_probe_seconds: Seconds = 60
+    batch_poll_seconds: Seconds = 30
 
     backpressure_rows: Count = 100_000
     max_log_rows: Count = 5_000_000

@@ -11,7 +11,8 @@ ON CONFLICT (grain, pipeline_id) DO UPDATE SET
     force = greatest(p.force, excluded.force),
     attempts = least(p.attempts, excluded.attempts),
     crashes = greatest(p.crashes, excluded.crashes),
-    answered = p.answered AND excluded.answered;
+    answered = p.answered AND excluded.answered,
+    batch_id = NULL;
 
 -- name: is_claimable
 -- Whether the pending entry `e` may go into a chunk now. A run that is done may still owe groups that were not ready.
@@ -77,6 +78,24 @@ waiting AS (
 -- name: last_change_id
 -- Every change that has been committed has an id up to this one.
 coalesce(pg_sequence_last_value('rowmill.changes_id_seq'), 0);
+
+-- name: spend_forfeited
+-- Counts the reservations in `forfeited` as spent. It ends a WITH.
+INSERT INTO rowmill.spend AS s
+SELECT day, pipeline, provider, model, backfill, sum(calls), 0, sum(input_tokens), 0, sum(output_tokens), 0, sum(nanodollars)
+FROM forfeited WHERE calls > 0
+GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
+{add_to_spend};
+
+-- name: due_errands
+-- The batches and trials that want a worker and have no lease.
+SELECT * FROM (
+    SELECT 'batch'::rowmill.lease_kind AS kind, id AS subject_id, NULL::integer AS pipeline_id, NULL AS environment
+    FROM rowmill.batches WHERE look_at <= now()
+    UNION ALL
+    SELECT 'trial', id, pipeline_id, environment FROM rowmill.trials t WHERE error IS NULL AND expires_at > now()
+      AND EXISTS (SELECT FROM rowmill.trial_rows WHERE trial_id = t.id AND not_before <= now())
+) due WHERE NOT EXISTS (SELECT FROM rowmill.leases WHERE kind = due.kind AND subject_id = due.subject_id);
 
 -- name: add_to_spend
 -- Ends an INSERT INTO spend AS s.

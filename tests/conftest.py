@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from itertools import count
 
 import pytest
 
@@ -41,7 +42,10 @@ def own_servers(tmp_path):
 
 @pytest.fixture(scope="session")
 def _fleet(servers, tmp_path_factory):
-    providers = {"azure": {"api": "azure"}, "claude": {"api": "anthropic"}, "plain": {"json_mode": True}}
+    providers = {"azure": {"api": "azure"}, "plain": {"json_mode": True}}
+    # Only these model names have a price, so each may be used by one test.
+    prices = {f"priced{n}": {"input": 2, "output": 10, "cached_input": 0.2} for n in range(100)}
+    providers |= {"sim": {"prices": prices}, "claude": {"api": "anthropic", "prices": prices}}
     with Site(servers, tmp_path_factory.mktemp("fleet"), providers=providers) as site:
         site.start(workers=2)
         yield site
@@ -54,3 +58,12 @@ def fleet(_fleet):
     _fleet.sql("UPDATE rowmill.pipelines SET enabled = false, scanning = false WHERE enabled OR scanning")
     assert [process.poll() for process in _fleet.processes] == [None] * 3, _fleet.log.read_text()[-5000:]
     assert _fleet.crashes() == []
+
+
+_priced = count()
+
+
+@pytest.fixture
+def priced(fleet):
+    """Makes pipelines on the shared fleet whose model costs $2 and $10 for a million tokens, and $0.20 cached."""
+    return lambda rows=0, **options: fleet.pipe(rows, model=f"priced{next(_priced)}", **options)

@@ -3,40 +3,34 @@
 import asyncio
 import random
 import time
+from collections import deque
 from collections.abc import Callable
-from math import ceil
-from typing import Any, Protocol
+from math import ceil, inf
+from typing import Protocol
 
 from msgspec import structs
 
 from registry.counters import CallOutcome
 from registry.ledger.outcomes import Claim, Dead, Outcome, Stage, Wait
-from registry.money.costs import NOTHING, Cost
+from registry.ledger.triage import Job
+from registry.money.costs import Cost
 from registry.pipelines import PauseCause
-from registry.prompts.answers import BadAnswer, Fields, parse_json
+from registry.prompts.answers import BadAnswer, parse_json
+from registry.prompts.caching import CACHE_SECONDS
 from workers import work
 from workers.judge import Doubt, Judge
 from workers.outbox import Outbox
-from workers.providers.faults import Fault, Kind
+from workers.providers.bills import OUTCOMES, bill
+from workers.providers.faults import Fault
 from workers.providers.replies import Reply
 from workers.shop import Shop
-from workers.work import Call, Job
+from workers.work import Call
 
 _MAX_RETRY_SECONDS = 20
 # For this long after a retried row succeeded, the provider counts as flaky, and rows get twice their attempts.
 _FLAKY_SECONDS = 60
 _THROTTLED_OUTAGE_SECONDS = 120
 _REFUSALS_IN_DOUBT = 3
-# A count of tokens beyond this is a fault of the provider's, and would overflow the totals.
-_MOST_TOKENS = 10**9
-_OUTCOMES: dict[Kind, CallOutcome] = {
-    "row": "refused",
-    "rejected": "refused",
-    "setup": "setup",
-    "throttled": "throttled",
-    "passing": "error",
-    "timeout": "timeout",
-}
 
 
 class Host(Protocol):
@@ -62,22 +56,36 @@ class Caller:
         self._throttled_since: float | None = None
         # The last request that was answered, for where the provider rejects a probe as such.
         self._last_good: Call | None = None
+        self._last_starts = deque([-inf, -inf], maxlen=2)
 
     async def make(self, call: Call) -> Cost:
         """Returns what the call is billed."""
         program = call.chunk.program
         began = time.monotonic()
+        body = call.body
+        if program.mark_for_cache:
+            # Writing to the cache costs extra, which only a steady run of calls earns back.
+            body = program.mark_for_cache(body) if began - self._last_starts[0] < CACHE_SECONDS else body
+            self._last_starts.append(began)
         try:
-            result = await self._shop.client(program.question.provider).post(program.url, call.body)
+            result = await self._shop.client(program.question.provider).post(program.url, body)
         except asyncio.CancelledError:
             self._outbox.receipt(call, call.worst)
             self.give_back(call)
             raise
-        billed = _bill(call, result)
+        billed = bill(program.tariff, call.worst, result)
+        if call.jobs and billed is not call.worst and not billed.failed_calls and billed.calls:
+            self._outbox.flush.yardsticks[program.requests.digest].note(
+                len(call.jobs) * (not call.is_repair), len(body), billed
+            )
         self._outbox.receipt(call, billed)
         outcome = self._answered(call, result, began) if isinstance(result, Reply) else self._failed(call, result)
-        self._outbox.batch.calls.append((outcome, time.monotonic() - began))
+        self._outbox.flush.calls.append((outcome, time.monotonic() - began))
         return billed
+
+    def replay(self, call: Call, reply: Reply) -> None:
+        """A reply that came in a batch and holds no valid answer ends as it would have live."""
+        self._read_single(call, call.jobs[0], reply)
 
     def give_back(self, call: Call, seconds: float = 0) -> None:
         """The call will not be made, or told nothing about its rows. They keep their attempts."""
@@ -142,7 +150,7 @@ class Caller:
         return "ok"
 
     def _read_pack(self, call: Call, reply: Reply) -> CallOutcome:
-        found = _results(call, reply.text) if reply.ending == "whole" else {}
+        found = call.chunk.program.answers.read_pack(reply.text) if reply.ending == "whole" else {}
         for id_, job in work.by_pack_id(call.jobs).items():
             if fields := found.get(id_):
                 self._outbox.answer(call.chunk, job, fields, is_new=True)
@@ -174,7 +182,7 @@ class Caller:
             self._pause(call, "outage", fault)
         else:
             self._end_probe(call)
-        return _OUTCOMES[fault.kind]
+        return OUTCOMES[fault.kind]
 
     def _throttled(self, call: Call, fault: Fault) -> None:
         now = time.monotonic()
@@ -215,7 +223,7 @@ class Caller:
         elif fault.kind == "row":
             self._bury(call, "call", str(fault), None)
         else:
-            self._outbox.batch.failures += 1
+            self._outbox.flush.failures += 1
             self._outbox.unanswered(call.chunk, call.jobs[0], self._retry_or_bury(fault))
 
     def _retry_or_bury(self, fault: Fault) -> Callable[[Claim], Outcome]:
@@ -234,33 +242,3 @@ class Caller:
 
     def _bury(self, call: Call, stage: Stage, error: str, raw_answer: str | None) -> None:
         self._outbox.unanswered(call.chunk, call.jobs[0], lambda claim: Dead(claim, stage, error, raw_answer))
-
-
-def _bill(call: Call, result: Reply | Fault) -> Cost:
-    """Where the provider does not say what it charges, the worst is assumed."""
-    if isinstance(result, Reply):
-        tokens = result.tokens
-        is_credible = tokens and min(tokens) >= 0 and max(tokens) < _MOST_TOKENS
-        return call.chunk.program.tariff.billed(*tokens) if tokens and is_credible else call.worst
-    if result.maybe_billed:
-        return structs.replace(call.worst, failed_calls=1)
-    return Cost(1, 1) if result.sent else NOTHING
-
-
-def _results(call: Call, text: str) -> dict[str, Fields | None]:
-    """The valid results by id. An id that comes twice with different answers has none."""
-    program = call.chunk.program
-    try:
-        answer = parse_json(text)
-    except BadAnswer:
-        return {}
-    results: Any = answer.get("results") if isinstance(answer, dict) else answer
-    found: dict[str, Fields | None] = {}
-    for result in results if isinstance(results, list) else ():
-        id_ = str(result.get(program.requests.id_field)) if isinstance(result, dict) else ""
-        try:
-            fields = program.answers.read(result)
-        except BadAnswer:
-            fields = None
-        found[id_] = fields if found.get(id_, fields) == fields else None
-    return found

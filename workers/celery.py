@@ -7,8 +7,8 @@ from typing import Any
 from celery import bootsteps, signals
 from celery.worker import state
 
-from registry.broker import RUN_CHUNK, RUN_REFRESH, celery_app
-from registry.ledger.leases import Offer
+from registry.broker import TAKE_OFFER, celery_app
+from registry.ledger.leases import Kind, Offer
 from registry.settings import load_settings
 from workers.engine import Engine
 
@@ -41,14 +41,8 @@ class EngineStep(bootsteps.StartStopStep):
 app.steps["worker"].add(EngineStep)
 
 
-@app.task(name=RUN_CHUNK)
-def run_chunk(chunk_id: int, pipeline_id: int) -> None:
+@app.task(name=TAKE_OFFER)
+def take_offer(lease_id: int, kind: Kind, pipeline_id: int | None) -> None:
     """Returns at once. The lease, not the message, is what makes sure that the work gets done."""
     if EngineStep.engine:
-        EngineStep.engine.receive(Offer(chunk_id, pipeline_id))
-
-
-@app.task(name=RUN_REFRESH)
-def run_refresh(lease_id: int, pipeline_id: int) -> None:
-    if EngineStep.engine:
-        EngineStep.engine.receive(Offer(lease_id, pipeline_id, is_refresh=True))
+        EngineStep.engine.receive(Offer(lease_id, kind, pipeline_id))

@@ -20,10 +20,12 @@ from registry.database import OWN_LOCK_TIMEOUT_MS, Database, outline
 from registry.errors import Unreachable
 from registry.fleet import HEARTBEATS_PER_LEASE
 from registry.ledger import leases
-from registry.ledger.leases import Offer
+from registry.ledger.leases import Kind, Offer
 from registry.money import budgets
 from registry.schema import SCHEMA_VERSION, stored_version
 from registry.settings import Settings
+from workers.courier import Courier
+from workers.errands import Errands
 from workers.lane import Lane
 from workers.refresher import Refresher
 from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
@@ -31,6 +33,7 @@ from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
 log = logging.getLogger(__name__)
 
 _IDLE_LANE_SECONDS = 600
+_COURIERS = 4
 # Messages that sit in Redis through this many heartbeats, while none arrives here, mean that the consumer is deaf.
 _DEAF_HEARTBEATS = 3
 
@@ -42,8 +45,12 @@ class Engine:
         self._db = Database(settings)
         self._loop = uvloop.new_event_loop()
         self._shop = Shop(self._db, key_prefix(self._db))
-        self._lanes: dict[int, Lane] = {}
+        self._lanes: dict[tuple[int, Kind], Lane] = {}
         self._refresher = Refresher(self._shop)
+        self._errands = {
+            "refresh": Errands(self._shop, "refresh", settings.sql_threads, self._refresher.refresh),
+            "batch": Errands(self._shop, "batch", _COURIERS, Courier(self._shop).visit),
+        }
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         # Renewals must not queue behind a slow read or write.
@@ -85,12 +92,13 @@ class Engine:
 
     def _route(self, offer: Offer) -> None:
         self._unheard = 0
-        if offer.is_refresh:
-            self._refresher.offer(offer)
+        if offer.kind in self._errands:
+            self._errands[offer.kind].offer(offer)
             return
-        if offer.pipeline_id not in self._lanes:
-            self._lanes[offer.pipeline_id] = Lane(self._shop, offer.pipeline_id)
-        self._lanes[offer.pipeline_id].offer(offer.id)
+        assert offer.pipeline_id
+        if (key := (offer.pipeline_id, offer.kind)) not in self._lanes:
+            self._lanes[key] = Lane(self._shop, offer.pipeline_id, is_trial=offer.kind == "trial")
+        self._lanes[key].offer(offer.id)
 
     async def _drain_when_stopped(self) -> None:
         """Calls in flight are paid for, so they may finish. Whatever has not started goes back to the ledger."""
@@ -108,10 +116,10 @@ class Engine:
 
     async def _becomes_idle(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while (busy := [lane for lane in self._lanes.values() if not lane.is_idle]) or not self._refresher.is_idle:
+        while not all(each.is_idle for some in (self._lanes, self._errands) for each in some.values()):
             if time.monotonic() > deadline:
                 return False
-            for lane in busy:
+            for lane in self._lanes.values():
                 lane.wake()
             await asyncio.sleep(0.02)
         return True
@@ -121,7 +129,8 @@ class Engine:
         while True:
             began, chunks = time.monotonic(), [chunk for lane in self._lanes.values() for chunk in lane.chunks]
             try:
-                ids = [chunk.lease.id for chunk in chunks] + list(self._refresher.lease_ids)
+                ids = [chunk.lease.id for chunk in chunks]
+                ids += [id_ for errands in self._errands.values() for id_ in list(errands.lease_ids)]
                 held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
             except (psycopg.Error, Unreachable) as error:
                 shop.trouble.note("postgresql", outline(error))
@@ -164,9 +173,9 @@ class Engine:
             shop.trouble.clear("consumer")
 
     def _retire_idle_lanes(self) -> None:
-        for pipeline_id, lane in list(self._lanes.items()):
+        for key, lane in list(self._lanes.items()):
             if lane.is_idle and time.monotonic() - lane.offered_at > _IDLE_LANE_SECONDS:
-                self._lanes.pop(pipeline_id).close()
+                self._lanes.pop(key).close()
 
 
 class _Stopped(Exception):

@@ -34,6 +34,8 @@ end
 
 local function pipeline_named(id) return entry(state.pipelines, id, {turn = 0, demand = 0}) end
 
+local function holder_of(told) return report.holder .. (told.is_trial and '+trial' or '') end
+
 local function lane_named(holder, id)
     return entry(state.lanes, holder .. ':' .. id, {pipeline = id, waiting = 0, permits = 0, charged = 0, turn = 0})
 end
@@ -59,7 +61,7 @@ for _, held in ipairs(not stored and report.holdings or {}) do
 end
 
 for _, told in ipairs(report.lanes) do
-    local lane, pipeline = lane_named(report.holder, told.pipeline), pipeline_named(told.pipeline)
+    local lane, pipeline = lane_named(holder_of(told), told.pipeline), pipeline_named(told.pipeline)
     local model = entry(state.models, told.model, {pace = 0, paused_until = 0})
     pipeline.rpm, pipeline.tpm, pipeline.slots = told.rpm, told.tpm, told.slots
     charge(state, 0, told.correction)
@@ -163,7 +165,7 @@ end
 
 local replies = {}
 for position, told in ipairs(report.lanes) do
-    local name = report.holder .. ':' .. told.pipeline
+    local name = holder_of(told) .. ':' .. told.pipeline
     local lane = state.lanes[name]
     replies[position] = {lane.permits, lane.charged, math.max(0, state.models[told.model].paused_until - now) * 1000}
     lane.permits, lane.charged = 0, 0

@@ -36,6 +36,7 @@ class Demand(Struct, omit_defaults=True):
     rpm: int | None = None
     tpm: int | None = None
     slots: int | None = None
+    is_trial: bool = False
     # The provider asked for no calls for this many seconds.
     pause: float | None = None
 

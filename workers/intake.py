@@ -5,58 +5,68 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from registry import breaker, pipelines
+from msgspec import structs
+
+from registry import breaker, chains, pipelines, trials
 from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.errors import RowmillError
-from registry.ledger import chunks, leases
+from registry.ledger import chunks, leases, triage
 from registry.ledger.chunks import Situation
-from registry.ledger.outcomes import Claim, Outcome
+from registry.ledger.outcomes import Claim, Outcome, Wait
+from registry.ledger.triage import Job
 from registry.money import answers, budgets
 from registry.prompts.answers import BadAnswer, Fields, parse_json
-from workers import triage, work
-from workers.work import Call, Chunk, Job, Program
+from workers import work
+from workers.detour import Detour
+from workers.providers.replies import Reply
+from workers.work import Call, Chunk, Program
 
-_PACK_BYTES = 200_000
+_UPSTREAM_SECONDS = 0.2
 
 
 class Opened(NamedTuple):
     chunk: Chunk
     claims: list[Claim]
     situation: Situation
+    # A trial's rows have been read already.
+    jobs: list[Job] | None = None
 
 
 @dataclass
 class Prepared:
-    outcomes: list[Outcome]
+    outcomes: list[Outcome] = field(default_factory=list)
     # Of the rows that were read.
-    bytes_per_row: float
+    bytes_per_row: float = 0
     known: list[tuple[Job, Fields]] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     # Another chunk is asking the same, or the budget has no room.
     asked_elsewhere: list[Job] = field(default_factory=list)
     unfunded: list[Call] = field(default_factory=list)
     too_dear: list[tuple[Job, str]] = field(default_factory=list)
+    # Each with the batch that it waits for, or with what a batch replied in place of a valid answer.
+    parked: list[tuple[Job, int | None]] = field(default_factory=list)
+    replied: list[tuple[Job, Reply]] = field(default_factory=list)
 
 
 def open_chunk(
-    db: Database, holder: str, offer: leases.Offer, program: Program | None, rows: int, suspects: bool
+    db: Database, holder: str, offer_id: int, pipeline_id: int, program: Program | None, rows: int, suspects: bool
 ) -> Opened | None:
     """The claims are committed before any row is read, so that a row that kills this process is counted for it."""
     settings = db.settings
     with db.transaction() as tx:
-        lease = leases.take(tx, offer.id, holder, settings.lease_seconds)
+        lease = leases.take(tx, offer_id, holder, settings.lease_seconds)
         if lease is None:
             return None
-        found = chunks.situation(tx, offer.pipeline_id)
+        found = chunks.situation(tx, pipeline_id)
         may_call = found.may_call and found.environment == settings.environment
-        probe = None if found.may_call else breaker.take_probe(tx, settings, offer.pipeline_id)
-        if (may_call or probe) and (program := _current(tx, db, offer.pipeline_id, program, found)):
+        probe = None if found.may_call else breaker.take_probe(tx, settings, pipeline_id)
+        if (may_call or probe) and (program := _current(tx, db, pipeline_id, program, found)):
             claims = []
             if not probe:
-                claims = chunks.claim(tx, offer.pipeline_id, lease, found, rows, suspects=suspects)
+                claims = chunks.claim(tx, pipeline_id, lease, found, rows, suspects=suspects)
             elif probe.takes_a_row:
                 claims = chunks.claim(
-                    tx, offer.pipeline_id, lease, found, 1, suspects=suspects, newest=probe.takes_the_newest
+                    tx, pipeline_id, lease, found, 1, suspects=suspects, newest=probe.takes_the_newest
                 )
             if claims or (probe and probe.cause != "dead_letters"):
                 has_suspects = any(claim.crashes >= chunks.SUSPECT_CRASHES for claim in claims[:1])
@@ -81,10 +91,33 @@ def _current(
         return None
 
 
+def open_trial(db: Database, holder: str, offer_id: int, pipeline_id: int) -> Opened | None:
+    with db.transaction() as tx:
+        lease = leases.take(tx, offer_id, holder, db.settings.lease_seconds)
+        if lease is None:
+            return None
+        trial, pipeline = trials.leased(tx, lease), pipelines.by_id(tx, pipeline_id)
+        if trial and pipeline and (rows := trials.due(tx, trial.id)):
+            try:
+                # No revision is 0, so nothing that befalls the trial can pause or block the pipeline.
+                program = Program(db.settings, structs.replace(pipeline, plan=trial.plan, revision=0), trial.id)
+            except RowmillError as error:
+                trials.fail(tx, trial.id, f"on a worker, {error}")
+            else:
+                claims = [Claim(lease, row.grain, True, None, "inputs", row.attempts, 0) for row in rows]
+                bodies = [program.requests.single(row.texts) for row in rows]
+                jobs = [
+                    Job(program.requests.hash(body), body, row.texts, [claim])
+                    for row, body, claim in zip(rows, bodies, claims, strict=True)
+                ]
+                return Opened(Chunk(lease, program, len(claims)), claims, chunks.situation(tx, pipeline.id), jobs)
+        leases.end(tx, [lease.id])
+    return None
+
+
 def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
-    chunk, program = opened.chunk, opened.chunk.program
-    sorted_out = triage.sort_out(db, program, opened.claims, opened.situation, total_bytes)
-    prepared, jobs = Prepared(sorted_out.outcomes, sorted_out.bytes_per_row), sorted_out.jobs
+    chunk, program, prepared = opened.chunk, opened.chunk.program, Prepared()
+    jobs = triage.merged(opened.jobs or _read(db, opened, total_bytes, prepared))
     if not jobs:
         return prepared
 
@@ -94,19 +127,51 @@ def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
             prepared.asked_elsewhere = list(jobs.values())
             return prepared
         elsewhere = answers.ask(tx, chunk.lease.id, list(jobs))
-        reusable = [hash_ for hash_, job in jobs.items() if job.claims[0].force != "answers"]
-        for hash_, text in answers.stored(tx, reusable).items():
-            try:
-                fields = program.answers.read(parse_json(text))
-            except BadAnswer:
-                continue  # The column has been narrowed since.
-            prepared.known.append((jobs.pop(hash_), fields))
+        detour = Detour(
+            tx, db.settings, chunk, opened.situation, [job for job in jobs.values() if job.hash not in elsewhere]
+        )
+        prepared.known = _known(tx, program, jobs)
         prepared.asked_elsewhere = [jobs.pop(hash_) for hash_ in elsewhere if hash_ in jobs]
-        calls = _affordable(chunk, _calls(chunk, list(jobs.values())), prepared)
+        routes = detour.route(list(jobs.values()))
+        calls = _affordable(chunk, work.calls(chunk, routes.live), prepared)
         reserve(tx, calls)
+        prepared.parked = detour.park(routes, _affordable(chunk, routes.for_batch, prepared))
+        prepared.replied = routes.replied
     for call in calls:
         (prepared.calls if call.reservation_id else prepared.unfunded).append(call)
     return prepared
+
+
+def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) -> list[Job]:
+    """The rows that need an answer. The others' outcomes are noted."""
+    program = opened.chunk.program
+    with db.transaction() as tx:
+        unsettled = chains.unsettled(tx, program.pipeline, opened.claims)
+        read = program.triage.read(tx, opened.claims, total_bytes)
+    prepared.bytes_per_row = read.bytes_per_row
+    jobs = []
+    for decided in program.triage.decide(read, opened.situation.reconcile_id):
+        if not isinstance(decided, Job):
+            prepared.outcomes.append(decided)
+        elif decided.claims[0].grain in unsettled:
+            prepared.outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
+        else:
+            jobs.append(decided)
+    return jobs
+
+
+def _known(tx: Transaction, program: Program, jobs: dict[str, Job]) -> list[tuple[Job, Fields]]:
+    """Takes out the jobs whose answer is stored."""
+    forced = {hash_: job.claims[0].grain for hash_, job in jobs.items() if job.claims[0].force == "answers"}
+    stored = answers.stored(tx, [hash_ for hash_ in jobs if hash_ not in forced])
+    known = []
+    for hash_, text in (stored | answers.stored_since_marked(tx, program.pipeline.id, forced)).items():
+        try:
+            fields = program.answers.read(parse_json(text))
+        except BadAnswer:
+            continue  # The column has been narrowed since.
+        known.append((jobs.pop(hash_), fields))
+    return known
 
 
 def _affordable(chunk: Chunk, calls: list[Call], prepared: Prepared) -> list[Call]:
@@ -124,26 +189,6 @@ def _affordable(chunk: Chunk, calls: list[Call], prepared: Prepared) -> list[Cal
     return kept
 
 
-def _calls(chunk: Chunk, jobs: list[Job]) -> list[Call]:
-    """A row that has failed before travels alone, so that it cannot take a pack down with it."""
-    most = chunk.program.plan.limits.rows_per_call
-    if most == 1:
-        return [work.single(chunk, job) for job in jobs]
-    packs: list[list[Job]] = []
-    size = 0
-    previous = None
-    for job in jobs:
-        claim = job.claims[0]
-        company = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
-        size += len(job.body)
-        if company is None or company != previous or len(packs[-1]) == most or size > _PACK_BYTES:
-            packs.append([])
-            size = len(job.body)
-        packs[-1].append(job)
-        previous = company
-    return [work.packed(chunk, pack) for pack in packs]
-
-
 def fund(db: Database, calls: Sequence[Call]) -> bool:
     """Reserve calls that follow from earlier ones. Returns whether those left without may still find room."""
     try:
@@ -159,16 +204,18 @@ def fund(db: Database, calls: Sequence[Call]) -> bool:
 
 
 def reserve(tx: Transaction, calls: Sequence[Call]) -> bool:
-    together: defaultdict[tuple[Chunk, bool], list[Call]] = defaultdict(list)
+    together: defaultdict[tuple[Chunk, int | None], list[Call]] = defaultdict(list)
     for call in calls:
-        together[call.chunk, call.is_live].append(call)
+        together[call.chunk, None if call.is_live else call.jobs[0].claims[0].backfill_id].append(call)
     is_spent = False
-    for (chunk, is_live), some in together.items():
-        program = chunk.program
+    for (chunk, run_id), some in together.items():
+        program, worst = chunk.program, [call.worst for call in some]
         grant = budgets.reserve(
-            tx, program.pipeline, program.ceilings, chunk.lease.id, not is_live, [c.worst for c in some]
+            tx, program.pipeline, program.ceilings, worst, backfill_id=run_id, lease_id=chunk.lease.id
         )
-        is_spent |= grant.is_spent
+        is_spent |= grant.refusal is not None
+        if grant.refusal and program.trial_id:
+            trials.fail(tx, program.trial_id, grant.refusal)
         for call in some[: grant.count]:
             call.reservation_id = grant.reservation_id
     return not is_spent

@@ -8,11 +8,12 @@ from functools import partial
 
 import psycopg
 
+from registry import trials
 from registry.database import outline
 from registry.errors import Unreachable
 from registry.ledger import chunks, leases
 from registry.ledger.outcomes import Dead, Wait
-from workers import intake
+from workers import intake, work
 from workers.caller import Caller
 from workers.outbox import Outbox
 from workers.runway import Runway
@@ -33,9 +34,11 @@ _PATIENCE_SECONDS, _FOLLOW_UP_SECONDS = 2, 120
 
 
 class Lane:
-    def __init__(self, shop: Shop, pipeline_id: int) -> None:
+    def __init__(self, shop: Shop, pipeline_id: int, *, is_trial: bool) -> None:
+        """Trials have a lane of their own, so that their failures pass no judgement on live rows."""
         self._shop = shop
         self._id = pipeline_id
+        self._is_trial = is_trial
         self._wake = asyncio.Event()
         self.wake = self._wake.set
         self._outbox = Outbox(shop, pipeline_id, self._flushed)
@@ -93,7 +96,7 @@ class Lane:
     def _flushed(self, breaker_opened: bool) -> None:
         if breaker_opened:
             self._give_back(_is_fresh)
-        self._is_halted &= self._outbox.batch.pause is not None
+        self._is_halted &= self._outbox.flush.pause is not None
         self.wake()
 
     def _runway(self, program: Program) -> Runway:
@@ -147,7 +150,8 @@ class Lane:
         if self._unfunded or any(runway.longest_wait() > _PATIENCE_SECONDS for runway in self._runways.values()):
             self._give_back(lambda call: now - call.queued_at > _patience(call))
         if any(runway.waiting for runway in self._runways.values()):
-            is_active, stopped_runs = await self._shop.blocking(self._still_wanted)
+            trial_ids = [chunk.program.trial_id for chunk in self.chunks]
+            is_active, stopped_runs = await self._shop.blocking(self._still_wanted, trial_ids)
 
             def is_wanted(call: Call) -> bool:
                 if call.is_live:
@@ -159,9 +163,9 @@ class Lane:
         for runway in self._runways.values():
             runway.nudge()
 
-    def _still_wanted(self) -> tuple[bool, list[int]]:
+    def _still_wanted(self, trial_ids: list[int | None]) -> tuple[bool, list[int]]:
         with self._shop.db.transaction() as tx:
-            return chunks.still_wanted(tx, self._id)
+            return (trials.are_wanted(tx, trial_ids), []) if self._is_trial else chunks.still_wanted(tx, self._id)
 
     def _give_back(self, unwanted: Callable[[Call], bool]) -> None:
         calls = [call for call in self._unfunded if unwanted(call)]
@@ -210,8 +214,11 @@ class Lane:
         shop, outbox = self._shop, self._outbox
         # Suspects are tried one chunk at a time, so that the next crash tells something.
         suspects = not any(chunk.has_suspects for chunk in self.chunks)
-        offer = leases.Offer(offer_id, self._id)
-        opened = await shop.blocking(intake.open_chunk, shop.db, shop.member.id, offer, self._program, rows, suspects)
+        offer = shop.db, shop.member.id, offer_id, self._id
+        if self._is_trial:
+            opened = await shop.blocking(intake.open_trial, *offer)
+        else:
+            opened = await shop.blocking(intake.open_chunk, *offer, self._program, rows, suspects)
         if opened is None:
             return
         chunk = outbox.chunks[opened.chunk.lease.id] = opened.chunk
@@ -239,8 +246,8 @@ class Lane:
 
     def _dispatch(self, chunk: Chunk, prepared: intake.Prepared) -> None:
         outbox = self._outbox
-        outbox.hold(job for job, _ in prepared.known)
-        outbox.hold(prepared.asked_elsewhere + [job for job, _ in prepared.too_dear])
+        outbox.hold(prepared.asked_elsewhere)
+        outbox.hold(job for job, _ in [*prepared.known, *prepared.too_dear, *prepared.parked, *prepared.replied])
         outbox.hold(job for call in prepared.calls + prepared.unfunded for job in call.jobs)
         for outcome in prepared.outcomes:
             outbox.outcome(chunk, outcome)
@@ -248,6 +255,10 @@ class Lane:
             outbox.answer(chunk, job, fields, is_new=False)
         for job, fault in prepared.too_dear:
             outbox.unanswered(chunk, job, partial(Dead, stage="request", error=fault))
+        for job, batch_id in prepared.parked:
+            outbox.unanswered(chunk, job, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
+        for job, reply in prepared.replied:
+            self._caller.replay(work.single(chunk, job), reply)
         for job in prepared.asked_elsewhere:
             outbox.postpone(chunk, job, _REVIEW_SECONDS)
         for call in prepared.unfunded + (prepared.calls if self._is_halted else []):

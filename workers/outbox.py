@@ -1,4 +1,4 @@
-"""Everything that a lane has learnt, on its way into PostgreSQL in small batches."""
+"""Everything that a lane has learnt, on its way into PostgreSQL in small flushes."""
 
 import asyncio
 import logging
@@ -10,17 +10,18 @@ import psycopg
 from registry.database import outline
 from registry.errors import Unreachable
 from registry.ledger.outcomes import Claim, Dead, Outcome, Wait
+from registry.ledger.triage import Job
 from registry.money.costs import NOTHING, Cost
 from registry.pipelines import PauseCause
 from registry.prompts.answers import Fields
-from workers import batches
-from workers.batches import Answer, Batch
+from workers import flushes
+from workers.flushes import Answer, Flush
 from workers.shop import Shop
-from workers.work import Call, Chunk, Job, Program
+from workers.work import Call, Chunk, Program
 
 log = logging.getLogger(__name__)
 
-# Seconds from the start of one batch to the next: short for latency, and longer under load, where batches cost most.
+# Seconds from the start of one flush to the next: short for latency, and longer under load, where flushes cost most.
 _QUIET_PACE, _BUSY_PACE, _BUSY_ROWS = 0.02, 0.1, 50
 # No call starts while an answer has waited for longer, so a hard kill loses no more than the last second's.
 _BEHIND_SECONDS = 0.7
@@ -28,14 +29,14 @@ _BEHIND_SECONDS = 0.7
 
 class Outbox:
     def __init__(self, shop: Shop, pipeline_id: int, flushed: Callable[[bool], None]) -> None:
-        """`flushed` learns after each batch whether the breaker opened."""
+        """`flushed` learns after each flush whether the breaker opened."""
         self._shop = shop
         self._pipeline_id = pipeline_id
         self._flushed = flushed
         self.chunks: dict[int, Chunk] = {}
         self.request_bytes = 0
-        self.batch = Batch()
-        self._sending: Batch | None = None
+        self.flush = Flush()
+        self._sending: Flush | None = None
         self._number = 0
         self._wake = asyncio.Event()
         self.is_stuck = False
@@ -48,12 +49,12 @@ class Outbox:
     @property
     def is_behind(self) -> bool:
         """Failures alone hold calls back too, until the breaker has seen them."""
-        oldest = self._sending or self.batch
-        failures = self.batch.failures + (self._sending.failures if self._sending else 0)
+        oldest = self._sending or self.flush
+        failures = self.flush.failures + (self._sending.failures if self._sending else 0)
         return (
             self.is_stuck
             or (oldest.began_at > 0 and time.monotonic() - oldest.began_at > _BEHIND_SECONDS)
-            or (failures >= self._shop.settings.breaker_min_sample and not self.batch.answers)
+            or (failures >= self._shop.settings.breaker_min_sample and not self.flush.answers)
         )
 
     def hold(self, jobs: Iterable[Job]) -> None:
@@ -63,17 +64,17 @@ class Outbox:
         self._shop.request_bytes += size
 
     def outcome(self, chunk: Chunk, outcome: Outcome) -> None:
-        self.batch.outcomes.append(outcome)
-        self.batch.failures += type(outcome) is Dead
+        self.flush.outcomes.append(outcome)
+        self.flush.failures += type(outcome) is Dead
         self.close(chunk, 1)
 
     def answer(self, chunk: Chunk, job: Job, fields: Fields, *, is_new: bool) -> None:
-        self.batch.answers.append(Answer(job.hash, job.claims, fields, is_new))
+        self.flush.answers.append(Answer(job.hash, job.claims, fields, is_new))
         self._let_go(job)
         self.close(chunk, len(job.claims))
 
     def unanswered(self, chunk: Chunk, job: Job, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
-        self.batch.withdrawn.append(job.hash)
+        self.flush.withdrawn.append(job.hash)
         self._let_go(job)
         for claim in job.claims:
             self.outcome(chunk, outcome_of(claim))
@@ -86,27 +87,27 @@ class Outbox:
 
     def receipt(self, call: Call, billed: Cost = NOTHING) -> None:
         """Release what was reserved for the call. Its jobs, if it has any, keep their chunk open."""
-        self.batch.receipts[call.reservation_id].append((call.worst, billed))
+        self.flush.receipts[call.reservation_id].append((call.worst, billed))
         call.reservation_id = 0
         self._touch()
 
     def pause(self, program: Program, cause: PauseCause, reason: str, not_for: float) -> None:
-        self.batch.pause = (program, cause, reason, not_for)
+        self.flush.pause = (program, cause, reason, not_for)
         self._touch()
 
     def recovered(self, program: Program) -> None:
-        self.batch.recovered = program
+        self.flush.recovered = program
         self._touch()
 
     def error(self, text: str) -> None:
-        self.batch.last_error = text
-        self.batch.errors += 1
+        self.flush.last_error = text
+        self.flush.errors += 1
         self._touch()
 
     def close(self, chunk: Chunk, count: int) -> None:
         chunk.open -= count
         if not chunk.open:
-            self.batch.ended.append(chunk.lease.id)
+            self.flush.ended.append(chunk.lease.id)
         self._touch()
 
     def _let_go(self, job: Job) -> None:
@@ -114,33 +115,33 @@ class Outbox:
         self._shop.request_bytes -= len(job.body)
 
     def _touch(self) -> None:
-        if not self.batch.began_at:
-            self.batch.began_at = time.monotonic()
+        if not self.flush.began_at:
+            self.flush.began_at = time.monotonic()
             self._wake.set()
 
     async def run(self) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            began, batch, self.batch = time.monotonic(), self.batch, Batch()
-            self._sending = batch
+            began, flush, self.flush = time.monotonic(), self.flush, Flush()
+            self._sending = flush
             self._number += 1
-            batch.number, batch.in_flight, batch.chunks = self._number, self.in_flight, dict(self.chunks)
-            opened = await self._send(batch)
-            for lease_id in batch.ended:
+            flush.number, flush.in_flight, flush.chunks = self._number, self.in_flight, dict(self.chunks)
+            opened = await self._send(flush)
+            for lease_id in flush.ended:
                 del self.chunks[lease_id]
             self._sending = None
             self._flushed(opened)
-            rows = len(batch.answers) + len(batch.outcomes)
-            del batch
+            rows = len(flush.answers) + len(flush.outcomes)
+            del flush
             await asyncio.sleep(began + (_BUSY_PACE if rows > _BUSY_ROWS else _QUIET_PACE) - time.monotonic())
 
-    async def _send(self, batch: Batch) -> bool:
+    async def _send(self, flush: Flush) -> bool:
         """It holds paid answers, so it is sent until it arrives."""
         trouble, subject = self._shop.trouble, f"outbox {self._pipeline_id}"
         while True:
             try:
-                opened = await self._shop.blocking(batches.send, self._shop.db, self._pipeline_id, batch)
+                opened = await self._shop.blocking(flushes.send, self._shop.db, self._pipeline_id, flush)
             except (psycopg.Error, Unreachable) as error:
                 self.is_stuck = True
                 trouble.note(subject, f"cannot store results: {outline(error)}")

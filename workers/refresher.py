@@ -1,24 +1,19 @@
 """Refreshes: SQL enrichments, rollups and cursor polls. PostgreSQL does the work, and a thread waits for it."""
 
-import logging
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 import psycopg
 
 from registry import breaker, pipelines
 from registry.capture import watch
-from registry.database import OWN_LOCK_TIMEOUT_MS, explain, is_disconnect, outline
+from registry.database import OWN_LOCK_TIMEOUT_MS, explain, is_disconnect
 from registry.errors import Busy, Unreachable
-from registry.ledger import leases
 from registry.ledger.leases import Lease, Offer
 from registry.pipelines import Pipeline
 from registry.refreshes import steps
 from registry.refreshes.formulas import Failed
 from workers.shop import Shop
-
-log = logging.getLogger(__name__)
 
 # A long first load then gives its thread up, so that other pipelines get their turn.
 _TURN_SECONDS = 5
@@ -34,48 +29,17 @@ class Refresher:
     def __init__(self, shop: Shop) -> None:
         self._shop = shop
         self._db = shop.db
-        self._threads = ThreadPoolExecutor(shop.settings.sql_threads, "refresh")
-        self._running: set[Future[None]] = set()
-        self.lease_ids: set[int] = set()
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._running
-
-    def offer(self, offer: Offer) -> None:
-        """One that has lapsed by the time a thread is free is simply not taken."""
-        future = self._threads.submit(self._serve, offer)
-        self._running.add(future)
-        future.add_done_callback(self._running.discard)
 
     def abandon(self) -> None:
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
             statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
             tx.run(statement, name=steps.application_name(self._shop.member.id))
 
-    def _serve(self, offer: Offer) -> None:
-        try:
-            with self._db.transaction() as tx:
-                if not self._shop.takes_work:
-                    leases.decline(tx, [offer.id])
-                lease = leases.take(tx, offer.id, self._shop.member.id, self._db.settings.lease_seconds)
-            if lease:
-                self._hold(lease, offer.pipeline_id)
-        except (psycopg.Error, Unreachable) as error:
-            log.warning("refresh failed", extra={"pipeline_id": offer.pipeline_id, "error": outline(error)})
-        except Exception:
-            log.exception("refresh failed", extra={"pipeline_id": offer.pipeline_id})
-
-    def _hold(self, lease: Lease, pipeline_id: int) -> None:
-        self.lease_ids.add(lease.id)
-        try:
-            deadline = time.monotonic() + _TURN_SECONDS
-            while self._step(lease, pipeline_id) and self._shop.takes_work and time.monotonic() < deadline:
-                pass
-        finally:
-            self.lease_ids.discard(lease.id)
-        with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-            leases.end(tx, [lease.id])
+    def refresh(self, lease: Lease, offer: Offer) -> None:
+        assert offer.pipeline_id
+        deadline = time.monotonic() + _TURN_SECONDS
+        while self._step(lease, offer.pipeline_id) and self._shop.takes_work and time.monotonic() < deadline:
+            pass
 
     def _step(self, lease: Lease, pipeline_id: int) -> bool:
         db = self._db

@@ -129,6 +129,7 @@ class Runway:
             rpm=plan.limits.rate_rpm,
             tpm=plan.limits.rate_tpm,
             slots=slots,
+            is_trial=self.program.trial_id is not None,
             pause=self._pause,
         )
 

@@ -1,39 +1,39 @@
 """What travels through a lane. A chunk's rows become jobs, one for each distinct request, and jobs become calls."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct, structs
 
-from registry.groups.members import GroupReader
-from registry.ledger.chunks import RowReader
 from registry.ledger.leases import Lease
-from registry.ledger.outcomes import Claim
 from registry.ledger.settlement import Settler
+from registry.ledger.triage import Job, Triage
 from registry.money import budgets
 from registry.money.costs import Cost, Tariff
 from registry.pipelines import Pipeline
 from registry.prompts.answers import AnswerReader
+from registry.prompts.caching import marker_for
 from registry.prompts.dialects import endpoint
-from registry.prompts.requests import Requests
+from registry.prompts.requests import PACK_BYTES, Requests
 from registry.settings import Settings
 
 
 class Program:
     """One revision of a pipeline, made ready to run. Raises RowmillError if this worker's settings cannot run it."""
 
-    def __init__(self, settings: Settings, pipeline: Pipeline) -> None:
+    def __init__(self, settings: Settings, pipeline: Pipeline, trial_id: int | None = None) -> None:
         self.pipeline = pipeline
+        self.trial_id = trial_id
         self.plan = pipeline.deployed
         self.question = self.plan.question
         self.provider = settings.provider(self.question.provider)
         self.tariff = Tariff.of(settings, self.plan)
+        self.batch_tariff = Tariff(self.provider, self.question.model, by_batch=True)
         self.ceilings = budgets.ceilings(settings, pipeline)
         self.url = endpoint(self.provider, self.question.model)
         self.requests = Requests(self.question, self.provider)
         self.answers = AnswerReader(self.question.outputs)
-        group = self.plan.group
-        self.rows = GroupReader(pipeline, group, settings.max_group_members) if group else RowReader(pipeline)
+        self.mark_for_cache = marker_for(self.question, self.provider)
+        self.triage = Triage(settings, pipeline, self.requests)
         self.settler = Settler(pipeline)
         # Where not even a request without a row fits, the budget is simply spent.
         least = self.tariff.worst(self.requests.fixed_bytes, self.requests.cap)
@@ -60,14 +60,6 @@ class Chunk:
     has_suspects: bool = False
     # The lease was taken over, so nothing more is started under it.
     is_lost: bool = False
-
-
-class Job(Struct, gc=False):
-    hash: str
-    body: bytes
-    # The placeholders' values, kept only where rows are packed.
-    texts: Sequence[str] | None
-    claims: list[Claim]
 
 
 class Call(Struct, gc=False):
@@ -103,6 +95,26 @@ def packed(chunk: Chunk, jobs: list[Job]) -> Call:
     body = program.requests.pack({id_: job.texts or () for id_, job in by_pack_id(jobs).items()})
     worst = program.tariff.worst(len(body), program.requests.pack_cap(len(jobs)))
     return Call(chunk, jobs, body, worst, jobs[0].claims[0].live)
+
+
+def calls(chunk: Chunk, jobs: list[Job]) -> list[Call]:
+    """A row that has failed before travels alone, so that it cannot take a pack down with it."""
+    most = chunk.program.plan.limits.rows_per_call
+    if most == 1:
+        return [single(chunk, job) for job in jobs]
+    packs: list[list[Job]] = []
+    size = 0
+    previous = None
+    for job in jobs:
+        claim = job.claims[0]
+        company = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
+        size += len(job.body)
+        if company is None or company != previous or len(packs[-1]) == most or size > PACK_BYTES:
+            packs.append([])
+            size = len(job.body)
+        packs[-1].append(job)
+        previous = company
+    return [packed(chunk, pack) for pack in packs]
 
 
 def by_pack_id(jobs: list[Job]) -> dict[str, Job]:

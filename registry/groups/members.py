@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from registry.database import Transaction
-from registry.ledger.chunks import Row
+from registry.ledger.chunks import Row, target_pieces
 from registry.ledger.outcomes import Claim, Defer
 from registry.pipelines import Pipeline
 from registry.planning import grains
@@ -99,12 +99,12 @@ def _inputs(plan: Plan, characters: int) -> list[tuple[str, str]]:
 class GroupReader:
     """Gives for each group what `RowReader` gives for a row."""
 
-    def __init__(self, pipeline: Pipeline, group: Grouping, max_members: int) -> None:
+    def __init__(self, pipeline: Pipeline, group: Grouping, max_members: int, *, has_target: bool = True) -> None:
         plan = pipeline.deployed
         self._pipeline = pipeline
         self._group = group
         self._members = MemberReader(plan, group, max_members, with_digest=pipeline.skips_history)
-        pieces = {"target": plan.target, "in_target": grains.has_grain(plan, "target", "c.grain")}
+        pieces = target_pieces(plan, has_target=has_target)
         if not plan.calls_a_model:
             pieces["hashes"] = "NULL AS input_hash, NULL AS result_hash"
         self._statement = sql("standing", **pieces)

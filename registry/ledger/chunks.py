@@ -14,6 +14,7 @@ from registry.ledger.leases import Lease
 from registry.ledger.outcomes import Claim, Defer
 from registry.pipelines import Pipeline
 from registry.planning import grains
+from registry.planning.plan import Plan
 from registry.prompts.inputs import input_columns
 from registry.sql import Statements, as_json, listed
 
@@ -35,6 +36,9 @@ class Situation(Struct, frozen=True):
     has_backfill: bool
     has_suspects: bool
     reconcile_id: int | None
+    # The run whose requests go into batches.
+    batch_run_id: int | None
+    has_batches: bool
 
 
 class Row(NamedTuple):
@@ -113,8 +117,16 @@ def note_if_drained(tx: Transaction, pipeline_id: int) -> None:
     tx.run(sql("note_if_drained"), id=pipeline_id)
 
 
+def target_pieces(plan: Plan, *, has_target: bool) -> dict[str, str]:
+    """For `written_and_buried`. Without a target, every row reads as never written."""
+    if has_target:
+        return {"target": plan.target, "in_target": grains.has_grain(plan, "target", "c.grain")}
+    columns = listed(f"NULL::{type_} AS {name}" for name, type_ in plan.recipe.system_columns.items())
+    return {"target": f"(SELECT {columns})", "in_target": "false"}
+
+
 class RowReader:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, *, has_target: bool = True) -> None:
         plan = pipeline.deployed
         inputs = input_columns(plan)
         is_skipped = (
@@ -125,9 +137,8 @@ class RowReader:
         self._statement = sql(
             "read",
             source=plan.rows,
-            target=plan.target,
             in_source=grains.has_grain(plan, "source", "c.grain"),
-            in_target=grains.has_grain(plan, "target", "c.grain"),
+            **target_pieces(plan, has_target=has_target),
             eligible=grains.eligible(plan),
             inputs=listed(f"{column} AS input_{n}" for n, column in enumerate(inputs)),
             size=" + ".join(f"coalesce(octet_length({column}), 0)::bigint" for column in inputs),

@@ -4,14 +4,17 @@ SELECT p.revision, p.environment, {may_call} AS may_call,
        NOT ({may_call}) AND (
            EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live')
            OR EXISTS (SELECT FROM rowmill.backfills b JOIN rowmill.pending e ON e.backfill_id = b.id
-                      WHERE b.pipeline_id = p.id AND b.state = 'running')
+                      WHERE b.pipeline_id = p.id AND b.state = 'running' AND e.batch_id IS NULL)
        ) AS has_pending,
        {may_backfill} AND EXISTS (
-           SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'backfill'
+           SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'backfill' AND not_before <= now()
        ) AS has_backfill,
        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'suspect') AS has_suspects,
        (SELECT id FROM rowmill.backfills
-        WHERE pipeline_id = p.id AND kind <> 'requested' AND finished_at IS NULL ORDER BY id DESC LIMIT 1) AS reconcile_id
+        WHERE pipeline_id = p.id AND kind <> 'requested' AND finished_at IS NULL ORDER BY id DESC LIMIT 1) AS reconcile_id,
+       (SELECT id FROM rowmill.backfills
+        WHERE pipeline_id = p.id AND kind <> 'reconcile' AND finished_at IS NULL AND by_batch) AS batch_run_id,
+       EXISTS (SELECT FROM rowmill.batches) AS has_batches
 FROM rowmill.pipelines p WHERE p.id = %(id)s;
 
 -- name: claim
@@ -24,10 +27,11 @@ WITH taken AS (
         FOR UPDATE SKIP LOCKED
     ))
     RETURNING *
+), claimed AS (
+    INSERT INTO rowmill.claims
+    SELECT pipeline_id, grain, %(lease_id)s, marked_at, not_before, live, backfill_id, force, attempts, crashes FROM taken
 )
-INSERT INTO rowmill.claims
-SELECT pipeline_id, grain, %(lease_id)s, marked_at, not_before, live, backfill_id, force, attempts, crashes FROM taken
-RETURNING grain, live, backfill_id, force, attempts, crashes;
+SELECT grain, live, backfill_id, force, attempts, crashes, answered FROM taken;
 
 -- name: still_wanted
 -- A spent budget does not count here: these calls are reserved already.

@@ -1,7 +1,7 @@
 """Leases. Beat offers one, a worker takes and renews it, and it ends when its work does or its holder falls silent."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from registry.database import Transaction
 from registry.schema import SCHEMA_VERSION
@@ -13,11 +13,17 @@ sql = Statements(__file__)
 OFFER_SECONDS = 2
 
 
+# chunk:   rows for a model
+# refresh: SQL or a poll, of which a pipeline has one at a time
+# batch:   one look at a batch
+# trial:   the rows that an operator tries a working version on
+Kind = Literal["chunk", "refresh", "batch", "trial"]
+
+
 class Offer(NamedTuple):
     id: int
-    pipeline_id: int
-    # A refresh is SQL or a poll, and a pipeline has one at a time. Any other lease is a chunk of rows for a model.
-    is_refresh: bool = False
+    kind: Kind
+    pipeline_id: int | None
 
 
 class Lease(NamedTuple):
@@ -34,6 +40,11 @@ def offer(tx: Transaction, environment: str) -> list[Offer]:
 
 def offer_refreshes(tx: Transaction, pipeline_ids: list[int]) -> list[Offer]:
     rows = tx.tuples(sql("offer_refreshes"), ids=pipeline_ids, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS)
+    return [Offer(*row) for row in rows]
+
+
+def offer_errands(tx: Transaction, environment: str) -> list[Offer]:
+    rows = tx.tuples(sql("offer_errands"), environment=environment, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS)
     return [Offer(*row) for row in rows]
 
 
@@ -66,7 +77,7 @@ def recover(tx: Transaction, lease_seconds: float) -> int:
     if not expired:
         return 0
     ids = [lease_id for lease_id, _, _ in expired]
-    with_claims = sorted({pipeline_id for _, pipeline_id, holder in expired if holder})
+    with_claims = sorted({pipeline_id for _, pipeline_id, holder in expired if holder and pipeline_id})
     grains = tx.run(sql("release_claims"), ids=ids, pipelines=with_claims, crashes=1) if with_claims else 0
     end(tx, ids)
     return grains

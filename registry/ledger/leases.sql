@@ -23,17 +23,27 @@ WITH RECURSIVE {waiting_pipelines}, workers AS (
 )
 INSERT INTO rowmill.leases (pipeline_id, expires_at)
 SELECT id, now() + make_interval(secs => %(seconds)s) FROM wanted, generate_series(
-    1, chunks - (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = wanted.id AND holder IS NULL AND NOT is_refresh)
+    1, chunks - (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = wanted.id AND holder IS NULL AND kind = 'chunk')
 )
-RETURNING id, pipeline_id, is_refresh;
+RETURNING id, kind, pipeline_id;
 
 -- name: offer_refreshes
-INSERT INTO rowmill.leases (pipeline_id, expires_at, is_refresh)
-SELECT p.id, now() + make_interval(secs => %(seconds)s), true FROM rowmill.pipelines p
+INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at)
+SELECT 'refresh', p.id, p.id, now() + make_interval(secs => %(seconds)s) FROM rowmill.pipelines p
 WHERE p.id = ANY(%(ids)s::integer[]) AND p.active AND (p.pause_cause IS DISTINCT FROM 'statement' OR p.probe_at <= now())
   AND EXISTS (SELECT FROM rowmill.processes WHERE role = 'worker' AND expires_at > now() AND schema_version = %(schema)s)
 ON CONFLICT DO NOTHING
-RETURNING id, pipeline_id, is_refresh;
+RETURNING id, kind, pipeline_id;
+
+-- name: offer_errands
+INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at)
+SELECT kind, pipeline_id, subject_id, now() + make_interval(secs => %(seconds)s) FROM ({due_errands}) due
+WHERE (environment <> %(environment)s) IS NOT TRUE AND EXISTS (
+    SELECT FROM rowmill.processes
+    WHERE role = 'worker' AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s
+)
+ON CONFLICT DO NOTHING
+RETURNING id, kind, pipeline_id;
 
 -- name: decline
 DELETE FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND holder IS NULL;
@@ -94,8 +104,4 @@ WITH ended AS (
 ), forfeited AS (
     DELETE FROM rowmill.reservations WHERE lease_id = ANY(%(ids)s::bigint[]) RETURNING *
 )
-INSERT INTO rowmill.spend AS s
-SELECT day, pipeline, provider, model, backfill, sum(calls), 0, sum(input_tokens), 0, sum(output_tokens), 0, sum(nanodollars)
-FROM forfeited WHERE calls > 0
-GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
-{add_to_spend};
+{spend_forfeited};

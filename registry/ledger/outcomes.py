@@ -20,6 +20,8 @@ class Claim(Struct, gc=False):
     force: Force
     attempts: int
     crashes: int
+    # It has waited for an answer that is stored now, and that was paid for its sake.
+    answered: bool = False
     # Filled in once the row has been read.
     has_letter: bool = False
     input_hash: str | None = None
@@ -43,6 +45,8 @@ class Keep(Struct, gc=False):
     """The target is right as it is, so any dead letter is out of date."""
 
     claim: Claim
+    # It answers today's request, whichever generation wrote it.
+    is_current: bool = False
 
 
 class Leave(Struct, gc=False):
@@ -60,6 +64,8 @@ class Wait(Struct, gc=False):
     attempts: int = 0
     # Its answer is stored, and only the write is owed.
     answered: bool = False
+    # It is parked until this batch ends.
+    batch_id: int | None = None
 
 
 class Defer(Struct, gc=False):

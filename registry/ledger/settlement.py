@@ -38,7 +38,9 @@ class Settler:
             definitions=listed(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
             assignments=listed(f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]),
         )
-        self._remove = sql("remove", target=plan.target, in_target=grains.has_grain(plan, "target", "c.grain"))
+        target = chunks.target_pieces(plan, has_target=True)
+        self._remove = sql("remove", **target)
+        self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
 
     def settle(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
         """The leases must be fenced. Returns how each claim really ended: what the target refuses is a dead letter."""
@@ -62,11 +64,18 @@ class Settler:
         def remove(removes: Sequence[Remove]) -> None:
             tx.run(self._remove, grains=_grains(removes))
 
+        def restamp(keeps: Sequence[Keep]) -> None:
+            tx.run(self._restamp, grains=_grains(keeps), generation=self._pipeline.generation)
+
         writes, removes = _only(Write, outcomes), _only(Remove, outcomes)
-        if not writes and not removes:
+        confirmed = [keep for keep in _only(Keep, outcomes) if keep.is_current]
+        if not (writes or removes or confirmed):
             return list(outcomes)
         # A deferred constraint would otherwise fail the whole batch when it commits.
         tx.script("SET CONSTRAINTS ALL IMMEDIATE")
+        if confirmed:
+            # Otherwise they would count as stale for ever. One that the target refuses is right all the same.
+            tx.isolating(confirmed, restamp)
         refused: dict[str, Outcome] = {}
         for removal, error in tx.isolating(removes, remove)[1] if removes else ():
             refused[removal.claim.grain] = Dead(removal.claim, "write", explain(error))
@@ -78,7 +87,13 @@ class Settler:
 
     def _hand_back(self, tx: Transaction, waits: list[Wait]) -> None:
         rows = [
-            {"grain": wait.claim.grain, "seconds": wait.seconds, "attempts": wait.attempts, "answered": wait.answered}
+            {
+                "grain": wait.claim.grain,
+                "seconds": wait.seconds,
+                "attempts": wait.attempts,
+                "answered": wait.answered,
+                "batch_id": wait.batch_id,
+            }
             for wait in waits
         ]
         if rows:
@@ -90,8 +105,8 @@ class Settler:
                 "grain": dead.claim.grain,
                 "stage": dead.stage,
                 "backfill_id": dead.claim.backfill_id,
-                "error": _storable(dead.error, MAX_ERROR_CHARACTERS),
-                "raw_answer": dead.raw_answer and _storable(dead.raw_answer, MAX_RAW_ANSWER_CHARACTERS),
+                "error": storable(dead.error, MAX_ERROR_CHARACTERS),
+                "raw_answer": dead.raw_answer and storable(dead.raw_answer, MAX_RAW_ANSWER_CHARACTERS),
                 "input_hash": dead.claim.input_hash,
                 "attempts": dead.claim.attempts + 1,
             }
@@ -123,5 +138,5 @@ def _grains(outcomes: Sequence[Outcome]) -> str:
     return as_json([outcome.claim.grain for outcome in outcomes])
 
 
-def _storable(text: str, most: int) -> str:
+def storable(text: str, most: int) -> str:
     return text[:most].replace("\0", "\N{SYMBOL FOR NULL}")

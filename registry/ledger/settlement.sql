@@ -11,18 +11,26 @@ ON CONFLICT ({key}) DO UPDATE SET {assignments};
 DELETE FROM {target} t USING json_array_elements_text(%(grains)s::json) AS c (grain)
 WHERE {in_target} AND t._generation IS NOT NULL;
 
+-- name: restamp
+UPDATE {target} t SET _generation = %(generation)s, _written_at = now()
+FROM json_array_elements_text(%(grains)s::json) AS c (grain) WHERE {in_target} AND {is_stale};
+
 -- name: hand_back
--- An answer that is stored must not be bought again, even by a run that was forced past the earlier one.
+-- A grain is parked only on a batch that cannot end before this commits, or nothing would wake it.
 WITH waits AS MATERIALIZED (
-    SELECT * FROM json_to_recordset(%(rows)s::json) AS w (grain text, seconds float8, attempts smallint, answered boolean)
+    SELECT * FROM json_to_recordset(%(rows)s::json)
+        AS w (grain text, seconds float8, attempts smallint, answered boolean, batch_id bigint)
+), unended AS MATERIALIZED (
+    SELECT id FROM rowmill.batches WHERE id = ANY(ARRAY(SELECT DISTINCT batch_id FROM waits)) FOR KEY SHARE SKIP LOCKED
 )
 INSERT INTO rowmill.pending AS p
-    (pipeline_id, grain, marked_at, not_before, live, backfill_id, force, attempts, crashes, answered)
+    (pipeline_id, grain, marked_at, not_before, live, backfill_id, force, attempts, crashes, answered, batch_id)
 SELECT c.pipeline_id, c.grain, c.marked_at,
-       CASE WHEN w.seconds > 0 THEN now() + make_interval(secs => w.seconds) ELSE c.not_before END,
-       c.live, c.backfill_id, CASE WHEN w.answered THEN least(c.force, 'inputs') ELSE c.force END,
-       c.attempts + w.attempts, c.crashes, w.answered
-FROM waits w, LATERAL (SELECT * FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = w.grain OFFSET 0) c
+       CASE WHEN b.id IS NOT NULL THEN 'infinity' WHEN w.seconds > 0 THEN now() + make_interval(secs => w.seconds)
+            ELSE c.not_before END,
+       c.live, c.backfill_id, c.force, c.attempts + w.attempts, c.crashes, w.answered, b.id
+FROM waits w LEFT JOIN unended b ON b.id = w.batch_id,
+     LATERAL (SELECT * FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = w.grain OFFSET 0) c
 {merge_marks};
 
 -- name: bury

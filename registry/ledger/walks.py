@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 from itertools import pairwise
 from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry import pipelines
 from registry.database import ROW_ERRORS, Transaction
@@ -37,16 +37,24 @@ class Position(Struct, frozen=True):
     after: list[str]
 
 
-class Backfill(Struct, frozen=True):
+class Extent(Struct, frozen=True, kw_only=True):
+    """Which rows a run is for."""
+
+    kind: Kind = "requested"
+    first_day: date | None = None
+    last_day: date | None = None
+    stale_only: bool = False
+    row_limit: int | None = None
+    force: Force = "none"
+
+
+class Backfill(Extent, frozen=True, kw_only=True):
     id: int
     pipeline_id: int
-    kind: Kind
     state: State
     reason: str | None
-    first_day: date | None
-    last_day: date | None
-    stale_only: bool
-    force: Force
+    by_batch: bool
+    max_nanodollars: int | None
     phase: Phase
     position: Position | None
     total: int | None
@@ -56,35 +64,31 @@ class Backfill(Struct, frozen=True):
 
 
 def start(
-    tx: Transaction,
-    pipeline: Pipeline,
-    kind: Kind,
-    *,
-    force: Force = "none",
-    days: tuple[date, date] | None = None,
-    stale_only: bool = False,
+    tx: Transaction, pipeline: Pipeline, extent: Extent, *, by_batch: bool = False, max_nanodollars: int | None = None
 ) -> Backfill:
-    first_day, last_day = days or (None, None)
     return tx.one(
         Backfill,
         sql("start"),
         id=pipeline.id,
-        kind=kind,
-        phase="source" if kind == "requested" else "target",
-        force=force,
-        first_day=first_day,
-        last_day=last_day,
-        stale_only=stale_only,
+        name=pipeline.name,
+        phase="source" if extent.kind == "requested" else "target",
+        by_batch=by_batch,
+        max_nanodollars=max_nanodollars,
+        **structs.asdict(extent),
     )
+
+
+def has_walked(tx: Transaction, pipeline: Pipeline) -> bool:
+    return bool(tx.value("SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s)", id=pipeline.id))
 
 
 def reconcile(tx: Transaction, pipeline: Pipeline) -> None:
     """Compare every row from the start. The very first such walk is the first load."""
     leases.mark_in_flight_again(tx, pipeline.id)
-    if not tx.value("SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s)", id=pipeline.id):
-        start(tx, pipeline, "first_load")
+    if not has_walked(tx, pipeline):
+        start(tx, pipeline, Extent(kind="first_load"))
     elif not tx.run(sql("restart_reconcile"), id=pipeline.id):
-        start(tx, pipeline, "reconcile")
+        start(tx, pipeline, Extent(kind="reconcile"))
 
 
 def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool = False) -> int:
@@ -149,9 +153,9 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> None:
         estimate = None
         seen, marked, last = _mark_page(tx, plan, run, route, route.candidate)
 
-    more = seen == plan.limits.rows_per_scan
+    more = seen == plan.limits.rows_per_scan and run.marked + marked != run.row_limit
     phase, position = (run.phase, Position(list(route.order), last)) if more else (_NEXT_PHASE[run.phase], None)
-    record_page(tx, run, phase, position, marked, estimate)
+    record_page(tx, run, phase, position, marked, estimate and min(estimate, run.row_limit or estimate))
 
 
 def record_page(
@@ -161,7 +165,7 @@ def record_page(
     tx.run(sql("advance"), id=run.id, **values)
 
 
-def window(plan: Plan, run: Backfill) -> str:
+def window(plan: Plan, run: Extent) -> str:
     """Whether the source row `s` lies in the run's days."""
     if not (run.first_day and run.last_day):
         return "true"
@@ -196,11 +200,20 @@ def _mark_page(tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted
         backfill_id=run.id,
         force=run.force,
         rows=plan.limits.rows_per_scan,
+        left=run.row_limit and run.row_limit - run.marked,
         is_grouped=plan.group is not None,
         # A reconciliation may start over under the same id, and marking a group twice costs it no call.
         once_a_group=plan.group is not None and run.phase == "source" and run.kind != "reconcile",
     )
     return seen, marked, last
+
+
+def newest_first(plan: Plan) -> str:
+    """An order for the source's rows `s`."""
+    order = [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
+    if plan.time_column:
+        order.insert(0, f"s.{quoted(plan.time_column.name)} DESC" + " NULLS LAST" * (not plan.time_is_indexed))
+    return listed(order)
 
 
 def _by_key(plan: Plan, side: grains.Side) -> dict[str, str]:
@@ -224,29 +237,39 @@ def _orphan_route(pipeline: Pipeline, phase: Phase) -> _Route:
     return _Route(plan.target, "t", _by_key(plan, "target"), grain, f"{ours} AND {is_orphan(grain)}", ours)
 
 
-def _source_route(tx: Transaction, pipeline: Pipeline, run: Backfill) -> _Route:
+def covers(pipeline: Pipeline, run: Extent) -> str:
+    """SQL: whether the run is for the source's row `s`, provided that it is eligible."""
     plan = pipeline.deployed
     grain = grains.grain_of_row(plan, "source")
-    conditions = [f"{grain} IS NOT NULL" if plan.group else "true"]
+    written = f"SELECT FROM {plan.target} t WHERE {grains.same_row(plan)}"
+    conditions = [f"{grain} IS NOT NULL" if plan.group else "true", window(plan, run)]
     if run.stale_only:
-        is_stale = f"(t._generation < {pipeline.question_generation} OR t._written_at < '{pipeline.question_since}')"
-        conditions.append(f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND {is_stale} OFFSET 0)")
+        conditions.append(f"EXISTS ({written} AND {pipeline.is_stale} OFFSET 0)")
+    if run.row_limit and run.force != "answers":
+        # Otherwise each step of a rollout would take the same rows again.
+        conditions += [f"NOT EXISTS ({written} AND NOT {pipeline.is_stale} OFFSET 0)"] * (not run.stale_only)
+        conditions.append(
+            f"NOT EXISTS (SELECT FROM rowmill.dead_letters d WHERE d.pipeline_id = {pipeline.id} AND d.grain = {grain}"
+            f" AND d.generation >= {pipeline.question_generation} OFFSET 0)"
+        )
     # Whether a skipped group has changed can be told only from all of its rows, so workers decide that.
     if pipeline.skips_history and run.kind != "requested" and not plan.group:
         conditions.append(
             f"NOT EXISTS (SELECT FROM rowmill.skipped k WHERE k.pipeline_id = {pipeline.id} AND k.grain = {grain}"
             f" AND (k.digest = {grains.row_digest(plan)}) IS NOT FALSE OFFSET 0)"
         )
+    return " AND ".join(conditions)
+
+
+def _source_route(tx: Transaction, pipeline: Pipeline, run: Backfill) -> _Route:
+    plan = pipeline.deployed
     order, within = _by_key(plan, "source"), "true"
     if plan.time_column:
         time = f"s.{quoted(plan.time_column.name)}"
         by_time = {time if plan.time_is_indexed else f"coalesce({time}, '-infinity')": plan.time_column.type} | order
         if _goes_by_time(tx, plan, run, list(by_time)):
-            order = by_time
-        if run.first_day:
-            conditions.append(window(plan, run))
-            within = conditions[-1] if order is by_time else within
-    candidate = " AND ".join(conditions)
+            order, within = by_time, window(plan, run)
+    grain, candidate = grains.grain_of_row(plan, "source"), covers(pipeline, run)
     return _Route(plan.rows, "s", order, grain, f"{candidate} AND {grains.eligible(plan)}", candidate, within)
 
 

@@ -1,6 +1,9 @@
 -- name: start
-INSERT INTO rowmill.backfills (pipeline_id, kind, phase, force, first_day, last_day, stale_only)
-VALUES (%(id)s, %(kind)s, %(phase)s, %(force)s, %(first_day)s, %(last_day)s, %(stale_only)s)
+INSERT INTO rowmill.backfills
+    (pipeline_id, kind, phase, force, first_day, last_day, stale_only, row_limit, by_batch, max_nanodollars, spent_before)
+SELECT %(id)s, %(kind)s, %(phase)s, %(force)s, %(first_day)s, %(last_day)s, %(stale_only)s, %(row_limit)s, %(by_batch)s,
+       %(max_nanodollars)s, coalesce(sum(nanodollars), 0)
+FROM rowmill.spend WHERE day = current_date AND pipeline = %(name)s AND backfill
 RETURNING *;
 
 -- name: restart_reconcile
@@ -17,9 +20,12 @@ SELECT id FROM restarted;
 -- name: wanting_a_page
 SELECT b.id, b.pipeline_id FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id
 WHERE p.id = ANY(%(ids)s::integer[]) AND b.finished_at IS NULL AND b.state = 'running'
+AND (b.kind = 'requested' OR p.storage_digest IS NOT NULL)
 AND b.phase <> 'marked' AND p.active AND (p.provider IS NOT NULL OR p.is_grouped)
-AND NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND compared_at IS NULL) AND NOT EXISTS (
-    SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET (p.plan #>> '{limits,rows_per_scan}')::integer - 1
+AND NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND compared_at IS NULL)
+AND NOT EXISTS (SELECT FROM rowmill.batches WHERE backfill_id = b.id AND is_awaited) AND NOT EXISTS (
+    SELECT FROM rowmill.pending WHERE backfill_id = b.id AND batch_id IS NULL
+    OFFSET (p.plan #>> '{limits,rows_per_scan}')::integer - 1
 )
 ORDER BY b.id;
 
@@ -43,6 +49,7 @@ WITH page AS MATERIALIZED (
         SELECT grain FROM page WHERE wanted AND %(is_grouped)s AND (NOT %(once_a_group)s OR grain IN (SELECT grain FROM met))
         GROUP BY grain ORDER BY min(n)
     )
+    LIMIT %(left)s
 ), marked AS (
     INSERT INTO rowmill.pending AS p (pipeline_id, grain, live, backfill_id, force)
     SELECT %(id)s, grain, false, %(backfill_id)s, %(force)s::rowmill.force FROM chosen

@@ -26,6 +26,12 @@ def stored(tx: Transaction, hashes: list[str]) -> dict[str, str]:
     return dict(tx.tuples(sql("stored"), hashes=as_json(hashes)))
 
 
-def store(tx: Transaction, pipeline_id: int, answers: Mapping[str, str]) -> None:
+def stored_since_marked(tx: Transaction, pipeline_id: int, grains_by_hash: Mapping[str, str]) -> dict[str, str]:
+    if not grains_by_hash:
+        return {}
+    return dict(tx.tuples(sql("stored_since_marked"), id=pipeline_id, grains=as_json(grains_by_hash)))
+
+
+def store(tx: Transaction, pipeline: str, answers: Mapping[str, str]) -> None:
     if answers:
-        tx.run(sql("store"), id=pipeline_id, answers=as_json(answers))
+        tx.run(sql("store"), pipeline=pipeline, answers=as_json(answers))

@@ -29,6 +29,7 @@ class Usage(Struct, frozen=True):
     today: bool
     backfill: bool
     reserved: bool
+    batched: bool
     calls: int
     tokens: int
     nanodollars: int
@@ -58,7 +59,7 @@ class Ceiling:
 
     def complaint(self, used: int, wanted: int) -> str:
         def amount(count: int) -> str:
-            return f"${dollars(count):,.6f}".rstrip("0").rstrip(".") if self.measure == "nanodollars" else f"{count:,}"
+            return _money(count) if self.measure == "nanodollars" else f"{count:,}"
 
         unit = "" if self.measure == "nanodollars" else f" {self.measure}"
         budget = self.name
@@ -70,6 +71,10 @@ class Ceiling:
             if self.backfills_only
             else f"{budget} is spent ({text})"
         )
+
+
+def _money(nanodollars: int) -> str:
+    return f"${dollars(nanodollars):,.6f}".rstrip("0").rstrip(".")
 
 
 def ceilings_of(scope: Scope, owner: str, budget: Budget) -> list[Ceiling]:
@@ -121,33 +126,48 @@ class Grant:
 
     count: int
     reservation_id: int
-    is_spent: bool = False
+    # Set if no call that is in flight can make room.
+    refusal: str | None = None
 
 
 def reserve(
-    tx: Transaction, pipeline: Pipeline, limits: Sequence[Ceiling], lease_id: int, backfill: bool, worst: Sequence[Cost]
+    tx: Transaction,
+    pipeline: Pipeline,
+    limits: Sequence[Ceiling],
+    worst: Sequence[Cost],
+    *,
+    backfill_id: int | None,
+    lease_id: int | None = None,
+    batch_id: int | None = None,
 ) -> Grant:
-    """The lease must be fenced. If not even settled reservations could make room, the pipeline is over budget."""
-    limits = [ceiling for ceiling in limits if backfill or not ceiling.backfills_only]
+    """For a lease, which must be fenced, or for a batch. With a refusal, the pipeline or its run has been stopped."""
+    limits = [ceiling for ceiling in limits if backfill_id or not ceiling.backfills_only]
+    run_limit = tx.value(sql("run_limit"), run=backfill_id) if backfill_id else None
+    scopes = {f"{ceiling.scope}:{ceiling.owner}" for ceiling in limits}
+    scopes |= set() if run_limit is None else {f"pipeline:{pipeline.name}"}
     count = len(worst)
+    if scopes:
+        tx.run(sql("take_turn"), scopes=sorted(scopes, reverse=True))
+    if run_limit is not None:
+        ((spent, held),) = tx.tuples(sql("run_usage"), run=backfill_id, pipeline=pipeline.name)
+        if not (count := _fitting(worst, "nanodollars", run_limit - spent - held)):
+            return Grant(0, 0, None if held else _pause_run(tx, pipeline, backfill_id, run_limit, spent, worst[0]))
     if limits:
-        scopes = sorted({f"{ceiling.scope}:{ceiling.owner}" for ceiling in limits}, reverse=True)
-        tx.run(sql("take_turn"), scopes=scopes)
         entries = usage(tx, limits)
-        count = min(_fitting(worst, ceiling.measure, ceiling.limit - ceiling.used(entries)) for ceiling in limits)
+        count = min(count, *(_fitting(worst, each.measure, each.limit - each.used(entries)) for each in limits))
         if count == 0:
-            spent = [entry for entry in entries if not entry.reserved]
-            return Grant(0, 0, _block_if_spent(tx, pipeline, limits, spent, worst[0]))
+            return Grant(0, 0, _block_if_spent(tx, pipeline, limits, entries, worst[0]))
 
     reserved = total(worst[:count])
     question = pipeline.deployed.question
     reservation_id = tx.value(
         sql("reserve"),
         lease_id=lease_id,
+        batch_id=batch_id,
         pipeline=pipeline.name,
         provider=question.provider,
         model=question.model,
-        backfill=backfill,
+        backfill=backfill_id is not None,
         calls=reserved.calls,
         input_tokens=reserved.input_tokens,
         output_tokens=reserved.output_tokens,
@@ -160,19 +180,33 @@ def _fitting(costs: Sequence[Cost], measure: Measure, room: int) -> int:
     return bisect_right(list(accumulate(map(attrgetter(measure), costs))), room)
 
 
-def _block_if_spent(tx: Transaction, pipeline: Pipeline, limits: list[Ceiling], spent: list[Usage], cost: Cost) -> bool:
+def _pause_run(tx: Transaction, pipeline: Pipeline, run_id: int | None, limit: int, spent: int, cost: Cost) -> str:
+    reason = (
+        f"it has spent {_money(spent)} of its {_money(limit)}, and the next call could take {_money(cost.nanodollars)};"
+        f" `rowmill backfill resume {pipeline.name} --max-usd N` raises that"
+    )
+    tx.run(sql("pause_run"), run=run_id, reason=reason)
+    return reason
+
+
+def _block_if_spent(
+    tx: Transaction, pipeline: Pipeline, limits: list[Ceiling], entries: list[Usage], cost: Cost
+) -> str | None:
+    """A batch may take a day, so what it has reserved counts as spent. Its end lets workers look again."""
     for ceiling in limits:
-        used, wanted = ceiling.used(spent), getattr(cost, ceiling.measure)
+        batched = ceiling.used(entry for entry in entries if entry.batched)
+        used, wanted = batched + ceiling.used(e for e in entries if not e.reserved), getattr(cost, ceiling.measure)
         if used + wanted > ceiling.limit:
+            reason = ceiling.complaint(used, wanted) + ", unless batches that are out leave some of it" * bool(batched)
             tx.run(
                 sql("block", until="backfill_over_budget_until" if ceiling.backfills_only else "over_budget_until"),
                 id=pipeline.id,
                 revision=pipeline.revision,
                 period=ceiling.period,
-                reason=ceiling.complaint(used, wanted),
+                reason=reason,
             )
-            return True
-    return False
+            return reason
+    return None
 
 
 def reserved_calls(tx: Transaction, provider: str) -> list[tuple[str, str, int]]:
@@ -192,6 +226,6 @@ class Receipt(Struct):
 
 
 def account(tx: Transaction, number: int, receipts: list[Receipt]) -> None:
-    """`number` rises with each batch of receipts that a holder sends."""
+    """`number` rises with each list of receipts that a holder sends."""
     if receipts:
         tx.run(sql("account"), number=number, receipts=as_json(receipts))

@@ -5,24 +5,42 @@ SELECT pg_advisory_xact_lock(hashtext('rowmill.budget'), hashtext(scope)) FROM u
 -- name: usage
 -- One statement, so that a cost on its way from reserved to spent is seen exactly once.
 WITH entries AS (
-    SELECT day, pipeline, provider, backfill, false AS reserved, calls, input_tokens, output_tokens, nanodollars
+    SELECT day, pipeline, provider, backfill, false AS reserved, false AS batched, calls, input_tokens, output_tokens, nanodollars
     FROM rowmill.spend WHERE day >= date_trunc(%(period)s, now())::date
     UNION ALL
-    SELECT day, pipeline, provider, backfill, true, calls, input_tokens, output_tokens, nanodollars
+    SELECT day, pipeline, provider, backfill, true, batch_id IS NOT NULL, calls, input_tokens, output_tokens, nanodollars
     FROM rowmill.reservations WHERE day >= date_trunc(%(period)s, now())::date
 )
-SELECT pipeline, provider, day >= current_date AS today, backfill, reserved, sum(calls)::bigint AS calls,
+SELECT pipeline, provider, day >= current_date AS today, backfill, reserved, batched, sum(calls)::bigint AS calls,
        sum(input_tokens + output_tokens)::bigint AS tokens, sum(nanodollars)::bigint AS nanodollars
 FROM entries
 WHERE %(everything)s OR pipeline = %(pipeline)s OR provider = %(provider)s
-GROUP BY 1, 2, 3, 4, 5;
+GROUP BY 1, 2, 3, 4, 5, 6;
 
 -- name: reserve
-INSERT INTO rowmill.reservations
-    (lease_id, day, pipeline, provider, model, backfill, calls, input_tokens, output_tokens, nanodollars)
-VALUES (%(lease_id)s, current_date, %(pipeline)s, %(provider)s, %(model)s, %(backfill)s,
+-- A batch has one reservation, which grows while it is filled.
+INSERT INTO rowmill.reservations AS r
+    (lease_id, batch_id, day, pipeline, provider, model, backfill, calls, input_tokens, output_tokens, nanodollars)
+VALUES (%(lease_id)s, %(batch_id)s, current_date, %(pipeline)s, %(provider)s, %(model)s, %(backfill)s,
         %(calls)s, %(input_tokens)s, %(output_tokens)s, %(nanodollars)s)
+ON CONFLICT (batch_id) WHERE batch_id IS NOT NULL DO UPDATE SET
+    calls = r.calls + excluded.calls, input_tokens = r.input_tokens + excluded.input_tokens,
+    output_tokens = r.output_tokens + excluded.output_tokens, nanodollars = r.nanodollars + excluded.nanodollars
 RETURNING id;
+
+-- name: run_limit
+SELECT max_nanodollars FROM rowmill.backfills WHERE id = %(run)s AND finished_at IS NULL;
+
+-- name: run_usage
+-- What a run has spent, and what is reserved for it. A pipeline has one requested run at a time.
+SELECT (SELECT coalesce(sum(nanodollars), 0) FROM rowmill.spend
+        WHERE day >= b.started_at::date AND pipeline = %(pipeline)s AND backfill)::bigint - b.spent_before,
+       (SELECT coalesce(sum(nanodollars), 0) FROM rowmill.reservations
+        WHERE day >= b.started_at::date AND pipeline = %(pipeline)s AND backfill)::bigint
+FROM rowmill.backfills b WHERE id = %(run)s;
+
+-- name: pause_run
+UPDATE rowmill.backfills SET state = 'paused', reason = %(reason)s WHERE id = %(run)s AND state = 'running';
 
 -- name: account
 -- A receipt that is sent twice counts once. One whose reservation has gone was already counted at its worst.

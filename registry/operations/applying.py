@@ -1,21 +1,18 @@
 """Applying files and deploying drafts, all or none."""
 
-import re
 from collections.abc import Sequence
-from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
 
 from registry import pipelines
 from registry.database import Database, Transaction
 from registry.declarations.files import Draft
-from registry.declarations.model import Declaration
-from registry.declarations.names import TableName
-from registry.errors import Problem, RowmillError
-from registry.operations import control
+from registry.declarations.ordering import in_dependency_order
+from registry.estimates.estimator import refuse_above
+from registry.operations import control, versions
 from registry.operations.deployment import deploy_version
+from registry.operations.diffing import diff
 from registry.operations.versions import Change, all_or_none, save_draft
-from registry.sql import as_json
 
 
 class Applied(Struct, frozen=True):
@@ -34,6 +31,7 @@ def apply(
     enable: bool = False,
     adopt: bool = False,
     allow_delete: bool = False,
+    max_usd: float | None = None,
 ) -> list[Applied]:
     def apply_one(tx: Transaction, draft: Draft) -> Applied:
         saved = save_draft(tx, actor, draft)
@@ -54,59 +52,36 @@ def apply(
         return Applied(saved.name, saved.generation, change, pipeline.enabled, notes)
 
     ordered = in_dependency_order(drafts)
+    if max_usd is not None:
+        refuse_above(max_usd, {each.name: [each.added, each.stale] for each in diff(db, drafts).pipelines})
     results = db.insist(lambda tx: all_or_none(tx, ordered, lambda draft: apply_one(tx, draft)), bulk=True)
     for result in results:
         result.notes.extend(control.start_capture(db, result.name))
     return results
 
 
-def deploy(db: Database, actor: str, name: str, *, adopt: bool = False, allow_delete: bool = False) -> Applied:
+def deploy(
+    db: Database,
+    actor: str,
+    name: str,
+    *,
+    adopt: bool = False,
+    allow_delete: bool = False,
+    max_usd: float | None = None,
+) -> Applied:
     """Deploy the working version. It is refused if somebody saves another meanwhile."""
-    with db.transaction() as tx:
-        pipeline = pipelines.named(tx, name)
-        declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.working_generation))
-    draft = Draft(declaration, based_on=pipeline.working_generation)
-    (applied,) = apply(db, actor, [draft], adopt=adopt, allow_delete=allow_delete)
-    return applied
+    return apply(db, actor, [versions.draft_of(db, name)], adopt=adopt, allow_delete=allow_delete, max_usd=max_usd)[0]
 
 
-def in_dependency_order(drafts: Sequence[Draft]) -> list[Draft]:
-    """A pipeline comes after the one that writes its source."""
-    by_name = {draft.declaration.name: draft for draft in drafts}
-    targets = {name: TableName.parse(draft.declaration.target) for name, draft in by_name.items()}
-
-    def writers(name: str, declaration: Declaration) -> list[str]:
-        source = TableName.parse(declaration.source_name or declaration.target)
-        # Without the catalog, an enrichment is known only by its name standing before a dot.
-        text = as_json(declaration.as_written() | {"source": None, "target": None, "description": None}).lower()
-        return [
-            writer
-            for writer, target in targets.items()
-            if writer != name
-            and (
-                _is_same(target, source)
-                or (
-                    re.search(rf'(?<!\w){re.escape(target.name.lower())}(\\")?\.\w?', text)
-                    and by_name[writer].declaration.source_name == declaration.source_name
-                )
-            )
-        ]
-
-    for name, target in targets.items():
-        if (first := next(other for other in targets if targets[other] == target)) != name:
-            raise RowmillError(
-                "\n".join(
-                    by_name[name].locate(
-                        [Problem(("target",), f"{target} is already the target of the pipeline {first}")]
-                    )
-                )
-            )
-    graph = {name: writers(name, draft.declaration) for name, draft in by_name.items()}
-    try:
-        return [by_name[name] for name in TopologicalSorter(graph).static_order()]
-    except CycleError as error:
-        raise RowmillError(f"these pipelines would feed each other in a loop: {', '.join(error.args[1][1:])}") from None
-
-
-def _is_same(one: TableName, other: TableName) -> bool:
-    return one.name == other.name and (one.schema == other.schema or None in (one.schema, other.schema))
+def rollback(
+    db: Database,
+    actor: str,
+    name: str,
+    to: int | None = None,
+    *,
+    allow_delete: bool = False,
+    max_usd: float | None = None,
+) -> Applied:
+    """Deploy an earlier version again, as a new generation. By default, the one that ran before this one."""
+    draft = versions.draft_of(db, name, to or versions.previous(db, name))
+    return apply(db, actor, [draft], allow_delete=allow_delete, max_usd=max_usd)[0]

@@ -7,11 +7,12 @@ from typing import Literal
 from msgspec import Struct
 
 from registry import pipelines
+from registry.batches import staging, transit
 from registry.database import Database, Transaction
-from registry.declarations.names import TableName
 from registry.errors import NotFound, RowmillError
 from registry.ledger import walks
 from registry.money import budgets
+from registry.money.costs import dollars, nanodollars, require_dollars
 from registry.operations import audit
 from registry.pipelines import Pipeline
 from registry.sql import Statements
@@ -30,6 +31,11 @@ class Run(Struct, frozen=True):
     last_day: date | None
     stale_only: bool
     force: bool
+    limit: int | None
+    max_usd: float | None
+    by_batch: bool
+    # Those that are at the provider, or on their way there.
+    batches_out: int
     rows_done: int
     # An estimate until the last row has been reached.
     rows_total: int | None
@@ -40,48 +46,61 @@ class Run(Struct, frozen=True):
     finished_at: datetime | None
 
 
-class _Row(walks.Backfill, frozen=True):
+class _Row(walks.Backfill, frozen=True, kw_only=True):
     now: datetime
     done: int
     dead_letters: int
+    batches_out: int
     owes_groups: bool
 
 
 def start(
-    db: Database, actor: str, name: str, days: tuple[date, date] | None, *, stale: bool = False, force: bool = False
+    db: Database,
+    actor: str,
+    name: str,
+    days: tuple[date, date] | None = None,
+    *,
+    stale: bool = False,
+    force: bool = False,
+    limit: int | None = None,
+    max_usd: float | None = None,
+    batch: bool = False,
 ) -> Run:
     """Without `days`, every row. Only rows whose request differs are paid for, unless `force` is set."""
+    # Estimates need the SQL parser, which is too slow to load for a status.
+    from registry.estimates.estimator import refuse_above
+    from registry.operations import estimating
 
-    def work(tx: Transaction) -> Run:
+    extent = estimating.extent_of(days, stale, force, limit)
+
+    def checked(tx: Transaction) -> Pipeline:
         pipeline = pipelines.locked(tx, name)
         pipeline.require_enabled()
-        if days and pipeline.deployed.is_rollup:
-            raise RowmillError(f"{name} is a rollup, which is rebuilt whole; use --all")
-        if days:
-            _check_window(pipeline, *days, today=tx.now().date())
-        if current := _current(tx, pipeline):
-            what = "its first load" if current.kind == "first_load" else "a backfill"
+        estimating.check_extent(tx, pipeline, extent)
+        if batch:
+            staging.require_offered(db.settings, pipeline.deployed)
+        if run := current(tx, pipeline):
+            what = "its first load" if run.kind == "first_load" else "a backfill"
             raise RowmillError(
-                f"{name} has {what} that is {current.state} (run {current.id}); "
-                f"wait for it, or run `rowmill backfill cancel {name}`"
+                f"{name} has {what} that is {run.state} (run {run.id}); wait for it, or run `rowmill backfill"
+                f" cancel {name}`"
             )
+        return pipeline
+
+    def work(tx: Transaction) -> Run:
+        pipeline = checked(tx)
         run = walks.start(
-            tx, pipeline, "requested", force="answers" if force else "inputs", days=days, stale_only=stale
+            tx, pipeline, extent, by_batch=batch, max_nanodollars=None if max_usd is None else nanodollars(max_usd)
         )
-        audit.record(tx, actor, name, "backfill start", run=run.id, days=days, stale=stale, force=force)
+        options = {"days": days, "stale": stale, "force": force, "limit": limit, "max_usd": max_usd, "batch": batch}
+        audit.record(tx, actor, name, "backfill start", run=run.id, **options)
         return _report(tx, pipeline, run.id)
 
+    if max_usd is not None:
+        db.insist(checked)
+        price = estimating.estimate(db, name, days, of="backfill", stale=stale, force=force, limit=limit, deployed=True)
+        refuse_above(max_usd, {name: [price]}, by_batch=batch)
     return db.insist(work)
-
-
-def _check_window(pipeline: Pipeline, first: date, last: date, today: date) -> None:
-    if pipeline.deployed.time_column is None:
-        source = TableName.parse(pipeline.deployed.source)
-        raise RowmillError(f"{source} has no one obvious time column; declare time_column, or use --all")
-    if last < first:
-        raise RowmillError(f"the window ends on {last}, before it starts on {first}")
-    if last > today:
-        raise RowmillError(f"the window ends on {last}, in the future; today is {today} in UTC")
 
 
 def pause(db: Database, actor: str, name: str) -> Run:
@@ -91,11 +110,17 @@ def pause(db: Database, actor: str, name: str) -> Run:
     return _control(db, actor, name, "pause", change)
 
 
-def resume(db: Database, actor: str, name: str) -> Run:
+def resume(db: Database, actor: str, name: str, *, max_usd: float | None = None) -> Run:
+    """`max_usd` is a new ceiling for all that the run spends, from its start."""
+
     def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
         pipeline.require_enabled()
         if pipeline.paused_at:
             raise RowmillError(f"{name} itself is paused: {pipeline.pause_reason}; run `rowmill resume {name}` first")
+        if max_usd is not None:
+            if pipeline.deployed.calls_a_model:
+                require_dollars(db.settings, pipeline.deployed)
+            tx.run(sql("set_terms"), run=run.id, by_batch=False, max_nanodollars=nanodollars(max_usd))
         _set_state(tx, run, "running", None)
 
     return _control(db, actor, name, "resume", change)
@@ -116,12 +141,25 @@ def cancel(db: Database, actor: str, name: str) -> Run:
     return _control(db, actor, name, "cancel", change)
 
 
+def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_usd: float | None) -> None:
+    """For a first load that is still to come, or under way. The pipeline must be locked."""
+    ceiling = None if max_usd is None else nanodollars(max_usd)
+    if not walks.has_walked(tx, pipeline):
+        walks.start(tx, pipeline, walks.Extent(kind="first_load"), by_batch=batch, max_nanodollars=ceiling)
+    elif (run := current(tx, pipeline)) and run.kind == "first_load":
+        tx.run(sql("set_terms"), run=run.id, by_batch=batch, max_nanodollars=ceiling)
+    elif batch:
+        raise RowmillError(
+            f"{pipeline.name} has had its first load; use `rowmill backfill start {pipeline.name} --all --batch`"
+        )
+
+
 def _control(
     db: Database, actor: str, name: str, action: str, change: Callable[[Transaction, Pipeline, walks.Backfill], None]
 ) -> Run:
     def work(tx: Transaction) -> Run:
         pipeline = pipelines.locked(tx, name)
-        run = _current(tx, pipeline)
+        run = current(tx, pipeline)
         if run is None:
             raise NotFound(f"{name} has no backfill that is running or paused; see `rowmill backfill list {name}`")
         if pipeline.deployed.is_rollup and action != "resume":
@@ -129,13 +167,14 @@ def _control(
                 f"{name} is a rollup, which is built in one transaction; `rowmill disable {name}` stops it"
             )
         change(tx, pipeline, run)
+        transit.hasten(tx, pipeline.id)
         audit.record(tx, actor, name, f"backfill {action}", run=run.id)
         return _report(tx, pipeline, run.id)
 
     return db.insist(work, bulk=True)
 
 
-def _current(tx: Transaction, pipeline: Pipeline) -> walks.Backfill | None:
+def current(tx: Transaction, pipeline: Pipeline) -> walks.Backfill | None:
     """Locked, so that it cannot finish while it is being changed."""
     statement = (
         "SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND kind <> 'reconcile'"
@@ -174,12 +213,12 @@ def _describe(pipeline: Pipeline, row: _Row) -> Run:
     state: State = "queued" if row.state == "done" and row.owes_groups else row.state
     reason = row.reason
     # These pauses are the pipeline's and are not stored on the run, so it goes on by itself when they lift.
-    if state == "running" and (reason := _obstacle(pipeline, row.now)):
+    if state == "running" and (reason := _obstacle(pipeline, row.now) or reason):
         state = "paused"
     done = max(0, row.done)
     total = done if row.state == "done" else row.total if row.total is None else max(row.total, row.marked)
     rate = done / ((row.finished_at or row.now) - row.started_at).total_seconds() if done else None
-    left = (total - done) / rate if total is not None and rate and state == "running" else None
+    left = (total - done) / rate if total is not None and rate and state == "running" and not row.by_batch else None
     return Run(
         row.id,
         row.kind,
@@ -189,6 +228,10 @@ def _describe(pipeline: Pipeline, row: _Row) -> Run:
         row.last_day,
         row.stale_only,
         row.force == "answers",
+        row.row_limit,
+        None if row.max_nanodollars is None else dollars(row.max_nanodollars),
+        row.by_batch,
+        row.batches_out,
         done,
         total,
         rate,

@@ -7,6 +7,7 @@ SELECT b.*, now() AS now,
        END AS done,
        (SELECT count(*) FROM rowmill.dead_letters
         WHERE pipeline_id = b.pipeline_id AND state = 'dead' AND backfill_id = b.id) AS dead_letters,
+       (SELECT count(*) FROM rowmill.batches WHERE backfill_id = b.id AND state <> 'filling') AS batches_out,
        EXISTS (SELECT FROM rowmill.groups WHERE backfill_id = b.id AND due_at IS NOT NULL OFFSET 0)
            OR EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0) AS owes_groups
 FROM rowmill.backfills b
@@ -32,3 +33,7 @@ WHERE id = %(run)s;
 SELECT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind = 'reconcile' AND (finished_at < %(since)s) IS NOT TRUE
 );
+
+-- name: set_terms
+UPDATE rowmill.backfills SET by_batch = by_batch OR %(by_batch)s, max_nanodollars = coalesce(%(max_nanodollars)s, max_nanodollars)
+WHERE id = %(run)s;

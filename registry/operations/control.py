@@ -5,13 +5,15 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from registry import breaker, pipelines, schedules
+from registry.batches import staging
 from registry.capture import cursors, watch
 from registry.database import Database, Transaction
 from registry.declarations.names import TableName
 from registry.errors import Busy, Invalid, Problem, RowmillError
+from registry.estimates.estimator import refuse_above
 from registry.ledger import scans, walks
 from registry.money import budgets
-from registry.operations import audit
+from registry.operations import audit, backfills, estimating
 from registry.operations.deployment import deploy_version, missing_key, pause_backfills, require_price
 from registry.pipelines import Pipeline
 from registry.planning.compiler import Compiled
@@ -25,13 +27,32 @@ class Switched(Struct, frozen=True):
     notes: list[str]
 
 
-def enable(db: Database, actor: str, name: str, *, from_now: bool = False, adopt: bool = False) -> Switched:
+def enable(
+    db: Database,
+    actor: str,
+    name: str,
+    *,
+    from_now: bool = False,
+    adopt: bool = False,
+    batch: bool = False,
+    max_usd: float | None = None,
+) -> Switched:
+    """`batch` and `max_usd` are for the first load. Live rows have the budget."""
+
     def work(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Switched:
-        if pipeline.enabled and not (from_now or adopt):
+        if batch:
+            staging.require_offered(db.settings, compiled.plan)
+        if (batch or max_usd is not None) and compiled.plan.calls_a_model:
+            backfills.set_first_load_terms(tx, pipeline, batch, max_usd)
+        if pipeline.enabled and not (from_now or adopt or batch):
             return Switched(name, True, compiled.ddl is not None, [])
         _, notes = switch_on(tx, db.settings, actor, pipeline, compiled, from_now=from_now, adopt=adopt)
         return Switched(name, True, True, notes)
 
+    if from_now and batch:
+        raise RowmillError("--from-now skips the rows that --batch would send; give one of them")
+    if max_usd is not None and not from_now:
+        refuse_above(max_usd, {name: [estimating.estimate(db, name, of="first_load", deployed=True)]}, by_batch=batch)
     return _with_deployed(db, actor, name, work)
 
 

@@ -5,9 +5,9 @@ import os
 import psycopg
 
 from registry import breaker, chains, pipelines
+from registry.batches import transit
 from registry.database import Transaction, explain
 from registry.declarations.model import Declaration
-from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem, RowmillError
 from registry.ledger import plans
 from registry.money import budgets
@@ -20,6 +20,10 @@ from registry.planning.compiler import Compiled, compile_plan
 from registry.planning.plan import Plan
 from registry.planning.targets import newly_narrowed
 from registry.settings import Settings
+
+_NOTE_DEPLOYED = (
+    "UPDATE rowmill.versions SET deployed_at = now() WHERE pipeline_id = %(id)s AND generation = %(generation)s"
+)
 
 
 def deploy_version(
@@ -55,6 +59,8 @@ def deploy_version(
         pipeline = pipelines.update(
             tx, pipeline.id, generation=generation, revision=pipeline.revision + 1, contract_digest=None
         )
+        tx.run(_NOTE_DEPLOYED, id=pipeline.id, generation=generation)
+        transit.hasten(tx, pipeline.id)
         budgets.unblock(tx, pipeline.id)
         if pipeline.pause_cause == "statement":
             breaker.close(tx, pipeline)
@@ -125,27 +131,31 @@ def _refuse_losing_history(tx: Transaction, earlier: Plan, plan: Plan) -> None:
         raise Invalid([Problem(("on_source_delete",), fault)])
 
 
-def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) -> None:
-    plan = compiled.plan
-    members = [
+def _narrowing_members(plan: Plan, earlier: Plan) -> list[str]:
+    return [
         name
         for name in ("source", "filter", "sample_fraction", "joins")
         if getattr(plan, name) != getattr(earlier, name)
     ]
-    if (
-        not members
-        or not earlier.calls_a_model
-        or plan.is_rollup
-        or plan.target != earlier.target
-        or "_generation" in compiled.missing
-    ):
-        return
+
+
+def rows_removed(tx: Transaction, earlier: Plan, compiled: Compiled) -> int:
+    """The rows of an enrichment's target for which the new plan has no place."""
+    plan = compiled.plan
+    is_same_table = plan.target == earlier.target and "_generation" not in compiled.missing
+    if plan.is_rollup or not is_same_table or not _narrowing_members(plan, earlier):
+        return 0
     found = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
     statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({found})"
-    if rows := tx.value(statement.replace("%", "%%")):
-        at = {"sample_fraction": ("advanced", "sample_fraction"), "joins": ("transform",)}.get(members[0], members[:1])
-        fault = f"this edit removes {rows:,} paid rows from {TableName.parse(plan.target)}; add --allow-delete to go on"
-        raise Invalid([Problem(tuple(at), fault)])
+    return int(tx.value(statement.replace("%", "%%")))
+
+
+def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) -> None:
+    if earlier.calls_a_model and (rows := rows_removed(tx, earlier, compiled)):
+        member = _narrowing_members(compiled.plan, earlier)[0]
+        at = {"sample_fraction": ("advanced", "sample_fraction"), "joins": ("transform",)}.get(member, (member,))
+        fault = f"this edit removes {rows:,} paid rows from {compiled.tables.target_name}; add --allow-delete to go on"
+        raise Invalid([Problem(at, fault)])
 
 
 def _refill_lost_columns(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> None:

@@ -8,14 +8,15 @@ from msgspec import Struct
 
 from registry import pipelines, schedules
 from registry.database import ROW_ERRORS, Database, Transaction, explain
-from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
-from registry.errors import Invalid, RowmillError
+from registry.errors import RowmillError
 from registry.groups.members import MemberReader
-from registry.operations.deployment import compile_checked, require_price
+from registry.ledger.walks import newest_first
+from registry.operations import rehearsal
 from registry.planning import grains
 from registry.planning.compiler import Compiled
 from registry.planning.plan import Formulas, Grouping, Plan, Question, Rollup
+from registry.prompts import caching
 from registry.prompts.dialects import endpoint
 from registry.prompts.inputs import InputReader, as_text, input_columns
 from registry.prompts.members import MemberRenderer
@@ -61,18 +62,9 @@ class Preview(Struct):
 
 
 def preview(db: Database, name: str) -> Preview:
-    with db.transaction(bulk=True) as tx:
-        tx.script(
-            f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)}"
-        )
+    with rehearsal.reading(db) as tx:
         pipeline = pipelines.named(tx, name)
-        declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.working_generation))
-        try:
-            compiled = compile_checked(tx, db.settings, declaration, None)
-            require_price(db.settings, compiled.plan)
-        except Invalid as invalid:
-            lines = [f"{name}: {problem}" for problem in invalid.problems]
-            raise RowmillError("\n".join(["fix the declaration before previewing", *lines])) from None
+        compiled = rehearsal.compiled(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
         plan = compiled.plan
         firings = schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
         result = Preview(name, pipeline.working_generation, _columns(plan), [], _notes(compiled), firings)
@@ -119,7 +111,7 @@ def _compute(tx: Transaction, plan: Plan, result: Preview) -> None:
     sampled = tx.tuples(
         f"SELECT row_to_json(_row.*), count(*) OVER () FROM ({result.statement}) _row {tail}".replace("%", "%%")
     )
-    result.rows = [{name: _capped(value) for name, value in row.items()} for row, _ in sampled]
+    result.rows = [{name: capped(value) for name, value in row.items()} for row, _ in sampled]
     result.groups = (sampled[0][1] if sampled else 0) if plan.is_rollup else None
 
 
@@ -150,6 +142,9 @@ def _notes(compiled: Compiled) -> list[Note]:
             for each in recipe.outputs
             if each.type not in (each.natural_type, "text", "numeric")
         ]
+    if (late := caching.fixed_characters(recipe)[1]) >= caching.LEAST_CHARACTERS:
+        message = f"{late:,} fixed characters follow a placeholder; before it, a provider's cache could serve them."
+        notes.append(Note("info", "The prompt cannot be cached", message))
     for output in recipe.outputs:
         if not output.description:
             notes.append(
@@ -164,10 +159,9 @@ def _notes(compiled: Compiled) -> list[Note]:
 
 
 def _newest(plan: Plan) -> str:
-    order = [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
-    if plan.time_column:
-        order.insert(0, f"s.{quoted(plan.time_column.name)} DESC" + " NULLS LAST" * (not plan.time_is_indexed))
-    return f"SELECT * FROM {plan.rows} s WHERE {grains.eligible(plan)} ORDER BY {listed(order)} LIMIT {SAMPLE_ROWS}"
+    return (
+        f"SELECT * FROM {plan.rows} s WHERE {grains.eligible(plan)} ORDER BY {newest_first(plan)} LIMIT {SAMPLE_ROWS}"
+    )
 
 
 def _sample(tx: Transaction, settings: Settings, plan: Plan, requests: Requests, result: Preview) -> bytes | None:
@@ -219,9 +213,9 @@ def _sample_group(
 
 
 def _shown(plan: Plan, grain: str, inputs: dict[str, Any]) -> dict[str, Any]:
-    return {name: _capped(value) for name, value in inputs.items()} | grains.key_columns_of(plan, grain)
+    return {name: capped(value) for name, value in inputs.items()} | grains.key_columns_of(plan, grain)
 
 
-def _capped(value: Any) -> Any:
+def capped(value: Any) -> Any:
     encoded = as_text(value).encode()
     return value if len(encoded) <= MAX_VALUE_BYTES else encoded[: MAX_VALUE_BYTES - 3].decode(errors="ignore") + "…"

@@ -1,6 +1,7 @@
 """Deleting a pipeline, or all of Rowmill. Targets and their rows stay."""
 
 from registry import pipelines
+from registry.batches import transit
 from registry.capture import triggers
 from registry.database import Database, Transaction
 from registry.errors import RowmillError
@@ -14,6 +15,7 @@ def delete(db: Database, actor: str, name: str) -> None:
         pipelines.lock_registry(tx)
         pipeline = pipelines.locked(tx, name)
         leases.revoke(tx, pipeline.id)
+        transit.hasten(tx, pipeline.id)
         tx.run("DELETE FROM rowmill.pipelines WHERE id = %(id)s", id=pipeline.id)
         audit.record(tx, actor, name, "delete", generation=pipeline.generation)
         triggers.remove(tx, pipeline.id)

@@ -1,16 +1,18 @@
 """Saving and reading declarations. A save makes a new working version and changes nothing that runs."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 from registry import pipelines
 from registry.database import Database, Transaction
+from registry.declarations.edits import Edit, edits
 from registry.declarations.files import Draft
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
-from registry.errors import Invalid, Problem, RowmillError
+from registry.errors import Invalid, NotFound, Problem, RowmillError
 from registry.operations import audit
 from registry.pipelines import Pipeline
 from registry.planning.catalog import Catalog
@@ -24,6 +26,16 @@ class Saved(Struct, frozen=True):
     name: str
     generation: int
     change: Change
+
+
+class Version(Struct, frozen=True):
+    generation: int
+    saved_at: datetime
+    saved_by: str
+    deployed_at: datetime | None
+    is_deployed: bool
+    # Against the generation before.
+    edits: list[Edit]
 
 
 def save(db: Database, actor: str, drafts: Sequence[Draft]) -> list[Saved]:
@@ -121,12 +133,50 @@ def require_free(tx: Transaction, target: TableName, name: str) -> None:
         raise Invalid([Problem(("target",), f"{target} is already the target of the pipeline {owner}")])
 
 
-def show(db: Database, name: str, *, deployed: bool = False) -> dict[str, Any]:
-    """The working version, or the deployed one, in a form that can be edited and saved again."""
+def show(db: Database, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
+    """The working version, or another, in a form that can be edited and saved again."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         if deployed and pipeline.generation is None:
             raise RowmillError(f"{name} has never been deployed")
-        generation = pipeline.generation if deployed else pipeline.working_generation
-        # The generation says what an edit starts from, so that saving the deployed version discards a draft.
-        return {"name": name, "generation": pipeline.working_generation} | pipelines.version(tx, pipeline, generation)
+        if generation and generation > pipeline.working_generation:
+            raise NotFound(f"{name} has no generation {generation}; `rowmill history {name}` shows those there are")
+        declaration = pipelines.version(
+            tx, pipeline, pipeline.generation if deployed else generation or pipeline.working_generation
+        )
+    # The generation says what an edit starts from, so that saving the deployed version discards a draft.
+    return {"name": name, "generation": pipeline.working_generation} | declaration
+
+
+def draft_of(db: Database, name: str, generation: int | None = None) -> Draft:
+    declaration = show(db, name, generation=generation)
+    based_on = declaration.pop("generation")
+    return Draft(Declaration.parse(declaration), based_on=based_on)
+
+
+def history(db: Database, name: str, limit: int = 100) -> list[Version]:
+    """The newest first."""
+    statement = """
+        SELECT generation, saved_at, saved_by, deployed_at, declaration, lag(declaration) OVER (ORDER BY generation)
+        FROM rowmill.versions WHERE pipeline_id = %(id)s ORDER BY generation DESC LIMIT %(limit)s
+    """
+    with db.transaction() as tx:
+        pipeline = pipelines.named(tx, name)
+        rows = tx.tuples(statement, id=pipeline.id, limit=limit)
+    return [
+        Version(generation, at, by, deployed_at, generation == pipeline.generation, list(edits(before or after, after)))
+        for generation, at, by, deployed_at, after, before in rows
+    ]
+
+
+def previous(db: Database, name: str) -> int:
+    """The generation that ran before the deployed one."""
+    statement = """
+        SELECT max(generation) FROM rowmill.versions
+        WHERE pipeline_id = %(id)s AND generation < %(generation)s::integer AND deployed_at IS NOT NULL
+    """
+    with db.transaction() as tx:
+        pipeline = pipelines.named(tx, name)
+        if generation := tx.value(statement, id=pipeline.id, generation=pipeline.generation):
+            return int(generation)
+    raise RowmillError(f"{name} has run no earlier version; see `rowmill history {name}`, and name one with --to")

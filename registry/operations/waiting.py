@@ -117,8 +117,11 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
         )
         if state == "held" or is_stopped:
             raise RowmillError(f"{name} is {state.replace('_', ' ')}: {reason}")
-        if not passed and _has_paused_its_first_load(tx, pipeline):
-            raise RowmillError(f"the first load of {name} is paused; run `rowmill backfill resume {name}`")
+        for kind, run_state, why in [] if passed else tx.tuples(sql("halted_runs"), id=pipeline.id):
+            advice = "" if run_state == "running" or "`" in why else f"; run `rowmill backfill resume {name}`"
+            raise RowmillError(
+                f"the {'first load' if kind == 'first_load' else 'backfill'} of {name} is paused: {why}{advice}"
+            )
     # A scan of a disabled pipeline may have ended since the barrier was looked at.
     if not pipeline.scanning and not (may_be_disabled and (passed := passed or barrier.is_passed())):
         pipeline.require_enabled()
@@ -128,7 +131,3 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
 def _has_calls_out(tx: Transaction, pipeline: Pipeline) -> bool:
     """Over budget, the calls that are paid for are still written, and a script that goes on should find them."""
     return bool(tx.value(sql("has_calls_out"), id=pipeline.id))
-
-
-def _has_paused_its_first_load(tx: Transaction, pipeline: Pipeline) -> bool:
-    return bool(tx.value(sql("has_paused_its_first_load"), id=pipeline.id))

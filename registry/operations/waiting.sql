@@ -34,7 +34,11 @@ SELECT EXISTS (
 );
 
 -- name: has_calls_out
-SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now());
+SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now())
+    OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s)
+    OR EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s AND answered AND not_before <= now());
 
--- name: has_paused_its_first_load
-SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind = 'first_load' AND state = 'paused');
+-- name: halted_runs
+-- A requested run that is paused is not waited for. One that is running and has a reason cannot send its batches.
+SELECT kind, state, reason FROM rowmill.backfills
+WHERE pipeline_id = %(id)s AND reason IS NOT NULL AND (state = 'running' OR state = 'paused' AND kind = 'first_load');

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,6 +12,7 @@ from registry.prompts.values import BadValue, decode_json, output_converter
 from registry.sql import as_json
 
 Fields = dict[str, Any]
+Ending = Literal["whole", "cut", "refused"]
 
 _FORMATS = {"date": "date", "time": "time", "timestamp": "date-time", "timestamptz": "date-time", "uuid": "uuid"}
 # Decimal raises an ArithmeticError for an exponent beyond its range.
@@ -27,8 +28,12 @@ def answer_schema(outputs: Sequence[Output]) -> dict[str, Any]:
     return closed_object({output.column: _field_schema(output) for output in outputs})
 
 
-def packed_schema(outputs: Sequence[Output], id_field: str) -> dict[str, Any]:
-    result = closed_object({id_field: {"type": "string"}} | answer_schema(outputs)["properties"])
+def _id_field(outputs: Sequence[Output]) -> str:
+    return "_id" if any(output.column == "id" for output in outputs) else "id"
+
+
+def packed_schema(outputs: Sequence[Output]) -> dict[str, Any]:
+    result = closed_object({_id_field(outputs): {"type": "string"}} | answer_schema(outputs)["properties"])
     return closed_object({"results": {"type": "array", "items": result}})
 
 
@@ -75,6 +80,7 @@ class AnswerReader:
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self._fields = [(output.column, output_converter(output), output) for output in outputs]
+        self._id_field = _id_field(outputs)
 
     def read(self, answer: Any) -> Fields:
         if not isinstance(answer, dict):
@@ -95,6 +101,23 @@ class AnswerReader:
         if faults:
             raise BadAnswer("; ".join(faults))
         return fields
+
+    def read_pack(self, text: str) -> dict[str, Fields | None]:
+        """The valid results by id. An id that comes twice with different answers has none."""
+        try:
+            answer = parse_json(text)
+        except BadAnswer:
+            return {}
+        results: Any = answer.get("results") if isinstance(answer, dict) else answer
+        found: dict[str, Fields | None] = {}
+        for result in results if isinstance(results, list) else ():
+            id_ = str(result.get(self._id_field)) if isinstance(result, dict) else ""
+            try:
+                fields = self.read(result)
+            except BadAnswer:
+                fields = None
+            found[id_] = fields if found.get(id_, fields) == fields else None
+        return found
 
 
 class Refiner:

@@ -22,10 +22,8 @@ def endpoint(provider: Provider, model: str) -> str:
             return f"{provider.base_url.removesuffix('/v1')}/v1/messages"
 
 
-def headers(provider: Provider, api_key: str | None) -> dict[str, str]:
-    fixed = {"content-type": "application/json"}
-    if provider.api == "anthropic":
-        fixed["anthropic-version"] = ANTHROPIC_VERSION
+def credentials(provider: Provider, api_key: str | None) -> dict[str, str]:
+    fixed = {"anthropic-version": ANTHROPIC_VERSION} if provider.api == "anthropic" else {}
     name = {"openai": "authorization", "azure": "api-key", "anthropic": "x-api-key"}[provider.api]
     return fixed | {name: f"Bearer {api_key}" if provider.api == "openai" else api_key} if api_key else fixed
 

@@ -9,6 +9,7 @@ import msgspec
 
 from registry.planning.plan import Question
 from registry.prompts.answers import answer_schema, packed_schema
+from registry.prompts.caching import fixed_lead
 from registry.prompts.dialects import request_body
 from registry.prompts.template import TOKEN_CAPS, placeholders, substitute
 from registry.settings import Provider
@@ -17,12 +18,16 @@ from registry.sql import as_json
 # Room for a reasoning model to think. Only what is used is billed, but budgets reserve all of it.
 DEFAULT_TOKEN_CAP = 4096
 _DEFAULT_PACK_CAP = 16_384
+# The most that the requests of one pack may add up to.
+PACK_BYTES = 200_000
 
 _encode = msgspec.json.encode
 _PACK_INSTRUCTION = (
     "The next line holds several unrelated requests. Answer each one on its own, as if it were the only one, "
     "and give one result for each, with its id copied exactly.\n"
 )
+_LEAD_INSTRUCTION = "\n\nAll of the above is the opening of each request below.\n"
+_LONG_LEAD = 500
 
 
 class Requests:
@@ -34,12 +39,10 @@ class Requests:
         form = question.form
         self._messages: list[Any] = form["messages"]
         self._params = {name: form[name] for name in sorted(form) if name not in ("messages", *TOKEN_CAPS)}
-        self._declared_cap: int | None = min((form[name] for name in TOKEN_CAPS if name in form), default=None)
-        self.cap = self._declared_cap or DEFAULT_TOKEN_CAP
+        self.declared_cap: int | None = min((form[name] for name in TOKEN_CAPS if name in form), default=None)
+        self.cap = self.declared_cap or DEFAULT_TOKEN_CAP
         self.names = placeholders(form)
 
-        columns = [output.column for output in question.outputs]
-        self.id_field = "_id" if "id" in columns else "id"
         self._hash_prefix = question.provider.encode() + b"\0"
         self._refinements = as_json([output.jsonata for output in question.outputs])
         self._is_refined = any(output.jsonata for output in question.outputs)
@@ -53,6 +56,13 @@ class Requests:
         self._format = b"%b".join(fixed.replace(b"%", b"%%") for fixed in pieces[::2])
         self.fixed_bytes = len(self._format)
         self._order = [int(position) for position in pieces[1::2]]
+        # It tells this question from any other.
+        self.digest = self.hash(self.probe())
+        _, lead = fixed_lead(self._messages)
+        self._varying = [message["content"] for message in self._messages if placeholders(message)]
+        self._lead = lead if len(lead) >= _LONG_LEAD else ""
+        if self._lead:
+            self._varying[0] = self._varying[0].removeprefix(lead)
 
     def single(self, texts: Sequence[str]) -> bytes:
         """`texts` are the placeholders' values, in the order of `names`."""
@@ -88,20 +98,22 @@ class Requests:
 
     def pack_cap(self, rows: int) -> int:
         # Each result also carries its id.
-        return (self._declared_cap + 16) * rows if self._declared_cap else min(self.cap * rows, _DEFAULT_PACK_CAP)
+        return (self.declared_cap + 16) * rows if self.declared_cap else min(self.cap * rows, _DEFAULT_PACK_CAP)
 
     def pack(self, texts_by_id: Mapping[str, Sequence[str]]) -> bytes:
-        """One request for several rows. Messages without a placeholder are sent once."""
-        varying = [message["content"] for message in self._messages if placeholders(message)]
+        """One request for several rows. Messages without a placeholder are sent once, and so is a long opening."""
         items = [
             {
                 "id": id_,
-                "request": "\n\n".join(substitute(varying, dict(zip(self.names, texts, strict=True)).__getitem__)),
+                "request": "\n\n".join(
+                    substitute(self._varying, dict(zip(self.names, texts, strict=True)).__getitem__)
+                ),
             }
             for id_, texts in texts_by_id.items()
         ]
         messages = [message for message in self._messages if not placeholders(message)]
-        messages.append({"role": "user", "content": _PACK_INSTRUCTION + as_json({"items": items})})
-        schema = packed_schema(self._question.outputs, self.id_field)
+        opening = self._lead + _LEAD_INSTRUCTION if self._lead else ""
+        messages.append({"role": "user", "content": opening + _PACK_INSTRUCTION + as_json({"items": items})})
+        schema = packed_schema(self._question.outputs)
         cap = self.pack_cap(len(items))
         return _encode(request_body(self._provider, self._question.model, self._params, messages, cap, schema))

@@ -55,6 +55,13 @@ def placeholders(node: Any) -> list[str]:
     return sorted(names)
 
 
+def before_placeholders(content: Any) -> str | None:
+    """None if there is no placeholder."""
+    if not placeholders(content):
+        return None
+    return _PLACEHOLDER.split(content, maxsplit=1)[0] if isinstance(content, str) else ""
+
+
 def can_pack(form: Mapping[str, Any]) -> bool:
     """Whether all that varies with the row is plain message text, so that several rows can share a call."""
     return not placeholders({**form, "messages": None}) and all(

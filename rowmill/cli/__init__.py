@@ -12,15 +12,16 @@ import typer
 
 from registry.database import explain
 from registry.errors import RowmillError
-from rowmill.cli import backfills, control, dead_letters, declarations, fleet, groups, reports
+from rowmill.cli import backfills, control, dead_letters, declarations, fleet, groups, money, reports
 from rowmill.cli.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
-for commands in (fleet, declarations, control, reports):
+for commands in (fleet, declarations, control, reports, money):
     app.add_typer(commands.app)
 app.add_typer(dead_letters.app, name="dlq")
 app.add_typer(backfills.app, name="backfill")
 app.add_typer(groups.app, name="groups")
+app.add_typer(money.answers, name="answers")
 
 
 def _print_version(wanted: bool) -> None:

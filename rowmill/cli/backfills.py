@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from registry.declarations.days import parse_day
 from registry.operations import backfills
 from registry.operations.backfills import Run
+from rowmill.cli.extents import Batch, Everything, First, Force, Last, Limit, MaxUsd, Stale, window
+from rowmill.cli.price_view import estimate_lines, foresee
 from rowmill.cli.progress import wait_with_progress
 from rowmill.cli.session import Json, Name, Timeout, Yes, actor, database
 from rowmill.cli.status_view import run_line
@@ -22,36 +23,42 @@ def _report(name: str, run: Run, json: bool) -> None:
 @app.command()
 def start(
     name: Name,
-    first: Annotated[str | None, typer.Option("--from", metavar="DAY", help="The first UTC day.")] = None,
-    last: Annotated[
-        str | None, typer.Option("--to", metavar="DAY", help="The last UTC day, which is included.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every row.")] = False,
-    stale: Annotated[bool, typer.Option("--stale", help="Only rows that an earlier declaration wrote.")] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Ask again even where the same request has an answer.")
-    ] = False,
+    first: First = None,
+    last: Last = None,
+    everything: Everything = False,
+    stale: Stale = False,
+    force: Force = False,
+    limit: Limit = None,
+    max_usd: MaxUsd = None,
+    batch: Batch = False,
     wait: Annotated[bool, typer.Option("--wait", help="Return when it is done.")] = False,
     timeout: Timeout = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Start a run. Only rows whose request has changed are paid for."""
-    if (first is None) != (last is None):
-        raise typer.BadParameter("a window needs both --from and --to")
-    if everything and (stale or first is not None):
-        raise typer.BadParameter("means every row, so it takes no window and no --stale", param_hint="--all")
-    if not (everything or stale or first is not None):
+    from registry.operations.estimating import estimate
+
+    days = window(first, last, everything, stale)
+    if not (everything or stale or days):
         raise typer.BadParameter("say which rows: --from DAY --to DAY, --all or --stale")
-    days = None if first is None or last is None else (parse_day(first), parse_day(last))
     with database() as db:
-        if force:
-            confirm("--force pays for every row again. Go on?", yes)
-        run = backfills.start(db, actor(), name, days, stale=stale, force=force)
+        foresee(
+            lambda: estimate(db, name, days, of="backfill", stale=stale, force=force, limit=limit, deployed=True),
+            estimate_lines,
+            lambda found: found.calls > 0,
+            json=json,
+            yes=yes,
+        )
+        run = backfills.start(
+            db, actor(), name, days, stale=stale, force=force, limit=limit, max_usd=max_usd, batch=batch
+        )
         if wait:
             wait_with_progress(db, name, timeout)
             run = next(later for later in backfills.recent(db, name) if later.id == run.id)
     _report(name, run, json)
+    if wait and run.state not in ("done", "queued"):
+        raise typer.Exit(1)
 
 
 @app.command("list")
@@ -82,8 +89,9 @@ def list_(
         listing(headers, rows, "No runs yet.")
 
     def covers(run: Run) -> str:
-        window = f"{run.first_day} to {run.last_day}" if run.first_day else "all"
-        return window + ", stale" * run.stale_only + ", forced" * run.force
+        days = f"{run.first_day} to {run.last_day}" if run.first_day else "all"
+        limit = f", at most {run.limit:,}" if run.limit else ""
+        return days + ", stale" * run.stale_only + limit + ", forced" * run.force + ", by batch" * run.by_batch
 
     with database() as db:
         report(backfills.recent(db, name, limit), json, for_people)
@@ -97,10 +105,10 @@ def pause(name: Name, yes: Yes = False, json: Json = False) -> None:
 
 
 @app.command()
-def resume(name: Name, yes: Yes = False, json: Json = False) -> None:
-    """Resume the paused run."""
+def resume(name: Name, max_usd: MaxUsd = None, yes: Yes = False, json: Json = False) -> None:
+    """Resume the paused run. --max-usd sets anew what it may spend in all."""
     with database() as db:
-        _report(name, backfills.resume(db, actor(), name), json)
+        _report(name, backfills.resume(db, actor(), name, max_usd=max_usd), json)
 
 
 @app.command()

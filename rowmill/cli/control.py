@@ -8,6 +8,8 @@ from registry import fleet
 from registry.database import Database
 from registry.operations.condition import fleet_trouble
 from registry.operations.status import status
+from rowmill.cli.extents import Batch, MaxUsd
+from rowmill.cli.price_view import estimate_lines, foresee
 from rowmill.cli.progress import wait_with_progress
 from rowmill.cli.session import Adopt, Json, Name, Timeout, Yes, actor, database
 from rowmill.cli.terminal import report, say
@@ -33,14 +35,25 @@ def enable(
     name: Name,
     from_now: Annotated[bool, typer.Option("--from-now", help="Skip the rows that exist already.")] = False,
     adopt: Adopt = False,
+    batch: Batch = False,
+    max_usd: MaxUsd = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Start a pipeline: load the existing rows, and follow every change."""
     from registry.operations import control
+    from registry.operations.estimating import estimate
 
     with database() as db:
-        switched = control.enable(db, actor(), name, from_now=from_now, adopt=adopt)
+        if not from_now and not status(db, name).enabled:
+            foresee(
+                lambda: estimate(db, name, of="first_load", deployed=True),
+                estimate_lines,
+                lambda found: found.calls > 0,
+                json=json,
+                yes=yes,
+            )
+        switched = control.enable(db, actor(), name, from_now=from_now, adopt=adopt, batch=batch, max_usd=max_usd)
         switched.notes.extend(filter(None, [_fleet_trouble(db)]))
     _report(switched, json, "enabled", "already enabled")
 

@@ -1,17 +1,23 @@
 """Commands over declarations."""
 
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from registry.database import Database
 from registry.errors import RowmillError
 from registry.operations.listing import Summary, summaries
+from rowmill.cli.extents import MaxUsd
+from rowmill.cli.price_view import diff_lines, edit_lines, foresee, is_costly
 from rowmill.cli.session import Adopt, Json, Name, Yes, actor, database
-from rowmill.cli.terminal import confirm, listing, report, say
+from rowmill.cli.terminal import cell, confirm, listing, report, say
 
 if TYPE_CHECKING:
+    from registry.declarations.files import Draft
     from registry.operations.applying import Applied
 
 app = typer.Typer()
@@ -25,7 +31,7 @@ AllowDelete = Annotated[bool, typer.Option("--allow-delete", help="Go on even if
 def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     """Validate declarations, with no database."""
     from registry.declarations.files import read_drafts
-    from registry.operations.applying import in_dependency_order
+    from registry.declarations.ordering import in_dependency_order
 
     drafts = in_dependency_order(read_drafts(paths, variables))
     if gaps := [line for draft in drafts for line in draft.locate(draft.declaration.gaps())]:
@@ -35,12 +41,33 @@ def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
 
 
 @app.command()
+def diff(paths: Paths, variables: Vars = None, json: Json = False) -> None:
+    """Show what applying would change, and what it would cost. It changes nothing."""
+    from registry.declarations.files import read_drafts
+    from registry.operations import diffing
+
+    drafts = read_drafts(paths, variables)
+    with database() as db:
+        found = diffing.diff(db, drafts)
+    lines = list(diff_lines(found, with_absent=any(map(Path.is_dir, paths))))
+    report(found, json, lambda _: say(*lines or ["No changes."]))
+
+
+def _foresee(db: Database, drafts: Sequence["Draft"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> None:
+    from registry.operations import diffing
+
+    lines = partial(diff_lines, with_absent=any(map(Path.is_dir, paths)))
+    foresee(lambda: diffing.diff(db, drafts), lines, is_costly, json=json, yes=yes)
+
+
+@app.command()
 def apply(
     paths: Paths,
     variables: Vars = None,
     enable: Annotated[bool, typer.Option("--enable", help="Enable them, except what an operator disabled.")] = False,
     adopt: Adopt = False,
     allow_delete: AllowDelete = False,
+    max_usd: MaxUsd = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -50,7 +77,10 @@ def apply(
 
     drafts = read_drafts(paths, variables)
     with database() as db:
-        results = applying.apply(db, actor(), drafts, enable=enable, adopt=adopt, allow_delete=allow_delete)
+        _foresee(db, drafts, json, yes, paths)
+        results = applying.apply(
+            db, actor(), drafts, enable=enable, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd
+        )
     report(results, json, lambda applied: _describe(*applied))
 
 
@@ -68,13 +98,59 @@ def save(paths: Paths, variables: Vars = None, json: Json = False) -> None:
 
 @app.command()
 def deploy(
-    name: Name, adopt: Adopt = False, allow_delete: AllowDelete = False, yes: Yes = False, json: Json = False
+    name: Name,
+    adopt: Adopt = False,
+    allow_delete: AllowDelete = False,
+    max_usd: MaxUsd = None,
+    yes: Yes = False,
+    json: Json = False,
 ) -> None:
     """Make the working version the one that runs."""
-    from registry.operations import applying
+    from registry.operations import applying, versions
 
     with database() as db:
-        report(applying.deploy(db, actor(), name, adopt=adopt, allow_delete=allow_delete), json, _describe)
+        _foresee(db, [versions.draft_of(db, name)], json, yes)
+        report(
+            applying.deploy(db, actor(), name, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd), json, _describe
+        )
+
+
+@app.command()
+def rollback(
+    name: Name,
+    to: Annotated[
+        int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="By default, the one that ran before.")
+    ] = None,
+    allow_delete: AllowDelete = False,
+    max_usd: MaxUsd = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Deploy an earlier generation again, as a new one."""
+    from registry.operations import applying, versions
+
+    with database() as db:
+        _foresee(db, [versions.draft_of(db, name, to or versions.previous(db, name))], json, yes)
+        report(applying.rollback(db, actor(), name, to, allow_delete=allow_delete, max_usd=max_usd), json, _describe)
+
+
+@app.command()
+def history(
+    name: Name,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The newest generations to show.")] = 100,
+    json: Json = False,
+) -> None:
+    """Show the saved generations and what each changed, the newest first."""
+    from registry.operations import versions
+
+    def for_people(found: list[versions.Version]) -> None:
+        for each in found:
+            state = "deployed" if each.is_deployed else "replaced" if each.deployed_at else "never deployed"
+            say(f"generation {each.generation}, {state}: saved by {each.saved_by} at {cell(each.saved_at)}")
+            say(*(f"  {line}" for edit in each.edits for line in edit_lines(edit)))
+
+    with database() as db:
+        report(versions.history(db, name, limit), json, for_people)
 
 
 def _describe(*results: "Applied") -> None:
@@ -88,6 +164,9 @@ def _describe(*results: "Applied") -> None:
 def show(
     name: Name,
     deployed: Annotated[bool, typer.Option("--deployed", help="The version that runs, not the working one.")] = False,
+    generation: Annotated[
+        int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="An earlier generation.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Print a declaration, ready to be edited and saved again."""
@@ -95,7 +174,7 @@ def show(
     from registry.operations import versions
 
     with database() as db:
-        report(escape_variables(versions.show(db, name, deployed=deployed)), json, _print_yaml)
+        report(escape_variables(versions.show(db, name, deployed=deployed, generation=generation)), json, _print_yaml)
 
 
 def _print_yaml(declaration: dict[str, Any]) -> None:

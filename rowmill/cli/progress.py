@@ -36,6 +36,8 @@ class Meter:
             rate = (done - done_then) / (now - then)
             parts.append(f"{rate:,.0f} rows/s" if rate >= 10 else f"{rate:.1f} rows/s")
             parts += [f"{duration((total - done) / rate)} left"] if total and total > done else []
+        elif run and run.batches_out:
+            parts.append(f"waiting for {run.batches_out:,} batches at the provider")
         elif found.reason:
             parts.append(found.reason)
         elif found.queue.unscanned_changes and found.schedule.next_run_at:

@@ -7,12 +7,13 @@ from typing import Annotated
 import msgspec
 import typer
 
+from registry.money.costs import money
 from registry.operations import audit, spend, status
 from registry.prompts.inputs import as_text
 from registry.sql import as_json
 from rowmill.cli import status_view
 from rowmill.cli.session import AnyName, Json, Name, actor, database
-from rowmill.cli.terminal import cell, listing, money, report, say, show, table
+from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer()
 

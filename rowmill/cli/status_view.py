@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from registry.money.costs import money
 from registry.operations.backfills import Run
 from registry.operations.status import BudgetUse, Status
-from rowmill.cli.terminal import cell, duration, money, table
+from rowmill.cli.terminal import cell, duration, table
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -80,6 +81,8 @@ def run_line(run: Run) -> str:
     name = "backfill" if run.kind == "requested" else run.kind.replace("_", " ")
     parts = [f"{name} {run.id} is {run.state}" + (f" ({run.reason})" if run.reason else "")]
     parts.append(f"{run.rows_done:,}" + (f" of {run.rows_total:,} rows" if run.rows_total is not None else " rows"))
+    if run.batches_out:
+        parts.append(f"{run.batches_out:,} batches out")
     if run.rows_per_second and run.seconds_left:
         parts.append(f"{run.rows_per_second:,.1f} rows/s, {duration(run.seconds_left)} left")
     return ", ".join(parts)

@@ -70,10 +70,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / 86_400:.0f} days"
 
 
-def money(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
-
-
 def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> "RenderableType":
     from rich.table import Table
     from rich.text import Text

@@ -13,13 +13,14 @@ from rich.text import Text
 from registry.database import Database
 from registry.declarations.files import read_drafts
 from registry.errors import RowmillError
+from registry.money.costs import money
 from registry.operations import applying, status
 from registry.operations.status import Status
 from registry.operations.waiting import Barrier
 from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, load_settings
 from rowmill import local, simulator
 from rowmill.cli.progress import Meter
-from rowmill.cli.terminal import money, printable, say, show, table
+from rowmill.cli.terminal import printable, say, show, table
 from rowmill.demo.desk import Desk
 
 PIPELINES = Path(__file__).with_name("pipelines")

@@ -45,6 +45,7 @@ class Answers:
     """A schema, compiled once into functions of the subject."""
 
     def __init__(self, schema: Schema) -> None:
+        self.fingerprint = hash(_encode(schema))
         self._single = _maker(schema, "", b"")
         results = schema.properties.get("results")
         fields = results.items.properties if results and results.items and len(schema.properties) == 1 else {}

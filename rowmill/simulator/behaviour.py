@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 Amount = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=0)]
+Status = Annotated[int, Meta(ge=400, le=599)]
 
 Fault = Literal[
     "status",  # The rule's status, with a message that echoes the prompt and the key.
@@ -24,6 +25,11 @@ Fault = Literal[
     "hold",  # A normal answer, once the model is released or configured again.
     "muddle",  # A pack comes back reversed, without its first item, with its second twice and with an invented id.
 ]
+CreateFault = Literal[
+    "hang",  # The batch is created, and no reply comes.
+    "disconnect",  # The batch is created, and the connection closes.
+    "lost",  # The connection closes, and there is no batch.
+]
 
 
 class Rule(Struct, forbid_unknown_fields=True):
@@ -37,7 +43,7 @@ class Rule(Struct, forbid_unknown_fields=True):
     latency_ms: Amount | None = None  # Fixed, in place of the model's.
     answer: str | None = None
     fault: Fault | None = None
-    status: Annotated[int, Meta(ge=400, le=599)] | None = None
+    status: Status | None = None
     retry_after: Amount | None = None
 
     def __post_init__(self) -> None:
@@ -65,6 +71,17 @@ class Behaviour(Struct, forbid_unknown_fields=True):
     reasoning_tokens: Count = 0  # Added to the output, within the cap.
     use_all_tokens: bool = False
     no_usage: bool = False  # The call is billed, but its reply does not say so.
+
+    prompt_cache: bool = False  # Takes the place of `cached_tokens`.
+    cache_min_tokens: Count = 1024
+
+    # A batch keeps these from its creation, but is answered by the rules in force at its end.
+    batch_seconds: Amount = 0
+    batch_hold: bool = False  # In progress until the model is released or configured again.
+    batch_finishes: Count | None = None  # The rest expire, or are cancelled. If left out: all, or none on a cancel.
+    batch_queue: Count | None = None  # Requests in progress, over all batches.
+    batch_create: CreateFault | Status | None = None  # A status creates no batch.
+    batch_create_times: Count | None = None
 
     record: bool = False
     track_repeats: bool = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -17,16 +17,23 @@ _REPAIR = "That answer was not valid:"
 
 
 class Usage(NamedTuple):
-    """`input` includes `cached`, and `output` includes `reasoning`."""
+    """`input` includes `cached` and `cache_write`, and `output` includes `reasoning`."""
 
     input: int
     cached: int
+    cache_write: int
     output: int
     reasoning: int
 
 
+class CacheControl(Struct):
+    type: Literal["ephemeral"]
+
+
 class Block(Struct):
+    type: str = "text"
     text: str = ""
+    cache_control: CacheControl | None = None
 
 
 class Message(Struct):
@@ -35,7 +42,7 @@ class Message(Struct):
 
     def text(self) -> str:
         content = self.content
-        return content if isinstance(content, str) else "\n\n".join(block.text for block in content or ())
+        return content if isinstance(content, str) else "".join([block.text for block in content or ()])
 
 
 class _Pack(Struct):
@@ -56,9 +63,13 @@ class Call(Struct):
     is_repair: bool = False
     items: list[Item] | None = None
     answers: Answers = NO_SCHEMA
+    messages: Sequence[Message] = ()
+    caches_all: bool = False  # As if its last block carried a cache marker.
+    batch: str | None = None
 
     def take(self, messages: Sequence[Message], schema: Raw | None, strictness: Strictness) -> None:
         """Reads the conversation. Raises ValueError for a schema that the provider would refuse."""
+        self.messages = messages
         end = len(messages)
         while end > 2 and messages[end - 2].role == "assistant" and messages[end - 1].text().startswith(_REPAIR):
             end -= 2
@@ -72,6 +83,11 @@ class Call(Struct):
         if self.answers.can_pack:
             with suppress(msgspec.DecodeError):
                 self.items = _decode_pack(_last_line(self.subject)).items
+
+    def fingerprint(self) -> int:
+        """Blind to the JSON's spacing, to cache markers and to how a text is split into blocks."""
+        text = "".join([message.text() for message in self.messages])
+        return hash((text, len(self.subject), self.answers.fingerprint, self.cap))
 
     def mentions(self, text: str) -> bool:
         return text in self.subject if self.items is None else any(text in item.request for item in self.items)

@@ -1,14 +1,18 @@
 """Each model's state: its behaviour, its limits and what it has seen."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from rowmill.simulator.behaviour import Behaviour, Rule
+import msgspec
+
+from rowmill.simulator.behaviour import Behaviour, CreateFault, Rule
 from rowmill.simulator.calls import Call, Usage
-from rowmill.simulator.stats import Counts, Load, report
+from rowmill.simulator.prompt_cache import PromptCache
+from rowmill.simulator.stats import Counts, Load, Progress, report
 
 DEFAULT = "*"
 _WINDOW_SECONDS = 60
@@ -22,25 +26,49 @@ class Model:
         self._shares = Random(f"share {seed}")
         self.load = Load()
         self.held: dict[object, Callable[[], None]] = {}
+        self.held_batches: list[Callable[[], None]] = []
+        self.queued = 0
         self.configure(behaviour)
         self.reset()
 
     def configure(self, behaviour: Behaviour) -> None:
         self.behaviour = behaviour
         self._matches = [0] * len(behaviour.rules)
+        self._creates = 0
         self._admitted: deque[float] = deque()
         self.release()
 
     def release(self) -> None:
         held, self.held = self.held, {}
-        for answer in held.values():
+        batches, self.held_batches = self.held_batches, []
+        for answer in (*held.values(), *batches):
             answer()
 
     def reset(self) -> None:
         self.counts = Counts()
         self.calls: list[dict[str, Any]] = []
+        self.batches: list[Progress] = []
         self._answered: set[int] = set()
+        self._cache = PromptCache()
         self.load.reset()
+
+    def accepts(self, key: str) -> bool:
+        return self.behaviour.api_key in (None, key)
+
+    def record(self, call: Call) -> dict[str, Any]:
+        record = {
+            "at": time.time(),
+            "path": call.head.target,
+            "headers": call.head.headers,
+            "body": _parsed(call.body),
+            "subject": call.subject,
+            "items": call.items,
+            "repair": call.is_repair,
+            "batch": call.batch,
+            "status": None,
+        }
+        self.calls.append(record)
+        return record
 
     def admit(self, now: float) -> int:
         """Zero if a call may start, which takes its place in the minute; otherwise the seconds to wait."""
@@ -55,6 +83,14 @@ class Model:
                 return math.ceil(admitted[0] - now) if admitted else _WINDOW_SECONDS
             admitted.append(now + _WINDOW_SECONDS)
         return 0
+
+    def can_queue(self, requests: int) -> bool:
+        return self.behaviour.batch_queue is None or self.queued + requests <= self.behaviour.batch_queue
+
+    def create_fault(self) -> CreateFault | int | None:
+        self._creates += 1
+        times = self.behaviour.batch_create_times
+        return self.behaviour.batch_create if times is None or self._creates <= times else None
 
     def rule_for(self, call: Call) -> Rule:
         for position, rule in enumerate(self.behaviour.rules):
@@ -73,24 +109,32 @@ class Model:
         mean, sigma = self.behaviour.latency_ms or 0, self.behaviour.sigma
         return mean * math.exp(self._latencies.gauss(-sigma * sigma / 2, sigma)) if mean and sigma else mean
 
-    def bill(self, call: Call, text: bytes, *, to_cap: bool) -> Usage | None:
+    def bill(self, call: Call, text: bytes, *, to_cap: bool, marked_only: bool) -> Usage | None:
         """Counts an answer's tokens, and gives the usage that its reply states."""
-        behaviour, counts = self.behaviour, self.counts
+        behaviour = self.behaviour
         input_tokens = (call.size + 3) // 4 if behaviour.input_tokens is None else behaviour.input_tokens
         output_tokens = (len(text) + 3) // 4 + behaviour.reasoning_tokens
         if call.cap is not None and (to_cap or behaviour.use_all_tokens or output_tokens > call.cap):
             output_tokens = call.cap
-        counts.answered += 1
-        counts.input_tokens += input_tokens
-        counts.output_tokens += output_tokens
+        cached, written = behaviour.cached_tokens, 0
+        if behaviour.prompt_cache:
+            cached, written = self._cache.use(call, marked_only, behaviour.cache_min_tokens, time.monotonic())
+        bill = self.counts.live if call.batch is None else self.counts.batch
+        bill.answered += 1
+        bill.input_tokens += input_tokens
+        bill.output_tokens += output_tokens
+        if cached or written:
+            cached = min(cached, input_tokens)
+            written = min(written, input_tokens - cached)
+            bill.cached_tokens += cached
+            bill.cache_write_tokens += written
         if behaviour.no_usage:
             return None
-        cached, reasoning = min(behaviour.cached_tokens, input_tokens), min(behaviour.reasoning_tokens, output_tokens)
-        return Usage(input_tokens, cached, output_tokens, reasoning)
+        return Usage(input_tokens, cached, written, output_tokens, min(behaviour.reasoning_tokens, output_tokens))
 
     def note_good_answer(self, call: Call) -> None:
         if self.behaviour.track_repeats:
-            fingerprint = hash(call.body)
+            fingerprint = call.fingerprint()
             self.counts.repeats += fingerprint in self._answered
             self._answered.add(fingerprint)
 
@@ -144,3 +188,10 @@ class Models:
         if name == DEFAULT:
             return [model for other, model in self._models.items() if other not in self._configured]
         return [self[name]]
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")

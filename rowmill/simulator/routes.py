@@ -3,10 +3,11 @@
 import asyncio
 import os
 import re
-from urllib.parse import parse_qs, unquote
+from urllib.parse import unquote
 
 import msgspec
 
+from rowmill.simulator.batches import AnthropicBatches, Files, OpenAIBatches
 from rowmill.simulator.behaviour import Behaviour
 from rowmill.simulator.dialects import Anthropic, Azure, OpenAI
 from rowmill.simulator.exchange import Exchange
@@ -22,6 +23,9 @@ class Routes:
     def __init__(self, models: Models, loop: asyncio.AbstractEventLoop) -> None:
         self._models = models
         self._loop = loop
+        self._files = Files()
+        self._openai_batches = OpenAIBatches(models, self._files)
+        self._anthropic_batches = AnthropicBatches(models)
 
     def serve(self, connection: Connection, head: Head, body: bytes) -> None:
         if head.method == "POST" and (dialect := _DIALECTS.get(head.path)):
@@ -29,12 +33,18 @@ class Routes:
         elif head.method == "POST" and (deployment := _DEPLOYMENT.fullmatch(head.path)):
             call = _AZURE.read(head, body, unquote(deployment[1]))
             Exchange(connection, _AZURE, call, self._models).begin(self._loop)
+        elif (rest := head.below("/v1/files")) is not None:
+            connection.send(self._files.serve(head, rest, body))
+        elif (rest := head.below("/v1/batches")) is not None:
+            self._openai_batches.serve(connection, head, rest, body)
+        elif (rest := head.below("/v1/messages/batches")) is not None:
+            self._anthropic_batches.serve(connection, head, rest, body)
         else:
             connection.send(self._control(head, body))
 
     def _control(self, head: Head, body: bytes) -> Reply:
         models = self._models
-        name = parse_qs(head.target.partition("?")[2], keep_blank_values=True).get("model", [None])[0]
+        name = head.query().get("model")
         result: object = None
         match head.method, head.path, name:
             case "GET", "/_simulator/pid", _:
@@ -43,6 +53,8 @@ class Routes:
                 result = models.stats(name)
             case "GET", "/_simulator/calls", str(model):
                 result = models[model].calls
+            case "GET", "/_simulator/batches", str(model):
+                result = models[model].batches
             case "POST", "/_simulator/reset", _:
                 models.reset(name)
             case "POST", "/_simulator/release", str(model):

@@ -3,9 +3,13 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+
+BatchStatus = Literal["validating", "failed", "in_progress", "completed", "expired", "cancelling", "cancelled"]
+
+_TALLIES = ("requests", "batches", "batched", "repeats")
 
 
 class Load:
@@ -33,12 +37,28 @@ class Load:
         return self._busy + self.in_flight * (time.monotonic() - self._since)
 
 
+class Bill(msgspec.Struct):
+    answered: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Progress(msgspec.Struct):
+    id: str
+    status: BatchStatus
+    requests: int
+    answered: int = 0
+
+
 class Counts(msgspec.Struct):
     requests: int = 0
-    answered: int = 0
+    batches: int = 0
+    batched: int = 0
     repeats: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
+    live: Bill = msgspec.field(default_factory=Bill)
+    batch: Bill = msgspec.field(default_factory=Bill)
     statuses: defaultdict[int, int] = msgspec.field(default_factory=lambda: defaultdict(int))
     per_second: defaultdict[int, int] = msgspec.field(default_factory=lambda: defaultdict(int))
 
@@ -49,8 +69,11 @@ def report(counts: Sequence[Counts], load: Load, held: int) -> dict[str, Any]:
     for each in counts:
         statuses.update(each.statuses)
         per_second.update(each.per_second)
-    sums = ("requests", "answered", "repeats", "input_tokens", "output_tokens")
-    return {name: sum(getattr(each, name) for each in counts) for name in sums} | {
+    sums = {name: sum(getattr(each, name) for each in counts) for name in _TALLIES}
+    for name in Bill.__struct_fields__:
+        sums[name] = sum(getattr(each.live, name) for each in counts)
+        sums[f"batch_{name}"] = sum(getattr(each.batch, name) for each in counts)
+    return sums | {
         "statuses": statuses,
         "per_second": dict(sorted(per_second.items())),
         "in_flight": load.in_flight,

@@ -1,15 +1,21 @@
-"""As much of HTTP/1.1 as a provider's client needs: keep-alive, and bodies of a stated length."""
+"""As much of HTTP/1.1 as a provider's client needs: keep-alive, and bodies of a stated length or in chunks."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from http.client import responses
 from typing import cast
+from urllib.parse import parse_qsl
 
 import msgspec
 
 _MAX_HEAD_BYTES = 65_536
-_MAX_BODY_BYTES = 32 * 1024 * 1024
+_MAX_BODY_BYTES = 32 << 20
+# An upload has room for the form around its file.
+_LARGER_BODIES = {"/v1/files": (200 << 20) + 4096, "/v1/messages/batches": 256 << 20}
+_CHUNKED = -1
+_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[ \t]*(?:;.*)?")
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -20,11 +26,19 @@ class Head(msgspec.Struct, frozen=True):
     length: int
     is_last: bool
 
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
+
+    def below(self, root: str) -> list[str] | None:
+        """The path's segments after the root, or None for a path elsewhere."""
+        return self.path[len(root) :].split("/")[1:] if f"{self.path}/".startswith(f"{root}/") else None
+
 
 class Reply(msgspec.Struct, frozen=True):
     status: int
     body: bytes
     headers: bytes = b""
+    content_type: str = "application/json"
 
 
 class _Unreadable(Exception):
@@ -39,12 +53,13 @@ def plain_error(status: int, message: str) -> Reply:
 class Connection(asyncio.Protocol):
     """Hands over one request at a time. `serve` ends each, now or later, with `send` or `drop`."""
 
-    __slots__ = ("_buffer", "_head", "_is_reading", "_serve", "_serving", "_transport", "on_lost")
+    __slots__ = ("_buffer", "_chunks", "_head", "_is_reading", "_serve", "_serving", "_transport", "on_lost")
     _transport: asyncio.Transport
 
     def __init__(self, serve: Callable[["Connection", Head, bytes], None]) -> None:
         self._serve = serve
         self._buffer = bytearray()
+        self._chunks = bytearray()
         self._head: Head | None = None
         self._serving: Head | None = None
         self._is_reading = False
@@ -70,7 +85,8 @@ class Connection(asyncio.Protocol):
         is_last = head is None or head.is_last
         if is_last:
             headers += b"connection: close\r\n"
-        self._transport.write(b"%b%bcontent-length: %d\r\n\r\n%b" % (_opening(status), headers, len(body), body))
+        opening = _opening(status, reply.content_type)
+        self._transport.write(b"%b%bcontent-length: %d\r\n\r\n%b" % (opening, headers, len(body), body))
         if is_last:
             self._transport.close()
         elif self._buffer and not self._is_reading:
@@ -87,8 +103,14 @@ class Connection(asyncio.Protocol):
                 head = self._head = self._head or self._take_head()
                 if head is None or len(buffer) < head.length:
                     return
-                body = bytes(buffer[: head.length])
-                del buffer[: head.length]
+                if head.length != _CHUNKED:
+                    body = bytes(buffer[: head.length])
+                    del buffer[: head.length]
+                elif self._take_chunks(head):
+                    body = bytes(self._chunks)
+                    self._chunks.clear()
+                else:
+                    return
                 self._head, self._serving = None, head
                 self._serve(self, head, body)
         except _Unreadable as error:
@@ -108,6 +130,32 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         return head
 
+    def _take_chunks(self, head: Head) -> bool:
+        """True once the last chunk and its trailers have come."""
+        buffer = self._buffer
+        while (line_end := self._find(b"\r\n")) >= 0:
+            if not (stated := _CHUNK_SIZE.fullmatch(buffer[:line_end])):
+                raise _Unreadable(400, "A chunk does not state its size.")
+            if not (size := int(stated[1], 16)):
+                if (end := self._find(b"\r\n\r\n")) >= 0:
+                    del buffer[: end + 4]
+                return end >= 0
+            _check_length(head.path, len(self._chunks) + size)
+            end = line_end + 2 + size
+            if len(buffer) < end + 2:
+                break
+            if buffer[end : end + 2] != b"\r\n":
+                raise _Unreadable(400, "A chunk is longer than it states.")
+            self._chunks += buffer[line_end + 2 : end]
+            del buffer[: end + 2]
+        return False
+
+    def _find(self, ending: bytes) -> int:
+        position = self._buffer.find(ending, 0, _MAX_HEAD_BYTES)
+        if position < 0 and len(self._buffer) >= _MAX_HEAD_BYTES:
+            raise _Unreadable(400, "A chunk's size or trailers do not end.")
+        return position
+
 
 # One client's heads differ only in their content-length, so nearly every head has been seen before.
 @lru_cache(maxsize=8192)
@@ -119,14 +167,19 @@ def _parse_head(raw: bytes) -> Head:
         length = int(headers.get("content-length", 0))
     except ValueError:
         raise _Unreadable(400, "The request is not HTTP.") from None
-    if length < 0 or "transfer-encoding" in headers:
-        raise _Unreadable(411, "The request must state its content-length.")
-    if length > _MAX_BODY_BYTES:
-        raise _Unreadable(413, "The request is too large.")
+    path, encoding = target.partition("?")[0], headers.get("transfer-encoding", "").lower()
+    if length < 0 or encoding not in ("", "chunked"):
+        raise _Unreadable(411, "The request must state its content-length, or come in chunks.")
+    _check_length(path, length)
     is_last = version != "HTTP/1.1" or headers.get("connection", "").lower() == "close"
-    return Head(method, target, target.partition("?")[0], headers, length, is_last)
+    return Head(method, target, path, headers, _CHUNKED if encoding else length, is_last)
+
+
+def _check_length(path: str, length: int) -> None:
+    if length > _LARGER_BODIES.get(path, _MAX_BODY_BYTES):
+        raise _Unreadable(413, "The request is too large.")
 
 
 @cache
-def _opening(status: int) -> bytes:
-    return f"HTTP/1.1 {status} {responses.get(status, 'Error')}\r\ncontent-type: application/json\r\n".encode()
+def _opening(status: int, content_type: str) -> bytes:
+    return f"HTTP/1.1 {status} {responses.get(status, 'Error')}\r\ncontent-type: {content_type}\r\n".encode()

@@ -73,6 +73,14 @@ def repeats(site, pipes, faults):
     return Verdict("repeated calls are within the bound", ", ".join(figures), problems)
 
 
+def batches(pipe):
+    stats, left = pipe.stats, pipe.value("SELECT count(*) FROM rowmill.reservations WHERE batch_id IS NOT NULL")
+    problems = [f"{left} batches still hold budget"] * bool(left) + ["too few were sent"] * (stats["batches"] < 3)
+    return Verdict(
+        "every batch was collected", f"{stats['batch_answered']:,} answers in {stats['batches']} batches", problems
+    )
+
+
 def repeats_by_row(pipe, faults):
     """Sharper than a bound: of two purchases of one answer, one must be a call that a hard fault caught."""
     garblings = of_kind(faults, "garbled answers")

@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from registry.operations import control
 from tests.chaos.forms import HISTORY_DAYS
 from tests.harness import Pipe
 
@@ -9,6 +10,7 @@ from tests.harness import Pipe
 SECRET = "confidential"
 CHAT_SIZE = 5
 ROWS_PER_CALL = 10
+BATCHED = "batched"
 
 PRICE = {"input": 1, "output": 10}
 # A budgeted model uses its whole cap, so that a call costs nearly what was reserved and little slack hides an excess.
@@ -60,7 +62,8 @@ def create(site, form):
     pipes = {}
     for name, members in _declarations(form).items():
         pipe = pipes[name] = Pipe(site, name, columns=None, source="messages", budget="unlimited")
-        pipe.edit(transform={"outputs": _OUTPUTS}).edit(**members).apply()
+        pipe.edit(transform={"outputs": _OUTPUTS}).edit(**members).apply(enable=False)
+        control.enable(site.db, "chaos", name, batch=name == BATCHED)
         if not is_grouped(pipe):
             pipe.sql(
                 "CREATE TRIGGER witness AFTER INSERT OR UPDATE ON {target} FOR EACH ROW EXECUTE FUNCTION witness()"
@@ -77,6 +80,7 @@ def _declarations(form):
             "trigger": {"kind": "group", "group_by": "chat", "ready_when": {"idle": "2s", "signal": "closes"}},
             "transform": {"prompt": "{{members}}", "inputs": {"body": {"column": "body"}}},
         },
+        BATCHED: {"filter": "id % 10 = 4"},
         # Forced backfills buy answers again on purpose, so they keep to a pipeline of their own.
         "forced": {"filter": "id % 20 = 0", "advanced": {"rate_rpm": 6000}},
     }

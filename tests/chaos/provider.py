@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from tests.chaos.forms import LEASE_SECONDS
-from tests.chaos.pipelines import BUDGETED
+from tests.chaos.pipelines import BATCHED, BUDGETED
 
 # Longer than a lease, so that only heartbeats keep a slow call's rows from being taken back.
 SLOW_SECONDS = LEASE_SECONDS + 1
@@ -34,7 +34,9 @@ class Sample(NamedTuple):
 
 
 class Provider:
-    def __init__(self, sim, pipes):
+    def __init__(self, sim, pipes, form):
+        # Each batch expires with some of it done, so that the load goes on among the faults.
+        self._batches = {"batch_seconds": 1, "batch_finishes": form.rows // 200}
         self._sim = sim
         self._pipes = pipes
         self.samples = []
@@ -43,7 +45,8 @@ class Provider:
     def behave(self, *rules):
         # A row that is bought again travels in another pack, which only the recorded calls can show.
         for name, pipe in self._pipes.items():
-            pipe.behave(*_before_probes(rules), record=name == "packed", use_all_tokens=name in BUDGETED, **_LATENCY)
+            behaviour = _LATENCY | (self._batches if name == BATCHED else {})
+            pipe.behave(*_before_probes(rules), record=name == "packed", use_all_tokens=name in BUDGETED, **behaviour)
 
     def in_flight(self):
         return self._sim.stats()["in_flight"]

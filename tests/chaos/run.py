@@ -25,6 +25,8 @@ def installation(folder, form):
     provider = {
         "api_key_env": KEY_VARIABLE,
         "max_concurrency": form.concurrency,
+        # A batch whose sender was killed is looked for this long.
+        "timeout_seconds": 30,
         "prices": dict.fromkeys(pipelines.BUDGETED, pipelines.PRICE),
     }
     with (
@@ -40,7 +42,7 @@ class Run:
         self._first_day = datetime.now(UTC).date()
         self._pipes = pipelines.create(site, form)
         self._sql_pipes = sql_pipelines.create(site)
-        self._provider = Provider(site.sim, self._pipes)
+        self._provider = Provider(site.sim, self._pipes, form)
         self._writers = [Writer(site, form, seed, number) for number in range(len(OPEN_SECONDS))]
         self._operator = Operator(self._pipes, seed)
         self._havoc = Havoc(site, self._provider)
@@ -75,6 +77,7 @@ class Run:
         yield conduct_checks.backfills(site, self._operator)
         yield call_checks.concurrency(self._provider.samples, faults, self._form.concurrency)
         yield call_checks.repeats(site, pipes, faults)
+        yield call_checks.batches(pipes[pipelines.BATCHED])
         yield call_checks.repeats_by_row(pipes["packed"], faults)
         self._havoc.stop_fleet()
         yield conduct_checks.processes(site, self._havoc)

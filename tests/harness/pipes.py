@@ -94,6 +94,22 @@ class Pipe:
         return self.stats["requests"]
 
     @property
+    def batches(self):
+        return self.site.sim.batches(self.model)
+
+    def bill(self, price_in=2, price_out=10, price_cached=0.2):
+        """The dollars that the provider would charge, by its own count."""
+        stats = self.stats
+
+        def of(kind):
+            taken, cached, written, given = (
+                stats[f"{kind}{n}_tokens"] for n in ("input", "cached", "cache_write", "output")
+            )
+            return ((taken - cached + written / 4) * price_in + cached * price_cached + given * price_out) / 1e6
+
+        return of("") + of("batch_") / 2
+
+    @property
     def recorded(self):
         return self.site.sim.calls(self.model)
 

@@ -27,6 +27,7 @@ ROWMILL = [sys.executable, "-m", "rowmill"]
 QUICK = {
     "catalog_seconds": 0.3,
     "retry_seconds": 0.05,
+    "batch_poll_seconds": 0.1,
     "probe_seconds": 0.2,
     "max_probe_seconds": 0.5,
     "log_level": "debug",

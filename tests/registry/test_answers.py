@@ -36,7 +36,7 @@ def test_a_field_follows_its_column(declared, schema):
 
 
 def test_a_schema_is_closed_and_keeps_the_order_of_the_outputs():
-    result = packed_schema([output(column="z"), output(column="a")], "id")["properties"]["results"]["items"]
+    result = packed_schema([output(column="z"), output(column="a")])["properties"]["results"]["items"]
     assert list(result["properties"]) == result["required"] == ["id", "z", "a"]
     assert result["additionalProperties"] is False
 

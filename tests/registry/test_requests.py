@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from registry.planning.plan import Output, Question, Shape
-from registry.prompts.dialects import endpoint, headers, request_body
+from registry.prompts.dialects import credentials, endpoint, request_body
 from registry.prompts.requests import Requests
 from registry.prompts.template import can_pack, placeholders
 from registry.settings import Provider
@@ -62,7 +62,7 @@ def test_rows_share_a_call_only_through_plain_text():
 def test_each_dialect_has_its_address_and_its_header(api, base, path, header):
     declared = provider(f"http://models.test{base}", api=api)
     assert endpoint(declared, "a/b") == f"http://models.test{path}"
-    assert headers(declared, "k").items() - headers(declared, None).items() == {header}
+    assert credentials(declared, "k").items() - credentials(declared, None).items() == {header}
 
 
 @pytest.mark.parametrize(

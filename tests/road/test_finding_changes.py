@@ -188,7 +188,7 @@ def test_a_pipeline_made_again_on_its_target_pays_only_for_what_changed(either_w
     removal.delete(pipe.db, "test", pipe.name)
     assert len(pipe.written) == 20
     assert pipe.value("SELECT count(*) FROM pg_trigger WHERE tgrelid = '{source}'::regclass") == 0
-    pipe.sql("DELETE FROM rowmill.answers WHERE pipeline_id NOT IN (SELECT id FROM rowmill.pipelines)")
+    pipe.sql("DELETE FROM rowmill.answers WHERE pipeline = %s", pipe.name)
     pipe.sql("UPDATE {source} SET body = 'meanwhile' WHERE id = 1; DELETE FROM {source} WHERE id = 2")
 
     pipe.run().assert_exact()

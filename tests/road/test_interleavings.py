@@ -44,7 +44,7 @@ def an_operation(pick, pipe):
                 backfills.pause(pipe.db, "test", pipe.name)
             case 3:
                 backfills.resume(pipe.db, "test", pipe.name)
-            case 4 if pipe.status.backfill and pipe.status.backfill.kind == "requested":
+            case 4 if (run := pipe.status.backfill) and run.kind == "requested":
                 backfills.cancel(pipe.db, "test", pipe.name)
 
 

@@ -24,6 +24,14 @@ def user(text):
     return {"role": "user", "content": text}
 
 
+def block(text):
+    return {"type": "text", "text": text}
+
+
+def marked(text):
+    return block(text) | {"cache_control": {"type": "ephemeral"}}
+
+
 def repair(text):
     return [user(text), {"role": "assistant", "content": "?"}, user("That answer was not valid: it is not JSON.")]
 

@@ -1,9 +1,14 @@
 from contextlib import closing
 
+import anthropic
+import openai
 import pytest
 
 from rowmill.simulator import running
-from tests.simulator.caller import Caller
+from tests.simulator.batchers import AnthropicBatcher, OpenAIBatcher
+from tests.simulator.caller import ECHO, Caller, strict, user
+
+STRICTLY = {"api_key": "right", "max_retries": 0, "_strict_response_validation": True}
 
 
 @pytest.fixture(scope="package")
@@ -35,3 +40,40 @@ def connect(sim, model):
 def caller(sim, model):
     with closing(Caller(sim.url, model)) as caller:
         yield caller
+
+
+@pytest.fixture(scope="package")
+def clients(sim):
+    with (
+        openai.OpenAI(base_url=f"{sim.url}/v1", **STRICTLY) as plain,
+        openai.AzureOpenAI(azure_endpoint=sim.url, api_version="2024-10-21", **STRICTLY) as azure,
+        anthropic.Anthropic(base_url=sim.url, **STRICTLY) as claude,
+    ):
+        yield {"openai": plain, "azure": azure, "anthropic": claude}
+
+
+@pytest.fixture
+def ask(clients, model):
+    def ask(api, schema=ECHO, **members):
+        members = {"model": model, "max_tokens": 100, "messages": [user("x" * 400)]} | members
+        if api == "anthropic":
+            output_config = {"format": {"type": "json_schema", "schema": schema}} if schema else anthropic.omit
+            return clients[api].messages.create(output_config=output_config, **members)
+        return clients[api].chat.completions.create(response_format=strict(schema), **members)
+
+    return ask
+
+
+@pytest.fixture
+def gpt(clients, model):
+    return OpenAIBatcher(clients["openai"], model)
+
+
+@pytest.fixture
+def claude(clients, model):
+    return AnthropicBatcher(clients["anthropic"], model)
+
+
+@pytest.fixture(params=["gpt", "claude"])
+def batcher(request):
+    return request.getfixturevalue(request.param)

@@ -6,32 +6,9 @@ import anthropic
 import openai
 import pytest
 
-from tests.simulator.caller import ECHO, STRING, closed, strict, user
+from tests.simulator.caller import ECHO, STRING, block, closed, marked, user
 
-STRICTLY = {"api_key": "right", "max_retries": 0, "_strict_response_validation": True}
 ERRORS = (openai.APIStatusError, anthropic.APIStatusError)
-
-
-@pytest.fixture(scope="module")
-def clients(sim):
-    with (
-        openai.OpenAI(base_url=f"{sim.url}/v1", **STRICTLY) as plain,
-        openai.AzureOpenAI(azure_endpoint=sim.url, api_version="2024-10-21", **STRICTLY) as azure,
-        anthropic.Anthropic(base_url=sim.url, **STRICTLY) as claude,
-    ):
-        yield {"openai": plain, "azure": azure, "anthropic": claude}
-
-
-@pytest.fixture
-def ask(clients, model):
-    def ask(api, schema=ECHO, **members):
-        members = {"model": model, "max_tokens": 100, "messages": [user("x" * 400)]} | members
-        if api == "anthropic":
-            output_config = {"format": {"type": "json_schema", "schema": schema}} if schema else anthropic.omit
-            return clients[api].messages.create(output_config=output_config, **members)
-        return clients[api].chat.completions.create(response_format=strict(schema), **members)
-
-    return ask
 
 
 def refusal_of(ask, *arguments, **members):
@@ -149,6 +126,11 @@ def test_schemas_are_refused_as_each_provider_would(sim, model, ask, clients, in
         ({"extra_headers": {"anthropic-version": anthropic.omit}}, "anthropic-version"),
         ({"max_tokens": anthropic.omit, "timeout": 30}, "max_tokens"),
         ({"messages": [{"role": "system", "content": "Be brief."}, user("hi")]}, "Unexpected role"),
+        ({"messages": [user("")]}, "non-empty"),
+        ({"messages": [user([block("hi"), block("")])]}, "non-empty"),
+        ({"messages": [user([block(" \n"), block("hi")])]}, "non-whitespace"),
+        ({"system": [block(" ")]}, "non-whitespace"),
+        ({"messages": [user([marked("hi")] * 5)]}, "maximum of 4"),
     ],
 )
 def test_anthropic_refuses_a_request_that_is_not_in_its_form(sim, model, ask, members, objection):

@@ -14,6 +14,8 @@ import pytest
 from rowmill.simulator import Simulator, running
 from tests.simulator.caller import ECHO, strict, until, user
 
+CHUNKED = b"POST /v1/chat/completions HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+
 
 def connection_to(sim):
     return socket.create_connection(("127.0.0.1", urlsplit(sim.url).port), timeout=30)
@@ -40,6 +42,17 @@ def test_pipelined_requests_are_answered_in_order_however_they_are_split(sim, mo
         assert re.findall(rb"first|second|third", read_to_end(connection)) == [b"first", b"second", b"third"]
 
 
+def test_a_body_may_come_in_chunks_however_they_are_split(sim, model):
+    body = raw_request(model, "first").partition(b"\r\n\r\n")[2]
+    chunks = b"a;note=1\r\n%b\r\n%X\r\n%b\r\n0\r\n" % (body[:10], len(body) - 10, body[10:])
+    stream = CHUNKED + chunks + b"\r\n" + CHUNKED + chunks + b"trailer: 1\r\n\r\n" + raw_request(model, "last", "close")
+    with connection_to(sim) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for start in range(0, len(stream), 3):
+            connection.sendall(stream[start : start + 3])
+        assert re.findall(rb"first|last", read_to_end(connection)) == [b"first", b"first", b"last"]
+
+
 def test_a_large_body_arrives_whole(caller):
     assert caller.ask("é" * 500_000).answer == {"echo": "é" * 500_000}
 
@@ -50,7 +63,14 @@ def test_a_large_body_arrives_whole(caller):
         (b"nonsense\r\n\r\n", 400),
         (b"GET /elsewhere HTTP/1.0\r\n\r\n", 404),
         (b"POST /v1/messages HTTP/1.0\r\ncontent-length: 2\r\n\r\n{\xff", 400),
-        (b"POST /v1/messages HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n", 411),
+        (b"POST /v1/messages HTTP/1.1\r\ntransfer-encoding: gzip\r\n\r\n", 411),
+        (CHUNKED + b"-1\r\n", 400),
+        (CHUNKED + b"1\r\nabc\r\n", 400),
+        (CHUNKED + b"fffffff\r\n", 413),
+        (b"POST /v1/files HTTP/1.1\r\ncontent-length: 211000000\r\n\r\n", 413),
+        (b"POST /v1/files HTTP/1.0\r\ncontent-length: 2\r\n\r\n{}", 400),
+        (b"POST /v1/messages/batches HTTP/1.1\r\ncontent-length: 269000000\r\n\r\n", 413),
+        (b"GET /v1/messages/batches HTTP/1.0\r\n\r\n", 400),
         (b"POST /v1/messages HTTP/1.1\r\ncontent-length: 99999999\r\n\r\n", 413),
     ],
 )

@@ -1,12 +1,11 @@
 """Reading a provider's successful reply."""
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-Ending = Literal["whole", "cut", "refused"]
-
+from registry.prompts.answers import Ending
 
 # Input, of which cached and newly cached; then output, of which reasoning.
 Tokens = tuple[int, int, int, int, int]

@@ -97,6 +97,7 @@ CREATE TABLE rowmill.versions (
     declaration json NOT NULL,
     saved_at timestamptz NOT NULL DEFAULT now(),
     saved_by text NOT NULL,
+    deployed_at timestamptz,
     PRIMARY KEY (pipeline_id, generation)
 );
 
@@ -175,7 +176,14 @@ CREATE TABLE rowmill.backfills (
     first_day date,
     last_day date CHECK (last_day >= first_day),
     stale_only boolean NOT NULL DEFAULT false,
+    row_limit bigint CHECK (row_limit > 0),
     force rowmill.force NOT NULL DEFAULT 'none',
+    by_batch boolean NOT NULL DEFAULT false,
+    -- The calls that it may have in batches at once. NULL until the provider has found that too many.
+    batch_window integer CHECK (batch_window > 0),
+    -- The most that it may spend, and what its pipeline's backfills had spent that day when it began.
+    max_nanodollars bigint,
+    spent_before bigint NOT NULL DEFAULT 0,
     phase rowmill.backfill_phase NOT NULL,
     position jsonb,
     total bigint,
@@ -203,28 +211,37 @@ CREATE TABLE rowmill.pending (
     attempts smallint NOT NULL DEFAULT 0,
     crashes smallint NOT NULL DEFAULT 0,
     answered boolean NOT NULL DEFAULT false,
+    -- It is parked until this batch ends, with not_before at infinity, unless another mark wakes it.
+    batch_id bigint,
     queue rowmill.queue NOT NULL GENERATED ALWAYS AS (
-        CASE WHEN crashes >= 2 THEN 'suspect'::rowmill.queue
+        CASE WHEN not_before = 'infinity' THEN 'backfill'::rowmill.queue
+             WHEN crashes >= 2 THEN 'suspect'::rowmill.queue
              WHEN live THEN 'live'::rowmill.queue
              ELSE 'backfill'::rowmill.queue END
     ) STORED,
     PRIMARY KEY (grain, pipeline_id)
 ) WITH (vacuum_truncate = false);
 CREATE INDEX pending_by_turn ON rowmill.pending (pipeline_id, queue, not_before);
-CREATE INDEX pending_by_backfill ON rowmill.pending (backfill_id) WHERE backfill_id IS NOT NULL;
+CREATE INDEX pending_by_backfill ON rowmill.pending (backfill_id, batch_id) WHERE backfill_id IS NOT NULL;
+CREATE INDEX pending_by_batch ON rowmill.pending (batch_id) WHERE batch_id IS NOT NULL;
 CREATE INDEX pending_awaiting_write ON rowmill.pending (pipeline_id) WHERE answered;
+
+CREATE TYPE rowmill.lease_kind AS ENUM ('chunk', 'refresh', 'batch', 'trial');
 
 -- A lease without a holder is an offer. Taking it raises the token, which fences every later write.
 CREATE TABLE rowmill.leases (
     id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     token integer NOT NULL DEFAULT 0,
-    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    kind rowmill.lease_kind NOT NULL DEFAULT 'chunk',
+    -- A batch outlives its pipeline.
+    pipeline_id integer REFERENCES rowmill.pipelines ON DELETE CASCADE CHECK ((pipeline_id IS NULL) = (kind = 'batch')),
+    -- The pipeline, batch or trial that has only this lease.
+    subject_id bigint CHECK ((subject_id IS NULL) = (kind = 'chunk')),
     holder text CHECK ((holder IS NULL) = (token = 0)),
     expires_at timestamptz NOT NULL,
-    is_refresh boolean NOT NULL DEFAULT false,
     UNIQUE (id, token)
 ) WITH (vacuum_truncate = false);
-CREATE UNIQUE INDEX leases_one_refresh_at_a_time ON rowmill.leases (pipeline_id) WHERE is_refresh;
+CREATE UNIQUE INDEX leases_one_at_a_time ON rowmill.leases (kind, subject_id) WHERE subject_id IS NOT NULL;
 
 -- Grains in flight. They leave pending, so a change that arrives meanwhile is simply a new entry there.
 CREATE TABLE rowmill.claims (
@@ -304,7 +321,8 @@ CREATE INDEX dead_letters_in_order ON rowmill.dead_letters (pipeline_id, id) INC
 
 CREATE TABLE rowmill.answers (
     request_hash uuid PRIMARY KEY,
-    pipeline_id integer NOT NULL,
+    -- Who paid for it. Any pipeline may use it.
+    pipeline text NOT NULL,
     answer text NOT NULL,
     answered_at timestamptz NOT NULL DEFAULT now()
 );
@@ -334,10 +352,11 @@ CREATE TABLE rowmill.spend (
     PRIMARY KEY (day, pipeline, provider, model, backfill)
 );
 
--- The worst that a lease's unsettled calls can cost. What is left when the lease ends counts as spent.
+-- The worst that the unsettled calls of a lease or a batch can cost. What a lease leaves behind counts as spent.
 CREATE TABLE rowmill.reservations (
     id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
-    lease_id bigint NOT NULL,
+    lease_id bigint,
+    batch_id bigint CHECK (num_nulls(lease_id, batch_id) = 1),
     day date NOT NULL,
     pipeline text NOT NULL,
     provider text NOT NULL,
@@ -349,6 +368,88 @@ CREATE TABLE rowmill.reservations (
     nanodollars bigint NOT NULL,
     last_receipt bigint NOT NULL DEFAULT 0
 ) WITH (vacuum_truncate = false);
+CREATE UNIQUE INDEX reservations_by_batch ON rowmill.reservations (batch_id) WHERE batch_id IS NOT NULL;
+
+-- What providers have billed for one question's requests. Estimates are scaled by it.
+CREATE TABLE rowmill.yardsticks (
+    question uuid PRIMARY KEY,
+    calls bigint NOT NULL,
+    rows bigint NOT NULL,
+    bytes bigint NOT NULL,
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    measured_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- filling ─▶ sending ─▶ out, and it is deleted from any of them. While it is sending, the provider may or may not have
+-- it. It holds all that collecting it takes, because what is paid for must be collected after its pipeline has gone.
+CREATE TYPE rowmill.batch_state AS ENUM ('filling', 'sending', 'out');
+
+CREATE TABLE rowmill.batches (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    token text NOT NULL DEFAULT left(md5(gen_random_uuid()::text), 16),
+    pipeline_id integer NOT NULL,
+    pipeline text NOT NULL,
+    backfill_id bigint NOT NULL,
+    environment text NOT NULL,
+    question json NOT NULL,
+    question_since timestamptz NOT NULL,
+    state rowmill.batch_state NOT NULL DEFAULT 'filling',
+    calls integer NOT NULL DEFAULT 0,
+    bytes bigint NOT NULL DEFAULT 0,
+    parked bigint NOT NULL DEFAULT 0,
+    is_full boolean NOT NULL DEFAULT false,
+    -- Its run marks no more rows until it has ended.
+    is_awaited boolean NOT NULL DEFAULT false,
+    remote_id text CHECK ((remote_id IS NOT NULL) = (state = 'out')),
+    opened_at timestamptz NOT NULL DEFAULT now(),
+    sent_at timestamptz CHECK ((sent_at IS NULL) = (state = 'filling')),
+    -- When the provider was first found not to have it.
+    missed_at timestamptz,
+    look_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX batches_by_look ON rowmill.batches (look_at);
+CREATE INDEX batches_by_backfill ON rowmill.batches (backfill_id);
+
+-- The requests in batches. Those of one pack share a call, whose first has the body and the worst cost.
+-- One that came back without a valid answer has no batch, and tells the next chunk what happened.
+CREATE TABLE rowmill.batched (
+    request_hash uuid PRIMARY KEY,
+    batch_id bigint,
+    call uuid NOT NULL,
+    position integer NOT NULL,
+    body text,
+    worst json,
+    failures smallint NOT NULL,
+    reply text,
+    ending text,
+    staged_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX batched_by_call ON rowmill.batched (batch_id, call);
+
+-- A few rows that an operator tries a working version on.
+CREATE TABLE rowmill.trials (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    environment text NOT NULL,
+    plan json NOT NULL,
+    error text,
+    -- Whoever waits for it keeps moving this.
+    expires_at timestamptz NOT NULL
+);
+
+CREATE TABLE rowmill.trial_rows (
+    trial_id bigint NOT NULL REFERENCES rowmill.trials ON DELETE CASCADE,
+    grain text COLLATE "C" NOT NULL,
+    texts json NOT NULL,
+    attempts smallint NOT NULL DEFAULT 0,
+    not_before timestamptz DEFAULT now(),
+    outputs json,
+    was_stored boolean NOT NULL DEFAULT false,
+    error text,
+    PRIMARY KEY (trial_id, grain),
+    CHECK (num_nonnulls(not_before, outputs, error) = 1)
+);
 
 ----------------------------------------------------------------------------------------------- what has happened
 

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from rowmill.simulator.calls import Block, Call, Cap, Message, Usage
+from rowmill.simulator.calls import Block, CacheControl, Call, Cap, Message, Usage
 from rowmill.simulator.dialects.dialect import REFUSAL, Dialect, Stop, bearer_token
 from rowmill.simulator.wire import Head, Reply
 
 _MESSAGE = b'{"id":"msg_%d","type":"message","role":"assistant","model":%b,"content":[%b],"stop_sequence":null,%b%b}'
 _USAGE = (
-    b',"usage":{"input_tokens":%d,"cache_creation_input_tokens":0,"cache_read_input_tokens":%d,'
+    b',"usage":{"input_tokens":%d,"cache_creation_input_tokens":%d,"cache_read_input_tokens":%d,'
     b'"output_tokens":%d,"output_tokens_details":{"thinking_tokens":%d}}'
 )
 _REFUSED = b'"stop_reason":"refusal","stop_details":{"type":"refusal","category":%b,"explanation":"%b"}'
@@ -32,6 +32,7 @@ _ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+_MAX_CACHE_MARKERS = 4
 
 
 class _Format(Struct):
@@ -49,6 +50,7 @@ class _Request(Struct):
     messages: Annotated[list[Message], Meta(min_length=1)]
     system: str | list[Block] = ""
     output_config: _OutputConfig | None = None
+    cache_control: CacheControl | None = None
     stream: bool = False
 
 
@@ -58,6 +60,8 @@ _serials = count(1)
 
 
 class Anthropic(Dialect):
+    needs_cache_markers = True
+
     def _fill(self, call: Call) -> None:
         request = _decode(call.body)
         call.model, call.cap = request.model, request.max_tokens
@@ -68,8 +72,13 @@ class Anthropic(Dialect):
         for message in request.messages:
             if message.role not in ("user", "assistant"):
                 raise ValueError(f'messages: Unexpected role "{message.role}".')
-        system = [request.system] if isinstance(request.system, str) else [block.text for block in request.system]
-        messages = [Message("system", text) for text in system] + request.messages
+        if isinstance(request.system, str):
+            system = [Message("system", request.system)] if request.system.strip() else []
+        else:
+            system = [Message("system", [block]) for block in request.system]
+        messages = system + request.messages
+        call.caches_all = request.cache_control is not None
+        _check_blocks(messages, call.caches_all)
         wanted = request.output_config.format if request.output_config else None
         call.take(messages, wanted.schema if wanted else None, "anthropic")
 
@@ -84,13 +93,16 @@ class Anthropic(Dialect):
     def completion(self, call: Call, text: str, stop: Stop, usage: Usage | None) -> Reply:
         serial = next(_serials)
         content = b'{"type":"text","text":%b}' % _encode(text) if text else b""
-        # Unlike OpenAI's count, this one leaves out what was read from the cache.
-        stated = b"" if usage is None else _USAGE % (usage.input - usage.cached, *usage[1:])
+        stated = b""
+        if usage is not None:
+            # Unlike OpenAI's count, this one leaves out what was read from the cache or written to it.
+            plain = usage.input - usage.cached - usage.cache_write
+            stated = _USAGE % (plain, usage.cache_write, usage.cached, usage.output, usage.reasoning)
         body = _MESSAGE % (serial, _encode(call.model), content, _STOPS[stop], stated)
         return Reply(200, body, b"request-id: req_%d\r\n" % serial)
 
-    def wrong_key(self, call: Call) -> Reply:
-        return self.error(401, f"invalid x-api-key: {self.key(call.head)}")
+    def wrong_key(self, head: Head) -> Reply:
+        return self.error(401, f"invalid x-api-key: {self.key(head)}")
 
     def out_of_credit(self) -> Reply:
         return self.error(402, "Your credit balance is too low to access the API.")
@@ -103,3 +115,23 @@ class Anthropic(Dialect):
 
     def error_in_200(self) -> Reply:
         return Reply(200, self._error_body(529, "Overloaded"))
+
+
+def _check_blocks(messages: list[Message], markers: int) -> None:
+    for message in messages:
+        if isinstance(message.content, str):
+            _check_text(message.content)
+            continue
+        for block in message.content or ():
+            markers += block.cache_control is not None
+            if block.type == "text":
+                _check_text(block.text)
+    if markers > _MAX_CACHE_MARKERS:
+        raise ValueError(f"A maximum of {_MAX_CACHE_MARKERS} blocks with cache_control may be provided.")
+
+
+def _check_text(text: str) -> None:
+    if not text:
+        raise ValueError("messages: text content blocks must be non-empty")
+    if text.isspace():
+        raise ValueError("messages: text content blocks must contain non-whitespace text")

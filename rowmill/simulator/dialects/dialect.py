@@ -19,6 +19,8 @@ class _Named(msgspec.Struct):
 
 
 class Dialect(ABC):
+    needs_cache_markers = False
+
     def read(self, head: Head, body: bytes, deployment: str = "") -> Call:
         """A request that the provider would refuse gives a call with a `flaw`."""
         call = Call(head, body, deployment)
@@ -52,7 +54,7 @@ class Dialect(ABC):
     def completion(self, call: Call, text: str, stop: Stop, usage: Usage | None) -> Reply: ...
 
     @abstractmethod
-    def wrong_key(self, call: Call) -> Reply: ...
+    def wrong_key(self, head: Head) -> Reply: ...
 
     @abstractmethod
     def out_of_credit(self) -> Reply: ...

@@ -82,12 +82,14 @@ class OpenAI(Dialect):
         serial = next(_serials)
         content = _encode(text) if stop in ("stop", "length") else b"null"
         refusal, reason = (_encode(REFUSAL), b"stop") if stop == "refusal" else (b"null", stop.encode())
-        stated = b"" if usage is None else _USAGE % (*usage, usage.input + usage.output)
+        stated = b""
+        if usage is not None:
+            stated = _USAGE % (usage.input, usage.cached, usage.output, usage.reasoning, usage.input + usage.output)
         body = _COMPLETION % (serial, int(time.time()), _encode(call.model), content, refusal, reason, stated)
         return Reply(200, body, b"x-request-id: req_%d\r\n" % serial)
 
-    def wrong_key(self, call: Call) -> Reply:
-        return self.error(401, f"Incorrect API key provided: {self.key(call.head)}.")
+    def wrong_key(self, head: Head) -> Reply:
+        return self.error(401, f"Incorrect API key provided: {self.key(head)}.")
 
     def out_of_credit(self) -> Reply:
         message = "You exceeded your current quota, please check your plan and billing details."
@@ -112,8 +114,8 @@ class Azure(OpenAI):
     def key(self, head: Head) -> str:
         return head.headers.get("api-key") or bearer_token(head)
 
-    def wrong_key(self, call: Call) -> Reply:
-        return self.error(401, f"Access denied due to invalid subscription key: {self.key(call.head)}.")
+    def wrong_key(self, head: Head) -> Reply:
+        return self.error(401, f"Access denied due to invalid subscription key: {self.key(head)}.")
 
     def unknown_model(self, call: Call) -> Reply:
         message = f"The API deployment {call.model} does not exist for this resource."

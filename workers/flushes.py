@@ -1,4 +1,4 @@
-"""Storing one batch. It blocks, runs on a database thread, and may be repeated after any failure.
+"""Storing one flush. It blocks, runs on a database thread, and may be repeated after any failure.
 
 Paid answers commit first and by themselves, so that nothing about the target can make them be bought again.
 """
@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 import psycopg
 from msgspec import Struct
 
-from registry import breaker, counters
+from registry import breaker, counters, trials
 from registry.counters import CallOutcome, Counts
 from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
 from registry.ledger import chunks, leases
-from registry.ledger.outcomes import Claim, Dead, Outcome, Remove, Wait, Write
-from registry.money import answers, budgets
+from registry.ledger.outcomes import Claim, Dead, Keep, Outcome, Remove, Wait, Write
+from registry.money import answers, budgets, yardsticks
 from registry.money.budgets import Receipt
 from registry.money.costs import Cost, total
+from registry.money.yardsticks import Yardstick
 from registry.pipelines import PauseCause
 from registry.prompts.answers import BadAnswer, Fields, Refiner
 from registry.sql import as_json
@@ -38,13 +39,14 @@ class Answer(Struct, gc=False):
 
 
 @dataclass
-class Batch:
+class Flush:
     answers: list[Answer] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     # For each reservation, what its calls could have cost and what they did.
     receipts: defaultdict[int, list[tuple[Cost, Cost]]] = field(default_factory=lambda: defaultdict(list))
     # Each call's outcome and seconds.
     calls: list[tuple[CallOutcome, float]] = field(default_factory=list)
+    yardsticks: defaultdict[str, Yardstick] = field(default_factory=lambda: defaultdict(Yardstick))
     withdrawn: list[str] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
     pause: tuple[Program, PauseCause, str, float] | None = None
@@ -61,45 +63,51 @@ class Batch:
     is_repeat: bool = False
 
 
-def send(db: Database, pipeline_id: int, batch: Batch) -> bool:
+def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
     """Returns whether the breaker opened."""
-    paid = {answer.hash: as_json(answer.fields) for answer in batch.answers if answer.is_new}
-    receipts = [Receipt(id_, *map(total, zip(*costs, strict=True))) for id_, costs in batch.receipts.items()]
-    counts = counters.of_calls(batch.calls, total([receipt.billed for receipt in receipts]))
-    if paid or batch.receipts or batch.withdrawn:
+    paid = {answer.hash: as_json(answer.fields) for answer in flush.answers if answer.is_new}
+    receipts = [Receipt(id_, *map(total, zip(*costs, strict=True))) for id_, costs in flush.receipts.items()]
+    counts = counters.of_calls(flush.calls, total([receipt.billed for receipt in receipts]))
+    program = next((chunk.program for chunk in flush.chunks.values()), None)
+    if program and (paid or flush.receipts or flush.withdrawn):
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-            answers.store(tx, pipeline_id, paid)
-            answers.withdraw(tx, list(batch.chunks), batch.withdrawn)
-            budgets.account(tx, batch.number, receipts)
+            answers.store(tx, program.pipeline.name, paid)
+            answers.withdraw(tx, list(flush.chunks), flush.withdrawn)
+            budgets.account(tx, flush.number, receipts)
+            yardsticks.add(tx, flush.yardsticks)
 
-    outcomes = batch.outcomes + _refined(batch)
+    outcomes = flush.outcomes + _refined(flush)
+    if program and program.trial_id:
+        _settle_trials(db, pipeline_id, flush, outcomes, counts)
+        return False
     try:
-        return _settle(db, pipeline_id, batch, outcomes, counts, LOCK_TIMEOUT_MS)
+        return _settle(db, pipeline_id, flush, outcomes, counts, LOCK_TIMEOUT_MS)
     except psycopg.Error as error:
         if not isinstance(error, psycopg.errors.LockNotAvailable):
-            batch.last_error, batch.errors = f"writing: {outline(error)}", batch.errors + 1
+            flush.last_error, flush.errors = f"writing: {outline(error)}", flush.errors + 1
             log.warning("write failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
     # The target is locked, or has changed. The rows come round again and find their answers stored.
     postponed = [
         Wait(outcome.claim, random.uniform(*_WRITE_RETRY_SECONDS), answered=type(outcome) is Write)
-        if type(outcome) in (Write, Remove)
+        if type(outcome) in (Write, Remove, Keep)
         else outcome
         for outcome in outcomes
     ]
-    return _settle(db, pipeline_id, batch, postponed, counts, OWN_LOCK_TIMEOUT_MS)
+    return _settle(db, pipeline_id, flush, postponed, counts, OWN_LOCK_TIMEOUT_MS)
 
 
-def _refined(batch: Batch) -> list[Outcome]:
-    refiners = {program: Refiner(program.question.outputs) for program in {c.program for c in batch.chunks.values()}}
+def _refined(flush: Flush) -> list[Outcome]:
+    refiners = {program: Refiner(program.question.outputs) for program in {c.program for c in flush.chunks.values()}}
     outcomes: list[Outcome] = []
-    for answer in batch.answers:
-        program = batch.chunks[answer.claims[0].lease.id].program
+    for answer in flush.answers:
+        program = flush.chunks[answer.claims[0].lease.id].program
         try:
             values = refiners[program](answer.fields)
         except BadAnswer as error:
             outcomes += [Dead(claim, "map", str(error), as_json(answer.fields)) for claim in answer.claims]
             continue
-        result_hash, is_saved = program.requests.result_hash(answer.hash), not answer.is_new
+        result_hash = program.requests.result_hash(answer.hash)
+        is_saved = not (answer.is_new or answer.claims[0].answered)
         for claim in answer.claims:
             outcomes.append(Write(claim, result_hash, values, is_saved))
             is_saved = True
@@ -107,12 +115,12 @@ def _refined(batch: Batch) -> list[Outcome]:
 
 
 def _settle(
-    db: Database, pipeline_id: int, batch: Batch, outcomes: list[Outcome], counts: Counts, lock_ms: int
+    db: Database, pipeline_id: int, flush: Flush, outcomes: list[Outcome], counts: Counts, lock_ms: int
 ) -> bool:
-    is_repeat, batch.is_repeat = batch.is_repeat, True
+    is_repeat, flush.is_repeat = flush.is_repeat, True
     opened = False
     with db.transaction(lock_ms=lock_ms) as tx:
-        held = leases.fence(tx, [chunk.lease for chunk in batch.chunks.values()])
+        held = leases.fence(tx, [chunk.lease for chunk in flush.chunks.values()])
         if is_repeat:
             # The earlier attempt may have committed unheard, and its grains may be in other hands by now.
             ours = chunks.still_claimed(tx, pipeline_id, list(held))
@@ -120,30 +128,42 @@ def _settle(
         by_program: defaultdict[Program, list[Outcome]] = defaultdict(list)
         for outcome in outcomes:
             if (lease_id := outcome.claim.lease.id) in held:
-                by_program[batch.chunks[lease_id].program].append(outcome)
+                by_program[flush.chunks[lease_id].program].append(outcome)
         settled = {program: program.settler.settle(tx, some) for program, some in by_program.items()}
-        if ended := [lease_id for lease_id in batch.ended if lease_id in held]:
+        if ended := [lease_id for lease_id in flush.ended if lease_id in held]:
             leases.end(tx, ended)
 
         # The rows that all workers share come last, and always in this order.
-        _move_breaker(tx, db, batch, settled)
+        _move_breaker(tx, db, flush, settled)
         for program, some in settled.items():
-            opened |= breaker.observe(tx, db.settings, program.pipeline, some, batch.in_flight)
-        if batch.last_error:
-            breaker.note_error(tx, pipeline_id, batch.last_error, batch.errors)
-        if len(batch.ended) == len(batch.chunks):
+            opened |= breaker.observe(tx, db.settings, program.pipeline, some, flush.in_flight)
+        if flush.last_error:
+            breaker.note_error(tx, pipeline_id, flush.last_error, flush.errors)
+        if len(flush.ended) == len(flush.chunks):
             chunks.note_if_drained(tx, pipeline_id)
         counters.add(tx, pipeline_id, counts | counters.of_rows([o for some in settled.values() for o in some]))
     return opened
 
 
-def _move_breaker(tx: Transaction, db: Database, batch: Batch, settled: dict[Program, list[Outcome]]) -> None:
-    if batch.pause:
-        program, cause, reason, not_for = batch.pause
+def _settle_trials(db: Database, pipeline_id: int, flush: Flush, outcomes: list[Outcome], counts: Counts) -> None:
+    with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+        held = leases.fence(tx, [chunk.lease for chunk in flush.chunks.values()])
+        if flush.pause and (trial_id := flush.pause[0].trial_id):
+            trials.fail(tx, trial_id, flush.pause[2])
+        for lease_id in held:
+            if trial_id := flush.chunks[lease_id].program.trial_id:
+                trials.record(tx, trial_id, [outcome for outcome in outcomes if outcome.claim.lease.id == lease_id])
+        leases.end(tx, [lease_id for lease_id in flush.ended if lease_id in held])
+        counters.add(tx, pipeline_id, counts)
+
+
+def _move_breaker(tx: Transaction, db: Database, flush: Flush, settled: dict[Program, list[Outcome]]) -> None:
+    if flush.pause:
+        program, cause, reason, not_for = flush.pause
         breaker.open_(tx, db.settings, program.pipeline, cause, reason, not_for)
-    elif batch.recovered:
-        breaker.close(tx, batch.recovered.pipeline)
-    elif probes := {lease_id for lease_id, chunk in batch.chunks.items() if chunk.is_probe}:
+    elif flush.recovered:
+        breaker.close(tx, flush.recovered.pipeline)
+    elif probes := {lease_id for lease_id, chunk in flush.chunks.items() if chunk.is_probe}:
         for program, some in settled.items():
             if any(type(outcome) is Write and outcome.claim.lease.id in probes for outcome in some):
                 breaker.close(tx, program.pipeline)

@@ -1,0 +1,1 @@
+"""History that goes through a provider's batch API, at its discount."""

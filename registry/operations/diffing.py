@@ -1,0 +1,117 @@
+"""What applying declarations would change, and what it would cost to bring their targets up to date."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+
+from registry import pipelines
+from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.declarations.edits import Edit, edits
+from registry.declarations.files import Draft
+from registry.declarations.ordering import feeders, in_dependency_order
+from registry.errors import Invalid, RowmillError
+from registry.estimates.estimator import Estimator, Price
+from registry.estimates.ranges import Range, summed
+from registry.ledger import walks
+from registry.operations import rehearsal
+from registry.operations.deployment import compile_checked, rows_removed
+from registry.operations.versions import Change, require_free
+from registry.pipelines import Pipeline
+from registry.planning import grains
+from registry.settings import Settings
+
+
+class PipelineDiff(Struct):
+    name: str
+    change: Change
+    # Against the deployed version.
+    edits: list[Edit]
+    # Rows that it writes by itself once it is enabled, and rows that keep their values until a backfill.
+    added: Price = field(default_factory=Price)
+    stale: Price = field(default_factory=Price)
+    removed: int = 0
+    new_columns: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Diff(Struct, frozen=True):
+    pipelines: list[PipelineDiff]
+    # Stored pipelines that are not among these declarations. Applying leaves them as they are.
+    absent: list[str]
+    # None if a price is missing.
+    usd: Range | None
+
+
+def diff(db: Database, drafts: Sequence[Draft]) -> Diff:
+    found: dict[str, PipelineDiff] = {}
+    complaints, fed_by = [], feeders(drafts)
+    for draft in in_dependency_order(drafts):
+        name = draft.declaration.name
+        changing = [writer for writer in fed_by[name] if writer not in found or found[writer].change != "unchanged"]
+        try:
+            # One transaction each, so that no snapshot is held for all of them.
+            with rehearsal.reading(db) as tx:
+                found[name] = _of_one(tx, db.settings, draft, changing)
+        except Invalid as invalid:
+            complaints += draft.locate(invalid.problems)
+    if complaints:
+        raise RowmillError("\n".join(complaints))
+    with db.transaction() as tx:
+        absent = [name for name in tx.column("SELECT name FROM rowmill.pipelines ORDER BY 1") if name not in found]
+    amounts = [price.usd for each in found.values() for price in (each.added, each.stale)]
+    return Diff(list(found.values()), absent, None if None in amounts else summed(filter(None, amounts)))
+
+
+def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[str]) -> PipelineDiff:
+    declaration = draft.declaration
+    stored = pipelines.find(tx, declaration.name) or pipelines.unsaved(tx, declaration.name)
+    changes = (
+        list(edits(pipelines.version(tx, stored, stored.generation), declaration.as_written())) if stored.plan else []
+    )
+    result = PipelineDiff(stored.name, "changed" if changes else "unchanged" if stored.plan else "created", changes)
+    if result.change == "unchanged" and stored.started_at:
+        return result
+    try:
+        with tx.savepoint():
+            _count(tx, settings, stored, draft, result)
+    except Invalid:
+        if not changing:
+            raise
+        _give_up(result, draft, f"it reads what {', '.join(changing)} will write, so its rows cannot be counted yet")
+    except ROW_ERRORS as error:
+        _give_up(result, draft, f"reading its rows fails: {explain(error)}")
+    return result
+
+
+def _give_up(result: PipelineDiff, draft: Draft, reason: str) -> None:
+    if draft.declaration.transform.model:
+        result.added = Price(usd=None, doubts=[reason])
+    else:
+        result.notes.append(reason)
+
+
+def _count(tx: Transaction, settings: Settings, stored: Pipeline, draft: Draft, result: PipelineDiff) -> None:
+    compiled = compile_checked(tx, settings, draft.declaration, None)
+    require_free(tx, compiled.tables.target_name, stored.name)
+    plan, earlier, has_target = compiled.plan, stored.plan, rehearsal.has_target(compiled)
+    is_new = earlier is None or not stored.started_at
+    selects_others = earlier is None or is_new or plan.selects_other_rows_than(earlier)
+    if compiled.tables.target:
+        result.new_columns = [column for column in compiled.missing if column not in plan.recipe.system_columns]
+    if plan.is_rollup:
+        result.notes += ["it is built whole, from every row of its source"] * selects_others
+        return
+    pipeline = rehearsal.as_deployed(tx, stored, compiled)
+    estimator = Estimator(tx, settings, pipeline, has_target=has_target)
+    written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
+    if selects_others:
+        # A pipeline that starts on a target with rows pays for those of them whose inputs have changed since.
+        unwritten = f"NOT {written}" if has_target and not (is_new and plan.calls_a_model) else "true"
+        result.added = estimator.price(
+            f"{walks.covers(pipeline, walks.Extent(kind='first_load'))} AND {unwritten}", "none"
+        )
+    if earlier and has_target:
+        result.removed = rows_removed(tx, earlier, compiled)
+        if plan.recipe != earlier.recipe:
+            result.stale = estimator.price(written, "inputs")
+            result.notes += ["stale rows are rewritten at once"] * (not plan.calls_a_model and result.stale.rows > 0)

@@ -1,0 +1,121 @@
+"""The price of a first load or a backfill. It calls no model."""
+
+from datetime import date
+from typing import Literal
+
+from msgspec import structs
+
+from registry import pipelines
+from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.declarations.names import TableName
+from registry.errors import RowmillError
+from registry.estimates.estimator import Estimator, Price, Recurring
+from registry.ledger import walks
+from registry.ledger.walks import Extent
+from registry.operations import rehearsal
+from registry.pipelines import Pipeline
+from registry.prompts.requests import DEFAULT_TOKEN_CAP
+
+Purpose = Literal["first_load", "backfill"]
+Days = tuple[date, date]
+
+
+class Estimate(Price, kw_only=True):
+    name: str
+    generation: int
+    of: Purpose
+    # Whether `rows` counts groups.
+    is_grouped: bool
+    # Whether the tokens are scaled by what the provider has billed for this very prompt.
+    is_measured: bool
+    # As live calls. None if a budget of nothing would never let it end.
+    seconds: float | None
+    limited_by: str | None
+    recurring: Recurring | None
+    notes: list[str]
+
+
+def extent_of(days: Days | None, stale: bool, force: bool, limit: int | None) -> Extent:
+    first, last = days or (None, None)
+    return Extent(
+        first_day=first, last_day=last, stale_only=stale, row_limit=limit, force="answers" if force else "inputs"
+    )
+
+
+def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
+    plan = pipeline.deployed
+    if plan.is_rollup and (extent.first_day or extent.row_limit):
+        raise RowmillError(f"{pipeline.name} is a rollup, which is rebuilt whole; use --all")
+    if extent.row_limit and not plan.calls_a_model:
+        raise RowmillError("--limit is for a pipeline that calls a model")
+    if not (extent.first_day and extent.last_day):
+        return
+    if plan.time_column is None:
+        raise RowmillError(
+            f"{TableName.parse(plan.source)} has no one obvious time column; declare time_column, or use --all"
+        )
+    if extent.last_day < extent.first_day:
+        raise RowmillError(f"the window ends on {extent.last_day}, before it starts on {extent.first_day}")
+    if extent.last_day > (today := tx.now().date()):
+        raise RowmillError(f"the window ends on {extent.last_day}, in the future; today is {today} in UTC")
+
+
+def estimate(
+    db: Database,
+    name: str,
+    days: Days | None = None,
+    *,
+    of: Purpose | None = None,
+    stale: bool = False,
+    force: bool = False,
+    limit: int | None = None,
+    deployed: bool = False,
+) -> Estimate:
+    """Of the working version, unless `deployed` is set. By default, of its first load or else of a whole backfill."""
+    with rehearsal.reading(db) as tx:
+        stored = pipelines.named(tx, name)
+        generation = (deployed and stored.generation) or stored.working_generation
+        found = rehearsal.compiled(tx, db.settings, stored, generation, "estimating")
+        pipeline, has_target = rehearsal.as_deployed(tx, stored, found), rehearsal.has_target(found)
+        of = (
+            "backfill" if days or stale or force or limit else of or ("backfill" if stored.started_at else "first_load")
+        )
+        extent = extent_of(days, stale, force, limit) if of == "backfill" else Extent(kind="first_load")
+        check_extent(tx, pipeline, extent)
+        estimator = Estimator(tx, db.settings, pipeline, has_target=has_target)
+        try:
+            price = estimator.price(_wanted(pipeline, extent, has_target), extent.force, limit)
+            recurring = estimator.recurring()
+        except ROW_ERRORS as error:
+            raise RowmillError(f"{name}: reading its rows fails: {explain(error)}") from None
+        seconds, limited_by = estimator.duration(price)
+
+    notes = []
+    if price.calls and not estimator.is_measured:
+        is_capped = any(member.startswith("max_") for member in found.plan.question.form)
+        notes += [f"a model that reasons may add up to {DEFAULT_TOKEN_CAP:,} tokens to each answer"] * (not is_capped)
+        notes.append(f"tokens are judged from sizes; `rowmill try {name}` measures them, and narrows the range")
+    if price.calls and found.plan.group:
+        notes.append("a group that is not ready is paid for when it is")
+    if recurring is None:
+        notes.append("the recurring cost needs a time_column, or a day of live calls")
+    return Estimate(
+        **structs.asdict(price),
+        name=name,
+        generation=generation,
+        of=of,
+        is_grouped=found.plan.group is not None,
+        is_measured=estimator.is_measured,
+        seconds=seconds,
+        limited_by=limited_by,
+        recurring=recurring,
+        notes=notes,
+    )
+
+
+def _wanted(pipeline: Pipeline, extent: Extent, has_target: bool) -> str:
+    if pipeline.deployed.is_rollup:
+        return "true"
+    if has_target:
+        return walks.covers(pipeline, extent)
+    return "false" if extent.stale_only else walks.covers(pipeline, structs.replace(extent, row_limit=None))

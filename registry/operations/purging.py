@@ -1,0 +1,27 @@
+"""Forgetting the answers that a pipeline has paid for. Its target keeps its values."""
+
+from registry import pipelines
+from registry.database import Database, Transaction
+from registry.errors import RowmillError
+from registry.operations import audit
+
+
+def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False) -> int:
+    """It also takes the name of a pipeline that has been deleted."""
+
+    def work(tx: Transaction) -> int:
+        pipeline = pipelines.find(tx, name)
+        owed = "SELECT count(*) FROM rowmill.pending WHERE pipeline_id = %(id)s AND answered"
+        if pipeline and not dry_run and (rows := tx.value(owed, id=pipeline.id)):
+            raise RowmillError(f"{rows:,} paid answers of {name} are not written yet; run `rowmill wait {name}` first")
+        chosen = "FROM rowmill.answers WHERE pipeline = %(name)s"
+        count: int = (
+            tx.value(f"SELECT count(*) {chosen}", name=name) if dry_run else tx.run(f"DELETE {chosen}", name=name)
+        )
+        if not count:
+            pipelines.named(tx, name)
+        elif not dry_run:
+            audit.record(tx, actor, name, "purge answers", answers=count)
+        return count
+
+    return db.insist(work, bulk=True)

@@ -1,0 +1,50 @@
+"""What preview, estimate, diff and try share: a version as it would run, in a transaction that changes nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from registry import pipelines
+from registry.database import Database, Transaction
+from registry.declarations.model import Declaration
+from registry.errors import Invalid, RowmillError
+from registry.operations.deployment import compile_checked, require_price
+from registry.pipelines import Pipeline
+from registry.planning.compiler import Compiled
+from registry.settings import Settings
+
+
+@contextmanager
+def reading(db: Database) -> Iterator[Transaction]:
+    with db.transaction(bulk=True) as tx:
+        tx.script(
+            f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)};"
+            " SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL work_mem = '64MB'"
+        )
+        yield tx
+
+
+def compiled(tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, doing: str) -> Compiled:
+    declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
+    try:
+        found = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)
+        require_price(settings, found.plan)
+    except Invalid as invalid:
+        lines = [f"{pipeline.name}: {problem}" for problem in invalid.problems]
+        raise RowmillError("\n".join([f"fix the declaration before {doing}", *lines])) from None
+    return found
+
+
+def as_deployed(tx: Transaction, pipeline: Pipeline, found: Compiled) -> Pipeline:
+    """Rows that Rowmill did not write are priced as if they were adopted, since nothing runs until they are."""
+    pipeline = structs.replace(pipeline, adopted=True)
+    if pipeline.plan is None or pipeline.plan.recipe != found.plan.recipe:
+        pipeline = structs.replace(
+            pipeline, question_since=tx.now(), question_generation=pipeline.working_generation + 1
+        )
+    return structs.replace(pipeline, plan=found.plan)
+
+
+def has_target(found: Compiled) -> bool:
+    return not found.missing.keys() & found.plan.recipe.system_columns.keys()

@@ -1,0 +1,180 @@
+"""Real calls for a few rows with the working version, beside the values that are stored. No target is written."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct, structs
+
+from registry import fleet, pipelines, trials
+from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.errors import RowmillError
+from registry.estimates.demand import dry_run
+from registry.ledger.triage import Triage
+from registry.ledger.walks import newest_first
+from registry.operations import audit, rehearsal
+from registry.operations.condition import fleet_trouble
+from registry.operations.preview import capped
+from registry.pipelines import Pipeline
+from registry.planning import grains
+from registry.planning.compiler import Compiled
+from registry.prompts.requests import Requests
+from registry.settings import Settings
+from registry.sql import Statements, as_json, listed, literal, quoted
+
+sql = Statements(__file__)
+
+MAX_ROWS = 1000
+_POLL_SECONDS = 0.05
+# Of a group's newest members, this many are looked through to find the next group.
+_MEMBERS_SEARCHED = 500
+
+
+class TriedRow(Struct, frozen=True):
+    key: Any
+    inputs: dict[str, Any]
+    # None where the target has no row, and where the row failed.
+    stored: dict[str, Any] | None
+    tried: dict[str, Any] | None
+    # The stored columns that would get another value.
+    changed: list[str]
+    was_paid: bool
+    error: str | None
+
+
+class Trial(Struct, frozen=True):
+    name: str
+    generation: int
+    rows: list[TriedRow]
+    # The rows that have both a stored value and a new one, and how many of them differ.
+    compared: int
+    changed: int
+    changed_share: float | None
+    changed_by_column: dict[str, int]
+    failed: int
+    paid: int
+
+
+def try_rows(db: Database, actor: str, name: str, rows: int = 10, timeout: float = 300) -> Trial:
+    """The newest rows, so that trying again after an edit shows the same ones."""
+    if not 1 <= rows <= MAX_ROWS:
+        raise RowmillError(f"a trial takes 1 to {MAX_ROWS:,} rows; for more, use `rowmill backfill start --limit`")
+    with rehearsal.reading(db) as tx:
+        stored = pipelines.named(tx, name)
+        compiled = rehearsal.compiled(tx, db.settings, stored, stored.working_generation, "trying it")
+        if not compiled.plan.calls_a_model:
+            raise RowmillError(f"{name} calls no model; `rowmill preview {name}` shows its results")
+        if trouble := fleet_trouble(fleet.processes(tx)):
+            raise RowmillError(f"a trial runs on the fleet, and {trouble}")
+        texts = _texts(tx, db.settings, rehearsal.as_deployed(tx, stored, compiled), rows)
+    if not texts:
+        raise RowmillError(f"{name} has no row to try; `rowmill preview {name}` tells why")
+
+    # Saving a draft must not be a way round the budget and the limits that are in force.
+    terms = stored.plan if stored.plan and stored.plan.calls_a_model else compiled.plan
+    limits = structs.replace(terms.limits, rows_per_call=compiled.plan.limits.rows_per_call)
+    plan = structs.replace(compiled.plan, declared_budget=terms.declared_budget, limits=limits)
+    with db.transaction() as tx:
+        trial_id = trials.start(tx, stored.id, db.settings.environment, plan, texts)
+        audit.record(tx, actor, name, "try", generation=stored.working_generation, rows=len(texts))
+    try:
+        _await(db, name, trial_id, timeout)
+        with db.transaction() as tx:
+            tried = _beside_stored(tx, db.settings, compiled, texts, trials.results(tx, trial_id))
+    finally:
+        with db.transaction() as tx:
+            trials.delete(tx, trial_id)
+
+    compared = [row for row in tried if row.stored and row.tried]
+    changed = sum(bool(row.changed) for row in compared)
+    columns = [output.column for output in plan.question.outputs if output.column not in compiled.missing]
+    return Trial(
+        name,
+        stored.working_generation,
+        tried,
+        len(compared),
+        changed,
+        changed / len(compared) if compared else None,
+        {column: sum(column in row.changed for row in compared) for column in columns},
+        sum(row.error is not None for row in tried),
+        sum(row.was_paid for row in tried),
+    )
+
+
+def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -> dict[str, Sequence[str]]:
+    plan = pipeline.deployed
+    newest = (
+        f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.rows} s WHERE {grains.eligible(plan)}"
+        f" ORDER BY {newest_first(plan)} LIMIT {rows * (_MEMBERS_SEARCHED if plan.group else 1)}"
+    )
+    try:
+        chosen = list(dict.fromkeys(tx.column(newest.replace("%", "%%"))))[:rows]
+    except ROW_ERRORS as error:
+        raise RowmillError(f"{pipeline.name}: reading the newest rows fails: {explain(error)}") from None
+    requests = Requests(plan.question, settings.provider(plan.question.provider))
+    jobs, _ = dry_run(tx, Triage(settings, pipeline, requests, is_dry=True, has_target=False), chosen, "answers")
+    return {job.claims[0].grain: job.texts or () for job in jobs}
+
+
+def _await(db: Database, name: str, trial_id: int, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    while True:
+        with db.transaction() as tx:
+            error, left = trials.look(tx, trial_id)
+        if not left and not error:
+            return
+        if error or time.monotonic() > deadline:
+            reason = error or f"{left:,} rows have no answer after {timeout:g} s"
+            raise RowmillError(f"the trial of {name} has stopped: {reason}; the answers so far are kept")
+        time.sleep(_POLL_SECONDS)
+
+
+def _beside_stored(
+    tx: Transaction,
+    settings: Settings,
+    compiled: Compiled,
+    texts: dict[str, Sequence[str]],
+    results: list[trials.Result],
+) -> list[TriedRow]:
+    """New values are cast to their columns first, so that 4.0 and 4 are no change."""
+    plan = compiled.plan
+    outputs = list(enumerate(plan.question.outputs))
+
+    def merged(pairs: list[tuple[str, str]]) -> str:
+        return " || ".join(["'{}'::jsonb", *(f"jsonb_build_object({literal(name)}, {value})" for name, value in pairs)])
+
+    held = merged(
+        [(each.column, f"t.{quoted(each.column)}") for _, each in outputs if each.column not in compiled.missing]
+    )
+    stored = f"(SELECT {held} FROM {plan.target} t WHERE {grains.has_grain(plan, 'target', 'w.g')})"
+    statement = sql(
+        "beside_stored",
+        stored=stored if compiled.tables.target else "NULL",
+        tried=merged([(each.column, f"w.v{n}") for n, each in outputs]),
+        definitions=listed(f"v{n} {each.type}" for n, each in outputs),
+    )
+
+    def cast(some: Sequence[trials.Result]) -> list[Any]:
+        records = [{"g": each.grain} | {f"v{n}": value for n, value in enumerate(each.outputs or ())} for each in some]
+        return tx.tuples(statement, rows=as_json(records))
+
+    parts, refused = tx.isolating(results, cast)
+    values = {grain: (before, after) for part in parts for grain, before, after in part}
+    errors = {each.grain: each.error for each in results} | {each.grain: explain(error) for each, error in refused}
+    paid = {each.grain for each in results if each.outputs is not None and not each.was_stored}
+    names = Requests(plan.question, settings.provider(plan.question.provider)).names
+
+    def row(grain: str) -> TriedRow:
+        before, after = values.get(grain, (None, None))
+        before, after = before or None, None if errors[grain] else after
+        return TriedRow(
+            grains.key_of(plan, grain),
+            dict(zip(names, map(capped, texts[grain]), strict=True)),
+            before,
+            after and {each.column: after[each.column] for _, each in outputs},
+            [column for column in before if before[column] != after[column]] if before and after else [],
+            grain in paid,
+            errors[grain],
+        )
+
+    return [row(grain) for grain in texts]

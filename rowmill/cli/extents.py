@@ -1,0 +1,36 @@
+"""The options that say which rows a run is for, and what it may cost."""
+
+import math
+from datetime import date
+from typing import Annotated
+
+import typer
+
+from registry.declarations.days import parse_day
+
+
+def _is_a_number(usd: float | None) -> float | None:
+    if usd is not None and math.isnan(usd):
+        raise typer.BadParameter("should be a number of dollars")
+    return usd
+
+
+First = Annotated[str | None, typer.Option("--from", metavar="DAY", help="The first UTC day.")]
+Last = Annotated[str | None, typer.Option("--to", metavar="DAY", help="The last UTC day, which is included.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every row.")]
+Stale = Annotated[bool, typer.Option("--stale", help="Only rows that an earlier declaration wrote.")]
+Force = Annotated[bool, typer.Option("--force", help="Ask again even where the same request has an answer.")]
+Limit = Annotated[int | None, typer.Option(min=1, max=10**12, metavar="N", help="Only the newest N rows still to do.")]
+Batch = Annotated[bool, typer.Option("--batch", help="Send history through the provider's batch API, at its discount.")]
+MaxUsd = Annotated[
+    float | None,
+    typer.Option(min=0, max=10**9, metavar="N", callback=_is_a_number, help="Refuse if it may cost more dollars."),
+]
+
+
+def window(first: str | None, last: str | None, everything: bool, stale: bool) -> tuple[date, date] | None:
+    if (first is None) != (last is None):
+        raise typer.BadParameter("a window needs both --from and --to")
+    if everything and (stale or first is not None):
+        raise typer.BadParameter("means every row, so it takes no window and no --stale", param_hint="--all")
+    return None if first is None or last is None else (parse_day(first), parse_day(last))
