@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-system lint chaos bench lock
+.PHONY: demo test test-system lint chaos bench client lock
 
 demo: $(READY)
 	$(BIN)/rowmill demo $(ARGS)
@@ -25,6 +25,10 @@ chaos: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)
+
+client: $(READY)
+	$(BIN)/python -m rowmill.api.client_source rowmill/client
+	$(BIN)/ruff format --quiet rowmill/client
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \

@@ -13,6 +13,7 @@ from registry.capture import watch
 from registry.database import Database, outline
 from registry.errors import Busy, RowmillError
 from registry.ledger import plans, scans
+from registry.operations import trends
 from registry.schema import require_current
 from registry.sql import Statements
 
@@ -33,6 +34,7 @@ class Chores:
             self.follow_catalog: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
             self.vacuum: 3,
+            self.take_readings: trends.READING_SECONDS,
             self.tidy: 30,
             self.expire: 600,
         }
@@ -102,6 +104,10 @@ class Chores:
             with self._db.connection() as connection:
                 connection.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, PARALLEL 0) {table}")
 
+    def take_readings(self) -> None:
+        with self._db.transaction() as tx:
+            trends.take_readings(tx, self._db.settings)
+
     def tidy(self) -> None:
         with self._db.transaction() as tx:
             tx.run(sql("held"))
@@ -126,6 +132,8 @@ class Chores:
             ("spend", "day", history, "true"),
             # The first load stays: it is how a later walk knows that it is not the first.
             ("backfills", "finished_at", history, "kind <> 'first_load'"),
+            ("samples", "at", trends.KEPT, "true"),
+            ("sessions", "expires_at", timedelta(0), "true"),
             ("firings", "due_at", timedelta(days=1), "true"),
             ("processes", "expires_at", timedelta(hours=1), "role = 'worker' OR seen_at < now() - interval '7 days'"),
         ]

@@ -1,15 +1,15 @@
-"""How long an operator waits for a report on a pipeline that is far behind."""
+"""How long an operator waits for a report on a pipeline that is far behind, among 500."""
+
+import httpx
 
 from bench import tickets
 from bench.meters import Stopwatch
 from bench.serving import Serve
 from bench.stage import require
-from registry.operations import dead_letters, status
+from registry.operations import applying
 
 REPEATS = 3
-PENDING, DEAD_LETTERS = 1_000_000, 100_000
-# The command line's default.
-PAGE = 1000
+PENDING, DEAD_LETTERS, PIPELINES = 1_000_000, 100_000, 500
 SERVER_MS, CLI_MS = 100, 600
 
 _ERROR = "the answer has no sentiment"
@@ -21,7 +21,10 @@ def run(stage, report, repeats, options):
         pipe = tickets.pipe(site)
         pipe.apply()
         _fall_behind(pipe, pending, letters)
-        questions = _in_the_server(pipe, Serve(site), pending, letters), _on_the_command_line(pipe, letters)
+        others = [site.pipe().draft for _ in range(PIPELINES // (10 if options.quick else 1) - 1)]
+        for first in range(0, len(others), 50):
+            applying.apply(site.db, "bench", others[first : first + 50], enable=True)
+        questions = _in_the_server(pipe, Serve(site), letters), _on_the_command_line(pipe, letters)
         stage.settle()
         for asked, limit in zip(questions, (SERVER_MS, CLI_MS), strict=True):
             for label, is_answered in asked.items():
@@ -35,29 +38,41 @@ def _ms(label, is_answered):
     return 1000 * watch.seconds
 
 
-def _in_the_server(pipe, serve, pending, letters):
-    def counts_right():
-        found = status.status(pipe.db, pipe.name)
-        # A long queue is estimated.
-        return found.dead_letters == letters and abs(found.queue.computing - pending) <= 0.1 * pending
-
-    def page_is_full():
-        return len(dead_letters.page(pipe.db, pipe.name, dead_letters.Selection(), limit=PAGE)) == PAGE
-
-    line = f'rowmill_dead_letters{{pipeline="{pipe.name}",stage="validate"}} {letters}.0'
-    return {
-        "status()": counts_right,
-        f"first {PAGE:,} dead letters": page_is_full,
-        "a scrape": lambda: line in serve.scrape(),
+def _in_the_server(pipe, serve, letters):
+    http = httpx.Client(base_url=pipe.site.address, headers={"authorization": f"Bearer {pipe.site.token()}"})
+    one = f"/pipelines/{pipe.name}"
+    expected = {
+        "/api/v1/pipelines": pipe.name,
+        "/api/v1/status?limit=100": "lag_seconds",
+        "/api/v1/status": f'"dead_letters":{letters}',
+        f"/api/v1{one}/status": f'"dead_letters":{letters}',
+        f"/api/v1{one}/dead-letters": _ERROR,
+        "/": pipe.name,
+        one: pipe.target,
+        f"{one}/runtime": _ERROR,
+        "/fleet": "Providers",
+        "/lineage": pipe.name,
+        "/audit": "enable",
     }
+    line = f'rowmill_dead_letters{{pipeline="{pipe.name}",stage="validate"}} {letters}.0'
+
+    def holds(path, text):
+        return lambda: text in http.get(path).raise_for_status().text
+
+    asked = {f"GET {path.replace(pipe.name, 'NAME')}": holds(path, text) for path, text in expected.items()}
+    return asked | {"a scrape": lambda: line in serve.scrape()}
 
 
 def _on_the_command_line(pipe, letters):
-    def prints(text, *arguments):
-        return lambda: text in pipe.site.cli(*arguments).stdout
+    remote = {"ROWMILL_URL": pipe.site.address, "ROWMILL_TOKEN": pipe.site.token()}
+
+    def prints(text, *arguments, env=None):
+        return lambda: text in pipe.site.cli(*arguments, env=env).stdout
 
     return {
         "rowmill status NAME": prints(f"{letters:,}", "status", pipe.name),
+        "the same through the API": prints(f"{letters:,}", "status", pipe.name, env=remote),
+        "rowmill status": prints(f"{letters:,}", "status"),
         "rowmill list": prints(pipe.name, "list"),
         "rowmill dlq list NAME": prints(_ERROR, "dlq", "list", pipe.name),
     }

@@ -1,6 +1,6 @@
 """The errors that users are meant to read: each names its cause and, where there is one, the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -13,6 +13,22 @@ class RowmillError(Exception):
 
 class NotFound(RowmillError):
     """No such pipeline, dead letter or run."""
+
+
+class BadUsage(RowmillError):
+    """Arguments that contradict each other, or leave open what is meant."""
+
+
+class Outdated(RowmillError):
+    """An edit that is based on a generation which has been replaced."""
+
+
+class Unauthenticated(RowmillError):
+    """No token, or one that is unknown or revoked."""
+
+
+class Forbidden(RowmillError):
+    """The token's role does not allow it."""
 
 
 class Busy(RowmillError):
@@ -41,6 +57,19 @@ class Invalid(RowmillError):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)
         super().__init__("\n".join(map(str, self.problems)))
+
+
+class InvalidDeclarations(RowmillError):
+    """The problems of several declarations, by their names. The message gives each one's file and line."""
+
+    def __init__(self, message: str, problems: Mapping[str, Sequence[Problem]]) -> None:
+        self.problems = problems
+        super().__init__(message)
+
+
+def complaint_about(name: str, invalid: Invalid, heading: str = "") -> InvalidDeclarations:
+    lines = [heading] * bool(heading) + [f"{name}: {problem}" for problem in invalid.problems]
+    return InvalidDeclarations("\n".join(lines), {name: invalid.problems})
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -76,8 +76,9 @@ def lock_registry(tx: Transaction) -> None:
         tx.run("SELECT pg_advisory_xact_lock(hashtext('rowmill.registry'))")
 
 
-def every(tx: Transaction) -> list[Pipeline]:
-    return tx.all(Pipeline, "SELECT * FROM rowmill.pipelines ORDER BY name")
+def every(tx: Transaction, after: str | None = None, limit: int | None = None) -> list[Pipeline]:
+    statement = "SELECT * FROM rowmill.pipelines WHERE name > %(after)s ORDER BY name LIMIT %(limit)s"
+    return tx.all(Pipeline, statement, after=after or "", limit=limit)
 
 
 def find(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline | None:

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from registry.errors import Invalid, Problem, suggest
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9][0-9_]{0,30}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum"}
 
 
 def plain_number(value: Any) -> Decimal:
@@ -36,9 +37,21 @@ Count = Annotated[Whole, Field(ge=1, le=1_000_000_000)]
 Share = Annotated[Real, Field(gt=0, le=1)]
 
 
+def _spell_bounds(schema: dict[str, Any]) -> None:
+    """pydantic leaves a bound that follows a validator under its own name, which JSON Schema does not know."""
+    for member in schema.get("properties", {}).values():
+        for part in member.get("anyOf", [member]):
+            part.update({keyword: part.pop(name) for name, keyword in _BOUNDS.items() if name in part})
+
+
 class Document(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+        json_schema_extra=_spell_bounds,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
     )
 
     @model_validator(mode="before")

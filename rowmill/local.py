@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,8 +13,10 @@ import psycopg
 from registry import broker, fleet, logs, schema
 from registry.database import Database
 from registry.errors import Unreachable
+from registry.operations import tokens
 from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings, load_settings
 from rowmill import embedded
+from rowmill.cli.session import actor
 from rowmill.processes import Supervisor
 from rowmill.roles import LAST_WRITES_SECONDS, ONE_WORKER, ROWMILL, cores
 
@@ -70,17 +72,19 @@ class LocalFleet:
         grace = settings.shutdown_seconds + LAST_WRITES_SECONDS
         self._supervisor = Supervisor(commands, os.environ | urls, log, grace_seconds=grace)
         self.db = Database(settings)
+        self._opened = ExitStack()
 
     def __enter__(self) -> Self:
         broker.ping(self._settings)
         schema.migrate(self.db)
         logs.configure(self._settings, "supervisor")
-        self._supervisor.__enter__()
+        self._opened.enter_context(self._supervisor)
+        self._opened.enter_context(self.db)
+        self._token = self._opened.enter_context(tokens.for_link(self.db, actor()))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.db.close()
-        self._supervisor.__exit__()
+        self._opened.close()
 
     def start(self) -> bool:
         """Wait until every process is at work. False if a signal came first."""
@@ -101,7 +105,12 @@ class LocalFleet:
         return self._supervisor.watch(look)
 
     def addresses(self) -> list[str]:
-        lines = [f"  metrics   http://{self._host}:{self._metrics_port}/metrics"]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
+        site = f"http://[{host}]" if ":" in host else f"http://{host}"
+        lines = [
+            f"  console   {site}:{self._port}/sign-in?token={self._token}",
+            f"  metrics   {site}:{self._metrics_port}/metrics",
+        ]
         if self._stack:
             lines.append('  database  psql "$(rowmill url)"')
         return lines

@@ -1,4 +1,4 @@
-"""`rowmill serve`: health checks on one port, and metrics on another, which can stay inside the cluster."""
+"""`rowmill serve`: the API and the console on one port, and metrics on another, which can stay inside the cluster."""
 
 import logging
 import signal
@@ -15,9 +15,10 @@ from starlette.types import Receive, Scope, Send
 
 from registry import broker, logs
 from registry.database import Database
-from registry.errors import RowmillError
+from registry.errors import BadUsage, RowmillError
 from registry.schema import require_current
 from registry.settings import Settings
+from rowmill.api.app import equip
 from rowmill.metrics import FleetCollector
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,10 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
     logs.configure(settings, "serve")
     with ExitStack() as opened:
         db = opened.enter_context(Database(settings))
+        if port == metrics_port:
+            raise BadUsage("metrics need a port of their own, because they are served without a token")
         listeners = [opened.enter_context(_listen(host, number)) for number in {port, metrics_port}]
-        main, metrics = _with_health(db), _with_health(db)
+        main, metrics = application(db), _with_health(db)
 
         @metrics.get("/metrics")
         def scrape() -> Response:
@@ -38,12 +41,18 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
         async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
             await (metrics if scope["server"][1] == metrics_port else main)(scope, receive, send)
 
-        config = uvicorn.Config(by_port, lifespan="off", log_config=None, access_log=False, server_header=False)
+        config = uvicorn.Config(
+            by_port, lifespan="off", log_config=None, access_log=False, server_header=False, ws="none"
+        )
         server = uvicorn.Server(config)
         # uvicorn raises the signal again once it has stopped, which by default would end the process with an error.
         signal.signal(signal.SIGTERM, server.handle_exit)
         log.info("serving", extra={"host": host, "port": port, "metrics_port": metrics_port})
         server.run(listeners)
+
+
+def application(db: Database) -> FastAPI:
+    return equip(_with_health(db), db)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -54,13 +63,13 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _with_health(db: Database) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
 
-    @app.get("/healthz")
+    @app.get("/healthz", include_in_schema=False)
     async def is_alive() -> Response:
         return JSONResponse({"status": "ok"})
 
-    @app.get("/readyz")
+    @app.get("/readyz", include_in_schema=False)
     def is_ready() -> Response:
         """It answers without a token, so it says which server is wanting and nothing about it."""
         checks = {}

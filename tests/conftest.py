@@ -48,6 +48,7 @@ def _fleet(servers, tmp_path_factory):
     providers |= {"sim": {"prices": prices}, "claude": {"api": "anthropic", "prices": prices}}
     with Site(servers, tmp_path_factory.mktemp("fleet"), providers=providers) as site:
         site.start(workers=2)
+        site.serve()
         yield site
 
 
@@ -56,7 +57,7 @@ def fleet(_fleet):
     """An installation with two workers and a beat, shared by the tests that leave its processes alone."""
     yield _fleet
     _fleet.sql("UPDATE rowmill.pipelines SET enabled = false, scanning = false WHERE enabled OR scanning")
-    assert [process.poll() for process in _fleet.processes] == [None] * 3, _fleet.log.read_text()[-5000:]
+    assert [process.poll() for process in _fleet.processes] == [None] * 4, _fleet.log.read_text()[-5000:]
     assert _fleet.crashes() == []
 
 

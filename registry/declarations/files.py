@@ -1,14 +1,14 @@
 """Reading declarations from files and folders, so that every problem can be given with its file and line."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from registry.declarations.documents import Parsed, locate, read_documents, read_variables
 from registry.declarations.documents import escape_variables as escape_variables
 from registry.declarations.model import Declaration
-from registry.errors import Invalid, Location, Problem, RowmillError
+from registry.errors import Invalid, InvalidDeclarations, Location, Problem, RowmillError
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -26,6 +26,30 @@ class Draft:
         if self.path is None:
             return [f"{self.declaration.name}: {problem}" for problem in problems]
         return locate(self.path, self.lines, problems)
+
+    def as_written(self) -> dict[str, Any]:
+        return self.declaration.as_written() | ({} if self.based_on is None else {"generation": self.based_on})
+
+
+def complaint(faults: Sequence[tuple[Draft, Sequence[Problem]]]) -> InvalidDeclarations:
+    lines = [line for draft, problems in faults for line in draft.locate(problems)]
+    return InvalidDeclarations("\n".join(lines), {draft.declaration.name: problems for draft, problems in faults})
+
+
+def draft_from(written: Any) -> Draft:
+    """From a declaration as `show` gives it. Raises Invalid."""
+    members = dict(written) if isinstance(written, dict) else written
+    based_on = members.pop("generation", None) if isinstance(members, dict) else None
+    problems = []
+    if based_on is not None and type(based_on) is not int:
+        problems.append(Problem(("generation",), "should be the whole number that `rowmill show` printed"))
+    try:
+        declaration = Declaration.parse(members)
+    except Invalid as invalid:
+        problems += invalid.problems
+    if problems:
+        raise Invalid(problems)
+    return Draft(declaration, based_on=based_on)
 
 
 def read_drafts(paths: Sequence[Path], variables: Path | Mapping[str, Any] | None = None) -> list[Draft]:
@@ -57,18 +81,15 @@ def read_drafts(paths: Sequence[Path], variables: Path | Mapping[str, Any] | Non
 
 def _draft(path: Path, document: Parsed) -> Draft:
     problems = list(document.problems)
-    based_on = document.value.pop("generation", None) if isinstance(document.value, dict) else None
-    if based_on is not None and type(based_on) is not int:
-        problems.append(Problem(("generation",), "should be the whole number that `rowmill show` printed"))
     try:
-        declaration = Declaration.parse(document.value)
+        draft = draft_from(document.value)
     except Invalid as invalid:
         # Where a value could not be read, whatever the model says of it is only an echo.
         unread = [problem.at for problem in problems]
         problems += [p for p in invalid.problems if not any(p.at[: len(at)] == at[: len(p.at)] for at in unread)]
     if problems:
         raise Invalid(problems)
-    return Draft(declaration, path, document.lines, based_on)
+    return replace(draft, path=path, lines=document.lines)
 
 
 def _files(paths: Sequence[Path], leaving_out: Path | None) -> Iterator[Path]:

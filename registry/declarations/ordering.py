@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from registry.declarations.files import Draft
+from registry.declarations.files import Draft, complaint
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.errors import Problem, RowmillError
@@ -38,12 +38,15 @@ def feeders(drafts: Sequence[Draft]) -> dict[str, list[str]]:
 def in_dependency_order(drafts: Sequence[Draft]) -> list[Draft]:
     """A pipeline comes after those that feed it."""
     by_name = {draft.declaration.name: draft for draft in drafts}
+    if len(by_name) < len(drafts):
+        twice = next(draft for draft in drafts if by_name[draft.declaration.name] is not draft)
+        raise complaint([(twice, [Problem(("name",), "is declared twice")])])
     owners: dict[TableName, str] = {}
     for name, draft in by_name.items():
         target = TableName.parse(draft.declaration.target)
         if (first := owners.setdefault(target, name)) != name:
             problem = Problem(("target",), f"{target} is already the target of the pipeline {first}")
-            raise RowmillError("\n".join(draft.locate([problem])))
+            raise complaint([(draft, [problem])])
     try:
         return [by_name[name] for name in TopologicalSorter(feeders(drafts)).static_order()]
     except CycleError as error:

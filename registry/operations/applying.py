@@ -10,6 +10,7 @@ from registry.declarations.files import Draft
 from registry.declarations.ordering import in_dependency_order
 from registry.estimates.estimator import refuse_above
 from registry.operations import control, versions
+from registry.operations.arguments import Generation, Usd
 from registry.operations.deployment import deploy_version
 from registry.operations.diffing import diff
 from registry.operations.versions import Change, all_or_none, save_draft
@@ -31,8 +32,10 @@ def apply(
     enable: bool = False,
     adopt: bool = False,
     allow_delete: bool = False,
-    max_usd: float | None = None,
+    max_usd: Usd | None = None,
 ) -> list[Applied]:
+    """Save and deploy declarations, all or none, in the order in which they feed each other."""
+
     def apply_one(tx: Transaction, draft: Draft) -> Applied:
         saved = save_draft(tx, actor, draft)
         before = pipelines.named(tx, saved.name)
@@ -67,7 +70,7 @@ def deploy(
     *,
     adopt: bool = False,
     allow_delete: bool = False,
-    max_usd: float | None = None,
+    max_usd: Usd | None = None,
 ) -> Applied:
     """Deploy the working version. It is refused if somebody saves another meanwhile."""
     return apply(db, actor, [versions.draft_of(db, name)], adopt=adopt, allow_delete=allow_delete, max_usd=max_usd)[0]
@@ -77,10 +80,10 @@ def rollback(
     db: Database,
     actor: str,
     name: str,
-    to: int | None = None,
+    to: Generation | None = None,
     *,
     allow_delete: bool = False,
-    max_usd: float | None = None,
+    max_usd: Usd | None = None,
 ) -> Applied:
     """Deploy an earlier version again, as a new generation. By default, the one that ran before this one."""
     draft = versions.draft_of(db, name, to or versions.previous(db, name))

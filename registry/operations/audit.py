@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from registry import pipelines
 from registry.database import Database, Transaction
+from registry.operations.arguments import Id, PageSize
 from registry.sql import as_json
 
 
@@ -14,12 +15,12 @@ class Entry(Struct, frozen=True):
     id: int
     at: datetime
     actor: str
-    pipeline: str
+    pipeline: str | None
     action: str
     details: dict[str, Any]
 
 
-def record(tx: Transaction, actor: str, pipeline: str, action: str, **details: object) -> None:
+def record(tx: Transaction, actor: str, pipeline: str | None, action: str, **details: object) -> None:
     tx.run(
         "INSERT INTO rowmill.audit (actor, pipeline, action, details)"
         " VALUES (%(actor)s, %(pipeline)s, %(action)s, %(details)s)",
@@ -30,14 +31,14 @@ def record(tx: Transaction, actor: str, pipeline: str, action: str, **details: o
     )
 
 
-def trail(db: Database, name: str | None, limit: int) -> list[Entry]:
-    """The newest entries first."""
+def trail(db: Database, name: str | None = None, limit: PageSize = 100, before: Id | None = None) -> list[Entry]:
+    """Who changed what, the newest first."""
     statement = (
-        "SELECT * FROM rowmill.audit WHERE %(name)s::text IS NULL OR pipeline = %(name)s"
-        " ORDER BY id DESC LIMIT %(limit)s"
+        "SELECT * FROM rowmill.audit WHERE (%(name)s::text IS NULL OR pipeline = %(name)s)"
+        " AND id < %(before)s ORDER BY id DESC LIMIT %(limit)s"
     )
     with db.transaction() as tx:
-        entries = tx.all(Entry, statement, name=name, limit=limit)
-        if name and not entries:
+        entries = tx.all(Entry, statement, name=name, limit=limit, before=before or 2**63 - 1)
+        if name and not (entries or before):
             pipelines.named(tx, name)
     return entries

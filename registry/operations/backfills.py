@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry import pipelines
 from registry.batches import staging, transit
@@ -14,6 +14,7 @@ from registry.ledger import walks
 from registry.money import budgets
 from registry.money.costs import dollars, nanodollars, require_dollars
 from registry.operations import audit
+from registry.operations.arguments import Id, PageSize, Rows, Usd
 from registry.pipelines import Pipeline
 from registry.sql import Statements
 
@@ -22,7 +23,7 @@ sql = Statements(__file__)
 State = Literal["running", "paused", "queued", "done", "failed", "cancelled"]
 
 
-class Run(Struct, frozen=True):
+class BackfillRun(Struct, frozen=True):
     id: int
     kind: walks.Kind
     state: State
@@ -55,23 +56,15 @@ class _Row(walks.Backfill, frozen=True, kw_only=True):
 
 
 def start(
-    db: Database,
-    actor: str,
-    name: str,
-    days: tuple[date, date] | None = None,
-    *,
-    stale: bool = False,
-    force: bool = False,
-    limit: int | None = None,
-    max_usd: float | None = None,
-    batch: bool = False,
-) -> Run:
-    """Without `days`, every row. Only rows whose request differs are paid for, unless `force` is set."""
+    db: Database, actor: str, name: str, rows: Rows, *, max_usd: Usd | None = None, batch: bool = False
+) -> BackfillRun:
+    """Replay history. Only rows whose request differs are paid for, unless `force` is set."""
     # Estimates need the SQL parser, which is too slow to load for a status.
     from registry.estimates.estimator import refuse_above
     from registry.operations import estimating
 
-    extent = estimating.extent_of(days, stale, force, limit)
+    rows.require_choice()
+    extent = estimating.extent_of(rows)
 
     def checked(tx: Transaction) -> Pipeline:
         pipeline = pipelines.locked(tx, name)
@@ -87,31 +80,40 @@ def start(
             )
         return pipeline
 
-    def work(tx: Transaction) -> Run:
+    def work(tx: Transaction) -> BackfillRun:
         pipeline = checked(tx)
         run = walks.start(
             tx, pipeline, extent, by_batch=batch, max_nanodollars=None if max_usd is None else nanodollars(max_usd)
         )
-        options = {"days": days, "stale": stale, "force": force, "limit": limit, "max_usd": max_usd, "batch": batch}
-        audit.record(tx, actor, name, "backfill start", run=run.id, **options)
+        options = structs.asdict(rows) | {"max_usd": max_usd, "batch": batch}
+        audit.record(
+            tx,
+            actor,
+            name,
+            "backfill start",
+            run=run.id,
+            **{k: v for k, v in options.items() if v is not None and v is not False},
+        )
         return _report(tx, pipeline, run.id)
 
     if max_usd is not None:
         db.insist(checked)
-        price = estimating.estimate(db, name, days, of="backfill", stale=stale, force=force, limit=limit, deployed=True)
+        price = estimating.estimate(db, name, rows, deployed=True)
         refuse_above(max_usd, {name: [price]}, by_batch=batch)
     return db.insist(work)
 
 
-def pause(db: Database, actor: str, name: str) -> Run:
+def pause(db: Database, actor: str, name: str) -> BackfillRun:
+    """Pause the current backfill. Live rows go on."""
+
     def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
         _set_state(tx, run, "paused", f"paused by {actor}")
 
     return _control(db, actor, name, "pause", change)
 
 
-def resume(db: Database, actor: str, name: str, *, max_usd: float | None = None) -> Run:
-    """`max_usd` is a new ceiling for all that the run spends, from its start."""
+def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -> BackfillRun:
+    """Resume the paused backfill. `max_usd` is a new ceiling for all that it spends, from its start."""
 
     def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
         pipeline.require_enabled()
@@ -126,8 +128,8 @@ def resume(db: Database, actor: str, name: str, *, max_usd: float | None = None)
     return _control(db, actor, name, "resume", change)
 
 
-def cancel(db: Database, actor: str, name: str) -> Run:
-    """What is written stays. The rest of a first load becomes skipped history, so that no later walk pays for it."""
+def cancel(db: Database, actor: str, name: str) -> BackfillRun:
+    """End the current backfill. What is written stays, and the rest of a first load becomes skipped history."""
 
     def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
         tx.run(sql("drop_marks"), run=run.id)
@@ -156,8 +158,8 @@ def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_u
 
 def _control(
     db: Database, actor: str, name: str, action: str, change: Callable[[Transaction, Pipeline, walks.Backfill], None]
-) -> Run:
-    def work(tx: Transaction) -> Run:
+) -> BackfillRun:
+    def work(tx: Transaction) -> BackfillRun:
         pipeline = pipelines.locked(tx, name)
         run = current(tx, pipeline)
         if run is None:
@@ -188,28 +190,29 @@ def _set_state(tx: Transaction, run: walks.Backfill, state: walks.State, reason:
     tx.run(statement, id=run.id, state=state, reason=reason)
 
 
-def recent(db: Database, name: str, limit: int = 20) -> list[Run]:
+def recent(db: Database, name: str, limit: PageSize = 20, before: Id | None = None) -> list[BackfillRun]:
+    """A pipeline's first load and backfills, the newest first."""
     with db.transaction() as tx:
-        return _runs(tx, pipelines.named(tx, name), limit)
+        return _runs(tx, pipelines.named(tx, name), limit, before)
 
 
-def unfinished(tx: Transaction, wanted: Sequence[Pipeline]) -> dict[int, Run]:
+def unfinished(tx: Transaction, wanted: Sequence[Pipeline]) -> dict[int, BackfillRun]:
     """For each pipeline that has any, its oldest unfinished run."""
     by_id = {pipeline.id: pipeline for pipeline in wanted}
-    rows = tx.all(_Row, sql("runs"), ids=list(by_id), finished_too=False, limit=None)
+    rows = tx.all(_Row, sql("runs"), ids=list(by_id), finished_too=False, limit=None, before=None)
     return {row.pipeline_id: _describe(by_id[row.pipeline_id], row) for row in rows}
 
 
-def _runs(tx: Transaction, pipeline: Pipeline, limit: int | None) -> list[Run]:
-    rows = tx.all(_Row, sql("runs"), ids=[pipeline.id], finished_too=True, limit=limit)
+def _runs(tx: Transaction, pipeline: Pipeline, limit: int, before: int | None) -> list[BackfillRun]:
+    rows = tx.all(_Row, sql("runs"), ids=[pipeline.id], finished_too=True, limit=limit, before=before)
     return [_describe(pipeline, row) for row in rows]
 
 
-def _report(tx: Transaction, pipeline: Pipeline, run_id: int) -> Run:
-    return next(run for run in _runs(tx, pipeline, None) if run.id == run_id)
+def _report(tx: Transaction, pipeline: Pipeline, run_id: int) -> BackfillRun:
+    return _runs(tx, pipeline, 1, run_id + 1)[0]
 
 
-def _describe(pipeline: Pipeline, row: _Row) -> Run:
+def _describe(pipeline: Pipeline, row: _Row) -> BackfillRun:
     state: State = "queued" if row.state == "done" and row.owes_groups else row.state
     reason = row.reason
     # These pauses are the pipeline's and are not stored on the run, so it goes on by itself when they lift.
@@ -219,7 +222,7 @@ def _describe(pipeline: Pipeline, row: _Row) -> Run:
     total = done if row.state == "done" else row.total if row.total is None else max(row.total, row.marked)
     rate = done / ((row.finished_at or row.now) - row.started_at).total_seconds() if done else None
     left = (total - done) / rate if total is not None and rate and state == "running" and not row.by_batch else None
-    return Run(
+    return BackfillRun(
         row.id,
         row.kind,
         state,

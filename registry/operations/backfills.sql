@@ -11,7 +11,7 @@ SELECT b.*, now() AS now,
        EXISTS (SELECT FROM rowmill.groups WHERE backfill_id = b.id AND due_at IS NOT NULL OFFSET 0)
            OR EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0) AS owes_groups
 FROM rowmill.backfills b
-WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(finished_too)s)
+WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(finished_too)s) AND (b.id >= %(before)s::bigint) IS NOT TRUE
 ORDER BY b.id DESC LIMIT %(limit)s;
 
 -- name: drop_marks

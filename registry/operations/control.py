@@ -4,16 +4,18 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from registry import breaker, pipelines, schedules
+from registry import breaker, fleet, pipelines, schedules
 from registry.batches import staging
 from registry.capture import cursors, watch
 from registry.database import Database, Transaction
 from registry.declarations.names import TableName
-from registry.errors import Busy, Invalid, Problem, RowmillError
+from registry.errors import BadUsage, Busy, Invalid, Problem, complaint_about
 from registry.estimates.estimator import refuse_above
 from registry.ledger import scans, walks
 from registry.money import budgets
 from registry.operations import audit, backfills, estimating
+from registry.operations.arguments import Usd
+from registry.operations.condition import fleet_trouble
 from registry.operations.deployment import deploy_version, missing_key, pause_backfills, require_price
 from registry.pipelines import Pipeline
 from registry.planning.compiler import Compiled
@@ -35,9 +37,9 @@ def enable(
     from_now: bool = False,
     adopt: bool = False,
     batch: bool = False,
-    max_usd: float | None = None,
+    max_usd: Usd | None = None,
 ) -> Switched:
-    """`batch` and `max_usd` are for the first load. Live rows have the budget."""
+    """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
 
     def work(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Switched:
         if batch:
@@ -50,9 +52,9 @@ def enable(
         return Switched(name, True, True, notes)
 
     if from_now and batch:
-        raise RowmillError("--from-now skips the rows that --batch would send; give one of them")
+        raise BadUsage("--from-now skips the rows that --batch would send; give one of them")
     if max_usd is not None and not from_now:
-        refuse_above(max_usd, {name: [estimating.estimate(db, name, of="first_load", deployed=True)]}, by_batch=batch)
+        refuse_above(max_usd, {name: [estimating.estimate(db, name, first_load=True, deployed=True)]}, by_batch=batch)
     return _with_deployed(db, actor, name, work)
 
 
@@ -81,10 +83,12 @@ def _with_deployed(
         try:
             return work(tx, *deploy_version(tx, db.settings, actor, pipeline, generation))
         except Invalid as invalid:
-            raise RowmillError("\n".join(f"{name}: {problem}" for problem in invalid.problems)) from None
+            raise complaint_about(name, invalid) from None
 
     switched = db.insist(checked, bulk=True)
     switched.notes.extend(start_capture(db, name))
+    with db.transaction() as tx:
+        switched.notes.extend(filter(None, [fleet_trouble(fleet.processes(tx))]))
     return switched
 
 
@@ -145,7 +149,7 @@ def start_capture(db: Database, name: str) -> list[str]:
 
 
 def disable(db: Database, actor: str, name: str) -> Switched:
-    """Queued work is kept, and changes are still captured."""
+    """Stop a pipeline. Queued work is kept, and changes are still captured."""
 
     def work(tx: Transaction) -> Switched:
         pipeline = pipelines.locked(tx, name)

@@ -7,9 +7,10 @@ from msgspec import Struct, structs
 
 from registry import pipelines
 from registry.database import Database, Transaction
-from registry.errors import NotFound
+from registry.errors import BadUsage, NotFound
 from registry.ledger.outcomes import Stage
 from registry.operations import audit
+from registry.operations.arguments import PAGE, Id, PageSize
 from registry.planning.grains import key_of
 from registry.sql import Statements
 
@@ -23,12 +24,34 @@ Path = Literal["live", "backfill"]
 class Selection(Struct, frozen=True):
     """With no member set, every letter."""
 
-    ids: list[int] | None = None
+    all: bool = False
+    ids: list[Id] | None = None
     stage: Stage | None = None
     scope: Scope | None = None
     path: Path | None = None
-    run: int | None = None
+    run: Id | None = None
+    # Text in the error or the key, in any letter case.
     search: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.search == "":
+            raise BadUsage("--search is empty, and would match every letter")
+        if self.all and any(value is not None for value in structs.astuple(self)[1:]):
+            raise BadUsage("--all means every letter, so it takes no filter")
+
+    def require_choice(self) -> None:
+        if self == Selection():
+            raise BadUsage("say which letters: --all, --id, or a filter such as --stage or --search")
+
+
+class Requeued(Struct, frozen=True):
+    requeued: int
+    dry_run: bool
+
+
+class Discarded(Struct, frozen=True):
+    discarded: int
+    dry_run: bool
 
 
 class Letter(Struct, frozen=True):
@@ -55,11 +78,11 @@ def page(
     name: str,
     selection: Selection,
     *,
-    limit: int | None,
-    before: int | None = None,
+    limit: PageSize = PAGE,
+    before: Id | None = None,
     with_answer: bool = False,
 ) -> list[Letter]:
-    """The newest first. `before` is the last id of the page before."""
+    """Rows that failed, the newest first. `before` is the last id of the page before."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         values = {"limit": limit, "before": before or 2**63 - 1, "with_answer": with_answer}
@@ -78,20 +101,22 @@ def page(
     ]
 
 
-def show(db: Database, name: str, letter_id: int) -> Letter:
+def show(db: Database, name: str, letter_id: Id) -> Letter:
+    """One dead letter, with the model's raw answer."""
     for letter in page(db, name, Selection(ids=[letter_id]), limit=1, with_answer=True):
         return letter
     raise NotFound(f"{name} has no dead letter {letter_id}; `rowmill dlq list {name}` shows those there are")
 
 
-def requeue(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> int:
-    """Each row is read again as it is now, under the declaration that is deployed now."""
-    return _change(db, actor, name, "requeue", selection, dry_run)
+def requeue(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> Requeued:
+    """Try failed rows again, as they are now and under the deployed declaration. With no filter, all of them."""
+    return Requeued(_change(db, actor, name, "requeue", selection, dry_run), dry_run)
 
 
-def discard(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> int:
-    """A discarded row is tried again when its inputs change, or when a backfill covers it."""
-    return _change(db, actor, name, "discard", selection, dry_run)
+def discard(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> Discarded:
+    """Give rows up until their inputs change, or a backfill covers them."""
+    selection.require_choice()
+    return Discarded(_change(db, actor, name, "discard", selection, dry_run), dry_run)
 
 
 def _change(db: Database, actor: str, name: str, action: str, selection: Selection, dry_run: bool) -> int:

@@ -7,13 +7,14 @@ from msgspec import Struct, field
 from registry import pipelines
 from registry.database import ROW_ERRORS, Database, Transaction, explain
 from registry.declarations.edits import Edit, edits
-from registry.declarations.files import Draft
+from registry.declarations.files import Draft, complaint
 from registry.declarations.ordering import feeders, in_dependency_order
-from registry.errors import Invalid, RowmillError
+from registry.errors import Invalid
 from registry.estimates.estimator import Estimator, Price
 from registry.estimates.ranges import Range, summed
 from registry.ledger import walks
-from registry.operations import rehearsal
+from registry.operations import rehearsal, versions
+from registry.operations.arguments import Generation
 from registry.operations.deployment import compile_checked, rows_removed
 from registry.operations.versions import Change, require_free
 from registry.pipelines import Pipeline
@@ -43,8 +44,9 @@ class Diff(Struct, frozen=True):
 
 
 def diff(db: Database, drafts: Sequence[Draft]) -> Diff:
+    """What applying these declarations would change and cost. It changes nothing."""
     found: dict[str, PipelineDiff] = {}
-    complaints, fed_by = [], feeders(drafts)
+    faults, fed_by = [], feeders(drafts)
     for draft in in_dependency_order(drafts):
         name = draft.declaration.name
         changing = [writer for writer in fed_by[name] if writer not in found or found[writer].change != "unchanged"]
@@ -53,13 +55,19 @@ def diff(db: Database, drafts: Sequence[Draft]) -> Diff:
             with rehearsal.reading(db) as tx:
                 found[name] = _of_one(tx, db.settings, draft, changing)
         except Invalid as invalid:
-            complaints += draft.locate(invalid.problems)
-    if complaints:
-        raise RowmillError("\n".join(complaints))
+            faults.append((draft, invalid.problems))
+    if faults:
+        raise complaint(faults)
     with db.transaction() as tx:
         absent = [name for name in tx.column("SELECT name FROM rowmill.pipelines ORDER BY 1") if name not in found]
     amounts = [price.usd for each in found.values() for price in (each.added, each.stale)]
     return Diff(list(found.values()), absent, None if None in amounts else summed(filter(None, amounts)))
+
+
+def diff_saved(db: Database, name: str, *, generation: Generation | None = None, previous: bool = False) -> Diff:
+    """What deploying would change and cost: the working version, another generation, or the one that ran before."""
+    found = diff(db, [versions.draft_of(db, name, generation or (versions.previous(db, name) if previous else None))])
+    return Diff(found.pipelines, [], found.usd)
 
 
 def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[str]) -> PipelineDiff:

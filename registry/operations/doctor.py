@@ -32,18 +32,18 @@ class Finding(Struct, frozen=True):
     message: str
 
 
-def examine(settings: Settings) -> list[Finding]:
-    findings = []
+def examine(db: Database) -> list[Finding]:
+    """Check the servers, the fleet and every pipeline, and name each fix."""
+    findings, settings = [], db.settings
     try:
         broker.ping(settings)
         findings.append(Finding("redis", "ok", "answers"))
     except RowmillError as error:
         findings.append(Finding("redis", "error", str(error)))
     try:
-        with Database(settings) as db:
-            schema.require_current(db)
-            with db.transaction() as tx:
-                findings += _database(tx, settings)
+        schema.require_current(db)
+        with db.transaction() as tx:
+            findings += _database(tx, settings)
     except RowmillError as error:
         findings.append(Finding("postgresql", "error", str(error)))
     return findings

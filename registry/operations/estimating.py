@@ -1,6 +1,5 @@
 """The price of a first load or a backfill. It calls no model."""
 
-from datetime import date
 from typing import Literal
 
 from msgspec import structs
@@ -11,13 +10,14 @@ from registry.declarations.names import TableName
 from registry.errors import RowmillError
 from registry.estimates.estimator import Estimator, Price, Recurring
 from registry.ledger import walks
+from registry.ledger.outcomes import Force
 from registry.ledger.walks import Extent
 from registry.operations import rehearsal
+from registry.operations.arguments import NO_CHOICE, Rows
 from registry.pipelines import Pipeline
 from registry.prompts.requests import DEFAULT_TOKEN_CAP
 
 Purpose = Literal["first_load", "backfill"]
-Days = tuple[date, date]
 
 
 class Estimate(Price, kw_only=True):
@@ -35,10 +35,10 @@ class Estimate(Price, kw_only=True):
     notes: list[str]
 
 
-def extent_of(days: Days | None, stale: bool, force: bool, limit: int | None) -> Extent:
-    first, last = days or (None, None)
+def extent_of(rows: Rows) -> Extent:
+    force: Force = "answers" if rows.force else "inputs"
     return Extent(
-        first_day=first, last_day=last, stale_only=stale, row_limit=limit, force="answers" if force else "inputs"
+        first_day=rows.first_day, last_day=rows.last_day, stale_only=rows.stale, row_limit=rows.limit, force=force
     )
 
 
@@ -61,15 +61,7 @@ def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
 
 
 def estimate(
-    db: Database,
-    name: str,
-    days: Days | None = None,
-    *,
-    of: Purpose | None = None,
-    stale: bool = False,
-    force: bool = False,
-    limit: int | None = None,
-    deployed: bool = False,
+    db: Database, name: str, rows: Rows = NO_CHOICE, *, first_load: bool = False, deployed: bool = False
 ) -> Estimate:
     """Of the working version, unless `deployed` is set. By default, of its first load or else of a whole backfill."""
     with rehearsal.reading(db) as tx:
@@ -77,14 +69,12 @@ def estimate(
         generation = (deployed and stored.generation) or stored.working_generation
         found = rehearsal.compiled(tx, db.settings, stored, generation, "estimating")
         pipeline, has_target = rehearsal.as_deployed(tx, stored, found), rehearsal.has_target(found)
-        of = (
-            "backfill" if days or stale or force or limit else of or ("backfill" if stored.started_at else "first_load")
-        )
-        extent = extent_of(days, stale, force, limit) if of == "backfill" else Extent(kind="first_load")
+        is_backfill = not first_load and (rows != NO_CHOICE or stored.started_at)
+        extent = extent_of(rows) if is_backfill else Extent(kind="first_load")
         check_extent(tx, pipeline, extent)
         estimator = Estimator(tx, db.settings, pipeline, has_target=has_target)
         try:
-            price = estimator.price(_wanted(pipeline, extent, has_target), extent.force, limit)
+            price = estimator.price(_wanted(pipeline, extent, has_target), extent.force, extent.row_limit)
             recurring = estimator.recurring()
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading its rows fails: {explain(error)}") from None
@@ -103,7 +93,7 @@ def estimate(
         **structs.asdict(price),
         name=name,
         generation=generation,
-        of=of,
+        of="backfill" if is_backfill else "first_load",
         is_grouped=found.plan.group is not None,
         is_measured=estimator.is_measured,
         seconds=seconds,

@@ -10,6 +10,7 @@ from registry import pipelines
 from registry.database import Database, Transaction
 from registry.errors import NotFound, RowmillError
 from registry.operations import audit
+from registry.operations.arguments import PAGE, PageSize
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.plan import Grouping
@@ -53,14 +54,15 @@ class _Row(Struct, frozen=True):
 
 
 def page(
-    db: Database, name: str, *, state: State | None = None, after: str | None = None, limit: int | None
+    db: Database, name: str, *, state: State | None = None, after: str | None = None, limit: PageSize = PAGE
 ) -> list[Group]:
-    """In the order of their keys' texts. `after` is the last key of the page before."""
+    """Groups with their states, in the order of their keys' texts. `after` is the last key of the page before."""
     with db.transaction() as tx:
         return _groups(tx, pipelines.named(tx, name), state=state, after=after, limit=limit)
 
 
 def show(db: Database, name: str, key: str) -> Group:
+    """One group, and which of its conditions are met."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         for group in _groups(tx, pipeline, grain=_grain(tx, pipeline, key)):

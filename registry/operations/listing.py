@@ -5,9 +5,14 @@ from datetime import datetime
 from msgspec import Struct
 
 from registry import fleet, pipelines
-from registry.database import Database
+from registry.database import Database, Transaction
 from registry.declarations.names import TableName
+from registry.errors import NotFound
+from registry.operations.arguments import PAGE, PageSize
 from registry.operations.condition import RuntimeStatus, condition
+from registry.pipelines import Pipeline
+from registry.planning.plan import Plan, Rollup
+from registry.settings import Settings
 
 
 class Summary(Struct, frozen=True):
@@ -21,17 +26,34 @@ class Summary(Struct, frozen=True):
     working_generation: int
     source: str | None
     target: str
+    key: list[str]
+    description: str | None
+    created_at: datetime
     updated_at: datetime
 
 
-def summaries(db: Database) -> list[Summary]:
+def summaries(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Summary]:
+    """The pipelines, by name."""
+    with db.transaction() as tx:
+        return _summed_up(tx, db.settings, pipelines.every(tx, after, limit))
+
+
+def summary(db: Database, name: str) -> Summary:
+    """What the list of pipelines says of one."""
+    with db.transaction() as tx:
+        for found in _summed_up(tx, db.settings, [pipelines.named(tx, name)]):
+            return found
+    raise NotFound(f"{name} has just been deleted")
+
+
+def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> list[Summary]:
     statement = """
         SELECT p.id, declaration FROM rowmill.pipelines p
         JOIN rowmill.versions v ON v.pipeline_id = p.id AND v.generation = coalesce(p.generation, working_generation)
+        WHERE p.id = ANY(%(ids)s::integer[])
     """
-    with db.transaction() as tx:
-        every, processes, now = pipelines.every(tx), fleet.processes(tx), tx.now()
-        declarations = dict(tx.tuples(statement))
+    processes, now = fleet.processes(tx), tx.now()
+    declarations = dict(tx.tuples(statement, ids=[pipeline.id for pipeline in wanted]))
     return [
         Summary(
             pipeline.name,
@@ -39,13 +61,24 @@ def summaries(db: Database) -> list[Summary]:
             declared.get("trigger", {}).get("kind", "schedule"),
             declared.get("transform", {}).get("type", "llm") if pipeline.kind == "enrich" else None,
             pipeline.enabled,
-            condition(pipeline, db.settings, processes, now)[0],
+            condition(pipeline, settings, processes, now)[0],
             pipeline.generation,
             pipeline.working_generation,
             declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),
             declared["target"],
+            _key(pipeline.plan) if pipeline.plan else [],
+            declared.get("description"),
+            pipeline.created_at,
             pipeline.updated_at,
         )
-        for pipeline in every
+        for pipeline in wanted
         if (declared := declarations.get(pipeline.id))
     ]
+
+
+def _key(plan: Plan) -> list[str]:
+    return (
+        [key.column for key in plan.recipe.keys]
+        if isinstance(plan.recipe, Rollup)
+        else [part.target for part in plan.key]
+    )

@@ -62,6 +62,7 @@ class Preview(Struct):
 
 
 def preview(db: Database, name: str) -> Preview:
+    """What the working version would send or compute, on real rows. It writes nothing and calls no model."""
     with rehearsal.reading(db) as tx:
         pipeline = pipelines.named(tx, name)
         compiled = rehearsal.compiled(tx, db.settings, pipeline, pipeline.working_generation, "previewing")

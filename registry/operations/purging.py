@@ -1,13 +1,20 @@
 """Forgetting the answers that a pipeline has paid for. Its target keeps its values."""
 
+from msgspec import Struct
+
 from registry import pipelines
 from registry.database import Database, Transaction
 from registry.errors import RowmillError
 from registry.operations import audit
 
 
-def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False) -> int:
-    """It also takes the name of a pipeline that has been deleted."""
+class Purged(Struct, frozen=True):
+    purged: int
+    dry_run: bool
+
+
+def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False) -> Purged:
+    """Forget the answers that a pipeline has paid for, also after it has been deleted."""
 
     def work(tx: Transaction) -> int:
         pipeline = pipelines.find(tx, name)
@@ -24,4 +31,4 @@ def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False)
             audit.record(tx, actor, name, "purge answers", answers=count)
         return count
 
-    return db.insist(work, bulk=True)
+    return Purged(db.insist(work, bulk=True), dry_run)

@@ -8,7 +8,7 @@ from msgspec import structs
 from registry import pipelines
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
-from registry.errors import Invalid, RowmillError
+from registry.errors import Invalid, complaint_about
 from registry.operations.deployment import compile_checked, require_price
 from registry.pipelines import Pipeline
 from registry.planning.compiler import Compiled
@@ -31,8 +31,7 @@ def compiled(tx: Transaction, settings: Settings, pipeline: Pipeline, generation
         found = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)
         require_price(settings, found.plan)
     except Invalid as invalid:
-        lines = [f"{pipeline.name}: {problem}" for problem in invalid.problems]
-        raise RowmillError("\n".join([f"fix the declaration before {doing}", *lines])) from None
+        raise complaint_about(pipeline.name, invalid, f"fix the declaration before {doing}") from None
     return found
 
 

@@ -1,5 +1,7 @@
 """Deleting a pipeline, or all of Rowmill. Targets and their rows stay."""
 
+from msgspec import Struct
+
 from registry import pipelines
 from registry.batches import transit
 from registry.capture import triggers
@@ -10,7 +12,14 @@ from registry.operations import audit
 from registry.schema import stored_version
 
 
-def delete(db: Database, actor: str, name: str) -> None:
+class Deleted(Struct, frozen=True):
+    name: str
+    deleted: bool
+
+
+def delete(db: Database, actor: str, name: str) -> Deleted:
+    """Remove a pipeline. Its target and the rows in it stay."""
+
     def work(tx: Transaction) -> int:
         pipelines.lock_registry(tx)
         pipeline = pipelines.locked(tx, name)
@@ -24,6 +33,7 @@ def delete(db: Database, actor: str, name: str) -> None:
     pipeline_id = db.insist(work)
     # Emptying a long log takes too long to do while the source is locked.
     db.insist(lambda tx: plans.purge(tx, pipeline_id), bulk=True)
+    return Deleted(name, True)
 
 
 def uninstall(db: Database, actor: str) -> list[str]:

@@ -10,7 +10,7 @@ from registry.errors import RowmillError
 from registry.money.costs import NANO
 
 
-class Line(Struct, frozen=True):
+class SpendLine(Struct, frozen=True):
     day: date
     pipeline: str
     model: str
@@ -24,8 +24,8 @@ class Line(Struct, frozen=True):
     usd: float
 
 
-def report(db: Database, month: str | None = None, name: str | None = None) -> list[Line]:
-    """One UTC month, by default this one."""
+def report(db: Database, month: str | None = None, name: str | None = None) -> list[SpendLine]:
+    """Calls, tokens and dollars by day, pipeline and model, for one UTC month: by default this one."""
     statement = f"""
         SELECT day, pipeline, provider || '/' || model AS model,
                sum(calls)::bigint AS calls, sum(failed_calls)::bigint AS failed_calls,
@@ -38,7 +38,7 @@ def report(db: Database, month: str | None = None, name: str | None = None) -> l
         GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
     """
     with db.transaction() as tx:
-        return tx.all(Line, statement, month=month and _first_day(month), name=name)
+        return tx.all(SpendLine, statement, month=month and _first_day(month), name=name)
 
 
 def _first_day(month: str) -> date:

@@ -12,7 +12,8 @@ from registry.ledger.outcomes import Stage
 from registry.money import budgets
 from registry.money.costs import NANO, dollars
 from registry.operations import backfills
-from registry.operations.backfills import Run
+from registry.operations.arguments import PAGE, PageSize
+from registry.operations.backfills import BackfillRun
 from registry.operations.condition import RuntimeStatus, condition
 from registry.pipelines import PauseCause, Pipeline
 from registry.settings import Settings
@@ -118,7 +119,7 @@ class Status(Struct, frozen=True):
     schedule: Firings
     progress: Progress
     position: Position
-    backfill: Run | None
+    backfill: BackfillRun | None
     notices: list[Notice]
 
 
@@ -149,13 +150,15 @@ class _Figures(Struct, frozen=True):
 
 
 def status(db: Database, name: str) -> Status:
+    """What the fleet is doing with a pipeline: its status, lag, queue, dead letters and spend."""
     with db.transaction() as tx:
         return survey(tx, db.settings, [pipelines.named(tx, name)])[0]
 
 
-def statuses(db: Database) -> list[Status]:
+def statuses(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Status]:
+    """Every pipeline's status, by name."""
     with db.transaction() as tx:
-        return survey(tx, db.settings, pipelines.every(tx))
+        return survey(tx, db.settings, pipelines.every(tx, after, limit))
 
 
 def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> list[Status]:

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
 from registry import fleet, pipelines, trials
@@ -24,7 +25,7 @@ from registry.sql import Statements, as_json, listed, literal, quoted
 
 sql = Statements(__file__)
 
-MAX_ROWS = 1000
+MAX_ROWS, MAX_SECONDS = 1000, 600
 _POLL_SECONDS = 0.05
 # Of a group's newest members, this many are looked through to find the next group.
 _MEMBERS_SEARCHED = 500
@@ -55,10 +56,14 @@ class Trial(Struct, frozen=True):
     paid: int
 
 
-def try_rows(db: Database, actor: str, name: str, rows: int = 10, timeout: float = 300) -> Trial:
-    """The newest rows, so that trying again after an edit shows the same ones."""
-    if not 1 <= rows <= MAX_ROWS:
-        raise RowmillError(f"a trial takes 1 to {MAX_ROWS:,} rows; for more, use `rowmill backfill start --limit`")
+def try_rows(
+    db: Database,
+    actor: str,
+    name: str,
+    rows: Annotated[int, Ge(1), Le(MAX_ROWS)] = 10,
+    timeout: Annotated[float, Ge(0), Le(MAX_SECONDS)] = 300,
+) -> Trial:
+    """Ask the model about the newest rows with the working version, and compare. The target is not written."""
     with rehearsal.reading(db) as tx:
         stored = pipelines.named(tx, name)
         compiled = rehearsal.compiled(tx, db.settings, stored, stored.working_generation, "trying it")

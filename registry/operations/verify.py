@@ -50,7 +50,7 @@ class Verdict(Struct, frozen=True):
 
 
 def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verdict:
-    """Work that is still on its way, dead letters and skipped history are no differences."""
+    """Compare a target with a recomputation. Work on its way, dead letters and skipped history are no differences."""
     counts: Counter[str] = Counter()
     examples: list[Difference] = []
     with db.transaction(bulk=True) as tx:

@@ -9,11 +9,12 @@ from msgspec import Struct
 from registry import pipelines
 from registry.database import Database, Transaction
 from registry.declarations.edits import Edit, edits
-from registry.declarations.files import Draft
+from registry.declarations.files import Draft, complaint, draft_from
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
-from registry.errors import Invalid, NotFound, Problem, RowmillError
+from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
 from registry.operations import audit
+from registry.operations.arguments import Generation, PageSize
 from registry.pipelines import Pipeline
 from registry.planning.catalog import Catalog
 from registry.sql import as_json
@@ -39,21 +40,61 @@ class Version(Struct, frozen=True):
 
 
 def save(db: Database, actor: str, drafts: Sequence[Draft]) -> list[Saved]:
+    """Save working versions, all or none. They may be incomplete."""
     return db.insist(lambda tx: all_or_none(tx, drafts, lambda draft: save_draft(tx, actor, draft)))
+
+
+def create(db: Database, actor: str, declaration: Draft) -> Saved:
+    """Save a new pipeline as a draft, which may be incomplete."""
+
+    def step(tx: Transaction) -> Saved:
+        if pipelines.find(tx, name := declaration.declaration.name):
+            raise RowmillError(f"there is a pipeline named {name} already")
+        return save_draft(tx, actor, declaration)
+
+    return db.insist(lambda tx: all_or_none(tx, [declaration], lambda _: step(tx)))[0]
+
+
+def put(db: Database, actor: str, name: str, declaration: Draft) -> Saved:
+    """Save a whole declaration as the working version. With a `generation`, only if that is still the working one."""
+
+    def step(tx: Transaction) -> Saved:
+        if declaration.declaration.name != name:
+            raise Invalid([Problem(("name",), f"should be {name}, since a pipeline cannot be renamed")])
+        working = stored.working_generation if (stored := pipelines.find(tx, name)) else None
+        if declaration.based_on not in (None, working):
+            now = f"generation {working} has been saved since" if working else "it has been deleted since"
+            raise Outdated(f"this edit of {name} is based on generation {declaration.based_on}, but {now}")
+        return save_draft(tx, actor, declaration)
+
+    return db.insist(lambda tx: all_or_none(tx, [declaration], lambda _: step(tx)))[0]
+
+
+def update(db: Database, actor: str, name: str, changes: dict[str, Any]) -> Saved:
+    """Change only some members of the working version, as a JSON merge patch: null removes one."""
+    return put(db, actor, name, draft_from(_patched(show(db, name), changes)))
+
+
+def _patched(value: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    held = value if isinstance(value, dict) else {}
+    merged = held | {name: _patched(held.get(name), member) for name, member in patch.items()}
+    return {name: member for name, member in merged.items() if member is not None}
 
 
 def all_or_none(tx: Transaction, drafts: Sequence[Draft], step: Callable[[Draft], T]) -> list[T]:
     """Take every draft through the step, so that the problems of all of them are reported together."""
     pipelines.lock_registry(tx)
-    results, complaints = [], []
+    results, faults = [], []
     for draft in drafts:
         try:
             with tx.savepoint():
                 results.append(step(draft))
         except Invalid as invalid:
-            complaints += draft.locate(invalid.problems)
-    if complaints:
-        raise RowmillError("\n".join(complaints))
+            faults.append((draft, invalid.problems))
+    if faults:
+        raise complaint(faults)
     return results
 
 
@@ -133,7 +174,7 @@ def require_free(tx: Transaction, target: TableName, name: str) -> None:
         raise Invalid([Problem(("target",), f"{target} is already the target of the pipeline {owner}")])
 
 
-def show(db: Database, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
+def show(db: Database, name: str, *, deployed: bool = False, generation: Generation | None = None) -> dict[str, Any]:
     """The working version, or another, in a form that can be edited and saved again."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
@@ -149,23 +190,22 @@ def show(db: Database, name: str, *, deployed: bool = False, generation: int | N
 
 
 def draft_of(db: Database, name: str, generation: int | None = None) -> Draft:
-    declaration = show(db, name, generation=generation)
-    based_on = declaration.pop("generation")
-    return Draft(Declaration.parse(declaration), based_on=based_on)
+    return draft_from(show(db, name, generation=generation))
 
 
-def history(db: Database, name: str, limit: int = 100) -> list[Version]:
-    """The newest first."""
+def history(db: Database, name: str, limit: PageSize = 100, before: Generation | None = None) -> list[Version]:
+    """The saved generations and what each changed, the newest first."""
     statement = """
         SELECT generation, saved_at, saved_by, deployed_at, declaration, lag(declaration) OVER (ORDER BY generation)
-        FROM rowmill.versions WHERE pipeline_id = %(id)s ORDER BY generation DESC LIMIT %(limit)s
+        FROM rowmill.versions WHERE pipeline_id = %(id)s AND (generation >= %(before)s::integer) IS NOT TRUE
+        ORDER BY generation DESC LIMIT %(limit)s
     """
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
-        rows = tx.tuples(statement, id=pipeline.id, limit=limit)
+        rows = tx.tuples(statement, id=pipeline.id, limit=limit, before=before)
     return [
-        Version(generation, at, by, deployed_at, generation == pipeline.generation, list(edits(before or after, after)))
-        for generation, at, by, deployed_at, after, before in rows
+        Version(generation, at, by, deployed_at, generation == pipeline.generation, list(edits(old or new, new)))
+        for generation, at, by, deployed_at, new, old in rows
     ]
 
 

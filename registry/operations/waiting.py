@@ -1,113 +1,163 @@
-"""Waiting for a pipeline. It is a barrier over earlier work, so it ends also under continuous writes."""
+"""Waiting for a pipeline. It is a barrier over earlier work, so it ends also under continuous writes.
+
+A wait is taken in short steps that hand on their position, so that it can cross HTTP and outlive a process.
+"""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
+from typing import Annotated, Protocol
 
+import msgspec
 import psycopg
+from annotated_types import Ge, Le
+from msgspec import Struct
 
 from registry import chains, fleet, pipelines
 from registry.capture import cursors, watch
 from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
-from registry.errors import Busy, RowmillError, Unreachable
+from registry.errors import BadUsage, Busy, RowmillError, Unreachable
 from registry.operations.condition import condition
 from registry.pipelines import Pipeline
-from registry.sql import Statements
+from registry.sql import Statements, as_json
 
 sql = Statements(__file__)
 
 _POLL_SECONDS = 0.05
 _OUTAGE_SECONDS = 60
+MAX_STEP_SECONDS = 10
 
 
-class Barrier:
+class Barrier(Struct):
     """First the log is scanned up to where it ended when the wait began; then what is marked by that time is served."""
 
-    def __init__(self, db: Database, name: str) -> None:
-        self._db = db
-        self._name = name
-        self._marked_by: datetime | None = None
+    id: int
+    began: datetime
+    through: int | None = None
+    marked_by: datetime | None = None
+
+    @classmethod
+    def raised(cls, db: Database, name: str) -> "Barrier":
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             pipeline = pipelines.named(tx, name)
-            self._id, self._began = pipeline.id, tx.now()
-            cursors.request(tx, [self._id], compare=True)
+            barrier = cls(pipeline.id, tx.now())
+            cursors.request(tx, [pipeline.id], compare=True)
             # The row or the target may have been mended since the statement failed.
-            tx.run(sql("probe_now"), id=self._id)
-            self._through = self._last_change(tx)
+            tx.run(sql("probe_now"), id=pipeline.id)
+            barrier.through = barrier._last_change(tx)
         if pipeline.hold_reason:
             # So may the table, since beat last looked.
             with suppress(Busy):
-                watch.follow(db, self._id, seconds=0)
+                watch.follow(db, pipeline.id, seconds=0)
+        return barrier
 
     def _last_change(self, tx: Transaction) -> int | None:
         """None until a cursor has been compared with its source."""
-        through: int | None = tx.value(sql("last_change"), id=self._id, began=self._began)
+        through: int | None = tx.value(sql("last_change"), id=self.id, began=self.began)
         return through
 
     def is_being_retried(self, tx: Transaction) -> bool:
-        return bool(tx.value(sql("is_being_retried"), id=self._id, began=self._began))
+        return bool(tx.value(sql("is_being_retried"), id=self.id, began=self.began))
 
-    def is_passed(self) -> bool:
-        if self._marked_by is None:
-            with self._db.transaction() as tx:
-                self._through = self._last_change(tx) if self._through is None else self._through
-                if self._through is None or tx.value(sql("unscanned"), id=self._id, through=self._through):
+    def is_passed(self, db: Database) -> bool:
+        if self.marked_by is None:
+            with db.transaction() as tx:
+                self.through = self._last_change(tx) if self.through is None else self.through
+                if self.through is None or tx.value(sql("unscanned"), id=self.id, through=self.through):
                     return False
             try:
                 # What no trigger saw, such as a dropped partition, is earlier work too.
-                watch.follow(self._db, self._id, seconds=0)
+                watch.follow(db, self.id, seconds=0)
             except Busy:
                 return False
-        with self._db.transaction() as tx:
-            self._marked_by = self._marked_by or tx.now()
-            return not tx.value(sql("unserved"), id=self._id, before=self._marked_by)
+        with db.transaction() as tx:
+            self.marked_by = self.marked_by or tx.now()
+            return not tx.value(sql("unserved"), id=self.id, before=self.marked_by)
 
 
-def wait(
+class _Position(Struct):
+    # What feeds the pipeline comes first.
+    names: list[str]
+    barrier: Barrier | None = None
+
+
+class Waited(Struct, frozen=True):
+    done: bool
+    # For the delay, if there is one.
+    reason: str | None
+    position: str
+
+
+class Step(Protocol):
+    def __call__(self, *, position: str | None, seconds: float) -> Waited: ...
+
+
+def step(
     db: Database,
     name: str,
-    timeout: float | None = None,
     *,
+    position: str | None = None,
+    seconds: Annotated[float, Ge(0), Le(MAX_STEP_SECONDS)] = MAX_STEP_SECONDS,
     after_scan: bool = False,
-    meanwhile: Callable[[], None] = lambda: None,
-) -> None:
-    """Raises RowmillError with the reason if the work cannot go on, or the time is up."""
-    deadline = None if timeout is None else (time.monotonic() + timeout, timeout)
+) -> Waited:
+    """Wait a little for every earlier change to be written. Until it is done, call again with the `position` given."""
+    began, at = time.monotonic(), _resumed(db, name, position)
+    while at.names:
+        at.barrier = at.barrier or Barrier.raised(db, at.names[0])
+        # What feeds it may be disabled, as long as it has nothing left to write.
+        is_passed, reason = _look(db, at.names[0], at.barrier, after_scan or len(at.names) > 1)
+        if is_passed:
+            at = _Position(at.names[1:])
+        elif (waited := time.monotonic() - began) >= seconds:
+            return Waited(False, reason, as_json(at))
+        else:
+            time.sleep(_POLL_SECONDS + waited / 50)
+    return Waited(True, None, as_json(at))
+
+
+def _resumed(db: Database, name: str, position: str | None) -> _Position:
+    if position:
+        try:
+            return msgspec.json.decode(position, type=_Position)
+        except msgspec.DecodeError:
+            raise BadUsage("position should be the one that the last step gave") from None
     with db.transaction() as tx:
         pipelines.named(tx, name)
-        upstream = chains.upstream(chains.writers(tx), name)
-    # What feeds it may be disabled, as long as it has nothing left to write.
-    for each in upstream:
-        _wait_for_one(db, each, deadline, True, meanwhile)
-    _wait_for_one(db, name, deadline, after_scan, meanwhile)
+        return _Position([*chains.upstream(chains.writers(tx), name), name])
 
 
-def _wait_for_one(
-    db: Database, name: str, deadline: tuple[float, float] | None, may_be_disabled: bool, meanwhile: Callable[[], None]
-) -> None:
-    began = heard_at = time.monotonic()
-    barrier = Barrier(db, name)
+def until_done(take: Step, name: str, timeout: float | None, pace: float, meanwhile: Callable[[], None]) -> None:
+    """Raises RowmillError with the reason if the work cannot go on, or the time is up."""
+    heard_at = time.monotonic()
+    deadline, position = heard_at + (float("inf") if timeout is None else timeout), None
     while True:
         try:
-            is_done, reason = _look(db, name, barrier, may_be_disabled)
-            if is_done:
+            waited = take(position=position, seconds=max(0, min(pace, deadline - time.monotonic())))
+            if waited.done:
                 return
             meanwhile()
-            heard_at = time.monotonic()
+            heard_at, position, reason = time.monotonic(), waited.position, waited.reason
         except (psycopg.OperationalError, Unreachable) as error:
             # The fleet outlasts a restart of PostgreSQL, and so does the script that waits for it.
             if time.monotonic() - heard_at > _OUTAGE_SECONDS:
                 raise
             reason = outline(error)
-        if deadline and time.monotonic() >= deadline[0]:
-            raise RowmillError(f"{name} has not caught up within {deadline[1]:g} s" + (f": {reason}" if reason else ""))
-        time.sleep(min(0.25, _POLL_SECONDS + (time.monotonic() - began) / 50))
+            time.sleep(0.25)
+        if time.monotonic() >= deadline:
+            raise RowmillError(f"{name} has not caught up within {timeout:g} s" + (f": {reason}" if reason else ""))
+
+
+def wait(
+    db: Database, name: str, timeout: float | None = None, *, meanwhile: Callable[[], None] = lambda: None
+) -> None:
+    until_done(partial(step, db, name), name, timeout, _POLL_SECONDS, meanwhile)
 
 
 def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> tuple[bool, str | None]:
     """Whether the wait is over, and otherwise any reason for its delay."""
-    passed = barrier.is_passed()
+    passed = barrier.is_passed(db)
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         state, reason = condition(pipeline, db.settings, fleet.processes(tx), tx.now())
@@ -123,7 +173,7 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
                 f"the {'first load' if kind == 'first_load' else 'backfill'} of {name} is paused: {why}{advice}"
             )
     # A scan of a disabled pipeline may have ended since the barrier was looked at.
-    if not pipeline.scanning and not (may_be_disabled and (passed := passed or barrier.is_passed())):
+    if not pipeline.scanning and not (may_be_disabled and (passed := passed or barrier.is_passed(db))):
         pipeline.require_enabled()
     return passed, reason
 

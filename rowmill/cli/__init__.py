@@ -7,13 +7,12 @@ import logging
 import sys
 from typing import Annotated
 
-import psycopg
 import typer
 
-from registry.database import explain
-from registry.errors import RowmillError
-from rowmill.cli import backfills, control, dead_letters, declarations, fleet, groups, money, reports
-from rowmill.cli.terminal import printable
+from registry.errors import BadUsage
+from rowmill.cli import backfills, control, dead_letters, declarations, fleet, groups, money, reports, tokens
+from rowmill.cli.terminal import tell
+from rowmill.doors import failures
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
 for commands in (fleet, declarations, control, reports, money):
@@ -21,6 +20,7 @@ for commands in (fleet, declarations, control, reports, money):
 app.add_typer(dead_letters.app, name="dlq")
 app.add_typer(backfills.app, name="backfill")
 app.add_typer(groups.app, name="groups")
+app.add_typer(tokens.app, name="token")
 app.add_typer(money.answers, name="answers")
 
 
@@ -44,9 +44,6 @@ def main() -> None:
     logging.getLogger().addHandler(logging.NullHandler())
     try:
         app(prog_name="rowmill")
-    except RowmillError as error:
-        sys.exit(f"error: {printable(str(error))}")
-    except UnicodeEncodeError:
-        sys.exit("error: an argument holds bytes that are not UTF-8 text")
-    except psycopg.Error as error:
-        sys.exit(f"error: PostgreSQL says: {printable(explain(error))}")
+    except failures.EXPECTED as error:
+        tell(f"error: {failures.describe(error)[1].message}")
+        sys.exit(2 if isinstance(error, BadUsage) else 1)

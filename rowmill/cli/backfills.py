@@ -5,18 +5,18 @@ from typing import Annotated
 import typer
 
 from registry.operations import backfills
-from registry.operations.backfills import Run
-from rowmill.cli.extents import Batch, Everything, First, Force, Last, Limit, MaxUsd, Stale, window
+from registry.operations.backfills import BackfillRun
+from rowmill.cli.extents import Batch, Everything, First, Force, Last, Limit, MaxUsd, Stale, rows_of
 from rowmill.cli.price_view import estimate_lines, foresee
 from rowmill.cli.progress import wait_with_progress
-from rowmill.cli.session import Json, Name, Timeout, Yes, actor, database
+from rowmill.cli.session import Json, Name, Timeout, Yes, opened
 from rowmill.cli.status_view import run_line
 from rowmill.cli.terminal import confirm, listing, report, say
 
 app = typer.Typer(no_args_is_help=True, help="Replay history through a pipeline.")
 
 
-def _report(name: str, run: Run, json: bool) -> None:
+def _report(name: str, run: BackfillRun, json: bool) -> None:
     report(run, json, lambda _: say(f"{name}: {run_line(run)}"))
 
 
@@ -39,23 +39,20 @@ def start(
     """Start a run. Only rows whose request has changed are paid for."""
     from registry.operations.estimating import estimate
 
-    days = window(first, last, everything, stale)
-    if not (everything or stale or days):
-        raise typer.BadParameter("say which rows: --from DAY --to DAY, --all or --stale")
-    with database() as db:
+    rows = rows_of(first, last, everything, stale, force, limit)
+    rows.require_choice()
+    with opened() as door:
         foresee(
-            lambda: estimate(db, name, days, of="backfill", stale=stale, force=force, limit=limit, deployed=True),
+            lambda: door.ask(estimate, name, rows, deployed=True),
             estimate_lines,
             lambda found: found.calls > 0,
             json=json,
             yes=yes,
         )
-        run = backfills.start(
-            db, actor(), name, days, stale=stale, force=force, limit=limit, max_usd=max_usd, batch=batch
-        )
+        run = door.act(backfills.start, name, rows, max_usd=max_usd, batch=batch)
         if wait:
-            wait_with_progress(db, name, timeout)
-            run = next(later for later in backfills.recent(db, name) if later.id == run.id)
+            wait_with_progress(door, name, timeout)
+            run = door.ask(backfills.recent, name, 1, run.id + 1)[0]
     _report(name, run, json)
     if wait and run.state not in ("done", "queued"):
         raise typer.Exit(1)
@@ -69,7 +66,7 @@ def list_(
 ) -> None:
     """List recent runs, the newest first."""
 
-    def for_people(runs: list[Run]) -> None:
+    def for_people(runs: list[BackfillRun]) -> None:
         headers = ["run", "kind", "rows", "state", "done", "total", "dead letters", "started", "finished", "note"]
         rows = [
             (
@@ -88,32 +85,32 @@ def list_(
         ]
         listing(headers, rows, "No runs yet.")
 
-    def covers(run: Run) -> str:
+    def covers(run: BackfillRun) -> str:
         days = f"{run.first_day} to {run.last_day}" if run.first_day else "all"
         limit = f", at most {run.limit:,}" if run.limit else ""
         return days + ", stale" * run.stale_only + limit + ", forced" * run.force + ", by batch" * run.by_batch
 
-    with database() as db:
-        report(backfills.recent(db, name, limit), json, for_people)
+    with opened() as door:
+        report(door.ask(backfills.recent, name, limit), json, for_people)
 
 
 @app.command()
 def pause(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Pause the current run. Live rows go on."""
-    with database() as db:
-        _report(name, backfills.pause(db, actor(), name), json)
+    with opened() as door:
+        _report(name, door.act(backfills.pause, name), json)
 
 
 @app.command()
 def resume(name: Name, max_usd: MaxUsd = None, yes: Yes = False, json: Json = False) -> None:
     """Resume the paused run. --max-usd sets anew what it may spend in all."""
-    with database() as db:
-        _report(name, backfills.resume(db, actor(), name, max_usd=max_usd), json)
+    with opened() as door:
+        _report(name, door.act(backfills.resume, name, max_usd=max_usd), json)
 
 
 @app.command()
 def cancel(name: Name, yes: Yes = False, json: Json = False) -> None:
     """End the current run for good. What it has written stays."""
-    with database() as db:
+    with opened() as door:
         confirm("A cancelled run cannot be resumed. Cancel it?", yes)
-        _report(name, backfills.cancel(db, actor(), name), json)
+        _report(name, door.act(backfills.cancel, name), json)

@@ -1,6 +1,7 @@
 """`rowmill dlq`."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -9,7 +10,7 @@ import typer
 from registry.ledger.outcomes import Stage
 from registry.operations import dead_letters
 from registry.operations.dead_letters import Letter, Path, Scope, Selection
-from rowmill.cli.session import Json, Name, Yes, actor, database
+from rowmill.cli.session import Json, Name, Yes, opened
 from rowmill.cli.terminal import confirm, listing, report, say, show, table, tell
 
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
@@ -23,16 +24,6 @@ ByPath = Annotated[Path | None, typer.Option(case_sensitive=False, help="Which k
 ByRun = Annotated[int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The backfill run that produced it.")]
 Search = Annotated[str | None, typer.Option(metavar="TEXT", help="Text in the error or the key, in any letter case.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
-
-
-def _selection(everything: bool, selection: Selection, *, required: bool) -> Selection:
-    if selection.search == "":
-        raise typer.BadParameter("is empty, and would match every letter", param_hint="--search")
-    if everything and selection != Selection():
-        raise typer.BadParameter("means every letter, so it takes no filter", param_hint="--all")
-    if required and not everything and selection == Selection():
-        raise typer.BadParameter("say which letters: --all, --id, or a filter such as --stage or --search")
-    return selection
 
 
 @app.command("list")
@@ -60,9 +51,11 @@ def list_(
         ]
         listing(["id", "key", "stage", "scope", "path", "failed at", "error"], rows, "No dead letters.")
 
-    selection = _selection(everything, Selection(ids or None, stage, scope, path, run, search), required=False)
-    with database() as db:
-        found = dead_letters.page(db, name, selection, limit=None if everything else limit + 1, before=before)
+    selection = Selection(everything, ids or None, stage, scope, path, run, search)
+    with opened() as door:
+        found = list(
+            islice(door.every(dead_letters.page, name, selection, before=before), None if everything else limit + 1)
+        )
     report(found if everything else found[:limit], json, for_people)
     if len(found) > limit and not everything:
         tell(f"There are more; add --before {found[limit - 1].id} for the next page.")
@@ -83,11 +76,11 @@ def show_(
 
     if not (wanted := letter_id or position):
         raise typer.BadParameter("say which letter, with --id")
-    with database() as db:
-        report(dead_letters.show(db, name, wanted), json, for_people)
+    with opened() as door:
+        report(door.ask(dead_letters.show, name, wanted), json, for_people)
 
 
-def _changing(operation: Callable[..., int], done: str, question: str | None) -> Callable[..., None]:
+def _changing(operation: Callable[..., object], done: str, question: str | None) -> Callable[..., None]:
     def command(
         name: Name,
         everything: All = False,
@@ -101,13 +94,14 @@ def _changing(operation: Callable[..., int], done: str, question: str | None) ->
         yes: Yes = False,
         json: Json = False,
     ) -> None:
-        selection = _selection(everything, Selection(ids or None, stage, scope, path, run, search), required=True)
-        with database() as db:
+        selection = Selection(everything, ids or None, stage, scope, path, run, search)
+        selection.require_choice()
+        with opened() as door:
             if question and not dry_run:
                 confirm(question, yes)
-            count = operation(db, actor(), name, selection, dry_run=dry_run)
-        line = f"{name}: {count:,} dead letters {'would be ' * dry_run}{done}"
-        report({done: count, "dry_run": dry_run}, json, lambda _: say(line))
+            changed = door.act(operation, name, selection, dry_run=dry_run)
+        line = f"{name}: {getattr(changed, done):,} dead letters {'would be ' * dry_run}{done}"
+        report(changed, json, lambda _: say(line))
 
     return command
 

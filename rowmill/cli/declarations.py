@@ -1,24 +1,22 @@
 """Commands over declarations."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from registry.database import Database
-from registry.errors import RowmillError
 from registry.operations.listing import Summary, summaries
 from rowmill.cli.extents import MaxUsd
 from rowmill.cli.price_view import diff_lines, edit_lines, foresee, is_costly
-from rowmill.cli.session import Adopt, Json, Name, Yes, actor, database
+from rowmill.cli.session import Adopt, Json, Name, Yes, opened
 from rowmill.cli.terminal import cell, confirm, listing, report, say
 
 if TYPE_CHECKING:
-    from registry.declarations.files import Draft
     from registry.operations.applying import Applied
+    from registry.operations.diffing import Diff
 
 app = typer.Typer()
 
@@ -30,12 +28,12 @@ AllowDelete = Annotated[bool, typer.Option("--allow-delete", help="Go on even if
 @app.command()
 def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     """Validate declarations, with no database."""
-    from registry.declarations.files import read_drafts
+    from registry.declarations.files import complaint, read_drafts
     from registry.declarations.ordering import in_dependency_order
 
     drafts = in_dependency_order(read_drafts(paths, variables))
-    if gaps := [line for draft in drafts for line in draft.locate(draft.declaration.gaps())]:
-        raise RowmillError("\n".join(gaps))
+    if faults := [(draft, gaps) for draft in drafts if (gaps := draft.declaration.gaps())]:
+        raise complaint(faults)
     checked = [{"name": draft.declaration.name, "path": str(draft.path)} for draft in drafts]
     report(checked, json, lambda found: say(*(f"{entry['name']}: valid" for entry in found)))
 
@@ -47,17 +45,14 @@ def diff(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.operations import diffing
 
     drafts = read_drafts(paths, variables)
-    with database() as db:
-        found = diffing.diff(db, drafts)
+    with opened() as door:
+        found = door.ask(diffing.diff, drafts)
     lines = list(diff_lines(found, with_absent=any(map(Path.is_dir, paths))))
     report(found, json, lambda _: say(*lines or ["No changes."]))
 
 
-def _foresee(db: Database, drafts: Sequence["Draft"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> None:
-    from registry.operations import diffing
-
-    lines = partial(diff_lines, with_absent=any(map(Path.is_dir, paths)))
-    foresee(lambda: diffing.diff(db, drafts), lines, is_costly, json=json, yes=yes)
+def _foresee(find: Callable[[], "Diff"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> None:
+    foresee(find, partial(diff_lines, with_absent=any(map(Path.is_dir, paths))), is_costly, json=json, yes=yes)
 
 
 @app.command()
@@ -73,13 +68,13 @@ def apply(
 ) -> None:
     """Save and deploy files or folders, all or none."""
     from registry.declarations.files import read_drafts
-    from registry.operations import applying
+    from registry.operations import applying, diffing
 
     drafts = read_drafts(paths, variables)
-    with database() as db:
-        _foresee(db, drafts, json, yes, paths)
-        results = applying.apply(
-            db, actor(), drafts, enable=enable, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd
+    with opened() as door:
+        _foresee(lambda: door.ask(diffing.diff, drafts), json, yes, paths)
+        results = door.act(
+            applying.apply, drafts, enable=enable, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd
         )
     report(results, json, lambda applied: _describe(*applied))
 
@@ -91,8 +86,8 @@ def save(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.operations import versions
 
     drafts = read_drafts(paths, variables)
-    with database() as db:
-        results = versions.save(db, actor(), drafts)
+    with opened() as door:
+        results = door.act(versions.save, drafts)
     report(results, json, lambda saved: say(*(f"{s.name}: {s.change}, generation {s.generation}" for s in saved)))
 
 
@@ -106,12 +101,12 @@ def deploy(
     json: Json = False,
 ) -> None:
     """Make the working version the one that runs."""
-    from registry.operations import applying, versions
+    from registry.operations import applying, diffing
 
-    with database() as db:
-        _foresee(db, [versions.draft_of(db, name)], json, yes)
+    with opened() as door:
+        _foresee(lambda: door.ask(diffing.diff_saved, name), json, yes)
         report(
-            applying.deploy(db, actor(), name, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd), json, _describe
+            door.act(applying.deploy, name, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd), json, _describe
         )
 
 
@@ -127,11 +122,11 @@ def rollback(
     json: Json = False,
 ) -> None:
     """Deploy an earlier generation again, as a new one."""
-    from registry.operations import applying, versions
+    from registry.operations import applying, diffing
 
-    with database() as db:
-        _foresee(db, [versions.draft_of(db, name, to or versions.previous(db, name))], json, yes)
-        report(applying.rollback(db, actor(), name, to, allow_delete=allow_delete, max_usd=max_usd), json, _describe)
+    with opened() as door:
+        _foresee(lambda: door.ask(diffing.diff_saved, name, generation=to, previous=True), json, yes)
+        report(door.act(applying.rollback, name, to, allow_delete=allow_delete, max_usd=max_usd), json, _describe)
 
 
 @app.command()
@@ -149,8 +144,8 @@ def history(
             say(f"generation {each.generation}, {state}: saved by {each.saved_by} at {cell(each.saved_at)}")
             say(*(f"  {line}" for edit in each.edits for line in edit_lines(edit)))
 
-    with database() as db:
-        report(versions.history(db, name, limit), json, for_people)
+    with opened() as door:
+        report(door.ask(versions.history, name, limit), json, for_people)
 
 
 def _describe(*results: "Applied") -> None:
@@ -173,8 +168,10 @@ def show(
     from registry.declarations.files import escape_variables
     from registry.operations import versions
 
-    with database() as db:
-        report(escape_variables(versions.show(db, name, deployed=deployed, generation=generation)), json, _print_yaml)
+    with opened() as door:
+        report(
+            escape_variables(door.ask(versions.show, name, deployed=deployed, generation=generation)), json, _print_yaml
+        )
 
 
 def _print_yaml(declaration: dict[str, Any]) -> None:
@@ -199,8 +196,8 @@ def list_(json: Json = False) -> None:
         draft = f" (draft {summary.working_generation})" * (summary.working_generation != summary.generation)
         return f"{summary.generation or '-'}{draft}"
 
-    with database() as db:
-        report(summaries(db), json, for_people)
+    with opened() as door:
+        report(list(door.every(summaries)), json, for_people)
 
 
 @app.command()
@@ -208,7 +205,7 @@ def delete(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Remove a pipeline. Its target and the rows in it stay."""
     from registry.operations import removal
 
-    with database() as db:
+    with opened() as door:
         confirm(f"Delete the pipeline {name}? Its target stays.", yes)
-        removal.delete(db, actor(), name)
-    report({"name": name, "deleted": True}, json, lambda _: say(f"{name}: deleted; its target stays"))
+        deleted = door.act(removal.delete, name)
+    report(deleted, json, lambda _: say(f"{name}: deleted; its target stays"))

@@ -1,12 +1,12 @@
 """The options that say which rows a run is for, and what it may cost."""
 
 import math
-from datetime import date
 from typing import Annotated
 
 import typer
 
 from registry.declarations.days import parse_day
+from registry.operations.arguments import Rows
 
 
 def _is_a_number(usd: float | None) -> float | None:
@@ -28,9 +28,6 @@ MaxUsd = Annotated[
 ]
 
 
-def window(first: str | None, last: str | None, everything: bool, stale: bool) -> tuple[date, date] | None:
-    if (first is None) != (last is None):
-        raise typer.BadParameter("a window needs both --from and --to")
-    if everything and (stale or first is not None):
-        raise typer.BadParameter("means every row, so it takes no window and no --stale", param_hint="--all")
-    return None if first is None or last is None else (parse_day(first), parse_day(last))
+def rows_of(first: str | None, last: str | None, everything: bool, stale: bool, force: bool, limit: int | None) -> Rows:
+    first_day, last_day = (None if day is None else parse_day(day) for day in (first, last))
+    return Rows(first_day, last_day, everything, stale, force, limit)

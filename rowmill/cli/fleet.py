@@ -8,7 +8,7 @@ from registry import fleet, schema
 from registry.database import Database
 from registry.errors import RowmillError
 from registry.settings import load_settings
-from rowmill.cli.session import Json, Yes, actor, database
+from rowmill.cli.session import Json, Yes, actor, database, is_remote, opened
 from rowmill.cli.terminal import confirm, listing, report, say
 
 app = typer.Typer()
@@ -65,13 +65,21 @@ def beat() -> None:
 @app.command()
 def serve(
     host: Host = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535, help="For /healthz and /readyz.")] = 8080,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="For the API and the console.")] = 8080,
     metrics_port: Annotated[int, typer.Option(min=1, max=65535, help="For /metrics.")] = 9464,
 ) -> None:
-    """Serve metrics and health checks for the whole fleet."""
+    """Serve the API, the console, metrics and health checks."""
     from rowmill import server
 
     server.serve(load_settings(), host, port, metrics_port)
+
+
+@app.command()
+def mcp() -> None:
+    """Serve an assistant over standard input and output, with the role of ROWMILL_TOKEN."""
+    from rowmill.mcp import server
+
+    server.serve()
 
 
 @app.command()
@@ -88,7 +96,12 @@ def doctor(json: Json = False) -> None:
     """Check the servers, the fleet and every pipeline, and name each fix."""
     from registry.operations.doctor import examine
 
-    findings = examine(load_settings())
+    if is_remote():
+        with opened() as door:
+            findings = door.ask(examine)
+    else:
+        with Database(load_settings()) as db:
+            findings = examine(db)
     rows = [(finding.level, finding.subject, finding.message) for finding in findings]
     report(findings, json, lambda _: listing(["", "subject", "finding"], rows, ""))
     if any(finding.level == "error" for finding in findings):

@@ -1,12 +1,13 @@
 """`rowmill groups`."""
 
+from itertools import islice
 from typing import Annotated
 
 import typer
 
 from registry.operations import groups
 from registry.operations.groups import Group, State
-from rowmill.cli.session import Json, Name, Yes, actor, database
+from rowmill.cli.session import Json, Name, Yes, opened
 from rowmill.cli.terminal import cell, listing, report, say, show, table, tell
 
 app = typer.Typer(no_args_is_help=True, help="Inspect and evaluate the groups of a group pipeline.")
@@ -35,8 +36,8 @@ def list_(
         ]
         listing(["key", "state", "last activity", "last evaluated", "evaluations today"], rows, "No groups.")
 
-    with database() as db:
-        found = groups.page(db, name, state=state, after=after, limit=limit + 1)
+    with opened() as door:
+        found = list(islice(door.every(groups.page, name, state=state, after=after), limit + 1))
     report(found[:limit], json, for_people)
     if len(found) > limit:
         tell(f"There are more; add --after {found[limit - 1].key} for the next page.")
@@ -59,12 +60,12 @@ def show_(name: Name, key: Key, json: Json = False) -> None:
             facts.append((condition.name, ("met" if condition.met else "not met") + when))
         show(table(None, facts))
 
-    with database() as db:
-        report(groups.show(db, name, key), json, for_people)
+    with opened() as door:
+        report(door.ask(groups.show, name, key), json, for_people)
 
 
 @app.command()
 def evaluate(name: Name, key: Key, yes: Yes = False, json: Json = False) -> None:
     """Evaluate a group now. It costs a call even if nothing has changed, and counts toward the ceiling."""
-    with database() as db:
-        report(groups.evaluate(db, actor(), name, key), json, lambda _: say(f"{name}: the group {key} is queued"))
+    with opened() as door:
+        report(door.act(groups.evaluate, name, key), json, lambda _: say(f"{name}: the group {key} is queued"))

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from rowmill.cli.extents import Everything, First, Force, Last, Limit, Stale, window
+from rowmill.cli.extents import Everything, First, Force, Last, Limit, Stale, rows_of
 from rowmill.cli.price_view import estimate_lines, show_trial
-from rowmill.cli.session import Json, Name, Yes, actor, database
+from rowmill.cli.session import Json, Name, Yes, opened
 from rowmill.cli.terminal import confirm, report, say
 
 app = typer.Typer()
@@ -27,11 +27,9 @@ def estimate(
     """Price the working version's first load, or a backfill. It calls no model."""
     from registry.operations import estimating
 
-    days = window(first, last, everything, stale)
-    with database() as db:
-        found = estimating.estimate(
-            db, name, days, of="backfill" if everything else None, stale=stale, force=force, limit=limit
-        )
+    rows = rows_of(first, last, everything, stale, force, limit)
+    with opened() as door:
+        found = door.ask(estimating.estimate, name, rows)
     report(found, json, lambda _: say(*estimate_lines(found)))
 
 
@@ -39,15 +37,15 @@ def estimate(
 def try_(
     name: Name,
     rows: Annotated[int, typer.Option(min=1, max=1000, help="How many of the newest rows.")] = 10,
-    timeout: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Give up after this long.")] = 300,
+    timeout: Annotated[float, typer.Option(min=0, max=600, metavar="SECONDS", help="Give up after this long.")] = 300,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Ask the model about a few rows with the working version, and compare. The target is not written."""
     from registry.operations.trying import try_rows
 
-    with database() as db:
-        report(try_rows(db, actor(), name, rows, timeout), json, show_trial)
+    with opened() as door:
+        report(door.act(try_rows, name, rows, timeout), json, show_trial)
 
 
 @answers.command()
@@ -60,12 +58,8 @@ def purge(
     """Forget a pipeline's stored answers. Its target keeps its values."""
     from registry.operations.purging import purge_answers
 
-    with database() as db:
+    with opened() as door:
         if not dry_run:
             confirm("A rollback or a repeated text will then be paid for again. Go on?", yes)
-        count = purge_answers(db, actor(), name, dry_run=dry_run)
-    report(
-        {"purged": count, "dry_run": dry_run},
-        json,
-        lambda _: say(f"{name}: {count:,} answers {'would be ' * dry_run}purged"),
-    )
+        found = door.act(purge_answers, name, dry_run=dry_run)
+    report(found, json, lambda _: say(f"{name}: {found.purged:,} answers {'would be ' * dry_run}purged"))

@@ -44,11 +44,13 @@ def _tokens(count: Range) -> str:
 
 
 def estimate_lines(found: "Estimate") -> Iterator[str]:
+    what = "the first load" if found.of == "first_load" else "a backfill"
+    yield f"Estimate for {what} of {found.name}, generation {found.generation}"
+    yield from (f"  {label:<14}{text}" for label, text in estimate_facts(found))
+
+
+def estimate_facts(found: "Estimate") -> list[tuple[str, str]]:
     about = "about " * found.is_sampled
-    yield (
-        f"Estimate for {'the first load' if found.of == 'first_load' else 'a backfill'} of {found.name},"
-        f" generation {found.generation}"
-    )
     facts = [
         ("groups" if found.is_grouped else "rows", f"{about}{found.rows:,}"),
         (
@@ -69,8 +71,7 @@ def estimate_lines(found: "Estimate") -> Iterator[str]:
         stale = f", {again.reevaluations_per_day:,.0f} of them for max_staleness" * bool(again.reevaluations_per_day)
         facts.append(("each day", f"{again.calls_per_day:,.0f} calls{stale}: {dollars(again.usd_per_day)}"))
         facts.append(("each month", f"{dollars(again.usd_per_month)}, judging by {again.basis}"))
-    facts += [("note", note) for note in found.doubts + found.notes]
-    yield from (f"  {label:<14}{text}" for label, text in facts)
+    return facts + [("note", note) for note in found.doubts + found.notes]
 
 
 def edit_lines(edit: Edit) -> Iterator[str]:
@@ -91,18 +92,18 @@ def diff_lines(found: "Diff", *, with_absent: bool) -> Iterator[str]:
         yield (
             f"{each.name} " + {"created": "is new", "changed": "changes", "unchanged": "has yet to start"}[each.change]
         )
-        yield from (f"  {line}" for line in _pipeline_lines(each))
+        yield from (f"  {line}" for edit in each.edits for line in edit_lines(edit))
+        yield from (f"  {line}" for line in effect_lines(each))
     if with_absent and found.absent:
         yield f"Not in these files, and left as they are: {', '.join(found.absent)}"
     if len(changing) > 1:
         yield f"In all: {dollars(found.usd)}"
 
 
-def _pipeline_lines(found: "PipelineDiff") -> Iterator[str]:
+def effect_lines(found: "PipelineDiff") -> Iterator[str]:
     def priced(price: "Price") -> str:
         return f"{price.calls:,} calls, {dollars(price.usd)}"
 
-    yield from (line for edit in found.edits for line in edit_lines(edit))
     if found.added.rows:
         yield f"adds {'about ' * found.added.is_sampled}{found.added.rows:,} rows: {priced(found.added)}"
     if found.stale.rows:

@@ -3,10 +3,11 @@
 import sys
 import time
 from collections import deque
+from functools import partial
 
-from registry.database import Database
 from registry.operations.status import Status, status
 from rowmill.cli.terminal import duration, printable, tell
+from rowmill.doors.door import Door
 
 _RATE_SECONDS = 10
 # Seconds before the first line, and between lines: on a terminal, and in a log.
@@ -45,12 +46,12 @@ class Meter:
         return ", ".join(parts)
 
 
-def wait_with_progress(db: Database, name: str, timeout: float | None, *, after_scan: bool = False) -> None:
+def wait_with_progress(door: Door, name: str, timeout: float | None, *, after_scan: bool = False) -> None:
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
-    from registry.operations.waiting import wait
+    from registry.operations import waiting
 
     on_terminal = sys.stderr.isatty()
     pace = _ON_TERMINAL if on_terminal else _IN_LOG
@@ -60,9 +61,9 @@ def wait_with_progress(db: Database, name: str, timeout: float | None, *, after_
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + pace
-            line = f"{name}: {meter.read(status(db, name))}"
+            line = f"{name}: {meter.read(door.ask(status, name))}"
             live.update(Text(printable(line)), refresh=True) if on_terminal else tell(line)
 
-    meter.read(status(db, name))
+    meter.read(door.ask(status, name))
     with Live(console=Console(stderr=True, quiet=not on_terminal), transient=True, auto_refresh=False) as live:
-        wait(db, name, timeout, after_scan=after_scan, meanwhile=draw)
+        waiting.until_done(partial(door.ask, waiting.step, name, after_scan=after_scan), name, timeout, pace, draw)

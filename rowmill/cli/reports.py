@@ -2,6 +2,7 @@
 
 import sys
 import time
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -12,7 +13,7 @@ from registry.operations import audit, spend, status
 from registry.prompts.inputs import as_text
 from registry.sql import as_json
 from rowmill.cli import status_view
-from rowmill.cli.session import AnyName, Json, Name, actor, database
+from rowmill.cli.session import AnyName, Json, Name, opened
 from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer()
@@ -29,9 +30,9 @@ def status_(
     json: Json = False,
 ) -> None:
     """Show what the fleet is doing with each pipeline, or all about one."""
-    with database() as db:
+    with opened() as door:
         while True:
-            found = status.status(db, name) if name else status.statuses(db)
+            found = door.ask(status.status, name) if name else list(door.every(status.statuses))
             if watch and json:
                 print(as_json(found), flush=True)
             else:
@@ -56,7 +57,7 @@ def spend_(
 ) -> None:
     """Report calls, tokens and dollars by day, pipeline and model."""
 
-    def for_people(lines: list[spend.Line]) -> None:
+    def for_people(lines: list[spend.SpendLine]) -> None:
         counts = [
             (
                 line.calls,
@@ -73,8 +74,8 @@ def spend_(
         headers = ["day", "pipeline", "model", "calls", "failed", "input", "cached", "output", "reasoning", "usd"]
         listing(headers, rows and [*rows, total], "Nothing was spent in that month.")
 
-    with database() as db:
-        report(spend.report(db, month, name), json, for_people)
+    with opened() as door:
+        report(door.ask(spend.report, month, name), json, for_people)
 
 
 @app.command("audit")
@@ -89,8 +90,8 @@ def audit_(
         rows = [(entry.at, entry.actor, entry.pipeline, entry.action, entry.details or "") for entry in entries]
         listing(["at", "actor", "pipeline", "action", "details"], rows, "Nothing has been changed yet.")
 
-    with database() as db:
-        report(audit.trail(db, name, limit), json, for_people)
+    with opened() as door:
+        report(list(islice(door.every(audit.trail, name), limit)), json, for_people)
 
 
 @app.command("preview")
@@ -116,8 +117,8 @@ def preview_(name: Name, json: Json = False) -> None:
         if found.notes:
             say("", *(f"{note.severity}: {note.title}. {note.message}" for note in found.notes))
 
-    with database() as db:
-        report(preview(db, name), json, for_people)
+    with opened() as door:
+        report(door.ask(preview, name), json, for_people)
 
 
 @app.command("verify")
@@ -135,8 +136,8 @@ def verify_(
         say(*(f"  {example.kind}: {as_json(example.key)}" for example in found.examples))
         say(*[f"They are marked; `rowmill wait {name}` returns when they are put right."] * found.repaired)
 
-    with database() as db:
-        verdict = verify(db, actor(), name, repair=repair)
+    with opened() as door:
+        verdict = door.act(verify, name, repair=repair)
     report(verdict, json, for_people)
     if verdict.differences and not repair:
         raise typer.Exit(1)

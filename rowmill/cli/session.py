@@ -1,4 +1,4 @@
-"""What most commands share: their arguments, their database, and who is acting."""
+"""What most commands share: their arguments, their way to the operations, and who is acting."""
 
 import getpass
 import os
@@ -9,9 +9,11 @@ from typing import Annotated
 
 import typer
 
+from registry.access import Principal
 from registry.database import Database
 from registry.schema import require_current
 from registry.settings import load_settings
+from rowmill.doors.door import Direct, Door
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
 AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, instead of all.")]
@@ -26,6 +28,24 @@ def database() -> Iterator[Database]:
     with Database(load_settings()) as db:
         require_current(db)
         yield db
+
+
+def is_remote() -> bool:
+    return bool(os.environ.get("ROWMILL_URL"))
+
+
+@contextmanager
+def opened() -> Iterator[Door]:
+    """Through the API if ROWMILL_URL is set. Whoever has the database's own login may do everything."""
+    if is_remote():
+        from rowmill.doors.remote import Remote
+
+        remote = Remote()
+        with remote.transport:
+            yield remote
+    else:
+        with database() as db:
+            yield Direct(db, Principal(actor(), "admin"))
 
 
 def actor() -> str:

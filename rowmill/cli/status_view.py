@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from registry.money.costs import money
-from registry.operations.backfills import Run
+from registry.operations.backfills import BackfillRun
 from registry.operations.status import BudgetUse, Status
 from rowmill.cli.terminal import cell, duration, table
 
@@ -77,7 +77,7 @@ def _budget_line(use: BudgetUse) -> str:
     return f"{amounts} {'today' if use.period == 'day' else 'this month'}, for the {use.scope}"
 
 
-def run_line(run: Run) -> str:
+def run_line(run: BackfillRun) -> str:
     name = "backfill" if run.kind == "requested" else run.kind.replace("_", " ")
     parts = [f"{name} {run.id} is {run.state}" + (f" ({run.reason})" if run.reason else "")]
     parts.append(f"{run.rows_done:,}" + (f" of {run.rows_total:,} rows" if run.rows_total is not None else " rows"))

@@ -124,8 +124,8 @@ class _Stage:
             say(*map(self._headline, statuses))
         if self._awaited is None:
             return False
-        self._barrier = self._barrier or Barrier(self._db, self._awaited.pop(0))
-        if self._barrier.is_passed():
+        self._barrier = self._barrier or Barrier.raised(self._db, self._awaited.pop(0))
+        if self._barrier.is_passed(self._db):
             self._barrier = None
             return not self._awaited
         for found in statuses:

@@ -68,7 +68,9 @@ class Run:
             yield from row_checks.at_rest(pipes, faults)
             yield from self._sql_verdicts()
 
-            requeued = sum(dead_letters.requeue(site.db, "chaos", name, dead_letters.Selection()) for name in pipes)
+            requeued = sum(
+                dead_letters.requeue(site.db, "chaos", name, dead_letters.Selection()).requeued for name in pipes
+            )
             yield self._settles("after a requeue it comes to rest again", Pipe.is_at_rest, everything)
             yield row_checks.after_requeue(pipes, requeued)
             yield sql_checks.exact("the chain follows the requeue", {"chained": self._sql_pipes["chained"]})

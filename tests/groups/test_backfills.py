@@ -25,7 +25,7 @@ def skipping(pipe):
 
 
 def start(pipe, days=None, **options):
-    return backfills.start(pipe.db, "test", pipe.name, days, **options)
+    return pipe.backfill(days, **options)
 
 
 @pytest.mark.parametrize("index", [False, True])
@@ -151,7 +151,7 @@ def test_a_run_has_its_own_dead_letters(fleet):
     assert (latest(pipe).state, latest(pipe).dead_letters) == ("done", 1)
 
     pipe.behave()
-    assert dead_letters.requeue(pipe.db, "test", pipe.name, Selection(run=run.id)) == 1
+    assert dead_letters.requeue(pipe.db, "test", pipe.name, Selection(run=run.id)).requeued == 1
     pipe.wait().assert_exact("id <> 6")
     assert "first_load" in fleet.cli("backfill", "list", pipe.name).stdout
 

@@ -34,7 +34,7 @@ def seen(pipe):
 
 
 def states(pipe):
-    return {group.key: group.state for group in groups.page(pipe.db, pipe.name, limit=None)}
+    return {group.key: group.state for group in groups.page(pipe.db, pipe.name, limit=10_000)}
 
 
 @pytest.mark.parametrize("index", [True, False])
@@ -103,7 +103,7 @@ def test_staleness_pays_again_until_the_ceiling(fleet):
     with pytest.raises(RowmillError, match="at its cap"):
         groups.evaluate(pipe.db, "test", pipe.name, "1")
 
-    backfills.start(pipe.db, "test", pipe.name, None, force=True)
+    pipe.backfill(force=True)
     assert pipe.wait().calls == 3
     assert backfills.recent(pipe.db, pipe.name)[0].state == "queued"
 
@@ -153,7 +153,7 @@ def test_history_obeys_the_conditions_too(fleet):
     assert seen(pipe)[1] == ["long", "ago", "and", "quiet"]
 
     pipe.edit(transform={"prompt": " {{members}}"}).apply()
-    backfills.start(pipe.db, "test", pipe.name, None, force=True)
+    pipe.backfill(force=True)
     assert pipe.wait().calls == 4, "each up-to-date group once more, and the open one not yet"
     say(pipe, 3, "end")
     assert seen(pipe.wait())[3] == ["open", "end"]

@@ -6,7 +6,8 @@ exactly when it equals its source.
 
 from registry.declarations.files import Draft
 from registry.declarations.model import Declaration
-from registry.operations import applying, dead_letters, status, waiting
+from registry.operations import applying, backfills, dead_letters, estimating, status, waiting
+from registry.operations.arguments import Rows
 
 ACTOR = "test"
 COLUMNS = "id bigint PRIMARY KEY, body text, note text, created_at timestamptz DEFAULT now()"
@@ -56,6 +57,14 @@ class Pipe:
     def wait(self, seconds=60):
         waiting.wait(self.db, self.name, seconds)
         return self
+
+    def backfill(self, days=None, *, max_usd=None, batch=False, **options):
+        """Of every row, unless days or `stale` say otherwise."""
+        rows = Rows(*days or (None, None), all=not (days or options.get("stale")), **options)
+        return backfills.start(self.db, ACTOR, self.name, rows, max_usd=max_usd, batch=batch)
+
+    def estimate(self, days=None, **options):
+        return estimating.estimate(self.db, self.name, Rows(*days or (None, None), **options))
 
     def is_at_rest(self):
         """Unlike `wait`, this includes groups whose condition has yet to hold."""
@@ -119,7 +128,7 @@ class Pipe:
 
     @property
     def letters(self):
-        return dead_letters.page(self.db, self.name, dead_letters.Selection(), limit=None, with_answer=True)
+        return dead_letters.page(self.db, self.name, dead_letters.Selection(), limit=10_000, with_answer=True)
 
     @property
     def written(self):

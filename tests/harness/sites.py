@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -16,6 +18,7 @@ from prometheus_client import generate_latest
 
 from registry import fleet, schema
 from registry.database import Database
+from registry.operations import tokens
 from registry.settings import Settings, load_settings
 from rowmill import embedded, simulator
 from rowmill.metrics import FleetCollector
@@ -180,6 +183,24 @@ class Site:
         finally:
             process.send_signal(signal.SIGCONT)
 
+    def serve(self):
+        """Start `rowmill serve`, and return its address once it answers."""
+        with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+            port, self.metrics_port = one.getsockname()[1], other.getsockname()[1]
+        process = self.spawn(*ROWMILL, "serve", "--port", str(port), "--metrics-port", str(self.metrics_port))
+
+        def answers():
+            assert process.poll() is None, self.log.read_text()
+            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        until(answers, 60, self.log.read_text)
+        self.address = f"http://127.0.0.1:{port}"
+        return self.address
+
+    def token(self, role="admin"):
+        return tokens.create(self.db, "test", f"{role}{next(_numbers)}", role).token
+
     def metrics(self):
         return generate_latest(FleetCollector(self.db)).decode()
 
@@ -193,7 +214,7 @@ class Site:
     def crashes(self):
         """Log lines that show a fault in Rowmill itself."""
         lines = self.log.read_text().splitlines() if self.log.exists() else []
-        return [line for line in lines if '"event": "worker failed"' in line or line.startswith("Traceback")]
+        return [line for line in lines if re.search(r'"event": "(worker|request) failed"|^Traceback', line)]
 
 
 def _toml(value):

@@ -89,7 +89,7 @@ def test_a_refused_write_spares_its_neighbours_and_its_retry_costs_no_call(fleet
     assert (letter.stage, letter.scope, "picky" in letter.error) == ("write", "write", True)
 
     pipe.sql("ALTER TABLE {target} DROP CONSTRAINT picky")
-    assert dead_letters.requeue(pipe.db, "test", pipe.name, Selection(ids=[letter.id])) == 1
+    assert dead_letters.requeue(pipe.db, "test", pipe.name, Selection(ids=[letter.id])).requeued == 1
     pipe.wait().assert_exact()
     assert (pipe.calls, pipe.letters) == (10, [])
 
@@ -134,7 +134,7 @@ def test_edits_lose_nothing_that_is_queued_or_paid_for(fleet):
     assert rows == [(f"row {n}", 1) for n in range(1, 9)] + [("new row 9", 3)]
     assert pipe.calls == 9
 
-    run = backfills.start(pipe.db, "test", pipe.name, None, stale=True)
+    run = pipe.backfill(stale=True)
     pipe.wait().assert_exact(echo="'new ' || body")
     assert pipe.calls == 17
     assert [(later.id, later.rows_done) for later in backfills.recent(pipe.db, pipe.name, 1)] == [(run.id, 8)]
@@ -146,7 +146,7 @@ def test_a_value_that_comes_back_and_a_changed_refinement_cost_no_call(fleet):
         pipe.sql("UPDATE {source} SET body = %s", body)
         pipe.wait().assert_exact()
     pipe.edit(transform={"outputs": [{"column": "echo", "jsonata": "$uppercase(echo)"}]}).apply()
-    backfills.start(pipe.db, "test", pipe.name, None, stale=True)
+    pipe.backfill(stale=True)
     assert pipe.wait().written == {1: "ROW 1"}
     assert pipe.calls == 2
 

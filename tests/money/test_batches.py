@@ -71,7 +71,7 @@ def test_a_cancelled_run_cancels_its_batch_and_keeps_what_was_paid_for(priced, p
     backfills.cancel(pipe.db, "test", pipe.name)
     until(lambda: is_settled(pipe))
     assert (pipe.batches[0]["status"], pipe.status.spend_today.calls) == ("cancelled", 20)
-    backfills.start(pipe.db, "test", pipe.name)
+    pipe.backfill()
     pipe.wait().assert_exact()
     assert pipe.calls == 30
 
@@ -118,7 +118,7 @@ def test_packs_repeats_and_groups_go_by_batch_too(priced):
 
 def test_a_forced_backfill_by_batch_pays_for_each_row_once(priced):
     pipe = priced(40).run()
-    backfills.start(pipe.db, "test", pipe.name, force=True, batch=True)
+    pipe.backfill(force=True, batch=True)
     pipe.wait().assert_exact()
     assert (pipe.calls, pipe.stats["batched"]) == (40, 40)
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from registry.errors import RowmillError
-from registry.operations import backfills, control, dead_letters, groups, removal, spend
+from registry.operations import control, dead_letters, groups, removal, spend
 from registry.operations.dead_letters import Selection
 from tests.harness import until
 
@@ -67,7 +67,7 @@ def test_a_spent_budget_holds_on_every_path_until_the_next_day(new_site):
     pipe.insert(5)
     until(lambda: len(pipe.written) == 4 and pipe.letters)
 
-    backfills.start(pipe.db, "test", pipe.name, None, force=True)
+    pipe.backfill(force=True)
     dead_letters.requeue(pipe.db, "test", pipe.name, Selection())
     groups.evaluate(pipe.db, "test", pipe.name, "2")
     spent(pipe)

@@ -49,7 +49,7 @@ def test_an_edit_of_limits_is_free_and_a_new_output_is_null_until_backfilled(pri
     found = only(pipe.edit(transform={"outputs": [{"column": "echo"}, {"column": "mood"}]}))
     assert (found.new_columns, found.stale.calls) == (["mood"], 10)
     assert pipe.run().value("SELECT count(mood) FROM {target}") == 0
-    backfills.start(pipe.db, "test", pipe.name, stale=True)
+    pipe.backfill(stale=True)
     assert pipe.wait().value("SELECT count(mood) FROM {target}") == 10
 
 
@@ -76,7 +76,7 @@ def test_try_compares_with_what_is_stored_writes_nothing_and_is_not_paid_again(p
 
     pipe.behave()
     pipe.apply()
-    backfills.start(pipe.db, "test", pipe.name, stale=True)
+    pipe.backfill(stale=True)
     assert pipe.wait().calls == 25 + 16
 
 
@@ -101,21 +101,21 @@ def test_a_prompt_rolls_out_in_steps_and_back_for_nothing(priced):
     pipe = priced(30).run()
     pipe.edit(transform=LOUD).apply()
     for done in 10, 20:
-        backfills.start(pipe.db, "test", pipe.name, stale=True, limit=10, max_usd=1)
+        pipe.backfill(stale=True, limit=10, max_usd=1)
         pipe.wait().assert_exact(echo=f"body || CASE WHEN id > {30 - done} THEN '!' ELSE '' END")
     assert applying.rollback(pipe.db, "ann", pipe.name, max_usd=0).generation == 3
-    backfills.start(pipe.db, "test", pipe.name, stale=True, max_usd=0)
+    pipe.backfill(stale=True, max_usd=0)
     pipe.wait().assert_exact()
     assert pipe.calls == 50
-    assert backfills.start(pipe.db, "test", pipe.name, stale=True) and pipe.wait()
+    assert pipe.backfill(stale=True) and pipe.wait()
     assert backfills.recent(pipe.db, pipe.name)[0].rows_done == 0
 
     newest = versions.history(pipe.db, pipe.name)[0]
     assert (newest.is_deployed, newest.saved_by) == (True, "ann")
     assert newest.edits == [Edit("transform.prompt", "{{body}}!", "{{body}}")]
-    assert purge_answers(pipe.db, "test", pipe.name) == 50
+    assert purge_answers(pipe.db, "test", pipe.name).purged == 50
     applying.rollback(pipe.db, "test", pipe.name, 2)
-    backfills.start(pipe.db, "test", pipe.name, stale=True)
+    pipe.backfill(stale=True)
     assert pipe.wait().calls == 80
 
 

@@ -10,8 +10,7 @@ from registry import pipelines
 from registry.errors import RowmillError
 from registry.estimates import census
 from registry.estimates.ranges import Range, around
-from registry.operations import backfills, control
-from registry.operations.estimating import estimate
+from registry.operations import backfills, control, estimating
 from registry.operations.trying import try_rows
 
 MOOD = {"prompt": "How does this sound? {{body}}", "outputs": [{"column": "mood", "values": ["good", "bad"]}]}
@@ -36,10 +35,10 @@ def test_the_range_holds_the_bill_and_a_trial_narrows_it(priced, members):
     pipe = priced(**members)
     pipe.insert(600, TEXT)
     pipe.apply(enable=False)
-    guessed = estimate(pipe.db, pipe.name)
+    guessed = pipe.estimate()
     assert (pipe.calls, guessed.is_measured, guessed.is_sampled) == (0, False, False)
     try_rows(pipe.db, "test", pipe.name, 40)
-    tried, measured = pipe.bill(), estimate(pipe.db, pipe.name)
+    tried, measured = pipe.bill(), pipe.estimate()
     pipe.run()
     assert guessed.rows == len(pipe.sql("SELECT 1 FROM {target}"))
     assert guessed.calls == pytest.approx(pipe.calls, rel=0.1 * ("advanced" in members))
@@ -53,13 +52,13 @@ def test_calls_leave_out_repeats_stored_answers_and_unchanged_rows(priced):
     pipe = priced()
     pipe.insert(100, "'text ' || id % 10")
     pipe.apply(enable=False)
-    assert (estimate(pipe.db, pipe.name).rows, estimate(pipe.db, pipe.name).calls) == (100, 10)
+    assert (pipe.estimate().rows, pipe.estimate().calls) == (100, 10)
     try_rows(pipe.db, "test", pipe.name, 4)
-    assert estimate(pipe.db, pipe.name).calls == 6
+    assert pipe.estimate().calls == 6
     pipe.run()
-    again = estimate(pipe.db, pipe.name)
+    again = pipe.estimate()
     assert (again.of, again.rows, again.calls, again.usd) == ("backfill", 100, 0, Range())
-    assert estimate(pipe.db, pipe.name, force=True).calls == 10
+    assert pipe.estimate(force=True).calls == 10
 
 
 def test_a_window_a_limit_and_skipped_history_are_priced_as_they_run(priced):
@@ -67,10 +66,10 @@ def test_a_window_a_limit_and_skipped_history_are_priced_as_they_run(priced):
     pipe.sql("UPDATE {source} SET created_at = '2024-01-01'::timestamptz + (id - 1) * interval '1 day'")
     pipe.apply(enable=False)
     control.enable(pipe.db, "test", pipe.name, from_now=True)
-    assert estimate(pipe.wait().db, pipe.name, of="first_load").calls == 0
+    assert estimating.estimate(pipe.wait().db, pipe.name, first_load=True).calls == 0
     for options in {"days": (date(2024, 1, 3), date(2024, 1, 9))}, {"limit": 5}, {}:
-        before, expected = pipe.calls, estimate(pipe.db, pipe.name, **options).calls
-        backfills.start(pipe.db, "test", pipe.name, **options)
+        before, expected = pipe.calls, pipe.estimate(**options).calls
+        pipe.backfill(**options)
         assert pipe.wait().calls - before == expected > 0
 
 
@@ -99,14 +98,14 @@ def test_a_sample_bounds_the_rows_and_the_distinct_requests(fleet, body):
 def test_the_time_follows_the_tightest_limit_or_the_budget(priced):
     pipe = priced(600, advanced={"rate_rpm": 60})
     pipe.apply(enable=False)
-    found = estimate(pipe.db, pipe.name)
+    found = pipe.estimate()
     assert (found.seconds, found.limited_by) == (600, "rate_rpm")
     pipe.edit(budget={"calls": 250}).apply(enable=False)
-    found = estimate(pipe.db, pipe.name)
+    found = pipe.estimate()
     assert 86_400 < found.seconds < 2 * 86_400 + 600
     assert "daily budget" in found.limited_by
     pipe.edit(budget={"calls": 0}).apply(enable=False)
-    assert estimate(pipe.db, pipe.name).seconds is None
+    assert pipe.estimate().seconds is None
 
 
 def test_the_recurring_cost_counts_new_groups_and_staleness(priced):
@@ -119,7 +118,7 @@ def test_the_recurring_cost_counts_new_groups_and_staleness(priced):
     )
     pipe.sql("UPDATE {source} SET chat = (id - 1) / 5, created_at = now() - (id - 1) / 5 * interval '23.9 hours'")
     pipe.apply(enable=False)
-    found = estimate(pipe.db, pipe.name)
+    found = pipe.estimate()
     assert (found.rows, found.calls, found.recurring.reevaluations_per_day) == (20, 20, 60)
     assert found.recurring.calls_per_day == pytest.approx(61.1, abs=0.1)
     assert found.recurring.usd_per_month.expected == pytest.approx(30.4 * found.recurring.usd_per_day.expected)
@@ -130,7 +129,7 @@ def test_sql_costs_nothing_and_a_missing_price_is_never_free(fleet):
     free, unpriced = fleet.pipe(7, transform=formula), fleet.pipe(7)
     for pipe in free, unpriced:
         pipe.apply(enable=False)
-    assert [(e.rows, e.calls, e.usd) for e in (estimate(p.db, p.name) for p in (free, unpriced))] == [
+    assert [(e.rows, e.calls, e.usd) for e in (p.estimate() for p in (free, unpriced))] == [
         (7, 0, Range()),
         (7, 7, None),
     ]
@@ -142,7 +141,7 @@ def test_sql_costs_nothing_and_a_missing_price_is_never_free(fleet):
 def test_max_usd_refuses_a_dear_load_and_stops_one_that_turns_out_dear(priced):
     pipe = priced(100, transform=MOOD | {"params": {"max_tokens": 20}, "prompt": "Rules. " * 100 + "{{body}}"})
     pipe.apply(enable=False)
-    most = estimate(pipe.db, pipe.name).usd.high
+    most = pipe.estimate().usd.high
     with pytest.raises(RowmillError, match="above --max-usd"):
         control.enable(pipe.db, "test", pipe.name, max_usd=most * 0.9)
     assert not pipe.status.enabled

@@ -39,7 +39,7 @@ def an_operation(pick, pipe):
                 control.disable(pipe.db, "test", pipe.name)
                 control.enable(pipe.db, "test", pipe.name)
             case 1:
-                backfills.start(pipe.db, "test", pipe.name, None, force=pick.random() < 0.5)
+                pipe.backfill(force=pick.random() < 0.5)
             case 2:
                 backfills.pause(pipe.db, "test", pipe.name)
             case 3:

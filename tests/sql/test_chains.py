@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import RowmillError
-from registry.operations import applying, backfills, control, removal
+from registry.operations import applying, control, removal
 from registry.operations.preview import preview
 from tests.harness import until
 from tests.sql.sales import COUNT
@@ -112,7 +112,7 @@ def test_status_says_when_its_input_was_rebuilt_since_it_wrote(fleet):
     second = reader(fleet, first, transform={"prompt": "{{echo}}"}).run()
     control.disable(fleet.db, "test", second.name)
     first.edit(transform={"prompt": "new {{body}}"}).apply()
-    backfills.start(fleet.db, "test", first.name, None, stale=True)
+    first.backfill(stale=True)
     first.wait()
     assert "Rebuild needed" in fleet.cli("status", second.name).stdout
     control.enable(fleet.db, "test", second.name)

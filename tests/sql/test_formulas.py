@@ -113,7 +113,7 @@ def test_skipped_history_and_a_backfill_of_one_day(fleet):
     pipe.sql("UPDATE {source} SET note = 'unread'; UPDATE {source} SET body = 'edited' WHERE id = 1")
     assert pipe.wait().written == {1: "edited"}
     assert verify(pipe.db, "test", pipe.name).differences == 0
-    backfills.start(pipe.db, "test", pipe.name, (date(2024, 1, 4), date(2024, 1, 4)))
+    pipe.backfill((date(2024, 1, 4), date(2024, 1, 4)))
     assert pipe.wait().written == {1: "edited", 3: "row 3"}
 
 

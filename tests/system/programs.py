@@ -17,6 +17,7 @@ UV = Path(sys.executable).with_name("uv")
 
 _PACKAGES = {
     "amtool": "prometheus-alertmanager",
+    "chromium": "chromium",
     "docker-compose": "docker-compose",
     "git": "git",
     "pgbouncer": "pgbouncer",

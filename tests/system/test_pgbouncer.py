@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
+from rowmill import Client
 from rowmill.embedded.accounts import account_for, run_as
 from tests.harness import until
 from tests.system.programs import ROOT, debian, free_ports, is_listening, running
@@ -92,6 +93,9 @@ def test_the_fleet_and_the_commands_work_through_it(own_servers, application, po
     status = site.json("status", pipe.name)
     assert (status["status"], status["dead_letters"], status["spend_today"]["calls"]) == ("running", 0, 1023)
     assert {finding["level"] for finding in site.json("doctor")} == {"ok"}
+    with Client(site.serve(), site.token()) as client:
+        assert client.rows(pipe.name)[0].target == {"echo": "refused"}
+        assert client.estimate(pipe.name).calls == 0
 
     site.stop(*processes)
     site.cli("uninstall", "--yes")

@@ -105,11 +105,34 @@ CREATE TABLE rowmill.audit (
     id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     at timestamptz NOT NULL DEFAULT now(),
     actor text NOT NULL,
-    pipeline text NOT NULL,
+    -- NULL for what is done to tokens.
+    pipeline text,
     action text NOT NULL,
     details jsonb NOT NULL
 );
 CREATE INDEX audit_by_pipeline ON rowmill.audit (pipeline, id);
+
+CREATE TYPE rowmill.access AS ENUM ('viewer', 'operator', 'admin');
+
+CREATE TABLE rowmill.tokens (
+    id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    name text NOT NULL,
+    role rowmill.access NOT NULL,
+    digest bytea NOT NULL UNIQUE,
+    -- That of the sign-in link which `up` prints. No other is accepted in an address.
+    is_link boolean NOT NULL DEFAULT false,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    created_by text NOT NULL,
+    last_used_at timestamptz,
+    revoked_at timestamptz
+);
+CREATE UNIQUE INDEX tokens_by_name ON rowmill.tokens (name) WHERE revoked_at IS NULL;
+
+CREATE TABLE rowmill.sessions (
+    digest bytea PRIMARY KEY,
+    token_id integer NOT NULL REFERENCES rowmill.tokens ON DELETE CASCADE,
+    expires_at timestamptz NOT NULL
+);
 
 CREATE TABLE rowmill.firings (
     due_at timestamptz NOT NULL,
@@ -470,4 +493,16 @@ CREATE TABLE rowmill.counters (
     name text NOT NULL,
     value double precision NOT NULL,
     PRIMARY KEY (pipeline_id, name)
+);
+
+-- Readings of busy pipelines, for the console's charts: the running totals, and their growth since the last reading.
+CREATE TABLE rowmill.samples (
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    at timestamptz NOT NULL,
+    lag_seconds real NOT NULL,
+    total_rows double precision NOT NULL,
+    total_nanodollars double precision NOT NULL,
+    rows real NOT NULL,
+    nanodollars real NOT NULL,
+    PRIMARY KEY (pipeline_id, at)
 );

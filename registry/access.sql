@@ -1,0 +1,19 @@
+-- name: found
+SELECT id, name, role::text, is_link, (last_used_at > now() - interval '1 minute') IS NOT TRUE
+FROM rowmill.tokens WHERE revoked_at IS NULL AND {chosen};
+
+-- name: by_token
+digest = %(digest)s;
+
+-- name: by_session
+id = (SELECT token_id FROM rowmill.sessions s WHERE s.digest = %(digest)s AND expires_at > now());
+
+-- name: note_use
+UPDATE rowmill.tokens SET last_used_at = now()
+WHERE id IN (SELECT id FROM rowmill.tokens WHERE id = %(id)s FOR NO KEY UPDATE SKIP LOCKED);
+
+-- name: open_session
+INSERT INTO rowmill.sessions VALUES (%(digest)s, %(id)s, now() + %(life)s);
+
+-- name: close_session
+DELETE FROM rowmill.sessions WHERE digest = %(digest)s;

@@ -1,0 +1,40 @@
+"""Arguments that several operations take. Every door checks them against the bounds given here."""
+
+from datetime import date
+from typing import Annotated
+
+from annotated_types import Ge, Le
+from msgspec import Struct
+
+from registry.errors import BadUsage
+
+PAGE, MAX_PAGE = 1000, 10_000
+
+Id = Annotated[int, Ge(1), Le(2**63 - 1)]
+Generation = Annotated[int, Ge(1), Le(2**31 - 1)]
+PageSize = Annotated[int, Ge(1), Le(MAX_PAGE)]
+Usd = Annotated[float, Ge(0), Le(10**9)]
+
+
+class Rows(Struct, frozen=True):
+    """Those that a backfill is for."""
+
+    first_day: date | None = None
+    last_day: date | None = None
+    all: bool = False
+    stale: bool = False
+    force: bool = False
+    limit: Annotated[int, Ge(1), Le(10**12)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.first_day is None) != (self.last_day is None):
+            raise BadUsage("a window needs both its first day (--from) and its last (--to)")
+        if self.all and (self.stale or self.first_day):
+            raise BadUsage("--all means every row, so it takes no window and no --stale")
+
+    def require_choice(self) -> None:
+        if not (self.all or self.stale or self.first_day):
+            raise BadUsage("say which rows: --from DAY --to DAY, --all or --stale")
+
+
+NO_CHOICE = Rows()

@@ -1,0 +1,107 @@
+"""Looking at tables: which there are, and a target's rows beside their source's."""
+
+from typing import Annotated, Any
+
+import msgspec
+from annotated_types import Ge, Le
+from msgspec import Struct
+
+from registry import pipelines
+from registry.database import Database
+from registry.declarations.names import TableName
+from registry.errors import BadUsage
+from registry.operations.preview import MAX_VALUE_BYTES
+from registry.planning import grains
+from registry.planning.catalog import Catalog
+from registry.planning.plan import Rollup
+from registry.planning.targets import SURROGATE
+from registry.sql import Statements, as_json, listed, literal, quoted
+
+sql = Statements(__file__)
+
+
+class TableInfo(Struct, frozen=True):
+    name: str
+    # From each column's name to its type.
+    columns: dict[str, str]
+    written_by: str | None
+
+
+class TargetRow(Struct, frozen=True):
+    position: str
+    # All as text, with long values cut. For a group, the source's are those of its newest member.
+    key: dict[str, str | None]
+    source: dict[str, str | None]
+    target: dict[str, str | None]
+    generation: int | None
+    is_stale: bool
+
+
+def tables(db: Database) -> list[TableInfo]:
+    """The tables and views that a declaration could name, with their columns."""
+    with db.transaction(bulk=True) as tx:
+        owners = dict(tx.tuples("SELECT target, name FROM rowmill.pipelines"))
+        found = tx.tuples(sql("tables"))
+    return [
+        TableInfo(
+            str(TableName(None if is_visible else schema, name)), columns, owners.get(TableName(schema, name).sql)
+        )
+        for schema, name, is_visible, columns in found
+    ]
+
+
+def rows(
+    db: Database, name: str, *, after: str | None = None, limit: Annotated[int, Ge(1), Le(500)] = 50
+) -> list[TargetRow]:
+    """A target's rows beside what they were made from, by descending key. `after` is the last row's `position`."""
+    with db.transaction() as tx:
+        pipeline = pipelines.named(tx, name)
+        plan, recipe = pipeline.deployed, pipeline.deployed.recipe
+        if isinstance(recipe, Rollup):
+            target = Catalog(tx).table(TableName.parse(plan.target))
+            keys, outputs = [key.column for key in recipe.keys], [measure.column for measure in recipe.measures]
+            order, reads, origin = [SURROGATE] if target and SURROGATE in target.attributes else keys, [], "SELECT"
+        else:
+            order = keys = [part.target for part in plan.key]
+            outputs, reads = [output.column for output in recipe.outputs], [column.name for column in plan.reads]
+            same = grains.has_grain(plan, "source", grains.grain_of_row(plan, "target"))
+            newest = listed(f"{column} DESC" for column in grains.key_columns(plan.by_row, "source"))
+            is_cheap = plan.group is None or plan.group.is_indexed
+            origin = f"SELECT * FROM {plan.rows} s WHERE {same} AND {is_cheap} ORDER BY {newest} LIMIT 1"
+
+        def texts(alias: str, columns: list[str]) -> str:
+            values = listed(f"left({alias}.{quoted(column)}::text, {MAX_VALUE_BYTES})" for column in columns)
+            return f"ARRAY[{values}]::text[]"
+
+        columns = [f"t.{quoted(column)}" for column in order]
+        statement = sql(
+            "rows",
+            position=listed(f"{column}::text" for column in columns),
+            values=listed([texts("t", keys), texts("s", reads), texts("t", outputs)]),
+            is_stale=pipeline.is_stale if plan.calls_a_model else "false",
+            target=plan.target,
+            within=f"({listed(columns)}) < ({listed(map(literal, _position(after, len(order))))})" if after else "true",
+            order=listed(f"{column} DESC" for column in columns),
+            origin=origin,
+        )
+        found = tx.tuples(statement, limit=limit)
+
+    def named(names: list[str], values: list[Any]) -> dict[str, Any]:
+        return dict(zip(names, values, strict=True))
+
+    return [
+        TargetRow(
+            as_json(position), named(keys, key), named(reads, source), named(outputs, values), generation, is_stale
+        )
+        for position, key, source, values, generation, is_stale in found
+    ]
+
+
+def _position(after: str, length: int) -> list[str]:
+    try:
+        values = msgspec.json.decode(after, type=list[str])
+    except msgspec.DecodeError:
+        values = []
+    if len(values) != length or any("\0" in value for value in values):
+        raise BadUsage("after should be the position of a row")
+    return values

@@ -1,0 +1,14 @@
+-- name: tables
+SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid), (
+    SELECT coalesce(json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum), '{}')
+    FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm') AND NOT c.relispartition AND has_table_privilege(c.oid, 'SELECT')
+  AND n.nspname !~ '^(rowmill(_sql)?$|pg_|information_schema$)'
+ORDER BY 1, 2 LIMIT 5000;
+
+-- name: rows
+SELECT ARRAY[{position}], {values}, t._generation, {is_stale} IS TRUE
+FROM (SELECT * FROM {target} t WHERE {within} ORDER BY {order} LIMIT %(limit)s) t LEFT JOIN LATERAL ({origin}) s ON true
+ORDER BY {order};

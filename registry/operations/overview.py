@@ -1,0 +1,72 @@
+"""The fleet as a whole: its processes, its providers, and how tables feed each other."""
+
+from decimal import Decimal
+
+from msgspec import Struct
+
+from registry import fleet
+from registry.database import Database
+from registry.declarations.names import TableName
+from registry.money import budgets
+from registry.money.costs import dollars
+from registry.operations.condition import fleet_trouble
+
+
+class ProviderUse(Struct, frozen=True):
+    name: str
+    api: str
+    rpm: int | None
+    tpm: int | None
+    max_concurrency: int
+    priced_models: list[str]
+    calls_today: int
+    usd_today: float
+    usd_this_month: float
+    monthly_usd: float | None
+
+
+class Fleet(Struct, frozen=True):
+    environment: str
+    # Why no work gets done, if none does.
+    trouble: str | None
+    processes: list[fleet.Process]
+    providers: list[ProviderUse]
+
+
+class Flow(Struct, frozen=True):
+    pipeline: str
+    reads: list[str]
+    writes: list[str]
+
+
+def overview(db: Database) -> Fleet:
+    """The workers and beats, and what each provider has been used for."""
+    with db.transaction() as tx:
+        processes, usage = fleet.processes(tx), budgets.usage(tx)
+
+    def used(name: str) -> ProviderUse:
+        provider = db.settings.providers[name]
+        spent = [entry for entry in usage if entry.provider == name and not entry.reserved]
+        ceiling: Decimal | None = provider.budget.monthly_usd
+        return ProviderUse(
+            name,
+            provider.api,
+            provider.rpm,
+            provider.tpm,
+            provider.max_concurrency,
+            list(provider.prices),
+            sum(entry.calls for entry in spent if entry.today),
+            dollars(sum(entry.nanodollars for entry in spent if entry.today)),
+            dollars(sum(entry.nanodollars for entry in spent)),
+            None if ceiling is None else float(ceiling),
+        )
+
+    return Fleet(db.settings.environment, fleet_trouble(processes), processes, list(map(used, db.settings.providers)))
+
+
+def lineage(db: Database) -> list[Flow]:
+    """The tables that each deployed pipeline reads and writes."""
+    statement = "SELECT name, inputs, ARRAY[target] FROM rowmill.pipelines WHERE generation IS NOT NULL ORDER BY name"
+    with db.transaction() as tx:
+        rows = tx.tuples(statement)
+    return [Flow(name, *([str(TableName.parse(table)) for table in tables] for tables in both)) for name, *both in rows]

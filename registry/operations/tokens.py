@@ -1,0 +1,83 @@
+"""Making, listing and revoking tokens."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+
+import psycopg
+from msgspec import Struct
+
+from registry import access
+from registry.access import Role
+from registry.database import Database, Transaction
+from registry.errors import BadUsage, NotFound, RowmillError, suggest
+from registry.operations import audit
+
+_LINK = "local"
+
+
+class Token(Struct, frozen=True):
+    name: str
+    role: Role
+    created_at: datetime
+    created_by: str
+    # To the minute.
+    last_used_at: datetime | None
+
+
+class NewToken(Struct, frozen=True):
+    name: str
+    role: Role
+    token: str
+
+
+def create(db: Database, actor: str, name: str, role: Role) -> NewToken:
+    """Make a token. It is shown this once."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", name):
+        raise BadUsage("a token's name should be up to 100 letters, digits, _, ., @ or -")
+    with db.transaction() as tx:
+        token = _insert(tx, actor, name, role, is_link=False)
+        audit.record(tx, actor, None, "create token", token=name, role=role)
+    return NewToken(name, role, token)
+
+
+def _insert(tx: Transaction, actor: str, name: str, role: Role, *, is_link: bool) -> str:
+    token = access.new_secret("rm")
+    statement = """
+        INSERT INTO rowmill.tokens (name, role, digest, is_link, created_by)
+        VALUES (%(name)s, %(role)s, %(digest)s, %(is_link)s, %(actor)s) ON CONFLICT DO NOTHING
+    """
+    if not tx.run(statement, name=name, role=role, digest=access.digest(token), is_link=is_link, actor=actor):
+        raise RowmillError(f"there is a token named {name} already; `rowmill token revoke {name}` ends it")
+    return token
+
+
+def every(db: Database) -> list[Token]:
+    """The tokens that have not been revoked."""
+    with db.transaction() as tx:
+        return tx.all(Token, "SELECT * FROM rowmill.tokens WHERE revoked_at IS NULL ORDER BY name")
+
+
+def revoke(db: Database, actor: str, name: str) -> Token:
+    """End a token, and the sessions that it opened."""
+    statement = "UPDATE rowmill.tokens SET revoked_at = now() WHERE name = %(name)s AND revoked_at IS NULL RETURNING *"
+    with db.transaction() as tx:
+        if token := tx.first(Token, statement, name=name):
+            audit.record(tx, actor, None, "revoke token", token=name)
+            return token
+    raise NotFound(f"no token is named {name!r}{suggest(name, [token.name for token in every(db)])}")
+
+
+@contextmanager
+def for_link(db: Database, actor: str) -> Iterator[str]:
+    """An admin's token that lasts as long as the block. One that a killed process left behind ends here too."""
+    name, forget = f"{_LINK} {actor}", "DELETE FROM rowmill.tokens WHERE is_link AND name = %(name)s"
+    with db.transaction() as tx:
+        tx.run(forget, name=name)
+        token = _insert(tx, actor, name, "admin", is_link=True)
+    try:
+        yield token
+    finally:
+        with suppress(psycopg.Error, RowmillError), db.transaction() as tx:
+            tx.run(forget, name=name)

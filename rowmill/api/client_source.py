@@ -1,0 +1,108 @@
+"""Writes the client's methods and models from the operations themselves. `make client` runs it."""
+
+import inspect
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from msgspec import Struct, structs
+
+from rowmill.doors.routes import ROUTES
+from rowmill.doors.signatures import REQUIRED, Argument, Signature, signature_of
+
+_NOTICE = "Written by `make client`; do not edit."
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._models: dict[str, tuple[type[Struct], str]] = {}
+
+    def spelled(self, hint: Any, prefix: str = "") -> str:
+        origin, parts = get_origin(hint), get_args(hint)
+        if origin is Annotated:
+            return self.spelled(parts[0], prefix)
+        if origin is Literal:
+            return f"Literal[{', '.join(map(repr, parts))}]"
+        if origin in (Union, UnionType):
+            return " | ".join(self.spelled(part, prefix) for part in parts)
+        if origin:
+            return f"{origin.__name__}[{', '.join(self.spelled(part, prefix) for part in parts)}]"
+        if isinstance(hint, type) and issubclass(hint, Struct):
+            return prefix + self._model(hint)
+        return "None" if hint is NoneType else str(hint.__name__)
+
+    def _model(self, model: type[Struct]) -> str:
+        name = model.__name__
+        if name not in self._models:
+            fields = "".join(f"    {field.name}: {self.spelled(field.type)}\n" for field in structs.fields(model))
+            self._models[name] = model, f"class {name}(Struct, frozen=True):\n{fields}"
+        if self._models[name][0] is not model:
+            raise TypeError(f"two results are named {name}")
+        return name
+
+    def method(self, signature: Signature) -> Iterator[str]:
+        route, result = signature.route, self.spelled(signature.result, "models.")
+
+        def declared(argument: Argument) -> str:
+            default = "" if argument.default is REQUIRED else f" = {argument.default!r}"
+            return f"{argument.name}: {self.spelled(argument.type, 'models.')}{default}"
+
+        required = [declared(each) for each in signature.arguments if each.default is REQUIRED]
+        optional = [declared(each) for each in signature.arguments if each.default is not REQUIRED]
+        values = ", ".join(
+            f'"{each.name}": {each.name}' for each in signature.arguments if each.name not in signature.in_path
+        )
+        path = re.sub(r"\{(\w+)[^}]*\}", r"{_segment(\1)}", route.path)
+        yield f"    def {route.name}({', '.join(['self', *required, *['*'] * bool(optional), *optional])}) -> {result}:"
+        yield f'        """{textwrap.fill(signature.summary, 106, subsequent_indent=" " * 8)}"""'
+        yield (
+            f'        result: {result} = self.call("{route.method}", {"f" * bool(signature.in_path)}"{path}",'
+            f" {signature.whole_body or '{' + values + '}'}, {result})"
+        )
+        yield "        return result\n"
+
+    def files(self) -> dict[str, str]:
+        methods = "\n".join(line for route in ROUTES for line in self.method(signature_of(route)))
+        cursors = {route.name: route.cursor for route in ROUTES if route.cursor}
+        operations = f'''
+            """One method for each operation. {_NOTICE}"""
+
+            from datetime import date
+            from typing import Any, Literal
+            from urllib.parse import quote
+
+            from rowmill.client import models
+            from rowmill.client.transport import Transport
+
+            CURSORS = {cursors!r}
+
+            def _segment(value: object) -> str:
+                return quote(str(value), safe="")
+
+            class Operations(Transport):
+        '''
+        models = f'''
+            """What the operations return. {_NOTICE}"""
+
+            from datetime import date, datetime
+            from typing import Any, Literal
+
+            from msgspec import Struct
+        '''
+        return {
+            "operations.py": f"{inspect.cleandoc(operations).rstrip()}\n{methods}",
+            "models.py": "\n".join([inspect.cleandoc(models).rstrip(), *(text for _, text in self._models.values())]),
+        }
+
+
+def sources() -> dict[str, str]:
+    return _Writer().files()
+
+
+if __name__ == "__main__":
+    for name, source in sources().items():
+        (Path(sys.argv[1]) / name).write_text(source)

@@ -1,0 +1,106 @@
+"""An endpoint for each route."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter, Body, Depends, Header, Path, Query, Request, Response
+
+from registry.errors import BadUsage
+from registry.sql import as_json
+from rowmill.api.guard import door_of
+from rowmill.doors.door import next_page
+from rowmill.doors.forms import form_of
+from rowmill.doors.routes import PREFIX, ROUTES, Route
+from rowmill.doors.signatures import REQUIRED, Signature, signature_of
+
+# Slow operations have threads of their own, so that a crowd of them cannot keep a status waiting.
+_SLOW_THREADS = 16
+_TAGGED = ("create", "show", "put", "update")
+
+
+def router() -> APIRouter:
+    api, slow = APIRouter(prefix=PREFIX), CapacityLimiter(_SLOW_THREADS)
+    for route in ROUTES:
+        signature = signature_of(route)
+        api.add_api_route(
+            route.path,
+            _endpoint(signature, slow if route.is_slow else None),
+            methods=[route.method],
+            operation_id=route.name,
+            summary=route.name.replace("_", " ").capitalize(),
+            description=f"{signature.summary}\n\nNeeds the role {route.role}.",
+            status_code=_status(route),
+            dependencies=[Depends(_admission(route))],
+        )
+    return api
+
+
+def _status(route: Route) -> int:
+    return 201 if route.name.startswith("create") else 200
+
+
+def _admission(route: Route) -> Callable[[Request], Awaitable[None]]:
+    """Before the arguments are checked, so that a role learns nothing of what it may not use."""
+
+    async def admit(request: Request) -> None:
+        door_of(request).principal.require(route.role)
+
+    return admit
+
+
+def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable[..., Awaitable[Response]]:
+    route = signature.route
+
+    def serve(request: Request, values: dict[str, Any]) -> Response:
+        result = door_of(request).call(route, (), signature.gather(values))
+        headers = {}
+        if route.name in _TAGGED:
+            headers["etag"] = f'"{result["generation"] if isinstance(result, dict) else result.generation}"'
+        if route.cursor and len(result) == values["limit"]:
+            following = request.url.include_query_params(**next_page(route, result))
+            headers["link"] = f'<{following.path}?{following.query}>; rel="next"'
+        return Response(as_json(result), _status(route), headers, "application/json")
+
+    async def endpoint(request: Request, given: Any = None, if_match: str | None = None, **values: Any) -> Response:
+        if signature.whole_body:
+            values[signature.whole_body] = given | _generation(if_match)
+        else:
+            values |= dict(given or form_of(signature, with_path=False)())
+        return await to_thread.run_sync(serve, request, values, limiter=threads)
+
+    endpoint.__dict__["__signature__"] = inspect.Signature(_parameters(signature))
+    return endpoint
+
+
+def _generation(if_match: str | None) -> dict[str, int]:
+    if if_match is None or if_match.strip() == "*":
+        return {}
+    if found := re.fullmatch(r'(?:W/)?"?([0-9]{1,9})"?', if_match.strip()):
+        return {"generation": int(found[1])}
+    raise BadUsage("If-Match should be the ETag of the declaration that was edited")
+
+
+def _parameters(signature: Signature) -> list[inspect.Parameter]:
+    """What FastAPI reads off an endpoint."""
+    found: dict[str, tuple[Any, Any]] = {"request": (Request, REQUIRED)}
+    found |= {
+        each.name: (Annotated[each.type, Path()], REQUIRED)
+        for each in signature.arguments
+        if each.name in signature.in_path
+    }
+    form = form_of(signature, with_path=False) if not signature.whole_body else None
+    if form is None:
+        found["given"] = Annotated[dict[str, Any], Body()], REQUIRED
+        found |= {"if_match": (Annotated[str | None, Header()], None)} if signature.in_path else {}
+    elif form.model_fields and signature.route.method in ("GET", "DELETE"):
+        found["given"] = Annotated[form, Query()], REQUIRED
+    elif form.model_fields:
+        is_required = any(field.is_required() for field in form.model_fields.values())
+        found["given"] = (Annotated[form, Body()], REQUIRED) if is_required else (Annotated[form | None, Body()], None)
+    return [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=type_, default=default)
+        for name, (type_, default) in found.items()
+    ]

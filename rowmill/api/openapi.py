@@ -1,0 +1,48 @@
+"""The OpenAPI document. FastAPI describes the arguments; results, errors and declarations are added here."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from registry.declarations.model import Declaration
+from rowmill.doors.failures import ErrorReply
+from rowmill.doors.routes import ROUTES
+from rowmill.doors.signatures import DECLARATIONS, ONE, signature_of
+
+_REFERENCE = "#/components/schemas/"
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    found = get_openapi(title="Rowmill", version=version("rowmill"), routes=app.routes)
+    signatures = {route.name: signature_of(route) for route in ROUTES}
+    (error, *results), models = msgspec.json.schema_components(
+        [ErrorReply, *(signature.result for signature in signatures.values())], ref_template=_REFERENCE + "{name}"
+    )
+    by_name = dict(zip(signatures, results, strict=True))
+    declaration = Declaration.model_json_schema(ref_template=_REFERENCE + "Declared{model}")
+    declaration["properties"]["generation"] = {"type": "integer", "description": "The one that this edit starts from."}
+    schemas = found["components"]["schemas"]
+    schemas |= models | {f"Declared{name}": part for name, part in declaration.pop("$defs").items()}
+    schemas["Declaration"] = declaration
+    del schemas["HTTPValidationError"], schemas["ValidationError"]
+    for schema in schemas.values():
+        if DECLARATIONS in schema.get("properties", ()):
+            schema["properties"][DECLARATIONS]["items"] = {"$ref": _REFERENCE + "Declaration"}
+
+    for operation in (operation for methods in found["paths"].values() for operation in methods.values()):
+        name = operation["operationId"]
+        if signatures[name].whole_body == ONE:
+            operation["requestBody"]["content"] = _json({"$ref": _REFERENCE + "Declaration"})
+        operation["responses"] = {
+            min(operation["responses"]): {"description": "Done.", "content": _json(by_name[name])},
+            "default": {"description": "Refused or failed.", "content": _json(error)},
+        }
+    found["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return found | {"security": [{"token": []}]}
+
+
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}

@@ -1,0 +1,45 @@
+"""`rowmill token`."""
+
+from typing import Annotated
+
+import typer
+
+from registry.access import Role
+from registry.operations import tokens
+from rowmill.cli.session import Json, Yes, opened
+from rowmill.cli.terminal import confirm, listing, report, say
+
+app = typer.Typer(no_args_is_help=True, help="Tokens for the API, the console and the MCP server.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. The audit trail shows this.")]
+
+
+@app.command()
+def create(
+    name: Name,
+    role: Annotated[Role, typer.Option(case_sensitive=False, help="What it may do.")] = "viewer",
+    json: Json = False,
+) -> None:
+    """Make a token and print it, this once."""
+    with opened() as door:
+        report(door.act(tokens.create, name, role), json, lambda made: say(made.token))
+
+
+@app.command("list")
+def list_(json: Json = False) -> None:
+    """List the tokens that have not been revoked."""
+
+    def for_people(found: list[tokens.Token]) -> None:
+        rows = [(each.name, each.role, each.created_at, each.created_by, each.last_used_at) for each in found]
+        listing(["name", "role", "created", "by", "last used"], rows, "There are no tokens.")
+
+    with opened() as door:
+        report(door.ask(tokens.every), json, for_people)
+
+
+@app.command()
+def revoke(name: Name, yes: Yes = False, json: Json = False) -> None:
+    """End a token, and the sessions that it opened."""
+    with opened() as door:
+        confirm(f"Revoke the token {name}?", yes)
+        report(door.act(tokens.revoke, name), json, lambda _: say(f"{name}: revoked"))

@@ -1,0 +1,50 @@
+"""A typed client of the HTTP API. It needs no database login, and imports nothing else of Rowmill."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from rowmill.client import models
+from rowmill.client.operations import CURSORS, Operations
+from rowmill.client.transport import ApiError
+
+__all__ = ["ApiError", "Client", "models"]
+
+T = TypeVar("T")
+
+_OUTAGE_SECONDS = 60
+_STEP_SECONDS = 5
+_PAGE = 500
+
+
+class Client(Operations):
+    """One method for each operation. They raise ApiError."""
+
+    def every(self, method: Callable[..., list[T]], /, *args: Any, **kwargs: Any) -> Iterator[T]:
+        """The items of all pages of a list, as in `client.every(client.dead_letters, "tickets")`."""
+        argument, member = CURSORS[method.__name__]
+        while True:
+            page = method(*args, **kwargs | {"limit": _PAGE})
+            yield from page
+            if len(page) < _PAGE:
+                return
+            kwargs[argument] = getattr(page[-1], member)
+
+    def wait(self, name: str, timeout: float | None = None) -> models.Status:
+        """Return once every earlier change is written or a dead letter. Raises TimeoutError when the time is up."""
+        heard_at = time.monotonic()
+        deadline, position = heard_at + (float("inf") if timeout is None else timeout), None
+        while True:
+            try:
+                step = self.wait_step(
+                    name, position=position, seconds=max(0, min(_STEP_SECONDS, deadline - time.monotonic()))
+                )
+                if step.done:
+                    return self.status(name)
+                heard_at, position = time.monotonic(), step.position
+            except ApiError as error:
+                if error.code != "unavailable" or time.monotonic() - heard_at > _OUTAGE_SECONDS:
+                    raise
+                time.sleep(0.5)
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{name} has not caught up within {timeout:g} s")

@@ -1,0 +1,458 @@
+"""What the operations return. Written by `make client`; do not edit."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Summary(Struct, frozen=True):
+    name: str
+    kind: str
+    trigger: str
+    transform: str | None
+    enabled: bool
+    status: Literal["running", "paused", "held", "over_budget", "backpressured", "not_running"]
+    generation: int | None
+    working_generation: int
+    source: str | None
+    target: str
+    key: list[str]
+    description: str | None
+    created_at: datetime
+    updated_at: datetime
+
+
+class Saved(Struct, frozen=True):
+    name: str
+    generation: int
+    change: Literal["created", "changed", "unchanged"]
+
+
+class Deleted(Struct, frozen=True):
+    name: str
+    deleted: bool
+
+
+class Edit(Struct, frozen=True):
+    member: str
+    before: Any
+    after: Any
+
+
+class Version(Struct, frozen=True):
+    generation: int
+    saved_at: datetime
+    saved_by: str
+    deployed_at: datetime | None
+    is_deployed: bool
+    edits: list[Edit]
+
+
+class Applied(Struct, frozen=True):
+    name: str
+    generation: int
+    change: Literal["created", "changed", "unchanged"]
+    enabled: bool
+    notes: list[str]
+
+
+class Flow(Struct, frozen=True):
+    pipeline: str
+    reads: list[str]
+    writes: list[str]
+
+
+class Entry(Struct, frozen=True):
+    id: int
+    at: datetime
+    actor: str
+    pipeline: str | None
+    action: str
+    details: dict[str, Any]
+
+
+class TableInfo(Struct, frozen=True):
+    name: str
+    columns: dict[str, str]
+    written_by: str | None
+
+
+class Range(Struct, frozen=True):
+    low: float
+    expected: float
+    high: float
+
+
+class Price(Struct, frozen=True):
+    rows: int
+    calls: int
+    input_tokens: Range
+    output_tokens: Range
+    usd: Range | None
+    batch_usd: Range | None
+    is_sampled: bool
+    doubts: list[str]
+
+
+class PipelineDiff(Struct, frozen=True):
+    name: str
+    change: Literal["created", "changed", "unchanged"]
+    edits: list[Edit]
+    added: Price
+    stale: Price
+    removed: int
+    new_columns: list[str]
+    notes: list[str]
+
+
+class Diff(Struct, frozen=True):
+    pipelines: list[PipelineDiff]
+    absent: list[str]
+    usd: Range | None
+
+
+class Column(Struct, frozen=True):
+    name: str
+    role: Literal["grain_key", "input", "output", "key", "measure"]
+    type: str
+    description: str | None
+
+
+class Note(Struct, frozen=True):
+    severity: Literal["info", "warning"]
+    title: str
+    message: str
+
+
+class Preview(Struct, frozen=True):
+    name: str
+    generation: int
+    columns: list[Column]
+    rows: list[dict[str, Any]]
+    notes: list[Note]
+    next_firings: list[datetime]
+    request: dict[str, Any] | None
+    url: str | None
+    max_output_tokens: int | None
+    statement: str | None
+    groups: int | None
+
+
+class Recurring(Struct, frozen=True):
+    calls_per_day: float
+    reevaluations_per_day: float
+    usd_per_day: Range | None
+    usd_per_month: Range | None
+    basis: str
+
+
+class Estimate(Struct, frozen=True):
+    rows: int
+    calls: int
+    input_tokens: Range
+    output_tokens: Range
+    usd: Range | None
+    batch_usd: Range | None
+    is_sampled: bool
+    doubts: list[str]
+    name: str
+    generation: int
+    of: Literal["first_load", "backfill"]
+    is_grouped: bool
+    is_measured: bool
+    seconds: float | None
+    limited_by: str | None
+    recurring: Recurring | None
+    notes: list[str]
+
+
+class TriedRow(Struct, frozen=True):
+    key: Any
+    inputs: dict[str, Any]
+    stored: dict[str, Any] | None
+    tried: dict[str, Any] | None
+    changed: list[str]
+    was_paid: bool
+    error: str | None
+
+
+class Trial(Struct, frozen=True):
+    name: str
+    generation: int
+    rows: list[TriedRow]
+    compared: int
+    changed: int
+    changed_share: float | None
+    changed_by_column: dict[str, int]
+    failed: int
+    paid: int
+
+
+class Switched(Struct, frozen=True):
+    name: str
+    enabled: bool
+    changed: bool
+    notes: list[str]
+
+
+class Waited(Struct, frozen=True):
+    done: bool
+    reason: str | None
+    position: str
+
+
+class Difference(Struct, frozen=True):
+    kind: Literal["missing", "extra", "different"]
+    key: Any
+
+
+class Verdict(Struct, frozen=True):
+    name: str
+    differences: int
+    missing: int
+    extra: int
+    different: int
+    examples: list[Difference]
+    repaired: bool
+
+
+class Purged(Struct, frozen=True):
+    purged: int
+    dry_run: bool
+
+
+class Queue(Struct, frozen=True):
+    computing: int
+    awaiting_write: int
+    in_flight: int
+    unscanned_changes: int
+
+
+class Groups(Struct, frozen=True):
+    pending: int
+    ready: int
+    waiting: int
+    at_cap: int
+
+
+class Spend(Struct, frozen=True):
+    calls: int
+    tokens: int
+    failed_calls: int
+    usd: float
+
+
+class BudgetUse(Struct, frozen=True):
+    scope: Literal["pipeline", "provider"]
+    period: Literal["day", "month"]
+    unit: Literal["calls", "tokens", "usd"]
+    used: float
+    limit: float
+
+
+class Breaker(Struct, frozen=True):
+    cause: Literal["outage", "setup", "dead_letters", "statement"]
+    reason: str
+    opened_at: datetime
+    age_seconds: float
+    lifts_at: datetime
+
+
+class Firings(Struct, frozen=True):
+    cron: str | None
+    timezone: str | None
+    last_run_at: datetime | None
+    next_run_at: datetime | None
+    consecutive_failures: int
+    last_error: str | None
+    last_error_at: datetime | None
+
+
+class Progress(Struct, frozen=True):
+    state: Literal["up_to_date", "catching_up"]
+    data_up_to: datetime | None
+    caught_up_at: datetime | None
+    last_write_at: datetime | None
+    rows_written: int
+
+
+class Position(Struct, frozen=True):
+    cursor: int
+    materialized_through: datetime | None
+    drained_at: datetime | None
+    version: str | None
+    identity: list[str] | None
+    compared_at: datetime | None
+
+
+class BackfillRun(Struct, frozen=True):
+    id: int
+    kind: Literal["first_load", "reconcile", "requested"]
+    state: Literal["running", "paused", "queued", "done", "failed", "cancelled"]
+    reason: str | None
+    first_day: date | None
+    last_day: date | None
+    stale_only: bool
+    force: bool
+    limit: int | None
+    max_usd: float | None
+    by_batch: bool
+    batches_out: int
+    rows_done: int
+    rows_total: int | None
+    rows_per_second: float | None
+    seconds_left: float | None
+    dead_letters: int
+    started_at: datetime
+    finished_at: datetime | None
+
+
+class Notice(Struct, frozen=True):
+    title: Literal["Waiting for its input", "Rebuild needed"]
+    message: str
+
+
+class Status(Struct, frozen=True):
+    name: str
+    enabled: bool
+    generation: int | None
+    working_generation: int
+    status: Literal["running", "paused", "held", "over_budget", "backpressured", "not_running"]
+    reason: str | None
+    lag_seconds: float
+    backpressured: bool
+    dead_letters: int
+    dead_letters_by_stage: dict[Literal["members", "request", "call", "validate", "map", "write"], int]
+    queue: Queue
+    groups: Groups | None
+    spend_today: Spend
+    budgets: list[BudgetUse]
+    breaker: Breaker | None
+    schedule: Firings
+    progress: Progress
+    position: Position
+    backfill: BackfillRun | None
+    notices: list[Notice]
+
+
+class TargetRow(Struct, frozen=True):
+    position: str
+    key: dict[str, str | None]
+    source: dict[str, str | None]
+    target: dict[str, str | None]
+    generation: int | None
+    is_stale: bool
+
+
+class Point(Struct, frozen=True):
+    at: datetime
+    rows_per_second: float
+    lag_seconds: float
+    usd: float
+
+
+class SpendLine(Struct, frozen=True):
+    day: date
+    pipeline: str
+    model: str
+    calls: int
+    failed_calls: int
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    usd: float
+
+
+class Process(Struct, frozen=True):
+    id: str
+    role: Literal["worker", "beat"]
+    host: str
+    pid: int
+    environment: str
+    schema_version: str
+    trouble: str | None
+    seen_at: datetime
+    alive: bool
+
+
+class ProviderUse(Struct, frozen=True):
+    name: str
+    api: str
+    rpm: int | None
+    tpm: int | None
+    max_concurrency: int
+    priced_models: list[str]
+    calls_today: int
+    usd_today: float
+    usd_this_month: float
+    monthly_usd: float | None
+
+
+class Fleet(Struct, frozen=True):
+    environment: str
+    trouble: str | None
+    processes: list[Process]
+    providers: list[ProviderUse]
+
+
+class Finding(Struct, frozen=True):
+    subject: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+
+
+class Letter(Struct, frozen=True):
+    id: int
+    key: Any
+    stage: Literal["members", "request", "call", "validate", "map", "write"]
+    scope: Literal["chunk", "row", "write"]
+    path: Literal["live", "backfill"]
+    run: int | None
+    error: str
+    generation: int
+    attempts: int
+    failed_at: datetime
+    raw_answer: str | None
+
+
+class Requeued(Struct, frozen=True):
+    requeued: int
+    dry_run: bool
+
+
+class Discarded(Struct, frozen=True):
+    discarded: int
+    dry_run: bool
+
+
+class Condition(Struct, frozen=True):
+    name: Literal["idle", "signal", "max_staleness"]
+    met: bool
+    at: datetime | None
+
+
+class Group(Struct, frozen=True):
+    key: Any
+    state: Literal["up_to_date", "at_cap", "ready", "waiting"]
+    last_activity_at: datetime | None
+    last_evaluated_at: datetime | None
+    evaluations_today: int
+    cost_ceiling: int | None
+    due_at: datetime | None
+    conditions: list[Condition]
+
+
+class Token(Struct, frozen=True):
+    name: str
+    role: Literal["viewer", "operator", "admin"]
+    created_at: datetime
+    created_by: str
+    last_used_at: datetime | None
+
+
+class NewToken(Struct, frozen=True):
+    name: str
+    role: Literal["viewer", "operator", "admin"]
+    token: str

@@ -1,0 +1,516 @@
+"""One method for each operation. Written by `make client`; do not edit."""
+
+from datetime import date
+from typing import Any, Literal
+from urllib.parse import quote
+
+from rowmill.client import models
+from rowmill.client.transport import Transport
+
+CURSORS = {
+    "pipelines": ("after", "name"),
+    "history": ("before", "generation"),
+    "audit": ("before", "id"),
+    "audit_of": ("before", "id"),
+    "statuses": ("after", "name"),
+    "rows": ("after", "position"),
+    "dead_letters": ("before", "id"),
+    "backfills": ("before", "id"),
+    "groups": ("after", "key"),
+}
+
+
+def _segment(value: object) -> str:
+    return quote(str(value), safe="")
+
+
+class Operations(Transport):
+    def pipelines(self, *, after: str | None = None, limit: int = 1000) -> list[models.Summary]:
+        """The pipelines, by name."""
+        result: list[models.Summary] = self.call(
+            "GET", "/pipelines", {"after": after, "limit": limit}, list[models.Summary]
+        )
+        return result
+
+    def create(self, declaration: dict[str, Any]) -> models.Saved:
+        """Save a new pipeline as a draft, which may be incomplete."""
+        result: models.Saved = self.call("POST", "/pipelines", declaration, models.Saved)
+        return result
+
+    def show(self, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
+        """The working version, or another, in a form that can be edited and saved again."""
+        result: dict[str, Any] = self.call(
+            "GET", f"/pipelines/{_segment(name)}", {"deployed": deployed, "generation": generation}, dict[str, Any]
+        )
+        return result
+
+    def put(self, name: str, declaration: dict[str, Any]) -> models.Saved:
+        """Save a whole declaration as the working version. With a `generation`, only if that is still the working
+        one."""
+        result: models.Saved = self.call("PUT", f"/pipelines/{_segment(name)}", declaration, models.Saved)
+        return result
+
+    def update(self, name: str, changes: dict[str, Any]) -> models.Saved:
+        """Change only some members of the working version, as a JSON merge patch: null removes one."""
+        result: models.Saved = self.call("PATCH", f"/pipelines/{_segment(name)}", changes, models.Saved)
+        return result
+
+    def delete(self, name: str) -> models.Deleted:
+        """Remove a pipeline. Its target and the rows in it stay."""
+        result: models.Deleted = self.call("DELETE", f"/pipelines/{_segment(name)}", {}, models.Deleted)
+        return result
+
+    def summary(self, name: str) -> models.Summary:
+        """What the list of pipelines says of one."""
+        result: models.Summary = self.call("GET", f"/pipelines/{_segment(name)}/summary", {}, models.Summary)
+        return result
+
+    def history(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.Version]:
+        """The saved generations and what each changed, the newest first."""
+        result: list[models.Version] = self.call(
+            "GET", f"/pipelines/{_segment(name)}/history", {"limit": limit, "before": before}, list[models.Version]
+        )
+        return result
+
+    def deploy(
+        self, name: str, *, adopt: bool = False, allow_delete: bool = False, max_usd: float | None = None
+    ) -> models.Applied:
+        """Deploy the working version. It is refused if somebody saves another meanwhile."""
+        result: models.Applied = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/deploy",
+            {"adopt": adopt, "allow_delete": allow_delete, "max_usd": max_usd},
+            models.Applied,
+        )
+        return result
+
+    def rollback(
+        self, name: str, *, to: int | None = None, allow_delete: bool = False, max_usd: float | None = None
+    ) -> models.Applied:
+        """Deploy an earlier version again, as a new generation. By default, the one that ran before this one."""
+        result: models.Applied = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/rollback",
+            {"to": to, "allow_delete": allow_delete, "max_usd": max_usd},
+            models.Applied,
+        )
+        return result
+
+    def save(self, declarations: list[dict[str, Any]]) -> list[models.Saved]:
+        """Save working versions, all or none. They may be incomplete."""
+        result: list[models.Saved] = self.call("POST", "/save", {"declarations": declarations}, list[models.Saved])
+        return result
+
+    def apply(
+        self,
+        declarations: list[dict[str, Any]],
+        *,
+        enable: bool = False,
+        adopt: bool = False,
+        allow_delete: bool = False,
+        max_usd: float | None = None,
+    ) -> list[models.Applied]:
+        """Save and deploy declarations, all or none, in the order in which they feed each other."""
+        result: list[models.Applied] = self.call(
+            "POST",
+            "/apply",
+            {
+                "declarations": declarations,
+                "enable": enable,
+                "adopt": adopt,
+                "allow_delete": allow_delete,
+                "max_usd": max_usd,
+            },
+            list[models.Applied],
+        )
+        return result
+
+    def lineage(self) -> list[models.Flow]:
+        """The tables that each deployed pipeline reads and writes."""
+        result: list[models.Flow] = self.call("GET", "/lineage", {}, list[models.Flow])
+        return result
+
+    def audit(self, *, name: str | None = None, limit: int = 100, before: int | None = None) -> list[models.Entry]:
+        """Who changed what, the newest first."""
+        result: list[models.Entry] = self.call(
+            "GET", "/audit", {"name": name, "limit": limit, "before": before}, list[models.Entry]
+        )
+        return result
+
+    def audit_of(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.Entry]:
+        """Who changed what, the newest first."""
+        result: list[models.Entry] = self.call(
+            "GET", f"/pipelines/{_segment(name)}/audit", {"limit": limit, "before": before}, list[models.Entry]
+        )
+        return result
+
+    def tables(self) -> list[models.TableInfo]:
+        """The tables and views that a declaration could name, with their columns."""
+        result: list[models.TableInfo] = self.call("GET", "/tables", {}, list[models.TableInfo])
+        return result
+
+    def diff(self, declarations: list[dict[str, Any]]) -> models.Diff:
+        """What applying these declarations would change and cost. It changes nothing."""
+        result: models.Diff = self.call("POST", "/diff", {"declarations": declarations}, models.Diff)
+        return result
+
+    def diff_saved(self, name: str, *, generation: int | None = None, previous: bool = False) -> models.Diff:
+        """What deploying would change and cost: the working version, another generation, or the one that ran before."""
+        result: models.Diff = self.call(
+            "GET", f"/pipelines/{_segment(name)}/diff", {"generation": generation, "previous": previous}, models.Diff
+        )
+        return result
+
+    def preview(self, name: str) -> models.Preview:
+        """What the working version would send or compute, on real rows. It writes nothing and calls no model."""
+        result: models.Preview = self.call("GET", f"/pipelines/{_segment(name)}/preview", {}, models.Preview)
+        return result
+
+    def estimate(
+        self,
+        name: str,
+        *,
+        first_day: date | None = None,
+        last_day: date | None = None,
+        all: bool = False,
+        stale: bool = False,
+        force: bool = False,
+        limit: int | None = None,
+        first_load: bool = False,
+        deployed: bool = False,
+    ) -> models.Estimate:
+        """Of the working version, unless `deployed` is set. By default, of its first load or else of a whole
+        backfill."""
+        result: models.Estimate = self.call(
+            "GET",
+            f"/pipelines/{_segment(name)}/estimate",
+            {
+                "first_day": first_day,
+                "last_day": last_day,
+                "all": all,
+                "stale": stale,
+                "force": force,
+                "limit": limit,
+                "first_load": first_load,
+                "deployed": deployed,
+            },
+            models.Estimate,
+        )
+        return result
+
+    def try_rows(self, name: str, *, rows: int = 10, timeout: float = 300) -> models.Trial:
+        """Ask the model about the newest rows with the working version, and compare. The target is not written."""
+        result: models.Trial = self.call(
+            "POST", f"/pipelines/{_segment(name)}/try", {"rows": rows, "timeout": timeout}, models.Trial
+        )
+        return result
+
+    def enable(
+        self,
+        name: str,
+        *,
+        from_now: bool = False,
+        adopt: bool = False,
+        batch: bool = False,
+        max_usd: float | None = None,
+    ) -> models.Switched:
+        """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
+        result: models.Switched = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/enable",
+            {"from_now": from_now, "adopt": adopt, "batch": batch, "max_usd": max_usd},
+            models.Switched,
+        )
+        return result
+
+    def disable(self, name: str) -> models.Switched:
+        """Stop a pipeline. Queued work is kept, and changes are still captured."""
+        result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/disable", {}, models.Switched)
+        return result
+
+    def resume(self, name: str) -> models.Switched:
+        """Lift the breaker's pause, or let a restored copy run in this environment."""
+        result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/resume", {}, models.Switched)
+        return result
+
+    def scan(self, name: str) -> models.Switched:
+        """Let in what has arrived so far, whatever the schedule says and even while disabled."""
+        result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/scan", {}, models.Switched)
+        return result
+
+    def wait_step(
+        self, name: str, *, position: str | None = None, seconds: float = 10, after_scan: bool = False
+    ) -> models.Waited:
+        """Wait a little for every earlier change to be written. Until it is done, call again with the `position`
+        given."""
+        result: models.Waited = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/wait",
+            {"position": position, "seconds": seconds, "after_scan": after_scan},
+            models.Waited,
+        )
+        return result
+
+    def verify(self, name: str, *, repair: bool = False) -> models.Verdict:
+        """Compare a target with a recomputation. Work on its way, dead letters and skipped history are no
+        differences."""
+        result: models.Verdict = self.call(
+            "POST", f"/pipelines/{_segment(name)}/verify", {"repair": repair}, models.Verdict
+        )
+        return result
+
+    def purge_answers(self, name: str, *, dry_run: bool = False) -> models.Purged:
+        """Forget the answers that a pipeline has paid for, also after it has been deleted."""
+        result: models.Purged = self.call(
+            "POST", f"/pipelines/{_segment(name)}/answers/purge", {"dry_run": dry_run}, models.Purged
+        )
+        return result
+
+    def statuses(self, *, after: str | None = None, limit: int = 1000) -> list[models.Status]:
+        """Every pipeline's status, by name."""
+        result: list[models.Status] = self.call("GET", "/status", {"after": after, "limit": limit}, list[models.Status])
+        return result
+
+    def status(self, name: str) -> models.Status:
+        """What the fleet is doing with a pipeline: its status, lag, queue, dead letters and spend."""
+        result: models.Status = self.call("GET", f"/pipelines/{_segment(name)}/status", {}, models.Status)
+        return result
+
+    def rows(self, name: str, *, after: str | None = None, limit: int = 50) -> list[models.TargetRow]:
+        """A target's rows beside what they were made from, by descending key. `after` is the last row's `position`."""
+        result: list[models.TargetRow] = self.call(
+            "GET", f"/pipelines/{_segment(name)}/rows", {"after": after, "limit": limit}, list[models.TargetRow]
+        )
+        return result
+
+    def trends(self, *, name: str | None = None, minutes: int = 15) -> list[models.Point]:
+        """Sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
+        result: list[models.Point] = self.call("GET", "/trends", {"name": name, "minutes": minutes}, list[models.Point])
+        return result
+
+    def spend(self, *, month: str | None = None, name: str | None = None) -> list[models.SpendLine]:
+        """Calls, tokens and dollars by day, pipeline and model, for one UTC month: by default this one."""
+        result: list[models.SpendLine] = self.call(
+            "GET", "/spend", {"month": month, "name": name}, list[models.SpendLine]
+        )
+        return result
+
+    def fleet(self) -> models.Fleet:
+        """The workers and beats, and what each provider has been used for."""
+        result: models.Fleet = self.call("GET", "/fleet", {}, models.Fleet)
+        return result
+
+    def doctor(self) -> list[models.Finding]:
+        """Check the servers, the fleet and every pipeline, and name each fix."""
+        result: list[models.Finding] = self.call("GET", "/doctor", {}, list[models.Finding])
+        return result
+
+    def dead_letters(
+        self,
+        name: str,
+        *,
+        all: bool = False,
+        ids: list[int] | None = None,
+        stage: Literal["members", "request", "call", "validate", "map", "write"] | None = None,
+        scope: Literal["chunk", "row", "write"] | None = None,
+        path: Literal["live", "backfill"] | None = None,
+        run: int | None = None,
+        search: str | None = None,
+        limit: int = 1000,
+        before: int | None = None,
+        with_answer: bool = False,
+    ) -> list[models.Letter]:
+        """Rows that failed, the newest first. `before` is the last id of the page before."""
+        result: list[models.Letter] = self.call(
+            "GET",
+            f"/pipelines/{_segment(name)}/dead-letters",
+            {
+                "all": all,
+                "ids": ids,
+                "stage": stage,
+                "scope": scope,
+                "path": path,
+                "run": run,
+                "search": search,
+                "limit": limit,
+                "before": before,
+                "with_answer": with_answer,
+            },
+            list[models.Letter],
+        )
+        return result
+
+    def requeue(
+        self,
+        name: str,
+        *,
+        all: bool = False,
+        ids: list[int] | None = None,
+        stage: Literal["members", "request", "call", "validate", "map", "write"] | None = None,
+        scope: Literal["chunk", "row", "write"] | None = None,
+        path: Literal["live", "backfill"] | None = None,
+        run: int | None = None,
+        search: str | None = None,
+        dry_run: bool = False,
+    ) -> models.Requeued:
+        """Try failed rows again, as they are now and under the deployed declaration. With no filter, all of them."""
+        result: models.Requeued = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/dead-letters/requeue",
+            {
+                "all": all,
+                "ids": ids,
+                "stage": stage,
+                "scope": scope,
+                "path": path,
+                "run": run,
+                "search": search,
+                "dry_run": dry_run,
+            },
+            models.Requeued,
+        )
+        return result
+
+    def discard(
+        self,
+        name: str,
+        *,
+        all: bool = False,
+        ids: list[int] | None = None,
+        stage: Literal["members", "request", "call", "validate", "map", "write"] | None = None,
+        scope: Literal["chunk", "row", "write"] | None = None,
+        path: Literal["live", "backfill"] | None = None,
+        run: int | None = None,
+        search: str | None = None,
+        dry_run: bool = False,
+    ) -> models.Discarded:
+        """Give rows up until their inputs change, or a backfill covers them."""
+        result: models.Discarded = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/dead-letters/discard",
+            {
+                "all": all,
+                "ids": ids,
+                "stage": stage,
+                "scope": scope,
+                "path": path,
+                "run": run,
+                "search": search,
+                "dry_run": dry_run,
+            },
+            models.Discarded,
+        )
+        return result
+
+    def dead_letter(self, name: str, letter_id: int) -> models.Letter:
+        """One dead letter, with the model's raw answer."""
+        result: models.Letter = self.call(
+            "GET", f"/pipelines/{_segment(name)}/dead-letters/{_segment(letter_id)}", {}, models.Letter
+        )
+        return result
+
+    def backfills(self, name: str, *, limit: int = 20, before: int | None = None) -> list[models.BackfillRun]:
+        """A pipeline's first load and backfills, the newest first."""
+        result: list[models.BackfillRun] = self.call(
+            "GET",
+            f"/pipelines/{_segment(name)}/backfills",
+            {"limit": limit, "before": before},
+            list[models.BackfillRun],
+        )
+        return result
+
+    def start_backfill(
+        self,
+        name: str,
+        *,
+        first_day: date | None = None,
+        last_day: date | None = None,
+        all: bool = False,
+        stale: bool = False,
+        force: bool = False,
+        limit: int | None = None,
+        max_usd: float | None = None,
+        batch: bool = False,
+    ) -> models.BackfillRun:
+        """Replay history. Only rows whose request differs are paid for, unless `force` is set."""
+        result: models.BackfillRun = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/backfills",
+            {
+                "first_day": first_day,
+                "last_day": last_day,
+                "all": all,
+                "stale": stale,
+                "force": force,
+                "limit": limit,
+                "max_usd": max_usd,
+                "batch": batch,
+            },
+            models.BackfillRun,
+        )
+        return result
+
+    def pause_backfill(self, name: str) -> models.BackfillRun:
+        """Pause the current backfill. Live rows go on."""
+        result: models.BackfillRun = self.call(
+            "POST", f"/pipelines/{_segment(name)}/backfills/pause", {}, models.BackfillRun
+        )
+        return result
+
+    def resume_backfill(self, name: str, *, max_usd: float | None = None) -> models.BackfillRun:
+        """Resume the paused backfill. `max_usd` is a new ceiling for all that it spends, from its start."""
+        result: models.BackfillRun = self.call(
+            "POST", f"/pipelines/{_segment(name)}/backfills/resume", {"max_usd": max_usd}, models.BackfillRun
+        )
+        return result
+
+    def cancel_backfill(self, name: str) -> models.BackfillRun:
+        """End the current backfill. What is written stays, and the rest of a first load becomes skipped history."""
+        result: models.BackfillRun = self.call(
+            "POST", f"/pipelines/{_segment(name)}/backfills/cancel", {}, models.BackfillRun
+        )
+        return result
+
+    def groups(
+        self,
+        name: str,
+        *,
+        state: Literal["up_to_date", "at_cap", "ready", "waiting"] | None = None,
+        after: str | None = None,
+        limit: int = 1000,
+    ) -> list[models.Group]:
+        """Groups with their states, in the order of their keys' texts. `after` is the last key of the page before."""
+        result: list[models.Group] = self.call(
+            "GET",
+            f"/pipelines/{_segment(name)}/groups",
+            {"state": state, "after": after, "limit": limit},
+            list[models.Group],
+        )
+        return result
+
+    def group(self, name: str, key: str) -> models.Group:
+        """One group, and which of its conditions are met."""
+        result: models.Group = self.call("GET", f"/pipelines/{_segment(name)}/group", {"key": key}, models.Group)
+        return result
+
+    def evaluate_group(self, name: str, key: str) -> models.Group:
+        """Queue the group whatever its conditions say. It is paid for even if nothing has changed."""
+        result: models.Group = self.call(
+            "POST", f"/pipelines/{_segment(name)}/groups/evaluate", {"key": key}, models.Group
+        )
+        return result
+
+    def tokens(self) -> list[models.Token]:
+        """The tokens that have not been revoked."""
+        result: list[models.Token] = self.call("GET", "/tokens", {}, list[models.Token])
+        return result
+
+    def create_token(self, name: str, role: Literal["viewer", "operator", "admin"]) -> models.NewToken:
+        """Make a token. It is shown this once."""
+        result: models.NewToken = self.call("POST", "/tokens", {"name": name, "role": role}, models.NewToken)
+        return result
+
+    def revoke_token(self, name: str) -> models.Token:
+        """End a token, and the sessions that it opened."""
+        result: models.Token = self.call("DELETE", f"/tokens/{_segment(name)}", {}, models.Token)
+        return result

@@ -1,0 +1,124 @@
+// The controls of a declaration's form. Each edits one member of a plain object in place.
+
+import { element } from "./api.js";
+
+export const read = (holder, path) => path.split(".").reduce((value, name) => value?.[name], holder);
+
+export function write(holder, path, value) {
+  const [name, ...rest] = path.split(".");
+  if (rest.length) {
+    const inner = typeof holder[name] === "object" ? holder[name] : {};
+    write(inner, rest.join("."), value);
+    if (!Object.keys(inner).length && typeof holder[name] === "string") return;
+    value = Object.keys(inner).length ? inner : undefined;
+  }
+  if (value === undefined) delete holder[name];
+  else holder[name] = value;
+}
+
+const shown = {
+  words: (value) => value.join(", "),
+  json: (value) => (Object.keys(value).length ? JSON.stringify(value, null, 2) : ""),
+};
+const parsed = {
+  words: (text) => text.split(",").map((word) => word.trim()).filter(Boolean),
+  json: JSON.parse,
+  number: (text) => (Number.isFinite(Number(text)) ? Number(text) : text),
+};
+
+function typed(field, holder, form) {
+  const value = read(holder, field.path);
+  const isLong = ["code", "json"].includes(field.widget);
+  const control = element(isLong ? "textarea" : "input", {
+    value: value === undefined ? "" : (shown[field.widget] ?? String)(value),
+    placeholder: typeof field.default === "object" ? "" : (field.default ?? ""),
+    spellcheck: false,
+    autocomplete: "off",
+  });
+  if (field.suggests) control.setAttribute("list", form.suggestions(field.suggests));
+  control.addEventListener("input", () => {
+    // Whether such a member is there decides which fields are shown, so emptying it must not remove it.
+    const blank = field.when?.[field.path] ? (field.widget === "json" ? {} : "") : undefined;
+    try {
+      write(holder, field.path, control.value.trim() ? (parsed[field.widget] ?? String)(control.value) : blank);
+      control.setCustomValidity("");
+    } catch (error) {
+      control.setCustomValidity(`${field.label}: ${error.message}`);
+    }
+    form.changed();
+  });
+  return control;
+}
+
+function chosen(options, value, choose) {
+  const control = element("select", {}, ...options.map((option) => element("option", { value: option }, option || "—")));
+  control.value = value;
+  control.addEventListener("change", () => choose(control));
+  return control;
+}
+
+function items(field, holder, form, at) {
+  const isMap = field.widget === "map";
+  const entries = Object.entries(read(holder, field.path) ?? {});
+  const store = () => {
+    const value = isMap ? Object.fromEntries(entries) : entries.map(([, item]) => item);
+    write(holder, field.path, entries.length ? value : undefined);
+    form.changed();
+  };
+  const button = (label, text, change, className = "quiet") =>
+    element("button", { type: "button", className, ariaLabel: label, title: label, onclick: () => (change(), store(), form.draw()) }, text);
+  const rows = entries.map((entry, n) => {
+    const name = isMap && element("input", { value: entry[0], oninput: () => ((entry[0] = name.value), store()) });
+    return element(
+      "div",
+      { className: "item" },
+      element("div", { className: "fields" }, name && element("label", {}, "Name", name), ...controls(field.fields, entry[1], form, `${at}.${entry[0]}.`)),
+      n > 0 && button("Move up", "↑", () => entries.splice(n - 1, 0, ...entries.splice(n, 1))),
+      button("Remove", "✕", () => entries.splice(n, 1)),
+    );
+  });
+  const add = button(`Add to ${field.label}`, "Add", () => entries.push([isMap ? `item_${entries.length + 1}` : "", {}]), "small");
+  return [element("h3", {}, field.label), field.help && element("small", {}, field.help), ...rows, add];
+}
+
+const widgets = {
+  select: (field, holder, form) =>
+    chosen([...(field.default ? [] : [""]), ...field.choices], read(holder, field.path) ?? field.default ?? "", (control) =>
+      form.reshape(() => write(holder, field.path, control.value || undefined)),
+    ),
+  mode(field, holder, form) {
+    const value = read(holder, field.path);
+    const isSecond = field.default && typeof field.default === "string" ? value === field.default : value !== undefined;
+    return chosen(field.choices, field.choices[Number(isSecond)], (control) =>
+      form.reshape(() => write(holder, field.path, control.selectedIndex ? structuredClone(field.default) : undefined), value && value !== field.default),
+    );
+  },
+  check(field, holder, form) {
+    const control = element("input", { type: "checkbox", checked: read(holder, field.path) ?? Boolean(field.default) });
+    control.addEventListener("change", () => {
+      write(holder, field.path, control.checked === Boolean(field.default) ? undefined : control.checked);
+      form.changed();
+    });
+    return control;
+  },
+};
+
+export function controls(fields, holder, form, prefix = "") {
+  return fields
+    .filter((field) => form.applies(field.when, holder))
+    .map((field) => {
+      const at = prefix + field.path;
+      let made;
+      if (field.fields?.length) {
+        made = element("div", { className: "wide items" }, ...items(field, holder, form, at));
+      } else {
+        const control = (widgets[field.widget] ?? typed)(field, holder, form);
+        const className = field.widget === "check" ? "check" : control.matches("textarea") ? "wide" : "";
+        const parts = field.widget === "check" ? [control, field.label] : [field.label, control];
+        made = element("label", { className }, ...parts, field.help && element("small", {}, field.help));
+        control.ariaLabel = field.label;
+      }
+      made.dataset.at = at;
+      return made;
+    });
+}

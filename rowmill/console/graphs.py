@@ -1,0 +1,78 @@
+"""Laying a graph out from left to right, for lineage, SQL pipelines and jobs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+WIDTH, HEIGHT = 184, 48
+_ACROSS, _DOWN, _MARGIN = WIDTH + 52, HEIGHT + 20, 4
+
+
+@dataclass
+class Node:
+    id: str
+    label: str
+    caption: str
+    # A class of the style sheet's.
+    look: str
+    link: str | None = None
+    x: int = 0
+    y: int = 0
+
+
+@dataclass
+class Graph:
+    nodes: list[Node]
+    edges: list[str] = field(default_factory=list)
+    width: int = 0
+    height: int = 0
+
+
+def laid_out(nodes: Sequence[Node], edges: Iterable[tuple[str, str]]) -> Graph:
+    by_id = {node.id: node for node in nodes}
+    before: defaultdict[str, list[str]] = defaultdict(list)
+    for start, end in dict.fromkeys(edges):
+        before[end] += [start] * (start in by_id and start != end)
+    columns = _columns(list(by_id), before)
+    rows: dict[str, int] = {}
+    next_free: defaultdict[int, int] = defaultdict(int)
+
+    def place(name: str, least: int) -> None:
+        rows[name] = row = max(least, next_free[columns[name]])
+        next_free[columns[name]] = row + 1
+
+    after: defaultdict[str, list[str]] = defaultdict(list)
+    for end, starts in before.items():
+        for start in starts:
+            after[start].append(end)
+    # Depth first, so that a chain stays on one line and what belongs together stays close.
+    for root in sorted(by_id, key=columns.__getitem__):
+        stack = [(root, max(next_free.values(), default=0))]
+        while stack:
+            name, least = stack.pop()
+            if name not in rows:
+                place(name, least)
+                stack += [(end, rows[name]) for end in reversed(after[name]) if end in by_id]
+
+    for name, node in by_id.items():
+        node.x, node.y = _MARGIN + columns[name] * _ACROSS, _MARGIN + rows[name] * _DOWN
+    curves = [_curve(by_id[start], by_id[end]) for end in by_id for start in before[end]]
+    width, height = (max((getattr(node, axis) for node in nodes), default=0) + _MARGIN for axis in "xy")
+    return Graph(list(by_id.values()), curves, width + WIDTH, height + HEIGHT)
+
+
+def _columns(names: list[str], before: defaultdict[str, list[str]]) -> dict[str, int]:
+    """The longest way to each. A loop ends when every node could have been passed once."""
+    columns = dict.fromkeys(names, 0)
+    for _ in range(min(len(names), 100)):
+        moved = {name: max((columns[start] + 1 for start in before[name]), default=0) for name in names}
+        if moved == columns:
+            break
+        columns = moved
+    return columns
+
+
+def _curve(start: Node, end: Node) -> str:
+    x1, y1, x2, y2 = start.x + WIDTH, start.y + HEIGHT // 2, end.x - 2, end.y + HEIGHT // 2
+    bend = (_ACROSS - WIDTH) // 2
+    return f"M{x1} {y1}H{max(x1, x2 - 2 * bend)}C{x2 - bend} {y1} {x2 - bend} {y2} {x2} {y2}"

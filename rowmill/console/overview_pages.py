@@ -1,0 +1,59 @@
+"""The pages about everything: the grid of pipelines, lineage, the fleet and the audit trail."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from registry.operations import audit, browsing, listing, overview, spend, trends
+from registry.operations.arguments import Id
+from rowmill.api.guard import door_of
+from rowmill.console import charts, graphs
+from rowmill.console.graphs import Node
+from rowmill.console.rendering import page
+
+router = APIRouter()
+
+PAGE = 100
+Minutes = Annotated[int, Query(ge=5, le=1440)]
+
+
+@router.get("/")
+def grid(request: Request) -> Response:
+    return page(request, "pipelines.html", pipelines=list(door_of(request).every(listing.summaries)))
+
+
+@router.get("/parts/tables")
+def table_choices(request: Request) -> Response:
+    return page(request, "parts/tables.html", tables=door_of(request).ask(browsing.tables))
+
+
+@router.get("/lineage")
+def lineage(request: Request) -> Response:
+    door = door_of(request)
+    summaries = {each.name: each for each in door.every(listing.summaries)}
+    nodes, edges = [], []
+    for flow in (flow for flow in door.ask(overview.lineage) if flow.pipeline in summaries):
+        found, own = summaries[flow.pipeline], f"pipeline {flow.pipeline}"
+        caption = f"{found.kind} · {found.status.replace('_', ' ')}"
+        nodes.append(Node(own, found.name, caption, found.status, f"/pipelines/{found.name}"))
+        for table in flow.reads + flow.writes:
+            schema, _, name = table.partition(".")
+            nodes.append(Node(table, name, f"table in {schema}", "table"))
+        edges += [(table, own) for table in flow.reads] + [(own, table) for table in flow.writes]
+    return page(request, "lineage.html", graph=graphs.laid_out(nodes, edges))
+
+
+@router.get("/fleet")
+def fleet(request: Request, minutes: Minutes = 15) -> Response:
+    door = door_of(request)
+    found, points = door.ask(overview.overview), door.ask(trends.series, minutes=minutes)
+    spent: dict[tuple[str, str], list[spend.SpendLine]] = {}
+    for line in door.ask(spend.report):
+        spent.setdefault((line.pipeline, line.model), []).append(line)
+    dearest = sorted(spent.items(), key=lambda item: -sum(line.usd for line in item[1]))[:PAGE]
+    return page(request, "fleet.html", fleet=found, charts=charts.of(points), minutes=minutes, spent=dearest)
+
+
+@router.get("/audit")
+def trail(request: Request, before: Id | None = None) -> Response:
+    return page(request, "audit.html", entries=door_of(request).ask(audit.trail, None, PAGE, before), size=PAGE)

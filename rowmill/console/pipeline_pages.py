@@ -1,0 +1,144 @@
+"""One pipeline's tabs, and the parts that its dialogs load."""
+
+from datetime import date
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from registry.operations import (
+    audit,
+    backfills,
+    browsing,
+    dead_letters,
+    diffing,
+    estimating,
+    groups,
+    listing,
+    preview,
+    status,
+    trends,
+    versions,
+)
+from registry.operations.arguments import Generation, Id, Rows
+from rowmill.api.guard import door_of
+from rowmill.cli import price_view
+from rowmill.console import charts, layouts
+from rowmill.console.overview_pages import PAGE, Minutes
+from rowmill.console.rendering import page
+from rowmill.doors.routes import route_of
+
+router = APIRouter(prefix="/pipelines/{name}")
+
+_SHORT_PAGE = 50
+
+
+def tab(request: Request, name: str, which: str, **values: Any) -> Response:
+    door = door_of(request)
+    return page(
+        request,
+        f"tabs/{which}.html",
+        tab=which,
+        pipeline=door.ask(listing.summary, name),
+        status=door.ask(status.status, name) if door.may(status.status) else None,
+        **values,
+    )
+
+
+@router.get("")
+def properties(request: Request, name: str) -> Response:
+    declaration = door_of(request).ask(versions.show, name)
+    return tab(request, name, "properties", declaration=declaration, layout=layouts.of(declaration["kind"]))
+
+
+@router.get("/preview")
+def preview_(request: Request, name: str) -> Response:
+    door_of(request).principal.require(route_of(preview.preview).role)
+    return tab(request, name, "preview")
+
+
+@router.get("/runtime")
+def runtime(
+    request: Request,
+    name: str,
+    minutes: Minutes = 15,
+    path: str = "",
+    run: str = "",
+    search: str = "",
+    before: Id | None = None,
+) -> Response:
+    door = door_of(request)
+    paths: dict[str, dead_letters.Path] = {"live": "live", "backfill": "backfill"}
+    selection = dead_letters.Selection(
+        path=paths.get(path), run=int(run[:18]) if run.isdecimal() else None, search=search or None
+    )
+    letters = door.ask(dead_letters.page, name, selection, limit=_SHORT_PAGE, before=before)
+    drawn = charts.of(door.ask(trends.series, name, minutes))
+    return tab(request, name, "runtime", letters=letters, size=_SHORT_PAGE, charts=drawn, minutes=minutes)
+
+
+@router.get("/rows")
+def rows(request: Request, name: str, after: str | None = None) -> Response:
+    return tab(
+        request,
+        name,
+        "rows",
+        rows=door_of(request).ask(browsing.rows, name, after=after, limit=_SHORT_PAGE),
+        size=_SHORT_PAGE,
+    )
+
+
+@router.get("/groups")
+def groups_(request: Request, name: str, after: str | None = None, state: groups.State | None = None) -> Response:
+    door = door_of(request)
+    found = door.ask(groups.page, name, state=state, after=after, limit=_SHORT_PAGE)
+    rule = door.ask(versions.show, name, deployed=True)["trigger"]["ready_when"]
+    return tab(request, name, "groups", groups=found, rule=rule, size=_SHORT_PAGE)
+
+
+@router.get("/audit")
+def trail(request: Request, name: str, before: Id | None = None) -> Response:
+    door = door_of(request)
+    entries = door.ask(audit.trail, name, PAGE, before)
+    return tab(request, name, "audit", entries=entries, size=PAGE, versions=door.ask(versions.history, name, 20))
+
+
+@router.get("/parts/preview")
+def previewed(request: Request, name: str) -> Response:
+    return page(request, "parts/preview.html", preview=door_of(request).ask(preview.preview, name))
+
+
+@router.get("/parts/diff")
+def diff(request: Request, name: str, to: Generation | None = None) -> Response:
+    (found,) = door_of(request).ask(diffing.diff_saved, name, generation=to).pipelines
+    return page(request, "parts/diff.html", diff=found, effects=list(price_view.effect_lines(found)))
+
+
+@router.get("/parts/estimate")
+def estimate(
+    request: Request,
+    name: str,
+    first_load: bool = False,
+    first_day: date | None = None,
+    last_day: date | None = None,
+    stale: bool = False,
+    force: bool = False,
+    limit: Annotated[int | None, Query(ge=1, le=10**12)] = None,
+) -> Response:
+    chosen = Rows(first_day, last_day, not (stale or first_day), stale, force, limit)
+    found = door_of(request).ask(estimating.estimate, name, chosen, first_load=first_load, deployed=True)
+    return page(request, "parts/estimate.html", facts=price_view.estimate_facts(found))
+
+
+@router.get("/parts/backfills")
+def backfills_(request: Request, name: str) -> Response:
+    return page(request, "parts/backfills.html", name=name, runs=door_of(request).ask(backfills.recent, name, 10))
+
+
+@router.get("/parts/letter")
+def letter(request: Request, name: str, id: Id) -> Response:
+    return page(request, "parts/letter.html", letter=door_of(request).ask(dead_letters.show, name, id))
+
+
+@router.get("/parts/group")
+def group(request: Request, name: str, key: str) -> Response:
+    return page(request, "parts/group.html", name=name, group=door_of(request).ask(groups.show, name, key))

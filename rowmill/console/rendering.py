@@ -1,0 +1,75 @@
+"""Turning a template into a reply. Jinja escapes every value, and nothing here marks one as safe."""
+
+from datetime import UTC, datetime
+from functools import partial
+from urllib.parse import quote
+
+import msgspec
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from registry.money.costs import money
+from registry.prompts.inputs import as_text
+from registry.sql import as_json
+from rowmill.api.guard import SESSION_COOKIE, csrf_token
+from rowmill.cli import price_view
+from rowmill.cli.terminal import duration
+from rowmill.doors.failures import Failure
+
+
+def _moment(at: datetime | None) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}" if at else "—"
+
+
+def _ago(at: datetime | None) -> str:
+    if at is None:
+        return "—"
+    seconds = (datetime.now(UTC) - at).total_seconds()
+    return (
+        "just now" if abs(seconds) < 10 else f"{duration(seconds)} ago" if seconds > 0 else f"in {duration(-seconds)}"
+    )
+
+
+_templates = Environment(
+    loader=PackageLoader("rowmill.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "ago": _ago,
+    "moment": _moment,
+    "duration": duration,
+    "money": money,
+    "dollars": price_view.dollars,
+    "edit_lines": price_view.edit_lines,
+    "number": lambda value: "—" if value is None else f"{value:,.0f}",
+    "words": lambda name: name.replace("_", " "),
+    "text": as_text,
+    "json": as_json,
+    "pretty": lambda value: msgspec.json.format(as_json(value)),
+    "segment": partial(quote, safe=""),
+}
+
+
+def page(request: Request, template: str, status_code: int = 200, /, **values: object) -> HTMLResponse:
+    principal = request.scope["door"].principal if "door" in request.scope else None
+    session = request.cookies.get(SESSION_COOKIE)
+    html = _templates.get_template(template).render(
+        principal=principal,
+        is_admin=principal and principal.has("admin"),
+        is_operator=principal and principal.has("operator"),
+        csrf=csrf_token(session) if session and principal else "",
+        theme=request.cookies.get("rowmill_theme", ""),
+        path=request.url.path,
+        query=request.query_params,
+        **values,
+    )
+    return HTMLResponse(html, status_code)
+
+
+def failure_page(request: Request, status: int, failure: Failure) -> HTMLResponse:
+    is_part = "/parts/" in request.url.path
+    return page(request, "parts/failure.html" if is_part else "failure.html", status, failure=failure)
