@@ -12,7 +12,7 @@ test: $(READY)
 	$(BIN)/pytest -n 3 $(ARGS)
 
 test-system: $(READY)
-	$(BIN)/pytest -m system $(ARGS)
+	$(BIN)/pytest -m system -n 2 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

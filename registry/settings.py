@@ -6,6 +6,7 @@ import re
 import tomllib
 from decimal import Decimal
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -168,7 +169,11 @@ class Settings(Document):
         return self.providers[name]
 
     def budget_of(self, declared: Budget | None) -> Budget:
-        return Budget(calls=self.default_daily_calls) if declared is None else declared
+        return self._default_budget if declared is None else declared
+
+    @cached_property
+    def _default_budget(self) -> Budget:
+        return Budget(calls=self.default_daily_calls)
 
     def url(self, server: Literal["database", "redis"]) -> str:
         if url := self.database_url if server == "database" else self.redis_url:

@@ -1,14 +1,12 @@
 """The fleet's metrics. All are read from PostgreSQL at each scrape, so every replica reports the same."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import get_args
 
 import psycopg
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from registry import counters, fleet, pipelines
 from registry.database import Database, outline
@@ -20,8 +18,10 @@ from registry.operations.status import Status, survey
 
 log = logging.getLogger(__name__)
 
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
 # One number, or one for each combination of further labels.
-Reading = float | Mapping[tuple[str, ...], float] | None
+Reading = float | dict[tuple[str, ...], float] | None
 
 
 def _used_share(found: Status) -> Reading:
@@ -106,58 +106,72 @@ _COUNTERS: list[tuple[str, str, Sequence[str], Callable[[Mapping[str, float]], R
 ]
 
 
-class FleetCollector(Collector):
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    def collect(self) -> Iterable[Metric]:
-        try:
-            metrics = list(self._read())
-        except (psycopg.Error, RowmillError) as error:
-            log.warning("scrape failed", extra={"error": outline(error)})
-            metrics = []
-        return [GaugeMetricFamily("rowmill_up", "Whether the registry could be read.", bool(metrics)), *metrics]
-
-    def _read(self) -> Iterator[Metric]:
-        with self._db.transaction() as tx:
-            every = pipelines.every(tx)
-            statuses = {found.name: found for found in survey(tx, self._db.settings, every)}
-            by_id = counters.read(tx, [pipeline.id for pipeline in every])
-            processes = fleet.processes(tx)
-        totals = {pipeline.name: by_id[pipeline.id] for pipeline in every}
-
-        for name, text, labels, read in _GAUGES:
-            gauge = GaugeMetricFamily(f"rowmill_{name}", text, labels=["pipeline", *labels])
-            yield _filled(gauge, {pipeline: read(found) for pipeline, found in statuses.items()})
-        for name, text, labels, count in _COUNTERS:
-            counter = CounterMetricFamily(f"rowmill_{name}", text, labels=["pipeline", *labels])
-            yield _filled(counter, {pipeline: count(total) for pipeline, total in totals.items()})
-        yield _latencies(totals)
-        yield from _fleet(processes)
+def exposition(db: Database) -> str:
+    """Prometheus' text format. prometheus-client would take a quarter of a second over the series of 500 pipelines."""
+    try:
+        lines = list(_read(db))
+    except (psycopg.Error, RowmillError) as error:
+        log.warning("scrape failed", extra={"error": outline(error)})
+        lines = []
+    return "".join([_single("up", "Whether the registry could be read.", bool(lines)), *lines])
 
 
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, readings: Mapping[str, Reading]) -> Metric:
-    for pipeline, reading in readings.items():
-        for labels, value in reading.items() if isinstance(reading, Mapping) else [((), reading)]:
-            if value is not None:
-                family.add_metric([pipeline, *labels], value)
-    return family
+def _read(db: Database) -> Iterator[str]:
+    with db.transaction() as tx:
+        every = pipelines.every(tx)
+        statuses = survey(tx, db.settings, every)
+        by_id = counters.read(tx, [pipeline.id for pipeline in every])
+        processes = fleet.processes(tx)
+    totals = {pipeline.name: by_id[pipeline.id] for pipeline in every}
+
+    for name, text, labels, read in _GAUGES:
+        yield _heading(name, text, "gauge") + _series(name, labels, {found.name: read(found) for found in statuses})
+    for name, text, labels, count in _COUNTERS:
+        yield _heading(f"{name}_total", text, "counter")
+        yield _series(f"{name}_total", labels, {pipeline: count(total) for pipeline, total in totals.items()})
+    yield from _latencies({each.name: totals[each.name] for each in every if each.plan and each.plan.calls_a_model})
+    yield from _fleet(processes)
 
 
-def _latencies(totals: Mapping[str, Mapping[str, float]]) -> Metric:
-    family = HistogramMetricFamily("rowmill_model_call_seconds", "How long calls take.", labels=["pipeline"])
-    bounds = [floatToGoString(bound) for bound in counters.LATENCY_BOUNDS]  # type: ignore[no-untyped-call]
+def _heading(name: str, text: str, kind: str) -> str:
+    return f"# HELP rowmill_{name} {text}\n# TYPE rowmill_{name} {kind}\n"
+
+
+def _single(name: str, text: str, value: float) -> str:
+    return f"{_heading(name, text, 'gauge')}rowmill_{name} {float(value)}\n"
+
+
+@cache
+def _labelled(labels: Sequence[str], values: tuple[str, ...]) -> str:
+    return "".join(f',{label}="{value}"' for label, value in zip(labels, values, strict=True))
+
+
+def _series(name: str, labels: Sequence[str], readings: Mapping[str, Reading]) -> str:
+    """No label needs escaping: each is a pipeline's name or a fixed word."""
+    return "".join(
+        [
+            f'rowmill_{name}{{pipeline="{pipeline}"{_labelled(labels, values)}}} {float(value)}\n'
+            for pipeline, reading in readings.items()
+            for values, value in (reading.items() if isinstance(reading, dict) else [((), reading)])
+            if value is not None
+        ]
+    )
+
+
+def _latencies(totals: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
+    name, bounds = "model_call_seconds", [(str(bound).replace("inf", "+Inf"),) for bound in counters.LATENCY_BOUNDS]
+    yield _heading(name, "How long calls take.", "histogram")
     for pipeline, total in totals.items():
-        counts = accumulate(total.get(bucket, 0) for bucket in counters.LATENCY_BUCKETS)
-        family.add_metric([pipeline], list(zip(bounds, counts, strict=True)), total.get("call_seconds", 0))
-    return family
+        counts = list(accumulate(total.get(bucket, 0) for bucket in counters.LATENCY_BUCKETS))
+        yield _series(f"{name}_bucket", ("le",), {pipeline: dict(zip(bounds, counts, strict=True))})
+        yield _series(f"{name}_count", (), {pipeline: counts[-1]}) + _series(
+            f"{name}_sum", (), {pipeline: total.get("call_seconds", 0)}
+        )
 
 
-def _fleet(processes: Sequence[fleet.Process]) -> Iterator[Metric]:
+def _fleet(processes: Sequence[fleet.Process]) -> Iterator[str]:
     healthy = [process.role for process in processes if process.alive and not process.trouble]
     ticks = [process.seen_at.timestamp() for process in processes if process.role == "beat"]
-    yield GaugeMetricFamily("rowmill_workers", "Worker processes that make progress.", healthy.count("worker"))
-    yield GaugeMetricFamily("rowmill_beats", "Beats that make progress.", healthy.count("beat"))
-    yield GaugeMetricFamily(
-        "rowmill_beat_last_tick_timestamp_seconds", "When a beat last ticked.", max(ticks, default=0)
-    )
+    yield _single("workers", "Worker processes that make progress.", healthy.count("worker"))
+    yield _single("beats", "Beats that make progress.", healthy.count("beat"))
+    yield _single("beat_last_tick_timestamp_seconds", "When a beat last ticked.", max(ticks, default=0))

@@ -1,5 +1,6 @@
 """`rowmill serve`: the API and the console on one port, and metrics on another, which can stay inside the cluster."""
 
+import gc
 import logging
 import signal
 import socket
@@ -10,7 +11,6 @@ import psycopg
 import uvicorn
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.types import Receive, Scope, Send
 
 from registry import broker, logs
@@ -19,7 +19,7 @@ from registry.errors import BadUsage, RowmillError
 from registry.schema import require_current
 from registry.settings import Settings
 from rowmill.api.app import equip
-from rowmill.metrics import FleetCollector
+from rowmill.metrics import CONTENT_TYPE, exposition
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
 
         @metrics.get("/metrics")
         def scrape() -> Response:
-            return Response(generate_latest(FleetCollector(db)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+            return Response(exposition(db), media_type=CONTENT_TYPE)
 
         async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
             await (metrics if scope["server"][1] == metrics_port else main)(scope, receive, send)
@@ -48,6 +48,8 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
         # uvicorn raises the signal again once it has stopped, which by default would end the process with an error.
         signal.signal(signal.SIGTERM, server.handle_exit)
         log.info("serving", extra={"host": host, "port": port, "metrics_port": metrics_port})
+        # Walking all that was imported would add 40 ms to a request now and then.
+        gc.freeze()
         server.run(listeners)
 
 

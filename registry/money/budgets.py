@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from itertools import accumulate
 from operator import attrgetter
 from typing import Literal
@@ -77,7 +78,8 @@ def _money(nanodollars: int) -> str:
     return f"${dollars(nanodollars):,.6f}".rstrip("0").rstrip(".")
 
 
-def ceilings_of(scope: Scope, owner: str, budget: Budget) -> list[Ceiling]:
+@lru_cache(maxsize=4096)
+def ceilings_of(scope: Scope, owner: str, budget: Budget) -> Sequence[Ceiling]:
     def nano(amount: Decimal | None) -> int | None:
         return None if amount is None else int(amount * NANO)
 
@@ -101,9 +103,9 @@ def ceilings(settings: Settings, pipeline: Pipeline) -> list[Ceiling]:
     if not plan.calls_a_model:
         return []
     provider = settings.providers.get(plan.question.provider)
-    both = ceilings_of("provider", plan.question.provider, provider.budget) if provider else []
-    both += ceilings_of("pipeline", pipeline.name, settings.budget_of(plan.budget))
-    return sorted(both, key=lambda ceiling: ceiling.backfills_only)
+    shared = ceilings_of("provider", plan.question.provider, provider.budget) if provider else []
+    own = ceilings_of("pipeline", pipeline.name, settings.budget_of(plan.budget))
+    return sorted([*shared, *own], key=lambda ceiling: ceiling.backfills_only)
 
 
 def usage(tx: Transaction, of: Sequence[Ceiling] | None = None) -> list[Usage]:
@@ -199,7 +201,7 @@ def _block_if_spent(
         if used + wanted > ceiling.limit:
             reason = ceiling.complaint(used, wanted) + ", unless batches that are out leave some of it" * bool(batched)
             tx.run(
-                sql("block", until="backfill_over_budget_until" if ceiling.backfills_only else "over_budget_until"),
+                sql("block", pipeline_id=str(pipeline.id), until="backfill_over_budget_until" if ceiling.backfills_only else "over_budget_until"),
                 id=pipeline.id,
                 revision=pipeline.revision,
                 period=ceiling.period,

@@ -64,9 +64,12 @@ GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
 {add_to_spend};
 
 -- name: block
+-- Answers that are paid for are written first, since nothing is claimed once the pipeline is blocked.
 UPDATE rowmill.pipelines SET budget_reason = %(reason)s,
     {until} = date_trunc(%(period)s, now()) + ('1 ' || %(period)s)::interval
-WHERE id = %(id)s AND revision = %(revision)s;
+WHERE id = %(id)s AND revision = %(revision)s AND NOT EXISTS (
+    SELECT FROM rowmill.pending e WHERE e.pipeline_id = %(id)s AND e.answered AND {is_claimable}
+);
 
 -- name: unblock
 UPDATE rowmill.pipelines SET over_budget_until = NULL, backfill_over_budget_until = NULL, budget_reason = NULL

@@ -7,9 +7,10 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        (SELECT count(*) FROM (SELECT FROM rowmill.changes WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS changes,
        flight.claims, c.position AS cursor_position, c.compared_at,
        ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE u.target = ANY(p.inputs) ORDER BY 1) AS writers,
-       ARRAY(SELECT DISTINCT u.name FROM rowmill.pipelines u JOIN rowmill.backfills b ON b.pipeline_id = u.id
-             WHERE u.target = ANY(p.inputs) AND b.kind <> 'first_load' AND b.finished_at > g.last_write_at
-               AND head.logged_at <= b.finished_at) AS rebuilt_writers,
+       ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE head.id IS NOT NULL AND u.target = ANY(p.inputs) AND EXISTS (
+           SELECT FROM rowmill.backfills b WHERE b.pipeline_id = u.id AND b.kind <> 'first_load'
+             AND b.finished_at > g.last_write_at AND head.logged_at <= b.finished_at OFFSET 0
+       )) AS rebuilt_writers,
        coalesce(head.id - 1, {last_change_id}) AS scanned_through,
        head.logged_at AS oldest_change_at,
        least(flight.marked_at, marks.marked_at,

@@ -35,8 +35,7 @@ SELECT EXISTS (
 
 -- name: has_calls_out
 SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now())
-    OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s)
-    OR EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s AND answered AND not_before <= now());
+    OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s);
 
 -- name: halted_runs
 -- A requested run that is paused is not waited for. One that is running and has a reason cannot send its batches.

@@ -46,7 +46,7 @@ def status_(
 
 
 def _show_status(found: status.Status | list[status.Status]) -> None:
-    show(status_view.overview(found) if isinstance(found, list) else status_view.details(found))
+    status_view.overview(found) if isinstance(found, list) else show(status_view.details(found))
 
 
 @app.command("spend")

@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING
 from registry.money.costs import money
 from registry.operations.backfills import BackfillRun
 from registry.operations.status import BudgetUse, Status
-from rowmill.cli.terminal import cell, duration, table
+from rowmill.cli.terminal import cell, duration, listing, table
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
-def overview(statuses: list[Status]) -> "RenderableType":
-    if not statuses:
-        return "There are no pipelines yet; `rowmill apply FILE` adds one."
+def overview(statuses: list[Status]) -> None:
     headers = ["name", "status", "lag", "queued", "dead letters", "calls today", "spent today", "note"]
     rows = [
         (
@@ -29,7 +27,7 @@ def overview(statuses: list[Status]) -> "RenderableType":
         )
         for found in statuses
     ]
-    return table(headers, rows)
+    listing(headers, rows, "There are no pipelines yet; `rowmill apply FILE` adds one.")
 
 
 def details(found: Status) -> "RenderableType":

@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 import redis
 
 from tests.harness import until
@@ -50,6 +51,7 @@ def test_a_healthy_call_may_outlast_the_lease(new_site):
     assert pipe.calls == 2
 
 
+@pytest.mark.system
 def test_a_row_that_kills_every_worker_becomes_a_dead_letter(new_site):
     site = new_site(lease_seconds=2)
     worker, _ = site.start()
@@ -97,6 +99,7 @@ def test_a_stop_that_runs_out_of_time_hands_its_rows_back(new_site):
     assert site.sql("SELECT count(*), max(crashes + attempts) FROM rowmill.pending") == [(3, 0)]
 
 
+@pytest.mark.system
 def test_the_backlog_drains_through_three_restarts_of_redis_and_a_flush(own_servers, new_site):
     site = new_site(servers=own_servers, lease_seconds=2)
     site.start(workers=2)

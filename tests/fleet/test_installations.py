@@ -24,6 +24,7 @@ def test_two_installations_on_one_redis_share_no_message_or_permit(new_site):
         assert pipe.calls == 20
 
 
+@pytest.mark.system
 def test_a_restored_copy_carries_on_but_in_another_environment_is_held(servers, new_site):
     site = new_site()
     processes = site.start()

@@ -75,7 +75,7 @@ def test_serve_answers_probes_and_scrapes_also_while_its_servers_are_away(own_se
 
     assert until(lambda: get(port, "/readyz")).status_code == 200
     assert "rowmill_up 1" in get(metrics_port, "/metrics").text
-    assert get(port, "/metrics").status_code == 404
+    assert get(port, "/metrics").status_code == 303
     assert "cannot listen" in site.cli("serve", "--port", port, code=1).stderr
 
     own_servers.postgres.stop()

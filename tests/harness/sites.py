@@ -14,14 +14,13 @@ from itertools import count
 from pathlib import Path
 
 import psycopg
-from prometheus_client import generate_latest
 
 from registry import fleet, schema
 from registry.database import Database
 from registry.operations import tokens
 from registry.settings import Settings, load_settings
 from rowmill import embedded, simulator
-from rowmill.metrics import FleetCollector
+from rowmill.metrics import exposition
 from rowmill.processes import kill_group, spawn
 from tests.harness.pipes import Pipe
 
@@ -202,7 +201,7 @@ class Site:
         return tokens.create(self.db, "test", f"{role}{next(_numbers)}", role).token
 
     def metrics(self):
-        return generate_latest(FleetCollector(self.db)).decode()
+        return exposition(self.db)
 
     def pipe(self, rows=0, **options):
         """A source with this many rows, and a declaration over it that is not applied yet."""

@@ -119,6 +119,7 @@ def test_a_prompt_rolls_out_in_steps_and_back_for_nothing(priced):
     assert pipe.wait().calls == 80
 
 
+@pytest.mark.system
 def test_the_steps_of_the_manual_work_from_the_command_line(fleet, priced):
     pipe, other = priced(12), priced(1).run()
     folder = fleet.folder / pipe.name

@@ -95,6 +95,7 @@ def test_worker_runs_several_processes_and_stops_them_all(site):
     assert all(json.loads(line)["role"] == "worker" for line in site.log.read_text().splitlines())
 
 
+@pytest.mark.system
 def test_up_keeps_its_data_revives_its_servers_and_leaves_no_process_behind(site):
     site.env = {name: value for name, value in site.env.items() if not name.startswith("ROWMILL_")}
     file = declared(site.pipe(columns=None, source="notes", target="echoes"))
@@ -138,6 +139,7 @@ def test_up_keeps_its_data_revives_its_servers_and_leaves_no_process_behind(site
     session(site.folder / "second.log", signal.SIGTERM, second)
 
 
+@pytest.mark.system
 def test_the_demo_fills_its_targets_and_says_that_it_is_simulated(site):
     output = site.cli("demo", "--exit-when-done").stdout
     assert "simulated provider" in output
