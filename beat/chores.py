@@ -16,6 +16,7 @@ from registry.ledger import plans, scans
 from registry.operations import trends
 from registry.schema import require_current
 from registry.sql import Statements
+from registry.workflows import datasets
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -116,6 +117,7 @@ class Chores:
         for pipeline_id in deleted:
             with self._db.transaction(bulk=True) as tx:
                 plans.purge(tx, pipeline_id)
+        datasets.sweep(self._db)
 
     def expire(self) -> bool:
         """Returns whether more is left."""
@@ -132,6 +134,7 @@ class Chores:
             ("spend", "day", history, "true"),
             # The first load stays: it is how a later walk knows that it is not the first.
             ("backfills", "finished_at", history, "kind <> 'first_load'"),
+            ("runs", "finished_at", timedelta(days=settings.run_retention_days), "true"),
             ("samples", "at", trends.KEPT, "true"),
             ("sessions", "expires_at", timedelta(0), "true"),
             ("firings", "due_at", timedelta(days=1), "true"),

@@ -18,6 +18,7 @@ from registry.ledger import leases, scans, walks
 from registry.logs import Trouble
 from registry.schema import SCHEMA_VERSION
 from registry.sql import Statements
+from registry.workflows import updates
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Agenda(Struct, frozen=True):
     walks: list[int]
     offers: bool
     refreshes: list[int]
+    updates: list[int]
     errands: bool
     expired: bool
     manual_scans: bool
@@ -90,13 +92,15 @@ class Dispatcher:
             with self._db.transaction() as tx:
                 schedules.fire_due(tx)
         full_pages = [self._scan(pipeline_id) for pipeline_id in agenda.scans]
+        for pipeline_id in agenda.updates:
+            self._start_runs(pipeline_id)
         offered = self._offer(agenda)
         walked = bool(agenda.walks) and self._walk(agenda.walks)
         if agenda.manual_scans:
             with self._db.transaction() as tx:
                 scans.end_manual_scans(tx)
 
-        if agenda.scans or agenda.walks or agenda.offers or agenda.refreshes:
+        if agenda.scans or agenda.walks or agenda.offers or agenda.refreshes or agenda.errands:
             self._resting["idling", 0] = time.monotonic() + _IDLE_AFTER_SECONDS
         if walked or any(full_pages):
             return 0
@@ -157,6 +161,12 @@ class Dispatcher:
         if scanned.is_full:
             self._resting.pop(("count", pipeline_id), None)
         return scanned.is_full
+
+    def _start_runs(self, pipeline_id: int) -> None:
+        if ("update", pipeline_id) not in self._resting:
+            with self._apart("update", pipeline_id), self._db.transaction() as tx:
+                if (pipeline := pipelines.try_lock(tx, pipeline_id)) and not updates.start_runs(tx, pipeline):
+                    self._resting["update", pipeline_id] = time.monotonic() + _REST_SECONDS
 
     def _walk(self, pipeline_ids: list[int]) -> bool:
         """One page of one run, in turns, so that live work never waits for more than that."""

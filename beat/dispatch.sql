@@ -9,7 +9,8 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (id, kind, change_id) AS (
     UNION ALL SELECT id, 'probe', 0 FROM rowmill.pipelines WHERE probe_at <= now()
 ), due AS (
     SELECT work.*, p.* FROM work, LATERAL (
-        SELECT provider IS NULL AS is_sql, provider IS NOT NULL OR is_grouped AS uses_ledger, pause_cause, {may_call} AS may_call
+        SELECT provider IS NULL AND workflow IS NULL AS is_sql, provider IS NOT NULL OR is_grouped AS uses_ledger,
+               workflow IS NOT NULL AS has_runs, pause_cause, {may_call} AS may_call
         FROM rowmill.pipelines p WHERE p.id = work.id AND active AND (enabled AND on_change OR change_id <= scan_through) OFFSET 0
     ) p
 )
@@ -33,6 +34,7 @@ SELECT
             OR is_sql AND may_call AND (kind = 'pending') = uses_ledger
         EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'refresh'
     ) AS refreshes,
+    ARRAY(SELECT id FROM due WHERE kind = 'log' AND has_runs) AS updates,
     EXISTS ({due_errands}) AS errands,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
     EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;

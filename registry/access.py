@@ -76,3 +76,9 @@ def sign_in(db: Database, token: str, *, by_link: bool = False) -> str:
 def sign_out(db: Database, session: str) -> None:
     with db.transaction() as tx:
         tx.run(sql("close_session"), digest=digest(session))
+
+
+def lapsed_author(tx: Transaction, pipeline_id: int, generation: int | None) -> str | None:
+    """A job runs as whoever saved it. This says why it may not, once that token is gone."""
+    author = tx.value(sql("lapsed_author"), id=pipeline_id, generation=generation, prefix=TOKEN_ACTOR)
+    return author and f"it runs as {author}, which has been revoked; apply it again to take it over"

@@ -17,3 +17,9 @@ INSERT INTO rowmill.sessions VALUES (%(digest)s, %(id)s, now() + %(life)s);
 
 -- name: close_session
 DELETE FROM rowmill.sessions WHERE digest = %(digest)s;
+
+-- name: lapsed_author
+-- A later token of the same name is somebody else. That of a link is never revoked, and stands for the machine's user.
+SELECT saved_by FROM rowmill.versions v WHERE pipeline_id = %(id)s AND generation = %(generation)s::integer AND EXISTS (
+    SELECT FROM rowmill.tokens WHERE %(prefix)s || name = saved_by AND created_at <= saved_at AND revoked_at > saved_at
+);

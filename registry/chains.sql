@@ -2,9 +2,12 @@
 SELECT * FROM rowmill.pipelines WHERE source = %(source)s AND kind = 'enrich' AND target <> %(besides)s ORDER BY target;
 
 -- name: writers
-SELECT reader.name, array_agg(writer.name ORDER BY writer.name)
-FROM rowmill.pipelines reader, unnest(reader.inputs) AS input JOIN rowmill.pipelines writer ON writer.target = input
-WHERE writer.plan IS NOT NULL GROUP BY 1;
+SELECT reader.name, array_agg(DISTINCT writer.name)
+FROM rowmill.pipelines reader, unnest(reader.inputs) AS input JOIN (
+    SELECT name, target FROM rowmill.pipelines WHERE plan IS NOT NULL
+    UNION ALL SELECT p.name, o.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline AND p.kind = 'sql'
+) writer ON writer.target = input
+GROUP BY 1;
 
 -- name: unsettled
 -- Only an upstream that follows each change is waited for; a schedule could be a day away. One write reaches the two
@@ -33,4 +36,8 @@ WHERE c.pipeline_id = %(id)s AND c.grain = ANY(ARRAY(SELECT json_array_elements_
 -- name: still_loading
 SELECT name FROM rowmill.pipelines p WHERE target = ANY(%(inputs)s::text[]) AND NOT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND kind = 'first_load' AND finished_at IS NOT NULL
-) ORDER BY name;
+)
+UNION
+SELECT p.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline
+WHERE o.name = ANY(%(inputs)s::text[]) AND NOT EXISTS (SELECT FROM rowmill.progress WHERE pipeline_id = p.id AND drained_at IS NOT NULL)
+ORDER BY name;

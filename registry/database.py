@@ -209,16 +209,17 @@ class Database:
     def transaction(self, *, bulk: bool = False, lock_ms: int = LOCK_TIMEOUT_MS) -> Iterator[Transaction]:
         """A READ COMMITTED transaction. A `bulk` one may read whole tables, and has no time limit."""
         with self.connection() as connection, connection.transaction():
-            connection.execute(
-                _PREAMBLE.format(
-                    seqscan="on" if bulk else "off",
-                    lock=lock_ms,
-                    statement=0 if bulk else 60_000,
-                    # A frozen process must give up its locks before its lease ends, or it blocks its replacement.
-                    idle=round(self.settings.lease_seconds * 600),
-                )
-            )
+            connection.execute(self.preamble(bulk=bulk, lock_ms=lock_ms))
             yield Transaction(connection)
+
+    def preamble(self, *, bulk: bool, lock_ms: int = LOCK_TIMEOUT_MS) -> str:
+        return _PREAMBLE.format(
+            seqscan="on" if bulk else "off",
+            lock=lock_ms,
+            statement=0 if bulk else 60_000,
+            # A frozen process must give up its locks before its lease ends, or it blocks its replacement.
+            idle=round(self.settings.lease_seconds * 600),
+        )
 
     def glance(self, kind: type[T], query: str) -> T:
         """The one row of a query that binds no values and reads only Rowmill's tables, in a single round trip."""

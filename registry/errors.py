@@ -45,9 +45,14 @@ class Problem:
 
     at: Location
     message: str
+    # Within the text that stands there.
+    line: int | None = None
 
     def __str__(self) -> str:
+        if self.line and self.at[0] == "files":
+            return f"{self.at[1]}:{self.line}: {self.message}"
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.at).lstrip(".")
+        path += f", line {self.line}" if self.line else ""
         return f"{path}: {self.message}" if path else self.message
 
 
@@ -77,3 +82,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = get_close_matches(name.casefold(), by_folded, n=1)
     return f"; did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def counted(number: int, noun: str = "row") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

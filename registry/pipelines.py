@@ -7,7 +7,8 @@ from msgspec import Struct, structs
 
 from registry.database import Transaction
 from registry.errors import NotFound, RowmillError, suggest
-from registry.planning.plan import Plan
+from registry.planning.plan import Plan, Schedule
+from registry.workflows.workflow import Workflow
 
 PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
 
@@ -21,9 +22,10 @@ class Pipeline(Struct, frozen=True):
     working_generation: int
     generation: int | None
     plan: Plan | None
+    workflow: Workflow | None
     revision: int
     source: str | None
-    target: str
+    target: str | None
     question_since: datetime | None
     question_generation: int | None
     enabled: bool
@@ -50,7 +52,23 @@ class Pipeline(Struct, frozen=True):
     budget_reason: str | None
 
     @property
+    def works_in_runs(self) -> bool:
+        return self.kind in ("sql", "job")
+
+    @property
+    def schedule(self) -> Schedule | None:
+        deployed = self.plan or self.workflow
+        return deployed.schedule if deployed else None
+
+    def require_a_target(self) -> None:
+        if self.works_in_runs:
+            raise RowmillError(
+                f"{self.name} is of kind {self.kind}, which works in runs; see `rowmill run {self.name}`"
+            )
+
+    @property
     def deployed(self) -> Plan:
+        self.require_a_target()
         if self.plan is None:
             raise RowmillError(f"{self.name} is only a draft; run `rowmill deploy {self.name}` first")
         return self.plan
@@ -99,7 +117,7 @@ def unsaved(tx: Transaction, name: str) -> Pipeline:
     now = tx.now()
     blank: dict[str, Any] = {field.name: False if field.type is bool else None for field in structs.fields(Pipeline)}
     zeros = dict.fromkeys(("id", "working_generation", "revision", "scan_through"), 0)
-    blank.update(zeros, name=name, kind="", target="", created_at=now, updated_at=now)
+    blank.update(zeros, name=name, kind="", created_at=now, updated_at=now)
     return Pipeline(**blank)
 
 

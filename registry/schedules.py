@@ -3,10 +3,11 @@
 from collections import defaultdict
 from datetime import datetime
 
-from registry import cron
+from registry import cron, pipelines
 from registry.database import Transaction
 from registry.planning.plan import Schedule
 from registry.sql import Statements
+from registry.workflows import runs
 
 sql = Statements(__file__)
 
@@ -22,7 +23,9 @@ def upcoming(schedule: Schedule | None, after: datetime, count: int) -> list[dat
 
 def fire_due(tx: Transaction) -> None:
     together: defaultdict[tuple[Schedule, datetime], list[int]] = defaultdict(list)
-    for pipeline_id, schedule, now in tx.tuples(sql("due")):
+    for pipeline_id, schedule, now, is_workflow in tx.tuples(sql("due")):
+        if is_workflow and (pipeline := pipelines.by_id(tx, pipeline_id)):
+            runs.trigger(tx, pipeline, "schedule", "schedule")
         together[Schedule(**schedule), now].append(pipeline_id)
     for (schedule, now), ids in together.items():
         tx.run(sql("fire"), ids=ids, next=next_firing(schedule, now))

@@ -1,6 +1,6 @@
 -- name: due
 -- Locking the rows is what makes each firing happen once, however many beats run.
-SELECT id, plan -> 'schedule' AS schedule, now() FROM rowmill.pipelines
+SELECT id, coalesce(plan, workflow) -> 'schedule' AS schedule, now(), workflow IS NOT NULL FROM rowmill.pipelines
 WHERE next_firing_at <= now() AND enabled
 FOR NO KEY UPDATE SKIP LOCKED;
 

@@ -40,6 +40,14 @@ def installation_id(db: Database) -> str:
         return str(tx.value("SELECT id FROM rowmill.installation"))
 
 
+def make_roles(db: Database) -> str | None:
+    """Those that users' SQL runs as. Returns what to do if this role may not make them; nothing else needs them."""
+    from registry.workflows import sandbox
+
+    with db.transaction() as tx:
+        return sandbox.make_roles(tx)
+
+
 def migrate(db: Database) -> bool:
     """Bring the schema to this version, all or nothing. Returns whether anything changed."""
     with db.transaction() as tx:

@@ -8,13 +8,17 @@ from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, IPvAnyNetwork, field_validator
 
 from registry.errors import Invalid, Problem, RowmillError, suggest
 from registry.validation import Count, Document, Real, Share, Whole, plain_number
+
+T = TypeVar("T")
+
+_TABLES = ("providers", "connections", "endpoints", "smtp")
 
 LOCAL_FOLDER = Path(".rowmill")
 LOCAL_STACK = LOCAL_FOLDER / "stack.json"
@@ -25,6 +29,7 @@ _Amount = Annotated[Decimal, BeforeValidator(lambda value: Decimal(f"{plain_numb
 Dollars = Annotated[_Amount, Field(ge=0, le=1_000_000_000)]
 Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
 Seconds = Annotated[Real, Field(gt=0, le=86_400)]
+_Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 Days = Annotated[Whole, Field(ge=1, le=36_500)]
 
 
@@ -95,6 +100,49 @@ class Provider(Document):
         return prices
 
 
+def _secret(variable: str | None) -> str:
+    if variable and not os.environ.get(variable):
+        raise RowmillError(f"{variable} is not set in this process")
+    return os.environ[variable].strip() if variable else ""
+
+
+class Connection(Document):
+    url: Annotated[str, Field(pattern=r"^(postgres(ql)?|mysql|mariadb)://")] = Field(repr=False)
+    password_env: str | None = None
+    writable: bool = False
+
+    @property
+    def is_mysql(self) -> bool:
+        return not self.url.startswith("postgres")
+
+    @property
+    def password(self) -> str:
+        return _secret(self.password_env)
+
+
+class Endpoint(Document):
+    url: Annotated[str, Field(pattern=r"^https?://")] = Field(repr=False)
+    secret_env: str
+
+    @property
+    def secret(self) -> str:
+        return _secret(self.secret_env)
+
+
+class Smtp(Document):
+    host: str
+    port: Annotated[Whole, Field(ge=1, le=65_535)] = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    user: str | None = None
+    password_env: str | None = None
+    sender: str
+    recipients: list[str]
+
+    @property
+    def password(self) -> str:
+        return _secret(self.password_env)
+
+
 BUILT_IN_PROVIDERS: dict[str, dict[str, Any]] = {
     "openai": {"base_url": "https://api.openai.com/v1", "api_key_env": "OPENAI_API_KEY"},
     "anthropic": {"api": "anthropic", "base_url": "https://api.anthropic.com", "api_key_env": "ANTHROPIC_API_KEY"},
@@ -123,6 +171,18 @@ class Settings(Document):
     sql_threads: Annotated[Whole, Field(ge=1, le=1000)] = 4
     sql_timeout_seconds: Seconds = 600
 
+    max_run_seconds: Seconds = 3600
+    max_run_rows: Annotated[Ceiling, Field(ge=1)] = 500_000_000
+    max_run_bytes: Annotated[Ceiling, Field(ge=1)] = 50_000_000_000
+    connections: dict[str, Connection] = Field(default_factory=dict)
+    endpoints: dict[str, Endpoint] = Field(default_factory=dict)
+    smtp: Smtp | None = None
+    public_url: str = "http://127.0.0.1:8080"
+    export_folder: Path | None = None
+    fetch_allow: Annotated[list[IPvAnyNetwork], _Listed] = Field(default_factory=list)
+    trusted_code: Annotated[list[str], _Listed] = Field(default_factory=list)
+    max_code_bytes: Annotated[Ceiling, Field(ge=50_000_000)] = 2_000_000_000
+
     default_daily_calls: Ceiling = 100_000
     max_attempts: Annotated[Whole, Field(ge=1, le=1000)] = 6
     retry_seconds: Seconds = 2
@@ -139,6 +199,7 @@ class Settings(Document):
 
     answer_retention_days: Days = 90
     dead_letter_retention_days: Days = 365
+    run_retention_days: Days = 90
     history_retention_days: Annotated[Whole, Field(ge=32, le=36_500)] = 400
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -163,10 +224,13 @@ class Settings(Document):
         }
 
     def provider(self, name: str) -> Provider:
-        if name not in self.providers:
-            hint = suggest(name, self.providers) or f"; add [providers.{name}] to rowmill.toml"
-            raise RowmillError(f"no provider is named {name!r}{hint}")
-        return self.providers[name]
+        return _named("provider", self.providers, name)
+
+    def connection(self, name: str) -> Connection:
+        return _named("connection", self.connections, name)
+
+    def endpoint(self, name: str) -> Endpoint:
+        return _named("endpoint", self.endpoints, name)
 
     def budget_of(self, declared: Budget | None) -> Budget:
         return self._default_budget if declared is None else declared
@@ -189,6 +253,13 @@ class Settings(Document):
         return f"check ROWMILL_{server.upper()}_URL"
 
 
+def _named(what: str, known: dict[str, T], name: str) -> T:
+    if name not in known:
+        hint = suggest(name, known) or f"; add [{what}s.{name}] to rowmill.toml"
+        raise RowmillError(f"no {what} is named {name!r}{hint}")
+    return known[name]
+
+
 def load_settings(*, find_stack: bool = True) -> Settings:
     _refuse_mistyped_variables()
     named = os.environ.get("ROWMILL_CONFIG")
@@ -197,7 +268,7 @@ def load_settings(*, find_stack: bool = True) -> Settings:
     from_variables = {
         name: value
         for name in Settings.model_fields
-        if name != "providers" and (value := os.environ.get(f"ROWMILL_{name.upper()}"))
+        if name not in _TABLES and (value := os.environ.get(f"ROWMILL_{name.upper()}"))
     }
     members |= from_variables
 
@@ -220,7 +291,7 @@ def load_settings(*, find_stack: bool = True) -> Settings:
 
 def _refuse_mistyped_variables() -> None:
     """Only a near miss, since Kubernetes and Compose have ROWMILL_ variables of their own."""
-    known = [name.upper() for name in Settings.model_fields if name != "providers"]
+    known = [name.upper() for name in Settings.model_fields if name not in _TABLES]
     for variable in sorted(os.environ):
         prefix, _, name = variable.partition("_")
         if prefix == "ROWMILL" and name not in known and (near := get_close_matches(name.upper(), known, 1, 0.9)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_origin
 
@@ -94,7 +95,7 @@ def _problems(details: ErrorDetails) -> Iterator[Problem]:
     at, given, context = details["loc"], details["input"], details.get("ctx", {})
     match details["type"]:
         case "contradictions":
-            yield from (Problem(at + problem.at, problem.message) for problem in context["problems"])
+            yield from (replace(problem, at=at + problem.at) for problem in context["problems"])
         case "extra_forbidden":
             yield Problem(at, f"unknown member{given}")
         case "missing":

@@ -15,6 +15,7 @@ from registry.ledger.outcomes import Stage
 from registry.money.costs import NANO
 from registry.operations.condition import RuntimeStatus
 from registry.operations.status import Status, survey
+from registry.workflows.runs import State
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,13 @@ _GAUGES: list[tuple[str, str, Sequence[str], Callable[[Status], Reading]]] = [
     ("budget_used_ratio", "The share of a budget that is spent.", ("scope", "period", "unit"), _used_share),
     ("groups", "Groups that have changed since they were evaluated.", ("state",), _groups),
     ("backfill_rows_left", "Rows that the current run has yet to do.", (), _backfill_left),
+    ("runs_queued", "Runs that wait their turn.", (), lambda s: s.queued_runs if s.last_run or s.queued_runs else None),
+    (
+        "run_failures_in_a_row",
+        "Runs that have failed since the last good one.",
+        (),
+        lambda s: s.schedule.consecutive_failures if s.last_run else None,
+    ),
     (
         "next_firing_timestamp_seconds",
         "When the schedule fires next.",
@@ -129,6 +137,7 @@ def _read(db: Database) -> Iterator[str]:
     for name, text, labels, count in _COUNTERS:
         yield _heading(f"{name}_total", text, "counter")
         yield _series(f"{name}_total", labels, {pipeline: count(total) for pipeline, total in totals.items()})
+    yield from _runs({each.name: totals[each.name] for each in every if each.works_in_runs})
     yield from _latencies({each.name: totals[each.name] for each in every if each.plan and each.plan.calls_a_model})
     yield from _fleet(processes)
 
@@ -155,6 +164,16 @@ def _series(name: str, labels: Sequence[str], readings: Mapping[str, Reading]) -
             for values, value in (reading.items() if isinstance(reading, dict) else [((), reading)])
             if value is not None
         ]
+    )
+
+
+def _runs(totals: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
+    by_state = _by({state: f"runs:{state}" for state in get_args(State) if state not in ("queued", "running")})
+    yield _heading("runs_total", "Runs that have ended.", "counter")
+    yield _series("runs_total", ("state",), {pipeline: by_state(total) for pipeline, total in totals.items()})
+    yield _heading("run_seconds_total", "How long they took.", "counter")
+    yield _series(
+        "run_seconds_total", (), {pipeline: total.get("run_seconds", 0) for pipeline, total in totals.items()}
     )
 
 

@@ -5,7 +5,8 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
-from tests.harness import Servers, Site  # noqa: E402
+from rowmill import Client  # noqa: E402
+from tests.harness import Outside, Servers, Site  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -41,12 +42,18 @@ def own_servers(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _fleet(servers, tmp_path_factory):
+def outside(servers, tmp_path_factory):
+    with Outside.running(servers, tmp_path_factory.mktemp("exports")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def _fleet(servers, outside, tmp_path_factory):
     providers = {"azure": {"api": "azure"}, "plain": {"json_mode": True}}
     # Only these model names have a price, so each may be used by one test.
     prices = {f"priced{n}": {"input": 2, "output": 10, "cached_input": 0.2} for n in range(100)}
     providers |= {"sim": {"prices": prices}, "claude": {"api": "anthropic", "prices": prices}}
-    with Site(servers, tmp_path_factory.mktemp("fleet"), providers=providers) as site:
+    with Site(servers, tmp_path_factory.mktemp("fleet"), providers=providers, **outside.settings) as site:
         site.start(workers=2)
         site.serve()
         yield site
@@ -68,3 +75,9 @@ _priced = count()
 def priced(fleet):
     """Makes pipelines on the shared fleet whose model costs $2 and $10 for a million tokens, and $0.20 cached."""
     return lambda rows=0, **options: fleet.pipe(rows, model=f"priced{next(_priced)}", **options)
+
+
+@pytest.fixture
+def client(fleet):
+    with Client(fleet.address, fleet.token()) as made:
+        yield made

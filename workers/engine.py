@@ -28,6 +28,7 @@ from workers.courier import Courier
 from workers.errands import Errands
 from workers.lane import Lane
 from workers.refresher import Refresher
+from workers.runner import Runner
 from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
 
 log = logging.getLogger(__name__)
@@ -47,9 +48,11 @@ class Engine:
         self._shop = Shop(self._db, key_prefix(self._db))
         self._lanes: dict[tuple[int, Kind], Lane] = {}
         self._refresher = Refresher(self._shop)
+        self._runner = Runner(self._shop)
         self._errands = {
             "refresh": Errands(self._shop, "refresh", settings.sql_threads, self._refresher.refresh),
             "batch": Errands(self._shop, "batch", _COURIERS, Courier(self._shop).visit),
+            "run": Errands(self._shop, "run", settings.sql_threads, self._runner.serve),
         }
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -109,6 +112,7 @@ class Engine:
         if not await self._becomes_idle(self._db.settings.shutdown_seconds):
             for lane in self._lanes.values():
                 lane.abandon()
+            self._runner.is_abandoned = True
             await self._shop.blocking(self._refresher.abandon)
             await self._becomes_idle(5)
         await asyncio.gather(*(gate.leave() for gate in self._shop.gates.values()))

@@ -12,6 +12,7 @@ from registry.capture import images
 from registry.database import Transaction
 from registry.planning.plan import Plan, Rollup
 from registry.sql import Statements, listed, literal, quoted
+from registry.workflows.workflow import Workflow
 
 sql = Statements(__file__)
 
@@ -50,16 +51,25 @@ def _installed_functions(tx: Transaction, pipeline_id: int) -> set[str]:
 
 
 class Capture:
-    """On the source, unless it is read by cursor, and on each enrichment that the plan reads."""
+    """On a plan's source, unless a cursor reads it, and its enrichments; or on the tables that start runs."""
 
-    def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+    def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
         self._tx = tx
-        watched = [images.watched_in_source(plan), *(images.watched_in(plan, join) for join in plan.joins)]
-        keeps = isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history
+        tables: dict[int, tuple[str, images.Watched]]
+        if isinstance(plan, Workflow):
+            tables = {
+                via: (each.table, images.watched((), each.mapping.values())) for via, each in enumerate(plan.watches)
+            }
+        else:
+            watched = [images.watched_in_source(plan), *(images.watched_in(plan, join) for join in plan.joins)]
+            tables = {
+                via: pair
+                for via, pair in enumerate(zip(plan.inputs, watched, strict=True))
+                if pair[0] in plan.tables_with_triggers
+            }
+        keeps = isinstance(plan, Plan) and isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history
         self._tables = [
-            _TableCapture(tx, pipeline_id, via, table, columns, keeps=keeps and not via)
-            for via, (table, columns) in enumerate(zip(plan.inputs, watched, strict=True))
-            if table in plan.tables_with_triggers
+            _TableCapture(tx, pipeline_id, via, *pair, keeps=keeps and not via) for via, pair in tables.items()
         ]
         wanted = {name for table in self._tables for name in table.bodies}
         self._unwanted = _installed_functions(tx, pipeline_id) - wanted

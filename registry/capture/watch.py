@@ -15,6 +15,8 @@ from registry.planning.compiler import compile_plan
 from registry.planning.plan import Plan
 from registry.planning.targets import newly_narrowed
 from registry.sql import Statements
+from registry.workflows import runs
+from registry.workflows.workflow import Workflow
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -42,12 +44,12 @@ def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
         db.insist(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
 
 
-def _install(tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
     if pipelines.by_id(tx, pipeline_id, lock=True):
         Capture(tx, pipeline_id, plan).install()
 
 
-def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | None:
+def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | Workflow | None:
     """Returns the plan if its triggers must be installed first."""
     pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
     # Digests are read before the plan is compiled, so a migration in between is seen by the next look.
@@ -57,7 +59,7 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | None:
     ((_, contract, storage),) = digests
 
     try:
-        plan = _recompile(tx, pipeline)
+        plan = _with_its_sources(tx, pipeline.workflow) if pipeline.workflow else _recompile(tx, pipeline)
     except Invalid as invalid:
         reason = "; ".join(map(str, invalid.problems))
         if reason != pipeline.hold_reason:
@@ -68,12 +70,24 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | None:
         pipelines.update(tx, pipeline_id, storage_digest=None)
         return plan
 
-    pipeline = plans.replace(tx, pipeline, plan, pipeline.generation)
     # While it was held, rows may have been written that capture could not describe.
-    if pipeline.storage_digest != storage or pipeline.hold_reason:
-        walks.reconcile(tx, pipeline)
+    if isinstance(plan, Plan):
+        pipeline = plans.replace(tx, pipeline, plan, pipeline.generation)
+        if pipeline.storage_digest != storage or pipeline.hold_reason:
+            walks.reconcile(tx, pipeline)
+    elif (pipeline.storage_digest != storage or pipeline.hold_reason) and plan.watches and not plan.parameters:
+        runs.trigger(tx, pipeline, "change", "update")
     pipelines.update(tx, pipeline_id, hold_reason=None, contract_digest=contract, storage_digest=storage)
     return None
+
+
+def _with_its_sources(tx: Transaction, workflow: Workflow) -> Workflow:
+    for each in workflow.watches:
+        if (table := Catalog(tx).table(name := TableName.parse(each.table))) is None:
+            raise Invalid([Problem((), f"{name}, whose updates start its runs, is gone")])
+        if lost := sorted(set(each.mapping.values()) - table.attributes.keys()):
+            raise Invalid(Problem((), table.lacks(column)) for column in lost)
+    return workflow
 
 
 def _recompile(tx: Transaction, pipeline: Pipeline) -> Plan:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ MAX_NODES = 100_000
 MAX_CHARACTERS = 4 * MAX_FILE_BYTES
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+# Below a member, where the first line of its block of text is noted.
+_TEXT = "|"
 _STANDARD = "tag:yaml.org,2002:"
 _NULL = _STANDARD + "null"
 _TYPED_SCALARS = {_STANDARD + name for name in ("bool", "int", "float")}
@@ -65,7 +68,15 @@ def locate(path: Path, lines: Mapping[Location, int], problems: Iterable[Problem
     def line(at: Location) -> int:
         return lines[at] if at in lines else line(at[:-1])
 
-    return [f"{path}:{line(problem.at)}: {problem}" for problem in sorted(problems, key=lambda p: line(p.at))]
+    def located(problem: Problem) -> str:
+        if problem.line and problem.at[0] == "files":
+            return str(replace(problem, at=("files", str(path.parent / str(problem.at[1])))))
+        first_line = lines.get((*problem.at, _TEXT))
+        if problem.line and first_line:
+            return f"{path}:{first_line + problem.line - 1}: {replace(problem, line=None)}"
+        return f"{path}:{line(problem.at)}: {problem}"
+
+    return [located(problem) for problem in sorted(problems, key=lambda p: (line(p.at), str(p.at), p.line or 0))]
 
 
 def _roots(path: Path) -> list[Node]:
@@ -110,6 +121,8 @@ class Parsed:
             raise RowmillError(f"{self._path}: nests deeper than {MAX_DEPTH} or holds more than {MAX_NODES:,} values")
         if self._notes_lines:
             self.lines.setdefault(at, node.start_mark.line + 1)
+            if getattr(node, "style", None) == "|":
+                self.lines[(*at, _TEXT)] = node.start_mark.line + 2
         if not str(node.tag).startswith(_STANDARD):
             self.problems.append(Problem(at, f"{node.tag} is read as a YAML tag; put quotes around the value"))
         if isinstance(node, SequenceNode):

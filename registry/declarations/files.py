@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from glob import glob
 from pathlib import Path
 from typing import Any
 
 from registry.declarations.documents import Parsed, locate, read_documents, read_variables
 from registry.declarations.documents import escape_variables as escape_variables
-from registry.declarations.model import Declaration
+from registry.declarations.kinds import AnyDeclaration, parse_declaration
+from registry.declarations.sql_pipelines import MAX_SQL_CHARACTERS
 from registry.errors import Invalid, InvalidDeclarations, Location, Problem, RowmillError
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -17,7 +19,7 @@ SUFFIXES = (".yaml", ".yml", ".json")
 class Draft:
     """A declaration, where it came from, and the generation that its author started from."""
 
-    declaration: Declaration
+    declaration: AnyDeclaration
     path: Path | None = None
     lines: Mapping[Location, int] = field(default_factory=dict)
     based_on: int | None = None
@@ -44,7 +46,7 @@ def draft_from(written: Any) -> Draft:
     if based_on is not None and type(based_on) is not int:
         problems.append(Problem(("generation",), "should be the whole number that `rowmill show` printed"))
     try:
-        declaration = Declaration.parse(members)
+        declaration = parse_declaration(members)
     except Invalid as invalid:
         problems += invalid.problems
     if problems:
@@ -82,7 +84,7 @@ def read_drafts(paths: Sequence[Path], variables: Path | Mapping[str, Any] | Non
 def _draft(path: Path, document: Parsed) -> Draft:
     problems = list(document.problems)
     try:
-        draft = draft_from(document.value)
+        draft = draft_from(_with_files(path.parent, document.value))
     except Invalid as invalid:
         # Where a value could not be read, whatever the model says of it is only an echo.
         unread = [problem.at for problem in problems]
@@ -90,6 +92,27 @@ def _draft(path: Path, document: Parsed) -> Draft:
     if problems:
         raise Invalid(problems)
     return replace(draft, path=path, lines=document.lines)
+
+
+def _with_files(folder: Path, written: Any) -> Any:
+    """A SQL pipeline's files become part of its declaration, so that the fleet needs none of them."""
+    patterns = written.get("files") if isinstance(written, dict) else None
+    if not isinstance(patterns, list | str):
+        return written
+    texts, problems = {}, []
+    for pattern in map(str, [patterns] if isinstance(patterns, str) else patterns):
+        inside = f"{pattern}/**/*.[sS][qQ][lL]" if (folder / pattern).is_dir() else pattern
+        names = sorted(glob(inside, root_dir=folder, recursive=True))  # noqa: PTH207
+        problems += [Problem(("files",), f"no file matches {pattern}")] * (not names)
+        for name in names:
+            try:
+                with (folder / name).open(encoding="utf-8-sig") as file:
+                    texts[name] = file.read(MAX_SQL_CHARACTERS + 1)
+            except (OSError, UnicodeError) as error:
+                problems.append(Problem(("files",), f"{name}: {getattr(error, 'strerror', 'is not UTF-8 text')}"))
+    if problems:
+        raise Invalid(problems)
+    return written | {"files": texts}
 
 
 def _files(paths: Sequence[Path], leaving_out: Path | None) -> Iterator[Path]:

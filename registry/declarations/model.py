@@ -1,12 +1,11 @@
 """The declaration of a pipeline. A draft may leave members out; what is present never contradicts itself."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKey, Measure, Zone
-from registry.declarations.texts import Column, Condition, Duration, Statement, Table
+from registry.declarations.texts import Column, Condition, Duration, Name, Statement, Table
 from registry.declarations.transforms import Transform
 from registry.declarations.triggers import Trigger
 from registry.errors import Location, Problem, suggest
@@ -17,7 +16,6 @@ from registry.validation import Count, Document, Share, Whole, contradictions
 
 MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")
 
-_LATER_KINDS = ("sql", "job")
 _ONLY_FOR = {
     "enrich": {"transform", "time_column", "budget", "advanced"},
     "aggregate": {"group_by", "measures", "sql", "timezone", "on_source_delete"},
@@ -48,7 +46,7 @@ class Capture(Document):
 
 
 class Declaration(Document):
-    name: str
+    name: Name
     kind: Literal["enrich", "aggregate"]
     description: str | None = None
     source: Table | None = None
@@ -98,20 +96,6 @@ class Declaration(Document):
     @property
     def source_name(self) -> str | None:
         return self.source or (self.sql and str(parse_statement(self.sql).source))
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_supported(cls, declaration: Any) -> Any:
-        if isinstance(declaration, dict) and (kind := str(declaration.get("kind")).lower()) in _LATER_KINDS:
-            contradictions([Problem(("kind",), f"{kind} is not supported yet; the kinds are enrich and aggregate")])
-        return declaration
-
-    @field_validator("name")
-    @classmethod
-    def _is_a_name(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
-            raise ValueError("should be up to 100 letters, digits, _, . or -")
-        return name
 
     @field_validator("filter", mode="before")
     @classmethod

@@ -1,38 +1,56 @@
 """Which declarations feed which, as far as that can be told with no database."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from registry.declarations.files import Draft, complaint
+from registry.declarations.jobs import Job
+from registry.declarations.kinds import AnyDeclaration
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
-from registry.errors import Problem, RowmillError
+from registry.errors import Invalid, Problem, RowmillError
 from registry.sql import as_json
+from registry.workflows.graphs import outline
+
+
+def _tables(declaration: AnyDeclaration) -> tuple[list[TableName], list[TableName]]:
+    """Those that must exist before it is deployed, and those that it writes."""
+    if isinstance(declaration, Declaration):
+        return [TableName.parse(declaration.source_name or declaration.target)], [TableName.parse(declaration.target)]
+    if isinstance(declaration, Job):
+        return [], []
+    try:
+        graph = outline(declaration)
+    except Invalid:
+        return [], []
+    return graph.reads, [write.table for write in graph.writes]
 
 
 def feeders(drafts: Sequence[Draft]) -> dict[str, list[str]]:
-    """For each pipeline, those among the others that write what it reads."""
+    """For each pipeline, those among the others that write what it reads, or that it runs."""
     declarations = {draft.declaration.name: draft.declaration for draft in drafts}
-    targets = {name: TableName.parse(declaration.target) for name, declaration in declarations.items()}
-    sources = {name: declaration.source_name for name, declaration in declarations.items()}
+    tables = {name: _tables(declaration) for name, declaration in declarations.items()} if len(drafts) > 1 else {}
 
-    def writers(name: str, declaration: Declaration) -> list[str]:
-        source = TableName.parse(sources[name] or declaration.target)
+    def writers(name: str, declaration: AnyDeclaration) -> Iterator[str]:
         # Without the catalog, an enrichment is known only by its name standing before a dot.
         text = as_json(declaration.as_written() | {"source": None, "target": None, "description": None}).lower()
+        for writer, (its_sources, targets) in tables.items():
+            sources = tables[name][0]
+            is_beside = isinstance(declaration, Declaration) and its_sources == sources
+            for target in targets if writer != name else ():
+                is_joined = (
+                    is_beside
+                    and target.name.lower() in text
+                    and re.search(rf'(?<!\w){re.escape(target.name.lower())}(\\")?\.', text)
+                )
+                yield from [writer] * bool(is_joined or any(_is_same(target, source) for source in sources))
+        if isinstance(declaration, Job):
+            yield from (started for step in declaration.steps if (started := step.starts()) in declarations and started)
+        if not isinstance(declaration, Declaration) and declaration.trigger.job in declarations:
+            yield str(declaration.trigger.job)
 
-        def is_joined(writer: str, table: str) -> bool:
-            is_near = sources[writer] == sources[name] and table in text
-            return is_near and bool(re.search(rf'(?<!\w){re.escape(table)}(\\")?\.', text))
-
-        return [
-            writer
-            for writer, target in targets.items()
-            if writer != name and (_is_same(target, source) or is_joined(writer, target.name.lower()))
-        ]
-
-    return {name: writers(name, declaration) for name, declaration in declarations.items()}
+    return {name: list(dict.fromkeys(writers(name, declaration))) for name, declaration in declarations.items()}
 
 
 def in_dependency_order(drafts: Sequence[Draft]) -> list[Draft]:
@@ -43,6 +61,8 @@ def in_dependency_order(drafts: Sequence[Draft]) -> list[Draft]:
         raise complaint([(twice, [Problem(("name",), "is declared twice")])])
     owners: dict[TableName, str] = {}
     for name, draft in by_name.items():
+        if not isinstance(draft.declaration, Declaration):
+            continue
         target = TableName.parse(draft.declaration.target)
         if (first := owners.setdefault(target, name)) != name:
             problem = Problem(("target",), f"{target} is already the target of the pipeline {first}")

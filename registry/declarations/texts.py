@@ -1,9 +1,10 @@
 """Members that are text in a language of their own. Each is parsed for its errors, and kept as it was written."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from registry.declarations.durations import parse_duration
 from registry.declarations.names import TableName, check_column_name
@@ -19,6 +20,12 @@ def _checked_by(check: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(validate)
 
 
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
+        raise ValueError("should be up to 100 letters, digits, _, . or -")
+
+
+Name = Annotated[str, _checked_by(_check_name)]
 Table = Annotated[str, _checked_by(TableName.parse)]
 Column = Annotated[str, _checked_by(check_column_name)]
 Condition = Annotated[str, _checked_by(expressions.parse)]
@@ -28,3 +35,6 @@ Expression = Annotated[str, _checked_by(expressions.parse_expression)]
 Statement = Annotated[str, _checked_by(statements.parse_statement)]
 # A column of the source, or `target.column` of an enrichment.
 Reference = Annotated[str, Field(min_length=1, max_length=127)]
+Columns = Annotated[
+    list[Column], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), Field(max_length=32)
+]

@@ -17,7 +17,8 @@ OFFER_SECONDS = 2
 # refresh: SQL or a poll, of which a pipeline has one at a time
 # batch:   one look at a batch
 # trial:   the rows that an operator tries a working version on
-Kind = Literal["chunk", "refresh", "batch", "trial"]
+# run:     a run of a SQL pipeline, or a job's steps until one has to wait
+Kind = Literal["chunk", "refresh", "batch", "trial", "run"]
 
 
 class Offer(NamedTuple):

@@ -13,7 +13,7 @@ from registry.sql import Statements
 
 sql = Statements(__file__)
 
-_EVERYTHING = 2**63 - 1
+EVERYTHING = 2**63 - 1
 
 
 class Scanned(NamedTuple):
@@ -24,7 +24,7 @@ class Scanned(NamedTuple):
 
 def horizon(pipeline: Pipeline) -> int:
     """The id of the last change that is due."""
-    return _EVERYTHING if pipeline.enabled and pipeline.deployed.schedule is None else pipeline.scan_through
+    return EVERYTHING if pipeline.enabled and pipeline.deployed.schedule is None else pipeline.scan_through
 
 
 def has_changes_due(tx: Transaction, pipeline: Pipeline) -> bool:
@@ -40,7 +40,7 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
         is_full |= readiness.release(tx, pipeline.id, rows) == rows
     else:
         statement = sql("scan", grain=grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
-        due_since = None if through == _EVERYTHING else pipeline.fired_at
+        due_since = None if through == EVERYTHING else pipeline.fired_at
         ((is_full, needs_walk),) = tx.tuples(statement, id=pipeline.id, through=through, rows=rows, due_since=due_since)
     scanned = Scanned(is_full, needs_walk)
     if scanned.needs_walk:

@@ -201,7 +201,11 @@ def _block_if_spent(
         if used + wanted > ceiling.limit:
             reason = ceiling.complaint(used, wanted) + ", unless batches that are out leave some of it" * bool(batched)
             tx.run(
-                sql("block", pipeline_id=str(pipeline.id), until="backfill_over_budget_until" if ceiling.backfills_only else "over_budget_until"),
+                sql(
+                    "block",
+                    pipeline_id=str(pipeline.id),
+                    until="backfill_over_budget_until" if ceiling.backfills_only else "over_budget_until",
+                ),
                 id=pipeline.id,
                 revision=pipeline.revision,
                 period=ceiling.period,

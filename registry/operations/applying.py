@@ -7,13 +7,15 @@ from msgspec import Struct
 from registry import pipelines
 from registry.database import Database, Transaction
 from registry.declarations.files import Draft
-from registry.declarations.ordering import in_dependency_order
+from registry.declarations.ordering import feeders, in_dependency_order
 from registry.estimates.estimator import refuse_above
 from registry.operations import control, versions
 from registry.operations.arguments import Generation, Usd
-from registry.operations.deployment import deploy_version
+from registry.operations.deployment import deploy_version, deploy_workflow, queue_first_run
 from registry.operations.diffing import diff
+from registry.operations.running import Values
 from registry.operations.versions import Change, all_or_none, save_draft
+from registry.pipelines import Pipeline
 
 
 class Applied(Struct, frozen=True):
@@ -33,27 +35,40 @@ def apply(
     adopt: bool = False,
     allow_delete: bool = False,
     max_usd: Usd | None = None,
+    values: Values | None = None,
 ) -> list[Applied]:
     """Save and deploy declarations, all or none, in the order in which they feed each other."""
 
     def apply_one(tx: Transaction, draft: Draft) -> Applied:
         saved = save_draft(tx, actor, draft)
         before = pipelines.named(tx, saved.name)
-        pipeline, compiled = deploy_version(tx, db.settings, actor, before, saved.generation, allow_delete=allow_delete)
-        notes = []
+        is_new = before.generation != saved.generation
+        if before.works_in_runs:
+            make_tables = any(
+                saved.name in fed_by[other.declaration.name] for other in drafts if other.declaration.kind != "job"
+            )
+            pipeline, notes = deploy_workflow(
+                db, tx, actor, before, saved.generation, adopt=adopt, make_tables=make_tables
+            )
+        else:
+            pipeline, compiled = deploy_version(
+                tx, db.settings, actor, before, saved.generation, allow_delete=allow_delete
+            )
+            is_new |= compiled.ddl is not None
+            notes = compiled.advice * (is_new or (enable and not pipeline.enabled)) + _stale_note(before, pipeline)
         if enable and pipeline.disabled_by:
             notes.append(f"left disabled, as {pipeline.disabled_by} set it; `rowmill enable {saved.name}` starts it")
         elif enable and not pipeline.enabled:
-            pipeline, notes = control.switch_on(tx, db.settings, actor, pipeline, compiled, adopt=adopt)
+            pipeline, more = control.switch_on(tx, db.settings, actor, pipeline, adopt=adopt)
+            notes += more
         elif pipeline.started_at and pipeline.target != before.target:
             pipeline = control.claim_target(tx, pipeline, adopt=adopt)
-        if before.plan and compiled.plan.calls_a_model and before.plan.recipe != compiled.plan.recipe:
-            notes.append(f"rows already written keep their values until `rowmill backfill start {saved.name} --stale`")
-        is_new = before.generation != saved.generation or compiled.ddl is not None
-        notes += [advice for advice in compiled.advice if is_new and advice not in notes]
+        if is_new or pipeline.enabled != before.enabled:
+            notes += queue_first_run(tx, actor, pipeline, values)
         change: Change = "created" if before.generation is None else "changed" if is_new else "unchanged"
         return Applied(saved.name, saved.generation, change, pipeline.enabled, notes)
 
+    fed_by = feeders(drafts)
     ordered = in_dependency_order(drafts)
     if max_usd is not None:
         refuse_above(max_usd, {each.name: [each.added, each.stale] for each in diff(db, drafts).pipelines})
@@ -61,6 +76,13 @@ def apply(
     for result in results:
         result.notes.extend(control.start_capture(db, result.name))
     return results
+
+
+def _stale_note(before: Pipeline, after: Pipeline) -> list[str]:
+    is_stale = before.plan and after.deployed.calls_a_model and before.plan.recipe != after.deployed.recipe
+    return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"] * bool(
+        is_stale
+    )
 
 
 def deploy(
@@ -71,9 +93,11 @@ def deploy(
     adopt: bool = False,
     allow_delete: bool = False,
     max_usd: Usd | None = None,
+    values: Values | None = None,
 ) -> Applied:
-    """Deploy the working version. It is refused if somebody saves another meanwhile."""
-    return apply(db, actor, [versions.draft_of(db, name)], adopt=adopt, allow_delete=allow_delete, max_usd=max_usd)[0]
+    """Deploy the working version. `values` are for the first run of a SQL pipeline."""
+    draft = versions.draft_of(db, name)
+    return apply(db, actor, [draft], adopt=adopt, allow_delete=allow_delete, max_usd=max_usd, values=values)[0]
 
 
 def rollback(

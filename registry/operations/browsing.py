@@ -40,7 +40,7 @@ class TargetRow(Struct, frozen=True):
 def tables(db: Database) -> list[TableInfo]:
     """The tables and views that a declaration could name, with their columns."""
     with db.transaction(bulk=True) as tx:
-        owners = dict(tx.tuples("SELECT target, name FROM rowmill.pipelines"))
+        owners = dict(tx.tuples(sql("writers")))
         found = tx.tuples(sql("tables"))
     return [
         TableInfo(

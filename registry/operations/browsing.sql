@@ -12,3 +12,7 @@ ORDER BY 1, 2 LIMIT 5000;
 SELECT ARRAY[{position}], {values}, t._generation, {is_stale} IS TRUE
 FROM (SELECT * FROM {target} t WHERE {within} ORDER BY {order} LIMIT %(limit)s) t LEFT JOIN LATERAL ({origin}) s ON true
 ORDER BY {order};
+
+-- name: writers
+SELECT target, name FROM rowmill.pipelines
+UNION ALL SELECT o.name, p.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline;

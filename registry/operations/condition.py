@@ -16,7 +16,7 @@ def condition(
     pipeline: Pipeline, settings: Settings, processes: Sequence[Process], now: datetime
 ) -> tuple[RuntimeStatus, str | None]:
     if not pipeline.enabled and not pipeline.scanning:
-        return "not_running", "it is disabled" if pipeline.plan else "it is disabled, and only a draft"
+        return "not_running", "it is disabled" if pipeline.generation else "it is disabled, and only a draft"
     workers = [process for process in processes if process.alive and process.role == "worker"]
     if reason := pipeline.hold_reason or _mismatch(pipeline, settings, workers):
         return "held", reason
@@ -36,10 +36,10 @@ def condition(
 
 def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]) -> str | None:
     environments = {worker.environment for worker in workers} or {settings.environment}
-    if pipeline.deployed.calls_a_model and pipeline.environment not in environments:
+    if (pipeline.plan is None or pipeline.plan.calls_a_model) and pipeline.environment not in environments:
         return (
             f"it was enabled in the environment {pipeline.environment!r} and this is {min(environments)!r}; "
-            f"`rowmill resume {pipeline.name}` lets it spend here"
+            f"`rowmill resume {pipeline.name}` lets it run here"
         )
     if workers and all(worker.schema_version != SCHEMA_VERSION for worker in workers):
         return f"every worker is older than the schema ({SCHEMA_VERSION}); upgrade them"

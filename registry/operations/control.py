@@ -16,9 +16,15 @@ from registry.money import budgets
 from registry.operations import audit, backfills, estimating
 from registry.operations.arguments import Usd
 from registry.operations.condition import fleet_trouble
-from registry.operations.deployment import deploy_version, missing_key, pause_backfills, require_price
+from registry.operations.deployment import (
+    deploy_version,
+    deploy_workflow,
+    missing_key,
+    pause_backfills,
+    queue_first_run,
+    require_price,
+)
 from registry.pipelines import Pipeline
-from registry.planning.compiler import Compiled
 from registry.settings import Settings
 
 
@@ -41,27 +47,32 @@ def enable(
 ) -> Switched:
     """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
 
-    def work(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Switched:
+    def work(tx: Transaction, pipeline: Pipeline, advice: list[str], is_mended: bool) -> Switched:
+        if batch or from_now:
+            pipeline.require_a_target()
         if batch:
-            staging.require_offered(db.settings, compiled.plan)
-        if (batch or max_usd is not None) and compiled.plan.calls_a_model:
+            staging.require_offered(db.settings, pipeline.deployed)
+        if (batch or max_usd is not None) and pipeline.plan and pipeline.plan.calls_a_model:
             backfills.set_first_load_terms(tx, pipeline, batch, max_usd)
         if pipeline.enabled and not (from_now or adopt or batch):
-            return Switched(name, True, compiled.ddl is not None, [])
-        _, notes = switch_on(tx, db.settings, actor, pipeline, compiled, from_now=from_now, adopt=adopt)
-        return Switched(name, True, True, notes)
+            return Switched(name, True, is_mended, [])
+        pipeline, notes = switch_on(tx, db.settings, actor, pipeline, from_now=from_now, adopt=adopt)
+        return Switched(name, True, True, advice + notes + queue_first_run(tx, actor, pipeline))
 
     if from_now and batch:
         raise BadUsage("--from-now skips the rows that --batch would send; give one of them")
-    if max_usd is not None and not from_now:
+    with db.transaction() as tx:
+        has_a_price = not (from_now or pipelines.named(tx, name).works_in_runs)
+    if max_usd is not None and has_a_price:
         refuse_above(max_usd, {name: [estimating.estimate(db, name, first_load=True, deployed=True)]}, by_batch=batch)
-    return _with_deployed(db, actor, name, work)
+    return _with_deployed(db, actor, name, work, adopt=adopt)
 
 
 def scan(db: Database, actor: str, name: str) -> Switched:
     """Let in what has arrived so far, whatever the schedule says and even while disabled."""
 
-    def work(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Switched:
+    def work(tx: Transaction, pipeline: Pipeline, *_: object) -> Switched:
+        pipeline.require_a_target()
         if not pipeline.enabled:
             pipeline = _start(tx, db.settings, pipeline, adopt=False)
         scans.request(tx, pipeline)
@@ -72,7 +83,12 @@ def scan(db: Database, actor: str, name: str) -> Switched:
 
 
 def _with_deployed(
-    db: Database, actor: str, name: str, work: Callable[[Transaction, Pipeline, Compiled], Switched]
+    db: Database,
+    actor: str,
+    name: str,
+    work: Callable[[Transaction, Pipeline, list[str], bool], Switched],
+    *,
+    adopt: bool = False,
 ) -> Switched:
     """Check the deployed version against the live database first. A pipeline that has none deploys its draft."""
 
@@ -81,7 +97,10 @@ def _with_deployed(
         pipeline = pipelines.locked(tx, name)
         generation = pipeline.generation or pipeline.working_generation
         try:
-            return work(tx, *deploy_version(tx, db.settings, actor, pipeline, generation))
+            if pipeline.works_in_runs:
+                return work(tx, *deploy_workflow(db, tx, actor, pipeline, generation, adopt=adopt), False)
+            pipeline, compiled = deploy_version(tx, db.settings, actor, pipeline, generation)
+            return work(tx, pipeline, compiled.advice, compiled.ddl is not None)
         except Invalid as invalid:
             raise complaint_about(name, invalid) from None
 
@@ -97,27 +116,27 @@ def switch_on(
     settings: Settings,
     actor: str,
     pipeline: Pipeline,
-    compiled: Compiled,
     *,
     from_now: bool = False,
     adopt: bool = False,
 ) -> tuple[Pipeline, list[str]]:
     """The pipeline must be locked and deployed. Raises Invalid."""
     pipeline = _start(tx, settings, pipeline, adopt=adopt)
-    notes = compiled.advice + missing_key(settings, compiled.plan)
+    notes = missing_key(settings, pipeline.plan) if pipeline.plan else []
     cursors.request(tx, [pipeline.id])
-    if from_now and compiled.plan.is_rollup:
+    if from_now and pipeline.deployed.is_rollup:
         raise Invalid([Problem((), "a rollup is of all its rows, so it cannot start from now; give it a filter")])
     if from_now:
         notes.append(f"{walks.skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
     audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)
-    next_firing = schedules.next_firing(compiled.plan.schedule, tx.now())
+    next_firing = schedules.next_firing(pipeline.schedule, tx.now())
     return pipelines.update(tx, pipeline.id, enabled=True, disabled_by=None, next_firing_at=next_firing), notes
 
 
 def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
-    require_price(settings, pipeline.deployed)
-    pipeline = claim_target(tx, pipeline, adopt=adopt)
+    if pipeline.plan:
+        require_price(settings, pipeline.plan)
+        pipeline = claim_target(tx, pipeline, adopt=adopt)
     return pipelines.update(
         tx, pipeline.id, started_at=pipeline.started_at or tx.now(), environment=settings.environment
     )
@@ -130,7 +149,7 @@ def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipelin
     statement = f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)".replace("%", "%%")
     if not pipeline.adopted and tx.value(statement):
         fault = (
-            f"{TableName.parse(pipeline.target)} holds rows that Rowmill did not write; "
+            f"{TableName.parse(pipeline.deployed.target)} holds rows that Rowmill did not write; "
             f"`rowmill enable {pipeline.name} --adopt` lets it overwrite their outputs"
         )
         raise Invalid([Problem(("target",), fault)])

@@ -1,12 +1,14 @@
 """Making one saved version the one that runs: the checks against the live database, and the target's DDL."""
 
 import os
+from collections.abc import Mapping
 
 import psycopg
 
 from registry import breaker, chains, pipelines
 from registry.batches import transit
-from registry.database import Transaction, explain
+from registry.database import Database, Transaction, explain
+from registry.declarations.kinds import parse_declaration
 from registry.declarations.model import Declaration
 from registry.errors import Invalid, Problem, RowmillError
 from registry.ledger import plans
@@ -20,9 +22,15 @@ from registry.planning.compiler import Compiled, compile_plan
 from registry.planning.plan import Plan
 from registry.planning.targets import newly_narrowed
 from registry.settings import Settings
+from registry.workflows import deployment as workflows
+from registry.workflows import runs
 
 _NOTE_DEPLOYED = (
     "UPDATE rowmill.versions SET deployed_at = now() WHERE pipeline_id = %(id)s AND generation = %(generation)s"
+)
+_HAS_RUN = (
+    "SELECT EXISTS (SELECT FROM rowmill.runs WHERE pipeline_id = %(id)s AND generation = %(generation)s"
+    " AND NOT dry_run)"
 )
 
 
@@ -59,13 +67,60 @@ def deploy_version(
         pipeline = pipelines.update(
             tx, pipeline.id, generation=generation, revision=pipeline.revision + 1, contract_digest=None
         )
-        tx.run(_NOTE_DEPLOYED, id=pipeline.id, generation=generation)
         transit.hasten(tx, pipeline.id)
         budgets.unblock(tx, pipeline.id)
         if pipeline.pause_cause == "statement":
             breaker.close(tx, pipeline)
-        audit.record(tx, actor, pipeline.name, "deploy", generation=generation)
+        _note_deployed(tx, actor, pipeline)
     return pipeline, compiled
+
+
+def _note_deployed(tx: Transaction, actor: str, pipeline: Pipeline) -> None:
+    tx.run(_NOTE_DEPLOYED, id=pipeline.id, generation=pipeline.generation)
+    audit.record(tx, actor, pipeline.name, "deploy", generation=pipeline.generation)
+
+
+def deploy_workflow(
+    db: Database,
+    tx: Transaction,
+    actor: str,
+    pipeline: Pipeline,
+    generation: int,
+    *,
+    adopt: bool = False,
+    make_tables: bool = False,
+) -> tuple[Pipeline, list[str]]:
+    """The same for a SQL pipeline or a job. Returns notes too."""
+    declaration = parse_declaration(pipelines.version(tx, pipeline, generation))
+    assert not isinstance(declaration, Declaration)
+    checked = workflows.check(db, tx, declaration, adopt=adopt, make_tables=make_tables)
+    deployed = pipeline
+    if (generation, checked.workflow) != (pipeline.generation, pipeline.workflow):
+        deployed = workflows.install(tx, pipeline, checked.workflow, generation)
+        _refuse_loop(tx, deployed)
+    if generation != pipeline.generation:
+        _note_deployed(tx, actor, deployed)
+    return deployed, checked.notes
+
+
+def queue_first_run(
+    tx: Transaction, actor: str, pipeline: Pipeline, values: Mapping[str, str] | None = None
+) -> list[str]:
+    """Once for each generation of a SQL pipeline, when it is both deployed and enabled. Returns notes."""
+    if (
+        pipeline.kind != "sql"
+        or not (pipeline.workflow and pipeline.enabled)
+        or tx.value(_HAS_RUN, id=pipeline.id, generation=pipeline.generation)
+    ):
+        return []
+    given = {name: value for name, value in (values or {}).items() if name in pipeline.workflow.parameters}
+    if missing := [name for name in pipeline.workflow.parameters if name not in given]:
+        return [
+            f"it has had no first run, for want of run.{missing[0]}; `rowmill run {pipeline.name} --set"
+            f" {missing[0]}=VALUE` starts one"
+        ]
+    run_id = runs.queue(tx, pipeline, "deploy", actor, given)
+    return [f"run {run_id} is queued"] if run_id else []
 
 
 def compile_checked(tx: Transaction, settings: Settings, declaration: Declaration, pinned: Plan | None) -> Compiled:

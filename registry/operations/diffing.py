@@ -8,6 +8,7 @@ from registry import pipelines
 from registry.database import ROW_ERRORS, Database, Transaction, explain
 from registry.declarations.edits import Edit, edits
 from registry.declarations.files import Draft, complaint
+from registry.declarations.model import Declaration
 from registry.declarations.ordering import feeders, in_dependency_order
 from registry.errors import Invalid
 from registry.estimates.estimator import Estimator, Price
@@ -74,32 +75,47 @@ def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[st
     declaration = draft.declaration
     stored = pipelines.find(tx, declaration.name) or pipelines.unsaved(tx, declaration.name)
     changes = (
-        list(edits(pipelines.version(tx, stored, stored.generation), declaration.as_written())) if stored.plan else []
+        list(edits(pipelines.version(tx, stored, stored.generation), declaration.as_written()))
+        if stored.generation
+        else []
     )
-    result = PipelineDiff(stored.name, "changed" if changes else "unchanged" if stored.plan else "created", changes)
+    result = PipelineDiff(
+        stored.name, "changed" if changes else "unchanged" if stored.generation else "created", changes
+    )
+    if not isinstance(declaration, Declaration):
+        if gaps := declaration.gaps():
+            raise Invalid(gaps)
+        result.notes += ["it runs when it is deployed, if it is enabled"] * (
+            declaration.kind == "sql" and result.change != "unchanged"
+        )
+        return result
     if result.change == "unchanged" and stored.started_at:
         return result
     try:
         with tx.savepoint():
-            _count(tx, settings, stored, draft, result)
+            _count(tx, settings, stored, declaration, result)
     except Invalid:
         if not changing:
             raise
-        _give_up(result, draft, f"it reads what {', '.join(changing)} will write, so its rows cannot be counted yet")
+        _give_up(
+            result, declaration, f"it reads what {', '.join(changing)} will write, so its rows cannot be counted yet"
+        )
     except ROW_ERRORS as error:
-        _give_up(result, draft, f"reading its rows fails: {explain(error)}")
+        _give_up(result, declaration, f"reading its rows fails: {explain(error)}")
     return result
 
 
-def _give_up(result: PipelineDiff, draft: Draft, reason: str) -> None:
-    if draft.declaration.transform.model:
+def _give_up(result: PipelineDiff, declaration: Declaration, reason: str) -> None:
+    if declaration.transform.model:
         result.added = Price(usd=None, doubts=[reason])
     else:
         result.notes.append(reason)
 
 
-def _count(tx: Transaction, settings: Settings, stored: Pipeline, draft: Draft, result: PipelineDiff) -> None:
-    compiled = compile_checked(tx, settings, draft.declaration, None)
+def _count(
+    tx: Transaction, settings: Settings, stored: Pipeline, declaration: Declaration, result: PipelineDiff
+) -> None:
+    compiled = compile_checked(tx, settings, declaration, None)
     require_free(tx, compiled.tables.target_name, stored.name)
     plan, earlier, has_target = compiled.plan, stored.plan, rehearsal.has_target(compiled)
     is_new = earlier is None or not stored.started_at

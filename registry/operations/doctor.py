@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry import broker, fleet, pipelines, schema
+from registry import access, broker, fleet, pipelines, schema
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
@@ -14,6 +14,7 @@ from registry.operations.condition import condition, fleet_trouble
 from registry.operations.deployment import compile_checked, missing_key, require_price
 from registry.pipelines import Pipeline
 from registry.settings import Settings
+from registry.workflows import runs
 
 Level = Literal["ok", "warning", "error"]
 
@@ -63,13 +64,23 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     count = f"workers: {roles.count('worker')}, beats: {roles.count('beat')}"
     yield Finding("fleet", "warning" if trouble else "ok", trouble or count)
 
-    for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.plan):
+    for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
         state, reason = condition(pipeline, settings, processes, tx.now())
         subject = f"pipeline {pipeline.name}"
-        found = [Finding(subject, level, message) for level, message in _pipeline(tx, settings, pipeline)]
+        found = [
+            Finding(subject, level, message)
+            for level, message in (_workflow if pipeline.workflow else _pipeline)(tx, settings, pipeline)
+        ]
         if not found and state in ("paused", "held", "over_budget"):
             found.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
         yield from found or [Finding(subject, "ok", "fits its tables")]
+
+
+def _workflow(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Level, str]]:
+    if pipeline.kind == "job" and (lapse := access.lapsed_author(tx, pipeline.id, pipeline.generation)):
+        yield "error", lapse
+    if (last := runs.latest(tx, [pipeline.id]).get(pipeline.id)) and last.state == "failed":
+        yield "warning", f"its last run failed; see `rowmill runs show {last.id}`"
 
 
 def _pipeline(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Level, str]]:

@@ -25,8 +25,10 @@ class Summary(Struct, frozen=True):
     generation: int | None
     working_generation: int
     source: str | None
-    target: str
+    target: str | None
     key: list[str]
+    # The values that a run takes, with their defaults.
+    parameters: dict[str, str | None]
     description: str | None
     created_at: datetime
     updated_at: datetime
@@ -36,6 +38,12 @@ def summaries(db: Database, *, after: str | None = None, limit: PageSize = PAGE)
     """The pipelines, by name."""
     with db.transaction() as tx:
         return _summed_up(tx, db.settings, pipelines.every(tx, after, limit))
+
+
+def jobs(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Summary]:
+    """The jobs, by name."""
+    with db.transaction() as tx:
+        return _summed_up(tx, db.settings, [each for each in pipelines.every(tx, after) if each.kind == "job"][:limit])
 
 
 def summary(db: Database, name: str) -> Summary:
@@ -58,15 +66,16 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
         Summary(
             pipeline.name,
             pipeline.kind,
-            declared.get("trigger", {}).get("kind", "schedule"),
+            declared.get("trigger", {}).get("kind", "manual" if pipeline.works_in_runs else "schedule"),
             declared.get("transform", {}).get("type", "llm") if pipeline.kind == "enrich" else None,
             pipeline.enabled,
             condition(pipeline, settings, processes, now)[0],
             pipeline.generation,
             pipeline.working_generation,
             declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),
-            declared["target"],
+            declared.get("target"),
             _key(pipeline.plan) if pipeline.plan else [],
+            pipeline.workflow.parameters if pipeline.workflow else {},
             declared.get("description"),
             pipeline.created_at,
             pipeline.updated_at,

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from registry import fleet
+from registry import fleet, pipelines
 from registry.database import Database
 from registry.declarations.names import TableName
 from registry.money import budgets
@@ -37,6 +37,8 @@ class Flow(Struct, frozen=True):
     pipeline: str
     reads: list[str]
     writes: list[str]
+    # The pipelines whose runs it starts.
+    starts: list[str]
 
 
 def overview(db: Database) -> Fleet:
@@ -66,7 +68,14 @@ def overview(db: Database) -> Fleet:
 
 def lineage(db: Database) -> list[Flow]:
     """The tables that each deployed pipeline reads and writes."""
-    statement = "SELECT name, inputs, ARRAY[target] FROM rowmill.pipelines WHERE generation IS NOT NULL ORDER BY name"
     with db.transaction() as tx:
-        rows = tx.tuples(statement)
-    return [Flow(name, *([str(TableName.parse(table)) for table in tables] for tables in both)) for name, *both in rows]
+        every = pipelines.every(tx)
+
+    def names(tables: list[str]) -> list[str]:
+        return [str(TableName.parse(table)) for table in tables]
+
+    flows = [Flow(each.name, names(each.plan.inputs), names([each.plan.target]), []) for each in every if each.plan]
+    for name, workflow in ((each.name, each.workflow) for each in every if each.workflow):
+        followers = [each.name for each in every if each.workflow and each.workflow.after == name]
+        flows.append(Flow(name, workflow.reads, workflow.writes, workflow.starts + followers))
+    return sorted(flows, key=lambda flow: flow.pipeline)

@@ -12,7 +12,8 @@ from registry.declarations.names import TableName
 from registry.errors import RowmillError
 from registry.groups.members import MemberReader
 from registry.ledger.walks import newest_first
-from registry.operations import rehearsal
+from registry.operations import drafting, rehearsal
+from registry.operations.drafting import Sample
 from registry.planning import grains
 from registry.planning.compiler import Compiled
 from registry.planning.plan import Formulas, Grouping, Plan, Question, Rollup
@@ -59,12 +60,17 @@ class Preview(Struct):
     # For SQL: the query that gave the rows and, for a rollup, how many groups there are in all.
     statement: str | None = None
     groups: int | None = None
+    # For a SQL pipeline, in place of `columns` and `rows`.
+    tables: list[Sample] | None = None
 
 
 def preview(db: Database, name: str) -> Preview:
     """What the working version would send or compute, on real rows. It writes nothing and calls no model."""
-    with rehearsal.reading(db) as tx:
+    with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
+    if pipeline.kind == "sql":
+        return Preview(name, pipeline.working_generation, [], [], [], [], tables=drafting.sample(db, name))
+    with rehearsal.reading(db) as tx:
         compiled = rehearsal.compiled(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
         plan = compiled.plan
         firings = schedules.upcoming(plan.schedule, tx.now(), FIRINGS)

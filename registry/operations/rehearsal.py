@@ -26,6 +26,7 @@ def reading(db: Database) -> Iterator[Transaction]:
 
 
 def compiled(tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, doing: str) -> Compiled:
+    pipeline.require_a_target()
     declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
     try:
         found = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)

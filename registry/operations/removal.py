@@ -10,6 +10,7 @@ from registry.errors import RowmillError
 from registry.ledger import leases, plans
 from registry.operations import audit
 from registry.schema import stored_version
+from registry.workflows import sandbox
 
 
 class Deleted(Struct, frozen=True):
@@ -47,6 +48,7 @@ def uninstall(db: Database, actor: str) -> list[str]:
     # One source at a time: dropping the schema at once would hold each one's lock while it waits for the next.
     for name in names:
         delete(db, actor, name)
+    db.insist(sandbox.dismiss, bulk=True)
     db.insist(lambda tx: tx.script("DROP SCHEMA rowmill CASCADE"), bulk=True)
     return names
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry import counters, fleet, pipelines
+from registry import access, counters, fleet, pipelines
 from registry.database import Database, Transaction
 from registry.ledger.outcomes import Stage
 from registry.money import budgets
@@ -18,6 +18,8 @@ from registry.operations.condition import RuntimeStatus, condition
 from registry.pipelines import PauseCause, Pipeline
 from registry.settings import Settings
 from registry.sql import Statements
+from registry.workflows import runs as workflow_runs
+from registry.workflows.runs import Run
 
 sql = Statements(__file__)
 
@@ -120,6 +122,9 @@ class Status(Struct, frozen=True):
     progress: Progress
     position: Position
     backfill: BackfillRun | None
+    # Of a SQL pipeline or a job.
+    last_run: Run | None
+    queued_runs: int
     notices: list[Notice]
 
 
@@ -147,6 +152,9 @@ class _Figures(Struct, frozen=True):
     due_groups: int
     capped_groups: int
     dead_letters: dict[Stage, int]
+    unfinished_runs: int
+    queued_runs: int
+    oldest_run_at: datetime | None
 
 
 def status(db: Database, name: str) -> Status:
@@ -167,17 +175,28 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
     spend = {name: Spend(*figures) for name, *figures in tx.tuples(sql("spend_today"), nano=NANO)}
     processes, usage, totals = fleet.processes(tx), budgets.usage(tx), counters.read(tx, ids)
     runs = backfills.unfinished(tx, wanted)
+    last_runs = workflow_runs.latest(tx, [pipeline.id for pipeline in wanted if pipeline.works_in_runs])
 
     def of(pipeline: Pipeline, found: _Figures) -> Status:
         run = runs.get(pipeline.id)
         state, reason = condition(pipeline, settings, processes, found.now)
-        due = _earliest(found.oldest_mark_at, found.log_due_at) if pipeline.enabled or pipeline.scanning else None
+        if (
+            pipeline.kind == "job"
+            and pipeline.enabled
+            and (lapse := access.lapsed_author(tx, pipeline.id, pipeline.generation))
+        ):
+            state, reason = "held", lapse
+        due = (
+            _earliest(found.oldest_mark_at, found.log_due_at, found.oldest_run_at)
+            if pipeline.enabled or pipeline.scanning
+            else None
+        )
         # While a walk is under way, nothing can be said of the rows that it has yet to reach.
         is_whole = pipeline.started_at and not pipeline.hold_reason and (run is None or run.kind == "requested")
         through = (_earliest(found.oldest_mark_at, found.oldest_change_at) or found.now) if is_whole else None
         waiting = _count(tx, "pending", pipeline, found.pending)
-        is_behind = bool(waiting or found.claims or found.changes or run or not is_whole)
-        schedule = pipeline.plan.schedule if pipeline.plan else None
+        is_behind = bool(waiting or found.claims or found.changes or found.unfinished_runs or run or not is_whole)
+        schedule = pipeline.schedule
         version, identity = (
             (found.cursor_position[0], found.cursor_position[1:]) if found.cursor_position else (None, None)
         )
@@ -222,6 +241,8 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
                 found.scanned_through, through, found.drained_at, version, identity or None, found.compared_at
             ),
             backfill=run,
+            last_run=last_runs.get(pipeline.id),
+            queued_runs=found.queued_runs,
             notices=_notices(pipeline, found, is_behind),
         )
 

@@ -15,7 +15,7 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        head.logged_at AS oldest_change_at,
        least(flight.marked_at, marks.marked_at,
              (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id AND due_at <= now())) AS oldest_mark_at,
-       open_groups.*,
+       open_groups.*, open_runs.*,
        least(CASE WHEN c.poll_at < now() THEN c.poll_at END, CASE WHEN p.on_change THEN head.logged_at
             WHEN head.id <= p.scan_through THEN greatest(head.logged_at, p.fired_at)
             WHEN head.id IS NOT NULL AND p.next_firing_at < now() THEN greatest(head.logged_at, p.next_firing_at)
@@ -35,6 +35,11 @@ LATERAL (
            count(*) FILTER (WHERE capped_until > now()) AS capped_groups
     FROM (SELECT due_at, capped_until FROM rowmill.groups WHERE pipeline_id = p.id AND dirty LIMIT %(most)s) some_groups
 ) open_groups,
+LATERAL (
+    SELECT count(*) AS unfinished_runs, count(*) FILTER (WHERE state = 'queued') AS queued_runs,
+           min(CASE WHEN state = 'queued' THEN queued_at WHEN NOT is_held AND wake_at < now() THEN wake_at END) AS oldest_run_at
+    FROM rowmill.runs WHERE pipeline_id = p.id AND finished_at IS NULL
+) open_runs,
 LATERAL (
     SELECT min(marked_at) AS marked_at FROM (
         (SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' ORDER BY not_before LIMIT 1000)

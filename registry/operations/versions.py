@@ -6,10 +6,11 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from registry import pipelines
+from registry import access, pipelines
 from registry.database import Database, Transaction
 from registry.declarations.edits import Edit, edits
 from registry.declarations.files import Draft, complaint, draft_from
+from registry.declarations.kinds import AnyDeclaration
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
@@ -18,6 +19,7 @@ from registry.operations.arguments import Generation, PageSize
 from registry.pipelines import Pipeline
 from registry.planning.catalog import Catalog
 from registry.sql import as_json
+from registry.workflows import outputs
 
 T = TypeVar("T")
 Change = Literal["created", "changed", "unchanged"]
@@ -103,7 +105,11 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
     name, written = declaration.name, declaration.as_written()
     with tx.patiently():
         pipeline = pipelines.find(tx, name, lock=True)
-    if pipeline and _is_same(pipelines.version(tx, pipeline, pipeline.working_generation), written):
+    # Saving a job takes it over, if its author's token is gone.
+    is_orphaned = (
+        pipeline and pipeline.kind == "job" and access.lapsed_author(tx, pipeline.id, pipeline.working_generation)
+    )
+    if pipeline and not is_orphaned and _is_same(pipelines.version(tx, pipeline, pipeline.working_generation), written):
         return Saved(name, pipeline.working_generation, "unchanged")
     if pipeline and draft.based_on not in (None, pipeline.working_generation):
         fault = (
@@ -115,8 +121,10 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
     if pipeline and pipeline.kind != declaration.kind:
         raise Invalid([Problem(("kind",), f"{name} is of kind {pipeline.kind}; delete it to make it another")])
 
-    target = _likely_target(tx, declaration)
-    require_free(tx, target, name)
+    target = None
+    if isinstance(declaration, Declaration):
+        require_free(tx, table := _likely_target(tx, declaration), name)
+        target = table.sql
     if pipeline is None:
         saved = _create(tx, declaration, target)
     else:
@@ -126,7 +134,7 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
             pipeline.id,
             working_generation=pipeline.working_generation + 1,
             updated_at=tx.now(),
-            target=pipeline.target if pipeline.plan else target.sql,
+            target=pipeline.target if pipeline.plan else target,
         )
     tx.run(
         "INSERT INTO rowmill.versions (pipeline_id, generation, declaration, saved_by)"
@@ -148,7 +156,7 @@ def _is_same(stored: dict[str, Any], written: dict[str, Any]) -> bool:
     )
 
 
-def _create(tx: Transaction, declaration: Declaration, target: TableName) -> Pipeline:
+def _create(tx: Transaction, declaration: AnyDeclaration, target: str | None) -> Pipeline:
     statement = """
         WITH created AS (
             INSERT INTO rowmill.pipelines (name, kind, working_generation, target)
@@ -156,7 +164,7 @@ def _create(tx: Transaction, declaration: Declaration, target: TableName) -> Pip
         ), progress AS (INSERT INTO rowmill.progress SELECT id FROM created)
         SELECT * FROM created
     """
-    return tx.one(Pipeline, statement, name=declaration.name, kind=declaration.kind, target=target.sql)
+    return tx.one(Pipeline, statement, name=declaration.name, kind=declaration.kind, target=target)
 
 
 def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:
@@ -169,8 +177,7 @@ def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:
 
 
 def require_free(tx: Transaction, target: TableName, name: str) -> None:
-    statement = "SELECT name FROM rowmill.pipelines WHERE target = %(target)s AND name <> %(name)s"
-    if owner := tx.value(statement, target=target.sql, name=name):
+    if (owner := outputs.owner_of(tx, target)) not in (None, name):
         raise Invalid([Problem(("target",), f"{target} is already the target of the pipeline {owner}")])
 
 

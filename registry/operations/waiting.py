@@ -22,6 +22,7 @@ from registry.errors import BadUsage, Busy, RowmillError, Unreachable
 from registry.operations.condition import condition
 from registry.pipelines import Pipeline
 from registry.sql import Statements, as_json
+from registry.workflows import runs
 
 sql = Statements(__file__)
 
@@ -167,6 +168,12 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
         )
         if state == "held" or is_stopped:
             raise RowmillError(f"{name} is {state.replace('_', ' ')}: {reason}")
+        if (
+            passed
+            and (last := runs.latest(tx, [pipeline.id]).get(pipeline.id))
+            and last.state in ("failed", "cancelled")
+        ):
+            raise RowmillError(f"run {last.id} of {name} ended as {last.state}: {last.message}")
         for kind, run_state, why in [] if passed else tx.tuples(sql("halted_runs"), id=pipeline.id):
             advice = "" if run_state == "running" or "`" in why else f"; run `rowmill backfill resume {name}`"
             raise RowmillError(

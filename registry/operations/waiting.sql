@@ -20,6 +20,8 @@ SELECT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND started_at <= %(before)s
       AND (state = 'running' OR kind <> 'requested')
 ) OR EXISTS (
+    SELECT FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL AND queued_at <= %(before)s
+) OR EXISTS (
     SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND live AND marked_at <= %(before)s
 ) OR EXISTS (
     SELECT FROM rowmill.pending

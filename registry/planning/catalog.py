@@ -76,6 +76,10 @@ class Facts(Struct, frozen=True):
     hides_rows: bool
     has_heirs: bool
 
+    @property
+    def table(self) -> TableName:
+        return TableName(self.schema, self.name)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -86,7 +90,7 @@ class Table:
 
     @property
     def name(self) -> TableName:
-        return TableName(self.facts.schema, self.facts.name)
+        return self.facts.table
 
     def lacks(self, column: str) -> str:
         return f"{self.name} has no column {column!r}{suggest(column, self.attributes)}"
@@ -107,8 +111,11 @@ class Catalog:
         self.tx = tx
         self._types: dict[tuple[int, int], Type] = {}
 
+    def facts(self, name: TableName) -> Facts | None:
+        return self.tx.first(Facts, sql("table"), schema=name.schema, name=name.name)
+
     def table(self, name: TableName) -> Table | None:
-        facts = self.tx.first(Facts, sql("table"), schema=name.schema, name=name.name)
+        facts = self.facts(name)
         if facts is None:
             return None
         return Table(

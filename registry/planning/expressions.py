@@ -32,7 +32,7 @@ _STEADY_HERE = frozenset(
 )
 
 
-class _Verbatim(Postgres):
+class Verbatim(Postgres):
     """sqlglot rewrites the functions that it knows, down to the formats of to_char. This one knows none."""
 
     class Parser(PostgresParser):
@@ -58,7 +58,7 @@ def parse_one(text: str, complaint: str) -> exp.Expr:
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters")
     try:
-        trees = [tree for tree in sqlglot.parse(text, read=_Verbatim) if tree]
+        trees = [tree for tree in sqlglot.parse(text, read=Verbatim) if tree]
     except ParseError as error:
         if isinstance(error.__context__, RecursionError):
             raise ValueError("nests too deeply") from None
@@ -69,7 +69,7 @@ def parse_one(text: str, complaint: str) -> exp.Expr:
         raise ValueError("nests too deeply") from None
     if len(trees) != 1:
         raise ValueError(complaint)
-    for arrow, key in pairwise(sqlglot.tokenize(text, read=_Verbatim)):
+    for arrow, key in pairwise(sqlglot.tokenize(text, read=Verbatim)):
         # sqlglot would read it as the whole document.
         if arrow.token_type in (TokenType.ARROW, TokenType.DARROW) and not key.text:
             raise ValueError("reads an empty JSON key, which needs jsonb_extract_path_text(doc, '')")

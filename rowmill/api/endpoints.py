@@ -18,7 +18,7 @@ from rowmill.doors.signatures import REQUIRED, Signature, signature_of
 
 # Slow operations have threads of their own, so that a crowd of them cannot keep a status waiting.
 _SLOW_THREADS = 16
-_TAGGED = ("create", "show", "put", "update")
+_TAGGED = ("versions.create", "versions.show", "versions.put", "versions.update")
 
 
 def router() -> APIRouter:
@@ -57,7 +57,7 @@ def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable
     def serve(request: Request, values: dict[str, Any]) -> Response:
         result = door_of(request).call(route, (), signature.gather(values))
         headers = {}
-        if route.name in _TAGGED:
+        if route.function in _TAGGED:
             headers["etag"] = f'"{result["generation"] if isinstance(result, dict) else result.generation}"'
         if route.cursor and len(result) == values["limit"]:
             following = request.url.include_query_params(**next_page(route, result))

@@ -1,13 +1,17 @@
 """The OpenAPI document. FastAPI describes the arguments; results, errors and declarations are added here."""
 
+from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from pydantic.json_schema import models_json_schema
 
-from registry.declarations.model import Declaration
+from registry.declarations.kinds import MODELS
+from registry.steps import KINDS
+from registry.validation import Document
 from rowmill.doors.failures import ErrorReply
 from rowmill.doors.routes import ROUTES
 from rowmill.doors.signatures import DECLARATIONS, ONE, signature_of
@@ -22,11 +26,8 @@ def document(app: FastAPI) -> dict[str, Any]:
         [ErrorReply, *(signature.result for signature in signatures.values())], ref_template=_REFERENCE + "{name}"
     )
     by_name = dict(zip(signatures, results, strict=True))
-    declaration = Declaration.model_json_schema(ref_template=_REFERENCE + "Declared{model}")
-    declaration["properties"]["generation"] = {"type": "integer", "description": "The one that this edit starts from."}
     schemas = found["components"]["schemas"]
-    schemas |= models | {f"Declared{name}": part for name, part in declaration.pop("$defs").items()}
-    schemas["Declaration"] = declaration
+    schemas |= models | _declarations()
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     for schema in schemas.values():
         if DECLARATIONS in schema.get("properties", ()):
@@ -42,6 +43,23 @@ def document(app: FastAPI) -> dict[str, Any]:
         }
     found["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return found | {"security": [{"token": []}]}
+
+
+def _declarations() -> dict[str, Any]:
+    def one_of(models: Iterable[type[Document]]) -> dict[str, Any]:
+        return {"anyOf": [references[model, "validation"] for model in dict.fromkeys(models)]}
+
+    every = dict.fromkeys([*MODELS.values(), *KINDS.values()])
+    references, found = models_json_schema(
+        [(model, "validation") for model in every], ref_template=_REFERENCE + "Declared{model}"
+    )
+    for model in MODELS.values():
+        found["$defs"][model.__name__]["properties"]["generation"] = {
+            "type": "integer",
+            "description": "The one that this edit starts from.",
+        }
+    found["$defs"]["Step"] = one_of(KINDS.values())
+    return {f"Declared{name}": part for name, part in found["$defs"].items()} | {"Declaration": one_of(MODELS.values())}
 
 
 def _json(schema: dict[str, Any]) -> dict[str, Any]:

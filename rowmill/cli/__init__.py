@@ -10,13 +10,27 @@ from typing import Annotated
 import typer
 
 from registry.errors import BadUsage
-from rowmill.cli import backfills, control, dead_letters, declarations, fleet, groups, money, reports, tokens
+from rowmill.cli import (
+    backfills,
+    control,
+    dead_letters,
+    declarations,
+    files,
+    fleet,
+    groups,
+    money,
+    reports,
+    runs,
+    tokens,
+)
 from rowmill.cli.terminal import tell
 from rowmill.doors import failures
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
-for commands in (fleet, declarations, control, reports, money):
+for commands in (fleet, declarations, control, reports, money, files):
     app.add_typer(commands.app)
+app.add_typer(runs.start)
+app.add_typer(runs.app, name="runs")
 app.add_typer(dead_letters.app, name="dlq")
 app.add_typer(backfills.app, name="backfill")
 app.add_typer(groups.app, name="groups")

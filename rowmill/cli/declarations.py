@@ -11,7 +11,7 @@ import typer
 from registry.operations.listing import Summary, summaries
 from rowmill.cli.extents import MaxUsd
 from rowmill.cli.price_view import diff_lines, edit_lines, foresee, is_costly
-from rowmill.cli.session import Adopt, Json, Name, Yes, opened
+from rowmill.cli.session import Adopt, Json, Name, Set, Yes, opened, values_of
 from rowmill.cli.terminal import cell, confirm, listing, report, say
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ def apply(
     adopt: Adopt = False,
     allow_delete: AllowDelete = False,
     max_usd: MaxUsd = None,
+    settings: Set = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -74,7 +75,13 @@ def apply(
     with opened() as door:
         _foresee(lambda: door.ask(diffing.diff, drafts), json, yes, paths)
         results = door.act(
-            applying.apply, drafts, enable=enable, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd
+            applying.apply,
+            drafts,
+            enable=enable,
+            adopt=adopt,
+            allow_delete=allow_delete,
+            max_usd=max_usd,
+            values=values_of(settings),
         )
     report(results, json, lambda applied: _describe(*applied))
 
@@ -97,6 +104,7 @@ def deploy(
     adopt: Adopt = False,
     allow_delete: AllowDelete = False,
     max_usd: MaxUsd = None,
+    settings: Set = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -106,7 +114,16 @@ def deploy(
     with opened() as door:
         _foresee(lambda: door.ask(diffing.diff_saved, name), json, yes)
         report(
-            door.act(applying.deploy, name, adopt=adopt, allow_delete=allow_delete, max_usd=max_usd), json, _describe
+            door.act(
+                applying.deploy,
+                name,
+                adopt=adopt,
+                allow_delete=allow_delete,
+                max_usd=max_usd,
+                values=values_of(settings),
+            ),
+            json,
+            _describe,
         )
 
 

@@ -9,7 +9,7 @@ from registry.database import Database
 from registry.errors import RowmillError
 from registry.settings import load_settings
 from rowmill.cli.session import Json, Yes, actor, database, is_remote, opened
-from rowmill.cli.terminal import confirm, listing, report, say
+from rowmill.cli.terminal import confirm, listing, report, say, tell
 
 app = typer.Typer()
 
@@ -86,7 +86,9 @@ def mcp() -> None:
 def migrate(json: Json = False) -> None:
     """Create the schema rowmill, or upgrade it."""
     with Database(load_settings()) as db:
-        changed = schema.migrate(db)
+        changed, advice = schema.migrate(db), schema.make_roles(db)
+    if advice:
+        tell(advice)
     line = f"The schema is {'now' if changed else 'already'} at {schema.SCHEMA_VERSION}."
     report({"version": schema.SCHEMA_VERSION, "changed": changed}, json, lambda _: say(line))
 

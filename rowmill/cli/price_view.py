@@ -6,7 +6,7 @@ from difflib import unified_diff
 from typing import TYPE_CHECKING, TypeVar
 
 from registry.declarations.edits import Edit
-from registry.errors import RowmillError
+from registry.errors import RowmillError, counted
 from registry.estimates.ranges import Range
 from registry.money.costs import money
 from registry.sql import as_json
@@ -105,14 +105,14 @@ def effect_lines(found: "PipelineDiff") -> Iterator[str]:
         return f"{price.calls:,} calls, {dollars(price.usd)}"
 
     if found.added.rows:
-        yield f"adds {'about ' * found.added.is_sampled}{found.added.rows:,} rows: {priced(found.added)}"
+        yield f"adds {'about ' * found.added.is_sampled}{counted(found.added.rows)}: {priced(found.added)}"
     if found.stale.rows:
         yield (
-            f"makes {'about ' * found.stale.is_sampled}{found.stale.rows:,} rows stale:"
+            f"makes {'about ' * found.stale.is_sampled}{counted(found.stale.rows)} stale:"
             f" {priced(found.stale)} to redo them"
         )
     if found.removed:
-        yield f"removes {found.removed:,} rows"
+        yield f"removes {counted(found.removed)}"
     yield from (
         f"adds the column {column}, which is NULL in a row until that is redone" for column in found.new_columns
     )
@@ -147,7 +147,7 @@ def show_trial(found: "Trial") -> None:
     show(table(["key", "input", "column", "stored", "tried", ""], rows))
     say(
         "",
-        f"{len(found.rows):,} rows tried with generation {found.generation}: {found.paid:,} paid for,"
+        f"{counted(len(found.rows))} tried with generation {found.generation}: {found.paid:,} paid for,"
         f" {found.failed:,} failed",
     )
     if found.changed_share is None:

@@ -10,10 +10,11 @@ import typer
 
 from registry.money.costs import money
 from registry.operations import audit, spend, status
+from registry.operations.listing import summary
 from registry.prompts.inputs import as_text
 from registry.sql import as_json
 from rowmill.cli import status_view
-from rowmill.cli.session import AnyName, Json, Name, opened
+from rowmill.cli.session import AnyName, Json, Name, Set, opened, values_of
 from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer()
@@ -95,12 +96,29 @@ def audit_(
 
 
 @app.command("preview")
-def preview_(name: Name, json: Json = False) -> None:
-    """Show what the working version would send, on real rows. It writes nothing and calls no model."""
+def preview_(
+    name: Name,
+    only: Annotated[
+        str | None, typer.Option("--only", "--stage", "--file", help="One table, stage or file of a SQL pipeline.")
+    ] = None,
+    settings: Set = None,
+    json: Json = False,
+) -> None:
+    """Show what the working version would send or make, on real rows. It writes nothing and calls no model."""
+    from registry.operations import drafting
     from registry.operations.preview import Preview, preview
 
     def for_people(found: Preview) -> None:
         say(f"{found.name}, generation {found.generation}", "")
+        for sample in found.tables or ():
+            say(
+                f"{sample.name} ({sample.type})"
+                + f", from the first {drafting.REMOTE_ROWS} rows of each connection's" * sample.is_partial
+            )
+            show(table(list(sample.columns), sample.rows))
+            say("")
+        if found.tables is not None:
+            return
         show(table(["column", "role", "type", "description"], map(msgspec.structs.astuple, found.columns)))
         if names := [column.name for column in found.columns if found.rows and column.name in found.rows[0]]:
             say("")
@@ -118,7 +136,12 @@ def preview_(name: Name, json: Json = False) -> None:
             say("", *(f"{note.severity}: {note.title}. {note.message}" for note in found.notes))
 
     with opened() as door:
-        report(door.ask(preview, name), json, for_people)
+        if only or settings:
+            tables = door.ask(drafting.sample, name, only=only, values=values_of(settings))
+            found = Preview(name, door.ask(summary, name).working_generation, [], [], [], [], tables=tables)
+        else:
+            found = door.ask(preview, name)
+    report(found, json, for_people)
 
 
 @app.command("verify")

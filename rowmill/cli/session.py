@@ -21,6 +21,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 Timeout = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Give up waiting after this long.")]
 Adopt = Annotated[bool, typer.Option("--adopt", help="Overwrite the outputs of rows that Rowmill did not write.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A value for {{ run.NAME }}.")]
+
+
+def values_of(settings: list[str] | None) -> dict[str, str]:
+    if any("=" not in each for each in settings or ()):
+        raise typer.BadParameter("should be NAME=VALUE", param_hint="--set")
+    return {
+        name.strip().removeprefix("run."): value for name, _, value in (each.partition("=") for each in settings or ())
+    }
 
 
 @contextmanager

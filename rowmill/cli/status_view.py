@@ -41,6 +41,8 @@ def _cards(found: Status) -> Iterator[tuple[str, str]]:
     if breaker := found.breaker:
         yield "Breaker", f"open for {duration(breaker.age_seconds)}; a probe may lift it at {cell(breaker.lifts_at)}"
     yield from ((notice.title, notice.message) for notice in found.notices)
+    if run := found.last_run:
+        yield "Last run", f"{run.id}, {run.state.replace('_', ' ')}; {found.queued_runs:,} queued"
     if found.backfill:
         yield "Backfill", run_line(found.backfill)
     if schedule.cron:

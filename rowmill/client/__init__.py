@@ -30,6 +30,15 @@ class Client(Operations):
                 return
             kwargs[argument] = getattr(page[-1], member)
 
+    def wait_for_run(self, run_id: int, timeout: float | None = None) -> models.RunDetails:
+        """Return the run once it has ended, however it did. Raises TimeoutError when the time is up."""
+        began = time.monotonic()
+        while not (run := self.show_run(run_id)).finished_at:
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise TimeoutError(f"run {run_id} is still {run.state} after {timeout:g} s")
+            time.sleep(min(1, 0.05 + (time.monotonic() - began) / 20))
+        return run
+
     def wait(self, name: str, timeout: float | None = None) -> models.Status:
         """Return once every earlier change is written or a dead letter. Raises TimeoutError when the time is up."""
         heard_at = time.monotonic()

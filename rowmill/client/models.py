@@ -16,8 +16,9 @@ class Summary(Struct, frozen=True):
     generation: int | None
     working_generation: int
     source: str | None
-    target: str
+    target: str | None
     key: list[str]
+    parameters: dict[str, str | None]
     description: str | None
     created_at: datetime
     updated_at: datetime
@@ -61,6 +62,7 @@ class Flow(Struct, frozen=True):
     pipeline: str
     reads: list[str]
     writes: list[str]
+    starts: list[str]
 
 
 class Entry(Struct, frozen=True):
@@ -125,6 +127,14 @@ class Note(Struct, frozen=True):
     message: str
 
 
+class Sample(Struct, frozen=True):
+    name: str
+    type: str
+    columns: dict[str, str]
+    rows: list[list[str | None]]
+    is_partial: bool
+
+
 class Preview(Struct, frozen=True):
     name: str
     generation: int
@@ -137,6 +147,7 @@ class Preview(Struct, frozen=True):
     max_output_tokens: int | None
     statement: str | None
     groups: int | None
+    tables: list[Sample] | None
 
 
 class Recurring(Struct, frozen=True):
@@ -308,6 +319,27 @@ class BackfillRun(Struct, frozen=True):
     finished_at: datetime | None
 
 
+class Run(Struct, frozen=True):
+    id: int
+    pipeline: str
+    kind: str
+    generation: int
+    state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+    message: str | None
+    cause: Literal["manual", "deploy", "schedule", "change", "after", "job"]
+    started_by: str
+    values: dict[str, str]
+    full_refresh: bool
+    dry_run: bool
+    parent_id: int | None
+    rows_read: int
+    rows_written: int
+    queued_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    seconds: float | None
+
+
 class Notice(Struct, frozen=True):
     title: Literal["Waiting for its input", "Rebuild needed"]
     message: str
@@ -333,6 +365,8 @@ class Status(Struct, frozen=True):
     progress: Progress
     position: Position
     backfill: BackfillRun | None
+    last_run: Run | None
+    queued_runs: int
     notices: list[Notice]
 
 
@@ -442,6 +476,83 @@ class Group(Struct, frozen=True):
     cost_ceiling: int | None
     due_at: datetime | None
     conditions: list[Condition]
+
+
+class ConnectionInfo(Struct, frozen=True):
+    name: str
+    dialect: Literal["postgresql", "mysql"]
+    writable: bool
+    tables: list[TableInfo]
+    problem: str | None
+
+
+class Part(Struct, frozen=True):
+    name: str
+    type: str
+    needs: list[str]
+    reads: list[str]
+    writes: str | None
+
+
+class Outline(Struct, frozen=True):
+    problems: list[str]
+    parts: list[Part]
+    values: list[str]
+
+
+class StepState(Struct, frozen=True):
+    name: str
+    type: str
+    needs: list[str]
+    state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+    message: str | None
+    figures: dict[str, Any]
+    log: list[str]
+    started_at: datetime | None
+    seconds: float | None
+
+
+class RunDetails(Struct, frozen=True):
+    id: int
+    pipeline: str
+    kind: str
+    generation: int
+    state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+    message: str | None
+    cause: Literal["manual", "deploy", "schedule", "change", "after", "job"]
+    started_by: str
+    values: dict[str, str]
+    full_refresh: bool
+    dry_run: bool
+    parent_id: int | None
+    rows_read: int
+    rows_written: int
+    queued_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    seconds: float | None
+    steps: list[StepState]
+
+
+class DashboardSummary(Struct, frozen=True):
+    name: str
+    job: str
+    refreshed_at: datetime
+
+
+class Panel(Struct, frozen=True):
+    title: str
+    chart: Literal["table", "number", "bar", "line"]
+    columns: list[str]
+    rows: list[list[str | None]]
+    is_cut: bool
+
+
+class Dashboard(Struct, frozen=True):
+    name: str
+    job: str
+    refreshed_at: datetime
+    panels: list[Panel]
 
 
 class Token(Struct, frozen=True):

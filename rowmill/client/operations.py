@@ -17,6 +17,10 @@ CURSORS = {
     "dead_letters": ("before", "id"),
     "backfills": ("before", "id"),
     "groups": ("after", "key"),
+    "runs": ("before", "id"),
+    "runs_of": ("before", "id"),
+    "jobs": ("after", "name"),
+    "runs_of_job": ("before", "id"),
 }
 
 
@@ -73,13 +77,19 @@ class Operations(Transport):
         return result
 
     def deploy(
-        self, name: str, *, adopt: bool = False, allow_delete: bool = False, max_usd: float | None = None
+        self,
+        name: str,
+        *,
+        adopt: bool = False,
+        allow_delete: bool = False,
+        max_usd: float | None = None,
+        values: dict[str, str] | None = None,
     ) -> models.Applied:
-        """Deploy the working version. It is refused if somebody saves another meanwhile."""
+        """Deploy the working version. `values` are for the first run of a SQL pipeline."""
         result: models.Applied = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/deploy",
-            {"adopt": adopt, "allow_delete": allow_delete, "max_usd": max_usd},
+            {"adopt": adopt, "allow_delete": allow_delete, "max_usd": max_usd, "values": values},
             models.Applied,
         )
         return result
@@ -109,6 +119,7 @@ class Operations(Transport):
         adopt: bool = False,
         allow_delete: bool = False,
         max_usd: float | None = None,
+        values: dict[str, str] | None = None,
     ) -> list[models.Applied]:
         """Save and deploy declarations, all or none, in the order in which they feed each other."""
         result: list[models.Applied] = self.call(
@@ -120,6 +131,7 @@ class Operations(Transport):
                 "adopt": adopt,
                 "allow_delete": allow_delete,
                 "max_usd": max_usd,
+                "values": values,
             },
             list[models.Applied],
         )
@@ -498,6 +510,196 @@ class Operations(Transport):
         result: models.Group = self.call(
             "POST", f"/pipelines/{_segment(name)}/groups/evaluate", {"key": key}, models.Group
         )
+        return result
+
+    def connections(self) -> list[models.ConnectionInfo]:
+        """The connections of rowmill.toml, each with its tables as `connection.table`."""
+        result: list[models.ConnectionInfo] = self.call("GET", "/connections", {}, list[models.ConnectionInfo])
+        return result
+
+    def outline(self, written: dict[str, Any]) -> models.Outline:
+        """The graph and the problems of a SQL pipeline or a job that need not be saved. No row is read."""
+        result: models.Outline = self.call("POST", "/outline", {"written": written}, models.Outline)
+        return result
+
+    def sample(
+        self,
+        name: str,
+        *,
+        only: str | None = None,
+        values: dict[str, str] | None = None,
+        written: dict[str, Any] | None = None,
+    ) -> list[models.Sample]:
+        """The first 50 rows of each table or stage of a SQL pipeline, or `only` of one, or of one file's."""
+        result: list[models.Sample] = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/preview",
+            {"only": only, "values": values, "written": written},
+            list[models.Sample],
+        )
+        return result
+
+    def run(
+        self, name: str, *, values: dict[str, str] | None = None, full_refresh: bool = False, dry_run: bool = False
+    ) -> models.Run:
+        """Queue a run of a SQL pipeline or a job. A dry run is of the working version, and writes nothing."""
+        result: models.Run = self.call(
+            "POST",
+            f"/pipelines/{_segment(name)}/run",
+            {"values": values, "full_refresh": full_refresh, "dry_run": dry_run},
+            models.Run,
+        )
+        return result
+
+    def runs(
+        self,
+        *,
+        name: str | None = None,
+        kind: Literal["sql", "job"] | None = None,
+        state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+        | None = None,
+        started_by: str | None = None,
+        first_day: date | None = None,
+        last_day: date | None = None,
+        limit: int = 100,
+        before: int | None = None,
+    ) -> list[models.Run]:
+        """Runs of SQL pipelines and jobs, the newest first."""
+        result: list[models.Run] = self.call(
+            "GET",
+            "/runs",
+            {
+                "name": name,
+                "kind": kind,
+                "state": state,
+                "started_by": started_by,
+                "first_day": first_day,
+                "last_day": last_day,
+                "limit": limit,
+                "before": before,
+            },
+            list[models.Run],
+        )
+        return result
+
+    def runs_of(
+        self,
+        name: str,
+        *,
+        kind: Literal["sql", "job"] | None = None,
+        state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+        | None = None,
+        started_by: str | None = None,
+        first_day: date | None = None,
+        last_day: date | None = None,
+        limit: int = 100,
+        before: int | None = None,
+    ) -> list[models.Run]:
+        """Runs of SQL pipelines and jobs, the newest first."""
+        result: list[models.Run] = self.call(
+            "GET",
+            f"/pipelines/{_segment(name)}/runs",
+            {
+                "kind": kind,
+                "state": state,
+                "started_by": started_by,
+                "first_day": first_day,
+                "last_day": last_day,
+                "limit": limit,
+                "before": before,
+            },
+            list[models.Run],
+        )
+        return result
+
+    def show_run(self, run_id: int) -> models.RunDetails:
+        """One run, with the state, rows and log of each table or step."""
+        result: models.RunDetails = self.call("GET", f"/runs/{_segment(run_id)}", {}, models.RunDetails)
+        return result
+
+    def cancel_run(self, run_id: int) -> models.Run:
+        """Stop a run. Its statement is cancelled, and a SQL pipeline's tables stay as they were."""
+        result: models.Run = self.call("POST", f"/runs/{_segment(run_id)}/cancel", {}, models.Run)
+        return result
+
+    def jobs(self, *, after: str | None = None, limit: int = 1000) -> list[models.Summary]:
+        """The jobs, by name."""
+        result: list[models.Summary] = self.call("GET", "/jobs", {"after": after, "limit": limit}, list[models.Summary])
+        return result
+
+    def create_job(self, declaration: dict[str, Any]) -> models.Saved:
+        """Save a new pipeline as a draft, which may be incomplete."""
+        result: models.Saved = self.call("POST", "/jobs", declaration, models.Saved)
+        return result
+
+    def show_job(self, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
+        """The working version, or another, in a form that can be edited and saved again."""
+        result: dict[str, Any] = self.call(
+            "GET", f"/jobs/{_segment(name)}", {"deployed": deployed, "generation": generation}, dict[str, Any]
+        )
+        return result
+
+    def put_job(self, name: str, declaration: dict[str, Any]) -> models.Saved:
+        """Save a whole declaration as the working version. With a `generation`, only if that is still the working
+        one."""
+        result: models.Saved = self.call("PUT", f"/jobs/{_segment(name)}", declaration, models.Saved)
+        return result
+
+    def delete_job(self, name: str) -> models.Deleted:
+        """Remove a pipeline. Its target and the rows in it stay."""
+        result: models.Deleted = self.call("DELETE", f"/jobs/{_segment(name)}", {}, models.Deleted)
+        return result
+
+    def run_job(
+        self, name: str, *, values: dict[str, str] | None = None, full_refresh: bool = False, dry_run: bool = False
+    ) -> models.Run:
+        """Queue a run of a SQL pipeline or a job. A dry run is of the working version, and writes nothing."""
+        result: models.Run = self.call(
+            "POST",
+            f"/jobs/{_segment(name)}/run",
+            {"values": values, "full_refresh": full_refresh, "dry_run": dry_run},
+            models.Run,
+        )
+        return result
+
+    def runs_of_job(
+        self,
+        name: str,
+        *,
+        kind: Literal["sql", "job"] | None = None,
+        state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+        | None = None,
+        started_by: str | None = None,
+        first_day: date | None = None,
+        last_day: date | None = None,
+        limit: int = 100,
+        before: int | None = None,
+    ) -> list[models.Run]:
+        """Runs of SQL pipelines and jobs, the newest first."""
+        result: list[models.Run] = self.call(
+            "GET",
+            f"/jobs/{_segment(name)}/runs",
+            {
+                "kind": kind,
+                "state": state,
+                "started_by": started_by,
+                "first_day": first_day,
+                "last_day": last_day,
+                "limit": limit,
+                "before": before,
+            },
+            list[models.Run],
+        )
+        return result
+
+    def dashboards(self) -> list[models.DashboardSummary]:
+        """The dashboards that have been refreshed."""
+        result: list[models.DashboardSummary] = self.call("GET", "/dashboards", {}, list[models.DashboardSummary])
+        return result
+
+    def dashboard(self, name: str) -> models.Dashboard:
+        """A dashboard's panels, as its job last answered them."""
+        result: models.Dashboard = self.call("GET", f"/dashboards/{_segment(name)}", {}, models.Dashboard)
         return result
 
     def tokens(self) -> list[models.Token]:

@@ -37,8 +37,9 @@ def lineage(request: Request) -> Response:
         caption = f"{found.kind} · {found.status.replace('_', ' ')}"
         nodes.append(Node(own, found.name, caption, found.status, f"/pipelines/{found.name}"))
         for table in flow.reads + flow.writes:
-            schema, _, name = table.partition(".")
-            nodes.append(Node(table, name, f"table in {schema}", "table"))
+            schema, _, name = table.rpartition(".")
+            nodes.append(Node(table, name, f"table in {schema}" if schema else "table", "table"))
+        edges += [(own, f"pipeline {started}") for started in flow.starts if started in summaries]
         edges += [(table, own) for table in flow.reads] + [(own, table) for table in flow.writes]
     return page(request, "lineage.html", graph=graphs.laid_out(nodes, edges))
 

@@ -11,6 +11,7 @@ from registry.operations import (
     browsing,
     dead_letters,
     diffing,
+    drafting,
     estimating,
     groups,
     listing,
@@ -109,8 +110,13 @@ def previewed(request: Request, name: str) -> Response:
 
 @router.get("/parts/diff")
 def diff(request: Request, name: str, to: Generation | None = None) -> Response:
-    (found,) = door_of(request).ask(diffing.diff_saved, name, generation=to).pipelines
-    return page(request, "parts/diff.html", diff=found, effects=list(price_view.effect_lines(found)))
+    door = door_of(request)
+    (found,), declaration = door.ask(diffing.diff_saved, name, generation=to).pipelines, door.ask(versions.show, name)
+    del declaration["generation"]
+    # For its first run.
+    values = door.ask(drafting.outline, declaration).values if declaration["kind"] == "sql" and not to else []
+    effects = list(price_view.effect_lines(found))
+    return page(request, "parts/diff.html", diff=found, effects=effects, values=values, kind=declaration["kind"])
 
 
 @router.get("/parts/estimate")

@@ -16,6 +16,7 @@ class Fault(Struct, frozen=True):
     at: list[str | int]
     message: str
     pipeline: str | None = None
+    line: int | None = None
 
 
 class Failure(Struct, frozen=True):
@@ -66,7 +67,11 @@ def describe(error: Exception) -> tuple[int, Failure]:
     by_pipeline: Any = (
         error.problems if isinstance(error, InvalidDeclarations) else {None: getattr(error, "problems", [])}
     )
-    faults = [Fault(list(each.at), each.message, name) for name, problems in by_pipeline.items() for each in problems]
+    faults = [
+        Fault(list(each.at), each.message, name, each.line)
+        for name, problems in by_pipeline.items()
+        for each in problems
+    ]
     return status, Failure(code, str(error), faults)
 
 
@@ -75,5 +80,5 @@ def revived(code: str, message: str, faults: list[Fault]) -> RowmillError:
         return next((kind for kind, (_, its) in _KINDS.items() if its == code), RowmillError)(message)
     problems: dict[str, list[Problem]] = {}
     for fault in faults:
-        problems.setdefault(fault.pipeline or "", []).append(Problem(tuple(fault.at), fault.message))
+        problems.setdefault(fault.pipeline or "", []).append(Problem(tuple(fault.at), fault.message, fault.line))
     return InvalidDeclarations(message, problems)

@@ -3,8 +3,6 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from rowmill import Client
-
 
 @pytest.fixture
 def http(fleet):
@@ -18,9 +16,3 @@ def http(fleet):
             )
 
         yield make
-
-
-@pytest.fixture
-def client(fleet):
-    with Client(fleet.address, fleet.token()) as made:
-        yield made

@@ -5,18 +5,19 @@ import re
 import pytest
 
 from registry.operations import audit, tokens
-from rowmill.console import overview_pages, pipeline_pages
+from rowmill.console import overview_pages, pipeline_pages, run_pages
 from rowmill.doors.routes import PREFIX, ROUTES
 
 # Written out here, so that a slip in the table of routes cannot pass.
-VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of"}
+VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of", "jobs", "show_job"}
 OPERATORS = VIEWERS | set(
     """statuses status estimate trends spend fleet doctor wait_step resume dead_letters dead_letter requeue backfills
-    groups group""".split()  # noqa: SIM905
+    groups group runs runs_of runs_of_job show_run cancel_run dashboards dashboard""".split()  # noqa: SIM905
 )
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
 ADMINS_PAGES = ("/preview", "/rows", "/diff", "/tables")
-PAGES = [route.path for module in (overview_pages, pipeline_pages) for route in module.router.routes]
+ROUTERS = overview_pages.router, pipeline_pages.router, run_pages.router
+PAGES = [route.path for router in ROUTERS for route in router.routes if "GET" in route.methods]
 
 
 def filled(path, name="nobody"):

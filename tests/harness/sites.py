@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -22,7 +21,9 @@ from registry.settings import Settings, load_settings
 from rowmill import embedded, simulator
 from rowmill.metrics import exposition
 from rowmill.processes import kill_group, spawn
+from tests.harness.flows import Flow
 from tests.harness.pipes import Pipe
+from tests.harness.waits import until
 
 ROWMILL = [sys.executable, "-m", "rowmill"]
 # Short waits, so that what takes an operator minutes takes a test seconds.
@@ -37,16 +38,6 @@ QUICK = {
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off", "max_connections": "300", "wal_level": "logical"}
 
 _numbers = count(1)
-
-
-def until(condition, seconds=30, what=None):
-    """The condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"not within {seconds} s: {what() if what else condition}")
-        time.sleep(0.03)
-    return value
 
 
 @dataclass
@@ -210,10 +201,21 @@ class Site:
             pipe.insert(rows)
         return pipe
 
+    def flow(self, tables="", **members):
+        """A SQL pipeline or a job that is not applied yet. `tables` is SQL that makes what it reads."""
+        flow = Flow(self, f"w{os.getpid()}_{next(_numbers)}", **members)
+        if tables:
+            flow.sql(tables)
+        return flow
+
     def crashes(self):
         """Log lines that show a fault in Rowmill itself."""
         lines = self.log.read_text().splitlines() if self.log.exists() else []
-        return [line for line in lines if re.search(r'"event": "(worker|request) failed"|^Traceback', line)]
+        return [
+            line
+            for line in lines
+            if re.search(r'"event": "(worker|request) failed"|"event": "run failed".*"exception|^Traceback', line)
+        ]
 
 
 def _toml(value):

@@ -28,8 +28,6 @@ def output(**members):
     ("members", "message"),
     [
         ({"measures": []}, "measures: has no meaning for kind: enrich"),
-        ({"kind": "sql", "sql": "SELECT", "target": None}, "kind: sql is not supported yet"),
-        ({"kind": "job", "steps": []}, "kind: job is not supported yet"),
         ({"transform": {"type": "sql", "prompt": "{{a}}"}}, "transform.prompt: has no meaning for type: sql"),
         ({"kind": "enrichment"}, "kind: should be 'enrich' or 'aggregate', not 'enrichment'"),
         ({"name": None}, "name: is required"),

@@ -70,6 +70,5 @@ def test_an_example_passes_check_and_applies(shared_site, folder, capsys, monkey
     assert capsys.readouterr().out.endswith(": valid\n")
     shared_site.sql((folder / "schema.sql").read_text())
     results = applying.apply(shared_site.db, "test", read_drafts([folder], VARIABLES), enable=True)
-    assert [(applied.change, applied.enabled, applied.notes) for applied in results] == [("created", True, [])] * len(
-        results
-    )
+    assert {(applied.change, applied.enabled) for applied in results} == {("created", True)}
+    assert [note for applied in results for note in applied.notes if "run" not in note] == []

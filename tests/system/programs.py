@@ -20,6 +20,8 @@ _PACKAGES = {
     "chromium": "chromium",
     "docker-compose": "docker-compose",
     "git": "git",
+    "mariadb-install-db": "mariadb-server",
+    "mariadbd": "mariadb-server",
     "pgbouncer": "pgbouncer",
     "prometheus": "prometheus",
     "promtool": "prometheus",

@@ -8,6 +8,7 @@ from registry.operations import versions
 pytestmark = pytest.mark.system
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+CHARTS = ("table", "number", "bar", "line")
 
 
 def press(where, name):
@@ -128,3 +129,80 @@ def test_a_viewer_sorts_and_filters_the_grid_and_changes_nothing(fleet, page, si
     expect(page.get_by_role("navigation", name="Tabs").get_by_role("link")).to_have_text(["Properties", "Audit"])
     expect(page.get_by_label("Prompt", exact=True)).to_be_disabled()
     expect(page.locator("#header button")).to_have_count(0)
+
+
+def test_writing_previewing_and_running_a_sql_pipeline(fleet, page, sign_in):
+    flow, dialog = fleet.flow("CREATE TABLE @notes (id int, remark text)"), page.locator("dialog[open]")
+    flow.sql("INSERT INTO @notes VALUES (1, %s)", MARKUP)
+    sign_in()
+    press(page, "Create pipeline")
+    dialog.get_by_label("Name").fill(flow.name)
+    dialog.get_by_label("Kind").select_option("sql")
+    press(dialog, "Create")
+
+    editor = page.get_by_role("textbox", name="SQL", exact=True)
+    editor.fill(
+        flow.fill("CREATE OR REFRESH TABLE @out AS\nSELECT {{ run.n }} AS n, t.remark FROM @notes t\nWHERE nope")
+    )
+    expect(page.locator("#outline")).to_contain_text('sql, line 3: column "nope" does not exist')
+    for _ in "nope":
+        editor.press("Backspace")
+    editor.press_sequentially("t.re")
+    expect(page.get_by_role("option", name="t.remark")).to_be_visible()
+    editor.press("Tab")
+    editor.press_sequentially(" IS NOT NULL")
+    expect(page.locator("#outline")).to_contain_text("no problems")
+    expect(page.locator("#outline .node")).to_have_count(2)
+
+    page.get_by_label("run.n").fill("7")
+    press(page, "Preview")
+    expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
+    press(page, "Save")
+    expect(page.get_by_text("Saved as generation 2")).to_be_visible()
+    press(page, "Enable pipeline")
+    press(dialog, "Enable")
+    press(page, "Run")
+    dialog.get_by_label("run.n").fill("8")
+    press(dialog, "Run")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("succeeded")
+    assert flow.rows("@out") == [("8", MARKUP)]
+
+    page.get_by_role("navigation", name="Sections").get_by_role("link", name="Runs").click()
+    expect(page.get_by_role("link", name=flow.name)).to_be_visible()
+    page.get_by_label("State").select_option("cancelled")
+    press(page, "Filter")
+    expect(page.get_by_role("link", name=flow.name)).to_have_count(0)
+
+
+def test_building_watching_and_stopping_a_job(fleet, page, sign_in):
+    panels = [{"title": MARKUP, "chart": chart, "sql": "VALUES ('<b>', -2), ('b', 3), ('c', NULL)"} for chart in CHARTS]
+    job = fleet.flow(steps=[{"name": "board", "type": "dashboard", "dashboard": "@board", "panels": panels}]).apply()
+    sign_in()
+    page.get_by_role("link", name=job.name).click()
+    press(page, "Add to Steps")
+    added = page.locator('[data-at="steps"] > .item').last
+    added.get_by_label("Name").fill("nap")
+    added.get_by_label("Type").select_option("wait")
+    added.get_by_label("Duration").fill("1h")
+    press(added, "Add to Depends on")
+    added.get_by_label("Name").last.fill("board")
+    added.get_by_label("Value").select_option("always")
+    expect(page.locator("#outline .node")).to_have_count(2)
+    press(page, "Save")
+    press(page, "Deploy")
+    press(page.locator("dialog[open]"), "Deploy")
+    expect(page.get_by_text("deployed generation 2")).to_be_visible()
+    nap = {"name": "nap", "type": "wait", "duration": "1h", "depends_on": {"board": "always"}}
+    assert versions.show(fleet.db, job.name)["steps"] == [*job.written["steps"], nap]
+
+    press(page, "Run")
+    press(page.locator("dialog[open]"), "Run")
+    expect(page.locator(".node.running")).to_contain_text("nap")
+    page.once("dialog", lambda question: question.accept())
+    press(page, "Stop")
+    expect(page.locator(".node.cancelled")).to_contain_text("nap")
+
+    page.get_by_role("link", name="Dashboards").click()
+    page.get_by_role("link", name=job.fill("@board")).click()
+    expect(page.get_by_role("heading", name=MARKUP)).to_have_count(len(CHARTS))
+    expect(page.get_by_role("img", name="<b>: -2, b: 3")).to_have_count(2)

@@ -37,9 +37,11 @@ CREATE TABLE rowmill.pipelines (
     -- The deployed declaration, compiled against the catalog. Its revision tells processes to drop their copies.
     plan json,
     revision integer NOT NULL DEFAULT 0,
+    -- A SQL pipeline or a job has this instead, and works in runs.
+    workflow json CHECK (workflow IS NULL OR plan IS NULL),
     -- Tables are stored by quoted name, since a restore changes their OIDs.
     source text,
-    target text NOT NULL UNIQUE,
+    target text UNIQUE CHECK ((target IS NULL) = (kind IN ('sql', 'job'))),
     -- The source and the enrichments that the plan reads, and the columns of theirs whose values reach the log.
     inputs text[] NOT NULL DEFAULT '{}',
     watched text[] NOT NULL DEFAULT '{}',
@@ -56,7 +58,7 @@ CREATE TABLE rowmill.pipelines (
     scanning boolean NOT NULL DEFAULT false,
     environment text,
     -- Set by the first enable or scan. From then on changes are captured, also while disabled.
-    started_at timestamptz CHECK (started_at IS NULL OR plan IS NOT NULL),
+    started_at timestamptz CHECK (started_at IS NULL OR generation IS NOT NULL),
     adopted boolean NOT NULL DEFAULT false,
     skips_history boolean NOT NULL DEFAULT false,
 
@@ -249,7 +251,7 @@ CREATE INDEX pending_by_backfill ON rowmill.pending (backfill_id, batch_id) WHER
 CREATE INDEX pending_by_batch ON rowmill.pending (batch_id) WHERE batch_id IS NOT NULL;
 CREATE INDEX pending_awaiting_write ON rowmill.pending (pipeline_id) WHERE answered;
 
-CREATE TYPE rowmill.lease_kind AS ENUM ('chunk', 'refresh', 'batch', 'trial');
+CREATE TYPE rowmill.lease_kind AS ENUM ('chunk', 'refresh', 'batch', 'trial', 'run');
 
 -- A lease without a holder is an offer. Taking it raises the token, which fences every later write.
 CREATE TABLE rowmill.leases (
@@ -258,7 +260,7 @@ CREATE TABLE rowmill.leases (
     kind rowmill.lease_kind NOT NULL DEFAULT 'chunk',
     -- A batch outlives its pipeline.
     pipeline_id integer REFERENCES rowmill.pipelines ON DELETE CASCADE CHECK ((pipeline_id IS NULL) = (kind = 'batch')),
-    -- The pipeline, batch or trial that has only this lease.
+    -- The pipeline, batch, trial or run that has only this lease.
     subject_id bigint CHECK ((subject_id IS NULL) = (kind = 'chunk')),
     holder text CHECK ((holder IS NULL) = (token = 0)),
     expires_at timestamptz NOT NULL,
@@ -472,6 +474,93 @@ CREATE TABLE rowmill.trial_rows (
     error text,
     PRIMARY KEY (trial_id, grain),
     CHECK (num_nonnulls(not_before, outputs, error) = 1)
+);
+
+------------------------------------------------------------------------------------------ SQL pipelines and jobs
+
+-- The tables that they have made or adopted, with what they last wrote. By name, so that it outlives a delete.
+CREATE TABLE rowmill.outputs (
+    name text PRIMARY KEY,
+    pipeline text NOT NULL,
+    columns text[] NOT NULL DEFAULT '{}',
+    key text[]
+);
+
+-- queued ─▶ running ─▶ succeeded, with_warnings, failed or cancelled. A queued run may be cancelled, and one that
+-- would overlap is skipped from the start. A step goes the same way.
+CREATE TYPE rowmill.run_state AS ENUM ('queued', 'running', 'succeeded', 'with_warnings', 'failed', 'skipped', 'cancelled');
+CREATE TYPE rowmill.run_cause AS ENUM ('manual', 'deploy', 'schedule', 'change', 'after', 'job');
+
+CREATE TABLE rowmill.runs (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    generation integer NOT NULL,
+    state rowmill.run_state NOT NULL DEFAULT 'queued',
+    cause rowmill.run_cause NOT NULL,
+    started_by text NOT NULL,
+    "values" jsonb NOT NULL,
+    full_refresh boolean NOT NULL DEFAULT false,
+    dry_run boolean NOT NULL DEFAULT false,
+    -- The job's run that started it, and how many there are above it.
+    parent_id bigint,
+    depth smallint NOT NULL DEFAULT 0,
+    message text,
+    cancelled_by text,
+    -- A worker that finds it held has taken it over from one that died.
+    is_held boolean NOT NULL DEFAULT false,
+    crashes smallint NOT NULL DEFAULT 0,
+    retries smallint NOT NULL DEFAULT 0,
+    -- The rows that each table got, set by the transaction that publishes them.
+    published json,
+    queued_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    wake_at timestamptz NOT NULL DEFAULT now(),
+    started_at timestamptz,
+    finished_at timestamptz CHECK ((finished_at IS NULL) = (state IN ('queued', 'running')))
+);
+CREATE INDEX runs_by_pipeline ON rowmill.runs (pipeline_id, id);
+CREATE INDEX runs_unfinished ON rowmill.runs (pipeline_id, state DESC, id) WHERE finished_at IS NULL;
+CREATE UNIQUE INDEX runs_one_at_a_time ON rowmill.runs (pipeline_id) WHERE state = 'running';
+-- A run that has yet to read its sources serves every trigger that comes before it does.
+CREATE UNIQUE INDEX runs_coalesce ON rowmill.runs (pipeline_id, md5("values"::text))
+    WHERE state = 'queued' AND cause IN ('deploy', 'change');
+
+CREATE TABLE rowmill.steps (
+    run_id bigint NOT NULL REFERENCES rowmill.runs ON DELETE CASCADE,
+    name text NOT NULL,
+    position integer NOT NULL,
+    type text NOT NULL,
+    needs text[] NOT NULL,
+    state rowmill.run_state NOT NULL DEFAULT 'queued',
+    message text,
+    figures jsonb NOT NULL DEFAULT '{}',
+    log text[] NOT NULL DEFAULT '{}',
+    -- The rows that it hands on, what it needs to go on after a wait, and what it tells the next run if this succeeds.
+    data jsonb,
+    note jsonb,
+    memory jsonb,
+    started_at timestamptz,
+    finished_at timestamptz,
+    PRIMARY KEY (run_id, name)
+);
+
+CREATE TABLE rowmill.memories (
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    step text NOT NULL,
+    memory jsonb NOT NULL,
+    PRIMARY KEY (pipeline_id, step)
+);
+
+-- Each stands for a table rowmill.data_<id>, which is dropped when no run and no memory needs it.
+CREATE TABLE rowmill.datasets (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    run_id bigint NOT NULL
+);
+
+CREATE TABLE rowmill.dashboards (
+    name text PRIMARY KEY,
+    pipeline_id integer NOT NULL REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    panels json NOT NULL,
+    refreshed_at timestamptz NOT NULL DEFAULT now()
 );
 
 ----------------------------------------------------------------------------------------------- what has happened

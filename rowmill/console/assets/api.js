@@ -1,6 +1,6 @@
 // Calls of the API, under the session's cookie.
 
-const csrf = document.querySelector("meta[name=csrf-token]").content;
+export const csrf = document.querySelector("meta[name=csrf-token]").content;
 
 export async function call(method, path, body, headers = {}) {
   const response = await fetch(path, {

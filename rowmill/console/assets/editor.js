@@ -54,6 +54,14 @@ function offer() {
 
 const form = {
   applies,
+  // What its SQL can name: the tables that exist, their aliases, and what the pipeline itself defines.
+  tables() {
+    const like = (name, other) => ({ name, columns: known.tables.find((table) => table.name === other)?.columns ?? {} });
+    const scripts = [draft.sql, ...Object.values(draft.files ?? {})].join("\n");
+    const defined = [...scripts.matchAll(/refresh\s+(?:table|source\s+view)\s+([\w.]+)/gi)].map((found) => found[1]);
+    const own = [...defined, ...(draft.stages ?? []).map((stage) => stage.name ?? "")].map((name) => like(name, name));
+    return [...Object.entries(draft.sources ?? {}).map(([alias, source]) => like(alias, source.table)), ...own, ...known.tables];
+  },
   changed() {
     const isSaved = JSON.stringify(draft) === JSON.stringify(saved) && editor.checkValidity();
     bar.hidden = isSaved;
@@ -143,5 +151,7 @@ if (!sheet.disabled) {
   const [tables, fleet] = await Promise.all([call("GET", "/api/v1/tables"), call("GET", "/api/v1/fleet")]);
   known.tables = tables;
   known.models = fleet.providers.flatMap(({ name, priced_models: models }) => (models.length ? models : [""]).map((model) => `${name}/${model}`));
+  offer();
+  if (draft.kind === "sql") known.tables.push(...(await call("GET", "/api/v1/connections")).flatMap((each) => each.tables));
   offer();
 }

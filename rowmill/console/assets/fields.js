@@ -1,6 +1,7 @@
 // The controls of a declaration's form. Each edits one member of a plain object in place.
 
 import { element } from "./api.js";
+import { sqlEditor } from "./sql.js";
 
 export const read = (holder, path) => path.split(".").reduce((value, name) => value?.[name], holder);
 
@@ -18,19 +19,21 @@ export function write(holder, path, value) {
 
 const shown = {
   words: (value) => value.join(", "),
+  lines: (value) => value.join("\n"),
   json: (value) => (Object.keys(value).length ? JSON.stringify(value, null, 2) : ""),
 };
 const parsed = {
   words: (text) => text.split(",").map((word) => word.trim()).filter(Boolean),
+  lines: (text) => text.split("\n").filter((line) => line.trim()),
   json: JSON.parse,
   number: (text) => (Number.isFinite(Number(text)) ? Number(text) : text),
 };
 
 function typed(field, holder, form) {
   const value = read(holder, field.path);
-  const isLong = ["code", "json"].includes(field.widget);
+  const isLong = ["code", "sql", "json", "lines"].includes(field.widget);
   const control = element(isLong ? "textarea" : "input", {
-    value: value === undefined ? "" : (shown[field.widget] ?? String)(value),
+    value: value === undefined || value === null ? "" : (shown[field.widget] ?? String)(value),
     placeholder: typeof field.default === "object" ? "" : (field.default ?? ""),
     spellcheck: false,
     autocomplete: "off",
@@ -60,11 +63,16 @@ function chosen(options, value, choose) {
 function items(field, holder, form, at) {
   const isMap = field.widget === "map";
   const entries = Object.entries(read(holder, field.path) ?? {});
+  const holdsTexts = field.fields[0].path === "1";
   const store = () => {
-    const value = isMap ? Object.fromEntries(entries) : entries.map(([, item]) => item);
-    write(holder, field.path, entries.length ? value : undefined);
+    const blank = field.path === "parameters" ? null : "";
+    const value = isMap ? Object.fromEntries(entries.map(([name, item]) => [name, item ?? blank])) : entries.map(([, item]) => item);
+    write(holder, field.path, entries.length || field.when?.[field.path] ? value : undefined);
     form.changed();
   };
+  // A text is edited as the second half of its entry, which is then stored.
+  const ofEntries = { ...form, changed: store, reshape: (change) => form.reshape(() => (change(), store())) };
+  const members = (entry) => controls(field.fields, ...(holdsTexts ? [entry, ofEntries] : [entry[1], form]), `${at}.${entry[0]}.`);
   const button = (label, text, change, className = "quiet") =>
     element("button", { type: "button", className, ariaLabel: label, title: label, onclick: () => (change(), store(), form.draw()) }, text);
   const rows = entries.map((entry, n) => {
@@ -72,12 +80,13 @@ function items(field, holder, form, at) {
     return element(
       "div",
       { className: "item" },
-      element("div", { className: "fields" }, name && element("label", {}, "Name", name), ...controls(field.fields, entry[1], form, `${at}.${entry[0]}.`)),
+      element("div", { className: "fields" }, name && element("label", {}, "Name", name), ...members(entry)),
       n > 0 && button("Move up", "↑", () => entries.splice(n - 1, 0, ...entries.splice(n, 1))),
       button("Remove", "✕", () => entries.splice(n, 1)),
     );
   });
-  const add = button(`Add to ${field.label}`, "Add", () => entries.push([isMap ? `item_${entries.length + 1}` : "", {}]), "small");
+  const fresh = () => [isMap ? `item_${entries.length + 1}${field.path === "files" ? ".sql" : ""}` : "", holdsTexts ? undefined : {}];
+  const add = button(`Add to ${field.label}`, "Add", () => entries.push(fresh()), "small");
   return [element("h3", {}, field.label), field.help && element("small", {}, field.help), ...rows, add];
 }
 
@@ -110,11 +119,11 @@ export function controls(fields, holder, form, prefix = "") {
       const at = prefix + field.path;
       let made;
       if (field.fields?.length) {
-        made = element("div", { className: "wide items" }, ...items(field, holder, form, at));
+        made = element("div", { className: `wide items${read(holder, field.path) ? "" : " none"}` }, ...items(field, holder, form, at));
       } else {
         const control = (widgets[field.widget] ?? typed)(field, holder, form);
         const className = field.widget === "check" ? "check" : control.matches("textarea") ? "wide" : "";
-        const parts = field.widget === "check" ? [control, field.label] : [field.label, control];
+        const parts = field.widget === "check" ? [control, field.label] : [field.label, field.widget === "sql" ? sqlEditor(control, form.tables) : control];
         made = element("label", { className }, ...parts, field.help && element("small", {}, field.help));
         control.ariaLabel = field.label;
       }

@@ -1,5 +1,7 @@
 // Keeps a page current. Only HTML that the server has escaped is ever put into the document.
 
+import { csrf } from "./api.js";
+
 const SECONDS = 3;
 const FOCUSABLE = "a, button, input, select, [tabindex]";
 const drawn = new WeakMap();
@@ -18,18 +20,19 @@ function swap(holder, html) {
   holder.dispatchEvent(new Event("swapped"));
 }
 
-async function html(address) {
-  const response = await fetch(address);
+async function html(address, body) {
+  const headers = { "x-csrf-token": csrf, "content-type": "application/json" };
+  const response = await fetch(address, body && { method: "POST", headers, body: JSON.stringify(body) });
   if (response.redirected) location.assign(response.url);
   return response.headers.get("content-type").startsWith("text/html") ? response.text() : Promise.reject(response);
 }
 
-export async function load(holder, address) {
+export async function load(holder, address, body) {
   const ticket = {};
   newest.set(holder, ticket);
   holder.dataset.loaded = address;
   holder.ariaBusy = "true";
-  const text = await html(address).catch(() => '<p class="problem">Rowmill cannot be reached.</p>');
+  const text = await html(address, body).catch(() => '<p class="problem">Rowmill cannot be reached.</p>');
   if (newest.get(holder) !== ticket) return;
   holder.ariaBusy = "false";
   swap(holder, text);
@@ -56,7 +59,7 @@ export async function refresh() {
 for (const holder of document.querySelectorAll("[data-live]")) drawn.set(holder, holder.innerHTML);
 (async () => {
   for (;;) {
-    await new Promise((resume) => setTimeout(resume, SECONDS * 1000));
+    await new Promise((resume) => setTimeout(resume, document.querySelector("[data-underway]") ? 700 : SECONDS * 1000));
     if (!document.hidden) await refresh();
   }
 })();

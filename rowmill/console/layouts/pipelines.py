@@ -1,65 +1,17 @@
-"""How a declaration's form is arranged. Types, choices and defaults come from the model's own schema."""
+"""The forms of enrich and aggregate pipelines."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any
+from msgspec import structs
 
-from msgspec import Struct, structs
-
-from registry.declarations.model import Declaration
-
-# For each member, the values under which something is shown. `True` and `False` ask whether it is there at all.
-When = Mapping[str, Sequence[str] | bool]
-
-
-class Field(Struct, frozen=True, omit_defaults=True):
-    path: str
-    label: str
-    help: str = ""
-    # text, number, select and check follow from the schema. The others are code, json, words, list, map and mode.
-    widget: str = ""
-    when: When | None = None
-    # What each item of a list or a map has.
-    fields: Sequence["Field"] = ()
-    choices: Sequence[Any] = ()
-    # What may be typed, for a text: `tables`, `columns`, `models`, or values with their names.
-    suggests: str | Mapping[str, str] = ""
-    default: Any = None
-
-
-class Section(Struct, frozen=True, omit_defaults=True):
-    title: str
-    fields: Sequence[Field]
-    when: When | None = None
-    is_folded: bool = False
-
+from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, TIMING, Field, Section
 
 _LLM, _SQL = {"transform.type": ["llm"]}, {"transform.type": ["sql"]}
-_SCHEDULE, _GROUP = {"trigger.kind": ["schedule"]}, {"trigger.kind": ["group"]}
-_CRONS = {
-    "0 * * * * *": "Every minute",
-    "0 */5 * * * *": "Every 5 minutes",
-    "0 0 * * * *": "Hourly",
-    "0 0 0 * * *": "Daily at midnight",
-}
-_DURATIONS = {"5m": "5 minutes", "30m": "30 minutes", "1h": "An hour", "1d": "A day"}
+_GROUP = {"trigger.kind": ["group"]}
 _TYPES = dict.fromkeys(("text", "integer", "numeric", "boolean", "date", "jsonb", "text[]"), "")
 _FUNCTIONS = dict.fromkeys(("count", "sum", "avg", "min", "max", "bool_or", "stddev"), "")
 
-_DESCRIPTION = Field("description", "Description")
 _SOURCE = Field("source", "Source", "The table that it reads.", suggests="tables")
 _TARGET = Field("target", "Target", "The table that it writes. It is created when missing.")
 _FILTER = Field("filter", "Filter", "A SQL condition over one row. Empty means every row.", "code")
-_TIMING = [
-    Field(
-        "trigger.cron",
-        "Schedule",
-        "Six fields: second, minute, hour, day, month, weekday.",
-        when=_SCHEDULE,
-        suggests=_CRONS,
-    ),
-    Field("trigger.timezone", "Time zone", when=_SCHEDULE),
-]
 _CAPTURE = Section(
     "Capture by cursor",
     [
@@ -67,18 +19,18 @@ _CAPTURE = Section(
             "capture.cursor", "Cursor column", "For a view, or a table that may carry no trigger.", suggests="columns"
         ),
         Field("capture.key", "Key columns", widget="words"),
-        Field("capture.compare_every", "Compare with the source every", suggests=_DURATIONS),
+        Field("capture.compare_every", "Compare with the source every", suggests=DURATIONS),
     ],
     is_folded=True,
 )
 
-_ENRICH = [
+ENRICH = [
     Section(
         "Scope",
         [
             _SOURCE,
             _TARGET,
-            _DESCRIPTION,
+            DESCRIPTION,
             Field("time_column", "Time column", "For backfills by day.", suggests="columns"),
             _FILTER,
         ],
@@ -87,16 +39,16 @@ _ENRICH = [
         "Trigger",
         [
             Field("trigger.kind", "Runs on"),
-            *_TIMING,
+            *TIMING,
             Field("trigger.group_by", "Group by", when=_GROUP, suggests="columns"),
-            Field("trigger.ready_when.idle", "Ready when it has gone quiet for", when=_GROUP, suggests=_DURATIONS),
+            Field("trigger.ready_when.idle", "Ready when it has gone quiet for", when=_GROUP, suggests=DURATIONS),
             Field("trigger.ready_when.signal", "or a row marks it finished", "A SQL condition.", when=_GROUP),
             Field(
                 "trigger.ready_when.max_staleness",
                 "or its result is older than",
                 "This pays again.",
                 when=_GROUP,
-                suggests=_DURATIONS,
+                suggests=DURATIONS,
             ),
             Field("trigger.ready_when.cost_ceiling", "Stop after", "Evaluations of one group in a day.", when=_GROUP),
             Field("trigger.members.limit", "Member limit", "Needed for either of the next two.", when=_GROUP),
@@ -197,18 +149,18 @@ _ENRICH = [
 ]
 
 _FORM = {"sql": False}
-_AGGREGATE = [
+AGGREGATE = [
     Section(
         "Scope",
         [
             _SOURCE,
             _TARGET,
-            _DESCRIPTION,
+            DESCRIPTION,
             Field("on_source_delete", "When a source row is deleted"),
             structs.replace(_FILTER, when=_FORM),
         ],
     ),
-    Section("Trigger", [Field("trigger.kind", "Runs on", choices=["schedule", "change"]), *_TIMING]),
+    Section("Trigger", [Field("trigger.kind", "Runs on", choices=["schedule", "change"]), *TIMING]),
     Section(
         "Declaration",
         [
@@ -245,34 +197,3 @@ _AGGREGATE = [
     ),
     _CAPTURE,
 ]
-
-_WIDGETS = {"integer": "number", "number": "number", "boolean": "check"}
-
-
-@cache
-def of(kind: str) -> list[Section]:
-    schema = Declaration.model_json_schema()
-
-    def resolved(part: dict[str, Any]) -> dict[str, Any]:
-        while "anyOf" in part:
-            part = part["anyOf"][0] | {"default": part.get("default")}
-        return schema["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
-
-    def filled(field: Field, within: dict[str, Any]) -> Field:
-        for member in field.path.split("."):
-            within = resolved(within["properties"][member])
-        if field.widget == "mode":
-            return field
-        item = resolved(within.get("items") or within["additionalProperties"]) if field.fields else {}
-        return structs.replace(
-            field,
-            widget=field.widget or ("select" if "enum" in within else _WIDGETS.get(within["type"], "text")),
-            choices=field.choices or within.get("enum", ()),
-            default=within.get("default"),
-            fields=[filled(each, item) for each in field.fields],
-        )
-
-    sections = {"enrich": _ENRICH, "aggregate": _AGGREGATE}[kind]
-    return [
-        structs.replace(section, fields=[filled(field, schema) for field in section.fields]) for section in sections
-    ]

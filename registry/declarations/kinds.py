@@ -1,0 +1,24 @@
+"""A declaration of any kind."""
+
+from typing import Any
+
+from registry.declarations.jobs import Job
+from registry.declarations.model import Declaration
+from registry.declarations.sql_pipelines import SqlPipeline
+from registry.errors import Invalid, Problem
+
+AnyDeclaration = Declaration | SqlPipeline | Job
+
+MODELS: dict[str, type[AnyDeclaration]] = {
+    "enrich": Declaration,
+    "aggregate": Declaration,
+    "sql": SqlPipeline,
+    "job": Job,
+}
+
+
+def parse_declaration(written: Any) -> AnyDeclaration:
+    kind = written.get("kind") if isinstance(written, dict) else None
+    if kind is not None and str(kind).strip().lower() not in MODELS:
+        raise Invalid([Problem(("kind",), f"should be 'enrich', 'aggregate', 'sql' or 'job', not {kind!r:.40}")])
+    return MODELS.get(str(kind).strip().lower(), Declaration).parse(written)

@@ -1,0 +1,37 @@
+"""The formats of files, and what a user can say of one where it is ambiguous."""
+
+from pathlib import PurePath
+from typing import Literal
+
+from msgspec import Struct
+
+from registry.errors import RowmillError
+
+Format = Literal["csv", "tsv", "jsonl", "parquet"]
+DayOrder = Literal["dmy", "mdy"]
+DecimalMark = Literal["point", "comma"]
+
+_SUFFIXES: dict[str, Format] = {
+    ".csv": "csv",
+    ".txt": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+
+
+class Spelling(Struct, frozen=True):
+    format: Format | None = None
+    encoding: str = "utf-8"
+    dates: DayOrder | None = None
+    decimal: DecimalMark | None = None
+
+
+def format_of(name: str, given: Format | None) -> Format:
+    if found := given or _SUFFIXES.get(PurePath(name).suffix.lower()):
+        return found
+    raise RowmillError(
+        f"{name} should end in .csv, .tsv, .jsonl or .parquet; save it as one of these, or give its format"
+    )

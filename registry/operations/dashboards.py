@@ -1,0 +1,43 @@
+"""The answers that jobs keep for their dashboards."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from registry.database import Database
+from registry.errors import NotFound
+
+_FROM = "FROM rowmill.dashboards d JOIN rowmill.pipelines p ON p.id = d.pipeline_id"
+
+
+class Panel(Struct, frozen=True):
+    title: str
+    chart: Literal["table", "number", "bar", "line"]
+    columns: list[str]
+    rows: list[list[str | None]]
+    is_cut: bool
+
+
+class DashboardSummary(Struct, frozen=True):
+    name: str
+    job: str
+    refreshed_at: datetime
+
+
+class Dashboard(DashboardSummary, frozen=True):
+    panels: list[Panel]
+
+
+def every(db: Database) -> list[DashboardSummary]:
+    """The dashboards that have been refreshed."""
+    with db.transaction() as tx:
+        return tx.all(DashboardSummary, f"SELECT d.name, p.name AS job, refreshed_at {_FROM} ORDER BY 1")
+
+
+def show(db: Database, name: str) -> Dashboard:
+    """A dashboard's panels, as its job last answered them."""
+    with db.transaction() as tx:
+        if found := tx.first(Dashboard, f"SELECT d.*, p.name AS job {_FROM} WHERE d.name = %(name)s", name=name):
+            return found
+    raise NotFound(f"no dashboard is named {name!r}; it appears once its job has refreshed it")

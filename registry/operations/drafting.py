@@ -1,0 +1,146 @@
+"""Writing a SQL pipeline or a job: its problems and its graph as one types, and a SQL pipeline's first rows."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import psycopg
+from msgspec import Struct
+
+from registry import pipelines
+from registry.database import Database
+from registry.declarations.jobs import Job
+from registry.declarations.kinds import parse_declaration
+from registry.declarations.sql_pipelines import SqlPipeline
+from registry.declarations.workflows import RunLimits
+from registry.errors import Invalid, NotFound, Problem, RowmillError, complaint_about, suggest
+from registry.operations.running import Values
+from registry.workflows import graphs, workspace
+from registry.workflows.allowance import Allowance
+from registry.workflows.building import Build
+from registry.workflows.connections import connections
+from registry.workflows.workspace import Workspace
+
+SAMPLE_ROWS, REMOTE_ROWS = 50, 200
+_SECONDS = 60
+
+
+class Part(Struct, frozen=True):
+    name: str
+    type: str
+    needs: list[str]
+    reads: list[str]
+    writes: str | None
+
+
+class Outline(Struct, frozen=True):
+    problems: list[str]
+    parts: list[Part]
+    # The values that a run needs.
+    values: list[str]
+
+
+class Sample(Struct, frozen=True):
+    name: str
+    type: str
+    columns: dict[str, str]
+    # As text, with long values cut.
+    rows: list[list[str | None]]
+    # Whether it was built from only the first rows of another database's.
+    is_partial: bool
+
+
+def _sql_pipeline(written: Any) -> SqlPipeline:
+    if not isinstance(declaration := parse_declaration(written), SqlPipeline):
+        raise Invalid([Problem(("kind",), "should be sql")])
+    return declaration
+
+
+def outline(db: Database, written: dict[str, Any]) -> Outline:
+    """The graph and the problems of a SQL pipeline or a job that need not be saved. No row is read."""
+    try:
+        if written.get("kind") == "job":
+            return _of_a_job(Job.parse(written))
+        declaration = _sql_pipeline(written)
+        graph = graphs.outline(declaration, db.settings.connections)
+    except Invalid as invalid:
+        return Outline(list(map(str, invalid.problems)), [], [])
+    parts = [
+        Part(
+            node.name,
+            node.type,
+            list(node.needs.values()),
+            [*map(str, node.reads.values()), *filter(None, [node.connection])],
+            str(node.write.table) if node.write else None,
+        )
+        for node in graph.nodes
+    ]
+    allowance, build, problems = Allowance(db.settings, RunLimits(), at_most=_SECONDS), Build(graph), []
+    try:
+        with connections(db, allowance) as remotes:
+            build.extract(remotes, most=0)
+            # The grants go with the rest, since this text may never be saved.
+            with db.transaction(bulk=True) as tx:
+                (space := Workspace(db, tx, allowance)).sandbox.admit(tx, graph.reads)
+                space.settle_in()
+                build.stage(space, most=0)
+                raise psycopg.Rollback
+    except RowmillError as error:
+        problems = str(error).splitlines()
+    return Outline(problems, parts, declaration.run_names)
+
+
+def _of_a_job(job: Job) -> Outline:
+    parts = [
+        Part(step.name, step.type, step.needs(), step.reads(), next(map(str, step.writes()), None))
+        for step in job.steps
+    ]
+    return Outline([], parts, [name for name, default in job.parameters.items() if default is None])
+
+
+def sample(
+    db: Database,
+    name: str,
+    *,
+    only: str | None = None,
+    values: Values | None = None,
+    written: dict[str, Any] | None = None,
+) -> list[Sample]:
+    """The first 50 rows of each table or stage of a SQL pipeline, or `only` of one, or of one file's.
+
+    It writes nothing. It is of the working version, unless another is `written` out.
+    """
+    with db.transaction() as tx:
+        pipeline = pipelines.named(tx, name)
+        written = written or pipelines.version(tx, pipeline, pipeline.working_generation)
+    try:
+        declaration = _sql_pipeline(written)
+        graph = graphs.compile_graph(
+            declaration, db.settings.connections, graphs.values_for(declaration, values or {}, datetime.now(UTC))
+        )
+        shown = [node for node in graph.nodes if only in (None, node.name) or only == node.select.at[-1]]
+        if only and not shown:
+            raise NotFound(
+                f"{name} has no table, stage or file"
+                f" {only!r}{suggest(only, [*declaration.files, *(n.name for n in graph.nodes)])}"
+            )
+        needed = graph.up_to([node.name for node in shown])
+        allowance, build = Allowance(db.settings, declaration.limits, at_most=_SECONDS), Build(needed)
+        with connections(db, allowance) as remotes:
+            build.extract(remotes, most=REMOTE_ROWS)
+            with workspace.opened(db, allowance, needed.reads) as space:
+                build.stage(space, most_of_last=SAMPLE_ROWS)
+                rows = {node.name: space.texts(build.staged[node.name], SAMPLE_ROWS) for node in shown}
+                raise psycopg.Rollback
+    except Invalid as invalid:
+        raise complaint_about(name, invalid, "fix the declaration before previewing") from None
+    cut = {node.name for node in needed.nodes if node.connection and build.staged[node.name].rows == REMOTE_ROWS}
+    return [
+        Sample(
+            node.name,
+            node.type,
+            build.staged[node.name].columns,
+            rows[node.name],
+            any(each.name in cut for each in needed.up_to([node.name]).nodes),
+        )
+        for node in shown
+    ]

@@ -1,0 +1,121 @@
+"""Starting, reading and cancelling the runs of SQL pipelines and jobs."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from annotated_types import MaxLen
+from msgspec import Struct, structs
+
+from registry import access, pipelines
+from registry.database import Database, Transaction
+from registry.errors import NotFound, RowmillError
+from registry.operations import audit
+from registry.operations.arguments import Id, PageSize
+from registry.workflows import progress, runs
+from registry.workflows.progress import StepState
+from registry.workflows.runs import Held, Run, State
+
+Values = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
+
+
+class RunDetails(Run, frozen=True):
+    steps: list[StepState]
+
+
+class Search(Struct, frozen=True):
+    kind: Literal["sql", "job"] | None = None
+    state: State | None = None
+    # Text in `started_by`.
+    started_by: str | None = None
+    # UTC days on which they were queued.
+    first_day: date | None = None
+    last_day: date | None = None
+
+
+ANY_RUN = Search()
+
+
+def start(
+    db: Database,
+    actor: str,
+    name: str,
+    *,
+    values: Values | None = None,
+    full_refresh: bool = False,
+    dry_run: bool = False,
+) -> Run:
+    """Queue a run of a SQL pipeline or a job. A dry run is of the working version, and writes nothing."""
+
+    def work(tx: Transaction) -> Run:
+        pipeline = pipelines.locked(tx, name)
+        if not pipeline.works_in_runs:
+            raise RowmillError(f"{name} follows its source by itself; `rowmill scan {name}` has it catch up now")
+        if dry_run and pipeline.kind == "job":
+            raise RowmillError("a job has no dry run, since its steps act on what earlier ones wrote")
+        if dry_run:
+            from registry.declarations.sql_pipelines import SqlPipeline
+
+            declaration = SqlPipeline.parse(pipelines.version(tx, pipeline, pipeline.working_generation))
+            parameters: dict[str, str | None] = dict.fromkeys(declaration.run_names)
+        else:
+            pipeline.require_enabled()
+            assert pipeline.workflow
+            parameters = pipeline.workflow.parameters
+            if reason := pipeline.hold_reason or (
+                pipeline.kind == "job" and access.lapsed_author(tx, pipeline.id, pipeline.generation)
+            ):
+                raise RowmillError(f"{name} is held: {reason}")
+        given = runs.checked_values(name, parameters, values or {})
+        run_id = runs.queue(tx, pipeline, "manual", actor, given, full_refresh=full_refresh, dry_run=dry_run)
+        audit.record(tx, actor, name, "run", run=run_id, full_refresh=full_refresh, dry_run=dry_run)
+        return runs.public(_named(tx, run_id or 0))
+
+    return db.insist(work)
+
+
+def _named(tx: Transaction, run_id: int) -> Held:
+    if run := runs.by_id(tx, run_id):
+        return run
+    raise NotFound(f"there is no run {run_id}; `rowmill runs list` shows those there are")
+
+
+def recent(
+    db: Database, name: str | None = None, search: Search = ANY_RUN, *, limit: PageSize = 100, before: Id | None = None
+) -> list[Run]:
+    """Runs of SQL pipelines and jobs, the newest first."""
+    conditions = {
+        "r.pipeline_id = %(id)s": name,
+        "p.kind = %(kind)s": search.kind,
+        "r.state = %(state)s": search.state,
+        "strpos(lower(r.started_by), lower(%(started_by)s)) > 0": search.started_by,
+        "r.queued_at >= %(first_day)s::date": search.first_day,
+        "r.queued_at < %(last_day)s::date + 1": search.last_day,
+        "r.id < %(before)s": before,
+    }
+    statement = runs.select(
+        " AND ".join(text for text, value in conditions.items() if value) or "true",
+        "ORDER BY r.id DESC LIMIT %(limit)s",
+    )
+    with db.transaction() as tx:
+        pipeline_id = pipelines.named(tx, name).id if name else None
+        return tx.all(Run, statement, id=pipeline_id, limit=limit, before=before, **structs.asdict(search))
+
+
+def show(db: Database, run_id: Id) -> RunDetails:
+    """One run, with the state, rows and log of each table or step."""
+    with db.transaction() as tx:
+        run, steps = runs.public(_named(tx, run_id)), progress.of(tx, run_id).values()
+    return RunDetails(**structs.asdict(run), steps=list(map(progress.public, steps)))
+
+
+def cancel(db: Database, actor: str, run_id: Id) -> Run:
+    """Stop a run. Its statement is cancelled, and a SQL pipeline's tables stay as they were."""
+
+    def work(tx: Transaction) -> Run:
+        if (run := _named(tx, run_id)).finished_at:
+            raise RowmillError(f"run {run_id} has ended already, as {run.state}")
+        runs.cancel(tx, run_id, actor)
+        audit.record(tx, actor, run.pipeline, "cancel run", run=run_id)
+        return runs.public(_named(tx, run_id))
+
+    return db.insist(work)

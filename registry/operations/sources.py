@@ -1,0 +1,40 @@
+"""The other databases that SQL pipelines and jobs may read."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from registry.database import Database
+from registry.declarations.workflows import RunLimits
+from registry.errors import RowmillError
+from registry.operations.browsing import TableInfo
+from registry.workflows.allowance import Allowance
+from registry.workflows.connections import connections
+
+_SECONDS = 10
+
+
+class ConnectionInfo(Struct, frozen=True):
+    name: str
+    dialect: Literal["postgresql", "mysql"]
+    writable: bool
+    tables: list[TableInfo]
+    # Why it cannot be read.
+    problem: str | None
+
+
+def every(db: Database) -> list[ConnectionInfo]:
+    """The connections of rowmill.toml, each with its tables as `connection.table`."""
+    return [_described(db, name) for name in db.settings.connections]
+
+
+def _described(db: Database, name: str) -> ConnectionInfo:
+    settings, tables, problem = db.settings.connection(name), dict[str, dict[str, str]](), None
+    try:
+        with connections(db, Allowance(db.settings, RunLimits(), at_most=_SECONDS)) as remotes:
+            for table, column, type_ in remotes.remote(name).columns():
+                tables.setdefault(f"{name}.{table}", {})[column] = type_
+    except RowmillError as error:
+        problem = str(error)
+    found = [TableInfo(table, columns, None) for table, columns in tables.items()]
+    return ConnectionInfo(name, "mysql" if settings.is_mysql else "postgresql", settings.writable, found, problem)

@@ -1,0 +1,34 @@
+"""Read a table of this database, as it is now."""
+
+from typing import ClassVar, Self
+
+from pydantic import model_validator
+
+from registry.declarations.names import TableName
+from registry.declarations.texts import Table
+from registry.steps.step import Step, without_values
+from registry.steps.turn import Turn
+from registry.workflows import selects
+
+
+class Read(Step):
+    table: Table
+    where: str | None = None
+
+    gives_rows: ClassVar = True
+
+    @property
+    def _sql(self) -> str:
+        return f"SELECT * FROM {TableName.parse(self.table).sql} WHERE ({self.where or 'true'}\n)"
+
+    @model_validator(mode="after")
+    def _is_a_condition(self) -> Self:
+        selects.parsed(without_values(self._sql), (), None)
+        return self
+
+    def reads(self) -> list[str]:
+        return [self.table]
+
+    def run(self, turn: Turn) -> None:
+        with turn.querying(self._sql) as (space, staged):
+            turn.done(space.tx, data=turn.dataset(space, f"TABLE {staged.table}"))

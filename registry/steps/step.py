@@ -1,0 +1,102 @@
+"""What every step declares, and what a kind of step tells of itself."""
+
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from registry.database import Transaction
+from registry.declarations.names import TableName
+from registry.declarations.workflows import Word
+from registry.errors import Location
+from registry.settings import Settings
+from registry.validation import Document
+from registry.workflows import selects, templates
+
+if TYPE_CHECKING:
+    from registry.steps.turn import Turn
+    from registry.workflows.tenure import Later
+
+When = Literal["succeeded", "failed", "always"]
+
+
+def without_values(text: str) -> str:
+    return templates.fill_sql(text, dict.fromkeys(templates.names_in(text)))
+
+
+def _is_a_select(text: str) -> str:
+    selects.parsed(without_values(text), (), None)
+    return text
+
+
+Query = Annotated[str, Field(max_length=200_000), AfterValidator(_is_a_select)]
+# `step`, or `branch.yes`.
+Rows = Annotated[str, Field(max_length=130)]
+
+
+class Step(Document):
+    name: Word
+    type: str
+    depends_on: dict[Word, Literal["succeeded", "failed", "always", "yes", "no"]] = Field(default_factory=dict)
+    when: When | None = None
+
+    # Unless it says `when` or `depends_on`: whether it runs while no step has failed, or only once one has.
+    runs_when: ClassVar[When] = "succeeded"
+    gives_rows: ClassVar[bool] = False
+    needs_every_input: ClassVar[bool] = True
+    figures: ClassVar[tuple[str, ...]] = ()
+
+    @field_validator("depends_on", mode="before")
+    @classmethod
+    def _names_must_succeed(cls, names: Any) -> Any:
+        return (
+            dict.fromkeys(map(str, [names] if isinstance(names, str) else names), "succeeded")
+            if isinstance(names, str | list)
+            else names
+        )
+
+    def ports(self) -> list[str]:
+        """What later steps call its rows."""
+        return [self.name] * self.gives_rows
+
+    def reports(self) -> list[str]:
+        return ["status", "rows_read", "rows_written", *["rows"] * self.gives_rows, *self.figures]
+
+    def takes(self) -> dict[Location, str]:
+        """The rows that it reads, by the member that names them."""
+        return {}
+
+    def consults(self) -> dict[Location, str]:
+        """Each `step.figure` that it reads."""
+        return {}
+
+    def needs(self) -> list[str]:
+        references = [*self.depends_on, *self.takes().values(), *self.consults().values()]
+        return list(dict.fromkeys(reference.partition(".")[0] for reference in references))
+
+    def starts(self) -> str | None:
+        """The pipeline that it runs."""
+        return None
+
+    def reads(self) -> list[str]:
+        """Tables, for lineage."""
+        return []
+
+    def writes(self) -> list[TableName]:
+        """The tables that the job must own."""
+        return []
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        """When it is deployed. Raises RowmillError."""
+
+    def run(self, turn: "Turn") -> "Later | None":
+        """It ends with `turn.done`, or says when to be run again. It may be run again after a crash, too."""
+        raise NotImplementedError
+
+
+class RowsStep(Step):
+    """One that takes the rows of an earlier step."""
+
+    input: Rows
+
+    def takes(self) -> dict[Location, str]:
+        return {("input",): self.input}

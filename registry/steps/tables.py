@@ -1,0 +1,45 @@
+"""Write rows into a table that the job owns, and pass the whole table on."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from registry.declarations.names import TableName
+from registry.declarations.texts import Columns, Table
+from registry.steps.step import RowsStep
+from registry.steps.turn import Turn
+from registry.workflows import outputs
+from registry.workflows.progress import Data
+from registry.workflows.publishing import publish
+from registry.workflows.writes import Write
+
+
+class _TableStep(RowsStep):
+    table: Table
+
+    gives_rows: ClassVar = True
+
+    def writes(self) -> list[TableName]:
+        return [TableName.parse(self.table)]
+
+    def _publish(self, turn: Turn, write: Write) -> None:
+        with turn.working() as space:
+            staged = turn.staged(space, self.input)
+            written = publish(space, turn.run.pipeline, write, staged, full_refresh=turn.run.full_refresh)
+            table = outputs.placed(space.tx, write.table).sql
+            ((rows,),) = space.rows(f"SELECT count(*) FROM {table}")
+            turn.done(space.tx, data=Data(table, rows, None), rows_written=written)
+
+
+class Upsert(_TableStep):
+    key: Annotated[Columns, Field(min_length=1)]
+
+    def run(self, turn: Turn) -> None:
+        self._publish(turn, Write(TableName.parse(self.table), "merge", self.key))
+
+
+class ReplacePartitions(_TableStep):
+    partition_by: Annotated[Columns, Field(min_length=1)]
+
+    def run(self, turn: Turn) -> None:
+        self._publish(turn, Write(TableName.parse(self.table), "replace_partitions", partition_by=self.partition_by))

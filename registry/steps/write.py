@@ -1,0 +1,73 @@
+"""Write rows into a table of another database, in one transaction there."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from registry.database import Transaction
+from registry.declarations.texts import Columns, Table
+from registry.errors import RowmillError, suggest
+from registry.settings import Settings
+from registry.sql import listed, quoted
+from registry.steps.step import RowsStep
+from registry.steps.turn import Turn
+from registry.workflows.connections import connections
+
+_BATCH_ROWS = 2000
+# These travel as values. Every other type travels as its text.
+_NATIVE = (
+    "smallint",
+    "integer",
+    "bigint",
+    "numeric",
+    "real",
+    "double precision",
+    "boolean",
+    "date",
+    "timestamp",
+    "bytea",
+)
+
+
+class WriteOut(RowsStep):
+    connection: str
+    table: Table
+    mode: Literal["merge", "overwrite", "append"] = "merge"
+    key: Columns = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _has_a_key_to_merge_by(self) -> Self:
+        if bool(self.key) != (self.mode == "merge"):
+            raise ValueError("needs a key for mode: merge, and takes none for the other modes")
+        return self
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        if not settings.connection(self.connection).writable:
+            raise RowmillError(
+                f"the connection {self.connection} is read-only; writable = true in rowmill.toml changes that"
+            )
+
+    def run(self, turn: Turn) -> None:
+        with connections(turn.db, turn.allowance) as remotes, turn.working() as space:
+            remote, staged = remotes.remote(self.connection, to_write=True), turn.staged(space, self.input)
+            for column in (column for column in self.key if column not in staged.columns):
+                raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
+            space.tx.script("SET LOCAL idle_in_transaction_session_timeout = 0")
+            if self.mode != "append" or remote.is_first_delivery(turn.receipt):
+                if self.mode == "overwrite":
+                    remote.execute(f"DELETE FROM {remote.table(self.table)}".replace("%", "%%"))
+                values = (
+                    quoted(name) + "::text" * (not type_.startswith(_NATIVE) or type_.endswith("]"))
+                    for name, type_ in staged.columns.items()
+                )
+                with space.tx.connection.cursor("outgoing") as cursor:
+                    cursor.execute(f"SELECT {listed(values)} FROM {staged.table}")
+                    remote.put(
+                        remote.table(self.table),
+                        list(staged.columns),
+                        self.key,
+                        iter(lambda: cursor.fetchmany(_BATCH_ROWS), []),
+                    )
+                turn.tenure.fence(space.tx)
+                remote.commit()
+            turn.done(space.tx, rows_written=staged.rows)

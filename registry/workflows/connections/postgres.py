@@ -1,0 +1,96 @@
+"""Another PostgreSQL database. Its rows come by COPY, and are never parsed here."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+import psycopg
+
+from registry.database import explain, is_disconnect
+from registry.sql import listed, quoted
+from registry.workflows.connections.remote import COLUMNS, CONNECT_SECONDS, Remote
+
+# A type that only that database has, such as an enum, arrives as text.
+_TYPE = """
+SELECT CASE WHEN oid < 10000 THEN format_type(oid, %s) WHEN typcategory = 'A' THEN 'text[]' ELSE 'text' END
+FROM pg_type WHERE oid = %s
+"""
+_FORMATS = (
+    "SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = 'postgres'; SET LOCAL extra_float_digits = 1;"
+    " SET LOCAL standard_conforming_strings = on; SET LOCAL client_encoding = 'utf8'"
+)
+_COUNTED_TOGETHER = 10_000
+
+
+class Postgres(Remote):
+    def connect(self, to_write: bool) -> None:
+        password: dict[str, Any] = {"password": self.settings.password} if self.settings.password_env else {}
+        try:
+            self._connection = psycopg.connect(
+                self.settings.url,
+                connect_timeout=CONNECT_SECONDS,
+                application_name="rowmill",
+                prepare_threshold=None,
+                **password,
+            )
+        except psycopg.ProgrammingError:
+            raise self.failure("its url should look like postgresql://user@host/name", is_passing=False) from None
+        except psycopg.Error as error:
+            raise self.failure(explain(error), is_passing=True) from None
+        if not to_write:
+            self._connection.read_only, self._connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+        with self._working():
+            self._connection.execute(
+                f"{_FORMATS}; SET LOCAL statement_timeout = {round(self.allowance.seconds_left * 1000) + 1}"
+            )
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self.allowance.interruptible(self._connection.cancel_safe):
+            try:
+                yield
+            except psycopg.Error as error:
+                raise self.failure(explain(error), is_passing=is_disconnect(error)) from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def quoted(self, name: str) -> str:
+        return quoted(name)
+
+    def extract(self, query: str, file: IO[bytes]) -> dict[str, str]:
+        with self._working(), self._connection.cursor() as cursor:
+            # A binary result needs the protocol that takes one statement only.
+            shape = self._connection.execute(f"SELECT * FROM ({query}) AS q LIMIT 0", binary=True)
+            assert shape.pgresult and shape.description is not None
+            types = [
+                cursor.execute(_TYPE, (shape.pgresult.fmod(n), column.type_code)).fetchall()[0][0]
+                for n, column in enumerate(shape.description)
+            ]
+            columns = self.named([column.name for column in shape.description], types)
+            rows, counted = 0, file.tell()
+            with cursor.copy(f"COPY ({query}) TO STDOUT") as copy:
+                for rows, row in enumerate(copy, 1):
+                    file.write(row)
+                    if rows % _COUNTED_TOGETHER == 0:
+                        self.allowance.spend(_COUNTED_TOGETHER, file.tell() - counted)
+                        counted = file.tell()
+            self.allowance.spend(rows % _COUNTED_TOGETHER, file.tell() - counted)
+        return columns
+
+    def execute(self, statement: str, rows: Sequence[Sequence[Any]] = ((),)) -> int:
+        with self._working(), self._connection.cursor() as cursor:
+            cursor.executemany(statement, rows)
+            return cursor.rowcount
+
+    def columns(self) -> Sequence[Sequence[str]]:
+        with self._working():
+            return self._connection.execute(COLUMNS.format(schema="ANY(current_schemas(false))")).fetchall()
+
+    def commit(self) -> None:
+        with self._working():
+            self._connection.commit()
+
+    def on_conflict(self, key: Sequence[str], others: Sequence[str]) -> str:
+        action = f"UPDATE SET {listed(f'{name} = excluded.{name}' for name in others)}" if others else "NOTHING"
+        return f"ON CONFLICT ({listed(key)}) DO {action}"

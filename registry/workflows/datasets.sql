@@ -1,0 +1,20 @@
+-- name: register
+INSERT INTO rowmill.datasets (run_id) VALUES (%(run)s) RETURNING id;
+
+-- name: digest
+SELECT count(*), md5(concat(
+    (SELECT string_agg(concat_ws(' ', attname, atttypid), ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = '{table}'::regclass),
+    count(*), '/', sum(hashtextextended(_row::text, 0))
+)) FROM {table} _row;
+
+-- name: unused
+-- A run that has ended may still hand rows to the run that started it.
+WITH in_use AS (
+    SELECT data ->> 'table' AS name FROM rowmill.steps WHERE run_id = ANY(ARRAY(
+        SELECT id FROM rowmill.runs WHERE finished_at IS NULL
+        UNION SELECT (note -> 'run')::bigint FROM rowmill.steps s JOIN rowmill.runs r ON r.id = s.run_id WHERE r.finished_at IS NULL
+    ))
+    UNION SELECT memory #>> '{data,table}' FROM rowmill.memories
+)
+SELECT id FROM rowmill.datasets d WHERE NOT EXISTS (SELECT FROM in_use WHERE name = 'rowmill.data_' || d.id)
+  AND NOT EXISTS (SELECT FROM rowmill.runs WHERE id = d.run_id AND finished_at IS NULL);

@@ -1,0 +1,152 @@
+"""Which tables a SQL pipeline or a job may write, and keeping their columns in step with its rows."""
+
+import re
+
+from msgspec import Struct
+
+from registry.database import Transaction
+from registry.declarations.names import TableName
+from registry.errors import RowmillError, suggest
+from registry.planning.catalog import Catalog, Table
+from registry.planning.plan import key_index
+from registry.sql import Statements, listed, quoted
+from registry.workflows.workspace import Staged, definitions
+from registry.workflows.writes import Write
+
+sql = Statements(__file__)
+
+# A constraint goes with its table, so it tells ours from one that somebody has since made under the same name.
+MARK = "rowmill_output"
+_MARKING = f"CONSTRAINT {MARK} CHECK (true)"
+_HOLDS = {
+    "smallint": ("integer", "bigint", "numeric"),
+    "integer": ("bigint", "numeric"),
+    "bigint": ("numeric",),
+    "character varying": ("text",),
+}
+
+
+class _Owned(Struct, frozen=True):
+    pipeline: str
+    columns: list[str]
+    key: list[str] | None
+
+
+def placed(tx: Transaction, table: TableName) -> TableName:
+    """With its schema: the one that it is in, or else public."""
+    if table.schema == "rowmill" or (table.schema or "").startswith("pg_"):
+        raise RowmillError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
+    facts = Catalog(tx).facts(table)
+    return facts.table if facts else TableName(table.schema or "public", table.name)
+
+
+def owner_of(tx: Transaction, table: TableName) -> str | None:
+    """The pipeline of any kind that writes it."""
+    owner: str | None = tx.value(sql("owner"), table=table.sql)
+    return owner
+
+
+def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = False) -> Table | None:
+    """Raises RowmillError unless the table is this pipeline's, or does not exist yet."""
+    if (owner := owner_of(tx, name)) not in (None, pipeline):
+        raise RowmillError(f"{name} is already written by the pipeline {owner}")
+    catalog = Catalog(tx)
+    table, owned = catalog.table(name), tx.first(_Owned, sql("owned"), table=name.sql)
+    if table is None and catalog.may_create_in(name.schema or "") is None:
+        raise RowmillError(f"there is no schema {name.schema!r}")
+    if table and table.facts.kind not in "rp":
+        raise RowmillError(f"{name} is not a table")
+    is_marked = table and tx.value(sql("is_marked"), table=table.facts.oid, mark=MARK)
+    if table and not (is_marked and owned and owned.pipeline == pipeline):
+        if not adopt:
+            raise RowmillError(
+                f"{name} exists, and {pipeline} did not make it; applying with --adopt lets it write there"
+            )
+        tx.script("" if is_marked else f"ALTER TABLE {name.sql} ADD {_MARKING} NOT VALID")
+        tx.run(sql("record"), table=name.sql, pipeline=pipeline, columns=[], key=None)
+    elif not owned or owned.pipeline != pipeline:
+        tx.run(sql("record"), table=name.sql, pipeline=pipeline, columns=[], key=None)
+    return table
+
+
+def release(tx: Transaction, pipeline: str, keeping: list[str]) -> None:
+    """A table that it no longer writes stays its own until that is dropped, so that a rollback finds it so."""
+    tx.run(sql("release"), pipeline=pipeline, keeping=keeping)
+
+
+class Output:
+    """A table that has been claimed and made to fit the staged rows."""
+
+    def __init__(
+        self, tx: Transaction, pipeline: str, write: Write, staged: Staged, *, full_refresh: bool, is_dry: bool = False
+    ) -> None:
+        self._tx, self._write, self.name = tx, write, placed(tx, write.table)
+        self._is_dry = is_dry
+        for column in (*write.key, *write.partition_by):
+            if column not in staged.columns:
+                raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
+        table = claim(tx, pipeline, self.name)
+        owned = tx.one(_Owned, sql("owned"), table=self.name.sql)
+        self.types = dict(staged.columns)
+        # Whether it holds no row, and so gets its indexes after them.
+        self.is_new = table is None
+        if table is None:
+            tx.script(f"CREATE TABLE {self.name.sql} ({definitions(staged.columns)}, {_MARKING})")
+        else:
+            self._fit(table, owned, staged, full_refresh)
+        if (owned.columns, owned.key) != (list(staged.columns), list(write.key)):
+            key = None if table and owned.key is None else list(write.key)
+            tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)
+
+    def _fit(self, table: Table, owned: _Owned, staged: Staged, full_refresh: bool) -> None:
+        """No step rewrites the table, which would make it look empty to an older snapshot."""
+        catalog, is_adopted = Catalog(self._tx), owned.key is None
+        held = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
+        changes, losses = [], {}
+        for name, type_ in staged.columns.items():
+            if name not in held:
+                changes.append(f"ADD COLUMN {quoted(name)} {type_}")
+            elif is_adopted or _holds(held[name], type_):
+                self.types[name] = held[name]
+            elif type_ in ("text", "numeric") and _holds(type_, held[name]) and "int" not in held[name]:
+                changes.append(f"ALTER COLUMN {quoted(name)} TYPE {type_}")
+            else:
+                losses[name] = f"{name} is {held[name]}, and would become {type_}"
+        gone = [name for name in owned.columns if name in held and name not in staged.columns and not is_adopted]
+        losses |= {name: f"{name} would be dropped" for name in gone}
+        is_rekeyed = not is_adopted and owned.key != list(self._write.key)
+        if (faults := [*losses.values(), *["its key would change"] * is_rekeyed]) and not full_refresh:
+            raise NeedsFullRefresh(f"{self.name} needs a run with --full-refresh: {'; '.join(faults)}")
+        if faults:
+            drops = [
+                f"DROP CONSTRAINT IF EXISTS {quoted(key_index(self.name.sql))}",
+                *(f"DROP COLUMN {quoted(name)}" for name in losses),
+            ]
+            drops += [f"ALTER COLUMN {quoted(name)} DROP NOT NULL" for name in owned.key or () if name not in losses]
+            self._tx.script(f"DELETE FROM {self.name.sql}; ALTER TABLE {self.name.sql} {listed(drops)}")
+            changes += [f"ADD COLUMN {quoted(name)} {staged.columns[name]}" for name in losses if name not in gone]
+            self.is_new = True
+        if changes and not self._is_dry:
+            self._tx.script(f"ALTER TABLE {self.name.sql} {listed(changes)}")
+
+    def index(self) -> None:
+        """A table without a key needs a replica identity, or a publication of all tables would refuse its deletes."""
+        name, write, index = self.name.sql, self._write, key_index(self.name.sql)
+        key = f"ADD CONSTRAINT {quoted(index)} PRIMARY KEY ({listed(map(quoted, write.key))}), REPLICA IDENTITY DEFAULT"
+        statements = [f"ALTER TABLE {name} {key if write.key else 'REPLICA IDENTITY FULL'}"]
+        if write.partition_by:
+            statements.append(
+                f"CREATE INDEX IF NOT EXISTS {quoted(index + '_parts')} ON {name}"
+                f" ({listed(map(quoted, write.partition_by))})"
+            )
+        self._tx.script(";".join(statements))
+
+
+class NeedsFullRefresh(RowmillError):
+    pass
+
+
+def _holds(held: str, type_: str) -> bool:
+    """Whether a column of the first type takes every value of the second unchanged."""
+    plain = re.sub(r"\(.*\)", "", type_)
+    return held in (type_, plain if plain != "character" else None, *_HOLDS.get(plain, ()))

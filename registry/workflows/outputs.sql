@@ -1,0 +1,19 @@
+-- name: owner
+-- A table stays in outputs after its pipeline has been deleted, for one that is made again under that name.
+SELECT name FROM rowmill.pipelines WHERE target = %(table)s
+UNION ALL
+SELECT p.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline WHERE o.name = %(table)s;
+
+-- name: owned
+SELECT * FROM rowmill.outputs WHERE name = %(table)s;
+
+-- name: is_marked
+SELECT EXISTS (SELECT FROM pg_constraint WHERE conrelid = %(table)s::oid AND conname = %(mark)s);
+
+-- name: record
+-- An adopted table has no key here: its columns and its key are its maker's.
+INSERT INTO rowmill.outputs VALUES (%(table)s, %(pipeline)s, %(columns)s::text[], %(key)s::text[])
+ON CONFLICT (name) DO UPDATE SET pipeline = excluded.pipeline, columns = excluded.columns, key = excluded.key;
+
+-- name: release
+DELETE FROM rowmill.outputs WHERE pipeline = %(pipeline)s AND name <> ALL(%(keeping)s::text[]) AND to_regclass(name) IS NULL;

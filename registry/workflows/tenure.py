@@ -1,0 +1,48 @@
+"""A run while one worker holds it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
+from registry.ledger import leases
+from registry.ledger.leases import Lease
+from registry.workflows.allowance import Allowance, Interrupted
+from registry.workflows.runs import Held, State
+
+# Of a server that cannot be reached, with waits that double from `retry_seconds`.
+MAX_RETRIES = 5
+
+
+class End(NamedTuple):
+    state: State
+    message: str | None = None
+
+
+class Later(NamedTuple):
+    """The run waits in the database, and holds no worker."""
+
+    seconds: float
+    is_retry: bool = False
+
+
+@dataclass(frozen=True)
+class Tenure:
+    db: Database
+    lease: Lease
+    run: Held
+    allowance: Allowance
+
+    def fence(self, tx: Transaction) -> None:
+        if not leases.fence(tx, [self.lease]):
+            raise Interrupted
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        with self.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            self.fence(tx)
+            yield tx
+
+    def retry(self) -> Later:
+        return Later(self.db.settings.retry_seconds * 2**self.run.retries, is_retry=True)

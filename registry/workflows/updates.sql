@@ -1,0 +1,11 @@
+-- name: queued
+SELECT count(*) FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL;
+
+-- name: touched
+-- A row that moves touches two partitions. A TRUNCATE names none, so its run fails for want of a value, and is seen.
+WITH {taken_changes}, images AS (
+    SELECT via, image, min(id) AS id FROM taken, LATERAL (VALUES (before), (after)) AS side (image)
+    WHERE image IS NOT NULL OR num_nulls(before, after) = 2 GROUP BY 1, 2
+)
+SELECT via, (SELECT coalesce(json_object_agg(key, image ->> value), '{}') FROM json_each_text(%(mappings)s::json -> via::integer))
+FROM images ORDER BY id;

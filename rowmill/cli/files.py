@@ -1,0 +1,88 @@
+"""`rowmill load` and `rowmill export`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from registry.errors import counted
+from registry.files.formats import DayOrder, DecimalMark, Format, Spelling
+from rowmill.cli.session import Json, Yes, actor, database
+from rowmill.cli.terminal import listing, report, say, tell
+
+app = typer.Typer()
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")]
+ByFormat = Annotated[Format | None, typer.Option("--format", case_sensitive=False, help="If its name does not tell.")]
+
+
+@app.command()
+def load(
+    file: File,
+    table: Annotated[str, typer.Option(metavar="T", help="The table to make.")],
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="By default id, which is added if need be.")
+    ] = None,
+    mode: Annotated[
+        Literal["append", "merge", "overwrite"] | None, typer.Option(help="For a table that exists.")
+    ] = None,
+    format_: ByFormat = None,
+    encoding: Annotated[str, typer.Option(help="Such as cp1252 or utf-16.")] = "utf-8",
+    dates: Annotated[DayOrder | None, typer.Option(case_sensitive=False, help="What 01/02/2025 means.")] = None,
+    decimal: Annotated[DecimalMark | None, typer.Option(case_sensitive=False, help="What 1,234 means.")] = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Load a file into a table, all rows or none."""
+    from registry.operations import transfers
+
+    pace = 1 if sys.stderr.isatty() else 5
+    due = time.monotonic() + pace
+
+    def progress(rows: int, share: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + pace
+            tell(f"{file}: {f'{rows:,} rows' if rows else 'judging its types'}, {share:.0%}")
+
+    def for_people(loaded: transfers.Loaded) -> None:
+        say(f"{loaded.table}: {counted(loaded.rows)} loaded")
+        note = "key, added" if loaded.key_added else "key"
+        listing(
+            ["column", "type", ""],
+            [(name, type_, note * (name in loaded.key)) for name, type_ in loaded.columns.items()],
+            "",
+        )
+
+    spelling, columns = (
+        Spelling(format_, encoding, dates, decimal),
+        [name.strip() for each in key or () for name in each.split(",")],
+    )
+    with database() as db:
+        report(
+            transfers.load(db, actor(), file, table, spelling, key=columns, mode=mode, progress=progress),
+            json,
+            for_people,
+        )
+
+
+@app.command()
+def export(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table or a view.")],
+    file: File,
+    with_source: Annotated[
+        bool, typer.Option("--with-source", help="Put a target's rows beside their source's.")
+    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    format_: ByFormat = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Write a table to a file."""
+    from registry.operations import transfers
+
+    with database() as db:
+        done = transfers.export(db, table, file, format_=format_, overwrite=overwrite, with_source=with_source)
+    report(done, json, lambda _: say(f"{done.file}: {counted(done.rows)}"))

@@ -1,0 +1,153 @@
+"""`rowmill run` and `rowmill runs`."""
+
+import time
+from itertools import islice
+from typing import Annotated, Literal
+
+import psycopg
+import typer
+
+from registry.declarations.days import parse_day
+from registry.errors import RowmillError, Unreachable
+from registry.operations import running
+from registry.operations.overview import overview
+from registry.operations.running import RunDetails, Search
+from registry.workflows.runs import Run, State
+from rowmill.cli.extents import First, Last
+from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, opened, values_of
+from rowmill.cli.terminal import duration, listing, report, say, tell
+from rowmill.doors.door import Door
+
+start = typer.Typer()
+app = typer.Typer(no_args_is_help=True, help="List, show and cancel the runs of SQL pipelines and jobs.")
+
+RunId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1, help="The run.")]
+_OUTAGE_SECONDS = 60
+
+
+def _headline(run: Run) -> str:
+    took = f" in {duration(run.seconds)}" if run.seconds is not None and run.finished_at else ""
+    state = run.state.replace("with_warnings", "succeeded with warnings")
+    return f"{run.pipeline}: {'dry ' * run.dry_run}run {run.id} {'' if run.finished_at else 'is '}{state}{took}" + (
+        f": {run.message}" if run.message else ""
+    )
+
+
+def _show(run: RunDetails, *, with_log: bool = True) -> None:
+    say(_headline(run))
+    rows = [
+        (
+            step.name,
+            step.type,
+            step.state,
+            None if step.seconds is None else duration(step.seconds),
+            *map(step.figures.get, ("rows_read", "rows_to_write" if run.dry_run else "rows_written")),
+            step.message or "",
+        )
+        for step in run.steps
+    ]
+    if rows:
+        listing(
+            ["step", "type", "state", "took", "rows read", "to write" if run.dry_run else "written", "note"], rows, ""
+        )
+    say(*(f"{step.name}: {line}" for step in run.steps for line in step.log if with_log))
+
+
+def _await(door: Door, run_id: int, timeout: float | None) -> RunDetails:
+    began = heard_at = told_at = time.monotonic()
+    while True:
+        try:
+            run, heard_at = door.ask(running.show, run_id), time.monotonic()
+            if run.finished_at:
+                return run
+            if heard_at - told_at > 5:
+                told_at, steps = heard_at, [step.name for step in run.steps if step.state == "running"]
+                tell(f"{_headline(run)}: {door.ask(overview).trouble or ', '.join(steps) or 'waiting for its turn'}")
+        except (Unreachable, psycopg.OperationalError):
+            if time.monotonic() - heard_at > _OUTAGE_SECONDS:
+                raise
+        if timeout is not None and time.monotonic() - began >= timeout:
+            raise RowmillError(
+                f"run {run_id} has not ended within {timeout:g} s; it goes on until `rowmill runs cancel {run_id}`"
+            )
+        time.sleep(min(0.5, 0.02 + (time.monotonic() - began) / 50))
+
+
+@start.command("run")
+def run_(
+    name: Name,
+    wait: Annotated[bool, typer.Option("--wait", help="Return when it has ended, with 1 if it failed.")] = False,
+    settings: Set = None,
+    full_refresh: Annotated[
+        bool, typer.Option("--full-refresh", help="Rebuild its tables, and forget what a job has seen.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Run the working version, write nothing, and wait.")
+    ] = False,
+    timeout: Timeout = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Run a SQL pipeline or a job on the fleet."""
+    with opened() as door:
+        run = door.act(running.start, name, values=values_of(settings), full_refresh=full_refresh, dry_run=dry_run)
+        if not (wait or dry_run):
+            return report(run, json, lambda _: say(_headline(run)))
+        ended = _await(door, run.id, timeout)
+    report(ended, json, lambda _: _show(ended, with_log=False))
+    if ended.state in ("failed", "cancelled"):
+        raise RowmillError(_headline(ended))
+    return None
+
+
+@app.command("list")
+def list_(
+    name: AnyName = None,
+    kind: Annotated[Literal["sql", "job"] | None, typer.Option(case_sensitive=False)] = None,
+    state: Annotated[State | None, typer.Option(case_sensitive=False)] = None,
+    started_by: Annotated[str | None, typer.Option(metavar="TEXT", help="Text in who or what started it.")] = None,
+    first: First = None,
+    last: Last = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The newest runs to show.")] = 100,
+    json: Json = False,
+) -> None:
+    """List runs, the newest first."""
+
+    def for_people(found: list[Run]) -> None:
+        rows = [
+            (
+                str(r.id),
+                r.pipeline,
+                r.state + ", dry" * r.dry_run,
+                r.started_by,
+                r.queued_at,
+                r.seconds and duration(r.seconds),
+                r.rows_written,
+                (r.message or "")[:200],
+            )
+            for r in found
+        ]
+        listing(["run", "pipeline", "state", "started by", "queued", "took", "rows written", "note"], rows, "No runs.")
+
+    search = Search(kind, state, started_by, parse_day(first) if first else None, parse_day(last) if last else None)
+    with opened() as door:
+        report(list(islice(door.every(running.recent, name, search), limit)), json, for_people)
+
+
+@app.command()
+def show(run_id: RunId, json: Json = False) -> None:
+    """Show a run's tables or steps, with their rows and logs."""
+    with opened() as door:
+        report(door.ask(running.show, run_id), json, _show)
+
+
+@app.command()
+def cancel(run_id: RunId, yes: Yes = False, json: Json = False) -> None:
+    """Stop a run, and its statement."""
+    with opened() as door:
+        run = door.act(running.cancel, run_id)
+    report(
+        run,
+        json,
+        lambda _: say(_headline(run) if run.finished_at else f"{run.pipeline}: run {run.id} is being stopped"),
+    )

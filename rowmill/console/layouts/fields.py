@@ -1,0 +1,53 @@
+"""What a form is made of, and the fields that every kind of pipeline has."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+# For each member, the values under which something is shown. `True` and `False` ask whether it is there at all.
+When = Mapping[str, Sequence[str] | bool]
+
+
+class Field(Struct, frozen=True, omit_defaults=True):
+    path: str
+    label: str
+    help: str = ""
+    # text, number, select and check follow from the schema. Others: code, sql, json, words, lines, list, map, mode.
+    widget: str = ""
+    when: When | None = None
+    # What each item of a list or a map has. The path `1` is the item itself, in a map of texts.
+    fields: Sequence["Field"] = ()
+    choices: Sequence[Any] = ()
+    # What may be typed, for a text: `tables`, `columns`, `models`, or values with their names.
+    suggests: str | Mapping[str, str] = ""
+    default: Any = None
+
+
+class Section(Struct, frozen=True, omit_defaults=True):
+    title: str
+    fields: Sequence[Field]
+    when: When | None = None
+    is_folded: bool = False
+
+
+SCHEDULE = {"trigger.kind": ["schedule"]}
+_CRONS = {
+    "0 * * * * *": "Every minute",
+    "0 */5 * * * *": "Every 5 minutes",
+    "0 0 * * * *": "Hourly",
+    "0 0 0 * * *": "Daily at midnight",
+}
+DURATIONS = {"5m": "5 minutes", "30m": "30 minutes", "1h": "An hour", "1d": "A day"}
+
+DESCRIPTION = Field("description", "Description")
+TIMING = [
+    Field(
+        "trigger.cron",
+        "Schedule",
+        "Six fields: second, minute, hour, day, month, weekday.",
+        when=SCHEDULE,
+        suggests=_CRONS,
+    ),
+    Field("trigger.timezone", "Time zone", when=SCHEDULE),
+]

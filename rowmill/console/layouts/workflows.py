@@ -1,0 +1,120 @@
+"""The forms of SQL pipelines and jobs. A step's fields follow from its model, so a new kind of step needs none."""
+
+from msgspec import structs
+
+from registry.steps import KINDS
+from registry.steps.step import Step
+from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, SCHEDULE, TIMING, Field, Section
+from rowmill.console.layouts.schemas import Schema
+
+
+def _trigger(*kinds: str) -> list[Field]:
+    return [
+        DESCRIPTION,
+        Field("trigger.kind", "Runs on", choices=kinds),
+        Field("trigger.job", "Once this has succeeded", when={"trigger.kind": ["after"]}),
+        *TIMING,
+        Field("trigger.every", "or every", "Minutes or hours.", when=SCHEDULE, suggests=DURATIONS),
+        Field("trigger.hours", "In the hours", "Such as 8-18.", when=SCHEDULE),
+        Field("trigger.weekdays", "On the days", "Such as mon-fri.", when=SCHEDULE),
+    ]
+
+
+_VARIABLES = Section(
+    "Variables",
+    [Field("vars", "Variables", "Each is {{ vars.name }}.", "map", fields=[Field("1", "Value")])],
+    is_folded=True,
+)
+_LIMITS = Section(
+    "Limits of a run",
+    [Field(f"limits.{unit}", unit.capitalize()) for unit in ("seconds", "rows", "bytes")],
+    is_folded=True,
+)
+_STATEMENTS, _STAGES = {"stages": False}, {"stages": True}
+
+SQL = [
+    Section(
+        "Trigger",
+        [
+            *_trigger("manual", "schedule", "change", "after"),
+            Field("stages", "Written as", widget="mode", choices=["Statements", "Sources and stages"], default=[]),
+        ],
+    ),
+    _VARIABLES,
+    _LIMITS,
+    Section(
+        "Statements",
+        [
+            Field("sql", "SQL", "CREATE OR REFRESH TABLE name [KEY (…)] AS …; Ctrl-Space completes.", "sql"),
+            Field("files", "Files", widget="map", fields=[Field("1", "Text", widget="sql")]),
+        ],
+        _STATEMENTS,
+    ),
+    Section(
+        "Sources and stages",
+        [
+            Field(
+                "sources",
+                "Sources",
+                "The stages read each by its name.",
+                "map",
+                fields=[
+                    Field("table", "Table", suggests="tables"),
+                    Field("trigger_on_update", "Run when it is updated"),
+                    Field(
+                        "run_mapping", "Run values that an update gives", widget="map", fields=[Field("1", "Column")]
+                    ),
+                ],
+            ),
+            Field(
+                "stages",
+                "Stages",
+                widget="list",
+                when=_STAGES,
+                fields=[Field("name", "Name"), Field("sql", "SQL", widget="sql")],
+            ),
+        ],
+        _STAGES,
+    ),
+    Section(
+        "Destination",
+        [
+            Field("destination.table", "Table", "The last stage is written there."),
+            Field("destination.mode", "Write mode"),
+            Field("destination.key", "Key columns", widget="words"),
+            Field("destination.partition_by", "Partition columns", widget="words"),
+            Field("destination.where", "Replace only rows where", when={"destination.mode": ["overwrite"]}),
+            Field(
+                "destination.on",
+                "or match rows on",
+                "Such as target.id = source.id.",
+                when={"destination.mode": ["merge"]},
+            ),
+        ],
+        _STAGES,
+    ),
+]
+
+JOB = [
+    Section("Trigger", [*_trigger("manual", "schedule", "after"), Field("overlap", "While another run is going")]),
+    Section(
+        "Parameters",
+        [Field("parameters", "Parameters", "Each is {{ run.name }}.", "map", fields=[Field("1", "Default")])],
+        is_folded=True,
+    ),
+    _VARIABLES,
+    _LIMITS,
+]
+
+
+def steps() -> Section:
+    name, type_, depends_on, when = Schema(Step).fields()
+    own = [
+        structs.replace(field, when={".type": [kind]})
+        for kind, model in KINDS.items()
+        for field in Schema(model).fields()
+        if field.path not in Step.model_fields
+    ]
+    own.sort(key=lambda field: field.widget in ("sql", "code", "json", "lines", "list", "map"))
+    fields = [name, structs.replace(type_, widget="select", choices=list(KINDS)), when, *own, depends_on]
+    return Section("Steps", [Field("steps", "Steps", "They run one at a time, in this order.", "list", fields=fields)])

@@ -1,0 +1,110 @@
+"""The pages of SQL pipelines and jobs: runs, dashboards, and what the editor shows of an unsaved draft."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Body, Depends, Request, Response
+from pydantic import BeforeValidator
+
+from registry.operations import dashboards, drafting, running
+from registry.operations.arguments import Id
+from registry.operations.drafting import Part
+from registry.operations.running import Search, Values
+from registry.workflows.progress import StepState
+from registry.workflows.runs import State
+from rowmill.api.guard import door_of
+from rowmill.console import charts, graphs
+from rowmill.console.graphs import Node
+from rowmill.console.overview_pages import PAGE
+from rowmill.console.pipeline_pages import tab
+from rowmill.console.rendering import page
+
+router = APIRouter()
+
+# A form sends its empty fields too.
+_Blank = BeforeValidator(lambda value: value or None)
+
+
+def _search(
+    kind: Annotated[Literal["sql", "job"] | None, _Blank] = None,
+    state: Annotated[State | None, _Blank] = None,
+    started_by: str = "",
+    first_day: Annotated[date | None, _Blank] = None,
+    last_day: Annotated[date | None, _Blank] = None,
+) -> Search:
+    return Search(kind, state, started_by or None, first_day, last_day)
+
+
+Filters = Annotated[Search, Depends(_search)]
+
+
+def _edges(parts: Sequence[Part | StepState], *, in_order: bool) -> list[tuple[str, str]]:
+    """Of steps that go in order, one that names no other follows the one before it."""
+    names = [part.name for part in parts]
+    return [(need, part.name) for n, part in enumerate(parts) for need in part.needs or names[n - 1 : n] * in_order]
+
+
+@router.get("/runs")
+def runs(request: Request, search: Filters, before: Id | None = None) -> Response:
+    found = door_of(request).ask(running.recent, None, search, limit=PAGE, before=before)
+    return page(request, "runs.html", runs=found, size=PAGE)
+
+
+@router.get("/pipelines/{name}/runs")
+def runs_of(request: Request, name: str, search: Filters, before: Id | None = None) -> Response:
+    found = door_of(request).ask(running.recent, name, search, limit=PAGE, before=before)
+    return tab(request, name, "runs", runs=found, size=PAGE)
+
+
+@router.get("/runs/{run_id:int}")
+def run(request: Request, run_id: Id, step: str | None = None) -> Response:
+    found = door_of(request).ask(running.show, run_id)
+    nodes = [
+        Node(
+            each.name,
+            each.name,
+            f"{each.type} · {each.state}".replace("_", " "),
+            f"step {each.state}",
+            f"?{urlencode({'step': each.name})}#log",
+        )
+        for each in found.steps
+    ]
+    edges = _edges(found.steps, in_order=found.kind == "job")
+    return page(request, "run.html", run=found, chosen=step, graph=graphs.laid_out(nodes, edges))
+
+
+@router.get("/dashboards")
+def dashboards_(request: Request) -> Response:
+    return page(request, "dashboards.html", dashboards=door_of(request).ask(dashboards.every))
+
+
+@router.get("/dashboards/{name}")
+def dashboard(request: Request, name: str) -> Response:
+    found = door_of(request).ask(dashboards.show, name)
+    return page(request, "dashboard.html", dashboard=found, plot=charts.plot)
+
+
+@router.post("/parts/outline")
+def outline(request: Request, written: Annotated[dict[str, Any], Body(embed=True)]) -> Response:
+    found = door_of(request).ask(drafting.outline, written)
+    is_job = written.get("kind") == "job"
+    reads = [(table, part.name) for part in found.parts for table in part.reads if not is_job]
+    nodes = [Node(f"read {table}", table, "source", "table") for table, _ in reads]
+    nodes += [Node(p.name, p.name, p.type.replace("_", " "), "done" if p.writes else "ready") for p in found.parts]
+    edges = [(f"read {table}", reader) for table, reader in reads] + _edges(found.parts, in_order=is_job)
+    graph = graphs.laid_out(nodes, edges)
+    return page(request, "parts/outline.html", outline=found, graph=graph, is_job=is_job, files=written.get("files"))
+
+
+@router.post("/pipelines/{name}/parts/sample")
+def sample(
+    request: Request,
+    name: str,
+    written: Annotated[dict[str, Any], Body()],
+    values: Annotated[Values, Body()],
+    only: Annotated[str | None, Body()] = None,
+) -> Response:
+    found = door_of(request).ask(drafting.sample, name, only=only, values=values, written=written)
+    return page(request, "parts/samples.html", samples=found)

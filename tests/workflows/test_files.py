@@ -1,0 +1,156 @@
+"""`rowmill load` and `rowmill export`."""
+
+from datetime import date
+from decimal import Decimal
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from registry.errors import RowmillError
+from registry.files.formats import Spelling
+from registry.operations import transfers
+
+CLEAN = "Order ID,Zip,Amount,Day,Note\n12345678901234567890,01234,1234.50,2025-03-14,a; b\n2,99999,0.25,2025-01-02,\n"
+ROWS = [
+    (1, 12345678901234567890, "01234", Decimal("1234.50"), date(2025, 3, 14), "a; b"),
+    (2, 2, "99999", Decimal("0.25"), date(2025, 1, 2), None),
+]
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace("a; b", '"a; b"')
+    .replace(",", ";")
+    .replace("1234.50", "1.234,50")
+    .replace("0.25", "0,25"),
+    "Excel's hint": "sep=|\n" + CLEAN.replace(",", "|"),
+    "title": "Orders, March\n\n" + CLEAN,
+    "padded title": "Orders,,,,\n,,,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,,,\n\n"),
+    "empty column": CLEAN.replace("\n", ",\n"),
+    "capitals": CLEAN.replace("Order ID,Zip", " ORDER_ID , zip"),
+    "thousands": CLEAN.replace("1234.50", '"1,234.50"'),
+    "day first": CLEAN.replace("2025-03-14", "14.03.2025").replace("2025-01-02", "02.01.2025"),
+    "month first": CLEAN.replace("2025-03-14", "3/14/2025").replace("2025-01-02", "1/2/2025"),
+    "named months": CLEAN.replace("2025-03-14", "14-Mar-25").replace("2025-01-02", '"January 2, 2025"'),
+}
+
+_numbers = count()
+
+
+@pytest.fixture
+def load(fleet, tmp_path):
+    def run(text, name="f.csv", table=None, spelling=None, **options):
+        if text is not None:
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        run.table = table or f"loaded_{next(_numbers)}"
+        run.loaded = transfers.load(fleet.db, "test", tmp_path / name, run.table, spelling or Spelling(), **options)
+        return fleet.sql(f"SELECT * FROM {run.table} ORDER BY 1")
+
+    return run
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it_loads_as_the_clean_one(load, way):
+    assert load(SAVED[way]) == ROWS
+    assert list(load.loaded.columns) == ["id", "order_id", "zip", "amount", "day", "note"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("day,n\n01/02/2025,1\n", "such as '01/02/2025', could have the day or the month first"),
+        ("a;n\nx;1,234\n", "a decimal point or a decimal comma"),
+        ("a,b\n1,2\n3,4,5\n", "row 3 has 3 values, and the header 2"),
+        ("Name,name\n1,2\n", "would both be named name"),
+        ("1,2\n3,4\n", "looks like data"),
+        ("day\n2025-02-30\n", "2025-02-30"),
+        ("city\nKöln\n".encode("cp1252"), "is not utf-8 text"),
+        ("", "it is empty"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_named_and_nothing_is_loaded(fleet, load, text, message):
+    with pytest.raises(RowmillError, match=message):
+        load(text)
+    assert fleet.value("SELECT to_regclass(%s)", load.table) is None
+
+
+def test_an_option_settles_it(load):
+    text, spelling = "Tag;Menge;Ort\n01/02/2025;1,234;Köln\n".encode("cp1252"), Spelling(None, "cp1252", "dmy", "comma")
+    assert load(text, spelling=spelling) == [(1, date(2025, 2, 1), Decimal("1.234"), "Köln")]
+
+
+def test_a_late_value_decides_a_type(load):
+    rows = load("n,pad\n" + f"1,{'x' * 500}\n" * 10_000 + "007,y\n")
+    assert (rows[0][1], rows[-1][:2]) == ("1", (10_001, "007"))
+
+
+def test_a_key_is_found_named_or_added(load):
+    for text, options, key in [
+        ("id,a\n7,x\n", {}, "id"),
+        ("id,a\n7,x\n7,y\n", {}, "row_id"),
+        ("a\nx\n", {"key": ["a"]}, "a"),
+    ]:
+        load(text, **options)
+        assert (load.loaded.key, load.loaded.key_added) == ([key], key == "row_id")
+    with pytest.raises(RowmillError, match=r"\(a\)=\(x\) is duplicated"):
+        load("a\nx\nx\n", key=["a"])
+
+
+@pytest.mark.parametrize(
+    ("mode", "rows"), [("merge", [(1, "01"), (2, "5"), (3, "6")]), ("overwrite", [(2, "5"), (3, "6")])]
+)
+def test_a_table_that_exists_is_written_only_with_a_mode(load, mode, rows):
+    load("id,zip\n1,01\n2,02\n")
+    with pytest.raises(RowmillError, match="exists already"):
+        load("id,zip\n2,5\n3,6\n", table=load.table)
+    assert load(None, table=load.table, mode=mode) == rows
+    with pytest.raises(RowmillError, match="invalid input syntax for type bigint"):
+        load("id,zip\n4.5,x\n", table=load.table, mode="append")
+
+
+def test_json_lines_keep_long_numbers_and_late_members(load):
+    text = '{"id": 1, "n": 123456789012345678901, "zip": "01"}\n\n{"id": 2, "n": 0.10, "tags": ["a"]}\n'
+    assert load(text, "f.jsonl") == [(1, 123456789012345678901, "01", None), (2, Decimal("0.10"), None, ["a"])]
+    with pytest.raises(RowmillError, match="line 2 should be one JSON object"):
+        load('{"a": 1}\n[1]\n', "f.jsonl")
+
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0")).map("x{}".format)
+ROW = st.tuples(
+    st.integers(-(10**30), 10**30), st.decimals(-(10**9), 10**9, places=2), st.dates(), st.booleans(), TEXT | st.none()
+)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
+@settings(
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=12,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(st.lists(ROW, min_size=1, max_size=8))
+def test_what_is_exported_loads_back(fleet, load, tmp_path, suffix, rows):
+    table, rows = f"sent_{next(_numbers)}", [(n, *row) for n, row in enumerate(rows)]
+    with fleet.connect() as connection:
+        cursor = connection.execute(
+            f"CREATE TABLE {table} (id int PRIMARY KEY, a numeric, b numeric, c date, d bool, e text)"
+        )
+        cursor.executemany(f"INSERT INTO {table} VALUES (%s, %s, %s, %s, %s, %s)", rows)
+    transfers.export(fleet.db, table, tmp_path / f"f.{suffix}", overwrite=True)
+    assert load(None, f"f.{suffix}") == rows
+
+
+def test_from_a_spreadsheet_to_an_enriched_table_and_back(fleet, tmp_path):
+    pipe = fleet.pipe(columns=None)
+    (tmp_path / "in.csv").write_text("Body;Sum\n=1+1;-5\n @home;7\n-3;8\n")
+    assert "3 rows loaded" in fleet.cli("load", tmp_path / "in.csv", "--table", pipe.source).stdout
+    pipe.run()
+    fleet.cli("export", pipe.target, tmp_path / "out.csv", "--with-source")
+    expected = ["id,body,sum,echo", "1,'=1+1,-5,'=1+1", "2,' @home,7,' @home", "3,-3,8,-3"]
+    assert (tmp_path / "out.csv").read_text().splitlines() == expected
+    assert "exists already" in fleet.cli("export", pipe.source, tmp_path / "out.csv", code=1).stderr
+    assert "is written by the pipeline" in fleet.cli("load", tmp_path / "in.csv", "--table", pipe.target, code=1).stderr

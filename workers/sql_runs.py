@@ -1,0 +1,76 @@
+"""A run of a SQL pipeline: one snapshot, and all of its tables or none."""
+
+from collections.abc import Mapping
+
+import psycopg
+
+from registry.declarations.sql_pipelines import SqlPipeline
+from registry.errors import counted
+from registry.workflows import graphs, progress, runs, workspace
+from registry.workflows.building import Build, Failed
+from registry.workflows.connections import connections
+from registry.workflows.graphs import Node
+from registry.workflows.tenure import End, Tenure
+from registry.workflows.workspace import Staged
+
+
+def carry_out(tenure: Tenure, declaration: SqlPipeline) -> End:
+    db, run = tenure.db, tenure.run
+
+    def began(node: Node) -> None:
+        with tenure.transaction() as tx:
+            tx.script("SET LOCAL synchronous_commit = off")
+            progress.record(
+                tx, run.id, node.name, "running", log=[f"reading from {node.connection}"] if node.connection else []
+            )
+
+    def ended(node: Node, staged: Staged) -> None:
+        with tenure.transaction() as tx:
+            tx.script("SET LOCAL synchronous_commit = off")
+            line = f"staged {counted(staged.rows)} of {counted(len(staged.columns), 'column')}"
+            progress.record(tx, run.id, node.name, "succeeded", figures={"rows_read": staged.rows}, log=[line])
+
+    assert run.started_at
+    graph = graphs.compile_graph(
+        declaration, db.settings.connections, graphs.values_for(declaration, run.values, run.started_at)
+    )
+    with tenure.transaction() as tx:
+        progress.lay_out(
+            tx, run.id, [(node.name, node.type, list(node.needs.values())) for node in graph.nodes], afresh=True
+        )
+    build, written = Build(graph, began, ended), {}
+    try:
+        with connections(db, tenure.allowance) as remotes:
+            build.extract(remotes)
+            with workspace.opened(db, tenure.allowance, graph.reads) as space:
+                build.stage(space)
+                written = build.publish(space, run.pipeline, full_refresh=run.full_refresh)
+                tenure.allowance.check()
+                if run.dry_run:
+                    raise psycopg.Rollback
+                # In the same transaction, so that a run which is tried again knows whether it has published.
+                tenure.fence(space.tx)
+                runs.note_published(space.tx, run, written)
+    except Failed as failed:
+        with tenure.transaction() as tx:
+            progress.record(tx, run.id, failed.name, "failed", str(failed), log=[str(failed), "no table was changed"])
+        raise
+    return conclude(tenure, written)
+
+
+def conclude(tenure: Tenure, written: Mapping[str, int]) -> End:
+    run = tenure.run
+    with tenure.transaction() as tx:
+        for name, rows in written.items():
+            line = (
+                f"{'would insert, change or remove' if run.dry_run else 'inserted, changed or removed'} {counted(rows)}"
+            )
+            progress.record(
+                tx,
+                run.id,
+                name,
+                "succeeded",
+                figures={"rows_to_write" if run.dry_run else "rows_written": rows},
+                log=[line],
+            )
+    return End("succeeded")
