@@ -6,7 +6,22 @@ import sys
 import time
 from pathlib import Path
 
-from bench import estimate, gate, groups, idle, latency, memory, overhead, savings, snapshot, sql, status, throughput
+from bench import (
+    estimate,
+    files,
+    gate,
+    groups,
+    idle,
+    latency,
+    memory,
+    overhead,
+    runs,
+    savings,
+    snapshot,
+    sql,
+    status,
+    throughput,
+)
 from bench.report import Report
 from bench.stage import FAILURES, Stage
 
@@ -22,6 +37,8 @@ BENCHMARKS = {
     "estimate": estimate,
     "savings": savings,
     "sql": sql,
+    "runs": runs,
+    "files": files,
     "snapshot": snapshot,
 }
 

@@ -1,8 +1,7 @@
 """How long `rowmill estimate` takes on a large table, and whether its range holds the bill."""
 
 from bench import tickets
-from bench.meters import Stopwatch
-from bench.stage import require
+from bench.stage import Stopwatch, require
 from registry.operations import control
 
 REPEATS = 3

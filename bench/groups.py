@@ -4,8 +4,8 @@ import time
 from statistics import median
 
 from bench import tickets
-from bench.meters import Stopwatch, peak_megabytes
-from bench.stage import require
+from bench.meters import peak_megabytes
+from bench.stage import Stopwatch, require
 from registry import pipelines
 from registry.groups import readiness
 

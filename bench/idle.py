@@ -6,7 +6,8 @@ Each pipeline has its own source. Half run on change, and half on the default sc
 import time
 
 from bench import tickets
-from bench.meters import CpuMeter, Stopwatch
+from bench.meters import CpuMeter
+from bench.stage import Stopwatch
 from registry.operations import applying
 
 # One window is already a whole round of the default schedule.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from bench import tickets
-from bench.meters import Stopwatch, peak_megabytes
-from bench.stage import require
+from bench.meters import peak_megabytes
+from bench.stage import Stopwatch, require
 
 # The million rows take minutes.
 REPEATS = 1

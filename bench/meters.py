@@ -2,22 +2,12 @@
 
 import re
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from bench.stage import require
-
-
-class Stopwatch:
-    def __enter__(self):
-        self._began = time.perf_counter()
-        return self
-
-    def __exit__(self, *_):
-        self.seconds = time.perf_counter() - self._began
 
 
 def peak_megabytes(pid):

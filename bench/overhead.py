@@ -11,8 +11,7 @@ from functools import partial
 from psycopg.conninfo import conninfo_to_dict
 
 from bench import tickets
-from bench.meters import Stopwatch
-from bench.stage import require
+from bench.stage import Stopwatch, require
 from tests.sql.sales import COUNT, DAY, SUM, Sales
 
 # Single runs differ up to twofold, with and without capture.

@@ -5,12 +5,10 @@ so it holds beat's tick and the way through Redis. `in its lease` is the refresh
 """
 
 import time
-from contextlib import nullcontext
 from dataclasses import dataclass
 
-from bench.meters import Stopwatch
 from bench.peers import dbt_project
-from bench.stage import require, stop_fleet
+from bench.stage import Stopwatch, require, stop_fleet
 from registry import pipelines
 from registry.ledger import leases
 from registry.operations import control
@@ -70,6 +68,8 @@ CASES = {
         refreshes=False,
     ),
 }
+_DBT = "{{ config(materialized='incremental', unique_key=['day', 'shop'], incremental_strategy='delete+insert') }}\n"
+_SINCE = "{% if is_incremental() %} WHERE at >= (SELECT max(day) FROM {{ this }}) {% endif %} GROUP BY"
 _BY_HAND, _LOAD, _REFRESH, _ALONE = "by hand, s", "first load, s", "refresh, ms", "in its lease, ms"
 
 
@@ -77,20 +77,25 @@ def run(stage, report, repeats, options):
     small, large = QUICK_SIZES if options.quick else SIZES
     for rows in (options.rows,) if options.rows else (small, large):
         with stage.site() as site, site.connect(autocommit=True) as session:
-            session.execute(f"CREATE TABLE sales ({_TABLE})")
-            session.execute(_ROWS.format(rows=rows))
+            make_sales(session, rows)
             session.execute("CREATE INDEX ON sales (customer)" if rows != large else "SELECT")
             session.execute("VACUUM ANALYZE sales")
             for name, case in CASES.items():
                 for _ in range(repeats if case.at_every_size or rows != large else 0):
                     report.add(f"{name}, {rows:,}", _measure(stage, site, session, case, rows))
                 _compare(report, f"{name}, {rows:,}")
-            with nullcontext() if options.only else dbt_project.made(site, CASES["by day and shop"].query) as dbt:
-                for _ in range(repeats if dbt else 0):
-                    report.add(f"dbt, by day and shop, {rows:,}", _dbt(dbt, session, rows))
+            session.execute("CREATE INDEX ON sales (at)")
+            dbt = dbt_project.made(site, {"daily": _DBT + CASES["by day and shop"].query.replace("GROUP BY", _SINCE)})
+            for _ in range(repeats):
+                report.add(f"dbt, by day and shop, {rows:,}", _dbt(dbt, session, rows))
     for name in CASES:
         ratios = report.ratios(f"{name}, {large:,}", f"{name}, {small:,}", _ALONE)
         report.claim(f"{name}: refresh at {large:,} / at {small:,}", ratios, at_most=1.5)
+
+
+def make_sales(session, rows):
+    session.execute(f"CREATE TABLE sales ({_TABLE})")
+    session.execute(_ROWS.format(rows=rows))
 
 
 def _compare(report, row):

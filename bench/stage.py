@@ -3,6 +3,7 @@
 import os
 import platform
 import resource
+import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
@@ -38,6 +39,15 @@ def require(condition, fault):
         raise BenchmarkFailed(fault)
 
 
+class Stopwatch:
+    def __enter__(self):
+        self._began = time.perf_counter()
+        return self
+
+    def __exit__(self, *_):
+        self.seconds = time.perf_counter() - self._began
+
+
 class Stage:
     def __init__(self, servers, folder):
         self._servers, self._folder = servers, folder
@@ -65,14 +75,14 @@ class Stage:
         }
 
     @contextmanager
-    def site(self, *, batch_poll_seconds=DEFAULTS["batch_poll_seconds"], **provider):
-        """An installation with default settings, whose provider `sim` has these members."""
+    def site(self, settings=None, **provider):
+        """An installation with default settings but for these, whose provider `sim` has these members."""
         folder = tempfile.mkdtemp(dir=self._folder)
         url = self.postgres.fresh_database("bench", "migrated")
         with redis.Redis.from_url(self.redis.url) as client:
             client.flushall()
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
-        settings = DEFAULTS | {"batch_poll_seconds": batch_poll_seconds}
+        settings = DEFAULTS | (settings or {})
         with Site(self._servers, folder, providers={"sim": provider}, database_url=url, env=env, **settings) as site:
             try:
                 yield site
@@ -82,6 +92,16 @@ class Stage:
                 lines = site.log.read_text().splitlines()[-30:] if site.log.exists() else []
                 told = str(failure).partition("\n")[0] if lines and lines[-1] in str(failure) else str(failure)
                 raise BenchmarkFailed("\n  ".join([told, *lines])) from failure
+
+    def psql(self, site, *commands):
+        """Returns the seconds that the whole program took."""
+        command = [self.postgres.bin / "psql", "-qX1", "-v", "ON_ERROR_STOP=1", site.url]
+        with Stopwatch() as watch:
+            done = subprocess.run(
+                [*command, *(f"--command={each}" for each in commands)], capture_output=True, text=True
+            )
+        require(done.returncode == 0, f"psql failed: {done.stderr}")
+        return watch.seconds
 
     def checkpoint(self):
         """Keeps the set-up's dirty pages out of what is measured next."""

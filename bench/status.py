@@ -3,9 +3,8 @@
 import httpx
 
 from bench import tickets
-from bench.meters import Stopwatch
 from bench.serving import Serve
-from bench.stage import require
+from bench.stage import Stopwatch, require
 from registry.operations import applying
 
 REPEATS = 3

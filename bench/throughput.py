@@ -9,8 +9,8 @@ import json
 
 from bench import question, tickets
 from bench.contestants import CONTESTANTS, Race
-from bench.meters import CpuMeter, Stopwatch
-from bench.stage import require
+from bench.meters import CpuMeter
+from bench.stage import Stopwatch, require
 
 REPEATS = 3
 ROWS, QUICK_ROWS = 20_000, 3000

@@ -56,6 +56,16 @@ groups:
           summary: 'About {{ $value | printf "%.0f" }} rows of {{ $labels.pipeline }} became dead letters in an hour.'
           runbook_url: docs/runbook.md#rowmilldeadlettersgrowing
 
+      - alert: RowmillRunFailed
+        expr: >-
+          max by (job, pipeline) (rowmill_run_failures_in_a_row) > 0
+          and on (job, pipeline) max by (job, pipeline) (rowmill_pipeline_enabled) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last run of {{ $labels.pipeline }} failed."
+          runbook_url: docs/runbook.md#rowmillrunfailed
+
       # Averaged, because an overloaded queue is released and filled again, and each release would restart `for`.
       - alert: RowmillBackpressured
         expr: >-

@@ -25,6 +25,25 @@ tests:
               runbook_url: docs/runbook.md#rowmilllagging
       - {alertname: RowmillLagging, eval_time: 12m, exp_alerts: []}
 
+  - name: a failed run is reported until one succeeds
+    interval: 1m
+    input_series:
+      - series: rowmill_run_failures_in_a_row{job="rowmill", instance="a", pipeline="reports"}
+        values: 1x20 0x5
+      - series: rowmill_run_failures_in_a_row{job="rowmill", instance="b", pipeline="reports"}
+        values: 1x20 0x5
+      - series: rowmill_pipeline_enabled{job="rowmill", instance="a", pipeline="reports"}
+        values: 1x25
+    alert_rule_test:
+      - alertname: RowmillRunFailed
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rowmill, pipeline: reports}
+            exp_annotations:
+              summary: The last run of reports failed.
+              runbook_url: docs/runbook.md#rowmillrunfailed
+      - {alertname: RowmillRunFailed, eval_time: 23m, exp_alerts: []}
+
   - name: a pause that heals by itself stays quiet
     interval: 1m
     input_series:

@@ -39,8 +39,11 @@ _CLOCKS = {"date": "", "timestamp": f"({_TIME})?", "timestamptz": rf"{_TIME} ?(Z
 
 
 def _number(mark: str, group: str) -> str:
-    grouped = rf"-?[1-9]\d{{0,2}}(({group}\d{{3}})+({mark}\d+)?|({_SPACE}\d{{3}})+{mark}\d+)"
-    return rf"{_WHOLE}({mark}\d+([eE][-+]?\d{{1,3}})?|[eE][-+]\d{{1,3}})?|-?{mark}\d+" + f"|{grouped}" * bool(group)
+    grouped = rf"[1-9]\d{{0,2}}(({group}\d{{3}})+({mark}\d+)?|({_SPACE}\d{{3}})+{mark}\d+)"
+    plain = rf"{_WHOLE}({mark}\d+([eE][-+]?\d{{1,3}})?|[eE][-+]\d{{1,3}})?|-?{mark}\d+"
+    # As accountants write a negative amount. Without decimals, such a value is more likely a code.
+    amount = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}({group}\d{{3}})+){mark}\d+"
+    return plain + rf"|-?{grouped}|\x{{2212}}(\d+({mark}\d+)?|{grouped})|\({amount}\)|{amount}-" * bool(group)
 
 
 def _wider(type_: str, order: str) -> tuple[str, ...]:
@@ -93,13 +96,14 @@ def _converted(column: Any, kind: str | None) -> Any:
         column = compute.if_else(is_absent, None, column)
     if kind in ("point", "comma"):
         column = compute.replace_substring_regex(column, f"{_SPACE}|{',' if kind == 'point' else '[.]'}", "")
+        column = compute.replace_substring_regex(column, r"^\s*(?:\x{2212}(.*)|\((.*)\)|(.*)-)\s*$", r"-\1\2\3")
     return compute.replace_substring(column, ",", ".") if kind == "comma" else column
 
 
 class Judge:
     def __init__(self, sheet: Sheet, spelling: Spelling) -> None:
         self._sheet, self._spelling, self._names = sheet, spelling, sheet.names
-        moments = [name for name in _KINDS if name in _CLOCKS]
+        moments = [name for name in _KINDS if name.split()[0] in _CLOCKS]
         self._possible = [{"any": list(_KINDS), "string": moments}.get(type_, []) for type_ in sheet.types]
         self._examples: list[str | None] = [None] * len(sheet.types)
 

@@ -39,11 +39,14 @@ def delimited(path: Path, encoding: str) -> Sheet:
     last_line, header = _header(rows)
     fields, ragged = [f"f{n}" for n in range(len(header))], list[Any]()
 
+    is_padded = len(header) > 1 and all(heading.startswith(" ") for heading in header[1:])
+
     def on_ragged_row(row: Any) -> str:
         ragged.extend([row] * bool(row.text.strip(f' \t"{separator}')))
         return "error" if ragged else "skip"
 
     def batches() -> Iterator[tuple[Any, float]]:
+        last = None
         with pa.OSFile(str(path)) as file:
             try:
                 for batch in arrow_csv.open_csv(
@@ -62,13 +65,24 @@ def delimited(path: Path, encoding: str) -> Sheet:
                         column_types=dict.fromkeys(fields, pa.string()), null_values=[""], strings_can_be_null=True
                     ),
                 ):
-                    yield _without_empty_rows(batch), file.tell() / file.size()
+                    last = batch.columns[-1][-1].as_py() if len(batch) else last
+                    yield _without_empty_rows(_unpadded(batch) if is_padded else batch), file.tell() / file.size()
+                # pyarrow takes the rest of the file for such a value.
+                if (
+                    "\n" in (last or "")
+                    and b'"' not in file.read_at(64, max(0, file.size() - 64)).rstrip(b"\0\r\n")[-1:]
+                ):
+                    raise RowmillError(f"a quote is never closed; it opens at {last!r:.60}")
             except pa.ArrowInvalid as error:
                 if ragged:
                     row = ragged[0]
                     raise RowmillError(
                         f"row {row.number:,} has {counted(row.actual_columns, 'value')}, and the header {len(header)}:"
                         f" {row.text!r:.80}"
+                    ) from None
+                if "straddl" in str(error):
+                    raise RowmillError(
+                        f"a row is longer than {_BLOCK_BYTES >> 20} MB, or a quote is never closed"
                     ) from None
                 if len(rows) > 1 and rows[-1][1] is not header:
                     raise UnicodeError if "UTF8" in str(error) else error from None
@@ -112,6 +126,12 @@ def _header(rows: Rows) -> tuple[int, list[str]]:
                 )
             return line, row
     raise RowmillError("no row names its columns; put their names in the first row")
+
+
+def _unpadded(batch: Any) -> Any:
+    """For a file that has a space after each separator."""
+    columns = [compute.utf8_ltrim(column, " ") for column in batch.columns]
+    return pa.record_batch([compute.if_else(compute.equal(each, ""), None, each) for each in columns], batch.schema)
 
 
 def _without_empty_rows(batch: Any) -> Any:

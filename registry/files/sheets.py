@@ -64,6 +64,8 @@ def json_lines(path: Path, encoding: str) -> Sheet:
             kinds.setdefault(name, set()).add(type(value))
         if len(kinds) > MAX_COLUMNS:
             break
+    if not kinds:
+        raise RowmillError("it is empty")
     types = [_json_type(found - {type(None)}) for found in kinds.values()]
 
     def batches() -> Iterator[tuple[Any, float]]:

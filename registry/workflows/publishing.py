@@ -112,7 +112,11 @@ class Writer:
 
     def _refuse_repeated_keys(self) -> None:
         key = listed(map(quoted, self._write.key))
-        for found, count in self._workspace.rows(sql.script("bad_key", key=key, staged=self._staged.table)):
+        # Nearly every group has one row, so a hash of them would spill, and takes three times as long as a sort.
+        self._workspace.tx.script("SET LOCAL enable_hashagg = off")
+        bad_keys = self._workspace.rows(sql.script("bad_key", key=key, staged=self._staged.table))
+        self._workspace.tx.script("RESET enable_hashagg")
+        for found, count in bad_keys:
             shown = ", ".join(
                 f"{name} = {as_json(value):.200}" for name, value in zip(self._write.key, found, strict=True)
             )

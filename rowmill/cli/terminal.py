@@ -62,6 +62,8 @@ def cell(value: object) -> str:
 
 
 def duration(seconds: float) -> str:
+    if 0.001 <= seconds < 0.9995:
+        return f"{1000 * seconds:.0f} ms"
     if seconds < 10:
         return f"{seconds:.1f} s"
     for unit, length, most in ("s", 1, 120), ("min", 60, 120), ("h", 3600, 48):

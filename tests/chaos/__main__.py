@@ -1,4 +1,4 @@
-"""python -m tests.chaos [--short] [--seed N]"""
+"""python -m tests.chaos [--short | --soak] [--seed N]"""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests import chaos
 from tests.chaos import schedule
-from tests.chaos.forms import BEATS, FULL, ROUND_SECONDS, SHORT, WORKERS
+from tests.chaos.forms import BEATS, FULL, ROUND_SECONDS, SHORT, SOAK, WORKERS
 from tests.chaos.run import Run, installation
 from tests.chaos.verdicts import listed
 
@@ -21,9 +21,10 @@ from tests.chaos.verdicts import listed
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=chaos.__doc__)
     parser.add_argument("--short", action="store_true", help="fewer rows, and each kind of fault once")
+    parser.add_argument("--soak", action="store_true", help="half an hour, in which nothing may grow")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(1_000_000), help="fixes the faults and writes")
     options = parser.parse_args()
-    form = SHORT if options.short else FULL
+    form = SHORT if options.short else SOAK if options.soak else FULL
     faults = schedule.draw(options.seed, form.rounds)
 
     sys.stdout.reconfigure(line_buffering=True)

@@ -20,7 +20,7 @@ _AWAIT_CALLS_SECONDS = 3
 
 
 class Havoc:
-    def __init__(self, site, provider):
+    def __init__(self, site, provider, *, has_elders):
         self._site = site
         self._servers = site.servers
         self._provider = provider
@@ -30,9 +30,10 @@ class Havoc:
         self._ended = set()
         self._bad_stops = []
         self._fleet = {
-            "worker": [self._spawn("worker") for _ in range(WORKERS)],
-            "beat": [self._spawn("beat") for _ in range(BEATS)],
+            "worker": [self._spawn("worker") for _ in range(WORKERS + has_elders)],
+            "beat": [self._spawn("beat") for _ in range(BEATS + has_elders)],
         }
+        self.elders = {role: processes[-1] for role, processes in self._fleet.items() if has_elders}
         site.await_heartbeats(*site.processes)
 
     def follow(self, faults, began, stopping):

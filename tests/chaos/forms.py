@@ -18,7 +18,10 @@ class Form:
     budget_calls: int
     # For each wait at the end.
     patience_seconds: int
+    # Whether a further worker and beat are spared, so that their memory can be watched.
+    has_elders: bool = False
 
 
 FULL = Form(rows=100_000, rounds=5, concurrency=64, budget_calls=1500, patience_seconds=600)
 SHORT = Form(rows=10_000, rounds=1, concurrency=32, budget_calls=200, patience_seconds=180)
+SOAK = Form(rows=200_000, rounds=30, concurrency=64, budget_calls=1500, patience_seconds=900, has_elders=True)

@@ -13,9 +13,11 @@ from tests.chaos import call_checks, conduct_checks, pipelines, row_checks, sql_
 from tests.chaos.backfills import Operator
 from tests.chaos.faults import KEY_VARIABLE, Havoc
 from tests.chaos.forms import LEASE_SECONDS
+from tests.chaos.gauges import Gauges
 from tests.chaos.provider import Provider
 from tests.chaos.schedule import TRACKS
 from tests.chaos.verdicts import Verdict
+from tests.chaos.workflows import Workflows
 from tests.chaos.writers import OPEN_SECONDS, Writer
 from tests.harness import Pipe, Servers, Site
 
@@ -42,10 +44,12 @@ class Run:
         self._first_day = datetime.now(UTC).date()
         self._pipes = pipelines.create(site, form)
         self._sql_pipes = sql_pipelines.create(site)
+        self._workflows = Workflows(site)
         self._provider = Provider(site.sim, self._pipes, form)
         self._writers = [Writer(site, form, seed, number) for number in range(len(OPEN_SECONDS))]
         self._operator = Operator(self._pipes, seed)
-        self._havoc = Havoc(site, self._provider)
+        self._havoc = Havoc(site, self._provider, has_elders=form.has_elders)
+        self._gauges = Gauges(site, self._havoc.elders)
 
     def verdicts(self):
         site, pipes, faults = self._site, self._pipes, self._faults
@@ -56,6 +60,8 @@ class Run:
             self._storm()
             yield conduct_checks.coverage(faults)
             yield conduct_checks.application(self._writers)
+            yield from [self._gauges.verdict()] if self._form.has_elders else []
+            yield from self._workflows.verdicts(self._form.patience_seconds)
 
             yield self._settles("the breakers close unaided", self._may_go_on)
             yield self._settles("the budgets run out", _has_no_budget_left)
@@ -113,7 +119,8 @@ class Run:
             partial(self._havoc.follow, [fault for fault in self._faults if fault.track == track], began)
             for track in TRACKS
         ]
-        with _meanwhile(self._operator.run, *(writer.run for writer in self._writers)), _meanwhile(*tracks) as futures:
+        users = self._operator.run, self._workflows.read, self._gauges.watch, *(writer.run for writer in self._writers)
+        with _meanwhile(*users), _meanwhile(*tracks) as futures:
             wait(futures, return_when=FIRST_EXCEPTION)
         self._site.db.close()
 

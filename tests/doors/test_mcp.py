@@ -40,6 +40,20 @@ def test_an_assistant_builds_previews_and_deploys_a_pipeline(fleet):
     talk(fleet, {"ROWMILL_URL": fleet.address, "ROWMILL_TOKEN": fleet.token()}, conversation)
 
 
+def test_an_assistant_checks_and_runs_a_sql_pipeline(fleet):
+    flow = fleet.flow(sql="CREATE OR REFRESH TABLE @t AS SELECT 1 AS one")
+
+    async def conversation(_, use):
+        broken = flow.written | {"sql": flow.written["sql"] + "\nFROM nowhere"}
+        assert "line 2" in (await use("check_sql_pipeline", written=broken))["problems"][0]
+        await use("create_pipeline", declaration=flow.written)
+        assert (await use("preview_sql_pipeline", name=flow.name))[0]["rows"] == [["1"]]
+        run = flow.ended((await use("run_pipeline", name=flow.name, dry_run=True))["id"])
+        assert (await use("get_run", run_id=run.id))["steps"][0]["figures"]["rows_to_write"] == 1
+
+    talk(fleet, {"ROWMILL_URL": fleet.address, "ROWMILL_TOKEN": fleet.token()}, conversation)
+
+
 def test_it_acts_under_its_tokens_role(fleet):
     pipe = fleet.pipe(1).run()
 

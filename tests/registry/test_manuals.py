@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from registry import settings
-from registry.declarations import model, transforms, triggers
+from registry.declarations import jobs, model, sql_pipelines, transforms, triggers, workflows
 from registry.declarations.files import read_drafts
 from registry.operations import applying
 from registry.planning.plan import SYSTEM_COLUMNS
+from registry.steps import KINDS
+from registry.steps.step import Step
 from registry.validation import Document
 from rowmill.cli import declarations as commands
 
@@ -18,12 +20,14 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted(schema.parent for schema in ROOT.glob("examples/*/schema.sql"))
 VARIABLES = ROOT / "examples/vars.yaml"
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("declarations", "settings")}
-PAGES["declarations"] += (ROOT / "docs/sql.md").read_text("utf-8")
+PAGES["declarations"] += "".join(
+    (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("sql", "sql-pipelines", "jobs")
+)
 MODELS = {
     value: "settings" if module is settings and value is not settings.Budget else "declarations"
-    for module in (model, transforms, triggers, settings)
+    for module in (model, transforms, triggers, sql_pipelines, jobs, workflows, settings)
     for value in vars(module).values()
-    if value in Document.__subclasses__()
+    if isinstance(value, type) and issubclass(value, Document) and value is not Document
 }
 
 
@@ -43,7 +47,13 @@ def test_every_member_has_a_row_with_its_default(document):
         if isinstance(default := field.default, str | bool):
             assert any(f"| `{str(default).lower()}` |" in row.lower() for row in found), name
         elif isinstance(default, int | float):
-            assert any(f"| {default:,.10g} |" in row for row in found), name
+            assert any(f"| {default:,.12g} |" in row for row in found), name
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_step_has_a_row_with_its_members(kind):
+    members = KINDS[kind].model_fields.keys() - Step.model_fields.keys()
+    assert members in [set(re.findall(r"`(\w+)`", row.split("|")[2])) for row in rows("declarations", kind)]
 
 
 def test_every_system_column_and_placeholder_has_a_row():
@@ -60,7 +70,7 @@ def test_the_declarations_in_the_reference_pass_check(block, write, capsys):
 @pytest.mark.parametrize("block", blocks("settings", "toml"), ids=lambda block: block.split()[0])
 def test_the_settings_in_the_reference_are_valid(block):
     members = tomllib.loads(block)
-    assert members["providers"].keys() <= settings.Settings.parse(members).providers.keys()
+    assert members.get("providers", {}).keys() <= settings.Settings.parse(members).providers.keys()
 
 
 @pytest.mark.parametrize("folder", EXAMPLES, ids=lambda folder: folder.name)

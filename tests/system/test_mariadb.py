@@ -105,7 +105,12 @@ def test_a_source_view_cannot_write_and_a_cancel_stops_it(site, maria):
     def sleepers():
         return maria("SELECT id FROM information_schema.processlist WHERE state = 'User sleep'")
 
-    run_id = flow.edit(sql=flow.declaration["sql"].replace("NEXTVAL(numbers)", "SLEEP(100)")).apply().runs[0].id
+    run_id = (
+        flow.edit(sql=flow.declaration["sql"].replace("NEXTVAL(numbers) AS n", "max(SLEEP(100)) AS n FROM seq_1_to_3"))
+        .apply()
+        .runs[0]
+        .id
+    )
     until(sleepers)
     running.cancel(site.db, "test", run_id)
     flow.ended(run_id, "cancelled")

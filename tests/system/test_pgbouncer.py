@@ -97,6 +97,15 @@ def test_the_fleet_and_the_commands_work_through_it(own_servers, application, po
         assert client.rows(pipe.name)[0].target == {"echo": "refused"}
         assert client.estimate(pipe.name).calls == 0
 
+    report = site.flow(trigger="change", sql="CREATE OR REFRESH TABLE @n AS SELECT count(*) FROM tickets")
+    report.deploy()
+    read = {"name": "read", "type": "read", "table": "@n"}
+    keep = {"name": "keep", "type": "upsert", "input": "read", "table": "@kept", "key": "count"}
+    report.beside(
+        "job", steps=[read, keep, {"name": "bump", "type": "sql", "sql": "UPDATE @kept SET count = -count"}]
+    ).apply().run()
+    assert report.rows("@kept") == [(-1001,)]
+
     site.stop(*processes)
     site.cli("uninstall", "--yes")
     assert application.execute("SELECT to_regnamespace('rowmill')").fetchone() == (None,)

@@ -31,6 +31,7 @@ SAVED = {
     "empty rows": CLEAN.replace("\n", "\n,,,,\n\n"),
     "empty column": CLEAN.replace("\n", ",\n"),
     "capitals": CLEAN.replace("Order ID,Zip", " ORDER_ID , zip"),
+    "spaces after commas": CLEAN.replace(",", ", "),
     "thousands": CLEAN.replace("1234.50", '"1,234.50"'),
     "day first": CLEAN.replace("2025-03-14", "14.03.2025").replace("2025-01-02", "02.01.2025"),
     "month first": CLEAN.replace("2025-03-14", "3/14/2025").replace("2025-01-02", "1/2/2025"),
@@ -69,6 +70,8 @@ def test_a_file_as_people_save_it_loads_as_the_clean_one(load, way):
         ("day\n2025-02-30\n", "2025-02-30"),
         ("city\nKöln\n".encode("cp1252"), "is not utf-8 text"),
         ("", "it is empty"),
+        pytest.param('a,b\n1,2\n3,"4\n' + "5,6\n" * 3_000_000, "a quote is never closed", id="long quote"),
+        ('a,b\n1,2\n3,"4\n5,6\n7,8\n', "a quote is never closed; it opens at '4"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named_and_nothing_is_loaded(fleet, load, text, message):
@@ -80,6 +83,11 @@ def test_what_is_ambiguous_or_broken_is_named_and_nothing_is_loaded(fleet, load,
 def test_an_option_settles_it(load):
     text, spelling = "Tag;Menge;Ort\n01/02/2025;1,234;Köln\n".encode("cp1252"), Spelling(None, "cp1252", "dmy", "comma")
     assert load(text, spelling=spelling) == [(1, date(2025, 2, 1), Decimal("1.234"), "Köln")]
+
+
+def test_negative_amounts_as_accountants_write_them(load):
+    rows = load('amount,code\n"(1,200.50)",(12)\n7.25-,12-\n\N{MINUS SIGN}3,1\n')
+    assert rows == [(1, Decimal("-1200.50"), "(12)"), (2, Decimal("-7.25"), "12-"), (3, -3, "1")]
 
 
 def test_a_late_value_decides_a_type(load):

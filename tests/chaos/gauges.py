@@ -1,0 +1,54 @@
+"""What must stay flat in a long run. It is read on a worker and a beat that no fault ever ends."""
+
+from collections import defaultdict
+from contextlib import suppress
+from statistics import median
+
+import psutil
+import psycopg
+import redis
+
+from registry.errors import RowmillError
+from tests.chaos.verdicts import Verdict
+
+_SECONDS = 5
+_GROWTH = 1.15
+# Each is the most that a figure may grow by besides, since a small one wavers by more than a share of itself.
+_SLACK = {"worker MB": 5, "beat MB": 2, "connections": 5, "Redis keys": 10, "ledger MB": 5}
+_LEDGER = """
+SELECT sum(pg_total_relation_size('rowmill.' || name))::float / 1e6 FROM unnest(ARRAY[
+    'changes', 'pending', 'claims', 'leases', 'reservations', 'batched', 'processes', 'progress', 'counters', 'datasets'
+]) AS name
+"""
+
+
+class Gauges:
+    def __init__(self, site, elders):
+        self._site, self._elders, self._samples = site, elders, defaultdict(list)
+
+    def watch(self, stopping):
+        while not stopping.wait(_SECONDS):
+            with suppress(psycopg.OperationalError, redis.RedisError, RowmillError):
+                for name, value in self._read().items():
+                    self._samples[name].append(value)
+
+    def _read(self):
+        with redis.Redis.from_url(self._site.servers.redis.url) as client:
+            keys = client.dbsize()
+        return {
+            f"{role} MB": psutil.Process(process.pid).memory_info().rss / 1e6 for role, process in self._elders.items()
+        } | {
+            "connections": self._site.value("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'rowmill'"),
+            "Redis keys": keys,
+            "ledger MB": self._site.value(_LEDGER),
+        }
+
+    def verdict(self):
+        """The first third holds the first loads, so the last is compared with the second."""
+        figures, problems = [], []
+        for name, slack in _SLACK.items():
+            samples, third = self._samples[name], len(self._samples[name]) // 3
+            early, middle, late = (median(samples[n * third : (n + 1) * third]) for n in range(3))
+            figures.append(f"{name} {early:.0f}, {middle:.0f}, {late:.0f}")
+            problems += [f"{name} grew from {middle:.0f} to {late:.0f}"] * (late > middle * _GROWTH + slack)
+        return Verdict("nothing grows; the median of each third", "; ".join(figures), problems)
