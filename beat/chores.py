@@ -13,6 +13,7 @@ from registry.capture import watch
 from registry.database import Database, outline
 from registry.errors import Busy, RowmillError
 from registry.ledger import plans, scans
+from registry.money import budgets
 from registry.operations import trends
 from registry.schema import require_current
 from registry.sql import Statements
@@ -34,6 +35,7 @@ class Chores:
         self._every: dict[Callable[[], bool | None], float] = {
             self.follow_catalog: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
+            self.release_answers: db.settings.catalog_seconds,
             self.vacuum: 3,
             self.take_readings: trends.READING_SECONDS,
             self.tidy: 30,
@@ -96,6 +98,10 @@ class Chores:
             with self._db.transaction(bulk=True) as tx:
                 scans.replace_log_with_walk(tx, pipeline_id)
             log.warning("change log replaced by a walk", extra={"pipeline_id": pipeline_id})
+
+    def release_answers(self) -> None:
+        with self._db.transaction() as tx:
+            budgets.unblock_answered(tx)
 
     def vacuum(self) -> None:
         """Autovacuum comes once a minute, and until then every claim would step over the dead rows before it."""

@@ -17,6 +17,7 @@ FROM json_array_elements_text(%(grains)s::json) AS c (grain) WHERE {in_target} A
 
 -- name: hand_back
 -- A grain is parked only on a batch that cannot end before this commits, or nothing would wake it.
+-- One whose batch has just ended may well have its answer.
 WITH waits AS MATERIALIZED (
     SELECT * FROM json_to_recordset(%(rows)s::json)
         AS w (grain text, seconds float8, attempts smallint, answered boolean, batch_id bigint)
@@ -28,7 +29,8 @@ INSERT INTO rowmill.pending AS p
 SELECT c.pipeline_id, c.grain, c.marked_at,
        CASE WHEN b.id IS NOT NULL THEN 'infinity' WHEN w.seconds > 0 THEN now() + make_interval(secs => w.seconds)
             ELSE c.not_before END,
-       c.live, c.backfill_id, c.force, c.attempts + w.attempts, c.crashes, w.answered, b.id
+       c.live, c.backfill_id, c.force, c.attempts + w.attempts, c.crashes,
+       w.answered OR (w.batch_id IS NOT NULL AND b.id IS NULL), b.id
 FROM waits w LEFT JOIN unended b ON b.id = w.batch_id,
      LATERAL (SELECT * FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = w.grain OFFSET 0) c
 {merge_marks};

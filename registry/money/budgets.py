@@ -225,6 +225,11 @@ def unblock(tx: Transaction, pipeline_id: int | None = None) -> None:
     tx.run(sql("unblock"), id=pipeline_id)
 
 
+def unblock_answered(tx: Transaction) -> None:
+    """Answers that are paid for may reach the queue just after a block. Writing them takes no budget."""
+    tx.run(sql("unblock_answered", pipeline_id="p.id"))
+
+
 class Receipt(Struct):
     reservation_id: int
     worst: Cost

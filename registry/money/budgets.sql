@@ -79,3 +79,11 @@ WHERE budget_reason IS NOT NULL AND (%(id)s::integer IS NULL OR id = %(id)s);
 SELECT l.holder, l.pipeline_id::text, sum(r.calls)::integer
 FROM rowmill.reservations r JOIN rowmill.leases l ON l.id = r.lease_id
 WHERE r.provider = %(provider)s AND l.expires_at > now() GROUP BY 1, 2;
+
+-- name: unblock_answered
+UPDATE rowmill.pipelines SET over_budget_until = NULL, backfill_over_budget_until = NULL, budget_reason = NULL
+WHERE id IN (
+    SELECT id FROM rowmill.pipelines p WHERE budget_reason IS NOT NULL AND active AND paused_at IS NULL AND EXISTS (
+        SELECT FROM rowmill.pending e WHERE e.pipeline_id = p.id AND e.answered AND {is_claimable}
+    ) FOR NO KEY UPDATE SKIP LOCKED
+);

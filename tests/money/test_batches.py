@@ -169,6 +169,20 @@ def test_a_budget_of_five_dollars_submits_five_batches_of_one(new_site):
     assert (pipe.bill(0, 2000), pipe.status.spend_today.usd, pipe.calls) == (5, 5, 0)
 
 
+def test_a_paid_answer_that_arrives_after_the_budget_blocks_is_written(priced):
+    pipe = priced(1, budget={"calls": 1, "backfill_share": 1}).run()
+    pipe.insert(1)
+    until(lambda: pipe.status.status == "over_budget" and not pipe.status.queue.in_flight)
+    pipe.sql(
+        "DELETE FROM {target}; INSERT INTO rowmill.pending (pipeline_id, grain, answered)"
+        f" SELECT id, (SELECT replace(grain, '2', '1') FROM rowmill.pending WHERE pipeline_id = p.id), true"
+        f" FROM rowmill.pipelines p WHERE name = '{pipe.name}'"
+    )
+    until(lambda: pipe.written == {1: "row 1"})
+    until(lambda: pipe.status.status == "over_budget")
+    assert pipe.calls == 1
+
+
 def test_killing_the_fleet_around_submission_pays_for_no_batch_twice(new_site):
     apis = {"sim": "openai", "claude": "anthropic"}
     site = new_site(lease_seconds=2, providers={name: {"api": api, "timeout_seconds": 4} for name, api in apis.items()})

@@ -30,6 +30,8 @@ def test_from_signing_in_to_a_backfill(fleet, priced, page, sign_in):
     press(dialog, "Create")
     page.get_by_label("Runs on").select_option("change")
     page.get_by_label("Model", exact=True).fill(f"sim/{pipe.model}")
+    page.get_by_label("Prompt", exact=True).fill("{{body}} {{bodi}}")
+    expect(page.get_by_text("No column or input covers bodi.")).to_be_visible()
     page.get_by_label("Prompt", exact=True).fill("{{body}}")
     press(page, "Add to Outputs")
     page.get_by_label("Target column").fill("echo")

@@ -43,9 +43,23 @@ function dropHidden(fields, holder, isShown) {
   return dropped;
 }
 
+const columnsOf = (name) => Object.keys(known.tables.find((table) => table.name === name)?.columns ?? {});
+
+function markPlaceholders() {
+  const label = sheet.querySelector('[data-at="transform.prompt"], [data-at="transform.request_template"].wide');
+  const covered = [...columnsOf(draft.source), ...Object.keys(draft.transform?.inputs ?? {})];
+  if (!label || !columnsOf(draft.source).length) return;
+  const named = [...label.querySelector("textarea").value.matchAll(/\{\{\s*(\w+)\s*\}\}/g)].map((found) => found[1]);
+  const loose = named.filter((name) => !covered.includes(name) && !(draft.trigger?.kind === "group" && name.startsWith("members")));
+  const note = label.querySelector(".problem") ?? label.appendChild(element("small", { className: "problem" }));
+  note.textContent = loose.length ? `No column or input covers ${[...new Set(loose)].join(", ")}.` : "";
+}
+
 function offer() {
-  const columns = Object.keys(known.tables.find((table) => table.name === draft.source)?.columns ?? {});
-  const found = { tables: known.tables.map((table) => table.name), columns, models: known.models };
+  const taken = [draft.transform?.outputs ?? []].flat().map((output) => output.column);
+  const free = columnsOf(draft.target).filter((name) => !name.startsWith("_") && !taken.includes(name));
+  const found = { tables: known.tables.map((table) => table.name), columns: columnsOf(draft.source), free_columns: free, models: known.models };
+  markPlaceholders();
   for (const [source, list] of lists) {
     const options = typeof source === "string" ? found[source].map((value) => [value, ""]) : Object.entries(source);
     list.replaceChildren(...options.map(([value, label]) => element("option", { value }, label)));
@@ -65,6 +79,7 @@ const form = {
   changed() {
     const isSaved = JSON.stringify(draft) === JSON.stringify(saved) && editor.checkValidity();
     bar.hidden = isSaved;
+    markPlaceholders();
     document.body.toggleAttribute("data-unsaved", !isSaved);
     editor.dispatchEvent(new CustomEvent("edited", { detail: draft }));
   },

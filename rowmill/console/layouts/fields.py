@@ -19,7 +19,7 @@ class Field(Struct, frozen=True, omit_defaults=True):
     # What each item of a list or a map has. The path `1` is the item itself, in a map of texts.
     fields: Sequence["Field"] = ()
     choices: Sequence[Any] = ()
-    # What may be typed, for a text: `tables`, `columns`, `models`, or values with their names.
+    # What may be typed, for a text: `tables`, `columns`, `free_columns`, `models`, or values with their names.
     suggests: str | Mapping[str, str] = ""
     default: Any = None
 

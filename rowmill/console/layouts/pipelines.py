@@ -98,7 +98,7 @@ ENRICH = [
                 "One for each column of the target. A model fills them in this order.",
                 "list",
                 fields=[
-                    Field("column", "Target column"),
+                    Field("column", "Target column", suggests="free_columns"),
                     Field("type", "Column type", suggests=_TYPES),
                     Field("expression", "Produced by", when=_SQL),
                     Field("description", "What the model is told", when=_LLM),
