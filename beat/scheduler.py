@@ -8,9 +8,9 @@ from celery.beat import Scheduler
 from beat.chores import Chores
 from beat.dispatch import Dispatcher
 from registry.broker import TAKE_OFFER
+from registry.configuration import load_settings
 from registry.database import Database
 from registry.ledger.leases import Offer
-from registry.settings import load_settings
 
 log = logging.getLogger(__name__)
 

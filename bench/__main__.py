@@ -12,21 +12,29 @@ from bench import (
     gate,
     groups,
     idle,
+    large,
     latency,
     memory,
     overhead,
+    partition,
     runs,
     savings,
+    scale,
     snapshot,
     sql,
     status,
     throughput,
+    untuned,
 )
 from bench.report import Report
 from bench.stage import FAILURES, Stage
 
 BENCHMARKS = {
     "throughput": throughput,
+    "untuned": untuned,
+    "large": large,
+    "scale": scale,
+    "partition": partition,
     "latency": latency,
     "memory": memory,
     "gate": gate,
@@ -86,12 +94,12 @@ def _options():
     parser.add_argument("--quick", action="store_true", help="small sizes: shows that all works, and measures little")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
     group = parser.add_argument_group("throughput")
-    group.add_argument("--only", type=lambda names: names.split(","), help=",".join(throughput.CONTESTANTS))
+    group.add_argument("--only", type=lambda names: names.split(","), help="contestants, or cases of untuned")
     group.add_argument("--latency", type=int, metavar="MS", help="default: 0 and 500")
     group.add_argument("--rows", type=_positive, metavar="N", help=f"default: {throughput.ROWS}")
     group.add_argument("--concurrency", type=_positive, metavar="N", help="the provider's max_concurrency, for Rowmill")
     options = parser.parse_args()
-    for given, known in (options.names, BENCHMARKS), (options.only or (), throughput.CONTESTANTS):
+    for given, known in (options.names, BENCHMARKS), (options.only or (), [*throughput.CONTESTANTS, *untuned.CASES]):
         if unknown := [name for name in given if name not in known]:
             parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
     return options

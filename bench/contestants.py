@@ -10,15 +10,26 @@ import redis
 
 from bench import tickets
 from bench.peers.assignment import START_LOCK, Assignment
+from bench.peers.installs import installed
 from bench.serving import Serve
 from bench.stage import require, require_alive
 from registry.operations import control
 from tests.harness import Pipe, until
 
 # Calls in flight with an instant model, and with a slow one. Celery's are for each of its workers.
-IN_FLIGHT = {"bare": (64, 3000), "pgqueuer": (400, 2000), "celery": (32, 200), "rowmill": (256, 3000)}
+IN_FLIGHT = {
+    "bare": (64, 3000),
+    "pgqueuer": (400, 2000),
+    "celery": (32, 200),
+    "daft": (1024, 2048),
+    "cocoindex": (1024, 4096),
+    "rowmill": (256, 3000),
+}
 CELERY_WORKERS = 2
 READY_SECONDS = 300
+
+_SHARED_PACKAGES = "aiohttp", "asyncpg", "msgspec", "psycopg[binary]", "uvloop"
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "COCOINDEX_DISABLE_USAGE_TRACKING": "1"}
 
 # Every limit is kept and none is reached.
 _BUDGET = {"calls": 10**9, "tokens": 10**12, "usd": 10**6, "monthly_usd": 10**7}
@@ -55,11 +66,12 @@ def rowmill(stage, race, *, workers=1, everything_on=False):
 
 
 @contextmanager
-def one_process(stage, race, *, name, module):
+def one_process(stage, race, *, name, module, packages=()):
+    python = installed(name, *packages, *_SHARED_PACKAGES) / "python" if packages else sys.executable
     with stage.site() as site, site.connect(autocommit=True) as starter:
         pipe, assignment = _assign(stage, site, race, name)
         starter.execute("SELECT pg_advisory_lock(%s)", [START_LOCK])
-        site.spawn(sys.executable, "-m", f"bench.peers.{module}", env=assignment.env)
+        site.spawn(python, "-m", f"bench.peers.{module}", env=assignment.env | _NO_TELEMETRY)
         _await_ready(
             site, lambda: site.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted")
         )
@@ -98,6 +110,8 @@ CONTESTANTS = {
     "bare": partial(one_process, name="bare", module="bare_loop"),
     "pgqueuer": partial(one_process, name="pgqueuer", module="pgqueuer_jobs"),
     "celery": celery,
+    "daft": partial(one_process, name="daft", module="daft_udf", packages=["daft==0.7.26"]),
+    "cocoindex": partial(one_process, name="cocoindex", module="cocoindex_app", packages=["cocoindex==1.0.26"]),
     "rowmill": rowmill,
     "rowmill-full": partial(rowmill, everything_on=True),
     "rowmill-2": partial(rowmill, workers=2),

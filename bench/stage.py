@@ -126,4 +126,4 @@ def stop_fleet(site):
 
 def require_alive(site):
     for process in site.processes:
-        require(process.poll() is None, f"`{' '.join(process.args[1:])}` exited with {process.returncode}")
+        require(process.poll() is None, f"`{' '.join(map(str, process.args[1:]))}` exited with {process.returncode}")

@@ -64,8 +64,11 @@ def _compare(report, latency_ms):
 
     for name in "rowmill", "rowmill-full":
         compare(name, "pgqueuer", _RATE, at_least=2)
+        compare(name, "cocoindex", _RATE, at_least=4)
         compare(name, "celery", _RATE, at_least=8)
         compare(name, "bare", _CPU, at_most=1.7)
+    compare("rowmill", "daft", _RATE)
+    compare("rowmill-2", "daft", _RATE, at_least=2)
     compare("rowmill", "bare", _RATE)
     compare("rowmill-full", "rowmill", _RATE)
     compare("rowmill-2", "rowmill", _RATE)

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 import redis
 
 from registry import logs
+from registry.configuration import load_settings
 from registry.database import Database
 from registry.errors import RowmillError, Unreachable
 from registry.fleet import Role
 from registry.schema import installation_id
-from registry.settings import Settings, load_settings
+from registry.settings import Settings
 
 if TYPE_CHECKING:
     from celery import Celery

@@ -112,6 +112,10 @@ class Transaction:
         yield
         self.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
 
+    def allow_pauses(self) -> None:
+        """For one that waits on a file or another server between its statements, and holds no lease's lock."""
+        self.script("SET LOCAL idle_in_transaction_session_timeout = 0")
+
     def reading_whole_tables(self, needed: bool = True) -> AbstractContextManager[None]:
         """Let the planner choose a sequential scan, for a statement that no index can serve."""
         return self._with_seqscan("on") if needed else nullcontext()

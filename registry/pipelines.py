@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from registry.database import Transaction
 from registry.errors import NotFound, RowmillError, suggest
 from registry.planning.plan import Plan, Schedule
-from registry.workflows.workflow import Workflow
+from registry.workflows.workflow import KINDS, Workflow
 
 PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
 
@@ -53,7 +53,7 @@ class Pipeline(Struct, frozen=True):
 
     @property
     def works_in_runs(self) -> bool:
-        return self.kind in ("sql", "job")
+        return self.kind in KINDS
 
     @property
     def schedule(self) -> Schedule | None:

@@ -1,11 +1,8 @@
 """The operator's settings: `rowmill.toml`, overridden by `ROWMILL_<NAME>` variables."""
 
-import json
 import os
 import re
-import tomllib
 from decimal import Decimal
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -13,12 +10,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, field_validator
 
-from registry.errors import Invalid, Problem, RowmillError, suggest
-from registry.validation import Count, Document, Real, Share, Whole, plain_number
+from registry.errors import RowmillError, suggest
+from registry.validation import Count, Document, Listed, Real, Share, Whole, plain_number
 
 T = TypeVar("T")
-
-_TABLES = ("providers", "connections", "endpoints", "smtp")
 
 LOCAL_FOLDER = Path(".rowmill")
 LOCAL_STACK = LOCAL_FOLDER / "stack.json"
@@ -29,7 +24,6 @@ _Amount = Annotated[Decimal, BeforeValidator(lambda value: Decimal(f"{plain_numb
 Dollars = Annotated[_Amount, Field(ge=0, le=1_000_000_000)]
 Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
 Seconds = Annotated[Real, Field(gt=0, le=86_400)]
-_Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 Days = Annotated[Whole, Field(ge=1, le=36_500)]
 
 
@@ -113,7 +107,7 @@ class Connection(Document):
 
     @property
     def is_mysql(self) -> bool:
-        return not self.url.startswith("postgres")
+        return self.url.startswith(("mysql", "mariadb"))
 
     @property
     def password(self) -> str:
@@ -179,8 +173,8 @@ class Settings(Document):
     smtp: Smtp | None = None
     public_url: str = "http://127.0.0.1:8080"
     export_folder: Path | None = None
-    fetch_allow: Annotated[list[IPvAnyNetwork], _Listed] = Field(default_factory=list)
-    trusted_code: Annotated[list[str], _Listed] = Field(default_factory=list)
+    fetch_allow: Annotated[list[IPvAnyNetwork], Listed] = Field(default_factory=list)
+    trusted_code: Annotated[list[str], Listed] = Field(default_factory=list)
     max_code_bytes: Annotated[Ceiling, Field(ge=50_000_000)] = 2_000_000_000
 
     default_daily_calls: Ceiling = 100_000
@@ -258,55 +252,3 @@ def _named(what: str, known: dict[str, T], name: str) -> T:
         hint = suggest(name, known) or f"; add [{what}s.{name}] to rowmill.toml"
         raise RowmillError(f"no {what} is named {name!r}{hint}")
     return known[name]
-
-
-def load_settings(*, find_stack: bool = True) -> Settings:
-    _refuse_mistyped_variables()
-    named = os.environ.get("ROWMILL_CONFIG")
-    path = Path(named or "rowmill.toml")
-    members = _read_toml(path) if named or path.exists() else {}
-    from_variables = {
-        name: value
-        for name in Settings.model_fields
-        if name not in _TABLES and (value := os.environ.get(f"ROWMILL_{name.upper()}"))
-    }
-    members |= from_variables
-
-    if find_stack and not members.keys() & {"database_url", "redis_url"} and LOCAL_STACK.exists():
-        members |= json.loads(LOCAL_STACK.read_bytes())
-    if LOCAL_PROVIDERS.exists() and isinstance(declared := members.get("providers", {}), dict):
-        members["providers"] = _read_toml(LOCAL_PROVIDERS)["providers"] | declared
-
-    try:
-        return Settings.parse(members)
-    except Invalid as invalid:
-        lines = [
-            f"ROWMILL_{str(problem.at[0]).upper()}: {problem.message}"
-            if problem.at[0] in from_variables
-            else f"{path}: {problem}{_misplaced(problem)}"
-            for problem in invalid.problems
-        ]
-        raise RowmillError("\n".join(lines)) from None
-
-
-def _refuse_mistyped_variables() -> None:
-    """Only a near miss, since Kubernetes and Compose have ROWMILL_ variables of their own."""
-    known = [name.upper() for name in Settings.model_fields if name not in _TABLES]
-    for variable in sorted(os.environ):
-        prefix, _, name = variable.partition("_")
-        if prefix == "ROWMILL" and name not in known and (near := get_close_matches(name.upper(), known, 1, 0.9)):
-            raise RowmillError(f"{variable}: unknown setting; did you mean ROWMILL_{near[0]}?")
-
-
-def _misplaced(problem: Problem) -> str:
-    is_misplaced = len(problem.at) > 1 and problem.at[-1] in Settings.model_fields
-    return " (it belongs above the first [table] of the file)" * (is_misplaced and "unknown" in problem.message)
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise RowmillError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise RowmillError(f"{path}: {error}") from None

@@ -21,8 +21,8 @@ class Statements:
         self._path = Path(module_file).with_suffix(".sql")
 
     def __call__(self, name: str, /, **pieces: str) -> str:
-        """A statement that binds values. Pieces hold users' names and literals, whose % must not look like one."""
-        return self.script(name, **{key: piece.replace("%", "%%") for key, piece in pieces.items()})
+        """A statement that binds values."""
+        return self.script(name, **{key: verbatim(piece) for key, piece in pieces.items()})
 
     def script(self, name: str, /, **pieces: str) -> str:
         """SQL that binds no values."""
@@ -42,6 +42,11 @@ def _read(path: Path) -> dict[str, str]:
         name: re.sub(r"^ *--.*\n", "", text, flags=re.MULTILINE).strip().removesuffix(";")
         for name, text in zip(parts[::2], parts[1::2], strict=True)
     }
+
+
+def verbatim(text: str) -> str:
+    """The driver would take a % in a user's name or literal for the place of a value."""
+    return text.replace("%", "%%")
 
 
 def quoted(name: str) -> str:

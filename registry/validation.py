@@ -45,6 +45,10 @@ def _spell_bounds(schema: dict[str, Any]) -> None:
             part.update({keyword: part.pop(name) for name, keyword in _BOUNDS.items() if name in part})
 
 
+# A list that may be written as one text.
+Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+
+
 class Document(BaseModel):
     model_config = ConfigDict(
         json_schema_extra=_spell_bounds,

@@ -11,10 +11,11 @@ from typing import NamedTuple, Self
 import psycopg
 
 from registry import broker, fleet, logs, schema
+from registry.configuration import load_settings
 from registry.database import Database
 from registry.errors import Unreachable
 from registry.operations import tokens
-from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings, load_settings
+from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings
 from rowmill import embedded
 from rowmill.cli.session import actor
 from rowmill.processes import Supervisor

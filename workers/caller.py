@@ -12,7 +12,7 @@ from msgspec import structs
 
 from registry.counters import CallOutcome
 from registry.ledger.outcomes import Claim, Dead, Outcome, Stage, Wait
-from registry.ledger.triage import Job
+from registry.ledger.triage import Ask
 from registry.money.costs import Cost
 from registry.pipelines import PauseCause
 from registry.prompts.answers import BadAnswer, parse_json
@@ -74,9 +74,9 @@ class Caller:
             self.give_back(call)
             raise
         billed = bill(program.tariff, call.worst, result)
-        if call.jobs and billed is not call.worst and not billed.failed_calls and billed.calls:
+        if call.asks and billed is not call.worst and not billed.failed_calls and billed.calls:
             self._outbox.flush.yardsticks[program.requests.digest].note(
-                len(call.jobs) * (not call.is_repair), len(body), billed
+                len(call.asks) * (not call.is_repair), len(body), billed
             )
         self._outbox.receipt(call, billed)
         outcome = self._answered(call, result, began) if isinstance(result, Reply) else self._failed(call, result)
@@ -85,15 +85,15 @@ class Caller:
 
     def replay(self, call: Call, reply: Reply) -> None:
         """A reply that came in a batch and holds no valid answer ends as it would have live."""
-        self._read_single(call, call.jobs[0], reply)
+        self._read_single(call, call.asks[0], reply)
 
     def give_back(self, call: Call, seconds: float = 0) -> None:
         """The call will not be made, or told nothing about its rows. They keep their attempts."""
         if call.reservation_id:
             self._outbox.receipt(call)
-        for job in call.jobs:
-            self._outbox.unanswered(call.chunk, job, lambda claim: Wait(claim, seconds))
-        if not call.jobs:
+        for ask in call.asks:
+            self._outbox.unanswered(call.chunk, ask, lambda claim: Wait(claim, seconds))
+        if not call.asks:
             self._end_probe(call)
             self.dismiss_doubts()
 
@@ -115,17 +115,17 @@ class Caller:
         if self.judge.doubts:
             for doubt in self.judge.vouch(began):
                 self._convict(doubt)
-        if len(call.jobs) == 1:
+        if len(call.asks) == 1:
             self._last_good = call
-            return self._read_single(call, call.jobs[0], reply)
-        if call.jobs:
+            return self._read_single(call, call.asks[0], reply)
+        if call.asks:
             return self._read_pack(call, reply)
         if call.chunk.tests_the_provider:
             self._outbox.recovered(call.chunk.program)
         self._end_probe(call)
         return "ok"
 
-    def _read_single(self, call: Call, job: Job, reply: Reply) -> CallOutcome:
+    def _read_single(self, call: Call, ask: Ask, reply: Reply) -> CallOutcome:
         program = call.chunk.program
         if reply.ending == "refused":
             self._bury(call, "call", "the model refused to answer, or its answer was filtered", reply.text)
@@ -141,21 +141,21 @@ class Caller:
                 self._bury(call, "validate", f"the answer is not valid, also after a repair: {error}", reply.text)
             else:
                 self._host.follow_up(
-                    work.single(call.chunk, job, program.requests.repair(job.body, reply.text, str(error)))
+                    work.single(call.chunk, ask, program.requests.repair(ask.body, reply.text, str(error)))
                 )
             return "invalid"
-        if job.claims[0].attempts:
+        if ask.claims[0].attempts:
             self._flaky_until = time.monotonic() + _FLAKY_SECONDS
-        self._outbox.answer(call.chunk, job, fields, is_new=True)
+        self._outbox.answer(call.chunk, ask, fields, is_new=True)
         return "ok"
 
     def _read_pack(self, call: Call, reply: Reply) -> CallOutcome:
         found = call.chunk.program.answers.read_pack(reply.text) if reply.ending == "whole" else {}
-        for id_, job in work.by_pack_id(call.jobs).items():
+        for id_, ask in work.by_pack_id(call.asks).items():
             if fields := found.get(id_):
-                self._outbox.answer(call.chunk, job, fields, is_new=True)
+                self._outbox.answer(call.chunk, ask, fields, is_new=True)
             else:
-                self._host.follow_up(work.split_off(call.chunk, job))
+                self._host.follow_up(work.split_off(call.chunk, ask))
         return "ok" if any(found.values()) else "invalid"
 
     def _failed(self, call: Call, fault: Fault) -> CallOutcome:
@@ -172,11 +172,11 @@ class Caller:
             self._throttled(call, fault)
         elif fault.kind == "setup":
             self._pause(call, "setup", fault)
-        elif fault.kind in ("row", "rejected") and not call.jobs:
+        elif fault.kind in ("row", "rejected") and not call.asks:
             self._probe_rejected(call, fault)
         elif fault.kind == "row":
             self._convict(Doubt(call, fault, 0))
-        elif call.jobs:
+        elif call.asks:
             self.judge.doubt(call, fault)
         elif call.chunk.tests_the_provider or self.judge.probe_failed():
             self._pause(call, "outage", fault)
@@ -191,7 +191,7 @@ class Caller:
         self._host.slow_down(call, fault.retry_after or min(30, max(0.5, refused_for)) * random.uniform(1, 1.25))
         if refused_for > _THROTTLED_OUTAGE_SECONDS or call.chunk.tests_the_provider:
             self._pause(call, "outage", fault)
-        elif call.jobs and call.refusals + call.jobs[0].claims[0].attempts >= _REFUSALS_IN_DOUBT:
+        elif call.asks and call.refusals + call.asks[0].claims[0].attempts >= _REFUSALS_IN_DOUBT:
             # It may be this row that is too much, if others get through.
             self.judge.doubt(call, structs.replace(fault, kind="passing"))
         else:
@@ -217,14 +217,14 @@ class Caller:
 
     def _convict(self, doubt: Doubt) -> None:
         call, fault = doubt.call, doubt.fault
-        if len(call.jobs) > 1:
-            for job in call.jobs:
-                self._host.follow_up(work.split_off(call.chunk, job))
+        if len(call.asks) > 1:
+            for ask in call.asks:
+                self._host.follow_up(work.split_off(call.chunk, ask))
         elif fault.kind == "row":
             self._bury(call, "call", str(fault), None)
         else:
             self._outbox.flush.failures += 1
-            self._outbox.unanswered(call.chunk, call.jobs[0], self._retry_or_bury(fault))
+            self._outbox.unanswered(call.chunk, call.asks[0], self._retry_or_bury(fault))
 
     def _retry_or_bury(self, fault: Fault) -> Callable[[Claim], Outcome]:
         most = self._settings.max_attempts
@@ -241,4 +241,4 @@ class Caller:
         return outcome
 
     def _bury(self, call: Call, stage: Stage, error: str, raw_answer: str | None) -> None:
-        self._outbox.unanswered(call.chunk, call.jobs[0], lambda claim: Dead(claim, stage, error, raw_answer))
+        self._outbox.unanswered(call.chunk, call.asks[0], lambda claim: Dead(claim, stage, error, raw_answer))

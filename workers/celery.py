@@ -8,8 +8,8 @@ from celery import bootsteps, signals
 from celery.worker import state
 
 from registry.broker import TAKE_OFFER, celery_app
+from registry.configuration import load_settings
 from registry.ledger.leases import Kind, Offer
-from registry.settings import load_settings
 from workers.engine import Engine
 
 app = celery_app("worker")

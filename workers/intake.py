@@ -13,7 +13,7 @@ from registry.errors import RowmillError
 from registry.ledger import chunks, leases, triage
 from registry.ledger.chunks import Situation
 from registry.ledger.outcomes import Claim, Outcome, Wait
-from registry.ledger.triage import Job
+from registry.ledger.triage import Ask
 from registry.money import answers, budgets
 from registry.prompts.answers import BadAnswer, Fields, parse_json
 from workers import work
@@ -29,7 +29,7 @@ class Opened(NamedTuple):
     claims: list[Claim]
     situation: Situation
     # A trial's rows have been read already.
-    jobs: list[Job] | None = None
+    asks: list[Ask] | None = None
 
 
 @dataclass
@@ -37,15 +37,15 @@ class Prepared:
     outcomes: list[Outcome] = field(default_factory=list)
     # Of the rows that were read.
     bytes_per_row: float = 0
-    known: list[tuple[Job, Fields]] = field(default_factory=list)
+    known: list[tuple[Ask, Fields]] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     # Another chunk is asking the same, or the budget has no room.
-    asked_elsewhere: list[Job] = field(default_factory=list)
+    asked_elsewhere: list[Ask] = field(default_factory=list)
     unfunded: list[Call] = field(default_factory=list)
-    too_dear: list[tuple[Job, str]] = field(default_factory=list)
+    too_dear: list[tuple[Ask, str]] = field(default_factory=list)
     # Each with the batch that it waits for, or with what a batch replied in place of a valid answer.
-    parked: list[tuple[Job, int | None]] = field(default_factory=list)
-    replied: list[tuple[Job, Reply]] = field(default_factory=list)
+    parked: list[tuple[Ask, int | None]] = field(default_factory=list)
+    replied: list[tuple[Ask, Reply]] = field(default_factory=list)
 
 
 def open_chunk(
@@ -106,33 +106,33 @@ def open_trial(db: Database, holder: str, offer_id: int, pipeline_id: int) -> Op
             else:
                 claims = [Claim(lease, row.grain, True, None, "inputs", row.attempts, 0) for row in rows]
                 bodies = [program.requests.single(row.texts) for row in rows]
-                jobs = [
-                    Job(program.requests.hash(body), body, row.texts, [claim])
+                asks = [
+                    Ask(program.requests.hash(body), body, row.texts, [claim])
                     for row, body, claim in zip(rows, bodies, claims, strict=True)
                 ]
-                return Opened(Chunk(lease, program, len(claims)), claims, chunks.situation(tx, pipeline.id), jobs)
+                return Opened(Chunk(lease, program, len(claims)), claims, chunks.situation(tx, pipeline.id), asks)
         leases.end(tx, [lease.id])
     return None
 
 
 def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
     chunk, program, prepared = opened.chunk, opened.chunk.program, Prepared()
-    jobs = triage.merged(opened.jobs or _read(db, opened, total_bytes, prepared))
-    if not jobs:
+    asks = triage.merged(opened.asks or _read(db, opened, total_bytes, prepared))
+    if not asks:
         return prepared
 
     with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
         if not leases.fence(tx, [chunk.lease]):
             chunk.is_lost = True
-            prepared.asked_elsewhere = list(jobs.values())
+            prepared.asked_elsewhere = list(asks.values())
             return prepared
-        elsewhere = answers.ask(tx, chunk.lease.id, list(jobs))
+        elsewhere = answers.ask(tx, chunk.lease.id, list(asks))
         detour = Detour(
-            tx, db.settings, chunk, opened.situation, [job for job in jobs.values() if job.hash not in elsewhere]
+            tx, db.settings, chunk, opened.situation, [ask for ask in asks.values() if ask.hash not in elsewhere]
         )
-        prepared.known = _known(tx, program, jobs)
-        prepared.asked_elsewhere = [jobs.pop(hash_) for hash_ in elsewhere if hash_ in jobs]
-        routes = detour.route(list(jobs.values()))
+        prepared.known = _known(tx, program, asks)
+        prepared.asked_elsewhere = [asks.pop(hash_) for hash_ in elsewhere if hash_ in asks]
+        routes = detour.route(list(asks.values()))
         calls = _affordable(chunk, work.calls(chunk, routes.live), prepared)
         reserve(tx, calls)
         prepared.parked = detour.park(routes, _affordable(chunk, routes.for_batch, prepared))
@@ -142,35 +142,35 @@ def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
     return prepared
 
 
-def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) -> list[Job]:
+def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) -> list[Ask]:
     """The rows that need an answer. The others' outcomes are noted."""
     program = opened.chunk.program
     with db.transaction() as tx:
         unsettled = chains.unsettled(tx, program.pipeline, opened.claims)
         read = program.triage.read(tx, opened.claims, total_bytes)
     prepared.bytes_per_row = read.bytes_per_row
-    jobs = []
+    asks = []
     for decided in program.triage.decide(read, opened.situation.reconcile_id):
-        if not isinstance(decided, Job):
+        if not isinstance(decided, Ask):
             prepared.outcomes.append(decided)
         elif decided.claims[0].grain in unsettled:
             prepared.outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
         else:
-            jobs.append(decided)
-    return jobs
+            asks.append(decided)
+    return asks
 
 
-def _known(tx: Transaction, program: Program, jobs: dict[str, Job]) -> list[tuple[Job, Fields]]:
-    """Takes out the jobs whose answer is stored."""
-    forced = {hash_: job.claims[0].grain for hash_, job in jobs.items() if job.claims[0].force == "answers"}
-    stored = answers.stored(tx, [hash_ for hash_ in jobs if hash_ not in forced])
+def _known(tx: Transaction, program: Program, asks: dict[str, Ask]) -> list[tuple[Ask, Fields]]:
+    """Takes out the asks whose answer is stored."""
+    forced = {hash_: ask.claims[0].grain for hash_, ask in asks.items() if ask.claims[0].force == "answers"}
+    stored = answers.stored(tx, [hash_ for hash_ in asks if hash_ not in forced])
     known = []
     for hash_, text in (stored | answers.stored_since_marked(tx, program.pipeline.id, forced)).items():
         try:
             fields = program.answers.read(parse_json(text))
         except BadAnswer:
             continue  # The column has been narrowed since.
-        known.append((jobs.pop(hash_), fields))
+        known.append((asks.pop(hash_), fields))
     return known
 
 
@@ -180,12 +180,12 @@ def _affordable(chunk: Chunk, calls: list[Call], prepared: Prepared) -> list[Cal
     for call in calls:
         if not (ceiling := chunk.program.never_fits(call)):
             kept.append(call)
-        elif len(call.jobs) > 1:
-            kept += _affordable(chunk, [work.single(chunk, job) for job in call.jobs], prepared)
+        elif len(call.asks) > 1:
+            kept += _affordable(chunk, [work.single(chunk, ask) for ask in call.asks], prepared)
         else:
             share = "the backfills' share of " * ceiling.backfills_only
             fault = f"its request of {len(call.body):,} bytes could cost more than all of {share}{ceiling.name}"
-            prepared.too_dear.append((call.jobs[0], fault))
+            prepared.too_dear.append((call.asks[0], fault))
     return kept
 
 
@@ -206,7 +206,7 @@ def fund(db: Database, calls: Sequence[Call]) -> bool:
 def reserve(tx: Transaction, calls: Sequence[Call]) -> bool:
     together: defaultdict[tuple[Chunk, int | None], list[Call]] = defaultdict(list)
     for call in calls:
-        together[call.chunk, None if call.is_live else call.jobs[0].claims[0].backfill_id].append(call)
+        together[call.chunk, None if call.is_live else call.asks[0].claims[0].backfill_id].append(call)
     is_spent = False
     for (chunk, run_id), some in together.items():
         program, worst = chunk.program, [call.worst for call in some]

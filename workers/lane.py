@@ -156,7 +156,7 @@ class Lane:
             def is_wanted(call: Call) -> bool:
                 if call.is_live:
                     return is_active or call.chunk.is_probe
-                return (is_active or call.chunk.is_probe) and call.jobs[0].claims[0].backfill_id not in stopped_runs
+                return (is_active or call.chunk.is_probe) and call.asks[0].claims[0].backfill_id not in stopped_runs
 
             if stopped_runs or not is_active:
                 self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
@@ -247,20 +247,20 @@ class Lane:
     def _dispatch(self, chunk: Chunk, prepared: intake.Prepared) -> None:
         outbox = self._outbox
         outbox.hold(prepared.asked_elsewhere)
-        outbox.hold(job for job, _ in [*prepared.known, *prepared.too_dear, *prepared.parked, *prepared.replied])
-        outbox.hold(job for call in prepared.calls + prepared.unfunded for job in call.jobs)
+        outbox.hold(ask for ask, _ in [*prepared.known, *prepared.too_dear, *prepared.parked, *prepared.replied])
+        outbox.hold(ask for call in prepared.calls + prepared.unfunded for ask in call.asks)
         for outcome in prepared.outcomes:
             outbox.outcome(chunk, outcome)
-        for job, fields in prepared.known:
-            outbox.answer(chunk, job, fields, is_new=False)
-        for job, fault in prepared.too_dear:
-            outbox.unanswered(chunk, job, partial(Dead, stage="request", error=fault))
-        for job, batch_id in prepared.parked:
-            outbox.unanswered(chunk, job, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
-        for job, reply in prepared.replied:
-            self._caller.replay(work.single(chunk, job), reply)
-        for job in prepared.asked_elsewhere:
-            outbox.postpone(chunk, job, _REVIEW_SECONDS)
+        for ask, fields in prepared.known:
+            outbox.answer(chunk, ask, fields, is_new=False)
+        for ask, fault in prepared.too_dear:
+            outbox.unanswered(chunk, ask, partial(Dead, stage="request", error=fault))
+        for ask, batch_id in prepared.parked:
+            outbox.unanswered(chunk, ask, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
+        for ask, reply in prepared.replied:
+            self._caller.replay(work.single(chunk, ask), reply)
+        for ask in prepared.asked_elsewhere:
+            outbox.postpone(chunk, ask, _REVIEW_SECONDS)
         for call in prepared.unfunded + (prepared.calls if self._is_halted else []):
             self._caller.give_back(call)
         if prepared.unfunded and not prepared.calls:
@@ -271,7 +271,7 @@ class Lane:
 
 def _is_fresh(call: Call) -> bool:
     """Whether giving it back loses nothing."""
-    return bool(call.jobs) and not call.is_repair
+    return bool(call.asks) and not call.is_repair
 
 
 def _patience(call: Call) -> float:

@@ -1,7 +1,6 @@
 """Everything that a lane has learnt, on its way into PostgreSQL in small flushes."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Iterable
 
@@ -10,7 +9,7 @@ import psycopg
 from registry.database import outline
 from registry.errors import Unreachable
 from registry.ledger.outcomes import Claim, Dead, Outcome, Wait
-from registry.ledger.triage import Job
+from registry.ledger.triage import Ask
 from registry.money.costs import NOTHING, Cost
 from registry.pipelines import PauseCause
 from registry.prompts.answers import Fields
@@ -18,8 +17,6 @@ from workers import flushes
 from workers.flushes import Answer, Flush
 from workers.shop import Shop
 from workers.work import Call, Chunk, Program
-
-log = logging.getLogger(__name__)
 
 # Seconds from the start of one flush to the next: short for latency, and longer under load, where flushes cost most.
 _QUIET_PACE, _BUSY_PACE, _BUSY_ROWS = 0.02, 0.1, 50
@@ -57,9 +54,9 @@ class Outbox:
             or (failures >= self._shop.settings.breaker_min_sample and not self.flush.answers)
         )
 
-    def hold(self, jobs: Iterable[Job]) -> None:
-        """Count these jobs' memory until they come back."""
-        size = sum(len(job.body) for job in jobs)
+    def hold(self, asks: Iterable[Ask]) -> None:
+        """Count these asks' memory until they come back."""
+        size = sum(len(ask.body) for ask in asks)
         self.request_bytes += size
         self._shop.request_bytes += size
 
@@ -68,25 +65,25 @@ class Outbox:
         self.flush.failures += type(outcome) is Dead
         self.close(chunk, 1)
 
-    def answer(self, chunk: Chunk, job: Job, fields: Fields, *, is_new: bool) -> None:
-        self.flush.answers.append(Answer(job.hash, job.claims, fields, is_new))
-        self._let_go(job)
-        self.close(chunk, len(job.claims))
+    def answer(self, chunk: Chunk, ask: Ask, fields: Fields, *, is_new: bool) -> None:
+        self.flush.answers.append(Answer(ask.hash, ask.claims, fields, is_new))
+        self._let_go(ask)
+        self.close(chunk, len(ask.claims))
 
-    def unanswered(self, chunk: Chunk, job: Job, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
-        self.flush.withdrawn.append(job.hash)
-        self._let_go(job)
-        for claim in job.claims:
+    def unanswered(self, chunk: Chunk, ask: Ask, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
+        self.flush.withdrawn.append(ask.hash)
+        self._let_go(ask)
+        for claim in ask.claims:
             self.outcome(chunk, outcome_of(claim))
 
-    def postpone(self, chunk: Chunk, job: Job, seconds: float) -> None:
-        """For a job whose question is somebody else's, who may be another chunk of this very lane."""
-        self._let_go(job)
-        for claim in job.claims:
+    def postpone(self, chunk: Chunk, ask: Ask, seconds: float) -> None:
+        """For an ask whose question is somebody else's, who may be another chunk of this very lane."""
+        self._let_go(ask)
+        for claim in ask.claims:
             self.outcome(chunk, Wait(claim, seconds))
 
     def receipt(self, call: Call, billed: Cost = NOTHING) -> None:
-        """Release what was reserved for the call. Its jobs, if it has any, keep their chunk open."""
+        """Release what was reserved for the call. Its asks, if it has any, keep their chunk open."""
         self.flush.receipts[call.reservation_id].append((call.worst, billed))
         call.reservation_id = 0
         self._touch()
@@ -110,9 +107,9 @@ class Outbox:
             self.flush.ended.append(chunk.lease.id)
         self._touch()
 
-    def _let_go(self, job: Job) -> None:
-        self.request_bytes -= len(job.body)
-        self._shop.request_bytes -= len(job.body)
+    def _let_go(self, ask: Ask) -> None:
+        self.request_bytes -= len(ask.body)
+        self._shop.request_bytes -= len(ask.body)
 
     def _touch(self) -> None:
         if not self.flush.began_at:

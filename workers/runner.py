@@ -13,6 +13,7 @@ from registry.declarations.jobs import Job
 from registry.declarations.kinds import parse_declaration
 from registry.declarations.sql_pipelines import SqlPipeline
 from registry.errors import RowmillError, Unreachable
+from registry.ledger.chunks import GUILTY_CRASHES
 from registry.ledger.leases import Lease, Offer
 from registry.workflows import datasets, runs
 from registry.workflows.allowance import Allowance, Cancelled, Interrupted, Stopped
@@ -24,11 +25,6 @@ from workers.shop import Shop
 log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.25
-_MAX_CRASHES = 5
-_STANDING = """
-SELECT r.cancelled_by FROM rowmill.leases l JOIN rowmill.runs r ON r.id = l.subject_id
-WHERE l.id = %(id)s AND l.token = %(token)s
-"""
 
 
 class Runner:
@@ -63,7 +59,7 @@ class Runner:
                 return sql_runs.conclude(tenure, run.published)
             if run.cancelled_by:
                 raise Cancelled(f"cancelled by {run.cancelled_by}")
-            if run.crashes >= _MAX_CRASHES:
+            if run.crashes >= GUILTY_CRASHES:
                 raise Stopped(f"{run.crashes} workers died while they had this run")
             with self._watching(tenure):
                 if isinstance(declaration, Job):
@@ -90,7 +86,7 @@ class Runner:
             while not has_ended.wait(_WATCH_SECONDS):
                 try:
                     with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
-                        standing = tx.column(_STANDING, **tenure.lease._asdict())
+                        standing = runs.standing(tx, tenure.lease)
                         if self.is_abandoned or not standing:
                             raise Interrupted
                         if standing[0]:

@@ -53,7 +53,7 @@ class Runway:
         for call in calls:
             call.queued_at = now
             (
-                self._urgent if call.is_repair or not call.jobs else self._live if call.is_live else self._backfill
+                self._urgent if call.is_repair or not call.asks else self._live if call.is_live else self._backfill
             ).append(call)
         self._gate.apply(self)
 
@@ -195,10 +195,10 @@ class Runway:
         """The worst case would leave most of a token limit unused, so it serves only until a call has been billed."""
         if self._tokens_per_byte is None:
             return call.worst.tokens
-        return 1 + round(len(call.body) * self._tokens_per_byte + len(call.jobs) * self._output_tokens)
+        return 1 + round(len(call.body) * self._tokens_per_byte + len(call.asks) * self._output_tokens)
 
     def _learn(self, call: Call, billed: Cost) -> None:
-        if billed.tokens and call.jobs and not billed.failed_calls:
+        if billed.tokens and call.asks and not billed.failed_calls:
             weight, ratio = (1.0, 0.0) if self._tokens_per_byte is None else (0.1, self._tokens_per_byte)
             self._tokens_per_byte = ratio + weight * (billed.input_tokens / len(call.body) - ratio)
-            self._output_tokens += weight * (billed.output_tokens / len(call.jobs) - self._output_tokens)
+            self._output_tokens += weight * (billed.output_tokens / len(call.asks) - self._output_tokens)

@@ -12,6 +12,7 @@ from registry.workflows.connections import connections
 from registry.workflows.graphs import Node
 from registry.workflows.tenure import End, Tenure
 from registry.workflows.workspace import Staged
+from registry.workflows.writes import Refresh
 
 
 def carry_out(tenure: Tenure, declaration: SqlPipeline) -> End:
@@ -38,13 +39,14 @@ def carry_out(tenure: Tenure, declaration: SqlPipeline) -> End:
         progress.lay_out(
             tx, run.id, [(node.name, node.type, list(node.needs.values())) for node in graph.nodes], afresh=True
         )
-    build, written = Build(graph, began, ended), {}
+    refresh: Refresh = "no" if not run.full_refresh else "columns" if run.values else "rows"
+    build, written = Build(graph, began, ended, refresh), {}
     try:
         with connections(db, tenure.allowance) as remotes:
             build.extract(remotes)
             with workspace.opened(db, tenure.allowance, graph.reads) as space:
                 build.stage(space)
-                written = build.publish(space, run.pipeline, full_refresh=run.full_refresh)
+                written = build.publish(space, run.pipeline)
                 tenure.allowance.check()
                 if run.dry_run:
                     raise psycopg.Rollback

@@ -1,4 +1,4 @@
-"""What travels through a lane. A chunk's rows become jobs, one for each distinct request, and jobs become calls."""
+"""What travels through a lane. A chunk's rows become asks, one for each distinct request, and asks become calls."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from registry.ledger.leases import Lease
 from registry.ledger.settlement import Settler
-from registry.ledger.triage import Job, Triage
+from registry.ledger.triage import Ask, Triage
 from registry.money import budgets
 from registry.money.costs import Cost, Tariff
 from registry.pipelines import Pipeline
@@ -65,7 +65,7 @@ class Chunk:
 class Call(Struct, gc=False):
     chunk: Chunk
     # One, or several in a pack, or none in a probe.
-    jobs: list[Job]
+    asks: list[Ask]
     body: bytes
     worst: Cost
     is_live: bool
@@ -78,47 +78,47 @@ class Call(Struct, gc=False):
     refusals: int = 0
 
 
-def single(chunk: Chunk, job: Job, repair: bytes | None = None) -> Call:
-    program, body = chunk.program, repair or job.body
+def single(chunk: Chunk, ask: Ask, repair: bytes | None = None) -> Call:
+    program, body = chunk.program, repair or ask.body
     worst = program.tariff.worst(len(body), program.requests.cap)
-    return Call(chunk, [job], body, worst, job.claims[0].live, repair is not None)
+    return Call(chunk, [ask], body, worst, ask.claims[0].live, repair is not None)
 
 
-def split_off(chunk: Chunk, job: Job) -> Call:
-    return structs.replace(single(chunk, job), is_split=True)
+def split_off(chunk: Chunk, ask: Ask) -> Call:
+    return structs.replace(single(chunk, ask), is_split=True)
 
 
-def packed(chunk: Chunk, jobs: list[Job]) -> Call:
-    if len(jobs) == 1:
-        return single(chunk, jobs[0])
+def packed(chunk: Chunk, asks: list[Ask]) -> Call:
+    if len(asks) == 1:
+        return single(chunk, asks[0])
     program = chunk.program
-    body = program.requests.pack({id_: job.texts or () for id_, job in by_pack_id(jobs).items()})
-    worst = program.tariff.worst(len(body), program.requests.pack_cap(len(jobs)))
-    return Call(chunk, jobs, body, worst, jobs[0].claims[0].live)
+    body = program.requests.pack({id_: ask.texts or () for id_, ask in by_pack_id(asks).items()})
+    worst = program.tariff.worst(len(body), program.requests.pack_cap(len(asks)))
+    return Call(chunk, asks, body, worst, asks[0].claims[0].live)
 
 
-def calls(chunk: Chunk, jobs: list[Job]) -> list[Call]:
+def calls(chunk: Chunk, asks: list[Ask]) -> list[Call]:
     """A row that has failed before travels alone, so that it cannot take a pack down with it."""
     most = chunk.program.plan.limits.rows_per_call
     if most == 1:
-        return [single(chunk, job) for job in jobs]
-    packs: list[list[Job]] = []
+        return [single(chunk, ask) for ask in asks]
+    packs: list[list[Ask]] = []
     size = 0
     previous = None
-    for job in jobs:
-        claim = job.claims[0]
+    for ask in asks:
+        claim = ask.claims[0]
         company = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
-        size += len(job.body)
+        size += len(ask.body)
         if company is None or company != previous or len(packs[-1]) == most or size > PACK_BYTES:
             packs.append([])
-            size = len(job.body)
-        packs[-1].append(job)
+            size = len(ask.body)
+        packs[-1].append(ask)
         previous = company
     return [packed(chunk, pack) for pack in packs]
 
 
-def by_pack_id(jobs: list[Job]) -> dict[str, Job]:
-    return {Requests.pack_id(job.hash, position): job for position, job in enumerate(jobs)}
+def by_pack_id(asks: list[Ask]) -> dict[str, Ask]:
+    return {Requests.pack_id(ask.hash, position): ask for position, ask in enumerate(asks)}
 
 
 def probe(chunk: Chunk, body: bytes | None = None) -> Call:

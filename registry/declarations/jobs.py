@@ -68,6 +68,16 @@ class Job(Runnable):
         contradictions(problems)
         return self
 
+    def is_joined(self, name: str) -> bool:
+        """Whether this step's rows reach one that needs other rows beside them."""
+        reached = {name}
+        for step in self.steps:
+            if reached & {rows.partition(".")[0] for rows in step.takes().values()}:
+                if step.needs_every_input and len(step.takes()) > 1:
+                    return True
+                reached.add(step.name)
+        return False
+
     def gaps(self) -> list[Problem]:
         return [Problem(("steps",), "is required")] * (not self.steps)
 

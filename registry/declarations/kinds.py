@@ -5,7 +5,7 @@ from typing import Any
 from registry.declarations.jobs import Job
 from registry.declarations.model import Declaration
 from registry.declarations.sql_pipelines import SqlPipeline
-from registry.errors import Invalid, Problem
+from registry.errors import Invalid, Problem, suggest
 
 AnyDeclaration = Declaration | SqlPipeline | Job
 
@@ -20,5 +20,5 @@ MODELS: dict[str, type[AnyDeclaration]] = {
 def parse_declaration(written: Any) -> AnyDeclaration:
     kind = written.get("kind") if isinstance(written, dict) else None
     if kind is not None and str(kind).strip().lower() not in MODELS:
-        raise Invalid([Problem(("kind",), f"should be 'enrich', 'aggregate', 'sql' or 'job', not {kind!r:.40}")])
+        raise Invalid([Problem(("kind",), f"should be one of {', '.join(MODELS)}{suggest(str(kind), MODELS)}")])
     return MODELS.get(str(kind).strip().lower(), Declaration).parse(written)

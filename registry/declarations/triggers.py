@@ -1,6 +1,7 @@
 """When a pipeline runs: on a schedule, on each change, or when a group of rows is ready."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -51,7 +52,21 @@ class Members(Document):
 _TRIGGER_MEMBERS = {"schedule": {"cron", "timezone"}, "change": set(), "group": {"group_by", "ready_when", "members"}}
 
 
-class Trigger(Document):
+class AnyTrigger(Document):
+    kind: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_word_is_its_kind(cls, trigger: Any) -> Any:
+        return {"kind": trigger} if isinstance(trigger, str) else trigger
+
+    def strangers(self, members: Mapping[str, set[str]]) -> list[Problem]:
+        """`members` has those that each kind takes."""
+        names = sorted(self.model_fields_set - {"kind"} - members[self.kind])
+        return [Problem((name,), f"has no meaning for kind: {self.kind}") for name in names]
+
+
+class Trigger(AnyTrigger):
     kind: Literal["schedule", "change", "group"] = "schedule"
     cron: str | None = None
     timezone: str = "UTC"
@@ -59,16 +74,9 @@ class Trigger(Document):
     ready_when: ReadyWhen | None = None
     members: Members | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_word_is_its_kind(cls, trigger: Any) -> Any:
-        return {"kind": trigger} if isinstance(trigger, str) else trigger
-
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        given = self.model_fields_set - {"kind"}
-        strangers = sorted(given - _TRIGGER_MEMBERS[self.kind])
-        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in strangers]
+        given, problems = self.model_fields_set, self.strangers(_TRIGGER_MEMBERS)
         if self.kind == "group":
             problems += [Problem((name,), "is required") for name in ("group_by", "ready_when") if name not in given]
         if self.kind == "schedule":

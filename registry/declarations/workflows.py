@@ -1,14 +1,14 @@
 """What the declarations of SQL pipelines and jobs share."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from registry import cron
 from registry.declarations.durations import parse_duration
 from registry.declarations.texts import Duration, Name
-from registry.errors import Problem
+from registry.declarations.triggers import AnyTrigger
 from registry.planning.plan import Schedule
 from registry.validation import Document, Real, Whole, contradictions
 
@@ -31,7 +31,7 @@ def _is_a_word(text: str) -> str:
 Word = Annotated[str, AfterValidator(_is_a_word)]
 
 
-class RunTrigger(Document):
+class RunTrigger(AnyTrigger):
     kind: Literal["manual", "schedule", "change", "after"] = "manual"
     cron: str | None = None
     every: Duration | None = None
@@ -40,15 +40,9 @@ class RunTrigger(Document):
     timezone: str = "UTC"
     job: Name | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_word_is_its_kind(cls, trigger: Any) -> Any:
-        return {"kind": trigger} if isinstance(trigger, str) else trigger
-
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        strangers = sorted(self.model_fields_set - {"kind"} - _MEMBERS[self.kind])
-        contradictions([Problem((name,), f"has no meaning for kind: {self.kind}") for name in strangers])
+        contradictions(self.strangers(_MEMBERS))
         if self.kind == "after" and not self.job:
             raise ValueError("needs job: the one that it follows")
         if self.kind == "schedule" and (

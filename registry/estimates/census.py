@@ -11,7 +11,7 @@ from registry.estimates.ranges import Range, around, exactly
 from registry.planning import grains
 from registry.planning.plan import Plan, joined_rows
 from registry.prompts.inputs import input_columns
-from registry.sql import Statements, listed, quoted
+from registry.sql import Statements, listed, quoted, verbatim
 
 sql = Statements(__file__)
 
@@ -69,7 +69,7 @@ def take(tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | 
     if limit:
         return _of_all(tx, plan, _first(plan, wanted, limit), "true", effort)
     ((has_pages, size),) = tx.tuples(sql("source"), table=plan.source)
-    rows = tx.estimate(f"SELECT FROM {plan.source}".replace("%", "%%"))
+    rows = tx.estimate(verbatim(f"SELECT FROM {plan.source}"))
     share = min(effort.bytes / max(1, size), effort.rows / max(1, rows))
     if has_pages and share < 0.8:
         is_countable = effort.insists and size <= _COUNTABLE_BYTES and rows <= _COUNTABLE_ROWS
@@ -119,7 +119,7 @@ def _of_sample(tx: Transaction, plan: Plan, wanted: str, effort: Effort, share: 
     found = _tally(tx, "of_sample", plan, joined_rows(sample, plan.joins), wanted, effort)
     if counts_rows:
         counts = f"SELECT (SELECT count(*) FROM {sample} s)::float8 / nullif(count(*), 0) FROM {plan.source}"
-        share = min(0.99, tx.value(counts.replace("%", "%%")) or share)
+        share = min(0.99, tx.value(verbatim(counts)) or share)
     met, once, twice = found.met
     doubt = SIGMAS * sqrt((1 - share) / max(1, found.pages))
     rows = around(found.rows / share, doubt) if found.rows else Range(0, 0, SIGMAS * _ROWS_A_PAGE / share)

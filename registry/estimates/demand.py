@@ -11,7 +11,7 @@ from registry.estimates.ranges import Range, around, exactly
 from registry.ledger import triage
 from registry.ledger.leases import Lease
 from registry.ledger.outcomes import Claim, Force, Wait
-from registry.ledger.triage import Job, Triage
+from registry.ledger.triage import Ask, Triage
 from registry.money import answers
 from registry.prompts.requests import PACK_BYTES, Requests
 
@@ -27,33 +27,33 @@ class Demand:
     is_exact: bool
 
 
-def dry_run(tx: Transaction, judge: Triage, grains: Sequence[str], force: Force) -> tuple[list[Job], list[str]]:
+def dry_run(tx: Transaction, judge: Triage, grains: Sequence[str], force: Force) -> tuple[list[Ask], list[str]]:
     """The requests of these grains, and the grains that were judged: those that fit in memory."""
     claims = [Claim(Lease(0, 0), grain, False, None, force, 0, 0) for grain in grains]
     with tx.by_index():
         decided = judge.decide(judge.read(tx, claims, _READ_BYTES), None) if claims else []
     left_out = {each.claim.grain for each in decided if isinstance(each, Wait)}
-    return [each for each in decided if isinstance(each, Job)], [grain for grain in grains if grain not in left_out]
+    return [each for each in decided if isinstance(each, Ask)], [grain for grain in grains if grain not in left_out]
 
 
 def of(tx: Transaction, judge: Triage, requests: Requests, rows_per_call: int, census: Census, force: Force) -> Demand:
-    jobs, judged = dry_run(tx, judge, list(census.picks), force)
-    distinct = triage.merged(jobs)
+    asks, judged = dry_run(tx, judge, list(census.picks), force)
+    distinct = triage.merged(asks)
     stored = {} if force == "answers" else answers.stored(tx, list(distinct))
-    paid = [job for job in distinct.values() if job.hash not in stored]
-    payers = {job.claims[0].grain for job in paid}
+    paid = [ask for ask in distinct.values() if ask.hash not in stored]
+    payers = {ask.claims[0].grain for ask in paid}
 
     rare = [grain in payers for grain in judged if census.picks[grain]]
     count = exactly(census.met) * _share([grain in payers for grain in judged], census.met)
     count += census.unmet * _share(rare, census.rare + census.unmet.high)
     is_exact = count.low == count.high
-    sizes = [len(job.body) for job in paid or jobs] or [requests.fixed_bytes]
+    sizes = [len(ask.body) for ask in paid or asks] or [requests.fixed_bytes]
     size = fmean(sizes)
     together = max(1, min(rows_per_call, PACK_BYTES // round(size), len(paid)))
     doubt = 0 if is_exact and len(judged) == census.met else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
     each = around(size, doubt)
     if together > 1:
-        pack = requests.pack({str(n): job.texts or () for n, job in enumerate(paid[:together])})
+        pack = requests.pack({str(n): ask.texts or () for n, ask in enumerate(paid[:together])})
         saved = (sum(sizes[:together]) - len(pack)) / together
         # The last pack of each chunk is not full.
         each = Range(max(1, each.low - saved), each.expected - saved, each.high - saved + abs(saved) / 4)

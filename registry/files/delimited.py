@@ -41,6 +41,13 @@ def delimited(path: Path, encoding: str) -> Sheet:
 
     is_padded = len(header) > 1 and all(heading.startswith(" ") for heading in header[1:])
 
+    title = [row for line, row in rows if line < last_line]
+    if is_padded and [len(row) for row in title] == [1]:
+        raise RowmillError(
+            f"line 1 is either a title, or the name of one column whose texts hold {separator!r}; remove it,"
+            f" or put the texts in quotes"
+        )
+
     def on_ragged_row(row: Any) -> str:
         ragged.extend([row] * bool(row.text.strip(f' \t"{separator}')))
         return "error" if ragged else "skip"
@@ -87,7 +94,7 @@ def delimited(path: Path, encoding: str) -> Sheet:
                 if len(rows) > 1 and rows[-1][1] is not header:
                     raise UnicodeError if "UTF8" in str(error) else error from None
 
-    return Sheet(header, ["any"] * len(header), batches, separator == ";")
+    return Sheet(header, ["any"] * len(header), batches, separator == ";", [" ".join(row).strip() for row in title])
 
 
 def _rows(sample: str, separator: str) -> Rows:
@@ -116,6 +123,9 @@ def _header(rows: Rows) -> tuple[int, list[str]]:
     used = len({n for _, row in rows if len(row) == width for n, cell in enumerate(row) if cell.strip()})
     for line, row in rows:
         cells = [cell.strip() for cell in row if cell.strip()]
+        # As pandas and pivot tables write it, with no name over the rows' labels.
+        if len(row) == width > 1 and not row[0].strip() and len(cells) == width - 1:
+            return line, row
         figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in cells)
         is_most = 2 * len(cells) > used and len(cells) > 1 and not figures
         if is_most or len(cells) >= used:

@@ -24,14 +24,14 @@ Progress = Callable[[int, float], None]
 
 class Reading:
     def __init__(self, path: Path, name: str, spelling: Spelling) -> None:
-        self._name, self._spelling = name, spelling
+        self._name, self.spelling = name, spelling
         format_ = format_of(name, spelling.format)
         with self._naming_faults():
             read = {"parquet": lambda path, _: sheets.parquet_file(path), "jsonl": sheets.json_lines}.get(
                 format_, delimited
             )
             self._sheet = read(path, spelling.encoding)
-            self.names = self._sheet.names
+            self.names, self.title = self._sheet.names, list(self._sheet.title)
 
     def keep_as_text(self, names: Collection[str]) -> None:
         types = ["text" if name in names else type_ for name, type_ in zip(self.names, self._sheet.types, strict=True)]
@@ -43,7 +43,7 @@ class Reading:
             yield
         except UnicodeError:
             advice = "save it as UTF-8, or name its encoding, as in --encoding cp1252"
-            raise RowmillError(f"{self._name}: is not {self._spelling.encoding} text; {advice}") from None
+            raise RowmillError(f"{self._name}: is not {self.spelling.encoding} text; {advice}") from None
         except (pa.ArrowException, OSError, LookupError) as error:
             raise RowmillError(f"{self._name}: {getattr(error, 'strerror', None) or error}") from None
         except RowmillError as error:
@@ -71,7 +71,7 @@ class Reading:
                 yield batch, share
 
         with self._naming_faults():
-            judge, rest = Judge(self._sheet, self._spelling), self._sheet.batches()
+            judge, rest = Judge(self._sheet, self.spelling), self._sheet.batches()
             for batch, _ in (first := list(islice(rest, 1))):
                 judge.observe(batch)
             with suppress(Ambiguous):

@@ -18,6 +18,7 @@ from registry.errors import RowmillError
 from registry.sql import as_json
 
 MAX_COLUMNS = 1500
+_POSTGRES_OWN = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _BATCH_ROWS = 20_000
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
@@ -30,6 +31,8 @@ class Sheet:
     # Each with the share of the file that has been read.
     batches: Callable[[], Iterator[tuple[Any, float]]]
     uses_semicolons: bool = False
+    # The lines above the header.
+    title: Sequence[str] = ()
 
     @property
     def names(self) -> list[str]:
@@ -37,6 +40,7 @@ class Sheet:
         names = []
         for position, heading in enumerate(self.headings, 1):
             plain = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", heading).lower()).strip("_")
+            plain += "_" * (plain in _POSTGRES_OWN)
             names.append(plain.encode()[:MAX_NAME_BYTES].decode(errors="ignore") or f"column_{position}")
         if len(names) > MAX_COLUMNS:
             raise RowmillError(f"it has {len(names):,} columns, and the most is {MAX_COLUMNS:,}")

@@ -12,7 +12,7 @@ from typing import IO
 from registry.database import Transaction
 from registry.errors import RowmillError
 from registry.files.formats import Format
-from registry.sql import listed, quoted
+from registry.sql import listed, quoted, verbatim
 
 # A spreadsheet runs a cell that starts like this. It shows one that starts with an apostrophe as text.
 _FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
@@ -78,7 +78,7 @@ def _parquet(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[b
                 f"SELECT max(scale(v)), max(length(trunc(abs(v))::text)), bool_or(scale(v) IS NULL) FROM (SELECT"
                 f" {quoted(name)} AS v FROM {table}) q WHERE v IS NOT NULL"
             )
-            ((scale, digits, is_special),) = tx.tuples(sizes.replace("%", "%%"))
+            ((scale, digits, is_special),) = tx.tuples(verbatim(sizes))
             return pa.string() if is_special or (scale or 0) + (digits or 0) > 38 else pa.decimal128(38, scale or 0)
         return (
             pa.timestamp("us", "UTC")

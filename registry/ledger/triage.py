@@ -19,7 +19,7 @@ from registry.settings import Settings
 _FIELDS = len(Row._fields)
 
 
-class Job(Struct, gc=False):
+class Ask(Struct, gc=False):
     """One distinct request, and the grains that ask it."""
 
     hash: str
@@ -75,7 +75,7 @@ class Triage:
             [pair for part in parts for pair in part], [Dead(claim, self._stage, explain(e)) for claim, e in refused]
         )
 
-    def decide(self, read: Read, reconcile_id: int | None) -> list[Outcome | Job]:
+    def decide(self, read: Read, reconcile_id: int | None) -> list[Outcome | Ask]:
         """One decision for each row. It takes no transaction, since JSONata may be slow."""
         # JSONata is compiled for one thread.
         inputs = MemberRenderer(self._plan) if self._plan.group else InputReader(self._plan)
@@ -94,7 +94,7 @@ class Triage:
         claim: Claim,
         row: Row,
         selected: Sequence[Any],
-    ) -> Outcome | Job:
+    ) -> Outcome | Ask:
         claim.has_letter = row.letter_state is not None
         if row.size is None and self._stage == "members" and claim.grain.endswith(TOO_LONG):
             return Dead(claim, self._stage, f"its key is longer than {MAX_GROUP_KEY_BYTES:,} bytes")
@@ -132,14 +132,14 @@ class Triage:
             return Keep(claim, is_current=True)
         if row.deferral and not self._is_dry:
             return row.deferral
-        return Job(request_hash, body, texts if self._keeps_texts else None, [claim])
+        return Ask(request_hash, body, texts if self._keeps_texts else None, [claim])
 
 
-def merged(jobs: Iterable[Job]) -> dict[str, Job]:
-    """By the hash of their request. Rows that ask the same share a job."""
-    distinct: dict[str, Job] = {}
-    for job in jobs:
-        if (first := distinct.setdefault(job.hash, job)) is not job:
-            # The first claim speaks for the job: whether it is live, and whether a stored answer will do.
-            first.claims.insert(0 if job.claims[0].force == "answers" else len(first.claims), job.claims[0])
+def merged(asks: Iterable[Ask]) -> dict[str, Ask]:
+    """By the hash of their request. Rows that ask the same share an ask."""
+    distinct: dict[str, Ask] = {}
+    for ask in asks:
+        if (first := distinct.setdefault(ask.hash, ask)) is not ask:
+            # The first claim speaks for the ask: whether it is live, and whether a stored answer will do.
+            first.claims.insert(0 if ask.claims[0].force == "answers" else len(first.claims), ask.claims[0])
     return distinct

@@ -18,7 +18,7 @@ from registry.ledger.outcomes import Force
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.plan import Plan
-from registry.sql import Statements, as_json, listed, literal, quoted
+from registry.sql import Statements, as_json, listed, literal, quoted, verbatim
 
 sql = Statements(__file__)
 
@@ -174,7 +174,7 @@ def window(plan: Plan, run: Extent) -> str:
 
 
 def rough_total(tx: Transaction, plan: Plan, wanted: str) -> int:
-    return tx.estimate(f"SELECT FROM {plan.rows} s WHERE {grains.eligible(plan)} AND {wanted}".replace("%", "%%"))
+    return tx.estimate(verbatim(f"SELECT FROM {plan.rows} s WHERE {grains.eligible(plan)} AND {wanted}"))
 
 
 def _mark_page(tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted: str) -> tuple[int, int, list[str]]:
@@ -289,7 +289,7 @@ def _goes_by_time(tx: Transaction, plan: Plan, run: Backfill, by_time: list[str]
 def _estimate(tx: Transaction, plan: Plan, route: _Route) -> int:
     """The rows that the walk will mark: counted in a small table, and taken from the planner in a large one."""
     grain = f"DISTINCT {grains.key_columns(plan, 'source')[0]}" if plan.group else ""
-    query = f"SELECT {grain} FROM {plan.rows} s WHERE {route.wanted}".replace("%", "%%")
+    query = verbatim(f"SELECT {grain} FROM {plan.rows} s WHERE {route.wanted}")
     if 0 < tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
         with tx.reading_whole_tables():
             return int(tx.value(f"SELECT count(*) FROM ({query}) wanted"))

@@ -6,6 +6,7 @@ from typing import Annotated
 from annotated_types import Ge, Le
 from msgspec import Struct
 
+from registry.declarations.names import TableName
 from registry.errors import BadUsage
 
 PAGE, MAX_PAGE = 1000, 10_000
@@ -14,6 +15,13 @@ Id = Annotated[int, Ge(1), Le(2**63 - 1)]
 Generation = Annotated[int, Ge(1), Le(2**31 - 1)]
 PageSize = Annotated[int, Ge(1), Le(MAX_PAGE)]
 Usd = Annotated[float, Ge(0), Le(10**9)]
+
+
+def table_named(table: str) -> TableName:
+    try:
+        return TableName.parse(table)
+    except ValueError as error:
+        raise BadUsage(str(error)) from None
 
 
 class Rows(Struct, frozen=True):

@@ -26,6 +26,7 @@ from registry.operations.deployment import (
 )
 from registry.pipelines import Pipeline
 from registry.settings import Settings
+from registry.sql import verbatim
 
 
 class Switched(Struct, frozen=True):
@@ -146,7 +147,7 @@ def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipelin
     """Rows that Rowmill did not write are overwritten only with the operator's leave. Raises Invalid."""
     if adopt and not pipeline.adopted:
         return pipelines.update(tx, pipeline.id, adopted=True, revision=pipeline.revision + 1)
-    statement = f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)".replace("%", "%%")
+    statement = verbatim(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
     if not pipeline.adopted and tx.value(statement):
         fault = (
             f"{TableName.parse(pipeline.deployed.target)} holds rows that Rowmill did not write; "

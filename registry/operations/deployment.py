@@ -22,15 +22,12 @@ from registry.planning.compiler import Compiled, compile_plan
 from registry.planning.plan import Plan
 from registry.planning.targets import newly_narrowed
 from registry.settings import Settings
+from registry.sql import verbatim
 from registry.workflows import deployment as workflows
 from registry.workflows import runs
 
 _NOTE_DEPLOYED = (
     "UPDATE rowmill.versions SET deployed_at = now() WHERE pipeline_id = %(id)s AND generation = %(generation)s"
-)
-_HAS_RUN = (
-    "SELECT EXISTS (SELECT FROM rowmill.runs WHERE pipeline_id = %(id)s AND generation = %(generation)s"
-    " AND NOT dry_run)"
 )
 
 
@@ -106,12 +103,8 @@ def deploy_workflow(
 def queue_first_run(
     tx: Transaction, actor: str, pipeline: Pipeline, values: Mapping[str, str] | None = None
 ) -> list[str]:
-    """Once for each generation of a SQL pipeline, when it is both deployed and enabled. Returns notes."""
-    if (
-        pipeline.kind != "sql"
-        or not (pipeline.workflow and pipeline.enabled)
-        or tx.value(_HAS_RUN, id=pipeline.id, generation=pipeline.generation)
-    ):
+    """Once for each change to what a SQL pipeline makes, when it is both deployed and enabled. Returns notes."""
+    if pipeline.kind != "sql" or not (pipeline.workflow and pipeline.enabled) or runs.has_run(tx, pipeline):
         return []
     given = {name: value for name, value in (values or {}).items() if name in pipeline.workflow.parameters}
     if missing := [name for name in pipeline.workflow.parameters if name not in given]:
@@ -181,7 +174,7 @@ def _refuse_losing_history(tx: Transaction, earlier: Plan, plan: Plan) -> None:
     if plans.history_of(earlier) in (None, plans.history_of(plan)) or plan.target != earlier.target:
         return
     exists = tx.value("SELECT to_regclass(%(target)s)", target=plan.target)
-    if exists and tx.value(f"SELECT EXISTS (SELECT FROM {plan.target})".replace("%", "%%")):
+    if exists and tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.target})")):
         fault = "this edit rebuilds the target without any deleted rows that it has kept; add --allow-delete to go on"
         raise Invalid([Problem(("on_source_delete",), fault)])
 
@@ -202,7 +195,7 @@ def rows_removed(tx: Transaction, earlier: Plan, compiled: Compiled) -> int:
         return 0
     found = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
     statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({found})"
-    return int(tx.value(statement.replace("%", "%%")))
+    return int(tx.value(verbatim(statement)))
 
 
 def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) -> None:

@@ -14,7 +14,7 @@ from registry.operations.arguments import PAGE, PageSize
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.plan import Grouping
-from registry.sql import Statements
+from registry.sql import Statements, verbatim
 
 sql = Statements(__file__)
 
@@ -79,7 +79,7 @@ def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
         pipeline.require_enabled()
         in_group = grains.has_grain(plan, "source", "c.grain")
         members = f"SELECT FROM {plan.rows} s WHERE {in_group} AND {grains.eligible(plan)}"
-        if not tx.value(f"SELECT EXISTS ({members.replace('%', '%%')}) FROM (SELECT %(g)s::text AS grain) c", g=grain):
+        if not tx.value(f"SELECT EXISTS ({verbatim(members)}) FROM (SELECT %(g)s::text AS grain) c", g=grain):
             raise NotFound(f"{name} has no group {key!r}: no row that it reads has that {plan.key[0].source}")
         if ceiling and any(group.evaluations_today >= ceiling for group in _groups(tx, pipeline, grain=grain)):
             raise RowmillError(f"the group {key!r} is at its cap: cost_ceiling allows {ceiling} a day, until 00:00 UTC")
@@ -99,7 +99,7 @@ def _grouping(pipeline: Pipeline) -> Grouping:
 def _grain(tx: Transaction, pipeline: Pipeline, key: str) -> str:
     _grouping(pipeline)
     (part,) = pipeline.deployed.key
-    expression = grains.grain_of_image(pipeline.deployed, "image").replace("%", "%%")
+    expression = verbatim(grains.grain_of_image(pipeline.deployed, "image"))
     try:
         statement = f"SELECT {expression} FROM jsonb_build_object(%(column)s::text, %(key)s::text) AS image"
         grain: str = tx.value(statement, column=part.source, key=key)

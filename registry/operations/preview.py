@@ -24,7 +24,7 @@ from registry.prompts.members import MemberRenderer
 from registry.prompts.requests import Requests
 from registry.refreshes import formulas
 from registry.settings import Settings
-from registry.sql import listed, quoted
+from registry.sql import listed, quoted, verbatim
 
 SAMPLE_ROWS = 5
 SAMPLE_GROUPS = 20
@@ -80,10 +80,10 @@ def preview(db: Database, name: str) -> Preview:
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading the newest rows fails: {explain(error)}") from None
         for n, join in enumerate(plan.joins):
-            if tx.value(f"SELECT EXISTS (SELECT FROM {plan.rows} s WHERE NOT s._has_{n})".replace("%", "%%")):
+            if tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.rows} s WHERE NOT s._has_{n})")):
                 message = f"Some rows have no value in {TableName.parse(join.table)} yet."
                 result.notes.append(Note("info", "Waiting on an enrichment", message))
-        if not result.rows and not tx.value(f"SELECT EXISTS (SELECT FROM {plan.source})".replace("%", "%%")):
+        if not result.rows and not tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.source})")):
             result.notes.insert(0, Note("warning", "No data yet", f"{compiled.tables.source.name} has no rows."))
         elif not result.rows:
             result.notes.insert(0, Note("warning", "No matching rows", "No row passes the filter and the sample."))
@@ -115,9 +115,7 @@ def _compute(tx: Transaction, plan: Plan, result: Preview) -> None:
         names = [*(part.source for part in plan.key), *(each.column for each in recipe.outputs)]
         result.statement = f"SELECT *\nFROM ({newest}) AS fresh ({listed(map(quoted, names))})"
         tail = f"ORDER BY {listed(f'{quoted(part.source)} DESC' for part in plan.key)}"
-    sampled = tx.tuples(
-        f"SELECT row_to_json(_row.*), count(*) OVER () FROM ({result.statement}) _row {tail}".replace("%", "%%")
-    )
+    sampled = tx.tuples(verbatim(f"SELECT row_to_json(_row.*), count(*) OVER () FROM ({result.statement}) _row {tail}"))
     result.rows = [{name: capped(value) for name, value in row.items()} for row, _ in sampled]
     result.groups = (sampled[0][1] if sampled else 0) if plan.is_rollup else None
 
@@ -173,7 +171,7 @@ def _newest(plan: Plan) -> str:
 
 def _sample(tx: Transaction, settings: Settings, plan: Plan, requests: Requests, result: Preview) -> bytes | None:
     selected = [grains.grain_of_row(plan, "source"), *([] if plan.group else input_columns(plan))]
-    rows = tx.tuples(f"SELECT {listed(selected)} FROM ({_newest(plan)}) s".replace("%", "%%"))
+    rows = tx.tuples(verbatim(f"SELECT {listed(selected)} FROM ({_newest(plan)}) s"))
     if rows and plan.group:
         return _sample_group(tx, settings, plan, plan.group, rows[0][0], requests, result)
 

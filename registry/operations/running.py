@@ -1,7 +1,7 @@
 """Starting, reading and cancelling the runs of SQL pipelines and jobs."""
 
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated
 
 from annotated_types import MaxLen
 from msgspec import Struct, structs
@@ -14,6 +14,7 @@ from registry.operations.arguments import Id, PageSize
 from registry.workflows import progress, runs
 from registry.workflows.progress import StepState
 from registry.workflows.runs import Held, Run, State
+from registry.workflows.workflow import Kind
 
 Values = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
 
@@ -23,7 +24,7 @@ class RunDetails(Run, frozen=True):
 
 
 class Search(Struct, frozen=True):
-    kind: Literal["sql", "job"] | None = None
+    kind: Kind | None = None
     state: State | None = None
     # Text in `started_by`.
     started_by: str | None = None

@@ -21,7 +21,7 @@ from registry.planning import grains
 from registry.planning.compiler import Compiled
 from registry.prompts.requests import Requests
 from registry.settings import Settings
-from registry.sql import Statements, as_json, listed, literal, quoted
+from registry.sql import Statements, as_json, listed, literal, quoted, verbatim
 
 sql = Statements(__file__)
 
@@ -113,7 +113,7 @@ def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -
         f" ORDER BY {newest_first(plan)} LIMIT {rows * (_MEMBERS_SEARCHED if plan.group else 1)}"
     )
     try:
-        chosen = list(dict.fromkeys(tx.column(newest.replace("%", "%%"))))[:rows]
+        chosen = list(dict.fromkeys(tx.column(verbatim(newest))))[:rows]
     except ROW_ERRORS as error:
         raise RowmillError(f"{pipeline.name}: reading the newest rows fails: {explain(error)}") from None
     requests = Requests(plan.question, settings.provider(plan.question.provider))

@@ -54,10 +54,8 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
     counts: Counter[str] = Counter()
     examples: list[Difference] = []
     with db.transaction(bulk=True) as tx:
-        tx.script(
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-            " SET LOCAL idle_in_transaction_session_timeout = 0"
-        )
+        tx.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        tx.allow_pauses()
         pipeline = pipelines.named(tx, name)
         plan = pipeline.deployed
         if pipeline.hold_reason or not pipeline.started_at:

@@ -8,7 +8,7 @@ from registry.errors import RowmillError
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.plan import Formula, Formulas, Plan
-from registry.sql import Statements, as_json, listed, literal, quoted
+from registry.sql import Statements, as_json, listed, literal, quoted, verbatim
 
 sql = Statements(__file__)
 
@@ -116,7 +116,7 @@ class Writer:
         try:
             with tx.savepoint():
                 # An upsert costs half as much again as an insert, and a first load has nothing to conflict with.
-                has_rows = tx.value(f"SELECT EXISTS (SELECT FROM {plan.target} t WHERE {in_target})".replace("%", "%%"))
+                has_rows = tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.target} t WHERE {in_target})"))
                 if has_rows:
                     self._remove(in_target)
                 return self._insert(
@@ -124,7 +124,7 @@ class Writer:
                 ), last
         except ROW_ERRORS:
             in_range = f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.source} s WHERE {in_source}"
-            self.write_grains(tx.column(in_range.replace("%", "%%")), wanted)
+            self.write_grains(tx.column(verbatim(in_range)), wanted)
             raise
 
     def _range(self, side: grains.Side, after: list[str] | None, last: list[str] | None) -> str:

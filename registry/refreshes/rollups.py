@@ -13,7 +13,7 @@ from registry.pipelines import Pipeline
 from registry.planning.plan import Rollup, key_index
 from registry.refreshes.formulas import differs
 from registry.refreshes.rollup_queries import RollupQueries
-from registry.sql import Statements, listed, quoted
+from registry.sql import Statements, listed, quoted, verbatim
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class RollupWriter:
         return written
 
     def _is_cheaper_whole(self, changes: int) -> bool:
-        everything = f"SELECT FROM {self._plan.source}".replace("%", "%%")
+        everything = verbatim(f"SELECT FROM {self._plan.source}")
         return changes > _FEW_CHANGES and changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
 
     def _has_rows(self) -> bool:
@@ -91,7 +91,7 @@ class RollupWriter:
     def _recompute(self, wanted: str, *, spares_history: bool) -> int:
         queries = self._queries
         touched = sql.script("touched", touched=queries.touched(), held=queries.held("g"), wanted=wanted)
-        if wanted != "true" and not self._tx.value(f"SELECT EXISTS ({touched})".replace("%", "%%")):
+        if wanted != "true" and not self._tx.value(verbatim(f"SELECT EXISTS ({touched})")):
             return 0
         fresh = sql.script(
             "by_recomputing",

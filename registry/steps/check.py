@@ -8,7 +8,7 @@ from pydantic import field_validator, model_validator
 
 from registry.errors import Location
 from registry.prompts.inputs import as_text
-from registry.steps.step import Query, Rows, Step
+from registry.steps.step import InputStep, Query
 from registry.steps.turn import Turn
 
 Comparison = Literal["is", "is_not", "more_than", "at_least", "less_than", "at_most", "empty", "not_empty"]
@@ -28,12 +28,10 @@ def holds(found: str | None, comparison: Comparison, value: str) -> bool:
         return bool(_ORDERS[comparison](found, value))
 
 
-class Check(Step):
+class Check(InputStep):
     # `step.figure`
     of: str | None = None
     sql: Query | None = None
-    # To its SELECT, these rows are the table `data`.
-    input: Rows | None = None
     comparison: Comparison
     value: str | None = None
 
@@ -54,15 +52,12 @@ class Check(Step):
             )
         return self
 
-    def takes(self) -> dict[Location, str]:
-        return {("input",): self.input} if self.input else {}
-
     def consults(self) -> dict[Location, str]:
         return {("of",): self.of} if self.of else {}
 
     def run(self, turn: Turn) -> None:
         if self.sql:
-            with turn.querying(self.sql, {"data": self.input} if self.input else {}, most=1) as (space, staged):
+            with turn.querying(self.sql, self.data, most=1) as (space, staged):
                 found = next((row[0] for row in space.texts(staged, 1) if row), None)
         else:
             found = None if (figure := turn.figure(self.of or "")) is None else as_text(figure)

@@ -6,10 +6,10 @@ from pydantic import Field
 
 from registry.database import Transaction
 from registry.declarations.texts import Name
-from registry.errors import Location, RowmillError
+from registry.errors import RowmillError
 from registry.settings import Settings
 from registry.sql import as_json
-from registry.steps.step import Query, Rows, Step
+from registry.steps.step import InputStep, Query
 from registry.steps.turn import Turn
 from registry.validation import Document
 
@@ -33,15 +33,11 @@ class Panel(Document):
     chart: Literal["table", "number", "bar", "line"] = "table"
 
 
-class Dashboard(Step):
+class Dashboard(InputStep):
     dashboard: Name
     panels: list[Panel] = Field(min_length=1, max_length=50)
-    input: Rows | None = None
 
     figures: ClassVar = ("panels",)
-
-    def takes(self) -> dict[Location, str]:
-        return {("input",): self.input} if self.input else {}
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         if (owner := tx.value(_OWNER, name=self.dashboard)) not in (None, job):
@@ -55,7 +51,7 @@ class Dashboard(Step):
             turn.done(tx, panels=len(panels))
 
     def _answered(self, turn: Turn, panel: Panel) -> dict[str, Any]:
-        with turn.querying(panel.sql, {"data": self.input} if self.input else {}, MAX_PANEL_ROWS + 1) as (
+        with turn.querying(panel.sql, self.data, MAX_PANEL_ROWS + 1) as (
             space,
             staged,
         ):

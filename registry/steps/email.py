@@ -7,34 +7,33 @@ from email.message import EmailMessage
 from email.utils import formatdate
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from registry.database import Transaction
-from registry.errors import Location, RowmillError, Unreachable, counted
+from registry.errors import RowmillError, Unreachable, counted
 from registry.files import writing
 from registry.settings import Settings, Smtp
-from registry.steps.step import Query, Rows, Step
+from registry.steps.step import InputStep, Query
 from registry.steps.turn import Turn
+from registry.validation import Listed
 
 MAX_ATTACHED_ROWS, MAX_ATTACHED_BYTES = 50_000, 5_000_000
 _TIMEOUT_SECONDS = 30
 
 
-class Email(Step):
+class Email(InputStep):
     to: Annotated[
         list[str],
-        BeforeValidator(lambda to: to.replace(",", " ").split() if isinstance(to, str) else to),
+        Listed,
         Field(min_length=1),
     ]
     subject: str = "{{ job.name }} {{ run.status }}"
     body: str = "{{ job.name }} {{ run.status }} after {{ run.duration }}.\n{{ run.url }}"
     attach: Query | None = None
-    input: Rows | None = None
 
-    def takes(self) -> dict[Location, str]:
-        return {("input",): self.input} if self.input else {}
+    only_tells: ClassVar = True
 
     def _server(self, settings: Settings) -> Smtp:
         if settings.smtp is None:
@@ -69,7 +68,7 @@ class Email(Step):
         )
 
     def _attachment(self, turn: Turn, query: str) -> bytes:
-        inputs = {"data": self.input} if self.input else {}
+        inputs = self.data
         with turn.querying(query, inputs, MAX_ATTACHED_ROWS + 1) as (space, staged), TemporaryFile() as file:
             writing.write(space.tx, staged.table, staged.columns, "csv", file)
             if staged.rows > MAX_ATTACHED_ROWS or file.tell() > MAX_ATTACHED_BYTES:

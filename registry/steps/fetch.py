@@ -39,7 +39,7 @@ class Fetch(Step):
             turn.fill(self.url, partial(quote, safe="")),
             Spelling(self.format, self.encoding, self.dates, self.decimal),
         )
-        memory = turn.recall(url, spelling)
+        memory = {} if turn.is_joined else turn.recall(url, spelling)
         with NamedTemporaryFile(prefix="rowmill-") as download, TemporaryFile(prefix="rowmill-") as file:
             fresh = _download(turn, url, memory, download)
             if fresh["digest"] == memory.get("digest"):

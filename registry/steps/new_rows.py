@@ -23,7 +23,9 @@ def unseen(
     identity = f"md5(ROW({listed(f's.{quoted(column)}' for column in key or staged.columns)})::text)::uuid"
     is_new = f"NOT EXISTS (SELECT FROM {seen.table} k WHERE k.identity = {identity})" if seen else "true"
     new = turn.dataset(space, f"SELECT s.* FROM {staged.table} s WHERE {is_new}")
-    return new if new.rows else None, turn.dataset(space, f"SELECT {identity} AS identity FROM {staged.table} s")
+    return new if new.rows or turn.is_joined else None, turn.dataset(
+        space, f"SELECT {identity} AS identity FROM {staged.table} s"
+    )
 
 
 class NewRows(RowsStep):

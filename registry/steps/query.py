@@ -8,27 +8,24 @@ from pydantic import Field
 from registry.declarations.workflows import Word
 from registry.errors import Location
 from registry.planning.catalog import Catalog
-from registry.steps.step import Query, Rows, Step
+from registry.steps.step import InputStep, Query, Rows
 from registry.steps.turn import Turn
 
 _CLOCK = re.compile(r"\b(current_\w+|localtime\w*|now|today|tomorrow|yesterday|tablesample)\b", re.IGNORECASE)
 
 
-class RunQuery(Step):
+class RunQuery(InputStep):
     sql: Query
-    # Its rows are the table `data`.
-    input: Rows | None = None
     inputs: dict[Word, Rows] = Field(default_factory=dict)
 
     gives_rows: ClassVar = True
     figures: ClassVar = ("reused",)
 
     def takes(self) -> dict[Location, str]:
-        named: dict[Location, str] = {("inputs", name): rows for name, rows in self.inputs.items()}
-        return {("input",): self.input, **named} if self.input else named
+        return super().takes() | {("inputs", name): rows for name, rows in self.inputs.items()}
 
     def run(self, turn: Turn) -> None:
-        inputs, select = self.inputs | ({"data": self.input} if self.input else {}), turn.select(self.sql)
+        inputs, select = self.inputs | self.data, turn.select(self.sql)
         digests = {name: turn.rows(rows).digest for name, rows in inputs.items()}
         with turn.db.transaction() as tx:
             unsteady = Catalog(tx).unsteady_functions(set(re.findall(r'(\w+)"?\s*\(', select.text.lower())))

@@ -55,7 +55,7 @@ class Refresh(Step):
         self, turn: Turn, space: Workspace, staged: Staged, memory: dict[str, Any]
     ) -> tuple[Data | None, dict[str, Any]]:
         data = turn.dataset(space, f"TABLE {staged.table}")
-        return None if data.digest == memory.get("digest") else data, {"digest": data.digest}
+        return None if data.digest == memory.get("digest") and not turn.is_joined else data, {"digest": data.digest}
 
     def _past(
         self, turn: Turn, space: Workspace, staged: Staged, cursor: str, memory: dict[str, Any]

@@ -45,7 +45,9 @@ class Save(RowsStep):
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
         with writing.new_file(path, overwrite=self.overwrite) as file, turn.working() as space:
-            space.tx.script("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL synchronize_seqscans = off")
+            space.tx.allow_pauses()
+            # A second attempt must give the same bytes, so the rows keep their order.
+            space.tx.script("SET LOCAL synchronize_seqscans = off")
             staged = turn.staged(space, self.input)
             rows = writing.write(space.tx, staged.table, staged.columns, format_of(path.name, self.format), file)
         turn.done(rows_written=rows, path=str(path.relative_to(_folder(turn.settings))), size=path.stat().st_size)

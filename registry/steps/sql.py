@@ -4,9 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from registry.declarations.names import TableName
-from registry.errors import Invalid, Location, RowmillError, counted
-from registry.steps.step import Rows, Step, without_values
+from registry.errors import Invalid, RowmillError, counted
+from registry.steps.step import InputStep, without_values
 from registry.steps.turn import Turn
 from registry.workflows import lexing, outputs, selects, workspace
 from registry.workflows.sandbox import Sandbox
@@ -29,16 +28,12 @@ def _are_changes(text: str) -> str:
     return text
 
 
-class RunSql(Step):
+class RunSql(InputStep):
     sql: Annotated[str, Field(max_length=200_000), AfterValidator(_are_changes)]
-    input: Rows | None = None
-
-    def takes(self) -> dict[Location, str]:
-        return {("input",): self.input} if self.input else {}
 
     def run(self, turn: Turn) -> None:
         statements = [turn.select(statement, may_write=True) for statement in _statements(self.sql)]
-        lent = {TableName(None, "data"): turn.rows(self.input).table} if self.input else {}
+        lent = turn.tables(self.data)
         reads = {table for statement in statements for table in statement.tables} - lent.keys()
         with turn.db.transaction() as tx:
             sandbox = Sandbox(tx, "dml")

@@ -43,6 +43,8 @@ class Step(Document):
     runs_when: ClassVar[When] = "succeeded"
     gives_rows: ClassVar[bool] = False
     needs_every_input: ClassVar[bool] = True
+    # Whether it only tells of the run. Then an empty input skips it, and a passed limit does not.
+    only_tells: ClassVar[bool] = False
     figures: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("depends_on", mode="before")
@@ -93,10 +95,21 @@ class Step(Document):
         raise NotImplementedError
 
 
-class RowsStep(Step):
-    """One that takes the rows of an earlier step."""
+class InputStep(Step):
+    """One that may take the rows of an earlier step."""
 
-    input: Rows
+    input: Rows | None = None
+
+    @property
+    def data(self) -> dict[str, str]:
+        """The name by which its SQL reads them."""
+        return {"data": self.input} if self.input else {}
 
     def takes(self) -> dict[Location, str]:
-        return {("input",): self.input}
+        return {("input",): self.input} if self.input else {}
+
+
+class RowsStep(InputStep):
+    """One that must."""
+
+    input: Rows

@@ -1,20 +1,16 @@
-"""End the run here, well or as a failure."""
+"""End the run here, well or as a failure. With an input, only if those rows come, as those of a branch's path do."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
-from registry.errors import Location
-from registry.steps.step import Rows, Step
+from registry.steps.step import InputStep
 from registry.steps.turn import Turn
 
 
-class Stop(Step):
+class Stop(InputStep):
     outcome: Literal["succeeded", "failed"] = "succeeded"
     message: str = "stopped"
-    # It fires only if these rows come, as those of a branch's path do.
-    input: Rows | None = None
 
-    def takes(self) -> dict[Location, str]:
-        return {("input",): self.input} if self.input else {}
+    only_tells: ClassVar = True
 
     def run(self, turn: Turn) -> None:
         turn.done(state=self.outcome, message=turn.fill(self.message), stops=True)

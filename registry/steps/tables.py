@@ -1,5 +1,6 @@
 """Write rows into a table that the job owns, and pass the whole table on."""
 
+from dataclasses import replace
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -25,7 +26,13 @@ class _TableStep(RowsStep):
     def _publish(self, turn: Turn, write: Write) -> None:
         with turn.working() as space:
             staged = turn.staged(space, self.input)
-            written = publish(space, turn.run.pipeline, write, staged, full_refresh=turn.run.full_refresh)
+            written = publish(
+                space,
+                turn.run.pipeline,
+                replace(write, types_may_waver=True),
+                staged,
+                "columns" if turn.run.full_refresh else "no",
+            )
             table = outputs.placed(space.tx, write.table).sql
             ((rows,),) = space.rows(f"SELECT count(*) FROM {table}")
             turn.done(space.tx, data=Data(table, rows, None), rows_written=written)

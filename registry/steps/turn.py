@@ -33,6 +33,8 @@ class Turn:
         self.tenure, self.states, self._job, self._name = tenure, states, job, name
         self.db, self.settings, self.run, self.allowance = tenure.db, tenure.db.settings, tenure.run, tenure.allowance
         self.is_resumed = states[name].state == "running"
+        # Then it must give rows even if nothing is new, or a change to the others would never be taken up.
+        self.is_joined = job.is_joined(name)
         # What it has noted before a wait or a crash.
         self.note = dict(states[name].note or {})
         self._log: list[str] = []
@@ -90,15 +92,16 @@ class Turn:
     def staged(self, space: Workspace, reference: str) -> Staged:
         return space.described((data := self.rows(reference)).table, data.rows)
 
+    def tables(self, inputs: Mapping[str, str]) -> dict[TableName, str]:
+        """From the names by which SQL reads earlier steps' rows to the tables that hold them."""
+        return {TableName(None, name): self.rows(rows).table for name, rows in inputs.items()}
+
     @contextmanager
     def querying(
         self, text: str, inputs: Mapping[str, str] | None = None, most: int | None = None
     ) -> Iterator[tuple[Workspace, Staged]]:
         """A user's SELECT. `inputs` gives the names under which it reads earlier steps' rows."""
-        select, lent = (
-            self.select(text),
-            {TableName(None, name): self.rows(rows).table for name, rows in (inputs or {}).items()},
-        )
+        select, lent = self.select(text), self.tables(inputs or {})
         with workspace.opened(
             self.db, self.allowance, [table for table in select.tables if table not in lent]
         ) as space:

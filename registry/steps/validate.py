@@ -70,7 +70,7 @@ class Validate(RowsStep):
             if column not in columns
         ]
         if not faults:
-            with turn.querying(self._sql, {"data": self.input}) as (space, staged):
+            with turn.querying(self._sql, self.data) as (space, staged):
                 (([rows, *counts],),) = space.rows(f"TABLE {staged.table}")
             faults = [
                 f"{label} in {counted(count)}" for label, count in zip(self._counts, counts, strict=True) if count

@@ -8,7 +8,7 @@ from registry.database import Transaction
 from registry.declarations.texts import Columns, Table
 from registry.errors import RowmillError, suggest
 from registry.settings import Settings
-from registry.sql import listed, quoted
+from registry.sql import listed, quoted, verbatim
 from registry.steps.step import RowsStep
 from registry.steps.turn import Turn
 from registry.workflows.connections import connections
@@ -52,10 +52,10 @@ class WriteOut(RowsStep):
             remote, staged = remotes.remote(self.connection, to_write=True), turn.staged(space, self.input)
             for column in (column for column in self.key if column not in staged.columns):
                 raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
-            space.tx.script("SET LOCAL idle_in_transaction_session_timeout = 0")
+            space.tx.allow_pauses()
             if self.mode != "append" or remote.is_first_delivery(turn.receipt):
                 if self.mode == "overwrite":
-                    remote.execute(f"DELETE FROM {remote.table(self.table)}".replace("%", "%%"))
+                    remote.execute(verbatim(f"DELETE FROM {remote.table(self.table)}"))
                 values = (
                     quoted(name) + "::text" * (not type_.startswith(_NATIVE) or type_.endswith("]"))
                     for name, type_ in staged.columns.items()

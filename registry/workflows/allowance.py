@@ -18,6 +18,10 @@ class Stopped(RowmillError):
     """The run cannot go on, whatever its steps say."""
 
 
+class OverLimit(Stopped):
+    pass
+
+
 class Cancelled(Stopped):
     pass
 
@@ -64,13 +68,13 @@ class Allowance:
         self.rows, self.bytes = self.rows + rows, self.bytes + size
         for used, most, unit in (self.rows, self._rows, "rows"), (self.bytes, self._bytes, "bytes"):
             if used > most:
-                self._stopped = self._stopped or Stopped(f"it passed its limit of {most:,} {unit}")
+                self._stopped = self._stopped or OverLimit(f"it passed its limit of {most:,} {unit}")
         self.check()
 
     def check(self) -> None:
         """Raises Stopped."""
         if time.monotonic() >= self._deadline - 0.002:
-            self._stopped = self._stopped or Stopped(f"it passed its limit of {self._seconds:g} seconds")
+            self._stopped = self._stopped or OverLimit(f"it passed its limit of {self._seconds:g} seconds")
         if self._stopped:
             raise self._stopped
 

@@ -12,8 +12,9 @@ from registry.workflows.allowance import Stopped
 from registry.workflows.connections import Connections
 from registry.workflows.graphs import Graph, Node
 from registry.workflows.outputs import NeedsFullRefresh
-from registry.workflows.publishing import publish, rehearse
+from registry.workflows.publishing import after_merge, publish, rehearse
 from registry.workflows.workspace import CLASHES, Spool, Staged, Workspace
+from registry.workflows.writes import Refresh
 
 _LOCK_ATTEMPTS = 25
 
@@ -48,7 +49,10 @@ class Build:
         graph: Graph,
         began: Callable[[Node], None] = lambda _: None,
         ended: Callable[[Node, Staged], None] = lambda *_: None,
+        refresh: Refresh = "no",
     ) -> None:
+        self._refresh = refresh
+        self._readable: dict[str, str] = {}
         self._graph, self._began, self._ended = graph, began, ended
         self._spools: dict[str, Spool] = {}
         self.staged: dict[str, Staged] = {}
@@ -66,7 +70,7 @@ class Build:
         needed = {name for node in self._graph.nodes for name in node.needs.values()}
         for node in self._graph.nodes:
             relations = {written: meant.sql for written, meant in node.reads.items() if written != meant}
-            relations |= {written: self.staged[name].table for written, name in node.needs.items()}
+            relations |= {written: self._readable[name] for written, name in node.needs.items()}
             with _blaming(node):
                 if node.connection:
                     staged = workspace.load(self._spools[node.name])
@@ -76,16 +80,21 @@ class Build:
                         node.select, relations, most if node.name in needed or most_of_last is None else most_of_last
                     )
                 if node.name in needed:
-                    workspace.tx.script(
-                        f"ANALYZE {staged.table}; GRANT SELECT ON {staged.table} TO {workspace.sandbox.role}"
+                    keeps_rows = most is None and self._refresh != "rows"
+                    table = (
+                        after_merge(workspace, node.write, staged)
+                        if node.write and node.write.key and keeps_rows
+                        else staged.table
                     )
+                    workspace.tx.script(f"ANALYZE {table}; GRANT SELECT ON {table} TO {workspace.sandbox.role}")
+                    self._readable[node.name] = table
             self.staged[node.name] = staged
             self._ended(node, staged)
 
-    def publish_one(self, workspace: Workspace, pipeline: str, node: Node, *, full_refresh: bool) -> int:
+    def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> int:
         assert node.write
         with _blaming(node):
-            return publish(workspace, pipeline, node.write, self.staged[node.name], full_refresh=full_refresh)
+            return publish(workspace, pipeline, node.write, self.staged[node.name], self._refresh)
 
     def rehearse_one(self, workspace: Workspace, pipeline: str, node: Node, *, keep: bool) -> None:
         """Check that its table could take it. With `keep`, a table that is missing is made."""
@@ -93,16 +102,13 @@ class Build:
             with _blaming(node), workspace.tx.savepoint():
                 rehearse(workspace, pipeline, node.write, self.staged[node.name], keep=keep)
 
-    def publish(self, workspace: Workspace, pipeline: str, *, full_refresh: bool) -> dict[str, int]:
+    def publish(self, workspace: Workspace, pipeline: str) -> dict[str, int]:
         """While it waits for one table it gives up all the others, so that it is never part of a deadlock."""
         attempts, tables = 0, [node for node in self._graph.nodes if node.write]
         while True:
             try:
                 with workspace.tx.savepoint():
-                    return {
-                        node.name: self.publish_one(workspace, pipeline, node, full_refresh=full_refresh)
-                        for node in tables
-                    }
+                    return {node.name: self._publish_one(workspace, pipeline, node) for node in tables}
             except psycopg.errors.LockNotAvailable:
                 if (attempts := attempts + 1) == _LOCK_ATTEMPTS:
                     raise

@@ -136,7 +136,9 @@ class _Compiler:
         for table in node.select.tables:
             other = self._nodes.get(table.name) if table.name in visible else None
             is_its_table = other and other.write and table.schema == (other.write.table.schema or "public")
-            if other and (table.schema is None or is_its_table):
+            # `CREATE OR REFRESH TABLE reports.orders AS SELECT … FROM orders` is no loop.
+            is_its_namesake = other is node and node.write and node.write.table.schema and not table.schema
+            if other and (table.schema is None or is_its_table) and not is_its_namesake:
                 node.needs[table] = other.name
                 if node.type == "source view":
                     self._problems.append(
@@ -150,7 +152,7 @@ class _Compiler:
                 node.reads[table] = meant
 
     def _remote(self, table: TableName, connection: str, reader: Select) -> str:
-        name = f"`{table.name.replace('`', '``')}`" if self._is_mysql(connection) else TableName(None, table.name).sql
+        name = lexing.backticked(table.name) if self._is_mysql(connection) else TableName(None, table.name).sql
         select = Select(f"SELECT * FROM {name}", reader.at, reader.line)
         return self._nodes.setdefault(str(table), Node(str(table), "source view", select, connection)).name
 
@@ -161,10 +163,7 @@ class _Compiler:
         for position, stage in enumerate(declaration.stages):
             at = ("stages", position, "sql")
             with self._checking(at, 1):
-                text = stage.sql[: lexing.end_of_statement(stage.sql, 0)]
-                if lexing.next_code(stage.sql, len(text)) < len(stage.sql):
-                    raise Flaw("should be one statement", stage.sql, len(text))
-                node = self._nodes[stage.name] = Node(stage.name, "stage", self._select(text, at, 1))
+                node = self._nodes[stage.name] = Node(stage.name, "stage", self._select(stage.sql, at, 1))
                 self._link(node, earlier, aliases)
                 earlier.append(stage.name)
         if declaration.destination and earlier:

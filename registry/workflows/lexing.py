@@ -61,6 +61,10 @@ def _end_of_comment(text: str, start: int) -> int:
     return 0
 
 
+def backticked(name: str) -> str:
+    return f"`{name.replace('`', '``')}`"
+
+
 def end_of_statement(text: str, start: int, *, mysql: bool = False) -> int:
     """The place of its semicolon, or the end of the text."""
     for piece in pieces(text, start, mysql=mysql):

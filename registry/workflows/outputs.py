@@ -9,9 +9,9 @@ from registry.declarations.names import TableName
 from registry.errors import RowmillError, suggest
 from registry.planning.catalog import Catalog, Table
 from registry.planning.plan import key_index
-from registry.sql import Statements, listed, quoted
+from registry.sql import Statements, listed, quoted, verbatim
 from registry.workflows.workspace import Staged, definitions
-from registry.workflows.writes import Write
+from registry.workflows.writes import Refresh, Write
 
 sql = Statements(__file__)
 
@@ -23,6 +23,7 @@ _HOLDS = {
     "integer": ("bigint", "numeric"),
     "bigint": ("numeric",),
     "character varying": ("text",),
+    "date": ("timestamp without time zone",),
 }
 
 
@@ -78,56 +79,68 @@ class Output:
     """A table that has been claimed and made to fit the staged rows."""
 
     def __init__(
-        self, tx: Transaction, pipeline: str, write: Write, staged: Staged, *, full_refresh: bool, is_dry: bool = False
+        self, tx: Transaction, pipeline: str, write: Write, staged: Staged, refresh: Refresh, *, is_dry: bool = False
     ) -> None:
-        self._tx, self._write, self.name = tx, write, placed(tx, write.table)
-        self._is_dry = is_dry
+        self._tx, self._write, self._staged, self.name = tx, write, staged, placed(tx, write.table)
         for column in (*write.key, *write.partition_by):
             if column not in staged.columns:
                 raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
         table = claim(tx, pipeline, self.name)
         owned = tx.one(_Owned, sql("owned"), table=self.name.sql)
         self.types = dict(staged.columns)
-        # Whether it holds no row, and so gets its indexes after them.
-        self.is_new = table is None
+        self.is_rebuilt = refresh == "rows" and write.gives_every_row and owned.key is not None
+        # An empty table gets its indexes after its rows.
+        self.is_empty = self.lacks_indexes = table is None
         if table is None:
             tx.script(f"CREATE TABLE {self.name.sql} ({definitions(staged.columns)}, {_MARKING})")
-        else:
-            self._fit(table, owned, staged, full_refresh)
+        elif (changes := self._changes(table, owned, refresh)) and not is_dry:
+            tx.script(
+                f"DELETE FROM {self.name.sql};" * self.is_empty + f"ALTER TABLE {self.name.sql} {listed(changes)}"
+            )
         if (owned.columns, owned.key) != (list(staged.columns), list(write.key)):
             key = None if table and owned.key is None else list(write.key)
             tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)
 
-    def _fit(self, table: Table, owned: _Owned, staged: Staged, full_refresh: bool) -> None:
-        """No step rewrites the table, which would make it look empty to an older snapshot."""
-        catalog, is_adopted = Catalog(self._tx), owned.key is None
+    def _changes(self, table: Table, owned: _Owned, refresh: Refresh) -> list[str]:
+        """The clauses of an ALTER TABLE. Raises NeedsFullRefresh."""
+        catalog, columns, is_adopted = Catalog(self._tx), self._staged.columns, owned.key is None
         held = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
-        changes, losses = [], {}
-        for name, type_ in staged.columns.items():
-            if name not in held:
-                changes.append(f"ADD COLUMN {quoted(name)} {type_}")
-            elif is_adopted or _holds(held[name], type_):
-                self.types[name] = held[name]
-            elif type_ in ("text", "numeric") and _holds(type_, held[name]) and "int" not in held[name]:
-                changes.append(f"ALTER COLUMN {quoted(name)} TYPE {type_}")
-            else:
-                losses[name] = f"{name} is {held[name]}, and would become {type_}"
-        gone = [name for name in owned.columns if name in held and name not in staged.columns and not is_adopted]
-        losses |= {name: f"{name} would be dropped" for name in gone}
+        self.types |= {
+            name: held[name] for name in columns if name in held and (is_adopted or self._takes(name, held[name]))
+        }
+        retyped = [name for name, type_ in self.types.items() if held.get(name, type_) != type_]
+        gone = [name for name in owned.columns if name in held and name not in columns and not is_adopted]
         is_rekeyed = not is_adopted and owned.key != list(self._write.key)
-        if (faults := [*losses.values(), *["its key would change"] * is_rekeyed]) and not full_refresh:
+
+        faults = [
+            f"{n} is {held[n]}, and would become {columns[n]}" for n in retyped if not _holds(columns[n], held[n])
+        ]
+        faults += [f"{name} would be dropped" for name in gone] + ["its key would change"] * is_rekeyed
+        if faults and refresh == "no":
             raise NeedsFullRefresh(f"{self.name} needs a run with --full-refresh: {'; '.join(faults)}")
-        if faults:
-            drops = [
-                f"DROP CONSTRAINT IF EXISTS {quoted(key_index(self.name.sql))}",
-                *(f"DROP COLUMN {quoted(name)}" for name in losses),
-            ]
-            drops += [f"ALTER COLUMN {quoted(name)} DROP NOT NULL" for name in owned.key or () if name not in losses]
-            self._tx.script(f"DELETE FROM {self.name.sql}; ALTER TABLE {self.name.sql} {listed(drops)}")
-            changes += [f"ADD COLUMN {quoted(name)} {staged.columns[name]}" for name in losses if name not in gone]
-            self.is_new = True
-        if changes and not self._is_dry:
-            self._tx.script(f"ALTER TABLE {self.name.sql} {listed(changes)}")
+        self.is_empty = bool(faults) and self.is_rebuilt
+        self.lacks_indexes = is_rekeyed or self.is_empty
+
+        changes = [f"DROP CONSTRAINT IF EXISTS {quoted(key_index(self.name.sql))}"] * self.lacks_indexes
+        changes += [
+            f"ALTER {quoted(name)} DROP NOT NULL" for name in owned.key or () if is_rekeyed and name not in gone
+        ]
+        changes += [f"DROP COLUMN {quoted(name)}" for name in gone]
+        changes += [f"ADD COLUMN {quoted(name)} {type_}" for name, type_ in columns.items() if name not in held]
+        return changes + [
+            (
+                f"ALTER {quoted(name)} TYPE {columns[name]} USING"
+                f" {'NULL' if self.is_empty else quoted(name)}::{columns[name]}"
+            )
+            for name in retyped
+        ]
+
+    def _takes(self, name: str, held: str) -> bool:
+        """Whether the column can stay as it is."""
+        if _holds(held, self._staged.columns[name]):
+            return True
+        has_values = verbatim(f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)")
+        return self._write.types_may_waver and (held == "text" or not self._tx.value(has_values))
 
     def index(self) -> None:
         """A table without a key needs a replica identity, or a publication of all tables would refuse its deletes."""

@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 from registry.errors import RowmillError
+from registry.planning.catalog import Catalog
 from registry.sql import Statements, as_json, listed, quoted
-from registry.workflows.outputs import Output
+from registry.workflows.outputs import Output, placed
 from registry.workflows.selects import Select
 from registry.workflows.workspace import Staged, Workspace
-from registry.workflows.writes import Write
+from registry.workflows.writes import Refresh, Write
 
 sql = Statements(__file__)
 
 
-def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, full_refresh: bool = False) -> int:
+def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh) -> int:
     """Returns the rows that were inserted, changed or removed. Raises RowmillError."""
-    output = Output(workspace.tx, pipeline, write, staged, full_refresh=full_refresh)
-    written = Writer(workspace, write, staged, output.name.sql, output.types).write(
-        is_empty=output.is_new, is_whole=full_refresh
-    )
-    if output.is_new:
+    output = Output(workspace.tx, pipeline, write, staged, refresh)
+    writer = Writer(workspace, write, staged, output.name.sql, output.types)
+    written = writer.write(is_empty=output.is_empty, is_whole=output.is_rebuilt)
+    if output.lacks_indexes:
         output.index()
     return written
 
@@ -27,9 +27,26 @@ def rehearse(workspace: Workspace, pipeline: str, write: Write, staged: Staged, 
     """For no rows. With `keep`, the table gets its columns now, so that others can be deployed on it."""
     if write.where:
         Writer(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
-    output = Output(workspace.tx, pipeline, write, staged, full_refresh=False, is_dry=not keep)
-    if output.is_new and keep:
+    output = Output(workspace.tx, pipeline, write, staged, "no", is_dry=not keep)
+    if output.lacks_indexes and keep:
         output.index()
+
+
+def after_merge(workspace: Workspace, write: Write, staged: Staged) -> str:
+    """A table of the rows that a merge by key will leave: the staged ones, and those that they do not replace."""
+    table = Catalog(workspace.tx).table(placed(workspace.tx, write.table))
+    if table is None or not set(write.key) <= table.attributes.keys() & staged.columns.keys():
+        return staged.table
+    held = {
+        name: f"{f't.{quoted(name)}' if name in table.attributes else 'NULL'}::{type_}"
+        for name, type_ in staged.columns.items()
+    }
+    same_key = " AND ".join(f"s.{quoted(name)} = {held[name]}" for name in write.key)
+    staying = sql.script(
+        "staying", values=listed(held.values()), target=table.name.sql, staged=staged.table, same_key=same_key
+    )
+    has_any = workspace.rows(f"SELECT EXISTS ({staying})")[0][0]
+    return workspace.table_of(f"TABLE {staged.table} UNION ALL {staying}") if has_any else staged.table
 
 
 class Writer:

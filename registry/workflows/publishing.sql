@@ -26,3 +26,6 @@ WHERE t.tableoid = p.part AND t.ctid = p.old AND {differs};
 -- name: insert_unpaired
 INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE
 SELECT {values} FROM {staged} s WHERE NOT EXISTS (SELECT FROM {pairs} p WHERE p.new = s.ctid);
+
+-- name: staying
+SELECT {values} FROM {target} t WHERE NOT EXISTS (SELECT FROM {staged} s WHERE {same_key});

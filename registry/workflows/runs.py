@@ -144,6 +144,15 @@ def take(tx: Transaction, lease: Lease) -> Held | None:
     return by_id(tx, run_id) if run_id else None
 
 
+def standing(tx: Transaction, lease: Lease) -> list[str | None]:
+    """Nothing if the lease is lost, and otherwise who has cancelled its run."""
+    return tx.column(sql("standing"), **lease._asdict())
+
+
+def has_run(tx: Transaction, pipeline: Pipeline) -> bool:
+    return bool(tx.value(sql("has_run"), id=pipeline.id, generation=pipeline.generation))
+
+
 def put_aside(tx: Transaction, run: Held, seconds: float, *, is_retry: bool = False) -> None:
     tx.run(sql("put_aside"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0)
 

@@ -76,3 +76,14 @@ ON CONFLICT (pipeline_id, step) DO UPDATE SET memory = excluded.memory;
 
 -- name: followers
 SELECT name FROM rowmill.pipelines WHERE enabled AND workflow ->> 'after' = %(name)s ORDER BY name;
+
+-- name: standing
+SELECT r.cancelled_by FROM rowmill.leases l JOIN rowmill.runs r ON r.id = l.subject_id WHERE l.id = %(id)s AND l.token = %(token)s;
+
+-- name: has_run
+-- Whether its last run was of this generation, or went well and was of one that makes the same rows.
+SELECT r.generation = %(generation)s OR r.state NOT IN ('failed', 'cancelled', 'skipped') AND (
+    SELECT count(DISTINCT declaration::jsonb - ARRAY['description', 'trigger', 'limits']) = 1
+    FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation IN (r.generation, %(generation)s)
+)
+FROM rowmill.runs r WHERE pipeline_id = %(id)s AND NOT dry_run ORDER BY id DESC LIMIT 1;

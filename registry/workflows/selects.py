@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlglot import exp, parse
 from sqlglot.errors import ParseError, SqlglotError
@@ -12,14 +12,20 @@ from registry.declarations.names import TableName
 from registry.errors import Location, Problem
 from registry.planning.expressions import Verbatim, folded
 from registry.sql import quoted
+from registry.workflows import lexing
 from registry.workflows.lexing import Flaw
+
+_AFTER_TABLE = re.compile(r"\btable\s+(only\s+)?$", re.IGNORECASE)
+# Operators that SQLGlot does not know. Which one it is says nothing of the tables.
+_RARE_OPERATORS = re.compile(r"<<=|>>=|<[#+~%]>|&&&|<<\||\|>>|&<\||\|&>")
 
 
 class Mention(NamedTuple):
     table: TableName
     start: int
     end: int
-    has_alias: bool
+    # Whether it is a table in FROM without an alias, or only the schema before a column's table.
+    place: Literal["bare", "named", "qualifier"]
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,10 @@ class Select:
     def reading(self, relations: Mapping[TableName, str]) -> str:
         """With these relations in place of those tables, under the names that the text knows them by."""
         text = self.text
-        for table, start, end, has_alias in sorted(self.mentions, key=lambda mention: -mention.start):
-            if table in relations:
-                text = text[:start] + relations[table] + ("" if has_alias else f" AS {quoted(table.name)}") + text[end:]
+        for table, start, end, place in sorted(self.mentions, key=lambda mention: -mention.start):
+            if relation := relations.get(table):
+                instead = {"bare": f"{relation} AS {quoted(table.name)}", "named": relation, "qualifier": ""}
+                text = text[:start] + instead[place] + text[end:]
         return text
 
 
@@ -62,26 +69,40 @@ def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False
             TableName(folded(table.args["db"]) if table.db else None, folded(table.this)),
             table.parts[0].meta["start"],
             table.this.meta["end"] + 1,
-            bool(table.alias),
+            "named" if table.alias or _AFTER_TABLE.search(text[: table.parts[0].meta["start"]][-100:]) else "bare",
         )
         for table in tree.find_all(exp.Table)
         if isinstance(table.this, exp.Identifier) and "start" in table.this.meta and not _is_a_cte(table)
     ]
-    return Select(text, at, line, tuple(mentions), isinstance(tree, changes))
+    mentions += [
+        Mention(
+            TableName(folded(schema), folded(column.args["table"])),
+            schema.meta["start"],
+            column.args["table"].meta["start"],
+            "qualifier",
+        )
+        for column in tree.find_all(exp.Column)
+        if (schema := column.args.get("db")) and "start" in schema.meta
+    ]
+    return Select(text[: lexing.end_of_statement(text, 0)], at, line, tuple(mentions), isinstance(tree, changes))
 
 
 def _tree(text: str) -> exp.Expr:
     try:
-        trees = [tree for tree in parse(text, read=Verbatim) if tree and not isinstance(tree, exp.Semicolon)]
+        plain = "".join(
+            _RARE_OPERATORS.sub(" + ", piece.text) if piece.kind == "code" else piece.text
+            for piece in lexing.pieces(text)
+        )
+        trees = [tree for tree in parse(plain, read=Verbatim) if tree and not isinstance(tree, exp.Semicolon)]
     except ParseError as error:
         details = error.errors[0] if error.errors else {}
         line_ends = [0, *(found.end() for found in re.finditer("\n", text))]
         near = f" near {details['highlight']!r}" if details.get("highlight") else ""
         raise Flaw(
-            f"is not valid SQL{near}", text, line_ends[min(len(line_ends), details.get("line") or 1) - 1]
+            f"cannot be parsed{near}", text, line_ends[min(len(line_ends), details.get("line") or 1) - 1]
         ) from None
     except SqlglotError:
-        raise Flaw("is not valid SQL", text, 0) from None
+        raise Flaw("cannot be parsed", text, 0) from None
     except RecursionError:
         raise Flaw("nests too deeply", text, 0) from None
     if len(trees) != 1:

@@ -13,7 +13,13 @@ FUNCTIONS = ("fn.today()", "fn.now()", "fn.uuid()")
 # None stands in for a value that a check without rows can do without.
 Values = Mapping[str, str | None]
 
-_TYPED = re.compile(r"\b(date|time|timestamp|timestamptz|interval|uuid|numeric|jsonb?)\s*$", re.IGNORECASE)
+# After the name of a type, as in DATE '…', only a constant of that type can stand in.
+_STAND_INS = {
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), "epoch"),
+    **dict.fromkeys(("interval", "numeric", "json", "jsonb"), "1"),
+    "time": "allballs",
+    "uuid": "0" * 32,
+}
 
 
 def functions(now: datetime) -> dict[str, str]:
@@ -52,10 +58,7 @@ def fill_sql(text: str, values: Values, *, mysql: bool = False) -> str:
     for piece in pieces(text, mysql=mysql) if "{{" in text else [Piece("comment", 0, text)]:
         found = [] if piece.kind == "comment" else list(PLACEHOLDER.finditer(piece.text))
         if piece.kind != "code" and None in [_value(each, values, text, piece.start) for each in found]:
-            # DATE NULL would be no SQL.
-            typed = _TYPED.search(filled[-1][-100:])
-            filled[-1] = filled[-1].removesuffix(typed[0]) if typed else filled[-1]
-            filled.append(f" CAST(NULL AS {typed[1]}) " if typed else " NULL ")
+            filled.append(_stand_in(filled[-1]))
         else:
             filled.append(_filled(piece, values, text, mysql) if found else piece.text)
     return "".join(filled)
@@ -65,9 +68,9 @@ def _filled(piece: Piece, values: Values, text: str, mysql: bool) -> str:
     def replacement(found: re.Match[str]) -> str:
         value, before = _value(found, values, text, piece.start), piece.text[: found.start()]
         if value is None:
-            return " NULL "
+            return _stand_in(before)
         if piece.kind == "code":
-            return f" '{_escaped(value)}' " if mysql else f" E'{_escaped(value)}' "
+            return f" '{_escaped(value)}' " if mysql or "\\" not in _escaped(value) else f" E'{_escaped(value)}' "
         if piece.kind == "string":
             return value.replace("'", "''")
         if piece.kind == "escaped" and piece.text.endswith("'") and (len(before) - len(before.rstrip("\\"))) % 2 == 0:
@@ -76,6 +79,11 @@ def _filled(piece: Piece, values: Values, text: str, mysql: bool) -> str:
         raise Flaw(fault, text, piece.start + found.start())
 
     return PLACEHOLDER.sub(replacement, piece.text)
+
+
+def _stand_in(before: str) -> str:
+    word = "".join(re.findall(r"(\w+)\s*$", before[-100:])).lower()
+    return f" '{_STAND_INS[word]}' " if word in _STAND_INS else " NULL "
 
 
 def _escaped(value: str) -> str:

@@ -1,10 +1,13 @@
 """What the registry keeps of a deployed SQL pipeline or job, so that beat needs no declaration."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from registry.planning.plan import Schedule
+
+Kind = Literal["sql", "job"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Watch(Struct, frozen=True):

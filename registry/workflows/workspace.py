@@ -103,6 +103,12 @@ class Workspace:
             self.settle_in()
             return self._staged(name, cursor.rowcount, is_counted=True)
 
+    def table_of(self, query: str) -> str:
+        """The rows of a query of Rowmill's own."""
+        name = self._new_name()
+        self.tx.script(f"CREATE TEMP TABLE {name} AS {query}")
+        return name
+
     def lend(self, table: str) -> str:
         """A view through which the users' role can read a table that it could not name."""
         name = self._new_name()

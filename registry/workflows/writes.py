@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from registry.workflows.selects import Select
 
 Mode = Literal["append", "overwrite", "merge", "replace_partitions"]
+# Whether a run is a full refresh. One that has only some of a table's rows may change its columns, and keeps the rest.
+Refresh = Literal["no", "columns", "rows"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,12 @@ class Write:
     on: "Select | None" = None
     # Its name is known only to a run.
     is_dynamic: bool = False
+    # A file's types are judged by its values, so those of the next file may differ.
+    types_may_waver: bool = False
+
+    @property
+    def gives_every_row(self) -> bool:
+        return not self.where and self.mode != "replace_partitions"
 
     @property
     def predicates(self) -> list["Select"]:

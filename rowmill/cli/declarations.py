@@ -10,9 +10,10 @@ import typer
 
 from registry.operations.listing import Summary, summaries
 from rowmill.cli.extents import MaxUsd
-from rowmill.cli.price_view import diff_lines, edit_lines, foresee, is_costly
+from rowmill.cli.price_view import diff_lines, foresee, is_costly
 from rowmill.cli.session import Adopt, Json, Name, Set, Yes, opened, values_of
 from rowmill.cli.terminal import cell, confirm, listing, report, say
+from rowmill.phrases import edit_lines
 
 if TYPE_CHECKING:
     from registry.operations.applying import Applied

@@ -36,7 +36,7 @@ def load(
     json: Json = False,
 ) -> None:
     """Load a file into a table, all rows or none."""
-    from registry.operations import transfers
+    from registry.operations import loading
 
     pace = 1 if sys.stderr.isatty() else 5
     due = time.monotonic() + pace
@@ -47,8 +47,11 @@ def load(
             due = time.monotonic() + pace
             tell(f"{file}: {f'{rows:,} rows' if rows else 'judging its types'}, {share:.0%}")
 
-    def for_people(loaded: transfers.Loaded) -> None:
-        say(f"{loaded.table}: {counted(loaded.rows)} loaded")
+    def for_people(loaded: loading.Loaded) -> None:
+        say(
+            f"{loaded.table}: {counted(loaded.rows)} loaded",
+            *(f"left out as a title: {line:.100}" for line in loaded.title),
+        )
         note = "key, added" if loaded.key_added else "key"
         listing(
             ["column", "type", ""],
@@ -62,7 +65,7 @@ def load(
     )
     with database() as db:
         report(
-            transfers.load(db, actor(), file, table, spelling, key=columns, mode=mode, progress=progress),
+            loading.load(db, actor(), file, table, spelling, key=columns, mode=mode, progress=progress),
             json,
             for_people,
         )
@@ -81,8 +84,8 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a table to a file."""
-    from registry.operations import transfers
+    from registry.operations import exporting
 
     with database() as db:
-        done = transfers.export(db, table, file, format_=format_, overwrite=overwrite, with_source=with_source)
+        done = exporting.export(db, table, file, format_=format_, overwrite=overwrite, with_source=with_source)
     report(done, json, lambda _: say(f"{done.file}: {counted(done.rows)}"))

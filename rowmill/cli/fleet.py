@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from registry import fleet, schema
+from registry.configuration import load_settings
 from registry.database import Database
 from registry.errors import RowmillError
-from registry.settings import load_settings
 from rowmill.cli.session import Json, Yes, actor, database, is_remote, opened
 from rowmill.cli.terminal import confirm, listing, report, say, tell
 

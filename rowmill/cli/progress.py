@@ -6,8 +6,9 @@ from collections import deque
 from functools import partial
 
 from registry.operations.status import Status, status
-from rowmill.cli.terminal import duration, printable, tell
+from rowmill.cli.terminal import printable, tell
 from rowmill.doors.door import Door
+from rowmill.phrases import duration
 
 _RATE_SECONDS = 10
 # Seconds before the first line, and between lines: on a terminal, and in a log.

@@ -2,7 +2,7 @@
 
 import time
 from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated
 
 import psycopg
 import typer
@@ -13,10 +13,12 @@ from registry.operations import running
 from registry.operations.overview import overview
 from registry.operations.running import RunDetails, Search
 from registry.workflows.runs import Run, State
+from registry.workflows.workflow import Kind
 from rowmill.cli.extents import First, Last
 from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, opened, values_of
-from rowmill.cli.terminal import duration, listing, report, say, tell
+from rowmill.cli.terminal import listing, report, say, tell
 from rowmill.doors.door import Door
+from rowmill.phrases import duration
 
 start = typer.Typer()
 app = typer.Typer(no_args_is_help=True, help="List, show and cancel the runs of SQL pipelines and jobs.")
@@ -79,7 +81,7 @@ def run_(
     wait: Annotated[bool, typer.Option("--wait", help="Return when it has ended, with 1 if it failed.")] = False,
     settings: Set = None,
     full_refresh: Annotated[
-        bool, typer.Option("--full-refresh", help="Rebuild its tables, and forget what a job has seen.")
+        bool, typer.Option("--full-refresh", help="Rebuild its tables, or forget what a job has seen.")
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Run the working version, write nothing, and wait.")
@@ -103,7 +105,7 @@ def run_(
 @app.command("list")
 def list_(
     name: AnyName = None,
-    kind: Annotated[Literal["sql", "job"] | None, typer.Option(case_sensitive=False)] = None,
+    kind: Annotated[Kind | None, typer.Option(case_sensitive=False)] = None,
     state: Annotated[State | None, typer.Option(case_sensitive=False)] = None,
     started_by: Annotated[str | None, typer.Option(metavar="TEXT", help="Text in who or what started it.")] = None,
     first: First = None,

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from registry.access import Principal
+from registry.configuration import load_settings
 from registry.database import Database
 from registry.schema import require_current
-from registry.settings import load_settings
 from rowmill.doors.door import Direct, Door
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]

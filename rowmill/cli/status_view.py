@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from registry.money.costs import money
 from registry.operations.backfills import BackfillRun
 from registry.operations.status import BudgetUse, Status
-from rowmill.cli.terminal import cell, duration, listing, table
+from rowmill.cli.terminal import cell, listing, table
+from rowmill.phrases import duration
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -61,17 +61,6 @@ def cell(value: object) -> str:
     return printable(str(value))
 
 
-def duration(seconds: float) -> str:
-    if 0.001 <= seconds < 0.9995:
-        return f"{1000 * seconds:.0f} ms"
-    if seconds < 10:
-        return f"{seconds:.1f} s"
-    for unit, length, most in ("s", 1, 120), ("min", 60, 120), ("h", 3600, 48):
-        if seconds < length * most:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{seconds / 86_400:.0f} days"
-
-
 def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> "RenderableType":
     from rich.table import Table
     from rich.text import Text

@@ -7,7 +7,7 @@ from math import floor, isfinite, log10
 
 from registry.money.costs import money
 from registry.operations.trends import Point
-from rowmill.cli.terminal import duration
+from rowmill.phrases import duration
 
 WIDTH, HEIGHT = 600, 100
 

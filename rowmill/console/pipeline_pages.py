@@ -21,8 +21,8 @@ from registry.operations import (
     versions,
 )
 from registry.operations.arguments import Generation, Id, Rows
+from rowmill import phrases
 from rowmill.api.guard import door_of
-from rowmill.cli import price_view
 from rowmill.console import charts, layouts
 from rowmill.console.overview_pages import PAGE, Minutes
 from rowmill.console.rendering import page
@@ -115,7 +115,7 @@ def diff(request: Request, name: str, to: Generation | None = None) -> Response:
     del declaration["generation"]
     # For its first run.
     values = door.ask(drafting.outline, declaration).values if declaration["kind"] == "sql" and not to else []
-    effects = list(price_view.effect_lines(found))
+    effects = list(phrases.effect_lines(found))
     return page(request, "parts/diff.html", diff=found, effects=effects, values=values, kind=declaration["kind"])
 
 
@@ -132,7 +132,7 @@ def estimate(
 ) -> Response:
     chosen = Rows(first_day, last_day, not (stale or first_day), stale, force, limit)
     found = door_of(request).ask(estimating.estimate, name, chosen, first_load=first_load, deployed=True)
-    return page(request, "parts/estimate.html", facts=price_view.estimate_facts(found))
+    return page(request, "parts/estimate.html", facts=phrases.estimate_facts(found))
 
 
 @router.get("/parts/backfills")

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import partial
+from typing import get_args
 from urllib.parse import quote
 
 import msgspec
@@ -12,10 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from registry.money.costs import money
 from registry.prompts.inputs import as_text
 from registry.sql import as_json
+from registry.workflows import runs, workflow
+from rowmill import phrases
 from rowmill.api.guard import SESSION_COOKIE, csrf_token
-from rowmill.cli import price_view
-from rowmill.cli.terminal import duration
 from rowmill.doors.failures import Failure
+from rowmill.phrases import duration
 
 
 def _moment(at: datetime | None) -> str:
@@ -38,13 +40,14 @@ _templates = Environment(
     trim_blocks=True,
     auto_reload=False,
 )
+_templates.globals |= {"RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(runs.State)}
 _templates.filters |= {
     "ago": _ago,
     "moment": _moment,
     "duration": duration,
     "money": money,
-    "dollars": price_view.dollars,
-    "edit_lines": price_view.edit_lines,
+    "dollars": phrases.dollars,
+    "edit_lines": phrases.edit_lines,
     "number": lambda value: "—" if value is None else f"{value:,.0f}",
     "words": lambda name: name.replace("_", " "),
     "text": as_text,

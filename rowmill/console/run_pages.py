@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Body, Depends, Request, Response
@@ -14,6 +14,7 @@ from registry.operations.drafting import Part
 from registry.operations.running import Search, Values
 from registry.workflows.progress import StepState
 from registry.workflows.runs import State
+from registry.workflows.workflow import Kind
 from rowmill.api.guard import door_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import Node
@@ -28,7 +29,7 @@ _Blank = BeforeValidator(lambda value: value or None)
 
 
 def _search(
-    kind: Annotated[Literal["sql", "job"] | None, _Blank] = None,
+    kind: Annotated[Kind | None, _Blank] = None,
     state: Annotated[State | None, _Blank] = None,
     started_by: str = "",
     first_day: Annotated[date | None, _Blank] = None,

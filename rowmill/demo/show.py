@@ -10,6 +10,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from registry.configuration import load_settings
 from registry.database import Database
 from registry.declarations.files import read_drafts
 from registry.errors import RowmillError
@@ -17,7 +18,7 @@ from registry.money.costs import money
 from registry.operations import applying, status
 from registry.operations.status import Status
 from registry.operations.waiting import Barrier
-from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, load_settings
+from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS
 from rowmill import local, simulator
 from rowmill.cli.progress import Meter
 from rowmill.cli.terminal import printable, say, show, table

@@ -15,9 +15,10 @@ from pathlib import Path
 import psycopg
 
 from registry import fleet, schema
+from registry.configuration import load_settings
 from registry.database import Database
 from registry.operations import tokens
-from registry.settings import Settings, load_settings
+from registry.settings import Settings
 from rowmill import embedded, simulator
 from rowmill.metrics import exposition
 from rowmill.processes import kill_group, spawn

@@ -54,6 +54,10 @@ def test_every_member_has_a_row_with_its_default(document):
 def test_each_kind_of_step_has_a_row_with_its_members(kind):
     members = KINDS[kind].model_fields.keys() - Step.model_fields.keys()
     assert members in [set(re.findall(r"`(\w+)`", row.split("|")[2])) for row in rows("declarations", kind)]
+    told = re.search(
+        rf"\b{kind}(?: and branch)? \(([^)]*)\)", (ROOT / "rowmill/mcp/grammar.md").read_text().partition("A job:")[2]
+    )
+    assert members <= set(re.findall(r"\w+", told[1]))
 
 
 def test_every_system_column_and_placeholder_has_a_row():

@@ -5,8 +5,9 @@ from decimal import Decimal
 
 import pytest
 
+from registry.configuration import load_settings
 from registry.errors import RowmillError
-from registry.settings import LOCAL_STACK, Settings, load_settings
+from registry.settings import LOCAL_STACK, Settings
 
 MAIN = '[providers.main]\nbase_url = "http://127.0.0.1:8000/v1/"\n'
 

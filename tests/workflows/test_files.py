@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from registry.errors import RowmillError
 from registry.files.formats import Spelling
-from registry.operations import transfers
+from registry.operations import exporting, loading
 
 CLEAN = "Order ID,Zip,Amount,Day,Note\n12345678901234567890,01234,1234.50,2025-03-14,a; b\n2,99999,0.25,2025-01-02,\n"
 ROWS = [
@@ -47,7 +47,7 @@ def load(fleet, tmp_path):
         if text is not None:
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         run.table = table or f"loaded_{next(_numbers)}"
-        run.loaded = transfers.load(fleet.db, "test", tmp_path / name, run.table, spelling or Spelling(), **options)
+        run.loaded = loading.load(fleet.db, "test", tmp_path / name, run.table, spelling or Spelling(), **options)
         return fleet.sql(f"SELECT * FROM {run.table} ORDER BY 1")
 
     return run
@@ -70,6 +70,7 @@ def test_a_file_as_people_save_it_loads_as_the_clean_one(load, way):
         ("day\n2025-02-30\n", "2025-02-30"),
         ("city\nKöln\n".encode("cp1252"), "is not utf-8 text"),
         ("", "it is empty"),
+        ("review\nGood, but slow\nBad, really\n", "either a title, or the name of one column"),
         pytest.param('a,b\n1,2\n3,"4\n' + "5,6\n" * 3_000_000, "a quote is never closed", id="long quote"),
         ('a,b\n1,2\n3,"4\n5,6\n7,8\n', "a quote is never closed; it opens at '4"),
     ],
@@ -88,6 +89,28 @@ def test_an_option_settles_it(load):
 def test_negative_amounts_as_accountants_write_them(load):
     rows = load('amount,code\n"(1,200.50)",(12)\n7.25-,12-\n\N{MINUS SIGN}3,1\n')
     assert rows == [(1, Decimal("-1200.50"), "(12)"), (2, Decimal("-7.25"), "12-"), (3, -3, "1")]
+
+
+def test_headers_of_other_programs(load):
+    assert load(",2023,xmin\nAda,1,2\nBo,3,4\n") == [(1, "Ada", 1, 2), (2, "Bo", 3, 4)]
+    assert list(load.loaded.columns) == ["id", "column_1", "2023", "xmin_"]
+    assert load(",text\n0,hello\n") == [(1, 0, "hello")]
+    load("Sales\nid,row_id\n1,1\n1,2\n")
+    assert (load.loaded.key, load.loaded.title) == (["row_id_"], ["Sales"])
+
+
+def test_a_table_that_exists_changes_no_value_and_numbers_on_from_the_last(fleet, load):
+    table = f"loaded_{next(_numbers)}"
+    fleet.sql(f"CREATE TABLE {table} (id serial PRIMARY KEY, n numeric(6, 2), day date, at timestamptz)")
+    for text, message in [
+        ("n\n1.2345\n", "would be rounded"),
+        ("day\n2025-01-02 10:00\n", "would be rounded"),
+        ("at\n01/02/2025 9:00\n2025-01-02 10:00 CET\n", "the day or the month first"),
+    ]:
+        with pytest.raises(RowmillError, match=message):
+            load(text, table=table, mode="append")
+    load("id,n,at\n1,1.5,\n", table=table, mode="merge")
+    assert [row[:2] for row in load("n\n2\n", table=table, mode="append")] == [(1, Decimal("1.50")), (2, 2)]
 
 
 def test_a_late_value_decides_a_type(load):
@@ -148,7 +171,7 @@ def test_what_is_exported_loads_back(fleet, load, tmp_path, suffix, rows):
             f"CREATE TABLE {table} (id int PRIMARY KEY, a numeric, b numeric, c date, d bool, e text)"
         )
         cursor.executemany(f"INSERT INTO {table} VALUES (%s, %s, %s, %s, %s, %s)", rows)
-    transfers.export(fleet.db, table, tmp_path / f"f.{suffix}", overwrite=True)
+    exporting.export(fleet.db, table, tmp_path / f"f.{suffix}", overwrite=True)
     assert load(None, f"f.{suffix}") == rows
 
 

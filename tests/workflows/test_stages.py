@@ -146,3 +146,20 @@ def test_pipelines_follow_each_other_by_change_and_a_loop_is_refused(fleet):
 def test_a_schedule_starts_runs(staged):
     flow = staged().edit(trigger={"kind": "schedule", "cron": "* * * * * *"}).apply()
     until(lambda: [run for run in flow.runs if (run.cause, run.state) == ("schedule", "succeeded")])
+
+
+def test_a_full_refresh_of_one_partition_keeps_the_others(staged):
+    flow = staged(OF_A_DAY, where="dt = '{{ run.dt }}'")
+    flow.deploy(values={"dt": "mon"})
+    flow.sql("ALTER TABLE @sales ALTER amount TYPE bigint")
+    flow.run(dt="tue")
+    flow.sql("ALTER TABLE @sales ALTER amount TYPE text")
+    assert "amount is bigint, and would become text" in flow.run("failed", dt="tue").message
+    flow.run(dt="tue", full_refresh=True)
+    assert flow.rows("@out") == flow.rows("@sales")
+
+
+def test_an_edit_that_changes_no_row_starts_no_run(staged):
+    flow = staged(mode="append")
+    flow.deploy()
+    assert len(flow.edit(description="Sales").apply().runs) == 1

@@ -3,6 +3,7 @@
 import hmac
 import json
 from base64 import b64decode, b64encode
+from datetime import date
 from decimal import Decimal
 from hashlib import sha256
 from ipaddress import ip_address
@@ -270,3 +271,42 @@ def test_python_runs_only_if_trusted_within_limits_and_never_twice(new_site):
     site.sql("UPDATE rowmill.leases SET expires_at = now() - interval '1 hour'")
     site.worker()
     assert "never run a second time" in job.ended(run_id, "failed").message
+
+
+def test_a_feed_builds_up_a_table_whatever_types_each_file_suggests(fleet, outside):
+    fetch = {"name": "file", "type": "fetch", "url": f"{outside.url}/@feed.csv"}
+    job = fleet.flow(
+        steps=[fetch, {"name": "keep", "type": "upsert", "input": "file", "table": "@feed", "key": "id"}]
+    ).apply()
+    for row in "1,5,01234,2025-01-31", "2,5.5,99999,":
+        outside.publish(job.fill("/@feed.csv"), f"id,price,zip,day\n{row}\n")
+        job.run()
+    job.run(full_refresh=True)
+    assert job.rows("@feed") == [(1, 5, "01234", date(2025, 1, 31)), (2, Decimal("5.5"), "99999", None)]
+
+
+def test_a_change_to_either_of_two_joined_files_gets_through(fleet, outside):
+    steps = [{"name": name, "type": "fetch", "url": f"{outside.url}/@{name}.csv"} for name in "ab"]
+    steps += [
+        {"name": "sound", "type": "validate", "input": "b"},
+        {"name": "both", "type": "query", "inputs": {"a": "a", "b": "sound"}, "sql": "SELECT * FROM a NATURAL JOIN b;"},
+        {"name": "keep", "type": "upsert", "input": "both", "table": "@both", "key": "id"},
+    ]
+    job = fleet.flow(steps=steps).apply()
+    for a, b in (10, 20), (11, 20), (11, 21):
+        outside.publish(job.fill("/@a.csv"), f"id,a\n1,{a}\n"), outside.publish(job.fill("/@b.csv"), f"id,b\n1,{b}\n")
+        job.run()
+        assert job.rows("@both") == [(1, a, b)]
+
+
+def test_a_job_that_passes_a_limit_still_raises_its_alarm(fleet, outside):
+    steps = [
+        {"name": "none", "type": "query", "sql": "SELECT 1 WHERE false"},
+        {"name": "halt", "type": "stop", "input": "none"},
+        {"name": "slow", "type": "query", "sql": "SELECT pg_sleep(100)::text"},
+        {"name": "tidy", "type": "query", "sql": "SELECT 1", "when": "always"},
+        {"name": "page", "type": "webhook", "endpoint": "pager"},
+    ]
+    run = (job := fleet.flow(limits={"seconds": 3}, steps=steps)).apply().run("failed")
+    assert (run.message, len(outside.hooks_about(job))) == ("slow: it passed its limit of 3 seconds", 1)
+    assert [name for name, state in states(run).items() if state == "skipped"] == ["halt", "tidy"]

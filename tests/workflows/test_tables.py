@@ -253,3 +253,29 @@ def test_awkward_names_and_types_work(fleet):
     flow.deploy()
     assert flow.run().rows_written == 0
     assert flow.sql('TABLE "@Odd %(name)s"') == [(1, {"a": 1}, "(1,2)", ["x"], None)]
+
+
+def test_a_table_built_on_a_keyed_one_sees_the_rows_that_stay(fleet):
+    flow = fleet.flow(
+        ORDERS, sql=REVENUE + "CREATE OR REFRESH TABLE @days AS SELECT count(*), sum(total) FROM @revenue"
+    )
+    flow.deploy()
+    flow.sql("DELETE FROM @orders WHERE id > 1")
+    flow.run()
+    assert flow.rows("@days") == flow.sql("SELECT count(*), sum(total) FROM @revenue") == [(2, 11)]
+    flow.run(full_refresh=True)
+    assert flow.rows("@days") == [(1, 10)]
+
+
+def test_less_usual_selects_keep_their_meaning(fleet):
+    flow = fleet.flow(
+        ORDERS + "; CREATE SCHEMA @reports",
+        sql="""CREATE OR REFRESH TABLE @a AS SELECT DATE {{ run.d }} + INTERVAL '{{ run.n }}' DAY AS at;
+        CREATE OR REFRESH TABLE @b AS TABLE @a;
+        CREATE OR REFRESH TABLE @c AS SELECT public.@a.at::date FROM public.@a WHERE inet '10.0.0.1' <<= '10.0.0.0/8';
+        CREATE OR REFRESH TABLE @reports.@orders AS SELECT count(*) FROM @orders""",
+    )
+    flow.deploy(values={"d": "2025-01-01", "n": "2"})
+    assert flow.sql("SELECT b.at::date, c.at, o.count FROM @b b, @c c, @reports.@orders o") == [
+        (date(2025, 1, 3), date(2025, 1, 3), 3)
+    ]

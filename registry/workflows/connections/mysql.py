@@ -13,6 +13,7 @@ from pymysql.cursors import SSCursor
 
 from registry.sql import listed
 from registry.workflows.connections.remote import COLUMNS, CONNECT_SECONDS, Remote
+from registry.workflows.lexing import backticked
 
 # Signed, and unsigned.
 _INTEGERS = {
@@ -98,7 +99,7 @@ class MySql(Remote):
             self._connection.close()
 
     def quoted(self, name: str) -> str:
-        return f"`{name.replace('`', '``')}`"
+        return backticked(name)
 
     def extract(self, query: str, file: IO[bytes]) -> dict[str, str]:
         with self._working(), self.db.connection() as local, closing(self._connection.cursor()) as cursor:

@@ -8,7 +8,7 @@ from registry.database import Database
 from registry.declarations.names import TableName
 from registry.errors import RowmillError, Unreachable
 from registry.settings import Connection
-from registry.sql import listed
+from registry.sql import listed, verbatim
 from registry.workflows.allowance import Allowance
 
 RECEIPTS = "rowmill_receipts"
@@ -75,7 +75,7 @@ class Remote(ABC):
         clause = (
             self.on_conflict([names[name] for name in key], [names[n] for n in names if n not in key]) if key else ""
         )
-        head, tail = f"INSERT INTO {table} ({listed(names.values())})".replace("%", "%%"), clause.replace("%", "%%")
+        head, tail = verbatim(f"INSERT INTO {table} ({listed(names.values())})"), verbatim(clause)
         for batch in batches:
             self.execute(f"{head} VALUES ({listed(['%s'] * len(columns))}) {tail}", batch)
 

@@ -1,0 +1,65 @@
+"""A table into a file. It streams from the database to this machine, so no route has it."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from registry import pipelines
+from registry.database import Database
+from registry.declarations.names import TableName
+from registry.errors import NotFound, RowmillError
+from registry.files import writing
+from registry.files.formats import Format, format_of
+from registry.operations.arguments import table_named
+from registry.planning.catalog import Catalog
+from registry.planning.plan import SYSTEM_COLUMNS, same_key
+from registry.sql import listed, quoted
+from registry.workflows import outputs
+
+
+class Exported(Struct, frozen=True):
+    file: str
+    rows: int
+
+
+def export(
+    db: Database,
+    table: str,
+    path: Path,
+    *,
+    format_: Format | None = None,
+    overwrite: bool = False,
+    with_source: bool = False,
+) -> Exported:
+    """In the order of its key, and without Rowmill's system columns."""
+    format_, name = format_of(str(path), format_), table_named(table)
+    with db.transaction(bulk=True) as tx, writing.new_file(path, overwrite=overwrite) as file:
+        tx.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        tx.allow_pauses()
+        catalog = Catalog(tx)
+        if (found := catalog.table(name)) is None:
+            raise NotFound(catalog.no_such_table(name))
+        tables, joined = {"t": found}, f"{found.name.sql} t"
+        if with_source:
+            plan = pipelines.named(tx, owner).plan if (owner := outputs.owner_of(tx, found.name)) else None
+            if not plan or plan.group or plan.is_rollup or not (source := catalog.table(TableName.parse(plan.source))):
+                raise RowmillError(
+                    f"--with-source is for the target of an enrichment of single rows, which {name} is not"
+                )
+            tables, joined = (
+                {"s": source, "t": found},
+                f"{joined} JOIN {plan.source} s ON {same_key(plan.key, 's', 't')}",
+            )
+        columns = {
+            column: (alias, catalog.type_of(attribute).sql)
+            for alias, each in tables.items()
+            for column, attribute in each.attributes.items()
+            if column not in SYSTEM_COLUMNS
+        }
+        order = [f"t.{quoted(column)}" for index in found.indexes[:1] if index.unique for column in index.columns]
+        query = f"SELECT {listed(f'{alias}.{quoted(column)}' for column, (alias, _) in columns.items())} FROM {joined}"
+        query += f" ORDER BY {listed(order)}" * bool(order)
+        rows = writing.write(
+            tx, f"({query}) q", {column: type_ for column, (_, type_) in columns.items()}, format_, file
+        )
+    return Exported(str(path), rows)
