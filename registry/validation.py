@@ -117,7 +117,7 @@ def _problems(details: ErrorDetails) -> Iterator[Problem]:
         case "too_short":
             yield Problem(at, "is empty")
         case "too_long":
-            yield Problem(at, f"holds {context['actual_length']:,} items, and the most is {context['max_length']:,}")
+            yield Problem(at, f"holds {len(given):,} items, and the most is {context['max_length']:,}")
         case "bool_parsing" | "bool_type":
             yield Problem(at, "should be true or false")
         case _:

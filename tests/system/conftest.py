@@ -27,5 +27,6 @@ def sign_in(fleet, page):
         page.get_by_label("Token").fill(fleet.token(role))
         page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name="Pipelines")).to_be_visible()
+        page.wait_for_load_state()
 
     return enter
