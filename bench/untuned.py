@@ -56,7 +56,7 @@ CASES = {
         },
     ),
     "TLS": Case(has_tls=True),
-    "50 pipelines": Case(rows=800, pipelines=50),
+    "50 pipelines": Case(rows=2000, pipelines=50),
 }
 
 

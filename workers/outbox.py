@@ -20,6 +20,8 @@ from workers.work import Call, Chunk, Program
 
 # Seconds from the start of one flush to the next: short for latency, and longer under load, where flushes cost most.
 _QUIET_PACE, _BUSY_PACE, _BUSY_ROWS = 0.02, 0.1, 50
+# Most of what a flush costs is fixed, so each lane slows its pace with the number that are flushing.
+_PACE_PER_LANE, _SLOWEST_PACE = 0.015, 0.45
 # No call starts while an answer has waited for longer, so a hard kill loses no more than the last second's.
 _BEHIND_SECONDS = 0.7
 
@@ -120,18 +122,27 @@ class Outbox:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            began, flush, self.flush = time.monotonic(), self.flush, Flush()
-            self._sending = flush
-            self._number += 1
-            flush.number, flush.in_flight, flush.chunks = self._number, self.in_flight, dict(self.chunks)
-            opened = await self._send(flush)
-            for lease_id in flush.ended:
-                del self.chunks[lease_id]
-            self._sending = None
-            self._flushed(opened)
-            rows = len(flush.answers) + len(flush.outcomes)
-            del flush
-            await asyncio.sleep(began + (_BUSY_PACE if rows > _BUSY_ROWS else _QUIET_PACE) - time.monotonic())
+            self._shop.flushing += 1
+            try:
+                began, rows = time.monotonic(), await self._flush()
+                shared = min(_SLOWEST_PACE, _PACE_PER_LANE * self._shop.flushing)
+                pace = max(shared, _BUSY_PACE if rows > _BUSY_ROWS else _QUIET_PACE)
+                await asyncio.sleep(began + pace - time.monotonic())
+            finally:
+                self._shop.flushing -= 1
+
+    async def _flush(self) -> int:
+        """Returns its rows."""
+        flush, self.flush = self.flush, Flush()
+        self._sending = flush
+        self._number += 1
+        flush.number, flush.in_flight, flush.chunks = self._number, self.in_flight, dict(self.chunks)
+        opened = await self._send(flush)
+        for lease_id in flush.ended:
+            del self.chunks[lease_id]
+        self._sending = None
+        self._flushed(opened)
+        return len(flush.answers) + len(flush.outcomes)
 
     async def _send(self, flush: Flush) -> bool:
         """It holds paid answers, so it is sent until it arrives."""

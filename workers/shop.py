@@ -39,7 +39,7 @@ class Shop:
             db.settings.url("redis"), retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS
         )
         self.gates: dict[str, Gate] = {}
-        self.flying = 0
+        self.flying = self.flushing = 0
         self.request_bytes = 0
         self.is_stopping = False
         self.is_outdated = False

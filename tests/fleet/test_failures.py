@@ -42,6 +42,7 @@ def test_a_thawed_workers_late_write_is_refused(new_site):
     assert pipe.written == {1: "newer"}
 
 
+@pytest.mark.system
 def test_a_healthy_call_may_outlast_the_lease(new_site):
     site = new_site(lease_seconds=2)
     site.start(workers=2)
@@ -160,6 +161,7 @@ def test_a_snapshot_that_stays_open_does_not_stop_the_fleet(fleet):
     pipe.wait().assert_exact()
 
 
+@pytest.mark.system
 def test_celerys_own_commands_run_the_fleet(site):
     celery = [sys.executable, "-m", "celery", "-A"]
     processes = site.spawn(*celery, "workers", "worker"), site.spawn(*celery, "beat", "beat")

@@ -10,6 +10,7 @@ from registry.operations import control
 from tests.harness import until
 
 
+@pytest.mark.system
 def test_two_installations_on_one_redis_share_no_message_or_permit(new_site):
     sites = [new_site(providers={"sim": {"max_concurrency": 2}}) for _ in range(2)]
     pipes = [site.pipe(20) for site in sites]
@@ -58,6 +59,7 @@ def test_a_restored_copy_carries_on_but_in_another_environment_is_held(servers, 
     pipe.wait().assert_exact()
 
 
+@pytest.mark.system
 def test_workers_older_than_the_schema_take_no_work(new_site):
     site = new_site(lease_seconds=2)
     site.start()
@@ -69,6 +71,7 @@ def test_workers_older_than_the_schema_take_no_work(new_site):
     assert pipe.calls == 1
 
 
+@pytest.mark.system
 def test_backpressure_stops_the_scan_with_hysteresis(new_site):
     site = new_site(backpressure_rows=100, providers={"sim": {"max_concurrency": 1}})
     site.start()

@@ -3,6 +3,8 @@
 from datetime import timedelta
 from itertools import pairwise
 
+import pytest
+
 from tests.harness import until
 
 EVERY_SECOND = {"kind": "schedule", "cron": "* * * * * *"}
@@ -25,6 +27,7 @@ def test_changes_wait_for_the_schedule_and_cause_no_lag(fleet):
     assert pipe.status.schedule.last_run_at
 
 
+@pytest.mark.system
 def test_two_beats_fire_once_and_one_carries_on_alone(site):
     _, doomed, _ = site.start(beats=2)
     pipe = site.pipe(trigger=EVERY_SECOND).run()

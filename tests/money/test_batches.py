@@ -183,6 +183,7 @@ def test_a_paid_answer_that_arrives_after_the_budget_blocks_is_written(priced):
     assert pipe.calls == 1
 
 
+@pytest.mark.system
 def test_killing_the_fleet_around_submission_pays_for_no_batch_twice(new_site):
     apis = {"sim": "openai", "claude": "anthropic"}
     site = new_site(lease_seconds=2, providers={name: {"api": api, "timeout_seconds": 4} for name, api in apis.items()})

@@ -32,6 +32,7 @@ def test_429_is_waited_out_and_makes_no_dead_letter(fleet):
     assert pipe.letters == []
 
 
+@pytest.mark.system
 def test_after_429_it_finds_its_way_back_up(fleet):
     pipe = fleet.pipe(1500)
     pipe.behave({"contains": "row 1400", "status": 429, "retry_after": 0.1, "times": 1})
@@ -147,6 +148,7 @@ def test_one_pipelines_hanging_calls_leave_the_provider_to_the_others(fleet):
     hanging.wait().assert_exact()
 
 
+@pytest.mark.system
 def test_calls_that_time_out_and_keys_that_are_missing_or_echoed(new_site):
     providers = {"sim": {"timeout_seconds": 0.5, "api_key_env": "THE_KEY"}, "keyless": {"api_key_env": "NO_SUCH_KEY"}}
     site = new_site(providers=providers, env={"THE_KEY": "sk-very-secret"})

@@ -146,6 +146,7 @@ def test_partitions_made_later_attached_truncated_and_dropped(either_way):
         pipe.wait().assert_exact()
 
 
+@pytest.mark.system
 def test_writes_that_arrive_by_logical_replication_are_captured(either_way, new_site):
     pipe, publisher = either_way().run(), new_site()
     publisher.sql(pipe.fill("CREATE TABLE {source} (id bigint PRIMARY KEY, body text)"))

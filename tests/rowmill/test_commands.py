@@ -70,6 +70,7 @@ def test_a_server_that_cannot_be_reached_gives_one_message(site, command, variab
     assert done.stdout == ""
 
 
+@pytest.mark.system
 def test_migrate_doctor_and_uninstall(servers, new_site):
     site = new_site(database_url=servers.postgres.fresh_database("unmigrated"))
     assert "rowmill migrate" in site.cli("doctor", code=1).stdout

@@ -83,6 +83,7 @@ def test_a_statement_is_held_to_its_time_limit(new_site):
         pipe.run()
 
 
+@pytest.mark.system
 def test_a_killed_workers_refresh_is_taken_over(new_site):
     site = new_site(lease_seconds=2)
     doomed, _ = site.start()

@@ -54,6 +54,7 @@ def test_a_limit_cannot_be_raised(fleet):
         fleet.flow(limits={"seconds": 7200}, sql=SLEEPS).apply()
 
 
+@pytest.mark.system
 def test_a_run_outlives_its_worker_and_never_appends_twice(new_site):
     site = new_site(lease_seconds=2)
     worker, _ = site.start()
