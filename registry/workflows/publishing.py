@@ -45,7 +45,8 @@ def after_merge(workspace: Workspace, write: Write, staged: Staged) -> str:
     staying = sql.script(
         "staying", values=listed(held.values()), target=table.name.sql, staged=staged.table, same_key=same_key
     )
-    has_any = workspace.rows(f"SELECT EXISTS ({staying})")[0][0]
+    # For EXISTS the planner bets on an early match, and compares every pair of rows if there is none.
+    has_any = workspace.rows(f"SELECT count(*) FROM ({staying}) staying")[0][0]
     return workspace.table_of(f"TABLE {staged.table} UNION ALL {staying}") if has_any else staged.table
 
 

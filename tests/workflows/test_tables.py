@@ -267,6 +267,13 @@ def test_a_table_built_on_a_keyed_one_sees_the_rows_that_stay(fleet):
     assert flow.rows("@days") == [(1, 10)]
 
 
+def test_a_large_keyed_table_that_others_read_is_not_compared_pair_by_pair(fleet):
+    many = "CREATE OR REFRESH TABLE @many KEY (n) AS SELECT generate_series(1, 100000) AS n;"
+    flow = fleet.flow(sql=many + "CREATE OR REFRESH TABLE @count AS SELECT count(*) FROM @many")
+    flow.deploy()
+    assert (flow.run().rows_written, flow.rows("@count")) == (1, [(100_000,)])
+
+
 def test_less_usual_selects_keep_their_meaning(fleet):
     flow = fleet.flow(
         ORDERS + "; CREATE SCHEMA @reports",
