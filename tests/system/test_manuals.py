@@ -1,6 +1,7 @@
-"""The runbook and the deployment manual agree with the alerts and the command line."""
+"""The manuals agree with the alerts and the command line, and their walk-throughs work as they are written."""
 
 import re
+import shlex
 
 import pytest
 import typer
@@ -21,14 +22,65 @@ def test_each_alert_links_to_its_entry():
     assert links == {name: f"docs/runbook.md#{name.lower()}" for name in ALERTS}
 
 
-@pytest.mark.parametrize("page", ["runbook.md", "deployment.md"])
+@pytest.mark.parametrize(
+    "page", ["runbook", "deployment", "getting-started", "operations", "costs", "sql", "sql-pipelines", "files", "api"]
+)
 def test_the_commands_and_options_exist(page):
-    lines = re.findall(r"(?:`|^|exec worker )rowmill ([^`#\n]+)", (ROOT / "docs" / page).read_text(), re.MULTILINE)
+    lines = re.findall(r"(?:`|^|exec worker )rowmill ([^`#\n]+)", (ROOT / f"docs/{page}.md").read_text(), re.MULTILINE)
     assert lines
     for line in lines:
         command, words = typer.main.get_command(app), line.split()
-        while hasattr(command, "commands"):
+        while hasattr(command, "commands") and words and not words[0].isupper():
             assert words[0] in command.commands, line
             command = command.commands[words.pop(0)]
         options = {option for parameter in command.params for option in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= options, line
+        assert {word for word in words if word.startswith("--")} <= options | {"--help"}, line
+
+
+def follow(site, page, file, *, but=("up",)):
+    """Save the page's first declaration as `file`, and run its commands in order."""
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    if file:
+        (site.folder / file).write_text(next(text for language, text in blocks if language == "yaml"))
+    lines = [
+        shlex.split(line, comments=True) for language, text in blocks if language == "sh" for line in text.splitlines()
+    ]
+    for words in (words[1:] for words in lines if words[:1] == ["rowmill"] and words[1] not in but):
+        site.cli(*words)
+
+
+@pytest.fixture
+def started(new_site):
+    provider = {"api_key_env": "", "prices": {"gpt-4.1-mini": {"input": 0.4, "output": 1.6}}}
+    site = new_site(providers={"main": provider, "openai": provider})
+    site.start()
+    return site
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/getting-started.md"])
+def test_a_first_pipeline(started, page):
+    started.sql(
+        "CREATE TABLE support_tickets (id bigint PRIMARY KEY, body text); INSERT INTO support_tickets"
+        " VALUES (1, 'Thanks')"
+    )
+    follow(started, page, "sentiment.yaml")
+    assert started.sql("SELECT id, sentiment FROM ticket_insights") == [(1, "positive")]
+
+
+def test_from_a_file_to_a_file(started):
+    (started.folder / "tickets.csv").write_text("Body\nThanks\n")
+    follow(started, "README.md", "sentiment.yaml", but=("up", "apply", "wait"))
+    follow(started, "docs/files.md", None)
+    assert (started.folder / "labelled.csv").read_text() == "id,body,sentiment\n1,Thanks,positive\n"
+
+
+def test_a_first_sql_pipeline_and_the_example_project(started):
+    started.sql((ROOT / "examples/reports/schema.sql").read_text())
+    follow(started, "docs/sql-pipelines.md", "reports.yaml", but=["runs"])
+    assert started.value("SELECT sum(total) FROM revenue") == 600
+    started.cli("apply", ROOT / "examples/reports", "--enable")
+    started.sql("UPDATE purchases SET is_refunded = true WHERE amount = 120")
+    for name in "shop_reports", "refunds_by_day":
+        started.cli("wait", name)
+    assert started.sql("SELECT refunds, amount FROM refunds_by_day") == [(1, 120)]
+    assert started.sql("SELECT name FROM best_customers ORDER BY spent DESC LIMIT 1") == [("Alpine Tools",)]
