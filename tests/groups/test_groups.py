@@ -232,7 +232,7 @@ def test_a_group_that_cannot_be_read_is_a_dead_letter_alone(fleet):
     pipe.sql(
         "INSERT INTO {source} (chat, body, at) VALUES ((SELECT string_agg(md5(n::text), '')"
         " FROM generate_series(1, 200) n), '1', NULL),"
-        " ('deep', (repeat('[', 1500) || repeat(']', 1500))::jsonb, NULL), ('fine', '1', '-infinity')"
+        " ('deep', (repeat('[', 10100) || repeat(']', 10100))::jsonb, NULL), ('fine', '1', '-infinity')"
     )
     assert seen(pipe.wait()) == {"fine": [1]}
     assert sorted(letter.error for letter in pipe.letters) == [

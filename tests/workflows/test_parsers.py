@@ -1,14 +1,16 @@
 """Rowmill's own parsers, on generated text. PostgreSQL itself says what a filled statement means."""
 
+import re
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from registry.declarations.durations import parse_duration
 from registry.declarations.kinds import parse_declaration
 from registry.declarations.names import TableName
+from registry.prompts import template
 from registry.workflows import lexing, scripts, selects, templates
 from registry.workflows.lexing import Flaw
 
@@ -76,6 +78,15 @@ def test_a_header_gives_back_its_names(name, key, gap):
     ]
     first, second = scripts.definitions(f"{gap.join(words)};{gap}" * 2, lambda _: False)
     assert (first.name.name, first.key, second.body) == (name, key, f"{gap}SELECT ';'")
+
+
+@seeded
+@given(soup("{{", "}}", "{", "}", '"', "body"), VALUE)
+def test_a_prompt_loses_only_its_placeholders(prompt, value):
+    around = template.substitute(prompt, lambda _: "\0").split("\0")
+    assume("\0" not in prompt)
+    assert template.substitute(prompt, lambda _: value) == value.join(around)
+    assert re.fullmatch(r"\{\{[^{}]+\}\}".join(map(re.escape, around)), prompt)
 
 
 @seeded
