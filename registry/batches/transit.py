@@ -127,7 +127,7 @@ def take_back(tx: Transaction, batch: Batch, returned: Sequence[Returned]) -> No
 def end(tx: Transaction, batch: Batch, *, answered: bool = False, delay: float = 0, forfeit: bool = False) -> None:
     """Wake its grains. Those without an answer are asked again, and cost nothing so far unless it is `forfeit`."""
     tx.run(sql("delete"), id=batch.id)
-    tx.run(sql("wake"), id=batch.id, pipeline_id=batch.pipeline_id, answered=answered, seconds=delay)
+    tx.run(sql("wake"), id=batch.id, answered=answered, seconds=delay)
     tx.run(sql("release"), id=batch.id, forfeit=forfeit)
     budgets.unblock(tx)
 

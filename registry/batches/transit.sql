@@ -69,13 +69,9 @@ SELECT id, last_receipt + 1 FROM rowmill.reservations WHERE batch_id = %(id)s;
 DELETE FROM rowmill.batches WHERE id = %(id)s;
 
 -- name: wake
--- Grains with answers go to the head of the queue, since those that are there may be waiting for tomorrow's budget.
 -- The time that a grain was parked is no lag. A forced one keeps its mark, which tells that the answer came after it.
 WITH emptied AS (DELETE FROM rowmill.batched WHERE batch_id = %(id)s)
-UPDATE rowmill.pending SET batch_id = NULL, answered = %(answered)s,
-    not_before = CASE WHEN NOT %(answered)s THEN now() + make_interval(secs => %(seconds)s) ELSE least(now(), (
-        SELECT min(not_before) FROM rowmill.pending WHERE pipeline_id = %(pipeline_id)s AND queue = 'backfill'
-    )) - interval '1 microsecond' END,
+UPDATE rowmill.pending SET batch_id = NULL, answered = %(answered)s, not_before = now() + make_interval(secs => %(seconds)s),
     marked_at = CASE WHEN live AND force <> 'answers' THEN now() ELSE marked_at END
 WHERE batch_id = %(id)s;
 

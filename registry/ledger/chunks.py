@@ -35,6 +35,7 @@ class Situation(Struct, frozen=True):
     has_pending: bool
     has_backfill: bool
     has_suspects: bool
+    has_answered: bool
     reconcile_id: int | None
     # The run whose requests go into batches.
     batch_run_id: int | None
@@ -72,21 +73,26 @@ def claim(
     suspects: bool,
     newest: bool = False,
 ) -> list[Claim]:
-    """Live grains go first, but one place in ten is kept for backfills."""
+    """Live grains go first, but one place in ten is kept for backfills.
+
+    In each queue, grains whose answer is paid for go first: the others may be waiting for tomorrow's budget.
+    """
 
     def take(queue: str, most: int, crashes: tuple[int, int] = (0, SUSPECT_CRASHES)) -> list[Claim]:
-        if most <= 0:
-            return []
-        taken = tx.tuples(
-            sql("claim", pipeline_id=str(pipeline_id), direction="DESC" if newest else "ASC"),
-            id=pipeline_id,
-            lease_id=lease.id,
-            queue=queue,
-            rows=most,
-            least=crashes[0],
-            most=crashes[1],
-        )
-        return [Claim(lease, *row) for row in taken]
+        taken: list[Claim] = []
+        for among in ("e.answered", "true") if found.has_answered and not newest else ("true",):
+            if len(taken) < most:
+                claimed = tx.tuples(
+                    sql("claim", pipeline_id=str(pipeline_id), among=among, direction="DESC" if newest else "ASC"),
+                    id=pipeline_id,
+                    lease_id=lease.id,
+                    queue=queue,
+                    rows=most - len(taken),
+                    least=crashes[0],
+                    most=crashes[1],
+                )
+                taken += [Claim(lease, *row) for row in claimed]
+        return taken
 
     if suspects and found.has_suspects:
         together = take("suspect", min(rows, _SUSPECTS_TOGETHER), (SUSPECT_CRASHES, ALONE_CRASHES - 1))

@@ -10,6 +10,7 @@ SELECT p.revision, p.environment, {may_call} AS may_call,
            SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'backfill' AND not_before <= now()
        ) AS has_backfill,
        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'suspect') AS has_suspects,
+       EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS has_answered,
        (SELECT id FROM rowmill.backfills
         WHERE pipeline_id = p.id AND kind <> 'requested' AND finished_at IS NULL ORDER BY id DESC LIMIT 1) AS reconcile_id,
        (SELECT id FROM rowmill.backfills
@@ -22,7 +23,7 @@ WITH taken AS (
     DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
         SELECT ctid FROM rowmill.pending e
         WHERE e.pipeline_id = %(id)s AND e.queue = %(queue)s AND e.crashes BETWEEN %(least)s AND %(most)s
-          AND {is_claimable}
+          AND {among} AND {is_claimable}
         ORDER BY e.not_before {direction} LIMIT %(rows)s
         FOR UPDATE SKIP LOCKED
     ))

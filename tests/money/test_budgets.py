@@ -107,6 +107,19 @@ def test_a_first_load_keeps_to_its_share_and_goes_on_when_the_budget_is_raised(f
     assert pipe.calls == 1010
 
 
+def test_a_paid_answer_overtakes_the_rows_that_wait_for_budget(fleet):
+    pipe = fleet.pipe(1, budget={"calls": 2}).run()
+    with fleet.connect() as app:
+        app.execute(pipe.fill("SELECT FROM {target} FOR UPDATE"))
+        pipe.sql("UPDATE {source} SET body = 'edited'")
+        until(lambda: pipe.status.queue.awaiting_write == 1)
+        pipe.insert(3000)
+        spent(pipe)
+    until(lambda: pipe.written == {1: "edited"})
+    spent(pipe)
+    assert pipe.calls == 2
+
+
 def test_the_default_budget_applies_only_without_a_declared_one(new_site):
     site = new_site(default_daily_calls=10)
     site.start()

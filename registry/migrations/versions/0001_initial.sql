@@ -249,7 +249,7 @@ CREATE TABLE rowmill.pending (
 CREATE INDEX pending_by_turn ON rowmill.pending (pipeline_id, queue, not_before);
 CREATE INDEX pending_by_backfill ON rowmill.pending (backfill_id, batch_id) WHERE backfill_id IS NOT NULL;
 CREATE INDEX pending_by_batch ON rowmill.pending (batch_id) WHERE batch_id IS NOT NULL;
-CREATE INDEX pending_awaiting_write ON rowmill.pending (pipeline_id) WHERE answered;
+CREATE INDEX pending_awaiting_write ON rowmill.pending (pipeline_id, queue, not_before) WHERE answered;
 
 CREATE TYPE rowmill.lease_kind AS ENUM ('chunk', 'refresh', 'batch', 'trial', 'run');
 
