@@ -9,16 +9,30 @@ import psycopg
 import redis
 
 from registry.errors import RowmillError
+from tests.chaos.pipelines import BUDGETED
 from tests.chaos.verdicts import Verdict
 
 _SECONDS = 5
 _GROWTH = 1.15
 # Each is the most that a figure may grow by besides, since a small one wavers by more than a share of itself.
-_SLACK = {"worker MB": 5, "beat MB": 2, "connections": 5, "Redis keys": 10, "ledger MB": 5}
+_SLACK = {
+    "worker MB": 5,
+    "beat MB": 2,
+    "connections": 5,
+    "Redis keys": 10,
+    "ledger MB": 5,
+    "pending rows": 2000,
+    "bytes a pending row": 50,
+}
 _LEDGER = """
 SELECT sum(pg_total_relation_size('rowmill.' || name))::float / 1e6 FROM unnest(ARRAY[
-    'changes', 'pending', 'claims', 'leases', 'reservations', 'batched', 'processes', 'progress', 'counters', 'datasets'
+    'changes', 'claims', 'leases', 'reservations', 'batched', 'processes', 'progress', 'counters', 'datasets'
 ]) AS name
+"""
+# The pipelines whose budget is spent rightly gather rows, so the table is judged by the others' rows and by its bloat.
+_PENDING = """
+SELECT count(*) FILTER (WHERE p.name <> ALL(%s)), pg_total_relation_size('rowmill.pending') / greatest(count(*), 1)
+FROM rowmill.pending e JOIN rowmill.pipelines p ON p.id = e.pipeline_id
 """
 
 
@@ -35,12 +49,15 @@ class Gauges:
     def _read(self):
         with redis.Redis.from_url(self._site.servers.redis.url) as client:
             keys = client.dbsize()
+        ((pending, bytes_each),) = self._site.sql(_PENDING, list(BUDGETED))
         return {
             f"{role} MB": psutil.Process(process.pid).memory_info().rss / 1e6 for role, process in self._elders.items()
         } | {
             "connections": self._site.value("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'rowmill'"),
             "Redis keys": keys,
             "ledger MB": self._site.value(_LEDGER),
+            "pending rows": pending,
+            "bytes a pending row": bytes_each,
         }
 
     def verdict(self):
