@@ -142,7 +142,8 @@ class Run:
 def _has_no_budget_left(pipe):
     if pipe.name not in pipelines.BUDGETED:
         return True
-    return (pipelines.spent_budget(pipe) and not pipe.status.queue.in_flight) or pipe.is_at_rest()
+    queue = pipe.status.queue
+    return (not (queue.in_flight or queue.awaiting_write) and pipelines.spent_budget(pipe)) or pipe.is_at_rest()
 
 
 @contextmanager
