@@ -7,7 +7,7 @@ import psycopg
 from registry.database import Database, Transaction, explain
 from registry.errors import RowmillError
 
-SCHEMA_VERSION = "0001"
+SCHEMA_VERSION = "0011"
 OLDEST_POSTGRESQL = 15
 MIGRATIONS = Path(__file__).with_name("migrations")
 

@@ -16,6 +16,11 @@ _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
 _TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
 SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS
 
+# The format of stored plans and workflows. A release that changes the format raises this number, and its migration
+# rewrites what is stored. A plan in any other format does not decode, so it cannot be misread.
+Version = Literal[2]
+VERSION: Version = 2
+
 
 class Shape(Struct, frozen=True):
     """What a column accepts, as far as an answer can be checked before it is written."""
@@ -228,6 +233,7 @@ class Plan(Struct, frozen=True):
     recipe: Recipe
     limits: Limits
     declared_budget: dict[str, Any] | None
+    version: Version = VERSION
 
     @property
     def calls_a_model(self) -> bool:

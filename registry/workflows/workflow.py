@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from registry.planning.plan import Schedule
+from registry.planning.plan import VERSION, Schedule, Version
 
 Kind = Literal["sql", "job"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -29,3 +29,4 @@ class Workflow(Struct, frozen=True):
     parameters: dict[str, str | None]
     reads: list[str]
     writes: list[str]
+    version: Version = VERSION
