@@ -21,8 +21,3 @@ DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
 WITH RECURSIVE {log_heads}, {waiting_pipelines}
 SELECT pipeline_id FROM heads UNION SELECT id FROM waiting WHERE id IS NOT NULL
 EXCEPT SELECT id FROM rowmill.pipelines;
-
--- name: expire
-DELETE FROM rowmill.{table} WHERE ctid = ANY(ARRAY(
-    SELECT ctid FROM rowmill.{table} WHERE {time} < now() - %(age)s AND {also} LIMIT %(rows)s FOR UPDATE SKIP LOCKED
-));
