@@ -89,9 +89,7 @@ class Site:
         members = (
             QUICK | settings | {"providers": {n: provider(m) for n, m in ({"sim": {}} | (providers or {})).items()}}
         )
-        (self.folder / "rowmill.toml").write_text(
-            "".join(f"{name} = {_toml(value)}\n" for name, value in members.items())
-        )
+        (self.folder / "rowmill.toml").write_text(toml_text(members))
         self.settings = Settings.parse(members | {"database_url": self.url, "redis_url": self.servers.redis.url})
         self.db = self._exits.enter_context(Database(self.settings))
 
@@ -210,13 +208,21 @@ class Site:
         return flow
 
     def crashes(self):
-        """Log lines that show a fault in Rowmill itself."""
-        lines = self.log.read_text().splitlines() if self.log.exists() else []
-        return [
-            line
-            for line in lines
-            if re.search(r'"event": "(worker|request) failed"|"event": "run failed".*"exception|^Traceback', line)
-        ]
+        return crashes_in(self.log)
+
+
+def crashes_in(log):
+    """Log lines that show a fault in Rowmill itself."""
+    lines = log.read_text().splitlines() if log.exists() else []
+    return [
+        line
+        for line in lines
+        if re.search(r'"event": "(worker|request) failed"|"event": "run failed".*"exception|^Traceback', line)
+    ]
+
+
+def toml_text(settings):
+    return "".join(f"{name} = {_toml(value)}\n" for name, value in settings.items())
 
 
 def _toml(value):
