@@ -68,11 +68,13 @@ class Caller:
             body = program.mark_for_cache(body) if began - self._last_starts[0] < CACHE_SECONDS else body
             self._last_starts.append(began)
         try:
-            result = await self._shop.client(program.question.provider).post(program.url, body)
+            client = self._shop.client(program.question.provider)
+            result = await client.post(program.url, body, program.bounds.body_bytes(call.worst))
         except asyncio.CancelledError:
             self._outbox.receipt(call, call.worst)
             self.give_back(call)
             raise
+        result = program.bounds.checked(call.worst, result)
         billed = bill(program.tariff, call.worst, result)
         if call.asks and billed is not call.worst and not billed.failed_calls and billed.calls:
             self._outbox.flush.yardsticks[program.requests.digest].note(

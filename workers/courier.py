@@ -159,7 +159,9 @@ class _Visit:
     def _collect(self, api: BatchApi, provider: Provider, remote: Remote) -> None:
         batch = self._batch
         harvest = Harvest(self._shop.settings, provider, batch, remote)
-        results = (result for result in api.results(remote) if result.custom_id.startswith(batch.token))
+        with self._fenced() as tx:
+            max_bytes = harvest.bounds.body_bytes(transit.largest_call(tx, batch))
+        results = (result for result in api.results(remote, max_bytes) if result.custom_id.startswith(batch.token))
         while page := list(islice(results, _RESULTS_AT_ONCE)):
             with self._fenced() as tx:
                 harvest.take(tx, page)

@@ -14,6 +14,7 @@ from registry.settings import Provider, Settings
 from registry.sql import as_json
 from workers.providers.batches.api import Remote, Result
 from workers.providers.bills import OUTCOMES, bill
+from workers.providers.bounds import ReplyBounds
 from workers.providers.faults import Fault
 from workers.providers.replies import Reply
 
@@ -25,6 +26,7 @@ class Harvest:
         self._batch = batch
         self._tariff = Tariff(provider, batch.question.model, by_batch=True)
         self._reader = AnswerReader(batch.question.outputs)
+        self.bounds = ReplyBounds(batch.question)
         self._all_failed = not remote.succeeded
         self._is_many = batch.calls >= settings.breaker_min_sample
         self.successes = 0
@@ -41,6 +43,7 @@ class Harvest:
         transit.take_back(tx, self._batch, returned)
 
     def _returned(self, sent: Sent, outcome: Reply | Fault) -> Returned:
+        outcome = self.bounds.checked(sent.worst, outcome)
         billed = bill(self._tariff, sent.worst, outcome)
         if isinstance(outcome, Fault):
             return Returned(sent, OUTCOMES[outcome.kind], billed, {}, self._failed(sent, outcome))

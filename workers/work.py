@@ -15,6 +15,7 @@ from registry.prompts.caching import marker_for
 from registry.prompts.dialects import endpoint
 from registry.prompts.requests import PACK_BYTES, Requests
 from registry.settings import Settings
+from workers.providers.bounds import ReplyBounds
 
 
 class Program:
@@ -32,6 +33,7 @@ class Program:
         self.url = endpoint(self.provider, self.question.model)
         self.requests = Requests(self.question, self.provider)
         self.answers = AnswerReader(self.question.outputs)
+        self.bounds = ReplyBounds(self.question)
         self.mark_for_cache = marker_for(self.question, self.provider)
         self.triage = Triage(settings, pipeline, self.requests)
         self.settler = Settler(pipeline)

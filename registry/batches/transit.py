@@ -105,6 +105,11 @@ def known_remote_ids(tx: Transaction) -> set[str]:
     return set(tx.column(sql("remote_ids")))
 
 
+def largest_call(tx: Transaction, batch: Batch) -> Cost:
+    """The most input tokens and the most output tokens that were reserved for any call still in the batch."""
+    return tx.one(Cost, sql("largest_call"), id=batch.id)
+
+
 def unreturned(tx: Transaction, batch: Batch, calls: list[str]) -> dict[str, Sent]:
     """Results may be read twice, and only the first time finds their calls here."""
     return {sent.call: sent for sent in tx.all(Sent, sql("unreturned"), id=batch.id, calls=as_json(calls))}

@@ -45,6 +45,11 @@ UPDATE rowmill.batches SET state = 'out', remote_id = %(remote_id)s WHERE id = %
 -- name: remote_ids
 SELECT remote_id FROM rowmill.batches WHERE remote_id IS NOT NULL;
 
+-- name: largest_call
+SELECT coalesce(max((worst ->> 'input_tokens')::bigint), 0) AS input_tokens,
+       coalesce(max((worst ->> 'output_tokens')::bigint), 0) AS output_tokens
+FROM rowmill.batched WHERE batch_id = %(id)s;
+
 -- name: unreturned
 SELECT wanted.call, b.* FROM json_array_elements_text(%(calls)s::json) AS wanted (call), LATERAL (
     SELECT array_agg(replace(request_hash::text, '-', '') ORDER BY position) AS hashes,

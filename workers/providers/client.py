@@ -12,6 +12,7 @@ from pyreqwest.http import Url
 from registry.prompts import dialects
 from registry.settings import Provider
 from workers.providers import faults
+from workers.providers.bounds import OVERSIZED
 from workers.providers.faults import Fault
 from workers.providers.replies import Reply, read_reply
 
@@ -60,19 +61,22 @@ class Client:
         headers = {"content-type": "application/json", **dialects.credentials(provider, self._key)}
         self._http = configured(ClientBuilder(), provider).default_headers(headers).build()
 
-    async def post(self, url: str, body: bytes) -> Reply | Fault:
+    async def post(self, url: str, body: bytes, max_reply_bytes: int) -> Reply | Fault:
         if self._setup_fault:
             return self._setup_fault
         try:
-            response = await self._http.post(_parsed(url)).body_bytes(body).build().send()
-            content = await response.bytes()
+            async with self._http.post(_parsed(url)).body_bytes(body).build_streamed() as response:
+                status, header = response.status, response.get_header
+                content = await response.body_reader.read(max_reply_bytes + 1) or b""
         except ValueError:
             return BAD_ADDRESS
         except exceptions.RequestError as error:
             return broken(self._provider, error)
-        if response.status == 200 and (reply := read_reply(self._provider.api, content)):
+        if status == 200 and len(content) > max_reply_bytes:
+            return OVERSIZED
+        if status == 200 and (reply := read_reply(self._provider.api, content)):
             return reply
-        return faults.classify(response.status, response.get_header, bytes(content), self._key)
+        return faults.classify(status, header, bytes(content), self._key)
 
     async def close(self) -> None:
         await self._http.close()

@@ -1,5 +1,6 @@
 """What Rowmill needs of a batch API, and the HTTP that they share. All of this blocks."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from pyreqwest.response import SyncResponse
 from registry.prompts import dialects
 from registry.settings import Provider
 from workers.providers import client, faults
+from workers.providers.bounds import OVERSIZED
 from workers.providers.faults import Fault
 from workers.providers.replies import Reply, read_reply
 
@@ -27,6 +29,10 @@ _SLOWEST_BYTES_A_SECOND = 100_000
 _DOWNLOAD_SECONDS = 3600
 READ_BYTES = 1 << 20
 PAGE = 100
+# For every reply but a file of results. The largest is a page of batches.
+_MAX_REPLY_BYTES = 16 << 20
+# Both providers put a result's id before its content.
+_CUSTOM_ID = re.compile(rb'"custom_id"\s*:\s*"([\w-]+)"')
 
 
 class Refusal(Exception):
@@ -100,16 +106,16 @@ class BatchApi(ABC):
                 return
             after = page[-1].id
 
-    def results(self, remote: Remote) -> Iterator[Result]:
+    def results(self, remote: Remote, max_bytes: int = READ_BYTES) -> Iterator[Result]:
+        """A result of more than `max_bytes` is a fault of its request, and is never held in memory whole."""
         for path in remote.result_paths:
             request = self._request("GET", path, _DOWNLOAD_SECONDS)
             with self._failing(), request.build_streamed() as response:
-                reader, rest = self._checked(response).body_reader, b""
-                while (read := reader.read(READ_BYTES)) is not None:
-                    *lines, rest = (rest + bytes(read)).split(b"\n")
-                    yield from map(self._result, filter(bytes.strip, lines))
-                if rest.strip():
-                    yield self._result(rest)
+                for line in filter(bytes.strip, _lines(self._checked(response), max_bytes + 1)):
+                    if len(line) <= max_bytes:
+                        yield self._result(line)
+                    elif found := _CUSTOM_ID.search(line):
+                        yield Result(found[1].decode(), OVERSIZED)
 
     def _request(self, method: str, path: str, extra_seconds: float = 0) -> SyncRequestBuilder:
         if self._setup_fault:
@@ -123,13 +129,13 @@ class BatchApi(ABC):
         return self._request("POST", path, content.stat().st_size / _SLOWEST_BYTES_A_SECOND)
 
     def _ask(self, kind: type[T], request: SyncRequestBuilder) -> T:
-        with self._failing():
-            return msgspec.json.decode(self._checked(request.build().send()).bytes(), type=kind)
+        with self._failing(), request.build_streamed() as response:
+            return msgspec.json.decode(_body(self._checked(response)), type=kind)
 
     def _checked(self, response: SyncResponse) -> SyncResponse:
         if response.status == 200:
             return response
-        fault = faults.classify(response.status, response.get_header, bytes(response.bytes()), self._key)
+        fault = faults.classify(response.status, response.get_header, _body(response), self._key)
         if response.status == 404:
             fault = Fault("setup", "the provider knows no such batch, or has no batch API (HTTP 404)")
         # A server that fails may have done what it was asked all the same.
@@ -149,6 +155,19 @@ class BatchApi(ABC):
     def _outcome(self, status: int, body: Raw | bytes) -> Reply | Fault:
         reply = read_reply(self._provider.api, body) if status == 200 else None
         return reply or faults.classify(status, lambda _: None, bytes(body), self._key)
+
+
+def _body(response: SyncResponse) -> bytes:
+    return bytes(response.body_reader.read(_MAX_REPLY_BYTES) or b"")
+
+
+def _lines(response: SyncResponse, cut_at: int) -> Iterator[bytes]:
+    """The lines of a reply. Of a line that is longer than `cut_at` bytes, most of the excess is dropped."""
+    reader, rest = response.body_reader, b""
+    while (read := reader.read(READ_BYTES)) is not None:
+        *lines, rest = (rest[:cut_at] + bytes(read)).split(b"\n")
+        yield from lines
+    yield rest
 
 
 def segment(remote_id: str) -> str:
