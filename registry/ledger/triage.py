@@ -10,7 +10,7 @@ from registry.groups.members import GroupReader
 from registry.ledger.chunks import GUILTY_CRASHES, Row, RowReader
 from registry.ledger.outcomes import Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
 from registry.pipelines import Pipeline
-from registry.planning.grains import MAX_GROUP_KEY_BYTES, TOO_LONG
+from registry.planning.grains import MAX_GRAIN_BYTES, TOO_LONG
 from registry.prompts.inputs import InputReader, is_unchanged
 from registry.prompts.members import MemberRenderer
 from registry.prompts.requests import Requests
@@ -96,12 +96,13 @@ class Triage:
         selected: Sequence[Any],
     ) -> Outcome | Ask:
         claim.has_letter = row.letter_state is not None
-        if row.size is None and self._stage == "members" and claim.grain.endswith(TOO_LONG):
-            return Dead(claim, self._stage, f"its key is longer than {MAX_GROUP_KEY_BYTES:,} bytes")
         if row.size is None:
             return Remove(claim)
         if row.is_skipped and claim.force == "none":
             return Leave(claim)
+        if self._plan.group and claim.grain.endswith(TOO_LONG):
+            # No index of the source vouches for a group's key, so the target's index may refuse the paid answer.
+            return Dead(claim, self._stage, f"its key is longer than {MAX_GRAIN_BYTES:,} bytes")
         if claim.crashes >= GUILTY_CRASHES:
             return Dead(claim, "call", f"{claim.crashes} workers died while they had this row")
         if row.size > self._max_row_bytes:

@@ -2,6 +2,9 @@
 
 A grain is text: the key's own text for one column, and a JSON array of texts for several. Two keys that
 PostgreSQL calls equal must give the same grain, or one row could be in two chunks at once.
+
+The queue's indexes cannot hold every key that a source can. A text that is too long for them is shortened to its
+first characters and a digest, and is found again by searching the table for the key with that digest.
 """
 
 import json
@@ -17,27 +20,63 @@ KEY_TYPES = frozenset(
 )
 Side = Literal["source", "target"]
 
-
-# An index cannot hold a longer key. Such a group goes by a digest, under which it becomes a dead letter.
-MAX_GROUP_KEY_BYTES = 2000
+# A B-tree entry holds 2,704 bytes. Its headers and the pipeline's id take 16 of them.
+MAX_GRAIN_BYTES = 2688
+# The end of a shortened grain.
 TOO_LONG = " [too long]"
+_UNBOUNDED_TYPES = frozenset({"text", "varchar", "bpchar", "citext", "bytea", "ltree", "numeric"})
 
 
 def grain_of_values(plan: Plan, values: Sequence[str]) -> str:
+    text = _key_text(plan, values)
+    if not _may_be_long(plan):
+        return text
+    return f"(CASE WHEN {_is_long(text)} THEN {_shortened(text)} ELSE {text} END)"
+
+
+def _key_text(plan: Plan, values: Sequence[str]) -> str:
     def text(part: KeyPart, value: str) -> str:
         if part.base == "numeric":
             return f"trim_scale({value})::text"
-        text = f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
-        if plan.group and plan.key != plan.group.row_key and part.base in ("text", "varchar", "citext"):
-            digest = f"left({text}, 60) || ' ' || md5({text}) || {literal(TOO_LONG)}"
-            return f"CASE WHEN octet_length({text}) > {MAX_GROUP_KEY_BYTES} THEN {digest} ELSE {text} END"
-        return text
+        return f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
 
     texts = [text(part, value) for part, value in zip(plan.key, values, strict=True)]
     return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({listed(texts)})::text"}) COLLATE "C"'
 
 
+def _may_be_long(plan: Plan) -> bool:
+    return any(part.base in _UNBOUNDED_TYPES for part in plan.key)
+
+
+def _is_long(text: str) -> str:
+    """A key that ends like a shortened grain is shortened too, so that it cannot be taken for another key."""
+    return f"octet_length({text}) > {MAX_GRAIN_BYTES} OR {_ends_shortened(text)}"
+
+
+def _ends_shortened(text: str) -> str:
+    return f"right({text}, {len(TOO_LONG)}) = {literal(TOO_LONG)}"
+
+
+def _shortened(text: str) -> str:
+    return f"left({text}, 60) || ' ' || md5({text}) || {literal(TOO_LONG)}"
+
+
+def _expanded(plan: Plan, side: Side, grain: str) -> str:
+    """The whole text of a grain's key, or NULL if it is shortened and the table has no such key.
+
+    PostgreSQL runs the search at most once for each statement, and only when it meets a shortened grain.
+    """
+    if not _may_be_long(plan):
+        return grain
+    text = _key_text(plan, key_columns(plan, side))
+    table = f"{getattr(plan, side)} {side[0]}"
+    long_keys = f"(SELECT jsonb_object_agg({_shortened(text)}, {text}) FROM {table} WHERE {_is_long(text)})"
+    return f"(CASE WHEN {_ends_shortened(grain)} THEN {long_keys} ->> {grain} ELSE {grain} END)"
+
+
 def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
+    if grain.endswith(TOO_LONG):
+        return {listed(part.source for part in plan.key): grain}
     texts = [grain] if len(plan.key) == 1 else json.loads(grain)
     return {
         part.source: int(text) if part.base[:3] == "int" else text for part, text in zip(plan.key, texts, strict=True)
@@ -47,7 +86,7 @@ def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
 def key_of(plan: Plan, grain: str) -> object:
     """A grain as users know it: the key's value, or a mapping for a key of several columns."""
     columns = key_columns_of(plan, grain)
-    return columns if len(columns) > 1 else columns[plan.key[0].source]
+    return columns if len(columns) > 1 else next(iter(columns.values()))
 
 
 def key_columns(plan: Plan, side: Side) -> list[str]:
@@ -74,7 +113,8 @@ def logged(column: Column, image: str, name: str | None = None) -> str:
 
 def has_grain(plan: Plan, side: Side, grain: str) -> str:
     """A condition that the table's key index can serve."""
-    texts = [grain] if len(plan.key) == 1 else [f"({grain}::jsonb ->> {n})" for n in range(len(plan.key))]
+    whole = _expanded(plan, side, grain)
+    texts = [whole] if len(plan.key) == 1 else [f"({whole}::jsonb ->> {n})" for n in range(len(plan.key))]
     return " AND ".join(
         # Under the grain's own collation the comparison could not use the index.
         f"{column} = {text}::{part.type}"
@@ -99,7 +139,7 @@ def eligible(plan: Plan) -> str:
     if plan.group:
         conditions.append(f"{key_columns(plan, 'source')[0]} IS NOT NULL")
     if plan.sample_fraction < 1:
-        draw = f"('x' || left(md5({grain_of_row(plan, 'source')}), 8))::bit(32)::bigint"
+        draw = f"('x' || left(md5({_key_text(plan, key_columns(plan, 'source'))}), 8))::bit(32)::bigint"
         conditions.append(f"{draw} < {round(plan.sample_fraction * 2**32)}")
     return f"({' AND '.join(conditions) or 'true'})"
 

@@ -237,5 +237,5 @@ def test_a_group_that_cannot_be_read_is_a_dead_letter_alone(fleet):
     assert seen(pipe.wait()) == {"fine": [1]}
     assert sorted(letter.error for letter in pipe.letters) == [
         "a member nests too deeply",
-        "its key is longer than 2,000 bytes",
+        "its key is longer than 2,688 bytes",
     ]

@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""A version in every stored plan."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Shortened grains, and the time of each pipeline's last progress."""
 
 from pathlib import Path
 
