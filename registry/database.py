@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -58,6 +58,14 @@ ROW_ERRORS = (
     psycopg.errors.TooManyRows,
     psycopg.errors.ProgramLimitExceeded,
 )
+
+READ_ONLY_MESSAGE = (
+    "PostgreSQL is read-only; ROWMILL_DATABASE_URL must name the primary, with default_transaction_read_only off"
+)
+
+
+class ReadOnlyServer(psycopg.OperationalError):
+    """The server is a standby, or has been set read-only. Like a lost connection, that is no statement's fault."""
 
 
 class Transaction:
@@ -165,14 +173,20 @@ class Transaction:
 class Database:
     """Lends each thread a connection, opening it on demand so that an unreachable server is reported at once."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, must_write: bool = False) -> None:
+        """With `must_write`, a transaction on a read-only server raises ReadOnlyServer before its first statement."""
         self.settings = settings
+        self.must_write = must_write
         try:
             given = conninfo_to_dict(settings.url("database"))
         except psycopg.ProgrammingError:
             raise RowmillError("ROWMILL_DATABASE_URL should look like postgresql://user:password@host/name") from None
+        if "," in str(given.get("host", "")):
+            given.setdefault("target_session_attrs", "read-write")
         self._options: Mapping[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8"}
         self._idle: list[psycopg.Connection[TupleRow]] = []
+        # Borrowed connections that are closed when they come back.
+        self._read_only: set[psycopg.Connection[TupleRow]] = set()
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -197,24 +211,68 @@ class Database:
 
     @contextmanager
     def connection(self) -> Iterator[psycopg.Connection[TupleRow]]:
+        """A connection outside any transaction."""
+        with self._borrow("", in_transaction=False) as cursor:
+            yield cursor.connection
+
+    @contextmanager
+    def _borrow(self, statements: str, *, in_transaction: bool) -> Iterator[psycopg.Cursor[TupleRow]]:
+        """Borrow a connection and run its first statements, which must be safe to repeat.
+
+        They also test the connection, so that no round trip is spent on a ping.
+        """
+        with ExitStack() as held:
+            cursor = self._start(held, statements, in_transaction)
+            is_read_only = cursor.fetchone() == ("on",)
+            if is_read_only:
+                # A session can stay read-only after the server has changed, or its address has moved to another.
+                self._read_only.add(cursor.connection)
+            if is_read_only and self.must_write:
+                raise ReadOnlyServer(READ_ONLY_MESSAGE)
+            try:
+                yield cursor
+            except psycopg.errors.ReadOnlySqlTransaction:
+                if is_read_only:
+                    raise ReadOnlyServer(READ_ONLY_MESSAGE) from None
+                raise
+
+    def _start(self, held: ExitStack, statements: str, in_transaction: bool) -> psycopg.Cursor[TupleRow]:
+        """Run the statements on an idle connection, or on a new one if the server has closed that meanwhile."""
+
+        def start_on(connection: psycopg.Connection[TupleRow]) -> psycopg.Cursor[TupleRow]:
+            with ExitStack() as attempt:
+                attempt.callback(self._give_back, connection)
+                if in_transaction:
+                    attempt.enter_context(connection.transaction())
+                cursor = connection.execute(f"SHOW transaction_read_only; {statements}")
+                held.enter_context(attempt.pop_all())
+            return cursor
+
         with self._lock:
-            connection = self._idle.pop() if self._idle else None
-        connection = connection or self.connect()
-        try:
-            yield connection
-        finally:
-            if connection.closed:
-                self.close()  # What broke one connection has most likely broken the idle ones too.
-            else:
-                with self._lock:
-                    self._idle.append(connection)
+            idle = self._idle.pop() if self._idle else None
+        if idle:
+            try:
+                return start_on(idle)
+            except psycopg.Error:
+                if not idle.closed:
+                    raise
+        return start_on(self.connect())
+
+    def _give_back(self, connection: psycopg.Connection[TupleRow]) -> None:
+        if connection in self._read_only:
+            self._read_only.discard(connection)
+            connection.close()
+        if connection.closed:
+            self.close()  # What broke one connection has most likely broken the idle ones too.
+        else:
+            with self._lock:
+                self._idle.append(connection)
 
     @contextmanager
     def transaction(self, *, bulk: bool = False, lock_ms: int = LOCK_TIMEOUT_MS) -> Iterator[Transaction]:
         """A READ COMMITTED transaction. A `bulk` one may read whole tables, and has no time limit."""
-        with self.connection() as connection, connection.transaction():
-            connection.execute(self.preamble(bulk=bulk, lock_ms=lock_ms))
-            yield Transaction(connection)
+        with self._borrow(self.preamble(bulk=bulk, lock_ms=lock_ms), in_transaction=True) as cursor:
+            yield Transaction(cursor.connection)
 
     def preamble(self, *, bulk: bool, lock_ms: int = LOCK_TIMEOUT_MS) -> str:
         return _PREAMBLE.format(
@@ -227,9 +285,9 @@ class Database:
 
     def glance(self, kind: type[T], query: str) -> T:
         """The one row of a query that binds no values and reads only Rowmill's tables, in a single round trip."""
-        with self.connection() as connection:
-            cursor = connection.cursor(row_factory=dict_row).execute(f"{_GLANCE_PREAMBLE}; {query}")
-            return msgspec.convert(cursor.set_result(-1).fetchone(), kind)
+        with self._borrow(f"{_GLANCE_PREAMBLE}; {query}", in_transaction=False) as cursor:
+            (row,) = cursor.set_result(-1).fetchall()
+            return msgspec.convert(dict_row(cursor)(row), kind)
 
     def insist(self, work: Callable[[Transaction], T], *, bulk: bool = False, seconds: float = 10) -> T:
         """Run a transaction again while it fails for want of a lock, since it waits only briefly for each."""
@@ -245,7 +303,7 @@ class Database:
 
 
 def is_disconnect(error: psycopg.Error) -> bool:
-    """The server has gone, or has ended the session of a process that froze. No statement is to blame."""
+    """The server has gone, is read-only, or has ended a frozen process's session. No statement is to blame."""
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
     return error.diag.severity_nonlocalized in ("FATAL", "PANIC")

@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Literal
 from uuid import uuid4
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from registry.database import Transaction
+from registry.database import READ_ONLY_MESSAGE, Transaction
+from registry.errors import Unreachable
 from registry.schema import SCHEMA_VERSION
 from registry.settings import Settings
 
@@ -62,7 +63,20 @@ class Member:
 
 
 def processes(tx: Transaction) -> list[Process]:
-    return tx.all(Process, "SELECT *, expires_at > now() AS alive FROM rowmill.processes ORDER BY role, host, pid")
+    """While PostgreSQL is read-only no process can report that, so it is given as the trouble of each."""
+    found = tx.all(Process, "SELECT *, expires_at > now() AS alive FROM rowmill.processes ORDER BY role, host, pid")
+    if is_read_only(tx):
+        return [structs.replace(process, trouble=READ_ONLY_MESSAGE) for process in found]
+    return found
+
+
+def is_read_only(tx: Transaction) -> bool:
+    return bool(tx.value("SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean"))
+
+
+def require_writable(tx: Transaction) -> None:
+    if is_read_only(tx):
+        raise Unreachable(READ_ONLY_MESSAGE)
 
 
 def on_this_host(tx: Transaction, role: Role) -> list[Process]:

@@ -1,6 +1,7 @@
 """Leases. Beat offers one, a worker takes and renews it, and it ends when its work does or its holder falls silent."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from registry.database import Transaction
@@ -30,6 +31,8 @@ class Offer(NamedTuple):
 class Lease(NamedTuple):
     id: int
     token: int
+    # That of the PostgreSQL server on which it was taken.
+    server_started_at: datetime | None = None
 
 
 def offer(tx: Transaction, environment: str) -> list[Offer]:
@@ -54,6 +57,7 @@ def decline(tx: Transaction, offer_ids: list[int]) -> None:
 
 
 def take(tx: Transaction, offer_id: int, holder: str, seconds: float) -> Lease | None:
+    """The lease has a new id, not the offer's."""
     rows = tx.tuples(sql("take"), id=offer_id, holder=holder, seconds=seconds)
     return Lease(*rows[0]) if rows else None
 
@@ -67,21 +71,42 @@ def fence(tx: Transaction, held: Collection[Lease]) -> set[int]:
     return set(tx.column(sql("fence"), ids=[lease.id for lease in held], tokens=[lease.token for lease in held]))
 
 
+def from_earlier_servers(tx: Transaction, held: Collection[Lease]) -> set[int]:
+    """Lock those of the leases that are still held, but were taken before a restart or a failover.
+
+    What was read under them may have been lost, so their claims may only be handed back.
+    """
+    return set(tx.column(sql("from_earlier_servers"), ids=[lease.id for lease in held]))
+
+
+def restore(tx: Transaction, lease: Lease, holder: str, pipeline_id: int, seconds: float) -> bool:
+    """Put back a chunk's lease that a failover lost, without its claims. Returns whether the lease now exists."""
+    tx.run(sql("restore"), **lease._asdict(), holder=holder, pipeline_id=pipeline_id, seconds=seconds)
+    return bool(from_earlier_servers(tx, [lease]))
+
+
+def release(tx: Transaction, lease_ids: list[int], pipeline_ids: list[int], *, crashes: int = 0) -> int:
+    """End leases that may still have claims in these pipelines. Returns the number of grains that are pending again."""
+    grains = (
+        tx.run(sql("release_claims"), ids=lease_ids, pipelines=pipeline_ids, crashes=crashes) if pipeline_ids else 0
+    )
+    end(tx, lease_ids)
+    return grains
+
+
 def end(tx: Transaction, lease_ids: list[int]) -> None:
     """For leases whose claims are all settled."""
     tx.run(sql("end"), ids=lease_ids)
 
 
-def recover(tx: Transaction, lease_seconds: float) -> int:
+def recover(tx: Transaction, lease_seconds: float, *, offers_only: bool = False) -> int:
     """End the expired leases. Returns the number of grains that were taken back from silent workers."""
-    expired = tx.tuples(sql("expired"), grace=lease_seconds / 2)
+    expired = tx.tuples(sql("expired"), grace=lease_seconds / 2, offers_only=offers_only)
     if not expired:
         return 0
     ids = [lease_id for lease_id, _, _ in expired]
     with_claims = sorted({pipeline_id for _, pipeline_id, holder in expired if holder and pipeline_id})
-    grains = tx.run(sql("release_claims"), ids=ids, pipelines=with_claims, crashes=1) if with_claims else 0
-    end(tx, ids)
-    return grains
+    return release(tx, ids, with_claims, crashes=1)
 
 
 def mark_in_flight_again(tx: Transaction, pipeline_id: int) -> None:
@@ -92,6 +117,4 @@ def mark_in_flight_again(tx: Transaction, pipeline_id: int) -> None:
 
 def revoke(tx: Transaction, pipeline_id: int) -> None:
     """End a pipeline's leases, so that whatever is in flight is refused."""
-    ids = tx.column(sql("hold_still"), id=pipeline_id)
-    tx.run(sql("release_claims"), ids=ids, pipelines=[pipeline_id], crashes=0)
-    end(tx, ids)
+    release(tx, tx.column(sql("hold_still"), id=pipeline_id), [pipeline_id])

@@ -49,9 +49,17 @@ RETURNING id, kind, pipeline_id;
 DELETE FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND holder IS NULL;
 
 -- name: take
-UPDATE rowmill.leases SET holder = %(holder)s, token = token + 1, expires_at = now() + make_interval(secs => %(seconds)s)
+-- After a failover an offer can be taken a second time. A new random id keeps the two leases apart.
+UPDATE rowmill.leases SET id = DEFAULT, holder = %(holder)s, token = token + 1,
+    server_started_at = pg_postmaster_start_time(), expires_at = now() + make_interval(secs => %(seconds)s)
 WHERE id = %(id)s AND holder IS NULL
-RETURNING id, token;
+RETURNING id, token, server_started_at;
+
+-- name: restore
+INSERT INTO rowmill.leases (id, token, pipeline_id, holder, server_started_at, expires_at)
+SELECT %(id)s, %(token)s, id, %(holder)s, %(server_started_at)s, now() + make_interval(secs => %(seconds)s)
+FROM rowmill.pipelines WHERE id = %(pipeline_id)s
+ON CONFLICT DO NOTHING;
 
 -- name: renew
 -- Returns the leases that are still held. One that is locked is being ended, and is not waited for.
@@ -68,12 +76,18 @@ SELECT id FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND holder = %(h
 -- A key-share lock keeps recovery away until the transaction ends, and lets heartbeats through.
 SELECT id FROM rowmill.leases
 WHERE (id, token) IN (SELECT * FROM unnest(%(ids)s::bigint[], %(tokens)s::integer[]))
+  AND server_started_at = pg_postmaster_start_time()
+FOR KEY SHARE;
+
+-- name: from_earlier_servers
+SELECT id FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND server_started_at <> pg_postmaster_start_time()
 FOR KEY SHARE;
 
 -- name: expired
 -- While PostgreSQL was down nobody could renew, so after a restart the holders get a moment to do so.
 SELECT id, pipeline_id, holder FROM rowmill.leases
-WHERE expires_at < now() AND (holder IS NULL OR pg_postmaster_start_time() < now() - make_interval(secs => %(grace)s))
+WHERE expires_at < now()
+  AND (holder IS NULL OR NOT %(offers_only)s AND pg_postmaster_start_time() < now() - make_interval(secs => %(grace)s))
 FOR UPDATE SKIP LOCKED;
 
 -- name: hold_still

@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate
 from operator import attrgetter
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry.database import Transaction
 from registry.money.costs import NANO, Cost, dollars, total
@@ -122,6 +123,26 @@ def usage(tx: Transaction, of: Sequence[Ceiling] | None = None) -> list[Usage]:
     )
 
 
+class Reservation(Struct, gc=False):
+    """A worker's copy of a reservation, from which it can be booked again if a failover loses the row."""
+
+    id: int
+    made_at: datetime
+    pipeline: str
+    provider: str
+    model: str
+    backfill: bool
+    # What its settled calls were billed, and the worst that the others can cost.
+    cost: Cost
+    last_receipt: int = 0
+
+    def settle(self, number: int, receipt: "Receipt") -> None:
+        if number > self.last_receipt:
+            figures = zip(*map(structs.astuple, (self.cost, receipt.worst, receipt.billed)), strict=True)
+            self.cost = Cost(*(so_far - worst + billed for so_far, worst, billed in figures))
+            self.last_receipt = number
+
+
 @dataclass(frozen=True)
 class Grant:
     """The first `count` calls are reserved. The rest must wait, at least for other reservations to settle."""
@@ -130,6 +151,7 @@ class Grant:
     reservation_id: int
     # Set if no call that is in flight can make room.
     refusal: str | None = None
+    reservation: Reservation | None = None
 
 
 def reserve(
@@ -162,7 +184,7 @@ def reserve(
 
     reserved = total(worst[:count])
     question = pipeline.deployed.question
-    reservation_id = tx.value(
+    ((reservation_id, made_at),) = tx.tuples(
         sql("reserve"),
         lease_id=lease_id,
         batch_id=batch_id,
@@ -175,7 +197,10 @@ def reserve(
         output_tokens=reserved.output_tokens,
         nanodollars=reserved.nanodollars,
     )
-    return Grant(count, reservation_id)
+    reservation = Reservation(
+        reservation_id, made_at, pipeline.name, question.provider, question.model, backfill_id is not None, reserved
+    )
+    return Grant(count, reservation_id, reservation=reservation)
 
 
 def _fitting(costs: Sequence[Cost], measure: Measure, room: int) -> int:
@@ -239,4 +264,11 @@ class Receipt(Struct):
 def account(tx: Transaction, number: int, receipts: list[Receipt]) -> None:
     """`number` rises with each list of receipts that a holder sends."""
     if receipts:
-        tx.run(sql("account"), number=number, receipts=as_json(receipts))
+        statement = sql("account", billed_totals=sql.script("billed_totals"))
+        tx.run(statement, number=number, receipts=as_json(receipts))
+
+
+def book_lost(tx: Transaction, reservations: Sequence[Reservation]) -> set[int]:
+    """Count as spent those of the reservations that do not exist, and return their ids."""
+    statement = sql("book_lost", billed_totals=sql.script("billed_totals"))
+    return set(tx.column(statement, reservations=as_json(reservations)))

@@ -26,7 +26,7 @@ VALUES (%(lease_id)s, %(batch_id)s, current_date, %(pipeline)s, %(provider)s, %(
 ON CONFLICT (batch_id) WHERE batch_id IS NOT NULL DO UPDATE SET
     calls = r.calls + excluded.calls, input_tokens = r.input_tokens + excluded.input_tokens,
     output_tokens = r.output_tokens + excluded.output_tokens, nanodollars = r.nanodollars + excluded.nanodollars
-RETURNING id;
+RETURNING id, clock_timestamp();
 
 -- name: run_limit
 SELECT max_nanodollars FROM rowmill.backfills WHERE id = %(run)s AND finished_at IS NULL;
@@ -56,12 +56,32 @@ WITH released AS (
     RETURNING r.day, r.pipeline, r.provider, r.model, r.backfill, w.billed
 )
 INSERT INTO rowmill.spend AS s
-SELECT r.day, r.pipeline, r.provider, r.model, r.backfill, sum(b.calls), sum(b.failed_calls), sum(b.input_tokens),
-       sum(b.cached_tokens), sum(b.output_tokens), sum(b.reasoning_tokens), sum(b.nanodollars)
+SELECT r.day, r.pipeline, r.provider, r.model, r.backfill, {billed_totals}
 FROM released r, json_populate_record(NULL::rowmill.spend, r.billed) b
 WHERE b.calls > 0
 GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
 {add_to_spend};
+
+-- name: book_lost
+-- Returns the reservations that it has booked: those of the given ones that do not exist.
+WITH lost AS (
+    SELECT w.id, w.made_at::date AS day, w.pipeline, w.provider, w.model, w.backfill, w.cost
+    FROM json_to_recordset(%(reservations)s::json)
+        AS w (id bigint, made_at timestamptz, pipeline text, provider text, model text, backfill boolean, cost json)
+    WHERE NOT EXISTS (SELECT FROM rowmill.reservations WHERE id = w.id)
+), booked AS (
+    INSERT INTO rowmill.spend AS s
+    SELECT r.day, r.pipeline, r.provider, r.model, r.backfill, {billed_totals}
+    FROM lost r, json_populate_record(NULL::rowmill.spend, r.cost) b
+    WHERE b.calls > 0
+    GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
+    {add_to_spend}
+)
+SELECT id FROM lost;
+
+-- name: billed_totals
+sum(b.calls), sum(b.failed_calls), sum(b.input_tokens), sum(b.cached_tokens), sum(b.output_tokens),
+sum(b.reasoning_tokens), sum(b.nanodollars);
 
 -- name: block
 -- Answers that are paid for are written first, since nothing is claimed once the pipeline is blocked.

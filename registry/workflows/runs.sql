@@ -78,7 +78,8 @@ ON CONFLICT (pipeline_id, step) DO UPDATE SET memory = excluded.memory;
 SELECT name FROM rowmill.pipelines WHERE enabled AND workflow ->> 'after' = %(name)s ORDER BY name;
 
 -- name: standing
-SELECT r.cancelled_by FROM rowmill.leases l JOIN rowmill.runs r ON r.id = l.subject_id WHERE l.id = %(id)s AND l.token = %(token)s;
+SELECT r.cancelled_by FROM rowmill.leases l JOIN rowmill.runs r ON r.id = l.subject_id
+WHERE l.id = %(id)s AND l.token = %(token)s AND l.server_started_at = pg_postmaster_start_time();
 
 -- name: has_run
 -- Whether its last run was of this generation, or went well and was of one that makes the same rows.

@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Make leases and reservations safe across the promotion of a standby."""
 
 from pathlib import Path
 

@@ -1,0 +1,44 @@
+"""The time that beat gives workers to come back after PostgreSQL has been away, read-only or replaced."""
+
+import logging
+import time
+from datetime import datetime
+
+from registry import promotions
+from registry.database import OWN_LOCK_TIMEOUT_MS, Database
+
+log = logging.getLogger(__name__)
+
+
+class OutageGrace:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._server_started_at: datetime | None = None
+        self._was_interrupted = False
+        self._awaits_workers = False
+        self._ends_at = 0.0
+
+    @property
+    def is_running(self) -> bool:
+        """No worker could renew its leases during the outage, so none is taken back yet."""
+        return time.monotonic() < self._ends_at
+
+    @property
+    def holds_offers(self) -> bool:
+        """After a promotion, budgets lack the lost commits' spend until each worker has booked its part again."""
+        return self._awaits_workers and self.is_running
+
+    def note_outage(self) -> None:
+        self._was_interrupted = True
+
+    def note_contact(self, server_started_at: datetime) -> None:
+        """Call it at each tick that reaches a writable server, before any other step."""
+        if server_started_at != self._server_started_at or self.holds_offers:
+            with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+                if promotions.account_for_lost_commits(tx):
+                    log.warning("PostgreSQL has failed over")
+                self._awaits_workers = promotions.awaits_workers(tx)
+        is_new_server = server_started_at != self._server_started_at
+        if self._was_interrupted or (is_new_server and (self._server_started_at or self._awaits_workers)):
+            self._ends_at = time.monotonic() + self._db.settings.lease_seconds / 2
+        self._server_started_at, self._was_interrupted = server_started_at, False
