@@ -11,6 +11,8 @@ Stage = Literal["members", "request", "call", "validate", "map", "write"]
 # What a mark goes past: nothing, an unchanged input hash, or stored answers too.
 Force = Literal["none", "inputs", "answers"]
 
+FOREIGN_ROW = "the target holds a row with this key that Rowmill did not write; see --adopt"
+
 
 class Claim(Struct, gc=False):
     lease: Lease

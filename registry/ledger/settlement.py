@@ -8,7 +8,7 @@ from msgspec import defstruct
 from registry.database import Transaction, explain
 from registry.groups import readiness
 from registry.ledger import chunks
-from registry.ledger.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Wait, Write
+from registry.ledger.outcomes import FOREIGN_ROW, Dead, Defer, Keep, Leave, Outcome, Remove, Wait, Write
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.plan import Plan
@@ -39,6 +39,7 @@ class Settler:
             assignments=listed(f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]),
         )
         target = chunks.target_pieces(plan, has_target=True)
+        self._foreign = sql("foreign", **target)
         self._remove = sql("remove", **target)
         self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
 
@@ -57,9 +58,14 @@ class Settler:
         return ended
 
     def _change_target(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        def write(writes: Sequence[Write]) -> None:
+        def write(writes: Sequence[Write]) -> list[str]:
+            """Returns the grains for which somebody inserted a row while the call was in flight."""
             rows = [self._record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values) for w in writes]
-            tx.run(self._write, rows=as_json(rows), generation=self._pipeline.generation)
+            pipeline = self._pipeline
+            count = tx.run(self._write, rows=as_json(rows), generation=pipeline.generation, adopted=pipeline.adopted)
+            if count == len(writes) or pipeline.adopted:
+                return []
+            return tx.column(self._foreign, grains=_grains(writes))
 
         def remove(removes: Sequence[Remove]) -> None:
             tx.run(self._remove, grains=_grains(removes))
@@ -79,7 +85,13 @@ class Settler:
         refused: dict[str, Outcome] = {}
         for removal, error in tx.isolating(removes, remove)[1] if removes else ():
             refused[removal.claim.grain] = Dead(removal.claim, "write", explain(error))
-        for written, error in tx.isolating(writes, write)[1] if writes else ():
+        found_foreign, failed_writes = tx.isolating(writes, write) if writes else ([], [])
+        if foreign := {grain for some in found_foreign for grain in some}:
+            for claim in (each.claim for each in writes if each.claim.grain in foreign):
+                # The inputs are not at fault, so the letter must not stop them from being tried again.
+                claim.input_hash = None
+                refused[claim.grain] = Dead(claim, "write", FOREIGN_ROW)
+        for written, error in failed_writes:
             columns = [output.column for output in self._pipeline.deployed.question.outputs]
             answer = as_json(dict(zip(columns, written.values, strict=True)))
             refused[written.claim.grain] = Dead(written.claim, "write", explain(error), answer)

@@ -1,10 +1,15 @@
 -- name: write
-INSERT INTO {target} ({key}, {outputs}, _generation, _written_at, _input_hash, _request_hash)
+INSERT INTO {target} AS t ({key}, {outputs}, _generation, _written_at, _input_hash, _request_hash)
 OVERRIDING SYSTEM VALUE
 SELECT s.*, {values}, %(generation)s, now(), decode(w.i, 'hex'), w.r
 FROM json_to_recordset(%(rows)s::json) AS w (g text, i text, r uuid, {definitions}),
      LATERAL ({key_values}) s
-ON CONFLICT ({key}) DO UPDATE SET {assignments};
+ON CONFLICT ({key}) DO UPDATE SET {assignments} WHERE t._generation IS NOT NULL OR %(adopted)s;
+
+-- name: foreign
+-- The grains whose row in the target somebody else has written.
+SELECT c.grain FROM json_array_elements_text(%(grains)s::json) AS c (grain),
+    LATERAL (SELECT FROM {target} t WHERE {in_target} AND t._generation IS NULL OFFSET 0) t;
 
 -- name: remove
 -- A row without a generation is not Rowmill's.

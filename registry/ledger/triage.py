@@ -8,7 +8,7 @@ from msgspec import Struct
 from registry.database import Transaction, explain
 from registry.groups.members import GroupReader
 from registry.ledger.chunks import GUILTY_CRASHES, Row, RowReader
-from registry.ledger.outcomes import Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
+from registry.ledger.outcomes import FOREIGN_ROW, Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
 from registry.pipelines import Pipeline
 from registry.planning.grains import MAX_GRAIN_BYTES, TOO_LONG
 from registry.prompts.inputs import InputReader, is_unchanged
@@ -111,7 +111,7 @@ class Triage:
         if not row.fits:
             return Wait(claim)
         if row.is_foreign and not self._pipeline.adopted:
-            return Dead(claim, "write", "the target holds a row with this key that Rowmill did not write; see --adopt")
+            return Dead(claim, "write", FOREIGN_ROW)
         try:
             texts, claim.input_hash = inputs.read(selected)
         except ValueError as error:
