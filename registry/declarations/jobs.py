@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
+from registry.declarations.names import TableName
 from registry.declarations.workflows import Runnable, Word
 from registry.errors import Invalid, Location, Problem, suggest
 from registry.steps import KINDS
@@ -77,6 +78,10 @@ class Job(Runnable):
                     return True
                 reached.add(step.name)
         return False
+
+    def writes(self) -> list[TableName]:
+        """The tables that its steps declare as the job's own."""
+        return [table for step in self.steps for table in step.writes()]
 
     def gaps(self) -> list[Problem]:
         return [Problem(("steps",), "is required")] * (not self.steps)

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field
 from registry.errors import Invalid, RowmillError, counted
 from registry.steps.step import InputStep, without_values
 from registry.steps.turn import Turn
-from registry.workflows import lexing, outputs, selects, workspace
-from registry.workflows.sandbox import Sandbox
+from registry.workflows import lexing, selects, workspace
+from registry.workflows.table_access import TableAccess
 
 MAX_STATEMENTS = 50
 
@@ -35,22 +35,14 @@ class RunSql(InputStep):
         statements = [turn.select(statement, may_write=True) for statement in _statements(self.sql)]
         lent = turn.tables(self.data)
         reads = {table for statement in statements for table in statement.tables} - lent.keys()
-        with turn.db.transaction() as tx:
-            sandbox = Sandbox(tx, "dml")
-            # The job's own tables need no leave. For any other, its owner grants the right to write.
-            for facts in sandbox.admit(tx, reads):
-                if outputs.owner_of(tx, facts.table) == turn.run.pipeline:
-                    sandbox.grant(tx, facts, ["INSERT", "UPDATE", "DELETE"])
         with workspace.opened(turn.db, turn.allowance, reads, "dml") as space:
-            relations, written = {name: space.lend(table) for name, table in lent.items()}, 0
+            access = TableAccess(space, turn.run.pipeline, turn.job.writes(), inputs=lent)
+            written = 0
             for number, statement in enumerate(statements, 1):
                 try:
-                    rows = space.execute(statement, statement.reading(relations))
+                    rows = access.execute(statement)
                 except Invalid as invalid:
-                    advice = f"; its owner can GRANT that TO {sandbox.role}" * str(invalid).startswith(
-                        "permission denied for table"
-                    )
-                    raise RowmillError(f"statement {number}: {invalid}{advice}") from None
+                    raise RowmillError(f"statement {number}: {invalid}") from None
                 turn.log(f"statement {number}: {counted(rows)}")
                 written += rows * statement.changes_rows
             turn.allowance.spend(written)

@@ -30,7 +30,7 @@ _MEMORY = "SELECT memory FROM rowmill.memories WHERE pipeline_id = %(id)s AND st
 
 class Turn:
     def __init__(self, tenure: Tenure, job: "Job", name: str, states: Mapping[str, Progress]) -> None:
-        self.tenure, self.states, self._job, self._name = tenure, states, job, name
+        self.tenure, self.states, self.job, self._name = tenure, states, job, name
         self.db, self.settings, self.run, self.allowance = tenure.db, tenure.db.settings, tenure.run, tenure.allowance
         self.is_resumed = states[name].state == "running"
         # Then it must give rows even if nothing is new, or a change to the others would never be taken up.
@@ -53,10 +53,10 @@ class Turn:
         }
         values = (
             {"job.name": run.pipeline}
-            | templates.under("vars", self._job.vars)
+            | templates.under("vars", self.job.vars)
             | templates.under("run", run.values | facts)
         )
-        for step in self._job.steps:
+        for step in self.job.steps:
             values |= {
                 f"step.{step.name}.{name}": as_text(self.figure(f"{step.name}.{name}")) for name in step.reports()
             }

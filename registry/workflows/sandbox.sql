@@ -28,7 +28,48 @@ LEFT JOIN pg_roles r ON r.rolname = name WHERE n.nspname = 'rowmill';
 -- name: take_turn
 SELECT pg_advisory_xact_lock(hashtext('rowmill.sandbox'));
 
--- name: access
-SELECT has_schema_privilege(%(role)s, relnamespace, 'USAGE'),
-       (SELECT bool_and(has_table_privilege(%(role)s, c.oid, each)) FROM unnest(%(rights)s::text[]) AS each)
-FROM pg_class c WHERE oid = %(table)s::oid;
+-- name: has_right
+SELECT has_table_privilege(%(role)s, %(table)s::oid, %(right)s);
+
+-- name: may_use_schema
+SELECT has_schema_privilege(%(schema)s, 'USAGE');
+
+-- name: role_may_use_schema
+SELECT has_schema_privilege(%(role)s, %(schema)s, 'USAGE');
+
+-- name: bypasses_policies
+SELECT rolbypassrls FROM pg_roles WHERE rolname = %(role)s;
+
+-- name: hidden_rows
+-- The tables under this one whose policies would apply, each with the role that PostgreSQL checks: the fleet's for
+-- the table itself, and for the tables of a view its owner, or the users' role if the view says security_invoker.
+WITH RECURSIVE reached (relation, reader) AS (
+    SELECT %(table)s::oid, oid FROM pg_roles WHERE rolname = current_user
+    UNION
+    SELECT d.refobjid, CASE
+        WHEN (SELECT option_value::boolean FROM pg_options_to_table(v.reloptions) WHERE option_name = 'security_invoker')
+        THEN (SELECT oid FROM pg_roles WHERE rolname = %(role)s) ELSE v.relowner END
+    FROM reached JOIN pg_class v ON v.oid = relation AND v.relkind = 'v'
+    JOIN pg_rewrite r ON r.ev_class = v.oid AND r.ev_type = '1'
+    JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
+)
+SELECT c.oid::regclass::text, quote_ident(rolname)
+FROM reached JOIN pg_class c ON c.oid = relation JOIN pg_roles r ON r.oid = reader
+WHERE c.relrowsecurity AND NOT (r.rolsuper OR r.rolbypassrls)
+  AND (c.relforcerowsecurity OR NOT pg_has_role(r.oid, c.relowner, 'USAGE'));
+
+-- name: forbidden_use
+-- What a view of a user's SELECT uses, though the users' role may not and the pipeline does not name it. The fleet's
+-- role made the view, so PostgreSQL has checked no schema against the users' role, and will check no table.
+-- pg_depend leaves out the system catalogs, so the tables are read from the view's parse tree.
+WITH rule AS (SELECT oid, ev_class, ev_action::text AS tree FROM pg_rewrite WHERE ev_class = %(view)s::regclass)
+SELECT 'table ' || found[1]::oid::regclass FROM rule, regexp_matches(tree, ' :relid (\d+)', 'g') AS found
+WHERE found[1]::oid <> ALL(%(tables)s::oid[] || ev_class) AND NOT has_table_privilege(%(role)s, found[1]::oid, 'SELECT')
+UNION ALL
+SELECT 'locking rows with FOR UPDATE or FOR SHARE' FROM rule WHERE strpos(tree, '{ROWMARKCLAUSE ') > 0
+UNION ALL
+SELECT 'schema ' || used.schema
+FROM rule JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = rule.oid,
+     pg_identify_object(d.refclassid, d.refobjid, 0) AS used JOIN pg_namespace n ON quote_ident(n.nspname) = used.schema
+WHERE n.oid <> pg_my_temp_schema() AND n.nspname <> ALL(%(schemas)s::name[])
+  AND NOT has_schema_privilege(%(role)s, n.oid, 'USAGE');

@@ -1,6 +1,6 @@
 """One transaction in which users' SELECTs and rows from outside become temporary tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ import psycopg
 
 from registry.database import Database, Transaction, explain, is_disconnect
 from registry.declarations.names import TableName
-from registry.errors import Invalid
+from registry.errors import Invalid, Problem
 from registry.sql import listed, quoted
 from registry.workflows.allowance import Allowance
 from registry.workflows.sandbox import Sandbox, Suffix
@@ -24,6 +24,14 @@ FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT at
 _BLOCK_BYTES = 1 << 20
 # Trying again may help with these, and the statement is not to blame.
 CLASHES = (psycopg.errors.LockNotAvailable, psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
+
+
+class Refused(Invalid):
+    """PostgreSQL has refused a user's statement."""
+
+    def __init__(self, problem: Problem, error: psycopg.Error) -> None:
+        super().__init__([problem])
+        self.error = error
 
 
 @dataclass(frozen=True)
@@ -65,31 +73,54 @@ class Workspace:
             " SELECT pg_advisory_unlock_all()"
         )
 
-    def execute(self, select: Select, statement: str, lines_before: int = 0) -> int:
-        """As the users' role. Raises Invalid, at the line that PostgreSQL points to."""
+    def execute(self, select: Select, statement: str) -> int:
+        """As the users' role, in a savepoint. Raises Refused."""
         self.allowance.check()
-        try:
+        with self._reporting(select), self.tx.savepoint():
             rows: int = self.tx.value(f"SELECT {self.sandbox.function}(%(statement)s)", statement=statement)
+        self.settle_in()
+        return rows
+
+    @contextmanager
+    def _reporting(self, select: Select, statement: str = "") -> Iterator[None]:
+        """Raise Refused for PostgreSQL's error. In `statement`, the user's text starts on the second line."""
+        try:
+            yield
         except psycopg.Error as error:
             if is_disconnect(error) or isinstance(error, CLASHES):
                 raise
-            query, position = error.diag.internal_query or "", int(error.diag.internal_position or 0)
-            line = query.count("\n", 0, position) + 1 - lines_before if query.endswith(statement) else 1
-            raise Invalid(
-                [select.problem(explain(error), min(max(1, line), select.text.rstrip().count("\n") + 1))]
-            ) from None
-        self.settle_in()
-        return rows
+            line = statement.count("\n", 0, int(error.diag.statement_position or 0))
+            line = min(max(1, line), select.text.rstrip().count("\n") + 1)
+            raise Refused(select.problem(explain(error) + self.sandbox.advice(error), line), error) from None
 
     def select(
         self, select: Select, relations: Mapping[TableName, str] | None = None, most: int | None = None
     ) -> Staged:
-        """As a subquery, it can hold no WITH that changes a table."""
+        """Stage the rows of a user's SELECT, which may read the tables that the sandbox has admitted."""
         name, most = self._new_name(), self.allowance.rows_left + 1 if most is None else most
-        statement = (
-            f"CREATE TEMP TABLE {name} AS SELECT * FROM (\n{select.reading(relations or {})}\n) AS q LIMIT {most}"
-        )
-        return self._staged(name, self.execute(select, statement, lines_before=1))
+        view = self._view_of(select, relations or {})
+        statement = f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {most}"
+        try:
+            rows = self.execute(select, statement)
+        except Refused as refused:
+            if not isinstance(refused.error, psycopg.errors.InsufficientPrivilege):
+                raise
+            # A function in the SELECT reads with the role's own rights, and may read a table that the pipeline names.
+            with self.sandbox.granting(self.tx, dict.fromkeys(self.sandbox.admitted.values(), ("SELECT",))):
+                rows = self.execute(select, statement)
+        # The view would stand in the way of a change to the columns of a table that it reads.
+        self.tx.script(f"DROP VIEW {view}")
+        return self._staged(name, rows)
+
+    def _view_of(self, select: Select, relations: Mapping[TableName, str]) -> str:
+        view = self._new_name()
+        statement = f"CREATE TEMP VIEW {view} AS SELECT * FROM (\n{select.reading(relations)}\n) AS q"
+        self.allowance.check()
+        with self._reporting(select, statement):
+            # A binary result needs the protocol that takes one statement only.
+            self.tx.connection.execute(statement, binary=True)
+        self.sandbox.open_view(self.tx, view)
+        return view
 
     def load(self, spool: Spool) -> Staged:
         name = self._new_name()
@@ -109,10 +140,12 @@ class Workspace:
         self.tx.script(f"CREATE TEMP TABLE {name} AS {query}")
         return name
 
-    def lend(self, table: str) -> str:
-        """A view through which the users' role can read a table that it could not name."""
+    def lend(self, table: str, rights: Sequence[str] = ("SELECT",)) -> str:
+        """A view through which the users' role has these rights on a table, in this transaction only."""
         name = self._new_name()
-        self.tx.script(f"CREATE TEMP VIEW {name} AS TABLE {table}; GRANT SELECT ON {name} TO {self.sandbox.role}")
+        self.tx.script(
+            f"CREATE TEMP VIEW {name} AS TABLE {table}; GRANT {listed(rights)} ON {name} TO {self.sandbox.role}"
+        )
         return name
 
     def _staged(self, name: str, rows: int, *, is_counted: bool = False) -> Staged:
@@ -142,15 +175,18 @@ def opened(
     db: Database, allowance: Allowance, reads: Iterable[TableName] | None = None, suffix: Suffix = "sql"
 ) -> Iterator[Workspace]:
     """Users' SQL may run in it if `reads` is given. Raise psycopg.Rollback to keep nothing."""
-    lockable = []
+    sandbox, lockable = None, []
     if reads is not None:
         with db.transaction() as tx:
-            lockable = [facts.table.sql for facts in Sandbox(tx, suffix).admit(tx, reads) if facts.kind in "rpv"]
+            sandbox = Sandbox(tx, suffix)
+            lockable = [facts.table.sql for facts in sandbox.admit(tx, reads) if facts.kind in "rpv"]
     with db.transaction(bulk=True) as tx, allowance.interruptible(tx.connection.cancel_safe):
         # To an older snapshot, a table that is truncated meanwhile looks empty. So the locks come first.
         first = ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
         tx.script(";".join(first + [f"LOCK {listed(lockable)} IN ACCESS SHARE MODE"] * bool(lockable)))
         workspace = Workspace(db, tx, allowance, suffix)
+        if sandbox:
+            workspace.sandbox = sandbox
         workspace.settle_in()
         yield workspace
         tx.script("DISCARD TEMP")
