@@ -12,7 +12,7 @@ from beat import retention
 from registry.capture import watch
 from registry.database import Database, outline
 from registry.errors import Busy, RowmillError
-from registry.ledger import plans, scans
+from registry.ledger import orphans, plans, scans
 from registry.money import budgets
 from registry.operations import trends
 from registry.schema import require_current
@@ -38,6 +38,7 @@ class Chores:
             self.vacuum: 3,
             self.take_readings: trends.READING_SECONDS,
             self.tidy: 30,
+            self.release_orphans: 30,
             self.expire: 600,
         }
         self._due = dict.fromkeys(self._every, 0.0)
@@ -101,6 +102,11 @@ class Chores:
     def release_answers(self) -> None:
         with self._db.transaction() as tx:
             budgets.unblock_answered(tx)
+
+    def release_orphans(self) -> None:
+        with self._db.transaction(bulk=True) as tx:
+            if grains := orphans.release(tx):
+                log.warning("took back rows that had no lease", extra={"rows": grains})
 
     def vacuum(self) -> None:
         """Autovacuum comes once a minute, and until then every claim would step over the dead rows before it."""

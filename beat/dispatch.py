@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 import psycopg
 from kombu.exceptions import OperationalError as BrokerError
 from msgspec import Struct
 from redis import RedisError
 
+from beat.outages import OutageGrace
 from registry import breaker, pipelines, schedules
 from registry.database import ROW_ERRORS, Database, is_disconnect, outline
 from registry.errors import Unreachable
@@ -34,6 +36,7 @@ _REST_SECONDS = 1.0
 
 class Agenda(Struct, frozen=True):
     schema_version: str
+    server_started_at: datetime
     firings: bool
     scans: list[int]
     walks: list[int]
@@ -55,6 +58,7 @@ class Dispatcher:
         self._look_at_catalog = look_at_catalog
         self._member = Member("beat", db.settings)
         self._trouble = Trouble(log)
+        self._grace = OutageGrace(db)
         self._resting: dict[tuple[str, int], float] = {}
         self._walking: list[int] = []
         self._last_walk = 0
@@ -70,6 +74,8 @@ class Dispatcher:
             self._trouble.clear("postgresql")
         except (psycopg.Error, Unreachable) as error:
             self._trouble.note("postgresql", outline(error))
+            if isinstance(error, Unreachable) or is_disconnect(error):
+                self._grace.note_outage()
             return _REST_SECONDS / 4
         finally:
             self.is_ticking = False
@@ -86,6 +92,7 @@ class Dispatcher:
         if agenda.schema_version != SCHEMA_VERSION:
             self._trouble.note("schema", f"this beat is older than the schema ({agenda.schema_version}); upgrade it")
             return _REST_SECONDS
+        self._grace.note_contact(agenda.server_started_at)
         if agenda.expired:
             self._recover()
         if agenda.firings:
@@ -131,7 +138,7 @@ class Dispatcher:
 
     def _recover(self) -> None:
         with suppress(psycopg.errors.LockNotAvailable), self._db.transaction() as tx:
-            if grains := leases.recover(tx, self._settings.lease_seconds):
+            if grains := leases.recover(tx, self._settings.lease_seconds, offers_only=self._grace.is_running):
                 log.warning("took work back from a silent worker", extra={"rows": grains})
 
     def _scan(self, pipeline_id: int) -> bool:
@@ -188,6 +195,8 @@ class Dispatcher:
 
     def _offer(self, agenda: Agenda) -> bool:
         """Returns whether a chunk was offered."""
+        if self._grace.holds_offers:
+            return False
         may_have_chunks = agenda.offers or agenda.scans
         if ("offer", 0) in self._resting or not (may_have_chunks or agenda.refreshes or agenda.errands):
             return False

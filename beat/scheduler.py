@@ -19,7 +19,7 @@ class RegistryScheduler(Scheduler):
     _dispatcher: Dispatcher | None = None
 
     def setup_schedule(self) -> None:
-        self._db = Database(load_settings())
+        self._db = Database(load_settings(), must_write=True)
         self._chores = Chores(self._db)
         self._dispatcher = Dispatcher(self._db, self._publish, self._chores.look_at_catalog)
         self._chores.start()

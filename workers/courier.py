@@ -12,7 +12,7 @@ from registry import breaker
 from registry.batches import transit
 from registry.batches.transit import Batch
 from registry.database import OWN_LOCK_TIMEOUT_MS, Transaction
-from registry.errors import RowmillError
+from registry.errors import RowmillError, Unreachable
 from registry.ledger import leases
 from registry.ledger.leases import Lease, Offer
 from registry.settings import Provider
@@ -72,6 +72,8 @@ class _Visit:
                 provider = self._shop.settings.provider(batch.question.provider)
                 with closing(batch_api(provider)) as api:
                     {"filling": self._send, "sending": self._trace, "out": self._poll}[batch.state](api, provider)
+            except Unreachable:
+                raise
             except RowmillError as error:
                 self._failed(Fault("setup", f"on a worker, {error}"))
             except Refusal as refusal:

@@ -30,6 +30,7 @@ from workers.lane import Lane
 from workers.refresher import Refresher
 from workers.runner import Runner
 from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
+from workers.work import Chunk
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,10 @@ class Engine:
     """`start`, `receive` and `stop` are for Celery's threads. All else runs on the loop."""
 
     def __init__(self, settings: Settings) -> None:
-        self._db = Database(settings)
+        self._db = Database(settings, must_write=True)
         self._loop = uvloop.new_event_loop()
-        self._shop = Shop(self._db, key_prefix(self._db))
+        with Database(settings) as maybe_read_only:
+            self._shop = Shop(self._db, key_prefix(maybe_read_only))
         self._lanes: dict[tuple[int, Kind], Lane] = {}
         self._refresher = Refresher(self._shop)
         self._runner = Runner(self._shop)
@@ -59,9 +61,7 @@ class Engine:
         # Renewals must not queue behind a slow read or write.
         self._heartbeat_thread = ThreadPoolExecutor(1, "heartbeat")
         self._unheard = 0
-        with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-            # This worker's settings may hold a higher budget than the one that was found spent.
-            budgets.unblock(tx)
+        self._has_reported = False
 
     def start(self) -> None:
         _tune_process()
@@ -135,6 +135,7 @@ class Engine:
             try:
                 ids = [chunk.lease.id for chunk in chunks]
                 ids += [id_ for errands in self._errands.values() for id_ in list(errands.lease_ids)]
+                await self._loop.run_in_executor(self._heartbeat_thread, self._prepare_heartbeat, chunks)
                 held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
             except (psycopg.Error, Unreachable) as error:
                 shop.trouble.note("postgresql", outline(error))
@@ -148,6 +149,14 @@ class Engine:
             self._retire_idle_lanes()
             await self._listen_for_deafness()
             await asyncio.sleep(began + seconds / HEARTBEATS_PER_LEASE - time.monotonic())
+
+    def _prepare_heartbeat(self, chunks: list[Chunk]) -> None:
+        if not self._has_reported:
+            with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+                # This worker's settings may hold a higher budget than the one that was found spent.
+                budgets.unblock(tx)
+            self._has_reported = True
+        self._shop.recovery.run(chunks)
 
     def _renew(self, lease_ids: list[int]) -> set[int]:
         shop = self._shop

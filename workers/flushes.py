@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from registry import breaker, counters, trials
 from registry.counters import CallOutcome, Counts
-from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
+from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, is_disconnect, outline
 from registry.ledger import chunks, leases
 from registry.ledger.outcomes import Claim, Dead, Keep, Outcome, Remove, Wait, Write
 from registry.money import answers, budgets, yardsticks
@@ -67,6 +67,7 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
     """Returns whether the breaker opened."""
     paid = {answer.hash: as_json(answer.fields) for answer in flush.answers if answer.is_new}
     receipts = [Receipt(id_, *map(total, zip(*costs, strict=True))) for id_, costs in flush.receipts.items()]
+    _note_receipts(flush, receipts)
     counts = counters.of_calls(flush.calls, total([receipt.billed for receipt in receipts]))
     program = next((chunk.program for chunk in flush.chunks.values()), None)
     if program and (paid or flush.receipts or flush.withdrawn):
@@ -83,6 +84,8 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
     try:
         return _settle(db, pipeline_id, flush, outcomes, counts, LOCK_TIMEOUT_MS)
     except psycopg.Error as error:
+        if is_disconnect(error):
+            raise
         if not isinstance(error, psycopg.errors.LockNotAvailable):
             flush.last_error, flush.errors = f"writing: {outline(error)}", flush.errors + 1
             log.warning("write failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
@@ -94,6 +97,13 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
         for outcome in outcomes
     ]
     return _settle(db, pipeline_id, flush, postponed, counts, OWN_LOCK_TIMEOUT_MS)
+
+
+def _note_receipts(flush: Flush, receipts: list[Receipt]) -> None:
+    reservations = {each.id: each for chunk in flush.chunks.values() for each in chunk.reservations}
+    for receipt in receipts:
+        if reservation := reservations.get(receipt.reservation_id):
+            reservation.settle(flush.number, receipt)
 
 
 def _refined(flush: Flush) -> list[Outcome]:
@@ -121,6 +131,8 @@ def _settle(
     opened = False
     with db.transaction(lock_ms=lock_ms) as tx:
         held = leases.fence(tx, [chunk.lease for chunk in flush.chunks.values()])
+        if len(held) < len(flush.chunks):
+            _hand_back_doubtful(tx, pipeline_id, flush, outcomes)
         if is_repeat:
             # The earlier attempt may have committed unheard, and its grains may be in other hands by now.
             ours = chunks.still_claimed(tx, pipeline_id, list(held))
@@ -143,6 +155,24 @@ def _settle(
             chunks.note_if_drained(tx, pipeline_id)
         counters.add(tx, pipeline_id, counts | counters.of_rows([o for some in settled.values() for o in some]))
     return opened
+
+
+def _hand_back_doubtful(tx: Transaction, pipeline_id: int, flush: Flush, outcomes: list[Outcome]) -> None:
+    """Rows that were read before a restart or a failover are read again. They then find their answers stored."""
+    doubtful = leases.from_earlier_servers(tx, [chunk.lease for chunk in flush.chunks.values()])
+    if not doubtful:
+        return
+    ours = chunks.still_claimed(tx, pipeline_id, list(doubtful))
+    waits: defaultdict[Program, list[Outcome]] = defaultdict(list)
+    for outcome in outcomes:
+        claim = outcome.claim
+        if (claim.lease.id, claim.grain) in ours:
+            waits[flush.chunks[claim.lease.id].program].append(Wait(claim, answered=type(outcome) is Write))
+    for program, some in waits.items():
+        program.settler.settle(tx, some)
+    # The claims that it had settled in a lost commit are back.
+    if ended := [lease_id for lease_id in flush.ended if lease_id in doubtful]:
+        leases.release(tx, ended, [pipeline_id])
 
 
 def _settle_trials(db: Database, pipeline_id: int, flush: Flush, outcomes: list[Outcome], counts: Counts) -> None:

@@ -57,10 +57,13 @@ def open_chunk(
         lease = leases.take(tx, offer_id, holder, settings.lease_seconds)
         if lease is None:
             return None
+        if program and program.server_started_at != lease.server_started_at:
+            program = None
         found = chunks.situation(tx, pipeline_id)
         may_call = found.may_call and found.environment == settings.environment
         probe = None if found.may_call else breaker.take_probe(tx, settings, pipeline_id)
         if (may_call or probe) and (program := _current(tx, db, pipeline_id, program, found)):
+            program.server_started_at = lease.server_started_at
             claims = []
             if not probe:
                 claims = chunks.claim(tx, pipeline_id, lease, found, rows, suspects=suspects)
@@ -135,6 +138,7 @@ def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
         routes = detour.route(list(asks.values()))
         calls = _affordable(chunk, work.calls(chunk, routes.live), prepared)
         reserve(tx, calls)
+        chunk.questions = [ask.hash for call in calls if call.reservation_id for ask in call.asks]
         prepared.parked = detour.park(routes, _affordable(chunk, routes.for_batch, prepared))
         prepared.replied = routes.replied
     for call in calls:
@@ -213,6 +217,8 @@ def reserve(tx: Transaction, calls: Sequence[Call]) -> bool:
         grant = budgets.reserve(
             tx, program.pipeline, program.ceilings, worst, backfill_id=run_id, lease_id=chunk.lease.id
         )
+        if grant.reservation:
+            chunk.reservations.append(grant.reservation)
         is_spent |= grant.refusal is not None
         if grant.refusal and program.trial_id:
             trials.fail(tx, program.trial_id, grant.refusal)

@@ -9,7 +9,7 @@ from functools import partial
 import psycopg
 
 from registry import trials
-from registry.database import outline
+from registry.database import is_disconnect, outline
 from registry.errors import Unreachable
 from registry.ledger import chunks, leases
 from registry.ledger.outcomes import Dead, Wait
@@ -118,7 +118,7 @@ class Lane:
                 await self._step()
             except (psycopg.Error, Unreachable) as error:
                 self._rest_until = time.monotonic() + 1
-                if not isinstance(error, psycopg.errors.LockNotAvailable | Unreachable):
+                if not (isinstance(error, psycopg.errors.LockNotAvailable | Unreachable) or is_disconnect(error)):
                     self._outbox.error(f"reading: {outline(error)}")
                     log.warning("chunk failed", extra={"pipeline_id": self._id, "error": outline(error)})
                 await asyncio.sleep(_REVIEW_SECONDS)

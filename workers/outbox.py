@@ -139,6 +139,7 @@ class Outbox:
         flush.number, flush.in_flight, flush.chunks = self._number, self.in_flight, dict(self.chunks)
         opened = await self._send(flush)
         for lease_id in flush.ended:
+            self._shop.recovery.remember(self.chunks[lease_id])
             del self.chunks[lease_id]
         self._sending = None
         self._flushed(opened)

@@ -16,6 +16,7 @@ from registry.database import Database
 from registry.fleet import Member
 from registry.logs import Trouble
 from registry.money import budgets
+from workers.failover import FailoverRecovery
 from workers.gate import Gate, Holding
 from workers.providers.client import Client
 
@@ -34,6 +35,7 @@ class Shop:
         self.key_prefix = key_prefix
         self.member = Member("worker", db.settings)
         self.trouble = Trouble(log)
+        self.recovery = FailoverRecovery(db, self.member.id)
         # One retry replaces a connection that a restart of Redis has closed.
         self.redis = redis.asyncio.Redis.from_url(
             db.settings.url("redis"), retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS

@@ -1,6 +1,7 @@
 """What travels through a lane. A chunk's rows become asks, one for each distinct request, and asks become calls."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 
 from msgspec import Struct, structs
 
@@ -24,6 +25,8 @@ class Program:
     def __init__(self, settings: Settings, pipeline: Pipeline, trial_id: int | None = None) -> None:
         self.pipeline = pipeline
         self.trial_id = trial_id
+        # That of the PostgreSQL server which it was read from. After a failover, its revision may mean another plan.
+        self.server_started_at: datetime | None = None
         self.plan = pipeline.deployed
         self.question = self.plan.question
         self.provider = settings.provider(self.question.provider)
@@ -62,6 +65,9 @@ class Chunk:
     has_suspects: bool = False
     # The lease was taken over, so nothing more is started under it.
     is_lost: bool = False
+    # The hashes of its requests, and what it has reserved. A failover may lose PostgreSQL's record of both.
+    questions: list[str] = field(default_factory=list)
+    reservations: list[budgets.Reservation] = field(default_factory=list)
 
 
 class Call(Struct, gc=False):

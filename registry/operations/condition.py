@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
+from registry.database import READ_ONLY_MESSAGE
 from registry.fleet import Process
 from registry.pipelines import Pipeline
 from registry.schema import SCHEMA_VERSION
@@ -47,6 +48,8 @@ def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]
 
 
 def fleet_trouble(processes: Sequence[Process]) -> str | None:
+    if any(process.trouble == READ_ONLY_MESSAGE for process in processes):
+        return READ_ONLY_MESSAGE
     for role, command in ("worker", "rowmill worker"), ("beat", "rowmill beat"):
         alive = [process for process in processes if process.alive and process.role == role]
         if not alive:
