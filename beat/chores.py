@@ -4,14 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import psycopg
 
 from beat import retention
 from registry.capture import watch
 from registry.database import Database, outline
-from registry.errors import Busy, RowmillError
+from registry.errors import RowmillError
 from registry.ledger import orphans, plans, scans
 from registry.money import budgets
 from registry.operations import trends
@@ -32,7 +31,7 @@ class Chores:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._every: dict[Callable[[], bool | None], float] = {
-            self.follow_catalog: db.settings.catalog_seconds,
+            self.check_catalog: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
             self.release_answers: db.settings.catalog_seconds,
             self.vacuum: 3,
@@ -42,29 +41,27 @@ class Chores:
             self.expire: 600,
         }
         self._due = dict.fromkeys(self._every, 0.0)
-        self._wake = threading.Event()
-        self._stopping = False
+        self._stopping = threading.Event()
+        self._out_of_date: list[int] = []
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="chores", daemon=True).start()
 
     def stop(self) -> None:
-        self._stopping = True
-        self._wake.set()
+        self._stopping.set()
 
-    def look_at_catalog(self) -> None:
-        self._due[self.follow_catalog] = 0
-        self._wake.set()
+    def take_out_of_date(self) -> list[int]:
+        """The pipelines whose plans no longer fit the catalog, as found since the last call."""
+        found, self._out_of_date = self._out_of_date, []
+        return found
 
     def _run(self) -> None:
-        while not self._stopping:
-            self._wake.clear()
+        while not self._stopping.is_set():
             chore = min(self._due, key=self._due.__getitem__)
             began = time.monotonic()
             if self._due[chore] > began:
-                self._wake.wait(self._due[chore] - began)
+                self._stopping.wait(self._due[chore] - began)
                 continue
-            self._due[chore] = began + self._every[chore]
             try:
                 require_current(self._db)
                 has_more = chore()
@@ -72,24 +69,14 @@ class Chores:
                 log.debug("chore failed", extra={"chore": chore.__name__, "error": outline(error)})
                 has_more = True
                 time.sleep(0.2)
-            except Exception:
+            except BaseException:
                 log.exception("chore failed", extra={"chore": chore.__name__})
                 has_more = False
-            if self._due[chore]:
-                self._due[chore] = began + max(
-                    (time.monotonic() - began) / _DUTY, 0 if has_more else self._every[chore]
-                )
+            self._due[chore] = began + max((time.monotonic() - began) / _DUTY, 0 if has_more else self._every[chore])
 
-    def follow_catalog(self) -> None:
+    def check_catalog(self) -> None:
         with self._db.transaction(bulk=True) as tx:
-            stale = watch.out_of_date(tx)
-        for pipeline_id in stale:
-            try:
-                # One attempt: the next round comes soon, and other pipelines are waiting.
-                with suppress(Busy):
-                    watch.follow(self._db, pipeline_id, seconds=0)
-            except psycopg.Error as error:
-                log.warning("cannot follow the catalog", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+            self._out_of_date = watch.out_of_date(tx)
 
     def bound_logs(self) -> None:
         with self._db.transaction() as tx:

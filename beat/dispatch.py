@@ -1,9 +1,9 @@
-"""One tick of beat: move whatever is due one step along the road."""
+"""One tick of beat: find the work that is due, and offer it to the workers. It runs no SQL that a user wrote."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 
 import psycopg
@@ -12,15 +12,15 @@ from msgspec import Struct
 from redis import RedisError
 
 from beat.outages import OutageGrace
-from registry import breaker, pipelines, schedules
-from registry.database import ROW_ERRORS, Database, is_disconnect, outline
+from registry import failures, schedules
+from registry.database import Database, Transaction, outline
 from registry.errors import Unreachable
 from registry.fleet import HEARTBEATS_PER_LEASE, Member
-from registry.ledger import leases, scans, walks
+from registry.ledger import leases, scan_leases, scans, walks
+from registry.ledger.leases import Offer
 from registry.logs import Trouble
 from registry.schema import SCHEMA_VERSION
 from registry.sql import Statements
-from registry.workflows import updates
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ _QUICK_TICK_SECONDS = 0.015
 _IDLE_TICK_SECONDS, _IDLE_AFTER_SECONDS = 0.1, 3
 # How long a step that failed, or that would find nothing new so soon, is left alone.
 _REST_SECONDS = 1.0
+# Between two looks at whether backfills need a page. A worker that has marked one goes on while more are needed.
+_WALK_SECONDS = 0.125
 
 
 class Agenda(Struct, frozen=True):
@@ -42,26 +44,28 @@ class Agenda(Struct, frozen=True):
     walks: list[int]
     offers: bool
     refreshes: list[int]
-    updates: list[int]
     errands: bool
     expired: bool
     manual_scans: bool
 
+    @property
+    def has_offers(self) -> bool:
+        return bool(self.offers or self.refreshes or self.errands)
+
 
 class Dispatcher:
     def __init__(
-        self, db: Database, publish: Callable[[leases.Offer], None], look_at_catalog: Callable[[], None]
+        self, db: Database, publish: Callable[[Offer], None], take_out_of_date: Callable[[], list[int]]
     ) -> None:
         self._db = db
         self._settings = db.settings
         self._publish = publish
-        self._look_at_catalog = look_at_catalog
+        self._take_out_of_date = take_out_of_date
         self._member = Member("beat", db.settings)
         self._trouble = Trouble(log)
         self._grace = OutageGrace(db)
-        self._resting: dict[tuple[str, int], float] = {}
+        self._resting: dict[str, float] = {}
         self._walking: list[int] = []
-        self._last_walk = 0
         self.is_ticking = False
 
     def tick(self) -> float:
@@ -74,9 +78,12 @@ class Dispatcher:
             self._trouble.clear("postgresql")
         except (psycopg.Error, Unreachable) as error:
             self._trouble.note("postgresql", outline(error))
-            if isinstance(error, Unreachable) or is_disconnect(error):
+            if failures.is_outage(error):
                 self._grace.note_outage()
             return _REST_SECONDS / 4
+        except Exception as error:
+            failures.write_to_log(None, "tick", error)
+            return _REST_SECONDS
         finally:
             self.is_ticking = False
         return max(0, began + pause - time.monotonic())
@@ -93,125 +100,79 @@ class Dispatcher:
             self._trouble.note("schema", f"this beat is older than the schema ({agenda.schema_version}); upgrade it")
             return _REST_SECONDS
         self._grace.note_contact(agenda.server_started_at)
-        if agenda.expired:
-            self._recover()
+        # The lease of a long scan looks expired until its transaction ends, so this is not tried at every tick.
+        if agenda.expired and self._is_due("expired", every=_IDLE_TICK_SECONDS):
+            self._attempt("recovery", self._recover)
         if agenda.firings:
-            with self._db.transaction() as tx:
-                schedules.fire_due(tx)
-        full_pages = [self._scan(pipeline_id) for pipeline_id in agenda.scans]
-        for pipeline_id in agenda.updates:
-            self._start_runs(pipeline_id)
-        offered = self._offer(agenda)
-        walked = bool(agenda.walks) and self._walk(agenda.walks)
+            self._attempt("firing", schedules.fire_due)
+        offers = self._offer(agenda, agenda.scans + self._wanting_a_page(agenda.walks), self._take_out_of_date())
         if agenda.manual_scans:
-            with self._db.transaction() as tx:
-                scans.end_manual_scans(tx)
+            self._attempt("ending manual scans", scans.end_manual_scans)
 
-        if agenda.scans or agenda.walks or agenda.offers or agenda.refreshes or agenda.errands:
-            self._resting["idling", 0] = time.monotonic() + _IDLE_AFTER_SECONDS
-        if walked or any(full_pages):
-            return 0
-        if offered and not agenda.scans:
+        if agenda.scans or agenda.walks or agenda.has_offers:
+            self._resting["idling"] = time.monotonic() + _IDLE_AFTER_SECONDS
+        if any(offer.kind == "chunk" for offer in offers) and not agenda.scans:
             return _QUICK_TICK_SECONDS
-        return TICK_SECONDS if ("idling", 0) in self._resting else _IDLE_TICK_SECONDS
+        return TICK_SECONDS if "idling" in self._resting else _IDLE_TICK_SECONDS
 
-    def _is_due(self, step: str, key: int = 0, *, every: float) -> bool:
-        if (step, key) in self._resting:
+    def _is_due(self, step: str, *, every: float) -> bool:
+        if step in self._resting:
             return False
-        self._resting[step, key] = time.monotonic() + every
+        self._resting[step] = time.monotonic() + every
         return True
 
-    @contextmanager
-    def _apart(self, step: str, pipeline_id: int) -> Iterator[None]:
-        """A failure here is one pipeline's. It rests, and the others go on."""
+    def _attempt(self, step: str, work: Callable[[Transaction], None]) -> None:
+        """Run a step in a transaction of its own. If it fails it rests, and the other steps go on."""
+        if step in self._resting:
+            return
         try:
-            yield
-        except psycopg.Error as error:
-            if is_disconnect(error):
+            with self._db.transaction() as tx:
+                work(tx)
+        except psycopg.errors.LockNotAvailable:
+            self._resting[step] = time.monotonic() + _REST_SECONDS / 4
+        except Exception as error:
+            if failures.is_outage(error):
                 raise
-            self._resting[step, pipeline_id] = time.monotonic() + _REST_SECONDS
-            if not isinstance(error, psycopg.errors.LockNotAvailable):
-                log.warning(f"{step} failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
-                with self._db.transaction() as tx:
-                    breaker.note_error(tx, pipeline_id, f"{step}: {outline(error)}")
-                self._look_at_catalog()
+            self._resting[step] = time.monotonic() + _REST_SECONDS
+            failures.write_to_log(None, step, error)
 
-    def _recover(self) -> None:
-        with suppress(psycopg.errors.LockNotAvailable), self._db.transaction() as tx:
-            if grains := leases.recover(tx, self._settings.lease_seconds, offers_only=self._grace.is_running):
-                log.warning("took work back from a silent worker", extra={"rows": grains})
+    def _recover(self, tx: Transaction) -> None:
+        if grains := leases.recover(tx, self._settings.lease_seconds, offers_only=self._grace.is_running):
+            log.warning("took work back from a silent worker", extra={"rows": grains})
 
-    def _scan(self, pipeline_id: int) -> bool:
-        """Returns whether the page was full."""
-        most = self._settings.backpressure_rows
-        scanned = scans.Scanned(False, False)
-        if ("scan", pipeline_id) in self._resting:
-            return False
-        with self._apart("scan", pipeline_id), self._db.transaction() as tx:
-            pipeline = pipelines.try_lock(tx, pipeline_id)
-            if pipeline is None:
-                return False
-            # Counting the backlog costs more than a small page does.
-            is_due = self._is_due("count", pipeline_id, every=_REST_SECONDS) or pipeline.backpressured
-            if is_due and scans.apply_backpressure(tx, pipeline, most):
-                self._resting["scan", pipeline_id] = time.monotonic() + _REST_SECONDS / 4
-            elif pipeline.active:
-                try:
-                    with tx.savepoint():
-                        scanned = scans.scan(tx, pipeline, most)
-                except ROW_ERRORS:
-                    # A key that was logged before its column changed type.
-                    scans.replace_log_with_walk(tx, pipeline_id)
-                    scanned = scans.Scanned(False, True)
-        if scanned.needs_walk:
-            self._look_at_catalog()
-        if scanned.is_full:
-            self._resting.pop(("count", pipeline_id), None)
-        return scanned.is_full
-
-    def _start_runs(self, pipeline_id: int) -> None:
-        if ("update", pipeline_id) not in self._resting:
-            with self._apart("update", pipeline_id), self._db.transaction() as tx:
-                if (pipeline := pipelines.try_lock(tx, pipeline_id)) and not updates.start_runs(tx, pipeline):
-                    self._resting["update", pipeline_id] = time.monotonic() + _REST_SECONDS
-
-    def _walk(self, pipeline_ids: list[int]) -> bool:
-        """One page of one run, in turns, so that live work never waits for more than that."""
-        if ("walk", 0) in self._resting and pipeline_ids == self._walking:
-            return False
+    def _wanting_a_page(self, pipeline_ids: list[int]) -> list[int]:
+        """Those of the pipelines whose backfills have run low on marked rows."""
+        if not pipeline_ids or ("walk" in self._resting and pipeline_ids == self._walking):
+            return []
         self._walking = pipeline_ids
-        with self._db.transaction() as tx:
-            walks.finish_served(tx)
-            hungry = [run for run in walks.wanting_a_page(tx, pipeline_ids) if ("walk", run[1]) not in self._resting]
-        if not hungry:
-            self._resting["walk", 0] = time.monotonic() + 2.5 * TICK_SECONDS
-            return False
-        self._last_walk, pipeline_id = next((run for run in hungry if run[0] > self._last_walk), hungry[0])
-        with self._apart("walk", pipeline_id), self._db.transaction() as tx:
-            if pipeline := pipelines.try_lock(tx, pipeline_id):
-                walks.advance(tx, pipeline, self._last_walk)
-                return True
-        return False
+        self._resting["walk"] = time.monotonic() + _WALK_SECONDS
+        wanting: list[int] = []
 
-    def _offer(self, agenda: Agenda) -> bool:
-        """Returns whether a chunk was offered."""
-        if self._grace.holds_offers:
-            return False
-        may_have_chunks = agenda.offers or agenda.scans
-        if ("offer", 0) in self._resting or not (may_have_chunks or agenda.refreshes or agenda.errands):
-            return False
+        def look(tx: Transaction) -> None:
+            walks.finish_served(tx)
+            wanting.extend(pipeline_id for _, pipeline_id in walks.wanting_a_page(tx, pipeline_ids))
+
+        self._attempt("finding backfills", look)
+        return wanting
+
+    def _offer(self, agenda: Agenda, to_scan: list[int], out_of_date: list[int]) -> list[Offer]:
+        """Returns the offers that were sent."""
+        if self._grace.holds_offers or "offer" in self._resting or not (agenda.has_offers or to_scan or out_of_date):
+            return []
         with self._db.transaction() as tx:
-            offers = leases.offer(tx, self._settings.environment) if may_have_chunks else []
+            offers = scan_leases.offer(tx, "scan", to_scan) if to_scan else []
+            offers += leases.offer(tx, self._settings.environment) if agenda.offers else []
             offers += leases.offer_refreshes(tx, agenda.refreshes) if agenda.refreshes else []
             offers += leases.offer_errands(tx, self._settings.environment) if agenda.errands else []
+            offers += scan_leases.offer(tx, "catalog", out_of_date) if out_of_date else []
         for position, offer in enumerate(offers):
             try:
                 self._publish(offer)
             except (BrokerError, RedisError, OSError):
                 self._trouble.note("redis", "cannot reach Redis")
-                self._resting["offer", 0] = time.monotonic() + _REST_SECONDS / 4
+                self._resting["offer"] = time.monotonic() + _REST_SECONDS / 4
                 with self._db.transaction() as tx:
                     leases.decline(tx, [unsent.id for unsent in offers[position:]])
-                return False
+                return []
             self._trouble.clear("redis")
-        return any(offer.kind == "chunk" for offer in offers)
+        return offers

@@ -19,10 +19,15 @@ SELECT
     pg_postmaster_start_time() AS server_started_at,
     EXISTS (SELECT FROM rowmill.pipelines WHERE next_firing_at <= now() AND enabled) AS firings,
     ARRAY(
-        SELECT id FROM due WHERE kind = 'log' AND uses_ledger
+        SELECT id FROM due WHERE kind = 'log' AND (uses_ledger OR has_runs)
         UNION SELECT id FROM rowmill.pipelines WHERE backpressured
         UNION SELECT id FROM rowmill.pipelines p WHERE is_grouped AND active
-            AND (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id) <= now()
+            AND CASE WHEN (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id) <= now()
+                -- A group is released only if it was due before the oldest change that has not been scanned.
+                THEN (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id) <= coalesce(
+                    (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id LIMIT 1), now()
+                ) END
+        EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'scan'
     ) AS scans,
     ARRAY(SELECT id FROM due WHERE kind = 'walk' AND uses_ledger ORDER BY id) AS walks,
     EXISTS (
@@ -35,7 +40,6 @@ SELECT
             OR is_sql AND may_call AND (kind = 'pending') = uses_ledger
         EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'refresh'
     ) AS refreshes,
-    ARRAY(SELECT id FROM due WHERE kind = 'log' AND has_runs) AS updates,
     EXISTS ({due_errands}) AS errands,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
     EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;

@@ -21,7 +21,7 @@ class RegistryScheduler(Scheduler):
     def setup_schedule(self) -> None:
         self._db = Database(load_settings(), must_write=True)
         self._chores = Chores(self._db)
-        self._dispatcher = Dispatcher(self._db, self._publish, self._chores.look_at_catalog)
+        self._dispatcher = Dispatcher(self._db, self._publish, self._chores.take_out_of_date)
         self._chores.start()
         log.info("beat started")
 

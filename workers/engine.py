@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import psycopg
 import uvloop
@@ -27,9 +28,12 @@ from registry.settings import Settings
 from workers.courier import Courier
 from workers.errands import Errands
 from workers.lane import Lane
+from workers.offers import OfferPool, OfferQueue
 from workers.refresher import Refresher
 from workers.runner import Runner
+from workers.scanner import Scanner
 from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
+from workers.threads import SharedThreads
 from workers.work import Chunk
 
 log = logging.getLogger(__name__)
@@ -51,10 +55,15 @@ class Engine:
         self._lanes: dict[tuple[int, Kind], Lane] = {}
         self._refresher = Refresher(self._shop)
         self._runner = Runner(self._shop)
-        self._errands = {
-            "refresh": Errands(self._shop, "refresh", settings.sql_threads, self._refresher.refresh),
-            "batch": Errands(self._shop, "batch", _COURIERS, Courier(self._shop).visit),
-            "run": Errands(self._shop, "run", settings.sql_threads, self._runner.serve),
+        self._errands = Errands(self._shop)
+        scanner, sql_threads = Scanner(self._shop, self._hand_to_loop), SharedThreads(settings.sql_threads, "sql")
+        self._scans = OfferQueue(self._shop, self._shop.threads, scanner.scan)
+        serve = self._errands.serve
+        self._queues: dict[Kind, OfferQueue | OfferPool] = {
+            "refresh": OfferQueue(self._shop, sql_threads, partial(serve, self._refresher.refresh)),
+            "catalog": OfferQueue(self._shop, sql_threads, partial(serve, scanner.follow_catalog)),
+            "batch": OfferPool(self._shop, _COURIERS, "batch", partial(serve, Courier(self._shop).visit)),
+            "run": OfferPool(self._shop, settings.sql_threads, "run", partial(serve, self._runner.serve)),
         }
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -68,6 +77,10 @@ class Engine:
         self._thread.start()
 
     def receive(self, offer: Offer) -> None:
+        self._unheard = 0
+        self._hand_to_loop(offer)
+
+    def _hand_to_loop(self, offer: Offer) -> None:
         self._loop.call_soon_threadsafe(self._route, offer)
 
     def stop(self) -> None:
@@ -94,9 +107,11 @@ class Engine:
         log.info("worker stopped", extra={"id": shop.member.id})
 
     def _route(self, offer: Offer) -> None:
-        self._unheard = 0
-        if offer.kind in self._errands:
-            self._errands[offer.kind].offer(offer)
+        if offer.kind == "scan":
+            self._scans.offer(offer)
+            return
+        if offer.kind in self._queues:
+            self._queues[offer.kind].offer(offer)
             return
         assert offer.pipeline_id
         if (key := (offer.pipeline_id, offer.kind)) not in self._lanes:
@@ -119,8 +134,9 @@ class Engine:
         raise _Stopped
 
     async def _becomes_idle(self, seconds: float) -> bool:
+        """Scans are not waited for, because one that is cut off loses nothing."""
         deadline = time.monotonic() + seconds
-        while not all(each.is_idle for some in (self._lanes, self._errands) for each in some.values()):
+        while not all(each.is_idle for some in (self._lanes, self._queues) for each in some.values()):
             if time.monotonic() > deadline:
                 return False
             for lane in self._lanes.values():
@@ -134,7 +150,7 @@ class Engine:
             began, chunks = time.monotonic(), [chunk for lane in self._lanes.values() for chunk in lane.chunks]
             try:
                 ids = [chunk.lease.id for chunk in chunks]
-                ids += [id_ for errands in self._errands.values() for id_ in list(errands.lease_ids)]
+                ids += list(self._errands.lease_ids)
                 await self._loop.run_in_executor(self._heartbeat_thread, self._prepare_heartbeat, chunks)
                 held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
             except (psycopg.Error, Unreachable) as error:

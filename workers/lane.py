@@ -229,7 +229,7 @@ class Lane:
             self._caller.probe(chunk)
             return
         try:
-            prepared = await shop.blocking(intake.prepare, shop.db, opened, max(1, self._free_bytes()))
+            prepared = await shop.blocking(intake.prepare, shop.db, opened, max(1, self._free_bytes()), owner=self._id)
         except (psycopg.Error, Unreachable):
             for claim in opened.claims:
                 outbox.outcome(chunk, Wait(claim))

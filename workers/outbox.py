@@ -150,7 +150,7 @@ class Outbox:
         trouble, subject = self._shop.trouble, f"outbox {self._pipeline_id}"
         while True:
             try:
-                opened = await self._shop.blocking(flushes.send, self._shop.db, self._pipeline_id, flush)
+                opened = await self._shop.blocking(flushes.send, self._shop.db, self._pipeline_id, flush, owner=subject)
             except (psycopg.Error, Unreachable) as error:
                 self.is_stuck = True
                 trouble.note(subject, f"cannot store results: {outline(error)}")

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Hashable
+from functools import partial
 from typing import Any, TypeVar
 
 import redis.asyncio
@@ -19,6 +19,7 @@ from registry.money import budgets
 from workers.failover import FailoverRecovery
 from workers.gate import Gate, Holding
 from workers.providers.client import Client
+from workers.threads import SharedThreads
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Shop:
         # Until then no lease of this process can have been taken over. A frozen process thaws past it.
         self.sure_until = 0.0
         self._clients: dict[str, Client] = {}
-        self._threads = ThreadPoolExecutor(db.settings.database_connections - 1, "database")
+        self.threads = SharedThreads(db.settings.database_connections - 1, "database")
         self._tasks: set[asyncio.Task[None]] = set()
         self._failed: asyncio.Future[None] | None = None
 
@@ -60,8 +61,9 @@ class Shop:
     def takes_work(self) -> bool:
         return not self.is_stopping and not self.is_outdated
 
-    async def blocking(self, work: Callable[..., T], *args: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
+    async def blocking(self, work: Callable[..., T], *args: Any, owner: Hashable | None = None) -> T:
+        """Work that runs users' SQL must name an `owner`, so that other work need not wait for it if it is slow."""
+        return await self.threads.run(partial(work, *args), owner)
 
     async def supervise(self, *coroutines: Coroutine[Any, Any, None]) -> None:
         """Run these, and whatever is spawned meanwhile, until one of them raises."""

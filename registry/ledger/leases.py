@@ -19,7 +19,9 @@ OFFER_SECONDS = 2
 # batch:   one look at a batch
 # trial:   the rows that an operator tries a working version on
 # run:     a run of a SQL pipeline, or a job's steps until one has to wait
-Kind = Literal["chunk", "refresh", "batch", "trial", "run"]
+# scan:    a page of a pipeline's change log, and of its backfills
+# catalog: bringing a pipeline's plan and triggers in line with the catalog
+Kind = Literal["chunk", "refresh", "batch", "trial", "run", "scan", "catalog"]
 
 
 class Offer(NamedTuple):

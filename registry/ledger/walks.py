@@ -4,12 +4,14 @@ A walk marks one page at a time, as workers make room. It goes through the targe
 the source no longer holds, and then through the source, newest first.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import pairwise
 from typing import Literal, get_args
 
 from msgspec import Struct, structs
+from psycopg.errors import QueryCanceled
 
 from registry import pipelines
 from registry.database import ROW_ERRORS, Transaction
@@ -30,6 +32,7 @@ _NEXT_PHASE: dict[Phase, Phase] = dict(pairwise(get_args(Phase)))
 # Up to these sizes, sorting a table for each page and counting its rows each take tens of milliseconds.
 _SORTABLE_BYTES = 32 << 20
 _COUNTABLE_BYTES = 128 << 20
+_COUNT_TIMEOUT_MS = 2000
 
 
 class Position(Struct, frozen=True):
@@ -135,8 +138,8 @@ class _Route:
     within: str = "true"
 
 
-def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> None:
-    """Mark the next page. The pipeline must be locked."""
+def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) -> None:
+    """Mark the next page, of this many rows. The pipeline must be locked."""
     run = tx.one(Backfill, "SELECT * FROM rowmill.backfills WHERE id = %(id)s FOR NO KEY UPDATE", id=backfill_id)
     if run.state != "running" or run.phase == "marked":
         return
@@ -148,12 +151,12 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> None:
     try:
         with tx.savepoint():
             estimate = _estimate(tx, plan, route) if run.phase == "source" and run.total is None else None
-            seen, marked, last = _mark_page(tx, plan, run, route, route.wanted)
+            seen, marked, last = _mark_page(tx, plan, run, route, route.wanted, rows)
     except ROW_ERRORS:
         estimate = None
-        seen, marked, last = _mark_page(tx, plan, run, route, route.candidate)
+        seen, marked, last = _mark_page(tx, plan, run, route, route.candidate, rows)
 
-    more = seen == plan.limits.rows_per_scan and run.marked + marked != run.row_limit
+    more = seen == rows and run.marked + marked != run.row_limit
     phase, position = (run.phase, Position(list(route.order), last)) if more else (_NEXT_PHASE[run.phase], None)
     record_page(tx, run, phase, position, marked, estimate and min(estimate, run.row_limit or estimate))
 
@@ -177,7 +180,9 @@ def rough_total(tx: Transaction, plan: Plan, wanted: str) -> int:
     return tx.estimate(verbatim(f"SELECT FROM {plan.rows} s WHERE {grains.eligible(plan)} AND {wanted}"))
 
 
-def _mark_page(tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted: str) -> tuple[int, int, list[str]]:
+def _mark_page(
+    tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted: str, rows: int
+) -> tuple[int, int, list[str]]:
     within = route.within
     if run.position and run.position.order == list(route.order):
         after = (
@@ -199,7 +204,7 @@ def _mark_page(tx: Transaction, plan: Plan, run: Backfill, route: _Route, wanted
         id=run.pipeline_id,
         backfill_id=run.id,
         force=run.force,
-        rows=plan.limits.rows_per_scan,
+        rows=rows,
         left=run.row_limit and run.row_limit - run.marked,
         is_grouped=plan.group is not None,
         # A reconciliation may start over under the same id, and marking a group twice costs it no call.
@@ -291,6 +296,8 @@ def _estimate(tx: Transaction, plan: Plan, route: _Route) -> int:
     grain = f"DISTINCT {grains.key_columns(plan, 'source')[0]}" if plan.group else ""
     query = verbatim(f"SELECT {grain} FROM {plan.rows} s WHERE {route.wanted}")
     if 0 < tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
-        with tx.reading_whole_tables():
+        # A slow filter makes even a small table too slow to count. The rollback restores the statement timeout.
+        with suppress(QueryCanceled), tx.connection.transaction(force_rollback=True), tx.reading_whole_tables():
+            tx.script(f"SET LOCAL statement_timeout = {_COUNT_TIMEOUT_MS}")
             return int(tx.value(f"SELECT count(*) FROM ({query}) wanted"))
     return tx.estimate(query)

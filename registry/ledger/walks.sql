@@ -18,6 +18,7 @@ WITH restarted AS (
 SELECT id FROM restarted;
 
 -- name: wanting_a_page
+-- The pattern keeps one damaged plan from failing this statement for every pipeline.
 SELECT b.id, b.pipeline_id FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id
 WHERE p.id = ANY(%(ids)s::integer[]) AND b.finished_at IS NULL AND b.state = 'running'
 AND (b.kind = 'requested' OR p.storage_digest IS NOT NULL)
@@ -25,7 +26,7 @@ AND b.phase <> 'marked' AND p.active AND (p.provider IS NOT NULL OR p.is_grouped
 AND NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND compared_at IS NULL)
 AND NOT EXISTS (SELECT FROM rowmill.batches WHERE backfill_id = b.id AND is_awaited) AND NOT EXISTS (
     SELECT FROM rowmill.pending WHERE backfill_id = b.id AND batch_id IS NULL
-    OFFSET (p.plan #>> '{limits,rows_per_scan}')::integer - 1
+    OFFSET substring(p.plan #>> '{limits,rows_per_scan}' FROM '^[1-9][0-9]{0,8}$')::integer - 1
 )
 ORDER BY b.id;
 

@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Add the kinds of lease under which workers scan and follow the catalog."""
 
 from pathlib import Path
 

@@ -1,0 +1,50 @@
+"""Threads for blocking work that all pipelines share, arranged so that slow work cannot hold up quick work."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Work that has run for this long no longer counts against the places for quick work.
+_QUICK_SECONDS = 0.2
+# After work that took at least _SLOW_SECONDS, its owner counts as slow for _SLOW_FACTOR times as long as it took.
+_SLOW_SECONDS, _SLOW_FACTOR = 1.0, 3
+
+
+class SharedThreads:
+    """Has `size` places for quick work, and as many for the work of owners that were slow lately.
+
+    Work that turns out to be slow gives its place up and runs on. Up to three times `size` threads allow for that.
+    """
+
+    def __init__(self, size: int, name: str) -> None:
+        self._executor = ThreadPoolExecutor(3 * size, name)
+        self._quick_places = asyncio.Semaphore(size)
+        self._slow_places = asyncio.Semaphore(size)
+        self._slow_until: dict[Hashable, float] = {}
+
+    async def run(self, work: Callable[[], T], owner: Hashable | None = None) -> T:
+        """Work without an `owner` always starts as quick work."""
+        loop = asyncio.get_running_loop()
+        if self._slow_until.get(owner, 0) > time.monotonic():
+            async with self._slow_places:
+                return await loop.run_in_executor(self._executor, self._timed, work, owner)
+        async with self._quick_places:
+            result = loop.run_in_executor(self._executor, self._timed, work, owner)
+            await asyncio.wait([result], timeout=_QUICK_SECONDS)
+        return await result
+
+    def _timed(self, work: Callable[[], T], owner: Hashable | None) -> T:
+        began = time.monotonic()
+        try:
+            return work()
+        except StopIteration as error:
+            # An asyncio future refuses this exception, and its caller would wait for ever.
+            raise RuntimeError("blocking work raised StopIteration") from error
+        finally:
+            seconds = time.monotonic() - began
+            if owner is not None and seconds >= _SLOW_SECONDS:
+                self._slow_until[owner] = time.monotonic() + _SLOW_FACTOR * seconds
