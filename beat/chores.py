@@ -8,6 +8,7 @@ from collections.abc import Callable
 import psycopg
 
 from beat import retention
+from registry import stalls
 from registry.capture import watch
 from registry.database import Database, outline
 from registry.errors import RowmillError
@@ -34,6 +35,7 @@ class Chores:
             self.check_catalog: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
             self.release_answers: db.settings.catalog_seconds,
+            self.look_for_stalls: db.settings.stall_seconds / stalls.LOOKS_PER_PERIOD,
             self.vacuum: 3,
             self.take_readings: trends.READING_SECONDS,
             self.tidy: 30,
@@ -94,6 +96,10 @@ class Chores:
         with self._db.transaction(bulk=True) as tx:
             if grains := orphans.release(tx):
                 log.warning("took back rows that had no lease", extra={"rows": grains})
+
+    def look_for_stalls(self) -> None:
+        with self._db.transaction() as tx:
+            stalls.look(tx, self._db.settings)
 
     def vacuum(self) -> None:
         """Autovacuum comes once a minute, and until then every claim would step over the dead rows before it."""

@@ -64,6 +64,11 @@ def has_failed(outcome: Outcome) -> bool:
     return isinstance(outcome, Dead) or (isinstance(outcome, Wait) and outcome.attempts > 0)
 
 
+def _is_progress(outcome: Outcome) -> bool:
+    """A row that only goes back to the queue, as it was, has made no progress."""
+    return not isinstance(outcome, Wait) or outcome.attempts > 0 or outcome.batch_id is not None
+
+
 def observe(tx: Transaction, settings: Settings, pipeline: Pipeline, ended: Sequence[Outcome], in_flight: int) -> bool:
     """Add these rows to the window, and open the breaker if too many of its rows failed. Returns whether it did.
 
@@ -79,6 +84,7 @@ def observe(tx: Transaction, settings: Settings, pipeline: Pipeline, ended: Sequ
         window=max(WINDOW_ROWS, 4 * in_flight),
         rows=written + len(failed),
         failures=len(failed),
+        advanced=any(map(_is_progress, ended)),
         wrote=any(type(outcome) is Write for outcome in ended),
     )
     if not failed or not window:

@@ -26,6 +26,7 @@ WHERE id = %(id)s AND paused_at IS NOT NULL;
 UPDATE rowmill.progress SET
     recent_rows = recent_rows * least(1, %(window)s::real / greatest(1, recent_rows + %(rows)s)) + %(rows)s,
     recent_failures = recent_failures * least(1, %(window)s::real / greatest(1, recent_rows + %(rows)s)) + %(failures)s,
+    advanced_at = CASE WHEN %(advanced)s THEN now() ELSE advanced_at END,
     last_write_at = CASE WHEN %(wrote)s THEN now() ELSE last_write_at END,
     consecutive_failures = CASE WHEN %(wrote)s THEN 0 ELSE consecutive_failures END
 WHERE pipeline_id = %(id)s

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import psycopg
 from msgspec import Struct
 
-from registry import breaker, counters, trials
+from registry import breaker, counters, stalls, trials
 from registry.counters import CallOutcome, Counts
 from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, is_disconnect, outline
 from registry.ledger import chunks, leases
@@ -54,6 +54,8 @@ class Flush:
     last_error: str | None = None
     errors: int = 0
     failures: int = 0
+    # Calls were ready, none was in flight, and the rate limiter gave no permit.
+    is_rate_limited: bool = False
     began_at: float = 0
 
     # Set when it is sent.
@@ -86,7 +88,9 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
     except psycopg.Error as error:
         if is_disconnect(error):
             raise
-        if not isinstance(error, psycopg.errors.LockNotAvailable):
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            flush.last_error = "writing: another session holds a lock on the target"
+        else:
             flush.last_error, flush.errors = f"writing: {outline(error)}", flush.errors + 1
             log.warning("write failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
     # The target is locked, or has changed. The rows come round again and find their answers stored.
@@ -149,6 +153,8 @@ def _settle(
         _move_breaker(tx, db, flush, settled)
         for program, some in settled.items():
             opened |= breaker.observe(tx, db.settings, program.pipeline, some, flush.in_flight)
+        if flush.is_rate_limited and not flush.answers:
+            stalls.note_rate_limit(tx, pipeline_id)
         if flush.last_error:
             breaker.note_error(tx, pipeline_id, flush.last_error, flush.errors)
         if len(flush.ended) == len(flush.chunks):

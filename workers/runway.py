@@ -142,6 +142,8 @@ class Runway:
             self.paused_until = now + pause_seconds
         # A refusal may have come while the permits were on their way.
         count = 0 if self._pause else min(permits, self._startable())
+        if told.waiting and not permits and not self.flying:
+            self._outbox.flush.is_rate_limited = True
         for _ in range(count):
             self._start(self._next())
         if count:

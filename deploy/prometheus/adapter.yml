@@ -10,5 +10,5 @@ externalRules:
           + max by (pipeline) (rowmill_log_rows)
           + max by (pipeline) (rowmill_backfill_rows_left)
         )
-        and on (pipeline) (rowmill_pipeline_status{status=~"running|backpressured"} == 1)
+        and on (pipeline) (rowmill_pipeline_status{status=~"running|backpressured|stalled"} == 1)
       ) or vector(0)

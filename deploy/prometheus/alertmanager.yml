@@ -28,7 +28,7 @@ inhibit_rules:
   - source_matchers: ['alertname=~"RowmillNoWorkers|RowmillBeatStale|RowmillBeatStuck"']
     target_matchers: ['alertname=~"RowmillLagging|RowmillBackpressured"']
     equal: [job]
-  - source_matchers: ['alertname=~"RowmillPaused|RowmillHeld|RowmillBudgetSpent"']
+  - source_matchers: ['alertname=~"RowmillPaused|RowmillHeld|RowmillStalled|RowmillBudgetSpent"']
     target_matchers: ['alertname=~"RowmillLagging|RowmillBackpressured"']
     equal: [job, pipeline]
   - source_matchers: ['alertname="RowmillBudgetSpent"']

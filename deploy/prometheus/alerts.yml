@@ -26,6 +26,14 @@ groups:
           summary: "{{ $labels.pipeline }} is held until its tables or its workers fit it again."
           runbook_url: docs/runbook.md#rowmillheld
 
+      - alert: RowmillStalled
+        expr: max by (job, pipeline) (rowmill_pipeline_status{status="stalled"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} has due work and makes no progress."
+          runbook_url: docs/runbook.md#rowmillstalled
+
       - alert: RowmillBudgetNearlySpent
         expr: >-
           max by (job, pipeline, scope, period, unit) (rowmill_budget_used_ratio) >= 0.8

@@ -66,6 +66,22 @@ tests:
               runbook_url: docs/runbook.md#rowmillpaused
       - {alertname: RowmillPaused, eval_time: 17m, exp_alerts: []}
 
+  - name: a stall that lasts
+    interval: 1m
+    input_series:
+      - series: rowmill_pipeline_status{job="rowmill", instance="a", pipeline="tickets", status="stalled"}
+        values: 1x5 0x5
+    alert_rule_test:
+      - {alertname: RowmillStalled, eval_time: 1m, exp_alerts: []}
+      - alertname: RowmillStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: rowmill, pipeline: tickets}
+            exp_annotations:
+              summary: tickets has due work and makes no progress.
+              runbook_url: docs/runbook.md#rowmillstalled
+      - {alertname: RowmillStalled, eval_time: 7m, exp_alerts: []}
+
   - name: a hold that outlasts a migration
     interval: 1m
     input_series:

@@ -1,4 +1,4 @@
-"""Which of the six runtime statuses a pipeline has, and why. The first that applies wins."""
+"""Which runtime status a pipeline has, and why. The first that applies wins."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,12 +9,13 @@ from registry.fleet import Process
 from registry.pipelines import Pipeline
 from registry.schema import SCHEMA_VERSION
 from registry.settings import Settings
+from registry.stalls import Stall
 
-RuntimeStatus = Literal["running", "paused", "held", "over_budget", "backpressured", "not_running"]
+RuntimeStatus = Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
 
 
 def condition(
-    pipeline: Pipeline, settings: Settings, processes: Sequence[Process], now: datetime
+    pipeline: Pipeline, settings: Settings, processes: Sequence[Process], now: datetime, stall: Stall | None
 ) -> tuple[RuntimeStatus, str | None]:
     if not pipeline.enabled and not pipeline.scanning:
         return "not_running", "it is disabled" if pipeline.generation else "it is disabled, and only a draft"
@@ -24,10 +25,13 @@ def condition(
     # With no budget left there is no probe either, so the pause could not lift.
     if pipeline.paused_at and not (pipeline.over_budget_until and pipeline.over_budget_until > now):
         return "paused", pipeline.pause_reason
+    trouble = fleet_trouble(processes)
+    if stall and not trouble:
+        return "stalled", stall.reason
     if until := pipeline.out_of_budget_until(now):
         return "over_budget", f"{pipeline.budget_reason}; it continues at {until:%Y-%m-%d %H:%M} UTC"
-    if reason := fleet_trouble(processes):
-        return "not_running", reason
+    if trouble:
+        return "not_running", trouble
     if pipeline.storage_digest is None and pipeline.contract_digest is None:
         return "not_running", "capture is waiting for a lock on the source"
     if pipeline.backpressured:

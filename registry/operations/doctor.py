@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry import access, broker, fleet, pipelines, schema
+from registry import access, broker, fleet, pipelines, schema, stalls
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
@@ -58,19 +58,21 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
             "postgresql", "warning", f"process {pid} has been in a transaction for {seconds} s, which slows the queue"
         )
 
-    processes = fleet.processes(tx)
+    processes, stalled = fleet.processes(tx), stalls.current(tx)
     roles = [process.role for process in processes if process.alive]
     trouble = fleet_trouble(processes)
     count = f"workers: {roles.count('worker')}, beats: {roles.count('beat')}"
     yield Finding("fleet", "warning" if trouble else "ok", trouble or count)
 
     for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
-        state, reason = condition(pipeline, settings, processes, tx.now())
+        state, reason = condition(pipeline, settings, processes, tx.now(), stalled.get(pipeline.id))
         subject = f"pipeline {pipeline.name}"
         found = [
             Finding(subject, level, message)
             for level, message in (_workflow if pipeline.workflow else _pipeline)(tx, settings, pipeline)
         ]
+        if state == "stalled":
+            found.append(Finding(subject, "error", f"stalled: {reason}"))
         if not found and state in ("paused", "held", "over_budget"):
             found.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
         yield from found or [Finding(subject, "ok", "fits its tables")]

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from registry import fleet, pipelines
+from registry import fleet, pipelines, stalls
 from registry.database import Database, Transaction
 from registry.declarations.names import TableName
 from registry.errors import NotFound
@@ -60,7 +60,7 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
         JOIN rowmill.versions v ON v.pipeline_id = p.id AND v.generation = coalesce(p.generation, working_generation)
         WHERE p.id = ANY(%(ids)s::integer[])
     """
-    processes, now = fleet.processes(tx), tx.now()
+    processes, now, stalled = fleet.processes(tx), tx.now(), stalls.current(tx)
     declarations = dict(tx.tuples(statement, ids=[pipeline.id for pipeline in wanted]))
     return [
         Summary(
@@ -69,7 +69,7 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
             declared.get("trigger", {}).get("kind", "manual" if pipeline.works_in_runs else "schedule"),
             declared.get("transform", {}).get("type", "llm") if pipeline.kind == "enrich" else None,
             pipeline.enabled,
-            condition(pipeline, settings, processes, now)[0],
+            condition(pipeline, settings, processes, now, stalled.get(pipeline.id))[0],
             pipeline.generation,
             pipeline.working_generation,
             declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry import access, counters, fleet, pipelines
+from registry import access, counters, fleet, pipelines, stalls
 from registry.database import Database, Transaction
 from registry.ledger.outcomes import Stage
 from registry.money import budgets
@@ -174,12 +174,12 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
     figures = {row.id: row for row in tx.all(_Figures, sql("figures"), ids=ids, most=EXACT_UP_TO)}
     spend = {name: Spend(*figures) for name, *figures in tx.tuples(sql("spend_today"), nano=NANO)}
     processes, usage, totals = fleet.processes(tx), budgets.usage(tx), counters.read(tx, ids)
-    runs = backfills.unfinished(tx, wanted)
+    runs, stalled = backfills.unfinished(tx, wanted), stalls.current(tx)
     last_runs = workflow_runs.latest(tx, [pipeline.id for pipeline in wanted if pipeline.works_in_runs])
 
     def of(pipeline: Pipeline, found: _Figures) -> Status:
         run = runs.get(pipeline.id)
-        state, reason = condition(pipeline, settings, processes, found.now)
+        state, reason = condition(pipeline, settings, processes, found.now, stalled.get(pipeline.id))
         if (
             pipeline.kind == "job"
             and pipeline.enabled

@@ -15,7 +15,7 @@ import psycopg
 from annotated_types import Ge, Le
 from msgspec import Struct
 
-from registry import chains, fleet, pipelines
+from registry import chains, fleet, pipelines, stalls
 from registry.capture import cursors, watch
 from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
 from registry.errors import BadUsage, Busy, RowmillError, Unreachable
@@ -161,7 +161,8 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
     passed = barrier.is_passed(db)
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
-        state, reason = condition(pipeline, db.settings, fleet.processes(tx), tx.now())
+        stall = stalls.current(tx).get(pipeline.id)
+        state, reason = condition(pipeline, db.settings, fleet.processes(tx), tx.now(), stall)
         is_stopped = not passed and (
             (state == "paused" and not barrier.is_being_retried(tx))
             or (state == "over_budget" and not _has_calls_out(tx, pipeline))

@@ -12,7 +12,7 @@ class Summary(Struct, frozen=True):
     trigger: str
     transform: str | None
     enabled: bool
-    status: Literal["running", "paused", "held", "over_budget", "backpressured", "not_running"]
+    status: Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
     generation: int | None
     working_generation: int
     source: str | None
@@ -350,7 +350,7 @@ class Status(Struct, frozen=True):
     enabled: bool
     generation: int | None
     working_generation: int
-    status: Literal["running", "paused", "held", "over_budget", "backpressured", "not_running"]
+    status: Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
     reason: str | None
     lag_seconds: float
     backpressured: bool

@@ -130,7 +130,7 @@ class _Stage:
             self._barrier = None
             return not self._awaited
         for found in statuses:
-            if found.status in ("paused", "held", "over_budget"):
+            if found.status in ("paused", "held", "stalled", "over_budget"):
                 raise RowmillError(f"{found.name} is {found.status.replace('_', ' ')}: {found.reason}")
         return False
 

@@ -32,11 +32,11 @@ def test_an_answer_that_its_cap_cannot_hold_is_not_written(priced, provider, cha
 def test_a_huge_reply_is_never_held_in_memory(site):
     worker, _ = site.start()
     pipe = site.pipe(2).run()
-    pipe.behave({"contains": "row 3", "answer": answer_of(200_000_000)})
+    pipe.behave({"contains": "row 3", "answer": answer_of(30_000_000)})
     before = psutil.Process(worker.pid).memory_info().rss
     pipe.insert(2)
     pipe.wait().assert_exact("id <> 3")
-    assert peak_memory(worker.pid) < before + 50_000_000
+    assert peak_memory(worker.pid) < before + 20_000_000
 
 
 def peak_memory(pid):

@@ -22,3 +22,19 @@ UPDATE rowmill.pipelines p SET storage_digest = NULL
 WHERE is_grouped AND EXISTS (
     SELECT FROM rowmill.dead_letters WHERE pipeline_id = p.id AND right(grain, 11) = ' [too long]'
 );
+
+ALTER TABLE rowmill.leases ADD COLUMN offered_at timestamptz NOT NULL DEFAULT now();
+
+-- When a queued row was last finished, used up an attempt, or was seen to wait for a rate limit.
+ALTER TABLE rowmill.progress ADD COLUMN advanced_at timestamptz;
+
+-- Each kind of work that is due, and since when its position has not changed.
+CREATE TABLE rowmill.stalls (
+    pipeline_id integer NOT NULL,
+    work text NOT NULL,
+    position text NOT NULL,
+    since timestamptz NOT NULL DEFAULT now(),
+    looked_at timestamptz NOT NULL DEFAULT now(),
+    is_stalled boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (pipeline_id, work)
+);
