@@ -1,8 +1,6 @@
 """Connections and transactions. Nothing relies on session state, so a pooler in transaction mode works."""
 
-import random
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import datetime
@@ -13,7 +11,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow, dict_row
 
-from registry.errors import Busy, RowmillError, Unreachable
+from registry.errors import RowmillError, Unreachable
+from registry.lock_watcher import LockWatcher, retry_on_lock
 from registry.settings import Settings
 
 T = TypeVar("T")
@@ -188,6 +187,7 @@ class Database:
         # Borrowed connections that are closed when they come back.
         self._read_only: set[psycopg.Connection[TupleRow]] = set()
         self._lock = threading.Lock()
+        self._lock_watcher = LockWatcher(self.connect)
 
     def __enter__(self) -> Self:
         return self
@@ -242,9 +242,11 @@ class Database:
         def start_on(connection: psycopg.Connection[TupleRow]) -> psycopg.Cursor[TupleRow]:
             with ExitStack() as attempt:
                 attempt.callback(self._give_back, connection)
+                pid_query = ""
                 if in_transaction:
                     attempt.enter_context(connection.transaction())
-                cursor = connection.execute(f"SHOW transaction_read_only; {statements}")
+                    pid_query = self._lock_watcher.pid_query(connection)
+                cursor = connection.execute(f"SHOW transaction_read_only; {pid_query} {statements}")
                 held.enter_context(attempt.pop_all())
             return cursor
 
@@ -270,8 +272,12 @@ class Database:
 
     @contextmanager
     def transaction(self, *, bulk: bool = False, lock_ms: int = LOCK_TIMEOUT_MS) -> Iterator[Transaction]:
-        """A READ COMMITTED transaction. A `bulk` one may read whole tables, and has no time limit."""
-        with self._borrow(self.preamble(bulk=bulk, lock_ms=lock_ms), in_transaction=True) as cursor:
+        """A READ COMMITTED transaction. A `bulk` one may read whole tables, and has no time limit.
+
+        It is rolled back, and raises GaveWay, if another session's DDL, TRUNCATE or LOCK waits for it.
+        """
+        preamble = self.preamble(bulk=bulk, lock_ms=lock_ms)
+        with self._borrow(preamble, in_transaction=True) as cursor, self._lock_watcher.watching(cursor):
             yield Transaction(cursor.connection)
 
     def preamble(self, *, bulk: bool, lock_ms: int = LOCK_TIMEOUT_MS) -> str:
@@ -291,15 +297,12 @@ class Database:
 
     def insist(self, work: Callable[[Transaction], T], *, bulk: bool = False, seconds: float = 10) -> T:
         """Run a transaction again while it fails for want of a lock, since it waits only briefly for each."""
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                with self.transaction(bulk=bulk) as tx:
-                    return work(tx)
-            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                if time.monotonic() >= deadline:
-                    raise Busy("another transaction keeps the table locked; try again when it has ended") from None
-            time.sleep(random.uniform(0.05, 0.25))
+
+        def attempt() -> T:
+            with self.transaction(bulk=bulk) as tx:
+                return work(tx)
+
+        return retry_on_lock(attempt, seconds, seconds)
 
 
 def is_disconnect(error: psycopg.Error) -> bool:

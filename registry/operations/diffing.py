@@ -14,6 +14,7 @@ from registry.errors import Invalid
 from registry.estimates.estimator import Estimator, Price
 from registry.estimates.ranges import Range, summed
 from registry.ledger import walks
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import rehearsal, versions
 from registry.operations.arguments import Generation
 from registry.operations.deployment import compile_checked, rows_removed
@@ -44,6 +45,7 @@ class Diff(Struct, frozen=True):
     usd: Range | None
 
 
+@restarts_after_giving_way
 def diff(db: Database, drafts: Sequence[Draft]) -> Diff:
     """What applying these declarations would change and cost. It changes nothing."""
     found: dict[str, PipelineDiff] = {}

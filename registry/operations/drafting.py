@@ -13,6 +13,7 @@ from registry.declarations.kinds import parse_declaration
 from registry.declarations.sql_pipelines import SqlPipeline
 from registry.declarations.workflows import RunLimits
 from registry.errors import Invalid, NotFound, Problem, RowmillError, complaint_about, suggest
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations.running import Values
 from registry.workflows import graphs, workspace
 from registry.workflows.allowance import Allowance
@@ -97,6 +98,7 @@ def _of_a_job(job: Job) -> Outline:
     return Outline([], parts, [name for name, default in job.parameters.items() if default is None])
 
 
+@restarts_after_giving_way
 def sample(
     db: Database,
     name: str,

@@ -12,6 +12,7 @@ from registry.estimates.estimator import Estimator, Price, Recurring
 from registry.ledger import walks
 from registry.ledger.outcomes import Force
 from registry.ledger.walks import Extent
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import rehearsal
 from registry.operations.arguments import NO_CHOICE, Rows
 from registry.pipelines import Pipeline
@@ -60,6 +61,7 @@ def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
         raise RowmillError(f"the window ends on {extent.last_day}, in the future; today is {today} in UTC")
 
 
+@restarts_after_giving_way
 def estimate(
     db: Database, name: str, rows: Rows = NO_CHOICE, *, first_load: bool = False, deployed: bool = False
 ) -> Estimate:

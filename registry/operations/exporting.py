@@ -10,6 +10,7 @@ from registry.declarations.names import TableName
 from registry.errors import NotFound, RowmillError
 from registry.files import writing
 from registry.files.formats import Format, format_of
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations.arguments import table_named
 from registry.planning.catalog import Catalog
 from registry.planning.plan import SYSTEM_COLUMNS, same_key
@@ -22,6 +23,7 @@ class Exported(Struct, frozen=True):
     rows: int
 
 
+@restarts_after_giving_way
 def export(
     db: Database,
     table: str,

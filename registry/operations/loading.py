@@ -19,6 +19,7 @@ from registry.errors import RowmillError, suggest
 from registry.files.columns import Layout
 from registry.files.formats import Spelling
 from registry.files.reading import Progress, Reading
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import audit
 from registry.operations.arguments import table_named
 from registry.planning.catalog import Catalog, Table
@@ -41,6 +42,7 @@ class Loaded(Struct, frozen=True):
     title: list[str]
 
 
+@restarts_after_giving_way
 def load(
     db: Database,
     actor: str,

@@ -12,6 +12,7 @@ from registry.declarations.names import TableName
 from registry.errors import RowmillError
 from registry.groups.members import MemberReader
 from registry.ledger.walks import newest_first
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import drafting, rehearsal
 from registry.operations.drafting import Sample
 from registry.planning import grains
@@ -64,6 +65,7 @@ class Preview(Struct):
     tables: list[Sample] | None = None
 
 
+@restarts_after_giving_way
 def preview(db: Database, name: str) -> Preview:
     """What the working version would send or compute, on real rows. It writes nothing and calls no model."""
     with db.transaction() as tx:

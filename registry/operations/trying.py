@@ -13,6 +13,7 @@ from registry.errors import RowmillError
 from registry.estimates.demand import dry_run
 from registry.ledger.triage import Triage
 from registry.ledger.walks import newest_first
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import audit, rehearsal
 from registry.operations.condition import fleet_trouble
 from registry.operations.preview import capped
@@ -64,14 +65,7 @@ def try_rows(
     timeout: Annotated[float, Ge(0), Le(MAX_SECONDS)] = 300,
 ) -> Trial:
     """Ask the model about the newest rows with the working version, and compare. The target is not written."""
-    with rehearsal.reading(db) as tx:
-        stored = pipelines.named(tx, name)
-        compiled = rehearsal.compiled(tx, db.settings, stored, stored.working_generation, "trying it")
-        if not compiled.plan.calls_a_model:
-            raise RowmillError(f"{name} calls no model; `rowmill preview {name}` shows its results")
-        if trouble := fleet_trouble(fleet.processes(tx)):
-            raise RowmillError(f"a trial runs on the fleet, and {trouble}")
-        texts = _texts(tx, db.settings, rehearsal.as_deployed(tx, stored, compiled), rows)
+    stored, compiled, texts = _choose_rows(db, name, rows)
     if not texts:
         raise RowmillError(f"{name} has no row to try; `rowmill preview {name}` tells why")
 
@@ -104,6 +98,18 @@ def try_rows(
         sum(row.error is not None for row in tried),
         sum(row.was_paid for row in tried),
     )
+
+
+@restarts_after_giving_way
+def _choose_rows(db: Database, name: str, rows: int) -> tuple[Pipeline, Compiled, dict[str, Sequence[str]]]:
+    with rehearsal.reading(db) as tx:
+        stored = pipelines.named(tx, name)
+        compiled = rehearsal.compiled(tx, db.settings, stored, stored.working_generation, "trying it")
+        if not compiled.plan.calls_a_model:
+            raise RowmillError(f"{name} calls no model; `rowmill preview {name}` shows its results")
+        if trouble := fleet_trouble(fleet.processes(tx)):
+            raise RowmillError(f"a trial runs on the fleet, and {trouble}")
+        return stored, compiled, _texts(tx, db.settings, rehearsal.as_deployed(tx, stored, compiled), rows)
 
 
 def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -> dict[str, Sequence[str]]:

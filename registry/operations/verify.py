@@ -15,6 +15,7 @@ from registry.ledger import walks
 from registry.ledger.chunks import Row, RowReader
 from registry.ledger.leases import Lease
 from registry.ledger.outcomes import Claim
+from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import audit
 from registry.pipelines import Pipeline
 from registry.planning import grains
@@ -49,6 +50,7 @@ class Verdict(Struct, frozen=True):
     repaired: bool
 
 
+@restarts_after_giving_way
 def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verdict:
     """Compare a target with a recomputation. Work on its way, dead letters and skipped history are no differences."""
     counts: Counter[str] = Counter()

@@ -16,9 +16,11 @@ from registry.declarations.workflows import Word
 from registry.errors import Location, RowmillError
 from registry.files import writing
 from registry.files.formats import Spelling
+from registry.lock_watcher import restarts_after_giving_way
 from registry.settings import Settings
 from registry.steps.step import Rows, Step
 from registry.steps.turn import Turn
+from registry.workflows.workspace import Spool
 
 _HOST = Path(__file__).with_name("python_host.py")
 _LOGGED_LINES, _LOGGED_BYTES = 100, 20_000
@@ -62,8 +64,7 @@ class Python(Step):
                 return turn.done(message="it gave no rows")
             spool, count = Reading(folder / "output.jsonl", "its output", Spelling("jsonl")).spool(file)
             turn.allowance.spend(count, size)
-            with turn.working() as space:
-                return turn.done(space.tx, data=turn.dataset(space, f"TABLE {space.load(spool).table}"))
+            return _store(turn, spool)
 
     def _execute(self, turn: Turn, folder: Path) -> None:
         limits = turn.settings.max_code_bytes, turn.allowance.bytes_left
@@ -83,3 +84,10 @@ class Python(Step):
             turn.log(line)
         if process.returncode:
             raise RowmillError(f"the code failed: {lines[-1] if lines else f'exit status {process.returncode}'}")
+
+
+@restarts_after_giving_way
+def _store(turn: Turn, spool: Spool) -> None:
+    """Only this part is repeated, since the code may not run a second time."""
+    with turn.working() as space:
+        turn.done(space.tx, data=turn.dataset(space, f"TABLE {space.load(spool).table}"))

@@ -109,3 +109,15 @@ def test_the_fleet_and_the_commands_work_through_it(own_servers, application, po
     site.stop(*processes)
     site.cli("uninstall", "--yes")
     assert application.execute("SELECT to_regnamespace('rowmill')").fetchone() == (None,)
+
+
+def test_a_run_gives_way_to_the_owners_ddl(own_servers, application, pooled_url, new_site):
+    site = new_site(servers=own_servers, database_url=pooled_url)
+    site.cli("migrate")
+    site.start()
+    application.execute("INSERT INTO tickets VALUES (1, 'slow')")
+    flow = site.flow(sql="CREATE OR REFRESH TABLE @n AS SELECT id, pg_sleep(length(body) * 100)::text FROM tickets")
+    flow.apply().await_statement("PgSleep")
+    application.execute("SET lock_timeout = '5s'; ALTER TABLE tickets ADD note text; UPDATE tickets SET body = ''")
+    flow.ended(flow.runs[0].id)
+    assert flow.rows("@n") == [(1, "")]

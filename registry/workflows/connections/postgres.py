@@ -1,12 +1,14 @@
 """Another PostgreSQL database. Its rows come by COPY, and are never parsed here."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 import psycopg
+from psycopg.rows import TupleRow
 
 from registry.database import explain, is_disconnect
+from registry.lock_watcher import GaveWay, LockWatcher
 from registry.sql import listed, quoted
 from registry.workflows.connections.remote import COLUMNS, CONNECT_SECONDS, Remote
 
@@ -23,10 +25,10 @@ _COUNTED_TOGETHER = 10_000
 
 
 class Postgres(Remote):
-    def connect(self, to_write: bool) -> None:
+    def _open(self) -> psycopg.Connection[TupleRow]:
         password: dict[str, Any] = {"password": self.settings.password} if self.settings.password_env else {}
         try:
-            self._connection = psycopg.connect(
+            return psycopg.connect(
                 self.settings.url,
                 connect_timeout=CONNECT_SECONDS,
                 application_name="rowmill",
@@ -37,12 +39,20 @@ class Postgres(Remote):
             raise self.failure("its url should look like postgresql://user@host/name", is_passing=False) from None
         except psycopg.Error as error:
             raise self.failure(explain(error), is_passing=True) from None
+
+    def connect(self, to_write: bool) -> None:
+        self._connection = self._open()
+        # Closing this raises GaveWay if the transaction was interrupted for that database's DDL.
+        self._watching = ExitStack()
         if not to_write:
             self._connection.read_only, self._connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+        watcher = LockWatcher(self._open)
         with self._working():
-            self._connection.execute(
-                f"{_FORMATS}; SET LOCAL statement_timeout = {round(self.allowance.seconds_left * 1000) + 1}"
+            cursor = self._connection.execute(
+                f"{watcher.pid_query(self._connection)} {_FORMATS};"
+                f" SET LOCAL statement_timeout = {round(self.allowance.seconds_left * 1000) + 1}"
             )
+        self._watching.enter_context(watcher.watching(cursor))
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -50,9 +60,12 @@ class Postgres(Remote):
             try:
                 yield
             except psycopg.Error as error:
+                self._watching.close()
                 raise self.failure(explain(error), is_passing=is_disconnect(error)) from None
 
     def close(self) -> None:
+        with suppress(GaveWay):
+            self._watching.close()
         self._connection.close()
 
     def quoted(self, name: str) -> str:
@@ -88,6 +101,7 @@ class Postgres(Remote):
             return self._connection.execute(COLUMNS.format(schema="ANY(current_schemas(false))")).fetchall()
 
     def commit(self) -> None:
+        self._watching.close()
         with self._working():
             self._connection.commit()
 
