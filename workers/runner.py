@@ -45,7 +45,12 @@ class Runner:
         outcome = self._attempt(tenure, declaration)
         with suppress(Interrupted), tenure.transaction() as tx:
             if isinstance(outcome, Later):
-                runs.put_aside(tx, run, min(outcome.seconds, tenure.allowance.seconds_left), is_retry=outcome.is_retry)
+                # A job's step may have more time than its run, and has cut its own wait to that.
+                most = outcome.seconds if isinstance(declaration, Job) else tenure.allowance.seconds_left
+                runs.put_aside(tx, run, min(outcome.seconds, most), is_retry=outcome.is_retry)
+                return
+            if isinstance(declaration, Job) and job_runs.defer_failure(tx, run, declaration, outcome):
+                runs.put_aside(tx, run, 0)
                 return
             runs.finish(tx, run, *outcome)
             log.info("run ended", extra={"pipeline": run.pipeline, "run": run.id, "state": outcome.state})
@@ -63,7 +68,7 @@ class Runner:
                 raise Stopped(f"{run.crashes} workers died while they had this run")
             with self._watching(tenure):
                 if isinstance(declaration, Job):
-                    return job_runs.carry_on(tenure, declaration, lambda: self._shop.takes_work)
+                    return job_runs.carry_on(tenure, declaration, lambda: self._shop.takes_work, self._watching)
                 return sql_runs.carry_out(tenure, declaration)
         except Interrupted:
             return Later(0)

@@ -56,6 +56,17 @@ class Step(Document):
             else names
         )
 
+    @property
+    def condition(self) -> When:
+        """Its `when`, or the default."""
+        return self.when or ("always" if self.depends_on else self.runs_when)
+
+    @property
+    def handles_failure(self) -> bool:
+        """Whether it still runs after a `stop`, a limit or a fault has ended the run as a failure."""
+        conditions = {self.when or (None if self.depends_on else self.runs_when), *self.depends_on.values()}
+        return "failed" in conditions or (self.only_tells and "always" in conditions)
+
     def ports(self) -> list[str]:
         """What later steps call its rows."""
         return [self.name] * self.gives_rows

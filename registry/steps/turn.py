@@ -33,6 +33,7 @@ class Turn:
         self.tenure, self.states, self.job, self._name = tenure, states, job, name
         self.db, self.settings, self.run, self.allowance = tenure.db, tenure.db.settings, tenure.run, tenure.allowance
         self.is_resumed = states[name].state == "running"
+        self.has_failed = self.run.message is not None or any(state.state == "failed" for state in states.values())
         # Then it must give rows even if nothing is new, or a change to the others would never be taken up.
         self.is_joined = job.is_joined(name)
         # What it has noted before a wait or a crash.
@@ -44,10 +45,9 @@ class Turn:
     @cached_property
     def values(self) -> templates.Values:
         run, started_at = self.run, self.run.started_at or self.run.queued_at
-        has_failed = any(state.state == "failed" for state in self.states.values())
         facts = {
             "id": str(run.id),
-            "status": "failed" if has_failed else "succeeded",
+            "status": "failed" if self.has_failed else "succeeded",
             "duration": f"{(datetime.now(UTC) - started_at).total_seconds():.1f} s",
             "url": f"{self.settings.public_url.rstrip('/')}/runs/{run.id}",
         }
