@@ -628,32 +628,31 @@ class Operations(Transport):
         return result
 
     def create_job(self, declaration: dict[str, Any]) -> models.Saved:
-        """Save a new pipeline as a draft, which may be incomplete."""
+        """Save a new job as a draft, which may be incomplete."""
         result: models.Saved = self.call("POST", "/jobs", declaration, models.Saved)
         return result
 
     def show_job(self, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
-        """The working version, or another, in a form that can be edited and saved again."""
+        """A job's working version, or another, in a form that can be edited and saved again."""
         result: dict[str, Any] = self.call(
             "GET", f"/jobs/{_segment(name)}", {"deployed": deployed, "generation": generation}, dict[str, Any]
         )
         return result
 
     def put_job(self, name: str, declaration: dict[str, Any]) -> models.Saved:
-        """Save a whole declaration as the working version. With a `generation`, only if that is still the working
-        one."""
+        """Save a whole job as the working version. With a `generation`, only if that is still the working one."""
         result: models.Saved = self.call("PUT", f"/jobs/{_segment(name)}", declaration, models.Saved)
         return result
 
     def delete_job(self, name: str) -> models.Deleted:
-        """Remove a pipeline. Its target and the rows in it stay."""
+        """Remove a job. Its tables and the rows in them stay."""
         result: models.Deleted = self.call("DELETE", f"/jobs/{_segment(name)}", {}, models.Deleted)
         return result
 
     def run_job(
         self, name: str, *, values: dict[str, str] | None = None, full_refresh: bool = False, dry_run: bool = False
     ) -> models.Run:
-        """Queue a run of a SQL pipeline or a job. A dry run is of the working version, and writes nothing."""
+        """Queue a run of a job."""
         result: models.Run = self.call(
             "POST",
             f"/jobs/{_segment(name)}/run",
@@ -675,7 +674,7 @@ class Operations(Transport):
         limit: int = 100,
         before: int | None = None,
     ) -> list[models.Run]:
-        """Runs of SQL pipelines and jobs, the newest first."""
+        """A job's runs, the newest first."""
         result: list[models.Run] = self.call(
             "GET",
             f"/jobs/{_segment(name)}/runs",

@@ -1,0 +1,72 @@
+"""The operations below /jobs. They are those on any pipeline, and refuse one of another kind."""
+
+from typing import Any
+
+from registry import pipelines
+from registry.database import Database
+from registry.declarations.files import Draft
+from registry.errors import Invalid, NotFound, Problem
+from registry.operations import removal, running, versions
+from registry.operations.arguments import Generation, Id, PageSize
+from registry.operations.removal import Deleted
+from registry.operations.running import ANY_RUN, Search, Values
+from registry.operations.versions import Saved
+from registry.workflows.runs import Run
+
+
+def _require_job(db: Database, name: str) -> None:
+    with db.transaction() as tx:
+        kind = pipelines.named(tx, name).kind
+    if kind != "job":
+        raise NotFound(f"no job is named {name!r}; that is a pipeline of kind {kind}, which is below /pipelines")
+
+
+def _require_job_declaration(draft: Draft) -> None:
+    if draft.declaration.kind != "job":
+        raise Invalid([Problem(("kind",), "should be job; the other kinds are below /pipelines")])
+
+
+def create(db: Database, actor: str, declaration: Draft) -> Saved:
+    """Save a new job as a draft, which may be incomplete."""
+    _require_job_declaration(declaration)
+    return versions.create(db, actor, declaration)
+
+
+def put(db: Database, actor: str, name: str, declaration: Draft) -> Saved:
+    """Save a whole job as the working version. With a `generation`, only if that is still the working one."""
+    _require_job_declaration(declaration)
+    return versions.put(db, actor, name, declaration)
+
+
+def show(db: Database, name: str, *, deployed: bool = False, generation: Generation | None = None) -> dict[str, Any]:
+    """A job's working version, or another, in a form that can be edited and saved again."""
+    _require_job(db, name)
+    return versions.show(db, name, deployed=deployed, generation=generation)
+
+
+def delete(db: Database, actor: str, name: str) -> Deleted:
+    """Remove a job. Its tables and the rows in them stay."""
+    _require_job(db, name)
+    return removal.delete(db, actor, name)
+
+
+def start(
+    db: Database,
+    actor: str,
+    name: str,
+    *,
+    values: Values | None = None,
+    full_refresh: bool = False,
+    dry_run: bool = False,
+) -> Run:
+    """Queue a run of a job."""
+    _require_job(db, name)
+    return running.start(db, actor, name, values=values, full_refresh=full_refresh, dry_run=dry_run)
+
+
+def recent(
+    db: Database, name: str, search: Search = ANY_RUN, *, limit: PageSize = 100, before: Id | None = None
+) -> list[Run]:
+    """A job's runs, the newest first."""
+    _require_job(db, name)
+    return running.recent(db, name, search, limit=limit, before=before)
