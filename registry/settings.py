@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, field_validator
 
+from registry import mysql_urls
 from registry.errors import RowmillError, suggest
 from registry.validation import Count, Document, Listed, Real, Share, Whole, plain_number
 
@@ -104,6 +105,13 @@ class Connection(Document):
     url: Annotated[str, Field(pattern=r"^(postgres(ql)?|mysql|mariadb)://")] = Field(repr=False)
     password_env: str | None = None
     writable: bool = False
+
+    @field_validator("url")
+    @classmethod
+    def _has_known_options(cls, url: str) -> str:
+        if url.startswith(("mysql", "mariadb")):
+            mysql_urls.parse_options(url)
+        return url
 
     @property
     def is_mysql(self) -> bool:

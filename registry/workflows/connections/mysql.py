@@ -1,9 +1,10 @@
 """A MariaDB or MySQL database. Its values stay in the text that it sends, which PostgreSQL reads as they are."""
 
+import ssl
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import IO, Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pymysql
 from psycopg.copy import Copy, FileWriter
@@ -11,6 +12,7 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.converters import encoders
 from pymysql.cursors import SSCursor
 
+from registry import mysql_urls
 from registry.sql import listed
 from registry.workflows.connections.remote import COLUMNS, CONNECT_SECONDS, Remote
 from registry.workflows.lexing import backticked
@@ -58,22 +60,25 @@ _CONVERTERS: dict[Any, Callable[..., Any]] = {
 class MySql(Remote):
     def _connected(self) -> "pymysql.Connection[SSCursor]":
         url = urlsplit(self.settings.url)
-        options: dict[str, Any] = {
-            name: value for name, value in parse_qsl(url.query) if name in ("unix_socket", "ssl_ca")
-        }
-        options |= {"ssl_verify_cert": True, "ssl_verify_identity": True} if "ssl_ca" in options else {}
+        options = self._options()
         return pymysql.connect(
             host=url.hostname,
             port=url.port or 3306,
             user=unquote(url.username or ""),
             password=(self.settings.password or unquote(url.password or "")).encode(),
             database=unquote(url.path.lstrip("/")) or None,
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=self.allowance.seconds_left + CONNECT_SECONDS,
             conv=_CONVERTERS,
             cursorclass=SSCursor,
             **options,
         )
+
+    def _options(self) -> dict[str, Any]:
+        try:
+            given = mysql_urls.driver_options(self.settings.url)
+        except ValueError as error:
+            raise self.failure(str(error), is_passing=False) from None
+        defaults = {"connect_timeout": CONNECT_SECONDS, "read_timeout": self.allowance.seconds_left + CONNECT_SECONDS}
+        return defaults | given
 
     def connect(self, to_write: bool) -> None:
         with self._working():
@@ -88,7 +93,10 @@ class MySql(Remote):
             try:
                 yield
             except pymysql.MySQLError as error:
-                raise self.failure(str(error.args[-1]), is_passing=error.args[0] in _LOST) from None
+                # PyMySQL reports a certificate that fails its check as a server that cannot be reached.
+                is_refused = isinstance(getattr(error, "original_exception", None), ssl.SSLCertVerificationError)
+                is_passing = error.args[0] in _LOST and not is_refused
+                raise self.failure(str(error.args[-1]), is_passing=is_passing) from None
 
     def _kill(self) -> None:
         with closing(self._connected()) as other:
