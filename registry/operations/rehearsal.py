@@ -12,24 +12,36 @@ from registry.errors import Invalid, complaint_about
 from registry.operations.deployment import compile_checked, require_price
 from registry.pipelines import Pipeline
 from registry.planning.compiler import Compiled
+from registry.planning.plan import Plan
 from registry.settings import Settings
 
 
 @contextmanager
 def reading(db: Database) -> Iterator[Transaction]:
+    """A transaction that `compile_and_forbid_writes` makes read-only before any of the user's SQL reads a row."""
     with db.transaction(bulk=True) as tx:
         tx.script(
-            f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)};"
+            f"SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)};"
             " SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL work_mem = '64MB'"
         )
         yield tx
+
+
+def compile_and_forbid_writes(
+    tx: Transaction, settings: Settings, declaration: Declaration, pinned: Plan | None
+) -> Compiled:
+    """Compiling makes views and rolls them back, which a read-only transaction would refuse. Raises Invalid."""
+    found = compile_checked(tx, settings, declaration, pinned)
+    tx.script("SET TRANSACTION READ ONLY")
+    return found
 
 
 def compiled(tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, doing: str) -> Compiled:
     pipeline.require_a_target()
     declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
     try:
-        found = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)
+        pinned = pipeline.plan if generation == pipeline.generation else None
+        found = compile_and_forbid_writes(tx, settings, declaration, pinned)
         require_price(settings, found.plan)
     except Invalid as invalid:
         raise complaint_about(pipeline.name, invalid, f"fix the declaration before {doing}") from None

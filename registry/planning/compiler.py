@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from registry import chains
 from registry.database import Transaction
 from registry.declarations.durations import parse_duration
@@ -9,7 +11,7 @@ from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.declarations.triggers import EVERY_MINUTE
 from registry.errors import Invalid, Problem
-from registry.planning import rollup_keys, targets
+from registry.planning import dependencies, rollup_keys, targets
 from registry.planning.catalog import Catalog
 from registry.planning.expressions import compile_condition
 from registry.planning.formulas import compile_formulas
@@ -99,8 +101,21 @@ class _Compiler:
             limits=Limits(**limits),
             declared_budget=declaration.budget.as_written() if declaration.budget else None,
         )
+        plan = self._with_dependencies(plan)
         missing = targets.missing_columns(self.tables, recipe)
         return Compiled(plan, self.tables, missing, targets.target_ddl(self.tables, plan, missing), self._advice(plan))
+
+    def _with_dependencies(self, plan: Plan) -> Plan:
+        scope, tx = self.scope, self.catalog.tx
+        columns = [scope.attribute(name) for name in {*scope.reads, *plan.context, *plan.watched_columns}]
+        types = [self.catalog.type_of(column).sql for column in columns] + [each.type for each in plan.recipe.outputs]
+        collations = [column.collation for column in columns if column.collation]
+        own = dependencies.find(tx, [*scope.objects, *dependencies.of_columns(tx, types, collations)], scope.called)
+        # What a view is made of changes its rows, as a write would. It does not change what the plan does with them.
+        of_view = dependencies.find(tx, dependencies.of_source(tx, self.source.facts.oid))
+        return structs.replace(
+            plan, dependencies=sorted(own.dependencies | of_view.dependencies), definitions=sorted(own.definitions)
+        )
 
     def _enrichment(self) -> tuple[list[KeyPart], Question | Formulas]:
         scope, declaration, key = self.scope, self.declaration, []

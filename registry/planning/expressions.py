@@ -13,6 +13,7 @@ from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.parsers.postgres import PostgresParser
 
 from registry.database import explain
+from registry.planning import guard
 from registry.planning.catalog import Catalog, Table, Type
 from registry.planning.scope import Scope
 
@@ -24,12 +25,6 @@ _CLOCK_WORD = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 _READS_THE_CLOCK = "may not read the clock: rows would enter and leave it without changing; use a fixed date"
 _SESSION = (exp.CurrentUser, exp.CurrentRole, exp.SessionUser, exp.CurrentSchema, exp.CurrentCatalog)
 _STRINGS = (exp.Literal, exp.ByteString, exp.RawString, exp.UnicodeString)
-# PostgreSQL calls these stable only because of settings, which Rowmill's transactions fix.
-_STEADY_HERE = frozenset(
-    """array_to_json array_to_string concat concat_ws convert_from convert_to format json_build_array json_build_object
-    jsonb_build_array jsonb_build_object make_timestamptz to_char to_date to_json to_jsonb to_number
-    json_agg jsonb_agg json_object_agg jsonb_object_agg""".split()  # noqa: SIM905
-)
 
 
 class Verbatim(Postgres):
@@ -95,12 +90,13 @@ def compile_condition(given: str | exp.Expr, scope: Scope) -> Condition:
     """The condition over the alias `s`, type-checked by PostgreSQL. Raises ValueError."""
     tree = bind(parse(given) if isinstance(given, str) else given.copy(), scope)
     sql = f"({written(tree)})"
+    guard.check_condition(scope, sql)
     type_check(scope.catalog, f"SELECT FROM {scope.rows} s WHERE {sql}")
     return Condition(sql, [column.name for column in tree.find_all(exp.Column)])
 
 
 def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
-    """Put each column under the alias `s`, and refuse what could change while the row does not. Raises ValueError."""
+    """Put each column under the alias `s`, and refuse words that stand for the clock. Raises ValueError."""
     for column in tree.find_all(exp.Column):
         name = folded(column.this) if isinstance(column.this, exp.Identifier) else column.name
         table = column.args.get("table")
@@ -115,13 +111,6 @@ def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
         column.set("table", exp.to_identifier("s"))
         column.set("db", None)
 
-    called = {
-        token.text if token.token_type is TokenType.IDENTIFIER else token.text.lower()
-        for token, following in pairwise(sqlglot.tokenize(written(tree), read="postgres"))
-        if following.token_type is TokenType.L_PAREN
-    }
-    if unsteady := scope.catalog.unsteady_functions(called - _STEADY_HERE) + sorted(called & {"age"}):
-        raise ValueError(f"may not call {unsteady[0]}(), whose result can change while the row does not")
     _refuse_clock_words(tree, scope)
     return tree
 
@@ -130,6 +119,12 @@ def aggregates_in(tree: exp.Expr, scope: Scope) -> list[exp.Expr]:
     calls = list(tree.find_all(exp.Anonymous))
     names = scope.catalog.aggregates({call.name.lower() for call in calls}) if calls else set()
     return [*(call for call in calls if call.name.lower() in names), *tree.find_all(exp.AggFunc)]
+
+
+def checked_type(scope: Scope, sql: str, tail: str = "") -> Type:
+    """The type of a user's expression that the guard allows. Raises ValueError."""
+    guard.check_value(scope, sql, tail)
+    return result_type(scope, sql, tail)
 
 
 def result_type(scope: Scope, sql: str, tail: str = "") -> Type:

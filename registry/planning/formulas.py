@@ -2,7 +2,7 @@
 
 from registry.declarations import transforms
 from registry.planning import targets
-from registry.planning.expressions import aggregates_in, bind, parse_expression, result_type, written
+from registry.planning.expressions import aggregates_in, bind, checked_type, parse_expression, result_type, written
 from registry.planning.plan import Formula, Formulas, KeyPart, Selection
 from registry.planning.scope import Scope
 from registry.sql import quoted
@@ -25,7 +25,7 @@ def _formula(scope: Scope, output: transforms.Output, text: str, key: list[KeyPa
     if not is_grouped and aggregates_in(tree, scope):
         raise ValueError("holds an aggregate, which needs a group trigger or kind: aggregate")
     sql, tail = f"({written(tree)})", f"GROUP BY s.{quoted(key[0].source)}" if is_grouped else ""
-    natural = result_type(scope, sql, tail)
+    natural = checked_type(scope, sql, tail)
     type_ = targets.column_type(scope.catalog, scope.tables, key, output, default=natural)
     sql = targets.assignable(sql, natural, type_)
     result_type(scope, sql, tail)

@@ -70,7 +70,7 @@ def joined_rows(source: str, joins: list[Join]) -> str:
         columns.append(
             f"num_nulls({listed(f'e{n}.{quoted(name)}' for name in ['_generation', *join.required])}) = 0 AS _has_{n}"
         )
-        clauses.append(f"LEFT JOIN {join.table} e{n} ON {same_key(join.key, 's', f'e{n}')}")
+        clauses.append(f"LEFT JOIN {join.table} e{n} ON {same_key(join.key, 's', f'e{n}') or 'true'}")
     return f"(SELECT {listed(columns)} FROM {source} s {' '.join(clauses)})"
 
 
@@ -209,6 +209,14 @@ class Limits(Struct, frozen=True):
     max_concurrency: int | None
 
 
+class Dependency(Struct, frozen=True, order=True):
+    """An object of the catalog, other than a table, whose change can change what a plan gives."""
+
+    kind: Literal["function", "operator", "type", "collation", "view", "text_search"]
+    schema: str
+    name: str
+
+
 class Plan(Struct, frozen=True):
     # Both are quoted and carry their schema.
     source: str
@@ -234,6 +242,9 @@ class Plan(Struct, frozen=True):
     limits: Limits
     declared_budget: dict[str, Any] | None
     version: Version = VERSION
+    dependencies: list[Dependency] = []
+    # A digest of each of the application's functions that the expressions call, directly or not.
+    definitions: list[str] = []
 
     @property
     def calls_a_model(self) -> bool:

@@ -5,7 +5,7 @@ from sqlglot import exp
 from registry.declarations import rollups as declared
 from registry.planning import targets
 from registry.planning.catalog import Table, Type
-from registry.planning.expressions import aggregates_in, bind, parse_expression, result_type, type_check, written
+from registry.planning.expressions import aggregates_in, bind, checked_type, parse_expression, type_check, written
 from registry.planning.plan import GroupKey, Period
 from registry.planning.scope import Scope
 from registry.sql import literal, quoted
@@ -65,7 +65,7 @@ def from_tree(scope: Scope, name: str, tree: exp.Expr) -> GroupKey:
 
 
 def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period | None = None) -> GroupKey:
-    natural: Type = result_type(scope, sql)
+    natural: Type = checked_type(scope, sql)
     if 's."' not in sql:
         sql = f"{sql}::{natural.sql}"  # GROUP BY takes a bare constant for a position.
     type_ = targets.existing_type(scope, name) or natural

@@ -10,7 +10,15 @@ from registry.declarations.names import TableName
 from registry.errors import Problem
 from registry.planning import rollup_keys, targets
 from registry.planning.catalog import Type
-from registry.planning.expressions import aggregates_in, bind, folded, parse_expression, result_type, written
+from registry.planning.expressions import (
+    aggregates_in,
+    bind,
+    checked_type,
+    folded,
+    parse_expression,
+    result_type,
+    written,
+)
 from registry.planning.grains import KEY_TYPES
 from registry.planning.plan import Formula, GroupKey, Rollup
 from registry.planning.scope import Scope
@@ -133,7 +141,7 @@ class RollupCompiler:
         scope = self._scope
         sql = f"({written(tree)})"
         tail = f"GROUP BY {listed(key.sql for key in self._keys) or '()'}"
-        natural = result_type(scope, sql, tail)
+        natural = checked_type(scope, sql, tail)
         type_ = targets.measure_type(scope, column, natural)
         sql = targets.assignable(sql, natural, type_)
         self._measures.append(Formula(column, type_.sql, sql, natural.sql, targets.narrows(natural, type_)))

@@ -9,6 +9,7 @@ from msgspec import structs
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem, suggest
 from registry.planning.catalog import Attribute, Catalog, Table
+from registry.planning.dependencies import CatalogObject
 from registry.planning.plan import Column, Join, KeyPart, Plan, joined_rows
 from registry.planning.tables import Tables
 
@@ -34,6 +35,9 @@ class Scope:
         self.source = tables.source
         self.problems: list[Problem] = []
         self.reads: set[str] = set()
+        # What PostgreSQL resolved the expressions' names to, and the names that they call.
+        self.objects: set[CatalogObject] = set()
+        self.called: set[str] = set()
         self._attributes: dict[str, Attribute] = dict(self.source.attributes)
         self._origins: dict[str, tuple[Enrichment, Table, str]] = {}
         # A bare name goes on meaning what it meant when it was deployed, whatever has taken that name since.

@@ -18,6 +18,12 @@ CREATE TYPE urgency AS ENUM ('now', 'later');
 CREATE FUNCTION is_odd(n int) RETURNS boolean IMMUTABLE RETURN n % 2 = 1;
 CREATE FUNCTION "isEven"(n int) RETURNS boolean IMMUTABLE RETURN n % 2 = 0;
 CREATE FUNCTION is_listed(n int) RETURNS boolean STABLE RETURN true;
+CREATE FUNCTION is_above(a int, b int) RETURNS boolean VOLATILE RETURN a > b + random();
+CREATE OPERATOR >>> (FUNCTION = is_above, LEFTARG = int, RIGHTARG = int);
+CREATE FUNCTION to_char(flag boolean) RETURNS text STABLE RETURN current_user::text;
+CREATE FUNCTION abs(flag boolean) RETURNS int STABLE RETURN 1;
+CREATE FUNCTION rank_of(urgency) RETURNS int STABLE RETURN 1;
+CREATE CAST (urgency AS int) WITH FUNCTION rank_of;
 CREATE TABLE things (
     id int PRIMARY KEY, body text, n int, price numeric, flag boolean, doc jsonb, tags text[], at timestamptz,
     address inet, pair pair, "Mixed Case" int, text text, date date, "user" text, urgency urgency
@@ -102,6 +108,13 @@ def test_this_is_refused_with_no_database(text, message):
         ("pg_catalog.random() < 0.5", "may not call random()"),
         ("current_setting('role') = ''", "may not call current_setting()"),
         ("is_listed(n)", "may not call is_listed()"),
+        ("('session_authorization'::text).current_setting = ''", "may not call current_setting()"),
+        ("(n).is_listed", "may not call is_listed()"),
+        ("n OPERATOR(public.>>>) 1", "may not use the operator >>>"),
+        ("urgency::int = 1", "may not call rank_of()"),
+        ("to_char(flag) = ''", "may not call to_char()"),
+        ("abs(flag) = 1", "may not call abs()"),
+        ("n::regrole::text = ''", "may not use the type regrole"),
         ("age(at) > '1 day'", "may not call age()"),
         ("at > 'yesterday'", "may not read the clock"),
         ("urgency = 'now' AND at > 'Today 10:00'::timestamptz", "may not read the clock"),

@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Watch what plans depend on, and free the tables that Rowmill made from the application's types."""
 
 from pathlib import Path
 

@@ -1,0 +1,85 @@
+"""Refusing an expression whose value could change while its row does not.
+
+An expression's text does not show what it calls: an operator, a cast and `(value).name` all call functions, and a
+name may have several overloads. So PostgreSQL parses it into a view, and the functions that it chose are judged by
+the volatility in its catalog. Making a view neither plans nor runs the expression, and the view is rolled back.
+"""
+
+import re
+
+import psycopg
+from msgspec import Struct, structs
+
+from registry.database import explain
+from registry.planning.dependencies import CatalogObject, called_names
+from registry.planning.plan import joined_rows
+from registry.planning.scope import Scope
+from registry.sql import Statements
+
+sql = Statements(__file__)
+
+# PostgreSQL calls these stable only because of settings, which Rowmill's transactions fix.
+_FORMATTING_FUNCTIONS = frozenset(
+    """array_to_json array_to_string concat concat_ws convert_from convert_to format json_build_array json_build_object
+    jsonb_build_array jsonb_build_object make_timestamptz to_char to_date to_json to_jsonb to_number
+    json_agg jsonb_agg json_object_agg jsonb_object_agg""".split()  # noqa: SIM905
+)
+# The text of a parse tree escapes spaces in names and gives constants as numbers, so users' text cannot match these.
+_FUNCTION_ID = re.compile(r" :(?:funcid|opfuncid|aggfnoid) (\d+)")
+_TYPE_ID = re.compile(r" :(?:consttype|resulttype|funcresulttype) (\d+)")
+# current_date, current_user and the like.
+_SESSION_VALUE = "{SQLVALUEFUNCTION "
+
+
+class _Function(Struct, frozen=True):
+    name: str
+    volatility: str
+    is_built_in: bool
+    # It is the form of an immutable function, or an operator or a cast, that reads a setting such as the time zone.
+    reads_only_settings: bool
+    operator: str | None
+
+    @property
+    def is_allowed(self) -> bool:
+        if self.volatility == "s" and self.is_built_in:
+            return self.name in _FORMATTING_FUNCTIONS or (self.reads_only_settings and self.name != "age")
+        return self.volatility == "i"
+
+
+def check_condition(scope: Scope, condition: str) -> None:
+    """Raises ValueError."""
+    _check(scope, f"SELECT FROM {_rows(scope)} s WHERE {condition}")
+    scope.called |= called_names(condition)
+
+
+def check_value(scope: Scope, value: str, group_by: str = "") -> None:
+    """Raises ValueError."""
+    _check(scope, f"SELECT ({value}) IS NULL FROM {_rows(scope)} s {group_by}")
+    scope.called |= called_names(value)
+
+
+def _rows(scope: Scope) -> str:
+    """Without the conditions that join the enrichments, which are Rowmill's and not the user's."""
+    return joined_rows(scope.source.name.sql, [structs.replace(join, key=[]) for join in scope.joins])
+
+
+def _check(scope: Scope, query: str) -> None:
+    tx = scope.catalog.tx
+    view = f"rowmill.expression_{tx.value('SELECT pg_backend_pid()')}"
+    try:
+        with tx.connection.transaction(force_rollback=True):
+            tx.script(f"CREATE VIEW {view} AS {query}")
+            tree = tx.value(sql("parse_tree"), view=view)
+            used = tx.all(CatalogObject, sql("objects_used"), view=view)
+    except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
+        raise ValueError(explain(error)) from None
+
+    functions = tx.all(_Function, sql("functions"), ids=_FUNCTION_ID.findall(tree))
+    if refused := next((function for function in functions if not function.is_allowed), None):
+        what = f"use the operator {refused.operator}" if refused.operator else f"call {refused.name}()"
+        raise ValueError(f"may not {what}, whose result can change while the row does not")
+    if type_ := tx.value(sql("catalog_type"), ids=_TYPE_ID.findall(tree)):
+        raise ValueError(f"may not use the type {type_}, whose values come from the catalog and not from a row")
+    if _SESSION_VALUE in tree:
+        raise ValueError("may not read the clock or the session, which change while the row does not")
+    scope.objects.update(used)
