@@ -12,7 +12,7 @@ from msgspec import Struct
 from redis import RedisError
 
 from beat.outages import OutageGrace
-from registry import failures, schedules
+from registry import broker, failures, redis_checks, schedules
 from registry.database import Database, Transaction, outline
 from registry.errors import Unreachable
 from registry.fleet import HEARTBEATS_PER_LEASE, Member
@@ -67,6 +67,9 @@ class Dispatcher:
         self._resting: dict[str, float] = {}
         self._walking: list[int] = []
         self.is_ticking = False
+
+    def monitor_redis(self, key_prefix: str) -> None:
+        broker.monitor(self._settings, key_prefix, self._trouble).start()
 
     def tick(self) -> float:
         """Returns the seconds until the next one."""
@@ -168,11 +171,11 @@ class Dispatcher:
         for position, offer in enumerate(offers):
             try:
                 self._publish(offer)
-            except (BrokerError, RedisError, OSError):
-                self._trouble.note("redis", "cannot reach Redis")
+            except (BrokerError, RedisError, OSError) as error:
+                # The monitor clears it.
+                self._trouble.note("redis", redis_checks.describe(error.__cause__ or error))
                 self._resting["offer"] = time.monotonic() + _REST_SECONDS / 4
                 with self._db.transaction() as tx:
                     leases.decline(tx, [unsent.id for unsent in offers[position:]])
                 return []
-            self._trouble.clear("redis")
         return offers

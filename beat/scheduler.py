@@ -22,6 +22,7 @@ class RegistryScheduler(Scheduler):
         self._db = Database(load_settings(), must_write=True)
         self._chores = Chores(self._db)
         self._dispatcher = Dispatcher(self._db, self._publish, self._chores.take_out_of_date)
+        self._dispatcher.monitor_redis(self.app.conf.broker_transport_options["global_keyprefix"])
         self._chores.start()
         log.info("beat started")
 

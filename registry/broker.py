@@ -4,19 +4,22 @@ Every key starts with `rowmill:{<installation>:<environment>}:`. Below that:
 
     chunks             Celery's queue: the ids of offered leases (beside it, Celery's own _kombu.* bindings)
     gate:<provider>    the gate's rate buckets, slots and turns (see workers/gate.lua)
+    check:*            what the checks write (see redis_checks.py)
 
 All of it may be lost at any time.
 """
 
 from typing import TYPE_CHECKING, Any
 
+import psycopg
 import redis
 
-from registry import logs
+from registry import logs, redis_checks, redis_clients, redis_urls
 from registry.configuration import load_settings
 from registry.database import Database
 from registry.errors import RowmillError, Unreachable
-from registry.fleet import Role
+from registry.fleet import HEARTBEATS_PER_LEASE, Role
+from registry.redis_urls import RedisAddress
 from registry.schema import installation_id
 from registry.settings import Settings
 
@@ -26,7 +29,9 @@ if TYPE_CHECKING:
 QUEUE = "chunks"
 TAKE_OFFER = "rowmill.take_offer"
 
-REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
+
+def address(settings: Settings) -> RedisAddress:
+    return redis_urls.parse(settings.url("redis"))
 
 
 def key_prefix(db: Database) -> str:
@@ -36,12 +41,26 @@ def key_prefix(db: Database) -> str:
 
 def ping(settings: Settings) -> None:
     try:
-        with redis.Redis.from_url(settings.url("redis"), **REDIS_TIMEOUTS) as client:
+        with redis_clients.client(address(settings)) as client:
             client.ping()
-    except ValueError:
-        raise RowmillError("ROWMILL_REDIS_URL should look like redis://:password@host:6379/0") from None
-    except redis.RedisError as error:
-        raise Unreachable(f"cannot reach Redis: {str(error).rstrip('.')}; {settings.advice('redis')}") from None
+    except (redis.RedisError, OSError) as error:
+        raise Unreachable(f"{redis_checks.describe(error)}; {settings.advice('redis')}") from None
+
+
+def require_usable(db: Database) -> None:
+    """Raises RowmillError unless Redis accepts every command that the fleet sends."""
+    ping(db.settings)
+    try:
+        prefix = key_prefix(db)
+    except (RowmillError, psycopg.Error):
+        return  # Only PostgreSQL knows which keys to try, and it has a check of its own.
+    with redis_clients.client(address(db.settings)) as client:
+        if problem := redis_checks.problem(client, prefix):
+            raise Unreachable(problem)
+
+
+def monitor(settings: Settings, prefix: str, trouble: logs.Trouble) -> redis_checks.RedisMonitor:
+    return redis_checks.RedisMonitor(address(settings), prefix, trouble, settings.lease_seconds / HEARTBEATS_PER_LEASE)
 
 
 def celery_app(role: Role) -> "Celery[Any]":
@@ -66,14 +85,16 @@ def celery_app(role: Role) -> "Celery[Any]":
 
 def _celery_settings(db: Database) -> dict[str, Any]:
     return {
-        "broker_url": db.settings.url("redis"),
+        # The transport connects by the address in its options. This URL shows only in Celery's log lines.
+        "broker_url": "redis://ROWMILL_REDIS_URL",
+        "broker_transport": "registry.redis_transport:Transport",
         "broker_transport_options": {
+            "address": address(db.settings),
             "global_keyprefix": key_prefix(db),
             # A lost message is a lapsed offer, which beat makes again. Nothing needs to be redelivered.
             "ack_emulation": False,
             "health_check_interval": 5,
             "max_retries": 0,
-            **REDIS_TIMEOUTS,
         },
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,

@@ -40,7 +40,7 @@ class Trouble:
 
     @property
     def current(self) -> str | None:
-        return "; ".join(list(self._by_subject.values())) or None
+        return "; ".join(dict.fromkeys(list(self._by_subject.values()))) or None
 
     def note(self, subject: str, text: str) -> None:
         if subject not in self._by_subject:

@@ -5,7 +5,6 @@ import logging
 import signal
 import socket
 from contextlib import ExitStack
-from functools import partial
 
 import psycopg
 import uvicorn
@@ -13,7 +12,7 @@ from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from registry import broker, logs
+from registry import broker, fleet, logs
 from registry.database import Database
 from registry.errors import BadUsage, RowmillError
 from registry.schema import require_current
@@ -64,6 +63,12 @@ def _listen(host: str, port: int) -> socket.socket:
         raise RowmillError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
+def _require_postgresql(db: Database) -> None:
+    require_current(db)
+    with db.transaction() as tx:
+        fleet.require_writable(tx)
+
+
 def _with_health(db: Database) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
 
@@ -75,9 +80,9 @@ def _with_health(db: Database) -> FastAPI:
     def is_ready() -> Response:
         """It answers without a token, so it says which server is wanting and nothing about it."""
         checks = {}
-        for name, check in ("postgresql", partial(require_current, db)), ("redis", partial(broker.ping, db.settings)):
+        for name, check in ("postgresql", _require_postgresql), ("redis", broker.require_usable):
             try:
-                check()
+                check(db)
                 checks[name] = "ok"
             except (RowmillError, psycopg.Error):
                 checks[name] = "failing"

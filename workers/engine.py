@@ -74,6 +74,7 @@ class Engine:
 
     def start(self) -> None:
         _tune_process()
+        self._shop.redis_monitor.start()
         self._thread.start()
 
     def receive(self, offer: Offer) -> None:
@@ -192,12 +193,13 @@ class Engine:
             async with asyncio.timeout(self._db.settings.lease_seconds / HEARTBEATS_PER_LEASE):
                 queued = await shop.redis.llen(shop.key_prefix + QUEUE)
         except (RedisError, OSError):
-            shop.trouble.note("redis", "cannot reach Redis")
-            return
-        shop.trouble.clear("redis")
+            return  # The monitor reports it.
         self._unheard = self._unheard + 1 if queued else 0
         if self._unheard >= _DEAF_HEARTBEATS:
             shop.trouble.note("consumer", "chunks are queued in Redis and none arrives")
+            # Or the count came from a server that the address has left.
+            with suppress(RedisError, OSError):
+                await shop.redis.connection_pool.disconnect(inuse_connections=False)
         else:
             shop.trouble.clear("consumer")
 

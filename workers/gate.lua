@@ -55,9 +55,14 @@ end
 
 ------------------------------------------------------------------------------------------------- take the report
 
-for _, held in ipairs(not stored and report.holdings or {}) do
-    pipeline_named(held.pipeline)
-    lane_named(held.holder, held.pipeline).flying = held.calls
+-- After an outage, a worker that has yet to report again may still have calls in flight.
+for _, held in ipairs(report.holdings or {}) do
+    local known = state.lanes[held.holder .. ':' .. held.pipeline]
+    if not known or now > known.seen + report.lease_seconds / 2 then
+        pipeline_named(held.pipeline)
+        local lane = lane_named(held.holder, held.pipeline)
+        lane.flying, lane.waiting, lane.permits = held.calls, 0, 0
+    end
 end
 
 for _, told in ipairs(report.lanes) do

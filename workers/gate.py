@@ -13,7 +13,9 @@ from msgspec import Struct
 from redis import RedisError
 from redis.asyncio import Redis
 
+from registry import redis_checks
 from registry.errors import Unreachable
+from registry.logs import Trouble
 from registry.settings import Provider
 
 _SCRIPT = Path(__file__).with_suffix(".lua")
@@ -54,7 +56,7 @@ class _Report(Struct, omit_defaults=True):
     lanes: list[Demand]
     rpm: int | None = None
     tpm: int | None = None
-    # What the fleet may have in flight, for a gate that has lost its state.
+    # What the fleet may have in flight, for a gate that has lost its state or has been out of reach.
     holdings: list[Holding] | None = None
 
 
@@ -73,7 +75,10 @@ class Gate:
         holder: str,
         lease_seconds: float,
         holdings: Callable[[], Awaitable[list[Holding]]],
+        trouble: Trouble,
     ) -> None:
+        self._pool = redis.connection_pool
+        self._trouble = trouble
         self._script = redis.register_script(_SCRIPT.read_bytes())
         self._key = key
         self._blank = _Report(holder, lease_seconds, provider.max_concurrency, [], provider.rpm, provider.tpm)
@@ -105,18 +110,27 @@ class Gate:
                 continue
             try:
                 has_waiting = await self._exchange()
-            except _FAILURES:
+            except _FAILURES as error:
                 self.is_reachable = False
+                await self._note_failure(error)
                 await asyncio.sleep(0.2)
                 self._wake.set()
             else:
                 self.is_reachable = True
+                self._trouble.clear("gate")
                 self._wake_in(_GATHER if self._freed else _POLL if has_waiting else _KEEP_ALIVE)
 
     async def leave(self) -> None:
         """Give the last slots back now, and not when they would expire."""
         with suppress(*_FAILURES):
             await self._exchange()
+
+    async def _note_failure(self, error: Exception) -> None:
+        if isinstance(error, RedisError | OSError):
+            self._trouble.note("gate", redis_checks.describe(error))
+            # The address may lead to another server by now.
+            with suppress(RedisError, OSError):
+                await self._pool.disconnect(inuse_connections=False)
 
     def _wake_in(self, seconds: float) -> None:
         if self._timer:
@@ -131,6 +145,8 @@ class Gate:
         # Whoever applies during the exchange must not be dropped for what they reported before it.
         self._applicants = {}
         try:
+            if not self.is_reachable:
+                report.holdings = await self._holdings()
             replies = await self._script([self._key], [msgspec.json.encode(report)])
             if replies is None:
                 report.holdings = await self._holdings()

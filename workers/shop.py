@@ -7,11 +7,7 @@ from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
-import redis.asyncio
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-
-from registry.broker import REDIS_TIMEOUTS
+from registry import broker, redis_clients
 from registry.database import Database
 from registry.fleet import Member
 from registry.logs import Trouble
@@ -37,10 +33,8 @@ class Shop:
         self.member = Member("worker", db.settings)
         self.trouble = Trouble(log)
         self.recovery = FailoverRecovery(db, self.member.id)
-        # One retry replaces a connection that a restart of Redis has closed.
-        self.redis = redis.asyncio.Redis.from_url(
-            db.settings.url("redis"), retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS
-        )
+        self.redis = redis_clients.async_client(broker.address(db.settings))
+        self.redis_monitor = broker.monitor(db.settings, key_prefix, self.trouble)
         self.gates: dict[str, Gate] = {}
         self.flying = self.flushing = 0
         self.request_bytes = 0
@@ -107,6 +101,7 @@ class Shop:
                 self.member.id,
                 self.settings.lease_seconds,
                 lambda: self.blocking(reserved),
+                self.trouble,
             )
             self.spawn(self.gates[provider].run())
         return self.gates[provider]

@@ -37,13 +37,14 @@ def examine(db: Database) -> list[Finding]:
     """Check the servers, the fleet and every pipeline, and name each fix."""
     findings, settings = [], db.settings
     try:
-        broker.ping(settings)
+        broker.require_usable(db)
         findings.append(Finding("redis", "ok", "answers"))
     except RowmillError as error:
         findings.append(Finding("redis", "error", str(error)))
     try:
         schema.require_current(db)
         with db.transaction() as tx:
+            fleet.require_writable(tx)
             findings += _database(tx, settings)
     except RowmillError as error:
         findings.append(Finding("postgresql", "error", str(error)))

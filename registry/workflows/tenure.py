@@ -1,11 +1,12 @@
 """A run while one worker holds it."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
+from registry.database import OWN_LOCK_TIMEOUT_MS, Database, ReadOnlyServer, Transaction
 from registry.ledger import leases
 from registry.ledger.leases import Lease
 from registry.workflows.allowance import Allowance, Interrupted
@@ -13,6 +14,7 @@ from registry.workflows.runs import Held, State
 
 # Of a server that cannot be reached, with waits that double from `retry_seconds`.
 MAX_RETRIES = 5
+_READ_ONLY_WAIT_SECONDS = 60
 
 
 class End(NamedTuple):
@@ -40,9 +42,21 @@ class Tenure:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+        with ExitStack() as opened:
+            tx = self._begin(opened)
             self.fence(tx)
             yield tx
+
+    def _begin(self, opened: ExitStack) -> Transaction:
+        """Wait out a short read-only spell, so that a step which has sent its email can still record that."""
+        deadline = time.monotonic() + _READ_ONLY_WAIT_SECONDS
+        while True:
+            try:
+                return opened.enter_context(self.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS))
+            except ReadOnlyServer:
+                if time.monotonic() >= deadline:
+                    raise
+            time.sleep(0.25)
 
     def retry(self) -> Later:
         return Later(self.db.settings.retry_seconds * 2**self.run.retries, is_retry=True)
