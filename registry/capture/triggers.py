@@ -5,13 +5,14 @@ through its parent or its partition. Row triggers fill those holes. No trigger's
 none stands in the way of a migration.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from registry.capture import images
+from registry.capture import formats, functions, images
+from registry.capture.functions import Installed, TriggerFunction
 from registry.database import Transaction
 from registry.planning.plan import Plan, Rollup
-from registry.sql import Statements, listed, literal, quoted
+from registry.sql import Statements, listed, quoted
 from registry.workflows.workflow import Workflow
 
 sql = Statements(__file__)
@@ -46,15 +47,11 @@ _BY_STATEMENT = (
 )
 
 
-def _installed_functions(tx: Transaction, pipeline_id: int) -> set[str]:
-    return set(tx.column(sql("functions"), prefix=f"capture_{pipeline_id}_"))
-
-
 class Capture:
     """On a plan's source, unless a cursor reads it, and its enrichments; or on the tables that start runs."""
 
     def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
-        self._tx = tx
+        self._tx, self._id = tx, pipeline_id
         tables: dict[int, tuple[str, images.Watched]]
         if isinstance(plan, Workflow):
             tables = {
@@ -69,74 +66,109 @@ class Capture:
             }
         keeps = isinstance(plan, Plan) and isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history
         self._tables = [
-            _TableCapture(tx, pipeline_id, via, *pair, keeps=keeps and not via) for via, pair in tables.items()
+            _TableCapture(tx, pipeline_id, via, *pair, keeps=keeps and not via, starts_runs=isinstance(plan, Workflow))
+            for via, pair in tables.items()
         ]
-        wanted = {name for table in self._tables for name in table.bodies}
-        self._unwanted = _installed_functions(tx, pipeline_id) - wanted
 
     def is_intact(self) -> bool:
-        return not self._unwanted and all(table.is_intact() for table in self._tables)
+        found = self._installed_functions()
+        return not self._unwanted(found) and all(table.is_intact(found) for table in self._tables)
 
     def install(self) -> None:
         """The tables stay locked until the transaction ends, so commit at once."""
-        # The source comes last, because the application's writes wait from the moment that it is locked.
-        statements = [each for table in reversed(self._tables) for each in table.statements()]
+        self._tx.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
+        found = self._installed_functions()
         # Two tables may have swapped places, and with them the functions that their triggers call.
-        drops = [each for each in statements if each.startswith("DROP")] + _drop(self._unwanted)
-        rest = [each for each in statements if each not in drops]
-        self._tx.script(";".join([f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}", *drops, *rest]))
+        misplaced = [each for table in self._tables for each in table.misplaced_functions(found)]
+        functions.drop(self._tx, self._unwanted(found) + misplaced)
+        found = self._installed_functions()
+        statements = [
+            each.statements(found.get(each.name)) for table in self._tables for each in table.functions.values()
+        ]
+        # The source comes last, because the application's writes wait from the moment that it is locked.
+        statements += [table.trigger_statements(found) for table in reversed(self._tables)]
+        self._tx.script(";".join(each for some in statements for each in some))
+
+    def replace_functions(self) -> None:
+        """Rewrite the functions that are installed on the right tables, and leave the triggers alone."""
+        found = self._installed_functions()
+        for table in self._tables:
+            for function in table.functions.values():
+                old = found.get(function.name)
+                if old and old.can_write and old.table_id == table.table_id:
+                    self._tx.script(";".join(function.statements(old)))
+
+    def _installed_functions(self) -> dict[str, Installed]:
+        return functions.installed(self._tx, self._id, "capture")
+
+    def _unwanted(self, found: Mapping[str, Installed]) -> list[Installed]:
+        wanted = {function.name for table in self._tables for function in table.functions.values()}
+        return [each for each in found.values() if each.name not in wanted]
 
 
 class _TableCapture:
     def __init__(
-        self, tx: Transaction, pipeline_id: int, via: int, table: str, columns: images.Watched, *, keeps: bool
+        self,
+        tx: Transaction,
+        pipeline_id: int,
+        via: int,
+        table: str,
+        columns: images.Watched,
+        *,
+        keeps: bool,
+        starts_runs: bool,
     ) -> None:
         self._tx, self._id, self._via, self._table, self._columns = tx, pipeline_id, via, table, columns
-        ((self._table_id, by_row),) = tx.tuples(sql("table"), table=table)
+        ((self.table_id, by_row),) = tx.tuples(sql("table"), table=table)
         self._keeps, self._by_row = keeps, by_row
         self._triggers = (*_BY_ROW, *_MOVING * keeps) if by_row else _BY_STATEMENT
-        self._prefix = f"capture_{pipeline_id}_{via}_"
-        bodies = {
-            "row": self._body("(SELECT OLD.*) r", "(SELECT NEW.*) r"),
-            "statement": self._body("old_rows", "new_rows"),
-            "moving": sql.script("moving", id=str(pipeline_id)),
-        }
-        self.bodies = {self._prefix + trigger.function: bodies[trigger.function] for trigger in self._triggers}
+        self._settings = formats.needed(tx, table, columns, spelling_matters=starts_runs)
+        self.functions = {kind: self._function(kind) for kind in dict.fromkeys(t.function for t in self._triggers)}
 
-    def is_intact(self) -> bool:
-        bodies = dict(self._tx.tuples(sql("installed_bodies"), names=list(self.bodies)))
-        return bodies == self.bodies and self._installed() == self._wanted()
+    def is_intact(self, found: Mapping[str, Installed]) -> bool:
+        has_functions = all(each.is_intact(found.get(each.name)) for each in self.functions.values())
+        return has_functions and self._installed(found) == self._wanted()
 
-    def statements(self) -> list[str]:
-        table = self._table
-        installed = self._installed()
-        statements = _drop(self.bodies) if installed - self._wanted() else []
-        statements += [
-            sql.script("function", function=f"rowmill.{name}", body=literal(body)) for name, body in self.bodies.items()
-        ]
-        if self._by_row:
-            # PostgreSQL checks this right when the application adds a partition.
-            statements.append(f"GRANT EXECUTE ON FUNCTION rowmill.{self._prefix}row() TO PUBLIC")
-        for trigger in self._triggers if installed != self._wanted() else ():
+    def misplaced_functions(self, found: Mapping[str, Installed]) -> list[Installed]:
+        """Its functions, if a trigger that should not be there calls one of them."""
+        return self._own(found) if self._installed(found) - self._wanted() else []
+
+    def trigger_statements(self, found: Mapping[str, Installed]) -> list[str]:
+        if self._installed(found) == self._wanted():
+            return []
+        table, statements = self._table, []
+        for trigger in self._triggers:
             name = self._name(trigger)
             statements.append(
                 f"CREATE OR REPLACE TRIGGER {name} {trigger.timing} {trigger.events} ON {table} {trigger.firing}"
-                f" EXECUTE FUNCTION rowmill.{self._prefix}{trigger.function}()"
+                f" EXECUTE FUNCTION {self.functions[trigger.function].reference}"
             )
             if when := {"A": "ALWAYS", "R": "REPLICA"}.get(trigger.enabled):
                 statements.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {name}")
         return statements
 
+    def _function(self, kind: str) -> TriggerFunction:
+        name = f"rowmill_capture_{self._id}_{self._via}_{kind}"
+        if kind == "moving":
+            return TriggerFunction(self._tx, self._id, name, self._table, sql.script("moving", id=str(self._id)))
+        rows = ("(SELECT OLD.*) r", "(SELECT NEW.*) r") if kind == "row" else ("old_rows", "new_rows")
+        block = self._body(functions.view_of(name), *rows)
+        return TriggerFunction(self._tx, self._id, name, self._table, block, settings=self._settings)
+
+    def _own(self, found: Mapping[str, Installed]) -> list[Installed]:
+        return [found[each.name] for each in self.functions.values() if each.name in found]
+
     def _name(self, trigger: _Trigger) -> str:
         return f"rowmill_{self._id}_{trigger.suffix}"
 
     def _wanted(self) -> set[tuple[object, ...]]:
-        return {(self._table_id, self._name(trigger), trigger.enabled) for trigger in self._triggers}
+        return {(self.table_id, self._name(trigger), trigger.enabled) for trigger in self._triggers}
 
-    def _installed(self) -> set[tuple[object, ...]]:
-        return set(self._tx.tuples(sql("installed_triggers"), names=list(self.bodies), table_id=self._table_id))
+    def _installed(self, found: Mapping[str, Installed]) -> set[tuple[object, ...]]:
+        ids = [each.oid for each in self._own(found)]
+        return set(self._tx.tuples(sql("installed_triggers"), functions=ids, table_id=self.table_id))
 
-    def _body(self, old_rows: str, new_rows: str) -> str:
+    def _body(self, log: str, old_rows: str, new_rows: str) -> str:
         columns, via = list(map(quoted, self._columns)), str(self._via)
         # What is kept is never rebuilt, so a row that lacks a column must not be logged as if it held NULL there.
         is_there = "pg_catalog.pg_typeof({}) OPERATOR(pg_catalog.<>) 'pg_catalog.xid8'::pg_catalog.regtype"
@@ -144,10 +176,11 @@ class _TableCapture:
             "nulls": listed(f"NULL{'::pg_catalog.xid8' * self._keeps} AS {name}" for name in columns),
             "is_whole": " AND ".join(map(is_there.format, columns * self._keeps)) or "true",
             "image": images.image(self._columns, prefix=""),
-            "table_id": str(self._table_id),
+            "table_id": str(self.table_id),
         }
         return sql.script(
             "body",
+            log=log,
             id=str(self._id),
             via=via,
             via_of_a_delete=sql.script("via_of_a_delete", id=str(self._id)) if self._keeps and self._by_row else via,
@@ -156,10 +189,8 @@ class _TableCapture:
         )
 
 
-def _drop(functions: Collection[str]) -> list[str]:
-    return [f"DROP FUNCTION IF EXISTS {listed(f'rowmill.{name}()' for name in functions)} CASCADE"] if functions else []
-
-
 def remove(tx: Transaction, pipeline_id: int) -> None:
-    """The source stays locked until the transaction ends, so commit at once."""
-    tx.script(";".join([f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}", *_drop(_installed_functions(tx, pipeline_id))]))
+    """Drop all of the pipeline's triggers. Their tables stay locked until the transaction ends, so commit at once."""
+    tx.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
+    functions.drop(tx, functions.installed(tx, pipeline_id).values())
+    functions.drop_views(tx, pipeline_id)

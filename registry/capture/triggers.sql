@@ -1,24 +1,17 @@
--- name: function
--- It runs with the fleet's rights, so the application needs none on this schema. Setting search_path on it would cost
--- the application a quarter more for each statement, so its body names the schema of every function, operator and type.
-CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS {body};
-REVOKE ALL ON FUNCTION {function}() FROM PUBLIC;
-
 -- name: body
 -- The planner keeps its first plan, however large later statements are. A full join cannot become a nested loop.
-#variable_conflict use_column
 BEGIN
     IF TG_OP OPERATOR(pg_catalog.=) 'INSERT' THEN
-        INSERT INTO rowmill.changes (pipeline_id, via, after) SELECT {id}, {via}, a.image FROM ({after}) a;
+        INSERT INTO {log} (pipeline_id, via, after) SELECT {id}, {via}, a.image FROM ({after}) a;
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
-        INSERT INTO rowmill.changes (pipeline_id, via, before, after) SELECT {id}, {via}, b.image, a.image
+        INSERT INTO {log} (pipeline_id, via, before, after) SELECT {id}, {via}, b.image, a.image
         FROM (SELECT b.image, pg_catalog.row_number() OVER () AS n FROM ({before}) b) b
         FULL JOIN (SELECT a.image, pg_catalog.row_number() OVER () AS n FROM ({after}) a) a
             ON a.n OPERATOR(pg_catalog.=) b.n;
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
-        INSERT INTO rowmill.changes (pipeline_id, via, before) SELECT {id}, {via_of_a_delete}, b.image FROM ({before}) b;
+        INSERT INTO {log} (pipeline_id, via, before) SELECT {id}, {via_of_a_delete}, b.image FROM ({before}) b;
     ELSE
-        INSERT INTO rowmill.changes (pipeline_id, via) VALUES ({id}, {via});
+        INSERT INTO {log} (pipeline_id, via) VALUES ({id}, {via});
     END IF;
     RETURN NULL;
 END;
@@ -45,14 +38,7 @@ SELECT c.oid::bigint,
        c.relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS needs_row_triggers
 FROM pg_class c WHERE c.oid = %(table)s::regclass;
 
--- name: installed_bodies
-SELECT proname::text, prosrc FROM pg_proc WHERE pronamespace = 'rowmill'::regnamespace AND proname = ANY(%(names)s::name[]);
-
 -- name: installed_triggers
 -- The copies that partitions inherit are listed under their parent, so one that is switched off stands out.
 SELECT DISTINCT (CASE WHEN t.tgparentid = 0 THEN t.tgrelid ELSE %(table_id)s::oid END)::bigint, t.tgname::text, t.tgenabled::text
-FROM pg_proc f JOIN pg_trigger t ON t.tgfoid = f.oid
-WHERE f.pronamespace = 'rowmill'::regnamespace AND f.proname = ANY(%(names)s::name[]);
-
--- name: functions
-SELECT proname::text FROM pg_proc WHERE pronamespace = 'rowmill'::regnamespace AND starts_with(proname, %(prefix)s);
+FROM pg_trigger t WHERE t.tgfoid = ANY(%(functions)s::oid[]);

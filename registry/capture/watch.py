@@ -3,6 +3,7 @@
 import logging
 
 from registry import pipelines
+from registry.capture import functions
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
@@ -69,6 +70,7 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | Workflow | None:
     if not Capture(tx, pipeline_id, plan).is_intact():
         pipelines.update(tx, pipeline_id, storage_digest=None)
         return plan
+    functions.follow_owners(tx, pipeline_id)
 
     # While it was held, rows may have been written that capture could not describe.
     if isinstance(plan, Plan):

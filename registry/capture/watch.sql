@@ -31,7 +31,12 @@ WITH RECURSIVE watched AS MATERIALIZED (
         FROM tree GROUP BY root
     ) files
 ), current AS (
-    SELECT w.id, w.contract_digest, w.storage_digest, md5(string_agg(concat(d.contract), '/' ORDER BY w.place)) AS contract,
+    SELECT w.id, w.contract_digest, w.storage_digest,
+           md5(string_agg(concat(d.contract, (
+               SELECT string_agg(concat(f.xmin, {function_can_write}), ',' ORDER BY g.tgname)
+               FROM pg_trigger g JOIN pg_proc f ON f.oid = g.tgfoid
+               WHERE g.tgrelid = w.root AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
+           )), '/' ORDER BY w.place)) AS contract,
            md5(string_agg(concat(d.storage, CASE WHEN w.place > 1 THEN concat((
                SELECT string_agg(concat(g.oid, g.tgenabled, g.xmin), ',' ORDER BY g.oid) FROM pg_trigger g
                WHERE g.tgrelid = ANY(d.members) AND starts_with(g.tgname, 'rowmill_' || w.id || '_')

@@ -2,5 +2,11 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], version_table_schema="rowmill")
+from registry.capture.upgrade import upgrade_functions
+from registry.database import Transaction
+
+connection = context.config.attributes["connection"]
+context.configure(connection=connection, version_table_schema="rowmill")
 context.run_migrations()
+# This reads stored plans with today's code, so it cannot be part of any one migration.
+upgrade_functions(Transaction(connection.connection.driver_connection))

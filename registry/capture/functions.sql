@@ -1,0 +1,57 @@
+-- name: home
+-- A role can be given a function only in a schema where it may create one. Failing that, the fleet keeps the function.
+SELECT c.oid::bigint AS table_id, n.nspname AS table_schema, c.relname AS table_name,
+       CASE WHEN has_schema_privilege(n.oid, 'CREATE') THEN n.nspname ELSE 'rowmill' END AS schema,
+       pg_get_userbyid(
+           CASE WHEN {can_hand_over} THEN c.relowner ELSE (SELECT nspowner FROM pg_namespace WHERE nspname = 'rowmill') END
+       ) AS owner
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = %(table)s::regclass;
+
+-- name: installed
+-- Of two with one name, the later is used.
+SELECT f.oid::bigint, n.nspname AS schema, f.proname AS name, pg_get_userbyid(f.proowner) AS owner, f.prosrc AS source,
+       coalesce(f.proconfig, '{}') AS settings, to_regclass('rowmill.' || quote_ident(f.proname)) IS NOT NULL AS has_view,
+       {function_can_write} AS can_write,
+       (SELECT min(tgrelid::bigint) FROM pg_trigger JOIN pg_depend d ON d.objid = pg_trigger.oid
+        WHERE (d.refclassid, d.refobjid, d.classid) = ('pg_proc'::regclass, f.oid, 'pg_trigger'::regclass)
+          AND tgparentid = 0) AS table_id
+FROM pg_proc f JOIN pg_namespace n ON n.oid = f.pronamespace
+WHERE f.proname >= 'rowmill_' AND f.proname < 'rowmill`' AND f.proname ~ %(pattern)s
+  AND f.prorettype = 'trigger'::regtype AND NOT pg_is_other_temp_schema(n.oid)
+ORDER BY pg_has_role(f.proowner, 'USAGE'), f.oid DESC;
+
+-- name: views
+SELECT relname::text FROM pg_class WHERE relnamespace = 'rowmill'::regnamespace AND relkind = 'v' AND relname ~ %(pattern)s;
+
+-- name: view
+CREATE OR REPLACE VIEW {view} AS SELECT * FROM {table} WHERE pipeline_id = {id} WITH CHECK OPTION;
+
+-- name: function
+-- It is SECURITY DEFINER, so the application's role needs no right on the schema rowmill. Setting search_path on it
+-- would cost the application a quarter more for each statement.
+CREATE OR REPLACE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {settings} AS {source};
+
+-- name: source
+-- The first test keeps the application's writes working where Rowmill is absent. The others make the function useless
+-- on any table but its own, so it does not matter who may execute it. A restore keeps the table's name, and a rename
+-- keeps its OID.
+#variable_conflict use_column
+BEGIN
+    IF (CASE WHEN pg_catalog.has_schema_privilege(pg_catalog.to_regnamespace('rowmill')::pg_catalog.oid, 'USAGE')
+             THEN pg_catalog.has_table_privilege(pg_catalog.to_regclass('{view}')::pg_catalog.oid, 'INSERT') END) IS NOT TRUE THEN
+        RETURN NULL;
+    END IF;
+    IF TG_RELID OPERATOR(pg_catalog.<>) '{table_id}'::pg_catalog.oid
+       AND (pg_catalog.pg_partition_root(TG_RELID)::pg_catalog.oid OPERATOR(pg_catalog.=) '{table_id}'::pg_catalog.oid) IS NOT TRUE THEN
+        IF NOT EXISTS (
+            SELECT FROM (SELECT TG_RELID AS id UNION SELECT pg_catalog.pg_partition_ancestors(TG_RELID)::pg_catalog.oid) a
+            JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) a.id
+            JOIN pg_catalog.pg_namespace n ON n.oid OPERATOR(pg_catalog.=) c.relnamespace
+            WHERE c.oid OPERATOR(pg_catalog.=) '{table_id}'::pg_catalog.oid
+               OR n.nspname OPERATOR(pg_catalog.=) {table_schema} AND c.relname OPERATOR(pg_catalog.=) {table_name}
+        ) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+{block};
+END;
