@@ -100,6 +100,8 @@ class _Compiler:
             recipe=recipe,
             limits=Limits(**limits),
             declared_budget=declaration.budget.as_written() if declaration.budget else None,
+            row_identity=self._row_identity(key) if isinstance(recipe, Rollup) and recipe.keeps_history else [],
+            checks_target=self.tables.target is not None and not self.tables.target.facts.owned,
         )
         plan = self._with_dependencies(plan)
         missing = targets.missing_columns(self.tables, recipe)
@@ -168,6 +170,13 @@ class _Compiler:
                 for name in self._source_keys()[0]
             ]
         return []
+
+    def _row_identity(self, cursor_key: list[KeyPart]) -> list[Column]:
+        try:
+            names = [part.source for part in cursor_key] or source_keys(self.source)[0]
+        except Invalid:
+            return []
+        return [self.catalog.column(self.source.attributes[name]) for name in names]
 
     def _cursor(self) -> Cursor | None:
         if capture := self.declaration.capture:

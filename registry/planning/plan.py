@@ -242,6 +242,10 @@ class Plan(Struct, frozen=True):
     limits: Limits
     declared_budget: dict[str, Any] | None
     version: Version = VERSION
+    # The source's key, if it has one, for a rollup that keeps history. It tells a deleted row from an updated one.
+    row_identity: list[Column] = []
+    # The fleet may not put triggers on the target, so it looks for what others have changed there.
+    checks_target: bool = False
     dependencies: list[Dependency] = []
     # A digest of each of the application's functions that the expressions call, directly or not.
     definitions: list[str] = []
