@@ -48,14 +48,12 @@ class _Function(Struct, frozen=True):
 
 def check_condition(scope: Scope, condition: str) -> None:
     """Raises ValueError."""
-    _check(scope, f"SELECT FROM {_rows(scope)} s WHERE {condition}")
-    scope.called |= called_names(condition)
+    _check(scope, condition, f"SELECT FROM {_rows(scope)} s WHERE {condition}")
 
 
 def check_value(scope: Scope, value: str, group_by: str = "") -> None:
     """Raises ValueError."""
-    _check(scope, f"SELECT ({value}) IS NULL FROM {_rows(scope)} s {group_by}")
-    scope.called |= called_names(value)
+    _check(scope, value, f"SELECT ({value}) IS NULL FROM {_rows(scope)} s {group_by}")
 
 
 def _rows(scope: Scope) -> str:
@@ -63,8 +61,8 @@ def _rows(scope: Scope) -> str:
     return joined_rows(scope.source.name.sql, [structs.replace(join, key=[]) for join in scope.joins])
 
 
-def _check(scope: Scope, query: str) -> None:
-    tx = scope.catalog.tx
+def _check(scope: Scope, expression: str, query: str) -> None:
+    tx, called = scope.catalog.tx, called_names(expression)
     view = f"rowmill.expression_{tx.value('SELECT pg_backend_pid()')}"
     try:
         with tx.connection.transaction(force_rollback=True):
@@ -72,14 +70,21 @@ def _check(scope: Scope, query: str) -> None:
             tree = tx.value(sql("parse_tree"), view=view)
             used = tx.all(CatalogObject, sql("objects_used"), view=view)
     except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
-        raise ValueError(explain(error)) from None
+        # Mending the arguments of a function that is refused anyway would not help the user.
+        volatile = tx.value(sql("volatile_name"), names=sorted(called))
+        raise ValueError(_refusal(f"call {volatile}()") if volatile else explain(error)) from None
 
     functions = tx.all(_Function, sql("functions"), ids=_FUNCTION_ID.findall(tree))
     if refused := next((function for function in functions if not function.is_allowed), None):
         what = f"use the operator {refused.operator}" if refused.operator else f"call {refused.name}()"
-        raise ValueError(f"may not {what}, whose result can change while the row does not")
+        raise ValueError(_refusal(what))
     if type_ := tx.value(sql("catalog_type"), ids=_TYPE_ID.findall(tree)):
         raise ValueError(f"may not use the type {type_}, whose values come from the catalog and not from a row")
     if _SESSION_VALUE in tree:
         raise ValueError("may not read the clock or the session, which change while the row does not")
     scope.objects.update(used)
+    scope.called.update(called)
+
+
+def _refusal(what: str) -> str:
+    return f"may not {what}, whose result can change while the row does not"
