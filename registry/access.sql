@@ -1,5 +1,6 @@
 -- name: found
-SELECT id, name, role::text, is_link, (last_used_at > now() - interval '1 minute') IS NOT TRUE
+SELECT id, name, role::text, is_link,
+       (last_used_at > now() - interval '1 minute') IS NOT TRUE AND current_setting('transaction_read_only') = 'off'
 FROM rowmill.tokens WHERE revoked_at IS NULL AND {chosen};
 
 -- name: by_token

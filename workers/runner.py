@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import psycopg
 
 from registry import pipelines
-from registry.database import OWN_LOCK_TIMEOUT_MS, explain, is_disconnect
+from registry.database import OWN_LOCK_TIMEOUT_MS, ReadOnlyServer, explain, is_disconnect
 from registry.declarations.jobs import Job
 from registry.declarations.kinds import parse_declaration
 from registry.declarations.sql_pipelines import SqlPipeline
@@ -70,7 +70,7 @@ class Runner:
                 if isinstance(declaration, Job):
                     return job_runs.carry_on(tenure, declaration, lambda: self._shop.takes_work, self._watching)
                 return sql_runs.carry_out(tenure, declaration)
-        except Interrupted:
+        except (Interrupted, ReadOnlyServer):
             return Later(0)
         except CLASHES:
             return Later(1)
