@@ -8,11 +8,12 @@ from collections.abc import Callable
 import psycopg
 
 from beat import retention
+from beat.answer_expiry import AnswerExpiry
 from registry import stalls
 from registry.capture import watch
 from registry.database import Database, outline
 from registry.errors import RowmillError
-from registry.ledger import orphans, plans, scans
+from registry.ledger import cancellations, orphans, plans, scans
 from registry.money import budgets
 from registry.operations import trends
 from registry.schema import require_current
@@ -31,6 +32,7 @@ _DUTY = 0.1
 class Chores:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._answer_expiry = AnswerExpiry(db)
         self._every: dict[Callable[[], bool | None], float] = {
             self.check_catalog: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
@@ -116,7 +118,7 @@ class Chores:
     def tidy(self) -> None:
         with self._db.transaction() as tx:
             tx.run(sql("held"))
-            tx.run(sql("cancelled_marks"))
+            cancellations.drop_returned_marks(tx)
             deleted = tx.column(sql("deleted_pipelines"))
         for pipeline_id in deleted:
             with self._db.transaction(bulk=True) as tx:
@@ -125,4 +127,4 @@ class Chores:
 
     def expire(self) -> bool:
         """Returns whether more is left."""
-        return retention.expire(self._db)
+        return any([retention.expire(self._db), self._answer_expiry.advance()])

@@ -8,14 +8,6 @@ SELECT c.oid::regclass::text FROM pg_class c
 WHERE c.relnamespace = 'rowmill'::regnamespace AND c.relname = ANY(%(tables)s::name[])
   AND pg_stat_get_dead_tuples(c.oid) > %(least)s + pg_stat_get_live_tuples(c.oid) / 2;
 
--- name: cancelled_marks
--- Grains that were in flight when their run was cancelled, and came back unserved.
-DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
-    SELECT e.ctid FROM rowmill.backfills b JOIN rowmill.pending e ON e.backfill_id = b.id
-    WHERE b.state IN ('cancelled', 'failed') AND b.finished_at > now() - interval '1 day' AND NOT e.live
-    FOR UPDATE OF e SKIP LOCKED
-));
-
 -- name: deleted_pipelines
 -- Whose delete was cut off between its two transactions.
 WITH RECURSIVE {log_heads}, {waiting_pipelines}

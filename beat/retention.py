@@ -1,4 +1,4 @@
-"""Deleting what is older than its retention period."""
+"""Deleting what is older than its retention period, unless current work or the status still depends on it."""
 
 from datetime import timedelta
 
@@ -9,32 +9,38 @@ from registry.sql import Statements
 sql = Statements(__file__)
 
 _EXPIRED_AT_ONCE = 10_000
+_EXPIRED_ERROR = "this error's text has expired; requeue the row to try it again"
+_EXPIRED_MESSAGE = "this run's message and logs have expired"
 
 
 def expire(db: Database) -> bool:
-    """Returns whether more is left."""
+    """Apply every rule but the one for answers, which is in `answer_expiry`. Returns whether more is left."""
     settings = db.settings
     history = timedelta(days=settings.history_retention_days)
-    letters = timedelta(days=settings.dead_letter_retention_days)
+    run_age = timedelta(days=settings.run_retention_days)
+    letter_age = timedelta(days=settings.dead_letter_retention_days)
     rules = [
-        ("answers", "answered_at", timedelta(days=settings.answer_retention_days), "true"),
         ("batched", "staged_at", timedelta(days=settings.answer_retention_days), "batch_id IS NULL"),
         ("yardsticks", "measured_at", history, "true"),
         ("trials", "expires_at", timedelta(0), "true"),
-        ("dead_letters", "failed_at", letters, "true"),
         ("audit", "at", history, "true"),
-        ("spend", "day", history, "true"),
-        # The first load stays: it is how a later walk knows that it is not the first.
-        ("backfills", "finished_at", history, "kind <> 'first_load'"),
-        ("runs", "finished_at", timedelta(days=settings.run_retention_days), "true"),
+        ("spend", "day", history, sql.script("spend_is_unneeded")),
+        ("backfills", "finished_at", history, sql.script("backfill_is_unneeded")),
+        ("runs", "finished_at", run_age, sql.script("run_is_unneeded", newest_runs=sql.script("newest_runs"))),
         ("samples", "at", trends.KEPT, "true"),
         ("sessions", "expires_at", timedelta(0), "true"),
         ("firings", "due_at", timedelta(days=1), "true"),
         ("processes", "expires_at", timedelta(hours=1), "role = 'worker' OR seen_at < now() - interval '7 days'"),
     ]
-    has_more = False
-    for table, time_column, age, also in rules:
-        with db.transaction(bulk=table != "answers") as tx:
-            statement = sql("expire", table=table, time=time_column, also=f"({also})")
-            has_more |= tx.run(statement, age=age, rows=_EXPIRED_AT_ONCE) == _EXPIRED_AT_ONCE
-    return has_more
+    counts = []
+    for table, time_column, age, condition in rules:
+        with db.transaction(bulk=True) as tx:
+            statement = sql("expire", table=table, time=time_column, condition=condition)
+            counts.append(tx.run(statement, age=age, rows=_EXPIRED_AT_ONCE))
+    with db.transaction(bulk=True) as tx:
+        counts.append(tx.run(sql("blank_dead_letters"), age=letter_age, error=_EXPIRED_ERROR, rows=_EXPIRED_AT_ONCE))
+    with db.transaction(bulk=True) as tx:
+        tx.run(sql("blank_newest_runs", newest_runs=sql.script("newest_runs")), age=run_age, message=_EXPIRED_MESSAGE)
+    with db.transaction(bulk=True) as tx:
+        tx.run(sql("blank_last_errors"), age=letter_age)
+    return _EXPIRED_AT_ONCE in counts

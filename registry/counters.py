@@ -7,7 +7,6 @@ from typing import Literal
 
 from registry.database import Transaction
 from registry.ledger.outcomes import Dead, Outcome, Write
-from registry.money.costs import Cost
 from registry.sql import as_json
 
 CallOutcome = Literal["ok", "invalid", "refused", "throttled", "error", "timeout", "setup"]
@@ -19,19 +18,15 @@ LATENCY_BUCKETS = [f"call_seconds:{bound}" for bound in LATENCY_BOUNDS]
 Counts = dict[str, float]
 
 
-def of_bills(outcomes: Sequence[CallOutcome], billed: Cost) -> Counts:
-    return {
-        **{f"calls:{outcome}": count for outcome, count in Counter(outcomes).items()},
-        "input_tokens": billed.input_tokens,
-        "output_tokens": billed.output_tokens,
-        "nanodollars": billed.nanodollars,
-    }
+def of_outcomes(outcomes: Sequence[CallOutcome]) -> Counts:
+    """Tokens and dollars are not counted here: a trigger on `rowmill.spend` adds whatever is booked there."""
+    return {f"calls:{outcome}": count for outcome, count in Counter(outcomes).items()}
 
 
-def of_calls(calls: Sequence[tuple[CallOutcome, float]], billed: Cost) -> Counts:
+def of_calls(calls: Sequence[tuple[CallOutcome, float]]) -> Counts:
     buckets = Counter([bisect_left(LATENCY_BOUNDS, seconds) for _, seconds in calls])
     return {
-        **of_bills([outcome for outcome, _ in calls], billed),
+        **of_outcomes([outcome for outcome, _ in calls]),
         **{LATENCY_BUCKETS[bucket]: count for bucket, count in buckets.items()},
         "call_seconds": sum(seconds for _, seconds in calls),
     }

@@ -70,7 +70,7 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
     paid = {answer.hash: as_json(answer.fields) for answer in flush.answers if answer.is_new}
     receipts = [Receipt(id_, *map(total, zip(*costs, strict=True))) for id_, costs in flush.receipts.items()]
     _note_receipts(flush, receipts)
-    counts = counters.of_calls(flush.calls, total([receipt.billed for receipt in receipts]))
+    counts = counters.of_calls(flush.calls)
     program = next((chunk.program for chunk in flush.chunks.values()), None)
     if program and (paid or flush.receipts or flush.withdrawn):
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
@@ -115,12 +115,12 @@ def _refined(flush: Flush) -> list[Outcome]:
     outcomes: list[Outcome] = []
     for answer in flush.answers:
         program = flush.chunks[answer.claims[0].lease.id].program
+        result_hash = program.requests.result_hash(answer.hash)
         try:
             values = refiners[program](answer.fields)
         except BadAnswer as error:
-            outcomes += [Dead(claim, "map", str(error), as_json(answer.fields)) for claim in answer.claims]
+            outcomes += [Dead(claim, "map", str(error), as_json(answer.fields), result_hash) for claim in answer.claims]
             continue
-        result_hash = program.requests.result_hash(answer.hash)
         is_saved = not (answer.is_new or answer.claims[0].answered)
         for claim in answer.claims:
             outcomes.append(Write(claim, result_hash, values, is_saved))

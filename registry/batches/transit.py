@@ -126,7 +126,7 @@ def take_back(tx: Transaction, batch: Batch, returned: Sequence[Returned]) -> No
     ((reservation_id, number),) = tx.tuples(sql("next_receipt"), id=batch.id)
     billed = total(each.billed for each in returned)
     budgets.account(tx, number, [budgets.Receipt(reservation_id, total(each.sent.worst for each in returned), billed)])
-    counters.add(tx, batch.pipeline_id, counters.of_bills([each.outcome for each in returned], billed))
+    counters.add(tx, batch.pipeline_id, counters.of_outcomes([each.outcome for each in returned]))
 
 
 def end(tx: Transaction, batch: Batch, *, answered: bool = False, delay: float = 0, forfeit: bool = False) -> None:

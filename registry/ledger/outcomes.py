@@ -84,6 +84,8 @@ class Dead(Struct, gc=False):
     stage: Stage
     error: str
     raw_answer: str | None = None
+    # Set if its answer is stored, so that retention keeps that answer for a requeue.
+    result_hash: str | None = None
 
 
 Outcome = Write | Remove | Keep | Leave | Wait | Defer | Dead

@@ -94,7 +94,7 @@ class Settler:
         for written, error in failed_writes:
             columns = [output.column for output in self._pipeline.deployed.question.outputs]
             answer = as_json(dict(zip(columns, written.values, strict=True)))
-            refused[written.claim.grain] = Dead(written.claim, "write", explain(error), answer)
+            refused[written.claim.grain] = Dead(written.claim, "write", explain(error), answer, written.result_hash)
         return [refused.get(outcome.claim.grain, outcome) for outcome in outcomes]
 
     def _hand_back(self, tx: Transaction, waits: list[Wait]) -> None:
@@ -120,6 +120,7 @@ class Settler:
                 "error": storable(dead.error, MAX_ERROR_CHARACTERS),
                 "raw_answer": dead.raw_answer and storable(dead.raw_answer, MAX_RAW_ANSWER_CHARACTERS),
                 "input_hash": dead.claim.input_hash,
+                "result_hash": dead.result_hash,
                 "attempts": dead.claim.attempts + 1,
             }
             for dead in letters

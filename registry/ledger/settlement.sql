@@ -43,12 +43,14 @@ FROM waits w LEFT JOIN unended b ON b.id = w.batch_id,
 -- name: bury
 -- A letter that fails again after a requeue still belongs to the run that it came from.
 INSERT INTO rowmill.dead_letters AS d
-    (pipeline_id, grain, stage, backfill_id, error, raw_answer, input_hash, generation, attempts)
-SELECT %(id)s, grain, stage, backfill_id, error, raw_answer, decode(input_hash, 'hex'), %(generation)s, attempts
+    (pipeline_id, grain, stage, backfill_id, error, raw_answer, input_hash, result_hash, generation, attempts)
+SELECT %(id)s, grain, stage, backfill_id, error, raw_answer, decode(input_hash, 'hex'), result_hash, %(generation)s, attempts
 FROM json_to_recordset(%(rows)s::json) AS w (
-    grain text, stage rowmill.stage, backfill_id bigint, error text, raw_answer text, input_hash text, attempts smallint
+    grain text, stage rowmill.stage, backfill_id bigint, error text, raw_answer text, input_hash text,
+    result_hash uuid, attempts smallint
 )
 ON CONFLICT (pipeline_id, grain) DO UPDATE SET
     state = 'dead', stage = excluded.stage, error = excluded.error, raw_answer = excluded.raw_answer,
     backfill_id = coalesce(excluded.backfill_id, CASE WHEN d.state = 'requeued' THEN d.backfill_id END),
-    input_hash = excluded.input_hash, generation = excluded.generation, attempts = excluded.attempts, failed_at = now();
+    input_hash = excluded.input_hash, result_hash = excluded.result_hash,
+    generation = excluded.generation, attempts = excluded.attempts, failed_at = now();

@@ -15,7 +15,7 @@ from psycopg.errors import QueryCanceled
 
 from registry import pipelines
 from registry.database import ROW_ERRORS, Transaction
-from registry.ledger import leases
+from registry.ledger import cancellations, leases
 from registry.ledger.outcomes import Force
 from registry.pipelines import Pipeline
 from registry.planning import grains
@@ -147,6 +147,8 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
     if run.first_day and not plan.time_column:
         tx.run(sql("fail"), id=run.id, reason="its time column is gone")
         return
+    # A new mark would merge into one of a cancelled backfill, which is never claimed.
+    cancellations.drop_returned_marks(tx, pipeline.id)
     route = _source_route(tx, pipeline, run) if run.phase == "source" else _orphan_route(pipeline, run.phase)
     try:
         with tx.savepoint():

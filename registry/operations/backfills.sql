@@ -1,7 +1,7 @@
 -- name: runs
 -- A run is done with what it has marked, less what is still queued or in flight.
 SELECT b.*, now() AS now,
-       CASE WHEN b.finished_at IS NOT NULL THEN b.marked ELSE b.marked
+       CASE WHEN b.state = 'done' THEN b.marked ELSE b.marked
            - (SELECT count(*) FROM rowmill.pending WHERE backfill_id = b.id)
            - (SELECT count(*) FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id)
        END AS done,
@@ -21,12 +21,12 @@ WITH dropped AS (
 ), excused AS (
     UPDATE rowmill.groups SET dirty = false, ready_at = NULL, force = 'none', backfill_id = NULL,
         stale_at = CASE WHEN last_evaluated_at IS NOT NULL THEN stale_at END
-    WHERE backfill_id = %(run)s
+    WHERE backfill_id = %(run)s RETURNING 1
 ), unforced AS (
     UPDATE rowmill.pending SET backfill_id = NULL, force = 'none' WHERE backfill_id = %(run)s AND live RETURNING 1
 )
 UPDATE rowmill.backfills b SET state = 'cancelled', reason = NULL, finished_at = now(),
-    marked = greatest(0, marked - (SELECT count(*) FROM dropped) - (SELECT count(*) FROM unforced))
+    marked = greatest(0, marked - (SELECT count(*) FROM (TABLE dropped UNION ALL TABLE excused UNION ALL TABLE unforced) unserved))
 WHERE id = %(run)s;
 
 -- name: overlaps_a_reconciliation

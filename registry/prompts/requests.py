@@ -13,7 +13,7 @@ from registry.prompts.caching import fixed_lead
 from registry.prompts.dialects import request_body
 from registry.prompts.template import TOKEN_CAPS, placeholders, substitute
 from registry.settings import Provider
-from registry.sql import as_json
+from registry.sql import as_json, literal
 
 # Room for a reasoning model to think. Only what is used is billed, but budgets reserve all of it.
 DEFAULT_TOKEN_CAP = 4096
@@ -28,6 +28,16 @@ _PACK_INSTRUCTION = (
 )
 _LEAD_INSTRUCTION = "\n\nAll of the above is the opening of each request below.\n"
 _LONG_LEAD = 500
+
+
+def result_hash_sql(request_hash: str, provider: str, refinements: Sequence[str | None]) -> str:
+    """`Requests.result_hash` in SQL. `request_hash` is SQL for a uuid, and `refinements` is each output's JSONata."""
+    if not any(refinements):
+        return request_hash
+    prefix, suffix = (provider.encode() + b"\0").hex(), as_json(refinements).encode().hex()
+    text = f"convert_to(encode(uuid_send({request_hash}), 'hex'), 'UTF8')"
+    hashed = f"decode({literal(prefix)}, 'hex') || {text} || decode({literal(suffix)}, 'hex')"
+    return f"left(encode(sha256({hashed}), 'hex'), 32)::uuid"
 
 
 class Requests:

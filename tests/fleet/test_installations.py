@@ -107,11 +107,9 @@ def test_a_disabled_pipelines_log_is_bounded_and_a_walk_replaces_it(new_site):
 def test_retention_removes_only_what_is_old(new_site):
     site = new_site()
     processes = site.start()
-    pipe = site.pipe(4)
-    pipe.behave(*({"contains": f"row {n}", "fault": "refusal"} for n in (1, 2)))
-    pipe.run()
+    site.pipe(4).run()
     site.stop(*processes)
-    ages = {"answers": "answered_at", "dead_letters": "failed_at", "audit": "at", "spend": "day"}
+    ages = {"audit": "at", "spend": "day"}
     before = {table: site.value(f"SELECT count(*) FROM rowmill.{table}") for table in ages}
     for table, column in ages.items():
         one = f"(SELECT min(ctid) FROM rowmill.{table})"

@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Recognise restored copies and logical subscribers, and keep the answers that rows use."""
 
 from pathlib import Path
 

@@ -1,0 +1,106 @@
+"""Deleting the stored answers that are old and that no row uses.
+
+Writing a row records nothing about its answer. Instead a daily pass reads each target once, and renews the answers
+that are in use and past half of their retention. So an answer outlives its last row by at least about half of the
+retention, which covers the time between a truncate and the reload.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+
+import psycopg
+
+from registry import pipelines
+from registry.database import Database, Transaction, is_disconnect, outline
+from registry.pipelines import Pipeline
+from registry.prompts.requests import result_hash_sql
+from registry.sql import Statements
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+# A pass a day, at the default retention of 90 days.
+_PASSES_PER_RETENTION = 90
+# The most hashes that one read brings into memory, and the most answers that one transaction changes.
+_READ_AT_ONCE, _CHANGED_AT_ONCE = 1_000_000, 10_000
+_SECONDS_PER_CALL = 1.0
+# How long an expired answer is spared while its pipeline's target may be about to be filled again.
+_GRACE = timedelta(days=7)
+
+
+class AnswerExpiry:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._retention = timedelta(days=db.settings.answer_retention_days)
+        self._steps: Iterator[None] | None = None
+        self._next_pass_at = 0.0
+
+    def advance(self) -> bool:
+        """Work on the current pass for about a second, or start one if it is due. Returns whether more is left."""
+        began = time.monotonic()
+        if self._steps is None and began < self._next_pass_at:
+            return False
+        # After an error the pass starts again, so that nothing is deleted on the strength of half a check.
+        steps, self._steps = self._steps or self._run_pass(), None
+        for _ in steps:
+            if time.monotonic() - began > _SECONDS_PER_CALL:
+                self._steps = steps
+                return True
+        self._next_pass_at = began + self._retention.total_seconds() / _PASSES_PER_RETENTION
+        return False
+
+    def _run_pass(self) -> Iterator[None]:
+        with self._db.transaction() as tx:
+            now = tx.now()
+            if not tx.value(sql("any_older"), before=now - self._retention / 2):
+                return
+            pipeline_ids = tx.column(sql("model_pipelines"))
+        refilling: list[str] = []
+        has_read_all = True
+        for pipeline_id in pipeline_ids:
+            try:
+                with self._db.transaction() as tx:
+                    pipeline = pipelines.by_id(tx, pipeline_id)
+                    if pipeline is None or pipeline.plan is None or not pipeline.plan.calls_a_model:
+                        continue
+                    in_use = _in_use(tx, pipeline)
+                yield from self._change(in_use, "renew", id=pipeline_id, before=now - self._retention / 2)
+                with self._db.transaction(bulk=True) as tx:
+                    if tx.value(sql("may_be_refilled", target=pipeline.deployed.target), id=pipeline_id):
+                        refilling.append(pipeline.name)
+            except Exception as error:
+                if isinstance(error, psycopg.Error) and is_disconnect(error):
+                    raise
+                has_read_all = False
+                log.warning(
+                    "cannot tell which answers are in use", extra={"pipeline_id": pipeline_id, "error": outline(error)}
+                )
+        # Any pipeline may use any answer, so a target that could not be read puts all of them in doubt.
+        doubt = {"refilling": refilling, "has_read_all": has_read_all, "grace": min(_GRACE, self._retention)}
+        yield from self._change(sql("expired"), "spare_or_delete", before=now - self._retention, **doubt)
+
+    def _change(self, selection: str, change: str, **values: object) -> Iterator[None]:
+        """Apply a statement to the selected answers, in short transactions that hold no lock on any target."""
+        while True:
+            with self._db.transaction(bulk=True) as tx:
+                read = sql.script("in_batches", selection=selection)
+                batches = tx.column(read, most=_READ_AT_ONCE, batch=_CHANGED_AT_ONCE, **values)
+            yield
+            changed = 0
+            for hashes in batches:
+                with self._db.transaction() as tx:
+                    changed += tx.run(sql.script(change, locked=sql.script("locked")), hashes=hashes, **values)
+                yield
+            if len(batches) * _CHANGED_AT_ONCE < _READ_AT_ONCE or not changed:
+                return
+
+
+def _in_use(tx: Transaction, pipeline: Pipeline) -> str:
+    """A query for the answers that the pipeline's rows use. A stale row has the hash of an earlier generation."""
+    plan = pipeline.deployed
+    refinements = [[output.jsonata for output in plan.question.outputs]]
+    refinements += tx.column(sql("deployed_refinements"), id=pipeline.id)
+    hashes = {result_hash_sql("a.request_hash", plan.question.provider, each) for each in refinements}
+    return " UNION ".join(sql("in_use", target=plan.target, result_hash=result_hash) for result_hash in sorted(hashes))
