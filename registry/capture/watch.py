@@ -3,7 +3,7 @@
 import logging
 
 from registry import pipelines
-from registry.capture import functions
+from registry.capture import cursors, functions
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
@@ -11,6 +11,7 @@ from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem
 from registry.ledger import plans, walks
 from registry.pipelines import Pipeline
+from registry.planning import dependencies
 from registry.planning.catalog import Catalog
 from registry.planning.compiler import compile_plan
 from registry.planning.plan import Plan
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def out_of_date(tx: Transaction) -> list[int]:
-    return tx.column(sql("digests", which="true"))
+    return tx.column(_digests_query("true"))
 
 
 def is_current(tx: Transaction, pipeline: Pipeline) -> bool:
@@ -35,7 +36,12 @@ def is_current(tx: Transaction, pipeline: Pipeline) -> bool:
 
 def _digests(tx: Transaction, pipeline_id: int) -> list[tuple[int, str, str]]:
     """Nothing if they are as they were."""
-    return tx.tuples(sql("digests", which=f"id = {pipeline_id}"))
+    return tx.tuples(_digests_query(f"id = {pipeline_id}"))
+
+
+def _digests_query(which: str) -> str:
+    pieces = {name: sql.script(name) for name in ("dependency_version", "application_objects")}
+    return sql("digests", which=which, **pieces)
 
 
 def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
@@ -67,6 +73,10 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | Workflow | None:
             log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": reason})
         pipelines.update(tx, pipeline_id, hold_reason=reason, contract_digest=contract, storage_digest=storage)
         return None
+    if isinstance(plan, Plan) and dependencies.record(tx, pipeline_id, plan.dependencies):
+        # The digests did not cover these yet.
+        pipelines.update(tx, pipeline_id, contract_digest=None)
+        return _catch_up(tx, pipeline_id)
     if not Capture(tx, pipeline_id, plan).is_intact():
         pipelines.update(tx, pipeline_id, storage_digest=None)
         return plan
@@ -77,6 +87,7 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | Workflow | None:
         pipeline = plans.replace(tx, pipeline, plan, pipeline.generation)
         if pipeline.storage_digest != storage or pipeline.hold_reason:
             walks.reconcile(tx, pipeline)
+            cursors.request(tx, [pipeline_id], compare=True)
     elif (pipeline.storage_digest != storage or pipeline.hold_reason) and plan.watches and not plan.parameters:
         runs.trigger(tx, pipeline, "change", "update")
     pipelines.update(tx, pipeline_id, hold_reason=None, contract_digest=contract, storage_digest=storage)

@@ -2,8 +2,9 @@
 -- Reads the catalog only and takes no lock on any table, so a migration under way cannot block it.
 -- The contract is what a plan is compiled from. Storage is what can change rows without firing a trigger: a rewrite,
 -- a partition coming or going, a trigger switched off. xmin shows what was undone again between two looks.
+-- So can a change to a function, a type or another of the plan's dependencies.
 WITH RECURSIVE watched AS MATERIALIZED (
-    SELECT id, contract_digest, storage_digest, watched, place, to_regclass(tables.name) AS root
+    SELECT id, contract_digest, storage_digest, hold_reason IS NOT NULL AS is_held, watched, place, to_regclass(tables.name) AS root
     FROM rowmill.pipelines, unnest(target || inputs) WITH ORDINALITY AS tables (name, place)
     WHERE started_at IS NOT NULL AND {which}
 ), roots AS (
@@ -30,22 +31,61 @@ WITH RECURSIVE watched AS MATERIALIZED (
         ), ',' ORDER BY member) AS storage
         FROM tree GROUP BY root
     ) files
+), needed AS MATERIALIZED (
+    SELECT * FROM rowmill.dependencies WHERE pipeline_id IN (SELECT id FROM watched)
+), versions AS MATERIALIZED (
+    SELECT d.*, {dependency_version} AS version FROM (SELECT DISTINCT kind, schema, name FROM needed) d
+), meanings AS MATERIALIZED (
+    SELECT pipeline_id AS id, 1 AS place, string_agg(version, ';' ORDER BY kind, schema, name) AS meaning
+    FROM needed JOIN versions USING (kind, schema, name) GROUP BY 1
 ), current AS (
     SELECT w.id, w.contract_digest, w.storage_digest,
-           md5(string_agg(concat(d.contract, (
+           md5(string_agg(concat(d.contract, CASE WHEN w.is_held THEN ({application_objects}) END, (
                SELECT string_agg(concat(f.xmin, {function_can_write}), ',' ORDER BY g.tgname)
                FROM pg_trigger g JOIN pg_proc f ON f.oid = g.tgfoid
                WHERE g.tgrelid = w.root AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
            )), '/' ORDER BY w.place)) AS contract,
-           md5(string_agg(concat(d.storage, CASE WHEN w.place > 1 THEN concat((
+           md5(string_agg(concat(d.storage, m.meaning, CASE WHEN w.place > 1 THEN concat((
                SELECT string_agg(concat(g.oid, g.tgenabled, g.xmin), ',' ORDER BY g.oid) FROM pg_trigger g
                WHERE g.tgrelid = ANY(d.members) AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
            ), (
                SELECT string_agg(xmin::text, ',' ORDER BY attnum) FROM pg_attribute
                WHERE attrelid = w.root AND attname = ANY(w.watched::name[])
            )) END), '/' ORDER BY w.place)) AS storage
-    FROM watched w LEFT JOIN digests d USING (root)
+    FROM watched w LEFT JOIN digests d USING (root) LEFT JOIN meanings m USING (id, place)
     GROUP BY 1, 2, 3
 )
 SELECT id, contract, storage FROM current
 WHERE (contract, storage) IS DISTINCT FROM (contract_digest, storage_digest);
+
+-- name: dependency_version
+-- Changes whenever the dependency `d` does. Objects with an OID below 16384 came with PostgreSQL.
+CASE d.kind
+WHEN 'function' THEN (
+    SELECT string_agg(concat(oid, ' ', xmin), ',' ORDER BY oid) FROM pg_proc WHERE proname = d.name AND oid::bigint >= 16384
+) WHEN 'operator' THEN (
+    SELECT string_agg(concat(oid, ' ', xmin), ',' ORDER BY oid) FROM pg_operator WHERE oprname = d.name AND oid::bigint >= 16384
+) WHEN 'type' THEN (
+    SELECT concat_ws(' ', t.oid, t.xmin,
+        (SELECT string_agg(xmin::text, ',' ORDER BY oid) FROM pg_enum WHERE enumtypid = t.oid),
+        (SELECT string_agg(xmin::text, ',' ORDER BY oid) FROM pg_constraint WHERE contypid = t.oid),
+        (SELECT string_agg(xmin::text, ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = t.typrelid))
+    FROM pg_type t WHERE typname = d.name AND typnamespace = to_regnamespace(quote_ident(d.schema))
+) WHEN 'collation' THEN (
+    SELECT string_agg(concat(oid, ' ', xmin), ',' ORDER BY oid) FROM pg_collation
+    WHERE collname = d.name AND collnamespace = to_regnamespace(quote_ident(d.schema))
+) WHEN 'view' THEN (
+    SELECT string_agg(concat(r.oid, ' ', r.xmin), ',') FROM pg_class c JOIN pg_rewrite r ON r.ev_class = c.oid AND r.ev_type = '1'
+    WHERE c.relname = d.name AND c.relnamespace = to_regnamespace(quote_ident(d.schema))
+) WHEN 'text_search' THEN (
+    SELECT concat(count(*), ' ', sum(m.xmin::text::bigint)) FROM pg_ts_config c JOIN pg_ts_config_map m ON m.mapcfg = c.oid
+    WHERE c.cfgname = d.name AND c.cfgnamespace = to_regnamespace(quote_ident(d.schema))
+) END;
+
+-- name: application_objects
+-- A plan that does not compile cannot say what it needs, so a held pipeline is tried again when any function or
+-- operator changes. PostgreSQL computes this once for all held pipelines, and not at all if there is none.
+SELECT concat(count(*), ' ', sum(xmin::text::bigint)) FROM (
+    SELECT xmin FROM pg_proc WHERE oid >= 16384 AND pronamespace <> 'rowmill'::regnamespace
+    UNION ALL SELECT xmin FROM pg_operator WHERE oid >= 16384
+) objects;

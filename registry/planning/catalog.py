@@ -133,6 +133,9 @@ class Catalog:
         allowed: bool | None = self.tx.value(sql("may_create_in"), schema=schema)
         return allowed
 
+    def unsteady_functions(self, names: set[str]) -> list[str]:
+        return self.tx.column(sql("unsteady_functions"), names=sorted(names))
+
     def aggregates(self, names: set[str], arguments: int | None = None) -> set[str]:
         return set(self.tx.column(sql("aggregates"), names=sorted(names), arguments=arguments))
 

@@ -67,6 +67,11 @@ FROM pg_constraint k JOIN pg_class c ON c.oid = k.confrelid JOIN pg_namespace n 
 WHERE k.conrelid = %(table)s::oid AND k.contype = 'f' AND k.conparentid = 0
 ORDER BY k.conname;
 
+-- name: unsteady_functions
+-- Those of the named functions whose result can depend on more than their arguments.
+SELECT proname::text FROM pg_proc WHERE proname = ANY(%(names)s::name[])
+GROUP BY proname HAVING bool_or(provolatile = 'v') OR NOT bool_or(provolatile = 'i');
+
 -- name: aggregates
 SELECT DISTINCT proname::text FROM pg_proc
 WHERE (%(names)s::name[] IS NULL OR proname = ANY(%(names)s::name[]))

@@ -80,7 +80,6 @@ def of_source(tx: Transaction, source_id: int) -> list[CatalogObject]:
     return tx.all(CatalogObject, sql("of_source"), id=source_id)
 
 
-def record(tx: Transaction, pipeline_id: int, dependencies: list[Dependency]) -> None:
-    """Store them where the catalog watch reads them without decoding a plan."""
-    tx.run("DELETE FROM rowmill.dependencies WHERE pipeline_id = %(id)s", id=pipeline_id)
-    tx.run(sql("record"), id=pipeline_id, dependencies=as_json(dependencies))
+def record(tx: Transaction, pipeline_id: int, dependencies: list[Dependency]) -> bool:
+    """Store them where the catalog watch reads them without decoding a plan. Returns whether they have changed."""
+    return bool(tx.value(sql("record"), id=pipeline_id, dependencies=as_json(dependencies)))

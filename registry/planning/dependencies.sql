@@ -61,6 +61,12 @@ SELECT 'pg_collation'::regclass::bigint, unnest(%(collations)s::regcollation[]):
 SELECT tableoid::bigint AS catalog_id, oid::bigint AS id FROM pg_class WHERE oid = %(id)s::oid AND relkind = 'v';
 
 -- name: record
-INSERT INTO rowmill.dependencies (pipeline_id, kind, schema, name)
-SELECT %(id)s, * FROM json_to_recordset(%(dependencies)s::json) AS d (kind text, schema name, name name)
-ON CONFLICT DO NOTHING;
+WITH wanted AS (
+    SELECT * FROM json_to_recordset(%(dependencies)s::json) AS d (kind text, schema name, name name)
+), added AS (
+    INSERT INTO rowmill.dependencies (pipeline_id, kind, schema, name) SELECT %(id)s, * FROM wanted
+    ON CONFLICT DO NOTHING RETURNING 1
+), removed AS (
+    DELETE FROM rowmill.dependencies WHERE pipeline_id = %(id)s AND (kind, schema, name) NOT IN (TABLE wanted) RETURNING 1
+)
+SELECT EXISTS (TABLE added) OR EXISTS (TABLE removed);
