@@ -11,6 +11,7 @@ from registry.database import Transaction, explain, is_disconnect
 from registry.declarations.jobs import Job
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
+from registry.steps import partial_inputs
 from registry.steps.step import Step
 from registry.steps.turn import Turn
 from registry.workflows import progress
@@ -48,7 +49,7 @@ def carry_on(tenure: Tenure, job: Job, may_go_on: Callable[[], bool], watching: 
         turn = Turn(own, job, step.name, states)
         try:
             with watching(own) if has_grace else nullcontext():
-                later = _take_turn(turn, step)
+                later = _take_turn(turn, job, step)
         except OverLimit as error:
             if not _fail_if_started(turn, step, error):
                 raise
@@ -93,7 +94,7 @@ def _fail_if_started(turn: Turn, step: Step, error: OverLimit) -> bool:
     return is_started
 
 
-def _take_turn(turn: Turn, step: Step) -> Later | None:
+def _take_turn(turn: Turn, job: Job, step: Step) -> Later | None:
     tenure = turn.tenure
     with tenure.transaction() as tx:
         if not turn.is_resumed and _has_ended_before(step, turn):
@@ -115,6 +116,9 @@ def _take_turn(turn: Turn, step: Step) -> Later | None:
         progress.record(tx, tenure.run.id, step.name, "running")
     try:
         tenure.allowance.check()
+        # Deploying refuses such a step, but an earlier release did not.
+        if fault := partial_inputs.faults(job.steps).get(step.name):
+            raise RowmillError(fault)
         return step.run(turn)
     except (Stopped, *CLASHES):
         raise

@@ -12,7 +12,7 @@ from registry.workflows.connections import connections
 from registry.workflows.graphs import Node
 from registry.workflows.tenure import End, Tenure
 from registry.workflows.workspace import Staged
-from registry.workflows.writes import Refresh
+from registry.workflows.writes import Refresh, Written
 
 
 def carry_out(tenure: Tenure, declaration: SqlPipeline) -> End:
@@ -60,19 +60,10 @@ def carry_out(tenure: Tenure, declaration: SqlPipeline) -> End:
     return conclude(tenure, written)
 
 
-def conclude(tenure: Tenure, written: Mapping[str, int]) -> End:
+def conclude(tenure: Tenure, written: Mapping[str, Written]) -> End:
     run = tenure.run
     with tenure.transaction() as tx:
         for name, rows in written.items():
-            line = (
-                f"{'would insert, change or remove' if run.dry_run else 'inserted, changed or removed'} {counted(rows)}"
-            )
-            progress.record(
-                tx,
-                run.id,
-                name,
-                "succeeded",
-                figures={"rows_to_write" if run.dry_run else "rows_written": rows},
-                log=[line],
-            )
+            figures, line = rows.figures(is_dry=run.dry_run), rows.log_line(is_dry=run.dry_run)
+            progress.record(tx, run.id, name, "succeeded", figures=figures, log=[line])
     return End("succeeded")

@@ -9,7 +9,7 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 from registry.declarations.names import TableName
 from registry.declarations.workflows import Runnable, Word
 from registry.errors import Invalid, Location, Problem, suggest
-from registry.steps import KINDS
+from registry.steps import KINDS, partial_inputs
 from registry.steps.step import Step
 from registry.validation import contradictions
 from registry.workflows import templates
@@ -84,7 +84,10 @@ class Job(Runnable):
         return [table for step in self.steps for table in step.writes()]
 
     def gaps(self) -> list[Problem]:
-        return [Problem(("steps",), "is required")] * (not self.steps)
+        if not self.steps:
+            return [Problem(("steps",), "is required")]
+        faults = partial_inputs.faults(self.steps)
+        return [Problem(("steps", n), faults[step.name]) for n, step in enumerate(self.steps) if step.name in faults]
 
 
 def _wiring(step: Step, earlier: dict[str, Step]) -> Iterator[tuple[Location, str]]:

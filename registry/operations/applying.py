@@ -8,6 +8,8 @@ from registry import pipelines
 from registry.database import Database, Transaction
 from registry.declarations.files import Draft
 from registry.declarations.ordering import feeders, in_dependency_order
+from registry.declarations.sql_pipelines import SqlPipeline
+from registry.errors import Invalid
 from registry.estimates.estimator import refuse_above
 from registry.operations import control, versions
 from registry.operations.arguments import Generation, Usd
@@ -16,6 +18,7 @@ from registry.operations.diffing import diff
 from registry.operations.running import Values
 from registry.operations.versions import Change, all_or_none, save_draft
 from registry.pipelines import Pipeline
+from registry.workflows import removals
 
 
 class Applied(Struct, frozen=True):
@@ -50,6 +53,8 @@ def apply(
             pipeline, notes = deploy_workflow(
                 db, tx, actor, before, saved.generation, adopt=adopt, make_tables=make_tables
             )
+            if removed := unconfirmed.get(saved.name):
+                raise Invalid(removal.problem() for removal in removed)
         else:
             pipeline, compiled = deploy_version(
                 tx, db.settings, actor, before, saved.generation, allow_delete=allow_delete
@@ -72,6 +77,12 @@ def apply(
     ordered = in_dependency_order(drafts)
     if max_usd is not None:
         refuse_above(max_usd, {each.name: [each.added, each.stale] for each in diff(db, drafts).pipelines})
+    # These SELECTs may take long, so they run before the registry is locked.
+    unconfirmed = {
+        draft.declaration.name: removals.find(db, draft.declaration, values or {})
+        for draft in drafts
+        if isinstance(draft.declaration, SqlPipeline) and not allow_delete
+    }
     results = db.insist(lambda tx: all_or_none(tx, ordered, lambda draft: apply_one(tx, draft)), bulk=True)
     for result in results:
         result.notes.extend(control.start_capture(db, result.name))

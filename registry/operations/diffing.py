@@ -10,6 +10,7 @@ from registry.declarations.edits import Edit, edits
 from registry.declarations.files import Draft, complaint
 from registry.declarations.model import Declaration
 from registry.declarations.ordering import feeders, in_dependency_order
+from registry.declarations.sql_pipelines import SqlPipeline
 from registry.errors import Invalid
 from registry.estimates.estimator import Estimator, Price
 from registry.estimates.ranges import Range, summed
@@ -22,6 +23,7 @@ from registry.operations.versions import Change, require_free
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.settings import Settings
+from registry.workflows import removals
 
 
 class PipelineDiff(Struct):
@@ -57,6 +59,8 @@ def diff(db: Database, drafts: Sequence[Draft]) -> Diff:
             # One transaction each, so that no snapshot is held for all of them.
             with rehearsal.reading(db) as tx:
                 found[name] = _of_one(tx, db.settings, draft, changing)
+            if isinstance(draft.declaration, SqlPipeline) and found[name].change != "unchanged":
+                _count_removals(db, draft.declaration, found[name])
         except Invalid as invalid:
             faults.append((draft, invalid.problems))
     if faults:
@@ -105,6 +109,14 @@ def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[st
     except ROW_ERRORS as error:
         _give_up(result, declaration, f"reading its rows fails: {explain(error)}")
     return result
+
+
+def _count_removals(db: Database, declaration: SqlPipeline, result: PipelineDiff) -> None:
+    for removal in removals.find(db, declaration, {}):
+        if removal.rows is None:
+            result.notes.append(removal.problem().message)
+        else:
+            result.removed += removal.rows
 
 
 def _give_up(result: PipelineDiff, declaration: Declaration, reason: str) -> None:

@@ -148,7 +148,10 @@ def _into_existing(
     for column in (column for column in types if read_as[column] != types[column]):
         _refuse_changed_values(workspace, staged, column, types[column])
     write = Write(table.name, mode, keys[0] if keys and mode != "append" else ())
-    Writer(workspace, write, staged, table.name.sql, types).write(is_empty=False, is_whole=False)
+    writer = Writer(workspace, write, staged, table.name.sql, types)
+    if empty := writer.null_key_columns:
+        raise RowmillError(f"a key may not be NULL, and a row has {empty[0]} = null")
+    writer.write(is_empty=False, is_whole=False)
     for column in types:
         if sequence := tx.value(
             "SELECT pg_get_serial_sequence(%(table)s, %(column)s)", table=table.name.sql, column=column

@@ -19,6 +19,7 @@ class _TableStep(RowsStep):
     table: Table
 
     gives_rows: ClassVar = True
+    figures: ClassVar = ("rows_removed",)
 
     def writes(self) -> list[TableName]:
         return [TableName.parse(self.table)]
@@ -35,7 +36,8 @@ class _TableStep(RowsStep):
             )
             table = outputs.placed(space.tx, write.table).sql
             ((rows,),) = space.rows(f"SELECT count(*) FROM {table}")
-            turn.done(space.tx, data=Data(table, rows, None), rows_written=written)
+            turn.log(written.log_line())
+            turn.done(space.tx, data=Data(table, rows, None), rows_written=written.total, rows_removed=written.removed)
 
 
 class Upsert(_TableStep):

@@ -1,6 +1,6 @@
 """Write rows into a table of another database, in one transaction there."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,7 @@ from registry.sql import listed, quoted, verbatim
 from registry.steps.step import RowsStep
 from registry.steps.turn import Turn
 from registry.workflows.connections import connections
+from registry.workflows.writes import Written
 
 _BATCH_ROWS = 2000
 # These travel as values. Every other type travels as its text.
@@ -35,6 +36,8 @@ class WriteOut(RowsStep):
     mode: Literal["merge", "overwrite", "append"] = "merge"
     key: Columns = Field(default_factory=list)
 
+    figures: ClassVar = ("rows_removed",)
+
     @model_validator(mode="after")
     def _has_a_key_to_merge_by(self) -> Self:
         if bool(self.key) != (self.mode == "merge"):
@@ -53,9 +56,10 @@ class WriteOut(RowsStep):
             for column in (column for column in self.key if column not in staged.columns):
                 raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
             space.tx.allow_pauses()
+            removed = 0
             if self.mode != "append" or remote.is_first_delivery(turn.receipt):
                 if self.mode == "overwrite":
-                    remote.execute(verbatim(f"DELETE FROM {remote.table(self.table)}"))
+                    removed = remote.execute(verbatim(f"DELETE FROM {remote.table(self.table)}"))
                 values = (
                     quoted(name) + "::text" * (not type_.startswith(_NATIVE) or type_.endswith("]"))
                     for name, type_ in staged.columns.items()
@@ -70,4 +74,6 @@ class WriteOut(RowsStep):
                     )
                 turn.tenure.fence(space.tx)
                 remote.commit()
-            turn.done(space.tx, rows_written=staged.rows)
+            written = Written.by_replacing(staged.rows, removed)
+            turn.log(written.log_line())
+            turn.done(space.tx, rows_written=written.total, rows_removed=written.removed)

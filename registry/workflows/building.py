@@ -14,7 +14,7 @@ from registry.workflows.graphs import Graph, Node
 from registry.workflows.outputs import NeedsFullRefresh
 from registry.workflows.publishing import after_merge, publish, rehearse
 from registry.workflows.workspace import CLASHES, Spool, Staged, Workspace
-from registry.workflows.writes import Refresh
+from registry.workflows.writes import Refresh, Written
 
 _LOCK_ATTEMPTS = 25
 
@@ -83,7 +83,7 @@ class Build:
                     keeps_rows = most is None and self._refresh != "rows"
                     table = (
                         after_merge(workspace, node.write, staged)
-                        if node.write and node.write.key and keeps_rows
+                        if node.write and node.write.mode == "merge" and keeps_rows
                         else staged.table
                     )
                     workspace.tx.script(f"ANALYZE {table}; GRANT SELECT ON {table} TO {workspace.sandbox.role}")
@@ -91,7 +91,7 @@ class Build:
             self.staged[node.name] = staged
             self._ended(node, staged)
 
-    def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> int:
+    def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> Written:
         assert node.write
         with _blaming(node):
             return publish(workspace, pipeline, node.write, self.staged[node.name], self._refresh)
@@ -102,7 +102,7 @@ class Build:
             with _blaming(node), workspace.tx.savepoint():
                 rehearse(workspace, pipeline, node.write, self.staged[node.name], keep=keep)
 
-    def publish(self, workspace: Workspace, pipeline: str) -> dict[str, int]:
+    def publish(self, workspace: Workspace, pipeline: str) -> dict[str, Written]:
         """While it waits for one table it gives up all the others, so that it is never part of a deadlock."""
         attempts, tables = 0, [node for node in self._graph.nodes if node.write]
         while True:

@@ -11,11 +11,11 @@ from registry.declarations.names import TableName
 from registry.declarations.sql_pipelines import Destination, SqlPipeline
 from registry.errors import Invalid, Location, Problem, suggest
 from registry.settings import Connection
-from registry.workflows import lexing, scripts, selects, templates
+from registry.workflows import lexing, partial_runs, scripts, selects, templates
 from registry.workflows.lexing import Flaw
 from registry.workflows.selects import Select
 from registry.workflows.templates import Values
-from registry.workflows.writes import Write
+from registry.workflows.writes import Mode, Write
 
 MAX_NODES = 500
 
@@ -31,6 +31,8 @@ class Node:
     # What stands for each table that its text names: another node, or a table of this database.
     needs: dict[TableName, str] = field(default_factory=dict)
     reads: dict[TableName, TableName] = field(default_factory=dict)
+    # Those in a statement's own text, such as `run.day`.
+    placeholders: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,15 @@ class _Compiler:
             raise Invalid(self._problems)
         try:
             order = TopologicalSorter({name: list(node.needs.values()) for name, node in self._nodes.items()})
-            return Graph([self._nodes[name] for name in order.static_order()])
+            nodes = [self._nodes[name] for name in order.static_order()]
         except CycleError as error:
             loop = error.args[1]
             raise Invalid(
                 [self._nodes[loop[0]].select.problem(f"these read each other in a loop: {' -> '.join(loop)}")]
             ) from None
+        if problems := partial_runs.problems(self._declaration, nodes):
+            raise Invalid(problems)
+        return Graph(nodes)
 
     @contextmanager
     def _checking(self, at: Location, line: int | None) -> Iterator[None]:
@@ -129,8 +134,10 @@ class _Compiler:
             self._problems.append(Problem(at, f"{name} is defined twice", found.line))
         with self._checking(at, found.body_line):
             select = self._select(found.body, at, found.body_line, found.connection)
-            write = None if found.is_view else Write(found.name, "merge" if found.key else "overwrite", found.key)
+            mode: Mode = "merge" if found.keeps_rows else "overwrite"
+            write = None if found.is_view else Write(found.name, mode, found.key)
             self._nodes[name] = Node(name, "source view" if found.is_view else "table", select, found.connection, write)
+            self._nodes[name].placeholders = templates.names_in(found.body)
 
     def _link(self, node: Node, visible: list[str], aliases: Mapping[str, TableName]) -> None:
         for table in node.select.tables:
@@ -189,7 +196,7 @@ class _Compiler:
             destination.mode,
             destination.key,
             destination.partition_by,
-            predicate("where"),
+            None if (destination.where or "").strip().lower() == "true" else predicate("where"),
             predicate("on"),
             is_dynamic,
         )

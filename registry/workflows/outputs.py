@@ -91,12 +91,19 @@ class Output:
         self.is_rebuilt = refresh == "rows" and write.gives_every_row and owned.key is not None
         # An empty table gets its indexes after its rows.
         self.is_empty = self.lacks_indexes = table is None
+        # Those that had to go before a change of its columns.
+        self.rows_removed = 0
+        # An adopted table's key is its maker's, and stays as it is.
+        self._key_columns = write.key if table and owned.key is not None else ()
+        self._has_required_key = any(
+            table and name in table.attributes and table.attributes[name].not_null for name in self._key_columns
+        )
         if table is None:
             tx.script(f"CREATE TABLE {self.name.sql} ({definitions(staged.columns)}, {_MARKING})")
         elif (changes := self._changes(table, owned, refresh)) and not is_dry:
-            tx.script(
-                f"DELETE FROM {self.name.sql};" * self.is_empty + f"ALTER TABLE {self.name.sql} {listed(changes)}"
-            )
+            if self.is_empty:
+                self.rows_removed = tx.run(verbatim(f"DELETE FROM {self.name.sql}"))
+            tx.script(f"ALTER TABLE {self.name.sql} {listed(changes)}")
         if (owned.columns, owned.key) != (list(staged.columns), list(write.key)):
             key = None if table and owned.key is None else list(write.key)
             tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)
@@ -121,7 +128,7 @@ class Output:
         self.is_empty = bool(faults) and self.is_rebuilt
         self.lacks_indexes = is_rekeyed or self.is_empty
 
-        changes = [f"DROP CONSTRAINT IF EXISTS {quoted(key_index(self.name.sql))}"] * self.lacks_indexes
+        changes = [self._drop_key] if self.lacks_indexes else []
         changes += [
             f"ALTER {quoted(name)} DROP NOT NULL" for name in owned.key or () if is_rekeyed and name not in gone
         ]
@@ -142,11 +149,46 @@ class Output:
         has_values = verbatim(f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)")
         return self._write.types_may_waver and (held == "text" or not self._tx.value(has_values))
 
-    def index(self) -> None:
-        """A table without a key needs a replica identity, or a publication of all tables would refuse its deletes."""
+    @property
+    def _drop_key(self) -> str:
+        return f"DROP CONSTRAINT IF EXISTS {quoted(key_index(self.name.sql))}"
+
+    def _holds_null_keys(self) -> bool:
+        key = listed(map(quoted, self._write.key))
+        return bool(self._tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {self.name.sql} WHERE num_nulls({key}) > 0)")))
+
+    def allow_null_keys(self) -> None:
+        """Drop the primary key, which refuses NULL. `index` then makes a unique constraint in its place."""
+        if self._has_required_key:
+            optional = listed(f"ALTER {quoted(name)} DROP NOT NULL" for name in self._key_columns)
+            # Until then a publication needs another way to identify the rows that the run changes.
+            self._tx.script(f"ALTER TABLE {self.name.sql} {self._drop_key}, {optional}, REPLICA IDENTITY FULL")
+            self.lacks_indexes = True
+
+    def restore_primary_key(self) -> None:
+        """Have `index` make the primary key again if the last NULL has gone.
+
+        That locks readers out, so only a full refresh does it, or a run whose table another pipeline follows by key.
+        """
+        if not self._key_columns or self._has_required_key or self.lacks_indexes:
+            return
+        is_needed = self.is_rebuilt or self._tx.value(sql("is_followed"), table=self.name.sql)
+        if is_needed and not self._holds_null_keys():
+            self._tx.script(f"ALTER TABLE {self.name.sql} {self._drop_key}")
+            self.lacks_indexes = True
+
+    def index(self, *, has_null_keys: bool) -> None:
+        """`has_null_keys` is of the staged rows. Rows that the table has kept may have them too."""
         name, write, index = self.name.sql, self._write, key_index(self.name.sql)
-        key = f"ADD CONSTRAINT {quoted(index)} PRIMARY KEY ({listed(map(quoted, write.key))}), REPLICA IDENTITY DEFAULT"
-        statements = [f"ALTER TABLE {name} {key if write.key else 'REPLICA IDENTITY FULL'}"]
+        add, key = f"ADD CONSTRAINT {quoted(index)}", listed(map(quoted, write.key))
+        # Without a primary key or a replica identity, a publication of all tables would refuse the table's deletes.
+        if not write.key:
+            change = "REPLICA IDENTITY FULL"
+        elif has_null_keys or (not self.is_empty and self._holds_null_keys()):
+            change = f"{add} UNIQUE NULLS NOT DISTINCT ({key}), REPLICA IDENTITY FULL"
+        else:
+            change = f"{add} PRIMARY KEY ({key}), REPLICA IDENTITY DEFAULT"
+        statements = [f"ALTER TABLE {name} {change}"]
         if write.partition_by:
             statements.append(
                 f"CREATE INDEX IF NOT EXISTS {quoted(index + '_parts')} ON {name}"

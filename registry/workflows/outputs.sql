@@ -17,3 +17,6 @@ ON CONFLICT (name) DO UPDATE SET pipeline = excluded.pipeline, columns = exclude
 
 -- name: release
 DELETE FROM rowmill.outputs WHERE pipeline = %(pipeline)s AND name <> ALL(%(keeping)s::text[]) AND to_regclass(name) IS NULL;
+
+-- name: is_followed
+SELECT EXISTS (SELECT FROM rowmill.pipelines WHERE source = %(table)s);

@@ -1,6 +1,8 @@
 """Staged rows reach their table by INSERT, UPDATE and DELETE alone, so readers, views and grants are undisturbed."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from registry.errors import RowmillError
 from registry.planning.catalog import Catalog
@@ -8,19 +10,24 @@ from registry.sql import Statements, as_json, listed, quoted
 from registry.workflows.outputs import Output, placed
 from registry.workflows.selects import Select
 from registry.workflows.workspace import Staged, Workspace
-from registry.workflows.writes import Refresh, Write
+from registry.workflows.writes import Refresh, Write, Written
 
 sql = Statements(__file__)
 
 
-def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh) -> int:
-    """Returns the rows that were inserted, changed or removed. Raises RowmillError."""
+def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh) -> Written:
+    """Raises RowmillError."""
     output = Output(workspace.tx, pipeline, write, staged, refresh)
     writer = Writer(workspace, write, staged, output.name.sql, output.types)
+    has_null_keys = bool(writer.null_key_columns)
+    if has_null_keys:
+        output.allow_null_keys()
     written = writer.write(is_empty=output.is_empty, is_whole=output.is_rebuilt)
+    if not has_null_keys:
+        output.restore_primary_key()
     if output.lacks_indexes:
-        output.index()
-    return written
+        output.index(has_null_keys=has_null_keys)
+    return Written.by_replacing(written.stored, output.rows_removed) if output.rows_removed else written
 
 
 def rehearse(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, keep: bool) -> None:
@@ -29,25 +36,51 @@ def rehearse(workspace: Workspace, pipeline: str, write: Write, staged: Staged, 
         Writer(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
     output = Output(workspace.tx, pipeline, write, staged, "no", is_dry=not keep)
     if output.lacks_indexes and keep:
-        output.index()
+        output.index(has_null_keys=False)
 
 
-def after_merge(workspace: Workspace, write: Write, staged: Staged) -> str:
-    """A table of the rows that a merge by key will leave: the staged ones, and those that they do not replace."""
+def rows_not_given(workspace: Workspace, write: Write, staged: Staged) -> str | None:
+    """A query for the table's rows whose key no staged row has. None if the table or a key column is missing."""
     table = Catalog(workspace.tx).table(placed(workspace.tx, write.table))
     if table is None or not set(write.key) <= table.attributes.keys() & staged.columns.keys():
-        return staged.table
+        return None
     held = {
         name: f"{f't.{quoted(name)}' if name in table.attributes else 'NULL'}::{type_}"
         for name, type_ in staged.columns.items()
     }
-    same_key = " AND ".join(f"s.{quoted(name)} = {held[name]}" for name in write.key)
-    staying = sql.script(
-        "staying", values=listed(held.values()), target=table.name.sql, staged=staged.table, same_key=same_key
+    same_key = _same_key(
+        {name: (held[name], f"s.{quoted(name)}") for name in write.key},
+        [name for name in write.key if not table.attributes[name].not_null],
     )
+    values = listed(f"{value} AS {quoted(name)}" for name, value in held.items())
+    return sql.script("staying", values=values, target=table.name.sql, staged=staged.table, same_key=same_key)
+
+
+def after_merge(workspace: Workspace, write: Write, staged: Staged) -> str:
+    """A table of the rows that a merge by key will leave: the staged ones, and those that they do not replace."""
+    if (staying := rows_not_given(workspace, write, staged)) is None:
+        return staged.table
     # For EXISTS the planner bets on an early match, and compares every pair of rows if there is none.
     has_any = workspace.rows(f"SELECT count(*) FROM ({staying}) staying")[0][0]
     return workspace.table_of(f"TABLE {staged.table} UNION ALL {staying}") if has_any else staged.table
+
+
+def _same_key(sides: Mapping[str, tuple[str, str]], nullable: Collection[str]) -> str:
+    """SQL: both sides of each key column are equal. In the `nullable` columns, NULL equals NULL.
+
+    IS NOT DISTINCT FROM would compare every pair of rows, whereas arrays can be hashed. An array of a NULL array is
+    empty, so the NULLs are counted too.
+    """
+    return " AND ".join(
+        f"ARRAY[{one}] = ARRAY[{other}] AND num_nulls({one}) = num_nulls({other})"
+        if name in nullable
+        else f"{one} = {other}"
+        for name, (one, other) in sides.items()
+    )
+
+
+def shown_key(columns: Sequence[str], values: Sequence[object]) -> str:
+    return ", ".join(f"{name} = {as_json(value):.200}" for name, value in zip(columns, values, strict=True))
 
 
 class Writer:
@@ -69,29 +102,30 @@ class Writer:
             "assignments": listed(f"{name} = {value}" for name, value in zip(names, values, strict=True)),
             # By their bytes, since not every type has an equality, and 1.0 is not 1.00 to a reader.
             "differs": f"record_image_ne(ROW({listed(held)}), ROW({listed(cast)}))",
-            "same_key": " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}::{types[name]}" for name in write.key),
         }
+        self._types = types
 
     def _run(self, name: str, **pieces: str) -> int:
         return self._workspace.tx.run(sql(name, **self._pieces, **pieces))
 
-    def write(self, *, is_empty: bool, is_whole: bool) -> int:
+    def write(self, *, is_empty: bool, is_whole: bool) -> Written:
         write = self._write
-        if write.key:
-            self._refuse_repeated_keys()
+        sides = {name: (f"t.{quoted(name)}", f"s.{quoted(name)}::{self._types[name]}") for name in write.key}
+        same_key = _same_key(sides, self.null_key_columns)
         if write.where:
             self._refuse_strays(write.where)
         if is_empty or (write.mode == "append" and not is_whole):
-            return self._run("insert")
+            return Written.by_key(self._run("insert"))
         if not is_whole and write.on:
-            return self._merge_on(write.on)
+            return Written.by_key(self._merge_on(write.on))
         if not is_whole and write.mode == "merge":
-            return self._run("merge")
+            return Written.by_key(self._run("merge", same_key=same_key))
         scope = "true" if is_whole else self._replaced()
         if write.key:
-            return self._run("delete_missing", scope=scope) + self._run("merge")
-        self._run("delete", scope=scope)
-        return self._run("insert")
+            removed = self._run("delete_missing", scope=scope, same_key=same_key)
+            return Written.by_key(self._run("merge", same_key=same_key), removed)
+        removed = self._run("delete", scope=scope)
+        return Written.by_replacing(self._run("insert"), removed)
 
     def _replaced(self) -> str:
         """SQL: the target's rows `t` that an overwrite replaces."""
@@ -128,21 +162,26 @@ class Writer:
         if strays := self._matching(where, "1", self._staged.table, " IS NOT TRUE").rows:
             raise RowmillError(f"{strays:,} of its rows do not meet the predicate of the rows that they replace")
 
-    def _refuse_repeated_keys(self) -> None:
-        key = listed(map(quoted, self._write.key))
+    @cached_property
+    def null_key_columns(self) -> list[str]:
+        """The key's columns in which a staged row has NULL. Raises RowmillError if two rows have the same key."""
+        key = self._write.key
+        if not key:
+            return []
+        statement = sql.script(
+            "unusual_keys",
+            key=listed(f"s.{quoted(name)}" for name in key),
+            nulls=listed(f"num_nulls(s.{quoted(name)})" for name in key),
+            staged=self._staged.table,
+        )
         # Nearly every group has one row, so a hash of them would spill, and takes three times as long as a sort.
         self._workspace.tx.script("SET LOCAL enable_hashagg = off")
-        bad_keys = self._workspace.rows(sql.script("bad_key", key=key, staged=self._staged.table))
+        found = self._workspace.rows(statement)
         self._workspace.tx.script("RESET enable_hashagg")
-        for found, count in bad_keys:
-            shown = ", ".join(
-                f"{name} = {as_json(value):.200}" for name, value in zip(self._write.key, found, strict=True)
-            )
-            raise RowmillError(
-                f"a key may not be NULL, and a row has {shown}"
-                if None in found
-                else f"{count:,} rows have the same key, a duplicate: {shown}"
-            )
+        if repeated := next(((values, count) for values, count, _ in found if count > 1), None):
+            values, count = repeated
+            raise RowmillError(f"{count:,} rows have the same key, a duplicate: {shown_key(key, values)}")
+        return [name for position, name in enumerate(key) if any(nulls[position] for _, _, nulls in found)]
 
     def _merge_on(self, on: Select) -> int:
         columns = "target.tableoid AS part, target.ctid AS old, source.ctid AS new"

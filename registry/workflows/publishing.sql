@@ -12,8 +12,12 @@ MERGE INTO {target} t USING {staged} s ON {same_key}
 WHEN MATCHED AND {differs} THEN UPDATE SET {assignments}
 WHEN NOT MATCHED THEN INSERT ({columns}) OVERRIDING SYSTEM VALUE VALUES ({values});
 
--- name: bad_key
-SELECT json_build_array({key}), count(*) FROM {staged} GROUP BY {key} HAVING count(*) > 1 OR num_nulls({key}) > 0 LIMIT 1;
+-- name: unusual_keys
+-- Keys that repeat or that hold a NULL, in one pass. It gives one example for each combination of NULL columns.
+SELECT DISTINCT ON (rows > 1, nulls) * FROM (
+    SELECT json_build_array({key}) AS key, count(*) AS rows, ARRAY[{nulls}] AS nulls
+    FROM {staged} s GROUP BY {key} HAVING count(*) > 1 OR num_nulls({key}) > 0
+) unusual;
 
 -- name: contested
 SELECT to_jsonb(t.*)::text FROM {target} t

@@ -12,6 +12,7 @@ from registry.errors import RowmillError, suggest
 from registry.ledger.leases import Lease
 from registry.pipelines import Pipeline
 from registry.sql import Statements, as_json
+from registry.workflows.writes import Written
 
 sql = Statements(__file__)
 
@@ -52,7 +53,7 @@ class Held(Run, frozen=True):
     cancelled_by: str | None
     crashes: int
     retries: int
-    published: dict[str, int] | None
+    published: dict[str, Written] | None
 
 
 def select(where: str, tail: str = "") -> str:
@@ -157,7 +158,7 @@ def put_aside(tx: Transaction, run: Held, seconds: float, *, is_retry: bool = Fa
     tx.run(sql("put_aside"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0)
 
 
-def note_published(tx: Transaction, run: Held, written: Mapping[str, int]) -> None:
+def note_published(tx: Transaction, run: Held, written: Mapping[str, Written]) -> None:
     tx.run(sql("note_published"), id=run.id, written=as_json(written))
 
 

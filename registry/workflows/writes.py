@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import Struct
+
 from registry.declarations.names import TableName
+from registry.errors import counted
 
 if TYPE_CHECKING:
     from registry.workflows.selects import Select
@@ -33,5 +36,37 @@ class Write:
         return not self.where and self.mode != "replace_partitions"
 
     @property
+    def replaces_every_row(self) -> bool:
+        return self.mode == "overwrite" and not self.where
+
+    @property
     def predicates(self) -> list["Select"]:
         return [select for select in (self.where, self.on) if select]
+
+
+class Written(Struct, frozen=True):
+    """The rows that a write has touched."""
+
+    # Inserted or changed.
+    stored: int
+    removed: int
+    total: int
+
+    @classmethod
+    def by_key(cls, stored: int, removed: int = 0) -> "Written":
+        return cls(stored, removed, stored + removed)
+
+    @classmethod
+    def by_replacing(cls, stored: int, removed: int) -> "Written":
+        """In the total, a row that takes the place of a removed row counts once, as a changed row does."""
+        return cls(stored, removed, max(stored, removed))
+
+    def figures(self, *, is_dry: bool = False) -> dict[str, int]:
+        if is_dry:
+            return {"rows_to_write": self.total, "rows_to_remove": self.removed}
+        return {"rows_written": self.total, "rows_removed": self.removed}
+
+    def log_line(self, *, is_dry: bool = False) -> str:
+        if is_dry:
+            return f"would insert or change {counted(self.stored)}, and remove {counted(self.removed)}"
+        return f"inserted or changed {counted(self.stored)}, and removed {counted(self.removed)}"

@@ -50,8 +50,7 @@ def test_a_keyed_table_rewrites_only_what_changed(fleet):
     assert (after[0] == before[0], after[1] == before[1]) == (True, False)
 
     flow.sql("DELETE FROM @orders WHERE id = 3")
-    assert (flow.run().rows_written, len(flow.rows("@revenue"))) == (0, 2)
-    flow.run(full_refresh=True)
+    assert flow.run().rows_written == 1
     assert flow.rows("@revenue") == [(date(2025, 1, 1), Decimal("15.50"))]
 
 
@@ -136,7 +135,7 @@ def test_a_new_column_is_added_and_a_lossy_change_needs_a_full_refresh(fleet):
     ("rows", "message"),
     [
         ("(1, 'a'), (2, 'b'), (2, 'c')", "2 rows have the same key, a duplicate: id = 2"),
-        ("(NULL::int, 'a')", "id = null"),
+        ("(NULL::int, 'a'), (NULL, 'b')", "a duplicate: id = null"),
     ],
 )
 def test_a_bad_key_is_shown(fleet, rows, message):
@@ -255,9 +254,10 @@ def test_awkward_names_and_types_work(fleet):
     assert flow.sql('TABLE "@Odd %(name)s"') == [(1, {"a": 1}, "(1,2)", ["x"], None)]
 
 
-def test_a_table_built_on_a_keyed_one_sees_the_rows_that_stay(fleet):
+def test_a_table_built_on_one_that_keeps_rows_sees_them(fleet):
+    history = REVENUE.replace("(day)", "(day) KEEP ROWS")
     flow = fleet.flow(
-        ORDERS, sql=REVENUE + "CREATE OR REFRESH TABLE @days AS SELECT count(*), sum(total) FROM @revenue"
+        ORDERS, sql=history + "CREATE OR REFRESH TABLE @days AS SELECT count(*), sum(total) FROM @revenue"
     )
     flow.deploy()
     flow.sql("DELETE FROM @orders WHERE id > 1")
@@ -268,7 +268,7 @@ def test_a_table_built_on_a_keyed_one_sees_the_rows_that_stay(fleet):
 
 
 def test_a_large_keyed_table_that_others_read_is_not_compared_pair_by_pair(fleet):
-    many = "CREATE OR REFRESH TABLE @many KEY (n) AS SELECT generate_series(1, 100000) AS n;"
+    many = "CREATE OR REFRESH TABLE @many KEY (n) KEEP ROWS AS SELECT generate_series(1, 100000) AS n;"
     flow = fleet.flow(sql=many + "CREATE OR REFRESH TABLE @count AS SELECT count(*) FROM @many")
     flow.deploy()
     assert (flow.run().rows_written, flow.rows("@count")) == (1, [(100_000,)])
