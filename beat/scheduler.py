@@ -11,8 +11,12 @@ from registry.broker import TAKE_OFFER
 from registry.configuration import load_settings
 from registry.database import Database
 from registry.ledger.leases import Offer
+from registry.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
+
+# Beat holds no work that a hard exit would lose.
+_SHUTDOWN_SECONDS = 5
 
 
 class RegistryScheduler(Scheduler):
@@ -23,14 +27,20 @@ class RegistryScheduler(Scheduler):
         self._chores = Chores(self._db)
         self._dispatcher = Dispatcher(self._db, self._publish, self._chores.take_out_of_date)
         self._dispatcher.monitor_redis(self.app.conf.broker_transport_options["global_keyprefix"])
+        self._watchdog = Watchdog(self._db.settings)
+        self._watchdog.watch("tick", waits_for_servers=True)
+        self._watchdog.start()
         self._chores.start()
         log.info("beat started")
 
     def tick(self, *_: Any, **__: Any) -> float:
         assert self._dispatcher
+        self._watchdog.note_progress("tick")
         return self._dispatcher.tick()
 
     def close(self) -> None:
+        if self._dispatcher:
+            self._watchdog.limit_shutdown(_SHUTDOWN_SECONDS)
         # Celery calls this from its signal handler too, in the middle of a tick's transaction.
         if self._dispatcher and not self._dispatcher.is_ticking:
             self._chores.stop()

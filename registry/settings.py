@@ -167,6 +167,7 @@ class Settings(Document):
 
     lease_seconds: Annotated[Real, Field(ge=2, le=86_400)] = 15
     shutdown_seconds: Seconds = 60
+    hang_seconds: Annotated[Real, Field(ge=3, le=86_400)] = 60
     catalog_seconds: Seconds = 3
     stall_seconds: Annotated[Real, Field(ge=1, le=86_400)] = 60
     database_connections: Annotated[Whole, Field(ge=3, le=1000)] = 5

@@ -18,8 +18,7 @@ from registry.operations import tokens
 from registry.settings import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings
 from rowmill import embedded
 from rowmill.cli.session import actor
-from rowmill.processes import Supervisor
-from rowmill.roles import LAST_WRITES_SECONDS, ONE_WORKER, ROWMILL, cores
+from rowmill.roles import ONE_WORKER, ROWMILL, cores, fleet_supervisor
 
 
 class Servers(NamedTuple):
@@ -70,8 +69,7 @@ class LocalFleet:
         commands = {f"worker {number + 1}": ONE_WORKER for number in range(processes or cores())}
         commands |= {"beat": [*ROWMILL, "beat"], "serve": [*ROWMILL, "serve", *ports]}
         urls = {"ROWMILL_DATABASE_URL": settings.url("database"), "ROWMILL_REDIS_URL": settings.url("redis")}
-        grace = settings.shutdown_seconds + LAST_WRITES_SECONDS
-        self._supervisor = Supervisor(commands, os.environ | urls, log, grace_seconds=grace)
+        self._supervisor = fleet_supervisor(settings, commands, os.environ | urls, log)
         self.db = Database(settings)
         self._opened = ExitStack()
 

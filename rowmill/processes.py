@@ -17,6 +17,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from registry.errors import RowmillError
+from registry.watchdog import PROGRESS_PIPE_VARIABLE, RunningClock
 
 Process = subprocess.Popen[bytes]
 
@@ -25,6 +26,9 @@ EARLY_EXIT_SECONDS = 5.0
 MAX_EARLY_FAILURES = 5
 FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 5.0
+# A child has at least this long for its first report of progress.
+STARTUP_SECONDS = 60.0
+SERVER_CHECK_SECONDS = 1.0
 
 _PR_SET_PDEATHSIG = 1
 _logger = logging.getLogger(__name__)
@@ -123,13 +127,32 @@ class _Child:
     starts_at: float = 0
     backoff: float = 0
     early_failures: int = 0
+    has_started: bool = False
+    awaits_servers: bool = False
+    # The reading end of the pipe on which it reports progress, and the time by which the next report is due.
+    progress_pipe: int | None = None
+    progress_due_at: float = 0
+
+    def has_reported_progress(self) -> bool:
+        assert self.progress_pipe is not None
+        try:
+            return bool(os.read(self.progress_pipe, 65_536))
+        except BlockingIOError:
+            return False
+
+    def kill(self) -> None:
+        """Kill the process and whatever it left behind."""
+        if self.process:
+            kill_group(self.process)
+        if self.progress_pipe is not None:
+            os.close(self.progress_pipe)
+        self.process = self.progress_pipe = None
 
     def collect(self) -> int | None:
         """The exit status of a process that has just ended, after killing what it left behind."""
         if self.process is None or (code := self.process.poll()) is None:
             return None
-        kill_group(self.process)
-        self.process = None
+        self.kill()
         return code
 
 
@@ -143,9 +166,17 @@ class Supervisor:
         log: Path | None = None,
         *,
         grace_seconds: float,
+        hang_seconds: float | None = None,
+        servers_answer: Callable[[], bool] = lambda: True,
     ) -> None:
+        """With `hang_seconds`, each command must run a `Watchdog`, and is restarted if that is silent for so long.
+
+        A command that fails at its start while `servers_answer` is false is not started again until that holds.
+        """
         self._children = [_Child(name, command) for name, command in commands.items()]
         self._env, self._log, self._grace_seconds = env, log, grace_seconds
+        self._hang_seconds, self._servers_answer = hang_seconds, servers_answer
+        self._clock = RunningClock()
         self._signals = 0
 
     @property
@@ -168,12 +199,14 @@ class Supervisor:
         self._undo.close()
 
     def watch(self, until: Callable[[], bool] = lambda: False) -> bool:
-        """Restart children that exit, until `until()` holds (False) or a signal arrives (True)."""
+        """Restart children that exit or hang, until `until()` holds (False) or a signal arrives (True)."""
         while not self._signals and not until():
+            self._clock.advance()
             for child in self._children:
+                self._kill_if_hung(child)
                 if (code := child.collect()) is not None:
                     self._plan_restart(child, code)
-                if child.process is None and child.starts_at <= time.monotonic() and not self._signals:
+                if child.process is None and self._may_restart(child) and not self._signals:
                     self._start(child)
             _reap_orphans()
             time.sleep(POLL_SECONDS)
@@ -183,11 +216,44 @@ class Supervisor:
         self._signals += 1
 
     def _start(self, child: _Child) -> None:
-        child.process = spawn(child.command, self._env, self._log)
-        child.starts_at = time.monotonic()
+        child.progress_pipe, writing_end = os.pipe()
+        try:
+            os.set_blocking(child.progress_pipe, False)
+            os.set_blocking(writing_end, False)
+            env = {**(os.environ if self._env is None else self._env), PROGRESS_PIPE_VARIABLE: str(writing_end)}
+            child.process = spawn(child.command, env, self._log, pass_fds=[writing_end])
+        finally:
+            os.close(writing_end)
+        child.starts_at, child.has_started = time.monotonic(), False
+        child.progress_due_at = self._clock.now + max(STARTUP_SECONDS, self._hang_seconds or 0)
+
+    def _kill_if_hung(self, child: _Child) -> None:
+        if child.process is None or self._hang_seconds is None:
+            return
+        if child.has_reported_progress():
+            child.has_started = True
+            child.progress_due_at = self._clock.now + self._hang_seconds
+        elif self._clock.now > child.progress_due_at:
+            _logger.warning("%s makes no progress; killing it", child.name)
+            child.process.kill()
+
+    def _may_restart(self, child: _Child) -> bool:
+        if child.starts_at > time.monotonic():
+            return False
+        if child.awaits_servers and not self._servers_answer():
+            child.starts_at = time.monotonic() + SERVER_CHECK_SECONDS
+            return False
+        child.awaits_servers = False
+        return True
 
     def _plan_restart(self, child: _Child, code: int) -> None:
-        if time.monotonic() - child.starts_at >= EARLY_EXIT_SECONDS:
+        is_early = time.monotonic() - child.starts_at < EARLY_EXIT_SECONDS
+        # A start that fails on a connection's timeout is not early, but ends before the first report of progress.
+        if (is_early or not child.has_started) and not self._servers_answer():
+            child.awaits_servers = True
+            _logger.warning("%s exited; restarting it when PostgreSQL and Redis answer", child.name)
+            return
+        if not is_early:
             child.backoff = child.early_failures = 0
         # These two come from outside (an operator, the OOM killer) and do not show that the command cannot start.
         elif -code not in (signal.SIGKILL, signal.SIGTERM):
@@ -214,6 +280,4 @@ class Supervisor:
                 child.collect()
             _reap_orphans()
         for child in self._children:
-            if child.process:
-                kill_group(child.process)
-                child.process = None
+            child.kill()

@@ -3,17 +3,23 @@
 import os
 import sys
 import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
 from registry import broker, logs
 from registry.database import Database
 from registry.schema import require_current
 from registry.settings import Settings
+from registry.watchdog import servers_answer
 from rowmill.processes import Supervisor
 
 ROWMILL = [sys.executable, "-m", "rowmill"]
 ONE_WORKER = [*ROWMILL, "worker", "--processes", "1"]
 # After a worker's own time to finish its calls, for writing their results.
 LAST_WRITES_SECONDS = 10
+# A process that hangs gets this long to notice it and exit by itself, which leaves its stacks in the log.
+_OWN_EXIT_SECONDS = 3
 
 
 def cores() -> int:
@@ -26,12 +32,28 @@ def require_servers(settings: Settings) -> None:
     broker.ping(settings)
 
 
+def fleet_supervisor(
+    settings: Settings,
+    commands: Mapping[str, Sequence[str]],
+    env: Mapping[str, str] | None = None,
+    log: Path | None = None,
+) -> Supervisor:
+    return Supervisor(
+        commands,
+        env,
+        log,
+        grace_seconds=settings.shutdown_seconds + LAST_WRITES_SECONDS,
+        hang_seconds=settings.hang_seconds + _OWN_EXIT_SECONDS,
+        servers_answer=partial(servers_answer, settings),
+    )
+
+
 def work(settings: Settings, processes: int | None) -> None:
     require_servers(settings)
     if (count := processes or cores()) > 1:
         logs.configure(settings, "supervisor")
         commands = {f"worker {number + 1}": ONE_WORKER for number in range(count)}
-        with Supervisor(commands, grace_seconds=settings.shutdown_seconds + LAST_WRITES_SECONDS) as supervisor:
+        with fleet_supervisor(settings, commands) as supervisor:
             supervisor.watch()
         return
 

@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 from contextlib import ExitStack
+from types import FrameType
 
 import psycopg
 import uvicorn
@@ -17,10 +18,32 @@ from registry.database import Database
 from registry.errors import BadUsage, RowmillError
 from registry.schema import require_current
 from registry.settings import Settings
+from registry.watchdog import Watchdog
 from rowmill.api.app import equip
 from rowmill.metrics import CONTENT_TYPE, exposition
 
 log = logging.getLogger(__name__)
+
+# For the requests in progress to finish.
+_SHUTDOWN_SECONDS = 15
+
+
+class _WatchedServer(uvicorn.Server):
+    """A server that exits if its event loop hangs, or if a request that hangs would keep it from stopping."""
+
+    def __init__(self, config: uvicorn.Config, watchdog: Watchdog) -> None:
+        super().__init__(config)
+        self._watchdog = watchdog
+        watchdog.watch("event loop")
+        watchdog.start()
+
+    async def on_tick(self, counter: int) -> bool:
+        self._watchdog.note_progress("event loop")
+        return await super().on_tick(counter)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._watchdog.limit_shutdown(_SHUTDOWN_SECONDS + 2)
+        super().handle_exit(sig, frame)
 
 
 def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
@@ -41,9 +64,15 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
             await (metrics if scope["server"][1] == metrics_port else main)(scope, receive, send)
 
         config = uvicorn.Config(
-            by_port, lifespan="off", log_config=None, access_log=False, server_header=False, ws="none"
+            by_port,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
-        server = uvicorn.Server(config)
+        server = _WatchedServer(config, Watchdog(settings))
         # uvicorn raises the signal again once it has stopped, which by default would end the process with an error.
         signal.signal(signal.SIGTERM, server.handle_exit)
         log.info("serving", extra={"host": host, "port": port, "metrics_port": metrics_port})

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from msgspec import structs
 
+from registry import failures
 from registry.counters import CallOutcome
 from registry.ledger.outcomes import Claim, Dead, Outcome, Stage, Wait
 from registry.ledger.triage import Ask
@@ -145,6 +146,11 @@ class Caller:
                 self._host.follow_up(
                     work.single(call.chunk, ask, program.requests.repair(ask.body, reply.text, str(error)))
                 )
+            return "invalid"
+        except Exception as error:
+            # Asking again would most likely buy the same answer.
+            failures.write_to_log(program.pipeline.id, "answer", error)
+            self._bury(call, "validate", failures.describe(error), reply.text)
             return "invalid"
         if ask.claims[0].attempts:
             self._flaky_until = time.monotonic() + _FLAKY_SECONDS

@@ -27,7 +27,12 @@ class EngineStep(bootsteps.StartStopStep):
         # Its heartbeat tells beat that it takes chunks, so it waits for the consumer.
         signals.worker_ready.connect(self._start_engine)
         # Celery's own handler does the same, but also prints a line that is no part of the structured log.
-        signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", os.EX_OK))
+        signal.signal(signal.SIGTERM, self._begin_shutdown)
+
+    def _begin_shutdown(self, *_: object) -> None:
+        state.should_stop = os.EX_OK  # type: ignore[assignment]
+        if EngineStep.engine:
+            EngineStep.engine.limit_shutdown()
 
     def _start_engine(self, **_: Any) -> None:
         if EngineStep.engine:
@@ -38,7 +43,24 @@ class EngineStep(bootsteps.StartStopStep):
             EngineStep.engine.stop()
 
 
+class ProgressStep(bootsteps.StartStopStep):
+    """Shows the watchdog that Celery's main thread runs. It starts again whenever the consumer reconnects."""
+
+    timer: Any = None
+
+    def start(self, parent: Any) -> None:
+        assert EngineStep.engine
+        watchdog = EngineStep.engine.watchdog
+        watchdog.watch("main thread", waits_for_servers=True)
+        self.timer = parent.timer.call_repeatedly(1, watchdog.note_progress, ("main thread",))
+
+    def stop(self, parent: Any) -> None:
+        if self.timer:
+            self.timer.cancel()
+
+
 app.steps["worker"].add(EngineStep)
+app.steps["consumer"].add(ProgressStep)
 
 
 @app.task(name=TAKE_OFFER)

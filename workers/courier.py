@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from registry import breaker
+from registry import breaker, failures
 from registry.batches import transit
 from registry.batches.transit import Batch
 from registry.database import OWN_LOCK_TIMEOUT_MS, Transaction
@@ -50,6 +50,14 @@ class Courier:
                 _Visit(self._shop, lease, batch).run()
         except _Overtaken:
             pass
+        except Exception as error:
+            if failures.is_outage(error):
+                raise
+            # The lease names no pipeline. Each state of a batch can be taken up again, as it is after a crash.
+            assert batch
+            failures.record(self._shop.db, batch.pipeline_id, "batch", error)
+            with self._shop.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+                transit.look_again(tx, batch, self._shop.settings.batch_poll_seconds)
 
 
 class _Visit:

@@ -25,6 +25,7 @@ from registry.ledger.leases import Kind, Offer
 from registry.money import budgets
 from registry.schema import SCHEMA_VERSION, stored_version
 from registry.settings import Settings
+from registry.watchdog import CHECK_SECONDS, Watchdog
 from workers.courier import Courier
 from workers.errands import Errands
 from workers.lane import Lane
@@ -40,6 +41,8 @@ log = logging.getLogger(__name__)
 
 _IDLE_LANE_SECONDS = 600
 _COURIERS = 4
+# After `shutdown_seconds`, for giving back what is unfinished. Then for Python to exit, once the worker has stopped.
+_LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
 # Messages that sit in Redis through this many heartbeats, while none arrives here, mean that the consumer is deaf.
 _DEAF_HEARTBEATS = 3
 
@@ -71,9 +74,16 @@ class Engine:
         self._heartbeat_thread = ThreadPoolExecutor(1, "heartbeat")
         self._unheard = 0
         self._has_reported = False
+        self.watchdog = Watchdog(settings, self._stop_after_hang)
+        self.watchdog.start()
 
     def start(self) -> None:
         _tune_process()
+        heartbeat_seconds = self._db.settings.lease_seconds / HEARTBEATS_PER_LEASE
+        self.watchdog.watch("event loop")
+        self.watchdog.watch("heartbeat", every=heartbeat_seconds, waits_for_servers=True)
+        self.watchdog.watch("receiving offers", every=heartbeat_seconds, waits_for_servers=True)
+        self._loop.call_soon_threadsafe(self._note_loop_progress)
         self._shop.redis_monitor.start()
         self._thread.start()
 
@@ -84,10 +94,24 @@ class Engine:
     def _hand_to_loop(self, offer: Offer) -> None:
         self._loop.call_soon_threadsafe(self._route, offer)
 
+    def limit_shutdown(self) -> None:
+        self.watchdog.limit_shutdown(self._db.settings.shutdown_seconds + _LAST_STEPS_SECONDS)
+
     def stop(self) -> None:
+        self.limit_shutdown()
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._stopping.set)
             self._thread.join()
+
+    def _stop_after_hang(self, parts: list[str]) -> None:
+        """While the event loop still runs, the calls in flight can finish and be stored."""
+        if self._thread.is_alive() and "event loop" not in parts:
+            self.limit_shutdown()
+            self._loop.call_soon_threadsafe(self._stopping.set)
+
+    def _note_loop_progress(self) -> None:
+        self.watchdog.note_progress("event loop")
+        self._loop.call_later(CHECK_SECONDS, self._note_loop_progress)
 
     def _run(self) -> None:
         try:
@@ -96,6 +120,8 @@ class Engine:
             # A worker that holds leases and no longer serves them is worse than none. Beat takes them back.
             log.exception("worker failed")
             os._exit(1)
+        # Python would wait for every thread, and one may be in a long statement.
+        self.watchdog.limit_shutdown(_EXIT_SECONDS, is_complete=True)
 
     async def _serve(self) -> None:
         shop = self._shop
@@ -115,9 +141,12 @@ class Engine:
             self._queues[offer.kind].offer(offer)
             return
         assert offer.pipeline_id
-        if (key := (offer.pipeline_id, offer.kind)) not in self._lanes:
-            self._lanes[key] = Lane(self._shop, offer.pipeline_id, is_trial=offer.kind == "trial")
-        self._lanes[key].offer(offer.id)
+        lane = self._lanes.get(key := (offer.pipeline_id, offer.kind))
+        if lane is None or (lane.replace_at and lane.replace_at <= time.monotonic()):
+            failures = lane.failures if lane else 0
+            lane = Lane(self._shop, offer.pipeline_id, is_trial=offer.kind == "trial", earlier_failures=failures)
+            self._lanes[key] = lane
+        lane.offer(offer.id)
 
     async def _drain_when_stopped(self) -> None:
         """Calls in flight are paid for, so they may finish. Whatever has not started goes back to the ledger."""
@@ -148,6 +177,9 @@ class Engine:
     async def _beat_forever(self) -> None:
         shop, seconds = self._shop, self._db.settings.lease_seconds
         while True:
+            self.watchdog.note_progress("heartbeat")
+            if self._unheard < _DEAF_HEARTBEATS:
+                self.watchdog.note_progress("receiving offers")
             began, chunks = time.monotonic(), [chunk for lane in self._lanes.values() for chunk in lane.chunks]
             try:
                 ids = [chunk.lease.id for chunk in chunks]

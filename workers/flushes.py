@@ -3,7 +3,6 @@
 Paid answers commit first and by themselves, so that nothing about the target can make them be bought again.
 """
 
-import logging
 import random
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,9 +10,9 @@ from dataclasses import dataclass, field
 import psycopg
 from msgspec import Struct
 
-from registry import breaker, counters, stalls, trials
+from registry import breaker, counters, failures, stalls, trials
 from registry.counters import CallOutcome, Counts
-from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction, is_disconnect, outline
+from registry.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.ledger import chunks, leases
 from registry.ledger.outcomes import Claim, Dead, Keep, Outcome, Remove, Wait, Write
 from registry.money import answers, budgets, yardsticks
@@ -24,8 +23,6 @@ from registry.pipelines import PauseCause
 from registry.prompts.answers import BadAnswer, Fields, Refiner
 from registry.sql import as_json
 from workers.work import Chunk, Program
-
-log = logging.getLogger(__name__)
 
 # Spread out, so that the neighbours of one locked row do not come round together with it.
 _WRITE_RETRY_SECONDS = (0.1, 2.0)
@@ -85,14 +82,14 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
         return False
     try:
         return _settle(db, pipeline_id, flush, outcomes, counts, LOCK_TIMEOUT_MS)
-    except psycopg.Error as error:
-        if is_disconnect(error):
+    except Exception as error:
+        if failures.is_outage(error):
             raise
         if isinstance(error, psycopg.errors.LockNotAvailable):
             flush.last_error = "writing: another session holds a lock on the target"
         else:
-            flush.last_error, flush.errors = f"writing: {outline(error)}", flush.errors + 1
-            log.warning("write failed", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+            flush.last_error, flush.errors = f"writing: {failures.describe(error)}", flush.errors + 1
+            failures.write_to_log(pipeline_id, "write", error)
     # The target is locked, or has changed. The rows come round again and find their answers stored.
     postponed = [
         Wait(outcome.claim, random.uniform(*_WRITE_RETRY_SECONDS), answered=type(outcome) is Write)
@@ -118,8 +115,12 @@ def _refined(flush: Flush) -> list[Outcome]:
         result_hash = program.requests.result_hash(answer.hash)
         try:
             values = refiners[program](answer.fields)
-        except BadAnswer as error:
-            outcomes += [Dead(claim, "map", str(error), as_json(answer.fields), result_hash) for claim in answer.claims]
+        except Exception as error:
+            reason = str(error)
+            if not isinstance(error, BadAnswer):
+                failures.write_to_log(program.pipeline.id, "answer", error)
+                reason = failures.describe(error)
+            outcomes += [Dead(claim, "map", reason, as_json(answer.fields), result_hash) for claim in answer.claims]
             continue
         is_saved = not (answer.is_new or answer.claims[0].answered)
         for claim in answer.claims:

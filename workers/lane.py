@@ -8,13 +8,15 @@ from functools import partial
 
 import psycopg
 
-from registry import trials
-from registry.database import is_disconnect, outline
+from registry import failures, trials
+from registry.database import OWN_LOCK_TIMEOUT_MS, outline
 from registry.errors import Unreachable
 from registry.ledger import chunks, leases
 from registry.ledger.outcomes import Dead, Wait
+from registry.money import budgets
 from workers import intake, work
 from workers.caller import Caller
+from workers.containment import contained
 from workers.outbox import Outbox
 from workers.runway import Runway
 from workers.shop import MAX_REQUEST_BYTES, Shop
@@ -34,14 +36,17 @@ _PATIENCE_SECONDS, _FOLLOW_UP_SECONDS = 2, 120
 
 
 class Lane:
-    def __init__(self, shop: Shop, pipeline_id: int, *, is_trial: bool) -> None:
-        """Trials have a lane of their own, so that their failures pass no judgement on live rows."""
+    def __init__(self, shop: Shop, pipeline_id: int, *, is_trial: bool, earlier_failures: int = 0) -> None:
+        """Trials have a lane of their own, so that their failures pass no judgement on live rows.
+
+        `earlier_failures` counts the pipeline's lanes that have failed in a row in this process.
+        """
         self._shop = shop
         self._id = pipeline_id
         self._is_trial = is_trial
         self._wake = asyncio.Event()
         self.wake = self._wake.set
-        self._outbox = Outbox(shop, pipeline_id, self._flushed)
+        self._outbox = Outbox(shop, pipeline_id, self._flushed, self._failed)
         self._caller = Caller(shop, self._outbox, self)
         self._program: Program | None = None
         # One for each provider that the pipeline has named. Calls that an edit overtook finish on the old one.
@@ -54,6 +59,10 @@ class Lane:
         self._rest_until = self._reviewed_at = 0.0
         self._rows_per_call = 1.0
         self._bytes_per_row = 1.0
+        self._opened_at = time.monotonic()
+        self.failures = earlier_failures
+        # Set once a lane that failed has given its work back: the time from which a new lane may take its place.
+        self.replace_at: float | None = None
         self._tasks = [shop.spawn(self._run()), shop.spawn(self._outbox.run())]
 
     @property
@@ -62,9 +71,13 @@ class Lane:
 
     @property
     def is_idle(self) -> bool:
+        if self._outbox.has_failed:
+            return self.replace_at is not None
         return self._outbox.is_empty and not self._is_working and not self._offers
 
     def offer(self, offer_id: int) -> None:
+        if self._outbox.has_failed:
+            return  # The offer lapses, and beat makes another.
         self._offers.append(offer_id)
         self.offered_at = time.monotonic()
         self.wake()
@@ -84,7 +97,8 @@ class Lane:
         self._caller.dismiss_doubts()
 
     def abandon(self) -> None:
-        self.halt()
+        with contained(self._outbox.fail):
+            self.halt()
         for runway in self._runways.values():
             runway.abandon()
 
@@ -96,8 +110,57 @@ class Lane:
     def _flushed(self, breaker_opened: bool) -> None:
         if breaker_opened:
             self._give_back(_is_fresh)
-        self._is_halted &= self._outbox.flush.pause is not None
+        self._is_halted &= self._outbox.flush.pause is not None or self._outbox.has_failed
         self.wake()
+
+    def _failed(self, error: BaseException) -> None:
+        self._is_halted = True
+        self.wake()
+        self._shop.spawn(self._close_after_failure(error))
+
+    async def _close_after_failure(self, error: BaseException) -> None:
+        """The calls in flight are paid for, so they finish and are stored. Then all that is left goes back."""
+        shop, outbox = self._shop, self._outbox
+        log_only = partial(failures.write_to_log, self._id, "closing a lane")
+        with contained(log_only):
+            await shop.blocking(self._record_failure, error, list(self.chunks))
+        while True:
+            with contained(outbox.fail):
+                self.halt()
+            if not self._is_working and not outbox.in_flight and outbox.is_flushed:
+                break
+            await asyncio.sleep(_REVIEW_SECONDS / 5)
+        self.close()
+        with contained(log_only):
+            # If this fails, the leases expire, since the heartbeat no longer renews them.
+            await shop.blocking(self._release, list(self.chunks))
+        outbox.discard()
+        self.replace_at = time.monotonic() + self._count_failure()
+
+    def _record_failure(self, error: BaseException, open_chunks: list[Chunk]) -> None:
+        if not self._is_trial:
+            failures.record(self._shop.db, self._id, "chunk", error)
+            return
+        failures.write_to_log(self._id, "trial", error)
+        with self._shop.db.transaction() as tx:
+            for trial_id in {chunk.program.trial_id for chunk in open_chunks if chunk.program.trial_id}:
+                trials.fail(tx, trial_id, failures.describe(error))
+
+    def _release(self, open_chunks: list[Chunk]) -> None:
+        """The rows that are still claimed are those that the failure struck, so each has a crash counted against it."""
+        with self._shop.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            held = list(leases.fence(tx, [chunk.lease for chunk in open_chunks]))
+            if not self._outbox.has_lost_receipts:
+                budgets.release_unused(tx, held)
+            leases.release(tx, held, [self._id], crashes=1)
+
+    def _count_failure(self) -> float:
+        """Returns the seconds for which the pipeline rests in this process. They double with each failure in a row."""
+        settings = self._shop.settings
+        if time.monotonic() - self._opened_at > settings.max_probe_seconds:
+            self.failures = 0
+        self.failures += 1
+        return float(min(settings.max_probe_seconds, settings.probe_seconds * 2 ** min(self.failures - 1, 20)))
 
     def _runway(self, program: Program) -> Runway:
         provider = program.question.provider
@@ -113,16 +176,22 @@ class Lane:
             self._wake.clear()
             if timer:
                 timer.cancel()
+            if self._outbox.has_failed:
+                return
             self._is_working = True
-            try:
-                await self._step()
-            except (psycopg.Error, Unreachable) as error:
-                self._rest_until = time.monotonic() + 1
-                if not (isinstance(error, psycopg.errors.LockNotAvailable | Unreachable) or is_disconnect(error)):
-                    self._outbox.error(f"reading: {outline(error)}")
-                    log.warning("chunk failed", extra={"pipeline_id": self._id, "error": outline(error)})
-                await asyncio.sleep(_REVIEW_SECONDS)
+            with contained(self._outbox.fail):
+                await self._step_or_rest()
             self._is_working = False
+
+    async def _step_or_rest(self) -> None:
+        try:
+            await self._step()
+        except (psycopg.Error, Unreachable) as error:
+            self._rest_until = time.monotonic() + 1
+            if not (isinstance(error, psycopg.errors.LockNotAvailable) or failures.is_outage(error)):
+                self._outbox.error(f"reading: {outline(error)}")
+                log.warning("chunk failed", extra={"pipeline_id": self._id, "error": outline(error)})
+            await asyncio.sleep(_REVIEW_SECONDS)
 
     async def _step(self) -> None:
         if self._shop.is_stopping:
@@ -230,7 +299,9 @@ class Lane:
             return
         try:
             prepared = await shop.blocking(intake.prepare, shop.db, opened, max(1, self._free_bytes()), owner=self._id)
-        except (psycopg.Error, Unreachable):
+        except asyncio.CancelledError:
+            raise
+        except BaseException:
             for claim in opened.claims:
                 outbox.outcome(chunk, Wait(claim))
             raise

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import psycopg
 
-from registry.database import outline
+from registry.database import ROW_ERRORS, outline
 from registry.errors import Unreachable
 from registry.ledger.outcomes import Claim, Dead, Outcome, Wait
 from registry.ledger.triage import Ask
@@ -14,6 +14,7 @@ from registry.money.costs import NOTHING, Cost
 from registry.pipelines import PauseCause
 from registry.prompts.answers import Fields
 from workers import flushes
+from workers.containment import contained
 from workers.flushes import Answer, Flush
 from workers.shop import Shop
 from workers.work import Call, Chunk, Program
@@ -24,14 +25,21 @@ _QUIET_PACE, _BUSY_PACE, _BUSY_ROWS = 0.02, 0.1, 50
 _PACE_PER_LANE, _SLOWEST_PACE = 0.015, 0.45
 # No call starts while an answer has waited for longer, so a hard kill loses no more than the last second's.
 _BEHIND_SECONDS = 0.7
+# How often a flush is tried if it fails for a reason that waiting is unlikely to mend.
+_ATTEMPTS = 3
 
 
 class Outbox:
-    def __init__(self, shop: Shop, pipeline_id: int, flushed: Callable[[bool], None]) -> None:
-        """`flushed` learns after each flush whether the breaker opened."""
+    def __init__(
+        self, shop: Shop, pipeline_id: int, flushed: Callable[[bool], None], failed: Callable[[BaseException], None]
+    ) -> None:
+        """`flushed` learns after each flush whether the breaker opened. `failed` learns of the lane's first failure."""
         self._shop = shop
         self._pipeline_id = pipeline_id
         self._flushed = flushed
+        self._failed = failed
+        self.has_failed = False
+        self.has_lost_receipts = False
         self.chunks: dict[int, Chunk] = {}
         self.request_bytes = 0
         self.flush = Flush()
@@ -43,7 +51,11 @@ class Outbox:
 
     @property
     def is_empty(self) -> bool:
-        return not self.chunks and not self._sending and not self._wake.is_set()
+        return not self.chunks and self.is_flushed
+
+    @property
+    def is_flushed(self) -> bool:
+        return not self._sending and not self._wake.is_set()
 
     @property
     def is_behind(self) -> bool:
@@ -103,11 +115,25 @@ class Outbox:
         self.flush.errors += 1
         self._touch()
 
+    def fail(self, error: BaseException) -> None:
+        """Report an exception after which the lane's counts cannot be trusted. Results are still stored."""
+        if not self.has_failed:
+            self.has_failed = True
+            self._failed(error)
+
     def close(self, chunk: Chunk, count: int) -> None:
         chunk.open -= count
         if not chunk.open:
             self.flush.ended.append(chunk.lease.id)
         self._touch()
+
+    def discard(self) -> None:
+        """Forget the chunks of a lane that has failed."""
+        for chunk in self.chunks.values():
+            self._shop.recovery.remember(chunk)
+        self.chunks.clear()
+        self._shop.request_bytes -= self.request_bytes
+        self.request_bytes = 0
 
     def _let_go(self, ask: Ask) -> None:
         self.request_bytes -= len(ask.body)
@@ -124,12 +150,19 @@ class Outbox:
             self._wake.clear()
             self._shop.flushing += 1
             try:
-                began, rows = time.monotonic(), await self._flush()
+                began, rows = time.monotonic(), 0
+                with contained(self._lose_flush):
+                    rows = await self._flush()
                 shared = min(_SLOWEST_PACE, _PACE_PER_LANE * self._shop.flushing)
                 pace = max(shared, _BUSY_PACE if rows > _BUSY_ROWS else _QUIET_PACE)
                 await asyncio.sleep(began + pace - time.monotonic())
             finally:
                 self._shop.flushing -= 1
+
+    def _lose_flush(self, error: BaseException) -> None:
+        self._sending = None
+        self.has_lost_receipts = True
+        self.fail(error)
 
     async def _flush(self) -> int:
         """Returns its rows."""
@@ -137,6 +170,9 @@ class Outbox:
         self._sending = flush
         self._number += 1
         flush.number, flush.in_flight, flush.chunks = self._number, self.in_flight, dict(self.chunks)
+        if self.has_failed:
+            # A chunk may look finished and still have claims. The lane releases its leases together with those.
+            flush.ended.clear()
         opened = await self._send(flush)
         for lease_id in flush.ended:
             self._shop.recovery.remember(self.chunks[lease_id])
@@ -146,16 +182,22 @@ class Outbox:
         return len(flush.answers) + len(flush.outcomes)
 
     async def _send(self, flush: Flush) -> bool:
-        """It holds paid answers, so it is sent until it arrives."""
+        """It holds paid answers, so it is sent for as long as PostgreSQL is what keeps it from arriving."""
         trouble, subject = self._shop.trouble, f"outbox {self._pipeline_id}"
-        while True:
-            try:
-                opened = await self._shop.blocking(flushes.send, self._shop.db, self._pipeline_id, flush, owner=subject)
-            except (psycopg.Error, Unreachable) as error:
-                self.is_stuck = True
-                trouble.note(subject, f"cannot store results: {outline(error)}")
+        attempts_left = _ATTEMPTS
+        try:
+            while True:
+                try:
+                    return await self._shop.blocking(
+                        flushes.send, self._shop.db, self._pipeline_id, flush, owner=subject
+                    )
+                except Exception as error:
+                    self.is_stuck = True
+                    if isinstance(error, psycopg.Error | Unreachable) and not isinstance(error, ROW_ERRORS):
+                        trouble.note(subject, f"cannot store results: {outline(error)}")
+                    elif not (attempts_left := attempts_left - 1):
+                        raise
                 await asyncio.sleep(0.25)
-            else:
-                self.is_stuck = False
-                trouble.clear(subject)
-                return opened
+        finally:
+            self.is_stuck = False
+            trouble.clear(subject)

@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 from registry.money.costs import Cost
 from workers.caller import Caller
+from workers.containment import contained
 from workers.gate import Demand, Gate
 from workers.outbox import Outbox
 from workers.shop import MAX_CALLS_IN_FLIGHT, Shop
@@ -99,7 +100,7 @@ class Runway:
 
     def _startable(self) -> int:
         shop, caller = self._shop, self._caller
-        if not shop.is_sure or self._outbox.is_stuck:
+        if not shop.is_sure or self._outbox.is_stuck or self._outbox.has_failed:
             return 0
         if caller.judge.is_halting or self._outbox.is_behind:
             return len(self._urgent)
@@ -113,6 +114,16 @@ class Runway:
         return min(self.waiting, max(most, len(self._urgent)))
 
     def demand(self) -> Demand:
+        """The gate serves every pipeline of the provider, so neither this nor `admit` may raise."""
+        with contained(self._outbox.fail):
+            return self._demand()
+        return Demand(str(self.program.pipeline.id), self.program.question.model, self.flying, 0, 0, 0)
+
+    def admit(self, told: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None:
+        with contained(self._outbox.fail):
+            self._admit(told, permits, tokens_charged, pause_seconds)
+
+    def _demand(self) -> Demand:
         plan, provider = self.program.plan, self.program.provider
         slots = plan.limits.max_concurrency
         if self.shares_provider and not self._caller.is_proven:
@@ -133,7 +144,7 @@ class Runway:
             pause=self._pause,
         )
 
-    def admit(self, told: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None:
+    def _admit(self, told: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None:
         now = time.monotonic()
         self._correction -= told.correction + tokens_charged
         if self._pause == told.pause:
@@ -160,8 +171,8 @@ class Runway:
         if call.chunk.is_lost:
             self._caller.give_back(call)
             return
-        self._count_flying(+1)
         estimate = self._tokens(call) if self._counts_tokens else 0
+        self._count_flying(+1)
         self._correction += estimate
         if self._idle_pilots:
             self._idle_pilots.pop().set_result((call, estimate))
@@ -177,6 +188,14 @@ class Runway:
                 if estimate:
                     self._correction += billed.tokens - estimate
                     self._learn(call, billed)
+            except (asyncio.CancelledError, GeneratorExit):
+                raise
+            except BaseException as error:
+                # As `contained` does, without its cost for each call.
+                self._outbox.fail(error)
+                if call.reservation_id:
+                    # Nobody knows whether the request went out.
+                    self._outbox.receipt(call, call.worst)
             finally:
                 self._count_flying(-1)
                 self._gate.release()

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # For one process. They bound its memory and its sockets, whatever the providers allow.
 MAX_CALLS_IN_FLIGHT = 4000
 MAX_REQUEST_BYTES = 40_000_000
+_CLOSING_SECONDS = 1
 
 
 class Shop:
@@ -69,8 +70,11 @@ class Shop:
         finally:
             for task in self._tasks:
                 task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-            await asyncio.gather(self.redis.aclose(), *(client.close() for client in self._clients.values()))
+            # A library may swallow a cancellation, so neither wait is without a limit.
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
+            closing = [self.redis.aclose(), *(client.close() for client in self._clients.values())]
+            await asyncio.wait([self.spawn(each) for each in closing], timeout=_CLOSING_SECONDS)
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(coroutine)

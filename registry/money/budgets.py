@@ -240,6 +240,11 @@ def _block_if_spent(
     return None
 
 
+def release_unused(tx: Transaction, lease_ids: list[int]) -> None:
+    """For leases whose calls all have a receipt, so that what they still have reserved was never spent."""
+    tx.run("DELETE FROM rowmill.reservations WHERE lease_id = ANY(%(ids)s::bigint[])", ids=lease_ids)
+
+
 def reserved_calls(tx: Transaction, provider: str) -> list[tuple[str, str, int]]:
     """Holder, pipeline and count. No call is in flight without being reserved."""
     return tx.tuples(sql("reserved_calls"), provider=provider)
