@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from registry import pipelines
 from registry.database import Transaction
 from registry.ledger.outcomes import Claim
 from registry.pipelines import Pipeline
@@ -21,7 +22,9 @@ def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, l
             else []
         )
 
-    found = [pipeline.deployed for pipeline in tx.all(Pipeline, sql("enrichments"), source=source, besides=besides)]
+    found = [
+        each.plan for each in pipelines.select(tx, sql("enrichments"), source=source, besides=besides) if each.plan
+    ]
     return [(plan.target, plan.key, required(plan)) for plan in found]
 
 

@@ -3,11 +3,13 @@
 from datetime import datetime
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct, structs
 
 from registry.database import Transaction
-from registry.errors import NotFound, RowmillError, suggest
+from registry.errors import Invalid, NotFound, RowmillError, suggest
 from registry.planning.plan import Plan, Schedule
+from registry.settings import Budget
 from registry.workflows.workflow import KINDS, Workflow
 
 PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
@@ -50,6 +52,8 @@ class Pipeline(Struct, frozen=True):
     over_budget_until: datetime | None
     backfill_over_budget_until: datetime | None
     budget_reason: str | None
+    # Its stored plan or workflow cannot be decoded. It then has neither, and `hold_reason` says why.
+    is_unreadable: bool = False
 
     @property
     def works_in_runs(self) -> bool:
@@ -66,9 +70,14 @@ class Pipeline(Struct, frozen=True):
                 f"{self.name} is of kind {self.kind}, which works in runs; see `rowmill run {self.name}`"
             )
 
+    def require_readable(self) -> None:
+        if self.is_unreadable:
+            raise RowmillError(f"{self.name} is held: {self.hold_reason}")
+
     @property
     def deployed(self) -> Plan:
         self.require_a_target()
+        self.require_readable()
         if self.plan is None:
             raise RowmillError(f"{self.name} is only a draft; run `rowmill deploy {self.name}` first")
         return self.plan
@@ -88,6 +97,33 @@ class Pipeline(Struct, frozen=True):
         return next((until for until in ends if until and until > now), None)
 
 
+def unreadable_reason(what: str, detail: str) -> str:
+    return f"its stored {what} cannot be read ({detail}); `rowmill apply` its declaration again, or delete it"
+
+
+def select(tx: Transaction, statement: str, /, **values: object) -> list[Pipeline]:
+    """Run a statement that gives whole rows of rowmill.pipelines. One that cannot be decoded comes back as held."""
+    return [_decoded(row) for row in tx.all(dict[str, Any], statement, **values)]
+
+
+def _decoded(row: dict[str, Any]) -> Pipeline:
+    try:
+        pipeline = msgspec.convert(row, Pipeline)
+        if pipeline.generation and not (pipeline.plan or pipeline.workflow):
+            raise msgspec.ValidationError("it is empty")
+        if pipeline.plan and pipeline.plan.declared_budget is not None:
+            Budget.parse(pipeline.plan.declared_budget)
+    except (msgspec.ValidationError, Invalid) as error:
+        reason = unreadable_reason("workflow" if row["kind"] in KINDS else "plan", str(error))
+        held = {"plan": None, "workflow": None, "active": False, "hold_reason": reason, "is_unreadable": True}
+        return msgspec.convert(row | held, Pipeline)
+    return pipeline
+
+
+def _first(tx: Transaction, statement: str, /, **values: object) -> Pipeline | None:
+    return next(iter(select(tx, statement, **values)), None)
+
+
 def lock_registry(tx: Transaction) -> None:
     """Declarations change one transaction at a time, because their checks span pipelines."""
     with tx.patiently():
@@ -96,13 +132,13 @@ def lock_registry(tx: Transaction) -> None:
 
 def every(tx: Transaction, after: str | None = None, limit: int | None = None) -> list[Pipeline]:
     statement = "SELECT * FROM rowmill.pipelines WHERE name > %(after)s ORDER BY name LIMIT %(limit)s"
-    return tx.all(Pipeline, statement, after=after or "", limit=limit)
+    return select(tx, statement, after=after or "", limit=limit)
 
 
 def find(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline | None:
     """A locked pipeline is neither scanned nor walked until the transaction ends."""
     statement = "SELECT * FROM rowmill.pipelines WHERE name = %(name)s" + " FOR NO KEY UPDATE" * lock
-    return tx.first(Pipeline, statement, name=name)
+    return _first(tx, statement, name=name)
 
 
 def named(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline:
@@ -128,19 +164,20 @@ def locked(tx: Transaction, name: str) -> Pipeline:
 
 def by_id(tx: Transaction, pipeline_id: int, *, lock: bool = False) -> Pipeline | None:
     statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s" + " FOR NO KEY UPDATE" * lock
-    return tx.first(Pipeline, statement, id=pipeline_id)
+    return _first(tx, statement, id=pipeline_id)
 
 
 def try_lock(tx: Transaction, pipeline_id: int) -> Pipeline | None:
     """None when another beat, or an operator, is at it."""
     statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s FOR NO KEY UPDATE SKIP LOCKED"
-    return tx.first(Pipeline, statement, id=pipeline_id)
+    return _first(tx, statement, id=pipeline_id)
 
 
 def update(tx: Transaction, pipeline_id: int, **columns: object) -> Pipeline:
     assignments = ", ".join(f"{column} = %({column})s" for column in columns)
     statement = f"UPDATE rowmill.pipelines SET {assignments} WHERE id = %(id)s RETURNING *"
-    return tx.one(Pipeline, statement, id=pipeline_id, **columns)
+    (pipeline,) = select(tx, statement, id=pipeline_id, **columns)
+    return pipeline
 
 
 def version(tx: Transaction, pipeline: Pipeline, generation: int | None) -> dict[str, Any]:

@@ -1,15 +1,22 @@
 """Firing the pipelines that run on a schedule."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import cache
 
-from registry import cron, pipelines
+import msgspec
+from psycopg.errors import LockNotAvailable
+
+from registry import breaker, cron, failures, pipelines
 from registry.database import Transaction
 from registry.planning.plan import Schedule
 from registry.sql import Statements
 from registry.workflows import runs
 
 sql = Statements(__file__)
+
+# After a firing that failed.
+_RETRY_DELAY = timedelta(seconds=10)
 
 
 def next_firing(schedule: Schedule | None, after: datetime) -> datetime | None:
@@ -22,10 +29,27 @@ def upcoming(schedule: Schedule | None, after: datetime, count: int) -> list[dat
 
 
 def fire_due(tx: Transaction) -> None:
-    together: defaultdict[tuple[Schedule, datetime], list[int]] = defaultdict(list)
+    together: defaultdict[datetime | None, list[int]] = defaultdict(list)
+    next_of = cache(next_firing)
     for pipeline_id, schedule, now, is_workflow in tx.tuples(sql("due")):
-        if is_workflow and (pipeline := pipelines.by_id(tx, pipeline_id)):
+        try:
+            next_at = next_of(msgspec.convert(schedule, Schedule), now)
+            if is_workflow:
+                _queue_run(tx, pipeline_id)
+        except Exception as error:
+            if failures.is_outage(error) or isinstance(error, LockNotAvailable):
+                raise
+            failures.write_to_log(pipeline_id, "firing", error)
+            breaker.note_error(tx, pipeline_id, f"firing: {failures.describe(error)}")
+            pipelines.update(tx, pipeline_id, next_firing_at=now + _RETRY_DELAY)
+        else:
+            together[next_at].append(pipeline_id)
+    for next_at, ids in together.items():
+        tx.run(sql("fire"), ids=ids, next=next_at)
+
+
+def _queue_run(tx: Transaction, pipeline_id: int) -> None:
+    with tx.savepoint():
+        if pipeline := pipelines.by_id(tx, pipeline_id):
+            pipeline.require_readable()
             runs.trigger(tx, pipeline, "schedule", "schedule")
-        together[Schedule(**schedule), now].append(pipeline_id)
-    for (schedule, now), ids in together.items():
-        tx.run(sql("fire"), ids=ids, next=next_firing(schedule, now))

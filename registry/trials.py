@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from registry.database import Transaction
@@ -57,7 +58,15 @@ def delete(tx: Transaction, trial_id: int) -> None:
 
 
 def leased(tx: Transaction, lease: Lease) -> Trial | None:
-    return tx.first(Trial, sql("leased"), lease_id=lease.id)
+    """None if the trial has failed. One whose plan cannot be decoded fails now."""
+    row = tx.first(dict[str, Any], sql("leased"), lease_id=lease.id)
+    if row is None:
+        return None
+    try:
+        return msgspec.convert(row, Trial)
+    except msgspec.ValidationError as error:
+        fail(tx, row["id"], f"a worker cannot read its plan ({error}); run the same version of Rowmill everywhere")
+        return None
 
 
 def due(tx: Transaction, trial_id: int) -> list[Due]:

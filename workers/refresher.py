@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import psycopg
 
-from registry import breaker, pipelines
+from registry import breaker, failures, pipelines
 from registry.capture import watch
+from registry.capture.repeated_keys import REPEATED_KEY
 from registry.database import OWN_LOCK_TIMEOUT_MS, explain, is_disconnect
 from registry.errors import Busy, Unreachable
 from registry.ledger.leases import Lease, Offer
@@ -69,6 +70,11 @@ class Refresher:
             if is_disconnect(error):
                 raise
             self._pause(pipeline, _cause(error))
+        except Unreachable:
+            raise
+        except Exception as error:
+            failures.write_to_log(pipeline_id, "refresh", error)
+            self._pause(pipeline, failures.describe(error))
         return False
 
     def _pause(self, pipeline: Pipeline, reason: str) -> None:
@@ -79,5 +85,5 @@ class Refresher:
 
 def _cause(error: psycopg.Error) -> str:
     if isinstance(error, psycopg.errors.CardinalityViolation):
-        return "two rows of the source have the same key; declare capture.key as columns that tell its rows apart"
+        return REPEATED_KEY
     return explain(error)

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from registry.capture import images
+from registry.capture import images, repeated_keys
 from registry.database import Transaction
 from registry.ledger import walks
 from registry.pipelines import Pipeline
@@ -85,6 +85,9 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
         within=within,
         beside_seen=sql.script("beside_all_seen" if due.compares else "beside_their_seen", id=str(pipeline.id)),
     )
+    if due.compares and plan.is_rollup:
+        # It would take one of the two rows for an update of the other. Other kinds notice when they read the row.
+        repeated_keys.require_none(tx, plan)
     tx.run(statement, id=pipeline.id, is_logged=due.compared_at is not None)
     if due.compares and due.compared_at:
         _recheck(tx, pipeline, due.compared_at)
@@ -95,6 +98,7 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
 def _recheck(tx: Transaction, pipeline: Pipeline, since: datetime) -> None:
     plan = pipeline.deployed
     if plan.calls_a_model:
+        tx.run(sql("retry_repeated_keys"), id=pipeline.id, error=repeated_keys.REPEATED_KEY)
         tx.run(
             sql("recheck", target=plan.target, grain=grains.grain_of_row(plan, "target")), id=pipeline.id, since=since
         )

@@ -52,6 +52,12 @@ WHERE t._written_at >= %(since)s
   AND NOT EXISTS (SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = {grain} AND dirty)
 {merge_marks};
 
+-- name: retry_repeated_keys
+-- When one of two rows with a key goes, the other may equal what was last seen, and then nothing reaches the log.
+INSERT INTO rowmill.pending AS p (pipeline_id, grain)
+SELECT pipeline_id, grain FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND state = 'dead' AND error = %(error)s
+{merge_marks};
+
 -- name: advance
 -- A request that came in meanwhile stands. A slow poll takes no more than a tenth of the time.
 WITH opened AS (

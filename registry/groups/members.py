@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from registry.capture.repeated_keys import RepeatedKey
 from registry.database import Transaction
 from registry.ledger.chunks import Row, target_pieces
 from registry.ledger.outcomes import Claim, Defer
@@ -28,6 +29,7 @@ class Members(Struct, frozen=True):
     oldest: datetime | None
     newest: datetime | None
     size: int
+    has_repeated_key: bool
     # JSON, oldest first: each chosen member's rank and inputs. None if there was no room for it.
     members: str | None
 
@@ -53,6 +55,7 @@ class MemberReader:
         selection = None if isinstance(plan.recipe, Rollup) else plan.recipe.members
         assert selection
         self._is_indexed = group.is_indexed
+        self._fetches_by_key = plan.calls_a_model
         self._limit = min(selection.limit or max_members, max_members)
         keys = {f"k{n}": column for n, column in enumerate(grains.key_columns(plan.by_row, "source"))}
         orders = {f"o{n}": order for n, order in enumerate(selection.order_by)}
@@ -78,10 +81,12 @@ class MemberReader:
         )
 
     def read(self, tx: Transaction, keys: Sequence[str], *, total_bytes: int, row_bytes: int) -> list[Members | None]:
-        """None for a group that has no members."""
+        """None for a group that has no members. Raises RepeatedKey."""
         values = {"limit": self._limit, "bytes": total_bytes, "row_bytes": row_bytes}
         with tx.reading_whole_tables(not self._is_indexed):
             found = {row.position: row for row in tx.all(Members, self._statement, grains=as_json(keys), **values)}
+        if self._fetches_by_key and any(row.has_repeated_key for row in found.values()):
+            raise RepeatedKey
         return [found.get(position + 1) for position in range(len(keys))]
 
 

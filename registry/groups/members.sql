@@ -1,5 +1,6 @@
 -- name: members
 -- Only keys and sort columns of a whole group are handled; inputs are fetched for the chosen members alone.
+-- The chosen members' ranks count up from 1, so there are more rows than ranks if a key has found two.
 -- The n-th longest text of a group can get no more than an n-th of the size budget, so no more of it is fetched.
 WITH everyone AS (
     SELECT c.position, {keys}, {orders}, {time} AS at, {eligible} AS is_member, {prefer} AS is_preferred,
@@ -27,12 +28,12 @@ WITH everyone AS (
 ), gathered AS (
     SELECT position, min(count) AS count, bool_or(has_signal) AS has_signal, md5(min(hashes)::text) AS digest,
            greatest('epoch', least(now(), min(oldest))) AS oldest, greatest('epoch', least(now(), min(newest))) AS newest,
-           min(newest) IS NOT NULL AS is_timed,
+           min(newest) IS NOT NULL AS is_timed, count(*) > max(rank) AS has_repeated_key,
            json_agg(json_build_array(rank, json_build_array({input_names})) ORDER BY at NULLS FIRST, {key_names})::text AS members
     FROM chosen GROUP BY position
 )
 SELECT position, count, has_signal, digest, CASE WHEN is_timed THEN oldest END AS oldest,
-       CASE WHEN is_timed THEN newest END AS newest, size,
+       CASE WHEN is_timed THEN newest END AS newest, size, has_repeated_key,
        CASE WHEN size <= %(row_bytes)s AND sum(size) FILTER (WHERE size <= %(row_bytes)s) OVER running - size < %(bytes)s
             THEN members END AS members
 FROM gathered, octet_length(members) AS size

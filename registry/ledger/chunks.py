@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from registry.capture.repeated_keys import RepeatedKey
 from registry.database import Transaction
 from registry.ledger.leases import Lease
 from registry.ledger.outcomes import Claim, Defer
@@ -153,6 +154,9 @@ class RowReader:
         )
 
     def read(self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int) -> list[Any]:
-        """For each claim, its `Row` and then its inputs."""
+        """For each claim, its `Row` and then its inputs. Raises RepeatedKey."""
         keys = as_json([claim.grain for claim in claims])
-        return tx.tuples(self._statement, id=self._id, grains=keys, bytes=total_bytes, row_bytes=row_bytes)
+        rows = tx.tuples(self._statement, id=self._id, grains=keys, bytes=total_bytes, row_bytes=row_bytes)
+        if len(rows) > len(claims):
+            raise RepeatedKey
+        return rows

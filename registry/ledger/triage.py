@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from registry import failures
+from registry.capture import repeated_keys
 from registry.database import Transaction, explain
 from registry.groups.members import GroupReader
 from registry.ledger.chunks import GUILTY_CRASHES, Row, RowReader
@@ -69,7 +71,9 @@ class Triage:
             return list(zip(some, rows, strict=True))
 
         parts, refused = tx.isolating(claims, read)
-        for claim, _ in refused:
+        for claim, error in refused:
+            if self._is_dry and isinstance(error, repeated_keys.RepeatedKey):
+                raise repeated_keys.naming(self._plan, claim.grain)
             claim.has_letter = True
         return Read(
             [pair for part in parts for pair in part], [Dead(claim, self._stage, explain(e)) for claim, e in refused]
@@ -79,13 +83,15 @@ class Triage:
         """One decision for each row. It takes no transaction, since JSONata may be slow."""
         # JSONata is compiled for one thread.
         inputs = MemberRenderer(self._plan) if self._plan.group else InputReader(self._plan)
-        return [
-            *read.unreadable,
-            *(
-                self._decide(inputs, reconcile_id, claim, Row._make(selected[:_FIELDS]), selected[_FIELDS:])
-                for claim, selected in read.rows
-            ),
-        ]
+        decided: list[Outcome | Ask] = [*read.unreadable]
+        for claim, selected in read.rows:
+            row = Row._make(selected[:_FIELDS])
+            try:
+                decided.append(self._decide(inputs, reconcile_id, claim, row, selected[_FIELDS:]))
+            except Exception as error:
+                failures.write_to_log(self._pipeline.id, "row", error)
+                decided.append(Dead(claim, self._stage, failures.describe(error)))
+        return decided
 
     def _decide(
         self,
@@ -104,7 +110,7 @@ class Triage:
             # No index of the source vouches for a group's key, so the target's index may refuse the paid answer.
             return Dead(claim, self._stage, f"its key is longer than {MAX_GRAIN_BYTES:,} bytes")
         if claim.crashes >= GUILTY_CRASHES:
-            return Dead(claim, "call", f"{claim.crashes} workers died while they had this row")
+            return Dead(claim, "call", f"{claim.crashes} workers died or failed while they had this row")
         if row.size > self._max_row_bytes:
             fault = f"its inputs hold {row.size:,} bytes, and max_row_bytes is {self._max_row_bytes:,}"
             return Dead(claim, self._stage, fault)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from registry import pipelines, schedules
+from registry.capture import repeated_keys
 from registry.database import ROW_ERRORS, Database, Transaction, explain
 from registry.declarations.names import TableName
 from registry.errors import RowmillError
@@ -78,6 +79,7 @@ def preview(db: Database, name: str) -> Preview:
         firings = schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
         result = Preview(name, pipeline.working_generation, _columns(plan), [], _notes(compiled), firings)
         try:
+            repeated_keys.require_none(tx, plan, among=_newest(plan) if plan.cursor else None)
             _ask(tx, db.settings, plan, result) if plan.calls_a_model else _compute(tx, plan, result)
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading the newest rows fails: {explain(error)}") from None

@@ -10,7 +10,6 @@ from registry import pipelines
 from registry.database import Database, Transaction
 from registry.money.costs import NANO
 from registry.operations.status import survey
-from registry.pipelines import Pipeline
 from registry.settings import Settings
 from registry.sql import Statements, as_json
 
@@ -29,7 +28,7 @@ class Point(Struct, frozen=True):
 
 
 def take_readings(tx: Transaction, settings: Settings) -> None:
-    if busy := tx.all(Pipeline, sql("busy"), seconds=2 * READING_SECONDS):
+    if busy := pipelines.select(tx, sql("busy"), seconds=2 * READING_SECONDS):
         lags = {found.name: found.lag_seconds for found in survey(tx, settings, busy)}
         tx.run(sql("record"), lags=as_json(lags), seconds=READING_SECONDS)
 

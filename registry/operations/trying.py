@@ -118,12 +118,13 @@ def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -
         f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.rows} s WHERE {grains.eligible(plan)}"
         f" ORDER BY {newest_first(plan)} LIMIT {rows * (_MEMBERS_SEARCHED if plan.group else 1)}"
     )
+    requests = Requests(plan.question, settings.provider(plan.question.provider))
+    triage = Triage(settings, pipeline, requests, is_dry=True, has_target=False)
     try:
         chosen = list(dict.fromkeys(tx.column(verbatim(newest))))[:rows]
+        jobs, _ = dry_run(tx, triage, chosen, "answers")
     except ROW_ERRORS as error:
         raise RowmillError(f"{pipeline.name}: reading the newest rows fails: {explain(error)}") from None
-    requests = Requests(plan.question, settings.provider(plan.question.provider))
-    jobs, _ = dry_run(tx, Triage(settings, pipeline, requests, is_dry=True, has_target=False), chosen, "answers")
     return {job.claims[0].grain: job.texts or () for job in jobs}
 
 

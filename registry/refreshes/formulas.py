@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from registry.capture import repeated_keys
 from registry.capture.images import changes_of_the_source
 from registry.database import ROW_ERRORS, Transaction, explain
 from registry.errors import RowmillError
@@ -90,6 +91,7 @@ class Writer:
             fresh = f"SELECT s.* FROM c, LATERAL ({query(plan, self._formulas, within)} OFFSET 0) s"
 
         def attempt(some: Sequence[str]) -> int:
+            repeated_keys.require_none_of(self._tx, plan, some)
             self._remove(grains.has_grain(plan, "target", "c.grain"), some)
             return self._insert(fresh, some, may_conflict=True)
 

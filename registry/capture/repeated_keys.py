@@ -1,0 +1,59 @@
+"""Keys that the source gives twice. No index prevents that in a view, whose join may come to match two rows."""
+
+from collections.abc import Sequence
+
+import psycopg
+from msgspec import structs
+
+from registry.database import Transaction
+from registry.planning import grains
+from registry.planning.plan import Plan
+from registry.sql import as_json, listed, verbatim
+
+REPEATED_KEY = (
+    "two rows of the source have the same key; mend the source, or declare capture.key as columns that tell its rows"
+    " apart"
+)
+
+
+class RepeatedKey(psycopg.DataError):
+    """It is one of the ROW_ERRORS, so whatever finds the row to blame for those finds this one too."""
+
+    def __init__(self, message: str = REPEATED_KEY) -> None:
+        super().__init__(message)
+
+
+def naming(plan: Plan, grain: str) -> RepeatedKey:
+    """The error with its key or group, which only replies may show."""
+    return RepeatedKey(
+        f"{'in the group' if plan.group else 'for the key'} {as_json(grains.key_of(plan, grain))}, {REPEATED_KEY}"
+    )
+
+
+def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
+    """Raises RepeatedKey. `among` is a query of the source's rows; without it, the whole source is read."""
+    plan = plan.by_row
+    # Capture by triggers requires a unique index, and a rollup that uses it has no key.
+    if not plan.cursor:
+        return
+    key = listed(grains.key_columns(plan, "source"))
+    within = f"({key}) IN (SELECT {key} FROM ({among}) s)" if among else f"num_nulls({key}) = 0"
+    statement = (
+        f"SELECT min({grains.grain_of_row(plan, 'source')}) FROM {plan.rows} s"
+        f" WHERE {within} AND {grains.eligible(plan)} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
+    )
+    if grain := tx.value(verbatim(statement)):
+        raise naming(structs.replace(plan, group=None), grain)
+
+
+def require_none_of(tx: Transaction, plan: Plan, keys: Sequence[str]) -> None:
+    """Raises RepeatedKey if the source has two rows for one of these grains."""
+    statement = (
+        "SELECT FROM json_array_elements_text(%(grains)s::json) AS c (grain), LATERAL ("
+        + verbatim(
+            f"SELECT FROM {plan.rows} s WHERE {grains.has_grain(plan, 'source', 'c.grain')} AND {grains.eligible(plan)}"
+        )
+        + " OFFSET 1) second LIMIT 1"
+    )
+    if plan.cursor and not plan.group and tx.run(statement, grains=as_json(keys)):
+        raise RepeatedKey
