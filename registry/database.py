@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -184,8 +184,6 @@ class Database:
             given.setdefault("target_session_attrs", "read-write")
         self._options: Mapping[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8"}
         self._idle: list[psycopg.Connection[TupleRow]] = []
-        # Borrowed connections that are closed when they come back.
-        self._read_only: set[psycopg.Connection[TupleRow]] = set()
         self._lock = threading.Lock()
         self._lock_watcher = LockWatcher(self.connect)
 
@@ -226,7 +224,9 @@ class Database:
             is_read_only = cursor.fetchone() == ("on",)
             if is_read_only:
                 # A session can stay read-only after the server has changed, or its address has moved to another.
-                self._read_only.add(cursor.connection)
+                # Closing it inside the transaction makes PgBouncer drop its own connection too.
+                held.callback(cursor.connection.close)
+                held.enter_context(suppress(psycopg.Rollback))
             if is_read_only and self.must_write:
                 raise ReadOnlyServer(READ_ONLY_MESSAGE)
             try:
@@ -261,9 +261,6 @@ class Database:
         return start_on(self.connect())
 
     def _give_back(self, connection: psycopg.Connection[TupleRow]) -> None:
-        if connection in self._read_only:
-            self._read_only.discard(connection)
-            connection.close()
         if connection.closed:
             self.close()  # What broke one connection has most likely broken the idle ones too.
         else:

@@ -67,23 +67,21 @@ def _queue_commands(key_prefix: str) -> _Commands:
         "ping": ("PING",),
         "lpush": ("LPUSH", queue, "1"),
         "llen": ("LLEN", queue),
-        "exists": ("EXISTS", queue),
         "brpop": ("BRPOP", queue, "0.01"),
+        # It also removes the list, which a user who may not run BRPOP would leave behind at every check.
+        "set": ("SET", queue, "1", "PX", "1"),
         "sadd": ("SADD", members, "1"),
-        "smembers": ("SMEMBERS", members),
         "multi": ("MULTI",),
         "exec": ("EXEC",),
     }
 
 
 def _gate_commands(key_prefix: str) -> _Commands:
-    key = f"{key_prefix}check:value"
     return {
         "script|load": ("SCRIPT LOAD", _SCRIPT),
         "evalsha": ("EVALSHA", _SCRIPT_SHA, "0"),
         "time": ("TIME",),
-        "set": ("SET", key, "1", "EX", "60"),
-        "get": ("GET", key),
+        "get": ("GET", f"{key_prefix}check:absent"),
     }
 
 

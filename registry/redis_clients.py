@@ -22,7 +22,7 @@ def async_client(address: RedisAddress) -> redis.asyncio.Redis:
     return redis.asyncio.Redis.from_pool(_pool(redis.asyncio, address, _connection_class(redis.asyncio, address)))
 
 
-def connection_class(address: RedisAddress) -> type:
+def connection_class(address: RedisAddress) -> Any:
     return _connection_class(redis, address)
 
 
@@ -32,18 +32,15 @@ def pool(address: RedisAddress, subclass: type | None = None) -> redis.Connectio
     return made
 
 
-def _connection_class(package: ModuleType, address: RedisAddress) -> type:
+def _connection_class(package: ModuleType, address: RedisAddress) -> Any:
     """`package` is redis or redis.asyncio, which use the same names."""
-    chosen: type
     if address.service and address.uses_tls:
-        chosen = package.sentinel.SentinelManagedSSLConnection
-    elif address.service:
-        chosen = package.sentinel.SentinelManagedConnection
-    elif address.uses_tls:
-        chosen = package.SSLConnection
-    else:
-        chosen = package.Connection if address.hosts else package.UnixDomainSocketConnection
-    return chosen
+        return package.sentinel.SentinelManagedSSLConnection
+    if address.service:
+        return package.sentinel.SentinelManagedConnection
+    if address.uses_tls:
+        return package.SSLConnection
+    return package.Connection if address.hosts else package.UnixDomainSocketConnection
 
 
 def _pool(package: ModuleType, address: RedisAddress, connection_class: type) -> Any:

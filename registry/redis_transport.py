@@ -32,7 +32,8 @@ class Channel(kombu_redis.Channel):
 
     def _get_pool(self, asynchronous: bool = False) -> redis.ConnectionPool:
         # For the consumer, kombu derives a class that tells its event loop of each disconnect.
-        return redis_clients.pool(self._address, self._connparams(asynchronous)["connection_class"])
+        subclass = self._connparams(asynchronous)["connection_class"]  # type: ignore[attr-defined]
+        return redis_clients.pool(self._address, subclass)
 
     @contextmanager
     def conn_or_acquire(self, client: Any = None) -> Iterator[Any]:

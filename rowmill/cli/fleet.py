@@ -113,13 +113,26 @@ def doctor(json: Json = False) -> None:
 @app.command()
 def health(role: Annotated[fleet.Role, typer.Argument(help="Whose health.")] = "worker", json: Json = False) -> None:
     """Succeed if this host's workers, or its beat, make progress. For liveness probes."""
-    with database() as db, db.transaction() as tx:
-        found = fleet.on_this_host(tx, role)
-    if not found:
-        raise RowmillError(f"no {role} on this host has sent a heartbeat lately")
+    with database() as db:
+        with db.transaction() as tx:
+            fleet.require_writable(tx)
+            found = fleet.on_this_host(tx, role)
+        if not found:
+            raise RowmillError(f"no {role} on this host has sent a heartbeat lately{_fault_of_redis(db)}")
     if troubles := [f"{role} {process.pid}: {process.trouble}" for process in found if process.trouble]:
         raise RowmillError("\n".join(troubles))
     report(found, json, lambda _: say(*(f"{role} {process.pid}: healthy" for process in found)))
+
+
+def _fault_of_redis(db: Database) -> str:
+    """A worker sends no heartbeat until it has been able to use Redis."""
+    from registry import broker
+
+    try:
+        broker.require_usable(db)
+    except RowmillError as error:
+        return f"; {error}"
+    return ""
 
 
 @app.command()

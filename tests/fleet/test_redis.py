@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -75,6 +76,10 @@ def test_a_user_with_the_documented_acl_works_and_each_missing_permission_is_nam
 
     admin.execute_command("ACL", "SETUSER", "rowmill", "-time", "-brpop", "-exec")
     assert doctor_on_redis(site, code=1).endswith("+brpop +exec +time")
+    admin.select(1)
+    until(lambda: len(admin.keys("*:check:*")) == 1)
+    site.stop(*site.processes)
+    assert "+brpop" in site.cli("health", code=1).stderr
     admin.execute_command(*documented_acl(), "resetkeys")
     assert doctor_on_redis(site, code=1).endswith("~rowmill:*")
 
@@ -119,6 +124,16 @@ def test_the_fleet_follows_sentinel_through_two_failovers(exits, site_on, tmp_pa
 
     site.env["ROWMILL_REDIS_URL"] = group.url.replace(f"/{SERVICE}/", "/other/")
     assert "knows a working primary for 'other'" in doctor_on_redis(site, code=1)
+
+
+@pytest.mark.system
+def test_the_fleet_works_through_a_unix_socket(exits, site_on, tmp_path):
+    # The path of a socket must be short.
+    path = Path(exits.enter_context(tempfile.TemporaryDirectory())) / "redis.sock"
+    exits.enter_context(ConfiguredRedis(tmp_path / "redis", f"unixsocket {path}"))
+    site = site_on(f"unix://:{REDIS_PASSWORD}@{path}?db=2")
+    site.start()
+    site.pipe(3).run().assert_exact()
 
 
 def tls_lines(folder, name):

@@ -64,6 +64,23 @@ def pooled_url(own_servers, application, tmp_path):
             yield f"postgresql://{ROLE}:{PASSWORD}@127.0.0.1:{port}/app"
 
 
+def test_its_read_only_sessions_are_replaced(own_servers, pooled_url, new_site):
+    site = new_site(servers=own_servers, database_url=pooled_url)
+    site.cli("migrate")
+    site.start()
+    pipe = site.pipe(1).run()
+    with psycopg.connect(own_servers.postgres.url, autocommit=True) as admin:
+        admin.execute("ALTER DATABASE app SET default_transaction_read_only = on")
+        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'app'")
+        until(lambda: site.log.read_text().count("PostgreSQL is read-only") >= 1)
+        admin.execute("ALTER DATABASE app RESET default_transaction_read_only")
+
+    with psycopg.connect(own_servers.postgres.url, dbname="app") as direct:
+        direct.execute(pipe.fill("INSERT INTO {source} (id, body) VALUES (2, 'after')"))
+    until(lambda: len(pipe.written) == 2)
+    until(lambda: not any(member.trouble for member in site.members()))
+
+
 def test_the_fleet_and_the_commands_work_through_it(own_servers, application, pooled_url, new_site):
     def assert_exact():
         site.cli("wait", pipe.name, "--timeout", 90)
