@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
-from registry import pipelines
+from registry import failures, pipelines
 from registry.database import OWN_LOCK_TIMEOUT_MS, ReadOnlyServer, explain, is_disconnect
 from registry.declarations.jobs import Job
 from registry.declarations.kinds import parse_declaration
 from registry.declarations.sql_pipelines import SqlPipeline
-from registry.errors import RowmillError, Unreachable
+from registry.errors import Invalid, RowmillError, Unreachable
 from registry.ledger.chunks import GUILTY_CRASHES
 from registry.ledger.leases import Lease, Offer
 from registry.workflows import datasets, runs
@@ -37,7 +37,11 @@ class Runner:
             run = runs.take(tx, lease)
             if run is None or (pipeline := pipelines.by_id(tx, run.pipeline_id)) is None:
                 return
-            declaration = parse_declaration(pipelines.version(tx, pipeline, run.generation))
+            try:
+                declaration = parse_declaration(pipelines.version(tx, pipeline, run.generation))
+            except Invalid as invalid:
+                runs.finish(tx, run, "failed", pipelines.unreadable_reason("declaration", str(invalid.problems[0])))
+                return
         assert isinstance(declaration, SqlPipeline | Job)
         tenure = Tenure(
             self._db, lease, run, Allowance(self._db.settings, declaration.limits, seconds_used=run.seconds or 0)
@@ -83,7 +87,7 @@ class Runner:
             return End("cancelled" if isinstance(error, Cancelled) else "failed", message)
         except Exception as error:
             log.exception("run failed", extra={"pipeline": run.pipeline, "run": run.id})
-            return End("failed", f"a fault in Rowmill ({type(error).__name__}); the worker's log has the details")
+            return End("failed", failures.describe(error))
 
     @contextmanager
     def _watching(self, tenure: Tenure) -> Iterator[None]:

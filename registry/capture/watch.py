@@ -2,7 +2,7 @@
 
 import logging
 
-from registry import pipelines
+from registry import pipelines, unreadable
 from registry.capture import cursors, functions
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
@@ -66,6 +66,8 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | Workflow | None:
     ((_, contract, storage),) = digests
 
     try:
+        if why := unreadable.reason(tx, pipeline):
+            raise Invalid([Problem((), why)])
         plan = _with_its_sources(tx, pipeline.workflow) if pipeline.workflow else _recompile(tx, pipeline)
     except Invalid as invalid:
         reason = "; ".join(map(str, invalid.problems))

@@ -22,7 +22,7 @@ from registry.planning.compiler import Compiled, compile_plan
 from registry.planning.plan import Plan
 from registry.planning.targets import newly_narrowed
 from registry.settings import Settings
-from registry.sql import verbatim
+from registry.sql import as_json, verbatim
 from registry.workflows import deployment as workflows
 from registry.workflows import runs
 
@@ -35,6 +35,8 @@ def deploy_version(
     tx: Transaction, settings: Settings, actor: str, pipeline: Pipeline, generation: int, *, allow_delete: bool = False
 ) -> tuple[Pipeline, Compiled]:
     """The registry and the pipeline must be locked. With nothing new to deploy, nothing changes. Raises Invalid."""
+    if pipeline.is_unreadable:
+        pipeline = _with_plan_restored(tx, pipeline, allow_delete=allow_delete)
     declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
     compiled = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)
     plan, earlier = compiled.plan, pipeline.plan
@@ -70,6 +72,23 @@ def deploy_version(
             breaker.close(tx, pipeline)
         _note_deployed(tx, actor, pipeline)
     return pipeline, compiled
+
+
+def _with_plan_restored(tx: Transaction, pipeline: Pipeline, *, allow_delete: bool) -> Pipeline:
+    """Compile the deployed declaration again, so that the new one is checked against it as any edit would be."""
+    try:
+        plan = compile_plan(tx, Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation)), None).plan
+    except Invalid:
+        if allow_delete or not pipeline.started_at:
+            return pipeline
+        fault = (
+            "its stored plan cannot be read, and its deployed declaration no longer compiles, so the rows that this"
+            " removes from the target cannot be counted; apply it with --allow-delete"
+        )
+        raise Invalid([Problem((), fault)]) from None
+    return pipelines.update(
+        tx, pipeline.id, plan=as_json(plan), revision=pipeline.revision + 1, contract_digest=None, storage_digest=None
+    )
 
 
 def _note_deployed(tx: Transaction, actor: str, pipeline: Pipeline) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry import access, broker, fleet, pipelines, schema, stalls
+from registry import access, broker, fleet, pipelines, schema, stalls, unreadable
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
@@ -68,6 +68,9 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
         state, reason = condition(pipeline, settings, processes, tx.now(), stalled.get(pipeline.id))
         subject = f"pipeline {pipeline.name}"
+        if why := unreadable.reason(tx, pipeline):
+            yield Finding(subject, "error", why)
+            continue
         found = [
             Finding(subject, level, message)
             for level, message in (_workflow if pipeline.workflow else _pipeline)(tx, settings, pipeline)

@@ -1,7 +1,9 @@
 """All pipelines at a glance."""
 
 from datetime import datetime
+from typing import Any, TypedDict
 
+import msgspec
 from msgspec import Struct
 
 from registry import fleet, pipelines, stalls
@@ -34,6 +36,14 @@ class Summary(Struct, frozen=True):
     updated_at: datetime
 
 
+class _Listed(TypedDict, total=False):
+    trigger: dict[str, Any]
+    transform: dict[str, Any]
+    source: str | None
+    target: str | None
+    description: str | None
+
+
 def summaries(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Summary]:
     """The pipelines, by name."""
     with db.transaction() as tx:
@@ -61,7 +71,8 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
         WHERE p.id = ANY(%(ids)s::integer[])
     """
     processes, now, stalled = fleet.processes(tx), tx.now(), stalls.current(tx)
-    declarations = dict(tx.tuples(statement, ids=[pipeline.id for pipeline in wanted]))
+    stored = tx.tuples(statement, ids=[pipeline.id for pipeline in wanted])
+    declarations = {pipeline_id: _listed_members(declaration) for pipeline_id, declaration in stored}
     return [
         Summary(
             pipeline.name,
@@ -81,8 +92,16 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
             pipeline.updated_at,
         )
         for pipeline in wanted
-        if (declared := declarations.get(pipeline.id))
+        if (declared := declarations.get(pipeline.id)) is not None
     ]
+
+
+def _listed_members(declaration: object) -> _Listed:
+    """What the list shows of a stored declaration. Nothing, if that is damaged."""
+    try:
+        return msgspec.convert(declaration, _Listed)
+    except msgspec.ValidationError:
+        return {}
 
 
 def _key(plan: Plan) -> list[str]:

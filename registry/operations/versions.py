@@ -134,7 +134,7 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
             pipeline.id,
             working_generation=pipeline.working_generation + 1,
             updated_at=tx.now(),
-            target=pipeline.target if pipeline.plan else target,
+            target=pipeline.target if pipeline.generation else target,
         )
     tx.run(
         "INSERT INTO rowmill.versions (pipeline_id, generation, declaration, saved_by)"

@@ -134,7 +134,8 @@ def trigger(
     tx: Transaction, pipeline: Pipeline, cause: Cause, started_by: str, values: Mapping[str, str] | None = None
 ) -> None:
     """Nobody is there to be refused, so a run that lacks a value is queued, and fails by its name."""
-    assert pipeline.workflow
+    if pipeline.workflow is None:
+        return  # It cannot be decoded. That holds the pipeline, and must not fail the run that it follows.
     defaults = {name: value for name, value in pipeline.workflow.parameters.items() if value is not None}
     queue(tx, pipeline, cause, started_by, defaults | dict(values or {}))
 
