@@ -10,10 +10,10 @@ import psycopg
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
 from registry import stalls
-from registry.capture import watch
+from registry.capture import target_checks, watch
 from registry.database import Database, outline
 from registry.errors import RowmillError
-from registry.ledger import cancellations, orphans, plans, scans
+from registry.ledger import cancellations, log_limits, orphans, plans, scans
 from registry.money import budgets
 from registry.operations import trends
 from registry.schema import require_current
@@ -36,6 +36,7 @@ class Chores:
         self._every: dict[Callable[[], bool | None], float] = {
             self.check_catalog: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
+            self.check_targets: db.settings.catalog_seconds,
             self.release_answers: db.settings.catalog_seconds,
             self.look_for_stalls: db.settings.stall_seconds / stalls.LOOKS_PER_PERIOD,
             self.vacuum: 3,
@@ -86,9 +87,15 @@ class Chores:
         with self._db.transaction() as tx:
             overgrown = scans.overgrown_logs(tx, self._db.settings.max_log_rows)
         for pipeline_id in overgrown:
-            with self._db.transaction(bulk=True) as tx:
-                scans.replace_log_with_walk(tx, pipeline_id)
-            log.warning("change log replaced by a walk", extra={"pipeline_id": pipeline_id})
+            try:
+                if log_limits.replace_with_walk(self._db, pipeline_id):
+                    log.warning("change log replaced by a walk", extra={"pipeline_id": pipeline_id})
+            except psycopg.Error as error:
+                log.warning("cannot bound a change log", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+
+    def check_targets(self) -> None:
+        with self._db.transaction() as tx:
+            target_checks.request_for_changed(tx)
 
     def release_answers(self) -> None:
         with self._db.transaction() as tx:

@@ -41,6 +41,10 @@ taken AS (
     RETURNING id, via, before, after, logged_at
 );
 
+-- name: via_target
+-- In changes.via: somebody else has changed or deleted this row of the target.
+-2;
+
 -- name: written_and_buried
 -- Joins what the target (`t`) and the dead letters (`d`) hold for the grain `c.grain`.
 -- Each lookup is fenced off with OFFSET 0, which leaves the planner nothing to choose but the key's index.

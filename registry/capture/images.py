@@ -11,6 +11,9 @@ _AS_THEY_ARE = KEY_TYPES | {"float4", "float8"}
 # A function takes at most 100 arguments.
 _PAIRS_AT_ONCE = 50
 
+# As `via_target` in shared.sql.
+VIA_TARGET = -2
+
 # For each logged column, whether it is logged as text.
 Watched = Mapping[str, bool]
 
@@ -20,7 +23,7 @@ def watched(columns: Iterable[Column], keys: Iterable[str] = ()) -> dict[str, bo
 
 
 def watched_in_source(plan: Plan) -> Watched:
-    return watched(plan.logged_reads, plan.watched_columns)
+    return watched([*plan.logged_reads, *plan.row_identity], plan.watched_columns)
 
 
 def watched_in(plan: Plan, join: Join) -> Watched:
@@ -49,8 +52,12 @@ def logged_key(join: Join, source: str) -> list[str]:
 
 
 def changes_of_the_source(plan: Plan) -> str:
-    """A query over `taken`, in which a change of an enrichment stands as a change of the rows that it enriches."""
-    queries = ["SELECT id, before, after, logged_at FROM taken WHERE via = 0 OR num_nulls(before, after) = 2"]
+    """A query over `taken`, in which a change of an enrichment stands as a change of the rows that it enriches.
+
+    So does somebody's change of the target, unless the target's rows are groups.
+    """
+    own = "0" if plan.group else f"0, {VIA_TARGET}"
+    queries = [f"SELECT id, before, after, logged_at FROM taken WHERE via IN ({own}) OR num_nulls(before, after) = 2"]
     current = image(watched_in_source(plan))
     for via, join in enumerate(plan.joins, 1):
         keys = (

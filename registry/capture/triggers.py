@@ -5,14 +5,15 @@ through its parent or its partition. Row triggers fill those holes. No trigger's
 none stands in the way of a migration.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from registry.capture import formats, functions, images
 from registry.capture.functions import Installed, TriggerFunction
+from registry.capture.table_triggers import TableTriggers, Trigger
+from registry.capture.target_triggers import TargetTriggers
 from registry.database import Transaction
-from registry.planning.plan import Plan, Rollup
-from registry.sql import Statements, listed, quoted
+from registry.planning.plan import Column, Plan, Rollup
+from registry.sql import Statements, listed, literal, quoted
 from registry.workflows.workflow import Workflow
 
 sql = Statements(__file__)
@@ -21,34 +22,24 @@ sql = Statements(__file__)
 LOCK_TIMEOUT_MS = 30
 
 
-class _Trigger(NamedTuple):
-    suffix: str
-    events: str
-    firing: str
-    # As pg_trigger.tgenabled has it: on the origin, on a replica, or always.
-    enabled: str
-    function: str = "statement"
-    timing: str = "AFTER"
-
-
 _EVERY_WRITE = "INSERT OR UPDATE OR DELETE"
-_TRUNCATE = _Trigger("truncate", "TRUNCATE", "FOR EACH STATEMENT", "A")
-_BY_ROW = (_Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "A", "row"), _TRUNCATE)
+_TRUNCATE = Trigger("truncate", "TRUNCATE", "FOR EACH STATEMENT", "A")
+_BY_ROW = (Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "A", "row"), _TRUNCATE)
 _MOVING = (
-    _Trigger("updating", "UPDATE", "FOR EACH STATEMENT", "O", "moving", "BEFORE"),
-    _Trigger("updated", "UPDATE", "FOR EACH STATEMENT", "O", "moving"),
+    Trigger("updating", "UPDATE", "FOR EACH STATEMENT", "O", "moving", "BEFORE"),
+    Trigger("updated", "UPDATE", "FOR EACH STATEMENT", "O", "moving"),
 )
 _BY_STATEMENT = (
-    _Trigger("insert", "INSERT", "REFERENCING NEW TABLE AS new_rows FOR EACH STATEMENT", "O"),
-    _Trigger("update", "UPDATE", "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows FOR EACH STATEMENT", "O"),
-    _Trigger("delete", "DELETE", "REFERENCING OLD TABLE AS old_rows FOR EACH STATEMENT", "O"),
-    _Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "R", "row"),
+    Trigger("insert", "INSERT", "REFERENCING NEW TABLE AS new_rows FOR EACH STATEMENT", "O"),
+    Trigger("update", "UPDATE", "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows FOR EACH STATEMENT", "O"),
+    Trigger("delete", "DELETE", "REFERENCING OLD TABLE AS old_rows FOR EACH STATEMENT", "O"),
+    Trigger("row", _EVERY_WRITE, "FOR EACH ROW", "R", "row"),
     _TRUNCATE,
 )
 
 
 class Capture:
-    """On a plan's source, unless a cursor reads it, and its enrichments; or on the tables that start runs."""
+    """On a plan's source, unless a cursor reads it, its enrichments and its target; or on tables that start runs."""
 
     def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
         self._tx, self._id = tx, pipeline_id
@@ -64,11 +55,16 @@ class Capture:
                 for via, pair in enumerate(zip(plan.inputs, watched, strict=True))
                 if pair[0] in plan.tables_with_triggers
             }
-        keeps = isinstance(plan, Plan) and isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history
-        self._tables = [
-            _TableCapture(tx, pipeline_id, via, *pair, keeps=keeps and not via, starts_runs=isinstance(plan, Workflow))
+        kept = None
+        if isinstance(plan, Plan) and isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history:
+            kept = [*plan.own_reads, *plan.row_identity]
+        starts_runs = isinstance(plan, Workflow)
+        self._tables: list[TableTriggers] = [
+            _TableCapture(tx, pipeline_id, via, *pair, kept=None if via else kept, starts_runs=starts_runs)
             for via, pair in tables.items()
         ]
+        if isinstance(plan, Plan) and not plan.checks_target:
+            self._tables.append(TargetTriggers(tx, pipeline_id, plan))
 
     def is_intact(self) -> bool:
         found = self._installed_functions()
@@ -106,7 +102,9 @@ class Capture:
         return [each for each in found.values() if each.name not in wanted]
 
 
-class _TableCapture:
+class _TableCapture(TableTriggers):
+    """`kept` are the logged columns of the source of a rollup that keeps history, and otherwise None."""
+
     def __init__(
         self,
         tx: Transaction,
@@ -115,77 +113,81 @@ class _TableCapture:
         table: str,
         columns: images.Watched,
         *,
-        keeps: bool,
+        kept: Sequence[Column] | None,
         starts_runs: bool,
     ) -> None:
-        self._tx, self._id, self._via, self._table, self._columns = tx, pipeline_id, via, table, columns
-        ((self.table_id, by_row),) = tx.tuples(sql("table"), table=table)
-        self._keeps, self._by_row = keeps, by_row
-        self._triggers = (*_BY_ROW, *_MOVING * keeps) if by_row else _BY_STATEMENT
+        super().__init__(tx, pipeline_id, table)
+        self._via, self._columns, self._kept = via, columns, kept
+        self._triggers = _BY_STATEMENT
+        if self._needs_row_triggers:
+            self._triggers = _BY_ROW if kept is None else (*_BY_ROW, *_MOVING)
         self._settings = formats.needed(tx, table, columns, spelling_matters=starts_runs)
         self.functions = {kind: self._function(kind) for kind in dict.fromkeys(t.function for t in self._triggers)}
 
-    def is_intact(self, found: Mapping[str, Installed]) -> bool:
-        has_functions = all(each.is_intact(found.get(each.name)) for each in self.functions.values())
-        return has_functions and self._installed(found) == self._wanted()
-
-    def misplaced_functions(self, found: Mapping[str, Installed]) -> list[Installed]:
-        """Its functions, if a trigger that should not be there calls one of them."""
-        return self._own(found) if self._installed(found) - self._wanted() else []
-
     def trigger_statements(self, found: Mapping[str, Installed]) -> list[str]:
-        if self._installed(found) == self._wanted():
-            return []
-        table, statements = self._table, []
-        for trigger in self._triggers:
-            name = self._name(trigger)
-            statements.append(
-                f"CREATE OR REPLACE TRIGGER {name} {trigger.timing} {trigger.events} ON {table} {trigger.firing}"
-                f" EXECUTE FUNCTION {self.functions[trigger.function].reference}"
-            )
-            if when := {"A": "ALWAYS", "R": "REPLICA"}.get(trigger.enabled):
-                statements.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {name}")
-        return statements
+        statements = super().trigger_statements(found)
+        if self._kept is None:
+            return statements
+        # History compares logged rows with the source's, so no write that the old function logged may commit later.
+        return [f"LOCK {self._table} IN SHARE ROW EXCLUSIVE MODE", *statements]
 
     def _function(self, kind: str) -> TriggerFunction:
         name = f"rowmill_capture_{self._id}_{self._via}_{kind}"
         if kind == "moving":
             return TriggerFunction(self._tx, self._id, name, self._table, sql.script("moving", id=str(self._id)))
-        rows = ("(SELECT OLD.*) r", "(SELECT NEW.*) r") if kind == "row" else ("old_rows", "new_rows")
-        block = self._body(functions.view_of(name), *rows)
+        block = self._body(kind, functions.view_of(name))
         return TriggerFunction(self._tx, self._id, name, self._table, block, settings=self._settings)
 
-    def _own(self, found: Mapping[str, Installed]) -> list[Installed]:
-        return [found[each.name] for each in self.functions.values() if each.name in found]
-
-    def _name(self, trigger: _Trigger) -> str:
-        return f"rowmill_{self._id}_{trigger.suffix}"
-
-    def _wanted(self) -> set[tuple[object, ...]]:
-        return {(self.table_id, self._name(trigger), trigger.enabled) for trigger in self._triggers}
-
-    def _installed(self, found: Mapping[str, Installed]) -> set[tuple[object, ...]]:
-        ids = [each.oid for each in self._own(found)]
-        return set(self._tx.tuples(sql("installed_triggers"), functions=ids, table_id=self.table_id))
-
-    def _body(self, log: str, old_rows: str, new_rows: str) -> str:
-        columns, via = list(map(quoted, self._columns)), str(self._via)
-        # What is kept is never rebuilt, so a row that lacks a column must not be logged as if it held NULL there.
-        is_there = "pg_catalog.pg_typeof({}) OPERATOR(pg_catalog.<>) 'pg_catalog.xid8'::pg_catalog.regtype"
-        pieces = {
-            "nulls": listed(f"NULL{'::pg_catalog.xid8' * self._keeps} AS {name}" for name in columns),
-            "is_whole": " AND ".join(map(is_there.format, columns * self._keeps)) or "true",
-            "image": images.image(self._columns, prefix=""),
-            "table_id": str(self.table_id),
-        }
+    def _body(self, kind: str, log: str) -> str:
+        rows = ("(SELECT OLD.*) r", "(SELECT NEW.*) r") if kind == "row" else ("old_rows", "new_rows")
+        guard = ""
+        if self._kept is not None and not self._needs_row_triggers:
+            guard = sql.script("only_on_a_replica" if kind == "row" else "only_on_the_origin")
         return sql.script(
             "body",
             log=log,
             id=str(self._id),
-            via=via,
-            via_of_a_delete=sql.script("via_of_a_delete", id=str(self._id)) if self._keeps and self._by_row else via,
-            before=sql.script("images", rows=old_rows, **pieces),
-            after=sql.script("images", rows=new_rows, **pieces),
+            via=str(self._via),
+            guard=guard,
+            if_nothing_was_logged=self._log_renamed_columns(kind, log, self._kept) if self._kept else "",
+            **self._inserts(log, *rows),
+        )
+
+    def _inserts(self, log: str, old_rows: str, new_rows: str) -> dict[str, str]:
+        """The statement that logs each kind of write."""
+        columns, via = list(map(quoted, self._columns)), str(self._via)
+        nulls, is_whole, via_of_a_delete = listed(f"NULL AS {name}" for name in columns), "true", via
+        if self._kept is not None:
+            # History must not take a row that lacks a column for one that holds NULL there.
+            is_there = "pg_catalog.pg_typeof({}) OPERATOR(pg_catalog.<>) 'pg_catalog.xid8'::pg_catalog.regtype"
+            nulls = listed(f"NULL::pg_catalog.xid8 AS {name}" for name in columns)
+            is_whole = " AND ".join(map(is_there.format, columns)) or "true"
+            if self._needs_row_triggers:
+                via_of_a_delete = sql.script("via_of_a_delete", id=str(self._id))
+        row = {"nulls": nulls, "is_whole": is_whole, "image": images.image(self._columns, prefix="")}
+        pieces = {
+            "log": log,
+            "id": str(self._id),
+            "via": via,
+            "via_of_a_delete": via_of_a_delete,
+            "before": sql.script("images", rows=old_rows, table_id=str(self.table_id), **row),
+            "after": sql.script("images", rows=new_rows, table_id=str(self.table_id), **row),
+        }
+        return {name: sql.script(name, **pieces) for name in ("log_insert", "log_update", "log_delete")}
+
+    def _log_renamed_columns(self, kind: str, log: str, kept: Sequence[Column]) -> str:
+        """The same statements as templates for format(), which fills in the columns under their present names."""
+        rows = ("(SELECT ($1).*) r", "(SELECT ($2).*) r") if kind == "row" else ("old_rows", "new_rows")
+        # No name can hold a NUL, so that marks the place.
+        inserts = self._inserts(log, *(f"(SELECT \0 FROM {each}) r" for each in rows))
+        templates = {name: literal(text.replace("%", "%%").replace("\0", "%1$s")) for name, text in inserts.items()}
+        numbers = {column.name: column.number for column in kept}
+        return sql.script(
+            "log_renamed_columns",
+            columns=listed(f"({number}, {literal(name)})" for name, number in numbers.items()),
+            count=str(len(numbers)),
+            table_id=str(self.table_id),
+            **templates,
         )
 
 

@@ -1,20 +1,65 @@
 -- name: body
--- The planner keeps its first plan, however large later statements are. A full join cannot become a nested loop.
 BEGIN
+    {guard}
     IF TG_OP OPERATOR(pg_catalog.=) 'INSERT' THEN
-        INSERT INTO {log} (pipeline_id, via, after) SELECT {id}, {via}, a.image FROM ({after}) a;
+        {log_insert};
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
-        INSERT INTO {log} (pipeline_id, via, before, after) SELECT {id}, {via}, b.image, a.image
-        FROM (SELECT b.image, pg_catalog.row_number() OVER () AS n FROM ({before}) b) b
-        FULL JOIN (SELECT a.image, pg_catalog.row_number() OVER () AS n FROM ({after}) a) a
-            ON a.n OPERATOR(pg_catalog.=) b.n;
+        {log_update};
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
-        INSERT INTO {log} (pipeline_id, via, before) SELECT {id}, {via_of_a_delete}, b.image FROM ({before}) b;
+        {log_delete};
     ELSE
         INSERT INTO {log} (pipeline_id, via) VALUES ({id}, {via});
     END IF;
+    {if_nothing_was_logged}
     RETURN NULL;
 END;
+
+-- name: log_insert
+INSERT INTO {log} (pipeline_id, via, after) SELECT {id}, {via}, a.image FROM ({after}) a;
+
+-- name: log_update
+-- The planner keeps its first plan, however large later statements are. A full join cannot become a nested loop.
+INSERT INTO {log} (pipeline_id, via, before, after) SELECT {id}, {via}, b.image, a.image
+FROM (SELECT b.image, pg_catalog.row_number() OVER () AS n FROM ({before}) b) b
+FULL JOIN (SELECT a.image, pg_catalog.row_number() OVER () AS n FROM ({after}) a) a ON a.n OPERATOR(pg_catalog.=) b.n;
+
+-- name: log_delete
+INSERT INTO {log} (pipeline_id, via, before) SELECT {id}, {via_of_a_delete}, b.image FROM ({before}) b;
+
+-- name: only_on_a_replica
+-- ENABLE TRIGGER USER makes the row trigger fire beside the statement triggers. History would count each write twice.
+-- The second semicolon is the one that ends a named statement.
+IF pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.<>) 'replica' THEN RETURN NULL; END IF;;
+
+-- name: only_on_the_origin
+IF pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.=) 'replica'
+    AND TG_OP OPERATOR(pg_catalog.<>) 'TRUNCATE' THEN RETURN NULL; END IF;;
+
+-- name: log_renamed_columns
+-- A row that comes and goes while a column is renamed could be found nowhere else, so the columns are sought by number.
+IF NOT FOUND THEN
+    DECLARE
+        renamed pg_catalog.text := (
+            SELECT pg_catalog.string_agg(pg_catalog.format('%I AS %I', a.attname, logged.name), ', ')
+            FROM (VALUES {columns}) AS logged (number, name)
+            JOIN pg_catalog.pg_attribute a ON a.attnum OPERATOR(pg_catalog.=) logged.number AND NOT a.attisdropped
+            WHERE a.attrelid OPERATOR(pg_catalog.=) '{table_id}'::pg_catalog.oid AND (
+                a.attrelid OPERATOR(pg_catalog.=) TG_RELID
+                OR a.attrelid OPERATOR(pg_catalog.=) pg_catalog.pg_partition_root(TG_RELID)::pg_catalog.oid
+            )
+            HAVING pg_catalog.count(*) OPERATOR(pg_catalog.=) {count}
+                AND pg_catalog.bool_or(a.attname::pg_catalog.text OPERATOR(pg_catalog.<>) logged.name)
+        );
+    BEGIN
+        IF renamed IS NOT NULL THEN
+            EXECUTE pg_catalog.format(CASE
+                WHEN TG_OP OPERATOR(pg_catalog.=) 'INSERT' THEN {log_insert}
+                WHEN TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN {log_update}
+                ELSE {log_delete}
+            END, renamed) USING OLD, NEW;
+        END IF;
+    END;
+END IF;;
 
 -- name: moving
 -- PostgreSQL shows a row that an UPDATE moves to another partition as a delete and an insert. This tells them apart.
@@ -32,13 +77,3 @@ CASE WHEN pg_catalog.current_setting('rowmill.updating_{id}', true) OPERATOR(pg_
 SELECT found.image FROM (SELECT {nulls}) absent,
     LATERAL (SELECT {image} AS image FROM {rows} WHERE {is_whole}) found
 WHERE '{table_id}'::pg_catalog.regclass IS NOT NULL;
-
--- name: table
-SELECT c.oid::bigint,
-       c.relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS needs_row_triggers
-FROM pg_class c WHERE c.oid = %(table)s::regclass;
-
--- name: installed_triggers
--- The copies that partitions inherit are listed under their parent, so one that is switched off stands out.
-SELECT DISTINCT (CASE WHEN t.tgparentid = 0 THEN t.tgrelid ELSE %(table_id)s::oid END)::bigint, t.tgname::text, t.tgenabled::text
-FROM pg_trigger t WHERE t.tgfoid = ANY(%(functions)s::oid[]);

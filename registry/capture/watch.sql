@@ -45,13 +45,13 @@ WITH RECURSIVE watched AS MATERIALIZED (
                FROM pg_trigger g JOIN pg_proc f ON f.oid = g.tgfoid
                WHERE g.tgrelid = w.root AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
            )), '/' ORDER BY w.place)) AS contract,
-           md5(string_agg(concat(d.storage, m.meaning, CASE WHEN w.place > 1 THEN concat((
+           md5(string_agg(concat(d.storage, m.meaning, (
                SELECT string_agg(concat(g.oid, g.tgenabled, g.xmin), ',' ORDER BY g.oid) FROM pg_trigger g
                WHERE g.tgrelid = ANY(d.members) AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
            ), (
                SELECT string_agg(xmin::text, ',' ORDER BY attnum) FROM pg_attribute
-               WHERE attrelid = w.root AND attname = ANY(w.watched::name[])
-           )) END), '/' ORDER BY w.place)) AS storage
+               WHERE attrelid = w.root AND attname = ANY(w.watched::name[]) AND w.place > 1
+           )), '/' ORDER BY w.place)) AS storage
     FROM watched w LEFT JOIN digests d USING (root) LEFT JOIN meanings m USING (id, place)
     GROUP BY 1, 2, 3
 )

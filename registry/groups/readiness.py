@@ -50,6 +50,7 @@ def scan(tx: Transaction, pipeline_id: int, plan: Plan, group: Grouping, through
         row_after=grains.grain_of_image(by_row, "after"),
         grain_before=grains.grain_of_image(plan, "before"),
         grain_after=grains.grain_of_image(plan, "after"),
+        grain_in_target=grains.grain_of_image(plan, "image"),
         signals_before=signals("before"),
         signals_after=signals("after"),
         is_member=is_member if plan.filter or plan.joins or plan.sample_fraction < 1 else "true",

@@ -28,9 +28,18 @@ WITH {taken_changes}, sides AS MATERIALIZED (
         dirty = excluded.dirty, last_activity_at = excluded.last_activity_at, idle_at = excluded.idle_at,
         ready_at = CASE WHEN excluded.dirty THEN least(g.ready_at, excluded.ready_at) END,
         stale_at = coalesce(g.stale_at, excluded.stale_at), backfill_id = NULL
+), removed AS (
+    -- Somebody took the group's row from the target. A group that awaits its turn is not paid for any sooner.
+    SELECT grain FROM (
+        SELECT {grain_in_target} AS grain FROM taken, LATERAL (VALUES (before), (after)) AS side (image) WHERE via = {via_target}
+    ) found
+    WHERE grain IS NOT NULL AND NOT EXISTS (
+        SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = found.grain AND dirty AND due_at IS NOT NULL OFFSET 0
+    )
 ), marked AS (
     -- An emptied group's result goes at once, whatever the conditions say.
-    INSERT INTO rowmill.pending AS p (pipeline_id, grain) SELECT %(id)s, grain FROM emptied
+    INSERT INTO rowmill.pending AS p (pipeline_id, grain)
+    SELECT %(id)s, grain FROM (SELECT grain FROM emptied UNION SELECT grain FROM removed) due
     {merge_marks}
 )
 SELECT (SELECT count(*) FROM taken) >= %(rows)s,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from registry import pipelines, schedules
-from registry.capture import cursors, images
+from registry.capture import cursors, images, target_checks
 from registry.database import Transaction
 from registry.groups import readiness
 from registry.ledger import leases
@@ -11,8 +11,9 @@ from registry.pipelines import Pipeline
 from registry.planning.plan import Plan, Rollup
 from registry.sql import as_json
 
+HISTORY_TABLES = ("kept", "kept_totals", "counted_rows", "histories")
 # The tables that hold grains, and that no foreign key empties when their pipeline goes.
-GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped", "seen", "kept")
+GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped", "seen", *HISTORY_TABLES)
 
 
 def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | None) -> Pipeline:
@@ -32,11 +33,12 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     if earlier and _grain_types(plan) != _grain_types(earlier):
         _forget_grains(tx, pipeline)
     if earlier and history_of(plan) != history_of(earlier):
-        purge(tx, pipeline.id, ["kept"])
+        purge(tx, pipeline.id, HISTORY_TABLES)
     if cursors.sights(plan) != cursors.sights(earlier):
         cursors.reset(tx, pipeline.id, plan)
         changes["storage_digest"] = None
     cursors.request(tx, [pipeline.id])
+    target_checks.follow_plan(tx, pipeline.id, plan)
     if earlier and plan.own_reads != earlier.own_reads:
         tx.run("UPDATE rowmill.skipped SET digest = NULL WHERE pipeline_id = %(id)s", id=pipeline.id)
     return pipelines.update(
@@ -47,7 +49,10 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         source=plan.source,
         target=plan.target,
         inputs=plan.inputs,
-        watched=[*plan.watched_columns, *(name for join in plan.joins for name in images.watched_in(plan, join))],
+        watched=[
+            *images.watched_in_source(plan),
+            *(name for join in plan.joins for name in images.watched_in(plan, join)),
+        ],
         provider=plan.question.provider if plan.calls_a_model else None,
         on_change=plan.schedule is None,
         is_grouped=plan.group is not None,

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec import defstruct
 
+from registry.capture.target_triggers import as_own_write
 from registry.database import Transaction, explain
 from registry.groups import readiness
 from registry.ledger import chunks
@@ -78,7 +79,7 @@ class Settler:
         if not (writes or removes or confirmed):
             return list(outcomes)
         # A deferred constraint would otherwise fail the whole batch when it commits.
-        tx.script("SET CONSTRAINTS ALL IMMEDIATE")
+        tx.script(f"SET CONSTRAINTS ALL IMMEDIATE; {as_own_write(self._pipeline.id)}")
         if confirmed:
             # Otherwise they would count as stale for ever. One that the target refuses is right all the same.
             tx.isolating(confirmed, restamp)

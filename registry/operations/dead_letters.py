@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from registry import pipelines
 from registry.database import Database, Transaction
 from registry.errors import BadUsage, NotFound
+from registry.ledger import walks
 from registry.ledger.outcomes import Stage
 from registry.operations import audit
 from registry.operations.arguments import PAGE, Id, PageSize
@@ -121,12 +122,18 @@ def discard(db: Database, actor: str, name: str, selection: Selection, *, dry_ru
 
 def _change(db: Database, actor: str, name: str, action: str, selection: Selection, dry_run: bool) -> int:
     def work(tx: Transaction) -> int:
-        values = {"pipeline_id": pipelines.named(tx, name).id, **structs.asdict(selection)}
-        count: int = tx.value(_statement("count"), **values) if dry_run else tx.run(_statement(action), **values)
+        pipeline = pipelines.named(tx, name)
+        values = {"pipeline_id": pipeline.id, **structs.asdict(selection)}
+        # A rollup has no queue. A rebuild tries its failed groups again.
+        rebuilds = action == "requeue" and pipeline.plan is not None and pipeline.plan.is_rollup
+        statement = _statement("requeue_groups" if rebuilds else action)
+        count: int = tx.value(_statement("count"), **values) if dry_run else tx.run(statement, **values)
         if selection.ids and not count:
             raise NotFound(f"{name} has no dead letter {', '.join(map(str, selection.ids))} that matches")
         if count and not dry_run:
             audit.record(tx, actor, name, action, dead_letters=count)
+            if rebuilds:
+                walks.reconcile(tx, pipelines.locked(tx, name))
         return count
 
     return db.insist(work, bulk=True)

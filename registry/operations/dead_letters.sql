@@ -25,5 +25,8 @@ INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, answered)
 SELECT pipeline_id, grain, 'inputs', stage = 'write' FROM requeued
 {merge_marks};
 
+-- name: requeue_groups
+UPDATE rowmill.dead_letters SET state = 'requeued' WHERE {chosen};
+
 -- name: discard
 UPDATE rowmill.dead_letters SET state = 'discarded', error = '', raw_answer = NULL WHERE {chosen};

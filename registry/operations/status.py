@@ -139,6 +139,7 @@ class _Figures(Struct, frozen=True):
     pending: int
     answered: int
     changes: int
+    awaits_check: bool
     claims: int
     cursor_position: list[str] | None
     compared_at: datetime | None
@@ -193,6 +194,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
         )
         # While a walk is under way, nothing can be said of the rows that it has yet to reach.
         is_whole = pipeline.started_at and not pipeline.hold_reason and (run is None or run.kind == "requested")
+        is_whole = is_whole and not found.awaits_check
         through = (_earliest(found.oldest_mark_at, found.oldest_change_at) or found.now) if is_whole else None
         waiting = _count(tx, "pending", pipeline, found.pending)
         is_behind = bool(waiting or found.claims or found.changes or found.unfinished_runs or run or not is_whole)

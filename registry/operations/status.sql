@@ -5,6 +5,7 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        (SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS pending,
        (SELECT count(*) FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS answered,
        (SELECT count(*) FROM (SELECT FROM rowmill.changes WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS changes,
+       EXISTS (SELECT FROM rowmill.target_checks WHERE pipeline_id = p.id AND check_at IS NOT NULL) AS awaits_check,
        flight.claims, c.position AS cursor_position, c.compared_at,
        ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE u.target = ANY(p.inputs) ORDER BY 1) AS writers,
        ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE head.id IS NOT NULL AND u.target = ANY(p.inputs) AND EXISTS (

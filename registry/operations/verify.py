@@ -7,11 +7,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from registry import pipelines
-from registry.capture import images
 from registry.database import ROW_ERRORS, Database, Transaction, explain
 from registry.errors import RowmillError
 from registry.groups.members import GroupReader
-from registry.ledger import walks
+from registry.ledger import differences, walks
 from registry.ledger.chunks import Row, RowReader
 from registry.ledger.leases import Lease
 from registry.ledger.outcomes import Claim
@@ -23,6 +22,7 @@ from registry.planning.plan import Formula, Formulas, Rollup
 from registry.prompts.inputs import InputReader, is_unchanged
 from registry.prompts.members import MemberRenderer
 from registry.refreshes import formulas
+from registry.refreshes.history import History
 from registry.refreshes.rollup_queries import RollupQueries
 from registry.settings import Settings
 from registry.sql import Statements, listed, literal, quoted
@@ -59,12 +59,13 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
         tx.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         tx.allow_pauses()
         pipeline = pipelines.named(tx, name)
-        plan = pipeline.deployed
+        plan, recipe = pipeline.deployed, pipeline.deployed.recipe
         if pipeline.hold_reason or not pipeline.started_at:
             raise RowmillError(
                 f"{name} is held: {pipeline.hold_reason}" if pipeline.hold_reason else f"{name} has never run"
             )
-        if tx.value(sql("is_loading"), id=pipeline.id):
+        history = History(tx, pipeline, recipe) if isinstance(recipe, Rollup) and recipe.keeps_history else None
+        if tx.value(sql("is_loading"), id=pipeline.id) or (history and not history.has_started):
             raise RowmillError(f"{name} is still loading or comparing its rows; run `rowmill wait {name}` first")
         try:
             for kind, key in _differences(tx, db.settings, pipeline):
@@ -80,10 +81,10 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
     )
 
 
-def _repair(tx: Transaction, actor: str, name: str, differences: int) -> None:
+def _repair(tx: Transaction, actor: str, name: str, found: int) -> None:
     """A reconciling walk marks every grain, and rewrites or pays for only those that differ."""
     walks.reconcile(tx, pipelines.locked(tx, name))
-    audit.record(tx, actor, name, "repair", differences=differences)
+    audit.record(tx, actor, name, "repair", differences=found)
 
 
 def _differences(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Kind, Any]]:
@@ -93,9 +94,7 @@ def _differences(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Ite
     elif isinstance(recipe, Formulas):
         statement = _of_formulas(pipeline, recipe)
     else:
-        statement = _by_grain(
-            pipeline, f"SELECT DISTINCT {grains.grain_of_row(pipeline.deployed, 'source')} AS grain", "true"
-        )
+        statement = differences.by_grain(pipeline.deployed, differences.eligible_grains(pipeline.deployed), "true")
     with tx.connection.cursor("differences") as cursor:
         cursor.execute(statement, {"id": pipeline.id})
         while page := cursor.fetchmany(_PAGE):
@@ -129,7 +128,8 @@ def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
                 *(_is_far(each, f"t.v{n}", f"c.v{n}") for n, each in enumerate(rollup.measures)),
             ]
         ),
-        is_history="t.held[1] > coalesce(c.state[1], 0)" if rollup.keeps_history else "false",
+        is_frozen="cardinality(t.held) > 1" if queries.archives else "false",
+        grain=queries.grain("d"),
         touched=queries.touched(),
         is_touched=queries.same_group("d", "g"),
     )
@@ -140,20 +140,7 @@ def _of_formulas(pipeline: Pipeline, recipe: Formulas) -> str:
     grain = grains.grain_of_values(plan, [f"f.k{n}" for n in range(len(plan.key))])
     fresh = f"SELECT {grain} AS grain, f.* FROM ({formulas.query(plan, recipe)}) f"
     differs = " OR ".join(_is_far(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(recipe.outputs))
-    return _by_grain(pipeline, fresh, differs)
-
-
-def _by_grain(pipeline: Pipeline, fresh: str, differs: str) -> str:
-    plan = pipeline.deployed
-    return sql(
-        "by_grain",
-        fresh=f"{fresh} FROM {plan.rows} s WHERE {grains.eligible(plan)}" if plan.calls_a_model else fresh,
-        target=plan.target,
-        target_grain=grains.grain_of_row(plan, "target"),
-        differs=differs,
-        changes=images.changes_of_the_source(plan),
-        logged_grain=grains.grain_of_image(plan, "image"),
-    )
+    return differences.by_grain(plan, fresh, differs)
 
 
 def _by_input_hash(

@@ -16,7 +16,7 @@ from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry import chains, fleet, pipelines, stalls
-from registry.capture import cursors, watch
+from registry.capture import cursors, target_checks, watch
 from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
 from registry.errors import BadUsage, Busy, RowmillError, Unreachable
 from registry.operations.condition import condition
@@ -45,6 +45,7 @@ class Barrier(Struct):
             pipeline = pipelines.named(tx, name)
             barrier = cls(pipeline.id, tx.now())
             cursors.request(tx, [pipeline.id], compare=True)
+            target_checks.request(tx, pipeline.id)
             # The row or the target may have been mended since the statement failed.
             tx.run(sql("probe_now"), id=pipeline.id)
             barrier.through = barrier._last_change(tx)
@@ -55,7 +56,7 @@ class Barrier(Struct):
         return barrier
 
     def _last_change(self, tx: Transaction) -> int | None:
-        """None until a cursor has been compared with its source."""
+        """None until a cursor has been compared with its source, and a target without triggers has been checked."""
         through: int | None = tx.value(sql("last_change"), id=self.id, began=self.began)
         return through
 

@@ -2,6 +2,9 @@
 SELECT {last_change_id} WHERE NOT EXISTS (
     SELECT FROM rowmill.cursors c JOIN rowmill.pipelines p ON p.id = c.pipeline_id
     WHERE p.id = %(id)s AND p.active AND (compared_at >= %(began)s) IS NOT TRUE
+) AND NOT EXISTS (
+    SELECT FROM rowmill.target_checks c JOIN rowmill.pipelines p ON p.id = c.pipeline_id
+    WHERE p.id = %(id)s AND p.active AND check_at IS NOT NULL AND (checked_at >= %(began)s) IS NOT TRUE
 );
 
 -- name: probe_now

@@ -29,8 +29,11 @@ _UNBOUNDED_TYPES = frozenset({"text", "varchar", "bpchar", "citext", "bytea", "l
 
 def grain_of_values(plan: Plan, values: Sequence[str]) -> str:
     text = _key_text(plan, values)
-    if not _may_be_long(plan):
-        return text
+    return fitted(text) if _may_be_long(plan) else text
+
+
+def fitted(text: str) -> str:
+    """The text, shortened if the queue's indexes could not hold it."""
     return f"(CASE WHEN {_is_long(text)} THEN {_shortened(text)} ELSE {text} END)"
 
 
@@ -85,7 +88,9 @@ def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
 
 def key_of(plan: Plan, grain: str) -> object:
     """A grain as users know it: the key's value, or a mapping for a key of several columns."""
-    columns = key_columns_of(plan, grain)
+    if plan.is_rollup and grain.endswith(TOO_LONG):
+        return grain
+    columns = json.loads(grain) if plan.is_rollup else key_columns_of(plan, grain)
     return columns if len(columns) > 1 else next(iter(columns.values()))
 
 

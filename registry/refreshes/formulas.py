@@ -92,8 +92,11 @@ class Writer:
 
         def attempt(some: Sequence[str]) -> int:
             repeated_keys.require_none_of(self._tx, plan, some)
-            self._remove(grains.has_grain(plan, "target", "c.grain"), some)
-            return self._insert(fresh, some, may_conflict=True)
+            in_target = grains.has_grain(plan, "target", "c.grain")
+            self._remove(in_target, some)
+            written = self._insert(fresh, some, may_conflict=True)
+            self._unskip(in_target, some)
+            return written
 
         try:
             with self._tx.savepoint():
@@ -121,9 +124,9 @@ class Writer:
                 has_rows = tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.target} t WHERE {in_target})"))
                 if has_rows:
                     self._remove(in_target)
-                return self._insert(
-                    query(plan, self._formulas, f"{in_source} AND {wanted}"), may_conflict=has_rows
-                ), last
+                written = self._insert(query(plan, self._formulas, f"{in_source} AND {wanted}"), may_conflict=has_rows)
+                self._unskip(in_target)
+                return written, last
         except ROW_ERRORS:
             in_range = f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.source} s WHERE {in_source}"
             self.write_grains(tx.column(verbatim(in_range)), wanted)
@@ -152,6 +155,12 @@ class Writer:
             "eligible": grains.eligible(plan),
         }
         self._run(sql("remove", using="" if keys is None else "USING c", within=within, **pieces), keys)
+
+    def _unskip(self, within: str, keys: Sequence[str] | None = None) -> None:
+        """A row that has been written is no longer skipped history, so it comes back if somebody deletes it."""
+        if self._pipeline.skips_history:
+            pieces = {"target": self._plan.target, "grain": grains.grain_of_row(self._plan, "target"), "within": within}
+            self._run(sql("unskip", id=str(self._pipeline.id), beside="" if keys is None else ", c", **pieces), keys)
 
     def _insert(self, fresh: str, keys: Sequence[str] | None = None, *, may_conflict: bool) -> int:
         outputs = {quoted(each.column): each for each in self._formulas.outputs}

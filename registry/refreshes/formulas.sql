@@ -21,6 +21,12 @@ WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain)
 DELETE FROM {target} t {using}
 WHERE {within} AND t._generation IS NOT NULL AND NOT EXISTS (SELECT FROM {rows} s WHERE {same_row} AND {eligible});
 
+-- name: unskip
+WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain)
+DELETE FROM rowmill.skipped WHERE pipeline_id = {id} AND grain = ANY(ARRAY(
+    SELECT {grain} FROM {target} t {beside} WHERE {within} AND t._generation IS NOT NULL
+));
+
 -- name: page_end
 -- Pages go upwards, because an index takes keys at its end in half the time.
 SELECT jsonb_build_array({position})

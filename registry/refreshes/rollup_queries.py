@@ -1,9 +1,10 @@
 """The queries of a rollup. Keys are selected as k0, k1, … and measures as v0, v1, …"""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from registry.capture import images
-from registry.planning.grains import logged
+from registry.planning.grains import fitted, logged
 from registry.planning.plan import GroupKey, Join, Plan, Rollup, same_key
 from registry.sql import Statements, listed, literal, quoted
 
@@ -22,6 +23,7 @@ class RollupQueries:
         self._plan, self._rollup = plan, rollup
         self.keys = [f"k{n}" for n in range(len(rollup.keys))]
         self.values = [f"v{n}" for n in range(len(rollup.measures))]
+        self.slot_numbers = range(1, len(rollup.slots) + 1)
         self._pieces = {
             "id": str(pipeline_id),
             "source": plan.source,
@@ -41,19 +43,54 @@ class RollupQueries:
 
     def recomputed(self) -> str:
         """At least the groups of `touched`."""
-        return self._grouped(self._sliced(), f"key IN (SELECT jsonb_build_array({listed(self.keys)}) FROM touched)")
+        return self._grouped(self._sliced(), f"key IN (SELECT {self.archive_key(self.keys)} FROM touched)")
+
+    def compared(self) -> str:
+        """Every group as it should be, with the place of its row in the target."""
+        return self._sql("compared", whole=self.whole(), all_held=self.all_held(), same_group=self.same_group("c", "t"))
+
+    def groups_of(self, rows: str) -> str:
+        values = [f"{measure.sql} AS v{n}" for n, measure in enumerate(self._rollup.measures)]
+        state = listed(f"coalesce({slot}, 0)" for slot in self._rollup.slots)
+        return self._sql("grouped", columns=listed([self._pieces["selected_keys"], *values]), state=state, rows=rows)
+
+    def values_from_state(self) -> str:
+        templates = enumerate(self._rollup.from_state or ())
+        return listed(f"{template} AS v{n}" for n, template in templates) or "NULL"
+
+    @staticmethod
+    def archive_key(keys: Sequence[str]) -> str:
+        """What a group's deleted rows are found by. It is a hash, because an index cannot hold every key."""
+        return f"to_jsonb(jsonb_hash_extended(jsonb_build_array({listed(keys)}), 0))"
+
+    def key_image(self, of: str) -> str:
+        """The keys under the alias `of`, as JSON that has each one's text by its column's name."""
+        pairs = (f"{literal(key.column)}, {of}.k{n}::text" for n, key in enumerate(self._rollup.keys))
+        return f"jsonb_build_object({listed(pairs)})"
+
+    def grain(self, of: str) -> str:
+        """What the group under the alias `of` goes by as a dead letter."""
+        return fitted(f'{self.key_image(of)}::text COLLATE "C"')
+
+    def checksum(self, of: str) -> str:
+        """Of the group under the alias `of`."""
+        return f"hashtextextended(ROW({listed(f'{of}.{name}' for name in ['state', *self.values])})::text, 0)"
 
     def touched(self) -> str:
         keys, wanted = self._pieces["selected_keys"], self._pieces["filter"]
         return f"SELECT DISTINCT {keys} FROM ({self._versions()}) s WHERE {wanted}"
 
-    def deltas(self) -> str:
-        """For each touched group, the array `change`."""
+    def changed_in_target(self) -> str:
+        """The groups whose rows somebody else has changed or deleted."""
+        return self._sql("changed_in_target", keys=self._keys_in("side.image"))
+
+    def deltas(self, rows: str | None = None) -> str:
+        """For each touched group, the array `change`. `rows` have a `_sign`, and are by default the logged ones."""
         slots = self._rollup.slots
         return self._sql(
             "deltas",
             keys=listed(self.keys),
-            rows=self._own_versions("NOT is_purge" if self._rollup.keeps_history else "true"),
+            rows=rows or self._own_versions("NOT is_purge" if self._rollup.keeps_history else "true"),
             totals=listed(f"{slot} AS t{n}" for n, slot in enumerate(slots)),
             change=listed(f"coalesce(sum(_sign * t{n}::numeric), 0)" for n in range(len(slots))),
         )
@@ -81,8 +118,8 @@ class RollupQueries:
         keys = enumerate(self._rollup.keys)
         return " AND ".join(f"{wrapped(left, n, key)} = {wrapped(right, n, key)}" for n, key in keys)
 
-    def purged(self) -> str:
-        """The rows that the log says were deleted, as the archive holds them: a key and an image."""
+    def purged(self, deleted: str | None = None) -> str:
+        """The image of each deleted row, with its enrichments. By default these are the rows that the log gives."""
         joins = list(enumerate(self._plan.joins, 1))
         enriched = [
             f"CASE WHEN c{via}._is_there THEN c{via}.{quoted(name)} ELSE e{via}.{quoted(name)} END AS {quoted(label)}"
@@ -93,7 +130,7 @@ class RollupQueries:
             "purged",
             image=images.image(images.watched(self._plan.reads)),
             columns=listed(["s.*", *enriched]),
-            deleted=self._own_versions("is_purge"),
+            deleted=deleted or self._own_versions("is_purge"),
             joins=" ".join(self._of_join("last_enrichment", via, join) for via, join in joins),
         )
 
@@ -108,9 +145,23 @@ class RollupQueries:
                 listed(images.logged_row(reads, "image")),
             )
             rows = self._sql("with_archive", columns=columns, rows=rows, kept=kept, wanted=wanted_of_archive)
-        values = [f"{measure.sql} AS v{n}" for n, measure in enumerate(self._rollup.measures)]
-        state = listed(f"coalesce({slot}, 0)" for slot in self._rollup.slots)
-        return self._sql("grouped", columns=listed([self._pieces["selected_keys"], *values]), state=state, rows=rows)
+        elif self._rollup.keeps_history:
+            return self._sql(
+                "with_kept_totals",
+                keys=listed(self.keys),
+                values=self.values_from_state(),
+                sums=listed(f"sum(state[{n}])" for n in self.slot_numbers),
+                groups=self.groups_of(rows),
+                kept_keys=self._keys_in("image"),
+            )
+        return self.groups_of(rows)
+
+    def _keys_in(self, image: str) -> str:
+        """A cast to a type with a length would cut a key."""
+        return listed(
+            f"({image} ->> {literal(key.column)})::{'text' if key.base in ('text', 'varchar') else key.type} AS k{n}"
+            for n, key in enumerate(self._rollup.keys)
+        )
 
     def _sliced(self) -> str:
         """The rows that share with a touched group those keys which an index serves."""

@@ -8,16 +8,23 @@ WHERE pipeline_id = {id} AND via = {via} AND _image IS NOT NULL AND before IS DI
 OFFSET 0;
 
 -- name: netted
--- The same for a rollup that keeps history. It cannot fall back on a rebuild, so a value that came and went, and may
--- break an expression, cancels out first. A row that left one partition for another, logged under -1, is no purge.
+-- The same for a rollup that keeps history. A value that came and went, and may break an expression, cancels out first.
+-- A row that left one partition for another, logged under -1, is no purge.
 SELECT {columns} FROM (
     SELECT _image, after IS NULL AND via = 0 AS is_purge, sum(_sign)::integer AS net
     FROM rowmill.changes, LATERAL (VALUES (-1, before), (1, after)) AS side (_sign, _image)
-    WHERE pipeline_id = {id} AND via <= 0 AND _image IS NOT NULL
+    WHERE pipeline_id = {id} AND via IN (0, -1) AND _image IS NOT NULL
     GROUP BY 1, 2
 ) netted, generate_series(1, abs(net)), LATERAL (SELECT sign(net)::integer AS _sign) side
 WHERE {also}
 OFFSET 0;
+
+-- name: changed_in_target
+SELECT DISTINCT {keys} FROM rowmill.changes, LATERAL (VALUES (before), (after)) AS side (image)
+WHERE pipeline_id = {id} AND via = {via_target} AND side.image IS NOT NULL;
+
+-- name: compared
+SELECT c.*, t.tid, t.table_id FROM ({whole}) c FULL JOIN ({all_held}) t ON {same_group};
 
 -- name: deltas
 SELECT {keys}, ARRAY[{change}] AS change
@@ -32,6 +39,14 @@ SELECT t.ctid AS tid, t.tableoid AS table_id, t._state AS held, t._generation, {
 
 -- name: with_archive
 (SELECT {columns} FROM {rows} s UNION ALL SELECT {kept} FROM rowmill.kept WHERE pipeline_id = {id} AND {wanted});
+
+-- name: with_kept_totals
+SELECT {keys}, {values}, state FROM (
+    SELECT {keys}, ARRAY[{sums}] AS state FROM (
+        SELECT {keys}, state FROM ({groups}) present
+        UNION ALL SELECT {kept_keys}, state FROM rowmill.kept_totals WHERE pipeline_id = {id}
+    ) parts GROUP BY {keys}
+) summed;
 
 -- name: versions
 -- Every state that a changed row can have been in: each of its own beside each of its enrichments'.
@@ -58,6 +73,4 @@ LEFT JOIN LATERAL (SELECT true AS _is_there, {names} FROM {table} e WHERE {same_
 FULL JOIN (SELECT DISTINCT ON ({keys}) * FROM ({logged}) e WHERE _sign < 0 ORDER BY {keys}, _change_id DESC) e{via} ON {joined};
 
 -- name: purged
-SELECT jsonb_build_array({group_by}), {image}
-FROM (SELECT {columns} FROM ({deleted}) s {joins} WHERE coalesce(s._sign, 0) < 0) s
-WHERE {filter};
+SELECT {image} FROM (SELECT {columns} FROM ({deleted}) s {joins} WHERE coalesce(s._sign, 0) < 0) s;

@@ -5,13 +5,16 @@ whichever way it was reached, so a group that was recomputed can never be given 
 """
 
 import logging
+from contextlib import suppress
 
 from msgspec import Struct
 
 from registry.database import ROW_ERRORS, Transaction
 from registry.pipelines import Pipeline
 from registry.planning.plan import Rollup, key_index
+from registry.refreshes.failed_groups import GROUP_ERRORS, FailedGroups
 from registry.refreshes.formulas import differs
+from registry.refreshes.history import History
 from registry.refreshes.rollup_queries import RollupQueries
 from registry.sql import Statements, listed, quoted, verbatim
 
@@ -28,10 +31,12 @@ class _Log(Struct, frozen=True):
     changes: int
     truncated: bool
     may_have_lost_a_nan: bool
+    target_was_changed: bool
+    has_dead_letters: bool
 
 
 class RollupWriter:
-    """The transaction must be REPEATABLE READ, with the source locked against TRUNCATE before its snapshot."""
+    """The transaction must be REPEATABLE READ, with source and target locked against TRUNCATE before its snapshot."""
 
     def __init__(self, tx: Transaction, pipeline: Pipeline, rollup: Rollup) -> None:
         self._tx = tx
@@ -39,58 +44,92 @@ class RollupWriter:
         self._plan = pipeline.deployed
         self._rollup = rollup
         self._queries = RollupQueries(pipeline.id, self._plan, rollup)
+        self._history = History(tx, pipeline, rollup) if rollup.keeps_history else None
+        # Set while groups that may fail are looked for, which takes a second pass.
+        self._failed: FailedGroups | None = None
 
-    def refresh(self, *, whole: bool) -> int:
-        """Returns the rows written."""
-        tx, keeps = self._tx, self._rollup.keeps_history
+    def refresh(self, *, whole: bool, is_requested: bool = False) -> int:
+        """Returns the rows written. `is_requested` says that an operator asked for this rebuild."""
+        tx, history = self._tx, self._history
         sums = any(slot.startswith("sum") for slot in self._rollup.slots)
         logged = tx.one(_Log, sql("survey"), id=self._pipeline.id, sums=sums)
-        whole = whole or logged.truncated or (not keeps and self._is_cheaper_whole(logged.changes))
-        written = 0
+        whole = whole or logged.truncated or (not history and self._is_cheaper_whole(logged.changes))
+        if history:
+            whole = history.take_log() or whole
         if whole:
             tx.run(sql("drop_outdated", target=self._plan.target), recipe=self._rollup.digest)
-        # A rebuild sees only the rows that are left, so what is kept must be taken from the log first.
-        if logged.changes and (not whole or (keeps and self._has_rows())):
+        written = self._update_history(history, logged, whole=whole, is_requested=is_requested) if history else 0
+        if logged.changes and not whole:
             try:
-                with tx.savepoint():
-                    written += self._follow(logged)
+                written += self._write(logged, whole=False)
             except ROW_ERRORS:
-                if keeps:
-                    raise
                 # The log may hold a value that was mended long ago.
                 whole = True
         if whole:
-            written += self._rebuild()
+            written += self._write(logged, whole=True)
             log.info("rollup rebuilt", extra={"pipeline": self._pipeline.name, "changes": logged.changes})
         tx.run(sql("consume"), id=self._pipeline.id)
+        return written
+
+    def _update_history(self, history: History, logged: _Log, *, whole: bool, is_requested: bool) -> int:
+        """Returns the rows written."""
+        if whole:
+            history.find_unlogged_deletes(accepts_updates=is_requested)
+        history.file(everything=whole)
+        written = 0
+        if not history.has_started:
+            # Otherwise a group that a logged row has left would look as if it had lost that row unseen.
+            if logged.changes and history.needs_log_to_start():
+                written = self._write(logged, whole=False)
+            history.start()
         return written
 
     def _is_cheaper_whole(self, changes: int) -> bool:
         everything = verbatim(f"SELECT FROM {self._plan.source}")
         return changes > _FEW_CHANGES and changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
 
-    def _has_rows(self) -> bool:
-        return bool(self._tx.value(sql("has_rows", target=self._plan.target)))
+    @property
+    def _has_frozen_groups(self) -> bool:
+        return bool(self._history and self._history.has_frozen_groups)
+
+    def _write(self, logged: _Log, *, whole: bool) -> int:
+        """Rebuild, or follow the log. A new group whose key the target refuses fails alone."""
+        self._failed = None
+        if not logged.has_dead_letters and not self._has_frozen_groups:
+            with suppress(*GROUP_ERRORS), self._tx.savepoint():
+                return self._rebuild() if whole else self._follow(logged)
+        self._failed = FailedGroups(self._tx, self._pipeline, self._rollup, self._queries)
+        with self._tx.savepoint():
+            written = self._rebuild() if whole else self._follow(logged)
+            self._failed.record(None if whole else self._touched(logged))
+        return written
+
+    def _touched(self, logged: _Log) -> str:
+        touched = self._queries.touched()
+        return f"{touched} UNION {self._queries.changed_in_target()}" if logged.target_was_changed else touched
 
     def _follow(self, logged: _Log) -> int:
-        queries, from_state = self._queries, self._rollup.from_state
-        if queries.archives:
-            self._tx.run(sql("archive", purged=queries.purged()), id=self._pipeline.id)
-        if from_state is None:
-            return self._recompute("true", spares_history=False)
-        state = listed(f"coalesce(held[{n + 1}], 0) + change[{n + 1}]" for n in range(len(self._rollup.slots)))
-        values = listed(f"{template} AS v{n}" for n, template in enumerate(from_state)) or "NULL"
+        queries = self._queries
+        if self._rollup.from_state is None:
+            return self._recompute(self._touched(logged))
+        state = listed(f"coalesce(held[{n}], 0) + change[{n}]" for n in queries.slot_numbers)
+        values = queries.values_from_state()
         written = self._publish(
             sql.script("by_deltas", deltas=queries.deltas(), held=queries.held("d"), state=state, values=values)
         )
+        if logged.target_was_changed:
+            # Any delta that these groups were just given started from totals that were wrong or missing.
+            written += self._recompute(queries.changed_in_target())
         if logged.may_have_lost_a_nan:
             # Taking a NaN out of a sum leaves a NaN.
-            written += self._recompute(_IS_NOT_FINITE, spares_history=self._rollup.keeps_history)
+            written += self._recompute(queries.touched(), _IS_NOT_FINITE)
+        if self._failed:
+            written += self._recompute(queries.touched(), f"t.tid IS NULL AND {self._failed.may_fail('g')}")
         return written
 
-    def _recompute(self, wanted: str, *, spares_history: bool) -> int:
+    def _recompute(self, groups: str, wanted: str = "true") -> int:
         queries = self._queries
-        touched = sql.script("touched", touched=queries.touched(), held=queries.held("g"), wanted=wanted)
+        touched = sql.script("touched", touched=groups, held=queries.held("g"), wanted=wanted)
         if wanted != "true" and not self._tx.value(verbatim(f"SELECT EXISTS ({touched})")):
             return 0
         fresh = sql.script(
@@ -101,31 +140,41 @@ class RollupWriter:
             same_group=queries.same_group("g", "c"),
         )
         with self._tx.reading_whole_tables(not self._plan.slicing):
-            return self._publish(fresh, spares_history=spares_history)
+            return self._publish(fresh) + self._try_groups_set_aside(fresh)
 
     def _rebuild(self) -> int:
         queries, tx, target = self._queries, self._tx, self._plan.target
         with tx.reading_whole_tables():
-            if self._has_rows():
-                fresh = sql.script(
-                    "by_comparing",
-                    whole=queries.whole(),
-                    all_held=queries.all_held(),
-                    same_group=queries.same_group("c", "t"),
-                )
-                written = self._publish(fresh, spares_history=self._rollup.keeps_history)
+            if self._failed or tx.value(sql("has_rows", target=target)):
+                written = self._publish(queries.compared())
             else:
-                written = tx.run(sql("load", whole=queries.whole(), **self._pieces()))
-        keys = [key.column for key in self._rollup.keys]
-        if tx.value(sql("lacks_its_index"), target=target, keys=keys):
-            name = quoted(key_index(target))
-            tx.script(f"CREATE UNIQUE INDEX {name} ON {target} ({listed(map(quoted, keys))}) NULLS NOT DISTINCT")
-        return written
+                written = self._insert(queries.whole())
+            keys = [key.column for key in self._rollup.keys]
+            if tx.value(sql("lacks_its_index"), target=target, keys=keys):
+                name = quoted(key_index(target))
+                tx.script(f"CREATE UNIQUE INDEX {name} ON {target} ({listed(map(quoted, keys))}) NULLS NOT DISTINCT")
+            return written + self._try_groups_set_aside(queries.compared())
 
-    def _publish(self, fresh: str, *, spares_history: bool = False) -> int:
+    def _try_groups_set_aside(self, fresh: str) -> int:
+        if not self._failed:
+            return 0
+        if self._has_frozen_groups:
+            self._failed.note_changed_frozen_groups(fresh)
+        return self._failed.insert_new_groups(fresh, self._insert)
+
+    def _insert(self, fresh: str) -> int:
+        return self._tx.run(sql("insert", fresh=fresh, **self._pieces()))
+
+    def _publish(self, fresh: str) -> int:
         changed = [differs(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(self._rollup.measures)]
-        statement = sql("publish", fresh=fresh, differs=" OR ".join(changed) or "false", **self._pieces())
-        return self._tx.run(statement, adopted=self._pipeline.adopted, spares_history=spares_history)
+        statement = sql(
+            "publish",
+            fresh=fresh,
+            differs=" OR ".join(changed) or "false",
+            is_set_aside=self._failed.may_fail("f") if self._failed else "false",
+            **self._pieces(),
+        )
+        return self._tx.run(statement, adopted=self._pipeline.adopted, has_frozen_groups=self._has_frozen_groups)
 
     def _pieces(self) -> dict[str, str]:
         queries, rollup = self._queries, self._rollup

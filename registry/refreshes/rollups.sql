@@ -1,13 +1,12 @@
 -- name: survey
 SELECT count(*) AS changes, coalesce(bool_or(before IS NULL AND after IS NULL), false) AS truncated,
-       coalesce(bool_or(%(sums)s AND before::text ~* 'nan|inf'), false) AS may_have_lost_a_nan
+       coalesce(bool_or(%(sums)s AND before::text ~* 'nan|inf'), false) AS may_have_lost_a_nan,
+       coalesce(bool_or(via = {via_target}), false) AS target_was_changed,
+       EXISTS (SELECT FROM rowmill.dead_letters WHERE pipeline_id = %(id)s) AS has_dead_letters
 FROM rowmill.changes WHERE pipeline_id = %(id)s;
 
 -- name: consume
 DELETE FROM rowmill.changes WHERE pipeline_id = %(id)s;
-
--- name: archive
-INSERT INTO rowmill.kept (pipeline_id, key, image) SELECT %(id)s, * FROM ({purged}) purged;
 
 -- name: by_deltas
 SELECT *, {values} FROM (
@@ -22,20 +21,17 @@ SELECT g.*, t.*, true AS is_touched FROM ({touched}) g LEFT JOIN LATERAL ({held}
 WITH touched AS MATERIALIZED ({touched})
 SELECT g.*, {values}, c.state FROM touched g FULL JOIN ({recomputed}) c ON {same_group} WHERE coalesce(is_touched, false);
 
--- name: by_comparing
-SELECT c.*, t.tid, t.table_id FROM ({whole}) c FULL JOIN ({all_held}) t ON {same_group};
-
 -- name: publish
--- Readers see the earlier rows until the commit. A group that has counted more rows than are left is history.
+-- Readers see the earlier rows until the commit. A frozen group has a checksum after its count of rows.
 MERGE INTO {target} t USING ({fresh}) f ON t.ctid = f.tid AND t.tableoid = f.table_id
 WHEN MATCHED AND t._generation IS NULL AND NOT (%(adopted)s AND coalesce(f.state[1], 0) > 0) THEN DO NOTHING
-WHEN MATCHED AND %(spares_history)s AND t._state[1] > coalesce(f.state[1], 0) THEN DO NOTHING
+WHEN MATCHED AND %(has_frozen_groups)s AND cardinality(t._state) > 1 THEN DO NOTHING
 WHEN MATCHED AND coalesce(f.state[1], 0) <= 0 THEN DELETE
 WHEN MATCHED AND (t._state IS DISTINCT FROM f.state OR {differs}) THEN UPDATE SET ({measures}) = ROW({values})
-WHEN NOT MATCHED AND f.state[1] > 0 THEN INSERT ({keys}, {measures}) VALUES ({key_values}, {values});
+WHEN NOT MATCHED AND f.state[1] > 0 AND NOT {is_set_aside} THEN INSERT ({keys}, {measures}) VALUES ({key_values}, {values});
 
--- name: load
-INSERT INTO {target} ({keys}, {measures}) SELECT {key_values}, {values} FROM ({whole}) f;
+-- name: insert
+INSERT INTO {target} ({keys}, {measures}) SELECT {key_values}, {values} FROM ({fresh}) f;
 
 -- name: drop_outdated
 DELETE FROM {target} WHERE _generation IS NOT NULL AND _recipe IS DISTINCT FROM %(recipe)s;

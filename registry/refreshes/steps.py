@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from registry import breaker, counters, pipelines
-from registry.capture import cursors, watch
+from registry.capture import cursors, target_checks, target_triggers, watch
 from registry.database import Database, Transaction
 from registry.groups import readiness
 from registry.groups.members import GroupReader
@@ -43,6 +43,9 @@ def step(db: Database, holder: str, lease: Lease, pipeline: Pipeline) -> bool:
         with _guarded(db, holder, lease, pipeline) as tx, tx.reading_whole_tables():
             cursors.poll(tx, pipeline, plan.cursor)
             pipeline = pipelines.by_id(tx, pipeline.id) or pipeline
+    if plan.checks_target:
+        with _guarded(db, holder, lease, pipeline) as tx, tx.reading_whole_tables():
+            target_checks.check_if_due(tx, pipeline)
     if isinstance(plan.recipe, Rollup):
         with _guarded(db, holder, lease, pipeline, one_snapshot=True) as tx:
             done = _roll_up(tx, pipeline, plan.recipe)
@@ -69,10 +72,13 @@ def _guarded(
         # Otherwise the statement of a worker that has been killed would run to its end, and keep its lease.
         "SET LOCAL client_connection_check_interval = 1000",
         f"SET LOCAL application_name = {literal(application_name(holder))}",
+        # A deferred constraint would fail the commit, where no row can be blamed.
+        "SET CONSTRAINTS ALL IMMEDIATE",
+        target_triggers.as_own_write(pipeline.id),
     ]
-    if one_snapshot and plan.tables_with_triggers:
+    if one_snapshot:
         # To an older snapshot, a table that is truncated meanwhile looks empty.
-        statements.append(f"LOCK {listed(plan.tables_with_triggers)} IN ACCESS SHARE MODE")
+        statements.append(f"LOCK {listed([*plan.tables_with_triggers, plan.target])} IN ACCESS SHARE MODE")
     with db.transaction() as tx:
         tx.script(";".join(statements))
         if not leases.fence(tx, [lease]) or not watch.is_current(tx, pipeline):
@@ -88,7 +94,12 @@ def _roll_up(tx: Transaction, pipeline: Pipeline, rollup: Rollup) -> Done:
     runs = _next_runs(tx, pipeline)
     if not runs and not scans.has_changes_due(tx, pipeline):
         return Done(0, False)
-    written = RollupWriter(tx, pipeline, rollup).refresh(whole=bool(runs))
+    is_requested = any(run.kind == "requested" for run in runs)
+    has_checksum = pipeline.deployed.checks_target
+    whole = bool(runs) or (has_checksum and not target_checks.matches_checksum(tx, pipeline))
+    written = RollupWriter(tx, pipeline, rollup).refresh(whole=whole, is_requested=is_requested)
+    if has_checksum:
+        target_checks.store_checksum(tx, pipeline)
     for run in runs:
         walks.record_page(tx, run, "marked", None, written)
         walks.finish_served(tx)

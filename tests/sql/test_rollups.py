@@ -2,6 +2,7 @@
 
 import pytest
 
+from registry.capture import watch
 from registry.errors import RowmillError
 from registry.operations import control
 from registry.operations.preview import preview
@@ -107,6 +108,9 @@ def test_a_nan_comes_and_goes(sales):
 def test_a_row_that_changes_during_the_first_load_or_a_repair_is_counted_once(fleet, sales):
     rollup = sales(100)
     rollup.apply(enable=False)
+    # This installs the triggers, which must lock the target too.
+    fleet.sql("UPDATE rowmill.pipelines SET started_at = now() WHERE name = %s", rollup.name)
+    watch.follow(rollup.db, fleet.value("SELECT id FROM rowmill.pipelines WHERE name = %s", rollup.name))
 
     def amid(start):
         with fleet.connect() as slow, fleet.connect() as blocker:
@@ -125,7 +129,10 @@ def test_a_row_that_changes_during_the_first_load_or_a_repair_is_counted_once(fl
         rollup.wait().assert_equals(*TOTALS)
 
     amid(lambda: control.enable(rollup.db, "test", rollup.name))
-    rollup.sql("UPDATE {target} SET n = n + 1 WHERE shop = 'shop 1'; DELETE FROM {target} WHERE shop = 'shop 2'")
+    rollup.sql(
+        "SET LOCAL session_replication_role = replica;"
+        " UPDATE {target} SET n = n + 1 WHERE shop = 'shop 1'; DELETE FROM {target} WHERE shop = 'shop 2'"
+    )
     rollup.sql("INSERT INTO {target} (day, shop, _generation) VALUES ('2000-01-01', 'none', 1)")
     found = fleet.json("verify", rollup.name, code=1)
     assert min(found["missing"], found["extra"], found["different"]) > 0

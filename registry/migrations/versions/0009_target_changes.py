@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Hold rollups' history apart from their targets, and check the targets that may not carry triggers."""
 
 from pathlib import Path
 

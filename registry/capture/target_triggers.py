@@ -1,0 +1,56 @@
+"""The triggers that log what other people do to a target, so that Rowmill writes those rows again.
+
+They log a delete, a truncate and a change of a row's key. On a rollup they also log a change of a row's values, since
+each refresh builds on those. A change of an enrichment's outputs is somebody's correction, and is not logged.
+"""
+
+from registry.capture import formats, functions, images
+from registry.capture.table_triggers import TableTriggers, Trigger
+from registry.database import Transaction
+from registry.planning.plan import Plan, Rollup
+from registry.sql import Statements, listed, quoted
+
+sql = Statements(__file__)
+
+_WRITER = "rowmill.writing"
+
+
+def as_own_write(pipeline_id: int) -> str:
+    """The statement after which a transaction's writes to this pipeline's target are not logged."""
+    return f"SET LOCAL {_WRITER} = '{pipeline_id}'"
+
+
+class TargetTriggers(TableTriggers):
+    def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+        super().__init__(tx, pipeline_id, plan.target)
+        # A row trigger whose condition is false queues nothing, so Rowmill's own writes stay as fast as they were.
+        # Neither trigger fires on a replica, where Rowmill's own writes arrive without that setting.
+        is_foreign = f"pg_catalog.current_setting('{_WRITER}', true) IS DISTINCT FROM '{pipeline_id}'"
+        # A row whose new key moves it to another partition shows as a delete and an insert.
+        events = "INSERT OR UPDATE OR DELETE" if self._needs_row_triggers else "UPDATE OR DELETE"
+        self._triggers = (
+            Trigger("target_row", events, f"FOR EACH ROW WHEN ({is_foreign})", "O", "target"),
+            Trigger("target_truncate", "TRUNCATE", "FOR EACH STATEMENT", "O", "target"),
+        )
+        # From each key column of the target to the name that it is logged under.
+        if isinstance(plan.recipe, Rollup):
+            keys = {key.column: key.column for key in plan.recipe.keys}
+            guarded = [*(each.column for each in plan.recipe.outputs), "_state", "_generation"]
+        else:
+            keys = {part.target: part.source for part in plan.key}
+            guarded = list(keys)
+
+        name = f"rowmill_capture_{pipeline_id}_target"
+        pieces = {
+            "image": images.image(dict.fromkeys(keys.values(), plan.is_rollup)),
+            "nulls": listed(f"NULL AS {quoted(column)}" for column in guarded),
+            "keys": listed(f"{quoted(column)} AS {quoted(logged)}" for column, logged in keys.items()),
+            "guarded": listed(map(quoted, guarded)),
+            "table_id": str(self.table_id),
+        }
+        before, after = (sql.script("row", record=record, **pieces) for record in ("OLD", "NEW"))
+        block = sql.script("body", log=functions.view_of(name), id=str(pipeline_id), before=before, after=after)
+        settings = formats.needed(tx, plan.target, dict.fromkeys(guarded, True), spelling_matters=False)
+        self.functions = {
+            "target": functions.TriggerFunction(tx, pipeline_id, name, plan.target, block, settings=settings)
+        }

@@ -1,0 +1,105 @@
+-- name: stored
+SELECT * FROM rowmill.histories WHERE pipeline_id = %(id)s;
+
+-- name: store
+INSERT INTO rowmill.histories VALUES (%(id)s, %(recipe)s, %(catalog_versions)s, %(enum_labels)s, %(has_frozen_groups)s)
+ON CONFLICT (pipeline_id) DO UPDATE SET catalog_versions = excluded.catalog_versions, enum_labels = excluded.enum_labels;
+
+-- name: catalog_versions
+-- The root's triggers go by name, so that one that was dropped and made again counts as changed.
+SELECT 'column ' || attname, xmin::text FROM pg_attribute
+WHERE attrelid = %(source)s::regclass AND attname = ANY(%(columns)s::name[])
+UNION ALL
+SELECT concat('trigger ', tgname, ' ', nullif(tgrelid, %(source)s::regclass)), concat(oid, ' ', xmin) FROM pg_trigger
+WHERE %(with_triggers)s AND starts_with(tgname, 'rowmill_' || %(id)s || '_')
+  AND (tgrelid = %(source)s::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree(%(source)s::regclass)));
+
+-- name: count_logged
+-- Each logged image is read and spelled again, because its writer's time zone is in it.
+INSERT INTO rowmill.counted_rows AS c
+SELECT {id}, md5(image)::uuid, image::jsonb, sum(_net) FROM (
+    SELECT ({image})::text COLLATE "C" AS image, _net FROM (
+        SELECT _net, {columns} FROM (
+            SELECT spelling::jsonb AS _image, sum(_sign) AS _net
+            FROM rowmill.changes, LATERAL (VALUES (-1, before::text COLLATE "C"), (1, after::text COLLATE "C")) AS side (_sign, spelling)
+            WHERE pipeline_id = {id} AND via IN (0, -1) AND spelling IS NOT NULL
+            GROUP BY spelling HAVING sum(_sign) <> 0
+        ) netted
+    ) s
+) logged
+GROUP BY image
+ON CONFLICT (pipeline_id, digest) DO UPDATE SET copies = c.copies + excluded.copies;
+
+-- name: forget_uncounted
+DELETE FROM rowmill.counted_rows WHERE pipeline_id = {id} AND copies = 0;
+
+-- name: present
+SELECT md5(image)::uuid AS digest, image::jsonb AS image, count(*) AS copies
+FROM (SELECT image::text COLLATE "C" AS image FROM ({images}) images) texts GROUP BY texts.image;
+
+-- name: count_present
+INSERT INTO rowmill.counted_rows SELECT {id}, * FROM ({present}) present;
+
+-- name: keep
+-- A deleted row has no key until it is filed. So keeping it evaluates none of the rollup's expressions.
+INSERT INTO rowmill.kept (pipeline_id, key, image) SELECT {id}, 'null', * FROM ({deleted}) deleted;
+
+-- name: compare
+-- An image that has gone and one that has come are the same row if they have the same key.
+-- Returns the rows that have gone, and those that have come.
+WITH differences AS MATERIALIZED (
+    SELECT digest, coalesce(p.image, c.image) AS image, coalesce(p.copies, 0) AS copies,
+           coalesce(c.copies, 0) - coalesce(p.copies, 0) AS lost
+    FROM ({present}) p FULL JOIN (SELECT * FROM rowmill.counted_rows WHERE pipeline_id = {id}) c USING (digest)
+    WHERE p.copies IS DISTINCT FROM c.copies
+), counted AS (
+    INSERT INTO rowmill.counted_rows SELECT {id}, digest, image, copies FROM differences
+    ON CONFLICT (pipeline_id, digest) DO UPDATE SET copies = excluded.copies
+), by_row AS MATERIALIZED (
+    SELECT sum(lost)::bigint AS lost, array_agg(image) FILTER (WHERE lost > 0) AS images FROM differences GROUP BY {row_key}
+), tally AS (
+    SELECT coalesce(sum(greatest(lost, 0)), 0)::bigint AS gone, coalesce(sum(greatest(-lost, 0)), 0)::bigint AS come FROM by_row
+), vanished AS MATERIALIZED (
+    SELECT images[least(n, cardinality(images))] AS _image FROM by_row, generate_series(1, lost) AS n
+    WHERE NOT %(may_be_updates)s OR (SELECT come FROM tally) = 0
+), kept AS ({keep})
+SELECT gone, come FROM tally;
+
+-- name: unfiled
+SELECT id FROM rowmill.kept WHERE pipeline_id = {id} AND key = 'null';
+
+-- name: kept_rows
+(SELECT ctid AS _tid, {columns} FROM rowmill.kept WHERE pipeline_id = {id} AND {which});
+
+-- name: file_rows
+-- A row that the filter leaves out is not kept.
+MERGE INTO rowmill.kept k USING (SELECT _tid, CASE WHEN {filter} THEN {key} END AS key FROM {rows} s) f ON k.ctid = f._tid
+WHEN MATCHED AND f.key IS NULL AND k.key = 'null' THEN DELETE
+WHEN MATCHED AND f.key <> k.key THEN UPDATE SET key = f.key;
+
+-- name: add_totals
+INSERT INTO rowmill.kept_totals AS k
+SELECT {id}, md5({key}::text)::uuid, {key}, state FROM ({groups}) g
+ON CONFLICT (pipeline_id, digest) DO UPDATE SET state = ARRAY[{sums}];
+
+-- name: forget_rows
+DELETE FROM rowmill.kept WHERE pipeline_id = {id} AND {which};
+
+-- name: totals_in_target
+-- What the target has counted beyond the rows that the source had when the target was last written.
+SELECT * FROM (
+    SELECT {keys}, ARRAY[{sums}] AS state FROM ({all_held}) t FULL JOIN ({deltas}) d ON {same_group}
+    WHERE coalesce(t._generation IS NOT NULL, false) OFFSET 0
+) beyond WHERE state[1] > 0;
+
+-- name: logged_less_source
+SELECT sign(copies)::integer AS _sign, {logged} FROM rowmill.counted_rows, generate_series(1, abs(copies))
+WHERE pipeline_id = {id}
+UNION ALL SELECT -1, {columns} FROM {source} s;
+
+-- name: freeze
+UPDATE {target} t SET _state = ARRAY[t._state[1], {checksum}] FROM ({compared}) f
+WHERE t.ctid = f.tid AND t.tableoid = f.table_id AND t._generation IS NOT NULL AND t._state[1] > coalesce(f.state[1], 0);
+
+-- name: has_own_rows
+SELECT EXISTS (SELECT FROM {target} WHERE _generation IS NOT NULL AND _recipe = {recipe});
