@@ -36,12 +36,15 @@ class FailoverRecovery:
 
     def run(self, chunks: Sequence[Chunk]) -> None:
         """Call it with the open chunks before each heartbeat, since a heartbeat tells beat that this is done."""
-        with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+        with self._db.transaction() as tx:
             server_started_at = promotions.server_started_at(tx)
-            if self._server_started_at not in (None, server_started_at):
-                earlier = [chunk for chunk in chunks if chunk.lease.server_started_at != server_started_at]
-                for chunk in earlier:
+        if self._server_started_at not in (None, server_started_at):
+            earlier = [chunk for chunk in chunks if chunk.lease.server_started_at != server_started_at]
+            # One transaction for all would hold leases while it waits for spend, and deadlock with the flushes.
+            for chunk in earlier:
+                with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
                     self._restore(tx, chunk)
+            with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
                 self._book_lost_spend(tx, earlier)
         self._server_started_at = server_started_at
         while self._ended and self._ended[0][0] < time.monotonic() - _REMEMBERED_SECONDS:

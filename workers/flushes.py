@@ -136,8 +136,7 @@ def _settle(
     opened = False
     with db.transaction(lock_ms=lock_ms) as tx:
         held = leases.fence(tx, [chunk.lease for chunk in flush.chunks.values()])
-        if len(held) < len(flush.chunks):
-            _hand_back_doubtful(tx, pipeline_id, flush, outcomes)
+        doubtful = _hand_back_doubtful(tx, pipeline_id, flush, outcomes) if len(held) < len(flush.chunks) else set()
         if is_repeat:
             # The earlier attempt may have committed unheard, and its grains may be in other hands by now.
             ours = chunks.still_claimed(tx, pipeline_id, list(held))
@@ -147,8 +146,9 @@ def _settle(
             if (lease_id := outcome.claim.lease.id) in held:
                 by_program[flush.chunks[lease_id].program].append(outcome)
         settled = {program: program.settler.settle(tx, some) for program, some in by_program.items()}
-        if ended := [lease_id for lease_id in flush.ended if lease_id in held]:
-            leases.end(tx, ended)
+        if ended := [lease_id for lease_id in flush.ended if lease_id in held or lease_id in doubtful]:
+            # The claims that a doubtful lease had settled in a lost commit are back.
+            leases.release(tx, ended, [pipeline_id] if doubtful else [])
 
         # The rows that all workers share come last, and always in this order.
         _move_breaker(tx, db, flush, settled)
@@ -164,11 +164,12 @@ def _settle(
     return opened
 
 
-def _hand_back_doubtful(tx: Transaction, pipeline_id: int, flush: Flush, outcomes: list[Outcome]) -> None:
-    """Rows that were read before a restart or a failover are read again. They then find their answers stored."""
+def _hand_back_doubtful(tx: Transaction, pipeline_id: int, flush: Flush, outcomes: list[Outcome]) -> set[int]:
+    """Hand back the rows that were read before a restart or a failover, and return the ids of their leases.
+
+    The rows are read again, and then find their answers stored.
+    """
     doubtful = leases.from_earlier_servers(tx, [chunk.lease for chunk in flush.chunks.values()])
-    if not doubtful:
-        return
     ours = chunks.still_claimed(tx, pipeline_id, list(doubtful))
     waits: defaultdict[Program, list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
@@ -177,9 +178,7 @@ def _hand_back_doubtful(tx: Transaction, pipeline_id: int, flush: Flush, outcome
             waits[flush.chunks[claim.lease.id].program].append(Wait(claim, answered=type(outcome) is Write))
     for program, some in waits.items():
         program.settler.settle(tx, some)
-    # The claims that it had settled in a lost commit are back.
-    if ended := [lease_id for lease_id in flush.ended if lease_id in doubtful]:
-        leases.release(tx, ended, [pipeline_id])
+    return doubtful
 
 
 def _settle_trials(db: Database, pipeline_id: int, flush: Flush, outcomes: list[Outcome], counts: Counts) -> None:

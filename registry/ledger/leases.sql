@@ -81,7 +81,7 @@ FOR KEY SHARE;
 
 -- name: from_earlier_servers
 SELECT id FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND server_started_at <> pg_postmaster_start_time()
-FOR KEY SHARE;
+FOR UPDATE;
 
 -- name: expired
 -- While PostgreSQL was down nobody could renew, so after a restart the holders get a moment to do so.
