@@ -271,10 +271,15 @@ class Database:
     def transaction(self, *, bulk: bool = False, lock_ms: int = LOCK_TIMEOUT_MS) -> Iterator[Transaction]:
         """A READ COMMITTED transaction. A `bulk` one may read whole tables, and has no time limit.
 
-        It is rolled back, and raises GaveWay, if another session's DDL, TRUNCATE or LOCK waits for it.
+        It is rolled back, and raises GaveWay, if another session's DDL, TRUNCATE or LOCK waits for it. That does not
+        hold with OWN_LOCK_TIMEOUT_MS, which is for transactions that touch none of the application's tables.
         """
         preamble = self.preamble(bulk=bulk, lock_ms=lock_ms)
-        with self._borrow(preamble, in_transaction=True) as cursor, self._lock_watcher.watching(cursor):
+        is_watched = lock_ms != OWN_LOCK_TIMEOUT_MS
+        with (
+            self._borrow(preamble, in_transaction=True) as cursor,
+            self._lock_watcher.watching(cursor) if is_watched else nullcontext(),
+        ):
             yield Transaction(cursor.connection)
 
     def preamble(self, *, bulk: bool, lock_ms: int = LOCK_TIMEOUT_MS) -> str:

@@ -106,6 +106,7 @@ class LockWatcher:
             if transaction.was_terminated:
                 cursor.connection.close()
         if transaction.was_cancelled:
+            log.info("gave way to another session's DDL, TRUNCATE or LOCK")
             raise GaveWay
 
     def _pid(self, cursor: psycopg.Cursor[TupleRow]) -> int:

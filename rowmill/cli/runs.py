@@ -44,14 +44,14 @@ def _show(run: RunDetails, *, with_log: bool = True) -> None:
             step.state,
             None if step.seconds is None else duration(step.seconds),
             *map(step.figures.get, ("rows_read", "rows_to_write" if run.dry_run else "rows_written")),
+            step.figures.get("rows_to_remove" if run.dry_run else "rows_removed"),
             step.message or "",
         )
         for step in run.steps
     ]
     if rows:
-        listing(
-            ["step", "type", "state", "took", "rows read", "to write" if run.dry_run else "written", "note"], rows, ""
-        )
+        changes = ["to write", "to remove"] if run.dry_run else ["written", "removed"]
+        listing(["step", "type", "state", "took", "rows read", *changes, "note"], rows, "")
     say(*(f"{step.name}: {line}" for step in run.steps for line in step.log if with_log))
 
 

@@ -4,8 +4,8 @@ import { element } from "./api.js";
 
 const KEYWORDS = `select from where group by order having join left right full inner cross on using as and or not null is in
   case when then else end distinct union all with over partition limit between like exists insert into values update set
-  delete merge create refresh table source view key desc filter interval true false`.split(/\s+/);
-const PHRASES = ["CREATE OR REFRESH TABLE", "CREATE OR REFRESH SOURCE VIEW", "GROUP BY", "ORDER BY", "LEFT JOIN"];
+  delete merge create refresh table source view key keep rows desc filter interval true false`.split(/\s+/);
+const PHRASES = ["CREATE OR REFRESH TABLE", "CREATE OR REFRESH SOURCE VIEW", "KEEP ROWS", "GROUP BY", "ORDER BY", "LEFT JOIN"];
 const TOKENS = /(?<comment>--.*|\/\*[^]*?\*\/)|(?<template>\{\{.*?\}\})|(?<string>'[^']*')|"[^"]*"|(?<number>\b\d[\d.]*)|\w+|\s+|[^]/g;
 const MOST = 12;
 

@@ -45,7 +45,9 @@ SQL = [
     Section(
         "Statements",
         [
-            Field("sql", "SQL", "CREATE OR REFRESH TABLE name [KEY (…)] AS …; Ctrl-Space completes.", "sql"),
+            Field(
+                "sql", "SQL", "CREATE OR REFRESH TABLE name [KEY (…) [KEEP ROWS]] AS …; Ctrl-Space completes.", "sql"
+            ),
             Field("files", "Files", widget="map", fields=[Field("1", "Text", widget="sql")]),
         ],
         _STATEMENTS,
@@ -80,7 +82,11 @@ SQL = [
         "Destination",
         [
             Field("destination.table", "Table", "The last stage is written there."),
-            Field("destination.mode", "Write mode"),
+            Field(
+                "destination.mode",
+                "Write mode",
+                "overwrite removes the rows that a run does not give, and merge keeps them.",
+            ),
             Field("destination.key", "Key columns", widget="words"),
             Field("destination.partition_by", "Partition columns", widget="words"),
             Field("destination.where", "Replace only rows where", when={"destination.mode": ["overwrite"]}),
