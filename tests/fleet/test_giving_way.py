@@ -128,6 +128,35 @@ def test_a_first_load_gives_way_without_a_pause(fleet, members):
     assert status.status(fleet.db, flow.name).schedule.last_error is None
 
 
+@pytest.mark.system
+def test_a_model_pipelines_slow_filter_gives_way_in_a_first_load_and_for_a_change(fleet):
+    flow = fleet.flow(f"{TABLES}; ALTER TABLE @orders ADD body text DEFAULT 'paid'")
+    pipe = fleet.pipe(columns=None, source=flow.fill("@orders"), filter=flow.fill("@held(amount) > 0"))
+    with gate_closed(flow):
+        applying.apply(fleet.db, "test", [pipe.draft], enable=True)
+        migrate_while_held(flow)
+    pipe.wait()
+    with gate_closed(flow):
+        flow.sql("INSERT INTO @orders VALUES (3, 30, 'late')")
+        migrate_while_held(flow, "BEGIN; LOCK @orders; COMMIT")
+    assert pipe.wait().written == {1: "paid", 2: "paid", 3: "late"}
+    assert status.status(fleet.db, pipe.name).schedule.last_error is None
+
+
+@pytest.mark.system
+def test_a_cursors_comparison_gives_way(fleet):
+    capture = {"cursor": "id", "key": ["id"]}
+    transform = {"type": "sql", "outputs": [{"column": "total", "expression": "amount"}]}
+    flow = follower(fleet, {"kind": "enrich", "transform": transform, "capture": capture}).edit(source="@slow")
+    flow.sql(f"CREATE VIEW @slow AS {HELD}")
+    with gate_closed(flow):
+        flow.apply()
+        migrate_while_held(flow)
+    waiting.wait(fleet.db, flow.name, 30)
+    assert flow.sql("SELECT id, total FROM @out ORDER BY id") == [(1, 10), (2, 20)]
+    assert status.status(fleet.db, flow.name).schedule.last_error is None
+
+
 @pytest.mark.parametrize(
     "command",
     [
