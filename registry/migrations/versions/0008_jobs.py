@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Take back the rights that users' SQL was left with, and note which version of a job each step's memory is of."""
 
 from pathlib import Path
 
