@@ -153,6 +153,8 @@ def _reason_to_skip(step: Step, turn: Turn) -> str | None:
     if step.condition != "always" and turn.has_failed != (step.condition == "failed"):
         failed = next((name for name, state in states.items() if state.state == "failed"), "the run")
         return f"{failed} failed" if turn.has_failed else "nothing has failed"
+    if any(step.name in (state.note or {}).get("unchanged_for", ()) for state in states.values()):
+        return "it has had these rows"
     lacking = [
         reference
         for reference in step.takes().values()

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from registry.capture import images, repeated_keys
+from registry.capture import images, positions, repeated_keys
 from registry.database import Transaction
 from registry.ledger import walks
 from registry.pipelines import Pipeline
@@ -56,17 +56,14 @@ def request(tx: Transaction, pipeline_ids: list[int], *, compare: bool = False) 
 
 def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
     """If one is due. The first only takes note of the rows, which the first load then walks."""
-    due = tx.first(_Due, sql("due"), id=pipeline.id)
+    due = tx.first(_Due, sql("due", have_ended=positions.transactions_have_ended()), id=pipeline.id)
     if due is None:
         return
     plan = pipeline.deployed.by_row
     version, key = f"s.{quoted(cursor.column.name)}", grains.key_columns(plan, "source")
     order = {version: cursor.column.type} | dict(zip(key, (part.type for part in plan.key), strict=True))
     has_key = f"num_nulls({listed(key)}) = 0"
-    # The position stays short of the present: a later write may share this day or second, and one row dated in the
-    # future would take it past all that is to come.
-    settled = "< current_date - 1" if cursor.column.base == "date" else "<= clock_timestamp() - interval '2 s'"
-    is_placed = f"{has_key} AND {version} {'IS NOT NULL' if cursor.column.base.startswith(('int', 'num')) else settled}"
+    is_placed = f"{has_key} AND {positions.is_settled(version, cursor.column.base)}"
     within = has_key
     if due.position and not due.compares:
         after = (f"{literal(text)}::{type_}" for text, type_ in zip(due.position, order.values(), strict=True))
@@ -74,7 +71,14 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
 
     position, newest_first = listed(f"{each}::text" for each in order), listed(f"{each} DESC" for each in order)
     ((newest, at, xid),) = tx.tuples(
-        sql("newest", source=plan.source, position=position, is_placed=is_placed, order=newest_first)
+        sql(
+            "newest",
+            source=plan.source,
+            position=position,
+            is_placed=is_placed,
+            order=newest_first,
+            moment=positions.moment(),
+        )
     )
     statement = sql(
         "poll",

@@ -11,18 +11,11 @@ UPDATE rowmill.cursors SET poll_at = clock_timestamp(),
 WHERE pipeline_id = ANY(%(ids)s::integer[]);
 
 -- name: due
--- The candidate becomes the position once every transaction that was open when it was seen has ended. One that has
--- yet to write has no id, and shows only in pg_stat_activity, to a role with pg_read_all_stats.
-SELECT position, candidate, compared_at, compare_at <= now() AS compares,
-       candidate IS NULL OR pg_snapshot_xmin(pg_current_snapshot()) >= candidate_xid AND NOT EXISTS (
-           SELECT FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'
-             AND xact_start < candidate_at AND pid <> pg_backend_pid()
-       ) AS is_safe
+SELECT position, candidate, compared_at, compare_at <= now() AS compares, candidate IS NULL OR {have_ended} AS is_safe
 FROM rowmill.cursors WHERE pipeline_id = %(id)s AND poll_at <= now();
 
 -- name: newest
-SELECT (SELECT jsonb_build_array({position}) FROM {source} s WHERE {is_placed} ORDER BY {order} LIMIT 1)::text,
-       clock_timestamp(), pg_snapshot_xmax(pg_current_snapshot())::text;
+SELECT (SELECT jsonb_build_array({position}) FROM {source} s WHERE {is_placed} ORDER BY {order} LIMIT 1)::text, {moment};
 
 -- name: poll
 -- Reading a row again is harmless: only what differs from the last sight of it reaches the log.

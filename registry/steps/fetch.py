@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from registry.errors import RowmillError
 from registry.files.formats import DayOrder, DecimalMark, Format, Spelling, format_of
+from registry.steps.replays import Replay
 from registry.steps.step import Step
 from registry.steps.turn import Turn
 
@@ -40,15 +41,19 @@ class Fetch(Step):
             Spelling(self.format, self.encoding, self.dates, self.decimal),
         )
         memory = {} if turn.is_joined else turn.recall(url, spelling)
+        replay = Replay(turn, self.name, memory)
+        is_needed = replay.needs_whole_source()
         with NamedTemporaryFile(prefix="rowmill-") as download, TemporaryFile(prefix="rowmill-") as file:
-            fresh = _download(turn, url, memory, download)
+            fresh = _download(turn, url, {} if is_needed else memory, download)
             if fresh["digest"] == memory.get("digest"):
-                return turn.done(message="nothing has changed", memory=fresh)
+                if not is_needed:
+                    return replay.done(None, None, fresh)
+                replay.spare_appends()
             reading = Reading(Path(download.name), urlsplit(url).path.rpartition("/")[2], spelling)
             spool, rows = reading.spool(file, lambda *_: turn.allowance.check())
             turn.allowance.spend(rows)
             with turn.working() as space:
-                return turn.done(space.tx, data=turn.dataset(space, f"TABLE {space.load(spool).table}"), memory=fresh)
+                return replay.done(space.tx, turn.dataset(space, f"TABLE {space.load(spool).table}"), fresh)
 
 
 def _download(turn: Turn, url: str, memory: dict[str, Any], file: IO[bytes]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from registry.declarations.texts import Name
 from registry.declarations.workflows import Word
 from registry.errors import RowmillError, suggest
 from registry.settings import Settings
+from registry.steps.replays import Replay
 from registry.steps.step import Step
 from registry.steps.turn import Turn
 from registry.workflows import progress
@@ -45,13 +46,18 @@ class RunJob(Step):
             raise RowmillError(f"{self.job} has no step {self.result!r}{suggest(self.result, names)}")
 
     def run(self, turn: Turn) -> Later | None:
+        replay = Replay(turn, self.name, turn.recall(self.job, self.result))
+        if self.result:
+            turn.note["needs"] = replay.needs_from_child(self.result)
         run = turn.child(self.job, self.values)
         if self.wait and not run.finished_at:
             return turn.look_again()
         with turn.db.transaction() as tx:
             result = progress.of(tx, run.id).get(self.result or "")
-        has_warned = run.state == "with_warnings"
         turn.done(
-            state=run.state if has_warned else "succeeded", message=run.message, data=result.data if result else None
+            state="with_warnings" if run.state == "with_warnings" or replay.warning else "succeeded",
+            message=replay.warning or run.message,
+            data=result.data if result else None,
+            memory=replay.to_remember(),
         )
         return None

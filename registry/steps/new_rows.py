@@ -8,24 +8,14 @@ from pydantic import Field
 from registry.declarations.texts import Columns
 from registry.errors import RowmillError, suggest
 from registry.sql import listed, quoted
+from registry.steps.replays import Replay
 from registry.steps.step import RowsStep
 from registry.steps.turn import Turn
-from registry.workflows.progress import Data
-from registry.workflows.workspace import Staged, Workspace
 
 
-def unseen(
-    turn: Turn, space: Workspace, staged: Staged, key: Sequence[str], seen: Data | None
-) -> tuple[Data | None, Data]:
-    """The new rows, if there are any, and what to remember. Rows are compared, so commit order cannot hide one."""
-    for column in (column for column in key if column not in staged.columns):
-        raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
-    identity = f"md5(ROW({listed(f's.{quoted(column)}' for column in key or staged.columns)})::text)::uuid"
-    is_new = f"NOT EXISTS (SELECT FROM {seen.table} k WHERE k.identity = {identity})" if seen else "true"
-    new = turn.dataset(space, f"SELECT s.* FROM {staged.table} s WHERE {is_new}")
-    return new if new.rows or turn.is_joined else None, turn.dataset(
-        space, f"SELECT {identity} AS identity FROM {staged.table} s"
-    )
+def identity(columns: Sequence[str]) -> str:
+    """SQL: a digest of these columns of the row `s`."""
+    return f"md5(ROW({listed(f's.{quoted(column)}' for column in columns)})::text)::uuid"
 
 
 class NewRows(RowsStep):
@@ -35,7 +25,16 @@ class NewRows(RowsStep):
     gives_rows: ClassVar = True
 
     def run(self, turn: Turn) -> None:
-        seen = turn.recall(self.input, self.key).get("data")
+        """Rows are compared, so the order of commits cannot hide one."""
+        memory = turn.recall(self.input, self.key)
+        replay = Replay(turn, self.name, memory)
+        seen = None if replay.needs_earlier_rows() else memory.get("data")
         with turn.working() as space:
-            new, seen = unseen(turn, space, turn.staged(space, self.input), self.key, seen)
-            turn.done(space.tx, message=None if new else "nothing new", data=new, memory={"data": seen})
+            staged = turn.staged(space, self.input)
+            if missing := [column for column in self.key if column not in staged.columns]:
+                raise RowmillError(f"its rows have no column {missing[0]!r}{suggest(missing[0], staged.columns)}")
+            digest = identity(self.key or list(staged.columns))
+            is_new = f"NOT EXISTS (SELECT FROM {seen.table} k WHERE k.identity = {digest})" if seen else "true"
+            new = turn.dataset(space, f"SELECT s.* FROM {staged.table} s WHERE {is_new}")
+            seen = turn.dataset(space, f"SELECT {digest} AS identity FROM {staged.table} s")
+            replay.done(space.tx, new if new.rows or turn.is_joined else None, {"data": seen}, "nothing new")

@@ -2,26 +2,27 @@
 
 from typing import Any, ClassVar
 
+from msgspec import structs
+
 from registry.database import Transaction
+from registry.declarations.durations import parse_duration
 from registry.declarations.names import TableName
-from registry.declarations.texts import Column, Table
-from registry.errors import RowmillError, suggest
+from registry.declarations.texts import Column, Duration, Table
 from registry.settings import Settings
-from registry.sql import quoted
-from registry.steps.new_rows import unseen
+from registry.steps.cursor_reads import CursorRead
+from registry.steps.replays import Replay
 from registry.steps.step import Step
 from registry.steps.turn import Turn
-from registry.workflows import templates
 from registry.workflows.connections import connections
-from registry.workflows.progress import Data
-from registry.workflows.workspace import Staged, Workspace
 
 
 class Refresh(Step):
     connection: str
     table: Table
-    # A column that rises whenever a row is written. Only rows from its last value on are read.
+    # A column that rises whenever a row is written. Only new and changed rows are then given.
     cursor: Column | None = None
+    # With a cursor: how often every row is read, to find those that were written with an old value.
+    compare_every: Duration = "24h"
 
     gives_rows: ClassVar = True
 
@@ -33,41 +34,28 @@ class Refresh(Step):
 
     def run(self, turn: Turn) -> None:
         memory = turn.recall(self.connection, self.table, self.cursor)
+        replay = Replay(turn, self.name, memory)
+        if self.cursor:
+            self._read_past_cursor(turn, replay, self.cursor, {} if replay.needs_earlier_rows() else memory)
+        else:
+            self._read_whole(turn, replay, memory)
+
+    def _read_whole(self, turn: Turn, replay: Replay, memory: dict[str, Any]) -> None:
         with connections(turn.db, turn.allowance) as remotes:
-            remote = remotes.remote(self.connection)
-            query = f"SELECT * FROM {remote.table(self.table)}"
-            if self.cursor and (last := memory.get("last")) is not None:
-                # Rows that share the last value may have come since.
-                value = templates.fill_sql("{{ cursor.last }}", {"cursor.last": last}, mysql=remote.settings.is_mysql)
-                query += f" WHERE {remote.quoted(self.cursor)} >= {value} OR {remote.quoted(self.cursor)} IS NULL"
-            spool = remotes.spool(self.connection, query)
+            spool = remotes.spool(self.connection, f"SELECT * FROM {remotes.remote(self.connection).table(self.table)}")
             remotes.close()
             with turn.working() as space:
-                staged = space.load(spool)
-                data, memory = (
-                    self._past(turn, space, staged, self.cursor, memory)
-                    if self.cursor
-                    else self._whole(turn, space, staged, memory)
-                )
-                turn.done(space.tx, message=None if data else "nothing has changed", data=data, memory=memory)
+                data = turn.dataset(space, f"TABLE {space.load(spool).table}")
+                is_given = data.digest != memory.get("digest") or turn.is_joined
+                if not is_given and replay.needs_whole_source():
+                    is_given = True
+                    replay.spare_appends(space.tx)
+                replay.done(space.tx, data if is_given else None, {"digest": data.digest})
 
-    def _whole(
-        self, turn: Turn, space: Workspace, staged: Staged, memory: dict[str, Any]
-    ) -> tuple[Data | None, dict[str, Any]]:
-        data = turn.dataset(space, f"TABLE {staged.table}")
-        return None if data.digest == memory.get("digest") and not turn.is_joined else data, {"digest": data.digest}
-
-    def _past(
-        self, turn: Turn, space: Workspace, staged: Staged, cursor: str, memory: dict[str, Any]
-    ) -> tuple[Data | None, dict[str, Any]]:
-        if cursor not in staged.columns:
-            raise RowmillError(f"{self.table} has no column {cursor!r}{suggest(cursor, staged.columns)}")
-        new, seen = unseen(turn, space, staged, (), memory.get("data"))
-        # MySQL reads a time in its session's zone, which is UTC, and takes no offset.
-        is_mysql_time = (
-            staged.columns[cursor].endswith("with time zone") and turn.settings.connection(self.connection).is_mysql
-        )
-        ((last,),) = space.rows(
-            f"SELECT max({quoted(cursor)}){'::timestamp' * is_mysql_time}::text FROM {staged.table}"
-        )
-        return new, {"data": seen, "last": last or memory.get("last")}
+    def _read_past_cursor(self, turn: Turn, replay: Replay, cursor: str, memory: dict[str, Any]) -> None:
+        read = CursorRead(turn, self.connection, self.table, cursor, memory)
+        with connections(turn.db, turn.allowance) as remotes:
+            read.extract(remotes, parse_duration(self.compare_every))
+            with turn.working() as space:
+                new, state = read.load(space)
+                replay.done(space.tx, new if new.rows or turn.is_joined else None, structs.asdict(state))

@@ -31,6 +31,10 @@ def _are_changes(text: str) -> str:
 class RunSql(InputStep):
     sql: Annotated[str, Field(max_length=200_000), AfterValidator(_are_changes)]
 
+    @property
+    def accumulates(self) -> bool:
+        return True
+
     def run(self, turn: Turn) -> None:
         statements = [turn.select(statement, may_write=True) for statement in _statements(self.sql)]
         lent = turn.tables(self.data)

@@ -98,6 +98,15 @@ class Step(Document):
         """The tables that the job must own."""
         return []
 
+    def destination(self) -> str | None:
+        """The table, here or on a connection, in which it keeps the rows that it takes."""
+        return None
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether rows that it takes a second time may be stored a second time."""
+        return False
+
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         """When it is deployed. Raises RowmillError."""
 

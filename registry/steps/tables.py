@@ -7,6 +7,7 @@ from pydantic import Field
 
 from registry.declarations.names import TableName
 from registry.declarations.texts import Columns, Table
+from registry.steps.replays import table_identity
 from registry.steps.step import RowsStep
 from registry.steps.turn import Turn
 from registry.workflows import outputs
@@ -24,6 +25,9 @@ class _TableStep(RowsStep):
     def writes(self) -> list[TableName]:
         return [TableName.parse(self.table)]
 
+    def destination(self) -> str:
+        return self.table
+
     def _publish(self, turn: Turn, write: Write) -> None:
         with turn.working() as space:
             staged = turn.staged(space, self.input)
@@ -37,7 +41,14 @@ class _TableStep(RowsStep):
             table = outputs.placed(space.tx, write.table).sql
             ((rows,),) = space.rows(f"SELECT count(*) FROM {table}")
             turn.log(written.log_line())
-            turn.done(space.tx, data=Data(table, rows, None), rows_written=written.total, rows_removed=written.removed)
+            memory = table_identity(space.tx, write.table)
+            turn.done(
+                space.tx,
+                data=Data(table, rows, None),
+                memory=memory,
+                rows_written=written.total,
+                rows_removed=written.removed,
+            )
 
 
 class Upsert(_TableStep):

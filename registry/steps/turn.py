@@ -117,10 +117,15 @@ class Turn:
         """What it told the next run when the job last succeeded, unless anything of `basis` has changed since."""
         self._basis = sha256(as_json(basis).encode()).hexdigest()
         with self.db.transaction() as tx:
-            memory: dict[str, Any] = tx.value(_MEMORY, id=self.run.pipeline_id, step=self._name) or {}
+            memory = self.memory_of(tx, self._name)
         if memory.get("basis") != self._basis or self.run.full_refresh:
             return {}
         return memory | {"data": msgspec.convert(memory.get("data"), Data | None)}
+
+    def memory_of(self, tx: Transaction, step: str) -> dict[str, Any]:
+        """What a step stored when the job last succeeded."""
+        memory: dict[str, Any] = tx.value(_MEMORY, id=self.run.pipeline_id, step=step) or {}
+        return memory
 
     def log(self, line: str) -> None:
         self._log.append(line)

@@ -44,6 +44,13 @@ class WriteOut(RowsStep):
             raise ValueError("needs a key for mode: merge, and takes none for the other modes")
         return self
 
+    def destination(self) -> str:
+        return f"{self.connection} {self.table}"
+
+    @property
+    def accumulates(self) -> bool:
+        return self.mode == "append"
+
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         if not settings.connection(self.connection).writable:
             raise RowmillError(

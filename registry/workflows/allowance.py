@@ -48,6 +48,7 @@ class Allowance:
         self._seconds, self._rows, self._bytes = min(seconds, at_most), int(rows), int(size)
         self._deadline = time.monotonic() + self._seconds - seconds_used
         self.rows = self.bytes = 0
+        self._is_counting = True
         self._stopped: Stopped | None = None
         self._interrupts: list[Callable[[], object]] = []
 
@@ -65,11 +66,21 @@ class Allowance:
 
     def spend(self, rows: int = 0, size: int = 0) -> None:
         """Raises Stopped."""
-        self.rows, self.bytes = self.rows + rows, self.bytes + size
+        if self._is_counting:
+            self.rows, self.bytes = self.rows + rows, self.bytes + size
         for used, most, unit in (self.rows, self._rows, "rows"), (self.bytes, self._bytes, "bytes"):
             if used > most:
                 self._stopped = self._stopped or OverLimit(f"it passed its limit of {most:,} {unit}")
         self.check()
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """Within this, rows and bytes are not counted. The limit of time still holds."""
+        self._is_counting = False
+        try:
+            yield
+        finally:
+            self._is_counting = True
 
     def check(self) -> None:
         """Raises Stopped."""

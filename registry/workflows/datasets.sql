@@ -15,6 +15,7 @@ WITH in_use AS (
         UNION SELECT (note -> 'run')::bigint FROM rowmill.steps s JOIN rowmill.runs r ON r.id = s.run_id WHERE r.finished_at IS NULL
     ))
     UNION SELECT memory #>> '{data,table}' FROM rowmill.memories
+    UNION SELECT memory #>> '{earlier,table}' FROM rowmill.memories
 )
 SELECT id FROM rowmill.datasets d WHERE NOT EXISTS (SELECT FROM in_use WHERE name = 'rowmill.data_' || d.id)
   AND NOT EXISTS (SELECT FROM rowmill.runs WHERE id = d.run_id AND finished_at IS NULL);

@@ -1,18 +1,16 @@
 """Debian's MariaDB as a connection."""
 
-import getpass
-import subprocess
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
-import pymysql
 import pytest
 
 from registry.errors import RowmillError
 from registry.operations import running, sources
-from tests.harness import Site, until
-from tests.system.programs import debian
+from registry.steps.cursor_reads import SMALL_TABLE_ROWS
+from tests.harness import Site, step, until
+from tests.system.mariadb import running_mariadb
 
 pytestmark = pytest.mark.system
 
@@ -38,36 +36,16 @@ VALUES = {
 @pytest.fixture(scope="module")
 def maria(tmp_path_factory):
     """Runs a statement there."""
-    folder = tmp_path_factory.mktemp("maria")
-    options = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}", "--innodb-log-file-size=8M"]
-    subprocess.run(
-        [debian("mariadb-install-db"), *options, "--auth-root-authentication-method=normal"],
-        check=True,
-        capture_output=True,
-    )
-    log = folder / "server.err"
-    listening = [f"--log-error={log}", f"--socket={folder}/socket", "--skip-networking", "--default-time-zone=+02:00"]
-
-    def run(statement):
-        with closing(
-            pymysql.connect(unix_socket=run.socket, user="root", database="test", autocommit=True)
-        ) as connection:
-            (cursor := connection.cursor()).execute(statement)
-            return list(cursor.fetchall())
-
-    run.socket = f"{folder}/socket"
-    with subprocess.Popen([debian("mariadbd"), *options, *listening], stderr=subprocess.DEVNULL) as server:
-        try:
-            until(lambda: "ready for connections" in (log.read_text() if log.exists() else ""), 60)
-            yield run
-        finally:
-            server.kill()
+    with running_mariadb(tmp_path_factory.mktemp("maria"), "--skip-networking", "--default-time-zone=+02:00") as run:
+        yield run
 
 
 @pytest.fixture(scope="module")
 def site(servers, maria, tmp_path_factory):
     url = f"mariadb://root@localhost/test?unix_socket={maria.socket}"
     connections = {"shop": {"url": url}, "depot": {"url": url, "writable": True}}
+    maria("CREATE USER reader@localhost")
+    connections["blind"] = {"url": url.replace("root@", "reader@")}
     with Site(servers, tmp_path_factory.mktemp("site"), connections=connections) as made:
         made.start()
         yield made
@@ -135,3 +113,32 @@ def test_a_job_reads_past_a_cursor_and_writes_back(site, maria, mode):
         maria(f"INSERT INTO from_{mode} VALUES ({number}, '100%', '2025-01-01 10:00:00')")
         assert job.run().rows_written == 1
         assert maria(f"SELECT * FROM to_{mode}") == maria(f"SELECT * FROM from_{mode}")
+
+
+@pytest.mark.parametrize("connection", ["shop", "blind"])
+def test_a_cursor_gives_a_row_that_commits_late(site, maria, connection):
+    table = f"late_{connection}"
+    maria(f"CREATE TABLE {table} (id INT AUTO_INCREMENT PRIMARY KEY) SELECT seq FROM seq_0_to_{SMALL_TABLE_ROWS}")
+    read = {"name": "read", "type": "refresh", "connection": connection, "table": table, "cursor": "id"}
+    keep = {"name": "keep", "type": "upsert", "input": "read", "table": "@kept", "key": "id"}
+    job = site.flow(steps=[read, keep]).apply()
+    job.run()
+    with closing(maria.connect()) as slow:
+        slow.cursor().execute(f"INSERT INTO {table} (seq) VALUES (0)")
+        for _ in range(3):
+            maria(f"INSERT INTO {table} (seq) VALUES (0)")
+            assert step(job.run(), "read").figures["rows"] == 1
+        slow.commit()
+    assert step(job.run(), "read").figures["rows"] == 1
+    assert job.value("SELECT count(*) FROM @kept") == SMALL_TABLE_ROWS + 5
+
+    job.run()
+    expected = "read 0 older rows again" if connection == "shop" else "GRANT PROCESS"
+    assert expected in " ".join(step(job.run(), "read").log)
+
+
+def test_a_server_without_tls_is_refused_where_the_url_requires_it(new_site, maria):
+    url = f"mysql://root@localhost/test?unix_socket={maria.socket}&ssl-mode=REQUIRED"
+    flow = new_site(connections={"shop": {"url": url}}).flow(sql="CREATE OR REFRESH TABLE @t AS SELECT * FROM shop.t")
+    with pytest.raises(RowmillError, match="SSL is required"):
+        flow.apply()

@@ -1,6 +1,7 @@
 """A MariaDB or MySQL database. Its values stay in the text that it sends, which PostgreSQL reads as they are."""
 
 import ssl
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import IO, Any
@@ -43,6 +44,13 @@ _OTHERS = {
 _BINARY_CHARSET = 63
 _LOST = (2002, 2003, 2006, 2013, 1040, 1053)
 _BATCH = 1000
+_ACCESS_DENIED = 1227
+# A replica, which is read-only, does not show the primary's transactions.
+_TRANSACTIONS = """
+SELECT trx_mysql_thread_id, trx_started FROM information_schema.innodb_trx WHERE NOT @@global.read_only
+"""
+# InnoDB renews that table only when nobody has read it for a tenth of a second.
+_RENEWAL_SECONDS = 0.11
 
 
 def _unless_zero(text: str) -> str | None:
@@ -58,6 +66,8 @@ _CONVERTERS: dict[Any, Callable[..., Any]] = {
 
 
 class MySql(Remote):
+    SEES_ALL_ADVICE = "on a primary, GRANT PROCESS ON *.* to its login shows them"
+
     def _connected(self) -> "pymysql.Connection[SSCursor]":
         url = urlsplit(self.settings.url)
         options = self._options()
@@ -136,6 +146,25 @@ class MySql(Remote):
         with self._working(), closing(self._connection.cursor()) as cursor:
             cursor.execute(COLUMNS.format(schema="database()"))
             return list(cursor)
+
+    def open_transactions(self) -> list[str] | None:
+        time.sleep(_RENEWAL_SECONDS)
+        with self._working(), closing(self._connection.cursor()) as cursor:
+            try:
+                cursor.execute(_TRANSACTIONS)
+            except pymysql.MySQLError as error:
+                if error.args[0] != _ACCESS_DENIED:
+                    raise
+                return None
+            found = [(int(thread), started) for thread, started in cursor]
+        # A list that lacks this connection's own transaction is older than its snapshot.
+        if self._thread not in dict(found):
+            return None
+        return [f"{thread} {started}" for thread, started in found if thread != self._thread]
+
+    def have_ended(self, transactions: list[str]) -> bool | None:
+        now = self.open_transactions() if transactions else []
+        return None if now is None else set(now).isdisjoint(transactions)
 
     def commit(self) -> None:
         with self._working():

@@ -5,8 +5,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
 
+from registry.capture import positions
 from registry.database import explain, is_disconnect
 from registry.lock_watcher import GaveWay, LockWatcher
 from registry.sql import listed, quoted
@@ -21,20 +23,25 @@ _FORMATS = (
     "SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = 'postgres'; SET LOCAL extra_float_digits = 1;"
     " SET LOCAL standard_conforming_strings = on; SET LOCAL client_encoding = 'utf8'"
 )
+# A standby does not show the primary's sessions. Those of other roles show without their state, but with their locks.
+_HAVE_ENDED = """
+SELECT {have_ended}, pg_is_in_recovery() OR EXISTS (
+    SELECT FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+    WHERE locktype = 'virtualxid' AND datname = current_database() AND usesysid IS NOT NULL AND xact_start IS NULL
+) FROM CAST(%s AS timestamptz) AS candidate_at, CAST(%s AS xid8) AS candidate_xid
+"""
 _COUNTED_TOGETHER = 10_000
 
 
 class Postgres(Remote):
+    SEES_ALL_ADVICE = "on a primary, GRANT pg_read_all_stats to its login shows them"
+
     def _open(self) -> psycopg.Connection[TupleRow]:
-        password: dict[str, Any] = {"password": self.settings.password} if self.settings.password_env else {}
+        defaults = {"connect_timeout": CONNECT_SECONDS, "application_name": "rowmill"}
+        password = {"password": self.settings.password} if self.settings.password_env else {}
         try:
-            return psycopg.connect(
-                self.settings.url,
-                connect_timeout=CONNECT_SECONDS,
-                application_name="rowmill",
-                prepare_threshold=None,
-                **password,
-            )
+            options: dict[str, Any] = {**defaults, **conninfo_to_dict(self.settings.url), **password}
+            return psycopg.connect(prepare_threshold=None, **options)
         except psycopg.ProgrammingError:
             raise self.failure("its url should look like postgresql://user@host/name", is_passing=False) from None
         except psycopg.Error as error:
@@ -99,6 +106,16 @@ class Postgres(Remote):
     def columns(self) -> Sequence[Sequence[str]]:
         with self._working():
             return self._connection.execute(COLUMNS.format(schema="ANY(current_schemas(false))")).fetchall()
+
+    def open_transactions(self) -> list[str] | None:
+        with self._working():
+            return [str(value) for value in self._connection.execute(f"SELECT {positions.moment()}").fetchall()[0]]
+
+    def have_ended(self, transactions: list[str]) -> bool | None:
+        statement = _HAVE_ENDED.format(have_ended=positions.transactions_have_ended())
+        with self._working():
+            ((have_ended, are_some_hidden),) = self._connection.execute(statement, transactions).fetchall()
+        return None if have_ended and are_some_hidden else bool(have_ended)
 
     def commit(self) -> None:
         self._watching.close()

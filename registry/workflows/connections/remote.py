@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from registry.database import Database
 from registry.declarations.names import TableName
@@ -21,6 +21,9 @@ ORDER BY table_name, ordinal_position LIMIT 50000
 
 class Remote(ABC):
     """It holds one transaction, which is read-only unless it was opened to write. Its methods raise RowmillError."""
+
+    # How to let the login see the transactions of others.
+    SEES_ALL_ADVICE: ClassVar[str]
 
     def __init__(self, name: str, settings: Connection, db: Database, allowance: Allowance, to_write: bool) -> None:
         self.name, self.settings, self.db, self.allowance = name, settings, db, allowance
@@ -59,6 +62,14 @@ class Remote(ABC):
     @abstractmethod
     def columns(self) -> Sequence[Sequence[str]]:
         """Each one's table, name and type, for the tables that need no schema before their names."""
+
+    @abstractmethod
+    def open_transactions(self) -> list[str] | None:
+        """What `have_ended` needs to know of the transactions that are open now, or None if they cannot be seen."""
+
+    @abstractmethod
+    def have_ended(self, transactions: list[str]) -> bool | None:
+        """Whether those that `open_transactions` saw have all ended, or None if the server does not show that."""
 
     @abstractmethod
     def commit(self) -> None: ...

@@ -1,0 +1,32 @@
+"""When a cursor's position may advance. Pipelines and the `refresh` step of jobs both follow these rules.
+
+The newest settled value that a read sees is only a candidate, because a transaction that is still open may commit a
+lower one. The candidate becomes the position once every transaction that was open at that read has ended.
+"""
+
+from registry.sql import Statements
+
+sql = Statements(__file__)
+
+
+def is_settled(value: str, type_: str) -> str:
+    """SQL: whether a position may move to this value of a cursor column.
+
+    A time stays short of the present: a later write may share this day or second, and one row dated in the future
+    would take the position past all that is to come.
+    """
+    if type_ == "date":
+        return f"{value} < current_date - 1"
+    if type_.startswith("timestamp"):
+        return f"{value} <= clock_timestamp() - interval '2 s'"
+    return f"{value} IS NOT NULL"
+
+
+def moment() -> str:
+    """SQL: the `candidate_at` and `candidate_xid` of a candidate that is read now."""
+    return sql.script("moment")
+
+
+def transactions_have_ended() -> str:
+    """SQL: whether the transactions that were open at `candidate_at` and `candidate_xid` have ended."""
+    return sql.script("transactions_have_ended")
