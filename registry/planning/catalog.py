@@ -1,6 +1,7 @@
 """What PostgreSQL says of tables and types."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import psycopg
@@ -28,12 +29,19 @@ _KINDS: dict[str, Kind] = {
 _TYPE_NAME = re.compile(r'(?:[\w .]|"[^"\0]+"|\( *\d+ *(?:, *\d+ *)?\)|\[\])+')
 # A modifier counts the four bytes of a value's length header.
 _HEADER = 4
+_FIRST_USER_OID = 16384
 
 
 class Type(Struct, frozen=True):
     sql: str
     base: str
     shape: Shape
+    # Its name with every domain replaced by the type below it.
+    plain: str
+    # The type that holds its values in Rowmill's tables, which must not keep the application from dropping a type.
+    stored: str
+    # Of an enum or an array of one: each label, by an identity that a rename leaves the same.
+    labels: dict[str, str] = {}
 
 
 class Attribute(Struct, frozen=True):
@@ -47,6 +55,8 @@ class Attribute(Struct, frozen=True):
     collation: str | None
     deterministic: bool
     comment: str | None
+    # A view or another object, for whose sake PostgreSQL would refuse to alter the column's type.
+    used_by: str | None
 
 
 class Index(Struct, frozen=True):
@@ -103,7 +113,7 @@ class _TypeRow(Struct, rename={"class_": "class"}):
     base_id: int
     base_modifier: int
     element_id: int
-    labels: list[str] | None
+    labels: dict[str, str] | None
 
 
 class Catalog:
@@ -151,10 +161,25 @@ class Catalog:
 
     def column(self, attribute: Attribute) -> Column:
         type_ = self.type_of(attribute)
-        return Column(attribute.name, attribute.number, type_.sql, type_.base, attribute.collation)
+        return Column(attribute.name, attribute.number, type_.plain, type_.base, attribute.collation)
 
     def type_of(self, attribute: Attribute) -> Type:
         return self._type(attribute.type_id, attribute.modifier)
+
+    def stored(self, type_: Type) -> Type:
+        """The type that holds this one's values in Rowmill's tables."""
+        return type_ if type_.stored == type_.sql else self.type_named(type_.stored) or type_
+
+    def stored_types(self, columns: Mapping[str, str]) -> dict[str, str]:
+        """The same for columns whose types are given by name."""
+        added = self.tx.tuples(sql("added_types"), names=list(set(columns.values())))
+        stored = {name: type_.stored for (name,) in added if (type_ := self.type_named(name))}
+        return {column: stored.get(name, name) for column, name in columns.items()}
+
+    def labels(self, type_name: str) -> dict[str, str]:
+        """Empty unless the type is an enum or an array of one."""
+        type_ = self.type_named(type_name)
+        return type_.labels if type_ else {}
 
     def type_named(self, name: str) -> Type | None:
         if not _TYPE_NAME.fullmatch(name):
@@ -181,9 +206,10 @@ class Catalog:
             own_name = self.tx.one(_TypeRow, sql("type"), type_id=type_id, modifier=-1).sql
             return structs.replace(self._type(row.base_id, row.base_modifier), sql=own_name)
         if row.element_id:
-            return Type(row.sql, "array", structs.replace(self._type(row.element_id, modifier).shape, array=True))
+            return _array_type(row.sql, self._type(row.element_id, modifier))
         if row.class_ == "e":
-            return Type(row.sql, "enum", Shape("text", labels=row.labels))
+            shape = Shape("text", labels=list(row.labels.values()) if row.labels else None)
+            return Type(row.sql, "enum", shape, row.sql, "text", row.labels or {})
 
         max_length = magnitude = None
         if row.name in ("varchar", "bpchar") and modifier >= _HEADER:
@@ -194,4 +220,17 @@ class Catalog:
             precision, scale = divmod(modifier - _HEADER, 1 << 16)
             magnitude = 10 ** (precision - scale) if 0 <= precision - scale <= 18 else None
         shape = Shape(_KINDS.get(row.name, "text"), max_length=max_length, magnitude_below=magnitude)
-        return Type(row.sql, row.name, shape)
+        # A base type comes from an extension, such as citext. Composite and range types are the application's own.
+        is_applications = row.class_ != "b" and type_id >= _FIRST_USER_OID
+        return Type(row.sql, row.name, shape, row.sql, "text" if is_applications else row.sql)
+
+
+def _array_type(name: str, element: Type) -> Type:
+    def array_of(element_name: str) -> str:
+        return name if element_name == element.sql else f"{element_name}[]"
+
+    shape = structs.replace(element.shape, array=True)
+    if element.base == "array":
+        # Below its domain the element is an array itself, and PostgreSQL has no arrays of arrays.
+        return Type(name, "array", shape, name, "text")
+    return Type(name, "array", shape, array_of(element.plain), array_of(element.stored), element.labels)

@@ -34,7 +34,12 @@ SELECT a.attname AS name, a.attnum AS number, a.atttypid::bigint AS type_id, a.a
        a.attgenerated <> '' OR a.attidentity = 'a' AS generated,
        l.collnamespace::regnamespace || '.' || quote_ident(l.collname) AS collation,
        coalesce(l.collisdeterministic, true) AS deterministic,
-       col_description(a.attrelid, a.attnum) AS comment
+       col_description(a.attrelid, a.attnum) AS comment,
+       (SELECT min(regexp_replace(pg_describe_object(d.classid, d.objid, 0), '^rule _RETURN on ', '')) FROM pg_depend d
+        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = a.attrelid AND d.refobjsubid = a.attnum
+          AND d.deptype = 'n' AND d.classid <> 'pg_constraint'::regclass AND NOT EXISTS (
+              SELECT FROM pg_policy p WHERE d.classid = p.tableoid AND p.oid = d.objid AND p.polname = 'rowmill_source'
+          )) AS used_by
 FROM pg_attribute a LEFT JOIN pg_collation l ON l.oid = a.attcollation
 WHERE a.attrelid = %(table)s::oid AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum;
@@ -43,8 +48,13 @@ ORDER BY a.attnum;
 SELECT format_type(t.oid, %(modifier)s::integer) AS sql, t.typname AS name, t.typtype::text AS class,
        t.typbasetype::bigint AS base_id, t.typtypmod AS base_modifier,
        CASE WHEN t.typcategory = 'A' THEN t.typelem::bigint ELSE 0 END AS element_id,
-       (SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid) AS labels
+       (SELECT json_object_agg(concat(enumtypid, ' ', oid), enumlabel ORDER BY enumsortorder)
+        FROM pg_enum WHERE enumtypid = t.oid) AS labels
 FROM pg_type t WHERE t.oid = %(type_id)s::oid;
+
+-- name: added_types
+-- Those of the named types that did not come with PostgreSQL.
+SELECT name FROM unnest(%(names)s::text[]) AS name WHERE to_regtype(name)::oid >= 16384;
 
 -- name: indexes
 -- Whole-table B-trees over plain columns, the primary key first.

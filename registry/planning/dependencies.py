@@ -65,6 +65,11 @@ def find(tx: Transaction, objects: Iterable[CatalogObject], called: Iterable[str
     return Found(dependencies, {each.digest for each in found if each.digest})
 
 
+def definitions_in(tx: Transaction, text: str) -> list[str]:
+    """A digest of each of the application's functions that some SQL may call, directly or not."""
+    return sorted(find(tx, _mentioned_in(tx, text)).definitions)
+
+
 def _mentioned_in(tx: Transaction, bodies: str) -> set[CatalogObject]:
     if not bodies:
         return set()

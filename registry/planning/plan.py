@@ -1,5 +1,6 @@
 """A plan is a declaration with every name resolved and every type known. It is stored with its pipeline."""
 
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, ClassVar, Literal
 
@@ -48,6 +49,12 @@ class KeyPart(Struct, frozen=True):
     base: str
     # For a text type: the collation on the source's side and on the target's.
     collations: dict[str, str]
+    # The key is an enum, and the target holds its label.
+    is_text_in_target: bool = False
+
+    @property
+    def target_type(self) -> str:
+        return "text" if self.is_text_in_target else self.type
 
 
 class Join(Struct, frozen=True):
@@ -75,11 +82,28 @@ def joined_rows(source: str, joins: list[Join]) -> str:
 
 
 def same_key(key: list[KeyPart], source: str, target: str) -> str:
-    return " AND ".join(
-        f"{target}.{quoted(part.target)} = {source}.{quoted(part.source)}"
-        + (f" COLLATE {part.collations['target']}" if part.collations else "")
-        for part in key
-    )
+    """Where the two sides differ in type or collation, each gets a comparison that its own index can serve."""
+    conditions = []
+    for part in key:
+        ours, theirs = f"{source}.{quoted(part.source)}", f"{target}.{quoted(part.target)}"
+        collate = {side: f" COLLATE {collation}" for side, collation in part.collations.items()}
+        if part.is_text_in_target:
+            conditions += [f"{theirs} = {ours}::text", f"{ours} = {enum_or_null(theirs, part.type)}"]
+        else:
+            conditions.append(f"{theirs} = {ours}{collate.get('target', '')}")
+            if collate.get("source") != collate.get("target"):
+                conditions.append(f"{ours} = {theirs}{collate.get('source', '')}")
+    return " AND ".join(conditions)
+
+
+def enum_or_null(text: str, enum: str) -> str:
+    """SQL for the value with this label. Text that Rowmill has kept may name a label that has since been removed."""
+    return f"(CASE WHEN {text} = ANY((SELECT enum_range(NULL::{enum}))::text[]) THEN {text}::{enum} END)"
+
+
+def renamed_labels(earlier: Mapping[str, str], labels: Mapping[str, str]) -> dict[str, str]:
+    """From each old label to its new one. Both arguments give labels by their identity."""
+    return {earlier[each]: label for each, label in labels.items() if earlier.get(each, label) != label}
 
 
 class Cursor(Struct, frozen=True):
@@ -249,6 +273,10 @@ class Plan(Struct, frozen=True):
     dependencies: list[Dependency] = []
     # A digest of each of the application's functions that the expressions call, directly or not.
     definitions: list[str] = []
+    # The labels of each enum that it reads or writes, by an identity that a rename leaves the same.
+    labels: dict[str, dict[str, str]] = {}
+    # For each column that it reads and that has been widened, the types in which equal values had another text.
+    former_types: dict[str, list[str]] = {}
 
     @property
     def calls_a_model(self) -> bool:

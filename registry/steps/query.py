@@ -7,6 +7,7 @@ from pydantic import Field
 
 from registry.declarations.workflows import Word
 from registry.errors import Location
+from registry.planning import dependencies
 from registry.planning.catalog import Catalog
 from registry.steps.step import InputStep, Query, Rows
 from registry.steps.turn import Turn
@@ -28,10 +29,11 @@ class RunQuery(InputStep):
         inputs, select = self.inputs | self.data, turn.select(self.sql)
         digests = {name: turn.rows(rows).digest for name, rows in inputs.items()}
         with turn.db.transaction() as tx:
+            definitions = dependencies.definitions_in(tx, select.text)
             unsteady = Catalog(tx).unsteady_functions(set(re.findall(r'(\w+)"?\s*\(', select.text.lower())))
         reads_only_inputs = all(table.schema is None and digests.get(table.name) for table in select.tables)
         is_deterministic = reads_only_inputs and not unsteady and not _CLOCK.search(select.text)
-        if is_deterministic and (data := turn.recall(select.text, digests).get("data")):
+        if is_deterministic and (data := turn.recall(select.text, digests, *definitions).get("data")):
             turn.log("neither it nor its inputs have changed, so its last result stands")
             return turn.done(data=data, reused=True)
         with turn.querying(self.sql, inputs) as (space, staged):

@@ -1,22 +1,83 @@
 """Rows between the steps of a job. They are tables in Rowmill's schema, so that they outlive a worker."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import psycopg
+from msgspec import Struct
 
 from registry.database import Database, Transaction
-from registry.sql import Statements
+from registry.planning.catalog import Catalog
+from registry.sql import Statements, listed, literal, quoted
 from registry.workflows.progress import Data
 
 sql = Statements(__file__)
+
+_COLLATE = " COLLATE "
+_COLUMNS = """
+SELECT attname::text AS name, format_type(atttypid, atttypmod) AS type, col_description(attrelid, attnum) AS comment,
+       CASE WHEN attcollation >= 16384 THEN attcollation::regcollation::text END AS collation
+FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+
+
+class _Column(Struct, frozen=True):
+    name: str
+    type: str
+    # Set only for a collation of the application's.
+    collation: str | None
+    comment: str | None
 
 
 def keep(tx: Transaction, run_id: int, query: str) -> Data:
     """The rows of a query of Rowmill's own, with a digest that does not depend on their order."""
     table = f"rowmill.data_{tx.value(sql('register'), run=run_id)}"
-    tx.script(f"CREATE TABLE {table} AS {query}")
+    _create(tx, table, query)
     ((rows, digest),) = tx.tuples(sql("digest", table=table))
     return Data(table, rows, digest)
+
+
+def _create(tx: Transaction, table: str, query: str) -> None:
+    """A column with a type or a collation of the application's would keep the application from dropping that.
+
+    So the column gets a built-in one, and its comment names the original.
+    """
+    tx.script(f"CREATE TABLE {table} AS {query} WITH NO DATA")
+    columns = tx.all(_Column, _COLUMNS, table=table)
+    stored = Catalog(tx).stored_types({column.name: column.type for column in columns})
+    casts, comments = {}, []
+    for column in columns:
+        own, plain = column.type, stored[column.name]
+        if column.collation:
+            own, plain = own + _COLLATE + column.collation, plain + _COLLATE + '"default"'
+        if own != plain:
+            casts[column.name] = plain
+            comments.append(f"COMMENT ON COLUMN {table}.{quoted(column.name)} IS {literal(own)}")
+    create = f"CREATE TABLE {table} AS SELECT {casting(stored, casts)} FROM ({query}) q"
+    tx.script(";".join([f"DROP TABLE {table}", create, *comments]))
+
+
+def with_own_types(tx: Transaction, table: str) -> str | None:
+    """A query that gives a dataset's columns their types back, as far as those still exist. None if none needs it."""
+    if not table.startswith("rowmill.data_"):
+        return None
+    columns = tx.all(_Column, _COLUMNS, table=table)
+    casts = {column.name: column.comment for column in columns if column.comment and _exists(tx, column.comment)}
+    return f"SELECT {casting([column.name for column in columns], casts)} FROM {table}" if casts else None
+
+
+def _exists(tx: Transaction, own_type: str) -> bool:
+    type_, _, collation = own_type.partition(_COLLATE)
+    if collation and not tx.value("SELECT to_regcollation(%(name)s)", name=collation):
+        return False
+    return Catalog(tx).type_named(type_) is not None
+
+
+def casting(columns: Iterable[str], types: Mapping[str, str]) -> str:
+    """A select list of the columns, in which those that `types` names are cast."""
+    return listed(
+        f"{quoted(name)}::{types[name]} AS {quoted(name)}" if name in types else quoted(name) for name in columns
+    )
 
 
 def sweep(db: Database) -> None:

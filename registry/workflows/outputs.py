@@ -1,7 +1,5 @@
 """Which tables a SQL pipeline or a job may write, and keeping their columns in step with its rows."""
 
-import re
-
 from msgspec import Struct
 
 from registry.database import Transaction
@@ -9,6 +7,7 @@ from registry.declarations.names import TableName
 from registry.errors import RowmillError, suggest
 from registry.planning.catalog import Catalog, Table
 from registry.planning.plan import key_index
+from registry.planning.widening import holds
 from registry.sql import Statements, listed, quoted, verbatim
 from registry.workflows.workspace import Staged, definitions
 from registry.workflows.writes import Refresh, Write
@@ -18,13 +17,6 @@ sql = Statements(__file__)
 # A constraint goes with its table, so it tells ours from one that somebody has since made under the same name.
 MARK = "rowmill_output"
 _MARKING = f"CONSTRAINT {MARK} CHECK (true)"
-_HOLDS = {
-    "smallint": ("integer", "bigint", "numeric"),
-    "integer": ("bigint", "numeric"),
-    "bigint": ("numeric",),
-    "character varying": ("text",),
-    "date": ("timestamp without time zone",),
-}
 
 
 class _Owned(Struct, frozen=True):
@@ -87,7 +79,8 @@ class Output:
                 raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
         table = claim(tx, pipeline, self.name)
         owned = tx.one(_Owned, sql("owned"), table=self.name.sql)
-        self.types = dict(staged.columns)
+        self._wanted_types = Catalog(tx).stored_types(staged.columns)
+        self.types = dict(self._wanted_types)
         self.is_rebuilt = refresh == "rows" and write.gives_every_row and owned.key is not None
         # An empty table gets its indexes after its rows.
         self.is_empty = self.lacks_indexes = table is None
@@ -99,7 +92,7 @@ class Output:
             table and name in table.attributes and table.attributes[name].not_null for name in self._key_columns
         )
         if table is None:
-            tx.script(f"CREATE TABLE {self.name.sql} ({definitions(staged.columns)}, {_MARKING})")
+            tx.script(f"CREATE TABLE {self.name.sql} ({definitions(self.types)}, {_MARKING})")
         elif (changes := self._changes(table, owned, refresh)) and not is_dry:
             if self.is_empty:
                 self.rows_removed = tx.run(verbatim(f"DELETE FROM {self.name.sql}"))
@@ -110,7 +103,7 @@ class Output:
 
     def _changes(self, table: Table, owned: _Owned, refresh: Refresh) -> list[str]:
         """The clauses of an ALTER TABLE. Raises NeedsFullRefresh."""
-        catalog, columns, is_adopted = Catalog(self._tx), self._staged.columns, owned.key is None
+        catalog, columns, is_adopted = Catalog(self._tx), self._wanted_types, owned.key is None
         held = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
         self.types |= {
             name: held[name] for name in columns if name in held and (is_adopted or self._takes(name, held[name]))
@@ -119,9 +112,7 @@ class Output:
         gone = [name for name in owned.columns if name in held and name not in columns and not is_adopted]
         is_rekeyed = not is_adopted and owned.key != list(self._write.key)
 
-        faults = [
-            f"{n} is {held[n]}, and would become {columns[n]}" for n in retyped if not _holds(columns[n], held[n])
-        ]
+        faults = [f"{n} is {held[n]}, and would become {columns[n]}" for n in retyped if not holds(columns[n], held[n])]
         faults += [f"{name} would be dropped" for name in gone] + ["its key would change"] * is_rekeyed
         if faults and refresh == "no":
             raise NeedsFullRefresh(f"{self.name} needs a run with --full-refresh: {'; '.join(faults)}")
@@ -144,7 +135,7 @@ class Output:
 
     def _takes(self, name: str, held: str) -> bool:
         """Whether the column can stay as it is."""
-        if _holds(held, self._staged.columns[name]):
+        if held == self._staged.columns[name] or holds(held, self._wanted_types[name]):
             return True
         has_values = verbatim(f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)")
         return self._write.types_may_waver and (held == "text" or not self._tx.value(has_values))
@@ -199,9 +190,3 @@ class Output:
 
 class NeedsFullRefresh(RowmillError):
     pass
-
-
-def _holds(held: str, type_: str) -> bool:
-    """Whether a column of the first type takes every value of the second unchanged."""
-    plain = re.sub(r"\(.*\)", "", type_)
-    return held in (type_, plain if plain != "character" else None, *_HOLDS.get(plain, ()))

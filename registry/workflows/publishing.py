@@ -7,6 +7,7 @@ from functools import cached_property
 from registry.errors import RowmillError
 from registry.planning.catalog import Catalog
 from registry.sql import Statements, as_json, listed, quoted
+from registry.workflows import datasets
 from registry.workflows.outputs import Output, placed
 from registry.workflows.selects import Select
 from registry.workflows.workspace import Staged, Workspace
@@ -131,15 +132,14 @@ class Writer:
         """SQL: the target's rows `t` that an overwrite replaces."""
         write = self._write
         if write.where:
-            return (
-                f"(t.tableoid, t.ctid) IN (TABLE"
-                f" {self._matching(write.where, 'tableoid AS a, ctid AS b', self._target()).table})"
-            )
+            target = f"{self._target()} AS {quoted(write.table.name)}"
+            matching = self._matching(write.where, "tableoid AS a, ctid AS b", target)
+            return f"(t.tableoid, t.ctid) IN (TABLE {matching.table})"
         if write.mode != "replace_partitions":
             return "true"
-        rows = (listed(f"{alias}.{quoted(name)}" for name in write.partition_by) for alias in "ts")
+        ours = listed(f"t.{quoted(name)}" for name in write.partition_by)
+        theirs = listed(f"s.{quoted(name)}{self._cast_to_text(name)}" for name in write.partition_by)
         is_null = " OR ".join(f"t.{quoted(name)} IS NULL" for name in write.partition_by)
-        ours, theirs = rows
         with_nulls = self._workspace.rows(f"SELECT EXISTS (SELECT FROM {self._staged.table} t WHERE {is_null})")[0][0]
         # An index serves equality, which never matches NULL.
         row = "jsonb_build_array({})" if with_nulls else "{}"
@@ -149,7 +149,25 @@ class Writer:
         """For a predicate, which the users' role evaluates."""
         workspace = self._workspace
         workspace.sandbox.admit(workspace.tx, [self._write.table])
-        return self._pieces["target"]
+        restored = {name: self._staged.columns[name] for name in self._held_as_text}
+        if not restored:
+            return self._pieces["target"]
+        # The predicate must compare an enum as it does in the staged rows.
+        columns = datasets.casting(workspace.described(self._pieces["target"], 0).columns, restored)
+        return workspace.view_of(f"SELECT tableoid, ctid, {columns} FROM {self._pieces['target']}")
+
+    @cached_property
+    def _held_as_text(self) -> list[str]:
+        """The columns whose staged values have one of the application's types, and which hold their text."""
+        stored = Catalog(self._workspace.tx).stored_types(self._staged.columns)
+        return [
+            name
+            for name, type_ in self._types.items()
+            if type_ in ("text", "text[]") and type_ == stored[name] != self._staged.columns[name]
+        ]
+
+    def _cast_to_text(self, name: str) -> str:
+        return f"::{self._types[name]}" if name in self._held_as_text else ""
 
     def _matching(self, predicate: Select, columns: str, table: str, test: str = "") -> Staged:
         condition = predicate.text.removeprefix("SELECT ")

@@ -13,6 +13,7 @@ from registry.database import Database, Transaction, explain, is_disconnect
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem
 from registry.sql import listed, quoted
+from registry.workflows import datasets
 from registry.workflows.allowance import Allowance
 from registry.workflows.sandbox import Sandbox, Suffix
 from registry.workflows.selects import Select
@@ -142,10 +143,12 @@ class Workspace:
 
     def lend(self, table: str, rights: Sequence[str] = ("SELECT",)) -> str:
         """A view through which the users' role has these rights on a table, in this transaction only."""
+        return self.view_of(datasets.with_own_types(self.tx, table) or f"TABLE {table}", rights)
+
+    def view_of(self, query: str, rights: Sequence[str] = ("SELECT",)) -> str:
+        """The same for a query of Rowmill's own."""
         name = self._new_name()
-        self.tx.script(
-            f"CREATE TEMP VIEW {name} AS TABLE {table}; GRANT {listed(rights)} ON {name} TO {self.sandbox.role}"
-        )
+        self.tx.script(f"CREATE TEMP VIEW {name} AS {query}; GRANT {listed(rights)} ON {name} TO {self.sandbox.role}")
         return name
 
     def _staged(self, name: str, rows: int, *, is_counted: bool = False) -> Staged:
@@ -155,7 +158,8 @@ class Workspace:
         return Staged(name, columns or {}, rows)
 
     def described(self, table: str, rows: int) -> Staged:
-        return self._staged(table, rows, is_counted=True)
+        query = datasets.with_own_types(self.tx, table)
+        return self._staged(self.table_of(query) if query else table, rows, is_counted=True)
 
     def texts(self, staged: Staged, most: int, characters: int = 2048) -> list[list[str | None]]:
         values = listed(f"left({quoted(column)}::text, {characters})" for column in staged.columns)
