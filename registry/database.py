@@ -185,6 +185,8 @@ class Database:
         self._options: Mapping[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8"}
         self._idle: list[psycopg.Connection[TupleRow]] = []
         self._lock = threading.Lock()
+        # The fewest connections that were idle at any moment since `close_unused` last ran.
+        self._unused = 0
         self._lock_watcher = LockWatcher(self.connect)
 
     def __enter__(self) -> Self:
@@ -197,6 +199,13 @@ class Database:
         with self._lock:
             while self._idle:
                 self._idle.pop().close()
+
+    def close_unused(self) -> None:
+        """Close the connections that nobody has borrowed since the last call."""
+        with self._lock:
+            for _ in range(min(self._unused, len(self._idle))):
+                self._idle.pop(0).close()
+            self._unused = len(self._idle)
 
     def connect(self) -> psycopg.Connection[TupleRow]:
         try:
@@ -252,6 +261,7 @@ class Database:
 
         with self._lock:
             idle = self._idle.pop() if self._idle else None
+            self._unused = min(self._unused, len(self._idle))
         if idle:
             try:
                 return start_on(idle)

@@ -37,6 +37,8 @@ def write_to_log(pipeline_id: int | None, step: str, error: BaseException) -> No
 
 def record(db: Database, pipeline_id: int | None, step: str, error: BaseException) -> None:
     """Log the failure, and store it as the pipeline's last error if PostgreSQL can be reached."""
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        return  # Giving way to another session is no failure.
     write_to_log(pipeline_id, step, error)
     if pipeline_id is None or is_outage(error):
         return

@@ -40,6 +40,7 @@ from workers.work import Chunk
 log = logging.getLogger(__name__)
 
 _IDLE_LANE_SECONDS = 600
+_UNUSED_CONNECTION_SECONDS = 60
 _COURIERS = 4
 # After `shutdown_seconds`, for giving back what is unfinished. Then for Python to exit, once the worker has stopped.
 _LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
@@ -127,7 +128,7 @@ class Engine:
         shop = self._shop
         log.info("worker started", extra={"id": shop.member.id})
         with suppress(_Stopped):
-            await shop.supervise(self._beat_forever(), self._drain_when_stopped())
+            await shop.supervise(self._beat_forever(), self._close_unused_connections(), self._drain_when_stopped())
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
             shop.member.leave(tx)
         self._db.close()
@@ -234,6 +235,12 @@ class Engine:
                 await shop.redis.connection_pool.disconnect(inuse_connections=False)
         else:
             shop.trouble.clear("consumer")
+
+    async def _close_unused_connections(self) -> None:
+        """Slow statements make the worker open extra connections, which it should not keep for good."""
+        while True:
+            await asyncio.sleep(_UNUSED_CONNECTION_SECONDS)
+            self._db.close_unused()
 
     def _retire_idle_lanes(self) -> None:
         for key, lane in list(self._lanes.items()):

@@ -21,7 +21,9 @@ _RETRY_SECONDS, _BACKPRESSURE_SECONDS, _LOCKED_SECONDS = 1.0, 0.25, 0.05
 # Counting the backlog costs more than a small page does, so it is not done for every page.
 _COUNT_EVERY_SECONDS = 1.0
 # A page that runs into the statement timeout is tried again with this many times fewer rows.
-_SHRINK_FACTOR = 10
+_SHRINK_FACTOR, _MAX_DIVISOR = 10, 1_000_000
+# After a full page that took less, pages grow again.
+_QUICK_PAGE_SECONDS = 1.0
 
 
 class _Pacing:
@@ -31,6 +33,12 @@ class _Pacing:
         self.revision = revision
         self.count_backlog_at = 0.0
         self.page_divisor = 1
+
+    def adjust_page_size(self, *, timed_out: bool, was_full: bool, seconds: float) -> None:
+        if timed_out:
+            self.page_divisor = min(_MAX_DIVISOR, self.page_divisor * _SHRINK_FACTOR)
+        elif was_full and seconds < _QUICK_PAGE_SECONDS:
+            self.page_divisor = max(1, self.page_divisor // 2)
 
 
 class Scanner:
@@ -56,6 +64,7 @@ class Scanner:
             scan = _Scan(tx, pipeline, self._pacing_of(pipeline), self._db.settings.backpressure_rows)
             scan.run()
             following = scan.offer_what_follows(self._db.settings.environment)
+        scan.adjust_page_size()
         for each in following:
             self._receive(each)
         for step, error in scan.errors:
@@ -86,6 +95,7 @@ class _Scan:
         self._pipeline = pipeline
         self._pacing = pacing
         self._backpressure_rows = backpressure_rows
+        self._began = time.monotonic()
         self._has_more = False
         self._needs_walk = False
         self._rest_seconds = 0.0
@@ -112,6 +122,14 @@ class _Scan:
         elif self._rest_seconds:
             scan_leases.postpone(tx, pipeline.id, self._rest_seconds)
         return offers
+
+    def adjust_page_size(self) -> None:
+        """Call it after the commit, because a statement that was cancelled to let DDL through did not time out."""
+        self._pacing.adjust_page_size(
+            timed_out=any(isinstance(error, psycopg.errors.QueryCanceled) for _, error in self.errors),
+            was_full=self._has_more,
+            seconds=time.monotonic() - self._began,
+        )
 
     def _start_runs(self) -> None:
         with self._step("update"):
@@ -157,7 +175,5 @@ class _Scan:
             if isinstance(error, passing_on) or failures.is_outage(error):
                 raise
             self._rest_seconds = _RETRY_SECONDS
-            if isinstance(error, psycopg.errors.QueryCanceled):
-                self._pacing.page_divisor *= _SHRINK_FACTOR
             if not isinstance(error, psycopg.errors.LockNotAvailable):
                 self.errors.append((name, error))

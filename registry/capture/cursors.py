@@ -89,9 +89,6 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
         within=within,
         beside_seen=sql.script("beside_all_seen" if due.compares else "beside_their_seen", id=str(pipeline.id)),
     )
-    if due.compares and plan.is_rollup:
-        # It would take one of the two rows for an update of the other. Other kinds notice when they read the row.
-        repeated_keys.require_none(tx, plan)
     tx.run(statement, id=pipeline.id, is_logged=due.compared_at is not None)
     if due.compares and due.compared_at:
         _recheck(tx, pipeline, due.compared_at)

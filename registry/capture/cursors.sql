@@ -47,8 +47,10 @@ WHERE t._written_at >= %(since)s
 
 -- name: retry_repeated_keys
 -- When one of two rows with a key goes, the other may equal what was last seen, and then nothing reaches the log.
-INSERT INTO rowmill.pending AS p (pipeline_id, grain)
-SELECT pipeline_id, grain FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND state = 'dead' AND error = %(error)s
+INSERT INTO rowmill.pending AS p (pipeline_id, grain, force)
+SELECT pipeline_id, grain, 'inputs' FROM rowmill.dead_letters d
+WHERE pipeline_id = %(id)s AND state = 'dead' AND error = %(error)s
+  AND NOT EXISTS (SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = d.grain AND dirty)
 {merge_marks};
 
 -- name: advance

@@ -30,12 +30,16 @@ def naming(plan: Plan, grain: str) -> RepeatedKey:
     )
 
 
+def _may_repeat(plan: Plan) -> bool:
+    """Capture by triggers requires a unique index. SQL that aggregates counts whatever rows the source gives."""
+    return plan.cursor is not None and not plan.is_rollup
+
+
 def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
     """Raises RepeatedKey. `among` is a query of the source's rows; without it, the whole source is read."""
-    plan = plan.by_row
-    # Capture by triggers requires a unique index, and a rollup that uses it has no key.
-    if not plan.cursor:
+    if not _may_repeat(plan) or (plan.group and not plan.calls_a_model):
         return
+    plan = structs.replace(plan.by_row, group=None)
     key = listed(grains.key_columns(plan, "source"))
     within = f"({key}) IN (SELECT {key} FROM ({among}) s)" if among else f"num_nulls({key}) = 0"
     statement = (
@@ -43,7 +47,7 @@ def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
         f" WHERE {within} AND {grains.eligible(plan)} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
     )
     if grain := tx.value(verbatim(statement)):
-        raise naming(structs.replace(plan, group=None), grain)
+        raise naming(plan, grain)
 
 
 def require_none_of(tx: Transaction, plan: Plan, keys: Sequence[str]) -> None:
@@ -55,5 +59,5 @@ def require_none_of(tx: Transaction, plan: Plan, keys: Sequence[str]) -> None:
         )
         + " OFFSET 1) second LIMIT 1"
     )
-    if plan.cursor and not plan.group and tx.run(statement, grains=as_json(keys)):
+    if _may_repeat(plan) and not plan.group and tx.run(statement, grains=as_json(keys)):
         raise RepeatedKey

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from psycopg.errors import QueryCanceled
 
 from registry import pipelines
+from registry.capture import repeated_keys
 from registry.database import ROW_ERRORS, Transaction
 from registry.ledger import cancellations, leases
 from registry.ledger.outcomes import Force
@@ -100,6 +101,8 @@ def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool =
     With `keeping_changes`, a row whose change is still on its way is not history.
     """
     plan = pipeline.deployed
+    if not plan.group:
+        repeated_keys.require_none(tx, plan)
     pipelines.update(tx, pipeline.id, skips_history=True, revision=pipeline.revision + 1)
     statement = sql(
         "skip_history",
@@ -208,7 +211,8 @@ def _mark_page(
         force=run.force,
         rows=rows,
         left=run.row_limit and run.row_limit - run.marked,
-        is_grouped=plan.group is not None,
+        # A group has many rows, and a view may give a key twice.
+        may_repeat=bool(plan.group or plan.cursor),
         # A reconciliation may start over under the same id, and marking a group twice costs it no call.
         once_a_group=plan.group is not None and run.phase == "source" and run.kind != "reconcile",
     )

@@ -45,9 +45,9 @@ WITH page AS MATERIALIZED (
     WHERE g.walked_by IS DISTINCT FROM excluded.walked_by
     RETURNING grain
 ), chosen AS MATERIALIZED (
-    SELECT grain FROM page WHERE wanted AND NOT %(is_grouped)s
+    SELECT grain FROM page WHERE wanted AND NOT %(may_repeat)s
     UNION ALL (
-        SELECT grain FROM page WHERE wanted AND %(is_grouped)s AND (NOT %(once_a_group)s OR grain IN (SELECT grain FROM met))
+        SELECT grain FROM page WHERE wanted AND %(may_repeat)s AND (NOT %(once_a_group)s OR grain IN (SELECT grain FROM met))
         GROUP BY grain ORDER BY min(n)
     )
     LIMIT %(left)s
