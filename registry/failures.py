@@ -7,6 +7,7 @@ import psycopg
 from registry import breaker
 from registry.database import Database, is_disconnect, outline
 from registry.errors import RowmillError, Unreachable
+from registry.lock_watcher import GaveWay
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ def write_to_log(pipeline_id: int | None, step: str, error: BaseException) -> No
 
 def record(db: Database, pipeline_id: int | None, step: str, error: BaseException) -> None:
     """Log the failure, and store it as the pipeline's last error if PostgreSQL can be reached."""
+    if isinstance(error, GaveWay):
+        return  # That is no failure, and the work is offered again.
     if isinstance(error, psycopg.errors.LockNotAvailable):
         return  # Giving way to another session is no failure.
     write_to_log(pipeline_id, step, error)
