@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 import psycopg
 
@@ -117,7 +118,9 @@ class _Scan:
         offers = scan_leases.offer_first_chunk(tx, pipeline.id, environment) if pipeline.plan else []
         if self._needs_walk or self.errors:
             offers += scan_leases.offer(tx, "catalog", [pipeline.id])
-        if self._has_more and not self._rest_seconds:
+        # Beat can fire a schedule only between two scans, so a firing that is due ends a run of them.
+        is_firing_due = pipeline.enabled and pipeline.next_firing_at and pipeline.next_firing_at <= datetime.now(UTC)
+        if self._has_more and not self._rest_seconds and not is_firing_due:
             offers += scan_leases.offer(tx, "scan", [pipeline.id])
         elif self._rest_seconds:
             scan_leases.postpone(tx, pipeline.id, self._rest_seconds)

@@ -40,7 +40,9 @@ SELECT (SELECT coalesce(sum(nanodollars), 0) FROM rowmill.spend
 FROM rowmill.backfills b WHERE id = %(run)s;
 
 -- name: pause_run
-UPDATE rowmill.backfills SET state = 'paused', reason = %(reason)s WHERE id = %(run)s AND state = 'running';
+-- As in `block`, a row that is locked is left for the next refusal.
+UPDATE rowmill.backfills SET state = 'paused', reason = %(reason)s
+WHERE id = (SELECT id FROM rowmill.backfills WHERE id = %(run)s AND state = 'running' FOR NO KEY UPDATE SKIP LOCKED);
 
 -- name: account
 -- A receipt that is sent twice counts once. One whose reservation has gone was already counted at its worst.
@@ -85,9 +87,11 @@ sum(b.reasoning_tokens), sum(b.nanodollars);
 
 -- name: block
 -- Answers that are paid for are written first, since nothing is claimed once the pipeline is blocked.
+-- A slow scan may hold the row. Waiting would keep a budget locked that other pipelines share, so the next refusal blocks.
 UPDATE rowmill.pipelines SET budget_reason = %(reason)s,
     {until} = date_trunc(%(period)s, now()) + ('1 ' || %(period)s)::interval
-WHERE id = %(id)s AND revision = %(revision)s AND NOT EXISTS (
+WHERE id = (SELECT id FROM rowmill.pipelines WHERE id = %(id)s AND revision = %(revision)s FOR NO KEY UPDATE SKIP LOCKED)
+AND NOT EXISTS (
     SELECT FROM rowmill.pending e WHERE e.pipeline_id = %(id)s AND e.answered AND {is_claimable}
 );
 
