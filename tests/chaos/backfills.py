@@ -33,6 +33,9 @@ class Operator:
                 with self._maybe_refused():
                     self._act(pipe)
 
+    def has_tried_everything(self):
+        return all(self.counts[action] for action in ACTIONS)
+
     def lets_go(self, pipe):
         """Resume the run that was left paused, if there is one. Returns False if that is refused."""
         with self._maybe_refused():

@@ -5,13 +5,13 @@ from decimal import Decimal
 from tests.chaos import pipelines
 from tests.chaos.forms import LEASE_SECONDS
 from tests.chaos.provider import ORDINARY_SECONDS, PROBE, SLOW_SECONDS
-from tests.chaos.schedule import of_kind
+from tests.chaos.schedule import LOSING_ANSWERS, TRACKS, of_kind
 from tests.chaos.verdicts import Verdict
 
 _WORDS_OF_A_REASON = {"calls": " calls used", "tokens": " tokens used", "usd": "$"}
 
 
-def budgets(pipes, form, days):
+def budgets(pipes, form, days, faults):
     """A run that passes midnight in UTC has two days' budgets."""
     figures, problems = [], []
     for name, binding in pipelines.BUDGETED.items():
@@ -23,10 +23,31 @@ def budgets(pipes, form, days):
         }
         limits = {unit: Decimal(str(limit)) * days for unit, limit in pipelines.budget(form, binding).items()}
         figures.append(f"{used[binding]:,} of {limits[binding]:,} {binding}")
-        problems += [f"{name} used {used[unit]} {unit} of {limits[unit]}" for unit in used if used[unit] > limits[unit]]
+        unbooked = Decimal(sum(fault.exposed[name] for fault in _promotions_that_lose_spend(faults)))
+        # Every call costs about the same, and one more is allowed for the differences.
+        share_booked = 1 - (unbooked + 1) / stats["requests"] if unbooked else 1
+        problems += [
+            f"{name} used {used[unit]} {unit} of {limits[unit]}"
+            for unit in used
+            if used[unit] * share_booked > limits[unit]
+        ]
         if _WORDS_OF_A_REASON[binding] not in (reason or ""):
             problems.append(f"{name} did not exhaust its {binding}: {reason or 'it has budget left'}")
     return Verdict("every budget is spent and none is passed", ", ".join(figures), problems)
+
+
+def _promotions_that_lose_spend(faults):
+    """Workers book the spend of lost commits again from memory, which one that is ended or frozen just then cannot."""
+    absences = of_kind(faults, *TRACKS["worker"])
+    return [
+        promotion
+        for promotion in of_kind(faults, "postgres promotion")
+        if any(
+            absence.began <= promotion.ended + LEASE_SECONDS / 2
+            and promotion.began <= max(absence.ended, absence.replaced)
+            for absence in absences
+        )
+    ]
 
 
 def concurrency(samples, faults, limit):
@@ -84,7 +105,7 @@ def batches(pipe):
 def repeats_by_row(pipe, faults):
     """Sharper than a bound: of two purchases of one answer, one must be a call that a hard fault caught."""
     garblings = of_kind(faults, "garbled answers")
-    hard = of_kind(faults, "worker kill", "worker freeze", "postgres crash")
+    hard = of_kind(faults, *LOSING_ANSWERS)
 
     def is_caught(call):
         return any(

@@ -25,7 +25,7 @@ def logs(site):
 def application(writers):
     counts = sum((writer.counts for writer in writers), Counter())
     problems = [error for writer in writers for error in writer.errors]
-    return Verdict("no write of the application's failed but by a crash", listed(counts), problems)
+    return Verdict("no write of the application's failed but by a fault of the server's", listed(counts), problems)
 
 
 def backfills(site, operator):
@@ -46,6 +46,9 @@ def coverage(faults):
     struck = [fault for fault in faults if fault.began]
     busy = sum(fault.calls_in_flight > 0 for fault in struck)
     problems = [f"{fault.kind} never struck" for fault in faults if not fault.began]
-    if 2 * busy < len(faults):
+    # No call starts while a server is out, and faults are meant to strike then too.
+    outages = [fault for fault in struck if fault.track == "servers"]
+    in_outages = sum(any(outage.began < fault.began < outage.ended for outage in outages) for fault in struck)
+    if 2 * busy < len(faults) - in_outages:
         problems.append("most faults met an idle fleet")
     return Verdict("the faults met work", f"{busy} of {len(struck)} struck with calls in flight", problems)

@@ -6,17 +6,21 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-import redis
-
+from registry import broker, redis_clients
 from rowmill.processes import describe_exit
 from tests.chaos import provider as behaviours
 from tests.chaos.forms import BEATS, WORKERS
+from tests.chaos.pipelines import BATCHED
+from tests.chaos.schedule import LOSING_ANSWERS
 from tests.harness import until
+from tests.harness.replicas import read_only
 
 KEY_VARIABLE = "CHAOS_API_KEY"
 _STOP_SECONDS = 60
 # Not for longer, so that some faults also strike in the middle of an outage.
 _AWAIT_CALLS_SECONDS = 3
+# A server's fault waits for the fleet to recover from the last one, so that it has work to lose.
+_SERVERS_AWAIT_CALLS_SECONDS = 10
 
 
 class Havoc:
@@ -40,8 +44,9 @@ class Havoc:
         for fault in faults:
             if stopping.wait(began + fault.due - time.time()):
                 return
+            seconds = _SERVERS_AWAIT_CALLS_SECONDS if fault.track == "servers" else _AWAIT_CALLS_SECONDS
             with suppress(TimeoutError):
-                until(self._provider.in_flight, _AWAIT_CALLS_SECONDS)
+                until(self._provider.in_flight, seconds)
             match fault.kind.split():
                 case [_, "kill"]:
                     self._kill(fault)
@@ -53,6 +58,12 @@ class Havoc:
                     self._flush(fault)
                 case ["redis", "restart"]:
                     self._crash(fault, self._servers.redis)
+                case ["redis", "failover"]:
+                    self._fail_over_redis(fault)
+                case ["postgres", "read-only"]:
+                    self._make_read_only(fault)
+                case ["postgres", "promotion"]:
+                    self._promote_standby(fault)
                 case ["postgres", "crash"]:
                     self._crash(fault, self._servers.postgres)
                 case _:
@@ -94,7 +105,7 @@ class Havoc:
         fault.ended = time.time()
 
     def _flush(self, fault):
-        with self._striking(fault), redis.Redis.from_url(self._servers.redis.url) as client:
+        with self._striking(fault), redis_clients.client(broker.address(self._site.settings)) as client:
             client.flushall()
 
     def _crash(self, fault, server):
@@ -106,6 +117,26 @@ class Havoc:
             self._site.db.close()
         fault.ended = time.time()
 
+    def _fail_over_redis(self, fault):
+        with self._servers_up, self._striking(fault):
+            self._servers.redis.crash()
+            time.sleep(fault.seconds)
+            self._servers.redis.promote_replica()
+
+    def _make_read_only(self, fault):
+        with self._servers_up, self._striking(fault), read_only(self._servers.postgres.primary):
+            time.sleep(fault.seconds)
+
+    def _promote_standby(self, fault):
+        pair, batched = self._servers.postgres, self._provider.batched()
+        with self._servers_up, self._striking(fault):
+            pair.stop_replicating()
+            time.sleep(fault.seconds)
+            pair.fail_over()
+        # A batch that was opened in the lost commits is never collected.
+        fault.exposed[BATCHED] += self._provider.batched() - batched
+        pair.rebuild_standby()
+
     def _misbehave(self, fault):
         with self._striking(fault):
             self._provider.behave(*behaviours.RULES[fault.kind])
@@ -116,7 +147,7 @@ class Havoc:
     @contextmanager
     def _striking(self, fault):
         """A fault that can lose answers exposes every call that had not ended one second before it."""
-        loses_answers = fault.kind in ("worker kill", "worker freeze", "postgres crash")
+        loses_answers = fault.kind in LOSING_ANSWERS
         if loses_answers:
             ended = self._provider.ended()
             time.sleep(1)
@@ -150,6 +181,7 @@ class Havoc:
         with self._servers_up:
             process = self._fleet[fault.track][fault.victim] = self._spawn(fault.track)
             self._site.await_heartbeats(process)
+        fault.replaced = time.time()
 
     def _spawn(self, role):
         """Each process has its own API key, so the provider's records tell whose call each one was."""

@@ -8,6 +8,7 @@ import psutil
 import psycopg
 import redis
 
+from registry import broker, redis_clients
 from registry.errors import RowmillError
 from tests.chaos.pipelines import BUDGETED
 from tests.chaos.verdicts import Verdict
@@ -47,7 +48,7 @@ class Gauges:
                     self._samples[name].append(value)
 
     def _read(self):
-        with redis.Redis.from_url(self._site.servers.redis.url) as client:
+        with redis_clients.client(broker.address(self._site.settings)) as client:
             keys = client.dbsize()
         ((pending, bytes_each),) = self._site.sql(_PENDING, list(BUDGETED))
         return {

@@ -54,6 +54,9 @@ class Provider:
     def requests(self):
         return {name: pipe.calls for name, pipe in self._pipes.items()}
 
+    def batched(self):
+        return self._pipes[BATCHED].stats["batched"]
+
     def ended(self):
         stats = {name: pipe.stats for name, pipe in self._pipes.items()}
         return {name: each["requests"] - each["in_flight"] for name, each in stats.items()}

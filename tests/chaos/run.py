@@ -3,7 +3,8 @@
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -19,7 +20,8 @@ from tests.chaos.schedule import TRACKS
 from tests.chaos.verdicts import Verdict
 from tests.chaos.workflows import Workflows
 from tests.chaos.writers import OPEN_SECONDS, Writer
-from tests.harness import Pipe, Servers, Site
+from tests.harness import Pipe, Servers, Site, until
+from tests.harness.replicas import PostgresPair, SentinelGroup
 
 
 @contextmanager
@@ -33,7 +35,15 @@ def installation(folder, form):
     }
     with (
         Servers.running(folder, postgres_settings={}) as servers,
-        Site(servers, folder, providers={"sim": provider}, lease_seconds=LEASE_SECONDS, catalog_seconds=3) as site,
+        PostgresPair(servers.postgres, {}) as pair,
+        SentinelGroup(folder / "sentinel") as group,
+        Site(
+            replace(servers, postgres=pair, redis=group),
+            folder,
+            providers={"sim": provider},
+            lease_seconds=LEASE_SECONDS,
+            catalog_seconds=3,
+        ) as site,
     ):
         yield site
 
@@ -66,7 +76,7 @@ class Run:
             yield self._settles("the breakers close unaided", self._may_go_on)
             yield self._settles("the budgets run out", _has_no_budget_left)
             days = 1 + (datetime.now(UTC).date() - self._first_day).days
-            yield call_checks.budgets(pipes, self._form, days)
+            yield call_checks.budgets(pipes, self._form, days, faults)
 
             for name in pipelines.BUDGETED:
                 pipes[name].edit(budget="unlimited", advanced=None).apply()
@@ -120,8 +130,12 @@ class Run:
             for track in TRACKS
         ]
         users = self._operator.run, self._workflows.read, self._gauges.watch, *(writer.run for writer in self._writers)
-        with _meanwhile(*users), _meanwhile(*tracks) as futures:
-            wait(futures, return_when=FIRST_EXCEPTION)
+        with _meanwhile(*users):
+            with _meanwhile(*tracks) as futures:
+                wait(futures, return_when=FIRST_EXCEPTION)
+            # Outages can leave the operator too little time. A verdict reports whatever is still missing.
+            with suppress(TimeoutError):
+                until(self._operator.has_tried_everything, self._form.patience_seconds)
         self._site.db.close()
 
     def _may_go_on(self, pipe):

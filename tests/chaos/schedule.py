@@ -11,7 +11,15 @@ _FREEZE = (LEASE_SECONDS + 1, LEASE_SECONDS + 4)
 TRACKS = {
     "worker": {"worker kill": (0, 3), "worker restart": (0, 1), "worker freeze": _FREEZE},
     "beat": {"beat kill": (0, 3), "beat restart": (0, 1), "beat freeze": _FREEZE},
-    "servers": {"redis flush": (0, 0), "redis restart": (0, 3), "postgres crash": (0, LEASE_SECONDS + 1)},
+    "servers": {
+        "redis flush": (0, 0),
+        "redis restart": (0, 3),
+        "redis failover": (0, 2),
+        "postgres crash": (0, LEASE_SECONDS + 1),
+        "postgres read-only": (1, LEASE_SECONDS + 1),
+        # It lasts from the end of replication to the promotion, and all that is committed meanwhile is lost.
+        "postgres promotion": (1, 4),
+    },
     "provider": {
         "provider 503": (1, 4),
         "provider disconnect": (1, 4),
@@ -20,6 +28,8 @@ TRACKS = {
         "garbled answers": (3, 6),
     },
 }
+# These can keep answers from being stored, or lose them afterwards.
+LOSING_ANSWERS = ("worker kill", "worker freeze", "postgres crash", "postgres promotion")
 _VICTIMS = {"worker": WORKERS, "beat": BEATS}
 
 
@@ -38,6 +48,8 @@ class Fault:
     api_key: str | None = None
     # By model, the calls whose answers it may have kept from being stored.
     exposed: dict[str, int] = field(default_factory=dict)
+    # For a fault that ends a process: when its replacement had sent a heartbeat.
+    replaced: float = 0
 
 
 def draw(seed, rounds):

@@ -49,6 +49,8 @@ class Writer:
             except psycopg.Error as error:
                 if session.broken:
                     self.counts["cut off by a crash"] += 1
+                elif isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                    self.counts["refused while read-only"] += 1
                 else:
                     self.errors.append(repr(error))
             finally:

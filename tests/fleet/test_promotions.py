@@ -63,6 +63,24 @@ def test_rows_whose_write_was_lost_are_written_again_under_a_lease_that_survives
 
 
 @pytest.mark.system
+def test_a_lease_that_survives_writes_nothing_that_it_read_on_the_old_primary(paired, new_site):
+    site, pair = new_site(servers=paired, lease_seconds=6), paired.postgres
+    site.start()
+    pipe = site.pipe(1).run()
+    pipe.behave({"fault": "hold"})
+    pipe.sql("UPDATE {source} SET body = 'lost'")
+    until(lambda: pipe.stats["held"])
+    pair.stop_replicating()
+    pair.fail_over()
+    # As if the update had committed between the claim and the read, and had then been lost with its entry in the log.
+    pipe.sql("UPDATE {source} SET body = 'row 1'; DELETE FROM rowmill.changes")
+
+    pipe.behave()
+    until(lambda: site.value("SELECT count(*) FROM rowmill.answers") == 2)
+    assert pipe.wait().written == {1: "row 1"}
+
+
+@pytest.mark.system
 def test_a_budget_counts_the_calls_of_lost_commits_and_calls_in_flight_are_not_repeated(paired, new_site):
     site, pair = new_site(servers=paired, lease_seconds=6), paired.postgres
     site.start(workers=2)
