@@ -68,7 +68,7 @@ class Chores:
                 self._stopping.wait(self._due[chore] - began)
                 continue
             try:
-                require_current(self._db)
+                require_current(self._db, to_write=True)
                 has_more = chore()
             except (psycopg.Error, RowmillError) as error:
                 log.debug("chore failed", extra={"chore": chore.__name__, "error": outline(error)})

@@ -12,7 +12,7 @@ from msgspec import Struct
 from redis import RedisError
 
 from beat.outages import OutageGrace
-from registry import broker, failures, redis_checks, schedules
+from registry import broker, copies, failures, redis_checks, schedules
 from registry.database import Database, Transaction, outline
 from registry.errors import Unreachable
 from registry.fleet import HEARTBEATS_PER_LEASE, Member
@@ -38,6 +38,7 @@ _WALK_SECONDS = 0.125
 
 class Agenda(Struct, frozen=True):
     schema_version: str
+    is_new_copy: bool
     server_started_at: datetime
     firings: bool
     scans: list[int]
@@ -102,6 +103,10 @@ class Dispatcher:
         if agenda.schema_version != SCHEMA_VERSION:
             self._trouble.note("schema", f"this beat is older than the schema ({agenda.schema_version}); upgrade it")
             return _REST_SECONDS
+        if agenda.is_new_copy:
+            with self._db.transaction() as tx:
+                copies.separate_if_possible(tx)
+            return _REST_SECONDS / 4
         self._grace.note_contact(agenda.server_started_at)
         # The lease of a long scan looks expired until its transaction ends, so this is not tried at every tick.
         if agenda.expired and self._is_due("expired", every=_IDLE_TICK_SECONDS):

@@ -17,8 +17,9 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (id, kind, change_id) AS (
 )
 SELECT
     (SELECT version_num FROM rowmill.alembic_version) AS schema_version,
+    rowmill.is_new_copy() AS is_new_copy,
     pg_postmaster_start_time() AS server_started_at,
-    EXISTS (SELECT FROM rowmill.pipelines WHERE next_firing_at <= now() AND enabled) AS firings,
+    EXISTS (SELECT FROM rowmill.pipelines WHERE next_firing_at <= now() AND enabled AND NOT is_restored) AS firings,
     ARRAY(
         SELECT id FROM due WHERE kind = 'log' AND (uses_ledger OR has_runs)
         UNION SELECT id FROM rowmill.pipelines WHERE backpressured

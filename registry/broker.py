@@ -35,7 +35,7 @@ def address(settings: Settings) -> RedisAddress:
 
 
 def key_prefix(db: Database) -> str:
-    """A restored copy has the installation's id too, so the environment tells the two apart."""
+    """A restored copy has an id of its own. Only the environment tells a physical copy from its original."""
     return f"rowmill:{{{installation_id(db)}:{db.settings.environment}}}:"
 
 

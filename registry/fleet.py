@@ -1,10 +1,12 @@
 """The processes of the fleet, each known by its heartbeat."""
 
+import logging
 import os
 import socket
+import sys
 from datetime import datetime
 from typing import Literal
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from msgspec import Struct, structs
 
@@ -12,6 +14,8 @@ from registry.database import READ_ONLY_MESSAGE, Transaction
 from registry.errors import Unreachable
 from registry.schema import SCHEMA_VERSION
 from registry.settings import Settings
+
+log = logging.getLogger(__name__)
 
 Role = Literal["worker", "beat"]
 
@@ -38,14 +42,16 @@ class Member:
         self.id = uuid4().hex[:12]
         self.role = role
         self._settings = settings
+        self._installation_id: UUID | None = None
 
     def report(self, tx: Transaction, trouble: str | None) -> None:
-        tx.run(
+        installation_id = tx.value(
             """
             INSERT INTO rowmill.processes
             VALUES (%(id)s, %(role)s, %(host)s, %(pid)s, %(environment)s, %(schema)s, %(trouble)s,
                     now(), now() + make_interval(secs => %(seconds)s))
             ON CONFLICT (id) DO UPDATE SET trouble = excluded.trouble, seen_at = now(), expires_at = excluded.expires_at
+            RETURNING rowmill.installation_id()
             """,
             id=self.id,
             role=self.role,
@@ -56,6 +62,11 @@ class Member:
             trouble=trouble,
             seconds=self._settings.lease_seconds,
         )
+        self._installation_id = self._installation_id or installation_id
+        if installation_id not in (None, self._installation_id):
+            # Its keys in Redis, its leases and its cached plans all belong to the database that was here before.
+            log.warning("the database has been replaced by a copy; starting again")
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
     def leave(self, tx: Transaction) -> None:
         """The row stays for a while, so that the time of a beat's last tick can still be told."""

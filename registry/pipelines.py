@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, structs
 
+from registry import copies
 from registry.database import Transaction
 from registry.errors import Invalid, NotFound, RowmillError, suggest
 from registry.planning.plan import Plan, Schedule
@@ -13,6 +14,8 @@ from registry.settings import Budget
 from registry.workflows.workflow import KINDS, Workflow
 
 PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
+
+_COLUMNS = "*, (SELECT rowmill.is_new_copy()) AS is_in_new_copy"
 
 
 class Pipeline(Struct, frozen=True):
@@ -52,6 +55,25 @@ class Pipeline(Struct, frozen=True):
     over_budget_until: datetime | None
     backfill_over_budget_until: datetime | None
     budget_reason: str | None
+    # It came with a restored copy, and no operator has resumed it.
+    is_restored: bool
+    # The same, in a copy that is not separated from its original yet. Only `every` and `find` read this.
+    is_in_new_copy: bool = False
+
+    @property
+    def copy_hold(self) -> str | None:
+        """The reason, while it is held as part of a restored copy."""
+        if not (self.is_restored or self.is_in_new_copy):
+            return None
+        return (
+            "this database is a restored copy, so it does no work until"
+            f" `rowmill resume {self.name}` or `rowmill resume --all`"
+        )
+
+    def require_resumed(self) -> None:
+        if self.copy_hold:
+            raise RowmillError(f"{self.name} is held: {self.copy_hold}")
+
     # Its stored plan or workflow cannot be decoded. It then has neither, and `hold_reason` says why.
     is_unreadable: bool = False
 
@@ -126,18 +148,20 @@ def _first(tx: Transaction, statement: str, /, **values: object) -> Pipeline | N
 
 def lock_registry(tx: Transaction) -> None:
     """Declarations change one transaction at a time, because their checks span pipelines."""
+    # Separating a copy holds every pipeline in it, so that must come before a new one is added.
+    copies.require_separate(tx)
     with tx.patiently():
         tx.run("SELECT pg_advisory_xact_lock(hashtext('rowmill.registry'))")
 
 
 def every(tx: Transaction, after: str | None = None, limit: int | None = None) -> list[Pipeline]:
-    statement = "SELECT * FROM rowmill.pipelines WHERE name > %(after)s ORDER BY name LIMIT %(limit)s"
+    statement = f"SELECT {_COLUMNS} FROM rowmill.pipelines WHERE name > %(after)s ORDER BY name LIMIT %(limit)s"
     return select(tx, statement, after=after or "", limit=limit)
 
 
 def find(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline | None:
     """A locked pipeline is neither scanned nor walked until the transaction ends."""
-    statement = "SELECT * FROM rowmill.pipelines WHERE name = %(name)s" + " FOR NO KEY UPDATE" * lock
+    statement = f"SELECT {_COLUMNS} FROM rowmill.pipelines WHERE name = %(name)s" + " FOR NO KEY UPDATE" * lock
     return _first(tx, statement, name=name)
 
 

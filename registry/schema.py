@@ -1,14 +1,19 @@
 """The `rowmill` schema: creating it, upgrading it, and knowing whether this code fits it."""
 
 from pathlib import Path
+from typing import cast
 
 import psycopg
+from psycopg.rows import TupleRow
 
-from registry.database import Database, Transaction, explain
+from registry import copies, publications
+from registry.database import READ_ONLY_MESSAGE, Database, Transaction, explain
 from registry.errors import RowmillError
 
 SCHEMA_VERSION = "0011"
 OLDEST_POSTGRESQL = 15
+# SQL_ASCII stores whatever bytes it is given.
+_ENCODINGS = ("UTF8", "SQL_ASCII")
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -19,14 +24,28 @@ def stored_version(tx: Transaction) -> str | None:
     return version
 
 
-def require_current(db: Database) -> None:
+def require_current(db: Database, *, to_write: bool = False) -> None:
+    """Check the schema's version, and separate a new copy from its original. `to_write` insists on the latter."""
     with db.transaction() as tx:
-        version = stored_version(tx)
+        version = _checked_version(tx)
+        obstacle = copies.separate_if_possible(tx) if version == SCHEMA_VERSION else None
+    if obstacle and to_write:
+        raise RowmillError(obstacle)
     if version is None:
         raise RowmillError("this database has no rowmill schema yet; run `rowmill migrate`")
     _refuse_newer(version)
     if version != SCHEMA_VERSION:
         raise RowmillError(f"the schema is at {version} and this Rowmill needs {SCHEMA_VERSION}; run `rowmill migrate`")
+
+
+def _checked_version(tx: Transaction) -> str | None:
+    version = stored_version(tx)
+    if version is None and tx.value("SELECT to_regclass('rowmill.pipelines')"):
+        raise RowmillError(
+            "the schema rowmill has tables and no rows, as after `pg_dump -s`; wait for the restore or the subscription"
+            " that fills it, or run DROP SCHEMA rowmill CASCADE and then `rowmill migrate`"
+        )
+    return version
 
 
 def _refuse_newer(version: str | None) -> None:
@@ -37,7 +56,9 @@ def _refuse_newer(version: str | None) -> None:
 def installation_id(db: Database) -> str:
     require_current(db)
     with db.transaction() as tx:
-        return str(tx.value("SELECT id FROM rowmill.installation"))
+        if found := tx.value("SELECT rowmill.installation_id()"):
+            return str(found)
+    raise RowmillError("the schema rowmill is still being restored; wait for that to finish")
 
 
 def make_roles(db: Database) -> str | None:
@@ -51,13 +72,22 @@ def make_roles(db: Database) -> str | None:
 def migrate(db: Database) -> bool:
     """Bring the schema to this version, all or nothing. Returns whether anything changed."""
     with db.transaction() as tx:
-        version = stored_version(tx)
+        version = _checked_version(tx)
         server = tx.connection.info.server_version // 10_000
+        encoding, is_read_only = tx.value("SHOW server_encoding"), tx.value("SHOW transaction_read_only") == "on"
+        is_copy = version == "0001" and copies.is_copy_of_first_release(tx)
     if server < OLDEST_POSTGRESQL:
         raise RowmillError(f"Rowmill needs PostgreSQL {OLDEST_POSTGRESQL} or later, and this server is {server}")
     _refuse_newer(version)
     if version == SCHEMA_VERSION:
         return False
+    if is_read_only:
+        raise RowmillError(READ_ONLY_MESSAGE)
+    if version is None and encoding not in _ENCODINGS:
+        raise RowmillError(
+            f"this database's encoding is {encoding}, which cannot hold every character that a model may answer;"
+            " restore its dump into one made by CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0"
+        )
 
     # Alembic and SQLAlchemy take longer to import than most commands take to run.
     from alembic import command, config
@@ -74,11 +104,17 @@ def migrate(db: Database) -> bool:
             if not connection.exec_driver_sql("SELECT to_regnamespace('rowmill')").scalar():
                 connection.exec_driver_sql("CREATE SCHEMA rowmill")
             alembic.attributes["connection"] = connection
-            command.upgrade(alembic, "head")
+            tx = Transaction(cast("psycopg.Connection[TupleRow]", connection.connection.driver_connection))
+            with publications.refusing_additions(tx, db.settings, None):
+                command.upgrade(alembic, "head")
+            if is_copy:
+                connection.exec_driver_sql("UPDATE rowmill.home SET database_oid = 0")
     except exc.DBAPIError as error:
         if isinstance(error.orig, psycopg.errors.InsufficientPrivilege):
             raise RowmillError(
                 f"{explain(error.orig)}; grant this role CREATE on the database, or let it own a schema rowmill"
             ) from None
+        if isinstance(error.orig, psycopg.Error):
+            raise RowmillError(f"the migration failed, and nothing has changed: {explain(error.orig)}") from None
         raise
     return True

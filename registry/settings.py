@@ -163,6 +163,7 @@ class Settings(Document):
     database_url: str | None = Field(default=None, repr=False)
     redis_url: str | None = Field(default=None, repr=False)
     environment: str = "default"
+    accept_new_tables: Annotated[list[str], Listed] = Field(default_factory=list)
     providers: dict[str, Provider] = Field(default_factory=dict, validate_default=True)
 
     lease_seconds: Annotated[Real, Field(ge=2, le=86_400)] = 15

@@ -29,7 +29,8 @@ class Batch(Struct, frozen=True):
     pipeline_id: int
     pipeline: str
     backfill_id: int
-    environment: str
+    # None for one that came with a restored copy.
+    environment: str | None
     question: Question
     state: Literal["filling", "sending", "out"]
     calls: int

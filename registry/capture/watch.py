@@ -2,7 +2,7 @@
 
 import logging
 
-from registry import pipelines, unreadable
+from registry import copies, pipelines, publications, unreadable
 from registry.capture import cursors, functions
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
@@ -16,6 +16,7 @@ from registry.planning.catalog import Catalog
 from registry.planning.compiler import compile_plan
 from registry.planning.plan import Plan
 from registry.planning.targets import newly_narrowed
+from registry.settings import Settings
 from registry.sql import Statements
 from registry.workflows import runs
 from registry.workflows.workflow import Workflow
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def out_of_date(tx: Transaction) -> list[int]:
-    return tx.column(_digests_query("true"))
+    return tx.column(_digests_query("NOT is_restored"))
 
 
 def is_current(tx: Transaction, pipeline: Pipeline) -> bool:
@@ -47,7 +48,7 @@ def _digests_query(which: str) -> str:
 def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
     """Bring the plan and the triggers in line with the catalog. Raises Busy if the source stays locked."""
     # Triggers are installed in a transaction of their own, which keeps their lock short. The walk starts after it.
-    while plan := db.insist(lambda tx: _catch_up(tx, pipeline_id), seconds=seconds):
+    while plan := db.insist(lambda tx: _catch_up(tx, db.settings, pipeline_id), seconds=seconds):
         db.insist(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
 
 
@@ -56,19 +57,19 @@ def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
         Capture(tx, pipeline_id, plan).install()
 
 
-def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | Workflow | None:
+def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | Workflow | None:
     """Returns the plan if its triggers must be installed first."""
     pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
     # Digests are read before the plan is compiled, so a migration in between is seen by the next look.
     digests = _digests(tx, pipeline_id)
-    if pipeline is None or not digests:
+    if pipeline is None or not digests or pipeline.is_restored or copies.is_new(tx):
         return None
     ((_, contract, storage),) = digests
 
     try:
         if why := unreadable.reason(tx, pipeline):
             raise Invalid([Problem((), why)])
-        plan = _with_its_sources(tx, pipeline.workflow) if pipeline.workflow else _recompile(tx, pipeline)
+        plan = _with_its_sources(tx, pipeline.workflow) if pipeline.workflow else _recompile(tx, settings, pipeline)
     except Invalid as invalid:
         reason = "; ".join(map(str, invalid.problems))
         if reason != pipeline.hold_reason:
@@ -78,7 +79,7 @@ def _catch_up(tx: Transaction, pipeline_id: int) -> Plan | Workflow | None:
     if isinstance(plan, Plan) and dependencies.record(tx, pipeline_id, plan.dependencies):
         # The digests did not cover these yet.
         pipelines.update(tx, pipeline_id, contract_digest=None)
-        return _catch_up(tx, pipeline_id)
+        return _catch_up(tx, settings, pipeline_id)
     if not Capture(tx, pipeline_id, plan).is_intact():
         pipelines.update(tx, pipeline_id, storage_digest=None)
         return plan
@@ -105,7 +106,7 @@ def _with_its_sources(tx: Transaction, workflow: Workflow) -> Workflow:
     return workflow
 
 
-def _recompile(tx: Transaction, pipeline: Pipeline) -> Plan:
+def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
     earlier = pipeline.deployed
     # Compiling alone would take a renamed key for a new one, and JSONata a field that has gone for an empty one.
     if source := Catalog(tx).table(TableName.parse(earlier.source)):
@@ -128,5 +129,5 @@ def _recompile(tx: Transaction, pipeline: Pipeline) -> Plan:
         raise Invalid([Problem(("on_source_delete",), fault)])
     if compiled.ddl:
         # A key of a rollup can now be NULL.
-        tx.script(compiled.ddl)
+        publications.alter_target(tx, settings, compiled.plan.target, compiled.ddl)
     return compiled.plan

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from registry import pipelines
+from registry import copies, pipelines
 from registry.database import Database, Transaction
 from registry.operations.arguments import Id, PageSize
 from registry.sql import as_json
@@ -21,6 +21,7 @@ class Entry(Struct, frozen=True):
 
 
 def record(tx: Transaction, actor: str, pipeline: str | None, action: str, **details: object) -> None:
+    copies.require_separate(tx)
     tx.run(
         "INSERT INTO rowmill.audit (actor, pipeline, action, details)"
         " VALUES (%(actor)s, %(pipeline)s, %(action)s, %(details)s)",

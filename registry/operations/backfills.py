@@ -248,6 +248,8 @@ def _describe(pipeline: Pipeline, row: _Row) -> BackfillRun:
 def _obstacle(pipeline: Pipeline, now: datetime) -> str | None:
     if not pipeline.enabled and not pipeline.scanning:
         return "the pipeline is disabled"
+    if pipeline.copy_hold:
+        return "the pipeline is held"
     if pipeline.hold_reason or pipeline.pause_reason:
         return f"the pipeline is {'held' if pipeline.hold_reason else 'paused'}"
     return pipeline.budget_reason if pipeline.out_of_budget_until(now) else None

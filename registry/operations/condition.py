@@ -20,7 +20,7 @@ def condition(
     if not pipeline.enabled and not pipeline.scanning:
         return "not_running", "it is disabled" if pipeline.generation else "it is disabled, and only a draft"
     workers = [process for process in processes if process.alive and process.role == "worker"]
-    if reason := pipeline.hold_reason or _mismatch(pipeline, settings, workers):
+    if reason := pipeline.copy_hold or pipeline.hold_reason or _mismatch(pipeline, settings, workers):
         return "held", reason
     # With no budget left there is no probe either, so the pause could not lift.
     if pipeline.paused_at and not (pipeline.over_budget_until and pipeline.over_budget_until > now):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from registry import breaker, fleet, pipelines, schedules
+from registry import breaker, copies, fleet, pipelines, schedules
 from registry.batches import staging
 from registry.capture import cursors, watch
 from registry.database import Database, Transaction
@@ -161,6 +161,8 @@ def start_capture(db: Database, name: str) -> list[str]:
     """After the commit, so that the source is locked for no longer than its triggers take. Returns notes."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
+    if pipeline.copy_hold:
+        return [f"it is held: {pipeline.copy_hold}"]
     try:
         watch.follow(db, pipeline.id)
     except Busy:
@@ -183,16 +185,43 @@ def disable(db: Database, actor: str, name: str) -> Switched:
 
 
 def resume(db: Database, actor: str, name: str) -> Switched:
-    """Lift the breaker's pause, or let a restored copy run in this environment."""
+    """Lift the breaker's pause, or let a pipeline of a restored copy run."""
 
     def work(tx: Transaction) -> Switched:
-        pipeline = pipelines.locked(tx, name)
-        moved = pipeline.environment not in (None, db.settings.environment)
-        if moved:
-            pipelines.update(tx, pipeline.id, environment=db.settings.environment)
-            audit.record(tx, actor, name, "resume", environment=db.settings.environment)
-        budgets.unblock(tx, pipeline.id)
-        notes = [f"it is still held: {pipeline.hold_reason}"] if pipeline.hold_reason else []
-        return Switched(name, pipeline.enabled, breaker.close(tx, pipeline) or moved, notes)
+        copies.require_separate(tx)
+        return _resume(tx, db.settings, actor, name)
 
     return db.insist(work)
+
+
+def resume_all(db: Database, actor: str) -> list[Switched]:
+    """Resume every pipeline: lift each breaker's pause, and let all of a restored copy run."""
+
+    def work(tx: Transaction) -> list[Switched]:
+        pipelines.lock_registry(tx)
+        names = tx.column("SELECT name FROM rowmill.pipelines ORDER BY name")
+        resumed = [_resume(tx, db.settings, actor, name) for name in names]
+        # Including those of pipelines that have been deleted.
+        copies.release_batches(tx, None)
+        return resumed
+
+    return db.insist(work)
+
+
+def _resume(tx: Transaction, settings: Settings, actor: str, name: str) -> Switched:
+    pipeline = pipelines.locked(tx, name)
+    lifted: dict[str, object] = {}
+    if pipeline.is_restored:
+        pipelines.update(tx, pipeline.id, is_restored=False)
+        copies.release_batches(tx, pipeline.id)
+        lifted["restored_copy"] = True
+    if pipeline.environment not in (None, settings.environment):
+        pipelines.update(tx, pipeline.id, environment=settings.environment)
+        lifted["environment"] = settings.environment
+    if breaker.close(tx, pipeline):
+        lifted["breaker"] = pipeline.pause_cause
+    budgets.unblock(tx, pipeline.id)
+    if lifted:
+        audit.record(tx, actor, name, "resume", **lifted)
+    notes = [f"it is still held: {pipeline.hold_reason}"] if pipeline.hold_reason else []
+    return Switched(name, pipeline.enabled, bool(lifted), notes)

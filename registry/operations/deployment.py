@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import psycopg
 
-from registry import breaker, chains, pipelines
+from registry import breaker, chains, pipelines, publications
 from registry.batches import transit
 from registry.database import Database, Transaction, explain
 from registry.declarations.kinds import parse_declaration
@@ -51,7 +51,7 @@ def deploy_version(
 
     if compiled.ddl:
         try:
-            tx.script(compiled.ddl)
+            publications.alter_target(tx, settings, plan.target, compiled.ddl)
         except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
             raise Invalid([Problem(("target",), explain(error))]) from None
         _refill_lost_columns(tx, pipeline, compiled)

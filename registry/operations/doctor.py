@@ -1,22 +1,20 @@
 """Checking the set-up, and naming the fix for whatever is wrong."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from msgspec import Struct
 
-from registry import access, broker, fleet, pipelines, schema, stalls, unreadable
+from registry import access, broker, copies, fleet, pipelines, schema, stalls, unreadable
 from registry.capture.triggers import Capture
 from registry.database import Database, Transaction
 from registry.declarations.model import Declaration
 from registry.errors import Invalid, RowmillError
 from registry.operations.condition import condition, fleet_trouble
 from registry.operations.deployment import compile_checked, missing_key, require_price
+from registry.operations.replication import Level, examine_publications
 from registry.pipelines import Pipeline
 from registry.settings import Settings
 from registry.workflows import runs
-
-Level = Literal["ok", "warning", "error"]
 
 # Dead rows of the queue tables cannot be cleared away while an older snapshot is open.
 _OLD_SNAPSHOT = """
@@ -42,6 +40,8 @@ def examine(db: Database) -> list[Finding]:
     except RowmillError as error:
         findings.append(Finding("redis", "error", str(error)))
     try:
+        with db.transaction() as tx:
+            findings += [Finding(*each) for each in examine_publications(tx, settings)]
         schema.require_current(db)
         with db.transaction() as tx:
             fleet.require_writable(tx)
@@ -54,6 +54,8 @@ def examine(db: Database) -> list[Finding]:
 def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     version = tx.value("SHOW server_version").split()[0]
     yield Finding("postgresql", "ok", f"version {version}, schema {schema.SCHEMA_VERSION}")
+    if copies.is_new(tx) and (obstacle := copies.find_obstacle(tx)):
+        yield Finding("postgresql", "warning", obstacle)
     for pid, seconds in tx.tuples(_OLD_SNAPSHOT):
         yield Finding(
             "postgresql", "warning", f"process {pid} has been in a transaction for {seconds} s, which slows the queue"
@@ -68,6 +70,9 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
         state, reason = condition(pipeline, settings, processes, tx.now(), stalled.get(pipeline.id))
         subject = f"pipeline {pipeline.name}"
+        if pipeline.copy_hold:
+            yield Finding(subject, "warning", f"held: {pipeline.copy_hold}")
+            continue
         if why := unreadable.reason(tx, pipeline):
             yield Finding(subject, "error", why)
             continue

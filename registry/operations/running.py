@@ -49,6 +49,7 @@ def start(
 
     def work(tx: Transaction) -> Run:
         pipeline = pipelines.locked(tx, name)
+        pipeline.require_resumed()
         if not pipeline.works_in_runs:
             raise RowmillError(f"{name} follows its source by itself; `rowmill scan {name}` has it catch up now")
         if dry_run and pipeline.kind == "job":

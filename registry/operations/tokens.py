@@ -8,7 +8,7 @@ from datetime import datetime
 import psycopg
 from msgspec import Struct
 
-from registry import access
+from registry import access, copies
 from registry.access import Role
 from registry.database import Database, Transaction
 from registry.errors import BadUsage, NotFound, RowmillError, suggest
@@ -48,6 +48,7 @@ def _insert(tx: Transaction, actor: str, name: str, role: Role, *, is_link: bool
         INSERT INTO rowmill.tokens (name, role, digest, is_link, created_by)
         VALUES (%(name)s, %(role)s, %(digest)s, %(is_link)s, %(actor)s) ON CONFLICT DO NOTHING
     """
+    copies.require_separate(tx)
     if not tx.run(statement, name=name, role=role, digest=access.digest(token), is_link=is_link, actor=actor):
         raise RowmillError(f"there is a token named {name} already; `rowmill token revoke {name}` ends it")
     return token

@@ -104,6 +104,7 @@ def try_rows(
 def _choose_rows(db: Database, name: str, rows: int) -> tuple[Pipeline, Compiled, dict[str, Sequence[str]]]:
     with rehearsal.reading(db) as tx:
         stored = pipelines.named(tx, name)
+        stored.require_resumed()
         compiled = rehearsal.compiled(tx, db.settings, stored, stored.working_generation, "trying it")
         if not compiled.plan.calls_a_model:
             raise RowmillError(f"{name} calls no model; `rowmill preview {name}` shows its results")

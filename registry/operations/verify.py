@@ -60,6 +60,7 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
         tx.allow_pauses()
         pipeline = pipelines.named(tx, name)
         plan, recipe = pipeline.deployed, pipeline.deployed.recipe
+        pipeline.require_resumed()
         if pipeline.hold_reason or not pipeline.started_at:
             raise RowmillError(
                 f"{name} is held: {pipeline.hold_reason}" if pipeline.hold_reason else f"{name} has never run"

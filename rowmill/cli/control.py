@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from registry.errors import BadUsage
 from registry.operations.overview import overview
 from registry.operations.status import status
 from rowmill.cli.extents import Batch, MaxUsd
@@ -18,9 +19,13 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _report(switched: "Switched", json: bool, if_changed: str, if_not: str) -> None:
+def _lines(switched: "Switched", if_changed: str, if_not: str) -> list[str]:
     headline = f"{switched.name}: {if_changed if switched.changed else if_not}"
-    report(switched, json, lambda _: say(headline, *(f"  {note}" for note in switched.notes)))
+    return [headline, *(f"  {note}" for note in switched.notes)]
+
+
+def _report(switched: "Switched", json: bool, if_changed: str, if_not: str) -> None:
+    report(switched, json, lambda _: say(*_lines(switched, if_changed, if_not)))
 
 
 @app.command()
@@ -60,12 +65,24 @@ def disable(name: Name, yes: Yes = False, json: Json = False) -> None:
 
 
 @app.command()
-def resume(name: Name, yes: Yes = False, json: Json = False) -> None:
-    """Lift the breaker's pause now, or let a restored copy run in this environment."""
+def resume(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The pipeline.")] = None,
+    all_: Annotated[bool, typer.Option("--all", help="Every pipeline.")] = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Lift the breaker's pause now, or let a restored copy run."""
     from registry.operations import control
 
+    if (name is not None) == all_:
+        raise BadUsage("give either a pipeline's NAME or --all")
     with opened() as door:
-        _report(door.act(control.resume, name), json, "resumed", "not paused")
+        if name is not None:
+            _report(door.act(control.resume, name), json, "resumed", "not paused")
+            return
+        switched = door.act(control.resume_all)
+    lines = [line for each in switched if each.changed or each.notes for line in _lines(each, "resumed", "not paused")]
+    report(switched, json, lambda _: say(*lines or ["No pipeline is paused or held."]))
 
 
 @app.command()

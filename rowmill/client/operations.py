@@ -241,8 +241,13 @@ class Operations(Transport):
         return result
 
     def resume(self, name: str) -> models.Switched:
-        """Lift the breaker's pause, or let a restored copy run in this environment."""
+        """Lift the breaker's pause, or let a pipeline of a restored copy run."""
         result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/resume", {}, models.Switched)
+        return result
+
+    def resume_all(self) -> list[models.Switched]:
+        """Resume every pipeline: lift each breaker's pause, and let all of a restored copy run."""
+        result: list[models.Switched] = self.call("POST", "/resume", {}, list[models.Switched])
         return result
 
     def scan(self, name: str) -> models.Switched:

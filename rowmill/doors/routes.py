@@ -70,6 +70,7 @@ ROUTES = [
     Route("enable", f"POST {_ONE}/enable", "control.enable", "admin", is_slow=True),
     Route("disable", f"POST {_ONE}/disable", "control.disable", "admin"),
     Route("resume", f"POST {_ONE}/resume", "control.resume", "operator"),
+    Route("resume_all", "POST /resume", "control.resume_all", "operator"),
     Route("scan", f"POST {_ONE}/scan", "control.scan", "admin"),
     Route("wait_step", f"POST {_ONE}/wait", "waiting.step", "operator", is_slow=True),
     Route("verify", f"POST {_ONE}/verify", "verify.verify", "admin", is_slow=True),

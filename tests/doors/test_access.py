@@ -11,8 +11,9 @@ from rowmill.doors.routes import PREFIX, ROUTES
 # Written out here, so that a slip in the table of routes cannot pass.
 VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of", "jobs", "show_job"}
 OPERATORS = VIEWERS | set(
-    """statuses status estimate trends spend fleet doctor wait_step resume dead_letters dead_letter requeue backfills
-    groups group runs runs_of runs_of_job show_run cancel_run dashboards dashboard""".split()  # noqa: SIM905
+    """statuses status estimate trends spend fleet doctor wait_step resume resume_all dead_letters dead_letter
+    requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
+    dashboards dashboard""".split()  # noqa: SIM905
 )
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
 ADMINS_PAGES = ("/preview", "/rows", "/diff", "/tables")

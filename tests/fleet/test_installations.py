@@ -26,7 +26,7 @@ def test_two_installations_on_one_redis_share_no_message_or_permit(new_site):
 
 
 @pytest.mark.system
-def test_a_restored_copy_carries_on_but_in_another_environment_is_held(servers, new_site):
+def test_a_restored_copy_carries_on_once_it_is_resumed_in_any_environment(servers, new_site):
     site = new_site()
     processes = site.start()
     pipe = site.pipe(10, columns="dropped int, id bigint PRIMARY KEY, body text")
@@ -47,11 +47,12 @@ def test_a_restored_copy_carries_on_but_in_another_environment_is_held(servers, 
         pipe.site.start()
 
     restored("production")
+    control.resume_all(pipe.db, "test")
     pipe.wait().assert_exact()
     assert pipe.calls == 16
 
     restored("staging", environment="staging")
-    with pytest.raises(RowmillError, match=r"held.*environment 'default'"):
+    with pytest.raises(RowmillError, match=r"held.*restored copy"):
         pipe.wait()
     pipe.site.pipe(1).run()
     assert pipe.calls == 16

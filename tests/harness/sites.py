@@ -68,10 +68,6 @@ class Site:
         self.servers, self.sim, self.folder = servers, servers.sim, Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url = database_url or servers.postgres.fresh_database(f"site_{next(_numbers)}", "migrated")
-        if not database_url:
-            # Copies of one template would otherwise be one installation, and share its keys in Redis.
-            with self.connect() as connection:
-                connection.execute("UPDATE rowmill.installation SET id = gen_random_uuid()")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ROWMILL_")}
         self.env |= {"ROWMILL_DATABASE_URL": self.url, "ROWMILL_REDIS_URL": servers.redis.url, **(env or {})}
         self.log = self.folder / "fleet.log"

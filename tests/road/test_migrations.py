@@ -126,7 +126,8 @@ def modest(new_site):
     admin.sql(f"CREATE ROLE {name}_fleet LOGIN PASSWORD 'secret'; CREATE ROLE {name}_app")
     admin.sql(f"DROP SCHEMA rowmill CASCADE; GRANT CREATE ON DATABASE {name} TO {name}_fleet")
     admin.sql(f"GRANT ALL ON SCHEMA public TO {name}_fleet; CREATE PUBLICATION everything FOR ALL TABLES")
-    site = new_site(database_url=f"postgresql://{name}_fleet:secret@{admin.url.partition('@')[2]}")
+    url = f"postgresql://{name}_fleet:secret@{admin.url.partition('@')[2]}"
+    site = new_site(database_url=url, accept_new_tables=["everything"])
     site.cli("migrate")
     site.start()
     return admin, site, f"{name}_app"

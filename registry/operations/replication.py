@@ -1,0 +1,58 @@
+"""What `doctor` says about logical replication's publications."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from registry import publications, schema
+from registry.database import Transaction
+from registry.publications import Publication, PublishedTable
+from registry.settings import Settings
+from registry.sql import listed
+
+Level = Literal["ok", "warning", "error"]
+
+_WRITTEN_TABLES = """
+SELECT target FROM rowmill.pipelines WHERE target IS NOT NULL
+UNION SELECT o.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline
+"""
+
+
+def examine_publications(tx: Transaction, settings: Settings) -> Iterator[tuple[str, Level, str]]:
+    """Subjects, levels and messages. It also works before `migrate`."""
+    if not (found := publications.every(tx)):
+        return
+    written = tx.column(_WRITTEN_TABLES) if schema.stored_version(tx) else []
+    published = publications.having(tx, [*written, "rowmill.pipelines"])
+    concerned = False
+    for publication in found:
+        subject = f"publication {publication.name}"
+        tables = [each for each in published if each.publication == publication.name]
+        for table in (each.table for each in tables if each.lacks_replica_identity):
+            fix = f"give it a primary key, or run ALTER TABLE {table} REPLICA IDENTITY FULL"
+            yield subject, "error", f"{table} has no replica identity, so Rowmill cannot change its rows; {fix}"
+        if finding := _reach(publication, tables, settings):
+            concerned = True
+            yield subject, *finding
+    if concerned and (slots := publications.idle_slots(tx)):
+        advice = "if its subscriber has stopped at a table or a column that it lacks, its log names that; add it there"
+        yield "replication", "warning", f"nobody reads from the slot {listed(slots)}; {advice}"
+
+
+def _reach(publication: Publication, tables: list[PublishedTable], settings: Settings) -> tuple[Level, str] | None:
+    """What the publication has of Rowmill's tables, or would have. None if it is of no concern."""
+    if publication.has_all_tables:
+        reach = "all tables, and so Rowmill's too"
+    elif schemas := [
+        each for each in publication.schemas if each in {"rowmill", "public", *(t.schema for t in tables)}
+    ]:
+        reach = f"every table in {listed(schemas)}"
+    elif tables:
+        return "ok", f"it has {listed(each.table for each in tables)}; add a new column to each subscriber first"
+    else:
+        return None
+    if publication.name in settings.accept_new_tables:
+        return "ok", f"it has {reach}, and accept_new_tables says that its consumer accepts new ones"
+    return "warning", (
+        f"it has {reach}. A subscriber stops at a table that it lacks, so Rowmill refuses to add one;"
+        " publish tables by name, or list it in accept_new_tables if its consumer accepts new tables"
+    )
