@@ -13,8 +13,13 @@ from registry.sql import Statements, as_json, listed, literal
 
 sql = Statements(__file__)
 
-# The key is too long for the target's index, or the row that it refers to has been deleted.
-GROUP_ERRORS = (psycopg.errors.ProgramLimitExceeded, psycopg.errors.ForeignKeyViolation)
+# The key is too long for the target's index or column, is NULL, or refers to a row that has been deleted.
+GROUP_ERRORS = (
+    psycopg.errors.ProgramLimitExceeded,
+    psycopg.errors.StringDataRightTruncation,
+    psycopg.errors.NotNullViolation,
+    psycopg.errors.ForeignKeyViolation,
+)
 
 # An index holds any shorter key. Whether it holds a longer one depends on how well that compresses.
 _SAFE_KEY_BYTES = 2000
@@ -40,7 +45,15 @@ class FailedGroups:
 
     def may_fail(self, alias: str) -> str:
         """Whether a new group must be inserted apart from the others."""
-        return "true" if self._has_foreign_key else f"({self._key_bytes(alias)} > {_SAFE_KEY_BYTES})"
+        if self._has_foreign_key:
+            return "true"
+        conditions = [f"{self._key_bytes(alias)} > {_SAFE_KEY_BYTES}"]
+        for name, key in zip(self._queries.keys, self._rollup.keys, strict=True):
+            conditions.append(f"{alias}.{name} IS NULL")
+            if key.base in ("varchar", "bpchar"):
+                # A cast cuts what storing would refuse.
+                conditions.append(f"length({alias}.{name}::{key.type}) < length({alias}.{name})")
+        return f"({' OR '.join(conditions)})"
 
     def insert_new_groups(self, fresh: str, insert: Callable[[str], int]) -> int:
         """Try each new group that may fail. `insert` writes a query's groups. Returns the rows written."""

@@ -33,6 +33,7 @@ class _Stored(Struct, frozen=True):
     catalog_versions: dict[str, str]
     enum_labels: dict[str, str]
     has_frozen_groups: bool
+    tables: list[int]
 
 
 class History:
@@ -79,15 +80,16 @@ class History:
             return
         tx, earlier, versions = self._tx, self._stored.catalog_versions, self._catalog_versions()
         may_be_updates = any(earlier.get(name, version) != version for name, version in versions.items())
-        vanished = f"SELECT {listed(['-1 AS _sign', *images.logged_row(self._plan.own_reads, '_image')])} FROM vanished"
+        attached, detached = self._tables()
+        columns = listed(["-1 AS _sign", "_row_key", *images.logged_row(self._plan.own_reads, "_image")])
         statement = self._sql(
             "compare",
             present=self._present(),
             row_key=self._row_key(),
-            keep=self._script("keep", deleted=self._queries.purged(vanished)),
+            keep=self._script("keep", deleted=self._queries.purged(f"SELECT {columns} FROM vanished", "s._row_key")),
         )
         with tx.reading_whole_tables():
-            ((gone, come),) = tx.tuples(statement, may_be_updates=may_be_updates)
+            ((gone, come),) = tx.tuples(statement, may_be_updates=may_be_updates, has_detached=bool(detached))
         if may_be_updates and gone and come and gone != come and not accepts_updates:
             raise Failed(
                 f"{gone:,} rows left {self._plan.source} and {come:,} came while capture could not see them, and no"
@@ -95,7 +97,10 @@ class History:
                 f" `rowmill backfill start {self._pipeline.name} --all` goes on without keeping the rows that left"
             )
         tx.run(self._sql("forget_uncounted"))
-        self._store(versions)
+        if not detached:
+            with tx.reading_whole_tables():
+                tx.run(self._sql("settle_detached"))
+        self._store(versions, attached + detached)
 
     def file(self, *, everything: bool) -> None:
         """Add the newly deleted rows to their groups. With `everything`, find each older row's group again too."""
@@ -105,7 +110,7 @@ class History:
                 self._file(_UNFILED)
         except ROW_ERRORS:
             self._drop_uncountable_rows()
-        if everything and self._queries.archives:
+        if everything:
             with tx.reading_whole_tables():
                 self._file_rows("true")
 
@@ -120,7 +125,7 @@ class History:
                 self._add_totals(self._totals_in_target())
             plans.purge(tx, self._pipeline.id, ["counted_rows"])
             tx.run(self._sql("count_present", present=self._present()))
-        self._store(self._catalog_versions())
+        self._store(self._catalog_versions(), self._tables()[0])
 
     def _follow_enums(self) -> bool:
         """Returns whether a label was renamed."""
@@ -130,18 +135,18 @@ class History:
         if enum_labels.current(tx, self._plan) == earlier:
             return False
         is_renamed = enum_labels.follow_renames(tx, self._pipeline.id, self._plan, self._rollup, earlier)
-        self._store(self._stored.catalog_versions)
+        self._store(self._stored.catalog_versions, self._stored.tables)
         return is_renamed
 
     def _file(self, which: str) -> None:
-        groups = self._queries.groups_of(self._kept_rows(which))
-        if self._queries.archives:
-            # A row that breaks a measure must be found now. Once it is filed, nobody could mend it.
-            self._tx.run(verbatim(f"SELECT count(g) FROM ({groups}) g"))
-            self._file_rows(which)
-        else:
-            self._add_totals(groups)
-            self._tx.run(self._sql("forget_rows", which=which))
+        if not self._queries.archives:
+            # A detached partition's rows stay rows, since they may come back.
+            for_good = f"{which} AND row_key IS NULL"
+            self._add_totals(self._queries.groups_of(self._kept_rows(for_good)))
+            self._tx.run(self._sql("forget_rows", which=for_good))
+        # A row that breaks a measure must be found now. Once it is filed, nobody could mend it.
+        self._tx.run(verbatim(f"SELECT count(g) FROM ({self._queries.groups_of(self._kept_rows(which))}) g"))
+        self._file_rows(which)
 
     def _file_rows(self, which: str) -> None:
         key = self._queries.archive_key([key.sql for key in self._rollup.keys])
@@ -201,7 +206,7 @@ class History:
         if not names:
             return "digest"
         key = f"ARRAY[{listed(f'image ->> {name}' for name in names)}]"
-        return f"CASE WHEN image ?& ARRAY[{listed(names)}] THEN {key} ELSE ARRAY[digest::text] END"
+        return f"CASE WHEN image ?& ARRAY[{listed(names)}] THEN md5({key}::text)::uuid ELSE digest END"
 
     def _catalog_versions(self) -> dict[str, str]:
         """The versions of whatever must change before a row's key can change unseen."""
@@ -210,7 +215,13 @@ class History:
         values = {"source": plan.source, "columns": names, "with_triggers": not plan.row_identity}
         return dict(self._tx.tuples(sql("catalog_versions"), id=self._pipeline.id, **values), key=as_json(names))
 
-    def _store(self, catalog_versions: dict[str, str]) -> None:
+    def _tables(self) -> tuple[list[int], list[int]]:
+        """The OIDs of a partitioned source's tables, and of its detached partitions that still exist."""
+        earlier = self._stored.tables if self._stored else []
+        ((attached, detached),) = self._tx.tuples(sql("tables"), source=self._plan.source, earlier=earlier)
+        return attached, detached
+
+    def _store(self, catalog_versions: dict[str, str], tables: list[int]) -> None:
         self._tx.run(
             sql("store"),
             id=self._pipeline.id,
@@ -218,6 +229,7 @@ class History:
             catalog_versions=as_json(catalog_versions),
             enum_labels=as_json(enum_labels.current(self._tx, self._plan)),
             has_frozen_groups=self.has_frozen_groups,
+            tables=tables,
         )
 
     def _sql(self, name: str, **pieces: str) -> str:

@@ -2,8 +2,22 @@
 SELECT * FROM rowmill.histories WHERE pipeline_id = %(id)s;
 
 -- name: store
-INSERT INTO rowmill.histories VALUES (%(id)s, %(recipe)s, %(catalog_versions)s, %(enum_labels)s, %(has_frozen_groups)s)
-ON CONFLICT (pipeline_id) DO UPDATE SET catalog_versions = excluded.catalog_versions, enum_labels = excluded.enum_labels;
+INSERT INTO rowmill.histories
+VALUES (%(id)s, %(recipe)s, %(catalog_versions)s, %(enum_labels)s, %(has_frozen_groups)s, %(tables)s::bigint[])
+ON CONFLICT (pipeline_id) DO UPDATE SET
+    catalog_versions = excluded.catalog_versions, enum_labels = excluded.enum_labels, tables = excluded.tables;
+
+-- name: tables
+-- The source with its partitions, and those that have been detached. After a restore the earlier OIDs mean nothing.
+WITH attached AS (SELECT relid::oid::bigint AS id FROM pg_partition_tree(%(source)s::regclass))
+SELECT ARRAY(SELECT id FROM attached), ARRAY(
+    SELECT oid::bigint FROM pg_class
+    WHERE oid = ANY(%(earlier)s::bigint[]::oid[]) AND %(source)s::regclass::oid::bigint = ANY(%(earlier)s::bigint[])
+    EXCEPT SELECT id FROM attached
+);
+
+-- name: settle_detached
+UPDATE rowmill.kept SET row_key = NULL, key = 'null' WHERE pipeline_id = {id} AND row_key IS NOT NULL;
 
 -- name: catalog_versions
 -- The root's triggers go by name, so that one that was dropped and made again counts as changed.
@@ -42,11 +56,11 @@ INSERT INTO rowmill.counted_rows SELECT {id}, * FROM ({present}) present;
 
 -- name: keep
 -- A deleted row has no key until it is filed. So keeping it evaluates none of the rollup's expressions.
-INSERT INTO rowmill.kept (pipeline_id, key, image) SELECT {id}, 'null', * FROM ({deleted}) deleted;
+INSERT INTO rowmill.kept (pipeline_id, key, image, row_key) SELECT {id}, 'null', * FROM ({deleted}) deleted;
 
 -- name: compare
 -- An image that has gone and one that has come are the same row if they have the same key.
--- Returns the rows that have gone, and those that have come.
+-- A full join cannot become a nested loop. Returns the rows that have gone, and those that have come.
 WITH differences AS MATERIALIZED (
     SELECT digest, coalesce(p.image, c.image) AS image, coalesce(p.copies, 0) AS copies,
            coalesce(c.copies, 0) - coalesce(p.copies, 0) AS lost
@@ -56,11 +70,21 @@ WITH differences AS MATERIALIZED (
     INSERT INTO rowmill.counted_rows SELECT {id}, digest, image, copies FROM differences
     ON CONFLICT (pipeline_id, digest) DO UPDATE SET copies = excluded.copies
 ), by_row AS MATERIALIZED (
-    SELECT sum(lost)::bigint AS lost, array_agg(image) FILTER (WHERE lost > 0) AS images FROM differences GROUP BY {row_key}
+    SELECT {row_key} AS row_key, sum(lost)::bigint AS lost, array_agg(image) FILTER (WHERE lost > 0) AS images
+    FROM differences GROUP BY 1
+), returned AS (
+    DELETE FROM rowmill.kept WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM (
+            SELECT k.ctid, b.lost, row_number() OVER (PARTITION BY row_key) AS n
+            FROM (SELECT ctid, row_key FROM rowmill.kept WHERE pipeline_id = {id} AND row_key IS NOT NULL) k
+            FULL JOIN by_row b USING (row_key)
+        ) numbered WHERE n <= -lost
+    ))
 ), tally AS (
     SELECT coalesce(sum(greatest(lost, 0)), 0)::bigint AS gone, coalesce(sum(greatest(-lost, 0)), 0)::bigint AS come FROM by_row
 ), vanished AS MATERIALIZED (
-    SELECT images[least(n, cardinality(images))] AS _image FROM by_row, generate_series(1, lost) AS n
+    SELECT images[least(n, cardinality(images))] AS _image, CASE WHEN %(has_detached)s THEN row_key END AS _row_key
+    FROM by_row, generate_series(1, lost) AS n
     WHERE NOT %(may_be_updates)s OR (SELECT come FROM tally) = 0
 ), kept AS ({keep})
 SELECT gone, come FROM tally;

@@ -118,8 +118,8 @@ class RollupQueries:
         keys = enumerate(self._rollup.keys)
         return " AND ".join(f"{wrapped(left, n, key)} = {wrapped(right, n, key)}" for n, key in keys)
 
-    def purged(self, deleted: str | None = None) -> str:
-        """The image of each deleted row, with its enrichments. By default these are the rows that the log gives."""
+    def purged(self, deleted: str | None = None, row_key: str = "NULL::uuid") -> str:
+        """Each deleted row's image, with its enrichments, and `row_key`. By default the rows are the logged ones."""
         joins = list(enumerate(self._plan.joins, 1))
         enriched = [
             f"CASE WHEN c{via}._is_there THEN c{via}.{quoted(name)} ELSE e{via}.{quoted(name)} END AS {quoted(label)}"
@@ -128,6 +128,7 @@ class RollupQueries:
         ]
         return self._sql(
             "purged",
+            row_key=row_key,
             image=images.image(images.watched(self._plan.reads)),
             columns=listed(["s.*", *enriched]),
             deleted=deleted or self._own_versions("is_purge"),
@@ -138,14 +139,14 @@ class RollupQueries:
         return sql.script(name, **self._pieces | pieces)
 
     def _grouped(self, rows: str, wanted_of_archive: str) -> str:
-        if self.archives:
+        if self._rollup.keeps_history:
             reads = self._plan.reads
             columns, kept = (
                 listed(f"s.{quoted(each.name)}" for each in reads),
                 listed(images.logged_row(reads, "image")),
             )
             rows = self._sql("with_archive", columns=columns, rows=rows, kept=kept, wanted=wanted_of_archive)
-        elif self._rollup.keeps_history:
+        if self._rollup.keeps_history and not self.archives:
             return self._sql(
                 "with_kept_totals",
                 keys=listed(self.keys),
@@ -157,10 +158,8 @@ class RollupQueries:
         return self.groups_of(rows)
 
     def _keys_in(self, image: str) -> str:
-        """A cast to a type with a length would cut a key."""
         return listed(
-            f"({image} ->> {literal(key.column)})::{'text' if key.base in ('text', 'varchar') else key.type} AS k{n}"
-            for n, key in enumerate(self._rollup.keys)
+            f"({image} ->> {literal(key.column)})::{uncut_type(key)} AS k{n}" for n, key in enumerate(self._rollup.keys)
         )
 
     def _sliced(self) -> str:
@@ -211,6 +210,11 @@ class RollupQueries:
             joined=same_key(join.key, "s", f"e{via}"),
             **pieces,
         )
+
+
+def uncut_type(key: GroupKey) -> str:
+    """The key's type without a length, since a cast to one with a length would cut the key."""
+    return {"varchar": "text", "bpchar": "bpchar"}.get(key.base, key.type)
 
 
 def _in_slice(key: GroupKey, value: str) -> _Match:

@@ -73,4 +73,4 @@ LEFT JOIN LATERAL (SELECT true AS _is_there, {names} FROM {table} e WHERE {same_
 FULL JOIN (SELECT DISTINCT ON ({keys}) * FROM ({logged}) e WHERE _sign < 0 ORDER BY {keys}, _change_id DESC) e{via} ON {joined};
 
 -- name: purged
-SELECT {image} FROM (SELECT {columns} FROM ({deleted}) s {joins} WHERE coalesce(s._sign, 0) < 0) s;
+SELECT {image}, {row_key} FROM (SELECT {columns} FROM ({deleted}) s {joins} WHERE coalesce(s._sign, 0) < 0) s;

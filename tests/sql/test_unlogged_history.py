@@ -87,6 +87,37 @@ def test_a_partition_goes_while_another_is_attached(fleet, measures):
     rollup.add(1, 2).assert_whole()
 
 
+@pytest.mark.parametrize(
+    ("measures", "columns"), [([COUNT, SUM], COLUMNS), ([COUNT, SUM, MAX], f"{COLUMNS}, PRIMARY KEY (id)")]
+)
+def test_a_partition_that_is_detached_and_attached_again_counts_once(fleet, measures, columns):
+    rollup = Keeping(fleet, measures, columns=columns, partitioned=True)
+    for n in 0, 1:
+        rollup.sql(f"CREATE TABLE {{source}}_{n} PARTITION OF {{source}} FOR VALUES FROM ({n}0) TO ({n + 1}0)")
+    detach = "ALTER TABLE {source} DETACH PARTITION {source}_1"
+    rollup.add(3, 19).run().sql(detach)
+    rollup.add(1, 2).assert_whole().sql("ALTER TABLE {source} ATTACH PARTITION {source}_1 FOR VALUES FROM (10) TO (20)")
+    rollup.assert_whole().sql(detach)
+    rollup.assert_whole().sql("DROP TABLE {source}_1; TRUNCATE {source}_0")
+    rollup.assert_whole()
+    of_rollup = f"pipeline_id = (SELECT id FROM rowmill.pipelines WHERE name = '{rollup.name}')"
+    copies = [
+        rollup.value(f"SELECT count(*) FROM rowmill.{table} WHERE {of_rollup}") for table in ("kept", "counted_rows")
+    ]
+    assert copies == [19 if MAX in measures else 0, 0], "running totals need no copy of a row that has gone for good"
+
+
+def test_a_truncate_keeps_the_enrichments_of_the_rows(fleet):
+    rollup = Keeping(fleet, [COUNT, SUM, MAX]).add(1, 20)
+    outputs = [{"column": "label", "expression": "shop"}]
+    labels = fleet.pipe(columns=None, source=rollup.source)
+    labels.edit(transform={"type": "sql", "model": None, "prompt": None, "outputs": outputs}).run()
+    rollup.edit(group_by=[{"column": f"{labels.target}.label", "as": "shop"}]).run()
+    rollup.sql("DELETE FROM {source} WHERE id > 14")
+    rollup.assert_whole().sql("TRUNCATE {source}")
+    rollup.assert_whole().add(1, 2).assert_whole()
+
+
 def test_unseen_writes_to_a_source_without_a_key_pause_it_where_they_are_ambiguous(fleet):
     rollup = Keeping(fleet, [COUNT, SUM], columns=COLUMNS).with_history()
     written = "UPDATE {source} SET amount = 0 WHERE id = 1; INSERT INTO {source} VALUES (30, 'a', 5)"

@@ -8,8 +8,13 @@ CREATE TABLE rowmill.histories (
     -- The label that each value of the enums that the rollup reads had in the stored images.
     enum_labels jsonb NOT NULL,
     -- Whether the target has groups whose deleted rows the first release counted, but did not copy.
-    has_frozen_groups boolean NOT NULL
+    has_frozen_groups boolean NOT NULL,
+    -- The OIDs of the source, its partitions, and those that it has had and that still exist.
+    tables bigint[] NOT NULL
 );
+
+-- Set on the rows of a detached partition, which stop being history if they come back.
+ALTER TABLE rowmill.kept ADD COLUMN row_key uuid;
 
 -- The rows of such a rollup's source, as the log has described them. A row that is here and no longer in the source
 -- went without being logged. `copies` is negative when the log has deleted a row whose insert it missed.
