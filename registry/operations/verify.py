@@ -23,7 +23,7 @@ from registry.prompts.inputs import InputReader, is_unchanged
 from registry.prompts.members import MemberRenderer
 from registry.refreshes import formulas
 from registry.refreshes.history import History
-from registry.refreshes.rollup_queries import RollupQueries
+from registry.refreshes.rollup_queries import RollupQueries, uncut_type
 from registry.settings import Settings
 from registry.sql import Statements, listed, literal, quoted
 
@@ -115,7 +115,7 @@ def _is_far(formula: Formula, held: str, fresh: str) -> str:
 
 def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
     queries = RollupQueries(pipeline.id, pipeline.deployed, rollup)
-    either = [f"coalesce(c.k{n}::{key.type}, t.k{n})" for n, key in enumerate(rollup.keys)]
+    either = [f"coalesce(c.k{n}::{uncut_type(key)}, t.k{n})" for n, key in enumerate(rollup.keys)]
     return sql(
         "of_rollup",
         whole=queries.whole(),

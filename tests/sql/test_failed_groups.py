@@ -39,3 +39,11 @@ def test_a_key_that_is_too_long_for_the_index(fleet, sales, measures, members):
     rollup.sql(f"{insert} (105, {LONG}, 1), (106, 'new', 1)")
     assert_only_that_group_fails()
     assert "c4ca4238a0b9" in fleet.cli("dlq", "list", rollup.name).stdout
+
+
+def test_keys_that_an_existing_targets_column_refuses(sales):
+    rollup = sales(20, group_by=["shop"])
+    rollup.sql("CREATE TABLE {target} (shop varchar(6) PRIMARY KEY); CREATE VIEW {target}_shops AS TABLE {target}")
+    rollup.run().sql("INSERT INTO {source} (id, shop) VALUES (100, 'shop 100'), (101, 'new'), (102, NULL)")
+    query = "SELECT shop, count(*) FROM {source} WHERE length(shop) <= 6 GROUP BY 1"
+    assert {letter.key for letter in rollup.wait().assert_equals("shop::text, n", query).letters} == {"shop 100", None}
