@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import psycopg
-
 from registry.declarations.sql_pipelines import SqlPipeline
 from registry.errors import counted
 from registry.workflows import graphs, progress, runs, workspace
@@ -44,15 +42,14 @@ def carry_out(tenure: Tenure, declaration: SqlPipeline) -> End:
     try:
         with connections(db, tenure.allowance) as remotes:
             build.extract(remotes)
-            with workspace.opened(db, tenure.allowance, graph.reads) as space:
+            with workspace.opened(db, tenure.allowance, graph.reads, is_dry=run.dry_run) as space:
                 build.stage(space)
                 written = build.publish(space, run.pipeline)
                 tenure.allowance.check()
-                if run.dry_run:
-                    raise psycopg.Rollback
-                # In the same transaction, so that a run which is tried again knows whether it has published.
-                tenure.fence(space.tx)
-                runs.note_published(space.tx, run, written)
+                if not run.dry_run:
+                    # In the same transaction, so that a run which is tried again knows whether it has published.
+                    tenure.fence(space.tx)
+                    runs.note_published(space.tx, run, written)
     except Failed as failed:
         with tenure.transaction() as tx:
             progress.record(tx, run.id, failed.name, "failed", str(failed), log=[str(failed), "no table was changed"])

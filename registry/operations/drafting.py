@@ -129,10 +129,9 @@ def sample(
         allowance, build = Allowance(db.settings, declaration.limits, at_most=_SECONDS), Build(needed)
         with connections(db, allowance) as remotes:
             build.extract(remotes, most=REMOTE_ROWS)
-            with workspace.opened(db, allowance, needed.reads) as space:
+            with workspace.opened(db, allowance, needed.reads, is_dry=True) as space:
                 build.stage(space, most_of_last=SAMPLE_ROWS)
                 rows = {node.name: space.texts(build.staged[node.name], SAMPLE_ROWS) for node in shown}
-                raise psycopg.Rollback
     except Invalid as invalid:
         raise complaint_about(name, invalid, "fix the declaration before previewing") from None
     cut = {node.name for node in needed.nodes if node.connection and build.staged[node.name].rows == REMOTE_ROWS}

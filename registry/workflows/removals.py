@@ -65,10 +65,9 @@ def find(db: Database, declaration: SqlPipeline, values: Mapping[str, str]) -> l
     try:
         with connections(db, allowance) as remotes:
             build.extract(remotes)
-            with workspace.opened(db, allowance, needed.reads) as space:
+            with workspace.opened(db, allowance, needed.reads, is_dry=True) as space:
                 build.stage(space)
                 found = [_count(space, node, build.staged[node.name]) for node in nodes]
-                raise psycopg.Rollback
     except (RowmillError, psycopg.DataError, psycopg.ProgrammingError) as error:
         cause = explain(error) if isinstance(error, psycopg.Error) else str(error)
         return [Removal(node, None, cause) for node in nodes]

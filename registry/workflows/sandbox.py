@@ -40,9 +40,7 @@ def _state(tx: Transaction, suffix: Suffix) -> _State:
 
 
 def make_roles(tx: Transaction) -> str | None:
-    """Make the roles and their functions. Returns what a superuser must run, if this role may not make roles."""
-    with tx.patiently():
-        tx.run(sql("take_turn"))
+    """Returns what a superuser must run, if this role may not."""
     statements = []
     for state in (_state(tx, suffix) for suffix in SUFFIXES):
         statements += [f"CREATE ROLE {quoted(state.role)} NOLOGIN;"] * (not state.exists)
@@ -52,9 +50,6 @@ def make_roles(tx: Transaction) -> str | None:
             tx.script(" ".join(statements))
     except (psycopg.errors.InsufficientPrivilege, psycopg.errors.UniqueViolation):
         return f"SQL pipelines and jobs need roles of their own; have a superuser run: {' '.join(statements)}"
-    for suffix in SUFFIXES:
-        if not (state := _state(tx, suffix)).has_function:
-            tx.script(sql.script("function", function=f"rowmill.as_{suffix}", role=quoted(state.role)))
     return None
 
 
@@ -66,15 +61,19 @@ def dismiss(tx: Transaction) -> None:
 
 class Sandbox:
     def __init__(self, tx: Transaction, suffix: Suffix = "sql") -> None:
-        """The function is made again if the role came after `migrate`, or a restore has given it another owner."""
+        """The function is made on first use, and again if a restore has given it another owner."""
         state, self.function = _state(tx, suffix), f"rowmill.as_{suffix}"
         self.role, self._name = quoted(state.role), state.role
         # By the names that the SQL knows them by.
         self.admitted: dict[TableName, Facts] = {}
         if state.is_too_strong:
             raise RowmillError(f"the role {state.role} runs users' SQL, so it must have no right on the schema rowmill")
-        if not state.has_function and (advice := make_roles(tx)):
-            raise RowmillError(advice)
+        if not state.has_function:
+            with tx.patiently():
+                tx.run(sql("take_turn"))
+            if advice := make_roles(tx):
+                raise RowmillError(advice)
+            tx.script(sql.script("function", function=self.function, role=self.role))
 
     def admit(self, tx: Transaction, names: Iterable[TableName]) -> list[Facts]:
         """Let this sandbox's SQL read these tables. One that is not found is left for PostgreSQL to complain of."""

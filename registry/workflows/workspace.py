@@ -1,6 +1,6 @@
 """One transaction in which users' SELECTs and rows from outside become temporary tables."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -176,21 +176,32 @@ def definitions(columns: Mapping[str, str]) -> str:
 
 @contextmanager
 def opened(
-    db: Database, allowance: Allowance, reads: Iterable[TableName] | None = None, suffix: Suffix = "sql"
+    db: Database,
+    allowance: Allowance,
+    reads: Collection[TableName] | None = None,
+    suffix: Suffix = "sql",
+    *,
+    is_dry: bool = False,
 ) -> Iterator[Workspace]:
-    """Users' SQL may run in it if `reads` is given. Raise psycopg.Rollback to keep nothing."""
+    """Users' SQL may run in it if `reads` is given. A dry one keeps nothing, not even the sandbox's function."""
     sandbox, lockable = None, []
     if reads is not None:
         with db.transaction() as tx:
             sandbox = Sandbox(tx, suffix)
             lockable = [facts.table.sql for facts in sandbox.admit(tx, reads) if facts.kind in "rpv"]
+            if is_dry:
+                raise psycopg.Rollback
     with db.transaction(bulk=True) as tx, allowance.interruptible(tx.connection.cancel_safe):
         # To an older snapshot, a table that is truncated meanwhile looks empty. So the locks come first.
         first = ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
         tx.script(";".join(first + [f"LOCK {listed(lockable)} IN ACCESS SHARE MODE"] * bool(lockable)))
         workspace = Workspace(db, tx, allowance, suffix)
-        if sandbox:
+        if is_dry:
+            workspace.sandbox.admit(tx, reads or ())
+        elif sandbox:
             workspace.sandbox = sandbox
         workspace.settle_in()
         yield workspace
+        if is_dry:
+            raise psycopg.Rollback
         tx.script("DISCARD TEMP")

@@ -2,7 +2,7 @@
 
 import psycopg
 import pytest
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict
 
 from registry.steps.cursor_reads import SMALL_TABLE_ROWS
 from tests.harness import step, until
@@ -72,8 +72,7 @@ def test_a_failed_run_keeps_the_position(reading):
 @pytest.mark.system
 def test_a_login_that_cannot_see_other_sessions_does_not_pass_them(new_site, outside):
     outside.sql("CREATE ROLE blind LOGIN PASSWORD 'blind' IN ROLE pg_read_all_data")
-    url = make_conninfo(outside.database_url)
-    options = psycopg.conninfo.conninfo_to_dict(url)
+    options = conninfo_to_dict(outside.database_url)
     url = f"postgresql://blind:blind@{options['host']}:{options['port']}/{options['dbname']}"
     site = new_site(connections={"shop": {"url": url}})
     site.start()

@@ -83,11 +83,13 @@ def test_looking_and_reading_leave_the_catalog_as_it_was(site):
     assert drafting.outline(site.db, flow.written).problems == []
     diffing.diff(site.db, drafts)
     flow.run(dry_run=True)
+    assert catalog(site) == before
+
     flow.deploy()
-    flow.beside(
-        "job", steps=[READ, KEEP, change("DELETE FROM @kept k USING @people p WHERE p.id = k.id")]
-    ).apply().run()
-    assert (catalog(site), flow.rows("@copy"), flow.rows("@kept")) == (before, [(1, "Ann"), (2, "Bob")], [])
+    delete = change("DELETE FROM @kept k USING @people p WHERE p.id = k.id")
+    flow.beside("job", steps=[READ, KEEP, delete]).apply().run()
+    assert (flow.rows("@copy"), flow.rows("@kept")) == ([(1, "Ann"), (2, "Bob")], [])
+    assert {name for name, _ in set(catalog(site)) - set(before)} <= {"rowmill"}
 
 
 def test_a_job_writes_only_the_tables_that_it_declares(site):

@@ -16,14 +16,14 @@ DECLARE
     writer oid := (SELECT oid FROM pg_roles WHERE rolname = prefix || '_dml');
     revocation text;
 BEGIN
-    CREATE TEMP VIEW held AS
+    CREATE VIEW rowmill.held AS
     SELECT c.oid AS relation, relname, relnamespace, grantee, array_agg(privilege_type) AS rights,
            bool_and(grantor = relowner) AND pg_has_role(relowner, 'USAGE') AS is_revocable
     FROM pg_class c, aclexplode(relacl) GROUP BY c.oid, relname, relnamespace, relowner, grantee;
 
     FOR revocation IN
         SELECT concat('REVOKE INSERT, UPDATE, DELETE ON ', relation::regclass, ' FROM ', grantee::regrole)
-        FROM held JOIN pg_namespace n ON n.oid = relnamespace
+        FROM rowmill.held JOIN pg_namespace n ON n.oid = relnamespace
         JOIN rowmill.outputs o ON o.name = concat('"', replace(nspname, '"', '""'), '"."', replace(relname, '"', '""'), '"')
         LEFT JOIN rowmill.pipelines p ON p.name = o.pipeline
         WHERE grantee = writer AND is_revocable AND rights @> ARRAY['INSERT', 'UPDATE', 'DELETE']
@@ -38,7 +38,7 @@ BEGIN
 
     -- A function or a security_invoker view reads with the role's own rights, also where no pipeline names the table.
     FOR revocation IN
-        SELECT concat('REVOKE SELECT ON ', relation::regclass, ' FROM ', grantee::regrole) FROM held
+        SELECT concat('REVOKE SELECT ON ', relation::regclass, ' FROM ', grantee::regrole) FROM rowmill.held
         WHERE grantee IN (reader, writer) AND is_revocable AND rights = ARRAY['SELECT']
           AND NOT EXISTS (
               SELECT FROM pg_proc f JOIN pg_language l ON l.oid = prolang
@@ -62,11 +62,11 @@ BEGIN
         FROM pg_namespace n, aclexplode(nspacl) a
         WHERE a.grantee IN (reader, writer) AND privilege_type = 'USAGE' AND grantor = nspowner
           AND pg_has_role(nspowner, 'USAGE')
-          AND NOT EXISTS (SELECT FROM held WHERE relnamespace = n.oid AND held.grantee = a.grantee)
+          AND NOT EXISTS (SELECT FROM rowmill.held WHERE relnamespace = n.oid AND held.grantee = a.grantee)
           AND NOT EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid)
           AND NOT EXISTS (SELECT FROM pg_type WHERE typnamespace = n.oid AND typtype IN ('d', 'e', 'r'))
     LOOP
         EXECUTE revocation;
     END LOOP;
-    DROP VIEW held;
+    DROP VIEW rowmill.held;
 END $$;
