@@ -18,6 +18,7 @@ from registry.money import budgets
 from registry.operations import trends
 from registry.schema import require_current
 from registry.sql import Statements
+from registry.unreadable import UnreadableCheck
 from registry.workflows import datasets
 
 sql = Statements(__file__)
@@ -35,6 +36,7 @@ class Chores:
         self._answer_expiry = AnswerExpiry(db)
         self._every: dict[Callable[[], bool | None], float] = {
             self.check_catalog: db.settings.catalog_seconds,
+            self.hold_unreadable: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
             self.check_targets: db.settings.catalog_seconds,
             self.release_answers: db.settings.catalog_seconds,
@@ -48,6 +50,7 @@ class Chores:
         self._due = dict.fromkeys(self._every, 0.0)
         self._stopping = threading.Event()
         self._out_of_date: list[int] = []
+        self._unreadable = UnreadableCheck()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="chores", daemon=True).start()
@@ -82,6 +85,10 @@ class Chores:
     def check_catalog(self) -> None:
         with self._db.transaction(bulk=True) as tx:
             self._out_of_date = watch.out_of_date(tx)
+
+    def hold_unreadable(self) -> None:
+        with self._db.transaction(bulk=True) as tx:
+            self._unreadable.run(tx)
 
     def bound_logs(self) -> None:
         with self._db.transaction() as tx:

@@ -166,7 +166,7 @@ def start_capture(db: Database, name: str) -> list[str]:
     try:
         watch.follow(db, pipeline.id)
     except Busy:
-        return ["an open transaction keeps the source locked; beat installs capture as soon as it ends"]
+        return ["an open transaction keeps the source locked; the fleet installs capture as soon as it ends"]
     return []
 
 

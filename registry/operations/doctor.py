@@ -105,5 +105,5 @@ def _pipeline(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterat
     if compiled.ddl:
         yield "error", f"its target, or a column of it, is gone; `rowmill enable {pipeline.name}` makes it again"
     if pipeline.started_at and not Capture(tx, pipeline.id, compiled.plan).is_intact():
-        yield "error", "its triggers are missing or switched off; a running beat installs them and compares every row"
+        yield "error", "its triggers are missing or switched off; a running fleet installs them and compares every row"
     yield from (("warning", advice) for advice in compiled.advice + missing_key(settings, compiled.plan))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from registry import pipelines
+from registry.capture import repeated_keys
 from registry.database import ROW_ERRORS, Database, Transaction, explain
 from registry.errors import RowmillError
 from registry.groups.members import GroupReader
@@ -69,6 +70,7 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
         if tx.value(sql("is_loading"), id=pipeline.id) or (history and not history.has_started):
             raise RowmillError(f"{name} is still loading or comparing its rows; run `rowmill wait {name}` first")
         try:
+            repeated_keys.require_none(tx, plan)
             for kind, key in _differences(tx, db.settings, pipeline):
                 counts[kind] += 1
                 if len(examples) < MAX_EXAMPLES:
