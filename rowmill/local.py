@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import psycopg
 
-from registry import broker, fleet, logs, schema
+from registry import broker, copies, fleet, logs, schema
 from registry.configuration import load_settings
 from registry.database import Database
 from registry.errors import Unreachable
@@ -79,7 +79,10 @@ class LocalFleet:
         logs.configure(self._settings, "supervisor")
         self._opened.enter_context(self._supervisor)
         self._opened.enter_context(self.db)
-        self._token = self._opened.enter_context(tokens.for_link(self.db, actor()))
+        with self.db.transaction() as tx:
+            # A subscriber can store no token, since its id would collide with one of the publisher's.
+            may_write = copies.separate_if_possible(tx) is None
+        self._token = self._opened.enter_context(tokens.for_link(self.db, actor())) if may_write else None
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -107,7 +110,7 @@ class LocalFleet:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
         site = f"http://[{host}]" if ":" in host else f"http://{host}"
         lines = [
-            f"  console   {site}:{self._port}/sign-in?token={self._token}",
+            f"  console   {site}:{self._port}/sign-in{f'?token={self._token}' if self._token else ''}",
             f"  metrics   {site}:{self._metrics_port}/metrics",
         ]
         if self._stack:

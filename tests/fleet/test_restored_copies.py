@@ -130,7 +130,7 @@ def test_a_copy_calls_sends_and_cancels_nothing_until_it_is_resumed(servers, out
     waiting = site.flow(steps=[{"name": "pause", "type": "wait", "duration": "1h"}, hook]).apply()
     run_id = waiting.start()
     until(lambda: waiting.show(run_id).steps and waiting.show(run_id).steps[0].state == "running")
-    scheduled = site.flow(steps=[hook], trigger={"kind": "schedule", "cron": "0 0 1 1 *"}).apply()
+    scheduled = site.flow(steps=[hook], trigger={"kind": "schedule", "cron": "0 0 0 1 1 *"}).apply()
     site.stop(*processes)
     live.insert(2)
     site.sql("UPDATE rowmill.pipelines SET next_firing_at = now() WHERE next_firing_at IS NOT NULL")
@@ -208,9 +208,8 @@ def test_pg_upgrade_makes_no_copy(new_site):
         done = subprocess.run(
             [old.bin / "pg_upgrade", "-N", "-U", "postgres", "-b", old.bin, "-d", "old/data", "-D", "new/data"],
             env={"PGPASSWORD": (old.folder / "password").read_text().strip()},
-            cwd=folder,
             capture_output=True,
-            **run_as(account_for(old.folder / "data")),
+            **run_as(account_for(old.folder / "data")) | {"cwd": folder},
         )
         assert done.returncode == 0, done.stdout
         with new:

@@ -8,11 +8,12 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
 
+from registry import publications
 from registry.capture import positions
-from registry.database import explain, is_disconnect
+from registry.database import Transaction, explain, is_disconnect
 from registry.lock_watcher import GaveWay, LockWatcher
 from registry.sql import listed, quoted
-from registry.workflows.connections.remote import COLUMNS, CONNECT_SECONDS, Remote
+from registry.workflows.connections.remote import COLUMNS, CONNECT_SECONDS, RECEIPTS, Remote
 
 # A type that only that database has, such as an enum, arrives as text.
 _TYPE = """
@@ -102,6 +103,13 @@ class Postgres(Remote):
         with self._working(), self._connection.cursor() as cursor:
             cursor.executemany(statement, rows)
             return cursor.rowcount
+
+    def is_first_delivery(self, receipt: str) -> bool:
+        with (
+            self._working(),
+            publications.refusing_additions(Transaction(self._connection), self.db.settings, RECEIPTS),
+        ):
+            return super().is_first_delivery(receipt)
 
     def columns(self) -> Sequence[Sequence[str]]:
         with self._working():
