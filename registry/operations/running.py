@@ -61,6 +61,7 @@ def start(
             parameters: dict[str, str | None] = dict.fromkeys(declaration.run_names)
         else:
             pipeline.require_enabled()
+            pipeline.require_readable()
             assert pipeline.workflow
             parameters = pipeline.workflow.parameters
             if reason := pipeline.hold_reason or (

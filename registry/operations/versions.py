@@ -192,6 +192,8 @@ def show(db: Database, name: str, *, deployed: bool = False, generation: Generat
         declaration = pipelines.version(
             tx, pipeline, pipeline.generation if deployed else generation or pipeline.working_generation
         )
+    if not isinstance(declaration, dict):
+        raise RowmillError(f"{name}: {pipelines.unreadable_reason('declaration', 'it is not a mapping')}")
     # The generation says what an edit starts from, so that saving the deployed version discards a draft.
     return {"name": name, "generation": pipeline.working_generation} | declaration
 

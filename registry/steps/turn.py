@@ -173,6 +173,7 @@ class Turn:
             if "run" not in self.note:
                 pipeline = pipelines.locked(tx, name)
                 pipeline.require_enabled()
+                pipeline.require_readable()
                 assert pipeline.workflow
                 given = runs.checked_values(
                     name, pipeline.workflow.parameters, {k: self.fill(v) for k, v in values.items()}
