@@ -65,7 +65,7 @@ class TableAccess:
             always |= {table for table in named if table.kind == "p" or table.has_heirs}
         # Only a view gets past the policies of a table that is not the job's.
         view_only = self._protected - self._own
-        widening = set(), writable, self._rights.keys()
+        widening: list[set[Facts]] = [set(), writable, set(self._rights)]
         return list(dict.fromkeys(frozenset(always | (tables - view_only)) for tables in widening))
 
     def _execute_on(self, statement: Select, direct: Collection[Facts]) -> int:
