@@ -22,6 +22,7 @@ _PACKAGES = {
     "git": "git",
     "mariadb-install-db": "mariadb-server",
     "mariadbd": "mariadb-server",
+    "openssl": "openssl",
     "pgbouncer": "pgbouncer",
     "prometheus": "prometheus",
     "promtool": "prometheus",
