@@ -52,9 +52,9 @@ class AnswerExpiry:
         return False
 
     def _run_pass(self) -> Iterator[None]:
-        with self._db.transaction() as tx:
+        with self._db.transaction(bulk=True) as tx:
             now = tx.now()
-            if not tx.value(sql("any_older"), before=now - self._retention / 2):
+            if not tx.value(sql("any_to_check"), before=now - self._retention / 2):
                 return
             pipeline_ids = tx.column(sql("model_pipelines"))
         refilling: list[str] = []

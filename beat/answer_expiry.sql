@@ -1,5 +1,5 @@
--- name: any_older
-SELECT EXISTS (SELECT FROM rowmill.answers WHERE answered_at < %(before)s);
+-- name: any_to_check
+SELECT EXISTS (SELECT FROM rowmill.answers WHERE answered_at < %(before)s AND (used_at < %(before)s OR used_at IS NULL));
 
 -- name: model_pipelines
 SELECT id FROM rowmill.pipelines WHERE provider IS NOT NULL AND started_at IS NOT NULL ORDER BY id;

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from registry import publications
 from registry.errors import RowmillError
 from registry.planning.catalog import Catalog
 from registry.sql import Statements, as_json, listed, quoted
@@ -16,9 +17,17 @@ from registry.workflows.writes import Refresh, Write, Written
 sql = Statements(__file__)
 
 
+def _fit(
+    workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh, *, is_dry: bool = False
+) -> Output:
+    tx = workspace.tx
+    with publications.refusing_additions(tx, workspace.settings, placed(tx, write.table).sql):
+        return Output(tx, pipeline, write, staged, refresh, is_dry=is_dry)
+
+
 def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh) -> Written:
     """Raises RowmillError."""
-    output = Output(workspace.tx, pipeline, write, staged, refresh)
+    output = _fit(workspace, pipeline, write, staged, refresh)
     writer = Writer(workspace, write, staged, output.name.sql, output.types)
     has_null_keys = bool(writer.null_key_columns)
     if has_null_keys:
@@ -35,7 +44,7 @@ def rehearse(workspace: Workspace, pipeline: str, write: Write, staged: Staged, 
     """For no rows. With `keep`, the table gets its columns now, so that others can be deployed on it."""
     if write.where:
         Writer(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
-    output = Output(workspace.tx, pipeline, write, staged, "no", is_dry=not keep)
+    output = _fit(workspace, pipeline, write, staged, "no", is_dry=not keep)
     if output.lacks_indexes and keep:
         output.index(has_null_keys=False)
 

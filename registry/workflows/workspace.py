@@ -56,6 +56,7 @@ class Spool:
 class Workspace:
     def __init__(self, db: Database, tx: Transaction, allowance: Allowance, suffix: Suffix = "sql") -> None:
         self.tx, self.allowance, self._suffix = tx, allowance, suffix
+        self.settings = db.settings
         self._preamble = db.preamble(bulk=True)
         self._numbers = count(1)
 

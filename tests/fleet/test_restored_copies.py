@@ -138,7 +138,7 @@ def test_a_copy_calls_sends_and_cancels_nothing_until_it_is_resumed(servers, out
 
     url = restore(servers, servers.postgres.fresh_database(f"{database_of(site)}_staging"), dump(servers, site.url))
     copy = move_to(new_site(database_url=url, **outside.settings), live, batched, waiting, scheduled)
-    untouched = "SELECT (SELECT array_agg(wake_at) FROM rowmill.runs), (SELECT array_agg(look_at) FROM rowmill.batches)"
+    untouched = f"SELECT wake_at, look_at FROM rowmill.runs r, rowmill.batches WHERE r.id = {run_id}"
     before = copy.sql(untouched)
     copy.start()
     copy.pipe(1).run()
