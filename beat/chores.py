@@ -16,6 +16,7 @@ from registry.errors import RowmillError
 from registry.ledger import cancellations, log_limits, orphans, plans, scans
 from registry.money import budgets
 from registry.operations import trends
+from registry.ownership.upkeep import Upkeep
 from registry.schema import require_current
 from registry.sql import Statements
 from registry.unreadable import UnreadableCheck
@@ -37,6 +38,7 @@ class Chores:
         self._every: dict[Callable[[], bool | None], float] = {
             self.check_catalog: db.settings.catalog_seconds,
             self.hold_unreadable: db.settings.catalog_seconds,
+            Upkeep(db).check: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
             self.check_targets: db.settings.catalog_seconds,
             self.release_answers: db.settings.catalog_seconds,

@@ -70,7 +70,19 @@ def make_roles(db: Database) -> str | None:
 
 
 def migrate(db: Database) -> bool:
-    """Bring the schema to this version, all or nothing. Returns whether anything changed."""
+    """Bring the schema to this version, and then set the owners and readers of Rowmill's tables.
+
+    Returns whether the schema changed.
+    """
+    from registry.ownership import upkeep
+
+    is_changed = _upgrade(db)
+    upkeep.after_migration(db)
+    return is_changed
+
+
+def _upgrade(db: Database) -> bool:
+    """All or nothing."""
     with db.transaction() as tx:
         version = _checked_version(tx)
         server = tx.connection.info.server_version // 10_000

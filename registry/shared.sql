@@ -123,10 +123,6 @@ ON CONFLICT (day, pipeline, provider, model, backfill) DO UPDATE SET
     reasoning_tokens = s.reasoning_tokens + excluded.reasoning_tokens,
     nanodollars = s.nanodollars + excluded.nanodollars;
 
--- name: can_hand_over
--- Whether the fleet can give the owner of the table `c` an object in the schema `n`.
-(pg_has_role(c.relowner, 'USAGE') AND has_schema_privilege(c.relowner, n.oid, 'CREATE'));
-
 -- name: function_can_write
 -- Whether the trigger function `f` has the rights without which it does nothing.
 (f.prosecdef AND has_schema_privilege(f.proowner, 'rowmill', 'USAGE')

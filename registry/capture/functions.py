@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from registry.database import Transaction
 from registry.errors import RowmillError
+from registry.ownership import owners, roles
 from registry.sql import Statements, listed, literal, quoted
 
 sql = Statements(__file__)
@@ -28,6 +29,9 @@ class _Home(Struct, frozen=True):
     table_name: str
     schema: str
     owner: str
+    # Whether that owner may create functions in that schema, and may use the schema rowmill.
+    is_direct: bool
+    may_use_rowmill: bool
 
 
 class Installed(Struct, frozen=True):
@@ -83,7 +87,7 @@ class TriggerFunction:
     ) -> None:
         self.name, self._pipeline_id, self._writes = name, pipeline_id, writes
         self._settings = dict(settings or {})
-        self._home = home = tx.one(_Home, sql("home"), table=table)
+        self._home = home = tx.one(_Home, sql("home", **roles.PIECES), table=table)
         # What a trigger names after EXECUTE FUNCTION.
         self.reference = _reference(home.schema, name)
         self._source = sql.script(
@@ -123,18 +127,17 @@ def _change_owner(name: str, home: _Home, found: Installed | None) -> list[str]:
     if found and found.owner == home.owner and found.can_write:
         return []
     owner = quoted(home.owner)
-    return [
-        f"GRANT USAGE ON SCHEMA rowmill TO {owner}",
-        f"GRANT INSERT ON {view_of(name)} TO {owner}",
-        f"ALTER FUNCTION {_reference(home.schema, name)} OWNER TO {owner}",
-    ]
+    grants = [f"GRANT INSERT ON {view_of(name)} TO {owner}"]
+    if not home.may_use_rowmill:
+        grants.append(f"GRANT USAGE ON SCHEMA rowmill TO {owner}")
+    return grants + owners.statements("FUNCTION", home.schema, f"{name}()", home.owner, is_direct=home.is_direct)
 
 
 def follow_owners(tx: Transaction, pipeline_id: int) -> None:
     """Hand each of the pipeline's functions to its table's present owner. The triggers are not touched."""
     for found in installed(tx, pipeline_id).values():
         if found.table_id and found.can_write:
-            home = tx.one(_Home, sql("home"), table=str(found.table_id))
+            home = tx.one(_Home, sql("home", **roles.PIECES), table=str(found.table_id))
             if statements := _change_schema(found, home) + _change_owner(found.name, home, found):
                 tx.script(";".join(statements))
 

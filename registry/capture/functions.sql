@@ -1,11 +1,12 @@
 -- name: home
--- A role can be given a function only in a schema where it may create one. Failing that, the fleet keeps the function.
+-- Where the fleet cannot give the function away it keeps it, and where it may create none it uses its own schema.
 SELECT c.oid::bigint AS table_id, n.nspname AS table_schema, c.relname AS table_name,
        CASE WHEN has_schema_privilege(n.oid, 'CREATE') THEN n.nspname ELSE 'rowmill' END AS schema,
-       pg_get_userbyid(
-           CASE WHEN {can_hand_over} THEN c.relowner ELSE (SELECT nspowner FROM pg_namespace WHERE nspname = 'rowmill') END
-       ) AS owner
-FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = %(table)s::regclass;
+       CASE WHEN {can_hand_over} THEN r.rolname ELSE current_user END AS owner,
+       has_schema_privilege(r.oid, n.oid, 'CREATE') OR NOT {can_hand_over} AS is_direct,
+       has_schema_privilege(r.oid, 'rowmill', 'USAGE') OR NOT {can_hand_over} AS may_use_rowmill
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_roles r ON r.oid = c.relowner
+WHERE c.oid = %(table)s::regclass;
 
 -- name: installed
 -- Of two with one name, the later is used.

@@ -10,6 +10,7 @@ from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem
 from registry.ledger import plans, walks
+from registry.ownership import created_tables
 from registry.pipelines import Pipeline
 from registry.planning import dependencies
 from registry.planning.catalog import Catalog
@@ -76,6 +77,8 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
             log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": reason})
         pipelines.update(tx, pipeline_id, hold_reason=reason, contract_digest=contract, storage_digest=storage)
         return None
+    if isinstance(plan, Plan):
+        created_tables.protect_target(tx, pipeline_id, plan)
     if isinstance(plan, Plan) and dependencies.record(tx, pipeline_id, plan.dependencies):
         # The digests did not cover these yet.
         pipelines.update(tx, pipeline_id, contract_digest=None)

@@ -10,6 +10,7 @@ from registry.database import Transaction, explain
 from registry.groups import readiness
 from registry.ledger import chunks
 from registry.ledger.outcomes import FOREIGN_ROW, Dead, Defer, Keep, Leave, Outcome, Remove, Wait, Write
+from registry.ownership import owners
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.plan import Plan
@@ -79,7 +80,8 @@ class Settler:
         if not (writes or removes or confirmed):
             return list(outcomes)
         # A deferred constraint would otherwise fail the whole batch when it commits.
-        tx.script(f"SET CONSTRAINTS ALL IMMEDIATE; {as_own_write(self._pipeline.id)}")
+        first = ["SET CONSTRAINTS ALL IMMEDIATE", as_own_write(self._pipeline.id)]
+        owners.lock_for_writing(tx, self._pipeline.deployed.target, first)
         if confirmed:
             # Otherwise they would count as stale for ever. One that the target refuses is right all the same.
             tx.isolating(confirmed, restamp)

@@ -16,6 +16,7 @@ from registry.money import budgets
 from registry.money.costs import Tariff
 from registry.operations import audit
 from registry.operations.versions import require_free
+from registry.ownership import backups, created_tables
 from registry.pipelines import Pipeline
 from registry.planning import grains
 from registry.planning.compiler import Compiled, compile_plan
@@ -55,6 +56,8 @@ def deploy_version(
         except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
             raise Invalid([Problem(("target",), explain(error))]) from None
         _refill_lost_columns(tx, pipeline, compiled)
+    created_tables.protect_target(tx, pipeline.id, plan, is_new=compiled.tables.target is None)
+    backups.update_grants(tx)
     if earlier and plan.calls_a_model and earlier.recipe != plan.recipe:
         pause_backfills(tx, pipeline, "the declaration changed while it ran")
     if earlier and earlier.target != plan.target:
@@ -114,6 +117,7 @@ def deploy_workflow(
     if (generation, checked.workflow) != (pipeline.generation, pipeline.workflow):
         deployed = workflows.install(tx, pipeline, checked.workflow, generation)
         _refuse_loop(tx, deployed)
+        backups.update_grants(tx)
     if generation != pipeline.generation:
         _note_deployed(tx, actor, deployed)
     return deployed, checked.notes

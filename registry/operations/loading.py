@@ -22,6 +22,7 @@ from registry.files.reading import Progress, Reading
 from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import audit
 from registry.operations.arguments import table_named
+from registry.ownership import created_tables
 from registry.planning.catalog import Catalog, Table
 from registry.sql import listed, literal, quoted
 from registry.workflows import outputs
@@ -68,6 +69,7 @@ def load(
                 loaded = _into_existing(db, tx, reading, existing, key, mode, progress)
             else:
                 loaded = _into_new(tx, reading, name, list(key), progress)
+                created_tables.hand_over_loaded(tx, name)
             audit.record(tx, actor, None, "load", table=loaded.table, rows=loaded.rows)
     except (psycopg.DataError, psycopg.IntegrityError) as error:
         where = error.diag.message_detail or (error.diag.context or "").partition(", ")[2].replace("line", "row", 1)

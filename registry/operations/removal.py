@@ -9,6 +9,7 @@ from registry.database import Database, Transaction
 from registry.errors import RowmillError
 from registry.ledger import leases, plans
 from registry.operations import audit
+from registry.ownership import created_tables, row_security
 from registry.schema import stored_version
 from registry.workflows import sandbox
 
@@ -28,6 +29,7 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
         transit.hasten(tx, pipeline.id)
         tx.run("DELETE FROM rowmill.pipelines WHERE id = %(id)s", id=pipeline.id)
         audit.record(tx, actor, name, "delete", generation=pipeline.generation)
+        created_tables.release(tx, pipeline)
         triggers.remove(tx, pipeline.id)
         return pipeline.id
 
@@ -48,6 +50,7 @@ def uninstall(db: Database, actor: str) -> list[str]:
     # One source at a time: dropping the schema at once would hold each one's lock while it waits for the next.
     for name in names:
         delete(db, actor, name)
+    db.insist(row_security.remove_all, bulk=True)
     db.insist(sandbox.dismiss, bulk=True)
     db.insist(lambda tx: tx.script("DROP SCHEMA rowmill CASCADE"), bulk=True)
     return names

@@ -82,6 +82,8 @@ class Facts(Struct, frozen=True):
     owned: bool
     writable: bool
     readable: bool
+    # Whether Rowmill created it.
+    is_created: bool
     has_policies: bool
     hides_rows: bool
     has_heirs: bool

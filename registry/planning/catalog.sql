@@ -5,6 +5,7 @@ SELECT c.oid::bigint, n.nspname AS schema, c.relname AS name, c.relkind::text AS
        pg_has_role(c.relowner, 'USAGE') AS owned,
        has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'INSERT')
            AND has_table_privilege(c.oid, 'UPDATE') AND has_table_privilege(c.oid, 'DELETE') AS writable,
+       rowmill.is_created(c.oid),
        c.relrowsecurity AS has_policies,
        has_table_privilege(c.oid, 'SELECT') AS readable,
        row_security_active(c.oid) AS hides_rows,

@@ -206,8 +206,12 @@ class _Compiler:
 
     def _advice(self, plan: Plan) -> list[str]:
         target, recipe, advice = self.tables.target, plan.recipe, []
-        if self.source.facts.has_policies and not (target and target.facts.has_policies):
-            advice.append(f"{self.tables.target_name} does not inherit the row-level security of {self.source.name}")
+        is_open = target and not (target.facts.has_policies or target.facts.is_created)
+        if self.source.facts.has_policies and is_open:
+            advice.append(
+                f"{self.tables.target_name} does not inherit the row-level security of {self.source.name},"
+                " because Rowmill did not create it; give it policies of its own"
+            )
         advice += targets.overruled_types(self.catalog, self.tables, self.declaration.transform.outputs)
 
         wanted: list[tuple[str, list[str]]] = []

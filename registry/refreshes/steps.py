@@ -13,6 +13,7 @@ from registry.ledger import chunks, leases, scans, walks
 from registry.ledger.chunks import Row
 from registry.ledger.leases import Lease
 from registry.ledger.outcomes import Leave, Outcome, Remove, Write
+from registry.ownership import owners
 from registry.pipelines import Pipeline
 from registry.planning.plan import Formulas, Grouping, Rollup
 from registry.refreshes.formulas import Writer, is_unskipped
@@ -80,7 +81,10 @@ def _guarded(
         # To an older snapshot, a table that is truncated meanwhile looks empty.
         statements.append(f"LOCK {listed([*plan.tables_with_triggers, plan.target])} IN ACCESS SHARE MODE")
     with db.transaction() as tx:
-        tx.script(";".join(statements))
+        if plan.calls_a_model:
+            tx.script(";".join(statements))
+        else:
+            owners.lock_for_writing(tx, plan.target, statements)
         if not leases.fence(tx, [lease]) or not watch.is_current(tx, pipeline):
             raise Overtaken
         yield tx

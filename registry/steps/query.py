@@ -5,11 +5,12 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from registry.declarations.names import TableName
 from registry.declarations.workflows import Word
 from registry.errors import Location
 from registry.planning import dependencies
 from registry.planning.catalog import Catalog
-from registry.steps.step import InputStep, Query, Rows
+from registry.steps.step import InputStep, Query, Rows, tables_in
 from registry.steps.turn import Turn
 
 _CLOCK = re.compile(r"\b(current_\w+|localtime\w*|now|today|tomorrow|yesterday|tablesample)\b", re.IGNORECASE)
@@ -24,6 +25,9 @@ class RunQuery(InputStep):
 
     def takes(self) -> dict[Location, str]:
         return super().takes() | {("inputs", name): rows for name, rows in self.inputs.items()}
+
+    def tables_read(self) -> list[TableName]:
+        return tables_in(self.sql, self.inputs | self.data)
 
     def run(self, turn: Turn) -> None:
         inputs, select = self.inputs | self.data, turn.select(self.sql)

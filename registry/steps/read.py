@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from registry.declarations.names import TableName
 from registry.declarations.texts import Table
-from registry.steps.step import Step, without_values
+from registry.steps.step import Step, tables_in, without_values
 from registry.steps.turn import Turn
 from registry.workflows import selects
 
@@ -28,6 +28,9 @@ class Read(Step):
 
     def reads(self) -> list[str]:
         return [self.table]
+
+    def tables_read(self) -> list[TableName]:
+        return tables_in(self._sql)
 
     def run(self, turn: Turn) -> None:
         with turn.querying(self._sql) as (space, staged):

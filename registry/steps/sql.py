@@ -4,10 +4,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from registry.declarations.names import TableName
 from registry.errors import Invalid, RowmillError, counted
-from registry.steps.step import InputStep, without_values
+from registry.ownership import created_tables, lineage
+from registry.steps.step import InputStep, tables_in, without_values
 from registry.steps.turn import Turn
-from registry.workflows import lexing, selects, workspace
+from registry.workflows import lexing, outputs, selects, workspace
 from registry.workflows.table_access import TableAccess
 
 MAX_STATEMENTS = 50
@@ -35,11 +37,19 @@ class RunSql(InputStep):
     def accumulates(self) -> bool:
         return True
 
+    def tables_read(self) -> list[TableName]:
+        return [table for text in _statements(self.sql) for table in tables_in(text, self.data, may_write=True)]
+
     def run(self, turn: Turn) -> None:
         statements = [turn.select(statement, may_write=True) for statement in _statements(self.sql)]
         lent = turn.tables(self.data)
         reads = {table for statement in statements for table in statement.tables} - lent.keys()
         with workspace.opened(turn.db, turn.allowance, reads, "dml") as space:
+            own = {outputs.placed(space.tx, table) for table in turn.job.writes()}
+            for table in sorted(own & {facts.table for facts in space.sandbox.admitted.values()}):
+                created_tables.protect_output(space.tx, table, lineage.of_steps(space.tx, turn.job, [self]))
+            # That may have given one of them row-level security.
+            space.sandbox.admit(space.tx, reads)
             access = TableAccess(space, turn.run.pipeline, turn.job.writes(), inputs=lent)
             written = 0
             for number, statement in enumerate(statements, 1):

@@ -1,5 +1,6 @@
 """What every step declares, and what a kind of step tells of itself."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field, field_validator
@@ -21,6 +22,12 @@ When = Literal["succeeded", "failed", "always"]
 
 def without_values(text: str) -> str:
     return templates.fill_sql(text, dict.fromkeys(templates.names_in(text)))
+
+
+def tables_in(text: str, besides: Collection[str] = (), *, may_write: bool = False) -> list[TableName]:
+    """The tables that a statement names. `besides` are the names under which it reads earlier steps' rows."""
+    tables = selects.parsed(without_values(text), (), None, may_write=may_write).tables
+    return [table for table in tables if table.schema or table.name not in besides]
 
 
 def _is_a_select(text: str) -> str:
@@ -92,6 +99,10 @@ class Step(Document):
 
     def reads(self) -> list[str]:
         """Tables, for lineage."""
+        return []
+
+    def tables_read(self) -> list[TableName]:
+        """The tables of this database whose rows it can hand on or write."""
         return []
 
     def writes(self) -> list[TableName]:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from registry.declarations.names import TableName
 from registry.declarations.texts import Columns, Table
+from registry.ownership import lineage
 from registry.steps.replays import table_identity
 from registry.steps.step import RowsStep
 from registry.steps.turn import Turn
@@ -34,7 +35,7 @@ class _TableStep(RowsStep):
             written = publish(
                 space,
                 turn.run.pipeline,
-                replace(write, types_may_waver=True),
+                replace(write, types_may_waver=True, sources=lineage.of_steps(space.tx, turn.job, [self])),
                 staged,
                 "columns" if turn.run.full_refresh else "no",
             )

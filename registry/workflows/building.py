@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import psycopg
 
@@ -14,7 +15,7 @@ from registry.workflows.graphs import Graph, Node
 from registry.workflows.outputs import NeedsFullRefresh
 from registry.workflows.publishing import after_merge, publish, rehearse
 from registry.workflows.workspace import CLASHES, Spool, Staged, Workspace
-from registry.workflows.writes import Refresh, Written
+from registry.workflows.writes import Refresh, Write, Written
 
 _LOCK_ATTEMPTS = 25
 
@@ -91,16 +92,19 @@ class Build:
             self.staged[node.name] = staged
             self._ended(node, staged)
 
-    def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> Written:
+    def _write_of(self, node: Node) -> Write:
         assert node.write
+        return replace(node.write, sources=self._graph.up_to([node.name]).reads)
+
+    def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> Written:
         with _blaming(node):
-            return publish(workspace, pipeline, node.write, self.staged[node.name], self._refresh)
+            return publish(workspace, pipeline, self._write_of(node), self.staged[node.name], self._refresh)
 
     def rehearse_one(self, workspace: Workspace, pipeline: str, node: Node, *, keep: bool) -> None:
         """Check that its table could take it. With `keep`, a table that is missing is made."""
         if node.write and not node.write.is_dynamic:
             with _blaming(node), workspace.tx.savepoint():
-                rehearse(workspace, pipeline, node.write, self.staged[node.name], keep=keep)
+                rehearse(workspace, pipeline, self._write_of(node), self.staged[node.name], keep=keep)
 
     def publish(self, workspace: Workspace, pipeline: str) -> dict[str, Written]:
         """While it waits for one table it gives up all the others, so that it is never part of a deadlock."""

@@ -7,6 +7,7 @@ import psycopg
 from msgspec import Struct
 
 from registry.database import Database, Transaction
+from registry.ownership import backups
 from registry.planning.catalog import Catalog
 from registry.sql import Statements, listed, literal, quoted
 from registry.workflows.progress import Data
@@ -33,6 +34,7 @@ def keep(tx: Transaction, run_id: int, query: str) -> Data:
     """The rows of a query of Rowmill's own, with a digest that does not depend on their order."""
     table = f"rowmill.data_{tx.value(sql('register'), run=run_id)}"
     _create(tx, table, query)
+    backups.grant_new_table(tx, table)
     ((rows, digest),) = tx.tuples(sql("digest", table=table))
     return Data(table, rows, digest)
 
@@ -85,6 +87,8 @@ def sweep(db: Database) -> None:
         unused = tx.column(sql("unused"))
     for dataset_id in unused:
         with suppress(psycopg.errors.LockNotAvailable), db.transaction() as tx:
+            if tx.value(sql("is_being_dumped")):
+                return
             tx.script(
                 f"DROP TABLE IF EXISTS rowmill.data_{dataset_id}; DELETE FROM rowmill.datasets WHERE id = {dataset_id}"
             )

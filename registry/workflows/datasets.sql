@@ -19,3 +19,7 @@ WITH in_use AS (
 )
 SELECT id FROM rowmill.datasets d WHERE NOT EXISTS (SELECT FROM in_use WHERE name = 'rowmill.data_' || d.id)
   AND NOT EXISTS (SELECT FROM rowmill.runs WHERE id = d.run_id AND finished_at IS NULL);
+
+-- name: is_being_dumped
+-- pg_dump lists the tables before it locks them, and fails if one is dropped in between.
+SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_dump');

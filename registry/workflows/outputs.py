@@ -5,6 +5,7 @@ from msgspec import Struct
 from registry.database import Transaction
 from registry.declarations.names import TableName
 from registry.errors import RowmillError, suggest
+from registry.ownership import created_tables, owners
 from registry.planning.catalog import Catalog, Table
 from registry.planning.plan import key_index
 from registry.planning.widening import holds
@@ -91,12 +92,18 @@ class Output:
         self._has_required_key = any(
             table and name in table.attributes and table.attributes[name].not_null for name in self._key_columns
         )
+        if table and not is_dry:
+            owners.lock_for_writing(tx, self.name.sql)
         if table is None:
             tx.script(f"CREATE TABLE {self.name.sql} ({definitions(self.types)}, {_MARKING})")
         elif (changes := self._changes(table, owned, refresh)) and not is_dry:
             if self.is_empty:
                 self.rows_removed = tx.run(verbatim(f"DELETE FROM {self.name.sql}"))
             tx.script(f"ALTER TABLE {self.name.sql} {listed(changes)}")
+        if not is_dry:
+            created_tables.protect_output(
+                tx, self.name, write.sources, is_new=table is None, is_emptied=self.is_rebuilt
+            )
         if (owned.columns, owned.key) != (list(staged.columns), list(write.key)):
             key = None if table and owned.key is None else list(write.key)
             tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)

@@ -30,6 +30,8 @@ class Write:
     is_dynamic: bool = False
     # A file's types are judged by its values, so those of the next file may differ.
     types_may_waver: bool = False
+    # The tables of this database that its rows come from.
+    sources: Sequence[TableName] = ()
 
     @property
     def gives_every_row(self) -> bool:

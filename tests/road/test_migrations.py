@@ -143,12 +143,11 @@ def test_row_level_security_holds_the_pipeline_and_the_application_needs_no_gran
     pipe.sql("ALTER TABLE {source} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
     admin.sql(pipe.fill("UPDATE {source} SET body = 'hidden ' || id"))
     assert "row-level security" in held_reason(pipe)
-    assert len(pipe.written) == 5
+    assert admin.value(pipe.fill("SELECT count(*) FROM {target}")) == 5
 
     pipe.sql("ALTER TABLE {source} NO FORCE ROW LEVEL SECURITY")
     until(lambda: pipe.status.status == "running")
     pipe.wait().assert_exact()
-    assert "does not inherit the row-level security" in site.cli("doctor").stdout
 
 
 def test_capture_uses_nothing_from_the_writers_search_path(fleet):

@@ -11,10 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psycopg
-
 from rowmill.processes import kill_group, spawn
 from tests.harness import until
+from tests.harness.applications import run_sql
 from tests.harness.sites import QUICK, ROWMILL, crashes_in, toml_text
 
 ROOT = Path(__file__).parents[2]
@@ -110,17 +109,11 @@ class Installation:
 
     def sql(self, statement):
         """Run SQL as the application."""
-        return _run(self.application_url or self.fleet_url, statement)
+        return run_sql(self.application_url or self.fleet_url, statement)
 
     def fleet_sql(self, statement):
         """Run SQL as the fleet's role, which can read the targets and the schema rowmill in every release."""
-        return _run(self.fleet_url, statement)
+        return run_sql(self.fleet_url, statement)
 
     def crashes(self):
         return crashes_in(self.log)
-
-
-def _run(url, statement):
-    with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None

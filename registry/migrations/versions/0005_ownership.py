@@ -1,4 +1,4 @@
-"""See the SQL file of the same name."""
+"""Mark the tables that Rowmill created, and record what they are built from."""
 
 from pathlib import Path
 

@@ -1,0 +1,1 @@
+"""Who owns the tables that Rowmill creates, and who may read them."""

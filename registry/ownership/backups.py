@@ -1,0 +1,42 @@
+"""Letting the application's owner read the schema rowmill, without which its pg_dump fails.
+
+Rowmill's tables hold keys, values and answers from every source. So an owner may read them only while it can read
+every table that the fleet can. One that cannot could not dump the whole database anyway.
+
+Default privileges are not used, because a dump that holds them can be restored only by the fleet's role.
+"""
+
+from collections.abc import Sequence
+
+from registry.database import Transaction
+from registry.ownership import roles
+from registry.sql import Statements
+
+sql = Statements(__file__)
+
+
+def application_tables(tx: Transaction) -> list[int]:
+    return tx.column(sql("application_tables", **roles.PIECES))
+
+
+def update_grants(tx: Transaction) -> None:
+    """Grant and revoke on the whole schema. It changes nothing where all is in order."""
+    readers = tx.column(sql("readers", **roles.PIECES), tables=application_tables(tx))
+    _apply(tx, tx.column(sql("schema_grants"), readers=readers) + _table_statements(tx, readers, None))
+
+
+def grant_new_table(tx: Transaction, table: str) -> None:
+    """Give a new table in the schema the grants that the others have."""
+    tx.script(";".join(_table_statements(tx, tx.column(sql("present_readers", **roles.PIECES)), table)))
+
+
+def _table_statements(tx: Transaction, readers: Sequence[int], table: str | None) -> list[str]:
+    return tx.column(sql("table_grants", **roles.PIECES), readers=readers, table=table)
+
+
+def _apply(tx: Transaction, statements: Sequence[str]) -> None:
+    if statements:
+        # Of two sessions that grant on one object at once, PostgreSQL fails the second.
+        with tx.patiently():
+            tx.run(sql("take_turn"))
+        tx.script(";".join(statements))

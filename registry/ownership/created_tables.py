@@ -1,0 +1,83 @@
+"""Giving a table that Rowmill created its owner and its row-level security, for each kind of table."""
+
+from collections.abc import Iterable, Iterator
+
+from registry.database import Transaction
+from registry.declarations.names import TableName
+from registry.ownership import owners, row_security, sources
+from registry.ownership.row_security import RowSource
+from registry.pipelines import Pipeline
+from registry.planning.catalog import Catalog
+from registry.planning.plan import Join, Plan
+from registry.sql import Statements
+
+sql = Statements(__file__)
+
+
+def protect_target(tx: Transaction, pipeline_id: int, plan: Plan, *, is_new: bool = False) -> None:
+    """A target that Rowmill did not create is left as it is."""
+    table, found = TableName.parse(plan.target), sources.find(tx, map(TableName.parse, plan.inputs))
+    if is_new:
+        owners.mark_target(tx, plan.target)
+    rows = None
+    if found.protected and _has_a_row_for_each_row(plan):
+        joins = {join.table: join for join in _protected_joins(tx, plan, {plan.target})}
+        rows = RowSource(pipeline_id, plan.source, plan.key, list(joins.values()))
+    _protect(tx, table, found, rows, is_new=is_new)
+
+
+def _has_a_row_for_each_row(plan: Plan) -> bool:
+    return not (plan.is_rollup or plan.group)
+
+
+def _protected_joins(tx: Transaction, plan: Plan, seen: set[str]) -> Iterator[Join]:
+    """The enrichments that hide more than the source does.
+
+    One whose policy only repeats the source's is passed over, so that its readers need no grant on it, and a row that
+    it lacks hides nothing.
+    """
+    for join in plan.joins:
+        name = TableName.parse(join.table)
+        if join.table in seen or not sources.find(tx, [name]).protected:
+            continue
+        writer = tx.first(Pipeline, sql("writer"), target=join.table, source=plan.source)
+        if writer and _has_a_row_for_each_row(writer.deployed) and row_security.has_only_derived_policy(tx, name):
+            yield from _protected_joins(tx, writer.deployed, seen | {join.table})
+        else:
+            yield join
+
+
+def protect_output(
+    tx: Transaction, table: TableName, reads: Iterable[TableName], *, is_new: bool = False, is_emptied: bool = False
+) -> None:
+    """For a table of a SQL pipeline or a job, before rows from `reads` are written to it.
+
+    The table keeps the sources of earlier runs too, unless none of their rows stays.
+    """
+    recorded: list[str] | None = tx.value(sql("recorded_sources"), table=table.sql)
+    earlier = [] if is_new or is_emptied else recorded or []
+    names = list(dict.fromkeys(earlier + [each.sql for each in reads if each != table]))
+    if names != recorded:
+        tx.run(sql("record_sources"), table=table.sql, sources=names)
+    _protect(tx, table, sources.find(tx, map(TableName.parse, names)), None, is_new=is_new)
+
+
+def hand_over_loaded(tx: Transaction, table: TableName) -> None:
+    """For a table made from a file."""
+    owners.hand_over(tx, table, sources.find(tx, ()))
+
+
+def _protect(
+    tx: Transaction, table: TableName, found: sources.Sources, rows: RowSource | None, *, is_new: bool
+) -> None:
+    if is_new:
+        owners.revoke_default_grants(tx, table, found)
+    if (facts := Catalog(tx).facts(table)) and facts.is_created:
+        owners.hand_over(tx, table, found)
+        row_security.follow(tx, table, found, rows)
+
+
+def release(tx: Transaction, pipeline: Pipeline) -> None:
+    """Remove what a deleted pipeline has put on its tables."""
+    names = [pipeline.target] if pipeline.target else tx.column(sql("outputs"), pipeline=pipeline.name)
+    row_security.remove(tx, pipeline.id, [TableName.parse(name) for name in names])

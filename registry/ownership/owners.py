@@ -1,0 +1,77 @@
+"""Giving what Rowmill creates to the application's owner, who can then back it up, grant it and alter it.
+
+The fleet's role is a member of that owner, so it keeps every right that it needs.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+from uuid import uuid4
+
+from registry.database import Transaction
+from registry.declarations.names import TableName
+from registry.errors import RowmillError
+from registry.ownership import roles
+from registry.ownership.sources import Sources
+from registry.sql import Statements, listed, literal, quoted
+
+sql = Statements(__file__)
+
+
+def statements(kind: Literal["TABLE", "FUNCTION"], schema: str, name: str, owner: str, *, is_direct: bool) -> list[str]:
+    """Change an object's owner. `name` is quoted, and a function's has its arguments.
+
+    PostgreSQL gives a role an object only in a schema where the role may create one. Where it may not, `is_direct` is
+    false, and the object changes hands in a schema that exists only within this transaction.
+    """
+    if is_direct:
+        return [f"ALTER {kind} {quoted(schema)}.{name} OWNER TO {quoted(owner)}"]
+    scratch = f"rowmill_{uuid4().hex}"
+    return [
+        f"CREATE SCHEMA {scratch} AUTHORIZATION {quoted(owner)}",
+        f"ALTER {kind} {quoted(schema)}.{name} SET SCHEMA {scratch}",
+        f"ALTER {kind} {scratch}.{name} OWNER TO {quoted(owner)}",
+        f"ALTER {kind} {scratch}.{name} SET SCHEMA {quoted(schema)}",
+        f"DROP SCHEMA {scratch}",
+    ]
+
+
+def mark_target(tx: Transaction, target: str) -> None:
+    """Record that Rowmill created this target. `rowmill.is_created` reads the mark."""
+    tx.script(f"COMMENT ON COLUMN {target}._generation IS 'Rowmill created this table.'")
+
+
+def lock_for_writing(tx: Transaction, table: str, first: Sequence[str] = ()) -> None:
+    """Raises RowmillError if a write to the table would run a function of its owner's with the fleet's rights.
+
+    The lock keeps new triggers off the table. The statements `first` go ahead of it, in the same round trip.
+    """
+    script = [*first, f"LOCK {table} IN ROW EXCLUSIVE MODE", f"SELECT rowmill.untrusted_function({literal(table)})"]
+    ((function,),) = tx.connection.execute(";".join(script)).set_result(-1).fetchall()
+    if function:
+        raise RowmillError(
+            f"a write to {TableName.parse(table)} would run {function} with the rights of Rowmill's role;"
+            f" run ALTER FUNCTION {function} SECURITY DEFINER"
+        )
+
+
+def revoke_default_grants(tx: Transaction, table: TableName, sources: Sources) -> None:
+    """Take a new table away from the roles that got it by default privileges and cannot read all of its sources."""
+    if grantees := tx.column(sql("grantees_without_access"), table=table.sql, sources=sources.tables):
+        tx.script(f"REVOKE ALL ON {table.sql} FROM {listed(grantees)}")
+
+
+def hand_over(tx: Transaction, table: TableName, sources: Sources) -> None:
+    """If the table still belongs to the fleet, give it to a role that can read every row of its sources."""
+    found = tx.tuples(
+        sql("next_owner", **roles.PIECES),
+        schema=table.schema,
+        name=table.name,
+        sources=sources.tables + sources.protected,
+    )
+    if not found:
+        return
+    ((owner, can_take, is_direct),) = found
+    if can_take:
+        tx.script(";".join(statements("TABLE", table.schema or "", quoted(table.name), owner, is_direct=is_direct)))
+    elif not tx.value(sql("can_grant"), role=owner, table=table.sql):
+        tx.script(f"GRANT SELECT ON {table.sql} TO {quoted(owner)} WITH GRANT OPTION")

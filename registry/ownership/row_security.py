@@ -1,0 +1,159 @@
+"""Row-level security on a table that Rowmill created from sources that have it.
+
+A target with one row for each source row shows a reader the rows whose source row that reader can see. Any other
+table is read by its owner only. The policy names no column of a source, so it blocks none of the application's
+migrations: it calls a function whose body is plain text, and which PostgreSQL inlines into the reader's query.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+from msgspec import Struct
+
+from registry.database import Transaction
+from registry.declarations.names import TableName
+from registry.ownership import owners, roles
+from registry.ownership.sources import Sources
+from registry.planning.plan import Join, KeyPart
+from registry.sql import Statements, listed, literal, quoted
+
+sql = Statements(__file__)
+
+POLICY = "rowmill_source"
+_OWNER_ONLY = "Only the owner reads this table, because a source of it has row-level security."
+# The key types whose equality operator is not PostgreSQL's own, or that a target holds as text.
+_COMPARED_AS_TEXT = ("citext", "ltree", "enum")
+
+
+@dataclass(frozen=True)
+class RowSource:
+    """Where each row of a target comes from."""
+
+    pipeline_id: int
+    table: str
+    key: Sequence[KeyPart]
+    # The enrichments whose row a reader must be able to see as well.
+    joins: Sequence[Join]
+
+
+class _State(Struct, frozen=True):
+    owner: str
+    is_enabled: bool
+    is_forced: bool
+    # The comment on Rowmill's policy, which tells what the policy was made from. None if there is no policy.
+    description: str | None
+    has_other_policies: bool
+    has_permissive_policies: bool
+    may_create_function: bool
+    can_hand_over: bool
+    owner_may_create: bool
+    column_types: dict[str, str]
+
+
+def _state(tx: Transaction, table: TableName) -> _State | None:
+    """None unless Rowmill created the table and may alter it."""
+    return tx.first(_State, sql("state", **roles.PIECES), schema=table.schema, name=table.name, policy=POLICY)
+
+
+def has_only_derived_policy(tx: Transaction, table: TableName) -> bool:
+    state = _state(tx, table)
+    return state is not None and state.description is not None and not state.has_other_policies
+
+
+def follow(tx: Transaction, table: TableName, sources: Sources, rows: RowSource | None = None) -> None:
+    """Bring the table's policy in line with its sources. The table is locked only if something must change."""
+    if (state := _state(tx, table)) is None:
+        return
+    if not sources.protected:
+        # A source that has gone may have left protected rows here.
+        if state.description is not None and sources.are_all_there:
+            _lift(tx, table, state)
+        return
+    if rows and state.may_create_function and all(part.target in state.column_types for part in rows.key):
+        statements, description = _by_source_row(table, state, rows)
+        read = [TableName.parse(name) for name in (rows.table, *(join.table for join in rows.joins))]
+        is_forced = tx.value(sql("hides_rows_from"), role=state.owner, tables=[each.sql for each in read])
+    else:
+        statements = [f"CREATE POLICY {POLICY} ON {table.sql} USING (false)"]
+        description, is_forced = _OWNER_ONLY, False
+    if (state.is_enabled, state.is_forced, state.description) != (True, is_forced, description):
+        force = "FORCE" if is_forced else "NO FORCE"
+        tx.script(
+            ";".join(
+                [
+                    f"ALTER TABLE {table.sql} ENABLE ROW LEVEL SECURITY, {force} ROW LEVEL SECURITY",
+                    f"DROP POLICY IF EXISTS {POLICY} ON {table.sql}",
+                    *statements,
+                    f"COMMENT ON POLICY {POLICY} ON {table.sql} IS {literal(description)}",
+                ]
+            )
+        )
+
+
+def _lift(tx: Transaction, table: TableName, state: _State) -> None:
+    _drop_policy(tx, table.sql)
+    if not state.has_other_policies:
+        tx.script(f"ALTER TABLE {table.sql} DISABLE ROW LEVEL SECURITY, NO FORCE ROW LEVEL SECURITY")
+
+
+def _by_source_row(table: TableName, state: _State, rows: RowSource) -> tuple[list[str], str]:
+    """The statements that make the policy, and its description."""
+    schema, name = table.schema or "", f"{_function_name(rows.pipeline_id)}()"
+    function = f"{quoted(schema)}.{name}"
+    conditions = [f"EXISTS (SELECT FROM {join.table} e WHERE {_same_key(join.key)})" for join in rows.joins]
+    query = f"SELECT {listed(f's.{quoted(part.source)}' for part in rows.key)} FROM {rows.table} s"
+    if conditions:
+        query += f" WHERE {' AND '.join(conditions)}"
+    definition = sql.script(
+        "by_source_row",
+        function=function,
+        columns=listed(f"key{n} {state.column_types[part.target]}" for n, part in enumerate(rows.key)),
+        query=literal(query),
+        policy=POLICY,
+        table=table.sql,
+        # Permissive policies add up, so beside somebody else's this one must only take rows away.
+        kind="RESTRICTIVE" if state.has_permissive_policies else "PERMISSIVE",
+        same_key=" AND ".join(f"_visible.key{n} = {table.sql}.{quoted(p.target)}" for n, p in enumerate(rows.key)),
+    )
+    statements = [definition]
+    if state.can_hand_over:
+        statements += owners.statements("FUNCTION", schema, name, state.owner, is_direct=state.owner_may_create)
+    version = sha256(definition.encode()).hexdigest()[:12]
+    return statements, f"A reader sees the rows that the source shows to that reader. Version {version}."
+
+
+def _same_key(key: Sequence[KeyPart]) -> str:
+    """The function runs under the reader's search path, where another `=` could come first."""
+    conditions = []
+    for part in key:
+        cast = "::pg_catalog.text" if part.base in _COMPARED_AS_TEXT else ""
+        collation = f" COLLATE {part.collations['target']}" if "target" in part.collations else ""
+        conditions.append(
+            f"e.{quoted(part.target)}{cast} OPERATOR(pg_catalog.=) s.{quoted(part.source)}{cast}{collation}"
+        )
+    return " AND ".join(conditions)
+
+
+def _function_name(pipeline_id: int) -> str:
+    return f"rowmill_visible_rows_{pipeline_id}"
+
+
+def _drop_policy(tx: Transaction, table: str) -> None:
+    functions = tx.column(sql("function_of_policy"), table=table, policy=POLICY)
+    tx.script(";".join([f"DROP POLICY {POLICY} ON {table}", *(f"DROP FUNCTION {each}" for each in functions)]))
+
+
+def remove(tx: Transaction, pipeline_id: int, tables: Sequence[TableName]) -> None:
+    """Drop a pipeline's policies and their function. Row-level security stays on, so nobody sees more than before."""
+    for table in tables:
+        if (state := _state(tx, table)) and state.description is not None:
+            _drop_policy(tx, table.sql)
+    for function in tx.column(sql("functions_named"), name=_function_name(pipeline_id)):
+        tx.script(f"DROP FUNCTION {function} CASCADE")
+
+
+def remove_all(tx: Transaction) -> None:
+    """The same for tables that no pipeline writes any more."""
+    for table in tx.column(sql("tables_with_policy"), policy=POLICY):
+        _drop_policy(tx, table)
