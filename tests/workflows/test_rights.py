@@ -168,3 +168,15 @@ def test_policies_that_would_hide_rows_are_refused_with_the_statement_to_run(sit
         flow.apply()
     job = flow.beside("job", steps=[READ | {"table": table}]).apply()
     assert f"ALTER ROLE {role} BYPASSRLS;" in job.run("failed").message
+
+
+def test_the_applications_grant_succeeds_while_a_statement_needs_a_right_on_the_table(site):
+    merge = """MERGE INTO @people p USING (SELECT 1 AS id, pg_sleep(seconds) FROM @pause) q ON p.id = q.id
+        WHEN MATCHED THEN UPDATE SET name = name || '!'"""
+    pause = "CREATE TABLE @pause AS SELECT 60 AS seconds"
+    job = site.flow(f"{SHOP}; {pause}; GRANT UPDATE ON @people TO {FLEET}_dml", steps=[change(merge)]).apply()
+    run_id = job.start()
+    job.await_statement("PgSleep")
+    site.admin.execute(job.fill("UPDATE @pause SET seconds = 0; GRANT SELECT ON @people TO pg_monitor"))
+    job.ended(run_id)
+    assert (job.rows("@people")[0][1], rights(job, "@people")) == ("Ann!", [("UPDATE",)])
