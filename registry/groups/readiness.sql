@@ -38,8 +38,9 @@ WITH {taken_changes}, sides AS MATERIALIZED (
     )
 ), marked AS (
     -- An emptied group's result goes at once, whatever the conditions say.
-    INSERT INTO rowmill.pending AS p (pipeline_id, grain)
-    SELECT %(id)s, grain FROM (SELECT grain FROM emptied UNION SELECT grain FROM removed) due
+    INSERT INTO rowmill.pending AS p (pipeline_id, grain, answered)
+    SELECT %(id)s, grain, bool_and(answered)
+    FROM (SELECT grain, false AS answered FROM emptied UNION ALL SELECT grain, true FROM removed) due GROUP BY grain
     {merge_marks}
 )
 SELECT (SELECT count(*) FROM taken) >= %(rows)s,

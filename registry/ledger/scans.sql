@@ -1,12 +1,14 @@
 -- name: scan
+-- A row that was only taken from the target has been paid for, so a spent budget does not hold it back.
 WITH {taken_changes}, touched AS (
-    SELECT {grain} AS grain, min(id) AS first, min(logged_at) AS logged_at
+    SELECT {grain} AS grain, min(id) AS first, min(logged_at) AS logged_at,
+           bool_and(id IN (SELECT id FROM taken WHERE via = {via_target})) AS answered
     FROM ({changes}) changed, LATERAL (VALUES (before), (after)) AS side (image)
     WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)
     GROUP BY 1
 ), marked AS (
-    INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at)
-    SELECT %(id)s, grain, greatest(logged_at, %(due_since)s::timestamptz) FROM touched
+    INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, answered)
+    SELECT %(id)s, grain, greatest(logged_at, %(due_since)s::timestamptz), answered FROM touched
     WHERE grain IS NOT NULL ORDER BY first
     {merge_marks}
 )

@@ -145,6 +145,15 @@ def test_the_status_and_verify_show_a_deleted_row_until_it_is_back(fleet):
     assert verify(pipe.db, "test", pipe.name).missing == 1
 
 
+def test_a_deleted_row_comes_back_while_the_budget_is_spent(priced):
+    pipe = priced(1, budget={"calls": 1, "backfill_share": 1}).run()
+    pipe.insert(1)
+    until(lambda: pipe.status.status == "over_budget" and not pipe.status.queue.in_flight)
+    pipe.sql("DELETE FROM {target}")
+    until(lambda: pipe.written == {1: "row 1"})
+    assert pipe.calls == 1
+
+
 def test_rows_deleted_while_the_targets_triggers_were_off(fleet):
     pipe = fleet.pipe(3).run()
     pipe.sql(
