@@ -55,7 +55,10 @@ class Chores:
         self._unreadable = UnreadableCheck()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="chores", daemon=True).start()
+        # Retention reads whole targets, which must not delay the checks of the catalog.
+        others = [chore for chore in self._every if chore != self.expire]
+        for name, chores in ("chores", others), ("retention", [self.expire]):
+            threading.Thread(target=self._run, args=(chores,), name=name, daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -65,9 +68,9 @@ class Chores:
         found, self._out_of_date = self._out_of_date, []
         return found
 
-    def _run(self) -> None:
+    def _run(self, chores: list[Callable[[], bool | None]]) -> None:
         while not self._stopping.is_set():
-            chore = min(self._due, key=self._due.__getitem__)
+            chore = min(chores, key=self._due.__getitem__)
             began = time.monotonic()
             if self._due[chore] > began:
                 self._stopping.wait(self._due[chore] - began)

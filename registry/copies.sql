@@ -52,8 +52,8 @@ BEGIN
         WHERE relnamespace = 'rowmill'::regnamespace AND relkind IN ('r', 'v') AND relname ~ '^data_\d+$'
           AND relname NOT IN (SELECT 'data_' || id FROM rowmill.datasets)
         UNION ALL
-        SELECT format('CREATE VIEW rowmill.data_%s AS %s', id, view_query) FROM rowmill.datasets
-        WHERE view_query IS NOT NULL AND to_regclass('rowmill.data_' || id) IS NULL
+        SELECT view_definition FROM rowmill.datasets
+        WHERE view_definition IS NOT NULL AND to_regclass('rowmill.data_' || id) IS NULL
     LOOP
         EXECUTE statement;
     END LOOP;

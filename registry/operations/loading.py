@@ -12,6 +12,7 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 
+from registry import publications
 from registry.database import Database, Transaction, explain
 from registry.declarations.names import TableName
 from registry.declarations.workflows import RunLimits
@@ -68,7 +69,7 @@ def load(
             if existing := Catalog(tx).table(name):
                 loaded = _into_existing(db, tx, reading, existing, key, mode, progress)
             else:
-                loaded = _into_new(tx, reading, name, list(key), progress)
+                loaded = _into_new(db, tx, reading, name, list(key), progress)
                 created_tables.hand_over_loaded(tx, name)
             audit.record(tx, actor, None, "load", table=loaded.table, rows=loaded.rows)
     except (psycopg.DataError, psycopg.IntegrityError) as error:
@@ -77,7 +78,9 @@ def load(
     return loaded
 
 
-def _into_new(tx: Transaction, reading: Reading, name: TableName, key: list[str], progress: Progress) -> Loaded:
+def _into_new(
+    db: Database, tx: Transaction, reading: Reading, name: TableName, key: list[str], progress: Progress
+) -> Loaded:
     is_numbered, columns = not key and "id" not in reading.names, dict[str, str]()
 
     @contextmanager
@@ -85,9 +88,9 @@ def _into_new(tx: Transaction, reading: Reading, name: TableName, key: list[str]
         columns.clear()
         columns.update({"id": "bigint"} if is_numbered else {}, **layout.types)
         with tx.savepoint(), tx.connection.cursor() as cursor:
-            tx.script(
-                f"SET LOCAL DateStyle = 'ISO, {layout.day_order}'; CREATE TABLE {name.sql} ({definitions(columns)})"
-            )
+            tx.script(f"SET LOCAL DateStyle = 'ISO, {layout.day_order}'")
+            with publications.refusing_additions(tx, db.settings, name.sql):
+                tx.script(f"CREATE TABLE {name.sql} ({definitions(columns)})")
             with cursor.copy(f"COPY {name.sql} FROM STDIN (FORMAT csv)") as copy, _one_ahead(copy.write) as write:
                 yield write
 

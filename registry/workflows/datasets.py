@@ -6,10 +6,12 @@ from contextlib import suppress
 import psycopg
 from msgspec import Struct
 
+from registry import publications
 from registry.database import Database, Transaction
 from registry.ownership import backups
 from registry.planning.catalog import Catalog
 from registry.sql import Statements, listed, literal, quoted
+from registry.workflows import dataset_views
 from registry.workflows.progress import Data
 
 sql = Statements(__file__)
@@ -32,19 +34,24 @@ class _Column(Struct, frozen=True):
 
 def keep(tx: Transaction, run_id: int, query: str) -> Data:
     """The rows of a query of Rowmill's own, with a digest that does not depend on their order."""
-    table = f"rowmill.data_{tx.value(sql('register'), run=run_id)}"
-    _create(tx, table, query)
+    dataset_id = tx.value(sql("register"), run=run_id)
+    table = f"rowmill.data_{dataset_id}"
+    if publications.has_new_tables_of_rowmill(tx):
+        _create(tx, "UNLOGGED TABLE", table, query)
+        dataset_views.replace_with_view(tx, dataset_id, table)
+    else:
+        _create(tx, "TABLE", table, query)
     backups.grant_new_table(tx, table)
     ((rows, digest),) = tx.tuples(sql("digest", table=table))
     return Data(table, rows, digest)
 
 
-def _create(tx: Transaction, table: str, query: str) -> None:
+def _create(tx: Transaction, kind: str, table: str, query: str) -> None:
     """A column with a type or a collation of the application's would keep the application from dropping that.
 
     So the column gets a built-in one, and its comment names the original.
     """
-    tx.script(f"CREATE TABLE {table} AS {query} WITH NO DATA")
+    tx.script(f"CREATE {kind} {table} AS {query} WITH NO DATA")
     columns = tx.all(_Column, _COLUMNS, table=table)
     stored = Catalog(tx).stored_types({column.name: column.type for column in columns})
     casts, comments = {}, []
@@ -55,7 +62,7 @@ def _create(tx: Transaction, table: str, query: str) -> None:
         if own != plain:
             casts[column.name] = plain
             comments.append(f"COMMENT ON COLUMN {table}.{quoted(column.name)} IS {literal(own)}")
-    create = f"CREATE TABLE {table} AS SELECT {casting(stored, casts)} FROM ({query}) q"
+    create = f"CREATE {kind} {table} AS SELECT {casting(stored, casts)} FROM ({query}) q"
     tx.script(";".join([f"DROP TABLE {table}", create, *comments]))
 
 
@@ -84,11 +91,14 @@ def casting(columns: Iterable[str], types: Mapping[str, str]) -> str:
 
 def sweep(db: Database) -> None:
     with db.transaction(bulk=True) as tx:
-        unused = tx.column(sql("unused"))
-    for dataset_id in unused:
-        with suppress(psycopg.errors.LockNotAvailable), db.transaction() as tx:
+        unused = tx.tuples(sql("unused"))
+        is_published = bool(unused) and publications.has_new_tables_of_rowmill(tx)
+    for dataset_id, is_view, has_rows in unused:
+        with suppress(psycopg.errors.LockNotAvailable), db.transaction(bulk=True) as tx:
             if tx.value(sql("is_being_dumped")):
                 return
-            tx.script(
-                f"DROP TABLE IF EXISTS rowmill.data_{dataset_id}; DELETE FROM rowmill.datasets WHERE id = {dataset_id}"
-            )
+            if is_view or not is_published:
+                tx.script(sql.script("drop", kind="VIEW" if is_view else "TABLE", id=str(dataset_id)))
+            elif has_rows:
+                # A subscriber that has yet to copy the table would look for it for ever, so it is dropped later.
+                tx.script(f"TRUNCATE rowmill.data_{dataset_id}")

@@ -7,6 +7,11 @@ SELECT count(*), md5(concat(
     count(*), '/', sum(hashtextextended(_row::text, 0))
 )) FROM {table} _row;
 
+-- name: drop
+DROP {kind} IF EXISTS rowmill.data_{id};
+DELETE FROM rowmill.dataset_rows WHERE dataset_id = {id};
+DELETE FROM rowmill.datasets WHERE id = {id};
+
 -- name: unused
 -- A run that has ended may still hand rows to the run that started it.
 WITH in_use AS (
@@ -17,7 +22,8 @@ WITH in_use AS (
     UNION SELECT memory #>> '{data,table}' FROM rowmill.memories
     UNION SELECT memory #>> '{earlier,table}' FROM rowmill.memories
 )
-SELECT id FROM rowmill.datasets d WHERE NOT EXISTS (SELECT FROM in_use WHERE name = 'rowmill.data_' || d.id)
+SELECT id, view_definition IS NOT NULL, pg_relation_size(to_regclass('rowmill.data_' || id)) > 0
+FROM rowmill.datasets d WHERE NOT EXISTS (SELECT FROM in_use WHERE name = 'rowmill.data_' || d.id)
   AND NOT EXISTS (SELECT FROM rowmill.runs WHERE id = d.run_id AND finished_at IS NULL);
 
 -- name: is_being_dumped

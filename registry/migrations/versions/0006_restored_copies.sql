@@ -116,8 +116,8 @@ FOR EACH ROW EXECUTE FUNCTION rowmill.log_on_subscriber();
 ALTER TABLE rowmill.changes ENABLE REPLICA TRIGGER log_on_subscriber;
 
 -- While a publication has this schema, a new table in it would stop the subscribers. A job's rows are then kept here,
--- with each value as text, and rowmill.data_<id> is a view of them. Views are not replicated, so its query is stored.
-ALTER TABLE rowmill.datasets ADD view_query text;
+-- with each value as text, and rowmill.data_<id> is a view of them. Views are not replicated, so its DDL is stored.
+ALTER TABLE rowmill.datasets ADD view_definition text;
 CREATE TABLE rowmill.dataset_rows (
     dataset_id bigint NOT NULL,
     position bigint NOT NULL,
