@@ -108,7 +108,10 @@ def recover(tx: Transaction, lease_seconds: float, *, offers_only: bool = False)
         return 0
     ids = [lease_id for lease_id, _, _ in expired]
     with_claims = sorted({pipeline_id for _, pipeline_id, holder in expired if holder and pipeline_id})
-    return release(tx, ids, with_claims, crashes=1)
+    # A failover brings back leases that had ended well. A crash on their rows would keep those out of batches.
+    blameless = tx.column(sql("from_earlier_servers"), ids=ids) if with_claims else []
+    grains = tx.run(sql("release_claims"), ids=blameless, pipelines=with_claims, crashes=0) if blameless else 0
+    return grains + release(tx, ids, with_claims, crashes=1)
 
 
 def mark_in_flight_again(tx: Transaction, pipeline_id: int) -> None:

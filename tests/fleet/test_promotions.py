@@ -10,6 +10,10 @@ from tests.harness import until
 from tests.harness.replicas import PostgresPair
 from tests.harness.sites import NOT_DURABLE
 
+INSERT_CLAIMS = (
+    "INSERT INTO rowmill.claims (pipeline_id, grain, lease_id, marked_at, not_before, live, force, attempts, crashes)"
+)
+
 
 @pytest.fixture
 def paired(own_servers):
@@ -169,14 +173,25 @@ def test_an_offer_that_is_taken_twice_gives_two_different_leases(site):
         assert leases.fence(tx, [later]) == {later.id}
 
 
+def test_a_lease_that_a_failover_brought_back_counts_no_crash_against_its_rows(site):
+    site.pipe().apply(enable=False)
+    site.sql(
+        "INSERT INTO rowmill.leases (id, token, pipeline_id, holder, expires_at, server_started_at)"
+        " SELECT lease, 1, id, 'gone', now(), server FROM rowmill.pipelines,"
+        " (VALUES (1, pg_postmaster_start_time()), (2, '2020-01-01')) AS servers (lease, server);"
+        f"{INSERT_CLAIMS} SELECT pipeline_id, id, id, now(), now(), true, 'none', 0, 0 FROM rowmill.leases"
+    )
+    with site.db.transaction() as tx:
+        assert leases.recover(tx, lease_seconds=0) == 2
+    assert dict(site.sql("SELECT grain, crashes FROM rowmill.pending")) == {"1": 1, "2": 0}
+
+
 def test_what_refers_to_a_lease_that_does_not_exist_is_released(new_site):
     site = new_site()
     pipe = site.pipe(2)
     pipe.apply()
     site.sql(
-        "INSERT INTO rowmill.claims"
-        " (pipeline_id, grain, lease_id, marked_at, not_before, live, force, attempts, crashes)"
-        " SELECT id, '1', 7007, now(), now(), true, 'none', 0, 0 FROM rowmill.pipelines;"
+        f"{INSERT_CLAIMS} SELECT id, '1', 7007, now(), now(), true, 'none', 0, 0 FROM rowmill.pipelines;"
         "INSERT INTO rowmill.questions VALUES (gen_random_uuid(), 8008);"
         "INSERT INTO rowmill.reservations"
         " (lease_id, day, pipeline, provider, model, backfill, calls, input_tokens, output_tokens, nanodollars)"
