@@ -69,6 +69,5 @@ class Written(Struct, frozen=True):
         return {"rows_written": self.total, "rows_removed": self.removed}
 
     def log_line(self, *, is_dry: bool = False) -> str:
-        if is_dry:
-            return f"would insert or change {counted(self.stored)}, and remove {counted(self.removed)}"
-        return f"inserted or changed {counted(self.stored)}, and removed {counted(self.removed)}"
+        verbs = "would insert, change or remove" if is_dry else "inserted, changed or removed"
+        return f"{verbs} {counted(self.total)}: {self.stored:,} inserted or changed, {self.removed:,} removed"

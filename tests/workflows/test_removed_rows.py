@@ -195,8 +195,8 @@ def test_a_dry_run_and_a_run_report_the_rows_that_they_remove(fleet, destination
     dry, real = step(flow.run(dry_run=True), "rows"), step(flow.run(), "rows")
     assert (dry.figures["rows_to_write"], real.figures["rows_written"]) == (written, written)
     assert (dry.figures["rows_to_remove"], real.figures["rows_removed"]) == (removed, removed)
-    assert f"would insert or change {stored} row" in dry.log[-1]
-    assert f"and removed {removed} row" in real.log[-1]
+    assert f"would insert, change or remove {written} row" in dry.log[-1]
+    assert real.log[-1].endswith(f": {stored} inserted or changed, {removed} removed")
 
 
 def test_a_jobs_step_reports_the_rows_that_it_removes(fleet):
@@ -205,4 +205,4 @@ def test_a_jobs_step_reports_the_rows_that_it_removes(fleet):
     flow.sql("DELETE FROM @purchases WHERE id > 1")
     keep = step(flow.run(), "keep")
     assert keep.figures["rows_removed"] == 2
-    assert keep.log[-1].endswith("inserted or changed 1 row, and removed 2 rows")
+    assert keep.log[-1].endswith("2 rows: 1 inserted or changed, 2 removed")
