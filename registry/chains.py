@@ -28,6 +28,12 @@ def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, l
     return [(plan.target, plan.key, required(plan)) for plan in found]
 
 
+def plans_of(tx: Transaction, targets: list[str]) -> dict[str, Plan]:
+    """The deployed plans of those of these tables that are targets."""
+    found = pipelines.select(tx, "SELECT * FROM rowmill.pipelines WHERE target = ANY(%(targets)s)", targets=targets)
+    return {each.plan.target: each.plan for each in found if each.plan}
+
+
 def writers(tx: Transaction) -> dict[str, list[str]]:
     """For each pipeline that reads a target, the pipelines that it reads from."""
     return dict(tx.tuples(sql("writers")))

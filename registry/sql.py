@@ -13,6 +13,8 @@ import msgspec
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _SHARED = Path(__file__).with_name("shared.sql")
+# For the rest of a transaction that must go through a whole table once, however large that is.
+NO_TIME_LIMIT = "SET LOCAL statement_timeout = 0"
 _PIECE = re.compile(r"\{(\w+)\}")
 
 

@@ -47,7 +47,7 @@ def logged_row(columns: Iterable[Column], source: str) -> list[str]:
 
 def logged_key(join: Join, source: str) -> list[str]:
     """The key of an enrichment's logged row, under the enrichment's own names."""
-    columns = [Column(part.target, 0, part.type, part.base, part.collations.get("target")) for part in join.key]
+    columns = [Column(part.target, 0, part.target_type, part.base, part.collations.get("target")) for part in join.key]
     return logged_row(columns, source)
 
 

@@ -2,10 +2,12 @@
 
 import logging
 
+import psycopg
+
 from registry import copies, pipelines, publications, unreadable
 from registry.capture import cursors, functions
 from registry.capture.triggers import Capture
-from registry.database import Database, Transaction
+from registry.database import Database, Transaction, outline
 from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem
@@ -130,7 +132,16 @@ def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
             " change it back, or apply with --allow-delete"
         )
         raise Invalid([Problem(("on_source_delete",), fault)])
+    if plans.outdates_kept_totals(tx, pipeline.id, compiled.plan, earlier):
+        fault = (
+            "a function that it calls has been replaced, and the kept totals were counted by the old one;"
+            " change it back, or apply with --allow-delete"
+        )
+        raise Invalid([Problem(("on_source_delete",), fault)])
     if compiled.ddl:
-        # A key of a rollup can now be NULL.
-        publications.alter_target(tx, settings, compiled.plan.target, compiled.ddl)
+        # A column must be widened, or a key of a rollup can now be NULL.
+        try:
+            publications.alter_target(tx, settings, compiled.plan.target, compiled.ddl)
+        except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.DataError) as error:
+            raise Invalid([Problem(("target",), f"cannot follow a change of type: {outline(error)}")]) from None
     return compiled.plan

@@ -83,9 +83,10 @@ WHEN 'function' THEN (
 ) END;
 
 -- name: application_objects
--- A plan that does not compile cannot say what it needs, so a held pipeline is tried again when any function or
--- operator changes. PostgreSQL computes this once for all held pipelines, and not at all if there is none.
+-- A plan that does not compile cannot say what it needs, so a held pipeline is tried again when any function,
+-- operator or view changes. PostgreSQL computes this once for all held pipelines, and not at all if there is none.
 SELECT concat(count(*), ' ', sum(xmin::text::bigint)) FROM (
     SELECT xmin FROM pg_proc WHERE oid >= 16384 AND pronamespace <> 'rowmill'::regnamespace
     UNION ALL SELECT xmin FROM pg_operator WHERE oid >= 16384
+    UNION ALL SELECT xmin FROM pg_rewrite WHERE oid >= 16384
 ) objects;

@@ -11,7 +11,7 @@ from registry.database import Transaction
 from registry.ledger.chunks import Row, target_pieces
 from registry.ledger.outcomes import Claim, Defer
 from registry.pipelines import Pipeline
-from registry.planning import grains
+from registry.planning import grains, spelling
 from registry.planning.plan import Grouping, Plan, Rollup
 from registry.prompts.inputs import TEXT_TYPES, context_column
 from registry.prompts.members import SHORTEST_CUT
@@ -67,7 +67,7 @@ class MemberReader:
             in_group=grains.has_grain(plan, "source", "c.grain"),
             keys=listed(f"{column} AS {name}" for name, column in keys.items()),
             key_names=listed(keys),
-            orders=listed(f"s.{quoted(by.column)} AS {name}" for name, by in orders.items()) or "NULL AS o0",
+            orders=listed(f"{by.value} AS {name}" for name, by in orders.items()) or "NULL AS o0",
             order=listed([*order, "at DESC NULLS LAST", *(f"{name} DESC" for name in keys)]),
             time=f"s.{quoted(plan.time_column.name)}::timestamptz" if plan.time_column else "NULL::timestamptz",
             eligible=grains.eligible(plan),
@@ -97,7 +97,10 @@ def _inputs(plan: Plan, characters: int) -> list[tuple[str, str]]:
     for n, name in enumerate(bound.column for bound in plan.question.inputs if bound.column):
         place = f"row_number() OVER (PARTITION BY r.position ORDER BY length(s.i{n}) DESC NULLS LAST)"
         cut = f"left(s.i{n}, greatest({SHORTEST_CUT}, {characters} / {place})::integer + 1)"
-        selected.append((f"s.{quoted(name)}", cut if bases[name] in TEXT_TYPES else f"s.i{n}"))
+        if bases[name] in TEXT_TYPES:
+            selected.append((spelling.as_text(plan, name), cut))
+        else:
+            selected.append((spelling.as_json(plan, name), f"s.i{n}"))
     return selected + [(context, f"s.i{len(selected)}") for context in context_column(plan)]
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from registry import pipelines, schedules
 from registry.capture import cursors, images, target_checks
 from registry.database import Transaction
 from registry.groups import readiness
-from registry.ledger import leases
+from registry.ledger import leases, respelling, skipped
 from registry.pipelines import Pipeline
-from registry.planning.plan import Plan, Rollup
+from registry.planning.plan import Plan, Question, Rollup
 from registry.sql import as_json
 
 HISTORY_TABLES = ("kept", "kept_totals", "counted_rows", "histories")
@@ -19,28 +21,33 @@ GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipp
 def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | None) -> Pipeline:
     """The pipeline must be locked. If the target may now be wrong, the next look at the catalog starts a walk."""
     earlier = pipeline.plan
+    if earlier:
+        _carry_grains_over(tx, pipeline, plan, earlier)
     if plan == earlier:
         return pipeline
     changes: dict[str, object] = {}
     if earlier is None or plan.schedule != earlier.schedule:
         changes["next_firing_at"] = schedules.next_firing(plan.schedule, tx.now())
-    if earlier is None or plan.recipe != earlier.recipe:
+    if earlier is None or _makes_rows_stale(plan, earlier, is_edit=generation != pipeline.generation):
         changes |= {"question_since": tx.now(), "question_generation": generation}
     if earlier and earlier.group and plan.group:
         readiness.reschedule(tx, pipeline.id, plan.group, earlier.group)
     if earlier and plan.selects_other_rows_than(earlier):
         changes["storage_digest"] = None
-    if earlier and _grain_types(plan) != _grain_types(earlier):
-        _forget_grains(tx, pipeline)
     if earlier and history_of(plan) != history_of(earlier):
         purge(tx, pipeline.id, HISTORY_TABLES)
+    elif earlier and outdates_kept_totals(tx, pipeline.id, plan, earlier):
+        purge(tx, pipeline.id, HISTORY_TABLES)
+        # Otherwise the rebuild would take what the target has counted beyond the source for history.
+        tx.script(f"UPDATE {plan.target} SET _recipe = NULL WHERE _generation IS NOT NULL")
+    if earlier and (plan.key, plan.own_types) != (earlier.key, earlier.own_types):
+        # The plans that read this target were compiled from these.
+        tx.run("UPDATE rowmill.pipelines SET contract_digest = NULL WHERE %(target)s = ANY(inputs)", target=plan.target)
     if cursors.sights(plan) != cursors.sights(earlier):
         cursors.reset(tx, pipeline.id, plan)
         changes["storage_digest"] = None
     cursors.request(tx, [pipeline.id])
     target_checks.follow_plan(tx, pipeline.id, plan)
-    if earlier and plan.own_reads != earlier.own_reads:
-        tx.run("UPDATE rowmill.skipped SET digest = NULL WHERE pipeline_id = %(id)s", id=pipeline.id)
     return pipelines.update(
         tx,
         pipeline.id,
@@ -66,19 +73,37 @@ def history_of(plan: Plan) -> tuple[str, int] | None:
     return (plan.target, plan.recipe.digest) if isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history else None
 
 
+def outdates_kept_totals(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> bool:
+    """Whether a function has been replaced by which deleted rows were counted. Their totals cannot be counted again."""
+    if set(earlier.definitions) <= set(plan.definitions):
+        return False
+    return bool(tx.value("SELECT EXISTS (SELECT FROM rowmill.kept_totals WHERE pipeline_id = %(id)s)", id=pipeline_id))
+
+
 def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLES) -> None:
     for table in tables:
         tx.run(f"DELETE FROM rowmill.{table} WHERE pipeline_id = %(id)s", id=pipeline_id)
 
 
-def _grain_types(plan: Plan) -> list[str]:
-    if plan.is_rollup:
-        return ["rollup"]
-    return [
-        type(plan.recipe).__name__,
-        *(part.type for part in plan.key),
-        *(part.source for part in plan.key if plan.group),
-    ]
+def _makes_rows_stale(plan: Plan, earlier: Plan, *, is_edit: bool) -> bool:
+    """A migration can change a recipe's types without changing what is computed or asked."""
+    if isinstance(plan.recipe, Question) and isinstance(earlier.recipe, Question) and not is_edit:
+        return _without_type_names(plan.recipe) != _without_type_names(earlier.recipe)
+    return is_edit and plan.recipe != earlier.recipe
+
+
+def _without_type_names(question: Question) -> Question:
+    return structs.replace(question, outputs=[structs.replace(output, type="") for output in question.outputs])
+
+
+def _carry_grains_over(tx: Transaction, pipeline: Pipeline, plan: Plan, earlier: Plan) -> None:
+    keeps_grains = respelling.keeps_grains(tx, plan, earlier)
+    if keeps_grains:
+        respelling.follow(tx, pipeline.id, plan, earlier)
+    if pipeline.skips_history:
+        skipped.carry_over(tx, pipeline.id, plan, earlier)
+    if not keeps_grains:
+        _forget_grains(tx, pipeline)
 
 
 def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:

@@ -8,8 +8,8 @@ from msgspec import defstruct
 from registry.capture.target_triggers import as_own_write
 from registry.database import Transaction, explain
 from registry.groups import readiness
-from registry.ledger import chunks
-from registry.ledger.outcomes import FOREIGN_ROW, Dead, Defer, Keep, Leave, Outcome, Remove, Wait, Write
+from registry.ledger import chunks, skipped
+from registry.ledger.outcomes import FOREIGN_ROW, Dead, Keep, Outcome, Remove, Wait, Write
 from registry.ownership import owners
 from registry.pipelines import Pipeline
 from registry.planning import grains
@@ -53,7 +53,9 @@ class Settler:
         served = [outcome for outcome in ended if type(outcome) in (Write, Remove, Keep)]
         self._forget(tx, "dead_letters", [outcome for outcome in served if outcome.claim.has_letter])
         if self._pipeline.skips_history:
-            self._forget(tx, "skipped", [outcome for outcome in ended if type(outcome) not in (Wait, Leave, Defer)])
+            self._forget(tx, "skipped", [outcome for outcome in ended if type(outcome) in (Write, Keep, Dead)])
+            removed = [outcome.claim.grain for outcome in _only(Remove, ended)]
+            skipped.forget_deleted(tx, self._pipeline.id, self._pipeline.deployed, removed)
         if group := self._pipeline.deployed.group:
             readiness.settle(tx, self._pipeline.id, group, ended)
         self._forget(tx, "claims", ended)
@@ -141,7 +143,7 @@ def _key_values(plan: Plan) -> str:
     A group's column may have no index to look it up by. If it was emptied meanwhile, its next mark removes it.
     """
     if plan.group:
-        return f"SELECT w.g::{plan.key[0].type}"
+        return f"SELECT w.g::{plan.key[0].target_type}"
     key = listed(grains.key_columns(plan, "source"))
     return f"SELECT {key} FROM {plan.source} s WHERE {grains.has_grain(plan, 'source', 'w.g')} OFFSET 0"
 

@@ -16,7 +16,7 @@ from psycopg.errors import QueryCanceled
 from registry import pipelines
 from registry.capture import repeated_keys
 from registry.database import ROW_ERRORS, Transaction
-from registry.ledger import cancellations, leases
+from registry.ledger import cancellations, leases, skipped
 from registry.ledger.outcomes import Force
 from registry.pipelines import Pipeline
 from registry.planning import grains
@@ -104,17 +104,7 @@ def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool =
     if not plan.group:
         repeated_keys.require_none(tx, plan)
     pipelines.update(tx, pipeline.id, skips_history=True, revision=pipeline.revision + 1)
-    statement = sql(
-        "skip_history",
-        grain=grains.grain_of_row(plan, "source"),
-        digest=grains.group_digest(plan) if plan.group else grains.row_digest(plan),
-        by_group="GROUP BY 2" if plan.group else "",
-        source=plan.source,
-        target=plan.target,
-        same_row=grains.same_row(plan),
-        changed=grains.grain_of_image(plan, "after"),
-    )
-    return tx.run(statement, id=pipeline.id, keeping_changes=keeping_changes)
+    return skipped.record(tx, pipeline.id, plan, keeping_changes=keeping_changes)
 
 
 def wanting_a_page(tx: Transaction, pipeline_ids: list[int]) -> list[tuple[int, int]]:
@@ -229,7 +219,8 @@ def newest_first(plan: Plan) -> str:
 
 def _by_key(plan: Plan, side: grains.Side) -> dict[str, str]:
     plan = plan.by_row if side == "source" else plan
-    return dict(zip(grains.key_columns(plan, side), (part.type for part in plan.key), strict=True))
+    types = (part.type if side == "source" else part.target_type for part in plan.key)
+    return dict(zip(grains.key_columns(plan, side), types, strict=True))
 
 
 def _orphan_route(pipeline: Pipeline, phase: Phase) -> _Route:

@@ -78,19 +78,3 @@ WHERE id IN (
 )
 AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id OFFSET 0)
 AND NOT EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0);
-
--- name: skip_history
--- Every row that has no result yet, eligible or not: a wider filter must not bring history in either.
-WITH changed (grain) AS (
-    SELECT {changed} FROM rowmill.changes WHERE pipeline_id = %(id)s
-    UNION ALL SELECT grain FROM rowmill.pending WHERE pipeline_id = %(id)s AND live
-    UNION ALL SELECT grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND live
-    UNION ALL SELECT grain FROM rowmill.groups WHERE pipeline_id = %(id)s AND dirty
-)
-INSERT INTO rowmill.skipped (pipeline_id, grain, digest)
-SELECT %(id)s, {grain}, {digest} FROM {source} s
-WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_row} AND t._generation IS NOT NULL)
-  AND NOT EXISTS (SELECT FROM changed WHERE %(keeping_changes)s AND changed.grain = {grain})
-  AND {grain} IS NOT NULL
-{by_group}
-ON CONFLICT (pipeline_id, grain) DO UPDATE SET digest = excluded.digest;

@@ -48,7 +48,7 @@ def deploy_version(
         raise Invalid(narrowed)
     if earlier and not allow_delete:
         _refuse_removing_rows(tx, earlier, compiled)
-        _refuse_losing_history(tx, earlier, plan)
+        _refuse_losing_history(tx, pipeline.id, earlier, plan)
 
     if compiled.ddl:
         try:
@@ -192,8 +192,12 @@ def _refuse_loop(tx: Transaction, pipeline: Pipeline) -> None:
         raise Invalid([Problem(("source",), fault)])
 
 
-def _refuse_losing_history(tx: Transaction, earlier: Plan, plan: Plan) -> None:
+def _refuse_losing_history(tx: Transaction, pipeline_id: int, earlier: Plan, plan: Plan) -> None:
     """A changed rollup is built from the rows that the source has now."""
+    is_unedited = plans.history_of(earlier) == plans.history_of(plan)
+    if is_unedited and plans.outdates_kept_totals(tx, pipeline_id, plan, earlier):
+        fault = "a function has been replaced, so the totals of deleted rows are lost; add --allow-delete to go on"
+        raise Invalid([Problem(("on_source_delete",), fault)])
     if plans.history_of(earlier) in (None, plans.history_of(plan)) or plan.target != earlier.target:
         return
     exists = tx.value("SELECT to_regclass(%(target)s)", target=plan.target)

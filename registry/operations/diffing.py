@@ -18,7 +18,7 @@ from registry.ledger import walks
 from registry.lock_watcher import restarts_after_giving_way
 from registry.operations import rehearsal, versions
 from registry.operations.arguments import Generation
-from registry.operations.deployment import compile_checked, rows_removed
+from registry.operations.deployment import rows_removed
 from registry.operations.versions import Change, require_free
 from registry.pipelines import Pipeline
 from registry.planning import grains
@@ -129,7 +129,7 @@ def _give_up(result: PipelineDiff, declaration: Declaration, reason: str) -> Non
 def _count(
     tx: Transaction, settings: Settings, stored: Pipeline, declaration: Declaration, result: PipelineDiff
 ) -> None:
-    compiled = compile_checked(tx, settings, declaration, None)
+    compiled = rehearsal.compile_and_forbid_writes(tx, settings, declaration, None)
     require_free(tx, compiled.tables.target_name, stored.name)
     plan, earlier, has_target = compiled.plan, stored.plan, rehearsal.has_target(compiled)
     is_new = earlier is None or not stored.started_at

@@ -11,7 +11,7 @@ from registry.declarations.model import Declaration
 from registry.declarations.names import TableName
 from registry.declarations.triggers import EVERY_MINUTE
 from registry.errors import Invalid, Problem
-from registry.planning import dependencies, rollup_keys, targets
+from registry.planning import dependencies, rollup_keys, spelling, targets
 from registry.planning.catalog import Catalog
 from registry.planning.expressions import compile_condition
 from registry.planning.formulas import compile_formulas
@@ -53,7 +53,8 @@ def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None 
     # An enrichment whose pipeline has been deleted is still a table, and a running plan goes on reading it.
     known = [Enrichment(join.table, join.key, join.required) for join in pinned.joins] if pinned else []
     known += [Enrichment(*found) for found in chains.enrichments(tx, tables.source.name.sql, tables.target_name.sql)]
-    scope = Scope(catalog, tables, list({each.table: each for each in known}.values()), pinned)
+    writers = chains.plans_of(tx, [tables.source.name.sql, tables.target_name.sql, *(each.table for each in known)])
+    scope = Scope(catalog, tables, list({each.table: each for each in known}.values()), pinned, writers)
     return _Compiler(scope, declaration).compile()
 
 
@@ -104,19 +105,27 @@ class _Compiler:
             checks_target=self.tables.target is not None and not self.tables.target.facts.owned,
         )
         plan = self._with_dependencies(plan)
-        missing = targets.missing_columns(self.tables, recipe)
+        missing = self.catalog.stored_types(targets.missing_columns(self.tables, recipe))
         return Compiled(plan, self.tables, missing, targets.target_ddl(self.tables, plan, missing), self._advice(plan))
 
     def _with_dependencies(self, plan: Plan) -> Plan:
         scope, tx = self.scope, self.catalog.tx
         columns = [scope.attribute(name) for name in {*scope.reads, *plan.context, *plan.watched_columns}]
-        types = [self.catalog.type_of(column).sql for column in columns] + [each.type for each in plan.recipe.outputs]
+        types = [self.catalog.type_of(column).sql for column in columns]
+        types += [each.type for each in plan.recipe.outputs]
         collations = [column.collation for column in columns if column.collation]
         own = dependencies.find(tx, [*scope.objects, *dependencies.of_columns(tx, types, collations)], scope.called)
         # What a view is made of changes its rows, as a write would. It does not change what the plan does with them.
         of_view = dependencies.find(tx, dependencies.of_source(tx, self.source.facts.oid))
+        labels = {type_.plain: type_.labels for type_ in map(self.catalog.type_of, columns) if type_.labels}
+        if isinstance(plan.recipe, Question):
+            labels |= {each.type: self.catalog.labels(each.type) for each in plan.recipe.outputs if each.shape.labels}
         return structs.replace(
-            plan, dependencies=sorted(own.dependencies | of_view.dependencies), definitions=sorted(own.definitions)
+            plan,
+            dependencies=sorted(own.dependencies | of_view.dependencies),
+            definitions=sorted(own.definitions),
+            labels=labels,
+            former_types=spelling.former_types(plan.reads, scope.earlier) if scope.earlier else {},
         )
 
     def _enrichment(self) -> tuple[list[KeyPart], Question | Formulas]:
@@ -213,6 +222,7 @@ class _Compiler:
                 " because Rowmill did not create it; give it policies of its own"
             )
         advice += targets.overruled_types(self.catalog, self.tables, self.declaration.transform.outputs)
+        advice += self.tables.retyping.advice(list(plan.own_types))
 
         wanted: list[tuple[str, list[str]]] = []
         if plan.group and not plan.group.is_indexed:

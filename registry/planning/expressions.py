@@ -18,6 +18,8 @@ from registry.planning.catalog import Catalog, Table, Type
 from registry.planning.scope import Scope
 
 MAX_CHARACTERS = 20_000
+# Marks a cast that gives a column of another pipeline's target the type of its values.
+RESTORES_TYPE = "restores_type"
 
 _CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
 _CLOCK_FUNCTIONS = {"now", "clock_timestamp", "statement_timestamp", "transaction_timestamp", "timeofday"}
@@ -97,7 +99,8 @@ def compile_condition(given: str | exp.Expr, scope: Scope) -> Condition:
 
 def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
     """Put each column under the alias `s`, and refuse words that stand for the clock. Raises ValueError."""
-    for column in tree.find_all(exp.Column):
+    whole = exp.Paren(this=tree)
+    for column in list(tree.find_all(exp.Column)):
         name = folded(column.this) if isinstance(column.this, exp.Identifier) else column.name
         table = column.args.get("table")
         if (found := scope.find(f"{folded(table)}.{name}" if table else name)) is None:
@@ -110,7 +113,13 @@ def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
         column.set("this", exp.to_identifier(found, quoted=True))
         column.set("table", exp.to_identifier("s"))
         column.set("db", None)
+        if own_type := scope.own_type(found):
+            # An enum must compare in its own order, and not in the alphabet's.
+            cast = exp.Cast(this=column.copy(), to=exp.DataType(this=exp.DataType.Type.USERDEFINED, kind=own_type))
+            cast.meta[RESTORES_TYPE] = True
+            column.replace(cast)
 
+    tree = whole.this.pop()
     _refuse_clock_words(tree, scope)
     return tree
 

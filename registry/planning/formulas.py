@@ -26,7 +26,15 @@ def _formula(scope: Scope, output: transforms.Output, text: str, key: list[KeyPa
         raise ValueError("holds an aggregate, which needs a group trigger or kind: aggregate")
     sql, tail = f"({written(tree)})", f"GROUP BY s.{quoted(key[0].source)}" if is_grouped else ""
     natural = checked_type(scope, sql, tail)
-    type_ = targets.column_type(scope.catalog, scope.tables, key, output, default=natural)
-    sql = targets.assignable(sql, natural, type_)
+    targets.require_writable(scope, key, output.column)
+    if "type" in output.model_fields_set:
+        wanted = targets.output_type(scope, key, output)
+        type_ = targets.existing_type(scope, output.column) or scope.catalog.stored(wanted)
+    else:
+        wanted = type_ = targets.derived_type(scope, output.column, natural)
+    sql, is_narrowed = targets.assignable(sql, natural, wanted), targets.narrows(natural, wanted)
+    if wanted.plain != type_.plain:
+        # The declared type is the application's, and the column holds its text.
+        sql, natural = f"{sql}::{type_.sql}", wanted
     result_type(scope, sql, tail)
-    return Formula(output.column, type_.sql, sql, natural.sql, targets.narrows(natural, type_))
+    return Formula(output.column, type_.sql, sql, natural.sql, is_narrowed)

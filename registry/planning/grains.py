@@ -11,7 +11,8 @@ import json
 from collections.abc import Sequence
 from typing import Literal
 
-from registry.planning.plan import Column, KeyPart, Plan, same_key
+from registry.planning import spelling
+from registry.planning.plan import Column, KeyPart, Plan, enum_or_null, same_key
 from registry.sql import listed, literal, quoted
 
 KEY_TYPES = frozenset(
@@ -106,7 +107,10 @@ def grain_of_row(plan: Plan, side: Side) -> str:
 def grain_of_image(plan: Plan, image: str) -> str:
     """The grain of a logged row, or NULL if its key was not logged."""
     texts = [f"({image} ->> {literal(part.source)})" for part in plan.key]
-    values = [f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)]
+    # A label is its own grain, and may have left its enum since it was logged.
+    values = [
+        text if part.base == "enum" else f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)
+    ]
     return f"CASE WHEN num_nulls({listed(texts)}) = 0 THEN {grain_of_values(plan, values)} END"
 
 
@@ -116,14 +120,24 @@ def logged(column: Column, image: str, name: str | None = None) -> str:
     return f"({image} ->> {literal(name or column.name)})::{column.type}{collation}"
 
 
+def key_texts(plan: Plan, grain: str) -> list[str]:
+    """The text of each part of the key, for a grain that is not shortened."""
+    return [grain] if len(plan.key) == 1 else [f"({grain}::jsonb ->> {n})" for n in range(len(plan.key))]
+
+
 def has_grain(plan: Plan, side: Side, grain: str) -> str:
     """A condition that the table's key index can serve."""
-    whole = _expanded(plan, side, grain)
-    texts = [whole] if len(plan.key) == 1 else [f"({whole}::jsonb ->> {n})" for n in range(len(plan.key))]
-    return " AND ".join(
+
+    def value(text: str, part: KeyPart) -> str:
+        type_ = part.type if side == "source" else part.target_type
+        if part.base == "enum" and type_ != "text":
+            return enum_or_null(text, type_)
         # Under the grain's own collation the comparison could not use the index.
-        f"{column} = {text}::{part.type}"
-        + (f" COLLATE {collation}" if (collation := part.collations.get(side)) else "")
+        return f"{text}::{type_}{part.collate(side)}"
+
+    texts = key_texts(plan, _expanded(plan, side, grain))
+    return " AND ".join(
+        f"{column} = {value(text, part)}"
         for column, text, part in zip(key_columns(plan, side), texts, plan.key, strict=True)
     )
 
@@ -150,7 +164,7 @@ def eligible(plan: Plan) -> str:
 
 
 def _row_md5(plan: Plan) -> str:
-    return f"md5(ROW({listed(f's.{quoted(column.name)}' for column in plan.own_reads)})::text)"
+    return f"md5(ROW({listed(spelling.as_text(plan, column.name) for column in plan.own_reads)})::text)"
 
 
 def row_digest(plan: Plan) -> str:
@@ -162,5 +176,6 @@ def member_hash(plan: Plan) -> str:
     return f"('x' || left({_row_md5(plan)}, 16))::bit(64)::bigint"
 
 
-def group_digest(plan: Plan) -> str:
-    return f"md5(sum({member_hash(plan)})::text)::uuid"
+def digest(plan: Plan) -> str:
+    """Of a grain, which is an aggregate over its rows if the grain is a group."""
+    return f"md5(sum({member_hash(plan)})::text)::uuid" if plan.group else row_digest(plan)

@@ -4,7 +4,6 @@ from registry.declarations.model import Declaration
 from registry.planning.expressions import compile_condition, type_check
 from registry.planning.plan import Grouping, KeyPart, Order, Selection
 from registry.planning.scope import Scope
-from registry.sql import quoted
 
 
 def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart], row_key: list[KeyPart]) -> Grouping:
@@ -34,8 +33,9 @@ def compile_selection(scope: Scope, declaration: Declaration) -> Selection:
     orders, prefer = [], None
     for position, order in enumerate(members.orders):
         with scope.checking("trigger", "members", "order_by", position):
-            orders.append(Order(scope.read(order.column).name, order.descending))
-            type_check(scope.catalog, f"SELECT FROM {scope.rows} s ORDER BY s.{quoted(orders[-1].column)}")
+            name = scope.read(order.column).name
+            orders.append(Order(name, order.descending, scope.own_type(name)))
+            type_check(scope.catalog, f"SELECT FROM {scope.rows} s ORDER BY {orders[-1].value}")
     with scope.checking("trigger", "members", "prefer"):
         prefer = compile_condition(members.prefer, scope).sql if members.prefer else None
     return Selection(prefer, orders, members.limit, characters)

@@ -56,6 +56,9 @@ class KeyPart(Struct, frozen=True):
     def target_type(self) -> str:
         return "text" if self.is_text_in_target else self.type
 
+    def collate(self, side: str) -> str:
+        return f" COLLATE {self.collations[side]}" if side in self.collations else ""
+
 
 class Join(Struct, frozen=True):
     """An enrichment that the plan reads."""
@@ -86,13 +89,12 @@ def same_key(key: list[KeyPart], source: str, target: str) -> str:
     conditions = []
     for part in key:
         ours, theirs = f"{source}.{quoted(part.source)}", f"{target}.{quoted(part.target)}"
-        collate = {side: f" COLLATE {collation}" for side, collation in part.collations.items()}
         if part.is_text_in_target:
             conditions += [f"{theirs} = {ours}::text", f"{ours} = {enum_or_null(theirs, part.type)}"]
         else:
-            conditions.append(f"{theirs} = {ours}{collate.get('target', '')}")
-            if collate.get("source") != collate.get("target"):
-                conditions.append(f"{ours} = {theirs}{collate.get('source', '')}")
+            conditions.append(f"{theirs} = {ours}{part.collate('target')}")
+            if part.collate("source") != part.collate("target"):
+                conditions.append(f"{ours} = {theirs}{part.collate('source')}")
     return " AND ".join(conditions)
 
 
@@ -130,6 +132,13 @@ class Output(Struct, frozen=True):
 class Order(Struct, frozen=True):
     column: str
     descending: bool
+    # The enum whose labels the column holds as text.
+    own_type: str | None = None
+
+    @property
+    def value(self) -> str:
+        """SQL over the row `s`."""
+        return f"s.{quoted(self.column)}::{self.own_type}" if self.own_type else f"s.{quoted(self.column)}"
 
 
 class Selection(Struct, frozen=True):
@@ -192,6 +201,16 @@ class GroupKey(Formula, frozen=True):
     # Set where an index on this column of the source could find a group's rows.
     source_column: str | None
     period: Period | None
+
+    @property
+    def is_enum_label(self) -> bool:
+        """Whether the key is an enum, which the target holds as text."""
+        return self.base == "enum" and self.type == "text"
+
+    @property
+    def grouped_by(self) -> str:
+        """For GROUP BY. A measure may name the enum itself outside an aggregate."""
+        return f"{self.sql}, {self.sql.removesuffix('::text')}" if self.is_enum_label else self.sql
 
 
 class Rollup(Struct, frozen=True, tag=True):
@@ -308,6 +327,14 @@ class Plan(Struct, frozen=True):
     def own_reads(self) -> list[Column]:
         enriched = {label for join in self.joins for label in join.columns}
         return [column for column in self.reads if column.name not in enriched]
+
+    @property
+    def own_types(self) -> dict[str, str]:
+        """The type of the values in each of the target's columns. The column itself may hold them as text."""
+        keys = {part.target: part.type for part in self.key if not self.is_rollup}
+        if isinstance(self.recipe, Question):
+            return keys | {output.column: output.type for output in self.recipe.outputs}
+        return keys | {output.column: output.natural_type for output in self.recipe.outputs}
 
     @property
     def budget(self) -> Budget | None:

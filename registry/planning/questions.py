@@ -27,7 +27,7 @@ class QuestionCompiler:
         outputs = []
         for position, output in enumerate(transform.outputs):
             with scope.checking("transform", "outputs", position):
-                outputs.append(targets.plan_output(scope.catalog, scope.tables, key, output))
+                outputs.append(targets.plan_output(scope, key, output))
         provider, _, model = (transform.model or "").partition("/")
         return Question(provider, model, transform.request_form, inputs, outputs, members)
 

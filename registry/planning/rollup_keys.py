@@ -1,13 +1,23 @@
 """A rollup's keys: plain columns, periods of a time column, and expressions."""
 
+from msgspec import structs
 from sqlglot import exp
 
 from registry.declarations import rollups as declared
 from registry.planning import targets
 from registry.planning.catalog import Table, Type
-from registry.planning.expressions import aggregates_in, bind, checked_type, parse_expression, type_check, written
+from registry.planning.expressions import (
+    RESTORES_TYPE,
+    aggregates_in,
+    bind,
+    checked_type,
+    parse_expression,
+    type_check,
+    written,
+)
 from registry.planning.plan import GroupKey, Period
 from registry.planning.scope import Scope
+from registry.planning.widening import holds
 from registry.sql import literal, quoted
 
 TIME_TYPES = ("timestamptz", "timestamp", "date")
@@ -21,7 +31,7 @@ def from_form(scope: Scope, key: declared.GroupKey, timezone: str) -> GroupKey:
     column = scope.read(key.column or "")
     name = key.name or (column.name if column.name in scope.source.attributes else column.name.rpartition(".")[2])
     if not key.period:
-        return _key(scope, name, f"s.{quoted(column.name)}", column.name)
+        return _column_key(scope, name, column.name)
 
     held = targets.existing_type(scope, name)
     if column.base not in TIME_TYPES or (key.period == "hour" and column.base == "date"):
@@ -50,6 +60,8 @@ def from_tree(scope: Scope, name: str, tree: exp.Expr) -> GroupKey:
     if aggregates_in(tree, scope):
         raise ValueError(f"the key {name!r} holds an aggregate")
     inner, unit = tree.unnest(), None
+    if inner.meta.get(RESTORES_TYPE):
+        return _column_key(scope, name, inner.this.name)
     if isinstance(inner, exp.Cast) and inner.is_type("date"):
         inner, unit = inner.this.unnest(), "day"
     if isinstance(inner, exp.Anonymous) and inner.name.lower() == "date_trunc" and len(inner.expressions) == 2:
@@ -64,17 +76,26 @@ def from_tree(scope: Scope, name: str, tree: exp.Expr) -> GroupKey:
     return _key(scope, name, f"({written(tree)})", column, Period(unit, "UTC") if column and unit else None)
 
 
+def _column_key(scope: Scope, name: str, column: str) -> GroupKey:
+    key = _key(scope, name, f"s.{quoted(column)}", column)
+    own_type = scope.own_type(column)
+    return structs.replace(key, natural_type=own_type) if own_type else key
+
+
 def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period | None = None) -> GroupKey:
     natural: Type = checked_type(scope, sql)
     if 's."' not in sql:
         sql = f"{sql}::{natural.sql}"  # GROUP BY takes a bare constant for a position.
-    type_ = targets.existing_type(scope, name) or natural
+    type_ = targets.derived_type(scope, name, natural, is_key=True)
     if type_.base == "array":
         raise ValueError(f"the key {name!r} is an array; group by its text, as in array_to_string(…, ',')")
     is_nullable = column is None or not scope.attribute(column).not_null
-    if type_.base != natural.base or (type_.base == "numeric" and type_.sql != natural.sql):
+    base = type_.base
+    if natural.base == "enum" and type_.sql == "text" and scope.tables.retyping.is_created:
+        sql, base = f"{sql}::text", "enum"
+    elif type_.base != natural.base or (type_.base == "numeric" and type_.sql != natural.sql):
         # Grouping by the cast value merges what the target could not tell apart. A cast to text must not cut.
-        if not targets.is_wider(type_, natural) and not (
+        if not holds(type_.plain, natural.plain) and not (
             period and {type_.base, natural.base} <= {"timestamptz", "timestamp"}
         ):
             column = period = None
@@ -82,7 +103,7 @@ def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period |
     # Sorting and hashing are what matching a group to its row needs.
     type_check(scope.catalog, f"SELECT FROM {scope.rows} s GROUP BY {sql} ORDER BY {sql}")
     return GroupKey(
-        name, type_.sql, sql, natural.sql, targets.narrows(natural, type_), is_nullable, type_.base, column, period
+        name, type_.sql, sql, natural.sql, targets.narrows(natural, type_), is_nullable, base, column, period
     )
 
 

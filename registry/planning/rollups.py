@@ -40,6 +40,9 @@ class RollupCompiler:
         self._measures: list[Formula] = []
         self._slots = ["count(*)"]
         self._from_state: list[str | None] = []
+        # History in running totals matters more than an average's last digits, when a numeric loses its scale.
+        earlier = scope.earlier.recipe if scope.earlier else None
+        self._has_kept_totals = isinstance(earlier, Rollup) and earlier.keeps_history and earlier.from_state is not None
 
     def from_form(self) -> None:
         scope, declaration = self._scope, self._declaration
@@ -140,7 +143,7 @@ class RollupCompiler:
     def _add_measure(self, column: str, tree: exp.Expr) -> None:
         scope = self._scope
         sql = f"({written(tree)})"
-        tail = f"GROUP BY {listed(key.sql for key in self._keys) or '()'}"
+        tail = f"GROUP BY {listed(key.grouped_by for key in self._keys) or '()'}"
         natural = checked_type(scope, sql, tail)
         type_ = targets.measure_type(scope, column, natural)
         sql = targets.assignable(sql, natural, type_)
@@ -175,7 +178,8 @@ class RollupCompiler:
             return f"{slot('count')}::bigint"
         type_: Type = result_type(self._scope, argument)
         # The digits of a quotient depend on the scale of the sum, which stays wide after a wide value has gone.
-        if not (type_.base in _INTEGERS or (type_.base == "numeric" and (name == "sum" or "(" in type_.sql))):
+        has_fixed_digits = name == "sum" or "(" in type_.sql or self._has_kept_totals
+        if not (type_.base in _INTEGERS or (type_.base == "numeric" and has_fixed_digits)):
             return None
         if name == "avg":
             return f"({slot('sum')} / nullif({slot('count')}, 0))"

@@ -1,6 +1,6 @@
 """What a declaration may name: the source's columns, and those of its enrichments as `target.column`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -28,11 +28,19 @@ class Scope:
     """It remembers what was named, and collects the problems of one declaration."""
 
     def __init__(
-        self, catalog: Catalog, tables: Tables, enrichments: Sequence[Enrichment], pinned: Plan | None = None
+        self,
+        catalog: Catalog,
+        tables: Tables,
+        enrichments: Sequence[Enrichment],
+        pinned: Plan | None = None,
+        writers: Mapping[str, Plan] | None = None,
     ) -> None:
         self.catalog = catalog
         self.tables = tables
         self.source = tables.source
+        # The deployed plan of each table that it reads or writes, if a pipeline writes that table.
+        self._writers = writers or {}
+        self.earlier = self._writers.get(tables.target_name.sql)
         self.problems: list[Problem] = []
         self.reads: set[str] = set()
         # What PostgreSQL resolved the expressions' names to, and the names that they call.
@@ -98,6 +106,18 @@ class Scope:
         if column.name in self._origins:
             raise ValueError(f"{column.name} is an enrichment's column; this must be one of {self.source.name} itself")
         return column
+
+    def own_type(self, name: str) -> str | None:
+        """The application's type whose values this column holds as text, because another pipeline wrote it."""
+        _, table, column = self._origins.get(name, (None, self.source, name))
+        writer = self._writers.get(table.name.sql)
+        own_type = writer.own_types.get(column) if writer else None
+        held = self.catalog.type_of(self._attributes[name]).sql
+        if own_type is None or own_type == held or held not in ("text", "text[]"):
+            return None
+        if (type_ := self.catalog.type_named(own_type)) is None:
+            raise ValueError(f"{name} holds values of the type {own_type}, which is gone")
+        return type_.plain if type_.stored == held != type_.plain else None
 
     @property
     def names(self) -> list[str]:

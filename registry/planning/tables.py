@@ -4,13 +4,17 @@ from dataclasses import dataclass
 
 from registry.declarations.names import TableName
 from registry.errors import Invalid, Problem
-from registry.planning.catalog import Attribute, Catalog, ForeignKey, Table
+from registry.planning.catalog import Attribute, Catalog, ForeignKey, Table, Type
 from registry.planning.grains import KEY_TYPES
 from registry.planning.plan import KeyPart
+from registry.planning.retyping import Retyping
+from registry.planning.widening import holds
 from registry.sql import quoted
 
 _NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
-WIDER = {"int2": ("int4", "int8"), "int4": ("int8",), "varchar": ("text",)}
+_DEFAULT_COLLATION = 'pg_catalog."default"'
+# Within each of these families, a value has the same text in every type.
+_KEY_FAMILIES = ({"int2", "int4", "int8"}, {"varchar", "text", "enum"})
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Tables:
     target_name: TableName
     # None until it is created.
     target: Table | None
+    retyping: Retyping
 
 
 def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableName, *, by_cursor: bool) -> Tables:
@@ -36,7 +41,7 @@ def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableN
         target_name = TableName(source.name.schema, target_name.name)
         target = catalog.table(target_name)
 
-    tables = Tables(source, target.name if target else target_name, target)
+    tables = Tables(source, target.name if target else target_name, target, Retyping(catalog, target))
     for member, name, table in ("source", source.name, source), ("target", tables.target_name, target):
         if name.schema == "rowmill":
             raise Invalid([Problem((member,), "the schema rowmill is Rowmill's own; choose another")])
@@ -108,16 +113,33 @@ def key_part(catalog: Catalog, ours: Attribute, theirs: Attribute | None, tables
     if type_.base not in KEY_TYPES or not ours.deterministic:
         fault = f"its key column {ours.name!r} is {type_.sql}, in which equal values can be spelled differently"
         raise Invalid([Problem(("source",), fault)])
-    theirs = theirs or ours
-    held = catalog.type_of(theirs)
-    if held.sql != type_.sql and held.base not in WIDER.get(type_.base, ()):
+    if theirs is None:
+        name, held = ours.name, catalog.stored(type_)
+        # A collation of the application's would keep the application from dropping it.
+        collation = ours.collation if (ours.collation or "").startswith("pg_catalog.") else None
+    else:
+        name, collation = theirs.name, theirs.collation
+        held = tables.retyping.column_type(name, type_, values_have_changed=True)
+    if not _holds_key(held, type_):
+        wanted = type_.stored if tables.retyping.is_created else type_.sql
+        in_the_way = f", which {theirs.used_by} stands in the way of" if theirs and theirs.used_by else ""
         fault = (
-            f"its key column {theirs.name!r} is {held.sql} but the source's is {type_.sql}; "
-            f"run ALTER TABLE {tables.target_name.sql} ALTER {quoted(theirs.name)} TYPE {type_.sql}"
+            f"its key column {name!r} is {held.sql} but the source's is {type_.sql}; "
+            f"run ALTER TABLE {tables.target_name.sql} ALTER {quoted(name)} TYPE {wanted}{in_the_way}"
         )
         raise Invalid([Problem(("target",), fault)])
-    collations = {side: column.collation for side, column in (("source", ours), ("target", theirs)) if column.collation}
-    return KeyPart(ours.name, theirs.name, type_.sql, type_.base, collations)
+    is_label = type_.base == "enum" and held.base != "enum"
+    collations = {"source": ours.collation} if ours.collation else {}
+    if ours.collation or is_label:
+        collations["target"] = collation or _DEFAULT_COLLATION
+    return KeyPart(ours.name, name, type_.plain, type_.base, collations, is_label)
+
+
+def _holds_key(column: Type, values: Type) -> bool:
+    """The column must also give each value the same text, because grains are made from both sides."""
+    bases = {column.base, values.base}
+    is_spelled_alike = len(bases) == 1 or any(bases <= family for family in _KEY_FAMILIES)
+    return is_spelled_alike and (holds(column.plain, values.plain) or holds(column.plain, values.stored))
 
 
 def unique_keys(table: Table) -> list[set[str]]:

@@ -1,11 +1,14 @@
 """The target's columns: what each output may hold, and the DDL that the target still lacks."""
 
+from msgspec import structs
+
 from registry.declarations import transforms
 from registry.errors import Problem
 from registry.planning.catalog import Catalog, Type
 from registry.planning.plan import SYSTEM_COLUMNS, KeyPart, Output, Plan, Question, Recipe, Rollup, key_index
 from registry.planning.scope import Scope
-from registry.planning.tables import WIDER, Tables, unique_keys
+from registry.planning.tables import Tables, unique_keys
+from registry.planning.widening import holds
 from registry.prompts.values import BadValue, converter
 from registry.sql import listed, quoted
 
@@ -15,22 +18,41 @@ SURROGATE = "_id"
 _INTEGERS = ("int2", "int4", "int8")
 
 
-def column_type(
-    catalog: Catalog, tables: Tables, key: list[KeyPart], declared: transforms.Output, default: Type | None = None
-) -> Type:
-    """An existing column owns its type. Raises ValueError."""
-    existing = tables.target.attributes.get(declared.column) if tables.target else None
-    if existing:
-        type_: Type | None = catalog.type_of(existing)
-    else:
-        type_ = default if default and "type" not in declared.model_fields_set else catalog.type_named(declared.type)
-    if type_ is None:
+def output_type(scope: Scope, key: list[KeyPart], declared: transforms.Output) -> Type:
+    """The type that an output's values are held to. An existing column owns its type. Raises ValueError."""
+    require_writable(scope, key, declared.column)
+    held, wanted = existing_type(scope, declared.column), scope.catalog.type_named(declared.type)
+    if held:
+        return _type_stored_in(scope, declared.column, held, wanted) or held
+    if wanted is None:
         raise ValueError(f"{declared.type!r} is not a PostgreSQL type; try text, integer, numeric, boolean or date")
-    if declared.column in (part.target for part in key):
-        raise ValueError(f"{declared.column!r} is part of the target's key")
+    return wanted
+
+
+def require_writable(scope: Scope, key: list[KeyPart], column: str) -> None:
+    """Raises ValueError."""
+    existing = scope.tables.target.attributes.get(column) if scope.tables.target else None
+    if column in (part.target for part in key):
+        raise ValueError(f"{column!r} is part of the target's key")
     if existing and existing.generated:
-        raise ValueError(f"{declared.column!r} is a generated column")
-    return type_
+        raise ValueError(f"{column!r} is a generated column")
+
+
+def _type_stored_in(scope: Scope, column: str, held: Type, declared: Type | None) -> Type | None:
+    """The application's type, if the column was made to hold that type's values without depending on it."""
+    earlier = scope.earlier.own_types.get(column) if scope.earlier else None
+    if earlier is None:
+        candidates = [declared] if scope.tables.retyping.is_created else []
+    elif earlier == held.sql and not _earlier_labels(scope, column) and scope.earlier and scope.earlier.calls_a_model:
+        candidates = []
+    else:
+        candidates = [declared, scope.catalog.type_named(earlier)]
+    return next((each for each in candidates if each and each.stored == held.sql != each.sql), None)
+
+
+def _earlier_labels(scope: Scope, column: str) -> list[str] | None:
+    outputs = scope.earlier.question.outputs if scope.earlier and scope.earlier.calls_a_model else []
+    return next((output.shape.labels for output in outputs if output.column == column), None)
 
 
 def existing_type(scope: Scope, column: str) -> Type | None:
@@ -38,25 +60,25 @@ def existing_type(scope: Scope, column: str) -> Type | None:
     return scope.catalog.type_of(existing) if existing else None
 
 
+def derived_type(scope: Scope, column: str, natural: Type, *, is_key: bool = False) -> Type:
+    """The type of a column for which none is declared. It follows its values, where Rowmill created the target."""
+    has_changed = scope.earlier is None or scope.earlier.own_types.get(column) != natural.sql
+    return scope.tables.retyping.column_type(column, natural, values_have_changed=has_changed, is_key=is_key)
+
+
 def measure_type(scope: Scope, column: str, natural: Type) -> Type:
     """A column that Rowmill made for an earlier measure must not silently round a later one. Raises ValueError."""
-    held, target = existing_type(scope, column), scope.tables.target_name
-    if held and _is_ours(scope.tables) and held.base in _INTEGERS and natural.base not in _INTEGERS:
-        raise ValueError(_needs_altering(target.sql, column, held.sql, natural.sql))
-    return held or natural
-
-
-def is_wider(type_: Type, than: Type) -> bool:
-    return type_.base in WIDER.get(than.base, ())
+    type_, target = derived_type(scope, column, natural), scope.tables.target_name
+    if _is_ours(scope.tables) and type_.base in _INTEGERS and natural.base not in _INTEGERS:
+        raise ValueError(_needs_altering(target.sql, column, type_.sql, natural.stored))
+    return type_
 
 
 def narrows(natural: Type, type_: Type) -> bool:
     """Whether storing a value could change it without an error."""
-    if type_.sql == natural.sql or type_.base in TEXT_TYPES or type_.sql == "numeric":
+    if holds(type_.plain, natural.stored) or type_.sql in (natural.sql, "numeric") or type_.base in TEXT_TYPES:
         return False
-    if natural.base in _INTEGERS:
-        return type_.base not in (*_INTEGERS, "numeric")
-    return (natural.base, type_.base) != ("float4", "float8")
+    return not (natural.base in _INTEGERS and type_.base in (*_INTEGERS, "numeric"))
 
 
 def newly_narrowed(plan: Plan, earlier: Plan) -> list[Problem]:
@@ -78,12 +100,18 @@ def _needs_altering(target: str, column: str, held: str, wanted: str) -> str:
 
 def assignable(sql: str, natural: Type, type_: Type) -> str:
     """A cast to a text type would cut a long value, where storing it raises an error."""
-    return sql if type_.sql == natural.sql or type_.base in TEXT_TYPES else f"{sql}::{type_.sql}"
+    is_uncast = type_.sql == natural.sql or (type_.base in TEXT_TYPES and type_.sql != natural.stored)
+    return sql if is_uncast else f"{sql}::{type_.sql}"
 
 
-def plan_output(catalog: Catalog, tables: Tables, key: list[KeyPart], declared: transforms.Output) -> Output:
+def plan_output(scope: Scope, key: list[KeyPart], declared: transforms.Output) -> Output:
     """Raises ValueError."""
-    type_ = column_type(catalog, tables, key, declared)
+    tables, type_ = scope.tables, output_type(scope, key, declared)
+    if type_.sql in ("text", "text[]") and scope.catalog.type_named(declared.type) is None:
+        # The declared enum has been renamed or dropped. The model is still asked for its labels.
+        type_ = structs.replace(
+            type_, shape=structs.replace(type_.shape, labels=_earlier_labels(scope, declared.column))
+        )
     existing = tables.target.attributes.get(declared.column) if tables.target else None
     if existing and existing.not_null and declared.nullable:
         raise ValueError(f"is nullable, but the column {declared.column!r} is NOT NULL")
@@ -138,7 +166,7 @@ def overruled_types(catalog: Catalog, tables: Tables, outputs: list[transforms.O
         existing = tables.target.attributes.get(output.column) if tables.target else None
         if existing and "type" in output.model_fields_set:
             held, declared = catalog.type_of(existing), catalog.type_named(output.type)
-            if declared is None or declared.base != held.base:
+            if declared is None or (declared.base != held.base and declared.stored != held.sql):
                 notes.append(f"{output.column} stays {held.sql}: type: {output.type} applies only to a new column")
     return notes
 
@@ -153,14 +181,13 @@ def target_ddl(tables: Tables, plan: Plan, missing: dict[str, str]) -> str | Non
     name, recipe = tables.target_name.sql, plan.recipe
     columns = [f"{quoted(column)} {type_}" for column, type_ in missing.items()]
     if tables.target:
-        statements = [f"ALTER TABLE {name} {listed(f'ADD COLUMN {column}' for column in columns)}"] if columns else []
+        statements = tables.retyping.statements()
+        if columns:
+            statements.append(f"ALTER TABLE {name} {listed(f'ADD COLUMN {column}' for column in columns)}")
         return "; ".join(statements + (_rekeying(tables, recipe) if isinstance(recipe, Rollup) else [])) or None
     # No foreign key: it would make the application's deletes and truncates depend on the target.
     if not isinstance(recipe, Rollup):
-        key = [
-            f"{quoted(part.target)} {part.type}" + (f" COLLATE {part.collations['target']}" if part.collations else "")
-            for part in plan.key
-        ]
+        key = [f"{quoted(part.target)} {part.target_type}{part.collate('target')}" for part in plan.key]
         return (
             f"CREATE TABLE {name} ({listed(key + columns)}, PRIMARY KEY ({listed(quoted(p.target) for p in plan.key)}))"
         )

@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from registry.declarations.names import TableName
+from registry.planning import spelling
 from registry.planning.plan import Plan
 from registry.prompts import jsonata
 from registry.sql import as_json, listed, literal, quoted
@@ -21,7 +22,9 @@ def input_columns(plan: Plan) -> list[str]:
     """SQL over the source row `s`: a text for each column input and then, for JSONata, the row as JSON."""
     bases = {column.name: column.base for column in plan.reads}
     columns = [
-        f"s.{quoted(name)}::text" if bases[name] in TEXT_TYPES else f"(to_json(s.{quoted(name)}) #>> '{{}}')"
+        f"{spelling.as_text(plan, name)}::text"
+        if bases[name] in TEXT_TYPES
+        else f"(to_json({spelling.as_json(plan, name)}) #>> '{{}}')"
         for bound in plan.question.inputs
         if (name := bound.column)
     ]
@@ -31,10 +34,10 @@ def input_columns(plan: Plan) -> list[str]:
 def context_column(plan: Plan) -> list[str]:
     """To JSONata, an enrichment is an object under its table's name."""
     enriched = {label for join in plan.joins for label in join.columns}
-    members = [f"s.{quoted(name)}" for name in plan.context if name not in enriched]
+    members = [f"{spelling.as_json(plan, name)} AS {quoted(name)}" for name in plan.context if name not in enriched]
     for join in plan.joins:
         if labels := [label for label in join.columns if label in plan.context]:
-            pairs = listed(f"{literal(join.columns[label])}, s.{quoted(label)}" for label in labels)
+            pairs = listed(f"{literal(join.columns[label])}, {spelling.as_json(plan, label)}" for label in labels)
             members.append(f"json_build_object({pairs}) AS {quoted(TableName.parse(join.table).name)}")
     context = listed(members)
     row = f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)"

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from registry.database import Transaction
-from registry.planning.plan import Column, Plan, Rollup
+from registry.planning.catalog import Catalog
+from registry.planning.plan import Column, Plan, Rollup, renamed_labels
 from registry.sql import Statements, as_json
 
 sql = Statements(__file__)
@@ -15,7 +16,7 @@ _DIGESTED_TABLES = ("counted_rows", "kept_totals")
 def current(tx: Transaction, plan: Plan) -> dict[str, str]:
     """The labels of the enums that the plan reads, by their identity in the catalog."""
     types = {column.type for column in _enum_columns(plan)}
-    return {identity: label for type_ in types for identity, label in _labels(tx, type_).items()}
+    return {identity: label for type_ in types for identity, label in Catalog(tx).labels(type_).items()}
 
 
 def follow_renames(tx: Transaction, pipeline_id: int, plan: Plan, rollup: Rollup, earlier: Mapping[str, str]) -> bool:
@@ -30,8 +31,8 @@ def follow_renames(tx: Transaction, pipeline_id: int, plan: Plan, rollup: Rollup
 
     is_renamed = False
     for column in _enum_columns(plan):
-        labels = _labels(tx, column.type)
-        renames = _renames(earlier, labels)
+        labels = Catalog(tx).labels(column.type)
+        renames = renamed_labels(earlier, labels)
         is_renamed |= bool(renames)
         for table in "kept", "counted_rows":
             rename(table, column.name, renames)
@@ -43,7 +44,7 @@ def follow_renames(tx: Transaction, pipeline_id: int, plan: Plan, rollup: Rollup
             rename("changes", name, obsolete, image, which)
     for key in rollup.keys:
         if key.base == "enum":
-            rename("kept_totals", key.column, _renames(earlier, _labels(tx, key.type)))
+            rename("kept_totals", key.column, renamed_labels(earlier, Catalog(tx).labels(key.natural_type)))
     if is_renamed:
         for table in _DIGESTED_TABLES:
             tx.run(sql("digest_again", table=table), id=pipeline_id)
@@ -52,14 +53,6 @@ def follow_renames(tx: Transaction, pipeline_id: int, plan: Plan, rollup: Rollup
 
 def _enum_columns(plan: Plan) -> list[Column]:
     return list({column.name: column for column in plan.reads + plan.row_identity if column.base == "enum"}.values())
-
-
-def _labels(tx: Transaction, type_: str) -> dict[str, str]:
-    return dict(tx.tuples(sql("labels", type=type_)))
-
-
-def _renames(earlier: Mapping[str, str], labels: Mapping[str, str]) -> dict[str, str]:
-    return {earlier[each]: label for each, label in labels.items() if earlier.get(each, label) != label}
 
 
 def _place_in_log(plan: Plan, column: Column) -> tuple[str, str]:

@@ -1,7 +1,3 @@
--- name: labels
--- CASE gives the type below a domain. A restore changes both OIDs, and then nothing looks renamed.
-SELECT enumtypid || ' ' || oid, enumlabel::text FROM pg_enum WHERE enumtypid = pg_typeof(CASE WHEN false THEN NULL::{type} END);
-
 -- name: rename
 UPDATE rowmill.{table} SET {image} = jsonb_set({image}, ARRAY[%(name)s::text], %(renames)s::jsonb -> ({image} ->> %(name)s::text)) {also}
 WHERE pipeline_id = %(id)s AND {which} AND %(renames)s::jsonb ? ({image} ->> %(name)s::text);

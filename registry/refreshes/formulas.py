@@ -8,7 +8,7 @@ from registry.database import ROW_ERRORS, Transaction, explain
 from registry.errors import RowmillError
 from registry.pipelines import Pipeline
 from registry.planning import grains
-from registry.planning.plan import Formula, Formulas, Plan
+from registry.planning.plan import Formula, Formulas, Plan, enum_or_null
 from registry.sql import Statements, as_json, listed, literal, quoted, verbatim
 
 sql = Statements(__file__)
@@ -38,7 +38,7 @@ def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = ""
         return f"SELECT {columns} {rows}"
     if selection.limit:
         prefer = f"{selection.prefer or 'false'} IS TRUE"
-        order = [f"s.{quoted(by.column)} {'DESC' if by.descending else 'ASC'} NULLS LAST" for by in selection.order_by]
+        order = [f"{by.value} {'DESC' if by.descending else 'ASC'} NULLS LAST" for by in selection.order_by]
         order += [f"s.{quoted(plan.time_column.name)} DESC NULLS LAST"] if plan.time_column else []
         order += [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
         ranked = (
@@ -138,13 +138,19 @@ class Writer:
 
         def bound(texts: list[str]) -> str:
             return listed(
-                f"{literal(text)}::{part.type}" + (f" COLLATE {part.collations['source']}" if part.collations else "")
-                for text, part in zip(texts, key, strict=True)
+                f"{literal(text)}::{part.type}" + part.collate("source") for text, part in zip(texts, key, strict=True)
             )
 
-        columns = listed(grains.key_columns(self._plan, side))
-        bounds = [f"({columns}) {sign} ({bound(texts)})" for sign, texts in ((">", after), ("<=", last)) if texts]
-        return " AND ".join(bounds) or "true"
+        columns = [
+            enum_or_null(column, part.type) if side == "target" and part.is_text_in_target else column
+            for column, part in zip(grains.key_columns(self._plan, side), key, strict=True)
+        ]
+        row = f"({listed(columns)})"
+        within = " AND ".join(f"{row} {sign} ({bound(texts)})" for sign, texts in ((">", after), ("<=", last)) if texts)
+        if within and not after and side == "target" and any(part.is_text_in_target for part in key):
+            # A label that has been removed has no place in the order, so the first page takes it.
+            return f"({within} OR num_nulls{row} > 0)"
+        return within or "true"
 
     def _remove(self, within: str, keys: Sequence[str] | None = None) -> None:
         plan = self._plan

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from registry.capture import images
 from registry.planning.grains import fitted, logged
-from registry.planning.plan import GroupKey, Join, Plan, Rollup, same_key
+from registry.planning.plan import GroupKey, Join, Plan, Rollup, enum_or_null, same_key
 from registry.sql import Statements, listed, literal, quoted
 
 sql = Statements(__file__)
@@ -30,7 +30,7 @@ class RollupQueries:
             "target": plan.target,
             "filter": plan.filter or "true",
             "selected_keys": listed(f"{key.sql} AS k{n}" for n, key in enumerate(rollup.keys)),
-            "group_by": listed(key.sql for key in rollup.keys),
+            "group_by": listed(key.grouped_by for key in rollup.keys),
         }
 
     @property
@@ -219,6 +219,8 @@ def uncut_type(key: GroupKey) -> str:
 
 def _in_slice(key: GroupKey, value: str) -> _Match:
     column = f"s.{quoted(key.source_column or '')}"
+    if key.is_enum_label:
+        return _Match(key, column, value, f"{column} = {enum_or_null(value, key.natural_type)}")
     if not key.period:
         return _Match(key, column, value, f"{column} = {value}")
     # Where clocks change, a period's ends are not where arithmetic puts them. The range only narrows the search.

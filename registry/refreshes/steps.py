@@ -9,7 +9,7 @@ from registry.capture import cursors, target_checks, target_triggers, watch
 from registry.database import Database, Transaction
 from registry.groups import readiness
 from registry.groups.members import GroupReader
-from registry.ledger import chunks, leases, scans, walks
+from registry.ledger import chunks, leases, scans, skipped, walks
 from registry.ledger.chunks import Row
 from registry.ledger.leases import Lease
 from registry.ledger.outcomes import Leave, Outcome, Remove, Write
@@ -156,6 +156,8 @@ def _groups(tx: Transaction, pipeline: Pipeline, group: Grouping, writer: Writer
     with tx.reading_whole_tables(not group.is_indexed):
         written = writer.write_grains(served)
     readiness.settle(tx, pipeline.id, group, ended)
-    chunks.forget(tx, pipeline.id, "skipped", served)
+    if pipeline.skips_history:
+        chunks.forget(tx, pipeline.id, "skipped", [each.claim.grain for each in ended if isinstance(each, Write)])
+        skipped.forget_deleted(tx, pipeline.id, pipeline.deployed, served)
     chunks.forget(tx, pipeline.id, "claims", [claim.grain for claim in claims])
     return Done(written, len(claims) == most)

@@ -43,9 +43,10 @@ def test_a_dropped_column_holds_the_pipeline_until_the_declaration_follows(fleet
     assert pipe.written == {1: "row 1", 2: "row 2", 3: "row 3", 4: "a note"}
 
 
-def test_a_widened_key_is_followed_once_the_target_is_as_wide(fleet):
-    pipe = fleet.pipe(3, columns="id int PRIMARY KEY, body varchar(10)").run()
-    pipe.sql("ALTER TABLE {source} ALTER body TYPE text, ALTER id TYPE bigint")
+def test_a_widened_key_is_followed_once_a_target_of_the_users_is_as_wide(fleet):
+    pipe = fleet.pipe(3, columns="id int PRIMARY KEY, body varchar(10)")
+    pipe.sql("CREATE TABLE {target} (id int PRIMARY KEY)")
+    pipe.run().sql("ALTER TABLE {source} ALTER body TYPE text, ALTER id TYPE bigint")
     pipe.sql("INSERT INTO {source} VALUES (5000000000, 'longer than it could be')")
     advice = held_reason(pipe).partition("; run ")[2]
     assert advice.startswith("ALTER TABLE")
