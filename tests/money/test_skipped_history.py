@@ -53,7 +53,9 @@ def test_a_change_that_is_on_its_way_during_an_edit_is_bought(fleet):
     pipe = skipping(fleet.pipe(3, columns=COLUMNS))
     control.disable(pipe.db, "test", pipe.name)
     pipe.sql("UPDATE {source} SET note = 'unrelated', body = CASE WHEN id = 2 THEN 'changed' ELSE body END")
-    assert pipe.edit(transform={"prompt": "{{body}} {{tag}}"}).run().written == {2: "changed a"}
+    pipe.edit(transform={"prompt": "{{body}} {{tag}}"}).apply(enable=False)
+    control.enable(pipe.db, "test", pipe.name)
+    assert pipe.wait().written == {2: "changed a"}
 
 
 def test_rows_stay_skipped_in_a_restored_table_whose_columns_have_other_numbers(fleet):

@@ -316,13 +316,17 @@ def test_statements_as_people_write_them(sales, select):
 
 def test_a_column_never_begins_to_round(sales):
     rollup = sales(20, group_by=[{"column": "customer", "as": "k"}], measures=[COUNT]).run()
+    # PostgreSQL refuses to widen the columns that a view uses.
+    rollup.sql("CREATE VIEW {target}_view AS TABLE {target}")
     rollup.sql("ALTER TABLE {source} ALTER customer TYPE numeric; UPDATE {source} SET customer = id / 4.0")
-    with pytest.raises(RowmillError, match="held") as held:
+    with pytest.raises(RowmillError, match=r"held.*'k' is integer, and its values are now numeric"):
         rollup.wait()
-    rollup.sql(str(held.value).partition("; run ")[2])
-    rollup.wait().assert_equals("k, n", "SELECT customer, count(*) FROM {source} GROUP BY 1")
     with pytest.raises(RowmillError, match="'n' is bigint, and its values are now numeric"):
         rollup.edit(measures=[{"name": "n", "function": "avg", "column": "amount"}]).apply()
+
+    rollup.sql("DROP VIEW {target}_view")
+    rollup.wait().assert_equals("k, n", "SELECT customer, count(*) FROM {source} GROUP BY 1")
+    rollup.run().assert_equals("k, n", "SELECT customer, avg(amount) FROM {source} GROUP BY 1")
 
 
 def test_a_key_may_become_nullable(fleet, sales):
@@ -332,4 +336,4 @@ def test_a_key_may_become_nullable(fleet, sales):
         " CREATE TABLE {source} (id int, class character_{source} NOT NULL)"
     )
     rollup.run().sql("ALTER TABLE {source} ALTER class DROP NOT NULL; INSERT INTO {source} VALUES (1, NULL), (2, 'a')")
-    rollup.wait().assert_equals("class, n", "SELECT class, count(*) FROM {source} GROUP BY 1")
+    rollup.wait().assert_equals("class, n", "SELECT class::text, count(*) FROM {source} GROUP BY 1")
