@@ -27,6 +27,8 @@ class _Home(Struct, frozen=True):
     table_id: int
     table_schema: str
     table_name: str
+    # Whether it is the top of a partitioned table.
+    is_root: bool
     schema: str
     owner: str
     # Whether that owner may create functions in that schema, and may use the schema rowmill.
@@ -86,35 +88,43 @@ class TriggerFunction:
         settings: Mapping[str, str] | None = None,
     ) -> None:
         self.name, self._pipeline_id, self._writes = name, pipeline_id, writes
+        self._tx, self._block = tx, block
         self._settings = dict(settings or {})
         self._home = home = tx.one(_Home, sql("home", **roles.PIECES), table=table)
         # What a trigger names after EXECUTE FUNCTION.
         self.reference = _reference(home.schema, name)
-        self._source = sql.script(
+
+    def _source(self) -> str:
+        home, view = self._home, view_of(self.name)
+        ((schema_id, view_id),) = self._tx.tuples(sql("log_ids"), view=view)
+        return sql.script(
             "source",
-            view=view_of(name),
+            view=view,
+            view_id=str(view_id),
+            schema_id=str(schema_id),
+            written_table="pg_catalog.pg_partition_root(TG_RELID)::pg_catalog.oid" if home.is_root else "TG_RELID",
             table_id=str(home.table_id),
             table_schema=literal(home.table_schema),
             table_name=literal(home.table_name),
-            block=block,
+            block=self._block,
         )
 
     def is_intact(self, found: Installed | None) -> bool:
         """Whether the installed function logs what this one would."""
         settings = [f"{name}={value}" for name, value in self._settings.items()]
-        return found is not None and found.can_write and (found.source, found.settings) == (self._source, settings)
+        return found is not None and found.can_write and (found.source, found.settings) == (self._source(), settings)
 
     def statements(self, found: Installed | None) -> list[str]:
-        """Create or replace it. These statements lock no table of the application's."""
-        statements = []
+        """The statements that create or replace it, which lock no table of the application's.
+
+        A missing view is created at once, because the function names the view's OID.
+        """
         if not (found and found.has_view):
-            view = view_of(self.name)
-            statements.append(sql.script("view", view=view, table=self._writes, id=str(self._pipeline_id)))
-        if found:
-            statements += _change_schema(found, self._home)
+            self._tx.script(sql.script("view", view=view_of(self.name), table=self._writes, id=str(self._pipeline_id)))
+        statements = _change_schema(found, self._home) if found else []
         settings = " ".join(f"SET {name} = {literal(value)}" for name, value in self._settings.items())
         statements.append(
-            sql.script("function", function=self.reference, settings=settings, source=literal(self._source))
+            sql.script("function", function=self.reference, settings=settings, source=literal(self._source()))
         )
         return statements + _change_owner(self.name, self._home, found)
 

@@ -1,6 +1,6 @@
 -- name: home
 -- Where the fleet cannot give the function away it keeps it, and where it may create none it uses its own schema.
-SELECT c.oid::bigint AS table_id, n.nspname AS table_schema, c.relname AS table_name,
+SELECT c.oid::bigint AS table_id, n.nspname AS table_schema, c.relname AS table_name, c.relkind = 'p' AND NOT c.relispartition AS is_root,
        CASE WHEN has_schema_privilege(n.oid, 'CREATE') THEN n.nspname ELSE 'rowmill' END AS schema,
        CASE WHEN {can_hand_over} THEN r.rolname ELSE current_user END AS owner,
        has_schema_privilege(r.oid, n.oid, 'CREATE') OR NOT {can_hand_over} AS is_direct,
@@ -33,17 +33,18 @@ CREATE OR REPLACE VIEW {view} AS SELECT * FROM {table} WHERE pipeline_id = {id} 
 CREATE OR REPLACE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {settings} AS {source};
 
 -- name: source
--- The first test keeps the application's writes working where Rowmill is absent. The others make the function useless
--- on any table but its own, so it does not matter who may execute it. A restore keeps the table's name, and a rename
--- keeps its OID.
+-- The first test is the quick one, by OIDs. Where it fails, as after a restore, the same is asked by names.
+-- Without the view the function does nothing, so the application's writes work where Rowmill is absent. It also does
+-- nothing on any table but its own, so it does not matter who may execute it.
 #variable_conflict use_column
 BEGIN
-    IF (CASE WHEN pg_catalog.has_schema_privilege(pg_catalog.to_regnamespace('rowmill')::pg_catalog.oid, 'USAGE')
-             THEN pg_catalog.has_table_privilege(pg_catalog.to_regclass('{view}')::pg_catalog.oid, 'INSERT') END) IS NOT TRUE THEN
-        RETURN NULL;
-    END IF;
-    IF TG_RELID OPERATOR(pg_catalog.<>) '{table_id}'::pg_catalog.oid
-       AND (pg_catalog.pg_partition_root(TG_RELID)::pg_catalog.oid OPERATOR(pg_catalog.=) '{table_id}'::pg_catalog.oid) IS NOT TRUE THEN
+    IF ({written_table} OPERATOR(pg_catalog.=) '{table_id}'::pg_catalog.oid
+        AND pg_catalog.has_schema_privilege('{schema_id}'::pg_catalog.oid, 'USAGE')
+        AND pg_catalog.has_table_privilege('{view_id}'::pg_catalog.oid, 'INSERT')) IS NOT TRUE THEN
+        IF (CASE WHEN pg_catalog.has_schema_privilege(pg_catalog.to_regnamespace('rowmill')::pg_catalog.oid, 'USAGE')
+                 THEN pg_catalog.has_table_privilege(pg_catalog.to_regclass('{view}')::pg_catalog.oid, 'INSERT') END) IS NOT TRUE THEN
+            RETURN NULL;
+        END IF;
         IF NOT EXISTS (
             SELECT FROM (SELECT TG_RELID AS id UNION SELECT pg_catalog.pg_partition_ancestors(TG_RELID)::pg_catalog.oid) a
             JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) a.id
@@ -56,3 +57,6 @@ BEGIN
     END IF;
 {block};
 END;
+
+-- name: log_ids
+SELECT 'rowmill'::regnamespace::bigint, coalesce(to_regclass(%(view)s)::bigint, 0);
