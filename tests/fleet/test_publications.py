@@ -10,7 +10,6 @@ from registry.errors import RowmillError
 from registry.operations import control, doctor
 from tests.harness import Servers, until
 from tests.harness.copies import dump, move_to, restore, subscription
-from tests.harness.flows import step
 from tests.harness.sites import NOT_DURABLE
 from tests.sql.sales import COUNT, Sales
 
@@ -222,5 +221,6 @@ def test_a_move_by_schema_dump_and_subscription_leaves_an_exact_installation(ser
     )
     assert history.wait().value("SELECT sum(n) FROM {target}") == plain.value("SELECT count(*) + 1 FROM {source}")
     job.sql("INSERT INTO @events VALUES (3)")
-    assert step(job.run(), "new").rows == 1
-    assert job.rows("@seen") == job.rows("@events")
+    job.sql("DELETE FROM @seen WHERE n = 1")
+    job.run()
+    assert job.rows("@seen") == job.rows("@events")[1:], "the job remembers which rows it has seen"

@@ -126,7 +126,7 @@ def test_a_copy_calls_sends_and_cancels_nothing_until_it_is_resumed(servers, out
     batched.behave(batch_hold=True)
     batched.backfill(force=True, batch=True)
     until(lambda: backfills.recent(site.db, batched.name)[0].batches_out and batched.batches)
-    hook = {"name": "tell", "type": "webhook", "endpoint": "pager"}
+    hook = {"name": "tell", "type": "webhook", "endpoint": "pager", "when": "always"}
     waiting = site.flow(steps=[{"name": "pause", "type": "wait", "duration": "1h"}, hook]).apply()
     run_id = waiting.start()
     until(lambda: waiting.show(run_id).steps and waiting.show(run_id).steps[0].state == "running")

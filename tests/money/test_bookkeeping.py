@@ -24,6 +24,7 @@ def cancel_with_rows_in_flight(site):
     return pipe
 
 
+@pytest.mark.system
 def test_a_cancelled_backfill_counts_what_it_wrote_and_the_next_one_does_the_rest(new_site):
     site = new_site(providers={"sim": {"max_concurrency": 2}})
     pipe = cancel_with_rows_in_flight(site)
@@ -36,6 +37,7 @@ def test_a_cancelled_backfill_counts_what_it_wrote_and_the_next_one_does_the_res
     assert [run.rows_done for run in backfills.recent(pipe.db, pipe.name)[:2]] == [20, 2]
 
 
+@pytest.mark.system
 def test_the_spend_metric_includes_forfeited_reservations(new_site):
     site = new_site(lease_seconds=2, providers={"sim": {"prices": {"m": {"input": 2, "output": 10}}}})
     worker, _ = site.start()

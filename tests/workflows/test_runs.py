@@ -83,7 +83,7 @@ def test_a_run_outlives_its_worker_and_never_appends_twice(new_site):
 
     site.sql("UPDATE rowmill.runs SET finished_at = now() - interval '91 days'")
     site.beat()
-    until(lambda: not flow.runs)
+    until(lambda: ["expired" in (run.message or "") for run in flow.runs] == [True])
 
 
 def test_the_commands(fleet):
