@@ -119,9 +119,9 @@ def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
             cast.meta[RESTORES_TYPE] = True
             column.replace(cast)
 
-    tree = whole.this.pop()
-    _refuse_clock_words(tree, scope)
-    return tree
+    bound: exp.Expr = whole.this.pop()
+    _refuse_clock_words(bound, scope)
+    return bound
 
 
 def aggregates_in(tree: exp.Expr, scope: Scope) -> list[exp.Expr]:
