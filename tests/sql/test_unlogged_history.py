@@ -5,7 +5,7 @@ import pytest
 from registry.errors import RowmillError
 from registry.operations import control
 from registry.operations.verify import verify
-from tests.harness import until
+from tests.harness import copies, until
 from tests.sql.sales import COUNT, MAX, SUM, Sales
 
 EITHER_WAY = pytest.mark.parametrize("measures", [[COUNT, SUM], [COUNT, SUM, MAX]], ids=["deltas", "recomputed"])
@@ -191,3 +191,21 @@ def test_the_log_of_a_disabled_or_paused_rollup_is_bounded_and_loses_no_history(
     until(lambda: paused.status.queue.unscanned_changes == 0)
     paused.sql("DELETE FROM {source} WHERE id = 0")
     paused.assert_whole()
+
+
+@pytest.mark.system
+def test_history_survives_a_dump_and_a_restore(servers, new_site):
+    site = new_site()
+    processes = site.start()
+    rollups = [Keeping(site, measures).with_history() for measures in ([COUNT, SUM], [COUNT, SUM, MAX])]
+    site.stop(*processes)
+    for rollup in rollups:
+        rollup.add(21, 25).sql("DELETE FROM {source} WHERE id IN (1, 25)")
+    url = copies.restore(servers, servers.postgres.fresh_database("restored_history"), copies.dump(servers, site.url))
+    restored = copies.move_to(new_site(database_url=url), *rollups)
+    for rollup in rollups:
+        rollup.add(26, 27).sql("DELETE FROM {source} WHERE id IN (2, 27)")
+    restored.start()
+    control.resume_all(restored.db, "test")
+    for rollup in rollups:
+        rollup.assert_whole()
