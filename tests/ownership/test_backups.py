@@ -80,6 +80,7 @@ def test_the_owner_dumps_grants_and_alters_with_every_kind_of_pipeline_running(o
     assert (tickets.seen("@labels"), tickets.seen("@labels", app.ann)) == ([1, 2, 3, 4], [])
 
 
+@pytest.mark.system
 def test_an_owner_that_cannot_read_every_source_cannot_read_rowmills_tables(own_app):
     app, tickets = own_app, Tickets(own_app)
     assert app.sql("SELECT count(*) FROM rowmill.answers") == [(0,)]

@@ -74,10 +74,11 @@ def test_switching_it_on_and_off_later_is_followed_also_while_nothing_runs(app):
 
 def test_the_policy_blocks_no_migration_of_the_source(app):
     tickets = Tickets(app, key="integer", protected=True)
-    tickets.enrichment("@loud").run()
+    loud = tickets.enrichment("@loud").run()
     tickets.grant_to_readers("@loud")
-    tickets.sql("ALTER TABLE @tickets ALTER id TYPE bigint")
-    assert tickets.seen("@loud", app.bob) == [3]
+    tickets.sql(f"ALTER TABLE @tickets ALTER id TYPE bigint; INSERT INTO @tickets VALUES (5e9, '{app.bob}', 'd')")
+    loud.wait()
+    assert tickets.seen("@loud", app.bob) == [3, 5_000_000_000]
     tickets.sql("DROP TABLE @tickets")
     with pytest.raises(psycopg.errors.UndefinedTable):
         tickets.seen("@loud", app.bob)
@@ -102,6 +103,7 @@ def test_a_target_that_rowmill_did_not_create_is_not_altered(app):
     assert tickets.seen("@loud", app.bob) == tickets.seen("@report", app.bob) == [1, 2, 3]
 
 
+@pytest.mark.system
 def test_forced_policies_bind_the_owner_and_default_privileges_widen_nothing(own_app):
     app, tickets = own_app, Tickets(own_app)
     app.as_admin(f"ALTER ROLE {app.fleet} BYPASSRLS")
