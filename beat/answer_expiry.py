@@ -12,11 +12,11 @@ from datetime import timedelta
 
 import psycopg
 
-from registry import pipelines
-from registry.database import Database, Transaction, is_disconnect, outline
-from registry.pipelines import Pipeline
-from registry.prompts.requests import result_hash_sql
-from registry.sql import Statements
+from registry.db.database import Database, Transaction, is_disconnect, outline
+from registry.db.statements import Statements
+from registry.state import pipelines
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.requests import result_hash_sql
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)

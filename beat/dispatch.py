@@ -12,15 +12,17 @@ from msgspec import Struct
 from redis import RedisError
 
 from beat.outages import OutageGrace
-from registry import broker, copies, failures, redis_checks, schedules
-from registry.database import Database, Transaction, outline
+from registry.broker import celery_config, redis_checks
+from registry.db.database import Database, Transaction, outline
+from registry.db.schema import SCHEMA_VERSION
+from registry.db.statements import Statements
+from registry.deployment import schedules
 from registry.errors import Unreachable
-from registry.fleet import HEARTBEATS_PER_LEASE, Member
-from registry.ledger import leases, scan_leases, scans, walks
-from registry.ledger.leases import Offer
 from registry.logs import Trouble
-from registry.schema import SCHEMA_VERSION
-from registry.sql import Statements
+from registry.queue import backfills, scans
+from registry.state import copies, failures, leases, scan_leases
+from registry.state.leases import Offer
+from registry.state.processes import HEARTBEATS_PER_LEASE, Member
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -70,7 +72,7 @@ class Dispatcher:
         self.is_ticking = False
 
     def monitor_redis(self, key_prefix: str) -> None:
-        broker.monitor(self._settings, key_prefix, self._trouble).start()
+        celery_config.monitor(self._settings, key_prefix, self._trouble).start()
 
     def tick(self) -> float:
         """Returns the seconds until the next one."""
@@ -157,8 +159,8 @@ class Dispatcher:
         wanting: list[int] = []
 
         def look(tx: Transaction) -> None:
-            walks.finish_served(tx)
-            wanting.extend(pipeline_id for _, pipeline_id in walks.wanting_a_page(tx, pipeline_ids))
+            backfills.finish_served(tx)
+            wanting.extend(pipeline_id for _, pipeline_id in backfills.wanting_a_page(tx, pipeline_ids))
 
         self._attempt("finding backfills", look)
         return wanting

@@ -4,8 +4,8 @@ import logging
 import time
 from datetime import datetime
 
-from registry import promotions
-from registry.database import OWN_LOCK_TIMEOUT_MS, Database
+from registry.db import promotions
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database
 
 log = logging.getLogger(__name__)
 

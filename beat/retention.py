@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from registry.database import Database
-from registry.operations import trends
-from registry.sql import Statements
+from registry.db.database import Database
+from registry.db.statements import Statements
+from registry.state import trends
 
 sql = Statements(__file__)
 

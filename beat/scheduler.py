@@ -5,13 +5,13 @@ from typing import Any
 
 from celery.beat import Scheduler
 
-from beat.chores import Chores
 from beat.dispatch import Dispatcher
-from registry.broker import TAKE_OFFER
-from registry.configuration import load_settings
-from registry.database import Database
-from registry.ledger.leases import Offer
-from registry.watchdog import Watchdog
+from beat.maintenance import Chores
+from registry.broker.celery_config import TAKE_OFFER
+from registry.broker.watchdog import Watchdog
+from registry.db.database import Database
+from registry.settings.loading import load_settings
+from registry.state.leases import Offer
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from statistics import median
 from bench import tickets
 from bench.meters import peak_megabytes
 from bench.stage import Stopwatch, require
-from registry import pipelines
-from registry.groups import readiness
+from registry.queue.groups import readiness
+from registry.state import pipelines
 
 REPEATS = 3
 DUE, PASSES, SIGNALS = 100, 15, 40

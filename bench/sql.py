@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 from bench.peers import dbt_project
 from bench.stage import Stopwatch, require, stop_fleet
-from registry import pipelines
-from registry.ledger import leases
+from registry.deployment import refresh as steps
 from registry.operations import control
 from registry.operations.verify import verify
-from registry.refreshes import steps
+from registry.state import leases, pipelines
 from tests.sql.sales import Sales
 
 REPEATS = 3

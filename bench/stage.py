@@ -13,8 +13,8 @@ import psycopg
 import redis
 
 from registry.errors import RowmillError
-from registry.settings import Settings
-from rowmill.roles import cores
+from registry.settings.model import Settings
+from rowmill.launch.roles import cores
 from tests.harness import Servers, Site
 from tests.harness.sites import QUICK
 

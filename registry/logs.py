@@ -6,7 +6,7 @@ import sys
 import traceback
 from datetime import UTC, datetime
 
-from registry.settings import Settings
+from registry.settings.model import Settings
 
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime", "data", "color_message"}
 

@@ -8,14 +8,15 @@ from typing import get_args
 
 import psycopg
 
-from registry import counters, fleet, pipelines
-from registry.database import Database, outline
+from registry.db.database import Database, outline
 from registry.errors import RowmillError
-from registry.ledger.outcomes import Stage
-from registry.money.costs import NANO
-from registry.operations.condition import RuntimeStatus
+from registry.operations.runtime_status import RuntimeStatus
 from registry.operations.status import Status, survey
-from registry.workflows.runs import State
+from registry.providers.pricing import NANO
+from registry.queue.outcomes import Stage
+from registry.runs.runs import State
+from registry.state import counters, pipelines
+from registry.state import processes as fleet
 
 log = logging.getLogger(__name__)
 

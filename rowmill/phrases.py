@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from difflib import unified_diff
 from typing import TYPE_CHECKING
 
+from registry.db.statements import as_json
 from registry.declarations.edits import Edit
 from registry.errors import counted
-from registry.estimates.ranges import Range
-from registry.money.costs import money
-from registry.sql import as_json
+from registry.providers.pricing import money
+from registry.transforms.chat.estimates.ranges import Range
 
 if TYPE_CHECKING:
-    from registry.estimates.estimator import Price
     from registry.operations.diffing import PipelineDiff
     from registry.operations.estimating import Estimate
+    from registry.transforms.chat.estimates.estimator import Price
 
 
 def duration(seconds: float) -> str:

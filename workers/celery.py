@@ -7,10 +7,10 @@ from typing import Any
 from celery import bootsteps, signals
 from celery.worker import state
 
-from registry.broker import TAKE_OFFER, celery_app
-from registry.configuration import load_settings
-from registry.ledger.leases import Kind, Offer
-from workers.engine import Engine
+from registry.broker.celery_config import TAKE_OFFER, celery_app
+from registry.settings.loading import load_settings
+from registry.state.leases import Kind, Offer
+from workers.worker import Engine
 
 app = celery_app("worker")
 

@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from registry import promotions
-from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
-from registry.ledger import leases
-from registry.money import answers, budgets
-from registry.money.budgets import Reservation
-from workers.work import Chunk
+from registry.db import promotions
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
+from registry.spend import answers, budgets
+from registry.spend.budgets import Reservation
+from registry.state import leases
+from workers.calls.work import Chunk
 
 log = logging.getLogger(__name__)
 

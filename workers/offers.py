@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from registry import failures
-from registry.ledger.leases import Offer
-from workers.shop import Shop
+from registry.state import failures
+from registry.state.leases import Offer
+from workers.context import Shop
 from workers.threads import SharedThreads
 
 

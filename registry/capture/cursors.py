@@ -8,13 +8,13 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from registry.capture import images, positions, repeated_keys
-from registry.database import Transaction
-from registry.ledger import walks
-from registry.pipelines import Pipeline
-from registry.planning import grains
-from registry.planning.plan import Cursor, Plan
-from registry.sql import Statements, listed, literal, quoted
+from registry.capture import positions, repeated_keys
+from registry.db.database import Transaction
+from registry.db.statements import Statements, listed, literal, quoted
+from registry.plans import grains, images
+from registry.plans.plan import Cursor, Plan
+from registry.queue import backfills
+from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
@@ -104,4 +104,4 @@ def _recheck(tx: Transaction, pipeline: Pipeline, since: datetime) -> None:
             sql("recheck", target=plan.target, grain=grains.grain_of_row(plan, "target")), id=pipeline.id, since=since
         )
     else:
-        walks.reconcile(tx, pipeline)
+        backfills.reconcile(tx, pipeline)

@@ -3,9 +3,9 @@
 Each setting slows every write to the source a little, so a function fixes only those that its columns' types need.
 """
 
-from registry.capture.images import Watched
-from registry.database import Transaction
-from registry.sql import Statements
+from registry.db.database import Transaction
+from registry.db.statements import Statements
+from registry.plans.images import Watched
 
 sql = Statements(__file__)
 

@@ -13,10 +13,10 @@ from collections.abc import Collection, Mapping
 import psycopg
 from msgspec import Struct
 
-from registry.database import Transaction
+from registry.db.database import Transaction
+from registry.db.statements import Statements, listed, literal, quoted
 from registry.errors import RowmillError
 from registry.ownership import owners, roles
-from registry.sql import Statements, listed, literal, quoted
 
 sql = Statements(__file__)
 

@@ -4,7 +4,7 @@ The newest settled value that a read sees is only a candidate, because a transac
 lower one. The candidate becomes the position once every transaction that was open at that read has ended.
 """
 
-from registry.sql import Statements
+from registry.db.statements import Statements
 
 sql = Statements(__file__)
 

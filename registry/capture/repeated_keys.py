@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import psycopg
 from msgspec import structs
 
-from registry.database import Transaction
-from registry.planning import grains
-from registry.planning.plan import Plan
-from registry.sql import as_json, listed, verbatim
+from registry.db.database import Transaction
+from registry.db.statements import as_json, listed, verbatim
+from registry.plans import grains
+from registry.plans.plan import Plan
 
 REPEATED_KEY = (
     "two rows of the source have the same key; mend the source, or declare capture.key as columns that tell its rows"

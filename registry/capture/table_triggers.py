@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from registry.capture.functions import Installed, TriggerFunction
-from registry.database import Transaction
-from registry.sql import Statements
+from registry.db.database import Transaction
+from registry.db.statements import Statements
 
 sql = Statements(__file__)
 

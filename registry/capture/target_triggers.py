@@ -4,11 +4,12 @@ They log a delete, a truncate and a change of a row's key. On a rollup they also
 each refresh builds on those. A change of an enrichment's outputs is somebody's correction, and is not logged.
 """
 
-from registry.capture import formats, functions, images
+from registry.capture import formats, functions
 from registry.capture.table_triggers import TableTriggers, Trigger
-from registry.database import Transaction
-from registry.planning.plan import Plan, Rollup
-from registry.sql import Statements, listed, quoted
+from registry.db.database import Transaction
+from registry.db.statements import Statements, listed, quoted
+from registry.plans import images
+from registry.plans.plan import Plan, Rollup
 
 sql = Statements(__file__)
 

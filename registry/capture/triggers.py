@@ -7,14 +7,15 @@ none stands in the way of a migration.
 
 from collections.abc import Mapping, Sequence
 
-from registry.capture import formats, functions, images
+from registry.capture import formats, functions
 from registry.capture.functions import Installed, TriggerFunction
 from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.capture.target_triggers import TargetTriggers
-from registry.database import Transaction
-from registry.planning.plan import Column, Plan, Rollup
-from registry.sql import Statements, listed, literal, quoted
-from registry.workflows.workflow import Workflow
+from registry.db.database import Transaction
+from registry.db.statements import Statements, listed, literal, quoted
+from registry.plans import images
+from registry.plans.plan import Column, Plan, Rollup
+from registry.plans.workflow import Workflow
 
 sql = Statements(__file__)
 

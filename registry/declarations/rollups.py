@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from registry import cron
 from registry.declarations.texts import Column, Condition, Expression, Reference
 from registry.errors import Problem
+from registry.languages import cron
 from registry.validation import Document, contradictions
 
 MAX_KEYS = 16

@@ -6,10 +6,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from registry.declarations.durations import parse_duration
-from registry.declarations.names import TableName, check_column_name
-from registry.planning import expressions, statements
-from registry.prompts import jsonata
+from registry.db.names import TableName, check_column_name
+from registry.languages import jsonata
+from registry.languages.durations import parse_duration
+from registry.languages.sql import insert_select
+from registry.planning import expressions
 
 
 def _checked_by(check: Callable[[str], object]) -> AfterValidator:
@@ -32,7 +33,7 @@ Condition = Annotated[str, _checked_by(expressions.parse)]
 Jsonata = Annotated[str, _checked_by(jsonata.Expression)]
 Duration = Annotated[str, _checked_by(parse_duration)]
 Expression = Annotated[str, _checked_by(expressions.parse_expression)]
-Statement = Annotated[str, _checked_by(statements.parse_statement)]
+Statement = Annotated[str, _checked_by(insert_select.parse_statement)]
 # A column of the source, or `target.column` of an enrichment.
 Reference = Annotated[str, Field(min_length=1, max_length=127)]
 Columns = Annotated[

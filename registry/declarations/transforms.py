@@ -8,8 +8,8 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from registry.declarations.texts import Column, Expression, Jsonata, Reference
 from registry.errors import Location, Problem
-from registry.prompts import jsonata
-from registry.prompts.template import TOKEN_CAPS, check_request_form
+from registry.languages import jsonata
+from registry.languages.placeholders import TOKEN_CAPS, check_request_form
 from registry.validation import Document, contradictions, plain_number, whole_number
 
 MAX_INPUTS = 99

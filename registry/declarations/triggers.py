@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from registry import cron
-from registry.declarations.durations import parse_duration
 from registry.declarations.texts import Column, Condition, Duration
 from registry.errors import Problem
-from registry.planning.plan import Order
+from registry.languages import cron
+from registry.languages.durations import parse_duration
+from registry.plans.plan import Order
 from registry.validation import Count, Document, contradictions
 
 EVERY_MINUTE = "0 * * * * *"

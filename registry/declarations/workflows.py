@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from registry import cron
-from registry.declarations.durations import parse_duration
 from registry.declarations.texts import Duration, Name
 from registry.declarations.triggers import AnyTrigger
-from registry.planning.plan import Schedule
+from registry.languages import cron
+from registry.languages.durations import parse_duration
+from registry.plans.plan import Schedule
 from registry.validation import Document, Real, Whole, contradictions
 
 MAX_VALUE_CHARACTERS = 10_000

@@ -15,7 +15,7 @@ from registry.files import sheets
 from registry.files.columns import Ambiguous, Judge, Layout
 from registry.files.delimited import delimited
 from registry.files.formats import Spelling, format_of
-from registry.workflows.workspace import Spool
+from registry.tables.workspace import Spool
 
 # It is entered for each attempt, and gives what takes the rows as CSV. If it is left by an error, it must keep nothing.
 Sink = Callable[[Layout], AbstractContextManager[Callable[[Any], object]]]

@@ -13,9 +13,9 @@ import msgspec
 import pyarrow as pa
 from pyarrow import parquet
 
-from registry.declarations.names import MAX_NAME_BYTES
+from registry.db.names import MAX_NAME_BYTES
+from registry.db.statements import as_json
 from registry.errors import RowmillError
-from registry.sql import as_json
 
 MAX_COLUMNS = 1500
 _POSTGRES_OWN = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")

@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
-from registry.database import Transaction
+from registry.db.database import Transaction
+from registry.db.statements import listed, quoted, verbatim
 from registry.errors import RowmillError
 from registry.files.formats import Format
-from registry.sql import listed, quoted, verbatim
 
 # A spreadsheet runs a cell that starts like this. It shows one that starts with an apostrophe as text.
 _FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"  # noqa: RUF001

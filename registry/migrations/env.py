@@ -1,9 +1,9 @@
-"""Alembic's entry point. `registry.schema.migrate` supplies the connection and owns the transaction."""
+"""Alembic's entry point. `registry.db.schema.migrate` supplies the connection and owns the transaction."""
 
 from alembic import context
 
-from registry.capture.upgrade import upgrade_functions
-from registry.database import Transaction
+from registry.db.database import Transaction
+from registry.deployment.trigger_upgrade import upgrade_functions
 
 connection = context.config.attributes["connection"]
 context.configure(connection=connection, version_table_schema="rowmill")

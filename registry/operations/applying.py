@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from registry import pipelines
-from registry.database import Database, Transaction
-from registry.declarations.files import Draft
-from registry.declarations.ordering import feeders, in_dependency_order
-from registry.declarations.sql_pipelines import SqlPipeline
+from registry.db.database import Database, Transaction
 from registry.errors import Invalid
-from registry.estimates.estimator import refuse_above
+from registry.kinds.drafts import Draft
+from registry.kinds.ordering import feeders, in_dependency_order
+from registry.kinds.sql import removals
+from registry.kinds.sql.declaration import SqlPipeline
 from registry.operations import control, versions
 from registry.operations.arguments import Generation, Usd
 from registry.operations.deployment import deploy_version, deploy_workflow, queue_first_run
 from registry.operations.diffing import diff
 from registry.operations.running import Values
 from registry.operations.versions import Change, all_or_none, save_draft
-from registry.pipelines import Pipeline
-from registry.workflows import removals
+from registry.state import pipelines
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.estimates.estimator import refuse_above
 
 
 class Applied(Struct, frozen=True):

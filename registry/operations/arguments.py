@@ -6,7 +6,7 @@ from typing import Annotated
 from annotated_types import Ge, Le
 from msgspec import Struct
 
-from registry.declarations.names import TableName
+from registry.db.names import TableName
 from registry.errors import BadUsage
 
 PAGE, MAX_PAGE = 1000, 10_000

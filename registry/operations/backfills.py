@@ -6,17 +6,16 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from registry import pipelines
-from registry.batches import staging, transit
-from registry.database import Database, Transaction
+from registry.db.database import Database, Transaction
+from registry.db.statements import Statements
 from registry.errors import NotFound, RowmillError
-from registry.ledger import walks
-from registry.money import budgets
-from registry.money.costs import dollars, nanodollars, require_dollars
-from registry.operations import audit
 from registry.operations.arguments import Id, PageSize, Rows, Usd
-from registry.pipelines import Pipeline
-from registry.sql import Statements
+from registry.providers.pricing import dollars, nanodollars, require_dollars
+from registry.queue import backfills
+from registry.queue.batches import lifecycle, staging
+from registry.spend import budgets
+from registry.state import audit, pipelines
+from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
@@ -25,7 +24,7 @@ State = Literal["running", "paused", "queued", "done", "failed", "cancelled"]
 
 class BackfillRun(Struct, frozen=True):
     id: int
-    kind: walks.Kind
+    kind: backfills.Kind
     state: State
     reason: str | None
     first_day: date | None
@@ -47,7 +46,7 @@ class BackfillRun(Struct, frozen=True):
     finished_at: datetime | None
 
 
-class _Row(walks.Backfill, frozen=True, kw_only=True):
+class _Row(backfills.Backfill, frozen=True, kw_only=True):
     now: datetime
     done: int
     dead_letters: int
@@ -60,8 +59,8 @@ def start(
 ) -> BackfillRun:
     """Replay history. Only rows whose request differs are paid for, unless `force` is set."""
     # Estimates need the SQL parser, which is too slow to load for a status.
-    from registry.estimates.estimator import refuse_above
     from registry.operations import estimating
+    from registry.transforms.chat.estimates.estimator import refuse_above
 
     rows.require_choice()
     extent = estimating.extent_of(rows)
@@ -82,7 +81,7 @@ def start(
 
     def work(tx: Transaction) -> BackfillRun:
         pipeline = checked(tx)
-        run = walks.start(
+        run = backfills.start(
             tx, pipeline, extent, by_batch=batch, max_nanodollars=None if max_usd is None else nanodollars(max_usd)
         )
         options = structs.asdict(rows) | {"max_usd": max_usd, "batch": batch}
@@ -106,7 +105,7 @@ def start(
 def pause(db: Database, actor: str, name: str) -> BackfillRun:
     """Pause the current backfill. Live rows go on."""
 
-    def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
+    def change(tx: Transaction, pipeline: Pipeline, run: backfills.Backfill) -> None:
         _set_state(tx, run, "paused", f"paused by {actor}")
 
     return _control(db, actor, name, "pause", change)
@@ -115,7 +114,7 @@ def pause(db: Database, actor: str, name: str) -> BackfillRun:
 def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -> BackfillRun:
     """Resume the paused backfill. `max_usd` is a new ceiling for all that it spends, from its start."""
 
-    def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
+    def change(tx: Transaction, pipeline: Pipeline, run: backfills.Backfill) -> None:
         pipeline.require_enabled()
         if pipeline.paused_at:
             raise RowmillError(f"{name} itself is paused: {pipeline.pause_reason}; run `rowmill resume {name}` first")
@@ -131,14 +130,14 @@ def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -
 def cancel(db: Database, actor: str, name: str) -> BackfillRun:
     """End the current backfill. What is written stays, and the rest of a first load becomes skipped history."""
 
-    def change(tx: Transaction, pipeline: Pipeline, run: walks.Backfill) -> None:
+    def change(tx: Transaction, pipeline: Pipeline, run: backfills.Backfill) -> None:
         tx.run(sql("drop_marks"), run=run.id)
         budgets.unblock(tx, pipeline.id)
         # Its marks may have stood for a reconciliation's too.
         if run.kind == "first_load" or tx.value(sql("overlaps_a_reconciliation"), id=pipeline.id, since=run.started_at):
             pipelines.update(tx, pipeline.id, storage_digest=None)
         if run.kind == "first_load":
-            walks.skip_history(tx, pipeline, keeping_changes=True)
+            backfills.skip_history(tx, pipeline, keeping_changes=True)
 
     return _control(db, actor, name, "cancel", change)
 
@@ -146,8 +145,8 @@ def cancel(db: Database, actor: str, name: str) -> BackfillRun:
 def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_usd: float | None) -> None:
     """For a first load that is still to come, or under way. The pipeline must be locked."""
     ceiling = None if max_usd is None else nanodollars(max_usd)
-    if not walks.has_walked(tx, pipeline):
-        walks.start(tx, pipeline, walks.Extent(kind="first_load"), by_batch=batch, max_nanodollars=ceiling)
+    if not backfills.has_walked(tx, pipeline):
+        backfills.start(tx, pipeline, backfills.Extent(kind="first_load"), by_batch=batch, max_nanodollars=ceiling)
     elif (run := current(tx, pipeline)) and run.kind == "first_load":
         tx.run(sql("set_terms"), run=run.id, by_batch=batch, max_nanodollars=ceiling)
     elif batch:
@@ -157,7 +156,11 @@ def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_u
 
 
 def _control(
-    db: Database, actor: str, name: str, action: str, change: Callable[[Transaction, Pipeline, walks.Backfill], None]
+    db: Database,
+    actor: str,
+    name: str,
+    action: str,
+    change: Callable[[Transaction, Pipeline, backfills.Backfill], None],
 ) -> BackfillRun:
     def work(tx: Transaction) -> BackfillRun:
         pipeline = pipelines.locked(tx, name)
@@ -169,23 +172,23 @@ def _control(
                 f"{name} is a rollup, which is built in one transaction; `rowmill disable {name}` stops it"
             )
         change(tx, pipeline, run)
-        transit.hasten(tx, pipeline.id)
+        lifecycle.hasten(tx, pipeline.id)
         audit.record(tx, actor, name, f"backfill {action}", run=run.id)
         return _report(tx, pipeline, run.id)
 
     return db.insist(work, bulk=True)
 
 
-def current(tx: Transaction, pipeline: Pipeline) -> walks.Backfill | None:
+def current(tx: Transaction, pipeline: Pipeline) -> backfills.Backfill | None:
     """Locked, so that it cannot finish while it is being changed."""
     statement = (
         "SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND kind <> 'reconcile'"
         " FOR NO KEY UPDATE"
     )
-    return tx.first(walks.Backfill, statement, id=pipeline.id)
+    return tx.first(backfills.Backfill, statement, id=pipeline.id)
 
 
-def _set_state(tx: Transaction, run: walks.Backfill, state: walks.State, reason: str | None) -> None:
+def _set_state(tx: Transaction, run: backfills.Backfill, state: backfills.State, reason: str | None) -> None:
     statement = "UPDATE rowmill.backfills SET state = %(state)s, reason = %(reason)s WHERE id = %(id)s"
     tx.run(statement, id=run.id, state=state, reason=reason)
 

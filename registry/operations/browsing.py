@@ -6,16 +6,16 @@ import msgspec
 from annotated_types import Ge, Le
 from msgspec import Struct
 
-from registry import pipelines
-from registry.database import Database
-from registry.declarations.names import TableName
+from registry.db.catalog import Catalog
+from registry.db.database import Database
+from registry.db.names import TableName
+from registry.db.statements import Statements, as_json, listed, literal, quoted
 from registry.errors import BadUsage
 from registry.operations.preview import MAX_VALUE_BYTES
-from registry.planning import grains
-from registry.planning.catalog import Catalog
-from registry.planning.plan import Rollup
 from registry.planning.targets import SURROGATE
-from registry.sql import Statements, as_json, listed, literal, quoted
+from registry.plans import grains
+from registry.plans.plan import Rollup
+from registry.state import pipelines
 
 sql = Statements(__file__)
 

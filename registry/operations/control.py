@@ -4,18 +4,14 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from registry import breaker, copies, fleet, pipelines, schedules
-from registry.batches import staging
-from registry.capture import cursors, watch
-from registry.database import Database, Transaction
-from registry.declarations.names import TableName
+from registry.capture import cursors
+from registry.db.database import Database, Transaction
+from registry.db.names import TableName
+from registry.db.statements import verbatim
+from registry.deployment import drift, schedules
 from registry.errors import BadUsage, Busy, Invalid, Problem, complaint_about
-from registry.estimates.estimator import refuse_above
-from registry.ledger import scans, walks
-from registry.money import budgets
-from registry.operations import audit, backfills, estimating
+from registry.operations import backfills, estimating
 from registry.operations.arguments import Usd
-from registry.operations.condition import fleet_trouble
 from registry.operations.deployment import (
     deploy_version,
     deploy_workflow,
@@ -24,9 +20,15 @@ from registry.operations.deployment import (
     queue_first_run,
     require_price,
 )
-from registry.pipelines import Pipeline
-from registry.settings import Settings
-from registry.sql import verbatim
+from registry.operations.runtime_status import fleet_trouble
+from registry.queue import backfills as walks
+from registry.queue import breaker, scans
+from registry.queue.batches import staging
+from registry.settings.model import Settings
+from registry.spend import budgets
+from registry.state import audit, copies, pipelines, processes
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.estimates.estimator import refuse_above
 
 
 class Switched(Struct, frozen=True):
@@ -108,7 +110,7 @@ def _with_deployed(
     switched = db.insist(checked, bulk=True)
     switched.notes.extend(start_capture(db, name))
     with db.transaction() as tx:
-        switched.notes.extend(filter(None, [fleet_trouble(fleet.processes(tx))]))
+        switched.notes.extend(filter(None, [fleet_trouble(processes.processes(tx))]))
     return switched
 
 
@@ -164,7 +166,7 @@ def start_capture(db: Database, name: str) -> list[str]:
     if pipeline.copy_hold:
         return [f"it is held: {pipeline.copy_hold}"]
     try:
-        watch.follow(db, pipeline.id)
+        drift.follow(db, pipeline.id)
     except Busy:
         return ["an open transaction keeps the source locked; the fleet installs capture as soon as it ends"]
     return []

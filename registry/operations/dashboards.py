@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry.database import Database
+from registry.db.database import Database
 from registry.errors import NotFound
 
 _FROM = "FROM rowmill.dashboards d JOIN rowmill.pipelines p ON p.id = d.pipeline_id"

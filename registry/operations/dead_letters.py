@@ -5,15 +5,14 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from registry import pipelines
-from registry.database import Database, Transaction
+from registry.db.database import Database, Transaction
+from registry.db.statements import Statements
 from registry.errors import BadUsage, NotFound
-from registry.ledger import walks
-from registry.ledger.outcomes import Stage
-from registry.operations import audit
 from registry.operations.arguments import PAGE, Id, PageSize
-from registry.planning.grains import key_of
-from registry.sql import Statements
+from registry.plans.grains import key_of
+from registry.queue import backfills
+from registry.queue.outcomes import Stage
+from registry.state import audit, pipelines
 
 sql = Statements(__file__)
 
@@ -133,7 +132,7 @@ def _change(db: Database, actor: str, name: str, action: str, selection: Selecti
         if count and not dry_run:
             audit.record(tx, actor, name, action, dead_letters=count)
             if rebuilds:
-                walks.reconcile(tx, pipelines.locked(tx, name))
+                backfills.reconcile(tx, pipelines.locked(tx, name))
         return count
 
     return db.insist(work, bulk=True)

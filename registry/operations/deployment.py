@@ -5,27 +5,27 @@ from collections.abc import Mapping
 
 import psycopg
 
-from registry import breaker, chains, pipelines, publications
-from registry.batches import transit
-from registry.database import Database, Transaction, explain
-from registry.declarations.kinds import parse_declaration
-from registry.declarations.model import Declaration
+from registry.db import publications
+from registry.db.database import Database, Transaction, explain
+from registry.db.statements import as_json, verbatim
+from registry.declarations.follow import Declaration
+from registry.deployment import plans, workflows
 from registry.errors import Invalid, Problem, RowmillError
-from registry.ledger import plans
-from registry.money import budgets
-from registry.money.costs import Tariff
-from registry.operations import audit
+from registry.kinds.follow.compiler import Compiled, compile_plan
+from registry.kinds.parsing import parse_declaration
 from registry.operations.versions import require_free
 from registry.ownership import backups, created_tables
-from registry.pipelines import Pipeline
-from registry.planning import grains
-from registry.planning.compiler import Compiled, compile_plan
-from registry.planning.plan import Plan
 from registry.planning.targets import newly_narrowed
-from registry.settings import Settings
-from registry.sql import as_json, verbatim
-from registry.workflows import deployment as workflows
-from registry.workflows import runs
+from registry.plans import grains
+from registry.plans.plan import Plan
+from registry.providers.pricing import Tariff
+from registry.queue import breaker, chains
+from registry.queue.batches import lifecycle
+from registry.runs import runs
+from registry.settings.model import Settings
+from registry.spend import budgets
+from registry.state import audit, pipelines
+from registry.state.pipelines import Pipeline
 
 _NOTE_DEPLOYED = (
     "UPDATE rowmill.versions SET deployed_at = now() WHERE pipeline_id = %(id)s AND generation = %(generation)s"
@@ -69,7 +69,7 @@ def deploy_version(
         pipeline = pipelines.update(
             tx, pipeline.id, generation=generation, revision=pipeline.revision + 1, contract_digest=None
         )
-        transit.hasten(tx, pipeline.id)
+        lifecycle.hasten(tx, pipeline.id)
         budgets.unblock(tx, pipeline.id)
         if pipeline.pause_cause == "statement":
             breaker.close(tx, pipeline)

@@ -4,26 +4,26 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from registry import pipelines
-from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.lock_watcher import restarts_after_giving_way
 from registry.declarations.edits import Edit, edits
-from registry.declarations.files import Draft, complaint
-from registry.declarations.model import Declaration
-from registry.declarations.ordering import feeders, in_dependency_order
-from registry.declarations.sql_pipelines import SqlPipeline
+from registry.declarations.follow import Declaration
 from registry.errors import Invalid
-from registry.estimates.estimator import Estimator, Price
-from registry.estimates.ranges import Range, summed
-from registry.ledger import walks
-from registry.lock_watcher import restarts_after_giving_way
-from registry.operations import rehearsal, versions
+from registry.kinds.drafts import Draft, complaint
+from registry.kinds.ordering import feeders, in_dependency_order
+from registry.kinds.sql import removals
+from registry.kinds.sql.declaration import SqlPipeline
+from registry.operations import dry_run, versions
 from registry.operations.arguments import Generation
 from registry.operations.deployment import rows_removed
 from registry.operations.versions import Change, require_free
-from registry.pipelines import Pipeline
-from registry.planning import grains
-from registry.settings import Settings
-from registry.workflows import removals
+from registry.plans import grains
+from registry.queue import backfills
+from registry.settings.model import Settings
+from registry.state import pipelines
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.estimates.estimator import Estimator, Price
+from registry.transforms.chat.estimates.ranges import Range, summed
 
 
 class PipelineDiff(Struct):
@@ -57,7 +57,7 @@ def diff(db: Database, drafts: Sequence[Draft]) -> Diff:
         changing = [writer for writer in fed_by[name] if writer not in found or found[writer].change != "unchanged"]
         try:
             # One transaction each, so that no snapshot is held for all of them.
-            with rehearsal.reading(db) as tx:
+            with dry_run.reading(db) as tx:
                 found[name] = _of_one(tx, db.settings, draft, changing)
             if isinstance(draft.declaration, SqlPipeline) and found[name].change != "unchanged":
                 _count_removals(db, draft.declaration, found[name])
@@ -129,9 +129,9 @@ def _give_up(result: PipelineDiff, declaration: Declaration, reason: str) -> Non
 def _count(
     tx: Transaction, settings: Settings, stored: Pipeline, declaration: Declaration, result: PipelineDiff
 ) -> None:
-    compiled = rehearsal.compile_and_forbid_writes(tx, settings, declaration, None)
+    compiled = dry_run.compile_and_forbid_writes(tx, settings, declaration, None)
     require_free(tx, compiled.tables.target_name, stored.name)
-    plan, earlier, has_target = compiled.plan, stored.plan, rehearsal.has_target(compiled)
+    plan, earlier, has_target = compiled.plan, stored.plan, dry_run.has_target(compiled)
     is_new = earlier is None or not stored.started_at
     selects_others = earlier is None or is_new or plan.selects_other_rows_than(earlier)
     if compiled.tables.target:
@@ -139,14 +139,14 @@ def _count(
     if plan.is_rollup:
         result.notes += ["it is built whole, from every row of its source"] * selects_others
         return
-    pipeline = rehearsal.as_deployed(tx, stored, compiled)
+    pipeline = dry_run.as_deployed(tx, stored, compiled)
     estimator = Estimator(tx, settings, pipeline, has_target=has_target)
     written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
     if selects_others:
         # A pipeline that starts on a target with rows pays for those of them whose inputs have changed since.
         unwritten = f"NOT {written}" if has_target and not (is_new and plan.calls_a_model) else "true"
         result.added = estimator.price(
-            f"{walks.covers(pipeline, walks.Extent(kind='first_load'))} AND {unwritten}", "none"
+            f"{backfills.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
         )
     if earlier and has_target:
         result.removed = rows_removed(tx, earlier, compiled)

@@ -4,17 +4,21 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from registry import access, broker, copies, fleet, pipelines, schema, stalls, unreadable
+from registry.broker import celery_config
 from registry.capture.triggers import Capture
-from registry.database import Database, Transaction
-from registry.declarations.model import Declaration
+from registry.db import schema
+from registry.db.database import Database, Transaction
+from registry.declarations.follow import Declaration
+from registry.deployment import unreadable
 from registry.errors import Invalid, RowmillError
-from registry.operations.condition import condition, fleet_trouble
 from registry.operations.deployment import compile_checked, missing_key, require_price
 from registry.operations.replication import Level, examine_publications
-from registry.pipelines import Pipeline
-from registry.settings import Settings
-from registry.workflows import runs
+from registry.operations.runtime_status import condition, fleet_trouble
+from registry.runs import runs
+from registry.settings.model import Settings
+from registry.state import access, copies, pipelines, stalls
+from registry.state import processes as fleet
+from registry.state.pipelines import Pipeline
 
 # Dead rows of the queue tables cannot be cleared away while an older snapshot is open.
 _OLD_SNAPSHOT = """
@@ -35,7 +39,7 @@ def examine(db: Database) -> list[Finding]:
     """Check the servers, the fleet and every pipeline, and name each fix."""
     findings, settings = [], db.settings
     try:
-        broker.require_usable(db)
+        celery_config.require_usable(db)
         findings.append(Finding("redis", "ok", "answers"))
     except RowmillError as error:
         findings.append(Finding("redis", "error", str(error)))

@@ -6,20 +6,21 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 
-from registry import pipelines
-from registry.database import Database
-from registry.declarations.jobs import Job
-from registry.declarations.kinds import parse_declaration
-from registry.declarations.sql_pipelines import SqlPipeline
+from registry.connectors import connections
+from registry.db.database import Database
+from registry.db.lock_watcher import restarts_after_giving_way
 from registry.declarations.workflows import RunLimits
 from registry.errors import Invalid, NotFound, Problem, RowmillError, complaint_about, suggest
-from registry.lock_watcher import restarts_after_giving_way
+from registry.kinds.job.declaration import Job
+from registry.kinds.parsing import parse_declaration
+from registry.kinds.sql import graphs
+from registry.kinds.sql.building import Build
+from registry.kinds.sql.declaration import SqlPipeline
 from registry.operations.running import Values
-from registry.workflows import graphs, workspace
-from registry.workflows.allowance import Allowance
-from registry.workflows.building import Build
-from registry.workflows.connections import connections
-from registry.workflows.workspace import Workspace
+from registry.runs.run_limiter import Allowance
+from registry.state import pipelines
+from registry.tables import workspace
+from registry.tables.workspace import Workspace
 
 SAMPLE_ROWS, REMOTE_ROWS = 50, 200
 _SECONDS = 60

@@ -4,19 +4,19 @@ from typing import Literal
 
 from msgspec import structs
 
-from registry import pipelines
-from registry.database import ROW_ERRORS, Database, Transaction, explain
-from registry.declarations.names import TableName
+from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.names import TableName
 from registry.errors import RowmillError
-from registry.estimates.estimator import Estimator, Price, Recurring
-from registry.ledger import walks
-from registry.ledger.outcomes import Force
-from registry.ledger.walks import Extent
-from registry.lock_watcher import restarts_after_giving_way
-from registry.operations import rehearsal
+from registry.operations import dry_run
 from registry.operations.arguments import NO_CHOICE, Rows
-from registry.pipelines import Pipeline
-from registry.prompts.requests import DEFAULT_TOKEN_CAP
+from registry.queue import backfills
+from registry.queue.backfills import Extent
+from registry.queue.outcomes import Force
+from registry.state import pipelines
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.estimates.estimator import Estimator, Price, Recurring
+from registry.transforms.chat.requests import DEFAULT_TOKEN_CAP
 
 Purpose = Literal["first_load", "backfill"]
 
@@ -66,11 +66,11 @@ def estimate(
     db: Database, name: str, rows: Rows = NO_CHOICE, *, first_load: bool = False, deployed: bool = False
 ) -> Estimate:
     """Of the working version, unless `deployed` is set. By default, of its first load or else of a whole backfill."""
-    with rehearsal.reading(db) as tx:
+    with dry_run.reading(db) as tx:
         stored = pipelines.named(tx, name)
         generation = (deployed and stored.generation) or stored.working_generation
-        found = rehearsal.compiled(tx, db.settings, stored, generation, "estimating")
-        pipeline, has_target = rehearsal.as_deployed(tx, stored, found), rehearsal.has_target(found)
+        found = dry_run.compiled(tx, db.settings, stored, generation, "estimating")
+        pipeline, has_target = dry_run.as_deployed(tx, stored, found), dry_run.has_target(found)
         is_backfill = not first_load and (rows != NO_CHOICE or stored.started_at)
         extent = extent_of(rows) if is_backfill else Extent(kind="first_load")
         check_extent(tx, pipeline, extent)
@@ -109,5 +109,5 @@ def _wanted(pipeline: Pipeline, extent: Extent, has_target: bool) -> str:
     if pipeline.deployed.is_rollup:
         return "true"
     if has_target:
-        return walks.covers(pipeline, extent)
-    return "false" if extent.stale_only else walks.covers(pipeline, structs.replace(extent, row_limit=None))
+        return backfills.covers(pipeline, extent)
+    return "false" if extent.stale_only else backfills.covers(pipeline, structs.replace(extent, row_limit=None))

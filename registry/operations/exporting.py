@@ -4,18 +4,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from registry import pipelines
-from registry.database import Database
-from registry.declarations.names import TableName
+from registry.db.catalog import Catalog
+from registry.db.database import Database
+from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.names import TableName
+from registry.db.statements import listed, quoted
 from registry.errors import NotFound, RowmillError
 from registry.files import writing
 from registry.files.formats import Format, format_of
-from registry.lock_watcher import restarts_after_giving_way
 from registry.operations.arguments import table_named
-from registry.planning.catalog import Catalog
-from registry.planning.plan import SYSTEM_COLUMNS, same_key
-from registry.sql import listed, quoted
-from registry.workflows import outputs
+from registry.plans.plan import SYSTEM_COLUMNS, same_key
+from registry.state import pipelines
+from registry.tables import outputs
 
 
 class Exported(Struct, frozen=True):

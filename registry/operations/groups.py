@@ -6,15 +6,14 @@ from typing import Any, Literal
 import psycopg
 from msgspec import Struct
 
-from registry import pipelines
-from registry.database import Database, Transaction
+from registry.db.database import Database, Transaction
+from registry.db.statements import Statements, verbatim
 from registry.errors import NotFound, RowmillError
-from registry.operations import audit
 from registry.operations.arguments import PAGE, PageSize
-from registry.pipelines import Pipeline
-from registry.planning import grains
-from registry.planning.plan import Grouping
-from registry.sql import Statements, verbatim
+from registry.plans import grains
+from registry.plans.plan import Grouping
+from registry.state import audit, pipelines
+from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from registry import pipelines
-from registry.database import Database
-from registry.declarations.files import Draft
+from registry.db.database import Database
 from registry.errors import Invalid, NotFound, Problem
+from registry.kinds.drafts import Draft
 from registry.operations import removal, running, versions
 from registry.operations.arguments import Generation, Id, PageSize
 from registry.operations.removal import Deleted
 from registry.operations.running import ANY_RUN, Search, Values
 from registry.operations.versions import Saved
-from registry.workflows.runs import Run
+from registry.runs.runs import Run
+from registry.state import pipelines
 
 
 def _require_job(db: Database, name: str) -> None:

@@ -6,15 +6,16 @@ from typing import Any, TypedDict
 import msgspec
 from msgspec import Struct
 
-from registry import fleet, pipelines, stalls
-from registry.database import Database, Transaction
-from registry.declarations.names import TableName
+from registry.db.database import Database, Transaction
+from registry.db.names import TableName
 from registry.errors import NotFound
 from registry.operations.arguments import PAGE, PageSize
-from registry.operations.condition import RuntimeStatus, condition
-from registry.pipelines import Pipeline
-from registry.planning.plan import Plan, Rollup
-from registry.settings import Settings
+from registry.operations.runtime_status import RuntimeStatus, condition
+from registry.plans.plan import Plan, Rollup
+from registry.settings.model import Settings
+from registry.state import pipelines, stalls
+from registry.state import processes as fleet
+from registry.state.pipelines import Pipeline
 
 
 class Summary(Struct, frozen=True):

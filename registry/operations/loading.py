@@ -12,25 +12,25 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 
-from registry import publications
-from registry.database import Database, Transaction, explain
-from registry.declarations.names import TableName
+from registry.db import publications
+from registry.db.catalog import Catalog, Table
+from registry.db.database import Database, Transaction, explain
+from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.names import TableName
+from registry.db.statements import listed, literal, quoted
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, suggest
 from registry.files.columns import Layout
 from registry.files.formats import Spelling
 from registry.files.reading import Progress, Reading
-from registry.lock_watcher import restarts_after_giving_way
-from registry.operations import audit
 from registry.operations.arguments import table_named
 from registry.ownership import created_tables
-from registry.planning.catalog import Catalog, Table
-from registry.sql import listed, literal, quoted
-from registry.workflows import outputs
-from registry.workflows.allowance import Allowance
-from registry.workflows.publishing import Writer
-from registry.workflows.workspace import Staged, Workspace, definitions
-from registry.workflows.writes import Mode, Write
+from registry.runs.run_limiter import Allowance
+from registry.state import audit
+from registry.tables import outputs
+from registry.tables.publishing import Writer
+from registry.tables.workspace import Staged, Workspace, definitions
+from registry.tables.writes import Mode, Write
 
 
 class Loaded(Struct, frozen=True):

@@ -4,12 +4,13 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from registry import fleet, pipelines
-from registry.database import Database
-from registry.declarations.names import TableName
-from registry.money import budgets
-from registry.money.costs import dollars
-from registry.operations.condition import fleet_trouble
+from registry.db.database import Database
+from registry.db.names import TableName
+from registry.operations.runtime_status import fleet_trouble
+from registry.providers.pricing import dollars
+from registry.spend import budgets
+from registry.state import pipelines
+from registry.state import processes as fleet
 
 
 class ProviderUse(Struct, frozen=True):

@@ -6,27 +6,28 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from registry import pipelines, schedules
 from registry.capture import repeated_keys
-from registry.database import ROW_ERRORS, Database, Transaction, explain
-from registry.declarations.names import TableName
+from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.names import TableName
+from registry.db.statements import listed, quoted, verbatim
+from registry.deployment import schedules
 from registry.errors import RowmillError
-from registry.groups.members import MemberReader
-from registry.ledger.walks import newest_first
-from registry.lock_watcher import restarts_after_giving_way
-from registry.operations import drafting, rehearsal
+from registry.kinds.follow.compiler import Compiled
+from registry.operations import drafting, dry_run
 from registry.operations.drafting import Sample
-from registry.planning import grains
-from registry.planning.compiler import Compiled
-from registry.planning.plan import Formulas, Grouping, Plan, Question, Rollup
-from registry.prompts import caching
-from registry.prompts.dialects import endpoint
-from registry.prompts.inputs import InputReader, as_text, input_columns
-from registry.prompts.members import MemberRenderer
-from registry.prompts.requests import Requests
-from registry.refreshes import formulas
-from registry.settings import Settings
-from registry.sql import listed, quoted, verbatim
+from registry.plans import grains
+from registry.plans.plan import Formulas, Grouping, Plan, Question, Rollup
+from registry.providers import caching
+from registry.providers.dialects import endpoint
+from registry.queue.backfills import newest_first
+from registry.queue.groups.members import MemberReader
+from registry.settings.model import Settings
+from registry.state import pipelines
+from registry.transforms.chat.inputs import InputReader, as_text, input_columns
+from registry.transforms.chat.members import MemberRenderer
+from registry.transforms.chat.requests import Requests
+from registry.transforms.formulas import writer
 
 SAMPLE_ROWS = 5
 SAMPLE_GROUPS = 20
@@ -73,8 +74,8 @@ def preview(db: Database, name: str) -> Preview:
         pipeline = pipelines.named(tx, name)
     if pipeline.kind == "sql":
         return Preview(name, pipeline.working_generation, [], [], [], [], tables=drafting.sample(db, name))
-    with rehearsal.reading(db) as tx:
-        compiled = rehearsal.compiled(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
+    with dry_run.reading(db) as tx:
+        compiled = dry_run.compiled(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
         plan = compiled.plan
         firings = schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
         result = Preview(name, pipeline.working_generation, _columns(plan), [], _notes(compiled), firings)
@@ -115,7 +116,7 @@ def _compute(tx: Transaction, plan: Plan, result: Preview) -> None:
         )
     elif isinstance(recipe, Formulas):
         key = listed(grains.key_columns(plan, "source"))
-        newest = formulas.query(plan, recipe, f"({key}) IN (SELECT {key} FROM ({_newest(plan)}) s)")
+        newest = writer.query(plan, recipe, f"({key}) IN (SELECT {key} FROM ({_newest(plan)}) s)")
         names = [*(part.source for part in plan.key), *(each.column for each in recipe.outputs)]
         result.statement = f"SELECT *\nFROM ({newest}) AS fresh ({listed(map(quoted, names))})"
         tail = f"ORDER BY {listed(f'{quoted(part.source)} DESC' for part in plan.key)}"

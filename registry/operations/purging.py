@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from registry import pipelines
-from registry.database import Database, Transaction
+from registry.db.database import Database, Transaction
 from registry.errors import RowmillError
-from registry.operations import audit
+from registry.state import audit, pipelines
 
 
 class Purged(Struct, frozen=True):

@@ -2,16 +2,15 @@
 
 from msgspec import Struct
 
-from registry import pipelines
-from registry.batches import transit
 from registry.capture import triggers
-from registry.database import Database, Transaction
+from registry.db.database import Database, Transaction
+from registry.db.schema import stored_version
+from registry.deployment import plans
 from registry.errors import RowmillError
-from registry.ledger import leases, plans
-from registry.operations import audit
 from registry.ownership import created_tables, row_security
-from registry.schema import stored_version
-from registry.workflows import sandbox
+from registry.queue.batches import lifecycle
+from registry.state import audit, leases, pipelines
+from registry.tables import sandbox
 
 
 class Deleted(Struct, frozen=True):
@@ -26,7 +25,7 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
         pipelines.lock_registry(tx)
         pipeline = pipelines.locked(tx, name)
         leases.revoke(tx, pipeline.id)
-        transit.hasten(tx, pipeline.id)
+        lifecycle.hasten(tx, pipeline.id)
         tx.run("DELETE FROM rowmill.pipelines WHERE id = %(id)s", id=pipeline.id)
         audit.record(tx, actor, name, "delete", generation=pipeline.generation)
         created_tables.release(tx, pipeline)

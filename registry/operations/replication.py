@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from registry import publications, schema
-from registry.database import Transaction
-from registry.publications import Publication, PublishedTable
-from registry.settings import Settings
-from registry.sql import listed
+from registry.db import publications, schema
+from registry.db.database import Transaction
+from registry.db.publications import Publication, PublishedTable
+from registry.db.statements import listed
+from registry.settings.model import Settings
 
 Level = Literal["ok", "warning", "error"]
 

@@ -6,15 +6,15 @@ from typing import Annotated
 from annotated_types import MaxLen
 from msgspec import Struct, structs
 
-from registry import access, pipelines
-from registry.database import Database, Transaction
+from registry.db.database import Database, Transaction
 from registry.errors import NotFound, RowmillError
-from registry.operations import audit
 from registry.operations.arguments import Id, PageSize
-from registry.workflows import progress, runs
-from registry.workflows.progress import StepState
-from registry.workflows.runs import Held, Run, State
-from registry.workflows.workflow import Kind
+from registry.plans.workflow import Kind
+from registry.runs import runs
+from registry.runs import steps as progress
+from registry.runs.runs import Held, Run, State
+from registry.runs.steps import StepState
+from registry.state import access, audit, pipelines
 
 Values = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
 
@@ -55,7 +55,7 @@ def start(
         if dry_run and pipeline.kind == "job":
             raise RowmillError("a job has no dry run, since its steps act on what earlier ones wrote")
         if dry_run:
-            from registry.declarations.sql_pipelines import SqlPipeline
+            from registry.kinds.sql.declaration import SqlPipeline
 
             declaration = SqlPipeline.parse(pipelines.version(tx, pipeline, pipeline.working_generation))
             parameters: dict[str, str | None] = dict.fromkeys(declaration.run_names)

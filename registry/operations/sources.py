@@ -4,12 +4,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry.database import Database
+from registry.connectors import connections
+from registry.db.database import Database
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError
 from registry.operations.browsing import TableInfo
-from registry.workflows.allowance import Allowance
-from registry.workflows.connections import connections
+from registry.runs.run_limiter import Allowance
 
 _SECONDS = 10
 

@@ -5,9 +5,9 @@ from datetime import date
 
 from msgspec import Struct
 
-from registry.database import Database
+from registry.db.database import Database
 from registry.errors import RowmillError
-from registry.money.costs import NANO
+from registry.providers.pricing import NANO
 
 
 class SpendLine(Struct, frozen=True):

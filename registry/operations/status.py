@@ -6,20 +6,21 @@ from typing import Literal
 
 from msgspec import Struct
 
-from registry import access, counters, fleet, pipelines, stalls
-from registry.database import Database, Transaction
-from registry.ledger.outcomes import Stage
-from registry.money import budgets
-from registry.money.costs import NANO, dollars
+from registry.db.database import Database, Transaction
+from registry.db.statements import Statements
 from registry.operations import backfills
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.backfills import BackfillRun
-from registry.operations.condition import RuntimeStatus, condition
-from registry.pipelines import PauseCause, Pipeline
-from registry.settings import Settings
-from registry.sql import Statements
-from registry.workflows import runs as workflow_runs
-from registry.workflows.runs import Run
+from registry.operations.runtime_status import RuntimeStatus, condition
+from registry.providers.pricing import NANO, dollars
+from registry.queue.outcomes import Stage
+from registry.runs import runs as workflow_runs
+from registry.runs.runs import Run
+from registry.settings.model import Settings
+from registry.spend import budgets
+from registry.state import access, counters, pipelines, stalls
+from registry.state import processes as fleet
+from registry.state.pipelines import PauseCause, Pipeline
 
 sql = Statements(__file__)
 

@@ -8,11 +8,10 @@ from datetime import datetime
 import psycopg
 from msgspec import Struct
 
-from registry import access, copies
-from registry.access import Role
-from registry.database import Database, Transaction
+from registry.db.database import Database, Transaction
 from registry.errors import BadUsage, NotFound, RowmillError, suggest
-from registry.operations import audit
+from registry.state import access, audit, copies
+from registry.state.access import Role
 
 _LINK = "local"
 

@@ -7,22 +7,23 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
-from registry import fleet, pipelines, trials
-from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.statements import Statements, as_json, listed, literal, quoted, verbatim
 from registry.errors import RowmillError
-from registry.estimates.demand import dry_run
-from registry.ledger.triage import Triage
-from registry.ledger.walks import newest_first
-from registry.lock_watcher import restarts_after_giving_way
-from registry.operations import audit, rehearsal
-from registry.operations.condition import fleet_trouble
+from registry.kinds.follow.compiler import Compiled
+from registry.operations import dry_run as rehearsal
 from registry.operations.preview import capped
-from registry.pipelines import Pipeline
-from registry.planning import grains
-from registry.planning.compiler import Compiled
-from registry.prompts.requests import Requests
-from registry.settings import Settings
-from registry.sql import Statements, as_json, listed, literal, quoted, verbatim
+from registry.operations.runtime_status import fleet_trouble
+from registry.plans import grains
+from registry.queue import trials
+from registry.queue.backfills import newest_first
+from registry.settings.model import Settings
+from registry.state import audit, pipelines, processes
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.estimates.demand import dry_run
+from registry.transforms.chat.requests import Requests
+from registry.transforms.chat.triage import Triage
 
 sql = Statements(__file__)
 
@@ -108,7 +109,7 @@ def _choose_rows(db: Database, name: str, rows: int) -> tuple[Pipeline, Compiled
         compiled = rehearsal.compiled(tx, db.settings, stored, stored.working_generation, "trying it")
         if not compiled.plan.calls_a_model:
             raise RowmillError(f"{name} calls no model; `rowmill preview {name}` shows its results")
-        if trouble := fleet_trouble(fleet.processes(tx)):
+        if trouble := fleet_trouble(processes.processes(tx)):
             raise RowmillError(f"a trial runs on the fleet, and {trouble}")
         return stored, compiled, _texts(tx, db.settings, rehearsal.as_deployed(tx, stored, compiled), rows)
 

@@ -6,27 +6,26 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from registry import pipelines
 from registry.capture import repeated_keys
-from registry.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.statements import Statements, listed, literal, quoted
 from registry.errors import RowmillError
-from registry.groups.members import GroupReader
-from registry.ledger import differences, walks
-from registry.ledger.chunks import Row, RowReader
-from registry.ledger.leases import Lease
-from registry.ledger.outcomes import Claim
-from registry.lock_watcher import restarts_after_giving_way
-from registry.operations import audit
-from registry.pipelines import Pipeline
-from registry.planning import grains
-from registry.planning.plan import Formula, Formulas, Rollup
-from registry.prompts.inputs import InputReader, is_unchanged
-from registry.prompts.members import MemberRenderer
-from registry.refreshes import formulas
-from registry.refreshes.history import History
-from registry.refreshes.rollup_queries import RollupQueries, uncut_type
-from registry.settings import Settings
-from registry.sql import Statements, listed, literal, quoted
+from registry.plans import grains
+from registry.plans.plan import Formula, Formulas, Rollup
+from registry.queue import backfills, differences
+from registry.queue.chunks import Row, RowReader
+from registry.queue.groups.members import GroupReader
+from registry.queue.outcomes import Claim
+from registry.settings.model import Settings
+from registry.state import audit, pipelines
+from registry.state.leases import Lease
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.inputs import InputReader, is_unchanged
+from registry.transforms.chat.members import MemberRenderer
+from registry.transforms.formulas import writer
+from registry.transforms.rollup.history import History
+from registry.transforms.rollup.queries import RollupQueries, uncut_type
 
 sql = Statements(__file__)
 
@@ -86,7 +85,7 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
 
 def _repair(tx: Transaction, actor: str, name: str, found: int) -> None:
     """A reconciling walk marks every grain, and rewrites or pays for only those that differ."""
-    walks.reconcile(tx, pipelines.locked(tx, name))
+    backfills.reconcile(tx, pipelines.locked(tx, name))
     audit.record(tx, actor, name, "repair", differences=found)
 
 
@@ -112,7 +111,7 @@ def _is_far(formula: Formula, held: str, fresh: str) -> str:
             f" (1 + abs({fresh}))"
         )
         return f"({held} IS DISTINCT FROM {fresh} AND ({close} AND {fresh} - {fresh} = 0) IS NOT TRUE)"
-    return formulas.differs(formula, held, fresh)
+    return writer.differs(formula, held, fresh)
 
 
 def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
@@ -141,7 +140,7 @@ def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
 def _of_formulas(pipeline: Pipeline, recipe: Formulas) -> str:
     plan = pipeline.deployed
     grain = grains.grain_of_values(plan, [f"f.k{n}" for n in range(len(plan.key))])
-    fresh = f"SELECT {grain} AS grain, f.* FROM ({formulas.query(plan, recipe)}) f"
+    fresh = f"SELECT {grain} AS grain, f.* FROM ({writer.query(plan, recipe)}) f"
     differs = " OR ".join(_is_far(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(recipe.outputs))
     return differences.by_grain(plan, fresh, differs)
 

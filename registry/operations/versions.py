@@ -6,20 +6,19 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from registry import access, pipelines
-from registry.database import Database, Transaction
+from registry.db.catalog import Catalog
+from registry.db.database import Database, Transaction
+from registry.db.names import TableName
+from registry.db.statements import as_json
 from registry.declarations.edits import Edit, edits
-from registry.declarations.files import Draft, complaint, draft_from
-from registry.declarations.kinds import AnyDeclaration
-from registry.declarations.model import Declaration
-from registry.declarations.names import TableName
+from registry.declarations.follow import Declaration
 from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
-from registry.operations import audit
+from registry.kinds.drafts import Draft, complaint, draft_from
+from registry.kinds.parsing import AnyDeclaration
 from registry.operations.arguments import Generation, PageSize
-from registry.pipelines import Pipeline
-from registry.planning.catalog import Catalog
-from registry.sql import as_json
-from registry.workflows import outputs
+from registry.state import access, audit, pipelines
+from registry.state.pipelines import Pipeline
+from registry.tables import outputs
 
 T = TypeVar("T")
 Change = Literal["created", "changed", "unchanged"]

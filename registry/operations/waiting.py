@@ -15,14 +15,16 @@ import psycopg
 from annotated_types import Ge, Le
 from msgspec import Struct
 
-from registry import chains, fleet, pipelines, stalls
-from registry.capture import cursors, target_checks, watch
-from registry.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
+from registry.capture import cursors
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
+from registry.db.statements import Statements, as_json
+from registry.deployment import drift
 from registry.errors import BadUsage, Busy, RowmillError, Unreachable
-from registry.operations.condition import condition
-from registry.pipelines import Pipeline
-from registry.sql import Statements, as_json
-from registry.workflows import runs
+from registry.operations.runtime_status import condition
+from registry.queue import chains, target_checks
+from registry.runs import runs
+from registry.state import pipelines, processes, stalls
+from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
@@ -52,7 +54,7 @@ class Barrier(Struct):
         if pipeline.hold_reason:
             # So may the table, since beat last looked.
             with suppress(Busy):
-                watch.follow(db, pipeline.id, seconds=0)
+                drift.follow(db, pipeline.id, seconds=0)
         return barrier
 
     def _last_change(self, tx: Transaction) -> int | None:
@@ -71,7 +73,7 @@ class Barrier(Struct):
                     return False
             try:
                 # What no trigger saw, such as a dropped partition, is earlier work too.
-                watch.follow(db, self.id, seconds=0)
+                drift.follow(db, self.id, seconds=0)
             except Busy:
                 return False
         with db.transaction() as tx:
@@ -163,7 +165,7 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         stall = stalls.current(tx).get(pipeline.id)
-        state, reason = condition(pipeline, db.settings, fleet.processes(tx), tx.now(), stall)
+        state, reason = condition(pipeline, db.settings, processes.processes(tx), tx.now(), stall)
         is_stopped = not passed and (
             (state == "paused" and not barrier.is_being_retried(tx))
             or (state == "over_budget" and not _has_calls_out(tx, pipeline))

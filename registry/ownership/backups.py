@@ -8,9 +8,9 @@ Default privileges are not used, because a dump that holds them can be restored 
 
 from collections.abc import Sequence
 
-from registry.database import Transaction
+from registry.db.database import Transaction
+from registry.db.statements import Statements
 from registry.ownership import roles
-from registry.sql import Statements
 
 sql = Statements(__file__)
 

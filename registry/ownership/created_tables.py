@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from registry.database import Transaction
-from registry.declarations.names import TableName
+from registry.db.catalog import Catalog
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import Statements
 from registry.ownership import owners, row_security, sources
 from registry.ownership.row_security import RowSource
-from registry.pipelines import Pipeline
-from registry.planning.catalog import Catalog
-from registry.planning.plan import Join, Plan
-from registry.sql import Statements
+from registry.plans.plan import Join, Plan
+from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 

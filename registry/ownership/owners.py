@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Literal
 from uuid import uuid4
 
-from registry.database import Transaction
-from registry.declarations.names import TableName
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import Statements, listed, literal, quoted
 from registry.errors import RowmillError
 from registry.ownership import roles
 from registry.ownership.sources import Sources
-from registry.sql import Statements, listed, literal, quoted
 
 sql = Statements(__file__)
 

@@ -1,6 +1,6 @@
 """Conditions on PostgreSQL's roles, as pieces for the statements that decide who owns and reads what."""
 
-from registry.sql import Statements
+from registry.db.statements import Statements
 
 sql = Statements(__file__)
 

@@ -11,12 +11,12 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from registry.database import Transaction
-from registry.declarations.names import TableName
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import Statements, listed, literal, quoted
 from registry.ownership import owners, roles
 from registry.ownership.sources import Sources
-from registry.planning.plan import Join, KeyPart
-from registry.sql import Statements, listed, literal, quoted
+from registry.plans.plan import Join, KeyPart
 
 sql = Statements(__file__)
 

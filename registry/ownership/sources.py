@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from registry.database import Transaction
-from registry.sql import Statements, as_json
+from registry.db.database import Transaction
+from registry.db.statements import Statements, as_json
 
 sql = Statements(__file__)
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from registry.database import Transaction
-from registry.planning.plan import Dependency
-from registry.sql import Statements, as_json
+from registry.db.database import Transaction
+from registry.db.statements import Statements, as_json
+from registry.plans.plan import Dependency
 
 sql = Statements(__file__)
 

@@ -12,9 +12,9 @@ from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.parsers.postgres import PostgresParser
 
-from registry.database import explain
+from registry.db.catalog import Catalog, Table, Type
+from registry.db.database import explain
 from registry.planning import guard
-from registry.planning.catalog import Catalog, Table, Type
 from registry.planning.scope import Scope
 
 MAX_CHARACTERS = 20_000

@@ -1,9 +1,9 @@
 """Compiling a group trigger."""
 
-from registry.declarations.model import Declaration
+from registry.declarations.follow import Declaration
 from registry.planning.expressions import compile_condition, type_check
-from registry.planning.plan import Grouping, KeyPart, Order, Selection
 from registry.planning.scope import Scope
+from registry.plans.plan import Grouping, KeyPart, Order, Selection
 
 
 def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart], row_key: list[KeyPart]) -> Grouping:

@@ -10,11 +10,11 @@ import re
 import psycopg
 from msgspec import Struct, structs
 
-from registry.database import explain
+from registry.db.database import explain
+from registry.db.statements import Statements
 from registry.planning.dependencies import CatalogObject, called_names
-from registry.planning.plan import joined_rows
 from registry.planning.scope import Scope
-from registry.sql import Statements
+from registry.plans.plan import joined_rows
 
 sql = Statements(__file__)
 

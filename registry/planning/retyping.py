@@ -4,9 +4,9 @@ Such a column never has one of the application's own types, or the application c
 when its values come to need a wider type, unless a view or the like uses it, which makes PostgreSQL refuse.
 """
 
-from registry.planning.catalog import Catalog, Table, Type
-from registry.planning.widening import converts_losslessly, holds
-from registry.sql import NO_TIME_LIMIT, listed, quoted
+from registry.db.catalog import Catalog, Table, Type
+from registry.db.statements import NO_TIME_LIMIT, listed, quoted
+from registry.db.widening import converts_losslessly, holds
 
 
 class Retyping:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from registry.declarations.names import TableName
+from registry.db.catalog import Attribute, Catalog, Table
+from registry.db.names import TableName
 from registry.errors import Invalid, Problem, suggest
-from registry.planning.catalog import Attribute, Catalog, Table
 from registry.planning.dependencies import CatalogObject
-from registry.planning.plan import Column, Join, KeyPart, Plan, joined_rows
 from registry.planning.tables import Tables
+from registry.plans.plan import Column, Join, KeyPart, Plan, joined_rows
 
 
 @dataclass(frozen=True)

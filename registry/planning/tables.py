@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from registry.declarations.names import TableName
+from registry.db.catalog import Attribute, Catalog, ForeignKey, Table, Type
+from registry.db.names import TableName
+from registry.db.statements import quoted
+from registry.db.widening import holds
 from registry.errors import Invalid, Problem
-from registry.planning.catalog import Attribute, Catalog, ForeignKey, Table, Type
-from registry.planning.grains import KEY_TYPES
-from registry.planning.plan import KeyPart
 from registry.planning.retyping import Retyping
-from registry.planning.widening import holds
-from registry.sql import quoted
+from registry.plans.grains import KEY_TYPES
+from registry.plans.plan import KeyPart
 
 _NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 _DEFAULT_COLLATION = 'pg_catalog."default"'

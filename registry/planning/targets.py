@@ -2,15 +2,15 @@
 
 from msgspec import structs
 
+from registry.db.catalog import Catalog, Type
+from registry.db.statements import listed, quoted
+from registry.db.widening import holds
 from registry.declarations import transforms
 from registry.errors import Problem
-from registry.planning.catalog import Catalog, Type
-from registry.planning.plan import SYSTEM_COLUMNS, KeyPart, Output, Plan, Question, Recipe, Rollup, key_index
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables, unique_keys
-from registry.planning.widening import holds
-from registry.prompts.values import BadValue, converter
-from registry.sql import listed, quoted
+from registry.plans.plan import SYSTEM_COLUMNS, KeyPart, Output, Plan, Question, Recipe, Rollup, key_index
+from registry.transforms.chat.values import BadValue, converter
 
 TEXT_TYPES = ("text", "varchar", "bpchar")
 # The primary key of a rollup whose keys can be NULL. Logical replication and downstream pipelines both need one.

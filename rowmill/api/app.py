@@ -7,15 +7,15 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from registry.database import Database
+from registry.db.database import Database
+from registry.db.statements import as_json
 from registry.errors import Invalid
-from registry.sql import as_json
 from rowmill import console
 from rowmill.api import endpoints, openapi
 from rowmill.api.guard import Guard, error_reply
-from rowmill.doors import failures, forms
-from rowmill.doors.failures import Failure
-from rowmill.doors.routes import PREFIX
+from rowmill.gateway import failures, forms
+from rowmill.gateway.failures import Failure
+from rowmill.gateway.routes import PREFIX
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from msgspec import Struct, structs
 
-from rowmill.doors.routes import ROUTES
-from rowmill.doors.signatures import REQUIRED, Argument, Signature, signature_of
+from rowmill.gateway.routes import ROUTES
+from rowmill.gateway.signatures import REQUIRED, Argument, Signature, signature_of
 
 _NOTICE = "Written by `make client`; do not edit."
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Body, Depends, Header, Path, Query, Request, Response
 
+from registry.db.statements import as_json
 from registry.errors import BadUsage
-from registry.sql import as_json
 from rowmill.api.guard import door_of
-from rowmill.doors.door import next_page
-from rowmill.doors.forms import form_of
-from rowmill.doors.routes import PREFIX, ROUTES, Route
-from rowmill.doors.signatures import REQUIRED, Signature, signature_of
+from rowmill.gateway.forms import form_of
+from rowmill.gateway.gateway import next_page
+from rowmill.gateway.routes import PREFIX, ROUTES, Route
+from rowmill.gateway.signatures import REQUIRED, Signature, signature_of
 
 # Slow operations have threads of their own, so that a crowd of them cannot keep a status waiting.
 _SLOW_THREADS = 16

@@ -9,13 +9,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from registry import access
-from registry.database import Database
+from registry.db.database import Database
+from registry.db.statements import as_json
 from registry.errors import Forbidden, Unauthenticated
-from registry.sql import as_json
-from rowmill.doors import failures, forms
-from rowmill.doors.door import Direct
-from rowmill.doors.routes import PREFIX
+from registry.state import access
+from rowmill.gateway import failures, forms
+from rowmill.gateway.gateway import Direct
+from rowmill.gateway.routes import PREFIX
 
 SESSION_COOKIE = "rowmill_session"
 SIGN_IN = "/sign-in"

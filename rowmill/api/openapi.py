@@ -9,12 +9,12 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from registry.declarations.kinds import MODELS
-from registry.steps import KINDS
+from registry.kinds.job.steps import KINDS
+from registry.kinds.parsing import MODELS
 from registry.validation import Document
-from rowmill.doors.failures import ErrorReply
-from rowmill.doors.routes import ROUTES
-from rowmill.doors.signatures import DECLARATIONS, ONE, signature_of
+from rowmill.gateway.failures import ErrorReply
+from rowmill.gateway.routes import ROUTES
+from rowmill.gateway.signatures import DECLARATIONS, ONE, signature_of
 
 _REFERENCE = "#/components/schemas/"
 

@@ -24,7 +24,7 @@ from rowmill.cli import (
     tokens,
 )
 from rowmill.cli.terminal import tell
-from rowmill.doors import failures
+from rowmill.gateway import failures
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
 for commands in (fleet, declarations, control, reports, money, files):

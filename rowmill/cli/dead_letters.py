@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from registry.ledger.outcomes import Stage
 from registry.operations import dead_letters
 from registry.operations.dead_letters import Letter, Path, Scope, Selection
+from registry.queue.outcomes import Stage
 from rowmill.cli.session import Json, Name, Yes, opened
 from rowmill.cli.terminal import confirm, listing, report, say, show, table, tell
 

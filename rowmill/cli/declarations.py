@@ -29,8 +29,8 @@ AllowDelete = Annotated[bool, typer.Option("--allow-delete", help="Go on even if
 @app.command()
 def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     """Validate declarations, with no database."""
-    from registry.declarations.files import complaint, read_drafts
-    from registry.declarations.ordering import in_dependency_order
+    from registry.kinds.drafts import complaint, read_drafts
+    from registry.kinds.ordering import in_dependency_order
 
     drafts = in_dependency_order(read_drafts(paths, variables))
     if faults := [(draft, gaps) for draft in drafts if (gaps := draft.declaration.gaps())]:
@@ -42,7 +42,7 @@ def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
 @app.command()
 def diff(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     """Show what applying would change, and what it would cost. It changes nothing."""
-    from registry.declarations.files import read_drafts
+    from registry.kinds.drafts import read_drafts
     from registry.operations import diffing
 
     drafts = read_drafts(paths, variables)
@@ -69,7 +69,7 @@ def apply(
     json: Json = False,
 ) -> None:
     """Save and deploy files or folders, all or none."""
-    from registry.declarations.files import read_drafts
+    from registry.kinds.drafts import read_drafts
     from registry.operations import applying, diffing
 
     drafts = read_drafts(paths, variables)
@@ -90,7 +90,7 @@ def apply(
 @app.command()
 def save(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     """Save working versions, which may be incomplete. Nothing that runs changes."""
-    from registry.declarations.files import read_drafts
+    from registry.kinds.drafts import read_drafts
     from registry.operations import versions
 
     drafts = read_drafts(paths, variables)
@@ -183,7 +183,7 @@ def show(
     json: Json = False,
 ) -> None:
     """Print a declaration, ready to be edited and saved again."""
-    from registry.declarations.files import escape_variables
+    from registry.kinds.drafts import escape_variables
     from registry.operations import versions
 
     with opened() as door:

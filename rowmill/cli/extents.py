@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from registry.declarations.days import parse_day
+from registry.languages.days import parse_day
 from registry.operations.arguments import Rows
 
 

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from registry import fleet, schema
-from registry.configuration import load_settings
-from registry.database import Database
+from registry.db import schema
+from registry.db.database import Database
 from registry.errors import RowmillError
+from registry.settings.loading import load_settings
+from registry.state import processes as fleet
 from rowmill.cli.session import Json, Yes, actor, database, is_remote, opened
 from rowmill.cli.terminal import confirm, listing, report, say, tell
 
@@ -25,7 +26,7 @@ def demo(
     exit_when_done: Annotated[bool, typer.Option("--exit-when-done", help="Stop once the targets are filled.")] = False,
 ) -> None:
     """Run an embedded stack with sample data, and watch pipelines at work."""
-    from rowmill.demo.show import run
+    from rowmill.demo.main import run
 
     run(model, exit_when_done=exit_when_done)
 
@@ -38,7 +39,7 @@ def up(
     metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 9464, if it is free.")] = None,
 ) -> None:
     """Run the whole fleet on this machine, with embedded servers unless their URLs are set."""
-    from rowmill import local
+    from rowmill.launch import local
 
     with local.servers() as servers, local.LocalFleet(servers, processes, host, port, metrics_port) as running:
         if running.start():
@@ -49,7 +50,7 @@ def up(
 @app.command()
 def worker(processes: Processes = None) -> None:
     """Run workers: they call models and write targets."""
-    from rowmill import roles
+    from rowmill.launch import roles
 
     roles.work(load_settings(), processes)
 
@@ -57,7 +58,7 @@ def worker(processes: Processes = None) -> None:
 @app.command()
 def beat() -> None:
     """Run a beat: it finds work and hands it out. Several may run."""
-    from rowmill import roles
+    from rowmill.launch import roles
 
     roles.beat(load_settings())
 
@@ -69,7 +70,7 @@ def serve(
     metrics_port: Annotated[int, typer.Option(min=1, max=65535, help="For /metrics.")] = 9464,
 ) -> None:
     """Serve the API, the console, metrics and health checks."""
-    from rowmill import server
+    from rowmill.launch import server
 
     server.serve(load_settings(), host, port, metrics_port)
 
@@ -126,10 +127,10 @@ def health(role: Annotated[fleet.Role, typer.Argument(help="Whose health.")] = "
 
 def _fault_of_redis(db: Database) -> str:
     """A worker sends no heartbeat until it has been able to use Redis."""
-    from registry import broker
+    from registry.broker import celery_config
 
     try:
-        broker.require_usable(db)
+        celery_config.require_usable(db)
     except RowmillError as error:
         return f"; {error}"
     return ""

@@ -7,7 +7,7 @@ from functools import partial
 
 from registry.operations.status import Status, status
 from rowmill.cli.terminal import printable, tell
-from rowmill.doors.door import Door
+from rowmill.gateway.gateway import Door
 from rowmill.phrases import duration
 
 _RATE_SECONDS = 10

@@ -8,11 +8,12 @@ from typing import Annotated
 import msgspec
 import typer
 
-from registry.money.costs import money
-from registry.operations import audit, spend, status
+from registry.db.statements import as_json
+from registry.operations import spend, status
 from registry.operations.listing import summary
-from registry.prompts.inputs import as_text
-from registry.sql import as_json
+from registry.providers.pricing import money
+from registry.state import audit
+from registry.transforms.chat.inputs import as_text
 from rowmill.cli import status_view
 from rowmill.cli.session import AnyName, Json, Name, Set, opened, values_of
 from rowmill.cli.terminal import cell, listing, report, say, show, table

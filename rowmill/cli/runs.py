@@ -7,17 +7,17 @@ from typing import Annotated
 import psycopg
 import typer
 
-from registry.declarations.days import parse_day
 from registry.errors import RowmillError, Unreachable
+from registry.languages.days import parse_day
 from registry.operations import running
 from registry.operations.overview import overview
 from registry.operations.running import RunDetails, Search
-from registry.workflows.runs import Run, State
-from registry.workflows.workflow import Kind
+from registry.plans.workflow import Kind
+from registry.runs.runs import Run, State
 from rowmill.cli.extents import First, Last
 from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, opened, values_of
 from rowmill.cli.terminal import listing, report, say, tell
-from rowmill.doors.door import Door
+from rowmill.gateway.gateway import Door
 from rowmill.phrases import duration
 
 start = typer.Typer()

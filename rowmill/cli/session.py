@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from registry.access import Principal
-from registry.configuration import load_settings
-from registry.database import Database
-from registry.schema import require_current
-from rowmill.doors.door import Direct, Door
+from registry.db.database import Database
+from registry.db.schema import require_current
+from registry.settings.loading import load_settings
+from registry.state.access import Principal
+from rowmill.gateway.gateway import Direct, Door
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
 AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, instead of all.")]
@@ -47,7 +47,7 @@ def is_remote() -> bool:
 def opened() -> Iterator[Door]:
     """Through the API if ROWMILL_URL is set. Whoever has the database's own login may do everything."""
     if is_remote():
-        from rowmill.doors.remote import Remote
+        from rowmill.gateway.remote import Remote
 
         remote = Remote()
         with remote.transport:

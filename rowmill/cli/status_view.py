@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from registry.money.costs import money
 from registry.operations.backfills import BackfillRun
 from registry.operations.status import BudgetUse, Status
+from registry.providers.pricing import money
 from rowmill.cli.terminal import cell, listing, table
 from rowmill.phrases import duration
 

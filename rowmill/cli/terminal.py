@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 import typer
 
-from registry.sql import as_json
+from registry.db.statements import as_json
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

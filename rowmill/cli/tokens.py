@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from registry.access import Role
 from registry.operations import tokens
+from registry.state.access import Role
 from rowmill.cli.session import Json, Yes, opened
 from rowmill.cli.terminal import confirm, listing, report, say
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
-from registry.database import Database
+from registry.db.database import Database
 from rowmill.console import overview_pages, pipeline_pages, run_pages, sessions
 from rowmill.console.rendering import failure_page
 

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from registry.operations import audit, browsing, listing, overview, spend, trends
+from registry.operations import browsing, listing, overview, spend
 from registry.operations.arguments import Id
+from registry.state import audit, trends
 from rowmill.api.guard import door_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import Node

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from registry.operations import (
-    audit,
     backfills,
     browsing,
     dead_letters,
@@ -17,16 +16,16 @@ from registry.operations import (
     listing,
     preview,
     status,
-    trends,
     versions,
 )
 from registry.operations.arguments import Generation, Id, Rows
+from registry.state import audit, trends
 from rowmill import phrases
 from rowmill.api.guard import door_of
 from rowmill.console import charts, layouts
 from rowmill.console.overview_pages import PAGE, Minutes
 from rowmill.console.rendering import page
-from rowmill.doors.routes import route_of
+from rowmill.gateway.routes import route_of
 
 router = APIRouter(prefix="/pipelines/{name}")
 

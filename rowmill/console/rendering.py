@@ -10,13 +10,14 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from registry.money.costs import money
-from registry.prompts.inputs import as_text
-from registry.sql import as_json
-from registry.workflows import runs, workflow
+from registry.db.statements import as_json
+from registry.plans import workflow
+from registry.providers.pricing import money
+from registry.runs import runs
+from registry.transforms.chat.inputs import as_text
 from rowmill import phrases
 from rowmill.api.guard import SESSION_COOKIE, csrf_token
-from rowmill.doors.failures import Failure
+from rowmill.gateway.failures import Failure
 from rowmill.phrases import duration
 
 

@@ -12,9 +12,9 @@ from registry.operations import dashboards, drafting, running
 from registry.operations.arguments import Id
 from registry.operations.drafting import Part
 from registry.operations.running import Search, Values
-from registry.workflows.progress import StepState
-from registry.workflows.runs import State
-from registry.workflows.workflow import Kind
+from registry.plans.workflow import Kind
+from registry.runs.runs import State
+from registry.runs.steps import StepState
 from rowmill.api.guard import door_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import Node

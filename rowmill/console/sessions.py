@@ -6,9 +6,9 @@ from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from registry import access
-from registry.database import Database
+from registry.db.database import Database
 from registry.errors import Forbidden, Unauthenticated
+from registry.state import access
 from rowmill.api.guard import SESSION_COOKIE, SIGN_IN
 from rowmill.console.rendering import page
 

@@ -4,7 +4,7 @@ import random
 from collections import deque
 from datetime import UTC, datetime, timedelta
 
-from registry.database import Database
+from registry.db.database import Database
 
 _TABLES = """
 CREATE TABLE support_tickets (

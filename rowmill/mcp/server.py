@@ -12,14 +12,14 @@ from mcp import stdio_server, types
 from mcp.server import Server
 from pydantic import ValidationError
 
-from registry import access
+from registry.db.statements import as_json
 from registry.errors import NotFound, Unauthenticated, suggest
-from registry.sql import as_json
+from registry.state import access
 from rowmill.cli.session import database, is_remote, opened
-from rowmill.doors import failures, forms
-from rowmill.doors.door import Direct, Door
-from rowmill.doors.routes import ROUTES
-from rowmill.doors.signatures import Signature, signature_of
+from rowmill.gateway import failures, forms
+from rowmill.gateway.gateway import Direct, Door
+from rowmill.gateway.routes import ROUTES
+from rowmill.gateway.signatures import Signature, signature_of
 
 # From each tool to its route.
 _TOOLS = {

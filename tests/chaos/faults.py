@@ -6,8 +6,8 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-from registry import broker, redis_clients
-from rowmill.processes import describe_exit
+from registry.broker import celery_config, redis_clients
+from rowmill.launch.processes import describe_exit
 from tests.chaos import provider as behaviours
 from tests.chaos.forms import BEATS, WORKERS
 from tests.chaos.pipelines import BATCHED
@@ -105,7 +105,7 @@ class Havoc:
         fault.ended = time.time()
 
     def _flush(self, fault):
-        with self._striking(fault), redis_clients.client(broker.address(self._site.settings)) as client:
+        with self._striking(fault), redis_clients.client(celery_config.address(self._site.settings)) as client:
             client.flushall()
 
     def _crash(self, fault, server):

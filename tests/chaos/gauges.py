@@ -8,7 +8,7 @@ import psutil
 import psycopg
 import redis
 
-from registry import broker, redis_clients
+from registry.broker import celery_config, redis_clients
 from registry.errors import RowmillError
 from tests.chaos.pipelines import BUDGETED
 from tests.chaos.verdicts import Verdict
@@ -48,7 +48,7 @@ class Gauges:
                     self._samples[name].append(value)
 
     def _read(self):
-        with redis_clients.client(broker.address(self._site.settings)) as client:
+        with redis_clients.client(celery_config.address(self._site.settings)) as client:
             keys = client.dbsize()
         ((pending, bytes_each),) = self._site.sql(_PENDING, list(BUDGETED))
         return {

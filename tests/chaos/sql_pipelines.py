@@ -1,6 +1,6 @@
 """The pipelines that PostgreSQL computes, each with the full query that its target must equal."""
 
-from registry import pipelines
+from registry.state import pipelines
 from tests.harness import Pipe
 
 # Polls alone must find its inserts and updates. The other is compared with its source while the faults strike.

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from registry.operations import audit, tokens
+from registry.operations import tokens
+from registry.state import audit
 from rowmill.console import overview_pages, pipeline_pages, run_pages
-from rowmill.doors.routes import PREFIX, ROUTES
+from rowmill.gateway.routes import PREFIX, ROUTES
 
 # Written out here, so that a slip in the table of routes cannot pass.
 VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of", "jobs", "show_job"}

@@ -12,7 +12,7 @@ import pytest
 
 from rowmill import ApiError
 from rowmill.api import client_source
-from rowmill.doors.routes import PREFIX
+from rowmill.gateway.routes import PREFIX
 from tests.harness import until
 
 ROOT = Path(__file__).parents[2]

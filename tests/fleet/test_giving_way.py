@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from registry.declarations.files import draft_from
 from registry.files.formats import Spelling
+from registry.kinds.drafts import draft_from
 from registry.operations import applying, exporting, loading, preview, status, verify, waiting
 from tests.harness import until
 

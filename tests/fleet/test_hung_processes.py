@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rowmill.local import free_port
+from rowmill.launch.local import free_port
 from tests.harness import until
 from tests.harness.faults import FAULTY_ROWMILL, fault
 from tests.harness.sites import ROWMILL

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from beat.chores import Chores
+from beat.maintenance import Chores
 from registry.errors import RowmillError
 from registry.operations import control
 from tests.harness import until

@@ -3,9 +3,9 @@
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from registry.fleet import Member
 from registry.operations import removal
-from rowmill.local import free_port
+from registry.state.processes import Member
+from rowmill.launch.local import free_port
 from tests.harness import until
 from tests.harness.sites import ROWMILL
 

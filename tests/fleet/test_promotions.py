@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from registry.ledger import leases
 from registry.operations import control
+from registry.state import leases
 from tests.harness import until
 from tests.harness.replicas import PostgresPair
 from tests.harness.sites import NOT_DURABLE

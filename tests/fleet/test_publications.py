@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from registry import broker
+from registry.broker import celery_config
 from registry.errors import RowmillError
 from registry.operations import control, doctor
 from tests.harness import Servers, until
@@ -200,7 +200,7 @@ def test_a_move_by_schema_dump_and_subscription_leaves_an_exact_installation(ser
         calls = plain.calls
 
         move_to(new, plain, parted, idle, counts, history, job)
-        assert broker.key_prefix(new.db) != broker.key_prefix(old.db)
+        assert celery_config.key_prefix(new.db) != celery_config.key_prefix(old.db)
         assert {each["status"] for each in new.json("status") if each["name"] != idle.name} == {"held"}
         assert "DROP SUBSCRIPTION" in new.cli("resume", "--all", code=1).stderr
         assert "DROP SUBSCRIPTION" in findings_about(new, "postgresql")[1][1]

@@ -12,9 +12,9 @@ import httpx
 import pytest
 import redis
 
-from registry import redis_urls
 from registry.errors import RowmillError
-from rowmill.embedded.server import HOST
+from registry.settings import redis_urls
+from rowmill.launch.embedded.server import HOST
 from tests.harness import until
 from tests.harness.replicas import (
     REDIS_PASSWORD,

@@ -8,11 +8,13 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from registry import broker, schema
+from registry.broker import celery_config
+from registry.db import schema
 from registry.errors import RowmillError
 from registry.operations import backfills, control, doctor, trying
-from rowmill import Client, embedded
-from rowmill.embedded.accounts import account_for, run_as
+from rowmill import Client
+from rowmill.launch import embedded
+from rowmill.launch.embedded.accounts import account_for, run_as
 from tests.harness import until
 from tests.harness.copies import clone, dump, empty_again, move_to, restore
 
@@ -67,13 +69,13 @@ def test_every_kind_of_copy_is_held_and_has_its_own_keys_in_redis(new_site, requ
     site = new_site()
     pipe = site.pipe(1)
     pipe.apply()
-    prefix = broker.key_prefix(site.db)
+    prefix = celery_config.key_prefix(site.db)
     copy = move_to(new_site(database_url=make_copy(site, request)), pipe)
 
     for _ in "before any process has seen it", "and after":
         assert pipe.status.status == "held"
         assert "restored copy" in pipe.status.reason
-        assert broker.key_prefix(copy.db) != prefix
+        assert celery_config.key_prefix(copy.db) != prefix
     findings = [finding for finding in doctor.examine(copy.db) if pipe.name in finding.subject]
     assert [(finding.level, "rowmill resume" in finding.message) for finding in findings] == [("warning", True)]
     pipe.apply()
@@ -88,14 +90,14 @@ def test_rewriting_or_renaming_the_database_makes_no_copy(new_site):
     site = new_site()
     pipe = site.pipe(1)
     pipe.apply()
-    prefix = broker.key_prefix(site.db)
+    prefix = celery_config.key_prefix(site.db)
     site.sql("VACUUM FULL FREEZE rowmill.home")
     site.sql("UPDATE rowmill.home SET is_single = true")
     site.db.close()
     with psycopg.connect(site.servers.postgres.url, autocommit=True) as admin:
         admin.execute(f"ALTER DATABASE {database_of(site)} RENAME TO {database_of(site)}_renamed")
     renamed = move_to(new_site(database_url=f"{site.url}_renamed"), pipe)
-    assert broker.key_prefix(renamed.db) == prefix
+    assert celery_config.key_prefix(renamed.db) == prefix
     assert pipe.status.status != "held"
 
 
@@ -198,7 +200,7 @@ def test_pg_upgrade_makes_no_copy(new_site):
             schema.migrate(site.db)
             pipe = site.pipe(1)
             pipe.apply()
-            prefix, cluster = broker.key_prefix(site.db), site.value(CLUSTER_ID)
+            prefix, cluster = celery_config.key_prefix(site.db), site.value(CLUSTER_ID)
         new.folder.mkdir(exist_ok=True)
         shutil.copy(old.folder / "password", new.folder)
         with new:
@@ -215,5 +217,5 @@ def test_pg_upgrade_makes_no_copy(new_site):
         with new:
             upgraded = move_to(new_site(database_url=f"{new.url.rpartition('/')[0]}/app"), pipe)
             assert upgraded.value(CLUSTER_ID) != cluster
-            assert broker.key_prefix(upgraded.db) == prefix
+            assert celery_config.key_prefix(upgraded.db) == prefix
             assert pipe.status.status != "held"

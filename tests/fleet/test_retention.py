@@ -2,7 +2,7 @@
 
 import pytest
 
-from beat.chores import Chores
+from beat.maintenance import Chores
 from registry.errors import RowmillError
 from registry.operations import control, dead_letters, waiting
 from tests.harness import until

@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from registry.capture import watch
+from registry.deployment import drift
 from registry.errors import RowmillError
 from registry.operations import backfills, control, dead_letters
 from registry.operations.dead_letters import Selection
@@ -206,7 +206,7 @@ def test_a_reconciliation_does_not_run_what_is_paused(fleet, kind):
     until(lambda: not pipe.status.queue.in_flight)
     calls = pipe.calls
     pipe.sql("VACUUM FULL {source}")
-    watch.follow(pipe.db, pipe.value("SELECT id FROM rowmill.pipelines WHERE name = %s", pipe.name))
+    drift.follow(pipe.db, pipe.value("SELECT id FROM rowmill.pipelines WHERE name = %s", pipe.name))
     pipe.insert(2)
     until(lambda: 42 in pipe.written and not pipe.status.queue.in_flight)
     assert pipe.calls == calls + 2

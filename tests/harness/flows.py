@@ -3,7 +3,7 @@
 import json
 import re
 
-from registry.declarations.files import draft_from
+from registry.kinds.drafts import draft_from
 from registry.operations import applying, running
 from tests.harness.pipes import ACTOR
 from tests.harness.waits import until

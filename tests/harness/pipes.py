@@ -4,8 +4,8 @@ The simulator answers a field named `echo` with the prompt itself. So with the p
 exactly when it equals its source.
 """
 
-from registry.declarations.files import Draft
-from registry.declarations.model import Declaration
+from registry.declarations.follow import Declaration
+from registry.kinds.drafts import Draft
 from registry.operations import applying, backfills, dead_letters, estimating, status, waiting
 from registry.operations.arguments import Rows
 

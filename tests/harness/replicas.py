@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import psycopg
 import redis
 
-from rowmill import embedded
-from rowmill.embedded.server import HOST, server_environment
-from rowmill.processes import spawn
+from rowmill.launch import embedded
+from rowmill.launch.embedded.server import HOST, server_environment
+from rowmill.launch.processes import spawn
 from tests.harness.waits import until
 
 SERVICE = "rowmill"

@@ -14,14 +14,16 @@ from pathlib import Path
 
 import psycopg
 
-from registry import fleet, schema
-from registry.configuration import load_settings
-from registry.database import Database
+from registry.db import schema
+from registry.db.database import Database
 from registry.operations import tokens
-from registry.settings import Settings
-from rowmill import embedded, simulator
+from registry.settings.loading import load_settings
+from registry.settings.model import Settings
+from registry.state import processes as fleet
+from rowmill.launch import embedded
+from rowmill.launch.processes import kill_group, spawn
 from rowmill.metrics import exposition
-from rowmill.processes import kill_group, spawn
+from rowmill.testing import simulator
 from tests.harness.flows import Flow
 from tests.harness.pipes import Pipe
 from tests.harness.waits import until

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from beat.chores import Chores
-from registry.operations import audit, backfills, control
+from beat.maintenance import Chores
+from registry.operations import backfills, control
+from registry.state import audit
 from tests.harness import until
 
 

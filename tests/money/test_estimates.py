@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry import pipelines
 from registry.errors import RowmillError
-from registry.estimates import census
-from registry.estimates.ranges import Range, around
 from registry.operations import backfills, control, estimating
 from registry.operations.trying import try_rows
+from registry.state import pipelines
+from registry.transforms.chat.estimates import sampling
+from registry.transforms.chat.estimates.ranges import Range, around
 
 MOOD = {"prompt": "How does this sound? {{body}}", "outputs": [{"column": "mood", "values": ["good", "bad"]}]}
 TEXT = "repeat(md5(id::text) || ' ', 1 + id % 9)"
@@ -89,7 +89,9 @@ def test_a_sample_bounds_the_rows_and_the_distinct_requests(fleet, body):
     pipe.sql("ANALYZE {source}")
     pipe.apply(enable=False)
     with pipe.db.transaction(bulk=True) as tx:
-        found = census.take(tx, pipelines.named(tx, pipe.name).plan, "true", census.Effort(8000, 10**9, 50, 50, False))
+        found = sampling.take(
+            tx, pipelines.named(tx, pipe.name).plan, "true", sampling.Effort(8000, 10**9, 50, 50, False)
+        )
     assert found.is_sampled
     assert holds(found.grains, 45_000)
     assert holds(found.distinct, pipe.value("SELECT count(DISTINCT body) FROM {source} WHERE id % 4 > 0"))

@@ -4,7 +4,7 @@ import pytest
 
 from registry.errors import RowmillError
 from registry.operations import control
-from rowmill.local import free_port
+from rowmill.launch.local import free_port
 from tests.harness import until
 
 

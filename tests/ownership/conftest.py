@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from registry import schema
+from registry.db import schema
 from tests.harness import Site
 from tests.harness.applications import Application
 

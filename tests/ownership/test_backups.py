@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from registry import schema
+from registry.db import schema
 from registry.operations import removal
 from tests.harness import until
 from tests.harness.applications import Application

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from registry.declarations.files import read_drafts
+from registry.kinds.drafts import read_drafts
 from tests.harness import Site
 
 

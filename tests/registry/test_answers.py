@@ -8,9 +8,9 @@ from decimal import Decimal
 
 import pytest
 
-from registry.planning.plan import Output, Shape
-from registry.prompts import jsonata
-from registry.prompts.answers import AnswerReader, BadAnswer, Refiner, answer_schema, packed_schema, parse_json
+from registry.languages import jsonata
+from registry.plans.plan import Output, Shape
+from registry.transforms.chat.answers import AnswerReader, BadAnswer, Refiner, answer_schema, packed_schema, parse_json
 
 TEXT, INTEGER = Shape("text"), Shape("integer", magnitude_below=2**15)
 

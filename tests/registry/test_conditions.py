@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from registry.declarations.names import TableName
-from registry.planning.catalog import Catalog
+from registry.db.catalog import Catalog
+from registry.db.names import TableName
 from registry.planning.expressions import compile_condition, parse
 from registry.planning.scope import Scope
 from registry.planning.tables import resolve

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry import cron
+from registry.languages import cron
 
 BERLIN = "Europe/Berlin"
 MINUTE = timedelta(minutes=1)

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry.declarations.days import parse_day
-from registry.declarations.durations import parse_duration
-from registry.declarations.model import Declaration
-from registry.declarations.names import TableName
+from registry.db.names import TableName
+from registry.declarations.follow import Declaration
 from registry.errors import Invalid, RowmillError
+from registry.languages.days import parse_day
+from registry.languages.durations import parse_duration
 
 GROUP = {"kind": "group", "group_by": "chat", "ready_when": {"idle": "1m"}}
 ASKING = {"model": "p/m", "outputs": [{"column": "a"}]}

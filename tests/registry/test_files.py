@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from registry.declarations.files import escape_variables, read_drafts
 from registry.errors import RowmillError
+from registry.kinds.drafts import escape_variables, read_drafts
 
 HEAD = "name: mood\nkind: enrich\ntarget: moods\n"
 CLEAN = """\

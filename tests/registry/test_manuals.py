@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from registry import settings
-from registry.declarations import jobs, model, sql_pipelines, transforms, triggers, workflows
-from registry.declarations.files import read_drafts
+from registry.declarations import follow, transforms, triggers, workflows
+from registry.kinds.drafts import read_drafts
+from registry.kinds.job import declaration as jobs
+from registry.kinds.job.steps import KINDS
+from registry.kinds.job.steps.step import Step
+from registry.kinds.sql import declaration as sql_pipelines
 from registry.operations import applying
-from registry.planning.plan import SYSTEM_COLUMNS
-from registry.steps import KINDS
-from registry.steps.step import Step
+from registry.plans.plan import SYSTEM_COLUMNS
+from registry.settings import model as settings
 from registry.validation import Document
 from rowmill.cli import declarations as commands
 
@@ -25,7 +27,7 @@ PAGES["declarations"] += "".join(
 )
 MODELS = {
     value: "settings" if module is settings and value is not settings.Budget else "declarations"
-    for module in (model, transforms, triggers, sql_pipelines, jobs, workflows, settings)
+    for module in (follow, transforms, triggers, sql_pipelines, jobs, workflows, settings)
     for value in vars(module).values()
     if isinstance(value, type) and issubclass(value, Document) and value is not Document
 }
@@ -61,7 +63,7 @@ def test_each_kind_of_step_has_a_row_with_its_members(kind):
 
 
 def test_every_system_column_and_placeholder_has_a_row():
-    names = [*SYSTEM_COLUMNS, *("{{" + name + "}}" for name in model.MEMBER_PLACEHOLDERS)]
+    names = [*SYSTEM_COLUMNS, *("{{" + name + "}}" for name in follow.MEMBER_PLACEHOLDERS)]
     assert [name for name in names if not rows("declarations", re.escape(name))] == []
 
 

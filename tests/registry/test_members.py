@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry.planning.plan import Input, Question, Selection
-from registry.prompts.members import MemberRenderer
+from registry.plans.plan import Input, Question, Selection
+from registry.transforms.chat.members import MemberRenderer
 
 PROMPT = "{{chat}} {{members}} {{members_included}} {{members_notice}} {{members_omitted}} {{members_truncated}}"
 

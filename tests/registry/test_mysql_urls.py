@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import Invalid
-from registry.settings import Settings
+from registry.settings.model import Settings
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import pytest
 from msgspec import structs
 
-from registry import pipelines
-from registry.declarations.files import Draft, read_drafts
-from registry.declarations.model import Declaration
+from registry.declarations.follow import Declaration
 from registry.errors import NotFound, RowmillError
-from registry.operations import applying, audit, control, removal, versions
+from registry.kinds.drafts import Draft, read_drafts
+from registry.operations import applying, control, removal, versions
+from registry.state import audit, pipelines
 
 TRIGGERS = "SELECT tgname FROM pg_trigger WHERE tgrelid = '{source}'::regclass"
 

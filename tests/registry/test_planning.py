@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.declarations.model import Declaration
+from registry.declarations.follow import Declaration
 from registry.errors import Invalid
 from registry.operations.deployment import compile_checked
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from registry.planning.plan import Output, Question, Shape
-from registry.prompts.dialects import credentials, endpoint, request_body
-from registry.prompts.requests import Requests
-from registry.prompts.template import can_pack, placeholders
-from registry.settings import Provider
+from registry.languages.placeholders import can_pack, placeholders
+from registry.plans.plan import Output, Question, Shape
+from registry.providers.dialects import credentials, endpoint, request_body
+from registry.settings.model import Provider
+from registry.transforms.chat.requests import Requests
 
 SCHEMA = {"type": "object"}
 SYSTEM, USER = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}

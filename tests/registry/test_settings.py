@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from registry.configuration import load_settings
 from registry.errors import RowmillError
-from registry.settings import LOCAL_STACK, Settings
+from registry.settings.loading import load_settings
+from registry.settings.model import LOCAL_STACK, Settings
 
 MAIN = '[providers.main]\nbase_url = "http://127.0.0.1:8000/v1/"\n'
 

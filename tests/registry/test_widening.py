@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.planning.widening import holds
+from registry.db.widening import holds
 
 
 @pytest.mark.parametrize(

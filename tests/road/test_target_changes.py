@@ -4,7 +4,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from registry import schema
+from registry.db import schema
 from registry.operations import control
 from registry.operations.verify import verify
 from tests.harness import Site, until

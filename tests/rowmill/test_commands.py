@@ -7,8 +7,8 @@ import subprocess
 import psutil
 import pytest
 
-from rowmill.local import free_port
-from rowmill.processes import spawn
+from rowmill.launch.local import free_port
+from rowmill.launch.processes import spawn
 from tests.harness import until
 from tests.harness.sites import ROWMILL
 

@@ -15,8 +15,8 @@ import pytest
 import redis
 
 from registry.errors import RowmillError
-from rowmill.embedded import Postgres, Redis, binaries, reach, server, stack
-from rowmill.processes import spawn
+from rowmill.launch.embedded import Postgres, Redis, binaries, reach, server, stack
+from rowmill.launch.processes import spawn
 
 FAST = {"fsync": "off"}
 either_source = pytest.mark.parametrize("wheels_only", [False, True], ids=["preferred", "wheels"])
@@ -203,7 +203,7 @@ def test_losing_the_race_for_a_port_is_retried(cluster, tmp_path, monkeypatch, k
 
 def test_a_failed_initdb_does_not_poison_the_folder(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("rowmill.embedded.postgres.LOCALE", "no_SUCH.locale")
+        patch.setattr("rowmill.launch.embedded.postgres.LOCALE", "no_SUCH.locale")
         with pytest.raises(RowmillError, match=r"(?s)initdb failed.*no_SUCH\.locale"):
             Postgres(tmp_path).start()
     (draft,) = tmp_path.glob("initdb-*")
@@ -264,7 +264,7 @@ def test_root_runs_a_wheel_that_lies_in_a_closed_folder(tmp_path, monkeypatch):
     programs = Postgres(tmp_path, wheels_only=True).bin
     tmp_path.chmod(0o700)
     closed = binaries.Installation(reach._copy_from_wheel(programs, tmp_path / "venv"), 0, from_wheel=True)
-    monkeypatch.setattr("rowmill.embedded.postgres.find_postgres", lambda *_: closed)
+    monkeypatch.setattr("rowmill.launch.embedded.postgres.find_postgres", lambda *_: closed)
     with Postgres(tmp_path / "server", FAST) as postgres:
         process = psutil.Process(postgres.pid)
         copy = Path(process.exe())

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from registry.errors import RowmillError
-from rowmill import processes
-from rowmill.processes import Supervisor, kill_group, spawn
+from rowmill.launch import processes
+from rowmill.launch.processes import Supervisor, kill_group, spawn
 
 IDLE = ["sleep", "600"]
 FOREVER = 600

@@ -4,7 +4,7 @@ import anthropic
 import openai
 import pytest
 
-from rowmill.simulator import running
+from rowmill.testing.simulator import running
 from tests.simulator.batchers import AnthropicBatcher, OpenAIBatcher
 from tests.simulator.caller import ECHO, Caller, strict, user
 

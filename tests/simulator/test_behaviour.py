@@ -5,9 +5,9 @@ from http.client import RemoteDisconnected
 
 import pytest
 
-from rowmill.simulator import running
-from rowmill.simulator.behaviour import Behaviour
-from rowmill.simulator.models import Model
+from rowmill.testing.simulator import running
+from rowmill.testing.simulator.behaviour import Behaviour
+from rowmill.testing.simulator.models import Model
 from tests.simulator.caller import Caller, pack, repair, until
 
 HELLO = '{"echo":"hello"}'

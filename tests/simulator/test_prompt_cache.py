@@ -1,7 +1,7 @@
 import pytest
 
-from rowmill.simulator.calls import Call, Message
-from rowmill.simulator.prompt_cache import PromptCache
+from rowmill.testing.simulator.calls import Call, Message
+from rowmill.testing.simulator.prompt_cache import PromptCache
 from tests.simulator.caller import STRING, block, closed, marked, user
 
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from rowmill.simulator import Simulator, running
+from rowmill.testing.simulator import Simulator, running
 from tests.simulator.caller import ECHO, strict, until, user
 
 CHUNKED = b"POST /v1/chat/completions HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -100,7 +100,7 @@ def test_thousands_of_calls_can_be_in_flight_under_a_low_inherited_file_limit():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_it_prints_its_url_and_ends_quietly_on_a_signal(number):
-    command = [sys.executable, "-m", "rowmill.simulator"]
+    command = [sys.executable, "-m", "rowmill.testing.simulator"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline()
@@ -119,7 +119,9 @@ def test_it_prints_its_url_and_ends_quietly_on_a_signal(number):
 
 
 def test_it_ends_when_its_parent_is_killed():
-    program = "from rowmill.simulator import running\nwith running() as sim: print(sim.pid, flush=True); input()"
+    program = (
+        "from rowmill.testing.simulator import running\nwith running() as sim: print(sim.pid, flush=True); input()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as parent:
         assert psutil.Process(int(parent.stdout.readline())).ppid() == parent.pid
@@ -135,6 +137,6 @@ def test_a_port_in_use_is_reported(sim, capfd):
 
 
 def test_importing_the_package_loads_neither_the_server_nor_the_registry():
-    program = "import sys, rowmill.simulator; print(*sys.modules)"
+    program = "import sys, rowmill.testing.simulator; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"registry", "uvloop", "msgspec", "asyncio"}.isdisjoint(modules)

@@ -1,6 +1,6 @@
 import pytest
 
-from rowmill.simulator.stats import Load
+from rowmill.testing.simulator.stats import Load
 from tests.simulator.caller import repair, until, user
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.capture import watch
+from registry.deployment import drift
 from registry.errors import RowmillError
 from registry.operations import control
 from registry.operations.preview import preview
@@ -110,7 +110,7 @@ def test_a_row_that_changes_during_the_first_load_or_a_repair_is_counted_once(fl
     rollup.apply(enable=False)
     # This installs the triggers, which must lock the target too.
     fleet.sql("UPDATE rowmill.pipelines SET started_at = now() WHERE name = %s", rollup.name)
-    watch.follow(rollup.db, fleet.value("SELECT id FROM rowmill.pipelines WHERE name = %s", rollup.name))
+    drift.follow(rollup.db, fleet.value("SELECT id FROM rowmill.pipelines WHERE name = %s", rollup.name))
 
     def amid(start):
         with fleet.connect() as slow, fleet.connect() as blocker:

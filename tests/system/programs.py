@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rowmill.processes import kill_group, spawn
+from rowmill.launch.processes import kill_group, spawn
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")

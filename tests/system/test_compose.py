@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from registry.settings import Settings
-from rowmill.roles import LAST_WRITES_SECONDS
+from registry.settings.model import Settings
+from rowmill.launch.roles import LAST_WRITES_SECONDS
 from tests.harness import until
 from tests.system import compose
 from tests.system.files import GRAFANA, PROMETHEUS, SQL_SOURCE, parse_yaml

@@ -7,9 +7,9 @@ import pytest
 import typer
 from ruamel.yaml import YAML
 
-from registry.settings import Settings
+from registry.settings.model import Settings
 from rowmill.cli import app
-from rowmill.roles import LAST_WRITES_SECONDS
+from rowmill.launch.roles import LAST_WRITES_SECONDS
 from tests.system.programs import ROOT, debian, output_of
 
 pytestmark = pytest.mark.system

@@ -6,11 +6,11 @@ from tempfile import TemporaryFile
 
 import pytest
 
+from registry.connectors.mysql import MySql
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
-from registry.settings import Connection
-from registry.workflows.allowance import Allowance
-from registry.workflows.connections.mysql import MySql
+from registry.runs.run_limiter import Allowance
+from registry.settings.model import Connection
 from tests.system.mariadb import running_mariadb
 from tests.system.programs import debian, free_ports
 

@@ -8,7 +8,7 @@ import psutil
 import psycopg
 import pytest
 
-from rowmill import embedded
+from rowmill.launch import embedded
 from tests.harness import until
 from tests.system.programs import ROOT, UV, debian, output_of, outside_environment, running
 

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from rowmill import Client
-from rowmill.embedded.accounts import account_for, run_as
+from rowmill.launch.embedded.accounts import account_for, run_as
 from tests.harness import until
 from tests.system.programs import ROOT, debian, free_ports, is_listening, running
 

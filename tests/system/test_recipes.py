@@ -2,9 +2,9 @@
 
 import pytest
 
-from registry.declarations.files import read_drafts
+from registry.kinds.drafts import read_drafts
 from registry.operations import applying, dashboards
-from rowmill.processes import kill_group
+from rowmill.launch.processes import kill_group
 from tests.harness import Flow, states, until
 from tests.harness.outside import RECIPIENT
 from tests.system.programs import ROOT

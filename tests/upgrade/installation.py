@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rowmill.processes import kill_group, spawn
+from rowmill.launch.processes import kill_group, spawn
 from tests.harness import until
 from tests.harness.applications import run_sql
 from tests.harness.sites import QUICK, ROWMILL, crashes_in, toml_text

@@ -2,8 +2,8 @@
 
 import pytest
 
-from registry.declarations.kinds import parse_declaration
 from registry.errors import Invalid, RowmillError
+from registry.kinds.parsing import parse_declaration
 from registry.operations import running, status, tokens
 from tests.harness import states, step, until
 

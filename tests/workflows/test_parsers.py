@@ -7,12 +7,12 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from registry.declarations.durations import parse_duration
-from registry.declarations.kinds import parse_declaration
-from registry.declarations.names import TableName
-from registry.prompts import template
-from registry.workflows import lexing, scripts, selects, templates
-from registry.workflows.lexing import Flaw
+from registry.db.names import TableName
+from registry.kinds.parsing import parse_declaration
+from registry.languages import placeholders, templates
+from registry.languages.durations import parse_duration
+from registry.languages.sql import lexing, scripts, selects
+from registry.languages.sql.lexing import Flaw
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 
@@ -83,9 +83,9 @@ def test_a_header_gives_back_its_names(name, key, gap):
 @seeded
 @given(soup("{{", "}}", "{", "}", '"', "body"), VALUE)
 def test_a_prompt_loses_only_its_placeholders(prompt, value):
-    around = template.substitute(prompt, lambda _: "\0").split("\0")
+    around = placeholders.substitute(prompt, lambda _: "\0").split("\0")
     assume("\0" not in prompt)
-    assert template.substitute(prompt, lambda _: value) == value.join(around)
+    assert placeholders.substitute(prompt, lambda _: value) == value.join(around)
     assert re.fullmatch(r"\{\{[^{}]+\}\}".join(map(re.escape, around)), prompt)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from registry.declarations.files import draft_from
 from registry.errors import RowmillError
+from registry.kinds.drafts import draft_from
 from registry.operations import applying, diffing, status
 from tests.harness import step, until
 

@@ -7,12 +7,12 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from registry import schema
-from registry.database import Database
-from registry.declarations.files import draft_from
+from registry.db import schema
+from registry.db.database import Database
 from registry.errors import RowmillError
+from registry.kinds.drafts import draft_from
 from registry.operations import diffing, drafting, removal, versions
-from registry.settings import Settings
+from registry.settings.model import Settings
 from tests.harness import Site
 
 FLEET = "rights_fleet"

@@ -5,7 +5,7 @@ import pytest
 from registry.errors import RowmillError
 from registry.operations import running
 from registry.operations.running import Search
-from rowmill.processes import kill_group
+from rowmill.launch.processes import kill_group
 from tests.harness import until
 
 SLEEPS = "CREATE OR REFRESH TABLE @t AS SELECT pg_sleep({{ run.seconds }}::float)::text AS slept"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from registry.declarations.files import draft_from
 from registry.errors import RowmillError
+from registry.kinds.drafts import draft_from
 from registry.operations import control, drafting, status, versions, waiting
 from tests.harness import until
 

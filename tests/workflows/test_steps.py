@@ -10,10 +10,10 @@ from ipaddress import ip_address
 
 import pytest
 
+from registry.connectors.downloads import is_permitted
 from registry.errors import RowmillError
+from registry.kinds.job.steps.check import holds
 from registry.operations import dashboards, running
-from registry.steps.check import holds
-from registry.workflows.downloads import is_permitted
 from tests.harness import states, step, until
 from tests.harness.outside import RECIPIENT, SECRET
 

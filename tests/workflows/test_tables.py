@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from registry.declarations.files import draft_from
 from registry.errors import RowmillError
+from registry.kinds.drafts import draft_from
 from registry.operations import applying, drafting, overview, removal, status, versions, waiting
 from tests.harness import states, step
 

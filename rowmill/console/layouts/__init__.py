@@ -4,7 +4,7 @@ from functools import cache
 
 from msgspec import structs
 
-from registry.declarations.kinds import MODELS
+from registry.kinds.parsing import MODELS
 from rowmill.console.layouts import pipelines, workflows
 from rowmill.console.layouts.fields import Section
 from rowmill.console.layouts.schemas import Schema

@@ -1,0 +1,148 @@
+"""Beat's slow work, on a thread of its own so that it never delays a tick."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+import psycopg
+
+from beat import retention
+from beat.answer_expiry import AnswerExpiry
+from registry.db.database import Database, outline
+from registry.db.schema import require_current
+from registry.db.statements import Statements
+from registry.deployment import drift, log_limits, plans
+from registry.deployment.ownership_upkeep import Upkeep
+from registry.deployment.unreadable import UnreadableCheck
+from registry.errors import RowmillError
+from registry.queue import cancellations, orphans, scans, target_checks
+from registry.runs import datasets
+from registry.spend import budgets
+from registry.state import stalls, trends
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+_QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations", "groups", "batched"]
+_DEAD_ROWS_WORTH_A_VACUUM = 20_000
+# A chore that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.
+_DUTY = 0.1
+
+
+class Chores:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._answer_expiry = AnswerExpiry(db)
+        self._every: dict[Callable[[], bool | None], float] = {
+            self.check_catalog: db.settings.catalog_seconds,
+            self.hold_unreadable: db.settings.catalog_seconds,
+            Upkeep(db).check: db.settings.catalog_seconds,
+            self.bound_logs: db.settings.catalog_seconds,
+            self.check_targets: db.settings.catalog_seconds,
+            self.release_answers: db.settings.catalog_seconds,
+            self.look_for_stalls: db.settings.stall_seconds / stalls.LOOKS_PER_PERIOD,
+            self.vacuum: 3,
+            self.take_readings: trends.READING_SECONDS,
+            self.tidy: 30,
+            self.release_orphans: 30,
+            self.expire: 600,
+        }
+        self._due = dict.fromkeys(self._every, 0.0)
+        self._stopping = threading.Event()
+        self._out_of_date: list[int] = []
+        self._unreadable = UnreadableCheck()
+
+    def start(self) -> None:
+        # Retention reads whole targets, which must not delay the checks of the catalog.
+        others = [chore for chore in self._every if chore != self.expire]
+        for name, chores in ("chores", others), ("retention", [self.expire]):
+            threading.Thread(target=self._run, args=(chores,), name=name, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def take_out_of_date(self) -> list[int]:
+        """The pipelines whose plans no longer fit the catalog, as found since the last call."""
+        found, self._out_of_date = self._out_of_date, []
+        return found
+
+    def _run(self, chores: list[Callable[[], bool | None]]) -> None:
+        while not self._stopping.is_set():
+            chore = min(chores, key=self._due.__getitem__)
+            began = time.monotonic()
+            if self._due[chore] > began:
+                self._stopping.wait(self._due[chore] - began)
+                continue
+            try:
+                require_current(self._db, to_write=True)
+                has_more = chore()
+            except (psycopg.Error, RowmillError) as error:
+                log.debug("chore failed", extra={"chore": chore.__name__, "error": outline(error)})
+                has_more = True
+                time.sleep(0.2)
+            except BaseException:
+                log.exception("chore failed", extra={"chore": chore.__name__})
+                has_more = False
+            self._due[chore] = began + max((time.monotonic() - began) / _DUTY, 0 if has_more else self._every[chore])
+
+    def check_catalog(self) -> None:
+        with self._db.transaction(bulk=True) as tx:
+            self._out_of_date = drift.out_of_date(tx)
+
+    def hold_unreadable(self) -> None:
+        with self._db.transaction(bulk=True) as tx:
+            self._unreadable.run(tx)
+
+    def bound_logs(self) -> None:
+        with self._db.transaction() as tx:
+            overgrown = scans.overgrown_logs(tx, self._db.settings.max_log_rows)
+        for pipeline_id in overgrown:
+            try:
+                if log_limits.replace_with_walk(self._db, pipeline_id):
+                    log.warning("change log replaced by a walk", extra={"pipeline_id": pipeline_id})
+            except psycopg.Error as error:
+                log.warning("cannot bound a change log", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+
+    def check_targets(self) -> None:
+        with self._db.transaction() as tx:
+            target_checks.request_for_changed(tx)
+
+    def release_answers(self) -> None:
+        with self._db.transaction() as tx:
+            budgets.unblock_answered(tx)
+
+    def release_orphans(self) -> None:
+        with self._db.transaction(bulk=True) as tx:
+            if grains := orphans.release(tx):
+                log.warning("took back rows that had no lease", extra={"rows": grains})
+
+    def look_for_stalls(self) -> None:
+        with self._db.transaction() as tx:
+            stalls.look(tx, self._db.settings)
+
+    def vacuum(self) -> None:
+        """Autovacuum comes once a minute, and until then every claim would step over the dead rows before it."""
+        with self._db.transaction() as tx:
+            bloated = tx.column(sql("bloated"), tables=_QUEUE_TABLES, least=_DEAD_ROWS_WORTH_A_VACUUM)
+        for table in bloated:
+            with self._db.connection() as connection:
+                connection.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, PARALLEL 0) {table}")
+
+    def take_readings(self) -> None:
+        with self._db.transaction() as tx:
+            trends.take_readings(tx, self._db.settings)
+
+    def tidy(self) -> None:
+        with self._db.transaction() as tx:
+            tx.run(sql("held"))
+            cancellations.drop_returned_marks(tx)
+            deleted = tx.column(sql("deleted_pipelines"))
+        for pipeline_id in deleted:
+            with self._db.transaction(bulk=True) as tx:
+                plans.purge(tx, pipeline_id)
+        datasets.sweep(self._db)
+
+    def expire(self) -> bool:
+        """Returns whether more is left."""
+        return any([retention.expire(self._db), self._answer_expiry.advance()])

@@ -1,0 +1,44 @@
+"""Other databases, by the names that the operator has given them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from tempfile import TemporaryFile
+
+from registry.connectors.connector import Remote
+from registry.db.database import Database
+from registry.runs.run_limiter import Allowance
+from registry.tables.workspace import Spool
+
+
+class Connections:
+    """Each is opened once, so that all that is read from it comes from one snapshot."""
+
+    def __init__(self, db: Database, allowance: Allowance, exits: ExitStack) -> None:
+        self._db, self._allowance, self._exits = db, allowance, exits
+        self._open: dict[str, Remote] = {}
+
+    def remote(self, name: str, *, to_write: bool = False) -> Remote:
+        if name not in self._open:
+            from registry.connectors import mysql, postgres
+
+            settings = self._db.settings.connection(name)
+            kind = mysql.MySql if settings.is_mysql else postgres.Postgres
+            self._open[name] = kind(name, settings, self._db, self._allowance, to_write)
+        return self._open[name]
+
+    def spool(self, name: str, query: str, most: int | None = None) -> Spool:
+        file = self._exits.enter_context(TemporaryFile(prefix="rowmill-"))  # noqa: SIM115
+        # MariaDB works out a subquery of one row while it plans, whatever the limit.
+        limit = "" if most is None else f" WHERE {most > 0} LIMIT {most}"
+        return Spool(self.remote(name).extract(f"SELECT * FROM (\n{query}\n) AS q{limit}", file), file)
+
+    def close(self) -> None:
+        """The spools stay."""
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+@contextmanager
+def connections(db: Database, allowance: Allowance) -> Iterator[Connections]:
+    with ExitStack() as exits, closing(Connections(db, allowance, exits)) as opened:
+        yield opened

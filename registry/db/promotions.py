@@ -1,0 +1,38 @@
+"""What the promotion of a standby means for Rowmill's tables: the old primary's last commits may be missing."""
+
+from datetime import datetime
+
+from registry.db.database import Transaction
+from registry.db.statements import Statements
+
+sql = Statements(__file__)
+
+# People, scripts and the receivers of webhooks hold these tables' ids, so a lost id must not come to mean another row.
+_NUMBERED_TABLES = ["runs", "backfills", "trials", "batches", "datasets"]
+_SKIPPED_IDS = 10_000
+
+
+def server_started_at(tx: Transaction) -> datetime:
+    """It differs after a restart and after a failover."""
+    started_at: datetime = tx.value("SELECT pg_postmaster_start_time()")
+    return started_at
+
+
+def last_surviving_commit(tx: Transaction) -> datetime | None:
+    """By the old primary's clock. None if this server has not been promoted since it started."""
+    committed_at: datetime | None = tx.value("SELECT pg_last_xact_replay_timestamp()")
+    return committed_at
+
+
+def account_for_lost_commits(tx: Transaction) -> bool:
+    """Do what is needed once after each promotion. Returns whether this call did it."""
+    if not tx.run(sql("note_promotion")):
+        return False
+    tx.run(sql("skip_ids"), tables=_NUMBERED_TABLES, count=_SKIPPED_IDS)
+    tx.run(sql("trace_filling_batches"))
+    return True
+
+
+def awaits_workers(tx: Transaction) -> bool:
+    """Whether a worker of the old primary has yet to report here, and so to book what it spent in the lost commits."""
+    return bool(tx.value(sql("awaits_workers")))

@@ -1,0 +1,133 @@
+"""The `rowmill` schema: creating it, upgrading it, and knowing whether this code fits it."""
+
+from pathlib import Path
+from typing import cast
+
+import psycopg
+from psycopg.rows import TupleRow
+
+from registry.db import publications
+from registry.db.database import READ_ONLY_MESSAGE, Database, Transaction, explain
+from registry.errors import RowmillError
+from registry.state import copies
+
+SCHEMA_VERSION = "0011"
+OLDEST_POSTGRESQL = 15
+# SQL_ASCII stores whatever bytes it is given.
+_ENCODINGS = ("UTF8", "SQL_ASCII")
+MIGRATIONS = Path(__file__).parents[1] / "migrations"
+
+
+def stored_version(tx: Transaction) -> str | None:
+    if not tx.value("SELECT to_regclass('rowmill.alembic_version')"):
+        return None
+    version: str = tx.value("SELECT version_num FROM rowmill.alembic_version")
+    return version
+
+
+def require_current(db: Database, *, to_write: bool = False) -> None:
+    """Check the schema's version, and separate a new copy from its original. `to_write` insists on the latter."""
+    with db.transaction() as tx:
+        version = _checked_version(tx)
+        obstacle = copies.separate_if_possible(tx) if version == SCHEMA_VERSION else None
+    if obstacle and to_write:
+        raise RowmillError(obstacle)
+    if version is None:
+        raise RowmillError("this database has no rowmill schema yet; run `rowmill migrate`")
+    _refuse_newer(version)
+    if version != SCHEMA_VERSION:
+        raise RowmillError(f"the schema is at {version} and this Rowmill needs {SCHEMA_VERSION}; run `rowmill migrate`")
+
+
+def _checked_version(tx: Transaction) -> str | None:
+    version = stored_version(tx)
+    if version is None and tx.value("SELECT to_regclass('rowmill.pipelines')"):
+        raise RowmillError(
+            "the schema rowmill has tables and no rows, as after `pg_dump -s`; wait for the restore or the subscription"
+            " that fills it, or run DROP SCHEMA rowmill CASCADE and then `rowmill migrate`"
+        )
+    return version
+
+
+def _refuse_newer(version: str | None) -> None:
+    if version and version > SCHEMA_VERSION:
+        raise RowmillError(f"the schema is at {version}, newer than this Rowmill's {SCHEMA_VERSION}; upgrade Rowmill")
+
+
+def installation_id(db: Database) -> str:
+    require_current(db)
+    with db.transaction() as tx:
+        if found := tx.value("SELECT rowmill.installation_id()"):
+            return str(found)
+    raise RowmillError("the schema rowmill is still being restored; wait for that to finish")
+
+
+def make_roles(db: Database) -> str | None:
+    """Those that users' SQL runs as. Returns what to do if this role may not make them; nothing else needs them."""
+    from registry.tables import sandbox
+
+    with db.transaction() as tx:
+        return sandbox.make_roles(tx)
+
+
+def migrate(db: Database) -> bool:
+    """Bring the schema to this version, and then set the owners and readers of Rowmill's tables.
+
+    Returns whether the schema changed.
+    """
+    from registry.deployment import ownership_upkeep
+
+    is_changed = _upgrade(db)
+    ownership_upkeep.after_migration(db)
+    return is_changed
+
+
+def _upgrade(db: Database) -> bool:
+    """All or nothing."""
+    with db.transaction() as tx:
+        version = _checked_version(tx)
+        server = tx.connection.info.server_version // 10_000
+        encoding, is_read_only = tx.value("SHOW server_encoding"), tx.value("SHOW transaction_read_only") == "on"
+        is_copy = version == "0001" and copies.is_copy_of_first_release(tx)
+    if server < OLDEST_POSTGRESQL:
+        raise RowmillError(f"Rowmill needs PostgreSQL {OLDEST_POSTGRESQL} or later, and this server is {server}")
+    _refuse_newer(version)
+    if version == SCHEMA_VERSION:
+        return False
+    if is_read_only:
+        raise RowmillError(READ_ONLY_MESSAGE)
+    if version is None and encoding not in _ENCODINGS:
+        raise RowmillError(
+            f"this database's encoding is {encoding}, which cannot hold every character that a model may answer;"
+            " restore its dump into one made by CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0"
+        )
+
+    # Alembic and SQLAlchemy take longer to import than most commands take to run.
+    from alembic import command, config
+    from sqlalchemy import NullPool, create_engine, exc
+
+    alembic = config.Config()
+    alembic.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    engine = create_engine(
+        "postgresql+psycopg://", creator=db.connect, poolclass=NullPool, isolation_level="READ COMMITTED"
+    )
+    try:
+        with engine.begin() as connection:
+            connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('rowmill.migrate'))")
+            if not connection.exec_driver_sql("SELECT to_regnamespace('rowmill')").scalar():
+                connection.exec_driver_sql("CREATE SCHEMA rowmill")
+            alembic.attributes["connection"] = connection
+            tx = Transaction(cast("psycopg.Connection[TupleRow]", connection.connection.driver_connection))
+            with publications.refusing_additions(tx, db.settings, None):
+                command.upgrade(alembic, "head")
+            if is_copy:
+                connection.exec_driver_sql("UPDATE rowmill.home SET database_oid = 0")
+    except exc.DBAPIError as error:
+        if isinstance(error.orig, psycopg.errors.InsufficientPrivilege):
+            raise RowmillError(
+                f"{explain(error.orig)}; grant this role CREATE on the database, or let it own a schema rowmill"
+            ) from None
+        if isinstance(error.orig, psycopg.Error):
+            raise RowmillError(f"the migration failed, and nothing has changed: {explain(error.orig)}") from None
+        raise
+    return True

@@ -1,0 +1,167 @@
+"""The declaration of a pipeline. A draft may leave members out; what is present never contradicts itself."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKey, Measure, Zone
+from registry.declarations.texts import Column, Condition, Duration, Name, Statement, Table
+from registry.declarations.transforms import Transform
+from registry.declarations.triggers import Trigger
+from registry.errors import Location, Problem, suggest
+from registry.languages.placeholders import placeholders
+from registry.languages.sql.insert_select import parse_statement
+from registry.settings.model import Budget
+from registry.validation import Count, Document, Share, Whole, contradictions
+
+MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")
+
+_ONLY_FOR = {
+    "enrich": {"transform", "time_column", "budget", "advanced"},
+    "aggregate": {"group_by", "measures", "sql", "timezone", "on_source_delete"},
+}
+_ONLY_FOR_MODELS = {"rows_per_call", "rate_rpm", "rate_tpm", "max_concurrency", "max_group_characters"}
+_CEILINGS = ("calls", "tokens", "usd", "monthly_usd")
+
+
+class Advanced(Document):
+    rows_per_scan: Annotated[Whole, Field(ge=1, le=100_000)] = 5000
+    rows_per_call: Annotated[Whole, Field(ge=1, le=100)] = 1
+    rate_rpm: Count | None = None
+    rate_tpm: Count | None = None
+    max_concurrency: Count | None = None
+    max_group_characters: Annotated[Whole, Field(ge=1000, le=4_000_000)] = 200_000
+    sample_fraction: Share = 1.0
+
+
+class Capture(Document):
+    cursor: Column
+    key: list[Column] = Field(default_factory=list, max_length=32)
+    compare_every: Duration = "1h"
+
+    @field_validator("key", mode="before")
+    @classmethod
+    def _one_or_several(cls, key: Any) -> Any:
+        return [key] if isinstance(key, str) else key
+
+
+class Declaration(Document):
+    name: Name
+    kind: Literal["enrich", "aggregate"]
+    description: str | None = None
+    source: Table | None = None
+    target: Table
+    filter: Condition | None = None
+    time_column: Column | None = None
+    trigger: Trigger = Trigger()
+    transform: Transform = Transform()
+    advanced: Advanced = Advanced()
+    budget: Budget | None = None
+    capture: Capture | None = None
+    group_by: list[GroupKey] = Field(default_factory=list, max_length=MAX_KEYS)
+    measures: list[Measure] = Field(default_factory=list, max_length=MAX_MEASURES)
+    sql: Statement | None = None
+    timezone: Zone | None = None
+    on_source_delete: Literal["mirror", "keep"] = "mirror"
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        given = self.model_fields_set
+        foreign = sorted(name for kind, names in _ONLY_FOR.items() if kind != self.kind for name in names & given)
+        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in foreign]
+        if self.kind == "aggregate" and self.trigger.kind == "group":
+            problems.append(Problem(("trigger", "kind"), "should be schedule or change for kind: aggregate"))
+        if self.transform.type == "sql":
+            places: list[Location] = [
+                ("advanced", name) for name in sorted(self.advanced.model_fields_set & _ONLY_FOR_MODELS)
+            ]
+            places += [("budget",)] * ("budget" in given)
+            problems += [Problem(at, "has no meaning for type: sql, which calls no model") for at in places]
+        beside = sorted(given & {"group_by", "measures", "filter", "timezone"}) if self.sql else []
+        problems += [Problem((name,), "has no meaning beside sql, which says it all") for name in beside]
+        names = [measure.name for measure in self.measures]
+        problems += [
+            Problem(("measures", n, "name"), f"two measures write {name!r}")
+            for n, name in enumerate(names)
+            if name in names[:n]
+        ]
+        contradictions(problems)
+        return self
+
+    @field_validator("group_by", mode="before")
+    @classmethod
+    def _one_or_several(cls, keys: Any) -> Any:
+        return [keys] if isinstance(keys, str | dict) else keys
+
+    @property
+    def source_name(self) -> str | None:
+        return self.source or (self.sql and str(parse_statement(self.sql).source))
+
+    @field_validator("filter", mode="before")
+    @classmethod
+    def _blank_is_every_row(cls, condition: Any) -> Any:
+        return None if isinstance(condition, str) and not condition.strip() else condition
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _unlimited_sets_no_ceiling(cls, budget: Any) -> Any:
+        """Any declared budget replaces the default one, so a slip must not leave a pipeline with no ceiling."""
+        if isinstance(budget, str) and budget.strip().lower() == "unlimited":
+            return {}
+        if not isinstance(budget, dict | Budget | None):
+            raise ValueError("should be unlimited, or a mapping of calls, tokens, usd and monthly_usd")
+        if isinstance(budget, dict):
+            empty = [name for name in _CEILINGS if budget.get(name, 0) is None]
+            contradictions([Problem((name,), "is empty; give it a number, or leave it out") for name in empty])
+            if budget.keys() <= {"backfill_share"}:
+                raise ValueError("sets no ceiling; give calls, tokens, usd or monthly_usd, or write budget: unlimited")
+        return budget
+
+    @field_serializer("budget")
+    def _no_ceiling_is_unlimited(self, budget: Budget | None) -> dict[str, Any] | str | None:
+        return None if budget is None else budget.as_written() or "unlimited"
+
+    def gaps(self) -> list[Problem]:
+        """What a draft still lacks before it can run."""
+        transform = self.transform
+        if self.kind == "aggregate":
+            lacking = [] if self.sql else [name for name in ("source", "measures") if not getattr(self, name)]
+            gaps = [Problem((name,), "is required, unless sql is given") for name in lacking]
+            is_timed = self.trigger.cron or self.trigger.kind == "change"
+            return gaps + [Problem(("trigger",), "needs a cron, or kind: change")] * (not is_timed)
+        if transform.type == "sql":
+            places: list[Location] = [
+                (n, "expression") for n, output in enumerate(transform.outputs) if not output.expression
+            ]
+            return [
+                Problem(("transform", "outputs", *at), "is required") for at in (places if transform.outputs else [()])
+            ]
+        gaps = [
+            Problem(("transform", name), "is required") for name in ("model", "outputs") if not getattr(transform, name)
+        ]
+        if not (transform.prompt or transform.request_template):
+            return [*gaps, Problem(("transform",), "needs a prompt or a request_template")]
+        at = ("transform", transform.template_member)
+        if not transform.request_form.get("messages"):
+            gaps.append(Problem(at, "needs messages, as in a chat-completions request"))
+        elif self.trigger.group_by:
+            gaps += self._group_gaps(at, self.trigger.group_by)
+        elif not placeholders(transform.request_form):
+            gaps.append(Problem(at, "has no {{placeholder}}, so the model would see nothing of the row"))
+        return gaps
+
+    def _group_gaps(self, at: tuple[str, str], group_by: str) -> list[Problem]:
+        names, allowed = placeholders(self.transform.request_form), [*MEMBER_PLACEHOLDERS, group_by]
+        gaps = [
+            Problem(
+                at, "{{" + name + "}} has no one value for a group" + (suggest(name, allowed) or "; use {{members}}")
+            )
+            for name in names
+            if name not in allowed
+        ]
+        if "members" not in names:
+            gaps.append(Problem(at, "needs {{members}}, or the model would see nothing of the group"))
+        if not self.transform.inputs:
+            fault = "is required: each input is a field of every member, as in inputs: {text: {column: body}}"
+            gaps.append(Problem(("transform", "inputs"), fault))
+        return gaps

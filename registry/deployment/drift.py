@@ -1,0 +1,149 @@
+"""Following the catalog. Whatever a migration did, the pipeline ends up either whole again or held with the reason."""
+
+import logging
+
+import psycopg
+
+from registry.capture import cursors, functions
+from registry.capture.triggers import Capture
+from registry.db import publications
+from registry.db.catalog import Catalog
+from registry.db.database import Database, Transaction, outline
+from registry.db.names import TableName
+from registry.db.statements import Statements
+from registry.declarations.follow import Declaration
+from registry.deployment import plans, unreadable
+from registry.errors import Invalid, Problem
+from registry.kinds.follow.compiler import compile_plan
+from registry.ownership import created_tables
+from registry.planning import dependencies
+from registry.planning.targets import newly_narrowed
+from registry.plans.plan import Plan
+from registry.plans.workflow import Workflow
+from registry.queue import backfills
+from registry.runs import runs
+from registry.settings.model import Settings
+from registry.state import copies, pipelines
+from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+
+def out_of_date(tx: Transaction) -> list[int]:
+    return tx.column(_digests_query("NOT is_restored"))
+
+
+def is_current(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Whether this plan is still the deployed one, and fits the catalog, and no walk is yet to be started."""
+    revision = tx.value("SELECT revision FROM rowmill.pipelines WHERE id = %(id)s AND active", id=pipeline.id)
+    return revision == pipeline.revision and not _digests(tx, pipeline.id)
+
+
+def _digests(tx: Transaction, pipeline_id: int) -> list[tuple[int, str, str]]:
+    """Nothing if they are as they were."""
+    return tx.tuples(_digests_query(f"id = {pipeline_id}"))
+
+
+def _digests_query(which: str) -> str:
+    pieces = {name: sql.script(name) for name in ("dependency_version", "application_objects")}
+    return sql("digests", which=which, **pieces)
+
+
+def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
+    """Bring the plan and the triggers in line with the catalog. Raises Busy if the source stays locked."""
+    # Triggers are installed in a transaction of their own, which keeps their lock short. The walk starts after it.
+    while plan := db.insist(lambda tx: _catch_up(tx, db.settings, pipeline_id), seconds=seconds):
+        db.insist(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
+
+
+def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
+    if pipelines.by_id(tx, pipeline_id, lock=True):
+        Capture(tx, pipeline_id, plan).install()
+
+
+def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | Workflow | None:
+    """Returns the plan if its triggers must be installed first."""
+    pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
+    # Digests are read before the plan is compiled, so a migration in between is seen by the next look.
+    digests = _digests(tx, pipeline_id)
+    if pipeline is None or not digests or pipeline.is_restored or copies.is_new(tx):
+        return None
+    ((_, contract, storage),) = digests
+
+    try:
+        if why := unreadable.reason(tx, pipeline):
+            raise Invalid([Problem((), why)])
+        plan = _with_its_sources(tx, pipeline.workflow) if pipeline.workflow else _recompile(tx, settings, pipeline)
+    except Invalid as invalid:
+        reason = "; ".join(map(str, invalid.problems))
+        if reason != pipeline.hold_reason:
+            log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": reason})
+        pipelines.update(tx, pipeline_id, hold_reason=reason, contract_digest=contract, storage_digest=storage)
+        return None
+    if isinstance(plan, Plan):
+        created_tables.protect_target(tx, pipeline_id, plan)
+    if isinstance(plan, Plan) and dependencies.record(tx, pipeline_id, plan.dependencies):
+        # The digests did not cover these yet.
+        pipelines.update(tx, pipeline_id, contract_digest=None)
+        return _catch_up(tx, settings, pipeline_id)
+    if not Capture(tx, pipeline_id, plan).is_intact():
+        pipelines.update(tx, pipeline_id, storage_digest=None)
+        return plan
+    functions.follow_owners(tx, pipeline_id)
+
+    # While it was held, rows may have been written that capture could not describe.
+    if isinstance(plan, Plan):
+        pipeline = plans.replace(tx, pipeline, plan, pipeline.generation)
+        if pipeline.storage_digest != storage or pipeline.hold_reason:
+            backfills.reconcile(tx, pipeline)
+            cursors.request(tx, [pipeline_id], compare=True)
+    elif (pipeline.storage_digest != storage or pipeline.hold_reason) and plan.watches and not plan.parameters:
+        runs.trigger(tx, pipeline, "change", "update")
+    pipelines.update(tx, pipeline_id, hold_reason=None, contract_digest=contract, storage_digest=storage)
+    return None
+
+
+def _with_its_sources(tx: Transaction, workflow: Workflow) -> Workflow:
+    for each in workflow.watches:
+        if (table := Catalog(tx).table(name := TableName.parse(each.table))) is None:
+            raise Invalid([Problem((), f"{name}, whose updates start its runs, is gone")])
+        if lost := sorted(set(each.mapping.values()) - table.attributes.keys()):
+            raise Invalid(Problem((), table.lacks(column)) for column in lost)
+    return workflow
+
+
+def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
+    earlier = pipeline.deployed
+    # Compiling alone would take a renamed key for a new one, and JSONata a field that has gone for an empty one.
+    if source := Catalog(tx).table(TableName.parse(earlier.source)):
+        used = {*earlier.watched_columns, *(column.name for column in earlier.own_reads)}
+        if lost := sorted(used - source.attributes.keys()):
+            raise Invalid(Problem((), source.lacks(name)) for name in lost)
+    declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
+    compiled = compile_plan(tx, declaration, pinned=earlier)
+    if compiled.missing:
+        target = compiled.tables.target_name
+        gone = f"the column {next(iter(compiled.missing))!r} of {target}" if compiled.tables.target else target
+        raise Invalid([Problem(("target",), f"{gone} is gone; `rowmill enable {pipeline.name}` makes it again")])
+    if narrowed := newly_narrowed(compiled.plan, earlier):
+        raise Invalid(narrowed)
+    if plans.history_of(compiled.plan) != plans.history_of(earlier):
+        fault = (
+            "a column has changed its type so that the kept totals no longer fit;"
+            " change it back, or apply with --allow-delete"
+        )
+        raise Invalid([Problem(("on_source_delete",), fault)])
+    if plans.outdates_kept_totals(tx, pipeline.id, compiled.plan, earlier):
+        fault = (
+            "a function that it calls has been replaced, and the kept totals were counted by the old one;"
+            " change it back, or apply with --allow-delete"
+        )
+        raise Invalid([Problem(("on_source_delete",), fault)])
+    if compiled.ddl:
+        # A column must be widened, or a key of a rollup can now be NULL.
+        try:
+            publications.alter_target(tx, settings, compiled.plan.target, compiled.ddl)
+        except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.DataError) as error:
+            raise Invalid([Problem(("target",), f"cannot follow a change of type: {outline(error)}")]) from None
+    return compiled.plan

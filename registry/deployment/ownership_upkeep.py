@@ -1,0 +1,125 @@
+"""Keeping owners, policies and grants right as the database changes, also for pipelines that do not run."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from registry.db.database import Database, Transaction, outline
+from registry.db.names import TableName
+from registry.db.statements import Statements
+from registry.errors import Busy, RowmillError
+from registry.kinds.job import lineage
+from registry.kinds.job.declaration import Job
+from registry.kinds.job.steps.step import Step
+from registry.kinds.parsing import parse_declaration
+from registry.kinds.sql import graphs
+from registry.kinds.sql.declaration import SqlPipeline
+from registry.ownership import backups, created_tables, owners, roles
+from registry.ownership.sources import Sources
+from registry.state import failures, pipelines
+from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+# A GRANT on a table, or of a role, changes who may read the schema rowmill. It is noticed within this time.
+_GRANTS_SECONDS = 60
+
+
+class Upkeep:
+    """Beat's periodic check. It costs one query while no policy and no view changes."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._digest: str | None = None
+        self._grants_due = 0.0
+
+    def check(self) -> None:
+        with self._db.transaction(bulk=True) as tx:
+            digest = tx.value(sql("digest"))
+        if digest != self._digest and not protect_tables(self._db, seconds=0):
+            self._digest = digest
+        if time.monotonic() >= self._grants_due:
+            with self._db.transaction(bulk=True) as tx:
+                backups.update_grants(tx)
+            self._grants_due = time.monotonic() + _GRANTS_SECONDS
+
+
+def after_migration(db: Database) -> None:
+    """Raises Busy if a table stays locked. Running it again goes on from there."""
+    with db.transaction() as tx:
+        if tx.value("SHOW transaction_read_only") == "on":
+            return
+    db.insist(backups.update_grants, bulk=True)
+    digest = None
+    # A table that has just been protected may be the source of another.
+    while digest != (digest := db.insist(lambda tx: tx.value(sql("digest")), bulk=True)):
+        if busy := protect_tables(db, seconds=10):
+            raise Busy(
+                f"the schema is up to date, but another transaction keeps {busy[0]} locked, so its owner and its"
+                " row-level security are not set yet; run `rowmill migrate` again when that has ended"
+            )
+    _hand_over_the_rest(db)
+    db.insist(backups.update_grants, bulk=True)
+
+
+def protect_tables(db: Database, *, seconds: float) -> list[str]:
+    """Each table has a transaction of its own. Returns those that stayed locked for `seconds`."""
+    with db.transaction(bulk=True) as tx:
+        written = tx.tuples(sql("written_tables"))
+    return [
+        str(TableName.parse(table))
+        for pipeline_id, table in written
+        if not _attempt(db, table, partial(_protect, pipeline_id=pipeline_id, table=table), seconds)
+    ]
+
+
+def _attempt(db: Database, table: str, work: Callable[[Transaction], None], seconds: float) -> bool:
+    """Returns False if it is worth trying again. A fault with one table must not leave the others unprotected."""
+    try:
+        db.insist(work, seconds=seconds)
+    except Busy:
+        return False
+    except Exception as error:
+        if failures.is_outage(error):
+            raise
+        log.error("cannot set a table's owner and policy", extra={"table": table, "error": outline(error)})
+    return True
+
+
+def _protect(tx: Transaction, pipeline_id: int, table: str) -> None:
+    pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
+    if pipeline and pipeline.plan:
+        created_tables.protect_target(tx, pipeline.id, pipeline.plan)
+    elif pipeline and pipeline.workflow:
+        name = TableName.parse(table)
+        reads = [] if tx.value(sql("has_lineage"), table=table) else _declared_sources(tx, pipeline, name)
+        created_tables.protect_output(tx, name, reads)
+
+
+def _declared_sources(tx: Transaction, pipeline: Pipeline, table: TableName) -> list[TableName]:
+    """For a table that no run has recorded its sources for. If the declaration does not name it, all that is read."""
+    declaration = parse_declaration(pipelines.version(tx, pipeline, pipeline.generation))
+    if isinstance(declaration, Job):
+        steps = [step for step in declaration.steps if _may_write(step, table)]
+        return lineage.of_steps(tx, declaration, steps or declaration.steps)
+    assert isinstance(declaration, SqlPipeline)
+    graph = graphs.outline(declaration)
+    names = [node.name for node in graph.nodes if node.write and node.write.table.name == table.name]
+    return graph.up_to(names).reads if names else graph.reads
+
+
+def _may_write(step: Step, table: TableName) -> bool:
+    changed = [] if step.gives_rows else step.tables_read()
+    return table.name in (each.name for each in step.writes() + changed)
+
+
+def _hand_over_the_rest(db: Database) -> None:
+    """Loaded tables, and those of deleted pipelines. Their sources are unknown, so their owner must read everything."""
+    with db.transaction(bulk=True) as tx:
+        everything = Sources(backups.application_tables(tx), [], are_all_there=True)
+        tables = [TableName(*row) for row in tx.tuples(sql("left_with_the_fleet", **roles.PIECES))]
+    for table in tables:
+        if not _attempt(db, table.sql, partial(owners.hand_over, table=table, sources=everything), 10):
+            raise RowmillError(f"another transaction keeps {table} locked; run `rowmill migrate` again when it ends")

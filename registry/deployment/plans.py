@@ -1,0 +1,119 @@
+"""Putting a new plan under a pipeline that may have work in its ledger."""
+
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from registry.capture import cursors
+from registry.db.database import Transaction
+from registry.db.statements import as_json
+from registry.deployment import schedules
+from registry.plans import images
+from registry.plans.plan import Plan, Question, Rollup
+from registry.queue import respelling, skipped, target_checks
+from registry.queue.groups import readiness
+from registry.state import leases, pipelines
+from registry.state.pipelines import Pipeline
+
+HISTORY_TABLES = ("kept", "kept_totals", "counted_rows", "histories")
+# The tables that hold grains, and that no foreign key empties when their pipeline goes.
+GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped", "seen", *HISTORY_TABLES)
+
+
+def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | None) -> Pipeline:
+    """The pipeline must be locked. If the target may now be wrong, the next look at the catalog starts a walk."""
+    earlier = pipeline.plan
+    if earlier:
+        _carry_grains_over(tx, pipeline, plan, earlier)
+    if plan == earlier:
+        return pipeline
+    changes: dict[str, object] = {}
+    if earlier is None or plan.schedule != earlier.schedule:
+        changes["next_firing_at"] = schedules.next_firing(plan.schedule, tx.now())
+    if earlier is None or _makes_rows_stale(plan, earlier, is_edit=generation != pipeline.generation):
+        changes |= {"question_since": tx.now(), "question_generation": generation}
+    if earlier and earlier.group and plan.group:
+        readiness.reschedule(tx, pipeline.id, plan.group, earlier.group)
+    if earlier and plan.selects_other_rows_than(earlier):
+        changes["storage_digest"] = None
+    if earlier and history_of(plan) != history_of(earlier):
+        purge(tx, pipeline.id, HISTORY_TABLES)
+    elif earlier and outdates_kept_totals(tx, pipeline.id, plan, earlier):
+        purge(tx, pipeline.id, HISTORY_TABLES)
+        # Otherwise the rebuild would take what the target has counted beyond the source for history.
+        tx.script(f"UPDATE {plan.target} SET _recipe = NULL WHERE _generation IS NOT NULL")
+    if earlier and (plan.key, plan.own_types) != (earlier.key, earlier.own_types):
+        # The plans that read this target were compiled from these.
+        tx.run("UPDATE rowmill.pipelines SET contract_digest = NULL WHERE %(target)s = ANY(inputs)", target=plan.target)
+    if cursors.sights(plan) != cursors.sights(earlier):
+        cursors.reset(tx, pipeline.id, plan)
+        changes["storage_digest"] = None
+    cursors.request(tx, [pipeline.id])
+    target_checks.follow_plan(tx, pipeline.id, plan)
+    return pipelines.update(
+        tx,
+        pipeline.id,
+        plan=as_json(plan),
+        revision=pipeline.revision + 1,
+        source=plan.source,
+        target=plan.target,
+        inputs=plan.inputs,
+        watched=[
+            *images.watched_in_source(plan),
+            *(name for join in plan.joins for name in images.watched_in(plan, join)),
+        ],
+        provider=plan.question.provider if plan.calls_a_model else None,
+        on_change=plan.schedule is None,
+        is_grouped=plan.group is not None,
+        contract_digest=None,
+        **changes,
+    )
+
+
+def history_of(plan: Plan) -> tuple[str, int] | None:
+    """What a rollup has kept of deleted rows carries over to another plan only if this is the same for both."""
+    return (plan.target, plan.recipe.digest) if isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history else None
+
+
+def outdates_kept_totals(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> bool:
+    """Whether a function has been replaced by which deleted rows were counted. Their totals cannot be counted again."""
+    if set(earlier.definitions) <= set(plan.definitions):
+        return False
+    return bool(tx.value("SELECT EXISTS (SELECT FROM rowmill.kept_totals WHERE pipeline_id = %(id)s)", id=pipeline_id))
+
+
+def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLES) -> None:
+    for table in tables:
+        tx.run(f"DELETE FROM rowmill.{table} WHERE pipeline_id = %(id)s", id=pipeline_id)
+
+
+def _makes_rows_stale(plan: Plan, earlier: Plan, *, is_edit: bool) -> bool:
+    """A migration can change a recipe's types without changing what is computed or asked."""
+    if isinstance(plan.recipe, Question) and isinstance(earlier.recipe, Question) and not is_edit:
+        return _without_type_names(plan.recipe) != _without_type_names(earlier.recipe)
+    return is_edit and plan.recipe != earlier.recipe
+
+
+def _without_type_names(question: Question) -> Question:
+    return structs.replace(question, outputs=[structs.replace(output, type="") for output in question.outputs])
+
+
+def _carry_grains_over(tx: Transaction, pipeline: Pipeline, plan: Plan, earlier: Plan) -> None:
+    keeps_grains = respelling.keeps_grains(tx, plan, earlier)
+    if keeps_grains:
+        respelling.follow(tx, pipeline.id, plan, earlier)
+    if pipeline.skips_history:
+        skipped.carry_over(tx, pipeline.id, plan, earlier)
+    if not keeps_grains:
+        _forget_grains(tx, pipeline)
+
+
+def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:
+    """They may not even parse as the new key. Skipped history is only ever compared as text, so it stays."""
+    leases.revoke(tx, pipeline.id)
+    purge(tx, pipeline.id, (table for table in GRAIN_TABLES if table not in ("skipped", "seen")))
+    tx.run(
+        "UPDATE rowmill.backfills SET position = NULL, marked = 0, phase = least(phase, 'source')"
+        " WHERE pipeline_id = %(id)s AND finished_at IS NULL",
+        id=pipeline.id,
+    )

@@ -1,0 +1,57 @@
+"""Firing the pipelines that run on a schedule."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from functools import cache
+
+import msgspec
+from psycopg.errors import LockNotAvailable
+
+from registry.db.database import Transaction
+from registry.db.statements import Statements
+from registry.languages import cron
+from registry.plans.plan import Schedule
+from registry.queue import breaker
+from registry.runs import runs
+from registry.state import failures, pipelines
+
+sql = Statements(__file__)
+
+# After a firing that failed.
+_RETRY_DELAY = timedelta(seconds=10)
+
+
+def next_firing(schedule: Schedule | None, after: datetime) -> datetime | None:
+    return cron.next_firing(schedule.cron, schedule.timezone, after) if schedule else None
+
+
+def upcoming(schedule: Schedule | None, after: datetime, count: int) -> list[datetime]:
+    firing = next_firing(schedule, after) if count else None
+    return [firing, *upcoming(schedule, firing, count - 1)] if firing else []
+
+
+def fire_due(tx: Transaction) -> None:
+    together: defaultdict[datetime | None, list[int]] = defaultdict(list)
+    next_of = cache(next_firing)
+    for pipeline_id, schedule, now, is_workflow in tx.tuples(sql("due")):
+        try:
+            next_at = next_of(msgspec.convert(schedule, Schedule), now)
+            if is_workflow:
+                _queue_run(tx, pipeline_id)
+        except Exception as error:
+            if failures.is_outage(error) or isinstance(error, LockNotAvailable):
+                raise
+            failures.write_to_log(pipeline_id, "firing", error)
+            breaker.note_error(tx, pipeline_id, f"firing: {failures.describe(error)}")
+            pipelines.update(tx, pipeline_id, next_firing_at=now + _RETRY_DELAY)
+        else:
+            together[next_at].append(pipeline_id)
+    for next_at, ids in together.items():
+        tx.run(sql("fire"), ids=ids, next=next_at)
+
+
+def _queue_run(tx: Transaction, pipeline_id: int) -> None:
+    with tx.savepoint():
+        if pipeline := pipelines.by_id(tx, pipeline_id):
+            pipeline.require_readable()
+            runs.trigger(tx, pipeline, "schedule", "schedule")

@@ -1,0 +1,55 @@
+"""Holding a pipeline whose stored plan, workflow or declaration cannot be decoded, so that the others go on."""
+
+import logging
+
+from registry.db.database import Transaction
+from registry.errors import Invalid
+from registry.kinds.parsing import parse_declaration
+from registry.state import pipelines
+from registry.state.pipelines import Pipeline
+
+log = logging.getLogger(__name__)
+
+# Changes whenever what is stored does. The pipeline's own xmin would also change with every firing.
+_FINGERPRINTS = """
+SELECT p.id, concat(hashtextextended(coalesce(p.plan, p.workflow)::text, 0), ' ', p.generation, ' ', v.xmin)
+FROM rowmill.pipelines p
+LEFT JOIN rowmill.versions v ON v.pipeline_id = p.id AND v.generation = p.generation
+WHERE p.started_at IS NOT NULL AND p.hold_reason IS NULL
+"""
+
+
+def reason(tx: Transaction, pipeline: Pipeline) -> str | None:
+    """Why what is deployed of the pipeline cannot be read, if it cannot."""
+    if pipeline.is_unreadable:
+        return pipeline.hold_reason
+    try:
+        parse_declaration(pipelines.version(tx, pipeline, pipeline.generation))
+    except Invalid as invalid:
+        return pipelines.unreadable_reason("declaration", str(invalid.problems[0]))
+    return None
+
+
+class UnreadableCheck:
+    """Decodes the pipelines that have changed since its last run, and holds those that fail."""
+
+    def __init__(self) -> None:
+        self._readable: dict[int, str] = {}
+
+    def run(self, tx: Transaction) -> None:
+        readable = {}
+        for pipeline_id, fingerprint in tx.tuples(_FINGERPRINTS):
+            if self._readable.get(pipeline_id) == fingerprint or _is_readable_or_hold(tx, pipeline_id):
+                readable[pipeline_id] = fingerprint
+        self._readable = readable
+
+
+def _is_readable_or_hold(tx: Transaction, pipeline_id: int) -> bool:
+    pipeline = pipelines.by_id(tx, pipeline_id)
+    if pipeline is None or reason(tx, pipeline) is None:
+        return True
+    # It is read again under its lock, in case `apply` has just mended it.
+    if (pipeline := pipelines.try_lock(tx, pipeline_id)) and (why := reason(tx, pipeline)):
+        pipelines.update(tx, pipeline_id, hold_reason=why)
+        log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": why})
+    return False

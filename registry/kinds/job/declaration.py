@@ -1,0 +1,128 @@
+"""The declaration of a job. How its steps fit together is checked as it is read."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
+
+from registry.db.names import TableName
+from registry.declarations.workflows import Runnable, Word
+from registry.errors import Invalid, Location, Problem, suggest
+from registry.kinds.job.steps import KINDS, partial_inputs
+from registry.kinds.job.steps.step import Step
+from registry.languages import templates
+from registry.validation import contradictions
+
+MAX_STEPS = 200
+# What a run says of itself, beside its parameters.
+RUN_FACTS = ("id", "status", "duration", "url")
+
+
+class Job(Runnable):
+    kind: Literal["job"]
+    overlap: Literal["skip", "queue"] = "skip"
+    # With their defaults. One that has none must be given to each run.
+    parameters: dict[Word, str | None] = Field(default_factory=dict, max_length=100)
+    steps: list[SerializeAsAny[Step]] = Field(default_factory=list, max_length=MAX_STEPS)
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _each_by_its_type(cls, steps: Any) -> Any:
+        if not isinstance(steps, list) or len(steps) > MAX_STEPS:
+            return steps
+        parsed, problems = [], []
+        for position, step in enumerate(steps):
+            type_ = str(step.get("type", "")).strip().lower() if isinstance(step, dict) else ""
+            try:
+                if type_ not in KINDS:
+                    raise Invalid([Problem(("type",), f"should be one of {', '.join(KINDS)}{suggest(type_, KINDS)}")])
+                parsed.append(KINDS[type_].parse(step | {"type": type_}))
+            except Invalid as invalid:
+                problems += [replace(problem, at=(position, *problem.at)) for problem in invalid.problems]
+        contradictions(problems)
+        return parsed
+
+    @model_validator(mode="after")
+    def _is_wired_right(self) -> Self:
+        problems = [
+            Problem(("parameters", name), "is the name of something that every run has")
+            for name in self.parameters
+            if name in RUN_FACTS
+        ]
+        if self.trigger.kind == "change":
+            problems.append(Problem(("trigger", "kind"), "should be manual, schedule or after for a job"))
+        if self.trigger.kind != "manual":
+            problems += [
+                Problem(("parameters", name), "needs a default, since a trigger gives no values")
+                for name, value in self.parameters.items()
+                if value is None
+            ]
+        known = dict.fromkeys(["job.name", *templates.FUNCTIONS], None) | templates.under("vars", self.vars)
+        known |= templates.under("run", dict.fromkeys([*RUN_FACTS, *self.parameters]))
+        earlier: dict[str, Step] = {}
+        for position, step in enumerate(self.steps):
+            faults = [*_wiring(step, earlier), *_placeholders(step, known)]
+            problems += [Problem(("steps", position, *at), fault) for at, fault in faults]
+            earlier[step.name] = step
+            known |= templates.under(f"step.{step.name}", dict.fromkeys(step.reports()))
+        contradictions(problems)
+        return self
+
+    def is_joined(self, name: str) -> bool:
+        """Whether this step's rows reach one that needs other rows beside them."""
+        reached = {name}
+        for step in self.steps:
+            if reached & {rows.partition(".")[0] for rows in step.takes().values()}:
+                if step.needs_every_input and len(step.takes()) > 1:
+                    return True
+                reached.add(step.name)
+        return False
+
+    def writes(self) -> list[TableName]:
+        """The tables that its steps declare as the job's own."""
+        return [table for step in self.steps for table in step.writes()]
+
+    def gaps(self) -> list[Problem]:
+        if not self.steps:
+            return [Problem(("steps",), "is required")]
+        faults = partial_inputs.faults(self.steps)
+        return [Problem(("steps", n), faults[step.name]) for n, step in enumerate(self.steps) if step.name in faults]
+
+
+def _wiring(step: Step, earlier: dict[str, Step]) -> Iterator[tuple[Location, str]]:
+    def lacks(name: str) -> str:
+        return f"no earlier step is named {name!r}{suggest(name, earlier)}"
+
+    if step.name in earlier:
+        yield ("name",), f"two steps are named {step.name}"
+    for name, outcome in step.depends_on.items():
+        if name not in earlier:
+            yield ("depends_on",), lacks(name)
+        elif outcome in ("yes", "no") and "answer" not in earlier[name].reports():
+            yield ("depends_on",), f"{name} is of type {earlier[name].type}, which answers neither yes nor no"
+    for at, reference in step.takes().items():
+        name = reference.partition(".")[0]
+        if name not in earlier:
+            yield at, lacks(name)
+        elif reference not in (ports := earlier[name].ports()):
+            yield (
+                at,
+                f"{name} gives rows only as {' and '.join(ports)}"
+                if ports
+                else f"{name} is of type {earlier[name].type}, which gives no rows",
+            )
+    for at, reference in step.consults().items():
+        name, _, figure = reference.partition(".")
+        if name not in earlier:
+            yield at, lacks(name)
+        elif figure not in earlier[name].reports():
+            yield at, f"{name} reports only {', '.join(earlier[name].reports())}"
+
+
+def _placeholders(step: Step, known: templates.Values) -> Iterator[tuple[Location, str]]:
+    for member, value in step.as_written().items():
+        for name in templates.names_in(str(value)) if member != "code" else ():
+            if name not in known:
+                advice = "; declare it under parameters" * name.startswith("run.")
+                yield (member,), f"{{{{ {name} }}}} has no value{advice}{suggest(name, known)}"

@@ -1,0 +1,49 @@
+"""The kinds of a job's steps. Each module holds one's declaration and what it does."""
+
+from registry.kinds.job.steps.branch import Branch
+from registry.kinds.job.steps.check import Check
+from registry.kinds.job.steps.dashboard import Dashboard
+from registry.kinds.job.steps.email import Email
+from registry.kinds.job.steps.fetch import Fetch
+from registry.kinds.job.steps.job import RunJob
+from registry.kinds.job.steps.merge import Merge
+from registry.kinds.job.steps.new_rows import NewRows
+from registry.kinds.job.steps.pipeline import RunPipeline
+from registry.kinds.job.steps.python import Python
+from registry.kinds.job.steps.query import RunQuery
+from registry.kinds.job.steps.read import Read
+from registry.kinds.job.steps.refresh import Refresh
+from registry.kinds.job.steps.save import Save
+from registry.kinds.job.steps.sql import RunSql
+from registry.kinds.job.steps.step import Step
+from registry.kinds.job.steps.stop import Stop
+from registry.kinds.job.steps.tables import ReplacePartitions, Upsert
+from registry.kinds.job.steps.validate import Validate
+from registry.kinds.job.steps.wait import Wait
+from registry.kinds.job.steps.webhook import Webhook
+from registry.kinds.job.steps.write import WriteOut
+
+KINDS: dict[str, type[Step]] = {
+    "pipeline": RunPipeline,
+    "job": RunJob,
+    "sql": RunSql,
+    "read": Read,
+    "fetch": Fetch,
+    "refresh": Refresh,
+    "new_rows": NewRows,
+    "query": RunQuery,
+    "python": Python,
+    "upsert": Upsert,
+    "replace_partitions": ReplacePartitions,
+    "validate": Validate,
+    "check": Check,
+    "branch": Branch,
+    "merge": Merge,
+    "stop": Stop,
+    "wait": Wait,
+    "dashboard": Dashboard,
+    "email": Email,
+    "webhook": Webhook,
+    "save": Save,
+    "write": WriteOut,
+}

@@ -1,0 +1,11 @@
+"""Send rows down one of two paths: `name.yes` or `name.no`."""
+
+from registry.kinds.job.steps.check import Check
+from registry.kinds.job.steps.step import Rows
+
+
+class Branch(Check):
+    input: Rows
+
+    def ports(self) -> list[str]:
+        return [f"{self.name}.yes", f"{self.name}.no"]

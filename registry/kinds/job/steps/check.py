@@ -1,0 +1,67 @@
+"""Answer yes or no, about what an earlier step reported or about the first cell of a SELECT."""
+
+from decimal import Decimal, InvalidOperation
+from operator import eq, ge, gt, le, lt, ne
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from registry.errors import Location
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import InputStep, Query
+from registry.transforms.chat.inputs import as_text
+
+Comparison = Literal["is", "is_not", "more_than", "at_least", "less_than", "at_most", "empty", "not_empty"]
+
+_ORDERS = {"is": eq, "is_not": ne, "more_than": gt, "at_least": ge, "less_than": lt, "at_most": le}
+
+
+def holds(found: str | None, comparison: Comparison, value: str) -> bool:
+    """Two numbers are compared as numbers, and all else as text. Nothing is neither more nor less than anything."""
+    if comparison in ("empty", "not_empty"):
+        return bool(found) == (comparison == "not_empty")
+    if found is None:
+        return comparison == "is_not"
+    try:
+        return bool(_ORDERS[comparison](Decimal(found), Decimal(value)))
+    except InvalidOperation:
+        return bool(_ORDERS[comparison](found, value))
+
+
+class Check(InputStep):
+    # `step.figure`
+    of: str | None = None
+    sql: Query | None = None
+    comparison: Comparison
+    value: str | None = None
+
+    figures: ClassVar = ("answer", "found")
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _as_postgresql_spells_it(cls, value: Any) -> Any:
+        return str(value).lower() if isinstance(value, bool) else value
+
+    @model_validator(mode="after")
+    def _asks_one_thing(self) -> Self:
+        if (self.of is None) == (self.sql is None):
+            raise ValueError("needs either of or sql")
+        if (self.value is None) != (self.comparison in ("empty", "not_empty")):
+            raise ValueError(
+                f"{'needs a' if self.value is None else 'takes no'} value for the comparison {self.comparison}"
+            )
+        return self
+
+    def consults(self) -> dict[Location, str]:
+        return {("of",): self.of} if self.of else {}
+
+    def run(self, turn: Turn) -> None:
+        if self.sql:
+            with turn.querying(self.sql, self.data, most=1) as (space, staged):
+                found = next((row[0] for row in space.texts(staged, 1) if row), None)
+        else:
+            found = None if (figure := turn.figure(self.of or "")) is None else as_text(figure)
+        answer = "yes" if holds(found, self.comparison, turn.fill(self.value or "")) else "no"
+        turn.done(
+            data=turn.rows(self.input) if self.input and self.ports() else None, rows_read=0, answer=answer, found=found
+        )

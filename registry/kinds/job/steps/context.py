@@ -1,0 +1,197 @@
+"""What a step has to work with while it runs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import UTC, datetime
+from functools import cached_property
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import as_json
+from registry.errors import RowmillError
+from registry.languages import templates
+from registry.languages.sql import selects
+from registry.languages.sql.selects import Select
+from registry.runs import datasets, runs, steps
+from registry.runs.leased_run import Later, Tenure
+from registry.runs.runs import State
+from registry.runs.steps import Data, Progress
+from registry.state import pipelines
+from registry.tables import workspace
+from registry.tables.workspace import Staged, Workspace
+from registry.transforms.chat.inputs import as_text
+
+if TYPE_CHECKING:
+    from registry.kinds.job.declaration import Job
+
+_MEMORY = "SELECT memory FROM rowmill.memories WHERE pipeline_id = %(id)s AND step = %(step)s"
+
+
+class Turn:
+    def __init__(self, tenure: Tenure, job: "Job", name: str, states: Mapping[str, Progress]) -> None:
+        self.tenure, self.states, self.job, self._name = tenure, states, job, name
+        self.db, self.settings, self.run, self.allowance = tenure.db, tenure.db.settings, tenure.run, tenure.allowance
+        self.is_resumed = states[name].state == "running"
+        self.has_failed = self.run.message is not None or any(state.state == "failed" for state in states.values())
+        # Then it must give rows even if nothing is new, or a change to the others would never be taken up.
+        self.is_joined = job.is_joined(name)
+        # What it has noted before a wait or a crash.
+        self.note = dict(states[name].note or {})
+        self._log: list[str] = []
+        self._basis = ""
+        self._rows_before, self._bytes_before = self.allowance.rows, self.allowance.bytes
+
+    @cached_property
+    def values(self) -> templates.Values:
+        run, started_at = self.run, self.run.started_at or self.run.queued_at
+        facts = {
+            "id": str(run.id),
+            "status": "failed" if self.has_failed else "succeeded",
+            "duration": f"{(datetime.now(UTC) - started_at).total_seconds():.1f} s",
+            "url": f"{self.settings.public_url.rstrip('/')}/runs/{run.id}",
+        }
+        values = (
+            {"job.name": run.pipeline}
+            | templates.under("vars", self.job.vars)
+            | templates.under("run", run.values | facts)
+        )
+        for step in self.job.steps:
+            values |= {
+                f"step.{step.name}.{name}": as_text(self.figure(f"{step.name}.{name}")) for name in step.reports()
+            }
+        return values | templates.functions(started_at)
+
+    @property
+    def receipt(self) -> str:
+        """The same whenever this step of this run is tried, and like no other."""
+        return sha256(f"{self.run.id} {self.run.queued_at.timestamp()} {self._name}".encode()).hexdigest()[:32]
+
+    def figure(self, reference: str) -> Any:
+        name, _, figure = reference.partition(".")
+        state = self.states[name]
+        known = {"status": state.state, "rows_read": 0, "rows_written": 0, "rows": state.data.rows if state.data else 0}
+        return (known | state.figures).get(figure)
+
+    def fill(self, text: str, escape: Callable[[str], str] = str) -> str:
+        return templates.fill(text, self.values, escape)
+
+    def select(self, text: str, *, may_write: bool = False) -> Select:
+        return selects.parsed(templates.fill_sql(text, self.values), (), None, may_write=may_write)
+
+    def find(self, reference: str) -> Data | None:
+        name, _, port = reference.partition(".")
+        state = self.states[name]
+        return state.data if state.state in runs.GOOD and port in ("", state.figures.get("answer")) else None
+
+    def rows(self, reference: str) -> Data:
+        found = self.find(reference)
+        assert found, "a step whose input is missing is skipped"
+        return found
+
+    def staged(self, space: Workspace, reference: str) -> Staged:
+        return space.described((data := self.rows(reference)).table, data.rows)
+
+    def tables(self, inputs: Mapping[str, str]) -> dict[TableName, str]:
+        """From the names by which SQL reads earlier steps' rows to the tables that hold them."""
+        return {TableName(None, name): self.rows(rows).table for name, rows in inputs.items()}
+
+    @contextmanager
+    def querying(
+        self, text: str, inputs: Mapping[str, str] | None = None, most: int | None = None
+    ) -> Iterator[tuple[Workspace, Staged]]:
+        """A user's SELECT. `inputs` gives the names under which it reads earlier steps' rows."""
+        select, lent = self.select(text), self.tables(inputs or {})
+        with workspace.opened(
+            self.db, self.allowance, [table for table in select.tables if table not in lent]
+        ) as space:
+            yield space, space.select(select, {name: space.lend(table) for name, table in lent.items()}, most)
+
+    def working(self) -> AbstractContextManager[Workspace]:
+        return workspace.opened(self.db, self.allowance)
+
+    def dataset(self, space: Workspace, query: str) -> Data:
+        return datasets.keep(space.tx, self.run.id, query)
+
+    def recall(self, *basis: object) -> dict[str, Any]:
+        """What it told the next run when the job last succeeded, unless anything of `basis` has changed since."""
+        self._basis = sha256(as_json(basis).encode()).hexdigest()
+        with self.db.transaction() as tx:
+            memory = self.memory_of(tx, self._name)
+        if memory.get("basis") != self._basis or self.run.full_refresh:
+            return {}
+        return memory | {"data": msgspec.convert(memory.get("data"), Data | None)}
+
+    def memory_of(self, tx: Transaction, step: str) -> dict[str, Any]:
+        """What a step stored when the job last succeeded."""
+        memory: dict[str, Any] = tx.value(_MEMORY, id=self.run.pipeline_id, step=step) or {}
+        return memory
+
+    def log(self, line: str) -> None:
+        self._log.append(line)
+
+    def keep(self, tx: Transaction | None = None) -> None:
+        """Store the note and the log, with the step still running."""
+        self._record(tx, "running", None, note=self.note)
+
+    def done(
+        self,
+        tx: Transaction | None = None,
+        *,
+        state: State = "succeeded",
+        message: str | None = None,
+        data: Data | None = None,
+        memory: Mapping[str, Any] | None = None,
+        **figures: Any,
+    ) -> None:
+        """In the transaction of the step's own writes, if it has one, so that it is never repeated after them."""
+        used = {
+            "rows_read": self.allowance.rows - self._rows_before,
+            "bytes": self.allowance.bytes - self._bytes_before,
+        }
+        figures = (
+            {name: value for name, value in used.items() if value} | ({"rows": data.rows} if data else {}) | figures
+        )
+        self._record(
+            tx,
+            state,
+            message,
+            figures=figures,
+            data=data,
+            memory=None if memory is None else {**memory, "basis": self._basis},
+        )
+
+    def _record(self, tx: Transaction | None, state: State, message: str | None, **members: Any) -> None:
+        with nullcontext(tx) if tx else self.db.transaction() as own:
+            self.tenure.fence(own)
+            steps.record(own, self.run.id, self._name, state, message, log=self._log, **members)
+        self._log = []
+
+    def child(self, name: str, values: Mapping[str, str], *, full_refresh: bool = False) -> runs.Held:
+        """The run that this step has started. It is started once."""
+        with self.tenure.transaction() as tx:
+            if "run" not in self.note:
+                pipeline = pipelines.locked(tx, name)
+                pipeline.require_enabled()
+                pipeline.require_readable()
+                assert pipeline.workflow
+                given = runs.checked_values(
+                    name, pipeline.workflow.parameters, {k: self.fill(v) for k, v in values.items()}
+                )
+                self.note["run"] = runs.queue(
+                    tx, pipeline, "job", f"job:{self.run.pipeline}", given, full_refresh=full_refresh, parent=self.run
+                )
+                self.log(f"started run {self.note['run']} of {name}")
+                self.keep(tx)
+            if (run := runs.by_id(tx, self.note["run"])) is None:
+                raise RowmillError(f"{name} has been deleted")
+        if run.finished_at and run.state not in runs.GOOD:
+            raise RowmillError(f"run {run.id} of {name} ended as {run.state}: {run.message}")
+        return run
+
+    def look_again(self) -> Later:
+        """Soon at first, and then every two seconds."""
+        return Later(min(2, 0.05 + (self.states[self._name].seconds or 0) / 10))

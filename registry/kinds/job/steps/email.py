@@ -1,0 +1,101 @@
+"""Send an email to some of the recipients that the operator has listed, perhaps with a query's rows."""
+
+import smtplib
+import ssl
+from contextlib import closing, suppress
+from email.message import EmailMessage
+from email.utils import formatdate
+from functools import partial
+from tempfile import TemporaryFile
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from registry.db.database import Transaction
+from registry.errors import RowmillError, Unreachable, counted
+from registry.files import writing
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import InputStep, Query
+from registry.settings.model import Settings, Smtp
+from registry.validation import Listed
+
+MAX_ATTACHED_ROWS, MAX_ATTACHED_BYTES = 50_000, 5_000_000
+_TIMEOUT_SECONDS = 30
+
+
+class Email(InputStep):
+    to: Annotated[
+        list[str],
+        Listed,
+        Field(min_length=1),
+    ]
+    subject: str = "{{ job.name }} {{ run.status }}"
+    body: str = "{{ job.name }} {{ run.status }} after {{ run.duration }}.\n{{ run.url }}"
+    attach: Query | None = None
+
+    only_tells: ClassVar = True
+
+    def _server(self, settings: Settings) -> Smtp:
+        if settings.smtp is None:
+            raise RowmillError("email needs [smtp] in rowmill.toml")
+        for address in (each for each in self.to if each.lower() not in map(str.lower, settings.smtp.recipients)):
+            raise RowmillError(f"{address} is not among the recipients under [smtp] in rowmill.toml")
+        return settings.smtp
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        self._server(settings)
+
+    def run(self, turn: Turn) -> None:
+        server, message = self._server(turn.settings), EmailMessage()
+        message["From"], message["To"] = server.sender, ", ".join(self.to)
+        message["Subject"] = " ".join(turn.fill(self.subject).split())
+        # If a worker dies just after sending, the copy has the same id, and mail programs show it once.
+        message["Message-ID"], message["Date"] = f"<{turn.receipt}@rowmill.invalid>", formatdate()
+        message.set_content(turn.fill(self.body))
+        if self.attach:
+            message.add_attachment(
+                self._attachment(turn, self.attach),
+                "text",
+                "csv",
+                filename=f"{self.name}.csv",
+                params={"charset": "utf-8"},
+            )
+        refused = _send(server, message)
+        turn.log(f"sent to {counted(len(self.to) - len(refused), 'recipient')}")
+        turn.done(
+            state="with_warnings" if refused else "succeeded",
+            message=f"the server refused {', '.join(refused)}" if refused else None,
+        )
+
+    def _attachment(self, turn: Turn, query: str) -> bytes:
+        inputs = self.data
+        with turn.querying(query, inputs, MAX_ATTACHED_ROWS + 1) as (space, staged), TemporaryFile() as file:
+            writing.write(space.tx, staged.table, staged.columns, "csv", file)
+            if staged.rows > MAX_ATTACHED_ROWS or file.tell() > MAX_ATTACHED_BYTES:
+                raise RowmillError(
+                    f"an attachment may have {MAX_ATTACHED_ROWS:,} rows and {MAX_ATTACHED_BYTES:,} bytes"
+                )
+            file.seek(0)
+            return file.read()
+
+
+def _send(server: Smtp, message: EmailMessage) -> list[str]:
+    """Returns the recipients that were refused."""
+    connect = (
+        partial(smtplib.SMTP_SSL, context=ssl.create_default_context()) if server.security == "tls" else smtplib.SMTP
+    )
+    try:
+        with closing(connect(server.host, server.port, timeout=_TIMEOUT_SECONDS)) as session:
+            if server.security == "starttls":
+                session.starttls(context=ssl.create_default_context())
+            if server.user:
+                session.login(server.user, server.password)
+            refused = session.send_message(message)
+            with suppress(OSError):
+                session.quit()
+    except OSError as error:
+        is_lasting = getattr(error, "smtp_code", 0) >= 500 or isinstance(
+            error, smtplib.SMTPRecipientsRefused | smtplib.SMTPNotSupportedError | ssl.SSLError
+        )
+        raise (RowmillError if is_lasting else Unreachable)(f"the mail server {server.host}: {error}") from None
+    return list(refused)

@@ -1,0 +1,76 @@
+"""Download a file, and pass its rows on only if it has changed."""
+
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryFile
+from typing import IO, Annotated, Any, ClassVar, Self
+from urllib.parse import quote, urlsplit
+
+from pydantic import Field, model_validator
+
+from registry.errors import RowmillError
+from registry.files.formats import DayOrder, DecimalMark, Format, Spelling, format_of
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.replays import Replay
+from registry.kinds.job.steps.step import Step
+
+
+class Fetch(Step):
+    url: Annotated[str, Field(pattern=r"^https?://", max_length=8000)]
+    format: Format | None = None
+    encoding: str = "utf-8"
+    dates: DayOrder | None = None
+    decimal: DecimalMark | None = None
+
+    gives_rows: ClassVar = True
+
+    @model_validator(mode="after")
+    def _has_a_format(self) -> Self:
+        try:
+            format_of(urlsplit(self.url).path, self.format)
+        except RowmillError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+    def run(self, turn: Turn) -> None:
+        from registry.files.reading import Reading
+
+        url, spelling = (
+            turn.fill(self.url, partial(quote, safe="")),
+            Spelling(self.format, self.encoding, self.dates, self.decimal),
+        )
+        memory = {} if turn.is_joined else turn.recall(url, spelling)
+        replay = Replay(turn, self.name, memory)
+        is_needed = replay.needs_whole_source()
+        with NamedTemporaryFile(prefix="rowmill-") as download, TemporaryFile(prefix="rowmill-") as file:
+            fresh = _download(turn, url, {} if is_needed else memory, download)
+            if fresh["digest"] == memory.get("digest"):
+                if not is_needed:
+                    return replay.done(None, None, fresh)
+                replay.spare_appends()
+            reading = Reading(Path(download.name), urlsplit(url).path.rpartition("/")[2], spelling)
+            spool, rows = reading.spool(file, lambda *_: turn.allowance.check())
+            turn.allowance.spend(rows)
+            with turn.working() as space:
+                return replay.done(space.tx, turn.dataset(space, f"TABLE {space.load(spool).table}"), fresh)
+
+
+def _download(turn: Turn, url: str, memory: dict[str, Any], file: IO[bytes]) -> dict[str, Any]:
+    """Only an ETag is trusted: a time of last change cannot tell two versions of one second apart."""
+    from registry.connectors import downloads
+
+    digest = sha256()
+    with downloads.get(
+        url, {"if-none-match": memory["etag"]} if memory.get("etag") else {}, turn.settings.fetch_allow
+    ) as response:
+        turn.log(f"HTTP {response.status_code}")
+        if response.status_code == 304 and memory:
+            return memory
+        for block in response.iter_bytes():
+            turn.allowance.spend(size=len(block))
+            digest.update(block)
+            file.write(block)
+    file.flush()
+    etag = response.headers.get("etag", "")
+    return {"digest": digest.hexdigest(), "etag": etag if etag.isascii() else None}

@@ -1,0 +1,63 @@
+"""Run another job, and perhaps wait for it and take the rows of one of its steps."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from registry.db.database import Transaction
+from registry.declarations.texts import Name
+from registry.declarations.workflows import Word
+from registry.errors import RowmillError, suggest
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.replays import Replay
+from registry.kinds.job.steps.step import Step
+from registry.runs import steps
+from registry.runs.leased_run import Later
+from registry.runs.runs import checked_values
+from registry.settings.model import Settings
+from registry.state import pipelines
+
+
+class RunJob(Step):
+    job: Name
+    wait: bool = True
+    values: dict[Word, str] = Field(default_factory=dict)
+    result: Word | None = None
+
+    @model_validator(mode="after")
+    def _waits_for_its_result(self) -> Self:
+        if self.result and not self.wait:
+            raise ValueError("has a result only if it waits")
+        return self
+
+    def ports(self) -> list[str]:
+        return [self.name] * bool(self.result)
+
+    def starts(self) -> str:
+        return self.job
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        found = pipelines.named(tx, self.job)
+        if found.kind != "job":
+            raise RowmillError(f"{self.job} is no job; run it with type: pipeline")
+        declared = pipelines.version(tx, found, found.generation or found.working_generation)
+        checked_values(self.job, declared.get("parameters", {}), self.values)
+        if self.result and self.result not in (names := [step["name"] for step in declared.get("steps", ())]):
+            raise RowmillError(f"{self.job} has no step {self.result!r}{suggest(self.result, names)}")
+
+    def run(self, turn: Turn) -> Later | None:
+        replay = Replay(turn, self.name, turn.recall(self.job, self.result))
+        if self.result:
+            turn.note["needs"] = replay.needs_from_child(self.result)
+        run = turn.child(self.job, self.values)
+        if self.wait and not run.finished_at:
+            return turn.look_again()
+        with turn.db.transaction() as tx:
+            result = steps.of(tx, run.id).get(self.result or "")
+        turn.done(
+            state="with_warnings" if run.state == "with_warnings" or replay.warning else "succeeded",
+            message=replay.warning or run.message,
+            data=result.data if result else None,
+            memory=replay.to_remember(),
+        )
+        return None

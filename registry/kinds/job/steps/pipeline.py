@@ -1,0 +1,63 @@
+"""Run a pipeline of any kind, and wait for it."""
+
+from pydantic import Field
+
+from registry.db.database import Transaction
+from registry.declarations.texts import Name
+from registry.declarations.workflows import Word
+from registry.errors import RowmillError
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import Step
+from registry.operations import arguments
+from registry.runs.leased_run import Later
+from registry.runs.runs import checked_values
+from registry.settings.model import Settings
+from registry.state import counters, pipelines
+
+
+class RunPipeline(Step):
+    pipeline: Name
+    full_refresh: bool = False
+    values: dict[Word, str] = Field(default_factory=dict)
+
+    def starts(self) -> str:
+        return self.pipeline
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        found = pipelines.named(tx, self.pipeline)
+        if found.kind == "job":
+            raise RowmillError(f"{self.pipeline} is a job; run it with type: job")
+        checked_values(self.pipeline, found.workflow.parameters if found.workflow else {}, self.values)
+
+    def run(self, turn: Turn) -> Later | None:
+        with turn.db.transaction() as tx:
+            found = pipelines.named(tx, self.pipeline)
+            written = int(counters.read(tx, [found.id])[found.id].get("rows_written", 0))
+        if not found.works_in_runs:
+            return self._catch_up(turn, written)
+        run = turn.child(self.pipeline, self.values, full_refresh=self.full_refresh)
+        if not run.finished_at:
+            return turn.look_again()
+        turn.done(rows_written=run.rows_written)
+        return None
+
+    def _catch_up(self, turn: Turn, written: int) -> Later | None:
+        # Operations read declarations, which are made of steps.
+        from registry.operations import backfills, control, waiting
+
+        actor = f"job:{turn.run.pipeline}"
+        if "written" not in turn.note:
+            control.scan(turn.db, actor, self.pipeline)
+            is_started = turn.is_resumed and any(
+                not run.finished_at for run in backfills.recent(turn.db, self.pipeline)
+            )
+            if self.full_refresh and not is_started:
+                backfills.start(turn.db, actor, self.pipeline, arguments.Rows(all=True))
+            turn.note["written"] = written
+        if turn.note.get("is_done"):
+            turn.done(rows_written=written - turn.note["written"])
+            return None
+        waited = waiting.step(turn.db, self.pipeline, position=turn.note.get("position"), seconds=0, after_scan=True)
+        turn.note |= {"position": waited.position, "is_done": waited.done}
+        turn.keep()
+        return self.run(turn) if waited.done else turn.look_again()

@@ -1,0 +1,93 @@
+"""Run Python code that the operator trusts, in a process of its own. That is no security boundary."""
+
+import os
+import signal
+import sys
+from hashlib import sha256
+from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from registry.db.database import Transaction
+from registry.db.lock_watcher import restarts_after_giving_way
+from registry.declarations.workflows import Word
+from registry.errors import Location, RowmillError
+from registry.files import writing
+from registry.files.formats import Spelling
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import Rows, Step
+from registry.settings.model import Settings
+from registry.tables.workspace import Spool
+
+_HOST = Path(__file__).with_name("python_host.py")
+_LOGGED_LINES, _LOGGED_BYTES = 100, 20_000
+
+
+class Python(Step):
+    code: Annotated[str, Field(max_length=200_000)]
+    # Its function `main` gets each as an iterator of dicts, and returns or yields dicts.
+    inputs: dict[Word, Rows] = Field(default_factory=dict)
+
+    gives_rows: ClassVar = True
+
+    def takes(self) -> dict[Location, str]:
+        return {("inputs", name): rows for name, rows in self.inputs.items()}
+
+    def _require_trust(self, settings: Settings) -> None:
+        if (digest := sha256(self.code.encode()).hexdigest()) not in settings.trusted_code:
+            raise RowmillError(f"this code is not trusted; to run it, add {digest} to the setting trusted_code")
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        self._require_trust(settings)
+
+    def run(self, turn: Turn) -> None:
+        from registry.files.reading import Reading
+
+        self._require_trust(turn.settings)
+        if turn.note.get("began"):
+            raise RowmillError("it was cut off, and code is never run a second time")
+        with TemporaryDirectory(prefix="rowmill-") as name, TemporaryFile(prefix="rowmill-") as file:
+            folder = Path(name)
+            (folder / "code.py").write_text(self.code, "utf-8")
+            with turn.working() as space:
+                for argument, rows in self.inputs.items():
+                    staged = turn.staged(space, rows)
+                    with (folder / f"{argument}.input").open("wb") as lines:
+                        writing.write(space.tx, staged.table, staged.columns, "jsonl", lines)
+            turn.note["began"] = True
+            turn.keep()
+            self._execute(turn, folder)
+            if not (size := (folder / "output.jsonl").stat().st_size):
+                return turn.done(message="it gave no rows")
+            spool, count = Reading(folder / "output.jsonl", "its output", Spelling("jsonl")).spool(file)
+            turn.allowance.spend(count, size)
+            return _store(turn, spool)
+
+    def _execute(self, turn: Turn, folder: Path) -> None:
+        limits = turn.settings.max_code_bytes, turn.allowance.bytes_left
+        command = [sys.executable, "-I", "-u", "-X", "utf8", str(_HOST), *map(str, limits), *self.inputs]
+        with (
+            TemporaryFile() as output,
+            Popen(
+                command, stdin=PIPE, stdout=output, stderr=STDOUT, cwd=folder, env={}, start_new_session=True
+            ) as process,
+        ):
+            with turn.allowance.interruptible(lambda: os.killpg(process.pid, signal.SIGKILL)):
+                process.wait()
+            turn.allowance.check()
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _LOGGED_BYTES))
+            lines = output.read().decode(errors="replace").splitlines()[-_LOGGED_LINES:]
+        for line in lines:
+            turn.log(line)
+        if process.returncode:
+            raise RowmillError(f"the code failed: {lines[-1] if lines else f'exit status {process.returncode}'}")
+
+
+@restarts_after_giving_way
+def _store(turn: Turn, spool: Spool) -> None:
+    """Only this part is repeated, since the code may not run a second time."""
+    with turn.working() as space:
+        turn.done(space.tx, data=turn.dataset(space, f"TABLE {space.load(spool).table}"))

@@ -1,0 +1,45 @@
+"""A SELECT over earlier steps' rows and any table. Its result is used again while nothing that it reads changes."""
+
+import re
+from typing import ClassVar
+
+from pydantic import Field
+
+from registry.db.catalog import Catalog
+from registry.db.names import TableName
+from registry.declarations.workflows import Word
+from registry.errors import Location
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import InputStep, Query, Rows, tables_in
+from registry.planning import dependencies
+
+_CLOCK = re.compile(r"\b(current_\w+|localtime\w*|now|today|tomorrow|yesterday|tablesample)\b", re.IGNORECASE)
+
+
+class RunQuery(InputStep):
+    sql: Query
+    inputs: dict[Word, Rows] = Field(default_factory=dict)
+
+    gives_rows: ClassVar = True
+    figures: ClassVar = ("reused",)
+
+    def takes(self) -> dict[Location, str]:
+        return super().takes() | {("inputs", name): rows for name, rows in self.inputs.items()}
+
+    def tables_read(self) -> list[TableName]:
+        return tables_in(self.sql, self.inputs | self.data)
+
+    def run(self, turn: Turn) -> None:
+        inputs, select = self.inputs | self.data, turn.select(self.sql)
+        digests = {name: turn.rows(rows).digest for name, rows in inputs.items()}
+        with turn.db.transaction() as tx:
+            definitions = dependencies.definitions_in(tx, select.text)
+            unsteady = Catalog(tx).unsteady_functions(set(re.findall(r'(\w+)"?\s*\(', select.text.lower())))
+        reads_only_inputs = all(table.schema is None and digests.get(table.name) for table in select.tables)
+        is_deterministic = reads_only_inputs and not unsteady and not _CLOCK.search(select.text)
+        if is_deterministic and (data := turn.recall(select.text, digests, *definitions).get("data")):
+            turn.log("neither it nor its inputs have changed, so its last result stands")
+            return turn.done(data=data, reused=True)
+        with turn.querying(self.sql, inputs) as (space, staged):
+            data = turn.dataset(space, f"TABLE {staged.table}")
+            return turn.done(space.tx, data=data, memory={"data": data} if is_deterministic else None, reused=False)

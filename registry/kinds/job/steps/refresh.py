@@ -1,0 +1,61 @@
+"""Read a table of another database, and pass its rows on only if they have changed."""
+
+from typing import Any, ClassVar
+
+from msgspec import structs
+
+from registry.connectors import connections
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.declarations.texts import Column, Duration, Table
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.cursor_reads import CursorRead
+from registry.kinds.job.steps.replays import Replay
+from registry.kinds.job.steps.step import Step
+from registry.languages.durations import parse_duration
+from registry.settings.model import Settings
+
+
+class Refresh(Step):
+    connection: str
+    table: Table
+    # A column that rises whenever a row is written. Only new and changed rows are then given.
+    cursor: Column | None = None
+    # With a cursor: how often every row is read, to find those that were written with an old value.
+    compare_every: Duration = "24h"
+
+    gives_rows: ClassVar = True
+
+    def reads(self) -> list[str]:
+        return [str(TableName(self.connection, TableName.parse(self.table).name))]
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        settings.connection(self.connection)
+
+    def run(self, turn: Turn) -> None:
+        memory = turn.recall(self.connection, self.table, self.cursor)
+        replay = Replay(turn, self.name, memory)
+        if self.cursor:
+            self._read_past_cursor(turn, replay, self.cursor, {} if replay.needs_earlier_rows() else memory)
+        else:
+            self._read_whole(turn, replay, memory)
+
+    def _read_whole(self, turn: Turn, replay: Replay, memory: dict[str, Any]) -> None:
+        with connections(turn.db, turn.allowance) as remotes:
+            spool = remotes.spool(self.connection, f"SELECT * FROM {remotes.remote(self.connection).table(self.table)}")
+            remotes.close()
+            with turn.working() as space:
+                data = turn.dataset(space, f"TABLE {space.load(spool).table}")
+                is_given = data.digest != memory.get("digest") or turn.is_joined
+                if not is_given and replay.needs_whole_source():
+                    is_given = True
+                    replay.spare_appends(space.tx)
+                replay.done(space.tx, data if is_given else None, {"digest": data.digest})
+
+    def _read_past_cursor(self, turn: Turn, replay: Replay, cursor: str, memory: dict[str, Any]) -> None:
+        read = CursorRead(turn, self.connection, self.table, cursor, memory)
+        with connections(turn.db, turn.allowance) as remotes:
+            read.extract(remotes, parse_duration(self.compare_every))
+            with turn.working() as space:
+                new, state = read.load(space)
+                replay.done(space.tx, new if new.rows or turn.is_joined else None, structs.asdict(state))

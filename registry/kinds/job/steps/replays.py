@@ -1,0 +1,174 @@
+"""Whether a step must give rows that it has given before, because the steps that take them are no longer the same.
+
+That is so after an edit, after a change of the values that they use, and when a table that they wrote has gone.
+"""
+
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from registry.db.catalog import Catalog
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import as_json
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import Step
+from registry.languages import templates
+from registry.runs import steps as progress
+from registry.runs.steps import Data
+from registry.state import pipelines
+
+if TYPE_CHECKING:
+    from registry.kinds.job.declaration import Job
+
+
+def table_identity(tx: Transaction, table: TableName) -> dict[str, int | None]:
+    """What a step remembers of a table that it writes. A restored dump has other oids, so `epoch` tells it apart."""
+    facts = Catalog(tx).facts(table)
+    return {"oid": facts.oid if facts else None, "epoch": tx.value("SELECT 'rowmill.memories'::regclass::oid")}
+
+
+class Replay:
+    """Compares the job with what it was when the step stored `memory`."""
+
+    def __init__(self, turn: Turn, source: str, memory: Mapping[str, Any]) -> None:
+        self._turn, self._source, self._memory = turn, source, memory
+        self._job = self._job_before = turn.job
+        self._dependents = _dependents(turn.job, source)
+        self.warning: str | None = None
+        with turn.db.transaction() as tx:
+            generation = memory.get("generation") or turn.run.generation
+            if generation != turn.run.generation:
+                pipeline = pipelines.named(tx, turn.run.pipeline)
+                self._job_before = turn.job.parse(pipelines.version(tx, pipeline, generation))
+            gone = {step.name: self._gone_table(tx, step) for step in self._dependents if step.writes()}
+            self._parent_needs = self._needs_of_parent(tx)
+        self._gone = {name: oid for name, oid in gone.items() if oid is not None}
+
+    def _needs_of_parent(self, tx: Transaction) -> Mapping[str, Any]:
+        """What the job that started this run has noted in `needs_from_child`, if it takes this source's rows."""
+        run = self._turn.run
+        steps = progress.of(tx, run.parent_id).values() if run.parent_id else ()
+        note = next((step.note for step in steps if step.note and step.note.get("run") == run.id), {})
+        needs: Mapping[str, Any] = note.get("needs", {})
+        return needs if needs.get("result") in {self._source, *(step.name for step in self._dependents)} else {}
+
+    def needs_from_child(self, result: str) -> dict[str, Any]:
+        """For a step that runs another job: which of that job's sources must give their rows again."""
+        may_repeat = not any(step.accumulates for step in _takers(self._job, self._source))
+        return {
+            "result": result,
+            "earlier": self.needs_earlier_rows(),
+            "whole": may_repeat and self.needs_whole_source(),
+        }
+
+    def _gone_table(self, tx: Transaction, step: Step) -> int | None:
+        """The oid of the table that the step wrote, if it has gone, or 0 if the step has yet to make it."""
+        now, before = table_identity(tx, step.writes()[0]), self._turn.memory_of(tx, step.name)
+        written: int | None = before.get("oid") if before.get("epoch") == now["epoch"] else None
+        if now["oid"] is None:
+            return written or 0
+        return None if written == now["oid"] else written
+
+    def _changed(self, values_before: Mapping[str, str]) -> set[str]:
+        """The dependent steps that would now do something else with the same rows."""
+        now, before = _digests(self._job, self._turn.run.values), _digests(self._job_before, values_before)
+        edited = {step.name for step in self._dependents if now[step.name] != before.get(step.name)}
+        # A table that was missing last time too belongs to a step that did not run, such as one behind a branch.
+        return edited | {name for name, oid in self._gone.items() if self._memory.get("gone", {}).get(name) != oid}
+
+    def needs_whole_source(self) -> bool:
+        """For a step that gives all of its rows whenever any has changed."""
+        changed = self._changed(self._memory.get("values", self._turn.run.values))
+        return bool(changed or self._parent_needs.get("whole") or self._parent_needs.get("earlier"))
+
+    def spare_appends(self, tx: Transaction | None = None) -> None:
+        """When unchanged rows are given again, leave out the unchanged appends that get no other rows."""
+        changed = self._changed(self._memory.get("values", self._turn.run.values))
+        from_source, spared = {self._source}, []
+        for step in self._dependents:
+            if (inputs := _inputs(step)) and inputs <= from_source:
+                from_source.add(step.name)
+                if step.destination() and step.accumulates and step.name not in changed:
+                    spared.append(step.name)
+        self._turn.log("nothing has changed, but the steps that take its rows have, so it gives them again")
+        self._turn.note["unchanged_for"] = spared
+        self._turn.keep(tx)
+
+    def needs_earlier_rows(self) -> bool:
+        """For a step that gives only new rows. It starts over for a table's sake, unless that would repeat rows."""
+        if not self._memory:
+            return False
+        # Run values may differ in every run, and are meant for that run's rows.
+        changed, takers = self._changed(self._turn.run.values), _takers(self._job, self._source)
+        served = {step.destination() for step in _takers(self._job_before, self._source) if step.accumulates}
+        repeating = [step.name for step in takers if step.accumulates and step.destination() in served]
+        lacking = [step.name for step in takers if step.destination() and step.name in changed - set(repeating)]
+        if self._parent_needs.get("earlier"):
+            lacking.append("a step of the job that started this run")
+        if lacking and repeating:
+            self.warning = (
+                f"{lacking[0]} has changed or lost its table, and gets only the new rows, because {repeating[0]} would"
+                " add the earlier ones again; a run with --full-refresh gives all rows to both"
+            )
+        elif lacking:
+            self._turn.log(f"{lacking[0]} has changed or lost its table, so it gives all rows again")
+        return bool(lacking) and not repeating
+
+    def done(
+        self,
+        tx: Transaction | None,
+        data: Data | None,
+        memory: Mapping[str, Any],
+        unchanged: str = "nothing has changed",
+    ) -> None:
+        """End the step, and remember what the job was. `unchanged` is its message if it gives no rows."""
+        self._turn.done(
+            tx,
+            state="with_warnings" if self.warning else "succeeded",
+            message=self.warning or (None if data else unchanged),
+            data=data,
+            memory={**memory, **self.to_remember()},
+        )
+
+    def to_remember(self) -> dict[str, Any]:
+        run = self._turn.run
+        return {"generation": run.generation, "values": run.values, "gone": self._gone}
+
+
+def _inputs(step: Step) -> set[str]:
+    return {rows.partition(".")[0] for rows in step.takes().values()}
+
+
+def _dependents(job: "Job", source: str) -> list[Step]:
+    reached = {source}
+    for step in job.steps:
+        if reached.intersection(step.needs()):
+            reached.add(step.name)
+    return [step for step in job.steps if step.name in reached - {source}]
+
+
+def _takers(job: "Job", source: str) -> list[Step]:
+    """The steps that the source's rows reach. A step that writes a table passes on that table, and not the rows."""
+    passing, takers = {source}, []
+    for step in job.steps:
+        if passing & _inputs(step):
+            takers.append(step)
+            if not step.writes():
+                passing.add(step.name)
+    return takers
+
+
+def _digests(job: "Job", run_values: Mapping[str, str]) -> dict[str, str]:
+    """For each step, a digest of its declaration, the values that it uses, and the steps that decide what it does."""
+    values = templates.under("vars", job.vars) | templates.under("run", run_values)
+    digests: dict[str, str] = {}
+    stops: list[str] = []
+    for step in job.steps:
+        declared = step.model_dump(mode="json", exclude={"compare_every"})
+        used = [values.get(name) for name in templates.names_in(str(declared))]
+        earlier = [digests[name] for name in (*step.needs(), *stops)]
+        digests[step.name] = sha256(as_json([declared, used, earlier]).encode()).hexdigest()
+        if step.type == "stop":
+            stops.append(step.name)
+    return digests

@@ -1,0 +1,65 @@
+"""Run statements that change rows, in order and in one transaction."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from registry.db.names import TableName
+from registry.errors import Invalid, RowmillError, counted
+from registry.kinds.job import lineage
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import InputStep, tables_in, without_values
+from registry.languages.sql import lexing, selects
+from registry.ownership import created_tables
+from registry.tables import outputs, workspace
+from registry.tables.table_access import TableAccess
+
+MAX_STATEMENTS = 50
+
+
+def _statements(text: str) -> list[str]:
+    return [statement for _, statement in lexing.statements(text)]
+
+
+def _are_changes(text: str) -> str:
+    if not 0 < len(found := _statements(text)) <= MAX_STATEMENTS:
+        raise ValueError(f"should hold 1 to {MAX_STATEMENTS} statements")
+    for number, statement in enumerate(found, 1):
+        try:
+            selects.parsed(without_values(statement), (), None, may_write=True)
+        except ValueError as error:
+            raise ValueError(f"statement {number} {error}") from None
+    return text
+
+
+class RunSql(InputStep):
+    sql: Annotated[str, Field(max_length=200_000), AfterValidator(_are_changes)]
+
+    @property
+    def accumulates(self) -> bool:
+        return True
+
+    def tables_read(self) -> list[TableName]:
+        return [table for text in _statements(self.sql) for table in tables_in(text, self.data, may_write=True)]
+
+    def run(self, turn: Turn) -> None:
+        statements = [turn.select(statement, may_write=True) for statement in _statements(self.sql)]
+        lent = turn.tables(self.data)
+        reads = {table for statement in statements for table in statement.tables} - lent.keys()
+        with workspace.opened(turn.db, turn.allowance, reads, "dml") as space:
+            own = {outputs.placed(space.tx, table) for table in turn.job.writes()}
+            for table in sorted(own & {facts.table for facts in space.sandbox.admitted.values()}):
+                created_tables.protect_output(space.tx, table, lineage.of_steps(space.tx, turn.job, [self]))
+            # That may have given one of them row-level security.
+            space.sandbox.admit(space.tx, reads)
+            access = TableAccess(space, turn.run.pipeline, turn.job.writes(), inputs=lent)
+            written = 0
+            for number, statement in enumerate(statements, 1):
+                try:
+                    rows = access.execute(statement)
+                except Invalid as invalid:
+                    raise RowmillError(f"statement {number}: {invalid}") from None
+                turn.log(f"statement {number}: {counted(rows)}")
+                written += rows * statement.changes_rows
+            turn.allowance.spend(written)
+            turn.done(space.tx, rows_read=0, rows_written=written)

@@ -1,0 +1,16 @@
+"""End the run here, well or as a failure. With an input, only if those rows come, as those of a branch's path do."""
+
+from typing import ClassVar, Literal
+
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import InputStep
+
+
+class Stop(InputStep):
+    outcome: Literal["succeeded", "failed"] = "succeeded"
+    message: str = "stopped"
+
+    only_tells: ClassVar = True
+
+    def run(self, turn: Turn) -> None:
+        turn.done(state=self.outcome, message=turn.fill(self.message), stops=True)

@@ -1,0 +1,66 @@
+"""Write rows into a table that the job owns, and pass the whole table on."""
+
+from dataclasses import replace
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from registry.db.names import TableName
+from registry.declarations.texts import Columns, Table
+from registry.kinds.job import lineage
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.replays import table_identity
+from registry.kinds.job.steps.step import RowsStep
+from registry.runs.steps import Data
+from registry.tables import outputs
+from registry.tables.publishing import publish
+from registry.tables.writes import Write
+
+
+class _TableStep(RowsStep):
+    table: Table
+
+    gives_rows: ClassVar = True
+    figures: ClassVar = ("rows_removed",)
+
+    def writes(self) -> list[TableName]:
+        return [TableName.parse(self.table)]
+
+    def destination(self) -> str:
+        return self.table
+
+    def _publish(self, turn: Turn, write: Write) -> None:
+        with turn.working() as space:
+            staged = turn.staged(space, self.input)
+            written = publish(
+                space,
+                turn.run.pipeline,
+                replace(write, types_may_waver=True, sources=lineage.of_steps(space.tx, turn.job, [self])),
+                staged,
+                "columns" if turn.run.full_refresh else "no",
+            )
+            table = outputs.placed(space.tx, write.table).sql
+            ((rows,),) = space.rows(f"SELECT count(*) FROM {table}")
+            turn.log(written.log_line())
+            memory = table_identity(space.tx, write.table)
+            turn.done(
+                space.tx,
+                data=Data(table, rows, None),
+                memory=memory,
+                rows_written=written.total,
+                rows_removed=written.removed,
+            )
+
+
+class Upsert(_TableStep):
+    key: Annotated[Columns, Field(min_length=1)]
+
+    def run(self, turn: Turn) -> None:
+        self._publish(turn, Write(TableName.parse(self.table), "merge", self.key))
+
+
+class ReplacePartitions(_TableStep):
+    partition_by: Annotated[Columns, Field(min_length=1)]
+
+    def run(self, turn: Turn) -> None:
+        self._publish(turn, Write(TableName.parse(self.table), "replace_partitions", partition_by=self.partition_by))

@@ -1,0 +1,63 @@
+"""Tell one of the operator's endpoints how the run stands. It is signed as Standard Webhooks are."""
+
+import hmac
+import time
+from base64 import b64decode, b64encode
+from typing import ClassVar
+
+from registry.db.database import Transaction
+from registry.db.statements import as_json
+from registry.errors import RowmillError, Unreachable
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import Step, When
+from registry.settings.model import Settings
+
+_TIMEOUT_SECONDS = 15
+
+
+def signature(secret: str, message_id: str, timestamp: str, body: bytes) -> str:
+    key = b64decode(secret.removeprefix("whsec_") + "==") if secret.startswith("whsec_") else secret.encode()
+    return "v1," + b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
+
+
+class Webhook(Step):
+    endpoint: str
+    message: str | None = None
+
+    runs_when: ClassVar[When] = "failed"
+    only_tells: ClassVar = True
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        settings.endpoint(self.endpoint)
+
+    def run(self, turn: Turn) -> None:
+        import httpx
+
+        from registry.connectors.downloads import PASSING_STATUSES
+
+        endpoint, values, timestamp = turn.settings.endpoint(self.endpoint), turn.values, str(int(time.time()))
+        # A step's error may quote a row, so only the states go out.
+        steps = {name: state.state for name, state in turn.states.items() if state.state not in ("queued", "running")}
+        facts = {"job": turn.run.pipeline, "run": turn.run.id, "status": values["run.status"], "url": values["run.url"]}
+        body = as_json(facts | {"message": self.message and turn.fill(self.message), "steps": steps}).encode()
+        headers = {
+            "content-type": "application/json",
+            "idempotency-key": turn.receipt,
+            "webhook-id": turn.receipt,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": signature(endpoint.secret, turn.receipt, timestamp, body),
+        }
+        try:
+            with httpx.stream(
+                "POST", endpoint.url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS
+            ) as response:
+                status = response.status_code
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            # Its address may hold a secret.
+            raise Unreachable(f"the endpoint {self.endpoint} cannot be reached: {type(error).__name__}") from None
+        if not 200 <= status < 300:
+            raise (Unreachable if status in PASSING_STATUSES else RowmillError)(
+                f"the endpoint {self.endpoint} answers HTTP {status}"
+            )
+        turn.log(f"HTTP {status}")
+        turn.done()

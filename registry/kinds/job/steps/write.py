@@ -1,0 +1,86 @@
+"""Write rows into a table of another database, in one transaction there."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from registry.connectors import connections
+from registry.db.database import Transaction
+from registry.db.statements import listed, quoted, verbatim
+from registry.declarations.texts import Columns, Table
+from registry.errors import RowmillError, suggest
+from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.step import RowsStep
+from registry.settings.model import Settings
+from registry.tables.writes import Written
+
+_BATCH_ROWS = 2000
+# These travel as values. Every other type travels as its text.
+_NATIVE = (
+    "smallint",
+    "integer",
+    "bigint",
+    "numeric",
+    "real",
+    "double precision",
+    "boolean",
+    "date",
+    "timestamp",
+    "bytea",
+)
+
+
+class WriteOut(RowsStep):
+    connection: str
+    table: Table
+    mode: Literal["merge", "overwrite", "append"] = "merge"
+    key: Columns = Field(default_factory=list)
+
+    figures: ClassVar = ("rows_removed",)
+
+    @model_validator(mode="after")
+    def _has_a_key_to_merge_by(self) -> Self:
+        if bool(self.key) != (self.mode == "merge"):
+            raise ValueError("needs a key for mode: merge, and takes none for the other modes")
+        return self
+
+    def destination(self) -> str:
+        return f"{self.connection} {self.table}"
+
+    @property
+    def accumulates(self) -> bool:
+        return self.mode == "append"
+
+    def check(self, tx: Transaction, settings: Settings, job: str) -> None:
+        if not settings.connection(self.connection).writable:
+            raise RowmillError(
+                f"the connection {self.connection} is read-only; writable = true in rowmill.toml changes that"
+            )
+
+    def run(self, turn: Turn) -> None:
+        with connections(turn.db, turn.allowance) as remotes, turn.working() as space:
+            remote, staged = remotes.remote(self.connection, to_write=True), turn.staged(space, self.input)
+            for column in (column for column in self.key if column not in staged.columns):
+                raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
+            space.tx.allow_pauses()
+            removed = 0
+            if self.mode != "append" or remote.is_first_delivery(turn.receipt):
+                if self.mode == "overwrite":
+                    removed = remote.execute(verbatim(f"DELETE FROM {remote.table(self.table)}"))
+                values = (
+                    quoted(name) + "::text" * (not type_.startswith(_NATIVE) or type_.endswith("]"))
+                    for name, type_ in staged.columns.items()
+                )
+                with space.tx.connection.cursor("outgoing") as cursor:
+                    cursor.execute(f"SELECT {listed(values)} FROM {staged.table}")
+                    remote.put(
+                        remote.table(self.table),
+                        list(staged.columns),
+                        self.key,
+                        iter(lambda: cursor.fetchmany(_BATCH_ROWS), []),
+                    )
+                turn.tenure.fence(space.tx)
+                remote.commit()
+            written = Written.by_replacing(staged.rows, removed)
+            turn.log(written.log_line())
+            turn.done(space.tx, rows_written=written.total, rows_removed=written.removed)

@@ -1,0 +1,120 @@
+"""Taking a SQL pipeline's graph through a workspace: for a run, a dry run, a preview, or a check without rows."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import psycopg
+
+from registry.connectors import Connections
+from registry.db.database import explain, is_disconnect
+from registry.errors import Invalid, RowmillError, Unreachable
+from registry.kinds.sql.graphs import Graph, Node
+from registry.runs.run_limiter import Stopped
+from registry.tables.outputs import NeedsFullRefresh
+from registry.tables.publishing import after_merge, publish, rehearse
+from registry.tables.workspace import CLASHES, Spool, Staged, Workspace
+from registry.tables.writes import Refresh, Write, Written
+
+_LOCK_ATTEMPTS = 25
+
+
+class Failed(Invalid):
+    def __init__(self, node: Node, cause: Exception) -> None:
+        text = explain(cause) if isinstance(cause, psycopg.Error) else str(cause)
+        if isinstance(cause, psycopg.errors.DependentObjectsStillExist):
+            text += f": {cause.diag.message_detail}"
+        text = text if isinstance(cause, NeedsFullRefresh) else f"{node.name}: {text}"
+        super().__init__(cause.problems if isinstance(cause, Invalid) else [node.select.problem(text)])
+        self.name, self.needs_full_refresh = node.name, isinstance(cause, NeedsFullRefresh)
+
+
+@contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except (Stopped, Unreachable, *CLASHES):
+        raise
+    except (RowmillError, psycopg.Error) as error:
+        if isinstance(error, psycopg.Error) and is_disconnect(error):
+            raise
+        raise Failed(node, error) from None
+
+
+class Build:
+    """Its methods raise Failed. `began` and `ended` hear of each node."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        began: Callable[[Node], None] = lambda _: None,
+        ended: Callable[[Node, Staged], None] = lambda *_: None,
+        refresh: Refresh = "no",
+    ) -> None:
+        self._refresh = refresh
+        self._readable: dict[str, str] = {}
+        self._graph, self._began, self._ended = graph, began, ended
+        self._spools: dict[str, Spool] = {}
+        self.staged: dict[str, Staged] = {}
+
+    def extract(self, connections: Connections, most: int | None = None) -> None:
+        for node in self._graph.nodes:
+            if node.connection:
+                self._began(node)
+                with _blaming(node):
+                    self._spools[node.name] = connections.spool(node.connection, node.select.text, most)
+        connections.close()
+
+    def stage(self, workspace: Workspace, most: int | None = None, most_of_last: int | None = None) -> None:
+        """`most_of_last` bounds only the nodes that no other reads."""
+        needed = {name for node in self._graph.nodes for name in node.needs.values()}
+        for node in self._graph.nodes:
+            relations = {written: meant.sql for written, meant in node.reads.items() if written != meant}
+            relations |= {written: self._readable[name] for written, name in node.needs.items()}
+            with _blaming(node):
+                if node.connection:
+                    staged = workspace.load(self._spools[node.name])
+                else:
+                    self._began(node)
+                    staged = workspace.select(
+                        node.select, relations, most if node.name in needed or most_of_last is None else most_of_last
+                    )
+                if node.name in needed:
+                    keeps_rows = most is None and self._refresh != "rows"
+                    table = (
+                        after_merge(workspace, node.write, staged)
+                        if node.write and node.write.mode == "merge" and keeps_rows
+                        else staged.table
+                    )
+                    workspace.tx.script(f"ANALYZE {table}; GRANT SELECT ON {table} TO {workspace.sandbox.role}")
+                    self._readable[node.name] = table
+            self.staged[node.name] = staged
+            self._ended(node, staged)
+
+    def _write_of(self, node: Node) -> Write:
+        assert node.write
+        return replace(node.write, sources=self._graph.up_to([node.name]).reads)
+
+    def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> Written:
+        with _blaming(node):
+            return publish(workspace, pipeline, self._write_of(node), self.staged[node.name], self._refresh)
+
+    def rehearse_one(self, workspace: Workspace, pipeline: str, node: Node, *, keep: bool) -> None:
+        """Check that its table could take it. With `keep`, a table that is missing is made."""
+        if node.write and not node.write.is_dynamic:
+            with _blaming(node), workspace.tx.savepoint():
+                rehearse(workspace, pipeline, self._write_of(node), self.staged[node.name], keep=keep)
+
+    def publish(self, workspace: Workspace, pipeline: str) -> dict[str, Written]:
+        """While it waits for one table it gives up all the others, so that it is never part of a deadlock."""
+        attempts, tables = 0, [node for node in self._graph.nodes if node.write]
+        while True:
+            try:
+                with workspace.tx.savepoint():
+                    return {node.name: self._publish_one(workspace, pipeline, node) for node in tables}
+            except psycopg.errors.LockNotAvailable:
+                if (attempts := attempts + 1) == _LOCK_ATTEMPTS:
+                    raise
+            workspace.allowance.check()
+            time.sleep(0.2)

@@ -1,0 +1,204 @@
+"""Both ways of writing a SQL pipeline become one graph of SELECTs. It takes no database."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from graphlib import CycleError, TopologicalSorter
+
+from registry.db.names import TableName
+from registry.errors import Invalid, Location, Problem, suggest
+from registry.kinds.sql import partial_runs
+from registry.kinds.sql.declaration import Destination, SqlPipeline
+from registry.languages import templates
+from registry.languages.sql import lexing, scripts, selects
+from registry.languages.sql.lexing import Flaw
+from registry.languages.sql.selects import Select
+from registry.languages.templates import Values
+from registry.settings.model import Connection
+from registry.tables.writes import Mode, Write
+
+MAX_NODES = 500
+
+
+@dataclass
+class Node:
+    name: str
+    # table, source view or stage.
+    type: str
+    select: Select
+    connection: str | None = None
+    write: Write | None = None
+    # What stands for each table that its text names: another node, or a table of this database.
+    needs: dict[TableName, str] = field(default_factory=dict)
+    reads: dict[TableName, TableName] = field(default_factory=dict)
+    # Those in a statement's own text, such as `run.day`.
+    placeholders: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Graph:
+    # Each after those that it needs.
+    nodes: list[Node]
+
+    @property
+    def reads(self) -> list[TableName]:
+        selects_ = [select for node in self.nodes if node.write for select in node.write.predicates]
+        named = [table for node in self.nodes for table in node.reads.values()]
+        return list(dict.fromkeys(named + [table for select in selects_ for table in select.tables]))
+
+    @property
+    def writes(self) -> list[Write]:
+        return [node.write for node in self.nodes if node.write]
+
+    def up_to(self, names: list[str]) -> "Graph":
+        wanted = set(names)
+        for node in reversed(self.nodes):
+            wanted |= set(node.needs.values()) if node.name in wanted else set()
+        return Graph([node for node in self.nodes if node.name in wanted])
+
+
+def compile_graph(declaration: SqlPipeline, connections: Mapping[str, Connection] | None, values: Values) -> Graph:
+    """Without `connections`, a connection's name is taken on trust. Raises Invalid."""
+    return _Compiler(declaration, connections, values).compile()
+
+
+def values_for(declaration: SqlPipeline, given: Mapping[str, str], now: datetime, *, lenient: bool = False) -> Values:
+    """A `lenient` one has a stand-in for each run value that is not given."""
+    stand_ins = dict.fromkeys(declaration.run_names if lenient else ())
+    return (
+        templates.under("vars", declaration.vars)
+        | templates.under("run", stand_ins | dict(given))
+        | templates.functions(now)
+    )
+
+
+def outline(declaration: SqlPipeline, connections: Mapping[str, Connection] | None = None) -> Graph:
+    """The graph of any run, for its shape."""
+    return compile_graph(declaration, connections, values_for(declaration, {}, datetime.now(UTC), lenient=True))
+
+
+class _Compiler:
+    def __init__(self, declaration: SqlPipeline, connections: Mapping[str, Connection] | None, values: Values) -> None:
+        self._declaration, self._connections, self._values = declaration, connections, values
+        self._nodes: dict[str, Node] = {}
+        self._problems: list[Problem] = []
+
+    def compile(self) -> Graph:
+        for at, text in self._declaration.scripts:
+            with self._checking(at, 1):
+                for definition in scripts.definitions(text, self._is_mysql):
+                    self._define(at, definition)
+        for node in list(self._nodes.values()):
+            self._link(node, list(self._nodes), {})
+        self._stages()
+        if len(self._nodes) > MAX_NODES:
+            self._problems.append(Problem((), f"a pipeline may have {MAX_NODES} tables, views and stages"))
+        if self._problems:
+            raise Invalid(self._problems)
+        try:
+            order = TopologicalSorter({name: list(node.needs.values()) for name, node in self._nodes.items()})
+            nodes = [self._nodes[name] for name in order.static_order()]
+        except CycleError as error:
+            loop = error.args[1]
+            raise Invalid(
+                [self._nodes[loop[0]].select.problem(f"these read each other in a loop: {' -> '.join(loop)}")]
+            ) from None
+        if problems := partial_runs.problems(self._declaration, nodes):
+            raise Invalid(problems)
+        return Graph(nodes)
+
+    @contextmanager
+    def _checking(self, at: Location, line: int | None) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self._problems.append(Problem(at, str(error), line and line + getattr(error, "line", 1) - 1))
+
+    def _is_mysql(self, connection: str) -> bool:
+        found = (self._connections or {}).get(connection)
+        return bool(found and found.is_mysql)
+
+    def _select(self, text: str, at: Location, line: int | None, connection: str | None = None) -> Select:
+        if connection is None:
+            return selects.parsed(templates.fill_sql(text, self._values), at, line)
+        if self._connections is None:
+            return Select(text, at, line)
+        if connection not in self._connections:
+            hint = suggest(connection, self._connections) or f"; add [connections.{connection}] to rowmill.toml"
+            raise Flaw(f"no connection is named {connection!r}{hint}", "", 0)
+        return Select(templates.fill_sql(text, self._values, mysql=self._is_mysql(connection)), at, line)
+
+    def _define(self, at: Location, found: scripts.Definition) -> None:
+        name = found.name.name
+        if name in self._nodes:
+            self._problems.append(Problem(at, f"{name} is defined twice", found.line))
+        with self._checking(at, found.body_line):
+            select = self._select(found.body, at, found.body_line, found.connection)
+            mode: Mode = "merge" if found.keeps_rows else "overwrite"
+            write = None if found.is_view else Write(found.name, mode, found.key)
+            self._nodes[name] = Node(name, "source view" if found.is_view else "table", select, found.connection, write)
+            self._nodes[name].placeholders = templates.names_in(found.body)
+
+    def _link(self, node: Node, visible: list[str], aliases: Mapping[str, TableName]) -> None:
+        for table in node.select.tables:
+            other = self._nodes.get(table.name) if table.name in visible else None
+            is_its_table = other and other.write and table.schema == (other.write.table.schema or "public")
+            # `CREATE OR REFRESH TABLE reports.orders AS SELECT … FROM orders` is no loop.
+            is_its_namesake = other is node and node.write and node.write.table.schema and not table.schema
+            if other and (table.schema is None or is_its_table) and not is_its_namesake:
+                node.needs[table] = other.name
+                if node.type == "source view":
+                    self._problems.append(
+                        node.select.problem(f"a source view may not read {other.name}, which the pipeline defines")
+                    )
+                continue
+            meant = aliases.get(table.name, table) if table.schema is None else table
+            if meant.schema and meant.schema in (self._connections or ()):
+                node.needs[table] = self._remote(meant, meant.schema, node.select)
+            else:
+                node.reads[table] = meant
+
+    def _remote(self, table: TableName, connection: str, reader: Select) -> str:
+        name = lexing.backticked(table.name) if self._is_mysql(connection) else TableName(None, table.name).sql
+        select = Select(f"SELECT * FROM {name}", reader.at, reader.line)
+        return self._nodes.setdefault(str(table), Node(str(table), "source view", select, connection)).name
+
+    def _stages(self) -> None:
+        declaration = self._declaration
+        aliases = {alias: TableName.parse(source.table) for alias, source in declaration.sources.items()}
+        earlier: list[str] = []
+        for position, stage in enumerate(declaration.stages):
+            at = ("stages", position, "sql")
+            with self._checking(at, 1):
+                node = self._nodes[stage.name] = Node(stage.name, "stage", self._select(stage.sql, at, 1))
+                self._link(node, earlier, aliases)
+                earlier.append(stage.name)
+        if declaration.destination and earlier:
+            with self._checking(("destination",), None):
+                self._nodes[earlier[-1]].write = self._write(declaration.destination)
+
+    def _write(self, destination: Destination) -> Write:
+        def predicate(member: str) -> Select | None:
+            text = getattr(destination, member)
+            return text and self._select(f"SELECT ({text}\n)", ("destination", member), None)
+
+        def as_name(value: str) -> str:
+            if not re.fullmatch(r"[\w-]*", value):
+                raise ValueError(f"a value in a table's name may hold only letters, digits, _ and -, not {value!r:.60}")
+            return value
+
+        table = TableName.parse(
+            templates.fill(destination.table, {k: "0" if v is None else v for k, v in self._values.items()}, as_name)
+        )
+        is_dynamic = any(not name.startswith("vars.") for name in templates.names_in(destination.table))
+        return Write(
+            table,
+            destination.mode,
+            destination.key,
+            destination.partition_by,
+            None if (destination.where or "").strip().lower() == "true" else predicate("where"),
+            predicate("on"),
+            is_dynamic,
+        )

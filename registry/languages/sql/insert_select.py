@@ -1,0 +1,104 @@
+"""An aggregate written as one INSERT INTO … SELECT, taken apart into what the form declares."""
+
+from dataclasses import dataclass
+
+from sqlglot import TokenType, exp, tokenize
+
+from registry.db.names import TableName
+from registry.planning.expressions import check_expression, folded, parse_one
+
+_PARTS = {
+    "joins": ("a join", "JOIN", ","),
+    "having": ("HAVING", "HAVING"),
+    "order": ("ORDER BY", "ORDER BY"),
+    "limit": ("LIMIT", "LIMIT", "FETCH"),
+    "offset": ("OFFSET", "OFFSET"),
+    "distinct": ("SELECT DISTINCT", "DISTINCT"),
+    "with_": ("WITH", "WITH"),
+    "windows": ("a window", "WINDOW"),
+    "locks": ("a locking clause", "FOR"),
+    "laterals": ("LATERAL", "LATERAL"),
+    "conflict": ("ON CONFLICT", "CONFLICT"),
+    "returning": ("RETURNING", "RETURNING"),
+}
+_NODES: list[tuple[type[exp.Expr], tuple[str, ...]]] = [
+    (exp.SetOperation, ("UNION, INTERSECT or EXCEPT", "UNION", "INTERSECT", "EXCEPT")),
+    (exp.Window, ("a window function", "OVER")),
+    (exp.Rollup, ("ROLLUP", "ROLLUP")),
+    (exp.Cube, ("CUBE", "CUBE")),
+    (exp.GroupingSets, ("GROUPING SETS", "GROUPING SETS")),
+    (exp.TableSample, ("TABLESAMPLE", "TABLESAMPLE")),
+]
+_SHAPE = "should be one INSERT INTO target (columns) SELECT … FROM source GROUP BY …"
+
+
+@dataclass(frozen=True)
+class Statement:
+    source: TableName
+    target: TableName
+    filter: exp.Expr | None
+    # By the target's column.
+    items: dict[str, exp.Expr]
+    group_by: list[exp.Expr]
+    aliases: dict[str, exp.Expr]
+
+
+def parse_statement(text: str) -> Statement:
+    """Raises ValueError, which names what is not supported and where it stands."""
+    insert = parse_one(text, _SHAPE)
+    if not isinstance(insert, exp.Insert) or insert.expression is None:
+        raise ValueError(_SHAPE)
+    select = insert.expression.unnest()
+    for kind, words in _NODES:
+        if insert.find(kind):
+            raise _unsupported(text, *words)
+    for part, words in _PARTS.items():
+        if insert.args.get(part) or select.args.get(part):
+            raise _unsupported(text, *words)
+    if not isinstance(select, exp.Select):
+        raise ValueError(_SHAPE)
+    if any(inner is not select for inner in select.find_all(exp.Select)):
+        raise _unsupported(text, "a subquery", "SELECT", skip=1)
+    source, group = select.args.get("from_"), select.args.get("group")
+    if not source or not isinstance(source.this, exp.Table) or not isinstance(source.this.this, exp.Identifier):
+        raise ValueError("needs FROM and one table")
+    if not group or not group.expressions:
+        raise ValueError("needs GROUP BY: a rollup has one row for each group")
+    if not isinstance(insert.this, exp.Schema):
+        raise ValueError("needs the target's columns in brackets after its name")
+    columns = [folded(column) for column in insert.this.expressions]
+    if len(columns) != len(select.expressions) or len(set(columns)) < len(columns):
+        raise ValueError(f"names {len(set(columns))} columns of the target, and selects {len(select.expressions)}")
+
+    for star in [column for column in select.find_all(exp.Column) if column.is_star]:
+        star.replace(exp.Star())
+    if alias := source.this.args.get("alias"):
+        for column in select.find_all(exp.Column):
+            if (table := column.args.get("table")) and folded(table) == folded(alias.this):
+                column.set("table", None)
+    items = [item.unalias() for item in select.expressions]
+    where = select.args["where"].this if select.args.get("where") else None
+    for tree in filter(None, [*items, *group.expressions, where]):
+        check_expression(tree, "expression")
+    aliases = {folded(item.args["alias"]): item.unalias() for item in select.expressions if isinstance(item, exp.Alias)}
+    by_column = dict(zip(columns, items, strict=True))
+    return Statement(_table(source.this), _table(insert.this.this), where, by_column, group.expressions, aliases)
+
+
+def _table(table: exp.Table) -> TableName:
+    return TableName(folded(schema) if (schema := table.args.get("db")) else None, folded(table.this))
+
+
+def _unsupported(text: str, name: str, *words: str, skip: int = 0) -> ValueError:
+    tokens = tokenize(text, read="postgres")
+    depth, found = 0, []
+    after_from = False
+    for token in tokens:
+        depth += (token.token_type is TokenType.L_PAREN) - (token.token_type is TokenType.R_PAREN)
+        after_from |= token.token_type is TokenType.FROM and not depth
+        is_word = token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER) and token.text.upper() in words
+        if is_word and (token.text != "," or after_from):
+            found.append((depth * (not skip), token.start))
+    start = sorted(found)[skip][1] if len(found) > skip else 0
+    line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
+    return ValueError(f"{name} is not supported (line {line}, column {column} of the statement)")

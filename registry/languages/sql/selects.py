@@ -1,0 +1,125 @@
+"""A user's statement, and the tables that it names. It is sent as written, but for names that are replaced."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from sqlglot import exp, parse
+from sqlglot.errors import ParseError, SqlglotError
+
+from registry.db.names import TableName
+from registry.db.statements import quoted
+from registry.errors import Location, Problem
+from registry.languages.sql import lexing
+from registry.languages.sql.lexing import Flaw
+from registry.planning.expressions import Verbatim, folded
+
+_AFTER_TABLE = re.compile(r"\btable\s+(only\s+)?$", re.IGNORECASE)
+# Operators that SQLGlot does not know. Which one it is says nothing of the tables.
+_RARE_OPERATORS = re.compile(r"<<=|>>=|<[#+~%]>|&&&|<<\||\|>>|&<\||\|&>")
+
+
+class Mention(NamedTuple):
+    table: TableName
+    start: int
+    end: int
+    # Whether it is a table in FROM without an alias, or only the schema before a column's table.
+    place: Literal["bare", "named", "qualifier"]
+
+
+@dataclass(frozen=True)
+class Select:
+    text: str
+    # Where it stands in its declaration.
+    at: Location
+    line: int | None
+    mentions: tuple[Mention, ...] = ()
+    changes_rows: bool = False
+
+    @property
+    def tables(self) -> list[TableName]:
+        return list(dict.fromkeys(mention.table for mention in self.mentions))
+
+    def problem(self, message: str, line: int = 1) -> Problem:
+        return Problem(self.at, message, self.line and self.line + line - 1)
+
+    def reading(self, relations: Mapping[TableName, str]) -> str:
+        """With these relations in place of those tables, under the names that the text knows them by."""
+        text = self.text
+        for table, start, end, place in sorted(self.mentions, key=lambda mention: -mention.start):
+            if relation := relations.get(table):
+                instead = {"bare": f"{relation} AS {quoted(table.name)}", "named": relation, "qualifier": ""}
+                text = text[:start] + instead[place] + text[end:]
+        return text
+
+
+def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False) -> Select:
+    """Raises Flaw."""
+    tree = _tree(text)
+    changes = exp.Insert, exp.Update, exp.Delete, exp.Merge
+    if may_write and not isinstance(tree, (exp.Query, *changes)):
+        raise Flaw("should be SELECT, INSERT, UPDATE, DELETE or MERGE", text, 0)
+    if not may_write and (not isinstance(tree, exp.Query | exp.Values) or tree.find(*changes)):
+        raise Flaw("should be a SELECT, which changes nothing", text, 0)
+    if tree.find(exp.Into):
+        raise Flaw("SELECT INTO would make a table of its own", text, 0)
+    mentions = [
+        Mention(
+            TableName(folded(table.args["db"]) if table.db else None, folded(table.this)),
+            table.parts[0].meta["start"],
+            table.this.meta["end"] + 1,
+            "named" if table.alias or _AFTER_TABLE.search(text[: table.parts[0].meta["start"]][-100:]) else "bare",
+        )
+        for table in tree.find_all(exp.Table)
+        if isinstance(table.this, exp.Identifier) and "start" in table.this.meta and not _is_a_cte(table)
+    ]
+    mentions += [
+        Mention(
+            TableName(folded(schema), folded(column.args["table"])),
+            schema.meta["start"],
+            column.args["table"].meta["start"],
+            "qualifier",
+        )
+        for column in tree.find_all(exp.Column)
+        if (schema := column.args.get("db")) and "start" in schema.meta
+    ]
+    return Select(text[: lexing.end_of_statement(text, 0)], at, line, tuple(mentions), isinstance(tree, changes))
+
+
+def _tree(text: str) -> exp.Expr:
+    try:
+        plain = "".join(
+            _RARE_OPERATORS.sub(" + ", piece.text) if piece.kind == "code" else piece.text
+            for piece in lexing.pieces(text)
+        )
+        trees = [tree for tree in parse(plain, read=Verbatim) if tree and not isinstance(tree, exp.Semicolon)]
+    except ParseError as error:
+        details = error.errors[0] if error.errors else {}
+        line_ends = [0, *(found.end() for found in re.finditer("\n", text))]
+        near = f" near {details['highlight']!r}" if details.get("highlight") else ""
+        raise Flaw(
+            f"cannot be parsed{near}", text, line_ends[min(len(line_ends), details.get("line") or 1) - 1]
+        ) from None
+    except SqlglotError:
+        raise Flaw("cannot be parsed", text, 0) from None
+    except RecursionError:
+        raise Flaw("nests too deeply", text, 0) from None
+    if len(trees) != 1:
+        raise Flaw("should be one statement", text, 0)
+    return trees[0]
+
+
+def _is_a_cte(table: exp.Table) -> bool:
+    """A WITH query is seen by those after it, and by itself only if it is recursive."""
+    inner: exp.Expr = table
+    while not table.db and (outer := inner.parent):
+        if isinstance(outer, exp.With):
+            visible = outer.expressions if outer.recursive else outer.expressions[: inner.index or 0]
+        else:
+            clause = outer.args.get("with_")
+            visible = clause.expressions if clause and clause is not inner else []
+        if folded(table.this) in [folded(cte.args["alias"].this) for cte in visible]:
+            return True
+        inner = outer
+    return False

@@ -1,0 +1,63 @@
+"""Which runtime status a pipeline has, and why. The first that applies wins."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from registry.db.database import READ_ONLY_MESSAGE
+from registry.db.schema import SCHEMA_VERSION
+from registry.settings.model import Settings
+from registry.state.pipelines import Pipeline
+from registry.state.processes import Process
+from registry.state.stalls import Stall
+
+RuntimeStatus = Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
+
+
+def condition(
+    pipeline: Pipeline, settings: Settings, processes: Sequence[Process], now: datetime, stall: Stall | None
+) -> tuple[RuntimeStatus, str | None]:
+    if not pipeline.enabled and not pipeline.scanning:
+        return "not_running", "it is disabled" if pipeline.generation else "it is disabled, and only a draft"
+    workers = [process for process in processes if process.alive and process.role == "worker"]
+    if reason := pipeline.copy_hold or pipeline.hold_reason or _mismatch(pipeline, settings, workers):
+        return "held", reason
+    # With no budget left there is no probe either, so the pause could not lift.
+    if pipeline.paused_at and not (pipeline.over_budget_until and pipeline.over_budget_until > now):
+        return "paused", pipeline.pause_reason
+    trouble = fleet_trouble(processes)
+    if stall and not trouble:
+        return "stalled", stall.reason
+    if until := pipeline.out_of_budget_until(now):
+        return "over_budget", f"{pipeline.budget_reason}; it continues at {until:%Y-%m-%d %H:%M} UTC"
+    if trouble:
+        return "not_running", trouble
+    if pipeline.storage_digest is None and pipeline.contract_digest is None:
+        return "not_running", "capture is waiting for a lock on the source"
+    if pipeline.backpressured:
+        return "backpressured", "its queue is full, so new changes wait in the log until it has drained"
+    return "running", None
+
+
+def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]) -> str | None:
+    environments = {worker.environment for worker in workers} or {settings.environment}
+    if (pipeline.plan is None or pipeline.plan.calls_a_model) and pipeline.environment not in environments:
+        return (
+            f"it was enabled in the environment {pipeline.environment!r} and this is {min(environments)!r}; "
+            f"`rowmill resume {pipeline.name}` lets it run here"
+        )
+    if workers and all(worker.schema_version != SCHEMA_VERSION for worker in workers):
+        return f"every worker is older than the schema ({SCHEMA_VERSION}); upgrade them"
+    return None
+
+
+def fleet_trouble(processes: Sequence[Process]) -> str | None:
+    if any(process.trouble == READ_ONLY_MESSAGE for process in processes):
+        return READ_ONLY_MESSAGE
+    for role, command in ("worker", "rowmill worker"), ("beat", "rowmill beat"):
+        alive = [process for process in processes if process.alive and process.role == role]
+        if not alive:
+            return f"no {role} is running; start `{command}`, or `rowmill up` for the whole fleet"
+        if all(process.trouble for process in alive):
+            return f"no {role} makes progress: {alive[0].trouble}"
+    return None

@@ -1,0 +1,181 @@
+"""SQL that turns keys into grains and back.
+
+A grain is text: the key's own text for one column, and a JSON array of texts for several. Two keys that
+PostgreSQL calls equal must give the same grain, or one row could be in two chunks at once.
+
+The queue's indexes cannot hold every key that a source can. A text that is too long for them is shortened to its
+first characters and a digest, and is found again by searching the table for the key with that digest.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Literal
+
+from registry.db.statements import listed, literal, quoted
+from registry.plans import spelling
+from registry.plans.plan import Column, KeyPart, Plan, enum_or_null, same_key
+
+KEY_TYPES = frozenset(
+    """int2 int4 int8 numeric text varchar bpchar name citext uuid bool date time timestamp timestamptz bytea enum
+    inet cidr macaddr ltree""".split()  # noqa: SIM905
+)
+Side = Literal["source", "target"]
+
+# A B-tree entry holds 2,704 bytes. Its headers and the pipeline's id take 16 of them.
+MAX_GRAIN_BYTES = 2688
+# The end of a shortened grain.
+TOO_LONG = " [too long]"
+_UNBOUNDED_TYPES = frozenset({"text", "varchar", "bpchar", "citext", "bytea", "ltree", "numeric"})
+
+
+def grain_of_values(plan: Plan, values: Sequence[str]) -> str:
+    text = _key_text(plan, values)
+    return fitted(text) if _may_be_long(plan) else text
+
+
+def fitted(text: str) -> str:
+    """The text, shortened if the queue's indexes could not hold it."""
+    return f"(CASE WHEN {_is_long(text)} THEN {_shortened(text)} ELSE {text} END)"
+
+
+def _key_text(plan: Plan, values: Sequence[str]) -> str:
+    def text(part: KeyPart, value: str) -> str:
+        if part.base == "numeric":
+            return f"trim_scale({value})::text"
+        return f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
+
+    texts = [text(part, value) for part, value in zip(plan.key, values, strict=True)]
+    return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({listed(texts)})::text"}) COLLATE "C"'
+
+
+def _may_be_long(plan: Plan) -> bool:
+    return any(part.base in _UNBOUNDED_TYPES for part in plan.key)
+
+
+def _is_long(text: str) -> str:
+    """A key that ends like a shortened grain is shortened too, so that it cannot be taken for another key."""
+    return f"octet_length({text}) > {MAX_GRAIN_BYTES} OR {_ends_shortened(text)}"
+
+
+def _ends_shortened(text: str) -> str:
+    return f"right({text}, {len(TOO_LONG)}) = {literal(TOO_LONG)}"
+
+
+def _shortened(text: str) -> str:
+    return f"left({text}, 60) || ' ' || md5({text}) || {literal(TOO_LONG)}"
+
+
+def _expanded(plan: Plan, side: Side, grain: str) -> str:
+    """The whole text of a grain's key, or NULL if it is shortened and the table has no such key.
+
+    PostgreSQL runs the search at most once for each statement, and only when it meets a shortened grain.
+    """
+    if not _may_be_long(plan):
+        return grain
+    text = _key_text(plan, key_columns(plan, side))
+    table = f"{getattr(plan, side)} {side[0]}"
+    long_keys = f"(SELECT jsonb_object_agg({_shortened(text)}, {text}) FROM {table} WHERE {_is_long(text)})"
+    return f"(CASE WHEN {_ends_shortened(grain)} THEN {long_keys} ->> {grain} ELSE {grain} END)"
+
+
+def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
+    if grain.endswith(TOO_LONG):
+        return {listed(part.source for part in plan.key): grain}
+    texts = [grain] if len(plan.key) == 1 else json.loads(grain)
+    return {
+        part.source: int(text) if part.base[:3] == "int" else text for part, text in zip(plan.key, texts, strict=True)
+    }
+
+
+def key_of(plan: Plan, grain: str) -> object:
+    """A grain as users know it: the key's value, or a mapping for a key of several columns."""
+    if plan.is_rollup and grain.endswith(TOO_LONG):
+        return grain
+    columns = json.loads(grain) if plan.is_rollup else key_columns_of(plan, grain)
+    return columns if len(columns) > 1 else next(iter(columns.values()))
+
+
+def key_columns(plan: Plan, side: Side) -> list[str]:
+    """The key's columns under the alias `s` for the source and `t` for the target."""
+    return [f"{side[0]}.{quoted(getattr(part, side))}" for part in plan.key]
+
+
+def grain_of_row(plan: Plan, side: Side) -> str:
+    return grain_of_values(plan, key_columns(plan, side))
+
+
+def grain_of_image(plan: Plan, image: str) -> str:
+    """The grain of a logged row, or NULL if its key was not logged."""
+    texts = [f"({image} ->> {literal(part.source)})" for part in plan.key]
+    # A label is its own grain, and may have left its enum since it was logged.
+    values = [
+        text if part.base == "enum" else f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)
+    ]
+    return f"CASE WHEN num_nulls({listed(texts)}) = 0 THEN {grain_of_values(plan, values)} END"
+
+
+def logged(column: Column, image: str, name: str | None = None) -> str:
+    """The column's value in a logged row."""
+    collation = f" COLLATE {column.collation}" if column.collation else ""
+    return f"({image} ->> {literal(name or column.name)})::{column.type}{collation}"
+
+
+def key_texts(plan: Plan, grain: str) -> list[str]:
+    """The text of each part of the key, for a grain that is not shortened."""
+    return [grain] if len(plan.key) == 1 else [f"({grain}::jsonb ->> {n})" for n in range(len(plan.key))]
+
+
+def has_grain(plan: Plan, side: Side, grain: str) -> str:
+    """A condition that the table's key index can serve."""
+
+    def value(text: str, part: KeyPart) -> str:
+        type_ = part.type if side == "source" else part.target_type
+        if part.base == "enum" and type_ != "text":
+            return enum_or_null(text, type_)
+        # Under the grain's own collation the comparison could not use the index.
+        return f"{text}::{type_}{part.collate(side)}"
+
+    texts = key_texts(plan, _expanded(plan, side, grain))
+    return " AND ".join(
+        f"{column} = {value(text, part)}"
+        for column, text, part in zip(key_columns(plan, side), texts, plan.key, strict=True)
+    )
+
+
+def same_row(plan: Plan) -> str:
+    """Whether the target's row `t` is for the source's row `s`."""
+    return same_key(plan.key, "s", "t")
+
+
+def eligible(plan: Plan) -> str:
+    """Whether the source row `s` belongs in the target. A larger sample holds every row of a smaller one."""
+    conditions = [f"{plan.filter} IS TRUE"] if plan.filter else []
+    if plan.calls_a_model:
+        # It would be paid for now, and again when the value has come.
+        conditions += [f"s._has_{n}" for n in range(len(plan.joins))]
+    if plan.cursor and not plan.group:
+        conditions += [f"{column} IS NOT NULL" for column in key_columns(plan, "source")]
+    if plan.group:
+        conditions.append(f"{key_columns(plan, 'source')[0]} IS NOT NULL")
+    if plan.sample_fraction < 1:
+        draw = f"('x' || left(md5({_key_text(plan, key_columns(plan, 'source'))}), 8))::bit(32)::bigint"
+        conditions.append(f"{draw} < {round(plan.sample_fraction * 2**32)}")
+    return f"({' AND '.join(conditions) or 'true'})"
+
+
+def _row_md5(plan: Plan) -> str:
+    return f"md5(ROW({listed(spelling.as_text(plan, column.name) for column in plan.own_reads)})::text)"
+
+
+def row_digest(plan: Plan) -> str:
+    return f"{_row_md5(plan)}::uuid"
+
+
+def member_hash(plan: Plan) -> str:
+    """A number, so that a group's digest can be their sum and needs no order."""
+    return f"('x' || left({_row_md5(plan)}, 16))::bit(64)::bigint"
+
+
+def digest(plan: Plan) -> str:
+    """Of a grain, which is an aggregate over its rows if the grain is a group."""
+    return f"md5(sum({member_hash(plan)})::text)::uuid" if plan.group else row_digest(plan)

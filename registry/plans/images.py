@@ -1,0 +1,72 @@
+"""An image is what the log holds of one row: JSON, so that no change of a column's type can fail a write."""
+
+from collections.abc import Iterable, Mapping
+
+from registry.db.statements import listed, literal, quoted
+from registry.plans.grains import KEY_TYPES, logged
+from registry.plans.plan import Column, Join, Plan, same_key
+
+# Values of other types are logged as text: JSON could not hold them, or would not give them back.
+_AS_THEY_ARE = KEY_TYPES | {"float4", "float8"}
+# A function takes at most 100 arguments.
+_PAIRS_AT_ONCE = 50
+
+# As `via_target` in shared.sql.
+VIA_TARGET = -2
+
+# For each logged column, whether it is logged as text.
+Watched = Mapping[str, bool]
+
+
+def watched(columns: Iterable[Column], keys: Iterable[str] = ()) -> dict[str, bool]:
+    return dict.fromkeys(keys, False) | {column.name: column.base not in _AS_THEY_ARE for column in columns}
+
+
+def watched_in_source(plan: Plan) -> Watched:
+    return watched([*plan.logged_reads, *plan.row_identity], plan.watched_columns)
+
+
+def watched_in(plan: Plan, join: Join) -> Watched:
+    labelled = watched(column for column in plan.reads if column.name in join.columns and plan.is_rollup)
+    return {part.target: False for part in join.key} | {
+        join.columns[label]: as_text for label, as_text in labelled.items()
+    }
+
+
+def image(columns: Watched, prefix: str = "s.") -> str:
+    pairs = [
+        f"{literal(name)}, {prefix}{quoted(name)}" + "::pg_catalog.text" * as_text for name, as_text in columns.items()
+    ]
+    parts = [pairs[at : at + _PAIRS_AT_ONCE] for at in range(0, len(pairs) or 1, _PAIRS_AT_ONCE)]
+    return " OPERATOR(pg_catalog.||) ".join(f"pg_catalog.jsonb_build_object({listed(part)})" for part in parts)
+
+
+def logged_row(columns: Iterable[Column], source: str) -> list[str]:
+    return [f"{logged(column, source)} AS {quoted(column.name)}" for column in columns]
+
+
+def logged_key(join: Join, source: str) -> list[str]:
+    """The key of an enrichment's logged row, under the enrichment's own names."""
+    columns = [Column(part.target, 0, part.target_type, part.base, part.collations.get("target")) for part in join.key]
+    return logged_row(columns, source)
+
+
+def changes_of_the_source(plan: Plan) -> str:
+    """A query over `taken`, in which a change of an enrichment stands as a change of the rows that it enriches.
+
+    So does somebody's change of the target, unless the target's rows are groups.
+    """
+    own = "0" if plan.group else f"0, {VIA_TARGET}"
+    queries = [f"SELECT id, before, after, logged_at FROM taken WHERE via IN ({own}) OR num_nulls(before, after) = 2"]
+    current = image(watched_in_source(plan))
+    for via, join in enumerate(plan.joins, 1):
+        keys = (
+            f"SELECT {listed(logged_key(join, 'image'))}, min(id) AS _change_id, min(logged_at) AS _change_at"
+            f" FROM taken, LATERAL (VALUES (before), (after)) AS side (image) WHERE via = {via}"
+            f" GROUP BY {listed(str(n + 1) for n in range(len(join.key)))}"
+        )
+        queries.append(
+            f"SELECT k._change_id, {current}, {current}, k._change_at FROM ({keys}) k JOIN {plan.source} s"
+            f" ON {same_key(join.key, 's', 'k')}"
+        )
+    return " UNION ALL ".join(queries)

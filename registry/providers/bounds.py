@@ -1,0 +1,62 @@
+"""The largest reply, and the largest usage, that a request can truly cause.
+
+A faulty gateway can send far more. Reading it all would exhaust the worker's memory, and booking it would use up a
+budget with money that was never spent.
+"""
+
+from msgspec import structs
+
+from registry.plans.plan import Question
+from registry.providers.faults import Fault
+from registry.providers.pricing import Cost
+from registry.providers.replies import Reply, Tokens
+
+# The longest token in OpenAI's vocabularies has 128 bytes. Ordinary text has about four bytes a token.
+_ANSWER_BYTES_PER_TOKEN = 128
+# In the reply's JSON, text is escaped, and some gateways repeat the model's reasoning.
+_BODY_BYTES_PER_TOKEN = 256
+# With `logprobs`, each token comes with up to 20 alternatives.
+_LOGPROBS_BYTES_PER_TOKEN = 8192
+_ENVELOPE_BYTES = 256 * 1024
+# Providers bill for tokens that the request does not show: a gateway's system prompt, or reasoning beyond the cap.
+_HIDDEN_TOKENS = 32_768
+# An image or a document is billed by its content and not by its address, so only a model's context limits it.
+_LARGEST_CONTEXT_TOKENS = 2_000_000
+
+OVERSIZED = Fault("rejected", "the reply is larger than the request's max_tokens allows", maybe_billed=True)
+
+
+class ReplyBounds:
+    """The bounds for one question's requests. `worst` is the cost that was reserved for a request."""
+
+    def __init__(self, question: Question) -> None:
+        self._bytes_per_token = _LOGPROBS_BYTES_PER_TOKEN if question.form.get("logprobs") else _BODY_BYTES_PER_TOKEN
+        self._hidden_input = _LARGEST_CONTEXT_TOKENS if _has_attachments(question) else _HIDDEN_TOKENS
+
+    def body_bytes(self, worst: Cost) -> int:
+        """The most that is read of a reply. An error may quote the whole request."""
+        return _ENVELOPE_BYTES + 2 * worst.input_tokens + self._bytes_per_token * worst.output_tokens
+
+    def checked(self, worst: Cost, result: Reply | Fault) -> Reply | Fault:
+        """Turn an answer that is too long into a fault, and drop a usage that cannot be true."""
+        if isinstance(result, Fault):
+            return result
+        if len(result.text) > _ANSWER_BYTES_PER_TOKEN * worst.output_tokens:
+            return OVERSIZED
+        if result.tokens and not self._is_credible(worst, result.tokens):
+            return structs.replace(result, tokens=None)
+        return result
+
+    def _is_credible(self, worst: Cost, tokens: Tokens) -> bool:
+        input_tokens, cached, written, output_tokens, reasoning = tokens
+        return (
+            min(tokens) >= 0
+            and max(input_tokens, cached + written) <= worst.input_tokens + self._hidden_input
+            and max(output_tokens, reasoning) <= worst.output_tokens + _HIDDEN_TOKENS
+        )
+
+
+def _has_attachments(question: Question) -> bool:
+    contents = [message["content"] for message in question.form["messages"]]
+    parts = [part for content in contents if isinstance(content, list) for part in content]
+    return any(isinstance(part, dict) and part.get("type") != "text" for part in parts)

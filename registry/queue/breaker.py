@@ -1,0 +1,98 @@
+"""The circuit breaker. Its state is in PostgreSQL, so a pause holds across the fleet and survives restarts."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from registry.db.database import Transaction
+from registry.db.statements import Statements
+from registry.queue.outcomes import Dead, Outcome, Wait, Write
+from registry.settings.model import Settings
+from registry.state.pipelines import PauseCause, Pipeline
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+WINDOW_ROWS = 200
+
+
+def open_(
+    tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseCause, reason: str, not_for: float = 0
+) -> None:
+    """Only a failed statement's `reason` may hold anything of a row, and that one stays out of the log."""
+    values = {"cause": cause, "reason": reason, "seconds": settings.probe_seconds, "not_for": not_for}
+    if tx.value(sql("open"), id=pipeline.id, revision=pipeline.revision, **values):
+        log.warning(
+            "breaker opened",
+            extra={"pipeline": pipeline.name, "cause": cause, "reason": None if cause == "statement" else reason},
+        )
+
+
+class Probe(NamedTuple):
+    cause: PauseCause
+    number: int
+
+    @property
+    def takes_a_row(self) -> bool:
+        """Some requests cannot take a word in place of a row, so a set-up fault is tried with both."""
+        return self.cause == "dead_letters" or (self.cause == "setup" and self.number % 2 == 0)
+
+    @property
+    def takes_the_newest(self) -> bool:
+        """Good rows may be waiting behind a long run of bad ones."""
+        return self.number % 4 >= 2
+
+
+def take_probe(tx: Transaction, settings: Settings, pipeline_id: int, *, of_statement: bool = False) -> Probe | None:
+    values = {"seconds": settings.probe_seconds, "most": settings.max_probe_seconds, "of_statement": of_statement}
+    return next((Probe(*row) for row in tx.tuples(sql("take_probe"), id=pipeline_id, **values)), None)
+
+
+def close(tx: Transaction, pipeline: Pipeline) -> bool:
+    closed = tx.run(sql("close"), id=pipeline.id) > 0
+    if closed:
+        log.info("breaker closed", extra={"pipeline": pipeline.name})
+    return closed
+
+
+def note_error(tx: Transaction, pipeline_id: int, error: str, count: int = 1) -> None:
+    tx.run(sql("note_error"), id=pipeline_id, error=error, count=count)
+
+
+def has_failed(outcome: Outcome) -> bool:
+    return isinstance(outcome, Dead) or (isinstance(outcome, Wait) and outcome.attempts > 0)
+
+
+def _is_progress(outcome: Outcome) -> bool:
+    """A row that only goes back to the queue, as it was, has made no progress."""
+    return not isinstance(outcome, Wait) or outcome.attempts > 0 or outcome.batch_id is not None
+
+
+def observe(tx: Transaction, settings: Settings, pipeline: Pipeline, ended: Sequence[Outcome], in_flight: int) -> bool:
+    """Add these rows to the window, and open the breaker if too many of its rows failed. Returns whether it did.
+
+    A row counts at its first attempt only: retries and requeues bring known bad rows back all together. Rows still
+    in flight count as sound, because failures tend to return sooner than answers.
+    """
+    fresh = [outcome for outcome in ended if not outcome.claim.attempts and not outcome.claim.has_letter]
+    written = sum(type(outcome) is Write for outcome in fresh)
+    failed = [outcome for outcome in fresh if has_failed(outcome)] if written < len(fresh) else []
+    window = tx.tuples(
+        sql("observe"),
+        id=pipeline.id,
+        window=max(WINDOW_ROWS, 4 * in_flight),
+        rows=written + len(failed),
+        failures=len(failed),
+        advanced=any(map(_is_progress, ended)),
+        wrote=any(type(outcome) is Write for outcome in ended),
+    )
+    if not failed or not window:
+        return False
+    ((rows, failures),) = window
+    if rows < settings.breaker_min_sample or failures < settings.breaker_share * (rows + in_flight):
+        return False
+    ((stage, _),) = Counter(o.stage if isinstance(o, Dead) else "call" for o in failed).most_common(1)
+    reason = f"{failures / rows:.0%} of recent rows failed, lately at the stage {stage}"
+    open_(tx, settings, pipeline, "dead_letters", f"{reason}; see `rowmill dlq list {pipeline.name}`")
+    return True

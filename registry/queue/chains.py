@@ -1,0 +1,70 @@
+"""Pipelines that read what others write."""
+
+from collections.abc import Mapping, Sequence
+
+from registry.db.database import Transaction
+from registry.db.statements import Statements, as_json
+from registry.plans.plan import KeyPart, Plan, Question
+from registry.queue.outcomes import Claim
+from registry.state import pipelines
+from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__)
+
+
+def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, list[KeyPart], list[str]]]:
+    """Each one's table, its key, and its columns that a model never leaves NULL."""
+
+    def required(plan: Plan) -> list[str]:
+        return (
+            [each.column for each in plan.recipe.outputs if not each.nullable]
+            if isinstance(plan.recipe, Question)
+            else []
+        )
+
+    found = [
+        each.plan for each in pipelines.select(tx, sql("enrichments"), source=source, besides=besides) if each.plan
+    ]
+    return [(plan.target, plan.key, required(plan)) for plan in found]
+
+
+def plans_of(tx: Transaction, targets: list[str]) -> dict[str, Plan]:
+    """The deployed plans of those of these tables that are targets."""
+    found = pipelines.select(tx, "SELECT * FROM rowmill.pipelines WHERE target = ANY(%(targets)s)", targets=targets)
+    return {each.plan.target: each.plan for each in found if each.plan}
+
+
+def writers(tx: Transaction) -> dict[str, list[str]]:
+    """For each pipeline that reads a target, the pipelines that it reads from."""
+    return dict(tx.tuples(sql("writers")))
+
+
+def upstream(graph: Mapping[str, Sequence[str]], name: str) -> list[str]:
+    """All that feed this pipeline, directly or not, each after those that feed it. In a loop it is among them."""
+    ordered: dict[str, None] = {}
+    seen: set[str] = set()
+
+    def visit(reader: str) -> None:
+        for writer in graph.get(reader, ()):
+            if writer not in seen:
+                seen.add(writer)
+                visit(writer)
+                ordered[writer] = None
+
+    visit(name)
+    return list(ordered)
+
+
+def still_loading(tx: Transaction, plan: Plan) -> list[str]:
+    """The pipelines that write what this plan reads, and have not finished their first load."""
+    return tx.column(sql("still_loading"), inputs=plan.inputs)
+
+
+def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> set[str]:
+    """The grains whose enrichments are about to change. A call made now would be paid for again in a moment."""
+    plan = pipeline.deployed
+    tables = {
+        join.table: [part.source for part in join.key] == [part.source for part in plan.key] for join in plan.joins
+    }
+    grains = as_json([claim.grain for claim in claims])
+    return set(tx.column(sql("unsettled"), id=pipeline.id, grains=grains, tables=as_json(tables))) if tables else set()

@@ -1,0 +1,25 @@
+"""The grains in which an enrichment's target differs from its source, apart from work that is on its way."""
+
+from registry.db.statements import Statements
+from registry.plans import grains, images
+from registry.plans.plan import Plan
+
+sql = Statements(__file__)
+
+
+def eligible_grains(plan: Plan) -> str:
+    grain = grains.grain_of_row(plan, "source")
+    return f"SELECT DISTINCT {grain} AS grain FROM {plan.rows} s WHERE {grains.eligible(plan)}"
+
+
+def by_grain(plan: Plan, fresh: str, differs: str) -> str:
+    """A query of `kind` and `grain` that binds `id`. `differs` compares the target's row `t` with `f` of `fresh`."""
+    return sql(
+        "by_grain",
+        fresh=fresh,
+        target=plan.target,
+        target_grain=grains.grain_of_row(plan, "target"),
+        differs=differs,
+        changes=images.changes_of_the_source(plan),
+        logged_grain=grains.grain_of_image(plan, "image"),
+    )

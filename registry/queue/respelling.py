@@ -1,0 +1,108 @@
+"""Keeping grains and a model's answers when a key changes its type or an enum's label is renamed.
+
+Both hold such values as text, which does not change with the type.
+"""
+
+from collections.abc import Mapping
+from uuid import uuid4
+
+from registry.db.catalog import Catalog
+from registry.db.database import Transaction
+from registry.db.statements import NO_TIME_LIMIT, Statements, as_json, literal, quoted
+from registry.db.widening import converts_losslessly
+from registry.plans import grains
+from registry.plans.plan import KeyPart, Plan, renamed_labels
+from registry.state import leases
+
+sql = Statements(__file__)
+
+_TABLES_WITH_GRAINS = ("pending", "dead_letters", "groups", "skipped")
+
+
+def keeps_grains(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
+    """Whether every grain of the earlier plan names the same row or group under the new plan."""
+    if type(plan.recipe) is not type(earlier.recipe):
+        return False
+    if plan.is_rollup:
+        return True
+    if _grouping_column(plan) != _grouping_column(earlier) or len(plan.key) != len(earlier.key):
+        return False
+    return all(_takes_every_value(tx, new, old) for new, old in zip(plan.key, earlier.key, strict=True))
+
+
+def _grouping_column(plan: Plan) -> str | None:
+    return plan.key[0].source if plan.group else None
+
+
+def _takes_every_value(tx: Transaction, new: KeyPart, old: KeyPart) -> bool:
+    """A text that is not one of an enum's labels names no row, and raises no error."""
+    if new.type == old.type or new.base == "enum":
+        return True
+    # The first release recorded a domain by its own name.
+    type_ = Catalog(tx).type_named(old.type)
+    return converts_losslessly(type_.plain if type_ else old.type, new.type)
+
+
+def follow(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
+    """Rewrite the texts that have changed. The plans must keep their grains."""
+    pairs = list(zip(plan.by_row.key + plan.key, earlier.by_row.key + earlier.key, strict=False))
+    if any(_label_list(plan, new) != _label_list(earlier, old) for new, old in pairs):
+        tx.run(sql("restart_positions"), id=pipeline_id)
+    if plan.is_rollup:
+        return
+    _respell_grains(tx, pipeline_id, plan, earlier)
+    if plan.calls_a_model and plan.target == earlier.target:
+        _rename_in_target(tx, plan, earlier)
+
+
+def _label_list(plan: Plan, part: KeyPart) -> list[str]:
+    return list(plan.labels.get(part.type, {}).values())
+
+
+def _renames(plan: Plan, earlier: Plan, type_: str) -> dict[str, str]:
+    before = {identity: label for labels in earlier.labels.values() for identity, label in labels.items()}
+    return renamed_labels(before, plan.labels.get(type_, {}))
+
+
+def _renamed(text: str, renames: Mapping[str, str]) -> str:
+    return f"coalesce({literal(as_json(renames))}::jsonb ->> {text}, {text})"
+
+
+def _respell_grains(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
+    values, is_respelled = [], False
+    for text, new, old in zip(grains.key_texts(plan, "grain"), plan.key, earlier.key, strict=True):
+        renames = _renames(plan, earlier, new.type)
+        values.append(_renamed(text, renames) if new.base == "enum" else f"({text}::{new.type})")
+        is_respelled |= bool(renames) or (new.base != old.base and new.base in ("timestamp", "timestamptz"))
+    if not is_respelled:
+        return
+    leases.revoke(tx, pipeline_id)
+    # Two labels may have been swapped, so every grain leaves its place before any takes its new one.
+    parameters = {"id": pipeline_id, "prefix": uuid4().hex, "too_long": grains.TOO_LONG}
+    tx.script(NO_TIME_LIMIT)
+    with tx.reading_whole_tables():
+        for table in _TABLES_WITH_GRAINS:
+            tx.run(sql("set_grains_aside", table=table, new_grain=grains.grain_of_values(plan, values)), **parameters)
+            tx.run(sql("drop_twins", table=table), **parameters)
+            tx.run(sql("put_grains_back", table=table), **parameters)
+
+
+def _rename_in_target(tx: Transaction, plan: Plan, earlier: Plan) -> None:
+    """A column that has the enum's own type needs none of this."""
+
+    def run(name: str, column: str, renames: Mapping[str, str]) -> None:
+        tx.script(NO_TIME_LIMIT)
+        with tx.reading_whole_tables():
+            tx.run(sql(name, target=plan.target, column=quoted(column)), renames=as_json(renames))
+
+    for part in plan.key:
+        if part.is_text_in_target and (renames := _renames(plan, earlier, part.type)):
+            prefix = uuid4().hex
+            run("drop_rows_written_since", part.target, renames)
+            run("rename", part.target, {old: prefix + new for old, new in renames.items()})
+            run("rename", part.target, {prefix + new: new for new in renames.values()})
+    for output in plan.question.outputs:
+        if renames := _renames(plan, earlier, output.type):
+            held = tx.value(sql("column_type"), target=plan.target, column=output.column)
+            if held in ("text", "text[]"):
+                run("rename_elements" if output.shape.array else "rename", output.column, renames)

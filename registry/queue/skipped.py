@@ -1,0 +1,121 @@
+"""History that an operator chose not to pay for.
+
+Each skipped grain has a digest of the columns that the plan reads. When a new plan reads other columns or has another
+key, the rows that still match their old digests get new ones. A row that has changed keeps a digest that no longer
+matches, and so is written.
+"""
+
+from msgspec import structs
+
+from registry.db.catalog import Catalog, Table
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import NO_TIME_LIMIT, Statements, as_json
+from registry.db.widening import converts_losslessly
+from registry.plans import grains, spelling
+from registry.plans.plan import Column, Plan
+
+sql = Statements(__file__)
+
+
+def record(tx: Transaction, pipeline_id: int, plan: Plan, *, keeping_changes: bool) -> int:
+    """Record the rows that have no result yet. With `keeping_changes`, not those with a change on its way."""
+    statement = sql(
+        "record",
+        grain=grains.grain_of_row(plan, "source"),
+        digest=grains.digest(plan),
+        by_group="GROUP BY 2" if plan.group else "",
+        source=plan.source,
+        target=plan.target,
+        same_row=grains.same_row(plan),
+        changed=_changed(pipeline_id, plan),
+    )
+    return tx.run(statement, id=pipeline_id, keeping_changes=keeping_changes)
+
+
+def carry_over(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
+    """Give the skipped rows their digests under the new plan. This reads the whole source, but only if it must."""
+    catalog = Catalog(tx)
+    source = catalog.table(TableName.parse(plan.source))
+    if source is None or plan.is_rollup or earlier.is_rollup:
+        return
+    columns = _comparable_columns(catalog, source, plan, earlier)
+    is_rekeyed = _key_names(plan) != _key_names(earlier) and set(_key_names(earlier)) <= source.attributes.keys()
+    is_same = columns is not None and _names(columns) == _names(plan.own_reads) and not is_rekeyed
+    # The first release set digests to NULL when a plan changed.
+    if is_same and bool(plan.group) == bool(earlier.group) and not tx.value(sql("lacks_digests"), id=pipeline_id):
+        return
+
+    before = structs.replace(
+        plan,
+        key=earlier.key if is_rekeyed else plan.key,
+        group=earlier.group,
+        joins=[],
+        reads=columns or [],
+        former_types=spelling.former_types(columns or [], earlier),
+    )
+    statement = sql(
+        "carry_over",
+        source=plan.source,
+        changed=_changed(pipeline_id, before),
+        old_grain=grains.grain_of_row(before, "source"),
+        old_digest=grains.digest(before),
+        by_old_group="GROUP BY 1" if before.group else "",
+        grain=grains.grain_of_row(plan, "source"),
+        digest=grains.digest(plan),
+        if_skipped="GROUP BY 2 HAVING every(k.grain IS NOT NULL)" if plan.group else "AND k.grain IS NOT NULL",
+    )
+    tx.script(NO_TIME_LIMIT)
+    with tx.reading_whole_tables():
+        tx.run(statement, id=pipeline_id, is_comparable=columns is not None)
+
+
+def _changed(pipeline_id: int, plan: Plan) -> str:
+    return sql.script("changed", id=str(pipeline_id), grain=grains.grain_of_image(plan, "after"))
+
+
+def _names(columns: list[Column]) -> list[str]:
+    return [column.name for column in columns]
+
+
+def _key_names(plan: Plan) -> list[str]:
+    return [part.source for part in plan.key]
+
+
+def _comparable_columns(catalog: Catalog, source: Table, plan: Plan, earlier: Plan) -> list[Column] | None:
+    """The columns that the old digests cover, as they are now. None if those digests can no longer be checked."""
+    present = [catalog.column(attribute) for attribute in source.attributes.values()]
+    pairs = [(old, new) for old in earlier.own_reads if (new := _successor(old, present))]
+    if len(pairs) < len(earlier.own_reads):
+        return None
+    # Converting a column can change the text of every row. For an input that is a real change, and for others not.
+    converted = {new.name for old, new in pairs if _is_converted(catalog, old, new, earlier)}
+    if converted and plan.calls_a_model and not converted & _input_names(plan):
+        return None
+    return [new for _, new in pairs]
+
+
+def _successor(old: Column, present: list[Column]) -> Column | None:
+    """The column of the same name, or else the one that it has been renamed to."""
+    by_name = [column for column in present if column.name == old.name]
+    renamed = [column for column in present if (column.number, column.base) == (old.number, old.base)]
+    return next(iter(by_name + renamed), None)
+
+
+def _is_converted(catalog: Catalog, old: Column, new: Column, earlier: Plan) -> bool:
+    if old_labels := earlier.labels.get(old.type):
+        labels = catalog.labels(new.type)
+        return bool(labels) and not set(old_labels.values()) <= set(labels.values())
+    return old.base != new.base and not converts_losslessly(old.type, new.type)
+
+
+def _input_names(plan: Plan) -> set[str]:
+    return {*plan.context, *(each.column for each in plan.question.inputs if each.column)}
+
+
+def forget_deleted(tx: Transaction, pipeline_id: int, plan: Plan, keys: list[str]) -> None:
+    """Forget those of these grains that have no row in the source any more."""
+    if keys:
+        statement = sql("forget_deleted", source=plan.source, in_source=grains.has_grain(plan, "source", "k.grain"))
+        with tx.reading_whole_tables(bool(plan.group and not plan.group.is_indexed)):
+            tx.run(statement, id=pipeline_id, grains=as_json(keys))

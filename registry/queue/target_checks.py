@@ -1,0 +1,69 @@
+"""Noticing what other people do to a target on which the fleet may not put triggers.
+
+A check is asked for by `wait`, and whenever PostgreSQL's statistics show updated or deleted rows. It looks for an
+enrichment's missing and extra keys, or compares a rollup with its checksum. What it finds, a walk repairs.
+"""
+
+import psycopg
+
+from registry.db.database import ROW_ERRORS, Transaction
+from registry.db.statements import Statements, listed, quoted
+from registry.plans.plan import Plan
+from registry.queue import backfills, differences
+from registry.state import pipelines
+from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__)
+
+
+def follow_plan(tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+    tx.run(sql("start" if plan.checks_target else "stop"), id=pipeline_id)
+
+
+def request(tx: Transaction, pipeline_id: int) -> None:
+    """Check now. It does nothing for a target that has triggers."""
+    tx.run(sql("request"), id=pipeline_id)
+
+
+def request_for_changed(tx: Transaction) -> None:
+    tx.run(sql("request_for_changed"))
+
+
+def check_if_due(tx: Transaction, pipeline: Pipeline) -> None:
+    is_walking: bool | None = tx.value(sql("due"), id=pipeline.id)
+    if is_walking is None:
+        return
+    if is_walking:
+        tx.run(sql("postpone"), id=pipeline.id)
+        return
+    is_whole = matches_checksum(tx, pipeline) if pipeline.deployed.is_rollup else _has_every_key(tx, pipeline)
+    if not is_whole:
+        backfills.reconcile(tx, pipelines.by_id(tx, pipeline.id, lock=True) or pipeline)
+    tx.run(sql("done"), id=pipeline.id)
+
+
+def matches_checksum(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Whether a rollup's target is as its last refresh left it."""
+    return bool(tx.value(sql("matches_checksum", checksum=_checksum(pipeline.deployed)), id=pipeline.id))
+
+
+def store_checksum(tx: Transaction, pipeline: Pipeline) -> None:
+    tx.run(sql("store_checksum", checksum=_checksum(pipeline.deployed)), id=pipeline.id)
+
+
+def _checksum(plan: Plan) -> str:
+    columns = [*(each.column for each in plan.recipe.outputs), "_state", "_generation"]
+    return sql.script("checksum", target=plan.target, columns=listed(f"t.{quoted(name)}" for name in columns))
+
+
+def _has_every_key(tx: Transaction, pipeline: Pipeline) -> bool:
+    plan = pipeline.deployed
+    found = differences.by_grain(plan, differences.eligible_grains(plan), "false")
+    try:
+        with tx.savepoint():
+            return not tx.value(
+                f"SELECT EXISTS (SELECT FROM ({found}) found WHERE kind <> 'different')", id=pipeline.id
+            )
+    except (*ROW_ERRORS, psycopg.errors.QueryCanceled):
+        # A walk goes a page at a time, and finds the row on which the filter fails.
+        return False

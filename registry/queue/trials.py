@@ -1,0 +1,94 @@
+"""Trials: a few rows that a worker answers with a working version. Their results go here, and not to the target."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from registry.db.database import Transaction
+from registry.db.statements import Statements, as_json
+from registry.plans.plan import Plan
+from registry.queue.outcomes import Dead, Outcome, Wait, Write
+from registry.state.leases import Lease
+from registry.transforms.chat.settlement import MAX_ERROR_CHARACTERS, storable
+
+sql = Statements(__file__)
+
+# A trial that nobody has asked after for this long starts no more calls.
+_ABANDONED_SECONDS = 10
+
+
+class Trial(Struct, frozen=True):
+    id: int
+    plan: Plan
+
+
+class Due(Struct, frozen=True):
+    grain: str
+    texts: list[str]
+    attempts: int
+
+
+class Result(Struct, frozen=True):
+    grain: str
+    outputs: list[Any] | None
+    was_stored: bool
+    error: str | None
+
+
+def start(tx: Transaction, pipeline_id: int, environment: str, plan: Plan, texts: Mapping[str, Sequence[str]]) -> int:
+    """`texts` holds each grain's values for the placeholders."""
+    values = {"environment": environment, "plan": as_json(plan), "texts": as_json(texts)}
+    return int(tx.value(sql("start"), id=pipeline_id, seconds=_ABANDONED_SECONDS, **values))
+
+
+def look(tx: Transaction, trial_id: int) -> tuple[str | None, int]:
+    """Why it has failed, if it has, and how many rows are left."""
+    found = tx.tuples(sql("look"), id=trial_id, seconds=_ABANDONED_SECONDS)
+    return found[0] if found else ("it has been deleted", 0)
+
+
+def results(tx: Transaction, trial_id: int) -> list[Result]:
+    return tx.all(Result, sql("results"), id=trial_id)
+
+
+def delete(tx: Transaction, trial_id: int) -> None:
+    tx.run(sql("delete"), id=trial_id)
+
+
+def leased(tx: Transaction, lease: Lease) -> Trial | None:
+    """None if the trial has failed. One whose plan cannot be decoded fails now."""
+    row = tx.first(dict[str, Any], sql("leased"), lease_id=lease.id)
+    if row is None:
+        return None
+    try:
+        return msgspec.convert(row, Trial)
+    except msgspec.ValidationError as error:
+        fail(tx, row["id"], f"a worker cannot read its plan ({error}); run the same version of Rowmill everywhere")
+        return None
+
+
+def due(tx: Transaction, trial_id: int) -> list[Due]:
+    return tx.all(Due, sql("due"), id=trial_id)
+
+
+def are_wanted(tx: Transaction, trial_ids: Sequence[int | None]) -> bool:
+    return bool(tx.value(sql("are_wanted"), ids=trial_ids))
+
+
+def record(tx: Transaction, trial_id: int, outcomes: Sequence[Outcome]) -> None:
+    def row(outcome: Outcome) -> dict[str, object]:
+        match outcome:
+            case Write():
+                return {"outputs": outcome.values, "was_stored": outcome.saved_a_call}
+            case Dead():
+                return {"error": storable(outcome.error, MAX_ERROR_CHARACTERS)}
+        assert isinstance(outcome, Wait)
+        return {"seconds": outcome.seconds, "attempts": outcome.claim.attempts + outcome.attempts}
+
+    tx.run(sql("record"), id=trial_id, rows=as_json([{"grain": o.claim.grain} | row(o) for o in outcomes]))
+
+
+def fail(tx: Transaction, trial_id: int, error: str) -> None:
+    tx.run(sql("fail"), id=trial_id, error=storable(error, MAX_ERROR_CHARACTERS))

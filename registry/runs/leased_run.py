@@ -1,0 +1,62 @@
+"""A run while one worker holds it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, ReadOnlyServer, Transaction
+from registry.runs.run_limiter import Allowance, Interrupted
+from registry.runs.runs import Held, State
+from registry.state import leases
+from registry.state.leases import Lease
+
+# Of a server that cannot be reached, with waits that double from `retry_seconds`.
+MAX_RETRIES = 5
+_READ_ONLY_WAIT_SECONDS = 60
+
+
+class End(NamedTuple):
+    state: State
+    message: str | None = None
+
+
+class Later(NamedTuple):
+    """The run waits in the database, and holds no worker."""
+
+    seconds: float
+    is_retry: bool = False
+
+
+@dataclass(frozen=True)
+class Tenure:
+    db: Database
+    lease: Lease
+    run: Held
+    allowance: Allowance
+
+    def fence(self, tx: Transaction) -> None:
+        if not leases.fence(tx, [self.lease]):
+            raise Interrupted
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        with ExitStack() as opened:
+            tx = self._begin(opened)
+            self.fence(tx)
+            yield tx
+
+    def _begin(self, opened: ExitStack) -> Transaction:
+        """Wait out a short read-only spell, so that a step which has sent its email can still record that."""
+        deadline = time.monotonic() + _READ_ONLY_WAIT_SECONDS
+        while True:
+            try:
+                return opened.enter_context(self.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS))
+            except ReadOnlyServer:
+                if time.monotonic() >= deadline:
+                    raise
+            time.sleep(0.25)
+
+    def retry(self) -> Later:
+        return Later(self.db.settings.retry_seconds * 2**self.run.retries, is_retry=True)

@@ -1,0 +1,265 @@
+"""The operator's settings: `rowmill.toml`, overridden by `ROWMILL_<NAME>` variables."""
+
+import os
+import re
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, IPvAnyNetwork, field_validator
+
+from registry.errors import RowmillError, suggest
+from registry.settings import mysql_urls
+from registry.validation import Count, Document, Listed, Real, Share, Whole, plain_number
+
+T = TypeVar("T")
+
+LOCAL_FOLDER = Path(".rowmill")
+LOCAL_STACK = LOCAL_FOLDER / "stack.json"
+LOCAL_PROVIDERS = LOCAL_FOLDER / "providers.toml"
+
+# Without its trailing zeros, so that 5.50 for 5.5 is no edit.
+_Amount = Annotated[Decimal, BeforeValidator(lambda value: Decimal(f"{plain_number(value).normalize():f}"))]
+Dollars = Annotated[_Amount, Field(ge=0, le=1_000_000_000)]
+Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
+Seconds = Annotated[Real, Field(gt=0, le=86_400)]
+Days = Annotated[Whole, Field(ge=1, le=36_500)]
+
+
+class Budget(Document):
+    """Ceilings for a UTC day, and one for a UTC month."""
+
+    calls: Ceiling | None = None
+    tokens: Ceiling | None = None
+    usd: Dollars | None = None
+    monthly_usd: Dollars | None = None
+    backfill_share: Share = 0.8
+
+    @property
+    def counts_money(self) -> bool:
+        return self.usd is not None or self.monthly_usd is not None
+
+
+class Price(Document):
+    """US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Provider(Document):
+    api: Literal["openai", "azure", "anthropic"] = "openai"
+    base_url: str
+    api_key_env: str | None = None
+    api_version: str = "2024-10-21"
+    rpm: Count | None = None
+    tpm: Count | None = None
+    max_concurrency: Count = 64
+    timeout_seconds: Seconds = 120
+    json_mode: bool = False
+    describe_schema: bool = False
+    token_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    batch_discount: Annotated[Real, Field(ge=0, le=1)] = 0.5
+    max_batch_requests: Count | None = None
+    budget: Budget = Budget()
+    prices: dict[str, Price] = Field(default_factory=dict)
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        url = url.strip().rstrip("/")
+        if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", url) or urlsplit(url).port == 0:
+            raise ValueError("should be an address that starts with http:// or https://, with no space, ? or #")
+        if path := re.search(r"/(?:openai/deployments\b.*|chat/completions|messages)$", url):
+            raise ValueError(f"should end before {path[0]}, which Rowmill adds")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, name: str) -> str | None:
+        # It may be the key itself, so no message repeats it.
+        if not re.fullmatch(r"\w*", name):
+            raise ValueError("should be the name of the variable that holds the key, such as OPENAI_API_KEY")
+        return name or None
+
+    @field_validator("prices", mode="before")
+    @classmethod
+    def _dots_are_quoted(cls, prices: Any) -> Any:
+        for model, price in prices.items() if isinstance(prices, dict) else ():
+            if isinstance(price, dict) and (rest := [name for name, part in price.items() if isinstance(part, dict)]):
+                raise ValueError(f'a name with a dot needs quotes, as in prices."{model}.{rest[0]}"')
+        return prices
+
+
+def _secret(variable: str | None) -> str:
+    if variable and not os.environ.get(variable):
+        raise RowmillError(f"{variable} is not set in this process")
+    return os.environ[variable].strip() if variable else ""
+
+
+class Connection(Document):
+    url: Annotated[str, Field(pattern=r"^(postgres(ql)?|mysql|mariadb)://")] = Field(repr=False)
+    password_env: str | None = None
+    writable: bool = False
+
+    @field_validator("url")
+    @classmethod
+    def _has_known_options(cls, url: str) -> str:
+        if url.startswith(("mysql", "mariadb")):
+            mysql_urls.parse_options(url)
+        return url
+
+    @property
+    def is_mysql(self) -> bool:
+        return self.url.startswith(("mysql", "mariadb"))
+
+    @property
+    def password(self) -> str:
+        return _secret(self.password_env)
+
+
+class Endpoint(Document):
+    url: Annotated[str, Field(pattern=r"^https?://")] = Field(repr=False)
+    secret_env: str
+
+    @property
+    def secret(self) -> str:
+        return _secret(self.secret_env)
+
+
+class Smtp(Document):
+    host: str
+    port: Annotated[Whole, Field(ge=1, le=65_535)] = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    user: str | None = None
+    password_env: str | None = None
+    sender: str
+    recipients: list[str]
+
+    @property
+    def password(self) -> str:
+        return _secret(self.password_env)
+
+
+BUILT_IN_PROVIDERS: dict[str, dict[str, Any]] = {
+    "openai": {"base_url": "https://api.openai.com/v1", "api_key_env": "OPENAI_API_KEY"},
+    "anthropic": {"api": "anthropic", "base_url": "https://api.anthropic.com", "api_key_env": "ANTHROPIC_API_KEY"},
+    "ollama": {
+        "base_url": "http://127.0.0.1:11434/v1",
+        "max_concurrency": 2,
+        "timeout_seconds": 600,
+        "describe_schema": True,
+    },
+}
+
+
+class Settings(Document):
+    """docs/settings.md describes each member."""
+
+    database_url: str | None = Field(default=None, repr=False)
+    redis_url: str | None = Field(default=None, repr=False)
+    environment: str = "default"
+    accept_new_tables: Annotated[list[str], Listed] = Field(default_factory=list)
+    providers: dict[str, Provider] = Field(default_factory=dict, validate_default=True)
+
+    lease_seconds: Annotated[Real, Field(ge=2, le=86_400)] = 15
+    shutdown_seconds: Seconds = 60
+    hang_seconds: Annotated[Real, Field(ge=3, le=86_400)] = 60
+    catalog_seconds: Seconds = 3
+    stall_seconds: Annotated[Real, Field(ge=1, le=86_400)] = 60
+    database_connections: Annotated[Whole, Field(ge=3, le=1000)] = 5
+
+    sql_threads: Annotated[Whole, Field(ge=1, le=1000)] = 4
+    sql_timeout_seconds: Seconds = 600
+
+    max_run_seconds: Seconds = 3600
+    max_run_rows: Annotated[Ceiling, Field(ge=1)] = 500_000_000
+    max_run_bytes: Annotated[Ceiling, Field(ge=1)] = 50_000_000_000
+    connections: dict[str, Connection] = Field(default_factory=dict)
+    endpoints: dict[str, Endpoint] = Field(default_factory=dict)
+    smtp: Smtp | None = None
+    public_url: str = "http://127.0.0.1:8080"
+    export_folder: Path | None = None
+    fetch_allow: Annotated[list[IPvAnyNetwork], Listed] = Field(default_factory=list)
+    trusted_code: Annotated[list[str], Listed] = Field(default_factory=list)
+    max_code_bytes: Annotated[Ceiling, Field(ge=50_000_000)] = 2_000_000_000
+
+    default_daily_calls: Ceiling = 100_000
+    max_attempts: Annotated[Whole, Field(ge=1, le=1000)] = 6
+    retry_seconds: Seconds = 2
+    breaker_share: Share = 0.5
+    breaker_min_sample: Annotated[Whole, Field(ge=1, le=200)] = 20
+    probe_seconds: Seconds = 2
+    max_probe_seconds: Seconds = 60
+    batch_poll_seconds: Seconds = 30
+
+    backpressure_rows: Count = 100_000
+    max_log_rows: Count = 5_000_000
+    max_row_bytes: Count = 8_000_000
+    max_group_members: Count = 200
+
+    answer_retention_days: Days = 90
+    dead_letter_retention_days: Days = 365
+    run_retention_days: Days = 90
+    history_retention_days: Annotated[Whole, Field(ge=32, le=36_500)] = 400
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    embedded_wheels_only: bool = False
+
+    @field_validator("environment")
+    @classmethod
+    def _is_a_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[\w.-]{1,64}", name):
+            raise ValueError("should be up to 64 letters, digits, _, . or -")
+        return name
+
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _over_built_in(cls, declared: Any) -> Any:
+        if not isinstance(declared, dict):
+            return declared
+        return BUILT_IN_PROVIDERS | {
+            name: BUILT_IN_PROVIDERS.get(name, {}) | members if isinstance(members, dict) else members
+            for name, members in declared.items()
+        }
+
+    def provider(self, name: str) -> Provider:
+        return _named("provider", self.providers, name)
+
+    def connection(self, name: str) -> Connection:
+        return _named("connection", self.connections, name)
+
+    def endpoint(self, name: str) -> Endpoint:
+        return _named("endpoint", self.endpoints, name)
+
+    def budget_of(self, declared: Budget | None) -> Budget:
+        return self._default_budget if declared is None else declared
+
+    @cached_property
+    def _default_budget(self) -> Budget:
+        return Budget(calls=self.default_daily_calls)
+
+    def url(self, server: Literal["database", "redis"]) -> str:
+        if url := self.database_url if server == "database" else self.redis_url:
+            return url
+        raise RowmillError(
+            f"ROWMILL_{server.upper()}_URL is not set and no stack runs in this folder; set it, or start `rowmill up`"
+        )
+
+    def advice(self, server: Literal["database", "redis"]) -> str:
+        """What to do about a server that does not answer."""
+        if LOCAL_STACK.exists() and self.url(server) in LOCAL_STACK.read_text():
+            return "the stack in this folder has stopped; start `rowmill up`"
+        return f"check ROWMILL_{server.upper()}_URL"
+
+
+def _named(what: str, known: dict[str, T], name: str) -> T:
+    if name not in known:
+        hint = suggest(name, known) or f"; add [{what}s.{name}] to rowmill.toml"
+        raise RowmillError(f"no {what} is named {name!r}{hint}")
+    return known[name]

@@ -1,0 +1,97 @@
+"""Restored copies of an installation: recognising one, and holding what came with it until an operator resumes it.
+
+A copy is *new* while `rowmill.home` still describes the original's database. Beat does nothing in a new copy. The
+first process that finds one separates it from the original, after which each pipeline's `is_restored` holds it.
+"""
+
+import logging
+
+from registry.db.database import Transaction
+from registry.db.statements import Statements
+from registry.errors import RowmillError
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+# The tables that `_separate` changes. A restore adds a table's primary key only after its rows.
+_CHANGED_TABLES = [
+    "home",
+    "installation",
+    "pipelines",
+    "batches",
+    "trials",
+    "processes",
+    "cursors",
+    "audit",
+    "datasets",
+]
+
+
+def is_new(tx: Transaction) -> bool:
+    return bool(tx.value("SELECT rowmill.is_new_copy()"))
+
+
+def separate_if_possible(tx: Transaction) -> str | None:
+    """Separate a new copy from its original. Returns the reason if that has to wait."""
+    return _separate_unless_blocked(tx, past_disabled_subscription=False)
+
+
+def require_separate(tx: Transaction) -> None:
+    """For an operation that is about to write. Raises RowmillError in a new copy that cannot be separated yet."""
+    if obstacle := _separate_unless_blocked(tx, past_disabled_subscription=True):
+        raise RowmillError(obstacle)
+
+
+def find_obstacle(tx: Transaction, *, past_disabled_subscription: bool = False) -> str | None:
+    """Why a new copy cannot be separated yet."""
+    for name, is_enabled in tx.tuples(sql("subscriptions")):
+        if is_enabled or not past_disabled_subscription:
+            return (
+                f"this database is a copy that the subscription {name} fills, and whatever Rowmill wrote here would"
+                f" collide with it; when it has caught up, run DROP SUBSCRIPTION {name} and then `rowmill resume --all`"
+            )
+    if tx.value(sql("count_loaded"), tables=_CHANGED_TABLES) < len(_CHANGED_TABLES):
+        return "this database is a copy whose restore has not finished; wait for it"
+    if tx.value("SHOW transaction_read_only") == "on":
+        return "this database is a restored copy, and is read-only"
+    return None
+
+
+def _separate_unless_blocked(tx: Transaction, *, past_disabled_subscription: bool) -> str | None:
+    if not is_new(tx):
+        return None
+    if obstacle := find_obstacle(tx, past_disabled_subscription=past_disabled_subscription):
+        return obstacle
+    with tx.patiently():
+        tx.run("SELECT pg_advisory_xact_lock(hashtext('rowmill.copy'))")
+        if is_new(tx):
+            _separate(tx)
+    return None
+
+
+def _separate(tx: Transaction) -> None:
+    _advance_sequences(tx)
+    tx.script(sql.script("match_datasets"))
+    held = tx.run(sql("hold_pipelines"))
+    tx.script(sql.script("separate"))
+    if held:
+        tx.run(sql("audit"), pipelines=held)
+        log.warning("restored copy held until `rowmill resume`", extra={"pipelines": held})
+
+
+def _advance_sequences(tx: Transaction) -> None:
+    """Logical replication leaves sequences at their start, so new ids would collide with those that it brought."""
+    for sequence, table, column in tx.tuples(sql("sequences")):
+        tx.run(sql("advance_sequence", highest=f"SELECT max({column}) FROM {table}"), sequence=sequence)
+    highest = "SELECT max(scan_through) FROM rowmill.pipelines"
+    tx.run(sql("advance_sequence", highest=highest), sequence="rowmill.changes_id_seq")
+
+
+def release_batches(tx: Transaction, pipeline_id: int | None) -> None:
+    """Let the fleet collect the original's batches: those of one pipeline, or all."""
+    tx.run(sql("release_batches"), id=pipeline_id)
+
+
+def is_copy_of_first_release(tx: Transaction) -> bool:
+    """Whether a schema at 0001, which has no `home`, has been copied here and has had no fleet since."""
+    return bool(tx.value(sql("is_copy_of_first_release")))

@@ -1,0 +1,52 @@
+"""Recording a failure in one pipeline's work, so that the process can go on with the other pipelines."""
+
+import logging
+
+import psycopg
+
+from registry.db.database import Database, is_disconnect, outline
+from registry.db.lock_watcher import GaveWay
+from registry.errors import RowmillError, Unreachable
+from registry.queue import breaker
+
+log = logging.getLogger(__name__)
+
+
+def is_expected(error: BaseException) -> bool:
+    return isinstance(error, psycopg.Error | RowmillError)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether PostgreSQL is away, which is no pipeline's fault."""
+    return isinstance(error, Unreachable) or (isinstance(error, psycopg.Error) and is_disconnect(error))
+
+
+def describe(error: BaseException) -> str:
+    """The failure in words that hold nothing of a row."""
+    if is_expected(error):
+        return outline(error)
+    return f"a fault in Rowmill ({type(error).__name__}); the log has the details"
+
+
+def write_to_log(pipeline_id: int | None, step: str, error: BaseException) -> None:
+    fields = {"pipeline_id": pipeline_id, "error": outline(error)}
+    if is_expected(error):
+        log.warning(f"{step} failed", extra=fields)
+    else:
+        log.error(f"{step} failed", extra=fields, exc_info=error)
+
+
+def record(db: Database, pipeline_id: int | None, step: str, error: BaseException) -> None:
+    """Log the failure, and store it as the pipeline's last error if PostgreSQL can be reached."""
+    if isinstance(error, GaveWay):
+        return  # That is no failure, and the work is offered again.
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        return  # Giving way to another session is no failure.
+    write_to_log(pipeline_id, step, error)
+    if pipeline_id is None or is_outage(error):
+        return
+    try:
+        with db.transaction() as tx:
+            breaker.note_error(tx, pipeline_id, f"{step}: {describe(error)}")
+    except (psycopg.Error, Unreachable) as refusal:
+        log.debug("cannot store the last error", extra={"pipeline_id": pipeline_id, "error": outline(refusal)})

@@ -1,0 +1,211 @@
+"""A pipeline as the registry stores it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, structs
+
+from registry.db.database import Transaction
+from registry.errors import Invalid, NotFound, RowmillError, suggest
+from registry.plans.plan import Plan, Schedule
+from registry.plans.workflow import KINDS, Workflow
+from registry.settings.model import Budget
+from registry.state import copies
+
+PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
+
+_COLUMNS = "*, (SELECT rowmill.is_new_copy()) AS is_in_new_copy"
+
+
+class Pipeline(Struct, frozen=True):
+    id: int
+    name: str
+    kind: str
+    created_at: datetime
+    updated_at: datetime
+    working_generation: int
+    generation: int | None
+    plan: Plan | None
+    workflow: Workflow | None
+    revision: int
+    source: str | None
+    target: str | None
+    question_since: datetime | None
+    question_generation: int | None
+    enabled: bool
+    disabled_by: str | None
+    scanning: bool
+    active: bool
+    environment: str | None
+    started_at: datetime | None
+    adopted: bool
+    skips_history: bool
+    contract_digest: str | None
+    storage_digest: str | None
+    hold_reason: str | None
+    next_firing_at: datetime | None
+    fired_at: datetime | None
+    scan_through: int
+    backpressured: bool
+    pause_cause: PauseCause | None
+    pause_reason: str | None
+    paused_at: datetime | None
+    probe_at: datetime | None
+    over_budget_until: datetime | None
+    backfill_over_budget_until: datetime | None
+    budget_reason: str | None
+    # It came with a restored copy, and no operator has resumed it.
+    is_restored: bool
+    # The same, in a copy that is not separated from its original yet. Only `every` and `find` read this.
+    is_in_new_copy: bool = False
+
+    @property
+    def copy_hold(self) -> str | None:
+        """The reason, while it is held as part of a restored copy."""
+        if not (self.is_restored or self.is_in_new_copy):
+            return None
+        return (
+            "this database is a restored copy, so it does no work until"
+            f" `rowmill resume {self.name}` or `rowmill resume --all`"
+        )
+
+    def require_resumed(self) -> None:
+        if self.copy_hold:
+            raise RowmillError(f"{self.name} is held: {self.copy_hold}")
+
+    # Its stored plan or workflow cannot be decoded. It then has neither, and `hold_reason` says why.
+    is_unreadable: bool = False
+
+    @property
+    def works_in_runs(self) -> bool:
+        return self.kind in KINDS
+
+    @property
+    def schedule(self) -> Schedule | None:
+        deployed = self.plan or self.workflow
+        return deployed.schedule if deployed else None
+
+    def require_a_target(self) -> None:
+        if self.works_in_runs:
+            raise RowmillError(
+                f"{self.name} is of kind {self.kind}, which works in runs; see `rowmill run {self.name}`"
+            )
+
+    def require_readable(self) -> None:
+        if self.is_unreadable:
+            raise RowmillError(f"{self.name} is held: {self.hold_reason}")
+
+    @property
+    def deployed(self) -> Plan:
+        self.require_a_target()
+        self.require_readable()
+        if self.plan is None:
+            raise RowmillError(f"{self.name} is only a draft; run `rowmill deploy {self.name}` first")
+        return self.plan
+
+    @property
+    def is_stale(self) -> str:
+        """SQL: whether the target's row `t` was written for an earlier question."""
+        return f"(t._generation < {self.question_generation} OR t._written_at < '{self.question_since}')"
+
+    def require_enabled(self) -> None:
+        if not self.enabled:
+            raise RowmillError(f"{self.name} is disabled; run `rowmill enable {self.name}` first")
+
+    def out_of_budget_until(self, now: datetime) -> datetime | None:
+        """Until when a budget, or the share of it that backfills have, holds work back."""
+        ends = (self.over_budget_until, self.backfill_over_budget_until)
+        return next((until for until in ends if until and until > now), None)
+
+
+def unreadable_reason(what: str, detail: str) -> str:
+    return f"its stored {what} cannot be read ({detail}); `rowmill apply` its declaration again, or delete it"
+
+
+def select(tx: Transaction, statement: str, /, **values: object) -> list[Pipeline]:
+    """Run a statement that gives whole rows of rowmill.pipelines. One that cannot be decoded comes back as held."""
+    return [_decoded(row) for row in tx.all(dict[str, Any], statement, **values)]
+
+
+def _decoded(row: dict[str, Any]) -> Pipeline:
+    try:
+        pipeline = msgspec.convert(row, Pipeline)
+        if pipeline.generation and not (pipeline.plan or pipeline.workflow):
+            raise msgspec.ValidationError("it is empty")
+        if pipeline.plan and pipeline.plan.declared_budget is not None:
+            Budget.parse(pipeline.plan.declared_budget)
+    except (msgspec.ValidationError, Invalid) as error:
+        reason = unreadable_reason("workflow" if row["kind"] in KINDS else "plan", str(error))
+        held = {"plan": None, "workflow": None, "active": False, "hold_reason": reason, "is_unreadable": True}
+        return msgspec.convert(row | held, Pipeline)
+    return pipeline
+
+
+def _first(tx: Transaction, statement: str, /, **values: object) -> Pipeline | None:
+    return next(iter(select(tx, statement, **values)), None)
+
+
+def lock_registry(tx: Transaction) -> None:
+    """Declarations change one transaction at a time, because their checks span pipelines."""
+    # Separating a copy holds every pipeline in it, so that must come before a new one is added.
+    copies.require_separate(tx)
+    with tx.patiently():
+        tx.run("SELECT pg_advisory_xact_lock(hashtext('rowmill.registry'))")
+
+
+def every(tx: Transaction, after: str | None = None, limit: int | None = None) -> list[Pipeline]:
+    statement = f"SELECT {_COLUMNS} FROM rowmill.pipelines WHERE name > %(after)s ORDER BY name LIMIT %(limit)s"
+    return select(tx, statement, after=after or "", limit=limit)
+
+
+def find(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline | None:
+    """A locked pipeline is neither scanned nor walked until the transaction ends."""
+    statement = f"SELECT {_COLUMNS} FROM rowmill.pipelines WHERE name = %(name)s" + " FOR NO KEY UPDATE" * lock
+    return _first(tx, statement, name=name)
+
+
+def named(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline:
+    if pipeline := find(tx, name, lock=lock):
+        return pipeline
+    hint = suggest(name, tx.column("SELECT name FROM rowmill.pipelines")) or "; `rowmill list` shows those there are"
+    raise NotFound(f"no pipeline is named {name!r}{hint}")
+
+
+def unsaved(tx: Transaction, name: str) -> Pipeline:
+    """What a pipeline of this name would be before its first save."""
+    now = tx.now()
+    blank: dict[str, Any] = {field.name: False if field.type is bool else None for field in structs.fields(Pipeline)}
+    zeros = dict.fromkeys(("id", "working_generation", "revision", "scan_through"), 0)
+    blank.update(zeros, name=name, kind="", created_at=now, updated_at=now)
+    return Pipeline(**blank)
+
+
+def locked(tx: Transaction, name: str) -> Pipeline:
+    with tx.patiently():
+        return named(tx, name, lock=True)
+
+
+def by_id(tx: Transaction, pipeline_id: int, *, lock: bool = False) -> Pipeline | None:
+    statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s" + " FOR NO KEY UPDATE" * lock
+    return _first(tx, statement, id=pipeline_id)
+
+
+def try_lock(tx: Transaction, pipeline_id: int) -> Pipeline | None:
+    """None when another beat, or an operator, is at it."""
+    statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s FOR NO KEY UPDATE SKIP LOCKED"
+    return _first(tx, statement, id=pipeline_id)
+
+
+def update(tx: Transaction, pipeline_id: int, **columns: object) -> Pipeline:
+    assignments = ", ".join(f"{column} = %({column})s" for column in columns)
+    statement = f"UPDATE rowmill.pipelines SET {assignments} WHERE id = %(id)s RETURNING *"
+    (pipeline,) = select(tx, statement, id=pipeline_id, **columns)
+    return pipeline
+
+
+def version(tx: Transaction, pipeline: Pipeline, generation: int | None) -> dict[str, Any]:
+    """A declaration as it was saved."""
+    statement = "SELECT declaration FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation = %(generation)s"
+    declaration: dict[str, Any] = tx.value(statement, id=pipeline.id, generation=generation)
+    return declaration

@@ -1,0 +1,94 @@
+"""The processes of the fleet, each known by its heartbeat."""
+
+import logging
+import os
+import socket
+import sys
+from datetime import datetime
+from typing import Literal
+from uuid import UUID, uuid4
+
+from msgspec import Struct, structs
+
+from registry.db.database import READ_ONLY_MESSAGE, Transaction
+from registry.db.schema import SCHEMA_VERSION
+from registry.errors import Unreachable
+from registry.settings.model import Settings
+
+log = logging.getLogger(__name__)
+
+Role = Literal["worker", "beat"]
+
+HEARTBEATS_PER_LEASE = 5
+
+
+class Process(Struct, frozen=True):
+    id: str
+    role: Role
+    host: str
+    pid: int
+    environment: str
+    schema_version: str
+    # Why it is alive and yet makes no progress.
+    trouble: str | None
+    seen_at: datetime
+    alive: bool
+
+
+class Member:
+    """This process."""
+
+    def __init__(self, role: Role, settings: Settings) -> None:
+        self.id = uuid4().hex[:12]
+        self.role = role
+        self._settings = settings
+        self._installation_id: UUID | None = None
+
+    def report(self, tx: Transaction, trouble: str | None) -> None:
+        installation_id = tx.value(
+            """
+            INSERT INTO rowmill.processes
+            VALUES (%(id)s, %(role)s, %(host)s, %(pid)s, %(environment)s, %(schema)s, %(trouble)s,
+                    now(), now() + make_interval(secs => %(seconds)s))
+            ON CONFLICT (id) DO UPDATE SET trouble = excluded.trouble, seen_at = now(), expires_at = excluded.expires_at
+            RETURNING rowmill.installation_id()
+            """,
+            id=self.id,
+            role=self.role,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            environment=self._settings.environment,
+            schema=SCHEMA_VERSION,
+            trouble=trouble,
+            seconds=self._settings.lease_seconds,
+        )
+        self._installation_id = self._installation_id or installation_id
+        if installation_id not in (None, self._installation_id):
+            # Its keys in Redis, its leases and its cached plans all belong to the database that was here before.
+            log.warning("the database has been replaced by a copy; starting again")
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+    def leave(self, tx: Transaction) -> None:
+        """The row stays for a while, so that the time of a beat's last tick can still be told."""
+        tx.run("UPDATE rowmill.processes SET expires_at = now() WHERE id = %(id)s", id=self.id)
+
+
+def processes(tx: Transaction) -> list[Process]:
+    """While PostgreSQL is read-only no process can report that, so it is given as the trouble of each."""
+    found = tx.all(Process, "SELECT *, expires_at > now() AS alive FROM rowmill.processes ORDER BY role, host, pid")
+    if is_read_only(tx):
+        return [structs.replace(process, trouble=READ_ONLY_MESSAGE) for process in found]
+    return found
+
+
+def is_read_only(tx: Transaction) -> bool:
+    return bool(tx.value("SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean"))
+
+
+def require_writable(tx: Transaction) -> None:
+    if is_read_only(tx):
+        raise Unreachable(READ_ONLY_MESSAGE)
+
+
+def on_this_host(tx: Transaction, role: Role) -> list[Process]:
+    return [p for p in processes(tx) if p.alive and p.role == role and p.host == socket.gethostname()]

@@ -1,0 +1,40 @@
+"""Throughput, lag and spend over the last day. Beat takes the readings; an idle pipeline has none."""
+
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from annotated_types import Ge, Le
+from msgspec import Struct
+
+from registry.db.database import Database, Transaction
+from registry.db.statements import Statements, as_json
+from registry.operations.status import survey
+from registry.providers.pricing import NANO
+from registry.settings.model import Settings
+from registry.state import pipelines
+
+sql = Statements(__file__)
+
+READING_SECONDS = 5
+KEPT = timedelta(days=1)
+_POINTS = 60
+
+
+class Point(Struct, frozen=True):
+    at: datetime
+    rows_per_second: float
+    lag_seconds: float
+    usd: float
+
+
+def take_readings(tx: Transaction, settings: Settings) -> None:
+    if busy := pipelines.select(tx, sql("busy"), seconds=2 * READING_SECONDS):
+        lags = {found.name: found.lag_seconds for found in survey(tx, settings, busy)}
+        tx.run(sql("record"), lags=as_json(lags), seconds=READING_SECONDS)
+
+
+def series(db: Database, name: str | None = None, minutes: Annotated[int, Ge(5), Le(1440)] = 15) -> list[Point]:
+    """Sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
+    with db.transaction(bulk=True) as tx:
+        pipeline_id = pipelines.named(tx, name).id if name else None
+        return tx.all(Point, sql("series"), id=pipeline_id, seconds=minutes * 60 // _POINTS, points=_POINTS, nano=NANO)

@@ -1,0 +1,199 @@
+"""Which tables a SQL pipeline or a job may write, and keeping their columns in step with its rows."""
+
+from msgspec import Struct
+
+from registry.db.catalog import Catalog, Table
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import Statements, listed, quoted, verbatim
+from registry.db.widening import holds
+from registry.errors import RowmillError, suggest
+from registry.ownership import created_tables, owners
+from registry.plans.plan import key_index
+from registry.tables.workspace import Staged, definitions
+from registry.tables.writes import Refresh, Write
+
+sql = Statements(__file__)
+
+# A constraint goes with its table, so it tells ours from one that somebody has since made under the same name.
+MARK = "rowmill_output"
+_MARKING = f"CONSTRAINT {MARK} CHECK (true)"
+
+
+class _Owned(Struct, frozen=True):
+    pipeline: str
+    columns: list[str]
+    key: list[str] | None
+
+
+def placed(tx: Transaction, table: TableName) -> TableName:
+    """With its schema: the one that it is in, or else public."""
+    if table.schema == "rowmill" or (table.schema or "").startswith("pg_"):
+        raise RowmillError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
+    facts = Catalog(tx).facts(table)
+    return facts.table if facts else TableName(table.schema or "public", table.name)
+
+
+def owner_of(tx: Transaction, table: TableName) -> str | None:
+    """The pipeline of any kind that writes it."""
+    owner: str | None = tx.value(sql("owner"), table=table.sql)
+    return owner
+
+
+def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = False) -> Table | None:
+    """Raises RowmillError unless the table is this pipeline's, or does not exist yet."""
+    if (owner := owner_of(tx, name)) not in (None, pipeline):
+        raise RowmillError(f"{name} is already written by the pipeline {owner}")
+    catalog = Catalog(tx)
+    table, owned = catalog.table(name), tx.first(_Owned, sql("owned"), table=name.sql)
+    if table is None and catalog.may_create_in(name.schema or "") is None:
+        raise RowmillError(f"there is no schema {name.schema!r}")
+    if table and table.facts.kind not in "rp":
+        raise RowmillError(f"{name} is not a table")
+    is_marked = table and tx.value(sql("is_marked"), table=table.facts.oid, mark=MARK)
+    if table and not (is_marked and owned and owned.pipeline == pipeline):
+        if not adopt:
+            raise RowmillError(
+                f"{name} exists, and {pipeline} did not make it; applying with --adopt lets it write there"
+            )
+        tx.script("" if is_marked else f"ALTER TABLE {name.sql} ADD {_MARKING} NOT VALID")
+        tx.run(sql("record"), table=name.sql, pipeline=pipeline, columns=[], key=None)
+    elif not owned or owned.pipeline != pipeline:
+        tx.run(sql("record"), table=name.sql, pipeline=pipeline, columns=[], key=None)
+    return table
+
+
+def release(tx: Transaction, pipeline: str, keeping: list[str]) -> None:
+    """A table that it no longer writes stays its own until that is dropped, so that a rollback finds it so."""
+    tx.run(sql("release"), pipeline=pipeline, keeping=keeping)
+
+
+class Output:
+    """A table that has been claimed and made to fit the staged rows."""
+
+    def __init__(
+        self, tx: Transaction, pipeline: str, write: Write, staged: Staged, refresh: Refresh, *, is_dry: bool = False
+    ) -> None:
+        self._tx, self._write, self._staged, self.name = tx, write, staged, placed(tx, write.table)
+        for column in (*write.key, *write.partition_by):
+            if column not in staged.columns:
+                raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
+        table = claim(tx, pipeline, self.name)
+        owned = tx.one(_Owned, sql("owned"), table=self.name.sql)
+        self._wanted_types = Catalog(tx).stored_types(staged.columns)
+        self.types = dict(self._wanted_types)
+        self.is_rebuilt = refresh == "rows" and write.gives_every_row and owned.key is not None
+        # An empty table gets its indexes after its rows.
+        self.is_empty = self.lacks_indexes = table is None
+        # Those that had to go before a change of its columns.
+        self.rows_removed = 0
+        # An adopted table's key is its maker's, and stays as it is.
+        self._key_columns = write.key if table and owned.key is not None else ()
+        self._has_required_key = any(
+            table and name in table.attributes and table.attributes[name].not_null for name in self._key_columns
+        )
+        if table and not is_dry:
+            owners.lock_for_writing(tx, self.name.sql)
+        if table is None:
+            tx.script(f"CREATE TABLE {self.name.sql} ({definitions(self.types)}, {_MARKING})")
+        elif (changes := self._changes(table, owned, refresh)) and not is_dry:
+            if self.is_empty:
+                self.rows_removed = tx.run(verbatim(f"DELETE FROM {self.name.sql}"))
+            tx.script(f"ALTER TABLE {self.name.sql} {listed(changes)}")
+        if not is_dry:
+            created_tables.protect_output(
+                tx, self.name, write.sources, is_new=table is None, is_emptied=self.is_rebuilt
+            )
+        if (owned.columns, owned.key) != (list(staged.columns), list(write.key)):
+            key = None if table and owned.key is None else list(write.key)
+            tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)
+
+    def _changes(self, table: Table, owned: _Owned, refresh: Refresh) -> list[str]:
+        """The clauses of an ALTER TABLE. Raises NeedsFullRefresh."""
+        catalog, columns, is_adopted = Catalog(self._tx), self._wanted_types, owned.key is None
+        held = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
+        self.types |= {
+            name: held[name] for name in columns if name in held and (is_adopted or self._takes(name, held[name]))
+        }
+        retyped = [name for name, type_ in self.types.items() if held.get(name, type_) != type_]
+        gone = [name for name in owned.columns if name in held and name not in columns and not is_adopted]
+        is_rekeyed = not is_adopted and owned.key != list(self._write.key)
+
+        faults = [f"{n} is {held[n]}, and would become {columns[n]}" for n in retyped if not holds(columns[n], held[n])]
+        faults += [f"{name} would be dropped" for name in gone] + ["its key would change"] * is_rekeyed
+        if faults and refresh == "no":
+            raise NeedsFullRefresh(f"{self.name} needs a run with --full-refresh: {'; '.join(faults)}")
+        self.is_empty = bool(faults) and self.is_rebuilt
+        self.lacks_indexes = is_rekeyed or self.is_empty
+
+        changes = [self._drop_key] if self.lacks_indexes else []
+        changes += [
+            f"ALTER {quoted(name)} DROP NOT NULL" for name in owned.key or () if is_rekeyed and name not in gone
+        ]
+        changes += [f"DROP COLUMN {quoted(name)}" for name in gone]
+        changes += [f"ADD COLUMN {quoted(name)} {type_}" for name, type_ in columns.items() if name not in held]
+        return changes + [
+            (
+                f"ALTER {quoted(name)} TYPE {columns[name]} USING"
+                f" {'NULL' if self.is_empty else quoted(name)}::{columns[name]}"
+            )
+            for name in retyped
+        ]
+
+    def _takes(self, name: str, held: str) -> bool:
+        """Whether the column can stay as it is."""
+        if held == self._staged.columns[name] or holds(held, self._wanted_types[name]):
+            return True
+        has_values = verbatim(f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)")
+        return self._write.types_may_waver and (held == "text" or not self._tx.value(has_values))
+
+    @property
+    def _drop_key(self) -> str:
+        return f"DROP CONSTRAINT IF EXISTS {quoted(key_index(self.name.sql))}"
+
+    def _holds_null_keys(self) -> bool:
+        key = listed(map(quoted, self._write.key))
+        return bool(self._tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {self.name.sql} WHERE num_nulls({key}) > 0)")))
+
+    def allow_null_keys(self) -> None:
+        """Drop the primary key, which refuses NULL. `index` then makes a unique constraint in its place."""
+        if self._has_required_key:
+            optional = listed(f"ALTER {quoted(name)} DROP NOT NULL" for name in self._key_columns)
+            # Until then a publication needs another way to identify the rows that the run changes.
+            self._tx.script(f"ALTER TABLE {self.name.sql} {self._drop_key}, {optional}, REPLICA IDENTITY FULL")
+            self.lacks_indexes = True
+
+    def restore_primary_key(self) -> None:
+        """Have `index` make the primary key again if the last NULL has gone.
+
+        That locks readers out, so only a full refresh does it, or a run whose table another pipeline follows by key.
+        """
+        if not self._key_columns or self._has_required_key or self.lacks_indexes:
+            return
+        is_needed = self.is_rebuilt or self._tx.value(sql("is_followed"), table=self.name.sql)
+        if is_needed and not self._holds_null_keys():
+            self._tx.script(f"ALTER TABLE {self.name.sql} {self._drop_key}")
+            self.lacks_indexes = True
+
+    def index(self, *, has_null_keys: bool) -> None:
+        """`has_null_keys` is of the staged rows. Rows that the table has kept may have them too."""
+        name, write, index = self.name.sql, self._write, key_index(self.name.sql)
+        add, key = f"ADD CONSTRAINT {quoted(index)}", listed(map(quoted, write.key))
+        # Without a primary key or a replica identity, a publication of all tables would refuse the table's deletes.
+        if not write.key:
+            change = "REPLICA IDENTITY FULL"
+        elif has_null_keys or (not self.is_empty and self._holds_null_keys()):
+            change = f"{add} UNIQUE NULLS NOT DISTINCT ({key}), REPLICA IDENTITY FULL"
+        else:
+            change = f"{add} PRIMARY KEY ({key}), REPLICA IDENTITY DEFAULT"
+        statements = [f"ALTER TABLE {name} {change}"]
+        if write.partition_by:
+            statements.append(
+                f"CREATE INDEX IF NOT EXISTS {quoted(index + '_parts')} ON {name}"
+                f" ({listed(map(quoted, write.partition_by))})"
+            )
+        self._tx.script(";".join(statements))
+
+
+class NeedsFullRefresh(RowmillError):
+    pass

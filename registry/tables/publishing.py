@@ -1,0 +1,218 @@
+"""Staged rows reach their table by INSERT, UPDATE and DELETE alone, so readers, views and grants are undisturbed."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from registry.db import publications
+from registry.db.catalog import Catalog
+from registry.db.statements import Statements, as_json, listed, quoted
+from registry.errors import RowmillError
+from registry.languages.sql.selects import Select
+from registry.runs import datasets
+from registry.tables.outputs import Output, placed
+from registry.tables.workspace import Staged, Workspace
+from registry.tables.writes import Refresh, Write, Written
+
+sql = Statements(__file__)
+
+
+def _fit(
+    workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh, *, is_dry: bool = False
+) -> Output:
+    tx = workspace.tx
+    with publications.refusing_additions(tx, workspace.settings, placed(tx, write.table).sql):
+        return Output(tx, pipeline, write, staged, refresh, is_dry=is_dry)
+
+
+def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh) -> Written:
+    """Raises RowmillError."""
+    output = _fit(workspace, pipeline, write, staged, refresh)
+    writer = Writer(workspace, write, staged, output.name.sql, output.types)
+    has_null_keys = bool(writer.null_key_columns)
+    if has_null_keys:
+        output.allow_null_keys()
+    written = writer.write(is_empty=output.is_empty, is_whole=output.is_rebuilt)
+    if not has_null_keys:
+        output.restore_primary_key()
+    if output.lacks_indexes:
+        output.index(has_null_keys=has_null_keys)
+    return Written.by_replacing(written.stored, output.rows_removed) if output.rows_removed else written
+
+
+def rehearse(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, keep: bool) -> None:
+    """For no rows. With `keep`, the table gets its columns now, so that others can be deployed on it."""
+    if write.where:
+        Writer(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
+    output = _fit(workspace, pipeline, write, staged, "no", is_dry=not keep)
+    if output.lacks_indexes and keep:
+        output.index(has_null_keys=False)
+
+
+def rows_not_given(workspace: Workspace, write: Write, staged: Staged) -> str | None:
+    """A query for the table's rows whose key no staged row has. None if the table or a key column is missing."""
+    table = Catalog(workspace.tx).table(placed(workspace.tx, write.table))
+    if table is None or not set(write.key) <= table.attributes.keys() & staged.columns.keys():
+        return None
+    held = {
+        name: f"{f't.{quoted(name)}' if name in table.attributes else 'NULL'}::{type_}"
+        for name, type_ in staged.columns.items()
+    }
+    same_key = _same_key(
+        {name: (held[name], f"s.{quoted(name)}") for name in write.key},
+        [name for name in write.key if not table.attributes[name].not_null],
+    )
+    values = listed(f"{value} AS {quoted(name)}" for name, value in held.items())
+    return sql.script("staying", values=values, target=table.name.sql, staged=staged.table, same_key=same_key)
+
+
+def after_merge(workspace: Workspace, write: Write, staged: Staged) -> str:
+    """A table of the rows that a merge by key will leave: the staged ones, and those that they do not replace."""
+    if (staying := rows_not_given(workspace, write, staged)) is None:
+        return staged.table
+    # For EXISTS the planner bets on an early match, and compares every pair of rows if there is none.
+    has_any = workspace.rows(f"SELECT count(*) FROM ({staying}) staying")[0][0]
+    return workspace.table_of(f"TABLE {staged.table} UNION ALL {staying}") if has_any else staged.table
+
+
+def _same_key(sides: Mapping[str, tuple[str, str]], nullable: Collection[str]) -> str:
+    """SQL: both sides of each key column are equal. In the `nullable` columns, NULL equals NULL.
+
+    IS NOT DISTINCT FROM would compare every pair of rows, whereas arrays can be hashed. An array of a NULL array is
+    empty, so the NULLs are counted too.
+    """
+    return " AND ".join(
+        f"ARRAY[{one}] = ARRAY[{other}] AND num_nulls({one}) = num_nulls({other})"
+        if name in nullable
+        else f"{one} = {other}"
+        for name, (one, other) in sides.items()
+    )
+
+
+def shown_key(columns: Sequence[str], values: Sequence[object]) -> str:
+    return ", ".join(f"{name} = {as_json(value):.200}" for name, value in zip(columns, values, strict=True))
+
+
+class Writer:
+    def __init__(self, workspace: Workspace, write: Write, staged: Staged, target: str, types: dict[str, str]) -> None:
+        self._workspace, self._write, self._staged = workspace, write, staged
+        names = list(map(quoted, staged.columns))
+        # A cast to a text type would cut a long value, where storing it raises an error.
+        cast = [f"s.{quoted(name)}::{'text' if 'char' in type_ else type_}" for name, type_ in types.items()]
+        held = [f"t.{quoted(name)}{'::text' * ('char' in type_)}" for name, type_ in types.items()]
+        values = [
+            f"s.{quoted(name)}" if "char" in type_ else value
+            for (name, type_), value in zip(types.items(), cast, strict=True)
+        ]
+        self._pieces = {
+            "target": target,
+            "staged": staged.table,
+            "columns": listed(names),
+            "values": listed(values),
+            "assignments": listed(f"{name} = {value}" for name, value in zip(names, values, strict=True)),
+            # By their bytes, since not every type has an equality, and 1.0 is not 1.00 to a reader.
+            "differs": f"record_image_ne(ROW({listed(held)}), ROW({listed(cast)}))",
+        }
+        self._types = types
+
+    def _run(self, name: str, **pieces: str) -> int:
+        return self._workspace.tx.run(sql(name, **self._pieces, **pieces))
+
+    def write(self, *, is_empty: bool, is_whole: bool) -> Written:
+        write = self._write
+        sides = {name: (f"t.{quoted(name)}", f"s.{quoted(name)}::{self._types[name]}") for name in write.key}
+        same_key = _same_key(sides, self.null_key_columns)
+        if write.where:
+            self._refuse_strays(write.where)
+        if is_empty or (write.mode == "append" and not is_whole):
+            return Written.by_key(self._run("insert"))
+        if not is_whole and write.on:
+            return Written.by_key(self._merge_on(write.on))
+        if not is_whole and write.mode == "merge":
+            return Written.by_key(self._run("merge", same_key=same_key))
+        scope = "true" if is_whole else self._replaced()
+        if write.key:
+            removed = self._run("delete_missing", scope=scope, same_key=same_key)
+            return Written.by_key(self._run("merge", same_key=same_key), removed)
+        removed = self._run("delete", scope=scope)
+        return Written.by_replacing(self._run("insert"), removed)
+
+    def _replaced(self) -> str:
+        """SQL: the target's rows `t` that an overwrite replaces."""
+        write = self._write
+        if write.where:
+            target = f"{self._target()} AS {quoted(write.table.name)}"
+            matching = self._matching(write.where, "tableoid AS a, ctid AS b", target)
+            return f"(t.tableoid, t.ctid) IN (TABLE {matching.table})"
+        if write.mode != "replace_partitions":
+            return "true"
+        ours = listed(f"t.{quoted(name)}" for name in write.partition_by)
+        theirs = listed(f"s.{quoted(name)}{self._cast_to_text(name)}" for name in write.partition_by)
+        is_null = " OR ".join(f"t.{quoted(name)} IS NULL" for name in write.partition_by)
+        with_nulls = self._workspace.rows(f"SELECT EXISTS (SELECT FROM {self._staged.table} t WHERE {is_null})")[0][0]
+        # An index serves equality, which never matches NULL.
+        row = "jsonb_build_array({})" if with_nulls else "{}"
+        return f"({row.format(ours)}) IN (SELECT {row.format(theirs)} FROM {self._staged.table} s)"
+
+    def _target(self) -> str:
+        """For a predicate, which the users' role evaluates."""
+        workspace = self._workspace
+        workspace.sandbox.admit(workspace.tx, [self._write.table])
+        restored = {name: self._staged.columns[name] for name in self._held_as_text}
+        if not restored:
+            return self._pieces["target"]
+        # The predicate must compare an enum as it does in the staged rows.
+        columns = datasets.casting(workspace.described(self._pieces["target"], 0).columns, restored)
+        return workspace.view_of(f"SELECT tableoid, ctid, {columns} FROM {self._pieces['target']}")
+
+    @cached_property
+    def _held_as_text(self) -> list[str]:
+        """The columns whose staged values have one of the application's types, and which hold their text."""
+        stored = Catalog(self._workspace.tx).stored_types(self._staged.columns)
+        return [
+            name
+            for name, type_ in self._types.items()
+            if type_ in ("text", "text[]") and type_ == stored[name] != self._staged.columns[name]
+        ]
+
+    def _cast_to_text(self, name: str) -> str:
+        return f"::{self._types[name]}" if name in self._held_as_text else ""
+
+    def _matching(self, predicate: Select, columns: str, table: str, test: str = "") -> Staged:
+        condition = predicate.text.removeprefix("SELECT ")
+        return self._workspace.select(
+            replace(predicate, text=f"SELECT {columns} FROM {table} WHERE {condition}{test}", mentions=())
+        )
+
+    def _refuse_strays(self, where: Select) -> None:
+        """The next run would add them again."""
+        if strays := self._matching(where, "1", self._staged.table, " IS NOT TRUE").rows:
+            raise RowmillError(f"{strays:,} of its rows do not meet the predicate of the rows that they replace")
+
+    @cached_property
+    def null_key_columns(self) -> list[str]:
+        """The key's columns in which a staged row has NULL. Raises RowmillError if two rows have the same key."""
+        key = self._write.key
+        if not key:
+            return []
+        statement = sql.script(
+            "unusual_keys",
+            key=listed(f"s.{quoted(name)}" for name in key),
+            nulls=listed(f"num_nulls(s.{quoted(name)})" for name in key),
+            staged=self._staged.table,
+        )
+        # Nearly every group has one row, so a hash of them would spill, and takes three times as long as a sort.
+        self._workspace.tx.script("SET LOCAL enable_hashagg = off")
+        found = self._workspace.rows(statement)
+        self._workspace.tx.script("RESET enable_hashagg")
+        if repeated := next(((values, count) for values, count, _ in found if count > 1), None):
+            values, count = repeated
+            raise RowmillError(f"{count:,} rows have the same key, a duplicate: {shown_key(key, values)}")
+        return [name for position, name in enumerate(key) if any(nulls[position] for _, _, nulls in found)]
+
+    def _merge_on(self, on: Select) -> int:
+        columns = "target.tableoid AS part, target.ctid AS old, source.ctid AS new"
+        pairs = self._matching(on, columns, f"{self._target()} AS target, {self._staged.table} AS source").table
+        for (row,) in self._workspace.rows(sql.script("contested", pairs=pairs, target=self._pieces["target"])):
+            raise RowmillError(f"several of its rows match the same row of the table, a duplicate: {row:.300}")
+        return self._run("update_pairs", pairs=pairs) + self._run("insert_unpaired", pairs=pairs)

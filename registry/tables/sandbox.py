@@ -1,0 +1,174 @@
+"""Users' SQL runs as a role of its own, inside a SECURITY DEFINER function, where no SET ROLE can undo that.
+
+All pipelines share that role, so Rowmill gives it no lasting right. It reaches tables through temporary views that
+the fleet's role owns: PostgreSQL checks a view's tables and their row-level security against the view's owner, but
+runs its functions as the reader.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+import psycopg
+from msgspec import Struct
+
+from registry.db.catalog import Catalog, Facts
+from registry.db.database import Transaction
+from registry.db.names import TableName
+from registry.db.statements import Statements, listed, quoted
+from registry.errors import RowmillError
+
+sql = Statements(__file__)
+
+# One role runs SELECTs and is never given a right to write. The other runs a job's INSERTs, UPDATEs and DELETEs.
+Suffix = Literal["sql", "dml"]
+SUFFIXES: tuple[Suffix, ...] = ("sql", "dml")
+WRITE_RIGHTS = ("INSERT", "UPDATE", "DELETE")
+
+
+class _State(Struct, frozen=True):
+    owner: str
+    role: str
+    exists: bool
+    is_usable: bool
+    is_too_strong: bool
+    has_function: bool
+
+
+def _state(tx: Transaction, suffix: Suffix) -> _State:
+    return tx.one(_State, sql("state"), suffix=suffix, function=f"rowmill.as_{suffix}")
+
+
+def make_roles(tx: Transaction) -> str | None:
+    """Returns what a superuser must run, if this role may not."""
+    statements = []
+    for state in (_state(tx, suffix) for suffix in SUFFIXES):
+        statements += [f"CREATE ROLE {quoted(state.role)} NOLOGIN;"] * (not state.exists)
+        statements += [f"GRANT {quoted(state.role)} TO {quoted(state.owner)};"] * (not state.is_usable)
+    try:
+        with tx.savepoint():
+            tx.script(" ".join(statements))
+    except (psycopg.errors.InsufficientPrivilege, psycopg.errors.UniqueViolation):
+        return f"SQL pipelines and jobs need roles of their own; have a superuser run: {' '.join(statements)}"
+    return None
+
+
+def dismiss(tx: Transaction) -> None:
+    """Take back all that was granted in this database. The roles stay, since other databases may use them."""
+    if roles := [quoted(state.role) for suffix in SUFFIXES if (state := _state(tx, suffix)).has_function]:
+        tx.script(f"DROP OWNED BY {listed(roles)}")
+
+
+class Sandbox:
+    def __init__(self, tx: Transaction, suffix: Suffix = "sql") -> None:
+        """The function is made on first use, and again if a restore has given it another owner."""
+        state, self.function = _state(tx, suffix), f"rowmill.as_{suffix}"
+        self.role, self._name = quoted(state.role), state.role
+        # By the names that the SQL knows them by.
+        self.admitted: dict[TableName, Facts] = {}
+        if state.is_too_strong:
+            raise RowmillError(f"the role {state.role} runs users' SQL, so it must have no right on the schema rowmill")
+        if not state.has_function:
+            with tx.patiently():
+                tx.run(sql("take_turn"))
+            if advice := make_roles(tx):
+                raise RowmillError(advice)
+            tx.script(sql.script("function", function=self.function, role=self.role))
+
+    def admit(self, tx: Transaction, names: Iterable[TableName]) -> list[Facts]:
+        """Let this sandbox's SQL read these tables. One that is not found is left for PostgreSQL to complain of."""
+        catalog, found = Catalog(tx), []
+        for name in names:
+            if name.schema == "rowmill":
+                raise RowmillError(f"{name} is in Rowmill's own schema, which a pipeline's SQL may not read")
+            facts = catalog.facts(name)
+            if facts and facts.schema != "information_schema" and not facts.schema.startswith("pg_"):
+                self._require_every_row(tx, facts)
+                self.admitted[name] = facts
+                found.append(facts)
+        return found
+
+    def _require_every_row(self, tx: Transaction, table: Facts) -> None:
+        if not (table.readable and tx.value(sql("may_use_schema"), schema=table.schema)):
+            raise self._needs(table, self._lacking(tx, table, ["SELECT"]))
+        if hidden := tx.tuples(sql("hidden_rows"), table=table.oid, role=self._name):
+            name, reader = hidden[0]
+            raise RowmillError(
+                f"row-level security would hide rows of {name} from the role {reader};"
+                f" have a superuser run: ALTER ROLE {reader} BYPASSRLS;"
+            )
+
+    def open_view(self, tx: Transaction, view: str) -> None:
+        """Let the role read a view of a user's SELECT, unless that uses more than the admitted tables."""
+        tables = self.admitted.values()
+        if forbidden := tx.value(
+            sql("forbidden_use"),
+            view=view,
+            role=self._name,
+            tables=[table.oid for table in tables],
+            schemas=[table.schema for table in tables],
+        ):
+            raise RowmillError(f"permission denied for {forbidden}")
+        tx.script(f"GRANT SELECT ON {view} TO {self.role}")
+
+    def write_rights(self, tx: Transaction, table: Facts) -> list[str]:
+        """The rights to write that an operator has granted to the role."""
+        return [right for right in WRITE_RIGHTS if tx.value(sql("has_right"), **self._asking(table, right))]
+
+    def is_subject_to_policies(self, tx: Transaction, table: Facts) -> bool:
+        return table.has_policies and not tx.value(sql("bypasses_policies"), role=self._name)
+
+    def _asking(self, table: Facts, right: str) -> dict[str, object]:
+        return {"role": self._name, "table": table.oid, "right": right}
+
+    def _lacking(self, tx: Transaction, table: Facts, rights: Sequence[str]) -> list[str]:
+        """Each right that the role lacks, as GRANT and REVOKE spell it."""
+        lacking = [
+            f"{right} ON {table.table.sql}"
+            for right in rights
+            if not tx.value(sql("has_right"), **self._asking(table, right))
+        ]
+        if not tx.value(sql("role_may_use_schema"), role=self._name, schema=table.schema):
+            lacking.insert(0, f"USAGE ON SCHEMA {quoted(table.schema)}")
+        return lacking
+
+    def _grants(self, rights: Sequence[str]) -> str:
+        return " ".join(f"GRANT {right} TO {self.role};" for right in rights)
+
+    def _needs(self, table: Facts, rights: Sequence[str]) -> RowmillError:
+        return RowmillError(f"the owner of {table.table} must run: {self._grants(rights)}")
+
+    @contextmanager
+    def granting(self, tx: Transaction, rights: Mapping[Facts, Sequence[str]]) -> Iterator[None]:
+        """Grant rights on the tables themselves, and revoke them before any other transaction can see them.
+
+        This is for what a view cannot do, since a GRANT holds the table's row of pg_class until the transaction ends.
+        """
+        granted = []
+        for table, wanted in rights.items():
+            if lacking := self._lacking(tx, table, wanted):
+                self._grant(tx, lacking)
+                if refused := self._lacking(tx, table, wanted):
+                    raise self._needs(table, refused)
+                granted += lacking
+        yield
+        tx.script(" ".join(f"REVOKE {right} FROM {self.role};" for right in granted))
+
+    def _grant(self, tx: Transaction, rights: Sequence[str]) -> None:
+        try:
+            # A role that may not pass a right on gets an error or only a warning.
+            with suppress(psycopg.errors.InsufficientPrivilege), tx.savepoint():
+                tx.script(self._grants(rights))
+        except psycopg.errors.InternalError_ as error:
+            # "tuple concurrently updated": another session has changed the same row of the catalog.
+            if error.diag.source_function != "simple_heap_update":
+                raise
+            raise psycopg.errors.SerializationFailure from None
+
+    def advice(self, error: psycopg.Error) -> str:
+        """What to add to PostgreSQL's refusal of a statement that the role ran."""
+        if error.diag.source_function == "check_enable_rls":
+            return f"; have a superuser run: ALTER ROLE {self.role} BYPASSRLS;"
+        if error.diag.source_function == "aclcheck_error":
+            return f"; its owner can GRANT that TO {self.role}"
+        return ""

@@ -1,0 +1,208 @@
+"""One transaction in which users' SELECTs and rows from outside become temporary tables."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import count
+from typing import IO, Any
+
+import psycopg
+
+from registry.db.database import Database, Transaction, explain, is_disconnect
+from registry.db.names import TableName
+from registry.db.statements import listed, quoted
+from registry.errors import Invalid, Problem
+from registry.languages.sql.selects import Select
+from registry.runs import datasets
+from registry.runs.run_limiter import Allowance
+from registry.tables.sandbox import Sandbox, Suffix
+
+_COLUMNS = """
+SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum), pg_table_size(%(table)s::regclass)
+FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped
+"""
+_BLOCK_BYTES = 1 << 20
+# Trying again may help with these, and the statement is not to blame.
+CLASHES = (psycopg.errors.LockNotAvailable, psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
+
+
+class Refused(Invalid):
+    """PostgreSQL has refused a user's statement."""
+
+    def __init__(self, problem: Problem, error: psycopg.Error) -> None:
+        super().__init__([problem])
+        self.error = error
+
+
+@dataclass(frozen=True)
+class Staged:
+    table: str
+    # From each name to its type.
+    columns: dict[str, str]
+    rows: int
+
+
+@dataclass(frozen=True)
+class Spool:
+    """Rows from outside, in a file and in a format of COPY's, so that no snapshot is held while they travel."""
+
+    columns: dict[str, str]
+    file: IO[bytes]
+    format: str = "text"
+    day_order: str = "mdy"
+
+
+class Workspace:
+    def __init__(self, db: Database, tx: Transaction, allowance: Allowance, suffix: Suffix = "sql") -> None:
+        self.tx, self.allowance, self._suffix = tx, allowance, suffix
+        self.settings = db.settings
+        self._preamble = db.preamble(bulk=True)
+        self._numbers = count(1)
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return Sandbox(self.tx, self._suffix)
+
+    def _new_name(self) -> str:
+        return f"pg_temp._rowmill_{next(self._numbers)}"
+
+    def settle_in(self) -> None:
+        """Users' SQL may have changed any setting, and may have taken locks that outlast a transaction."""
+        self.tx.script(
+            f"RESET ALL; {self._preamble}; SET LOCAL client_connection_check_interval = 1000;"
+            f" SET LOCAL statement_timeout = {round(self.allowance.seconds_left * 1000) + 1};"
+            " SELECT pg_advisory_unlock_all()"
+        )
+
+    def execute(self, select: Select, statement: str) -> int:
+        """As the users' role, in a savepoint. Raises Refused."""
+        self.allowance.check()
+        with self._reporting(select), self.tx.savepoint():
+            rows: int = self.tx.value(f"SELECT {self.sandbox.function}(%(statement)s)", statement=statement)
+        self.settle_in()
+        return rows
+
+    @contextmanager
+    def _reporting(self, select: Select, statement: str = "") -> Iterator[None]:
+        """Raise Refused for PostgreSQL's error. In `statement`, the user's text starts on the second line."""
+        try:
+            yield
+        except psycopg.Error as error:
+            if is_disconnect(error) or isinstance(error, CLASHES):
+                raise
+            line = statement.count("\n", 0, int(error.diag.statement_position or 0))
+            line = min(max(1, line), select.text.rstrip().count("\n") + 1)
+            raise Refused(select.problem(explain(error) + self.sandbox.advice(error), line), error) from None
+
+    def select(
+        self, select: Select, relations: Mapping[TableName, str] | None = None, most: int | None = None
+    ) -> Staged:
+        """Stage the rows of a user's SELECT, which may read the tables that the sandbox has admitted."""
+        name, most = self._new_name(), self.allowance.rows_left + 1 if most is None else most
+        view = self._view_of(select, relations or {})
+        statement = f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {most}"
+        try:
+            rows = self.execute(select, statement)
+        except Refused as refused:
+            if not isinstance(refused.error, psycopg.errors.InsufficientPrivilege):
+                raise
+            # A function in the SELECT reads with the role's own rights, and may read a table that the pipeline names.
+            with self.sandbox.granting(self.tx, dict.fromkeys(self.sandbox.admitted.values(), ("SELECT",))):
+                rows = self.execute(select, statement)
+        # The view would stand in the way of a change to the columns of a table that it reads.
+        self.tx.script(f"DROP VIEW {view}")
+        return self._staged(name, rows)
+
+    def _view_of(self, select: Select, relations: Mapping[TableName, str]) -> str:
+        view = self._new_name()
+        statement = f"CREATE TEMP VIEW {view} AS SELECT * FROM (\n{select.reading(relations)}\n) AS q"
+        self.allowance.check()
+        with self._reporting(select, statement):
+            # A binary result needs the protocol that takes one statement only.
+            self.tx.connection.execute(statement, binary=True)
+        self.sandbox.open_view(self.tx, view)
+        return view
+
+    def load(self, spool: Spool) -> Staged:
+        name = self._new_name()
+        self.tx.script(f"CREATE TEMP TABLE {name} ({definitions(spool.columns)})")
+        self.tx.script(f"SET LOCAL DateStyle = 'ISO, {spool.day_order}'")
+        spool.file.seek(0)
+        with self.tx.connection.cursor() as cursor:
+            with cursor.copy(f"COPY {name} FROM STDIN (FORMAT {spool.format})") as copy:
+                for block in iter(partial(spool.file.read, _BLOCK_BYTES), b""):
+                    copy.write(block)
+            self.settle_in()
+            return self._staged(name, cursor.rowcount, is_counted=True)
+
+    def table_of(self, query: str) -> str:
+        """The rows of a query of Rowmill's own."""
+        name = self._new_name()
+        self.tx.script(f"CREATE TEMP TABLE {name} AS {query}")
+        return name
+
+    def lend(self, table: str, rights: Sequence[str] = ("SELECT",)) -> str:
+        """A view through which the users' role has these rights on a table, in this transaction only."""
+        return self.view_of(datasets.with_own_types(self.tx, table) or f"TABLE {table}", rights)
+
+    def view_of(self, query: str, rights: Sequence[str] = ("SELECT",)) -> str:
+        """The same for a query of Rowmill's own."""
+        name = self._new_name()
+        self.tx.script(f"CREATE TEMP VIEW {name} AS {query}; GRANT {listed(rights)} ON {name} TO {self.sandbox.role}")
+        return name
+
+    def _staged(self, name: str, rows: int, *, is_counted: bool = False) -> Staged:
+        ((columns, size),) = self.tx.tuples(_COLUMNS, table=name)
+        if not is_counted:
+            self.allowance.spend(rows, size)
+        return Staged(name, columns or {}, rows)
+
+    def described(self, table: str, rows: int) -> Staged:
+        query = datasets.with_own_types(self.tx, table)
+        return self._staged(self.table_of(query) if query else table, rows, is_counted=True)
+
+    def texts(self, staged: Staged, most: int, characters: int = 2048) -> list[list[str | None]]:
+        values = listed(f"left({quoted(column)}::text, {characters})" for column in staged.columns)
+        return [list(row) for row in self.rows(f"SELECT {values} FROM {staged.table} LIMIT {most}")]
+
+    def rows(self, query: str) -> list[Any]:
+        """Of a query that binds no values."""
+        return self.tx.connection.execute(query).fetchall()
+
+
+def definitions(columns: Mapping[str, str]) -> str:
+    return listed(f"{quoted(name)} {type_}" for name, type_ in columns.items())
+
+
+@contextmanager
+def opened(
+    db: Database,
+    allowance: Allowance,
+    reads: Collection[TableName] | None = None,
+    suffix: Suffix = "sql",
+    *,
+    is_dry: bool = False,
+) -> Iterator[Workspace]:
+    """Users' SQL may run in it if `reads` is given. A dry one keeps nothing, not even the sandbox's function."""
+    sandbox, lockable = None, []
+    if reads is not None:
+        with db.transaction() as tx:
+            sandbox = Sandbox(tx, suffix)
+            lockable = [facts.table.sql for facts in sandbox.admit(tx, reads) if facts.kind in "rpv"]
+            if is_dry:
+                raise psycopg.Rollback
+    with db.transaction(bulk=True) as tx, allowance.interruptible(tx.connection.cancel_safe):
+        # To an older snapshot, a table that is truncated meanwhile looks empty. So the locks come first.
+        first = ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
+        tx.script(";".join(first + [f"LOCK {listed(lockable)} IN ACCESS SHARE MODE"] * bool(lockable)))
+        workspace = Workspace(db, tx, allowance, suffix)
+        if is_dry:
+            workspace.sandbox.admit(tx, reads or ())
+        elif sandbox:
+            workspace.sandbox = sandbox
+        workspace.settle_in()
+        yield workspace
+        if is_dry:
+            raise psycopg.Rollback
+        tx.script("DISCARD TEMP")

@@ -1,0 +1,163 @@
+"""The schema that a model is held to, and the reading of what it answers."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from registry.db.statements import as_json
+from registry.languages import jsonata
+from registry.plans.plan import Output
+from registry.transforms.chat.values import BadValue, decode_json, output_converter
+
+Fields = dict[str, Any]
+Ending = Literal["whole", "cut", "refused"]
+
+_FORMATS = {"date": "date", "time": "time", "timestamp": "date-time", "timestamptz": "date-time", "uuid": "uuid"}
+# Decimal raises an ArithmeticError for an exponent beyond its range.
+_NOT_JSON = (msgspec.DecodeError, RecursionError, ArithmeticError)
+_FENCE = re.compile(r"\s*```[a-zA-Z]*\s*(.*)```\s*", re.DOTALL)
+
+
+class BadAnswer(ValueError):
+    """Says what is wrong, in words that a model can act on."""
+
+
+def answer_schema(outputs: Sequence[Output]) -> dict[str, Any]:
+    return closed_object({output.column: _field_schema(output) for output in outputs})
+
+
+def _id_field(outputs: Sequence[Output]) -> str:
+    return "_id" if any(output.column == "id" for output in outputs) else "id"
+
+
+def packed_schema(outputs: Sequence[Output]) -> dict[str, Any]:
+    result = closed_object({_id_field(outputs): {"type": "string"}} | answer_schema(outputs)["properties"])
+    return closed_object({"results": {"type": "array", "items": result}})
+
+
+def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _field_schema(output: Output) -> dict[str, Any]:
+    """Only what every provider accepts: a length is stated in words, and null is a branch of anyOf."""
+    shape = output.shape
+    schema: dict[str, Any] = {"type": shape.kind if shape.kind in ("integer", "number", "boolean") else "string"}
+    notes = [output.description]
+    if allowed := output.values or shape.labels:
+        schema["enum"] = allowed
+    elif shape.kind in _FORMATS:
+        schema["format"] = _FORMATS[shape.kind]
+    elif shape.max_length:
+        notes.append(f"(At most {shape.max_length} characters.)")
+    elif shape.kind == "json":
+        notes.append("(JSON, written as a string.)")
+    if shape.array:
+        schema = {"type": "array", "items": schema}
+    if output.nullable:
+        schema = {"anyOf": [schema, {"type": "null"}]}
+    if description := " ".join(filter(None, notes)):
+        schema["description"] = description
+    return schema
+
+
+def parse_json(text: str) -> Any:
+    """The JSON in a model's text, which may follow unparsed reasoning or stand in a code fence."""
+    try:
+        return decode_json(text)
+    except _NOT_JSON:
+        text = text.partition("</think>")[2] or text
+    try:
+        return decode_json(fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
+    except _NOT_JSON:
+        raise BadAnswer("it is not JSON") from None
+
+
+class AnswerReader:
+    """Checks an answer's fields. These are what is stored, so editing a JSONata refinement costs no call."""
+
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self._fields = [(output.column, output_converter(output), output) for output in outputs]
+        self._id_field = _id_field(outputs)
+
+    def read(self, answer: Any) -> Fields:
+        if not isinstance(answer, dict):
+            raise BadAnswer("it is not a JSON object")
+        fields = {}
+        faults = []
+        for name, convert, output in self._fields:
+            try:
+                fields[name] = convert(answer[name])
+            except KeyError:
+                faults.append(f"{name} is missing")
+            except BadValue as error:
+                if output.jsonata:
+                    # The column's type is for the refined value, which is checked in its turn.
+                    fields[name] = answer[name]
+                else:
+                    faults.append(f"{name} {error}")
+        if faults:
+            raise BadAnswer("; ".join(faults))
+        return fields
+
+    def read_pack(self, text: str) -> dict[str, Fields | None]:
+        """The valid results by id. An id that comes twice with different answers has none."""
+        try:
+            answer = parse_json(text)
+        except BadAnswer:
+            return {}
+        results: Any = answer.get("results") if isinstance(answer, dict) else answer
+        found: dict[str, Fields | None] = {}
+        for result in results if isinstance(results, list) else ():
+            id_ = str(result.get(self._id_field)) if isinstance(result, dict) else ""
+            try:
+                fields = self.read(result)
+            except BadAnswer:
+                fields = None
+            found[id_] = fields if found.get(id_, fields) == fields else None
+        return found
+
+
+class Refiner:
+    """Maps stored fields onto the target's columns."""
+
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self._documents = [output for output in outputs if output.shape.kind == "json"]
+        self._refined = [
+            (output, jsonata.Expression(output.jsonata), output_converter(output))
+            for output in outputs
+            if output.jsonata
+        ]
+
+    def __call__(self, fields: Fields) -> list[Any]:
+        """The values in the outputs' order. Raises BadAnswer."""
+        if not self._documents and not self._refined:
+            return list(fields.values())
+        values = dict(fields)
+        for output in self._documents:
+            value = values[output.column]
+            is_list = output.shape.array and isinstance(value, list)
+            values[output.column] = [_document(item) for item in value] if is_list else _document(value)
+        answer = as_json(values)
+        for output, expression, convert in self._refined:
+            try:
+                value = expression(jsonata.decode(answer))
+                # JSONata gives a sequence of one as its only item.
+                values[output.column] = convert([value] if output.shape.array and _is_item(value) else value)
+            except ValueError as error:
+                raise BadAnswer(f"{output.column}, refined by JSONata: {error}") from None
+        return list(values.values())
+
+
+def _document(value: Any) -> Any:
+    """Text that is not JSON is still a JSON string."""
+    try:
+        return parse_json(value) if isinstance(value, str) else value
+    except BadAnswer:
+        return value
+
+
+def _is_item(value: Any) -> bool:
+    return value is not None and not isinstance(value, list)

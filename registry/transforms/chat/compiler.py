@@ -1,0 +1,61 @@
+"""Compiling what a model is asked."""
+
+from registry.declarations.follow import Declaration
+from registry.errors import Problem, suggest
+from registry.languages import jsonata
+from registry.languages.placeholders import can_pack, placeholders
+from registry.planning import targets
+from registry.planning.scope import Scope
+from registry.plans.plan import Input, KeyPart, Question, Selection
+
+
+class QuestionCompiler:
+    def __init__(self, scope: Scope, declaration: Declaration) -> None:
+        self._scope = scope
+        self._declaration = declaration
+        self._transform = declaration.transform
+        # The columns that JSONata inputs are evaluated over.
+        self.context: set[str] = set()
+
+    def compile(self, key: list[KeyPart], members: Selection | None) -> Question:
+        scope, transform = self._scope, self._transform
+        names = list(transform.inputs) if members else placeholders(transform.request_form)
+        inputs = [bound for name in names if (bound := self._input(name))]
+        if self._declaration.advanced.rows_per_call > 1 and not can_pack(transform.request_form):
+            fault = "needs every placeholder to stand in a message whose content is plain text"
+            scope.problems.append(Problem(("advanced", "rows_per_call"), fault))
+        outputs = []
+        for position, output in enumerate(transform.outputs):
+            with scope.checking("transform", "outputs", position):
+                outputs.append(targets.plan_output(scope, key, output))
+        provider, _, model = (transform.model or "").partition("/")
+        return Question(provider, model, transform.request_form, inputs, outputs, members)
+
+    def _input(self, name: str) -> Input | None:
+        scope, transform = self._scope, self._transform
+        if declared := transform.inputs.get(name):
+            with scope.checking("transform", "inputs", name):
+                if declared.jsonata:
+                    return self._jsonata(name, declared.jsonata)
+                return Input(name, scope.read(declared.column or "").name)
+            return None
+        with scope.checking("transform", transform.template_member):
+            if scope.find(name) is None:
+                hint = suggest(name, [*transform.inputs, *scope.names])
+                raise ValueError(f"{{{{{name}}}}} is neither an input nor a column of {scope.source.name}{hint}")
+            return Input(name, scope.read(name).name)
+        return None
+
+    def _jsonata(self, name: str, text: str) -> Input:
+        scope, mentioned = self._scope, jsonata.names_in(text)
+        own = scope.source.attributes.keys()
+        # To JSONata, an enrichment is an object under its table's name.
+        enriched = {label for label in scope.names if label not in own and set(label.rsplit(".", 1)) <= mentioned}
+        enriched = {label for label in enriched if scope.own_name(label) == label}
+        named = (mentioned & own) | enriched
+        # JSONata reads a mistyped name as nothing, and the model would be paid to read the gap.
+        if strangers := sorted(jsonata.row_names_in(text) - named - {label.rpartition(".")[0] for label in enriched}):
+            raise ValueError(scope.lacks(strangers[0]))
+        scope.reads |= named
+        self.context |= named | (own if jsonata.may_read_everything(text) else set())
+        return Input(name, jsonata=text)

@@ -1,0 +1,70 @@
+"""The requests that a run would have to pay for. Some rows go through the workers' own triage, and stand for all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import sqrt
+from statistics import fmean, pstdev
+
+from registry.db.database import Transaction
+from registry.queue.outcomes import Claim, Force, Wait
+from registry.spend import answers
+from registry.state.leases import Lease
+from registry.transforms.chat import triage
+from registry.transforms.chat.estimates.ranges import Range, around, exactly
+from registry.transforms.chat.estimates.sampling import SIGMAS, Census
+from registry.transforms.chat.requests import PACK_BYTES, Requests
+from registry.transforms.chat.triage import Ask, Triage
+
+_READ_BYTES = 16_000_000
+
+
+@dataclass(frozen=True)
+class Demand:
+    requests: Range
+    # For each request. A pack's bytes are shared among its rows.
+    bytes: Range
+    calls: float
+    is_exact: bool
+
+
+def dry_run(tx: Transaction, judge: Triage, grains: Sequence[str], force: Force) -> tuple[list[Ask], list[str]]:
+    """The requests of these grains, and the grains that were judged: those that fit in memory."""
+    claims = [Claim(Lease(0, 0), grain, False, None, force, 0, 0) for grain in grains]
+    with tx.by_index():
+        decided = judge.decide(judge.read(tx, claims, _READ_BYTES), None) if claims else []
+    left_out = {each.claim.grain for each in decided if isinstance(each, Wait)}
+    return [each for each in decided if isinstance(each, Ask)], [grain for grain in grains if grain not in left_out]
+
+
+def of(tx: Transaction, judge: Triage, requests: Requests, rows_per_call: int, census: Census, force: Force) -> Demand:
+    asks, judged = dry_run(tx, judge, list(census.picks), force)
+    distinct = triage.merged(asks)
+    stored = {} if force == "answers" else answers.stored(tx, list(distinct))
+    paid = [ask for ask in distinct.values() if ask.hash not in stored]
+    payers = {ask.claims[0].grain for ask in paid}
+
+    rare = [grain in payers for grain in judged if census.picks[grain]]
+    count = exactly(census.met) * _share([grain in payers for grain in judged], census.met)
+    count += census.unmet * _share(rare, census.rare + census.unmet.high)
+    is_exact = count.low == count.high
+    sizes = [len(ask.body) for ask in paid or asks] or [requests.fixed_bytes]
+    size = fmean(sizes)
+    together = max(1, min(rows_per_call, PACK_BYTES // round(size), len(paid)))
+    doubt = 0 if is_exact and len(judged) == census.met else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
+    each = around(size, doubt)
+    if together > 1:
+        pack = requests.pack({str(n): ask.texts or () for n, ask in enumerate(paid[:together])})
+        saved = (sum(sizes[:together]) - len(pack)) / together
+        # The last pack of each chunk is not full.
+        each = Range(max(1, each.low - saved), each.expected - saved, each.high - saved + abs(saved) / 4)
+    return Demand(count, each, 1 / together, is_exact)
+
+
+def _share(outcomes: Sequence[bool], population: float) -> Range:
+    """Wilson's interval, for a draw without replacement."""
+    if not (n := len(outcomes)):
+        return Range(0, 0, 1)
+    share, z = fmean(outcomes), SIGMAS * sqrt(max(0, 1 - n / population))
+    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
+    half = z * sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
+    return Range(max(0, centre - half), share, min(1, centre + half))

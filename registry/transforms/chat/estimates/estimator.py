@@ -1,0 +1,167 @@
+"""From a plan and the rows that are wanted to calls, tokens, dollars and time."""
+
+from datetime import timedelta
+from math import ceil
+
+from msgspec import Struct, field
+
+from registry.db.database import Transaction
+from registry.db.statements import quoted
+from registry.errors import RowmillError
+from registry.providers.pricing import NANO, Cost, Tariff, dollars, missing_price, money
+from registry.queue import chains
+from registry.queue.batches import staging
+from registry.queue.outcomes import Force
+from registry.settings.model import Settings
+from registry.spend import token_stats
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.estimates import demand, duration, sampling, tokens
+from registry.transforms.chat.estimates.ranges import Range, combined, summed
+from registry.transforms.chat.estimates.sampling import ROUGH, THOROUGH, Census
+from registry.transforms.chat.requests import Requests
+from registry.transforms.chat.triage import Triage
+
+_RECENT_DAYS = 7
+_DAYS_A_MONTH = 30.4
+_LIVE_CALLS_A_DAY = f"""
+SELECT coalesce(sum(calls) / (current_date - min(day)), 0)::float8 FROM rowmill.spend
+WHERE pipeline = %(name)s AND NOT backfill AND day BETWEEN current_date - {_RECENT_DAYS} AND current_date - 1
+"""
+
+
+class Price(Struct, kw_only=True):
+    """Of some rows, or of some groups."""
+
+    rows: int = 0
+    # What is left after unchanged rows, repeated texts and stored answers, and after packing.
+    calls: int = 0
+    input_tokens: Range = Range()
+    output_tokens: Range = Range()
+    # None without a price in the settings, and the second also without a batch API.
+    usd: Range | None = Range()
+    batch_usd: Range | None = None
+    is_sampled: bool = False
+    # Why it may cost more than this, or its dollars are not known.
+    doubts: list[str] = field(default_factory=list)
+
+
+class Recurring(Struct, frozen=True):
+    calls_per_day: float
+    # The part that max_staleness causes.
+    reevaluations_per_day: float
+    usd_per_day: Range | None
+    usd_per_month: Range | None
+    basis: str
+
+
+def refuse_above(max_usd: float, prices: dict[str, list[Price]], *, by_batch: bool = False) -> None:
+    """`prices` holds each pipeline's. It is the high end that must fit."""
+    every = [price for some in prices.values() for price in some]
+    if doubts := [f"{name}: {doubt}" for name, some in prices.items() for price in some for doubt in price.doubts]:
+        raise RowmillError(
+            "\n".join(["--max-usd cannot be kept, because the price is not known", *dict.fromkeys(doubts)])
+        )
+    usd = summed((price.batch_usd if by_batch else price.usd) or Range() for price in every)
+    if usd.high > max_usd:
+        raise RowmillError(
+            f"this may cost up to {money(usd.high)} (most likely {money(usd.expected)}), "
+            f"which is above --max-usd {max_usd:g}; nothing was changed"
+        )
+
+
+class Estimator:
+    """The pipeline carries the plan to be priced, which need not be the deployed one."""
+
+    def __init__(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> None:
+        self._tx, self._settings, self._pipeline = tx, settings, pipeline
+        self._plan = plan = pipeline.deployed
+        self.is_measured = False
+        if plan.calls_a_model:
+            self._provider = settings.provider(plan.question.provider)
+            self._requests = Requests(plan.question, self._provider)
+            self._judge = Triage(settings, pipeline, self._requests, is_dry=True, has_target=has_target)
+            self._yardstick = token_stats.of(tx, self._requests.digest)
+            self.is_measured = self._yardstick is not None
+
+    def price(self, wanted: str, force: Force, limit: int | None = None) -> Price:
+        found = sampling.take(self._tx, self._plan, wanted, THOROUGH, limit)
+        if not self._plan.calls_a_model:
+            return Price(rows=round(found.grains.expected), is_sampled=found.is_sampled)
+        price = self._priced(found, force)
+        if price.usd is None:
+            price.doubts.append(f"dollars need {missing_price(self._plan)}")
+        if loading := chains.still_loading(self._tx, self._plan):
+            price.doubts.append(f"{', '.join(loading)} has yet to write some of the rows that it reads")
+        return price
+
+    def _priced(self, found: Census, force: Force) -> Price:
+        question, provider = self._plan.question, self._provider
+        need = demand.of(self._tx, self._judge, self._requests, self._plan.limits.rows_per_call, found, force)
+        live = Tariff(provider, question.model)
+        taken = tokens.taken_in(question, self._requests, need, live.wrapping_tokens, self._yardstick) * need.requests
+        given = tokens.given_out(question, self._requests, need, self._yardstick) * need.requests
+        cached = tokens.cached(question, need) * need.requests
+        written = Range(0, 0, taken.high * (cached.low > 0))
+
+        def usd(tariff: Tariff) -> Range | None:
+            def bill(taken: float, cached: float, written: float, given: float) -> float:
+                billed = tariff.billed(ceil(taken), int(min(cached, taken)), int(written), ceil(given), 0)
+                return dollars(billed.nanodollars)
+
+            is_known = question.model in provider.prices or not need.requests.high
+            return combined(bill, taken, cached, written, given) if is_known else None
+
+        return Price(
+            rows=round(found.grains.expected),
+            calls=ceil(round(min(need.requests.expected, found.grains.expected)) * need.calls - 1e-9),
+            input_tokens=taken.rounded(),
+            output_tokens=given.rounded(),
+            usd=usd(live),
+            batch_usd=usd(Tariff(provider, question.model, by_batch=True)) if staging.is_offered(provider) else None,
+            is_sampled=found.is_sampled or not need.is_exact,
+        )
+
+    def duration(self, price: Price) -> tuple[float | None, str | None]:
+        if not price.calls:
+            return 0, None
+        spent = round((price.usd or Range()).expected * NANO)
+        cost = Cost(
+            price.calls, 0, round(price.input_tokens.expected), 0, round(price.output_tokens.expected), 0, spent
+        )
+        return duration.duration(self._tx, self._settings, self._pipeline, cost)
+
+    def recurring(self) -> Recurring | None:
+        """None where nothing tells how fast rows arrive."""
+        tx, plan = self._tx, self._plan
+        if not plan.calls_a_model:
+            return Recurring(0, 0, Range(), Range(), "it calls no model")
+        parts: list[tuple[Price, float, str]] = []
+        if plan.time_column:
+            recent = f"s.{quoted(plan.time_column.name)} > now() - interval '{_RECENT_DAYS} days'"
+            found, now = sampling.take(tx, plan, recent, ROUGH), tx.now()
+            days = max(1, (now - (found.oldest or now)) / timedelta(days=1))
+            basis = (
+                f"the {'groups' if plan.group else 'rows'} of the last {_RECENT_DAYS} days, by {plan.time_column.name}"
+            )
+            parts.append((self._priced(found, "answers"), 1 / days, basis))
+        again = 0.0
+        if plan.group and plan.group.staleness_seconds:
+            everyone = self._priced(sampling.take(tx, plan, "true", THOROUGH), "answers")
+            times = min(86_400 / plan.group.staleness_seconds, plan.group.cost_ceiling or float("inf"))
+            again = everyone.calls * times
+            parts.append((everyone, times, "max_staleness"))
+        # Edits of old rows show only in what the pipeline has spent.
+        if (observed := tx.value(_LIVE_CALLS_A_DAY, name=self._pipeline.name)) > sum(p.calls * n for p, n, _ in parts):
+            typical = self._priced(sampling.take(tx, plan, "true", ROUGH), "answers")
+            parts = [(typical, observed / max(1, typical.calls), f"its live calls in the last {_RECENT_DAYS} days")]
+        if not parts:
+            return None
+        has_price = plan.question.model in self._provider.prices
+        daily = summed((price.usd or Range()) * times for price, times, _ in parts)
+        return Recurring(
+            round(sum(price.calls * times for price, times, _ in parts), 1),
+            round(again, 1),
+            daily.rounded(9) if has_price else None,
+            (daily * _DAYS_A_MONTH).rounded(9) if has_price else None,
+            " and ".join(basis for _, _, basis in parts),
+        )

@@ -1,0 +1,160 @@
+"""Settling claims. A result and the end of its claim commit together, and only under a lease that is still good."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec import defstruct
+
+from registry.capture.target_triggers import as_own_write
+from registry.db.database import Transaction, explain
+from registry.db.statements import Statements, as_json, listed, quoted
+from registry.ownership import owners
+from registry.plans import grains
+from registry.plans.plan import Plan
+from registry.queue import chunks, skipped
+from registry.queue.groups import readiness
+from registry.queue.outcomes import FOREIGN_ROW, Dead, Keep, Outcome, Remove, Wait, Write
+from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__)
+
+MAX_ERROR_CHARACTERS = 2000
+MAX_RAW_ANSWER_CHARACTERS = 100_000
+
+T = TypeVar("T", bound=Outcome)
+
+
+class Settler:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        plan = pipeline.deployed
+        outputs = [quoted(output.column) for output in plan.question.outputs]
+        self._record = defstruct("Record", ["g", "i", "r", *(f"v{n}" for n in range(len(outputs)))], gc=False)
+        self._write = sql(
+            "write",
+            target=plan.target,
+            key=listed(quoted(part.target) for part in plan.key),
+            key_values=_key_values(plan),
+            outputs=listed(outputs),
+            values=listed(f"w.v{n}" for n in range(len(outputs))),
+            definitions=listed(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
+            assignments=listed(f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]),
+        )
+        target = chunks.target_pieces(plan, has_target=True)
+        self._foreign = sql("foreign", **target)
+        self._remove = sql("remove", **target)
+        self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
+
+    def settle(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        """The leases must be fenced. Returns how each claim really ended: what the target refuses is a dead letter."""
+        ended = self._change_target(tx, outcomes)
+        self._hand_back(tx, _only(Wait, ended))
+        self._bury(tx, _only(Dead, ended))
+        served = [outcome for outcome in ended if type(outcome) in (Write, Remove, Keep)]
+        self._forget(tx, "dead_letters", [outcome for outcome in served if outcome.claim.has_letter])
+        if self._pipeline.skips_history:
+            self._forget(tx, "skipped", [outcome for outcome in ended if type(outcome) in (Write, Keep, Dead)])
+            removed = [outcome.claim.grain for outcome in _only(Remove, ended)]
+            skipped.forget_deleted(tx, self._pipeline.id, self._pipeline.deployed, removed)
+        if group := self._pipeline.deployed.group:
+            readiness.settle(tx, self._pipeline.id, group, ended)
+        self._forget(tx, "claims", ended)
+        return ended
+
+    def _change_target(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        def write(writes: Sequence[Write]) -> list[str]:
+            """Returns the grains for which somebody inserted a row while the call was in flight."""
+            rows = [self._record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values) for w in writes]
+            pipeline = self._pipeline
+            count = tx.run(self._write, rows=as_json(rows), generation=pipeline.generation, adopted=pipeline.adopted)
+            if count == len(writes) or pipeline.adopted:
+                return []
+            return tx.column(self._foreign, grains=_grains(writes))
+
+        def remove(removes: Sequence[Remove]) -> None:
+            tx.run(self._remove, grains=_grains(removes))
+
+        def restamp(keeps: Sequence[Keep]) -> None:
+            tx.run(self._restamp, grains=_grains(keeps), generation=self._pipeline.generation)
+
+        writes, removes = _only(Write, outcomes), _only(Remove, outcomes)
+        confirmed = [keep for keep in _only(Keep, outcomes) if keep.is_current]
+        if not (writes or removes or confirmed):
+            return list(outcomes)
+        # A deferred constraint would otherwise fail the whole batch when it commits.
+        first = ["SET CONSTRAINTS ALL IMMEDIATE", as_own_write(self._pipeline.id)]
+        owners.lock_for_writing(tx, self._pipeline.deployed.target, first)
+        if confirmed:
+            # Otherwise they would count as stale for ever. One that the target refuses is right all the same.
+            tx.isolating(confirmed, restamp)
+        refused: dict[str, Outcome] = {}
+        for removal, error in tx.isolating(removes, remove)[1] if removes else ():
+            refused[removal.claim.grain] = Dead(removal.claim, "write", explain(error))
+        found_foreign, failed_writes = tx.isolating(writes, write) if writes else ([], [])
+        if foreign := {grain for some in found_foreign for grain in some}:
+            for claim in (each.claim for each in writes if each.claim.grain in foreign):
+                # The inputs are not at fault, so the letter must not stop them from being tried again.
+                claim.input_hash = None
+                refused[claim.grain] = Dead(claim, "write", FOREIGN_ROW)
+        for written, error in failed_writes:
+            columns = [output.column for output in self._pipeline.deployed.question.outputs]
+            answer = as_json(dict(zip(columns, written.values, strict=True)))
+            refused[written.claim.grain] = Dead(written.claim, "write", explain(error), answer, written.result_hash)
+        return [refused.get(outcome.claim.grain, outcome) for outcome in outcomes]
+
+    def _hand_back(self, tx: Transaction, waits: list[Wait]) -> None:
+        rows = [
+            {
+                "grain": wait.claim.grain,
+                "seconds": wait.seconds,
+                "attempts": wait.attempts,
+                "answered": wait.answered,
+                "batch_id": wait.batch_id,
+            }
+            for wait in waits
+        ]
+        if rows:
+            tx.run(sql("hand_back"), id=self._pipeline.id, rows=as_json(rows))
+
+    def _bury(self, tx: Transaction, letters: list[Dead]) -> None:
+        rows = [
+            {
+                "grain": dead.claim.grain,
+                "stage": dead.stage,
+                "backfill_id": dead.claim.backfill_id,
+                "error": storable(dead.error, MAX_ERROR_CHARACTERS),
+                "raw_answer": dead.raw_answer and storable(dead.raw_answer, MAX_RAW_ANSWER_CHARACTERS),
+                "input_hash": dead.claim.input_hash,
+                "result_hash": dead.result_hash,
+                "attempts": dead.claim.attempts + 1,
+            }
+            for dead in letters
+        ]
+        if rows:
+            tx.run(sql("bury"), id=self._pipeline.id, generation=self._pipeline.generation, rows=as_json(rows))
+
+    def _forget(self, tx: Transaction, table: str, outcomes: Sequence[Outcome]) -> None:
+        chunks.forget(tx, self._pipeline.id, table, [outcome.claim.grain for outcome in outcomes])
+
+
+def _key_values(plan: Plan) -> str:
+    """A row's key comes from the source, so that one deleted while its call was in flight leaves no orphan.
+
+    A group's column may have no index to look it up by. If it was emptied meanwhile, its next mark removes it.
+    """
+    if plan.group:
+        return f"SELECT w.g::{plan.key[0].target_type}"
+    key = listed(grains.key_columns(plan, "source"))
+    return f"SELECT {key} FROM {plan.source} s WHERE {grains.has_grain(plan, 'source', 'w.g')} OFFSET 0"
+
+
+def _only(kind: type[T], outcomes: Sequence[Outcome]) -> list[T]:
+    return [outcome for outcome in outcomes if type(outcome) is kind]
+
+
+def _grains(outcomes: Sequence[Outcome]) -> str:
+    return as_json([outcome.claim.grain for outcome in outcomes])
+
+
+def storable(text: str, most: int) -> str:
+    return text[:most].replace("\0", "\N{SYMBOL FOR NULL}")

@@ -1,0 +1,187 @@
+"""Bringing a SQL enrichment up to date, one batch at a time. A batch is written whole or not at all."""
+
+from collections.abc import Sequence
+
+from registry.capture import repeated_keys
+from registry.db.database import ROW_ERRORS, Transaction, explain
+from registry.db.statements import Statements, as_json, listed, literal, quoted, verbatim
+from registry.errors import RowmillError
+from registry.plans import grains
+from registry.plans.images import changes_of_the_source
+from registry.plans.plan import Formula, Formulas, Plan, enum_or_null
+from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__)
+
+
+class Failed(RowmillError):
+    """Names the key, and may quote its row."""
+
+
+def differs(formula: Formula, held: str, fresh: str) -> str:
+    """Not every type has an equality, and 1.0 is 1.00."""
+    cast = f"::{formula.type}" + "::text" * (not formula.type.startswith(("numeric", "integer", "bigint", "boolean")))
+    return f"{held}{cast} IS DISTINCT FROM {fresh}{cast}"
+
+
+def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = "") -> str:
+    """The target's key and outputs as they should be, for the source's rows that meet a condition."""
+    key = grains.key_columns(plan, "source")
+    columns = listed(
+        [
+            *(f"{column} AS k{n}" for n, column in enumerate(key)),
+            *(f"{each.sql} AS v{n}" for n, each in enumerate(formulas.outputs)),
+        ]
+    )
+    rows = f"FROM {beside}{plan.rows} s WHERE {within} AND {grains.eligible(plan)}"
+    if not (selection := formulas.members):
+        return f"SELECT {columns} {rows}"
+    if selection.limit:
+        prefer = f"{selection.prefer or 'false'} IS TRUE"
+        order = [f"{by.value} {'DESC' if by.descending else 'ASC'} NULLS LAST" for by in selection.order_by]
+        order += [f"s.{quoted(plan.time_column.name)} DESC NULLS LAST"] if plan.time_column else []
+        order += [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
+        ranked = (
+            f"SELECT s.*, row_number() OVER (PARTITION BY {key[0]} ORDER BY {prefer} DESC, {listed(order)}) AS _rank,"
+            f" {prefer} = bool_or({prefer}) OVER (PARTITION BY {key[0]}) AS _is_candidate {rows}"
+        )
+        rows = f"FROM ({ranked}) s WHERE _is_candidate AND _rank <= {selection.limit}"
+    return f"SELECT {columns} {rows} GROUP BY {key[0]}"
+
+
+def is_unskipped(pipeline: Pipeline) -> str:
+    """Skipped history stays out until a column that the pipeline reads changes, or a backfill writes it."""
+    plan = pipeline.deployed
+    if not pipeline.skips_history or plan.group:
+        return "true"
+    skipped = (
+        f"SELECT FROM rowmill.skipped k WHERE k.pipeline_id = {pipeline.id}"
+        f" AND k.grain = {grains.grain_of_row(plan, 'source')}"
+        f" AND (k.digest = {grains.row_digest(plan)}) IS NOT FALSE"
+    )
+    return (
+        f"(NOT EXISTS ({skipped} OFFSET 0) OR EXISTS (SELECT FROM {plan.target} t"
+        f" WHERE {grains.same_row(plan)} OFFSET 0))"
+    )
+
+
+class Writer:
+    def __init__(self, tx: Transaction, pipeline: Pipeline, formulas: Formulas) -> None:
+        self._tx = tx
+        self._pipeline = pipeline
+        self._plan = pipeline.deployed
+        self._formulas = formulas
+
+    def take_changes(self, through: int) -> tuple[list[str], bool, bool]:
+        """The changed grains, whether the page was full, and whether it held what only a walk can make sense of."""
+        plan = self._plan
+        statement = sql("take", grain=grains.grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
+        ((changed, is_full, needs_walk),) = self._tx.tuples(
+            statement, id=self._pipeline.id, through=through, rows=plan.limits.rows_per_scan
+        )
+        return changed, is_full, needs_walk
+
+    def write_grains(self, keys: Sequence[str], wanted: str | None = None) -> int:
+        """Returns the rows written. Raises Failed."""
+        plan = self._plan
+        within = f"{grains.has_grain(plan, 'source', 'c.grain')} AND {wanted or is_unskipped(self._pipeline)}"
+        if plan.group:
+            fresh = query(plan, self._formulas, within, "c, ")
+        else:
+            fresh = f"SELECT s.* FROM c, LATERAL ({query(plan, self._formulas, within)} OFFSET 0) s"
+
+        def attempt(some: Sequence[str]) -> int:
+            repeated_keys.require_none_of(self._tx, plan, some)
+            in_target = grains.has_grain(plan, "target", "c.grain")
+            self._remove(in_target, some)
+            written = self._insert(fresh, some, may_conflict=True)
+            self._unskip(in_target, some)
+            return written
+
+        try:
+            with self._tx.savepoint():
+                return attempt(keys)
+        except ROW_ERRORS as error:
+            guilty, cause = self._tx.first_refused(keys, attempt, error)
+        raise Failed(f"the key {as_json(grains.key_of(plan, guilty))} fails: {explain(cause)}")
+
+    def write_page(self, after: list[str] | None, wanted: str) -> tuple[int, list[str] | None]:
+        """One range of keys. Returns the rows written, and its last key if more follow. Raises Failed."""
+        plan, tx = self._plan, self._tx
+        order = grains.key_columns(plan, "source")
+        statement = sql(
+            "page_end",
+            source=plan.source,
+            within=self._range("source", after, None),
+            key=listed(order),
+            position=listed(f"{column}::text" for column in order),
+        )
+        last: list[str] | None = tx.value(statement, rows=plan.limits.rows_per_scan)
+        in_source, in_target = self._range("source", after, last), self._range("target", after, last)
+        try:
+            with tx.savepoint():
+                # An upsert costs half as much again as an insert, and a first load has nothing to conflict with.
+                has_rows = tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.target} t WHERE {in_target})"))
+                if has_rows:
+                    self._remove(in_target)
+                written = self._insert(query(plan, self._formulas, f"{in_source} AND {wanted}"), may_conflict=has_rows)
+                self._unskip(in_target)
+                return written, last
+        except ROW_ERRORS:
+            in_range = f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.source} s WHERE {in_source}"
+            self.write_grains(tx.column(verbatim(in_range)), wanted)
+            raise
+
+    def _range(self, side: grains.Side, after: list[str] | None, last: list[str] | None) -> str:
+        """Both sides are compared in the source's collation, or their ranges would hold different keys."""
+        key = self._plan.key
+
+        def bound(texts: list[str]) -> str:
+            return listed(
+                f"{literal(text)}::{part.type}" + part.collate("source") for text, part in zip(texts, key, strict=True)
+            )
+
+        columns = [
+            enum_or_null(column, part.type) if side == "target" and part.is_text_in_target else column
+            for column, part in zip(grains.key_columns(self._plan, side), key, strict=True)
+        ]
+        row = f"({listed(columns)})"
+        within = " AND ".join(f"{row} {sign} ({bound(texts)})" for sign, texts in ((">", after), ("<=", last)) if texts)
+        if within and not after and side == "target" and any(part.is_text_in_target for part in key):
+            # A label that has been removed has no place in the order, so the first page takes it.
+            return f"({within} OR num_nulls{row} > 0)"
+        return within or "true"
+
+    def _remove(self, within: str, keys: Sequence[str] | None = None) -> None:
+        plan = self._plan
+        pieces = {
+            "target": plan.target,
+            "rows": plan.rows,
+            "same_row": grains.same_row(plan),
+            "eligible": grains.eligible(plan),
+        }
+        self._run(sql("remove", using="" if keys is None else "USING c", within=within, **pieces), keys)
+
+    def _unskip(self, within: str, keys: Sequence[str] | None = None) -> None:
+        """A row that has been written is no longer skipped history, so it comes back if somebody deletes it."""
+        if self._pipeline.skips_history:
+            pieces = {"target": self._plan.target, "grain": grains.grain_of_row(self._plan, "target"), "within": within}
+            self._run(sql("unskip", id=str(self._pipeline.id), beside="" if keys is None else ", c", **pieces), keys)
+
+    def _insert(self, fresh: str, keys: Sequence[str] | None = None, *, may_conflict: bool) -> int:
+        outputs = {quoted(each.column): each for each in self._formulas.outputs}
+        key = listed(quoted(part.target) for part in self._plan.key)
+        statement = sql("insert", target=self._plan.target, key=key, outputs=listed(outputs), fresh=fresh)
+        if may_conflict:
+            statement += " " + sql(
+                "unless_the_same",
+                key=key,
+                assignments=listed(f"{name} = excluded.{name}" for name in [*outputs, *self._formulas.system_columns]),
+                differs=" OR ".join(differs(each, f"t.{name}", f"excluded.{name}") for name, each in outputs.items()),
+            )
+        return self._run(statement, keys)
+
+    def _run(self, statement: str, keys: Sequence[str] | None) -> int:
+        pipeline = self._pipeline
+        values = {"generation": pipeline.generation, "adopted": pipeline.adopted, "since": pipeline.question_since}
+        return self._tx.run(statement, grains=as_json(keys or []), **values)

@@ -1,0 +1,132 @@
+"""A rollup's keys: plain columns, periods of a time column, and expressions."""
+
+from msgspec import structs
+from sqlglot import exp
+
+from registry.db.catalog import Table, Type
+from registry.db.statements import literal, quoted
+from registry.db.widening import holds
+from registry.declarations import rollups as declared
+from registry.planning import targets
+from registry.planning.expressions import (
+    RESTORES_TYPE,
+    aggregates_in,
+    bind,
+    checked_type,
+    parse_expression,
+    type_check,
+    written,
+)
+from registry.planning.scope import Scope
+from registry.plans.plan import GroupKey, Period
+
+TIME_TYPES = ("timestamptz", "timestamp", "date")
+_UNITS = ("hour", "day", "week", "month")
+
+
+def from_form(scope: Scope, key: declared.GroupKey, timezone: str) -> GroupKey:
+    """Raises ValueError."""
+    if key.expression:
+        return from_tree(scope, key.name or "", bind(parse_expression(key.expression), scope))
+    column = scope.read(key.column or "")
+    name = key.name or (column.name if column.name in scope.source.attributes else column.name.rpartition(".")[2])
+    if not key.period:
+        return _column_key(scope, name, column.name)
+
+    held = targets.existing_type(scope, name)
+    if column.base not in TIME_TYPES or (key.period == "hour" and column.base == "date"):
+        wanted = "a timestamp" if key.period == "hour" else "a date or a timestamp"
+        raise ValueError(f"a period of one {key.period} needs {wanted}, and {column.name} is {column.type}")
+    if held and (held.base not in TIME_TYPES or (key.period == "hour" and held.base == "date")):
+        raise ValueError(f"the target's column {name!r} is {held.sql}, which cannot hold a period of one {key.period}")
+    result = held.base if held else column.base if key.period == "hour" else "date"
+    # Only a moment has a time zone to be read in. A date or a plain timestamp is taken as it stands.
+    zone = (key.timezone or timezone) if column.base == "timestamptz" else "UTC"
+    value, unit = f"s.{quoted(column.name)}", literal(key.period)
+    if column.base == result == "timestamptz":
+        sql = f"date_trunc({unit}, {value}" + (")" if zone == "UTC" else f", {literal(zone)})")
+    else:
+        local = value if zone == "UTC" else f"({value} AT TIME ZONE {literal(zone)})"
+        sql = (
+            f"{local}::date"
+            if (key.period, result) == ("day", "date")
+            else f"date_trunc({unit}, {local}::timestamp)::{result}"
+        )
+    return _key(scope, name, sql, column.name, Period(key.period, zone))
+
+
+def from_tree(scope: Scope, name: str, tree: exp.Expr) -> GroupKey:
+    """A period is recognised also where it is spelled out, so that an index can serve it. Raises ValueError."""
+    if aggregates_in(tree, scope):
+        raise ValueError(f"the key {name!r} holds an aggregate")
+    inner, unit = tree.unnest(), None
+    if inner.meta.get(RESTORES_TYPE):
+        return _column_key(scope, name, inner.this.name)
+    if isinstance(inner, exp.Cast) and inner.is_type("date"):
+        inner, unit = inner.this.unnest(), "day"
+    if isinstance(inner, exp.Anonymous) and inner.name.lower() == "date_trunc" and len(inner.expressions) == 2:
+        named = inner.expressions[0].name.lower()
+        # An hour cast to a date is a day.
+        inner, unit = (
+            (inner.expressions[1], unit if unit and named == "hour" else named) if named in _UNITS else (tree, None)
+        )
+    column = inner.name if isinstance(inner, exp.Column) else None
+    if column and unit and scope.read(column).base not in TIME_TYPES:
+        column = None
+    return _key(scope, name, f"({written(tree)})", column, Period(unit, "UTC") if column and unit else None)
+
+
+def _column_key(scope: Scope, name: str, column: str) -> GroupKey:
+    key = _key(scope, name, f"s.{quoted(column)}", column)
+    own_type = scope.own_type(column)
+    return structs.replace(key, natural_type=own_type) if own_type else key
+
+
+def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period | None = None) -> GroupKey:
+    natural: Type = checked_type(scope, sql)
+    if 's."' not in sql:
+        sql = f"{sql}::{natural.sql}"  # GROUP BY takes a bare constant for a position.
+    type_ = targets.derived_type(scope, name, natural, is_key=True)
+    if type_.base == "array":
+        raise ValueError(f"the key {name!r} is an array; group by its text, as in array_to_string(…, ',')")
+    is_nullable = column is None or not scope.attribute(column).not_null
+    base = type_.base
+    if natural.base == "enum" and type_.sql == "text" and scope.tables.retyping.is_created:
+        sql, base = f"{sql}::text", "enum"
+    elif type_.base != natural.base or (type_.base == "numeric" and type_.sql != natural.sql):
+        # Grouping by the cast value merges what the target could not tell apart. A cast to text must not cut.
+        if not holds(type_.plain, natural.plain) and not (
+            period and {type_.base, natural.base} <= {"timestamptz", "timestamp"}
+        ):
+            column = period = None
+        sql = f"{sql}::{'text' if type_.base in targets.TEXT_TYPES else type_.sql}"
+    # Sorting and hashing are what matching a group to its row needs.
+    type_check(scope.catalog, f"SELECT FROM {scope.rows} s GROUP BY {sql} ORDER BY {sql}")
+    return GroupKey(
+        name, type_.sql, sql, natural.sql, targets.narrows(natural, type_), is_nullable, base, column, period
+    )
+
+
+def slicing(keys: list[GroupKey], source: Table) -> list[int]:
+    """The positions of the keys by which the best index of the source narrows a recomputation."""
+    by_column = {key.source_column: position for position, key in reversed(list(enumerate(keys)))}
+    best: list[int] = []
+    for index in source.indexes:
+        served: list[int] = []
+        for name in index.columns:
+            if name not in by_column:
+                break
+            served.append(by_column[name])
+            if keys[served[-1]].period:
+                break
+        best = max(best, served, key=len)
+    return best
+
+
+def best_index(keys: list[GroupKey], source: Table) -> list[str]:
+    """Plain keys first: a range ends an index's usefulness."""
+    usable = [key for key in keys if key.source_column in source.attributes]
+    columns = [key.source_column for key in usable if not key.period] + [
+        key.source_column for key in usable if key.period
+    ][:1]
+    return list(dict.fromkeys(filter(None, columns)))

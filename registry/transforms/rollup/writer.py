@@ -1,0 +1,188 @@
+"""Bringing a rollup up to date.
+
+Each refresh consumes all of the log that its snapshot sees. The target then equals the source at that snapshot,
+whichever way it was reached, so a group that was recomputed can never be given a delta that it already holds.
+"""
+
+import logging
+from contextlib import suppress
+
+from msgspec import Struct
+
+from registry.db.database import ROW_ERRORS, Transaction
+from registry.db.statements import Statements, listed, quoted, verbatim
+from registry.plans.plan import Rollup, key_index
+from registry.state.pipelines import Pipeline
+from registry.transforms.formulas.writer import differs
+from registry.transforms.rollup.failed_groups import GROUP_ERRORS, FailedGroups
+from registry.transforms.rollup.history import History
+from registry.transforms.rollup.queries import RollupQueries
+
+sql = Statements(__file__)
+log = logging.getLogger(__name__)
+
+# Reading a logged change costs about as much as reading ten rows of the source.
+_ROWS_A_CHANGE_IS_WORTH = 10
+_FEW_CHANGES = 20_000
+_IS_NOT_FINITE = "EXISTS (SELECT FROM unnest(t.held) AS total WHERE total - total <> 0)"
+
+
+class _Log(Struct, frozen=True):
+    changes: int
+    truncated: bool
+    may_have_lost_a_nan: bool
+    target_was_changed: bool
+    has_dead_letters: bool
+
+
+class RollupWriter:
+    """The transaction must be REPEATABLE READ, with source and target locked against TRUNCATE before its snapshot."""
+
+    def __init__(self, tx: Transaction, pipeline: Pipeline, rollup: Rollup) -> None:
+        self._tx = tx
+        self._pipeline = pipeline
+        self._plan = pipeline.deployed
+        self._rollup = rollup
+        self._queries = RollupQueries(pipeline.id, self._plan, rollup)
+        self._history = History(tx, pipeline, rollup) if rollup.keeps_history else None
+        # Set while groups that may fail are looked for, which takes a second pass.
+        self._failed: FailedGroups | None = None
+
+    def refresh(self, *, whole: bool, is_requested: bool = False) -> int:
+        """Returns the rows written. `is_requested` says that an operator asked for this rebuild."""
+        tx, history = self._tx, self._history
+        sums = any(slot.startswith("sum") for slot in self._rollup.slots)
+        logged = tx.one(_Log, sql("survey"), id=self._pipeline.id, sums=sums)
+        whole = whole or logged.truncated or (not history and self._is_cheaper_whole(logged.changes))
+        if history:
+            whole = history.take_log() or whole
+        if whole:
+            tx.run(sql("drop_outdated", target=self._plan.target), recipe=self._rollup.digest)
+        written = self._update_history(history, logged, whole=whole, is_requested=is_requested) if history else 0
+        if logged.changes and not whole:
+            try:
+                written += self._write(logged, whole=False)
+            except ROW_ERRORS:
+                # The log may hold a value that was mended long ago.
+                whole = True
+        if whole:
+            written += self._write(logged, whole=True)
+            log.info("rollup rebuilt", extra={"pipeline": self._pipeline.name, "changes": logged.changes})
+        tx.run(sql("consume"), id=self._pipeline.id)
+        return written
+
+    def _update_history(self, history: History, logged: _Log, *, whole: bool, is_requested: bool) -> int:
+        """Returns the rows written."""
+        if whole:
+            history.find_unlogged_deletes(accepts_updates=is_requested)
+        history.file(everything=whole)
+        written = 0
+        if not history.has_started:
+            # Otherwise a group that a logged row has left would look as if it had lost that row unseen.
+            if logged.changes and history.needs_log_to_start():
+                written = self._write(logged, whole=False)
+            history.start()
+        return written
+
+    def _is_cheaper_whole(self, changes: int) -> bool:
+        everything = verbatim(f"SELECT FROM {self._plan.source}")
+        return changes > _FEW_CHANGES and changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
+
+    @property
+    def _has_frozen_groups(self) -> bool:
+        return bool(self._history and self._history.has_frozen_groups)
+
+    def _write(self, logged: _Log, *, whole: bool) -> int:
+        """Rebuild, or follow the log. A new group whose key the target refuses fails alone."""
+        self._failed = None
+        if not logged.has_dead_letters and not self._has_frozen_groups:
+            with suppress(*GROUP_ERRORS), self._tx.savepoint():
+                return self._rebuild() if whole else self._follow(logged)
+        self._failed = FailedGroups(self._tx, self._pipeline, self._rollup, self._queries)
+        with self._tx.savepoint():
+            written = self._rebuild() if whole else self._follow(logged)
+            self._failed.record(None if whole else self._touched(logged))
+        return written
+
+    def _touched(self, logged: _Log) -> str:
+        touched = self._queries.touched()
+        return f"{touched} UNION {self._queries.changed_in_target()}" if logged.target_was_changed else touched
+
+    def _follow(self, logged: _Log) -> int:
+        queries = self._queries
+        if self._rollup.from_state is None:
+            return self._recompute(self._touched(logged))
+        state = listed(f"coalesce(held[{n}], 0) + change[{n}]" for n in queries.slot_numbers)
+        values = queries.values_from_state()
+        written = self._publish(
+            sql.script("by_deltas", deltas=queries.deltas(), held=queries.held("d"), state=state, values=values)
+        )
+        if logged.target_was_changed:
+            # Any delta that these groups were just given started from totals that were wrong or missing.
+            written += self._recompute(queries.changed_in_target())
+        if logged.may_have_lost_a_nan:
+            # Taking a NaN out of a sum leaves a NaN.
+            written += self._recompute(queries.touched(), _IS_NOT_FINITE)
+        if self._failed:
+            written += self._recompute(queries.touched(), f"t.tid IS NULL AND {self._failed.may_fail('g')}")
+        return written
+
+    def _recompute(self, groups: str, wanted: str = "true") -> int:
+        queries = self._queries
+        touched = sql.script("touched", touched=groups, held=queries.held("g"), wanted=wanted)
+        if wanted != "true" and not self._tx.value(verbatim(f"SELECT EXISTS ({touched})")):
+            return 0
+        fresh = sql.script(
+            "by_recomputing",
+            touched=touched,
+            values=listed(f"c.{name}" for name in queries.values) or "NULL",
+            recomputed=queries.recomputed(),
+            same_group=queries.same_group("g", "c"),
+        )
+        with self._tx.reading_whole_tables(not self._plan.slicing):
+            return self._publish(fresh) + self._try_groups_set_aside(fresh)
+
+    def _rebuild(self) -> int:
+        queries, tx, target = self._queries, self._tx, self._plan.target
+        with tx.reading_whole_tables():
+            if self._failed or tx.value(sql("has_rows", target=target)):
+                written = self._publish(queries.compared())
+            else:
+                written = self._insert(queries.whole())
+            keys = [key.column for key in self._rollup.keys]
+            if tx.value(sql("lacks_its_index"), target=target, keys=keys):
+                name = quoted(key_index(target))
+                tx.script(f"CREATE UNIQUE INDEX {name} ON {target} ({listed(map(quoted, keys))}) NULLS NOT DISTINCT")
+            return written + self._try_groups_set_aside(queries.compared())
+
+    def _try_groups_set_aside(self, fresh: str) -> int:
+        if not self._failed:
+            return 0
+        if self._has_frozen_groups:
+            self._failed.note_changed_frozen_groups(fresh)
+        return self._failed.insert_new_groups(fresh, self._insert)
+
+    def _insert(self, fresh: str) -> int:
+        return self._tx.run(sql("insert", fresh=fresh, **self._pieces()))
+
+    def _publish(self, fresh: str) -> int:
+        changed = [differs(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(self._rollup.measures)]
+        statement = sql(
+            "publish",
+            fresh=fresh,
+            differs=" OR ".join(changed) or "false",
+            is_set_aside=self._failed.may_fail("f") if self._failed else "false",
+            **self._pieces(),
+        )
+        return self._tx.run(statement, adopted=self._pipeline.adopted, has_frozen_groups=self._has_frozen_groups)
+
+    def _pieces(self) -> dict[str, str]:
+        queries, rollup = self._queries, self._rollup
+        stamps = [str(self._pipeline.generation), "now()", "f.state", str(rollup.digest)]
+        return {
+            "target": self._plan.target,
+            "keys": listed(quoted(key.column) for key in rollup.keys),
+            "key_values": listed(f"f.{name}" for name in queries.keys),
+            "measures": listed([*(quoted(measure.column) for measure in rollup.measures), *rollup.system_columns]),
+            "values": listed([*(f"f.{name}" for name in queries.values), *stamps]),
+        }

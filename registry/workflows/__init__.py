@@ -1,1 +1,0 @@
-"""What SQL pipelines and jobs share: runs, users' SQL, other databases, and the ways to write a table."""

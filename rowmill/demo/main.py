@@ -1,0 +1,161 @@
+"""Running the demo, and showing its targets fill."""
+
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from registry.db.database import Database
+from registry.errors import RowmillError
+from registry.kinds.drafts import read_drafts
+from registry.operations import applying, status
+from registry.operations.status import Status
+from registry.operations.waiting import Barrier
+from registry.providers.pricing import money
+from registry.settings.loading import load_settings
+from registry.settings.model import LOCAL_FOLDER, LOCAL_PROVIDERS
+from rowmill.cli.progress import Meter
+from rowmill.cli.terminal import printable, say, show, table
+from rowmill.demo.desk import Desk
+from rowmill.launch import local
+from rowmill.testing import simulator
+
+PIPELINES = Path(__file__).with_name("pipelines")
+LOG = LOCAL_FOLDER / "demo.log"
+
+_SIMULATED = """
+[providers.simulator]
+base_url = "{url}/v1"
+max_concurrency = 64
+prices.demo = {{input = 0.25, output = 2.0}}
+"""
+_SAMPLES = {
+    "ticket_sentiment": (
+        ["ticket", "sentiment", "category", "urgent", "text"],
+        "SELECT id::text, sentiment, category, is_urgent, left(body, 60) FROM ticket_insights"
+        " JOIN support_tickets USING (id) ORDER BY ticket_insights.id DESC LIMIT 5",
+    ),
+    "chat_summary": (
+        ["chat", "outcome", "summary"],
+        "SELECT chat_id::text, outcome, left(summary, 80) FROM chat_summaries s ORDER BY s.chat_id DESC LIMIT 3",
+    ),
+    "sentiment_by_day": (
+        ["day", "sentiment", "tickets", "urgent"],
+        "SELECT day, sentiment, tickets, urgent FROM sentiment_by_day ORDER BY day DESC, sentiment LIMIT 3",
+    ),
+}
+
+
+class Size(NamedTuple):
+    tickets: int
+    chats: int
+    seconds_between_rows: float
+    daily_calls: int
+
+
+# A real model costs real money.
+_FOR_THE_SIMULATOR, _FOR_A_REAL_MODEL = Size(2000, 100, 0.5, 500_000), Size(20, 3, 5, 300)
+
+
+def run(model: str | None, *, exit_when_done: bool) -> None:
+    size = _FOR_A_REAL_MODEL if model else _FOR_THE_SIMULATOR
+    settings = load_settings(find_stack=False)
+    drafts = read_drafts([PIPELINES], {"MODEL": model or "simulator/demo", "DAILY_CALLS": size.daily_calls})
+    if model:
+        settings.provider(model.partition("/")[0])
+        say(f"Using {model}, for at most {size.daily_calls} calls a day in each pipeline.")
+    else:
+        say("No --model was given, so a simulated provider answers, by keyword. Its calls cost nothing.")
+
+    with ExitStack() as opened:
+        servers = opened.enter_context(local.embedded_servers(settings, scratch_database="demo"))
+        if not model:
+            servers = _with_simulator(servers, opened.enter_context(simulator.running(latency_ms=150, sigma=0.5)))
+        LOG.unlink(missing_ok=True)
+        fleet = opened.enter_context(local.LocalFleet(servers, processes=2, log=LOG))
+        desk = Desk(fleet.db)
+        desk.open(size.tickets, size.chats)
+        if not fleet.start():
+            return
+        applying.apply(fleet.db, "demo", drafts, enable=True)
+        say(f"{size.tickets:,} tickets and {size.chats:,} chats are loaded, and more keep arriving. Ctrl-C stops it.")
+        say(
+            "From this folder, try:",
+            f"  status    {sys.argv[0] if sys.argv[0].endswith('rowmill') else 'rowmill'} status",
+        )
+        say(*fleet.addresses(), "")
+        _Stage(fleet, desk, size, exit_when_done).play()
+
+
+def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> local.Servers:
+    LOCAL_PROVIDERS.write_text(_SIMULATED.format(url=running.url))
+    return servers._replace(settings=servers.settings.model_copy(update={"providers": load_settings().providers}))
+
+
+class _Stage:
+    def __init__(self, fleet: local.LocalFleet, desk: Desk, size: Size, exit_when_done: bool) -> None:
+        self._fleet, self._db, self._desk, self._size = fleet, fleet.db, desk, size
+        self._meters = {name: Meter() for name in _SAMPLES}
+        # In the order in which they feed each other.
+        self._awaited = list(_SAMPLES) if exit_when_done else None
+        self._barrier: Barrier | None = None
+        self._live = Live(console=Console(quiet=not sys.stdout.isatty()), auto_refresh=False, transient=True)
+        self._row_due = self._draw_due = 0.0
+
+    def play(self) -> None:
+        with self._live:
+            was_interrupted = self._fleet.watch(self._step)
+        show(self._picture(status.statuses(self._db)))
+        say("Stopping." if was_interrupted else "Done: the targets are filled.")
+
+    def _step(self) -> bool:
+        now = time.monotonic()
+        if now >= self._row_due:
+            self._row_due = now + self._size.seconds_between_rows
+            self._desk.go_on()
+        statuses = [found for found in status.statuses(self._db) if found.name in _SAMPLES]
+        if sys.stdout.isatty():
+            self._live.update(self._picture(statuses), refresh=True)
+        elif now >= self._draw_due:
+            self._draw_due = now + 3
+            say(*map(self._headline, statuses))
+        if self._awaited is None:
+            return False
+        self._barrier = self._barrier or Barrier.raised(self._db, self._awaited.pop(0))
+        if self._barrier.is_passed(self._db):
+            self._barrier = None
+            return not self._awaited
+        for found in statuses:
+            if found.status in ("paused", "held", "stalled", "over_budget"):
+                raise RowmillError(f"{found.name} is {found.status.replace('_', ' ')}: {found.reason}")
+        return False
+
+    def _headline(self, found: Status) -> str:
+        progress = (
+            self._meters[found.name].read(found) if found.backfill else f"{found.progress.rows_written:,} rows written"
+        )
+        spend = f"{found.spend_today.calls:,} calls, {money(found.spend_today.usd)}"
+        spend = spend if found.budgets else "no model"
+        letters = f", {found.dead_letters:,} dead letters" * bool(found.dead_letters)
+        return f"{found.name}: {found.status.replace('_', ' ')}; {progress}; {spend}{letters}"
+
+    def _picture(self, statuses: list[Status]) -> RenderableType:
+        parts: list[RenderableType] = []
+        for name, (headers, query) in _SAMPLES.items():
+            for found in (found for found in statuses if found.name == name):
+                parts += [
+                    Text(printable(self._headline(found)), "bold green"),
+                    table(headers, _rows(self._db, query)),
+                    "",
+                ]
+        return Group(*parts)
+
+
+def _rows(db: Database, query: str) -> list[tuple[object, ...]]:
+    with db.transaction() as tx:
+        return tx.tuples(query)

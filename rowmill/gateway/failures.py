@@ -1,0 +1,84 @@
+"""The one shape of an error, and its way through HTTP and back."""
+
+from typing import Any
+
+import psycopg
+from msgspec import Struct
+
+from registry import errors
+from registry.db.database import explain, is_disconnect
+from registry.errors import Invalid, InvalidDeclarations, Problem, RowmillError
+
+
+class Fault(Struct, frozen=True):
+    """One problem of a request, at a path of members and list positions."""
+
+    at: list[str | int]
+    message: str
+    pipeline: str | None = None
+    line: int | None = None
+
+
+class Failure(Struct, frozen=True):
+    code: str
+    message: str
+    problems: list[Fault]
+
+
+class ErrorReply(Struct, frozen=True):
+    error: Failure
+
+
+class TooLarge(RowmillError):
+    """A request past the limits of size or nesting."""
+
+
+_KINDS: dict[type[RowmillError], tuple[int, str]] = {
+    errors.Unauthenticated: (401, "unauthenticated"),
+    errors.Forbidden: (403, "forbidden"),
+    errors.NotFound: (404, "not_found"),
+    errors.Busy: (409, "busy"),
+    errors.Outdated: (412, "outdated"),
+    TooLarge: (413, "too_large"),
+    errors.BadUsage: (422, "bad_usage"),
+    Invalid: (422, "invalid"),
+    InvalidDeclarations: (422, "invalid"),
+    errors.Unreachable: (503, "unavailable"),
+    RowmillError: (409, "refused"),
+}
+# What is the request's doing, or a server's, and no bug.
+EXPECTED = (RowmillError, psycopg.Error, UnicodeError)
+
+
+def describe(error: Exception) -> tuple[int, Failure]:
+    """One of the expected errors, with its HTTP status."""
+    if isinstance(error, UnicodeError):
+        error = errors.BadUsage("an argument holds bytes that are not UTF-8 text")
+    elif isinstance(error, psycopg.Error):
+        kind = (
+            errors.Unreachable
+            if is_disconnect(error)
+            else errors.BadUsage
+            if isinstance(error, psycopg.DataError)
+            else RowmillError
+        )
+        error = kind(f"PostgreSQL says: {explain(error)}")
+    status, code = next(found for kind, found in _KINDS.items() if isinstance(error, kind))
+    by_pipeline: Any = (
+        error.problems if isinstance(error, InvalidDeclarations) else {None: getattr(error, "problems", [])}
+    )
+    faults = [
+        Fault(list(each.at), each.message, name, each.line)
+        for name, problems in by_pipeline.items()
+        for each in problems
+    ]
+    return status, Failure(code, str(error), faults)
+
+
+def revived(code: str, message: str, faults: list[Fault]) -> RowmillError:
+    if code != "invalid":
+        return next((kind for kind, (_, its) in _KINDS.items() if its == code), RowmillError)(message)
+    problems: dict[str, list[Problem]] = {}
+    for fault in faults:
+        problems.setdefault(fault.pipeline or "", []).append(Problem(tuple(fault.at), fault.message, fault.line))
+    return InvalidDeclarations(message, problems)

@@ -1,0 +1,129 @@
+"""Every operation, with its address below /api/v1 and the least role that may use it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from registry.state.access import Role
+
+PREFIX = "/api/v1"
+
+
+@dataclass(frozen=True)
+class Route:
+    # The client's method and the OpenAPI operation.
+    name: str
+    address: str
+    # Below `registry.operations`. It is imported when it is needed, since commands must start quickly.
+    function: str
+    role: Role
+    # For a list: the argument that asks for the next page, and the member of the last item that it takes.
+    cursor: tuple[str, str] | None = None
+    # It may hold its thread for many seconds.
+    is_slow: bool = False
+
+    @property
+    def method(self) -> str:
+        return self.address.split()[0]
+
+    @property
+    def path(self) -> str:
+        return self.address.split()[1]
+
+    @property
+    def operation(self) -> Callable[..., Any]:
+        module, name = self.function.split(".")
+        found: Callable[..., Any] = getattr(import_module(f"registry.operations.{module}"), name)
+        return found
+
+
+_ONE = "/pipelines/{name}"
+_BY_NAME, _BY_ID = ("after", "name"), ("before", "id")
+
+ROUTES = [
+    # Declarations
+    Route("pipelines", "GET /pipelines", "listing.summaries", "viewer", _BY_NAME),
+    Route("create", "POST /pipelines", "versions.create", "admin"),
+    Route("show", f"GET {_ONE}", "versions.show", "viewer"),
+    Route("put", f"PUT {_ONE}", "versions.put", "admin"),
+    Route("update", f"PATCH {_ONE}", "versions.update", "admin"),
+    Route("delete", f"DELETE {_ONE}", "removal.delete", "admin"),
+    Route("summary", f"GET {_ONE}/summary", "listing.summary", "viewer"),
+    Route("history", f"GET {_ONE}/history", "versions.history", "viewer", ("before", "generation")),
+    Route("deploy", f"POST {_ONE}/deploy", "applying.deploy", "admin", is_slow=True),
+    Route("rollback", f"POST {_ONE}/rollback", "applying.rollback", "admin", is_slow=True),
+    Route("save", "POST /save", "versions.save", "admin"),
+    Route("apply", "POST /apply", "applying.apply", "admin", is_slow=True),
+    Route("lineage", "GET /lineage", "overview.lineage", "viewer"),
+    Route("audit", "GET /audit", "audit.trail", "viewer", _BY_ID),
+    Route("audit_of", f"GET {_ONE}/audit", "audit.trail", "viewer", _BY_ID),
+    # Looking before running
+    Route("tables", "GET /tables", "browsing.tables", "admin"),
+    Route("diff", "POST /diff", "diffing.diff", "admin", is_slow=True),
+    Route("diff_saved", f"GET {_ONE}/diff", "diffing.diff_saved", "admin", is_slow=True),
+    Route("preview", f"GET {_ONE}/preview", "preview.preview", "admin", is_slow=True),
+    Route("estimate", f"GET {_ONE}/estimate", "estimating.estimate", "operator", is_slow=True),
+    Route("try_rows", f"POST {_ONE}/try", "trying.try_rows", "admin", is_slow=True),
+    # Control
+    Route("enable", f"POST {_ONE}/enable", "control.enable", "admin", is_slow=True),
+    Route("disable", f"POST {_ONE}/disable", "control.disable", "admin"),
+    Route("resume", f"POST {_ONE}/resume", "control.resume", "operator"),
+    Route("resume_all", "POST /resume", "control.resume_all", "operator"),
+    Route("scan", f"POST {_ONE}/scan", "control.scan", "admin"),
+    Route("wait_step", f"POST {_ONE}/wait", "waiting.step", "operator", is_slow=True),
+    Route("verify", f"POST {_ONE}/verify", "verify.verify", "admin", is_slow=True),
+    Route("purge_answers", f"POST {_ONE}/answers/purge", "purging.purge_answers", "admin", is_slow=True),
+    # Reports
+    Route("statuses", "GET /status", "status.statuses", "operator", _BY_NAME),
+    Route("status", f"GET {_ONE}/status", "status.status", "operator"),
+    Route("rows", f"GET {_ONE}/rows", "browsing.rows", "admin", ("after", "position")),
+    Route("trends", "GET /trends", "trends.series", "operator"),
+    Route("spend", "GET /spend", "spend.report", "operator"),
+    Route("fleet", "GET /fleet", "overview.overview", "operator"),
+    Route("doctor", "GET /doctor", "doctor.examine", "operator", is_slow=True),
+    # Dead letters
+    Route("dead_letters", f"GET {_ONE}/dead-letters", "dead_letters.page", "operator", _BY_ID),
+    Route("requeue", f"POST {_ONE}/dead-letters/requeue", "dead_letters.requeue", "operator"),
+    Route("discard", f"POST {_ONE}/dead-letters/discard", "dead_letters.discard", "admin"),
+    Route("dead_letter", f"GET {_ONE}/dead-letters/{{letter_id:int}}", "dead_letters.show", "operator"),
+    # Backfills
+    Route("backfills", f"GET {_ONE}/backfills", "backfills.recent", "operator", _BY_ID),
+    Route("start_backfill", f"POST {_ONE}/backfills", "backfills.start", "admin", is_slow=True),
+    Route("pause_backfill", f"POST {_ONE}/backfills/pause", "backfills.pause", "admin"),
+    Route("resume_backfill", f"POST {_ONE}/backfills/resume", "backfills.resume", "admin"),
+    Route("cancel_backfill", f"POST {_ONE}/backfills/cancel", "backfills.cancel", "admin", is_slow=True),
+    # Groups. A key may hold any text, so it is no part of a path.
+    Route("groups", f"GET {_ONE}/groups", "groups.page", "operator", ("after", "key")),
+    Route("group", f"GET {_ONE}/group", "groups.show", "operator"),
+    Route("evaluate_group", f"POST {_ONE}/groups/evaluate", "groups.evaluate", "admin"),
+    # SQL pipelines and jobs
+    Route("connections", "GET /connections", "sources.every", "admin", is_slow=True),
+    Route("outline", "POST /outline", "drafting.outline", "admin", is_slow=True),
+    Route("sample", f"POST {_ONE}/preview", "drafting.sample", "admin", is_slow=True),
+    Route("run", f"POST {_ONE}/run", "running.start", "admin"),
+    Route("runs", "GET /runs", "running.recent", "operator", _BY_ID),
+    Route("runs_of", f"GET {_ONE}/runs", "running.recent", "operator", _BY_ID),
+    Route("show_run", "GET /runs/{run_id:int}", "running.show", "operator"),
+    Route("cancel_run", "POST /runs/{run_id:int}/cancel", "running.cancel", "operator"),
+    Route("jobs", "GET /jobs", "listing.jobs", "viewer", _BY_NAME),
+    Route("create_job", "POST /jobs", "jobs.create", "admin"),
+    Route("show_job", "GET /jobs/{name}", "jobs.show", "viewer"),
+    Route("put_job", "PUT /jobs/{name}", "jobs.put", "admin"),
+    Route("delete_job", "DELETE /jobs/{name}", "jobs.delete", "admin"),
+    Route("run_job", "POST /jobs/{name}/run", "jobs.start", "admin"),
+    Route("runs_of_job", "GET /jobs/{name}/runs", "jobs.recent", "operator", _BY_ID),
+    Route("dashboards", "GET /dashboards", "dashboards.every", "operator"),
+    Route("dashboard", "GET /dashboards/{name}", "dashboards.show", "operator"),
+    # Tokens
+    Route("tokens", "GET /tokens", "tokens.every", "admin"),
+    Route("create_token", "POST /tokens", "tokens.create", "admin"),
+    Route("revoke_token", "DELETE /tokens/{name}", "tokens.revoke", "admin"),
+]
+
+
+@cache
+def route_of(operation: Callable[..., Any]) -> Route:
+    name = f"{operation.__module__.rpartition('.')[2]}.{operation.__name__}"
+    return next(route for route in ROUTES if route.function == name)

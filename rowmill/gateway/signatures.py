@@ -1,0 +1,115 @@
+"""An operation's arguments as they travel: flat, and in JSON's types. It is all read off the function."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+from msgspec import NODEFAULT, Struct, structs
+
+from registry.errors import Invalid, Problem
+from rowmill.gateway.routes import Route
+
+if TYPE_CHECKING:
+    from registry.kinds.drafts import Draft
+
+REQUIRED = inspect.Parameter.empty
+# Parameters that hold one declaration, some of its members, and several. The first two are a request's whole body.
+ONE, CHANGES, SEVERAL = "declaration", "changes", "drafts"
+DECLARATIONS = "declarations"
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    type: Any
+    default: Any
+    # The parameter that it is, or is a member of.
+    parameter: str
+
+
+class Signature:
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._signature = inspect.signature(route.operation)
+        self._types = get_type_hints(route.operation, include_extras=True)
+        self.result: Any = self._types["return"]
+        self.takes_actor = "actor" in self._signature.parameters
+        self._parameters = list(self._signature.parameters.values())[1 + self.takes_actor :]
+        self.in_path: list[str] = re.findall(r"\{(\w+)", route.path)
+        self.arguments = [argument for parameter in self._parameters for argument in self._flat(parameter)]
+        self.whole_body = next((each.name for each in self.arguments if each.name in (ONE, CHANGES)), None)
+        self.summary = " ".join((inspect.getdoc(route.operation) or "").split("\n\n")[0].split())
+
+    def _flat(self, parameter: inspect.Parameter) -> list[Argument]:
+        name, type_ = parameter.name, self._types[parameter.name]
+        if name in (ONE, SEVERAL):
+            return (
+                [Argument(DECLARATIONS, list[dict[str, Any]], REQUIRED, name)]
+                if name == SEVERAL
+                else [Argument(name, dict[str, Any], REQUIRED, name)]
+            )
+        if isinstance(type_, type) and issubclass(type_, Struct):
+            return [
+                Argument(field.name, field.type, REQUIRED if field.default is NODEFAULT else field.default, name)
+                for field in structs.fields(type_)
+            ]
+        if f"{{{name}}}" in self.route.path:
+            return [Argument(name, str, REQUIRED, name)]
+        return [Argument(name, type_, parameter.default, name)]
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """From a call that leaves out the database and the actor."""
+        values: dict[str, Any] = {}
+        for name, value in self._signature.replace(parameters=self._parameters).bind(*args, **kwargs).arguments.items():
+            if name == SEVERAL:
+                values[DECLARATIONS] = [draft.as_written() for draft in value]
+            elif isinstance(value, Struct):
+                values |= structs.asdict(value)
+            else:
+                values[name] = value.as_written() if name == ONE else value
+        return values
+
+    def gather(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The keyword arguments for the operation. Raises RowmillError."""
+        kwargs: dict[str, Any] = {}
+        for parameter in self._parameters:
+            name, type_ = parameter.name, self._types[parameter.name]
+            given = {
+                each.name: values[each.name]
+                for each in self.arguments
+                if each.parameter == name and each.name in values
+            }
+            if name == SEVERAL:
+                kwargs[name] = _drafts(given[DECLARATIONS])
+            elif name == ONE:
+                named = {"name": values["name"]} if "name" in values else {}
+                kwargs[name] = _draft(named | given[name])
+            elif isinstance(type_, type) and issubclass(type_, Struct):
+                kwargs[name] = type_(**given)
+            else:
+                kwargs |= given
+        return kwargs
+
+
+def _draft(written: Any) -> "Draft":
+    from registry.kinds.drafts import draft_from
+
+    return draft_from(written)
+
+
+def _drafts(declarations: Sequence[Any]) -> list["Draft"]:
+    drafts, problems = [], []
+    for position, written in enumerate(declarations):
+        try:
+            drafts.append(_draft(written))
+        except Invalid as invalid:
+            problems += [Problem((DECLARATIONS, position, *each.at), each.message) for each in invalid.problems]
+    if problems:
+        raise Invalid(problems)
+    return drafts
+
+
+signature_of = cache(Signature)

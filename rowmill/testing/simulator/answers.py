@@ -1,0 +1,147 @@
+"""Answers that fit a schema and depend on the subject alone.
+
+Three properties are oracles, which a test can recompute in SQL: the string `echo` is the subject, the string
+`digest` is the MD5 of its UTF-8 in hex, and the integer `length` is its length in characters.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from rowmill.testing.simulator import lexicon
+from rowmill.testing.simulator.schemas import Schema, Strictness, read_schema
+from rowmill.testing.simulator.subject import Subject
+
+Maker = Callable[[Subject], Any]
+
+_ORACLES: dict[tuple[str, str], Maker] = {
+    ("echo", "string"): attrgetter("text"),
+    ("digest", "string"): lambda subject: subject.digest.hex(),
+    ("length", "integer"): lambda subject: len(subject.text),
+}
+_EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
+_YEAR_SECONDS = 365 * 86_400
+_MOMENTS = {"date": "%Y-%m-%d", "time": "%H:%M:%S", "date-time": "%Y-%m-%dT%H:%M:%SZ"}
+_STATED_LENGTH = re.compile(r"At most (\d+) characters")
+_SUMMARY_CHARACTERS = 80
+_NULL_ONE_IN = 8
+
+_encode = msgspec.json.encode
+
+
+class Item(msgspec.Struct):
+    id: str | int
+    request: str
+
+
+class Answers:
+    """A schema, compiled once into functions of the subject."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.fingerprint = hash(_encode(schema))
+        self._single = _maker(schema, "", b"")
+        results = schema.properties.get("results")
+        fields = results.items.properties if results and results.items and len(schema.properties) == 1 else {}
+        self._id_field = next((name for name in fields if name in ("id", "_id")), None)
+        self.can_pack = self._id_field is not None
+        # Compiled as if it were the root, so that an item gets the answer that it would get alone.
+        self._item = _object({name: fields[name] for name in fields if name != self._id_field}, b"")
+
+    def single(self, subject: str) -> bytes:
+        return _encode(self._single(Subject(subject)))
+
+    def pack(self, items: Sequence[Item]) -> bytes:
+        return _encode({"results": [{self._id_field: item.id} | self._item(Subject(item.request)) for item in items]})
+
+
+@lru_cache(maxsize=1024)
+def answers_for(schema: bytes, strictness: Strictness) -> Answers:
+    return Answers(read_schema(schema, strictness))
+
+
+def _maker(schema: Schema, name: str, salt: bytes) -> Maker:
+    branches = schema.any_of or [msgspec.structs.replace(schema, type=kind) for kind in schema.types] or [schema]
+    present = [branch for branch in branches if branch.type != "null"]
+    if not present:
+        return lambda subject: None
+    chosen = msgspec.structs.replace(present[0], description=f"{schema.description} {present[0].description}")
+    if not chosen.enum and (oracle := _ORACLES.get((name, str(chosen.type)))):
+        return oracle
+    make = _maker(chosen, name, salt) if chosen.any_of or isinstance(chosen.type, list) else _typed(chosen, name, salt)
+    if len(present) == len(branches):
+        return make
+    null_salt = salt + b"?"
+    return lambda subject: make(subject) if subject.roll(null_salt) % _NULL_ONE_IN else None
+
+
+def _typed(schema: Schema, name: str, salt: bytes) -> Maker:
+    if schema.enum:
+        return lexicon.chooser(schema.enum, salt)
+    match schema.type:
+        case "string":
+            return _string(schema, name, salt)
+        case "boolean":
+            return lexicon.decider(name, salt)
+        case "integer":
+            low, high = _bounds(schema, 1, 5)
+            first, choices = math.ceil(low), max(1, math.floor(high) - math.ceil(low) + 1)
+            return lambda subject: first + subject.roll(salt) % choices
+        case "number":
+            low, high = _bounds(schema, 0, 1)
+            return lambda subject: low + (high - low) * (subject.roll(salt) % 100) / 100
+        case "array":
+            return _array(schema.items or Schema(type="string"), name, salt)
+        case _:
+            return _object(schema.properties, salt)
+
+
+def _bounds(schema: Schema, low: float, high: float) -> tuple[float, float]:
+    """The usual range is small enough for any column, and for a rating."""
+    span = high - low
+    if schema.minimum is not None:
+        low, high = schema.minimum, schema.minimum + span
+    if schema.maximum is not None:
+        low, high = (low if low <= schema.maximum else schema.maximum - span), schema.maximum
+    return low, high
+
+
+def _object(properties: dict[str, Schema], salt: bytes) -> Maker:
+    fields = [(name, _maker(schema, name, b"%b.%b" % (salt, name.encode()))) for name, schema in properties.items()]
+    return lambda subject: {name: make(subject) for name, make in fields}
+
+
+def _array(items: Schema, name: str, salt: bytes) -> Maker:
+    makers = [_maker(items, f"{name}[]", b"%b[%d]" % (salt, position)) for position in range(3)]
+
+    def make(subject: Subject) -> list[Any]:
+        values = [make_item(subject) for make_item in makers[: 1 + subject.roll(salt) % len(makers)]]
+        return [value for position, value in enumerate(values) if value not in values[:position]]
+
+    return make
+
+
+def _string(schema: Schema, name: str, salt: bytes) -> Maker:
+    if layout := _MOMENTS.get(schema.format or ""):
+        return lambda subject: (_EPOCH + timedelta(seconds=subject.roll(salt) % _YEAR_SECONDS)).strftime(layout)
+    if schema.format == "uuid":
+        return lambda subject: str(UUID(int=subject.roll(salt), version=4))
+    if "JSON, written as a string" in schema.description:
+        return lambda subject: _encode({"keyword": subject.keyword(salt)}).decode()
+    limit = _SUMMARY_CHARACTERS
+    if schema.max_length is not None:
+        limit = min(limit, schema.max_length)
+    if stated := _STATED_LENGTH.search(schema.description):
+        limit = min(limit, int(stated[1]))
+    if lexicon.wants_sentence(name):
+        return lambda subject: subject.first_sentence(limit)
+    return lambda subject: subject.keyword(salt)[:limit]
+
+
+NO_SCHEMA = Answers(Schema(type="object"))

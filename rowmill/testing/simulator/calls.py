@@ -1,0 +1,114 @@
+"""What a request asks for, whichever dialect it came in."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from rowmill.testing.simulator.answers import NO_SCHEMA, Answers, Item, answers_for
+from rowmill.testing.simulator.schemas import Strictness
+from rowmill.testing.simulator.wire import Head
+
+Cap = Annotated[int, Meta(ge=1)]
+
+_REPAIR = "That answer was not valid:"
+
+
+class Usage(NamedTuple):
+    """`input` includes `cached` and `cache_write`, and `output` includes `reasoning`."""
+
+    input: int
+    cached: int
+    cache_write: int
+    output: int
+    reasoning: int
+
+
+class CacheControl(Struct):
+    type: Literal["ephemeral"]
+
+
+class Block(Struct):
+    type: str = "text"
+    text: str = ""
+    cache_control: CacheControl | None = None
+
+
+class Message(Struct):
+    role: str
+    content: str | list[Block] | None = None
+
+    def text(self) -> str:
+        content = self.content
+        return content if isinstance(content, str) else "".join([block.text for block in content or ()])
+
+
+class _Pack(Struct):
+    items: list[Item]
+
+
+_decode_pack = msgspec.json.Decoder(_Pack).decode
+
+
+class Call(Struct):
+    head: Head
+    body: bytes
+    model: str = ""
+    flaw: str | None = None
+    cap: int | None = None
+    size: int = 0
+    subject: str = ""
+    is_repair: bool = False
+    items: list[Item] | None = None
+    answers: Answers = NO_SCHEMA
+    messages: Sequence[Message] = ()
+    caches_all: bool = False  # As if its last block carried a cache marker.
+    batch: str | None = None
+
+    def take(self, messages: Sequence[Message], schema: Raw | None, strictness: Strictness) -> None:
+        """Reads the conversation. Raises ValueError for a schema that the provider would refuse."""
+        self.messages = messages
+        end = len(messages)
+        while end > 2 and messages[end - 2].role == "assistant" and messages[end - 1].text().startswith(_REPAIR):
+            end -= 2
+            self.is_repair = True
+        for position, message in enumerate(messages):
+            text = message.text()
+            self.size += len(text) if text.isascii() else len(text.encode())
+            if position < end and message.role == "user":
+                self.subject = text
+        self.answers = _described(messages) if schema is None else answers_for(bytes(schema), strictness)
+        if self.answers.can_pack:
+            with suppress(msgspec.DecodeError):
+                self.items = _decode_pack(_last_line(self.subject)).items
+
+    def fingerprint(self) -> int:
+        """Blind to the JSON's spacing, to cache markers and to how a text is split into blocks."""
+        text = "".join([message.text() for message in self.messages])
+        return hash((text, len(self.subject), self.answers.fingerprint, self.cap))
+
+    def mentions(self, text: str) -> bool:
+        return text in self.subject if self.items is None else any(text in item.request for item in self.items)
+
+    def answer(self) -> bytes:
+        return self.answers.single(self.subject) if self.items is None else self.answers.pack(self.items)
+
+    def muddled_answer(self) -> bytes:
+        items = self.items or []
+        return self.answers.pack([*reversed(items[1:]), *items[1:2], Item("invented", "Nobody asked this.")])
+
+
+def _described(messages: Sequence[Message]) -> Answers:
+    """In JSON mode a model knows only the schema that it is told."""
+    for message in messages:
+        if message.role in ("system", "developer") and (line := _last_line(message.text())).startswith("{"):
+            with suppress(ValueError):
+                return answers_for(line.encode(), "lenient")
+    return NO_SCHEMA
+
+
+def _last_line(text: str) -> str:
+    # splitlines() would also split at U+2028 and its kin, which JSON leaves unescaped.
+    return text.rstrip("\n").rpartition("\n")[2]

@@ -1,0 +1,137 @@
+"""Anthropic's messages."""
+
+from itertools import count
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from rowmill.testing.simulator.calls import Block, CacheControl, Call, Cap, Message, Usage
+from rowmill.testing.simulator.dialects.dialect import REFUSAL, Dialect, Stop, bearer_token
+from rowmill.testing.simulator.wire import Head, Reply
+
+_MESSAGE = b'{"id":"msg_%d","type":"message","role":"assistant","model":%b,"content":[%b],"stop_sequence":null,%b%b}'
+_USAGE = (
+    b',"usage":{"input_tokens":%d,"cache_creation_input_tokens":%d,"cache_read_input_tokens":%d,'
+    b'"output_tokens":%d,"output_tokens_details":{"thinking_tokens":%d}}'
+)
+_REFUSED = b'"stop_reason":"refusal","stop_details":{"type":"refusal","category":%b,"explanation":"%b"}'
+_STOPS: dict[Stop, bytes] = {
+    "stop": b'"stop_reason":"end_turn","stop_details":null',
+    "length": b'"stop_reason":"max_tokens","stop_details":null',
+    "refusal": _REFUSED % (b"null", REFUSAL.encode()),
+    "content_filter": _REFUSED % (b'"general_harms"', b"The request was blocked by a content filter."),
+}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_MAX_CACHE_MARKERS = 4
+
+
+class _Format(Struct):
+    type: Literal["json_schema"]
+    schema: Raw
+
+
+class _OutputConfig(Struct):
+    format: _Format | None = None
+
+
+class _Request(Struct):
+    model: str
+    max_tokens: Cap
+    messages: Annotated[list[Message], Meta(min_length=1)]
+    system: str | list[Block] = ""
+    output_config: _OutputConfig | None = None
+    cache_control: CacheControl | None = None
+    stream: bool = False
+
+
+_decode = msgspec.json.Decoder(_Request).decode
+_encode = msgspec.json.encode
+_serials = count(1)
+
+
+class Anthropic(Dialect):
+    needs_cache_markers = True
+
+    def _fill(self, call: Call) -> None:
+        request = _decode(call.body)
+        call.model, call.cap = request.model, request.max_tokens
+        if "anthropic-version" not in call.head.headers:
+            raise ValueError("anthropic-version: header is required")
+        if request.stream:
+            raise ValueError("The simulator does not stream.")
+        for message in request.messages:
+            if message.role not in ("user", "assistant"):
+                raise ValueError(f'messages: Unexpected role "{message.role}".')
+        if isinstance(request.system, str):
+            system = [Message("system", request.system)] if request.system.strip() else []
+        else:
+            system = [Message("system", [block]) for block in request.system]
+        messages = system + request.messages
+        call.caches_all = request.cache_control is not None
+        _check_blocks(messages, call.caches_all)
+        wanted = request.output_config.format if request.output_config else None
+        call.take(messages, wanted.schema if wanted else None, "anthropic")
+
+    def _error_body(self, status: int, message: str) -> bytes:
+        kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        error = {"type": kind, "message": message}
+        return _encode({"type": "error", "error": error, "request_id": f"req_{next(_serials)}"})
+
+    def key(self, head: Head) -> str:
+        return head.headers.get("x-api-key") or bearer_token(head)
+
+    def completion(self, call: Call, text: str, stop: Stop, usage: Usage | None) -> Reply:
+        serial = next(_serials)
+        content = b'{"type":"text","text":%b}' % _encode(text) if text else b""
+        stated = b""
+        if usage is not None:
+            # Unlike OpenAI's count, this one leaves out what was read from the cache or written to it.
+            plain = usage.input - usage.cached - usage.cache_write
+            stated = _USAGE % (plain, usage.cache_write, usage.cached, usage.output, usage.reasoning)
+        body = _MESSAGE % (serial, _encode(call.model), content, _STOPS[stop], stated)
+        return Reply(200, body, b"request-id: req_%d\r\n" % serial)
+
+    def wrong_key(self, head: Head) -> Reply:
+        return self.error(401, f"invalid x-api-key: {self.key(head)}")
+
+    def out_of_credit(self) -> Reply:
+        return self.error(402, "Your credit balance is too low to access the API.")
+
+    def unknown_model(self, call: Call) -> Reply:
+        return self.error(404, f"model: {call.model}")
+
+    def context_length(self) -> Reply:
+        return self.error(400, "prompt is too long: 200001 tokens > 200000 maximum")
+
+    def error_in_200(self) -> Reply:
+        return Reply(200, self._error_body(529, "Overloaded"))
+
+
+def _check_blocks(messages: list[Message], markers: int) -> None:
+    for message in messages:
+        if isinstance(message.content, str):
+            _check_text(message.content)
+            continue
+        for block in message.content or ():
+            markers += block.cache_control is not None
+            if block.type == "text":
+                _check_text(block.text)
+    if markers > _MAX_CACHE_MARKERS:
+        raise ValueError(f"A maximum of {_MAX_CACHE_MARKERS} blocks with cache_control may be provided.")
+
+
+def _check_text(text: str) -> None:
+    if not text:
+        raise ValueError("messages: text content blocks must be non-empty")
+    if text.isspace():
+        raise ValueError("messages: text content blocks must contain non-whitespace text")

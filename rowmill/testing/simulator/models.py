@@ -1,0 +1,197 @@
+"""Each model's state: its behaviour, its limits and what it has seen."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+import msgspec
+
+from rowmill.testing.simulator.behaviour import Behaviour, CreateFault, Rule
+from rowmill.testing.simulator.calls import Call, Usage
+from rowmill.testing.simulator.prompt_cache import PromptCache
+from rowmill.testing.simulator.stats import Counts, Load, Progress, report
+
+DEFAULT = "*"
+_WINDOW_SECONDS = 60
+_NO_RULE = Rule()
+
+
+class Model:
+    def __init__(self, behaviour: Behaviour, seed: str) -> None:
+        # Apart, so that a change of latency does not change which calls a share picks.
+        self._latencies = Random(f"latency {seed}")
+        self._shares = Random(f"share {seed}")
+        self.load = Load()
+        self.held: dict[object, Callable[[], None]] = {}
+        self.held_batches: list[Callable[[], None]] = []
+        self.queued = 0
+        self.configure(behaviour)
+        self.reset()
+
+    def configure(self, behaviour: Behaviour) -> None:
+        self.behaviour = behaviour
+        self._matches = [0] * len(behaviour.rules)
+        self._creates = 0
+        self._admitted: deque[float] = deque()
+        self.release()
+
+    def release(self) -> None:
+        held, self.held = self.held, {}
+        batches, self.held_batches = self.held_batches, []
+        for answer in (*held.values(), *batches):
+            answer()
+
+    def reset(self) -> None:
+        self.counts = Counts()
+        self.calls: list[dict[str, Any]] = []
+        self.batches: list[Progress] = []
+        self._answered: set[int] = set()
+        self._cache = PromptCache()
+        self.load.reset()
+
+    def accepts(self, key: str) -> bool:
+        return self.behaviour.api_key in (None, key)
+
+    def record(self, call: Call) -> dict[str, Any]:
+        record = {
+            "at": time.time(),
+            "path": call.head.target,
+            "headers": call.head.headers,
+            "body": _parsed(call.body),
+            "subject": call.subject,
+            "items": call.items,
+            "repair": call.is_repair,
+            "batch": call.batch,
+            "status": None,
+        }
+        self.calls.append(record)
+        return record
+
+    def admit(self, now: float) -> int:
+        """Zero if a call may start, which takes its place in the minute; otherwise the seconds to wait."""
+        rpm, max_concurrency = self.behaviour.rpm, self.behaviour.max_concurrency
+        if max_concurrency is not None and self.load.in_flight >= max_concurrency:
+            return 1
+        if rpm is not None:
+            admitted = self._admitted
+            while admitted and admitted[0] <= now:
+                admitted.popleft()
+            if len(admitted) >= rpm:
+                return math.ceil(admitted[0] - now) if admitted else _WINDOW_SECONDS
+            admitted.append(now + _WINDOW_SECONDS)
+        return 0
+
+    def can_queue(self, requests: int) -> bool:
+        return self.behaviour.batch_queue is None or self.queued + requests <= self.behaviour.batch_queue
+
+    def create_fault(self) -> CreateFault | int | None:
+        self._creates += 1
+        times = self.behaviour.batch_create_times
+        return self.behaviour.batch_create if times is None or self._creates <= times else None
+
+    def rule_for(self, call: Call) -> Rule:
+        for position, rule in enumerate(self.behaviour.rules):
+            if (
+                (rule.times is None or self._matches[position] < rule.times)
+                and (rule.repair is None or rule.repair == call.is_repair)
+                and (rule.contains is None or call.mentions(rule.contains))
+                and (rule.fault != "muddle" or call.items is not None)
+                and (rule.share is None or self._shares.random() < rule.share)
+            ):
+                self._matches[position] += 1
+                return rule
+        return _NO_RULE
+
+    def latency_ms(self) -> float:
+        mean, sigma = self.behaviour.latency_ms or 0, self.behaviour.sigma
+        return mean * math.exp(self._latencies.gauss(-sigma * sigma / 2, sigma)) if mean and sigma else mean
+
+    def bill(self, call: Call, text: bytes, *, to_cap: bool, marked_only: bool) -> Usage | None:
+        """Counts an answer's tokens, and gives the usage that its reply states."""
+        behaviour = self.behaviour
+        input_tokens = (call.size + 3) // 4 if behaviour.input_tokens is None else behaviour.input_tokens
+        output_tokens = (len(text) + 3) // 4 + behaviour.reasoning_tokens
+        if call.cap is not None and (to_cap or behaviour.use_all_tokens or output_tokens > call.cap):
+            output_tokens = call.cap
+        cached, written = behaviour.cached_tokens, 0
+        if behaviour.prompt_cache:
+            cached, written = self._cache.use(call, marked_only, behaviour.cache_min_tokens, time.monotonic())
+        bill = self.counts.live if call.batch is None else self.counts.batch
+        bill.answered += 1
+        bill.input_tokens += input_tokens
+        bill.output_tokens += output_tokens
+        if cached or written:
+            cached = min(cached, input_tokens)
+            written = min(written, input_tokens - cached)
+            bill.cached_tokens += cached
+            bill.cache_write_tokens += written
+        if behaviour.no_usage:
+            return None
+        return Usage(input_tokens, cached, written, output_tokens, min(behaviour.reasoning_tokens, output_tokens))
+
+    def note_good_answer(self, call: Call) -> None:
+        if self.behaviour.track_repeats:
+            fingerprint = call.fingerprint()
+            self.counts.repeats += fingerprint in self._answered
+            self._answered.add(fingerprint)
+
+
+class Models:
+    """Every name is a model, from the first time that it is mentioned."""
+
+    def __init__(self, latency_ms: float, sigma: float, seed: int) -> None:
+        self._latency_ms = latency_ms
+        self._sigma = sigma
+        self._seed = seed
+        self._default = Behaviour(latency_ms=latency_ms, sigma=sigma)
+        self._models: dict[str, Model] = {}
+        self._configured: set[str] = set()
+        self.load = Load()
+
+    def __getitem__(self, name: str) -> Model:
+        if (model := self._models.get(name)) is None:
+            model = self._models[name] = Model(self._default, f"{self._seed} {name}")
+        return model
+
+    def configure(self, name: str, behaviour: Behaviour) -> None:
+        if behaviour.latency_ms is None:
+            behaviour.latency_ms = self._latency_ms
+        if behaviour.sigma is None:
+            behaviour.sigma = self._sigma
+        if name == DEFAULT:
+            self._default = behaviour
+        else:
+            self._configured.add(name)
+        for model in self._named(name):
+            model.configure(behaviour)
+
+    def release(self, name: str) -> None:
+        for model in self._named(name):
+            model.release()
+
+    def reset(self, name: str | None) -> None:
+        if name is None:
+            self.load.reset()
+        for model in self._named(name):
+            model.reset()
+
+    def stats(self, name: str | None) -> dict[str, Any]:
+        models, load = (self._named(None), self.load) if name is None else ([self[name]], self[name].load)
+        return report([model.counts for model in models], load, sum(len(model.held) for model in models))
+
+    def _named(self, name: str | None) -> list[Model]:
+        if name is None:
+            return list(self._models.values())
+        if name == DEFAULT:
+            return [model for other, model in self._models.items() if other not in self._configured]
+        return [self[name]]
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")

@@ -1,0 +1,61 @@
+"""What a model says to a request, whether that came live or in a batch."""
+
+from rowmill.testing.simulator.behaviour import Rule
+from rowmill.testing.simulator.calls import Call
+from rowmill.testing.simulator.dialects import Dialect, Stop
+from rowmill.testing.simulator.models import Model
+from rowmill.testing.simulator.wire import Reply
+
+NORMALLY = Rule()
+
+_WRAPPINGS = {
+    "fenced": b"```json\n%b\n```",
+    "think": b"The request wants an object like {this}. I should answer with that alone.\n</think>\n\n%b",
+}
+_PROSE = b"Certainly! Here is what I make of it."
+
+
+def rejection(dialect: Dialect, call: Call, model: Model) -> Reply | None:
+    if model.behaviour.api_key is not None and not model.accepts(dialect.key(call.head)):
+        return dialect.wrong_key(call.head)
+    return dialect.error(400, call.flaw) if call.flaw else None
+
+
+def reply_to(dialect: Dialect, call: Call, model: Model, rule: Rule) -> Reply | None:
+    """None where the fault is that no reply comes."""
+    match rule.fault:
+        case None if rule.answer is None:
+            model.note_good_answer(call)
+            return _billed(dialect, call, model, call.answer())
+        case None:
+            return _billed(dialect, call, model, (rule.answer or "").encode())
+        case "fenced" | "think" as wrapping:
+            return _billed(dialect, call, model, _WRAPPINGS[wrapping] % call.answer())
+        case "garbled":
+            return _billed(dialect, call, model, _PROSE)
+        case "muddle":
+            return _billed(dialect, call, model, call.muddled_answer())
+        case "length":
+            return _billed(dialect, call, model, call.answer(), "length")
+        case "refusal":
+            return _billed(dialect, call, model, b"", "refusal")
+        case "content_filter":
+            return dialect.blocked_prompt() or _billed(dialect, call, model, b"", "content_filter")
+        case "status":
+            message = f"The request with key {dialect.key(call.head)} failed. Its prompt was: {call.subject}"
+            return dialect.error(rule.status or 500, message, rule.retry_after)
+        case "quota":
+            return dialect.out_of_credit()
+        case "unknown_model":
+            return dialect.unknown_model(call)
+        case "context_length":
+            return dialect.context_length()
+        case "error_in_200":
+            return dialect.error_in_200()
+        case "disconnect" | "hang" | "hold":
+            return None
+
+
+def _billed(dialect: Dialect, call: Call, model: Model, text: bytes, stop: Stop = "stop") -> Reply:
+    usage = model.bill(call, text, to_cap=stop == "length", marked_only=dialect.needs_cache_markers)
+    return dialect.completion(call, text.decode(), stop, usage)

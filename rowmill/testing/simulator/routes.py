@@ -1,0 +1,70 @@
+"""Which path leads where: the providers' endpoints, and the controls under /_simulator/."""
+
+import asyncio
+import os
+import re
+from urllib.parse import unquote
+
+import msgspec
+
+from rowmill.testing.simulator.batches import AnthropicBatches, Files, OpenAIBatches
+from rowmill.testing.simulator.behaviour import Behaviour
+from rowmill.testing.simulator.dialects import Anthropic, Azure, OpenAI
+from rowmill.testing.simulator.exchange import Exchange
+from rowmill.testing.simulator.models import Models
+from rowmill.testing.simulator.wire import Connection, Head, Reply, plain_error
+
+_DIALECTS = {"/v1/chat/completions": OpenAI(), "/v1/messages": Anthropic()}
+_AZURE = Azure()
+_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/chat/completions")
+
+
+class Routes:
+    def __init__(self, models: Models, loop: asyncio.AbstractEventLoop) -> None:
+        self._models = models
+        self._loop = loop
+        self._files = Files()
+        self._openai_batches = OpenAIBatches(models, self._files)
+        self._anthropic_batches = AnthropicBatches(models)
+
+    def serve(self, connection: Connection, head: Head, body: bytes) -> None:
+        if head.method == "POST" and (dialect := _DIALECTS.get(head.path)):
+            Exchange(connection, dialect, dialect.read(head, body), self._models).begin(self._loop)
+        elif head.method == "POST" and (deployment := _DEPLOYMENT.fullmatch(head.path)):
+            call = _AZURE.read(head, body, unquote(deployment[1]))
+            Exchange(connection, _AZURE, call, self._models).begin(self._loop)
+        elif (rest := head.below("/v1/files")) is not None:
+            connection.send(self._files.serve(head, rest, body))
+        elif (rest := head.below("/v1/batches")) is not None:
+            self._openai_batches.serve(connection, head, rest, body)
+        elif (rest := head.below("/v1/messages/batches")) is not None:
+            self._anthropic_batches.serve(connection, head, rest, body)
+        else:
+            connection.send(self._control(head, body))
+
+    def _control(self, head: Head, body: bytes) -> Reply:
+        models = self._models
+        name = head.query().get("model")
+        result: object = None
+        match head.method, head.path, name:
+            case "GET", "/_simulator/pid", _:
+                result = os.getpid()
+            case "GET", "/_simulator/stats", _:
+                result = models.stats(name)
+            case "GET", "/_simulator/calls", str(model):
+                result = models[model].calls
+            case "GET", "/_simulator/batches", str(model):
+                result = models[model].batches
+            case "POST", "/_simulator/reset", _:
+                models.reset(name)
+            case "POST", "/_simulator/release", str(model):
+                models.release(model)
+            case "PUT", "/_simulator/behaviour", str(model):
+                try:
+                    behaviour = msgspec.json.decode(body, type=Behaviour)
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                    return plain_error(400, str(error))
+                models.configure(model, behaviour)
+            case _:
+                return plain_error(404, f"Unknown request URL: {head.method} {head.target}")
+        return Reply(200, msgspec.json.encode(result))

@@ -1,0 +1,135 @@
+"""What travels through a lane. A chunk's rows become asks, one for each distinct request, and asks become calls."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from registry.providers.bounds import ReplyBounds
+from registry.providers.caching import marker_for
+from registry.providers.dialects import endpoint
+from registry.providers.pricing import Cost, Tariff
+from registry.settings.model import Settings
+from registry.spend import budgets
+from registry.state.leases import Lease
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat.answers import AnswerReader
+from registry.transforms.chat.requests import PACK_BYTES, Requests
+from registry.transforms.chat.settlement import Settler
+from registry.transforms.chat.triage import Ask, Triage
+
+
+class Program:
+    """One revision of a pipeline, made ready to run. Raises RowmillError if this worker's settings cannot run it."""
+
+    def __init__(self, settings: Settings, pipeline: Pipeline, trial_id: int | None = None) -> None:
+        self.pipeline = pipeline
+        self.trial_id = trial_id
+        # That of the PostgreSQL server which it was read from. After a failover, its revision may mean another plan.
+        self.server_started_at: datetime | None = None
+        self.plan = pipeline.deployed
+        self.question = self.plan.question
+        self.provider = settings.provider(self.question.provider)
+        self.tariff = Tariff.of(settings, self.plan)
+        self.batch_tariff = Tariff(self.provider, self.question.model, by_batch=True)
+        self.ceilings = budgets.ceilings(settings, pipeline)
+        self.url = endpoint(self.provider, self.question.model)
+        self.requests = Requests(self.question, self.provider)
+        self.answers = AnswerReader(self.question.outputs)
+        self.bounds = ReplyBounds(self.question)
+        self.mark_for_cache = marker_for(self.question, self.provider)
+        self.triage = Triage(settings, pipeline, self.requests)
+        self.settler = Settler(pipeline)
+        # Where not even a request without a row fits, the budget is simply spent.
+        least = self.tariff.worst(self.requests.fixed_bytes, self.requests.cap)
+        self._by_size = [c for c in self.ceilings if c.measure != "calls" and getattr(least, c.measure) <= c.limit]
+
+    def never_fits(self, call: "Call") -> budgets.Ceiling | None:
+        """The ceiling that this one call could pass by itself, on any day."""
+        for ceiling in self._by_size:
+            if getattr(call.worst, ceiling.measure) > ceiling.limit and not (ceiling.backfills_only and call.is_live):
+                return ceiling
+        return None
+
+
+@dataclass(eq=False, slots=True)
+class Chunk:
+    lease: Lease
+    program: Program
+    # Claims and reserved calls that have not reached the outbox. The lease ends with the last of them.
+    open: int
+    # Taken while the breaker is open, to learn whether it may close.
+    is_probe: bool = False
+    # A probe with no rows: after an outage or a set-up fault, a minimal request tells as much and risks no row.
+    tests_the_provider: bool = False
+    has_suspects: bool = False
+    # The lease was taken over, so nothing more is started under it.
+    is_lost: bool = False
+    # The hashes of its requests, and what it has reserved. A failover may lose PostgreSQL's record of both.
+    questions: list[str] = field(default_factory=list)
+    reservations: list[budgets.Reservation] = field(default_factory=list)
+
+
+class Call(Struct, gc=False):
+    chunk: Chunk
+    # One, or several in a pack, or none in a probe.
+    asks: list[Ask]
+    body: bytes
+    worst: Cost
+    is_live: bool
+    is_repair: bool = False
+    reservation_id: int = 0
+    queued_at: float = 0
+    # From a pack that failed. Given back, it would be packed and paid for again.
+    is_split: bool = False
+    # How often the provider has answered it with 429.
+    refusals: int = 0
+
+
+def single(chunk: Chunk, ask: Ask, repair: bytes | None = None) -> Call:
+    program, body = chunk.program, repair or ask.body
+    worst = program.tariff.worst(len(body), program.requests.cap)
+    return Call(chunk, [ask], body, worst, ask.claims[0].live, repair is not None)
+
+
+def split_off(chunk: Chunk, ask: Ask) -> Call:
+    return structs.replace(single(chunk, ask), is_split=True)
+
+
+def packed(chunk: Chunk, asks: list[Ask]) -> Call:
+    if len(asks) == 1:
+        return single(chunk, asks[0])
+    program = chunk.program
+    body = program.requests.pack({id_: ask.texts or () for id_, ask in by_pack_id(asks).items()})
+    worst = program.tariff.worst(len(body), program.requests.pack_cap(len(asks)))
+    return Call(chunk, asks, body, worst, asks[0].claims[0].live)
+
+
+def calls(chunk: Chunk, asks: list[Ask]) -> list[Call]:
+    """A row that has failed before travels alone, so that it cannot take a pack down with it."""
+    most = chunk.program.plan.limits.rows_per_call
+    if most == 1:
+        return [single(chunk, ask) for ask in asks]
+    packs: list[list[Ask]] = []
+    size = 0
+    previous = None
+    for ask in asks:
+        claim = ask.claims[0]
+        company = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
+        size += len(ask.body)
+        if company is None or company != previous or len(packs[-1]) == most or size > PACK_BYTES:
+            packs.append([])
+            size = len(ask.body)
+        packs[-1].append(ask)
+        previous = company
+    return [packed(chunk, pack) for pack in packs]
+
+
+def by_pack_id(asks: list[Ask]) -> dict[str, Ask]:
+    return {Requests.pack_id(ask.hash, position): ask for position, ask in enumerate(asks)}
+
+
+def probe(chunk: Chunk, body: bytes | None = None) -> Call:
+    program = chunk.program
+    body = body or program.requests.probe()
+    return Call(chunk, [], body, program.tariff.worst(len(body), program.requests.cap), True)

@@ -1,1 +1,0 @@
-"""Talking to model providers, and telling whose fault a failure is."""

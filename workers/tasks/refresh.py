@@ -1,0 +1,89 @@
+"""Refreshes: SQL enrichments, rollups and cursor polls. PostgreSQL does the work, and a thread waits for it."""
+
+import time
+from contextlib import suppress
+
+import psycopg
+
+from registry.capture.repeated_keys import REPEATED_KEY
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, explain, is_disconnect
+from registry.deployment import drift, refresh
+from registry.errors import Busy, Unreachable
+from registry.queue import breaker
+from registry.state import failures, pipelines
+from registry.state.leases import Lease, Offer
+from registry.state.pipelines import Pipeline
+from registry.transforms.formulas.writer import Failed
+from workers.context import Shop
+
+# A long first load then gives its thread up, so that other pipelines get their turn.
+_TURN_SECONDS = 5
+_NOBODYS_FAULT = (
+    psycopg.errors.LockNotAvailable,
+    psycopg.errors.SerializationFailure,
+    psycopg.errors.DeadlockDetected,
+    Busy,
+)
+
+
+class Refresher:
+    def __init__(self, shop: Shop) -> None:
+        self._shop = shop
+        self._db = shop.db
+
+    def abandon(self) -> None:
+        with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+            statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
+            tx.run(statement, name=refresh.application_name(self._shop.member.id))
+
+    def refresh(self, lease: Lease, offer: Offer) -> None:
+        assert offer.pipeline_id
+        deadline = time.monotonic() + _TURN_SECONDS
+        while self._step(lease, offer.pipeline_id) and self._shop.takes_work and time.monotonic() < deadline:
+            pass
+
+    def _step(self, lease: Lease, pipeline_id: int) -> bool:
+        db = self._db
+        with db.transaction() as tx:
+            pipeline = pipelines.by_id(tx, pipeline_id)
+            if not pipeline or not pipeline.active:
+                return False
+            if pipeline.pause_cause == "statement" and not breaker.take_probe(
+                tx, db.settings, pipeline_id, of_statement=True
+            ):
+                return False
+        try:
+            try:
+                return refresh.step(db, self._shop.member.id, lease, pipeline)
+            except (refresh.Overtaken, psycopg.errors.UndefinedTable):
+                drift.follow(db, pipeline_id, seconds=0)
+        except _NOBODYS_FAULT:
+            pass
+        except Failed as error:
+            self._pause(pipeline, str(error))
+        except psycopg.errors.QueryCanceled:
+            if not self._shop.is_stopping:
+                self._pause(
+                    pipeline, f"its statement was cancelled; sql_timeout_seconds is {db.settings.sql_timeout_seconds:g}"
+                )
+        except psycopg.Error as error:
+            if is_disconnect(error):
+                raise
+            self._pause(pipeline, _cause(error))
+        except Unreachable:
+            raise
+        except Exception as error:
+            failures.write_to_log(pipeline_id, "refresh", error)
+            self._pause(pipeline, failures.describe(error))
+        return False
+
+    def _pause(self, pipeline: Pipeline, reason: str) -> None:
+        with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            breaker.open_(tx, self._db.settings, pipeline, "statement", reason)
+            breaker.note_error(tx, pipeline.id, reason)
+
+
+def _cause(error: psycopg.Error) -> str:
+    if isinstance(error, psycopg.errors.CardinalityViolation):
+        return REPEATED_KEY
+    return explain(error)
