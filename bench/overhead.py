@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from bench import tickets
 from bench.stage import Stopwatch, require
-from tests.sql.sales import COUNT, DAY, SUM, Sales
+from tests.fleet.sql_transforms.sales import COUNT, DAY, SUM, Sales
 
 # Single runs differ up to twofold, with and without capture.
 REPEATS = 9

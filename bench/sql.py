@@ -13,7 +13,7 @@ from registry.deployment import refresh as steps
 from registry.operations import control
 from registry.operations.verify import verify
 from registry.state import leases, pipelines
-from tests.sql.sales import Sales
+from tests.fleet.sql_transforms.sales import Sales
 
 REPEATS = 3
 SIZES, QUICK_SIZES = (2_000_000, 20_000_000), (100_000, 300_000)
