@@ -12,7 +12,7 @@ from datetime import timedelta
 
 import psycopg
 
-from registry.db.database import Database, Transaction, is_disconnect, outline
+from registry.db.database import Database, Transaction, is_disconnect, loggable
 from registry.db.statements import Statements
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -75,7 +75,7 @@ class AnswerExpiry:
                     raise
                 has_read_all = False
                 log.warning(
-                    "cannot tell which answers are in use", extra={"pipeline_id": pipeline_id, "error": outline(error)}
+                    "cannot tell which answers are in use", extra={"pipeline_id": pipeline_id, "error": loggable(error)}
                 )
         # Any pipeline may use any answer, so a target that could not be read puts all of them in doubt.
         doubt = {"refilling": refilling, "has_read_all": has_read_all, "grace": min(_GRACE, self._retention)}

@@ -13,7 +13,7 @@ from redis import RedisError
 
 from beat.outages import OutageGrace
 from registry.broker import celery_config, redis_checks
-from registry.db.database import Database, Transaction, outline
+from registry.db.database import Database, Transaction, loggable
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
 from registry.deployment import schedules
@@ -22,7 +22,7 @@ from registry.logs import Trouble
 from registry.queue import backfills, scans
 from registry.state import copies, failures, leases, scan_leases
 from registry.state.leases import Offer
-from registry.state.processes import HEARTBEATS_PER_LEASE, Member
+from registry.state.processes import HEARTBEATS_PER_LEASE, ThisProcess
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Dispatcher:
         self._settings = db.settings
         self._publish = publish
         self._take_out_of_date = take_out_of_date
-        self._member = Member("beat", db.settings)
+        self._member = ThisProcess("beat", db.settings)
         self._trouble = Trouble(log)
         self._grace = OutageGrace(db)
         self._resting: dict[str, float] = {}
@@ -80,10 +80,10 @@ class Dispatcher:
         self._resting = {step: until for step, until in self._resting.items() if until > began}
         self.is_ticking = True
         try:
-            pause = self._work(self._db.glance(Agenda, sql.script("agenda")))
+            pause = self._work(self._db.query_one(Agenda, sql.script("agenda")))
             self._trouble.clear("postgresql")
         except (psycopg.Error, Unreachable) as error:
-            self._trouble.note("postgresql", outline(error))
+            self._trouble.note("postgresql", loggable(error))
             if failures.is_outage(error):
                 self._grace.note_outage()
             return _REST_SECONDS / 4
@@ -160,7 +160,7 @@ class Dispatcher:
 
         def look(tx: Transaction) -> None:
             backfills.finish_served(tx)
-            wanting.extend(pipeline_id for _, pipeline_id in backfills.wanting_a_page(tx, pipeline_ids))
+            wanting.extend(pipeline_id for _, pipeline_id in backfills.needing_a_page(tx, pipeline_ids))
 
         self._attempt("finding backfills", look)
         return wanting
@@ -173,7 +173,7 @@ class Dispatcher:
             offers = scan_leases.offer(tx, "scan", to_scan) if to_scan else []
             offers += leases.offer(tx, self._settings.environment) if agenda.offers else []
             offers += leases.offer_refreshes(tx, agenda.refreshes) if agenda.refreshes else []
-            offers += leases.offer_errands(tx, self._settings.environment) if agenda.errands else []
+            offers += leases.offer_tasks(tx, self._settings.environment) if agenda.errands else []
             offers += scan_leases.offer(tx, "catalog", out_of_date) if out_of_date else []
         for position, offer in enumerate(offers):
             try:

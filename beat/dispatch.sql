@@ -10,7 +10,7 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (id, kind, change_id) AS (
     UNION ALL SELECT id, 'probe', 0 FROM rowmill.pipelines WHERE probe_at <= now()
 ), due AS (
     SELECT work.*, p.* FROM work, LATERAL (
-        SELECT provider IS NULL AND workflow IS NULL AS is_sql, provider IS NOT NULL OR is_grouped AS uses_ledger,
+        SELECT provider IS NULL AND workflow IS NULL AS is_sql, provider IS NOT NULL OR is_grouped AS uses_queue,
                workflow IS NOT NULL AS has_runs, pause_cause, {may_call} AS may_call
         FROM rowmill.pipelines p WHERE p.id = work.id AND active AND (enabled AND on_change OR change_id <= scan_through) OFFSET 0
     ) p
@@ -21,7 +21,7 @@ SELECT
     pg_postmaster_start_time() AS server_started_at,
     EXISTS (SELECT FROM rowmill.pipelines WHERE next_firing_at <= now() AND enabled AND NOT is_restored) AS firings,
     ARRAY(
-        SELECT id FROM due WHERE kind = 'log' AND (uses_ledger OR has_runs)
+        SELECT id FROM due WHERE kind = 'log' AND (uses_queue OR has_runs)
         UNION SELECT id FROM rowmill.pipelines WHERE backpressured
         UNION SELECT id FROM rowmill.pipelines p WHERE is_grouped AND active
             AND CASE WHEN (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id) <= now()
@@ -31,7 +31,7 @@ SELECT
                 ) END
         EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'scan'
     ) AS scans,
-    ARRAY(SELECT id FROM due WHERE kind = 'walk' AND uses_ledger ORDER BY id) AS walks,
+    ARRAY(SELECT id FROM due WHERE kind = 'walk' AND uses_queue ORDER BY id) AS walks,
     EXISTS (
         SELECT FROM due WHERE NOT is_sql AND (kind = 'probe' OR kind = 'pending' AND may_call
             AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = due.id AND holder IS NULL AND kind = 'chunk')
@@ -39,9 +39,9 @@ SELECT
     ) AS offers,
     ARRAY(
         SELECT id FROM due WHERE kind = 'poll' OR kind = 'probe' AND pause_cause = 'statement'
-            OR is_sql AND may_call AND (kind = 'pending') = uses_ledger
+            OR is_sql AND may_call AND (kind = 'pending') = uses_queue
         EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'refresh'
     ) AS refreshes,
-    EXISTS ({due_errands}) AS errands,
+    EXISTS ({due_tasks}) AS errands,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
     EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;

@@ -9,7 +9,7 @@ import psycopg
 
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
-from registry.db.database import Database, outline
+from registry.db.database import Database, loggable
 from registry.db.schema import require_current
 from registry.db.statements import Statements
 from registry.deployment import drift, log_limits, plans
@@ -30,7 +30,7 @@ _DEAD_ROWS_WORTH_A_VACUUM = 20_000
 _DUTY = 0.1
 
 
-class Chores:
+class Maintenance:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._answer_expiry = AnswerExpiry(db)
@@ -78,7 +78,7 @@ class Chores:
                 require_current(self._db, to_write=True)
                 has_more = chore()
             except (psycopg.Error, RowmillError) as error:
-                log.debug("chore failed", extra={"chore": chore.__name__, "error": outline(error)})
+                log.debug("chore failed", extra={"chore": chore.__name__, "error": loggable(error)})
                 has_more = True
                 time.sleep(0.2)
             except BaseException:
@@ -99,10 +99,10 @@ class Chores:
             overgrown = scans.overgrown_logs(tx, self._db.settings.max_log_rows)
         for pipeline_id in overgrown:
             try:
-                if log_limits.replace_with_walk(self._db, pipeline_id):
+                if log_limits.replace_with_reconcile(self._db, pipeline_id):
                     log.warning("change log replaced by a walk", extra={"pipeline_id": pipeline_id})
             except psycopg.Error as error:
-                log.warning("cannot bound a change log", extra={"pipeline_id": pipeline_id, "error": outline(error)})
+                log.warning("cannot bound a change log", extra={"pipeline_id": pipeline_id, "error": loggable(error)})
 
     def check_targets(self) -> None:
         with self._db.transaction() as tx:

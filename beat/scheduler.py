@@ -6,7 +6,7 @@ from typing import Any
 from celery.beat import Scheduler
 
 from beat.dispatch import Dispatcher
-from beat.maintenance import Chores
+from beat.maintenance import Maintenance
 from registry.broker.celery_config import TAKE_OFFER
 from registry.broker.watchdog import Watchdog
 from registry.db.database import Database
@@ -24,7 +24,7 @@ class RegistryScheduler(Scheduler):
 
     def setup_schedule(self) -> None:
         self._db = Database(load_settings(), must_write=True)
-        self._chores = Chores(self._db)
+        self._chores = Maintenance(self._db)
         self._dispatcher = Dispatcher(self._db, self._publish, self._chores.take_out_of_date)
         self._dispatcher.monitor_redis(self.app.conf.broker_transport_options["global_keyprefix"])
         self._watchdog = Watchdog(self._db.settings)

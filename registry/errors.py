@@ -72,7 +72,7 @@ class InvalidDeclarations(RowmillError):
         super().__init__(message)
 
 
-def complaint_about(name: str, invalid: Invalid, heading: str = "") -> InvalidDeclarations:
+def invalid_declaration(name: str, invalid: Invalid, heading: str = "") -> InvalidDeclarations:
     lines = [heading] * bool(heading) + [f"{name}: {problem}" for problem in invalid.problems]
     return InvalidDeclarations("\n".join(lines), {name: invalid.problems})
 

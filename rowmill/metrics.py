@@ -8,13 +8,13 @@ from typing import get_args
 
 import psycopg
 
-from registry.db.database import Database, outline
+from registry.db.database import Database, loggable
 from registry.errors import RowmillError
 from registry.operations.runtime_status import RuntimeStatus
 from registry.operations.status import Status, survey
 from registry.providers.pricing import NANO
 from registry.queue.outcomes import Stage
-from registry.runs.runs import State
+from registry.runs.runs import RunState
 from registry.state import counters, pipelines
 from registry.state import processes as fleet
 
@@ -120,7 +120,7 @@ def exposition(db: Database) -> str:
     try:
         lines = list(_read(db))
     except (psycopg.Error, RowmillError) as error:
-        log.warning("scrape failed", extra={"error": outline(error)})
+        log.warning("scrape failed", extra={"error": loggable(error)})
         lines = []
     return "".join([_single("up", "Whether the registry could be read.", bool(lines)), *lines])
 
@@ -169,7 +169,7 @@ def _series(name: str, labels: Sequence[str], readings: Mapping[str, Reading]) -
 
 
 def _runs(totals: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
-    by_state = _by({state: f"runs:{state}" for state in get_args(State) if state not in ("queued", "running")})
+    by_state = _by({state: f"runs:{state}" for state in get_args(RunState) if state not in ("queued", "running")})
     yield _heading("runs_total", "Runs that have ended.", "counter")
     yield _series("runs_total", ("state",), {pipeline: by_state(total) for pipeline, total in totals.items()})
     yield _heading("run_seconds_total", "How long they took.", "counter")

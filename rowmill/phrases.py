@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from registry.db.statements import as_json
 from registry.declarations.edits import Edit
 from registry.errors import counted
-from registry.providers.pricing import money
+from registry.providers.pricing import format_dollars
 from registry.transforms.chat.estimates.ranges import Range
 
 if TYPE_CHECKING:
@@ -30,7 +30,11 @@ def duration(seconds: float) -> str:
 def dollars(usd: Range | None) -> str:
     if usd is None:
         return "an unknown price"
-    return f"about {money(usd.expected)} ({money(usd.low)} to {money(usd.high)})" if usd.high else "free"
+    return (
+        f"about {format_dollars(usd.expected)} ({format_dollars(usd.low)} to {format_dollars(usd.high)})"
+        if usd.high
+        else "free"
+    )
 
 
 def _tokens(count: Range) -> str:

@@ -9,21 +9,21 @@ from celery.worker import state
 
 from registry.broker.celery_config import TAKE_OFFER, celery_app
 from registry.settings.loading import load_settings
-from registry.state.leases import Kind, Offer
-from workers.worker import Engine
+from registry.state.leases import LeaseKind, Offer
+from workers.worker import Worker
 
 app = celery_app("worker")
 
 
-class EngineStep(bootsteps.StartStopStep):
+class WorkerStep(bootsteps.StartStopStep):
     """Runs the engine for as long as the worker runs, also while the consumer is reconnecting."""
 
-    engine: Engine | None = None
+    engine: Worker | None = None
 
     def start(self, parent: Any) -> None:
         if "thread" not in parent.pool_cls.__module__ and "solo" not in parent.pool_cls.__module__:
             raise SystemExit("Rowmill's workers need Celery's thread pool; leave --pool out")
-        EngineStep.engine = Engine(load_settings())
+        WorkerStep.engine = Worker(load_settings())
         # Its heartbeat tells beat that it takes chunks, so it waits for the consumer.
         signals.worker_ready.connect(self._start_engine)
         # Celery's own handler does the same, but also prints a line that is no part of the structured log.
@@ -31,16 +31,16 @@ class EngineStep(bootsteps.StartStopStep):
 
     def _begin_shutdown(self, *_: object) -> None:
         state.should_stop = os.EX_OK  # type: ignore[assignment]
-        if EngineStep.engine:
-            EngineStep.engine.limit_shutdown()
+        if WorkerStep.engine:
+            WorkerStep.engine.limit_shutdown()
 
     def _start_engine(self, **_: Any) -> None:
-        if EngineStep.engine:
-            EngineStep.engine.start()
+        if WorkerStep.engine:
+            WorkerStep.engine.start()
 
     def stop(self, parent: Any) -> None:
-        if EngineStep.engine:
-            EngineStep.engine.stop()
+        if WorkerStep.engine:
+            WorkerStep.engine.stop()
 
 
 class ProgressStep(bootsteps.StartStopStep):
@@ -49,8 +49,8 @@ class ProgressStep(bootsteps.StartStopStep):
     timer: Any = None
 
     def start(self, parent: Any) -> None:
-        assert EngineStep.engine
-        watchdog = EngineStep.engine.watchdog
+        assert WorkerStep.engine
+        watchdog = WorkerStep.engine.watchdog
         watchdog.watch("main thread", waits_for_servers=True)
         self.timer = parent.timer.call_repeatedly(1, watchdog.note_progress, ("main thread",))
 
@@ -59,12 +59,12 @@ class ProgressStep(bootsteps.StartStopStep):
             self.timer.cancel()
 
 
-app.steps["worker"].add(EngineStep)
+app.steps["worker"].add(WorkerStep)
 app.steps["consumer"].add(ProgressStep)
 
 
 @app.task(name=TAKE_OFFER)
-def take_offer(lease_id: int, kind: Kind, pipeline_id: int | None) -> None:
+def take_offer(lease_id: int, kind: LeaseKind, pipeline_id: int | None) -> None:
     """Returns at once. The lease, not the message, is what makes sure that the work gets done."""
-    if EngineStep.engine:
-        EngineStep.engine.receive(Offer(lease_id, kind, pipeline_id))
+    if WorkerStep.engine:
+        WorkerStep.engine.receive(Offer(lease_id, kind, pipeline_id))

@@ -11,10 +11,10 @@ from registry.broker import celery_config, redis_clients
 from registry.db.database import Database
 from registry.logs import Trouble
 from registry.spend import budgets
-from registry.state.processes import Member
+from registry.state.processes import ThisProcess
 from workers.backends.http import Client
 from workers.failover import FailoverRecovery
-from workers.limits.rate_limiter import Gate, Holding
+from workers.limits.rate_limiter import Holding, RateLimiter
 from workers.threads import SharedThreads
 
 T = TypeVar("T")
@@ -26,17 +26,17 @@ MAX_REQUEST_BYTES = 40_000_000
 _CLOSING_SECONDS = 1
 
 
-class Shop:
+class WorkerContext:
     def __init__(self, db: Database, key_prefix: str) -> None:
         self.db = db
         self.settings = db.settings
         self.key_prefix = key_prefix
-        self.member = Member("worker", db.settings)
+        self.member = ThisProcess("worker", db.settings)
         self.trouble = Trouble(log)
         self.recovery = FailoverRecovery(db, self.member.id)
         self.redis = redis_clients.async_client(celery_config.address(db.settings))
         self.redis_monitor = celery_config.monitor(db.settings, key_prefix, self.trouble)
-        self.gates: dict[str, Gate] = {}
+        self.limiters: dict[str, RateLimiter] = {}
         self.flying = self.flushing = 0
         self.request_bytes = 0
         self.is_stopping = False
@@ -92,13 +92,13 @@ class Shop:
             self._clients[provider] = Client(self.settings.provider(provider))
         return self._clients[provider]
 
-    def gate(self, provider: str) -> Gate:
+    def limiter(self, provider: str) -> RateLimiter:
         def reserved() -> list[Holding]:
             with self.db.transaction() as tx:
                 return [Holding(*row) for row in budgets.reserved_calls(tx, provider)]
 
-        if provider not in self.gates:
-            self.gates[provider] = Gate(
+        if provider not in self.limiters:
+            self.limiters[provider] = RateLimiter(
                 self.redis,
                 f"{self.key_prefix}gate:{provider}",
                 self.settings.provider(provider),
@@ -107,5 +107,5 @@ class Shop:
                 lambda: self.blocking(reserved),
                 self.trouble,
             )
-            self.spawn(self.gates[provider].run())
-        return self.gates[provider]
+            self.spawn(self.limiters[provider].run())
+        return self.limiters[provider]

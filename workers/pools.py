@@ -5,22 +5,22 @@ from collections.abc import Callable
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
 from registry.state import leases
 from registry.state.leases import Lease, Offer
-from workers.context import Shop
+from workers.context import WorkerContext
 
 
-class Errands:
+class BlockingLeasePool:
     """Takes a lease, lists it for the heartbeat to renew while its work runs, and ends it."""
 
-    def __init__(self, shop: Shop) -> None:
-        self._shop = shop
-        self._db = shop.db
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._db = context.db
         self.lease_ids: set[int] = set()
 
     def serve(self, work: Callable[[Lease, Offer], None], offer: Offer) -> None:
         with self._db.transaction() as tx:
-            if not self._shop.takes_work:
+            if not self._context.takes_work:
                 leases.decline(tx, [offer.id])
-            lease = leases.take(tx, offer.id, self._shop.member.id, self._db.settings.lease_seconds)
+            lease = leases.take(tx, offer.id, self._context.member.id, self._db.settings.lease_seconds)
         if lease:
             self._hold(work, lease, offer)
 

@@ -18,20 +18,20 @@ from redis import RedisError
 
 from registry.broker.celery_config import QUEUE, key_prefix
 from registry.broker.watchdog import CHECK_SECONDS, Watchdog
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, outline
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, loggable
 from registry.db.schema import SCHEMA_VERSION, stored_version
 from registry.errors import Unreachable
 from registry.settings.model import Settings
 from registry.spend import budgets
 from registry.state import leases
-from registry.state.leases import Kind, Offer
+from registry.state.leases import LeaseKind, Offer
 from registry.state.processes import HEARTBEATS_PER_LEASE
-from workers.batches.poller import Courier
-from workers.calls.executor import Lane
+from workers.batches.poller import BatchPoller
+from workers.calls.executor import PipelineExecutor
 from workers.calls.work import Chunk
-from workers.context import MAX_CALLS_IN_FLIGHT, Shop
+from workers.context import MAX_CALLS_IN_FLIGHT, WorkerContext
 from workers.offers import OfferPool, OfferQueue
-from workers.pools import Errands
+from workers.pools import BlockingLeasePool
 from workers.tasks.refresh import Refresher
 from workers.tasks.run import Runner
 from workers.tasks.scan import Scanner
@@ -48,26 +48,26 @@ _LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
 _DEAF_HEARTBEATS = 3
 
 
-class Engine:
+class Worker:
     """`start`, `receive` and `stop` are for Celery's threads. All else runs on the loop."""
 
     def __init__(self, settings: Settings) -> None:
         self._db = Database(settings, must_write=True)
         self._loop = uvloop.new_event_loop()
         with Database(settings) as maybe_read_only:
-            self._shop = Shop(self._db, key_prefix(maybe_read_only))
-        self._lanes: dict[tuple[int, Kind], Lane] = {}
-        self._refresher = Refresher(self._shop)
-        self._runner = Runner(self._shop)
-        self._errands = Errands(self._shop)
-        scanner, sql_threads = Scanner(self._shop, self._hand_to_loop), SharedThreads(settings.sql_threads, "sql")
-        self._scans = OfferQueue(self._shop, self._shop.threads, scanner.scan)
+            self._context = WorkerContext(self._db, key_prefix(maybe_read_only))
+        self._executors: dict[tuple[int, LeaseKind], PipelineExecutor] = {}
+        self._refresher = Refresher(self._context)
+        self._runner = Runner(self._context)
+        self._errands = BlockingLeasePool(self._context)
+        scanner, sql_threads = Scanner(self._context, self._hand_to_loop), SharedThreads(settings.sql_threads, "sql")
+        self._scans = OfferQueue(self._context, self._context.threads, scanner.scan)
         serve = self._errands.serve
-        self._queues: dict[Kind, OfferQueue | OfferPool] = {
-            "refresh": OfferQueue(self._shop, sql_threads, partial(serve, self._refresher.refresh)),
-            "catalog": OfferQueue(self._shop, sql_threads, partial(serve, scanner.follow_catalog)),
-            "batch": OfferPool(self._shop, _COURIERS, "batch", partial(serve, Courier(self._shop).visit)),
-            "run": OfferPool(self._shop, settings.sql_threads, "run", partial(serve, self._runner.serve)),
+        self._queues: dict[LeaseKind, OfferQueue | OfferPool] = {
+            "refresh": OfferQueue(self._context, sql_threads, partial(serve, self._refresher.refresh)),
+            "catalog": OfferQueue(self._context, sql_threads, partial(serve, scanner.follow_catalog)),
+            "batch": OfferPool(self._context, _COURIERS, "batch", partial(serve, BatchPoller(self._context).visit)),
+            "run": OfferPool(self._context, settings.sql_threads, "run", partial(serve, self._runner.serve)),
         }
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -85,7 +85,7 @@ class Engine:
         self.watchdog.watch("heartbeat", every=heartbeat_seconds, waits_for_servers=True)
         self.watchdog.watch("receiving offers", every=heartbeat_seconds, waits_for_servers=True)
         self._loop.call_soon_threadsafe(self._note_loop_progress)
-        self._shop.redis_monitor.start()
+        self._context.redis_monitor.start()
         self._thread.start()
 
     def receive(self, offer: Offer) -> None:
@@ -125,14 +125,14 @@ class Engine:
         self.watchdog.limit_shutdown(_EXIT_SECONDS, is_complete=True)
 
     async def _serve(self) -> None:
-        shop = self._shop
-        log.info("worker started", extra={"id": shop.member.id})
+        context = self._context
+        log.info("worker started", extra={"id": context.member.id})
         with suppress(_Stopped):
-            await shop.supervise(self._beat_forever(), self._close_unused_connections(), self._drain_when_stopped())
+            await context.supervise(self._beat_forever(), self._close_unused_connections(), self._drain_when_stopped())
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
-            shop.member.leave(tx)
+            context.member.leave(tx)
         self._db.close()
-        log.info("worker stopped", extra={"id": shop.member.id})
+        log.info("worker stopped", extra={"id": context.member.id})
 
     def _route(self, offer: Offer) -> None:
         if offer.kind == "scan":
@@ -142,60 +142,65 @@ class Engine:
             self._queues[offer.kind].offer(offer)
             return
         assert offer.pipeline_id
-        lane = self._lanes.get(key := (offer.pipeline_id, offer.kind))
-        if lane is None or (lane.replace_at and lane.replace_at <= time.monotonic()):
-            failures = lane.failures if lane else 0
-            lane = Lane(self._shop, offer.pipeline_id, is_trial=offer.kind == "trial", earlier_failures=failures)
-            self._lanes[key] = lane
-        lane.offer(offer.id)
+        executor = self._executors.get(key := (offer.pipeline_id, offer.kind))
+        if executor is None or (executor.replace_at and executor.replace_at <= time.monotonic()):
+            failures = executor.failures if executor else 0
+            executor = PipelineExecutor(
+                self._context, offer.pipeline_id, is_trial=offer.kind == "trial", earlier_failures=failures
+            )
+            self._executors[key] = executor
+        executor.offer(offer.id)
 
     async def _drain_when_stopped(self) -> None:
         """Calls in flight are paid for, so they may finish. Whatever has not started goes back to the ledger."""
         await self._stopping.wait()
-        self._shop.is_stopping = True
+        self._context.is_stopping = True
         with suppress(psycopg.Error, Unreachable):
             await self._loop.run_in_executor(self._heartbeat_thread, self._renew, [])
         if not await self._becomes_idle(self._db.settings.shutdown_seconds):
-            for lane in self._lanes.values():
-                lane.abandon()
+            for executor in self._executors.values():
+                executor.abandon()
             self._runner.is_abandoned = True
-            await self._shop.blocking(self._refresher.abandon)
+            await self._context.blocking(self._refresher.abandon)
             await self._becomes_idle(5)
-        await asyncio.gather(*(gate.leave() for gate in self._shop.gates.values()))
+        await asyncio.gather(*(limiter.leave() for limiter in self._context.limiters.values()))
         raise _Stopped
 
     async def _becomes_idle(self, seconds: float) -> bool:
         """Scans are not waited for, because one that is cut off loses nothing."""
         deadline = time.monotonic() + seconds
-        while not all(each.is_idle for some in (self._lanes, self._queues) for each in some.values()):
+        while not all(each.is_idle for some in (self._executors, self._queues) for each in some.values()):
             if time.monotonic() > deadline:
                 return False
-            for lane in self._lanes.values():
-                lane.wake()
+            for executor in self._executors.values():
+                executor.wake()
             await asyncio.sleep(0.02)
         return True
 
     async def _beat_forever(self) -> None:
-        shop, seconds = self._shop, self._db.settings.lease_seconds
+        context, seconds = self._context, self._db.settings.lease_seconds
         while True:
             self.watchdog.note_progress("heartbeat")
             if self._unheard < _DEAF_HEARTBEATS:
                 self.watchdog.note_progress("receiving offers")
-            began, chunks = time.monotonic(), [chunk for lane in self._lanes.values() for chunk in lane.chunks]
+            began, chunks = (
+                time.monotonic(),
+                [chunk for executor in self._executors.values() for chunk in executor.chunks],
+            )
             try:
                 ids = [chunk.lease.id for chunk in chunks]
                 ids += list(self._errands.lease_ids)
                 await self._loop.run_in_executor(self._heartbeat_thread, self._prepare_heartbeat, chunks)
                 held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
             except (psycopg.Error, Unreachable) as error:
-                shop.trouble.note("postgresql", outline(error))
-                shop.sure_until = 0
+                context.trouble.note("postgresql", loggable(error))
+                context.sure_until = 0
                 await asyncio.sleep(0.25)
                 continue
-            shop.trouble.clear("postgresql")
+            context.trouble.clear("postgresql")
             for chunk in chunks:
                 chunk.is_lost |= chunk.lease.id not in held
-            shop.sure_until = began + seconds * 0.8
+            context.sure_until = began + seconds * 0.8
             self._retire_idle_lanes()
             await self._listen_for_deafness()
             await asyncio.sleep(began + seconds / HEARTBEATS_PER_LEASE - time.monotonic())
@@ -206,35 +211,37 @@ class Engine:
                 # This worker's settings may hold a higher budget than the one that was found spent.
                 budgets.unblock(tx)
             self._has_reported = True
-        self._shop.recovery.run(chunks)
+        self._context.recovery.run(chunks)
 
     def _renew(self, lease_ids: list[int]) -> set[int]:
-        shop = self._shop
+        context = self._context
         with self._db.transaction() as tx:
             if (version := stored_version(tx)) != SCHEMA_VERSION:
-                shop.is_outdated = True
-                shop.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
-            shop.member.report(tx, shop.trouble.current)
-            if shop.is_stopping:
+                context.is_outdated = True
+                context.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
+            context.member.report(tx, context.trouble.current)
+            if context.is_stopping:
                 # So that beat offers it nothing more.
-                shop.member.leave(tx)
-            return leases.renew(tx, lease_ids, shop.member.id, self._db.settings.lease_seconds) if lease_ids else set()
+                context.member.leave(tx)
+            return (
+                leases.renew(tx, lease_ids, context.member.id, self._db.settings.lease_seconds) if lease_ids else set()
+            )
 
     async def _listen_for_deafness(self) -> None:
-        shop = self._shop
+        context = self._context
         try:
             async with asyncio.timeout(self._db.settings.lease_seconds / HEARTBEATS_PER_LEASE):
-                queued = await shop.redis.llen(shop.key_prefix + QUEUE)
+                queued = await context.redis.llen(context.key_prefix + QUEUE)
         except (RedisError, OSError):
             return  # The monitor reports it.
         self._unheard = self._unheard + 1 if queued else 0
         if self._unheard >= _DEAF_HEARTBEATS:
-            shop.trouble.note("consumer", "chunks are queued in Redis and none arrives")
+            context.trouble.note("consumer", "chunks are queued in Redis and none arrives")
             # Or the count came from a server that the address has left.
             with suppress(RedisError, OSError):
-                await shop.redis.connection_pool.disconnect(inuse_connections=False)
+                await context.redis.connection_pool.disconnect(inuse_connections=False)
         else:
-            shop.trouble.clear("consumer")
+            context.trouble.clear("consumer")
 
     async def _close_unused_connections(self) -> None:
         """Slow statements make the worker open extra connections, which it should not keep for good."""
@@ -243,9 +250,9 @@ class Engine:
             self._db.close_unused()
 
     def _retire_idle_lanes(self) -> None:
-        for key, lane in list(self._lanes.items()):
-            if lane.is_idle and time.monotonic() - lane.offered_at > _IDLE_LANE_SECONDS:
-                self._lanes.pop(key).close()
+        for key, executor in list(self._executors.items()):
+            if executor.is_idle and time.monotonic() - executor.offered_at > _IDLE_LANE_SECONDS:
+                self._executors.pop(key).close()
 
 
 class _Stopped(Exception):

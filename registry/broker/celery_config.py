@@ -23,7 +23,7 @@ from registry.settings import redis_urls
 from registry.settings.loading import load_settings
 from registry.settings.model import Settings
 from registry.settings.redis_urls import RedisAddress
-from registry.state.processes import HEARTBEATS_PER_LEASE, Role
+from registry.state.processes import HEARTBEATS_PER_LEASE, ProcessRole
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -65,7 +65,7 @@ def monitor(settings: Settings, prefix: str, trouble: logs.Trouble) -> redis_che
     return redis_checks.RedisMonitor(address(settings), prefix, trouble, settings.lease_seconds / HEARTBEATS_PER_LEASE)
 
 
-def celery_app(role: Role) -> "Celery[Any]":
+def celery_app(role: ProcessRole) -> "Celery[Any]":
     """It reads its settings when Celery first needs them, so importing an app needs no server."""
     from celery import Celery, signals
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from registry.capture import positions, repeated_keys
 from registry.db.database import Transaction
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.plans import grains, images
 from registry.plans.plan import Cursor, Plan
 from registry.queue import backfills
@@ -62,14 +62,17 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
     plan = pipeline.deployed.by_row
     version, key = f"s.{quoted(cursor.column.name)}", grains.key_columns(plan, "source")
     order = {version: cursor.column.type} | dict(zip(key, (part.type for part in plan.key), strict=True))
-    has_key = f"num_nulls({listed(key)}) = 0"
+    has_key = f"num_nulls({comma_separated(key)}) = 0"
     is_placed = f"{has_key} AND {positions.is_settled(version, cursor.column.base)}"
     within = has_key
     if due.position and not due.compares:
         after = (f"{literal(text)}::{type_}" for text, type_ in zip(due.position, order.values(), strict=True))
-        within += f" AND ({listed(order)}) > ({listed(after)})"
+        within += f" AND ({comma_separated(order)}) > ({comma_separated(after)})"
 
-    position, newest_first = listed(f"{each}::text" for each in order), listed(f"{each} DESC" for each in order)
+    position, newest_first = (
+        comma_separated(f"{each}::text" for each in order),
+        comma_separated(f"{each} DESC" for each in order),
+    )
     ((newest, at, xid),) = tx.tuples(
         sql(
             "newest",
@@ -85,7 +88,7 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
         source=plan.source,
         row_key=grains.grain_of_row(plan, "source"),
         image=images.image(images.watched_in_source(pipeline.deployed)),
-        digest=f"md5(ROW({listed(f's.{quoted(name)}' for name in _digested(pipeline.deployed))})::text)::uuid",
+        digest=f"md5(ROW({comma_separated(f's.{quoted(name)}' for name in _digested(pipeline.deployed))})::text)::uuid",
         within=within,
         beside_seen=sql.script("beside_all_seen" if due.compares else "beside_their_seen", id=str(pipeline.id)),
     )

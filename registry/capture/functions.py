@@ -14,7 +14,7 @@ import psycopg
 from msgspec import Struct
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.errors import RowmillError
 from registry.ownership import owners, roles
 
@@ -156,9 +156,9 @@ def drop(tx: Transaction, functions: Collection[Installed]) -> None:
     """Drop them with their triggers. Their tables stay locked until the transaction ends, so commit at once."""
     if not functions:
         return
-    statement = f"DROP FUNCTION IF EXISTS {listed(each.reference for each in functions)} CASCADE"
+    statement = f"DROP FUNCTION IF EXISTS {comma_separated(each.reference for each in functions)} CASCADE"
     try:
-        tx.script(f"{statement}; DROP VIEW IF EXISTS {listed(view_of(each.name) for each in functions)}")
+        tx.script(f"{statement}; DROP VIEW IF EXISTS {comma_separated(view_of(each.name) for each in functions)}")
     except psycopg.errors.InsufficientPrivilege:
         owners = " and ".join(sorted({each.owner for each in functions}))
         raise RowmillError(
@@ -170,4 +170,4 @@ def drop(tx: Transaction, functions: Collection[Installed]) -> None:
 def drop_views(tx: Transaction, pipeline_id: int) -> None:
     """Drop the views that remain of a pipeline's functions which somebody else has dropped."""
     if views := tx.column(sql("views"), pattern=f"^rowmill_[a-z]+_{pipeline_id}_"):
-        tx.script(f"DROP VIEW {listed(map(view_of, views))}")
+        tx.script(f"DROP VIEW {comma_separated(map(view_of, views))}")

@@ -6,7 +6,7 @@ import psycopg
 from msgspec import structs
 
 from registry.db.database import Transaction
-from registry.db.statements import as_json, listed, verbatim
+from registry.db.statements import as_json, comma_separated, escape_percent
 from registry.plans import grains
 from registry.plans.plan import Plan
 
@@ -40,13 +40,13 @@ def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
     if not _may_repeat(plan) or (plan.group and not plan.calls_a_model):
         return
     plan = structs.replace(plan.by_row, group=None)
-    key = listed(grains.key_columns(plan, "source"))
+    key = comma_separated(grains.key_columns(plan, "source"))
     within = f"({key}) IN (SELECT {key} FROM ({among}) s)" if among else f"num_nulls({key}) = 0"
     statement = (
         f"SELECT min({grains.grain_of_row(plan, 'source')}) FROM {plan.rows} s"
         f" WHERE {within} AND {grains.eligible(plan)} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
     )
-    if grain := tx.value(verbatim(statement)):
+    if grain := tx.value(escape_percent(statement)):
         raise naming(plan, grain)
 
 
@@ -54,7 +54,7 @@ def require_none_of(tx: Transaction, plan: Plan, keys: Sequence[str]) -> None:
     """Raises RepeatedKey if the source has two rows for one of these grains."""
     statement = (
         "SELECT FROM json_array_elements_text(%(grains)s::json) AS c (grain), LATERAL ("
-        + verbatim(
+        + escape_percent(
             f"SELECT FROM {plan.rows} s WHERE {grains.has_grain(plan, 'source', 'c.grain')} AND {grains.eligible(plan)}"
         )
         + " OFFSET 1) second LIMIT 1"

@@ -7,7 +7,7 @@ each refresh builds on those. A change of an enrichment's outputs is somebody's 
 from registry.capture import formats, functions
 from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.db.database import Transaction
-from registry.db.statements import Statements, listed, quoted
+from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import images
 from registry.plans.plan import Plan, Rollup
 
@@ -44,9 +44,9 @@ class TargetTriggers(TableTriggers):
         name = f"rowmill_capture_{pipeline_id}_target"
         pieces = {
             "image": images.image(dict.fromkeys(keys.values(), plan.is_rollup)),
-            "nulls": listed(f"NULL AS {quoted(column)}" for column in guarded),
-            "keys": listed(f"{quoted(column)} AS {quoted(logged)}" for column, logged in keys.items()),
-            "guarded": listed(map(quoted, guarded)),
+            "nulls": comma_separated(f"NULL AS {quoted(column)}" for column in guarded),
+            "keys": comma_separated(f"{quoted(column)} AS {quoted(logged)}" for column, logged in keys.items()),
+            "guarded": comma_separated(map(quoted, guarded)),
             "table_id": str(self.table_id),
         }
         before, after = (sql.script("row", record=record, **pieces) for record in ("OLD", "NEW"))

@@ -12,7 +12,7 @@ from registry.capture.functions import Installed, TriggerFunction
 from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.capture.target_triggers import TargetTriggers
 from registry.db.database import Transaction
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.plans import images
 from registry.plans.plan import Column, Plan, Rollup
 from registry.plans.workflow import Workflow
@@ -157,11 +157,11 @@ class _TableCapture(TableTriggers):
     def _inserts(self, log: str, old_rows: str, new_rows: str) -> dict[str, str]:
         """The statement that logs each kind of write."""
         columns, via = list(map(quoted, self._columns)), str(self._via)
-        nulls, is_whole, via_of_a_delete = listed(f"NULL AS {name}" for name in columns), "true", via
+        nulls, is_whole, via_of_a_delete = comma_separated(f"NULL AS {name}" for name in columns), "true", via
         if self._kept is not None:
             # History must not take a row that lacks a column for one that holds NULL there.
             is_there = "pg_catalog.pg_typeof({}) OPERATOR(pg_catalog.<>) 'pg_catalog.xid8'::pg_catalog.regtype"
-            nulls = listed(f"NULL::pg_catalog.xid8 AS {name}" for name in columns)
+            nulls = comma_separated(f"NULL::pg_catalog.xid8 AS {name}" for name in columns)
             is_whole = " AND ".join(map(is_there.format, columns)) or "true"
             if self._needs_row_triggers:
                 via_of_a_delete = sql.script("via_of_a_delete", id=str(self._id))
@@ -185,7 +185,7 @@ class _TableCapture(TableTriggers):
         numbers = {column.name: column.number for column in kept}
         return sql.script(
             "log_renamed_columns",
-            columns=listed(f"({number}, {literal(name)})" for name, number in numbers.items()),
+            columns=comma_separated(f"({number}, {literal(name)})" for name, number in numbers.items()),
             count=str(len(numbers)),
             table_id=str(self.table_id),
             **templates,

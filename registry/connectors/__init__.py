@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryFile
 
-from registry.connectors.connector import Remote
+from registry.connectors.connector import Connector
 from registry.db.database import Database
-from registry.runs.run_limiter import Allowance
+from registry.runs.run_limiter import RunLimiter
 from registry.tables.workspace import Spool
 
 
 class Connections:
     """Each is opened once, so that all that is read from it comes from one snapshot."""
 
-    def __init__(self, db: Database, allowance: Allowance, exits: ExitStack) -> None:
-        self._db, self._allowance, self._exits = db, allowance, exits
-        self._open: dict[str, Remote] = {}
+    def __init__(self, db: Database, limiter: RunLimiter, exits: ExitStack) -> None:
+        self._db, self._limiter, self._exits = db, limiter, exits
+        self._open: dict[str, Connector] = {}
 
-    def remote(self, name: str, *, to_write: bool = False) -> Remote:
+    def remote(self, name: str, *, to_write: bool = False) -> Connector:
         if name not in self._open:
             from registry.connectors import mysql, postgres
 
             settings = self._db.settings.connection(name)
             kind = mysql.MySql if settings.is_mysql else postgres.Postgres
-            self._open[name] = kind(name, settings, self._db, self._allowance, to_write)
+            self._open[name] = kind(name, settings, self._db, self._limiter, to_write)
         return self._open[name]
 
     def spool(self, name: str, query: str, most: int | None = None) -> Spool:
@@ -39,6 +39,6 @@ class Connections:
 
 
 @contextmanager
-def connections(db: Database, allowance: Allowance) -> Iterator[Connections]:
-    with ExitStack() as exits, closing(Connections(db, allowance, exits)) as opened:
+def connections(db: Database, limiter: RunLimiter) -> Iterator[Connections]:
+    with ExitStack() as exits, closing(Connections(db, limiter, exits)) as opened:
         yield opened

@@ -6,9 +6,9 @@ from typing import IO, Any, ClassVar
 
 from registry.db.database import Database
 from registry.db.names import TableName
-from registry.db.statements import listed, verbatim
+from registry.db.statements import comma_separated, escape_percent
 from registry.errors import RowmillError, Unreachable
-from registry.runs.run_limiter import Allowance
+from registry.runs.run_limiter import RunLimiter
 from registry.settings.model import Connection
 
 RECEIPTS = "rowmill_receipts"
@@ -19,14 +19,14 @@ ORDER BY table_name, ordinal_position LIMIT 50000
 """
 
 
-class Remote(ABC):
+class Connector(ABC):
     """It holds one transaction, which is read-only unless it was opened to write. Its methods raise RowmillError."""
 
     # How to let the login see the transactions of others.
     SEES_ALL_ADVICE: ClassVar[str]
 
-    def __init__(self, name: str, settings: Connection, db: Database, allowance: Allowance, to_write: bool) -> None:
-        self.name, self.settings, self.db, self.allowance = name, settings, db, allowance
+    def __init__(self, name: str, settings: Connection, db: Database, limiter: RunLimiter, to_write: bool) -> None:
+        self.name, self.settings, self.db, self.limiter = name, settings, db, limiter
         if to_write and not settings.writable:
             raise RowmillError(f"the connection {name} is read-only; writable = true in rowmill.toml changes that")
         self.connect(to_write)
@@ -86,9 +86,9 @@ class Remote(ABC):
         clause = (
             self.on_conflict([names[name] for name in key], [names[n] for n in names if n not in key]) if key else ""
         )
-        head, tail = verbatim(f"INSERT INTO {table} ({listed(names.values())})"), verbatim(clause)
+        head, tail = escape_percent(f"INSERT INTO {table} ({comma_separated(names.values())})"), escape_percent(clause)
         for batch in batches:
-            self.execute(f"{head} VALUES ({listed(['%s'] * len(columns))}) {tail}", batch)
+            self.execute(f"{head} VALUES ({comma_separated(['%s'] * len(columns))}) {tail}", batch)
 
     def is_first_delivery(self, receipt: str) -> bool:
         """The receipt commits with the rows, so a write that is tried again can tell whether they are there."""

@@ -13,7 +13,7 @@ _REDIRECTS = 5
 _TIMEOUT = httpx.Timeout(30, connect=10)
 # Its last four bytes are an IPv4 address, which a gateway reaches on the sender's behalf.
 _TRANSLATED = IPv6Network("64:ff9b::/96")
-PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 Networks = Sequence[IPv4Network | IPv6Network]
 
@@ -76,7 +76,7 @@ def get(address: str, headers: Mapping[str, str], allowed: Networks) -> Iterator
                     yield response
                     return
             if not response.has_redirect_location:
-                raise (Unreachable if response.status_code in PASSING_STATUSES else RowmillError)(
+                raise (Unreachable if response.status_code in TRANSIENT_STATUSES else RowmillError)(
                     f"{url.host} answers HTTP {response.status_code}"
                 )
             url = url.join(response.headers["location"])

@@ -13,8 +13,8 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.converters import encoders
 from pymysql.cursors import SSCursor
 
-from registry.connectors.connector import COLUMNS, CONNECT_SECONDS, Remote
-from registry.db.statements import listed
+from registry.connectors.connector import COLUMNS, CONNECT_SECONDS, Connector
+from registry.db.statements import comma_separated
 from registry.languages.sql.lexing import backticked
 from registry.settings import mysql_urls
 
@@ -65,7 +65,7 @@ _CONVERTERS: dict[Any, Callable[..., Any]] = {
 }
 
 
-class MySql(Remote):
+class MySql(Connector):
     SEES_ALL_ADVICE = "on a primary, GRANT PROCESS ON *.* to its login shows them"
 
     def _connected(self) -> "pymysql.Connection[SSCursor]":
@@ -87,7 +87,7 @@ class MySql(Remote):
             given = mysql_urls.driver_options(self.settings.url)
         except ValueError as error:
             raise self.failure(str(error), is_passing=False) from None
-        defaults = {"connect_timeout": CONNECT_SECONDS, "read_timeout": self.allowance.seconds_left + CONNECT_SECONDS}
+        defaults = {"connect_timeout": CONNECT_SECONDS, "read_timeout": self.limiter.seconds_left + CONNECT_SECONDS}
         return defaults | given
 
     def connect(self, to_write: bool) -> None:
@@ -99,7 +99,7 @@ class MySql(Remote):
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with self.allowance.interruptible(self._kill):
+        with self.limiter.interruptible(self._kill):
             try:
                 yield
             except pymysql.MySQLError as error:
@@ -131,7 +131,7 @@ class MySql(Remote):
                         before = file.tell()
                         for row in rows:
                             copy.write_row(row)
-                        self.allowance.spend(len(rows), file.tell() - before)
+                        self.limiter.spend(len(rows), file.tell() - before)
             except Exception:
                 # Closing the cursor would otherwise read every row that is left.
                 self._kill()
@@ -171,7 +171,7 @@ class MySql(Remote):
             self._connection.commit()
 
     def on_conflict(self, key: Sequence[str], others: Sequence[str]) -> str:
-        return f"ON DUPLICATE KEY UPDATE {listed(f'{name} = VALUES({name})' for name in others or key)}"
+        return f"ON DUPLICATE KEY UPDATE {comma_separated(f'{name} = VALUES({name})' for name in others or key)}"
 
 
 def _type(field: Any) -> str:

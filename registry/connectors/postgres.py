@@ -9,11 +9,11 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
 
 from registry.capture import positions
-from registry.connectors.connector import COLUMNS, CONNECT_SECONDS, RECEIPTS, Remote
+from registry.connectors.connector import COLUMNS, CONNECT_SECONDS, RECEIPTS, Connector
 from registry.db import publications
-from registry.db.database import Transaction, explain, is_disconnect
+from registry.db.database import Transaction, is_disconnect, server_message
 from registry.db.lock_watcher import GaveWay, LockWatcher
-from registry.db.statements import listed, quoted
+from registry.db.statements import comma_separated, quoted
 
 # A type that only that database has, such as an enum, arrives as text.
 _TYPE = """
@@ -34,7 +34,7 @@ SELECT {have_ended}, pg_is_in_recovery() OR EXISTS (
 _COUNTED_TOGETHER = 10_000
 
 
-class Postgres(Remote):
+class Postgres(Connector):
     SEES_ALL_ADVICE = "on a primary, GRANT pg_read_all_stats to its login shows them"
 
     def _open(self) -> psycopg.Connection[TupleRow]:
@@ -46,7 +46,7 @@ class Postgres(Remote):
         except psycopg.ProgrammingError:
             raise self.failure("its url should look like postgresql://user@host/name", is_passing=False) from None
         except psycopg.Error as error:
-            raise self.failure(explain(error), is_passing=True) from None
+            raise self.failure(server_message(error), is_passing=True) from None
 
     def connect(self, to_write: bool) -> None:
         self._connection = self._open()
@@ -58,18 +58,18 @@ class Postgres(Remote):
         with self._working():
             cursor = self._connection.execute(
                 f"{watcher.pid_query(self._connection)} {_FORMATS};"
-                f" SET LOCAL statement_timeout = {round(self.allowance.seconds_left * 1000) + 1}"
+                f" SET LOCAL statement_timeout = {round(self.limiter.seconds_left * 1000) + 1}"
             )
         self._watching.enter_context(watcher.watching(cursor))
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with self.allowance.interruptible(self._connection.cancel_safe):
+        with self.limiter.interruptible(self._connection.cancel_safe):
             try:
                 yield
             except psycopg.Error as error:
                 self._watching.close()
-                raise self.failure(explain(error), is_passing=is_disconnect(error)) from None
+                raise self.failure(server_message(error), is_passing=is_disconnect(error)) from None
 
     def close(self) -> None:
         with suppress(GaveWay):
@@ -94,9 +94,9 @@ class Postgres(Remote):
                 for rows, row in enumerate(copy, 1):
                     file.write(row)
                     if rows % _COUNTED_TOGETHER == 0:
-                        self.allowance.spend(_COUNTED_TOGETHER, file.tell() - counted)
+                        self.limiter.spend(_COUNTED_TOGETHER, file.tell() - counted)
                         counted = file.tell()
-            self.allowance.spend(rows % _COUNTED_TOGETHER, file.tell() - counted)
+            self.limiter.spend(rows % _COUNTED_TOGETHER, file.tell() - counted)
         return columns
 
     def execute(self, statement: str, rows: Sequence[Sequence[Any]] = ((),)) -> int:
@@ -131,5 +131,7 @@ class Postgres(Remote):
             self._connection.commit()
 
     def on_conflict(self, key: Sequence[str], others: Sequence[str]) -> str:
-        action = f"UPDATE SET {listed(f'{name} = excluded.{name}' for name in others)}" if others else "NOTHING"
-        return f"ON CONFLICT ({listed(key)}) DO {action}"
+        action = (
+            f"UPDATE SET {comma_separated(f'{name} = excluded.{name}' for name in others)}" if others else "NOTHING"
+        )
+        return f"ON CONFLICT ({comma_separated(key)}) DO {action}"

@@ -11,11 +11,11 @@ from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.errors import suggest
-from registry.plans.plan import Column, Kind, Shape
+from registry.plans.plan import Column, Shape, ValueKind
 
 sql = Statements(__file__)
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, ValueKind] = {
     **dict.fromkeys(("int2", "int4", "int8"), "integer"),
     **dict.fromkeys(("float4", "float8", "numeric"), "number"),
     **dict.fromkeys(("json", "jsonb"), "json"),
@@ -32,7 +32,7 @@ _HEADER = 4
 _FIRST_USER_OID = 16384
 
 
-class Type(Struct, frozen=True):
+class CatalogType(Struct, frozen=True):
     sql: str
     base: str
     shape: Shape
@@ -73,7 +73,7 @@ class ForeignKey(Struct, frozen=True):
     columns: dict[str, str]
 
 
-class Facts(Struct, frozen=True):
+class TableFacts(Struct, frozen=True):
     oid: int
     schema: str
     name: str
@@ -86,7 +86,7 @@ class Facts(Struct, frozen=True):
     is_created: bool
     has_policies: bool
     hides_rows: bool
-    has_heirs: bool
+    has_children: bool
 
     @property
     def table(self) -> TableName:
@@ -94,8 +94,8 @@ class Facts(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Table:
-    facts: Facts
+class CatalogTable:
+    facts: TableFacts
     attributes: dict[str, Attribute]
     indexes: list[Index]
     foreign_keys: list[ForeignKey]
@@ -121,16 +121,16 @@ class _TypeRow(Struct, rename={"class_": "class"}):
 class Catalog:
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
-        self._types: dict[tuple[int, int], Type] = {}
+        self._types: dict[tuple[int, int], CatalogType] = {}
 
-    def facts(self, name: TableName) -> Facts | None:
-        return self.tx.first(Facts, sql("table"), schema=name.schema, name=name.name)
+    def facts(self, name: TableName) -> TableFacts | None:
+        return self.tx.first(TableFacts, sql("table"), schema=name.schema, name=name.name)
 
-    def table(self, name: TableName) -> Table | None:
+    def table(self, name: TableName) -> CatalogTable | None:
         facts = self.facts(name)
         if facts is None:
             return None
-        return Table(
+        return CatalogTable(
             facts,
             {attribute.name: attribute for attribute in self.tx.all(Attribute, sql("attributes"), table=facts.oid)},
             self.tx.all(Index, sql("indexes"), table=facts.oid),
@@ -155,7 +155,7 @@ class Catalog:
         known = self.tx.column(sql("aggregates"), names=None, arguments=1)
         return f"{name} is not an aggregate function of one column{suggest(name, known)}"
 
-    def type_of_query(self, query: str) -> Type:
+    def type_of_query(self, query: str) -> CatalogType:
         """Of its first column. The query is planned, and no row is read."""
         result = self.tx.connection.execute(f"{query} LIMIT 0").pgresult
         assert result
@@ -165,10 +165,10 @@ class Catalog:
         type_ = self.type_of(attribute)
         return Column(attribute.name, attribute.number, type_.plain, type_.base, attribute.collation)
 
-    def type_of(self, attribute: Attribute) -> Type:
+    def type_of(self, attribute: Attribute) -> CatalogType:
         return self._type(attribute.type_id, attribute.modifier)
 
-    def stored(self, type_: Type) -> Type:
+    def stored(self, type_: CatalogType) -> CatalogType:
         """The type that holds this one's values in Rowmill's tables."""
         return type_ if type_.stored == type_.sql else self.type_named(type_.stored) or type_
 
@@ -183,7 +183,7 @@ class Catalog:
         type_ = self.type_named(type_name)
         return type_.labels if type_ else {}
 
-    def type_named(self, name: str) -> Type | None:
+    def type_named(self, name: str) -> CatalogType | None:
         if not _TYPE_NAME.fullmatch(name):
             return None
         try:
@@ -197,12 +197,12 @@ class Catalog:
             return None
         return self._type(type_id, result.fmod(0)) if result else None
 
-    def _type(self, type_id: int, modifier: int) -> Type:
+    def _type(self, type_id: int, modifier: int) -> CatalogType:
         if (type_id, modifier) not in self._types:
             self._types[type_id, modifier] = self._describe(type_id, modifier)
         return self._types[type_id, modifier]
 
-    def _describe(self, type_id: int, modifier: int) -> Type:
+    def _describe(self, type_id: int, modifier: int) -> CatalogType:
         row = self.tx.one(_TypeRow, sql("type"), type_id=type_id, modifier=modifier)
         if row.class_ == "d":
             own_name = self.tx.one(_TypeRow, sql("type"), type_id=type_id, modifier=-1).sql
@@ -211,7 +211,7 @@ class Catalog:
             return _array_type(row.sql, self._type(row.element_id, modifier))
         if row.class_ == "e":
             shape = Shape("text", labels=list(row.labels.values()) if row.labels else None)
-            return Type(row.sql, "enum", shape, row.sql, "text", row.labels or {})
+            return CatalogType(row.sql, "enum", shape, row.sql, "text", row.labels or {})
 
         max_length = magnitude = None
         if row.name in ("varchar", "bpchar") and modifier >= _HEADER:
@@ -224,15 +224,15 @@ class Catalog:
         shape = Shape(_KINDS.get(row.name, "text"), max_length=max_length, magnitude_below=magnitude)
         # A base type comes from an extension, such as citext. Composite and range types are the application's own.
         is_applications = row.class_ != "b" and type_id >= _FIRST_USER_OID
-        return Type(row.sql, row.name, shape, row.sql, "text" if is_applications else row.sql)
+        return CatalogType(row.sql, row.name, shape, row.sql, "text" if is_applications else row.sql)
 
 
-def _array_type(name: str, element: Type) -> Type:
+def _array_type(name: str, element: CatalogType) -> CatalogType:
     def array_of(element_name: str) -> str:
         return name if element_name == element.sql else f"{element_name}[]"
 
     shape = structs.replace(element.shape, array=True)
     if element.base == "array":
         # Below its domain the element is an array itself, and PostgreSQL has no arrays of arrays.
-        return Type(name, "array", shape, name, "text")
-    return Type(name, "array", shape, array_of(element.plain), array_of(element.stored), element.labels)
+        return CatalogType(name, "array", shape, name, "text")
+    return CatalogType(name, "array", shape, array_of(element.plain), array_of(element.stored), element.labels)

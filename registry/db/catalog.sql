@@ -9,7 +9,7 @@ SELECT c.oid::bigint, n.nspname AS schema, c.relname AS name, c.relkind::text AS
        c.relrowsecurity AS has_policies,
        has_table_privilege(c.oid, 'SELECT') AS readable,
        row_security_active(c.oid) AS hides_rows,
-       c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS has_heirs
+       c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS has_children
 FROM unnest(CASE WHEN %(schema)s::text IS NULL THEN array_remove(current_schemas(false), 'rowmill')
                  ELSE ARRAY[%(schema)s::name] END) WITH ORDINALITY AS path (name, position)
 JOIN pg_namespace n ON n.nspname = path.name

@@ -113,7 +113,7 @@ class Transaction:
         return self.connection.transaction()
 
     @contextmanager
-    def patiently(self) -> Iterator[None]:
+    def long_lock_timeout(self) -> Iterator[None]:
         """Wait longer for locks, in a transaction that holds nothing of the application's yet."""
         self.script(f"SET LOCAL lock_timeout = {OWN_LOCK_TIMEOUT_MS}")
         yield
@@ -151,7 +151,7 @@ class Transaction:
                 rows, error = half, refusal
         return rows[0], error
 
-    def isolating(
+    def isolate_failures(
         self, rows: Sequence[T], attempt: Callable[[Sequence[T]], R]
     ) -> tuple[list[R], list[tuple[T, psycopg.Error]]]:
         """Attempt all rows at once and, where PostgreSQL refuses a value, each half, down to the guilty rows."""
@@ -165,7 +165,7 @@ class Transaction:
             if len(rows) == 1:
                 return [], [(rows[0], error)]
         middle = len(rows) // 2
-        left, right = self.isolating(rows[:middle], attempt), self.isolating(rows[middle:], attempt)
+        left, right = self.isolate_failures(rows[:middle], attempt), self.isolate_failures(rows[middle:], attempt)
         return left[0] + right[0], left[1] + right[1]
 
 
@@ -301,13 +301,13 @@ class Database:
             idle=round(self.settings.lease_seconds * 600),
         )
 
-    def glance(self, kind: type[T], query: str) -> T:
+    def query_one(self, kind: type[T], query: str) -> T:
         """The one row of a query that binds no values and reads only Rowmill's tables, in a single round trip."""
         with self._borrow(f"{_GLANCE_PREAMBLE}; {query}", in_transaction=False) as cursor:
             (row,) = cursor.set_result(-1).fetchall()
             return msgspec.convert(dict_row(cursor)(row), kind)
 
-    def insist(self, work: Callable[[Transaction], T], *, bulk: bool = False, seconds: float = 10) -> T:
+    def retry_on_lock(self, work: Callable[[Transaction], T], *, bulk: bool = False, seconds: float = 10) -> T:
         """Run a transaction again while it fails for want of a lock, since it waits only briefly for each."""
 
         def attempt() -> T:
@@ -324,16 +324,20 @@ def is_disconnect(error: psycopg.Error) -> bool:
     return error.diag.severity_nonlocalized in ("FATAL", "PANIC")
 
 
-def explain(error: psycopg.Error) -> str:
+def server_message(error: psycopg.Error) -> str:
     """PostgreSQL's own words. They may quote a row, so they belong in dead letters and replies, never in logs."""
     return error.diag.message_primary or str(error).split("\n")[0]
 
 
-def outline(error: BaseException) -> str:
+def loggable(error: BaseException) -> str:
     """What may be logged of an error."""
     if isinstance(error, RowmillError):
         return str(error)
     # Only classes that speak of connections, objects and resources, and nothing that a function of the user's raised.
     if isinstance(error, psycopg.Error) and not error.diag.context and (error.sqlstate or "08")[:2] in _IMPERSONAL:
-        return explain(error) if error.sqlstate or isinstance(error, psycopg.OperationalError) else type(error).__name__
+        return (
+            server_message(error)
+            if error.sqlstate or isinstance(error, psycopg.OperationalError)
+            else type(error).__name__
+        )
     return type(error).__name__

@@ -10,7 +10,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json, listed
+from registry.db.statements import Statements, as_json, comma_separated
 from registry.errors import Invalid, Problem, RowmillError
 from registry.settings.model import Settings
 
@@ -121,7 +121,7 @@ def _refusal(
 ) -> str:
     schema, table = added[0].schema, added[0].table
     columns = next(list(group) for _, group in groupby(added, lambda column: (column.publication, column.table)))
-    names = listed(each.name for each in affected)
+    names = comma_separated(each.name for each in affected)
     accepted = [*settings.accept_new_tables, *(each.name for each in affected)]
     accepting = (
         f"set accept_new_tables = {as_json(accepted)} in rowmill.toml, or"
@@ -129,7 +129,7 @@ def _refusal(
     )
     consequence = f"to the publication {names}, and a subscriber that lacks it would stop. Nothing has changed."
     if schema != _SCHEMA and not is_new_table:
-        additions = listed(f"ADD COLUMN {column.name} {column.type}" for column in columns)
+        additions = comma_separated(f"ADD COLUMN {column.name} {column.type}" for column in columns)
         if any(column.is_key for column in columns):
             advice = "It is the table's new primary key. Run this on each subscriber, and make it the key there too:"
         else:
@@ -150,10 +150,10 @@ def _refusal(
     )
     if schema == _SCHEMA:
         return message
-    key = listed(column.name for column in columns if column.is_key)
+    key = comma_separated(column.name for column in columns if column.is_key)
     definitions = [f"{column.name} {column.type}" for column in columns] + ([f"PRIMARY KEY ({key})"] if key else [])
     return (
-        f"{message} A subscriber then needs `CREATE TABLE {table} ({listed(definitions)})` beforehand, and"
+        f"{message} A subscriber then needs `CREATE TABLE {table} ({comma_separated(definitions)})` beforehand, and"
         " `ALTER SUBSCRIPTION ... REFRESH PUBLICATION` afterwards."
     )
 
@@ -162,8 +162,8 @@ def _narrowing(tx: Transaction, publication: Publication, schema: str, new_table
     """Statements after which the publication has the same tables by name, except the new one and Rowmill's own."""
     name, only_in = publication.identifier, None if publication.has_all_tables else schema
     with tx.reading_whole_tables():
-        tables = listed(tx.column(sql("tables_to_name"), name=publication.name, schema=only_in, new=new_table))
-        named_own = listed(tx.column(sql("named_tables_of_rowmill"), name=publication.name))
+        tables = comma_separated(tx.column(sql("tables_to_name"), name=publication.name, schema=only_in, new=new_table))
+        named_own = comma_separated(tx.column(sql("named_tables_of_rowmill"), name=publication.name))
     if publication.has_all_tables:
         options = f"publish = '{publication.actions}'"
         options += ", publish_via_partition_root = true" if publication.via_root else ""

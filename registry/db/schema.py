@@ -7,7 +7,7 @@ import psycopg
 from psycopg.rows import TupleRow
 
 from registry.db import publications
-from registry.db.database import READ_ONLY_MESSAGE, Database, Transaction, explain
+from registry.db.database import READ_ONLY_MESSAGE, Database, Transaction, server_message
 from registry.errors import RowmillError
 from registry.state import copies
 
@@ -125,9 +125,9 @@ def _upgrade(db: Database) -> bool:
     except exc.DBAPIError as error:
         if isinstance(error.orig, psycopg.errors.InsufficientPrivilege):
             raise RowmillError(
-                f"{explain(error.orig)}; grant this role CREATE on the database, or let it own a schema rowmill"
+                f"{server_message(error.orig)}; grant this role CREATE on the database, or let it own a schema rowmill"
             ) from None
         if isinstance(error.orig, psycopg.Error):
-            raise RowmillError(f"the migration failed, and nothing has changed: {explain(error.orig)}") from None
+            raise RowmillError(f"the migration failed, and nothing has changed: {server_message(error.orig)}") from None
         raise
     return True

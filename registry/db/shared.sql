@@ -45,7 +45,7 @@ taken AS (
 -- In changes.via: somebody else has changed or deleted this row of the target.
 -2;
 
--- name: written_and_buried
+-- name: target_and_dead_letter
 -- Joins what the target (`t`) and the dead letters (`d`) hold for the grain `c.grain`.
 -- Each lookup is fenced off with OFFSET 0, which leaves the planner nothing to choose but the key's index.
 LEFT JOIN LATERAL (
@@ -91,7 +91,7 @@ FROM forfeited WHERE calls > 0
 GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
 {add_to_spend};
 
--- name: due_errands
+-- name: due_tasks
 -- The batches, trials and runs that want a worker and have no lease. A run must not read its sources before they are
 -- captured, or it could miss a change for good.
 SELECT * FROM (

@@ -24,7 +24,7 @@ class Statements:
 
     def __call__(self, name: str, /, **pieces: str) -> str:
         """A statement that binds values."""
-        return self.script(name, **{key: verbatim(piece) for key, piece in pieces.items()})
+        return self.script(name, **{key: escape_percent(piece) for key, piece in pieces.items()})
 
     def script(self, name: str, /, **pieces: str) -> str:
         """SQL that binds no values."""
@@ -46,7 +46,7 @@ def _read(path: Path) -> dict[str, str]:
     }
 
 
-def verbatim(text: str) -> str:
+def escape_percent(text: str) -> str:
     """The driver would take a % in a user's name or literal for the place of a value."""
     return text.replace("%", "%%")
 
@@ -60,7 +60,7 @@ def literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def listed(pieces: Iterable[str]) -> str:
+def comma_separated(pieces: Iterable[str]) -> str:
     return ", ".join(pieces)
 
 

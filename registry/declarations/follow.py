@@ -6,7 +6,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKey, Measure, Zone
 from registry.declarations.texts import Column, Condition, Duration, Name, Statement, Table
-from registry.declarations.transforms import Transform
+from registry.declarations.transforms import TransformDeclaration
 from registry.declarations.triggers import Trigger
 from registry.errors import Location, Problem, suggest
 from registry.languages.placeholders import placeholders
@@ -54,7 +54,7 @@ class Declaration(Document):
     filter: Condition | None = None
     time_column: Column | None = None
     trigger: Trigger = Trigger()
-    transform: Transform = Transform()
+    transform: TransformDeclaration = TransformDeclaration()
     advanced: Advanced = Advanced()
     budget: Budget | None = None
     capture: Capture | None = None
@@ -121,14 +121,14 @@ class Declaration(Document):
     def _no_ceiling_is_unlimited(self, budget: Budget | None) -> dict[str, Any] | str | None:
         return None if budget is None else budget.as_written() or "unlimited"
 
-    def gaps(self) -> list[Problem]:
+    def missing_fields(self) -> list[Problem]:
         """What a draft still lacks before it can run."""
         transform = self.transform
         if self.kind == "aggregate":
             lacking = [] if self.sql else [name for name in ("source", "measures") if not getattr(self, name)]
-            gaps = [Problem((name,), "is required, unless sql is given") for name in lacking]
+            missing_fields = [Problem((name,), "is required, unless sql is given") for name in lacking]
             is_timed = self.trigger.cron or self.trigger.kind == "change"
-            return gaps + [Problem(("trigger",), "needs a cron, or kind: change")] * (not is_timed)
+            return missing_fields + [Problem(("trigger",), "needs a cron, or kind: change")] * (not is_timed)
         if transform.type == "sql":
             places: list[Location] = [
                 (n, "expression") for n, output in enumerate(transform.outputs) if not output.expression
@@ -136,23 +136,23 @@ class Declaration(Document):
             return [
                 Problem(("transform", "outputs", *at), "is required") for at in (places if transform.outputs else [()])
             ]
-        gaps = [
+        missing_fields = [
             Problem(("transform", name), "is required") for name in ("model", "outputs") if not getattr(transform, name)
         ]
         if not (transform.prompt or transform.request_template):
-            return [*gaps, Problem(("transform",), "needs a prompt or a request_template")]
+            return [*missing_fields, Problem(("transform",), "needs a prompt or a request_template")]
         at = ("transform", transform.template_member)
         if not transform.request_form.get("messages"):
-            gaps.append(Problem(at, "needs messages, as in a chat-completions request"))
+            missing_fields.append(Problem(at, "needs messages, as in a chat-completions request"))
         elif self.trigger.group_by:
-            gaps += self._group_gaps(at, self.trigger.group_by)
+            missing_fields += self._group_gaps(at, self.trigger.group_by)
         elif not placeholders(transform.request_form):
-            gaps.append(Problem(at, "has no {{placeholder}}, so the model would see nothing of the row"))
-        return gaps
+            missing_fields.append(Problem(at, "has no {{placeholder}}, so the model would see nothing of the row"))
+        return missing_fields
 
     def _group_gaps(self, at: tuple[str, str], group_by: str) -> list[Problem]:
         names, allowed = placeholders(self.transform.request_form), [*MEMBER_PLACEHOLDERS, group_by]
-        gaps = [
+        missing_fields = [
             Problem(
                 at, "{{" + name + "}} has no one value for a group" + (suggest(name, allowed) or "; use {{members}}")
             )
@@ -160,8 +160,8 @@ class Declaration(Document):
             if name not in allowed
         ]
         if "members" not in names:
-            gaps.append(Problem(at, "needs {{members}}, or the model would see nothing of the group"))
+            missing_fields.append(Problem(at, "needs {{members}}, or the model would see nothing of the group"))
         if not self.transform.inputs:
             fault = "is required: each input is a field of every member, as in inputs: {text: {column: body}}"
-            gaps.append(Problem(("transform", "inputs"), fault))
-        return gaps
+            missing_fields.append(Problem(("transform", "inputs"), fault))
+        return missing_fields

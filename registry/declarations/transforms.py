@@ -62,7 +62,7 @@ class Output(Document):
         return self
 
 
-class Transform(Document):
+class TransformDeclaration(Document):
     type: Literal["llm", "sql"] = "llm"
     model: str | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)

@@ -60,7 +60,7 @@ class AnyTrigger(Document):
     def _a_word_is_its_kind(cls, trigger: Any) -> Any:
         return {"kind": trigger} if isinstance(trigger, str) else trigger
 
-    def strangers(self, members: Mapping[str, set[str]]) -> list[Problem]:
+    def unexpected_fields(self, members: Mapping[str, set[str]]) -> list[Problem]:
         """`members` has those that each kind takes."""
         names = sorted(self.model_fields_set - {"kind"} - members[self.kind])
         return [Problem((name,), f"has no meaning for kind: {self.kind}") for name in names]
@@ -76,7 +76,7 @@ class Trigger(AnyTrigger):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        given, problems = self.model_fields_set, self.strangers(_TRIGGER_MEMBERS)
+        given, problems = self.model_fields_set, self.unexpected_fields(_TRIGGER_MEMBERS)
         if self.kind == "group":
             problems += [Problem((name,), "is required") for name in ("group_by", "ready_when") if name not in given]
         if self.kind == "schedule":

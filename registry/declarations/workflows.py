@@ -42,7 +42,7 @@ class RunTrigger(AnyTrigger):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        contradictions(self.strangers(_MEMBERS))
+        contradictions(self.unexpected_fields(_MEMBERS))
         if self.kind == "after" and not self.job:
             raise ValueError("needs job: the one that it follows")
         if self.kind == "schedule" and (

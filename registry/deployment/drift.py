@@ -8,7 +8,7 @@ from registry.capture import cursors, functions
 from registry.capture.triggers import Capture
 from registry.db import publications
 from registry.db.catalog import Catalog
-from registry.db.database import Database, Transaction, outline
+from registry.db.database import Database, Transaction, loggable
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.declarations.follow import Declaration
@@ -53,8 +53,8 @@ def _digests_query(which: str) -> str:
 def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
     """Bring the plan and the triggers in line with the catalog. Raises Busy if the source stays locked."""
     # Triggers are installed in a transaction of their own, which keeps their lock short. The walk starts after it.
-    while plan := db.insist(lambda tx: _catch_up(tx, db.settings, pipeline_id), seconds=seconds):
-        db.insist(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
+    while plan := db.retry_on_lock(lambda tx: _catch_up(tx, db.settings, pipeline_id), seconds=seconds):
+        db.retry_on_lock(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
 
 
 def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
@@ -145,5 +145,5 @@ def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
         try:
             publications.alter_target(tx, settings, compiled.plan.target, compiled.ddl)
         except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.DataError) as error:
-            raise Invalid([Problem(("target",), f"cannot follow a change of type: {outline(error)}")]) from None
+            raise Invalid([Problem(("target",), f"cannot follow a change of type: {loggable(error)}")]) from None
     return compiled.plan

@@ -10,7 +10,7 @@ from registry.transforms.rollup.history import History
 sql = Statements(__file__)
 
 
-def replace_with_walk(db: Database, pipeline_id: int) -> bool:
+def replace_with_reconcile(db: Database, pipeline_id: int) -> bool:
     """Empty the log, and have the source compared with the target instead. Returns whether the log was emptied."""
     with db.transaction(bulk=True) as tx:
         # What is taken from the log and what is deleted from it must be the same changes.
@@ -29,5 +29,5 @@ def replace_with_walk(db: Database, pipeline_id: int) -> bool:
             if history.needs_log_to_start():
                 return False
             history.take_log()
-        scans.replace_log_with_walk(tx, pipeline_id)
+        scans.replace_log_with_reconcile(tx, pipeline_id)
     return True

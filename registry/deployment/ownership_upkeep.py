@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from registry.db.database import Database, Transaction, outline
+from registry.db.database import Database, Transaction, loggable
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.errors import Busy, RowmillError
@@ -51,17 +51,17 @@ def after_migration(db: Database) -> None:
     with db.transaction() as tx:
         if tx.value("SHOW transaction_read_only") == "on":
             return
-    db.insist(backups.update_grants, bulk=True)
+    db.retry_on_lock(backups.update_grants, bulk=True)
     digest = None
     # A table that has just been protected may be the source of another.
-    while digest != (digest := db.insist(lambda tx: tx.value(sql("digest")), bulk=True)):
+    while digest != (digest := db.retry_on_lock(lambda tx: tx.value(sql("digest")), bulk=True)):
         if busy := protect_tables(db, seconds=10):
             raise Busy(
                 f"the schema is up to date, but another transaction keeps {busy[0]} locked, so its owner and its"
                 " row-level security are not set yet; run `rowmill migrate` again when that has ended"
             )
     _hand_over_the_rest(db)
-    db.insist(backups.update_grants, bulk=True)
+    db.retry_on_lock(backups.update_grants, bulk=True)
 
 
 def protect_tables(db: Database, *, seconds: float) -> list[str]:
@@ -78,13 +78,13 @@ def protect_tables(db: Database, *, seconds: float) -> list[str]:
 def _attempt(db: Database, table: str, work: Callable[[Transaction], None], seconds: float) -> bool:
     """Returns False if it is worth trying again. A fault with one table must not leave the others unprotected."""
     try:
-        db.insist(work, seconds=seconds)
+        db.retry_on_lock(work, seconds=seconds)
     except Busy:
         return False
     except Exception as error:
         if failures.is_outage(error):
             raise
-        log.error("cannot set a table's owner and policy", extra={"table": table, "error": outline(error)})
+        log.error("cannot set a table's owner and policy", extra={"table": table, "error": loggable(error)})
     return True
 
 

@@ -9,7 +9,7 @@ from registry.db.database import Transaction
 from registry.db.statements import as_json
 from registry.deployment import schedules
 from registry.plans import images
-from registry.plans.plan import Plan, Question, Rollup
+from registry.plans.plan import ChatRecipe, Plan, Rollup
 from registry.queue import respelling, skipped, target_checks
 from registry.queue.groups import readiness
 from registry.state import leases, pipelines
@@ -89,12 +89,12 @@ def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLE
 
 def _makes_rows_stale(plan: Plan, earlier: Plan, *, is_edit: bool) -> bool:
     """A migration can change a recipe's types without changing what is computed or asked."""
-    if isinstance(plan.recipe, Question) and isinstance(earlier.recipe, Question) and not is_edit:
+    if isinstance(plan.recipe, ChatRecipe) and isinstance(earlier.recipe, ChatRecipe) and not is_edit:
         return _without_type_names(plan.recipe) != _without_type_names(earlier.recipe)
     return is_edit and plan.recipe != earlier.recipe
 
 
-def _without_type_names(question: Question) -> Question:
+def _without_type_names(question: ChatRecipe) -> ChatRecipe:
     return structs.replace(question, outputs=[structs.replace(output, type="") for output in question.outputs])
 
 

@@ -6,25 +6,25 @@ from typing import NamedTuple
 
 from registry.capture import cursors, target_triggers
 from registry.db.database import Database, Transaction
-from registry.db.statements import Statements, listed, literal
+from registry.db.statements import Statements, comma_separated, literal
 from registry.deployment import drift
 from registry.ownership import owners
 from registry.plans.plan import Formulas, Grouping, Rollup
 from registry.queue import backfills, breaker, chunks, scans, skipped, target_checks
-from registry.queue.chunks import Row
+from registry.queue.chunks import GrainRow
 from registry.queue.groups import readiness
 from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import Leave, Outcome, Remove, Write
 from registry.state import counters, leases, pipelines
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
-from registry.transforms.formulas.writer import Writer, is_unskipped
+from registry.transforms.formulas.writer import FormulaWriter, is_unskipped
 from registry.transforms.rollup.writer import RollupWriter
 
 sql = Statements(__file__)
 
 
-class Overtaken(Exception):
+class LeaseLost(Exception):
     """The lease, the plan or the catalog is no longer what the step began with."""
 
 
@@ -53,7 +53,7 @@ def step(db: Database, holder: str, lease: Lease, pipeline: Pipeline) -> bool:
             done = _roll_up(tx, pipeline, plan.recipe)
     elif isinstance(plan.recipe, Formulas):
         with _guarded(db, holder, lease, pipeline) as tx:
-            writer = Writer(tx, pipeline, plan.recipe)
+            writer = FormulaWriter(tx, pipeline, plan.recipe)
             done = _groups(tx, pipeline, plan.group, writer, lease) if plan.group else _rows(tx, pipeline, writer)
     if pipeline.pause_cause == "statement" or not plan.calls_a_model:
         with db.transaction() as tx:
@@ -80,14 +80,14 @@ def _guarded(
     ]
     if one_snapshot:
         # To an older snapshot, a table that is truncated meanwhile looks empty.
-        statements.append(f"LOCK {listed([*plan.tables_with_triggers, plan.target])} IN ACCESS SHARE MODE")
+        statements.append(f"LOCK {comma_separated([*plan.tables_with_triggers, plan.target])} IN ACCESS SHARE MODE")
     with db.transaction() as tx:
         if plan.calls_a_model:
             tx.script(";".join(statements))
         else:
             owners.lock_for_writing(tx, plan.target, statements)
         if not leases.fence(tx, [lease]) or not drift.is_current(tx, pipeline):
-            raise Overtaken
+            raise LeaseLost
         yield tx
 
 
@@ -111,12 +111,12 @@ def _roll_up(tx: Transaction, pipeline: Pipeline, rollup: Rollup) -> Done:
     return Done(written, False)
 
 
-def _rows(tx: Transaction, pipeline: Pipeline, writer: Writer) -> Done:
+def _rows(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> Done:
     """A page of the log and a page of a walk, so that neither waits for the other to end."""
     plan = pipeline.deployed
-    changed, has_more, needs_walk = writer.take_changes(scans.horizon(pipeline))
+    changed, has_more, needs_reconcile = writer.take_changes(scans.horizon(pipeline))
     written = writer.write_grains(changed) if changed else 0
-    if needs_walk:
+    if needs_reconcile:
         pipelines.update(tx, pipeline.id, storage_digest=None)
     for run in _next_runs(tx, pipeline)[:1]:
         wanted = backfills.window(plan, run) if run.kind == "requested" else is_unskipped(pipeline)
@@ -126,7 +126,12 @@ def _rows(tx: Transaction, pipeline: Pipeline, writer: Writer) -> Done:
         )
         estimate = backfills.rough_total(tx, plan, wanted) if run.total is None and last else None
         backfills.record_page(
-            tx, run, "source" if last else "marked", backfills.Position(order, last) if last else None, rows, estimate
+            tx,
+            run,
+            "source" if last else "marked",
+            backfills.BackfillPosition(order, last) if last else None,
+            rows,
+            estimate,
         )
         if last:
             # A page and its position are lost together, and the last page's commit makes all before it durable.
@@ -134,19 +139,19 @@ def _rows(tx: Transaction, pipeline: Pipeline, writer: Writer) -> Done:
         else:
             backfills.finish_served(tx)
         written, has_more = written + rows, True
-    return Done(written, has_more or needs_walk)
+    return Done(written, has_more or needs_reconcile)
 
 
-def _groups(tx: Transaction, pipeline: Pipeline, group: Grouping, writer: Writer, lease: Lease) -> Done:
+def _groups(tx: Transaction, pipeline: Pipeline, group: Grouping, writer: FormulaWriter, lease: Lease) -> Done:
     """Groups come through the ledger, which knows when they are ready. Their claims never outlast this transaction."""
     most = pipeline.deployed.limits.rows_per_scan
-    claims = chunks.claim(tx, pipeline.id, lease, chunks.situation(tx, pipeline.id), most, suspects=False)
+    claims = chunks.claim(tx, pipeline.id, lease, chunks.queue_state(tx, pipeline.id), most, suspects=False)
     if not claims:
         return Done(0, False)
     found = GroupReader(pipeline, group, max_members=1).read(tx, claims, total_bytes=2**31, row_bytes=2**31)
     ended: list[Outcome] = []
     for claim, selected in zip(claims, found, strict=True):
-        row = Row._make(selected[: len(Row._fields)])
+        row = GrainRow._make(selected[: len(GrainRow._fields)])
         if row.size is None:
             ended.append(Remove(claim))
         elif row.is_skipped and claim.force == "none":

@@ -19,7 +19,7 @@ from registry.kinds.sql.declaration import SqlPipeline
 from registry.kinds.sql.graphs import Graph
 from registry.plans.workflow import Watch, Workflow
 from registry.runs import runs
-from registry.runs.run_limiter import Allowance, raised_limits
+from registry.runs.run_limiter import RunLimiter, raised_limits
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 from registry.tables import outputs
@@ -71,7 +71,7 @@ def _sql(
 ) -> Checked:
     graph = graphs.outline(declaration, db.settings.connections)
     if not graph.writes:
-        raise Invalid(declaration.gaps())
+        raise Invalid(declaration.missing_fields())
     written = []
     for node in graph.nodes:
         if node.write and not node.write.is_dynamic:
@@ -113,24 +113,24 @@ def _sql(
 
 def _rehearse(db: Database, tx: Transaction, declaration: SqlPipeline, graph: Graph, make_tables: bool) -> list[str]:
     """A dry run on no rows, in which PostgreSQL checks every name and type. No table that exists is written."""
-    allowance, build, notes = (
-        Allowance(
+    limiter, build, notes = (
+        RunLimiter(
             db.settings, declaration.limits.model_copy(update={"seconds": None, "bytes": None}), at_most=_CHECK_SECONDS
         ),
         Build(graph),
         [],
     )
     tx.script(f"SET LOCAL idle_in_transaction_session_timeout = '{2 * _CHECK_SECONDS}s'")
-    with connections(db, allowance) as remotes:
+    with connections(db, limiter) as remotes:
         build.extract(remotes, most=0)
         with tx.connection.transaction(force_rollback=not make_tables):
-            workspace = Workspace(db, tx, allowance)
+            workspace = Workspace(db, tx, limiter)
             workspace.sandbox.admit(tx, graph.reads)
             workspace.settle_in()
             build.stage(workspace, most=0)
             for node in graph.nodes:
                 try:
-                    build.rehearse_one(workspace, declaration.name, node, keep=make_tables)
+                    build.dry_run_one(workspace, declaration.name, node, keep=make_tables)
                 except Failed as failed:
                     if not failed.needs_full_refresh:
                         raise
@@ -175,7 +175,7 @@ def _watches(
 
 
 def _job(db: Database, tx: Transaction, job: Job, adopt: bool, problems: _Problems) -> Checked:
-    problems += job.gaps()
+    problems += job.missing_fields()
     written = []
     for position, step in enumerate(job.steps):
         with problems.at("steps", position):

@@ -70,7 +70,7 @@ _ABSENT = ["NULL", "null", "N/A", "n/a", "NA", "#N/A"]
 
 
 class Ambiguous(RowmillError):
-    """Later rows may yet decide it."""
+    """Snooze rows may yet decide it."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _converted(column: Any, kind: str | None) -> Any:
     return compute.replace_substring(column, ",", ".") if kind == "comma" else column
 
 
-class Judge:
+class TypeInferrer:
     def __init__(self, sheet: Sheet, spelling: Spelling) -> None:
         self._sheet, self._spelling, self._names = sheet, spelling, sheet.names
         moments = [name for name in _KINDS if name.split()[0] in _CLOCKS]

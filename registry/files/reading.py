@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from registry.errors import RowmillError
 from registry.files import sheets
-from registry.files.columns import Ambiguous, Judge, Layout
+from registry.files.columns import Ambiguous, Layout, TypeInferrer
 from registry.files.delimited import delimited
 from registry.files.formats import Spelling, format_of
 from registry.tables.workspace import Spool
@@ -71,7 +71,7 @@ class Reading:
                 yield batch, share
 
         with self._naming_faults():
-            judge, rest = Judge(self._sheet, self.spelling), self._sheet.batches()
+            judge, rest = TypeInferrer(self._sheet, self.spelling), self._sheet.batches()
             for batch, _ in (first := list(islice(rest, 1))):
                 judge.observe(batch)
             with suppress(Ambiguous):

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
 from registry.db.database import Transaction
-from registry.db.statements import listed, quoted, verbatim
+from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import RowmillError
 from registry.files.formats import Format
 
@@ -37,11 +37,11 @@ def write(tx: Transaction, table: str, columns: Mapping[str, str], format_: Form
     if format_ == "jsonl":
         line = (
             f"SELECT translate(row_to_json(_row)::text, E'\\n\\r', '  ') FROM (SELECT"
-            f" {listed(map(quoted, columns))} FROM {table}) _row"
+            f" {comma_separated(map(quoted, columns))} FROM {table}) _row"
         )
         # JSON holds neither character, so nothing is ever quoted.
         return _copy(tx, line, r"FORMAT csv, QUOTE E'\x01', DELIMITER E'\x02'", file)
-    cells = listed(
+    cells = comma_separated(
         f"{_cell(quoted(name), type_)} AS {quoted(chr(39) * bool(re.match(_FORMULA, name)) + name)}"
         for name, type_ in columns.items()
     )
@@ -78,7 +78,7 @@ def _parquet(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[b
                 f"SELECT max(scale(v)), max(length(trunc(abs(v))::text)), bool_or(scale(v) IS NULL) FROM (SELECT"
                 f" {quoted(name)} AS v FROM {table}) q WHERE v IS NOT NULL"
             )
-            ((scale, digits, is_special),) = tx.tuples(verbatim(sizes))
+            ((scale, digits, is_special),) = tx.tuples(escape_percent(sizes))
             return pa.string() if is_special or (scale or 0) + (digits or 0) > 38 else pa.decimal128(38, scale or 0)
         return (
             pa.timestamp("us", "UTC")
@@ -88,7 +88,7 @@ def _parquet(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[b
 
     schema = pa.schema([(name, arrow_type(name, type_)) for name, type_ in columns.items()])
     with TemporaryFile(prefix="rowmill-") as spool, parquet.ParquetWriter(file, schema) as writer:
-        rows = _copy(tx, f"SELECT {listed(map(quoted, columns))} FROM {table}", "FORMAT csv, HEADER", spool)
+        rows = _copy(tx, f"SELECT {comma_separated(map(quoted, columns))} FROM {table}", "FORMAT csv, HEADER", spool)
         spool.seek(0)
         values = csv.ConvertOptions(
             column_types=schema,

@@ -83,7 +83,7 @@ def apply(
         for draft in drafts
         if isinstance(draft.declaration, SqlPipeline) and not allow_delete
     }
-    results = db.insist(lambda tx: all_or_none(tx, ordered, lambda draft: apply_one(tx, draft)), bulk=True)
+    results = db.retry_on_lock(lambda tx: all_or_none(tx, ordered, lambda draft: apply_one(tx, draft)), bulk=True)
     for result in results:
         result.notes.extend(control.start_capture(db, result.name))
     return results

@@ -24,7 +24,7 @@ State = Literal["running", "paused", "queued", "done", "failed", "cancelled"]
 
 class BackfillRun(Struct, frozen=True):
     id: int
-    kind: backfills.Kind
+    kind: backfills.BackfillKind
     state: State
     reason: str | None
     first_day: date | None
@@ -96,10 +96,10 @@ def start(
         return _report(tx, pipeline, run.id)
 
     if max_usd is not None:
-        db.insist(checked)
+        db.retry_on_lock(checked)
         price = estimating.estimate(db, name, rows, deployed=True)
         refuse_above(max_usd, {name: [price]}, by_batch=batch)
-    return db.insist(work)
+    return db.retry_on_lock(work)
 
 
 def pause(db: Database, actor: str, name: str) -> BackfillRun:
@@ -145,7 +145,7 @@ def cancel(db: Database, actor: str, name: str) -> BackfillRun:
 def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_usd: float | None) -> None:
     """For a first load that is still to come, or under way. The pipeline must be locked."""
     ceiling = None if max_usd is None else nanodollars(max_usd)
-    if not backfills.has_walked(tx, pipeline):
+    if not backfills.has_backfilled(tx, pipeline):
         backfills.start(tx, pipeline, backfills.Extent(kind="first_load"), by_batch=batch, max_nanodollars=ceiling)
     elif (run := current(tx, pipeline)) and run.kind == "first_load":
         tx.run(sql("set_terms"), run=run.id, by_batch=batch, max_nanodollars=ceiling)
@@ -176,7 +176,7 @@ def _control(
         audit.record(tx, actor, name, f"backfill {action}", run=run.id)
         return _report(tx, pipeline, run.id)
 
-    return db.insist(work, bulk=True)
+    return db.retry_on_lock(work, bulk=True)
 
 
 def current(tx: Transaction, pipeline: Pipeline) -> backfills.Backfill | None:
@@ -188,7 +188,7 @@ def current(tx: Transaction, pipeline: Pipeline) -> backfills.Backfill | None:
     return tx.first(backfills.Backfill, statement, id=pipeline.id)
 
 
-def _set_state(tx: Transaction, run: backfills.Backfill, state: backfills.State, reason: str | None) -> None:
+def _set_state(tx: Transaction, run: backfills.Backfill, state: backfills.BackfillState, reason: str | None) -> None:
     statement = "UPDATE rowmill.backfills SET state = %(state)s, reason = %(reason)s WHERE id = %(id)s"
     tx.run(statement, id=run.id, state=state, reason=reason)
 

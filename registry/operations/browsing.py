@@ -9,7 +9,7 @@ from msgspec import Struct
 from registry.db.catalog import Catalog
 from registry.db.database import Database
 from registry.db.names import TableName
-from registry.db.statements import Statements, as_json, listed, literal, quoted
+from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.errors import BadUsage
 from registry.operations.preview import MAX_VALUE_BYTES
 from registry.planning.targets import SURROGATE
@@ -65,23 +65,25 @@ def rows(
             order = keys = [part.target for part in plan.key]
             outputs, reads = [output.column for output in recipe.outputs], [column.name for column in plan.reads]
             same = grains.has_grain(plan, "source", grains.grain_of_row(plan, "target"))
-            newest = listed(f"{column} DESC" for column in grains.key_columns(plan.by_row, "source"))
+            newest = comma_separated(f"{column} DESC" for column in grains.key_columns(plan.by_row, "source"))
             is_cheap = plan.group is None or plan.group.is_indexed
             origin = f"SELECT * FROM {plan.rows} s WHERE {same} AND {is_cheap} ORDER BY {newest} LIMIT 1"
 
         def texts(alias: str, columns: list[str]) -> str:
-            values = listed(f"left({alias}.{quoted(column)}::text, {MAX_VALUE_BYTES})" for column in columns)
+            values = comma_separated(f"left({alias}.{quoted(column)}::text, {MAX_VALUE_BYTES})" for column in columns)
             return f"ARRAY[{values}]::text[]"
 
         columns = [f"t.{quoted(column)}" for column in order]
         statement = sql(
             "rows",
-            position=listed(f"{column}::text" for column in columns),
-            values=listed([texts("t", keys), texts("s", reads), texts("t", outputs)]),
+            position=comma_separated(f"{column}::text" for column in columns),
+            values=comma_separated([texts("t", keys), texts("s", reads), texts("t", outputs)]),
             is_stale=pipeline.is_stale if plan.calls_a_model else "false",
             target=plan.target,
-            within=f"({listed(columns)}) < ({listed(map(literal, _position(after, len(order))))})" if after else "true",
-            order=listed(f"{column} DESC" for column in columns),
+            within=f"({comma_separated(columns)}) < ({comma_separated(map(literal, _position(after, len(order))))})"
+            if after
+            else "true",
+            order=comma_separated(f"{column} DESC" for column in columns),
             origin=origin,
         )
         found = tx.tuples(statement, limit=limit)

@@ -7,9 +7,9 @@ from msgspec import Struct
 from registry.capture import cursors
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
-from registry.db.statements import verbatim
+from registry.db.statements import escape_percent
 from registry.deployment import drift, schedules
-from registry.errors import BadUsage, Busy, Invalid, Problem, complaint_about
+from registry.errors import BadUsage, Busy, Invalid, Problem, invalid_declaration
 from registry.operations import backfills, estimating
 from registry.operations.arguments import Usd
 from registry.operations.deployment import (
@@ -105,9 +105,9 @@ def _with_deployed(
             pipeline, compiled = deploy_version(tx, db.settings, actor, pipeline, generation)
             return work(tx, pipeline, compiled.advice, compiled.ddl is not None)
         except Invalid as invalid:
-            raise complaint_about(name, invalid) from None
+            raise invalid_declaration(name, invalid) from None
 
-    switched = db.insist(checked, bulk=True)
+    switched = db.retry_on_lock(checked, bulk=True)
     switched.notes.extend(start_capture(db, name))
     with db.transaction() as tx:
         switched.notes.extend(filter(None, [fleet_trouble(processes.processes(tx))]))
@@ -149,7 +149,7 @@ def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipelin
     """Rows that Rowmill did not write are overwritten only with the operator's leave. Raises Invalid."""
     if adopt and not pipeline.adopted:
         return pipelines.update(tx, pipeline.id, adopted=True, revision=pipeline.revision + 1)
-    statement = verbatim(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
+    statement = escape_percent(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
     if not pipeline.adopted and tx.value(statement):
         fault = (
             f"{TableName.parse(pipeline.deployed.target)} holds rows that Rowmill did not write; "
@@ -183,7 +183,7 @@ def disable(db: Database, actor: str, name: str) -> Switched:
             audit.record(tx, actor, name, "disable")
         return Switched(name, False, pipeline.enabled, [])
 
-    return db.insist(work)
+    return db.retry_on_lock(work)
 
 
 def resume(db: Database, actor: str, name: str) -> Switched:
@@ -193,7 +193,7 @@ def resume(db: Database, actor: str, name: str) -> Switched:
         copies.require_separate(tx)
         return _resume(tx, db.settings, actor, name)
 
-    return db.insist(work)
+    return db.retry_on_lock(work)
 
 
 def resume_all(db: Database, actor: str) -> list[Switched]:
@@ -207,7 +207,7 @@ def resume_all(db: Database, actor: str) -> list[Switched]:
         copies.release_batches(tx, None)
         return resumed
 
-    return db.insist(work)
+    return db.retry_on_lock(work)
 
 
 def _resume(tx: Transaction, settings: Settings, actor: str, name: str) -> Switched:

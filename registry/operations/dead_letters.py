@@ -135,4 +135,4 @@ def _change(db: Database, actor: str, name: str, action: str, selection: Selecti
                 backfills.reconcile(tx, pipelines.locked(tx, name))
         return count
 
-    return db.insist(work, bulk=True)
+    return db.retry_on_lock(work, bulk=True)

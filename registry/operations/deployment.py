@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import psycopg
 
 from registry.db import publications
-from registry.db.database import Database, Transaction, explain
-from registry.db.statements import as_json, verbatim
+from registry.db.database import Database, Transaction, server_message
+from registry.db.statements import as_json, escape_percent
 from registry.declarations.follow import Declaration
 from registry.deployment import plans, workflows
 from registry.errors import Invalid, Problem, RowmillError
@@ -18,7 +18,7 @@ from registry.ownership import backups, created_tables
 from registry.planning.targets import newly_narrowed
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.providers.pricing import Tariff
+from registry.providers.pricing import Pricing
 from registry.queue import breaker, chains
 from registry.queue.batches import lifecycle
 from registry.runs import runs
@@ -54,7 +54,7 @@ def deploy_version(
         try:
             publications.alter_target(tx, settings, plan.target, compiled.ddl)
         except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
-            raise Invalid([Problem(("target",), explain(error))]) from None
+            raise Invalid([Problem(("target",), server_message(error))]) from None
         _refill_lost_columns(tx, pipeline, compiled)
     created_tables.protect_target(tx, pipeline.id, plan, is_new=compiled.tables.target is None)
     backups.update_grants(tx)
@@ -163,7 +163,7 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
 def require_price(settings: Settings, plan: Plan) -> None:
     try:
         if plan.calls_a_model:
-            Tariff.of(settings, plan)
+            Pricing.of(settings, plan)
     except RowmillError as error:
         raise Invalid([Problem(("budget",), str(error))]) from None
 
@@ -201,7 +201,7 @@ def _refuse_losing_history(tx: Transaction, pipeline_id: int, earlier: Plan, pla
     if plans.history_of(earlier) in (None, plans.history_of(plan)) or plan.target != earlier.target:
         return
     exists = tx.value("SELECT to_regclass(%(target)s)", target=plan.target)
-    if exists and tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.target})")):
+    if exists and tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.target})")):
         fault = "this edit rebuilds the target without any deleted rows that it has kept; add --allow-delete to go on"
         raise Invalid([Problem(("on_source_delete",), fault)])
 
@@ -222,7 +222,7 @@ def rows_removed(tx: Transaction, earlier: Plan, compiled: Compiled) -> int:
         return 0
     found = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
     statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({found})"
-    return int(tx.value(verbatim(statement)))
+    return int(tx.value(escape_percent(statement)))
 
 
 def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
 from registry.db.lock_watcher import restarts_after_giving_way
 from registry.declarations.edits import Edit, edits
 from registry.declarations.follow import Declaration
@@ -89,8 +89,8 @@ def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[st
         stored.name, "changed" if changes else "unchanged" if stored.generation else "created", changes
     )
     if not isinstance(declaration, Declaration):
-        if gaps := declaration.gaps():
-            raise Invalid(gaps)
+        if missing_fields := declaration.missing_fields():
+            raise Invalid(missing_fields)
         result.notes += ["it runs when it is deployed, if it is enabled"] * (
             declaration.kind == "sql" and result.change != "unchanged"
         )
@@ -107,7 +107,7 @@ def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[st
             result, declaration, f"it reads what {', '.join(changing)} will write, so its rows cannot be counted yet"
         )
     except ROW_ERRORS as error:
-        _give_up(result, declaration, f"reading its rows fails: {explain(error)}")
+        _give_up(result, declaration, f"reading its rows fails: {server_message(error)}")
     return result
 
 

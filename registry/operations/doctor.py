@@ -13,7 +13,7 @@ from registry.deployment import unreadable
 from registry.errors import Invalid, RowmillError
 from registry.operations.deployment import compile_checked, missing_key, require_price
 from registry.operations.replication import Level, examine_publications
-from registry.operations.runtime_status import condition, fleet_trouble
+from registry.operations.runtime_status import fleet_trouble, runtime_status
 from registry.runs import runs
 from registry.settings.model import Settings
 from registry.state import access, copies, pipelines, stalls
@@ -72,7 +72,7 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     yield Finding("fleet", "warning" if trouble else "ok", trouble or count)
 
     for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
-        state, reason = condition(pipeline, settings, processes, tx.now(), stalled.get(pipeline.id))
+        state, reason = runtime_status(pipeline, settings, processes, tx.now(), stalled.get(pipeline.id))
         subject = f"pipeline {pipeline.name}"
         if pipeline.copy_hold:
             yield Finding(subject, "warning", f"held: {pipeline.copy_hold}")
@@ -92,7 +92,7 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
 
 
 def _workflow(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Level, str]]:
-    if pipeline.kind == "job" and (lapse := access.lapsed_author(tx, pipeline.id, pipeline.generation)):
+    if pipeline.kind == "job" and (lapse := access.revoked_author(tx, pipeline.id, pipeline.generation)):
         yield "error", lapse
     if (last := runs.latest(tx, [pipeline.id]).get(pipeline.id)) and last.state == "failed":
         yield "warning", f"its last run failed; see `rowmill runs show {last.id}`"

@@ -10,14 +10,14 @@ from registry.connectors import connections
 from registry.db.database import Database
 from registry.db.lock_watcher import restarts_after_giving_way
 from registry.declarations.workflows import RunLimits
-from registry.errors import Invalid, NotFound, Problem, RowmillError, complaint_about, suggest
+from registry.errors import Invalid, NotFound, Problem, RowmillError, invalid_declaration, suggest
 from registry.kinds.job.declaration import Job
 from registry.kinds.parsing import parse_declaration
 from registry.kinds.sql import graphs
 from registry.kinds.sql.building import Build
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.operations.running import Values
-from registry.runs.run_limiter import Allowance
+from registry.runs.run_limiter import RunLimiter
 from registry.state import pipelines
 from registry.tables import workspace
 from registry.tables.workspace import Workspace
@@ -76,13 +76,13 @@ def outline(db: Database, written: dict[str, Any]) -> Outline:
         )
         for node in graph.nodes
     ]
-    allowance, build, problems = Allowance(db.settings, RunLimits(), at_most=_SECONDS), Build(graph), []
+    limiter, build, problems = RunLimiter(db.settings, RunLimits(), at_most=_SECONDS), Build(graph), []
     try:
-        with connections(db, allowance) as remotes:
+        with connections(db, limiter) as remotes:
             build.extract(remotes, most=0)
             # The grants go with the rest, since this text may never be saved.
             with db.transaction(bulk=True) as tx:
-                (space := Workspace(db, tx, allowance)).sandbox.admit(tx, graph.reads)
+                (space := Workspace(db, tx, limiter)).sandbox.admit(tx, graph.reads)
                 space.settle_in()
                 build.stage(space, most=0)
                 raise psycopg.Rollback
@@ -127,14 +127,14 @@ def sample(
                 f" {only!r}{suggest(only, [*declaration.files, *(n.name for n in graph.nodes)])}"
             )
         needed = graph.up_to([node.name for node in shown])
-        allowance, build = Allowance(db.settings, declaration.limits, at_most=_SECONDS), Build(needed)
-        with connections(db, allowance) as remotes:
+        limiter, build = RunLimiter(db.settings, declaration.limits, at_most=_SECONDS), Build(needed)
+        with connections(db, limiter) as remotes:
             build.extract(remotes, most=REMOTE_ROWS)
-            with workspace.opened(db, allowance, needed.reads, is_dry=True) as space:
+            with workspace.opened(db, limiter, needed.reads, is_dry=True) as space:
                 build.stage(space, most_of_last=SAMPLE_ROWS)
                 rows = {node.name: space.texts(build.staged[node.name], SAMPLE_ROWS) for node in shown}
     except Invalid as invalid:
-        raise complaint_about(name, invalid, "fix the declaration before previewing") from None
+        raise invalid_declaration(name, invalid, "fix the declaration before previewing") from None
     cut = {node.name for node in needed.nodes if node.connection and build.staged[node.name].rows == REMOTE_ROWS}
     return [
         Sample(

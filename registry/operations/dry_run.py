@@ -7,7 +7,7 @@ from msgspec import structs
 
 from registry.db.database import Database, Transaction
 from registry.declarations.follow import Declaration
-from registry.errors import Invalid, complaint_about
+from registry.errors import Invalid, invalid_declaration
 from registry.kinds.follow.compiler import Compiled
 from registry.operations.deployment import compile_checked, require_price
 from registry.plans.plan import Plan
@@ -44,7 +44,7 @@ def compiled(tx: Transaction, settings: Settings, pipeline: Pipeline, generation
         found = compile_and_forbid_writes(tx, settings, declaration, pinned)
         require_price(settings, found.plan)
     except Invalid as invalid:
-        raise complaint_about(pipeline.name, invalid, f"fix the declaration before {doing}") from None
+        raise invalid_declaration(pipeline.name, invalid, f"fix the declaration before {doing}") from None
     return found
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import structs
 
-from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
 from registry.db.lock_watcher import restarts_after_giving_way
 from registry.db.names import TableName
 from registry.errors import RowmillError
@@ -79,7 +79,7 @@ def estimate(
             price = estimator.price(_wanted(pipeline, extent, has_target), extent.force, extent.row_limit)
             recurring = estimator.recurring()
         except ROW_ERRORS as error:
-            raise RowmillError(f"{name}: reading its rows fails: {explain(error)}") from None
+            raise RowmillError(f"{name}: reading its rows fails: {server_message(error)}") from None
         seconds, limited_by = estimator.duration(price)
 
     notes = []

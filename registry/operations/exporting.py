@@ -8,7 +8,7 @@ from registry.db.catalog import Catalog
 from registry.db.database import Database
 from registry.db.lock_watcher import restarts_after_giving_way
 from registry.db.names import TableName
-from registry.db.statements import listed, quoted
+from registry.db.statements import comma_separated, quoted
 from registry.errors import NotFound, RowmillError
 from registry.files import writing
 from registry.files.formats import Format, format_of
@@ -59,8 +59,9 @@ def export(
             if column not in SYSTEM_COLUMNS
         }
         order = [f"t.{quoted(column)}" for index in found.indexes[:1] if index.unique for column in index.columns]
-        query = f"SELECT {listed(f'{alias}.{quoted(column)}' for column, (alias, _) in columns.items())} FROM {joined}"
-        query += f" ORDER BY {listed(order)}" * bool(order)
+        selected = comma_separated(f"{alias}.{quoted(column)}" for column, (alias, _) in columns.items())
+        query = f"SELECT {selected} FROM {joined}"
+        query += f" ORDER BY {comma_separated(order)}" * bool(order)
         rows = writing.write(
             tx, f"({query}) q", {column: type_ for column, (_, type_) in columns.items()}, format_, file
         )

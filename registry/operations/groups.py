@@ -7,7 +7,7 @@ import psycopg
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
-from registry.db.statements import Statements, verbatim
+from registry.db.statements import Statements, escape_percent
 from registry.errors import NotFound, RowmillError
 from registry.operations.arguments import PAGE, PageSize
 from registry.plans import grains
@@ -78,7 +78,7 @@ def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
         pipeline.require_enabled()
         in_group = grains.has_grain(plan, "source", "c.grain")
         members = f"SELECT FROM {plan.rows} s WHERE {in_group} AND {grains.eligible(plan)}"
-        if not tx.value(f"SELECT EXISTS ({verbatim(members)}) FROM (SELECT %(g)s::text AS grain) c", g=grain):
+        if not tx.value(f"SELECT EXISTS ({escape_percent(members)}) FROM (SELECT %(g)s::text AS grain) c", g=grain):
             raise NotFound(f"{name} has no group {key!r}: no row that it reads has that {plan.key[0].source}")
         if ceiling and any(group.evaluations_today >= ceiling for group in _groups(tx, pipeline, grain=grain)):
             raise RowmillError(f"the group {key!r} is at its cap: cost_ceiling allows {ceiling} a day, until 00:00 UTC")
@@ -86,7 +86,7 @@ def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
         audit.record(tx, actor, name, "evaluate group")
         return _groups(tx, pipeline, grain=grain)[0]
 
-    return db.insist(work)
+    return db.retry_on_lock(work)
 
 
 def _grouping(pipeline: Pipeline) -> Grouping:
@@ -98,7 +98,7 @@ def _grouping(pipeline: Pipeline) -> Grouping:
 def _grain(tx: Transaction, pipeline: Pipeline, key: str) -> str:
     _grouping(pipeline)
     (part,) = pipeline.deployed.key
-    expression = verbatim(grains.grain_of_image(pipeline.deployed, "image"))
+    expression = escape_percent(grains.grain_of_image(pipeline.deployed, "image"))
     try:
         statement = f"SELECT {expression} FROM jsonb_build_object(%(column)s::text, %(key)s::text) AS image"
         grain: str = tx.value(statement, column=part.source, key=key)

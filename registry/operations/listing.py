@@ -10,7 +10,7 @@ from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.errors import NotFound
 from registry.operations.arguments import PAGE, PageSize
-from registry.operations.runtime_status import RuntimeStatus, condition
+from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.plans.plan import Plan, Rollup
 from registry.settings.model import Settings
 from registry.state import pipelines, stalls
@@ -81,7 +81,7 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
             declared.get("trigger", {}).get("kind", "manual" if pipeline.works_in_runs else "schedule"),
             declared.get("transform", {}).get("type", "llm") if pipeline.kind == "enrich" else None,
             pipeline.enabled,
-            condition(pipeline, settings, processes, now, stalled.get(pipeline.id))[0],
+            runtime_status(pipeline, settings, processes, now, stalled.get(pipeline.id))[0],
             pipeline.generation,
             pipeline.working_generation,
             declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),

@@ -7,17 +7,17 @@ import msgspec
 from msgspec import Struct
 
 from registry.capture import repeated_keys
-from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
 from registry.db.lock_watcher import restarts_after_giving_way
 from registry.db.names import TableName
-from registry.db.statements import listed, quoted, verbatim
+from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.deployment import schedules
 from registry.errors import RowmillError
 from registry.kinds.follow.compiler import Compiled
 from registry.operations import drafting, dry_run
 from registry.operations.drafting import Sample
 from registry.plans import grains
-from registry.plans.plan import Formulas, Grouping, Plan, Question, Rollup
+from registry.plans.plan import ChatRecipe, Formulas, Grouping, Plan, Rollup
 from registry.providers import caching
 from registry.providers.dialects import endpoint
 from registry.queue.backfills import newest_first
@@ -83,12 +83,12 @@ def preview(db: Database, name: str) -> Preview:
             repeated_keys.require_none(tx, plan, among=_newest(plan) if plan.cursor else None)
             _ask(tx, db.settings, plan, result) if plan.calls_a_model else _compute(tx, plan, result)
         except ROW_ERRORS as error:
-            raise RowmillError(f"{name}: reading the newest rows fails: {explain(error)}") from None
+            raise RowmillError(f"{name}: reading the newest rows fails: {server_message(error)}") from None
         for n, join in enumerate(plan.joins):
-            if tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.rows} s WHERE NOT s._has_{n})")):
+            if tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.rows} s WHERE NOT s._has_{n})")):
                 message = f"Some rows have no value in {TableName.parse(join.table)} yet."
                 result.notes.append(Note("info", "Waiting on an enrichment", message))
-        if not result.rows and not tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.source})")):
+        if not result.rows and not tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.source})")):
             result.notes.insert(0, Note("warning", "No data yet", f"{compiled.tables.source.name} has no rows."))
         elif not result.rows:
             result.notes.insert(0, Note("warning", "No matching rows", "No row passes the filter and the sample."))
@@ -107,20 +107,21 @@ def _compute(tx: Transaction, plan: Plan, result: Preview) -> None:
     recipe = plan.recipe
     if isinstance(recipe, Rollup):
         columns, keys = (
-            listed(f"{each.sql} AS {quoted(each.column)}" for each in recipe.outputs),
-            listed(key.sql for key in recipe.keys),
+            comma_separated(f"{each.sql} AS {quoted(each.column)}" for each in recipe.outputs),
+            comma_separated(key.sql for key in recipe.keys),
         )
         result.statement = f"SELECT {columns}\nFROM {plan.rows} s\nWHERE {plan.filter or 'true'}\nGROUP BY {keys}"
-        tail = (
-            f"ORDER BY {listed(f'{quoted(key.column)} DESC NULLS LAST' for key in recipe.keys)} LIMIT {SAMPLE_GROUPS}"
-        )
+        order = comma_separated(f"{quoted(key.column)} DESC NULLS LAST" for key in recipe.keys)
+        tail = f"ORDER BY {order} LIMIT {SAMPLE_GROUPS}"
     elif isinstance(recipe, Formulas):
-        key = listed(grains.key_columns(plan, "source"))
+        key = comma_separated(grains.key_columns(plan, "source"))
         newest = writer.query(plan, recipe, f"({key}) IN (SELECT {key} FROM ({_newest(plan)}) s)")
         names = [*(part.source for part in plan.key), *(each.column for each in recipe.outputs)]
-        result.statement = f"SELECT *\nFROM ({newest}) AS fresh ({listed(map(quoted, names))})"
-        tail = f"ORDER BY {listed(f'{quoted(part.source)} DESC' for part in plan.key)}"
-    sampled = tx.tuples(verbatim(f"SELECT row_to_json(_row.*), count(*) OVER () FROM ({result.statement}) _row {tail}"))
+        result.statement = f"SELECT *\nFROM ({newest}) AS fresh ({comma_separated(map(quoted, names))})"
+        tail = f"ORDER BY {comma_separated(f'{quoted(part.source)} DESC' for part in plan.key)}"
+    sampled = tx.tuples(
+        escape_percent(f"SELECT row_to_json(_row.*), count(*) OVER () FROM ({result.statement}) _row {tail}")
+    )
     result.rows = [{name: capped(value) for name, value in row.items()} for row, _ in sampled]
     result.groups = (sampled[0][1] if sampled else 0) if plan.is_rollup else None
 
@@ -142,7 +143,7 @@ def _notes(compiled: Compiled) -> list[Note]:
     notes = [Note("warning", "Set-up", advice) for advice in compiled.advice]
     if compiled.tables.target is None:
         notes.append(Note("info", "The target will be created", f"{compiled.tables.target_name} does not exist yet."))
-    if not isinstance(recipe := compiled.plan.recipe, Question):
+    if not isinstance(recipe := compiled.plan.recipe, ChatRecipe):
         return notes + [
             Note(
                 "warning",
@@ -176,7 +177,7 @@ def _newest(plan: Plan) -> str:
 
 def _sample(tx: Transaction, settings: Settings, plan: Plan, requests: Requests, result: Preview) -> bytes | None:
     selected = [grains.grain_of_row(plan, "source"), *([] if plan.group else input_columns(plan))]
-    rows = tx.tuples(verbatim(f"SELECT {listed(selected)} FROM ({_newest(plan)}) s"))
+    rows = tx.tuples(escape_percent(f"SELECT {comma_separated(selected)} FROM ({_newest(plan)}) s"))
     if rows and plan.group:
         return _sample_group(tx, settings, plan, plan.group, rows[0][0], requests, result)
 

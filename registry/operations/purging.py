@@ -30,4 +30,4 @@ def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False)
             audit.record(tx, actor, name, "purge answers", answers=count)
         return count
 
-    return Purged(db.insist(work, bulk=True), dry_run)
+    return Purged(db.retry_on_lock(work, bulk=True), dry_run)

@@ -32,9 +32,9 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
         triggers.remove(tx, pipeline.id)
         return pipeline.id
 
-    pipeline_id = db.insist(work)
+    pipeline_id = db.retry_on_lock(work)
     # Emptying a long log takes too long to do while the source is locked.
-    db.insist(lambda tx: plans.purge(tx, pipeline_id), bulk=True)
+    db.retry_on_lock(lambda tx: plans.purge(tx, pipeline_id), bulk=True)
     return Deleted(name, True)
 
 
@@ -49,9 +49,9 @@ def uninstall(db: Database, actor: str) -> list[str]:
     # One source at a time: dropping the schema at once would hold each one's lock while it waits for the next.
     for name in names:
         delete(db, actor, name)
-    db.insist(row_security.remove_all, bulk=True)
-    db.insist(sandbox.dismiss, bulk=True)
-    db.insist(lambda tx: tx.script("DROP SCHEMA rowmill CASCADE"), bulk=True)
+    db.retry_on_lock(row_security.remove_all, bulk=True)
+    db.retry_on_lock(sandbox.dismiss, bulk=True)
+    db.retry_on_lock(lambda tx: tx.script("DROP SCHEMA rowmill CASCADE"), bulk=True)
     return names
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from registry.db import publications, schema
 from registry.db.database import Transaction
 from registry.db.publications import Publication, PublishedTable
-from registry.db.statements import listed
+from registry.db.statements import comma_separated
 from registry.settings.model import Settings
 
 Level = Literal["ok", "warning", "error"]
@@ -35,7 +35,7 @@ def examine_publications(tx: Transaction, settings: Settings) -> Iterator[tuple[
             yield subject, *finding
     if concerned and (slots := publications.idle_slots(tx)):
         advice = "if its subscriber has stopped at a table or a column that it lacks, its log names that; add it there"
-        yield "replication", "warning", f"nobody reads from the slot {listed(slots)}; {advice}"
+        yield "replication", "warning", f"nobody reads from the slot {comma_separated(slots)}; {advice}"
 
 
 def _reach(publication: Publication, tables: list[PublishedTable], settings: Settings) -> tuple[Level, str] | None:
@@ -45,9 +45,12 @@ def _reach(publication: Publication, tables: list[PublishedTable], settings: Set
     elif schemas := [
         each for each in publication.schemas if each in {"rowmill", "public", *(t.schema for t in tables)}
     ]:
-        reach = f"every table in {listed(schemas)}"
+        reach = f"every table in {comma_separated(schemas)}"
     elif tables:
-        return "ok", f"it has {listed(each.table for each in tables)}; add a new column to each subscriber first"
+        return (
+            "ok",
+            f"it has {comma_separated(each.table for each in tables)}; add a new column to each subscriber first",
+        )
     else:
         return None
     if publication.name in settings.accept_new_tables:

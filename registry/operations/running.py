@@ -9,10 +9,10 @@ from msgspec import Struct, structs
 from registry.db.database import Database, Transaction
 from registry.errors import NotFound, RowmillError
 from registry.operations.arguments import Id, PageSize
-from registry.plans.workflow import Kind
+from registry.plans.workflow import WorkflowKind
 from registry.runs import runs
 from registry.runs import steps as progress
-from registry.runs.runs import Held, Run, State
+from registry.runs.runs import Held, Run, RunState
 from registry.runs.steps import StepState
 from registry.state import access, audit, pipelines
 
@@ -24,8 +24,8 @@ class RunDetails(Run, frozen=True):
 
 
 class Search(Struct, frozen=True):
-    kind: Kind | None = None
-    state: State | None = None
+    kind: WorkflowKind | None = None
+    state: RunState | None = None
     # Text in `started_by`.
     started_by: str | None = None
     # UTC days on which they were queued.
@@ -65,7 +65,7 @@ def start(
             assert pipeline.workflow
             parameters = pipeline.workflow.parameters
             if reason := pipeline.hold_reason or (
-                pipeline.kind == "job" and access.lapsed_author(tx, pipeline.id, pipeline.generation)
+                pipeline.kind == "job" and access.revoked_author(tx, pipeline.id, pipeline.generation)
             ):
                 raise RowmillError(f"{name} is held: {reason}")
         given = runs.checked_values(name, parameters, values or {})
@@ -73,7 +73,7 @@ def start(
         audit.record(tx, actor, name, "run", run=run_id, full_refresh=full_refresh, dry_run=dry_run)
         return runs.public(_named(tx, run_id or 0))
 
-    return db.insist(work)
+    return db.retry_on_lock(work)
 
 
 def _named(tx: Transaction, run_id: int) -> Held:
@@ -121,4 +121,4 @@ def cancel(db: Database, actor: str, run_id: Id) -> Run:
         audit.record(tx, actor, run.pipeline, "cancel run", run=run_id)
         return runs.public(_named(tx, run_id))
 
-    return db.insist(work)
+    return db.retry_on_lock(work)

@@ -14,7 +14,7 @@ from registry.state.stalls import Stall
 RuntimeStatus = Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
 
 
-def condition(
+def runtime_status(
     pipeline: Pipeline, settings: Settings, processes: Sequence[Process], now: datetime, stall: Stall | None
 ) -> tuple[RuntimeStatus, str | None]:
     if not pipeline.enabled and not pipeline.scanning:

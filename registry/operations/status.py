@@ -11,7 +11,7 @@ from registry.db.statements import Statements
 from registry.operations import backfills
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.backfills import BackfillRun
-from registry.operations.runtime_status import RuntimeStatus, condition
+from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.providers.pricing import NANO, dollars
 from registry.queue.outcomes import Stage
 from registry.runs import runs as workflow_runs
@@ -181,11 +181,11 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
 
     def of(pipeline: Pipeline, found: _Figures) -> Status:
         run = runs.get(pipeline.id)
-        state, reason = condition(pipeline, settings, processes, found.now, stalled.get(pipeline.id))
+        state, reason = runtime_status(pipeline, settings, processes, found.now, stalled.get(pipeline.id))
         if (
             pipeline.kind == "job"
             and pipeline.enabled
-            and (lapse := access.lapsed_author(tx, pipeline.id, pipeline.generation))
+            and (lapse := access.revoked_author(tx, pipeline.id, pipeline.generation))
         ):
             state, reason = "held", lapse
         due = (

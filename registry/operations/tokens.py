@@ -11,14 +11,14 @@ from msgspec import Struct
 from registry.db.database import Database, Transaction
 from registry.errors import BadUsage, NotFound, RowmillError, suggest
 from registry.state import access, audit, copies
-from registry.state.access import Role
+from registry.state.access import TokenRole
 
 _LINK = "local"
 
 
 class Token(Struct, frozen=True):
     name: str
-    role: Role
+    role: TokenRole
     created_at: datetime
     created_by: str
     # To the minute.
@@ -27,11 +27,11 @@ class Token(Struct, frozen=True):
 
 class NewToken(Struct, frozen=True):
     name: str
-    role: Role
+    role: TokenRole
     token: str
 
 
-def create(db: Database, actor: str, name: str, role: Role) -> NewToken:
+def create(db: Database, actor: str, name: str, role: TokenRole) -> NewToken:
     """Make a token. It is shown this once."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", name):
         raise BadUsage("a token's name should be up to 100 letters, digits, _, ., @ or -")
@@ -41,7 +41,7 @@ def create(db: Database, actor: str, name: str, role: Role) -> NewToken:
     return NewToken(name, role, token)
 
 
-def _insert(tx: Transaction, actor: str, name: str, role: Role, *, is_link: bool) -> str:
+def _insert(tx: Transaction, actor: str, name: str, role: TokenRole, *, is_link: bool) -> str:
     token = access.new_secret("rm")
     statement = """
         INSERT INTO rowmill.tokens (name, role, digest, is_link, created_by)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
-from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
 from registry.db.lock_watcher import restarts_after_giving_way
-from registry.db.statements import Statements, as_json, listed, literal, quoted, verbatim
+from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.errors import RowmillError
 from registry.kinds.follow.compiler import Compiled
 from registry.operations import dry_run as rehearsal
@@ -123,10 +123,10 @@ def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -
     requests = Requests(plan.question, settings.provider(plan.question.provider))
     triage = Triage(settings, pipeline, requests, is_dry=True, has_target=False)
     try:
-        chosen = list(dict.fromkeys(tx.column(verbatim(newest))))[:rows]
+        chosen = list(dict.fromkeys(tx.column(escape_percent(newest))))[:rows]
         jobs, _ = dry_run(tx, triage, chosen, "answers")
     except ROW_ERRORS as error:
-        raise RowmillError(f"{pipeline.name}: reading the newest rows fails: {explain(error)}") from None
+        raise RowmillError(f"{pipeline.name}: reading the newest rows fails: {server_message(error)}") from None
     return {job.claims[0].grain: job.texts or () for job in jobs}
 
 
@@ -165,16 +165,18 @@ def _beside_stored(
         "beside_stored",
         stored=stored if compiled.tables.target else "NULL",
         tried=merged([(each.column, f"w.v{n}") for n, each in outputs]),
-        definitions=listed(f"v{n} {each.type}" for n, each in outputs),
+        definitions=comma_separated(f"v{n} {each.type}" for n, each in outputs),
     )
 
     def cast(some: Sequence[trials.Result]) -> list[Any]:
         records = [{"g": each.grain} | {f"v{n}": value for n, value in enumerate(each.outputs or ())} for each in some]
         return tx.tuples(statement, rows=as_json(records))
 
-    parts, refused = tx.isolating(results, cast)
+    parts, refused = tx.isolate_failures(results, cast)
     values = {grain: (before, after) for part in parts for grain, before, after in part}
-    errors = {each.grain: each.error for each in results} | {each.grain: explain(error) for each, error in refused}
+    errors = {each.grain: each.error for each in results} | {
+        each.grain: server_message(error) for each, error in refused
+    }
     paid = {each.grain for each in results if each.outputs is not None and not each.was_stored}
     names = Requests(plan.question, settings.provider(plan.question.provider)).names
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from registry.capture import repeated_keys
-from registry.db.database import ROW_ERRORS, Database, Transaction, explain
+from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
 from registry.db.lock_watcher import restarts_after_giving_way
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.errors import RowmillError
 from registry.plans import grains
 from registry.plans.plan import Formula, Formulas, Rollup
 from registry.queue import backfills, differences
-from registry.queue.chunks import Row, RowReader
+from registry.queue.chunks import GrainRow, RowReader
 from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import Claim
 from registry.settings.model import Settings
@@ -75,9 +75,9 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
                 if len(examples) < MAX_EXAMPLES:
                     examples.append(Difference(kind, key if plan.is_rollup else grains.key_of(plan, key)))
         except ROW_ERRORS as error:
-            raise RowmillError(f"{name} cannot be recomputed: {explain(error)}") from None
+            raise RowmillError(f"{name} cannot be recomputed: {server_message(error)}") from None
     if repair and counts:
-        db.insist(lambda tx: _repair(tx, actor, name, counts.total()))
+        db.retry_on_lock(lambda tx: _repair(tx, actor, name, counts.total()))
     return Verdict(
         name, counts.total(), counts["missing"], counts["extra"], counts["different"], examples, repair and bool(counts)
     )
@@ -122,8 +122,8 @@ def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
         whole=queries.whole(),
         all_held=queries.all_held(),
         same_group=queries.same_group("c", "t"),
-        keys=listed(f"{value} AS k{n}" for n, value in enumerate(either)),
-        key=listed(f"{literal(key.column)}, d.k{n}" for n, key in enumerate(rollup.keys)),
+        keys=comma_separated(f"{value} AS k{n}" for n, value in enumerate(either)),
+        key=comma_separated(f"{literal(key.column)}, d.k{n}" for n, key in enumerate(rollup.keys)),
         differs=" OR ".join(
             [
                 "t.held IS DISTINCT FROM c.state",
@@ -158,15 +158,15 @@ def _by_input_hash(
         with tx.by_index():
             found, waiting = reader.read(tx, claims, total_bytes=most, row_bytes=most), []
         for claim, selected in zip(claims, found, strict=True):
-            row = Row._make(selected[: len(Row._fields)])
+            row = GrainRow._make(selected[: len(GrainRow._fields)])
             if row.size is not None and row.size <= most and not row.fits:
                 waiting.append(claim)
-            elif not row.fits or not _is_answered(inputs, row, selected[len(Row._fields) :]):
+            elif not row.fits or not _is_answered(inputs, row, selected[len(GrainRow._fields) :]):
                 yield "different", claim.grain
         claims = waiting
 
 
-def _is_answered(inputs: InputReader | MemberRenderer, row: Row, selected: Any) -> bool:
+def _is_answered(inputs: InputReader | MemberRenderer, row: GrainRow, selected: Any) -> bool:
     try:
         return is_unchanged(row.input_hash, inputs.read(selected)[1], trust_new_inputs=True)
     except ValueError:

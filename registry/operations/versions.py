@@ -42,7 +42,7 @@ class Version(Struct, frozen=True):
 
 def save(db: Database, actor: str, drafts: Sequence[Draft]) -> list[Saved]:
     """Save working versions, all or none. They may be incomplete."""
-    return db.insist(lambda tx: all_or_none(tx, drafts, lambda draft: save_draft(tx, actor, draft)))
+    return db.retry_on_lock(lambda tx: all_or_none(tx, drafts, lambda draft: save_draft(tx, actor, draft)))
 
 
 def create(db: Database, actor: str, declaration: Draft) -> Saved:
@@ -53,7 +53,7 @@ def create(db: Database, actor: str, declaration: Draft) -> Saved:
             raise RowmillError(f"there is a pipeline named {name} already")
         return save_draft(tx, actor, declaration)
 
-    return db.insist(lambda tx: all_or_none(tx, [declaration], lambda _: step(tx)))[0]
+    return db.retry_on_lock(lambda tx: all_or_none(tx, [declaration], lambda _: step(tx)))[0]
 
 
 def put(db: Database, actor: str, name: str, declaration: Draft) -> Saved:
@@ -68,7 +68,7 @@ def put(db: Database, actor: str, name: str, declaration: Draft) -> Saved:
             raise Outdated(f"this edit of {name} is based on generation {declaration.based_on}, but {now}")
         return save_draft(tx, actor, declaration)
 
-    return db.insist(lambda tx: all_or_none(tx, [declaration], lambda _: step(tx)))[0]
+    return db.retry_on_lock(lambda tx: all_or_none(tx, [declaration], lambda _: step(tx)))[0]
 
 
 def update(db: Database, actor: str, name: str, changes: dict[str, Any]) -> Saved:
@@ -102,11 +102,11 @@ def all_or_none(tx: Transaction, drafts: Sequence[Draft], step: Callable[[Draft]
 def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
     declaration = draft.declaration
     name, written = declaration.name, declaration.as_written()
-    with tx.patiently():
+    with tx.long_lock_timeout():
         pipeline = pipelines.find(tx, name, lock=True)
     # Saving a job takes it over, if its author's token is gone.
     is_orphaned = (
-        pipeline and pipeline.kind == "job" and access.lapsed_author(tx, pipeline.id, pipeline.working_generation)
+        pipeline and pipeline.kind == "job" and access.revoked_author(tx, pipeline.id, pipeline.working_generation)
     )
     if pipeline and not is_orphaned and _is_same(pipelines.version(tx, pipeline, pipeline.working_generation), written):
         return Saved(name, pipeline.working_generation, "unchanged")

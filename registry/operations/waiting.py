@@ -16,11 +16,11 @@ from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.capture import cursors
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, outline
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, loggable
 from registry.db.statements import Statements, as_json
 from registry.deployment import drift
 from registry.errors import BadUsage, Busy, RowmillError, Unreachable
-from registry.operations.runtime_status import condition
+from registry.operations.runtime_status import runtime_status
 from registry.queue import chains, target_checks
 from registry.runs import runs
 from registry.state import pipelines, processes, stalls
@@ -147,7 +147,7 @@ def until_done(take: Step, name: str, timeout: float | None, pace: float, meanwh
             # The fleet outlasts a restart of PostgreSQL, and so does the script that waits for it.
             if time.monotonic() - heard_at > _OUTAGE_SECONDS:
                 raise
-            reason = outline(error)
+            reason = loggable(error)
             time.sleep(0.25)
         if time.monotonic() >= deadline:
             raise RowmillError(f"{name} has not caught up within {timeout:g} s" + (f": {reason}" if reason else ""))
@@ -165,7 +165,7 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         stall = stalls.current(tx).get(pipeline.id)
-        state, reason = condition(pipeline, db.settings, processes.processes(tx), tx.now(), stall)
+        state, reason = runtime_status(pipeline, db.settings, processes.processes(tx), tx.now(), stall)
         is_stopped = not passed and (
             (state == "paused" and not barrier.is_being_retried(tx))
             or (state == "over_budget" and not _has_calls_out(tx, pipeline))

@@ -37,6 +37,6 @@ def _table_statements(tx: Transaction, readers: Sequence[int], table: str | None
 def _apply(tx: Transaction, statements: Sequence[str]) -> None:
     if statements:
         # Of two sessions that grant on one object at once, PostgreSQL fails the second.
-        with tx.patiently():
+        with tx.long_lock_timeout():
             tx.run(sql("take_turn"))
         tx.script(";".join(statements))

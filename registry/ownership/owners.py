@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.errors import RowmillError
 from registry.ownership import roles
 from registry.ownership.sources import Sources
@@ -57,7 +57,7 @@ def lock_for_writing(tx: Transaction, table: str, first: Sequence[str] = ()) -> 
 def revoke_default_grants(tx: Transaction, table: TableName, sources: Sources) -> None:
     """Take a new table away from the roles that got it by default privileges and cannot read all of its sources."""
     if grantees := tx.column(sql("grantees_without_access"), table=table.sql, sources=sources.tables):
-        tx.script(f"REVOKE ALL ON {table.sql} FROM {listed(grantees)}")
+        tx.script(f"REVOKE ALL ON {table.sql} FROM {comma_separated(grantees)}")
 
 
 def hand_over(tx: Transaction, table: TableName, sources: Sources) -> None:

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.ownership import owners, roles
 from registry.ownership.sources import Sources
 from registry.plans.plan import Join, KeyPart
@@ -102,13 +102,13 @@ def _by_source_row(table: TableName, state: _State, rows: RowSource) -> tuple[li
     schema, name = table.schema or "", f"{_function_name(rows.pipeline_id)}()"
     function = f"{quoted(schema)}.{name}"
     conditions = [f"EXISTS (SELECT FROM {join.table} e WHERE {_same_key(join.key)})" for join in rows.joins]
-    query = f"SELECT {listed(f's.{quoted(part.source)}' for part in rows.key)} FROM {rows.table} s"
+    query = f"SELECT {comma_separated(f's.{quoted(part.source)}' for part in rows.key)} FROM {rows.table} s"
     if conditions:
         query += f" WHERE {' AND '.join(conditions)}"
     definition = sql.script(
         "by_source_row",
         function=function,
-        columns=listed(f"key{n} {state.column_types[part.target]}" for n, part in enumerate(rows.key)),
+        columns=comma_separated(f"key{n} {state.column_types[part.target]}" for n, part in enumerate(rows.key)),
         query=literal(query),
         policy=POLICY,
         table=table.sql,

@@ -12,8 +12,8 @@ from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.parsers.postgres import PostgresParser
 
-from registry.db.catalog import Catalog, Table, Type
-from registry.db.database import explain
+from registry.db.catalog import Catalog, CatalogTable, CatalogType
+from registry.db.database import server_message
 from registry.planning import guard
 from registry.planning.scope import Scope
 
@@ -130,13 +130,13 @@ def aggregates_in(tree: exp.Expr, scope: Scope) -> list[exp.Expr]:
     return [*(call for call in calls if call.name.lower() in names), *tree.find_all(exp.AggFunc)]
 
 
-def checked_type(scope: Scope, sql: str, tail: str = "") -> Type:
+def checked_type(scope: Scope, sql: str, tail: str = "") -> CatalogType:
     """The type of a user's expression that the guard allows. Raises ValueError."""
     guard.check_value(scope, sql, tail)
     return result_type(scope, sql, tail)
 
 
-def result_type(scope: Scope, sql: str, tail: str = "") -> Type:
+def result_type(scope: Scope, sql: str, tail: str = "") -> CatalogType:
     """Raises ValueError."""
     # Inside CASE, PostgreSQL refuses a function that returns several rows.
     type_check(scope.catalog, f"SELECT CASE WHEN true THEN {sql} END FROM {scope.rows} s {tail}")
@@ -146,7 +146,7 @@ def result_type(scope: Scope, sql: str, tail: str = "") -> Type:
     return type_
 
 
-def _quoting_advice(column: exp.Column, source: Table) -> str:
+def _quoting_advice(column: exp.Column, source: CatalogTable) -> str:
     if column.name in source.attributes:
         return " Capitals need double quotes."
     return " (text goes in straight single quotes)" * bool(column.this.args.get("quoted") or not column.name.isascii())
@@ -174,7 +174,7 @@ def type_check(catalog: Catalog, query: str) -> None:
         with catalog.tx.savepoint():
             catalog.tx.script(f"{query} LIMIT 0")
     except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
-        raise ValueError(explain(error)) from None
+        raise ValueError(server_message(error)) from None
 
 
 def folded(identifier: exp.Expr) -> str:

@@ -3,7 +3,7 @@
 from registry.declarations.follow import Declaration
 from registry.planning.expressions import compile_condition, type_check
 from registry.planning.scope import Scope
-from registry.plans.plan import Grouping, KeyPart, Order, Selection
+from registry.plans.plan import Grouping, KeyPart, MemberSelection, Order
 
 
 def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart], row_key: list[KeyPart]) -> Grouping:
@@ -26,10 +26,10 @@ def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart],
     )
 
 
-def compile_selection(scope: Scope, declaration: Declaration) -> Selection:
+def compile_selection(scope: Scope, declaration: Declaration) -> MemberSelection:
     members, characters = declaration.trigger.members, declaration.advanced.max_group_characters
     if members is None:
-        return Selection(None, [], None, characters)
+        return MemberSelection(None, [], None, characters)
     orders, prefer = [], None
     for position, order in enumerate(members.orders):
         with scope.checking("trigger", "members", "order_by", position):
@@ -38,4 +38,4 @@ def compile_selection(scope: Scope, declaration: Declaration) -> Selection:
             type_check(scope.catalog, f"SELECT FROM {scope.rows} s ORDER BY {orders[-1].value}")
     with scope.checking("trigger", "members", "prefer"):
         prefer = compile_condition(members.prefer, scope).sql if members.prefer else None
-    return Selection(prefer, orders, members.limit, characters)
+    return MemberSelection(prefer, orders, members.limit, characters)

@@ -10,7 +10,7 @@ import re
 import psycopg
 from msgspec import Struct, structs
 
-from registry.db.database import explain
+from registry.db.database import server_message
 from registry.db.statements import Statements
 from registry.planning.dependencies import CatalogObject, called_names
 from registry.planning.scope import Scope
@@ -72,7 +72,7 @@ def _check(scope: Scope, expression: str, query: str) -> None:
     except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
         # Mending the arguments of a function that is refused anyway would not help the user.
         volatile = tx.value(sql("volatile_name"), names=sorted(called))
-        raise ValueError(_refusal(f"call {volatile}()") if volatile else explain(error)) from None
+        raise ValueError(_refusal(f"call {volatile}()") if volatile else server_message(error)) from None
 
     functions = tx.all(_Function, sql("functions"), ids=_FUNCTION_ID.findall(tree))
     if refused := next((function for function in functions if not function.is_allowed), None):

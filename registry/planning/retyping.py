@@ -4,21 +4,23 @@ Such a column never has one of the application's own types, or the application c
 when its values come to need a wider type, unless a view or the like uses it, which makes PostgreSQL refuse.
 """
 
-from registry.db.catalog import Catalog, Table, Type
-from registry.db.statements import NO_TIME_LIMIT, listed, quoted
+from registry.db.catalog import Catalog, CatalogTable, CatalogType
+from registry.db.statements import NO_TIME_LIMIT, comma_separated, quoted
 from registry.db.widening import converts_losslessly, holds
 
 
 class Retyping:
     """Decides the type of each column, and remembers which existing columns must be altered."""
 
-    def __init__(self, catalog: Catalog, target: Table | None) -> None:
+    def __init__(self, catalog: Catalog, target: CatalogTable | None) -> None:
         self._catalog, self._target = catalog, target
         self.is_created = target is None or target.facts.is_created
         self._altered: dict[str, str] = {}
         self._blocked: dict[str, str] = {}
 
-    def column_type(self, column: str, values: Type, *, values_have_changed: bool, is_key: bool = False) -> Type:
+    def column_type(
+        self, column: str, values: CatalogType, *, values_have_changed: bool, is_key: bool = False
+    ) -> CatalogType:
         """The type that the column will have, given the type of its values.
 
         A type that somebody chose for the column stands until its values change theirs. A key must always fit.
@@ -43,7 +45,7 @@ class Retyping:
         if not (self._target and self._altered):
             return []
         table = self._target.name.sql
-        clauses = listed(_alter(column, type_) for column, type_ in self._altered.items())
+        clauses = comma_separated(_alter(column, type_) for column, type_ in self._altered.items())
         # PostgreSQL alters no column that a policy uses. Readers see no rows until the policy is made again.
         drop_policy = f"DROP POLICY IF EXISTS rowmill_source ON {table}"
         return [NO_TIME_LIMIT, drop_policy, f"ALTER TABLE {table} {clauses}"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from registry.db.catalog import Attribute, Catalog, Table
+from registry.db.catalog import Attribute, Catalog, CatalogTable
 from registry.db.names import TableName
 from registry.errors import Invalid, Problem, suggest
 from registry.planning.dependencies import CatalogObject
@@ -47,7 +47,7 @@ class Scope:
         self.objects: set[CatalogObject] = set()
         self.called: set[str] = set()
         self._attributes: dict[str, Attribute] = dict(self.source.attributes)
-        self._origins: dict[str, tuple[Enrichment, Table, str]] = {}
+        self._origins: dict[str, tuple[Enrichment, CatalogTable, str]] = {}
         # A bare name goes on meaning what it meant when it was deployed, whatever has taken that name since.
         own = {column.name for column in pinned.own_reads} if pinned else set()
         joins = pinned.joins if pinned else []
@@ -138,7 +138,7 @@ class Scope:
         return list(joins.values())
 
     @property
-    def joined_tables(self) -> list[Table]:
+    def joined_tables(self) -> list[CatalogTable]:
         return list(
             {
                 table.name: table for _, table, _ in map(self._origins.__getitem__, self.reads & self._origins.keys())

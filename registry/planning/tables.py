@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from registry.db.catalog import Attribute, Catalog, ForeignKey, Table, Type
+from registry.db.catalog import Attribute, Catalog, CatalogTable, CatalogType, ForeignKey
 from registry.db.names import TableName
 from registry.db.statements import quoted
 from registry.db.widening import holds
@@ -19,10 +19,10 @@ _KEY_FAMILIES = ({"int2", "int4", "int8"}, {"varchar", "text", "enum"})
 
 @dataclass(frozen=True)
 class Tables:
-    source: Table
+    source: CatalogTable
     target_name: TableName
     # None until it is created.
-    target: Table | None
+    target: CatalogTable | None
     retyping: Retyping
 
 
@@ -55,7 +55,9 @@ def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableN
     return tables
 
 
-def access_problems(catalog: Catalog, tables: Tables, enrichments: list[Table], *, by_cursor: bool) -> list[Problem]:
+def access_problems(
+    catalog: Catalog, tables: Tables, enrichments: list[CatalogTable], *, by_cursor: bool
+) -> list[Problem]:
     source, target = tables.source, tables.target
     problems = [
         Problem((member,), f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
@@ -68,7 +70,7 @@ def access_problems(catalog: Catalog, tables: Tables, enrichments: list[Table], 
             problems.append(Problem(("source",), fault))
     if by_cursor and not source.facts.readable:
         problems.append(Problem(("source",), f"this role needs SELECT on {source.name}"))
-    if source.facts.has_heirs:
+    if source.facts.has_children:
         problems.append(Problem(("source",), f"other tables inherit from {source.name}, so its key is not unique"))
     if target and not target.facts.writable:
         problems.append(Problem(("target",), f"this role needs SELECT, INSERT, UPDATE and DELETE on {target.name}"))
@@ -78,7 +80,7 @@ def access_problems(catalog: Catalog, tables: Tables, enrichments: list[Table], 
     return problems
 
 
-def source_keys(source: Table) -> list[list[str]]:
+def source_keys(source: CatalogTable) -> list[list[str]]:
     """The primary key first. Raises Invalid if there is none."""
     keys = [
         index.columns
@@ -135,19 +137,19 @@ def key_part(catalog: Catalog, ours: Attribute, theirs: Attribute | None, tables
     return KeyPart(ours.name, name, type_.plain, type_.base, collations, is_label)
 
 
-def _holds_key(column: Type, values: Type) -> bool:
+def _holds_key(column: CatalogType, values: CatalogType) -> bool:
     """The column must also give each value the same text, because grains are made from both sides."""
     bases = {column.base, values.base}
     is_spelled_alike = len(bases) == 1 or any(bases <= family for family in _KEY_FAMILIES)
     return is_spelled_alike and (holds(column.plain, values.plain) or holds(column.plain, values.stored))
 
 
-def unique_keys(table: Table) -> list[set[str]]:
+def unique_keys(table: CatalogTable) -> list[set[str]]:
     """The sets of columns that an upsert can aim at."""
     return [set(index.columns) for index in table.indexes if index.unique and index.immediate]
 
 
-def _identifying(target: Table | None) -> list[ForeignKey]:
+def _identifying(target: CatalogTable | None) -> list[ForeignKey]:
     if target is None:
         return []
     return [key for key in target.foreign_keys if set(key.columns.values()) in unique_keys(target)]

@@ -2,14 +2,14 @@
 
 from msgspec import structs
 
-from registry.db.catalog import Catalog, Type
-from registry.db.statements import listed, quoted
+from registry.db.catalog import Catalog, CatalogType
+from registry.db.statements import comma_separated, quoted
 from registry.db.widening import holds
 from registry.declarations import transforms
 from registry.errors import Problem
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables, unique_keys
-from registry.plans.plan import SYSTEM_COLUMNS, KeyPart, Output, Plan, Question, Recipe, Rollup, key_index
+from registry.plans.plan import SYSTEM_COLUMNS, ChatRecipe, KeyPart, Output, Plan, Recipe, Rollup, key_index
 from registry.transforms.chat.values import BadValue, converter
 
 TEXT_TYPES = ("text", "varchar", "bpchar")
@@ -18,7 +18,7 @@ SURROGATE = "_id"
 _INTEGERS = ("int2", "int4", "int8")
 
 
-def output_type(scope: Scope, key: list[KeyPart], declared: transforms.Output) -> Type:
+def output_type(scope: Scope, key: list[KeyPart], declared: transforms.Output) -> CatalogType:
     """The type that an output's values are held to. An existing column owns its type. Raises ValueError."""
     require_writable(scope, key, declared.column)
     held, wanted = existing_type(scope, declared.column), scope.catalog.type_named(declared.type)
@@ -38,7 +38,7 @@ def require_writable(scope: Scope, key: list[KeyPart], column: str) -> None:
         raise ValueError(f"{column!r} is a generated column")
 
 
-def _type_stored_in(scope: Scope, column: str, held: Type, declared: Type | None) -> Type | None:
+def _type_stored_in(scope: Scope, column: str, held: CatalogType, declared: CatalogType | None) -> CatalogType | None:
     """The application's type, if the column was made to hold that type's values without depending on it."""
     earlier = scope.earlier.own_types.get(column) if scope.earlier else None
     if earlier is None:
@@ -55,18 +55,18 @@ def _earlier_labels(scope: Scope, column: str) -> list[str] | None:
     return next((output.shape.labels for output in outputs if output.column == column), None)
 
 
-def existing_type(scope: Scope, column: str) -> Type | None:
+def existing_type(scope: Scope, column: str) -> CatalogType | None:
     existing = scope.tables.target.attributes.get(column) if scope.tables.target else None
     return scope.catalog.type_of(existing) if existing else None
 
 
-def derived_type(scope: Scope, column: str, natural: Type, *, is_key: bool = False) -> Type:
+def derived_type(scope: Scope, column: str, natural: CatalogType, *, is_key: bool = False) -> CatalogType:
     """The type of a column for which none is declared. It follows its values, where Rowmill created the target."""
     has_changed = scope.earlier is None or scope.earlier.own_types.get(column) != natural.sql
     return scope.tables.retyping.column_type(column, natural, values_have_changed=has_changed, is_key=is_key)
 
 
-def measure_type(scope: Scope, column: str, natural: Type) -> Type:
+def measure_type(scope: Scope, column: str, natural: CatalogType) -> CatalogType:
     """A column that Rowmill made for an earlier measure must not silently round a later one. Raises ValueError."""
     type_, target = derived_type(scope, column, natural), scope.tables.target_name
     if _is_ours(scope.tables) and type_.base in _INTEGERS and natural.base not in _INTEGERS:
@@ -74,7 +74,7 @@ def measure_type(scope: Scope, column: str, natural: Type) -> Type:
     return type_
 
 
-def narrows(natural: Type, type_: Type) -> bool:
+def narrows(natural: CatalogType, type_: CatalogType) -> bool:
     """Whether storing a value could change it without an error."""
     if holds(type_.plain, natural.stored) or type_.sql in (natural.sql, "numeric") or type_.base in TEXT_TYPES:
         return False
@@ -83,7 +83,7 @@ def narrows(natural: Type, type_: Type) -> bool:
 
 def newly_narrowed(plan: Plan, earlier: Plan) -> list[Problem]:
     """A column that has held its values exactly must not begin to round them."""
-    if isinstance(plan.recipe, Question) or isinstance(earlier.recipe, Question) or plan.target != earlier.target:
+    if isinstance(plan.recipe, ChatRecipe) or isinstance(earlier.recipe, ChatRecipe) or plan.target != earlier.target:
         return []
     exact = {each.column for each in earlier.recipe.outputs if not each.is_narrowed}
     return [
@@ -98,7 +98,7 @@ def _needs_altering(target: str, column: str, held: str, wanted: str) -> str:
     return f"the column {column!r} is {held}, and its values are now {wanted}; run {alter}"
 
 
-def assignable(sql: str, natural: Type, type_: Type) -> str:
+def assignable(sql: str, natural: CatalogType, type_: CatalogType) -> str:
     """A cast to a text type would cut a long value, where storing it raises an error."""
     is_uncast = type_.sql == natural.sql or (type_.base in TEXT_TYPES and type_.sql != natural.stored)
     return sql if is_uncast else f"{sql}::{type_.sql}"
@@ -183,19 +183,18 @@ def target_ddl(tables: Tables, plan: Plan, missing: dict[str, str]) -> str | Non
     if tables.target:
         statements = tables.retyping.statements()
         if columns:
-            statements.append(f"ALTER TABLE {name} {listed(f'ADD COLUMN {column}' for column in columns)}")
+            statements.append(f"ALTER TABLE {name} {comma_separated(f'ADD COLUMN {column}' for column in columns)}")
         return "; ".join(statements + (_rekeying(tables, recipe) if isinstance(recipe, Rollup) else [])) or None
     # No foreign key: it would make the application's deletes and truncates depend on the target.
     if not isinstance(recipe, Rollup):
         key = [f"{quoted(part.target)} {part.target_type}{part.collate('target')}" for part in plan.key]
-        return (
-            f"CREATE TABLE {name} ({listed(key + columns)}, PRIMARY KEY ({listed(quoted(p.target) for p in plan.key)}))"
-        )
+        primary_key = comma_separated(quoted(part.target) for part in plan.key)
+        return f"CREATE TABLE {name} ({comma_separated(key + columns)}, PRIMARY KEY ({primary_key}))"
     if any(key.is_nullable for key in recipe.keys):
-        return f"CREATE TABLE {name} ({listed(columns)}, {_SURROGATE_COLUMN})"
-    keys = listed(quoted(key.column) for key in recipe.keys)
+        return f"CREATE TABLE {name} ({comma_separated(columns)}, {_SURROGATE_COLUMN})"
+    keys = comma_separated(quoted(key.column) for key in recipe.keys)
     return (
-        f"CREATE TABLE {name} ({listed(columns)}, CONSTRAINT {quoted(key_index(tables.target_name.sql))}"
+        f"CREATE TABLE {name} ({comma_separated(columns)}, CONSTRAINT {quoted(key_index(tables.target_name.sql))}"
         f" PRIMARY KEY ({keys}))"
     )
 
@@ -225,7 +224,7 @@ def _rekeying(tables: Tables, recipe: Rollup) -> list[str]:
         return []
     if has_surrogate:
         return [f"DROP INDEX {quoted(target.facts.schema)}.{index}"]
-    loosened = listed(f"ALTER {quoted(column)} DROP NOT NULL" for column in old)
+    loosened = comma_separated(f"ALTER {quoted(column)} DROP NOT NULL" for column in old)
     return [
         f"ALTER TABLE {name} DROP CONSTRAINT {index}",
         f"ALTER TABLE {name} {loosened}, ADD COLUMN {_SURROGATE_COLUMN}",

@@ -11,7 +11,7 @@ import json
 from collections.abc import Sequence
 from typing import Literal
 
-from registry.db.statements import listed, literal, quoted
+from registry.db.statements import comma_separated, literal, quoted
 from registry.plans import spelling
 from registry.plans.plan import Column, KeyPart, Plan, enum_or_null, same_key
 
@@ -45,7 +45,7 @@ def _key_text(plan: Plan, values: Sequence[str]) -> str:
         return f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
 
     texts = [text(part, value) for part, value in zip(plan.key, values, strict=True)]
-    return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({listed(texts)})::text"}) COLLATE "C"'
+    return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({comma_separated(texts)})::text"}) COLLATE "C"'
 
 
 def _may_be_long(plan: Plan) -> bool:
@@ -80,7 +80,7 @@ def _expanded(plan: Plan, side: Side, grain: str) -> str:
 
 def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
     if grain.endswith(TOO_LONG):
-        return {listed(part.source for part in plan.key): grain}
+        return {comma_separated(part.source for part in plan.key): grain}
     texts = [grain] if len(plan.key) == 1 else json.loads(grain)
     return {
         part.source: int(text) if part.base[:3] == "int" else text for part, text in zip(plan.key, texts, strict=True)
@@ -111,7 +111,7 @@ def grain_of_image(plan: Plan, image: str) -> str:
     values = [
         text if part.base == "enum" else f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)
     ]
-    return f"CASE WHEN num_nulls({listed(texts)}) = 0 THEN {grain_of_values(plan, values)} END"
+    return f"CASE WHEN num_nulls({comma_separated(texts)}) = 0 THEN {grain_of_values(plan, values)} END"
 
 
 def logged(column: Column, image: str, name: str | None = None) -> str:
@@ -164,7 +164,7 @@ def eligible(plan: Plan) -> str:
 
 
 def _row_md5(plan: Plan) -> str:
-    return f"md5(ROW({listed(spelling.as_text(plan, column.name) for column in plan.own_reads)})::text)"
+    return f"md5(ROW({comma_separated(spelling.as_text(plan, column.name) for column in plan.own_reads)})::text)"
 
 
 def row_digest(plan: Plan) -> str:

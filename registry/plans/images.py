@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from registry.db.statements import listed, literal, quoted
+from registry.db.statements import comma_separated, literal, quoted
 from registry.plans.grains import KEY_TYPES, logged
 from registry.plans.plan import Column, Join, Plan, same_key
 
@@ -38,7 +38,7 @@ def image(columns: Watched, prefix: str = "s.") -> str:
         f"{literal(name)}, {prefix}{quoted(name)}" + "::pg_catalog.text" * as_text for name, as_text in columns.items()
     ]
     parts = [pairs[at : at + _PAIRS_AT_ONCE] for at in range(0, len(pairs) or 1, _PAIRS_AT_ONCE)]
-    return " OPERATOR(pg_catalog.||) ".join(f"pg_catalog.jsonb_build_object({listed(part)})" for part in parts)
+    return " OPERATOR(pg_catalog.||) ".join(f"pg_catalog.jsonb_build_object({comma_separated(part)})" for part in parts)
 
 
 def logged_row(columns: Iterable[Column], source: str) -> list[str]:
@@ -61,9 +61,9 @@ def changes_of_the_source(plan: Plan) -> str:
     current = image(watched_in_source(plan))
     for via, join in enumerate(plan.joins, 1):
         keys = (
-            f"SELECT {listed(logged_key(join, 'image'))}, min(id) AS _change_id, min(logged_at) AS _change_at"
+            f"SELECT {comma_separated(logged_key(join, 'image'))}, min(id) AS _change_id, min(logged_at) AS _change_at"
             f" FROM taken, LATERAL (VALUES (before), (after)) AS side (image) WHERE via = {via}"
-            f" GROUP BY {listed(str(n + 1) for n in range(len(join.key)))}"
+            f" GROUP BY {comma_separated(str(n + 1) for n in range(len(join.key)))}"
         )
         queries.append(
             f"SELECT k._change_id, {current}, {current}, k._change_at FROM ({keys}) k JOIN {plan.source} s"

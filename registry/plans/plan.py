@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, structs
 
-from registry.db.statements import listed, quoted
+from registry.db.statements import comma_separated, quoted
 from registry.settings.model import Budget
 
-Kind = Literal["text", "integer", "number", "boolean", "date", "time", "timestamp", "timestamptz", "uuid", "json"]
+ValueKind = Literal["text", "integer", "number", "boolean", "date", "time", "timestamp", "timestamptz", "uuid", "json"]
 
 _STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
 _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
@@ -26,7 +26,7 @@ VERSION: Version = 2
 class Shape(Struct, frozen=True):
     """What a column accepts, as far as an answer can be checked before it is written."""
 
-    kind: Kind
+    kind: ValueKind
     array: bool = False
     max_length: int | None = None
     magnitude_below: int | None = None
@@ -77,11 +77,10 @@ def joined_rows(source: str, joins: list[Join]) -> str:
     columns, clauses = ["s.*"], []
     for n, join in enumerate(joins):
         columns += [f"e{n}.{quoted(name)} AS {quoted(label)}" for label, name in join.columns.items()]
-        columns.append(
-            f"num_nulls({listed(f'e{n}.{quoted(name)}' for name in ['_generation', *join.required])}) = 0 AS _has_{n}"
-        )
+        required = comma_separated(f"e{n}.{quoted(name)}" for name in ["_generation", *join.required])
+        columns.append(f"num_nulls({required}) = 0 AS _has_{n}")
         clauses.append(f"LEFT JOIN {join.table} e{n} ON {same_key(join.key, 's', f'e{n}') or 'true'}")
-    return f"(SELECT {listed(columns)} FROM {source} s {' '.join(clauses)})"
+    return f"(SELECT {comma_separated(columns)} FROM {source} s {' '.join(clauses)})"
 
 
 def same_key(key: list[KeyPart], source: str, target: str) -> str:
@@ -141,7 +140,7 @@ class Order(Struct, frozen=True):
         return f"s.{quoted(self.column)}::{self.own_type}" if self.own_type else f"s.{quoted(self.column)}"
 
 
-class Selection(Struct, frozen=True):
+class MemberSelection(Struct, frozen=True):
     """Which of a group's members are sent."""
 
     prefer: str | None
@@ -161,7 +160,7 @@ class Grouping(Struct, frozen=True):
     cost_ceiling: int | None
 
 
-class Question(Struct, frozen=True, tag=True):
+class ChatRecipe(Struct, frozen=True, tag="Question"):
     """Everything whose edit makes the rows already written stale."""
 
     provider: str
@@ -169,7 +168,7 @@ class Question(Struct, frozen=True, tag=True):
     form: dict[str, Any]
     inputs: list[Input]
     outputs: list[Output]
-    members: Selection | None
+    members: MemberSelection | None
 
     system_columns: ClassVar = _STAMPS | _HASHES
 
@@ -185,7 +184,7 @@ class Formula(Struct, frozen=True):
 
 class Formulas(Struct, frozen=True, tag=True):
     outputs: list[Formula]
-    members: Selection | None
+    members: MemberSelection | None
 
     system_columns: ClassVar = _STAMPS
 
@@ -236,7 +235,7 @@ def key_index(target: str) -> str:
     return f"rowmill_key_{sha256(target.encode()).hexdigest()[:16]}"
 
 
-Recipe = Question | Formulas | Rollup
+Recipe = ChatRecipe | Formulas | Rollup
 
 
 class Schedule(Struct, frozen=True):
@@ -299,7 +298,7 @@ class Plan(Struct, frozen=True):
 
     @property
     def calls_a_model(self) -> bool:
-        return isinstance(self.recipe, Question)
+        return isinstance(self.recipe, ChatRecipe)
 
     @property
     def is_rollup(self) -> bool:
@@ -314,8 +313,8 @@ class Plan(Struct, frozen=True):
         return self.inputs[1:] if self.cursor else self.inputs
 
     @property
-    def question(self) -> Question:
-        assert isinstance(self.recipe, Question)
+    def question(self) -> ChatRecipe:
+        assert isinstance(self.recipe, ChatRecipe)
         return self.recipe
 
     @property
@@ -332,7 +331,7 @@ class Plan(Struct, frozen=True):
     def own_types(self) -> dict[str, str]:
         """The type of the values in each of the target's columns. The column itself may hold them as text."""
         keys = {part.target: part.type for part in self.key if not self.is_rollup}
-        if isinstance(self.recipe, Question):
+        if isinstance(self.recipe, ChatRecipe):
             return keys | {output.column: output.type for output in self.recipe.outputs}
         return keys | {output.column: output.natural_type for output in self.recipe.outputs}
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from registry.plans.plan import VERSION, Schedule, Version
 
-Kind = Literal["sql", "job"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+WorkflowKind = Literal["sql", "job"]
+KINDS: tuple[WorkflowKind, ...] = get_args(WorkflowKind)
 
 
 class Watch(Struct, frozen=True):

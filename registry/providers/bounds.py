@@ -6,7 +6,7 @@ budget with money that was never spent.
 
 from msgspec import structs
 
-from registry.plans.plan import Question
+from registry.plans.plan import ChatRecipe
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply, Tokens
@@ -29,7 +29,7 @@ OVERSIZED = Fault("rejected", "the reply is larger than the request's max_tokens
 class ReplyBounds:
     """The bounds for one question's requests. `worst` is the cost that was reserved for a request."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: ChatRecipe) -> None:
         self._bytes_per_token = _LOGPROBS_BYTES_PER_TOKEN if question.form.get("logprobs") else _BODY_BYTES_PER_TOKEN
         self._hidden_input = _LARGEST_CONTEXT_TOKENS if _has_attachments(question) else _HIDDEN_TOKENS
 
@@ -38,7 +38,7 @@ class ReplyBounds:
         return _ENVELOPE_BYTES + 2 * worst.input_tokens + self._bytes_per_token * worst.output_tokens
 
     def checked(self, worst: Cost, result: Reply | Fault) -> Reply | Fault:
-        """Turn an answer that is too long into a fault, and drop a usage that cannot be true."""
+        """StepContext an answer that is too long into a fault, and drop a usage that cannot be true."""
         if isinstance(result, Fault):
             return result
         if len(result.text) > _ANSWER_BYTES_PER_TOKEN * worst.output_tokens:
@@ -56,7 +56,7 @@ class ReplyBounds:
         )
 
 
-def _has_attachments(question: Question) -> bool:
+def _has_attachments(question: ChatRecipe) -> bool:
     contents = [message["content"] for message in question.form["messages"]]
     parts = [part for content in contents if isinstance(content, list) for part in content]
     return any(isinstance(part, dict) and part.get("type") != "text" for part in parts)

@@ -10,7 +10,7 @@ import msgspec
 
 from registry.db.statements import as_json
 from registry.languages.placeholders import before_placeholders, substitute
-from registry.plans.plan import Question
+from registry.plans.plan import ChatRecipe
 from registry.settings.model import Provider
 
 CACHE_SECONDS = 300
@@ -29,7 +29,7 @@ def fixed_lead(messages: list[Any]) -> tuple[int, str]:
     return len(messages), ""
 
 
-def fixed_characters(question: Question) -> tuple[int, int]:
+def fixed_characters(question: ChatRecipe) -> tuple[int, int]:
     """How much fixed text a cache can serve, and how much it cannot because it follows a placeholder."""
     messages = question.form["messages"]
     position, lead = fixed_lead(messages)
@@ -37,7 +37,7 @@ def fixed_characters(question: Question) -> tuple[int, int]:
     return first, sum(len(as_json(substitute(m["content"], lambda _: ""))) for m in messages) - first
 
 
-def marker_for(question: Question, provider: Provider) -> Callable[[bytes], bytes] | None:
+def marker_for(question: ChatRecipe, provider: Provider) -> Callable[[bytes], bytes] | None:
     """What adds the marker to a request's body, unless it would do nothing or the template places its own."""
     if (
         provider.api != "anthropic"

@@ -15,7 +15,7 @@ from msgspec import Struct
 # setup:     no row will pass until somebody acts
 # throttled: too fast
 # passing, timeout, rejected: the row's fault if other calls succeed, and otherwise the provider's or the set-up's
-Kind = Literal["row", "setup", "throttled", "passing", "timeout", "rejected"]
+FaultKind = Literal["row", "setup", "throttled", "transient", "timeout", "rejected"]
 
 MAX_RETRY_AFTER = 3600
 
@@ -26,7 +26,7 @@ _CODE = re.compile(r"[A-Za-z_]{3,48}")
 
 
 class Fault(Struct, frozen=True):
-    kind: Kind
+    kind: FaultKind
     # Holds nothing of a row or a key, so it may go into logs and the status.
     summary: str
     # The provider's own words, without the key. They may quote the row.
@@ -52,7 +52,7 @@ def classify(status: int, header: Callable[[str], str | None], body: bytes, key:
         status = error["code"]
     label = f"HTTP {status}" + (f" {codes[0]}" if codes else "")
 
-    def fault(kind: Kind, summary: str) -> Fault:
+    def fault(kind: FaultKind, summary: str) -> Fault:
         return Fault(kind, f"{summary} ({label})", words, _retry_after(header), maybe_billed=was_ok)
 
     if status == HTTPStatus.PAYMENT_REQUIRED or any(map(_OUT_OF_CREDIT.search, codes)):
@@ -71,7 +71,7 @@ def classify(status: int, header: Callable[[str], str | None], body: bytes, key:
         return fault("throttled", "the provider limits the rate")
     if 400 <= status < 500 and status not in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT):
         return fault("rejected", "the provider rejects the request")
-    return fault("passing", "the reply is no answer" if status < 300 else "the provider fails")
+    return fault("transient", "the reply is no answer" if status < 300 else "the provider fails")
 
 
 def _error_object(text: str) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def total(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(sum, zip(*map(structs.astuple, costs), strict=True)))
 
 
-class Tariff:
+class Pricing:
     """One model's prices. A model without any costs no money, which is why a money budget refuses it."""
 
     def __init__(self, provider: Provider, model: str, *, by_batch: bool = False) -> None:
@@ -85,7 +85,7 @@ def nanodollars(usd: float | Decimal) -> int:
     return int(Decimal(str(usd)) * NANO)
 
 
-def money(usd: float) -> str:
+def format_dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
 
 

@@ -15,7 +15,7 @@ from psycopg.errors import QueryCanceled
 
 from registry.capture import repeated_keys
 from registry.db.database import ROW_ERRORS, Transaction
-from registry.db.statements import Statements, as_json, listed, literal, quoted, verbatim
+from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.queue import cancellations, skipped
@@ -25,8 +25,8 @@ from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
-Kind = Literal["first_load", "reconcile", "requested"]
-State = Literal["running", "paused", "done", "failed", "cancelled"]
+BackfillKind = Literal["first_load", "reconcile", "requested"]
+BackfillState = Literal["running", "paused", "done", "failed", "cancelled"]
 Phase = Literal["target", "dead_letters", "groups", "source", "marked"]
 
 _NEXT_PHASE: dict[Phase, Phase] = dict(pairwise(get_args(Phase)))
@@ -36,7 +36,7 @@ _COUNTABLE_BYTES = 128 << 20
 _COUNT_TIMEOUT_MS = 2000
 
 
-class Position(Struct, frozen=True):
+class BackfillPosition(Struct, frozen=True):
     order: list[str]
     after: list[str]
 
@@ -44,7 +44,7 @@ class Position(Struct, frozen=True):
 class Extent(Struct, frozen=True, kw_only=True):
     """Which rows a run is for."""
 
-    kind: Kind = "requested"
+    kind: BackfillKind = "requested"
     first_day: date | None = None
     last_day: date | None = None
     stale_only: bool = False
@@ -55,12 +55,12 @@ class Extent(Struct, frozen=True, kw_only=True):
 class Backfill(Extent, frozen=True, kw_only=True):
     id: int
     pipeline_id: int
-    state: State
+    state: BackfillState
     reason: str | None
     by_batch: bool
     max_nanodollars: int | None
     phase: Phase
-    position: Position | None
+    position: BackfillPosition | None
     total: int | None
     marked: int
     started_at: datetime
@@ -82,14 +82,14 @@ def start(
     )
 
 
-def has_walked(tx: Transaction, pipeline: Pipeline) -> bool:
+def has_backfilled(tx: Transaction, pipeline: Pipeline) -> bool:
     return bool(tx.value("SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s)", id=pipeline.id))
 
 
 def reconcile(tx: Transaction, pipeline: Pipeline) -> None:
     """Compare every row from the start. The very first such walk is the first load."""
     leases.mark_in_flight_again(tx, pipeline.id)
-    if not has_walked(tx, pipeline):
+    if not has_backfilled(tx, pipeline):
         start(tx, pipeline, Extent(kind="first_load"))
     elif not tx.run(sql("restart_reconcile"), id=pipeline.id):
         start(tx, pipeline, Extent(kind="reconcile"))
@@ -107,9 +107,9 @@ def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool =
     return skipped.record(tx, pipeline.id, plan, keeping_changes=keeping_changes)
 
 
-def wanting_a_page(tx: Transaction, pipeline_ids: list[int]) -> list[tuple[int, int]]:
+def needing_a_page(tx: Transaction, pipeline_ids: list[int]) -> list[tuple[int, int]]:
     """These pipelines' runs that have less than a page queued, each with its pipeline."""
-    return tx.tuples(sql("wanting_a_page"), ids=pipeline_ids)
+    return tx.tuples(sql("needing_a_page"), ids=pipeline_ids)
 
 
 def finish_served(tx: Transaction) -> None:
@@ -152,12 +152,17 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
         seen, marked, last = _mark_page(tx, plan, run, route, route.candidate, rows)
 
     more = seen == rows and run.marked + marked != run.row_limit
-    phase, position = (run.phase, Position(list(route.order), last)) if more else (_NEXT_PHASE[run.phase], None)
+    phase, position = (run.phase, BackfillPosition(list(route.order), last)) if more else (_NEXT_PHASE[run.phase], None)
     record_page(tx, run, phase, position, marked, estimate and min(estimate, run.row_limit or estimate))
 
 
 def record_page(
-    tx: Transaction, run: Backfill, phase: Phase, position: Position | None, marked: int, estimate: int | None = None
+    tx: Transaction,
+    run: Backfill,
+    phase: Phase,
+    position: BackfillPosition | None,
+    marked: int,
+    estimate: int | None = None,
 ) -> None:
     values = {"phase": phase, "position": position and as_json(position), "marked": marked, "estimate": estimate}
     tx.run(sql("advance"), id=run.id, **values)
@@ -172,7 +177,7 @@ def window(plan: Plan, run: Extent) -> str:
 
 
 def rough_total(tx: Transaction, plan: Plan, wanted: str) -> int:
-    return tx.estimate(verbatim(f"SELECT FROM {plan.rows} s WHERE {grains.eligible(plan)} AND {wanted}"))
+    return tx.estimate(escape_percent(f"SELECT FROM {plan.rows} s WHERE {grains.eligible(plan)} AND {wanted}"))
 
 
 def _mark_page(
@@ -183,16 +188,16 @@ def _mark_page(
         after = (
             f"{literal(text)}::{type_}" for text, type_ in zip(run.position.after, route.order.values(), strict=True)
         )
-        within += f" AND ({listed(route.order)}) < ({listed(after)})"
+        within += f" AND ({comma_separated(route.order)}) < ({comma_separated(after)})"
     statement = sql(
         "page",
         table=f"{route.table} {route.alias}",
         alias=route.alias,
         grain=route.grain,
         wanted=wanted,
-        position=listed(f"{expression}::text" for expression in route.order),
+        position=comma_separated(f"{expression}::text" for expression in route.order),
         within=within,
-        order=listed(f"{expression} DESC" for expression in route.order),
+        order=comma_separated(f"{expression} DESC" for expression in route.order),
     )
     ((seen, marked, last),) = tx.tuples(
         statement,
@@ -214,7 +219,7 @@ def newest_first(plan: Plan) -> str:
     order = [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
     if plan.time_column:
         order.insert(0, f"s.{quoted(plan.time_column.name)} DESC" + " NULLS LAST" * (not plan.time_is_indexed))
-    return listed(order)
+    return comma_separated(order)
 
 
 def _by_key(plan: Plan, side: grains.Side) -> dict[str, str]:
@@ -291,7 +296,7 @@ def _goes_by_time(tx: Transaction, plan: Plan, run: Backfill, by_time: list[str]
 def _estimate(tx: Transaction, plan: Plan, route: _Route) -> int:
     """The rows that the walk will mark: counted in a small table, and taken from the planner in a large one."""
     grain = f"DISTINCT {grains.key_columns(plan, 'source')[0]}" if plan.group else ""
-    query = verbatim(f"SELECT {grain} FROM {plan.rows} s WHERE {route.wanted}")
+    query = escape_percent(f"SELECT {grain} FROM {plan.rows} s WHERE {route.wanted}")
     if 0 < tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
         # A slow filter makes even a small table too slow to count. The rollback restores the statement timeout.
         with suppress(QueryCanceled), tx.connection.transaction(force_rollback=True), tx.reading_whole_tables():

@@ -17,7 +17,7 @@ WITH restarted AS (
 )
 SELECT id FROM restarted;
 
--- name: wanting_a_page
+-- name: needing_a_page
 -- The pattern keeps one damaged plan from failing this statement for every pipeline.
 SELECT b.id, b.pipeline_id FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id
 WHERE p.id = ANY(%(ids)s::integer[]) AND b.finished_at IS NULL AND b.state = 'running'

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import KeyPart, Plan, Question
+from registry.plans.plan import ChatRecipe, KeyPart, Plan
 from registry.queue.outcomes import Claim
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -18,7 +18,7 @@ def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, l
     def required(plan: Plan) -> list[str]:
         return (
             [each.column for each in plan.recipe.outputs if not each.nullable]
-            if isinstance(plan.recipe, Question)
+            if isinstance(plan.recipe, ChatRecipe)
             else []
         )
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from registry.capture.repeated_keys import RepeatedKey
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json, listed
+from registry.db.statements import Statements, as_json, comma_separated
 from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.queue.outcomes import Claim, Defer
@@ -28,7 +28,7 @@ _SUSPECTS_TOGETHER = 16
 _BACKFILL_FLOOR = 10
 
 
-class Situation(Struct, frozen=True):
+class QueueState(Struct, frozen=True):
     revision: int
     environment: str | None
     may_call: bool
@@ -43,7 +43,7 @@ class Situation(Struct, frozen=True):
     has_batches: bool
 
 
-class Row(NamedTuple):
+class GrainRow(NamedTuple):
     """What the source, the target and the dead letters hold for one grain. The inputs' columns follow it."""
 
     # None when the source has no eligible row.
@@ -60,15 +60,15 @@ class Row(NamedTuple):
     deferral: Defer | None
 
 
-def situation(tx: Transaction, pipeline_id: int) -> Situation:
-    return tx.one(Situation, sql("situation"), id=pipeline_id)
+def queue_state(tx: Transaction, pipeline_id: int) -> QueueState:
+    return tx.one(QueueState, sql("situation"), id=pipeline_id)
 
 
 def claim(
     tx: Transaction,
     pipeline_id: int,
     lease: Lease,
-    found: Situation,
+    found: QueueState,
     rows: int,
     *,
     suspects: bool,
@@ -125,10 +125,10 @@ def note_if_drained(tx: Transaction, pipeline_id: int) -> None:
 
 
 def target_pieces(plan: Plan, *, has_target: bool) -> dict[str, str]:
-    """For `written_and_buried`. Without a target, every row reads as never written."""
+    """For `target_and_dead_letter`. Without a target, every row reads as never written."""
     if has_target:
         return {"target": plan.target, "in_target": grains.has_grain(plan, "target", "c.grain")}
-    columns = listed(f"NULL::{type_} AS {name}" for name, type_ in plan.recipe.system_columns.items())
+    columns = comma_separated(f"NULL::{type_} AS {name}" for name, type_ in plan.recipe.system_columns.items())
     return {"target": f"(SELECT {columns})", "in_target": "false"}
 
 
@@ -147,10 +147,10 @@ class RowReader:
             in_source=grains.has_grain(plan, "source", "c.grain"),
             **target_pieces(plan, has_target=has_target),
             eligible=grains.eligible(plan),
-            inputs=listed(f"{column} AS input_{n}" for n, column in enumerate(inputs)),
+            inputs=comma_separated(f"{column} AS input_{n}" for n, column in enumerate(inputs)),
             size=" + ".join(f"coalesce(octet_length({column}), 0)::bigint" for column in inputs),
             is_skipped=is_skipped if pipeline.skips_history else "false",
-            inputs_that_fit=listed(f"CASE WHEN fits THEN input_{n} END" for n in range(len(inputs))),
+            inputs_that_fit=comma_separated(f"CASE WHEN fits THEN input_{n} END" for n in range(len(inputs))),
         )
 
     def read(self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int) -> list[Any]:

@@ -65,7 +65,7 @@ FROM (
         SELECT {inputs}, {size} AS size, {is_skipped} AS is_skipped
         FROM {source} s WHERE {in_source} AND {eligible} OFFSET 0
     ) s ON true
-    {written_and_buried}
+    {target_and_dead_letter}
     WINDOW running AS (ORDER BY c.position ROWS UNBOUNDED PRECEDING)
 ) found
 ORDER BY position;

@@ -19,7 +19,7 @@ EVERYTHING = 2**63 - 1
 class Scanned(NamedTuple):
     is_full: bool
     # A truncate, or a write whose key could not be logged. Only a walk can tell what it did.
-    needs_walk: bool
+    needs_reconcile: bool
 
 
 def horizon(pipeline: Pipeline) -> int:
@@ -36,14 +36,16 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
     plan = pipeline.deployed
     through, rows = horizon(pipeline), min(most, plan.limits.rows_per_scan)
     if plan.group:
-        is_full, needs_walk = readiness.scan(tx, pipeline.id, plan, plan.group, through, rows)
+        is_full, needs_reconcile = readiness.scan(tx, pipeline.id, plan, plan.group, through, rows)
         is_full |= readiness.release(tx, pipeline.id, rows) == rows
     else:
         statement = sql("scan", grain=grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
         due_since = None if through == EVERYTHING else pipeline.fired_at
-        ((is_full, needs_walk),) = tx.tuples(statement, id=pipeline.id, through=through, rows=rows, due_since=due_since)
-    scanned = Scanned(is_full, needs_walk)
-    if scanned.needs_walk:
+        ((is_full, needs_reconcile),) = tx.tuples(
+            statement, id=pipeline.id, through=through, rows=rows, due_since=due_since
+        )
+    scanned = Scanned(is_full, needs_reconcile)
+    if scanned.needs_reconcile:
         pipelines.update(tx, pipeline.id, storage_digest=None)
     return scanned
 
@@ -71,6 +73,6 @@ def overgrown_logs(tx: Transaction, most: int) -> list[int]:
     return tx.column(sql("overgrown_logs"), most=most)
 
 
-def replace_log_with_walk(tx: Transaction, pipeline_id: int) -> None:
+def replace_log_with_reconcile(tx: Transaction, pipeline_id: int) -> None:
     tx.run("DELETE FROM rowmill.changes WHERE pipeline_id = %(id)s", id=pipeline_id)
     pipelines.update(tx, pipeline_id, storage_digest=None)

@@ -7,7 +7,7 @@ matches, and so is written.
 
 from msgspec import structs
 
-from registry.db.catalog import Catalog, Table
+from registry.db.catalog import Catalog, CatalogTable
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import NO_TIME_LIMIT, Statements, as_json
@@ -82,7 +82,7 @@ def _key_names(plan: Plan) -> list[str]:
     return [part.source for part in plan.key]
 
 
-def _comparable_columns(catalog: Catalog, source: Table, plan: Plan, earlier: Plan) -> list[Column] | None:
+def _comparable_columns(catalog: Catalog, source: CatalogTable, plan: Plan, earlier: Plan) -> list[Column] | None:
     """The columns that the old digests cover, as they are now. None if those digests can no longer be checked."""
     present = [catalog.column(attribute) for attribute in source.attributes.values()]
     pairs = [(old, new) for old in earlier.own_reads if (new := _successor(old, present))]

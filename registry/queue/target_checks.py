@@ -7,7 +7,7 @@ enrichment's missing and extra keys, or compares a rollup with its checksum. Wha
 import psycopg
 
 from registry.db.database import ROW_ERRORS, Transaction
-from registry.db.statements import Statements, listed, quoted
+from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans.plan import Plan
 from registry.queue import backfills, differences
 from registry.state import pipelines
@@ -53,7 +53,7 @@ def store_checksum(tx: Transaction, pipeline: Pipeline) -> None:
 
 def _checksum(plan: Plan) -> str:
     columns = [*(each.column for each in plan.recipe.outputs), "_state", "_generation"]
-    return sql.script("checksum", target=plan.target, columns=listed(f"t.{quoted(name)}" for name in columns))
+    return sql.script("checksum", target=plan.target, columns=comma_separated(f"t.{quoted(name)}" for name in columns))
 
 
 def _has_every_key(tx: Transaction, pipeline: Pipeline) -> bool:

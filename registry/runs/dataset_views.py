@@ -4,7 +4,7 @@ Their rows are kept in one table that subscribers have already, and each dataset
 """
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, listed, literal
+from registry.db.statements import Statements, comma_separated, literal
 
 sql = Statements(__file__)
 
@@ -12,8 +12,8 @@ sql = Statements(__file__)
 def replace_with_view(tx: Transaction, dataset_id: int, table: str) -> None:
     """Replace an unlogged table, which no publication has, with a view of the same rows, types and comments."""
     columns = tx.tuples(sql("columns"), table=table)
-    texts = listed(f"{name}::text" for name, _, _ in columns)
-    values = listed(f"texts[{n}]::{type_} AS {name}" for n, (name, type_, _) in enumerate(columns, 1))
+    texts = comma_separated(f"{name}::text" for name, _, _ in columns)
+    values = comma_separated(f"texts[{n}]::{type_} AS {name}" for n, (name, type_, _) in enumerate(columns, 1))
     statements = [sql.script("create_view", table=table, values=values, id=str(dataset_id))]
     statements += [f"COMMENT ON COLUMN {table}.{name} IS {literal(text)}" for name, _, text in columns if text]
     tx.script(";".join([sql.script("move_rows", table=table, id=str(dataset_id), texts=texts), *statements]))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from registry.db import publications
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.ownership import backups
 from registry.runs import dataset_views
 from registry.runs.steps import Data
@@ -84,7 +84,7 @@ def _exists(tx: Transaction, own_type: str) -> bool:
 
 def casting(columns: Iterable[str], types: Mapping[str, str]) -> str:
     """A select list of the columns, in which those that `types` names are cast."""
-    return listed(
+    return comma_separated(
         f"{quoted(name)}::{types[name]} AS {quoted(name)}" if name in types else quoted(name) for name in columns
     )
 

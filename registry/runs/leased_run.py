@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, ReadOnlyServer, Transaction
-from registry.runs.run_limiter import Allowance, Interrupted
-from registry.runs.runs import Held, State
+from registry.runs.run_limiter import Interrupted, RunLimiter
+from registry.runs.runs import Held, RunState
 from registry.state import leases
 from registry.state.leases import Lease
 
@@ -18,11 +18,11 @@ _READ_ONLY_WAIT_SECONDS = 60
 
 
 class End(NamedTuple):
-    state: State
+    state: RunState
     message: str | None = None
 
 
-class Later(NamedTuple):
+class Snooze(NamedTuple):
     """The run waits in the database, and holds no worker."""
 
     seconds: float
@@ -30,11 +30,11 @@ class Later(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tenure:
+class LeasedRun:
     db: Database
     lease: Lease
     run: Held
-    allowance: Allowance
+    limiter: RunLimiter
 
     def fence(self, tx: Transaction) -> None:
         if not leases.fence(tx, [self.lease]):
@@ -58,5 +58,5 @@ class Tenure:
                     raise
             time.sleep(0.25)
 
-    def retry(self) -> Later:
-        return Later(self.db.settings.retry_seconds * 2**self.run.retries, is_retry=True)
+    def retry(self) -> Snooze:
+        return Snooze(self.db.settings.retry_seconds * 2**self.run.retries, is_retry=True)

@@ -38,7 +38,7 @@ def raised_limits(settings: Settings, limits: "RunLimits") -> list[Problem]:
     ]
 
 
-class Allowance:
+class RunLimiter:
     def __init__(
         self, settings: Settings, limits: "RunLimits", *, seconds_used: float = 0, at_most: float = float("inf")
     ) -> None:

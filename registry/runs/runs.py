@@ -16,9 +16,9 @@ from registry.tables.writes import Written
 
 sql = Statements(__file__)
 
-State = Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+RunState = Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
 Cause = Literal["manual", "deploy", "schedule", "change", "after", "job"]
-GOOD: tuple[State, ...] = ("succeeded", "with_warnings")
+GOOD: tuple[RunState, ...] = ("succeeded", "with_warnings")
 
 MAX_QUEUED_JOB_RUNS, MAX_QUEUED_RUNS = 3, 1000
 MAX_DEPTH = 3
@@ -30,7 +30,7 @@ class Run(Struct, frozen=True):
     pipeline: str
     kind: str
     generation: int
-    state: State
+    state: RunState
     # Why it failed, was skipped or stopped early.
     message: str | None
     cause: Cause
@@ -155,7 +155,7 @@ def has_run(tx: Transaction, pipeline: Pipeline) -> bool:
     return bool(tx.value(sql("has_run"), id=pipeline.id, generation=pipeline.generation))
 
 
-def put_aside(tx: Transaction, run: Held, seconds: float, *, is_retry: bool = False) -> None:
+def snooze(tx: Transaction, run: Held, seconds: float, *, is_retry: bool = False) -> None:
     tx.run(sql("put_aside"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0)
 
 
@@ -170,7 +170,7 @@ def cancel(tx: Transaction, run_id: int, actor: str) -> None:
         finish(tx, run, "cancelled", f"cancelled by {actor}")
 
 
-def finish(tx: Transaction, run: Held, state: State, message: str | None = None) -> None:
+def finish(tx: Transaction, run: Held, state: RunState, message: str | None = None) -> None:
     message = message and message[:MAX_MESSAGE_CHARACTERS].replace("\0", "")
     values: dict[str, Any] = {"id": run.id, "state": state, "message": message, "pipeline_id": run.pipeline_id}
     tx.run(sql("finish"), **values)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.runs.runs import MAX_MESSAGE_CHARACTERS, State
+from registry.runs.runs import MAX_MESSAGE_CHARACTERS, RunState
 
 sql = Statements(__file__)
 
@@ -26,7 +26,7 @@ class StepState(Struct, frozen=True):
     name: str
     type: str
     needs: list[str]
-    state: State
+    state: RunState
     message: str | None
     figures: dict[str, Any]
     log: list[str]
@@ -60,7 +60,7 @@ def record(
     tx: Transaction,
     run_id: int,
     name: str,
-    state: State,
+    state: RunState,
     message: str | None = None,
     *,
     figures: Mapping[str, Any] | None = None,

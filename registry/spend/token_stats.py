@@ -16,7 +16,7 @@ ON CONFLICT (question) DO UPDATE SET calls = y.calls + excluded.calls, rows = y.
 """
 
 
-class Yardstick(Struct, gc=False):
+class TokenStats(Struct, gc=False):
     """Totals. A repair adds its tokens and no row, since it is part of what a row costs."""
 
     calls: int = 0
@@ -33,10 +33,10 @@ class Yardstick(Struct, gc=False):
         self.output_tokens += billed.output_tokens
 
 
-def add(tx: Transaction, by_question: Mapping[str, Yardstick]) -> None:
+def add(tx: Transaction, by_question: Mapping[str, TokenStats]) -> None:
     for question in sorted(by_question):
         tx.run(_ADD, question=question, **structs.asdict(by_question[question]))
 
 
-def of(tx: Transaction, question: str) -> Yardstick | None:
-    return tx.first(Yardstick, "SELECT * FROM rowmill.yardsticks WHERE question = %(q)s AND rows > 0", q=question)
+def of(tx: Transaction, question: str) -> TokenStats | None:
+    return tx.first(TokenStats, "SELECT * FROM rowmill.yardsticks WHERE question = %(q)s AND rows > 0", q=question)

@@ -14,7 +14,7 @@ from registry.errors import Forbidden, Unauthenticated
 sql = Statements(__file__)
 
 # Each may do all that the one before it may.
-Role = Literal["viewer", "operator", "admin"]
+TokenRole = Literal["viewer", "operator", "admin"]
 
 SESSION_LIFE = timedelta(hours=12)
 TOKEN_ACTOR = "token:"
@@ -22,12 +22,12 @@ TOKEN_ACTOR = "token:"
 
 class Principal(Struct, frozen=True):
     actor: str
-    role: Role
+    role: TokenRole
 
-    def has(self, role: Role) -> bool:
-        return get_args(Role).index(self.role) >= get_args(Role).index(role)
+    def has(self, role: TokenRole) -> bool:
+        return get_args(TokenRole).index(self.role) >= get_args(TokenRole).index(role)
 
-    def require(self, role: Role) -> None:
+    def require(self, role: TokenRole) -> None:
         if not self.has(role):
             raise Forbidden(f"this needs the role {role}, and {self.actor} has the role {self.role}")
 
@@ -78,7 +78,7 @@ def sign_out(db: Database, session: str) -> None:
         tx.run(sql("close_session"), digest=digest(session))
 
 
-def lapsed_author(tx: Transaction, pipeline_id: int, generation: int | None) -> str | None:
+def revoked_author(tx: Transaction, pipeline_id: int, generation: int | None) -> str | None:
     """A job runs as whoever saved it. This says why it may not, once that token is gone."""
     author = tx.value(sql("lapsed_author"), id=pipeline_id, generation=generation, prefix=TOKEN_ACTOR)
     return author and f"it runs as {author}, which has been revoked; apply it again to take it over"

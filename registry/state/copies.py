@@ -62,7 +62,7 @@ def _separate_unless_blocked(tx: Transaction, *, past_disabled_subscription: boo
         return None
     if obstacle := find_obstacle(tx, past_disabled_subscription=past_disabled_subscription):
         return obstacle
-    with tx.patiently():
+    with tx.long_lock_timeout():
         tx.run("SELECT pg_advisory_xact_lock(hashtext('rowmill.copy'))")
         if is_new(tx):
             _separate(tx)

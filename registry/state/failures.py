@@ -4,7 +4,7 @@ import logging
 
 import psycopg
 
-from registry.db.database import Database, is_disconnect, outline
+from registry.db.database import Database, is_disconnect, loggable
 from registry.db.lock_watcher import GaveWay
 from registry.errors import RowmillError, Unreachable
 from registry.queue import breaker
@@ -24,12 +24,12 @@ def is_outage(error: BaseException) -> bool:
 def describe(error: BaseException) -> str:
     """The failure in words that hold nothing of a row."""
     if is_expected(error):
-        return outline(error)
+        return loggable(error)
     return f"a fault in Rowmill ({type(error).__name__}); the log has the details"
 
 
 def write_to_log(pipeline_id: int | None, step: str, error: BaseException) -> None:
-    fields = {"pipeline_id": pipeline_id, "error": outline(error)}
+    fields = {"pipeline_id": pipeline_id, "error": loggable(error)}
     if is_expected(error):
         log.warning(f"{step} failed", extra=fields)
     else:
@@ -49,4 +49,4 @@ def record(db: Database, pipeline_id: int | None, step: str, error: BaseExceptio
         with db.transaction() as tx:
             breaker.note_error(tx, pipeline_id, f"{step}: {describe(error)}")
     except (psycopg.Error, Unreachable) as refusal:
-        log.debug("cannot store the last error", extra={"pipeline_id": pipeline_id, "error": outline(refusal)})
+        log.debug("cannot store the last error", extra={"pipeline_id": pipeline_id, "error": loggable(refusal)})

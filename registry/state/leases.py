@@ -21,12 +21,12 @@ OFFER_SECONDS = 2
 # run:     a run of a SQL pipeline, or a job's steps until one has to wait
 # scan:    a page of a pipeline's change log, and of its backfills
 # catalog: bringing a pipeline's plan and triggers in line with the catalog
-Kind = Literal["chunk", "refresh", "batch", "trial", "run", "scan", "catalog"]
+LeaseKind = Literal["chunk", "refresh", "batch", "trial", "run", "scan", "catalog"]
 
 
 class Offer(NamedTuple):
     id: int
-    kind: Kind
+    kind: LeaseKind
     pipeline_id: int | None
 
 
@@ -49,8 +49,8 @@ def offer_refreshes(tx: Transaction, pipeline_ids: list[int]) -> list[Offer]:
     return [Offer(*row) for row in rows]
 
 
-def offer_errands(tx: Transaction, environment: str) -> list[Offer]:
-    rows = tx.tuples(sql("offer_errands"), environment=environment, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS)
+def offer_tasks(tx: Transaction, environment: str) -> list[Offer]:
+    rows = tx.tuples(sql("offer_tasks"), environment=environment, schema=SCHEMA_VERSION, seconds=OFFER_SECONDS)
     return [Offer(*row) for row in rows]
 
 

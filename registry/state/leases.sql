@@ -35,9 +35,9 @@ WHERE p.id = ANY(%(ids)s::integer[]) AND p.active AND (p.pause_cause IS DISTINCT
 ON CONFLICT DO NOTHING
 RETURNING id, kind, pipeline_id;
 
--- name: offer_errands
+-- name: offer_tasks
 INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at)
-SELECT kind, pipeline_id, subject_id, now() + make_interval(secs => %(seconds)s) FROM ({due_errands}) due
+SELECT kind, pipeline_id, subject_id, now() + make_interval(secs => %(seconds)s) FROM ({due_tasks}) due
 WHERE (environment <> %(environment)s) IS NOT TRUE AND EXISTS (
     SELECT FROM rowmill.processes
     WHERE role = 'worker' AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s

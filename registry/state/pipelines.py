@@ -150,7 +150,7 @@ def lock_registry(tx: Transaction) -> None:
     """Declarations change one transaction at a time, because their checks span pipelines."""
     # Separating a copy holds every pipeline in it, so that must come before a new one is added.
     copies.require_separate(tx)
-    with tx.patiently():
+    with tx.long_lock_timeout():
         tx.run("SELECT pg_advisory_xact_lock(hashtext('rowmill.registry'))")
 
 
@@ -182,7 +182,7 @@ def unsaved(tx: Transaction, name: str) -> Pipeline:
 
 
 def locked(tx: Transaction, name: str) -> Pipeline:
-    with tx.patiently():
+    with tx.long_lock_timeout():
         return named(tx, name, lock=True)
 
 

@@ -17,14 +17,14 @@ from registry.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
-Role = Literal["worker", "beat"]
+ProcessRole = Literal["worker", "beat"]
 
 HEARTBEATS_PER_LEASE = 5
 
 
 class Process(Struct, frozen=True):
     id: str
-    role: Role
+    role: ProcessRole
     host: str
     pid: int
     environment: str
@@ -35,10 +35,10 @@ class Process(Struct, frozen=True):
     alive: bool
 
 
-class Member:
+class ThisProcess:
     """This process."""
 
-    def __init__(self, role: Role, settings: Settings) -> None:
+    def __init__(self, role: ProcessRole, settings: Settings) -> None:
         self.id = uuid4().hex[:12]
         self.role = role
         self._settings = settings
@@ -90,5 +90,5 @@ def require_writable(tx: Transaction) -> None:
         raise Unreachable(READ_ONLY_MESSAGE)
 
 
-def on_this_host(tx: Transaction, role: Role) -> list[Process]:
+def on_this_host(tx: Transaction, role: ProcessRole) -> list[Process]:
     return [p for p in processes(tx) if p.alive and p.role == role and p.host == socket.gethostname()]

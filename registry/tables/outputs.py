@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from registry.db.catalog import Catalog, Table
+from registry.db.catalog import Catalog, CatalogTable
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import Statements, listed, quoted, verbatim
+from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.db.widening import holds
 from registry.errors import RowmillError, suggest
 from registry.ownership import created_tables, owners
@@ -40,7 +40,7 @@ def owner_of(tx: Transaction, table: TableName) -> str | None:
     return owner
 
 
-def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = False) -> Table | None:
+def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = False) -> CatalogTable | None:
     """Raises RowmillError unless the table is this pipeline's, or does not exist yet."""
     if (owner := owner_of(tx, name)) not in (None, pipeline):
         raise RowmillError(f"{name} is already written by the pipeline {owner}")
@@ -98,8 +98,8 @@ class Output:
             tx.script(f"CREATE TABLE {self.name.sql} ({definitions(self.types)}, {_MARKING})")
         elif (changes := self._changes(table, owned, refresh)) and not is_dry:
             if self.is_empty:
-                self.rows_removed = tx.run(verbatim(f"DELETE FROM {self.name.sql}"))
-            tx.script(f"ALTER TABLE {self.name.sql} {listed(changes)}")
+                self.rows_removed = tx.run(escape_percent(f"DELETE FROM {self.name.sql}"))
+            tx.script(f"ALTER TABLE {self.name.sql} {comma_separated(changes)}")
         if not is_dry:
             created_tables.protect_output(
                 tx, self.name, write.sources, is_new=table is None, is_emptied=self.is_rebuilt
@@ -108,7 +108,7 @@ class Output:
             key = None if table and owned.key is None else list(write.key)
             tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)
 
-    def _changes(self, table: Table, owned: _Owned, refresh: Refresh) -> list[str]:
+    def _changes(self, table: CatalogTable, owned: _Owned, refresh: Refresh) -> list[str]:
         """The clauses of an ALTER TABLE. Raises NeedsFullRefresh."""
         catalog, columns, is_adopted = Catalog(self._tx), self._wanted_types, owned.key is None
         held = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
@@ -144,7 +144,9 @@ class Output:
         """Whether the column can stay as it is."""
         if held == self._staged.columns[name] or holds(held, self._wanted_types[name]):
             return True
-        has_values = verbatim(f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)")
+        has_values = escape_percent(
+            f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)"
+        )
         return self._write.types_may_waver and (held == "text" or not self._tx.value(has_values))
 
     @property
@@ -152,13 +154,15 @@ class Output:
         return f"DROP CONSTRAINT IF EXISTS {quoted(key_index(self.name.sql))}"
 
     def _holds_null_keys(self) -> bool:
-        key = listed(map(quoted, self._write.key))
-        return bool(self._tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {self.name.sql} WHERE num_nulls({key}) > 0)")))
+        key = comma_separated(map(quoted, self._write.key))
+        return bool(
+            self._tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {self.name.sql} WHERE num_nulls({key}) > 0)"))
+        )
 
     def allow_null_keys(self) -> None:
         """Drop the primary key, which refuses NULL. `index` then makes a unique constraint in its place."""
         if self._has_required_key:
-            optional = listed(f"ALTER {quoted(name)} DROP NOT NULL" for name in self._key_columns)
+            optional = comma_separated(f"ALTER {quoted(name)} DROP NOT NULL" for name in self._key_columns)
             # Until then a publication needs another way to identify the rows that the run changes.
             self._tx.script(f"ALTER TABLE {self.name.sql} {self._drop_key}, {optional}, REPLICA IDENTITY FULL")
             self.lacks_indexes = True
@@ -178,7 +182,7 @@ class Output:
     def index(self, *, has_null_keys: bool) -> None:
         """`has_null_keys` is of the staged rows. Rows that the table has kept may have them too."""
         name, write, index = self.name.sql, self._write, key_index(self.name.sql)
-        add, key = f"ADD CONSTRAINT {quoted(index)}", listed(map(quoted, write.key))
+        add, key = f"ADD CONSTRAINT {quoted(index)}", comma_separated(map(quoted, write.key))
         # Without a primary key or a replica identity, a publication of all tables would refuse the table's deletes.
         if not write.key:
             change = "REPLICA IDENTITY FULL"
@@ -190,7 +194,7 @@ class Output:
         if write.partition_by:
             statements.append(
                 f"CREATE INDEX IF NOT EXISTS {quoted(index + '_parts')} ON {name}"
-                f" ({listed(map(quoted, write.partition_by))})"
+                f" ({comma_separated(map(quoted, write.partition_by))})"
             )
         self._tx.script(";".join(statements))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from registry.db import publications
 from registry.db.catalog import Catalog
-from registry.db.statements import Statements, as_json, listed, quoted
+from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.errors import RowmillError
 from registry.languages.sql.selects import Select
 from registry.runs import datasets
@@ -40,7 +40,7 @@ def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, r
     return Written.by_replacing(written.stored, output.rows_removed) if output.rows_removed else written
 
 
-def rehearse(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, keep: bool) -> None:
+def dry_run(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, keep: bool) -> None:
     """For no rows. With `keep`, the table gets its columns now, so that others can be deployed on it."""
     if write.where:
         Writer(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
@@ -62,7 +62,7 @@ def rows_not_given(workspace: Workspace, write: Write, staged: Staged) -> str | 
         {name: (held[name], f"s.{quoted(name)}") for name in write.key},
         [name for name in write.key if not table.attributes[name].not_null],
     )
-    values = listed(f"{value} AS {quoted(name)}" for name, value in held.items())
+    values = comma_separated(f"{value} AS {quoted(name)}" for name, value in held.items())
     return sql.script("staying", values=values, target=table.name.sql, staged=staged.table, same_key=same_key)
 
 
@@ -107,11 +107,11 @@ class Writer:
         self._pieces = {
             "target": target,
             "staged": staged.table,
-            "columns": listed(names),
-            "values": listed(values),
-            "assignments": listed(f"{name} = {value}" for name, value in zip(names, values, strict=True)),
+            "columns": comma_separated(names),
+            "values": comma_separated(values),
+            "assignments": comma_separated(f"{name} = {value}" for name, value in zip(names, values, strict=True)),
             # By their bytes, since not every type has an equality, and 1.0 is not 1.00 to a reader.
-            "differs": f"record_image_ne(ROW({listed(held)}), ROW({listed(cast)}))",
+            "differs": f"record_image_ne(ROW({comma_separated(held)}), ROW({comma_separated(cast)}))",
         }
         self._types = types
 
@@ -146,8 +146,8 @@ class Writer:
             return f"(t.tableoid, t.ctid) IN (TABLE {matching.table})"
         if write.mode != "replace_partitions":
             return "true"
-        ours = listed(f"t.{quoted(name)}" for name in write.partition_by)
-        theirs = listed(f"s.{quoted(name)}{self._cast_to_text(name)}" for name in write.partition_by)
+        ours = comma_separated(f"t.{quoted(name)}" for name in write.partition_by)
+        theirs = comma_separated(f"s.{quoted(name)}{self._cast_to_text(name)}" for name in write.partition_by)
         is_null = " OR ".join(f"t.{quoted(name)} IS NULL" for name in write.partition_by)
         with_nulls = self._workspace.rows(f"SELECT EXISTS (SELECT FROM {self._staged.table} t WHERE {is_null})")[0][0]
         # An index serves equality, which never matches NULL.
@@ -197,8 +197,8 @@ class Writer:
             return []
         statement = sql.script(
             "unusual_keys",
-            key=listed(f"s.{quoted(name)}" for name in key),
-            nulls=listed(f"num_nulls(s.{quoted(name)})" for name in key),
+            key=comma_separated(f"s.{quoted(name)}" for name in key),
+            nulls=comma_separated(f"num_nulls(s.{quoted(name)})" for name in key),
             staged=self._staged.table,
         )
         # Nearly every group has one row, so a hash of them would spill, and takes three times as long as a sort.

@@ -12,10 +12,10 @@ from typing import Literal
 import psycopg
 from msgspec import Struct
 
-from registry.db.catalog import Catalog, Facts
+from registry.db.catalog import Catalog, TableFacts
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import Statements, listed, quoted
+from registry.db.statements import Statements, comma_separated, quoted
 from registry.errors import RowmillError
 
 sql = Statements(__file__)
@@ -56,7 +56,7 @@ def make_roles(tx: Transaction) -> str | None:
 def dismiss(tx: Transaction) -> None:
     """Take back all that was granted in this database. The roles stay, since other databases may use them."""
     if roles := [quoted(state.role) for suffix in SUFFIXES if (state := _state(tx, suffix)).has_function]:
-        tx.script(f"DROP OWNED BY {listed(roles)}")
+        tx.script(f"DROP OWNED BY {comma_separated(roles)}")
 
 
 class Sandbox:
@@ -65,17 +65,17 @@ class Sandbox:
         state, self.function = _state(tx, suffix), f"rowmill.as_{suffix}"
         self.role, self._name = quoted(state.role), state.role
         # By the names that the SQL knows them by.
-        self.admitted: dict[TableName, Facts] = {}
+        self.admitted: dict[TableName, TableFacts] = {}
         if state.is_too_strong:
             raise RowmillError(f"the role {state.role} runs users' SQL, so it must have no right on the schema rowmill")
         if not state.has_function:
-            with tx.patiently():
+            with tx.long_lock_timeout():
                 tx.run(sql("take_turn"))
             if advice := make_roles(tx):
                 raise RowmillError(advice)
             tx.script(sql.script("function", function=self.function, role=self.role))
 
-    def admit(self, tx: Transaction, names: Iterable[TableName]) -> list[Facts]:
+    def admit(self, tx: Transaction, names: Iterable[TableName]) -> list[TableFacts]:
         """Let this sandbox's SQL read these tables. One that is not found is left for PostgreSQL to complain of."""
         catalog, found = Catalog(tx), []
         for name in names:
@@ -88,7 +88,7 @@ class Sandbox:
                 found.append(facts)
         return found
 
-    def _require_every_row(self, tx: Transaction, table: Facts) -> None:
+    def _require_every_row(self, tx: Transaction, table: TableFacts) -> None:
         if not (table.readable and tx.value(sql("may_use_schema"), schema=table.schema)):
             raise self._needs(table, self._lacking(tx, table, ["SELECT"]))
         if hidden := tx.tuples(sql("hidden_rows"), table=table.oid, role=self._name):
@@ -111,17 +111,17 @@ class Sandbox:
             raise RowmillError(f"permission denied for {forbidden}")
         tx.script(f"GRANT SELECT ON {view} TO {self.role}")
 
-    def write_rights(self, tx: Transaction, table: Facts) -> list[str]:
+    def write_rights(self, tx: Transaction, table: TableFacts) -> list[str]:
         """The rights to write that an operator has granted to the role."""
         return [right for right in WRITE_RIGHTS if tx.value(sql("has_right"), **self._asking(table, right))]
 
-    def is_subject_to_policies(self, tx: Transaction, table: Facts) -> bool:
+    def is_subject_to_policies(self, tx: Transaction, table: TableFacts) -> bool:
         return table.has_policies and not tx.value(sql("bypasses_policies"), role=self._name)
 
-    def _asking(self, table: Facts, right: str) -> dict[str, object]:
+    def _asking(self, table: TableFacts, right: str) -> dict[str, object]:
         return {"role": self._name, "table": table.oid, "right": right}
 
-    def _lacking(self, tx: Transaction, table: Facts, rights: Sequence[str]) -> list[str]:
+    def _lacking(self, tx: Transaction, table: TableFacts, rights: Sequence[str]) -> list[str]:
         """Each right that the role lacks, as GRANT and REVOKE spell it."""
         lacking = [
             f"{right} ON {table.table.sql}"
@@ -135,11 +135,11 @@ class Sandbox:
     def _grants(self, rights: Sequence[str]) -> str:
         return " ".join(f"GRANT {right} TO {self.role};" for right in rights)
 
-    def _needs(self, table: Facts, rights: Sequence[str]) -> RowmillError:
+    def _needs(self, table: TableFacts, rights: Sequence[str]) -> RowmillError:
         return RowmillError(f"the owner of {table.table} must run: {self._grants(rights)}")
 
     @contextmanager
-    def granting(self, tx: Transaction, rights: Mapping[Facts, Sequence[str]]) -> Iterator[None]:
+    def granting(self, tx: Transaction, rights: Mapping[TableFacts, Sequence[str]]) -> Iterator[None]:
         """Grant rights on the tables themselves, and revoke them before any other transaction can see them.
 
         This is for what a view cannot do, since a GRANT holds the table's row of pg_class until the transaction ends.

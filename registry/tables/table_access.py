@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from registry.db.catalog import Facts
+from registry.db.catalog import TableFacts
 from registry.db.names import TableName
 from registry.errors import Invalid
 from registry.languages.sql import lexing
@@ -51,7 +51,7 @@ class TableAccess:
         except Refused as refused:
             raise Invalid([statement.problem(self._with_table_names(str(refused)))]) from None
 
-    def _attempts(self, statement: Select) -> list[frozenset[Facts]]:
+    def _attempts(self, statement: Select) -> list[frozenset[TableFacts]]:
         """For each attempt, the tables that the statement reaches without a view."""
         admitted = self._sandbox.admitted
         named = {admitted[name] for name in statement.tables if name in admitted}
@@ -59,17 +59,17 @@ class TableAccess:
         code = " ".join(piece.text for piece in lexing.pieces(statement.text) if piece.kind == "code")
         words = set(re.findall(r"\w+", code.lower()))
         # A view raises no error for these two. It takes SET column = DEFAULT for NULL, and ignores ONLY.
-        always: set[Facts] = set()
+        always: set[TableFacts] = set()
         if "default" in words:
             always |= writable
         if "only" in words:
-            always |= {table for table in named if table.kind == "p" or table.has_heirs}
+            always |= {table for table in named if table.kind == "p" or table.has_children}
         # Only a view gets past the policies of a table that is not the job's.
         view_only = self._protected - self._own
-        widening: list[set[Facts]] = [set(), writable, set(self._rights)]
+        widening: list[set[TableFacts]] = [set(), writable, set(self._rights)]
         return list(dict.fromkeys(frozenset(always | (tables - view_only)) for tables in widening))
 
-    def _execute_on(self, statement: Select, direct: Collection[Facts]) -> int:
+    def _execute_on(self, statement: Select, direct: Collection[TableFacts]) -> int:
         views = {name: self._views[table] for name, table in self._sandbox.admitted.items() if table not in direct}
         protected = [table.table.sql for table in direct if table in self._protected & self._own]
         with self._tx.savepoint(), self._sandbox.granting(self._tx, {table: self._rights[table] for table in direct}):

@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import psycopg
 
-from registry.db.database import Database, Transaction, explain, is_disconnect
+from registry.db.database import Database, Transaction, is_disconnect, server_message
 from registry.db.names import TableName
-from registry.db.statements import listed, quoted
+from registry.db.statements import comma_separated, quoted
 from registry.errors import Invalid, Problem
 from registry.languages.sql.selects import Select
 from registry.runs import datasets
-from registry.runs.run_limiter import Allowance
+from registry.runs.run_limiter import RunLimiter
 from registry.tables.sandbox import Sandbox, Suffix
 
 _COLUMNS = """
@@ -54,8 +54,8 @@ class Spool:
 
 
 class Workspace:
-    def __init__(self, db: Database, tx: Transaction, allowance: Allowance, suffix: Suffix = "sql") -> None:
-        self.tx, self.allowance, self._suffix = tx, allowance, suffix
+    def __init__(self, db: Database, tx: Transaction, limiter: RunLimiter, suffix: Suffix = "sql") -> None:
+        self.tx, self.limiter, self._suffix = tx, limiter, suffix
         self.settings = db.settings
         self._preamble = db.preamble(bulk=True)
         self._numbers = count(1)
@@ -71,13 +71,13 @@ class Workspace:
         """Users' SQL may have changed any setting, and may have taken locks that outlast a transaction."""
         self.tx.script(
             f"RESET ALL; {self._preamble}; SET LOCAL client_connection_check_interval = 1000;"
-            f" SET LOCAL statement_timeout = {round(self.allowance.seconds_left * 1000) + 1};"
+            f" SET LOCAL statement_timeout = {round(self.limiter.seconds_left * 1000) + 1};"
             " SELECT pg_advisory_unlock_all()"
         )
 
     def execute(self, select: Select, statement: str) -> int:
         """As the users' role, in a savepoint. Raises Refused."""
-        self.allowance.check()
+        self.limiter.check()
         with self._reporting(select), self.tx.savepoint():
             rows: int = self.tx.value(f"SELECT {self.sandbox.function}(%(statement)s)", statement=statement)
         self.settle_in()
@@ -93,13 +93,13 @@ class Workspace:
                 raise
             line = statement.count("\n", 0, int(error.diag.statement_position or 0))
             line = min(max(1, line), select.text.rstrip().count("\n") + 1)
-            raise Refused(select.problem(explain(error) + self.sandbox.advice(error), line), error) from None
+            raise Refused(select.problem(server_message(error) + self.sandbox.advice(error), line), error) from None
 
     def select(
         self, select: Select, relations: Mapping[TableName, str] | None = None, most: int | None = None
     ) -> Staged:
         """Stage the rows of a user's SELECT, which may read the tables that the sandbox has admitted."""
-        name, most = self._new_name(), self.allowance.rows_left + 1 if most is None else most
+        name, most = self._new_name(), self.limiter.rows_left + 1 if most is None else most
         view = self._view_of(select, relations or {})
         statement = f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {most}"
         try:
@@ -117,7 +117,7 @@ class Workspace:
     def _view_of(self, select: Select, relations: Mapping[TableName, str]) -> str:
         view = self._new_name()
         statement = f"CREATE TEMP VIEW {view} AS SELECT * FROM (\n{select.reading(relations)}\n) AS q"
-        self.allowance.check()
+        self.limiter.check()
         with self._reporting(select, statement):
             # A binary result needs the protocol that takes one statement only.
             self.tx.connection.execute(statement, binary=True)
@@ -149,13 +149,15 @@ class Workspace:
     def view_of(self, query: str, rights: Sequence[str] = ("SELECT",)) -> str:
         """The same for a query of Rowmill's own."""
         name = self._new_name()
-        self.tx.script(f"CREATE TEMP VIEW {name} AS {query}; GRANT {listed(rights)} ON {name} TO {self.sandbox.role}")
+        self.tx.script(
+            f"CREATE TEMP VIEW {name} AS {query}; GRANT {comma_separated(rights)} ON {name} TO {self.sandbox.role}"
+        )
         return name
 
     def _staged(self, name: str, rows: int, *, is_counted: bool = False) -> Staged:
         ((columns, size),) = self.tx.tuples(_COLUMNS, table=name)
         if not is_counted:
-            self.allowance.spend(rows, size)
+            self.limiter.spend(rows, size)
         return Staged(name, columns or {}, rows)
 
     def described(self, table: str, rows: int) -> Staged:
@@ -163,7 +165,7 @@ class Workspace:
         return self._staged(self.table_of(query) if query else table, rows, is_counted=True)
 
     def texts(self, staged: Staged, most: int, characters: int = 2048) -> list[list[str | None]]:
-        values = listed(f"left({quoted(column)}::text, {characters})" for column in staged.columns)
+        values = comma_separated(f"left({quoted(column)}::text, {characters})" for column in staged.columns)
         return [list(row) for row in self.rows(f"SELECT {values} FROM {staged.table} LIMIT {most}")]
 
     def rows(self, query: str) -> list[Any]:
@@ -172,13 +174,13 @@ class Workspace:
 
 
 def definitions(columns: Mapping[str, str]) -> str:
-    return listed(f"{quoted(name)} {type_}" for name, type_ in columns.items())
+    return comma_separated(f"{quoted(name)} {type_}" for name, type_ in columns.items())
 
 
 @contextmanager
 def opened(
     db: Database,
-    allowance: Allowance,
+    limiter: RunLimiter,
     reads: Collection[TableName] | None = None,
     suffix: Suffix = "sql",
     *,
@@ -192,11 +194,11 @@ def opened(
             lockable = [facts.table.sql for facts in sandbox.admit(tx, reads) if facts.kind in "rpv"]
             if is_dry:
                 raise psycopg.Rollback
-    with db.transaction(bulk=True) as tx, allowance.interruptible(tx.connection.cancel_safe):
+    with db.transaction(bulk=True) as tx, limiter.interruptible(tx.connection.cancel_safe):
         # To an older snapshot, a table that is truncated meanwhile looks empty. So the locks come first.
         first = ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
-        tx.script(";".join(first + [f"LOCK {listed(lockable)} IN ACCESS SHARE MODE"] * bool(lockable)))
-        workspace = Workspace(db, tx, allowance, suffix)
+        tx.script(";".join(first + [f"LOCK {comma_separated(lockable)} IN ACCESS SHARE MODE"] * bool(lockable)))
+        workspace = Workspace(db, tx, limiter, suffix)
         if is_dry:
             workspace.sandbox.admit(tx, reads or ())
         elif sandbox:

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Body, Depends, Header, Path, Query, Request, Resp
 
 from registry.db.statements import as_json
 from registry.errors import BadUsage
-from rowmill.api.guard import door_of
+from rowmill.api.guard import gateway_of
 from rowmill.gateway.forms import form_of
 from rowmill.gateway.gateway import next_page
 from rowmill.gateway.routes import PREFIX, ROUTES, Route
@@ -46,7 +46,7 @@ def _admission(route: Route) -> Callable[[Request], Awaitable[None]]:
     """Before the arguments are checked, so that a role learns nothing of what it may not use."""
 
     async def admit(request: Request) -> None:
-        door_of(request).principal.require(route.role)
+        gateway_of(request).principal.require(route.role)
 
     return admit
 
@@ -55,7 +55,7 @@ def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable
     route = signature.route
 
     def serve(request: Request, values: dict[str, Any]) -> Response:
-        result = door_of(request).call(route, (), signature.gather(values))
+        result = gateway_of(request).call(route, (), signature.gather(values))
         headers = {}
         if route.function in _TAGGED:
             headers["etag"] = f'"{result["generation"] if isinstance(result, dict) else result.generation}"'

@@ -42,9 +42,9 @@ def error_reply(status: int, failure: failures.Failure, headers: dict[str, str] 
     return Response(as_json(failures.ErrorReply(failure)), status, headers, "application/json")
 
 
-def door_of(request: Request) -> Direct:
-    door: Direct = request.scope["door"]
-    return door
+def gateway_of(request: Request) -> Direct:
+    gateway: Direct = request.scope["door"]
+    return gateway
 
 
 class Guard:

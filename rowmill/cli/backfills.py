@@ -41,18 +41,18 @@ def start(
 
     rows = rows_of(first, last, everything, stale, force, limit)
     rows.require_choice()
-    with opened() as door:
+    with opened() as gateway:
         foresee(
-            lambda: door.ask(estimate, name, rows, deployed=True),
+            lambda: gateway.query(estimate, name, rows, deployed=True),
             estimate_lines,
             lambda found: found.calls > 0,
             json=json,
             yes=yes,
         )
-        run = door.act(backfills.start, name, rows, max_usd=max_usd, batch=batch)
+        run = gateway.command(backfills.start, name, rows, max_usd=max_usd, batch=batch)
         if wait:
-            wait_with_progress(door, name, timeout)
-            run = door.ask(backfills.recent, name, 1, run.id + 1)[0]
+            wait_with_progress(gateway, name, timeout)
+            run = gateway.query(backfills.recent, name, 1, run.id + 1)[0]
     _report(name, run, json)
     if wait and run.state not in ("done", "queued"):
         raise typer.Exit(1)
@@ -90,27 +90,27 @@ def list_(
         limit = f", at most {run.limit:,}" if run.limit else ""
         return days + ", stale" * run.stale_only + limit + ", forced" * run.force + ", by batch" * run.by_batch
 
-    with opened() as door:
-        report(door.ask(backfills.recent, name, limit), json, for_people)
+    with opened() as gateway:
+        report(gateway.query(backfills.recent, name, limit), json, for_people)
 
 
 @app.command()
 def pause(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Pause the current run. Live rows go on."""
-    with opened() as door:
-        _report(name, door.act(backfills.pause, name), json)
+    with opened() as gateway:
+        _report(name, gateway.command(backfills.pause, name), json)
 
 
 @app.command()
 def resume(name: Name, max_usd: MaxUsd = None, yes: Yes = False, json: Json = False) -> None:
     """Resume the paused run. --max-usd sets anew what it may spend in all."""
-    with opened() as door:
-        _report(name, door.act(backfills.resume, name, max_usd=max_usd), json)
+    with opened() as gateway:
+        _report(name, gateway.command(backfills.resume, name, max_usd=max_usd), json)
 
 
 @app.command()
 def cancel(name: Name, yes: Yes = False, json: Json = False) -> None:
     """End the current run for good. What it has written stays."""
-    with opened() as door:
+    with opened() as gateway:
         confirm("A cancelled run cannot be resumed. Cancel it?", yes)
-        _report(name, door.act(backfills.cancel, name), json)
+        _report(name, gateway.command(backfills.cancel, name), json)

@@ -42,16 +42,16 @@ def enable(
     from registry.operations import control
     from registry.operations.estimating import estimate
 
-    with opened() as door:
-        if not from_now and not door.ask(status, name).enabled:
+    with opened() as gateway:
+        if not from_now and not gateway.query(status, name).enabled:
             foresee(
-                lambda: door.ask(estimate, name, first_load=True, deployed=True),
+                lambda: gateway.query(estimate, name, first_load=True, deployed=True),
                 estimate_lines,
                 lambda found: found.calls > 0,
                 json=json,
                 yes=yes,
             )
-        switched = door.act(control.enable, name, from_now=from_now, adopt=adopt, batch=batch, max_usd=max_usd)
+        switched = gateway.command(control.enable, name, from_now=from_now, adopt=adopt, batch=batch, max_usd=max_usd)
     _report(switched, json, "enabled", "already enabled")
 
 
@@ -60,8 +60,8 @@ def disable(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Stop a pipeline. Its queued work is kept, and changes are still captured."""
     from registry.operations import control
 
-    with opened() as door:
-        _report(door.act(control.disable, name), json, "disabled", "already disabled")
+    with opened() as gateway:
+        _report(gateway.command(control.disable, name), json, "disabled", "already disabled")
 
 
 @app.command()
@@ -76,11 +76,11 @@ def resume(
 
     if (name is not None) == all_:
         raise BadUsage("give either a pipeline's NAME or --all")
-    with opened() as door:
+    with opened() as gateway:
         if name is not None:
-            _report(door.act(control.resume, name), json, "resumed", "not paused")
+            _report(gateway.command(control.resume, name), json, "resumed", "not paused")
             return
-        switched = door.act(control.resume_all)
+        switched = gateway.command(control.resume_all)
     lines = [line for each in switched if each.changed or each.notes for line in _lines(each, "resumed", "not paused")]
     report(switched, json, lambda _: say(*lines or ["No pipeline is paused or held."]))
 
@@ -96,18 +96,18 @@ def scan(
     """Process what has arrived, once, even while disabled."""
     from registry.operations import control
 
-    with opened() as door:
-        switched = door.act(control.scan, name)
-        if waits := wait and not door.ask(overview).trouble:
-            wait_with_progress(door, name, timeout, after_scan=True)
+    with opened() as gateway:
+        switched = gateway.command(control.scan, name)
+        if waits := wait and not gateway.query(overview).trouble:
+            wait_with_progress(gateway, name, timeout, after_scan=True)
     _report(switched, json, "scanned" if waits else "scan queued", "")
 
 
 @app.command("wait")
 def wait_(name: Name, timeout: Timeout = None, json: Json = False) -> None:
     """Return once every earlier change is written or a dead letter."""
-    with opened() as door:
-        wait_with_progress(door, name, timeout)
-        found = door.ask(status, name)
+    with opened() as gateway:
+        wait_with_progress(gateway, name, timeout)
+        found = gateway.query(status, name)
     letters = f", with {found.dead_letters:,} dead letters; see `rowmill dlq list {name}`" * bool(found.dead_letters)
     report(found, json, lambda _: say(f"{name}: up to date{letters}"))

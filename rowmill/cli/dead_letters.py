@@ -52,9 +52,9 @@ def list_(
         listing(["id", "key", "stage", "scope", "path", "failed at", "error"], rows, "No dead letters.")
 
     selection = Selection(everything, ids or None, stage, scope, path, run, search)
-    with opened() as door:
+    with opened() as gateway:
         found = list(
-            islice(door.every(dead_letters.page, name, selection, before=before), None if everything else limit + 1)
+            islice(gateway.every(dead_letters.page, name, selection, before=before), None if everything else limit + 1)
         )
     report(found if everything else found[:limit], json, for_people)
     if len(found) > limit and not everything:
@@ -76,8 +76,8 @@ def show_(
 
     if not (wanted := letter_id or position):
         raise typer.BadParameter("say which letter, with --id")
-    with opened() as door:
-        report(door.ask(dead_letters.show, name, wanted), json, for_people)
+    with opened() as gateway:
+        report(gateway.query(dead_letters.show, name, wanted), json, for_people)
 
 
 def _changing(operation: Callable[..., object], done: str, question: str | None) -> Callable[..., None]:
@@ -96,10 +96,10 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
     ) -> None:
         selection = Selection(everything, ids or None, stage, scope, path, run, search)
         selection.require_choice()
-        with opened() as door:
+        with opened() as gateway:
             if question and not dry_run:
                 confirm(question, yes)
-            changed = door.act(operation, name, selection, dry_run=dry_run)
+            changed = gateway.command(operation, name, selection, dry_run=dry_run)
         line = f"{name}: {getattr(changed, done):,} dead letters {'would be ' * dry_run}{done}"
         report(changed, json, lambda _: say(line))
 

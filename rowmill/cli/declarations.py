@@ -33,7 +33,9 @@ def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.kinds.ordering import in_dependency_order
 
     drafts = in_dependency_order(read_drafts(paths, variables))
-    if faults := [(draft, gaps) for draft in drafts if (gaps := draft.declaration.gaps())]:
+    if faults := [
+        (draft, missing_fields) for draft in drafts if (missing_fields := draft.declaration.missing_fields())
+    ]:
         raise complaint(faults)
     checked = [{"name": draft.declaration.name, "path": str(draft.path)} for draft in drafts]
     report(checked, json, lambda found: say(*(f"{entry['name']}: valid" for entry in found)))
@@ -46,8 +48,8 @@ def diff(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.operations import diffing
 
     drafts = read_drafts(paths, variables)
-    with opened() as door:
-        found = door.ask(diffing.diff, drafts)
+    with opened() as gateway:
+        found = gateway.query(diffing.diff, drafts)
     lines = list(diff_lines(found, with_absent=any(map(Path.is_dir, paths))))
     report(found, json, lambda _: say(*lines or ["No changes."]))
 
@@ -73,9 +75,9 @@ def apply(
     from registry.operations import applying, diffing
 
     drafts = read_drafts(paths, variables)
-    with opened() as door:
-        _foresee(lambda: door.ask(diffing.diff, drafts), json, yes, paths)
-        results = door.act(
+    with opened() as gateway:
+        _foresee(lambda: gateway.query(diffing.diff, drafts), json, yes, paths)
+        results = gateway.command(
             applying.apply,
             drafts,
             enable=enable,
@@ -94,8 +96,8 @@ def save(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.operations import versions
 
     drafts = read_drafts(paths, variables)
-    with opened() as door:
-        results = door.act(versions.save, drafts)
+    with opened() as gateway:
+        results = gateway.command(versions.save, drafts)
     report(results, json, lambda saved: say(*(f"{s.name}: {s.change}, generation {s.generation}" for s in saved)))
 
 
@@ -112,10 +114,10 @@ def deploy(
     """Make the working version the one that runs."""
     from registry.operations import applying, diffing
 
-    with opened() as door:
-        _foresee(lambda: door.ask(diffing.diff_saved, name), json, yes)
+    with opened() as gateway:
+        _foresee(lambda: gateway.query(diffing.diff_saved, name), json, yes)
         report(
-            door.act(
+            gateway.command(
                 applying.deploy,
                 name,
                 adopt=adopt,
@@ -142,9 +144,11 @@ def rollback(
     """Deploy an earlier generation again, as a new one."""
     from registry.operations import applying, diffing
 
-    with opened() as door:
-        _foresee(lambda: door.ask(diffing.diff_saved, name, generation=to, previous=True), json, yes)
-        report(door.act(applying.rollback, name, to, allow_delete=allow_delete, max_usd=max_usd), json, _describe)
+    with opened() as gateway:
+        _foresee(lambda: gateway.query(diffing.diff_saved, name, generation=to, previous=True), json, yes)
+        report(
+            gateway.command(applying.rollback, name, to, allow_delete=allow_delete, max_usd=max_usd), json, _describe
+        )
 
 
 @app.command()
@@ -162,8 +166,8 @@ def history(
             say(f"generation {each.generation}, {state}: saved by {each.saved_by} at {cell(each.saved_at)}")
             say(*(f"  {line}" for edit in each.edits for line in edit_lines(edit)))
 
-    with opened() as door:
-        report(door.ask(versions.history, name, limit), json, for_people)
+    with opened() as gateway:
+        report(gateway.query(versions.history, name, limit), json, for_people)
 
 
 def _describe(*results: "Applied") -> None:
@@ -186,9 +190,11 @@ def show(
     from registry.kinds.drafts import escape_variables
     from registry.operations import versions
 
-    with opened() as door:
+    with opened() as gateway:
         report(
-            escape_variables(door.ask(versions.show, name, deployed=deployed, generation=generation)), json, _print_yaml
+            escape_variables(gateway.query(versions.show, name, deployed=deployed, generation=generation)),
+            json,
+            _print_yaml,
         )
 
 
@@ -214,8 +220,8 @@ def list_(json: Json = False) -> None:
         draft = f" (draft {summary.working_generation})" * (summary.working_generation != summary.generation)
         return f"{summary.generation or '-'}{draft}"
 
-    with opened() as door:
-        report(list(door.every(summaries)), json, for_people)
+    with opened() as gateway:
+        report(list(gateway.every(summaries)), json, for_people)
 
 
 @app.command()
@@ -223,7 +229,7 @@ def delete(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Remove a pipeline. Its target and the rows in it stay."""
     from registry.operations import removal
 
-    with opened() as door:
+    with opened() as gateway:
         confirm(f"Delete the pipeline {name}? Its target stays.", yes)
-        deleted = door.act(removal.delete, name)
+        deleted = gateway.command(removal.delete, name)
     report(deleted, json, lambda _: say(f"{name}: deleted; its target stays"))

@@ -100,8 +100,8 @@ def doctor(json: Json = False) -> None:
     from registry.operations.doctor import examine
 
     if is_remote():
-        with opened() as door:
-            findings = door.ask(examine)
+        with opened() as gateway:
+            findings = gateway.query(examine)
     else:
         with Database(load_settings()) as db:
             findings = examine(db)
@@ -112,7 +112,9 @@ def doctor(json: Json = False) -> None:
 
 
 @app.command()
-def health(role: Annotated[fleet.Role, typer.Argument(help="Whose health.")] = "worker", json: Json = False) -> None:
+def health(
+    role: Annotated[fleet.ProcessRole, typer.Argument(help="Whose health.")] = "worker", json: Json = False
+) -> None:
     """Succeed if this host's workers, or its beat, make progress. For liveness probes."""
     with database() as db:
         with db.transaction() as tx:

@@ -36,8 +36,8 @@ def list_(
         ]
         listing(["key", "state", "last activity", "last evaluated", "evaluations today"], rows, "No groups.")
 
-    with opened() as door:
-        found = list(islice(door.every(groups.page, name, state=state, after=after), limit + 1))
+    with opened() as gateway:
+        found = list(islice(gateway.every(groups.page, name, state=state, after=after), limit + 1))
     report(found[:limit], json, for_people)
     if len(found) > limit:
         tell(f"There are more; add --after {found[limit - 1].key} for the next page.")
@@ -60,12 +60,12 @@ def show_(name: Name, key: Key, json: Json = False) -> None:
             facts.append((condition.name, ("met" if condition.met else "not met") + when))
         show(table(None, facts))
 
-    with opened() as door:
-        report(door.ask(groups.show, name, key), json, for_people)
+    with opened() as gateway:
+        report(gateway.query(groups.show, name, key), json, for_people)
 
 
 @app.command()
 def evaluate(name: Name, key: Key, yes: Yes = False, json: Json = False) -> None:
     """Evaluate a group now. It costs a call even if nothing has changed, and counts toward the ceiling."""
-    with opened() as door:
-        report(door.act(groups.evaluate, name, key), json, lambda _: say(f"{name}: the group {key} is queued"))
+    with opened() as gateway:
+        report(gateway.command(groups.evaluate, name, key), json, lambda _: say(f"{name}: the group {key} is queued"))

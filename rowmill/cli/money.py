@@ -28,8 +28,8 @@ def estimate(
     from registry.operations import estimating
 
     rows = rows_of(first, last, everything, stale, force, limit)
-    with opened() as door:
-        found = door.ask(estimating.estimate, name, rows)
+    with opened() as gateway:
+        found = gateway.query(estimating.estimate, name, rows)
     report(found, json, lambda _: say(*estimate_lines(found)))
 
 
@@ -44,8 +44,8 @@ def try_(
     """Ask the model about a few rows with the working version, and compare. The target is not written."""
     from registry.operations.trying import try_rows
 
-    with opened() as door:
-        report(door.act(try_rows, name, rows, timeout), json, show_trial)
+    with opened() as gateway:
+        report(gateway.command(try_rows, name, rows, timeout), json, show_trial)
 
 
 @answers.command()
@@ -58,8 +58,8 @@ def purge(
     """Forget a pipeline's stored answers. Its target keeps its values."""
     from registry.operations.purging import purge_answers
 
-    with opened() as door:
+    with opened() as gateway:
         if not dry_run:
             confirm("A rollback or a repeated text will then be paid for again. Go on?", yes)
-        found = door.act(purge_answers, name, dry_run=dry_run)
+        found = gateway.command(purge_answers, name, dry_run=dry_run)
     report(found, json, lambda _: say(f"{name}: {found.purged:,} answers {'would be ' * dry_run}purged"))

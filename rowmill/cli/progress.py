@@ -7,7 +7,7 @@ from functools import partial
 
 from registry.operations.status import Status, status
 from rowmill.cli.terminal import printable, tell
-from rowmill.gateway.gateway import Door
+from rowmill.gateway.gateway import Gateway
 from rowmill.phrases import duration
 
 _RATE_SECONDS = 10
@@ -47,7 +47,7 @@ class Meter:
         return ", ".join(parts)
 
 
-def wait_with_progress(door: Door, name: str, timeout: float | None, *, after_scan: bool = False) -> None:
+def wait_with_progress(gateway: Gateway, name: str, timeout: float | None, *, after_scan: bool = False) -> None:
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
@@ -62,9 +62,9 @@ def wait_with_progress(door: Door, name: str, timeout: float | None, *, after_sc
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + pace
-            line = f"{name}: {meter.read(door.ask(status, name))}"
+            line = f"{name}: {meter.read(gateway.query(status, name))}"
             live.update(Text(printable(line)), refresh=True) if on_terminal else tell(line)
 
-    meter.read(door.ask(status, name))
+    meter.read(gateway.query(status, name))
     with Live(console=Console(stderr=True, quiet=not on_terminal), transient=True, auto_refresh=False) as live:
-        waiting.until_done(partial(door.ask, waiting.step, name, after_scan=after_scan), name, timeout, pace, draw)
+        waiting.until_done(partial(gateway.query, waiting.step, name, after_scan=after_scan), name, timeout, pace, draw)

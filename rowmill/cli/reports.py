@@ -11,7 +11,7 @@ import typer
 from registry.db.statements import as_json
 from registry.operations import spend, status
 from registry.operations.listing import summary
-from registry.providers.pricing import money
+from registry.providers.pricing import format_dollars
 from registry.state import audit
 from registry.transforms.chat.inputs import as_text
 from rowmill.cli import status_view
@@ -32,9 +32,9 @@ def status_(
     json: Json = False,
 ) -> None:
     """Show what the fleet is doing with each pipeline, or all about one."""
-    with opened() as door:
+    with opened() as gateway:
         while True:
-            found = door.ask(status.status, name) if name else list(door.every(status.statuses))
+            found = gateway.query(status.status, name) if name else list(gateway.every(status.statuses))
             if watch and json:
                 print(as_json(found), flush=True)
             else:
@@ -71,13 +71,15 @@ def spend_(
             )
             for line in lines
         ]
-        rows = [(x.day, x.pipeline, x.model, *count, money(x.usd)) for x, count in zip(lines, counts, strict=True)]
-        total = ("total", "", "", *map(sum, zip(*counts, strict=True)), money(sum(line.usd for line in lines)))
+        rows = [
+            (x.day, x.pipeline, x.model, *count, format_dollars(x.usd)) for x, count in zip(lines, counts, strict=True)
+        ]
+        total = ("total", "", "", *map(sum, zip(*counts, strict=True)), format_dollars(sum(line.usd for line in lines)))
         headers = ["day", "pipeline", "model", "calls", "failed", "input", "cached", "output", "reasoning", "usd"]
         listing(headers, rows and [*rows, total], "Nothing was spent in that month.")
 
-    with opened() as door:
-        report(door.ask(spend.report, month, name), json, for_people)
+    with opened() as gateway:
+        report(gateway.query(spend.report, month, name), json, for_people)
 
 
 @app.command("audit")
@@ -92,8 +94,8 @@ def audit_(
         rows = [(entry.at, entry.actor, entry.pipeline, entry.action, entry.details or "") for entry in entries]
         listing(["at", "actor", "pipeline", "action", "details"], rows, "Nothing has been changed yet.")
 
-    with opened() as door:
-        report(list(islice(door.every(audit.trail, name), limit)), json, for_people)
+    with opened() as gateway:
+        report(list(islice(gateway.every(audit.trail, name), limit)), json, for_people)
 
 
 @app.command("preview")
@@ -136,12 +138,12 @@ def preview_(
         if found.notes:
             say("", *(f"{note.severity}: {note.title}. {note.message}" for note in found.notes))
 
-    with opened() as door:
+    with opened() as gateway:
         if only or settings:
-            tables = door.ask(drafting.sample, name, only=only, values=values_of(settings))
-            found = Preview(name, door.ask(summary, name).working_generation, [], [], [], [], tables=tables)
+            tables = gateway.query(drafting.sample, name, only=only, values=values_of(settings))
+            found = Preview(name, gateway.query(summary, name).working_generation, [], [], [], [], tables=tables)
         else:
-            found = door.ask(preview, name)
+            found = gateway.query(preview, name)
     report(found, json, for_people)
 
 
@@ -160,8 +162,8 @@ def verify_(
         say(*(f"  {example.kind}: {as_json(example.key)}" for example in found.examples))
         say(*[f"They are marked; `rowmill wait {name}` returns when they are put right."] * found.repaired)
 
-    with opened() as door:
-        verdict = door.act(verify, name, repair=repair)
+    with opened() as gateway:
+        verdict = gateway.command(verify, name, repair=repair)
     report(verdict, json, for_people)
     if verdict.differences and not repair:
         raise typer.Exit(1)

@@ -12,12 +12,12 @@ from registry.languages.days import parse_day
 from registry.operations import running
 from registry.operations.overview import overview
 from registry.operations.running import RunDetails, Search
-from registry.plans.workflow import Kind
-from registry.runs.runs import Run, State
+from registry.plans.workflow import WorkflowKind
+from registry.runs.runs import Run, RunState
 from rowmill.cli.extents import First, Last
 from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, opened, values_of
 from rowmill.cli.terminal import listing, report, say, tell
-from rowmill.gateway.gateway import Door
+from rowmill.gateway.gateway import Gateway
 from rowmill.phrases import duration
 
 start = typer.Typer()
@@ -55,16 +55,18 @@ def _show(run: RunDetails, *, with_log: bool = True) -> None:
     say(*(f"{step.name}: {line}" for step in run.steps for line in step.log if with_log))
 
 
-def _await(door: Door, run_id: int, timeout: float | None) -> RunDetails:
+def _await(gateway: Gateway, run_id: int, timeout: float | None) -> RunDetails:
     began = heard_at = told_at = time.monotonic()
     while True:
         try:
-            run, heard_at = door.ask(running.show, run_id), time.monotonic()
+            run, heard_at = gateway.query(running.show, run_id), time.monotonic()
             if run.finished_at:
                 return run
             if heard_at - told_at > 5:
                 told_at, steps = heard_at, [step.name for step in run.steps if step.state == "running"]
-                tell(f"{_headline(run)}: {door.ask(overview).trouble or ', '.join(steps) or 'waiting for its turn'}")
+                tell(
+                    f"{_headline(run)}: {gateway.query(overview).trouble or ', '.join(steps) or 'waiting for its turn'}"
+                )
         except (Unreachable, psycopg.OperationalError):
             if time.monotonic() - heard_at > _OUTAGE_SECONDS:
                 raise
@@ -91,11 +93,13 @@ def run_(
     json: Json = False,
 ) -> None:
     """Run a SQL pipeline or a job on the fleet."""
-    with opened() as door:
-        run = door.act(running.start, name, values=values_of(settings), full_refresh=full_refresh, dry_run=dry_run)
+    with opened() as gateway:
+        run = gateway.command(
+            running.start, name, values=values_of(settings), full_refresh=full_refresh, dry_run=dry_run
+        )
         if not (wait or dry_run):
             return report(run, json, lambda _: say(_headline(run)))
-        ended = _await(door, run.id, timeout)
+        ended = _await(gateway, run.id, timeout)
     report(ended, json, lambda _: _show(ended, with_log=False))
     if ended.state in ("failed", "cancelled"):
         raise RowmillError(_headline(ended))
@@ -105,8 +109,8 @@ def run_(
 @app.command("list")
 def list_(
     name: AnyName = None,
-    kind: Annotated[Kind | None, typer.Option(case_sensitive=False)] = None,
-    state: Annotated[State | None, typer.Option(case_sensitive=False)] = None,
+    kind: Annotated[WorkflowKind | None, typer.Option(case_sensitive=False)] = None,
+    state: Annotated[RunState | None, typer.Option(case_sensitive=False)] = None,
     started_by: Annotated[str | None, typer.Option(metavar="TEXT", help="Text in who or what started it.")] = None,
     first: First = None,
     last: Last = None,
@@ -132,22 +136,22 @@ def list_(
         listing(["run", "pipeline", "state", "started by", "queued", "took", "rows written", "note"], rows, "No runs.")
 
     search = Search(kind, state, started_by, parse_day(first) if first else None, parse_day(last) if last else None)
-    with opened() as door:
-        report(list(islice(door.every(running.recent, name, search), limit)), json, for_people)
+    with opened() as gateway:
+        report(list(islice(gateway.every(running.recent, name, search), limit)), json, for_people)
 
 
 @app.command()
 def show(run_id: RunId, json: Json = False) -> None:
     """Show a run's tables or steps, with their rows and logs."""
-    with opened() as door:
-        report(door.ask(running.show, run_id), json, _show)
+    with opened() as gateway:
+        report(gateway.query(running.show, run_id), json, _show)
 
 
 @app.command()
 def cancel(run_id: RunId, yes: Yes = False, json: Json = False) -> None:
     """Stop a run, and its statement."""
-    with opened() as door:
-        run = door.act(running.cancel, run_id)
+    with opened() as gateway:
+        run = gateway.command(running.cancel, run_id)
     report(
         run,
         json,

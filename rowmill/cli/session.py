@@ -13,7 +13,7 @@ from registry.db.database import Database
 from registry.db.schema import require_current
 from registry.settings.loading import load_settings
 from registry.state.access import Principal
-from rowmill.gateway.gateway import Direct, Door
+from rowmill.gateway.gateway import Direct, Gateway
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
 AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, instead of all.")]
@@ -44,7 +44,7 @@ def is_remote() -> bool:
 
 
 @contextmanager
-def opened() -> Iterator[Door]:
+def opened() -> Iterator[Gateway]:
     """Through the API if ROWMILL_URL is set. Whoever has the database's own login may do everything."""
     if is_remote():
         from rowmill.gateway.remote import Remote

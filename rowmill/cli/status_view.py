@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from registry.operations.backfills import BackfillRun
 from registry.operations.status import BudgetUse, Status
-from registry.providers.pricing import money
+from registry.providers.pricing import format_dollars
 from rowmill.cli.terminal import cell, listing, table
 from rowmill.phrases import duration
 
@@ -23,7 +23,7 @@ def overview(statuses: list[Status]) -> None:
             found.queue.computing + found.queue.awaiting_write,
             found.dead_letters,
             found.spend_today.calls,
-            money(found.spend_today.usd),
+            format_dollars(found.spend_today.usd),
             found.reason or (found.backfill and run_line(found.backfill)) or "",
         )
         for found in statuses
@@ -63,7 +63,7 @@ def _cards(found: Status) -> Iterator[tuple[str, str]]:
     stages = ", ".join(f"{count:,} at {stage}" for stage, count in found.dead_letters_by_stage.items())
     yield "Dead letters", f"{found.dead_letters:,}" + (f" ({stages})" if stages else "")
     calls = f"{spend.calls:,} calls ({spend.failed_calls:,} failed)"
-    yield "Spend today", f"{calls}, {spend.tokens:,} tokens, {money(spend.usd)}"
+    yield "Spend today", f"{calls}, {spend.tokens:,} tokens, {format_dollars(spend.usd)}"
     if found.budgets:
         yield "Budget", "\n".join(map(_budget_line, found.budgets))
     if schedule.last_error:
@@ -73,7 +73,9 @@ def _cards(found: Status) -> Iterator[tuple[str, str]]:
 
 def _budget_line(use: BudgetUse) -> str:
     amounts = (
-        f"{money(use.used)} of {money(use.limit)}" if use.unit == "usd" else f"{use.used:,} of {use.limit:,} {use.unit}"
+        f"{format_dollars(use.used)} of {format_dollars(use.limit)}"
+        if use.unit == "usd"
+        else f"{use.used:,} of {use.limit:,} {use.unit}"
     )
     return f"{amounts} {'today' if use.period == 'day' else 'this month'}, for the {use.scope}"
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from registry.operations import tokens
-from registry.state.access import Role
+from registry.state.access import TokenRole
 from rowmill.cli.session import Json, Yes, opened
 from rowmill.cli.terminal import confirm, listing, report, say
 
@@ -17,12 +17,12 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. The aud
 @app.command()
 def create(
     name: Name,
-    role: Annotated[Role, typer.Option(case_sensitive=False, help="What it may do.")] = "viewer",
+    role: Annotated[TokenRole, typer.Option(case_sensitive=False, help="What it may do.")] = "viewer",
     json: Json = False,
 ) -> None:
     """Make a token and print it, this once."""
-    with opened() as door:
-        report(door.act(tokens.create, name, role), json, lambda made: say(made.token))
+    with opened() as gateway:
+        report(gateway.command(tokens.create, name, role), json, lambda made: say(made.token))
 
 
 @app.command("list")
@@ -33,13 +33,13 @@ def list_(json: Json = False) -> None:
         rows = [(each.name, each.role, each.created_at, each.created_by, each.last_used_at) for each in found]
         listing(["name", "role", "created", "by", "last used"], rows, "There are no tokens.")
 
-    with opened() as door:
-        report(door.ask(tokens.every), json, for_people)
+    with opened() as gateway:
+        report(gateway.query(tokens.every), json, for_people)
 
 
 @app.command()
 def revoke(name: Name, yes: Yes = False, json: Json = False) -> None:
     """End a token, and the sessions that it opened."""
-    with opened() as door:
+    with opened() as gateway:
         confirm(f"Revoke the token {name}?", yes)
-        report(door.act(tokens.revoke, name), json, lambda _: say(f"{name}: revoked"))
+        report(gateway.command(tokens.revoke, name), json, lambda _: say(f"{name}: revoked"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC
 from math import floor, isfinite, log10
 
-from registry.providers.pricing import money
+from registry.providers.pricing import format_dollars
 from registry.state.trends import Point
 from rowmill.phrases import duration
 
@@ -33,7 +33,7 @@ def of(points: Sequence[Point]) -> list[Chart]:
     return [
         _chart("Throughput", f"peak {rate(max(rates))}", points, rates, rate),
         _chart("Lag", f"peak {duration(max(lags))}", points, lags, duration),
-        _chart("Spend", f"{money(sum(spent))} in all", points, spent, money),
+        _chart("Spend", f"{format_dollars(sum(spent))} in all", points, spent, format_dollars),
     ]
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from registry.operations import browsing, listing, overview, spend
 from registry.operations.arguments import Id
 from registry.state import audit, trends
-from rowmill.api.guard import door_of
+from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import Node
 from rowmill.console.rendering import page
@@ -20,20 +20,20 @@ Minutes = Annotated[int, Query(ge=5, le=1440)]
 
 @router.get("/")
 def grid(request: Request) -> Response:
-    return page(request, "pipelines.html", pipelines=list(door_of(request).every(listing.summaries)))
+    return page(request, "pipelines.html", pipelines=list(gateway_of(request).every(listing.summaries)))
 
 
 @router.get("/parts/tables")
 def table_choices(request: Request) -> Response:
-    return page(request, "parts/tables.html", tables=door_of(request).ask(browsing.tables))
+    return page(request, "parts/tables.html", tables=gateway_of(request).query(browsing.tables))
 
 
 @router.get("/lineage")
 def lineage(request: Request) -> Response:
-    door = door_of(request)
-    summaries = {each.name: each for each in door.every(listing.summaries)}
+    gateway = gateway_of(request)
+    summaries = {each.name: each for each in gateway.every(listing.summaries)}
     nodes, edges = [], []
-    for flow in (flow for flow in door.ask(overview.lineage) if flow.pipeline in summaries):
+    for flow in (flow for flow in gateway.query(overview.lineage) if flow.pipeline in summaries):
         found, own = summaries[flow.pipeline], f"pipeline {flow.pipeline}"
         caption = f"{found.kind} · {found.status.replace('_', ' ')}"
         nodes.append(Node(own, found.name, caption, found.status, f"/pipelines/{found.name}"))
@@ -47,10 +47,10 @@ def lineage(request: Request) -> Response:
 
 @router.get("/fleet")
 def fleet(request: Request, minutes: Minutes = 15) -> Response:
-    door = door_of(request)
-    found, points = door.ask(overview.overview), door.ask(trends.series, minutes=minutes)
+    gateway = gateway_of(request)
+    found, points = gateway.query(overview.overview), gateway.query(trends.series, minutes=minutes)
     spent: dict[tuple[str, str], list[spend.SpendLine]] = {}
-    for line in door.ask(spend.report):
+    for line in gateway.query(spend.report):
         spent.setdefault((line.pipeline, line.model), []).append(line)
     dearest = sorted(spent.items(), key=lambda item: -sum(line.usd for line in item[1]))[:PAGE]
     return page(request, "fleet.html", fleet=found, charts=charts.of(points), minutes=minutes, spent=dearest)
@@ -58,4 +58,4 @@ def fleet(request: Request, minutes: Minutes = 15) -> Response:
 
 @router.get("/audit")
 def trail(request: Request, before: Id | None = None) -> Response:
-    return page(request, "audit.html", entries=door_of(request).ask(audit.trail, None, PAGE, before), size=PAGE)
+    return page(request, "audit.html", entries=gateway_of(request).query(audit.trail, None, PAGE, before), size=PAGE)

@@ -21,7 +21,7 @@ from registry.operations import (
 from registry.operations.arguments import Generation, Id, Rows
 from registry.state import audit, trends
 from rowmill import phrases
-from rowmill.api.guard import door_of
+from rowmill.api.guard import gateway_of
 from rowmill.console import charts, layouts
 from rowmill.console.overview_pages import PAGE, Minutes
 from rowmill.console.rendering import page
@@ -33,26 +33,26 @@ _SHORT_PAGE = 50
 
 
 def tab(request: Request, name: str, which: str, **values: Any) -> Response:
-    door = door_of(request)
+    gateway = gateway_of(request)
     return page(
         request,
         f"tabs/{which}.html",
         tab=which,
-        pipeline=door.ask(listing.summary, name),
-        status=door.ask(status.status, name) if door.may(status.status) else None,
+        pipeline=gateway.query(listing.summary, name),
+        status=gateway.query(status.status, name) if gateway.may(status.status) else None,
         **values,
     )
 
 
 @router.get("")
 def properties(request: Request, name: str) -> Response:
-    declaration = door_of(request).ask(versions.show, name)
+    declaration = gateway_of(request).query(versions.show, name)
     return tab(request, name, "properties", declaration=declaration, layout=layouts.of(declaration["kind"]))
 
 
 @router.get("/preview")
 def preview_(request: Request, name: str) -> Response:
-    door_of(request).principal.require(route_of(preview.preview).role)
+    gateway_of(request).principal.require(route_of(preview.preview).role)
     return tab(request, name, "preview")
 
 
@@ -66,13 +66,13 @@ def runtime(
     search: str = "",
     before: Id | None = None,
 ) -> Response:
-    door = door_of(request)
+    gateway = gateway_of(request)
     paths: dict[str, dead_letters.Path] = {"live": "live", "backfill": "backfill"}
     selection = dead_letters.Selection(
         path=paths.get(path), run=int(run[:18]) if run.isdecimal() else None, search=search or None
     )
-    letters = door.ask(dead_letters.page, name, selection, limit=_SHORT_PAGE, before=before)
-    drawn = charts.of(door.ask(trends.series, name, minutes))
+    letters = gateway.query(dead_letters.page, name, selection, limit=_SHORT_PAGE, before=before)
+    drawn = charts.of(gateway.query(trends.series, name, minutes))
     return tab(request, name, "runtime", letters=letters, size=_SHORT_PAGE, charts=drawn, minutes=minutes)
 
 
@@ -82,38 +82,41 @@ def rows(request: Request, name: str, after: str | None = None) -> Response:
         request,
         name,
         "rows",
-        rows=door_of(request).ask(browsing.rows, name, after=after, limit=_SHORT_PAGE),
+        rows=gateway_of(request).query(browsing.rows, name, after=after, limit=_SHORT_PAGE),
         size=_SHORT_PAGE,
     )
 
 
 @router.get("/groups")
 def groups_(request: Request, name: str, after: str | None = None, state: groups.State | None = None) -> Response:
-    door = door_of(request)
-    found = door.ask(groups.page, name, state=state, after=after, limit=_SHORT_PAGE)
-    rule = door.ask(versions.show, name, deployed=True)["trigger"]["ready_when"]
+    gateway = gateway_of(request)
+    found = gateway.query(groups.page, name, state=state, after=after, limit=_SHORT_PAGE)
+    rule = gateway.query(versions.show, name, deployed=True)["trigger"]["ready_when"]
     return tab(request, name, "groups", groups=found, rule=rule, size=_SHORT_PAGE)
 
 
 @router.get("/audit")
 def trail(request: Request, name: str, before: Id | None = None) -> Response:
-    door = door_of(request)
-    entries = door.ask(audit.trail, name, PAGE, before)
-    return tab(request, name, "audit", entries=entries, size=PAGE, versions=door.ask(versions.history, name, 20))
+    gateway = gateway_of(request)
+    entries = gateway.query(audit.trail, name, PAGE, before)
+    return tab(request, name, "audit", entries=entries, size=PAGE, versions=gateway.query(versions.history, name, 20))
 
 
 @router.get("/parts/preview")
 def previewed(request: Request, name: str) -> Response:
-    return page(request, "parts/preview.html", preview=door_of(request).ask(preview.preview, name))
+    return page(request, "parts/preview.html", preview=gateway_of(request).query(preview.preview, name))
 
 
 @router.get("/parts/diff")
 def diff(request: Request, name: str, to: Generation | None = None) -> Response:
-    door = door_of(request)
-    (found,), declaration = door.ask(diffing.diff_saved, name, generation=to).pipelines, door.ask(versions.show, name)
+    gateway = gateway_of(request)
+    (found,), declaration = (
+        gateway.query(diffing.diff_saved, name, generation=to).pipelines,
+        gateway.query(versions.show, name),
+    )
     del declaration["generation"]
     # For its first run.
-    values = door.ask(drafting.outline, declaration).values if declaration["kind"] == "sql" and not to else []
+    values = gateway.query(drafting.outline, declaration).values if declaration["kind"] == "sql" and not to else []
     effects = list(phrases.effect_lines(found))
     return page(request, "parts/diff.html", diff=found, effects=effects, values=values, kind=declaration["kind"])
 
@@ -130,20 +133,20 @@ def estimate(
     limit: Annotated[int | None, Query(ge=1, le=10**12)] = None,
 ) -> Response:
     chosen = Rows(first_day, last_day, not (stale or first_day), stale, force, limit)
-    found = door_of(request).ask(estimating.estimate, name, chosen, first_load=first_load, deployed=True)
+    found = gateway_of(request).query(estimating.estimate, name, chosen, first_load=first_load, deployed=True)
     return page(request, "parts/estimate.html", facts=phrases.estimate_facts(found))
 
 
 @router.get("/parts/backfills")
 def backfills_(request: Request, name: str) -> Response:
-    return page(request, "parts/backfills.html", name=name, runs=door_of(request).ask(backfills.recent, name, 10))
+    return page(request, "parts/backfills.html", name=name, runs=gateway_of(request).query(backfills.recent, name, 10))
 
 
 @router.get("/parts/letter")
 def letter(request: Request, name: str, id: Id) -> Response:
-    return page(request, "parts/letter.html", letter=door_of(request).ask(dead_letters.show, name, id))
+    return page(request, "parts/letter.html", letter=gateway_of(request).query(dead_letters.show, name, id))
 
 
 @router.get("/parts/group")
 def group(request: Request, name: str, key: str) -> Response:
-    return page(request, "parts/group.html", name=name, group=door_of(request).ask(groups.show, name, key))
+    return page(request, "parts/group.html", name=name, group=gateway_of(request).query(groups.show, name, key))

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from registry.db.statements import as_json
 from registry.plans import workflow
-from registry.providers.pricing import money
+from registry.providers.pricing import format_dollars
 from registry.runs import runs
 from registry.transforms.chat.inputs import as_text
 from rowmill import phrases
@@ -41,12 +41,12 @@ _templates = Environment(
     trim_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(runs.State)}
+_templates.globals |= {"RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(runs.RunState)}
 _templates.filters |= {
     "ago": _ago,
     "moment": _moment,
     "duration": duration,
-    "money": money,
+    "money": format_dollars,
     "dollars": phrases.dollars,
     "edit_lines": phrases.edit_lines,
     "number": lambda value: "—" if value is None else f"{value:,.0f}",

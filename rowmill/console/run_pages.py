@@ -12,10 +12,10 @@ from registry.operations import dashboards, drafting, running
 from registry.operations.arguments import Id
 from registry.operations.drafting import Part
 from registry.operations.running import Search, Values
-from registry.plans.workflow import Kind
-from registry.runs.runs import State
+from registry.plans.workflow import WorkflowKind
+from registry.runs.runs import RunState
 from registry.runs.steps import StepState
-from rowmill.api.guard import door_of
+from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import Node
 from rowmill.console.overview_pages import PAGE
@@ -29,8 +29,8 @@ _Blank = BeforeValidator(lambda value: value or None)
 
 
 def _search(
-    kind: Annotated[Kind | None, _Blank] = None,
-    state: Annotated[State | None, _Blank] = None,
+    kind: Annotated[WorkflowKind | None, _Blank] = None,
+    state: Annotated[RunState | None, _Blank] = None,
     started_by: str = "",
     first_day: Annotated[date | None, _Blank] = None,
     last_day: Annotated[date | None, _Blank] = None,
@@ -49,19 +49,19 @@ def _edges(parts: Sequence[Part | StepState], *, in_order: bool) -> list[tuple[s
 
 @router.get("/runs")
 def runs(request: Request, search: Filters, before: Id | None = None) -> Response:
-    found = door_of(request).ask(running.recent, None, search, limit=PAGE, before=before)
+    found = gateway_of(request).query(running.recent, None, search, limit=PAGE, before=before)
     return page(request, "runs.html", runs=found, size=PAGE)
 
 
 @router.get("/pipelines/{name}/runs")
 def runs_of(request: Request, name: str, search: Filters, before: Id | None = None) -> Response:
-    found = door_of(request).ask(running.recent, name, search, limit=PAGE, before=before)
+    found = gateway_of(request).query(running.recent, name, search, limit=PAGE, before=before)
     return tab(request, name, "runs", runs=found, size=PAGE)
 
 
 @router.get("/runs/{run_id:int}")
 def run(request: Request, run_id: Id, step: str | None = None) -> Response:
-    found = door_of(request).ask(running.show, run_id)
+    found = gateway_of(request).query(running.show, run_id)
     nodes = [
         Node(
             each.name,
@@ -78,18 +78,18 @@ def run(request: Request, run_id: Id, step: str | None = None) -> Response:
 
 @router.get("/dashboards")
 def dashboards_(request: Request) -> Response:
-    return page(request, "dashboards.html", dashboards=door_of(request).ask(dashboards.every))
+    return page(request, "dashboards.html", dashboards=gateway_of(request).query(dashboards.every))
 
 
 @router.get("/dashboards/{name}")
 def dashboard(request: Request, name: str) -> Response:
-    found = door_of(request).ask(dashboards.show, name)
+    found = gateway_of(request).query(dashboards.show, name)
     return page(request, "dashboard.html", dashboard=found, plot=charts.plot)
 
 
 @router.post("/parts/outline")
 def outline(request: Request, written: Annotated[dict[str, Any], Body(embed=True)]) -> Response:
-    found = door_of(request).ask(drafting.outline, written)
+    found = gateway_of(request).query(drafting.outline, written)
     is_job = written.get("kind") == "job"
     reads = [(table, part.name) for part in found.parts for table in part.reads if not is_job]
     nodes = [Node(f"read {table}", table, "source", "table") for table, _ in reads]
@@ -107,5 +107,5 @@ def sample(
     values: Annotated[Values, Body()],
     only: Annotated[str | None, Body()] = None,
 ) -> Response:
-    found = door_of(request).ask(drafting.sample, name, only=only, values=values, written=written)
+    found = gateway_of(request).query(drafting.sample, name, only=only, values=values, written=written)
     return page(request, "parts/samples.html", samples=found)

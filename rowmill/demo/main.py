@@ -16,7 +16,7 @@ from registry.kinds.drafts import read_drafts
 from registry.operations import applying, status
 from registry.operations.status import Status
 from registry.operations.waiting import Barrier
-from registry.providers.pricing import money
+from registry.providers.pricing import format_dollars
 from registry.settings.loading import load_settings
 from registry.settings.model import LOCAL_FOLDER, LOCAL_PROVIDERS
 from rowmill.cli.progress import Meter
@@ -139,7 +139,7 @@ class _Stage:
         progress = (
             self._meters[found.name].read(found) if found.backfill else f"{found.progress.rows_written:,} rows written"
         )
-        spend = f"{found.spend_today.calls:,} calls, {money(found.spend_today.usd)}"
+        spend = f"{found.spend_today.calls:,} calls, {format_dollars(found.spend_today.usd)}"
         spend = spend if found.budgets else "no model"
         letters = f", {found.dead_letters:,} dead letters" * bool(found.dead_letters)
         return f"{found.name}: {found.status.replace('_', ' ')}; {progress}; {spend}{letters}"

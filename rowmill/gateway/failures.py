@@ -6,7 +6,7 @@ import psycopg
 from msgspec import Struct
 
 from registry import errors
-from registry.db.database import explain, is_disconnect
+from registry.db.database import is_disconnect, server_message
 from registry.errors import Invalid, InvalidDeclarations, Problem, RowmillError
 
 
@@ -62,7 +62,7 @@ def describe(error: Exception) -> tuple[int, Failure]:
             if isinstance(error, psycopg.DataError)
             else RowmillError
         )
-        error = kind(f"PostgreSQL says: {explain(error)}")
+        error = kind(f"PostgreSQL says: {server_message(error)}")
     status, code = next(found for kind, found in _KINDS.items() if isinstance(error, kind))
     by_pipeline: Any = (
         error.problems if isinstance(error, InvalidDeclarations) else {None: getattr(error, "problems", [])}

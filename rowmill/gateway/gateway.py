@@ -14,15 +14,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Door(ABC):
+class Gateway(ABC):
     @abstractmethod
     def call(self, route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
-    def ask(self, operation: Callable[Concatenate[Database, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def query(self, operation: Callable[Concatenate[Database, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.call(route_of(operation), args, kwargs)
         return result
 
-    def act(self, operation: Callable[Concatenate[Database, str, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def command(self, operation: Callable[Concatenate[Database, str, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """For an operation that records who acted."""
         result: R = self.call(route_of(operation), args, kwargs)
         return result
@@ -47,7 +47,7 @@ def next_page(route: Route, page: Sequence[Any]) -> dict[str, Any]:
     return {argument: position if argument == "before" else str(position)}
 
 
-class Direct(Door):
+class Direct(Gateway):
     """In this process, on the database itself."""
 
     def __init__(self, db: Database, principal: Principal) -> None:

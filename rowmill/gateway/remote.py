@@ -10,12 +10,12 @@ import msgspec
 from registry.errors import InvalidDeclarations, RowmillError
 from rowmill.client.transport import ApiError, Transport
 from rowmill.gateway import failures
-from rowmill.gateway.gateway import Door
+from rowmill.gateway.gateway import Gateway
 from rowmill.gateway.routes import Route
 from rowmill.gateway.signatures import SEVERAL, signature_of
 
 
-class Remote(Door):
+class Remote(Gateway):
     def __init__(self) -> None:
         try:
             self.transport = Transport()

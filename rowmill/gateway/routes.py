@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from registry.state.access import Role
+from registry.state.access import TokenRole
 
 PREFIX = "/api/v1"
 
@@ -18,7 +18,7 @@ class Route:
     address: str
     # Below `registry.operations`. It is imported when it is needed, since commands must start quickly.
     function: str
-    role: Role
+    role: TokenRole
     # For a list: the argument that asks for the next page, and the member of the last item that it takes.
     cursor: tuple[str, str] | None = None
     # It may hold its thread for many seconds.

@@ -17,7 +17,7 @@ from registry.errors import NotFound, Unauthenticated, suggest
 from registry.state import access
 from rowmill.cli.session import database, is_remote, opened
 from rowmill.gateway import failures, forms
-from rowmill.gateway.gateway import Direct, Door
+from rowmill.gateway.gateway import Direct, Gateway
 from rowmill.gateway.routes import ROUTES
 from rowmill.gateway.signatures import Signature, signature_of
 
@@ -72,7 +72,7 @@ async def _over_stdio(server: Server[Any]) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def build(door: Callable[[], Door]) -> Server[Any]:
+def build(gateway: Callable[[], Gateway]) -> Server[Any]:
     by_name = {route.name: route for route in ROUTES}
     signatures = {tool: signature_of(by_name[name]) for tool, name in _TOOLS.items()}
 
@@ -85,7 +85,7 @@ def build(door: Callable[[], Door]) -> Server[Any]:
             values = dict(forms.form_of(signature, with_path=True).model_validate(arguments))
         except ValidationError as error:
             raise forms.invalid(error.errors()) from None
-        return as_json(door().call(signature.route, (), signature.gather(values)))
+        return as_json(gateway().call(signature.route, (), signature.gather(values)))
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(tool, signature) for tool, signature in signatures.items()])

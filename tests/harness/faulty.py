@@ -37,21 +37,24 @@ FAULTS = {
 
 # For each place, the function and how its arguments give the pipeline's name.
 PLACES = {
-    "claiming": ("workers.calls.work:Program.__init__", lambda self, settings, pipeline, *_: pipeline.name),
+    "claiming": ("workers.calls.work:PreparedPipeline.__init__", lambda self, settings, pipeline, *_: pipeline.name),
     "reading": ("workers.calls.prepare:prepare", lambda db, opened, _: opened.chunk.program.pipeline.name),
     "deciding": ("registry.transforms.chat.triage:Triage._decide", lambda self, *_: self._pipeline.name),
-    "dispatching": ("workers.calls.executor:Lane._dispatch", lambda self, chunk, _: chunk.program.pipeline.name),
-    "admitting": ("workers.calls.scheduler:Runway._startable", lambda self: self.program.pipeline.name),
+    "dispatching": (
+        "workers.calls.executor:PipelineExecutor._dispatch",
+        lambda self, chunk, _: chunk.program.pipeline.name,
+    ),
+    "admitting": ("workers.calls.scheduler:CallScheduler._startable", lambda self: self.program.pipeline.name),
     "calling": ("workers.calls.caller:Caller.make", lambda self, call: call.chunk.program.pipeline.name),
     "parsing": ("registry.transforms.chat.answers:AnswerReader.read", lambda *_: "any"),
     "writing": ("registry.transforms.chat.settlement:Settler.settle", lambda self, *_: self._pipeline.name),
     "scanning": ("registry.queue.scans:scan", lambda tx, pipeline, _: pipeline.name),
     "paging": ("registry.queue.backfills:advance", lambda tx, pipeline, *_: pipeline.name),
     "refreshing": ("registry.deployment.refresh:step", lambda db, holder, lease, pipeline: pipeline.name),
-    "event loop": ("workers.worker:Engine._retire_idle_lanes", lambda _: "any"),
+    "event loop": ("workers.worker:Worker._retire_idle_lanes", lambda _: "any"),
     "main thread": ("celery.worker.state:maybe_shutdown", lambda: "any"),
-    "heartbeat": ("registry.state.processes:Member.report", lambda *_: "any"),
-    "leaving": ("registry.state.processes:Member.leave", lambda *_: "any"),
+    "heartbeat": ("registry.state.processes:ThisProcess.report", lambda *_: "any"),
+    "leaving": ("registry.state.processes:ThisProcess.leave", lambda *_: "any"),
     "serving": ("uvicorn:Server.on_tick", lambda *_: "any"),
 }
 

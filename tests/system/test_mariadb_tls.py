@@ -9,7 +9,7 @@ import pytest
 from registry.connectors.mysql import MySql
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
-from registry.runs.run_limiter import Allowance
+from registry.runs.run_limiter import RunLimiter
 from registry.settings.model import Connection
 from tests.system.mariadb import running_mariadb
 from tests.system.programs import debian, free_ports
@@ -45,7 +45,7 @@ def is_encrypted(server, site):
     def connect(login, options):
         port, folder = server
         settings = Connection.parse({"url": f"mysql://{login}:{port}/test?{options.replace('~', str(folder))}"})
-        remote = MySql("shop", settings, site.db, Allowance(site.settings, RunLimits()), False)
+        remote = MySql("shop", settings, site.db, RunLimiter(site.settings, RunLimits()), False)
         with closing(remote), TemporaryFile() as file:
             remote.extract(CIPHER, file)
             return file.tell() > len("\n")

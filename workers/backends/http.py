@@ -47,10 +47,10 @@ def configured(builder: Builder, provider: Provider) -> Builder:
 def broken(provider: Provider, error: exceptions.RequestError) -> Fault:
     # The library names every failure before the reply a connect error. Only the causes tell if anything was sent.
     if any("(Connect)" in cause["message"] for cause in error.details.get("causes") or ()):
-        return Fault("passing", "cannot connect to the provider", sent=False)
+        return Fault("transient", "cannot connect to the provider", sent=False)
     if isinstance(error, exceptions.RequestTimeoutError):
         return Fault("timeout", f"no answer within {provider.timeout_seconds:g} s", maybe_billed=True)
-    return Fault("passing", "the connection broke before the answer came", maybe_billed=True)
+    return Fault("transient", "the connection broke before the answer came", maybe_billed=True)
 
 
 class Client:

@@ -19,8 +19,8 @@ from registry.state import failures, leases
 from registry.state.leases import Lease, Offer
 from workers.batches.apis import batch_api
 from workers.batches.apis.api import BatchApi, Refusal, Remote
-from workers.batches.results import Harvest
-from workers.context import Shop
+from workers.batches.results import BatchResultReader
+from workers.context import WorkerContext
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +38,16 @@ class _Overtaken(Exception):
     """The lease has been taken over."""
 
 
-class Courier:
-    def __init__(self, shop: Shop) -> None:
-        self._shop = shop
+class BatchPoller:
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
 
     def visit(self, lease: Lease, _: Offer) -> None:
-        with self._shop.db.transaction() as tx:
+        with self._context.db.transaction() as tx:
             batch = lifecycle.leased(tx, lease)
         try:
             if batch:
-                _Visit(self._shop, lease, batch).run()
+                _Visit(self._context, lease, batch).run()
         except _Overtaken:
             pass
         except Exception as error:
@@ -55,17 +55,17 @@ class Courier:
                 raise
             # The lease names no pipeline. Each state of a batch can be taken up again, as it is after a crash.
             assert batch
-            failures.record(self._shop.db, batch.pipeline_id, "batch", error)
-            with self._shop.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-                lifecycle.look_again(tx, batch, self._shop.settings.batch_poll_seconds)
+            failures.record(self._context.db, batch.pipeline_id, "batch", error)
+            with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+                lifecycle.look_again(tx, batch, self._context.settings.batch_poll_seconds)
 
 
 class _Visit:
-    def __init__(self, shop: Shop, lease: Lease, batch: Batch) -> None:
-        self._shop, self._lease, self._batch = shop, lease, batch
-        self._poll_seconds = shop.settings.batch_poll_seconds
+    def __init__(self, context: WorkerContext, lease: Lease, batch: Batch) -> None:
+        self._context, self._lease, self._batch = context, lease, batch
+        self._poll_seconds = context.settings.batch_poll_seconds
         # A restored copy may collect what the original sent, but neither sends nor cancels on its behalf.
-        self._is_at_home = batch.environment == shop.settings.environment
+        self._is_at_home = batch.environment == context.settings.environment
         self._may_be_out = batch.state != "filling"
 
     def run(self) -> None:
@@ -77,7 +77,7 @@ class _Visit:
             self._look_again(_FILLING_SECONDS)
         else:
             try:
-                provider = self._shop.settings.provider(batch.question.provider)
+                provider = self._context.settings.provider(batch.question.provider)
                 with closing(batch_api(provider)) as api:
                     {"filling": self._send, "sending": self._trace, "out": self._poll}[batch.state](api, provider)
             except Unreachable:
@@ -89,7 +89,7 @@ class _Visit:
 
     @contextmanager
     def _fenced(self) -> Iterator[Transaction]:
-        with self._shop.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+        with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             if not leases.fence(tx, [self._lease]):
                 raise _Overtaken
             yield tx
@@ -110,7 +110,7 @@ class _Visit:
             with self._fenced() as tx:
                 lifecycle.note_sending(tx, batch)
             self._may_be_out = True
-            if not self._shop.is_sure:
+            if not self._context.is_sure:
                 raise _Overtaken
             try:
                 remote = create()
@@ -168,7 +168,7 @@ class _Visit:
 
     def _collect(self, api: BatchApi, provider: Provider, remote: Remote) -> None:
         batch = self._batch
-        harvest = Harvest(self._shop.settings, provider, batch, remote)
+        harvest = BatchResultReader(self._context.settings, provider, batch, remote)
         with self._fenced() as tx:
             max_bytes = harvest.bounds.body_bytes(lifecycle.largest_call(tx, batch))
         results = (result for result in api.results(remote, max_bytes) if result.custom_id.startswith(batch.token))
@@ -176,7 +176,7 @@ class _Visit:
             with self._fenced() as tx:
                 harvest.take(tx, page)
         if harvest.successes < remote.succeeded:
-            raise Refusal(Fault("passing", "the batch's results are not all there"))
+            raise Refusal(Fault("transient", "the batch's results are not all there"))
         if fault := remote.fault or harvest.common_fault:
             self._may_be_out = False
             raise Refusal(fault)

@@ -7,7 +7,7 @@ from registry.db.statements import as_json
 from registry.providers.bills import OUTCOMES, bill
 from registry.providers.bounds import ReplyBounds
 from registry.providers.faults import Fault
-from registry.providers.pricing import Cost, Tariff
+from registry.providers.pricing import Cost, Pricing
 from registry.providers.replies import Reply
 from registry.queue.batches import lifecycle
 from registry.queue.batches.lifecycle import Batch, Leftover, Returned, Sent
@@ -21,10 +21,10 @@ from workers.batches.apis.api import Remote, Result
 _CALL = re.compile(r"-([0-9a-f]{32})$")
 
 
-class Harvest:
+class BatchResultReader:
     def __init__(self, settings: Settings, provider: Provider, batch: Batch, remote: Remote) -> None:
         self._batch = batch
-        self._tariff = Tariff(provider, batch.question.model, by_batch=True)
+        self._pricing = Pricing(provider, batch.question.model, by_batch=True)
         self._reader = AnswerReader(batch.question.outputs)
         self.bounds = ReplyBounds(batch.question)
         self._all_failed = not remote.succeeded
@@ -44,7 +44,7 @@ class Harvest:
 
     def _returned(self, sent: Sent, outcome: Reply | Fault) -> Returned:
         outcome = self.bounds.checked(sent.worst, outcome)
-        billed = bill(self._tariff, sent.worst, outcome)
+        billed = bill(self._pricing, sent.worst, outcome)
         if isinstance(outcome, Fault):
             return Returned(sent, OUTCOMES[outcome.kind], billed, {}, self._failed(sent, outcome))
         return (self._single if len(sent.hashes) == 1 else self._pack)(sent, outcome, billed)

@@ -6,24 +6,24 @@ from dataclasses import dataclass, field
 from registry.db.database import Transaction
 from registry.providers.replies import Reply
 from registry.queue.batches import staging
-from registry.queue.chunks import Situation
+from registry.queue.chunks import QueueState
 from registry.settings.model import Settings
-from registry.transforms.chat.triage import Ask
+from registry.transforms.chat.triage import Request
 from workers.calls import work
 from workers.calls.work import Call, Chunk
 
 
 @dataclass
 class Routes:
-    live: list[Ask] = field(default_factory=list)
+    live: list[Request] = field(default_factory=list)
     for_batch: list[Call] = field(default_factory=list)
-    in_batch: list[tuple[Ask, int | None]] = field(default_factory=list)
-    replied: list[tuple[Ask, Reply]] = field(default_factory=list)
+    in_batch: list[tuple[Request, int | None]] = field(default_factory=list)
+    replied: list[tuple[Request, Reply]] = field(default_factory=list)
 
 
-class Detour:
+class BatchRouter:
     def __init__(
-        self, tx: Transaction, settings: Settings, chunk: Chunk, situation: Situation, asks: list[Ask]
+        self, tx: Transaction, settings: Settings, chunk: Chunk, situation: QueueState, asks: list[Request]
     ) -> None:
         self._tx, self._settings, self._chunk = tx, settings, chunk
         self._run_id = situation.batch_run_id if staging.is_offered(chunk.program.provider) else None
@@ -32,17 +32,17 @@ class Detour:
         self._patient = {ask.hash for ask in asks if self._is_history(ask)} if may_wait else set()
         self._found = staging.find(tx, list(self._patient)) if self._patient else {}
 
-    def _is_history(self, ask: Ask) -> bool:
+    def _is_history(self, ask: Request) -> bool:
         """A row that the run has reached is still history after an update that leaves its request as it was."""
         return all(not claim.live or (self._run_id and claim.backfill_id == self._run_id) for claim in ask.claims)
 
-    def _may_be_staged(self, ask: Ask) -> bool:
+    def _may_be_staged(self, ask: Request) -> bool:
         return ask.hash in self._patient and all(
             claim.backfill_id == self._run_id and not (claim.live or claim.attempts or claim.crashes)
             for claim in ask.claims
         )
 
-    def route(self, asks: list[Ask]) -> Routes:
+    def route(self, asks: list[Request]) -> Routes:
         if not self._patient:
             return Routes(asks)
         routes, fresh = Routes(), []
@@ -59,12 +59,12 @@ class Detour:
             else:
                 fresh.append(ask)
         routes.for_batch += work.calls(self._chunk, fresh)
-        tariff = self._chunk.program.batch_tariff
+        pricing = self._chunk.program.batch_pricing
         for call in routes.for_batch:
-            call.worst = tariff.worst(len(call.body), call.worst.output_tokens)
+            call.worst = pricing.worst(len(call.body), call.worst.output_tokens)
         return routes
 
-    def park(self, routes: Routes, calls: list[Call]) -> list[tuple[Ask, int | None]]:
+    def park(self, routes: Routes, calls: list[Call]) -> list[tuple[Request, int | None]]:
         """Stage these calls. Returns each ask that now waits, with its batch."""
         parked, program = routes.in_batch, self._chunk.program
         if self._run_id and (calls or parked):
@@ -74,7 +74,7 @@ class Detour:
             stager.count_parked(Counter(batch_id for ask, batch_id in parked if batch_id for _ in ask.claims))
         return parked
 
-    def _request(self, call: Call, company: int) -> staging.Request:
+    def _request(self, call: Call, company: int) -> staging.BatchRequest:
         mark, found = self._chunk.program.mark_for_cache, self._found.get(call.asks[0].hash)
         body = mark(call.body) if mark and company > 2 else call.body
-        return staging.Request([ask.hash for ask in call.asks], body, call.worst, found.failures if found else 0)
+        return staging.BatchRequest([ask.hash for ask in call.asks], body, call.worst, found.failures if found else 0)

@@ -22,7 +22,7 @@ class Doubt(NamedTuple):
     at: float
 
 
-class Judge:
+class FaultAttributor:
     def __init__(self) -> None:
         self.doubts: list[Doubt] = []
         self.is_probing = False

@@ -20,12 +20,12 @@ from registry.state import failures
 from registry.state.counters import CallOutcome
 from registry.state.pipelines import PauseCause
 from registry.transforms.chat.answers import BadAnswer, parse_json
-from registry.transforms.chat.triage import Ask
+from registry.transforms.chat.triage import Request
 from workers.calls import work
-from workers.calls.attribution import Doubt, Judge
-from workers.calls.results import Outbox
+from workers.calls.attribution import Doubt, FaultAttributor
+from workers.calls.results import ResultBuffer
 from workers.calls.work import Call
-from workers.context import Shop
+from workers.context import WorkerContext
 
 _MAX_RETRY_SECONDS = 20
 # For this long after a retried row succeeded, the provider counts as flaky, and rows get twice their attempts.
@@ -45,12 +45,12 @@ class Host(Protocol):
 
 
 class Caller:
-    def __init__(self, shop: Shop, outbox: Outbox, host: Host) -> None:
-        self._shop = shop
-        self._settings = shop.settings
-        self._outbox = outbox
+    def __init__(self, context: WorkerContext, results: ResultBuffer, host: Host) -> None:
+        self._context = context
+        self._settings = context.settings
+        self._results = results
         self._host = host
-        self.judge = Judge()
+        self.attributor = FaultAttributor()
         # Whether the provider has answered since the lane began or last halted.
         self.is_proven = False
         self._flaky_until = 0.0
@@ -69,21 +69,21 @@ class Caller:
             body = program.mark_for_cache(body) if began - self._last_starts[0] < CACHE_SECONDS else body
             self._last_starts.append(began)
         try:
-            client = self._shop.client(program.question.provider)
+            client = self._context.client(program.question.provider)
             result = await client.post(program.url, body, program.bounds.body_bytes(call.worst))
         except asyncio.CancelledError:
-            self._outbox.receipt(call, call.worst)
+            self._results.receipt(call, call.worst)
             self.give_back(call)
             raise
         result = program.bounds.checked(call.worst, result)
-        billed = bill(program.tariff, call.worst, result)
+        billed = bill(program.pricing, call.worst, result)
         if call.asks and billed is not call.worst and not billed.failed_calls and billed.calls:
-            self._outbox.flush.yardsticks[program.requests.digest].note(
+            self._results.flush.yardsticks[program.requests.digest].note(
                 len(call.asks) * (not call.is_repair), len(body), billed
             )
-        self._outbox.receipt(call, billed)
+        self._results.receipt(call, billed)
         outcome = self._answered(call, result, began) if isinstance(result, Reply) else self._failed(call, result)
-        self._outbox.flush.calls.append((outcome, time.monotonic() - began))
+        self._results.flush.calls.append((outcome, time.monotonic() - began))
         return billed
 
     def replay(self, call: Call, reply: Reply) -> None:
@@ -93,30 +93,30 @@ class Caller:
     def give_back(self, call: Call, seconds: float = 0) -> None:
         """The call will not be made, or told nothing about its rows. They keep their attempts."""
         if call.reservation_id:
-            self._outbox.receipt(call)
+            self._results.receipt(call)
         for ask in call.asks:
-            self._outbox.unanswered(call.chunk, ask, lambda claim: Wait(claim, seconds))
+            self._results.unanswered(call.chunk, ask, lambda claim: Wait(claim, seconds))
         if not call.asks:
             self._end_probe(call)
             self.dismiss_doubts()
 
     def dismiss_doubts(self) -> None:
-        for doubt in self.judge.dismiss():
+        for doubt in self.attributor.dismiss():
             self.give_back(doubt.call)
 
     def probe(self, chunk: work.Chunk, body: bytes | None = None) -> None:
         chunk.open += 1
-        self.judge.is_probing = True
+        self.attributor.is_probing = True
         self._host.follow_up(work.probe(chunk, body))
 
     def _end_probe(self, call: Call) -> None:
-        self.judge.is_probing = False
-        self._outbox.close(call.chunk, 1)
+        self.attributor.is_probing = False
+        self._results.close(call.chunk, 1)
 
     def _answered(self, call: Call, reply: Reply, began: float) -> CallOutcome:
         self.is_proven, self._throttled_since = True, None
-        if self.judge.doubts:
-            for doubt in self.judge.vouch(began):
+        if self.attributor.doubts:
+            for doubt in self.attributor.vouch(began):
                 self._convict(doubt)
         if len(call.asks) == 1:
             self._last_good = call
@@ -124,11 +124,11 @@ class Caller:
         if call.asks:
             return self._read_pack(call, reply)
         if call.chunk.tests_the_provider:
-            self._outbox.recovered(call.chunk.program)
+            self._results.recovered(call.chunk.program)
         self._end_probe(call)
         return "ok"
 
-    def _read_single(self, call: Call, ask: Ask, reply: Reply) -> CallOutcome:
+    def _read_single(self, call: Call, ask: Request, reply: Reply) -> CallOutcome:
         program = call.chunk.program
         if reply.ending == "refused":
             self._bury(call, "call", "the model refused to answer, or its answer was filtered", reply.text)
@@ -154,14 +154,14 @@ class Caller:
             return "invalid"
         if ask.claims[0].attempts:
             self._flaky_until = time.monotonic() + _FLAKY_SECONDS
-        self._outbox.answer(call.chunk, ask, fields, is_new=True)
+        self._results.answer(call.chunk, ask, fields, is_new=True)
         return "ok"
 
     def _read_pack(self, call: Call, reply: Reply) -> CallOutcome:
         found = call.chunk.program.answers.read_pack(reply.text) if reply.ending == "whole" else {}
         for id_, ask in work.by_pack_id(call.asks).items():
             if fields := found.get(id_):
-                self._outbox.answer(call.chunk, ask, fields, is_new=True)
+                self._results.answer(call.chunk, ask, fields, is_new=True)
             else:
                 self._host.follow_up(work.split_off(call.chunk, ask))
         return "ok" if any(found.values()) else "invalid"
@@ -169,12 +169,12 @@ class Caller:
     def _failed(self, call: Call, fault: Fault) -> CallOutcome:
         if fault.kind != "row":
             # The provider's words may be shown where the request held no row.
-            self._outbox.error(str(fault) if call.body == call.chunk.program.requests.probe() else fault.summary)
+            self._results.error(str(fault) if call.body == call.chunk.program.requests.probe() else fault.summary)
         is_long = (fault.retry_after or 0) > _THROTTLED_OUTAGE_SECONDS
-        if fault.retry_after and fault.kind == "passing" and not is_long:
+        if fault.retry_after and fault.kind == "transient" and not is_long:
             self._host.slow_down(call, fault.retry_after)
 
-        if is_long and fault.kind in ("throttled", "passing"):
+        if is_long and fault.kind in ("throttled", "transient"):
             self._pause(call, "outage", fault)
         elif fault.kind == "throttled":
             self._throttled(call, fault)
@@ -185,8 +185,8 @@ class Caller:
         elif fault.kind == "row":
             self._convict(Doubt(call, fault, 0))
         elif call.asks:
-            self.judge.doubt(call, fault)
-        elif call.chunk.tests_the_provider or self.judge.probe_failed():
+            self.attributor.doubt(call, fault)
+        elif call.chunk.tests_the_provider or self.attributor.probe_failed():
             self._pause(call, "outage", fault)
         else:
             self._end_probe(call)
@@ -201,7 +201,7 @@ class Caller:
             self._pause(call, "outage", fault)
         elif call.asks and call.refusals + call.asks[0].claims[0].attempts >= _REFUSALS_IN_DOUBT:
             # It may be this row that is too much, if others get through.
-            self.judge.doubt(call, structs.replace(fault, kind="passing"))
+            self.attributor.doubt(call, structs.replace(fault, kind="transient"))
         else:
             call.refusals += 1
             self._host.follow_up(call)
@@ -209,16 +209,16 @@ class Caller:
     def _probe_rejected(self, call: Call, fault: Fault) -> None:
         """A request that holds an image's address, say, cannot take a word in its place. Then a real one decides."""
         good = self._last_good
-        if good and good.chunk.program is call.chunk.program and good.body != call.body and self.judge.doubts:
+        if good and good.chunk.program is call.chunk.program and good.body != call.body and self.attributor.doubts:
             self.probe(call.chunk, good.body)
-            self._outbox.close(call.chunk, 1)
+            self._results.close(call.chunk, 1)
         else:
             self._pause(call, "setup", fault)
 
     def _pause(self, call: Call, cause: PauseCause, fault: Fault) -> None:
         question = call.chunk.program.question
         reason = f"{question.provider}/{question.model}: {fault.summary}"
-        self._outbox.pause(call.chunk.program, cause, reason, fault.retry_after or 0)
+        self._results.pause(call.chunk.program, cause, reason, fault.retry_after or 0)
         self.is_proven = False
         self.give_back(call)
         self._host.halt()
@@ -231,14 +231,14 @@ class Caller:
         elif fault.kind == "row":
             self._bury(call, "call", str(fault), None)
         else:
-            self._outbox.flush.failures += 1
-            self._outbox.unanswered(call.chunk, call.asks[0], self._retry_or_bury(fault))
+            self._results.flush.failures += 1
+            self._results.unanswered(call.chunk, call.asks[0], self._retry_or_bury(fault))
 
     def _retry_or_bury(self, fault: Fault) -> Callable[[Claim], Outcome]:
         most = self._settings.max_attempts
         # A timeout is slow and may be billed, and a rejection seldom passes. Each is tried only once more.
-        used = 1 if fault.kind == "passing" else ceil(most / 2)
-        allowed = 2 * most if fault.kind == "passing" and time.monotonic() < self._flaky_until else most
+        used = 1 if fault.kind == "transient" else ceil(most / 2)
+        allowed = 2 * most if fault.kind == "transient" and time.monotonic() < self._flaky_until else most
 
         def outcome(claim: Claim) -> Outcome:
             if claim.attempts + used >= allowed:
@@ -249,4 +249,4 @@ class Caller:
         return outcome
 
     def _bury(self, call: Call, stage: Stage, error: str, raw_answer: str | None) -> None:
-        self._outbox.unanswered(call.chunk, call.asks[0], lambda claim: Dead(claim, stage, error, raw_answer))
+        self._results.unanswered(call.chunk, call.asks[0], lambda claim: Dead(claim, stage, error, raw_answer))

@@ -8,7 +8,7 @@ from functools import partial
 
 import psycopg
 
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, outline
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, loggable
 from registry.errors import Unreachable
 from registry.queue import chunks, trials
 from registry.queue.outcomes import Dead, Wait
@@ -16,11 +16,11 @@ from registry.spend import budgets
 from registry.state import failures, leases
 from workers.calls import prepare, work
 from workers.calls.caller import Caller
-from workers.calls.results import Outbox
-from workers.calls.scheduler import Runway
-from workers.calls.work import Call, Chunk, Program
+from workers.calls.results import ResultBuffer
+from workers.calls.scheduler import CallScheduler
+from workers.calls.work import Call, Chunk, PreparedPipeline
 from workers.containment import contained
-from workers.context import MAX_REQUEST_BYTES, Shop
+from workers.context import MAX_REQUEST_BYTES, WorkerContext
 
 log = logging.getLogger(__name__)
 
@@ -35,22 +35,22 @@ _REVIEW_SECONDS = 0.25
 _PATIENCE_SECONDS, _FOLLOW_UP_SECONDS = 2, 120
 
 
-class Lane:
-    def __init__(self, shop: Shop, pipeline_id: int, *, is_trial: bool, earlier_failures: int = 0) -> None:
+class PipelineExecutor:
+    def __init__(self, context: WorkerContext, pipeline_id: int, *, is_trial: bool, earlier_failures: int = 0) -> None:
         """Trials have a lane of their own, so that their failures pass no judgement on live rows.
 
         `earlier_failures` counts the pipeline's lanes that have failed in a row in this process.
         """
-        self._shop = shop
+        self._context = context
         self._id = pipeline_id
         self._is_trial = is_trial
         self._wake = asyncio.Event()
         self.wake = self._wake.set
-        self._outbox = Outbox(shop, pipeline_id, self._flushed, self._failed)
-        self._caller = Caller(shop, self._outbox, self)
-        self._program: Program | None = None
+        self._results = ResultBuffer(context, pipeline_id, self._flushed, self._failed)
+        self._caller = Caller(context, self._results, self)
+        self._program: PreparedPipeline | None = None
         # One for each provider that the pipeline has named. Calls that an edit overtook finish on the old one.
-        self._runways: dict[str, Runway] = {}
+        self._schedulers: dict[str, CallScheduler] = {}
         self._offers: list[int] = []
         self.offered_at = 0.0
         self._unfunded: list[Call] = []
@@ -63,20 +63,20 @@ class Lane:
         self.failures = earlier_failures
         # Set once a lane that failed has given its work back: the time from which a new lane may take its place.
         self.replace_at: float | None = None
-        self._tasks = [shop.spawn(self._run()), shop.spawn(self._outbox.run())]
+        self._tasks = [context.spawn(self._run()), context.spawn(self._results.run())]
 
     @property
     def chunks(self) -> Iterable[Chunk]:
-        return self._outbox.chunks.values()
+        return self._results.chunks.values()
 
     @property
     def is_idle(self) -> bool:
-        if self._outbox.has_failed:
+        if self._results.has_failed:
             return self.replace_at is not None
-        return self._outbox.is_empty and not self._is_working and not self._offers
+        return self._results.is_empty and not self._is_working and not self._offers
 
     def offer(self, offer_id: int) -> None:
-        if self._outbox.has_failed:
+        if self._results.has_failed:
             return  # The offer lapses, and beat makes another.
         self._offers.append(offer_id)
         self.offered_at = time.monotonic()
@@ -88,7 +88,7 @@ class Lane:
         self.wake()
 
     def slow_down(self, call: Call, seconds: float) -> None:
-        self._runway(call.chunk.program).slow_down(seconds)
+        self._scheduler(call.chunk.program).slow_down(seconds)
 
     def halt(self) -> None:
         """The breaker is opening. Nothing is started or taken until PostgreSQL knows."""
@@ -97,10 +97,10 @@ class Lane:
         self._caller.dismiss_doubts()
 
     def abandon(self) -> None:
-        with contained(self._outbox.fail):
+        with contained(self._results.fail):
             self.halt()
-        for runway in self._runways.values():
-            runway.abandon()
+        for scheduler in self._schedulers.values():
+            scheduler.abandon()
 
     def close(self) -> None:
         self.abandon()
@@ -110,63 +110,63 @@ class Lane:
     def _flushed(self, breaker_opened: bool) -> None:
         if breaker_opened:
             self._give_back(_is_fresh)
-        self._is_halted &= self._outbox.flush.pause is not None or self._outbox.has_failed
+        self._is_halted &= self._results.flush.pause is not None or self._results.has_failed
         self.wake()
 
     def _failed(self, error: BaseException) -> None:
         self._is_halted = True
         self.wake()
-        self._shop.spawn(self._close_after_failure(error))
+        self._context.spawn(self._close_after_failure(error))
 
     async def _close_after_failure(self, error: BaseException) -> None:
         """The calls in flight are paid for, so they finish and are stored. Then all that is left goes back."""
-        shop, outbox = self._shop, self._outbox
+        context, results = self._context, self._results
         log_only = partial(failures.write_to_log, self._id, "closing a lane")
         with contained(log_only):
-            await shop.blocking(self._record_failure, error, list(self.chunks))
+            await context.blocking(self._record_failure, error, list(self.chunks))
         while True:
-            with contained(outbox.fail):
+            with contained(results.fail):
                 self.halt()
-            if not self._is_working and not outbox.in_flight and outbox.is_flushed:
+            if not self._is_working and not results.in_flight and results.is_flushed:
                 break
             await asyncio.sleep(_REVIEW_SECONDS / 5)
         self.close()
         with contained(log_only):
             # If this fails, the leases expire, since the heartbeat no longer renews them.
-            await shop.blocking(self._release, list(self.chunks))
-        outbox.discard()
+            await context.blocking(self._release, list(self.chunks))
+        results.discard()
         self.replace_at = time.monotonic() + self._count_failure()
 
     def _record_failure(self, error: BaseException, open_chunks: list[Chunk]) -> None:
         if not self._is_trial:
-            failures.record(self._shop.db, self._id, "chunk", error)
+            failures.record(self._context.db, self._id, "chunk", error)
             return
         failures.write_to_log(self._id, "trial", error)
-        with self._shop.db.transaction() as tx:
+        with self._context.db.transaction() as tx:
             for trial_id in {chunk.program.trial_id for chunk in open_chunks if chunk.program.trial_id}:
                 trials.fail(tx, trial_id, failures.describe(error))
 
     def _release(self, open_chunks: list[Chunk]) -> None:
         """The rows that are still claimed are those that the failure struck, so each has a crash counted against it."""
-        with self._shop.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+        with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             held = list(leases.fence(tx, [chunk.lease for chunk in open_chunks]))
-            if not self._outbox.has_lost_receipts:
+            if not self._results.has_lost_receipts:
                 budgets.release_unused(tx, held)
             leases.release(tx, held, [self._id], crashes=1)
 
     def _count_failure(self) -> float:
         """Returns the seconds for which the pipeline rests in this process. They double with each failure in a row."""
-        settings = self._shop.settings
+        settings = self._context.settings
         if time.monotonic() - self._opened_at > settings.max_probe_seconds:
             self.failures = 0
         self.failures += 1
         return float(min(settings.max_probe_seconds, settings.probe_seconds * 2 ** min(self.failures - 1, 20)))
 
-    def _runway(self, program: Program) -> Runway:
+    def _scheduler(self, program: PreparedPipeline) -> CallScheduler:
         provider = program.question.provider
-        if provider not in self._runways:
-            self._runways[provider] = Runway(self._shop, self._outbox, self._caller, program, self.wake)
-        return self._runways[provider]
+        if provider not in self._schedulers:
+            self._schedulers[provider] = CallScheduler(self._context, self._results, self._caller, program, self.wake)
+        return self._schedulers[provider]
 
     async def _run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -176,10 +176,10 @@ class Lane:
             self._wake.clear()
             if timer:
                 timer.cancel()
-            if self._outbox.has_failed:
+            if self._results.has_failed:
                 return
             self._is_working = True
-            with contained(self._outbox.fail):
+            with contained(self._results.fail):
                 await self._step_or_rest()
             self._is_working = False
 
@@ -189,12 +189,12 @@ class Lane:
         except (psycopg.Error, Unreachable) as error:
             self._rest_until = time.monotonic() + 1
             if not (isinstance(error, psycopg.errors.LockNotAvailable) or failures.is_outage(error)):
-                self._outbox.error(f"reading: {outline(error)}")
-                log.warning("chunk failed", extra={"pipeline_id": self._id, "error": outline(error)})
+                self._results.error(f"reading: {loggable(error)}")
+                log.warning("chunk failed", extra={"pipeline_id": self._id, "error": loggable(error)})
             await asyncio.sleep(_REVIEW_SECONDS)
 
     async def _step(self) -> None:
-        if self._shop.is_stopping:
+        if self._context.is_stopping:
             self._give_back(_is_fresh)
             self._caller.dismiss_doubts()
         if time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
@@ -205,22 +205,24 @@ class Lane:
         if self._offers and (rows := self._room()):
             await self._fill(self._offers.pop(), rows)
         # The newest offer is kept for the moment that there is room. Another worker may have room for the rest.
-        if spare := self._offers[: -1 if self._shop.takes_work else None]:
+        if spare := self._offers[: -1 if self._context.takes_work else None]:
             del self._offers[: len(spare)]
-            await self._shop.blocking(self._decline, spare)
+            await self._context.blocking(self._decline, spare)
 
     def _decline(self, offer_ids: list[int]) -> None:
-        with self._shop.db.transaction() as tx:
+        with self._context.db.transaction() as tx:
             leases.decline(tx, offer_ids)
 
     async def _review(self) -> None:
         """Waiting calls are queued work too: a pause, a cancel or a disable takes them back."""
         now = self._reviewed_at = time.monotonic()
-        if self._unfunded or any(runway.longest_wait() > _PATIENCE_SECONDS for runway in self._runways.values()):
+        if self._unfunded or any(
+            scheduler.longest_wait() > _PATIENCE_SECONDS for scheduler in self._schedulers.values()
+        ):
             self._give_back(lambda call: now - call.queued_at > _patience(call))
-        if any(runway.waiting for runway in self._runways.values()):
+        if any(scheduler.waiting for scheduler in self._schedulers.values()):
             trial_ids = [chunk.program.trial_id for chunk in self.chunks]
-            is_active, stopped_runs = await self._shop.blocking(self._still_wanted, trial_ids)
+            is_active, stopped_runs = await self._context.blocking(self._still_wanted, trial_ids)
 
             def is_wanted(call: Call) -> bool:
                 if call.is_live:
@@ -229,81 +231,83 @@ class Lane:
 
             if stopped_runs or not is_active:
                 self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
-        for runway in self._runways.values():
-            runway.nudge()
+        for scheduler in self._schedulers.values():
+            scheduler.nudge()
 
     def _still_wanted(self, trial_ids: list[int | None]) -> tuple[bool, list[int]]:
-        with self._shop.db.transaction() as tx:
+        with self._context.db.transaction() as tx:
             return (trials.are_wanted(tx, trial_ids), []) if self._is_trial else chunks.still_wanted(tx, self._id)
 
     def _give_back(self, unwanted: Callable[[Call], bool]) -> None:
         calls = [call for call in self._unfunded if unwanted(call)]
         self._unfunded = [call for call in self._unfunded if not unwanted(call)]
-        for call in calls + [call for runway in self._runways.values() for call in runway.remove(unwanted)]:
+        for call in calls + [call for scheduler in self._schedulers.values() for call in scheduler.remove(unwanted)]:
             self._caller.give_back(call)
 
     def _probe_if_wanted(self) -> None:
-        judge = self._caller.judge
-        if judge.doubts:
-            chunk = judge.doubts[0].call.chunk
-            runway = self._runway(chunk.program)
-            if judge.wants_a_probe(runway.flying, runway.last_start):
+        attributor = self._caller.attributor
+        if attributor.doubts:
+            chunk = attributor.doubts[0].call.chunk
+            scheduler = self._scheduler(chunk.program)
+            if attributor.wants_a_probe(scheduler.flying, scheduler.last_start):
                 self._caller.probe(chunk)
 
     async def _fund(self) -> None:
         calls, self._unfunded = self._unfunded, []
         may_find_room = True
         try:
-            may_find_room = await self._shop.blocking(prepare.fund, self._shop.db, calls)
+            may_find_room = await self._context.blocking(prepare.fund, self._context.db, calls)
         finally:
             for call in calls:
                 if self._is_halted or call.chunk.is_lost or not (call.reservation_id or may_find_room):
                     self._caller.give_back(call, _REVIEW_SECONDS)
                 elif call.reservation_id:
-                    self._runway(call.chunk.program).add([call])
+                    self._scheduler(call.chunk.program).add([call])
                 else:
                     self._unfunded.append(call)
 
     def _room(self) -> int:
         """The rows that the next chunk should hold."""
-        shop = self._shop
-        if not shop.takes_work or self._is_halted or self._unfunded or self._outbox.is_behind:
+        context = self._context
+        if not context.takes_work or self._is_halted or self._unfunded or self._results.is_behind:
             return 0
-        if time.monotonic() < self._rest_until or self._caller.judge.is_halting or not self._free_bytes():
+        if time.monotonic() < self._rest_until or self._caller.attributor.is_halting or not self._free_bytes():
             return 0
-        calls = self._runway(self._program).room() if self._program else _FIRST_ROWS
+        calls = self._scheduler(self._program).room() if self._program else _FIRST_ROWS
         rows = min(MAX_CHUNK_ROWS, calls * self._rows_per_call, 1 + self._free_bytes() / self._bytes_per_row)
         return round(rows)
 
     def _free_bytes(self) -> int:
-        shared, own = MAX_REQUEST_BYTES - self._shop.request_bytes, _OWN_BYTES - self._outbox.request_bytes
+        shared, own = MAX_REQUEST_BYTES - self._context.request_bytes, _OWN_BYTES - self._results.request_bytes
         return max(0, min(_CHUNK_BYTES, max(shared, own)))
 
     async def _fill(self, offer_id: int, rows: int) -> None:
-        shop, outbox = self._shop, self._outbox
+        context, results = self._context, self._results
         # Suspects are tried one chunk at a time, so that the next crash tells something.
         suspects = not any(chunk.has_suspects for chunk in self.chunks)
-        offer = shop.db, shop.member.id, offer_id, self._id
+        offer = context.db, context.member.id, offer_id, self._id
         if self._is_trial:
-            opened = await shop.blocking(prepare.open_trial, *offer)
+            opened = await context.blocking(prepare.open_trial, *offer)
         else:
-            opened = await shop.blocking(prepare.open_chunk, *offer, self._program, rows, suspects)
+            opened = await context.blocking(prepare.open_chunk, *offer, self._program, rows, suspects)
         if opened is None:
             return
-        chunk = outbox.chunks[opened.chunk.lease.id] = opened.chunk
-        runway = self._runway(chunk.program)
-        self._program = runway.program = chunk.program
-        runway.shares_provider = opened.situation.shares_provider
+        chunk = results.chunks[opened.chunk.lease.id] = opened.chunk
+        scheduler = self._scheduler(chunk.program)
+        self._program = scheduler.program = chunk.program
+        scheduler.shares_provider = opened.situation.shares_provider
         if chunk.tests_the_provider:
             self._caller.probe(chunk)
             return
         try:
-            prepared = await shop.blocking(prepare.prepare, shop.db, opened, max(1, self._free_bytes()), owner=self._id)
+            prepared = await context.blocking(
+                prepare.prepare, context.db, opened, max(1, self._free_bytes()), owner=self._id
+            )
         except asyncio.CancelledError:
             raise
         except BaseException:
             for claim in opened.claims:
-                outbox.outcome(chunk, Wait(claim))
+                results.outcome(chunk, Wait(claim))
             raise
         self._dispatch(chunk, prepared)
         # Rows that need no call cost so little that chunks may grow, until most of their rows need one again.
@@ -316,28 +320,28 @@ class Lane:
             self._rows_per_call = least
 
     def _dispatch(self, chunk: Chunk, prepared: prepare.Prepared) -> None:
-        outbox = self._outbox
-        outbox.hold(prepared.asked_elsewhere)
-        outbox.hold(ask for ask, _ in [*prepared.known, *prepared.too_dear, *prepared.parked, *prepared.replied])
-        outbox.hold(ask for call in prepared.calls + prepared.unfunded for ask in call.asks)
+        results = self._results
+        results.hold(prepared.asked_elsewhere)
+        results.hold(ask for ask, _ in [*prepared.known, *prepared.over_budget, *prepared.parked, *prepared.replied])
+        results.hold(ask for call in prepared.calls + prepared.unfunded for ask in call.asks)
         for outcome in prepared.outcomes:
-            outbox.outcome(chunk, outcome)
+            results.outcome(chunk, outcome)
         for ask, fields in prepared.known:
-            outbox.answer(chunk, ask, fields, is_new=False)
-        for ask, fault in prepared.too_dear:
-            outbox.unanswered(chunk, ask, partial(Dead, stage="request", error=fault))
+            results.answer(chunk, ask, fields, is_new=False)
+        for ask, fault in prepared.over_budget:
+            results.unanswered(chunk, ask, partial(Dead, stage="request", error=fault))
         for ask, batch_id in prepared.parked:
-            outbox.unanswered(chunk, ask, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
+            results.unanswered(chunk, ask, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
         for ask, reply in prepared.replied:
             self._caller.replay(work.single(chunk, ask), reply)
         for ask in prepared.asked_elsewhere:
-            outbox.postpone(chunk, ask, _REVIEW_SECONDS)
+            results.postpone(chunk, ask, _REVIEW_SECONDS)
         for call in prepared.unfunded + (prepared.calls if self._is_halted else []):
             self._caller.give_back(call)
         if prepared.unfunded and not prepared.calls:
             self._rest_until = time.monotonic() + _REVIEW_SECONDS / 2
         if prepared.calls and not self._is_halted:
-            self._runway(chunk.program).add(prepared.calls)
+            self._scheduler(chunk.program).add(prepared.calls)
 
 
 def _is_fresh(call: Call) -> bool:

@@ -17,12 +17,12 @@ from registry.queue import breaker, chunks, trials
 from registry.queue.outcomes import Claim, Dead, Keep, Outcome, Remove, Wait, Write
 from registry.spend import answers, budgets, token_stats
 from registry.spend.budgets import Receipt
-from registry.spend.token_stats import Yardstick
+from registry.spend.token_stats import TokenStats
 from registry.state import counters, failures, leases, stalls
 from registry.state.counters import CallOutcome, Counts
 from registry.state.pipelines import PauseCause
 from registry.transforms.chat.answers import BadAnswer, Fields, Refiner
-from workers.calls.work import Chunk, Program
+from workers.calls.work import Chunk, PreparedPipeline
 
 # Spread out, so that the neighbours of one locked row do not come round together with it.
 _WRITE_RETRY_SECONDS = (0.1, 2.0)
@@ -43,11 +43,11 @@ class Flush:
     receipts: defaultdict[int, list[tuple[Cost, Cost]]] = field(default_factory=lambda: defaultdict(list))
     # Each call's outcome and seconds.
     calls: list[tuple[CallOutcome, float]] = field(default_factory=list)
-    yardsticks: defaultdict[str, Yardstick] = field(default_factory=lambda: defaultdict(Yardstick))
+    yardsticks: defaultdict[str, TokenStats] = field(default_factory=lambda: defaultdict(TokenStats))
     withdrawn: list[str] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
-    pause: tuple[Program, PauseCause, str, float] | None = None
-    recovered: Program | None = None
+    pause: tuple[PreparedPipeline, PauseCause, str, float] | None = None
+    recovered: PreparedPipeline | None = None
     last_error: str | None = None
     errors: int = 0
     failures: int = 0
@@ -141,7 +141,7 @@ def _settle(
             # The earlier attempt may have committed unheard, and its grains may be in other hands by now.
             ours = chunks.still_claimed(tx, pipeline_id, list(held))
             outcomes = [outcome for outcome in outcomes if (outcome.claim.lease.id, outcome.claim.grain) in ours]
-        by_program: defaultdict[Program, list[Outcome]] = defaultdict(list)
+        by_program: defaultdict[PreparedPipeline, list[Outcome]] = defaultdict(list)
         for outcome in outcomes:
             if (lease_id := outcome.claim.lease.id) in held:
                 by_program[flush.chunks[lease_id].program].append(outcome)
@@ -171,7 +171,7 @@ def _hand_back_doubtful(tx: Transaction, pipeline_id: int, flush: Flush, outcome
     """
     doubtful = leases.from_earlier_servers(tx, [chunk.lease for chunk in flush.chunks.values()])
     ours = chunks.still_claimed(tx, pipeline_id, list(doubtful))
-    waits: defaultdict[Program, list[Outcome]] = defaultdict(list)
+    waits: defaultdict[PreparedPipeline, list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
         claim = outcome.claim
         if (claim.lease.id, claim.grain) in ours:
@@ -193,7 +193,7 @@ def _settle_trials(db: Database, pipeline_id: int, flush: Flush, outcomes: list[
         counters.add(tx, pipeline_id, counts)
 
 
-def _move_breaker(tx: Transaction, db: Database, flush: Flush, settled: dict[Program, list[Outcome]]) -> None:
+def _move_breaker(tx: Transaction, db: Database, flush: Flush, settled: dict[PreparedPipeline, list[Outcome]]) -> None:
     if flush.pause:
         program, cause, reason, not_for = flush.pause
         breaker.open_(tx, db.settings, program.pipeline, cause, reason, not_for)

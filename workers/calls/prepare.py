@@ -11,16 +11,16 @@ from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.errors import RowmillError
 from registry.providers.replies import Reply
 from registry.queue import breaker, chains, chunks, trials
-from registry.queue.chunks import Situation
+from registry.queue.chunks import QueueState
 from registry.queue.outcomes import Claim, Outcome, Wait
 from registry.spend import answers, budgets
 from registry.state import leases, pipelines
 from registry.transforms.chat import triage
 from registry.transforms.chat.answers import BadAnswer, Fields, parse_json
-from registry.transforms.chat.triage import Ask
-from workers.batches.router import Detour
+from registry.transforms.chat.triage import Request
+from workers.batches.router import BatchRouter
 from workers.calls import work
-from workers.calls.work import Call, Chunk, Program
+from workers.calls.work import Call, Chunk, PreparedPipeline
 
 _UPSTREAM_SECONDS = 0.2
 
@@ -28,9 +28,9 @@ _UPSTREAM_SECONDS = 0.2
 class Opened(NamedTuple):
     chunk: Chunk
     claims: list[Claim]
-    situation: Situation
+    situation: QueueState
     # A trial's rows have been read already.
-    asks: list[Ask] | None = None
+    asks: list[Request] | None = None
 
 
 @dataclass
@@ -38,19 +38,25 @@ class Prepared:
     outcomes: list[Outcome] = field(default_factory=list)
     # Of the rows that were read.
     bytes_per_row: float = 0
-    known: list[tuple[Ask, Fields]] = field(default_factory=list)
+    known: list[tuple[Request, Fields]] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     # Another chunk is asking the same, or the budget has no room.
-    asked_elsewhere: list[Ask] = field(default_factory=list)
+    asked_elsewhere: list[Request] = field(default_factory=list)
     unfunded: list[Call] = field(default_factory=list)
-    too_dear: list[tuple[Ask, str]] = field(default_factory=list)
+    over_budget: list[tuple[Request, str]] = field(default_factory=list)
     # Each with the batch that it waits for, or with what a batch replied in place of a valid answer.
-    parked: list[tuple[Ask, int | None]] = field(default_factory=list)
-    replied: list[tuple[Ask, Reply]] = field(default_factory=list)
+    parked: list[tuple[Request, int | None]] = field(default_factory=list)
+    replied: list[tuple[Request, Reply]] = field(default_factory=list)
 
 
 def open_chunk(
-    db: Database, holder: str, offer_id: int, pipeline_id: int, program: Program | None, rows: int, suspects: bool
+    db: Database,
+    holder: str,
+    offer_id: int,
+    pipeline_id: int,
+    program: PreparedPipeline | None,
+    rows: int,
+    suspects: bool,
 ) -> Opened | None:
     """The claims are committed before any row is read, so that a row that kills this process is counted for it."""
     settings = db.settings
@@ -60,7 +66,7 @@ def open_chunk(
             return None
         if program and program.server_started_at != lease.server_started_at:
             program = None
-        found = chunks.situation(tx, pipeline_id)
+        found = chunks.queue_state(tx, pipeline_id)
         may_call = found.may_call and found.environment == settings.environment
         probe = None if found.may_call else breaker.take_probe(tx, settings, pipeline_id)
         if (may_call or probe) and (program := _current(tx, db, pipeline_id, program, found)):
@@ -82,14 +88,14 @@ def open_chunk(
 
 
 def _current(
-    tx: Transaction, db: Database, pipeline_id: int, program: Program | None, found: Situation
-) -> Program | None:
+    tx: Transaction, db: Database, pipeline_id: int, program: PreparedPipeline | None, found: QueueState
+) -> PreparedPipeline | None:
     if program and program.pipeline.revision == found.revision:
         return program
     pipeline = pipelines.by_id(tx, pipeline_id)
     assert pipeline, "the lease keeps it from being deleted"
     try:
-        return Program(db.settings, pipeline)
+        return PreparedPipeline(db.settings, pipeline)
     except RowmillError as error:
         breaker.open_(tx, db.settings, pipeline, "setup", f"on a worker, {error}")
         return None
@@ -104,17 +110,19 @@ def open_trial(db: Database, holder: str, offer_id: int, pipeline_id: int) -> Op
         if trial and pipeline and (rows := trials.due(tx, trial.id)):
             try:
                 # No revision is 0, so nothing that befalls the trial can pause or block the pipeline.
-                program = Program(db.settings, structs.replace(pipeline, plan=trial.plan, revision=0), trial.id)
+                program = PreparedPipeline(
+                    db.settings, structs.replace(pipeline, plan=trial.plan, revision=0), trial.id
+                )
             except RowmillError as error:
                 trials.fail(tx, trial.id, f"on a worker, {error}")
             else:
                 claims = [Claim(lease, row.grain, True, None, "inputs", row.attempts, 0) for row in rows]
                 bodies = [program.requests.single(row.texts) for row in rows]
                 asks = [
-                    Ask(program.requests.hash(body), body, row.texts, [claim])
+                    Request(program.requests.hash(body), body, row.texts, [claim])
                     for row, body, claim in zip(rows, bodies, claims, strict=True)
                 ]
-                return Opened(Chunk(lease, program, len(claims)), claims, chunks.situation(tx, pipeline.id), asks)
+                return Opened(Chunk(lease, program, len(claims)), claims, chunks.queue_state(tx, pipeline.id), asks)
         leases.end(tx, [lease.id])
     return None
 
@@ -131,7 +139,7 @@ def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
             prepared.asked_elsewhere = list(asks.values())
             return prepared
         elsewhere = answers.ask(tx, chunk.lease.id, list(asks))
-        detour = Detour(
+        detour = BatchRouter(
             tx, db.settings, chunk, opened.situation, [ask for ask in asks.values() if ask.hash not in elsewhere]
         )
         prepared.known = _known(tx, program, asks)
@@ -147,7 +155,7 @@ def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
     return prepared
 
 
-def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) -> list[Ask]:
+def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) -> list[Request]:
     """The rows that need an answer. The others' outcomes are noted."""
     program = opened.chunk.program
     with db.transaction() as tx:
@@ -156,7 +164,7 @@ def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) ->
     prepared.bytes_per_row = read.bytes_per_row
     asks = []
     for decided in program.triage.decide(read, opened.situation.reconcile_id):
-        if not isinstance(decided, Ask):
+        if not isinstance(decided, Request):
             prepared.outcomes.append(decided)
         elif decided.claims[0].grain in unsettled:
             prepared.outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
@@ -165,7 +173,7 @@ def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) ->
     return asks
 
 
-def _known(tx: Transaction, program: Program, asks: dict[str, Ask]) -> list[tuple[Ask, Fields]]:
+def _known(tx: Transaction, program: PreparedPipeline, asks: dict[str, Request]) -> list[tuple[Request, Fields]]:
     """Takes out the asks whose answer is stored."""
     forced = {hash_: ask.claims[0].grain for hash_, ask in asks.items() if ask.claims[0].force == "answers"}
     stored = answers.stored(tx, [hash_ for hash_ in asks if hash_ not in forced])
@@ -190,7 +198,7 @@ def _affordable(chunk: Chunk, calls: list[Call], prepared: Prepared) -> list[Cal
         else:
             share = "the backfills' share of " * ceiling.backfills_only
             fault = f"its request of {len(call.body):,} bytes could cost more than all of {share}{ceiling.name}"
-            prepared.too_dear.append((call.asks[0], fault))
+            prepared.over_budget.append((call.asks[0], fault))
     return kept
 
 

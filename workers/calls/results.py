@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable
 
 import psycopg
 
-from registry.db.database import ROW_ERRORS, outline
+from registry.db.database import ROW_ERRORS, loggable
 from registry.errors import Unreachable
 from registry.providers.pricing import NOTHING, Cost
 from registry.queue.outcomes import Claim, Dead, Outcome, Wait
 from registry.state.pipelines import PauseCause
 from registry.transforms.chat.answers import Fields
-from registry.transforms.chat.triage import Ask
+from registry.transforms.chat.triage import Request
 from workers.calls import flushes
 from workers.calls.flushes import Answer, Flush
-from workers.calls.work import Call, Chunk, Program
+from workers.calls.work import Call, Chunk, PreparedPipeline
 from workers.containment import contained
-from workers.context import Shop
+from workers.context import WorkerContext
 
 # Seconds from the start of one flush to the next: short for latency, and longer under load, where flushes cost most.
 _QUIET_PACE, _BUSY_PACE, _BUSY_ROWS = 0.02, 0.1, 50
@@ -29,12 +29,16 @@ _BEHIND_SECONDS = 0.7
 _ATTEMPTS = 3
 
 
-class Outbox:
+class ResultBuffer:
     def __init__(
-        self, shop: Shop, pipeline_id: int, flushed: Callable[[bool], None], failed: Callable[[BaseException], None]
+        self,
+        context: WorkerContext,
+        pipeline_id: int,
+        flushed: Callable[[bool], None],
+        failed: Callable[[BaseException], None],
     ) -> None:
         """`flushed` learns after each flush whether the breaker opened. `failed` learns of the lane's first failure."""
-        self._shop = shop
+        self._context = context
         self._pipeline_id = pipeline_id
         self._flushed = flushed
         self._failed = failed
@@ -65,32 +69,32 @@ class Outbox:
         return (
             self.is_stuck
             or (oldest.began_at > 0 and time.monotonic() - oldest.began_at > _BEHIND_SECONDS)
-            or (failures >= self._shop.settings.breaker_min_sample and not self.flush.answers)
+            or (failures >= self._context.settings.breaker_min_sample and not self.flush.answers)
         )
 
-    def hold(self, asks: Iterable[Ask]) -> None:
+    def hold(self, asks: Iterable[Request]) -> None:
         """Count these asks' memory until they come back."""
         size = sum(len(ask.body) for ask in asks)
         self.request_bytes += size
-        self._shop.request_bytes += size
+        self._context.request_bytes += size
 
     def outcome(self, chunk: Chunk, outcome: Outcome) -> None:
         self.flush.outcomes.append(outcome)
         self.flush.failures += type(outcome) is Dead
         self.close(chunk, 1)
 
-    def answer(self, chunk: Chunk, ask: Ask, fields: Fields, *, is_new: bool) -> None:
+    def answer(self, chunk: Chunk, ask: Request, fields: Fields, *, is_new: bool) -> None:
         self.flush.answers.append(Answer(ask.hash, ask.claims, fields, is_new))
         self._let_go(ask)
         self.close(chunk, len(ask.claims))
 
-    def unanswered(self, chunk: Chunk, ask: Ask, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
+    def unanswered(self, chunk: Chunk, ask: Request, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
         self.flush.withdrawn.append(ask.hash)
         self._let_go(ask)
         for claim in ask.claims:
             self.outcome(chunk, outcome_of(claim))
 
-    def postpone(self, chunk: Chunk, ask: Ask, seconds: float) -> None:
+    def postpone(self, chunk: Chunk, ask: Request, seconds: float) -> None:
         """For an ask whose question is somebody else's, who may be another chunk of this very lane."""
         self._let_go(ask)
         for claim in ask.claims:
@@ -102,11 +106,11 @@ class Outbox:
         call.reservation_id = 0
         self._touch()
 
-    def pause(self, program: Program, cause: PauseCause, reason: str, not_for: float) -> None:
+    def pause(self, program: PreparedPipeline, cause: PauseCause, reason: str, not_for: float) -> None:
         self.flush.pause = (program, cause, reason, not_for)
         self._touch()
 
-    def recovered(self, program: Program) -> None:
+    def recovered(self, program: PreparedPipeline) -> None:
         self.flush.recovered = program
         self._touch()
 
@@ -130,14 +134,14 @@ class Outbox:
     def discard(self) -> None:
         """Forget the chunks of a lane that has failed."""
         for chunk in self.chunks.values():
-            self._shop.recovery.remember(chunk)
+            self._context.recovery.remember(chunk)
         self.chunks.clear()
-        self._shop.request_bytes -= self.request_bytes
+        self._context.request_bytes -= self.request_bytes
         self.request_bytes = 0
 
-    def _let_go(self, ask: Ask) -> None:
+    def _let_go(self, ask: Request) -> None:
         self.request_bytes -= len(ask.body)
-        self._shop.request_bytes -= len(ask.body)
+        self._context.request_bytes -= len(ask.body)
 
     def _touch(self) -> None:
         if not self.flush.began_at:
@@ -148,16 +152,16 @@ class Outbox:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            self._shop.flushing += 1
+            self._context.flushing += 1
             try:
                 began, rows = time.monotonic(), 0
                 with contained(self._lose_flush):
                     rows = await self._flush()
-                shared = min(_SLOWEST_PACE, _PACE_PER_LANE * self._shop.flushing)
+                shared = min(_SLOWEST_PACE, _PACE_PER_LANE * self._context.flushing)
                 pace = max(shared, _BUSY_PACE if rows > _BUSY_ROWS else _QUIET_PACE)
                 await asyncio.sleep(began + pace - time.monotonic())
             finally:
-                self._shop.flushing -= 1
+                self._context.flushing -= 1
 
     def _lose_flush(self, error: BaseException) -> None:
         self._sending = None
@@ -175,7 +179,7 @@ class Outbox:
             flush.ended.clear()
         opened = await self._send(flush)
         for lease_id in flush.ended:
-            self._shop.recovery.remember(self.chunks[lease_id])
+            self._context.recovery.remember(self.chunks[lease_id])
             del self.chunks[lease_id]
         self._sending = None
         self._flushed(opened)
@@ -183,18 +187,18 @@ class Outbox:
 
     async def _send(self, flush: Flush) -> bool:
         """It holds paid answers, so it is sent for as long as PostgreSQL is what keeps it from arriving."""
-        trouble, subject = self._shop.trouble, f"outbox {self._pipeline_id}"
+        trouble, subject = self._context.trouble, f"outbox {self._pipeline_id}"
         attempts_left = _ATTEMPTS
         try:
             while True:
                 try:
-                    return await self._shop.blocking(
-                        flushes.send, self._shop.db, self._pipeline_id, flush, owner=subject
+                    return await self._context.blocking(
+                        flushes.send, self._context.db, self._pipeline_id, flush, owner=subject
                     )
                 except Exception as error:
                     self.is_stuck = True
                     if isinstance(error, psycopg.Error | Unreachable) and not isinstance(error, ROW_ERRORS):
-                        trouble.note(subject, f"cannot store results: {outline(error)}")
+                        trouble.note(subject, f"cannot store results: {loggable(error)}")
                     elif not (attempts_left := attempts_left - 1):
                         raise
                 await asyncio.sleep(0.25)

@@ -8,11 +8,11 @@ from itertools import chain, islice
 
 from registry.providers.pricing import Cost
 from workers.calls.caller import Caller
-from workers.calls.results import Outbox
-from workers.calls.work import Call, Program
+from workers.calls.results import ResultBuffer
+from workers.calls.work import Call, PreparedPipeline
 from workers.containment import contained
-from workers.context import MAX_CALLS_IN_FLIGHT, Shop
-from workers.limits.rate_limiter import Demand, Gate
+from workers.context import MAX_CALLS_IN_FLIGHT, WorkerContext
+from workers.limits.rate_limiter import Demand, RateLimiter
 
 # Until the provider has answered once, few calls go out, so that a wrong key or model costs little.
 _FIRST_CALLS, _DOUBLING_SECONDS = 4, 0.25
@@ -21,15 +21,22 @@ BUFFER_SECONDS = 0.5
 _BACKFILL_TURN = 10
 
 
-class Runway:
-    def __init__(self, shop: Shop, outbox: Outbox, caller: Caller, program: Program, wake: Callable[[], None]) -> None:
-        self._shop = shop
-        self._outbox = outbox
+class CallScheduler:
+    def __init__(
+        self,
+        context: WorkerContext,
+        results: ResultBuffer,
+        caller: Caller,
+        program: PreparedPipeline,
+        wake: Callable[[], None],
+    ) -> None:
+        self._context = context
+        self._results = results
         self._caller = caller
         self._wake = wake
         self.program = program
         self.shares_provider = False
-        self._gate: Gate = shop.gate(program.question.provider)
+        self._limiter: RateLimiter = context.limiter(program.question.provider)
         # Probes and repairs, then live rows, then backfills.
         self._urgent, self._live, self._backfill = deque[Call](), deque[Call](), deque[Call]()
         self._pilots: list[asyncio.Task[None]] = []
@@ -56,7 +63,7 @@ class Runway:
             (
                 self._urgent if call.is_repair or not call.asks else self._live if call.is_live else self._backfill
             ).append(call)
-        self._gate.apply(self)
+        self._limiter.apply(self)
 
     def remove(self, unwanted: Callable[[Call], bool]) -> list[Call]:
         removed: list[Call] = []
@@ -72,11 +79,11 @@ class Runway:
     def slow_down(self, seconds: float) -> None:
         self._pause = max(self._pause or 0, seconds)
         self.paused_until = max(self.paused_until, time.monotonic() + seconds)
-        self._gate.apply(self)
+        self._limiter.apply(self)
 
     def nudge(self) -> None:
         if self.waiting:
-            self._gate.apply(self)
+            self._limiter.apply(self)
 
     def abandon(self) -> None:
         while self._pilots:
@@ -86,7 +93,7 @@ class Runway:
     def room(self) -> int:
         """How many more calls are worth having ready."""
         now = time.monotonic()
-        if now < self.paused_until - BUFFER_SECONDS or not self._gate.is_reachable:
+        if now < self.paused_until - BUFFER_SECONDS or not self._limiter.is_reachable:
             return 0
         while self._starts and self._starts[0][0] < now - BUFFER_SECONDS:
             self._starts.popleft()
@@ -99,12 +106,12 @@ class Runway:
         return pace + max(0, min([spare, *by_rate]))
 
     def _startable(self) -> int:
-        shop, caller = self._shop, self._caller
-        if not shop.is_sure or self._outbox.is_stuck or self._outbox.has_failed:
+        context, caller = self._context, self._caller
+        if not context.is_sure or self._results.is_stuck or self._results.has_failed:
             return 0
-        if caller.judge.is_halting or self._outbox.is_behind:
+        if caller.attributor.is_halting or self._results.is_behind:
             return len(self._urgent)
-        most = MAX_CALLS_IN_FLIGHT - shop.flying
+        most = MAX_CALLS_IN_FLIGHT - context.flying
         if caller.is_proven or not self.flying:
             self._unproven_since = None
         if not caller.is_proven:
@@ -115,12 +122,12 @@ class Runway:
 
     def demand(self) -> Demand:
         """The gate serves every pipeline of the provider, so neither this nor `admit` may raise."""
-        with contained(self._outbox.fail):
+        with contained(self._results.fail):
             return self._demand()
         return Demand(str(self.program.pipeline.id), self.program.question.model, self.flying, 0, 0, 0)
 
     def admit(self, told: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None:
-        with contained(self._outbox.fail):
+        with contained(self._results.fail):
             self._admit(told, permits, tokens_charged, pause_seconds)
 
     def _demand(self) -> Demand:
@@ -154,7 +161,7 @@ class Runway:
         # A refusal may have come while the permits were on their way.
         count = 0 if self._pause else min(permits, self._startable())
         if told.waiting and not permits and not self.flying:
-            self._outbox.flush.is_rate_limited = True
+            self._results.flush.is_rate_limited = True
         for _ in range(count):
             self._start(self._next())
         if count:
@@ -177,7 +184,7 @@ class Runway:
         if self._idle_pilots:
             self._idle_pilots.pop().set_result((call, estimate))
         else:
-            self._pilots.append(self._shop.spawn(self._pilot(call, estimate)))
+            self._pilots.append(self._context.spawn(self._pilot(call, estimate)))
 
     async def _pilot(self, call: Call, estimate: int) -> None:
         """Makes one call after another, because waking a task costs a third of what making one does."""
@@ -192,21 +199,21 @@ class Runway:
                 raise
             except BaseException as error:
                 # As `contained` does, without its cost for each call.
-                self._outbox.fail(error)
+                self._results.fail(error)
                 if call.reservation_id:
                     # Nobody knows whether the request went out.
-                    self._outbox.receipt(call, call.worst)
+                    self._results.receipt(call, call.worst)
             finally:
                 self._count_flying(-1)
-                self._gate.release()
+                self._limiter.release()
             del call
             self._idle_pilots.append(create_future())
             call, estimate = await self._idle_pilots[-1]
 
     def _count_flying(self, change: int) -> None:
         self.flying += change
-        self._shop.flying += change
-        self._outbox.in_flight += change
+        self._context.flying += change
+        self._results.in_flight += change
 
     @property
     def _counts_tokens(self) -> bool:

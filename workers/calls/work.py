@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from registry.providers.bounds import ReplyBounds
 from registry.providers.caching import marker_for
 from registry.providers.dialects import endpoint
-from registry.providers.pricing import Cost, Tariff
+from registry.providers.pricing import Cost, Pricing
 from registry.settings.model import Settings
 from registry.spend import budgets
 from registry.state.leases import Lease
@@ -16,10 +16,10 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.chat.answers import AnswerReader
 from registry.transforms.chat.requests import PACK_BYTES, Requests
 from registry.transforms.chat.settlement import Settler
-from registry.transforms.chat.triage import Ask, Triage
+from registry.transforms.chat.triage import Request, Triage
 
 
-class Program:
+class PreparedPipeline:
     """One revision of a pipeline, made ready to run. Raises RowmillError if this worker's settings cannot run it."""
 
     def __init__(self, settings: Settings, pipeline: Pipeline, trial_id: int | None = None) -> None:
@@ -30,8 +30,8 @@ class Program:
         self.plan = pipeline.deployed
         self.question = self.plan.question
         self.provider = settings.provider(self.question.provider)
-        self.tariff = Tariff.of(settings, self.plan)
-        self.batch_tariff = Tariff(self.provider, self.question.model, by_batch=True)
+        self.pricing = Pricing.of(settings, self.plan)
+        self.batch_pricing = Pricing(self.provider, self.question.model, by_batch=True)
         self.ceilings = budgets.ceilings(settings, pipeline)
         self.url = endpoint(self.provider, self.question.model)
         self.requests = Requests(self.question, self.provider)
@@ -41,7 +41,7 @@ class Program:
         self.triage = Triage(settings, pipeline, self.requests)
         self.settler = Settler(pipeline)
         # Where not even a request without a row fits, the budget is simply spent.
-        least = self.tariff.worst(self.requests.fixed_bytes, self.requests.cap)
+        least = self.pricing.worst(self.requests.fixed_bytes, self.requests.cap)
         self._by_size = [c for c in self.ceilings if c.measure != "calls" and getattr(least, c.measure) <= c.limit]
 
     def never_fits(self, call: "Call") -> budgets.Ceiling | None:
@@ -55,7 +55,7 @@ class Program:
 @dataclass(eq=False, slots=True)
 class Chunk:
     lease: Lease
-    program: Program
+    program: PreparedPipeline
     # Claims and reserved calls that have not reached the outbox. The lease ends with the last of them.
     open: int
     # Taken while the breaker is open, to learn whether it may close.
@@ -73,7 +73,7 @@ class Chunk:
 class Call(Struct, gc=False):
     chunk: Chunk
     # One, or several in a pack, or none in a probe.
-    asks: list[Ask]
+    asks: list[Request]
     body: bytes
     worst: Cost
     is_live: bool
@@ -86,31 +86,31 @@ class Call(Struct, gc=False):
     refusals: int = 0
 
 
-def single(chunk: Chunk, ask: Ask, repair: bytes | None = None) -> Call:
+def single(chunk: Chunk, ask: Request, repair: bytes | None = None) -> Call:
     program, body = chunk.program, repair or ask.body
-    worst = program.tariff.worst(len(body), program.requests.cap)
+    worst = program.pricing.worst(len(body), program.requests.cap)
     return Call(chunk, [ask], body, worst, ask.claims[0].live, repair is not None)
 
 
-def split_off(chunk: Chunk, ask: Ask) -> Call:
+def split_off(chunk: Chunk, ask: Request) -> Call:
     return structs.replace(single(chunk, ask), is_split=True)
 
 
-def packed(chunk: Chunk, asks: list[Ask]) -> Call:
+def packed(chunk: Chunk, asks: list[Request]) -> Call:
     if len(asks) == 1:
         return single(chunk, asks[0])
     program = chunk.program
     body = program.requests.pack({id_: ask.texts or () for id_, ask in by_pack_id(asks).items()})
-    worst = program.tariff.worst(len(body), program.requests.pack_cap(len(asks)))
+    worst = program.pricing.worst(len(body), program.requests.pack_cap(len(asks)))
     return Call(chunk, asks, body, worst, asks[0].claims[0].live)
 
 
-def calls(chunk: Chunk, asks: list[Ask]) -> list[Call]:
+def calls(chunk: Chunk, asks: list[Request]) -> list[Call]:
     """A row that has failed before travels alone, so that it cannot take a pack down with it."""
     most = chunk.program.plan.limits.rows_per_call
     if most == 1:
         return [single(chunk, ask) for ask in asks]
-    packs: list[list[Ask]] = []
+    packs: list[list[Request]] = []
     size = 0
     previous = None
     for ask in asks:
@@ -125,11 +125,11 @@ def calls(chunk: Chunk, asks: list[Ask]) -> list[Call]:
     return [packed(chunk, pack) for pack in packs]
 
 
-def by_pack_id(asks: list[Ask]) -> dict[str, Ask]:
+def by_pack_id(asks: list[Request]) -> dict[str, Request]:
     return {Requests.pack_id(ask.hash, position): ask for position, ask in enumerate(asks)}
 
 
 def probe(chunk: Chunk, body: bytes | None = None) -> Call:
     program = chunk.program
     body = body or program.requests.probe()
-    return Call(chunk, [], body, program.tariff.worst(len(body), program.requests.cap), True)
+    return Call(chunk, [], body, program.pricing.worst(len(body), program.requests.cap), True)

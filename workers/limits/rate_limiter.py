@@ -60,13 +60,13 @@ class _Report(Struct, omit_defaults=True):
     holdings: list[Holding] | None = None
 
 
-class Applicant(Protocol):
+class Requester(Protocol):
     def demand(self) -> Demand: ...
 
     def admit(self, told: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None: ...
 
 
-class Gate:
+class RateLimiter:
     def __init__(
         self,
         redis: Redis,
@@ -83,15 +83,15 @@ class Gate:
         self._key = key
         self._blank = _Report(holder, lease_seconds, provider.max_concurrency, [], provider.rpm, provider.tpm)
         self._holdings = holdings
-        self._applicants: dict[Applicant, None] = {}
+        self._applicants: dict[Requester, None] = {}
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._flying = self._freed = 0
         self.is_reachable = True
 
-    def apply(self, applicant: Applicant) -> None:
+    def apply(self, requester: Requester) -> None:
         """It has calls to start. It stays until it reports none waiting and none in flight."""
-        self._applicants[applicant] = None
+        self._applicants[requester] = None
         self._wake.set()
 
     def release(self) -> None:
@@ -141,7 +141,7 @@ class Gate:
         """Returns whether any call is left waiting."""
         self._freed = 0
         began, applicants = time.monotonic(), self._applicants
-        report = msgspec.structs.replace(self._blank, lanes=[applicant.demand() for applicant in applicants])
+        report = msgspec.structs.replace(self._blank, lanes=[requester.demand() for requester in applicants])
         # Whoever applies during the exchange must not be dropped for what they reported before it.
         self._applicants = {}
         try:
@@ -156,10 +156,10 @@ class Gate:
             raise
         is_fresh = time.monotonic() - began < _STALE_SECONDS
         self._flying, has_waiting = 0, False
-        for applicant, told, (permits, charged, pause_ms) in zip(applicants, report.lanes, replies, strict=True):
+        for requester, told, (permits, charged, pause_ms) in zip(applicants, report.lanes, replies, strict=True):
             if told.flying or told.waiting:
-                self._applicants[applicant] = None
+                self._applicants[requester] = None
             self._flying += told.flying + permits
             has_waiting |= told.waiting > permits * is_fresh
-            applicant.admit(told, permits * is_fresh, charged, pause_ms / 1000)
+            requester.admit(told, permits * is_fresh, charged, pause_ms / 1000)
         return has_waiting

@@ -6,15 +6,15 @@ from contextlib import suppress
 import psycopg
 
 from registry.capture.repeated_keys import REPEATED_KEY
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, explain, is_disconnect
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, is_disconnect, server_message
 from registry.deployment import drift, refresh
 from registry.errors import Busy, Unreachable
 from registry.queue import breaker
 from registry.state import failures, pipelines
 from registry.state.leases import Lease, Offer
 from registry.state.pipelines import Pipeline
-from registry.transforms.formulas.writer import Failed
-from workers.context import Shop
+from registry.transforms.formulas.writer import RefreshFailed
+from workers.context import WorkerContext
 
 # A long first load then gives its thread up, so that other pipelines get their turn.
 _TURN_SECONDS = 5
@@ -27,19 +27,19 @@ _NOBODYS_FAULT = (
 
 
 class Refresher:
-    def __init__(self, shop: Shop) -> None:
-        self._shop = shop
-        self._db = shop.db
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._db = context.db
 
     def abandon(self) -> None:
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
             statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
-            tx.run(statement, name=refresh.application_name(self._shop.member.id))
+            tx.run(statement, name=refresh.application_name(self._context.member.id))
 
     def refresh(self, lease: Lease, offer: Offer) -> None:
         assert offer.pipeline_id
         deadline = time.monotonic() + _TURN_SECONDS
-        while self._step(lease, offer.pipeline_id) and self._shop.takes_work and time.monotonic() < deadline:
+        while self._step(lease, offer.pipeline_id) and self._context.takes_work and time.monotonic() < deadline:
             pass
 
     def _step(self, lease: Lease, pipeline_id: int) -> bool:
@@ -54,15 +54,15 @@ class Refresher:
                 return False
         try:
             try:
-                return refresh.step(db, self._shop.member.id, lease, pipeline)
-            except (refresh.Overtaken, psycopg.errors.UndefinedTable):
+                return refresh.step(db, self._context.member.id, lease, pipeline)
+            except (refresh.LeaseLost, psycopg.errors.UndefinedTable):
                 drift.follow(db, pipeline_id, seconds=0)
         except _NOBODYS_FAULT:
             pass
-        except Failed as error:
+        except RefreshFailed as error:
             self._pause(pipeline, str(error))
         except psycopg.errors.QueryCanceled:
-            if not self._shop.is_stopping:
+            if not self._context.is_stopping:
                 self._pause(
                     pipeline, f"its statement was cancelled; sql_timeout_seconds is {db.settings.sql_timeout_seconds:g}"
                 )
@@ -86,4 +86,4 @@ class Refresher:
 def _cause(error: psycopg.Error) -> str:
     if isinstance(error, psycopg.errors.CardinalityViolation):
         return REPEATED_KEY
-    return explain(error)
+    return server_message(error)

@@ -15,7 +15,7 @@ from registry.runs import updates
 from registry.state import failures, pipelines, scan_leases
 from registry.state.leases import Lease, Offer
 from registry.state.pipelines import Pipeline
-from workers.context import Shop
+from workers.context import WorkerContext
 
 # How long a pipeline is not scanned after a failure, while its queue is full, and while somebody has locked it.
 _RETRY_SECONDS, _BACKPRESSURE_SECONDS, _LOCKED_SECONDS = 1.0, 0.25, 0.05
@@ -43,10 +43,10 @@ class _Pacing:
 
 
 class Scanner:
-    def __init__(self, shop: Shop, receive: Callable[[Offer], None]) -> None:
+    def __init__(self, context: WorkerContext, receive: Callable[[Offer], None]) -> None:
         """`receive` is given the work that follows from a scan, so that it need not wait for beat's next tick."""
-        self._shop = shop
-        self._db = shop.db
+        self._context = context
+        self._db = context.db
         self._receive = receive
         self._pacing: dict[int, _Pacing] = {}
 
@@ -54,7 +54,7 @@ class Scanner:
         """The lease lasts for one transaction, so a worker that dies holds the pipeline up no longer than that."""
         assert offer.pipeline_id
         with self._db.transaction() as tx:
-            if not scan_leases.take(tx, offer) or not self._shop.takes_work:
+            if not scan_leases.take(tx, offer) or not self._context.takes_work:
                 return
             # Otherwise the statement of a worker that has been killed would run to its end, and keep its locks.
             tx.script("SET LOCAL client_connection_check_interval = 1000")
@@ -140,7 +140,7 @@ class _Scan:
                 self._rest_seconds = _RETRY_SECONDS
 
     def _mark_backfill_pages(self) -> None:
-        for backfill_id, _ in backfills.wanting_a_page(self._tx, [self._pipeline.id]):
+        for backfill_id, _ in backfills.needing_a_page(self._tx, [self._pipeline.id]):
             with self._step("walk"):
                 backfills.advance(self._tx, self._pipeline, backfill_id, self._page_rows())
                 self._has_more = True
@@ -152,15 +152,15 @@ class _Scan:
         return scans.apply_backpressure(self._tx, self._pipeline, self._backpressure_rows)
 
     def _scan_log(self) -> None:
-        scanned = scans.Scanned(is_full=False, needs_walk=False)
+        scanned = scans.Scanned(is_full=False, needs_reconcile=False)
         try:
             with self._step("scan", passing_on=ROW_ERRORS):
                 scanned = scans.scan(self._tx, self._pipeline, min(self._backpressure_rows, self._page_rows()))
         except ROW_ERRORS:
             # A key that was logged before its column changed type.
-            scans.replace_log_with_walk(self._tx, self._pipeline.id)
-            scanned = scans.Scanned(is_full=False, needs_walk=True)
-        self._needs_walk = scanned.needs_walk
+            scans.replace_log_with_reconcile(self._tx, self._pipeline.id)
+            scanned = scans.Scanned(is_full=False, needs_reconcile=True)
+        self._needs_walk = scanned.needs_reconcile
         if scanned.is_full:
             self._has_more = True
             self._pacing.count_backlog_at = 0

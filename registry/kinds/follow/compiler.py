@@ -7,7 +7,7 @@ from msgspec import structs
 from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import listed, quoted
+from registry.db.statements import comma_separated, quoted
 from registry.declarations.follow import Declaration
 from registry.declarations.triggers import EVERY_MINUTE
 from registry.errors import Invalid, Problem
@@ -19,9 +19,9 @@ from registry.planning.groupings import compile_grouping, compile_selection
 from registry.planning.scope import Enrichment, Scope
 from registry.planning.tables import Tables, access_problems, key_part, match_key, resolve, source_keys
 from registry.plans import spelling
-from registry.plans.plan import Column, Cursor, Formulas, KeyPart, Limits, Plan, Question, Rollup, Schedule
+from registry.plans.plan import ChatRecipe, Column, Cursor, Formulas, KeyPart, Limits, Plan, Rollup, Schedule
 from registry.queue import chains
-from registry.transforms.chat.compiler import QuestionCompiler
+from registry.transforms.chat.compiler import ChatCompiler
 from registry.transforms.formulas.compiler import compile_formulas
 from registry.transforms.rollup import keys
 from registry.transforms.rollup.compiler import RollupCompiler
@@ -51,7 +51,7 @@ def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None 
         names = TableName.parse(source) if source else None, TableName.parse(target)
         tables = resolve(catalog, *names, by_cursor=declaration.capture is not None)
     except Invalid as invalid:
-        raise Invalid(declaration.gaps() + invalid.problems) from None
+        raise Invalid(declaration.missing_fields() + invalid.problems) from None
     # An enrichment whose pipeline has been deleted is still a table, and a running plan goes on reading it.
     known = [Enrichment(join.table, join.key, join.required) for join in pinned.joins] if pinned else []
     known += [Enrichment(*found) for found in chains.enrichments(tx, tables.source.name.sql, tables.target_name.sql)]
@@ -70,7 +70,7 @@ class _Compiler:
     def compile(self) -> Compiled:
         scope, declaration = self.scope, self.declaration
         trigger, advanced = declaration.trigger, declaration.advanced
-        scope.problems += declaration.gaps()
+        scope.problems += declaration.missing_fields()
         with scope.checking("filter"):
             self.filter = compile_condition(declaration.filter, scope).sql if declaration.filter else None
         key, recipe = self._rollup() if declaration.kind == "aggregate" else self._enrichment()
@@ -83,7 +83,7 @@ class _Compiler:
             raise Invalid(dict.fromkeys(scope.problems))
 
         limits = advanced.model_dump(exclude={"sample_fraction", "max_group_characters"})
-        if not isinstance(recipe, Question) and not group and "rows_per_scan" not in advanced.model_fields_set:
+        if not isinstance(recipe, ChatRecipe) and not group and "rows_per_scan" not in advanced.model_fields_set:
             limits["rows_per_scan"] = _ROWS_PER_SQL_SCAN
         plan = Plan(
             source=self.source.name.sql,
@@ -120,7 +120,7 @@ class _Compiler:
         # What a view is made of changes its rows, as a write would. It does not change what the plan does with them.
         of_view = dependencies.find(tx, dependencies.of_source(tx, self.source.facts.oid))
         labels = {type_.plain: type_.labels for type_ in map(self.catalog.type_of, columns) if type_.labels}
-        if isinstance(plan.recipe, Question):
+        if isinstance(plan.recipe, ChatRecipe):
             labels |= {each.type: self.catalog.labels(each.type) for each in plan.recipe.outputs if each.shape.labels}
         return structs.replace(
             plan,
@@ -130,7 +130,7 @@ class _Compiler:
             former_types=spelling.former_types(plan.reads, scope.earlier) if scope.earlier else {},
         )
 
-    def _enrichment(self) -> tuple[list[KeyPart], Question | Formulas]:
+    def _enrichment(self) -> tuple[list[KeyPart], ChatRecipe | Formulas]:
         scope, declaration, key = self.scope, self.declaration, []
         group_by = declaration.trigger.group_by
         with scope.checking("trigger", "group_by"):
@@ -140,7 +140,7 @@ class _Compiler:
         members = compile_selection(scope, declaration) if group_by else None
         if declaration.transform.type == "sql":
             return key, compile_formulas(scope, declaration.transform.outputs, key, members)
-        compiler = QuestionCompiler(scope, declaration)
+        compiler = ChatCompiler(scope, declaration)
         question, self.context = compiler.compile(key, members), compiler.context
         return key, question
 
@@ -237,6 +237,6 @@ class _Compiler:
         if plan.cursor and not any(index.columns[0] == plan.cursor.column.name for index in self.source.indexes):
             wanted.append(("each poll reads all", [plan.cursor.column.name]))
         for cost, columns in wanted if self.source.facts.kind in "rpm" else ():
-            index = f"CREATE INDEX CONCURRENTLY ON {plan.source} ({listed(map(quoted, columns))})"
+            index = f"CREATE INDEX CONCURRENTLY ON {plan.source} ({comma_separated(map(quoted, columns))})"
             advice.append(f"{cost} of {self.source.name}; run {index}")
         return advice

@@ -83,7 +83,7 @@ class Job(Runnable):
         """The tables that its steps declare as the job's own."""
         return [table for step in self.steps for table in step.writes()]
 
-    def gaps(self) -> list[Problem]:
+    def missing_fields(self) -> list[Problem]:
         if not self.steps:
             return [Problem(("steps",), "is required")]
         faults = partial_inputs.faults(self.steps)

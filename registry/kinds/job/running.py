@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import psycopg
 
-from registry.db.database import Transaction, explain, is_disconnect
+from registry.db.database import Transaction, is_disconnect, server_message
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
 from registry.kinds.job.declaration import Job
 from registry.kinds.job.steps import partial_inputs
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import Step
 from registry.languages.sql.lexing import Flaw
 from registry.runs import steps
-from registry.runs.leased_run import MAX_RETRIES, End, Later, Tenure
-from registry.runs.run_limiter import Allowance, OverLimit, Stopped
+from registry.runs.leased_run import MAX_RETRIES, End, LeasedRun, Snooze
+from registry.runs.run_limiter import OverLimit, RunLimiter, Stopped
 from registry.runs.runs import GOOD, MAX_MESSAGE_CHARACTERS, Held
 from registry.runs.steps import Progress
 from registry.state import access
@@ -28,37 +28,37 @@ _UNFINISHED = ("queued", "running")
 # A run that has failed already gives its last steps a new count of crashes.
 _NOTE_FAILURE = "UPDATE rowmill.runs SET message = coalesce(message, %(message)s), crashes = 0 WHERE id = %(id)s"
 
-Watching = Callable[[Tenure], AbstractContextManager[None]]
+Watching = Callable[[LeasedRun], AbstractContextManager[None]]
 
 
-def carry_on(tenure: Tenure, job: Job, may_go_on: Callable[[], bool], watching: Watching) -> End | Later:
+def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watching: Watching) -> End | Snooze:
     """Take the steps that are left. A run that has a message already was cut short by `defer_failure`."""
-    run = tenure.run
-    with tenure.transaction() as tx:
+    run = leased_run.run
+    with leased_run.transaction() as tx:
         steps.lay_out(tx, run.id, [(step.name, step.type, step.needs()) for step in job.steps])
         states = steps.of(tx, run.id)
     with suppress(OverLimit):
-        tenure.allowance.spend(run.rows_read, sum(state.figures.get("bytes", 0) for state in states.values()))
+        leased_run.limiter.spend(run.rows_read, sum(state.figures.get("bytes", 0) for state in states.values()))
     for step in job.steps:
         if states[step.name].state not in _UNFINISHED:
             continue
         if not may_go_on():
-            return Later(0)
+            return Snooze(0)
         has_grace = run.message is not None or (step.only_tells and step.handles_failure)
-        own = replace(tenure, allowance=_grace(tenure, step, states)) if has_grace else tenure
-        turn = Turn(own, job, step.name, states)
+        own = replace(leased_run, limiter=_grace(leased_run, step, states)) if has_grace else leased_run
+        context = StepContext(own, job, step.name, states)
         try:
             with watching(own) if has_grace else nullcontext():
-                later = _take_turn(turn, job, step)
+                later = _take_turn(context, job, step)
         except OverLimit as error:
-            if not _fail_if_started(turn, step, error):
+            if not _fail_if_started(context, step, error):
                 raise
             if not has_grace:
                 raise OverLimit(f"{step.name}: {error}") from None
             later = None
         if later:
-            return later._replace(seconds=min(later.seconds, own.allowance.seconds_left))
-        with tenure.db.transaction() as tx:
+            return later._replace(seconds=min(later.seconds, own.limiter.seconds_left))
+        with leased_run.db.transaction() as tx:
             states = steps.of(tx, run.id)
     return _verdict(states, run.message)
 
@@ -80,69 +80,69 @@ def defer_failure(tx: Transaction, run: Held, job: Job, end: End) -> bool:
     return True
 
 
-def _grace(tenure: Tenure, step: Step, states: Mapping[str, Progress]) -> Allowance:
+def _grace(leased_run: LeasedRun, step: Step, states: Mapping[str, Progress]) -> RunLimiter:
     """An email or a webhook gets the whole time for each attempt."""
     used = 0 if step.only_tells else states[step.name].seconds or 0
-    return Allowance(tenure.db.settings, RunLimits(), seconds_used=used, at_most=_GRACE_SECONDS)
+    return RunLimiter(leased_run.db.settings, RunLimits(), seconds_used=used, at_most=_GRACE_SECONDS)
 
 
-def _fail_if_started(turn: Turn, step: Step, error: OverLimit) -> bool:
-    with turn.tenure.transaction() as tx:
-        is_started = steps.of(tx, turn.run.id)[step.name].state == "running"
+def _fail_if_started(context: StepContext, step: Step, error: OverLimit) -> bool:
+    with context.leased_run.transaction() as tx:
+        is_started = steps.of(tx, context.run.id)[step.name].state == "running"
         if is_started:
-            turn.done(tx, state="failed", message=str(error))
+            context.done(tx, state="failed", message=str(error))
     return is_started
 
 
-def _take_turn(turn: Turn, job: Job, step: Step) -> Later | None:
-    tenure = turn.tenure
-    with tenure.transaction() as tx:
-        if not turn.is_resumed and _has_ended_before(step, turn):
-            steps.record(tx, tenure.run.id, step.name, "skipped", "the run ended first")
+def _take_turn(context: StepContext, job: Job, step: Step) -> Snooze | None:
+    leased_run = context.leased_run
+    with leased_run.transaction() as tx:
+        if not context.is_resumed and _has_ended_before(step, context):
+            steps.record(tx, leased_run.run.id, step.name, "skipped", "the run ended first")
             return None
-        lapse = access.lapsed_author(tx, tenure.run.pipeline_id, tenure.run.generation)
-        if lapse and tenure.run.message is None:
+        lapse = access.revoked_author(tx, leased_run.run.pipeline_id, leased_run.run.generation)
+        if lapse and leased_run.run.message is None:
             raise Stopped(lapse)
         # A revoked author's job may still tell of its failure, but must not act, or a schedule would let it for ever.
         if lapse and not (step.only_tells and step.handles_failure):
-            steps.record(tx, tenure.run.id, step.name, "failed" if turn.is_resumed else "skipped", lapse)
+            steps.record(tx, leased_run.run.id, step.name, "failed" if context.is_resumed else "skipped", lapse)
             return None
-        if reason := None if turn.is_resumed else _reason_to_skip(step, turn):
-            steps.record(tx, tenure.run.id, step.name, "skipped", reason)
+        if reason := None if context.is_resumed else _reason_to_skip(step, context):
+            steps.record(tx, leased_run.run.id, step.name, "skipped", reason)
             return None
         if step.handles_failure:
             # A limit that has passed already must not count as this step's own failure.
-            tenure.allowance.check()
-        steps.record(tx, tenure.run.id, step.name, "running")
+            leased_run.limiter.check()
+        steps.record(tx, leased_run.run.id, step.name, "running")
     try:
-        tenure.allowance.check()
+        leased_run.limiter.check()
         # Deploying refuses such a step, but an earlier release did not.
         if fault := partial_inputs.faults(job.steps).get(step.name):
             raise RowmillError(fault)
-        return step.run(turn)
+        return step.run(context)
     except (Stopped, *CLASHES):
         raise
     except (RowmillError, psycopg.Error, Flaw) as error:
         if isinstance(error, psycopg.Error) and is_disconnect(error):
             raise
-        message = explain(error) if isinstance(error, psycopg.Error) else str(error)
-        turn.log(message)
-        if isinstance(error, Unreachable) and tenure.run.retries < MAX_RETRIES:
-            turn.keep()
-            return tenure.retry()
-        turn.done(state="failed", message=message)
+        message = server_message(error) if isinstance(error, psycopg.Error) else str(error)
+        context.log(message)
+        if isinstance(error, Unreachable) and leased_run.run.retries < MAX_RETRIES:
+            context.keep()
+            return leased_run.retry()
+        context.done(state="failed", message=message)
     return None
 
 
-def _has_ended_before(step: Step, turn: Turn) -> bool:
+def _has_ended_before(step: Step, context: StepContext) -> bool:
     """Whether a `stop` or a failure that cut the run short leaves this step out."""
-    if any(state.figures.get("stops") for state in turn.states.values()):
-        return not (turn.has_failed and step.handles_failure)
-    return turn.run.message is not None and not (step.handles_failure or step.only_tells)
+    if any(state.figures.get("stops") for state in context.states.values()):
+        return not (context.has_failed and step.handles_failure)
+    return context.run.message is not None and not (step.handles_failure or step.only_tells)
 
 
-def _reason_to_skip(step: Step, turn: Turn) -> str | None:
-    states = turn.states
+def _reason_to_skip(step: Step, context: StepContext) -> str | None:
+    states = context.states
     for name, wanted in step.depends_on.items():
         found = states[name]
         answer = found.figures.get("answer")
@@ -150,15 +150,15 @@ def _reason_to_skip(step: Step, turn: Turn) -> str | None:
             wanted, answer == wanted
         ):
             return f"{name} answered {answer}" if answer and wanted in ("yes", "no") else f"{name} {_PAST[found.state]}"
-    if step.condition != "always" and turn.has_failed != (step.condition == "failed"):
+    if step.condition != "always" and context.has_failed != (step.condition == "failed"):
         failed = next((name for name, state in states.items() if state.state == "failed"), "the run")
-        return f"{failed} failed" if turn.has_failed else "nothing has failed"
+        return f"{failed} failed" if context.has_failed else "nothing has failed"
     if any(step.name in (state.note or {}).get("unchanged_for", ()) for state in states.values()):
         return "it has had these rows"
     lacking = [
         reference
         for reference in step.takes().values()
-        if not (data := turn.find(reference)) or (step.only_tells and not data.rows)
+        if not (data := context.find(reference)) or (step.only_tells and not data.rows)
     ]
     if lacking and (step.needs_every_input or len(lacking) == len(step.takes())):
         name, _, port = lacking[0].partition(".")

@@ -8,12 +8,12 @@ from dataclasses import replace
 import psycopg
 
 from registry.connectors import Connections
-from registry.db.database import explain, is_disconnect
+from registry.db.database import is_disconnect, server_message
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds.sql.graphs import Graph, Node
 from registry.runs.run_limiter import Stopped
 from registry.tables.outputs import NeedsFullRefresh
-from registry.tables.publishing import after_merge, publish, rehearse
+from registry.tables.publishing import after_merge, dry_run, publish
 from registry.tables.workspace import CLASHES, Spool, Staged, Workspace
 from registry.tables.writes import Refresh, Write, Written
 
@@ -22,7 +22,7 @@ _LOCK_ATTEMPTS = 25
 
 class Failed(Invalid):
     def __init__(self, node: Node, cause: Exception) -> None:
-        text = explain(cause) if isinstance(cause, psycopg.Error) else str(cause)
+        text = server_message(cause) if isinstance(cause, psycopg.Error) else str(cause)
         if isinstance(cause, psycopg.errors.DependentObjectsStillExist):
             text += f": {cause.diag.message_detail}"
         text = text if isinstance(cause, NeedsFullRefresh) else f"{node.name}: {text}"
@@ -100,11 +100,11 @@ class Build:
         with _blaming(node):
             return publish(workspace, pipeline, self._write_of(node), self.staged[node.name], self._refresh)
 
-    def rehearse_one(self, workspace: Workspace, pipeline: str, node: Node, *, keep: bool) -> None:
+    def dry_run_one(self, workspace: Workspace, pipeline: str, node: Node, *, keep: bool) -> None:
         """Check that its table could take it. With `keep`, a table that is missing is made."""
         if node.write and not node.write.is_dynamic:
             with _blaming(node), workspace.tx.savepoint():
-                rehearse(workspace, pipeline, self._write_of(node), self.staged[node.name], keep=keep)
+                dry_run(workspace, pipeline, self._write_of(node), self.staged[node.name], keep=keep)
 
     def publish(self, workspace: Workspace, pipeline: str) -> dict[str, Written]:
         """While it waits for one table it gives up all the others, so that it is never part of a deadlock."""
@@ -116,5 +116,5 @@ class Build:
             except psycopg.errors.LockNotAvailable:
                 if (attempts := attempts + 1) == _LOCK_ATTEMPTS:
                     raise
-            workspace.allowance.check()
+            workspace.limiter.check()
             time.sleep(0.2)

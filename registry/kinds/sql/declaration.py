@@ -99,7 +99,7 @@ class SqlPipeline(Runnable):
         names = [name for text in texts for name in templates.names_in(text)]
         return list(dict.fromkeys(name.removeprefix("run.") for name in names if name.startswith("run.")))
 
-    def gaps(self) -> list[Problem]:
+    def missing_fields(self) -> list[Problem]:
         """What keeps it from running, as far as that can be told with no database."""
         from registry.kinds.sql.graphs import outline
 

@@ -9,15 +9,15 @@ import psycopg
 
 from registry.connectors import connections
 from registry.db.catalog import Catalog
-from registry.db.database import Database, Transaction, explain
+from registry.db.database import Database, Transaction, server_message
 from registry.db.lock_watcher import restarts_after_giving_way
-from registry.db.statements import listed, quoted, verbatim
+from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import Invalid, Problem, RowmillError, counted
 from registry.kinds.sql import graphs
 from registry.kinds.sql.building import Build
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.kinds.sql.graphs import Node
-from registry.runs.run_limiter import Allowance
+from registry.runs.run_limiter import RunLimiter
 from registry.state import pipelines
 from registry.tables import outputs, workspace
 from registry.tables.publishing import rows_not_given, shown_key
@@ -62,15 +62,15 @@ def find(db: Database, declaration: SqlPipeline, values: Mapping[str, str]) -> l
     if not nodes:
         return []
     needed = graph.up_to([node.name for node in nodes])
-    allowance, build = Allowance(db.settings, declaration.limits), Build(needed)
+    limiter, build = RunLimiter(db.settings, declaration.limits), Build(needed)
     try:
-        with connections(db, allowance) as remotes:
+        with connections(db, limiter) as remotes:
             build.extract(remotes)
-            with workspace.opened(db, allowance, needed.reads, is_dry=True) as space:
+            with workspace.opened(db, limiter, needed.reads, is_dry=True) as space:
                 build.stage(space)
                 found = [_count(space, node, build.staged[node.name]) for node in nodes]
     except (RowmillError, psycopg.DataError, psycopg.ProgrammingError) as error:
-        cause = explain(error) if isinstance(error, psycopg.Error) else str(error)
+        cause = server_message(error) if isinstance(error, psycopg.Error) else str(error)
         return [Removal(node, None, cause) for node in nodes]
     return [removal for removal in found if removal.rows]
 
@@ -92,7 +92,7 @@ def _ceasing_to_keep_rows(db: Database, tx: Transaction, declaration: SqlPipelin
         # A destination that overwrites a table from its first version on has said so itself.
         has_kept_rows = not before.replaces_every_row if before else node.type == "table"
         may_be_ours = facts.writable and facts.kind in "rp" and facts.schema != "rowmill"
-        if has_kept_rows and may_be_ours and tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {facts.table.sql})")):
+        if has_kept_rows and may_be_ours and tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {facts.table.sql})")):
             found.append(node)
     return found
 
@@ -103,7 +103,7 @@ def _count(space: Workspace, node: Node, staged: Staged) -> Removal:
     if (query := rows_not_given(space, node.write, staged)) is None:
         # The table lacks a column of the new key, so no run changes it before a full refresh.
         return Removal(node, 0, "")
-    columns = listed(map(quoted, key))
+    columns = comma_separated(map(quoted, key))
     examples = space.rows(
         f"SELECT json_build_array({columns}), count(*) OVER () FROM ({query}) q ORDER BY {columns} LIMIT {MAX_EXAMPLES}"
     )

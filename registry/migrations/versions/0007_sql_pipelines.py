@@ -12,7 +12,7 @@ from typing import Any
 
 from alembic import op
 
-from registry.workflows import lexing
+from registry.languages.sql import lexing
 
 revision = "0007"
 down_revision = "0006"

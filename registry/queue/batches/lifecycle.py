@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import Question
+from registry.plans.plan import ChatRecipe
 from registry.providers.pricing import Cost, total
 from registry.queue.batches.staging import MAX_PARKED
 from registry.spend import answers, budgets
@@ -31,7 +31,7 @@ class Batch(Struct, frozen=True):
     backfill_id: int
     # None for one that came with a restored copy.
     environment: str | None
-    question: Question
+    question: ChatRecipe
     state: Literal["filling", "sending", "out"]
     calls: int
     remote_id: str | None

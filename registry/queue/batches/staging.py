@@ -27,7 +27,7 @@ MAX_PARKED = 200_000
 MAX_FAILURES = 3
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     # One, or those of a pack.
     hashes: list[str]
     body: bytes
@@ -35,7 +35,7 @@ class Request(NamedTuple):
     failures: int
 
 
-class Whereabouts(Struct, frozen=True):
+class BatchLocation(Struct, frozen=True):
     """Of a request that is in a batch, or that came back from one without a valid answer."""
 
     hash: str
@@ -63,12 +63,12 @@ def require_offered(settings: Settings, plan: Plan) -> None:
         raise RowmillError(f"--batch needs the API of OpenAI or Anthropic, and the provider {name} has {provider.api}")
 
 
-def find(tx: Transaction, hashes: list[str]) -> dict[str, Whereabouts]:
+def find(tx: Transaction, hashes: list[str]) -> dict[str, BatchLocation]:
     """What a batch has left behind is told only once.
 
     Look for stored answers after this, not before: an answer is stored as its request leaves the batch.
     """
-    return {found.hash: found for found in tx.all(Whereabouts, sql("find"), hashes=as_json(hashes))}
+    return {found.hash: found for found in tx.all(BatchLocation, sql("find"), hashes=as_json(hashes))}
 
 
 class Stager:
@@ -82,7 +82,7 @@ class Stager:
         self._most_calls = min(calls, provider.max_batch_requests or calls)
         tx.run(sql("take_turn"), run=run_id)
 
-    def stage(self, requests: Sequence[Request]) -> list[int | None]:
+    def stage(self, requests: Sequence[BatchRequest]) -> list[int | None]:
         """For each request, the batch that its grains wait for. That is its own, or one whose end will make room.
 
         It is None where the budget is spent.
@@ -121,7 +121,7 @@ class Stager:
             **values,
         )
 
-    def _fitting(self, batch: _Filling, requests: Sequence[Request]) -> Sequence[Request]:
+    def _fitting(self, batch: _Filling, requests: Sequence[BatchRequest]) -> Sequence[BatchRequest]:
         size = batch.bytes
         for count, request in enumerate(requests):
             size += len(request.body) + _ENVELOPE_BYTES
@@ -129,7 +129,7 @@ class Stager:
                 return requests[:count]
         return requests
 
-    def _add(self, batch: _Filling, requests: Sequence[Request]) -> int:
+    def _add(self, batch: _Filling, requests: Sequence[BatchRequest]) -> int:
         """As many as the budgets allow."""
         worst = [request.worst for request in requests]
         grant = budgets.reserve(

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from registry.capture.repeated_keys import RepeatedKey
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json, listed, quoted
+from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.plans import grains, spelling
 from registry.plans.plan import Grouping, Plan, Rollup
-from registry.queue.chunks import Row, target_pieces
+from registry.queue.chunks import GrainRow, target_pieces
 from registry.queue.outcomes import Claim, Defer
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.inputs import TEXT_TYPES, context_column
@@ -65,19 +65,19 @@ class MemberReader:
             "members",
             source=plan.rows,
             in_group=grains.has_grain(plan, "source", "c.grain"),
-            keys=listed(f"{column} AS {name}" for name, column in keys.items()),
-            key_names=listed(keys),
-            orders=listed(f"{by.value} AS {name}" for name, by in orders.items()) or "NULL AS o0",
-            order=listed([*order, "at DESC NULLS LAST", *(f"{name} DESC" for name in keys)]),
+            keys=comma_separated(f"{column} AS {name}" for name, column in keys.items()),
+            key_names=comma_separated(keys),
+            orders=comma_separated(f"{by.value} AS {name}" for name, by in orders.items()) or "NULL AS o0",
+            order=comma_separated([*order, "at DESC NULLS LAST", *(f"{name} DESC" for name in keys)]),
             time=f"s.{quoted(plan.time_column.name)}::timestamptz" if plan.time_column else "NULL::timestamptz",
             eligible=grains.eligible(plan),
             prefer=f"{selection.prefer or 'false'} IS TRUE",
             signal=f"{group.signal or 'false'} IS TRUE",
             row_hash=grains.member_hash(plan) if with_digest else "NULL::bigint",
             is_that_row=" AND ".join(f"{column} = r.{name}" for name, column in keys.items()),
-            inputs=listed(f"{fetched} AS i{n}" for n, (fetched, _) in enumerate(inputs)),
-            cut_inputs=listed(f"{cut} AS i{n}" for n, (_, cut) in enumerate(inputs)),
-            input_names=listed(f"i{n}" for n in range(len(inputs))),
+            inputs=comma_separated(f"{fetched} AS i{n}" for n, (fetched, _) in enumerate(inputs)),
+            cut_inputs=comma_separated(f"{cut} AS i{n}" for n, (_, cut) in enumerate(inputs)),
+            input_names=comma_separated(f"i{n}" for n in range(len(inputs))),
         )
 
     def read(self, tx: Transaction, keys: Sequence[str], *, total_bytes: int, row_bytes: int) -> list[Members | None]:
@@ -127,7 +127,7 @@ class GroupReader:
         is_skipped = standing.was_skipped and (
             standing.skipped_digest == (found and found.digest) or (standing.skipped_digest is None and not claim.live)
         )
-        row = Row(
+        row = GrainRow(
             found.size if found else None,
             found is not None and found.members is not None,
             standing.is_foreign,

@@ -43,7 +43,7 @@ WINDOW running AS (ORDER BY position ROWS UNBOUNDED PRECEDING);
 SELECT t.*, d.*, k.digest AS skipped_digest, k.grain IS NOT NULL AS was_skipped, coalesce(g.dirty, false) AS dirty,
        g.last_activity_at, g.ready_at, g.stale_at, (g.capped_until > now()) IS TRUE AS is_capped, now()
 FROM json_array_elements_text(%(grains)s::json) WITH ORDINALITY AS c (grain, position)
-{written_and_buried}
+{target_and_dead_letter}
 LEFT JOIN LATERAL (
     SELECT grain, encode(uuid_send(digest), 'hex') AS digest FROM rowmill.skipped
     WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0

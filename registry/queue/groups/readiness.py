@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json, listed
+from registry.db.statements import Statements, as_json, comma_separated
 from registry.plans import grains, images
 from registry.plans.plan import Grouping, Plan
 from registry.queue.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Write
@@ -31,7 +31,7 @@ def scan(tx: Transaction, pipeline_id: int, plan: Plan, group: Grouping, through
     """Returns whether the page was full, and whether it held what only a walk can make sense of."""
 
     def signals(image: str) -> str:
-        row = listed(images.logged_row(group.signal_reads, image))
+        row = comma_separated(images.logged_row(group.signal_reads, image))
         return (
             f"(SELECT {group.signal} FROM (SELECT {row}) s WHERE {image} IS NOT NULL) IS TRUE"
             if group.signal
@@ -57,10 +57,10 @@ def scan(tx: Transaction, pipeline_id: int, plan: Plan, group: Grouping, through
         eligible=grains.eligible(plan),
     )
     with tx.reading_whole_tables(not group.is_indexed):
-        ((is_full, needs_walk),) = tx.tuples(
+        ((is_full, needs_reconcile),) = tx.tuples(
             statement, id=pipeline_id, through=through, rows=rows, **_conditions(group)
         )
-    return is_full, needs_walk
+    return is_full, needs_reconcile
 
 
 def release(tx: Transaction, pipeline_id: int, rows: int) -> int:

@@ -6,10 +6,10 @@ from registry.languages import jsonata
 from registry.languages.placeholders import can_pack, placeholders
 from registry.planning import targets
 from registry.planning.scope import Scope
-from registry.plans.plan import Input, KeyPart, Question, Selection
+from registry.plans.plan import ChatRecipe, Input, KeyPart, MemberSelection
 
 
-class QuestionCompiler:
+class ChatCompiler:
     def __init__(self, scope: Scope, declaration: Declaration) -> None:
         self._scope = scope
         self._declaration = declaration
@@ -17,7 +17,7 @@ class QuestionCompiler:
         # The columns that JSONata inputs are evaluated over.
         self.context: set[str] = set()
 
-    def compile(self, key: list[KeyPart], members: Selection | None) -> Question:
+    def compile(self, key: list[KeyPart], members: MemberSelection | None) -> ChatRecipe:
         scope, transform = self._scope, self._transform
         names = list(transform.inputs) if members else placeholders(transform.request_form)
         inputs = [bound for name in names if (bound := self._input(name))]
@@ -29,7 +29,7 @@ class QuestionCompiler:
             with scope.checking("transform", "outputs", position):
                 outputs.append(targets.plan_output(scope, key, output))
         provider, _, model = (transform.model or "").partition("/")
-        return Question(provider, model, transform.request_form, inputs, outputs, members)
+        return ChatRecipe(provider, model, transform.request_form, inputs, outputs, members)
 
     def _input(self, name: str) -> Input | None:
         scope, transform = self._scope, self._transform
@@ -54,8 +54,10 @@ class QuestionCompiler:
         enriched = {label for label in enriched if scope.own_name(label) == label}
         named = (mentioned & own) | enriched
         # JSONata reads a mistyped name as nothing, and the model would be paid to read the gap.
-        if strangers := sorted(jsonata.row_names_in(text) - named - {label.rpartition(".")[0] for label in enriched}):
-            raise ValueError(scope.lacks(strangers[0]))
+        if unexpected_fields := sorted(
+            jsonata.row_names_in(text) - named - {label.rpartition(".")[0] for label in enriched}
+        ):
+            raise ValueError(scope.lacks(unexpected_fields[0]))
         scope.reads |= named
         self.context |= named | (own if jsonata.may_read_everything(text) else set())
         return Input(name, jsonata=text)

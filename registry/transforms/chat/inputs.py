@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from registry.db.names import TableName
-from registry.db.statements import as_json, listed, literal, quoted
+from registry.db.statements import as_json, comma_separated, literal, quoted
 from registry.languages import jsonata
 from registry.plans import spelling
 from registry.plans.plan import Plan
@@ -37,9 +37,11 @@ def context_column(plan: Plan) -> list[str]:
     members = [f"{spelling.as_json(plan, name)} AS {quoted(name)}" for name in plan.context if name not in enriched]
     for join in plan.joins:
         if labels := [label for label in join.columns if label in plan.context]:
-            pairs = listed(f"{literal(join.columns[label])}, {spelling.as_json(plan, label)}" for label in labels)
+            pairs = comma_separated(
+                f"{literal(join.columns[label])}, {spelling.as_json(plan, label)}" for label in labels
+            )
             members.append(f"json_build_object({pairs}) AS {quoted(TableName.parse(join.table).name)}")
-    context = listed(members)
+    context = comma_separated(members)
     row = f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)"
     return [row] * any(bound.jsonata for bound in plan.question.inputs)
 

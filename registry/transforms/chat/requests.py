@@ -9,7 +9,7 @@ import msgspec
 
 from registry.db.statements import as_json, literal
 from registry.languages.placeholders import TOKEN_CAPS, placeholders, substitute
-from registry.plans.plan import Question
+from registry.plans.plan import ChatRecipe
 from registry.providers.caching import fixed_lead
 from registry.providers.dialects import request_body
 from registry.settings.model import Provider
@@ -43,7 +43,7 @@ def result_hash_sql(request_hash: str, provider: str, refinements: Sequence[str 
 class Requests:
     """Builds one question's requests. All that is fixed is encoded once, so a row costs one format operation."""
 
-    def __init__(self, question: Question, provider: Provider) -> None:
+    def __init__(self, question: ChatRecipe, provider: Provider) -> None:
         self._question = question
         self._provider = provider
         form = question.form

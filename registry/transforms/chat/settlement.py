@@ -6,8 +6,8 @@ from typing import TypeVar
 from msgspec import defstruct
 
 from registry.capture.target_triggers import as_own_write
-from registry.db.database import Transaction, explain
-from registry.db.statements import Statements, as_json, listed, quoted
+from registry.db.database import Transaction, server_message
+from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.ownership import owners
 from registry.plans import grains
 from registry.plans.plan import Plan
@@ -33,12 +33,14 @@ class Settler:
         self._write = sql(
             "write",
             target=plan.target,
-            key=listed(quoted(part.target) for part in plan.key),
+            key=comma_separated(quoted(part.target) for part in plan.key),
             key_values=_key_values(plan),
-            outputs=listed(outputs),
-            values=listed(f"w.v{n}" for n in range(len(outputs))),
-            definitions=listed(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
-            assignments=listed(f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]),
+            outputs=comma_separated(outputs),
+            values=comma_separated(f"w.v{n}" for n in range(len(outputs))),
+            definitions=comma_separated(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
+            assignments=comma_separated(
+                f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]
+            ),
         )
         target = chunks.target_pieces(plan, has_target=True)
         self._foreign = sql("foreign", **target)
@@ -86,11 +88,11 @@ class Settler:
         owners.lock_for_writing(tx, self._pipeline.deployed.target, first)
         if confirmed:
             # Otherwise they would count as stale for ever. One that the target refuses is right all the same.
-            tx.isolating(confirmed, restamp)
+            tx.isolate_failures(confirmed, restamp)
         refused: dict[str, Outcome] = {}
-        for removal, error in tx.isolating(removes, remove)[1] if removes else ():
-            refused[removal.claim.grain] = Dead(removal.claim, "write", explain(error))
-        found_foreign, failed_writes = tx.isolating(writes, write) if writes else ([], [])
+        for removal, error in tx.isolate_failures(removes, remove)[1] if removes else ():
+            refused[removal.claim.grain] = Dead(removal.claim, "write", server_message(error))
+        found_foreign, failed_writes = tx.isolate_failures(writes, write) if writes else ([], [])
         if foreign := {grain for some in found_foreign for grain in some}:
             for claim in (each.claim for each in writes if each.claim.grain in foreign):
                 # The inputs are not at fault, so the letter must not stop them from being tried again.
@@ -99,7 +101,9 @@ class Settler:
         for written, error in failed_writes:
             columns = [output.column for output in self._pipeline.deployed.question.outputs]
             answer = as_json(dict(zip(columns, written.values, strict=True)))
-            refused[written.claim.grain] = Dead(written.claim, "write", explain(error), answer, written.result_hash)
+            refused[written.claim.grain] = Dead(
+                written.claim, "write", server_message(error), answer, written.result_hash
+            )
         return [refused.get(outcome.claim.grain, outcome) for outcome in outcomes]
 
     def _hand_back(self, tx: Transaction, waits: list[Wait]) -> None:
@@ -144,7 +148,7 @@ def _key_values(plan: Plan) -> str:
     """
     if plan.group:
         return f"SELECT w.g::{plan.key[0].target_type}"
-    key = listed(grains.key_columns(plan, "source"))
+    key = comma_separated(grains.key_columns(plan, "source"))
     return f"SELECT {key} FROM {plan.source} s WHERE {grains.has_grain(plan, 'source', 'w.g')} OFFSET 0"
 
 

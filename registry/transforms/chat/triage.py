@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from registry.capture import repeated_keys
-from registry.db.database import Transaction, explain
+from registry.db.database import Transaction, server_message
 from registry.plans.grains import MAX_GRAIN_BYTES, TOO_LONG
-from registry.queue.chunks import GUILTY_CRASHES, Row, RowReader
+from registry.queue.chunks import GUILTY_CRASHES, GrainRow, RowReader
 from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
 from registry.settings.model import Settings
@@ -18,10 +18,10 @@ from registry.transforms.chat.inputs import InputReader, is_unchanged
 from registry.transforms.chat.members import MemberRenderer
 from registry.transforms.chat.requests import Requests
 
-_FIELDS = len(Row._fields)
+_FIELDS = len(GrainRow._fields)
 
 
-class Ask(Struct, gc=False):
+class Request(Struct, gc=False):
     """One distinct request, and the grains that ask it."""
 
     hash: str
@@ -70,22 +70,23 @@ class Triage:
             rows = self._reader.read(tx, some, total_bytes=total_bytes, row_bytes=self._max_row_bytes)
             return list(zip(some, rows, strict=True))
 
-        parts, refused = tx.isolating(claims, read)
+        parts, refused = tx.isolate_failures(claims, read)
         for claim, error in refused:
             if self._is_dry and isinstance(error, repeated_keys.RepeatedKey):
                 raise repeated_keys.naming(self._plan, claim.grain)
             claim.has_letter = True
         return Read(
-            [pair for part in parts for pair in part], [Dead(claim, self._stage, explain(e)) for claim, e in refused]
+            [pair for part in parts for pair in part],
+            [Dead(claim, self._stage, server_message(e)) for claim, e in refused],
         )
 
-    def decide(self, read: Read, reconcile_id: int | None) -> list[Outcome | Ask]:
+    def decide(self, read: Read, reconcile_id: int | None) -> list[Outcome | Request]:
         """One decision for each row. It takes no transaction, since JSONata may be slow."""
         # JSONata is compiled for one thread.
         inputs = MemberRenderer(self._plan) if self._plan.group else InputReader(self._plan)
-        decided: list[Outcome | Ask] = [*read.unreadable]
+        decided: list[Outcome | Request] = [*read.unreadable]
         for claim, selected in read.rows:
-            row = Row._make(selected[:_FIELDS])
+            row = GrainRow._make(selected[:_FIELDS])
             try:
                 decided.append(self._decide(inputs, reconcile_id, claim, row, selected[_FIELDS:]))
             except Exception as error:
@@ -98,9 +99,9 @@ class Triage:
         inputs: InputReader | MemberRenderer,
         reconcile_id: int | None,
         claim: Claim,
-        row: Row,
+        row: GrainRow,
         selected: Sequence[Any],
-    ) -> Outcome | Ask:
+    ) -> Outcome | Request:
         claim.has_letter = row.letter_state is not None
         if row.size is None:
             return Remove(claim)
@@ -139,12 +140,12 @@ class Triage:
             return Keep(claim, is_current=True)
         if row.deferral and not self._is_dry:
             return row.deferral
-        return Ask(request_hash, body, texts if self._keeps_texts else None, [claim])
+        return Request(request_hash, body, texts if self._keeps_texts else None, [claim])
 
 
-def merged(asks: Iterable[Ask]) -> dict[str, Ask]:
+def merged(asks: Iterable[Request]) -> dict[str, Request]:
     """By the hash of their request. Rows that ask the same share an ask."""
-    distinct: dict[str, Ask] = {}
+    distinct: dict[str, Request] = {}
     for ask in asks:
         if (first := distinct.setdefault(ask.hash, ask)) is not ask:
             # The first claim speaks for the ask: whether it is live, and whether a stored answer will do.

@@ -5,11 +5,11 @@ from registry.declarations import transforms
 from registry.planning import targets
 from registry.planning.expressions import aggregates_in, bind, checked_type, parse_expression, result_type, written
 from registry.planning.scope import Scope
-from registry.plans.plan import Formula, Formulas, KeyPart, Selection
+from registry.plans.plan import Formula, Formulas, KeyPart, MemberSelection
 
 
 def compile_formulas(
-    scope: Scope, outputs: list[transforms.Output], key: list[KeyPart], members: Selection | None
+    scope: Scope, outputs: list[transforms.Output], key: list[KeyPart], members: MemberSelection | None
 ) -> Formulas:
     """With `members`, each expression is over a whole group."""
     formulas = []

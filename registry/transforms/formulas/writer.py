@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from registry.capture import repeated_keys
-from registry.db.database import ROW_ERRORS, Transaction, explain
-from registry.db.statements import Statements, as_json, listed, literal, quoted, verbatim
+from registry.db.database import ROW_ERRORS, Transaction, server_message
+from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.errors import RowmillError
 from registry.plans import grains
 from registry.plans.images import changes_of_the_source
@@ -14,7 +14,7 @@ from registry.state.pipelines import Pipeline
 sql = Statements(__file__)
 
 
-class Failed(RowmillError):
+class RefreshFailed(RowmillError):
     """Names the key, and may quote its row."""
 
 
@@ -27,7 +27,7 @@ def differs(formula: Formula, held: str, fresh: str) -> str:
 def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = "") -> str:
     """The target's key and outputs as they should be, for the source's rows that meet a condition."""
     key = grains.key_columns(plan, "source")
-    columns = listed(
+    columns = comma_separated(
         [
             *(f"{column} AS k{n}" for n, column in enumerate(key)),
             *(f"{each.sql} AS v{n}" for n, each in enumerate(formulas.outputs)),
@@ -42,7 +42,8 @@ def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = ""
         order += [f"s.{quoted(plan.time_column.name)} DESC NULLS LAST"] if plan.time_column else []
         order += [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
         ranked = (
-            f"SELECT s.*, row_number() OVER (PARTITION BY {key[0]} ORDER BY {prefer} DESC, {listed(order)}) AS _rank,"
+            f"SELECT s.*, row_number() OVER (PARTITION BY {key[0]} ORDER BY {prefer} DESC,"
+            f" {comma_separated(order)}) AS _rank,"
             f" {prefer} = bool_or({prefer}) OVER (PARTITION BY {key[0]}) AS _is_candidate {rows}"
         )
         rows = f"FROM ({ranked}) s WHERE _is_candidate AND _rank <= {selection.limit}"
@@ -65,7 +66,7 @@ def is_unskipped(pipeline: Pipeline) -> str:
     )
 
 
-class Writer:
+class FormulaWriter:
     def __init__(self, tx: Transaction, pipeline: Pipeline, formulas: Formulas) -> None:
         self._tx = tx
         self._pipeline = pipeline
@@ -76,10 +77,10 @@ class Writer:
         """The changed grains, whether the page was full, and whether it held what only a walk can make sense of."""
         plan = self._plan
         statement = sql("take", grain=grains.grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
-        ((changed, is_full, needs_walk),) = self._tx.tuples(
+        ((changed, is_full, needs_reconcile),) = self._tx.tuples(
             statement, id=self._pipeline.id, through=through, rows=plan.limits.rows_per_scan
         )
-        return changed, is_full, needs_walk
+        return changed, is_full, needs_reconcile
 
     def write_grains(self, keys: Sequence[str], wanted: str | None = None) -> int:
         """Returns the rows written. Raises Failed."""
@@ -103,7 +104,7 @@ class Writer:
                 return attempt(keys)
         except ROW_ERRORS as error:
             guilty, cause = self._tx.first_refused(keys, attempt, error)
-        raise Failed(f"the key {as_json(grains.key_of(plan, guilty))} fails: {explain(cause)}")
+        raise RefreshFailed(f"the key {as_json(grains.key_of(plan, guilty))} fails: {server_message(cause)}")
 
     def write_page(self, after: list[str] | None, wanted: str) -> tuple[int, list[str] | None]:
         """One range of keys. Returns the rows written, and its last key if more follow. Raises Failed."""
@@ -113,15 +114,15 @@ class Writer:
             "page_end",
             source=plan.source,
             within=self._range("source", after, None),
-            key=listed(order),
-            position=listed(f"{column}::text" for column in order),
+            key=comma_separated(order),
+            position=comma_separated(f"{column}::text" for column in order),
         )
         last: list[str] | None = tx.value(statement, rows=plan.limits.rows_per_scan)
         in_source, in_target = self._range("source", after, last), self._range("target", after, last)
         try:
             with tx.savepoint():
                 # An upsert costs half as much again as an insert, and a first load has nothing to conflict with.
-                has_rows = tx.value(verbatim(f"SELECT EXISTS (SELECT FROM {plan.target} t WHERE {in_target})"))
+                has_rows = tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.target} t WHERE {in_target})"))
                 if has_rows:
                     self._remove(in_target)
                 written = self._insert(query(plan, self._formulas, f"{in_source} AND {wanted}"), may_conflict=has_rows)
@@ -129,7 +130,7 @@ class Writer:
                 return written, last
         except ROW_ERRORS:
             in_range = f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.source} s WHERE {in_source}"
-            self.write_grains(tx.column(verbatim(in_range)), wanted)
+            self.write_grains(tx.column(escape_percent(in_range)), wanted)
             raise
 
     def _range(self, side: grains.Side, after: list[str] | None, last: list[str] | None) -> str:
@@ -137,7 +138,7 @@ class Writer:
         key = self._plan.key
 
         def bound(texts: list[str]) -> str:
-            return listed(
+            return comma_separated(
                 f"{literal(text)}::{part.type}" + part.collate("source") for text, part in zip(texts, key, strict=True)
             )
 
@@ -145,7 +146,7 @@ class Writer:
             enum_or_null(column, part.type) if side == "target" and part.is_text_in_target else column
             for column, part in zip(grains.key_columns(self._plan, side), key, strict=True)
         ]
-        row = f"({listed(columns)})"
+        row = f"({comma_separated(columns)})"
         within = " AND ".join(f"{row} {sign} ({bound(texts)})" for sign, texts in ((">", after), ("<=", last)) if texts)
         if within and not after and side == "target" and any(part.is_text_in_target for part in key):
             # A label that has been removed has no place in the order, so the first page takes it.
@@ -170,13 +171,15 @@ class Writer:
 
     def _insert(self, fresh: str, keys: Sequence[str] | None = None, *, may_conflict: bool) -> int:
         outputs = {quoted(each.column): each for each in self._formulas.outputs}
-        key = listed(quoted(part.target) for part in self._plan.key)
-        statement = sql("insert", target=self._plan.target, key=key, outputs=listed(outputs), fresh=fresh)
+        key = comma_separated(quoted(part.target) for part in self._plan.key)
+        statement = sql("insert", target=self._plan.target, key=key, outputs=comma_separated(outputs), fresh=fresh)
         if may_conflict:
             statement += " " + sql(
                 "unless_the_same",
                 key=key,
-                assignments=listed(f"{name} = excluded.{name}" for name in [*outputs, *self._formulas.system_columns]),
+                assignments=comma_separated(
+                    f"{name} = excluded.{name}" for name in [*outputs, *self._formulas.system_columns]
+                ),
                 differs=" OR ".join(differs(each, f"t.{name}", f"excluded.{name}") for name, each in outputs.items()),
             )
         return self._run(statement, keys)

@@ -4,9 +4,9 @@ from hashlib import sha256
 
 from sqlglot import exp
 
-from registry.db.catalog import Type
+from registry.db.catalog import CatalogType
 from registry.db.names import TableName
-from registry.db.statements import as_json, listed
+from registry.db.statements import as_json, comma_separated
 from registry.declarations import rollups as declared
 from registry.declarations.follow import Declaration
 from registry.errors import Problem
@@ -65,8 +65,8 @@ class RollupCompiler:
             keys = {
                 column: same for column, tree in items.items() for same in grouped if same in (tree, _undated(tree))
             }
-            if strangers := [tree for tree in grouped if tree not in keys.values()]:
-                raise ValueError(f"groups by {written(strangers[0])}, which it does not select")
+            if unexpected_fields := [tree for tree in grouped if tree not in keys.values()]:
+                raise ValueError(f"groups by {written(unexpected_fields[0])}, which it does not select")
             if system := [column for column in items if column.startswith("_")]:
                 raise ValueError(f"{system[0]!r} starts with _, which marks system columns")
             self._keys += [rollup_keys.from_tree(scope, column, items[column]) for column in keys]
@@ -144,7 +144,7 @@ class RollupCompiler:
     def _add_measure(self, column: str, tree: exp.Expr) -> None:
         scope = self._scope
         sql = f"({written(tree)})"
-        tail = f"GROUP BY {listed(key.grouped_by for key in self._keys) or '()'}"
+        tail = f"GROUP BY {comma_separated(key.grouped_by for key in self._keys) or '()'}"
         natural = checked_type(scope, sql, tail)
         type_ = targets.measure_type(scope, column, natural)
         sql = targets.assignable(sql, natural, type_)
@@ -177,7 +177,7 @@ class RollupCompiler:
 
         if name == "count":
             return f"{slot('count')}::bigint"
-        type_: Type = result_type(self._scope, argument)
+        type_: CatalogType = result_type(self._scope, argument)
         # The digits of a quotient depend on the scale of the sum, which stays wide after a wide value has gone.
         has_fixed_digits = name == "sum" or "(" in type_.sql or self._has_kept_totals
         if not (type_.base in _INTEGERS or (type_.base == "numeric" and has_fixed_digits)):

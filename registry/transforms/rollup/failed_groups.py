@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import psycopg
 
-from registry.db.database import Transaction, explain
-from registry.db.statements import Statements, as_json, listed, literal
+from registry.db.database import Transaction, server_message
+from registry.db.statements import Statements, as_json, comma_separated, literal
 from registry.plans.plan import Rollup
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup.queries import RollupQueries
@@ -58,18 +58,18 @@ class FailedGroups:
     def insert_new_groups(self, fresh: str, insert: Callable[[str], int]) -> int:
         """Try each new group that may fail. `insert` writes a query's groups. Returns the rows written."""
         names = self._queries.keys + self._queries.values
-        types = listed(f"{name} {each.type}" for name, each in zip(names, self._rollup.outputs, strict=True))
+        types = comma_separated(f"{name} {each.type}" for name, each in zip(names, self._rollup.outputs, strict=True))
 
         def attempt(groups: Sequence[_NewGroup]) -> int:
-            rows = literal(f"[{listed(group.as_json for group in groups)}]")
+            rows = literal(f"[{comma_separated(group.as_json for group in groups)}]")
             return insert(f"SELECT * FROM jsonb_to_recordset({rows}) AS f ({types}, state numeric[])")
 
         pieces = {"grain": self._queries.grain("f"), "bytes": self._key_bytes("f"), "may_fail": self.may_fail("f")}
-        found = self._tx.tuples(sql("new_groups", fresh=fresh, columns=listed(names), **pieces))
-        written, refused = self._tx.isolating([_NewGroup(*row) for row in found], attempt) if found else ([], [])
+        found = self._tx.tuples(sql("new_groups", fresh=fresh, columns=comma_separated(names), **pieces))
+        written, refused = self._tx.isolate_failures([_NewGroup(*row) for row in found], attempt) if found else ([], [])
         for group, error in refused:
             what = f"its key of {group.key_bytes:,} bytes" if group.key_bytes > _SAFE_KEY_BYTES else "it"
-            self._errors[group.grain] = f"the target refuses {what}: {explain(error)}"
+            self._errors[group.grain] = f"the target refuses {what}: {server_message(error)}"
         return sum(written)
 
     def note_changed_frozen_groups(self, fresh: str) -> None:

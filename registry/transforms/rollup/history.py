@@ -13,12 +13,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from registry.db.database import ROW_ERRORS, Transaction
-from registry.db.statements import Statements, as_json, listed, literal, quoted, verbatim
+from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.deployment import plans
 from registry.plans import images
 from registry.plans.plan import Rollup
 from registry.state.pipelines import Pipeline
-from registry.transforms.formulas.writer import Failed
+from registry.transforms.formulas.writer import RefreshFailed
 from registry.transforms.rollup import enum_labels
 from registry.transforms.rollup.queries import RollupQueries
 
@@ -68,7 +68,7 @@ class History:
             return True
         is_relabelled = self._follow_enums()
         columns = {column.name: column for column in [*plan.own_reads, *plan.row_identity]}
-        logged = listed(images.logged_row(columns.values(), "_image")) or "NULL"
+        logged = comma_separated(images.logged_row(columns.values(), "_image")) or "NULL"
         tx.run(self._sql("count_logged", image=self._image(), columns=logged))
         tx.run(self._sql("forget_uncounted"))
         tx.run(self._sql("keep", deleted=self._queries.purged()))
@@ -81,7 +81,7 @@ class History:
         tx, earlier, versions = self._tx, self._stored.catalog_versions, self._catalog_versions()
         may_be_updates = any(earlier.get(name, version) != version for name, version in versions.items())
         attached, detached = self._tables()
-        columns = listed(["-1 AS _sign", "_row_key", *images.logged_row(self._plan.own_reads, "_image")])
+        columns = comma_separated(["-1 AS _sign", "_row_key", *images.logged_row(self._plan.own_reads, "_image")])
         statement = self._sql(
             "compare",
             present=self._present(),
@@ -91,7 +91,7 @@ class History:
         with tx.reading_whole_tables():
             ((gone, come),) = tx.tuples(statement, may_be_updates=may_be_updates, has_detached=bool(detached))
         if may_be_updates and gone and come and gone != come and not accepts_updates:
-            raise Failed(
+            raise RefreshFailed(
                 f"{gone:,} rows left {self._plan.source} and {come:,} came while capture could not see them, and no"
                 " unchanged primary key tells deleted rows from updated ones;"
                 f" `rowmill backfill start {self._pipeline.name} --all` goes on without keeping the rows that left"
@@ -145,7 +145,7 @@ class History:
             self._add_totals(self._queries.groups_of(self._kept_rows(for_good)))
             self._tx.run(self._sql("forget_rows", which=for_good))
         # A row that breaks a measure must be found now. Once it is filed, nobody could mend it.
-        self._tx.run(verbatim(f"SELECT count(g) FROM ({self._queries.groups_of(self._kept_rows(which))}) g"))
+        self._tx.run(escape_percent(f"SELECT count(g) FROM ({self._queries.groups_of(self._kept_rows(which))}) g"))
         self._file_rows(which)
 
     def _file_rows(self, which: str) -> None:
@@ -156,37 +156,37 @@ class History:
         """A row on which an expression fails was never counted, and deleting it is one way to mend the rollup."""
         tx = self._tx
         # A row that no longer fits its columns' types did count, so that error stands.
-        tx.run(verbatim(f"SELECT count(s::text) FROM {self._kept_rows(_UNFILED)} s"))
+        tx.run(escape_percent(f"SELECT count(s::text) FROM {self._kept_rows(_UNFILED)} s"))
 
         def among(ids: Sequence[int]) -> str:
-            return f"{_UNFILED} AND id = ANY('{{{listed(map(str, ids))}}}')"
+            return f"{_UNFILED} AND id = ANY('{{{comma_separated(map(str, ids))}}}')"
 
-        _, refused = tx.isolating(tx.column(self._sql("unfiled")), lambda ids: self._file(among(ids)))
+        _, refused = tx.isolate_failures(tx.column(self._sql("unfiled")), lambda ids: self._file(among(ids)))
         tx.run(self._sql("forget_rows", which=_UNFILED))
         log.warning("deleted rows cannot be counted", extra={"pipeline": self._pipeline.name, "rows": len(refused)})
 
     def _add_totals(self, groups: str) -> None:
-        sums = listed(f"k.state[{n}] + excluded.state[{n}]" for n in self._queries.slot_numbers)
+        sums = comma_separated(f"k.state[{n}] + excluded.state[{n}]" for n in self._queries.slot_numbers)
         self._tx.run(self._sql("add_totals", key=self._queries.key_image("g"), groups=groups, sums=sums))
 
     def _totals_in_target(self) -> str:
         queries, reads = self._queries, self._plan.own_reads
         rows = self._script(
             "logged_less_source",
-            logged=listed(images.logged_row(reads, "image")) or "NULL",
-            columns=listed(f"s.{quoted(column.name)}" for column in reads) or "NULL",
+            logged=comma_separated(images.logged_row(reads, "image")) or "NULL",
+            columns=comma_separated(f"s.{quoted(column.name)}" for column in reads) or "NULL",
         )
         return self._script(
             "totals_in_target",
-            keys=listed(f"t.{name}" for name in queries.keys),
-            sums=listed(f"t.held[{n}] + coalesce(d.change[{n}], 0)" for n in queries.slot_numbers),
+            keys=comma_separated(f"t.{name}" for name in queries.keys),
+            sums=comma_separated(f"t.held[{n}] + coalesce(d.change[{n}], 0)" for n in queries.slot_numbers),
             all_held=queries.all_held(),
             deltas=queries.deltas(rows),
             same_group=queries.same_group("d", "t"),
         )
 
     def _kept_rows(self, which: str) -> str:
-        columns = listed(images.logged_row(self._plan.reads, "image")) or "NULL"
+        columns = comma_separated(images.logged_row(self._plan.reads, "image")) or "NULL"
         return self._script("kept_rows", columns=columns, which=which)
 
     def _image(self) -> str:
@@ -205,8 +205,8 @@ class History:
         names = [literal(column.name) for column in self._plan.row_identity]
         if not names:
             return "digest"
-        key = f"ARRAY[{listed(f'image ->> {name}' for name in names)}]"
-        return f"CASE WHEN image ?& ARRAY[{listed(names)}] THEN md5({key}::text)::uuid ELSE digest END"
+        key = f"ARRAY[{comma_separated(f'image ->> {name}' for name in names)}]"
+        return f"CASE WHEN image ?& ARRAY[{comma_separated(names)}] THEN md5({key}::text)::uuid ELSE digest END"
 
     def _catalog_versions(self) -> dict[str, str]:
         """The versions of whatever must change before a row's key can change unseen."""

@@ -3,7 +3,7 @@
 from msgspec import structs
 from sqlglot import exp
 
-from registry.db.catalog import Table, Type
+from registry.db.catalog import CatalogTable, CatalogType
 from registry.db.statements import literal, quoted
 from registry.db.widening import holds
 from registry.declarations import rollups as declared
@@ -83,7 +83,7 @@ def _column_key(scope: Scope, name: str, column: str) -> GroupKey:
 
 
 def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period | None = None) -> GroupKey:
-    natural: Type = checked_type(scope, sql)
+    natural: CatalogType = checked_type(scope, sql)
     if 's."' not in sql:
         sql = f"{sql}::{natural.sql}"  # GROUP BY takes a bare constant for a position.
     type_ = targets.derived_type(scope, name, natural, is_key=True)
@@ -107,7 +107,7 @@ def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period |
     )
 
 
-def slicing(keys: list[GroupKey], source: Table) -> list[int]:
+def slicing(keys: list[GroupKey], source: CatalogTable) -> list[int]:
     """The positions of the keys by which the best index of the source narrows a recomputation."""
     by_column = {key.source_column: position for position, key in reversed(list(enumerate(keys)))}
     best: list[int] = []
@@ -123,7 +123,7 @@ def slicing(keys: list[GroupKey], source: Table) -> list[int]:
     return best
 
 
-def best_index(keys: list[GroupKey], source: Table) -> list[str]:
+def best_index(keys: list[GroupKey], source: CatalogTable) -> list[str]:
     """Plain keys first: a range ends an index's usefulness."""
     usable = [key for key in keys if key.source_column in source.attributes]
     columns = [key.source_column for key in usable if not key.period] + [

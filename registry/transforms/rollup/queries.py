@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from registry.db.statements import Statements, listed, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.plans import images
 from registry.plans.grains import fitted, logged
 from registry.plans.plan import GroupKey, Join, Plan, Rollup, enum_or_null, same_key
@@ -29,8 +29,8 @@ class RollupQueries:
             "source": plan.source,
             "target": plan.target,
             "filter": plan.filter or "true",
-            "selected_keys": listed(f"{key.sql} AS k{n}" for n, key in enumerate(rollup.keys)),
-            "group_by": listed(key.grouped_by for key in rollup.keys),
+            "selected_keys": comma_separated(f"{key.sql} AS k{n}" for n, key in enumerate(rollup.keys)),
+            "group_by": comma_separated(key.grouped_by for key in rollup.keys),
         }
 
     @property
@@ -51,22 +51,24 @@ class RollupQueries:
 
     def groups_of(self, rows: str) -> str:
         values = [f"{measure.sql} AS v{n}" for n, measure in enumerate(self._rollup.measures)]
-        state = listed(f"coalesce({slot}, 0)" for slot in self._rollup.slots)
-        return self._sql("grouped", columns=listed([self._pieces["selected_keys"], *values]), state=state, rows=rows)
+        state = comma_separated(f"coalesce({slot}, 0)" for slot in self._rollup.slots)
+        return self._sql(
+            "grouped", columns=comma_separated([self._pieces["selected_keys"], *values]), state=state, rows=rows
+        )
 
     def values_from_state(self) -> str:
         templates = enumerate(self._rollup.from_state or ())
-        return listed(f"{template} AS v{n}" for n, template in templates) or "NULL"
+        return comma_separated(f"{template} AS v{n}" for n, template in templates) or "NULL"
 
     @staticmethod
     def archive_key(keys: Sequence[str]) -> str:
         """What a group's deleted rows are found by. It is a hash, because an index cannot hold every key."""
-        return f"to_jsonb(jsonb_hash_extended(jsonb_build_array({listed(keys)}), 0))"
+        return f"to_jsonb(jsonb_hash_extended(jsonb_build_array({comma_separated(keys)}), 0))"
 
     def key_image(self, of: str) -> str:
         """The keys under the alias `of`, as JSON that has each one's text by its column's name."""
         pairs = (f"{literal(key.column)}, {of}.k{n}::text" for n, key in enumerate(self._rollup.keys))
-        return f"jsonb_build_object({listed(pairs)})"
+        return f"jsonb_build_object({comma_separated(pairs)})"
 
     def grain(self, of: str) -> str:
         """What the group under the alias `of` goes by as a dead letter."""
@@ -74,7 +76,7 @@ class RollupQueries:
 
     def checksum(self, of: str) -> str:
         """Of the group under the alias `of`."""
-        return f"hashtextextended(ROW({listed(f'{of}.{name}' for name in ['state', *self.values])})::text, 0)"
+        return f"hashtextextended(ROW({comma_separated(f'{of}.{name}' for name in ['state', *self.values])})::text, 0)"
 
     def touched(self) -> str:
         keys, wanted = self._pieces["selected_keys"], self._pieces["filter"]
@@ -89,10 +91,10 @@ class RollupQueries:
         slots = self._rollup.slots
         return self._sql(
             "deltas",
-            keys=listed(self.keys),
+            keys=comma_separated(self.keys),
             rows=rows or self._own_versions("NOT is_purge" if self._rollup.keeps_history else "true"),
-            totals=listed(f"{slot} AS t{n}" for n, slot in enumerate(slots)),
-            change=listed(f"coalesce(sum(_sign * t{n}::numeric), 0)" for n in range(len(slots))),
+            totals=comma_separated(f"{slot} AS t{n}" for n, slot in enumerate(slots)),
+            change=comma_separated(f"coalesce(sum(_sign * t{n}::numeric), 0)" for n in range(len(slots))),
         )
 
     def held(self, of: str) -> str:
@@ -103,7 +105,9 @@ class RollupQueries:
 
     def all_held(self) -> str:
         names = zip(self._rollup.outputs, self.keys + self.values, strict=True)
-        return self._sql("all_held", columns=listed(f"t.{quoted(each.column)} AS {name}" for each, name in names))
+        return self._sql(
+            "all_held", columns=comma_separated(f"t.{quoted(each.column)} AS {name}" for each, name in names)
+        )
 
     def same_group(self, left: str, right: str) -> str:
         """Arrays, unlike their elements, are equal also where both hold NULL, and a join can still hash them."""
@@ -130,7 +134,7 @@ class RollupQueries:
             "purged",
             row_key=row_key,
             image=images.image(images.watched(self._plan.reads)),
-            columns=listed(["s.*", *enriched]),
+            columns=comma_separated(["s.*", *enriched]),
             deleted=deleted or self._own_versions("is_purge"),
             joins=" ".join(self._of_join("last_enrichment", via, join) for via, join in joins),
         )
@@ -142,23 +146,23 @@ class RollupQueries:
         if self._rollup.keeps_history:
             reads = self._plan.reads
             columns, kept = (
-                listed(f"s.{quoted(each.name)}" for each in reads),
-                listed(images.logged_row(reads, "image")),
+                comma_separated(f"s.{quoted(each.name)}" for each in reads),
+                comma_separated(images.logged_row(reads, "image")),
             )
             rows = self._sql("with_archive", columns=columns, rows=rows, kept=kept, wanted=wanted_of_archive)
         if self._rollup.keeps_history and not self.archives:
             return self._sql(
                 "with_kept_totals",
-                keys=listed(self.keys),
+                keys=comma_separated(self.keys),
                 values=self.values_from_state(),
-                sums=listed(f"sum(state[{n}])" for n in self.slot_numbers),
+                sums=comma_separated(f"sum(state[{n}])" for n in self.slot_numbers),
                 groups=self.groups_of(rows),
                 kept_keys=self._keys_in("image"),
             )
         return self.groups_of(rows)
 
     def _keys_in(self, image: str) -> str:
-        return listed(
+        return comma_separated(
             f"({image} ->> {literal(key.column)})::{uncut_type(key)} AS k{n}" for n, key in enumerate(self._rollup.keys)
         )
 
@@ -169,23 +173,23 @@ class RollupQueries:
             return plan.rows
         matches = [_in_slice(self._rollup.keys[n], f"slice.k{n}") for n in plan.slicing]
         found = _null_safe(f"SELECT s.* FROM {plan.rows} s", matches)
-        return self._sql("sliced", keys=listed(self.keys[n] for n in plan.slicing), found=found)
+        return self._sql("sliced", keys=comma_separated(self.keys[n] for n in plan.slicing), found=found)
 
     def _own_versions(self, also: str = "true") -> str:
-        columns = listed(["_sign", *images.logged_row(self._plan.own_reads, "_image")])
+        columns = comma_separated(["_sign", *images.logged_row(self._plan.own_reads, "_image")])
         return self._sql("netted" if self._rollup.keeps_history else "logged", columns=columns, via="0", also=also)
 
     def _versions(self) -> str:
         plan, joins = self._plan, list(enumerate(self._plan.joins, 1))
         if not joins:
             return self._own_versions()
-        own = listed(f"s.{quoted(column.name)}" for column in plan.own_reads)
+        own = comma_separated(f"s.{quoted(column.name)}" for column in plan.own_reads)
         rows = [self._of_join("enriched_rows", via, join, own=own) for via, join in joins]
         labels = [f"e{via}.{quoted(name)} AS {quoted(label)}" for via, j in joins for label, name in j.columns.items()]
         return self._sql(
             "versions",
             own=" UNION ALL ".join([f"SELECT {own} FROM ({self._own_versions()}) s", *rows]),
-            columns=listed(["s.*", *labels]),
+            columns=comma_separated(["s.*", *labels]),
             joins=" ".join(self._of_join("enrichment_states", via, join) for via, join in joins),
         )
 
@@ -196,16 +200,16 @@ class RollupQueries:
             for column in self._plan.reads
             if (own := join.columns.get(column.name))
         ]
-        columns = listed(["_sign", "id AS _change_id", *images.logged_key(join, "_image"), *values])
+        columns = comma_separated(["_sign", "id AS _change_id", *images.logged_key(join, "_image"), *values])
         return self._sql(
             name,
             via=str(via),
             table=join.table,
             logged=self._sql("logged", columns=columns, via=str(via), also="true"),
-            keys=listed(keys),
-            names=listed(f"e.{each}" for each in [*keys, *map(quoted, join.columns.values())]),
-            nulls=listed(["NULL"] * len(join.columns)),
-            joined_by=listed(quoted(part.source) for part in join.key),
+            keys=comma_separated(keys),
+            names=comma_separated(f"e.{each}" for each in [*keys, *map(quoted, join.columns.values())]),
+            nulls=comma_separated(["NULL"] * len(join.columns)),
+            joined_by=comma_separated(quoted(part.source) for part in join.key),
             same_key=same_key(join.key, "s", "e"),
             joined=same_key(join.key, "s", f"e{via}"),
             **pieces,
@@ -238,4 +242,4 @@ def _null_safe(query: str, matches: list[_Match]) -> str:
     if not (nullable := [match.value for match in matches if match.key.is_nullable]):
         return plain
     either = (f"({m.equal} OR {m.column} IS NULL AND {m.value} IS NULL)" for m in matches)
-    return f"{plain} UNION ALL {query} WHERE num_nulls({listed(nullable)}) > 0 AND {' AND '.join(either)}"
+    return f"{plain} UNION ALL {query} WHERE num_nulls({comma_separated(nullable)}) > 0 AND {' AND '.join(either)}"

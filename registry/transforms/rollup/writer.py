@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from registry.db.database import ROW_ERRORS, Transaction
-from registry.db.statements import Statements, listed, quoted, verbatim
+from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans.plan import Rollup, key_index
 from registry.state.pipelines import Pipeline
 from registry.transforms.formulas.writer import differs
@@ -85,7 +85,7 @@ class RollupWriter:
         return written
 
     def _is_cheaper_whole(self, changes: int) -> bool:
-        everything = verbatim(f"SELECT FROM {self._plan.source}")
+        everything = escape_percent(f"SELECT FROM {self._plan.source}")
         return changes > _FEW_CHANGES and changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
 
     @property
@@ -112,7 +112,7 @@ class RollupWriter:
         queries = self._queries
         if self._rollup.from_state is None:
             return self._recompute(self._touched(logged))
-        state = listed(f"coalesce(held[{n}], 0) + change[{n}]" for n in queries.slot_numbers)
+        state = comma_separated(f"coalesce(held[{n}], 0) + change[{n}]" for n in queries.slot_numbers)
         values = queries.values_from_state()
         written = self._publish(
             sql.script("by_deltas", deltas=queries.deltas(), held=queries.held("d"), state=state, values=values)
@@ -130,12 +130,12 @@ class RollupWriter:
     def _recompute(self, groups: str, wanted: str = "true") -> int:
         queries = self._queries
         touched = sql.script("touched", touched=groups, held=queries.held("g"), wanted=wanted)
-        if wanted != "true" and not self._tx.value(verbatim(f"SELECT EXISTS ({touched})")):
+        if wanted != "true" and not self._tx.value(escape_percent(f"SELECT EXISTS ({touched})")):
             return 0
         fresh = sql.script(
             "by_recomputing",
             touched=touched,
-            values=listed(f"c.{name}" for name in queries.values) or "NULL",
+            values=comma_separated(f"c.{name}" for name in queries.values) or "NULL",
             recomputed=queries.recomputed(),
             same_group=queries.same_group("g", "c"),
         )
@@ -152,7 +152,9 @@ class RollupWriter:
             keys = [key.column for key in self._rollup.keys]
             if tx.value(sql("lacks_its_index"), target=target, keys=keys):
                 name = quoted(key_index(target))
-                tx.script(f"CREATE UNIQUE INDEX {name} ON {target} ({listed(map(quoted, keys))}) NULLS NOT DISTINCT")
+                tx.script(
+                    f"CREATE UNIQUE INDEX {name} ON {target} ({comma_separated(map(quoted, keys))}) NULLS NOT DISTINCT"
+                )
             return written + self._try_groups_set_aside(queries.compared())
 
     def _try_groups_set_aside(self, fresh: str) -> int:
@@ -181,8 +183,10 @@ class RollupWriter:
         stamps = [str(self._pipeline.generation), "now()", "f.state", str(rollup.digest)]
         return {
             "target": self._plan.target,
-            "keys": listed(quoted(key.column) for key in rollup.keys),
-            "key_values": listed(f"f.{name}" for name in queries.keys),
-            "measures": listed([*(quoted(measure.column) for measure in rollup.measures), *rollup.system_columns]),
-            "values": listed([*(f"f.{name}" for name in queries.values), *stamps]),
+            "keys": comma_separated(quoted(key.column) for key in rollup.keys),
+            "key_values": comma_separated(f"f.{name}" for name in queries.keys),
+            "measures": comma_separated(
+                [*(quoted(measure.column) for measure in rollup.measures), *rollup.system_columns]
+            ),
+            "values": comma_separated([*(f"f.{name}" for name in queries.values), *stamps]),
         }

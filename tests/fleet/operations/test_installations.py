@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from beat.maintenance import Chores
+from beat.maintenance import Maintenance
 from registry.errors import RowmillError
 from registry.operations import control
 from tests.harness import until
@@ -116,5 +116,5 @@ def test_retention_removes_only_what_is_old(new_site):
         one = f"(SELECT min(ctid) FROM rowmill.{table})"
         site.sql(f"UPDATE rowmill.{table} SET {column} = {column} - interval '2 years' WHERE ctid = {one}")
 
-    assert Chores(site.db).expire() is False
+    assert Maintenance(site.db).expire() is False
     assert {table: site.value(f"SELECT count(*) + 1 FROM rowmill.{table}") for table in ages} == before

@@ -4,7 +4,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from registry.operations import removal
-from registry.state.processes import Member
+from registry.state.processes import ThisProcess
 from rowmill.launch.local import free_port
 from tests.harness import until
 from tests.harness.sites import ROWMILL
@@ -48,7 +48,7 @@ def test_metrics_are_true_and_their_series_bounded(new_site):
 
     for _ in range(50):
         with site.db.transaction() as tx:
-            member = Member("worker", site.settings)
+            member = ThisProcess("worker", site.settings)
             member.report(tx, None)
             member.leave(tx)
     site.stop(worker)

@@ -2,14 +2,14 @@
 
 import pytest
 
-from beat.maintenance import Chores
+from beat.maintenance import Maintenance
 from registry.errors import RowmillError
 from registry.operations import control, dead_letters, waiting
 from tests.harness import until
 
 
 def expire(site):
-    chores = Chores(site.db)
+    chores = Maintenance(site.db)
     until(lambda: not chores.expire())
 
 

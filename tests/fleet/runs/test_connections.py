@@ -47,11 +47,11 @@ def test_a_connection_that_is_down_is_tried_again(fleet, outside):
     flow = fleet.flow(sql="CREATE OR REFRESH TABLE @t AS SELECT * FROM shop.@t")
     outside.sql(flow.fill("CREATE TABLE @t AS SELECT 1 AS n"))
     flow.deploy()
-    door = f"ALTER DATABASE {outside.sql('SELECT current_database()')[0][0]} ALLOW_CONNECTIONS"
-    fleet.sql(f"{door} false")
+    gateway = f"ALTER DATABASE {outside.sql('SELECT current_database()')[0][0]} ALLOW_CONNECTIONS"
+    fleet.sql(f"{gateway} false")
     try:
         run = flow.run("failed")
     finally:
-        fleet.sql(f"{door} true")
+        fleet.sql(f"{gateway} true")
     assert run.message.startswith("connection shop:")
     assert fleet.value("SELECT retries FROM rowmill.runs WHERE id = %s", run.id) == 5

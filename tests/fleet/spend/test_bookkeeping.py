@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from beat.maintenance import Chores
+from beat.maintenance import Maintenance
 from registry.operations import backfills, control
 from registry.state import audit
 from tests.harness import until
@@ -34,7 +34,7 @@ def test_a_cancelled_backfill_counts_what_it_wrote_and_the_next_one_does_the_res
 
     pipe.backfill()
     pipe.wait().assert_exact(echo="'new ' || body")
-    Chores(site.db).tidy()
+    Maintenance(site.db).tidy()
     assert [run.rows_done for run in backfills.recent(pipe.db, pipe.name)[:2]] == [20, 2]
 
 

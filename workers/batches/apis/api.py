@@ -139,7 +139,7 @@ class BatchApi(ABC):
         if response.status == 404:
             fault = Fault("setup", "the provider knows no such batch, or has no batch API (HTTP 404)")
         # A server that fails may have done what it was asked all the same.
-        raise Refusal(msgspec.structs.replace(fault, maybe_billed=fault.kind == "passing"))
+        raise Refusal(msgspec.structs.replace(fault, maybe_billed=fault.kind == "transient"))
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
@@ -148,7 +148,7 @@ class BatchApi(ABC):
         except exceptions.RequestError as error:
             raise Refusal(http.broken(self._provider, error)) from None
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Refusal(Fault("passing", "the reply is not one of a batch API", maybe_billed=True)) from None
+            raise Refusal(Fault("transient", "the reply is not one of a batch API", maybe_billed=True)) from None
         except ValueError:
             raise Refusal(http.BAD_ADDRESS) from None
 

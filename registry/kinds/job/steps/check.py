@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import field_validator, model_validator
 
 from registry.errors import Location
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import InputStep, Query
 from registry.transforms.chat.inputs import as_text
 
@@ -55,13 +55,16 @@ class Check(InputStep):
     def consults(self) -> dict[Location, str]:
         return {("of",): self.of} if self.of else {}
 
-    def run(self, turn: Turn) -> None:
+    def run(self, context: StepContext) -> None:
         if self.sql:
-            with turn.querying(self.sql, self.data, most=1) as (space, staged):
+            with context.querying(self.sql, self.data, most=1) as (space, staged):
                 found = next((row[0] for row in space.texts(staged, 1) if row), None)
         else:
-            found = None if (figure := turn.figure(self.of or "")) is None else as_text(figure)
-        answer = "yes" if holds(found, self.comparison, turn.fill(self.value or "")) else "no"
-        turn.done(
-            data=turn.rows(self.input) if self.input and self.ports() else None, rows_read=0, answer=answer, found=found
+            found = None if (figure := context.figure(self.of or "")) is None else as_text(figure)
+        answer = "yes" if holds(found, self.comparison, context.fill(self.value or "")) else "no"
+        context.done(
+            data=context.rows(self.input) if self.input and self.ports() else None,
+            rows_read=0,
+            answer=answer,
+            found=found,
         )

@@ -17,8 +17,8 @@ from registry.languages import templates
 from registry.languages.sql import selects
 from registry.languages.sql.selects import Select
 from registry.runs import datasets, runs, steps
-from registry.runs.leased_run import Later, Tenure
-from registry.runs.runs import State
+from registry.runs.leased_run import LeasedRun, Snooze
+from registry.runs.runs import RunState
 from registry.runs.steps import Data, Progress
 from registry.state import pipelines
 from registry.tables import workspace
@@ -31,10 +31,15 @@ if TYPE_CHECKING:
 _MEMORY = "SELECT memory FROM rowmill.memories WHERE pipeline_id = %(id)s AND step = %(step)s"
 
 
-class Turn:
-    def __init__(self, tenure: Tenure, job: "Job", name: str, states: Mapping[str, Progress]) -> None:
-        self.tenure, self.states, self.job, self._name = tenure, states, job, name
-        self.db, self.settings, self.run, self.allowance = tenure.db, tenure.db.settings, tenure.run, tenure.allowance
+class StepContext:
+    def __init__(self, leased_run: LeasedRun, job: "Job", name: str, states: Mapping[str, Progress]) -> None:
+        self.leased_run, self.states, self.job, self._name = leased_run, states, job, name
+        self.db, self.settings, self.run, self.limiter = (
+            leased_run.db,
+            leased_run.db.settings,
+            leased_run.run,
+            leased_run.limiter,
+        )
         self.is_resumed = states[name].state == "running"
         self.has_failed = self.run.message is not None or any(state.state == "failed" for state in states.values())
         # Then it must give rows even if nothing is new, or a change to the others would never be taken up.
@@ -43,7 +48,7 @@ class Turn:
         self.note = dict(states[name].note or {})
         self._log: list[str] = []
         self._basis = ""
-        self._rows_before, self._bytes_before = self.allowance.rows, self.allowance.bytes
+        self._rows_before, self._bytes_before = self.limiter.rows, self.limiter.bytes
 
     @cached_property
     def values(self) -> templates.Values:
@@ -105,13 +110,11 @@ class Turn:
     ) -> Iterator[tuple[Workspace, Staged]]:
         """A user's SELECT. `inputs` gives the names under which it reads earlier steps' rows."""
         select, lent = self.select(text), self.tables(inputs or {})
-        with workspace.opened(
-            self.db, self.allowance, [table for table in select.tables if table not in lent]
-        ) as space:
+        with workspace.opened(self.db, self.limiter, [table for table in select.tables if table not in lent]) as space:
             yield space, space.select(select, {name: space.lend(table) for name, table in lent.items()}, most)
 
     def working(self) -> AbstractContextManager[Workspace]:
-        return workspace.opened(self.db, self.allowance)
+        return workspace.opened(self.db, self.limiter)
 
     def dataset(self, space: Workspace, query: str) -> Data:
         return datasets.keep(space.tx, self.run.id, query)
@@ -141,7 +144,7 @@ class Turn:
         self,
         tx: Transaction | None = None,
         *,
-        state: State = "succeeded",
+        state: RunState = "succeeded",
         message: str | None = None,
         data: Data | None = None,
         memory: Mapping[str, Any] | None = None,
@@ -149,8 +152,8 @@ class Turn:
     ) -> None:
         """In the transaction of the step's own writes, if it has one, so that it is never repeated after them."""
         used = {
-            "rows_read": self.allowance.rows - self._rows_before,
-            "bytes": self.allowance.bytes - self._bytes_before,
+            "rows_read": self.limiter.rows - self._rows_before,
+            "bytes": self.limiter.bytes - self._bytes_before,
         }
         figures = (
             {name: value for name, value in used.items() if value} | ({"rows": data.rows} if data else {}) | figures
@@ -164,15 +167,15 @@ class Turn:
             memory=None if memory is None else {**memory, "basis": self._basis},
         )
 
-    def _record(self, tx: Transaction | None, state: State, message: str | None, **members: Any) -> None:
+    def _record(self, tx: Transaction | None, state: RunState, message: str | None, **members: Any) -> None:
         with nullcontext(tx) if tx else self.db.transaction() as own:
-            self.tenure.fence(own)
+            self.leased_run.fence(own)
             steps.record(own, self.run.id, self._name, state, message, log=self._log, **members)
         self._log = []
 
     def child(self, name: str, values: Mapping[str, str], *, full_refresh: bool = False) -> runs.Held:
         """The run that this step has started. It is started once."""
-        with self.tenure.transaction() as tx:
+        with self.leased_run.transaction() as tx:
             if "run" not in self.note:
                 pipeline = pipelines.locked(tx, name)
                 pipeline.require_enabled()
@@ -192,6 +195,6 @@ class Turn:
             raise RowmillError(f"run {run.id} of {name} ended as {run.state}: {run.message}")
         return run
 
-    def look_again(self) -> Later:
+    def look_again(self) -> Snooze:
         """Soon at first, and then every two seconds."""
-        return Later(min(2, 0.05 + (self.states[self._name].seconds or 0) / 10))
+        return Snooze(min(2, 0.05 + (self.states[self._name].seconds or 0) / 10))

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from registry.capture import positions
 from registry.connectors import Connections
-from registry.db.statements import Statements, listed, quoted
+from registry.db.statements import Statements, comma_separated, quoted
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.new_rows import identity
 from registry.languages import templates
 from registry.runs.steps import Data
@@ -56,11 +56,11 @@ class CursorState(Struct, frozen=True):
 class CursorRead:
     """One run's read. Call `extract`, then `load`."""
 
-    def __init__(self, turn: Turn, connection: str, table: str, cursor: str, memory: dict[str, Any]) -> None:
-        self._turn, self._connection, self._table, self._cursor = turn, connection, table, cursor
+    def __init__(self, context: StepContext, connection: str, table: str, cursor: str, memory: dict[str, Any]) -> None:
+        self._turn, self._connection, self._table, self._cursor = context, connection, table, cursor
         self._state = msgspec.convert(msgspec.to_builtins(memory), CursorState)
-        self._is_mysql = turn.settings.connection(connection).is_mysql
-        self._now = turn.run.started_at or turn.run.queued_at
+        self._is_mysql = context.settings.connection(connection).is_mysql
+        self._now = context.run.started_at or context.run.queued_at
 
     def extract(self, remotes: Connections, compare_every: timedelta) -> None:
         """Spool the rows from the last value on, and apart from them the older ones that must be read again."""
@@ -86,7 +86,7 @@ class CursorRead:
             if position is not None:
                 older += f" AND {cursor} >= {self._constant(position)}"
             # These rows counted in the run that gave them. A table that outgrew a limit could never be compared.
-            with self._turn.allowance.uncounted():
+            with self._turn.limiter.uncounted():
                 self._older = remotes.spool(self._connection, query + older)
         self._open_transactions = remote.open_transactions()
         remotes.close()
@@ -135,7 +135,7 @@ class CursorRead:
         )
 
     def _new_rows(self, read: str, staged: Staged) -> str:
-        state, columns = self._state, listed(map(quoted, staged.columns))
+        state, columns = self._state, comma_separated(map(quoted, staged.columns))
         if state.data is None:
             return f"SELECT {columns} FROM ({read}) s"
         # A column that has been added makes no row new.

@@ -8,7 +8,7 @@ from registry.db.database import Transaction
 from registry.db.statements import as_json
 from registry.declarations.texts import Name
 from registry.errors import RowmillError
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import InputStep, Query
 from registry.settings.model import Settings
 from registry.validation import Document
@@ -43,15 +43,15 @@ class Dashboard(InputStep):
         if (owner := tx.value(_OWNER, name=self.dashboard)) not in (None, job):
             raise RowmillError(f"the dashboard {self.dashboard} is refreshed by the job {owner}")
 
-    def run(self, turn: Turn) -> None:
-        panels = [self._answered(turn, panel) for panel in self.panels]
-        with turn.db.transaction() as tx:
-            self.check(tx, turn.settings, turn.run.pipeline)
-            tx.run(_STORE, name=self.dashboard, id=turn.run.pipeline_id, panels=as_json(panels))
-            turn.done(tx, panels=len(panels))
+    def run(self, context: StepContext) -> None:
+        panels = [self._answered(context, panel) for panel in self.panels]
+        with context.db.transaction() as tx:
+            self.check(tx, context.settings, context.run.pipeline)
+            tx.run(_STORE, name=self.dashboard, id=context.run.pipeline_id, panels=as_json(panels))
+            context.done(tx, panels=len(panels))
 
-    def _answered(self, turn: Turn, panel: Panel) -> dict[str, Any]:
-        with turn.querying(panel.sql, self.data, MAX_PANEL_ROWS + 1) as (
+    def _answered(self, context: StepContext, panel: Panel) -> dict[str, Any]:
+        with context.querying(panel.sql, self.data, MAX_PANEL_ROWS + 1) as (
             space,
             staged,
         ):

@@ -14,7 +14,7 @@ from pydantic import Field
 from registry.db.database import Transaction
 from registry.errors import RowmillError, Unreachable, counted
 from registry.files import writing
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import InputStep, Query
 from registry.settings.model import Settings, Smtp
 from registry.validation import Listed
@@ -45,31 +45,31 @@ class Email(InputStep):
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         self._server(settings)
 
-    def run(self, turn: Turn) -> None:
-        server, message = self._server(turn.settings), EmailMessage()
+    def run(self, context: StepContext) -> None:
+        server, message = self._server(context.settings), EmailMessage()
         message["From"], message["To"] = server.sender, ", ".join(self.to)
-        message["Subject"] = " ".join(turn.fill(self.subject).split())
+        message["Subject"] = " ".join(context.fill(self.subject).split())
         # If a worker dies just after sending, the copy has the same id, and mail programs show it once.
-        message["Message-ID"], message["Date"] = f"<{turn.receipt}@rowmill.invalid>", formatdate()
-        message.set_content(turn.fill(self.body))
+        message["Message-ID"], message["Date"] = f"<{context.receipt}@rowmill.invalid>", formatdate()
+        message.set_content(context.fill(self.body))
         if self.attach:
             message.add_attachment(
-                self._attachment(turn, self.attach),
+                self._attachment(context, self.attach),
                 "text",
                 "csv",
                 filename=f"{self.name}.csv",
                 params={"charset": "utf-8"},
             )
         refused = _send(server, message)
-        turn.log(f"sent to {counted(len(self.to) - len(refused), 'recipient')}")
-        turn.done(
+        context.log(f"sent to {counted(len(self.to) - len(refused), 'recipient')}")
+        context.done(
             state="with_warnings" if refused else "succeeded",
             message=f"the server refused {', '.join(refused)}" if refused else None,
         )
 
-    def _attachment(self, turn: Turn, query: str) -> bytes:
+    def _attachment(self, context: StepContext, query: str) -> bytes:
         inputs = self.data
-        with turn.querying(query, inputs, MAX_ATTACHED_ROWS + 1) as (space, staged), TemporaryFile() as file:
+        with context.querying(query, inputs, MAX_ATTACHED_ROWS + 1) as (space, staged), TemporaryFile() as file:
             writing.write(space.tx, staged.table, staged.columns, "csv", file)
             if staged.rows > MAX_ATTACHED_ROWS or file.tell() > MAX_ATTACHED_BYTES:
                 raise RowmillError(

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from registry.errors import RowmillError
 from registry.files.formats import DayOrder, DecimalMark, Format, Spelling, format_of
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.replays import Replay
 from registry.kinds.job.steps.step import Step
 
@@ -33,42 +33,42 @@ class Fetch(Step):
             raise ValueError(str(error)) from None
         return self
 
-    def run(self, turn: Turn) -> None:
+    def run(self, context: StepContext) -> None:
         from registry.files.reading import Reading
 
         url, spelling = (
-            turn.fill(self.url, partial(quote, safe="")),
+            context.fill(self.url, partial(quote, safe="")),
             Spelling(self.format, self.encoding, self.dates, self.decimal),
         )
-        memory = {} if turn.is_joined else turn.recall(url, spelling)
-        replay = Replay(turn, self.name, memory)
+        memory = {} if context.is_joined else context.recall(url, spelling)
+        replay = Replay(context, self.name, memory)
         is_needed = replay.needs_whole_source()
         with NamedTemporaryFile(prefix="rowmill-") as download, TemporaryFile(prefix="rowmill-") as file:
-            fresh = _download(turn, url, {} if is_needed else memory, download)
+            fresh = _download(context, url, {} if is_needed else memory, download)
             if fresh["digest"] == memory.get("digest"):
                 if not is_needed:
                     return replay.done(None, None, fresh)
                 replay.spare_appends()
             reading = Reading(Path(download.name), urlsplit(url).path.rpartition("/")[2], spelling)
-            spool, rows = reading.spool(file, lambda *_: turn.allowance.check())
-            turn.allowance.spend(rows)
-            with turn.working() as space:
-                return replay.done(space.tx, turn.dataset(space, f"TABLE {space.load(spool).table}"), fresh)
+            spool, rows = reading.spool(file, lambda *_: context.limiter.check())
+            context.limiter.spend(rows)
+            with context.working() as space:
+                return replay.done(space.tx, context.dataset(space, f"TABLE {space.load(spool).table}"), fresh)
 
 
-def _download(turn: Turn, url: str, memory: dict[str, Any], file: IO[bytes]) -> dict[str, Any]:
+def _download(context: StepContext, url: str, memory: dict[str, Any], file: IO[bytes]) -> dict[str, Any]:
     """Only an ETag is trusted: a time of last change cannot tell two versions of one second apart."""
     from registry.connectors import downloads
 
     digest = sha256()
     with downloads.get(
-        url, {"if-none-match": memory["etag"]} if memory.get("etag") else {}, turn.settings.fetch_allow
+        url, {"if-none-match": memory["etag"]} if memory.get("etag") else {}, context.settings.fetch_allow
     ) as response:
-        turn.log(f"HTTP {response.status_code}")
+        context.log(f"HTTP {response.status_code}")
         if response.status_code == 304 and memory:
             return memory
         for block in response.iter_bytes():
-            turn.allowance.spend(size=len(block))
+            context.limiter.spend(size=len(block))
             digest.update(block)
             file.write(block)
     file.flush()

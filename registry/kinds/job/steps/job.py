@@ -8,11 +8,11 @@ from registry.db.database import Transaction
 from registry.declarations.texts import Name
 from registry.declarations.workflows import Word
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.replays import Replay
 from registry.kinds.job.steps.step import Step
 from registry.runs import steps
-from registry.runs.leased_run import Later
+from registry.runs.leased_run import Snooze
 from registry.runs.runs import checked_values
 from registry.settings.model import Settings
 from registry.state import pipelines
@@ -45,16 +45,16 @@ class RunJob(Step):
         if self.result and self.result not in (names := [step["name"] for step in declared.get("steps", ())]):
             raise RowmillError(f"{self.job} has no step {self.result!r}{suggest(self.result, names)}")
 
-    def run(self, turn: Turn) -> Later | None:
-        replay = Replay(turn, self.name, turn.recall(self.job, self.result))
+    def run(self, context: StepContext) -> Snooze | None:
+        replay = Replay(context, self.name, context.recall(self.job, self.result))
         if self.result:
-            turn.note["needs"] = replay.needs_from_child(self.result)
-        run = turn.child(self.job, self.values)
+            context.note["needs"] = replay.needs_from_child(self.result)
+        run = context.child(self.job, self.values)
         if self.wait and not run.finished_at:
-            return turn.look_again()
-        with turn.db.transaction() as tx:
+            return context.look_again()
+        with context.db.transaction() as tx:
             result = steps.of(tx, run.id).get(self.result or "")
-        turn.done(
+        context.done(
             state="with_warnings" if run.state == "with_warnings" or replay.warning else "succeeded",
             message=replay.warning or run.message,
             data=result.data if result else None,

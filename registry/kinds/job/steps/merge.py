@@ -4,9 +4,9 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from registry.db.statements import listed, quoted
+from registry.db.statements import comma_separated, quoted
 from registry.errors import Location, RowmillError
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import Rows, Step
 
 
@@ -19,16 +19,18 @@ class Merge(Step):
     def takes(self) -> dict[Location, str]:
         return {("inputs", position): rows for position, rows in enumerate(self.inputs)}
 
-    def run(self, turn: Turn) -> None:
-        first, *others = [rows for rows in self.inputs if turn.find(rows)]
+    def run(self, context: StepContext) -> None:
+        first, *others = [rows for rows in self.inputs if context.find(rows)]
         if not others:
-            return turn.done(data=turn.rows(first))
-        with turn.working() as space:
-            staged = [turn.staged(space, rows) for rows in (first, *others)]
+            return context.done(data=context.rows(first))
+        with context.working() as space:
+            staged = [context.staged(space, rows) for rows in (first, *others)]
             if len({frozenset(each.columns) for each in staged}) > 1:
                 raise RowmillError("its inputs should have the same columns")
-            columns = listed(map(quoted, staged[0].columns))
-            return turn.done(
+            columns = comma_separated(map(quoted, staged[0].columns))
+            return context.done(
                 space.tx,
-                data=turn.dataset(space, " UNION ALL ".join(f"SELECT {columns} FROM {each.table}" for each in staged)),
+                data=context.dataset(
+                    space, " UNION ALL ".join(f"SELECT {columns} FROM {each.table}" for each in staged)
+                ),
             )

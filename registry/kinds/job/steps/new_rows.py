@@ -5,17 +5,17 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from registry.db.statements import listed, quoted
+from registry.db.statements import comma_separated, quoted
 from registry.declarations.texts import Columns
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.replays import Replay
 from registry.kinds.job.steps.step import RowsStep
 
 
 def identity(columns: Sequence[str]) -> str:
     """SQL: a digest of these columns of the row `s`."""
-    return f"md5(ROW({listed(f's.{quoted(column)}' for column in columns)})::text)::uuid"
+    return f"md5(ROW({comma_separated(f's.{quoted(column)}' for column in columns)})::text)::uuid"
 
 
 class NewRows(RowsStep):
@@ -24,17 +24,17 @@ class NewRows(RowsStep):
 
     gives_rows: ClassVar = True
 
-    def run(self, turn: Turn) -> None:
+    def run(self, context: StepContext) -> None:
         """Rows are compared, so the order of commits cannot hide one."""
-        memory = turn.recall(self.input, self.key)
-        replay = Replay(turn, self.name, memory)
+        memory = context.recall(self.input, self.key)
+        replay = Replay(context, self.name, memory)
         seen = None if replay.needs_earlier_rows() else memory.get("data")
-        with turn.working() as space:
-            staged = turn.staged(space, self.input)
+        with context.working() as space:
+            staged = context.staged(space, self.input)
             if missing := [column for column in self.key if column not in staged.columns]:
                 raise RowmillError(f"its rows have no column {missing[0]!r}{suggest(missing[0], staged.columns)}")
             digest = identity(self.key or list(staged.columns))
             is_new = f"NOT EXISTS (SELECT FROM {seen.table} k WHERE k.identity = {digest})" if seen else "true"
-            new = turn.dataset(space, f"SELECT s.* FROM {staged.table} s WHERE {is_new}")
-            seen = turn.dataset(space, f"SELECT {digest} AS identity FROM {staged.table} s")
-            replay.done(space.tx, new if new.rows or turn.is_joined else None, {"data": seen}, "nothing new")
+            new = context.dataset(space, f"SELECT s.* FROM {staged.table} s WHERE {is_new}")
+            seen = context.dataset(space, f"SELECT {digest} AS identity FROM {staged.table} s")
+            replay.done(space.tx, new if new.rows or context.is_joined else None, {"data": seen}, "nothing new")

@@ -6,10 +6,10 @@ from registry.db.database import Transaction
 from registry.declarations.texts import Name
 from registry.declarations.workflows import Word
 from registry.errors import RowmillError
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import Step
 from registry.operations import arguments
-from registry.runs.leased_run import Later
+from registry.runs.leased_run import Snooze
 from registry.runs.runs import checked_values
 from registry.settings.model import Settings
 from registry.state import counters, pipelines
@@ -29,35 +29,37 @@ class RunPipeline(Step):
             raise RowmillError(f"{self.pipeline} is a job; run it with type: job")
         checked_values(self.pipeline, found.workflow.parameters if found.workflow else {}, self.values)
 
-    def run(self, turn: Turn) -> Later | None:
-        with turn.db.transaction() as tx:
+    def run(self, context: StepContext) -> Snooze | None:
+        with context.db.transaction() as tx:
             found = pipelines.named(tx, self.pipeline)
             written = int(counters.read(tx, [found.id])[found.id].get("rows_written", 0))
         if not found.works_in_runs:
-            return self._catch_up(turn, written)
-        run = turn.child(self.pipeline, self.values, full_refresh=self.full_refresh)
+            return self._catch_up(context, written)
+        run = context.child(self.pipeline, self.values, full_refresh=self.full_refresh)
         if not run.finished_at:
-            return turn.look_again()
-        turn.done(rows_written=run.rows_written)
+            return context.look_again()
+        context.done(rows_written=run.rows_written)
         return None
 
-    def _catch_up(self, turn: Turn, written: int) -> Later | None:
+    def _catch_up(self, context: StepContext, written: int) -> Snooze | None:
         # Operations read declarations, which are made of steps.
         from registry.operations import backfills, control, waiting
 
-        actor = f"job:{turn.run.pipeline}"
-        if "written" not in turn.note:
-            control.scan(turn.db, actor, self.pipeline)
-            is_started = turn.is_resumed and any(
-                not run.finished_at for run in backfills.recent(turn.db, self.pipeline)
+        actor = f"job:{context.run.pipeline}"
+        if "written" not in context.note:
+            control.scan(context.db, actor, self.pipeline)
+            is_started = context.is_resumed and any(
+                not run.finished_at for run in backfills.recent(context.db, self.pipeline)
             )
             if self.full_refresh and not is_started:
-                backfills.start(turn.db, actor, self.pipeline, arguments.Rows(all=True))
-            turn.note["written"] = written
-        if turn.note.get("is_done"):
-            turn.done(rows_written=written - turn.note["written"])
+                backfills.start(context.db, actor, self.pipeline, arguments.Rows(all=True))
+            context.note["written"] = written
+        if context.note.get("is_done"):
+            context.done(rows_written=written - context.note["written"])
             return None
-        waited = waiting.step(turn.db, self.pipeline, position=turn.note.get("position"), seconds=0, after_scan=True)
-        turn.note |= {"position": waited.position, "is_done": waited.done}
-        turn.keep()
-        return self.run(turn) if waited.done else turn.look_again()
+        waited = waiting.step(
+            context.db, self.pipeline, position=context.note.get("position"), seconds=0, after_scan=True
+        )
+        context.note |= {"position": waited.position, "is_done": waited.done}
+        context.keep()
+        return self.run(context) if waited.done else context.look_again()

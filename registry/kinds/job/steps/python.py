@@ -17,7 +17,7 @@ from registry.declarations.workflows import Word
 from registry.errors import Location, RowmillError
 from registry.files import writing
 from registry.files.formats import Spelling
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import Rows, Step
 from registry.settings.model import Settings
 from registry.tables.workspace import Spool
@@ -43,31 +43,31 @@ class Python(Step):
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         self._require_trust(settings)
 
-    def run(self, turn: Turn) -> None:
+    def run(self, context: StepContext) -> None:
         from registry.files.reading import Reading
 
-        self._require_trust(turn.settings)
-        if turn.note.get("began"):
+        self._require_trust(context.settings)
+        if context.note.get("began"):
             raise RowmillError("it was cut off, and code is never run a second time")
         with TemporaryDirectory(prefix="rowmill-") as name, TemporaryFile(prefix="rowmill-") as file:
             folder = Path(name)
             (folder / "code.py").write_text(self.code, "utf-8")
-            with turn.working() as space:
+            with context.working() as space:
                 for argument, rows in self.inputs.items():
-                    staged = turn.staged(space, rows)
+                    staged = context.staged(space, rows)
                     with (folder / f"{argument}.input").open("wb") as lines:
                         writing.write(space.tx, staged.table, staged.columns, "jsonl", lines)
-            turn.note["began"] = True
-            turn.keep()
-            self._execute(turn, folder)
+            context.note["began"] = True
+            context.keep()
+            self._execute(context, folder)
             if not (size := (folder / "output.jsonl").stat().st_size):
-                return turn.done(message="it gave no rows")
+                return context.done(message="it gave no rows")
             spool, count = Reading(folder / "output.jsonl", "its output", Spelling("jsonl")).spool(file)
-            turn.allowance.spend(count, size)
-            return _store(turn, spool)
+            context.limiter.spend(count, size)
+            return _store(context, spool)
 
-    def _execute(self, turn: Turn, folder: Path) -> None:
-        limits = turn.settings.max_code_bytes, turn.allowance.bytes_left
+    def _execute(self, context: StepContext, folder: Path) -> None:
+        limits = context.settings.max_code_bytes, context.limiter.bytes_left
         command = [sys.executable, "-I", "-u", "-X", "utf8", str(_HOST), *map(str, limits), *self.inputs]
         with (
             TemporaryFile() as output,
@@ -75,19 +75,19 @@ class Python(Step):
                 command, stdin=PIPE, stdout=output, stderr=STDOUT, cwd=folder, env={}, start_new_session=True
             ) as process,
         ):
-            with turn.allowance.interruptible(lambda: os.killpg(process.pid, signal.SIGKILL)):
+            with context.limiter.interruptible(lambda: os.killpg(process.pid, signal.SIGKILL)):
                 process.wait()
-            turn.allowance.check()
+            context.limiter.check()
             output.seek(max(0, output.seek(0, os.SEEK_END) - _LOGGED_BYTES))
             lines = output.read().decode(errors="replace").splitlines()[-_LOGGED_LINES:]
         for line in lines:
-            turn.log(line)
+            context.log(line)
         if process.returncode:
             raise RowmillError(f"the code failed: {lines[-1] if lines else f'exit status {process.returncode}'}")
 
 
 @restarts_after_giving_way
-def _store(turn: Turn, spool: Spool) -> None:
+def _store(context: StepContext, spool: Spool) -> None:
     """Only this part is repeated, since the code may not run a second time."""
-    with turn.working() as space:
-        turn.done(space.tx, data=turn.dataset(space, f"TABLE {space.load(spool).table}"))
+    with context.working() as space:
+        context.done(space.tx, data=context.dataset(space, f"TABLE {space.load(spool).table}"))

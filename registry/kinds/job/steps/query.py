@@ -9,7 +9,7 @@ from registry.db.catalog import Catalog
 from registry.db.names import TableName
 from registry.declarations.workflows import Word
 from registry.errors import Location
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import InputStep, Query, Rows, tables_in
 from registry.planning import dependencies
 
@@ -29,17 +29,17 @@ class RunQuery(InputStep):
     def tables_read(self) -> list[TableName]:
         return tables_in(self.sql, self.inputs | self.data)
 
-    def run(self, turn: Turn) -> None:
-        inputs, select = self.inputs | self.data, turn.select(self.sql)
-        digests = {name: turn.rows(rows).digest for name, rows in inputs.items()}
-        with turn.db.transaction() as tx:
+    def run(self, context: StepContext) -> None:
+        inputs, select = self.inputs | self.data, context.select(self.sql)
+        digests = {name: context.rows(rows).digest for name, rows in inputs.items()}
+        with context.db.transaction() as tx:
             definitions = dependencies.definitions_in(tx, select.text)
             unsteady = Catalog(tx).unsteady_functions(set(re.findall(r'(\w+)"?\s*\(', select.text.lower())))
         reads_only_inputs = all(table.schema is None and digests.get(table.name) for table in select.tables)
         is_deterministic = reads_only_inputs and not unsteady and not _CLOCK.search(select.text)
-        if is_deterministic and (data := turn.recall(select.text, digests, *definitions).get("data")):
-            turn.log("neither it nor its inputs have changed, so its last result stands")
-            return turn.done(data=data, reused=True)
-        with turn.querying(self.sql, inputs) as (space, staged):
-            data = turn.dataset(space, f"TABLE {staged.table}")
-            return turn.done(space.tx, data=data, memory={"data": data} if is_deterministic else None, reused=False)
+        if is_deterministic and (data := context.recall(select.text, digests, *definitions).get("data")):
+            context.log("neither it nor its inputs have changed, so its last result stands")
+            return context.done(data=data, reused=True)
+        with context.querying(self.sql, inputs) as (space, staged):
+            data = context.dataset(space, f"TABLE {staged.table}")
+            return context.done(space.tx, data=data, memory={"data": data} if is_deterministic else None, reused=False)

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from registry.db.names import TableName
 from registry.declarations.texts import Table
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import Step, tables_in, without_values
 from registry.languages.sql import selects
 
@@ -32,6 +32,6 @@ class Read(Step):
     def tables_read(self) -> list[TableName]:
         return tables_in(self._sql)
 
-    def run(self, turn: Turn) -> None:
-        with turn.querying(self._sql) as (space, staged):
-            turn.done(space.tx, data=turn.dataset(space, f"TABLE {staged.table}"))
+    def run(self, context: StepContext) -> None:
+        with context.querying(self._sql) as (space, staged):
+            context.done(space.tx, data=context.dataset(space, f"TABLE {staged.table}"))

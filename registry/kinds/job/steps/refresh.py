@@ -8,7 +8,7 @@ from registry.connectors import connections
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.declarations.texts import Column, Duration, Table
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.cursor_reads import CursorRead
 from registry.kinds.job.steps.replays import Replay
 from registry.kinds.job.steps.step import Step
@@ -32,30 +32,30 @@ class Refresh(Step):
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         settings.connection(self.connection)
 
-    def run(self, turn: Turn) -> None:
-        memory = turn.recall(self.connection, self.table, self.cursor)
-        replay = Replay(turn, self.name, memory)
+    def run(self, context: StepContext) -> None:
+        memory = context.recall(self.connection, self.table, self.cursor)
+        replay = Replay(context, self.name, memory)
         if self.cursor:
-            self._read_past_cursor(turn, replay, self.cursor, {} if replay.needs_earlier_rows() else memory)
+            self._read_past_cursor(context, replay, self.cursor, {} if replay.needs_earlier_rows() else memory)
         else:
-            self._read_whole(turn, replay, memory)
+            self._read_whole(context, replay, memory)
 
-    def _read_whole(self, turn: Turn, replay: Replay, memory: dict[str, Any]) -> None:
-        with connections(turn.db, turn.allowance) as remotes:
+    def _read_whole(self, context: StepContext, replay: Replay, memory: dict[str, Any]) -> None:
+        with connections(context.db, context.limiter) as remotes:
             spool = remotes.spool(self.connection, f"SELECT * FROM {remotes.remote(self.connection).table(self.table)}")
             remotes.close()
-            with turn.working() as space:
-                data = turn.dataset(space, f"TABLE {space.load(spool).table}")
-                is_given = data.digest != memory.get("digest") or turn.is_joined
+            with context.working() as space:
+                data = context.dataset(space, f"TABLE {space.load(spool).table}")
+                is_given = data.digest != memory.get("digest") or context.is_joined
                 if not is_given and replay.needs_whole_source():
                     is_given = True
                     replay.spare_appends(space.tx)
                 replay.done(space.tx, data if is_given else None, {"digest": data.digest})
 
-    def _read_past_cursor(self, turn: Turn, replay: Replay, cursor: str, memory: dict[str, Any]) -> None:
-        read = CursorRead(turn, self.connection, self.table, cursor, memory)
-        with connections(turn.db, turn.allowance) as remotes:
+    def _read_past_cursor(self, context: StepContext, replay: Replay, cursor: str, memory: dict[str, Any]) -> None:
+        read = CursorRead(context, self.connection, self.table, cursor, memory)
+        with connections(context.db, context.limiter) as remotes:
             read.extract(remotes, parse_duration(self.compare_every))
-            with turn.working() as space:
+            with context.working() as space:
                 new, state = read.load(space)
-                replay.done(space.tx, new if new.rows or turn.is_joined else None, structs.asdict(state))
+                replay.done(space.tx, new if new.rows or context.is_joined else None, structs.asdict(state))

@@ -11,7 +11,7 @@ from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import as_json
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import Step
 from registry.languages import templates
 from registry.runs import steps as progress
@@ -31,16 +31,16 @@ def table_identity(tx: Transaction, table: TableName) -> dict[str, int | None]:
 class Replay:
     """Compares the job with what it was when the step stored `memory`."""
 
-    def __init__(self, turn: Turn, source: str, memory: Mapping[str, Any]) -> None:
-        self._turn, self._source, self._memory = turn, source, memory
-        self._job = self._job_before = turn.job
-        self._dependents = _dependents(turn.job, source)
+    def __init__(self, context: StepContext, source: str, memory: Mapping[str, Any]) -> None:
+        self._turn, self._source, self._memory = context, source, memory
+        self._job = self._job_before = context.job
+        self._dependents = _dependents(context.job, source)
         self.warning: str | None = None
-        with turn.db.transaction() as tx:
-            generation = memory.get("generation") or turn.run.generation
-            if generation != turn.run.generation:
-                pipeline = pipelines.named(tx, turn.run.pipeline)
-                self._job_before = turn.job.parse(pipelines.version(tx, pipeline, generation))
+        with context.db.transaction() as tx:
+            generation = memory.get("generation") or context.run.generation
+            if generation != context.run.generation:
+                pipeline = pipelines.named(tx, context.run.pipeline)
+                self._job_before = context.job.parse(pipelines.version(tx, pipeline, generation))
             gone = {step.name: self._gone_table(tx, step) for step in self._dependents if step.writes()}
             self._parent_needs = self._needs_of_parent(tx)
         self._gone = {name: oid for name, oid in gone.items() if oid is not None}

@@ -10,7 +10,7 @@ from registry.db.database import Transaction
 from registry.errors import RowmillError
 from registry.files import writing
 from registry.files.formats import Format, format_of
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import RowsStep
 from registry.settings.model import Settings
 
@@ -39,15 +39,15 @@ class Save(RowsStep):
             raise RowmillError(f"{name} is not inside export_folder")
         return path
 
-    def run(self, turn: Turn) -> None:
-        path = self._place(turn.settings, turn.fill(self.path))
+    def run(self, context: StepContext) -> None:
+        path = self._place(context.settings, context.fill(self.path))
         # If the folder cannot be made, opening the file says why.
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-        with writing.new_file(path, overwrite=self.overwrite) as file, turn.working() as space:
+        with writing.new_file(path, overwrite=self.overwrite) as file, context.working() as space:
             space.tx.allow_pauses()
             # A second attempt must give the same bytes, so the rows keep their order.
             space.tx.script("SET LOCAL synchronize_seqscans = off")
-            staged = turn.staged(space, self.input)
+            staged = context.staged(space, self.input)
             rows = writing.write(space.tx, staged.table, staged.columns, format_of(path.name, self.format), file)
-        turn.done(rows_written=rows, path=str(path.relative_to(_folder(turn.settings))), size=path.stat().st_size)
+        context.done(rows_written=rows, path=str(path.relative_to(_folder(context.settings))), size=path.stat().st_size)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from registry.db.names import TableName
 from registry.errors import Invalid, RowmillError, counted
 from registry.kinds.job import lineage
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import InputStep, tables_in, without_values
 from registry.languages.sql import lexing, selects
 from registry.ownership import created_tables
@@ -42,24 +42,24 @@ class RunSql(InputStep):
     def tables_read(self) -> list[TableName]:
         return [table for text in _statements(self.sql) for table in tables_in(text, self.data, may_write=True)]
 
-    def run(self, turn: Turn) -> None:
-        statements = [turn.select(statement, may_write=True) for statement in _statements(self.sql)]
-        lent = turn.tables(self.data)
+    def run(self, context: StepContext) -> None:
+        statements = [context.select(statement, may_write=True) for statement in _statements(self.sql)]
+        lent = context.tables(self.data)
         reads = {table for statement in statements for table in statement.tables} - lent.keys()
-        with workspace.opened(turn.db, turn.allowance, reads, "dml") as space:
-            own = {outputs.placed(space.tx, table) for table in turn.job.writes()}
+        with workspace.opened(context.db, context.limiter, reads, "dml") as space:
+            own = {outputs.placed(space.tx, table) for table in context.job.writes()}
             for table in sorted(own & {facts.table for facts in space.sandbox.admitted.values()}):
-                created_tables.protect_output(space.tx, table, lineage.of_steps(space.tx, turn.job, [self]))
+                created_tables.protect_output(space.tx, table, lineage.of_steps(space.tx, context.job, [self]))
             # That may have given one of them row-level security.
             space.sandbox.admit(space.tx, reads)
-            access = TableAccess(space, turn.run.pipeline, turn.job.writes(), inputs=lent)
+            access = TableAccess(space, context.run.pipeline, context.job.writes(), inputs=lent)
             written = 0
             for number, statement in enumerate(statements, 1):
                 try:
                     rows = access.execute(statement)
                 except Invalid as invalid:
                     raise RowmillError(f"statement {number}: {invalid}") from None
-                turn.log(f"statement {number}: {counted(rows)}")
+                context.log(f"statement {number}: {counted(rows)}")
                 written += rows * statement.changes_rows
-            turn.allowance.spend(written)
-            turn.done(space.tx, rows_read=0, rows_written=written)
+            context.limiter.spend(written)
+            context.done(space.tx, rows_read=0, rows_written=written)

@@ -15,8 +15,8 @@ from registry.settings.model import Settings
 from registry.validation import Document
 
 if TYPE_CHECKING:
-    from registry.kinds.job.steps.context import Turn
-    from registry.runs.leased_run import Later
+    from registry.kinds.job.steps.context import StepContext
+    from registry.runs.leased_run import Snooze
 
 When = Literal["succeeded", "failed", "always"]
 
@@ -122,7 +122,7 @@ class Step(Document):
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         """When it is deployed. Raises RowmillError."""
 
-    def run(self, turn: "Turn") -> "Later | None":
+    def run(self, context: "StepContext") -> "Snooze | None":
         """It ends with `turn.done`, or says when to be run again. It may be run again after a crash, too."""
         raise NotImplementedError
 

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import InputStep
 
 
@@ -12,5 +12,5 @@ class Stop(InputStep):
 
     only_tells: ClassVar = True
 
-    def run(self, turn: Turn) -> None:
-        turn.done(state=self.outcome, message=turn.fill(self.message), stops=True)
+    def run(self, context: StepContext) -> None:
+        context.done(state=self.outcome, message=context.fill(self.message), stops=True)

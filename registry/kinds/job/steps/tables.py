@@ -8,7 +8,7 @@ from pydantic import Field
 from registry.db.names import TableName
 from registry.declarations.texts import Columns, Table
 from registry.kinds.job import lineage
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.replays import table_identity
 from registry.kinds.job.steps.step import RowsStep
 from registry.runs.steps import Data
@@ -29,21 +29,21 @@ class _TableStep(RowsStep):
     def destination(self) -> str:
         return self.table
 
-    def _publish(self, turn: Turn, write: Write) -> None:
-        with turn.working() as space:
-            staged = turn.staged(space, self.input)
+    def _publish(self, context: StepContext, write: Write) -> None:
+        with context.working() as space:
+            staged = context.staged(space, self.input)
             written = publish(
                 space,
-                turn.run.pipeline,
-                replace(write, types_may_waver=True, sources=lineage.of_steps(space.tx, turn.job, [self])),
+                context.run.pipeline,
+                replace(write, types_may_waver=True, sources=lineage.of_steps(space.tx, context.job, [self])),
                 staged,
-                "columns" if turn.run.full_refresh else "no",
+                "columns" if context.run.full_refresh else "no",
             )
             table = outputs.placed(space.tx, write.table).sql
             ((rows,),) = space.rows(f"SELECT count(*) FROM {table}")
-            turn.log(written.log_line())
+            context.log(written.log_line())
             memory = table_identity(space.tx, write.table)
-            turn.done(
+            context.done(
                 space.tx,
                 data=Data(table, rows, None),
                 memory=memory,
@@ -55,12 +55,12 @@ class _TableStep(RowsStep):
 class Upsert(_TableStep):
     key: Annotated[Columns, Field(min_length=1)]
 
-    def run(self, turn: Turn) -> None:
-        self._publish(turn, Write(TableName.parse(self.table), "merge", self.key))
+    def run(self, context: StepContext) -> None:
+        self._publish(context, Write(TableName.parse(self.table), "merge", self.key))
 
 
 class ReplacePartitions(_TableStep):
     partition_by: Annotated[Columns, Field(min_length=1)]
 
-    def run(self, turn: Turn) -> None:
-        self._publish(turn, Write(TableName.parse(self.table), "replace_partitions", partition_by=self.partition_by))
+    def run(self, context: StepContext) -> None:
+        self._publish(context, Write(TableName.parse(self.table), "replace_partitions", partition_by=self.partition_by))

@@ -4,13 +4,13 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from registry.db.statements import listed, literal, quoted
+from registry.db.statements import comma_separated, literal, quoted
 from registry.declarations.texts import Column, Columns
 from registry.errors import counted, suggest
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import RowsStep, without_values
 from registry.languages.sql import selects
-from registry.runs.runs import State
+from registry.runs.runs import RunState
 from registry.validation import Document, Whole
 
 
@@ -52,17 +52,17 @@ class Validate(RowsStep):
         broken |= {f"{rule} is false": f"NOT ({rule}\n)" for rule in self.rules}
         counts = {label: f"count(*) FILTER (WHERE {condition})" for label, condition in broken.items()}
         for key in self.unique:
-            whole = f"FILTER (WHERE num_nulls({(columns := listed(map(quoted, key)))}) = 0)"
+            whole = f"FILTER (WHERE num_nulls({(columns := comma_separated(map(quoted, key)))}) = 0)"
             counts[f"{', '.join(key)} repeats"] = f"count(*) {whole} - count(DISTINCT ({columns})) {whole}"
         return counts
 
     @property
     def _sql(self) -> str:
-        return f"SELECT ARRAY[{listed(['count(*)', *self._counts.values()])}] AS counts FROM data"
+        return f"SELECT ARRAY[{comma_separated(['count(*)', *self._counts.values()])}] AS counts FROM data"
 
-    def run(self, turn: Turn) -> None:
-        with turn.working() as space:
-            columns = turn.staged(space, self.input).columns
+    def run(self, context: StepContext) -> None:
+        with context.working() as space:
+            columns = context.staged(space, self.input).columns
         named = [*self.required, *self.not_null, *self.ranges, *(column for key in self.unique for column in key)]
         faults = [
             f"there is no column {column}{suggest(column, columns)}"
@@ -70,17 +70,17 @@ class Validate(RowsStep):
             if column not in columns
         ]
         if not faults:
-            with turn.querying(self._sql, self.data) as (space, staged):
+            with context.querying(self._sql, self.data) as (space, staged):
                 (([rows, *counts],),) = space.rows(f"TABLE {staged.table}")
             faults = [
                 f"{label} in {counted(count)}" for label, count in zip(self._counts, counts, strict=True) if count
             ]
             faults += [f"it has {counted(rows)}, and min_rows is {self.min_rows:,}"] * (rows < self.min_rows)
-        state: State = "succeeded" if not faults else "failed" if self.on_failure == "fail" else "with_warnings"
-        turn.done(
+        state: RunState = "succeeded" if not faults else "failed" if self.on_failure == "fail" else "with_warnings"
+        context.done(
             state=state,
             message="; ".join(faults) or None,
-            data=turn.rows(self.input),
+            data=context.rows(self.input),
             rows_read=0,
             broken_rules=len(faults),
         )

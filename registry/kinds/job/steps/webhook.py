@@ -8,7 +8,7 @@ from typing import ClassVar
 from registry.db.database import Transaction
 from registry.db.statements import as_json
 from registry.errors import RowmillError, Unreachable
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import Step, When
 from registry.settings.model import Settings
 
@@ -30,22 +30,29 @@ class Webhook(Step):
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         settings.endpoint(self.endpoint)
 
-    def run(self, turn: Turn) -> None:
+    def run(self, context: StepContext) -> None:
         import httpx
 
-        from registry.connectors.downloads import PASSING_STATUSES
+        from registry.connectors.downloads import TRANSIENT_STATUSES
 
-        endpoint, values, timestamp = turn.settings.endpoint(self.endpoint), turn.values, str(int(time.time()))
+        endpoint, values, timestamp = context.settings.endpoint(self.endpoint), context.values, str(int(time.time()))
         # A step's error may quote a row, so only the states go out.
-        steps = {name: state.state for name, state in turn.states.items() if state.state not in ("queued", "running")}
-        facts = {"job": turn.run.pipeline, "run": turn.run.id, "status": values["run.status"], "url": values["run.url"]}
-        body = as_json(facts | {"message": self.message and turn.fill(self.message), "steps": steps}).encode()
+        steps = {
+            name: state.state for name, state in context.states.items() if state.state not in ("queued", "running")
+        }
+        facts = {
+            "job": context.run.pipeline,
+            "run": context.run.id,
+            "status": values["run.status"],
+            "url": values["run.url"],
+        }
+        body = as_json(facts | {"message": self.message and context.fill(self.message), "steps": steps}).encode()
         headers = {
             "content-type": "application/json",
-            "idempotency-key": turn.receipt,
-            "webhook-id": turn.receipt,
+            "idempotency-key": context.receipt,
+            "webhook-id": context.receipt,
             "webhook-timestamp": timestamp,
-            "webhook-signature": signature(endpoint.secret, turn.receipt, timestamp, body),
+            "webhook-signature": signature(endpoint.secret, context.receipt, timestamp, body),
         }
         try:
             with httpx.stream(
@@ -56,8 +63,8 @@ class Webhook(Step):
             # Its address may hold a secret.
             raise Unreachable(f"the endpoint {self.endpoint} cannot be reached: {type(error).__name__}") from None
         if not 200 <= status < 300:
-            raise (Unreachable if status in PASSING_STATUSES else RowmillError)(
+            raise (Unreachable if status in TRANSIENT_STATUSES else RowmillError)(
                 f"the endpoint {self.endpoint} answers HTTP {status}"
             )
-        turn.log(f"HTTP {status}")
-        turn.done()
+        context.log(f"HTTP {status}")
+        context.done()

@@ -6,10 +6,10 @@ from pydantic import Field, model_validator
 
 from registry.connectors import connections
 from registry.db.database import Transaction
-from registry.db.statements import listed, quoted, verbatim
+from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.declarations.texts import Columns, Table
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import Turn
+from registry.kinds.job.steps.context import StepContext
 from registry.kinds.job.steps.step import RowsStep
 from registry.settings.model import Settings
 from registry.tables.writes import Written
@@ -57,30 +57,30 @@ class WriteOut(RowsStep):
                 f"the connection {self.connection} is read-only; writable = true in rowmill.toml changes that"
             )
 
-    def run(self, turn: Turn) -> None:
-        with connections(turn.db, turn.allowance) as remotes, turn.working() as space:
-            remote, staged = remotes.remote(self.connection, to_write=True), turn.staged(space, self.input)
+    def run(self, context: StepContext) -> None:
+        with connections(context.db, context.limiter) as remotes, context.working() as space:
+            remote, staged = remotes.remote(self.connection, to_write=True), context.staged(space, self.input)
             for column in (column for column in self.key if column not in staged.columns):
                 raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
             space.tx.allow_pauses()
             removed = 0
-            if self.mode != "append" or remote.is_first_delivery(turn.receipt):
+            if self.mode != "append" or remote.is_first_delivery(context.receipt):
                 if self.mode == "overwrite":
-                    removed = remote.execute(verbatim(f"DELETE FROM {remote.table(self.table)}"))
+                    removed = remote.execute(escape_percent(f"DELETE FROM {remote.table(self.table)}"))
                 values = (
                     quoted(name) + "::text" * (not type_.startswith(_NATIVE) or type_.endswith("]"))
                     for name, type_ in staged.columns.items()
                 )
                 with space.tx.connection.cursor("outgoing") as cursor:
-                    cursor.execute(f"SELECT {listed(values)} FROM {staged.table}")
+                    cursor.execute(f"SELECT {comma_separated(values)} FROM {staged.table}")
                     remote.put(
                         remote.table(self.table),
                         list(staged.columns),
                         self.key,
                         iter(lambda: cursor.fetchmany(_BATCH_ROWS), []),
                     )
-                turn.tenure.fence(space.tx)
+                context.leased_run.fence(space.tx)
                 remote.commit()
             written = Written.by_replacing(staged.rows, removed)
-            turn.log(written.log_line())
-            turn.done(space.tx, rows_written=written.total, rows_removed=written.removed)
+            context.log(written.log_line())
+            context.done(space.tx, rows_written=written.total, rows_removed=written.removed)

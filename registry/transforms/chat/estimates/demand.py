@@ -11,9 +11,9 @@ from registry.spend import answers
 from registry.state.leases import Lease
 from registry.transforms.chat import triage
 from registry.transforms.chat.estimates.ranges import Range, around, exactly
-from registry.transforms.chat.estimates.sampling import SIGMAS, Census
+from registry.transforms.chat.estimates.sampling import SIGMAS, RowCounts
 from registry.transforms.chat.requests import PACK_BYTES, Requests
-from registry.transforms.chat.triage import Ask, Triage
+from registry.transforms.chat.triage import Request, Triage
 
 _READ_BYTES = 16_000_000
 
@@ -27,16 +27,18 @@ class Demand:
     is_exact: bool
 
 
-def dry_run(tx: Transaction, judge: Triage, grains: Sequence[str], force: Force) -> tuple[list[Ask], list[str]]:
+def dry_run(tx: Transaction, judge: Triage, grains: Sequence[str], force: Force) -> tuple[list[Request], list[str]]:
     """The requests of these grains, and the grains that were judged: those that fit in memory."""
     claims = [Claim(Lease(0, 0), grain, False, None, force, 0, 0) for grain in grains]
     with tx.by_index():
         decided = judge.decide(judge.read(tx, claims, _READ_BYTES), None) if claims else []
     left_out = {each.claim.grain for each in decided if isinstance(each, Wait)}
-    return [each for each in decided if isinstance(each, Ask)], [grain for grain in grains if grain not in left_out]
+    return [each for each in decided if isinstance(each, Request)], [grain for grain in grains if grain not in left_out]
 
 
-def of(tx: Transaction, judge: Triage, requests: Requests, rows_per_call: int, census: Census, force: Force) -> Demand:
+def of(
+    tx: Transaction, judge: Triage, requests: Requests, rows_per_call: int, census: RowCounts, force: Force
+) -> Demand:
     asks, judged = dry_run(tx, judge, list(census.picks), force)
     distinct = triage.merged(asks)
     stored = {} if force == "answers" else answers.stored(tx, list(distinct))

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from registry.db.database import Transaction
 from registry.db.statements import quoted
 from registry.errors import RowmillError
-from registry.providers.pricing import NANO, Cost, Tariff, dollars, missing_price, money
+from registry.providers.pricing import NANO, Cost, Pricing, dollars, format_dollars, missing_price
 from registry.queue import chains
 from registry.queue.batches import staging
 from registry.queue.outcomes import Force
@@ -17,7 +17,7 @@ from registry.spend import token_stats
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.estimates import demand, duration, sampling, tokens
 from registry.transforms.chat.estimates.ranges import Range, combined, summed
-from registry.transforms.chat.estimates.sampling import ROUGH, THOROUGH, Census
+from registry.transforms.chat.estimates.sampling import ROUGH, THOROUGH, RowCounts
 from registry.transforms.chat.requests import Requests
 from registry.transforms.chat.triage import Triage
 
@@ -64,7 +64,7 @@ def refuse_above(max_usd: float, prices: dict[str, list[Price]], *, by_batch: bo
     usd = summed((price.batch_usd if by_batch else price.usd) or Range() for price in every)
     if usd.high > max_usd:
         raise RowmillError(
-            f"this may cost up to {money(usd.high)} (most likely {money(usd.expected)}), "
+            f"this may cost up to {format_dollars(usd.high)} (most likely {format_dollars(usd.expected)}), "
             f"which is above --max-usd {max_usd:g}; nothing was changed"
         )
 
@@ -94,18 +94,18 @@ class Estimator:
             price.doubts.append(f"{', '.join(loading)} has yet to write some of the rows that it reads")
         return price
 
-    def _priced(self, found: Census, force: Force) -> Price:
+    def _priced(self, found: RowCounts, force: Force) -> Price:
         question, provider = self._plan.question, self._provider
         need = demand.of(self._tx, self._judge, self._requests, self._plan.limits.rows_per_call, found, force)
-        live = Tariff(provider, question.model)
+        live = Pricing(provider, question.model)
         taken = tokens.taken_in(question, self._requests, need, live.wrapping_tokens, self._yardstick) * need.requests
         given = tokens.given_out(question, self._requests, need, self._yardstick) * need.requests
         cached = tokens.cached(question, need) * need.requests
         written = Range(0, 0, taken.high * (cached.low > 0))
 
-        def usd(tariff: Tariff) -> Range | None:
+        def usd(pricing: Pricing) -> Range | None:
             def bill(taken: float, cached: float, written: float, given: float) -> float:
-                billed = tariff.billed(ceil(taken), int(min(cached, taken)), int(written), ceil(given), 0)
+                billed = pricing.billed(ceil(taken), int(min(cached, taken)), int(written), ceil(given), 0)
                 return dollars(billed.nanodollars)
 
             is_known = question.model in provider.prices or not need.requests.high
@@ -117,7 +117,7 @@ class Estimator:
             input_tokens=taken.rounded(),
             output_tokens=given.rounded(),
             usd=usd(live),
-            batch_usd=usd(Tariff(provider, question.model, by_batch=True)) if staging.is_offered(provider) else None,
+            batch_usd=usd(Pricing(provider, question.model, by_batch=True)) if staging.is_offered(provider) else None,
             is_sampled=found.is_sampled or not need.is_exact,
         )
 

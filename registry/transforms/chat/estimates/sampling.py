@@ -7,7 +7,7 @@ from math import sqrt
 from msgspec import Struct
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, listed, quoted, verbatim
+from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan, joined_rows
 from registry.transforms.chat.estimates.ranges import Range, around, exactly
@@ -47,7 +47,7 @@ class _Tally(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Census:
+class RowCounts:
     grains: Range
     # Identities that were met, and those that the rarely met ones stand for beyond themselves.
     met: int
@@ -63,13 +63,13 @@ class Census:
         return exactly(self.met) + self.unmet
 
 
-def take(tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | None = None) -> Census:
+def take(tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | None = None) -> RowCounts:
     """Of the eligible rows `s` for which `wanted` holds, or of the first `limit` grains that a run would take."""
     wanted = f"{wanted} AND {grains.eligible(plan)}"
     if limit:
         return _of_all(tx, plan, _first(plan, wanted, limit), "true", effort)
     ((has_pages, size),) = tx.tuples(sql("source"), table=plan.source)
-    rows = tx.estimate(verbatim(f"SELECT FROM {plan.source}"))
+    rows = tx.estimate(escape_percent(f"SELECT FROM {plan.source}"))
     share = min(effort.bytes / max(1, size), effort.rows / max(1, rows))
     if has_pages and share < 0.8:
         is_countable = effort.insists and size <= _COUNTABLE_BYTES and rows <= _COUNTABLE_ROWS
@@ -82,7 +82,7 @@ def take(tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | 
 def _first(plan: Plan, wanted: str, limit: int) -> str:
     key = grains.key_columns(plan, "source")
     distinct = f"DISTINCT ON ({key[0]})" * bool(plan.group)
-    order = listed(f"{column} DESC" for column in key)
+    order = comma_separated(f"{column} DESC" for column in key)
     return f"(SELECT {distinct} * FROM {plan.rows} s WHERE {wanted} ORDER BY {order} LIMIT {limit})"
 
 
@@ -108,18 +108,20 @@ def _tally(tx: Transaction, statement: str, plan: Plan, rows: str, wanted: str, 
     )
 
 
-def _of_all(tx: Transaction, plan: Plan, rows: str, wanted: str, effort: Effort) -> Census:
+def _of_all(tx: Transaction, plan: Plan, rows: str, wanted: str, effort: Effort) -> RowCounts:
     found = _tally(tx, "of_all", plan, rows, wanted, effort)
     met = found.met[0]
-    return Census(exactly(met if plan.group else found.rows), met, 0, Range(), found.picks, found.oldest, False)
+    return RowCounts(exactly(met if plan.group else found.rows), met, 0, Range(), found.picks, found.oldest, False)
 
 
-def _of_sample(tx: Transaction, plan: Plan, wanted: str, effort: Effort, share: float, *, counts_rows: bool) -> Census:
+def _of_sample(
+    tx: Transaction, plan: Plan, wanted: str, effort: Effort, share: float, *, counts_rows: bool
+) -> RowCounts:
     sample = f"({sql.script('sample', source=plan.source, percent=f'{share * 100:.9f}')})"
     found = _tally(tx, "of_sample", plan, joined_rows(sample, plan.joins), wanted, effort)
     if counts_rows:
         counts = f"SELECT (SELECT count(*) FROM {sample} s)::float8 / nullif(count(*), 0) FROM {plan.source}"
-        share = min(0.99, tx.value(verbatim(counts)) or share)
+        share = min(0.99, tx.value(escape_percent(counts)) or share)
     met, once, twice = found.met
     doubt = SIGMAS * sqrt((1 - share) / max(1, found.pages))
     rows = around(found.rows / share, doubt) if found.rows else Range(0, 0, SIGMAS * _ROWS_A_PAGE / share)
@@ -128,4 +130,4 @@ def _of_sample(tx: Transaction, plan: Plan, wanted: str, effort: Effort, share: 
     echo = 2 * twice + once * share / (1 - share)
     least = around(once**2 / echo, doubt + SIGMAS * sqrt(4 / once + 2 / echo)) if once else Range()
     unmet = Range(least.low, sqrt(least.expected * most), most * (1 + doubt) if found.rows else rows.high)
-    return Census(exactly(met) + unmet if plan.group else rows, met, once, unmet, found.picks, found.oldest, True)
+    return RowCounts(exactly(met) + unmet if plan.group else rows, met, once, unmet, found.picks, found.oldest, True)

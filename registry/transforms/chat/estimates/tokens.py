@@ -2,9 +2,9 @@
 
 from math import sqrt
 
-from registry.plans.plan import Output, Question
+from registry.plans.plan import ChatRecipe, Output
 from registry.providers import caching
-from registry.spend.token_stats import Yardstick
+from registry.spend.token_stats import TokenStats
 from registry.transforms.chat.estimates.demand import Demand
 from registry.transforms.chat.estimates.ranges import Range, around, exactly, summed
 from registry.transforms.chat.requests import Requests
@@ -16,7 +16,7 @@ _PACK_ID = Range(4, 8, 16)
 
 
 def taken_in(
-    question: Question, requests: Requests, demand: Demand, wrapping: int, measured: Yardstick | None
+    question: ChatRecipe, requests: Requests, demand: Demand, wrapping: int, measured: TokenStats | None
 ) -> Range:
     if measured:
         return demand.bytes * around(measured.input_tokens / measured.bytes, 0.1 + 0.5 / sqrt(measured.rows))
@@ -27,7 +27,7 @@ def taken_in(
     return text * _A_BYTE + Range(0, wrapping / 2, wrapping) * demand.calls
 
 
-def given_out(question: Question, requests: Requests, demand: Demand, measured: Yardstick | None) -> Range:
+def given_out(question: ChatRecipe, requests: Requests, demand: Demand, measured: TokenStats | None) -> Range:
     if measured:
         return around(measured.output_tokens / measured.rows, 0.15 + 1.5 / sqrt(measured.rows)).at_most(
             requests.cap + 16
@@ -45,7 +45,7 @@ def _of_output(output: Output) -> Range:
     return value.at_most(shape.max_length or value.high) + exactly(len(output.column) + 6) * _A_BYTE
 
 
-def cached(question: Question, demand: Demand) -> Range:
+def cached(question: ChatRecipe, demand: Demand) -> Range:
     """Most for the low end of a price, and none for its high end."""
     characters = caching.fixed_characters(question)[0]
     if characters < caching.LEAST_CHARACTERS:

@@ -93,8 +93,8 @@ def test_a_contradiction_is_one_problem(members, message):
         ),
     ],
 )
-def test_a_draft_knows_what_it_lacks(members, gaps):
-    for gap, message in zip(draft(**members).gaps(), gaps, strict=True):
+def test_a_draft_knows_what_it_lacks(members, missing_fields):
+    for gap, message in zip(draft(**members).missing_fields(), missing_fields, strict=True):
         assert message in str(gap)
 
 

@@ -51,7 +51,7 @@ def test_a_value_adds_no_code_and_no_statement(text, value, mysql):
 @seeded
 @given(soup(*HEADER, *QUOTING))
 def test_any_script_is_read_or_refused_with_a_line(text):
-    for problem in parse_declaration({"name": "p", "kind": "sql", "sql": f"CREATE OR REFRESH {text}"}).gaps():
+    for problem in parse_declaration({"name": "p", "kind": "sql", "sql": f"CREATE OR REFRESH {text}"}).missing_fields():
         assert problem.line is None or 1 <= problem.line <= text.count("\n") + 1
 
 
@@ -117,4 +117,4 @@ def test_the_tables_that_a_select_names(text, tables):
 @pytest.mark.parametrize("unit", ["'", "/* ", "$a", "{{ a.", "CREATE OR REFRESH TABLE t KEY (a, ", "-- \n", "(", ";"])
 def test_the_longest_script_of_any_kind_is_refused_and_does_not_hang(unit):
     script = ("CREATE OR REFRESH TABLE t AS " + unit * 200_000)[:200_000]
-    assert parse_declaration({"name": "p", "kind": "sql", "sql": script}).gaps()
+    assert parse_declaration({"name": "p", "kind": "sql", "sql": script}).missing_fields()
