@@ -16,10 +16,11 @@ from registry.deployment import drift, log_limits, plans
 from registry.deployment.ownership_upkeep import Upkeep
 from registry.deployment.unreadable import UnreadableCheck
 from registry.errors import RowmillError
+from registry.operations import trends
 from registry.queue import cancellations, orphans, scans, target_checks
 from registry.runs import datasets
 from registry.spend import budgets
-from registry.state import stalls, trends
+from registry.state import stalls
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)

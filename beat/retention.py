@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from registry.db.database import Database
 from registry.db.statements import Statements
-from registry.state import trends
+from registry.operations import trends
 
 sql = Statements(__file__)
 

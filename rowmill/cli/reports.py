@@ -9,10 +9,9 @@ import msgspec
 import typer
 
 from registry.db.statements import as_json
-from registry.operations import spend, status
+from registry.operations import audit_trail, spend, status
 from registry.operations.listing import summary
 from registry.providers.pricing import format_dollars
-from registry.state import audit
 from registry.transforms.chat.inputs import as_text
 from rowmill.cli import status_view
 from rowmill.cli.session import AnyName, Json, Name, Set, opened, values_of
@@ -90,12 +89,12 @@ def audit_(
 ) -> None:
     """Show who changed what, the newest first."""
 
-    def for_people(entries: list[audit.Entry]) -> None:
+    def for_people(entries: list[audit_trail.Entry]) -> None:
         rows = [(entry.at, entry.actor, entry.pipeline, entry.action, entry.details or "") for entry in entries]
         listing(["at", "actor", "pipeline", "action", "details"], rows, "Nothing has been changed yet.")
 
     with opened() as gateway:
-        report(list(islice(gateway.every(audit.trail, name), limit)), json, for_people)
+        report(list(islice(gateway.every(audit_trail.trail, name), limit)), json, for_people)
 
 
 @app.command("preview")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC
 from math import floor, isfinite, log10
 
+from registry.operations.trends import Point
 from registry.providers.pricing import format_dollars
-from registry.state.trends import Point
 from rowmill.phrases import duration
 
 WIDTH, HEIGHT = 600, 100

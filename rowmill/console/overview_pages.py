@@ -4,9 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from registry.operations import browsing, listing, overview, spend
+from registry.operations import audit_trail, browsing, listing, overview, spend, trends
 from registry.operations.arguments import Id
-from registry.state import audit, trends
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import Node
@@ -58,4 +57,6 @@ def fleet(request: Request, minutes: Minutes = 15) -> Response:
 
 @router.get("/audit")
 def trail(request: Request, before: Id | None = None) -> Response:
-    return page(request, "audit.html", entries=gateway_of(request).query(audit.trail, None, PAGE, before), size=PAGE)
+    return page(
+        request, "audit.html", entries=gateway_of(request).query(audit_trail.trail, None, PAGE, before), size=PAGE
+    )

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from registry.operations import (
+    audit_trail,
     backfills,
     browsing,
     dead_letters,
@@ -16,10 +17,10 @@ from registry.operations import (
     listing,
     preview,
     status,
+    trends,
     versions,
 )
 from registry.operations.arguments import Generation, Id, Rows
-from registry.state import audit, trends
 from rowmill import phrases
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, layouts
@@ -98,7 +99,7 @@ def groups_(request: Request, name: str, after: str | None = None, state: groups
 @router.get("/audit")
 def trail(request: Request, name: str, before: Id | None = None) -> Response:
     gateway = gateway_of(request)
-    entries = gateway.query(audit.trail, name, PAGE, before)
+    entries = gateway.query(audit_trail.trail, name, PAGE, before)
     return tab(request, name, "audit", entries=entries, size=PAGE, versions=gateway.query(versions.history, name, 20))
 
 

@@ -57,8 +57,8 @@ ROUTES = [
     Route("save", "POST /save", "versions.save", "admin"),
     Route("apply", "POST /apply", "applying.apply", "admin", is_slow=True),
     Route("lineage", "GET /lineage", "overview.lineage", "viewer"),
-    Route("audit", "GET /audit", "audit.trail", "viewer", _BY_ID),
-    Route("audit_of", f"GET {_ONE}/audit", "audit.trail", "viewer", _BY_ID),
+    Route("audit", "GET /audit", "audit_trail.trail", "viewer", _BY_ID),
+    Route("audit_of", f"GET {_ONE}/audit", "audit_trail.trail", "viewer", _BY_ID),
     # Looking before running
     Route("tables", "GET /tables", "browsing.tables", "admin"),
     Route("diff", "POST /diff", "diffing.diff", "admin", is_slow=True),

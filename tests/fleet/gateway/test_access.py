@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from registry.operations import tokens
-from registry.state import audit
+from registry.operations import audit_trail, tokens
 from rowmill.console import overview_pages, pipeline_pages, run_pages
 from rowmill.gateway.routes import PREFIX, ROUTES
 
@@ -77,7 +76,7 @@ def test_a_token_is_stored_hashed_named_in_the_audit_trail_and_ends_when_revoked
     assert token[3:] not in fleet.value("SELECT string_agg(t::text, '') FROM rowmill.tokens t")
     assert caller.post("/sign-in", data={"token": token}).status_code == 303
     caller.put(f"{PREFIX}/pipelines/{pipe.name}", json=pipe.declaration, headers={"authorization": f"Bearer {token}"})
-    assert audit.trail(fleet.db, pipe.name)[0].actor == f"token:ann.{pipe.name}"
+    assert audit_trail.trail(fleet.db, pipe.name)[0].actor == f"token:ann.{pipe.name}"
     assert caller.get("/").status_code == 200
 
     tokens.revoke(fleet.db, "test", f"ann.{pipe.name}")

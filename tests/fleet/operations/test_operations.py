@@ -6,8 +6,8 @@ from msgspec import structs
 from registry.declarations.follow import Declaration
 from registry.errors import NotFound, RowmillError
 from registry.kinds.drafts import Draft, read_drafts
-from registry.operations import applying, control, removal, versions
-from registry.state import audit, pipelines
+from registry.operations import applying, audit_trail, control, removal, versions
+from registry.state import pipelines
 
 TRIGGERS = "SELECT tgname FROM pg_trigger WHERE tgrelid = '{source}'::regclass"
 
@@ -28,7 +28,7 @@ def stored(pipe):
 
 
 def actions(pipe):
-    return [entry.action for entry in reversed(audit.trail(pipe.db, pipe.name, 100))]
+    return [entry.action for entry in reversed(audit_trail.trail(pipe.db, pipe.name, 100))]
 
 
 def everything(site):
@@ -72,7 +72,7 @@ def test_a_save_runs_only_once_it_is_deployed(db, pipe):
     assert versions.show(db, pipe.name)["transform"]["prompt"] == "New: {{body}}"
     assert "--stale" in applying.deploy(db, "bob", pipe.name).notes[0]
     assert stored(pipe).plan.question.form["messages"][0]["content"] == "New: {{body}}"
-    entries = [(entry.actor, entry.action, entry.details) for entry in audit.trail(db, pipe.name, 2)]
+    entries = [(entry.actor, entry.action, entry.details) for entry in audit_trail.trail(db, pipe.name, 2)]
     assert entries == [("bob", "deploy", {"generation": 2}), ("ann", "save", {"generation": 2})]
 
 

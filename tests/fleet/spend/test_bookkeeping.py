@@ -5,8 +5,7 @@ import re
 import pytest
 
 from beat.maintenance import Maintenance
-from registry.operations import backfills, control
-from registry.state import audit
+from registry.operations import audit_trail, backfills, control
 from tests.harness import until
 
 
@@ -62,5 +61,5 @@ def test_lifting_the_breaker_is_audited(site):
         " paused_at = now(), probe_at = now()"
     )
     assert [control.resume(pipe.db, "ann", pipe.name).changed for _ in range(2)] == [True, False]
-    entries = [entry for entry in audit.trail(pipe.db, pipe.name) if entry.action == "resume"]
+    entries = [entry for entry in audit_trail.trail(pipe.db, pipe.name) if entry.action == "resume"]
     assert [(entry.actor, entry.details) for entry in entries] == [("ann", {"breaker": "outage"})]
