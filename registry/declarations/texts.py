@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from registry.db.names import TableName, check_column_name
 from registry.languages import jsonata
 from registry.languages.durations import parse_duration
-from registry.languages.sql import insert_select
-from registry.planning import expressions
+from registry.languages.sql import expressions, insert_select
 
 
 def _checked_by(check: Callable[[str], object]) -> AfterValidator:
@@ -29,7 +28,7 @@ def _check_name(name: str) -> None:
 Name = Annotated[str, _checked_by(_check_name)]
 Table = Annotated[str, _checked_by(TableName.parse)]
 Column = Annotated[str, _checked_by(check_column_name)]
-Condition = Annotated[str, _checked_by(expressions.parse)]
+Condition = Annotated[str, _checked_by(expressions.parse_condition)]
 Jsonata = Annotated[str, _checked_by(jsonata.Expression)]
 Duration = Annotated[str, _checked_by(parse_duration)]
 Expression = Annotated[str, _checked_by(expressions.parse_expression)]

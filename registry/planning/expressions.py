@@ -2,38 +2,21 @@
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, ClassVar
 
 import psycopg
-import sqlglot
-from sqlglot import TokenType, exp
-from sqlglot.dialects.postgres import Postgres
-from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
-from sqlglot.parsers.postgres import PostgresParser
+from sqlglot import exp
 
 from registry.db.catalog import Catalog, CatalogTable, CatalogType
 from registry.db.database import server_message
+from registry.languages.sql.expressions import READS_THE_CLOCK, folded, parse_condition, written
 from registry.planning import guard
 from registry.planning.scope import Scope
 
-MAX_CHARACTERS = 20_000
 # Marks a cast that gives a column of another pipeline's target the type of its values.
 RESTORES_TYPE = "restores_type"
 
-_CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
-_CLOCK_FUNCTIONS = {"now", "clock_timestamp", "statement_timestamp", "transaction_timestamp", "timeofday"}
 _CLOCK_WORD = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
-_READS_THE_CLOCK = "may not read the clock: rows would enter and leave it without changing; use a fixed date"
-_SESSION = (exp.CurrentUser, exp.CurrentRole, exp.SessionUser, exp.CurrentSchema, exp.CurrentCatalog)
 _STRINGS = (exp.Literal, exp.ByteString, exp.RawString, exp.UnicodeString)
-
-
-class Verbatim(Postgres):
-    """sqlglot rewrites the functions that it knows, down to the formats of to_char. This one knows none."""
-
-    class Parser(PostgresParser):
-        FUNCTIONS: ClassVar[dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -42,55 +25,9 @@ class Condition:
     columns: list[str]
 
 
-def parse(text: str) -> exp.Expr:
-    """The tree of one condition. Raises ValueError for anything that could reach outside its row."""
-    return check_expression(parse_one(text, "should be one SQL condition"), "condition")
-
-
-def parse_expression(text: str) -> exp.Expr:
-    return check_expression(parse_one(text, "should be one SQL expression"), "expression")
-
-
-def parse_one(text: str, complaint: str) -> exp.Expr:
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters")
-    try:
-        trees = [tree for tree in sqlglot.parse(text, read=Verbatim) if tree]
-    except ParseError as error:
-        if isinstance(error.__context__, RecursionError):
-            raise ValueError("nests too deeply") from None
-        raise ValueError(f"is not valid SQL near {error.errors[0].get('highlight') or text!r}") from None
-    except SqlglotError:
-        raise ValueError("is not valid SQL: a quote or comment is left open") from None
-    except RecursionError:
-        raise ValueError("nests too deeply") from None
-    if len(trees) != 1:
-        raise ValueError(complaint)
-    for arrow, key in pairwise(sqlglot.tokenize(text, read=Verbatim)):
-        # sqlglot would read it as the whole document.
-        if arrow.token_type in (TokenType.ARROW, TokenType.DARROW) and not key.text:
-            raise ValueError("reads an empty JSON key, which needs jsonb_extract_path_text(doc, '')")
-    return trees[0]
-
-
-def check_expression(tree: exp.Expr, kind: str) -> exp.Expr:
-    if tree.find(exp.Query, exp.Table):
-        raise ValueError(f"may not hold a subquery; it is {'a' if kind == 'condition' else 'an'} {kind} on one row")
-    if tree.find(exp.Window):
-        raise ValueError("may not hold a window function, which reads other rows")
-    is_value = isinstance(tree, exp.Condition | exp.Dot | exp.Filter | exp.WithinGroup | exp.AtTimeZone | exp.Interval)
-    if not is_value or tree.is_star or tree.find(exp.Placeholder, exp.Parameter):
-        raise ValueError(f"should be one SQL {kind}")
-    if tree.find(*_CLOCKS) or any(call.name.lower() in _CLOCK_FUNCTIONS for call in tree.find_all(exp.Anonymous)):
-        raise ValueError(_READS_THE_CLOCK)
-    if session := tree.find(*_SESSION):
-        raise ValueError(f"may not read {session.sql('postgres').lower()}, which belongs to a session and not to a row")
-    return tree
-
-
 def compile_condition(given: str | exp.Expr, scope: Scope) -> Condition:
     """The condition over the alias `s`, type-checked by PostgreSQL. Raises ValueError."""
-    tree = bind(parse(given) if isinstance(given, str) else given.copy(), scope)
+    tree = bind(parse_condition(given) if isinstance(given, str) else given.copy(), scope)
     sql = f"({written(tree)})"
     guard.check_condition(scope, sql)
     type_check(scope.catalog, f"SELECT FROM {scope.rows} s WHERE {sql}")
@@ -162,7 +99,7 @@ def _refuse_clock_words(tree: exp.Expr, scope: Scope) -> None:
                 with tx.savepoint():
                     tx.script(f"SELECT {written(tree)} FROM {scope.rows} s LIMIT 0")
             except psycopg.errors.InvalidDatetimeFormat:
-                raise ValueError(_READS_THE_CLOCK) from None
+                raise ValueError(READS_THE_CLOCK) from None
             except (psycopg.DataError, psycopg.ProgrammingError, psycopg.NotSupportedError):
                 pass  # The word is an enum's label, or the like.
             string.set("this", text)
@@ -175,17 +112,3 @@ def type_check(catalog: Catalog, query: str) -> None:
             catalog.tx.script(f"{query} LIMIT 0")
     except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
         raise ValueError(server_message(error)) from None
-
-
-def folded(identifier: exp.Expr) -> str:
-    return identifier.name if identifier.args.get("quoted") else identifier.name.lower()
-
-
-def written(tree: exp.Expr) -> str:
-    """Raises ValueError."""
-    try:
-        return tree.sql("postgres", comments=False, normalize_functions=False, unsupported_level=ErrorLevel.RAISE)
-    except SqlglotError as error:
-        raise ValueError(f"is not supported: {error}") from None
-    except RecursionError:
-        raise ValueError("nests too deeply") from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlglot import TokenType, exp, tokenize
 
 from registry.db.names import TableName
-from registry.planning.expressions import check_expression, folded, parse_one
+from registry.languages.sql.expressions import check_expression, folded, parse_one
 
 _PARTS = {
     "joins": ("a join", "JOIN", ","),

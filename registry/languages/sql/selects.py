@@ -12,8 +12,8 @@ from registry.db.names import TableName
 from registry.db.statements import quoted
 from registry.errors import Location, Problem
 from registry.languages.sql import lexing
+from registry.languages.sql.expressions import Verbatim, folded
 from registry.languages.sql.lexing import Flaw
-from registry.planning.expressions import Verbatim, folded
 
 _AFTER_TABLE = re.compile(r"\btable\s+(only\s+)?$", re.IGNORECASE)
 # Operators that SQLGlot does not know. Which one it is says nothing of the tables.

@@ -2,8 +2,9 @@
 
 from registry.db.statements import quoted
 from registry.declarations import transforms
+from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import targets
-from registry.planning.expressions import aggregates_in, bind, checked_type, parse_expression, result_type, written
+from registry.planning.expressions import aggregates_in, bind, checked_type, result_type
 from registry.planning.scope import Scope
 from registry.plans.plan import Formula, Formulas, KeyPart, MemberSelection
 

@@ -10,17 +10,10 @@ from registry.db.statements import as_json, comma_separated
 from registry.declarations import rollups as declared
 from registry.declarations.follow import Declaration
 from registry.errors import Problem
+from registry.languages.sql.expressions import folded, parse_expression, written
 from registry.languages.sql.insert_select import Statement
 from registry.planning import targets
-from registry.planning.expressions import (
-    aggregates_in,
-    bind,
-    checked_type,
-    folded,
-    parse_expression,
-    result_type,
-    written,
-)
+from registry.planning.expressions import aggregates_in, bind, checked_type, result_type
 from registry.planning.scope import Scope
 from registry.plans.grains import KEY_TYPES
 from registry.plans.plan import Formula, GroupKey, Rollup

@@ -7,16 +7,9 @@ from registry.db.catalog import CatalogTable, CatalogType
 from registry.db.statements import literal, quoted
 from registry.db.widening import holds
 from registry.declarations import rollups as declared
+from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import targets
-from registry.planning.expressions import (
-    RESTORES_TYPE,
-    aggregates_in,
-    bind,
-    checked_type,
-    parse_expression,
-    type_check,
-    written,
-)
+from registry.planning.expressions import RESTORES_TYPE, aggregates_in, bind, checked_type, type_check
 from registry.planning.scope import Scope
 from registry.plans.plan import GroupKey, Period
 

@@ -7,7 +7,8 @@ import pytest
 
 from registry.db.catalog import Catalog
 from registry.db.names import TableName
-from registry.planning.expressions import compile_condition, parse
+from registry.languages.sql.expressions import parse_condition
+from registry.planning.expressions import compile_condition
 from registry.planning.scope import Scope
 from registry.planning.tables import resolve
 
@@ -89,7 +90,7 @@ def test_the_columns_that_are_read_are_known(compiled):
 )
 def test_this_is_refused_with_no_database(text, message):
     with pytest.raises(ValueError, match=re.escape(message)):
-        parse(text)
+        parse_condition(text)
 
 
 @pytest.mark.parametrize(
