@@ -1,12 +1,15 @@
-"""Named statements, read from the `.sql` file beside the module that runs them.
+"""Named SQL statements, read from the `.sql` file beside the module that runs them.
 
-A statement starts at `-- name: its_name`. `%(name)s` is a bound value. `{name}` is a piece of SQL: either one
-that the caller builds from a plan, or a statement of `shared.sql`.
+A statement starts at `-- name: its_name`. `%(name)s` is a bound value. `{name}` is a piece of SQL, which is one of:
+
+1. text that the caller passes, usually built from a plan;
+2. another statement of the same file;
+3. a statement that another module exports, by having its `Statements` listed in `uses`.
 """
 
 import re
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
@@ -19,22 +22,33 @@ _PIECE = re.compile(r"\{(\w+)\}")
 
 
 class Statements:
-    def __init__(self, module_file: str) -> None:
+    """The statements of one module. The file is read at the first use, so that importing the module stays cheap."""
+
+    def __init__(self, module_file: str, uses: Iterable["Statements"] = ()) -> None:
         self._path = Path(module_file).with_suffix(".sql")
+        self._uses = list(uses)
 
     def __call__(self, name: str, /, **pieces: str) -> str:
-        """A statement that binds values."""
-        return self.script(name, **{key: escape_percent(piece) for key, piece in pieces.items()})
+        """Return a statement that will be run with bound values."""
+        return self._expand(name, {key: escape_percent(piece) for key, piece in pieces.items()})
 
     def script(self, name: str, /, **pieces: str) -> str:
-        """SQL that binds no values."""
-        shared = _read(_SHARED)
+        """Return SQL that will be run without bound values, or that will become a piece of another statement."""
+        return self._expand(name, pieces)
 
-        def fill(text: str) -> str:
+    def _expand(self, name: str, pieces: Mapping[str, str]) -> str:
+        def fill(placeholder: re.Match[str]) -> str:
+            piece = placeholder[1]
             # A caller's piece holds users' text, so it is never searched for further pieces.
-            return _PIECE.sub(lambda found: pieces[found[1]] if found[1] in pieces else fill(shared[found[1]]), text)
+            return pieces[piece] if piece in pieces else self._exporters[piece]._expand(piece, pieces)
 
-        return fill(_read(self._path)[name])
+        return _PIECE.sub(fill, _read(self._path)[name])
+
+    @cached_property
+    def _exporters(self) -> dict[str, "Statements"]:
+        """For each piece that this file may use, the module that defines it."""
+        shared = Statements(str(_SHARED))
+        return {name: module for module in (shared, *self._uses, self) for name in _read(module._path)}
 
 
 @cache
@@ -47,16 +61,17 @@ def _read(path: Path) -> dict[str, str]:
 
 
 def escape_percent(text: str) -> str:
-    """The driver would take a % in a user's name or literal for the place of a value."""
+    """Escape % in a user's name or literal, which the driver would otherwise take for a bound value."""
     return text.replace("%", "%%")
 
 
 def quoted(name: str) -> str:
+    """Quote an identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:
-    """A string constant that means the same whatever `standard_conforming_strings` says."""
+    """Return a string constant that means the same whatever `standard_conforming_strings` says."""
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
@@ -65,5 +80,5 @@ def comma_separated(pieces: Iterable[str]) -> str:
 
 
 def as_json(value: object) -> str:
-    """Batches travel as one JSON value, which costs far less to encode than an array for each column."""
+    """Encode a value as JSON. Many rows cost far less to send as one JSON value than as an array for each column."""
     return _encode(value).decode()
