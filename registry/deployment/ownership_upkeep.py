@@ -11,7 +11,7 @@ from registry.db.statements import Statements
 from registry.errors import Busy, RowmillError
 from registry.kinds.job import lineage
 from registry.kinds.job.declaration import Job
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job.step import Step
 from registry.kinds.parsing import parse_declaration
 from registry.kinds.sql import graphs
 from registry.kinds.sql.declaration import SqlPipeline

@@ -9,8 +9,8 @@ import pytest
 from registry.declarations import follow, transforms, triggers, workflows
 from registry.kinds.drafts import read_drafts
 from registry.kinds.job import declaration as jobs
+from registry.kinds.job.step import Step
 from registry.kinds.job.steps import KINDS
-from registry.kinds.job.steps.step import Step
 from registry.kinds.sql import declaration as sql_pipelines
 from registry.operations import applying
 from registry.plans.plan import SYSTEM_COLUMNS

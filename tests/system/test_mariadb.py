@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from registry.errors import RowmillError
-from registry.kinds.job.steps.cursor_reads import SMALL_TABLE_ROWS
+from registry.kinds.job.cursor_reads import SMALL_TABLE_ROWS
 from registry.operations import running, sources
 from tests.harness import Site, step, until
 from tests.system.mariadb import running_mariadb

@@ -9,8 +9,9 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 from registry.db.names import TableName
 from registry.declarations.workflows import Runnable, Word
 from registry.errors import Invalid, Location, Problem, suggest
-from registry.kinds.job.steps import KINDS, partial_inputs
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job import partial_inputs
+from registry.kinds.job.step import Step
+from registry.kinds.job.steps import KINDS
 from registry.languages import templates
 from registry.validation import contradictions
 

@@ -10,7 +10,7 @@ from registry.tables import outputs
 
 if TYPE_CHECKING:
     from registry.kinds.job.declaration import Job
-    from registry.kinds.job.steps.step import Step
+    from registry.kinds.job.step import Step
 
 
 def of_steps(tx: Transaction, job: "Job", steps: Sequence["Step"], callers: Sequence[str] = ()) -> list[TableName]:

@@ -9,10 +9,10 @@ import psycopg
 from registry.db.database import Transaction, is_disconnect, server_message
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
+from registry.kinds.job import partial_inputs
+from registry.kinds.job.context import StepContext
 from registry.kinds.job.declaration import Job
-from registry.kinds.job.steps import partial_inputs
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job.step import Step
 from registry.languages.sql.lexing import Flaw
 from registry.runs import steps
 from registry.runs.leased_run import MAX_RETRIES, End, LeasedRun, Snooze

@@ -2,8 +2,8 @@
 
 from msgspec import structs
 
+from registry.kinds.job.step import Step
 from registry.kinds.job.steps import KINDS
-from registry.kinds.job.steps.step import Step
 from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, SCHEDULE, TIMING, Field, Section
 from rowmill.console.layouts.schemas import Schema
 

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from registry.kinds.job.steps.cursor_reads import SMALL_TABLE_ROWS
+from registry.kinds.job.cursor_reads import SMALL_TABLE_ROWS
 from tests.harness import step, until
 
 LARGE = SMALL_TABLE_ROWS + 1

@@ -1,5 +1,6 @@
 """The kinds of a job's steps. Each module holds one's declaration and what it does."""
 
+from registry.kinds.job.step import Step
 from registry.kinds.job.steps.branch import Branch
 from registry.kinds.job.steps.check import Check
 from registry.kinds.job.steps.dashboard import Dashboard
@@ -15,7 +16,6 @@ from registry.kinds.job.steps.read import Read
 from registry.kinds.job.steps.refresh import Refresh
 from registry.kinds.job.steps.save import Save
 from registry.kinds.job.steps.sql import RunSql
-from registry.kinds.job.steps.step import Step
 from registry.kinds.job.steps.stop import Stop
 from registry.kinds.job.steps.tables import ReplacePartitions, Upsert
 from registry.kinds.job.steps.validate import Validate

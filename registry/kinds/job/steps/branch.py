@@ -1,7 +1,7 @@
 """Send rows down one of two paths: `name.yes` or `name.no`."""
 
+from registry.kinds.job.step import Rows
 from registry.kinds.job.steps.check import Check
-from registry.kinds.job.steps.step import Rows
 
 
 class Branch(Check):

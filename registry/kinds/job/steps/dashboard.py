@@ -8,8 +8,8 @@ from registry.db.database import Transaction
 from registry.db.statements import as_json
 from registry.declarations.texts import Name
 from registry.errors import RowmillError
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import InputStep, Query
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import InputStep, Query
 from registry.settings.model import Settings
 from registry.validation import Document
 

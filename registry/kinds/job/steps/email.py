@@ -14,8 +14,8 @@ from pydantic import Field
 from registry.db.database import Transaction
 from registry.errors import RowmillError, Unreachable, counted
 from registry.files import writing
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import InputStep, Query
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import InputStep, Query
 from registry.settings.model import Settings, Smtp
 from registry.validation import Listed
 

@@ -11,9 +11,9 @@ from pydantic import Field, model_validator
 
 from registry.errors import RowmillError
 from registry.files.formats import DayOrder, DecimalMark, Format, Spelling, format_of
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.replays import Replay
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.replays import Replay
+from registry.kinds.job.step import Step
 
 
 class Fetch(Step):

@@ -8,9 +8,9 @@ from registry.db.database import Transaction
 from registry.declarations.texts import Name
 from registry.declarations.workflows import Word
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.replays import Replay
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.replays import Replay
+from registry.kinds.job.step import Step
 from registry.runs import steps
 from registry.runs.leased_run import Snooze
 from registry.runs.runs import checked_values

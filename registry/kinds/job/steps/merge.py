@@ -6,8 +6,8 @@ from pydantic import Field
 
 from registry.db.statements import comma_separated, quoted
 from registry.errors import Location, RowmillError
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import Rows, Step
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import Rows, Step
 
 
 class Merge(Step):

@@ -8,9 +8,9 @@ from pydantic import Field
 from registry.db.statements import comma_separated, quoted
 from registry.declarations.texts import Columns
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.replays import Replay
-from registry.kinds.job.steps.step import RowsStep
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.replays import Replay
+from registry.kinds.job.step import RowsStep
 
 
 def identity(columns: Sequence[str]) -> str:

@@ -17,12 +17,12 @@ from registry.declarations.workflows import Word
 from registry.errors import Location, RowmillError
 from registry.files import writing
 from registry.files.formats import Spelling
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import Rows, Step
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import Rows, Step
 from registry.settings.model import Settings
 from registry.tables.workspace import Spool
 
-_HOST = Path(__file__).with_name("python_host.py")
+_HOST = Path(__file__).parents[1] / "python_host.py"
 _LOGGED_LINES, _LOGGED_BYTES = 100, 20_000
 
 

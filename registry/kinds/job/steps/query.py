@@ -9,8 +9,8 @@ from registry.db.catalog import Catalog
 from registry.db.names import TableName
 from registry.declarations.workflows import Word
 from registry.errors import Location
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import InputStep, Query, Rows, tables_in
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import InputStep, Query, Rows, tables_in
 from registry.planning import dependencies
 
 _CLOCK = re.compile(r"\b(current_\w+|localtime\w*|now|today|tomorrow|yesterday|tablesample)\b", re.IGNORECASE)

@@ -6,8 +6,8 @@ from pydantic import model_validator
 
 from registry.db.names import TableName
 from registry.declarations.texts import Table
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import Step, tables_in, without_values
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import Step, tables_in, without_values
 from registry.languages.sql import selects
 
 

@@ -8,10 +8,10 @@ from registry.connectors import connections
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.declarations.texts import Column, Duration, Table
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.cursor_reads import CursorRead
-from registry.kinds.job.steps.replays import Replay
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.cursor_reads import CursorRead
+from registry.kinds.job.replays import Replay
+from registry.kinds.job.step import Step
 from registry.languages.durations import parse_duration
 from registry.settings.model import Settings
 

@@ -10,8 +10,8 @@ from registry.db.database import Transaction
 from registry.errors import RowmillError
 from registry.files import writing
 from registry.files.formats import Format, format_of
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import RowsStep
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import RowsStep
 from registry.settings.model import Settings
 
 

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field
 from registry.db.names import TableName
 from registry.errors import Invalid, RowmillError, counted
 from registry.kinds.job import lineage
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import InputStep, tables_in, without_values
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import InputStep, tables_in, without_values
 from registry.languages.sql import lexing, selects
 from registry.ownership import created_tables
 from registry.tables import outputs, workspace

@@ -2,8 +2,8 @@
 
 from typing import ClassVar, Literal
 
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import InputStep
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import InputStep
 
 
 class Stop(InputStep):

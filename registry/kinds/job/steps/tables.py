@@ -8,9 +8,9 @@ from pydantic import Field
 from registry.db.names import TableName
 from registry.declarations.texts import Columns, Table
 from registry.kinds.job import lineage
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.replays import table_identity
-from registry.kinds.job.steps.step import RowsStep
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.replays import table_identity
+from registry.kinds.job.step import RowsStep
 from registry.runs.steps import Data
 from registry.tables import outputs
 from registry.tables.publishing import publish

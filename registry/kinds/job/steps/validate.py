@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from registry.db.statements import comma_separated, literal, quoted
 from registry.declarations.texts import Column, Columns
 from registry.errors import counted, suggest
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import RowsStep, without_values
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import RowsStep, without_values
 from registry.languages.sql import selects
 from registry.runs.runs import RunState
 from registry.validation import Document, Whole

@@ -1,8 +1,8 @@
 """Wait, holding no worker."""
 
 from registry.declarations.texts import Duration
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import Step
 from registry.languages.durations import parse_duration
 from registry.runs.leased_run import Snooze
 

@@ -8,8 +8,8 @@ from typing import ClassVar
 from registry.db.database import Transaction
 from registry.db.statements import as_json
 from registry.errors import RowmillError, Unreachable
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import Step, When
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import Step, When
 from registry.settings.model import Settings
 
 _TIMEOUT_SECONDS = 15

@@ -9,8 +9,8 @@ from registry.db.database import Transaction
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.declarations.texts import Columns, Table
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import RowsStep
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import RowsStep
 from registry.settings.model import Settings
 from registry.tables.writes import Written
 

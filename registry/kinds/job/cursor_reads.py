@@ -14,7 +14,7 @@ from registry.capture import positions
 from registry.connectors import Connections
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.errors import RowmillError, suggest
-from registry.kinds.job.steps.context import StepContext
+from registry.kinds.job.context import StepContext
 from registry.kinds.job.steps.new_rows import identity
 from registry.languages import templates
 from registry.runs.steps import Data

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from registry.kinds.job.step import Step, without_values
 from registry.kinds.job.steps.branch import Branch
 from registry.kinds.job.steps.merge import Merge
 from registry.kinds.job.steps.new_rows import NewRows
 from registry.kinds.job.steps.query import RunQuery
 from registry.kinds.job.steps.refresh import Refresh
-from registry.kinds.job.steps.step import Step, without_values
 from registry.kinds.job.steps.tables import ReplacePartitions
 from registry.kinds.job.steps.validate import Validate
 from registry.kinds.job.steps.write import WriteOut

@@ -11,8 +11,8 @@ from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import as_json
-from registry.kinds.job.steps.context import StepContext
-from registry.kinds.job.steps.step import Step
+from registry.kinds.job.context import StepContext
+from registry.kinds.job.step import Step
 from registry.languages import templates
 from registry.runs import steps as progress
 from registry.runs.steps import Data

@@ -15,7 +15,7 @@ from registry.settings.model import Settings
 from registry.validation import Document
 
 if TYPE_CHECKING:
-    from registry.kinds.job.steps.context import StepContext
+    from registry.kinds.job.context import StepContext
     from registry.runs.leased_run import Snooze
 
 When = Literal["succeeded", "failed", "always"]
