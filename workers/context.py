@@ -31,9 +31,9 @@ class WorkerContext:
         self.db = db
         self.settings = db.settings
         self.key_prefix = key_prefix
-        self.member = ThisProcess("worker", db.settings)
+        self.process = ThisProcess("worker", db.settings)
         self.trouble = Trouble(log)
-        self.recovery = FailoverRecovery(db, self.member.id)
+        self.recovery = FailoverRecovery(db, self.process.id)
         self.redis = redis_clients.async_client(celery_config.address(db.settings))
         self.redis_monitor = celery_config.monitor(db.settings, key_prefix, self.trouble)
         self.limiters: dict[str, RateLimiter] = {}
@@ -49,7 +49,7 @@ class WorkerContext:
         self._failed: asyncio.Future[None] | None = None
 
     @property
-    def is_sure(self) -> bool:
+    def holds_leases(self) -> bool:
         return time.monotonic() < self.sure_until
 
     @property
@@ -102,7 +102,7 @@ class WorkerContext:
                 self.redis,
                 f"{self.key_prefix}gate:{provider}",
                 self.settings.provider(provider),
-                self.member.id,
+                self.process.id,
                 self.settings.lease_seconds,
                 lambda: self.blocking(reserved),
                 self.trouble,

@@ -54,8 +54,8 @@ class FailoverRecovery:
         """Start no more of its calls, and announce again those in flight, so that no other chunk buys them too."""
         chunk.is_lost = True
         seconds = self._db.settings.lease_seconds
-        if leases.restore(tx, chunk.lease, self._holder, chunk.program.pipeline.id, seconds):
-            answers.ask(tx, chunk.lease.id, chunk.questions)
+        if leases.restore(tx, chunk.lease, self._holder, chunk.prepared.pipeline.id, seconds):
+            answers.ask(tx, chunk.lease.id, chunk.announced)
 
     def _book_lost_spend(self, tx: Transaction, open_chunks: Sequence[Chunk]) -> None:
         """A reservation that survived still holds the worst cost of the calls whose receipts were lost."""

@@ -20,7 +20,7 @@ class BlockingLeasePool:
         with self._db.transaction() as tx:
             if not self._context.takes_work:
                 leases.decline(tx, [offer.id])
-            lease = leases.take(tx, offer.id, self._context.member.id, self._db.settings.lease_seconds)
+            lease = leases.take(tx, offer.id, self._context.process.id, self._db.settings.lease_seconds)
         if lease:
             self._hold(work, lease, offer)
 

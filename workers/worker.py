@@ -126,13 +126,13 @@ class Worker:
 
     async def _serve(self) -> None:
         context = self._context
-        log.info("worker started", extra={"id": context.member.id})
+        log.info("worker started", extra={"id": context.process.id})
         with suppress(_Stopped):
             await context.supervise(self._beat_forever(), self._close_unused_connections(), self._drain_when_stopped())
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
-            context.member.leave(tx)
+            context.process.leave(tx)
         self._db.close()
-        log.info("worker stopped", extra={"id": context.member.id})
+        log.info("worker stopped", extra={"id": context.process.id})
 
     def _route(self, offer: Offer) -> None:
         if offer.kind == "scan":
@@ -219,12 +219,12 @@ class Worker:
             if (version := stored_version(tx)) != SCHEMA_VERSION:
                 context.is_outdated = True
                 context.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
-            context.member.report(tx, context.trouble.current)
+            context.process.report(tx, context.trouble.current)
             if context.is_stopping:
                 # So that beat offers it nothing more.
-                context.member.leave(tx)
+                context.process.leave(tx)
             return (
-                leases.renew(tx, lease_ids, context.member.id, self._db.settings.lease_seconds) if lease_ids else set()
+                leases.renew(tx, lease_ids, context.process.id, self._db.settings.lease_seconds) if lease_ids else set()
             )
 
     async def _listen_for_deafness(self) -> None:

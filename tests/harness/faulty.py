@@ -38,14 +38,14 @@ FAULTS = {
 # For each place, the function and how its arguments give the pipeline's name.
 PLACES = {
     "claiming": ("workers.calls.work:PreparedPipeline.__init__", lambda self, settings, pipeline, *_: pipeline.name),
-    "reading": ("workers.calls.prepare:prepare", lambda db, opened, _: opened.chunk.program.pipeline.name),
+    "reading": ("workers.calls.prepare:prepare", lambda db, opened, _: opened.chunk.prepared.pipeline.name),
     "deciding": ("registry.transforms.chat.triage:Triage._decide", lambda self, *_: self._pipeline.name),
     "dispatching": (
         "workers.calls.executor:PipelineExecutor._dispatch",
-        lambda self, chunk, _: chunk.program.pipeline.name,
+        lambda self, chunk, _: chunk.prepared.pipeline.name,
     ),
-    "admitting": ("workers.calls.scheduler:CallScheduler._startable", lambda self: self.program.pipeline.name),
-    "calling": ("workers.calls.caller:Caller.make", lambda self, call: call.chunk.program.pipeline.name),
+    "admitting": ("workers.calls.scheduler:CallScheduler._startable", lambda self: self.prepared.pipeline.name),
+    "calling": ("workers.calls.caller:Caller.make", lambda self, call: call.chunk.prepared.pipeline.name),
     "parsing": ("registry.transforms.chat.answers:AnswerReader.read", lambda *_: "any"),
     "writing": ("registry.transforms.chat.settlement:Settler.settle", lambda self, *_: self._pipeline.name),
     "scanning": ("registry.queue.scans:scan", lambda tx, pipeline, _: pipeline.name),

@@ -110,7 +110,7 @@ class _Visit:
             with self._fenced() as tx:
                 lifecycle.note_sending(tx, batch)
             self._may_be_out = True
-            if not self._context.is_sure:
+            if not self._context.holds_leases:
                 raise _Overtaken
             try:
                 remote = create()

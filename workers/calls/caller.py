@@ -61,25 +61,25 @@ class Caller:
 
     async def make(self, call: Call) -> Cost:
         """Returns what the call is billed."""
-        program = call.chunk.program
+        prepared = call.chunk.prepared
         began = time.monotonic()
         body = call.body
-        if program.mark_for_cache:
+        if prepared.mark_for_cache:
             # Writing to the cache costs extra, which only a steady run of calls earns back.
-            body = program.mark_for_cache(body) if began - self._last_starts[0] < CACHE_SECONDS else body
+            body = prepared.mark_for_cache(body) if began - self._last_starts[0] < CACHE_SECONDS else body
             self._last_starts.append(began)
         try:
-            client = self._context.client(program.question.provider)
-            result = await client.post(program.url, body, program.bounds.body_bytes(call.worst))
+            client = self._context.client(prepared.recipe.provider)
+            result = await client.post(prepared.url, body, prepared.bounds.body_bytes(call.worst))
         except asyncio.CancelledError:
             self._results.receipt(call, call.worst)
             self.give_back(call)
             raise
-        result = program.bounds.checked(call.worst, result)
-        billed = bill(program.pricing, call.worst, result)
-        if call.asks and billed is not call.worst and not billed.failed_calls and billed.calls:
-            self._results.flush.yardsticks[program.requests.digest].note(
-                len(call.asks) * (not call.is_repair), len(body), billed
+        result = prepared.bounds.checked(call.worst, result)
+        billed = bill(prepared.pricing, call.worst, result)
+        if call.requests and billed is not call.worst and not billed.failed_calls and billed.calls:
+            self._results.flush.yardsticks[prepared.request_builder.digest].note(
+                len(call.requests) * (not call.is_repair), len(body), billed
             )
         self._results.receipt(call, billed)
         outcome = self._answered(call, result, began) if isinstance(result, Reply) else self._failed(call, result)
@@ -88,15 +88,15 @@ class Caller:
 
     def replay(self, call: Call, reply: Reply) -> None:
         """A reply that came in a batch and holds no valid answer ends as it would have live."""
-        self._read_single(call, call.asks[0], reply)
+        self._read_single(call, call.requests[0], reply)
 
     def give_back(self, call: Call, seconds: float = 0) -> None:
         """The call will not be made, or told nothing about its rows. They keep their attempts."""
         if call.reservation_id:
             self._results.receipt(call)
-        for ask in call.asks:
-            self._results.unanswered(call.chunk, ask, lambda claim: Wait(claim, seconds))
-        if not call.asks:
+        for request in call.requests:
+            self._results.unanswered(call.chunk, request, lambda claim: Wait(claim, seconds))
+        if not call.requests:
             self._end_probe(call)
             self.dismiss_doubts()
 
@@ -118,58 +118,64 @@ class Caller:
         if self.attributor.doubts:
             for doubt in self.attributor.vouch(began):
                 self._convict(doubt)
-        if len(call.asks) == 1:
+        if len(call.requests) == 1:
             self._last_good = call
-            return self._read_single(call, call.asks[0], reply)
-        if call.asks:
+            return self._read_single(call, call.requests[0], reply)
+        if call.requests:
             return self._read_pack(call, reply)
         if call.chunk.tests_the_provider:
-            self._results.recovered(call.chunk.program)
+            self._results.recovered(call.chunk.prepared)
         self._end_probe(call)
         return "ok"
 
-    def _read_single(self, call: Call, ask: Request, reply: Reply) -> CallOutcome:
-        program = call.chunk.program
+    def _read_single(self, call: Call, request: Request, reply: Reply) -> CallOutcome:
+        prepared = call.chunk.prepared
         if reply.ending == "refused":
             self._bury(call, "call", "the model refused to answer, or its answer was filtered", reply.text)
             return "refused"
         if reply.ending == "cut":
-            fault = f"the answer was cut off at its length limit of {program.requests.cap} tokens; raise max_tokens"
+            fault = (
+                f"the answer was cut off at its length limit of {prepared.request_builder.cap} tokens; raise max_tokens"
+            )
             self._bury(call, "validate", fault, reply.text)
             return "invalid"
         try:
-            fields = program.answers.read(parse_json(reply.text))
+            fields = prepared.answers.read(parse_json(reply.text))
         except BadAnswer as error:
             if call.is_repair:
                 self._bury(call, "validate", f"the answer is not valid, also after a repair: {error}", reply.text)
             else:
                 self._host.follow_up(
-                    work.single(call.chunk, ask, program.requests.repair(ask.body, reply.text, str(error)))
+                    work.single(
+                        call.chunk, request, prepared.request_builder.repair(request.body, reply.text, str(error))
+                    )
                 )
             return "invalid"
         except Exception as error:
             # Asking again would most likely buy the same answer.
-            failures.write_to_log(program.pipeline.id, "answer", error)
+            failures.write_to_log(prepared.pipeline.id, "answer", error)
             self._bury(call, "validate", failures.describe(error), reply.text)
             return "invalid"
-        if ask.claims[0].attempts:
+        if request.claims[0].attempts:
             self._flaky_until = time.monotonic() + _FLAKY_SECONDS
-        self._results.answer(call.chunk, ask, fields, is_new=True)
+        self._results.answer(call.chunk, request, fields, is_new=True)
         return "ok"
 
     def _read_pack(self, call: Call, reply: Reply) -> CallOutcome:
-        found = call.chunk.program.answers.read_pack(reply.text) if reply.ending == "whole" else {}
-        for id_, ask in work.by_pack_id(call.asks).items():
+        found = call.chunk.prepared.answers.read_pack(reply.text) if reply.ending == "whole" else {}
+        for id_, request in work.by_pack_id(call.requests).items():
             if fields := found.get(id_):
-                self._results.answer(call.chunk, ask, fields, is_new=True)
+                self._results.answer(call.chunk, request, fields, is_new=True)
             else:
-                self._host.follow_up(work.split_off(call.chunk, ask))
+                self._host.follow_up(work.split_off(call.chunk, request))
         return "ok" if any(found.values()) else "invalid"
 
     def _failed(self, call: Call, fault: Fault) -> CallOutcome:
         if fault.kind != "row":
             # The provider's words may be shown where the request held no row.
-            self._results.error(str(fault) if call.body == call.chunk.program.requests.probe() else fault.summary)
+            self._results.error(
+                str(fault) if call.body == call.chunk.prepared.request_builder.probe() else fault.summary
+            )
         is_long = (fault.retry_after or 0) > _THROTTLED_OUTAGE_SECONDS
         if fault.retry_after and fault.kind == "transient" and not is_long:
             self._host.slow_down(call, fault.retry_after)
@@ -180,11 +186,11 @@ class Caller:
             self._throttled(call, fault)
         elif fault.kind == "setup":
             self._pause(call, "setup", fault)
-        elif fault.kind in ("row", "rejected") and not call.asks:
+        elif fault.kind in ("row", "rejected") and not call.requests:
             self._probe_rejected(call, fault)
         elif fault.kind == "row":
             self._convict(Doubt(call, fault, 0))
-        elif call.asks:
+        elif call.requests:
             self.attributor.doubt(call, fault)
         elif call.chunk.tests_the_provider or self.attributor.probe_failed():
             self._pause(call, "outage", fault)
@@ -199,7 +205,7 @@ class Caller:
         self._host.slow_down(call, fault.retry_after or min(30, max(0.5, refused_for)) * random.uniform(1, 1.25))
         if refused_for > _THROTTLED_OUTAGE_SECONDS or call.chunk.tests_the_provider:
             self._pause(call, "outage", fault)
-        elif call.asks and call.refusals + call.asks[0].claims[0].attempts >= _REFUSALS_IN_DOUBT:
+        elif call.requests and call.refusals + call.requests[0].claims[0].attempts >= _REFUSALS_IN_DOUBT:
             # It may be this row that is too much, if others get through.
             self.attributor.doubt(call, structs.replace(fault, kind="transient"))
         else:
@@ -209,30 +215,30 @@ class Caller:
     def _probe_rejected(self, call: Call, fault: Fault) -> None:
         """A request that holds an image's address, say, cannot take a word in its place. Then a real one decides."""
         good = self._last_good
-        if good and good.chunk.program is call.chunk.program and good.body != call.body and self.attributor.doubts:
+        if good and good.chunk.prepared is call.chunk.prepared and good.body != call.body and self.attributor.doubts:
             self.probe(call.chunk, good.body)
             self._results.close(call.chunk, 1)
         else:
             self._pause(call, "setup", fault)
 
     def _pause(self, call: Call, cause: PauseCause, fault: Fault) -> None:
-        question = call.chunk.program.question
+        question = call.chunk.prepared.recipe
         reason = f"{question.provider}/{question.model}: {fault.summary}"
-        self._results.pause(call.chunk.program, cause, reason, fault.retry_after or 0)
+        self._results.pause(call.chunk.prepared, cause, reason, fault.retry_after or 0)
         self.is_proven = False
         self.give_back(call)
         self._host.halt()
 
     def _convict(self, doubt: Doubt) -> None:
         call, fault = doubt.call, doubt.fault
-        if len(call.asks) > 1:
-            for ask in call.asks:
-                self._host.follow_up(work.split_off(call.chunk, ask))
+        if len(call.requests) > 1:
+            for request in call.requests:
+                self._host.follow_up(work.split_off(call.chunk, request))
         elif fault.kind == "row":
             self._bury(call, "call", str(fault), None)
         else:
             self._results.flush.failures += 1
-            self._results.unanswered(call.chunk, call.asks[0], self._retry_or_bury(fault))
+            self._results.unanswered(call.chunk, call.requests[0], self._retry_or_bury(fault))
 
     def _retry_or_bury(self, fault: Fault) -> Callable[[Claim], Outcome]:
         most = self._settings.max_attempts
@@ -249,4 +255,4 @@ class Caller:
         return outcome
 
     def _bury(self, call: Call, stage: Stage, error: str, raw_answer: str | None) -> None:
-        self._results.unanswered(call.chunk, call.asks[0], lambda claim: Dead(claim, stage, error, raw_answer))
+        self._results.unanswered(call.chunk, call.requests[0], lambda claim: Dead(claim, stage, error, raw_answer))

@@ -48,7 +48,7 @@ class PipelineExecutor:
         self.wake = self._wake.set
         self._results = ResultBuffer(context, pipeline_id, self._flushed, self._failed)
         self._caller = Caller(context, self._results, self)
-        self._program: PreparedPipeline | None = None
+        self._prepared: PreparedPipeline | None = None
         # One for each provider that the pipeline has named. Calls that an edit overtook finish on the old one.
         self._schedulers: dict[str, CallScheduler] = {}
         self._offers: list[int] = []
@@ -88,7 +88,7 @@ class PipelineExecutor:
         self.wake()
 
     def slow_down(self, call: Call, seconds: float) -> None:
-        self._scheduler(call.chunk.program).slow_down(seconds)
+        self._scheduler(call.chunk.prepared).slow_down(seconds)
 
     def halt(self) -> None:
         """The breaker is opening. Nothing is started or taken until PostgreSQL knows."""
@@ -143,7 +143,7 @@ class PipelineExecutor:
             return
         failures.write_to_log(self._id, "trial", error)
         with self._context.db.transaction() as tx:
-            for trial_id in {chunk.program.trial_id for chunk in open_chunks if chunk.program.trial_id}:
+            for trial_id in {chunk.prepared.trial_id for chunk in open_chunks if chunk.prepared.trial_id}:
                 trials.fail(tx, trial_id, failures.describe(error))
 
     def _release(self, open_chunks: list[Chunk]) -> None:
@@ -162,10 +162,10 @@ class PipelineExecutor:
         self.failures += 1
         return float(min(settings.max_probe_seconds, settings.probe_seconds * 2 ** min(self.failures - 1, 20)))
 
-    def _scheduler(self, program: PreparedPipeline) -> CallScheduler:
-        provider = program.question.provider
+    def _scheduler(self, prepared: PreparedPipeline) -> CallScheduler:
+        provider = prepared.recipe.provider
         if provider not in self._schedulers:
-            self._schedulers[provider] = CallScheduler(self._context, self._results, self._caller, program, self.wake)
+            self._schedulers[provider] = CallScheduler(self._context, self._results, self._caller, prepared, self.wake)
         return self._schedulers[provider]
 
     async def _run(self) -> None:
@@ -221,13 +221,13 @@ class PipelineExecutor:
         ):
             self._give_back(lambda call: now - call.queued_at > _patience(call))
         if any(scheduler.waiting for scheduler in self._schedulers.values()):
-            trial_ids = [chunk.program.trial_id for chunk in self.chunks]
+            trial_ids = [chunk.prepared.trial_id for chunk in self.chunks]
             is_active, stopped_runs = await self._context.blocking(self._still_wanted, trial_ids)
 
             def is_wanted(call: Call) -> bool:
                 if call.is_live:
                     return is_active or call.chunk.is_probe
-                return (is_active or call.chunk.is_probe) and call.asks[0].claims[0].backfill_id not in stopped_runs
+                return (is_active or call.chunk.is_probe) and call.requests[0].claims[0].backfill_id not in stopped_runs
 
             if stopped_runs or not is_active:
                 self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
@@ -248,7 +248,7 @@ class PipelineExecutor:
         attributor = self._caller.attributor
         if attributor.doubts:
             chunk = attributor.doubts[0].call.chunk
-            scheduler = self._scheduler(chunk.program)
+            scheduler = self._scheduler(chunk.prepared)
             if attributor.wants_a_probe(scheduler.flying, scheduler.last_start):
                 self._caller.probe(chunk)
 
@@ -262,7 +262,7 @@ class PipelineExecutor:
                 if self._is_halted or call.chunk.is_lost or not (call.reservation_id or may_find_room):
                     self._caller.give_back(call, _REVIEW_SECONDS)
                 elif call.reservation_id:
-                    self._scheduler(call.chunk.program).add([call])
+                    self._scheduler(call.chunk.prepared).add([call])
                 else:
                     self._unfunded.append(call)
 
@@ -273,7 +273,7 @@ class PipelineExecutor:
             return 0
         if time.monotonic() < self._rest_until or self._caller.attributor.is_halting or not self._free_bytes():
             return 0
-        calls = self._scheduler(self._program).room() if self._program else _FIRST_ROWS
+        calls = self._scheduler(self._prepared).room() if self._prepared else _FIRST_ROWS
         rows = min(MAX_CHUNK_ROWS, calls * self._rows_per_call, 1 + self._free_bytes() / self._bytes_per_row)
         return round(rows)
 
@@ -285,22 +285,22 @@ class PipelineExecutor:
         context, results = self._context, self._results
         # Suspects are tried one chunk at a time, so that the next crash tells something.
         suspects = not any(chunk.has_suspects for chunk in self.chunks)
-        offer = context.db, context.member.id, offer_id, self._id
+        offer = context.db, context.process.id, offer_id, self._id
         if self._is_trial:
             opened = await context.blocking(prepare.open_trial, *offer)
         else:
-            opened = await context.blocking(prepare.open_chunk, *offer, self._program, rows, suspects)
+            opened = await context.blocking(prepare.open_chunk, *offer, self._prepared, rows, suspects)
         if opened is None:
             return
         chunk = results.chunks[opened.chunk.lease.id] = opened.chunk
-        scheduler = self._scheduler(chunk.program)
-        self._program = scheduler.program = chunk.program
+        scheduler = self._scheduler(chunk.prepared)
+        self._prepared = scheduler.prepared = chunk.prepared
         scheduler.shares_provider = opened.situation.shares_provider
         if chunk.tests_the_provider:
             self._caller.probe(chunk)
             return
         try:
-            prepared = await context.blocking(
+            chunk_rows = await context.blocking(
                 prepare.prepare, context.db, opened, max(1, self._free_bytes()), owner=self._id
             )
         except asyncio.CancelledError:
@@ -309,44 +309,47 @@ class PipelineExecutor:
             for claim in opened.claims:
                 results.outcome(chunk, Wait(claim))
             raise
-        self._dispatch(chunk, prepared)
+        self._dispatch(chunk, chunk_rows)
         # Rows that need no call cost so little that chunks may grow, until most of their rows need one again.
-        served = len(opened.claims) - sum(isinstance(outcome, Wait) for outcome in prepared.outcomes)
-        calls = len(prepared.calls) + len(prepared.unfunded)
-        least = chunk.program.plan.limits.rows_per_call
+        served = len(opened.claims) - sum(isinstance(outcome, Wait) for outcome in chunk_rows.outcomes)
+        calls = len(chunk_rows.calls) + len(chunk_rows.unfunded)
+        least = chunk.prepared.plan.limits.rows_per_call
         self._rows_per_call = max(least, served / calls if calls else min(MAX_CHUNK_ROWS, 4 * self._rows_per_call))
-        self._bytes_per_row = prepared.bytes_per_row + chunk.program.requests.fixed_bytes
+        self._bytes_per_row = chunk_rows.bytes_per_row + chunk.prepared.request_builder.fixed_bytes
         if not calls and len(opened.claims) < rows:
             self._rows_per_call = least
 
-    def _dispatch(self, chunk: Chunk, prepared: prepare.Prepared) -> None:
+    def _dispatch(self, chunk: Chunk, chunk_rows: prepare.ChunkRows) -> None:
         results = self._results
-        results.hold(prepared.asked_elsewhere)
-        results.hold(ask for ask, _ in [*prepared.known, *prepared.over_budget, *prepared.parked, *prepared.replied])
-        results.hold(ask for call in prepared.calls + prepared.unfunded for ask in call.asks)
-        for outcome in prepared.outcomes:
+        results.hold(chunk_rows.asked_elsewhere)
+        results.hold(
+            request
+            for request, _ in [*chunk_rows.known, *chunk_rows.over_budget, *chunk_rows.parked, *chunk_rows.replied]
+        )
+        results.hold(request for call in chunk_rows.calls + chunk_rows.unfunded for request in call.requests)
+        for outcome in chunk_rows.outcomes:
             results.outcome(chunk, outcome)
-        for ask, fields in prepared.known:
-            results.answer(chunk, ask, fields, is_new=False)
-        for ask, fault in prepared.over_budget:
-            results.unanswered(chunk, ask, partial(Dead, stage="request", error=fault))
-        for ask, batch_id in prepared.parked:
-            results.unanswered(chunk, ask, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
-        for ask, reply in prepared.replied:
-            self._caller.replay(work.single(chunk, ask), reply)
-        for ask in prepared.asked_elsewhere:
-            results.postpone(chunk, ask, _REVIEW_SECONDS)
-        for call in prepared.unfunded + (prepared.calls if self._is_halted else []):
+        for request, fields in chunk_rows.known:
+            results.answer(chunk, request, fields, is_new=False)
+        for request, fault in chunk_rows.over_budget:
+            results.unanswered(chunk, request, partial(Dead, stage="request", error=fault))
+        for request, batch_id in chunk_rows.parked:
+            results.unanswered(chunk, request, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
+        for request, reply in chunk_rows.replied:
+            self._caller.replay(work.single(chunk, request), reply)
+        for request in chunk_rows.asked_elsewhere:
+            results.postpone(chunk, request, _REVIEW_SECONDS)
+        for call in chunk_rows.unfunded + (chunk_rows.calls if self._is_halted else []):
             self._caller.give_back(call)
-        if prepared.unfunded and not prepared.calls:
+        if chunk_rows.unfunded and not chunk_rows.calls:
             self._rest_until = time.monotonic() + _REVIEW_SECONDS / 2
-        if prepared.calls and not self._is_halted:
-            self._scheduler(chunk.program).add(prepared.calls)
+        if chunk_rows.calls and not self._is_halted:
+            self._scheduler(chunk.prepared).add(chunk_rows.calls)
 
 
 def _is_fresh(call: Call) -> bool:
     """Whether giving it back loses nothing."""
-    return bool(call.asks) and not call.is_repair
+    return bool(call.requests) and not call.is_repair
 
 
 def _patience(call: Call) -> float:

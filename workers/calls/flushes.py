@@ -68,16 +68,16 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
     receipts = [Receipt(id_, *map(total, zip(*costs, strict=True))) for id_, costs in flush.receipts.items()]
     _note_receipts(flush, receipts)
     counts = counters.of_calls(flush.calls)
-    program = next((chunk.program for chunk in flush.chunks.values()), None)
-    if program and (paid or flush.receipts or flush.withdrawn):
+    prepared = next((chunk.prepared for chunk in flush.chunks.values()), None)
+    if prepared and (paid or flush.receipts or flush.withdrawn):
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-            answers.store(tx, program.pipeline.name, paid)
+            answers.store(tx, prepared.pipeline.name, paid)
             answers.withdraw(tx, list(flush.chunks), flush.withdrawn)
             budgets.account(tx, flush.number, receipts)
             token_stats.add(tx, flush.yardsticks)
 
     outcomes = flush.outcomes + _refined(flush)
-    if program and program.trial_id:
+    if prepared and prepared.trial_id:
         _settle_trials(db, pipeline_id, flush, outcomes, counts)
         return False
     try:
@@ -108,17 +108,17 @@ def _note_receipts(flush: Flush, receipts: list[Receipt]) -> None:
 
 
 def _refined(flush: Flush) -> list[Outcome]:
-    refiners = {program: Refiner(program.question.outputs) for program in {c.program for c in flush.chunks.values()}}
+    refiners = {prepared: Refiner(prepared.recipe.outputs) for prepared in {c.prepared for c in flush.chunks.values()}}
     outcomes: list[Outcome] = []
     for answer in flush.answers:
-        program = flush.chunks[answer.claims[0].lease.id].program
-        result_hash = program.requests.result_hash(answer.hash)
+        prepared = flush.chunks[answer.claims[0].lease.id].prepared
+        result_hash = prepared.request_builder.result_hash(answer.hash)
         try:
-            values = refiners[program](answer.fields)
+            values = refiners[prepared](answer.fields)
         except Exception as error:
             reason = str(error)
             if not isinstance(error, BadAnswer):
-                failures.write_to_log(program.pipeline.id, "answer", error)
+                failures.write_to_log(prepared.pipeline.id, "answer", error)
                 reason = failures.describe(error)
             outcomes += [Dead(claim, "map", reason, as_json(answer.fields), result_hash) for claim in answer.claims]
             continue
@@ -144,16 +144,16 @@ def _settle(
         by_program: defaultdict[PreparedPipeline, list[Outcome]] = defaultdict(list)
         for outcome in outcomes:
             if (lease_id := outcome.claim.lease.id) in held:
-                by_program[flush.chunks[lease_id].program].append(outcome)
-        settled = {program: program.settler.settle(tx, some) for program, some in by_program.items()}
+                by_program[flush.chunks[lease_id].prepared].append(outcome)
+        settled = {prepared: prepared.settler.settle(tx, some) for prepared, some in by_program.items()}
         if ended := [lease_id for lease_id in flush.ended if lease_id in held or lease_id in doubtful]:
             # The claims that a doubtful lease had settled in a lost commit are back.
             leases.release(tx, ended, [pipeline_id] if doubtful else [])
 
         # The rows that all workers share come last, and always in this order.
         _move_breaker(tx, db, flush, settled)
-        for program, some in settled.items():
-            opened |= breaker.observe(tx, db.settings, program.pipeline, some, flush.in_flight)
+        for prepared, some in settled.items():
+            opened |= breaker.observe(tx, db.settings, prepared.pipeline, some, flush.in_flight)
         if flush.is_rate_limited and not flush.answers:
             stalls.note_rate_limit(tx, pipeline_id)
         if flush.last_error:
@@ -175,9 +175,9 @@ def _hand_back_doubtful(tx: Transaction, pipeline_id: int, flush: Flush, outcome
     for outcome in outcomes:
         claim = outcome.claim
         if (claim.lease.id, claim.grain) in ours:
-            waits[flush.chunks[claim.lease.id].program].append(Wait(claim, answered=type(outcome) is Write))
-    for program, some in waits.items():
-        program.settler.settle(tx, some)
+            waits[flush.chunks[claim.lease.id].prepared].append(Wait(claim, answered=type(outcome) is Write))
+    for prepared, some in waits.items():
+        prepared.settler.settle(tx, some)
     return doubtful
 
 
@@ -187,7 +187,7 @@ def _settle_trials(db: Database, pipeline_id: int, flush: Flush, outcomes: list[
         if flush.pause and (trial_id := flush.pause[0].trial_id):
             trials.fail(tx, trial_id, flush.pause[2])
         for lease_id in held:
-            if trial_id := flush.chunks[lease_id].program.trial_id:
+            if trial_id := flush.chunks[lease_id].prepared.trial_id:
                 trials.record(tx, trial_id, [outcome for outcome in outcomes if outcome.claim.lease.id == lease_id])
         leases.end(tx, [lease_id for lease_id in flush.ended if lease_id in held])
         counters.add(tx, pipeline_id, counts)
@@ -195,11 +195,11 @@ def _settle_trials(db: Database, pipeline_id: int, flush: Flush, outcomes: list[
 
 def _move_breaker(tx: Transaction, db: Database, flush: Flush, settled: dict[PreparedPipeline, list[Outcome]]) -> None:
     if flush.pause:
-        program, cause, reason, not_for = flush.pause
-        breaker.open_(tx, db.settings, program.pipeline, cause, reason, not_for)
+        prepared, cause, reason, not_for = flush.pause
+        breaker.open_(tx, db.settings, prepared.pipeline, cause, reason, not_for)
     elif flush.recovered:
         breaker.close(tx, flush.recovered.pipeline)
     elif probes := {lease_id for lease_id, chunk in flush.chunks.items() if chunk.is_probe}:
-        for program, some in settled.items():
+        for prepared, some in settled.items():
             if any(type(outcome) is Write and outcome.claim.lease.id in probes for outcome in some):
-                breaker.close(tx, program.pipeline)
+                breaker.close(tx, prepared.pipeline)

@@ -30,11 +30,11 @@ class Opened(NamedTuple):
     claims: list[Claim]
     situation: QueueState
     # A trial's rows have been read already.
-    asks: list[Request] | None = None
+    requests: list[Request] | None = None
 
 
 @dataclass
-class Prepared:
+class ChunkRows:
     outcomes: list[Outcome] = field(default_factory=list)
     # Of the rows that were read.
     bytes_per_row: float = 0
@@ -54,7 +54,7 @@ def open_chunk(
     holder: str,
     offer_id: int,
     pipeline_id: int,
-    program: PreparedPipeline | None,
+    prepared: PreparedPipeline | None,
     rows: int,
     suspects: bool,
 ) -> Opened | None:
@@ -64,13 +64,13 @@ def open_chunk(
         lease = leases.take(tx, offer_id, holder, settings.lease_seconds)
         if lease is None:
             return None
-        if program and program.server_started_at != lease.server_started_at:
-            program = None
+        if prepared and prepared.server_started_at != lease.server_started_at:
+            prepared = None
         found = chunks.queue_state(tx, pipeline_id)
         may_call = found.may_call and found.environment == settings.environment
         probe = None if found.may_call else breaker.take_probe(tx, settings, pipeline_id)
-        if (may_call or probe) and (program := _current(tx, db, pipeline_id, program, found)):
-            program.server_started_at = lease.server_started_at
+        if (may_call or probe) and (prepared := _current(tx, db, pipeline_id, prepared, found)):
+            prepared.server_started_at = lease.server_started_at
             claims = []
             if not probe:
                 claims = chunks.claim(tx, pipeline_id, lease, found, rows, suspects=suspects)
@@ -80,18 +80,18 @@ def open_chunk(
                 )
             if claims or (probe and probe.cause != "dead_letters"):
                 has_suspects = any(claim.crashes >= chunks.SUSPECT_CRASHES for claim in claims[:1])
-                return Opened(Chunk(lease, program, len(claims), bool(probe), not claims, has_suspects), claims, found)
+                return Opened(Chunk(lease, prepared, len(claims), bool(probe), not claims, has_suspects), claims, found)
             if probe and not found.has_pending:
-                breaker.close(tx, program.pipeline)
+                breaker.close(tx, prepared.pipeline)
         leases.end(tx, [lease.id])
     return None
 
 
 def _current(
-    tx: Transaction, db: Database, pipeline_id: int, program: PreparedPipeline | None, found: QueueState
+    tx: Transaction, db: Database, pipeline_id: int, prepared: PreparedPipeline | None, found: QueueState
 ) -> PreparedPipeline | None:
-    if program and program.pipeline.revision == found.revision:
-        return program
+    if prepared and prepared.pipeline.revision == found.revision:
+        return prepared
     pipeline = pipelines.by_id(tx, pipeline_id)
     assert pipeline, "the lease keeps it from being deleted"
     try:
@@ -110,95 +110,97 @@ def open_trial(db: Database, holder: str, offer_id: int, pipeline_id: int) -> Op
         if trial and pipeline and (rows := trials.due(tx, trial.id)):
             try:
                 # No revision is 0, so nothing that befalls the trial can pause or block the pipeline.
-                program = PreparedPipeline(
+                prepared = PreparedPipeline(
                     db.settings, structs.replace(pipeline, plan=trial.plan, revision=0), trial.id
                 )
             except RowmillError as error:
                 trials.fail(tx, trial.id, f"on a worker, {error}")
             else:
                 claims = [Claim(lease, row.grain, True, None, "inputs", row.attempts, 0) for row in rows]
-                bodies = [program.requests.single(row.texts) for row in rows]
-                asks = [
-                    Request(program.requests.hash(body), body, row.texts, [claim])
+                bodies = [prepared.request_builder.single(row.texts) for row in rows]
+                requests = [
+                    Request(prepared.request_builder.hash(body), body, row.texts, [claim])
                     for row, body, claim in zip(rows, bodies, claims, strict=True)
                 ]
-                return Opened(Chunk(lease, program, len(claims)), claims, chunks.queue_state(tx, pipeline.id), asks)
+                return Opened(
+                    Chunk(lease, prepared, len(claims)), claims, chunks.queue_state(tx, pipeline.id), requests
+                )
         leases.end(tx, [lease.id])
     return None
 
 
-def prepare(db: Database, opened: Opened, total_bytes: int) -> Prepared:
-    chunk, program, prepared = opened.chunk, opened.chunk.program, Prepared()
-    asks = triage.merged(opened.asks or _read(db, opened, total_bytes, prepared))
-    if not asks:
-        return prepared
+def prepare(db: Database, opened: Opened, total_bytes: int) -> ChunkRows:
+    chunk, prepared, chunk_rows = opened.chunk, opened.chunk.prepared, ChunkRows()
+    requests = triage.merged(opened.requests or _read(db, opened, total_bytes, chunk_rows))
+    if not requests:
+        return chunk_rows
 
     with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
         if not leases.fence(tx, [chunk.lease]):
             chunk.is_lost = True
-            prepared.asked_elsewhere = list(asks.values())
-            return prepared
-        elsewhere = answers.ask(tx, chunk.lease.id, list(asks))
+            chunk_rows.asked_elsewhere = list(requests.values())
+            return chunk_rows
+        elsewhere = answers.ask(tx, chunk.lease.id, list(requests))
         detour = BatchRouter(
-            tx, db.settings, chunk, opened.situation, [ask for ask in asks.values() if ask.hash not in elsewhere]
+            tx, db.settings, chunk, opened.situation, [ask for ask in requests.values() if ask.hash not in elsewhere]
         )
-        prepared.known = _known(tx, program, asks)
-        prepared.asked_elsewhere = [asks.pop(hash_) for hash_ in elsewhere if hash_ in asks]
-        routes = detour.route(list(asks.values()))
-        calls = _affordable(chunk, work.calls(chunk, routes.live), prepared)
+        chunk_rows.known = _known(tx, prepared, requests)
+        chunk_rows.asked_elsewhere = [requests.pop(hash_) for hash_ in elsewhere if hash_ in requests]
+        routes = detour.route(list(requests.values()))
+        calls = _affordable(chunk, work.calls(chunk, routes.live), chunk_rows)
         reserve(tx, calls)
-        chunk.questions = [ask.hash for call in calls if call.reservation_id for ask in call.asks]
-        prepared.parked = detour.park(routes, _affordable(chunk, routes.for_batch, prepared))
-        prepared.replied = routes.replied
+        chunk.announced = [ask.hash for call in calls if call.reservation_id for ask in call.requests]
+        chunk_rows.parked = detour.park(routes, _affordable(chunk, routes.for_batch, chunk_rows))
+        chunk_rows.replied = routes.replied
     for call in calls:
-        (prepared.calls if call.reservation_id else prepared.unfunded).append(call)
-    return prepared
+        (chunk_rows.calls if call.reservation_id else chunk_rows.unfunded).append(call)
+    return chunk_rows
 
 
-def _read(db: Database, opened: Opened, total_bytes: int, prepared: Prepared) -> list[Request]:
+def _read(db: Database, opened: Opened, total_bytes: int, chunk_rows: ChunkRows) -> list[Request]:
     """The rows that need an answer. The others' outcomes are noted."""
-    program = opened.chunk.program
+    prepared = opened.chunk.prepared
     with db.transaction() as tx:
-        unsettled = chains.unsettled(tx, program.pipeline, opened.claims)
-        read = program.triage.read(tx, opened.claims, total_bytes)
-    prepared.bytes_per_row = read.bytes_per_row
-    asks = []
-    for decided in program.triage.decide(read, opened.situation.reconcile_id):
+        unsettled = chains.unsettled(tx, prepared.pipeline, opened.claims)
+        read = prepared.triage.read(tx, opened.claims, total_bytes)
+    chunk_rows.bytes_per_row = read.bytes_per_row
+    requests = []
+    for decided in prepared.triage.decide(read, opened.situation.reconcile_id):
         if not isinstance(decided, Request):
-            prepared.outcomes.append(decided)
+            chunk_rows.outcomes.append(decided)
         elif decided.claims[0].grain in unsettled:
-            prepared.outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
+            chunk_rows.outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
         else:
-            asks.append(decided)
-    return asks
+            requests.append(decided)
+    return requests
 
 
-def _known(tx: Transaction, program: PreparedPipeline, asks: dict[str, Request]) -> list[tuple[Request, Fields]]:
+def _known(tx: Transaction, prepared: PreparedPipeline, requests: dict[str, Request]) -> list[tuple[Request, Fields]]:
     """Takes out the asks whose answer is stored."""
-    forced = {hash_: ask.claims[0].grain for hash_, ask in asks.items() if ask.claims[0].force == "answers"}
-    stored = answers.stored(tx, [hash_ for hash_ in asks if hash_ not in forced])
+    forced = {hash_: ask.claims[0].grain for hash_, ask in requests.items() if ask.claims[0].force == "answers"}
+    stored = answers.stored(tx, [hash_ for hash_ in requests if hash_ not in forced])
     known = []
-    for hash_, text in (stored | answers.stored_since_marked(tx, program.pipeline.id, forced)).items():
+    for hash_, text in (stored | answers.stored_since_marked(tx, prepared.pipeline.id, forced)).items():
         try:
-            fields = program.answers.read(parse_json(text))
+            fields = prepared.answers.read(parse_json(text))
         except BadAnswer:
             continue  # The column has been narrowed since.
-        known.append((asks.pop(hash_), fields))
+        known.append((requests.pop(hash_), fields))
     return known
 
 
-def _affordable(chunk: Chunk, calls: list[Call], prepared: Prepared) -> list[Call]:
+def _affordable(chunk: Chunk, calls: list[Call], chunk_rows: ChunkRows) -> list[Call]:
     """A call that no day's budget could hold would stand at the head of the queue for ever."""
     kept = []
     for call in calls:
-        if not (ceiling := chunk.program.never_fits(call)):
+        if not (ceiling := chunk.prepared.never_fits(call)):
             kept.append(call)
-        elif len(call.asks) > 1:
-            kept += _affordable(chunk, [work.single(chunk, ask) for ask in call.asks], prepared)
+        elif len(call.requests) > 1:
+            kept += _affordable(chunk, [work.single(chunk, ask) for ask in call.requests], chunk_rows)
         else:
             share = "the backfills' share of " * ceiling.backfills_only
             fault = f"its request of {len(call.body):,} bytes could cost more than all of {share}{ceiling.name}"
-            prepared.over_budget.append((call.asks[0], fault))
+            chunk_rows.over_budget.append((call.requests[0], fault))
     return kept
 
 
@@ -219,18 +221,18 @@ def fund(db: Database, calls: Sequence[Call]) -> bool:
 def reserve(tx: Transaction, calls: Sequence[Call]) -> bool:
     together: defaultdict[tuple[Chunk, int | None], list[Call]] = defaultdict(list)
     for call in calls:
-        together[call.chunk, None if call.is_live else call.asks[0].claims[0].backfill_id].append(call)
+        together[call.chunk, None if call.is_live else call.requests[0].claims[0].backfill_id].append(call)
     is_spent = False
     for (chunk, run_id), some in together.items():
-        program, worst = chunk.program, [call.worst for call in some]
+        prepared, worst = chunk.prepared, [call.worst for call in some]
         grant = budgets.reserve(
-            tx, program.pipeline, program.ceilings, worst, backfill_id=run_id, lease_id=chunk.lease.id
+            tx, prepared.pipeline, prepared.ceilings, worst, backfill_id=run_id, lease_id=chunk.lease.id
         )
         if grant.reservation:
             chunk.reservations.append(grant.reservation)
         is_spent |= grant.refusal is not None
-        if grant.refusal and program.trial_id:
-            trials.fail(tx, program.trial_id, grant.refusal)
+        if grant.refusal and prepared.trial_id:
+            trials.fail(tx, prepared.trial_id, grant.refusal)
         for call in some[: grant.count]:
             call.reservation_id = grant.reservation_id
     return not is_spent

@@ -72,9 +72,9 @@ class ResultBuffer:
             or (failures >= self._context.settings.breaker_min_sample and not self.flush.answers)
         )
 
-    def hold(self, asks: Iterable[Request]) -> None:
+    def hold(self, requests: Iterable[Request]) -> None:
         """Count these asks' memory until they come back."""
-        size = sum(len(ask.body) for ask in asks)
+        size = sum(len(request.body) for request in requests)
         self.request_bytes += size
         self._context.request_bytes += size
 
@@ -83,21 +83,21 @@ class ResultBuffer:
         self.flush.failures += type(outcome) is Dead
         self.close(chunk, 1)
 
-    def answer(self, chunk: Chunk, ask: Request, fields: Fields, *, is_new: bool) -> None:
-        self.flush.answers.append(Answer(ask.hash, ask.claims, fields, is_new))
-        self._let_go(ask)
-        self.close(chunk, len(ask.claims))
+    def answer(self, chunk: Chunk, request: Request, fields: Fields, *, is_new: bool) -> None:
+        self.flush.answers.append(Answer(request.hash, request.claims, fields, is_new))
+        self._let_go(request)
+        self.close(chunk, len(request.claims))
 
-    def unanswered(self, chunk: Chunk, ask: Request, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
-        self.flush.withdrawn.append(ask.hash)
-        self._let_go(ask)
-        for claim in ask.claims:
+    def unanswered(self, chunk: Chunk, request: Request, outcome_of: Callable[[Claim], Outcome] = Wait) -> None:
+        self.flush.withdrawn.append(request.hash)
+        self._let_go(request)
+        for claim in request.claims:
             self.outcome(chunk, outcome_of(claim))
 
-    def postpone(self, chunk: Chunk, ask: Request, seconds: float) -> None:
+    def postpone(self, chunk: Chunk, request: Request, seconds: float) -> None:
         """For an ask whose question is somebody else's, who may be another chunk of this very lane."""
-        self._let_go(ask)
-        for claim in ask.claims:
+        self._let_go(request)
+        for claim in request.claims:
             self.outcome(chunk, Wait(claim, seconds))
 
     def receipt(self, call: Call, billed: Cost = NOTHING) -> None:
@@ -106,12 +106,12 @@ class ResultBuffer:
         call.reservation_id = 0
         self._touch()
 
-    def pause(self, program: PreparedPipeline, cause: PauseCause, reason: str, not_for: float) -> None:
-        self.flush.pause = (program, cause, reason, not_for)
+    def pause(self, prepared: PreparedPipeline, cause: PauseCause, reason: str, not_for: float) -> None:
+        self.flush.pause = (prepared, cause, reason, not_for)
         self._touch()
 
-    def recovered(self, program: PreparedPipeline) -> None:
-        self.flush.recovered = program
+    def recovered(self, prepared: PreparedPipeline) -> None:
+        self.flush.recovered = prepared
         self._touch()
 
     def error(self, text: str) -> None:
@@ -139,9 +139,9 @@ class ResultBuffer:
         self._context.request_bytes -= self.request_bytes
         self.request_bytes = 0
 
-    def _let_go(self, ask: Request) -> None:
-        self.request_bytes -= len(ask.body)
-        self._context.request_bytes -= len(ask.body)
+    def _let_go(self, request: Request) -> None:
+        self.request_bytes -= len(request.body)
+        self._context.request_bytes -= len(request.body)
 
     def _touch(self) -> None:
         if not self.flush.began_at:

@@ -27,16 +27,16 @@ class CallScheduler:
         context: WorkerContext,
         results: ResultBuffer,
         caller: Caller,
-        program: PreparedPipeline,
+        prepared: PreparedPipeline,
         wake: Callable[[], None],
     ) -> None:
         self._context = context
         self._results = results
         self._caller = caller
         self._wake = wake
-        self.program = program
+        self.prepared = prepared
         self.shares_provider = False
-        self._limiter: RateLimiter = context.limiter(program.question.provider)
+        self._limiter: RateLimiter = context.limiter(prepared.recipe.provider)
         # Probes and repairs, then live rows, then backfills.
         self._urgent, self._live, self._backfill = deque[Call](), deque[Call](), deque[Call]()
         self._pilots: list[asyncio.Task[None]] = []
@@ -61,7 +61,7 @@ class CallScheduler:
         for call in calls:
             call.queued_at = now
             (
-                self._urgent if call.is_repair or not call.asks else self._live if call.is_live else self._backfill
+                self._urgent if call.is_repair or not call.requests else self._live if call.is_live else self._backfill
             ).append(call)
         self._limiter.apply(self)
 
@@ -100,14 +100,14 @@ class CallScheduler:
         pace = max(1, sum(count for _, count in self._starts))
         if self.waiting:
             return pace - self.waiting if self.waiting * 2 <= pace else 0
-        limits, provider = self.program.plan.limits, self.program.provider
+        limits, provider = self.prepared.plan.limits, self.prepared.provider
         spare = min(provider.max_concurrency, limits.max_concurrency or MAX_CALLS_IN_FLIGHT) - self.flying
         by_rate = [int(rpm / 60 * BUFFER_SECONDS) for rpm in (provider.rpm, limits.rate_rpm) if rpm]
         return pace + max(0, min([spare, *by_rate]))
 
     def _startable(self) -> int:
         context, caller = self._context, self._caller
-        if not context.is_sure or self._results.is_stuck or self._results.has_failed:
+        if not context.holds_leases or self._results.is_stuck or self._results.has_failed:
             return 0
         if caller.attributor.is_halting or self._results.is_behind:
             return len(self._urgent)
@@ -124,21 +124,21 @@ class CallScheduler:
         """The gate serves every pipeline of the provider, so neither this nor `admit` may raise."""
         with contained(self._results.fail):
             return self._demand()
-        return Demand(str(self.program.pipeline.id), self.program.question.model, self.flying, 0, 0, 0)
+        return Demand(str(self.prepared.pipeline.id), self.prepared.recipe.model, self.flying, 0, 0, 0)
 
     def admit(self, told: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None:
         with contained(self._results.fail):
             self._admit(told, permits, tokens_charged, pause_seconds)
 
     def _demand(self) -> Demand:
-        plan, provider = self.program.plan, self.program.provider
+        plan, provider = self.prepared.plan, self.prepared.provider
         slots = plan.limits.max_concurrency
         if self.shares_provider and not self._caller.is_proven:
             # If its calls turn out to hang, other pipelines still have the other half.
             slots = min(slots or provider.max_concurrency, max(1, provider.max_concurrency // 2))
         next_calls = list(islice(chain(self._urgent, self._live, self._backfill), 8)) if self._counts_tokens else []
         return Demand(
-            pipeline=str(self.program.pipeline.id),
+            pipeline=str(self.prepared.pipeline.id),
             model=plan.question.model,
             flying=self.flying,
             waiting=self._startable(),
@@ -147,7 +147,7 @@ class CallScheduler:
             rpm=plan.limits.rate_rpm,
             tpm=plan.limits.rate_tpm,
             slots=slots,
-            is_trial=self.program.trial_id is not None,
+            is_trial=self.prepared.trial_id is not None,
             pause=self._pause,
         )
 
@@ -217,16 +217,16 @@ class CallScheduler:
 
     @property
     def _counts_tokens(self) -> bool:
-        return bool(self.program.provider.tpm or self.program.plan.limits.rate_tpm)
+        return bool(self.prepared.provider.tpm or self.prepared.plan.limits.rate_tpm)
 
     def _tokens(self, call: Call) -> int:
         """The worst case would leave most of a token limit unused, so it serves only until a call has been billed."""
         if self._tokens_per_byte is None:
             return call.worst.tokens
-        return 1 + round(len(call.body) * self._tokens_per_byte + len(call.asks) * self._output_tokens)
+        return 1 + round(len(call.body) * self._tokens_per_byte + len(call.requests) * self._output_tokens)
 
     def _learn(self, call: Call, billed: Cost) -> None:
-        if billed.tokens and call.asks and not billed.failed_calls:
+        if billed.tokens and call.requests and not billed.failed_calls:
             weight, ratio = (1.0, 0.0) if self._tokens_per_byte is None else (0.1, self._tokens_per_byte)
             self._tokens_per_byte = ratio + weight * (billed.input_tokens / len(call.body) - ratio)
-            self._output_tokens += weight * (billed.output_tokens / len(call.asks) - self._output_tokens)
+            self._output_tokens += weight * (billed.output_tokens / len(call.requests) - self._output_tokens)

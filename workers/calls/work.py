@@ -28,20 +28,20 @@ class PreparedPipeline:
         # That of the PostgreSQL server which it was read from. After a failover, its revision may mean another plan.
         self.server_started_at: datetime | None = None
         self.plan = pipeline.deployed
-        self.question = self.plan.question
-        self.provider = settings.provider(self.question.provider)
+        self.recipe = self.plan.question
+        self.provider = settings.provider(self.recipe.provider)
         self.pricing = Pricing.of(settings, self.plan)
-        self.batch_pricing = Pricing(self.provider, self.question.model, by_batch=True)
+        self.batch_pricing = Pricing(self.provider, self.recipe.model, by_batch=True)
         self.ceilings = budgets.ceilings(settings, pipeline)
-        self.url = endpoint(self.provider, self.question.model)
-        self.requests = Requests(self.question, self.provider)
-        self.answers = AnswerReader(self.question.outputs)
-        self.bounds = ReplyBounds(self.question)
-        self.mark_for_cache = marker_for(self.question, self.provider)
-        self.triage = Triage(settings, pipeline, self.requests)
+        self.url = endpoint(self.provider, self.recipe.model)
+        self.request_builder = Requests(self.recipe, self.provider)
+        self.answers = AnswerReader(self.recipe.outputs)
+        self.bounds = ReplyBounds(self.recipe)
+        self.mark_for_cache = marker_for(self.recipe, self.provider)
+        self.triage = Triage(settings, pipeline, self.request_builder)
         self.settler = Settler(pipeline)
         # Where not even a request without a row fits, the budget is simply spent.
-        least = self.pricing.worst(self.requests.fixed_bytes, self.requests.cap)
+        least = self.pricing.worst(self.request_builder.fixed_bytes, self.request_builder.cap)
         self._by_size = [c for c in self.ceilings if c.measure != "calls" and getattr(least, c.measure) <= c.limit]
 
     def never_fits(self, call: "Call") -> budgets.Ceiling | None:
@@ -55,7 +55,7 @@ class PreparedPipeline:
 @dataclass(eq=False, slots=True)
 class Chunk:
     lease: Lease
-    program: PreparedPipeline
+    prepared: PreparedPipeline
     # Claims and reserved calls that have not reached the outbox. The lease ends with the last of them.
     open: int
     # Taken while the breaker is open, to learn whether it may close.
@@ -66,14 +66,14 @@ class Chunk:
     # The lease was taken over, so nothing more is started under it.
     is_lost: bool = False
     # The hashes of its requests, and what it has reserved. A failover may lose PostgreSQL's record of both.
-    questions: list[str] = field(default_factory=list)
+    announced: list[str] = field(default_factory=list)
     reservations: list[budgets.Reservation] = field(default_factory=list)
 
 
 class Call(Struct, gc=False):
     chunk: Chunk
     # One, or several in a pack, or none in a probe.
-    asks: list[Request]
+    requests: list[Request]
     body: bytes
     worst: Cost
     is_live: bool
@@ -86,50 +86,50 @@ class Call(Struct, gc=False):
     refusals: int = 0
 
 
-def single(chunk: Chunk, ask: Request, repair: bytes | None = None) -> Call:
-    program, body = chunk.program, repair or ask.body
-    worst = program.pricing.worst(len(body), program.requests.cap)
-    return Call(chunk, [ask], body, worst, ask.claims[0].live, repair is not None)
+def single(chunk: Chunk, request: Request, repair: bytes | None = None) -> Call:
+    prepared, body = chunk.prepared, repair or request.body
+    worst = prepared.pricing.worst(len(body), prepared.request_builder.cap)
+    return Call(chunk, [request], body, worst, request.claims[0].live, repair is not None)
 
 
-def split_off(chunk: Chunk, ask: Request) -> Call:
-    return structs.replace(single(chunk, ask), is_split=True)
+def split_off(chunk: Chunk, request: Request) -> Call:
+    return structs.replace(single(chunk, request), is_split=True)
 
 
-def packed(chunk: Chunk, asks: list[Request]) -> Call:
-    if len(asks) == 1:
-        return single(chunk, asks[0])
-    program = chunk.program
-    body = program.requests.pack({id_: ask.texts or () for id_, ask in by_pack_id(asks).items()})
-    worst = program.pricing.worst(len(body), program.requests.pack_cap(len(asks)))
-    return Call(chunk, asks, body, worst, asks[0].claims[0].live)
+def packed(chunk: Chunk, requests: list[Request]) -> Call:
+    if len(requests) == 1:
+        return single(chunk, requests[0])
+    prepared = chunk.prepared
+    body = prepared.request_builder.pack({id_: request.texts or () for id_, request in by_pack_id(requests).items()})
+    worst = prepared.pricing.worst(len(body), prepared.request_builder.pack_cap(len(requests)))
+    return Call(chunk, requests, body, worst, requests[0].claims[0].live)
 
 
-def calls(chunk: Chunk, asks: list[Request]) -> list[Call]:
+def calls(chunk: Chunk, requests: list[Request]) -> list[Call]:
     """A row that has failed before travels alone, so that it cannot take a pack down with it."""
-    most = chunk.program.plan.limits.rows_per_call
+    most = chunk.prepared.plan.limits.rows_per_call
     if most == 1:
-        return [single(chunk, ask) for ask in asks]
+        return [single(chunk, request) for request in requests]
     packs: list[list[Request]] = []
     size = 0
     previous = None
-    for ask in asks:
-        claim = ask.claims[0]
+    for request in requests:
+        claim = request.claims[0]
         company = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
-        size += len(ask.body)
+        size += len(request.body)
         if company is None or company != previous or len(packs[-1]) == most or size > PACK_BYTES:
             packs.append([])
-            size = len(ask.body)
-        packs[-1].append(ask)
+            size = len(request.body)
+        packs[-1].append(request)
         previous = company
     return [packed(chunk, pack) for pack in packs]
 
 
-def by_pack_id(asks: list[Request]) -> dict[str, Request]:
-    return {Requests.pack_id(ask.hash, position): ask for position, ask in enumerate(asks)}
+def by_pack_id(requests: list[Request]) -> dict[str, Request]:
+    return {Requests.pack_id(request.hash, position): request for position, request in enumerate(requests)}
 
 
 def probe(chunk: Chunk, body: bytes | None = None) -> Call:
-    program = chunk.program
-    body = body or program.requests.probe()
-    return Call(chunk, [], body, program.pricing.worst(len(body), program.requests.cap), True)
+    prepared = chunk.prepared
+    body = body or prepared.request_builder.probe()
+    return Call(chunk, [], body, prepared.pricing.worst(len(body), prepared.request_builder.cap), True)

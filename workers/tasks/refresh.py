@@ -34,7 +34,7 @@ class Refresher:
     def abandon(self) -> None:
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
             statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
-            tx.run(statement, name=refresh.application_name(self._context.member.id))
+            tx.run(statement, name=refresh.application_name(self._context.process.id))
 
     def refresh(self, lease: Lease, offer: Offer) -> None:
         assert offer.pipeline_id
@@ -54,7 +54,7 @@ class Refresher:
                 return False
         try:
             try:
-                return refresh.step(db, self._context.member.id, lease, pipeline)
+                return refresh.step(db, self._context.process.id, lease, pipeline)
             except (refresh.LeaseLost, psycopg.errors.UndefinedTable):
                 drift.follow(db, pipeline_id, seconds=0)
         except _NOBODYS_FAULT:
