@@ -1,1 +1,1 @@
-"""What users write: the typed model, and the files that hold it."""
+"""The typed model of what users declare, with the checks that need no database."""

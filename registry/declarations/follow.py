@@ -1,4 +1,7 @@
-"""The declaration of a pipeline. A draft may leave members out; what is present never contradicts itself."""
+"""The declaration of a pipeline that follows a source's rows: an enrichment or an aggregate.
+
+A draft may leave fields out, but the fields that it has may not contradict each other.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +28,8 @@ _CEILINGS = ("calls", "tokens", "usd", "monthly_usd")
 
 
 class Advanced(Document):
+    """The `advanced` field: sizes, rates and sampling."""
+
     rows_per_scan: Annotated[Whole, Field(ge=1, le=100_000)] = 5000
     rows_per_call: Annotated[Whole, Field(ge=1, le=100)] = 1
     rate_rpm: Count | None = None
@@ -35,6 +40,8 @@ class Advanced(Document):
 
 
 class Capture(Document):
+    """The `capture` field, which replaces triggers on the source with a polled cursor."""
+
     cursor: Column
     key: list[Column] = Field(default_factory=list, max_length=32)
     compare_every: Duration = "1h"
@@ -67,15 +74,16 @@ class Declaration(Document):
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         given = self.model_fields_set
-        foreign = sorted(name for kind, names in _ONLY_FOR.items() if kind != self.kind for name in names & given)
-        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in foreign]
+        misplaced = sorted(name for kind, names in _ONLY_FOR.items() if kind != self.kind for name in names & given)
+        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in misplaced]
         if self.kind == "aggregate" and self.trigger.kind == "group":
             problems.append(Problem(("trigger", "kind"), "should be schedule or change for kind: aggregate"))
         if self.transform.type == "sql":
             places: list[Location] = [
                 ("advanced", name) for name in sorted(self.advanced.model_fields_set & _ONLY_FOR_MODELS)
             ]
-            places += [("budget",)] * ("budget" in given)
+            if "budget" in given:
+                places.append(("budget",))
             problems += [Problem(at, "has no meaning for type: sql, which calls no model") for at in places]
         beside = sorted(given & {"group_by", "measures", "filter", "timezone"}) if self.sql else []
         problems += [Problem((name,), "has no meaning beside sql, which says it all") for name in beside]
@@ -105,7 +113,7 @@ class Declaration(Document):
     @field_validator("budget", mode="before")
     @classmethod
     def _unlimited_sets_no_ceiling(cls, budget: Any) -> Any:
-        """Any declared budget replaces the default one, so a slip must not leave a pipeline with no ceiling."""
+        """Require `unlimited` to be explicit. A budget replaces the default, so a typo could remove every ceiling."""
         if isinstance(budget, str) and budget.strip().lower() == "unlimited":
             return {}
         if not isinstance(budget, dict | Budget | None):
@@ -122,13 +130,14 @@ class Declaration(Document):
         return None if budget is None else budget.as_written() or "unlimited"
 
     def missing_fields(self) -> list[Problem]:
-        """What a draft still lacks before it can run."""
+        """Return what a draft still lacks before it can run."""
         transform = self.transform
         if self.kind == "aggregate":
             lacking = [] if self.sql else [name for name in ("source", "measures") if not getattr(self, name)]
-            missing_fields = [Problem((name,), "is required, unless sql is given") for name in lacking]
-            is_timed = self.trigger.cron or self.trigger.kind == "change"
-            return missing_fields + [Problem(("trigger",), "needs a cron, or kind: change")] * (not is_timed)
+            problems = [Problem((name,), "is required, unless sql is given") for name in lacking]
+            if not self.trigger.cron and self.trigger.kind != "change":
+                problems.append(Problem(("trigger",), "needs a cron, or kind: change"))
+            return problems
         if transform.type == "sql":
             places: list[Location] = [
                 (n, "expression") for n, output in enumerate(transform.outputs) if not output.expression
@@ -136,23 +145,23 @@ class Declaration(Document):
             return [
                 Problem(("transform", "outputs", *at), "is required") for at in (places if transform.outputs else [()])
             ]
-        missing_fields = [
+        problems = [
             Problem(("transform", name), "is required") for name in ("model", "outputs") if not getattr(transform, name)
         ]
         if not (transform.prompt or transform.request_template):
-            return [*missing_fields, Problem(("transform",), "needs a prompt or a request_template")]
+            return [*problems, Problem(("transform",), "needs a prompt or a request_template")]
         at = ("transform", transform.template_member)
         if not transform.request_form.get("messages"):
-            missing_fields.append(Problem(at, "needs messages, as in a chat-completions request"))
+            problems.append(Problem(at, "needs messages, as in a chat-completions request"))
         elif self.trigger.group_by:
-            missing_fields += self._group_gaps(at, self.trigger.group_by)
+            problems += self._missing_for_groups(at, self.trigger.group_by)
         elif not placeholders(transform.request_form):
-            missing_fields.append(Problem(at, "has no {{placeholder}}, so the model would see nothing of the row"))
-        return missing_fields
+            problems.append(Problem(at, "has no {{placeholder}}, so the model would see nothing of the row"))
+        return problems
 
-    def _group_gaps(self, at: tuple[str, str], group_by: str) -> list[Problem]:
+    def _missing_for_groups(self, at: tuple[str, str], group_by: str) -> list[Problem]:
         names, allowed = placeholders(self.transform.request_form), [*MEMBER_PLACEHOLDERS, group_by]
-        missing_fields = [
+        problems = [
             Problem(
                 at, "{{" + name + "}} has no one value for a group" + (suggest(name, allowed) or "; use {{members}}")
             )
@@ -160,8 +169,8 @@ class Declaration(Document):
             if name not in allowed
         ]
         if "members" not in names:
-            missing_fields.append(Problem(at, "needs {{members}}, or the model would see nothing of the group"))
+            problems.append(Problem(at, "needs {{members}}, or the model would see nothing of the group"))
         if not self.transform.inputs:
-            fault = "is required: each input is a field of every member, as in inputs: {text: {column: body}}"
-            missing_fields.append(Problem(("transform", "inputs"), fault))
-        return missing_fields
+            message = "is required: each input is a field of every member, as in inputs: {text: {column: body}}"
+            problems.append(Problem(("transform", "inputs"), message))
+        return problems

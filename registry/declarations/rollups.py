@@ -1,4 +1,4 @@
-"""What an aggregate groups by, and what it measures."""
+"""The `group_by` and `measures` fields of an aggregate."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -25,15 +25,17 @@ def _is_no_system_column(name: str) -> str:
 
 
 Zone = Annotated[str, AfterValidator(_is_a_zone)]
-Written = Annotated[Column, AfterValidator(_is_no_system_column)]
+OutputColumn = Annotated[Column, AfterValidator(_is_no_system_column)]
 
 
 class GroupKey(Document):
+    """One entry of `group_by`: a column, a period of a time column, or an expression."""
+
     column: Reference | None = None
     expression: Expression | None = None
     period: Literal["hour", "day", "week", "month"] | None = None
     timezone: Zone | None = None
-    name: Written | None = Field(default=None, alias="as")
+    name: OutputColumn | None = Field(default=None, alias="as")
 
     @model_validator(mode="before")
     @classmethod
@@ -46,17 +48,19 @@ class GroupKey(Document):
     def _is_consistent(self) -> Self:
         if (self.column is None) == (self.expression is None):
             raise ValueError("needs either column or expression")
-        faults = [
+        checks = [
             ("as", "is required for an expression", self.expression and not self.name),
             ("period", "needs a column, not an expression", self.period and self.expression),
             ("timezone", "has no meaning without a period", self.timezone and not self.period),
         ]
-        contradictions([Problem((member,), fault) for member, fault, applies in faults if applies])
+        contradictions([Problem((field,), message) for field, message, applies in checks if applies])
         return self
 
 
 class Measure(Document):
-    name: Written
+    """One entry of `measures`: an aggregate function of a column, or an expression."""
+
+    name: OutputColumn
     function: Annotated[str, Field(pattern=r"^[A-Za-z_]\w{0,62}$")] | None = None
     column: Reference | None = None
     distinct: bool = False
@@ -68,7 +72,8 @@ class Measure(Document):
         if (self.function is None) == (self.expression is None):
             raise ValueError("needs either function or expression")
         beside = sorted(self.model_fields_set & {"column", "distinct", "where"}) if self.expression else []
-        problems = [Problem((member,), "has no meaning beside an expression") for member in beside]
-        problems += [Problem(("distinct",), "needs a column")] * (self.distinct and not self.column and not beside)
+        problems = [Problem((field,), "has no meaning beside an expression") for field in beside]
+        if self.distinct and not self.column and not beside:
+            problems.append(Problem(("distinct",), "needs a column"))
         contradictions(problems)
         return self

@@ -1,4 +1,4 @@
-"""Members that are text in a language of their own. Each is parsed for its errors, and kept as it was written."""
+"""The types of fields whose text has its own syntax. The text is parsed for errors, and kept as it was written."""
 
 import re
 from collections.abc import Callable

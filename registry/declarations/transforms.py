@@ -1,4 +1,4 @@
-"""What a pipeline asks its model or computes in SQL, and which columns take the result."""
+"""The `transform` field: the request to a model or the SQL expressions, and the columns that take the result."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -18,8 +18,8 @@ MAX_VALUES = 1000
 
 Scalar = str | bool | int | float
 
-# The members of a transform, and of its outputs, that belong to the other type.
-_FOREIGN = {
+# For each type of transform, the fields that it does not take: those of the transform, and those of its outputs.
+_NOT_TAKEN_BY = {
     "llm": ([], ["expression"]),
     "sql": (["model", "params", "prompt", "request_template", "inputs"], ["values", "jsonata", "nullable"]),
 }
@@ -28,6 +28,8 @@ _REAL_PARAMS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 
 
 class Input(Document):
+    """Where the value of a placeholder comes from: a column, or a JSONata expression over the row."""
+
     column: Reference | None = None
     jsonata: Jsonata | None = None
 
@@ -35,12 +37,14 @@ class Input(Document):
     def _has_one_binding(self) -> Self:
         if (self.column is None) == (self.jsonata is None):
             raise ValueError("needs either column or jsonata")
-        if self.jsonata and (unsteady := jsonata.unsteady_functions(self.jsonata)):
-            raise ValueError(f"may not call {unsteady[0]}(): an unchanged row would be paid for again")
+        if self.jsonata and (volatile := jsonata.volatile_functions(self.jsonata)):
+            raise ValueError(f"may not call {volatile[0]}(): an unchanged row would be paid for again")
         return self
 
 
 class Output(Document):
+    """One column of the target."""
+
     column: Column
     type: str = "text"
     description: str | None = None
@@ -99,16 +103,17 @@ class TransformDeclaration(Document):
             for position, column in enumerate(columns)
             if column in columns[:position]
         ]
-        own, for_outputs = _FOREIGN[self.type]
-        foreign: list[Location] = [(name,) for name in own if name in self.model_fields_set]
+        for_transform, for_outputs = _NOT_TAKEN_BY[self.type]
+        misplaced: list[Location] = [(name,) for name in for_transform if name in self.model_fields_set]
         for position, output in enumerate(self.outputs):
-            foreign += [("outputs", position, name) for name in for_outputs if name in output.model_fields_set]
-        problems += [Problem(at, f"has no meaning for type: {self.type}") for at in foreign]
+            misplaced += [("outputs", position, name) for name in for_outputs if name in output.model_fields_set]
+        problems += [Problem(at, f"has no meaning for type: {self.type}") for at in misplaced]
         if self.prompt is not None and self.request_template is not None:
             problems.append(Problem(("request_template",), "give prompt or request_template, not both"))
-        problems += [Problem(("params", "messages"), "belongs in request_template")] * ("messages" in self.params)
-        for member, form in ("params", self.params), ("request_template", self.request_template or {}):
-            problems += [Problem((member, *problem.at), problem.message) for problem in check_request_form(form)]
+        if "messages" in self.params:
+            problems.append(Problem(("params", "messages"), "belongs in request_template"))
+        for field, form in ("params", self.params), ("request_template", self.request_template or {}):
+            problems += [Problem((field, *problem.at), problem.message) for problem in check_request_form(form)]
         contradictions(problems)
         return self
 
@@ -123,15 +128,15 @@ class TransformDeclaration(Document):
 
 
 def _with_numbers(form: dict[str, Any]) -> dict[str, Any]:
-    """A provider refuses "0.5" for a number, and would say so only once rows are sent."""
-    members, problems = {name: value for name, value in form.items() if value is not None}, []
-    for name, value in members.items():
+    """Convert numeric parameters given as text. A provider would refuse "0.5", but only once rows are sent."""
+    fields, problems = {name: value for name, value in form.items() if value is not None}, []
+    for name, value in fields.items():
         try:
             if name in _WHOLE_PARAMS:
-                members[name] = whole_number(value)
+                fields[name] = whole_number(value)
             elif name in _REAL_PARAMS and type(value) not in (int, float):
-                members[name] = float(plain_number(value))
+                fields[name] = float(plain_number(value))
         except ValueError as error:
             problems.append(Problem((name,), str(error)))
     contradictions(problems)
-    return members
+    return fields

@@ -9,7 +9,7 @@ from typing import Any
 from registry.errors import Invalid, InvalidDeclarations, Location, Problem, RowmillError
 from registry.kinds.parsing import AnyDeclaration, parse_declaration
 from registry.kinds.sql.declaration import MAX_SQL_CHARACTERS
-from registry.languages.documents import Parsed, locate, read_documents, read_variables
+from registry.languages.documents import ParsedDocument, locate, read_documents, read_variables
 from registry.languages.documents import escape_variables as escape_variables
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -81,7 +81,7 @@ def read_drafts(paths: Sequence[Path], variables: Path | Mapping[str, Any] | Non
     return list(drafts.values())
 
 
-def _draft(path: Path, document: Parsed) -> Draft:
+def _draft(path: Path, document: ParsedDocument) -> Draft:
     problems = list(document.problems)
     try:
         draft = draft_from(_with_files(path.parent, document.value))

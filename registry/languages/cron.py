@@ -1,9 +1,11 @@
 """Six-field cron expressions, and when they fire in a time zone.
 
-croniter only ever sees wall-clock times, because it repeats firings when clocks go back. At a clock change:
+croniter is given only wall-clock times, because with aware times it repeats firings when clocks go back. This module
+applies these rules at a clock change:
 
 - A schedule that names every hour follows real time: it fires in both passes of a repeated hour.
-- Any other fires when the clock first reaches its time: once if that is repeated, and at the jump if it is skipped.
+- Any other schedule fires when the clock first reaches its time: once if that time is repeated, and at the jump if that
+  time is skipped.
 """
 
 import re
@@ -28,7 +30,7 @@ def check(expression: str, timezone: str) -> None:
 
 
 def next_firing(expression: str, timezone: str, after: datetime) -> datetime:
-    """The first firing strictly after an aware time, in UTC."""
+    """Return the first firing strictly after an aware time, in UTC."""
     if after.utcoffset() is None:
         raise ValueError("`after` needs a time zone")
     pattern, zone = _pattern(expression), _zone(timezone)
@@ -90,7 +92,7 @@ def _split(expression: str) -> list[str]:
 
 
 def _plain_field(name: str, field: str) -> str:
-    """One field, checked alone so that an error can name it, in the forms that croniter reads rightly."""
+    """Check one field alone, so that an error can name it, and rewrite it in a form that croniter reads correctly."""
     from croniter import croniter
 
     terms = field.lower().replace("?", "*").split(",")
@@ -107,7 +109,7 @@ def _plain_field(name: str, field: str) -> str:
 
 
 def _without_equal_ends(name: str, term: str) -> str:
-    """croniter reads a range such as 5-5 as the whole cycle."""
+    """Rewrite a range such as 5-5 as a single value, because croniter would read it as the whole cycle."""
     if not (span := re.fullmatch(r"([a-z]+|[0-9]+)-([a-z]+|[0-9]+)(/0*[1-9][0-9]*)?", term)):
         return term
     low, high = (int(end) if end.isdigit() else _NUMBERS.get(name, {}).get(end, end) for end in span.group(1, 2))
@@ -133,12 +135,15 @@ def _wall(instant: datetime, zone: ZoneInfo) -> datetime:
 
 
 def _instants(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
-    """A wall time by the offsets before and after a clock change: ascending if repeated, descending if skipped."""
+    """Return the instants of a wall-clock time under the UTC offsets before and after a clock change.
+
+    They are equal for an ordinary time, ascending for a repeated time, and descending for a skipped time.
+    """
     return wall.replace(tzinfo=zone, fold=0).astimezone(UTC), wall.replace(tzinfo=zone, fold=1).astimezone(UTC)
 
 
 def _clock_change(before: datetime, after: datetime, zone: ZoneInfo) -> datetime:
-    """The first second of the new offset. zoneinfo does not expose its transitions, hence the bisection."""
+    """Return the first second of the new offset. It bisects, because zoneinfo does not expose its transitions."""
     old = before.astimezone(zone).utcoffset()
     while after - before > _SECOND:
         middle = before + (after - before) // _SECOND // 2 * _SECOND

@@ -1,4 +1,4 @@
-"""A YAML or JSON file as plain values, with variables filled in and the line of each member."""
+"""Reading a YAML or JSON file as plain values, with its variables filled in and the line of each field recorded."""
 
 import math
 import re
@@ -19,12 +19,12 @@ MAX_NODES = 100_000
 MAX_CHARACTERS = 4 * MAX_FILE_BYTES
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
-# Below a member, where the first line of its block of text is noted.
+# Appended to a field's location, to record the line on which its block of text starts.
 _TEXT = "|"
 _STANDARD = "tag:yaml.org,2002:"
 _NULL = _STANDARD + "null"
 _TYPED_SCALARS = {_STANDARD + name for name in ("bool", "int", "float")}
-# No model says what type these members' values have, so YAML's own reading stands.
+# No schema gives the types of the values below these fields, so they keep the types that YAML gives them.
 _FREE_FORM = {("transform", "params"), ("transform", "request_template")}
 _ADVICE = {
     r"'\\t'": "indent with spaces, not tabs",
@@ -37,16 +37,16 @@ _ADVICE = {
 }
 
 
-def read_documents(path: Path, variables: Mapping[str, Any]) -> list["Parsed"]:
-    """A variable is a plain value, or a node from `read_variables`."""
-    return [Parsed(path, root, variables) for root in _roots(path)]
+def read_documents(path: Path, variables: Mapping[str, Any]) -> list["ParsedDocument"]:
+    """Read every document of a file. A variable's value is a plain value, or a node from `read_variables`."""
+    return [ParsedDocument(path, root, variables) for root in _roots(path)]
 
 
 def read_variables(path: Path) -> dict[str, Node]:
-    """Values stay nodes, because how one is read depends on the member that it lands in."""
+    """Read a file of variables. Values stay YAML nodes, because a value's type depends on the field that uses it."""
     variables: dict[str, Node] = {}
     for root in _roots(path):
-        parsed = Parsed(path, root, None)
+        parsed = ParsedDocument(path, root, None)
         if not isinstance(root, MappingNode):
             parsed.problems.append(Problem((), "should be YAML or JSON that maps names to values, as in NAME: value"))
         if parsed.problems:
@@ -56,15 +56,17 @@ def read_variables(path: Path) -> dict[str, Node]:
 
 
 def escape_variables(value: Any) -> Any:
-    """A stored declaration as a file must spell it, to be read back the same."""
+    """Escape each `${NAME}` in a stored declaration, so that a file which holds it is read back unchanged."""
     if isinstance(value, dict):
-        return {key: escape_variables(member) for key, member in value.items()}
+        return {key: escape_variables(item) for key, item in value.items()}
     if isinstance(value, list):
         return [escape_variables(item) for item in value]
     return re.sub(r"\$\{\w+\}", r"$\g<0>", value) if isinstance(value, str) else value
 
 
 def locate(path: Path, lines: Mapping[Location, int], problems: Iterable[Problem]) -> list[str]:
+    """Format problems as `path:line: message`, in the order of their lines."""
+
     def line(at: Location) -> int:
         return lines[at] if at in lines else line(at[:-1])
 
@@ -92,7 +94,7 @@ def _roots(path: Path) -> list[Node]:
             advice = "; look for a missing comma or quote up to here, or a // comment, which JSON does not allow"
         # An open quote or bracket is noticed far from where it is.
         began = error.context_mark.line if error.context_mark else error.problem_mark.line
-        within = f" ({error.context} from line {began + 1})" * (began != error.problem_mark.line)
+        within = "" if began == error.problem_mark.line else f" ({error.context} from line {began + 1})"
         raise RowmillError(f"{path}:{error.problem_mark.line + 1}: {error.problem}{within}{advice}") from None
     except (YAMLError, ValueError, OverflowError) as error:
         raise RowmillError(f"{path}: is not UTF-8 text in YAML or JSON: {str(error).splitlines()[0]}") from None
@@ -100,8 +102,8 @@ def _roots(path: Path) -> list[Node]:
         raise RowmillError(f"{path}: nests deeper than {MAX_DEPTH}") from None
 
 
-class Parsed:
-    """One document. With no `variables`, `${NAME}` is ordinary text."""
+class ParsedDocument:
+    """One document's value, the line of each field, and its problems. If `variables` is None, `${NAME}` is text."""
 
     def __init__(self, path: Path, root: Node, variables: Mapping[str, Any] | None) -> None:
         self._path = path
@@ -109,7 +111,7 @@ class Parsed:
         self._constructor = YAML(typ="safe", pure=True).constructor
         self._nodes = self._characters = 0
         self._in_variable = variables is None
-        self._notes_lines = True
+        self._records_lines = True
         self.lines: dict[Location, int] = {}
         self.problems: list[Problem] = []
         self.value = self._convert(root, (), 0)
@@ -119,7 +121,7 @@ class Parsed:
         self._nodes += 1
         if depth > MAX_DEPTH or self._nodes > MAX_NODES:
             raise RowmillError(f"{self._path}: nests deeper than {MAX_DEPTH} or holds more than {MAX_NODES:,} values")
-        if self._notes_lines:
+        if self._records_lines:
             self.lines.setdefault(at, node.start_mark.line + 1)
             if getattr(node, "style", None) == "|":
                 self.lines[(*at, _TEXT)] = node.start_mark.line + 2
@@ -149,7 +151,7 @@ class Parsed:
                     merged = (self._convert(parent, at, depth + 1) if isinstance(parent, MappingNode) else {}) | merged
             else:
                 name = self._text(key.value, at)
-                if self._notes_lines:
+                if self._records_lines:
                     self.lines[(*at, name)] = key.start_mark.line + 1
                 if name in own:
                     self.problems.append(Problem((*at, name), "is given twice"))
@@ -157,7 +159,7 @@ class Parsed:
         return merged | own
 
     def _typed(self, node: Node, at: Location) -> Any:
-        """`007`, `1.10` and `True` stay as they are spelled, until a member that wants a number reads them."""
+        """Convert a boolean or a number. `007`, `1.10` and `True` stay text until a field of that type reads them."""
         try:
             value = self._constructor.construct_non_recursive_object(node)
         except (ValueError, LookupError):
@@ -181,8 +183,8 @@ class Parsed:
         return text
 
     def _fill(self, text: str, at: Location, depth: int) -> Any:
-        def spelled(found: re.Match[str]) -> str:
-            escaped, name = found.groups()
+        def replacement(match: re.Match[str]) -> str:
+            escaped, name = match.groups()
             value = "${" + name + "}" if escaped else self._variable(name, at)
             if isinstance(value, SequenceNode | MappingNode):
                 self.problems.append(Problem(at, f"${{{name}}} is a list or a mapping, so it must stand alone"))
@@ -191,12 +193,12 @@ class Parsed:
 
         whole = _VARIABLE.fullmatch(text)
         if not whole or whole[1]:
-            return _VARIABLE.sub(spelled, text)
+            return _VARIABLE.sub(replacement, text)
         if not isinstance(value := self._variable(whole[2], at), Node):
             return value
-        self._in_variable, self._notes_lines = True, False
+        self._in_variable, self._records_lines = True, False
         value = self._convert(value, at, depth)
-        self._in_variable, self._notes_lines = False, True
+        self._in_variable, self._records_lines = False, True
         return value
 
     def _variable(self, name: str, at: Location) -> Any:

@@ -1,4 +1,4 @@
-"""JSONata, within bounds."""
+"""Evaluating JSONata with limits on time, depth and size, and finding the fields that an expression reads."""
 
 import json
 import re
@@ -18,17 +18,17 @@ _TOKEN = re.compile(
     r"""/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|\$?\w+|\S""",
     re.DOTALL,
 )
-_UNSTEADY = {"$now", "$millis", "$random", "$shuffle"}
+_VOLATILE = {"$now", "$millis", "$random", "$shuffle"}
 _KEYWORDS = {"and", "or", "in", "true", "false", "null", "function"}
 
 
 class Expression:
-    """Raises ValueError, both when compiled and when evaluated."""
+    """A compiled expression. Both compiling and evaluating it may raise ValueError."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
             raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters")
-        # What $eval runs escapes both the bound on $pad and the search for the columns that are read.
+        # Code run by $eval would escape the limit on $pad, and hide the columns that it reads.
         if "$eval" in _TOKEN.findall(text):
             raise ValueError("may not call $eval()")
         self._text = text
@@ -46,7 +46,11 @@ def _compile(text: str) -> jsonatapy.JsonataExpression:
 
 
 class _Compiler(threading.local):
-    """Only the thread that compiled an expression may use or free it, and any thread may collect garbage."""
+    """Keeps each thread's compiled expressions.
+
+    Only the thread that compiled an expression may use or free it. An `Expression` cannot hold one, because any thread
+    may collect that object as garbage.
+    """
 
     def __init__(self) -> None:
         self.compile = lru_cache(maxsize=4096)(_compile)
@@ -56,7 +60,7 @@ _this_thread = _Compiler()
 
 
 def _pad(text: str | None, width: float, fill: str = " ") -> str | None:
-    """The library's own $pad aborts the process when it cannot allocate."""
+    """Replace the library's own $pad, which aborts the process when it cannot allocate memory."""
     if abs(width) > MAX_LENGTH:
         raise ValueError(f"$pad is limited to {MAX_LENGTH:,} characters")
     if text is None:
@@ -67,7 +71,7 @@ def _pad(text: str | None, width: float, fill: str = " ") -> str | None:
 
 
 def decode(text: str | bytes) -> Any:
-    """JSON for JSONata, which computes in doubles. An integer that a double would round is given as text."""
+    """Decode JSON for JSONata, which computes in doubles. An integer that a double would round becomes text."""
     try:
         return json.loads(text, parse_int=lambda digits: n if abs(n := int(digits)) <= _EXACT_BELOW else digits)
     except RecursionError:
@@ -75,7 +79,7 @@ def decode(text: str | bytes) -> Any:
 
 
 def names_in(text: str) -> set[str]:
-    """Every field name that an expression mentions, and perhaps more."""
+    """Return every field name that an expression mentions. The result may also hold words that are not fields."""
     tokens = _TOKEN.findall(text)
     if "/" in tokens:
         # A quote inside a regular expression makes the names after it look like a string.
@@ -84,10 +88,10 @@ def names_in(text: str) -> set[str]:
 
 
 def row_names_in(text: str) -> set[str]:
-    """Those of the names that are surely looked up in the row itself, and not in one of its values."""
+    """Return the names that are certainly looked up in the row itself, and not inside one of its values."""
     names, previous = set(), ""
     for token in _TOKEN.findall(text):
-        # From a predicate, a mapped block or a regular expression on, only a parser could tell.
+        # After a predicate, a mapped block or a regular expression, only a parser could tell a name's context.
         follows_value = previous in (")", "]", "}", "$") or _is_name(previous) or previous.startswith("$")
         opens_context = token in ("[", "{") and follows_value
         if opens_context or token in ("^", "|", "*") or (token == "/" and not follows_value):
@@ -105,9 +109,10 @@ def _is_name(token: str) -> bool:
 
 
 def may_read_everything(text: str) -> bool:
-    """Whether it holds `$` or `*`, which reach fields without naming them."""
+    """Whether an expression uses `$` or `*`, which reach fields without naming them."""
     return not {"$", "*"}.isdisjoint(_TOKEN.findall(text))
 
 
-def unsteady_functions(text: str) -> list[str]:
-    return sorted(_UNSTEADY.intersection(_TOKEN.findall(text)))
+def volatile_functions(text: str) -> list[str]:
+    """Return the functions in an expression whose result differs from one call to the next."""
+    return sorted(_VOLATILE.intersection(_TOKEN.findall(text)))

@@ -1,4 +1,7 @@
-"""Placeholders in a request. Values are put in once, as text, so nothing in a row is ever read as a template."""
+"""The `{{name}}` placeholders in a model request.
+
+Values are substituted once, as text, so nothing in a row is ever read as a template.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -18,9 +21,10 @@ _RESERVED = {
 
 
 def check_request_form(form: Mapping[str, Any]) -> Iterator[Problem]:
-    for member, reason in _RESERVED.items():
-        if member in form and (member, form[member]) not in (("stream", False), ("n", 1)):
-            yield Problem((member,), reason)
+    """Yield the problems of a request in chat-completions form."""
+    for field, reason in _RESERVED.items():
+        if field in form and (field, form[field]) not in (("stream", False), ("n", 1)):
+            yield Problem((field,), reason)
     for cap in TOKEN_CAPS:
         if cap in form and not (type(form[cap]) is int and 0 < form[cap] <= 1_000_000):
             yield Problem((cap,), "should be a whole number from 1 to 1,000,000")
@@ -35,8 +39,9 @@ def check_request_form(form: Mapping[str, Any]) -> Iterator[Problem]:
 
 
 def substitute(node: Any, value_of: Callable[[str], str]) -> Any:
+    """Replace the placeholders in every string of a JSON value."""
     if isinstance(node, str):
-        return _PLACEHOLDER.sub(lambda found: value_of(found[1]), node)
+        return _PLACEHOLDER.sub(lambda match: value_of(match[1]), node)
     if isinstance(node, list):
         return [substitute(item, value_of) for item in node]
     if isinstance(node, dict):
@@ -45,6 +50,7 @@ def substitute(node: Any, value_of: Callable[[str], str]) -> Any:
 
 
 def placeholders(node: Any) -> list[str]:
+    """Return the sorted names of the placeholders in a JSON value."""
     names: set[str] = set()
 
     def note(name: str) -> str:
@@ -56,14 +62,14 @@ def placeholders(node: Any) -> list[str]:
 
 
 def before_placeholders(content: Any) -> str | None:
-    """None if there is no placeholder."""
+    """Return the text before the first placeholder of a message's content, or None if it has no placeholder."""
     if not placeholders(content):
         return None
     return _PLACEHOLDER.split(content, maxsplit=1)[0] if isinstance(content, str) else ""
 
 
 def can_pack(form: Mapping[str, Any]) -> bool:
-    """Whether all that varies with the row is plain message text, so that several rows can share a call."""
+    """Whether several rows can share a call, which requires every placeholder to be in plain message text."""
     return not placeholders({**form, "messages": None}) and all(
         isinstance(message["content"], str) for message in form.get("messages", []) if placeholders(message)
     )

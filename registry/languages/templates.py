@@ -1,4 +1,7 @@
-"""`{{ run.day }}` and its like. In SQL a value always ends up inside a string constant, so it can never be code."""
+"""The placeholders of SQL pipelines and jobs, such as `{{ run.day }}`.
+
+In SQL, a value always ends up inside a string constant, so it can never become code.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -10,10 +13,10 @@ from registry.languages.sql.lexing import Flaw, Piece, pieces
 
 PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_]\w*+(?:\.[\w-]++)++(?:\(\))?)\s*+\}\}")
 FUNCTIONS = ("fn.today()", "fn.now()", "fn.uuid()")
-# None stands in for a value that a check without rows can do without.
+# A value is None when it is not known yet, as when a declaration is checked before any run.
 Values = Mapping[str, str | None]
 
-# After the name of a type, as in DATE '…', only a constant of that type can stand in.
+# What replaces an unknown value after the name of a type, as in DATE '…', where NULL would be a syntax error.
 _STAND_INS = {
     **dict.fromkeys(("date", "timestamp", "timestamptz"), "epoch"),
     **dict.fromkeys(("interval", "numeric", "json", "jsonb"), "1"),
@@ -23,11 +26,13 @@ _STAND_INS = {
 
 
 def functions(now: datetime) -> dict[str, str]:
+    """Return the values of the `fn.` placeholders."""
     now = now.astimezone(UTC)
     return dict(zip(FUNCTIONS, (now.date().isoformat(), now.isoformat(timespec="seconds"), str(uuid4())), strict=True))
 
 
 def under(namespace: str, values: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Prefix each name with a namespace, as in `run.day`."""
     return {f"{namespace}.{name}": value for name, value in values.items()}
 
 
@@ -36,37 +41,38 @@ def names_in(text: str) -> list[str]:
 
 
 def lacks(name: str, known: Values) -> str:
-    space, _, member = name.partition(".")
-    advice = {"run": f"; give it one with --set {member}=VALUE", "vars": "; declare it under vars"}.get(space, "")
-    return f"{{{{ {name} }}}} has no value{suggest(name, [k for k in known if k.startswith(space)]) or advice}"
+    """Return the message for a placeholder that has no value."""
+    namespace, _, key = name.partition(".")
+    advice = {"run": f"; give it one with --set {key}=VALUE", "vars": "; declare it under vars"}.get(namespace, "")
+    return f"{{{{ {name} }}}} has no value{suggest(name, [k for k in known if k.startswith(namespace)]) or advice}"
 
 
-def _value(found: re.Match[str], values: Values, text: str, offset: int = 0) -> str | None:
-    if found[1] not in values:
-        raise Flaw(lacks(found[1], values), text, offset + found.start())
-    return values[found[1]]
+def _value(match: re.Match[str], values: Values, text: str, offset: int = 0) -> str | None:
+    if match[1] not in values:
+        raise Flaw(lacks(match[1], values), text, offset + match.start())
+    return values[match[1]]
 
 
 def fill(text: str, values: Values, escape: Callable[[str], str] = str) -> str:
-    """For plain text. Raises Flaw."""
-    return PLACEHOLDER.sub(lambda found: escape(_value(found, values, text) or ""), text)
+    """Fill in the placeholders of plain text. Raises Flaw."""
+    return PLACEHOLDER.sub(lambda match: escape(_value(match, values, text) or ""), text)
 
 
 def fill_sql(text: str, values: Values, *, mysql: bool = False) -> str:
-    """A placeholder may stand alone, or inside single quotes. Raises Flaw."""
+    """Fill in the placeholders of SQL, each of which stands alone or inside single quotes. Raises Flaw."""
     filled: list[str] = []
     for piece in pieces(text, mysql=mysql) if "{{" in text else [Piece("comment", 0, text)]:
-        found = [] if piece.kind == "comment" else list(PLACEHOLDER.finditer(piece.text))
-        if piece.kind != "code" and None in [_value(each, values, text, piece.start) for each in found]:
+        matches = [] if piece.kind == "comment" else list(PLACEHOLDER.finditer(piece.text))
+        if piece.kind != "code" and None in [_value(match, values, text, piece.start) for match in matches]:
             filled.append(_stand_in(filled[-1]))
         else:
-            filled.append(_filled(piece, values, text, mysql) if found else piece.text)
+            filled.append(_filled(piece, values, text, mysql) if matches else piece.text)
     return "".join(filled)
 
 
 def _filled(piece: Piece, values: Values, text: str, mysql: bool) -> str:
-    def replacement(found: re.Match[str]) -> str:
-        value, before = _value(found, values, text, piece.start), piece.text[: found.start()]
+    def replacement(match: re.Match[str]) -> str:
+        value, before = _value(match, values, text, piece.start), piece.text[: match.start()]
         if value is None:
             return _stand_in(before)
         if piece.kind == "code":
@@ -75,8 +81,8 @@ def _filled(piece: Piece, values: Values, text: str, mysql: bool) -> str:
             return value.replace("'", "''")
         if piece.kind == "escaped" and piece.text.endswith("'") and (len(before) - len(before.rstrip("\\"))) % 2 == 0:
             return _escaped(value)
-        fault = f"{found[0]} is a value, so it must stand alone or between single quotes, and after no backslash"
-        raise Flaw(fault, text, piece.start + found.start())
+        fault = f"{match[0]} is a value, so it must stand alone or between single quotes, and after no backslash"
+        raise Flaw(fault, text, piece.start + match.start())
 
     return PLACEHOLDER.sub(replacement, piece.text)
 

@@ -1,6 +1,6 @@
 -- name: application_tables
--- What the fleet can read: every table, and the views that pipelines read. Left out are the tables that Rowmill made
--- and still owns, since they hold only what their sources do, or what came from a file.
+-- Every table that the fleet can read, and the views that pipelines read. Tables that Rowmill created and still owns
+-- are left out, since they hold only data from their sources or from a file.
 SELECT c.oid::bigint FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' AND NOT c.relispartition
   AND n.nspname <> 'rowmill' AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
@@ -12,10 +12,12 @@ WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersist
 ORDER BY c.oid;
 
 -- name: readers
+-- The application's owners that can read every row of all these tables.
 SELECT r.oid::bigint FROM pg_roles r WHERE r.oid IN ({application_owners})
   AND NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = ANY(%(tables)s::oid[]) AND NOT {reads_every_row});
 
 -- name: present_readers
+-- The application's owners that can read Rowmill's tables now.
 SELECT acl.grantee::bigint FROM pg_class c, aclexplode(c.relacl) acl
 WHERE c.oid = 'rowmill.datasets'::regclass AND acl.privilege_type = 'SELECT' AND acl.grantee IN ({application_owners});
 
@@ -24,8 +26,9 @@ SELECT 'GRANT USAGE ON SCHEMA rowmill TO ' || reader::regrole FROM unnest(%(read
 WHERE NOT has_schema_privilege(reader, 'rowmill', 'USAGE');
 
 -- name: table_grants
--- The owners have USAGE on the schema, so whatever default privileges have given to them or to PUBLIC is taken back.
--- They keep INSERT on the views that their triggers write through. Grants to other roles are the operator's affair.
+-- Returns the REVOKE and GRANT statements that are needed. The owners have USAGE on the schema, so whatever default
+-- privileges gave to them or to PUBLIC is revoked. They keep INSERT on the views that their triggers write through.
+-- Grants to other roles are left to the operator.
 WITH relations AS MATERIALIZED (
     SELECT oid, relkind, relowner, relacl FROM pg_class
     WHERE relnamespace = 'rowmill'::regnamespace AND relkind IN ('r', 'p', 'S', 'v')
@@ -46,5 +49,6 @@ FROM relations c, unnest(%(readers)s::oid[]) AS reader
 WHERE c.relkind <> 'v' AND reader <> c.relowner
   AND (c.oid, reader, 'SELECT') NOT IN (SELECT oid, grantee, privilege_type FROM held);
 
--- name: take_turn
+-- name: lock_grants
+-- Serializes the sessions that grant or revoke.
 SELECT pg_advisory_xact_lock(hashtext('rowmill.sandbox'));

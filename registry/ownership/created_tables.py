@@ -1,4 +1,4 @@
-"""Giving a table that Rowmill created its owner and its row-level security, for each kind of table."""
+"""Setting the owner and the row-level security of each kind of table that Rowmill creates."""
 
 from collections.abc import Iterable, Iterator
 
@@ -15,15 +15,15 @@ sql = Statements(__file__)
 
 
 def protect_target(tx: Transaction, pipeline_id: int, plan: Plan, *, is_new: bool = False) -> None:
-    """A target that Rowmill did not create is left as it is."""
-    table, found = TableName.parse(plan.target), sources.find(tx, map(TableName.parse, plan.inputs))
+    """Set the owner and the policy of a pipeline's target. A target that Rowmill did not create is left as it is."""
+    table, read = TableName.parse(plan.target), sources.find(tx, map(TableName.parse, plan.inputs))
     if is_new:
         owners.mark_target(tx, plan.target)
     rows = None
-    if found.protected and _has_a_row_for_each_row(plan):
+    if read.protected and _has_a_row_for_each_row(plan):
         joins = {join.table: join for join in _protected_joins(tx, plan, {plan.target})}
         rows = RowSource(pipeline_id, plan.source, plan.key, list(joins.values()))
-    _protect(tx, table, found, rows, is_new=is_new)
+    _protect(tx, table, read, rows, is_new=is_new)
 
 
 def _has_a_row_for_each_row(plan: Plan) -> bool:
@@ -31,10 +31,10 @@ def _has_a_row_for_each_row(plan: Plan) -> bool:
 
 
 def _protected_joins(tx: Transaction, plan: Plan, seen: set[str]) -> Iterator[Join]:
-    """The enrichments that hide more than the source does.
+    """Yield the joined enrichments whose row-level security hides more than the source's does.
 
-    One whose policy only repeats the source's is passed over, so that its readers need no grant on it, and a row that
-    it lacks hides nothing.
+    An enrichment whose policy only repeats the source's is skipped. The target's readers then need no grant on it, and
+    a row that it lacks hides nothing.
     """
     for join in plan.joins:
         name = TableName.parse(join.table)
@@ -50,34 +50,32 @@ def _protected_joins(tx: Transaction, plan: Plan, seen: set[str]) -> Iterator[Jo
 def protect_output(
     tx: Transaction, table: TableName, reads: Iterable[TableName], *, is_new: bool = False, is_emptied: bool = False
 ) -> None:
-    """For a table of a SQL pipeline or a job, before rows from `reads` are written to it.
+    """Set the owner and the policy of a table of a SQL pipeline or a job, before rows from `reads` are written to it.
 
-    The table keeps the sources of earlier runs too, unless none of their rows stays.
+    The sources of earlier runs still count, unless the table is new or is being emptied.
     """
     recorded: list[str] | None = tx.value(sql("recorded_sources"), table=table.sql)
     earlier = [] if is_new or is_emptied else recorded or []
-    names = list(dict.fromkeys(earlier + [each.sql for each in reads if each != table]))
+    names = list(dict.fromkeys(earlier + [source.sql for source in reads if source != table]))
     if names != recorded:
         tx.run(sql("record_sources"), table=table.sql, sources=names)
     _protect(tx, table, sources.find(tx, map(TableName.parse, names)), None, is_new=is_new)
 
 
 def hand_over_loaded(tx: Transaction, table: TableName) -> None:
-    """For a table made from a file."""
+    """Give a table that was loaded from a file to the application's owner."""
     owners.hand_over(tx, table, sources.find(tx, ()))
 
 
-def _protect(
-    tx: Transaction, table: TableName, found: sources.Sources, rows: RowSource | None, *, is_new: bool
-) -> None:
+def _protect(tx: Transaction, table: TableName, read: sources.Sources, rows: RowSource | None, *, is_new: bool) -> None:
     if is_new:
-        owners.revoke_default_grants(tx, table, found)
+        owners.revoke_default_grants(tx, table, read)
     if (facts := Catalog(tx).facts(table)) and facts.is_created:
-        owners.hand_over(tx, table, found)
-        row_security.follow(tx, table, found, rows)
+        owners.hand_over(tx, table, read)
+        row_security.follow(tx, table, read, rows)
 
 
 def release(tx: Transaction, pipeline: Pipeline) -> None:
-    """Remove what a deleted pipeline has put on its tables."""
+    """Remove the policies that a deleted pipeline has put on its tables."""
     names = [pipeline.target] if pipeline.target else tx.column(sql("outputs"), pipeline=pipeline.name)
     row_security.remove(tx, pipeline.id, [TableName.parse(name) for name in names])

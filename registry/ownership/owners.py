@@ -18,10 +18,10 @@ sql = Statements(__file__)
 
 
 def statements(kind: Literal["TABLE", "FUNCTION"], schema: str, name: str, owner: str, *, is_direct: bool) -> list[str]:
-    """Change an object's owner. `name` is quoted, and a function's has its arguments.
+    """Return the statements that change an object's owner. `name` is quoted, and includes a function's arguments.
 
-    PostgreSQL gives a role an object only in a schema where the role may create one. Where it may not, `is_direct` is
-    false, and the object changes hands in a schema that exists only within this transaction.
+    PostgreSQL gives a role an object only in a schema where that role may create objects. If the new owner may not,
+    pass `is_direct=False`. The object then changes owner in a schema that exists only within this transaction.
     """
     if is_direct:
         return [f"ALTER {kind} {quoted(schema)}.{name} OWNER TO {quoted(owner)}"]
@@ -41,9 +41,10 @@ def mark_target(tx: Transaction, target: str) -> None:
 
 
 def lock_for_writing(tx: Transaction, table: str, first: Sequence[str] = ()) -> None:
-    """Raises RowmillError if a write to the table would run a function of its owner's with the fleet's rights.
+    """Lock a table against new triggers, and check that the fleet can safely write to it.
 
-    The lock keeps new triggers off the table. The statements `first` go ahead of it, in the same round trip.
+    Raises RowmillError if a write would run a function of the table's owner with the fleet's rights. The statements in
+    `first` run before the lock, in the same round trip.
     """
     script = [*first, f"LOCK {table} IN ROW EXCLUSIVE MODE", f"SELECT rowmill.untrusted_function({literal(table)})"]
     ((function,),) = tx.connection.execute(";".join(script)).set_result(-1).fetchall()
@@ -55,22 +56,22 @@ def lock_for_writing(tx: Transaction, table: str, first: Sequence[str] = ()) -> 
 
 
 def revoke_default_grants(tx: Transaction, table: TableName, sources: Sources) -> None:
-    """Take a new table away from the roles that got it by default privileges and cannot read all of its sources."""
+    """Revoke a new table from the roles that got it by default privileges and cannot read all of its sources."""
     if grantees := tx.column(sql("grantees_without_access"), table=table.sql, sources=sources.tables):
         tx.script(f"REVOKE ALL ON {table.sql} FROM {comma_separated(grantees)}")
 
 
 def hand_over(tx: Transaction, table: TableName, sources: Sources) -> None:
     """If the table still belongs to the fleet, give it to a role that can read every row of its sources."""
-    found = tx.tuples(
+    candidates = tx.tuples(
         sql("next_owner", **roles.PIECES),
         schema=table.schema,
         name=table.name,
         sources=sources.tables + sources.protected,
     )
-    if not found:
+    if not candidates:
         return
-    ((owner, can_take, is_direct),) = found
+    ((owner, can_take, is_direct),) = candidates
     if can_take:
         tx.script(";".join(statements("TABLE", table.schema or "", quoted(table.name), owner, is_direct=is_direct)))
     elif not tx.value(sql("can_grant"), role=owner, table=table.sql):

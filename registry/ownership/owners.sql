@@ -10,8 +10,9 @@ WHERE c.oid = %(table)s::regclass AND acl.grantee <> c.relowner AND EXISTS (
 );
 
 -- name: next_owner
--- The owner of the first source comes first, and then whoever owns most tables in the schema. The fleet's own role is
--- the best where it owns a source, and for a superuser also where it owns most tables.
+-- Chooses the role to which a table of the fleet's should go, and returns no row if the fleet should keep it. The owner
+-- of the first source is preferred, and then the role that owns the most tables in the schema. The fleet's own role is
+-- a candidate only if it owns a source or is a superuser.
 WITH fleet AS MATERIALIZED (
     SELECT r.oid, r.rolsuper FROM pg_roles r JOIN pg_namespace n ON n.nspowner = r.oid WHERE n.nspname = 'rowmill'
 ), given AS MATERIALIZED (

@@ -1,6 +1,6 @@
 -- name: application_owners
--- The roles whose rights the fleet has, and which own the database or a table, or have been granted to the fleet and
--- may create tables.
+-- The application's owners. The fleet has the rights of each of these roles. Each either owns the database or a table,
+-- or has been granted to the fleet and may create tables.
 SELECT o.oid FROM pg_roles o, (SELECT nspowner AS oid FROM pg_namespace WHERE nspname = 'rowmill') fleet
 WHERE o.oid <> fleet.oid AND o.oid >= 16384 AND NOT o.rolsuper AND pg_has_role(fleet.oid, o.oid, 'USAGE') AND (
     o.oid = (SELECT datdba FROM pg_database WHERE datname = current_database())
@@ -11,7 +11,8 @@ WHERE o.oid <> fleet.oid AND o.oid >= 16384 AND NOT o.rolsuper AND pg_has_role(f
 );
 
 -- name: reads_every_row
--- Whether the role `r` can read all of the table `c`. An owner can, since it may switch the policies off.
+-- Whether the role `r` can read every row of the table `c`. The table's owner can, since it may switch the policies
+-- off.
 (pg_has_role(r.oid, c.relowner, 'USAGE')
  OR has_table_privilege(r.oid, c.oid, 'SELECT') AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE')
     AND (r.rolbypassrls OR NOT c.relrowsecurity));

@@ -1,8 +1,9 @@
-"""Row-level security on a table that Rowmill created from sources that have it.
+"""Row-level security for the tables that Rowmill creates from sources that have row-level security.
 
-A target with one row for each source row shows a reader the rows whose source row that reader can see. Any other
-table is read by its owner only. The policy names no column of a source, so it blocks none of the application's
-migrations: it calls a function whose body is plain text, and which PostgreSQL inlines into the reader's query.
+If a target has one row for each source row, a reader sees the target's rows whose source rows that reader can see. Any
+other table can be read only by its owner. The policy names no column of a source, so it blocks none of the
+application's migrations. It calls a function whose body is plain text, and which PostgreSQL inlines into the reader's
+query.
 """
 
 from collections.abc import Sequence
@@ -41,7 +42,7 @@ class _State(Struct, frozen=True):
     owner: str
     is_enabled: bool
     is_forced: bool
-    # The comment on Rowmill's policy, which tells what the policy was made from. None if there is no policy.
+    # The comment on Rowmill's policy, which identifies the policy's definition. None if there is no policy.
     description: str | None
     has_other_policies: bool
     has_permissive_policies: bool
@@ -52,11 +53,12 @@ class _State(Struct, frozen=True):
 
 
 def _state(tx: Transaction, table: TableName) -> _State | None:
-    """None unless Rowmill created the table and may alter it."""
+    """Read the table's policies and owner. Returns None unless Rowmill created the table and may alter it."""
     return tx.first(_State, sql("state", **roles.PIECES), schema=table.schema, name=table.name, policy=POLICY)
 
 
 def has_only_derived_policy(tx: Transaction, table: TableName) -> bool:
+    """Whether Rowmill's policy is the only policy on the table."""
     state = _state(tx, table)
     return state is not None and state.description is not None and not state.has_other_policies
 
@@ -66,14 +68,14 @@ def follow(tx: Transaction, table: TableName, sources: Sources, rows: RowSource 
     if (state := _state(tx, table)) is None:
         return
     if not sources.protected:
-        # A source that has gone may have left protected rows here.
+        # The policy stays if a source has been dropped, because the table may still hold its protected rows.
         if state.description is not None and sources.are_all_there:
-            _lift(tx, table, state)
+            _unprotect(tx, table, state)
         return
     if rows and state.may_create_function and all(part.target in state.column_types for part in rows.key):
         statements, description = _by_source_row(table, state, rows)
         read = [TableName.parse(name) for name in (rows.table, *(join.table for join in rows.joins))]
-        is_forced = tx.value(sql("hides_rows_from"), role=state.owner, tables=[each.sql for each in read])
+        is_forced = tx.value(sql("hides_rows_from"), role=state.owner, tables=[source.sql for source in read])
     else:
         statements = [f"CREATE POLICY {POLICY} ON {table.sql} USING (false)"]
         description, is_forced = _OWNER_ONLY, False
@@ -91,14 +93,14 @@ def follow(tx: Transaction, table: TableName, sources: Sources, rows: RowSource 
         )
 
 
-def _lift(tx: Transaction, table: TableName, state: _State) -> None:
+def _unprotect(tx: Transaction, table: TableName, state: _State) -> None:
     _drop_policy(tx, table.sql)
     if not state.has_other_policies:
         tx.script(f"ALTER TABLE {table.sql} DISABLE ROW LEVEL SECURITY, NO FORCE ROW LEVEL SECURITY")
 
 
 def _by_source_row(table: TableName, state: _State, rows: RowSource) -> tuple[list[str], str]:
-    """The statements that make the policy, and its description."""
+    """Return the statements that create a policy by source row, and the comment for that policy."""
     schema, name = table.schema or "", f"{_function_name(rows.pipeline_id)}()"
     function = f"{quoted(schema)}.{name}"
     conditions = [f"EXISTS (SELECT FROM {join.table} e WHERE {_same_key(join.key)})" for join in rows.joins]
@@ -124,7 +126,7 @@ def _by_source_row(table: TableName, state: _State, rows: RowSource) -> tuple[li
 
 
 def _same_key(key: Sequence[KeyPart]) -> str:
-    """The function runs under the reader's search path, where another `=` could come first."""
+    """Return a join condition that names its operator's schema, since it runs under the reader's search path."""
     conditions = []
     for part in key:
         cast = "::pg_catalog.text" if part.base in _COMPARED_AS_TEXT else ""
@@ -141,7 +143,7 @@ def _function_name(pipeline_id: int) -> str:
 
 def _drop_policy(tx: Transaction, table: str) -> None:
     functions = tx.column(sql("function_of_policy"), table=table, policy=POLICY)
-    tx.script(";".join([f"DROP POLICY {POLICY} ON {table}", *(f"DROP FUNCTION {each}" for each in functions)]))
+    tx.script(";".join([f"DROP POLICY {POLICY} ON {table}", *(f"DROP FUNCTION {name}" for name in functions)]))
 
 
 def remove(tx: Transaction, pipeline_id: int, tables: Sequence[TableName]) -> None:
@@ -154,6 +156,6 @@ def remove(tx: Transaction, pipeline_id: int, tables: Sequence[TableName]) -> No
 
 
 def remove_all(tx: Transaction) -> None:
-    """The same for tables that no pipeline writes any more."""
+    """Drop every remaining policy, including those on tables that no pipeline writes any more."""
     for table in tx.column(sql("tables_with_policy"), policy=POLICY):
         _drop_policy(tx, table)

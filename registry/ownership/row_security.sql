@@ -12,7 +12,7 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_roles r ON
 WHERE n.nspname = %(schema)s AND c.relname = %(name)s AND pg_has_role(c.relowner, 'USAGE') AND rowmill.is_created(c.oid);
 
 -- name: hides_rows_from
--- Whether one of these tables applies its policies to the role. The role's target must then do so too.
+-- Whether any of these tables applies its policies to the role. If so, a target that the role owns must too.
 SELECT EXISTS (
     SELECT FROM unnest(%(tables)s::text[]) AS name JOIN pg_class c ON c.oid = to_regclass(name), pg_roles r
     WHERE r.rolname = %(role)s AND c.relrowsecurity AND NOT (r.rolsuper OR r.rolbypassrls)

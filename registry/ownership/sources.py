@@ -11,13 +11,13 @@ sql = Statements(__file__)
 
 
 class Sources(Struct, frozen=True):
-    # The OIDs of those that exist, in the order given.
+    # The OIDs of the sources that exist, in the order given.
     tables: list[int]
-    # Those that have row-level security, among them and among the tables that their views read.
+    # The OIDs of the sources that have row-level security, including the tables behind views.
     protected: list[int]
     are_all_there: bool
 
 
 def find(tx: Transaction, names: Iterable[tuple[str | None, str]]) -> Sources:
-    """Each name is a schema and a table. One without a schema is looked for on the search path."""
+    """Look up sources by (schema, table). A table without a schema is looked for on the search path."""
     return tx.one(Sources, sql("find"), names=as_json([list(name) for name in names]))

@@ -1,5 +1,5 @@
 -- name: find
--- It reads the catalog only, so it takes no lock and needs no right on the tables.
+-- Reads only the catalog, so it takes no lock and needs no right on the tables.
 WITH RECURSIVE named AS MATERIALIZED (
     SELECT place, (
         SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -1,0 +1,1 @@
+"""Parsing the SQL that users write. Nothing here runs a statement."""

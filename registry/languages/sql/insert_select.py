@@ -1,4 +1,4 @@
-"""An aggregate written as one INSERT INTO … SELECT, taken apart into what the form declares."""
+"""Parsing an aggregate written as one INSERT INTO … SELECT into its source, target, filter, keys and measures."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,8 @@ from sqlglot import TokenType, exp, tokenize
 from registry.db.names import TableName
 from registry.languages.sql.expressions import check_expression, folded, parse_one
 
-_PARTS = {
+# What is not supported. Each entry gives a name for the message, and then the keywords that locate it in the text.
+_UNSUPPORTED_CLAUSES = {
     "joins": ("a join", "JOIN", ","),
     "having": ("HAVING", "HAVING"),
     "order": ("ORDER BY", "ORDER BY"),
@@ -21,7 +22,7 @@ _PARTS = {
     "conflict": ("ON CONFLICT", "CONFLICT"),
     "returning": ("RETURNING", "RETURNING"),
 }
-_NODES: list[tuple[type[exp.Expr], tuple[str, ...]]] = [
+_UNSUPPORTED_NODES: list[tuple[type[exp.Expr], tuple[str, ...]]] = [
     (exp.SetOperation, ("UNION, INTERSECT or EXCEPT", "UNION", "INTERSECT", "EXCEPT")),
     (exp.Window, ("a window function", "OVER")),
     (exp.Rollup, ("ROLLUP", "ROLLUP")),
@@ -37,22 +38,22 @@ class Statement:
     source: TableName
     target: TableName
     filter: exp.Expr | None
-    # By the target's column.
+    # The selected expression for each column of the target.
     items: dict[str, exp.Expr]
     group_by: list[exp.Expr]
     aliases: dict[str, exp.Expr]
 
 
 def parse_statement(text: str) -> Statement:
-    """Raises ValueError, which names what is not supported and where it stands."""
+    """Parse the statement. Raises ValueError, which names what is not supported and gives its position."""
     insert = parse_one(text, _SHAPE)
     if not isinstance(insert, exp.Insert) or insert.expression is None:
         raise ValueError(_SHAPE)
     select = insert.expression.unnest()
-    for kind, words in _NODES:
+    for kind, words in _UNSUPPORTED_NODES:
         if insert.find(kind):
             raise _unsupported(text, *words)
-    for part, words in _PARTS.items():
+    for part, words in _UNSUPPORTED_CLAUSES.items():
         if insert.args.get(part) or select.args.get(part):
             raise _unsupported(text, *words)
     if not isinstance(select, exp.Select):
@@ -90,15 +91,20 @@ def _table(table: exp.Table) -> TableName:
 
 
 def _unsupported(text: str, name: str, *words: str, skip: int = 0) -> ValueError:
+    """Return an error that points at the least nested of these keywords, or with `skip` at a later occurrence."""
     tokens = tokenize(text, read="postgres")
-    depth, found = 0, []
+    depth, occurrences = 0, []
     after_from = False
     for token in tokens:
-        depth += (token.token_type is TokenType.L_PAREN) - (token.token_type is TokenType.R_PAREN)
-        after_from |= token.token_type is TokenType.FROM and not depth
+        if token.token_type is TokenType.L_PAREN:
+            depth += 1
+        elif token.token_type is TokenType.R_PAREN:
+            depth -= 1
+        elif token.token_type is TokenType.FROM and not depth:
+            after_from = True
         is_word = token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER) and token.text.upper() in words
         if is_word and (token.text != "," or after_from):
-            found.append((depth * (not skip), token.start))
-    start = sorted(found)[skip][1] if len(found) > skip else 0
+            occurrences.append((0 if skip else depth, token.start))
+    start = sorted(occurrences)[skip][1] if len(occurrences) > skip else 0
     line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
     return ValueError(f"{name} is not supported (line {line}, column {column} of the statement)")

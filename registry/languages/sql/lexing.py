@@ -1,10 +1,10 @@
-"""Telling code from strings and comments, as the database that will run the text does."""
+"""Splitting SQL into code, strings and comments, by the rules of the database that will run it."""
 
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-Kind = Literal["code", "comment", "string", "escaped", "dollar", "name"]
+PieceKind = Literal["code", "comment", "string", "escaped", "dollar", "name"]
 
 _STRING, _ESCAPED = r"'[^']*+(?:''[^']*+)*+'", r"{0}(?:[^{0}\\]++|\\.|{0}{0})*+{0}"
 _POSTGRES = re.compile(
@@ -19,7 +19,7 @@ _MYSQL = re.compile(
     re.DOTALL,
 )
 _NESTING = re.compile(r"/\*|\*/")
-_KINDS: dict[str | None, Kind] = {
+_KINDS: dict[str | None, PieceKind] = {
     "comment": "comment",
     "escaped": "escaped",
     "string": "string",
@@ -29,7 +29,7 @@ _KINDS: dict[str | None, Kind] = {
 
 
 class Flaw(ValueError):
-    """Something wrong at one place of a text."""
+    """An error in a text, with the number of its line."""
 
     def __init__(self, message: str, text: str, offset: int) -> None:
         super().__init__(message)
@@ -37,23 +37,24 @@ class Flaw(ValueError):
 
 
 class Piece(NamedTuple):
-    kind: Kind
+    kind: PieceKind
     start: int
     text: str
 
 
 def pieces(text: str, start: int = 0, *, mysql: bool = False) -> Iterator[Piece]:
-    """Raises Flaw."""
-    while found := (_MYSQL if mysql else _POSTGRES).search(text, start):
-        yield Piece("code", start, text[start : found.start()])
-        start = _end_of_comment(text, found.start()) if found[0] == "/*" and not mysql else found.end()
-        if found.lastgroup == "open" or not start:
-            raise Flaw(f"this {'comment' if found[0] == '/*' else 'quote'} is never closed", text, found.start())
-        yield Piece(_KINDS[found.lastgroup], found.start(), text[found.start() : start])
+    """Split the text from `start` on. Raises Flaw for a quote or a comment that is never closed."""
+    while match := (_MYSQL if mysql else _POSTGRES).search(text, start):
+        yield Piece("code", start, text[start : match.start()])
+        start = _end_of_comment(text, match.start()) if match[0] == "/*" and not mysql else match.end()
+        if match.lastgroup == "open" or not start:
+            raise Flaw(f"this {'comment' if match[0] == '/*' else 'quote'} is never closed", text, match.start())
+        yield Piece(_KINDS[match.lastgroup], match.start(), text[match.start() : start])
     yield Piece("code", start, text[start:])
 
 
 def _end_of_comment(text: str, start: int) -> int:
+    """Return the offset after a PostgreSQL comment, which may nest, or 0 if it is never closed."""
     depth = 0
     for mark in _NESTING.finditer(text, start):
         if not (depth := depth + (1 if mark[0] == "/*" else -1)):
@@ -66,7 +67,7 @@ def backticked(name: str) -> str:
 
 
 def end_of_statement(text: str, start: int, *, mysql: bool = False) -> int:
-    """The place of its semicolon, or the end of the text."""
+    """Return the offset of the statement's semicolon, or the length of the text if it has none."""
     for piece in pieces(text, start, mysql=mysql):
         if piece.kind == "code" and ";" in piece.text:
             return piece.start + piece.text.index(";")
@@ -74,15 +75,15 @@ def end_of_statement(text: str, start: int, *, mysql: bool = False) -> int:
 
 
 def next_code(text: str, start: int) -> int:
-    """The next place that is no space, comment or semicolon."""
+    """Return the offset of the next character that is not a space, a semicolon or part of a comment."""
     for piece in pieces(text, start):
-        if piece.kind != "comment" and (found := re.search(r"[^\s;]", piece.text)):
-            return piece.start + found.start()
+        if piece.kind != "comment" and (match := re.search(r"[^\s;]", piece.text)):
+            return piece.start + match.start()
     return len(text)
 
 
 def statements(text: str, *, mysql: bool = False) -> Iterator[tuple[int, str]]:
-    """Each with the place where it starts."""
+    """Yield each statement's offset and text."""
     start = next_code(text, 0)
     while start < len(text):
         end = end_of_statement(text, start, mysql=mysql)

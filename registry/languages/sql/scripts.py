@@ -1,4 +1,4 @@
-"""Files of `CREATE OR REFRESH` statements."""
+"""Parsing files of `CREATE OR REFRESH` statements."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,19 +26,21 @@ _HEADER = re.compile(
 
 
 class Definition(NamedTuple):
+    """One statement, which defines a table or a source view."""
+
     name: TableName
     is_view: bool
     key: list[str]
     keeps_rows: bool
     connection: str | None
     body: str
-    # Of the header, and of the body's start.
+    # The lines on which the statement and its body start.
     line: int
     body_line: int
 
 
 def definitions(text: str, is_mysql: Callable[[str], bool]) -> Iterator[Definition]:
-    """Raises Flaw."""
+    """Yield the statements of a file. `is_mysql` tells a connection's dialect from its name. Raises Flaw."""
     start = lexing.next_code(text, 0)
     while start < len(text):
         if not (header := _HEADER.match(text, start)):
@@ -47,7 +49,9 @@ def definitions(text: str, is_mysql: Callable[[str], bool]) -> Iterator[Definiti
             schema, table, view, connection = (
                 header[part] and _name(header[part]) for part in ("schema", "table", "view", "connection")
             )
-            key = [_name(each) for each in re.findall(rf"{_GAP}|({_NAME})", header["key"] or "", re.DOTALL) if each]
+            key = [
+                _name(column) for column in re.findall(rf"{_GAP}|({_NAME})", header["key"] or "", re.DOTALL) if column
+            ]
         except ValueError as error:
             raise Flaw(str(error), text, start) from None
         if len(set(key)) < len(key):
@@ -56,7 +60,7 @@ def definitions(text: str, is_mysql: Callable[[str], bool]) -> Iterator[Definiti
         if keeps_rows and not key:
             raise Flaw("KEEP ROWS needs a KEY (columns) before it, to tell which rows a run replaces", text, start)
         end = lexing.end_of_statement(text, header.end(), mysql=bool(connection and is_mysql(connection)))
-        lines = (text.count("\n", 0, place) + 1 for place in (start, header.end()))
+        lines = (text.count("\n", 0, offset) + 1 for offset in (start, header.end()))
         yield Definition(
             TableName(schema, table or view), bool(view), key, keeps_rows, connection, text[header.end() : end], *lines
         )

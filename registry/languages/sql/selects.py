@@ -1,4 +1,4 @@
-"""A user's statement, and the tables that it names. It is sent as written, but for names that are replaced."""
+"""Finding the tables that a user's statement names. The statement runs as written, apart from replaced names."""
 
 import re
 from collections.abc import Mapping
@@ -16,22 +16,27 @@ from registry.languages.sql.expressions import Verbatim, folded
 from registry.languages.sql.lexing import Flaw
 
 _AFTER_TABLE = re.compile(r"\btable\s+(only\s+)?$", re.IGNORECASE)
-# Operators that SQLGlot does not know. Which one it is says nothing of the tables.
+# Operators that SQLGlot does not know. They are parsed as `+`, which has no effect on the tables that are found.
 _RARE_OPERATORS = re.compile(r"<<=|>>=|<[#+~%]>|&&&|<<\||\|>>|&<\||\|&>")
 
 
 class Mention(NamedTuple):
+    """One occurrence of a table's name in the text."""
+
     table: TableName
     start: int
     end: int
-    # Whether it is a table in FROM without an alias, or only the schema before a column's table.
+    # bare: a table in FROM without an alias. named: a table that has an alias or cannot take one.
+    # qualifier: only the schema in `schema.table.column`.
     place: Literal["bare", "named", "qualifier"]
 
 
 @dataclass(frozen=True)
 class Select:
+    """A parsed statement."""
+
     text: str
-    # Where it stands in its declaration.
+    # The statement's field in its declaration, and its first line.
     at: Location
     line: int | None
     mentions: tuple[Mention, ...] = ()
@@ -45,7 +50,7 @@ class Select:
         return Problem(self.at, message, self.line and self.line + line - 1)
 
     def reading(self, relations: Mapping[TableName, str]) -> str:
-        """With these relations in place of those tables, under the names that the text knows them by."""
+        """Return the text with tables replaced by other relations, each aliased to the name that the text uses."""
         text = self.text
         for table, start, end, place in sorted(self.mentions, key=lambda mention: -mention.start):
             if relation := relations.get(table):
@@ -55,7 +60,7 @@ class Select:
 
 
 def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False) -> Select:
-    """Raises Flaw."""
+    """Parse one SELECT, or with `may_write` also an INSERT, UPDATE, DELETE or MERGE. Raises Flaw."""
     tree = _tree(text)
     changes = exp.Insert, exp.Update, exp.Delete, exp.Merge
     if may_write and not isinstance(tree, (exp.Query, *changes)):
@@ -111,7 +116,7 @@ def _tree(text: str) -> exp.Expr:
 
 
 def _is_a_cte(table: exp.Table) -> bool:
-    """A WITH query is seen by those after it, and by itself only if it is recursive."""
+    """Whether the name refers to a WITH query. Later queries see a WITH query, and a recursive one sees itself."""
     inner: exp.Expr = table
     while not table.db and (outer := inner.parent):
         if isinstance(outer, exp.With):
