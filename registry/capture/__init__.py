@@ -1,1 +1,1 @@
-"""Finding changes: the triggers on a source, and the watch for what no trigger sees."""
+"""Capturing a source's changes in the change log, with triggers or by polling a cursor."""

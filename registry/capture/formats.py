@@ -1,6 +1,7 @@
-"""The session settings that a capture function must fix, so that a writer's own cannot change what is logged.
+"""The session settings that a capture function must pin, so that a writer's own settings cannot change what is logged.
 
-Each setting slows every write to the source a little, so a function fixes only those that its columns' types need.
+Each setting slows every write to the source a little, so a function pins only the settings that its columns' types
+need.
 """
 
 from registry.db.database import Transaction
@@ -28,12 +29,15 @@ _BY_TYPE: dict[str, dict[str, str]] = {name: {} for name in _NEEDING_NONE} | {
     "interval": _INTERVALS,
     "bytea": _BYTES,
 }
-# JSON has one format for dates, and a time zone or a format of bytes changes only how a value is spelled.
+# These types read back from JSON with the same value under any settings. Only their spelling may differ.
 _EXACT_IN_JSON = ("date", "timestamp", "timestamptz", "bytea")
 
 
 def needed(tx: Transaction, table: str, columns: Watched, *, spelling_matters: bool) -> dict[str, str]:
-    """`spelling_matters` where logged values are used as text, and not cast back to their types."""
+    """Return the settings that logging these columns needs.
+
+    Pass `spelling_matters` if the logged values are used as text, and are not cast back to their types.
+    """
     settings: dict[str, str] = {}
     for column, type_name, is_nested in tx.tuples(sql("plain_types"), table=table, columns=list(columns)):
         if type_name in _EXACT_IN_JSON and not (columns[column] or is_nested or spelling_matters):

@@ -1,11 +1,11 @@
 """The functions that Rowmill's triggers call on the application's tables.
 
 A function lives in its table's schema and belongs to its table's owner, so a dump of that schema is complete and the
-owner can load it. It runs with the owner's rights, never the fleet's. It writes through a view of the same name in the
-schema rowmill, which accepts only its own pipeline's rows. Where that view is missing, as in a database that was
-loaded from such a dump, the function does nothing.
+owner can load it. The function runs with the owner's rights, never the fleet's. It writes through a view of the same
+name in the schema rowmill, which accepts only the rows of the function's own pipeline. If that view is missing, as in a
+database that was loaded from such a dump, the function does nothing.
 
-A function's name is `rowmill_<purpose>_<pipeline id>_<anything>`, by which deleting the pipeline finds it.
+A function is named `rowmill_<purpose>_<pipeline id>_<anything>`, which is how it is found when its pipeline is deleted.
 """
 
 from collections.abc import Collection, Mapping
@@ -21,7 +21,7 @@ from registry.ownership import owners, roles
 sql = Statements(__file__)
 
 
-class _Home(Struct, frozen=True):
+class _Placement(Struct, frozen=True):
     """A table, and the schema and the owner that its functions should have."""
 
     table_id: int
@@ -37,6 +37,8 @@ class _Home(Struct, frozen=True):
 
 
 class Installed(Struct, frozen=True):
+    """A trigger function as the catalog describes it."""
+
     oid: int
     schema: str
     name: str
@@ -58,22 +60,22 @@ def _reference(schema: str, name: str) -> str:
 
 
 def view_of(function_name: str) -> str:
-    """What the function's body inserts into."""
+    """Return the view that a function's body inserts into."""
     return f"rowmill.{function_name}"
 
 
 def installed(tx: Transaction, pipeline_id: int | None = None, purpose: str = "[a-z]+") -> dict[str, Installed]:
-    """The functions of one pipeline or of all, by name."""
+    """Return the functions of one pipeline, or of all pipelines, by name."""
     pattern = f"^rowmill_{purpose}_{'[0-9]+' if pipeline_id is None else pipeline_id}_[a-z0-9_]+$"
-    return {each.name: each for each in tx.all(Installed, sql("installed"), pattern=pattern)}
+    return {function.name: function for function in tx.all(Installed, sql("installed"), pattern=pattern)}
 
 
 class TriggerFunction:
-    """A function for AFTER triggers or statement triggers on one table.
+    """The definition of a function for the AFTER triggers or statement triggers on one table.
 
     `block` is PL/pgSQL from BEGIN to END. It runs under the writer's search path, so it must name the schema of every
-    function, operator and type. It inserts into `view_of(name)`, which stands for the table `writes`. That table has
-    a column `pipeline_id`. `settings` hold while the function runs.
+    function, operator and type. It inserts into `view_of(name)`, which is a view of the table `writes`. That table must
+    have a column `pipeline_id`. `settings` apply while the function runs.
     """
 
     def __init__(
@@ -90,84 +92,96 @@ class TriggerFunction:
         self.name, self._pipeline_id, self._writes = name, pipeline_id, writes
         self._tx, self._block = tx, block
         self._settings = dict(settings or {})
-        self._home = home = tx.one(_Home, sql("home", **roles.PIECES), table=table)
+        self._placement = placement = tx.one(_Placement, sql("placement", **roles.PIECES), table=table)
         # What a trigger names after EXECUTE FUNCTION.
-        self.reference = _reference(home.schema, name)
+        self.reference = _reference(placement.schema, name)
 
     def _source(self) -> str:
-        home, view = self._home, view_of(self.name)
+        placement, view = self._placement, view_of(self.name)
         ((schema_id, view_id),) = self._tx.tuples(sql("log_ids"), view=view)
         return sql.script(
             "source",
             view=view,
             view_id=str(view_id),
             schema_id=str(schema_id),
-            written_table="pg_catalog.pg_partition_root(TG_RELID)::pg_catalog.oid" if home.is_root else "TG_RELID",
-            table_id=str(home.table_id),
-            table_schema=literal(home.table_schema),
-            table_name=literal(home.table_name),
+            written_table="pg_catalog.pg_partition_root(TG_RELID)::pg_catalog.oid" if placement.is_root else "TG_RELID",
+            table_id=str(placement.table_id),
+            table_schema=literal(placement.table_schema),
+            table_name=literal(placement.table_name),
             block=self._block,
         )
 
-    def is_intact(self, found: Installed | None) -> bool:
-        """Whether the installed function logs what this one would."""
+    def is_intact(self, existing: Installed | None) -> bool:
+        """Whether the installed function matches this definition and has the rights to write the log."""
         settings = [f"{name}={value}" for name, value in self._settings.items()]
-        return found is not None and found.can_write and (found.source, found.settings) == (self._source(), settings)
+        return (
+            existing is not None
+            and existing.can_write
+            and (existing.source, existing.settings) == (self._source(), settings)
+        )
 
-    def statements(self, found: Installed | None) -> list[str]:
-        """The statements that create or replace it, which lock no table of the application's.
+    def statements(self, existing: Installed | None) -> list[str]:
+        """Return the statements that create or replace the function. They lock none of the application's tables.
 
-        A missing view is created at once, because the function names the view's OID.
+        A missing view is created immediately, because the function's body holds the view's OID.
         """
-        if not (found and found.has_view):
+        if not (existing and existing.has_view):
             self._tx.script(sql.script("view", view=view_of(self.name), table=self._writes, id=str(self._pipeline_id)))
-        statements = _change_schema(found, self._home) if found else []
+        statements = _change_schema(existing, self._placement) if existing else []
         settings = " ".join(f"SET {name} = {literal(value)}" for name, value in self._settings.items())
         statements.append(
             sql.script("function", function=self.reference, settings=settings, source=literal(self._source()))
         )
-        return statements + _change_owner(self.name, self._home, found)
+        return statements + _change_owner(self.name, self._placement, existing)
 
 
-def _change_schema(found: Installed, home: _Home) -> list[str]:
-    return [] if found.schema == home.schema else [f"ALTER FUNCTION {found.reference} SET SCHEMA {quoted(home.schema)}"]
+def _change_schema(existing: Installed, placement: _Placement) -> list[str]:
+    return (
+        []
+        if existing.schema == placement.schema
+        else [f"ALTER FUNCTION {existing.reference} SET SCHEMA {quoted(placement.schema)}"]
+    )
 
 
-def _change_owner(name: str, home: _Home, found: Installed | None) -> list[str]:
-    if found and found.owner == home.owner and found.can_write:
+def _change_owner(name: str, placement: _Placement, existing: Installed | None) -> list[str]:
+    if existing and existing.owner == placement.owner and existing.can_write:
         return []
-    owner = quoted(home.owner)
+    owner = quoted(placement.owner)
     grants = [f"GRANT INSERT ON {view_of(name)} TO {owner}"]
-    if not home.may_use_rowmill:
+    if not placement.may_use_rowmill:
         grants.append(f"GRANT USAGE ON SCHEMA rowmill TO {owner}")
-    return grants + owners.statements("FUNCTION", home.schema, f"{name}()", home.owner, is_direct=home.is_direct)
+    return grants + owners.statements(
+        "FUNCTION", placement.schema, f"{name}()", placement.owner, is_direct=placement.is_direct
+    )
 
 
 def follow_owners(tx: Transaction, pipeline_id: int) -> None:
-    """Hand each of the pipeline's functions to its table's present owner. The triggers are not touched."""
-    for found in installed(tx, pipeline_id).values():
-        if found.table_id and found.can_write:
-            home = tx.one(_Home, sql("home", **roles.PIECES), table=str(found.table_id))
-            if statements := _change_schema(found, home) + _change_owner(found.name, home, found):
+    """Give each of the pipeline's functions to its table's current owner. The triggers are not touched."""
+    for existing in installed(tx, pipeline_id).values():
+        if existing.table_id and existing.can_write:
+            placement = tx.one(_Placement, sql("placement", **roles.PIECES), table=str(existing.table_id))
+            if statements := _change_schema(existing, placement) + _change_owner(existing.name, placement, existing):
                 tx.script(";".join(statements))
 
 
 def drop(tx: Transaction, functions: Collection[Installed]) -> None:
-    """Drop them with their triggers. Their tables stay locked until the transaction ends, so commit at once."""
+    """Drop functions with their triggers. The tables stay locked until the transaction ends, so commit at once."""
     if not functions:
         return
-    statement = f"DROP FUNCTION IF EXISTS {comma_separated(each.reference for each in functions)} CASCADE"
+    statement = f"DROP FUNCTION IF EXISTS {comma_separated(function.reference for function in functions)} CASCADE"
     try:
-        tx.script(f"{statement}; DROP VIEW IF EXISTS {comma_separated(view_of(each.name) for each in functions)}")
+        tx.script(
+            f"{statement}; DROP VIEW IF EXISTS {comma_separated(view_of(function.name) for function in functions)}"
+        )
     except psycopg.errors.InsufficientPrivilege:
-        owners = " and ".join(sorted({each.owner for each in functions}))
+        owner_names = " and ".join(sorted({function.owner for function in functions}))
         raise RowmillError(
-            f"Rowmill's triggers belong to {owners}, whose rights the fleet's role lacks; grant it that role, or have"
-            f" the owner run: {statement}"
+            f"Rowmill's triggers belong to {owner_names}, whose rights the fleet's role lacks; grant it that role, or"
+            f" have the owner run: {statement}"
         ) from None
 
 
 def drop_views(tx: Transaction, pipeline_id: int) -> None:
-    """Drop the views that remain of a pipeline's functions which somebody else has dropped."""
+    """Drop the views that are left behind when somebody else has dropped a pipeline's functions."""
     if views := tx.column(sql("views"), pattern=f"^rowmill_[a-z]+_{pipeline_id}_"):
         tx.script(f"DROP VIEW {comma_separated(map(view_of, views))}")

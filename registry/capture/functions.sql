@@ -1,5 +1,6 @@
--- name: home
--- Where the fleet cannot give the function away it keeps it, and where it may create none it uses its own schema.
+-- name: placement
+-- The schema and the owner for a table's functions. The fleet keeps a function that it cannot give to the table's
+-- owner, and uses the schema rowmill if it may not create functions in the table's schema.
 SELECT c.oid::bigint AS table_id, n.nspname AS table_schema, c.relname AS table_name, c.relkind = 'p' AND NOT c.relispartition AS is_root,
        CASE WHEN has_schema_privilege(n.oid, 'CREATE') THEN n.nspname ELSE 'rowmill' END AS schema,
        CASE WHEN {can_hand_over} THEN r.rolname ELSE current_user END AS owner,
@@ -9,7 +10,7 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_roles r ON
 WHERE c.oid = %(table)s::regclass;
 
 -- name: installed
--- Of two with one name, the later is used.
+-- If two functions have the same name, the caller keeps the one that is listed last.
 SELECT f.oid::bigint, n.nspname AS schema, f.proname AS name, pg_get_userbyid(f.proowner) AS owner, f.prosrc AS source,
        coalesce(f.proconfig, '{}') AS settings, to_regclass('rowmill.' || quote_ident(f.proname)) IS NOT NULL AS has_view,
        {function_can_write} AS can_write,
@@ -28,14 +29,14 @@ SELECT relname::text FROM pg_class WHERE relnamespace = 'rowmill'::regnamespace 
 CREATE OR REPLACE VIEW {view} AS SELECT * FROM {table} WHERE pipeline_id = {id} WITH CHECK OPTION;
 
 -- name: function
--- It is SECURITY DEFINER, so the application's role needs no right on the schema rowmill. Setting search_path on it
--- would cost the application a quarter more for each statement.
+-- The function is SECURITY DEFINER, so the application's role needs no right on the schema rowmill. It does not set
+-- search_path, which would make each of the application's statements cost a quarter more.
 CREATE OR REPLACE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {settings} AS {source};
 
 -- name: source
--- The first test is the quick one, by OIDs. Where it fails, as after a restore, the same is asked by names.
--- Without the view the function does nothing, so the application's writes work where Rowmill is absent. It also does
--- nothing on any table but its own, so it does not matter who may execute it.
+-- The guard around a function's block. The first test is quick and uses OIDs. If it fails, as after a restore, the test
+-- is repeated with names. Without its view the function does nothing, so the application's writes work where Rowmill is
+-- absent. It also does nothing on any table but its own, so it does not matter who may execute it.
 #variable_conflict use_column
 BEGIN
     IF ({written_table} OPERATOR(pg_catalog.=) '{table_id}'::pg_catalog.oid

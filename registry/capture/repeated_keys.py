@@ -1,4 +1,4 @@
-"""Keys that the source gives twice. No index prevents that in a view, whose join may come to match two rows."""
+"""Detecting a key that the source returns twice. No index prevents that in a view, whose join may match two rows."""
 
 from collections.abc import Sequence
 
@@ -17,26 +17,26 @@ REPEATED_KEY = (
 
 
 class RepeatedKey(psycopg.DataError):
-    """It is one of the ROW_ERRORS, so whatever finds the row to blame for those finds this one too."""
+    """Two rows have one key. This is one of the ROW_ERRORS, so the failing row is isolated as for any data error."""
 
     def __init__(self, message: str = REPEATED_KEY) -> None:
         super().__init__(message)
 
 
 def naming(plan: Plan, grain: str) -> RepeatedKey:
-    """The error with its key or group, which only replies may show."""
+    """Return the error with the key or group in its message. That is a row's content, so it must not be logged."""
     return RepeatedKey(
         f"{'in the group' if plan.group else 'for the key'} {as_json(grains.key_of(plan, grain))}, {REPEATED_KEY}"
     )
 
 
 def _may_repeat(plan: Plan) -> bool:
-    """Capture by triggers requires a unique index. SQL that aggregates counts whatever rows the source gives."""
+    """Whether keys need checking. Triggers require a unique index, and a rollup counts whatever rows it is given."""
     return plan.cursor is not None and not plan.is_rollup
 
 
 def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
-    """Raises RepeatedKey. `among` is a query of the source's rows; without it, the whole source is read."""
+    """Raise RepeatedKey if a key repeats. `among` is a query of source rows to check, by default the whole source."""
     if not _may_repeat(plan) or (plan.group and not plan.calls_a_model):
         return
     plan = structs.replace(plan.by_row, group=None)
@@ -51,7 +51,7 @@ def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
 
 
 def require_none_of(tx: Transaction, plan: Plan, keys: Sequence[str]) -> None:
-    """Raises RepeatedKey if the source has two rows for one of these grains."""
+    """Raise RepeatedKey if the source has two rows for one of these grains."""
     statement = (
         "SELECT FROM json_array_elements_text(%(grains)s::json) AS c (grain), LATERAL ("
         + escape_percent(

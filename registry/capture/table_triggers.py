@@ -1,4 +1,4 @@
-"""One pipeline's triggers on one table: whether they are as they should be, and the statements that make them so."""
+"""Comparing a pipeline's triggers on one table with those that it should have, and the statements that install them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,14 +14,14 @@ class Trigger(NamedTuple):
     suffix: str
     events: str
     firing: str
-    # As pg_trigger.tgenabled has it: on the origin, on a replica, or always.
+    # As in pg_trigger.tgenabled: it fires on the origin (O), on a replica (R), or always (A).
     enabled: str
     function: str = "statement"
     timing: str = "AFTER"
 
 
 class TableTriggers:
-    """A subclass says which triggers it wants, and makes the function of each kind that they name."""
+    """A pipeline's triggers on one table. A subclass sets `_triggers`, and the `functions` that they call."""
 
     def __init__(self, tx: Transaction, pipeline_id: int, table: str) -> None:
         self._tx, self._id, self._table = tx, pipeline_id, table
@@ -29,16 +29,16 @@ class TableTriggers:
         self._triggers: Sequence[Trigger] = ()
         self.functions: dict[str, TriggerFunction] = {}
 
-    def is_intact(self, found: Mapping[str, Installed]) -> bool:
-        has_functions = all(each.is_intact(found.get(each.name)) for each in self.functions.values())
-        return has_functions and self._installed(found) == self._wanted()
+    def is_intact(self, existing: Mapping[str, Installed]) -> bool:
+        has_functions = all(function.is_intact(existing.get(function.name)) for function in self.functions.values())
+        return has_functions and self._installed(existing) == self._wanted()
 
-    def misplaced_functions(self, found: Mapping[str, Installed]) -> list[Installed]:
-        """Its functions, if a trigger that should not be there calls one of them."""
-        return self._own(found) if self._installed(found) - self._wanted() else []
+    def misplaced_functions(self, existing: Mapping[str, Installed]) -> list[Installed]:
+        """Return this table's functions if an unwanted trigger calls any of them, and otherwise nothing."""
+        return self._own(existing) if self._installed(existing) - self._wanted() else []
 
-    def trigger_statements(self, found: Mapping[str, Installed]) -> list[str]:
-        if self._installed(found) == self._wanted():
+    def trigger_statements(self, existing: Mapping[str, Installed]) -> list[str]:
+        if self._installed(existing) == self._wanted():
             return []
         table, statements = self._table, []
         for trigger in self._triggers:
@@ -51,8 +51,8 @@ class TableTriggers:
                 statements.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {name}")
         return statements
 
-    def _own(self, found: Mapping[str, Installed]) -> list[Installed]:
-        return [found[each.name] for each in self.functions.values() if each.name in found]
+    def _own(self, existing: Mapping[str, Installed]) -> list[Installed]:
+        return [existing[function.name] for function in self.functions.values() if function.name in existing]
 
     def _name(self, trigger: Trigger) -> str:
         return f"rowmill_{self._id}_{trigger.suffix}"
@@ -60,6 +60,6 @@ class TableTriggers:
     def _wanted(self) -> set[tuple[object, ...]]:
         return {(self.table_id, self._name(trigger), trigger.enabled) for trigger in self._triggers}
 
-    def _installed(self, found: Mapping[str, Installed]) -> set[tuple[object, ...]]:
-        ids = [each.oid for each in self._own(found)]
+    def _installed(self, existing: Mapping[str, Installed]) -> set[tuple[object, ...]]:
+        ids = [function.oid for function in self._own(existing)]
         return set(self._tx.tuples(sql("installed_triggers"), functions=ids, table_id=self.table_id))

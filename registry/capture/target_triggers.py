@@ -17,7 +17,7 @@ _WRITER = "rowmill.writing"
 
 
 def as_own_write(pipeline_id: int) -> str:
-    """The statement after which a transaction's writes to this pipeline's target are not logged."""
+    """Return the statement that stops a transaction's writes to this pipeline's target from being logged."""
     return f"SET LOCAL {_WRITER} = '{pipeline_id}'"
 
 
@@ -33,10 +33,10 @@ class TargetTriggers(TableTriggers):
             Trigger("target_row", events, f"FOR EACH ROW WHEN ({is_foreign})", "O", "target"),
             Trigger("target_truncate", "TRUNCATE", "FOR EACH STATEMENT", "O", "target"),
         )
-        # From each key column of the target to the name that it is logged under.
+        # From output key column of the target to the name that it is logged under.
         if isinstance(plan.recipe, Rollup):
             keys = {key.column: key.column for key in plan.recipe.keys}
-            guarded = [*(each.column for each in plan.recipe.outputs), "_state", "_generation"]
+            guarded = [*(output.column for output in plan.recipe.outputs), "_state", "_generation"]
         else:
             keys = {part.target: part.source for part in plan.key}
             guarded = list(keys)

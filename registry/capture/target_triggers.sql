@@ -14,7 +14,7 @@ BEGIN
 END;
 
 -- name: row
--- As for a source, a column that has gone reads as NULL, and the table's OID makes a migration discard cached plans.
+-- As for a source, a dropped column reads as NULL, and naming the table's OID makes a migration discard cached plans.
 SELECT {image} AS image, s."guarded by rowmill" AS guarded FROM (SELECT {nulls}) absent,
     LATERAL (SELECT {keys}, ROW({guarded})::pg_catalog.text AS "guarded by rowmill" FROM (SELECT {record}.*) r) s
 WHERE '{table_id}'::pg_catalog.regclass IS NOT NULL;

@@ -1,11 +1,12 @@
 """The triggers that append a source's changes to the log, inside the writer's own transaction.
 
-Statement triggers are cheap in bulk, but they see neither logical replication nor writes that reach a table
-through its parent or its partition. Row triggers fill those holes. No trigger's definition names a column, so
-none stands in the way of a migration.
+Statement triggers are cheap for bulk writes, but they see neither logical replication nor writes that reach a table
+through its parent or its partition. Row triggers cover those cases. No trigger's definition names a column, so no
+trigger blocks a migration.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from registry.capture import formats, functions
 from registry.capture.functions import Installed, TriggerFunction
@@ -40,14 +41,18 @@ _BY_STATEMENT = (
 
 
 class Capture:
-    """On a plan's source, unless a cursor reads it, its enrichments and its target; or on tables that start runs."""
+    """All the triggers that one pipeline needs.
+
+    A plan has triggers on its source (unless a cursor reads it), on the enrichments that it joins, and on its target. A
+    workflow has triggers on the tables whose changes start its runs.
+    """
 
     def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
         self._tx, self._id = tx, pipeline_id
         tables: dict[int, tuple[str, images.Watched]]
         if isinstance(plan, Workflow):
             tables = {
-                via: (each.table, images.watched((), each.mapping.values())) for via, each in enumerate(plan.watches)
+                via: (watch.table, images.watched((), watch.mapping.values())) for via, watch in enumerate(plan.watches)
             }
         else:
             watched = [images.watched_in_source(plan), *(images.watched_in(plan, join) for join in plan.joins)]
@@ -56,55 +61,60 @@ class Capture:
                 for via, pair in enumerate(zip(plan.inputs, watched, strict=True))
                 if pair[0] in plan.tables_with_triggers
             }
-        kept = None
+        history_columns = None
         if isinstance(plan, Plan) and isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history:
-            kept = [*plan.own_reads, *plan.row_identity]
+            history_columns = [*plan.own_reads, *plan.row_identity]
         starts_runs = isinstance(plan, Workflow)
         self._tables: list[TableTriggers] = [
-            _TableCapture(tx, pipeline_id, via, *pair, kept=None if via else kept, starts_runs=starts_runs)
+            _TableCapture(
+                tx, pipeline_id, via, *pair, history_columns=None if via else history_columns, starts_runs=starts_runs
+            )
             for via, pair in tables.items()
         ]
         if isinstance(plan, Plan) and not plan.checks_target:
             self._tables.append(TargetTriggers(tx, pipeline_id, plan))
 
     def is_intact(self) -> bool:
-        found = self._installed_functions()
-        return not self._unwanted(found) and all(table.is_intact(found) for table in self._tables)
+        """Whether exactly the wanted triggers and functions are installed."""
+        existing = self._installed_functions()
+        return not self._unwanted(existing) and all(table.is_intact(existing) for table in self._tables)
 
     def install(self) -> None:
-        """The tables stay locked until the transaction ends, so commit at once."""
+        """Install or repair the triggers. The tables stay locked until the transaction ends, so commit at once."""
         self._tx.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
-        found = self._installed_functions()
+        existing = self._installed_functions()
         # Two tables may have swapped places, and with them the functions that their triggers call.
-        misplaced = [each for table in self._tables for each in table.misplaced_functions(found)]
-        functions.drop(self._tx, self._unwanted(found) + misplaced)
-        found = self._installed_functions()
+        misplaced = [function for table in self._tables for function in table.misplaced_functions(existing)]
+        functions.drop(self._tx, self._unwanted(existing) + misplaced)
+        existing = self._installed_functions()
         statements = [
-            each.statements(found.get(each.name)) for table in self._tables for each in table.functions.values()
+            function.statements(existing.get(function.name))
+            for table in self._tables
+            for function in table.functions.values()
         ]
         # The source comes last, because the application's writes wait from the moment that it is locked.
-        statements += [table.trigger_statements(found) for table in reversed(self._tables)]
-        self._tx.script(";".join(each for some in statements for each in some))
+        statements += [table.trigger_statements(existing) for table in reversed(self._tables)]
+        self._tx.script(";".join(chain.from_iterable(statements)))
 
     def replace_functions(self) -> None:
         """Rewrite the functions that are installed on the right tables, and leave the triggers alone."""
-        found = self._installed_functions()
+        existing = self._installed_functions()
         for table in self._tables:
             for function in table.functions.values():
-                old = found.get(function.name)
+                old = existing.get(function.name)
                 if old and old.can_write and old.table_id == table.table_id:
                     self._tx.script(";".join(function.statements(old)))
 
     def _installed_functions(self) -> dict[str, Installed]:
         return functions.installed(self._tx, self._id, "capture")
 
-    def _unwanted(self, found: Mapping[str, Installed]) -> list[Installed]:
+    def _unwanted(self, existing: Mapping[str, Installed]) -> list[Installed]:
         wanted = {function.name for table in self._tables for function in table.functions.values()}
-        return [each for each in found.values() if each.name not in wanted]
+        return [function for function in existing.values() if function.name not in wanted]
 
 
 class _TableCapture(TableTriggers):
-    """`kept` are the logged columns of the source of a rollup that keeps history, and otherwise None."""
+    """The triggers on one input. `history_columns` is set only for the source of a rollup that keeps history."""
 
     def __init__(
         self,
@@ -114,22 +124,22 @@ class _TableCapture(TableTriggers):
         table: str,
         columns: images.Watched,
         *,
-        kept: Sequence[Column] | None,
+        history_columns: Sequence[Column] | None,
         starts_runs: bool,
     ) -> None:
         super().__init__(tx, pipeline_id, table)
-        self._via, self._columns, self._kept = via, columns, kept
+        self._via, self._columns, self._history_columns = via, columns, history_columns
         self._triggers = _BY_STATEMENT
         if self._needs_row_triggers:
-            self._triggers = _BY_ROW if kept is None else (*_BY_ROW, *_MOVING)
+            self._triggers = _BY_ROW if history_columns is None else (*_BY_ROW, *_MOVING)
         self._settings = formats.needed(tx, table, columns, spelling_matters=starts_runs)
         self.functions = {kind: self._function(kind) for kind in dict.fromkeys(t.function for t in self._triggers)}
 
-    def trigger_statements(self, found: Mapping[str, Installed]) -> list[str]:
-        statements = super().trigger_statements(found)
-        if self._kept is None:
+    def trigger_statements(self, existing: Mapping[str, Installed]) -> list[str]:
+        statements = super().trigger_statements(existing)
+        if self._history_columns is None:
             return statements
-        # History compares logged rows with the source's, so no write that the old function logged may commit later.
+        # History compares logged rows with the source's rows. The lock waits for writes that the old function logged.
         return [f"LOCK {self._table} IN SHARE ROW EXCLUSIVE MODE", *statements]
 
     def _function(self, kind: str) -> TriggerFunction:
@@ -142,7 +152,7 @@ class _TableCapture(TableTriggers):
     def _body(self, kind: str, log: str) -> str:
         rows = ("(SELECT OLD.*) r", "(SELECT NEW.*) r") if kind == "row" else ("old_rows", "new_rows")
         guard = ""
-        if self._kept is not None and not self._needs_row_triggers:
+        if self._history_columns is not None and not self._needs_row_triggers:
             guard = sql.script("only_on_a_replica" if kind == "row" else "only_on_the_origin")
         return sql.script(
             "body",
@@ -150,16 +160,18 @@ class _TableCapture(TableTriggers):
             id=str(self._id),
             via=str(self._via),
             guard=guard,
-            if_nothing_was_logged=self._log_renamed_columns(kind, log, self._kept) if self._kept else "",
+            if_nothing_was_logged=self._log_renamed_columns(kind, log, self._history_columns)
+            if self._history_columns
+            else "",
             **self._inserts(log, *rows),
         )
 
     def _inserts(self, log: str, old_rows: str, new_rows: str) -> dict[str, str]:
-        """The statement that logs each kind of write."""
+        """Return the statement that logs each kind of write."""
         columns, via = list(map(quoted, self._columns)), str(self._via)
         nulls, is_whole, via_of_a_delete = comma_separated(f"NULL AS {name}" for name in columns), "true", via
-        if self._kept is not None:
-            # History must not take a row that lacks a column for one that holds NULL there.
+        if self._history_columns is not None:
+            # History must not mistake a missing column for a NULL, so a missing column is recognized by the type xid8.
             is_there = "pg_catalog.pg_typeof({}) OPERATOR(pg_catalog.<>) 'pg_catalog.xid8'::pg_catalog.regtype"
             nulls = comma_separated(f"NULL::pg_catalog.xid8 AS {name}" for name in columns)
             is_whole = " AND ".join(map(is_there.format, columns)) or "true"
@@ -176,13 +188,13 @@ class _TableCapture(TableTriggers):
         }
         return {name: sql.script(name, **pieces) for name in ("log_insert", "log_update", "log_delete")}
 
-    def _log_renamed_columns(self, kind: str, log: str, kept: Sequence[Column]) -> str:
-        """The same statements as templates for format(), which fills in the columns under their present names."""
+    def _log_renamed_columns(self, kind: str, log: str, history_columns: Sequence[Column]) -> str:
+        """Return the fallback that logs a write after a column was renamed. format() fills in the current names."""
         rows = ("(SELECT ($1).*) r", "(SELECT ($2).*) r") if kind == "row" else ("old_rows", "new_rows")
-        # No name can hold a NUL, so that marks the place.
-        inserts = self._inserts(log, *(f"(SELECT \0 FROM {each}) r" for each in rows))
+        # No name can hold a NUL, so a NUL can mark where the column list goes.
+        inserts = self._inserts(log, *(f"(SELECT \0 FROM {relation}) r" for relation in rows))
         templates = {name: literal(text.replace("%", "%%").replace("\0", "%1$s")) for name, text in inserts.items()}
-        numbers = {column.name: column.number for column in kept}
+        numbers = {column.name: column.number for column in history_columns}
         return sql.script(
             "log_renamed_columns",
             columns=comma_separated(f"({number}, {literal(name)})" for name, number in numbers.items()),

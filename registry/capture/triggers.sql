@@ -18,7 +18,8 @@ END;
 INSERT INTO {log} (pipeline_id, via, after) SELECT {id}, {via}, a.image FROM ({after}) a;
 
 -- name: log_update
--- The planner keeps its first plan, however large later statements are. A full join cannot become a nested loop.
+-- The session keeps this statement's first plan, however large later updates are. The join is FULL because a full join
+-- cannot be planned as a nested loop.
 INSERT INTO {log} (pipeline_id, via, before, after) SELECT {id}, {via}, b.image, a.image
 FROM (SELECT b.image, pg_catalog.row_number() OVER () AS n FROM ({before}) b) b
 FULL JOIN (SELECT a.image, pg_catalog.row_number() OVER () AS n FROM ({after}) a) a ON a.n OPERATOR(pg_catalog.=) b.n;
@@ -27,8 +28,8 @@ FULL JOIN (SELECT a.image, pg_catalog.row_number() OVER () AS n FROM ({after}) a
 INSERT INTO {log} (pipeline_id, via, before) SELECT {id}, {via_of_a_delete}, b.image FROM ({before}) b;
 
 -- name: only_on_a_replica
--- ENABLE TRIGGER USER makes the row trigger fire beside the statement triggers. History would count each write twice.
--- The second semicolon is the one that ends a named statement.
+-- ENABLE TRIGGER USER makes the row trigger fire as well as the statement triggers, and history would then count each
+-- write twice. Of the two final semicolons, the second ends the named statement.
 IF pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.<>) 'replica' THEN RETURN NULL; END IF;;
 
 -- name: only_on_the_origin
@@ -36,7 +37,8 @@ IF pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.=)
     AND TG_OP OPERATOR(pg_catalog.<>) 'TRUNCATE' THEN RETURN NULL; END IF;;
 
 -- name: log_renamed_columns
--- A row that comes and goes while a column is renamed could be found nowhere else, so the columns are sought by number.
+-- Finds the columns by number. A row that is inserted and deleted while a column has another name would otherwise be
+-- lost to history.
 IF NOT FOUND THEN
     DECLARE
         renamed pg_catalog.text := (
@@ -62,7 +64,8 @@ IF NOT FOUND THEN
 END IF;;
 
 -- name: moving
--- PostgreSQL shows a row that an UPDATE moves to another partition as a delete and an insert. This tells them apart.
+-- PostgreSQL reports a row that an UPDATE moves to another partition as a delete and an insert. This setting tells such
+-- a move from a real delete.
 BEGIN
     PERFORM pg_catalog.set_config('rowmill.updating_{id}', TG_WHEN, true);
     RETURN NULL;

@@ -20,7 +20,7 @@ WINDOW_ROWS = 200
 def open_(
     tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseCause, reason: str, not_for: float = 0
 ) -> None:
-    """Only a failed statement's `reason` may hold anything of a row, and that one stays out of the log."""
+    """Pause the pipeline. The `reason` of a failed statement may quote a row, so that reason is not logged."""
     values = {"cause": cause, "reason": reason, "seconds": settings.probe_seconds, "not_for": not_for}
     if tx.value(sql("open"), id=pipeline.id, revision=pipeline.revision, **values):
         log.warning(
@@ -30,26 +30,30 @@ def open_(
 
 
 class Probe(NamedTuple):
+    """One attempt to find out whether a paused pipeline works again."""
+
     cause: PauseCause
     number: int
 
     @property
     def takes_a_row(self) -> bool:
-        """Some requests cannot take a word in place of a row, so a set-up fault is tried with both."""
+        """Whether to probe with a real row. Some requests reject dummy text, so a set-up fault alternates."""
         return self.cause == "dead_letters" or (self.cause == "setup" and self.number % 2 == 0)
 
     @property
     def takes_the_newest(self) -> bool:
-        """Good rows may be waiting behind a long run of bad ones."""
+        """Whether to take the newest row. Good rows may be waiting behind a long series of bad rows."""
         return self.number % 4 >= 2
 
 
 def take_probe(tx: Transaction, settings: Settings, pipeline_id: int, *, of_statement: bool = False) -> Probe | None:
+    """Take the probe that is due, if there is one, and schedule the next."""
     values = {"seconds": settings.probe_seconds, "most": settings.max_probe_seconds, "of_statement": of_statement}
     return next((Probe(*row) for row in tx.tuples(sql("take_probe"), id=pipeline_id, **values)), None)
 
 
 def close(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Resume the pipeline. Returns whether it was paused."""
     closed = tx.run(sql("close"), id=pipeline.id) > 0
     if closed:
         log.info("breaker closed", extra={"pipeline": pipeline.name})
@@ -65,15 +69,15 @@ def has_failed(outcome: Outcome) -> bool:
 
 
 def _is_progress(outcome: Outcome) -> bool:
-    """A row that only goes back to the queue, as it was, has made no progress."""
+    """Whether the outcome changes anything. A row that goes back to the queue unchanged has made no progress."""
     return not isinstance(outcome, Wait) or outcome.attempts > 0 or outcome.batch_id is not None
 
 
 def observe(tx: Transaction, settings: Settings, pipeline: Pipeline, ended: Sequence[Outcome], in_flight: int) -> bool:
-    """Add these rows to the window, and open the breaker if too many of its rows failed. Returns whether it did.
+    """Add outcomes to the window of recent rows, and open the breaker if too many failed. Returns whether it opened.
 
-    A row counts at its first attempt only: retries and requeues bring known bad rows back all together. Rows still
-    in flight count as sound, because failures tend to return sooner than answers.
+    A row counts only at its first attempt, because retries and requeues bring known bad rows back all together. Rows
+    still in flight count as successes, because failures tend to return sooner than answers.
     """
     fresh = [outcome for outcome in ended if not outcome.claim.attempts and not outcome.claim.has_letter]
     written = sum(type(outcome) is Write for outcome in fresh)

@@ -1,5 +1,5 @@
 -- name: open
--- A set-up fault takes over from an outage, because it tells the operator more.
+-- A later cause replaces an earlier one, since a set-up fault tells the operator more than an outage.
 UPDATE rowmill.pipelines SET pause_cause = %(cause)s, pause_reason = %(reason)s,
     paused_at = coalesce(paused_at, now()),
     probe_at = greatest(coalesce(probe_at, now() + make_interval(secs => %(seconds)s)),
@@ -8,7 +8,8 @@ WHERE id = %(id)s AND revision = %(revision)s
 RETURNING paused_at = now();
 
 -- name: take_probe
--- Moving the next probe now, not when this one fails, gives it to one worker and survives that worker's death.
+-- The next probe is scheduled now, and not when this probe fails. So only one worker gets this probe, and probing goes
+-- on if that worker dies.
 UPDATE rowmill.pipelines SET probes = probes + 1,
     probe_at = now() + make_interval(secs => least(%(most)s, %(seconds)s * 2 ^ least(probes + 1, 20)))
 WHERE id = %(id)s AND probe_at <= now() AND active AND (pause_cause = 'statement') = %(of_statement)s
@@ -22,7 +23,7 @@ UPDATE rowmill.pipelines SET pause_cause = NULL, pause_reason = NULL, paused_at 
 WHERE id = %(id)s AND paused_at IS NOT NULL;
 
 -- name: observe
--- The window slides by shrinking what it holds to make room for what is new.
+-- The window's counts are scaled down to make room for the new rows.
 UPDATE rowmill.progress SET
     recent_rows = recent_rows * least(1, %(window)s::real / greatest(1, recent_rows + %(rows)s)) + %(rows)s,
     recent_failures = recent_failures * least(1, %(window)s::real / greatest(1, recent_rows + %(rows)s)) + %(failures)s,

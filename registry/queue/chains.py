@@ -1,4 +1,4 @@
-"""Pipelines that read what others write."""
+"""Chains of pipelines, in which one pipeline reads another's target."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,34 +13,39 @@ sql = Statements(__file__)
 
 
 def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, list[KeyPart], list[str]]]:
-    """Each one's table, its key, and its columns that a model never leaves NULL."""
+    """Return each enrichment of a source as its target, its key, and the columns that its model never leaves NULL."""
 
     def required(plan: Plan) -> list[str]:
         return (
-            [each.column for each in plan.recipe.outputs if not each.nullable]
+            [output.column for output in plan.recipe.outputs if not output.nullable]
             if isinstance(plan.recipe, ChatRecipe)
             else []
         )
 
-    found = [
-        each.plan for each in pipelines.select(tx, sql("enrichments"), source=source, besides=besides) if each.plan
+    plans = [
+        pipeline.plan
+        for pipeline in pipelines.select(tx, sql("enrichments"), source=source, besides=besides)
+        if pipeline.plan
     ]
-    return [(plan.target, plan.key, required(plan)) for plan in found]
+    return [(plan.target, plan.key, required(plan)) for plan in plans]
 
 
 def plans_of(tx: Transaction, targets: list[str]) -> dict[str, Plan]:
-    """The deployed plans of those of these tables that are targets."""
-    found = pipelines.select(tx, "SELECT * FROM rowmill.pipelines WHERE target = ANY(%(targets)s)", targets=targets)
-    return {each.plan.target: each.plan for each in found if each.plan}
+    """Return the deployed plan for each of these tables that is a target."""
+    writing = pipelines.select(tx, "SELECT * FROM rowmill.pipelines WHERE target = ANY(%(targets)s)", targets=targets)
+    return {writer.plan.target: writer.plan for writer in writing if writer.plan}
 
 
 def writers(tx: Transaction) -> dict[str, list[str]]:
-    """For each pipeline that reads a target, the pipelines that it reads from."""
+    """Map each pipeline that reads a target to the pipelines that it reads from."""
     return dict(tx.tuples(sql("writers")))
 
 
 def upstream(graph: Mapping[str, Sequence[str]], name: str) -> list[str]:
-    """All that feed this pipeline, directly or not, each after those that feed it. In a loop it is among them."""
+    """Return the pipelines that feed this pipeline, directly or not, each after those that feed it.
+
+    A pipeline that is part of a loop appears in its own result.
+    """
     ordered: dict[str, None] = {}
     seen: set[str] = set()
 
@@ -56,12 +61,12 @@ def upstream(graph: Mapping[str, Sequence[str]], name: str) -> list[str]:
 
 
 def still_loading(tx: Transaction, plan: Plan) -> list[str]:
-    """The pipelines that write what this plan reads, and have not finished their first load."""
+    """Return the pipelines that write what this plan reads, and have not finished their first load."""
     return tx.column(sql("still_loading"), inputs=plan.inputs)
 
 
 def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> set[str]:
-    """The grains whose enrichments are about to change. A call made now would be paid for again in a moment."""
+    """Return the claimed grains whose enrichments are about to change. A call made now would be paid for twice."""
     plan = pipeline.deployed
     tables = {
         join.table: [part.source for part in join.key] == [part.source for part in plan.key] for join in plan.joins

@@ -10,8 +10,9 @@ FROM rowmill.pipelines reader, unnest(reader.inputs) AS input JOIN (
 GROUP BY 1;
 
 -- name: unsettled
--- Only an upstream that follows each change is waited for; a schedule could be a day away. One write reaches the two
--- logs at slightly different moments. Where the grains differ, all of the upstream's earlier work counts.
+-- Only an upstream pipeline that follows each change is waited for, since a schedule could be a day away. The 0.25 s
+-- allow for one write reaching the two logs at slightly different moments. If the two pipelines have different grains,
+-- all of the upstream pipeline's earlier work is waited for.
 WITH upstream AS MATERIALIZED (
     SELECT p.id, tables.value::boolean AS same_grain,
            (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id LIMIT 1) AS unscanned_since,

@@ -1,4 +1,4 @@
-"""The grains in which an enrichment's target differs from its source, apart from work that is on its way."""
+"""Finding the grains in which an enrichment's target differs from its source, ignoring grains with unfinished work."""
 
 from registry.db.statements import Statements
 from registry.plans import grains, images
@@ -8,12 +8,16 @@ sql = Statements(__file__)
 
 
 def eligible_grains(plan: Plan) -> str:
+    """Return a query of the grains that the target should hold."""
     grain = grains.grain_of_row(plan, "source")
     return f"SELECT DISTINCT {grain} AS grain FROM {plan.rows} s WHERE {grains.eligible(plan)}"
 
 
 def by_grain(plan: Plan, fresh: str, differs: str) -> str:
-    """A query of `kind` and `grain` that binds `id`. `differs` compares the target's row `t` with `f` of `fresh`."""
+    """Return a query of the `kind` and `grain` of each difference. It binds the pipeline's `id`.
+
+    `fresh` is a query of the expected rows. `differs` compares the target's row `t` with the expected row `f`.
+    """
     return sql(
         "by_grain",
         fresh=fresh,

@@ -1,4 +1,4 @@
-"""A claim on one grain, and the ways in which it can end."""
+"""A claim on one grain, and the outcomes with which a claim can end."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -8,13 +8,15 @@ from msgspec import Struct
 from registry.state.leases import Lease
 
 Stage = Literal["members", "request", "call", "validate", "map", "write"]
-# What a mark goes past: nothing, an unchanged input hash, or stored answers too.
+# Which shortcuts a mark bypasses: none, the check for unchanged inputs, or also the stored answers.
 Force = Literal["none", "inputs", "answers"]
 
 FOREIGN_ROW = "the target holds a row with this key that Rowmill did not write; see --adopt"
 
 
 class Claim(Struct, gc=False):
+    """A grain that a worker holds under a lease, with the fields of the grain's mark."""
+
     lease: Lease
     grain: str
     live: bool
@@ -22,7 +24,7 @@ class Claim(Struct, gc=False):
     force: Force
     attempts: int
     crashes: int
-    # It has waited for an answer that is stored now, and that was paid for its sake.
+    # An answer was paid for on this grain's behalf and is stored, so the grain needs no budget.
     answered: bool = False
     # Filled in once the row has been read.
     has_letter: bool = False
@@ -30,48 +32,50 @@ class Claim(Struct, gc=False):
 
 
 class Write(Struct, gc=False):
+    """Write these values to the target."""
+
     claim: Claim
     result_hash: str
     values: list[Any]
-    # Whether a stored answer, or another row's call, spared this row one.
+    # Whether the answer came from storage or from another row's call.
     saved_a_call: bool
 
 
 class Remove(Struct, gc=False):
-    """The source no longer has an eligible row."""
+    """Delete the target's row, because the source no longer has an eligible row."""
 
     claim: Claim
 
 
 class Keep(Struct, gc=False):
-    """The target is right as it is, so any dead letter is out of date."""
+    """Keep the target's row, which is already right, and drop any dead letter."""
 
     claim: Claim
-    # It answers today's request, whichever generation wrote it.
+    # The row holds the answer to the deployed request, even if an earlier generation wrote it.
     is_current: bool = False
 
 
 class Leave(Struct, gc=False):
-    """Nothing has changed about a row that is skipped history or a dead letter."""
+    """Do nothing, because the row is skipped history or a dead letter, and has not changed."""
 
     claim: Claim
 
 
 class Wait(Struct, gc=False):
-    """Back to the ledger. Without a delay the grain keeps its turn."""
+    """Hand the grain back to `pending`. Without a delay, the grain keeps its place in the queue."""
 
     claim: Claim
     seconds: float = 0
-    # Attempts that the row used up by its own fault.
+    # The attempts to add, for failures that were the row's own fault.
     attempts: int = 0
-    # Its answer is stored, and only the write is owed.
+    # The answer is stored, and only the write remains.
     answered: bool = False
-    # It is parked until this batch ends.
+    # The grain is parked until this batch ends.
     batch_id: int | None = None
 
 
 class Defer(Struct, gc=False):
-    """Back to its group, which is not ready or is at its ceiling."""
+    """Hand the grain back to `groups`, because its group is not ready or has reached its daily ceiling."""
 
     claim: Claim
     is_ready: bool
@@ -80,11 +84,13 @@ class Defer(Struct, gc=False):
 
 
 class Dead(Struct, gc=False):
+    """Record the grain as a dead letter."""
+
     claim: Claim
     stage: Stage
     error: str
     raw_answer: str | None = None
-    # Set if its answer is stored, so that retention keeps that answer for a requeue.
+    # Set if the answer is stored, so that retention keeps that answer for a requeue.
     result_hash: str | None = None
 
 

@@ -1,7 +1,7 @@
-"""History that an operator chose not to pay for.
+"""The table `skipped`, which lists the history that an operator chose not to pay for.
 
 Each skipped grain has a digest of the columns that the plan reads. When a new plan reads other columns or has another
-key, the rows that still match their old digests get new ones. A row that has changed keeps a digest that no longer
+key, the rows that still match their old digests get new digests. A row that has changed keeps a digest that no longer
 matches, and so is written.
 """
 
@@ -19,7 +19,7 @@ sql = Statements(__file__)
 
 
 def record(tx: Transaction, pipeline_id: int, plan: Plan, *, keeping_changes: bool) -> int:
-    """Record the rows that have no result yet. With `keeping_changes`, not those with a change on its way."""
+    """Skip the rows that have no result yet. With `keeping_changes`, rows with an unprocessed change are exempt."""
     statement = sql(
         "record",
         grain=grains.grain_of_row(plan, "source"),
@@ -34,7 +34,7 @@ def record(tx: Transaction, pipeline_id: int, plan: Plan, *, keeping_changes: bo
 
 
 def carry_over(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
-    """Give the skipped rows their digests under the new plan. This reads the whole source, but only if it must."""
+    """Recompute the skipped rows' digests for a new plan. If they differ, this reads the whole source."""
     catalog = Catalog(tx)
     source = catalog.table(TableName.parse(plan.source))
     if source is None or plan.is_rollup or earlier.is_rollup:
@@ -83,12 +83,12 @@ def _key_names(plan: Plan) -> list[str]:
 
 
 def _comparable_columns(catalog: Catalog, source: CatalogTable, plan: Plan, earlier: Plan) -> list[Column] | None:
-    """The columns that the old digests cover, as they are now. None if those digests can no longer be checked."""
+    """Return the current form of the columns that the old digests cover, or None if they cannot be checked."""
     present = [catalog.column(attribute) for attribute in source.attributes.values()]
     pairs = [(old, new) for old in earlier.own_reads if (new := _successor(old, present))]
     if len(pairs) < len(earlier.own_reads):
         return None
-    # Converting a column can change the text of every row. For an input that is a real change, and for others not.
+    # Converting a column can change the text of every row. That is a real change only if the column is a model's input.
     converted = {new.name for old, new in pairs if _is_converted(catalog, old, new, earlier)}
     if converted and plan.calls_a_model and not converted & _input_names(plan):
         return None
@@ -96,7 +96,7 @@ def _comparable_columns(catalog: Catalog, source: CatalogTable, plan: Plan, earl
 
 
 def _successor(old: Column, present: list[Column]) -> Column | None:
-    """The column of the same name, or else the one that it has been renamed to."""
+    """Return the column of the same name, or else the column that `old` has been renamed to."""
     by_name = [column for column in present if column.name == old.name]
     renamed = [column for column in present if (column.number, column.base) == (old.number, old.base)]
     return next(iter(by_name + renamed), None)
@@ -110,11 +110,11 @@ def _is_converted(catalog: Catalog, old: Column, new: Column, earlier: Plan) -> 
 
 
 def _input_names(plan: Plan) -> set[str]:
-    return {*plan.context, *(each.column for each in plan.question.inputs if each.column)}
+    return {*plan.context, *(bound.column for bound in plan.question.inputs if bound.column)}
 
 
 def forget_deleted(tx: Transaction, pipeline_id: int, plan: Plan, keys: list[str]) -> None:
-    """Forget those of these grains that have no row in the source any more."""
+    """Forget any of these grains that no longer has a row in the source."""
     if keys:
         statement = sql("forget_deleted", source=plan.source, in_source=grains.has_grain(plan, "source", "k.grain"))
         with tx.reading_whole_tables(bool(plan.group and not plan.group.is_indexed)):

@@ -1,12 +1,12 @@
 -- name: changed
--- The grains for which a write is on its way.
+-- The grains that have an unprocessed change.
 SELECT {grain} FROM rowmill.changes WHERE pipeline_id = {id}
 UNION ALL SELECT grain FROM rowmill.pending WHERE pipeline_id = {id} AND live
 UNION ALL SELECT grain FROM rowmill.claims WHERE pipeline_id = {id} AND live
 UNION ALL SELECT grain FROM rowmill.groups WHERE pipeline_id = {id} AND dirty;
 
 -- name: record
--- Every row that has no result yet, eligible or not: a wider filter must not bring history in either.
+-- Skips every row that has no result yet, eligible or not, so that a wider filter does not bring history in.
 WITH changed (grain) AS ({changed})
 INSERT INTO rowmill.skipped (pipeline_id, grain, digest)
 SELECT %(id)s, {grain}, {digest} FROM {source} s
@@ -20,7 +20,7 @@ ON CONFLICT (pipeline_id, grain) DO UPDATE SET digest = excluded.digest;
 SELECT EXISTS (SELECT FROM rowmill.skipped WHERE pipeline_id = %(id)s AND digest IS NULL);
 
 -- name: carry_over
--- Where an old digest cannot be checked, a row counts as unchanged unless a write to it is still on its way.
+-- If an old digest cannot be checked, the row counts as unchanged unless it has an unprocessed change.
 WITH changed (grain) AS ({changed}), still_skipped AS MATERIALIZED (
     SELECT k.grain FROM (SELECT {old_grain} AS grain, {old_digest} AS digest FROM {source} s {by_old_group}) was
     JOIN rowmill.skipped k ON k.pipeline_id = %(id)s AND k.grain = was.grain
@@ -33,7 +33,7 @@ WHERE {grain} IS NOT NULL {if_skipped}
 ON CONFLICT (pipeline_id, grain) DO UPDATE SET digest = excluded.digest WHERE held.digest IS DISTINCT FROM excluded.digest;
 
 -- name: forget_deleted
--- A row that only the filter keeps out is still history.
+-- A row that still exists stays skipped, even if the filter excludes it.
 DELETE FROM rowmill.skipped k
 WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)))
   AND NOT EXISTS (SELECT FROM {source} s WHERE {in_source});

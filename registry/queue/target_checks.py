@@ -1,7 +1,7 @@
-"""Noticing what other people do to a target on which the fleet may not put triggers.
+"""Detecting what other people do to a target on which the fleet may not put triggers.
 
-A check is asked for by `wait`, and whenever PostgreSQL's statistics show updated or deleted rows. It looks for an
-enrichment's missing and extra keys, or compares a rollup with its checksum. What it finds, a walk repairs.
+A check is requested by `wait`, and whenever PostgreSQL's statistics show updated or deleted rows. The check looks for
+an enrichment's missing and extra keys, or compares a rollup with its checksum. A reconciliation repairs any difference.
 """
 
 import psycopg
@@ -17,23 +17,25 @@ sql = Statements(__file__)
 
 
 def follow_plan(tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+    """Start or stop checking a pipeline's target, as its plan requires."""
     tx.run(sql("start" if plan.checks_target else "stop"), id=pipeline_id)
 
 
 def request(tx: Transaction, pipeline_id: int) -> None:
-    """Check now. It does nothing for a target that has triggers."""
+    """Request a check now. This does nothing for a target that has triggers."""
     tx.run(sql("request"), id=pipeline_id)
 
 
 def request_for_changed(tx: Transaction) -> None:
+    """Request a check of each target whose statistics show new updates or deletes."""
     tx.run(sql("request_for_changed"))
 
 
 def check_if_due(tx: Transaction, pipeline: Pipeline) -> None:
-    is_walking: bool | None = tx.value(sql("due"), id=pipeline.id)
-    if is_walking is None:
+    is_backfilling: bool | None = tx.value(sql("due"), id=pipeline.id)
+    if is_backfilling is None:
         return
-    if is_walking:
+    if is_backfilling:
         tx.run(sql("postpone"), id=pipeline.id)
         return
     is_whole = matches_checksum(tx, pipeline) if pipeline.deployed.is_rollup else _has_every_key(tx, pipeline)
@@ -52,18 +54,18 @@ def store_checksum(tx: Transaction, pipeline: Pipeline) -> None:
 
 
 def _checksum(plan: Plan) -> str:
-    columns = [*(each.column for each in plan.recipe.outputs), "_state", "_generation"]
+    columns = [*(output.column for output in plan.recipe.outputs), "_state", "_generation"]
     return sql.script("checksum", target=plan.target, columns=comma_separated(f"t.{quoted(name)}" for name in columns))
 
 
 def _has_every_key(tx: Transaction, pipeline: Pipeline) -> bool:
     plan = pipeline.deployed
-    found = differences.by_grain(plan, differences.eligible_grains(plan), "false")
+    query = differences.by_grain(plan, differences.eligible_grains(plan), "false")
     try:
         with tx.savepoint():
             return not tx.value(
-                f"SELECT EXISTS (SELECT FROM ({found}) found WHERE kind <> 'different')", id=pipeline.id
+                f"SELECT EXISTS (SELECT FROM ({query}) difference WHERE kind <> 'different')", id=pipeline.id
             )
     except (*ROW_ERRORS, psycopg.errors.QueryCanceled):
-        # A walk goes a page at a time, and finds the row on which the filter fails.
+        # A reconciliation reads a page at a time, and can isolate the row on which the filter fails.
         return False

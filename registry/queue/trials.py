@@ -1,4 +1,4 @@
-"""Trials: a few rows that a worker answers with a working version. Their results go here, and not to the target."""
+"""Trials, which answer a few rows with a pipeline's working version. Results go to `trial_rows`, not to the target."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from registry.transforms.chat.settlement import MAX_ERROR_CHARACTERS, storable
 
 sql = Statements(__file__)
 
-# A trial that nobody has asked after for this long starts no more calls.
+# A trial that nobody has polled for this long starts no more calls.
 _ABANDONED_SECONDS = 10
 
 
@@ -38,15 +38,15 @@ class Result(Struct, frozen=True):
 
 
 def start(tx: Transaction, pipeline_id: int, environment: str, plan: Plan, texts: Mapping[str, Sequence[str]]) -> int:
-    """`texts` holds each grain's values for the placeholders."""
+    """Start a trial and return its id. `texts` holds each grain's values for the placeholders."""
     values = {"environment": environment, "plan": as_json(plan), "texts": as_json(texts)}
     return int(tx.value(sql("start"), id=pipeline_id, seconds=_ABANDONED_SECONDS, **values))
 
 
 def look(tx: Transaction, trial_id: int) -> tuple[str | None, int]:
-    """Why it has failed, if it has, and how many rows are left."""
-    found = tx.tuples(sql("look"), id=trial_id, seconds=_ABANDONED_SECONDS)
-    return found[0] if found else ("it has been deleted", 0)
+    """Keep the trial alive. Returns its error, if it has failed, and the number of rows that are left."""
+    rows = tx.tuples(sql("look"), id=trial_id, seconds=_ABANDONED_SECONDS)
+    return rows[0] if rows else ("it has been deleted", 0)
 
 
 def results(tx: Transaction, trial_id: int) -> list[Result]:
@@ -58,7 +58,7 @@ def delete(tx: Transaction, trial_id: int) -> None:
 
 
 def leased(tx: Transaction, lease: Lease) -> Trial | None:
-    """None if the trial has failed. One whose plan cannot be decoded fails now."""
+    """Return the lease's trial, or None if it has failed. A trial whose plan cannot be decoded fails now."""
     row = tx.first(dict[str, Any], sql("leased"), lease_id=lease.id)
     if row is None:
         return None
@@ -70,10 +70,12 @@ def leased(tx: Transaction, lease: Lease) -> Trial | None:
 
 
 def due(tx: Transaction, trial_id: int) -> list[Due]:
+    """Return the rows that may be tried now."""
     return tx.all(Due, sql("due"), id=trial_id)
 
 
 def are_wanted(tx: Transaction, trial_ids: Sequence[int | None]) -> bool:
+    """Whether somebody still waits for any of these trials."""
     return bool(tx.value(sql("are_wanted"), ids=trial_ids))
 
 

@@ -2,7 +2,7 @@
 WITH trial AS (
     INSERT INTO rowmill.trials (pipeline_id, environment, plan, expires_at)
     VALUES (%(id)s, %(environment)s, %(plan)s, now() + make_interval(secs => %(seconds)s)) RETURNING id
-), asked AS (
+), inserted_rows AS (
     INSERT INTO rowmill.trial_rows (trial_id, grain, texts) SELECT id, key, value FROM trial, json_each(%(texts)s::json)
 )
 SELECT id FROM trial;

@@ -1,1 +1,1 @@
-"""Pipelines whose grain is a group of rows: when a group is ready, and which of its rows are sent."""
+"""Pipelines whose grain is a group of rows: when a group is ready, and which of its rows are used."""

@@ -1,7 +1,7 @@
-"""When a group is evaluated.
+"""The table `groups`, which decides when each group is evaluated.
 
-A scan notes activity on the group instead of marking it. The moments at which its conditions will hold are stored
-with it, and the table derives `due_at` from them, so that finding the due groups is one index range.
+A scan records activity on a group instead of marking it. Each row stores the times at which the group's conditions will
+hold, and the table derives `due_at` from them. Finding the due groups is then one index range.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def _conditions(group: Grouping) -> dict[str, object]:
 
 
 def scan(tx: Transaction, pipeline_id: int, plan: Plan, group: Grouping, through: int, rows: int) -> tuple[bool, bool]:
-    """Returns whether the page was full, and whether it held what only a walk can make sense of."""
+    """Record the activity in one page of the log. Returns whether the page was full, and whether to reconcile."""
 
     def signals(image: str) -> str:
         row = comma_separated(images.logged_row(group.signal_reads, image))
@@ -69,7 +69,7 @@ def release(tx: Transaction, pipeline_id: int, rows: int) -> int:
 
 
 def settle(tx: Transaction, pipeline_id: int, group: Grouping, ended: Sequence[Outcome]) -> None:
-    """The claims must still be there."""
+    """Record the outcomes of claimed groups. Call this before their claims are deleted."""
     served = [
         {"grain": o.claim.grain, "evaluated": isinstance(o, Write | Dead), "has_result": not isinstance(o, Leave)}
         for o in ended
@@ -95,5 +95,6 @@ def settle(tx: Transaction, pipeline_id: int, group: Grouping, ended: Sequence[O
 
 
 def reschedule(tx: Transaction, pipeline_id: int, group: Grouping, earlier: Grouping) -> None:
+    """Recompute every group's times if the conditions have changed."""
     if _conditions(group) != _conditions(earlier):
         tx.run(sql("reschedule"), id=pipeline_id, **_conditions(group))

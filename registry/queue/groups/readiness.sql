@@ -1,6 +1,6 @@
 -- name: scan
--- Any change to a member is activity. A new row that the filter leaves out is none, though it may be the signal.
--- Activity counts from the scan, since a row that was written long ago may have been committed only now.
+-- Any change to a member is activity. A new row that the filter excludes is not activity, unless it is the signal.
+-- Activity is timed from the scan, since a row that was written long ago may have been committed only now.
 WITH {taken_changes}, sides AS MATERIALIZED (
     SELECT logged_at, {row_before} AS row_before, {row_after} AS row_after,
            {grain_before} AS grain_before, {grain_after} AS grain_after,
@@ -29,7 +29,7 @@ WITH {taken_changes}, sides AS MATERIALIZED (
         ready_at = CASE WHEN excluded.dirty THEN least(g.ready_at, excluded.ready_at) END,
         stale_at = coalesce(g.stale_at, excluded.stale_at), backfill_id = NULL
 ), removed AS (
-    -- Somebody took the group's row from the target. A group that awaits its turn is not paid for any sooner.
+    -- Somebody deleted the group's row from the target. A group that is already scheduled is not evaluated early.
     SELECT grain FROM (
         SELECT {grain_in_target} AS grain FROM taken, LATERAL (VALUES (before), (after)) AS side (image) WHERE via = {via_target}
     ) found
@@ -37,7 +37,7 @@ WITH {taken_changes}, sides AS MATERIALIZED (
         SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = found.grain AND dirty AND due_at IS NOT NULL OFFSET 0
     )
 ), marked AS (
-    -- An emptied group's result goes at once, whatever the conditions say.
+    -- An emptied group's result is removed at once, whatever the conditions say.
     INSERT INTO rowmill.pending AS p (pipeline_id, grain, answered)
     SELECT %(id)s, grain, bool_and(answered)
     FROM (SELECT grain, false AS answered FROM emptied UNION ALL SELECT grain, true FROM removed) due GROUP BY grain
@@ -47,8 +47,8 @@ SELECT (SELECT count(*) FROM taken) >= %(rows)s,
        EXISTS (SELECT FROM sides WHERE is_truncate OR num_nulls(row_before, row_after) > num_nulls(before, after));
 
 -- name: release
--- Marks the groups that are due. Quiet is judged only up to the oldest change not yet scanned, which may be theirs.
--- A group at its ceiling is not due before tomorrow, so it costs this statement nothing.
+-- Marks the groups that are due. Idleness is judged only up to the oldest unscanned change, which may belong to them. A
+-- group at its ceiling is not due before tomorrow, so this statement does not read it.
 WITH due AS MATERIALIZED (
     SELECT ctid, grain, due_at, force, stale_at <= now() AND last_evaluated_at IS NOT NULL AS is_stale, backfill_id
     FROM rowmill.groups
@@ -68,7 +68,7 @@ FROM due
 {merge_marks};
 
 -- name: served
--- Finding a result unchanged is no evaluation: it neither counts nor makes the result any younger.
+-- A result that is found unchanged is not an evaluation. It does not count toward the ceiling or reset staleness.
 INSERT INTO rowmill.groups AS g (pipeline_id, grain, last_evaluated_at, stale_at, evaluated_on, evaluations, capped_until)
 SELECT %(id)s, grain, moment, moment + %(staleness)s::interval, current_date, evaluated::integer,
        CASE WHEN evaluated::integer >= %(ceiling)s::integer THEN current_date + 1 END
@@ -86,7 +86,7 @@ ON CONFLICT (pipeline_id, grain) DO UPDATE SET
     );
 
 -- name: defer
--- What a run asked for stays that run's, and under its share of the budget, unless a change asks for it too.
+-- A group that a backfill marked stays with that backfill and its share of the budget, unless a change marks it too.
 INSERT INTO rowmill.groups AS g (pipeline_id, grain, dirty, last_activity_at, ready_at, idle_at, stale_at, force, backfill_id)
 SELECT %(id)s, grain, true, quiet_since, CASE WHEN is_ready THEN now() END, quiet_since + %(idle)s::interval,
        open_since + %(staleness)s::interval, force, backfill_id
@@ -101,7 +101,7 @@ ON CONFLICT (pipeline_id, grain) DO UPDATE SET
     backfill_id = CASE WHEN NOT g.dirty OR g.backfill_id IS NOT NULL THEN excluded.backfill_id END;
 
 -- name: forget
--- Unless a member has come since the group was marked.
+-- Deletes emptied groups, unless a member has arrived since the group was marked.
 DELETE FROM rowmill.groups g
 WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)))
   AND (NOT dirty OR last_activity_at <= (SELECT marked_at FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = g.grain));
