@@ -14,7 +14,7 @@ from registry.deployment import schedules
 from registry.errors import Busy, Invalid, Location, Problem, RowmillError, Unreachable
 from registry.kinds.job.declaration import Job
 from registry.kinds.sql import graphs
-from registry.kinds.sql.building import Build, Failed
+from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.kinds.sql.graphs import Graph
 from registry.plans.workflow import Watch, Workflow
@@ -76,7 +76,7 @@ def _sql(
     for node in graph.nodes:
         if node.write and not node.write.is_dynamic:
             try:
-                written.append(outputs.placed(tx, node.write.table))
+                written.append(outputs.qualified(tx, node.write.table))
                 outputs.claim(tx, declaration.name, written[-1], adopt=adopt)
             except RowmillError as error:
                 problems.append(
@@ -126,12 +126,12 @@ def _rehearse(db: Database, tx: Transaction, declaration: SqlPipeline, graph: Gr
         with tx.connection.transaction(force_rollback=not make_tables):
             workspace = Workspace(db, tx, limiter)
             workspace.sandbox.admit(tx, graph.reads)
-            workspace.settle_in()
+            workspace.reset_session()
             build.stage(workspace, most=0)
             for node in graph.nodes:
                 try:
                     build.dry_run_one(workspace, declaration.name, node, keep=make_tables)
-                except Failed as failed:
+                except NodeFailed as failed:
                     if not failed.needs_full_refresh:
                         raise
                     notes.append(failed.problems[0].message)
@@ -181,7 +181,7 @@ def _job(db: Database, tx: Transaction, job: Job, adopt: bool, problems: _Proble
         with problems.at("steps", position):
             step.check(tx, db.settings, job.name)
             for table in step.writes():
-                written.append(outputs.placed(tx, table))
+                written.append(outputs.qualified(tx, table))
                 outputs.claim(tx, job.name, written[-1], adopt=adopt)
     starts = list(dict.fromkeys(filter(None, (step.starts() for step in job.steps))))
     named = [TableName.parse(name) for step in job.steps for name in step.reads()]

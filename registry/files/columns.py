@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from registry.errors import RowmillError
-from registry.files.formats import DayOrder, Spelling
+from registry.files.formats import DayOrder, FileOptions
 from registry.files.sheets import Sheet
 
 
@@ -74,7 +74,7 @@ class Ambiguous(RowmillError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     # By position: each column's name, its type, and how its values are spelled.
     columns: dict[int, tuple[str, str, str | None]]
     day_order: DayOrder
@@ -101,8 +101,8 @@ def _converted(column: Any, kind: str | None) -> Any:
 
 
 class TypeInferrer:
-    def __init__(self, sheet: Sheet, spelling: Spelling) -> None:
-        self._sheet, self._spelling, self._names = sheet, spelling, sheet.names
+    def __init__(self, sheet: Sheet, options: FileOptions) -> None:
+        self._sheet, self._options, self._names = sheet, options, sheet.names
         moments = [name for name in _KINDS if name.split()[0] in _CLOCKS]
         self._possible = [{"any": list(_KINDS), "string": moments}.get(type_, []) for type_ in sheet.types]
         self._examples: list[str | None] = [None] * len(sheet.types)
@@ -117,7 +117,7 @@ class TypeInferrer:
                     fitting |= {name, *_KINDS[name].within}
             self._possible[position] = [name for name in self._possible[position] if name in fitting]
 
-    def layout(self) -> Layout:
+    def layout(self) -> FileLayout:
         """Raises Ambiguous."""
         # A column with neither a heading nor a value is only a trailing separator.
         wanted = [
@@ -127,7 +127,7 @@ class TypeInferrer:
         columns = {
             n: (self._names[n], _KINDS[kind].type if kind else self._stated(n), kind) for n, kind in kinds.items()
         }
-        return Layout(columns, self._day_order([n for n, kind in kinds.items() if kind and " " in kind]))
+        return FileLayout(columns, self._day_order([n for n, kind in kinds.items() if kind and " " in kind]))
 
     def _stated(self, position: int) -> str:
         return {"any": "text", "string": "text"}.get(type_ := self._sheet.types[position], type_)
@@ -140,7 +140,7 @@ class TypeInferrer:
             return possible[0]
         marks = {mark for each in self._possible if len(found := {"point", "comma"} & set(each)) == 1 for mark in found}
         is_usual = "plain" in possible and not self._sheet.uses_semicolons
-        if mark := self._spelling.decimal or (marks.pop() if len(marks) == 1 else "point" if is_usual else None):
+        if mark := self._options.decimal or (marks.pop() if len(marks) == 1 else "point" if is_usual else None):
             return mark
         raise Ambiguous(
             f"{self._about(position)} could have a decimal point or a decimal comma; say which with --decimal"
@@ -148,7 +148,7 @@ class TypeInferrer:
         )
 
     def _day_order(self, positions: list[int]) -> DayOrder:
-        every: tuple[DayOrder, ...] = (self._spelling.dates,) if self._spelling.dates else ("dmy", "mdy")
+        every: tuple[DayOrder, ...] = (self._options.dates,) if self._options.dates else ("dmy", "mdy")
         orders = [
             order for order in every if all(any(name.endswith(order) for name in self._possible[n]) for n in positions)
         ]

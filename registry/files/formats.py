@@ -22,7 +22,7 @@ _SUFFIXES: dict[str, Format] = {
 }
 
 
-class Spelling(Struct, frozen=True):
+class FileOptions(Struct, frozen=True):
     format: Format | None = None
     encoding: str = "utf-8"
     dates: DayOrder | None = None

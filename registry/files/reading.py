@@ -12,25 +12,25 @@ from pyarrow import csv
 
 from registry.errors import RowmillError
 from registry.files import sheets
-from registry.files.columns import Ambiguous, Layout, TypeInferrer
+from registry.files.columns import Ambiguous, FileLayout, TypeInferrer
 from registry.files.delimited import delimited
-from registry.files.formats import Spelling, format_of
+from registry.files.formats import FileOptions, format_of
 from registry.tables.workspace import Spool
 
 # It is entered for each attempt, and gives what takes the rows as CSV. If it is left by an error, it must keep nothing.
-Sink = Callable[[Layout], AbstractContextManager[Callable[[Any], object]]]
-Progress = Callable[[int, float], None]
+Sink = Callable[[FileLayout], AbstractContextManager[Callable[[Any], object]]]
+OnProgress = Callable[[int, float], None]
 
 
-class Reading:
-    def __init__(self, path: Path, name: str, spelling: Spelling) -> None:
-        self._name, self.spelling = name, spelling
-        format_ = format_of(name, spelling.format)
+class FileReader:
+    def __init__(self, path: Path, name: str, options: FileOptions) -> None:
+        self._name, self.options = name, options
+        format_ = format_of(name, options.format)
         with self._naming_faults():
             read = {"parquet": lambda path, _: sheets.parquet_file(path), "jsonl": sheets.json_lines}.get(
                 format_, delimited
             )
-            self._sheet = read(path, spelling.encoding)
+            self._sheet = read(path, options.encoding)
             self.names, self.title = self._sheet.names, list(self._sheet.title)
 
     def keep_as_text(self, names: Collection[str]) -> None:
@@ -43,7 +43,7 @@ class Reading:
             yield
         except UnicodeError:
             advice = "save it as UTF-8, or name its encoding, as in --encoding cp1252"
-            raise RowmillError(f"{self._name}: is not {self.spelling.encoding} text; {advice}") from None
+            raise RowmillError(f"{self._name}: is not {self.options.encoding} text; {advice}") from None
         except (pa.ArrowException, OSError, LookupError) as error:
             raise RowmillError(f"{self._name}: {getattr(error, 'strerror', None) or error}") from None
         except RowmillError as error:
@@ -51,10 +51,10 @@ class Reading:
                 RowmillError(f"{self._name}: {error}") if type(error) in (RowmillError, Ambiguous) else error
             ) from None
 
-    def pour(self, sink: Sink, progress: Progress, *, numbered: bool = False) -> int:
+    def copy_to(self, sink: Sink, progress: OnProgress, *, numbered: bool = False) -> int:
         """Returns the rows. With `numbered`, each starts with its number."""
 
-        def attempt(layout: Layout, batches: Iterable[tuple[Any, float]]) -> int:
+        def attempt(layout: FileLayout, batches: Iterable[tuple[Any, float]]) -> int:
             rows = 0
             with sink(layout) as write:
                 for batch, share in batches:
@@ -63,7 +63,7 @@ class Reading:
                     progress(rows := rows + len(batch), share)
             return rows
 
-        def judged(layout: Layout) -> Iterator[tuple[Any, float]]:
+        def judged(layout: FileLayout) -> Iterator[tuple[Any, float]]:
             for batch, share in rest:
                 judge.observe(batch)
                 if judge.layout() != layout:
@@ -71,7 +71,7 @@ class Reading:
                 yield batch, share
 
         with self._naming_faults():
-            judge, rest = TypeInferrer(self._sheet, self.spelling), self._sheet.batches()
+            judge, rest = TypeInferrer(self._sheet, self.options), self._sheet.batches()
             for batch, _ in (first := list(islice(rest, 1))):
                 judge.observe(batch)
             with suppress(Ambiguous):
@@ -81,17 +81,17 @@ class Reading:
                 progress(0, share)
             return attempt(judge.layout(), self._sheet.batches())
 
-    def spool(self, file: IO[bytes], progress: Progress = lambda *_: None) -> tuple[Spool, int]:
+    def spool(self, file: IO[bytes], progress: OnProgress = lambda *_: None) -> tuple[Spool, int]:
         spools = []
 
         @contextmanager
-        def sink(layout: Layout) -> Iterator[Callable[[Any], object]]:
+        def sink(layout: FileLayout) -> Iterator[Callable[[Any], object]]:
             file.seek(0)
             file.truncate()
             spools.append(Spool(layout.types, file, "csv", layout.day_order))
             yield file.write
 
-        rows = self.pour(sink, progress)
+        rows = self.copy_to(sink, progress)
         return spools[-1], rows
 
 

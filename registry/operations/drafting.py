@@ -83,7 +83,7 @@ def outline(db: Database, written: dict[str, Any]) -> Outline:
             # The grants go with the rest, since this text may never be saved.
             with db.transaction(bulk=True) as tx:
                 (space := Workspace(db, tx, limiter)).sandbox.admit(tx, graph.reads)
-                space.settle_in()
+                space.reset_session()
                 build.stage(space, most=0)
                 raise psycopg.Rollback
     except RowmillError as error:

@@ -20,15 +20,15 @@ from registry.db.names import TableName
 from registry.db.statements import comma_separated, literal, quoted
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, suggest
-from registry.files.columns import Layout
-from registry.files.formats import Spelling
-from registry.files.reading import Progress, Reading
+from registry.files.columns import FileLayout
+from registry.files.formats import FileOptions
+from registry.files.reading import FileReader, OnProgress
 from registry.operations.arguments import table_named
 from registry.ownership import created_tables
 from registry.runs.run_limiter import RunLimiter
 from registry.state import audit
 from registry.tables import outputs
-from registry.tables.publishing import Writer
+from registry.tables.publishing import TableWriter
 from registry.tables.workspace import Staged, Workspace, definitions
 from registry.tables.writes import Mode, Write
 
@@ -50,20 +50,20 @@ def load(
     actor: str,
     path: Path,
     table: str,
-    spelling: Spelling,
+    spelling: FileOptions,
     *,
     key: Sequence[str] = (),
     mode: Mode | None = None,
-    progress: Progress = lambda *_: None,
+    progress: OnProgress = lambda *_: None,
 ) -> Loaded:
     """All rows or none. A table that exists is written only with a `mode`."""
-    reading = Reading(path, str(path), spelling)
+    reading = FileReader(path, str(path), spelling)
     for column in (column for column in key if column not in reading.names):
         raise RowmillError(f"{path} has no column {column!r}{suggest(column, reading.names)}")
     try:
         with db.transaction(bulk=True) as tx:
             tx.allow_pauses()
-            name = outputs.placed(tx, table_named(table))
+            name = outputs.qualified(tx, table_named(table))
             if owner := outputs.owner_of(tx, name):
                 raise RowmillError(f"{name} is written by the pipeline {owner}")
             if existing := Catalog(tx).table(name):
@@ -79,12 +79,12 @@ def load(
 
 
 def _into_new(
-    db: Database, tx: Transaction, reading: Reading, name: TableName, key: list[str], progress: Progress
+    db: Database, tx: Transaction, reading: FileReader, name: TableName, key: list[str], progress: OnProgress
 ) -> Loaded:
     is_numbered, columns = not key and "id" not in reading.names, dict[str, str]()
 
     @contextmanager
-    def sink(layout: Layout) -> Iterator[Callable[[Any], object]]:
+    def sink(layout: FileLayout) -> Iterator[Callable[[Any], object]]:
         columns.clear()
         columns.update({"id": "bigint"} if is_numbered else {}, **layout.types)
         with tx.savepoint(), tx.connection.cursor() as cursor:
@@ -94,7 +94,7 @@ def _into_new(
             with cursor.copy(f"COPY {name.sql} FROM STDIN (FORMAT csv)") as copy, _one_ahead(copy.write) as write:
                 yield write
 
-    rows = reading.pour(sink, progress, numbered=is_numbered)
+    rows = reading.copy_to(sink, progress, numbered=is_numbered)
     alter = f"ALTER TABLE {name.sql}"
     # An id that repeats, or is missing somewhere, is only a column.
     with suppress(*[psycopg.IntegrityError] * (not key)), tx.savepoint():
@@ -125,11 +125,11 @@ def _one_ahead(write: Callable[[Any], object]) -> Iterator[Callable[[Any], objec
 def _into_existing(
     db: Database,
     tx: Transaction,
-    reading: Reading,
+    reading: FileReader,
     table: CatalogTable,
     key: Sequence[str],
     mode: Mode | None,
-    progress: Progress,
+    progress: OnProgress,
 ) -> Loaded:
     if mode is None:
         raise RowmillError(f"{table.name} exists already; say --mode append, merge or overwrite, or name a new table")
@@ -153,7 +153,7 @@ def _into_existing(
     for column in (column for column in types if read_as[column] != types[column]):
         _refuse_changed_values(workspace, staged, column, types[column])
     write = Write(table.name, mode, keys[0] if keys and mode != "append" else ())
-    writer = Writer(workspace, write, staged, table.name.sql, types)
+    writer = TableWriter(workspace, write, staged, table.name.sql, types)
     if empty := writer.null_key_columns:
         raise RowmillError(f"a key may not be NULL, and a row has {empty[0]} = null")
     writer.write(is_empty=False, is_whole=False)
@@ -167,7 +167,7 @@ def _into_existing(
     return Loaded(str(table.name), rows, types, list(write.key), False, reading.title)
 
 
-def _reader(judged: str, held: str, spelling: Spelling) -> str:
+def _reader(judged: str, held: str, spelling: FileOptions) -> str:
     """The table's own type reads a value, unless it would round it, or guess whether the day comes first."""
     if held.startswith("numeric(") and not held.endswith("]"):
         return "numeric"

@@ -50,7 +50,7 @@ def uninstall(db: Database, actor: str) -> list[str]:
     for name in names:
         delete(db, actor, name)
     db.retry_on_lock(row_security.remove_all, bulk=True)
-    db.retry_on_lock(sandbox.dismiss, bulk=True)
+    db.retry_on_lock(sandbox.revoke_grants, bulk=True)
     db.retry_on_lock(lambda tx: tx.script("DROP SCHEMA rowmill CASCADE"), bulk=True)
     return names
 

@@ -12,7 +12,7 @@ from registry.operations.arguments import Id, PageSize
 from registry.plans.workflow import WorkflowKind
 from registry.runs import runs
 from registry.runs import steps as progress
-from registry.runs.runs import Held, Run, RunState
+from registry.runs.runs import Run, RunRecord, RunState
 from registry.runs.steps import StepState
 from registry.state import access, audit, pipelines
 
@@ -76,7 +76,7 @@ def start(
     return db.retry_on_lock(work)
 
 
-def _named(tx: Transaction, run_id: int) -> Held:
+def _named(tx: Transaction, run_id: int) -> RunRecord:
     if run := runs.by_id(tx, run_id):
         return run
     raise NotFound(f"there is no run {run_id}; `rowmill runs list` shows those there are")
@@ -107,7 +107,7 @@ def recent(
 def show(db: Database, run_id: Id) -> RunDetails:
     """One run, with the state, rows and log of each table or step."""
     with db.transaction() as tx:
-        run, steps = runs.public(_named(tx, run_id)), progress.of(tx, run_id).values()
+        run, steps = runs.public(_named(tx, run_id)), progress.of_run(tx, run_id).values()
     return RunDetails(**structs.asdict(run), steps=list(map(progress.public, steps)))
 
 

@@ -12,7 +12,7 @@ from registry.db.database import Database, Transaction
 from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.ownership import backups
 from registry.runs import dataset_views
-from registry.runs.steps import Data
+from registry.runs.steps import Dataset
 
 sql = Statements(__file__)
 
@@ -32,7 +32,7 @@ class _Column(Struct, frozen=True):
     comment: str | None
 
 
-def keep(tx: Transaction, run_id: int, query: str) -> Data:
+def create(tx: Transaction, run_id: int, query: str) -> Dataset:
     """The rows of a query of Rowmill's own, with a digest that does not depend on their order."""
     dataset_id = tx.value(sql("register"), run=run_id)
     table = f"rowmill.data_{dataset_id}"
@@ -43,7 +43,7 @@ def keep(tx: Transaction, run_id: int, query: str) -> Data:
         _create(tx, "TABLE", table, query)
     backups.grant_new_table(tx, table)
     ((rows, digest),) = tx.tuples(sql("digest", table=table))
-    return Data(table, rows, digest)
+    return Dataset(table, rows, digest)
 
 
 def _create(tx: Transaction, kind: str, table: str, query: str) -> None:

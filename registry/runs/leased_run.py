@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, ReadOnlyServer, Transaction
 from registry.runs.run_limiter import Interrupted, RunLimiter
-from registry.runs.runs import Held, RunState
+from registry.runs.runs import RunRecord, RunState
 from registry.state import leases
 from registry.state.leases import Lease
 
@@ -17,7 +17,7 @@ MAX_RETRIES = 5
 _READ_ONLY_WAIT_SECONDS = 60
 
 
-class End(NamedTuple):
+class RunOutcome(NamedTuple):
     state: RunState
     message: str | None = None
 
@@ -33,7 +33,7 @@ class Snooze(NamedTuple):
 class LeasedRun:
     db: Database
     lease: Lease
-    run: Held
+    run: RunRecord
     limiter: RunLimiter
 
     def fence(self, tx: Transaction) -> None:

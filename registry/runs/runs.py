@@ -47,7 +47,7 @@ class Run(Struct, frozen=True):
     seconds: float | None
 
 
-class Held(Run, frozen=True):
+class RunRecord(Run, frozen=True):
     pipeline_id: int
     depth: int
     cancelled_by: str | None
@@ -61,17 +61,17 @@ def select(where: str, tail: str = "") -> str:
     return sql.script("runs", where=where, tail=tail)
 
 
-def by_id(tx: Transaction, run_id: int) -> Held | None:
-    return tx.first(Held, select("r.id = %(id)s"), id=run_id)
+def by_id(tx: Transaction, run_id: int) -> RunRecord | None:
+    return tx.first(RunRecord, select("r.id = %(id)s"), id=run_id)
 
 
 def latest(tx: Transaction, pipeline_ids: Sequence[int]) -> dict[int, Run]:
     """Each pipeline's newest run that has started."""
-    found = tx.all(Held, select(f"r.id = ANY(ARRAY({sql('latest')}))"), ids=pipeline_ids) if pipeline_ids else []
+    found = tx.all(RunRecord, select(f"r.id = ANY(ARRAY({sql('latest')}))"), ids=pipeline_ids) if pipeline_ids else []
     return {run.pipeline_id: public(run) for run in found}
 
 
-def public(run: Held) -> Run:
+def public(run: RunRecord) -> Run:
     return Run(*(getattr(run, member) for member in Run.__struct_fields__))
 
 
@@ -95,7 +95,7 @@ def queue(
     *,
     full_refresh: bool = False,
     dry_run: bool = False,
-    parent: Held | None = None,
+    parent: RunRecord | None = None,
 ) -> int | None:
     """The pipeline must be locked. Returns the run, unless one that is queued already does the same."""
     overlap = pipeline.workflow.overlap if pipeline.workflow else "coalesce"
@@ -140,13 +140,13 @@ def trigger(
     queue(tx, pipeline, cause, started_by, defaults | dict(values or {}))
 
 
-def take(tx: Transaction, lease: Lease) -> Held | None:
+def take(tx: Transaction, lease: Lease) -> RunRecord | None:
     """A run that starts now is of the generation that is deployed now."""
     run_id = tx.value(sql("take"), lease_id=lease.id)
     return by_id(tx, run_id) if run_id else None
 
 
-def standing(tx: Transaction, lease: Lease) -> list[str | None]:
+def cancellation(tx: Transaction, lease: Lease) -> list[str | None]:
     """Nothing if the lease is lost, and otherwise who has cancelled its run."""
     return tx.column(sql("standing"), **lease._asdict())
 
@@ -155,11 +155,11 @@ def has_run(tx: Transaction, pipeline: Pipeline) -> bool:
     return bool(tx.value(sql("has_run"), id=pipeline.id, generation=pipeline.generation))
 
 
-def snooze(tx: Transaction, run: Held, seconds: float, *, is_retry: bool = False) -> None:
+def snooze(tx: Transaction, run: RunRecord, seconds: float, *, is_retry: bool = False) -> None:
     tx.run(sql("put_aside"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0)
 
 
-def note_published(tx: Transaction, run: Held, written: Mapping[str, Written]) -> None:
+def note_published(tx: Transaction, run: RunRecord, written: Mapping[str, Written]) -> None:
     tx.run(sql("note_published"), id=run.id, written=as_json(written))
 
 
@@ -170,7 +170,7 @@ def cancel(tx: Transaction, run_id: int, actor: str) -> None:
         finish(tx, run, "cancelled", f"cancelled by {actor}")
 
 
-def finish(tx: Transaction, run: Held, state: RunState, message: str | None = None) -> None:
+def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None = None) -> None:
     message = message and message[:MAX_MESSAGE_CHARACTERS].replace("\0", "")
     values: dict[str, Any] = {"id": run.id, "state": state, "message": message, "pipeline_id": run.pipeline_id}
     tx.run(sql("finish"), **values)

@@ -13,7 +13,7 @@ from registry.runs.runs import MAX_MESSAGE_CHARACTERS, RunState
 sql = Statements(__file__)
 
 
-class Data(Struct, frozen=True):
+class Dataset(Struct, frozen=True):
     """Rows that a step hands on."""
 
     table: str
@@ -34,12 +34,12 @@ class StepState(Struct, frozen=True):
     seconds: float | None
 
 
-class Progress(StepState, frozen=True):
-    data: Data | None
+class StepRecord(StepState, frozen=True):
+    data: Dataset | None
     note: dict[str, Any] | None
 
 
-def lay_out(
+def create(
     tx: Transaction, run_id: int, steps: Sequence[tuple[str, str, Sequence[str]]], *, afresh: bool = False
 ) -> None:
     """From each step's name, type and needs."""
@@ -48,11 +48,11 @@ def lay_out(
     tx.run(sql("lay_out"), id=run_id, steps=as_json(steps))
 
 
-def of(tx: Transaction, run_id: int) -> dict[str, Progress]:
-    return {step.name: step for step in tx.all(Progress, sql("steps"), id=run_id)}
+def of_run(tx: Transaction, run_id: int) -> dict[str, StepRecord]:
+    return {step.name: step for step in tx.all(StepRecord, sql("steps"), id=run_id)}
 
 
-def public(step: Progress) -> StepState:
+def public(step: StepRecord) -> StepState:
     return StepState(*(getattr(step, member) for member in StepState.__struct_fields__))
 
 
@@ -65,7 +65,7 @@ def record(
     *,
     figures: Mapping[str, Any] | None = None,
     log: Sequence[str] = (),
-    data: Data | None = None,
+    data: Dataset | None = None,
     note: Mapping[str, Any] | None = None,
     memory: Mapping[str, Any] | None = None,
 ) -> None:

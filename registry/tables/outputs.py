@@ -11,7 +11,7 @@ from registry.errors import RowmillError, suggest
 from registry.ownership import created_tables, owners
 from registry.plans.plan import key_index
 from registry.tables.workspace import Staged, definitions
-from registry.tables.writes import Refresh, Write
+from registry.tables.writes import RefreshScope, Write
 
 sql = Statements(__file__)
 
@@ -26,7 +26,7 @@ class _Owned(Struct, frozen=True):
     key: list[str] | None
 
 
-def placed(tx: Transaction, table: TableName) -> TableName:
+def qualified(tx: Transaction, table: TableName) -> TableName:
     """With its schema: the one that it is in, or else public."""
     if table.schema == "rowmill" or (table.schema or "").startswith("pg_"):
         raise RowmillError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
@@ -72,9 +72,16 @@ class Output:
     """A table that has been claimed and made to fit the staged rows."""
 
     def __init__(
-        self, tx: Transaction, pipeline: str, write: Write, staged: Staged, refresh: Refresh, *, is_dry: bool = False
+        self,
+        tx: Transaction,
+        pipeline: str,
+        write: Write,
+        staged: Staged,
+        refresh: RefreshScope,
+        *,
+        is_dry: bool = False,
     ) -> None:
-        self._tx, self._write, self._staged, self.name = tx, write, staged, placed(tx, write.table)
+        self._tx, self._write, self._staged, self.name = tx, write, staged, qualified(tx, write.table)
         for column in (*write.key, *write.partition_by):
             if column not in staged.columns:
                 raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
@@ -108,7 +115,7 @@ class Output:
             key = None if table and owned.key is None else list(write.key)
             tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)
 
-    def _changes(self, table: CatalogTable, owned: _Owned, refresh: Refresh) -> list[str]:
+    def _changes(self, table: CatalogTable, owned: _Owned, refresh: RefreshScope) -> list[str]:
         """The clauses of an ALTER TABLE. Raises NeedsFullRefresh."""
         catalog, columns, is_adopted = Catalog(self._tx), self._wanted_types, owned.key is None
         held = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
@@ -147,7 +154,7 @@ class Output:
         has_values = escape_percent(
             f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)"
         )
-        return self._write.types_may_waver and (held == "text" or not self._tx.value(has_values))
+        return self._write.types_may_vary and (held == "text" or not self._tx.value(has_values))
 
     @property
     def _drop_key(self) -> str:

@@ -10,25 +10,25 @@ from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.errors import RowmillError
 from registry.languages.sql.selects import Select
 from registry.runs import datasets
-from registry.tables.outputs import Output, placed
+from registry.tables.outputs import Output, qualified
 from registry.tables.workspace import Staged, Workspace
-from registry.tables.writes import Refresh, Write, Written
+from registry.tables.writes import RefreshScope, Write, Written
 
 sql = Statements(__file__)
 
 
 def _fit(
-    workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh, *, is_dry: bool = False
+    workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: RefreshScope, *, is_dry: bool = False
 ) -> Output:
     tx = workspace.tx
-    with publications.refusing_additions(tx, workspace.settings, placed(tx, write.table).sql):
+    with publications.refusing_additions(tx, workspace.settings, qualified(tx, write.table).sql):
         return Output(tx, pipeline, write, staged, refresh, is_dry=is_dry)
 
 
-def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: Refresh) -> Written:
+def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: RefreshScope) -> Written:
     """Raises RowmillError."""
     output = _fit(workspace, pipeline, write, staged, refresh)
-    writer = Writer(workspace, write, staged, output.name.sql, output.types)
+    writer = TableWriter(workspace, write, staged, output.name.sql, output.types)
     has_null_keys = bool(writer.null_key_columns)
     if has_null_keys:
         output.allow_null_keys()
@@ -43,7 +43,7 @@ def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, r
 def dry_run(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, keep: bool) -> None:
     """For no rows. With `keep`, the table gets its columns now, so that others can be deployed on it."""
     if write.where:
-        Writer(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
+        TableWriter(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
     output = _fit(workspace, pipeline, write, staged, "no", is_dry=not keep)
     if output.lacks_indexes and keep:
         output.index(has_null_keys=False)
@@ -51,7 +51,7 @@ def dry_run(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *
 
 def rows_not_given(workspace: Workspace, write: Write, staged: Staged) -> str | None:
     """A query for the table's rows whose key no staged row has. None if the table or a key column is missing."""
-    table = Catalog(workspace.tx).table(placed(workspace.tx, write.table))
+    table = Catalog(workspace.tx).table(qualified(workspace.tx, write.table))
     if table is None or not set(write.key) <= table.attributes.keys() & staged.columns.keys():
         return None
     held = {
@@ -93,7 +93,7 @@ def shown_key(columns: Sequence[str], values: Sequence[object]) -> str:
     return ", ".join(f"{name} = {as_json(value):.200}" for name, value in zip(columns, values, strict=True))
 
 
-class Writer:
+class TableWriter:
     def __init__(self, workspace: Workspace, write: Write, staged: Staged, target: str, types: dict[str, str]) -> None:
         self._workspace, self._write, self._staged = workspace, write, staged
         names = list(map(quoted, staged.columns))

@@ -21,8 +21,8 @@ from registry.errors import RowmillError
 sql = Statements(__file__)
 
 # One role runs SELECTs and is never given a right to write. The other runs a job's INSERTs, UPDATEs and DELETEs.
-Suffix = Literal["sql", "dml"]
-SUFFIXES: tuple[Suffix, ...] = ("sql", "dml")
+RoleSuffix = Literal["sql", "dml"]
+SUFFIXES: tuple[RoleSuffix, ...] = ("sql", "dml")
 WRITE_RIGHTS = ("INSERT", "UPDATE", "DELETE")
 
 
@@ -35,7 +35,7 @@ class _State(Struct, frozen=True):
     has_function: bool
 
 
-def _state(tx: Transaction, suffix: Suffix) -> _State:
+def _state(tx: Transaction, suffix: RoleSuffix) -> _State:
     return tx.one(_State, sql("state"), suffix=suffix, function=f"rowmill.as_{suffix}")
 
 
@@ -53,14 +53,14 @@ def make_roles(tx: Transaction) -> str | None:
     return None
 
 
-def dismiss(tx: Transaction) -> None:
+def revoke_grants(tx: Transaction) -> None:
     """Take back all that was granted in this database. The roles stay, since other databases may use them."""
     if roles := [quoted(state.role) for suffix in SUFFIXES if (state := _state(tx, suffix)).has_function]:
         tx.script(f"DROP OWNED BY {comma_separated(roles)}")
 
 
 class Sandbox:
-    def __init__(self, tx: Transaction, suffix: Suffix = "sql") -> None:
+    def __init__(self, tx: Transaction, suffix: RoleSuffix = "sql") -> None:
         """The function is made on first use, and again if a restore has given it another owner."""
         state, self.function = _state(tx, suffix), f"rowmill.as_{suffix}"
         self.role, self._name = quoted(state.role), state.role

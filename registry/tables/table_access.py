@@ -10,7 +10,7 @@ from registry.languages.sql import lexing
 from registry.languages.sql.selects import Select
 from registry.tables import outputs
 from registry.tables.sandbox import WRITE_RIGHTS
-from registry.tables.workspace import Refused, Workspace
+from registry.tables.workspace import StatementRefused, Workspace
 
 # The classes of the errors with which PostgreSQL refuses on a view what it allows on a table: MERGE, system columns,
 # ON CONFLICT ON CONSTRAINT, GROUP BY a primary key, and a trigger or function that reads the table itself.
@@ -25,7 +25,7 @@ class TableAccess:
     ) -> None:
         self._space, self._tx, self._sandbox = space, space.tx, space.sandbox
         tables = set(self._sandbox.admitted.values())
-        own_names = {outputs.placed(space.tx, name) for name in declared}
+        own_names = {outputs.qualified(space.tx, name) for name in declared}
         self._own = {table for table in tables if table.table in own_names}
         for table in self._own:
             outputs.claim(space.tx, job, table.table)
@@ -34,8 +34,8 @@ class TableAccess:
             for table in tables
         }
         self._protected = {table for table in tables if self._sandbox.is_subject_to_policies(space.tx, table)}
-        self._views = {table: space.lend(table.table.sql, rights) for table, rights in self._rights.items()}
-        self._inputs = {name: space.lend(table) for name, table in inputs.items()}
+        self._views = {table: space.expose(table.table.sql, rights) for table, rights in self._rights.items()}
+        self._inputs = {name: space.expose(table) for name, table in inputs.items()}
 
     def execute(self, statement: Select) -> int:
         """Run a statement through views, or else on as few of the tables themselves as it needs. Raises Invalid."""
@@ -43,12 +43,12 @@ class TableAccess:
         for direct in attempts:
             try:
                 return self._execute_on(statement, direct)
-            except Refused as refused:
+            except StatementRefused as refused:
                 if not (refused.error.sqlstate or "").startswith(_REFUSALS_OF_VIEWS):
                     raise
         try:
             return self._execute_on(statement, last)
-        except Refused as refused:
+        except StatementRefused as refused:
             raise Invalid([statement.problem(self._with_table_names(str(refused)))]) from None
 
     def _attempts(self, statement: Select) -> list[frozenset[TableFacts]]:

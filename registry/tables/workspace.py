@@ -16,7 +16,7 @@ from registry.errors import Invalid, Problem
 from registry.languages.sql.selects import Select
 from registry.runs import datasets
 from registry.runs.run_limiter import RunLimiter
-from registry.tables.sandbox import Sandbox, Suffix
+from registry.tables.sandbox import RoleSuffix, Sandbox
 
 _COLUMNS = """
 SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum), pg_table_size(%(table)s::regclass)
@@ -27,7 +27,7 @@ _BLOCK_BYTES = 1 << 20
 CLASHES = (psycopg.errors.LockNotAvailable, psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
 
 
-class Refused(Invalid):
+class StatementRefused(Invalid):
     """PostgreSQL has refused a user's statement."""
 
     def __init__(self, problem: Problem, error: psycopg.Error) -> None:
@@ -54,7 +54,7 @@ class Spool:
 
 
 class Workspace:
-    def __init__(self, db: Database, tx: Transaction, limiter: RunLimiter, suffix: Suffix = "sql") -> None:
+    def __init__(self, db: Database, tx: Transaction, limiter: RunLimiter, suffix: RoleSuffix = "sql") -> None:
         self.tx, self.limiter, self._suffix = tx, limiter, suffix
         self.settings = db.settings
         self._preamble = db.preamble(bulk=True)
@@ -67,7 +67,7 @@ class Workspace:
     def _new_name(self) -> str:
         return f"pg_temp._rowmill_{next(self._numbers)}"
 
-    def settle_in(self) -> None:
+    def reset_session(self) -> None:
         """Users' SQL may have changed any setting, and may have taken locks that outlast a transaction."""
         self.tx.script(
             f"RESET ALL; {self._preamble}; SET LOCAL client_connection_check_interval = 1000;"
@@ -80,7 +80,7 @@ class Workspace:
         self.limiter.check()
         with self._reporting(select), self.tx.savepoint():
             rows: int = self.tx.value(f"SELECT {self.sandbox.function}(%(statement)s)", statement=statement)
-        self.settle_in()
+        self.reset_session()
         return rows
 
     @contextmanager
@@ -93,7 +93,9 @@ class Workspace:
                 raise
             line = statement.count("\n", 0, int(error.diag.statement_position or 0))
             line = min(max(1, line), select.text.rstrip().count("\n") + 1)
-            raise Refused(select.problem(server_message(error) + self.sandbox.advice(error), line), error) from None
+            raise StatementRefused(
+                select.problem(server_message(error) + self.sandbox.advice(error), line), error
+            ) from None
 
     def select(
         self, select: Select, relations: Mapping[TableName, str] | None = None, most: int | None = None
@@ -104,7 +106,7 @@ class Workspace:
         statement = f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {most}"
         try:
             rows = self.execute(select, statement)
-        except Refused as refused:
+        except StatementRefused as refused:
             if not isinstance(refused.error, psycopg.errors.InsufficientPrivilege):
                 raise
             # A function in the SELECT reads with the role's own rights, and may read a table that the pipeline names.
@@ -133,7 +135,7 @@ class Workspace:
             with cursor.copy(f"COPY {name} FROM STDIN (FORMAT {spool.format})") as copy:
                 for block in iter(partial(spool.file.read, _BLOCK_BYTES), b""):
                     copy.write(block)
-            self.settle_in()
+            self.reset_session()
             return self._staged(name, cursor.rowcount, is_counted=True)
 
     def table_of(self, query: str) -> str:
@@ -142,7 +144,7 @@ class Workspace:
         self.tx.script(f"CREATE TEMP TABLE {name} AS {query}")
         return name
 
-    def lend(self, table: str, rights: Sequence[str] = ("SELECT",)) -> str:
+    def expose(self, table: str, rights: Sequence[str] = ("SELECT",)) -> str:
         """A view through which the users' role has these rights on a table, in this transaction only."""
         return self.view_of(datasets.with_own_types(self.tx, table) or f"TABLE {table}", rights)
 
@@ -182,7 +184,7 @@ def opened(
     db: Database,
     limiter: RunLimiter,
     reads: Collection[TableName] | None = None,
-    suffix: Suffix = "sql",
+    suffix: RoleSuffix = "sql",
     *,
     is_dry: bool = False,
 ) -> Iterator[Workspace]:
@@ -203,7 +205,7 @@ def opened(
             workspace.sandbox.admit(tx, reads or ())
         elif sandbox:
             workspace.sandbox = sandbox
-        workspace.settle_in()
+        workspace.reset_session()
         yield workspace
         if is_dry:
             raise psycopg.Rollback

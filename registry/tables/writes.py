@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["append", "overwrite", "merge", "replace_partitions"]
 # Whether a run is a full refresh. One that has only some of a table's rows may change its columns, and keeps the rest.
-Refresh = Literal["no", "columns", "rows"]
+RefreshScope = Literal["no", "columns", "rows"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Write:
     # Its name is known only to a run.
     is_dynamic: bool = False
     # A file's types are judged by its values, so those of the next file may differ.
-    types_may_waver: bool = False
+    types_may_vary: bool = False
     # The tables of this database that its rows come from.
     sources: Sequence[TableName] = ()
 

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from registry.kinds.job.steps import KINDS
+from registry.kinds.job.steps import STEP_TYPES
 from registry.kinds.parsing import MODELS
 from registry.validation import Document
 from rowmill.gateway.failures import ErrorReply
@@ -49,7 +49,7 @@ def _declarations() -> dict[str, Any]:
     def one_of(models: Iterable[type[Document]]) -> dict[str, Any]:
         return {"anyOf": [references[model, "validation"] for model in dict.fromkeys(models)]}
 
-    every = dict.fromkeys([*MODELS.values(), *KINDS.values()])
+    every = dict.fromkeys([*MODELS.values(), *STEP_TYPES.values()])
     references, found = models_json_schema(
         [(model, "validation") for model in every], ref_template=_REFERENCE + "Declared{model}"
     )
@@ -58,7 +58,7 @@ def _declarations() -> dict[str, Any]:
             "type": "integer",
             "description": "The one that this edit starts from.",
         }
-    found["$defs"]["Step"] = one_of(KINDS.values())
+    found["$defs"]["Step"] = one_of(STEP_TYPES.values())
     return {f"Declared{name}": part for name, part in found["$defs"].items()} | {"Declaration": one_of(MODELS.values())}
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from registry.errors import counted
-from registry.files.formats import DayOrder, DecimalMark, Format, Spelling
+from registry.files.formats import DayOrder, DecimalMark, FileOptions, Format
 from rowmill.cli.session import Json, Yes, actor, database
 from rowmill.cli.terminal import listing, report, say, tell
 
@@ -60,7 +60,7 @@ def load(
         )
 
     spelling, columns = (
-        Spelling(format_, encoding, dates, decimal),
+        FileOptions(format_, encoding, dates, decimal),
         [name.strip() for each in key or () for name in each.split(",")],
     )
     with database() as db:

@@ -10,7 +10,7 @@ from registry.declarations import follow, transforms, triggers, workflows
 from registry.kinds.drafts import read_drafts
 from registry.kinds.job import declaration as jobs
 from registry.kinds.job.step import Step
-from registry.kinds.job.steps import KINDS
+from registry.kinds.job.steps import STEP_TYPES
 from registry.kinds.sql import declaration as sql_pipelines
 from registry.operations import applying
 from registry.plans.plan import SYSTEM_COLUMNS
@@ -52,9 +52,9 @@ def test_every_member_has_a_row_with_its_default(document):
             assert any(f"| {default:,.12g} |" in row for row in found), name
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", STEP_TYPES)
 def test_each_kind_of_step_has_a_row_with_its_members(kind):
-    members = KINDS[kind].model_fields.keys() - Step.model_fields.keys()
+    members = STEP_TYPES[kind].model_fields.keys() - Step.model_fields.keys()
     assert members in [set(re.findall(r"`(\w+)`", row.split("|")[2])) for row in rows("declarations", kind)]
     told = re.search(
         rf"\b{kind}(?: and branch)? \(([^)]*)\)", (ROOT / "rowmill/mcp/grammar.md").read_text().partition("A job:")[2]

@@ -16,7 +16,7 @@ from registry.kinds.sql import running as sql_runs
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.queue.chunks import GUILTY_CRASHES
 from registry.runs import datasets, runs
-from registry.runs.leased_run import MAX_RETRIES, End, LeasedRun, Snooze
+from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import Cancelled, Interrupted, RunLimiter, Stopped
 from registry.state import failures, pipelines
 from registry.state.leases import Lease, Offer
@@ -62,7 +62,7 @@ class Runner:
         if isinstance(declaration, Job):
             datasets.sweep(self._db)
 
-    def _attempt(self, leased_run: LeasedRun, declaration: SqlPipeline | Job) -> End | Snooze:
+    def _attempt(self, leased_run: LeasedRun, declaration: SqlPipeline | Job) -> RunOutcome | Snooze:
         run = leased_run.run
         try:
             if run.published is not None:
@@ -85,10 +85,10 @@ class Runner:
             if isinstance(error, Unreachable) and run.retries < MAX_RETRIES:
                 return leased_run.retry()
             message = server_message(error) if isinstance(error, psycopg.Error) else str(error)
-            return End("cancelled" if isinstance(error, Cancelled) else "failed", message)
+            return RunOutcome("cancelled" if isinstance(error, Cancelled) else "failed", message)
         except Exception as error:
             log.exception("run failed", extra={"pipeline": run.pipeline, "run": run.id})
-            return End("failed", failures.describe(error))
+            return RunOutcome("failed", failures.describe(error))
 
     @contextmanager
     def _watching(self, leased_run: LeasedRun) -> Iterator[None]:
@@ -96,7 +96,7 @@ class Runner:
             while not has_ended.wait(_WATCH_SECONDS):
                 try:
                     with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
-                        standing = runs.standing(tx, leased_run.lease)
+                        standing = runs.cancellation(tx, leased_run.lease)
                         if self.is_abandoned or not standing:
                             raise Interrupted
                         if standing[0]:

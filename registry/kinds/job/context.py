@@ -19,7 +19,7 @@ from registry.languages.sql.selects import Select
 from registry.runs import datasets, runs, steps
 from registry.runs.leased_run import LeasedRun, Snooze
 from registry.runs.runs import RunState
-from registry.runs.steps import Data, Progress
+from registry.runs.steps import Dataset, StepRecord
 from registry.state import pipelines
 from registry.tables import workspace
 from registry.tables.workspace import Staged, Workspace
@@ -32,7 +32,7 @@ _MEMORY = "SELECT memory FROM rowmill.memories WHERE pipeline_id = %(id)s AND st
 
 
 class StepContext:
-    def __init__(self, leased_run: LeasedRun, job: "Job", name: str, states: Mapping[str, Progress]) -> None:
+    def __init__(self, leased_run: LeasedRun, job: "Job", name: str, states: Mapping[str, StepRecord]) -> None:
         self.leased_run, self.states, self.job, self._name = leased_run, states, job, name
         self.db, self.settings, self.run, self.limiter = (
             leased_run.db,
@@ -66,7 +66,7 @@ class StepContext:
         )
         for step in self.job.steps:
             values |= {
-                f"step.{step.name}.{name}": as_text(self.figure(f"{step.name}.{name}")) for name in step.reports()
+                f"step.{step.name}.{name}": as_text(self.figure(f"{step.name}.{name}")) for name in step.figure_names()
             }
         return values | templates.functions(started_at)
 
@@ -87,12 +87,12 @@ class StepContext:
     def select(self, text: str, *, may_write: bool = False) -> Select:
         return selects.parsed(templates.fill_sql(text, self.values), (), None, may_write=may_write)
 
-    def find(self, reference: str) -> Data | None:
+    def find(self, reference: str) -> Dataset | None:
         name, _, port = reference.partition(".")
         state = self.states[name]
         return state.data if state.state in runs.GOOD and port in ("", state.figures.get("answer")) else None
 
-    def rows(self, reference: str) -> Data:
+    def rows(self, reference: str) -> Dataset:
         found = self.find(reference)
         assert found, "a step whose input is missing is skipped"
         return found
@@ -111,22 +111,22 @@ class StepContext:
         """A user's SELECT. `inputs` gives the names under which it reads earlier steps' rows."""
         select, lent = self.select(text), self.tables(inputs or {})
         with workspace.opened(self.db, self.limiter, [table for table in select.tables if table not in lent]) as space:
-            yield space, space.select(select, {name: space.lend(table) for name, table in lent.items()}, most)
+            yield space, space.select(select, {name: space.expose(table) for name, table in lent.items()}, most)
 
     def working(self) -> AbstractContextManager[Workspace]:
         return workspace.opened(self.db, self.limiter)
 
-    def dataset(self, space: Workspace, query: str) -> Data:
-        return datasets.keep(space.tx, self.run.id, query)
+    def dataset(self, space: Workspace, query: str) -> Dataset:
+        return datasets.create(space.tx, self.run.id, query)
 
-    def recall(self, *basis: object) -> dict[str, Any]:
+    def load_memory(self, *basis: object) -> dict[str, Any]:
         """What it told the next run when the job last succeeded, unless anything of `basis` has changed since."""
         self._basis = sha256(as_json(basis).encode()).hexdigest()
         with self.db.transaction() as tx:
             memory = self.memory_of(tx, self._name)
         if memory.get("basis") != self._basis or self.run.full_refresh:
             return {}
-        return memory | {"data": msgspec.convert(memory.get("data"), Data | None)}
+        return memory | {"data": msgspec.convert(memory.get("data"), Dataset | None)}
 
     def memory_of(self, tx: Transaction, step: str) -> dict[str, Any]:
         """What a step stored when the job last succeeded."""
@@ -146,7 +146,7 @@ class StepContext:
         *,
         state: RunState = "succeeded",
         message: str | None = None,
-        data: Data | None = None,
+        data: Dataset | None = None,
         memory: Mapping[str, Any] | None = None,
         **figures: Any,
     ) -> None:
@@ -173,7 +173,7 @@ class StepContext:
             steps.record(own, self.run.id, self._name, state, message, log=self._log, **members)
         self._log = []
 
-    def child(self, name: str, values: Mapping[str, str], *, full_refresh: bool = False) -> runs.Held:
+    def child(self, name: str, values: Mapping[str, str], *, full_refresh: bool = False) -> runs.RunRecord:
         """The run that this step has started. It is started once."""
         with self.leased_run.transaction() as tx:
             if "run" not in self.note:
@@ -195,6 +195,6 @@ class StepContext:
             raise RowmillError(f"run {run.id} of {name} ended as {run.state}: {run.message}")
         return run
 
-    def look_again(self) -> Snooze:
+    def poll_later(self) -> Snooze:
         """Soon at first, and then every two seconds."""
         return Snooze(min(2, 0.05 + (self.states[self._name].seconds or 0) / 10))

@@ -17,7 +17,7 @@ from registry.errors import RowmillError, suggest
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.steps.new_rows import identity
 from registry.languages import templates
-from registry.runs.steps import Data
+from registry.runs.steps import Dataset
 from registry.tables.workspace import Spool, Staged, Workspace
 
 sql = Statements(__file__)
@@ -41,8 +41,8 @@ class CursorState(Struct, frozen=True):
     """What a `refresh` step tells its next run. The first release stored only `data` and `last`."""
 
     # The identities of the rows that the last run read, and of those that runs read before it, since the comparison.
-    data: Data | None = None
-    earlier: Data | None = None
+    data: Dataset | None = None
+    earlier: Dataset | None = None
     # The newest settled value.
     last: str | None = None
     position: str | None = None
@@ -57,7 +57,7 @@ class CursorRead:
     """One run's read. Call `extract`, then `load`."""
 
     def __init__(self, context: StepContext, connection: str, table: str, cursor: str, memory: dict[str, Any]) -> None:
-        self._turn, self._connection, self._table, self._cursor = context, connection, table, cursor
+        self._context, self._connection, self._table, self._cursor = context, connection, table, cursor
         self._state = msgspec.convert(msgspec.to_builtins(memory), CursorState)
         self._is_mysql = context.settings.connection(connection).is_mysql
         self._now = context.run.started_at or context.run.queued_at
@@ -86,7 +86,7 @@ class CursorRead:
             if position is not None:
                 older += f" AND {cursor} >= {self._constant(position)}"
             # These rows counted in the run that gave them. A table that outgrew a limit could never be compared.
-            with self._turn.limiter.uncounted():
+            with self._context.limiter.uncounted():
                 self._older = remotes.spool(self._connection, query + older)
         self._open_transactions = remote.open_transactions()
         remotes.close()
@@ -102,19 +102,23 @@ class CursorRead:
         have_ended = None if candidate.transactions is None else remote.have_ended(candidate.transactions)
         if have_ended is not None:
             return have_ended
-        self._turn.log(f"it cannot see all open transactions there, and allows them an hour; {remote.SEES_ALL_ADVICE}")
+        self._context.log(
+            f"it cannot see all open transactions there, and allows them an hour; {remote.SEES_ALL_ADVICE}"
+        )
         return self._now - candidate.seen_at >= _LONGEST_TRANSACTION
 
-    def load(self, space: Workspace) -> tuple[Data, CursorState]:
+    def load(self, space: Workspace) -> tuple[Dataset, CursorState]:
         """Returns the rows that no good run has given, and what to remember."""
         state, recent = self._state, space.load(self._recent)
         older = space.load(self._older) if self._older else None
         read = f"SELECT *, false AS _rowmill_is_older FROM {recent.table}"
         if older:
             read += f" UNION ALL SELECT *, true FROM {older.table}"
-            self._turn.log(f"read {older.rows:,} older rows again, {'all' if self._compares else 'from its position'}")
-        new = self._turn.dataset(space, self._new_rows(read, recent))
-        data = self._turn.dataset(space, f"SELECT {identity(list(recent.columns))} AS identity FROM ({read}) s")
+            self._context.log(
+                f"read {older.rows:,} older rows again, {'all' if self._compares else 'from its position'}"
+            )
+        new = self._context.dataset(space, self._new_rows(read, recent))
+        data = self._context.dataset(space, f"SELECT {identity(list(recent.columns))} AS identity FROM ({read}) s")
 
         # With nothing at or past the last value, the table may have been emptied and numbered anew.
         has_restarted = self._compares and older is not None and not recent.rows
@@ -165,12 +169,12 @@ class CursorRead:
         newest: str | None = space.rows(query)[0][0]
         return newest
 
-    def _earlier(self, space: Workspace, data: Data) -> Data:
+    def _earlier(self, space: Workspace, data: Dataset) -> Dataset:
         """Keep the identities that the position has passed. A good run gave them, so this run need not succeed."""
         state = self._state
         assert state.data
         passed = sql.script("passed", before=state.data.table, now=data.table)
         if state.earlier is None:
-            return self._turn.dataset(space, passed)
+            return self._context.dataset(space, passed)
         space.tx.script(f"INSERT INTO {state.earlier.table} {passed}")
         return state.earlier

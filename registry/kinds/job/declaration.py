@@ -11,7 +11,7 @@ from registry.declarations.workflows import Runnable, Word
 from registry.errors import Invalid, Location, Problem, suggest
 from registry.kinds.job import partial_inputs
 from registry.kinds.job.step import Step
-from registry.kinds.job.steps import KINDS
+from registry.kinds.job.steps import STEP_TYPES
 from registry.languages import templates
 from registry.validation import contradictions
 
@@ -36,9 +36,11 @@ class Job(Runnable):
         for position, step in enumerate(steps):
             type_ = str(step.get("type", "")).strip().lower() if isinstance(step, dict) else ""
             try:
-                if type_ not in KINDS:
-                    raise Invalid([Problem(("type",), f"should be one of {', '.join(KINDS)}{suggest(type_, KINDS)}")])
-                parsed.append(KINDS[type_].parse(step | {"type": type_}))
+                if type_ not in STEP_TYPES:
+                    raise Invalid(
+                        [Problem(("type",), f"should be one of {', '.join(STEP_TYPES)}{suggest(type_, STEP_TYPES)}")]
+                    )
+                parsed.append(STEP_TYPES[type_].parse(step | {"type": type_}))
             except Invalid as invalid:
                 problems += [replace(problem, at=(position, *problem.at)) for problem in invalid.problems]
         contradictions(problems)
@@ -66,7 +68,7 @@ class Job(Runnable):
             faults = [*_wiring(step, earlier), *_placeholders(step, known)]
             problems += [Problem(("steps", position, *at), fault) for at, fault in faults]
             earlier[step.name] = step
-            known |= templates.under(f"step.{step.name}", dict.fromkeys(step.reports()))
+            known |= templates.under(f"step.{step.name}", dict.fromkeys(step.figure_names()))
         contradictions(problems)
         return self
 
@@ -74,8 +76,8 @@ class Job(Runnable):
         """Whether this step's rows reach one that needs other rows beside them."""
         reached = {name}
         for step in self.steps:
-            if reached & {rows.partition(".")[0] for rows in step.takes().values()}:
-                if step.needs_every_input and len(step.takes()) > 1:
+            if reached & {rows.partition(".")[0] for rows in step.input_references().values()}:
+                if step.needs_every_input and len(step.input_references()) > 1:
                     return True
                 reached.add(step.name)
         return False
@@ -100,25 +102,25 @@ def _wiring(step: Step, earlier: dict[str, Step]) -> Iterator[tuple[Location, st
     for name, outcome in step.depends_on.items():
         if name not in earlier:
             yield ("depends_on",), lacks(name)
-        elif outcome in ("yes", "no") and "answer" not in earlier[name].reports():
+        elif outcome in ("yes", "no") and "answer" not in earlier[name].figure_names():
             yield ("depends_on",), f"{name} is of type {earlier[name].type}, which answers neither yes nor no"
-    for at, reference in step.takes().items():
+    for at, reference in step.input_references().items():
         name = reference.partition(".")[0]
         if name not in earlier:
             yield at, lacks(name)
-        elif reference not in (ports := earlier[name].ports()):
+        elif reference not in (output_names := earlier[name].output_names()):
             yield (
                 at,
-                f"{name} gives rows only as {' and '.join(ports)}"
-                if ports
+                f"{name} gives rows only as {' and '.join(output_names)}"
+                if output_names
                 else f"{name} is of type {earlier[name].type}, which gives no rows",
             )
-    for at, reference in step.consults().items():
+    for at, reference in step.figure_references().items():
         name, _, figure = reference.partition(".")
         if name not in earlier:
             yield at, lacks(name)
-        elif figure not in earlier[name].reports():
-            yield at, f"{name} reports only {', '.join(earlier[name].reports())}"
+        elif figure not in earlier[name].figure_names():
+            yield at, f"{name} reports only {', '.join(earlier[name].figure_names())}"
 
 
 def _placeholders(step: Step, known: templates.Values) -> Iterator[tuple[Location, str]]:

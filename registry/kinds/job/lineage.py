@@ -19,11 +19,11 @@ def of_steps(tx: Transaction, job: "Job", steps: Sequence["Step"], callers: Sequ
     needed, tables = list(steps), []
     # The list grows while it is walked.
     for step in needed:
-        names = {reference.partition(".")[0] for reference in step.takes().values()}
+        names = {reference.partition(".")[0] for reference in step.input_references().values()}
         needed += [by_name[name] for name in sorted(names) if by_name[name] not in needed]
         # A step that writes a table hands all of that table on.
-        tables += step.tables_read() + [outputs.placed(tx, table) for table in step.writes()]
-        child_name = step.starts() if step.ports() else None
+        tables += step.tables_read() + [outputs.qualified(tx, table) for table in step.writes()]
+        child_name = step.starts() if step.output_names() else None
         if child_name and child_name not in callers and (child := _deployed_job(tx, type(job), child_name)):
             tables += of_steps(tx, child, child.steps, [*callers, job.name])
     return list(dict.fromkeys(tables))

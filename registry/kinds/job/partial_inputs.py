@@ -20,7 +20,7 @@ def faults(steps: Sequence[Step]) -> dict[str, str]:
     origins: dict[str, Step] = {}
     found = {}
     for step in steps:
-        inputs = [origins.get(rows.partition(".")[0]) for rows in step.takes().values()]
+        inputs = [origins.get(rows.partition(".")[0]) for rows in step.input_references().values()]
         origin = inputs[0] if inputs and all(inputs) else None
         if isinstance(step, NewRows) or (isinstance(step, Refresh) and step.cursor):
             origins[step.name] = step

@@ -15,7 +15,7 @@ from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Step
 from registry.languages import templates
 from registry.runs import steps as progress
-from registry.runs.steps import Data
+from registry.runs.steps import Dataset
 from registry.state import pipelines
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Replay:
     """Compares the job with what it was when the step stored `memory`."""
 
     def __init__(self, context: StepContext, source: str, memory: Mapping[str, Any]) -> None:
-        self._turn, self._source, self._memory = context, source, memory
+        self._context, self._source, self._memory = context, source, memory
         self._job = self._job_before = context.job
         self._dependents = _dependents(context.job, source)
         self.warning: str | None = None
@@ -47,8 +47,8 @@ class Replay:
 
     def _needs_of_parent(self, tx: Transaction) -> Mapping[str, Any]:
         """What the job that started this run has noted in `needs_from_child`, if it takes this source's rows."""
-        run = self._turn.run
-        steps = progress.of(tx, run.parent_id).values() if run.parent_id else ()
+        run = self._context.run
+        steps = progress.of_run(tx, run.parent_id).values() if run.parent_id else ()
         note = next((step.note for step in steps if step.note and step.note.get("run") == run.id), {})
         needs: Mapping[str, Any] = note.get("needs", {})
         return needs if needs.get("result") in {self._source, *(step.name for step in self._dependents)} else {}
@@ -64,7 +64,7 @@ class Replay:
 
     def _gone_table(self, tx: Transaction, step: Step) -> int | None:
         """The oid of the table that the step wrote, if it has gone, or 0 if the step has yet to make it."""
-        now, before = table_identity(tx, step.writes()[0]), self._turn.memory_of(tx, step.name)
+        now, before = table_identity(tx, step.writes()[0]), self._context.memory_of(tx, step.name)
         written: int | None = before.get("oid") if before.get("epoch") == now["epoch"] else None
         if now["oid"] is None:
             return written or 0
@@ -72,35 +72,35 @@ class Replay:
 
     def _changed(self, values_before: Mapping[str, str]) -> set[str]:
         """The dependent steps that would now do something else with the same rows."""
-        now, before = _digests(self._job, self._turn.run.values), _digests(self._job_before, values_before)
+        now, before = _digests(self._job, self._context.run.values), _digests(self._job_before, values_before)
         edited = {step.name for step in self._dependents if now[step.name] != before.get(step.name)}
         # A table that was missing last time too belongs to a step that did not run, such as one behind a branch.
         return edited | {name for name, oid in self._gone.items() if self._memory.get("gone", {}).get(name) != oid}
 
     def needs_whole_source(self) -> bool:
         """For a step that gives all of its rows whenever any has changed."""
-        changed = self._changed(self._memory.get("values", self._turn.run.values))
+        changed = self._changed(self._memory.get("values", self._context.run.values))
         return bool(changed or self._parent_needs.get("whole") or self._parent_needs.get("earlier"))
 
     def spare_appends(self, tx: Transaction | None = None) -> None:
         """When unchanged rows are given again, leave out the unchanged appends that get no other rows."""
-        changed = self._changed(self._memory.get("values", self._turn.run.values))
+        changed = self._changed(self._memory.get("values", self._context.run.values))
         from_source, spared = {self._source}, []
         for step in self._dependents:
             if (inputs := _inputs(step)) and inputs <= from_source:
                 from_source.add(step.name)
                 if step.destination() and step.accumulates and step.name not in changed:
                     spared.append(step.name)
-        self._turn.log("nothing has changed, but the steps that take its rows have, so it gives them again")
-        self._turn.note["unchanged_for"] = spared
-        self._turn.keep(tx)
+        self._context.log("nothing has changed, but the steps that take its rows have, so it gives them again")
+        self._context.note["unchanged_for"] = spared
+        self._context.keep(tx)
 
     def needs_earlier_rows(self) -> bool:
         """For a step that gives only new rows. It starts over for a table's sake, unless that would repeat rows."""
         if not self._memory:
             return False
         # Run values may differ in every run, and are meant for that run's rows.
-        changed, takers = self._changed(self._turn.run.values), _takers(self._job, self._source)
+        changed, takers = self._changed(self._context.run.values), _takers(self._job, self._source)
         served = {step.destination() for step in _takers(self._job_before, self._source) if step.accumulates}
         repeating = [step.name for step in takers if step.accumulates and step.destination() in served]
         lacking = [step.name for step in takers if step.destination() and step.name in changed - set(repeating)]
@@ -112,18 +112,18 @@ class Replay:
                 " add the earlier ones again; a run with --full-refresh gives all rows to both"
             )
         elif lacking:
-            self._turn.log(f"{lacking[0]} has changed or lost its table, so it gives all rows again")
+            self._context.log(f"{lacking[0]} has changed or lost its table, so it gives all rows again")
         return bool(lacking) and not repeating
 
     def done(
         self,
         tx: Transaction | None,
-        data: Data | None,
+        data: Dataset | None,
         memory: Mapping[str, Any],
         unchanged: str = "nothing has changed",
     ) -> None:
         """End the step, and remember what the job was. `unchanged` is its message if it gives no rows."""
-        self._turn.done(
+        self._context.done(
             tx,
             state="with_warnings" if self.warning else "succeeded",
             message=self.warning or (None if data else unchanged),
@@ -132,12 +132,12 @@ class Replay:
         )
 
     def to_remember(self) -> dict[str, Any]:
-        run = self._turn.run
+        run = self._context.run
         return {"generation": run.generation, "values": run.values, "gone": self._gone}
 
 
 def _inputs(step: Step) -> set[str]:
-    return {rows.partition(".")[0] for rows in step.takes().values()}
+    return {rows.partition(".")[0] for rows in step.input_references().values()}
 
 
 def _dependents(job: "Job", source: str) -> list[Step]:

@@ -15,10 +15,10 @@ from registry.kinds.job.declaration import Job
 from registry.kinds.job.step import Step
 from registry.languages.sql.lexing import Flaw
 from registry.runs import steps
-from registry.runs.leased_run import MAX_RETRIES, End, LeasedRun, Snooze
+from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import OverLimit, RunLimiter, Stopped
-from registry.runs.runs import GOOD, MAX_MESSAGE_CHARACTERS, Held
-from registry.runs.steps import Progress
+from registry.runs.runs import GOOD, MAX_MESSAGE_CHARACTERS, RunRecord
+from registry.runs.steps import StepRecord
 from registry.state import access
 from registry.tables.workspace import CLASHES
 
@@ -31,12 +31,12 @@ _NOTE_FAILURE = "UPDATE rowmill.runs SET message = coalesce(message, %(message)s
 Watching = Callable[[LeasedRun], AbstractContextManager[None]]
 
 
-def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watching: Watching) -> End | Snooze:
+def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watching: Watching) -> RunOutcome | Snooze:
     """Take the steps that are left. A run that has a message already was cut short by `defer_failure`."""
     run = leased_run.run
     with leased_run.transaction() as tx:
-        steps.lay_out(tx, run.id, [(step.name, step.type, step.needs()) for step in job.steps])
-        states = steps.of(tx, run.id)
+        steps.create(tx, run.id, [(step.name, step.type, step.needs()) for step in job.steps])
+        states = steps.of_run(tx, run.id)
     with suppress(OverLimit):
         leased_run.limiter.spend(run.rows_read, sum(state.figures.get("bytes", 0) for state in states.values()))
     for step in job.steps:
@@ -44,7 +44,7 @@ def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watc
             continue
         if not may_go_on():
             return Snooze(0)
-        has_grace = run.message is not None or (step.only_tells and step.handles_failure)
+        has_grace = run.message is not None or (step.only_reports and step.handles_failure)
         own = replace(leased_run, limiter=_grace(leased_run, step, states)) if has_grace else leased_run
         context = StepContext(own, job, step.name, states)
         try:
@@ -59,20 +59,20 @@ def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watc
         if later:
             return later._replace(seconds=min(later.seconds, own.limiter.seconds_left))
         with leased_run.db.transaction() as tx:
-            states = steps.of(tx, run.id)
+            states = steps.of_run(tx, run.id)
     return _verdict(states, run.message)
 
 
-def defer_failure(tx: Transaction, run: Held, job: Job, end: End) -> bool:
+def defer_failure(tx: Transaction, run: RunRecord, job: Job, end: RunOutcome) -> bool:
     """Note why the run was cut short. Returns whether it must be taken again, for steps that handle a failure."""
     if end.state != "failed":
         return False
-    states, message = steps.of(tx, run.id), end.message or "it failed"
+    states, message = steps.of_run(tx, run.id), end.message or "it failed"
     running = [name for name, state in states.items() if state.state == "running"]
     waiting = [step for step in job.steps if step.name not in states or states[step.name].state == "queued"]
     # Each further failure must end a step, or the run would never end.
     is_stuck = run.message is not None and not running
-    if is_stuck or not any(step.handles_failure or step.only_tells for step in waiting):
+    if is_stuck or not any(step.handles_failure or step.only_reports for step in waiting):
         return False
     for name in running:
         steps.record(tx, run.id, name, "failed", message)
@@ -80,15 +80,15 @@ def defer_failure(tx: Transaction, run: Held, job: Job, end: End) -> bool:
     return True
 
 
-def _grace(leased_run: LeasedRun, step: Step, states: Mapping[str, Progress]) -> RunLimiter:
+def _grace(leased_run: LeasedRun, step: Step, states: Mapping[str, StepRecord]) -> RunLimiter:
     """An email or a webhook gets the whole time for each attempt."""
-    used = 0 if step.only_tells else states[step.name].seconds or 0
+    used = 0 if step.only_reports else states[step.name].seconds or 0
     return RunLimiter(leased_run.db.settings, RunLimits(), seconds_used=used, at_most=_GRACE_SECONDS)
 
 
 def _fail_if_started(context: StepContext, step: Step, error: OverLimit) -> bool:
     with context.leased_run.transaction() as tx:
-        is_started = steps.of(tx, context.run.id)[step.name].state == "running"
+        is_started = steps.of_run(tx, context.run.id)[step.name].state == "running"
         if is_started:
             context.done(tx, state="failed", message=str(error))
     return is_started
@@ -104,7 +104,7 @@ def _take_turn(context: StepContext, job: Job, step: Step) -> Snooze | None:
         if lapse and leased_run.run.message is None:
             raise Stopped(lapse)
         # A revoked author's job may still tell of its failure, but must not act, or a schedule would let it for ever.
-        if lapse and not (step.only_tells and step.handles_failure):
+        if lapse and not (step.only_reports and step.handles_failure):
             steps.record(tx, leased_run.run.id, step.name, "failed" if context.is_resumed else "skipped", lapse)
             return None
         if reason := None if context.is_resumed else _reason_to_skip(step, context):
@@ -138,7 +138,7 @@ def _has_ended_before(step: Step, context: StepContext) -> bool:
     """Whether a `stop` or a failure that cut the run short leaves this step out."""
     if any(state.figures.get("stops") for state in context.states.values()):
         return not (context.has_failed and step.handles_failure)
-    return context.run.message is not None and not (step.handles_failure or step.only_tells)
+    return context.run.message is not None and not (step.handles_failure or step.only_reports)
 
 
 def _reason_to_skip(step: Step, context: StepContext) -> str | None:
@@ -157,10 +157,10 @@ def _reason_to_skip(step: Step, context: StepContext) -> str | None:
         return "it has had these rows"
     lacking = [
         reference
-        for reference in step.takes().values()
-        if not (data := context.find(reference)) or (step.only_tells and not data.rows)
+        for reference in step.input_references().values()
+        if not (data := context.find(reference)) or (step.only_reports and not data.rows)
     ]
-    if lacking and (step.needs_every_input or len(lacking) == len(step.takes())):
+    if lacking and (step.needs_every_input or len(lacking) == len(step.input_references())):
         name, _, port = lacking[0].partition(".")
         return (
             "branch not taken" if port and states[name].figures.get("answer", port) != port else f"{name} gave no rows"
@@ -171,10 +171,12 @@ def _reason_to_skip(step: Step, context: StepContext) -> str | None:
 _PAST = {"succeeded": "succeeded", "with_warnings": "succeeded", "failed": "failed", "skipped": "was skipped"}
 
 
-def _verdict(states: Mapping[str, Progress], failure: str | None) -> End:
+def _verdict(states: Mapping[str, StepRecord], failure: str | None) -> RunOutcome:
     if failure is not None:
-        return End("failed", failure)
+        return RunOutcome("failed", failure)
     for ending in "failed", "with_warnings":
         for found in (found for found in states.values() if found.state == ending):
-            return End(found.state, f"{found.name}: {found.message}")
-    return End("succeeded", next((found.message for found in states.values() if found.figures.get("stops")), None))
+            return RunOutcome(found.state, f"{found.name}: {found.message}")
+    return RunOutcome(
+        "succeeded", next((found.message for found in states.values() if found.figures.get("stops")), None)
+    )

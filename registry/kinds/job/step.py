@@ -52,7 +52,7 @@ class Step(Document):
     gives_rows: ClassVar[bool] = False
     needs_every_input: ClassVar[bool] = True
     # Whether it only tells of the run. Then an empty input skips it, and a passed limit does not.
-    only_tells: ClassVar[bool] = False
+    only_reports: ClassVar[bool] = False
     figures: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("depends_on", mode="before")
@@ -73,25 +73,25 @@ class Step(Document):
     def handles_failure(self) -> bool:
         """Whether it still runs after a `stop`, a limit or a fault has ended the run as a failure."""
         conditions = {self.when or (None if self.depends_on else self.runs_when), *self.depends_on.values()}
-        return "failed" in conditions or (self.only_tells and "always" in conditions)
+        return "failed" in conditions or (self.only_reports and "always" in conditions)
 
-    def ports(self) -> list[str]:
+    def output_names(self) -> list[str]:
         """What later steps call its rows."""
         return [self.name] * self.gives_rows
 
-    def reports(self) -> list[str]:
+    def figure_names(self) -> list[str]:
         return ["status", "rows_read", "rows_written", *["rows"] * self.gives_rows, *self.figures]
 
-    def takes(self) -> dict[Location, str]:
+    def input_references(self) -> dict[Location, str]:
         """The rows that it reads, by the member that names them."""
         return {}
 
-    def consults(self) -> dict[Location, str]:
+    def figure_references(self) -> dict[Location, str]:
         """Each `step.figure` that it reads."""
         return {}
 
     def needs(self) -> list[str]:
-        references = [*self.depends_on, *self.takes().values(), *self.consults().values()]
+        references = [*self.depends_on, *self.input_references().values(), *self.figure_references().values()]
         return list(dict.fromkeys(reference.partition(".")[0] for reference in references))
 
     def starts(self) -> str | None:
@@ -137,7 +137,7 @@ class InputStep(Step):
         """The name by which its SQL reads them."""
         return {"data": self.input} if self.input else {}
 
-    def takes(self) -> dict[Location, str]:
+    def input_references(self) -> dict[Location, str]:
         return {("input",): self.input} if self.input else {}
 
 

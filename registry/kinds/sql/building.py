@@ -15,12 +15,12 @@ from registry.runs.run_limiter import Stopped
 from registry.tables.outputs import NeedsFullRefresh
 from registry.tables.publishing import after_merge, dry_run, publish
 from registry.tables.workspace import CLASHES, Spool, Staged, Workspace
-from registry.tables.writes import Refresh, Write, Written
+from registry.tables.writes import RefreshScope, Write, Written
 
 _LOCK_ATTEMPTS = 25
 
 
-class Failed(Invalid):
+class NodeFailed(Invalid):
     def __init__(self, node: Node, cause: Exception) -> None:
         text = server_message(cause) if isinstance(cause, psycopg.Error) else str(cause)
         if isinstance(cause, psycopg.errors.DependentObjectsStillExist):
@@ -39,7 +39,7 @@ def _blaming(node: Node) -> Iterator[None]:
     except (RowmillError, psycopg.Error) as error:
         if isinstance(error, psycopg.Error) and is_disconnect(error):
             raise
-        raise Failed(node, error) from None
+        raise NodeFailed(node, error) from None
 
 
 class Build:
@@ -50,7 +50,7 @@ class Build:
         graph: Graph,
         began: Callable[[Node], None] = lambda _: None,
         ended: Callable[[Node, Staged], None] = lambda *_: None,
-        refresh: Refresh = "no",
+        refresh: RefreshScope = "no",
     ) -> None:
         self._refresh = refresh
         self._readable: dict[str, str] = {}

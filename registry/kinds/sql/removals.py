@@ -82,7 +82,7 @@ def _ceasing_to_keep_rows(db: Database, tx: Transaction, declaration: SqlPipelin
         with suppress(RowmillError):
             earlier = SqlPipeline.parse(pipelines.version(tx, stored, stored.generation))
             writes = graphs.outline(earlier, db.settings.connections).writes
-            deployed = {outputs.placed(tx, write.table): write for write in writes}
+            deployed = {outputs.qualified(tx, write.table): write for write in writes}
     found = []
     for node in nodes:
         write = node.write

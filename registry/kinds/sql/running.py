@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from registry.connectors import connections
 from registry.errors import counted
 from registry.kinds.sql import graphs
-from registry.kinds.sql.building import Build, Failed
+from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.kinds.sql.graphs import Node
 from registry.runs import runs, steps
-from registry.runs.leased_run import End, LeasedRun
+from registry.runs.leased_run import LeasedRun, RunOutcome
 from registry.tables import workspace
 from registry.tables.workspace import Staged
-from registry.tables.writes import Refresh, Written
+from registry.tables.writes import RefreshScope, Written
 
 
-def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> End:
+def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> RunOutcome:
     db, run = leased_run.db, leased_run.run
 
     def began(node: Node) -> None:
@@ -36,10 +36,10 @@ def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> End:
         declaration, db.settings.connections, graphs.values_for(declaration, run.values, run.started_at)
     )
     with leased_run.transaction() as tx:
-        steps.lay_out(
+        steps.create(
             tx, run.id, [(node.name, node.type, list(node.needs.values())) for node in graph.nodes], afresh=True
         )
-    refresh: Refresh = "no" if not run.full_refresh else "columns" if run.values else "rows"
+    refresh: RefreshScope = "no" if not run.full_refresh else "columns" if run.values else "rows"
     build, written = Build(graph, began, ended, refresh), {}
     try:
         with connections(db, leased_run.limiter) as remotes:
@@ -52,17 +52,17 @@ def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> End:
                     # In the same transaction, so that a run which is tried again knows whether it has published.
                     leased_run.fence(space.tx)
                     runs.note_published(space.tx, run, written)
-    except Failed as failed:
+    except NodeFailed as failed:
         with leased_run.transaction() as tx:
             steps.record(tx, run.id, failed.name, "failed", str(failed), log=[str(failed), "no table was changed"])
         raise
     return conclude(leased_run, written)
 
 
-def conclude(leased_run: LeasedRun, written: Mapping[str, Written]) -> End:
+def conclude(leased_run: LeasedRun, written: Mapping[str, Written]) -> RunOutcome:
     run = leased_run.run
     with leased_run.transaction() as tx:
         for name, rows in written.items():
             figures, line = rows.figures(is_dry=run.dry_run), rows.log_line(is_dry=run.dry_run)
             steps.record(tx, run.id, name, "succeeded", figures=figures, log=[line])
-    return End("succeeded")
+    return RunOutcome("succeeded")

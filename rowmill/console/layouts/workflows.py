@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from registry.kinds.job.step import Step
-from registry.kinds.job.steps import KINDS
+from registry.kinds.job.steps import STEP_TYPES
 from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, SCHEDULE, TIMING, Field, Section
 from rowmill.console.layouts.schemas import Schema
 
@@ -117,10 +117,10 @@ def steps() -> Section:
     name, type_, depends_on, when = Schema(Step).fields()
     own = [
         structs.replace(field, when={".type": [kind]})
-        for kind, model in KINDS.items()
+        for kind, model in STEP_TYPES.items()
         for field in Schema(model).fields()
         if field.path not in Step.model_fields
     ]
     own.sort(key=lambda field: field.widget in ("sql", "code", "json", "lines", "list", "map"))
-    fields = [name, structs.replace(type_, widget="select", choices=list(KINDS)), when, *own, depends_on]
+    fields = [name, structs.replace(type_, widget="select", choices=list(STEP_TYPES)), when, *own, depends_on]
     return Section("Steps", [Field("steps", "Steps", "They run one at a time, in this order.", "list", fields=fields)])

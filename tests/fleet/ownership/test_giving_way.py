@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from registry.files.formats import Spelling
+from registry.files.formats import FileOptions
 from registry.kinds.drafts import draft_from
 from registry.operations import applying, exporting, loading, preview, status, verify, waiting
 from tests.harness import until
@@ -184,7 +184,7 @@ def test_an_export_and_a_load_give_way_and_write_each_row_once(fleet, tmp_path):
         migrate_while_held(flow)
     assert exported.result().rows == 2
     with ThreadPoolExecutor(1) as thread, gate_closed(flow):
-        loaded = thread.submit(loading.load, fleet.db, "test", file, flow.fill("@loaded"), Spelling(), mode="append")
+        loaded = thread.submit(loading.load, fleet.db, "test", file, flow.fill("@loaded"), FileOptions(), mode="append")
         migrate_while_held(flow, "CREATE INDEX ON @loaded (id)")
     assert (loaded.result().rows, flow.rows("@loaded")) == (2, [(1, 10), (2, 20)])
 

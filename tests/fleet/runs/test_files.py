@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from registry.errors import RowmillError
-from registry.files.formats import Spelling
+from registry.files.formats import FileOptions
 from registry.operations import exporting, loading
 
 CLEAN = "Order ID,Zip,Amount,Day,Note\n12345678901234567890,01234,1234.50,2025-03-14,a; b\n2,99999,0.25,2025-01-02,\n"
@@ -47,7 +47,7 @@ def load(fleet, tmp_path):
         if text is not None:
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         run.table = table or f"loaded_{next(_numbers)}"
-        run.loaded = loading.load(fleet.db, "test", tmp_path / name, run.table, spelling or Spelling(), **options)
+        run.loaded = loading.load(fleet.db, "test", tmp_path / name, run.table, spelling or FileOptions(), **options)
         return fleet.sql(f"SELECT * FROM {run.table} ORDER BY 1")
 
     return run
@@ -82,7 +82,10 @@ def test_what_is_ambiguous_or_broken_is_named_and_nothing_is_loaded(fleet, load,
 
 
 def test_an_option_settles_it(load):
-    text, spelling = "Tag;Menge;Ort\n01/02/2025;1,234;Köln\n".encode("cp1252"), Spelling(None, "cp1252", "dmy", "comma")
+    text, spelling = (
+        "Tag;Menge;Ort\n01/02/2025;1,234;Köln\n".encode("cp1252"),
+        FileOptions(None, "cp1252", "dmy", "comma"),
+    )
     assert load(text, spelling=spelling) == [(1, date(2025, 2, 1), Decimal("1.234"), "Köln")]
 
 

@@ -23,7 +23,7 @@ from registry.kinds.job.steps.wait import Wait
 from registry.kinds.job.steps.webhook import Webhook
 from registry.kinds.job.steps.write import WriteOut
 
-KINDS: dict[str, type[Step]] = {
+STEP_TYPES: dict[str, type[Step]] = {
     "pipeline": RunPipeline,
     "job": RunJob,
     "sql": RunSql,

@@ -7,5 +7,5 @@ from registry.kinds.job.steps.check import Check
 class Branch(Check):
     input: Rows
 
-    def ports(self) -> list[str]:
+    def output_names(self) -> list[str]:
         return [f"{self.name}.yes", f"{self.name}.no"]

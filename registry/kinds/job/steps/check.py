@@ -52,7 +52,7 @@ class Check(InputStep):
             )
         return self
 
-    def consults(self) -> dict[Location, str]:
+    def figure_references(self) -> dict[Location, str]:
         return {("of",): self.of} if self.of else {}
 
     def run(self, context: StepContext) -> None:
@@ -63,7 +63,7 @@ class Check(InputStep):
             found = None if (figure := context.figure(self.of or "")) is None else as_text(figure)
         answer = "yes" if holds(found, self.comparison, context.fill(self.value or "")) else "no"
         context.done(
-            data=context.rows(self.input) if self.input and self.ports() else None,
+            data=context.rows(self.input) if self.input and self.output_names() else None,
             rows_read=0,
             answer=answer,
             found=found,

@@ -33,7 +33,7 @@ class Email(InputStep):
     body: str = "{{ job.name }} {{ run.status }} after {{ run.duration }}.\n{{ run.url }}"
     attach: Query | None = None
 
-    only_tells: ClassVar = True
+    only_reports: ClassVar = True
 
     def _server(self, settings: Settings) -> Smtp:
         if settings.smtp is None:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 from pydantic import Field, model_validator
 
 from registry.errors import RowmillError
-from registry.files.formats import DayOrder, DecimalMark, Format, Spelling, format_of
+from registry.files.formats import DayOrder, DecimalMark, FileOptions, Format, format_of
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.replays import Replay
 from registry.kinds.job.step import Step
@@ -34,13 +34,13 @@ class Fetch(Step):
         return self
 
     def run(self, context: StepContext) -> None:
-        from registry.files.reading import Reading
+        from registry.files.reading import FileReader
 
-        url, spelling = (
+        url, options = (
             context.fill(self.url, partial(quote, safe="")),
-            Spelling(self.format, self.encoding, self.dates, self.decimal),
+            FileOptions(self.format, self.encoding, self.dates, self.decimal),
         )
-        memory = {} if context.is_joined else context.recall(url, spelling)
+        memory = {} if context.is_joined else context.load_memory(url, options)
         replay = Replay(context, self.name, memory)
         is_needed = replay.needs_whole_source()
         with NamedTemporaryFile(prefix="rowmill-") as download, TemporaryFile(prefix="rowmill-") as file:
@@ -49,7 +49,7 @@ class Fetch(Step):
                 if not is_needed:
                     return replay.done(None, None, fresh)
                 replay.spare_appends()
-            reading = Reading(Path(download.name), urlsplit(url).path.rpartition("/")[2], spelling)
+            reading = FileReader(Path(download.name), urlsplit(url).path.rpartition("/")[2], options)
             spool, rows = reading.spool(file, lambda *_: context.limiter.check())
             context.limiter.spend(rows)
             with context.working() as space:

@@ -30,7 +30,7 @@ class RunJob(Step):
             raise ValueError("has a result only if it waits")
         return self
 
-    def ports(self) -> list[str]:
+    def output_names(self) -> list[str]:
         return [self.name] * bool(self.result)
 
     def starts(self) -> str:
@@ -46,14 +46,14 @@ class RunJob(Step):
             raise RowmillError(f"{self.job} has no step {self.result!r}{suggest(self.result, names)}")
 
     def run(self, context: StepContext) -> Snooze | None:
-        replay = Replay(context, self.name, context.recall(self.job, self.result))
+        replay = Replay(context, self.name, context.load_memory(self.job, self.result))
         if self.result:
             context.note["needs"] = replay.needs_from_child(self.result)
         run = context.child(self.job, self.values)
         if self.wait and not run.finished_at:
-            return context.look_again()
+            return context.poll_later()
         with context.db.transaction() as tx:
-            result = steps.of(tx, run.id).get(self.result or "")
+            result = steps.of_run(tx, run.id).get(self.result or "")
         context.done(
             state="with_warnings" if run.state == "with_warnings" or replay.warning else "succeeded",
             message=replay.warning or run.message,

@@ -16,7 +16,7 @@ class Merge(Step):
     gives_rows: ClassVar = True
     needs_every_input: ClassVar = False
 
-    def takes(self) -> dict[Location, str]:
+    def input_references(self) -> dict[Location, str]:
         return {("inputs", position): rows for position, rows in enumerate(self.inputs)}
 
     def run(self, context: StepContext) -> None:

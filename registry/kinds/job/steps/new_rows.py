@@ -26,7 +26,7 @@ class NewRows(RowsStep):
 
     def run(self, context: StepContext) -> None:
         """Rows are compared, so the order of commits cannot hide one."""
-        memory = context.recall(self.input, self.key)
+        memory = context.load_memory(self.input, self.key)
         replay = Replay(context, self.name, memory)
         seen = None if replay.needs_earlier_rows() else memory.get("data")
         with context.working() as space:

@@ -37,7 +37,7 @@ class RunPipeline(Step):
             return self._catch_up(context, written)
         run = context.child(self.pipeline, self.values, full_refresh=self.full_refresh)
         if not run.finished_at:
-            return context.look_again()
+            return context.poll_later()
         context.done(rows_written=run.rows_written)
         return None
 
@@ -62,4 +62,4 @@ class RunPipeline(Step):
         )
         context.note |= {"position": waited.position, "is_done": waited.done}
         context.keep()
-        return self.run(context) if waited.done else context.look_again()
+        return self.run(context) if waited.done else context.poll_later()

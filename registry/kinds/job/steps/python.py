@@ -16,7 +16,7 @@ from registry.db.lock_watcher import restarts_after_giving_way
 from registry.declarations.workflows import Word
 from registry.errors import Location, RowmillError
 from registry.files import writing
-from registry.files.formats import Spelling
+from registry.files.formats import FileOptions
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Rows, Step
 from registry.settings.model import Settings
@@ -33,7 +33,7 @@ class Python(Step):
 
     gives_rows: ClassVar = True
 
-    def takes(self) -> dict[Location, str]:
+    def input_references(self) -> dict[Location, str]:
         return {("inputs", name): rows for name, rows in self.inputs.items()}
 
     def _require_trust(self, settings: Settings) -> None:
@@ -44,7 +44,7 @@ class Python(Step):
         self._require_trust(settings)
 
     def run(self, context: StepContext) -> None:
-        from registry.files.reading import Reading
+        from registry.files.reading import FileReader
 
         self._require_trust(context.settings)
         if context.note.get("began"):
@@ -62,7 +62,7 @@ class Python(Step):
             self._execute(context, folder)
             if not (size := (folder / "output.jsonl").stat().st_size):
                 return context.done(message="it gave no rows")
-            spool, count = Reading(folder / "output.jsonl", "its output", Spelling("jsonl")).spool(file)
+            spool, count = FileReader(folder / "output.jsonl", "its output", FileOptions("jsonl")).spool(file)
             context.limiter.spend(count, size)
             return _store(context, spool)
 

@@ -23,8 +23,8 @@ class RunQuery(InputStep):
     gives_rows: ClassVar = True
     figures: ClassVar = ("reused",)
 
-    def takes(self) -> dict[Location, str]:
-        return super().takes() | {("inputs", name): rows for name, rows in self.inputs.items()}
+    def input_references(self) -> dict[Location, str]:
+        return super().input_references() | {("inputs", name): rows for name, rows in self.inputs.items()}
 
     def tables_read(self) -> list[TableName]:
         return tables_in(self.sql, self.inputs | self.data)
@@ -37,7 +37,7 @@ class RunQuery(InputStep):
             unsteady = Catalog(tx).unsteady_functions(set(re.findall(r'(\w+)"?\s*\(', select.text.lower())))
         reads_only_inputs = all(table.schema is None and digests.get(table.name) for table in select.tables)
         is_deterministic = reads_only_inputs and not unsteady and not _CLOCK.search(select.text)
-        if is_deterministic and (data := context.recall(select.text, digests, *definitions).get("data")):
+        if is_deterministic and (data := context.load_memory(select.text, digests, *definitions).get("data")):
             context.log("neither it nor its inputs have changed, so its last result stands")
             return context.done(data=data, reused=True)
         with context.querying(self.sql, inputs) as (space, staged):

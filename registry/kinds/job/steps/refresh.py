@@ -33,7 +33,7 @@ class Refresh(Step):
         settings.connection(self.connection)
 
     def run(self, context: StepContext) -> None:
-        memory = context.recall(self.connection, self.table, self.cursor)
+        memory = context.load_memory(self.connection, self.table, self.cursor)
         replay = Replay(context, self.name, memory)
         if self.cursor:
             self._read_past_cursor(context, replay, self.cursor, {} if replay.needs_earlier_rows() else memory)

@@ -47,7 +47,7 @@ class RunSql(InputStep):
         lent = context.tables(self.data)
         reads = {table for statement in statements for table in statement.tables} - lent.keys()
         with workspace.opened(context.db, context.limiter, reads, "dml") as space:
-            own = {outputs.placed(space.tx, table) for table in context.job.writes()}
+            own = {outputs.qualified(space.tx, table) for table in context.job.writes()}
             for table in sorted(own & {facts.table for facts in space.sandbox.admitted.values()}):
                 created_tables.protect_output(space.tx, table, lineage.of_steps(space.tx, context.job, [self]))
             # That may have given one of them row-level security.

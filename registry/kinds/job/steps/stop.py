@@ -10,7 +10,7 @@ class Stop(InputStep):
     outcome: Literal["succeeded", "failed"] = "succeeded"
     message: str = "stopped"
 
-    only_tells: ClassVar = True
+    only_reports: ClassVar = True
 
     def run(self, context: StepContext) -> None:
         context.done(state=self.outcome, message=context.fill(self.message), stops=True)

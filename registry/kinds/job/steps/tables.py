@@ -11,7 +11,7 @@ from registry.kinds.job import lineage
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.replays import table_identity
 from registry.kinds.job.step import RowsStep
-from registry.runs.steps import Data
+from registry.runs.steps import Dataset
 from registry.tables import outputs
 from registry.tables.publishing import publish
 from registry.tables.writes import Write
@@ -35,17 +35,17 @@ class _TableStep(RowsStep):
             written = publish(
                 space,
                 context.run.pipeline,
-                replace(write, types_may_waver=True, sources=lineage.of_steps(space.tx, context.job, [self])),
+                replace(write, types_may_vary=True, sources=lineage.of_steps(space.tx, context.job, [self])),
                 staged,
                 "columns" if context.run.full_refresh else "no",
             )
-            table = outputs.placed(space.tx, write.table).sql
+            table = outputs.qualified(space.tx, write.table).sql
             ((rows,),) = space.rows(f"SELECT count(*) FROM {table}")
             context.log(written.log_line())
             memory = table_identity(space.tx, write.table)
             context.done(
                 space.tx,
-                data=Data(table, rows, None),
+                data=Dataset(table, rows, None),
                 memory=memory,
                 rows_written=written.total,
                 rows_removed=written.removed,

@@ -25,7 +25,7 @@ class Webhook(Step):
     message: str | None = None
 
     runs_when: ClassVar[When] = "failed"
-    only_tells: ClassVar = True
+    only_reports: ClassVar = True
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         settings.endpoint(self.endpoint)
