@@ -1,4 +1,4 @@
-"""Applying files and deploying drafts, all or none."""
+"""Applying declarations and deploying drafts. All of them are deployed, or none is."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,8 @@ from registry.transforms.chat.estimates.estimator import refuse_above
 
 
 class Applied(Struct, frozen=True):
+    """The outcome of deploying one declaration."""
+
     name: str
     generation: int
     change: Change
@@ -40,7 +42,7 @@ def apply(
     max_usd: Usd | None = None,
     values: Values | None = None,
 ) -> list[Applied]:
-    """Save and deploy declarations, all or none, in the order in which they feed each other."""
+    """Save and deploy declarations, all or none. Each is deployed after those that feed it."""
 
     def apply_one(tx: Transaction, draft: Draft) -> Applied:
         saved = save_draft(tx, actor, draft)
@@ -60,7 +62,8 @@ def apply(
                 tx, db.settings, actor, before, saved.generation, allow_delete=allow_delete
             )
             is_new |= compiled.ddl is not None
-            notes = compiled.advice * (is_new or (enable and not pipeline.enabled)) + _stale_note(before, pipeline)
+            advice = compiled.advice if is_new or (enable and not pipeline.enabled) else []
+            notes = advice + _stale_note(before, pipeline)
         if enable and pipeline.disabled_by:
             notes.append(f"left disabled, as {pipeline.disabled_by} set it; `rowmill enable {saved.name}` starts it")
         elif enable and not pipeline.enabled:
@@ -90,10 +93,9 @@ def apply(
 
 
 def _stale_note(before: Pipeline, after: Pipeline) -> list[str]:
-    is_stale = before.plan and after.deployed.calls_a_model and before.plan.recipe != after.deployed.recipe
-    return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"] * bool(
-        is_stale
-    )
+    if before.plan and after.deployed.calls_a_model and before.plan.recipe != after.deployed.recipe:
+        return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"]
+    return []
 
 
 def deploy(
@@ -120,6 +122,6 @@ def rollback(
     allow_delete: bool = False,
     max_usd: Usd | None = None,
 ) -> Applied:
-    """Deploy an earlier version again, as a new generation. By default, the one that ran before this one."""
+    """Deploy an earlier version as a new generation. The default is the version that was deployed before."""
     draft = versions.draft_of(db, name, to or versions.previous(db, name))
     return apply(db, actor, [draft], allow_delete=allow_delete, max_usd=max_usd)[0]

@@ -1,4 +1,4 @@
-"""Arguments that several operations take. Every door checks them against the bounds given here."""
+"""Arguments that several operations take. The command line and the API enforce the bounds given here."""
 
 from datetime import date
 from typing import Annotated
@@ -18,6 +18,7 @@ Usd = Annotated[float, Ge(0), Le(10**9)]
 
 
 def table_named(table: str) -> TableName:
+    """Parse a table name that a user gave. Raises BadUsage."""
     try:
         return TableName.parse(table)
     except ValueError as error:
@@ -25,7 +26,7 @@ def table_named(table: str) -> TableName:
 
 
 class Rows(Struct, frozen=True):
-    """Those that a backfill is for."""
+    """The rows that a backfill or an estimate covers."""
 
     first_day: date | None = None
     last_day: date | None = None

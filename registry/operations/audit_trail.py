@@ -11,6 +11,8 @@ from registry.state import pipelines
 
 
 class Entry(Struct, frozen=True):
+    """One action in the audit trail."""
+
     id: int
     at: datetime
     actor: str
@@ -20,7 +22,7 @@ class Entry(Struct, frozen=True):
 
 
 def trail(db: Database, name: str | None = None, limit: PageSize = 100, before: Id | None = None) -> list[Entry]:
-    """Who changed what, the newest first."""
+    """List who changed what, the newest first."""
     statement = (
         "SELECT * FROM rowmill.audit WHERE (%(name)s::text IS NULL OR pipeline = %(name)s)"
         " AND id < %(before)s ORDER BY id DESC LIMIT %(limit)s"

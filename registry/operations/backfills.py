@@ -1,4 +1,4 @@
-"""Replaying history through a pipeline, and controlling the run that does it."""
+"""Starting, pausing, resuming, cancelling and listing backfills."""
 
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
@@ -23,6 +23,8 @@ State = Literal["running", "paused", "queued", "done", "failed", "cancelled"]
 
 
 class BackfillRun(Struct, frozen=True):
+    """The settings and the progress of a first load, a backfill or a reconciliation."""
+
     id: int
     kind: backfills.BackfillKind
     state: State
@@ -34,7 +36,7 @@ class BackfillRun(Struct, frozen=True):
     limit: int | None
     max_usd: float | None
     by_batch: bool
-    # Those that are at the provider, or on their way there.
+    # The batches that are at the provider, or are being sent there.
     batches_out: int
     rows_done: int
     # An estimate until the last row has been reached.
@@ -46,7 +48,7 @@ class BackfillRun(Struct, frozen=True):
     finished_at: datetime | None
 
 
-class _Row(backfills.Backfill, frozen=True, kw_only=True):
+class _BackfillRow(backfills.Backfill, frozen=True, kw_only=True):
     now: datetime
     done: int
     dead_letters: int
@@ -57,7 +59,7 @@ class _Row(backfills.Backfill, frozen=True, kw_only=True):
 def start(
     db: Database, actor: str, name: str, rows: Rows, *, max_usd: Usd | None = None, batch: bool = False
 ) -> BackfillRun:
-    """Replay history. Only rows whose request differs are paid for, unless `force` is set."""
+    """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
     # Estimates need the SQL parser, which is too slow to load for a status.
     from registry.operations import estimating
     from registry.transforms.chat.estimates.estimator import refuse_above
@@ -65,23 +67,23 @@ def start(
     rows.require_choice()
     extent = estimating.extent_of(rows)
 
-    def checked(tx: Transaction) -> Pipeline:
+    def lock_and_check(tx: Transaction) -> Pipeline:
         pipeline = pipelines.locked(tx, name)
         pipeline.require_enabled()
         estimating.check_extent(tx, pipeline, extent)
         if batch:
             staging.require_offered(db.settings, pipeline.deployed)
-        if run := current(tx, pipeline):
-            what = "its first load" if run.kind == "first_load" else "a backfill"
+        if backfill := current(tx, pipeline):
+            what = "its first load" if backfill.kind == "first_load" else "a backfill"
             raise RowmillError(
-                f"{name} has {what} that is {run.state} (run {run.id}); wait for it, or run `rowmill backfill"
+                f"{name} has {what} that is {backfill.state} (run {backfill.id}); wait for it, or run `rowmill backfill"
                 f" cancel {name}`"
             )
         return pipeline
 
     def work(tx: Transaction) -> BackfillRun:
-        pipeline = checked(tx)
-        run = backfills.start(
+        pipeline = lock_and_check(tx)
+        backfill = backfills.start(
             tx, pipeline, extent, by_batch=batch, max_nanodollars=None if max_usd is None else nanodollars(max_usd)
         )
         options = structs.asdict(rows) | {"max_usd": max_usd, "batch": batch}
@@ -90,65 +92,67 @@ def start(
             actor,
             name,
             "backfill start",
-            run=run.id,
+            run=backfill.id,
             **{k: v for k, v in options.items() if v is not None and v is not False},
         )
-        return _report(tx, pipeline, run.id)
+        return _report(tx, pipeline, backfill.id)
 
     if max_usd is not None:
-        db.retry_on_lock(checked)
+        db.retry_on_lock(lock_and_check)
         price = estimating.estimate(db, name, rows, deployed=True)
         refuse_above(max_usd, {name: [price]}, by_batch=batch)
     return db.retry_on_lock(work)
 
 
 def pause(db: Database, actor: str, name: str) -> BackfillRun:
-    """Pause the current backfill. Live rows go on."""
+    """Pause the current backfill. Live changes are still processed."""
 
-    def change(tx: Transaction, pipeline: Pipeline, run: backfills.Backfill) -> None:
-        _set_state(tx, run, "paused", f"paused by {actor}")
+    def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
+        _set_state(tx, backfill, "paused", f"paused by {actor}")
 
     return _control(db, actor, name, "pause", change)
 
 
 def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -> BackfillRun:
-    """Resume the paused backfill. `max_usd` is a new ceiling for all that it spends, from its start."""
+    """Resume the paused backfill. `max_usd` sets a new limit on its total cost, counted from its start."""
 
-    def change(tx: Transaction, pipeline: Pipeline, run: backfills.Backfill) -> None:
+    def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
         pipeline.require_enabled()
         if pipeline.paused_at:
             raise RowmillError(f"{name} itself is paused: {pipeline.pause_reason}; run `rowmill resume {name}` first")
         if max_usd is not None:
             if pipeline.deployed.calls_a_model:
                 require_dollars(db.settings, pipeline.deployed)
-            tx.run(sql("set_terms"), run=run.id, by_batch=False, max_nanodollars=nanodollars(max_usd))
-        _set_state(tx, run, "running", None)
+            tx.run(sql("set_terms"), run=backfill.id, by_batch=False, max_nanodollars=nanodollars(max_usd))
+        _set_state(tx, backfill, "running", None)
 
     return _control(db, actor, name, "resume", change)
 
 
 def cancel(db: Database, actor: str, name: str) -> BackfillRun:
-    """End the current backfill. What is written stays, and the rest of a first load becomes skipped history."""
+    """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
 
-    def change(tx: Transaction, pipeline: Pipeline, run: backfills.Backfill) -> None:
-        tx.run(sql("drop_marks"), run=run.id)
+    def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
+        tx.run(sql("drop_marks"), run=backfill.id)
         budgets.unblock(tx, pipeline.id)
-        # Its marks may have stood for a reconciliation's too.
-        if run.kind == "first_load" or tx.value(sql("overlaps_a_reconciliation"), id=pipeline.id, since=run.started_at):
+        # A reconciliation's marks may have merged into the dropped ones, so another reconciliation is needed.
+        if backfill.kind == "first_load" or tx.value(
+            sql("overlaps_a_reconciliation"), id=pipeline.id, since=backfill.started_at
+        ):
             pipelines.update(tx, pipeline.id, storage_digest=None)
-        if run.kind == "first_load":
+        if backfill.kind == "first_load":
             backfills.skip_history(tx, pipeline, keeping_changes=True)
 
     return _control(db, actor, name, "cancel", change)
 
 
 def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_usd: float | None) -> None:
-    """For a first load that is still to come, or under way. The pipeline must be locked."""
+    """Set the batch mode and the cost limit of an unfinished first load. The pipeline must be locked."""
     ceiling = None if max_usd is None else nanodollars(max_usd)
     if not backfills.has_backfilled(tx, pipeline):
         backfills.start(tx, pipeline, backfills.Extent(kind="first_load"), by_batch=batch, max_nanodollars=ceiling)
-    elif (run := current(tx, pipeline)) and run.kind == "first_load":
-        tx.run(sql("set_terms"), run=run.id, by_batch=batch, max_nanodollars=ceiling)
+    elif (backfill := current(tx, pipeline)) and backfill.kind == "first_load":
+        tx.run(sql("set_terms"), run=backfill.id, by_batch=batch, max_nanodollars=ceiling)
     elif batch:
         raise RowmillError(
             f"{pipeline.name} has had its first load; use `rowmill backfill start {pipeline.name} --all --batch`"
@@ -164,23 +168,23 @@ def _control(
 ) -> BackfillRun:
     def work(tx: Transaction) -> BackfillRun:
         pipeline = pipelines.locked(tx, name)
-        run = current(tx, pipeline)
-        if run is None:
+        backfill = current(tx, pipeline)
+        if backfill is None:
             raise NotFound(f"{name} has no backfill that is running or paused; see `rowmill backfill list {name}`")
         if pipeline.deployed.is_rollup and action != "resume":
             raise RowmillError(
                 f"{name} is a rollup, which is built in one transaction; `rowmill disable {name}` stops it"
             )
-        change(tx, pipeline, run)
+        change(tx, pipeline, backfill)
         lifecycle.hasten(tx, pipeline.id)
-        audit.record(tx, actor, name, f"backfill {action}", run=run.id)
-        return _report(tx, pipeline, run.id)
+        audit.record(tx, actor, name, f"backfill {action}", run=backfill.id)
+        return _report(tx, pipeline, backfill.id)
 
     return db.retry_on_lock(work, bulk=True)
 
 
 def current(tx: Transaction, pipeline: Pipeline) -> backfills.Backfill | None:
-    """Locked, so that it cannot finish while it is being changed."""
+    """Return the unfinished first load or backfill, locked so that it cannot finish while it is being changed."""
     statement = (
         "SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND kind <> 'reconcile'"
         " FOR NO KEY UPDATE"
@@ -188,38 +192,40 @@ def current(tx: Transaction, pipeline: Pipeline) -> backfills.Backfill | None:
     return tx.first(backfills.Backfill, statement, id=pipeline.id)
 
 
-def _set_state(tx: Transaction, run: backfills.Backfill, state: backfills.BackfillState, reason: str | None) -> None:
+def _set_state(
+    tx: Transaction, backfill: backfills.Backfill, state: backfills.BackfillState, reason: str | None
+) -> None:
     statement = "UPDATE rowmill.backfills SET state = %(state)s, reason = %(reason)s WHERE id = %(id)s"
-    tx.run(statement, id=run.id, state=state, reason=reason)
+    tx.run(statement, id=backfill.id, state=state, reason=reason)
 
 
 def recent(db: Database, name: str, limit: PageSize = 20, before: Id | None = None) -> list[BackfillRun]:
-    """A pipeline's first load and backfills, the newest first."""
+    """List a pipeline's first load and backfills, the newest first."""
     with db.transaction() as tx:
-        return _runs(tx, pipelines.named(tx, name), limit, before)
+        return _list(tx, pipelines.named(tx, name), limit, before)
 
 
 def unfinished(tx: Transaction, wanted: Sequence[Pipeline]) -> dict[int, BackfillRun]:
-    """For each pipeline that has any, its oldest unfinished run."""
+    """Return each pipeline's oldest unfinished backfill, by the pipeline's id."""
     by_id = {pipeline.id: pipeline for pipeline in wanted}
-    rows = tx.all(_Row, sql("runs"), ids=list(by_id), finished_too=False, limit=None, before=None)
+    rows = tx.all(_BackfillRow, sql("progress"), ids=list(by_id), finished_too=False, limit=None, before=None)
     return {row.pipeline_id: _describe(by_id[row.pipeline_id], row) for row in rows}
 
 
-def _runs(tx: Transaction, pipeline: Pipeline, limit: int, before: int | None) -> list[BackfillRun]:
-    rows = tx.all(_Row, sql("runs"), ids=[pipeline.id], finished_too=True, limit=limit, before=before)
+def _list(tx: Transaction, pipeline: Pipeline, limit: int, before: int | None) -> list[BackfillRun]:
+    rows = tx.all(_BackfillRow, sql("progress"), ids=[pipeline.id], finished_too=True, limit=limit, before=before)
     return [_describe(pipeline, row) for row in rows]
 
 
-def _report(tx: Transaction, pipeline: Pipeline, run_id: int) -> BackfillRun:
-    return _runs(tx, pipeline, 1, run_id + 1)[0]
+def _report(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> BackfillRun:
+    return _list(tx, pipeline, 1, backfill_id + 1)[0]
 
 
-def _describe(pipeline: Pipeline, row: _Row) -> BackfillRun:
+def _describe(pipeline: Pipeline, row: _BackfillRow) -> BackfillRun:
     state: State = "queued" if row.state == "done" and row.owes_groups else row.state
     reason = row.reason
-    # These pauses are the pipeline's and are not stored on the run, so it goes on by itself when they lift.
-    if state == "running" and (reason := _obstacle(pipeline, row.now) or reason):
+    # These pauses are stored on the pipeline only, so the backfill continues by itself when they end.
+    if state == "running" and (reason := _pipeline_pause_reason(pipeline, row.now) or reason):
         state = "paused"
     done = max(0, row.done)
     total = done if row.state == "done" else row.total if row.total is None else max(row.total, row.marked)
@@ -248,7 +254,7 @@ def _describe(pipeline: Pipeline, row: _Row) -> BackfillRun:
     )
 
 
-def _obstacle(pipeline: Pipeline, now: datetime) -> str | None:
+def _pipeline_pause_reason(pipeline: Pipeline, now: datetime) -> str | None:
     if not pipeline.enabled and not pipeline.scanning:
         return "the pipeline is disabled"
     if pipeline.copy_hold:

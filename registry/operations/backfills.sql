@@ -1,5 +1,5 @@
--- name: runs
--- A run is done with what it has marked, less what is still queued or in flight.
+-- name: progress
+-- A backfill's finished rows are those that it has marked, less those that are still queued or claimed.
 SELECT b.*, now() AS now,
        CASE WHEN b.state = 'done' THEN b.marked ELSE b.marked
            - (SELECT count(*) FROM rowmill.pending WHERE backfill_id = b.id)
@@ -15,10 +15,10 @@ WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(fi
 ORDER BY b.id DESC LIMIT %(limit)s;
 
 -- name: drop_marks
--- A mark that is live too stays for the change's sake, but is no longer forced.
+-- A mark that a live change also made is kept for that change, but is no longer forced.
 WITH dropped AS (
     DELETE FROM rowmill.pending WHERE backfill_id = %(run)s AND NOT live RETURNING 1
-), excused AS (
+), released_groups AS (
     UPDATE rowmill.groups SET dirty = false, ready_at = NULL, force = 'none', backfill_id = NULL,
         stale_at = CASE WHEN last_evaluated_at IS NOT NULL THEN stale_at END
     WHERE backfill_id = %(run)s RETURNING 1
@@ -26,7 +26,7 @@ WITH dropped AS (
     UPDATE rowmill.pending SET backfill_id = NULL, force = 'none' WHERE backfill_id = %(run)s AND live RETURNING 1
 )
 UPDATE rowmill.backfills b SET state = 'cancelled', reason = NULL, finished_at = now(),
-    marked = greatest(0, marked - (SELECT count(*) FROM (TABLE dropped UNION ALL TABLE excused UNION ALL TABLE unforced) unserved))
+    marked = greatest(0, marked - (SELECT count(*) FROM (TABLE dropped UNION ALL TABLE released_groups UNION ALL TABLE unforced) unserved))
 WHERE id = %(run)s;
 
 -- name: overlaps_a_reconciliation

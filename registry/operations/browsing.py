@@ -1,4 +1,4 @@
-"""Looking at tables: which there are, and a target's rows beside their source's."""
+"""Listing tables, and showing a target's rows beside their source rows."""
 
 from typing import Annotated, Any
 
@@ -21,15 +21,19 @@ sql = Statements(__file__)
 
 
 class TableInfo(Struct, frozen=True):
+    """A table or view, and the pipeline that writes it, if any."""
+
     name: str
-    # From each column's name to its type.
+    # Maps each column's name to its type.
     columns: dict[str, str]
     written_by: str | None
 
 
 class TargetRow(Struct, frozen=True):
+    """A target row beside the source values that it was computed from."""
+
     position: str
-    # All as text, with long values cut. For a group, the source's are those of its newest member.
+    # Values are text, and long ones are shortened. For a group, `source` holds its newest member.
     key: dict[str, str | None]
     source: dict[str, str | None]
     target: dict[str, str | None]
@@ -38,22 +42,22 @@ class TargetRow(Struct, frozen=True):
 
 
 def tables(db: Database) -> list[TableInfo]:
-    """The tables and views that a declaration could name, with their columns."""
+    """List the tables and views that a declaration could name, with their columns."""
     with db.transaction(bulk=True) as tx:
         owners = dict(tx.tuples(sql("writers")))
-        found = tx.tuples(sql("tables"))
+        catalog_rows = tx.tuples(sql("tables"))
     return [
         TableInfo(
             str(TableName(None if is_visible else schema, name)), columns, owners.get(TableName(schema, name).sql)
         )
-        for schema, name, is_visible, columns in found
+        for schema, name, is_visible, columns in catalog_rows
     ]
 
 
 def rows(
     db: Database, name: str, *, after: str | None = None, limit: Annotated[int, Ge(1), Le(500)] = 50
 ) -> list[TargetRow]:
-    """A target's rows beside what they were made from, by descending key. `after` is the last row's `position`."""
+    """List a target's rows beside their source values, by descending key. `after` is the last row's `position`."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         plan, recipe = pipeline.deployed, pipeline.deployed.recipe
@@ -86,7 +90,7 @@ def rows(
             order=comma_separated(f"{column} DESC" for column in columns),
             origin=origin,
         )
-        found = tx.tuples(statement, limit=limit)
+        selected = tx.tuples(statement, limit=limit)
 
     def named(names: list[str], values: list[Any]) -> dict[str, Any]:
         return dict(zip(names, values, strict=True))
@@ -95,7 +99,7 @@ def rows(
         TargetRow(
             as_json(position), named(keys, key), named(reads, source), named(outputs, values), generation, is_stale
         )
-        for position, key, source, values, generation, is_stale in found
+        for position, key, source, values, generation, is_stale in selected
     ]
 
 

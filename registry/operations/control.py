@@ -1,4 +1,4 @@
-"""Starting and stopping a pipeline."""
+"""Enabling, disabling, scanning and resuming a pipeline."""
 
 from collections.abc import Callable
 
@@ -21,8 +21,8 @@ from registry.operations.deployment import (
     require_price,
 )
 from registry.operations.runtime_status import fleet_trouble
-from registry.queue import backfills as walks
 from registry.queue import breaker, scans
+from registry.queue.backfills import skip_history
 from registry.queue.batches import staging
 from registry.settings.model import Settings
 from registry.spend import budgets
@@ -32,6 +32,8 @@ from registry.transforms.chat.estimates.estimator import refuse_above
 
 
 class Switched(Struct, frozen=True):
+    """The outcome of enabling, disabling, scanning or resuming a pipeline."""
+
     name: str
     enabled: bool
     changed: bool
@@ -50,7 +52,7 @@ def enable(
 ) -> Switched:
     """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
 
-    def work(tx: Transaction, pipeline: Pipeline, advice: list[str], is_mended: bool) -> Switched:
+    def work(tx: Transaction, pipeline: Pipeline, advice: list[str], target_was_repaired: bool) -> Switched:
         if batch or from_now:
             pipeline.require_a_target()
         if batch:
@@ -58,21 +60,21 @@ def enable(
         if (batch or max_usd is not None) and pipeline.plan and pipeline.plan.calls_a_model:
             backfills.set_first_load_terms(tx, pipeline, batch, max_usd)
         if pipeline.enabled and not (from_now or adopt or batch):
-            return Switched(name, True, is_mended, [])
+            return Switched(name, True, target_was_repaired, [])
         pipeline, notes = switch_on(tx, db.settings, actor, pipeline, from_now=from_now, adopt=adopt)
         return Switched(name, True, True, advice + notes + queue_first_run(tx, actor, pipeline))
 
     if from_now and batch:
         raise BadUsage("--from-now skips the rows that --batch would send; give one of them")
     with db.transaction() as tx:
-        has_a_price = not (from_now or pipelines.named(tx, name).works_in_runs)
-    if max_usd is not None and has_a_price:
+        needs_estimate = not (from_now or pipelines.named(tx, name).works_in_runs)
+    if max_usd is not None and needs_estimate:
         refuse_above(max_usd, {name: [estimating.estimate(db, name, first_load=True, deployed=True)]}, by_batch=batch)
     return _with_deployed(db, actor, name, work, adopt=adopt)
 
 
 def scan(db: Database, actor: str, name: str) -> Switched:
-    """Let in what has arrived so far, whatever the schedule says and even while disabled."""
+    """Process the changes captured so far, whatever the schedule says and even if the pipeline is disabled."""
 
     def work(tx: Transaction, pipeline: Pipeline, *_: object) -> Switched:
         pipeline.require_a_target()
@@ -93,7 +95,10 @@ def _with_deployed(
     *,
     adopt: bool = False,
 ) -> Switched:
-    """Check the deployed version against the live database first. A pipeline that has none deploys its draft."""
+    """Check the deployed version against the live database, then do `work`.
+
+    If the pipeline has never been deployed, its draft is deployed first.
+    """
 
     def checked(tx: Transaction) -> Switched:
         pipelines.lock_registry(tx)
@@ -123,14 +128,14 @@ def switch_on(
     from_now: bool = False,
     adopt: bool = False,
 ) -> tuple[Pipeline, list[str]]:
-    """The pipeline must be locked and deployed. Raises Invalid."""
+    """Enable a pipeline that is locked and deployed. Returns the pipeline and notes. Raises Invalid."""
     pipeline = _start(tx, settings, pipeline, adopt=adopt)
     notes = missing_key(settings, pipeline.plan) if pipeline.plan else []
     cursors.request(tx, [pipeline.id])
     if from_now and pipeline.deployed.is_rollup:
         raise Invalid([Problem((), "a rollup is of all its rows, so it cannot start from now; give it a filter")])
     if from_now:
-        notes.append(f"{walks.skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
+        notes.append(f"{skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
     audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)
     next_firing = schedules.next_firing(pipeline.schedule, tx.now())
     return pipelines.update(tx, pipeline.id, enabled=True, disabled_by=None, next_firing_at=next_firing), notes
@@ -146,7 +151,7 @@ def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bo
 
 
 def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
-    """Rows that Rowmill did not write are overwritten only with the operator's leave. Raises Invalid."""
+    """Refuse a target with rows that Rowmill did not write, unless the operator adopts them. Raises Invalid."""
     if adopt and not pipeline.adopted:
         return pipelines.update(tx, pipeline.id, adopted=True, revision=pipeline.revision + 1)
     statement = escape_percent(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
@@ -160,7 +165,10 @@ def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipelin
 
 
 def start_capture(db: Database, name: str) -> list[str]:
-    """After the commit, so that the source is locked for no longer than its triggers take. Returns notes."""
+    """Install the capture triggers, and return notes for the user.
+
+    Call this after the deployment has committed, so that the source is locked only while the triggers are installed.
+    """
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
     if pipeline.copy_hold:
@@ -187,7 +195,7 @@ def disable(db: Database, actor: str, name: str) -> Switched:
 
 
 def resume(db: Database, actor: str, name: str) -> Switched:
-    """Lift the breaker's pause, or let a pipeline of a restored copy run."""
+    """Lift the breaker's pause, or let a pipeline in a restored copy of the database run."""
 
     def work(tx: Transaction) -> Switched:
         copies.require_separate(tx)
@@ -197,13 +205,13 @@ def resume(db: Database, actor: str, name: str) -> Switched:
 
 
 def resume_all(db: Database, actor: str) -> list[Switched]:
-    """Resume every pipeline: lift each breaker's pause, and let all of a restored copy run."""
+    """Resume every pipeline: lift each breaker's pause, and let the pipelines in a restored copy run."""
 
     def work(tx: Transaction) -> list[Switched]:
         pipelines.lock_registry(tx)
         names = tx.column("SELECT name FROM rowmill.pipelines ORDER BY name")
         resumed = [_resume(tx, db.settings, actor, name) for name in names]
-        # Including those of pipelines that have been deleted.
+        # This includes the batches of deleted pipelines.
         copies.release_batches(tx, None)
         return resumed
 

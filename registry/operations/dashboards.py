@@ -1,4 +1,4 @@
-"""The answers that jobs keep for their dashboards."""
+"""Reading the query results that jobs store for their dashboards."""
 
 from datetime import datetime
 from typing import Literal
@@ -30,14 +30,14 @@ class Dashboard(DashboardSummary, frozen=True):
 
 
 def every(db: Database) -> list[DashboardSummary]:
-    """The dashboards that have been refreshed."""
+    """List the dashboards that have been refreshed."""
     with db.transaction() as tx:
         return tx.all(DashboardSummary, f"SELECT d.name, p.name AS job, refreshed_at {_FROM} ORDER BY 1")
 
 
 def show(db: Database, name: str) -> Dashboard:
-    """A dashboard's panels, as its job last answered them."""
+    """Return a dashboard's panels, as of its last refresh."""
     with db.transaction() as tx:
-        if found := tx.first(Dashboard, f"SELECT d.*, p.name AS job {_FROM} WHERE d.name = %(name)s", name=name):
-            return found
+        if dashboard := tx.first(Dashboard, f"SELECT d.*, p.name AS job {_FROM} WHERE d.name = %(name)s", name=name):
+            return dashboard
     raise NotFound(f"no dashboard is named {name!r}; it appears once its job has refreshed it")

@@ -1,4 +1,4 @@
-"""Rows that failed by their own fault: reading them, trying them again, giving them up."""
+"""Listing, requeueing and discarding dead letters: the rows that failed through a fault of their own."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -16,13 +16,14 @@ from registry.state import audit, pipelines
 
 sql = Statements(__file__)
 
-# What a retry runs again. A failing chunk is always split down to its guilty rows, so no letter has the scope chunk.
+# What a retry repeats. A failing chunk is always split until the faulty rows are found, so no dead letter has the scope
+# "chunk".
 Scope = Literal["chunk", "row", "write"]
 Path = Literal["live", "backfill"]
 
 
 class Selection(Struct, frozen=True):
-    """With no member set, every letter."""
+    """A filter on dead letters. With no field set, it matches all of them."""
 
     all: bool = False
     ids: list[Id] | None = None
@@ -56,7 +57,7 @@ class Discarded(Struct, frozen=True):
 
 class Letter(Struct, frozen=True):
     id: int
-    # The key's value, or a mapping from its columns to theirs.
+    # The key's value. For a key of several columns, a mapping from each column to its value.
     key: Any
     stage: Stage
     scope: Scope
@@ -82,7 +83,7 @@ def page(
     before: Id | None = None,
     with_answer: bool = False,
 ) -> list[Letter]:
-    """Rows that failed, the newest first. `before` is the last id of the page before."""
+    """List the rows that failed, the newest first. `before` is the last id of the previous page."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         values = {"limit": limit, "before": before or 2**63 - 1, "with_answer": with_answer}
@@ -93,28 +94,28 @@ def page(
             key_of(pipeline.deployed, grain),
             stage,
             "write" if stage == "write" else "row",
-            "backfill" if run else "live",
-            run,
+            "backfill" if backfill_id else "live",
+            backfill_id,
             *rest,
         )
-        for letter_id, grain, stage, run, *rest in rows
+        for letter_id, grain, stage, backfill_id, *rest in rows
     ]
 
 
 def show(db: Database, name: str, letter_id: Id) -> Letter:
-    """One dead letter, with the model's raw answer."""
-    for letter in page(db, name, Selection(ids=[letter_id]), limit=1, with_answer=True):
-        return letter
+    """Return one dead letter, with the model's raw answer."""
+    if matches := page(db, name, Selection(ids=[letter_id]), limit=1, with_answer=True):
+        return matches[0]
     raise NotFound(f"{name} has no dead letter {letter_id}; `rowmill dlq list {name}` shows those there are")
 
 
 def requeue(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> Requeued:
-    """Try failed rows again, as they are now and under the deployed declaration. With no filter, all of them."""
+    """Retry failed rows with their current values and the deployed declaration. With no filter, retry all."""
     return Requeued(_change(db, actor, name, "requeue", selection, dry_run), dry_run)
 
 
 def discard(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> Discarded:
-    """Give rows up until their inputs change, or a backfill covers them."""
+    """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them."""
     selection.require_choice()
     return Discarded(_change(db, actor, name, "discard", selection, dry_run), dry_run)
 

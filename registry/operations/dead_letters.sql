@@ -17,7 +17,7 @@ AND (%(search)s::text IS NULL OR strpos(lower(error), lower(%(search)s::text)) >
      OR strpos(lower(grain COLLATE "default"), lower(%(search)s::text)) > 0);
 
 -- name: requeue
--- The mark goes past the input hash but not past stored answers, so a failed write costs no call.
+-- The mark bypasses the input hash but still uses stored answers, so retrying a failed write costs no call.
 WITH requeued AS (
     UPDATE rowmill.dead_letters SET state = 'requeued' WHERE {chosen} RETURNING pipeline_id, grain, stage
 )

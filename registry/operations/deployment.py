@@ -35,7 +35,11 @@ _NOTE_DEPLOYED = (
 def deploy_version(
     tx: Transaction, settings: Settings, actor: str, pipeline: Pipeline, generation: int, *, allow_delete: bool = False
 ) -> tuple[Pipeline, Compiled]:
-    """The registry and the pipeline must be locked. With nothing new to deploy, nothing changes. Raises Invalid."""
+    """Deploy a saved version of a pipeline that follows rows. Raises Invalid.
+
+    The registry and the pipeline must be locked. If the version is deployed already and fits its tables, nothing
+    changes.
+    """
     if pipeline.is_unreadable:
         pipeline = _with_plan_restored(tx, pipeline, allow_delete=allow_delete)
     declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
@@ -78,7 +82,7 @@ def deploy_version(
 
 
 def _with_plan_restored(tx: Transaction, pipeline: Pipeline, *, allow_delete: bool) -> Pipeline:
-    """Compile the deployed declaration again, so that the new one is checked against it as any edit would be."""
+    """Recompile the deployed declaration, so that the new version is checked against it like any other edit."""
     try:
         plan = compile_plan(tx, Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation)), None).plan
     except Invalid:
@@ -140,7 +144,7 @@ def queue_first_run(
 
 
 def compile_checked(tx: Transaction, settings: Settings, declaration: Declaration, pinned: Plan | None) -> Compiled:
-    """Raises Invalid, with the problems of the settings and those of the catalog together."""
+    """Compile a declaration. Raises Invalid with its problems against both the settings and the catalog."""
     problems = []
     if declaration.transform.model:
         try:
@@ -161,6 +165,7 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
 
 
 def require_price(settings: Settings, plan: Plan) -> None:
+    """Raise Invalid if a budget in dollars applies and the model has no known price."""
     try:
         if plan.calls_a_model:
             Pricing.of(settings, plan)
@@ -169,13 +174,16 @@ def require_price(settings: Settings, plan: Plan) -> None:
 
 
 def missing_key(settings: Settings, plan: Plan) -> list[str]:
-    """Only advice, since workers may run where the key is."""
+    """Return a note if the provider's API key is not set. It is no error, since workers may have the key."""
     variable = settings.provider(plan.question.provider).api_key_env if plan.calls_a_model else None
     return [f"{variable} is not set here; workers need it"] if variable and not os.environ.get(variable) else []
 
 
 def pause_backfills(tx: Transaction, pipeline: Pipeline, reason: str) -> None:
-    """Only those that an operator asked for: the other walks keep the promise that no row is missed."""
+    """Pause the backfills that an operator requested.
+
+    First loads and reconciliations continue, because rows would be missed without them.
+    """
     tx.run(
         "UPDATE rowmill.backfills SET state = 'paused', reason = %(reason)s"
         " WHERE pipeline_id = %(id)s AND kind = 'requested' AND state = 'running'",
@@ -193,7 +201,7 @@ def _refuse_loop(tx: Transaction, pipeline: Pipeline) -> None:
 
 
 def _refuse_losing_history(tx: Transaction, pipeline_id: int, earlier: Plan, plan: Plan) -> None:
-    """A changed rollup is built from the rows that the source has now."""
+    """Refuse an edit that loses the totals of deleted rows: a changed rollup is rebuilt from its source."""
     is_unedited = plans.history_of(earlier) == plans.history_of(plan)
     if is_unedited and plans.outdates_kept_totals(tx, pipeline_id, plan, earlier):
         fault = "a function has been replaced, so the totals of deleted rows are lost; add --allow-delete to go on"
@@ -206,7 +214,7 @@ def _refuse_losing_history(tx: Transaction, pipeline_id: int, earlier: Plan, pla
         raise Invalid([Problem(("on_source_delete",), fault)])
 
 
-def _narrowing_members(plan: Plan, earlier: Plan) -> list[str]:
+def _changed_selection_fields(plan: Plan, earlier: Plan) -> list[str]:
     return [
         name
         for name in ("source", "filter", "sample_fraction", "joins")
@@ -215,26 +223,26 @@ def _narrowing_members(plan: Plan, earlier: Plan) -> list[str]:
 
 
 def rows_removed(tx: Transaction, earlier: Plan, compiled: Compiled) -> int:
-    """The rows of an enrichment's target for which the new plan has no place."""
+    """Count the rows of an enrichment's target that the new plan no longer selects."""
     plan = compiled.plan
     is_same_table = plan.target == earlier.target and "_generation" not in compiled.missing
-    if plan.is_rollup or not is_same_table or not _narrowing_members(plan, earlier):
+    if plan.is_rollup or not is_same_table or not _changed_selection_fields(plan, earlier):
         return 0
-    found = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
-    statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({found})"
+    source_row = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
+    statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({source_row})"
     return int(tx.value(escape_percent(statement)))
 
 
 def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) -> None:
     if earlier.calls_a_model and (rows := rows_removed(tx, earlier, compiled)):
-        member = _narrowing_members(compiled.plan, earlier)[0]
-        at = {"sample_fraction": ("advanced", "sample_fraction"), "joins": ("transform",)}.get(member, (member,))
+        field = _changed_selection_fields(compiled.plan, earlier)[0]
+        at = {"sample_fraction": ("advanced", "sample_fraction"), "joins": ("transform",)}.get(field, (field,))
         fault = f"this edit removes {rows:,} paid rows from {compiled.tables.target_name}; add --allow-delete to go on"
         raise Invalid([Problem(at, fault)])
 
 
 def _refill_lost_columns(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> None:
-    """A column that was written before and is made again is empty, though its rows' hashes say otherwise."""
+    """Have a recreated output column filled again. It is empty, though the rows' hashes say it is current."""
     earlier = pipeline.plan
     if earlier and compiled.missing.keys() & {output.column for output in earlier.recipe.outputs}:
         if compiled.plan.calls_a_model:

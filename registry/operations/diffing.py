@@ -27,11 +27,14 @@ from registry.transforms.chat.estimates.ranges import Range, summed
 
 
 class PipelineDiff(Struct):
+    """What applying one declaration would change and cost."""
+
     name: str
     change: Change
-    # Against the deployed version.
+    # Compared with the deployed version.
     edits: list[Edit]
-    # Rows that it writes by itself once it is enabled, and rows that keep their values until a backfill.
+    # `added` covers the rows that the enabled pipeline writes by itself. `stale` covers those that keep their values
+    # until a backfill.
     added: Price = field(default_factory=Price)
     stale: Price = field(default_factory=Price)
     removed: int = 0
@@ -49,35 +52,38 @@ class Diff(Struct, frozen=True):
 
 @restarts_after_giving_way
 def diff(db: Database, drafts: Sequence[Draft]) -> Diff:
-    """What applying these declarations would change and cost. It changes nothing."""
-    found: dict[str, PipelineDiff] = {}
+    """Report what applying these declarations would change and cost. Nothing is changed."""
+    diffs: dict[str, PipelineDiff] = {}
     faults, fed_by = [], feeders(drafts)
     for draft in in_dependency_order(drafts):
         name = draft.declaration.name
-        changing = [writer for writer in fed_by[name] if writer not in found or found[writer].change != "unchanged"]
+        changing = [writer for writer in fed_by[name] if writer not in diffs or diffs[writer].change != "unchanged"]
         try:
-            # One transaction each, so that no snapshot is held for all of them.
+            # Each declaration gets its own transaction, so that no snapshot is held for the whole diff.
             with dry_run.reading(db) as tx:
-                found[name] = _of_one(tx, db.settings, draft, changing)
-            if isinstance(draft.declaration, SqlPipeline) and found[name].change != "unchanged":
-                _count_removals(db, draft.declaration, found[name])
+                diffs[name] = _diff_one(tx, db.settings, draft, changing)
+            if isinstance(draft.declaration, SqlPipeline) and diffs[name].change != "unchanged":
+                _count_removals(db, draft.declaration, diffs[name])
         except Invalid as invalid:
             faults.append((draft, invalid.problems))
     if faults:
         raise complaint(faults)
     with db.transaction() as tx:
-        absent = [name for name in tx.column("SELECT name FROM rowmill.pipelines ORDER BY 1") if name not in found]
-    amounts = [price.usd for each in found.values() for price in (each.added, each.stale)]
-    return Diff(list(found.values()), absent, None if None in amounts else summed(filter(None, amounts)))
+        absent = [name for name in tx.column("SELECT name FROM rowmill.pipelines ORDER BY 1") if name not in diffs]
+    amounts = [price.usd for result in diffs.values() for price in (result.added, result.stale)]
+    return Diff(list(diffs.values()), absent, None if None in amounts else summed(filter(None, amounts)))
 
 
 def diff_saved(db: Database, name: str, *, generation: Generation | None = None, previous: bool = False) -> Diff:
-    """What deploying would change and cost: the working version, another generation, or the one that ran before."""
-    found = diff(db, [versions.draft_of(db, name, generation or (versions.previous(db, name) if previous else None))])
-    return Diff(found.pipelines, [], found.usd)
+    """Report what deploying a saved version would change and cost.
+
+    That is the working version, unless `generation` names another or `previous` asks for the one deployed before.
+    """
+    result = diff(db, [versions.draft_of(db, name, generation or (versions.previous(db, name) if previous else None))])
+    return Diff(result.pipelines, [], result.usd)
 
 
-def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[str]) -> PipelineDiff:
+def _diff_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[str]) -> PipelineDiff:
     declaration = draft.declaration
     stored = pipelines.find(tx, declaration.name) or pipelines.unsaved(tx, declaration.name)
     changes = (
@@ -91,9 +97,8 @@ def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[st
     if not isinstance(declaration, Declaration):
         if missing_fields := declaration.missing_fields():
             raise Invalid(missing_fields)
-        result.notes += ["it runs when it is deployed, if it is enabled"] * (
-            declaration.kind == "sql" and result.change != "unchanged"
-        )
+        if declaration.kind == "sql" and result.change != "unchanged":
+            result.notes.append("it runs when it is deployed, if it is enabled")
         return result
     if result.change == "unchanged" and stored.started_at:
         return result
@@ -103,11 +108,11 @@ def _of_one(tx: Transaction, settings: Settings, draft: Draft, changing: list[st
     except Invalid:
         if not changing:
             raise
-        _give_up(
+        _note_uncounted(
             result, declaration, f"it reads what {', '.join(changing)} will write, so its rows cannot be counted yet"
         )
     except ROW_ERRORS as error:
-        _give_up(result, declaration, f"reading its rows fails: {server_message(error)}")
+        _note_uncounted(result, declaration, f"reading its rows fails: {server_message(error)}")
     return result
 
 
@@ -119,7 +124,7 @@ def _count_removals(db: Database, declaration: SqlPipeline, result: PipelineDiff
             result.removed += removal.rows
 
 
-def _give_up(result: PipelineDiff, declaration: Declaration, reason: str) -> None:
+def _note_uncounted(result: PipelineDiff, declaration: Declaration, reason: str) -> None:
     if declaration.transform.model:
         result.added = Price(usd=None, doubts=[reason])
     else:
@@ -137,13 +142,14 @@ def _count(
     if compiled.tables.target:
         result.new_columns = [column for column in compiled.missing if column not in plan.recipe.system_columns]
     if plan.is_rollup:
-        result.notes += ["it is built whole, from every row of its source"] * selects_others
+        if selects_others:
+            result.notes.append("it is built whole, from every row of its source")
         return
     pipeline = dry_run.as_deployed(tx, stored, compiled)
     estimator = Estimator(tx, settings, pipeline, has_target=has_target)
     written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
     if selects_others:
-        # A pipeline that starts on a target with rows pays for those of them whose inputs have changed since.
+        # A pipeline that starts on a filled target pays for the rows whose inputs have changed since.
         unwritten = f"NOT {written}" if has_target and not (is_new and plan.calls_a_model) else "true"
         result.added = estimator.price(
             f"{backfills.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
@@ -152,4 +158,5 @@ def _count(
         result.removed = rows_removed(tx, earlier, compiled)
         if plan.recipe != earlier.recipe:
             result.stale = estimator.price(written, "inputs")
-            result.notes += ["stale rows are rewritten at once"] * (not plan.calls_a_model and result.stale.rows > 0)
+            if not plan.calls_a_model and result.stale.rows > 0:
+                result.notes.append("stale rows are rewritten at once")

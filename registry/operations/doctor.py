@@ -16,11 +16,10 @@ from registry.operations.replication import Level, examine_publications
 from registry.operations.runtime_status import fleet_trouble, runtime_status
 from registry.runs import runs
 from registry.settings.model import Settings
-from registry.state import access, copies, pipelines, stalls
-from registry.state import processes as fleet
+from registry.state import access, copies, pipelines, processes, stalls
 from registry.state.pipelines import Pipeline
 
-# Dead rows of the queue tables cannot be cleared away while an older snapshot is open.
+# Vacuum cannot remove the dead rows of the queue tables while an older snapshot is open.
 _OLD_SNAPSHOT = """
 SELECT pid, extract(epoch FROM now() - xact_start)::integer FROM pg_stat_activity
 WHERE datname = current_database() AND backend_type = 'client backend'
@@ -36,7 +35,7 @@ class Finding(Struct, frozen=True):
 
 
 def examine(db: Database) -> list[Finding]:
-    """Check the servers, the fleet and every pipeline, and name each fix."""
+    """Check the servers, the fleet and every pipeline, and name the fix for each problem."""
     findings, settings = [], db.settings
     try:
         celery_config.require_usable(db)
@@ -45,17 +44,17 @@ def examine(db: Database) -> list[Finding]:
         findings.append(Finding("redis", "error", str(error)))
     try:
         with db.transaction() as tx:
-            findings += [Finding(*each) for each in examine_publications(tx, settings)]
+            findings += [Finding(*finding) for finding in examine_publications(tx, settings)]
         schema.require_current(db)
         with db.transaction() as tx:
-            fleet.require_writable(tx)
-            findings += _database(tx, settings)
+            processes.require_writable(tx)
+            findings += _examine_database(tx, settings)
     except RowmillError as error:
         findings.append(Finding("postgresql", "error", str(error)))
     return findings
 
 
-def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
+def _examine_database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     version = tx.value("SHOW server_version").split()[0]
     yield Finding("postgresql", "ok", f"version {version}, schema {schema.SCHEMA_VERSION}")
     if copies.is_new(tx) and (obstacle := copies.find_obstacle(tx)):
@@ -65,30 +64,30 @@ def _database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
             "postgresql", "warning", f"process {pid} has been in a transaction for {seconds} s, which slows the queue"
         )
 
-    processes, stalled = fleet.processes(tx), stalls.current(tx)
-    roles = [process.role for process in processes if process.alive]
-    trouble = fleet_trouble(processes)
+    fleet_processes, stalled = processes.processes(tx), stalls.current(tx)
+    roles = [process.role for process in fleet_processes if process.alive]
+    trouble = fleet_trouble(fleet_processes)
     count = f"workers: {roles.count('worker')}, beats: {roles.count('beat')}"
     yield Finding("fleet", "warning" if trouble else "ok", trouble or count)
 
     for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
-        state, reason = runtime_status(pipeline, settings, processes, tx.now(), stalled.get(pipeline.id))
+        state, reason = runtime_status(pipeline, settings, fleet_processes, tx.now(), stalled.get(pipeline.id))
         subject = f"pipeline {pipeline.name}"
         if pipeline.copy_hold:
             yield Finding(subject, "warning", f"held: {pipeline.copy_hold}")
             continue
-        if why := unreadable.reason(tx, pipeline):
-            yield Finding(subject, "error", why)
+        if fault := unreadable.reason(tx, pipeline):
+            yield Finding(subject, "error", fault)
             continue
-        found = [
+        findings = [
             Finding(subject, level, message)
             for level, message in (_workflow if pipeline.workflow else _pipeline)(tx, settings, pipeline)
         ]
         if state == "stalled":
-            found.append(Finding(subject, "error", f"stalled: {reason}"))
-        if not found and state in ("paused", "held", "over_budget"):
-            found.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
-        yield from found or [Finding(subject, "ok", "fits its tables")]
+            findings.append(Finding(subject, "error", f"stalled: {reason}"))
+        if not findings and state in ("paused", "held", "over_budget"):
+            findings.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
+        yield from findings or [Finding(subject, "ok", "fits its tables")]
 
 
 def _workflow(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Level, str]]:

@@ -1,4 +1,4 @@
-"""What preview, estimate, diff and try share: a version as it would run, in a transaction that changes nothing."""
+"""What preview, estimate, diff and try share: compiling a version in a transaction that changes nothing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from registry.state.pipelines import Pipeline
 
 @contextmanager
 def reading(db: Database) -> Iterator[Transaction]:
-    """A transaction that `compile_and_forbid_writes` makes read-only before any of the user's SQL reads a row."""
+    """Open a dry run's transaction. `compile_and_forbid_writes` makes it read-only before users' SQL reads a row."""
     with db.transaction(bulk=True) as tx:
         tx.script(
             f"SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)};"
@@ -30,33 +30,41 @@ def reading(db: Database) -> Iterator[Transaction]:
 def compile_and_forbid_writes(
     tx: Transaction, settings: Settings, declaration: Declaration, pinned: Plan | None
 ) -> Compiled:
-    """Compiling makes views and rolls them back, which a read-only transaction would refuse. Raises Invalid."""
-    found = compile_checked(tx, settings, declaration, pinned)
+    """Compile a declaration, then make the transaction read-only. Raises Invalid.
+
+    The order matters: compiling creates views and rolls them back, which a read-only transaction would refuse.
+    """
+    compiled = compile_checked(tx, settings, declaration, pinned)
     tx.script("SET TRANSACTION READ ONLY")
-    return found
+    return compiled
 
 
-def compiled(tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, doing: str) -> Compiled:
+def compile_version(tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, doing: str) -> Compiled:
+    """Compile a saved version for a dry run. `doing` names the operation in the error message."""
     pipeline.require_a_target()
     declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
     try:
         pinned = pipeline.plan if generation == pipeline.generation else None
-        found = compile_and_forbid_writes(tx, settings, declaration, pinned)
-        require_price(settings, found.plan)
+        compiled = compile_and_forbid_writes(tx, settings, declaration, pinned)
+        require_price(settings, compiled.plan)
     except Invalid as invalid:
         raise invalid_declaration(pipeline.name, invalid, f"fix the declaration before {doing}") from None
-    return found
+    return compiled
 
 
-def as_deployed(tx: Transaction, pipeline: Pipeline, found: Compiled) -> Pipeline:
-    """Rows that Rowmill did not write are priced as if they were adopted, since nothing runs until they are."""
+def as_deployed(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Pipeline:
+    """Return the pipeline as it would be with this plan deployed.
+
+    Target rows that Rowmill did not write count as adopted, since the pipeline cannot run until they are.
+    """
     pipeline = structs.replace(pipeline, adopted=True)
-    if pipeline.plan is None or pipeline.plan.recipe != found.plan.recipe:
+    if pipeline.plan is None or pipeline.plan.recipe != compiled.plan.recipe:
         pipeline = structs.replace(
             pipeline, question_since=tx.now(), question_generation=pipeline.working_generation + 1
         )
-    return structs.replace(pipeline, plan=found.plan)
+    return structs.replace(pipeline, plan=compiled.plan)
 
 
-def has_target(found: Compiled) -> bool:
-    return not found.missing.keys() & found.plan.recipe.system_columns.keys()
+def has_target(compiled: Compiled) -> bool:
+    """Whether the target exists with all of Rowmill's system columns."""
+    return not compiled.missing.keys() & compiled.plan.recipe.system_columns.keys()

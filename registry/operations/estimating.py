@@ -1,4 +1,4 @@
-"""The price of a first load or a backfill. It calls no model."""
+"""Estimating the cost of a first load or a backfill, without calling a model."""
 
 from typing import Literal
 
@@ -27,9 +27,9 @@ class Estimate(Price, kw_only=True):
     of: Purpose
     # Whether `rows` counts groups.
     is_grouped: bool
-    # Whether the tokens are scaled by what the provider has billed for this very prompt.
+    # Whether the token counts are scaled by what the provider has billed for this same prompt.
     is_measured: bool
-    # As live calls. None if a budget of nothing would never let it end.
+    # The duration with live calls. None if a budget of zero would never let the work finish.
     seconds: float | None
     limited_by: str | None
     recurring: Recurring | None
@@ -37,6 +37,7 @@ class Estimate(Price, kw_only=True):
 
 
 def extent_of(rows: Rows) -> Extent:
+    """Translate a user's choice of rows into the extent of a backfill."""
     force: Force = "answers" if rows.force else "inputs"
     return Extent(
         first_day=rows.first_day, last_day=rows.last_day, stale_only=rows.stale, row_limit=rows.limit, force=force
@@ -44,6 +45,7 @@ def extent_of(rows: Rows) -> Extent:
 
 
 def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
+    """Raise RowmillError if the pipeline cannot be backfilled over this extent."""
     plan = pipeline.deployed
     if plan.is_rollup and (extent.first_day or extent.row_limit):
         raise RowmillError(f"{pipeline.name} is a rollup, which is rebuilt whole; use --all")
@@ -65,18 +67,22 @@ def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
 def estimate(
     db: Database, name: str, rows: Rows = NO_CHOICE, *, first_load: bool = False, deployed: bool = False
 ) -> Estimate:
-    """Of the working version, unless `deployed` is set. By default, of its first load or else of a whole backfill."""
+    """Estimate the cost and the duration of a first load or a backfill. No model is called.
+
+    It uses the working version, unless `deployed` is set. Without a choice of rows, it covers the first load of a
+    pipeline that has never started, and otherwise a backfill of all rows.
+    """
     with dry_run.reading(db) as tx:
         stored = pipelines.named(tx, name)
         generation = (deployed and stored.generation) or stored.working_generation
-        found = dry_run.compiled(tx, db.settings, stored, generation, "estimating")
-        pipeline, has_target = dry_run.as_deployed(tx, stored, found), dry_run.has_target(found)
+        compiled = dry_run.compile_version(tx, db.settings, stored, generation, "estimating")
+        pipeline, has_target = dry_run.as_deployed(tx, stored, compiled), dry_run.has_target(compiled)
         is_backfill = not first_load and (rows != NO_CHOICE or stored.started_at)
         extent = extent_of(rows) if is_backfill else Extent(kind="first_load")
         check_extent(tx, pipeline, extent)
         estimator = Estimator(tx, db.settings, pipeline, has_target=has_target)
         try:
-            price = estimator.price(_wanted(pipeline, extent, has_target), extent.force, extent.row_limit)
+            price = estimator.price(_covered_rows(pipeline, extent, has_target), extent.force, extent.row_limit)
             recurring = estimator.recurring()
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading its rows fails: {server_message(error)}") from None
@@ -84,10 +90,11 @@ def estimate(
 
     notes = []
     if price.calls and not estimator.is_measured:
-        is_capped = any(member.startswith("max_") for member in found.plan.question.form)
-        notes += [f"a model that reasons may add up to {DEFAULT_TOKEN_CAP:,} tokens to each answer"] * (not is_capped)
+        is_capped = any(field.startswith("max_") for field in compiled.plan.question.form)
+        if not is_capped:
+            notes.append(f"a model that reasons may add up to {DEFAULT_TOKEN_CAP:,} tokens to each answer")
         notes.append(f"tokens are judged from sizes; `rowmill try {name}` measures them, and narrows the range")
-    if price.calls and found.plan.group:
+    if price.calls and compiled.plan.group:
         notes.append("a group that is not ready is paid for when it is")
     if recurring is None:
         notes.append("the recurring cost needs a time_column, or a day of live calls")
@@ -96,7 +103,7 @@ def estimate(
         name=name,
         generation=generation,
         of="backfill" if is_backfill else "first_load",
-        is_grouped=found.plan.group is not None,
+        is_grouped=compiled.plan.group is not None,
         is_measured=estimator.is_measured,
         seconds=seconds,
         limited_by=limited_by,
@@ -105,7 +112,7 @@ def estimate(
     )
 
 
-def _wanted(pipeline: Pipeline, extent: Extent, has_target: bool) -> str:
+def _covered_rows(pipeline: Pipeline, extent: Extent, has_target: bool) -> str:
     if pipeline.deployed.is_rollup:
         return "true"
     if has_target:

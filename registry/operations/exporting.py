@@ -1,4 +1,4 @@
-"""A table into a file. It streams from the database to this machine, so no route has it."""
+"""Exporting a table to a file. The rows stream to the caller's machine, so the API has no route for this."""
 
 from pathlib import Path
 
@@ -33,35 +33,36 @@ def export(
     overwrite: bool = False,
     with_source: bool = False,
 ) -> Exported:
-    """In the order of its key, and without Rowmill's system columns."""
+    """Write a table to a file in key order, without Rowmill's system columns."""
     format_, name = format_of(str(path), format_), table_named(table)
     with db.transaction(bulk=True) as tx, writing.new_file(path, overwrite=overwrite) as file:
         tx.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         tx.allow_pauses()
         catalog = Catalog(tx)
-        if (found := catalog.table(name)) is None:
+        if (exported := catalog.table(name)) is None:
             raise NotFound(catalog.no_such_table(name))
-        tables, joined = {"t": found}, f"{found.name.sql} t"
+        tables, joined = {"t": exported}, f"{exported.name.sql} t"
         if with_source:
-            plan = pipelines.named(tx, owner).plan if (owner := outputs.owner_of(tx, found.name)) else None
+            plan = pipelines.named(tx, owner).plan if (owner := outputs.owner_of(tx, exported.name)) else None
             if not plan or plan.group or plan.is_rollup or not (source := catalog.table(TableName.parse(plan.source))):
                 raise RowmillError(
                     f"--with-source is for the target of an enrichment of single rows, which {name} is not"
                 )
             tables, joined = (
-                {"s": source, "t": found},
+                {"s": source, "t": exported},
                 f"{joined} JOIN {plan.source} s ON {same_key(plan.key, 's', 't')}",
             )
         columns = {
             column: (alias, catalog.type_of(attribute).sql)
-            for alias, each in tables.items()
-            for column, attribute in each.attributes.items()
+            for alias, joined_table in tables.items()
+            for column, attribute in joined_table.attributes.items()
             if column not in SYSTEM_COLUMNS
         }
-        order = [f"t.{quoted(column)}" for index in found.indexes[:1] if index.unique for column in index.columns]
+        order = [f"t.{quoted(column)}" for index in exported.indexes[:1] if index.unique for column in index.columns]
         selected = comma_separated(f"{alias}.{quoted(column)}" for column, (alias, _) in columns.items())
         query = f"SELECT {selected} FROM {joined}"
-        query += f" ORDER BY {comma_separated(order)}" * bool(order)
+        if order:
+            query += f" ORDER BY {comma_separated(order)}"
         rows = writing.write(
             tx, f"({query}) q", {column: type_ for column, (_, type_) in columns.items()}, format_, file
         )

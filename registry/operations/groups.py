@@ -1,4 +1,4 @@
-"""The groups of a group pipeline: their states, their conditions, and evaluating one now."""
+"""Listing the groups of a pipeline with their states and conditions, and evaluating a group on request."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -21,9 +21,11 @@ State = Literal["up_to_date", "at_cap", "ready", "waiting"]
 
 
 class Condition(Struct, frozen=True):
+    """One of the conditions that make a group ready."""
+
     name: Literal["idle", "signal", "max_staleness"]
     met: bool
-    # When it came to hold, or will if nothing else happens.
+    # When the condition was met, or will be met if the group sees no further activity.
     at: datetime | None
 
 
@@ -38,7 +40,7 @@ class Group(Struct, frozen=True):
     conditions: list[Condition]
 
 
-class _Row(Struct, frozen=True):
+class _GroupRow(Struct, frozen=True):
     grain: str
     state: State
     dirty: bool
@@ -55,22 +57,22 @@ class _Row(Struct, frozen=True):
 def page(
     db: Database, name: str, *, state: State | None = None, after: str | None = None, limit: PageSize = PAGE
 ) -> list[Group]:
-    """Groups with their states, in the order of their keys' texts. `after` is the last key of the page before."""
+    """List groups with their states, ordered by key as text. `after` is the last key of the previous page."""
     with db.transaction() as tx:
         return _groups(tx, pipelines.named(tx, name), state=state, after=after, limit=limit)
 
 
 def show(db: Database, name: str, key: str) -> Group:
-    """One group, and which of its conditions are met."""
+    """Return one group, and which of its conditions are met."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
-        for group in _groups(tx, pipeline, grain=_grain(tx, pipeline, key)):
-            return group
+        if matches := _groups(tx, pipeline, grain=_grain(tx, pipeline, key)):
+            return matches[0]
     raise NotFound(f"{name} has no group {key!r}; `rowmill groups list {name}` shows those there are")
 
 
 def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
-    """Queue the group whatever its conditions say. It is paid for even if nothing has changed."""
+    """Queue a group whatever its conditions say. The call is paid for even if nothing has changed."""
 
     def work(tx: Transaction) -> Group:
         pipeline = pipelines.locked(tx, name)
@@ -120,11 +122,11 @@ def _groups(
 ) -> list[Group]:
     grouping = _grouping(pipeline)
 
-    def describe(row: _Row) -> Group:
+    def describe(row: _GroupRow) -> Group:
         declared = [
-            Condition("idle", _has_come(row.idle_at, row.now), row.idle_at) if grouping.idle_seconds else None,
+            Condition("idle", _has_passed(row.idle_at, row.now), row.idle_at) if grouping.idle_seconds else None,
             Condition("signal", row.ready_at is not None, row.ready_at) if grouping.signal else None,
-            Condition("max_staleness", _has_come(row.stale_at, row.now), row.stale_at)
+            Condition("max_staleness", _has_passed(row.stale_at, row.now), row.stale_at)
             if grouping.staleness_seconds
             else None,
         ]
@@ -139,9 +141,9 @@ def _groups(
             list(filter(None, declared)),
         )
 
-    rows = tx.all(_Row, sql("groups"), id=pipeline.id, grain=grain, state=state, after=after, limit=limit)
+    rows = tx.all(_GroupRow, sql("groups"), id=pipeline.id, grain=grain, state=state, after=after, limit=limit)
     return [describe(row) for row in rows]
 
 
-def _has_come(moment: datetime | None, now: datetime) -> bool:
+def _has_passed(moment: datetime | None, now: datetime) -> bool:
     return moment is not None and moment <= now

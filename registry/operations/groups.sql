@@ -1,5 +1,5 @@
 -- name: groups
--- A group that is queued or in flight is ready: its last evaluation is still to come.
+-- A group that is queued or claimed counts as ready, because its evaluation has not finished.
 SELECT * FROM (
     SELECT grain, dirty, last_activity_at, last_evaluated_at, ready_at, idle_at, stale_at, due_at, now() AS now,
            CASE WHEN evaluated_on = current_date THEN evaluations ELSE 0 END AS evaluations_today,
@@ -14,12 +14,12 @@ SELECT * FROM (
     WHERE pipeline_id = %(id)s AND (%(grain)s::text IS NULL OR grain = %(grain)s)
       AND (%(after)s::text IS NULL OR grain > %(after)s)
     ORDER BY grain
-) found
+) with_state
 WHERE %(state)s::text IS NULL OR state = %(state)s
 LIMIT %(limit)s;
 
 -- name: evaluate
--- It goes to the head of the queue, and a paused pipeline probes at once, which is how it runs while paused.
+-- Puts the group at the head of the queue. A paused pipeline probes at once, so the group runs despite the pause.
 WITH released AS (
     INSERT INTO rowmill.groups (pipeline_id, grain) VALUES (%(id)s, %(grain)s)
     ON CONFLICT (pipeline_id, grain) DO UPDATE SET dirty = false, ready_at = NULL, stale_at = NULL, backfill_id = NULL

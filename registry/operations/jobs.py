@@ -1,4 +1,4 @@
-"""The operations below /jobs. They are those on any pipeline, and refuse one of another kind."""
+"""The operations below /jobs. Each calls the operation for any pipeline, but refuses other kinds."""
 
 from typing import Any
 
@@ -33,13 +33,13 @@ def create(db: Database, actor: str, declaration: Draft) -> Saved:
 
 
 def put(db: Database, actor: str, name: str, declaration: Draft) -> Saved:
-    """Save a whole job as the working version. With a `generation`, only if that is still the working one."""
+    """Save a whole job as the working version. If it has a `generation`, that must still be the working one."""
     _require_job_declaration(declaration)
     return versions.put(db, actor, name, declaration)
 
 
 def show(db: Database, name: str, *, deployed: bool = False, generation: Generation | None = None) -> dict[str, Any]:
-    """A job's working version, or another, in a form that can be edited and saved again."""
+    """Return a job's working version, or another, in a form that can be edited and saved again."""
     _require_job(db, name)
     return versions.show(db, name, deployed=deployed, generation=generation)
 
@@ -67,6 +67,6 @@ def start(
 def recent(
     db: Database, name: str, search: Search = ANY_RUN, *, limit: PageSize = 100, before: Id | None = None
 ) -> list[Run]:
-    """A job's runs, the newest first."""
+    """List a job's runs, the newest first."""
     _require_job(db, name)
     return running.recent(db, name, search, limit=limit, before=before)

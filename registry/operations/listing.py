@@ -1,4 +1,4 @@
-"""All pipelines at a glance."""
+"""Listing pipelines, with a short summary of each."""
 
 from datetime import datetime
 from typing import Any, TypedDict
@@ -13,8 +13,7 @@ from registry.operations.arguments import PAGE, PageSize
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.plans.plan import Plan, Rollup
 from registry.settings.model import Settings
-from registry.state import pipelines, stalls
-from registry.state import processes as fleet
+from registry.state import pipelines, processes, stalls
 from registry.state.pipelines import Pipeline
 
 
@@ -37,7 +36,7 @@ class Summary(Struct, frozen=True):
     updated_at: datetime
 
 
-class _Listed(TypedDict, total=False):
+class _ListedFields(TypedDict, total=False):
     trigger: dict[str, Any]
     transform: dict[str, Any]
     source: str | None
@@ -46,34 +45,36 @@ class _Listed(TypedDict, total=False):
 
 
 def summaries(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Summary]:
-    """The pipelines, by name."""
+    """List the pipelines by name."""
     with db.transaction() as tx:
-        return _summed_up(tx, db.settings, pipelines.every(tx, after, limit))
+        return _summarize(tx, db.settings, pipelines.every(tx, after, limit))
 
 
 def jobs(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Summary]:
-    """The jobs, by name."""
+    """List the jobs by name."""
     with db.transaction() as tx:
-        return _summed_up(tx, db.settings, [each for each in pipelines.every(tx, after) if each.kind == "job"][:limit])
+        return _summarize(
+            tx, db.settings, [pipeline for pipeline in pipelines.every(tx, after) if pipeline.kind == "job"][:limit]
+        )
 
 
 def summary(db: Database, name: str) -> Summary:
-    """What the list of pipelines says of one."""
+    """Return one pipeline's entry in the list of pipelines."""
     with db.transaction() as tx:
-        for found in _summed_up(tx, db.settings, [pipelines.named(tx, name)]):
-            return found
+        if matches := _summarize(tx, db.settings, [pipelines.named(tx, name)]):
+            return matches[0]
     raise NotFound(f"{name} has just been deleted")
 
 
-def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> list[Summary]:
+def _summarize(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> list[Summary]:
     statement = """
         SELECT p.id, declaration FROM rowmill.pipelines p
         JOIN rowmill.versions v ON v.pipeline_id = p.id AND v.generation = coalesce(p.generation, working_generation)
         WHERE p.id = ANY(%(ids)s::integer[])
     """
-    processes, now, stalled = fleet.processes(tx), tx.now(), stalls.current(tx)
+    fleet_processes, now, stalled = processes.processes(tx), tx.now(), stalls.current(tx)
     stored = tx.tuples(statement, ids=[pipeline.id for pipeline in wanted])
-    declarations = {pipeline_id: _listed_members(declaration) for pipeline_id, declaration in stored}
+    declarations = {pipeline_id: _listed_fields(declaration) for pipeline_id, declaration in stored}
     return [
         Summary(
             pipeline.name,
@@ -81,7 +82,7 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
             declared.get("trigger", {}).get("kind", "manual" if pipeline.works_in_runs else "schedule"),
             declared.get("transform", {}).get("type", "llm") if pipeline.kind == "enrich" else None,
             pipeline.enabled,
-            runtime_status(pipeline, settings, processes, now, stalled.get(pipeline.id))[0],
+            runtime_status(pipeline, settings, fleet_processes, now, stalled.get(pipeline.id))[0],
             pipeline.generation,
             pipeline.working_generation,
             declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),
@@ -97,10 +98,10 @@ def _summed_up(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
     ]
 
 
-def _listed_members(declaration: object) -> _Listed:
-    """What the list shows of a stored declaration. Nothing, if that is damaged."""
+def _listed_fields(declaration: object) -> _ListedFields:
+    """Return the fields of a stored declaration that the list shows, or no fields if it is damaged."""
     try:
-        return msgspec.convert(declaration, _Listed)
+        return msgspec.convert(declaration, _ListedFields)
     except msgspec.ValidationError:
         return {}
 

@@ -1,4 +1,4 @@
-"""The fleet as a whole: its processes, its providers, and how tables feed each other."""
+"""Reports on the whole fleet: its processes, its providers, and how tables feed each other."""
 
 from decimal import Decimal
 
@@ -9,8 +9,8 @@ from registry.db.names import TableName
 from registry.operations.runtime_status import fleet_trouble
 from registry.providers.pricing import dollars
 from registry.spend import budgets
-from registry.state import pipelines
-from registry.state import processes as fleet
+from registry.state import pipelines, processes
+from registry.state.processes import Process
 
 
 class ProviderUse(Struct, frozen=True):
@@ -28,13 +28,15 @@ class ProviderUse(Struct, frozen=True):
 
 class Fleet(Struct, frozen=True):
     environment: str
-    # Why no work gets done, if none does.
+    # Why the fleet can do no work. None if it can.
     trouble: str | None
-    processes: list[fleet.Process]
+    processes: list[Process]
     providers: list[ProviderUse]
 
 
 class Flow(Struct, frozen=True):
+    """The tables that one pipeline reads and writes."""
+
     pipeline: str
     reads: list[str]
     writes: list[str]
@@ -43,9 +45,9 @@ class Flow(Struct, frozen=True):
 
 
 def overview(db: Database) -> Fleet:
-    """The workers and beats, and what each provider has been used for."""
+    """List the workers and beats, and each provider's limits and use."""
     with db.transaction() as tx:
-        processes, usage = fleet.processes(tx), budgets.usage(tx)
+        fleet_processes, usage = processes.processes(tx), budgets.usage(tx)
 
     def used(name: str) -> ProviderUse:
         provider = db.settings.providers[name]
@@ -64,19 +66,25 @@ def overview(db: Database) -> Fleet:
             None if ceiling is None else float(ceiling),
         )
 
-    return Fleet(db.settings.environment, fleet_trouble(processes), processes, list(map(used, db.settings.providers)))
+    return Fleet(
+        db.settings.environment, fleet_trouble(fleet_processes), fleet_processes, list(map(used, db.settings.providers))
+    )
 
 
 def lineage(db: Database) -> list[Flow]:
-    """The tables that each deployed pipeline reads and writes."""
+    """List the tables that each deployed pipeline reads and writes."""
     with db.transaction() as tx:
-        every = pipelines.every(tx)
+        stored = pipelines.every(tx)
 
     def names(tables: list[str]) -> list[str]:
         return [str(TableName.parse(table)) for table in tables]
 
-    flows = [Flow(each.name, names(each.plan.inputs), names([each.plan.target]), []) for each in every if each.plan]
-    for name, workflow in ((each.name, each.workflow) for each in every if each.workflow):
-        followers = [each.name for each in every if each.workflow and each.workflow.after == name]
+    flows = [
+        Flow(pipeline.name, names(pipeline.plan.inputs), names([pipeline.plan.target]), [])
+        for pipeline in stored
+        if pipeline.plan
+    ]
+    for name, workflow in ((pipeline.name, pipeline.workflow) for pipeline in stored if pipeline.workflow):
+        followers = [pipeline.name for pipeline in stored if pipeline.workflow and pipeline.workflow.after == name]
         flows.append(Flow(name, workflow.reads, workflow.writes, workflow.starts + followers))
     return sorted(flows, key=lambda flow: flow.pipeline)

@@ -52,7 +52,7 @@ class Preview(Struct):
     name: str
     generation: int
     columns: list[Column]
-    # The newest matching rows, or the newest members of the newest group. Long values are cut.
+    # The newest matching rows, or the newest members of the newest group. Long values are shortened.
     rows: list[dict[str, Any]]
     notes: list[Note]
     next_firings: list[datetime]
@@ -69,19 +69,22 @@ class Preview(Struct):
 
 @restarts_after_giving_way
 def preview(db: Database, name: str) -> Preview:
-    """What the working version would send or compute, on real rows. It writes nothing and calls no model."""
+    """Show what the working version would send or compute for real rows. It writes nothing and calls no model."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
     if pipeline.kind == "sql":
         return Preview(name, pipeline.working_generation, [], [], [], [], tables=drafting.sample(db, name))
     with dry_run.reading(db) as tx:
-        compiled = dry_run.compiled(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
+        compiled = dry_run.compile_version(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
         plan = compiled.plan
         firings = schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
         result = Preview(name, pipeline.working_generation, _columns(plan), [], _notes(compiled), firings)
         try:
             repeated_keys.require_none(tx, plan, among=_newest(plan) if plan.cursor else None)
-            _ask(tx, db.settings, plan, result) if plan.calls_a_model else _compute(tx, plan, result)
+            if plan.calls_a_model:
+                _add_request(tx, db.settings, plan, result)
+            else:
+                _add_computed_rows(tx, plan, result)
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading the newest rows fails: {server_message(error)}") from None
         for n, join in enumerate(plan.joins):
@@ -95,7 +98,7 @@ def preview(db: Database, name: str) -> Preview:
     return result
 
 
-def _ask(tx: Transaction, settings: Settings, plan: Plan, result: Preview) -> None:
+def _add_request(tx: Transaction, settings: Settings, plan: Plan, result: Preview) -> None:
     provider = settings.provider(plan.question.provider)
     requests = Requests(plan.question, provider)
     body = _sample(tx, settings, plan, requests, result)
@@ -103,7 +106,7 @@ def _ask(tx: Transaction, settings: Settings, plan: Plan, result: Preview) -> No
     result.url, result.max_output_tokens = endpoint(provider, plan.question.model), requests.cap
 
 
-def _compute(tx: Transaction, plan: Plan, result: Preview) -> None:
+def _add_computed_rows(tx: Transaction, plan: Plan, result: Preview) -> None:
     recipe = plan.recipe
     if isinstance(recipe, Rollup):
         columns, keys = (
@@ -228,5 +231,6 @@ def _shown(plan: Plan, grain: str, inputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def capped(value: Any) -> Any:
+    """Shorten a value whose text is longer than MAX_VALUE_BYTES."""
     encoded = as_text(value).encode()
     return value if len(encoded) <= MAX_VALUE_BYTES else encoded[: MAX_VALUE_BYTES - 3].decode(errors="ignore") + "…"

@@ -1,4 +1,4 @@
-"""Forgetting the answers that a pipeline has paid for. Its target keeps its values."""
+"""Deleting the stored answers that a pipeline has paid for. Its target keeps its values."""
 
 from msgspec import Struct
 
@@ -13,12 +13,12 @@ class Purged(Struct, frozen=True):
 
 
 def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False) -> Purged:
-    """Forget the answers that a pipeline has paid for, also after it has been deleted."""
+    """Delete the stored answers that a pipeline has paid for. This also works after the pipeline is deleted."""
 
     def work(tx: Transaction) -> int:
         pipeline = pipelines.find(tx, name)
-        owed = "SELECT count(*) FROM rowmill.pending WHERE pipeline_id = %(id)s AND answered"
-        if pipeline and not dry_run and (rows := tx.value(owed, id=pipeline.id)):
+        unwritten = "SELECT count(*) FROM rowmill.pending WHERE pipeline_id = %(id)s AND answered"
+        if pipeline and not dry_run and (rows := tx.value(unwritten, id=pipeline.id)):
             raise RowmillError(f"{rows:,} paid answers of {name} are not written yet; run `rowmill wait {name}` first")
         chosen = "FROM rowmill.answers WHERE pipeline = %(name)s"
         count: int = (

@@ -18,44 +18,44 @@ UNION SELECT o.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = 
 
 
 def examine_publications(tx: Transaction, settings: Settings) -> Iterator[tuple[str, Level, str]]:
-    """Subjects, levels and messages. It also works before `migrate`."""
-    if not (found := publications.every(tx)):
+    """Yield the subject, level and message of each finding on publications. Works before `migrate` too."""
+    if not (all_publications := publications.every(tx)):
         return
     written = tx.column(_WRITTEN_TABLES) if schema.stored_version(tx) else []
     published = publications.having(tx, [*written, "rowmill.pipelines"])
-    concerned = False
-    for publication in found:
+    includes_rowmill = False
+    for publication in all_publications:
         subject = f"publication {publication.name}"
-        tables = [each for each in published if each.publication == publication.name]
-        for table in (each.table for each in tables if each.lacks_replica_identity):
+        tables = [entry for entry in published if entry.publication == publication.name]
+        for table in (entry.table for entry in tables if entry.lacks_replica_identity):
             fix = f"give it a primary key, or run ALTER TABLE {table} REPLICA IDENTITY FULL"
             yield subject, "error", f"{table} has no replica identity, so Rowmill cannot change its rows; {fix}"
-        if finding := _reach(publication, tables, settings):
-            concerned = True
+        if finding := _coverage(publication, tables, settings):
+            includes_rowmill = True
             yield subject, *finding
-    if concerned and (slots := publications.idle_slots(tx)):
+    if includes_rowmill and (slots := publications.idle_slots(tx)):
         advice = "if its subscriber has stopped at a table or a column that it lacks, its log names that; add it there"
         yield "replication", "warning", f"nobody reads from the slot {comma_separated(slots)}; {advice}"
 
 
-def _reach(publication: Publication, tables: list[PublishedTable], settings: Settings) -> tuple[Level, str] | None:
-    """What the publication has of Rowmill's tables, or would have. None if it is of no concern."""
+def _coverage(publication: Publication, tables: list[PublishedTable], settings: Settings) -> tuple[Level, str] | None:
+    """Describe which of Rowmill's tables the publication includes, or would include. None if there are none."""
     if publication.has_all_tables:
-        reach = "all tables, and so Rowmill's too"
+        coverage = "all tables, and so Rowmill's too"
     elif schemas := [
-        each for each in publication.schemas if each in {"rowmill", "public", *(t.schema for t in tables)}
+        entry for entry in publication.schemas if entry in {"rowmill", "public", *(t.schema for t in tables)}
     ]:
-        reach = f"every table in {comma_separated(schemas)}"
+        coverage = f"every table in {comma_separated(schemas)}"
     elif tables:
         return (
             "ok",
-            f"it has {comma_separated(each.table for each in tables)}; add a new column to each subscriber first",
+            f"it has {comma_separated(entry.table for entry in tables)}; add a new column to each subscriber first",
         )
     else:
         return None
     if publication.name in settings.accept_new_tables:
-        return "ok", f"it has {reach}, and accept_new_tables says that its consumer accepts new ones"
+        return "ok", f"it has {coverage}, and accept_new_tables says that its consumer accepts new ones"
     return "warning", (
-        f"it has {reach}. A subscriber stops at a table that it lacks, so Rowmill refuses to add one;"
+        f"it has {coverage}. A subscriber stops at a table that it lacks, so Rowmill refuses to add one;"
         " publish tables by name, or list it in accept_new_tables if its consumer accepts new tables"
     )

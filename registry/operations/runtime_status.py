@@ -1,4 +1,4 @@
-"""Which runtime status a pipeline has, and why. The first that applies wins."""
+"""Deciding a pipeline's runtime status."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,12 +17,13 @@ RuntimeStatus = Literal["running", "paused", "held", "stalled", "over_budget", "
 def runtime_status(
     pipeline: Pipeline, settings: Settings, processes: Sequence[Process], now: datetime, stall: Stall | None
 ) -> tuple[RuntimeStatus, str | None]:
+    """Return the first status that applies to the pipeline, and the reason for it."""
     if not pipeline.enabled and not pipeline.scanning:
         return "not_running", "it is disabled" if pipeline.generation else "it is disabled, and only a draft"
     workers = [process for process in processes if process.alive and process.role == "worker"]
     if reason := pipeline.copy_hold or pipeline.hold_reason or _mismatch(pipeline, settings, workers):
         return "held", reason
-    # With no budget left there is no probe either, so the pause could not lift.
+    # Without budget the breaker cannot probe, so the budget is reported instead of the pause.
     if pipeline.paused_at and not (pipeline.over_budget_until and pipeline.over_budget_until > now):
         return "paused", pipeline.pause_reason
     trouble = fleet_trouble(processes)
@@ -52,6 +53,7 @@ def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]
 
 
 def fleet_trouble(processes: Sequence[Process]) -> str | None:
+    """Return why the fleet can do no work, or None if it can."""
     if any(process.trouble == READ_ONLY_MESSAGE for process in processes):
         return READ_ONLY_MESSAGE
     for role, command in ("worker", "rowmill worker"), ("beat", "rowmill beat"):

@@ -19,12 +19,12 @@ class ConnectionInfo(Struct, frozen=True):
     dialect: Literal["postgresql", "mysql"]
     writable: bool
     tables: list[TableInfo]
-    # Why it cannot be read.
+    # Why the database cannot be read. None if it can.
     problem: str | None
 
 
 def every(db: Database) -> list[ConnectionInfo]:
-    """The connections of rowmill.toml, each with its tables as `connection.table`."""
+    """List the connections in rowmill.toml, each with its tables as `connection.table`."""
     return [_described(db, name) for name in db.settings.connections]
 
 
@@ -36,5 +36,5 @@ def _described(db: Database, name: str) -> ConnectionInfo:
                 tables.setdefault(f"{name}.{table}", {})[column] = type_
     except RowmillError as error:
         problem = str(error)
-    found = [TableInfo(table, columns, None) for table, columns in tables.items()]
-    return ConnectionInfo(name, "mysql" if settings.is_mysql else "postgresql", settings.writable, found, problem)
+    table_infos = [TableInfo(table, columns, None) for table, columns in tables.items()]
+    return ConnectionInfo(name, "mysql" if settings.is_mysql else "postgresql", settings.writable, table_infos, problem)

@@ -25,7 +25,7 @@ class SpendLine(Struct, frozen=True):
 
 
 def report(db: Database, month: str | None = None, name: str | None = None) -> list[SpendLine]:
-    """Calls, tokens and dollars by day, pipeline and model, for one UTC month: by default this one."""
+    """Report calls, tokens and dollars by day, pipeline and model for one UTC month, by default the current one."""
     statement = f"""
         SELECT day, pipeline, provider || '/' || model AS model,
                sum(calls)::bigint AS calls, sum(failed_calls)::bigint AS failed_calls,
@@ -42,6 +42,6 @@ def report(db: Database, month: str | None = None, name: str | None = None) -> l
 
 
 def _first_day(month: str) -> date:
-    if found := re.fullmatch(r"([12]\d{3})[-/.](0?[1-9]|1[0-2])", month.strip()):
-        return date(int(found[1]), int(found[2]), 1)
+    if match := re.fullmatch(r"([12]\d{3})[-/.](0?[1-9]|1[0-2])", month.strip()):
+        return date(int(match[1]), int(match[2]), 1)
     raise RowmillError(f"{month!r} is not a month; write one like 2025-01")

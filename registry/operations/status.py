@@ -14,12 +14,11 @@ from registry.operations.backfills import BackfillRun
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.providers.pricing import NANO, dollars
 from registry.queue.outcomes import Stage
-from registry.runs import runs as workflow_runs
+from registry.runs import runs
 from registry.runs.runs import Run
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.state import access, counters, pipelines, stalls
-from registry.state import processes as fleet
+from registry.state import access, counters, pipelines, processes, stalls
 from registry.state.pipelines import PauseCause, Pipeline
 
 sql = Statements(__file__)
@@ -31,13 +30,13 @@ EXACT_UP_TO = 100_000
 class Queue(Struct, frozen=True):
     computing: int
     awaiting_write: int
-    # The part of `computing` that workers hold.
+    # The part of `computing` that workers have claimed.
     in_flight: int
     unscanned_changes: int
 
 
 class Groups(Struct, frozen=True):
-    """Those with changes that no evaluation has seen, and how they divide."""
+    """How many groups have changed since their last evaluation (`pending`), and how many of those are in each state."""
 
     pending: int
     ready: int
@@ -65,7 +64,7 @@ class Breaker(Struct, frozen=True):
     reason: str
     opened_at: datetime
     age_seconds: float
-    # The next probe, which lifts the pause if it succeeds.
+    # When the next probe is made. The pause ends if that probe succeeds.
     lifts_at: datetime
 
 
@@ -92,7 +91,8 @@ class Position(Struct, frozen=True):
     cursor: int
     materialized_through: datetime | None
     drained_at: datetime | None
-    # For capture by cursor: the last row that every open transaction has left behind, and the last full comparison.
+    # For capture by cursor: the last row that is older than every open transaction, and the time of the last full
+    # comparison.
     version: str | None
     identity: list[str] | None
     compared_at: datetime | None
@@ -123,7 +123,7 @@ class Status(Struct, frozen=True):
     progress: Progress
     position: Position
     backfill: BackfillRun | None
-    # Of a SQL pipeline or a job.
+    # Only SQL pipelines and jobs have runs.
     last_run: Run | None
     queued_runs: int
     notices: list[Notice]
@@ -160,28 +160,29 @@ class _Figures(Struct, frozen=True):
 
 
 def status(db: Database, name: str) -> Status:
-    """What the fleet is doing with a pipeline: its status, lag, queue, dead letters and spend."""
+    """Report a pipeline's status, lag, queue, dead letters and spend."""
     with db.transaction() as tx:
         return survey(tx, db.settings, [pipelines.named(tx, name)])[0]
 
 
 def statuses(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Status]:
-    """Every pipeline's status, by name."""
+    """List every pipeline's status, by name."""
     with db.transaction() as tx:
         return survey(tx, db.settings, pipelines.every(tx, after, limit))
 
 
 def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> list[Status]:
+    """Return the status of each of these pipelines, with queries that cover all of them at once."""
     ids = [pipeline.id for pipeline in wanted]
     figures = {row.id: row for row in tx.all(_Figures, sql("figures"), ids=ids, most=EXACT_UP_TO)}
     spend = {name: Spend(*figures) for name, *figures in tx.tuples(sql("spend_today"), nano=NANO)}
-    processes, usage, totals = fleet.processes(tx), budgets.usage(tx), counters.read(tx, ids)
-    runs, stalled = backfills.unfinished(tx, wanted), stalls.current(tx)
-    last_runs = workflow_runs.latest(tx, [pipeline.id for pipeline in wanted if pipeline.works_in_runs])
+    fleet_processes, usage, totals = processes.processes(tx), budgets.usage(tx), counters.read(tx, ids)
+    open_backfills, stalled = backfills.unfinished(tx, wanted), stalls.current(tx)
+    last_runs = runs.latest(tx, [pipeline.id for pipeline in wanted if pipeline.works_in_runs])
 
-    def of(pipeline: Pipeline, found: _Figures) -> Status:
-        run = runs.get(pipeline.id)
-        state, reason = runtime_status(pipeline, settings, processes, found.now, stalled.get(pipeline.id))
+    def describe(pipeline: Pipeline, row: _Figures) -> Status:
+        backfill = open_backfills.get(pipeline.id)
+        state, reason = runtime_status(pipeline, settings, fleet_processes, row.now, stalled.get(pipeline.id))
         if (
             pipeline.kind == "job"
             and pipeline.enabled
@@ -189,20 +190,20 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
         ):
             state, reason = "held", lapse
         due = (
-            _earliest(found.oldest_mark_at, found.log_due_at, found.oldest_run_at)
+            _earliest(row.oldest_mark_at, row.log_due_at, row.oldest_run_at)
             if pipeline.enabled or pipeline.scanning
             else None
         )
-        # While a walk is under way, nothing can be said of the rows that it has yet to reach.
-        is_whole = pipeline.started_at and not pipeline.hold_reason and (run is None or run.kind == "requested")
-        is_whole = is_whole and not found.awaits_check
-        through = (_earliest(found.oldest_mark_at, found.oldest_change_at) or found.now) if is_whole else None
-        waiting = _count(tx, "pending", pipeline, found.pending)
-        is_behind = bool(waiting or found.claims or found.changes or found.unfinished_runs or run or not is_whole)
-        schedule = pipeline.schedule
-        version, identity = (
-            (found.cursor_position[0], found.cursor_position[1:]) if found.cursor_position else (None, None)
+        # During a first load or a reconciliation, nothing is known of the rows that it has not reached.
+        is_complete = (
+            pipeline.started_at and not pipeline.hold_reason and (backfill is None or backfill.kind == "requested")
         )
+        is_complete = is_complete and not row.awaits_check
+        through = (_earliest(row.oldest_mark_at, row.oldest_change_at) or row.now) if is_complete else None
+        waiting = _count(tx, "pending", pipeline, row.pending)
+        is_behind = bool(waiting or row.claims or row.changes or row.unfinished_runs or backfill or not is_complete)
+        schedule = pipeline.schedule
+        version, identity = (row.cursor_position[0], row.cursor_position[1:]) if row.cursor_position else (None, None)
         return Status(
             name=pipeline.name,
             enabled=pipeline.enabled,
@@ -210,47 +211,45 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             working_generation=pipeline.working_generation,
             status=state,
             reason=reason,
-            lag_seconds=max(0.0, (found.now - due).total_seconds()) if due else 0.0,
+            lag_seconds=max(0.0, (row.now - due).total_seconds()) if due else 0.0,
             backpressured=pipeline.backpressured,
-            dead_letters=sum(found.dead_letters.values()),
-            dead_letters_by_stage=found.dead_letters,
+            dead_letters=sum(row.dead_letters.values()),
+            dead_letters_by_stage=row.dead_letters,
             queue=Queue(
-                waiting - found.answered + found.claims,
-                found.answered,
-                found.claims,
-                _count(tx, "changes", pipeline, found.changes),
+                waiting - row.answered + row.claims,
+                row.answered,
+                row.claims,
+                _count(tx, "changes", pipeline, row.changes),
             ),
-            groups=_groups(found, waiting + found.claims) if pipeline.plan and pipeline.plan.group else None,
+            groups=_groups(row, waiting + row.claims) if pipeline.plan and pipeline.plan.group else None,
             spend_today=spend.get(pipeline.name, Spend()),
             budgets=_budget_use(settings, pipeline, usage),
-            breaker=_breaker(pipeline, found.now),
+            breaker=_breaker(pipeline, row.now),
             schedule=Firings(
                 schedule.cron if schedule else None,
                 schedule.timezone if schedule else None,
                 pipeline.fired_at,
                 pipeline.next_firing_at if pipeline.enabled else None,
-                found.consecutive_failures,
-                found.last_error,
-                found.last_error_at,
+                row.consecutive_failures,
+                row.last_error,
+                row.last_error_at,
             ),
             progress=Progress(
                 "catching_up" if is_behind else "up_to_date",
                 through,
-                found.drained_at if is_behind else found.now,
-                found.last_write_at,
+                row.drained_at if is_behind else row.now,
+                row.last_write_at,
                 int(totals[pipeline.id].get("rows_written", 0)),
             ),
-            position=Position(
-                found.scanned_through, through, found.drained_at, version, identity or None, found.compared_at
-            ),
-            backfill=run,
+            position=Position(row.scanned_through, through, row.drained_at, version, identity or None, row.compared_at),
+            backfill=backfill,
             last_run=last_runs.get(pipeline.id),
-            queued_runs=found.queued_runs,
-            notices=_notices(pipeline, found, is_behind),
+            queued_runs=row.queued_runs,
+            notices=_notices(pipeline, row, is_behind),
         )
 
     # A pipeline may have been deleted between two of the statements.
-    return [of(pipeline, figures[pipeline.id]) for pipeline in wanted if pipeline.id in figures]
+    return [describe(pipeline, figures[pipeline.id]) for pipeline in wanted if pipeline.id in figures]
 
 
 def _earliest(*moments: datetime | None) -> datetime | None:
@@ -263,18 +262,18 @@ def _count(tx: Transaction, table: str, pipeline: Pipeline, counted: int) -> int
     return max(counted, tx.estimate(f"SELECT FROM rowmill.{table} WHERE pipeline_id = {pipeline.id}"))
 
 
-def _notices(pipeline: Pipeline, found: _Figures, is_behind: bool) -> list[Notice]:
-    if found.rebuilt_writers:
-        rebuilt = f"{', '.join(found.rebuilt_writers)} was rebuilt after this pipeline last wrote"
+def _notices(pipeline: Pipeline, row: _Figures, is_behind: bool) -> list[Notice]:
+    if row.rebuilt_writers:
+        rebuilt = f"{', '.join(row.rebuilt_writers)} was rebuilt after this pipeline last wrote"
         return [Notice("Rebuild needed", f"{rebuilt}; its next run follows that, or `rowmill scan {pipeline.name}`")]
-    if found.writers and not is_behind:
-        return [Notice("Waiting for its input", f"it has read everything that {', '.join(found.writers)} has written")]
+    if row.writers and not is_behind:
+        return [Notice("Waiting for its input", f"it has read everything that {', '.join(row.writers)} has written")]
     return []
 
 
-def _groups(found: _Figures, queued: int) -> Groups:
-    waiting = found.dirty_groups - found.due_groups - found.capped_groups
-    return Groups(found.dirty_groups + queued, found.due_groups + queued, waiting, found.capped_groups)
+def _groups(row: _Figures, queued: int) -> Groups:
+    waiting = row.dirty_groups - row.due_groups - row.capped_groups
+    return Groups(row.dirty_groups + queued, row.due_groups + queued, waiting, row.capped_groups)
 
 
 def _breaker(pipeline: Pipeline, now: datetime) -> Breaker | None:

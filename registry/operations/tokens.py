@@ -32,7 +32,7 @@ class NewToken(Struct, frozen=True):
 
 
 def create(db: Database, actor: str, name: str, role: TokenRole) -> NewToken:
-    """Make a token. It is shown this once."""
+    """Create a token. Its secret is shown only this once."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", name):
         raise BadUsage("a token's name should be up to 100 letters, digits, _, ., @ or -")
     with db.transaction() as tx:
@@ -54,13 +54,13 @@ def _insert(tx: Transaction, actor: str, name: str, role: TokenRole, *, is_link:
 
 
 def every(db: Database) -> list[Token]:
-    """The tokens that have not been revoked."""
+    """List the tokens that have not been revoked."""
     with db.transaction() as tx:
         return tx.all(Token, "SELECT * FROM rowmill.tokens WHERE revoked_at IS NULL ORDER BY name")
 
 
 def revoke(db: Database, actor: str, name: str) -> Token:
-    """End a token, and the sessions that it opened."""
+    """Revoke a token, and end the sessions that it opened."""
     statement = "UPDATE rowmill.tokens SET revoked_at = now() WHERE name = %(name)s AND revoked_at IS NULL RETURNING *"
     with db.transaction() as tx:
         if token := tx.first(Token, statement, name=name):
@@ -71,7 +71,10 @@ def revoke(db: Database, actor: str, name: str) -> Token:
 
 @contextmanager
 def for_link(db: Database, actor: str) -> Iterator[str]:
-    """An admin's token that lasts as long as the block. One that a killed process left behind ends here too."""
+    """Yield an admin token for the local sign-in link, and delete it when the block ends.
+
+    A token that a killed process left behind is deleted too.
+    """
     name, forget = f"{_LINK} {actor}", "DELETE FROM rowmill.tokens WHERE is_link AND name = %(name)s"
     with db.transaction() as tx:
         tx.run(forget, name=name)

@@ -1,4 +1,4 @@
-"""Throughput, lag and spend over the last day. Beat takes the readings; an idle pipeline has none."""
+"""Throughput, lag and spend over the last day. Beat takes the readings, and skips idle pipelines."""
 
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -28,13 +28,14 @@ class Point(Struct, frozen=True):
 
 
 def take_readings(tx: Transaction, settings: Settings) -> None:
+    """Store one reading for each pipeline that is busy."""
     if busy := pipelines.select(tx, sql("busy"), seconds=2 * READING_SECONDS):
-        lags = {found.name: found.lag_seconds for found in survey(tx, settings, busy)}
+        lags = {status.name: status.lag_seconds for status in survey(tx, settings, busy)}
         tx.run(sql("record"), lags=as_json(lags), seconds=READING_SECONDS)
 
 
 def series(db: Database, name: str | None = None, minutes: Annotated[int, Ge(5), Le(1440)] = 15) -> list[Point]:
-    """Sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
+    """Return sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
     with db.transaction(bulk=True) as tx:
         pipeline_id = pipelines.named(tx, name).id if name else None
         return tx.all(Point, sql("series"), id=pipeline_id, seconds=minutes * 60 // _POINTS, points=_POINTS, nano=NANO)

@@ -6,7 +6,7 @@ SELECT * FROM rowmill.pipelines WHERE id = ANY(ARRAY(
 )) AND (enabled OR scanning);
 
 -- name: record
--- Several beats may take a reading, and the first one stands.
+-- Several beats may take the same reading. The first is kept.
 INSERT INTO rowmill.samples
 SELECT p.id, date_bin(make_interval(secs => %(seconds)s), now(), 'epoch'), lags.value::real, c.rows, c.nanodollars,
        c.rows - coalesce(last.total_rows, CASE WHEN is_young THEN 0 ELSE c.rows END),

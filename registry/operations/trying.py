@@ -1,4 +1,4 @@
-"""Real calls for a few rows with the working version, beside the values that are stored. No target is written."""
+"""Trying the working version on a few rows with real model calls. The target is not written."""
 
 import time
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from registry.db.lock_watcher import restarts_after_giving_way
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.errors import RowmillError
 from registry.kinds.follow.compiler import Compiled
-from registry.operations import dry_run as rehearsal
+from registry.operations import dry_run
 from registry.operations.preview import capped
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import grains
@@ -21,7 +21,7 @@ from registry.queue.backfills import newest_first
 from registry.settings.model import Settings
 from registry.state import audit, pipelines, processes
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.estimates.demand import dry_run
+from registry.transforms.chat.estimates import demand
 from registry.transforms.chat.requests import Requests
 from registry.transforms.chat.triage import Triage
 
@@ -29,14 +29,14 @@ sql = Statements(__file__)
 
 MAX_ROWS, MAX_SECONDS = 1000, 600
 _POLL_SECONDS = 0.05
-# Of a group's newest members, this many are looked through to find the next group.
+# To find groups, this many of the newest source rows are searched for each group that is wanted.
 _MEMBERS_SEARCHED = 500
 
 
 class TriedRow(Struct, frozen=True):
     key: Any
     inputs: dict[str, Any]
-    # None where the target has no row, and where the row failed.
+    # `stored` is None if the target has no such row, and `tried` is None if the row failed.
     stored: dict[str, Any] | None
     tried: dict[str, Any] | None
     # The stored columns that would get another value.
@@ -65,20 +65,23 @@ def try_rows(
     rows: Annotated[int, Ge(1), Le(MAX_ROWS)] = 10,
     timeout: Annotated[float, Ge(0), Le(MAX_SECONDS)] = 300,
 ) -> Trial:
-    """Ask the model about the newest rows with the working version, and compare. The target is not written."""
+    """Call the model on the newest rows with the working version, and compare the results with the target.
+
+    The target is not written.
+    """
     stored, compiled, texts = _choose_rows(db, name, rows)
     if not texts:
         raise RowmillError(f"{name} has no row to try; `rowmill preview {name}` tells why")
 
-    # Saving a draft must not be a way round the budget and the limits that are in force.
-    terms = stored.plan if stored.plan and stored.plan.calls_a_model else compiled.plan
-    limits = structs.replace(terms.limits, rows_per_call=compiled.plan.limits.rows_per_call)
-    plan = structs.replace(compiled.plan, declared_budget=terms.declared_budget, limits=limits)
+    # The deployed budget and limits apply, so that saving a draft is no way around them.
+    in_force = stored.plan if stored.plan and stored.plan.calls_a_model else compiled.plan
+    limits = structs.replace(in_force.limits, rows_per_call=compiled.plan.limits.rows_per_call)
+    plan = structs.replace(compiled.plan, declared_budget=in_force.declared_budget, limits=limits)
     with db.transaction() as tx:
         trial_id = trials.start(tx, stored.id, db.settings.environment, plan, texts)
         audit.record(tx, actor, name, "try", generation=stored.working_generation, rows=len(texts))
     try:
-        _await(db, name, trial_id, timeout)
+        _wait_for_trial(db, name, trial_id, timeout)
         with db.transaction() as tx:
             tried = _beside_stored(tx, db.settings, compiled, texts, trials.results(tx, trial_id))
     finally:
@@ -103,15 +106,15 @@ def try_rows(
 
 @restarts_after_giving_way
 def _choose_rows(db: Database, name: str, rows: int) -> tuple[Pipeline, Compiled, dict[str, Sequence[str]]]:
-    with rehearsal.reading(db) as tx:
+    with dry_run.reading(db) as tx:
         stored = pipelines.named(tx, name)
         stored.require_resumed()
-        compiled = rehearsal.compiled(tx, db.settings, stored, stored.working_generation, "trying it")
+        compiled = dry_run.compile_version(tx, db.settings, stored, stored.working_generation, "trying it")
         if not compiled.plan.calls_a_model:
             raise RowmillError(f"{name} calls no model; `rowmill preview {name}` shows its results")
         if trouble := fleet_trouble(processes.processes(tx)):
             raise RowmillError(f"a trial runs on the fleet, and {trouble}")
-        return stored, compiled, _texts(tx, db.settings, rehearsal.as_deployed(tx, stored, compiled), rows)
+        return stored, compiled, _texts(tx, db.settings, dry_run.as_deployed(tx, stored, compiled), rows)
 
 
 def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -> dict[str, Sequence[str]]:
@@ -124,13 +127,13 @@ def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -
     triage = Triage(settings, pipeline, requests, is_dry=True, has_target=False)
     try:
         chosen = list(dict.fromkeys(tx.column(escape_percent(newest))))[:rows]
-        jobs, _ = dry_run(tx, triage, chosen, "answers")
+        jobs, _ = demand.dry_run(tx, triage, chosen, "answers")
     except ROW_ERRORS as error:
         raise RowmillError(f"{pipeline.name}: reading the newest rows fails: {server_message(error)}") from None
     return {job.claims[0].grain: job.texts or () for job in jobs}
 
 
-def _await(db: Database, name: str, trial_id: int, timeout: float) -> None:
+def _wait_for_trial(db: Database, name: str, trial_id: int, timeout: float) -> None:
     deadline = time.monotonic() + timeout
     while True:
         with db.transaction() as tx:
@@ -150,7 +153,7 @@ def _beside_stored(
     texts: dict[str, Sequence[str]],
     results: list[trials.Result],
 ) -> list[TriedRow]:
-    """New values are cast to their columns first, so that 4.0 and 4 are no change."""
+    """Pair each result with the stored values. Results are cast to the column types first, so 4.0 equals 4."""
     plan = compiled.plan
     outputs = list(enumerate(plan.question.outputs))
 
@@ -168,8 +171,8 @@ def _beside_stored(
         definitions=comma_separated(f"v{n} {each.type}" for n, each in outputs),
     )
 
-    def cast(some: Sequence[trials.Result]) -> list[Any]:
-        records = [{"g": each.grain} | {f"v{n}": value for n, value in enumerate(each.outputs or ())} for each in some]
+    def cast(part: Sequence[trials.Result]) -> list[Any]:
+        records = [{"g": each.grain} | {f"v{n}": value for n, value in enumerate(each.outputs or ())} for each in part]
         return tx.tuples(statement, rows=as_json(records))
 
     parts, refused = tx.isolate_failures(results, cast)

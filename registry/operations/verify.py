@@ -29,14 +29,14 @@ from registry.transforms.rollup.queries import RollupQueries, uncut_type
 
 sql = Statements(__file__)
 
-Kind = Literal["missing", "extra", "different"]
+DifferenceKind = Literal["missing", "extra", "different"]
 
 MAX_EXAMPLES = 20
 _PAGE = 1000
 
 
 class Difference(Struct, frozen=True):
-    kind: Kind
+    kind: DifferenceKind
     key: Any
 
 
@@ -52,7 +52,7 @@ class Verdict(Struct, frozen=True):
 
 @restarts_after_giving_way
 def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verdict:
-    """Compare a target with a recomputation. Work on its way, dead letters and skipped history are no differences."""
+    """Compare a target with a recomputation. Queued work, dead letters and skipped history are not differences."""
     counts: Counter[str] = Counter()
     examples: list[Difference] = []
     with db.transaction(bulk=True) as tx:
@@ -83,13 +83,13 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
     )
 
 
-def _repair(tx: Transaction, actor: str, name: str, found: int) -> None:
-    """A reconciling walk marks every grain, and rewrites or pays for only those that differ."""
+def _repair(tx: Transaction, actor: str, name: str, count: int) -> None:
+    """Start a reconciliation, which marks every grain but rewrites or pays for only those that differ."""
     backfills.reconcile(tx, pipelines.locked(tx, name))
-    audit.record(tx, actor, name, "repair", differences=found)
+    audit.record(tx, actor, name, "repair", differences=count)
 
 
-def _differences(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Kind, Any]]:
+def _differences(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[DifferenceKind, Any]]:
     recipe = pipeline.deployed.recipe
     if isinstance(recipe, Rollup):
         statement = _of_rollup(pipeline, recipe)
@@ -103,15 +103,15 @@ def _differences(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Ite
             yield from _by_input_hash(tx, settings, pipeline, page) if pipeline.deployed.calls_a_model else page
 
 
-def _is_far(formula: Formula, held: str, fresh: str) -> str:
-    """A sum of floats depends on the order in which they were added."""
+def _differs(formula: Formula, stored: str, fresh: str) -> str:
+    """Return SQL for whether two values differ. Floats get a tolerance, since their sum depends on the order."""
     if formula.natural_type in ("real", "double precision") and formula.type in ("real", "double precision", "numeric"):
         close = (
-            f"abs({held} - {fresh}) <= {1e-4 if 'real' in (formula.type, formula.natural_type) else 1e-9} *"
+            f"abs({stored} - {fresh}) <= {1e-4 if 'real' in (formula.type, formula.natural_type) else 1e-9} *"
             f" (1 + abs({fresh}))"
         )
-        return f"({held} IS DISTINCT FROM {fresh} AND ({close} AND {fresh} - {fresh} = 0) IS NOT TRUE)"
-    return writer.differs(formula, held, fresh)
+        return f"({stored} IS DISTINCT FROM {fresh} AND ({close} AND {fresh} - {fresh} = 0) IS NOT TRUE)"
+    return writer.differs(formula, stored, fresh)
 
 
 def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
@@ -127,7 +127,7 @@ def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
         differs=" OR ".join(
             [
                 "t.held IS DISTINCT FROM c.state",
-                *(_is_far(each, f"t.v{n}", f"c.v{n}") for n, each in enumerate(rollup.measures)),
+                *(_differs(each, f"t.v{n}", f"c.v{n}") for n, each in enumerate(rollup.measures)),
             ]
         ),
         is_frozen="cardinality(t.held) > 1" if queries.archives else "false",
@@ -141,14 +141,16 @@ def _of_formulas(pipeline: Pipeline, recipe: Formulas) -> str:
     plan = pipeline.deployed
     grain = grains.grain_of_values(plan, [f"f.k{n}" for n in range(len(plan.key))])
     fresh = f"SELECT {grain} AS grain, f.* FROM ({writer.query(plan, recipe)}) f"
-    differs = " OR ".join(_is_far(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(recipe.outputs))
+    differs = " OR ".join(
+        _differs(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(recipe.outputs)
+    )
     return differences.by_grain(plan, fresh, differs)
 
 
 def _by_input_hash(
     tx: Transaction, settings: Settings, pipeline: Pipeline, page: list[Any]
-) -> Iterator[tuple[Kind, str]]:
-    """Of the rows that are in both tables, those whose inputs are not the ones that were answered."""
+) -> Iterator[tuple[DifferenceKind, str]]:
+    """Yield the missing and extra rows, and those whose inputs have changed since they were answered."""
     plan, most = pipeline.deployed, settings.max_row_bytes
     reader = GroupReader(pipeline, plan.group, settings.max_group_members) if plan.group else RowReader(pipeline)
     inputs = MemberRenderer(plan) if plan.group else InputReader(plan)

@@ -36,7 +36,7 @@ class Version(Struct, frozen=True):
     saved_by: str
     deployed_at: datetime | None
     is_deployed: bool
-    # Against the generation before.
+    # Compared with the previous generation.
     edits: list[Edit]
 
 
@@ -57,7 +57,7 @@ def create(db: Database, actor: str, declaration: Draft) -> Saved:
 
 
 def put(db: Database, actor: str, name: str, declaration: Draft) -> Saved:
-    """Save a whole declaration as the working version. With a `generation`, only if that is still the working one."""
+    """Save a whole declaration as the working version. If it has a `generation`, that must still be the working one."""
 
     def step(tx: Transaction) -> Saved:
         if declaration.declaration.name != name:
@@ -72,20 +72,20 @@ def put(db: Database, actor: str, name: str, declaration: Draft) -> Saved:
 
 
 def update(db: Database, actor: str, name: str, changes: dict[str, Any]) -> Saved:
-    """Change only some members of the working version, as a JSON merge patch: null removes one."""
+    """Change some fields of the working version, as a JSON merge patch. A null removes a field."""
     return put(db, actor, name, draft_from(_patched(show(db, name), changes)))
 
 
 def _patched(value: Any, patch: Any) -> Any:
     if not isinstance(patch, dict):
         return patch
-    held = value if isinstance(value, dict) else {}
-    merged = held | {name: _patched(held.get(name), member) for name, member in patch.items()}
-    return {name: member for name, member in merged.items() if member is not None}
+    fields = value if isinstance(value, dict) else {}
+    merged = fields | {name: _patched(fields.get(name), field) for name, field in patch.items()}
+    return {name: field for name, field in merged.items() if field is not None}
 
 
 def all_or_none(tx: Transaction, drafts: Sequence[Draft], step: Callable[[Draft], T]) -> list[T]:
-    """Take every draft through the step, so that the problems of all of them are reported together."""
+    """Lock the registry and call `step` on every draft. The problems of all drafts are raised together."""
     pipelines.lock_registry(tx)
     results, faults = [], []
     for draft in drafts:
@@ -100,11 +100,12 @@ def all_or_none(tx: Transaction, drafts: Sequence[Draft], step: Callable[[Draft]
 
 
 def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
+    """Store a draft as the working version, unless it is unchanged. The registry must be locked."""
     declaration = draft.declaration
     name, written = declaration.name, declaration.as_written()
     with tx.long_lock_timeout():
         pipeline = pipelines.find(tx, name, lock=True)
-    # Saving a job takes it over, if its author's token is gone.
+    # If the token of a job's author has been revoked, saving the job unchanged makes the actor its author.
     is_orphaned = (
         pipeline and pipeline.kind == "job" and access.revoked_author(tx, pipeline.id, pipeline.working_generation)
     )
@@ -148,10 +149,10 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
 
 
 def _is_same(stored: dict[str, Any], written: dict[str, Any]) -> bool:
-    """The order of inputs is that of a member's fields."""
+    """Compare two declarations. The order of inputs counts, since it is the order of a group member's fields."""
     return (
         stored == written
-        and len({tuple(each.get("transform", {}).get("inputs", ())) for each in (stored, written)}) == 1
+        and len({tuple(version.get("transform", {}).get("inputs", ())) for version in (stored, written)}) == 1
     )
 
 
@@ -167,7 +168,7 @@ def _create(tx: Transaction, declaration: AnyDeclaration, target: str | None) ->
 
 
 def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:
-    """A draft's tables need not exist yet, so this is where its target would be."""
+    """Return where the target is or would be created. A draft's tables need not exist yet."""
     catalog, target = Catalog(tx), TableName.parse(declaration.target)
     if existing := catalog.table(target):
         return existing.name
@@ -176,12 +177,13 @@ def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:
 
 
 def require_free(tx: Transaction, target: TableName, name: str) -> None:
+    """Raise Invalid if a pipeline other than `name` writes this table."""
     if (owner := outputs.owner_of(tx, target)) not in (None, name):
         raise Invalid([Problem(("target",), f"{target} is already the target of the pipeline {owner}")])
 
 
 def show(db: Database, name: str, *, deployed: bool = False, generation: Generation | None = None) -> dict[str, Any]:
-    """The working version, or another, in a form that can be edited and saved again."""
+    """Return the working version, or another, in a form that can be edited and saved again."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         if deployed and pipeline.generation is None:
@@ -193,7 +195,8 @@ def show(db: Database, name: str, *, deployed: bool = False, generation: Generat
         )
     if not isinstance(declaration, dict):
         raise RowmillError(f"{name}: {pipelines.unreadable_reason('declaration', 'it is not a mapping')}")
-    # The generation says what an edit starts from, so that saving the deployed version discards a draft.
+    # `generation` is what an edit is based on. It is always the working one, so that saving the deployed version can
+    # replace a draft.
     return {"name": name, "generation": pipeline.working_generation} | declaration
 
 
@@ -202,7 +205,7 @@ def draft_of(db: Database, name: str, generation: int | None = None) -> Draft:
 
 
 def history(db: Database, name: str, limit: PageSize = 100, before: Generation | None = None) -> list[Version]:
-    """The saved generations and what each changed, the newest first."""
+    """List the saved generations and what each changed, the newest first."""
     statement = """
         SELECT generation, saved_at, saved_by, deployed_at, declaration, lag(declaration) OVER (ORDER BY generation)
         FROM rowmill.versions WHERE pipeline_id = %(id)s AND (generation >= %(before)s::integer) IS NOT TRUE
@@ -218,7 +221,7 @@ def history(db: Database, name: str, limit: PageSize = 100, before: Generation |
 
 
 def previous(db: Database, name: str) -> int:
-    """The generation that ran before the deployed one."""
+    """Return the generation that was deployed before the current one."""
     statement = """
         SELECT max(generation) FROM rowmill.versions
         WHERE pipeline_id = %(id)s AND generation < %(generation)s::integer AND deployed_at IS NOT NULL

@@ -1,6 +1,7 @@
-"""Waiting for a pipeline. It is a barrier over earlier work, so it ends also under continuous writes.
+"""Waiting until a pipeline has processed all earlier work. Later writes do not prolong the wait.
 
-A wait is taken in short steps that hand on their position, so that it can cross HTTP and outlive a process.
+A wait is a series of short steps. Each returns a position for the next, so a wait can go over HTTP and outlive a
+process.
 """
 
 import time
@@ -34,7 +35,11 @@ MAX_STEP_SECONDS = 10
 
 
 class Barrier(Struct):
-    """First the log is scanned up to where it ended when the wait began; then what is marked by that time is served."""
+    """The work that one pipeline had when a wait began.
+
+    A barrier is passed in two phases. First the change log is scanned up to `through`, its end when the wait began.
+    Then every grain that was marked by that time, `marked_by`, is processed.
+    """
 
     id: int
     began: datetime
@@ -43,6 +48,7 @@ class Barrier(Struct):
 
     @classmethod
     def raised(cls, db: Database, name: str) -> "Barrier":
+        """Create a barrier now, and request the checks that find changes which no trigger logs."""
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             pipeline = pipelines.named(tx, name)
             barrier = cls(pipeline.id, tx.now())
@@ -52,13 +58,16 @@ class Barrier(Struct):
             tx.run(sql("probe_now"), id=pipeline.id)
             barrier.through = barrier._last_change(tx)
         if pipeline.hold_reason:
-            # So may the table, since beat last looked.
+            # The cause of the hold may have been mended since beat last checked the catalog.
             with suppress(Busy):
                 drift.follow(db, pipeline.id, seconds=0)
         return barrier
 
     def _last_change(self, tx: Transaction) -> int | None:
-        """None until a cursor has been compared with its source, and a target without triggers has been checked."""
+        """Return the id of the last logged change.
+
+        Returns None until a cursor has been compared with its source, and a target without triggers has been checked.
+        """
         through: int | None = tx.value(sql("last_change"), id=self.id, began=self.began)
         return through
 
@@ -72,7 +81,7 @@ class Barrier(Struct):
                 if self.through is None or tx.value(sql("unscanned"), id=self.id, through=self.through):
                     return False
             try:
-                # What no trigger saw, such as a dropped partition, is earlier work too.
+                # A change that no trigger saw, such as a dropped partition, is earlier work too.
                 drift.follow(db, self.id, seconds=0)
             except Busy:
                 return False
@@ -82,14 +91,14 @@ class Barrier(Struct):
 
 
 class _Position(Struct):
-    # What feeds the pipeline comes first.
+    # The pipelines that are still to be waited for, upstream first.
     names: list[str]
     barrier: Barrier | None = None
 
 
 class Waited(Struct, frozen=True):
     done: bool
-    # For the delay, if there is one.
+    # Why the work is delayed, if a reason is known.
     reason: str | None
     position: str
 
@@ -106,12 +115,12 @@ def step(
     seconds: Annotated[float, Ge(0), Le(MAX_STEP_SECONDS)] = MAX_STEP_SECONDS,
     after_scan: bool = False,
 ) -> Waited:
-    """Wait a little for every earlier change to be written. Until it is done, call again with the `position` given."""
-    began, at = time.monotonic(), _resumed(db, name, position)
+    """Wait briefly for every earlier change to be written. Until `done`, call again with the returned `position`."""
+    began, at = time.monotonic(), _decode_position(db, name, position)
     while at.names:
         at.barrier = at.barrier or Barrier.raised(db, at.names[0])
-        # What feeds it may be disabled, as long as it has nothing left to write.
-        is_passed, reason = _look(db, at.names[0], at.barrier, after_scan or len(at.names) > 1)
+        # An upstream pipeline may be disabled, as long as it has nothing left to write.
+        is_passed, reason = _check_barrier(db, at.names[0], at.barrier, after_scan or len(at.names) > 1)
         if is_passed:
             at = _Position(at.names[1:])
         elif (waited := time.monotonic() - began) >= seconds:
@@ -121,7 +130,7 @@ def step(
     return Waited(True, None, as_json(at))
 
 
-def _resumed(db: Database, name: str, position: str | None) -> _Position:
+def _decode_position(db: Database, name: str, position: str | None) -> _Position:
     if position:
         try:
             return msgspec.json.decode(position, type=_Position)
@@ -132,20 +141,22 @@ def _resumed(db: Database, name: str, position: str | None) -> _Position:
         return _Position([*chains.upstream(chains.writers(tx), name), name])
 
 
-def until_done(take: Step, name: str, timeout: float | None, pace: float, meanwhile: Callable[[], None]) -> None:
-    """Raises RowmillError with the reason if the work cannot go on, or the time is up."""
-    heard_at = time.monotonic()
-    deadline, position = heard_at + (float("inf") if timeout is None else timeout), None
+def until_done(
+    take_step: Step, name: str, timeout: float | None, step_seconds: float, meanwhile: Callable[[], None]
+) -> None:
+    """Take steps until the wait is done. Raises RowmillError if the work cannot go on, or the time is up."""
+    last_reply_at = time.monotonic()
+    deadline, position = last_reply_at + (float("inf") if timeout is None else timeout), None
     while True:
         try:
-            waited = take(position=position, seconds=max(0, min(pace, deadline - time.monotonic())))
+            waited = take_step(position=position, seconds=max(0, min(step_seconds, deadline - time.monotonic())))
             if waited.done:
                 return
             meanwhile()
-            heard_at, position, reason = time.monotonic(), waited.position, waited.reason
+            last_reply_at, position, reason = time.monotonic(), waited.position, waited.reason
         except (psycopg.OperationalError, Unreachable) as error:
-            # The fleet outlasts a restart of PostgreSQL, and so does the script that waits for it.
-            if time.monotonic() - heard_at > _OUTAGE_SECONDS:
+            # The fleet survives a restart of PostgreSQL, so a script that waits for it must too.
+            if time.monotonic() - last_reply_at > _OUTAGE_SECONDS:
                 raise
             reason = loggable(error)
             time.sleep(0.25)
@@ -159,8 +170,8 @@ def wait(
     until_done(partial(step, db, name), name, timeout, _POLL_SECONDS, meanwhile)
 
 
-def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> tuple[bool, str | None]:
-    """Whether the wait is over, and otherwise any reason for its delay."""
+def _check_barrier(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> tuple[bool, str | None]:
+    """Return whether the barrier is passed, and any reason for a delay. Raises RowmillError if the work has stopped."""
     passed = barrier.is_passed(db)
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
@@ -168,7 +179,7 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
         state, reason = runtime_status(pipeline, db.settings, processes.processes(tx), tx.now(), stall)
         is_stopped = not passed and (
             (state == "paused" and not barrier.is_being_retried(tx))
-            or (state == "over_budget" and not _has_calls_out(tx, pipeline))
+            or (state == "over_budget" and not _has_calls_in_flight(tx, pipeline))
         )
         if state == "held" or is_stopped:
             raise RowmillError(f"{name} is {state.replace('_', ' ')}: {reason}")
@@ -178,17 +189,21 @@ def _look(db: Database, name: str, barrier: Barrier, may_be_disabled: bool) -> t
             and last.state in ("failed", "cancelled")
         ):
             raise RowmillError(f"run {last.id} of {name} ended as {last.state}: {last.message}")
-        for kind, run_state, why in [] if passed else tx.tuples(sql("halted_runs"), id=pipeline.id):
-            advice = "" if run_state == "running" or "`" in why else f"; run `rowmill backfill resume {name}`"
+        if not passed and (halted := tx.tuples(sql("halted_backfills"), id=pipeline.id)):
+            kind, backfill_state, why = halted[0]
+            advice = "" if backfill_state == "running" or "`" in why else f"; run `rowmill backfill resume {name}`"
             raise RowmillError(
                 f"the {'first load' if kind == 'first_load' else 'backfill'} of {name} is paused: {why}{advice}"
             )
-    # A scan of a disabled pipeline may have ended since the barrier was looked at.
+    # The scan of a disabled pipeline may have ended since the barrier was checked.
     if not pipeline.scanning and not (may_be_disabled and (passed := passed or barrier.is_passed(db))):
         pipeline.require_enabled()
     return passed, reason
 
 
-def _has_calls_out(tx: Transaction, pipeline: Pipeline) -> bool:
-    """Over budget, the calls that are paid for are still written, and a script that goes on should find them."""
+def _has_calls_in_flight(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Whether calls or batches are in flight.
+
+    Their answers are written even over budget, and a script that continues after the wait should find them.
+    """
     return bool(tx.value(sql("has_calls_out"), id=pipeline.id))

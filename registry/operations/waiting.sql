@@ -18,7 +18,7 @@ FROM rowmill.pipelines JOIN rowmill.progress ON pipeline_id = id WHERE id = %(id
 SELECT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s);
 
 -- name: unserved
--- One statement, so that a grain on its way between pending and claims is seen in one of them.
+-- This is one statement, so that a grain that moves between pending and claims is seen in one of them.
 SELECT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND started_at <= %(before)s
       AND (state = 'running' OR kind <> 'requested')
@@ -42,7 +42,8 @@ SELECT EXISTS (
 SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now())
     OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s);
 
--- name: halted_runs
--- A requested run that is paused is not waited for. One that is running and has a reason cannot send its batches.
+-- name: halted_backfills
+-- A paused backfill that an operator requested is not waited for. A running backfill has a reason only if it cannot
+-- send its batches.
 SELECT kind, state, reason FROM rowmill.backfills
 WHERE pipeline_id = %(id)s AND reason IS NOT NULL AND (state = 'running' OR state = 'paused' AND kind = 'first_load');
