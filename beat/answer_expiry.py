@@ -12,7 +12,8 @@ from datetime import timedelta
 
 import psycopg
 
-from registry.db.database import Database, Transaction, is_disconnect, loggable
+from registry.db.database import Database, Transaction
+from registry.db.errors import is_disconnect, loggable
 from registry.db.statements import Statements
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline

@@ -13,7 +13,8 @@ from redis import RedisError
 
 from beat.outages import OutageGrace
 from registry.broker import celery_config, redis_checks
-from registry.db.database import Database, Transaction, loggable
+from registry.db.database import Database, Transaction
+from registry.db.errors import loggable
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
 from registry.deployment import schedules

@@ -9,7 +9,8 @@ import psycopg
 
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
-from registry.db.database import Database, loggable
+from registry.db.database import Database
+from registry.db.errors import loggable
 from registry.db.schema import require_current
 from registry.db.statements import Statements
 from registry.deployment import drift, log_limits, plans

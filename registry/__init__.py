@@ -1,1 +1,1 @@
-"""What is: declarations, their plans, capture, the ledger and every operation on them."""
+"""Everything that beat, the workers and the gateways share: declarations, plans, stored state and operations."""

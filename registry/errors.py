@@ -1,4 +1,4 @@
-"""The errors that users are meant to read: each names its cause and, where there is one, the fix."""
+"""The errors that users are meant to read. Each message names the cause and, where there is one, the fix."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ Location = tuple[str | int, ...]
 
 
 class RowmillError(Exception):
-    """An expected failure. Doors show its message and no traceback."""
+    """An expected failure. The command line, the API and the console show its message and no traceback."""
 
 
 class NotFound(RowmillError):
@@ -20,7 +20,7 @@ class BadUsage(RowmillError):
 
 
 class Outdated(RowmillError):
-    """An edit that is based on a generation which has been replaced."""
+    """An edit is based on a generation that has since been replaced."""
 
 
 class Unauthenticated(RowmillError):
@@ -28,24 +28,24 @@ class Unauthenticated(RowmillError):
 
 
 class Forbidden(RowmillError):
-    """The token's role does not allow it."""
+    """The token's role does not allow the operation."""
 
 
 class Busy(RowmillError):
-    """A lock could not be had without delaying the application."""
+    """A lock could not be taken without delaying the application."""
 
 
 class Unreachable(RowmillError):
-    """PostgreSQL or Redis does not answer."""
+    """A server does not answer: PostgreSQL, Redis, or one that a run connects to."""
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault in a document, at a path of members and list positions."""
+    """One mistake in a document, located by a path of field names and list positions."""
 
     at: Location
     message: str
-    # Within the text that stands there.
+    # The line within the field, if the field holds a text such as SQL.
     line: int | None = None
 
     def __str__(self) -> str:
@@ -57,7 +57,7 @@ class Problem:
 
 
 class Invalid(RowmillError):
-    """Every problem of one document, to be reported together."""
+    """All the problems of one document, so that they can be reported together."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)
@@ -73,16 +73,20 @@ class InvalidDeclarations(RowmillError):
 
 
 def invalid_declaration(name: str, invalid: Invalid, heading: str = "") -> InvalidDeclarations:
-    lines = [heading] * bool(heading) + [f"{name}: {problem}" for problem in invalid.problems]
+    """Attribute a document's problems to the declaration of this name."""
+    lines = [f"{name}: {problem}" for problem in invalid.problems]
+    if heading:
+        lines.insert(0, heading)
     return InvalidDeclarations("\n".join(lines), {name: invalid.problems})
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A clause that offers the known name nearest to a mistyped one, or nothing."""
+    """Return a "; did you mean ...?" clause for a mistyped name, or nothing if no known name is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = get_close_matches(name.casefold(), by_folded, n=1)
     return f"; did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def counted(number: int, noun: str = "row") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return a number with its noun, as in "1 row" or "2,000 rows"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

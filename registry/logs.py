@@ -1,4 +1,4 @@
-"""Structured logs: an event and its fields. Neither ever holds a secret or anything of a row."""
+"""Structured logs. A line has an event and its fields, and never holds a secret or the contents of a row."""
 
 import json
 import logging
@@ -21,7 +21,7 @@ class _Formatter(logging.Formatter):
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         fields = {name: value for name, value in record.__dict__.items() if name not in _STANDARD}
         if record.exc_info and record.exc_info[0]:
-            # Where it happened, but not its message, which may quote a row.
+            # The exception's message is left out, because it may quote a row.
             fields["exception"] = record.exc_info[0].__name__
             fields["traceback"] = "".join(traceback.format_tb(record.exc_info[2]))
         head = {"time": time, "level": record.levelname.lower(), "role": self._role, "pid": record.process}
@@ -32,7 +32,7 @@ class _Formatter(logging.Formatter):
 
 
 class Trouble:
-    """What keeps a process from making progress. Each trouble is logged once when it begins and once when it ends."""
+    """The conditions that keep a process from making progress. Each is logged when it begins and when it ends."""
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
@@ -40,6 +40,7 @@ class Trouble:
 
     @property
     def current(self) -> str | None:
+        """All current conditions in one text, which the process reports with its heartbeat."""
         return "; ".join(dict.fromkeys(list(self._by_subject.values()))) or None
 
     def note(self, subject: str, text: str) -> None:
@@ -53,6 +54,7 @@ class Trouble:
 
 
 def configure(settings: Settings, role: str) -> None:
+    """Send this process's logs to stderr, as JSON unless the settings or a terminal call for text."""
     as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(role, as_json))

@@ -1,4 +1,4 @@
-"""Strict documents: settings and declarations share one way of refusing what they do not know."""
+"""Strict parsing of settings and declarations, which report their problems in the same way."""
 
 import re
 from collections.abc import Iterator
@@ -16,13 +16,14 @@ _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum"}
 
 
 def plain_number(value: Any) -> Decimal:
-    """A number, or the text of one, as variables and quotes give it. Raises ValueError."""
+    """Parse a number that may be given as text, as in an environment variable. Raises ValueError."""
     if not _NUMBER.fullmatch(text := str(value).strip()):
         raise ValueError(f"should be a number in plain digits, with no comma, unit or currency sign, not {text!r:.40}")
     return Decimal(text)
 
 
 def whole_number(value: Any) -> int:
+    """Parse an integer. Raises ValueError, also for 5.000, in which the dot may separate thousands."""
     number = plain_number(value)
     if re.fullmatch(r"[0-9]{1,3}\.000", str(value).strip()):
         raise ValueError(f"{value} could be {int(number)} or {int(number) * 1000}; write it as one of these")
@@ -38,20 +39,22 @@ Count = Annotated[Whole, Field(ge=1, le=1_000_000_000)]
 Share = Annotated[Real, Field(gt=0, le=1)]
 
 
-def _spell_bounds(schema: dict[str, Any]) -> None:
-    """pydantic leaves a bound that follows a validator under its own name, which JSON Schema does not know."""
-    for member in schema.get("properties", {}).values():
-        for part in member.get("anyOf", [member]):
+def _rename_bounds(schema: dict[str, Any]) -> None:
+    """Give bounds their JSON Schema names. pydantic keeps its own name for a bound that follows a validator."""
+    for field in schema.get("properties", {}).values():
+        for part in field.get("anyOf", [field]):
             part.update({keyword: part.pop(name) for name, keyword in _BOUNDS.items() if name in part})
 
 
-# A list that may be written as one text.
+# Lets a list be written as one text, separated by commas or spaces.
 Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 
 
 class Document(BaseModel):
+    """An immutable model of something that a person wrote. Unknown fields are refused."""
+
     model_config = ConfigDict(
-        json_schema_extra=_spell_bounds,
+        json_schema_extra=_rename_bounds,
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
@@ -61,36 +64,37 @@ class Document(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_people_write_it(cls, data: Any) -> Any:
-        """An empty member is one left out, and a choice among words ignores case."""
+    def _normalize(cls, data: Any) -> Any:
+        """Treat an empty field as left out, and ignore case in a choice among words."""
         fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         if not isinstance(data, dict):
             raise ValueError(f"should be a mapping of members such as {', '.join(list(fields)[:3])}")
-        members = {}
+        values = {}
         for name, value in data.items():
             if name not in fields:
-                # pydantic reports an unknown member with its value as the input, so the value can carry the advice.
-                members[name] = suggest(str(name), fields)
+                # pydantic reports an unknown field with its value as the input, so the value can carry the advice.
+                values[name] = suggest(str(name), fields)
             elif isinstance(value, str) and get_origin(fields[name].annotation) is Literal:
-                members[name] = value.strip().lower()
+                values[name] = value.strip().lower()
             elif value is not None:
-                members[name] = value
-        return members
+                values[name] = value
+        return values
 
     @classmethod
     def parse(cls, data: object) -> Self:
+        """Validate the data. Raises Invalid with every problem."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
             raise Invalid(problem for details in error.errors() for problem in _problems(details)) from None
 
     def as_written(self) -> dict[str, Any]:
-        """The members that were given, in a form that `parse` takes back."""
+        """Return the fields that were given, in a form that `parse` accepts."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
 
 
 def contradictions(problems: list[Problem]) -> None:
-    """Fail a model validator with several problems, each at its own member."""
+    """Fail a model validator with these problems, if there are any. Each is reported at its own field."""
     if problems:
         raise PydanticCustomError("contradictions", "contradictory members", {"problems": problems})
 

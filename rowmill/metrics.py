@@ -8,7 +8,8 @@ from typing import get_args
 
 import psycopg
 
-from registry.db.database import Database, loggable
+from registry.db.database import Database
+from registry.db.errors import loggable
 from registry.errors import RowmillError
 from registry.operations.runtime_status import RuntimeStatus
 from registry.operations.status import Status, survey

@@ -1,12 +1,12 @@
-"""Where beat and workers meet: the name of the task, and the settings of Celery and Redis.
+"""What beat and the workers must agree on: the name of the task, and the settings of Celery and Redis.
 
-Every key starts with `rowmill:{<installation>:<environment>}:`. Below that:
+Every Redis key starts with `rowmill:{<installation>:<environment>}:`, followed by one of:
 
-    chunks             Celery's queue: the ids of offered leases (beside it, Celery's own _kombu.* bindings)
-    gate:<provider>    the gate's rate buckets, slots and turns (see workers/gate.lua)
-    check:*            what the checks write (see redis_checks.py)
+    chunks             Celery's queue, which holds offers (Celery keeps its _kombu.* bindings beside it)
+    gate:<provider>    the state of the provider's rate limiter (see workers/limits/rate_limiter.lua)
+    check:*            scratch keys of redis_checks.py
 
-All of it may be lost at any time.
+Any key may be lost at any time.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -37,11 +37,15 @@ def address(settings: Settings) -> RedisAddress:
 
 
 def key_prefix(db: Database) -> str:
-    """A restored copy has an id of its own. Only the environment tells a physical copy from its original."""
+    """Return the prefix of this fleet's Redis keys.
+
+    A restored copy has its own installation id. Only the environment tells a physical copy from its original.
+    """
     return f"rowmill:{{{installation_id(db)}:{db.settings.environment}}}:"
 
 
 def ping(settings: Settings) -> None:
+    """Raise Unreachable unless Redis answers."""
     try:
         with redis_clients.client(address(settings)) as client:
             client.ping()
@@ -50,12 +54,12 @@ def ping(settings: Settings) -> None:
 
 
 def require_usable(db: Database) -> None:
-    """Raises RowmillError unless Redis accepts every command that the fleet sends."""
+    """Raise RowmillError unless Redis accepts every command that the fleet sends."""
     ping(db.settings)
     try:
         prefix = key_prefix(db)
     except (RowmillError, psycopg.Error):
-        return  # Only PostgreSQL knows which keys to try, and it has a check of its own.
+        return  # The keys to try depend on PostgreSQL, whose failure another check reports.
     with redis_clients.client(address(db.settings)) as client:
         if problem := redis_checks.problem(client, prefix):
             raise Unreachable(problem)
@@ -66,7 +70,7 @@ def monitor(settings: Settings, prefix: str, trouble: logs.Trouble) -> redis_che
 
 
 def celery_app(role: ProcessRole) -> "Celery[Any]":
-    """It reads its settings when Celery first needs them, so importing an app needs no server."""
+    """Create a Celery app. It loads the settings when Celery first needs them, so importing it needs no server."""
     from celery import Celery, signals
 
     def configure() -> dict[str, Any]:
@@ -93,7 +97,7 @@ def _celery_settings(db: Database) -> dict[str, Any]:
         "broker_transport_options": {
             "address": address(db.settings),
             "global_keyprefix": key_prefix(db),
-            # A lost message is a lapsed offer, which beat makes again. Nothing needs to be redelivered.
+            # The offer in a lost message expires, and beat makes another. So nothing needs to be redelivered.
             "ack_emulation": False,
             "health_check_interval": 5,
             "max_retries": 0,
@@ -108,7 +112,7 @@ def _celery_settings(db: Database) -> dict[str, Any]:
         "task_publish_retry": False,
         "worker_enable_remote_control": False,
         "worker_pool": "threads",
-        # A task only hands its chunk to the event loop, so two threads keep up with any number of messages.
+        # A task only hands its offer to the event loop, so two threads keep up with any number of messages.
         "worker_concurrency": 2,
         "worker_prefetch_multiplier": 0,
         "worker_cancel_long_running_tasks_on_connection_loss": True,

@@ -1,4 +1,4 @@
-"""Whether Redis will do what Rowmill asks of it, and if not, why. A replica or a restricted user still answers PING."""
+"""Checks that Redis accepts Rowmill's commands. PING is not enough: a replica or a restricted user answers it too."""
 
 import re
 import threading
@@ -24,24 +24,24 @@ _Commands = dict[str, tuple[str, ...]]
 
 
 class Unusable(redis.ConnectionError):
-    """Its message is for an operator. As a connection error, it makes Celery try again at a steady pace."""
+    """Redis cannot serve Rowmill. This is a connection error so that Celery retries at a steady pace."""
 
 
 def queue_problem(client: redis.Redis, key_prefix: str) -> str | None:
-    """What would keep Celery from sending or receiving. Raises RedisError if Redis does not answer."""
+    """Return what would keep Celery from sending or receiving, if anything. Raises RedisError if Redis is down."""
     return _problem(client, key_prefix, _queue_commands(key_prefix))
 
 
 def problem(client: redis.Redis, key_prefix: str) -> str | None:
-    """What would keep the fleet from working."""
+    """Return what would keep the fleet from using Redis, if anything."""
     try:
-        return _problem(client, key_prefix, _queue_commands(key_prefix) | _gate_commands(key_prefix))
+        return _problem(client, key_prefix, _queue_commands(key_prefix) | _rate_limiter_commands(key_prefix))
     except (redis.RedisError, OSError) as error:
         return describe(error)
 
 
 def describe(error: BaseException) -> str:
-    """An error of Redis, in words for an operator."""
+    """Describe an error of Redis for an operator."""
     text = str(error).rstrip(".")
     if isinstance(error, Unusable):
         return text
@@ -62,21 +62,21 @@ def _service_in(message: str) -> str:
 
 
 def _queue_commands(key_prefix: str) -> _Commands:
-    queue, members = f"{key_prefix}check:{token_hex(8)}", f"{key_prefix}check:set"
+    queue, set_key = f"{key_prefix}check:{token_hex(8)}", f"{key_prefix}check:set"
     return {
         "ping": ("PING",),
         "lpush": ("LPUSH", queue, "1"),
         "llen": ("LLEN", queue),
         "brpop": ("BRPOP", queue, "0.01"),
-        # It also removes the list, which a user who may not run BRPOP would leave behind at every check.
+        # This also removes the list, which would otherwise stay behind if the user may not run BRPOP.
         "set": ("SET", queue, "1", "PX", "1"),
-        "sadd": ("SADD", members, "1"),
+        "sadd": ("SADD", set_key, "1"),
         "multi": ("MULTI",),
         "exec": ("EXEC",),
     }
 
 
-def _gate_commands(key_prefix: str) -> _Commands:
+def _rate_limiter_commands(key_prefix: str) -> _Commands:
     return {
         "script|load": ("SCRIPT LOAD", _SCRIPT),
         "evalsha": ("EVALSHA", _SCRIPT_SHA, "0"),
@@ -99,7 +99,7 @@ def _problem(client: redis.Redis, key_prefix: str, commands: _Commands) -> str |
 
 
 def _missing_permissions(errors: Iterable[tuple[str, Exception]], key_prefix: str) -> list[str]:
-    """As the rules of an ACL. A refused EXEC is reported as an aborted transaction."""
+    """Return the ACL rules that would allow the refused commands. A refused EXEC shows as an aborted transaction."""
     rules = [
         f"+{name}" if "to run" in str(error) else f"~{key_prefix.partition(':')[0]}:*"
         for name, error in errors
@@ -109,7 +109,7 @@ def _missing_permissions(errors: Iterable[tuple[str, Exception]], key_prefix: st
 
 
 class RedisMonitor:
-    """Keeps a process's trouble with Redis current, on a thread of its own, also while the process has no work."""
+    """Checks Redis regularly on its own thread, so that an idle process reports an outage too."""
 
     def __init__(self, address: RedisAddress, key_prefix: str, trouble: Trouble, seconds: float) -> None:
         self._client = redis_clients.client(address)
@@ -123,12 +123,12 @@ class RedisMonitor:
     def _run(self) -> None:
         previous = None
         while True:
-            found = problem(self._client, self._key_prefix)
-            if found is None or found != previous:
+            current = problem(self._client, self._key_prefix)
+            if current is None or current != previous:
                 self._trouble.clear("redis")
-            if found:
-                self._trouble.note("redis", found)
+            if current:
+                self._trouble.note("redis", current)
                 # The address may lead to another server by now.
                 self._client.connection_pool.disconnect()
-            previous = found
-            time.sleep(min(_RECHECK_SECONDS, self._seconds) if found else self._seconds)
+            previous = current
+            time.sleep(min(_RECHECK_SECONDS, self._seconds) if current else self._seconds)

@@ -27,9 +27,9 @@ def connection_class(address: RedisAddress) -> Any:
 
 
 def pool(address: RedisAddress, subclass: type | None = None) -> redis.ConnectionPool:
-    """`subclass` is one of `connection_class(address)`."""
-    made: redis.ConnectionPool = _pool(redis, address, subclass or connection_class(address))
-    return made
+    """Create a connection pool. `subclass`, if given, derives from `connection_class(address)`."""
+    connection_pool: redis.ConnectionPool = _pool(redis, address, subclass or connection_class(address))
+    return connection_pool
 
 
 def _connection_class(package: ModuleType, address: RedisAddress) -> Any:

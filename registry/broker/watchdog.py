@@ -1,4 +1,4 @@
-"""Ending a process that hangs, so that whatever supervises it can start another."""
+"""Ends a process that hangs, so that its supervisor can start another."""
 
 import faulthandler
 import logging
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # A supervisor names a pipe in this variable. The watchdog writes to it for as long as the process runs.
 PROGRESS_PIPE_VARIABLE = "_ROWMILL_PROGRESS_PIPE"
 CHECK_SECONDS = 0.5
-# How much later than the watchdog's own thread the timer fires that ends the process without that thread.
+# A timer ends the process if the watchdog's own thread is this late.
 _BACKSTOP_SECONDS = 2
 
 
@@ -41,7 +41,7 @@ def servers_answer(settings: Settings) -> bool:
 
 
 class RunningClock:
-    """Counts the seconds in which this process ran. A time for which it was frozen counts as one second."""
+    """Counts the seconds in which this process ran. A freeze of any length counts as one second."""
 
     def __init__(self) -> None:
         self.now = 0.0
@@ -63,7 +63,7 @@ class Watchdog:
     """A thread that ends the process when one of its parts makes no progress, or when its shutdown takes too long."""
 
     def __init__(self, settings: Settings, on_hang: Callable[[list[str]], None] | None = None) -> None:
-        """`on_hang` is given the parts and must not block. It may call `limit_shutdown` to delay the exit."""
+        """`on_hang` gets the names of the hung parts and must not block. It may call `limit_shutdown` to delay exit."""
         self._settings = settings
         self._on_hang = on_hang
         self._clock = RunningClock()
@@ -79,9 +79,9 @@ class Watchdog:
         threading.Thread(target=self._run, name="watchdog", daemon=True).start()
 
     def watch(self, part: str, *, every: float = 0, waits_for_servers: bool = False) -> None:
-        """Expect `note_progress` for this part, which rests for `every` seconds between its rounds.
+        """Expect regular calls of `note_progress` for this part, which sleeps `every` seconds between rounds.
 
-        A part that `waits_for_servers` is not blamed while PostgreSQL or Redis is away, since a restart would not help.
+        A part that `waits_for_servers` is not blamed while PostgreSQL or Redis is down, since a restart would not help.
         """
         self._parts[part] = _Part(every + self._settings.hang_seconds, waits_for_servers, self._clock.now)
 
@@ -89,14 +89,14 @@ class Watchdog:
         self._parts[part].progressed_at = self._clock.now
 
     def limit_shutdown(self, seconds: float, *, is_complete: bool = False) -> None:
-        """End the process within this time. With `is_complete`, all that may keep it alive is work that can be lost."""
+        """End the process within this time. With `is_complete`, only work that may be lost is left, so exit with 0."""
         self._exit_at = min(self._exit_at, time.monotonic() + seconds)
         if is_complete and not self._has_hung:
             self._exit_status = 0
 
     def _run(self) -> None:
         while (seconds_left := self._exit_at - time.monotonic()) > 0:
-            # This timer needs no interpreter lock, so it also ends a process in which a thread never releases that.
+            # This timer needs no interpreter lock, so it also ends a process in which a thread never releases the lock.
             backstop = min(seconds_left, self._settings.hang_seconds) + _BACKSTOP_SECONDS
             faulthandler.dump_traceback_later(backstop, exit=True)
             self._report_to_supervisor()
@@ -129,7 +129,7 @@ class Watchdog:
         return hung
 
     def _start_server_check(self) -> None:
-        """It gets a thread of its own, because it may block for as long as the part that it checks on."""
+        """Check the servers on another thread, because the check may block for as long as the watched part does."""
         if not (self._server_check and self._server_check.is_alive()):
             self._server_check = threading.Thread(target=self._check_servers, name="server check", daemon=True)
             self._server_check.start()

@@ -11,8 +11,9 @@ from psycopg.rows import TupleRow
 from registry.capture import positions
 from registry.connectors.connector import COLUMNS, CONNECT_SECONDS, RECEIPTS, Connector
 from registry.db import publications
-from registry.db.database import Transaction, is_disconnect, server_message
-from registry.db.lock_watcher import GaveWay, LockWatcher
+from registry.db.database import Transaction
+from registry.db.errors import GaveWay, is_disconnect, server_message
+from registry.db.lock_watcher import LockWatcher
 from registry.db.statements import comma_separated, quoted
 
 # A type that only that database has, such as an enum, arrives as text.

@@ -1,4 +1,4 @@
-"""What PostgreSQL says of tables and types."""
+"""Reading tables, columns and types from PostgreSQL's catalog."""
 
 import re
 from collections.abc import Mapping
@@ -36,11 +36,11 @@ class CatalogType(Struct, frozen=True):
     sql: str
     base: str
     shape: Shape
-    # Its name with every domain replaced by the type below it.
+    # The type's name, with every domain replaced by its base type.
     plain: str
     # The type that holds its values in Rowmill's tables, which must not keep the application from dropping a type.
     stored: str
-    # Of an enum or an array of one: each label, by an identity that a rename leaves the same.
+    # For an enum or an array of one: its labels, keyed by an id that survives the renaming of a label.
     labels: dict[str, str] = {}
 
 
@@ -55,7 +55,7 @@ class Attribute(Struct, frozen=True):
     collation: str | None
     deterministic: bool
     comment: str | None
-    # A view or another object, for whose sake PostgreSQL would refuse to alter the column's type.
+    # A view or other object that depends on the column, so that PostgreSQL would refuse to alter its type.
     used_by: str | None
 
 
@@ -74,6 +74,8 @@ class ForeignKey(Struct, frozen=True):
 
 
 class TableFacts(Struct, frozen=True):
+    """A table's identity, and what the current role may do with it."""
+
     oid: int
     schema: str
     name: str
@@ -95,6 +97,8 @@ class TableFacts(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class CatalogTable:
+    """A table with its columns, indexes and foreign keys."""
+
     facts: TableFacts
     attributes: dict[str, Attribute]
     indexes: list[Index]
@@ -105,6 +109,7 @@ class CatalogTable:
         return self.facts.table
 
     def lacks(self, column: str) -> str:
+        """Return the message for a column that the table does not have."""
         return f"{self.name} has no column {column!r}{suggest(column, self.attributes)}"
 
 
@@ -119,6 +124,8 @@ class _TypeRow(Struct, rename={"class_": "class"}):
 
 
 class Catalog:
+    """Looks up objects within one transaction, and remembers the types that it has read."""
+
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
         self._types: dict[tuple[int, int], CatalogType] = {}
@@ -142,6 +149,7 @@ class Catalog:
         return f"there is no table {name}{suggest(str(name), known)}"
 
     def may_create_in(self, schema: str) -> bool | None:
+        """Whether the current role may create tables in the schema, or None if there is no such schema."""
         allowed: bool | None = self.tx.value(sql("may_create_in"), schema=schema)
         return allowed
 
@@ -156,7 +164,7 @@ class Catalog:
         return f"{name} is not an aggregate function of one column{suggest(name, known)}"
 
     def type_of_query(self, query: str) -> CatalogType:
-        """Of its first column. The query is planned, and no row is read."""
+        """Return the type of a query's first column. The query is planned, and no row is read."""
         result = self.tx.connection.execute(f"{query} LIMIT 0").pgresult
         assert result
         return self._type(result.ftype(0), result.fmod(0))
@@ -169,21 +177,22 @@ class Catalog:
         return self._type(attribute.type_id, attribute.modifier)
 
     def stored(self, type_: CatalogType) -> CatalogType:
-        """The type that holds this one's values in Rowmill's tables."""
+        """Return the type in which Rowmill's own tables hold values of this type."""
         return type_ if type_.stored == type_.sql else self.type_named(type_.stored) or type_
 
     def stored_types(self, columns: Mapping[str, str]) -> dict[str, str]:
-        """The same for columns whose types are given by name."""
+        """Apply `stored` to a mapping of column names to type names."""
         added = self.tx.tuples(sql("added_types"), names=list(set(columns.values())))
         stored = {name: type_.stored for (name,) in added if (type_ := self.type_named(name))}
         return {column: stored.get(name, name) for column, name in columns.items()}
 
     def labels(self, type_name: str) -> dict[str, str]:
-        """Empty unless the type is an enum or an array of one."""
+        """Return the labels of an enum or of an array of one, and nothing for any other type."""
         type_ = self.type_named(type_name)
         return type_.labels if type_ else {}
 
     def type_named(self, name: str) -> CatalogType | None:
+        """Look up a type by a name that a user wrote. Returns None if there is no such type."""
         if not _TYPE_NAME.fullmatch(name):
             return None
         try:
@@ -223,8 +232,8 @@ class Catalog:
             magnitude = 10 ** (precision - scale) if 0 <= precision - scale <= 18 else None
         shape = Shape(_KINDS.get(row.name, "text"), max_length=max_length, magnitude_below=magnitude)
         # A base type comes from an extension, such as citext. Composite and range types are the application's own.
-        is_applications = row.class_ != "b" and type_id >= _FIRST_USER_OID
-        return CatalogType(row.sql, row.name, shape, row.sql, "text" if is_applications else row.sql)
+        is_user_defined = row.class_ != "b" and type_id >= _FIRST_USER_OID
+        return CatalogType(row.sql, row.name, shape, row.sql, "text" if is_user_defined else row.sql)
 
 
 def _array_type(name: str, element: CatalogType) -> CatalogType:
@@ -233,6 +242,6 @@ def _array_type(name: str, element: CatalogType) -> CatalogType:
 
     shape = structs.replace(element.shape, array=True)
     if element.base == "array":
-        # Below its domain the element is an array itself, and PostgreSQL has no arrays of arrays.
+        # The element is a domain over an array, and PostgreSQL has no arrays of arrays.
         return CatalogType(name, "array", shape, name, "text")
     return CatalogType(name, "array", shape, array_of(element.plain), array_of(element.stored), element.labels)

@@ -1,5 +1,5 @@
 -- name: table
--- A table by name. Rowmill's own schema is never searched, though a role named rowmill has it on its path.
+-- Finds a table by name. The schema rowmill is never searched, though a role named rowmill has it on its path.
 SELECT c.oid::bigint, n.nspname AS schema, c.relname AS name, c.relkind::text AS kind,
        pg_get_userbyid(c.relowner) AS owner,
        pg_has_role(c.relowner, 'USAGE') AS owned,
@@ -54,7 +54,7 @@ SELECT format_type(t.oid, %(modifier)s::integer) AS sql, t.typname AS name, t.ty
 FROM pg_type t WHERE t.oid = %(type_id)s::oid;
 
 -- name: added_types
--- Those of the named types that did not come with PostgreSQL.
+-- The named types that are not built into PostgreSQL.
 SELECT name FROM unnest(%(names)s::text[]) AS name WHERE to_regtype(name)::oid >= 16384;
 
 -- name: indexes
@@ -79,7 +79,7 @@ WHERE k.conrelid = %(table)s::oid AND k.contype = 'f' AND k.conparentid = 0
 ORDER BY k.conname;
 
 -- name: unsteady_functions
--- Those of the named functions whose result can depend on more than their arguments.
+-- The named functions whose result can depend on more than their arguments.
 SELECT proname::text FROM pg_proc WHERE proname = ANY(%(names)s::name[])
 GROUP BY proname HAVING bool_or(provolatile = 'v') OR NOT bool_or(provolatile = 'i');
 

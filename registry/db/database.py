@@ -1,19 +1,32 @@
-"""Connections and transactions. Nothing relies on session state, so a pooler in transaction mode works."""
+"""Transactions on Rowmill's database. Nothing relies on session state, so a pooler in transaction mode works."""
 
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
 import msgspec
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow, dict_row
 
-from registry.db.lock_watcher import LockWatcher, retry_on_lock
-from registry.errors import RowmillError, Unreachable
+from registry.db.connections import Connection, ConnectionSource, SpareConnection, connect_function
+from registry.db.errors import READ_ONLY_MESSAGE, ROW_ERRORS, ReadOnlyServer, is_disconnect, loggable, server_message
+from registry.db.lock_watcher import LockWatcher
+from registry.db.retries import retry_on_lock
 from registry.settings.model import Settings
+
+__all__ = [
+    "LOCK_TIMEOUT_MS",
+    "OWN_LOCK_TIMEOUT_MS",
+    "READ_ONLY_MESSAGE",
+    "ROW_ERRORS",
+    "Database",
+    "ReadOnlyServer",
+    "Transaction",
+    "is_disconnect",
+    "loggable",
+    "server_message",
+]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,15 +35,6 @@ R = TypeVar("R")
 LOCK_TIMEOUT_MS = 200
 # For transactions that touch none of the application's tables.
 OWN_LOCK_TIMEOUT_MS = 10_000
-
-_CONNECTION_DEFAULTS = {
-    "connect_timeout": 5,
-    "application_name": "rowmill",
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 30_000,
-}
 
 # The formats make keys and hashes independent of the server's settings. With row security off, a policy raises an
 # error where it would hide rows, and a hidden row looks deleted. Queue tables swing between empty and full faster
@@ -43,36 +47,17 @@ SET LOCAL lock_timeout = {lock}; SET LOCAL statement_timeout = {statement};
 SET LOCAL idle_in_transaction_session_timeout = {idle}
 """
 
-_GLANCE_PREAMBLE = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL statement_timeout = 60000"
-
-_IMPERSONAL = ("08", "25", "28", "3D", "3F", "40", "42", "53", "55", "57")
-
-# Errors that the values of one row can cause.
-ROW_ERRORS = (
-    psycopg.DataError,
-    psycopg.IntegrityError,
-    psycopg.errors.RaiseException,
-    psycopg.errors.AssertFailure,
-    psycopg.errors.NoDataFound,
-    psycopg.errors.TooManyRows,
-    psycopg.errors.ProgramLimitExceeded,
-)
-
-READ_ONLY_MESSAGE = (
-    "PostgreSQL is read-only; ROWMILL_DATABASE_URL must name the primary, with default_transaction_read_only off"
-)
-
-
-class ReadOnlyServer(psycopg.OperationalError):
-    """The server is a standby, or has been set read-only. Like a lost connection, that is no statement's fault."""
+_QUERY_PREAMBLE = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL statement_timeout = 60000"
 
 
 class Transaction:
-    def __init__(self, connection: psycopg.Connection[TupleRow]) -> None:
+    """An open transaction. Keyword arguments are bound to a statement's `%(name)s` placeholders."""
+
+    def __init__(self, connection: Connection) -> None:
         self.connection = connection
 
     def run(self, statement: str, /, **values: object) -> int:
-        """Run a statement and count the rows that it touched."""
+        """Run a statement, and return the number of rows that it touched."""
         return self.connection.execute(statement, values).rowcount
 
     def script(self, statements: str) -> None:
@@ -86,10 +71,11 @@ class Transaction:
         return [row[0] for row in self.tuples(statement, **values)]
 
     def value(self, statement: str, /, **values: object) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None if there is no row."""
         return next(iter(self.column(statement, **values)), None)
 
     def all(self, kind: type[T], statement: str, /, **values: object) -> list[T]:
+        """Return every row, converted to `kind` by the names of the columns."""
         rows = self.connection.cursor(row_factory=dict_row).execute(statement, values).fetchall()
         return [msgspec.convert(row, kind) for row in rows]
 
@@ -101,11 +87,11 @@ class Transaction:
         return row
 
     def estimate(self, query: str) -> int:
-        """The planner's guess at a query's rows."""
+        """Return the planner's estimate of the number of rows that a query gives."""
         return int(self.value(f"EXPLAIN (FORMAT JSON) {query}")[0]["Plan"]["Plan Rows"])
 
     def now(self) -> datetime:
-        """The database's clock is the only one that the fleet shares."""
+        """Return the database's time. Its clock is the only one that the whole fleet shares."""
         now: datetime = self.value("SELECT clock_timestamp()")
         return now
 
@@ -114,13 +100,13 @@ class Transaction:
 
     @contextmanager
     def long_lock_timeout(self) -> Iterator[None]:
-        """Wait longer for locks, in a transaction that holds nothing of the application's yet."""
+        """Wait longer for locks within the block. The transaction must hold no lock on the application's tables."""
         self.script(f"SET LOCAL lock_timeout = {OWN_LOCK_TIMEOUT_MS}")
         yield
         self.script(f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}")
 
     def allow_pauses(self) -> None:
-        """For one that waits on a file or another server between its statements, and holds no lease's lock."""
+        """Let the transaction sit idle while it waits for a file or another server. It must not lock a lease."""
         self.script("SET LOCAL idle_in_transaction_session_timeout = 0")
 
     def reading_whole_tables(self, needed: bool = True) -> AbstractContextManager[None]:
@@ -128,6 +114,7 @@ class Transaction:
         return self._with_seqscan("on") if needed else nullcontext()
 
     def by_index(self) -> AbstractContextManager[None]:
+        """Discourage sequential scans within the block, in a `bulk` transaction."""
         return self._with_seqscan("off")
 
     @contextmanager
@@ -141,25 +128,31 @@ class Transaction:
     def first_refused(
         self, rows: Sequence[T], attempt: Callable[[Sequence[T]], object], error: psycopg.Error
     ) -> tuple[T, psycopg.Error]:
-        """One row to blame, of rows that were refused together with this error. Nothing is kept of the attempts."""
+        """Bisect rows that failed together with `error`, and return one failing row with its error.
+
+        Every attempt is rolled back.
+        """
         while len(rows) > 1:
-            half, rows = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            first_half, rows = rows[: len(rows) // 2], rows[len(rows) // 2 :]
             try:
                 with self.connection.transaction(force_rollback=True):
-                    attempt(half)
+                    attempt(first_half)
             except ROW_ERRORS as refusal:
-                rows, error = half, refusal
+                rows, error = first_half, refusal
         return rows[0], error
 
     def isolate_failures(
         self, rows: Sequence[T], attempt: Callable[[Sequence[T]], R]
     ) -> tuple[list[R], list[tuple[T, psycopg.Error]]]:
-        """Attempt all rows at once and, where PostgreSQL refuses a value, each half, down to the guilty rows."""
+        """Attempt all rows at once. If PostgreSQL refuses a value, attempt each half, down to the failing rows.
+
+        Returns the results of the attempts that succeeded, and each failing row with its error.
+        """
         try:
             with self.savepoint():
                 return [attempt(rows)], []
         except psycopg.Error as error:
-            # A trigger's RAISE may choose any code.
+            # A RAISE in a user's trigger may choose any SQLSTATE.
             if not isinstance(error, ROW_ERRORS) and error.diag.source_function != "exec_stmt_raise":
                 raise
             if len(rows) == 1:
@@ -170,23 +163,19 @@ class Transaction:
 
 
 class Database:
-    """Lends each thread a connection, opening it on demand so that an unreachable server is reported at once."""
+    """Runs transactions on Rowmill's database, from any number of threads."""
 
-    def __init__(self, settings: Settings, *, must_write: bool = False) -> None:
-        """With `must_write`, a transaction on a read-only server raises ReadOnlyServer before its first statement."""
+    def __init__(
+        self, settings: Settings, *, must_write: bool = False, connections: ConnectionSource | None = None
+    ) -> None:
+        """With `must_write`, a transaction on a read-only server raises ReadOnlyServer before its first statement.
+
+        Long-running processes get their database from `pool.pooled_database`, which supplies `connections`.
+        """
         self.settings = settings
         self.must_write = must_write
-        try:
-            given = conninfo_to_dict(settings.url("database"))
-        except psycopg.ProgrammingError:
-            raise RowmillError("ROWMILL_DATABASE_URL should look like postgresql://user:password@host/name") from None
-        if "," in str(given.get("host", "")):
-            given.setdefault("target_session_attrs", "read-write")
-        self._options: Mapping[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8"}
-        self._idle: list[psycopg.Connection[TupleRow]] = []
-        self._lock = threading.Lock()
-        # The fewest connections that were idle at any moment since `close_unused` last ran.
-        self._unused = 0
+        self.connect = connect_function(settings)
+        self._connections = connections or SpareConnection(self.connect)
         self._lock_watcher = LockWatcher(self.connect)
 
     def __enter__(self) -> Self:
@@ -196,29 +185,11 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().close()
-
-    def close_unused(self) -> None:
-        """Close the connections that nobody has borrowed since the last call."""
-        with self._lock:
-            for _ in range(min(self._unused, len(self._idle))):
-                self._idle.pop(0).close()
-            self._unused = len(self._idle)
-
-    def connect(self) -> psycopg.Connection[TupleRow]:
-        try:
-            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
-        except psycopg.OperationalError as error:
-            cause = " ".join(str(error).split("\n")[0].split())
-            raise Unreachable(f"cannot reach PostgreSQL: {cause}; {self.settings.advice('database')}") from None
-        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        return connection
+        self._connections.close_idle()
 
     @contextmanager
-    def connection(self) -> Iterator[psycopg.Connection[TupleRow]]:
-        """A connection outside any transaction."""
+    def connection(self) -> Iterator[Connection]:
+        """Borrow a connection in autocommit mode, for statements that cannot run in a transaction."""
         with self._borrow("", in_transaction=False) as cursor:
             yield cursor.connection
 
@@ -226,7 +197,7 @@ class Database:
     def _borrow(self, statements: str, *, in_transaction: bool) -> Iterator[psycopg.Cursor[TupleRow]]:
         """Borrow a connection and run its first statements, which must be safe to repeat.
 
-        They also test the connection, so that no round trip is spent on a ping.
+        Those statements also test the connection, so that no round trip is spent on a ping.
         """
         with ExitStack() as held:
             cursor = self._start(held, statements, in_transaction)
@@ -245,44 +216,31 @@ class Database:
                     raise ReadOnlyServer(READ_ONLY_MESSAGE) from None
                 raise
 
-    def _start(self, held: ExitStack, statements: str, in_transaction: bool) -> psycopg.Cursor[TupleRow]:
-        """Run the statements on an idle connection, or on a new one if the server has closed that meanwhile."""
-
-        def start_on(connection: psycopg.Connection[TupleRow]) -> psycopg.Cursor[TupleRow]:
+    def _start(
+        self, held: ExitStack, statements: str, in_transaction: bool, *, may_repeat: bool = True
+    ) -> psycopg.Cursor[TupleRow]:
+        """Run the statements on a connection that `held` will give back. Repeat them if that was closed while idle."""
+        try:
             with ExitStack() as attempt:
-                attempt.callback(self._give_back, connection)
+                connection, was_idle = attempt.enter_context(self._connections.borrow())
                 pid_query = ""
                 if in_transaction:
                     attempt.enter_context(connection.transaction())
                     pid_query = self._lock_watcher.pid_query(connection)
                 cursor = connection.execute(f"SHOW transaction_read_only; {pid_query} {statements}")
                 held.enter_context(attempt.pop_all())
-            return cursor
-
-        with self._lock:
-            idle = self._idle.pop() if self._idle else None
-            self._unused = min(self._unused, len(self._idle))
-        if idle:
-            try:
-                return start_on(idle)
-            except psycopg.Error:
-                if not idle.closed:
-                    raise
-        return start_on(self.connect())
-
-    def _give_back(self, connection: psycopg.Connection[TupleRow]) -> None:
-        if connection.closed:
-            self.close()  # What broke one connection has most likely broken the idle ones too.
-        else:
-            with self._lock:
-                self._idle.append(connection)
+                return cursor
+        except psycopg.Error:
+            if not (may_repeat and was_idle and connection.closed):
+                raise
+        return self._start(held, statements, in_transaction, may_repeat=False)
 
     @contextmanager
     def transaction(self, *, bulk: bool = False, lock_ms: int = LOCK_TIMEOUT_MS) -> Iterator[Transaction]:
-        """A READ COMMITTED transaction. A `bulk` one may read whole tables, and has no time limit.
+        """Open a READ COMMITTED transaction. With `bulk` it may read whole tables, and has no time limit.
 
-        It is rolled back, and raises GaveWay, if another session's DDL, TRUNCATE or LOCK waits for it. That does not
-        hold with OWN_LOCK_TIMEOUT_MS, which is for transactions that touch none of the application's tables.
+        If another session's DDL, TRUNCATE or LOCK waits for the transaction, it is rolled back and raises GaveWay.
+        OWN_LOCK_TIMEOUT_MS turns that off, and is for transactions that touch none of the application's tables.
         """
         preamble = self.preamble(bulk=bulk, lock_ms=lock_ms)
         is_watched = lock_ms != OWN_LOCK_TIMEOUT_MS
@@ -293,6 +251,7 @@ class Database:
             yield Transaction(cursor.connection)
 
     def preamble(self, *, bulk: bool, lock_ms: int = LOCK_TIMEOUT_MS) -> str:
+        """Return the SET LOCAL statements that begin every transaction."""
         return _PREAMBLE.format(
             seqscan="on" if bulk else "off",
             lock=lock_ms,
@@ -302,42 +261,16 @@ class Database:
         )
 
     def query_one(self, kind: type[T], query: str) -> T:
-        """The one row of a query that binds no values and reads only Rowmill's tables, in a single round trip."""
-        with self._borrow(f"{_GLANCE_PREAMBLE}; {query}", in_transaction=False) as cursor:
+        """Return a query's only row, in one round trip. The query binds no values and reads only Rowmill's tables."""
+        with self._borrow(f"{_QUERY_PREAMBLE}; {query}", in_transaction=False) as cursor:
             (row,) = cursor.set_result(-1).fetchall()
             return msgspec.convert(dict_row(cursor)(row), kind)
 
     def retry_on_lock(self, work: Callable[[Transaction], T], *, bulk: bool = False, seconds: float = 10) -> T:
-        """Run a transaction again while it fails for want of a lock, since it waits only briefly for each."""
+        """Run `work` in a transaction, and again while it fails to get a lock. Raises Busy after `seconds`."""
 
         def attempt() -> T:
             with self.transaction(bulk=bulk) as tx:
                 return work(tx)
 
         return retry_on_lock(attempt, seconds, seconds)
-
-
-def is_disconnect(error: psycopg.Error) -> bool:
-    """The server has gone, is read-only, or has ended a frozen process's session. No statement is to blame."""
-    if error.sqlstate is None:
-        return isinstance(error, psycopg.OperationalError)
-    return error.diag.severity_nonlocalized in ("FATAL", "PANIC")
-
-
-def server_message(error: psycopg.Error) -> str:
-    """PostgreSQL's own words. They may quote a row, so they belong in dead letters and replies, never in logs."""
-    return error.diag.message_primary or str(error).split("\n")[0]
-
-
-def loggable(error: BaseException) -> str:
-    """What may be logged of an error."""
-    if isinstance(error, RowmillError):
-        return str(error)
-    # Only classes that speak of connections, objects and resources, and nothing that a function of the user's raised.
-    if isinstance(error, psycopg.Error) and not error.diag.context and (error.sqlstate or "08")[:2] in _IMPERSONAL:
-        return (
-            server_message(error)
-            if error.sqlstate or isinstance(error, psycopg.OperationalError)
-            else type(error).__name__
-        )
-    return type(error).__name__

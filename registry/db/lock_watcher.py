@@ -1,50 +1,41 @@
-"""Ends a transaction of Rowmill's when another session's DDL, TRUNCATE or LOCK waits for it.
+"""Ends one of Rowmill's transactions when another session's DDL, TRUNCATE or LOCK waits for it.
 
 Such a statement waits in the table's lock queue, and all of the application's reads and writes queue behind it.
 """
 
 import logging
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import wraps
-from typing import ParamSpec, TypeVar
 from weakref import WeakSet
 
 import psycopg
 from psycopg.rows import TupleRow
 
+from registry.db.connections import Connection
+from registry.db.errors import GaveWay
+from registry.db.retries import restarts_after_giving_way, retry_on_lock
 from registry.db.statements import Statements
-from registry.errors import Busy, RowmillError
+from registry.errors import RowmillError
 
 log = logging.getLogger(__name__)
 sql = Statements(__file__)
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Connection = psycopg.Connection[TupleRow]
+__all__ = ["GaveWay", "LockWatcher", "restarts_after_giving_way", "retry_on_lock"]
 
 # A transaction is checked once it is this old, and then at this interval.
 _CHECK_SECONDS = 0.2
 # The watcher keeps its connection for this long after its last check, unless no transaction is open at all.
 _KEEP_CONNECTION_SECONDS = 5
-# How long a command waits for the statement that it gave way to.
-_MIGRATION_SECONDS = 600
 # A query would fix the transaction's snapshot and isolation level, so it runs in a transaction of its own.
 # The chain starts the next transaction at once, and a pooler therefore keeps the same server process.
-_ASK_FOR_PID = "SELECT pg_backend_pid(); COMMIT AND CHAIN;"
-
-
-class GaveWay(psycopg.errors.LockNotAvailable):
-    """The transaction was rolled back to release its locks. Callers treat this as they treat a lock timeout."""
-
-    def __init__(self) -> None:
-        super().__init__("gave way to another session's DDL, TRUNCATE or LOCK")
+_PID_QUERY = "SELECT pg_backend_pid(); COMMIT AND CHAIN;"
 
 
 class WatchedTransaction:
+    """An open transaction that the watcher may interrupt."""
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.started_at = time.monotonic()
@@ -83,14 +74,14 @@ class LockWatcher:
         self._lock = threading.Lock()
 
     def pid_query(self, connection: Connection) -> str:
-        """SQL to send before a transaction's first statements. It is empty if the server process is known."""
-        return "" if connection in self._direct else _ASK_FOR_PID
+        """Return the SQL that finds a transaction's server process, or nothing if that is already known."""
+        return "" if connection in self._direct else _PID_QUERY
 
     @contextmanager
     def watching(self, cursor: psycopg.Cursor[TupleRow]) -> Iterator[WatchedTransaction]:
         """Watch the transaction whose `pid_query` the cursor ran, until the block ends. Commit after the block.
 
-        Raises GaveWay if the transaction was interrupted, whatever the block made of the error that it saw.
+        Raises GaveWay if the transaction was interrupted, even if the block caught the error that this caused.
         """
         transaction = WatchedTransaction(self._pid(cursor))
         self._add(transaction)
@@ -128,13 +119,13 @@ class LockWatcher:
                     self._thread.start()
 
     def _long_transactions(self) -> list[WatchedTransaction] | None:
-        """None tells the thread to end, because no transaction is open."""
+        """Return the transactions that are old enough to check, or None if none is open and the thread should end."""
         with self._lock:
             if not self._transactions:
                 self._thread = None
                 return None
             started_by = time.monotonic() - _CHECK_SECONDS
-            return [each for each in self._transactions if each.started_at <= started_by]
+            return [transaction for transaction in self._transactions if transaction.started_at <= started_by]
 
     def _run(self) -> None:
         connection: Connection | None = None
@@ -166,27 +157,3 @@ def _interrupt_blockers(watcher: Connection, transactions: list[WatchedTransacti
         for transaction in transactions:
             if transaction.pid in blockers:
                 transaction.interrupt(watcher)
-
-
-def retry_on_lock(work: Callable[[], T], seconds: float, seconds_after_giving_way: float) -> T:
-    """Call `work` again while it fails for want of a lock. Raises Busy when the time is up."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            return work()
-        except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
-            if isinstance(error, GaveWay):
-                deadline = time.monotonic() + seconds_after_giving_way
-            if time.monotonic() >= deadline:
-                raise Busy("another transaction keeps the table locked; try again when it has ended") from None
-        time.sleep(random.uniform(0.05, 0.25))
-
-
-def restarts_after_giving_way(function: Callable[P, T]) -> Callable[P, T]:
-    """For a function that may hold a table for long, and that is safe to repeat from its start."""
-
-    @wraps(function)
-    def restarting(*args: P.args, **kwargs: P.kwargs) -> T:
-        return retry_on_lock(lambda: function(*args, **kwargs), 10, _MIGRATION_SECONDS)
-
-    return restarting

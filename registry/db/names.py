@@ -15,11 +15,14 @@ def check_column_name(name: str) -> None:
 
 
 class TableName(NamedTuple):
+    """A table's name, with its schema if one was given."""
+
     schema: str | None
     name: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse `table` or `schema.table`. Raises ValueError."""
         try:
             (parts,) = csv.reader([text], delimiter=".", strict=True)
         except (csv.Error, ValueError):
@@ -34,6 +37,7 @@ class TableName(NamedTuple):
 
     @property
     def sql(self) -> str:
+        """The name, quoted for use in SQL."""
         return ".".join(quoted(part) for part in self if part)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Logical replication's publications, which must not gain a table or a column that their consumers do not expect.
+"""Keeps logical replication's publications from gaining a table or a column that their subscribers do not expect.
 
 PostgreSQL replicates no DDL, so a subscriber stops at the first row of a table or a column that it lacks.
 """
@@ -28,7 +28,7 @@ class Publication(Struct, frozen=True):
     # The name as SQL.
     identifier: str
     has_all_tables: bool
-    # Those that it has as a whole, as SQL.
+    # The schemas that it publishes whole, quoted for SQL.
     schemas: list[str]
     actions: str
     via_root: bool
@@ -41,12 +41,12 @@ class PublishedTable(Struct, frozen=True):
     publication: str
     schema: str
     table: str
-    # PostgreSQL then refuses its updates and deletes.
+    # If so, PostgreSQL refuses updates and deletes in the table.
     lacks_replica_identity: bool
 
 
 class _Column(Struct, frozen=True):
-    """A column that a publication has. All but the publication's name are SQL."""
+    """A published column. Every name but the publication's is quoted for SQL."""
 
     publication: str
     schema: str
@@ -61,13 +61,13 @@ def every(tx: Transaction) -> list[Publication]:
 
 
 def having(tx: Transaction, tables: Sequence[str]) -> list[PublishedTable]:
-    """Each of these tables, once for each publication that has it. Their names are SQL."""
+    """Return an entry for each of these tables and each publication that includes it. The names are quoted."""
     with tx.reading_whole_tables():
-        return tx.all(PublishedTable, sql("having", has_table=sql.script("has_table")), tables=list(tables))
+        return tx.all(PublishedTable, sql("having"), tables=list(tables))
 
 
 def idle_slots(tx: Transaction) -> list[str]:
-    """This database's slots for publications, from which nobody is reading."""
+    """Return this database's replication slots for publications that no subscriber is reading."""
     return tx.column(sql("idle_slots"))
 
 
@@ -80,9 +80,9 @@ def has_new_tables_of_rowmill(tx: Transaction) -> bool:
 def refusing_additions(tx: Transaction, settings: Settings, table: str | None) -> Iterator[None]:
     """Raise WouldBreakSubscribers if the block adds a published table or column.
 
-    It watches the table of this name, which is SQL and need not exist yet, or with None the schema rowmill.
+    `table` is the quoted name of the table to watch, which need not exist yet. None watches the schema rowmill.
     """
-    guarded = [each for each in every(tx) if each.name not in settings.accept_new_tables]
+    guarded = [publication for publication in every(tx) if publication.name not in settings.accept_new_tables]
     if not guarded:
         yield
         return
@@ -91,7 +91,9 @@ def refusing_additions(tx: Transaction, settings: Settings, table: str | None) -
     known = {(column.publication, column.table, column.name) for column in before}
     after = _published_columns(tx, guarded, table)
     if added := [column for column in after if (column.publication, column.table, column.name) not in known]:
-        affected = [each for each in guarded if any(column.publication == each.name for column in added)]
+        affected = [
+            publication for publication in guarded if any(column.publication == publication.name for column in added)
+        ]
         is_new_table = not any(column.table == added[0].table for column in before)
         raise WouldBreakSubscribers(_refusal(tx, settings, affected, added, is_new_table=is_new_table))
 
@@ -106,9 +108,9 @@ def alter_target(tx: Transaction, settings: Settings, target: str, statements: s
 
 
 def _published_columns(tx: Transaction, publications: Sequence[Publication], table: str | None) -> list[_Column]:
-    statement = sql("columns", has_table=sql.script("has_table"))
+    statement = sql("columns")
     with tx.reading_whole_tables():
-        return tx.all(_Column, statement, names=[each.name for each in publications], table=table)
+        return tx.all(_Column, statement, names=[publication.name for publication in publications], table=table)
 
 
 def _refusal(
@@ -121,8 +123,8 @@ def _refusal(
 ) -> str:
     schema, table = added[0].schema, added[0].table
     columns = next(list(group) for _, group in groupby(added, lambda column: (column.publication, column.table)))
-    names = comma_separated(each.name for each in affected)
-    accepted = [*settings.accept_new_tables, *(each.name for each in affected)]
+    names = comma_separated(publication.name for publication in affected)
+    accepted = [*settings.accept_new_tables, *(publication.name for publication in affected)]
     accepting = (
         f"set accept_new_tables = {as_json(accepted)} in rowmill.toml, or"
         f" ROWMILL_ACCEPT_NEW_TABLES={','.join(accepted)} for one command"
@@ -139,7 +141,9 @@ def _refusal(
             f"  ALTER TABLE {table} {additions};\n"
             f"If the consumer accepts new columns, or has this one already, {accepting}."
         )
-    narrowing = "".join(f"  {line}\n" for each in affected for line in _narrowing(tx, each, schema, table))
+    narrowing = "".join(
+        f"  {line}\n" for publication in affected for line in _narrowing_statements(tx, publication, schema, table)
+    )
     what = "a table or a column of the schema rowmill" if schema == _SCHEMA else f"the table {table}"
     message = (
         f"this would add {what} {consequence}\n"
@@ -158,8 +162,8 @@ def _refusal(
     )
 
 
-def _narrowing(tx: Transaction, publication: Publication, schema: str, new_table: str) -> list[str]:
-    """Statements after which the publication has the same tables by name, except the new one and Rowmill's own."""
+def _narrowing_statements(tx: Transaction, publication: Publication, schema: str, new_table: str) -> list[str]:
+    """Return statements that make the publication list its tables by name, without the new one and Rowmill's own."""
     name, only_in = publication.identifier, None if publication.has_all_tables else schema
     with tx.reading_whole_tables():
         tables = comma_separated(tx.column(sql("tables_to_name"), name=publication.name, schema=only_in, new=new_table))

@@ -9,12 +9,12 @@ FROM pg_publication p ORDER BY pubname;
 -- Whether the publication `p` has the table `c`: itself, as a partition of another, or through one of its partitions.
 -- The view pg_publication_tables would list, and in later versions lock, every table of every publication.
 c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AND (p.puballtables OR EXISTS (
-    SELECT FROM pg_class kin
-    WHERE kin.oid IN (
+    SELECT FROM pg_class related
+    WHERE related.oid IN (
         SELECT c.oid UNION SELECT relid FROM pg_partition_ancestors(c.oid)
         UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid
-    ) AND (EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = kin.relnamespace)
-        OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = kin.oid))
+    ) AND (EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = related.relnamespace)
+        OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = related.oid))
 ));
 
 -- name: columns

@@ -7,7 +7,8 @@ import psycopg
 from psycopg.rows import TupleRow
 
 from registry.db import publications
-from registry.db.database import READ_ONLY_MESSAGE, Database, Transaction, server_message
+from registry.db.database import Database, Transaction
+from registry.db.errors import READ_ONLY_MESSAGE, server_message
 from registry.errors import RowmillError
 from registry.state import copies
 

@@ -22,7 +22,7 @@ _WIDER = {
 }
 # The size that a type has when it is given no modifier. Any other type then has no limit.
 _IMPLIED_SIZES = {"smallint": 5, "integer": 10, "bigint": 19, "date": 0, _TIMESTAMP: 6, _TIMESTAMPTZ: 6}
-# The modifier of these is not a limit, so only the very same one holds their values.
+# The modifier of these types is an exact size, so only a column with the same modifier holds their values.
 _EXACT_SIZES = ("bit", "vector", "halfvec", "sparsevec")
 
 
@@ -43,7 +43,7 @@ def parse(type_: str) -> ParsedType:
 
 
 def holds(column: str, values: str) -> bool:
-    """Whether a column of the first type takes every value of the second unchanged."""
+    """Whether a column of the type `column` can store every value of the type `values` unchanged."""
     wide, narrow = parse(column), parse(values)
     if wide.is_array != narrow.is_array or wide.name not in (narrow.name, *_WIDER.get(narrow.name, ())):
         return False
@@ -55,5 +55,5 @@ def holds(column: str, values: str) -> bool:
 
 
 def converts_losslessly(old: str, new: str) -> bool:
-    """Whether a column can be altered to the new type. Any value has a text, from which it could be read back."""
+    """Whether a column can be altered to the new type without loss. Any type converts to text and back."""
     return holds(new, old) or holds(new, "text")

@@ -8,7 +8,8 @@ from registry.capture import cursors, functions
 from registry.capture.triggers import Capture
 from registry.db import publications
 from registry.db.catalog import Catalog
-from registry.db.database import Database, Transaction, loggable
+from registry.db.database import Database, Transaction
+from registry.db.errors import loggable
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.declarations.follow import Declaration

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from registry.db.database import Database, Transaction, loggable
+from registry.db.database import Database, Transaction
+from registry.db.errors import loggable
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.errors import Busy, RowmillError

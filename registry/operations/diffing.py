@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
-from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.retries import restarts_after_giving_way
 from registry.declarations.edits import Edit, edits
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import structs
 
 from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
-from registry.db.lock_watcher import restarts_after_giving_way
 from registry.db.names import TableName
+from registry.db.retries import restarts_after_giving_way
 from registry.errors import RowmillError
 from registry.operations import dry_run
 from registry.operations.arguments import NO_CHOICE, Rows

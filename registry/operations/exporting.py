@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from registry.db.catalog import Catalog
 from registry.db.database import Database
-from registry.db.lock_watcher import restarts_after_giving_way
 from registry.db.names import TableName
+from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, quoted
 from registry.errors import NotFound, RowmillError
 from registry.files import writing

@@ -14,9 +14,10 @@ from msgspec import Struct
 
 from registry.db import publications
 from registry.db.catalog import Catalog, CatalogTable
-from registry.db.database import Database, Transaction, server_message
-from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.database import Database, Transaction
+from registry.db.errors import server_message
 from registry.db.names import TableName
+from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, literal, quoted
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, suggest

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from registry.capture import repeated_keys
 from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
-from registry.db.lock_watcher import restarts_after_giving_way
 from registry.db.names import TableName
+from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.deployment import schedules
 from registry.errors import RowmillError

@@ -8,7 +8,7 @@ from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
 from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
-from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.errors import RowmillError
 from registry.kinds.follow.compiler import Compiled

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from registry.capture import repeated_keys
 from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
-from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.errors import RowmillError
 from registry.plans import grains

@@ -7,7 +7,7 @@ import psycopg
 from sqlglot import exp
 
 from registry.db.catalog import Catalog, CatalogTable, CatalogType
-from registry.db.database import server_message
+from registry.db.errors import server_message
 from registry.languages.sql.expressions import READS_THE_CLOCK, folded, parse_condition, written
 from registry.planning import guard
 from registry.planning.scope import Scope

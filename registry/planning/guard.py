@@ -10,7 +10,7 @@ import re
 import psycopg
 from msgspec import Struct, structs
 
-from registry.db.database import server_message
+from registry.db.errors import server_message
 from registry.db.statements import Statements
 from registry.planning.dependencies import CatalogObject, called_names
 from registry.planning.scope import Scope

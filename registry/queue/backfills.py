@@ -14,7 +14,8 @@ from msgspec import Struct, structs
 from psycopg.errors import QueryCanceled
 
 from registry.capture import repeated_keys
-from registry.db.database import ROW_ERRORS, Transaction
+from registry.db.database import Transaction
+from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan

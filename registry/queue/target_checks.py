@@ -6,7 +6,8 @@ an enrichment's missing and extra keys, or compares a rollup with its checksum. 
 
 import psycopg
 
-from registry.db.database import ROW_ERRORS, Transaction
+from registry.db.database import Transaction
+from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans.plan import Plan
 from registry.queue import backfills, differences

@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, ReadOnlyServer, Transaction
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
+from registry.db.errors import ReadOnlyServer
 from registry.runs.run_limiter import Interrupted, RunLimiter
 from registry.runs.runs import RunRecord, RunState
 from registry.state import leases

@@ -1,4 +1,4 @@
-"""Finding the settings: in rowmill.toml, in variables, and in the folder of a local stack."""
+"""Loading the settings from rowmill.toml, environment variables, and the folder of a local stack."""
 
 import json
 import os
@@ -14,36 +14,37 @@ _TABLES = ("providers", "connections", "endpoints", "smtp")
 
 
 def load_settings(*, find_stack: bool = True) -> Settings:
+    """Load the settings. With `find_stack`, a stack in this folder supplies the URLs if neither is set."""
     _refuse_mistyped_variables()
     named = os.environ.get("ROWMILL_CONFIG")
     path = Path(named or "rowmill.toml")
-    members = _read_toml(path) if named or path.exists() else {}
+    fields = _read_toml(path) if named or path.exists() else {}
     from_variables = {
         name: value
         for name in Settings.model_fields
         if name not in _TABLES and (value := os.environ.get(f"ROWMILL_{name.upper()}"))
     }
-    members |= from_variables
+    fields |= from_variables
 
-    if find_stack and not members.keys() & {"database_url", "redis_url"} and LOCAL_STACK.exists():
-        members |= json.loads(LOCAL_STACK.read_bytes())
-    if LOCAL_PROVIDERS.exists() and isinstance(declared := members.get("providers", {}), dict):
-        members["providers"] = _read_toml(LOCAL_PROVIDERS)["providers"] | declared
+    if find_stack and not fields.keys() & {"database_url", "redis_url"} and LOCAL_STACK.exists():
+        fields |= json.loads(LOCAL_STACK.read_bytes())
+    if LOCAL_PROVIDERS.exists() and isinstance(declared := fields.get("providers", {}), dict):
+        fields["providers"] = _read_toml(LOCAL_PROVIDERS)["providers"] | declared
 
     try:
-        return Settings.parse(members)
+        return Settings.parse(fields)
     except Invalid as invalid:
         lines = [
             f"ROWMILL_{str(problem.at[0]).upper()}: {problem.message}"
             if problem.at[0] in from_variables
-            else f"{path}: {problem}{_misplaced(problem)}"
+            else f"{path}: {problem}{_placement_hint(problem)}"
             for problem in invalid.problems
         ]
         raise RowmillError("\n".join(lines)) from None
 
 
 def _refuse_mistyped_variables() -> None:
-    """Only a near miss, since Kubernetes and Compose have ROWMILL_ variables of their own."""
+    """Refuse only near misses of a setting's name, since Kubernetes and Compose set ROWMILL_ variables too."""
     known = [name.upper() for name in Settings.model_fields if name not in _TABLES]
     for variable in sorted(os.environ):
         prefix, _, name = variable.partition("_")
@@ -51,9 +52,12 @@ def _refuse_mistyped_variables() -> None:
             raise RowmillError(f"{variable}: unknown setting; did you mean ROWMILL_{near[0]}?")
 
 
-def _misplaced(problem: Problem) -> str:
+def _placement_hint(problem: Problem) -> str:
+    """In TOML, a top-level setting that is written below a [table] becomes part of that table."""
     is_misplaced = len(problem.at) > 1 and problem.at[-1] in Settings.model_fields
-    return " (it belongs above the first [table] of the file)" * (is_misplaced and "unknown" in problem.message)
+    if is_misplaced and "unknown" in problem.message:
+        return " (it belongs above the first [table] of the file)"
+    return ""
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -20,7 +20,7 @@ LOCAL_FOLDER = Path(".rowmill")
 LOCAL_STACK = LOCAL_FOLDER / "stack.json"
 LOCAL_PROVIDERS = LOCAL_FOLDER / "providers.toml"
 
-# Without its trailing zeros, so that 5.50 for 5.5 is no edit.
+# Trailing zeros are dropped, so that changing 5.5 to 5.50 does not count as an edit.
 _Amount = Annotated[Decimal, BeforeValidator(lambda value: Decimal(f"{plain_number(value).normalize():f}"))]
 Dollars = Annotated[_Amount, Field(ge=0, le=1_000_000_000)]
 Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
@@ -52,6 +52,8 @@ class Price(Document):
 
 
 class Provider(Document):
+    """A server that answers model calls, with its limits and prices."""
+
     api: Literal["openai", "azure", "anthropic"] = "openai"
     base_url: str
     api_key_env: str | None = None
@@ -81,7 +83,7 @@ class Provider(Document):
     @field_validator("api_key_env")
     @classmethod
     def _names_a_variable(cls, name: str) -> str | None:
-        # It may be the key itself, so no message repeats it.
+        # The value may be the key itself, pasted by mistake, so no message repeats it.
         if not re.fullmatch(r"\w*", name):
             raise ValueError("should be the name of the variable that holds the key, such as OPENAI_API_KEY")
         return name or None
@@ -102,6 +104,8 @@ def _secret(variable: str | None) -> str:
 
 
 class Connection(Document):
+    """Another database that SQL pipelines and jobs may name."""
+
     url: Annotated[str, Field(pattern=r"^(postgres(ql)?|mysql|mariadb)://")] = Field(repr=False)
     password_env: str | None = None
     writable: bool = False
@@ -123,6 +127,8 @@ class Connection(Document):
 
 
 class Endpoint(Document):
+    """An address to which jobs may send signed webhooks."""
+
     url: Annotated[str, Field(pattern=r"^https?://")] = Field(repr=False)
     secret_env: str
 
@@ -132,6 +138,8 @@ class Endpoint(Document):
 
 
 class Smtp(Document):
+    """The mail server through which jobs send email."""
+
     host: str
     port: Annotated[Whole, Field(ge=1, le=65_535)] = 587
     security: Literal["starttls", "tls", "none"] = "starttls"
@@ -158,7 +166,7 @@ BUILT_IN_PROVIDERS: dict[str, dict[str, Any]] = {
 
 
 class Settings(Document):
-    """docs/settings.md describes each member."""
+    """All of the operator's settings. docs/settings.md describes each field."""
 
     database_url: str | None = Field(default=None, repr=False)
     redis_url: str | None = Field(default=None, repr=False)
@@ -220,12 +228,12 @@ class Settings(Document):
 
     @field_validator("providers", mode="before")
     @classmethod
-    def _over_built_in(cls, declared: Any) -> Any:
+    def _merge_with_built_in(cls, declared: Any) -> Any:
         if not isinstance(declared, dict):
             return declared
         return BUILT_IN_PROVIDERS | {
-            name: BUILT_IN_PROVIDERS.get(name, {}) | members if isinstance(members, dict) else members
-            for name, members in declared.items()
+            name: BUILT_IN_PROVIDERS.get(name, {}) | fields if isinstance(fields, dict) else fields
+            for name, fields in declared.items()
         }
 
     def provider(self, name: str) -> Provider:
@@ -238,6 +246,7 @@ class Settings(Document):
         return _named("endpoint", self.endpoints, name)
 
     def budget_of(self, declared: Budget | None) -> Budget:
+        """Return a pipeline's declared budget, or the default if it declares none."""
         return self._default_budget if declared is None else declared
 
     @cached_property
@@ -252,7 +261,7 @@ class Settings(Document):
         )
 
     def advice(self, server: Literal["database", "redis"]) -> str:
-        """What to do about a server that does not answer."""
+        """Return what to do about a server that does not answer."""
         if LOCAL_STACK.exists() and self.url(server) in LOCAL_STACK.read_text():
             return "the stack in this folder has stopped; start `rowmill up`"
         return f"check ROWMILL_{server.upper()}_URL"

@@ -15,7 +15,7 @@ _MAX_CONNECT_SECONDS = 3600
 
 
 def parse_options(url: str) -> dict[str, str]:
-    """The options by their plain names, always with an `ssl_mode`. Raises ValueError, which quotes no value."""
+    """Return the options under normalized names, always with `ssl_mode`. Raises ValueError, which quotes no value."""
     parts, options = urlsplit(url), dict[str, str]()
     if "#" in url:
         raise ValueError("has a #, and all that follows it would be ignored; write it as %23")
@@ -54,7 +54,7 @@ def _mode(options: dict[str, str]) -> str:
 
 
 def driver_options(url: str) -> dict[str, Any]:
-    """The arguments of `pymysql.connect` that the URL's options ask for. Raises ValueError."""
+    """Translate the URL's options to arguments of `pymysql.connect`. Raises ValueError."""
     options, arguments = parse_options(url), dict[str, Any]()
     if "unix_socket" in options:
         arguments["unix_socket"] = options["unix_socket"]
@@ -76,7 +76,7 @@ def _tls_context(options: dict[str, str]) -> "SSLContext":
         context = ssl.create_default_context(cafile=options.get("ssl_ca"), capath=options.get("ssl_capath"))
         if "ssl_cert" in options:
             in_use = "ssl_cert or ssl_key"
-            # With no password given, OpenSSL would ask for that of an encrypted key on the terminal.
+            # With no password given, OpenSSL would prompt on the terminal to unlock an encrypted key.
             context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"), password="")
         if "ssl_cipher" in options:
             in_use = "ssl_cipher"

@@ -28,7 +28,7 @@ class RedisAddress:
 
 
 def parse(url: str) -> RedisAddress:
-    """Raises RowmillError. No message quotes a value, since any part of a malformed URL may be a password."""
+    """Parse the URL. Raises RowmillError, which quotes no value: any part of a malformed URL may be a password."""
     try:
         parts = urlsplit(url.strip())
     except ValueError:
@@ -50,7 +50,7 @@ def parse(url: str) -> RedisAddress:
         database = parts.path.strip("/")
         if uses_sentinel:
             service, _, database = database.partition("/")
-        addresses = [_host_and_port(each, uses_sentinel) for each in hosts.split(",")]
+        addresses = [_host_and_port(host, uses_sentinel) for host in hosts.split(",")]
         if service == "" or not re.fullmatch(r"[0-9]*", database) or (len(addresses) > 1 and not uses_sentinel):
             raise _malformed(uses_sentinel)
         options |= {"db": int(database or 0), "socket_keepalive": True}

@@ -4,8 +4,8 @@ import logging
 
 import psycopg
 
-from registry.db.database import Database, is_disconnect, loggable
-from registry.db.lock_watcher import GaveWay
+from registry.db.database import Database
+from registry.db.errors import GaveWay, is_disconnect, loggable
 from registry.errors import RowmillError, Unreachable
 from registry.queue import breaker
 

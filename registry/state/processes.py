@@ -10,7 +10,8 @@ from uuid import UUID, uuid4
 
 from msgspec import Struct, structs
 
-from registry.db.database import READ_ONLY_MESSAGE, Transaction
+from registry.db.database import Transaction
+from registry.db.errors import READ_ONLY_MESSAGE
 from registry.db.schema import SCHEMA_VERSION
 from registry.errors import Unreachable
 from registry.settings.model import Settings

@@ -6,7 +6,7 @@ import psycopg
 from msgspec import Struct
 
 from registry import errors
-from registry.db.database import is_disconnect, server_message
+from registry.db.errors import is_disconnect, server_message
 from registry.errors import Invalid, InvalidDeclarations, Problem, RowmillError
 
 

@@ -8,7 +8,8 @@ from functools import partial
 
 import psycopg
 
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, loggable
+from registry.db.database import OWN_LOCK_TIMEOUT_MS
+from registry.db.errors import loggable
 from registry.errors import Unreachable
 from registry.queue import chunks, trials
 from registry.queue.outcomes import Dead, Wait

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import psycopg
 
-from registry.db.database import ROW_ERRORS, loggable
+from registry.db.errors import ROW_ERRORS, loggable
 from registry.errors import Unreachable
 from registry.providers.pricing import NOTHING, Cost
 from registry.queue.outcomes import Claim, Dead, Outcome, Wait

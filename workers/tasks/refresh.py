@@ -6,7 +6,8 @@ from contextlib import suppress
 import psycopg
 
 from registry.capture.repeated_keys import REPEATED_KEY
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, is_disconnect, server_message
+from registry.db.database import OWN_LOCK_TIMEOUT_MS
+from registry.db.errors import is_disconnect, server_message
 from registry.deployment import drift, refresh
 from registry.errors import Busy, Unreachable
 from registry.queue import breaker

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, ReadOnlyServer, is_disconnect, server_message
+from registry.db.database import OWN_LOCK_TIMEOUT_MS
+from registry.db.errors import ReadOnlyServer, is_disconnect, server_message
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds.job import running
 from registry.kinds.job.declaration import Job

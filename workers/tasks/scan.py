@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 
 import psycopg
 
-from registry.db.database import ROW_ERRORS, Transaction
+from registry.db.database import Transaction
+from registry.db.errors import ROW_ERRORS
 from registry.deployment import drift
 from registry.errors import Busy
 from registry.queue import backfills, scans

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import psycopg
 
-from registry.db.database import Transaction, is_disconnect, server_message
+from registry.db.database import Transaction
+from registry.db.errors import is_disconnect, server_message
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
 from registry.kinds.job import partial_inputs

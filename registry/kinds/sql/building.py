@@ -8,7 +8,7 @@ from dataclasses import replace
 import psycopg
 
 from registry.connectors import Connections
-from registry.db.database import is_disconnect, server_message
+from registry.db.errors import is_disconnect, server_message
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds.sql.graphs import Graph, Node
 from registry.runs.run_limiter import Stopped

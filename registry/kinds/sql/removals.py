@@ -9,8 +9,9 @@ import psycopg
 
 from registry.connectors import connections
 from registry.db.catalog import Catalog
-from registry.db.database import Database, Transaction, server_message
-from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.database import Database, Transaction
+from registry.db.errors import server_message
+from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import Invalid, Problem, RowmillError, counted
 from registry.kinds.sql import graphs

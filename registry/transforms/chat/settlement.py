@@ -6,7 +6,8 @@ from typing import TypeVar
 from msgspec import defstruct
 
 from registry.capture.target_triggers import as_own_write
-from registry.db.database import Transaction, server_message
+from registry.db.database import Transaction
+from registry.db.errors import server_message
 from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.ownership import owners
 from registry.plans import grains

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from registry.capture import repeated_keys
-from registry.db.database import Transaction, server_message
+from registry.db.database import Transaction
+from registry.db.errors import server_message
 from registry.plans.grains import MAX_GRAIN_BYTES, TOO_LONG
 from registry.queue.chunks import GUILTY_CRASHES, GrainRow, RowReader
 from registry.queue.groups.members import GroupReader

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from registry.capture import repeated_keys
-from registry.db.database import ROW_ERRORS, Transaction, server_message
+from registry.db.database import Transaction
+from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.errors import RowmillError
 from registry.plans import grains

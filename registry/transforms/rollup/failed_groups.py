@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import psycopg
 
-from registry.db.database import Transaction, server_message
+from registry.db.database import Transaction
+from registry.db.errors import server_message
 from registry.db.statements import Statements, as_json, comma_separated, literal
 from registry.plans.plan import Rollup
 from registry.state.pipelines import Pipeline

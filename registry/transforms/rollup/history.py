@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from registry.db.database import ROW_ERRORS, Transaction
+from registry.db.database import Transaction
+from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.deployment import plans
 from registry.plans import images

@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from registry.db.database import ROW_ERRORS, Transaction
+from registry.db.database import Transaction
+from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans.plan import Rollup, key_index
 from registry.state.pipelines import Pipeline

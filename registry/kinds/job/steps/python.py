@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from registry.db.database import Transaction
-from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.retries import restarts_after_giving_way
 from registry.declarations.workflows import Word
 from registry.errors import Location, RowmillError
 from registry.files import writing
