@@ -1,4 +1,4 @@
-"""Writing a SQL pipeline or a job: its problems and its graph as one types, and a SQL pipeline's first rows."""
+"""Help with writing a SQL pipeline or a job: its graph, its problems, and a SQL pipeline's first rows."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -27,6 +27,8 @@ _SECONDS = 60
 
 
 class Part(Struct, frozen=True):
+    """A table, stage or step in the graph."""
+
     name: str
     type: str
     needs: list[str]
@@ -42,12 +44,14 @@ class Outline(Struct, frozen=True):
 
 
 class Sample(Struct, frozen=True):
+    """The first rows of one table or stage."""
+
     name: str
     type: str
     columns: dict[str, str]
-    # As text, with long values cut.
+    # Values are text, and long ones are shortened.
     rows: list[list[str | None]]
-    # Whether it was built from only the first rows of another database's.
+    # Whether the sample was built from only the first rows of a table in another database.
     is_partial: bool
 
 
@@ -58,10 +62,10 @@ def _sql_pipeline(written: Any) -> SqlPipeline:
 
 
 def outline(db: Database, written: dict[str, Any]) -> Outline:
-    """The graph and the problems of a SQL pipeline or a job that need not be saved. No row is read."""
+    """Return the graph and the problems of a SQL pipeline or a job, which need not be saved. No row is read."""
     try:
         if written.get("kind") == "job":
-            return _of_a_job(Job.parse(written))
+            return _outline_job(Job.parse(written))
         declaration = _sql_pipeline(written)
         graph = graphs.outline(declaration, db.settings.connections)
     except Invalid as invalid:
@@ -80,7 +84,7 @@ def outline(db: Database, written: dict[str, Any]) -> Outline:
     try:
         with connections(db, limiter) as remotes:
             build.extract(remotes, most=0)
-            # The grants go with the rest, since this text may never be saved.
+            # The grants are rolled back too, since this declaration may never be saved.
             with db.transaction(bulk=True) as tx:
                 (space := Workspace(db, tx, limiter)).sandbox.admit(tx, graph.reads)
                 space.reset_session()
@@ -91,7 +95,7 @@ def outline(db: Database, written: dict[str, Any]) -> Outline:
     return Outline(problems, parts, declaration.run_names)
 
 
-def _of_a_job(job: Job) -> Outline:
+def _outline_job(job: Job) -> Outline:
     parts = [
         Part(step.name, step.type, step.needs(), step.reads(), next(map(str, step.writes()), None))
         for step in job.steps
@@ -108,9 +112,9 @@ def sample(
     values: Values | None = None,
     written: dict[str, Any] | None = None,
 ) -> list[Sample]:
-    """The first 50 rows of each table or stage of a SQL pipeline, or `only` of one, or of one file's.
+    """Return the first 50 rows of each table or stage of a SQL pipeline. Nothing is written.
 
-    It writes nothing. It is of the working version, unless another is `written` out.
+    `only` names one table, stage or file. The working version is used, unless `written` gives a declaration.
     """
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
@@ -135,14 +139,14 @@ def sample(
                 rows = {node.name: space.texts(build.staged[node.name], SAMPLE_ROWS) for node in shown}
     except Invalid as invalid:
         raise invalid_declaration(name, invalid, "fix the declaration before previewing") from None
-    cut = {node.name for node in needed.nodes if node.connection and build.staged[node.name].rows == REMOTE_ROWS}
+    truncated = {node.name for node in needed.nodes if node.connection and build.staged[node.name].rows == REMOTE_ROWS}
     return [
         Sample(
             node.name,
             node.type,
             build.staged[node.name].columns,
             rows[node.name],
-            any(each.name in cut for each in needed.up_to([node.name]).nodes),
+            any(upstream.name in truncated for upstream in needed.up_to([node.name]).nodes),
         )
         for node in shown
     ]

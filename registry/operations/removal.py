@@ -39,14 +39,15 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
 
 
 def uninstall(db: Database, actor: str) -> list[str]:
-    """Returns the names of the pipelines that there were."""
+    """Delete every pipeline and the schema rowmill. Returns the names of the deleted pipelines."""
     with db.transaction() as tx:
         if stored_version(tx) is None:
             raise RowmillError("this database has no rowmill schema")
         if dependents := tx.column(_DEPENDENT_VIEWS):
             raise RowmillError(f"the view {dependents[0]} reads the schema rowmill and would go with it; drop it first")
         names: list[str] = tx.column("SELECT name FROM rowmill.pipelines ORDER BY name")
-    # One source at a time: dropping the schema at once would hold each one's lock while it waits for the next.
+    # Pipelines are deleted one by one. Dropping the schema first would hold each source's lock while waiting for the
+    # next.
     for name in names:
         delete(db, actor, name)
     db.retry_on_lock(row_security.remove_all, bulk=True)

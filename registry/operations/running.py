@@ -10,8 +10,7 @@ from registry.db.database import Database, Transaction
 from registry.errors import NotFound, RowmillError
 from registry.operations.arguments import Id, PageSize
 from registry.plans.workflow import WorkflowKind
-from registry.runs import runs
-from registry.runs import steps as progress
+from registry.runs import runs, steps
 from registry.runs.runs import Run, RunRecord, RunState
 from registry.runs.steps import StepState
 from registry.state import access, audit, pipelines
@@ -20,15 +19,17 @@ Values = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
 
 
 class RunDetails(Run, frozen=True):
-    steps: list[StepState]
+    step_states: list[StepState]
 
 
 class Search(Struct, frozen=True):
+    """A filter on runs."""
+
     kind: WorkflowKind | None = None
     state: RunState | None = None
     # Text in `started_by`.
     started_by: str | None = None
-    # UTC days on which they were queued.
+    # The range of UTC days on which the runs were queued.
     first_day: date | None = None
     last_day: date | None = None
 
@@ -45,7 +46,7 @@ def start(
     full_refresh: bool = False,
     dry_run: bool = False,
 ) -> Run:
-    """Queue a run of a SQL pipeline or a job. A dry run is of the working version, and writes nothing."""
+    """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing."""
 
     def work(tx: Transaction) -> Run:
         pipeline = pipelines.locked(tx, name)
@@ -71,12 +72,12 @@ def start(
         given = runs.checked_values(name, parameters, values or {})
         run_id = runs.queue(tx, pipeline, "manual", actor, given, full_refresh=full_refresh, dry_run=dry_run)
         audit.record(tx, actor, name, "run", run=run_id, full_refresh=full_refresh, dry_run=dry_run)
-        return runs.public(_named(tx, run_id or 0))
+        return runs.public(_run_by_id(tx, run_id or 0))
 
     return db.retry_on_lock(work)
 
 
-def _named(tx: Transaction, run_id: int) -> RunRecord:
+def _run_by_id(tx: Transaction, run_id: int) -> RunRecord:
     if run := runs.by_id(tx, run_id):
         return run
     raise NotFound(f"there is no run {run_id}; `rowmill runs list` shows those there are")
@@ -85,7 +86,7 @@ def _named(tx: Transaction, run_id: int) -> RunRecord:
 def recent(
     db: Database, name: str | None = None, search: Search = ANY_RUN, *, limit: PageSize = 100, before: Id | None = None
 ) -> list[Run]:
-    """Runs of SQL pipelines and jobs, the newest first."""
+    """List the runs of SQL pipelines and jobs, the newest first."""
     conditions = {
         "r.pipeline_id = %(id)s": name,
         "p.kind = %(kind)s": search.kind,
@@ -105,20 +106,20 @@ def recent(
 
 
 def show(db: Database, run_id: Id) -> RunDetails:
-    """One run, with the state, rows and log of each table or step."""
+    """Return one run, with the state, rows and log of each table or step."""
     with db.transaction() as tx:
-        run, steps = runs.public(_named(tx, run_id)), progress.of_run(tx, run_id).values()
-    return RunDetails(**structs.asdict(run), steps=list(map(progress.public, steps)))
+        run, step_states = runs.public(_run_by_id(tx, run_id)), steps.of_run(tx, run_id).values()
+    return RunDetails(**structs.asdict(run), steps=list(map(steps.public, step_states)))
 
 
 def cancel(db: Database, actor: str, run_id: Id) -> Run:
     """Stop a run. Its statement is cancelled, and a SQL pipeline's tables stay as they were."""
 
     def work(tx: Transaction) -> Run:
-        if (run := _named(tx, run_id)).finished_at:
+        if (run := _run_by_id(tx, run_id)).finished_at:
             raise RowmillError(f"run {run_id} has ended already, as {run.state}")
         runs.cancel(tx, run_id, actor)
         audit.record(tx, actor, run.pipeline, "cancel run", run=run_id)
-        return runs.public(_named(tx, run_id))
+        return runs.public(_run_by_id(tx, run_id))
 
     return db.retry_on_lock(work)
