@@ -1,0 +1,1 @@
+"""The compiled form of a pipeline, which is stored with it, and the SQL fragments that follow from that form."""

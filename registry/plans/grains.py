@@ -23,18 +23,19 @@ Side = Literal["source", "target"]
 
 # A B-tree entry holds 2,704 bytes. Its headers and the pipeline's id take 16 of them.
 MAX_GRAIN_BYTES = 2688
-# The end of a shortened grain.
+# The suffix of a shortened grain.
 TOO_LONG = " [too long]"
 _UNBOUNDED_TYPES = frozenset({"text", "varchar", "bpchar", "citext", "bytea", "ltree", "numeric"})
 
 
 def grain_of_values(plan: Plan, values: Sequence[str]) -> str:
+    """SQL for the grain of a key, given SQL for each of the key's values."""
     text = _key_text(plan, values)
     return fitted(text) if _may_be_long(plan) else text
 
 
 def fitted(text: str) -> str:
-    """The text, shortened if the queue's indexes could not hold it."""
+    """SQL that shortens a text if the queue's indexes could not hold it."""
     return f"(CASE WHEN {_is_long(text)} THEN {_shortened(text)} ELSE {text} END)"
 
 
@@ -53,7 +54,7 @@ def _may_be_long(plan: Plan) -> bool:
 
 
 def _is_long(text: str) -> str:
-    """A key that ends like a shortened grain is shortened too, so that it cannot be taken for another key."""
+    """A key that ends like a shortened grain is shortened too, so that it cannot be mistaken for another key."""
     return f"octet_length({text}) > {MAX_GRAIN_BYTES} OR {_ends_shortened(text)}"
 
 
@@ -79,6 +80,7 @@ def _expanded(plan: Plan, side: Side, grain: str) -> str:
 
 
 def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
+    """Map each of the source's key columns to its value in a grain."""
     if grain.endswith(TOO_LONG):
         return {comma_separated(part.source for part in plan.key): grain}
     texts = [grain] if len(plan.key) == 1 else json.loads(grain)
@@ -88,10 +90,13 @@ def key_columns_of(plan: Plan, grain: str) -> dict[str, object]:
 
 
 def key_of(plan: Plan, grain: str) -> object:
-    """A grain as users know it: the key's value, or a mapping for a key of several columns."""
-    if plan.is_rollup and grain.endswith(TOO_LONG):
+    """The key of a grain as it is shown to users: one value, or a mapping for a key of several columns."""
+    if plan.recipe.is_keyed_by_source:
+        columns = key_columns_of(plan, grain)
+    elif grain.endswith(TOO_LONG):
         return grain
-    columns = json.loads(grain) if plan.is_rollup else key_columns_of(plan, grain)
+    else:
+        columns = json.loads(grain)
     return columns if len(columns) > 1 else next(iter(columns.values()))
 
 
@@ -101,13 +106,14 @@ def key_columns(plan: Plan, side: Side) -> list[str]:
 
 
 def grain_of_row(plan: Plan, side: Side) -> str:
+    """SQL for the grain of the source row `s` or of the target row `t`."""
     return grain_of_values(plan, key_columns(plan, side))
 
 
 def grain_of_image(plan: Plan, image: str) -> str:
-    """The grain of a logged row, or NULL if its key was not logged."""
+    """SQL for the grain of a logged row, which is NULL if the row's key was not logged."""
     texts = [f"({image} ->> {literal(part.source)})" for part in plan.key]
-    # A label is its own grain, and may have left its enum since it was logged.
+    # A label is not cast, because it may have been removed from its enum since it was logged.
     values = [
         text if part.base == "enum" else f"({text}::{part.type})" for text, part in zip(texts, plan.key, strict=True)
     ]
@@ -115,7 +121,7 @@ def grain_of_image(plan: Plan, image: str) -> str:
 
 
 def logged(column: Column, image: str, name: str | None = None) -> str:
-    """The column's value in a logged row."""
+    """SQL for a column's value in a logged row."""
     collation = f" COLLATE {column.collation}" if column.collation else ""
     return f"({image} ->> {literal(name or column.name)})::{column.type}{collation}"
 
@@ -126,7 +132,7 @@ def key_texts(plan: Plan, grain: str) -> list[str]:
 
 
 def has_grain(plan: Plan, side: Side, grain: str) -> str:
-    """A condition that the table's key index can serve."""
+    """The condition that a row has this grain, in a form that the table's key index can serve."""
 
     def value(text: str, part: KeyPart) -> str:
         type_ = part.type if side == "source" else part.target_type
@@ -143,15 +149,15 @@ def has_grain(plan: Plan, side: Side, grain: str) -> str:
 
 
 def same_row(plan: Plan) -> str:
-    """Whether the target's row `t` is for the source's row `s`."""
+    """The condition that the target row `t` belongs to the source row `s`."""
     return same_key(plan.key, "s", "t")
 
 
 def eligible(plan: Plan) -> str:
-    """Whether the source row `s` belongs in the target. A larger sample holds every row of a smaller one."""
+    """The condition that the source row `s` belongs in the target. A larger sample contains any smaller one."""
     conditions = [f"{plan.filter} IS TRUE"] if plan.filter else []
-    if plan.calls_a_model:
-        # It would be paid for now, and again when the value has come.
+    if plan.recipe.costs_money:
+        # A row whose enrichments are missing would be paid for now, and again when their values arrive.
         conditions += [f"s._has_{n}" for n in range(len(plan.joins))]
     if plan.cursor and not plan.group:
         conditions += [f"{column} IS NOT NULL" for column in key_columns(plan, "source")]
@@ -168,14 +174,15 @@ def _row_md5(plan: Plan) -> str:
 
 
 def row_digest(plan: Plan) -> str:
+    """SQL for a digest of the columns that the plan reads from the source row `s`."""
     return f"{_row_md5(plan)}::uuid"
 
 
 def member_hash(plan: Plan) -> str:
-    """A number, so that a group's digest can be their sum and needs no order."""
+    """SQL for a row's digest as a number, so that a group's digest can be a sum and needs no order."""
     return f"('x' || left({_row_md5(plan)}, 16))::bit(64)::bigint"
 
 
 def digest(plan: Plan) -> str:
-    """Of a grain, which is an aggregate over its rows if the grain is a group."""
+    """SQL for a grain's digest. If the grain is a group, this is an aggregate over the group's rows."""
     return f"md5(sum({member_hash(plan)})::text)::uuid" if plan.group else row_digest(plan)

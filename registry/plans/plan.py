@@ -1,21 +1,27 @@
-"""A plan is a declaration with every name resolved and every type known. It is stored with its pipeline."""
+"""A plan is a declaration with every name resolved and every type known. It is stored with its pipeline as JSON."""
 
 from collections.abc import Mapping
-from hashlib import sha256
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
 from registry.db.statements import comma_separated, quoted
+from registry.plans.recipes import SYSTEM_COLUMNS as SYSTEM_COLUMNS
+from registry.plans.recipes import ChatRecipe as ChatRecipe
+from registry.plans.recipes import Formula as Formula
+from registry.plans.recipes import Formulas as Formulas
+from registry.plans.recipes import GroupKey as GroupKey
+from registry.plans.recipes import Input as Input
+from registry.plans.recipes import MemberSelection as MemberSelection
+from registry.plans.recipes import Order as Order
+from registry.plans.recipes import Output as Output
+from registry.plans.recipes import Period as Period
+from registry.plans.recipes import Recipe as Recipe
+from registry.plans.recipes import Rollup as Rollup
+from registry.plans.recipes import Shape as Shape
+from registry.plans.recipes import ValueKind as ValueKind
+from registry.plans.recipes import key_index as key_index
 from registry.settings.model import Budget
-
-ValueKind = Literal["text", "integer", "number", "boolean", "date", "time", "timestamp", "timestamptz", "uuid", "json"]
-
-_STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
-_HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
-# A rollup's running totals, and a digest of the recipe that they follow.
-_TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
-SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS
 
 # The format of stored plans and workflows. A release that changes the format raises this number, and its migration
 # rewrites what is stored. A plan in any other format does not decode, so it cannot be misread.
@@ -23,17 +29,9 @@ Version = Literal[2]
 VERSION: Version = 2
 
 
-class Shape(Struct, frozen=True):
-    """What a column accepts, as far as an answer can be checked before it is written."""
-
-    kind: ValueKind
-    array: bool = False
-    max_length: int | None = None
-    magnitude_below: int | None = None
-    labels: list[str] | None = None
-
-
 class Column(Struct, frozen=True):
+    """A column that a plan reads, as the catalog described it when the plan was compiled."""
+
     name: str
     number: int
     type: str
@@ -43,6 +41,8 @@ class Column(Struct, frozen=True):
 
 
 class KeyPart(Struct, frozen=True):
+    """One column of the key, with its name in the source and its name in the target."""
+
     source: str
     target: str
     type: str
@@ -57,21 +57,23 @@ class KeyPart(Struct, frozen=True):
         return "text" if self.is_text_in_target else self.type
 
     def collate(self, side: str) -> str:
+        """The COLLATE clause for the source or the target, or "" if the type has no collation there."""
         return f" COLLATE {self.collations[side]}" if side in self.collations else ""
 
 
 class Join(Struct, frozen=True):
-    """An enrichment that the plan reads."""
+    """An enrichment that the plan reads: another pipeline's target, with at most one row for each source row."""
 
     table: str
     key: list[KeyPart]
-    # From the name that the plan knows each by, `target.column`, to the column.
+    # Maps the name by which the plan reads a column, `target.column`, to its name in the enrichment's table.
     columns: dict[str, str]
+    # The columns that are NULL only until the enrichment has computed the row.
     required: list[str]
 
 
 def joined_rows(source: str, joins: list[Join]) -> str:
-    """The source with its enrichments' columns beside its own. `_has_N` tells whether one's values are there."""
+    """SQL for the source joined to its enrichments. `_has_N` says whether enrichment N has values for the row."""
     if not joins:
         return source
     columns, clauses = ["s.*"], []
@@ -84,7 +86,10 @@ def joined_rows(source: str, joins: list[Join]) -> str:
 
 
 def same_key(key: list[KeyPart], source: str, target: str) -> str:
-    """Where the two sides differ in type or collation, each gets a comparison that its own index can serve."""
+    """The condition that joins a source row to its target row, given the aliases of both tables.
+
+    Where the two sides differ in type or collation, each side gets a comparison that its own index can serve.
+    """
     conditions = []
     for part in key:
         ours, theirs = f"{source}.{quoted(part.source)}", f"{target}.{quoted(part.target)}"
@@ -98,59 +103,26 @@ def same_key(key: list[KeyPart], source: str, target: str) -> str:
 
 
 def enum_or_null(text: str, enum: str) -> str:
-    """SQL for the value with this label. Text that Rowmill has kept may name a label that has since been removed."""
+    """SQL that casts text to an enum, or gives NULL. Stored text may name a label that has been removed."""
     return f"(CASE WHEN {text} = ANY((SELECT enum_range(NULL::{enum}))::text[]) THEN {text}::{enum} END)"
 
 
 def renamed_labels(earlier: Mapping[str, str], labels: Mapping[str, str]) -> dict[str, str]:
-    """From each old label to its new one. Both arguments give labels by their identity."""
-    return {earlier[each]: label for each, label in labels.items() if earlier.get(each, label) != label}
+    """Map each renamed enum label to its new name. Both arguments map a label's identity to its name."""
+    return {earlier[identity]: label for identity, label in labels.items() if earlier.get(identity, label) != label}
 
 
 class Cursor(Struct, frozen=True):
+    """The rising column by which a source without triggers is polled, and how often all of it is compared."""
+
     column: Column
     compare_seconds: float
 
 
-class Input(Struct, frozen=True):
-    name: str
-    column: str | None = None
-    jsonata: str | None = None
-
-
-class Output(Struct, frozen=True):
-    column: str
-    type: str
-    shape: Shape
-    description: str | None = None
-    values: list[Any] | None = None
-    jsonata: str | None = None
-    nullable: bool = False
-
-
-class Order(Struct, frozen=True):
-    column: str
-    descending: bool
-    # The enum whose labels the column holds as text.
-    own_type: str | None = None
-
-    @property
-    def value(self) -> str:
-        """SQL over the row `s`."""
-        return f"s.{quoted(self.column)}::{self.own_type}" if self.own_type else f"s.{quoted(self.column)}"
-
-
-class MemberSelection(Struct, frozen=True):
-    """Which of a group's members are sent."""
-
-    prefer: str | None
-    order_by: list[Order]
-    limit: int | None
-    characters: int
-
-
 class Grouping(Struct, frozen=True):
-    # The source's own key. The plan's is the group's column.
+    """A compiled group trigger, which says when a group of rows is ready to be computed."""
+
+    # The source's own key. `Plan.key` is the column that the rows are grouped by.
     row_key: list[KeyPart]
     is_indexed: bool
     idle_seconds: float | None
@@ -160,90 +132,14 @@ class Grouping(Struct, frozen=True):
     cost_ceiling: int | None
 
 
-class ChatRecipe(Struct, frozen=True, tag="Question"):
-    """Everything whose edit makes the rows already written stale."""
-
-    provider: str
-    model: str
-    form: dict[str, Any]
-    inputs: list[Input]
-    outputs: list[Output]
-    members: MemberSelection | None
-
-    system_columns: ClassVar = _STAMPS | _HASHES
-
-
-class Formula(Struct, frozen=True):
-    column: str
-    type: str
-    sql: str
-    # Before it is made to fit the column, and whether that can round it.
-    natural_type: str
-    is_narrowed: bool
-
-
-class Formulas(Struct, frozen=True, tag=True):
-    outputs: list[Formula]
-    members: MemberSelection | None
-
-    system_columns: ClassVar = _STAMPS
-
-
-class Period(Struct, frozen=True):
-    unit: str
-    timezone: str
-
-
-class GroupKey(Formula, frozen=True):
-    is_nullable: bool
-    base: str
-    # Set where an index on this column of the source could find a group's rows.
-    source_column: str | None
-    period: Period | None
-
-    @property
-    def is_enum_label(self) -> bool:
-        """Whether the key is an enum, which the target holds as text."""
-        return self.base == "enum" and self.type == "text"
-
-    @property
-    def grouped_by(self) -> str:
-        """For GROUP BY. A measure may name the enum itself outside an aggregate."""
-        return f"{self.sql}, {self.sql.removesuffix('::text')}" if self.is_enum_label else self.sql
-
-
-class Rollup(Struct, frozen=True, tag=True):
-    keys: list[GroupKey]
-    measures: list[Formula]
-    # The aggregates whose values `_state` holds. The first counts the group's rows.
-    slots: list[str]
-    # Each measure as SQL over the array `state`. None unless deltas are exact.
-    from_state: list[str] | None
-    keeps_history: bool
-    # Of what was declared. Rows that were written under another have totals that mean something else.
-    digest: int
-
-    system_columns: ClassVar = _STAMPS | _TOTALS
-
-    @property
-    def outputs(self) -> list[Formula]:
-        return [*self.keys, *self.measures]
-
-
-def key_index(target: str) -> str:
-    """The index over the keys of a rollup whose target Rowmill made. Where it is no primary key, a rebuild makes it."""
-    return f"rowmill_key_{sha256(target.encode()).hexdigest()[:16]}"
-
-
-Recipe = ChatRecipe | Formulas | Rollup
-
-
 class Schedule(Struct, frozen=True):
     cron: str
     timezone: str
 
 
 class Limits(Struct, frozen=True):
+    """The declaration's `advanced` page sizes and rates."""
+
     rows_per_scan: int
     rows_per_call: int
     rate_rpm: int | None
@@ -260,10 +156,12 @@ class Dependency(Struct, frozen=True, order=True):
 
 
 class Plan(Struct, frozen=True):
-    # Both are quoted and carry their schema.
+    """Everything that capture, the queue and the workers need to know about a pipeline that follows a table."""
+
+    # Both table names are quoted and include their schema.
     source: str
     target: str
-    # The source's key, or the group's column. A rollup has one only if it reads by cursor.
+    # The source's key, or the group's column. For a rollup it is empty, unless a cursor reads the source.
     key: list[KeyPart]
     joins: list[Join]
     cursor: Cursor | None
@@ -284,28 +182,29 @@ class Plan(Struct, frozen=True):
     limits: Limits
     declared_budget: dict[str, Any] | None
     version: Version = VERSION
-    # The source's key, if it has one, for a rollup that keeps history. It tells a deleted row from an updated one.
+    # For a rollup that keeps history: the source's key, if any, which tells a deleted row from an updated row.
     row_identity: list[Column] = []
-    # The fleet may not put triggers on the target, so it looks for what others have changed there.
+    # Set if the fleet may not put triggers on the target. Refreshes then search the target for other people's changes.
     checks_target: bool = False
     dependencies: list[Dependency] = []
     # A digest of each of the application's functions that the expressions call, directly or not.
     definitions: list[str] = []
-    # The labels of each enum that it reads or writes, by an identity that a rename leaves the same.
+    # The labels of each enum that the plan reads or writes, keyed by an identity that survives a rename.
     labels: dict[str, dict[str, str]] = {}
-    # For each column that it reads and that has been widened, the types in which equal values had another text.
+    # For each column in `reads` that has been widened, the earlier types in which equal values had a different text.
     former_types: dict[str, list[str]] = {}
 
     @property
     def calls_a_model(self) -> bool:
-        return isinstance(self.recipe, ChatRecipe)
+        return self.recipe.costs_money
 
     @property
     def is_rollup(self) -> bool:
-        return isinstance(self.recipe, Rollup)
+        return not self.recipe.is_keyed_by_source
 
     @property
     def inputs(self) -> list[str]:
+        """The tables that the plan reads: the source first, and then its enrichments."""
         return [self.source, *(join.table for join in self.joins)]
 
     @property
@@ -314,26 +213,31 @@ class Plan(Struct, frozen=True):
 
     @property
     def question(self) -> ChatRecipe:
+        """The recipe, for code that is reached only by pipelines that call a chat model."""
         assert isinstance(self.recipe, ChatRecipe)
         return self.recipe
 
     @property
     def rows(self) -> str:
-        """What to select from, under the alias `s`."""
+        """The source with its enrichments, as SQL to select from under the alias `s`."""
         return joined_rows(self.source, self.joins)
 
     @property
     def own_reads(self) -> list[Column]:
+        """The columns in `reads` that belong to the source itself."""
         enriched = {label for join in self.joins for label in join.columns}
         return [column for column in self.reads if column.name not in enriched]
 
     @property
     def own_types(self) -> dict[str, str]:
         """The type of the values in each of the target's columns. The column itself may hold them as text."""
-        keys = {part.target: part.type for part in self.key if not self.is_rollup}
-        if isinstance(self.recipe, ChatRecipe):
-            return keys | {output.column: output.type for output in self.recipe.outputs}
-        return keys | {output.column: output.natural_type for output in self.recipe.outputs}
+        keys = {part.target: part.type for part in self.key} if self.recipe.is_keyed_by_source else {}
+        return keys | self.recipe.value_types
+
+    @property
+    def target_key(self) -> list[str]:
+        """The columns that identify a row of the target."""
+        return [part.target for part in self.key] if self.recipe.is_keyed_by_source else self.recipe.own_key
 
     @property
     def budget(self) -> Budget | None:
@@ -346,19 +250,23 @@ class Plan(Struct, frozen=True):
 
     @property
     def logged_reads(self) -> list[Column]:
-        """What capture logs of a row of the source, beside its key."""
-        return self.own_reads if self.is_rollup else self.group.signal_reads if self.group else []
+        """The columns, other than the key, whose values capture logs with each change of the source."""
+        if not self.recipe.is_keyed_by_source:
+            return self.own_reads
+        return self.group.signal_reads if self.group else []
 
     @property
     def watched_columns(self) -> list[str]:
+        """The names of all the source's columns that capture logs."""
         keys = [part.source for part in self.by_row.key + self.key]
         return list(dict.fromkeys(keys + [column.name for column in self.logged_reads]))
 
     def selects_other_rows_than(self, earlier: "Plan") -> bool:
-        """Whether the target may now differ from what capture alone would keep it at."""
+        """Whether replacing `earlier` with this plan needs a backfill to reconcile the target."""
         before = {column.name: column for column in earlier.reads}
-        members = ["source", "target", "key", "joins", "cursor", "filter", "sample_fraction"]
-        # SQL costs nothing, so an edit of it reaches every row without being asked to.
-        members += [] if self.calls_a_model and earlier.calls_a_model else ["recipe"]
+        fields = ["source", "target", "key", "joins", "cursor", "filter", "sample_fraction"]
+        if not (self.recipe.costs_money and earlier.recipe.costs_money):
+            # An edit of a free recipe is applied to every row, without waiting for an operator's backfill.
+            fields.append("recipe")
         is_retyped = any(before.get(column.name, column) != column for column in self.reads)
-        return is_retyped or any(getattr(self, member) != getattr(earlier, member) for member in members)
+        return is_retyped or any(getattr(self, field) != getattr(earlier, field) for field in fields)

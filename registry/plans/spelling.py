@@ -16,16 +16,16 @@ _RESPELLED = ("date", "timestamp without time zone", "real", "character", "cidr"
 
 
 def former_types(columns: list[Column], earlier: Plan) -> dict[str, list[str]]:
-    """For each of these columns that has been widened, the types in which its values had another text."""
+    """For each of these columns that has been widened, the earlier types in which its values had another text."""
     earlier_types = {column.name: column.type for column in earlier.reads}
-    found = {}
+    by_column = {}
     for column in columns:
         types = earlier.former_types.get(column.name, [])
         if _respells(old := earlier_types.get(column.name, column.type), column.type):
             types = [*types, old]
         if types := [type_ for type_ in types if type_ != column.type and holds(column.type, type_)]:
-            found[column.name] = types
-    return found
+            by_column[column.name] = types
+    return by_column
 
 
 def _respells(old: str, new: str) -> bool:
@@ -43,12 +43,12 @@ def spelled(plan: Plan, name: str, write: Callable[[str], str]) -> str:
     if name not in plan.former_types:
         return value
     narrowed = [_narrowed(value, type_) for type_ in plan.former_types[name]]
-    cases = " ".join(f"WHEN {each} = {value} THEN {write(each)}" for each in narrowed)
+    cases = " ".join(f"WHEN {former} = {value} THEN {write(former)}" for former in narrowed)
     return f"(CASE {cases} WHEN {value} IS NOT NULL THEN {write(value)} END)"
 
 
 def as_text(plan: Plan, name: str) -> str:
-    """Unlike a cast to text, concat gives exactly what PostgreSQL prints for a value."""
+    """SQL for a column's text. Unlike a cast to text, concat gives exactly what PostgreSQL prints for a value."""
     return spelled(plan, name, lambda value: f"concat({value})")
 
 
@@ -57,7 +57,7 @@ def as_json(plan: Plan, name: str) -> str:
 
 
 def _narrowed(value: str, type_: str) -> str:
-    """The value in a former type. A plain cast would raise an error for a number that is out of its range."""
+    """SQL for the value in a former type. A plain cast would raise an error for a number that is out of range."""
     former = parse(type_)
     if former.name in ("smallint", "integer", "bigint", "numeric"):
         return f"round({value}, {former.scale})"

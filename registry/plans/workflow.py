@@ -1,4 +1,4 @@
-"""What the registry keeps of a deployed SQL pipeline or job, so that beat needs no declaration."""
+"""The stored form of a deployed SQL pipeline or job, from which beat can start runs without its declaration."""
 
 from typing import Literal, get_args
 
@@ -14,13 +14,15 @@ class Watch(Struct, frozen=True):
     """A table whose changes start runs."""
 
     table: str
-    # From each run value to the column that gives it.
+    # Maps each of a run's parameters to the column that supplies its value.
     mapping: dict[str, str]
 
 
 class Workflow(Struct, frozen=True):
+    """What starts a pipeline's runs, and which tables those runs read and write."""
+
     schedule: Schedule | None
-    # The job that it follows, and the pipelines that its steps run.
+    # The job after which this workflow runs, and the pipelines that its steps start.
     after: str | None
     starts: list[str]
     overlap: Literal["skip", "queue", "coalesce"]

@@ -1,0 +1,258 @@
+"""A recipe is the part of a plan that says how the outputs are computed. Each transform has its own type of recipe.
+
+Code below `registry.transforms` never tests a recipe's type. It reads the capabilities that `BaseRecipe` lists.
+The fields of these structs are stored with each plan, so renaming one needs a migration.
+"""
+
+from hashlib import sha256
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from registry.db.statements import quoted
+
+ValueKind = Literal["text", "integer", "number", "boolean", "date", "time", "timestamp", "timestamptz", "uuid", "json"]
+
+_STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
+_HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
+# A rollup's running totals, and the digest of the recipe that they were counted by.
+_TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
+SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS
+
+
+class Shape(Struct, frozen=True):
+    """What a column accepts, as far as an answer can be checked before it is written."""
+
+    kind: ValueKind
+    array: bool = False
+    max_length: int | None = None
+    magnitude_below: int | None = None
+    labels: list[str] | None = None
+
+
+class Input(Struct, frozen=True):
+    """One value that fills a prompt's placeholder: a column, or a JSONata expression over the row."""
+
+    name: str
+    column: str | None = None
+    jsonata: str | None = None
+
+
+class Output(Struct, frozen=True):
+    """One field of a model's answer, and the column that stores it."""
+
+    column: str
+    type: str
+    shape: Shape
+    description: str | None = None
+    values: list[Any] | None = None
+    jsonata: str | None = None
+    nullable: bool = False
+
+
+class Order(Struct, frozen=True):
+    """One term of the order in which a group's members are chosen."""
+
+    column: str
+    descending: bool
+    # Set if the column holds an enum's labels as text. They are then sorted in the enum's order.
+    own_type: str | None = None
+
+    @property
+    def value(self) -> str:
+        """The value to sort by, as SQL over the row `s`."""
+        return f"s.{quoted(self.column)}::{self.own_type}" if self.own_type else f"s.{quoted(self.column)}"
+
+
+class MemberSelection(Struct, frozen=True):
+    """Which of a group's members the transform reads."""
+
+    prefer: str | None
+    order_by: list[Order]
+    limit: int | None
+    characters: int
+
+
+class Formula(Struct, frozen=True):
+    """A column that a SQL expression computes."""
+
+    column: str
+    type: str
+    sql: str
+    # The expression's type before it is cast to the column's, and whether that cast can round a value.
+    natural_type: str
+    is_narrowed: bool
+
+
+class Period(Struct, frozen=True):
+    """The unit, such as a day, to which a rollup's key truncates a time."""
+
+    unit: str
+    timezone: str
+
+
+class GroupKey(Formula, frozen=True):
+    """One of the columns that a rollup groups by."""
+
+    is_nullable: bool
+    base: str
+    # Set if an index on this column of the source could find a group's rows.
+    source_column: str | None
+    period: Period | None
+
+    @property
+    def is_enum_label(self) -> bool:
+        """Whether the key is an enum, which the target holds as text."""
+        return self.base == "enum" and self.type == "text"
+
+    @property
+    def grouped_by(self) -> str:
+        """The key's SQL for GROUP BY. It includes the enum itself, which a measure may name outside an aggregate."""
+        return f"{self.sql}, {self.sql.removesuffix('::text')}" if self.is_enum_label else self.sql
+
+
+class BaseRecipe(Struct, frozen=True):
+    """The capabilities that every recipe declares.
+
+    Every recipe also has these four attributes, as a stored field if the value varies and as a constant if not:
+
+    - `outputs`: the target's columns that it writes, each with a `column` and a `type`.
+    - `provider`: the name of the provider that it calls, or None.
+    - `members`: which of a group's rows it reads, or None if the pipeline has no group trigger.
+    - `keeps_history`: whether rows that are deleted from the source still count in the target.
+    """
+
+    # Computing a row is paid for. Budgets then apply, and an edit leaves the rows already written as they are.
+    costs_money: ClassVar[bool]
+    # A refresh writes the target inside PostgreSQL. Otherwise workers claim rows from the queue, compute them, and
+    # store the hashes of their inputs in the target.
+    is_computed_in_sql: ClassVar[bool]
+    # The target has one row for each value of `Plan.key`. Otherwise it is keyed by `own_key`, is rebuilt as a whole,
+    # and capture logs the values of each changed row as well as its key.
+    is_keyed_by_source: ClassVar[bool]
+    # The columns that Rowmill adds to the target for its own use, with their types.
+    system_columns: ClassVar[dict[str, str]]
+
+    @property
+    def own_key(self) -> list[str]:
+        """The target's key columns, if the recipe computes them and they are not the source's."""
+        return []
+
+    @property
+    def formulas(self) -> list[Formula]:
+        """The outputs that are computed by SQL expressions."""
+        return []
+
+    @property
+    def value_types(self) -> dict[str, str]:
+        """The type of each output's values. The column itself may hold them as text."""
+        return {formula.column: formula.natural_type for formula in self.formulas}
+
+    @property
+    def required_outputs(self) -> list[str]:
+        """The outputs that are NULL only until their row has been computed."""
+        return []
+
+    @property
+    def history_digest(self) -> int | None:
+        """The digest under which the history of deleted rows is kept, or None if the recipe keeps no history."""
+        return None
+
+    def labels_of(self, column: str) -> list[str] | None:
+        """The enum labels that the recipe has recorded for an output, if any."""
+        return None
+
+
+class ChatRecipe(BaseRecipe, frozen=True, tag="Question"):
+    """What a chat model is asked for each row or group. An edit of any field makes the rows already written stale."""
+
+    provider: str
+    model: str
+    # The request in chat-completions form, with its placeholders.
+    form: dict[str, Any]
+    inputs: list[Input]
+    outputs: list[Output]
+    members: MemberSelection | None
+
+    costs_money: ClassVar[bool] = True
+    is_computed_in_sql: ClassVar[bool] = False
+    is_keyed_by_source: ClassVar[bool] = True
+    keeps_history: ClassVar[bool] = False
+    system_columns: ClassVar[dict[str, str]] = _STAMPS | _HASHES
+
+    @property
+    def value_types(self) -> dict[str, str]:
+        return {output.column: output.type for output in self.outputs}
+
+    @property
+    def required_outputs(self) -> list[str]:
+        return [output.column for output in self.outputs if not output.nullable]
+
+    def labels_of(self, column: str) -> list[str] | None:
+        return next((output.shape.labels for output in self.outputs if output.column == column), None)
+
+
+class Formulas(BaseRecipe, frozen=True, tag=True):
+    """One SQL expression for each output, over a row or over a group."""
+
+    outputs: list[Formula]
+    members: MemberSelection | None
+
+    costs_money: ClassVar[bool] = False
+    is_computed_in_sql: ClassVar[bool] = True
+    is_keyed_by_source: ClassVar[bool] = True
+    keeps_history: ClassVar[bool] = False
+    provider: ClassVar[None] = None
+    system_columns: ClassVar[dict[str, str]] = _STAMPS
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return self.outputs
+
+
+class Rollup(BaseRecipe, frozen=True, tag=True):
+    """A GROUP BY over the whole source."""
+
+    keys: list[GroupKey]
+    measures: list[Formula]
+    # The aggregates whose running totals the target's `_state` holds. The first counts the group's rows.
+    slots: list[str]
+    # Each measure as SQL over the array `state`. None if adding deltas to the totals would not be exact.
+    from_state: list[str] | None
+    keeps_history: bool
+    # A digest of the declaration. The totals of rows that were written under another digest mean something else.
+    digest: int
+
+    costs_money: ClassVar[bool] = False
+    is_computed_in_sql: ClassVar[bool] = True
+    is_keyed_by_source: ClassVar[bool] = False
+    provider: ClassVar[None] = None
+    members: ClassVar[None] = None
+    system_columns: ClassVar[dict[str, str]] = _STAMPS | _TOTALS
+
+    @property
+    def outputs(self) -> list[Formula]:
+        return [*self.keys, *self.measures]
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return self.outputs
+
+    @property
+    def own_key(self) -> list[str]:
+        return [key.column for key in self.keys]
+
+    @property
+    def history_digest(self) -> int | None:
+        return self.digest if self.keeps_history else None
+
+
+Recipe = ChatRecipe | Formulas | Rollup
+
+
+def key_index(target: str) -> str:
+    """The name of the index on the keys of a rollup target that Rowmill created.
+
+    The index is the primary key unless a key can be NULL. In that case a rebuild creates it.
+    """
+    return f"rowmill_key_{sha256(target.encode()).hexdigest()[:16]}"
