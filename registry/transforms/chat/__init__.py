@@ -1,1 +1,1 @@
-"""What a model is asked, and how its answer becomes column values."""
+"""The chat transform: building a model's requests from rows, and turning its answers into column values."""

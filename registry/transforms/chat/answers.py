@@ -1,4 +1,4 @@
-"""The schema that a model is held to, and the reading of what it answers."""
+"""The JSON schema that a model's answer must follow, and the parsing and validation of answers."""
 
 import re
 from collections.abc import Sequence
@@ -21,10 +21,11 @@ _FENCE = re.compile(r"\s*```[a-zA-Z]*\s*(.*)```\s*", re.DOTALL)
 
 
 class BadAnswer(ValueError):
-    """Says what is wrong, in words that a model can act on."""
+    """An answer is not valid. The message is worded for the model, which gets it in a repair request."""
 
 
 def answer_schema(outputs: Sequence[Output]) -> dict[str, Any]:
+    """Return the JSON schema of the answer for a single row."""
     return closed_object({output.column: _field_schema(output) for output in outputs})
 
 
@@ -33,16 +34,21 @@ def _id_field(outputs: Sequence[Output]) -> str:
 
 
 def packed_schema(outputs: Sequence[Output]) -> dict[str, Any]:
+    """Return the JSON schema of the answer for a pack: a list of results, each with its row's id."""
     result = closed_object({_id_field(outputs): {"type": "string"}} | answer_schema(outputs)["properties"])
     return closed_object({"results": {"type": "array", "items": result}})
 
 
 def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
+    """Return the schema of an object that has exactly these properties."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def _field_schema(output: Output) -> dict[str, Any]:
-    """Only what every provider accepts: a length is stated in words, and null is a branch of anyOf."""
+    """Return an output's schema, using only keywords that every provider accepts.
+
+    A maximum length is therefore stated in the description, and null is a branch of anyOf.
+    """
     shape = output.shape
     schema: dict[str, Any] = {"type": shape.kind if shape.kind in ("integer", "number", "boolean") else "string"}
     notes = [output.description]
@@ -64,7 +70,7 @@ def _field_schema(output: Output) -> dict[str, Any]:
 
 
 def parse_json(text: str) -> Any:
-    """The JSON in a model's text, which may follow unparsed reasoning or stand in a code fence."""
+    """Parse the JSON in a model's text, which may follow a reasoning block or stand in a code fence."""
     try:
         return decode_json(text)
     except _NOT_JSON:
@@ -76,30 +82,34 @@ def parse_json(text: str) -> Any:
 
 
 class AnswerReader:
-    """Checks an answer's fields. These are what is stored, so editing a JSONata refinement costs no call."""
+    """Validates answers against the outputs.
+
+    The validated fields are stored before any JSONata refinement, so editing a refinement costs no call.
+    """
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self._fields = [(output.column, output_converter(output), output) for output in outputs]
         self._id_field = _id_field(outputs)
 
     def read(self, answer: Any) -> Fields:
+        """Return the fields of a parsed answer, converted for their columns. Raises BadAnswer."""
         if not isinstance(answer, dict):
             raise BadAnswer("it is not a JSON object")
         fields = {}
-        faults = []
+        problems = []
         for name, convert, output in self._fields:
             try:
                 fields[name] = convert(answer[name])
             except KeyError:
-                faults.append(f"{name} is missing")
+                problems.append(f"{name} is missing")
             except BadValue as error:
                 if output.jsonata:
-                    # The column's type is for the refined value, which is checked in its turn.
+                    # The column's type applies to the refined value, which `Refiner` validates later.
                     fields[name] = answer[name]
                 else:
-                    faults.append(f"{name} {error}")
-        if faults:
-            raise BadAnswer("; ".join(faults))
+                    problems.append(f"{name} {error}")
+        if problems:
+            raise BadAnswer("; ".join(problems))
         return fields
 
     def read_pack(self, text: str) -> dict[str, Fields | None]:
@@ -121,7 +131,7 @@ class AnswerReader:
 
 
 class Refiner:
-    """Maps stored fields onto the target's columns."""
+    """Turns an answer's stored fields into the target's column values, applying each output's JSONata."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self._documents = [output for output in outputs if output.shape.kind == "json"]
@@ -132,27 +142,27 @@ class Refiner:
         ]
 
     def __call__(self, fields: Fields) -> list[Any]:
-        """The values in the outputs' order. Raises BadAnswer."""
+        """Return the column values in the order of the outputs. Raises BadAnswer."""
         if not self._documents and not self._refined:
             return list(fields.values())
         values = dict(fields)
         for output in self._documents:
             value = values[output.column]
             is_list = output.shape.array and isinstance(value, list)
-            values[output.column] = [_document(item) for item in value] if is_list else _document(value)
+            values[output.column] = [_parse_document(item) for item in value] if is_list else _parse_document(value)
         answer = as_json(values)
         for output, expression, convert in self._refined:
             try:
                 value = expression(jsonata.decode(answer))
-                # JSONata gives a sequence of one as its only item.
+                # JSONata unwraps a sequence that has a single item.
                 values[output.column] = convert([value] if output.shape.array and _is_item(value) else value)
             except ValueError as error:
                 raise BadAnswer(f"{output.column}, refined by JSONata: {error}") from None
         return list(values.values())
 
 
-def _document(value: Any) -> Any:
-    """Text that is not JSON is still a JSON string."""
+def _parse_document(value: Any) -> Any:
+    """Parse the value of a JSON column. Text that is not JSON is kept as a JSON string."""
     try:
         return parse_json(value) if isinstance(value, str) else value
     except BadAnswer:

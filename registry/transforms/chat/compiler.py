@@ -1,4 +1,4 @@
-"""Compiling what a model is asked."""
+"""Compiling a declaration's transform into a `ChatRecipe`."""
 
 from registry.declarations.follow import Declaration
 from registry.errors import Problem, suggest
@@ -10,6 +10,8 @@ from registry.plans.plan import ChatRecipe, Input, KeyPart, MemberSelection
 
 
 class ChatCompiler:
+    """Resolves a chat transform's inputs and outputs against the source. Problems are added to the scope."""
+
     def __init__(self, scope: Scope, declaration: Declaration) -> None:
         self._scope = scope
         self._declaration = declaration
@@ -20,10 +22,10 @@ class ChatCompiler:
     def compile(self, key: list[KeyPart], members: MemberSelection | None) -> ChatRecipe:
         scope, transform = self._scope, self._transform
         names = list(transform.inputs) if members else placeholders(transform.request_form)
-        inputs = [bound for name in names if (bound := self._input(name))]
+        inputs = [input_ for name in names if (input_ := self._input(name))]
         if self._declaration.advanced.rows_per_call > 1 and not can_pack(transform.request_form):
-            fault = "needs every placeholder to stand in a message whose content is plain text"
-            scope.problems.append(Problem(("advanced", "rows_per_call"), fault))
+            message = "needs every placeholder to stand in a message whose content is plain text"
+            scope.problems.append(Problem(("advanced", "rows_per_call"), message))
         outputs = []
         for position, output in enumerate(transform.outputs):
             with scope.checking("transform", "outputs", position):
@@ -49,15 +51,15 @@ class ChatCompiler:
     def _jsonata(self, name: str, text: str) -> Input:
         scope, mentioned = self._scope, jsonata.names_in(text)
         own = scope.source.attributes.keys()
-        # To JSONata, an enrichment is an object under its table's name.
+        # JSONata sees an enrichment as an object under its table's name.
         enriched = {label for label in scope.names if label not in own and set(label.rsplit(".", 1)) <= mentioned}
         enriched = {label for label in enriched if scope.own_name(label) == label}
         named = (mentioned & own) | enriched
-        # JSONata reads a mistyped name as nothing, and the model would be paid to read the gap.
-        if unexpected_fields := sorted(
+        # JSONata evaluates a mistyped name to nothing, so calls would be paid for with that input missing.
+        if unknown_names := sorted(
             jsonata.row_names_in(text) - named - {label.rpartition(".")[0] for label in enriched}
         ):
-            raise ValueError(scope.lacks(unexpected_fields[0]))
+            raise ValueError(scope.lacks(unknown_names[0]))
         scope.reads |= named
         self.context |= named | (own if jsonata.may_read_everything(text) else set())
         return Input(name, jsonata=text)

@@ -1,7 +1,7 @@
-"""A row's inputs, and the hash that tells whether they have changed.
+"""Reading a row's inputs, and the hash that tells whether they have changed.
 
-The hash is a run of entries, one for each input: 4 bytes for what the input reads and 8 for its value. So it
-can still be compared after an edit adds, removes or renames an input.
+The hash has an entry for each input: 4 bytes for its binding (the column or expression that it reads) and 8 for its
+value. So hashes can still be compared after an edit adds, removes or renames an input.
 """
 
 from collections.abc import Sequence
@@ -14,64 +14,73 @@ from registry.languages import jsonata
 from registry.plans import spelling
 from registry.plans.plan import Plan
 
-_BINDING, _ENTRY = 8, 24
+_BINDING_DIGITS, _ENTRY_DIGITS = 8, 24
 TEXT_TYPES = ("text", "varchar")
 
 
 def input_columns(plan: Plan) -> list[str]:
-    """SQL over the source row `s`: a text for each column input and then, for JSONata, the row as JSON."""
+    """Return SQL over the source row `s` that selects each column input as text, then the JSONata context."""
     bases = {column.name: column.base for column in plan.reads}
     columns = [
         f"{spelling.as_text(plan, name)}::text"
         if bases[name] in TEXT_TYPES
         else f"(to_json({spelling.as_json(plan, name)}) #>> '{{}}')"
-        for bound in plan.question.inputs
-        if (name := bound.column)
+        for input_ in plan.question.inputs
+        if (name := input_.column)
     ]
     return columns + context_column(plan)
 
 
 def context_column(plan: Plan) -> list[str]:
-    """To JSONata, an enrichment is an object under its table's name."""
+    """Return SQL that selects the row as JSON, in a list that is empty if no input uses JSONata.
+
+    JSONata sees an enrichment as an object under its table's name.
+    """
     enriched = {label for join in plan.joins for label in join.columns}
-    members = [f"{spelling.as_json(plan, name)} AS {quoted(name)}" for name in plan.context if name not in enriched]
+    fields = [f"{spelling.as_json(plan, name)} AS {quoted(name)}" for name in plan.context if name not in enriched]
     for join in plan.joins:
         if labels := [label for label in join.columns if label in plan.context]:
             pairs = comma_separated(
                 f"{literal(join.columns[label])}, {spelling.as_json(plan, label)}" for label in labels
             )
-            members.append(f"json_build_object({pairs}) AS {quoted(TableName.parse(join.table).name)}")
-    context = comma_separated(members)
+            fields.append(f"json_build_object({pairs}) AS {quoted(TableName.parse(join.table).name)}")
+    context = comma_separated(fields)
     row = f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)"
-    return [row] * any(bound.jsonata for bound in plan.question.inputs)
+    return [row] if any(input_.jsonata for input_ in plan.question.inputs) else []
 
 
 def input_binding(*reads: object) -> str:
-    return sha256(as_json(reads).encode()).hexdigest()[:_BINDING]
+    """Return the part of a hash entry that identifies what an input reads."""
+    return sha256(as_json(reads).encode()).hexdigest()[:_BINDING_DIGITS]
 
 
 def hash_texts(bindings: Sequence[str], texts: Sequence[str]) -> str:
+    """Return the input hash of a row, in hexadecimal."""
     pairs = zip(bindings, texts, strict=True)
-    return "".join([binding + sha256(text.encode()).hexdigest()[: _ENTRY - _BINDING] for binding, text in pairs])
+    return "".join(
+        [binding + sha256(text.encode()).hexdigest()[: _ENTRY_DIGITS - _BINDING_DIGITS] for binding, text in pairs]
+    )
 
 
 class InputReader:
+    """Turns what `input_columns` selected into the values of a request's placeholders."""
+
     def __init__(self, plan: Plan) -> None:
         inputs = plan.question.inputs
         self._expressions = [
-            (position, bound.name, jsonata.Expression(bound.jsonata))
-            for position, bound in enumerate(inputs)
-            if bound.jsonata
+            (position, input_.name, jsonata.Expression(input_.jsonata))
+            for position, input_ in enumerate(inputs)
+            if input_.jsonata
         ]
-        self._bindings = [input_binding(bound.column, bound.jsonata) for bound in inputs]
+        self._bindings = [input_binding(input_.column, input_.jsonata) for input_ in inputs]
 
     def read(self, selected: Sequence[str | None]) -> tuple[Sequence[str], str]:
-        """The placeholders' texts and their hash. Raises ValueError."""
+        """Return the placeholders' texts and their input hash. Raises ValueError."""
         texts = [as_text(value) for value in self.values(selected)]
         return texts, hash_texts(self._bindings, texts)
 
     def values(self, selected: Sequence[str | None]) -> Sequence[Any]:
-        """Each input's value, from what `input_columns` selected. Raises ValueError."""
+        """Return each input's value, evaluating the JSONata inputs. Raises ValueError."""
         if not self._expressions:
             return selected
         *values, row = selected
@@ -85,13 +94,20 @@ class InputReader:
 
 
 def as_text(value: Any) -> str:
+    """Return a value as it appears in a prompt: a string as is, null as nothing, and anything else as JSON."""
     return value if type(value) is str else "" if value is None else as_json(value)
 
 
 def is_unchanged(stored: str | None, current: str, trust_new_inputs: bool) -> bool:
-    """Whether every input has its stored value. An input that was not there yet cannot be vouched for."""
+    """Return whether every input in the current hash has the same value in the stored hash.
+
+    An input that the stored hash lacks counts as changed, unless `trust_new_inputs` is set.
+    """
     if stored == current or stored is None:
         return stored is not None
-    before = {stored[at : at + _BINDING]: stored[at : at + _ENTRY] for at in range(0, len(stored), _ENTRY)}
-    entries = [current[at : at + _ENTRY] for at in range(0, len(current), _ENTRY)]
-    return all(before.get(entry[:_BINDING], entry if trust_new_inputs else None) == entry for entry in entries)
+    before = {
+        stored[at : at + _BINDING_DIGITS]: stored[at : at + _ENTRY_DIGITS]
+        for at in range(0, len(stored), _ENTRY_DIGITS)
+    }
+    entries = [current[at : at + _ENTRY_DIGITS] for at in range(0, len(current), _ENTRY_DIGITS)]
+    return all(before.get(entry[:_BINDING_DIGITS], entry if trust_new_inputs else None) == entry for entry in entries)

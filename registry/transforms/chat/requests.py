@@ -1,4 +1,4 @@
-"""The bytes that are sent for a row, a pack of rows, a repair or a probe."""
+"""Building and hashing the request bodies for a row, a pack of rows, a repair or a probe."""
 
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
@@ -18,7 +18,7 @@ from registry.transforms.chat.answers import answer_schema, packed_schema
 # Room for a reasoning model to think. Only what is used is billed, but budgets reserve all of it.
 DEFAULT_TOKEN_CAP = 4096
 _DEFAULT_PACK_CAP = 16_384
-# The most that the requests of one pack may add up to.
+# The most bytes that the single requests of a pack's rows may add up to.
 PACK_BYTES = 200_000
 
 _encode = msgspec.json.encode
@@ -31,7 +31,10 @@ _LONG_LEAD = 500
 
 
 def result_hash_sql(request_hash: str, provider: str, refinements: Sequence[str | None]) -> str:
-    """`Requests.result_hash` in SQL. `request_hash` is SQL for a uuid, and `refinements` is each output's JSONata."""
+    """Return SQL that computes `Requests.result_hash`.
+
+    `request_hash` is SQL for a uuid, and `refinements` holds each output's JSONata.
+    """
     if not any(refinements):
         return request_hash
     prefix, suffix = (provider.encode() + b"\0").hex(), as_json(refinements).encode().hex()
@@ -41,32 +44,36 @@ def result_hash_sql(request_hash: str, provider: str, refinements: Sequence[str 
 
 
 class Requests:
-    """Builds one question's requests. All that is fixed is encoded once, so a row costs one format operation."""
+    """Builds a recipe's request bodies.
 
-    def __init__(self, question: ChatRecipe, provider: Provider) -> None:
-        self._question = question
+    The fixed parts are encoded once, so a row costs a single format operation. Answers are stored under the hash of
+    these bytes, so any change to the encoding would make every answer be bought again.
+    """
+
+    def __init__(self, recipe: ChatRecipe, provider: Provider) -> None:
+        self._recipe = recipe
         self._provider = provider
-        form = question.form
+        form = recipe.form
         self._messages: list[Any] = form["messages"]
         self._params = {name: form[name] for name in sorted(form) if name not in ("messages", *TOKEN_CAPS)}
         self.declared_cap: int | None = min((form[name] for name in TOKEN_CAPS if name in form), default=None)
         self.cap = self.declared_cap or DEFAULT_TOKEN_CAP
         self.names = placeholders(form)
 
-        self._hash_prefix = question.provider.encode() + b"\0"
-        self._refinements = as_json([output.jsonata for output in question.outputs])
-        self._is_refined = any(output.jsonata for output in question.outputs)
+        self._hash_prefix = recipe.provider.encode() + b"\0"
+        self._refinements = as_json([output.jsonata for output in recipe.outputs])
+        self._is_refined = any(output.jsonata for output in recipe.outputs)
 
         marker = uuid4().hex
         params, messages = substitute(
             [self._params, self._messages], lambda name: f"{marker}{self.names.index(name)}{marker}"
         )
-        body = request_body(provider, question.model, params, messages, self.cap, answer_schema(question.outputs))
+        body = request_body(provider, recipe.model, params, messages, self.cap, answer_schema(recipe.outputs))
         pieces = _encode(body).split(marker.encode())
         self._format = b"%b".join(fixed.replace(b"%", b"%%") for fixed in pieces[::2])
         self.fixed_bytes = len(self._format)
         self._order = [int(position) for position in pieces[1::2]]
-        # It tells this question from any other.
+        # Identifies the recipe and its provider, apart from any row.
         self.digest = self.hash(self.probe())
         _, lead = fixed_lead(self._messages)
         self._varying = [message["content"] for message in self._messages if placeholders(message)]
@@ -75,43 +82,48 @@ class Requests:
             self._varying[0] = self._varying[0].removeprefix(lead)
 
     def single(self, texts: Sequence[str]) -> bytes:
-        """`texts` are the placeholders' values, in the order of `names`."""
+        """Return the body for a single row. `texts` holds the placeholders' values, in the order of `names`."""
         return self._format % tuple([_encode(texts[position])[1:-1] for position in self._order])
 
     def hash(self, body: bytes) -> str:
-        """What an answer is stored under."""
+        """Return the hash under which the answer to this body is stored."""
         return sha256(self._hash_prefix + body).hexdigest()[:32]
 
     def result_hash(self, request_hash: str) -> str:
-        """What the target stores: it also changes with a refinement, which makes a row stale but costs no call."""
+        """Return the hash that the target stores in `_request_hash`.
+
+        It also covers the refinements, so editing one makes rows stale although it costs no call.
+        """
         return self.hash((request_hash + self._refinements).encode()) if self._is_refined else request_hash
 
     def probe(self) -> bytes:
-        """The same request with no row in it. If this fails, no row is to blame."""
+        """Return a request that holds no row's data. If this request fails, no row is to blame."""
         return self.single(["ping"] * len(self.names))
 
-    def repair(self, body: bytes, answer: str, fault: str) -> bytes:
+    def repair(self, body: bytes, answer: str, problem: str) -> bytes:
+        """Return a follow-up to `body` that shows the model its invalid answer and asks for a corrected one."""
         request = msgspec.json.decode(body)
         request["messages"] += [
             {"role": "assistant", "content": answer.strip() or "(nothing)"},
             {
                 "role": "user",
-                "content": f"That answer was not valid: {fault}. Give the corrected JSON and nothing else.",
+                "content": f"That answer was not valid: {problem}. Give the corrected JSON and nothing else.",
             },
         ]
         return _encode(request)
 
     @staticmethod
     def pack_id(request_hash: str, position: int) -> str:
-        """A model that miscounts would land on another row's plain number, but not on its hash."""
+        """Return a row's id in a pack. It includes part of the hash, so a model that miscounts matches no other row."""
         return f"{request_hash[:5]}{position}"
 
     def pack_cap(self, rows: int) -> int:
+        """Return the limit on output tokens for a pack of this many rows."""
         # Each result also carries its id.
         return (self.declared_cap + 16) * rows if self.declared_cap else min(self.cap * rows, _DEFAULT_PACK_CAP)
 
     def pack(self, texts_by_id: Mapping[str, Sequence[str]]) -> bytes:
-        """One request for several rows. Messages without a placeholder are sent once, and so is a long opening."""
+        """Return one body for several rows. Messages without a placeholder are sent once, as is a long opening."""
         items = [
             {
                 "id": id_,
@@ -124,6 +136,6 @@ class Requests:
         messages = [message for message in self._messages if not placeholders(message)]
         opening = self._lead + _LEAD_INSTRUCTION if self._lead else ""
         messages.append({"role": "user", "content": opening + _PACK_INSTRUCTION + as_json({"items": items})})
-        schema = packed_schema(self._question.outputs)
+        schema = packed_schema(self._recipe.outputs)
         cap = self.pack_cap(len(items))
-        return _encode(request_body(self._provider, self._question.model, self._params, messages, cap, schema))
+        return _encode(request_body(self._provider, self._recipe.model, self._params, messages, cap, schema))

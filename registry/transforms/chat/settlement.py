@@ -1,4 +1,7 @@
-"""Settling claims. A result and the end of its claim commit together, and only under a lease that is still good."""
+"""Settling claims: writing their outcomes to the target and ending them.
+
+A result and the end of its claim commit together, and only under a lease that is still held.
+"""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -26,6 +29,8 @@ T = TypeVar("T", bound=Outcome)
 
 
 class Settler:
+    """Applies a pipeline's outcomes to its target and to the queue."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         plan = pipeline.deployed
@@ -49,7 +54,10 @@ class Settler:
         self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
 
     def settle(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        """The leases must be fenced. Returns how each claim really ended: what the target refuses is a dead letter."""
+        """Settle claims whose leases the caller has fenced, and return their final outcomes.
+
+        A write that the target refuses becomes a dead letter.
+        """
         ended = self._change_target(tx, outcomes)
         self._hand_back(tx, _only(Wait, ended))
         self._bury(tx, _only(Dead, ended))
@@ -88,7 +96,8 @@ class Settler:
         first = ["SET CONSTRAINTS ALL IMMEDIATE", as_own_write(self._pipeline.id)]
         owners.lock_for_writing(tx, self._pipeline.deployed.target, first)
         if confirmed:
-            # Otherwise they would count as stale for ever. One that the target refuses is right all the same.
+            # Without the new generation these rows would stay stale for ever. If the target refuses the update, the row
+            # is still correct.
             tx.isolate_failures(confirmed, restamp)
         refused: dict[str, Outcome] = {}
         for removal, error in tx.isolate_failures(removes, remove)[1] if removes else ():
@@ -96,7 +105,7 @@ class Settler:
         found_foreign, failed_writes = tx.isolate_failures(writes, write) if writes else ([], [])
         if foreign := {grain for some in found_foreign for grain in some}:
             for claim in (each.claim for each in writes if each.claim.grain in foreign):
-                # The inputs are not at fault, so the letter must not stop them from being tried again.
+                # The inputs are not at fault, so the dead letter must not stop them from being tried again.
                 claim.input_hash = None
                 refused[claim.grain] = Dead(claim, "write", FOREIGN_ROW)
         for written, error in failed_writes:
@@ -143,9 +152,10 @@ class Settler:
 
 
 def _key_values(plan: Plan) -> str:
-    """A row's key comes from the source, so that one deleted while its call was in flight leaves no orphan.
+    """Return SQL that selects the target key of the grain `w.g`.
 
-    A group's column may have no index to look it up by. If it was emptied meanwhile, its next mark removes it.
+    A row's key is read from the source, so a row that was deleted during its call leaves no orphan. A group's column
+    may have no index, so it is not looked up. If the group was emptied meanwhile, its next mark removes its row.
     """
     if plan.group:
         return f"SELECT w.g::{plan.key[0].target_type}"

@@ -7,12 +7,12 @@ FROM json_to_recordset(%(rows)s::json) AS w (g text, i text, r uuid, {definition
 ON CONFLICT ({key}) DO UPDATE SET {assignments} WHERE t._generation IS NOT NULL OR %(adopted)s;
 
 -- name: foreign
--- The grains whose row in the target somebody else has written.
+-- Selects the grains whose target row was not written by Rowmill.
 SELECT c.grain FROM json_array_elements_text(%(grains)s::json) AS c (grain),
     LATERAL (SELECT FROM {target} t WHERE {in_target} AND t._generation IS NULL OFFSET 0) t;
 
 -- name: remove
--- A row without a generation is not Rowmill's.
+-- A row without a generation was not written by Rowmill, and is kept.
 DELETE FROM {target} t USING json_array_elements_text(%(grains)s::json) AS c (grain)
 WHERE {in_target} AND t._generation IS NOT NULL;
 

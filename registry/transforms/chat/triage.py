@@ -1,4 +1,4 @@
-"""Reading a chunk's rows, and deciding for each whether it needs an answer at all."""
+"""Reading a chunk's rows, and deciding which of them need an answer."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ _FIELDS = len(GrainRow._fields)
 
 
 class Request(Struct, gc=False):
-    """One distinct request, and the grains that ask it."""
+    """A distinct request, and the claims that need its answer."""
 
     hash: str
     body: bytes
@@ -83,7 +83,7 @@ class Triage:
 
     def decide(self, read: Read, reconcile_id: int | None) -> list[Outcome | Request]:
         """One decision for each row. It takes no transaction, since JSONata may be slow."""
-        # JSONata is compiled for one thread.
+        # A compiled JSONata expression must stay on one thread.
         inputs = MemberRenderer(self._plan) if self._plan.group else InputReader(self._plan)
         decided: list[Outcome | Request] = [*read.unreadable]
         for claim, selected in read.rows:
@@ -109,13 +109,13 @@ class Triage:
         if row.is_skipped and claim.force == "none":
             return Leave(claim)
         if self._plan.group and claim.grain.endswith(TOO_LONG):
-            # No index of the source vouches for a group's key, so the target's index may refuse the paid answer.
+            # The source may have no index that limits a group's key, so the target's index could refuse a paid answer.
             return Dead(claim, self._stage, f"its key is longer than {MAX_GRAIN_BYTES:,} bytes")
         if claim.crashes >= GUILTY_CRASHES:
             return Dead(claim, "call", f"{claim.crashes} workers died or failed while they had this row")
         if row.size > self._max_row_bytes:
-            fault = f"its inputs hold {row.size:,} bytes, and max_row_bytes is {self._max_row_bytes:,}"
-            return Dead(claim, self._stage, fault)
+            reason = f"its inputs hold {row.size:,} bytes, and max_row_bytes is {self._max_row_bytes:,}"
+            return Dead(claim, self._stage, reason)
         if not row.fits:
             return Wait(claim)
         if row.is_foreign and not self._pipeline.adopted:
@@ -126,7 +126,7 @@ class Triage:
             return Dead(claim, self._stage, str(error))
 
         if claim.force == "none" and (row.input_hash or row.letter_input_hash):
-            # A walk that only repairs must not pay for an input that an edit added; a change to the row may.
+            # A reconciling backfill must not pay for an input that an edit added. A change to the row may.
             trusting = not claim.live and claim.backfill_id == reconcile_id
             if row.letter_state != "requeued" and is_unchanged(row.letter_input_hash, claim.input_hash, trusting):
                 return Leave(claim)
@@ -144,11 +144,11 @@ class Triage:
         return Request(request_hash, body, texts if self._keeps_texts else None, [claim])
 
 
-def merged(asks: Iterable[Request]) -> dict[str, Request]:
-    """By the hash of their request. Rows that ask the same share an ask."""
+def merged(requests: Iterable[Request]) -> dict[str, Request]:
+    """Merge identical requests, and return them by hash."""
     distinct: dict[str, Request] = {}
-    for ask in asks:
-        if (first := distinct.setdefault(ask.hash, ask)) is not ask:
-            # The first claim speaks for the ask: whether it is live, and whether a stored answer will do.
-            first.claims.insert(0 if ask.claims[0].force == "answers" else len(first.claims), ask.claims[0])
+    for request in requests:
+        if (first := distinct.setdefault(request.hash, request)) is not request:
+            # The first claim decides whether the request is live, and whether a stored answer may be used.
+            first.claims.insert(0 if request.claims[0].force == "answers" else len(first.claims), request.claims[0])
     return distinct

@@ -1,4 +1,7 @@
-"""Turning one value of an answer into what its column holds. What is plainly meant is accepted; nothing is guessed."""
+"""Converting a value of an answer to its column's type.
+
+Unambiguous variants are accepted, such as a number in a string. Anything that would need a guess is refused.
+"""
 
 import re
 import struct
@@ -22,17 +25,19 @@ decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
 _MAX_EXPONENT = 16_383
 _FLOAT_FORMATS = {"real": "<f", "double precision": "<d"}
 _ESCAPED_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
-# Python's parsers take more than these, and would read the year 2025 as the time 20:25, or a week as its Monday.
+# Python's parsers accept more than these patterns. They would read the year 2025 as the time 20:25, or a week as its
+# Monday.
 _DAY = r"\d{4}-?\d\d-?\d\d"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?"
 _UUID = r"\{?[0-9A-F-]+\}?"
 
 
 class BadValue(ValueError):
-    """Completes a sentence that starts with the value's name."""
+    """A value does not fit its column. The message completes a sentence that starts with the value's name."""
 
 
 def output_converter(output: Output) -> Converter:
+    """Return a function that validates and converts an output's value, and raises BadValue."""
     convert = converter(output.shape, output.type)
     if allowed := output.values or output.shape.labels:
         convert = _one_of(allowed, converter(Shape(output.shape.kind)))
@@ -42,7 +47,10 @@ def output_converter(output: Output) -> Converter:
 
 
 def converter(shape: Shape, type_: str = "") -> Converter:
-    """For one element, where the shape is an array. The type's name tells how a number will be rounded."""
+    """Return the converter for a scalar, or for one element if the shape is an array.
+
+    `type_` is the column's SQL type, which tells how a number will be rounded.
+    """
     match shape.kind:
         case "text":
             return lambda value: _text(value, shape.max_length)
@@ -89,7 +97,7 @@ def _number(value: Any) -> Decimal:
 def _number_converter(type_: str, below: int | None) -> Converter:
     bound = None if below is None else Decimal(below)
     if modifiers := re.fullmatch(r"numeric\((\d+),(-?\d+)\)", type_):
-        # From here on a value would round up to one digit too many.
+        # At or above this bound, rounding would give a value one digit too many.
         bound = Decimal(f"{'9' * int(modifiers[1])}5E{-int(modifiers[2]) - 1}")
 
     def convert(value: Any) -> Decimal:
@@ -128,7 +136,7 @@ def _boolean(value: Any) -> bool:
 
 
 def _wall_clock(text: str) -> time:
-    """JSON Schema makes a model add an offset, for which the column has no room."""
+    """Parse a time and drop its offset. JSON Schema makes a model add one, which the column cannot hold."""
     return time.fromisoformat(text if text[2] == ":" else f"0{text}").replace(tzinfo=None)
 
 
@@ -138,11 +146,11 @@ def _utc(text: str) -> str:
 
 
 def _parsed(pattern: str, parse: Callable[[str], object], wanted: str) -> Converter:
-    spelling = re.compile(pattern, re.ASCII)
+    compiled = re.compile(pattern, re.ASCII)
 
     def convert(value: Any) -> str:
         with suppress(ValueError, OverflowError):
-            if isinstance(value, str) and spelling.fullmatch(text := value.strip().upper()):
+            if isinstance(value, str) and compiled.fullmatch(text := value.strip().upper()):
                 return str(parse(text))
         raise BadValue(f"should be {wanted}")
 
@@ -161,22 +169,24 @@ def _one_of(allowed: list[Any], convert: Converter) -> Converter:
     exact = {convert(value): value for value in allowed}
     folded = [str(value).casefold() for value in allowed]
     loose = {key: value for key, value in zip(folded, allowed, strict=True) if folded.count(key) == 1}
-    complaint = f"should be one of {', '.join(map(str, allowed[:30]))}" + ", …" * (len(allowed) > 30)
+    message = f"should be one of {', '.join(map(str, allowed[:30]))}"
+    if len(allowed) > 30:
+        message += ", …"
 
     def choose(value: Any) -> Any:
         try:
             value = convert(value)
             return exact[value] if value in exact else loose[str(value).strip().casefold()]
         except (BadValue, KeyError):
-            raise BadValue(complaint) from None
+            raise BadValue(message) from None
 
     return choose
 
 
 def _list_of(convert: Converter) -> Converter:
-    def each(values: Any) -> list[Any]:
+    def convert_list(values: Any) -> list[Any]:
         if not isinstance(values, list):
             raise BadValue("should be a list")
         return [convert(value) for value in values]
 
-    return each
+    return convert_list

@@ -1,1 +1,1 @@
-"""What a run would cost, found without calling a model."""
+"""Estimating what a backfill would cost, without calling a model."""

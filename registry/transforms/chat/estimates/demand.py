@@ -1,4 +1,4 @@
-"""The requests that a run would have to pay for. Some rows go through the workers' own triage, and stand for all."""
+"""Estimating the requests that a backfill would pay for, by running the workers' triage on a sample of rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,50 +20,55 @@ _READ_BYTES = 16_000_000
 
 @dataclass(frozen=True)
 class Demand:
+    """The number and size of the requests that would be paid for."""
+
     requests: Range
-    # For each request. A pack's bytes are shared among its rows.
+    # Both are per request. The rows of a pack share its bytes and its call.
     bytes: Range
     calls: float
     is_exact: bool
 
 
-def dry_run(tx: Transaction, judge: Triage, grains: Sequence[str], force: Force) -> tuple[list[Request], list[str]]:
+def dry_run(
+    tx: Transaction, dry_triage: Triage, grains: Sequence[str], force: Force
+) -> tuple[list[Request], list[str]]:
     """The requests of these grains, and the grains that were judged: those that fit in memory."""
     claims = [Claim(Lease(0, 0), grain, False, None, force, 0, 0) for grain in grains]
     with tx.by_index():
-        decided = judge.decide(judge.read(tx, claims, _READ_BYTES), None) if claims else []
+        decided = dry_triage.decide(dry_triage.read(tx, claims, _READ_BYTES), None) if claims else []
     left_out = {each.claim.grain for each in decided if isinstance(each, Wait)}
     return [each for each in decided if isinstance(each, Request)], [grain for grain in grains if grain not in left_out]
 
 
 def of(
-    tx: Transaction, judge: Triage, requests: Requests, rows_per_call: int, census: RowCounts, force: Force
+    tx: Transaction, dry_triage: Triage, requests: Requests, rows_per_call: int, counts: RowCounts, force: Force
 ) -> Demand:
-    asks, judged = dry_run(tx, judge, list(census.picks), force)
+    """Extrapolate from the picked rows to all that were counted."""
+    asks, judged = dry_run(tx, dry_triage, list(counts.picks), force)
     distinct = triage.merged(asks)
     stored = {} if force == "answers" else answers.stored(tx, list(distinct))
     paid = [ask for ask in distinct.values() if ask.hash not in stored]
     payers = {ask.claims[0].grain for ask in paid}
 
-    rare = [grain in payers for grain in judged if census.picks[grain]]
-    count = exactly(census.met) * _share([grain in payers for grain in judged], census.met)
-    count += census.unmet * _share(rare, census.rare + census.unmet.high)
+    rare = [grain in payers for grain in judged if counts.picks[grain]]
+    count = exactly(counts.seen) * _share([grain in payers for grain in judged], counts.seen)
+    count += counts.unseen * _share(rare, counts.rare + counts.unseen.high)
     is_exact = count.low == count.high
     sizes = [len(ask.body) for ask in paid or asks] or [requests.fixed_bytes]
     size = fmean(sizes)
-    together = max(1, min(rows_per_call, PACK_BYTES // round(size), len(paid)))
-    doubt = 0 if is_exact and len(judged) == census.met else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
-    each = around(size, doubt)
-    if together > 1:
-        pack = requests.pack({str(n): ask.texts or () for n, ask in enumerate(paid[:together])})
-        saved = (sum(sizes[:together]) - len(pack)) / together
+    pack_size = max(1, min(rows_per_call, PACK_BYTES // round(size), len(paid)))
+    error = 0 if is_exact and len(judged) == counts.seen else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
+    each = around(size, error)
+    if pack_size > 1:
+        pack = requests.pack({str(n): ask.texts or () for n, ask in enumerate(paid[:pack_size])})
+        saved = (sum(sizes[:pack_size]) - len(pack)) / pack_size
         # The last pack of each chunk is not full.
         each = Range(max(1, each.low - saved), each.expected - saved, each.high - saved + abs(saved) / 4)
-    return Demand(count, each, 1 / together, is_exact)
+    return Demand(count, each, 1 / pack_size, is_exact)
 
 
 def _share(outcomes: Sequence[bool], population: float) -> Range:
-    """Wilson's interval, for a draw without replacement."""
+    """Return Wilson's interval for the share of true outcomes, in a sample drawn without replacement."""
     if not (n := len(outcomes)):
         return Range(0, 0, 1)
     share, z = fmean(outcomes), SIGMAS * sqrt(max(0, 1 - n / population))

@@ -1,4 +1,4 @@
-"""How long a run would take under the limits and budgets in force."""
+"""Estimating how long a backfill would take under the current rate limits and budgets."""
 
 from datetime import UTC, datetime, timedelta
 from math import ceil
@@ -15,7 +15,7 @@ _PERIOD_SECONDS = {"day": 86_400, "month": 30.4 * 86_400}
 
 
 def duration(tx: Transaction, settings: Settings, pipeline: Pipeline, cost: Cost) -> tuple[float | None, str]:
-    """The seconds, or None for never, and what sets them."""
+    """Return the seconds that it takes to spend `cost`, or None for never, and the name of the deciding limit."""
     plan = pipeline.deployed
     name, limits = plan.question.provider, plan.limits
     provider, totals = settings.provider(name), counters.read(tx, [pipeline.id])[pipeline.id]
@@ -34,7 +34,7 @@ def duration(tx: Transaction, settings: Settings, pipeline: Pipeline, cost: Cost
                 ceil(cost.calls / slots) * latency,
                 f"{slots:,} calls at once, of {'' if timed else 'perhaps '}{latency:.2g} s each",
             ),
-            *((60 * amount / rate, what) for amount, rate, what in rates if rate),
+            *((60 * amount / rate, limited_by) for amount, rate, limited_by in rates if rate),
         ]
     )
 
@@ -42,14 +42,14 @@ def duration(tx: Transaction, settings: Settings, pipeline: Pipeline, cost: Cost
     usage, now, slowest = budgets.usage(tx, ceilings), tx.now(), working
     for ceiling in (ceiling for ceiling in ceilings if ceiling.backfills_only):
         amount = getattr(cost, ceiling.measure)
-        if (later := amount - max(0, ceiling.limit - ceiling.used(usage))) <= 0:
+        if (excess := amount - max(0, ceiling.limit - ceiling.used(usage))) <= 0:
             continue
-        what = f"the backfills' share of {ceiling.name}"
+        limited_by = f"the backfills' share of {ceiling.name}"
         if not ceiling.limit:
-            return None, what
-        periods = ceil(later / ceiling.limit) - 1
+            return None, limited_by
+        periods = ceil(excess / ceiling.limit) - 1
         waiting = _until_renewal(now, ceiling.period) + periods * _PERIOD_SECONDS[ceiling.period]
-        slowest = max(slowest, (waiting + working[0] * (later - periods * ceiling.limit) / amount, what))
+        slowest = max(slowest, (waiting + working[0] * (excess - periods * ceiling.limit) / amount, limited_by))
     return slowest
 
 

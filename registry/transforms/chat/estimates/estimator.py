@@ -1,4 +1,4 @@
-"""From a plan and the rows that are wanted to calls, tokens, dollars and time."""
+"""Estimating the calls, tokens, dollars and time that a plan needs for a set of rows."""
 
 from datetime import timedelta
 from math import ceil
@@ -30,22 +30,24 @@ WHERE pipeline = %(name)s AND NOT backfill AND day BETWEEN current_date - {_RECE
 
 
 class Price(Struct, kw_only=True):
-    """Of some rows, or of some groups."""
+    """The estimated cost of a set of rows or groups."""
 
     rows: int = 0
-    # What is left after unchanged rows, repeated texts and stored answers, and after packing.
+    # Unchanged rows, repeated requests and stored answers need no call, and a pack is one call.
     calls: int = 0
     input_tokens: Range = Range()
     output_tokens: Range = Range()
-    # None without a price in the settings, and the second also without a batch API.
+    # Both are None if the settings have no price. `batch_usd` is also None if the provider has no batch API.
     usd: Range | None = Range()
     batch_usd: Range | None = None
     is_sampled: bool = False
-    # Why it may cost more than this, or its dollars are not known.
+    # Reasons why the cost may be higher, or is not known in dollars.
     doubts: list[str] = field(default_factory=list)
 
 
 class Recurring(Struct, frozen=True):
+    """The estimated ongoing cost of keeping a pipeline current."""
+
     calls_per_day: float
     # The part that max_staleness causes.
     reevaluations_per_day: float
@@ -55,13 +57,18 @@ class Recurring(Struct, frozen=True):
 
 
 def refuse_above(max_usd: float, prices: dict[str, list[Price]], *, by_batch: bool = False) -> None:
-    """`prices` holds each pipeline's. It is the high end that must fit."""
-    every = [price for some in prices.values() for price in some]
-    if doubts := [f"{name}: {doubt}" for name, some in prices.items() for price in some for doubt in price.doubts]:
+    """Raise RowmillError unless the high end of the total is known to fit. `prices` is keyed by pipeline name."""
+    all_prices = [price for pipeline_prices in prices.values() for price in pipeline_prices]
+    if doubts := [
+        f"{name}: {doubt}"
+        for name, pipeline_prices in prices.items()
+        for price in pipeline_prices
+        for doubt in price.doubts
+    ]:
         raise RowmillError(
             "\n".join(["--max-usd cannot be kept, because the price is not known", *dict.fromkeys(doubts)])
         )
-    usd = summed((price.batch_usd if by_batch else price.usd) or Range() for price in every)
+    usd = summed((price.batch_usd if by_batch else price.usd) or Range() for price in all_prices)
     if usd.high > max_usd:
         raise RowmillError(
             f"this may cost up to {format_dollars(usd.high)} (most likely {format_dollars(usd.expected)}), "
@@ -70,7 +77,7 @@ def refuse_above(max_usd: float, prices: dict[str, list[Price]], *, by_batch: bo
 
 
 class Estimator:
-    """The pipeline carries the plan to be priced, which need not be the deployed one."""
+    """Prices the plan of the given pipeline, which may be a draft and not the deployed plan."""
 
     def __init__(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> None:
         self._tx, self._settings, self._pipeline = tx, settings, pipeline
@@ -79,49 +86,55 @@ class Estimator:
         if plan.calls_a_model:
             self._provider = settings.provider(plan.question.provider)
             self._requests = Requests(plan.question, self._provider)
-            self._judge = Triage(settings, pipeline, self._requests, is_dry=True, has_target=has_target)
-            self._yardstick = token_stats.of(tx, self._requests.digest)
-            self.is_measured = self._yardstick is not None
+            self._triage = Triage(settings, pipeline, self._requests, is_dry=True, has_target=has_target)
+            self._token_stats = token_stats.of(tx, self._requests.digest)
+            self.is_measured = self._token_stats is not None
 
     def price(self, wanted: str, force: Force, limit: int | None = None) -> Price:
-        found = sampling.take(self._tx, self._plan, wanted, THOROUGH, limit)
+        """Price the source rows `s` that match the SQL condition `wanted`, or their first `limit` grains."""
+        counts = sampling.take(self._tx, self._plan, wanted, THOROUGH, limit)
         if not self._plan.calls_a_model:
-            return Price(rows=round(found.grains.expected), is_sampled=found.is_sampled)
-        price = self._priced(found, force)
+            return Price(rows=round(counts.grains.expected), is_sampled=counts.is_sampled)
+        price = self._priced(counts, force)
         if price.usd is None:
             price.doubts.append(f"dollars need {missing_price(self._plan)}")
         if loading := chains.still_loading(self._tx, self._plan):
             price.doubts.append(f"{', '.join(loading)} has yet to write some of the rows that it reads")
         return price
 
-    def _priced(self, found: RowCounts, force: Force) -> Price:
-        question, provider = self._plan.question, self._provider
-        need = demand.of(self._tx, self._judge, self._requests, self._plan.limits.rows_per_call, found, force)
-        live = Pricing(provider, question.model)
-        taken = tokens.taken_in(question, self._requests, need, live.wrapping_tokens, self._yardstick) * need.requests
-        given = tokens.given_out(question, self._requests, need, self._yardstick) * need.requests
-        cached = tokens.cached(question, need) * need.requests
-        written = Range(0, 0, taken.high * (cached.low > 0))
+    def _priced(self, counts: RowCounts, force: Force) -> Price:
+        recipe, provider = self._plan.question, self._provider
+        need = demand.of(self._tx, self._triage, self._requests, self._plan.limits.rows_per_call, counts, force)
+        live = Pricing(provider, recipe.model)
+        input_tokens = (
+            tokens.input_tokens(recipe, self._requests, need, live.wrapping_tokens, self._token_stats) * need.requests
+        )
+        output_tokens = tokens.output_tokens(recipe, self._requests, need, self._token_stats) * need.requests
+        cached = tokens.cached_tokens(recipe, need) * need.requests
+        written = Range(0, 0, input_tokens.high if cached.low > 0 else 0)
 
         def usd(pricing: Pricing) -> Range | None:
-            def bill(taken: float, cached: float, written: float, given: float) -> float:
-                billed = pricing.billed(ceil(taken), int(min(cached, taken)), int(written), ceil(given), 0)
+            def bill(input_tokens: float, cached: float, written: float, output_tokens: float) -> float:
+                billed = pricing.billed(
+                    ceil(input_tokens), int(min(cached, input_tokens)), int(written), ceil(output_tokens), 0
+                )
                 return dollars(billed.nanodollars)
 
-            is_known = question.model in provider.prices or not need.requests.high
-            return combined(bill, taken, cached, written, given) if is_known else None
+            is_known = recipe.model in provider.prices or not need.requests.high
+            return combined(bill, input_tokens, cached, written, output_tokens) if is_known else None
 
         return Price(
-            rows=round(found.grains.expected),
-            calls=ceil(round(min(need.requests.expected, found.grains.expected)) * need.calls - 1e-9),
-            input_tokens=taken.rounded(),
-            output_tokens=given.rounded(),
+            rows=round(counts.grains.expected),
+            calls=ceil(round(min(need.requests.expected, counts.grains.expected)) * need.calls - 1e-9),
+            input_tokens=input_tokens.rounded(),
+            output_tokens=output_tokens.rounded(),
             usd=usd(live),
-            batch_usd=usd(Pricing(provider, question.model, by_batch=True)) if staging.is_offered(provider) else None,
-            is_sampled=found.is_sampled or not need.is_exact,
+            batch_usd=usd(Pricing(provider, recipe.model, by_batch=True)) if staging.is_offered(provider) else None,
+            is_sampled=counts.is_sampled or not need.is_exact,
         )
 
     def duration(self, price: Price) -> tuple[float | None, str | None]:
+        """Return the seconds that the priced work takes, or None for never, and the name of the deciding limit."""
         if not price.calls:
             return 0, None
         spent = round((price.usd or Range()).expected * NANO)
@@ -131,25 +144,25 @@ class Estimator:
         return duration.duration(self._tx, self._settings, self._pipeline, cost)
 
     def recurring(self) -> Recurring | None:
-        """None where nothing tells how fast rows arrive."""
+        """Estimate the daily and monthly cost. Returns None if nothing tells how fast rows arrive."""
         tx, plan = self._tx, self._plan
         if not plan.calls_a_model:
             return Recurring(0, 0, Range(), Range(), "it calls no model")
         parts: list[tuple[Price, float, str]] = []
         if plan.time_column:
             recent = f"s.{quoted(plan.time_column.name)} > now() - interval '{_RECENT_DAYS} days'"
-            found, now = sampling.take(tx, plan, recent, ROUGH), tx.now()
-            days = max(1, (now - (found.oldest or now)) / timedelta(days=1))
+            counts, now = sampling.take(tx, plan, recent, ROUGH), tx.now()
+            days = max(1, (now - (counts.oldest or now)) / timedelta(days=1))
             basis = (
                 f"the {'groups' if plan.group else 'rows'} of the last {_RECENT_DAYS} days, by {plan.time_column.name}"
             )
-            parts.append((self._priced(found, "answers"), 1 / days, basis))
-        again = 0.0
+            parts.append((self._priced(counts, "answers"), 1 / days, basis))
+        reevaluations = 0.0
         if plan.group and plan.group.staleness_seconds:
-            everyone = self._priced(sampling.take(tx, plan, "true", THOROUGH), "answers")
+            all_groups = self._priced(sampling.take(tx, plan, "true", THOROUGH), "answers")
             times = min(86_400 / plan.group.staleness_seconds, plan.group.cost_ceiling or float("inf"))
-            again = everyone.calls * times
-            parts.append((everyone, times, "max_staleness"))
+            reevaluations = all_groups.calls * times
+            parts.append((all_groups, times, "max_staleness"))
         # Edits of old rows show only in what the pipeline has spent.
         if (observed := tx.value(_LIVE_CALLS_A_DAY, name=self._pipeline.name)) > sum(p.calls * n for p, n, _ in parts):
             typical = self._priced(sampling.take(tx, plan, "true", ROUGH), "answers")
@@ -160,7 +173,7 @@ class Estimator:
         daily = summed((price.usd or Range()) * times for price, times, _ in parts)
         return Recurring(
             round(sum(price.calls * times for price, times, _ in parts), 1),
-            round(again, 1),
+            round(reevaluations, 1),
             daily.rounded(9) if has_price else None,
             (daily * _DAYS_A_MONTH).rounded(9) if has_price else None,
             " and ".join(basis for _, _, basis in parts),

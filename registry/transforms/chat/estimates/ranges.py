@@ -1,4 +1,4 @@
-"""A figure that is not known exactly."""
+"""Arithmetic on estimates that have a low, an expected and a high value."""
 
 from collections.abc import Callable, Iterable
 
@@ -11,13 +11,13 @@ class Range(Struct, frozen=True):
     high: float = 0
 
     def __add__(self, other: "Range") -> "Range":
-        return combined(lambda one, two: one + two, self, other)
+        return combined(lambda left, right: left + right, self, other)
 
     def __mul__(self, other: "Range | float") -> "Range":
-        return combined(lambda one, two: one * two, self, other if isinstance(other, Range) else exactly(other))
+        return combined(lambda left, right: left * right, self, other if isinstance(other, Range) else exactly(other))
 
-    def at_most(self, most: float) -> "Range":
-        return combined(min, self, exactly(most))
+    def at_most(self, limit: float) -> "Range":
+        return combined(min, self, exactly(limit))
 
     def rounded(self, digits: int | None = None) -> "Range":
         return combined(lambda value: round(value, digits), self)
@@ -28,13 +28,13 @@ def exactly(value: float) -> Range:
 
 
 def around(value: float, share: float) -> Range:
-    """As many times below as above."""
+    """Return a range from `value` divided by `1 + share` to `value` multiplied by it."""
     return Range(value / (1 + share), value, value * (1 + share))
 
 
-def combined(rising: Callable[..., float], *ranges: Range) -> Range:
-    """For a function that rises with each of its arguments."""
-    return Range(*(rising(*(getattr(each, end) for each in ranges)) for end in Range.__struct_fields__))
+def combined(function: Callable[..., float], *ranges: Range) -> Range:
+    """Apply a function to the lows, the expected values and the highs. It must increase with each argument."""
+    return Range(*(function(*(getattr(range_, end) for range_ in ranges)) for end in Range.__struct_fields__))
 
 
 def summed(ranges: Iterable[Range]) -> Range:

@@ -1,4 +1,7 @@
-"""Counting a source's rows, and how many of them ask something different. A large table is sampled."""
+"""Counting a source's rows and their distinct requests. A large table is sampled.
+
+A row's identity is a hash of its inputs, or of its group. Rows with the same identity make the same request.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,54 +20,59 @@ sql = Statements(__file__)
 
 # Standard errors on each side of a sampled figure.
 SIGMAS = 3
-# A sample that leaves more doubt than this is followed by a full count, where that takes about a second.
-_TOLERABLE_DOUBT = 1.5
+# If a sample's high estimate exceeds its low one by this factor, a table that takes about a second to count is counted
+# in full.
+_TOLERABLE_SPREAD = 1.5
 _COUNTABLE_BYTES, _COUNTABLE_ROWS = 512 << 20, 1_500_000
 _ROWS_A_PAGE = 50
 
 
 @dataclass(frozen=True)
 class Effort:
+    """How much of a table is read."""
+
     rows: int
     bytes: int
-    # The distinct requests, or groups, that are then built for real.
+    # How many distinct requests, or groups, are picked to be built in full.
     picks: int
     group_picks: int
-    insists: bool
+    may_count_all: bool
 
 
-THOROUGH = Effort(100_000, 48 << 20, 2000, 200, insists=True)
-ROUGH = Effort(20_000, 12 << 20, 200, 50, insists=False)
+THOROUGH = Effort(100_000, 48 << 20, 2000, 200, may_count_all=True)
+ROUGH = Effort(20_000, 12 << 20, 200, 50, may_count_all=False)
 
 
 class _Tally(Struct, frozen=True):
     rows: int
     pages: int
     oldest: datetime | None
-    # The identities, and those of them that were met on one page and on two.
-    met: tuple[int, int, int]
+    # The number of identities seen in all, on exactly one page, and on exactly two.
+    seen: tuple[int, int, int]
     picks: dict[str, bool]
 
 
 @dataclass(frozen=True)
 class RowCounts:
+    """The counted or extrapolated numbers of grains and identities."""
+
     grains: Range
-    # Identities that were met, and those that the rarely met ones stand for beyond themselves.
-    met: int
+    # The identities that were seen, those seen on a single page, and the estimated number that the sample missed.
+    seen: int
     rare: int
-    unmet: Range
-    # A grain for each of some identities, and whether that is a rarely met one.
+    unseen: Range
+    # A random choice of identities, each given by a grain, with whether it was seen on a single page.
     picks: dict[str, bool]
     oldest: datetime | None
     is_sampled: bool
 
     @property
     def distinct(self) -> Range:
-        return exactly(self.met) + self.unmet
+        return exactly(self.seen) + self.unseen
 
 
 def take(tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | None = None) -> RowCounts:
-    """Of the eligible rows `s` for which `wanted` holds, or of the first `limit` grains that a run would take."""
+    """Count the eligible rows `s` that match `wanted`, or only the first `limit` grains that a backfill would take."""
     wanted = f"{wanted} AND {grains.eligible(plan)}"
     if limit:
         return _of_all(tx, plan, _first(plan, wanted, limit), "true", effort)
@@ -72,22 +80,22 @@ def take(tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | 
     rows = tx.estimate(escape_percent(f"SELECT FROM {plan.source}"))
     share = min(effort.bytes / max(1, size), effort.rows / max(1, rows))
     if has_pages and share < 0.8:
-        is_countable = effort.insists and size <= _COUNTABLE_BYTES and rows <= _COUNTABLE_ROWS
-        found = _of_sample(tx, plan, wanted, effort, share, counts_rows=is_countable)
-        if not is_countable or found.distinct.high <= found.distinct.low * _TOLERABLE_DOUBT:
-            return found
+        is_countable = effort.may_count_all and size <= _COUNTABLE_BYTES and rows <= _COUNTABLE_ROWS
+        counted = _of_sample(tx, plan, wanted, effort, share, counts_rows=is_countable)
+        if not is_countable or counted.distinct.high <= counted.distinct.low * _TOLERABLE_SPREAD:
+            return counted
     return _of_all(tx, plan, plan.rows, wanted, effort)
 
 
 def _first(plan: Plan, wanted: str, limit: int) -> str:
     key = grains.key_columns(plan, "source")
-    distinct = f"DISTINCT ON ({key[0]})" * bool(plan.group)
+    distinct = f"DISTINCT ON ({key[0]})" if plan.group else ""
     order = comma_separated(f"{column} DESC" for column in key)
     return f"(SELECT {distinct} * FROM {plan.rows} s WHERE {wanted} ORDER BY {order} LIMIT {limit})"
 
 
 def _tally(tx: Transaction, statement: str, plan: Plan, rows: str, wanted: str, effort: Effort) -> _Tally:
-    """Rows have one identity if they would make one request."""
+    """Run one of the counting statements over `rows`."""
     grain = "''::text" if plan.is_rollup else grains.grain_of_row(plan, "source")
     texts = [grain] if plan.group else input_columns(plan) if plan.calls_a_model else []
     identity = "0"
@@ -109,25 +117,29 @@ def _tally(tx: Transaction, statement: str, plan: Plan, rows: str, wanted: str, 
 
 
 def _of_all(tx: Transaction, plan: Plan, rows: str, wanted: str, effort: Effort) -> RowCounts:
-    found = _tally(tx, "of_all", plan, rows, wanted, effort)
-    met = found.met[0]
-    return RowCounts(exactly(met if plan.group else found.rows), met, 0, Range(), found.picks, found.oldest, False)
+    counted = _tally(tx, "of_all", plan, rows, wanted, effort)
+    seen = counted.seen[0]
+    return RowCounts(
+        exactly(seen if plan.group else counted.rows), seen, 0, Range(), counted.picks, counted.oldest, False
+    )
 
 
 def _of_sample(
     tx: Transaction, plan: Plan, wanted: str, effort: Effort, share: float, *, counts_rows: bool
 ) -> RowCounts:
     sample = f"({sql.script('sample', source=plan.source, percent=f'{share * 100:.9f}')})"
-    found = _tally(tx, "of_sample", plan, joined_rows(sample, plan.joins), wanted, effort)
+    counted = _tally(tx, "of_sample", plan, joined_rows(sample, plan.joins), wanted, effort)
     if counts_rows:
         counts = f"SELECT (SELECT count(*) FROM {sample} s)::float8 / nullif(count(*), 0) FROM {plan.source}"
         share = min(0.99, tx.value(escape_percent(counts)) or share)
-    met, once, twice = found.met
-    doubt = SIGMAS * sqrt((1 - share) / max(1, found.pages))
-    rows = around(found.rows / share, doubt) if found.rows else Range(0, 0, SIGMAS * _ROWS_A_PAGE / share)
-    # At most, each identity that was met once is unique. Chao's estimator gives the least.
+    seen, once, twice = counted.seen
+    error = SIGMAS * sqrt((1 - share) / max(1, counted.pages))
+    rows = around(counted.rows / share, error) if counted.rows else Range(0, 0, SIGMAS * _ROWS_A_PAGE / share)
+    # The upper bound assumes that each identity seen once is unique. Chao's estimator gives the lower bound.
     most = once * (1 - share) / share
-    echo = 2 * twice + once * share / (1 - share)
-    least = around(once**2 / echo, doubt + SIGMAS * sqrt(4 / once + 2 / echo)) if once else Range()
-    unmet = Range(least.low, sqrt(least.expected * most), most * (1 + doubt) if found.rows else rows.high)
-    return RowCounts(exactly(met) + unmet if plan.group else rows, met, once, unmet, found.picks, found.oldest, True)
+    denominator = 2 * twice + once * share / (1 - share)
+    least = around(once**2 / denominator, error + SIGMAS * sqrt(4 / once + 2 / denominator)) if once else Range()
+    unseen = Range(least.low, sqrt(least.expected * most), most * (1 + error) if counted.rows else rows.high)
+    return RowCounts(
+        exactly(seen) + unseen if plan.group else rows, seen, once, unseen, counted.picks, counted.oldest, True
+    )

@@ -8,14 +8,14 @@ SELECT *, tableoid::bigint << 32 | (ctid::text::point)[0]::bigint AS _page
 FROM {source} TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0);
 
 -- name: of_sample
--- Rows are drawn a page at a time, so what counts is on how many pages an identity was met, and not how often.
-WITH met AS MATERIALIZED (
+-- The sample is drawn by the page, so it counts the pages on which an identity was seen, and not its rows.
+WITH seen AS MATERIALIZED (
     SELECT {identity} AS identity, _page AS page, count(*) AS rows, min({grain}) AS grain, min({time}) AS oldest
     FROM {rows} s WHERE {wanted} GROUP BY 1, 2
 ), identities AS MATERIALIZED (
-    SELECT identity, count(*) AS pages, min(grain) AS grain FROM met GROUP BY 1
+    SELECT identity, count(*) AS pages, min(grain) AS grain FROM seen GROUP BY 1
 )
-SELECT coalesce(sum(rows), 0)::bigint AS rows, count(DISTINCT page) AS pages, min(oldest) AS oldest, {tally} FROM met;
+SELECT coalesce(sum(rows), 0)::bigint AS rows, count(DISTINCT page) AS pages, min(oldest) AS oldest, {tally} FROM seen;
 
 -- name: of_all
 WITH identities AS MATERIALIZED (
@@ -25,7 +25,7 @@ WITH identities AS MATERIALIZED (
 SELECT coalesce(sum(rows), 0)::bigint AS rows, 0 AS pages, min(oldest) AS oldest, {tally} FROM identities;
 
 -- name: tally
--- An identity is a hash, so the lowest ones are a fair draw.
-(SELECT json_build_array(count(*), count(*) FILTER (WHERE pages = 1), count(*) FILTER (WHERE pages = 2)) FROM identities) AS met,
+-- An identity is a hash, so the lowest identities are a random choice.
+(SELECT json_build_array(count(*), count(*) FILTER (WHERE pages = 1), count(*) FILTER (WHERE pages = 2)) FROM identities) AS seen,
 (SELECT coalesce(json_object_agg(grain, pages = 1), '{}')
  FROM (SELECT grain, pages FROM identities ORDER BY identity LIMIT {picks}) drawn) AS picks;
