@@ -1,1 +1,1 @@
-"""Compiling a declaration, against the live catalog, into the plan that beat and workers run."""
+"""The parts of compiling a declaration that all transforms share: resolving names, types and keys in the catalog."""

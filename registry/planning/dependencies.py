@@ -26,20 +26,22 @@ class CatalogObject(Struct, frozen=True):
     id: int
 
 
-class _Found(Dependency, frozen=True):
-    # Of a function whose body is a string. PostgreSQL does not record what such a body refers to.
+class _UsedObject(Dependency, frozen=True):
+    # Set for a function whose body is a string. PostgreSQL does not record what such a body refers to.
     body: str | None
-    # Of a function that is written in SQL or a procedural language.
+    # Set for a function that is written in SQL or a procedural language.
     digest: str | None
 
 
-class Found(Struct, frozen=True):
+class Resolved(Struct, frozen=True):
+    """The objects that some SQL depends on, and a digest of each of the application's functions among them."""
+
     dependencies: set[Dependency]
     definitions: set[str]
 
 
 def called_names(text: str) -> set[str]:
-    """Every name that an opening parenthesis follows. A keyword among them does no harm."""
+    """Every name that is followed by an opening parenthesis. Keywords may be included, and do no harm."""
     return _names(_CALLED_NAME, text)
 
 
@@ -47,22 +49,22 @@ def _names(pattern: re.Pattern[str], text: str) -> set[str]:
     return {quoted.replace('""', '"') or bare.lower() for quoted, bare in pattern.findall(text)}
 
 
-def find(tx: Transaction, objects: Iterable[CatalogObject], called: Iterable[str] = ()) -> Found:
+def find(tx: Transaction, objects: Iterable[CatalogObject], called: Iterable[str] = ()) -> Resolved:
     """Find these objects and all that they use, directly or not.
 
     A function's name is watched even if no such function exists yet, because a new overload may take its calls over.
     """
     roots = set(objects)
     while True:
-        found = tx.all(_Found, sql("used"), roots=as_json(list(roots)))
-        bodies = "\n".join(each.body for each in found if each.body)
+        used = tx.all(_UsedObject, sql("used"), roots=as_json(list(roots)))
+        bodies = "\n".join(object_.body for object_ in used if object_.body)
         mentioned = _mentioned_in(tx, bodies)
         if mentioned <= roots:
             break
         roots |= mentioned
-    dependencies = {Dependency(each.kind, each.schema, each.name) for each in found}
+    dependencies = {Dependency(object_.kind, object_.schema, object_.name) for object_ in used}
     dependencies |= {Dependency("function", "", name) for name in {*called, *called_names(bodies)}}
-    return Found(dependencies, {each.digest for each in found if each.digest})
+    return Resolved(dependencies, {object_.digest for object_ in used if object_.digest})
 
 
 def definitions_in(tx: Transaction, text: str) -> list[str]:
@@ -77,6 +79,7 @@ def _mentioned_in(tx: Transaction, bodies: str) -> set[CatalogObject]:
 
 
 def of_columns(tx: Transaction, types: Iterable[str], collations: Iterable[str]) -> list[CatalogObject]:
+    """The catalog's objects for these types and collations."""
     return tx.all(CatalogObject, sql("of_columns"), types=list(types), collations=list(collations))
 
 
@@ -86,5 +89,5 @@ def of_source(tx: Transaction, source_id: int) -> list[CatalogObject]:
 
 
 def record(tx: Transaction, pipeline_id: int, dependencies: list[Dependency]) -> bool:
-    """Store them where the catalog watch reads them without decoding a plan. Returns whether they have changed."""
+    """Store the dependencies where the drift check reads them without decoding a plan. Returns whether they changed."""
     return bool(tx.value(sql("record"), id=pipeline_id, dependencies=as_json(dependencies)))

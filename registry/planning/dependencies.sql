@@ -1,5 +1,5 @@
 -- name: used
--- The roots and what they use. Of a table that a view reads, only the types of the columns that it reads count.
+-- The roots and every object that they use. A table that a view reads contributes only the types of the columns read.
 WITH RECURSIVE used (catalog_id, id) AS (
     SELECT * FROM json_to_recordset(%(roots)s::json) AS roots (catalog_id oid, id oid)
     UNION
@@ -43,7 +43,7 @@ SELECT found.* FROM used, LATERAL (
 ) found;
 
 -- name: mentioned
--- The application's objects that a function's body may refer to. One too many costs at most a needless walk.
+-- The application's objects that a function's body may refer to. A false match costs at most a needless backfill.
 SELECT tableoid::bigint AS catalog_id, oid::bigint AS id FROM pg_proc WHERE proname = ANY(%(names)s::name[]) AND oid >= 16384
 UNION ALL
 SELECT tableoid::bigint, oid::bigint FROM pg_type WHERE typname = ANY(%(names)s::name[]) AND typtype IN ('e', 'd')
@@ -61,6 +61,7 @@ SELECT 'pg_collation'::regclass::bigint, unnest(%(collations)s::regcollation[]):
 SELECT tableoid::bigint AS catalog_id, oid::bigint AS id FROM pg_class WHERE oid = %(id)s::oid AND relkind = 'v';
 
 -- name: record
+-- Replaces a pipeline's dependencies, and returns whether they changed.
 WITH wanted AS (
     SELECT * FROM json_to_recordset(%(dependencies)s::json) AS d (kind text, schema name, name name)
 ), added AS (

@@ -1,4 +1,4 @@
-"""Users' SQL expressions. Each is parsed, held to one row of the source, and written out again from its tree."""
+"""Binding users' SQL expressions to the source's columns, and having PostgreSQL check their types."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from registry.languages.sql.expressions import READS_THE_CLOCK, folded, parse_co
 from registry.planning import guard
 from registry.planning.scope import Scope
 
-# Marks a cast that gives a column of another pipeline's target the type of its values.
+# Marks the cast from text back to the application's type, on a column that another pipeline stores as text.
 RESTORES_TYPE = "restores_type"
 
 _CLOCK_WORD = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
@@ -21,12 +21,14 @@ _STRINGS = (exp.Literal, exp.ByteString, exp.RawString, exp.UnicodeString)
 
 @dataclass(frozen=True)
 class Condition:
+    """A compiled condition over the alias `s`, and the columns that it reads."""
+
     sql: str
     columns: list[str]
 
 
 def compile_condition(given: str | exp.Expr, scope: Scope) -> Condition:
-    """The condition over the alias `s`, type-checked by PostgreSQL. Raises ValueError."""
+    """Bind a condition to the alias `s`, and have PostgreSQL check it. Raises ValueError."""
     tree = bind(parse_condition(given) if isinstance(given, str) else given.copy(), scope)
     sql = f"({written(tree)})"
     guard.check_condition(scope, sql)
@@ -35,23 +37,23 @@ def compile_condition(given: str | exp.Expr, scope: Scope) -> Condition:
 
 
 def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
-    """Put each column under the alias `s`, and refuse words that stand for the clock. Raises ValueError."""
+    """Qualify each column with the alias `s`, and refuse strings such as 'today'. Raises ValueError."""
     whole = exp.Paren(this=tree)
     for column in list(tree.find_all(exp.Column)):
         name = folded(column.this) if isinstance(column.this, exp.Identifier) else column.name
         table = column.args.get("table")
-        if (found := scope.find(f"{folded(table)}.{name}" if table else name)) is None:
+        if (label := scope.find(f"{folded(table)}.{name}" if table else name)) is None:
             if table and folded(table) != scope.source.name.name:
                 raise ValueError(
                     f"reads {column.sql('postgres')}, which is no column of {scope.source.name} or its enrichments"
                 )
             raise ValueError(scope.lacks(name) + _quoting_advice(column, scope.source))
-        scope.reads.add(found)
-        column.set("this", exp.to_identifier(found, quoted=True))
+        scope.reads.add(label)
+        column.set("this", exp.to_identifier(label, quoted=True))
         column.set("table", exp.to_identifier("s"))
         column.set("db", None)
-        if own_type := scope.own_type(found):
-            # An enum must compare in its own order, and not in the alphabet's.
+        if own_type := scope.own_type(label):
+            # An enum must compare in its own order, and not alphabetically.
             cast = exp.Cast(this=column.copy(), to=exp.DataType(this=exp.DataType.Type.USERDEFINED, kind=own_type))
             cast.meta[RESTORES_TYPE] = True
             column.replace(cast)
@@ -62,19 +64,20 @@ def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
 
 
 def aggregates_in(tree: exp.Expr, scope: Scope) -> list[exp.Expr]:
+    """The calls of aggregate functions in an expression."""
     calls = list(tree.find_all(exp.Anonymous))
     names = scope.catalog.aggregates({call.name.lower() for call in calls}) if calls else set()
     return [*(call for call in calls if call.name.lower() in names), *tree.find_all(exp.AggFunc)]
 
 
 def checked_type(scope: Scope, sql: str, tail: str = "") -> CatalogType:
-    """The type of a user's expression that the guard allows. Raises ValueError."""
+    """Check that an expression depends only on its row, and return its type. Raises ValueError."""
     guard.check_value(scope, sql, tail)
     return result_type(scope, sql, tail)
 
 
 def result_type(scope: Scope, sql: str, tail: str = "") -> CatalogType:
-    """Raises ValueError."""
+    """The type of an expression. `tail` is its GROUP BY clause, if any. Raises ValueError."""
     # Inside CASE, PostgreSQL refuses a function that returns several rows.
     type_check(scope.catalog, f"SELECT CASE WHEN true THEN {sql} END FROM {scope.rows} s {tail}")
     type_ = scope.catalog.type_of_query(f"SELECT {sql} FROM {scope.rows} s {tail}")
@@ -86,11 +89,16 @@ def result_type(scope: Scope, sql: str, tail: str = "") -> CatalogType:
 def _quoting_advice(column: exp.Column, source: CatalogTable) -> str:
     if column.name in source.attributes:
         return " Capitals need double quotes."
-    return " (text goes in straight single quotes)" * bool(column.this.args.get("quoted") or not column.name.isascii())
+    if column.this.args.get("quoted") or not column.name.isascii():
+        return " (text goes in straight single quotes)"
+    return ""
 
 
 def _refuse_clock_words(tree: exp.Expr, scope: Scope) -> None:
-    """'today' is a date only where PostgreSQL wants one, which shows when it is given another word there."""
+    """Refuse a string such as 'today' where PostgreSQL would read it as a date.
+
+    To find out, the word is replaced with one that is no date. PostgreSQL then complains only if it wanted a date.
+    """
     tx = scope.catalog.tx
     for string in list(tree.find_all(*_STRINGS)):
         if _CLOCK_WORD.search(text := str(string.this)):

@@ -7,6 +7,7 @@ from registry.plans.plan import Grouping, KeyPart, MemberSelection, Order
 
 
 def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart], row_key: list[KeyPart]) -> Grouping:
+    """Compile the conditions under which a group is ready."""
     ready, signal, signal_reads = declaration.trigger.ready_when, None, []
     assert ready
     with scope.checking("trigger", "ready_when", "signal"):
@@ -27,6 +28,7 @@ def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart],
 
 
 def compile_selection(scope: Scope, declaration: Declaration) -> MemberSelection:
+    """Compile the rules by which a group's members are chosen."""
     members, characters = declaration.trigger.members, declaration.advanced.max_group_characters
     if members is None:
         return MemberSelection(None, [], None, characters)

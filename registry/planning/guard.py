@@ -18,7 +18,7 @@ from registry.plans.plan import joined_rows
 
 sql = Statements(__file__)
 
-# PostgreSQL calls these stable only because of settings, which Rowmill's transactions fix.
+# These are STABLE only because they read session settings, which Rowmill's transactions set to fixed values.
 _FORMATTING_FUNCTIONS = frozenset(
     """array_to_json array_to_string concat concat_ws convert_from convert_to format json_build_array json_build_object
     jsonb_build_array jsonb_build_object make_timestamptz to_char to_date to_json to_jsonb to_number
@@ -35,7 +35,8 @@ class _Function(Struct, frozen=True):
     name: str
     volatility: str
     is_built_in: bool
-    # It is the form of an immutable function, or an operator or a cast, that reads a setting such as the time zone.
+    # The function is STABLE only because it reads a setting such as the time zone. That is assumed of a built-in
+    # operator or cast, and of an overload of an immutable built-in function.
     reads_only_settings: bool
     operator: str | None
 
@@ -47,17 +48,17 @@ class _Function(Struct, frozen=True):
 
 
 def check_condition(scope: Scope, condition: str) -> None:
-    """Raises ValueError."""
+    """Raise ValueError if the condition could change while its row does not. Otherwise note what it uses."""
     _check(scope, condition, f"SELECT FROM {_rows(scope)} s WHERE {condition}")
 
 
 def check_value(scope: Scope, value: str, group_by: str = "") -> None:
-    """Raises ValueError."""
+    """Raise ValueError if the value could change while its row does not. Otherwise note what it uses."""
     _check(scope, value, f"SELECT ({value}) IS NULL FROM {_rows(scope)} s {group_by}")
 
 
 def _rows(scope: Scope) -> str:
-    """Without the conditions that join the enrichments, which are Rowmill's and not the user's."""
+    """The source and its enrichments without the join conditions, which are Rowmill's SQL and not the user's."""
     return joined_rows(scope.source.name.sql, [structs.replace(join, key=[]) for join in scope.joins])
 
 
@@ -70,7 +71,7 @@ def _check(scope: Scope, expression: str, query: str) -> None:
             tree = tx.value(sql("parse_tree"), view=view)
             used = tx.all(CatalogObject, sql("objects_used"), view=view)
     except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
-        # Mending the arguments of a function that is refused anyway would not help the user.
+        # Correcting the arguments of a function that is refused anyway would not help the user.
         volatile = tx.value(sql("volatile_name"), names=sorted(called))
         raise ValueError(_refusal(f"call {volatile}()") if volatile else server_message(error)) from None
 

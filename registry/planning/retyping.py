@@ -1,7 +1,8 @@
-"""The types of the columns of a target that Rowmill created.
+"""Choosing the column types of a target that Rowmill created.
 
-Such a column never has one of the application's own types, or the application could not drop that type. It is altered
-when its values come to need a wider type, unless a view or the like uses it, which makes PostgreSQL refuse.
+Such a column never has one of the application's own types, because the application could then not drop that type. A
+column is altered when its values need a wider type. PostgreSQL refuses that if a view or another object uses the
+column.
 """
 
 from registry.db.catalog import Catalog, CatalogTable, CatalogType
@@ -23,7 +24,8 @@ class Retyping:
     ) -> CatalogType:
         """The type that the column will have, given the type of its values.
 
-        A type that somebody chose for the column stands until its values change theirs. A key must always fit.
+        A type that somebody chose for the column is kept until the type of its values changes. A key column is always
+        widened to fit.
         """
         stored = self._catalog.stored(values)
         existing = self._target.attributes.get(column) if self._target else None
@@ -42,6 +44,7 @@ class Retyping:
         return stored
 
     def statements(self) -> list[str]:
+        """The statements that alter the columns."""
         if not (self._target and self._altered):
             return []
         table = self._target.name.sql
@@ -51,7 +54,7 @@ class Retyping:
         return [NO_TIME_LIMIT, drop_policy, f"ALTER TABLE {table} {clauses}"]
 
     def advice(self, written: list[str]) -> list[str]:
-        """What to do about the columns that could not be altered. `written` names the columns that the plan writes."""
+        """Advice on the columns that could not be altered. `written` names the columns that the plan writes."""
         if not (self._target and self.is_created):
             return []
         notes = []

@@ -20,12 +20,12 @@ class Enrichment:
 
     table: str
     key: list[KeyPart]
-    # The columns that are NULL only while their value is still to come.
+    # The columns that are NULL only until the enrichment has computed the row.
     required: list[str]
 
 
 class Scope:
-    """It remembers what was named, and collects the problems of one declaration."""
+    """Resolves the column names of one declaration, records which are read, and collects the problems found."""
 
     def __init__(
         self,
@@ -38,8 +38,9 @@ class Scope:
         self.catalog = catalog
         self.tables = tables
         self.source = tables.source
-        # The deployed plan of each table that it reads or writes, if a pipeline writes that table.
+        # The deployed plan that writes each of the tables involved, for those that are a pipeline's target.
         self._writers = writers or {}
+        # The plan that has written the target so far, if any.
         self.earlier = self._writers.get(tables.target_name.sql)
         self.problems: list[Problem] = []
         self.reads: set[str] = set()
@@ -48,10 +49,10 @@ class Scope:
         self.called: set[str] = set()
         self._attributes: dict[str, Attribute] = dict(self.source.attributes)
         self._origins: dict[str, tuple[Enrichment, CatalogTable, str]] = {}
-        # A bare name goes on meaning what it meant when it was deployed, whatever has taken that name since.
+        # An unqualified name keeps the meaning that it had when deployed, even if a new column has taken that name.
         own = {column.name for column in pinned.own_reads} if pinned else set()
         joins = pinned.joins if pinned else []
-        self._meant = {name: label for join in joins for label, name in join.columns.items() if name not in own}
+        self._pinned_labels = {name: label for join in joins for label, name in join.columns.items() if name not in own}
         for enrichment in enrichments:
             table = catalog.table(TableName.parse(enrichment.table))
             for name, attribute in (table.attributes if table else {}).items():
@@ -61,6 +62,7 @@ class Scope:
 
     @contextmanager
     def checking(self, *at: str | int) -> Iterator[None]:
+        """Record a ValueError or Invalid as a problem of the field `at`, and go on compiling."""
         try:
             yield
         except ValueError as error:
@@ -69,8 +71,11 @@ class Scope:
             self.problems += invalid.problems
 
     def find(self, name: str) -> str | None:
-        """An enrichment's column may go without its table, where that leaves no doubt. Raises ValueError."""
-        name = self._meant.get(name, name) if self._meant.get(name) in self._attributes else name
+        """The full name of a column, or None. Raises ValueError if the name is ambiguous.
+
+        An enrichment's column may be named without its table.
+        """
+        name = self._pinned_labels.get(name, name) if self._pinned_labels.get(name) in self._attributes else name
         if name in self._attributes:
             return self.own_name(name)
         if (own := name.removeprefix(f"{self.source.name.name}.")) in self.source.attributes:
@@ -81,34 +86,35 @@ class Scope:
         return self.own_name(labels[0]) if labels else None
 
     def own_name(self, label: str) -> str:
-        """An enrichment's key is the source's column, which is there also while the enrichment is not."""
+        """Replace an enrichment's key column with the source's, which has a value before the row is enriched."""
         enrichment, _, name = self._origins.get(label, (None, None, None))
         return next((part.source for part in enrichment.key if part.target == name), label) if enrichment else label
 
     def lacks(self, name: str) -> str:
+        """The message for a column that does not exist."""
         return f"{self.source.name} has no column {name!r}{suggest(name, self._attributes)}"
 
     def attribute(self, name: str) -> Attribute:
-        """Raises ValueError."""
-        if (found := self.find(name)) is None:
+        """The catalog's entry for a column. Raises ValueError."""
+        if (label := self.find(name)) is None:
             raise ValueError(self.lacks(name))
-        return self._attributes[found]
+        return self._attributes[label]
 
     def read(self, name: str) -> Column:
-        """Raises ValueError."""
+        """Resolve a column, and record that the plan reads it. Raises ValueError."""
         column = self.catalog.column(self.attribute(name))
         self.reads.add(column.name)
         return column
 
     def own(self, name: str) -> Column:
-        """A column of the source itself, which is not thereby an input. Raises ValueError."""
+        """Resolve a column of the source itself, without recording it as an input. Raises ValueError."""
         column = self.catalog.column(self.attribute(name))
         if column.name in self._origins:
             raise ValueError(f"{column.name} is an enrichment's column; this must be one of {self.source.name} itself")
         return column
 
     def own_type(self, name: str) -> str | None:
-        """The application's type whose values this column holds as text, because another pipeline wrote it."""
+        """The application's type of a column's values, if the pipeline that wrote them stores them as text."""
         _, table, column = self._origins.get(name, (None, self.source, name))
         writer = self._writers.get(table.name.sql)
         own_type = writer.own_types.get(column) if writer else None
@@ -125,25 +131,25 @@ class Scope:
 
     @property
     def columns(self) -> list[Column]:
+        """The columns that have been read so far."""
         return [self.catalog.column(self._attributes[name]) for name in sorted(self.reads)]
 
     @property
     def joins(self) -> list[Join]:
+        """The enrichments whose columns have been read so far."""
         joins: dict[str, Join] = {}
         for label in sorted(self.reads & self._origins.keys()):
             enrichment, _, name = self._origins[label]
             join = joins.setdefault(enrichment.table, Join(enrichment.table, enrichment.key, {}, []))
             join.columns[label] = name
-            join.required.extend([name] * (name in enrichment.required))
+            if name in enrichment.required:
+                join.required.append(name)
         return list(joins.values())
 
     @property
     def joined_tables(self) -> list[CatalogTable]:
-        return list(
-            {
-                table.name: table for _, table, _ in map(self._origins.__getitem__, self.reads & self._origins.keys())
-            }.values()
-        )
+        tables = (self._origins[label][1] for label in self.reads & self._origins.keys())
+        return list({table.name: table for table in tables}.values())
 
     @property
     def rows(self) -> str:

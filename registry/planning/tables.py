@@ -19,9 +19,11 @@ _KEY_FAMILIES = ({"int2", "int4", "int8"}, {"varchar", "text", "enum"})
 
 @dataclass(frozen=True)
 class Tables:
+    """A declaration's source and target, as the catalog describes them."""
+
     source: CatalogTable
     target_name: TableName
-    # None until it is created.
+    # None if the target does not exist yet.
     target: CatalogTable | None
     retyping: Retyping
 
@@ -42,14 +44,14 @@ def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableN
         target = catalog.table(target_name)
 
     tables = Tables(source, target.name if target else target_name, target, Retyping(catalog, target))
-    for member, name, table in ("source", source.name, source), ("target", tables.target_name, target):
+    for field, name, table in ("source", source.name, source), ("target", tables.target_name, target):
         if name.schema == "rowmill":
-            raise Invalid([Problem((member,), "the schema rowmill is Rowmill's own; choose another")])
+            raise Invalid([Problem((field,), "the schema rowmill is Rowmill's own; choose another")])
         kind = table.facts.kind if table else "r"
-        is_pollable = member == "source" and kind in _NOT_TABLES
+        is_pollable = field == "source" and kind in _NOT_TABLES
         if kind not in "rp" and not (is_pollable and by_cursor):
-            advice = ", which carries no triggers; read it with capture: {cursor: COLUMN}" * is_pollable
-            raise Invalid([Problem((member,), f"{name} is {_NOT_TABLES.get(kind, 'not a table')}{advice}")])
+            advice = ", which carries no triggers; read it with capture: {cursor: COLUMN}" if is_pollable else ""
+            raise Invalid([Problem((field,), f"{name} is {_NOT_TABLES.get(kind, 'not a table')}{advice}")])
     if tables.target_name == source.name:
         raise Invalid([Problem(("target",), "is the source itself; results go to a table of their own")])
     return tables
@@ -58,10 +60,11 @@ def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableN
 def access_problems(
     catalog: Catalog, tables: Tables, enrichments: list[CatalogTable], *, by_cursor: bool
 ) -> list[Problem]:
+    """The privileges that the fleet's role lacks, and the properties of the tables that rule them out."""
     source, target = tables.source, tables.target
     problems = [
-        Problem((member,), f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
-        for member, table in (("source", source), ("target", target), *(("source", each) for each in enrichments))
+        Problem((field,), f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
+        for field, table in (("source", source), ("target", target), *(("source", joined) for joined in enrichments))
         if table and table.facts.hides_rows
     ]
     for table in enrichments + ([] if by_cursor else [source]):
@@ -81,7 +84,7 @@ def access_problems(
 
 
 def source_keys(source: CatalogTable) -> list[list[str]]:
-    """The primary key first. Raises Invalid if there is none."""
+    """The source's unique keys, the primary key first. Raises Invalid if there is none."""
     keys = [
         index.columns
         for index in source.indexes
@@ -94,7 +97,7 @@ def source_keys(source: CatalogTable) -> list[list[str]]:
 
 
 def match_key(catalog: Catalog, tables: Tables, keys: list[list[str]]) -> list[KeyPart]:
-    """The first of these keys of the source that the target holds, and in which columns. Raises Invalid."""
+    """Find the first of these keys of the source that is also a unique key of the target. Raises Invalid."""
     source, target = tables.source, tables.target
     if target is None:
         return [key_part(catalog, source.attributes[name], None, tables) for name in keys[0]]
@@ -110,46 +113,48 @@ def match_key(catalog: Catalog, tables: Tables, keys: list[list[str]]) -> list[K
     raise Invalid([Problem(("target",), fault)])
 
 
-def key_part(catalog: Catalog, ours: Attribute, theirs: Attribute | None, tables: Tables) -> KeyPart:
-    type_ = catalog.type_of(ours)
-    if type_.base not in KEY_TYPES or not ours.deterministic:
-        fault = f"its key column {ours.name!r} is {type_.sql}, in which equal values can be spelled differently"
+def key_part(catalog: Catalog, in_source: Attribute, in_target: Attribute | None, tables: Tables) -> KeyPart:
+    """Pair a key column of the source with the target's, which is None if it is yet to be created. Raises Invalid."""
+    type_ = catalog.type_of(in_source)
+    if type_.base not in KEY_TYPES or not in_source.deterministic:
+        fault = f"its key column {in_source.name!r} is {type_.sql}, in which equal values can be spelled differently"
         raise Invalid([Problem(("source",), fault)])
-    if theirs is None:
-        name, held = ours.name, catalog.stored(type_)
-        # A collation of the application's would keep the application from dropping it.
-        collation = ours.collation if (ours.collation or "").startswith("pg_catalog.") else None
+    if in_target is None:
+        name, held = in_source.name, catalog.stored(type_)
+        # Only a built-in collation is copied. Using the application's own would stop the application from dropping it.
+        collation = in_source.collation if (in_source.collation or "").startswith("pg_catalog.") else None
     else:
-        name, collation = theirs.name, theirs.collation
+        name, collation = in_target.name, in_target.collation
         held = tables.retyping.column_type(name, type_, values_have_changed=True)
     if not _holds_key(held, type_):
         wanted = type_.stored if tables.retyping.is_created else type_.sql
-        in_the_way = f", which {theirs.used_by} stands in the way of" if theirs and theirs.used_by else ""
+        in_the_way = f", which {in_target.used_by} stands in the way of" if in_target and in_target.used_by else ""
         fault = (
             f"its key column {name!r} is {held.sql} but the source's is {type_.sql}; "
             f"run ALTER TABLE {tables.target_name.sql} ALTER {quoted(name)} TYPE {wanted}{in_the_way}"
         )
         raise Invalid([Problem(("target",), fault)])
     is_label = type_.base == "enum" and held.base != "enum"
-    collations = {"source": ours.collation} if ours.collation else {}
-    if ours.collation or is_label:
+    collations = {"source": in_source.collation} if in_source.collation else {}
+    if in_source.collation or is_label:
         collations["target"] = collation or _DEFAULT_COLLATION
-    return KeyPart(ours.name, name, type_.plain, type_.base, collations, is_label)
+    return KeyPart(in_source.name, name, type_.plain, type_.base, collations, is_label)
 
 
 def _holds_key(column: CatalogType, values: CatalogType) -> bool:
-    """The column must also give each value the same text, because grains are made from both sides."""
+    """Whether the column holds every value and spells it alike, since grains are made from both tables' text."""
     bases = {column.base, values.base}
     is_spelled_alike = len(bases) == 1 or any(bases <= family for family in _KEY_FAMILIES)
     return is_spelled_alike and (holds(column.plain, values.plain) or holds(column.plain, values.stored))
 
 
 def unique_keys(table: CatalogTable) -> list[set[str]]:
-    """The sets of columns that an upsert can aim at."""
+    """The sets of columns that can be the conflict target of an upsert."""
     return [set(index.columns) for index in table.indexes if index.unique and index.immediate]
 
 
 def _identifying(target: CatalogTable | None) -> list[ForeignKey]:
+    """The target's foreign keys that are also unique keys."""
     if target is None:
         return []
     return [key for key in target.foreign_keys if set(key.columns.values()) in unique_keys(target)]

@@ -92,13 +92,13 @@ def same_key(key: list[KeyPart], source: str, target: str) -> str:
     """
     conditions = []
     for part in key:
-        ours, theirs = f"{source}.{quoted(part.source)}", f"{target}.{quoted(part.target)}"
+        in_source, in_target = f"{source}.{quoted(part.source)}", f"{target}.{quoted(part.target)}"
         if part.is_text_in_target:
-            conditions += [f"{theirs} = {ours}::text", f"{ours} = {enum_or_null(theirs, part.type)}"]
+            conditions += [f"{in_target} = {in_source}::text", f"{in_source} = {enum_or_null(in_target, part.type)}"]
         else:
-            conditions.append(f"{theirs} = {ours}{part.collate('target')}")
+            conditions.append(f"{in_target} = {in_source}{part.collate('target')}")
             if part.collate("source") != part.collate("target"):
-                conditions.append(f"{ours} = {theirs}{part.collate('source')}")
+                conditions.append(f"{in_source} = {in_target}{part.collate('source')}")
     return " AND ".join(conditions)
 
 
