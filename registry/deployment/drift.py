@@ -1,4 +1,4 @@
-"""Following the catalog. Whatever a migration did, the pipeline ends up either whole again or held with the reason."""
+"""Following changes of the catalog. After any migration, a pipeline is either recompiled or held with the reason."""
 
 import logging
 
@@ -32,17 +32,18 @@ log = logging.getLogger(__name__)
 
 
 def out_of_date(tx: Transaction) -> list[int]:
+    """The ids of the pipelines whose tables or dependencies have changed since they were last checked."""
     return tx.column(_digests_query("NOT is_restored"))
 
 
 def is_current(tx: Transaction, pipeline: Pipeline) -> bool:
-    """Whether this plan is still the deployed one, and fits the catalog, and no walk is yet to be started."""
+    """Whether this plan is still the deployed one, matches the catalog, and needs no new reconciling backfill."""
     revision = tx.value("SELECT revision FROM rowmill.pipelines WHERE id = %(id)s AND active", id=pipeline.id)
-    return revision == pipeline.revision and not _digests(tx, pipeline.id)
+    return revision == pipeline.revision and not _changed_digests(tx, pipeline.id)
 
 
-def _digests(tx: Transaction, pipeline_id: int) -> list[tuple[int, str, str]]:
-    """Nothing if they are as they were."""
+def _changed_digests(tx: Transaction, pipeline_id: int) -> list[tuple[int, str, str]]:
+    """The pipeline's id with its current digests, or an empty list if they equal the stored digests."""
     return tx.tuples(_digests_query(f"id = {pipeline_id}"))
 
 
@@ -53,7 +54,7 @@ def _digests_query(which: str) -> str:
 
 def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
     """Bring the plan and the triggers in line with the catalog. Raises Busy if the source stays locked."""
-    # Triggers are installed in a transaction of their own, which keeps their lock short. The walk starts after it.
+    # Triggers are installed in a transaction of their own, which keeps their lock short. The backfill starts after it.
     while plan := db.retry_on_lock(lambda tx: _catch_up(tx, db.settings, pipeline_id), seconds=seconds):
         db.retry_on_lock(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
 
@@ -64,18 +65,20 @@ def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
 
 
 def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | Workflow | None:
-    """Returns the plan if its triggers must be installed first."""
+    """Recompile the pipeline or hold it. Returns the plan if its triggers must be installed before going on."""
     pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
-    # Digests are read before the plan is compiled, so a migration in between is seen by the next look.
-    digests = _digests(tx, pipeline_id)
+    # Digests are read before the plan is compiled, so the next check sees a migration in between.
+    digests = _changed_digests(tx, pipeline_id)
     if pipeline is None or not digests or pipeline.is_restored or copies.is_new(tx):
         return None
     ((_, contract, storage),) = digests
 
     try:
-        if why := unreadable.reason(tx, pipeline):
-            raise Invalid([Problem((), why)])
-        plan = _with_its_sources(tx, pipeline.workflow) if pipeline.workflow else _recompile(tx, settings, pipeline)
+        if unreadable_reason := unreadable.reason(tx, pipeline):
+            raise Invalid([Problem((), unreadable_reason)])
+        plan = (
+            _require_watched_tables(tx, pipeline.workflow) if pipeline.workflow else _recompile(tx, settings, pipeline)
+        )
     except Invalid as invalid:
         reason = "; ".join(map(str, invalid.problems))
         if reason != pipeline.hold_reason:
@@ -85,7 +88,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
     if isinstance(plan, Plan):
         created_tables.protect_target(tx, pipeline_id, plan)
     if isinstance(plan, Plan) and dependencies.record(tx, pipeline_id, plan.dependencies):
-        # The digests did not cover these yet.
+        # The digests were computed without the new dependencies, so they must be computed again.
         pipelines.update(tx, pipeline_id, contract_digest=None)
         return _catch_up(tx, settings, pipeline_id)
     if not Capture(tx, pipeline_id, plan).is_intact():
@@ -93,7 +96,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
         return plan
     functions.follow_owners(tx, pipeline_id)
 
-    # While it was held, rows may have been written that capture could not describe.
+    # While the pipeline was held, rows may have been written that capture could not log.
     if isinstance(plan, Plan):
         pipeline = plans.replace(tx, pipeline, plan, pipeline.generation)
         if pipeline.storage_digest != storage or pipeline.hold_reason:
@@ -105,18 +108,19 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
     return None
 
 
-def _with_its_sources(tx: Transaction, workflow: Workflow) -> Workflow:
-    for each in workflow.watches:
-        if (table := Catalog(tx).table(name := TableName.parse(each.table))) is None:
+def _require_watched_tables(tx: Transaction, workflow: Workflow) -> Workflow:
+    for watch in workflow.watches:
+        if (table := Catalog(tx).table(name := TableName.parse(watch.table))) is None:
             raise Invalid([Problem((), f"{name}, whose updates start its runs, is gone")])
-        if lost := sorted(set(each.mapping.values()) - table.attributes.keys()):
+        if lost := sorted(set(watch.mapping.values()) - table.attributes.keys()):
             raise Invalid(Problem((), table.lacks(column)) for column in lost)
     return workflow
 
 
 def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
+    """Compile the deployed declaration again, and widen the target if needed. Raises Invalid."""
     earlier = pipeline.deployed
-    # Compiling alone would take a renamed key for a new one, and JSONata a field that has gone for an empty one.
+    # Compiling would not notice these: a renamed key looks like a new key, and JSONata reads a lost column as empty.
     if source := Catalog(tx).table(TableName.parse(earlier.source)):
         used = {*earlier.watched_columns, *(column.name for column in earlier.own_reads)}
         if lost := sorted(used - source.attributes.keys()):

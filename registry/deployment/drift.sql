@@ -1,8 +1,9 @@
 -- name: digests
--- Reads the catalog only and takes no lock on any table, so a migration under way cannot block it.
--- The contract is what a plan is compiled from. Storage is what can change rows without firing a trigger: a rewrite,
--- a partition coming or going, a trigger switched off. xmin shows what was undone again between two looks.
--- So can a change to a function, a type or another of the plan's dependencies.
+-- The pipelines whose digests differ from the stored ones. It reads only the catalog and locks no table, so a running
+-- migration cannot block it.
+-- The contract digest covers what a plan is compiled from. The storage digest covers what can change rows without
+-- firing a trigger: a table rewrite, a partition that comes or goes, a disabled trigger, or a change to a function, a
+-- type or another of the plan's dependencies. xmin reveals a change that was made and undone between two checks.
 WITH RECURSIVE watched AS MATERIALIZED (
     SELECT id, contract_digest, storage_digest, hold_reason IS NOT NULL AS is_held, watched, place, to_regclass(tables.name) AS root
     FROM rowmill.pipelines, unnest(target || inputs) WITH ORDINALITY AS tables (name, place)
@@ -10,11 +11,11 @@ WITH RECURSIVE watched AS MATERIALIZED (
 ), roots AS (
     SELECT DISTINCT root FROM watched
 ), tree AS (
-    SELECT root, root::oid AS member FROM roots
+    SELECT root, root::oid AS table_id FROM roots
     UNION ALL
-    SELECT tree.root, i.inhrelid FROM tree JOIN pg_inherits i ON i.inhparent = tree.member
+    SELECT tree.root, i.inhrelid FROM tree JOIN pg_inherits i ON i.inhparent = tree.table_id
 ), digests AS MATERIALIZED (
-    SELECT files.root, files.storage, files.members, concat(
+    SELECT files.root, files.storage, files.table_ids, concat(
         (SELECT concat(c.relkind, c.relowner, pg_has_role(c.relowner, 'USAGE'), c.relacl, row_security_active(c.oid))
          FROM pg_class c WHERE c.oid = files.root),
         (SELECT string_agg(concat_ws(' ', attname, attnum, atttypid, atttypmod, attnotnull, attcollation), ','
@@ -24,19 +25,19 @@ WITH RECURSIVE watched AS MATERIALIZED (
          FROM pg_index WHERE indrelid = files.root)
     ) AS contract
     FROM (
-        SELECT root, array_agg(member) AS members, string_agg(concat_ws(' ',
-            member,
-            (SELECT relfilenode FROM pg_class WHERE oid = member),
-            (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = member)
-        ), ',' ORDER BY member) AS storage
+        SELECT root, array_agg(table_id) AS table_ids, string_agg(concat_ws(' ',
+            table_id,
+            (SELECT relfilenode FROM pg_class WHERE oid = table_id),
+            (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = table_id)
+        ), ',' ORDER BY table_id) AS storage
         FROM tree GROUP BY root
     ) files
 ), needed AS MATERIALIZED (
     SELECT * FROM rowmill.dependencies WHERE pipeline_id IN (SELECT id FROM watched)
 ), versions AS MATERIALIZED (
     SELECT d.*, {dependency_version} AS version FROM (SELECT DISTINCT kind, schema, name FROM needed) d
-), meanings AS MATERIALIZED (
-    SELECT pipeline_id AS id, 1 AS place, string_agg(version, ';' ORDER BY kind, schema, name) AS meaning
+), dependency_versions AS MATERIALIZED (
+    SELECT pipeline_id AS id, 1 AS place, string_agg(version, ';' ORDER BY kind, schema, name) AS versions
     FROM needed JOIN versions USING (kind, schema, name) GROUP BY 1
 ), current AS (
     SELECT w.id, w.contract_digest, w.storage_digest,
@@ -45,14 +46,14 @@ WITH RECURSIVE watched AS MATERIALIZED (
                FROM pg_trigger g JOIN pg_proc f ON f.oid = g.tgfoid
                WHERE g.tgrelid = w.root AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
            )), '/' ORDER BY w.place)) AS contract,
-           md5(string_agg(concat(d.storage, m.meaning, (
+           md5(string_agg(concat(d.storage, m.versions, (
                SELECT string_agg(concat(g.oid, g.tgenabled, g.xmin), ',' ORDER BY g.oid) FROM pg_trigger g
-               WHERE g.tgrelid = ANY(d.members) AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
+               WHERE g.tgrelid = ANY(d.table_ids) AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
            ), (
                SELECT string_agg(xmin::text, ',' ORDER BY attnum) FROM pg_attribute
                WHERE attrelid = w.root AND attname = ANY(w.watched::name[]) AND w.place > 1
            )), '/' ORDER BY w.place)) AS storage
-    FROM watched w LEFT JOIN digests d USING (root) LEFT JOIN meanings m USING (id, place)
+    FROM watched w LEFT JOIN digests d USING (root) LEFT JOIN dependency_versions m USING (id, place)
     GROUP BY 1, 2, 3
 )
 SELECT id, contract, storage FROM current

@@ -1,4 +1,4 @@
-"""Keeping owners, policies and grants right as the database changes, also for pipelines that do not run."""
+"""Keeping owners, policies and grants correct as the database changes, including for disabled pipelines."""
 
 import logging
 import time
@@ -48,7 +48,10 @@ class Upkeep:
 
 
 def after_migration(db: Database) -> None:
-    """Raises Busy if a table stays locked. Running it again goes on from there."""
+    """Set the owner, policy and grants of every table that Rowmill created.
+
+    Raises Busy if a table stays locked. Running it again continues where it stopped.
+    """
     with db.transaction() as tx:
         if tx.value("SHOW transaction_read_only") == "on":
             return
@@ -61,12 +64,12 @@ def after_migration(db: Database) -> None:
                 f"the schema is up to date, but another transaction keeps {busy[0]} locked, so its owner and its"
                 " row-level security are not set yet; run `rowmill migrate` again when that has ended"
             )
-    _hand_over_the_rest(db)
+    _hand_over_remaining_tables(db)
     db.retry_on_lock(backups.update_grants, bulk=True)
 
 
 def protect_tables(db: Database, *, seconds: float) -> list[str]:
-    """Each table has a transaction of its own. Returns those that stayed locked for `seconds`."""
+    """Set each written table's owner and policy in its own transaction. Returns the tables that stayed locked."""
     with db.transaction(bulk=True) as tx:
         written = tx.tuples(sql("written_tables"))
     return [
@@ -77,7 +80,10 @@ def protect_tables(db: Database, *, seconds: float) -> list[str]:
 
 
 def _attempt(db: Database, table: str, work: Callable[[Transaction], None], seconds: float) -> bool:
-    """Returns False if it is worth trying again. A fault with one table must not leave the others unprotected."""
+    """Run `work`, and return False if the table stayed locked.
+
+    Any other error is only logged, so that a fault with one table does not leave the others unprotected.
+    """
     try:
         db.retry_on_lock(work, seconds=seconds)
     except Busy:
@@ -100,7 +106,10 @@ def _protect(tx: Transaction, pipeline_id: int, table: str) -> None:
 
 
 def _declared_sources(tx: Transaction, pipeline: Pipeline, table: TableName) -> list[TableName]:
-    """For a table that no run has recorded its sources for. If the declaration does not name it, all that is read."""
+    """The tables that `table` is built from according to the declaration, for use until a run records them.
+
+    If the declaration does not name the table, this is every table that the pipeline reads.
+    """
     declaration = parse_declaration(pipelines.version(tx, pipeline, pipeline.generation))
     if isinstance(declaration, Job):
         steps = [step for step in declaration.steps if _may_write(step, table)]
@@ -116,8 +125,11 @@ def _may_write(step: Step, table: TableName) -> bool:
     return table.name in (each.name for each in step.writes() + changed)
 
 
-def _hand_over_the_rest(db: Database) -> None:
-    """Loaded tables, and those of deleted pipelines. Their sources are unknown, so their owner must read everything."""
+def _hand_over_remaining_tables(db: Database) -> None:
+    """Give an owner to loaded tables and to the tables of deleted pipelines.
+
+    Their sources are unknown, so the new owner must be a role that can read all of the application's tables.
+    """
     with db.transaction(bulk=True) as tx:
         everything = Sources(backups.application_tables(tx), [], are_all_there=True)
         tables = [TableName(*row) for row in tx.tuples(sql("left_with_the_fleet", **roles.PIECES))]

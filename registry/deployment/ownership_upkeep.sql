@@ -1,5 +1,5 @@
 -- name: digest
--- Changes with whatever a policy is derived from. A view matters only in a database that has row-level security.
+-- Changes when anything that a policy is derived from changes. A view matters only in a database that has row-level security.
 WITH protected AS MATERIALIZED (
     SELECT oid, relname, relnamespace, relowner, relforcerowsecurity FROM pg_class WHERE relrowsecurity AND relpersistence <> 't'
 )

@@ -1,4 +1,4 @@
-"""Putting a new plan under a pipeline that may have work in its ledger."""
+"""Replacing the plan of a pipeline that may have work in its queue."""
 
 from collections.abc import Iterable
 
@@ -16,12 +16,15 @@ from registry.state import leases, pipelines
 from registry.state.pipelines import Pipeline
 
 HISTORY_TABLES = ("kept", "kept_totals", "counted_rows", "histories")
-# The tables that hold grains, and that no foreign key empties when their pipeline goes.
+# The tables that hold grains. They have no foreign key, so deleting a pipeline does not empty them.
 GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped", "seen", *HISTORY_TABLES)
 
 
 def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | None) -> Pipeline:
-    """The pipeline must be locked. If the target may now be wrong, the next look at the catalog starts a walk."""
+    """Store a new plan. The pipeline must be locked.
+
+    If the target may now be wrong, the next drift check starts a reconciling backfill.
+    """
     earlier = pipeline.plan
     if earlier:
         _carry_grains_over(tx, pipeline, plan, earlier)
@@ -40,10 +43,10 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         purge(tx, pipeline.id, HISTORY_TABLES)
     elif earlier and outdates_kept_totals(tx, pipeline.id, plan, earlier):
         purge(tx, pipeline.id, HISTORY_TABLES)
-        # Otherwise the rebuild would take what the target has counted beyond the source for history.
+        # Otherwise the rebuild would treat whatever the target has counted beyond the source's rows as history.
         tx.script(f"UPDATE {plan.target} SET _recipe = NULL WHERE _generation IS NOT NULL")
     if earlier and (plan.key, plan.own_types) != (earlier.key, earlier.own_types):
-        # The plans that read this target were compiled from these.
+        # The plans that read this target were compiled from its key and types, so they must be compiled again.
         tx.run("UPDATE rowmill.pipelines SET contract_digest = NULL WHERE %(target)s = ANY(inputs)", target=plan.target)
     if cursors.sights(plan) != cursors.sights(earlier):
         cursors.reset(tx, pipeline.id, plan)
@@ -71,18 +74,19 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
 
 
 def history_of(plan: Plan) -> tuple[str, int] | None:
-    """What a rollup has kept of deleted rows carries over to another plan only if this is the same for both."""
+    """What identifies a plan's history of deleted rows. The history carries over only if this stays the same."""
     return (plan.target, plan.recipe.digest) if isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history else None
 
 
 def outdates_kept_totals(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> bool:
-    """Whether a function has been replaced by which deleted rows were counted. Their totals cannot be counted again."""
+    """Whether a function that counted deleted rows has been replaced. Their totals cannot be counted again."""
     if set(earlier.definitions) <= set(plan.definitions):
         return False
     return bool(tx.value("SELECT EXISTS (SELECT FROM rowmill.kept_totals WHERE pipeline_id = %(id)s)", id=pipeline_id))
 
 
 def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLES) -> None:
+    """Delete a pipeline's rows from these tables."""
     for table in tables:
         tx.run(f"DELETE FROM rowmill.{table} WHERE pipeline_id = %(id)s", id=pipeline_id)
 
@@ -109,7 +113,10 @@ def _carry_grains_over(tx: Transaction, pipeline: Pipeline, plan: Plan, earlier:
 
 
 def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:
-    """They may not even parse as the new key. Skipped history is only ever compared as text, so it stays."""
+    """Delete the stored grains, which may not even parse as the new key.
+
+    Skipped history is kept, because its grains are only ever compared as text.
+    """
     leases.revoke(tx, pipeline.id)
     purge(tx, pipeline.id, (table for table in GRAIN_TABLES if table not in ("skipped", "seen")))
     tx.run(

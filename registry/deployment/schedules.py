@@ -17,7 +17,7 @@ from registry.state import failures, pipelines
 
 sql = Statements(__file__)
 
-# After a firing that failed.
+# The delay before a firing that failed is tried again.
 _RETRY_DELAY = timedelta(seconds=10)
 
 
@@ -26,16 +26,18 @@ def next_firing(schedule: Schedule | None, after: datetime) -> datetime | None:
 
 
 def upcoming(schedule: Schedule | None, after: datetime, count: int) -> list[datetime]:
+    """The next `count` firings after a moment."""
     firing = next_firing(schedule, after) if count else None
     return [firing, *upcoming(schedule, firing, count - 1)] if firing else []
 
 
 def fire_due(tx: Transaction) -> None:
-    together: defaultdict[datetime | None, list[int]] = defaultdict(list)
-    next_of = cache(next_firing)
+    """Fire every pipeline whose time has come. A firing that fails is tried again, and does not delay the others."""
+    by_next_firing: defaultdict[datetime | None, list[int]] = defaultdict(list)
+    cached_next_firing = cache(next_firing)
     for pipeline_id, schedule, now, is_workflow in tx.tuples(sql("due")):
         try:
-            next_at = next_of(msgspec.convert(schedule, Schedule), now)
+            next_at = cached_next_firing(msgspec.convert(schedule, Schedule), now)
             if is_workflow:
                 _queue_run(tx, pipeline_id)
         except Exception as error:
@@ -45,8 +47,8 @@ def fire_due(tx: Transaction) -> None:
             breaker.note_error(tx, pipeline_id, f"firing: {failures.describe(error)}")
             pipelines.update(tx, pipeline_id, next_firing_at=now + _RETRY_DELAY)
         else:
-            together[next_at].append(pipeline_id)
-    for next_at, ids in together.items():
+            by_next_firing[next_at].append(pipeline_id)
+    for next_at, ids in by_next_firing.items():
         tx.run(sql("fire"), ids=ids, next=next_at)
 
 

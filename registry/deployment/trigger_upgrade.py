@@ -1,4 +1,4 @@
-"""What `migrate` does to the functions of Rowmill's triggers, once the schema is current."""
+"""Upgrading the functions of Rowmill's triggers, which `migrate` does once the schema is current."""
 
 import re
 from contextlib import suppress
@@ -31,7 +31,7 @@ def upgrade_functions(tx: Transaction) -> None:
 
 
 def _drop_copied_functions(tx: Transaction) -> None:
-    """A dump of the application's schema brings along another installation's triggers, whose names may be needed."""
+    """Drop the triggers that a schema dump brought from another installation, whose names may be needed."""
     if not tx.value("SELECT EXISTS (SELECT FROM rowmill.pipelines)"):
         functions.drop(tx, functions.installed(tx).values())
 

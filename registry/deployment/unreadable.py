@@ -10,7 +10,7 @@ from registry.state.pipelines import Pipeline
 
 log = logging.getLogger(__name__)
 
-# Changes whenever what is stored does. The pipeline's own xmin would also change with every firing.
+# A fingerprint changes with the stored plan or declaration. The pipeline's xmin would also change with every firing.
 _FINGERPRINTS = """
 SELECT p.id, concat(hashtextextended(coalesce(p.plan, p.workflow)::text, 0), ' ', p.generation, ' ', v.xmin)
 FROM rowmill.pipelines p
@@ -20,7 +20,7 @@ WHERE p.started_at IS NOT NULL AND p.hold_reason IS NULL
 
 
 def reason(tx: Transaction, pipeline: Pipeline) -> str | None:
-    """Why what is deployed of the pipeline cannot be read, if it cannot."""
+    """Why the pipeline's deployed plan or declaration cannot be decoded, or None if both can."""
     if pipeline.is_unreadable:
         return pipeline.hold_reason
     try:
@@ -48,7 +48,7 @@ def _is_readable_or_hold(tx: Transaction, pipeline_id: int) -> bool:
     pipeline = pipelines.by_id(tx, pipeline_id)
     if pipeline is None or reason(tx, pipeline) is None:
         return True
-    # It is read again under its lock, in case `apply` has just mended it.
+    # The pipeline is read again under its lock, in case `apply` has just repaired it.
     if (pipeline := pipelines.try_lock(tx, pipeline_id)) and (why := reason(tx, pipeline)):
         pipelines.update(tx, pipeline_id, hold_reason=why)
         log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": why})
