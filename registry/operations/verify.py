@@ -130,7 +130,7 @@ def _of_rollup(pipeline: Pipeline, rollup: Rollup) -> str:
                 *(_differs(each, f"t.v{n}", f"c.v{n}") for n, each in enumerate(rollup.measures)),
             ]
         ),
-        is_frozen="cardinality(t.held) > 1" if queries.archives else "false",
+        is_frozen="cardinality(t.held) > 1" if queries.keeps_rows else "false",
         grain=queries.grain("d"),
         touched=queries.touched(),
         is_touched=queries.same_group("d", "g"),

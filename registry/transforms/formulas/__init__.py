@@ -1,0 +1,1 @@
+"""The transform `type: sql`, in which PostgreSQL computes each output from an expression over a row or a group."""

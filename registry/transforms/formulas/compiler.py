@@ -12,7 +12,7 @@ from registry.plans.plan import Formula, Formulas, KeyPart, MemberSelection
 def compile_formulas(
     scope: Scope, outputs: list[transforms.Output], key: list[KeyPart], members: MemberSelection | None
 ) -> Formulas:
-    """With `members`, each expression is over a whole group."""
+    """Compile each output's expression. If `members` is given, the expressions are over a whole group."""
     formulas = []
     for position, output in enumerate(outputs):
         with scope.checking("transform", "outputs", position):

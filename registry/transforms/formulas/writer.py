@@ -16,22 +16,26 @@ sql = Statements(__file__)
 
 
 class RefreshFailed(RowmillError):
-    """Names the key, and may quote its row."""
+    """A refresh cannot go on. The message names the key at fault, and may quote its row."""
 
 
 def differs(formula: Formula, held: str, fresh: str) -> str:
-    """Not every type has an equality, and 1.0 is 1.00."""
-    cast = f"::{formula.type}" + "::text" * (not formula.type.startswith(("numeric", "integer", "bigint", "boolean")))
+    """The condition that a stored value differs from its fresh value.
+
+    Most types are compared as text, since not every type has an equality. Numbers are not, since 1.0 equals 1.00.
+    """
+    is_compared_by_value = formula.type.startswith(("numeric", "integer", "bigint", "boolean"))
+    cast = f"::{formula.type}" if is_compared_by_value else f"::{formula.type}::text"
     return f"{held}{cast} IS DISTINCT FROM {fresh}{cast}"
 
 
 def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = "") -> str:
-    """The target's key and outputs as they should be, for the source's rows that meet a condition."""
+    """A query for the keys (k0, k1, …) and outputs (v0, v1, …) of the source's rows for which `within` holds."""
     key = grains.key_columns(plan, "source")
     columns = comma_separated(
         [
             *(f"{column} AS k{n}" for n, column in enumerate(key)),
-            *(f"{each.sql} AS v{n}" for n, each in enumerate(formulas.outputs)),
+            *(f"{formula.sql} AS v{n}" for n, formula in enumerate(formulas.outputs)),
         ]
     )
     rows = f"FROM {beside}{plan.rows} s WHERE {within} AND {grains.eligible(plan)}"
@@ -52,7 +56,10 @@ def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = ""
 
 
 def is_unskipped(pipeline: Pipeline) -> str:
-    """Skipped history stays out until a column that the pipeline reads changes, or a backfill writes it."""
+    """The condition that the source row `s` is not skipped history.
+
+    A row stays skipped until a column that the pipeline reads changes, or a backfill writes it.
+    """
     plan = pipeline.deployed
     if not pipeline.skips_history or plan.group:
         return "true"
@@ -68,6 +75,8 @@ def is_unskipped(pipeline: Pipeline) -> str:
 
 
 class FormulaWriter:
+    """Writes the target of a SQL enrichment, either for given grains or for a range of keys."""
+
     def __init__(self, tx: Transaction, pipeline: Pipeline, formulas: Formulas) -> None:
         self._tx = tx
         self._pipeline = pipeline
@@ -75,16 +84,19 @@ class FormulaWriter:
         self._formulas = formulas
 
     def take_changes(self, through: int) -> tuple[list[str], bool, bool]:
-        """The changed grains, whether the page was full, and whether it held what only a walk can make sense of."""
+        """Consume a page of the log.
+
+        Returns the changed grains, whether the page was full, and whether a reconciling backfill is needed.
+        """
         plan = self._plan
-        statement = sql("take", grain=grains.grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
+        statement = sql("take_changes", grain=grains.grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
         ((changed, is_full, needs_reconcile),) = self._tx.tuples(
             statement, id=self._pipeline.id, through=through, rows=plan.limits.rows_per_scan
         )
         return changed, is_full, needs_reconcile
 
     def write_grains(self, keys: Sequence[str], wanted: str | None = None) -> int:
-        """Returns the rows written. Raises Failed."""
+        """Write or remove these grains' rows. Returns the rows written. Raises RefreshFailed."""
         plan = self._plan
         within = f"{grains.has_grain(plan, 'source', 'c.grain')} AND {wanted or is_unskipped(self._pipeline)}"
         if plan.group:
@@ -92,23 +104,26 @@ class FormulaWriter:
         else:
             fresh = f"SELECT s.* FROM c, LATERAL ({query(plan, self._formulas, within)} OFFSET 0) s"
 
-        def attempt(some: Sequence[str]) -> int:
-            repeated_keys.require_none_of(self._tx, plan, some)
+        def attempt(batch: Sequence[str]) -> int:
+            repeated_keys.require_none_of(self._tx, plan, batch)
             in_target = grains.has_grain(plan, "target", "c.grain")
-            self._remove(in_target, some)
-            written = self._insert(fresh, some, may_conflict=True)
-            self._unskip(in_target, some)
+            self._remove(in_target, batch)
+            written = self._insert(fresh, batch, may_conflict=True)
+            self._unskip(in_target, batch)
             return written
 
         try:
             with self._tx.savepoint():
                 return attempt(keys)
         except ROW_ERRORS as error:
-            guilty, cause = self._tx.first_refused(keys, attempt, error)
-        raise RefreshFailed(f"the key {as_json(grains.key_of(plan, guilty))} fails: {server_message(cause)}")
+            failing, cause = self._tx.first_refused(keys, attempt, error)
+        raise RefreshFailed(f"the key {as_json(grains.key_of(plan, failing))} fails: {server_message(cause)}")
 
     def write_page(self, after: list[str] | None, wanted: str) -> tuple[int, list[str] | None]:
-        """One range of keys. Returns the rows written, and its last key if more follow. Raises Failed."""
+        """Write the next range of keys. Raises RefreshFailed.
+
+        Returns the rows written, and the range's last key if more rows follow.
+        """
         plan, tx = self._plan, self._tx
         order = grains.key_columns(plan, "source")
         statement = sql(
@@ -135,7 +150,10 @@ class FormulaWriter:
             raise
 
     def _range(self, side: grains.Side, after: list[str] | None, last: list[str] | None) -> str:
-        """Both sides are compared in the source's collation, or their ranges would hold different keys."""
+        """The condition that a row's key is in a range.
+
+        Both tables are compared in the source's collation, or their ranges would hold different keys.
+        """
         key = self._plan.key
 
         def bound(texts: list[str]) -> str:
@@ -165,23 +183,25 @@ class FormulaWriter:
         self._run(sql("remove", using="" if keys is None else "USING c", within=within, **pieces), keys)
 
     def _unskip(self, within: str, keys: Sequence[str] | None = None) -> None:
-        """A row that has been written is no longer skipped history, so it comes back if somebody deletes it."""
+        """Remove written rows from the skipped history, so that they are rewritten if somebody deletes them."""
         if self._pipeline.skips_history:
             pieces = {"target": self._plan.target, "grain": grains.grain_of_row(self._plan, "target"), "within": within}
             self._run(sql("unskip", id=str(self._pipeline.id), beside="" if keys is None else ", c", **pieces), keys)
 
     def _insert(self, fresh: str, keys: Sequence[str] | None = None, *, may_conflict: bool) -> int:
-        outputs = {quoted(each.column): each for each in self._formulas.outputs}
+        outputs = {quoted(output.column): output for output in self._formulas.outputs}
         key = comma_separated(quoted(part.target) for part in self._plan.key)
         statement = sql("insert", target=self._plan.target, key=key, outputs=comma_separated(outputs), fresh=fresh)
         if may_conflict:
             statement += " " + sql(
-                "unless_the_same",
+                "on_conflict",
                 key=key,
                 assignments=comma_separated(
                     f"{name} = excluded.{name}" for name in [*outputs, *self._formulas.system_columns]
                 ),
-                differs=" OR ".join(differs(each, f"t.{name}", f"excluded.{name}") for name, each in outputs.items()),
+                differs=" OR ".join(
+                    differs(output, f"t.{name}", f"excluded.{name}") for name, output in outputs.items()
+                ),
             )
         return self._run(statement, keys)
 

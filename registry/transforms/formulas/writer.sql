@@ -1,4 +1,5 @@
--- name: take
+-- name: take_changes
+-- A change without a grain, such as a TRUNCATE, needs a reconciling backfill.
 WITH {taken_changes}, touched AS (
     SELECT DISTINCT {grain} AS grain FROM ({changes}) changed, LATERAL (VALUES (before), (after)) AS side (image)
     WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)
@@ -11,8 +12,8 @@ WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain)
 INSERT INTO {target} AS t ({key}, {outputs}, _generation, _written_at) OVERRIDING SYSTEM VALUE
 SELECT *, %(generation)s, now() FROM ({fresh}) fresh;
 
--- name: unless_the_same
--- A row that is rewritten for nothing would wake every pipeline downstream.
+-- name: on_conflict
+-- An unchanged row is not rewritten, because that would wake every pipeline downstream.
 ON CONFLICT ({key}) DO UPDATE SET {assignments}
 WHERE CASE WHEN t._generation IS NULL THEN %(adopted)s ELSE t._written_at < %(since)s OR {differs} END;
 
@@ -28,6 +29,6 @@ DELETE FROM rowmill.skipped WHERE pipeline_id = {id} AND grain = ANY(ARRAY(
 ));
 
 -- name: page_end
--- Pages go upwards, because an index takes keys at its end in half the time.
+-- The last key of the next page. Pages go in ascending order, because appending to an index takes half the time.
 SELECT jsonb_build_array({position})
 FROM (SELECT {key} FROM {source} s WHERE {within} ORDER BY {key} OFFSET %(rows)s - 1 LIMIT 1) s;

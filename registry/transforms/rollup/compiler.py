@@ -1,4 +1,4 @@
-"""Compiling an aggregate. Its form and its SQL both become expression trees, and those become one plan."""
+"""Compiling a rollup. Its `group_by` and `measures`, or its `sql`, become expression trees and then a recipe."""
 
 from hashlib import sha256
 
@@ -20,13 +20,15 @@ from registry.plans.plan import Formula, GroupKey, Rollup
 from registry.transforms.rollup import keys as rollup_keys
 
 _INTEGERS = ("int2", "int4", "int8")
-# The log spells other types by the writer's settings, and a delta must read back exactly what was written.
+# The log's text of other types depends on the writer's session settings, and a delta needs the exact value.
 _LOGGED_EXACTLY = KEY_TYPES | {"json", "jsonb"}
-# Their result depends on the order of their rows, which would make each refresh differ from the last.
+# These get an ORDER BY. Without one, their result could differ from one refresh to the next.
 _ORDERED = {"array_agg", "json_agg", "jsonb_agg"}
 
 
 class RollupCompiler:
+    """Collects a rollup's keys and measures from either form of declaration. `finish` then gives the recipe."""
+
     def __init__(self, scope: Scope, declaration: Declaration) -> None:
         self._scope = scope
         self._declaration = declaration
@@ -34,11 +36,13 @@ class RollupCompiler:
         self._measures: list[Formula] = []
         self._slots = ["count(*)"]
         self._from_state: list[str | None] = []
-        # History in running totals matters more than an average's last digits, when a numeric loses its scale.
+        # If a numeric column loses its declared scale, an average's last digits are no longer exact. A rollup whose
+        # history is in running totals goes on using them anyway, since the history would otherwise be lost.
         earlier = scope.earlier.recipe if scope.earlier else None
         self._has_kept_totals = isinstance(earlier, Rollup) and earlier.keeps_history and earlier.from_state is not None
 
     def from_form(self) -> None:
+        """Compile the fields `group_by` and `measures`."""
         scope, declaration = self._scope, self._declaration
         for position, key in enumerate(declaration.group_by or self._keys_of_target()):
             with scope.checking("group_by", position):
@@ -48,6 +52,7 @@ class RollupCompiler:
                 self._add_measure(measure.name, self._measure_tree(measure))
 
     def from_statement(self, statement: Statement) -> None:
+        """Compile the field `sql`, which is an INSERT … SELECT … GROUP BY."""
         scope = self._scope
         with scope.checking("sql"):
             for table, named in (scope.source.name, statement.source), (scope.tables.target_name, statement.target):
@@ -56,10 +61,13 @@ class RollupCompiler:
             grouped = [self._grouped_item(statement, tree) for tree in statement.group_by]
             items = {column: bind(tree.copy(), scope).unnest() for column, tree in statement.items.items()}
             keys = {
-                column: same for column, tree in items.items() for same in grouped if same in (tree, _undated(tree))
+                column: same
+                for column, tree in items.items()
+                for same in grouped
+                if same in (tree, _without_date_cast(tree))
             }
-            if unexpected_fields := [tree for tree in grouped if tree not in keys.values()]:
-                raise ValueError(f"groups by {written(unexpected_fields[0])}, which it does not select")
+            if unselected := [tree for tree in grouped if tree not in keys.values()]:
+                raise ValueError(f"groups by {written(unselected[0])}, which it does not select")
             if system := [column for column in items if column.startswith("_")]:
                 raise ValueError(f"{system[0]!r} starts with _, which marks system columns")
             self._keys += [rollup_keys.from_tree(scope, column, items[column]) for column in keys]
@@ -67,8 +75,9 @@ class RollupCompiler:
                 self._add_measure(column, items[column])
 
     def finish(self, *, by_triggers: bool) -> Rollup:
+        """Build the recipe. It uses deltas only if triggers log exact values and totals give every measure."""
         scope = self._scope
-        names = [each.column for each in (*self._keys, *self._measures)]
+        names = [output.column for output in (*self._keys, *self._measures)]
         for name in {name for name in names if names.count(name) > 1}:
             scope.problems.append(Problem(("group_by",), f"the column {name!r} is written twice; rename one with as"))
         from_state = [template for template in self._from_state if template]
@@ -82,25 +91,22 @@ class RollupCompiler:
         )
 
     def _digest(self, slots: list[str]) -> int:
-        """Not of the compiled SQL, which changes with the types of columns and the version of the parser."""
+        """A digest of the declaration. The compiled SQL would change with column types and parser versions."""
         declared = self._declaration.as_written()
-        meaning = [declared.get(member) for member in ("filter", "measures", "sql", "timezone")]
+        meaning = [declared.get(field) for field in ("filter", "measures", "sql", "timezone")]
         keys = sorted(map(as_json, declared.get("group_by", ())))
         return int(sha256(as_json([self._scope.source.name, keys, len(slots), meaning]).encode()).hexdigest()[:15], 16)
 
     def _keys_of_target(self) -> list[declared.GroupKey]:
         target = self._scope.tables.target
-        columns = (
-            next((i.columns for i in target.indexes if i.unique and i.columns != [targets.SURROGATE]), None)
-            if target
-            else None
-        )
+        unique = [index.columns for index in target.indexes if index.unique] if target else []
+        columns = next((key for key in unique if key != [targets.SURROGATE]), None)
         if not columns:
             self._scope.problems.append(Problem(("group_by",), "is required, unless the target exists and has a key"))
         return [declared.GroupKey(column=name) for name in columns or ()]
 
     def _grouped_item(self, statement: Statement, tree: exp.Expr) -> exp.Expr:
-        """GROUP BY may name a selected item by its position or its alias."""
+        """Resolve a term of GROUP BY, which may name a selected item by its position or its alias."""
         items = list(statement.items.values())
         if tree.is_int and 1 <= int(tree.name) <= len(items):
             tree = items[int(tree.name) - 1]
@@ -122,7 +128,7 @@ class RollupCompiler:
             else exp.to_identifier(scope.read(measure.column or measure.name).name, True).sql("postgres")
         )
         order = f" ORDER BY {column}" if function in _ORDERED else ""
-        tree = parse_expression(f"{function}({'DISTINCT ' * measure.distinct}{column}{order})")
+        tree = parse_expression(f"{function}({'DISTINCT ' if measure.distinct else ''}{column}{order})")
         if measure.where:
 
             def only_where(call: exp.Expr) -> exp.Expr:
@@ -157,6 +163,7 @@ class RollupCompiler:
         return None if tree.find(exp.Column) else written(tree)
 
     def _total(self, call: exp.Expr, whole: exp.Expr) -> str | None:
+        """One aggregate call as SQL over running totals, or None if totals cannot give it exactly."""
         name = call.name.lower() if isinstance(call, exp.Anonymous) else ""
         if name not in ("count", "sum", "avg") or len(call.expressions) != 1 or call.find(exp.Distinct, exp.Order):
             return None
@@ -165,13 +172,14 @@ class RollupCompiler:
 
         def slot(function: str) -> str:
             sql = f"{function}({argument}){where}"
-            self._slots += [sql] * (sql not in self._slots)
+            if sql not in self._slots:
+                self._slots.append(sql)
             return f"state[{self._slots.index(sql) + 1}]"
 
         if name == "count":
             return f"{slot('count')}::bigint"
         type_: CatalogType = result_type(self._scope, argument)
-        # The digits of a quotient depend on the scale of the sum, which stays wide after a wide value has gone.
+        # An average's digits depend on the sum's scale, and a running sum keeps the scale of a deleted value.
         has_fixed_digits = name == "sum" or "(" in type_.sql or self._has_kept_totals
         if not (type_.base in _INTEGERS or (type_.base == "numeric" and has_fixed_digits)):
             return None
@@ -180,8 +188,8 @@ class RollupCompiler:
         return f"(CASE WHEN {slot('count')} > 0 THEN {slot('sum')} END)::{result_type(self._scope, written(whole)).sql}"
 
 
-def _undated(tree: exp.Expr) -> exp.Expr:
-    """A truncation to days or more groups alike with and without a cast to date."""
+def _without_date_cast(tree: exp.Expr) -> exp.Expr:
+    """Remove the cast to date from a truncation to days or longer, since both forms give the same groups."""
     inner = tree.this.unnest() if isinstance(tree, exp.Cast) and tree.is_type("date") else tree
     is_truncation = isinstance(inner, exp.Anonymous) and inner.name.lower() == "date_trunc" and inner.expressions
     return (

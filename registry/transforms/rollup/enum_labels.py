@@ -9,7 +9,7 @@ from registry.plans.plan import Column, Plan, Rollup, renamed_labels
 
 sql = Statements(__file__)
 
-# Their primary key is a digest of the image.
+# The primary key of these tables is a digest of the image, so it changes with a label.
 _DIGESTED_TABLES = ("counted_rows", "kept_totals")
 
 
@@ -36,7 +36,7 @@ def follow_renames(tx: Transaction, pipeline_id: int, plan: Plan, rollup: Rollup
         is_renamed |= bool(renames)
         for table in "kept", "counted_rows":
             rename(table, column.name, renames)
-        # These may hold images from after the rename too, so only a label that no longer exists is surely old.
+        # `seen` and the log may hold newer images too, so only labels that no longer exist are replaced.
         obsolete = {old: new for old, new in renames.items() if old not in labels.values()}
         rename("seen", column.name, obsolete)
         name, which = _place_in_log(plan, column)

@@ -22,7 +22,7 @@ GROUP_ERRORS = (
     psycopg.errors.ForeignKeyViolation,
 )
 
-# An index holds any shorter key. Whether it holds a longer one depends on how well that compresses.
+# An index holds any key up to this size. Whether it holds a longer key depends on how well the key compresses.
 _SAFE_KEY_BYTES = 2000
 _FROZEN = (
     "the group has changed, but an earlier release kept no copy of some of its deleted rows, so it keeps its old"
@@ -37,7 +37,10 @@ class _NewGroup(NamedTuple):
 
 
 class FailedGroups:
-    """`fresh` is always a query of whole groups, each with the place of its row in the target."""
+    """Finds the groups that the target refuses, and records them as dead letters.
+
+    The argument `fresh` is always a query of whole groups, each with the `tid` of its row in the target.
+    """
 
     def __init__(self, tx: Transaction, pipeline: Pipeline, rollup: Rollup, queries: RollupQueries) -> None:
         self._tx, self._pipeline, self._rollup, self._queries = tx, pipeline, rollup, queries
@@ -45,35 +48,38 @@ class FailedGroups:
         self._has_foreign_key = tx.value(sql("has_foreign_key"), target=pipeline.deployed.target)
 
     def may_fail(self, alias: str) -> str:
-        """Whether a new group must be inserted apart from the others."""
+        """The condition that the target may refuse a new group, which must then be inserted separately."""
         if self._has_foreign_key:
             return "true"
         conditions = [f"{self._key_bytes(alias)} > {_SAFE_KEY_BYTES}"]
         for name, key in zip(self._queries.keys, self._rollup.keys, strict=True):
             conditions.append(f"{alias}.{name} IS NULL")
             if key.base in ("varchar", "bpchar"):
-                # A cast cuts what storing would refuse.
+                # A cast truncates a value that an insert would refuse.
                 conditions.append(f"length({alias}.{name}::{key.type}) < length({alias}.{name})")
         return f"({' OR '.join(conditions)})"
 
     def insert_new_groups(self, fresh: str, insert: Callable[[str], int]) -> int:
         """Try each new group that may fail. `insert` writes a query's groups. Returns the rows written."""
         names = self._queries.keys + self._queries.values
-        types = comma_separated(f"{name} {each.type}" for name, each in zip(names, self._rollup.outputs, strict=True))
+        types = comma_separated(
+            f"{name} {output.type}" for name, output in zip(names, self._rollup.outputs, strict=True)
+        )
 
         def attempt(groups: Sequence[_NewGroup]) -> int:
             rows = literal(f"[{comma_separated(group.as_json for group in groups)}]")
             return insert(f"SELECT * FROM jsonb_to_recordset({rows}) AS f ({types}, state numeric[])")
 
         pieces = {"grain": self._queries.grain("f"), "bytes": self._key_bytes("f"), "may_fail": self.may_fail("f")}
-        found = self._tx.tuples(sql("new_groups", fresh=fresh, columns=comma_separated(names), **pieces))
-        written, refused = self._tx.isolate_failures([_NewGroup(*row) for row in found], attempt) if found else ([], [])
+        rows = self._tx.tuples(sql("new_groups", fresh=fresh, columns=comma_separated(names), **pieces))
+        written, refused = self._tx.isolate_failures([_NewGroup(*row) for row in rows], attempt) if rows else ([], [])
         for group, error in refused:
             what = f"its key of {group.key_bytes:,} bytes" if group.key_bytes > _SAFE_KEY_BYTES else "it"
             self._errors[group.grain] = f"the target refuses {what}: {server_message(error)}"
         return sum(written)
 
     def note_changed_frozen_groups(self, fresh: str) -> None:
+        """Note an error for each frozen group whose rows have changed."""
         pieces = {"all_held": self._queries.all_held(), "checksum": self._queries.checksum("f")}
         changed = self._tx.column(sql("changed_frozen_groups", fresh=fresh, grain=self._queries.grain("t"), **pieces))
         self._errors |= dict.fromkeys(changed, _FROZEN)

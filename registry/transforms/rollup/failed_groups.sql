@@ -14,7 +14,7 @@ WHERE t.held[2] <> {checksum};
 DELETE FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND {among} AND NOT %(errors)s::jsonb ? grain;
 
 -- name: record
--- A letter that was discarded stays out of sight.
+-- A dead letter that an operator discarded stays discarded.
 INSERT INTO rowmill.dead_letters AS d (pipeline_id, grain, stage, error, generation, attempts)
 SELECT %(id)s, key, 'write', value, %(generation)s, 1 FROM jsonb_each_text(%(errors)s::jsonb)
 ON CONFLICT (pipeline_id, grain) DO UPDATE SET state = 'dead', error = excluded.error, failed_at = now()

@@ -1,10 +1,14 @@
 """The history of a rollup with `on_source_delete: keep`.
 
-The history is held apart from the target, so the target can always be rebuilt from the source and the history.
-Deleted rows go to `kept`. Where running totals give every measure, they are then added to `kept_totals` and forgotten.
+The history is stored apart from the target, so the target can always be rebuilt from the source and the history.
+Deleted rows are copied to `kept`. If running totals give every measure, those rows are then added to `kept_totals` and
+removed.
 
-TRUNCATE, a dropped partition and disabled triggers remove rows without logging them. `counted_rows` therefore follows
-the log with a copy of the rows that the source should have, and each rebuild compares that copy with the source.
+TRUNCATE, a dropped partition and disabled triggers remove rows without logging them. `counted_rows` therefore holds a
+copy of the rows that the source should have according to the log, and each rebuild compares that copy with the source.
+
+The first release kept no copy of some deleted rows. A group that counts such rows cannot be recomputed, so it is
+"frozen": it keeps its values, and becomes a dead letter if its other rows change.
 """
 
 import logging
@@ -26,10 +30,11 @@ from registry.transforms.rollup.queries import RollupQueries
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
 
-_UNFILED = "key = 'null'"
+# The condition on rows of `kept` that have not been assigned to a group yet.
+_UNASSIGNED = "key = 'null'"
 
 
-class _Stored(Struct, frozen=True):
+class _HistoryRow(Struct, frozen=True):
     recipe: int
     catalog_versions: dict[str, str]
     enum_labels: dict[str, str]
@@ -38,28 +43,28 @@ class _Stored(Struct, frozen=True):
 
 
 class History:
-    """The transaction must be REPEATABLE READ, and must consume the log if it calls `take_log`."""
+    """One rollup's history. The transaction must be REPEATABLE READ, and must consume the log after `take_log`."""
 
     def __init__(self, tx: Transaction, pipeline: Pipeline, rollup: Rollup) -> None:
         self._tx, self._pipeline, self._plan, self._rollup = tx, pipeline, pipeline.deployed, rollup
         self._queries = RollupQueries(pipeline.id, self._plan, rollup)
-        self._stored = tx.first(_Stored, sql("stored"), id=pipeline.id)
+        self._stored = tx.first(_HistoryRow, sql("stored"), id=pipeline.id)
         self.has_frozen_groups = bool(self._stored and self._stored.has_frozen_groups)
 
     @property
     def has_started(self) -> bool:
-        """Until then, all that is known of a running total's history is in the target."""
+        """Whether `start` has run for this recipe. Until then, only the target's totals record the history."""
         return self._stored is not None and self._stored.recipe == self._rollup.digest
 
     def needs_log_to_start(self) -> bool:
-        """Whether the target holds history that can be told from its pending changes only with the whole log."""
-        return not self.has_started and self._queries.archives and self.has_rows_in_target()
+        """Whether `start` needs the whole log, to tell the target's history from its pending changes."""
+        return not self.has_started and self._queries.keeps_rows and self.has_rows_in_target()
 
     def has_rows_in_target(self) -> bool:
         return bool(self._tx.value(self._sql("has_own_rows", recipe=str(self._rollup.digest))))
 
     def take_log(self) -> bool:
-        """Note the logged changes, and keep the deleted rows. Returns whether the target must be rebuilt."""
+        """Apply the log to `counted_rows`, and keep deleted rows. Returns whether the target must be rebuilt."""
         tx, plan = self._tx, self._plan
         if self._stored and not self.has_started:
             # A refresh of the earlier declaration committed after the edit had emptied these tables.
@@ -72,11 +77,14 @@ class History:
         logged = comma_separated(images.logged_row(columns.values(), "_image")) or "NULL"
         tx.run(self._sql("count_logged", image=self._image(), columns=logged))
         tx.run(self._sql("forget_uncounted"))
-        tx.run(self._sql("keep", deleted=self._queries.purged()))
+        tx.run(self._sql("keep", deleted=self._queries.deleted_images()))
         return is_relabelled or not self.has_started
 
     def find_unlogged_deletes(self, *, accepts_updates: bool) -> None:
-        """Keep the rows that left the source unseen. Raises Failed if they cannot be told from updated rows."""
+        """Keep the rows that left the source without being logged.
+
+        Raises RefreshFailed if they cannot be told from updated rows, unless `accepts_updates` is set.
+        """
         if not self._stored:
             return
         tx, earlier, versions = self._tx, self._stored.catalog_versions, self._catalog_versions()
@@ -87,7 +95,9 @@ class History:
             "compare",
             present=self._present(),
             row_key=self._row_key(),
-            keep=self._script("keep", deleted=self._queries.purged(f"SELECT {columns} FROM vanished", "s._row_key")),
+            keep=self._script(
+                "keep", deleted=self._queries.deleted_images(f"SELECT {columns} FROM vanished", "s._row_key")
+            ),
         )
         with tx.reading_whole_tables():
             ((gone, come),) = tx.tuples(statement, may_be_updates=may_be_updates, has_detached=bool(detached))
@@ -103,23 +113,23 @@ class History:
                 tx.run(self._sql("settle_detached"))
         self._store(versions, attached + detached)
 
-    def file(self, *, everything: bool) -> None:
-        """Add the newly deleted rows to their groups. With `everything`, find each older row's group again too."""
+    def assign_groups(self, *, everything: bool) -> None:
+        """Assign newly deleted rows to their groups. With `everything`, reassign all older rows too."""
         tx = self._tx
         try:
             with tx.savepoint():
-                self._file(_UNFILED)
+                self._assign(_UNASSIGNED)
         except ROW_ERRORS:
             self._drop_uncountable_rows()
         if everything:
             with tx.reading_whole_tables():
-                self._file_rows("true")
+                self._set_group_keys("true")
 
     def start(self) -> None:
-        """Take over what the target alone has kept so far, and copy the source's rows."""
+        """Move the history that only the target holds into `kept_totals`, and fill `counted_rows` from the source."""
         tx = self._tx
         with tx.reading_whole_tables():
-            if self._queries.archives:
+            if self._queries.keeps_rows:
                 frozen = self._sql("freeze", compared=self._queries.compared(), checksum=self._queries.checksum("f"))
                 self.has_frozen_groups = tx.run(frozen) > 0
             elif self.has_rows_in_target():
@@ -129,7 +139,7 @@ class History:
         self._store(self._catalog_versions(), self._tables()[0])
 
     def _follow_enums(self) -> bool:
-        """Returns whether a label was renamed."""
+        """Rename enum labels in the stored images. Returns whether a label was renamed."""
         if not self._stored:
             return False
         tx, earlier = self._tx, self._stored.enum_labels
@@ -139,31 +149,36 @@ class History:
         self._store(self._stored.catalog_versions, self._stored.tables)
         return is_renamed
 
-    def _file(self, which: str) -> None:
-        if not self._queries.archives:
-            # A detached partition's rows stay rows, since they may come back.
-            for_good = f"{which} AND row_key IS NULL"
-            self._add_totals(self._queries.groups_of(self._kept_rows(for_good)))
-            self._tx.run(self._sql("forget_rows", which=for_good))
-        # A row that breaks a measure must be found now. Once it is filed, nobody could mend it.
+    def _assign(self, which: str) -> None:
+        if not self._queries.keeps_rows:
+            # The rows of a detached partition are not folded into totals, since the partition may be attached again.
+            permanent = f"{which} AND row_key IS NULL"
+            self._add_totals(self._queries.groups_of(self._kept_rows(permanent)))
+            self._tx.run(self._sql("forget_rows", which=permanent))
+        # A row on which a measure fails must be found now. Once it counts in a group, nobody could correct it.
         self._tx.run(escape_percent(f"SELECT count(g) FROM ({self._queries.groups_of(self._kept_rows(which))}) g"))
-        self._file_rows(which)
+        self._set_group_keys(which)
 
-    def _file_rows(self, which: str) -> None:
-        key = self._queries.archive_key([key.sql for key in self._rollup.keys])
-        self._tx.run(self._sql("file_rows", rows=self._kept_rows(which), key=key, filter=self._plan.filter or "true"))
+    def _set_group_keys(self, which: str) -> None:
+        key = self._queries.kept_key([key.sql for key in self._rollup.keys])
+        self._tx.run(
+            self._sql("set_group_keys", rows=self._kept_rows(which), key=key, filter=self._plan.filter or "true")
+        )
 
     def _drop_uncountable_rows(self) -> None:
-        """A row on which an expression fails was never counted, and deleting it is one way to mend the rollup."""
+        """Drop the deleted rows on which an expression fails, and assign the others.
+
+        Such a row was never counted, and deleting it from the source is one way for a user to repair the rollup.
+        """
         tx = self._tx
-        # A row that no longer fits its columns' types did count, so that error stands.
-        tx.run(escape_percent(f"SELECT count(s::text) FROM {self._kept_rows(_UNFILED)} s"))
+        # A row that no longer fits its columns' types was counted, so that error must not be swallowed.
+        tx.run(escape_percent(f"SELECT count(s::text) FROM {self._kept_rows(_UNASSIGNED)} s"))
 
         def among(ids: Sequence[int]) -> str:
-            return f"{_UNFILED} AND id = ANY('{{{comma_separated(map(str, ids))}}}')"
+            return f"{_UNASSIGNED} AND id = ANY('{{{comma_separated(map(str, ids))}}}')"
 
-        _, refused = tx.isolate_failures(tx.column(self._sql("unfiled")), lambda ids: self._file(among(ids)))
-        tx.run(self._sql("forget_rows", which=_UNFILED))
+        _, refused = tx.isolate_failures(tx.column(self._sql("unassigned")), lambda ids: self._assign(among(ids)))
+        tx.run(self._sql("forget_rows", which=_UNASSIGNED))
         log.warning("deleted rows cannot be counted", extra={"pipeline": self._pipeline.name, "rows": len(refused)})
 
     def _add_totals(self, groups: str) -> None:
@@ -194,15 +209,19 @@ class History:
         return images.image(images.watched_in_source(self._plan))
 
     def _present(self) -> str:
-        """A cursor's log describes the rows that its polls have seen, and those may be behind the source."""
+        """A query for the images of the source's rows.
+
+        With a cursor these are the rows that its polls have seen. The log describes those, and they may be behind the
+        source.
+        """
         if self._plan.cursor:
-            found = f"SELECT image FROM rowmill.seen WHERE pipeline_id = {self._pipeline.id}"
+            rows = f"SELECT image FROM rowmill.seen WHERE pipeline_id = {self._pipeline.id}"
         else:
-            found = f"SELECT {self._image()} AS image FROM {self._plan.source} s"
-        return self._script("present", images=found)
+            rows = f"SELECT {self._image()} AS image FROM {self._plan.source} s"
+        return self._script("present", images=rows)
 
     def _row_key(self) -> str:
-        """What tells one row of `differences` from another. Without a key, that is all of its values."""
+        """SQL that identifies a row of `differences`: its key, or all its values if the source has no key."""
         names = [literal(column.name) for column in self._plan.row_identity]
         if not names:
             return "digest"
@@ -210,7 +229,7 @@ class History:
         return f"CASE WHEN image ?& ARRAY[{comma_separated(names)}] THEN md5({key}::text)::uuid ELSE digest END"
 
     def _catalog_versions(self) -> dict[str, str]:
-        """The versions of whatever must change before a row's key can change unseen."""
+        """The versions of the columns and triggers that must change before a key can change unlogged."""
         plan = self._plan
         names = [column.name for column in plan.row_identity or plan.own_reads]
         values = {"source": plan.source, "columns": names, "with_triggers": not plan.row_identity}

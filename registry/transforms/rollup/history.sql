@@ -8,7 +8,7 @@ ON CONFLICT (pipeline_id) DO UPDATE SET
     catalog_versions = excluded.catalog_versions, enum_labels = excluded.enum_labels, tables = excluded.tables;
 
 -- name: tables
--- The source with its partitions, and those that have been detached. After a restore the earlier OIDs mean nothing.
+-- The OIDs of the source and its partitions, and those of its detached partitions. After a restore the earlier OIDs mean nothing.
 WITH attached AS (SELECT relid::oid::bigint AS id FROM pg_partition_tree(%(source)s::regclass))
 SELECT ARRAY(SELECT id FROM attached), ARRAY(
     SELECT oid::bigint FROM pg_class
@@ -20,7 +20,7 @@ SELECT ARRAY(SELECT id FROM attached), ARRAY(
 UPDATE rowmill.kept SET row_key = NULL, key = 'null' WHERE pipeline_id = {id} AND row_key IS NOT NULL;
 
 -- name: catalog_versions
--- The root's triggers go by name, so that one that was dropped and made again counts as changed.
+-- The root table's triggers are identified by name, so that a trigger that was dropped and recreated counts as changed.
 SELECT 'column ' || attname, xmin::text FROM pg_attribute
 WHERE attrelid = %(source)s::regclass AND attname = ANY(%(columns)s::name[])
 UNION ALL
@@ -29,7 +29,7 @@ WHERE %(with_triggers)s AND starts_with(tgname, 'rowmill_' || %(id)s || '_')
   AND (tgrelid = %(source)s::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree(%(source)s::regclass)));
 
 -- name: count_logged
--- Each logged image is read and spelled again, because its writer's time zone is in it.
+-- Applies the log to `counted_rows`. Each image is decoded and encoded again, because it is in its writer's time zone.
 INSERT INTO rowmill.counted_rows AS c
 SELECT {id}, md5(image)::uuid, image::jsonb, sum(_net) FROM (
     SELECT ({image})::text COLLATE "C" AS image, _net FROM (
@@ -55,12 +55,13 @@ FROM (SELECT image::text COLLATE "C" AS image FROM ({images}) images) texts GROU
 INSERT INTO rowmill.counted_rows SELECT {id}, * FROM ({present}) present;
 
 -- name: keep
--- A deleted row has no key until it is filed. So keeping it evaluates none of the rollup's expressions.
+-- A deleted row gets its group's key in a later statement, so keeping it evaluates none of the rollup's expressions.
 INSERT INTO rowmill.kept (pipeline_id, key, image, row_key) SELECT {id}, 'null', * FROM ({deleted}) deleted;
 
 -- name: compare
--- An image that has gone and one that has come are the same row if they have the same key.
--- A full join cannot become a nested loop. Returns the rows that have gone, and those that have come.
+-- Compares `counted_rows` with the source, keeps the rows that have gone, and returns how many have gone and come.
+-- An image that has gone and an image that has come are one updated row if they have the same key.
+-- The joins are full joins because the planner cannot turn those into nested loops.
 WITH differences AS MATERIALIZED (
     SELECT digest, coalesce(p.image, c.image) AS image, coalesce(p.copies, 0) AS copies,
            coalesce(c.copies, 0) - coalesce(p.copies, 0) AS lost
@@ -89,13 +90,13 @@ WITH differences AS MATERIALIZED (
 ), kept AS ({keep})
 SELECT gone, come FROM tally;
 
--- name: unfiled
+-- name: unassigned
 SELECT id FROM rowmill.kept WHERE pipeline_id = {id} AND key = 'null';
 
 -- name: kept_rows
 (SELECT ctid AS _tid, {columns} FROM rowmill.kept WHERE pipeline_id = {id} AND {which});
 
--- name: file_rows
+-- name: set_group_keys
 -- A row that the filter leaves out is not kept.
 MERGE INTO rowmill.kept k USING (SELECT _tid, CASE WHEN {filter} THEN {key} END AS key FROM {rows} s) f ON k.ctid = f._tid
 WHEN MATCHED AND f.key IS NULL AND k.key = 'null' THEN DELETE
@@ -122,6 +123,7 @@ WHERE pipeline_id = {id}
 UNION ALL SELECT -1, {columns} FROM {source} s;
 
 -- name: freeze
+-- Marks each group that counts more rows than are known, by appending a checksum of the known rows to its `_state`.
 UPDATE {target} t SET _state = ARRAY[t._state[1], {checksum}] FROM ({compared}) f
 WHERE t.ctid = f.tid AND t.tableoid = f.table_id AND t._generation IS NOT NULL AND t._state[1] > coalesce(f.state[1], 0);
 

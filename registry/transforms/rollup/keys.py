@@ -18,7 +18,7 @@ _UNITS = ("hour", "day", "week", "month")
 
 
 def from_form(scope: Scope, key: declared.GroupKey, timezone: str) -> GroupKey:
-    """Raises ValueError."""
+    """Compile one entry of `group_by`. Raises ValueError."""
     if key.expression:
         return from_tree(scope, key.name or "", bind(parse_expression(key.expression), scope))
     column = scope.read(key.column or "")
@@ -33,7 +33,7 @@ def from_form(scope: Scope, key: declared.GroupKey, timezone: str) -> GroupKey:
     if held and (held.base not in TIME_TYPES or (key.period == "hour" and held.base == "date")):
         raise ValueError(f"the target's column {name!r} is {held.sql}, which cannot hold a period of one {key.period}")
     result = held.base if held else column.base if key.period == "hour" else "date"
-    # Only a moment has a time zone to be read in. A date or a plain timestamp is taken as it stands.
+    # Only a timestamptz is converted to the time zone. A date or a plain timestamp is used as it is.
     zone = (key.timezone or timezone) if column.base == "timestamptz" else "UTC"
     value, unit = f"s.{quoted(column.name)}", literal(key.period)
     if column.base == result == "timestamptz":
@@ -49,7 +49,10 @@ def from_form(scope: Scope, key: declared.GroupKey, timezone: str) -> GroupKey:
 
 
 def from_tree(scope: Scope, name: str, tree: exp.Expr) -> GroupKey:
-    """A period is recognised also where it is spelled out, so that an index can serve it. Raises ValueError."""
+    """Compile a key from an expression. Raises ValueError.
+
+    A date_trunc or a cast to date is recognised as a period, so that an index on its column can be used.
+    """
     if aggregates_in(tree, scope):
         raise ValueError(f"the key {name!r} holds an aggregate")
     inner, unit = tree.unnest(), None
@@ -78,7 +81,7 @@ def _column_key(scope: Scope, name: str, column: str) -> GroupKey:
 def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period | None = None) -> GroupKey:
     natural: CatalogType = checked_type(scope, sql)
     if 's."' not in sql:
-        sql = f"{sql}::{natural.sql}"  # GROUP BY takes a bare constant for a position.
+        sql = f"{sql}::{natural.sql}"  # GROUP BY would read a bare constant as a column's position.
     type_ = targets.derived_type(scope, name, natural, is_key=True)
     if type_.base == "array":
         raise ValueError(f"the key {name!r} is an array; group by its text, as in array_to_string(…, ',')")
@@ -87,13 +90,13 @@ def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period |
     if natural.base == "enum" and type_.sql == "text" and scope.tables.retyping.is_created:
         sql, base = f"{sql}::text", "enum"
     elif type_.base != natural.base or (type_.base == "numeric" and type_.sql != natural.sql):
-        # Grouping by the cast value merges what the target could not tell apart. A cast to text must not cut.
+        # Grouping by the cast value merges keys that the target could not tell apart. A text key must not be truncated.
         if not holds(type_.plain, natural.plain) and not (
             period and {type_.base, natural.base} <= {"timestamptz", "timestamp"}
         ):
             column = period = None
         sql = f"{sql}::{'text' if type_.base in targets.TEXT_TYPES else type_.sql}"
-    # Sorting and hashing are what matching a group to its row needs.
+    # Matching a group to its target row needs a type that can be grouped and sorted.
     type_check(scope.catalog, f"SELECT FROM {scope.rows} s GROUP BY {sql} ORDER BY {sql}")
     return GroupKey(
         name, type_.sql, sql, natural.sql, targets.narrows(natural, type_), is_nullable, base, column, period
@@ -117,7 +120,7 @@ def slicing(keys: list[GroupKey], source: CatalogTable) -> list[int]:
 
 
 def best_index(keys: list[GroupKey], source: CatalogTable) -> list[str]:
-    """Plain keys first: a range ends an index's usefulness."""
+    """The columns of the best index for recomputing groups. A period comes last, since it is searched as a range."""
     usable = [key for key in keys if key.source_column in source.attributes]
     columns = [key.source_column for key in usable if not key.period] + [
         key.source_column for key in usable if key.period

@@ -19,6 +19,8 @@ class _Match(NamedTuple):
 
 
 class RollupQueries:
+    """Builds the text of a rollup's queries. It runs none of them."""
+
     def __init__(self, pipeline_id: int, plan: Plan, rollup: Rollup) -> None:
         self._plan, self._rollup = plan, rollup
         self.keys = [f"k{n}" for n in range(len(rollup.keys))]
@@ -34,22 +36,24 @@ class RollupQueries:
         }
 
     @property
-    def archives(self) -> bool:
-        """Totals remember a deleted row by themselves. A maximum or a distinct count needs the row."""
+    def keeps_rows(self) -> bool:
+        """Whether deleted rows are kept whole. A maximum or a distinct count cannot be kept as a total."""
         return self._rollup.keeps_history and self._rollup.from_state is None
 
     def whole(self) -> str:
+        """Every group, computed from the whole source and the history."""
         return self._grouped(self._plan.rows, "true")
 
     def recomputed(self) -> str:
-        """At least the groups of `touched`."""
-        return self._grouped(self._sliced(), f"key IN (SELECT {self.archive_key(self.keys)} FROM touched)")
+        """The groups of the CTE `touched`, computed again. It may give other groups too."""
+        return self._grouped(self._sliced(), f"key IN (SELECT {self.kept_key(self.keys)} FROM touched)")
 
     def compared(self) -> str:
-        """Every group as it should be, with the place of its row in the target."""
+        """Every group as it should be, with the `tid` of its row in the target."""
         return self._sql("compared", whole=self.whole(), all_held=self.all_held(), same_group=self.same_group("c", "t"))
 
     def groups_of(self, rows: str) -> str:
+        """The groups of some rows, each with its measures and its running totals in `state`."""
         values = [f"{measure.sql} AS v{n}" for n, measure in enumerate(self._rollup.measures)]
         state = comma_separated(f"coalesce({slot}, 0)" for slot in self._rollup.slots)
         return self._sql(
@@ -61,24 +65,25 @@ class RollupQueries:
         return comma_separated(f"{template} AS v{n}" for n, template in templates) or "NULL"
 
     @staticmethod
-    def archive_key(keys: Sequence[str]) -> str:
-        """What a group's deleted rows are found by. It is a hash, because an index cannot hold every key."""
+    def kept_key(keys: Sequence[str]) -> str:
+        """The key under which a group's deleted rows are kept. It is a hash, since keys may be too long."""
         return f"to_jsonb(jsonb_hash_extended(jsonb_build_array({comma_separated(keys)}), 0))"
 
     def key_image(self, of: str) -> str:
-        """The keys under the alias `of`, as JSON that has each one's text by its column's name."""
+        """The keys under the alias `of`, as a JSON object from each column's name to its text."""
         pairs = (f"{literal(key.column)}, {of}.k{n}::text" for n, key in enumerate(self._rollup.keys))
         return f"jsonb_build_object({comma_separated(pairs)})"
 
     def grain(self, of: str) -> str:
-        """What the group under the alias `of` goes by as a dead letter."""
+        """The grain that identifies the group under the alias `of` as a dead letter."""
         return fitted(f'{self.key_image(of)}::text COLLATE "C"')
 
     def checksum(self, of: str) -> str:
-        """Of the group under the alias `of`."""
+        """A checksum of the totals and measures of the group under the alias `of`."""
         return f"hashtextextended(ROW({comma_separated(f'{of}.{name}' for name in ['state', *self.values])})::text, 0)"
 
     def touched(self) -> str:
+        """The keys of the groups that the logged changes may affect."""
         keys, wanted = self._pieces["selected_keys"], self._pieces["filter"]
         return f"SELECT DISTINCT {keys} FROM ({self._versions()}) s WHERE {wanted}"
 
@@ -87,12 +92,15 @@ class RollupQueries:
         return self._sql("changed_in_target", keys=self._keys_in("side.image"))
 
     def deltas(self, rows: str | None = None) -> str:
-        """For each touched group, the array `change`. `rows` have a `_sign`, and are by default the logged ones."""
+        """For each touched group, the array `change` that must be added to its totals.
+
+        `rows` is a query with a column `_sign`. By default it gives the logged rows.
+        """
         slots = self._rollup.slots
         return self._sql(
             "deltas",
             keys=comma_separated(self.keys),
-            rows=rows or self._own_versions("NOT is_purge" if self._rollup.keeps_history else "true"),
+            rows=rows or self._own_versions("NOT is_delete" if self._rollup.keeps_history else "true"),
             totals=comma_separated(f"{slot} AS t{n}" for n, slot in enumerate(slots)),
             change=comma_separated(f"coalesce(sum(_sign * t{n}::numeric), 0)" for n in range(len(slots))),
         )
@@ -104,25 +112,27 @@ class RollupQueries:
         return _null_safe(query, [_Match(key, column, value, f"{column} = {value}") for key, column, value in pairs])
 
     def all_held(self) -> str:
+        """Every row of the target."""
         names = zip(self._rollup.outputs, self.keys + self.values, strict=True)
         return self._sql(
-            "all_held", columns=comma_separated(f"t.{quoted(each.column)} AS {name}" for each, name in names)
+            "all_held", columns=comma_separated(f"t.{quoted(output.column)} AS {name}" for output, name in names)
         )
 
     def same_group(self, left: str, right: str) -> str:
-        """Arrays, unlike their elements, are equal also where both hold NULL, and a join can still hash them."""
+        """The condition that two aliases have the same keys.
+
+        Each key is wrapped in an array, since arrays that hold NULL are equal and a join can still hash them.
+        """
 
         def wrapped(alias: str, n: int, key: GroupKey) -> str:
-            is_text, collation = (
-                key.base in ("text", "varchar"),
-                ' COLLATE "C"' * (key.base in ("text", "varchar", "bpchar")),
-            )
+            is_text = key.base in ("text", "varchar")
+            collation = ' COLLATE "C"' if is_text or key.base == "bpchar" else ""
             return f"ARRAY[{alias}.k{n}::{'text' if is_text else key.type}{collation}]"
 
         keys = enumerate(self._rollup.keys)
         return " AND ".join(f"{wrapped(left, n, key)} = {wrapped(right, n, key)}" for n, key in keys)
 
-    def purged(self, deleted: str | None = None, row_key: str = "NULL::uuid") -> str:
+    def deleted_images(self, deleted: str | None = None, row_key: str = "NULL::uuid") -> str:
         """Each deleted row's image, with its enrichments, and `row_key`. By default the rows are the logged ones."""
         joins = list(enumerate(self._plan.joins, 1))
         enriched = [
@@ -131,26 +141,24 @@ class RollupQueries:
             for label, name in join.columns.items()
         ]
         return self._sql(
-            "purged",
+            "deleted_images",
             row_key=row_key,
             image=images.image(images.watched(self._plan.reads)),
             columns=comma_separated(["s.*", *enriched]),
-            deleted=deleted or self._own_versions("is_purge"),
+            deleted=deleted or self._own_versions("is_delete"),
             joins=" ".join(self._of_join("last_enrichment", via, join) for via, join in joins),
         )
 
     def _sql(self, name: str, **pieces: str) -> str:
         return sql.script(name, **self._pieces | pieces)
 
-    def _grouped(self, rows: str, wanted_of_archive: str) -> str:
+    def _grouped(self, rows: str, which_kept: str) -> str:
         if self._rollup.keeps_history:
             reads = self._plan.reads
-            columns, kept = (
-                comma_separated(f"s.{quoted(each.name)}" for each in reads),
-                comma_separated(images.logged_row(reads, "image")),
-            )
-            rows = self._sql("with_archive", columns=columns, rows=rows, kept=kept, wanted=wanted_of_archive)
-        if self._rollup.keeps_history and not self.archives:
+            columns = comma_separated(f"s.{quoted(column.name)}" for column in reads)
+            kept = comma_separated(images.logged_row(reads, "image"))
+            rows = self._sql("with_kept_rows", columns=columns, rows=rows, kept=kept, wanted=which_kept)
+        if self._rollup.keeps_history and not self.keeps_rows:
             return self._sql(
                 "with_kept_totals",
                 keys=comma_separated(self.keys),
@@ -167,13 +175,13 @@ class RollupQueries:
         )
 
     def _sliced(self) -> str:
-        """The rows that share with a touched group those keys which an index serves."""
+        """The source's rows that match a touched group on the keys that an index serves."""
         plan = self._plan
         if not plan.slicing:
             return plan.rows
         matches = [_in_slice(self._rollup.keys[n], f"slice.k{n}") for n in plan.slicing]
-        found = _null_safe(f"SELECT s.* FROM {plan.rows} s", matches)
-        return self._sql("sliced", keys=comma_separated(self.keys[n] for n in plan.slicing), found=found)
+        rows = _null_safe(f"SELECT s.* FROM {plan.rows} s", matches)
+        return self._sql("sliced", keys=comma_separated(self.keys[n] for n in plan.slicing), rows=rows)
 
     def _own_versions(self, also: str = "true") -> str:
         columns = comma_separated(["_sign", *images.logged_row(self._plan.own_reads, "_image")])
@@ -207,7 +215,7 @@ class RollupQueries:
             table=join.table,
             logged=self._sql("logged", columns=columns, via=str(via), also="true"),
             keys=comma_separated(keys),
-            names=comma_separated(f"e.{each}" for each in [*keys, *map(quoted, join.columns.values())]),
+            names=comma_separated(f"e.{column}" for column in [*keys, *map(quoted, join.columns.values())]),
             nulls=comma_separated(["NULL"] * len(join.columns)),
             joined_by=comma_separated(quoted(part.source) for part in join.key),
             same_key=same_key(join.key, "s", "e"),
@@ -217,7 +225,7 @@ class RollupQueries:
 
 
 def uncut_type(key: GroupKey) -> str:
-    """The key's type without a length, since a cast to one with a length would cut the key."""
+    """The key's type without its length, since a cast to a type with a length would truncate the key."""
     return {"varchar": "text", "bpchar": "bpchar"}.get(key.base, key.type)
 
 
@@ -227,7 +235,7 @@ def _in_slice(key: GroupKey, value: str) -> _Match:
         return _Match(key, column, value, f"{column} = {enum_or_null(value, key.natural_type)}")
     if not key.period:
         return _Match(key, column, value, f"{column} = {value}")
-    # Where clocks change, a period's ends are not where arithmetic puts them. The range only narrows the search.
+    # A daylight-saving change moves a period's ends, so the range has a margin. It only narrows the search.
     start, margin = value, "0"
     if (zone := key.period.timezone) != "UTC":
         start = value if key.base == "timestamptz" else f"({value}::timestamp AT TIME ZONE {literal(zone)})"
@@ -237,7 +245,7 @@ def _in_slice(key: GroupKey, value: str) -> _Match:
 
 
 def _null_safe(query: str, matches: list[_Match]) -> str:
-    """No index serves IS NOT DISTINCT FROM, so keys that hold a NULL get a branch of their own."""
+    """Add the matches to a query. Keys that hold NULL get their own branch: no index serves IS NOT DISTINCT FROM."""
     plain = f"{query} WHERE {' AND '.join(match.equal for match in matches)}"
     if not (nullable := [match.value for match in matches if match.key.is_nullable]):
         return plain

@@ -2,16 +2,16 @@
 SELECT {columns}, ARRAY[{state}]::numeric[] AS state FROM {rows} s WHERE {filter} GROUP BY {group_by};
 
 -- name: logged
--- Both sides of each logged change that changed anything, with the sign that each counts by.
+-- The old row (with the sign -1) and the new row (with the sign 1) of each logged change that changed a value.
 SELECT {columns} FROM rowmill.changes, LATERAL (VALUES (-1, before), (1, after)) AS side (_sign, _image)
 WHERE pipeline_id = {id} AND via = {via} AND _image IS NOT NULL AND before IS DISTINCT FROM after AND {also}
 OFFSET 0;
 
 -- name: netted
--- The same for a rollup that keeps history. A value that came and went, and may break an expression, cancels out first.
--- A row that left one partition for another, logged under -1, is no purge.
+-- As `logged`, for a rollup that keeps history. A value that came and went cancels out before it can break an expression.
+-- A row that moved to another partition is logged with via = -1, and does not count as deleted.
 SELECT {columns} FROM (
-    SELECT _image, after IS NULL AND via = 0 AS is_purge, sum(_sign)::integer AS net
+    SELECT _image, after IS NULL AND via = 0 AS is_delete, sum(_sign)::integer AS net
     FROM rowmill.changes, LATERAL (VALUES (-1, before), (1, after)) AS side (_sign, _image)
     WHERE pipeline_id = {id} AND via IN (0, -1) AND _image IS NOT NULL
     GROUP BY 1, 2
@@ -35,9 +35,9 @@ GROUP BY {keys};
 SELECT t.ctid AS tid, t.tableoid AS table_id, t._state AS held, t._generation, {columns} FROM {target} t;
 
 -- name: sliced
-(SELECT s.* FROM (SELECT DISTINCT {keys} FROM touched) slice, LATERAL ({found} OFFSET 0) s);
+(SELECT s.* FROM (SELECT DISTINCT {keys} FROM touched) slice, LATERAL ({rows} OFFSET 0) s);
 
--- name: with_archive
+-- name: with_kept_rows
 (SELECT {columns} FROM {rows} s UNION ALL SELECT {kept} FROM rowmill.kept WHERE pipeline_id = {id} AND {wanted});
 
 -- name: with_kept_totals
@@ -49,7 +49,7 @@ SELECT {keys}, {values}, state FROM (
 ) summed;
 
 -- name: versions
--- Every state that a changed row can have been in: each of its own beside each of its enrichments'.
+-- Every state that a changed row can have been in: each version of the row with each version of its enrichments.
 WITH own AS MATERIALIZED (SELECT *, true AS _is_there FROM ({own}) s)
 SELECT {columns} FROM own s {joins} WHERE coalesce(s._is_there, false);
 
@@ -58,8 +58,8 @@ SELECT {columns} FROM own s {joins} WHERE coalesce(s._is_there, false);
 SELECT {own} FROM (SELECT DISTINCT {keys} FROM ({logged}) e) e JOIN {source} s ON {same_key};
 
 -- name: enrichment_states
--- As it was logged, missing, and as it is now. A full join cannot become a nested loop, which the planner would
--- choose for a log that it takes for empty.
+-- Joins each version of an enrichment's row: as logged, missing, and as it is now. It is a full join because the
+-- planner would otherwise choose a nested loop whenever its statistics say that the log is empty.
 FULL JOIN (
     SELECT {names} FROM ({logged}) e
     UNION ALL SELECT {keys}, {nulls} FROM ({logged}) e
@@ -72,5 +72,5 @@ FULL JOIN (
 LEFT JOIN LATERAL (SELECT true AS _is_there, {names} FROM {table} e WHERE {same_key}) c{via} ON true
 FULL JOIN (SELECT DISTINCT ON ({keys}) * FROM ({logged}) e WHERE _sign < 0 ORDER BY {keys}, _change_id DESC) e{via} ON {joined};
 
--- name: purged
+-- name: deleted_images
 SELECT {image}, {row_key} FROM (SELECT {columns} FROM ({deleted}) s {joins} WHERE coalesce(s._sign, 0) < 0) s;

@@ -1,7 +1,7 @@
-"""Bringing a rollup up to date.
+"""Bringing a rollup up to date: by adding deltas, by recomputing the touched groups, or by a rebuild.
 
-Each refresh consumes all of the log that its snapshot sees. The target then equals the source at that snapshot,
-whichever way it was reached, so a group that was recomputed can never be given a delta that it already holds.
+Each refresh consumes all of the log that its snapshot sees. Whichever method is used, the target then equals the source
+at that snapshot. So a group that was recomputed can never be given a delta that it already includes.
 """
 
 import logging
@@ -23,12 +23,12 @@ sql = Statements(__file__)
 log = logging.getLogger(__name__)
 
 # Reading a logged change costs about as much as reading ten rows of the source.
-_ROWS_A_CHANGE_IS_WORTH = 10
+_SOURCE_ROWS_PER_CHANGE = 10
 _FEW_CHANGES = 20_000
 _IS_NOT_FINITE = "EXISTS (SELECT FROM unnest(t.held) AS total WHERE total - total <> 0)"
 
 
-class _Log(Struct, frozen=True):
+class _LogSummary(Struct, frozen=True):
     changes: int
     truncated: bool
     may_have_lost_a_nan: bool
@@ -37,7 +37,11 @@ class _Log(Struct, frozen=True):
 
 
 class RollupWriter:
-    """The transaction must be REPEATABLE READ, with source and target locked against TRUNCATE before its snapshot."""
+    """Refreshes one rollup.
+
+    The transaction must be REPEATABLE READ, and must lock the source and the target against TRUNCATE before it takes
+    its snapshot.
+    """
 
     def __init__(self, tx: Transaction, pipeline: Pipeline, rollup: Rollup) -> None:
         self._tx = tx
@@ -46,15 +50,18 @@ class RollupWriter:
         self._rollup = rollup
         self._queries = RollupQueries(pipeline.id, self._plan, rollup)
         self._history = History(tx, pipeline, rollup) if rollup.keeps_history else None
-        # Set while groups that may fail are looked for, which takes a second pass.
+        # Set during a write in which new groups that may fail are inserted apart from the others, in a second pass.
         self._failed: FailedGroups | None = None
 
     def refresh(self, *, whole: bool, is_requested: bool = False) -> int:
-        """Returns the rows written. `is_requested` says that an operator asked for this rebuild."""
+        """Consume the log, and return the rows written.
+
+        `whole` forces a rebuild, and `is_requested` says that an operator asked for it.
+        """
         tx, history = self._tx, self._history
         sums = any(slot.startswith("sum") for slot in self._rollup.slots)
-        logged = tx.one(_Log, sql("survey"), id=self._pipeline.id, sums=sums)
-        whole = whole or logged.truncated or (not history and self._is_cheaper_whole(logged.changes))
+        logged = tx.one(_LogSummary, sql("summarize_log"), id=self._pipeline.id, sums=sums)
+        whole = whole or logged.truncated or (not history and self._is_rebuild_cheaper(logged.changes))
         if history:
             whole = history.take_log() or whole
         if whole:
@@ -64,7 +71,7 @@ class RollupWriter:
             try:
                 written += self._write(logged, whole=False)
             except ROW_ERRORS:
-                # The log may hold a value that was mended long ago.
+                # The failing value may be only in the log, and long since corrected in the source.
                 whole = True
         if whole:
             written += self._write(logged, whole=True)
@@ -72,44 +79,44 @@ class RollupWriter:
         tx.run(sql("consume"), id=self._pipeline.id)
         return written
 
-    def _update_history(self, history: History, logged: _Log, *, whole: bool, is_requested: bool) -> int:
+    def _update_history(self, history: History, logged: _LogSummary, *, whole: bool, is_requested: bool) -> int:
         """Returns the rows written."""
         if whole:
             history.find_unlogged_deletes(accepts_updates=is_requested)
-        history.file(everything=whole)
+        history.assign_groups(everything=whole)
         written = 0
         if not history.has_started:
-            # Otherwise a group that a logged row has left would look as if it had lost that row unseen.
+            # The log is applied first. Otherwise a row that it moves out of a group would look like an unlogged delete.
             if logged.changes and history.needs_log_to_start():
                 written = self._write(logged, whole=False)
             history.start()
         return written
 
-    def _is_cheaper_whole(self, changes: int) -> bool:
+    def _is_rebuild_cheaper(self, changes: int) -> bool:
         everything = escape_percent(f"SELECT FROM {self._plan.source}")
-        return changes > _FEW_CHANGES and changes * _ROWS_A_CHANGE_IS_WORTH > self._tx.estimate(everything)
+        return changes > _FEW_CHANGES and changes * _SOURCE_ROWS_PER_CHANGE > self._tx.estimate(everything)
 
     @property
     def _has_frozen_groups(self) -> bool:
         return bool(self._history and self._history.has_frozen_groups)
 
-    def _write(self, logged: _Log, *, whole: bool) -> int:
-        """Rebuild, or follow the log. A new group whose key the target refuses fails alone."""
+    def _write(self, logged: _LogSummary, *, whole: bool) -> int:
+        """Rebuild the target or apply the log. A new group whose key the target refuses fails alone."""
         self._failed = None
         if not logged.has_dead_letters and not self._has_frozen_groups:
             with suppress(*GROUP_ERRORS), self._tx.savepoint():
-                return self._rebuild() if whole else self._follow(logged)
+                return self._rebuild() if whole else self._apply_log(logged)
         self._failed = FailedGroups(self._tx, self._pipeline, self._rollup, self._queries)
         with self._tx.savepoint():
-            written = self._rebuild() if whole else self._follow(logged)
+            written = self._rebuild() if whole else self._apply_log(logged)
             self._failed.record(None if whole else self._touched(logged))
         return written
 
-    def _touched(self, logged: _Log) -> str:
+    def _touched(self, logged: _LogSummary) -> str:
         touched = self._queries.touched()
         return f"{touched} UNION {self._queries.changed_in_target()}" if logged.target_was_changed else touched
 
-    def _follow(self, logged: _Log) -> int:
+    def _apply_log(self, logged: _LogSummary) -> int:
         queries = self._queries
         if self._rollup.from_state is None:
             return self._recompute(self._touched(logged))
@@ -169,7 +176,11 @@ class RollupWriter:
         return self._tx.run(sql("insert", fresh=fresh, **self._pieces()))
 
     def _publish(self, fresh: str) -> int:
-        changed = [differs(each, f"t.{quoted(each.column)}", f"f.v{n}") for n, each in enumerate(self._rollup.measures)]
+        """Merge a query's groups into the target. Returns the rows written."""
+        changed = [
+            differs(measure, f"t.{quoted(measure.column)}", f"f.v{n}")
+            for n, measure in enumerate(self._rollup.measures)
+        ]
         statement = sql(
             "publish",
             fresh=fresh,

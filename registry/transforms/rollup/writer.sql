@@ -1,4 +1,4 @@
--- name: survey
+-- name: summarize_log
 SELECT count(*) AS changes, coalesce(bool_or(before IS NULL AND after IS NULL), false) AS truncated,
        coalesce(bool_or(%(sums)s AND before::text ~* 'nan|inf'), false) AS may_have_lost_a_nan,
        coalesce(bool_or(via = {via_target}), false) AS target_was_changed,
