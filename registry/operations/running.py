@@ -19,7 +19,7 @@ Values = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
 
 
 class RunDetails(Run, frozen=True):
-    step_states: list[StepState]
+    steps: list[StepState]
 
 
 class Search(Struct, frozen=True):
