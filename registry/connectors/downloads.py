@@ -1,4 +1,4 @@
-"""Downloading from an address that a declaration names, which must not lead into the operator's own network."""
+"""Downloads from an address that a declaration names, and refuses addresses inside the operator's own network."""
 
 import socket
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,65 +11,64 @@ from registry.errors import RowmillError, Unreachable
 
 _REDIRECTS = 5
 _TIMEOUT = httpx.Timeout(30, connect=10)
-# Its last four bytes are an IPv4 address, which a gateway reaches on the sender's behalf.
-_TRANSLATED = IPv6Network("64:ff9b::/96")
+# The last four bytes of such an address are an IPv4 address, which a gateway reaches on the sender's behalf.
+_NAT64 = IPv6Network("64:ff9b::/96")
 TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 Networks = Sequence[IPv4Network | IPv6Network]
 
 
 def is_permitted(address: IPv4Address | IPv6Address, allowed: Networks) -> bool:
+    """Whether the address is public, or lies in one of the networks that the operator allows."""
     if isinstance(address, IPv6Address):
         address = (
             address.ipv4_mapped
             or address.sixtofour
-            or (IPv4Address(address.packed[-4:]) if address in _TRANSLATED else address)
+            or (IPv4Address(address.packed[-4:]) if address in _NAT64 else address)
         )
     return (address.is_global and not address.is_multicast) or any(address in network for network in allowed)
 
 
 def _addresses(url: httpx.URL, allowed: Networks) -> list[str]:
+    """Resolve the URL's host. Raises RowmillError if any of its addresses is not permitted."""
     if url.scheme not in ("http", "https") or not url.host:
         raise RowmillError("the address should start with http:// or https://")
     try:
-        found = list(
-            dict.fromkeys(
-                str(each[4][0]) for each in socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
-            )
-        )
+        resolved = socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise Unreachable(f"{url.host} cannot be resolved") from None
-    for address in (each for each in found if not is_permitted(ip_address(each), allowed)):
+    addresses = list(dict.fromkeys(str(socket_address[0]) for *_, socket_address in resolved))
+    if refused := [address for address in addresses if not is_permitted(ip_address(address), allowed)]:
         raise RowmillError(
-            f"{url.host} is at {address}, a private or link-local address; the setting fetch_allow can permit it"
+            f"{url.host} is at {refused[0]}, a private or link-local address; the setting fetch_allow can permit it"
         )
-    return found
+    return addresses
 
 
 def _send(client: httpx.Client, url: httpx.URL, headers: Mapping[str, str], allowed: Networks) -> httpx.Response:
-    """To the very address that was checked, since a name may resolve to another a moment later."""
+    """Send the request to an address that was checked, because the name may resolve differently a moment later."""
 
-    def to(address: str) -> httpx.Response:
-        named = {**headers, "host": url.netloc.decode()}
+    def send_to(address: str) -> httpx.Response:
+        with_host = {**headers, "host": url.netloc.decode()}
         request = client.build_request(
-            "GET", url.copy_with(host=address), headers=named, extensions={"sni_hostname": url.raw_host.decode()}
+            "GET", url.copy_with(host=address), headers=with_host, extensions={"sni_hostname": url.raw_host.decode()}
         )
         return client.send(request, stream=True)
 
     *others, last = _addresses(url, allowed)
     for address in others:
         with suppress(httpx.ConnectError, httpx.ConnectTimeout):
-            return to(address)
-    return to(last)
+            return send_to(address)
+    return send_to(last)
 
 
 @contextmanager
 def get(address: str, headers: Mapping[str, str], allowed: Networks) -> Iterator[httpx.Response]:
-    """A reply of 200 or 304, with its body still to be read. Raises RowmillError."""
+    """Follow redirects, and yield a reply of 200 or 304 whose body is still unread. Raises RowmillError."""
     try:
         url = httpx.URL(address)
         for _ in range(_REDIRECTS + 1):
-            # A connection is for one name's certificate, so none is used twice.
+            # A TLS connection is verified for one host name, so each redirect gets a new client.
             with httpx.Client(timeout=_TIMEOUT, trust_env=False) as client:
                 response = _send(client, url, headers, allowed)
                 if response.status_code in (200, 304):

@@ -1,1 +1,4 @@
-"""Reading and writing CSV, TSV, JSON Lines and Parquet. pyarrow is slow to import, so import these when needed."""
+"""Reading and writing CSV, TSV, JSON Lines and Parquet files.
+
+pyarrow is slow to import, so import `reading` and the modules under it only when a file is read.
+"""

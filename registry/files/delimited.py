@@ -1,4 +1,4 @@
-"""CSV as people save it: with any usual separator, perhaps under a title, and with empty rows and columns."""
+"""Reads CSV as people save it: with any usual separator, perhaps under a title, and with empty rows and columns."""
 
 import csv
 import io
@@ -20,21 +20,25 @@ from registry.files.sheets import Sheet
 _SEPARATORS = "\t;,|"
 _SAMPLE_CHARACTERS = 120_000
 _BLOCK_BYTES = 4 << 20
-_FIGURE = re.compile(r"[-+]?\d[\d.,:/ -]*")
+_NUMERIC = re.compile(r"[-+]?\d[\d.,:/ -]*")
 
 Rows = list[tuple[int, list[str]]]
 
 
 def delimited(path: Path, encoding: str) -> Sheet:
+    """Detect the file's separator and header from a sample, and return a sheet that reads the rows below."""
     with path.open(encoding=encoding, newline="") as file:
         sample = file.read(_SAMPLE_CHARACTERS).removeprefix("\ufeff")
     if "\0" in sample:
         raise UnicodeError
-    # Excel's own way to name the separator.
+    # Excel names the separator in a first line such as `sep=;`.
     named = re.match(r'"?sep=(.)"?\s', sample, re.IGNORECASE)
-    readings = {each: _rows(sample, each)[bool(named) :] for each in (named[1] if named else _SEPARATORS)}
-    separator = max(readings, key=lambda each: (_fit(readings[each]), each == ","))
-    if not (rows := readings[separator]):
+    separators, skipped_rows = (named[1], 1) if named else (_SEPARATORS, 0)
+    rows_by_separator = {candidate: _rows(sample, candidate)[skipped_rows:] for candidate in separators}
+    separator = max(
+        separators, key=lambda candidate: (_separator_score(rows_by_separator[candidate]), candidate == ",")
+    )
+    if not (rows := rows_by_separator[separator]):
         raise RowmillError("it is empty")
     last_line, header = _header(rows)
     fields, ragged = [f"f{n}" for n in range(len(header))], list[Any]()
@@ -49,7 +53,8 @@ def delimited(path: Path, encoding: str) -> Sheet:
         )
 
     def on_ragged_row(row: Any) -> str:
-        ragged.extend([row] * bool(row.text.strip(f' \t"{separator}')))
+        if row.text.strip(f' \t"{separator}'):
+            ragged.append(row)
         return "error" if ragged else "skip"
 
     def batches() -> Iterator[tuple[Any, float]]:
@@ -74,7 +79,7 @@ def delimited(path: Path, encoding: str) -> Sheet:
                 ):
                     last = batch.columns[-1][-1].as_py() if len(batch) else last
                     yield _without_empty_rows(_unpadded(batch) if is_padded else batch), file.tell() / file.size()
-                # pyarrow takes the rest of the file for such a value.
+                # If a quote is never closed, pyarrow silently reads the rest of the file as one value.
                 if (
                     "\n" in (last or "")
                     and b'"' not in file.read_at(64, max(0, file.size() - 64)).rstrip(b"\0\r\n")[-1:]
@@ -98,39 +103,40 @@ def delimited(path: Path, encoding: str) -> Sheet:
 
 
 def _rows(sample: str, separator: str) -> Rows:
-    """Those that are not empty, each with the line that it ends on."""
+    """The sample's rows that are not empty, each with the line on which it ends."""
     reader, rows = csv.reader(io.StringIO(sample, newline=""), delimiter=separator), []
     with suppress(csv.Error):
         for row in reader:
-            rows += [(reader.line_num, row)] * any(map(str.strip, row))
+            if any(map(str.strip, row)):
+                rows.append((reader.line_num, row))
     return rows[:-1] if len(sample) >= _SAMPLE_CHARACTERS - 1 and len(rows) > 1 else rows
 
 
-def _width(rows: Rows) -> tuple[int, int]:
-    """The commonest, and how many rows have it."""
+def _commonest_width(rows: Rows) -> tuple[int, int]:
+    """The commonest number of values in a row, and how many rows have that number."""
     return max(Counter(len(row) for _, row in rows).items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _fit(rows: Rows) -> float:
-    """A separator fits if it cuts most rows alike, and into several values."""
-    width, alike = _width(rows)
+def _separator_score(rows: Rows) -> float:
+    """The share of rows that split into the same number of values, or 0 if most rows do not split."""
+    width, alike = _commonest_width(rows)
     return alike / len(rows) if width > 1 else 0
 
 
 def _header(rows: Rows) -> tuple[int, list[str]]:
-    """The first row that names most columns. What stands above it is a title."""
-    width = _width(rows)[0]
+    """Find the header, which is the first row that names most columns. The rows above it are a title."""
+    width = _commonest_width(rows)[0]
     used = len({n for _, row in rows if len(row) == width for n, cell in enumerate(row) if cell.strip()})
     for line, row in rows:
         cells = [cell.strip() for cell in row if cell.strip()]
-        # As pandas and pivot tables write it, with no name over the rows' labels.
+        # pandas and pivot tables write no heading above the column of row labels.
         if len(row) == width > 1 and not row[0].strip() and len(cells) == width - 1:
             return line, row
-        figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in cells)
-        is_most = 2 * len(cells) > used and len(cells) > 1 and not figures
+        numeric_cells = sum(bool(_NUMERIC.fullmatch(cell)) for cell in cells)
+        is_most = 2 * len(cells) > used and len(cells) > 1 and not numeric_cells
         if is_most or len(cells) >= used:
-            # A heading may be a year, but a row that starts with a figure is data.
-            if _FIGURE.fullmatch(cells[0]):
+            # A heading may be a year, but a row that starts with a number is data.
+            if _NUMERIC.fullmatch(cells[0]):
                 raise RowmillError(
                     f"line {line} looks like data; the first row should name the columns, one for each value"
                 )
@@ -139,9 +145,11 @@ def _header(rows: Rows) -> tuple[int, list[str]]:
 
 
 def _unpadded(batch: Any) -> Any:
-    """For a file that has a space after each separator."""
+    """Remove the space that some files have after each separator."""
     columns = [compute.utf8_ltrim(column, " ") for column in batch.columns]
-    return pa.record_batch([compute.if_else(compute.equal(each, ""), None, each) for each in columns], batch.schema)
+    return pa.record_batch(
+        [compute.if_else(compute.equal(column, ""), None, column) for column in columns], batch.schema
+    )
 
 
 def _without_empty_rows(batch: Any) -> Any:

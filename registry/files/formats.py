@@ -1,4 +1,4 @@
-"""The formats of files, and what a user can say of one where it is ambiguous."""
+"""The file formats, and the options with which a user settles what is ambiguous in a file."""
 
 from pathlib import PurePath
 from typing import Literal
@@ -30,8 +30,9 @@ class FileOptions(Struct, frozen=True):
 
 
 def format_of(name: str, given: Format | None) -> Format:
-    if found := given or _SUFFIXES.get(PurePath(name).suffix.lower()):
-        return found
+    """The format that was given, or else the format that the file name's suffix implies."""
+    if format_ := given or _SUFFIXES.get(PurePath(name).suffix.lower()):
+        return format_
     raise RowmillError(
         f"{name} should end in .csv, .tsv, .jsonl or .parquet; save it as one of these, or give its format"
     )

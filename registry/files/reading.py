@@ -1,4 +1,7 @@
-"""From a file to COPY, in one pass where the first rows tell the types, and in two where later ones change them."""
+"""Turns a file into CSV for COPY.
+
+That takes one pass if the first rows settle the column types, and a second pass if later rows change them.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,16 +20,20 @@ from registry.files.delimited import delimited
 from registry.files.formats import FileOptions, format_of
 from registry.tables.workspace import Spool
 
-# It is entered for each attempt, and gives what takes the rows as CSV. If it is left by an error, it must keep nothing.
+# A sink is entered once for each pass, and yields a function that accepts rows as CSV. If the pass raises an error, the
+# sink must discard the rows that it has accepted.
 Sink = Callable[[FileLayout], AbstractContextManager[Callable[[Any], object]]]
+# Called with the number of rows written, and the share of the file that has been read.
 OnProgress = Callable[[int, float], None]
 
 
 class FileReader:
+    """Reads one file of any supported format. Its methods raise RowmillError, with the file's name in the message."""
+
     def __init__(self, path: Path, name: str, options: FileOptions) -> None:
         self._name, self.options = name, options
         format_ = format_of(name, options.format)
-        with self._naming_faults():
+        with self._naming_file_in_errors():
             read = {"parquet": lambda path, _: sheets.parquet_file(path), "jsonl": sheets.json_lines}.get(
                 format_, delimited
             )
@@ -38,7 +45,7 @@ class FileReader:
         self._sheet = replace(self._sheet, types=types)
 
     @contextmanager
-    def _naming_faults(self) -> Iterator[None]:
+    def _naming_file_in_errors(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError:
@@ -52,9 +59,9 @@ class FileReader:
             ) from None
 
     def copy_to(self, sink: Sink, progress: OnProgress, *, numbered: bool = False) -> int:
-        """Returns the rows. With `numbered`, each starts with its number."""
+        """Send all rows to the sink, and return their number. With `numbered`, each row starts with its number."""
 
-        def attempt(layout: FileLayout, batches: Iterable[tuple[Any, float]]) -> int:
+        def write_pass(layout: FileLayout, batches: Iterable[tuple[Any, float]]) -> int:
             rows = 0
             with sink(layout) as write:
                 for batch, share in batches:
@@ -63,25 +70,26 @@ class FileReader:
                     progress(rows := rows + len(batch), share)
             return rows
 
-        def judged(layout: FileLayout) -> Iterator[tuple[Any, float]]:
+        def while_layout_holds(layout: FileLayout) -> Iterator[tuple[Any, float]]:
             for batch, share in rest:
-                judge.observe(batch)
-                if judge.layout() != layout:
+                inferrer.observe(batch)
+                if inferrer.layout() != layout:
                     raise Ambiguous
                 yield batch, share
 
-        with self._naming_faults():
-            judge, rest = TypeInferrer(self._sheet, self.options), self._sheet.batches()
-            for batch, _ in (first := list(islice(rest, 1))):
-                judge.observe(batch)
+        with self._naming_file_in_errors():
+            inferrer, rest = TypeInferrer(self._sheet, self.options), self._sheet.batches()
+            if first := list(islice(rest, 1)):
+                inferrer.observe(first[0][0])
             with suppress(Ambiguous):
-                return attempt(layout := judge.layout(), chain(first, judged(layout)))
+                return write_pass(layout := inferrer.layout(), chain(first, while_layout_holds(layout)))
             for batch, share in rest:
-                judge.observe(batch)
+                inferrer.observe(batch)
                 progress(0, share)
-            return attempt(judge.layout(), self._sheet.batches())
+            return write_pass(inferrer.layout(), self._sheet.batches())
 
     def spool(self, file: IO[bytes], progress: OnProgress = lambda *_: None) -> tuple[Spool, int]:
+        """Write the rows to `file`. Returns the spool and the number of rows."""
         spools = []
 
         @contextmanager
@@ -96,7 +104,7 @@ class FileReader:
 
 
 def _as_csv(columns: list[Any]) -> memoryview:
-    """Every text is quoted and NULL is nothing, which is how COPY tells them apart."""
+    """Write CSV in which every text is quoted and NULL is empty, which is how COPY tells the two apart."""
     stream = pa.BufferOutputStream()
     csv.write_csv(
         pa.table(columns, names=list(map(str, range(len(columns))))), stream, csv.WriteOptions(include_header=False)

@@ -1,4 +1,4 @@
-"""A file as named columns of text, in batches, whatever its format."""
+"""Presents a file of any format as named columns of text, read in batches."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ from registry.db.statements import as_json
 from registry.errors import RowmillError
 
 MAX_COLUMNS = 1500
-_POSTGRES_OWN = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _BATCH_ROWS = 20_000
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
@@ -26,9 +26,10 @@ _decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 @dataclass(frozen=True)
 class Sheet:
     headings: Sequence[str]
-    # A type of PostgreSQL's where the format states one. `any` and `string` are to be judged by their values.
+    # The PostgreSQL type, where the format states a type. For `any` the type is inferred from the values, and for
+    # `string` only dates and times are inferred.
     types: Sequence[str]
-    # Each with the share of the file that has been read.
+    # Yields each batch, with the share of the file that has been read.
     batches: Callable[[], Iterator[tuple[Any, float]]]
     uses_semicolons: bool = False
     # The lines above the header.
@@ -36,11 +37,12 @@ class Sheet:
 
     @property
     def names(self) -> list[str]:
-        """As SQL can have them without quotes: `Order ID` is order_id."""
+        """The headings as names that SQL accepts without quotes: `Order ID` becomes order_id."""
         names = []
         for position, heading in enumerate(self.headings, 1):
             plain = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", heading).lower()).strip("_")
-            plain += "_" * (plain in _POSTGRES_OWN)
+            if plain in _SYSTEM_COLUMNS:
+                plain += "_"
             names.append(plain.encode()[:MAX_NAME_BYTES].decode(errors="ignore") or f"column_{position}")
         if len(names) > MAX_COLUMNS:
             raise RowmillError(f"it has {len(names):,} columns, and the most is {MAX_COLUMNS:,}")
@@ -51,7 +53,7 @@ class Sheet:
 
 
 def json_lines(path: Path, encoding: str) -> Sheet:
-    """pyarrow would round long numbers, and would refuse a member that first appears late in the file."""
+    """Read JSON Lines without pyarrow, which rounds long numbers and refuses a field that first appears late."""
 
     def records() -> Iterator[tuple[dict[str, Any], int]]:
         with path.open(encoding=encoding) as file:
@@ -62,34 +64,36 @@ def json_lines(path: Path, encoding: str) -> Sheet:
                 except (msgspec.DecodeError, RecursionError) as error:
                     raise RowmillError(f"line {number:,} should be one JSON object: {error}") from None
 
-    kinds: dict[str, set[type]] = {}
+    value_types: dict[str, set[type]] = {}
     for record, _ in records():
         for name, value in record.items():
-            kinds.setdefault(name, set()).add(type(value))
-        if len(kinds) > MAX_COLUMNS:
+            value_types.setdefault(name, set()).add(type(value))
+        if len(value_types) > MAX_COLUMNS:
             break
-    if not kinds:
+    if not value_types:
         raise RowmillError("it is empty")
-    types = [_json_type(found - {type(None)}) for found in kinds.values()]
+    types = [_json_type(seen - {type(None)}) for seen in value_types.values()]
 
     def batches() -> Iterator[tuple[Any, float]]:
         source, read, size = records(), 0, path.stat().st_size
-        while some := list(islice(source, _BATCH_ROWS)):
-            read += sum(length for _, length in some)
+        while batch := list(islice(source, _BATCH_ROWS)):
+            read += sum(length for _, length in batch)
             columns = [
-                _texts([record.get(name) for record, _ in some], type_)
-                for name, type_ in zip(kinds, types, strict=True)
+                _texts([record.get(name) for record, _ in batch], type_)
+                for name, type_ in zip(value_types, types, strict=True)
             ]
-            yield pa.record_batch(columns, names=list(kinds)), read / size
+            yield pa.record_batch(columns, names=list(value_types)), read / size
 
-    return Sheet(list(kinds), types, batches)
+    return Sheet(list(value_types), types, batches)
 
 
-def _json_type(kinds: set[type]) -> str:
-    if kinds & {dict, list}:
+def _json_type(value_types: set[type]) -> str:
+    if value_types & {dict, list}:
         return "jsonb"
-    by_kinds = {frozenset([int]): "any", frozenset([bool]): "boolean", frozenset([str]): "string"}
-    return by_kinds.get(frozenset(kinds), "numeric" if kinds and kinds <= {int, Decimal} else "text")
+    by_value_types = {frozenset([int]): "any", frozenset([bool]): "boolean", frozenset([str]): "string"}
+    return by_value_types.get(
+        frozenset(value_types), "numeric" if value_types and value_types <= {int, Decimal} else "text"
+    )
 
 
 def _texts(values: list[Any], type_: str) -> Any:
@@ -122,13 +126,15 @@ def parquet_file(path: Path) -> Sheet:
         )
 
     def as_text(column: Any, type_: str) -> Any:
-        spell: dict[str, Callable[[Any], str]] = {
+        formatters: dict[str, Callable[[Any], str]] = {
             "jsonb": as_json,
             "bytea": lambda v: f"\\x{v.hex()}",
             "interval": lambda v: f"{v.total_seconds():f}",
         }
-        if type_ in spell or isinstance(column.type, pa.BaseExtensionType):
-            return pa.array([None if v is None else spell.get(type_, str)(v) for v in column.to_pylist()], pa.string())
+        if type_ in formatters or isinstance(column.type, pa.BaseExtensionType):
+            return pa.array(
+                [None if v is None else formatters.get(type_, str)(v) for v in column.to_pylist()], pa.string()
+            )
         return column.cast(pa.string())
 
     schema = parquet.read_schema(path)

@@ -1,4 +1,4 @@
-"""From a query to a file."""
+"""Writes the rows of a table or a query to a file."""
 
 import os
 import re
@@ -14,10 +14,10 @@ from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import RowmillError
 from registry.files.formats import Format
 
-# A spreadsheet runs a cell that starts like this. It shows one that starts with an apostrophe as text.
+# A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _NUMBER = r"^-?[0-9]+([.,][0-9]+)?$"
-_HARMLESS = ("smallint", "integer", "bigint", "numeric", "real", "double precision", "date", "timestamp")
+_NEVER_FORMULAS = ("smallint", "integer", "bigint", "numeric", "real", "double precision", "date", "timestamp")
 _ARROW_TYPES = {
     "boolean": "bool",
     "smallint": "int16",
@@ -31,7 +31,10 @@ _ARROW_TYPES = {
 
 
 def write(tx: Transaction, table: str, columns: Mapping[str, str], format_: Format, file: IO[bytes]) -> int:
-    """`table` is what follows FROM, and `columns` has each one's type. Returns the rows."""
+    """Write the rows to `file`, and return their number.
+
+    `table` is the SQL that follows FROM, and `columns` maps each column's name to its type.
+    """
     if format_ == "parquet":
         return _parquet(tx, table, columns, file)
     if format_ == "jsonl":
@@ -39,19 +42,22 @@ def write(tx: Transaction, table: str, columns: Mapping[str, str], format_: Form
             f"SELECT translate(row_to_json(_row)::text, E'\\n\\r', '  ') FROM (SELECT"
             f" {comma_separated(map(quoted, columns))} FROM {table}) _row"
         )
-        # JSON holds neither character, so nothing is ever quoted.
+        # JSON text contains neither control character, so COPY never quotes a line.
         return _copy(tx, line, r"FORMAT csv, QUOTE E'\x01', DELIMITER E'\x02'", file)
     cells = comma_separated(
-        f"{_cell(quoted(name), type_)} AS {quoted(chr(39) * bool(re.match(_FORMULA, name)) + name)}"
-        for name, type_ in columns.items()
+        f"{_cell(quoted(name), type_)} AS {quoted(_heading(name))}" for name, type_ in columns.items()
     )
-    return _copy(
-        tx, f"SELECT {cells} FROM {table}", "FORMAT csv, HEADER" + r", DELIMITER E'\t'" * (format_ == "tsv"), file
-    )
+    options = r"FORMAT csv, HEADER, DELIMITER E'\t'" if format_ == "tsv" else "FORMAT csv, HEADER"
+    return _copy(tx, f"SELECT {cells} FROM {table}", options, file)
+
+
+def _heading(name: str) -> str:
+    return f"'{name}" if re.match(_FORMULA, name) else name
 
 
 def _cell(column: str, type_: str) -> str:
-    if type_.startswith(_HARMLESS):
+    """SQL for the column's value, with an apostrophe before any text that a spreadsheet would run."""
+    if type_.startswith(_NEVER_FORMULAS):
         return column
     return (
         f"CASE WHEN {column}::text ~ '{_FORMULA}' AND {column}::text !~ '{_NUMBER}' THEN chr(39) ELSE '' END ||"
@@ -68,7 +74,7 @@ def _copy(tx: Transaction, query: str, options: str, file: IO[bytes]) -> int:
 
 
 def _parquet(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[bytes]) -> int:
-    """A type that Parquet could not hold exactly is written as text."""
+    """Write Parquet. A column of a type that Parquet cannot hold exactly is written as text."""
     import pyarrow as pa
     from pyarrow import csv, parquet
 
@@ -113,7 +119,10 @@ def _parquet(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[b
 
 @contextmanager
 def new_file(path: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
-    """It appears whole or not at all. One that is there with the same bytes is no conflict, so this can be repeated."""
+    """Open a file that appears at `path` either whole or not at all.
+
+    An existing file with the same bytes is not a conflict, so the write can be repeated after a crash.
+    """
     try:
         with TemporaryDirectory(prefix=".rowmill-", dir=path.parent) as folder:
             with (draft := Path(folder) / path.name).open("wb") as file:

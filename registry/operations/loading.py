@@ -152,7 +152,7 @@ def _into_existing(
             raise RowmillError(table.lacks(unknown[0]))
         types = {column: table_types[column] for column in spool.columns}
         read_as = {
-            name: _parse_type(inferred, types[name], reading.spelling) for name, inferred in spool.columns.items()
+            name: _parse_type(inferred, types[name], reading.options) for name, inferred in spool.columns.items()
         }
         workspace = Workspace(db, tx, RunLimiter(db.settings, RunLimits()))
         staged = workspace.load(replace(spool, columns=read_as))

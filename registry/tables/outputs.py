@@ -1,4 +1,7 @@
-"""Which tables a SQL pipeline or a job may write, and keeping their columns in step with its rows."""
+"""Records which tables a SQL pipeline or a job owns, and alters their columns and keys to fit new rows.
+
+This module is the only writer of `rowmill.outputs`.
+"""
 
 from msgspec import Struct
 
@@ -15,19 +18,20 @@ from registry.tables.writes import RefreshScope, Write
 
 sql = Statements(__file__)
 
-# A constraint goes with its table, so it tells ours from one that somebody has since made under the same name.
+# This constraint is dropped with its table, so it distinguishes Rowmill's table from a table that somebody has since
+# created under the same name.
 MARK = "rowmill_output"
-_MARKING = f"CONSTRAINT {MARK} CHECK (true)"
+_MARK_CONSTRAINT = f"CONSTRAINT {MARK} CHECK (true)"
 
 
-class _Owned(Struct, frozen=True):
+class _OutputRecord(Struct, frozen=True):
     pipeline: str
     columns: list[str]
     key: list[str] | None
 
 
 def qualified(tx: Transaction, table: TableName) -> TableName:
-    """With its schema: the one that it is in, or else public."""
+    """The table's name with its schema: the schema in which the table exists, or else public."""
     if table.schema == "rowmill" or (table.schema or "").startswith("pg_"):
         raise RowmillError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
     facts = Catalog(tx).facts(table)
@@ -35,17 +39,21 @@ def qualified(tx: Transaction, table: TableName) -> TableName:
 
 
 def owner_of(tx: Transaction, table: TableName) -> str | None:
-    """The pipeline of any kind that writes it."""
+    """The name of the pipeline, of any kind, that writes the table."""
     owner: str | None = tx.value(sql("owner"), table=table.sql)
     return owner
 
 
 def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = False) -> CatalogTable | None:
-    """Raises RowmillError unless the table is this pipeline's, or does not exist yet."""
+    """Record that the pipeline owns the table, and return the table if it exists.
+
+    Raises RowmillError if another pipeline writes the table, or if the pipeline did not create it and may not `adopt`
+    it.
+    """
     if (owner := owner_of(tx, name)) not in (None, pipeline):
         raise RowmillError(f"{name} is already written by the pipeline {owner}")
     catalog = Catalog(tx)
-    table, owned = catalog.table(name), tx.first(_Owned, sql("owned"), table=name.sql)
+    table, owned = catalog.table(name), tx.first(_OutputRecord, sql("owned"), table=name.sql)
     if table is None and catalog.may_create_in(name.schema or "") is None:
         raise RowmillError(f"there is no schema {name.schema!r}")
     if table and table.facts.kind not in "rp":
@@ -56,7 +64,7 @@ def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = Fals
             raise RowmillError(
                 f"{name} exists, and {pipeline} did not make it; applying with --adopt lets it write there"
             )
-        tx.script("" if is_marked else f"ALTER TABLE {name.sql} ADD {_MARKING} NOT VALID")
+        tx.script("" if is_marked else f"ALTER TABLE {name.sql} ADD {_MARK_CONSTRAINT} NOT VALID")
         tx.run(sql("record"), table=name.sql, pipeline=pipeline, columns=[], key=None)
     elif not owned or owned.pipeline != pipeline:
         tx.run(sql("record"), table=name.sql, pipeline=pipeline, columns=[], key=None)
@@ -64,12 +72,15 @@ def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = Fals
 
 
 def release(tx: Transaction, pipeline: str, keeping: list[str]) -> None:
-    """A table that it no longer writes stays its own until that is dropped, so that a rollback finds it so."""
+    """Forget the pipeline's tables that are not in `keeping` and no longer exist.
+
+    A table that still exists stays the pipeline's, so that a rollback to an earlier version can write it again.
+    """
     tx.run(sql("release"), pipeline=pipeline, keeping=keeping)
 
 
 class Output:
-    """A table that has been claimed and made to fit the staged rows."""
+    """A table that has been claimed, and created or altered to fit the staged rows."""
 
     def __init__(
         self,
@@ -86,15 +97,15 @@ class Output:
             if column not in staged.columns:
                 raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
         table = claim(tx, pipeline, self.name)
-        owned = tx.one(_Owned, sql("owned"), table=self.name.sql)
+        owned = tx.one(_OutputRecord, sql("owned"), table=self.name.sql)
         self._wanted_types = Catalog(tx).stored_types(staged.columns)
         self.types = dict(self._wanted_types)
         self.is_rebuilt = refresh == "rows" and write.gives_every_row and owned.key is not None
         # An empty table gets its indexes after its rows.
         self.is_empty = self.lacks_indexes = table is None
-        # Those that had to go before a change of its columns.
+        # The rows that were deleted so that the columns could change.
         self.rows_removed = 0
-        # An adopted table's key is its maker's, and stays as it is.
+        # An adopted table keeps the key that its creator gave it.
         self._key_columns = write.key if table and owned.key is not None else ()
         self._has_required_key = any(
             table and name in table.attributes and table.attributes[name].not_null for name in self._key_columns
@@ -102,8 +113,8 @@ class Output:
         if table and not is_dry:
             owners.lock_for_writing(tx, self.name.sql)
         if table is None:
-            tx.script(f"CREATE TABLE {self.name.sql} ({definitions(self.types)}, {_MARKING})")
-        elif (changes := self._changes(table, owned, refresh)) and not is_dry:
+            tx.script(f"CREATE TABLE {self.name.sql} ({definitions(self.types)}, {_MARK_CONSTRAINT})")
+        elif (changes := self._alterations(table, owned, refresh)) and not is_dry:
             if self.is_empty:
                 self.rows_removed = tx.run(escape_percent(f"DELETE FROM {self.name.sql}"))
             tx.script(f"ALTER TABLE {self.name.sql} {comma_separated(changes)}")
@@ -115,19 +126,25 @@ class Output:
             key = None if table and owned.key is None else list(write.key)
             tx.run(sql("record"), table=self.name.sql, pipeline=pipeline, columns=list(staged.columns), key=key)
 
-    def _changes(self, table: CatalogTable, owned: _Owned, refresh: RefreshScope) -> list[str]:
-        """The clauses of an ALTER TABLE. Raises NeedsFullRefresh."""
+    def _alterations(self, table: CatalogTable, owned: _OutputRecord, refresh: RefreshScope) -> list[str]:
+        """The ALTER TABLE clauses that make the table fit the staged rows. Raises NeedsFullRefresh."""
         catalog, columns, is_adopted = Catalog(self._tx), self._wanted_types, owned.key is None
-        held = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
+        current = {name: catalog.type_of(attribute).sql for name, attribute in table.attributes.items()}
         self.types |= {
-            name: held[name] for name in columns if name in held and (is_adopted or self._takes(name, held[name]))
+            name: current[name]
+            for name in columns
+            if name in current and (is_adopted or self._can_stay(name, current[name]))
         }
-        retyped = [name for name, type_ in self.types.items() if held.get(name, type_) != type_]
-        gone = [name for name in owned.columns if name in held and name not in columns and not is_adopted]
+        retyped = [name for name, type_ in self.types.items() if current.get(name, type_) != type_]
+        gone = [name for name in owned.columns if name in current and name not in columns and not is_adopted]
         is_rekeyed = not is_adopted and owned.key != list(self._write.key)
 
-        faults = [f"{n} is {held[n]}, and would become {columns[n]}" for n in retyped if not holds(columns[n], held[n])]
-        faults += [f"{name} would be dropped" for name in gone] + ["its key would change"] * is_rekeyed
+        faults = [
+            f"{n} is {current[n]}, and would become {columns[n]}" for n in retyped if not holds(columns[n], current[n])
+        ]
+        faults += [f"{name} would be dropped" for name in gone]
+        if is_rekeyed:
+            faults.append("its key would change")
         if faults and refresh == "no":
             raise NeedsFullRefresh(f"{self.name} needs a run with --full-refresh: {'; '.join(faults)}")
         self.is_empty = bool(faults) and self.is_rebuilt
@@ -138,7 +155,7 @@ class Output:
             f"ALTER {quoted(name)} DROP NOT NULL" for name in owned.key or () if is_rekeyed and name not in gone
         ]
         changes += [f"DROP COLUMN {quoted(name)}" for name in gone]
-        changes += [f"ADD COLUMN {quoted(name)} {type_}" for name, type_ in columns.items() if name not in held]
+        changes += [f"ADD COLUMN {quoted(name)} {type_}" for name, type_ in columns.items() if name not in current]
         return changes + [
             (
                 f"ALTER {quoted(name)} TYPE {columns[name]} USING"
@@ -147,14 +164,14 @@ class Output:
             for name in retyped
         ]
 
-    def _takes(self, name: str, held: str) -> bool:
-        """Whether the column can stay as it is."""
-        if held == self._staged.columns[name] or holds(held, self._wanted_types[name]):
+    def _can_stay(self, name: str, current: str) -> bool:
+        """Whether the column's current type can store the staged values."""
+        if current == self._staged.columns[name] or holds(current, self._wanted_types[name]):
             return True
         has_values = escape_percent(
             f"SELECT EXISTS (SELECT FROM {self._staged.table} WHERE {quoted(name)} IS NOT NULL)"
         )
-        return self._write.types_may_vary and (held == "text" or not self._tx.value(has_values))
+        return self._write.types_may_vary and (current == "text" or not self._tx.value(has_values))
 
     @property
     def _drop_key(self) -> str:
@@ -170,14 +187,14 @@ class Output:
         """Drop the primary key, which refuses NULL. `index` then makes a unique constraint in its place."""
         if self._has_required_key:
             optional = comma_separated(f"ALTER {quoted(name)} DROP NOT NULL" for name in self._key_columns)
-            # Until then a publication needs another way to identify the rows that the run changes.
+            # Until the new constraint exists, a publication needs another way to identify changed rows.
             self._tx.script(f"ALTER TABLE {self.name.sql} {self._drop_key}, {optional}, REPLICA IDENTITY FULL")
             self.lacks_indexes = True
 
     def restore_primary_key(self) -> None:
-        """Have `index` make the primary key again if the last NULL has gone.
+        """Drop the unique constraint if no key has a NULL any more, so that `index` creates a primary key again.
 
-        That locks readers out, so only a full refresh does it, or a run whose table another pipeline follows by key.
+        That locks readers out, so it happens only in a full refresh, or if another pipeline follows the table by key.
         """
         if not self._key_columns or self._has_required_key or self.lacks_indexes:
             return
@@ -187,7 +204,10 @@ class Output:
             self.lacks_indexes = True
 
     def index(self, *, has_null_keys: bool) -> None:
-        """`has_null_keys` is of the staged rows. Rows that the table has kept may have them too."""
+        """Create the key and the index on the partition columns.
+
+        `has_null_keys` describes the staged rows only. The rows that the table has kept are checked here.
+        """
         name, write, index = self.name.sql, self._write, key_index(self.name.sql)
         add, key = f"ADD CONSTRAINT {quoted(index)}", comma_separated(map(quoted, write.key))
         # Without a primary key or a replica identity, a publication of all tables would refuse the table's deletes.
@@ -207,4 +227,4 @@ class Output:
 
 
 class NeedsFullRefresh(RowmillError):
-    pass
+    """The table could take the new rows only by losing data, which needs the user's consent."""

@@ -1,5 +1,5 @@
 -- name: owner
--- A table stays in outputs after its pipeline has been deleted, for one that is made again under that name.
+-- A table stays in outputs after its pipeline is deleted, so that a new pipeline of the same name owns it again.
 SELECT name FROM rowmill.pipelines WHERE target = %(table)s
 UNION ALL
 SELECT p.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline WHERE o.name = %(table)s;
@@ -11,7 +11,7 @@ SELECT * FROM rowmill.outputs WHERE name = %(table)s;
 SELECT EXISTS (SELECT FROM pg_constraint WHERE conrelid = %(table)s::oid AND conname = %(mark)s);
 
 -- name: record
--- An adopted table has no key here: its columns and its key are its maker's.
+-- The key of an adopted table is NULL here, because its creator decides its columns and its key.
 INSERT INTO rowmill.outputs VALUES (%(table)s, %(pipeline)s, %(columns)s::text[], %(key)s::text[])
 ON CONFLICT (name) DO UPDATE SET pipeline = excluded.pipeline, columns = excluded.columns, key = excluded.key;
 

@@ -1,4 +1,7 @@
-"""Staged rows reach their table by INSERT, UPDATE and DELETE alone, so readers, views and grants are undisturbed."""
+"""Publishes staged rows to their table.
+
+Only INSERT, UPDATE and DELETE are used. The table is never replaced, so readers, views and grants are undisturbed.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +20,7 @@ from registry.tables.writes import RefreshScope, Write, Written
 sql = Statements(__file__)
 
 
-def _fit(
+def _prepare_output(
     workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: RefreshScope, *, is_dry: bool = False
 ) -> Output:
     tx = workspace.tx
@@ -26,8 +29,8 @@ def _fit(
 
 
 def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: RefreshScope) -> Written:
-    """Raises RowmillError."""
-    output = _fit(workspace, pipeline, write, staged, refresh)
+    """Make the table fit the staged rows, and write them as `write` says. Raises RowmillError."""
+    output = _prepare_output(workspace, pipeline, write, staged, refresh)
     writer = TableWriter(workspace, write, staged, output.name.sql, output.types)
     has_null_keys = bool(writer.null_key_columns)
     if has_null_keys:
@@ -41,10 +44,13 @@ def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, r
 
 
 def dry_run(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, keep: bool) -> None:
-    """For no rows. With `keep`, the table gets its columns now, so that others can be deployed on it."""
+    """Check that a write would be accepted, given a staged table without rows.
+
+    With `keep`, the table is created or altered now, so that other pipelines can be deployed on it.
+    """
     if write.where:
         TableWriter(workspace, write, staged, staged.table, staged.columns).write(is_empty=True, is_whole=False)
-    output = _fit(workspace, pipeline, write, staged, "no", is_dry=not keep)
+    output = _prepare_output(workspace, pipeline, write, staged, "no", is_dry=not keep)
     if output.lacks_indexes and keep:
         output.index(has_null_keys=False)
 
@@ -54,29 +60,29 @@ def rows_not_given(workspace: Workspace, write: Write, staged: Staged) -> str | 
     table = Catalog(workspace.tx).table(qualified(workspace.tx, write.table))
     if table is None or not set(write.key) <= table.attributes.keys() & staged.columns.keys():
         return None
-    held = {
+    stored_values = {
         name: f"{f't.{quoted(name)}' if name in table.attributes else 'NULL'}::{type_}"
         for name, type_ in staged.columns.items()
     }
     same_key = _same_key(
-        {name: (held[name], f"s.{quoted(name)}") for name in write.key},
+        {name: (stored_values[name], f"s.{quoted(name)}") for name in write.key},
         [name for name in write.key if not table.attributes[name].not_null],
     )
-    values = comma_separated(f"{value} AS {quoted(name)}" for name, value in held.items())
-    return sql.script("staying", values=values, target=table.name.sql, staged=staged.table, same_key=same_key)
+    values = comma_separated(f"{value} AS {quoted(name)}" for name, value in stored_values.items())
+    return sql.script("rows_not_given", values=values, target=table.name.sql, staged=staged.table, same_key=same_key)
 
 
 def after_merge(workspace: Workspace, write: Write, staged: Staged) -> str:
-    """A table of the rows that a merge by key will leave: the staged ones, and those that they do not replace."""
-    if (staying := rows_not_given(workspace, write, staged)) is None:
+    """The name of a table with the rows that a merge by key would leave: the staged rows and the kept rows."""
+    if (kept_rows := rows_not_given(workspace, write, staged)) is None:
         return staged.table
     # For EXISTS the planner bets on an early match, and compares every pair of rows if there is none.
-    has_any = workspace.rows(f"SELECT count(*) FROM ({staying}) staying")[0][0]
-    return workspace.table_of(f"TABLE {staged.table} UNION ALL {staying}") if has_any else staged.table
+    has_any = workspace.rows(f"SELECT count(*) FROM ({kept_rows}) kept")[0][0]
+    return workspace.table_of(f"TABLE {staged.table} UNION ALL {kept_rows}") if has_any else staged.table
 
 
 def _same_key(sides: Mapping[str, tuple[str, str]], nullable: Collection[str]) -> str:
-    """SQL: both sides of each key column are equal. In the `nullable` columns, NULL equals NULL.
+    """SQL that is true if both sides of each key column are equal. In the `nullable` columns, NULL equals NULL.
 
     IS NOT DISTINCT FROM would compare every pair of rows, whereas arrays can be hashed. An array of a NULL array is
     empty, so the NULLs are counted too.
@@ -94,12 +100,14 @@ def shown_key(columns: Sequence[str], values: Sequence[object]) -> str:
 
 
 class TableWriter:
+    """Writes staged rows to a table whose columns already fit them."""
+
     def __init__(self, workspace: Workspace, write: Write, staged: Staged, target: str, types: dict[str, str]) -> None:
         self._workspace, self._write, self._staged = workspace, write, staged
         names = list(map(quoted, staged.columns))
         # A cast to a text type would cut a long value, where storing it raises an error.
         cast = [f"s.{quoted(name)}::{'text' if 'char' in type_ else type_}" for name, type_ in types.items()]
-        held = [f"t.{quoted(name)}{'::text' * ('char' in type_)}" for name, type_ in types.items()]
+        stored_values = [f"t.{quoted(name)}{'::text' if 'char' in type_ else ''}" for name, type_ in types.items()]
         values = [
             f"s.{quoted(name)}" if "char" in type_ else value
             for (name, type_), value in zip(types.items(), cast, strict=True)
@@ -110,8 +118,9 @@ class TableWriter:
             "columns": comma_separated(names),
             "values": comma_separated(values),
             "assignments": comma_separated(f"{name} = {value}" for name, value in zip(names, values, strict=True)),
-            # By their bytes, since not every type has an equality, and 1.0 is not 1.00 to a reader.
-            "differs": f"record_image_ne(ROW({comma_separated(held)}), ROW({comma_separated(cast)}))",
+            # Rows are compared by their bytes, because not every type has equality, and a reader can tell 1.0 from
+            # 1.00.
+            "differs": f"record_image_ne(ROW({comma_separated(stored_values)}), ROW({comma_separated(cast)}))",
         }
         self._types = types
 
@@ -119,26 +128,27 @@ class TableWriter:
         return self._workspace.tx.run(sql(name, **self._pieces, **pieces))
 
     def write(self, *, is_empty: bool, is_whole: bool) -> Written:
+        """Write the rows. `is_empty` describes the table, and `is_whole` replaces all of its rows whatever the mode."""
         write = self._write
         sides = {name: (f"t.{quoted(name)}", f"s.{quoted(name)}::{self._types[name]}") for name in write.key}
         same_key = _same_key(sides, self.null_key_columns)
         if write.where:
-            self._refuse_strays(write.where)
+            self._require_rows_within(write.where)
         if is_empty or (write.mode == "append" and not is_whole):
             return Written.by_key(self._run("insert"))
         if not is_whole and write.on:
             return Written.by_key(self._merge_on(write.on))
         if not is_whole and write.mode == "merge":
             return Written.by_key(self._run("merge", same_key=same_key))
-        scope = "true" if is_whole else self._replaced()
+        scope = "true" if is_whole else self._overwritten_rows()
         if write.key:
             removed = self._run("delete_missing", scope=scope, same_key=same_key)
             return Written.by_key(self._run("merge", same_key=same_key), removed)
         removed = self._run("delete", scope=scope)
         return Written.by_replacing(self._run("insert"), removed)
 
-    def _replaced(self) -> str:
-        """SQL: the target's rows `t` that an overwrite replaces."""
+    def _overwritten_rows(self) -> str:
+        """An SQL condition for the target's rows `t` that an overwrite replaces."""
         write = self._write
         if write.where:
             target = f"{self._target()} AS {quoted(write.table.name)}"
@@ -146,16 +156,16 @@ class TableWriter:
             return f"(t.tableoid, t.ctid) IN (TABLE {matching.table})"
         if write.mode != "replace_partitions":
             return "true"
-        ours = comma_separated(f"t.{quoted(name)}" for name in write.partition_by)
-        theirs = comma_separated(f"s.{quoted(name)}{self._cast_to_text(name)}" for name in write.partition_by)
+        target_columns = comma_separated(f"t.{quoted(name)}" for name in write.partition_by)
+        staged_columns = comma_separated(f"s.{quoted(name)}{self._cast_to_text(name)}" for name in write.partition_by)
         is_null = " OR ".join(f"t.{quoted(name)} IS NULL" for name in write.partition_by)
         with_nulls = self._workspace.rows(f"SELECT EXISTS (SELECT FROM {self._staged.table} t WHERE {is_null})")[0][0]
-        # An index serves equality, which never matches NULL.
+        # Plain equality can use an index but never matches NULL, so arrays are compared only if needed.
         row = "jsonb_build_array({})" if with_nulls else "{}"
-        return f"({row.format(ours)}) IN (SELECT {row.format(theirs)} FROM {self._staged.table} s)"
+        return f"({row.format(target_columns)}) IN (SELECT {row.format(staged_columns)} FROM {self._staged.table} s)"
 
     def _target(self) -> str:
-        """For a predicate, which the users' role evaluates."""
+        """The relation under which the sandbox's role reads the target, to evaluate a user's predicate."""
         workspace = self._workspace
         workspace.sandbox.admit(workspace.tx, [self._write.table])
         restored = {name: self._staged.columns[name] for name in self._held_as_text}
@@ -167,7 +177,7 @@ class TableWriter:
 
     @cached_property
     def _held_as_text(self) -> list[str]:
-        """The columns whose staged values have one of the application's types, and which hold their text."""
+        """The columns that the target stores as text, because their staged type belongs to the application."""
         stored = Catalog(self._workspace.tx).stored_types(self._staged.columns)
         return [
             name
@@ -184,10 +194,10 @@ class TableWriter:
             replace(predicate, text=f"SELECT {columns} FROM {table} WHERE {condition}{test}", mentions=())
         )
 
-    def _refuse_strays(self, where: Select) -> None:
-        """The next run would add them again."""
-        if strays := self._matching(where, "1", self._staged.table, " IS NOT TRUE").rows:
-            raise RowmillError(f"{strays:,} of its rows do not meet the predicate of the rows that they replace")
+    def _require_rows_within(self, where: Select) -> None:
+        """Refuse staged rows outside the overwritten range, because the next run would add them again."""
+        if outside := self._matching(where, "1", self._staged.table, " IS NOT TRUE").rows:
+            raise RowmillError(f"{outside:,} of its rows do not meet the predicate of the rows that they replace")
 
     @cached_property
     def null_key_columns(self) -> list[str]:
@@ -196,23 +206,26 @@ class TableWriter:
         if not key:
             return []
         statement = sql.script(
-            "unusual_keys",
+            "repeated_or_null_keys",
             key=comma_separated(f"s.{quoted(name)}" for name in key),
             nulls=comma_separated(f"num_nulls(s.{quoted(name)})" for name in key),
             staged=self._staged.table,
         )
         # Nearly every group has one row, so a hash of them would spill, and takes three times as long as a sort.
         self._workspace.tx.script("SET LOCAL enable_hashagg = off")
-        found = self._workspace.rows(statement)
+        unusual_keys = self._workspace.rows(statement)
         self._workspace.tx.script("RESET enable_hashagg")
-        if repeated := next(((values, count) for values, count, _ in found if count > 1), None):
+        if repeated := next(((values, count) for values, count, _ in unusual_keys if count > 1), None):
             values, count = repeated
             raise RowmillError(f"{count:,} rows have the same key, a duplicate: {shown_key(key, values)}")
-        return [name for position, name in enumerate(key) if any(nulls[position] for _, _, nulls in found)]
+        return [name for position, name in enumerate(key) if any(nulls[position] for _, _, nulls in unusual_keys)]
 
     def _merge_on(self, on: Select) -> int:
         columns = "target.tableoid AS part, target.ctid AS old, source.ctid AS new"
         pairs = self._matching(on, columns, f"{self._target()} AS target, {self._staged.table} AS source").table
-        for (row,) in self._workspace.rows(sql.script("contested", pairs=pairs, target=self._pieces["target"])):
+        if matched_twice := self._workspace.rows(
+            sql.script("matched_twice", pairs=pairs, target=self._pieces["target"])
+        ):
+            ((row,),) = matched_twice
             raise RowmillError(f"several of its rows match the same row of the table, a duplicate: {row:.300}")
         return self._run("update_pairs", pairs=pairs) + self._run("insert_unpaired", pairs=pairs)

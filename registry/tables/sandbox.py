@@ -1,8 +1,8 @@
-"""Users' SQL runs as a role of its own, inside a SECURITY DEFINER function, where no SET ROLE can undo that.
+"""Runs users' SQL as a separate role, inside a SECURITY DEFINER function, which SET ROLE cannot escape.
 
-All pipelines share that role, so Rowmill gives it no lasting right. It reaches tables through temporary views that
-the fleet's role owns: PostgreSQL checks a view's tables and their row-level security against the view's owner, but
-runs its functions as the reader.
+All pipelines share that role, so Rowmill gives it no lasting right. It reaches tables through temporary views that the
+fleet's role owns: PostgreSQL checks a view's tables and their row-level security against the view's owner, but runs its
+functions as the reader.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,25 +26,27 @@ SUFFIXES: tuple[RoleSuffix, ...] = ("sql", "dml")
 WRITE_RIGHTS = ("INSERT", "UPDATE", "DELETE")
 
 
-class _State(Struct, frozen=True):
+class _RoleState(Struct, frozen=True):
     owner: str
     role: str
     exists: bool
     is_usable: bool
-    is_too_strong: bool
+    can_use_rowmill_schema: bool
     has_function: bool
 
 
-def _state(tx: Transaction, suffix: RoleSuffix) -> _State:
-    return tx.one(_State, sql("state"), suffix=suffix, function=f"rowmill.as_{suffix}")
+def _role_state(tx: Transaction, suffix: RoleSuffix) -> _RoleState:
+    return tx.one(_RoleState, sql("state"), suffix=suffix, function=f"rowmill.as_{suffix}")
 
 
 def make_roles(tx: Transaction) -> str | None:
-    """Returns what a superuser must run, if this role may not."""
+    """Create the sandbox's roles. Returns advice on what a superuser must run if the current role may not."""
     statements = []
-    for state in (_state(tx, suffix) for suffix in SUFFIXES):
-        statements += [f"CREATE ROLE {quoted(state.role)} NOLOGIN;"] * (not state.exists)
-        statements += [f"GRANT {quoted(state.role)} TO {quoted(state.owner)};"] * (not state.is_usable)
+    for state in (_role_state(tx, suffix) for suffix in SUFFIXES):
+        if not state.exists:
+            statements.append(f"CREATE ROLE {quoted(state.role)} NOLOGIN;")
+        if not state.is_usable:
+            statements.append(f"GRANT {quoted(state.role)} TO {quoted(state.owner)};")
     try:
         with tx.savepoint():
             tx.script(" ".join(statements))
@@ -54,30 +56,35 @@ def make_roles(tx: Transaction) -> str | None:
 
 
 def revoke_grants(tx: Transaction) -> None:
-    """Take back all that was granted in this database. The roles stay, since other databases may use them."""
-    if roles := [quoted(state.role) for suffix in SUFFIXES if (state := _state(tx, suffix)).has_function]:
+    """Revoke all that the roles were granted in this database. The roles stay, because other databases may use them."""
+    if roles := [quoted(state.role) for suffix in SUFFIXES if (state := _role_state(tx, suffix)).has_function]:
         tx.script(f"DROP OWNED BY {comma_separated(roles)}")
 
 
 class Sandbox:
+    """One of the two roles, with the tables that its SQL may read."""
+
     def __init__(self, tx: Transaction, suffix: RoleSuffix = "sql") -> None:
-        """The function is made on first use, and again if a restore has given it another owner."""
-        state, self.function = _state(tx, suffix), f"rowmill.as_{suffix}"
+        """Create the role's function on first use, and again if a restore has changed the function's owner."""
+        state, self.function = _role_state(tx, suffix), f"rowmill.as_{suffix}"
         self.role, self._name = quoted(state.role), state.role
-        # By the names that the SQL knows them by.
+        # The keys are the names as the SQL writes them.
         self.admitted: dict[TableName, TableFacts] = {}
-        if state.is_too_strong:
+        if state.can_use_rowmill_schema:
             raise RowmillError(f"the role {state.role} runs users' SQL, so it must have no right on the schema rowmill")
         if not state.has_function:
             with tx.long_lock_timeout():
-                tx.run(sql("take_turn"))
+                tx.run(sql("lock_setup"))
             if advice := make_roles(tx):
                 raise RowmillError(advice)
             tx.script(sql.script("function", function=self.function, role=self.role))
 
     def admit(self, tx: Transaction, names: Iterable[TableName]) -> list[TableFacts]:
-        """Let this sandbox's SQL read these tables. One that is not found is left for PostgreSQL to complain of."""
-        catalog, found = Catalog(tx), []
+        """Let this sandbox's SQL read these tables.
+
+        A missing table is ignored here, and PostgreSQL reports it later.
+        """
+        catalog, admitted = Catalog(tx), []
         for name in names:
             if name.schema == "rowmill":
                 raise RowmillError(f"{name} is in Rowmill's own schema, which a pipeline's SQL may not read")
@@ -85,12 +92,12 @@ class Sandbox:
             if facts and facts.schema != "information_schema" and not facts.schema.startswith("pg_"):
                 self._require_every_row(tx, facts)
                 self.admitted[name] = facts
-                found.append(facts)
-        return found
+                admitted.append(facts)
+        return admitted
 
     def _require_every_row(self, tx: Transaction, table: TableFacts) -> None:
         if not (table.readable and tx.value(sql("may_use_schema"), schema=table.schema)):
-            raise self._needs(table, self._lacking(tx, table, ["SELECT"]))
+            raise self._missing_rights_error(table, self._missing_rights(tx, table, ["SELECT"]))
         if hidden := tx.tuples(sql("hidden_rows"), table=table.oid, role=self._name):
             name, reader = hidden[0]
             raise RowmillError(
@@ -113,20 +120,20 @@ class Sandbox:
 
     def write_rights(self, tx: Transaction, table: TableFacts) -> list[str]:
         """The rights to write that an operator has granted to the role."""
-        return [right for right in WRITE_RIGHTS if tx.value(sql("has_right"), **self._asking(table, right))]
+        return [right for right in WRITE_RIGHTS if tx.value(sql("has_right"), **self._right_parameters(table, right))]
 
     def is_subject_to_policies(self, tx: Transaction, table: TableFacts) -> bool:
         return table.has_policies and not tx.value(sql("bypasses_policies"), role=self._name)
 
-    def _asking(self, table: TableFacts, right: str) -> dict[str, object]:
+    def _right_parameters(self, table: TableFacts, right: str) -> dict[str, object]:
         return {"role": self._name, "table": table.oid, "right": right}
 
-    def _lacking(self, tx: Transaction, table: TableFacts, rights: Sequence[str]) -> list[str]:
-        """Each right that the role lacks, as GRANT and REVOKE spell it."""
+    def _missing_rights(self, tx: Transaction, table: TableFacts, rights: Sequence[str]) -> list[str]:
+        """The rights that the role lacks, spelled as GRANT and REVOKE expect them."""
         lacking = [
             f"{right} ON {table.table.sql}"
             for right in rights
-            if not tx.value(sql("has_right"), **self._asking(table, right))
+            if not tx.value(sql("has_right"), **self._right_parameters(table, right))
         ]
         if not tx.value(sql("role_may_use_schema"), role=self._name, schema=table.schema):
             lacking.insert(0, f"USAGE ON SCHEMA {quoted(table.schema)}")
@@ -135,21 +142,22 @@ class Sandbox:
     def _grants(self, rights: Sequence[str]) -> str:
         return " ".join(f"GRANT {right} TO {self.role};" for right in rights)
 
-    def _needs(self, table: TableFacts, rights: Sequence[str]) -> RowmillError:
+    def _missing_rights_error(self, table: TableFacts, rights: Sequence[str]) -> RowmillError:
         return RowmillError(f"the owner of {table.table} must run: {self._grants(rights)}")
 
     @contextmanager
     def granting(self, tx: Transaction, rights: Mapping[TableFacts, Sequence[str]]) -> Iterator[None]:
         """Grant rights on the tables themselves, and revoke them before any other transaction can see them.
 
-        This is for what a view cannot do, since a GRANT holds the table's row of pg_class until the transaction ends.
+        Use this only where a view will not do, because a GRANT locks the table's row of pg_class until the transaction
+        ends.
         """
         granted = []
         for table, wanted in rights.items():
-            if lacking := self._lacking(tx, table, wanted):
+            if lacking := self._missing_rights(tx, table, wanted):
                 self._grant(tx, lacking)
-                if refused := self._lacking(tx, table, wanted):
-                    raise self._needs(table, refused)
+                if refused := self._missing_rights(tx, table, wanted):
+                    raise self._missing_rights_error(table, refused)
                 granted += lacking
         yield
         tx.script(" ".join(f"REVOKE {right} FROM {self.role};" for right in granted))
@@ -166,7 +174,7 @@ class Sandbox:
             raise psycopg.errors.SerializationFailure from None
 
     def advice(self, error: psycopg.Error) -> str:
-        """What to add to PostgreSQL's refusal of a statement that the role ran."""
+        """Advice to append to PostgreSQL's error for a statement that the role ran."""
         if error.diag.source_function == "check_enable_rls":
             return f"; have a superuser run: ALTER ROLE {self.role} BYPASSRLS;"
         if error.diag.source_function == "aclcheck_error":

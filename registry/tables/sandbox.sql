@@ -1,6 +1,6 @@
 -- name: function
--- A cursor cannot be opened on more than one statement, so PostgreSQL itself checks that this is one.
--- The role has no USAGE on this schema, so what it runs can neither call nor alter the function.
+-- A cursor cannot be opened on several statements, so PostgreSQL itself checks that the text is a single statement. The
+-- role has no USAGE on this schema, so its SQL can neither call nor alter the function.
 CREATE OR REPLACE FUNCTION {function}(statement text) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     plan refcursor;
@@ -20,12 +20,12 @@ REVOKE CREATE ON SCHEMA rowmill FROM {role};
 
 -- name: state
 SELECT owner, name AS role, r.oid IS NOT NULL AS exists, pg_has_role(owner, r.oid, 'USAGE') IS TRUE AS is_usable,
-       has_schema_privilege(r.oid, 'rowmill', 'USAGE') IS TRUE AS is_too_strong,
+       has_schema_privilege(r.oid, 'rowmill', 'USAGE') IS TRUE AS can_use_rowmill_schema,
        EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure(%(function)s || '(text)') AND proowner = r.oid) AS has_function
 FROM pg_namespace n, pg_get_userbyid(n.nspowner) AS owner, concat(left(owner, 50), '_', %(suffix)s::text) AS name
 LEFT JOIN pg_roles r ON r.rolname = name WHERE n.nspname = 'rowmill';
 
--- name: take_turn
+-- name: lock_setup
 SELECT pg_advisory_xact_lock(hashtext('rowmill.sandbox'));
 
 -- name: has_right
@@ -41,8 +41,9 @@ SELECT has_schema_privilege(%(role)s, %(schema)s, 'USAGE');
 SELECT rolbypassrls FROM pg_roles WHERE rolname = %(role)s;
 
 -- name: hidden_rows
--- The tables under this one whose policies would apply, each with the role that PostgreSQL checks: the fleet's for
--- the table itself, and for the tables of a view its owner, or the users' role if the view says security_invoker.
+-- The tables behind this relation whose policies would hide rows, each with the role that PostgreSQL checks. That is
+-- the fleet's role for the relation itself. For a view's tables it is the view's owner, or the sandbox's role if the
+-- view says security_invoker.
 WITH RECURSIVE reached (relation, reader) AS (
     SELECT %(table)s::oid, oid FROM pg_roles WHERE rolname = current_user
     UNION
@@ -59,12 +60,12 @@ WHERE c.relrowsecurity AND NOT (r.rolsuper OR r.rolbypassrls)
   AND (c.relforcerowsecurity OR NOT pg_has_role(r.oid, c.relowner, 'USAGE'));
 
 -- name: forbidden_use
--- What a view of a user's SELECT uses, though the users' role may not and the pipeline does not name it. The fleet's
--- role made the view, so PostgreSQL has checked no schema against the users' role, and will check no table.
--- pg_depend leaves out the system catalogs, so the tables are read from the view's parse tree.
+-- The objects that a user's SELECT uses although the pipeline does not name them and the sandbox's role may not use
+-- them. The fleet's role created the SELECT's view, so PostgreSQL checks neither schemas nor tables against the
+-- sandbox's role. pg_depend leaves out the system catalogs, so the tables are read from the view's parse tree.
 WITH rule AS (SELECT oid, ev_class, ev_action::text AS tree FROM pg_rewrite WHERE ev_class = %(view)s::regclass)
-SELECT 'table ' || found[1]::oid::regclass FROM rule, regexp_matches(tree, ' :relid (\d+)', 'g') AS found
-WHERE found[1]::oid <> ALL(%(tables)s::oid[] || ev_class) AND NOT has_table_privilege(%(role)s, found[1]::oid, 'SELECT')
+SELECT 'table ' || relid[1]::oid::regclass FROM rule, regexp_matches(tree, ' :relid (\d+)', 'g') AS relid
+WHERE relid[1]::oid <> ALL(%(tables)s::oid[] || ev_class) AND NOT has_table_privilege(%(role)s, relid[1]::oid, 'SELECT')
 UNION ALL
 SELECT 'locking rows with FOR UPDATE or FOR SHARE' FROM rule WHERE strpos(tree, '{ROWMARKCLAUSE ') > 0
 UNION ALL

@@ -1,4 +1,4 @@
-"""How the statements of a job's `sql` step reach their tables, with rights that no other transaction can use."""
+"""Gives the statements of a job's `sql` step access to their tables, with rights that no other transaction can use."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -18,7 +18,7 @@ _REFUSALS_OF_VIEWS = ("0A", "42", "55")
 
 
 class TableAccess:
-    """A statement may write the job's own tables, and others as far as an operator has granted that to the role."""
+    """Runs statements that may write the job's own tables, and other tables if an operator has granted that."""
 
     def __init__(
         self, space: Workspace, job: str, declared: Iterable[TableName], inputs: Mapping[TableName, str]
@@ -38,7 +38,7 @@ class TableAccess:
         self._inputs = {name: space.expose(table) for name, table in inputs.items()}
 
     def execute(self, statement: Select) -> int:
-        """Run a statement through views, or else on as few of the tables themselves as it needs. Raises Invalid."""
+        """Run a statement through views, or else directly on as few tables as possible. Raises Invalid."""
         *attempts, last = self._attempts(statement)
         for direct in attempts:
             try:
@@ -58,13 +58,13 @@ class TableAccess:
         writable = {table for table in named if self._rights[table] != ["SELECT"]}
         code = " ".join(piece.text for piece in lexing.pieces(statement.text) if piece.kind == "code")
         words = set(re.findall(r"\w+", code.lower()))
-        # A view raises no error for these two. It takes SET column = DEFAULT for NULL, and ignores ONLY.
+        # A view raises no error for these two keywords, but it stores NULL for DEFAULT and ignores ONLY.
         always: set[TableFacts] = set()
         if "default" in words:
             always |= writable
         if "only" in words:
             always |= {table for table in named if table.kind == "p" or table.has_children}
-        # Only a view gets past the policies of a table that is not the job's.
+        # Only a view bypasses the policies of a table that the job does not own.
         view_only = self._protected - self._own
         widening: list[set[TableFacts]] = [set(), writable, set(self._rights)]
         return list(dict.fromkeys(frozenset(always | (tables - view_only)) for tables in widening))
@@ -81,4 +81,4 @@ class TableAccess:
 
     def _with_table_names(self, message: str) -> str:
         names = {view.removeprefix("pg_temp."): table.name for table, view in self._views.items()}
-        return re.sub(r"(?:view )?(_rowmill_\d+)", lambda found: names.get(found[1], found[0]), message)
+        return re.sub(r"(?:view )?(_rowmill_\d+)", lambda match: names.get(match[1], match[0]), message)

@@ -1,4 +1,4 @@
-"""One transaction in which users' SELECTs and rows from outside become temporary tables."""
+"""A transaction in which users' SELECTs and rows from outside become temporary tables."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -37,8 +37,10 @@ class StatementRefused(Invalid):
 
 @dataclass(frozen=True)
 class Staged:
+    """A table of rows that are ready to be published or read by a later step."""
+
     table: str
-    # From each name to its type.
+    # Maps each column's name to its type.
     columns: dict[str, str]
     rows: int
 
@@ -54,6 +56,8 @@ class Spool:
 
 
 class Workspace:
+    """Stages rows in one transaction, within the limits of a run."""
+
     def __init__(self, db: Database, tx: Transaction, limiter: RunLimiter, suffix: RoleSuffix = "sql") -> None:
         self.tx, self.limiter, self._suffix = tx, limiter, suffix
         self.settings = db.settings
@@ -68,7 +72,7 @@ class Workspace:
         return f"pg_temp._rowmill_{next(self._numbers)}"
 
     def reset_session(self) -> None:
-        """Users' SQL may have changed any setting, and may have taken locks that outlast a transaction."""
+        """Restore the settings and release the session's locks, since users' SQL may have changed both."""
         self.tx.script(
             f"RESET ALL; {self._preamble}; SET LOCAL client_connection_check_interval = 1000;"
             f" SET LOCAL statement_timeout = {round(self.limiter.seconds_left * 1000) + 1};"
@@ -76,7 +80,7 @@ class Workspace:
         )
 
     def execute(self, select: Select, statement: str) -> int:
-        """As the users' role, in a savepoint. Raises Refused."""
+        """Run a statement as the sandbox's role, in a savepoint. Raises StatementRefused."""
         self.limiter.check()
         with self._reporting(select), self.tx.savepoint():
             rows: int = self.tx.value(f"SELECT {self.sandbox.function}(%(statement)s)", statement=statement)
@@ -85,7 +89,7 @@ class Workspace:
 
     @contextmanager
     def _reporting(self, select: Select, statement: str = "") -> Iterator[None]:
-        """Raise Refused for PostgreSQL's error. In `statement`, the user's text starts on the second line."""
+        """Turn PostgreSQL's error into StatementRefused. In `statement`, the user's text starts on the second line."""
         try:
             yield
         except psycopg.Error as error:
@@ -112,7 +116,7 @@ class Workspace:
             # A function in the SELECT reads with the role's own rights, and may read a table that the pipeline names.
             with self.sandbox.granting(self.tx, dict.fromkeys(self.sandbox.admitted.values(), ("SELECT",))):
                 rows = self.execute(select, statement)
-        # The view would stand in the way of a change to the columns of a table that it reads.
+        # The view would block changes to the columns of the tables that it reads.
         self.tx.script(f"DROP VIEW {view}")
         return self._staged(name, rows)
 
@@ -121,12 +125,13 @@ class Workspace:
         statement = f"CREATE TEMP VIEW {view} AS SELECT * FROM (\n{select.reading(relations)}\n) AS q"
         self.limiter.check()
         with self._reporting(select, statement):
-            # A binary result needs the protocol that takes one statement only.
+            # Asking for a binary result forces the extended protocol, which refuses a second statement.
             self.tx.connection.execute(statement, binary=True)
         self.sandbox.open_view(self.tx, view)
         return view
 
     def load(self, spool: Spool) -> Staged:
+        """Stage the rows of a spool."""
         name = self._new_name()
         self.tx.script(f"CREATE TEMP TABLE {name} ({definitions(spool.columns)})")
         self.tx.script(f"SET LOCAL DateStyle = 'ISO, {spool.day_order}'")
@@ -139,17 +144,17 @@ class Workspace:
             return self._staged(name, cursor.rowcount, is_counted=True)
 
     def table_of(self, query: str) -> str:
-        """The rows of a query of Rowmill's own."""
+        """Store the result of a query that Rowmill wrote in a temporary table, and return the table's name."""
         name = self._new_name()
         self.tx.script(f"CREATE TEMP TABLE {name} AS {query}")
         return name
 
     def expose(self, table: str, rights: Sequence[str] = ("SELECT",)) -> str:
-        """A view through which the users' role has these rights on a table, in this transaction only."""
+        """Create a view that gives the sandbox's role these rights on a table, in this transaction only."""
         return self.view_of(datasets.with_own_types(self.tx, table) or f"TABLE {table}", rights)
 
     def view_of(self, query: str, rights: Sequence[str] = ("SELECT",)) -> str:
-        """The same for a query of Rowmill's own."""
+        """Create a view of a query that Rowmill wrote, and give the sandbox's role these rights on the view."""
         name = self._new_name()
         self.tx.script(
             f"CREATE TEMP VIEW {name} AS {query}; GRANT {comma_separated(rights)} ON {name} TO {self.sandbox.role}"
@@ -163,19 +168,22 @@ class Workspace:
         return Staged(name, columns or {}, rows)
 
     def described(self, table: str, rows: int) -> Staged:
+        """Describe an existing table as staged rows, without counting the rows against the limits."""
         query = datasets.with_own_types(self.tx, table)
         return self._staged(self.table_of(query) if query else table, rows, is_counted=True)
 
     def texts(self, staged: Staged, most: int, characters: int = 2048) -> list[list[str | None]]:
+        """The first rows of a staged table as text, with long values cut."""
         values = comma_separated(f"left({quoted(column)}::text, {characters})" for column in staged.columns)
         return [list(row) for row in self.rows(f"SELECT {values} FROM {staged.table} LIMIT {most}")]
 
     def rows(self, query: str) -> list[Any]:
-        """Of a query that binds no values."""
+        """The rows of a query that binds no values."""
         return self.tx.connection.execute(query).fetchall()
 
 
 def definitions(columns: Mapping[str, str]) -> str:
+    """The column definitions of a CREATE TABLE."""
     return comma_separated(f"{quoted(name)} {type_}" for name, type_ in columns.items())
 
 
@@ -188,7 +196,10 @@ def opened(
     *,
     is_dry: bool = False,
 ) -> Iterator[Workspace]:
-    """Users' SQL may run in it if `reads` is given. A dry one keeps nothing, not even the sandbox's function."""
+    """Open a workspace on one snapshot. Users' SQL may run there only if `reads` lists the tables that it reads.
+
+    A dry workspace is rolled back entirely, including the creation of the sandbox's function.
+    """
     sandbox, lockable = None, []
     if reads is not None:
         with db.transaction() as tx:
@@ -197,9 +208,9 @@ def opened(
             if is_dry:
                 raise psycopg.Rollback
     with db.transaction(bulk=True) as tx, limiter.interruptible(tx.connection.cancel_safe):
-        # To an older snapshot, a table that is truncated meanwhile looks empty. So the locks come first.
-        first = ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
-        tx.script(";".join(first + [f"LOCK {comma_separated(lockable)} IN ACCESS SHARE MODE"] * bool(lockable)))
+        # A table that is truncated after a snapshot was taken looks empty to it, so the locks come first.
+        lock = f"; LOCK {comma_separated(lockable)} IN ACCESS SHARE MODE" if lockable else ""
+        tx.script(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ{lock}")
         workspace = Workspace(db, tx, limiter, suffix)
         if is_dry:
             workspace.sandbox.admit(tx, reads or ())

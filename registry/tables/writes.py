@@ -1,36 +1,38 @@
-"""The ways in which rows reach a table."""
+"""Describes how rows are written to a table, and how many rows a write touched."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from registry.db.names import TableName
 from registry.errors import counted
-
-if TYPE_CHECKING:
-    from registry.languages.sql.selects import Select
+from registry.languages.sql.selects import Select
 
 Mode = Literal["append", "overwrite", "merge", "replace_partitions"]
-# Whether a run is a full refresh. One that has only some of a table's rows may change its columns, and keeps the rest.
+# How much a run may rebuild. A full refresh rebuilds the "rows". A full refresh that gives only part of the rows may
+# change the "columns", and keeps the other rows.
 RefreshScope = Literal["no", "columns", "rows"]
 
 
 @dataclass(frozen=True)
 class Write:
+    """Where and how staged rows are written."""
+
     table: TableName
     mode: Mode
     key: Sequence[str] = ()
     partition_by: Sequence[str] = ()
-    # Each is `SELECT (predicate)`: which rows an overwrite replaces, and which rows a merge takes for the same.
-    where: "Select | None" = None
-    on: "Select | None" = None
-    # Its name is known only to a run.
+    # Both have the form `SELECT (predicate)`. `where` selects the rows that an overwrite replaces, and `on` pairs the
+    # rows of a merge.
+    where: Select | None = None
+    on: Select | None = None
+    # Whether the table's name depends on a run's values.
     is_dynamic: bool = False
-    # A file's types are judged by its values, so those of the next file may differ.
+    # Whether the types were inferred from a file's values, so that the next file may have other types.
     types_may_vary: bool = False
-    # The tables of this database that its rows come from.
+    # The tables of this database from which the rows come.
     sources: Sequence[TableName] = ()
 
     @property
@@ -42,7 +44,7 @@ class Write:
         return self.mode == "overwrite" and not self.where
 
     @property
-    def predicates(self) -> list["Select"]:
+    def predicates(self) -> list[Select]:
         return [select for select in (self.where, self.on) if select]
 
 
