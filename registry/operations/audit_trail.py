@@ -10,7 +10,7 @@ from registry.operations.arguments import Id, PageSize
 from registry.state import pipelines
 
 
-class Entry(Struct, frozen=True):
+class AuditEntry(Struct, frozen=True):
     """One action in the audit trail."""
 
     id: int
@@ -21,14 +21,14 @@ class Entry(Struct, frozen=True):
     details: dict[str, Any]
 
 
-def trail(db: Database, name: str | None = None, limit: PageSize = 100, before: Id | None = None) -> list[Entry]:
+def trail(db: Database, name: str | None = None, limit: PageSize = 100, before: Id | None = None) -> list[AuditEntry]:
     """List who changed what, the newest first."""
     statement = (
         "SELECT * FROM rowmill.audit WHERE (%(name)s::text IS NULL OR pipeline = %(name)s)"
         " AND id < %(before)s ORDER BY id DESC LIMIT %(limit)s"
     )
     with db.transaction() as tx:
-        entries = tx.all(Entry, statement, name=name, limit=limit, before=before or 2**63 - 1)
+        entries = tx.all(AuditEntry, statement, name=name, limit=limit, before=before or 2**63 - 1)
         if name and not (entries or before):
             pipelines.named(tx, name)
     return entries

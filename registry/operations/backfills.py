@@ -19,15 +19,15 @@ from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
-State = Literal["running", "paused", "queued", "done", "failed", "cancelled"]
+BackfillStatus = Literal["running", "paused", "queued", "done", "failed", "cancelled"]
 
 
-class BackfillRun(Struct, frozen=True):
+class BackfillReport(Struct, frozen=True):
     """The settings and the progress of a first load, a backfill or a reconciliation."""
 
     id: int
     kind: backfills.BackfillKind
-    state: State
+    state: BackfillStatus
     reason: str | None
     first_day: date | None
     last_day: date | None
@@ -58,7 +58,7 @@ class _BackfillRow(backfills.Backfill, frozen=True, kw_only=True):
 
 def start(
     db: Database, actor: str, name: str, rows: Rows, *, max_usd: Usd | None = None, batch: bool = False
-) -> BackfillRun:
+) -> BackfillReport:
     """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
     # Estimates need the SQL parser, which is too slow to load for a status.
     from registry.operations import estimating
@@ -81,7 +81,7 @@ def start(
             )
         return pipeline
 
-    def work(tx: Transaction) -> BackfillRun:
+    def work(tx: Transaction) -> BackfillReport:
         pipeline = lock_and_check(tx)
         backfill = backfills.start(
             tx, pipeline, extent, by_batch=batch, max_nanodollars=None if max_usd is None else nanodollars(max_usd)
@@ -104,7 +104,7 @@ def start(
     return db.retry_on_lock(work)
 
 
-def pause(db: Database, actor: str, name: str) -> BackfillRun:
+def pause(db: Database, actor: str, name: str) -> BackfillReport:
     """Pause the current backfill. Live changes are still processed."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
@@ -113,7 +113,7 @@ def pause(db: Database, actor: str, name: str) -> BackfillRun:
     return _control(db, actor, name, "pause", change)
 
 
-def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -> BackfillRun:
+def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -> BackfillReport:
     """Resume the paused backfill. `max_usd` sets a new limit on its total cost, counted from its start."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
@@ -129,7 +129,7 @@ def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -
     return _control(db, actor, name, "resume", change)
 
 
-def cancel(db: Database, actor: str, name: str) -> BackfillRun:
+def cancel(db: Database, actor: str, name: str) -> BackfillReport:
     """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
@@ -165,8 +165,8 @@ def _control(
     name: str,
     action: str,
     change: Callable[[Transaction, Pipeline, backfills.Backfill], None],
-) -> BackfillRun:
-    def work(tx: Transaction) -> BackfillRun:
+) -> BackfillReport:
+    def work(tx: Transaction) -> BackfillReport:
         pipeline = pipelines.locked(tx, name)
         backfill = current(tx, pipeline)
         if backfill is None:
@@ -199,30 +199,30 @@ def _set_state(
     tx.run(statement, id=backfill.id, state=state, reason=reason)
 
 
-def recent(db: Database, name: str, limit: PageSize = 20, before: Id | None = None) -> list[BackfillRun]:
+def recent(db: Database, name: str, limit: PageSize = 20, before: Id | None = None) -> list[BackfillReport]:
     """List a pipeline's first load and backfills, the newest first."""
     with db.transaction() as tx:
         return _list(tx, pipelines.named(tx, name), limit, before)
 
 
-def unfinished(tx: Transaction, wanted: Sequence[Pipeline]) -> dict[int, BackfillRun]:
+def unfinished(tx: Transaction, wanted: Sequence[Pipeline]) -> dict[int, BackfillReport]:
     """Return each pipeline's oldest unfinished backfill, by the pipeline's id."""
     by_id = {pipeline.id: pipeline for pipeline in wanted}
     rows = tx.all(_BackfillRow, sql("progress"), ids=list(by_id), finished_too=False, limit=None, before=None)
     return {row.pipeline_id: _describe(by_id[row.pipeline_id], row) for row in rows}
 
 
-def _list(tx: Transaction, pipeline: Pipeline, limit: int, before: int | None) -> list[BackfillRun]:
+def _list(tx: Transaction, pipeline: Pipeline, limit: int, before: int | None) -> list[BackfillReport]:
     rows = tx.all(_BackfillRow, sql("progress"), ids=[pipeline.id], finished_too=True, limit=limit, before=before)
     return [_describe(pipeline, row) for row in rows]
 
 
-def _report(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> BackfillRun:
+def _report(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> BackfillReport:
     return _list(tx, pipeline, 1, backfill_id + 1)[0]
 
 
-def _describe(pipeline: Pipeline, row: _BackfillRow) -> BackfillRun:
-    state: State = "queued" if row.state == "done" and row.owes_groups else row.state
+def _describe(pipeline: Pipeline, row: _BackfillRow) -> BackfillReport:
+    state: BackfillStatus = "queued" if row.state == "done" and row.owes_groups else row.state
     reason = row.reason
     # These pauses are stored on the pipeline only, so the backfill continues by itself when they end.
     if state == "running" and (reason := _pipeline_pause_reason(pipeline, row.now) or reason):
@@ -231,7 +231,7 @@ def _describe(pipeline: Pipeline, row: _BackfillRow) -> BackfillRun:
     total = done if row.state == "done" else row.total if row.total is None else max(row.total, row.marked)
     rate = done / ((row.finished_at or row.now) - row.started_at).total_seconds() if done else None
     left = (total - done) / rate if total is not None and rate and state == "running" and not row.by_batch else None
-    return BackfillRun(
+    return BackfillReport(
         row.id,
         row.kind,
         state,

@@ -11,7 +11,7 @@ from registry.errors import NotFound
 _FROM = "FROM rowmill.dashboards d JOIN rowmill.pipelines p ON p.id = d.pipeline_id"
 
 
-class Panel(Struct, frozen=True):
+class PanelResult(Struct, frozen=True):
     title: str
     chart: Literal["table", "number", "bar", "line"]
     columns: list[str]
@@ -25,8 +25,8 @@ class DashboardSummary(Struct, frozen=True):
     refreshed_at: datetime
 
 
-class Dashboard(DashboardSummary, frozen=True):
-    panels: list[Panel]
+class DashboardDetails(DashboardSummary, frozen=True):
+    panels: list[PanelResult]
 
 
 def every(db: Database) -> list[DashboardSummary]:
@@ -35,9 +35,11 @@ def every(db: Database) -> list[DashboardSummary]:
         return tx.all(DashboardSummary, f"SELECT d.name, p.name AS job, refreshed_at {_FROM} ORDER BY 1")
 
 
-def show(db: Database, name: str) -> Dashboard:
+def show(db: Database, name: str) -> DashboardDetails:
     """Return a dashboard's panels, as of its last refresh."""
     with db.transaction() as tx:
-        if dashboard := tx.first(Dashboard, f"SELECT d.*, p.name AS job {_FROM} WHERE d.name = %(name)s", name=name):
+        if dashboard := tx.first(
+            DashboardDetails, f"SELECT d.*, p.name AS job {_FROM} WHERE d.name = %(name)s", name=name
+        ):
             return dashboard
     raise NotFound(f"no dashboard is named {name!r}; it appears once its job has refreshed it")

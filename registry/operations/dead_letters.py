@@ -18,18 +18,18 @@ sql = Statements(__file__)
 
 # What a retry repeats. A failing chunk is always split until the faulty rows are found, so no dead letter has the scope
 # "chunk".
-Scope = Literal["chunk", "row", "write"]
-Path = Literal["live", "backfill"]
+RetryScope = Literal["chunk", "row", "write"]
+DeadLetterPath = Literal["live", "backfill"]
 
 
-class Selection(Struct, frozen=True):
+class DeadLetterFilter(Struct, frozen=True):
     """A filter on dead letters. With no field set, it matches all of them."""
 
     all: bool = False
     ids: list[Id] | None = None
     stage: Stage | None = None
-    scope: Scope | None = None
-    path: Path | None = None
+    scope: RetryScope | None = None
+    path: DeadLetterPath | None = None
     run: Id | None = None
     # Text in the error or the key, in any letter case.
     search: str | None = None
@@ -41,7 +41,7 @@ class Selection(Struct, frozen=True):
             raise BadUsage("--all means every letter, so it takes no filter")
 
     def require_choice(self) -> None:
-        if self == Selection():
+        if self == DeadLetterFilter():
             raise BadUsage("say which letters: --all, --id, or a filter such as --stage or --search")
 
 
@@ -55,13 +55,13 @@ class Discarded(Struct, frozen=True):
     dry_run: bool
 
 
-class Letter(Struct, frozen=True):
+class DeadLetterEntry(Struct, frozen=True):
     id: int
     # The key's value. For a key of several columns, a mapping from each column to its value.
     key: Any
     stage: Stage
-    scope: Scope
-    path: Path
+    scope: RetryScope
+    path: DeadLetterPath
     run: int | None
     error: str
     generation: int
@@ -77,19 +77,19 @@ def _statement(name: str) -> str:
 def page(
     db: Database,
     name: str,
-    selection: Selection,
+    selection: DeadLetterFilter,
     *,
     limit: PageSize = PAGE,
     before: Id | None = None,
     with_answer: bool = False,
-) -> list[Letter]:
+) -> list[DeadLetterEntry]:
     """List the rows that failed, the newest first. `before` is the last id of the previous page."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         values = {"limit": limit, "before": before or 2**63 - 1, "with_answer": with_answer}
         rows = tx.tuples(_statement("page"), pipeline_id=pipeline.id, **structs.asdict(selection), **values)
     return [
-        Letter(
+        DeadLetterEntry(
             letter_id,
             key_of(pipeline.deployed, grain),
             stage,
@@ -102,25 +102,25 @@ def page(
     ]
 
 
-def show(db: Database, name: str, letter_id: Id) -> Letter:
+def show(db: Database, name: str, letter_id: Id) -> DeadLetterEntry:
     """Return one dead letter, with the model's raw answer."""
-    if matches := page(db, name, Selection(ids=[letter_id]), limit=1, with_answer=True):
+    if matches := page(db, name, DeadLetterFilter(ids=[letter_id]), limit=1, with_answer=True):
         return matches[0]
     raise NotFound(f"{name} has no dead letter {letter_id}; `rowmill dlq list {name}` shows those there are")
 
 
-def requeue(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> Requeued:
+def requeue(db: Database, actor: str, name: str, selection: DeadLetterFilter, *, dry_run: bool = False) -> Requeued:
     """Retry failed rows with their current values and the deployed declaration. With no filter, retry all."""
     return Requeued(_change(db, actor, name, "requeue", selection, dry_run), dry_run)
 
 
-def discard(db: Database, actor: str, name: str, selection: Selection, *, dry_run: bool = False) -> Discarded:
+def discard(db: Database, actor: str, name: str, selection: DeadLetterFilter, *, dry_run: bool = False) -> Discarded:
     """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them."""
     selection.require_choice()
     return Discarded(_change(db, actor, name, "discard", selection, dry_run), dry_run)
 
 
-def _change(db: Database, actor: str, name: str, action: str, selection: Selection, dry_run: bool) -> int:
+def _change(db: Database, actor: str, name: str, action: str, selection: DeadLetterFilter, dry_run: bool) -> int:
     def work(tx: Transaction) -> int:
         pipeline = pipelines.named(tx, name)
         values = {"pipeline_id": pipeline.id, **structs.asdict(selection)}

@@ -17,10 +17,10 @@ from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
-State = Literal["up_to_date", "at_cap", "ready", "waiting"]
+GroupState = Literal["up_to_date", "at_cap", "ready", "waiting"]
 
 
-class Condition(Struct, frozen=True):
+class GroupCondition(Struct, frozen=True):
     """One of the conditions that make a group ready."""
 
     name: Literal["idle", "signal", "max_staleness"]
@@ -31,18 +31,18 @@ class Condition(Struct, frozen=True):
 
 class Group(Struct, frozen=True):
     key: Any
-    state: State
+    state: GroupState
     last_activity_at: datetime | None
     last_evaluated_at: datetime | None
     evaluations_today: int
     cost_ceiling: int | None
     due_at: datetime | None
-    conditions: list[Condition]
+    conditions: list[GroupCondition]
 
 
 class _GroupRow(Struct, frozen=True):
     grain: str
-    state: State
+    state: GroupState
     dirty: bool
     last_activity_at: datetime | None
     last_evaluated_at: datetime | None
@@ -55,7 +55,7 @@ class _GroupRow(Struct, frozen=True):
 
 
 def page(
-    db: Database, name: str, *, state: State | None = None, after: str | None = None, limit: PageSize = PAGE
+    db: Database, name: str, *, state: GroupState | None = None, after: str | None = None, limit: PageSize = PAGE
 ) -> list[Group]:
     """List groups with their states, ordered by key as text. `after` is the last key of the previous page."""
     with db.transaction() as tx:
@@ -116,7 +116,7 @@ def _groups(
     pipeline: Pipeline,
     *,
     grain: str | None = None,
-    state: State | None = None,
+    state: GroupState | None = None,
     after: str | None = None,
     limit: int | None = 1,
 ) -> list[Group]:
@@ -124,9 +124,9 @@ def _groups(
 
     def describe(row: _GroupRow) -> Group:
         declared = [
-            Condition("idle", _has_passed(row.idle_at, row.now), row.idle_at) if grouping.idle_seconds else None,
-            Condition("signal", row.ready_at is not None, row.ready_at) if grouping.signal else None,
-            Condition("max_staleness", _has_passed(row.stale_at, row.now), row.stale_at)
+            GroupCondition("idle", _has_passed(row.idle_at, row.now), row.idle_at) if grouping.idle_seconds else None,
+            GroupCondition("signal", row.ready_at is not None, row.ready_at) if grouping.signal else None,
+            GroupCondition("max_staleness", _has_passed(row.stale_at, row.now), row.stale_at)
             if grouping.staleness_seconds
             else None,
         ]

@@ -8,7 +8,7 @@ from registry.kinds.drafts import Draft
 from registry.operations import removal, running, versions
 from registry.operations.arguments import Generation, Id, PageSize
 from registry.operations.removal import Deleted
-from registry.operations.running import ANY_RUN, Search, Values
+from registry.operations.running import ANY_RUN, RunFilter, Values
 from registry.operations.versions import Saved
 from registry.runs.runs import Run
 from registry.state import pipelines
@@ -65,7 +65,7 @@ def start(
 
 
 def recent(
-    db: Database, name: str, search: Search = ANY_RUN, *, limit: PageSize = 100, before: Id | None = None
+    db: Database, name: str, search: RunFilter = ANY_RUN, *, limit: PageSize = 100, before: Id | None = None
 ) -> list[Run]:
     """List a job's runs, the newest first."""
     _require_job(db, name)

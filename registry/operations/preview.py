@@ -35,7 +35,7 @@ MAX_VALUE_BYTES = 2048
 FIRINGS = 5
 
 
-class Column(Struct, frozen=True):
+class PreviewColumn(Struct, frozen=True):
     name: str
     role: Literal["grain_key", "input", "output", "key", "measure"]
     type: str
@@ -51,7 +51,7 @@ class Note(Struct, frozen=True):
 class Preview(Struct):
     name: str
     generation: int
-    columns: list[Column]
+    columns: list[PreviewColumn]
     # The newest matching rows, or the newest members of the newest group. Long values are shortened.
     rows: list[dict[str, Any]]
     notes: list[Note]
@@ -129,17 +129,21 @@ def _add_computed_rows(tx: Transaction, plan: Plan, result: Preview) -> None:
     result.groups = (sampled[0][1] if sampled else 0) if plan.is_rollup else None
 
 
-def _columns(plan: Plan) -> list[Column]:
+def _columns(plan: Plan) -> list[PreviewColumn]:
     recipe, types = plan.recipe, {column.name: column.type for column in plan.reads}
     if isinstance(recipe, Rollup):
-        return [Column(each.column, "key" if each in recipe.keys else "measure", each.type) for each in recipe.outputs]
-    key = [Column(part.source, "grain_key", part.type) for part in plan.key]
+        return [
+            PreviewColumn(each.column, "key" if each in recipe.keys else "measure", each.type)
+            for each in recipe.outputs
+        ]
+    key = [PreviewColumn(part.source, "grain_key", part.type) for part in plan.key]
     if isinstance(recipe, Formulas):
-        return key + [Column(each.column, "output", each.type) for each in recipe.outputs]
+        return key + [PreviewColumn(each.column, "output", each.type) for each in recipe.outputs]
     inputs = [
-        Column(bound.name, "input", types[bound.column] if bound.column else "jsonata") for bound in recipe.inputs
+        PreviewColumn(bound.name, "input", types[bound.column] if bound.column else "jsonata")
+        for bound in recipe.inputs
     ]
-    return key + inputs + [Column(each.column, "output", each.type, each.description) for each in recipe.outputs]
+    return key + inputs + [PreviewColumn(each.column, "output", each.type, each.description) for each in recipe.outputs]
 
 
 def _notes(compiled: Compiled) -> list[Note]:

@@ -22,7 +22,7 @@ class RunDetails(Run, frozen=True):
     steps: list[StepState]
 
 
-class Search(Struct, frozen=True):
+class RunFilter(Struct, frozen=True):
     """A filter on runs."""
 
     kind: WorkflowKind | None = None
@@ -34,7 +34,7 @@ class Search(Struct, frozen=True):
     last_day: date | None = None
 
 
-ANY_RUN = Search()
+ANY_RUN = RunFilter()
 
 
 def start(
@@ -84,7 +84,12 @@ def _run_by_id(tx: Transaction, run_id: int) -> RunRecord:
 
 
 def recent(
-    db: Database, name: str | None = None, search: Search = ANY_RUN, *, limit: PageSize = 100, before: Id | None = None
+    db: Database,
+    name: str | None = None,
+    search: RunFilter = ANY_RUN,
+    *,
+    limit: PageSize = 100,
+    before: Id | None = None,
 ) -> list[Run]:
     """List the runs of SQL pipelines and jobs, the newest first."""
     conditions = {

@@ -10,7 +10,7 @@ from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.operations import backfills
 from registry.operations.arguments import PAGE, PageSize
-from registry.operations.backfills import BackfillRun
+from registry.operations.backfills import BackfillReport
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.providers.pricing import NANO, dollars
 from registry.queue.outcomes import Stage
@@ -78,7 +78,7 @@ class Firings(Struct, frozen=True):
     last_error_at: datetime | None
 
 
-class Progress(Struct, frozen=True):
+class PipelineProgress(Struct, frozen=True):
     state: Literal["up_to_date", "catching_up"]
     data_up_to: datetime | None
     caught_up_at: datetime | None
@@ -120,9 +120,9 @@ class Status(Struct, frozen=True):
     budgets: list[BudgetUse]
     breaker: Breaker | None
     schedule: Firings
-    progress: Progress
+    progress: PipelineProgress
     position: Position
-    backfill: BackfillRun | None
+    backfill: BackfillReport | None
     # Only SQL pipelines and jobs have runs.
     last_run: Run | None
     queued_runs: int
@@ -234,7 +234,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
                 row.last_error,
                 row.last_error_at,
             ),
-            progress=Progress(
+            progress=PipelineProgress(
                 "catching_up" if is_behind else "up_to_date",
                 through,
                 row.drained_at if is_behind else row.now,

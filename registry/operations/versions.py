@@ -30,7 +30,7 @@ class Saved(Struct, frozen=True):
     change: Change
 
 
-class Version(Struct, frozen=True):
+class SavedVersion(Struct, frozen=True):
     generation: int
     saved_at: datetime
     saved_by: str
@@ -204,7 +204,7 @@ def draft_of(db: Database, name: str, generation: int | None = None) -> Draft:
     return draft_from(show(db, name, generation=generation))
 
 
-def history(db: Database, name: str, limit: PageSize = 100, before: Generation | None = None) -> list[Version]:
+def history(db: Database, name: str, limit: PageSize = 100, before: Generation | None = None) -> list[SavedVersion]:
     """List the saved generations and what each changed, the newest first."""
     statement = """
         SELECT generation, saved_at, saved_by, deployed_at, declaration, lag(declaration) OVER (ORDER BY generation)
@@ -215,7 +215,7 @@ def history(db: Database, name: str, limit: PageSize = 100, before: Generation |
         pipeline = pipelines.named(tx, name)
         rows = tx.tuples(statement, id=pipeline.id, limit=limit, before=before)
     return [
-        Version(generation, at, by, deployed_at, generation == pipeline.generation, list(edits(old or new, new)))
+        SavedVersion(generation, at, by, deployed_at, generation == pipeline.generation, list(edits(old or new, new)))
         for generation, at, by, deployed_at, new, old in rows
     ]
 

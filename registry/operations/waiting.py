@@ -103,7 +103,7 @@ class Waited(Struct, frozen=True):
     position: str
 
 
-class Step(Protocol):
+class WaitStep(Protocol):
     def __call__(self, *, position: str | None, seconds: float) -> Waited: ...
 
 
@@ -142,7 +142,7 @@ def _decode_position(db: Database, name: str, position: str | None) -> _Position
 
 
 def until_done(
-    take_step: Step, name: str, timeout: float | None, step_seconds: float, meanwhile: Callable[[], None]
+    take_step: WaitStep, name: str, timeout: float | None, step_seconds: float, meanwhile: Callable[[], None]
 ) -> None:
     """Take steps until the wait is done. Raises RowmillError if the work cannot go on, or the time is up."""
     last_reply_at = time.monotonic()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from registry.operations import backfills
-from registry.operations.backfills import BackfillRun
+from registry.operations.backfills import BackfillReport
 from rowmill.cli.extents import Batch, Everything, First, Force, Last, Limit, MaxUsd, Stale, rows_of
 from rowmill.cli.price_view import estimate_lines, foresee
 from rowmill.cli.progress import wait_with_progress
@@ -16,7 +16,7 @@ from rowmill.cli.terminal import confirm, listing, report, say
 app = typer.Typer(no_args_is_help=True, help="Replay history through a pipeline.")
 
 
-def _report(name: str, run: BackfillRun, json: bool) -> None:
+def _report(name: str, run: BackfillReport, json: bool) -> None:
     report(run, json, lambda _: say(f"{name}: {run_line(run)}"))
 
 
@@ -66,7 +66,7 @@ def list_(
 ) -> None:
     """List recent runs, the newest first."""
 
-    def for_people(runs: list[BackfillRun]) -> None:
+    def for_people(runs: list[BackfillReport]) -> None:
         headers = ["run", "kind", "rows", "state", "done", "total", "dead letters", "started", "finished", "note"]
         rows = [
             (
@@ -85,7 +85,7 @@ def list_(
         ]
         listing(headers, rows, "No runs yet.")
 
-    def covers(run: BackfillRun) -> str:
+    def covers(run: BackfillReport) -> str:
         days = f"{run.first_day} to {run.last_day}" if run.first_day else "all"
         limit = f", at most {run.limit:,}" if run.limit else ""
         return days + ", stale" * run.stale_only + limit + ", forced" * run.force + ", by batch" * run.by_batch

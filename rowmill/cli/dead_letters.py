@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from registry.operations import dead_letters
-from registry.operations.dead_letters import Letter, Path, Scope, Selection
+from registry.operations.dead_letters import DeadLetterEntry, DeadLetterFilter, DeadLetterPath, RetryScope
 from registry.queue.outcomes import Stage
 from rowmill.cli.session import Json, Name, Yes, opened
 from rowmill.cli.terminal import confirm, listing, report, say, show, table, tell
@@ -19,8 +19,8 @@ _BIGINT = 2**63 - 1
 All = Annotated[bool, typer.Option("--all", help="Every letter. It takes no filter.")]
 Ids = Annotated[list[int] | None, typer.Option("--id", min=1, max=_BIGINT, help="This letter. May be repeated.")]
 ByStage = Annotated[Stage | None, typer.Option(case_sensitive=False, help="Where it failed.")]
-ByScope = Annotated[Scope | None, typer.Option(case_sensitive=False, help="What a requeue runs again.")]
-ByPath = Annotated[Path | None, typer.Option(case_sensitive=False, help="Which kind of run produced it.")]
+ByScope = Annotated[RetryScope | None, typer.Option(case_sensitive=False, help="What a requeue runs again.")]
+ByPath = Annotated[DeadLetterPath | None, typer.Option(case_sensitive=False, help="Which kind of run produced it.")]
 ByRun = Annotated[int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The backfill run that produced it.")]
 Search = Annotated[str | None, typer.Option(metavar="TEXT", help="Text in the error or the key, in any letter case.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
@@ -44,14 +44,14 @@ def list_(
 ) -> None:
     """List dead letters, the newest first."""
 
-    def for_people(letters: list[Letter]) -> None:
+    def for_people(letters: list[DeadLetterEntry]) -> None:
         rows = [
             (str(x.id), str(x.key), x.stage, x.scope, x.path, x.failed_at, " ".join(x.error.split())[:200])
             for x in letters
         ]
         listing(["id", "key", "stage", "scope", "path", "failed at", "error"], rows, "No dead letters.")
 
-    selection = Selection(everything, ids or None, stage, scope, path, run, search)
+    selection = DeadLetterFilter(everything, ids or None, stage, scope, path, run, search)
     with opened() as gateway:
         found = list(
             islice(gateway.every(dead_letters.page, name, selection, before=before), None if everything else limit + 1)
@@ -70,7 +70,7 @@ def show_(
 ) -> None:
     """Show one dead letter, with the model's raw answer."""
 
-    def for_people(letter: Letter) -> None:
+    def for_people(letter: DeadLetterEntry) -> None:
         members = msgspec.structs.asdict(letter) | {"id": str(letter.id), "key": str(letter.key)}
         show(table(None, [(member.replace("_", " "), value) for member, value in members.items()]))
 
@@ -94,7 +94,7 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
         yes: Yes = False,
         json: Json = False,
     ) -> None:
-        selection = Selection(everything, ids or None, stage, scope, path, run, search)
+        selection = DeadLetterFilter(everything, ids or None, stage, scope, path, run, search)
         selection.require_choice()
         with opened() as gateway:
             if question and not dry_run:

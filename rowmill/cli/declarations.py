@@ -160,7 +160,7 @@ def history(
     """Show the saved generations and what each changed, the newest first."""
     from registry.operations import versions
 
-    def for_people(found: list[versions.Version]) -> None:
+    def for_people(found: list[versions.SavedVersion]) -> None:
         for each in found:
             state = "deployed" if each.is_deployed else "replaced" if each.deployed_at else "never deployed"
             say(f"generation {each.generation}, {state}: saved by {each.saved_by} at {cell(each.saved_at)}")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from registry.operations import groups
-from registry.operations.groups import Group, State
+from registry.operations.groups import Group, GroupState
 from rowmill.cli.session import Json, Name, Yes, opened
 from rowmill.cli.terminal import cell, listing, report, say, show, table, tell
 
@@ -22,7 +22,7 @@ def _evaluations(group: Group) -> str:
 @app.command("list")
 def list_(
     name: Name,
-    state: Annotated[State | None, typer.Option(case_sensitive=False, help="Only groups in this state.")] = None,
+    state: Annotated[GroupState | None, typer.Option(case_sensitive=False, help="Only groups in this state.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The size of a page.")] = 1000,
     after: Annotated[str | None, typer.Option(metavar="KEY", help="The page after this group.")] = None,
     json: Json = False,

@@ -89,7 +89,7 @@ def audit_(
 ) -> None:
     """Show who changed what, the newest first."""
 
-    def for_people(entries: list[audit_trail.Entry]) -> None:
+    def for_people(entries: list[audit_trail.AuditEntry]) -> None:
         rows = [(entry.at, entry.actor, entry.pipeline, entry.action, entry.details or "") for entry in entries]
         listing(["at", "actor", "pipeline", "action", "details"], rows, "Nothing has been changed yet.")
 

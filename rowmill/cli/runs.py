@@ -11,7 +11,7 @@ from registry.errors import RowmillError, Unreachable
 from registry.languages.days import parse_day
 from registry.operations import running
 from registry.operations.overview import overview
-from registry.operations.running import RunDetails, Search
+from registry.operations.running import RunDetails, RunFilter
 from registry.plans.workflow import WorkflowKind
 from registry.runs.runs import Run, RunState
 from rowmill.cli.extents import First, Last
@@ -135,7 +135,7 @@ def list_(
         ]
         listing(["run", "pipeline", "state", "started by", "queued", "took", "rows written", "note"], rows, "No runs.")
 
-    search = Search(kind, state, started_by, parse_day(first) if first else None, parse_day(last) if last else None)
+    search = RunFilter(kind, state, started_by, parse_day(first) if first else None, parse_day(last) if last else None)
     with opened() as gateway:
         report(list(islice(gateway.every(running.recent, name, search), limit)), json, for_people)
 

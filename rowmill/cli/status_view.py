@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from registry.operations.backfills import BackfillRun
+from registry.operations.backfills import BackfillReport
 from registry.operations.status import BudgetUse, Status
 from registry.providers.pricing import format_dollars
 from rowmill.cli.terminal import cell, listing, table
@@ -80,7 +80,7 @@ def _budget_line(use: BudgetUse) -> str:
     return f"{amounts} {'today' if use.period == 'day' else 'this month'}, for the {use.scope}"
 
 
-def run_line(run: BackfillRun) -> str:
+def run_line(run: BackfillReport) -> str:
     name = "backfill" if run.kind == "requested" else run.kind.replace("_", " ")
     parts = [f"{name} {run.id} is {run.state}" + (f" ({run.reason})" if run.reason else "")]
     parts.append(f"{run.rows_done:,}" + (f" of {run.rows_total:,} rows" if run.rows_total is not None else " rows"))

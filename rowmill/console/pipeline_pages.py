@@ -68,8 +68,8 @@ def runtime(
     before: Id | None = None,
 ) -> Response:
     gateway = gateway_of(request)
-    paths: dict[str, dead_letters.Path] = {"live": "live", "backfill": "backfill"}
-    selection = dead_letters.Selection(
+    paths: dict[str, dead_letters.DeadLetterPath] = {"live": "live", "backfill": "backfill"}
+    selection = dead_letters.DeadLetterFilter(
         path=paths.get(path), run=int(run[:18]) if run.isdecimal() else None, search=search or None
     )
     letters = gateway.query(dead_letters.page, name, selection, limit=_SHORT_PAGE, before=before)
@@ -89,7 +89,7 @@ def rows(request: Request, name: str, after: str | None = None) -> Response:
 
 
 @router.get("/groups")
-def groups_(request: Request, name: str, after: str | None = None, state: groups.State | None = None) -> Response:
+def groups_(request: Request, name: str, after: str | None = None, state: groups.GroupState | None = None) -> Response:
     gateway = gateway_of(request)
     found = gateway.query(groups.page, name, state=state, after=after, limit=_SHORT_PAGE)
     rule = gateway.query(versions.show, name, deployed=True)["trigger"]["ready_when"]

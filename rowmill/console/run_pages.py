@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from registry.operations import dashboards, drafting, running
 from registry.operations.arguments import Id
 from registry.operations.drafting import Part
-from registry.operations.running import Search, Values
+from registry.operations.running import RunFilter, Values
 from registry.plans.workflow import WorkflowKind
 from registry.runs.runs import RunState
 from registry.runs.steps import StepState
@@ -34,11 +34,11 @@ def _search(
     started_by: str = "",
     first_day: Annotated[date | None, _Blank] = None,
     last_day: Annotated[date | None, _Blank] = None,
-) -> Search:
-    return Search(kind, state, started_by or None, first_day, last_day)
+) -> RunFilter:
+    return RunFilter(kind, state, started_by or None, first_day, last_day)
 
 
-Filters = Annotated[Search, Depends(_search)]
+Filters = Annotated[RunFilter, Depends(_search)]
 
 
 def _edges(parts: Sequence[Part | StepState], *, in_order: bool) -> list[tuple[str, str]]:

@@ -85,7 +85,7 @@ class Run:
             yield from self._sql_verdicts()
 
             requeued = sum(
-                dead_letters.requeue(site.db, "chaos", name, dead_letters.Selection()).requeued for name in pipes
+                dead_letters.requeue(site.db, "chaos", name, dead_letters.DeadLetterFilter()).requeued for name in pipes
             )
             yield self._settles("after a requeue it comes to rest again", Pipe.is_at_rest, everything)
             yield row_checks.after_requeue(pipes, requeued)

@@ -128,7 +128,7 @@ class Pipe:
 
     @property
     def letters(self):
-        return dead_letters.page(self.db, self.name, dead_letters.Selection(), limit=10_000, with_answer=True)
+        return dead_letters.page(self.db, self.name, dead_letters.DeadLetterFilter(), limit=10_000, with_answer=True)
 
     @property
     def written(self):

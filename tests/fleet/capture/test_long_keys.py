@@ -63,7 +63,7 @@ def test_a_failed_row_with_a_long_key_is_listed_and_requeued(fleet):
     (letter,) = pipe.run().letters
     assert letter.key.startswith('["1", "c4ca')
     pipe.behave()
-    dead_letters.requeue(pipe.db, "test", pipe.name, dead_letters.Selection(all=True))
+    dead_letters.requeue(pipe.db, "test", pipe.name, dead_letters.DeadLetterFilter(all=True))
     pipe.wait().assert_exact()
 
 

@@ -105,7 +105,7 @@ def test_a_row_whose_write_failed_keeps_its_answer(fleet):
     pass_days(pipe, 100)
     expire(fleet)
     pipe.sql("ALTER TABLE {target} DROP CONSTRAINT few")
-    dead_letters.requeue(pipe.db, "test", pipe.name, dead_letters.Selection())
+    dead_letters.requeue(pipe.db, "test", pipe.name, dead_letters.DeadLetterFilter())
     pipe.wait().assert_exact()
     assert pipe.calls == 2
 
@@ -114,7 +114,7 @@ def test_an_old_dead_letter_loses_only_its_text(fleet):
     pipe = fleet.pipe(3)
     pipe.behave(*({"contains": f"row {n}", "fault": "refusal"} for n in (1, 2)))
     first, second = pipe.run().letters
-    dead_letters.discard(pipe.db, "test", pipe.name, dead_letters.Selection(ids=[second.id]))
+    dead_letters.discard(pipe.db, "test", pipe.name, dead_letters.DeadLetterFilter(ids=[second.id]))
     pipe.sql(
         "UPDATE rowmill.dead_letters SET failed_at = failed_at - interval '2 years', raw_answer = 'private'"
         " WHERE id = ANY(%s)",
@@ -130,7 +130,7 @@ def test_an_old_dead_letter_loses_only_its_text(fleet):
     pipe.behave()
     pipe.sql("UPDATE {source} SET note = 'no input'")
     assert pipe.wait().calls == calls, "neither the dead row nor the discarded one is bought again"
-    dead_letters.requeue(pipe.db, "test", pipe.name, dead_letters.Selection())
+    dead_letters.requeue(pipe.db, "test", pipe.name, dead_letters.DeadLetterFilter())
     pipe.wait().assert_exact(f"id <> {second.key}")
 
 

@@ -9,7 +9,7 @@ import pytest
 from registry.deployment import drift
 from registry.errors import RowmillError
 from registry.operations import backfills, control, dead_letters
-from registry.operations.dead_letters import Selection
+from registry.operations.dead_letters import DeadLetterFilter
 from tests.harness import until
 
 
@@ -151,7 +151,7 @@ def test_a_run_has_its_own_dead_letters(fleet):
     assert (latest(pipe).state, latest(pipe).dead_letters) == ("done", 1)
 
     pipe.behave()
-    assert dead_letters.requeue(pipe.db, "test", pipe.name, Selection(run=run.id)).requeued == 1
+    assert dead_letters.requeue(pipe.db, "test", pipe.name, DeadLetterFilter(run=run.id)).requeued == 1
     pipe.wait().assert_exact("id <> 6")
     assert "first_load" in fleet.cli("backfill", "list", pipe.name).stdout
 

@@ -4,7 +4,7 @@ import pytest
 
 from registry.errors import RowmillError
 from registry.operations import running
-from registry.operations.running import Search
+from registry.operations.running import RunFilter
 from rowmill.launch.processes import kill_group
 from tests.harness import until
 
@@ -30,8 +30,8 @@ def test_runs_of_one_pipeline_take_turns_and_a_cancel_stops_the_statement(fleet)
     with pytest.raises(RowmillError, match="has ended already"):
         running.cancel(fleet.db, "ada", quick)
 
-    assert [run.id for run in running.recent(fleet.db, flow.name, Search(state="cancelled"))] == [unwanted, slow]
-    assert running.recent(fleet.db, flow.name, Search(started_by="schedule")) == []
+    assert [run.id for run in running.recent(fleet.db, flow.name, RunFilter(state="cancelled"))] == [unwanted, slow]
+    assert running.recent(fleet.db, flow.name, RunFilter(started_by="schedule")) == []
     assert f'rowmill_runs_total{{pipeline="{flow.name}",state="cancelled"}} 2' in fleet.metrics()
 
 

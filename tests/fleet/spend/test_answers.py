@@ -5,7 +5,7 @@ import json
 import pytest
 
 from registry.operations import backfills, dead_letters
-from registry.operations.dead_letters import Selection
+from registry.operations.dead_letters import DeadLetterFilter
 from tests.harness import until
 
 TYPED = [{"column": "n", "type": "integer"}, {"column": "mood", "values": ["positive", "negative"]}]
@@ -51,7 +51,7 @@ def test_a_cut_off_answer_is_neither_written_nor_stored_but_its_spend_counts(fle
     assert pipe.status.spend_today.tokens == pipe.stats["input_tokens"] + 30
 
     pipe.behave()
-    dead_letters.requeue(pipe.db, "test", pipe.name, Selection())
+    dead_letters.requeue(pipe.db, "test", pipe.name, DeadLetterFilter())
     pipe.wait().assert_exact()
     assert pipe.calls == 2
 
@@ -89,7 +89,7 @@ def test_a_refused_write_spares_its_neighbours_and_its_retry_costs_no_call(fleet
     assert (letter.stage, letter.scope, "picky" in letter.error) == ("write", "write", True)
 
     pipe.sql("ALTER TABLE {target} DROP CONSTRAINT picky")
-    assert dead_letters.requeue(pipe.db, "test", pipe.name, Selection(ids=[letter.id])).requeued == 1
+    assert dead_letters.requeue(pipe.db, "test", pipe.name, DeadLetterFilter(ids=[letter.id])).requeued == 1
     pipe.wait().assert_exact()
     assert (pipe.calls, pipe.letters) == (10, [])
 

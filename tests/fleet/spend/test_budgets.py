@@ -6,7 +6,7 @@ import pytest
 
 from registry.errors import RowmillError
 from registry.operations import control, dead_letters, groups, removal, spend
-from registry.operations.dead_letters import Selection
+from registry.operations.dead_letters import DeadLetterFilter
 from tests.harness import until
 
 # A call of 100 output tokens costs ten cents.
@@ -70,7 +70,7 @@ def test_a_spent_budget_holds_on_every_path_until_the_next_day(new_site):
     until(lambda: len(pipe.written) == 4 and pipe.letters)
 
     pipe.backfill(force=True)
-    dead_letters.requeue(pipe.db, "test", pipe.name, Selection())
+    dead_letters.requeue(pipe.db, "test", pipe.name, DeadLetterFilter())
     groups.evaluate(pipe.db, "test", pipe.name, "2")
     spent(pipe)
     pipe.edit(transform={"prompt": "again {{members}}"}).apply()

@@ -30,7 +30,7 @@ def test_a_key_that_is_too_long_for_the_index(fleet, sales, measures, members):
     assert_only_that_group_fails()
     rollup.sql(f"{insert} (101, {LONG}, 1), (102, {COMPRESSIBLE}, 1), (103, 'new', 1), (104, {COMPRESSIBLE}, 2)")
     assert_only_that_group_fails()
-    assert dead_letters.requeue(rollup.db, "test", rollup.name, dead_letters.Selection()).requeued == 1
+    assert dead_letters.requeue(rollup.db, "test", rollup.name, dead_letters.DeadLetterFilter()).requeued == 1
     assert_only_that_group_fails()
 
     rollup.sql("UPDATE {source} SET shop = 'short' WHERE id IN (100, 101)")
