@@ -122,12 +122,12 @@ def _rehearse(db: Database, tx: Transaction, declaration: SqlPipeline, graph: Gr
     )
     tx.script(f"SET LOCAL idle_in_transaction_session_timeout = '{2 * _CHECK_SECONDS}s'")
     with connections(db, limiter) as remotes:
-        build.extract(remotes, most=0)
+        build.extract(remotes, max_rows=0)
         with tx.connection.transaction(force_rollback=not make_tables):
             workspace = Workspace(db, tx, limiter)
             workspace.sandbox.admit(tx, graph.reads)
             workspace.reset_session()
-            build.stage(workspace, most=0)
+            build.stage(workspace, max_rows=0)
             for node in graph.nodes:
                 try:
                     build.dry_run_one(workspace, declaration.name, node, keep=make_tables)

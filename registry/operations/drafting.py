@@ -83,12 +83,12 @@ def outline(db: Database, written: dict[str, Any]) -> Outline:
     limiter, build, problems = RunLimiter(db.settings, RunLimits(), at_most=_SECONDS), Build(graph), []
     try:
         with connections(db, limiter) as remotes:
-            build.extract(remotes, most=0)
+            build.extract(remotes, max_rows=0)
             # The grants are rolled back too, since this declaration may never be saved.
             with db.transaction(bulk=True) as tx:
                 (space := Workspace(db, tx, limiter)).sandbox.admit(tx, graph.reads)
                 space.reset_session()
-                build.stage(space, most=0)
+                build.stage(space, max_rows=0)
                 raise psycopg.Rollback
     except RowmillError as error:
         problems = str(error).splitlines()
@@ -133,9 +133,9 @@ def sample(
         needed = graph.up_to([node.name for node in shown])
         limiter, build = RunLimiter(db.settings, declaration.limits, at_most=_SECONDS), Build(needed)
         with connections(db, limiter) as remotes:
-            build.extract(remotes, most=REMOTE_ROWS)
+            build.extract(remotes, max_rows=REMOTE_ROWS)
             with workspace.opened(db, limiter, needed.reads, is_dry=True) as space:
-                build.stage(space, most_of_last=SAMPLE_ROWS)
+                build.stage(space, max_final_rows=SAMPLE_ROWS)
                 rows = {node.name: space.texts(build.staged[node.name], SAMPLE_ROWS) for node in shown}
     except Invalid as invalid:
         raise invalid_declaration(name, invalid, "fix the declaration before previewing") from None

@@ -10,7 +10,7 @@ from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.db.widening import holds
-from registry.errors import RowmillError, suggest
+from registry.errors import RowmillError
 from registry.ownership import created_tables, owners
 from registry.plans.plan import key_index
 from registry.tables.workspace import Staged, definitions
@@ -93,9 +93,7 @@ class Output:
         is_dry: bool = False,
     ) -> None:
         self._tx, self._write, self._staged, self.name = tx, write, staged, qualified(tx, write.table)
-        for column in (*write.key, *write.partition_by):
-            if column not in staged.columns:
-                raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
+        staged.require_columns([*write.key, *write.partition_by])
         table = claim(tx, pipeline, self.name)
         owned = tx.one(_OutputRecord, sql("owned"), table=self.name.sql)
         self._wanted_types = Catalog(tx).stored_types(staged.columns)

@@ -12,7 +12,7 @@ import psycopg
 from registry.db.database import Database, Transaction, is_disconnect, server_message
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, quoted
-from registry.errors import Invalid, Problem
+from registry.errors import Invalid, Problem, RowmillError, suggest
 from registry.languages.sql.selects import Select
 from registry.runs import datasets
 from registry.runs.run_limiter import RunLimiter
@@ -43,6 +43,10 @@ class Staged:
     # Maps each column's name to its type.
     columns: dict[str, str]
     rows: int
+
+    def require_columns(self, names: Sequence[str]) -> None:
+        if missing := [name for name in names if name not in self.columns]:
+            raise RowmillError(f"its rows have no column {missing[0]!r}{suggest(missing[0], self.columns)}")
 
 
 @dataclass(frozen=True)
@@ -102,12 +106,12 @@ class Workspace:
             ) from None
 
     def select(
-        self, select: Select, relations: Mapping[TableName, str] | None = None, most: int | None = None
+        self, select: Select, relations: Mapping[TableName, str] | None = None, max_rows: int | None = None
     ) -> Staged:
         """Stage the rows of a user's SELECT, which may read the tables that the sandbox has admitted."""
-        name, most = self._new_name(), self.limiter.rows_left + 1 if most is None else most
+        name, max_rows = self._new_name(), self.limiter.rows_left + 1 if max_rows is None else max_rows
         view = self._view_of(select, relations or {})
-        statement = f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {most}"
+        statement = f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {max_rows}"
         try:
             rows = self.execute(select, statement)
         except StatementRefused as refused:
@@ -172,10 +176,10 @@ class Workspace:
         query = datasets.with_own_types(self.tx, table)
         return self._staged(self.table_of(query) if query else table, rows, is_counted=True)
 
-    def texts(self, staged: Staged, most: int, characters: int = 2048) -> list[list[str | None]]:
+    def texts(self, staged: Staged, max_rows: int, characters: int = 2048) -> list[list[str | None]]:
         """The first rows of a staged table as text, with long values cut."""
         values = comma_separated(f"left({quoted(column)}::text, {characters})" for column in staged.columns)
-        return [list(row) for row in self.rows(f"SELECT {values} FROM {staged.table} LIMIT {most}")]
+        return [list(row) for row in self.rows(f"SELECT {values} FROM {staged.table} LIMIT {max_rows}")]
 
     def rows(self, query: str) -> list[Any]:
         """The rows of a query that binds no values."""

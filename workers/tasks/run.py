@@ -67,7 +67,7 @@ class Runner:
         run = leased_run.run
         try:
             if run.published is not None:
-                return sql_runs.conclude(leased_run, run.published)
+                return sql_runs.record_published(leased_run, run.published)
             if run.cancelled_by:
                 raise Cancelled(f"cancelled by {run.cancelled_by}")
             if run.crashes >= GUILTY_CRASHES:

@@ -1,4 +1,4 @@
-"""What a step has to work with while it runs."""
+"""What a step can use while it runs: placeholders, earlier steps' rows, its memory, and ways to record its result."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -42,18 +42,19 @@ class StepContext:
         )
         self.is_resumed = states[name].state == "running"
         self.has_failed = self.run.message is not None or any(state.state == "failed" for state in states.values())
-        # Then it must give rows even if nothing is new, or a change to the others would never be taken up.
+        # A joined step must give rows even if nothing is new, or changes to the other inputs would be missed.
         self.is_joined = job.is_joined(name)
-        # What it has noted before a wait or a crash.
+        # What the step stored with `checkpoint` before it waited or crashed.
         self.note = dict(states[name].note or {})
         self._log: list[str] = []
-        self._basis = ""
+        self._memory_key = ""
         self._rows_before, self._bytes_before = self.limiter.rows, self.limiter.bytes
 
     @cached_property
     def values(self) -> templates.Values:
+        """The values of all placeholders."""
         run, started_at = self.run, self.run.started_at or self.run.queued_at
-        facts = {
+        built_in = {
             "id": str(run.id),
             "status": "failed" if self.has_failed else "succeeded",
             "duration": f"{(datetime.now(UTC) - started_at).total_seconds():.1f} s",
@@ -62,7 +63,7 @@ class StepContext:
         values = (
             {"job.name": run.pipeline}
             | templates.under("vars", self.job.vars)
-            | templates.under("run", run.values | facts)
+            | templates.under("run", run.values | built_in)
         )
         for step in self.job.steps:
             values |= {
@@ -72,10 +73,11 @@ class StepContext:
 
     @property
     def receipt(self) -> str:
-        """The same whenever this step of this run is tried, and like no other."""
+        """An idempotency key, which is the same for every attempt of this step in this run."""
         return sha256(f"{self.run.id} {self.run.queued_at.timestamp()} {self._name}".encode()).hexdigest()[:32]
 
     def figure(self, reference: str) -> Any:
+        """The value of `step.figure`."""
         name, _, figure = reference.partition(".")
         state = self.states[name]
         known = {"status": state.state, "rows_read": 0, "rows_written": 0, "rows": state.data.rows if state.data else 0}
@@ -88,43 +90,54 @@ class StepContext:
         return selects.parsed(templates.fill_sql(text, self.values), (), None, may_write=may_write)
 
     def find(self, reference: str) -> Dataset | None:
+        """The rows that `step` or `branch.yes` refers to, or None if that step gave none."""
         name, _, port = reference.partition(".")
         state = self.states[name]
         return state.data if state.state in runs.GOOD and port in ("", state.figures.get("answer")) else None
 
     def rows(self, reference: str) -> Dataset:
-        found = self.find(reference)
-        assert found, "a step whose input is missing is skipped"
-        return found
+        data = self.find(reference)
+        assert data, "a step whose input is missing is skipped"
+        return data
 
     def staged(self, space: Workspace, reference: str) -> Staged:
         return space.described((data := self.rows(reference)).table, data.rows)
 
     def tables(self, inputs: Mapping[str, str]) -> dict[TableName, str]:
-        """From the names by which SQL reads earlier steps' rows to the tables that hold them."""
+        """Map the names under which SQL reads earlier steps' rows to the tables that hold those rows."""
         return {TableName(None, name): self.rows(rows).table for name, rows in inputs.items()}
 
     @contextmanager
     def querying(
-        self, text: str, inputs: Mapping[str, str] | None = None, most: int | None = None
+        self, text: str, inputs: Mapping[str, str] | None = None, max_rows: int | None = None
     ) -> Iterator[tuple[Workspace, Staged]]:
-        """A user's SELECT. `inputs` gives the names under which it reads earlier steps' rows."""
-        select, lent = self.select(text), self.tables(inputs or {})
-        with workspace.opened(self.db, self.limiter, [table for table in select.tables if table not in lent]) as space:
-            yield space, space.select(select, {name: space.expose(table) for name, table in lent.items()}, most)
+        """Stage the result of a user's SELECT. `inputs` gives the names under which it reads earlier steps' rows."""
+        select, inputs_by_name = self.select(text), self.tables(inputs or {})
+        with workspace.opened(
+            self.db, self.limiter, [table for table in select.tables if table not in inputs_by_name]
+        ) as space:
+            yield (
+                space,
+                space.select(select, {name: space.expose(table) for name, table in inputs_by_name.items()}, max_rows),
+            )
 
     def working(self) -> AbstractContextManager[Workspace]:
+        """Open a workspace in which no user's SQL runs."""
         return workspace.opened(self.db, self.limiter)
 
     def dataset(self, space: Workspace, query: str) -> Dataset:
+        """Store a query's rows, for later steps or the next run."""
         return datasets.create(space.tx, self.run.id, query)
 
     def load_memory(self, *basis: object) -> dict[str, Any]:
-        """What it told the next run when the job last succeeded, unless anything of `basis` has changed since."""
-        self._basis = sha256(as_json(basis).encode()).hexdigest()
+        """What this step stored when the job last succeeded.
+
+        The memory is empty in a full refresh, and if any value in `basis` has changed since it was stored.
+        """
+        self._memory_key = sha256(as_json(basis).encode()).hexdigest()
         with self.db.transaction() as tx:
             memory = self.memory_of(tx, self._name)
-        if memory.get("basis") != self._basis or self.run.full_refresh:
+        if memory.get("basis") != self._memory_key or self.run.full_refresh:
             return {}
         return memory | {"data": msgspec.convert(memory.get("data"), Dataset | None)}
 
@@ -136,8 +149,8 @@ class StepContext:
     def log(self, line: str) -> None:
         self._log.append(line)
 
-    def keep(self, tx: Transaction | None = None) -> None:
-        """Store the note and the log, with the step still running."""
+    def checkpoint(self, tx: Transaction | None = None) -> None:
+        """Store the note and the log, and leave the step running."""
         self._record(tx, "running", None, note=self.note)
 
     def done(
@@ -150,7 +163,7 @@ class StepContext:
         memory: Mapping[str, Any] | None = None,
         **figures: Any,
     ) -> None:
-        """In the transaction of the step's own writes, if it has one, so that it is never repeated after them."""
+        """End the step. If it wrote anything, pass that transaction, so that a crash cannot repeat the write."""
         used = {
             "rows_read": self.limiter.rows - self._rows_before,
             "bytes": self.limiter.bytes - self._bytes_before,
@@ -164,17 +177,20 @@ class StepContext:
             message,
             figures=figures,
             data=data,
-            memory=None if memory is None else {**memory, "basis": self._basis},
+            memory=None if memory is None else {**memory, "basis": self._memory_key},
         )
 
-    def _record(self, tx: Transaction | None, state: RunState, message: str | None, **members: Any) -> None:
+    def _record(self, tx: Transaction | None, state: RunState, message: str | None, **fields: Any) -> None:
         with nullcontext(tx) if tx else self.db.transaction() as own:
             self.leased_run.fence(own)
-            steps.record(own, self.run.id, self._name, state, message, log=self._log, **members)
+            steps.record(own, self.run.id, self._name, state, message, log=self._log, **fields)
         self._log = []
 
     def child(self, name: str, values: Mapping[str, str], *, full_refresh: bool = False) -> runs.RunRecord:
-        """The run that this step has started. It is started once."""
+        """Start a run of another pipeline unless this step already has, and return the run.
+
+        Raises RowmillError if that run has ended without success.
+        """
         with self.leased_run.transaction() as tx:
             if "run" not in self.note:
                 pipeline = pipelines.locked(tx, name)
@@ -188,7 +204,7 @@ class StepContext:
                     tx, pipeline, "job", f"job:{self.run.pipeline}", given, full_refresh=full_refresh, parent=self.run
                 )
                 self.log(f"started run {self.note['run']} of {name}")
-                self.keep(tx)
+                self.checkpoint(tx)
             if (run := runs.by_id(tx, self.note["run"])) is None:
                 raise RowmillError(f"{name} has been deleted")
         if run.finished_at and run.state not in runs.GOOD:
@@ -196,5 +212,5 @@ class StepContext:
         return run
 
     def poll_later(self) -> Snooze:
-        """Soon at first, and then every two seconds."""
+        """A wait that is short at first, and grows to two seconds."""
         return Snooze(min(2, 0.05 + (self.states[self._name].seconds or 0) / 10))

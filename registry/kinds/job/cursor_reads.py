@@ -1,7 +1,7 @@
-"""Reading a connection's table past a cursor, so that a row which commits late is still given, and given once.
+"""Reads a connection's table past a cursor, so that a row which commits late is still given, and given once.
 
-A run reads again from a position that trails the open transactions, as `capture.positions` describes, and compares
-the rows with those that it has given. A periodic comparison reads every row, and so finds backdated ones.
+A run reads again from a position that trails the open transactions, as `capture.positions` describes, and compares the
+rows with those that it has given. A periodic comparison reads every row, and so finds backdated rows.
 """
 
 from datetime import datetime, timedelta
@@ -24,23 +24,26 @@ sql = Statements(__file__)
 
 # A table of up to this many rows is compared in every run.
 SMALL_TABLE_ROWS = 10_000
-# How long a transaction is taken to last where the server does not show it. The comparison makes up for a longer one.
+# The assumed length of a transaction that the server does not show. The comparison catches a longer one.
 _LONGEST_TRANSACTION = timedelta(hours=1)
 # The types whose order does not depend on a collation, and so is the same here as on the other server.
 _ORDERED_ALIKE = ("smallint", "integer", "bigint", "numeric", "date", "timestamp")
 
 
 class Candidate(Struct, frozen=True):
+    """A cursor value that becomes the position once the transactions that were open at its read have ended."""
+
     value: str
     seen_at: datetime
-    # What `Remote.open_transactions` said when the value was read.
+    # The result of `Connector.open_transactions` when the value was read.
     transactions: list[str] | None
 
 
 class CursorState(Struct, frozen=True):
-    """What a `refresh` step tells its next run. The first release stored only `data` and `last`."""
+    """The memory of a `refresh` step. The first release stored only `data` and `last`."""
 
-    # The identities of the rows that the last run read, and of those that runs read before it, since the comparison.
+    # `data` holds the identities of the rows that the last run read. `earlier` holds those that other runs have read
+    # since the last comparison.
     data: Dataset | None = None
     earlier: Dataset | None = None
     # The newest settled value.
@@ -63,9 +66,9 @@ class CursorRead:
         self._now = context.run.started_at or context.run.queued_at
 
     def extract(self, remotes: Connections, compare_every: timedelta) -> None:
-        """Spool the rows from the last value on, and apart from them the older ones that must be read again."""
+        """Spool the rows from the last value on and, separately, the older rows that must be read again."""
         state = self._state
-        # A transaction that ends after the snapshot is taken is not in it, so this must come first.
+        # A transaction that ends after the snapshot is taken is missing from it, so this check comes first.
         self._is_candidate_safe = self._has_candidate_settled(remotes)
         remotes.close()
 
@@ -85,7 +88,8 @@ class CursorRead:
             older = f" WHERE {cursor} < {self._constant(state.last)}"
             if position is not None:
                 older += f" AND {cursor} >= {self._constant(position)}"
-            # These rows counted in the run that gave them. A table that outgrew a limit could never be compared.
+            # These rows were counted by the run that gave them. Counting them again would keep a table that has
+            # outgrown a limit from ever being compared.
             with self._context.limiter.uncounted():
                 self._older = remotes.spool(self._connection, query + older)
         self._open_transactions = remote.open_transactions()
@@ -108,7 +112,7 @@ class CursorRead:
         return self._now - candidate.seen_at >= _LONGEST_TRANSACTION
 
     def load(self, space: Workspace) -> tuple[Dataset, CursorState]:
-        """Returns the rows that no good run has given, and what to remember."""
+        """Return the rows that no successful run has given, and the state to remember."""
         state, recent = self._state, space.load(self._recent)
         older = space.load(self._older) if self._older else None
         read = f"SELECT *, false AS _rowmill_is_older FROM {recent.table}"
@@ -170,7 +174,10 @@ class CursorRead:
         return newest
 
     def _earlier(self, space: Workspace, data: Dataset) -> Dataset:
-        """Keep the identities that the position has passed. A good run gave them, so this run need not succeed."""
+        """Store the identities that the position has passed.
+
+        A successful run gave those rows, so they are stored even if this run fails.
+        """
         state = self._state
         assert state.data
         passed = sql.script("passed", before=state.data.table, now=data.table)

@@ -1,4 +1,4 @@
-"""The declaration of a job. How its steps fit together is checked as it is read."""
+"""The declaration of a job. How its steps fit together is checked while it is parsed."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,20 +16,20 @@ from registry.languages import templates
 from registry.validation import contradictions
 
 MAX_STEPS = 200
-# What a run says of itself, beside its parameters.
-RUN_FACTS = ("id", "status", "duration", "url")
+# The placeholders under `run.` that every run has, beside its parameters.
+BUILT_IN_RUN_VALUES = ("id", "status", "duration", "url")
 
 
 class Job(Runnable):
     kind: Literal["job"]
     overlap: Literal["skip", "queue"] = "skip"
-    # With their defaults. One that has none must be given to each run.
+    # Maps each parameter to its default. A parameter without a default must be given to each run.
     parameters: dict[Word, str | None] = Field(default_factory=dict, max_length=100)
     steps: list[SerializeAsAny[Step]] = Field(default_factory=list, max_length=MAX_STEPS)
 
     @field_validator("steps", mode="before")
     @classmethod
-    def _each_by_its_type(cls, steps: Any) -> Any:
+    def _parse_by_type(cls, steps: Any) -> Any:
         if not isinstance(steps, list) or len(steps) > MAX_STEPS:
             return steps
         parsed, problems = [], []
@@ -47,11 +47,11 @@ class Job(Runnable):
         return parsed
 
     @model_validator(mode="after")
-    def _is_wired_right(self) -> Self:
+    def _check_wiring(self) -> Self:
         problems = [
             Problem(("parameters", name), "is the name of something that every run has")
             for name in self.parameters
-            if name in RUN_FACTS
+            if name in BUILT_IN_RUN_VALUES
         ]
         if self.trigger.kind == "change":
             problems.append(Problem(("trigger", "kind"), "should be manual, schedule or after for a job"))
@@ -62,10 +62,10 @@ class Job(Runnable):
                 if value is None
             ]
         known = dict.fromkeys(["job.name", *templates.FUNCTIONS], None) | templates.under("vars", self.vars)
-        known |= templates.under("run", dict.fromkeys([*RUN_FACTS, *self.parameters]))
+        known |= templates.under("run", dict.fromkeys([*BUILT_IN_RUN_VALUES, *self.parameters]))
         earlier: dict[str, Step] = {}
         for position, step in enumerate(self.steps):
-            faults = [*_wiring(step, earlier), *_placeholders(step, known)]
+            faults = [*_wiring_faults(step, earlier), *_placeholder_faults(step, known)]
             problems += [Problem(("steps", position, *at), fault) for at, fault in faults]
             earlier[step.name] = step
             known |= templates.under(f"step.{step.name}", dict.fromkeys(step.figure_names()))
@@ -73,7 +73,7 @@ class Job(Runnable):
         return self
 
     def is_joined(self, name: str) -> bool:
-        """Whether this step's rows reach one that needs other rows beside them."""
+        """Whether the named step's rows reach a step that needs another input too."""
         reached = {name}
         for step in self.steps:
             if reached & {rows.partition(".")[0] for rows in step.input_references().values()}:
@@ -93,21 +93,21 @@ class Job(Runnable):
         return [Problem(("steps", n), faults[step.name]) for n, step in enumerate(self.steps) if step.name in faults]
 
 
-def _wiring(step: Step, earlier: dict[str, Step]) -> Iterator[tuple[Location, str]]:
-    def lacks(name: str) -> str:
+def _wiring_faults(step: Step, earlier: dict[str, Step]) -> Iterator[tuple[Location, str]]:
+    def unknown_step(name: str) -> str:
         return f"no earlier step is named {name!r}{suggest(name, earlier)}"
 
     if step.name in earlier:
         yield ("name",), f"two steps are named {step.name}"
     for name, outcome in step.depends_on.items():
         if name not in earlier:
-            yield ("depends_on",), lacks(name)
+            yield ("depends_on",), unknown_step(name)
         elif outcome in ("yes", "no") and "answer" not in earlier[name].figure_names():
             yield ("depends_on",), f"{name} is of type {earlier[name].type}, which answers neither yes nor no"
     for at, reference in step.input_references().items():
         name = reference.partition(".")[0]
         if name not in earlier:
-            yield at, lacks(name)
+            yield at, unknown_step(name)
         elif reference not in (output_names := earlier[name].output_names()):
             yield (
                 at,
@@ -118,14 +118,14 @@ def _wiring(step: Step, earlier: dict[str, Step]) -> Iterator[tuple[Location, st
     for at, reference in step.figure_references().items():
         name, _, figure = reference.partition(".")
         if name not in earlier:
-            yield at, lacks(name)
+            yield at, unknown_step(name)
         elif figure not in earlier[name].figure_names():
             yield at, f"{name} reports only {', '.join(earlier[name].figure_names())}"
 
 
-def _placeholders(step: Step, known: templates.Values) -> Iterator[tuple[Location, str]]:
-    for member, value in step.as_written().items():
-        for name in templates.names_in(str(value)) if member != "code" else ():
+def _placeholder_faults(step: Step, known: templates.Values) -> Iterator[tuple[Location, str]]:
+    for field, value in step.as_written().items():
+        for name in templates.names_in(str(value)) if field != "code" else ():
             if name not in known:
-                advice = "; declare it under parameters" * name.startswith("run.")
-                yield (member,), f"{{{{ {name} }}}} has no value{advice}{suggest(name, known)}"
+                advice = "; declare it under parameters" if name.startswith("run.") else ""
+                yield (field,), f"{{{{ {name} }}}} has no value{advice}{suggest(name, known)}"

@@ -1,4 +1,4 @@
-"""The tables of this database whose rows can reach a table that a job writes."""
+"""Finds the tables of this database whose rows can reach a table that a job writes."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 def of_steps(tx: Transaction, job: "Job", steps: Sequence["Step"], callers: Sequence[str] = ()) -> list[TableName]:
-    """What these steps read, and what the steps and jobs read whose rows they take."""
+    """The tables that these steps read, directly or through the steps and jobs whose rows they take."""
     by_name = {step.name: step for step in job.steps}
     needed, tables = list(steps), []
-    # The list grows while it is walked.
+    # The list grows during the loop.
     for step in needed:
         names = {reference.partition(".")[0] for reference in step.input_references().values()}
         needed += [by_name[name] for name in sorted(names) if by_name[name] not in needed]
-        # A step that writes a table hands all of that table on.
+        # A step that writes a table passes the whole table on.
         tables += step.tables_read() + [outputs.qualified(tx, table) for table in step.writes()]
         child_name = step.starts() if step.output_names() else None
         if child_name and child_name not in callers and (child := _deployed_job(tx, type(job), child_name)):

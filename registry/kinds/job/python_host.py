@@ -20,21 +20,22 @@ def _rows(name: str) -> Iterator[dict[str, Any]]:
 
 
 def _encoded(value: Any) -> str:
-    """A Decimal keeps every digit, which the json module has no way to write."""
+    """Encode a value as JSON. The json module cannot write a Decimal with all of its digits."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(str(name))}:{_encoded(member)}" for name, member in value.items()) + "}"
+        return "{" + ",".join(f"{json.dumps(str(name))}:{_encoded(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_encoded, value))}]"
     return str(value) if isinstance(value, Decimal) else json.dumps(value, default=str, allow_nan=False)
 
 
-def _end_with_the_worker(lifeline: int) -> None:
-    os.read(lifeline, 1)
+def _exit_with_worker(worker_pipe: int) -> None:
+    """Kill this process group when the worker's end of the pipe closes."""
+    os.read(worker_pipe, 1)
     os.killpg(0, signal.SIGKILL)
 
 
 def main(memory: str, size: str, *inputs: str) -> None:
-    threading.Thread(target=_end_with_the_worker, args=[os.dup(0)], daemon=True).start()
+    threading.Thread(target=_exit_with_worker, args=[os.dup(0)], daemon=True).start()
     sys.stdin = Path(os.devnull).open()  # noqa: SIM115
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(size), int(size)))
     resource.setrlimit(resource.RLIMIT_DATA, (int(memory), int(memory)))

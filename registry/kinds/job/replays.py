@@ -1,6 +1,6 @@
-"""Whether a step must give rows that it has given before, because the steps that take them are no longer the same.
+"""Decides whether a step must give old rows again, because the steps that take those rows have changed.
 
-That is so after an edit, after a change of the values that they use, and when a table that they wrote has gone.
+That happens after an edit, after a change of the values that the steps use, and when a table that they wrote has gone.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from registry.db.statements import as_json
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Step
 from registry.languages import templates
-from registry.runs import steps as progress
+from registry.runs import steps
 from registry.runs.steps import Dataset
 from registry.state import pipelines
 
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 
 def table_identity(tx: Transaction, table: TableName) -> dict[str, int | None]:
-    """What a step remembers of a table that it writes. A restored dump has other oids, so `epoch` tells it apart."""
+    """Identify a table that a step writes. A restored dump has other OIDs, which `epoch` reveals."""
     facts = Catalog(tx).facts(table)
     return {"oid": facts.oid if facts else None, "epoch": tx.value("SELECT 'rowmill.memories'::regclass::oid")}
 
 
 class Replay:
-    """Compares the job with what it was when the step stored `memory`."""
+    """Compares the job with its version at the time when the source step stored `memory`."""
 
     def __init__(self, context: StepContext, source: str, memory: Mapping[str, Any]) -> None:
         self._context, self._source, self._memory = context, source, memory
@@ -46,16 +46,16 @@ class Replay:
         self._gone = {name: oid for name, oid in gone.items() if oid is not None}
 
     def _needs_of_parent(self, tx: Transaction) -> Mapping[str, Any]:
-        """What the job that started this run has noted in `needs_from_child`, if it takes this source's rows."""
+        """The result of `needs_from_child` in the job that started this run, if that job takes the source's rows."""
         run = self._context.run
-        steps = progress.of_run(tx, run.parent_id).values() if run.parent_id else ()
-        note = next((step.note for step in steps if step.note and step.note.get("run") == run.id), {})
+        records = steps.of_run(tx, run.parent_id).values() if run.parent_id else ()
+        note = next((step.note for step in records if step.note and step.note.get("run") == run.id), {})
         needs: Mapping[str, Any] = note.get("needs", {})
         return needs if needs.get("result") in {self._source, *(step.name for step in self._dependents)} else {}
 
     def needs_from_child(self, result: str) -> dict[str, Any]:
-        """For a step that runs another job: which of that job's sources must give their rows again."""
-        may_repeat = not any(step.accumulates for step in _takers(self._job, self._source))
+        """Say which rows a child job must give again. A `job` step stores this in its note."""
+        may_repeat = not any(step.accumulates for step in _consumers(self._job, self._source))
         return {
             "result": result,
             "earlier": self.needs_earlier_rows(),
@@ -63,7 +63,7 @@ class Replay:
         }
 
     def _gone_table(self, tx: Transaction, step: Step) -> int | None:
-        """The oid of the table that the step wrote, if it has gone, or 0 if the step has yet to make it."""
+        """The OID of the step's table if that table has gone, 0 if it was never created, and otherwise None."""
         now, before = table_identity(tx, step.writes()[0]), self._context.memory_of(tx, step.name)
         written: int | None = before.get("oid") if before.get("epoch") == now["epoch"] else None
         if now["oid"] is None:
@@ -78,32 +78,35 @@ class Replay:
         return edited | {name for name, oid in self._gone.items() if self._memory.get("gone", {}).get(name) != oid}
 
     def needs_whole_source(self) -> bool:
-        """For a step that gives all of its rows whenever any has changed."""
+        """Whether a source that gives all rows or none must give them although they have not changed."""
         changed = self._changed(self._memory.get("values", self._context.run.values))
         return bool(changed or self._parent_needs.get("whole") or self._parent_needs.get("earlier"))
 
-    def spare_appends(self, tx: Transaction | None = None) -> None:
-        """When unchanged rows are given again, leave out the unchanged appends that get no other rows."""
+    def skip_unchanged_appends(self, tx: Transaction | None = None) -> None:
+        """Before unchanged rows are given again, have the appends skipped that would only store them twice."""
         changed = self._changed(self._memory.get("values", self._context.run.values))
-        from_source, spared = {self._source}, []
+        from_source, skipped = {self._source}, []
         for step in self._dependents:
             if (inputs := _inputs(step)) and inputs <= from_source:
                 from_source.add(step.name)
                 if step.destination() and step.accumulates and step.name not in changed:
-                    spared.append(step.name)
+                    skipped.append(step.name)
         self._context.log("nothing has changed, but the steps that take its rows have, so it gives them again")
-        self._context.note["unchanged_for"] = spared
-        self._context.keep(tx)
+        self._context.note["unchanged_for"] = skipped
+        self._context.checkpoint(tx)
 
     def needs_earlier_rows(self) -> bool:
-        """For a step that gives only new rows. It starts over for a table's sake, unless that would repeat rows."""
+        """Whether a source that gives only new rows must start over, to fill a changed or lost table.
+
+        It does not start over if another step would then store rows twice, and sets `warning` instead.
+        """
         if not self._memory:
             return False
         # Run values may differ in every run, and are meant for that run's rows.
-        changed, takers = self._changed(self._context.run.values), _takers(self._job, self._source)
-        served = {step.destination() for step in _takers(self._job_before, self._source) if step.accumulates}
-        repeating = [step.name for step in takers if step.accumulates and step.destination() in served]
-        lacking = [step.name for step in takers if step.destination() and step.name in changed - set(repeating)]
+        changed, consumers = self._changed(self._context.run.values), _consumers(self._job, self._source)
+        served = {step.destination() for step in _consumers(self._job_before, self._source) if step.accumulates}
+        repeating = [step.name for step in consumers if step.accumulates and step.destination() in served]
+        lacking = [step.name for step in consumers if step.destination() and step.name in changed - set(repeating)]
         if self._parent_needs.get("earlier"):
             lacking.append("a step of the job that started this run")
         if lacking and repeating:
@@ -122,7 +125,7 @@ class Replay:
         memory: Mapping[str, Any],
         unchanged: str = "nothing has changed",
     ) -> None:
-        """End the step, and remember what the job was. `unchanged` is its message if it gives no rows."""
+        """End the step, and remember the job's version. `unchanged` is the step's message if it gives no rows."""
         self._context.done(
             tx,
             state="with_warnings" if self.warning else "succeeded",
@@ -148,15 +151,15 @@ def _dependents(job: "Job", source: str) -> list[Step]:
     return [step for step in job.steps if step.name in reached - {source}]
 
 
-def _takers(job: "Job", source: str) -> list[Step]:
-    """The steps that the source's rows reach. A step that writes a table passes on that table, and not the rows."""
-    passing, takers = {source}, []
+def _consumers(job: "Job", source: str) -> list[Step]:
+    """The steps that the source's rows reach. A step that writes a table passes on that table instead of the rows."""
+    passing, consumers = {source}, []
     for step in job.steps:
         if passing & _inputs(step):
-            takers.append(step)
+            consumers.append(step)
             if not step.writes():
                 passing.add(step.name)
-    return takers
+    return consumers
 
 
 def _digests(job: "Job", run_values: Mapping[str, str]) -> dict[str, str]:

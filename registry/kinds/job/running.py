@@ -129,7 +129,7 @@ def _take_turn(context: StepContext, job: Job, step: Step) -> Snooze | None:
         message = server_message(error) if isinstance(error, psycopg.Error) else str(error)
         context.log(message)
         if isinstance(error, Unreachable) and leased_run.run.retries < MAX_RETRIES:
-            context.keep()
+            context.checkpoint()
             return leased_run.retry()
         context.done(state="failed", message=message)
     return None

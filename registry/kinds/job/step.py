@@ -22,13 +22,14 @@ When = Literal["succeeded", "failed", "always"]
 
 
 def without_values(text: str) -> str:
+    """The SQL with a stand-in for each placeholder, so that it can be parsed before a run."""
     return templates.fill_sql(text, dict.fromkeys(templates.names_in(text)))
 
 
-def tables_in(text: str, besides: Collection[str] = (), *, may_write: bool = False) -> list[TableName]:
-    """The tables that a statement names. `besides` are the names under which it reads earlier steps' rows."""
+def tables_in(text: str, input_names: Collection[str] = (), *, may_write: bool = False) -> list[TableName]:
+    """The tables that a statement names, except the names under which it reads earlier steps' rows."""
     tables = selects.parsed(without_values(text), (), None, may_write=may_write).tables
-    return [table for table in tables if table.schema or table.name not in besides]
+    return [table for table in tables if table.schema or table.name not in input_names]
 
 
 def _is_a_select(text: str) -> str:
@@ -37,7 +38,7 @@ def _is_a_select(text: str) -> str:
 
 
 Query = Annotated[str, Field(max_length=200_000), AfterValidator(_is_a_select)]
-# `step`, or `branch.yes`.
+# A reference to an earlier step's rows: `step`, or `branch.yes`.
 Rows = Annotated[str, Field(max_length=130)]
 
 
@@ -47,17 +48,18 @@ class Step(Document):
     depends_on: dict[Word, Literal["succeeded", "failed", "always", "yes", "no"]] = Field(default_factory=dict)
     when: When | None = None
 
-    # Unless it says `when` or `depends_on`: whether it runs while no step has failed, or only once one has.
+    # The default of `when`, for a step without `depends_on`.
     runs_when: ClassVar[When] = "succeeded"
     gives_rows: ClassVar[bool] = False
     needs_every_input: ClassVar[bool] = True
-    # Whether it only tells of the run. Then an empty input skips it, and a passed limit does not.
+    # Whether the step only reports on the run. An empty input skips such a step, and an exceeded limit does not.
     only_reports: ClassVar[bool] = False
+    # The figures that the step reports, beside those that every step has.
     figures: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("depends_on", mode="before")
     @classmethod
-    def _names_must_succeed(cls, names: Any) -> Any:
+    def _expand_names(cls, names: Any) -> Any:
         return (
             dict.fromkeys(map(str, [names] if isinstance(names, str) else names), "succeeded")
             if isinstance(names, str | list)
@@ -66,44 +68,46 @@ class Step(Document):
 
     @property
     def condition(self) -> When:
-        """Its `when`, or the default."""
+        """The step's `when`, or its default."""
         return self.when or ("always" if self.depends_on else self.runs_when)
 
     @property
     def handles_failure(self) -> bool:
-        """Whether it still runs after a `stop`, a limit or a fault has ended the run as a failure."""
+        """Whether the step still runs after a `stop`, a limit or a fault has ended the run as a failure."""
         conditions = {self.when or (None if self.depends_on else self.runs_when), *self.depends_on.values()}
         return "failed" in conditions or (self.only_reports and "always" in conditions)
 
     def output_names(self) -> list[str]:
-        """What later steps call its rows."""
-        return [self.name] * self.gives_rows
+        """The references by which later steps can take this step's rows."""
+        return [self.name] if self.gives_rows else []
 
     def figure_names(self) -> list[str]:
-        return ["status", "rows_read", "rows_written", *["rows"] * self.gives_rows, *self.figures]
+        rows = ["rows"] if self.gives_rows else []
+        return ["status", "rows_read", "rows_written", *rows, *self.figures]
 
     def input_references(self) -> dict[Location, str]:
-        """The rows that it reads, by the member that names them."""
+        """The earlier steps' rows that this step reads, by the field that names them."""
         return {}
 
     def figure_references(self) -> dict[Location, str]:
-        """Each `step.figure` that it reads."""
+        """Each `step.figure` that this step reads, by the field that names it."""
         return {}
 
     def needs(self) -> list[str]:
+        """The names of the earlier steps that this step refers to."""
         references = [*self.depends_on, *self.input_references().values(), *self.figure_references().values()]
         return list(dict.fromkeys(reference.partition(".")[0] for reference in references))
 
     def starts(self) -> str | None:
-        """The pipeline that it runs."""
+        """The name of the pipeline that this step runs."""
         return None
 
     def reads(self) -> list[str]:
-        """Tables, for lineage."""
+        """The tables to show as the job's sources."""
         return []
 
     def tables_read(self) -> list[TableName]:
-        """The tables of this database whose rows it can hand on or write."""
+        """The tables of this database whose rows this step can pass on or write."""
         return []
 
     def writes(self) -> list[TableName]:
@@ -111,30 +115,30 @@ class Step(Document):
         return []
 
     def destination(self) -> str | None:
-        """The table, here or on a connection, in which it keeps the rows that it takes."""
+        """The table, here or on a connection, in which this step stores its input."""
         return None
 
     @property
     def accumulates(self) -> bool:
-        """Whether rows that it takes a second time may be stored a second time."""
+        """Whether this step may store a row twice if it is given the row twice."""
         return False
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
-        """When it is deployed. Raises RowmillError."""
+        """Check the step when its job is deployed. Raises RowmillError."""
 
     def run(self, context: "StepContext") -> "Snooze | None":
-        """It ends with `turn.done`, or says when to be run again. It may be run again after a crash, too."""
+        """Do the work and call `context.done`, or return a Snooze to be called again. A crash repeats the call too."""
         raise NotImplementedError
 
 
 class InputStep(Step):
-    """One that may take the rows of an earlier step."""
+    """A step that may take the rows of an earlier step."""
 
     input: Rows | None = None
 
     @property
     def data(self) -> dict[str, str]:
-        """The name by which its SQL reads them."""
+        """The input, under the name by which the step's SQL reads it."""
         return {"data": self.input} if self.input else {}
 
     def input_references(self) -> dict[Location, str]:
@@ -142,6 +146,6 @@ class InputStep(Step):
 
 
 class RowsStep(InputStep):
-    """One that must."""
+    """A step that requires an input."""
 
     input: Rows

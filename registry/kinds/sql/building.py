@@ -1,4 +1,4 @@
-"""Taking a SQL pipeline's graph through a workspace: for a run, a dry run, a preview, or a check without rows."""
+"""Builds a SQL pipeline's graph in a workspace, for a run, a dry run, a preview, or a check without rows."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +21,8 @@ _LOCK_ATTEMPTS = 25
 
 
 class NodeFailed(Invalid):
+    """An error in one node of the graph, located in that node's SELECT."""
+
     def __init__(self, node: Node, cause: Exception) -> None:
         text = server_message(cause) if isinstance(cause, psycopg.Error) else str(cause)
         if isinstance(cause, psycopg.errors.DependentObjectsStillExist):
@@ -31,7 +33,7 @@ class NodeFailed(Invalid):
 
 
 @contextmanager
-def _blaming(node: Node) -> Iterator[None]:
+def _attributing_errors_to(node: Node) -> Iterator[None]:
     try:
         yield
     except (Stopped, Unreachable, *CLASHES):
@@ -43,45 +45,48 @@ def _blaming(node: Node) -> Iterator[None]:
 
 
 class Build:
-    """Its methods raise Failed. `began` and `ended` hear of each node."""
+    """Extracts, stages and publishes the nodes of a graph, in that order. Its methods raise NodeFailed."""
 
     def __init__(
         self,
         graph: Graph,
-        began: Callable[[Node], None] = lambda _: None,
-        ended: Callable[[Node, Staged], None] = lambda *_: None,
+        on_start: Callable[[Node], None] = lambda _: None,
+        on_staged: Callable[[Node, Staged], None] = lambda *_: None,
         refresh: RefreshScope = "no",
     ) -> None:
         self._refresh = refresh
         self._readable: dict[str, str] = {}
-        self._graph, self._began, self._ended = graph, began, ended
+        self._graph, self._on_start, self._on_staged = graph, on_start, on_staged
         self._spools: dict[str, Spool] = {}
         self.staged: dict[str, Staged] = {}
 
-    def extract(self, connections: Connections, most: int | None = None) -> None:
+    def extract(self, connections: Connections, max_rows: int | None = None) -> None:
+        """Spool the rows of the nodes that read other databases, before this database's snapshot is taken."""
         for node in self._graph.nodes:
             if node.connection:
-                self._began(node)
-                with _blaming(node):
-                    self._spools[node.name] = connections.spool(node.connection, node.select.text, most)
+                self._on_start(node)
+                with _attributing_errors_to(node):
+                    self._spools[node.name] = connections.spool(node.connection, node.select.text, max_rows)
         connections.close()
 
-    def stage(self, workspace: Workspace, most: int | None = None, most_of_last: int | None = None) -> None:
-        """`most_of_last` bounds only the nodes that no other reads."""
+    def stage(self, workspace: Workspace, max_rows: int | None = None, max_final_rows: int | None = None) -> None:
+        """Stage every node's rows. `max_final_rows` replaces `max_rows` for the nodes that no other node reads."""
         needed = {name for node in self._graph.nodes for name in node.needs.values()}
         for node in self._graph.nodes:
-            relations = {written: meant.sql for written, meant in node.reads.items() if written != meant}
+            relations = {written: resolved.sql for written, resolved in node.reads.items() if written != resolved}
             relations |= {written: self._readable[name] for written, name in node.needs.items()}
-            with _blaming(node):
+            with _attributing_errors_to(node):
                 if node.connection:
                     staged = workspace.load(self._spools[node.name])
                 else:
-                    self._began(node)
+                    self._on_start(node)
                     staged = workspace.select(
-                        node.select, relations, most if node.name in needed or most_of_last is None else most_of_last
+                        node.select,
+                        relations,
+                        max_rows if node.name in needed or max_final_rows is None else max_final_rows,
                     )
                 if node.name in needed:
-                    keeps_rows = most is None and self._refresh != "rows"
+                    keeps_rows = max_rows is None and self._refresh != "rows"
                     table = (
                         after_merge(workspace, node.write, staged)
                         if node.write and node.write.mode == "merge" and keeps_rows
@@ -90,24 +95,27 @@ class Build:
                     workspace.tx.script(f"ANALYZE {table}; GRANT SELECT ON {table} TO {workspace.sandbox.role}")
                     self._readable[node.name] = table
             self.staged[node.name] = staged
-            self._ended(node, staged)
+            self._on_staged(node, staged)
 
     def _write_of(self, node: Node) -> Write:
         assert node.write
         return replace(node.write, sources=self._graph.up_to([node.name]).reads)
 
     def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> Written:
-        with _blaming(node):
+        with _attributing_errors_to(node):
             return publish(workspace, pipeline, self._write_of(node), self.staged[node.name], self._refresh)
 
     def dry_run_one(self, workspace: Workspace, pipeline: str, node: Node, *, keep: bool) -> None:
-        """Check that its table could take it. With `keep`, a table that is missing is made."""
+        """Check that the node's table would accept its rows. With `keep`, a missing table is created."""
         if node.write and not node.write.is_dynamic:
-            with _blaming(node), workspace.tx.savepoint():
+            with _attributing_errors_to(node), workspace.tx.savepoint():
                 dry_run(workspace, pipeline, self._write_of(node), self.staged[node.name], keep=keep)
 
     def publish(self, workspace: Workspace, pipeline: str) -> dict[str, Written]:
-        """While it waits for one table it gives up all the others, so that it is never part of a deadlock."""
+        """Write all tables or none.
+
+        If one table's lock is not available, the other tables' locks are released too, so a run never joins a deadlock.
+        """
         attempts, tables = 0, [node for node in self._graph.nodes if node.write]
         while True:
             try:

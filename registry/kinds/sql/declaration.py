@@ -24,7 +24,7 @@ class Source(Document):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_word_is_its_table(cls, source: Any) -> Any:
+    def _expand_table_name(cls, source: Any) -> Any:
         return {"table": source} if isinstance(source, str) else source
 
 
@@ -42,7 +42,7 @@ class Destination(Document):
     partition_by: Columns = Field(default_factory=list)
 
     @model_validator(mode="after")
-    def _fits_its_mode(self) -> Self:
+    def _check_mode(self) -> Self:
         faults = [
             ("where", "has a meaning only for mode: overwrite", self.where and self.mode != "overwrite"),
             ("on", "has a meaning only for mode: merge", self.on and self.mode != "merge"),
@@ -53,14 +53,14 @@ class Destination(Document):
                 self.mode == "replace_partitions" and not self.partition_by,
             ),
         ]
-        contradictions([Problem((member,), fault) for member, fault, applies in faults if applies])
+        contradictions([Problem((field,), fault) for field, fault, applies in faults if applies])
         return self
 
 
 class SqlPipeline(Runnable):
     kind: Literal["sql"]
     sql: Sql | None = None
-    # From each file's name to its text. A declaration's own file lists paths, which are read with it.
+    # Maps each file's name to its text. A declaration on disk lists paths instead, and they are read together with it.
     files: dict[str, Sql] = Field(default_factory=dict, max_length=MAX_FILES)
     sources: dict[Word, Source] = Field(default_factory=dict, max_length=100)
     stages: list[Stage] = Field(default_factory=list, max_length=100)
@@ -68,15 +68,15 @@ class SqlPipeline(Runnable):
 
     @field_validator("files", mode="before")
     @classmethod
-    def _holds_texts(cls, files: Any) -> Any:
+    def _require_texts(cls, files: Any) -> Any:
         if not isinstance(files, dict):
             raise ValueError("should map each file's name to its text; only a declaration in a file can list paths")
         return files
 
     @model_validator(mode="after")
-    def _is_written_one_way(self) -> Self:
-        staged = [member for member in ("sources", "stages", "destination") if getattr(self, member)]
-        problems = [Problem((member,), "has no meaning beside sql or files") for member in staged if self.scripts]
+    def _check_form(self) -> Self:
+        staged = [field for field in ("sources", "stages", "destination") if getattr(self, field)]
+        problems = [Problem((field,), "has no meaning beside sql or files") for field in staged if self.scripts]
         names = [*self.sources, *(stage.name for stage in self.stages)]
         problems += [
             Problem(("stages", n, "name"), f"{stage.name} is already the name of a source or a stage")
@@ -88,19 +88,26 @@ class SqlPipeline(Runnable):
 
     @property
     def scripts(self) -> list[tuple[Location, str]]:
-        found: list[tuple[Location, str]] = [(("files", name), text) for name, text in self.files.items()]
-        return [(("sql",), self.sql), *found] if self.sql else found
+        """Each text of statements, with its place in the declaration."""
+        files: list[tuple[Location, str]] = [(("files", name), text) for name, text in self.files.items()]
+        return [(("sql",), self.sql), *files] if self.sql else files
 
     @property
     def run_names(self) -> list[str]:
-        """The values that a run needs."""
-        ends = (self.destination.table, self.destination.where, self.destination.on) if self.destination else ()
-        texts = [*(text for _, text in self.scripts), *(stage.sql for stage in self.stages), *filter(None, ends)]
+        """The names of the values that a run needs."""
+        destination_texts = (
+            (self.destination.table, self.destination.where, self.destination.on) if self.destination else ()
+        )
+        texts = [
+            *(text for _, text in self.scripts),
+            *(stage.sql for stage in self.stages),
+            *filter(None, destination_texts),
+        ]
         names = [name for text in texts for name in templates.names_in(text)]
         return list(dict.fromkeys(name.removeprefix("run.") for name in names if name.startswith("run.")))
 
     def missing_fields(self) -> list[Problem]:
-        """What keeps it from running, as far as that can be told with no database."""
+        """The problems that keep the pipeline from running, as far as they can be found without a database."""
         from registry.kinds.sql.graphs import outline
 
         try:
@@ -109,4 +116,6 @@ class SqlPipeline(Runnable):
             return invalid.problems
         if self.stages and not self.destination:
             return [Problem(("destination",), "is required to deploy or run it; a preview needs none")]
-        return [Problem((), "defines no table; give it sql, files, or stages and a destination")] * (not graph.writes)
+        if not graph.writes:
+            return [Problem((), "defines no table; give it sql, files, or stages and a destination")]
+        return []

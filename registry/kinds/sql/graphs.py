@@ -1,4 +1,4 @@
-"""Both ways of writing a SQL pipeline become one graph of SELECTs. It takes no database."""
+"""Compiles either form of a SQL pipeline to one graph of SELECTs, without a database."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,48 +24,53 @@ MAX_NODES = 500
 
 @dataclass
 class Node:
+    """One SELECT of the pipeline, and the table that it writes, if any."""
+
     name: str
-    # table, source view or stage.
+    # One of "table", "source view" and "stage".
     type: str
     select: Select
     connection: str | None = None
     write: Write | None = None
-    # What stands for each table that its text names: another node, or a table of this database.
+    # Each table name in the SELECT resolves either to another node (`needs`) or to a table of this database (`reads`).
     needs: dict[TableName, str] = field(default_factory=dict)
     reads: dict[TableName, TableName] = field(default_factory=dict)
-    # Those in a statement's own text, such as `run.day`.
+    # The placeholders in a statement's own text, such as `run.day`.
     placeholders: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Graph:
-    # Each after those that it needs.
+    # Each node comes after the nodes that it needs.
     nodes: list[Node]
 
     @property
     def reads(self) -> list[TableName]:
-        selects_ = [select for node in self.nodes if node.write for select in node.write.predicates]
+        """The tables of this database that the graph reads."""
+        predicates = [select for node in self.nodes if node.write for select in node.write.predicates]
         named = [table for node in self.nodes for table in node.reads.values()]
-        return list(dict.fromkeys(named + [table for select in selects_ for table in select.tables]))
+        return list(dict.fromkeys(named + [table for select in predicates for table in select.tables]))
 
     @property
     def writes(self) -> list[Write]:
         return [node.write for node in self.nodes if node.write]
 
     def up_to(self, names: list[str]) -> "Graph":
+        """The part of the graph that these nodes need, including the nodes themselves."""
         wanted = set(names)
         for node in reversed(self.nodes):
-            wanted |= set(node.needs.values()) if node.name in wanted else set()
+            if node.name in wanted:
+                wanted.update(node.needs.values())
         return Graph([node for node in self.nodes if node.name in wanted])
 
 
 def compile_graph(declaration: SqlPipeline, connections: Mapping[str, Connection] | None, values: Values) -> Graph:
-    """Without `connections`, a connection's name is taken on trust. Raises Invalid."""
+    """Compile the graph of one run. Without `connections`, their names are not checked. Raises Invalid."""
     return _Compiler(declaration, connections, values).compile()
 
 
 def values_for(declaration: SqlPipeline, given: Mapping[str, str], now: datetime, *, lenient: bool = False) -> Values:
-    """A `lenient` one has a stand-in for each run value that is not given."""
+    """The values of all placeholders. With `lenient`, each run value that is not given gets a stand-in."""
     stand_ins = dict.fromkeys(declaration.run_names if lenient else ())
     return (
         templates.under("vars", declaration.vars)
@@ -75,7 +80,7 @@ def values_for(declaration: SqlPipeline, given: Mapping[str, str], now: datetime
 
 
 def outline(declaration: SqlPipeline, connections: Mapping[str, Connection] | None = None) -> Graph:
-    """The graph of any run, for its shape."""
+    """Compile the graph with stand-ins for the run values, for callers that need only its shape."""
     return compile_graph(declaration, connections, values_for(declaration, {}, datetime.now(UTC), lenient=True))
 
 
@@ -87,12 +92,12 @@ class _Compiler:
 
     def compile(self) -> Graph:
         for at, text in self._declaration.scripts:
-            with self._checking(at, 1):
+            with self._collecting_problems(at, 1):
                 for definition in scripts.definitions(text, self._is_mysql):
                     self._define(at, definition)
         for node in list(self._nodes.values()):
             self._link(node, list(self._nodes), {})
-        self._stages()
+        self._add_stages()
         if len(self._nodes) > MAX_NODES:
             self._problems.append(Problem((), f"a pipeline may have {MAX_NODES} tables, views and stages"))
         if self._problems:
@@ -110,7 +115,7 @@ class _Compiler:
         return Graph(nodes)
 
     @contextmanager
-    def _checking(self, at: Location, line: int | None) -> Iterator[None]:
+    def _collecting_problems(self, at: Location, line: int | None) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
@@ -130,59 +135,62 @@ class _Compiler:
             raise Flaw(f"no connection is named {connection!r}{hint}", "", 0)
         return Select(templates.fill_sql(text, self._values, mysql=self._is_mysql(connection)), at, line)
 
-    def _define(self, at: Location, found: scripts.Definition) -> None:
-        name = found.name.name
+    def _define(self, at: Location, definition: scripts.Definition) -> None:
+        name = definition.name.name
         if name in self._nodes:
-            self._problems.append(Problem(at, f"{name} is defined twice", found.line))
-        with self._checking(at, found.body_line):
-            select = self._select(found.body, at, found.body_line, found.connection)
-            mode: Mode = "merge" if found.keeps_rows else "overwrite"
-            write = None if found.is_view else Write(found.name, mode, found.key)
-            self._nodes[name] = Node(name, "source view" if found.is_view else "table", select, found.connection, write)
-            self._nodes[name].placeholders = templates.names_in(found.body)
+            self._problems.append(Problem(at, f"{name} is defined twice", definition.line))
+        with self._collecting_problems(at, definition.body_line):
+            select = self._select(definition.body, at, definition.body_line, definition.connection)
+            mode: Mode = "merge" if definition.keeps_rows else "overwrite"
+            write = None if definition.is_view else Write(definition.name, mode, definition.key)
+            type_ = "source view" if definition.is_view else "table"
+            self._nodes[name] = Node(
+                name, type_, select, definition.connection, write, placeholders=templates.names_in(definition.body)
+            )
 
     def _link(self, node: Node, visible: list[str], aliases: Mapping[str, TableName]) -> None:
+        """Resolve each table that the node names to a `visible` node, a connection's table or a local table."""
         for table in node.select.tables:
             other = self._nodes.get(table.name) if table.name in visible else None
             is_its_table = other and other.write and table.schema == (other.write.table.schema or "public")
             # `CREATE OR REFRESH TABLE reports.orders AS SELECT … FROM orders` is no loop.
-            is_its_namesake = other is node and node.write and node.write.table.schema and not table.schema
-            if other and (table.schema is None or is_its_table) and not is_its_namesake:
+            shares_only_its_name = other is node and node.write and node.write.table.schema and not table.schema
+            if other and (table.schema is None or is_its_table) and not shares_only_its_name:
                 node.needs[table] = other.name
                 if node.type == "source view":
                     self._problems.append(
                         node.select.problem(f"a source view may not read {other.name}, which the pipeline defines")
                     )
                 continue
-            meant = aliases.get(table.name, table) if table.schema is None else table
-            if meant.schema and meant.schema in (self._connections or ()):
-                node.needs[table] = self._remote(meant, meant.schema, node.select)
+            resolved = aliases.get(table.name, table) if table.schema is None else table
+            if resolved.schema and resolved.schema in (self._connections or ()):
+                node.needs[table] = self._add_remote_table(resolved, resolved.schema, node.select)
             else:
-                node.reads[table] = meant
+                node.reads[table] = resolved
 
-    def _remote(self, table: TableName, connection: str, reader: Select) -> str:
+    def _add_remote_table(self, table: TableName, connection: str, reader: Select) -> str:
         name = lexing.backticked(table.name) if self._is_mysql(connection) else TableName(None, table.name).sql
         select = Select(f"SELECT * FROM {name}", reader.at, reader.line)
         return self._nodes.setdefault(str(table), Node(str(table), "source view", select, connection)).name
 
-    def _stages(self) -> None:
+    def _add_stages(self) -> None:
         declaration = self._declaration
         aliases = {alias: TableName.parse(source.table) for alias, source in declaration.sources.items()}
         earlier: list[str] = []
         for position, stage in enumerate(declaration.stages):
             at = ("stages", position, "sql")
-            with self._checking(at, 1):
+            with self._collecting_problems(at, 1):
                 node = self._nodes[stage.name] = Node(stage.name, "stage", self._select(stage.sql, at, 1))
                 self._link(node, earlier, aliases)
                 earlier.append(stage.name)
         if declaration.destination and earlier:
-            with self._checking(("destination",), None):
+            with self._collecting_problems(("destination",), None):
                 self._nodes[earlier[-1]].write = self._write(declaration.destination)
 
     def _write(self, destination: Destination) -> Write:
-        def predicate(member: str) -> Select | None:
-            text = getattr(destination, member)
-            return text and self._select(f"SELECT ({text}\n)", ("destination", member), None)
+        def predicate(field_name: str) -> Select | None:
+            text = getattr(destination, field_name)
+            return text and self._select(f"SELECT ({text}\n)", ("destination", field_name), None)
 
         def as_name(value: str) -> str:
             if not re.fullmatch(r"[\w-]*", value):

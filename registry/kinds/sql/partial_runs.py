@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def problems(declaration: SqlPipeline, nodes: Sequence["Node"]) -> list[Problem]:
-    """Each node must come after the nodes that it reads."""
+    """Check the pipeline. Each node must come after the nodes that it reads."""
     runs_by_partition = declaration.trigger.kind == "change" or any(
         source.trigger_on_update for source in declaration.sources.values()
     )

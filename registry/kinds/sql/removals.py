@@ -29,10 +29,12 @@ MAX_EXAMPLES = 5
 
 @dataclass(frozen=True)
 class Removal:
+    """The rows that the first run of a new version would remove from one table."""
+
     node: Node
     # None if the SELECT failed.
     rows: int | None
-    # The first keys that would go, or the reason that the SELECT failed.
+    # The first keys that would be removed, or the reason why the SELECT failed.
     detail: str
 
     def problem(self) -> Problem:
@@ -69,33 +71,33 @@ def find(db: Database, declaration: SqlPipeline, values: Mapping[str, str]) -> l
             build.extract(remotes)
             with workspace.opened(db, limiter, needed.reads, is_dry=True) as space:
                 build.stage(space)
-                found = [_count(space, node, build.staged[node.name]) for node in nodes]
+                removals = [_count(space, node, build.staged[node.name]) for node in nodes]
     except (RowmillError, psycopg.DataError, psycopg.ProgrammingError) as error:
         cause = server_message(error) if isinstance(error, psycopg.Error) else str(error)
         return [Removal(node, None, cause) for node in nodes]
-    return [removal for removal in found if removal.rows]
+    return [removal for removal in removals if removal.rows]
 
 
 def _ceasing_to_keep_rows(db: Database, tx: Transaction, declaration: SqlPipeline, nodes: list[Node]) -> list[Node]:
-    """The nodes that make a table with rows equal their SELECT, where the deployed version does not."""
+    """The nodes that would overwrite a table with rows, where the deployed version keeps that table's rows."""
     deployed = {}
     if (stored := pipelines.find(tx, declaration.name)) and stored.kind == "sql" and stored.generation:
         with suppress(RowmillError):
             earlier = SqlPipeline.parse(pipelines.version(tx, stored, stored.generation))
             writes = graphs.outline(earlier, db.settings.connections).writes
             deployed = {outputs.qualified(tx, write.table): write for write in writes}
-    found = []
+    ceasing = []
     for node in nodes:
         write = node.write
         if not (write and write.key and write.replaces_every_row and (facts := Catalog(tx).facts(write.table))):
             continue
         before = deployed.get(facts.table)
-        # A destination that overwrites a table from its first version on has said so itself.
+        # A destination that overwrites a table from its first version on is the user's explicit choice.
         has_kept_rows = not before.replaces_every_row if before else node.type == "table"
         may_be_ours = facts.writable and facts.kind in "rp" and facts.schema != "rowmill"
         if has_kept_rows and may_be_ours and tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {facts.table.sql})")):
-            found.append(node)
-    return found
+            ceasing.append(node)
+    return ceasing
 
 
 def _count(space: Workspace, node: Node, staged: Staged) -> Removal:

@@ -1,4 +1,4 @@
-"""A run of a SQL pipeline: one snapshot, and all of its tables or none."""
+"""Runs a SQL pipeline: it reads one snapshot, and writes all of its tables or none."""
 
 from collections.abc import Mapping
 
@@ -18,14 +18,14 @@ from registry.tables.writes import RefreshScope, Written
 def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> RunOutcome:
     db, run = leased_run.db, leased_run.run
 
-    def began(node: Node) -> None:
+    def record_start(node: Node) -> None:
         with leased_run.transaction() as tx:
             tx.script("SET LOCAL synchronous_commit = off")
             steps.record(
                 tx, run.id, node.name, "running", log=[f"reading from {node.connection}"] if node.connection else []
             )
 
-    def ended(node: Node, staged: Staged) -> None:
+    def record_staged(node: Node, staged: Staged) -> None:
         with leased_run.transaction() as tx:
             tx.script("SET LOCAL synchronous_commit = off")
             line = f"staged {counted(staged.rows)} of {counted(len(staged.columns), 'column')}"
@@ -40,7 +40,7 @@ def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> RunOutc
             tx, run.id, [(node.name, node.type, list(node.needs.values())) for node in graph.nodes], afresh=True
         )
     refresh: RefreshScope = "no" if not run.full_refresh else "columns" if run.values else "rows"
-    build, written = Build(graph, began, ended, refresh), {}
+    build, written = Build(graph, record_start, record_staged, refresh), {}
     try:
         with connections(db, leased_run.limiter) as remotes:
             build.extract(remotes)
@@ -49,17 +49,18 @@ def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> RunOutc
                 written = build.publish(space, run.pipeline)
                 leased_run.limiter.check()
                 if not run.dry_run:
-                    # In the same transaction, so that a run which is tried again knows whether it has published.
+                    # This commits with the rows, so that a repeated attempt knows whether they were published.
                     leased_run.fence(space.tx)
                     runs.note_published(space.tx, run, written)
     except NodeFailed as failed:
         with leased_run.transaction() as tx:
             steps.record(tx, run.id, failed.name, "failed", str(failed), log=[str(failed), "no table was changed"])
         raise
-    return conclude(leased_run, written)
+    return record_published(leased_run, written)
 
 
-def conclude(leased_run: LeasedRun, written: Mapping[str, Written]) -> RunOutcome:
+def record_published(leased_run: LeasedRun, written: Mapping[str, Written]) -> RunOutcome:
+    """Record what was written to each table. A repeated attempt of a run that has published does only this."""
     run = leased_run.run
     with leased_run.transaction() as tx:
         for name, rows in written.items():

@@ -1,4 +1,7 @@
-"""The kinds of a job's steps. Each module holds one's declaration and what it does."""
+"""The types of a job's steps. Each module declares a type's fields and does its work.
+
+To add a type, write a module with a subclass of `Step`, as `stop.py` does, and list the class in STEP_TYPES.
+"""
 
 from registry.kinds.job.step import Step
 from registry.kinds.job.steps.branch import Branch

@@ -13,23 +13,23 @@ from registry.transforms.chat.inputs import as_text
 
 Comparison = Literal["is", "is_not", "more_than", "at_least", "less_than", "at_most", "empty", "not_empty"]
 
-_ORDERS = {"is": eq, "is_not": ne, "more_than": gt, "at_least": ge, "less_than": lt, "at_most": le}
+_OPERATORS = {"is": eq, "is_not": ne, "more_than": gt, "at_least": ge, "less_than": lt, "at_most": le}
 
 
 def holds(found: str | None, comparison: Comparison, value: str) -> bool:
-    """Two numbers are compared as numbers, and all else as text. Nothing is neither more nor less than anything."""
+    """Compare two numbers as numbers, and other values as text. NULL is neither more nor less than any value."""
     if comparison in ("empty", "not_empty"):
         return bool(found) == (comparison == "not_empty")
     if found is None:
         return comparison == "is_not"
     try:
-        return bool(_ORDERS[comparison](Decimal(found), Decimal(value)))
+        return bool(_OPERATORS[comparison](Decimal(found), Decimal(value)))
     except InvalidOperation:
-        return bool(_ORDERS[comparison](found, value))
+        return bool(_OPERATORS[comparison](found, value))
 
 
 class Check(InputStep):
-    # `step.figure`
+    # A reference of the form `step.figure`.
     of: str | None = None
     sql: Query | None = None
     comparison: Comparison
@@ -39,11 +39,11 @@ class Check(InputStep):
 
     @field_validator("value", mode="before")
     @classmethod
-    def _as_postgresql_spells_it(cls, value: Any) -> Any:
+    def _spell_booleans(cls, value: Any) -> Any:
         return str(value).lower() if isinstance(value, bool) else value
 
     @model_validator(mode="after")
-    def _asks_one_thing(self) -> Self:
+    def _check_fields(self) -> Self:
         if (self.of is None) == (self.sql is None):
             raise ValueError("needs either of or sql")
         if (self.value is None) != (self.comparison in ("empty", "not_empty")):
@@ -57,7 +57,7 @@ class Check(InputStep):
 
     def run(self, context: StepContext) -> None:
         if self.sql:
-            with context.querying(self.sql, self.data, most=1) as (space, staged):
+            with context.querying(self.sql, self.data, max_rows=1) as (space, staged):
                 found = next((row[0] for row in space.texts(staged, 1) if row), None)
         else:
             found = None if (figure := context.figure(self.of or "")) is None else as_text(figure)

@@ -1,4 +1,4 @@
-"""Send an email to some of the recipients that the operator has listed, perhaps with a query's rows."""
+"""Send an email to recipients that the operator has listed, optionally with a query's rows attached."""
 
 import smtplib
 import ssl
@@ -24,11 +24,7 @@ _TIMEOUT_SECONDS = 30
 
 
 class Email(InputStep):
-    to: Annotated[
-        list[str],
-        Listed,
-        Field(min_length=1),
-    ]
+    to: Annotated[list[str], Listed, Field(min_length=1)]
     subject: str = "{{ job.name }} {{ run.status }}"
     body: str = "{{ job.name }} {{ run.status }} after {{ run.duration }}.\n{{ run.url }}"
     attach: Query | None = None
@@ -38,8 +34,9 @@ class Email(InputStep):
     def _server(self, settings: Settings) -> Smtp:
         if settings.smtp is None:
             raise RowmillError("email needs [smtp] in rowmill.toml")
-        for address in (each for each in self.to if each.lower() not in map(str.lower, settings.smtp.recipients)):
-            raise RowmillError(f"{address} is not among the recipients under [smtp] in rowmill.toml")
+        allowed = {address.lower() for address in settings.smtp.recipients}
+        if unlisted := [address for address in self.to if address.lower() not in allowed]:
+            raise RowmillError(f"{unlisted[0]} is not among the recipients under [smtp] in rowmill.toml")
         return settings.smtp
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
@@ -49,7 +46,7 @@ class Email(InputStep):
         server, message = self._server(context.settings), EmailMessage()
         message["From"], message["To"] = server.sender, ", ".join(self.to)
         message["Subject"] = " ".join(context.fill(self.subject).split())
-        # If a worker dies just after sending, the copy has the same id, and mail programs show it once.
+        # If a worker dies just after sending, the second copy has the same id, and mail programs show only one.
         message["Message-ID"], message["Date"] = f"<{context.receipt}@rowmill.invalid>", formatdate()
         message.set_content(context.fill(self.body))
         if self.attach:
@@ -80,7 +77,7 @@ class Email(InputStep):
 
 
 def _send(server: Smtp, message: EmailMessage) -> list[str]:
-    """Returns the recipients that were refused."""
+    """Send the message, and return the recipients that the server refused."""
     connect = (
         partial(smtplib.SMTP_SSL, context=ssl.create_default_context()) if server.security == "tls" else smtplib.SMTP
     )
@@ -94,8 +91,8 @@ def _send(server: Smtp, message: EmailMessage) -> list[str]:
             with suppress(OSError):
                 session.quit()
     except OSError as error:
-        is_lasting = getattr(error, "smtp_code", 0) >= 500 or isinstance(
+        is_permanent = getattr(error, "smtp_code", 0) >= 500 or isinstance(
             error, smtplib.SMTPRecipientsRefused | smtplib.SMTPNotSupportedError | ssl.SSLError
         )
-        raise (RowmillError if is_lasting else Unreachable)(f"the mail server {server.host}: {error}") from None
+        raise (RowmillError if is_permanent else Unreachable)(f"the mail server {server.host}: {error}") from None
     return list(refused)

@@ -42,22 +42,25 @@ class Fetch(Step):
         )
         memory = {} if context.is_joined else context.load_memory(url, options)
         replay = Replay(context, self.name, memory)
-        is_needed = replay.needs_whole_source()
+        must_replay = replay.needs_whole_source()
         with NamedTemporaryFile(prefix="rowmill-") as download, TemporaryFile(prefix="rowmill-") as file:
-            fresh = _download(context, url, {} if is_needed else memory, download)
-            if fresh["digest"] == memory.get("digest"):
-                if not is_needed:
-                    return replay.done(None, None, fresh)
-                replay.spare_appends()
+            version = _download(context, url, {} if must_replay else memory, download)
+            if version["digest"] == memory.get("digest"):
+                if not must_replay:
+                    return replay.done(None, None, version)
+                replay.skip_unchanged_appends()
             reading = FileReader(Path(download.name), urlsplit(url).path.rpartition("/")[2], options)
             spool, rows = reading.spool(file, lambda *_: context.limiter.check())
             context.limiter.spend(rows)
             with context.working() as space:
-                return replay.done(space.tx, context.dataset(space, f"TABLE {space.load(spool).table}"), fresh)
+                return replay.done(space.tx, context.dataset(space, f"TABLE {space.load(spool).table}"), version)
 
 
 def _download(context: StepContext, url: str, memory: dict[str, Any], file: IO[bytes]) -> dict[str, Any]:
-    """Only an ETag is trusted: a time of last change cannot tell two versions of one second apart."""
+    """Download the file unless its ETag is unchanged, and return its digest and ETag.
+
+    Last-Modified is not used, because it cannot distinguish two versions from the same second.
+    """
     from registry.connectors import downloads
 
     digest = sha256()

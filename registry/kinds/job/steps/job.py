@@ -1,4 +1,4 @@
-"""Run another job, and perhaps wait for it and take the rows of one of its steps."""
+"""Run another job, and optionally wait for it and take the rows of one of its steps."""
 
 from typing import Self
 
@@ -31,16 +31,16 @@ class RunJob(Step):
         return self
 
     def output_names(self) -> list[str]:
-        return [self.name] * bool(self.result)
+        return [self.name] if self.result else []
 
     def starts(self) -> str:
         return self.job
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
-        found = pipelines.named(tx, self.job)
-        if found.kind != "job":
+        child = pipelines.named(tx, self.job)
+        if child.kind != "job":
             raise RowmillError(f"{self.job} is no job; run it with type: pipeline")
-        declared = pipelines.version(tx, found, found.generation or found.working_generation)
+        declared = pipelines.version(tx, child, child.generation or child.working_generation)
         checked_values(self.job, declared.get("parameters", {}), self.values)
         if self.result and self.result not in (names := [step["name"] for step in declared.get("steps", ())]):
             raise RowmillError(f"{self.job} has no step {self.result!r}{suggest(self.result, names)}")

@@ -1,4 +1,4 @@
-"""Bring paths back together. It runs if any of them gave rows, and passes on all that came."""
+"""Join paths again. The step runs if any input gave rows, and passes on the rows of all inputs."""
 
 from typing import ClassVar
 
@@ -25,12 +25,12 @@ class Merge(Step):
             return context.done(data=context.rows(first))
         with context.working() as space:
             staged = [context.staged(space, rows) for rows in (first, *others)]
-            if len({frozenset(each.columns) for each in staged}) > 1:
+            if len({frozenset(rows.columns) for rows in staged}) > 1:
                 raise RowmillError("its inputs should have the same columns")
             columns = comma_separated(map(quoted, staged[0].columns))
             return context.done(
                 space.tx,
                 data=context.dataset(
-                    space, " UNION ALL ".join(f"SELECT {columns} FROM {each.table}" for each in staged)
+                    space, " UNION ALL ".join(f"SELECT {columns} FROM {rows.table}" for rows in staged)
                 ),
             )

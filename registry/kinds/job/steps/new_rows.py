@@ -7,32 +7,30 @@ from pydantic import Field
 
 from registry.db.statements import comma_separated, quoted
 from registry.declarations.texts import Columns
-from registry.errors import RowmillError, suggest
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.replays import Replay
 from registry.kinds.job.step import RowsStep
 
 
 def identity(columns: Sequence[str]) -> str:
-    """SQL: a digest of these columns of the row `s`."""
+    """SQL for a digest of these columns of the row `s`."""
     return f"md5(ROW({comma_separated(f's.{quoted(column)}' for column in columns)})::text)::uuid"
 
 
 class NewRows(RowsStep):
-    # Without one, a row that has changed is new too.
+    # Without a key, a changed row counts as new too.
     key: Columns = Field(default_factory=list)
 
     gives_rows: ClassVar = True
 
     def run(self, context: StepContext) -> None:
-        """Rows are compared, so the order of commits cannot hide one."""
+        """Compare the rows with those of the last run. Unlike a cursor, that cannot miss a row that commits late."""
         memory = context.load_memory(self.input, self.key)
         replay = Replay(context, self.name, memory)
         seen = None if replay.needs_earlier_rows() else memory.get("data")
         with context.working() as space:
             staged = context.staged(space, self.input)
-            if missing := [column for column in self.key if column not in staged.columns]:
-                raise RowmillError(f"its rows have no column {missing[0]!r}{suggest(missing[0], staged.columns)}")
+            staged.require_columns(self.key)
             digest = identity(self.key or list(staged.columns))
             is_new = f"NOT EXISTS (SELECT FROM {seen.table} k WHERE k.identity = {digest})" if seen else "true"
             new = context.dataset(space, f"SELECT s.* FROM {staged.table} s WHERE {is_new}")

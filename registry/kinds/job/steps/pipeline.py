@@ -61,5 +61,5 @@ class RunPipeline(Step):
             context.db, self.pipeline, position=context.note.get("position"), seconds=0, after_scan=True
         )
         context.note |= {"position": waited.position, "is_done": waited.done}
-        context.keep()
+        context.checkpoint()
         return self.run(context) if waited.done else context.poll_later()

@@ -1,4 +1,4 @@
-"""Run Python code that the operator trusts, in a process of its own. That is no security boundary."""
+"""Run Python code that the operator trusts, in a separate process. That process is not a security boundary."""
 
 import os
 import signal
@@ -28,7 +28,7 @@ _LOGGED_LINES, _LOGGED_BYTES = 100, 20_000
 
 class Python(Step):
     code: Annotated[str, Field(max_length=200_000)]
-    # Its function `main` gets each as an iterator of dicts, and returns or yields dicts.
+    # The code's function `main` gets each input as an iterator of dicts, and returns or yields dicts.
     inputs: dict[Word, Rows] = Field(default_factory=dict)
 
     gives_rows: ClassVar = True
@@ -58,7 +58,7 @@ class Python(Step):
                     with (folder / f"{argument}.input").open("wb") as lines:
                         writing.write(space.tx, staged.table, staged.columns, "jsonl", lines)
             context.note["began"] = True
-            context.keep()
+            context.checkpoint()
             self._execute(context, folder)
             if not (size := (folder / "output.jsonl").stat().st_size):
                 return context.done(message="it gave no rows")
@@ -88,6 +88,6 @@ class Python(Step):
 
 @restarts_after_giving_way
 def _store(context: StepContext, spool: Spool) -> None:
-    """Only this part is repeated, since the code may not run a second time."""
+    """Store the output. Only this part is repeated after giving way to DDL, because the code must not run twice."""
     with context.working() as space:
         context.done(space.tx, data=context.dataset(space, f"TABLE {space.load(spool).table}"))

@@ -1,4 +1,4 @@
-"""A SELECT over earlier steps' rows and any table. Its result is used again while nothing that it reads changes."""
+"""Run a SELECT over earlier steps' rows and any table. Its result is reused while nothing that it reads changes."""
 
 import re
 from typing import ClassVar

@@ -49,7 +49,7 @@ class Refresh(Step):
                 is_given = data.digest != memory.get("digest") or context.is_joined
                 if not is_given and replay.needs_whole_source():
                     is_given = True
-                    replay.spare_appends(space.tx)
+                    replay.skip_unchanged_appends(space.tx)
                 replay.done(space.tx, data if is_given else None, {"digest": data.digest})
 
     def _read_past_cursor(self, context: StepContext, replay: Replay, cursor: str, memory: dict[str, Any]) -> None:

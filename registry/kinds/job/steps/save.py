@@ -29,19 +29,19 @@ class Save(RowsStep):
     figures: ClassVar = ("path", "size")
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
-        self._place(settings, self.path)
+        self._resolve(settings, self.path)
         format_of(self.path, self.format)
 
-    def _place(self, settings: Settings, name: str) -> Path:
-        """Links are followed first, so none can lead out."""
+    def _resolve(self, settings: Settings, name: str) -> Path:
+        """The file's absolute path. Links are resolved before the check, so that no link leads out of the folder."""
         folder = _folder(settings)
         if folder not in (path := (folder / name).resolve()).parents:
             raise RowmillError(f"{name} is not inside export_folder")
         return path
 
     def run(self, context: StepContext) -> None:
-        path = self._place(context.settings, context.fill(self.path))
-        # If the folder cannot be made, opening the file says why.
+        path = self._resolve(context.settings, context.fill(self.path))
+        # If the folder cannot be created, opening the file reports the reason.
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
         with writing.new_file(path, overwrite=self.overwrite) as file, context.working() as space:

@@ -21,10 +21,10 @@ def _statements(text: str) -> list[str]:
     return [statement for _, statement in lexing.statements(text)]
 
 
-def _are_changes(text: str) -> str:
-    if not 0 < len(found := _statements(text)) <= MAX_STATEMENTS:
+def _check_statements(text: str) -> str:
+    if not 0 < len(statements := _statements(text)) <= MAX_STATEMENTS:
         raise ValueError(f"should hold 1 to {MAX_STATEMENTS} statements")
-    for number, statement in enumerate(found, 1):
+    for number, statement in enumerate(statements, 1):
         try:
             selects.parsed(without_values(statement), (), None, may_write=True)
         except ValueError as error:
@@ -33,7 +33,7 @@ def _are_changes(text: str) -> str:
 
 
 class RunSql(InputStep):
-    sql: Annotated[str, Field(max_length=200_000), AfterValidator(_are_changes)]
+    sql: Annotated[str, Field(max_length=200_000), AfterValidator(_check_statements)]
 
     @property
     def accumulates(self) -> bool:
@@ -44,15 +44,15 @@ class RunSql(InputStep):
 
     def run(self, context: StepContext) -> None:
         statements = [context.select(statement, may_write=True) for statement in _statements(self.sql)]
-        lent = context.tables(self.data)
-        reads = {table for statement in statements for table in statement.tables} - lent.keys()
+        inputs = context.tables(self.data)
+        reads = {table for statement in statements for table in statement.tables} - inputs.keys()
         with workspace.opened(context.db, context.limiter, reads, "dml") as space:
             own = {outputs.qualified(space.tx, table) for table in context.job.writes()}
             for table in sorted(own & {facts.table for facts in space.sandbox.admitted.values()}):
                 created_tables.protect_output(space.tx, table, lineage.of_steps(space.tx, context.job, [self]))
-            # That may have given one of them row-level security.
+            # Protecting a table may have enabled its row-level security, which the sandbox must check.
             space.sandbox.admit(space.tx, reads)
-            access = TableAccess(space, context.run.pipeline, context.job.writes(), inputs=lent)
+            access = TableAccess(space, context.run.pipeline, context.job.writes(), inputs=inputs)
             written = 0
             for number, statement in enumerate(statements, 1):
                 try:
@@ -60,6 +60,7 @@ class RunSql(InputStep):
                 except Invalid as invalid:
                     raise RowmillError(f"statement {number}: {invalid}") from None
                 context.log(f"statement {number}: {counted(rows)}")
-                written += rows * statement.changes_rows
+                if statement.changes_rows:
+                    written += rows
             context.limiter.spend(written)
             context.done(space.tx, rows_read=0, rows_written=written)

@@ -1,4 +1,4 @@
-"""End the run here, well or as a failure. With an input, only if those rows come, as those of a branch's path do."""
+"""End the run here, as a success or a failure. With an input, such as a branch's path, only if it gives rows."""
 
 from typing import ClassVar, Literal
 

@@ -22,7 +22,7 @@ class Range(Document):
 class Validate(RowsStep):
     required: list[Column] = Field(default_factory=list)
     not_null: list[Column] = Field(default_factory=list)
-    # Each is a column, or a list of those that are unique together.
+    # Each item is a column, or a list of columns that are unique together.
     unique: list[Columns] = Field(default_factory=list)
     ranges: dict[Column, Range] = Field(default_factory=dict)
     min_rows: Annotated[Whole, Field(ge=0)] = 0
@@ -75,7 +75,8 @@ class Validate(RowsStep):
             faults = [
                 f"{label} in {counted(count)}" for label, count in zip(self._counts, counts, strict=True) if count
             ]
-            faults += [f"it has {counted(rows)}, and min_rows is {self.min_rows:,}"] * (rows < self.min_rows)
+            if rows < self.min_rows:
+                faults.append(f"it has {counted(rows)}, and min_rows is {self.min_rows:,}")
         state: RunState = "succeeded" if not faults else "failed" if self.on_failure == "fail" else "with_warnings"
         context.done(
             state=state,

@@ -1,4 +1,4 @@
-"""Wait, holding no worker."""
+"""Wait for a duration, without occupying a worker."""
 
 from registry.declarations.texts import Duration
 from registry.kinds.job.context import StepContext

@@ -1,4 +1,4 @@
-"""Tell one of the operator's endpoints how the run stands. It is signed as Standard Webhooks are."""
+"""Send the run's status to one of the operator's endpoints, signed as Standard Webhooks specifies."""
 
 import hmac
 import time
@@ -36,7 +36,7 @@ class Webhook(Step):
         from registry.connectors.downloads import TRANSIENT_STATUSES
 
         endpoint, values, timestamp = context.settings.endpoint(self.endpoint), context.values, str(int(time.time()))
-        # A step's error may quote a row, so only the states go out.
+        # A step's error may quote a row, so only the states are sent.
         steps = {
             name: state.state for name, state in context.states.items() if state.state not in ("queued", "running")
         }
@@ -60,7 +60,7 @@ class Webhook(Step):
             ) as response:
                 status = response.status_code
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            # Its address may hold a secret.
+            # The endpoint's address may contain a secret, so the error's text is left out.
             raise Unreachable(f"the endpoint {self.endpoint} cannot be reached: {type(error).__name__}") from None
         if not 200 <= status < 300:
             raise (Unreachable if status in TRANSIENT_STATUSES else RowmillError)(

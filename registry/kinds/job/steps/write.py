@@ -8,14 +8,14 @@ from registry.connectors import connections
 from registry.db.database import Transaction
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.declarations.texts import Columns, Table
-from registry.errors import RowmillError, suggest
+from registry.errors import RowmillError
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import RowsStep
 from registry.settings.model import Settings
 from registry.tables.writes import Written
 
 _BATCH_ROWS = 2000
-# These travel as values. Every other type travels as its text.
+# Values of these types are sent as they are. Every other type is sent as text.
 _NATIVE = (
     "smallint",
     "integer",
@@ -60,15 +60,14 @@ class WriteOut(RowsStep):
     def run(self, context: StepContext) -> None:
         with connections(context.db, context.limiter) as remotes, context.working() as space:
             remote, staged = remotes.remote(self.connection, to_write=True), context.staged(space, self.input)
-            for column in (column for column in self.key if column not in staged.columns):
-                raise RowmillError(f"its rows have no column {column!r}{suggest(column, staged.columns)}")
+            staged.require_columns(self.key)
             space.tx.allow_pauses()
             removed = 0
             if self.mode != "append" or remote.is_first_delivery(context.receipt):
                 if self.mode == "overwrite":
                     removed = remote.execute(escape_percent(f"DELETE FROM {remote.table(self.table)}"))
                 values = (
-                    quoted(name) + "::text" * (not type_.startswith(_NATIVE) or type_.endswith("]"))
+                    quoted(name) if type_.startswith(_NATIVE) and not type_.endswith("]") else f"{quoted(name)}::text"
                     for name, type_ in staged.columns.items()
                 )
                 with space.tx.connection.cursor("outgoing") as cursor:
