@@ -41,7 +41,7 @@ class Edit(Struct, frozen=True):
     after: Any
 
 
-class Version(Struct, frozen=True):
+class SavedVersion(Struct, frozen=True):
     generation: int
     saved_at: datetime
     saved_by: str
@@ -65,7 +65,7 @@ class Flow(Struct, frozen=True):
     starts: list[str]
 
 
-class Entry(Struct, frozen=True):
+class AuditEntry(Struct, frozen=True):
     id: int
     at: datetime
     actor: str
@@ -114,7 +114,7 @@ class Diff(Struct, frozen=True):
     usd: Range | None
 
 
-class Column(Struct, frozen=True):
+class PreviewColumn(Struct, frozen=True):
     name: str
     role: Literal["grain_key", "input", "output", "key", "measure"]
     type: str
@@ -138,7 +138,7 @@ class Sample(Struct, frozen=True):
 class Preview(Struct, frozen=True):
     name: str
     generation: int
-    columns: list[Column]
+    columns: list[PreviewColumn]
     rows: list[dict[str, Any]]
     notes: list[Note]
     next_firings: list[datetime]
@@ -280,7 +280,7 @@ class Firings(Struct, frozen=True):
     last_error_at: datetime | None
 
 
-class Progress(Struct, frozen=True):
+class PipelineProgress(Struct, frozen=True):
     state: Literal["up_to_date", "catching_up"]
     data_up_to: datetime | None
     caught_up_at: datetime | None
@@ -297,7 +297,7 @@ class Position(Struct, frozen=True):
     compared_at: datetime | None
 
 
-class BackfillRun(Struct, frozen=True):
+class BackfillReport(Struct, frozen=True):
     id: int
     kind: Literal["first_load", "reconcile", "requested"]
     state: Literal["running", "paused", "queued", "done", "failed", "cancelled"]
@@ -362,9 +362,9 @@ class Status(Struct, frozen=True):
     budgets: list[BudgetUse]
     breaker: Breaker | None
     schedule: Firings
-    progress: Progress
+    progress: PipelineProgress
     position: Position
-    backfill: BackfillRun | None
+    backfill: BackfillReport | None
     last_run: Run | None
     queued_runs: int
     notices: list[Notice]
@@ -437,7 +437,7 @@ class Finding(Struct, frozen=True):
     message: str
 
 
-class Letter(Struct, frozen=True):
+class DeadLetterEntry(Struct, frozen=True):
     id: int
     key: Any
     stage: Literal["members", "request", "call", "validate", "map", "write"]
@@ -461,7 +461,7 @@ class Discarded(Struct, frozen=True):
     dry_run: bool
 
 
-class Condition(Struct, frozen=True):
+class GroupCondition(Struct, frozen=True):
     name: Literal["idle", "signal", "max_staleness"]
     met: bool
     at: datetime | None
@@ -475,7 +475,7 @@ class Group(Struct, frozen=True):
     evaluations_today: int
     cost_ceiling: int | None
     due_at: datetime | None
-    conditions: list[Condition]
+    conditions: list[GroupCondition]
 
 
 class ConnectionInfo(Struct, frozen=True):
@@ -540,7 +540,7 @@ class DashboardSummary(Struct, frozen=True):
     refreshed_at: datetime
 
 
-class Panel(Struct, frozen=True):
+class PanelResult(Struct, frozen=True):
     title: str
     chart: Literal["table", "number", "bar", "line"]
     columns: list[str]
@@ -548,11 +548,11 @@ class Panel(Struct, frozen=True):
     is_cut: bool
 
 
-class Dashboard(Struct, frozen=True):
+class DashboardDetails(Struct, frozen=True):
     name: str
     job: str
     refreshed_at: datetime
-    panels: list[Panel]
+    panels: list[PanelResult]
 
 
 class Token(Struct, frozen=True):

@@ -30,7 +30,7 @@ def _segment(value: object) -> str:
 
 class Operations(Transport):
     def pipelines(self, *, after: str | None = None, limit: int = 1000) -> list[models.Summary]:
-        """The pipelines, by name."""
+        """List the pipelines by name."""
         result: list[models.Summary] = self.call(
             "GET", "/pipelines", {"after": after, "limit": limit}, list[models.Summary]
         )
@@ -42,20 +42,20 @@ class Operations(Transport):
         return result
 
     def show(self, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
-        """The working version, or another, in a form that can be edited and saved again."""
+        """Return the working version, or another, in a form that can be edited and saved again."""
         result: dict[str, Any] = self.call(
             "GET", f"/pipelines/{_segment(name)}", {"deployed": deployed, "generation": generation}, dict[str, Any]
         )
         return result
 
     def put(self, name: str, declaration: dict[str, Any]) -> models.Saved:
-        """Save a whole declaration as the working version. With a `generation`, only if that is still the working
+        """Save a whole declaration as the working version. If it has a `generation`, that must still be the working
         one."""
         result: models.Saved = self.call("PUT", f"/pipelines/{_segment(name)}", declaration, models.Saved)
         return result
 
     def update(self, name: str, changes: dict[str, Any]) -> models.Saved:
-        """Change only some members of the working version, as a JSON merge patch: null removes one."""
+        """Change some fields of the working version, as a JSON merge patch. A null removes a field."""
         result: models.Saved = self.call("PATCH", f"/pipelines/{_segment(name)}", changes, models.Saved)
         return result
 
@@ -65,14 +65,14 @@ class Operations(Transport):
         return result
 
     def summary(self, name: str) -> models.Summary:
-        """What the list of pipelines says of one."""
+        """Return one pipeline's entry in the list of pipelines."""
         result: models.Summary = self.call("GET", f"/pipelines/{_segment(name)}/summary", {}, models.Summary)
         return result
 
-    def history(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.Version]:
-        """The saved generations and what each changed, the newest first."""
-        result: list[models.Version] = self.call(
-            "GET", f"/pipelines/{_segment(name)}/history", {"limit": limit, "before": before}, list[models.Version]
+    def history(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.SavedVersion]:
+        """List the saved generations and what each changed, the newest first."""
+        result: list[models.SavedVersion] = self.call(
+            "GET", f"/pipelines/{_segment(name)}/history", {"limit": limit, "before": before}, list[models.SavedVersion]
         )
         return result
 
@@ -97,7 +97,7 @@ class Operations(Transport):
     def rollback(
         self, name: str, *, to: int | None = None, allow_delete: bool = False, max_usd: float | None = None
     ) -> models.Applied:
-        """Deploy an earlier version again, as a new generation. By default, the one that ran before this one."""
+        """Deploy an earlier version as a new generation. The default is the version that was deployed before."""
         result: models.Applied = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/rollback",
@@ -121,7 +121,7 @@ class Operations(Transport):
         max_usd: float | None = None,
         values: dict[str, str] | None = None,
     ) -> list[models.Applied]:
-        """Save and deploy declarations, all or none, in the order in which they feed each other."""
+        """Save and deploy declarations, all or none. Each is deployed after those that feed it."""
         result: list[models.Applied] = self.call(
             "POST",
             "/apply",
@@ -138,43 +138,43 @@ class Operations(Transport):
         return result
 
     def lineage(self) -> list[models.Flow]:
-        """The tables that each deployed pipeline reads and writes."""
+        """List the tables that each deployed pipeline reads and writes."""
         result: list[models.Flow] = self.call("GET", "/lineage", {}, list[models.Flow])
         return result
 
-    def audit(self, *, name: str | None = None, limit: int = 100, before: int | None = None) -> list[models.Entry]:
-        """Who changed what, the newest first."""
-        result: list[models.Entry] = self.call(
-            "GET", "/audit", {"name": name, "limit": limit, "before": before}, list[models.Entry]
+    def audit(self, *, name: str | None = None, limit: int = 100, before: int | None = None) -> list[models.AuditEntry]:
+        """List who changed what, the newest first."""
+        result: list[models.AuditEntry] = self.call(
+            "GET", "/audit", {"name": name, "limit": limit, "before": before}, list[models.AuditEntry]
         )
         return result
 
-    def audit_of(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.Entry]:
-        """Who changed what, the newest first."""
-        result: list[models.Entry] = self.call(
-            "GET", f"/pipelines/{_segment(name)}/audit", {"limit": limit, "before": before}, list[models.Entry]
+    def audit_of(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.AuditEntry]:
+        """List who changed what, the newest first."""
+        result: list[models.AuditEntry] = self.call(
+            "GET", f"/pipelines/{_segment(name)}/audit", {"limit": limit, "before": before}, list[models.AuditEntry]
         )
         return result
 
     def tables(self) -> list[models.TableInfo]:
-        """The tables and views that a declaration could name, with their columns."""
+        """List the tables and views that a declaration could name, with their columns."""
         result: list[models.TableInfo] = self.call("GET", "/tables", {}, list[models.TableInfo])
         return result
 
     def diff(self, declarations: list[dict[str, Any]]) -> models.Diff:
-        """What applying these declarations would change and cost. It changes nothing."""
+        """Report what applying these declarations would change and cost. Nothing is changed."""
         result: models.Diff = self.call("POST", "/diff", {"declarations": declarations}, models.Diff)
         return result
 
     def diff_saved(self, name: str, *, generation: int | None = None, previous: bool = False) -> models.Diff:
-        """What deploying would change and cost: the working version, another generation, or the one that ran before."""
+        """Report what deploying a saved version would change and cost."""
         result: models.Diff = self.call(
             "GET", f"/pipelines/{_segment(name)}/diff", {"generation": generation, "previous": previous}, models.Diff
         )
         return result
 
     def preview(self, name: str) -> models.Preview:
-        """What the working version would send or compute, on real rows. It writes nothing and calls no model."""
+        """Show what the working version would send or compute for real rows. It writes nothing and calls no model."""
         result: models.Preview = self.call("GET", f"/pipelines/{_segment(name)}/preview", {}, models.Preview)
         return result
 
@@ -191,8 +191,7 @@ class Operations(Transport):
         first_load: bool = False,
         deployed: bool = False,
     ) -> models.Estimate:
-        """Of the working version, unless `deployed` is set. By default, of its first load or else of a whole
-        backfill."""
+        """Estimate the cost and the duration of a first load or a backfill. No model is called."""
         result: models.Estimate = self.call(
             "GET",
             f"/pipelines/{_segment(name)}/estimate",
@@ -211,7 +210,7 @@ class Operations(Transport):
         return result
 
     def try_rows(self, name: str, *, rows: int = 10, timeout: float = 300) -> models.Trial:
-        """Ask the model about the newest rows with the working version, and compare. The target is not written."""
+        """Call the model on the newest rows with the working version, and compare the results with the target."""
         result: models.Trial = self.call(
             "POST", f"/pipelines/{_segment(name)}/try", {"rows": rows, "timeout": timeout}, models.Trial
         )
@@ -241,25 +240,25 @@ class Operations(Transport):
         return result
 
     def resume(self, name: str) -> models.Switched:
-        """Lift the breaker's pause, or let a pipeline of a restored copy run."""
+        """Lift the breaker's pause, or let a pipeline in a restored copy of the database run."""
         result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/resume", {}, models.Switched)
         return result
 
     def resume_all(self) -> list[models.Switched]:
-        """Resume every pipeline: lift each breaker's pause, and let all of a restored copy run."""
+        """Resume every pipeline: lift each breaker's pause, and let the pipelines in a restored copy run."""
         result: list[models.Switched] = self.call("POST", "/resume", {}, list[models.Switched])
         return result
 
     def scan(self, name: str) -> models.Switched:
-        """Let in what has arrived so far, whatever the schedule says and even while disabled."""
+        """Process the changes captured so far, whatever the schedule says and even if the pipeline is disabled."""
         result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/scan", {}, models.Switched)
         return result
 
     def wait_step(
         self, name: str, *, position: str | None = None, seconds: float = 10, after_scan: bool = False
     ) -> models.Waited:
-        """Wait a little for every earlier change to be written. Until it is done, call again with the `position`
-        given."""
+        """Wait briefly for every earlier change to be written. Until `done`, call again with the returned
+        `position`."""
         result: models.Waited = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/wait",
@@ -269,56 +268,55 @@ class Operations(Transport):
         return result
 
     def verify(self, name: str, *, repair: bool = False) -> models.Verdict:
-        """Compare a target with a recomputation. Work on its way, dead letters and skipped history are no
-        differences."""
+        """Compare a target with a recomputation. Queued work, dead letters and skipped history are not differences."""
         result: models.Verdict = self.call(
             "POST", f"/pipelines/{_segment(name)}/verify", {"repair": repair}, models.Verdict
         )
         return result
 
     def purge_answers(self, name: str, *, dry_run: bool = False) -> models.Purged:
-        """Forget the answers that a pipeline has paid for, also after it has been deleted."""
+        """Delete the stored answers that a pipeline has paid for. This also works after the pipeline is deleted."""
         result: models.Purged = self.call(
             "POST", f"/pipelines/{_segment(name)}/answers/purge", {"dry_run": dry_run}, models.Purged
         )
         return result
 
     def statuses(self, *, after: str | None = None, limit: int = 1000) -> list[models.Status]:
-        """Every pipeline's status, by name."""
+        """List every pipeline's status, by name."""
         result: list[models.Status] = self.call("GET", "/status", {"after": after, "limit": limit}, list[models.Status])
         return result
 
     def status(self, name: str) -> models.Status:
-        """What the fleet is doing with a pipeline: its status, lag, queue, dead letters and spend."""
+        """Report a pipeline's status, lag, queue, dead letters and spend."""
         result: models.Status = self.call("GET", f"/pipelines/{_segment(name)}/status", {}, models.Status)
         return result
 
     def rows(self, name: str, *, after: str | None = None, limit: int = 50) -> list[models.TargetRow]:
-        """A target's rows beside what they were made from, by descending key. `after` is the last row's `position`."""
+        """List a target's rows beside their source values, by descending key. `after` is the last row's `position`."""
         result: list[models.TargetRow] = self.call(
             "GET", f"/pipelines/{_segment(name)}/rows", {"after": after, "limit": limit}, list[models.TargetRow]
         )
         return result
 
     def trends(self, *, name: str | None = None, minutes: int = 15) -> list[models.Point]:
-        """Sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
+        """Return sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
         result: list[models.Point] = self.call("GET", "/trends", {"name": name, "minutes": minutes}, list[models.Point])
         return result
 
     def spend(self, *, month: str | None = None, name: str | None = None) -> list[models.SpendLine]:
-        """Calls, tokens and dollars by day, pipeline and model, for one UTC month: by default this one."""
+        """Report calls, tokens and dollars by day, pipeline and model for one UTC month, by default the current one."""
         result: list[models.SpendLine] = self.call(
             "GET", "/spend", {"month": month, "name": name}, list[models.SpendLine]
         )
         return result
 
     def fleet(self) -> models.Fleet:
-        """The workers and beats, and what each provider has been used for."""
+        """List the workers and beats, and each provider's limits and use."""
         result: models.Fleet = self.call("GET", "/fleet", {}, models.Fleet)
         return result
 
     def doctor(self) -> list[models.Finding]:
-        """Check the servers, the fleet and every pipeline, and name each fix."""
+        """Check the servers, the fleet and every pipeline, and name the fix for each problem."""
         result: list[models.Finding] = self.call("GET", "/doctor", {}, list[models.Finding])
         return result
 
@@ -336,9 +334,9 @@ class Operations(Transport):
         limit: int = 1000,
         before: int | None = None,
         with_answer: bool = False,
-    ) -> list[models.Letter]:
-        """Rows that failed, the newest first. `before` is the last id of the page before."""
-        result: list[models.Letter] = self.call(
+    ) -> list[models.DeadLetterEntry]:
+        """List the rows that failed, the newest first. `before` is the last id of the previous page."""
+        result: list[models.DeadLetterEntry] = self.call(
             "GET",
             f"/pipelines/{_segment(name)}/dead-letters",
             {
@@ -353,7 +351,7 @@ class Operations(Transport):
                 "before": before,
                 "with_answer": with_answer,
             },
-            list[models.Letter],
+            list[models.DeadLetterEntry],
         )
         return result
 
@@ -370,7 +368,7 @@ class Operations(Transport):
         search: str | None = None,
         dry_run: bool = False,
     ) -> models.Requeued:
-        """Try failed rows again, as they are now and under the deployed declaration. With no filter, all of them."""
+        """Retry failed rows with their current values and the deployed declaration. With no filter, retry all."""
         result: models.Requeued = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/dead-letters/requeue",
@@ -401,7 +399,7 @@ class Operations(Transport):
         search: str | None = None,
         dry_run: bool = False,
     ) -> models.Discarded:
-        """Give rows up until their inputs change, or a backfill covers them."""
+        """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them."""
         result: models.Discarded = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/dead-letters/discard",
@@ -419,20 +417,20 @@ class Operations(Transport):
         )
         return result
 
-    def dead_letter(self, name: str, letter_id: int) -> models.Letter:
-        """One dead letter, with the model's raw answer."""
-        result: models.Letter = self.call(
-            "GET", f"/pipelines/{_segment(name)}/dead-letters/{_segment(letter_id)}", {}, models.Letter
+    def dead_letter(self, name: str, letter_id: int) -> models.DeadLetterEntry:
+        """Return one dead letter, with the model's raw answer."""
+        result: models.DeadLetterEntry = self.call(
+            "GET", f"/pipelines/{_segment(name)}/dead-letters/{_segment(letter_id)}", {}, models.DeadLetterEntry
         )
         return result
 
-    def backfills(self, name: str, *, limit: int = 20, before: int | None = None) -> list[models.BackfillRun]:
-        """A pipeline's first load and backfills, the newest first."""
-        result: list[models.BackfillRun] = self.call(
+    def backfills(self, name: str, *, limit: int = 20, before: int | None = None) -> list[models.BackfillReport]:
+        """List a pipeline's first load and backfills, the newest first."""
+        result: list[models.BackfillReport] = self.call(
             "GET",
             f"/pipelines/{_segment(name)}/backfills",
             {"limit": limit, "before": before},
-            list[models.BackfillRun],
+            list[models.BackfillReport],
         )
         return result
 
@@ -448,9 +446,9 @@ class Operations(Transport):
         limit: int | None = None,
         max_usd: float | None = None,
         batch: bool = False,
-    ) -> models.BackfillRun:
-        """Replay history. Only rows whose request differs are paid for, unless `force` is set."""
-        result: models.BackfillRun = self.call(
+    ) -> models.BackfillReport:
+        """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
+        result: models.BackfillReport = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/backfills",
             {
@@ -463,28 +461,28 @@ class Operations(Transport):
                 "max_usd": max_usd,
                 "batch": batch,
             },
-            models.BackfillRun,
+            models.BackfillReport,
         )
         return result
 
-    def pause_backfill(self, name: str) -> models.BackfillRun:
-        """Pause the current backfill. Live rows go on."""
-        result: models.BackfillRun = self.call(
-            "POST", f"/pipelines/{_segment(name)}/backfills/pause", {}, models.BackfillRun
+    def pause_backfill(self, name: str) -> models.BackfillReport:
+        """Pause the current backfill. Live changes are still processed."""
+        result: models.BackfillReport = self.call(
+            "POST", f"/pipelines/{_segment(name)}/backfills/pause", {}, models.BackfillReport
         )
         return result
 
-    def resume_backfill(self, name: str, *, max_usd: float | None = None) -> models.BackfillRun:
-        """Resume the paused backfill. `max_usd` is a new ceiling for all that it spends, from its start."""
-        result: models.BackfillRun = self.call(
-            "POST", f"/pipelines/{_segment(name)}/backfills/resume", {"max_usd": max_usd}, models.BackfillRun
+    def resume_backfill(self, name: str, *, max_usd: float | None = None) -> models.BackfillReport:
+        """Resume the paused backfill. `max_usd` sets a new limit on its total cost, counted from its start."""
+        result: models.BackfillReport = self.call(
+            "POST", f"/pipelines/{_segment(name)}/backfills/resume", {"max_usd": max_usd}, models.BackfillReport
         )
         return result
 
-    def cancel_backfill(self, name: str) -> models.BackfillRun:
-        """End the current backfill. What is written stays, and the rest of a first load becomes skipped history."""
-        result: models.BackfillRun = self.call(
-            "POST", f"/pipelines/{_segment(name)}/backfills/cancel", {}, models.BackfillRun
+    def cancel_backfill(self, name: str) -> models.BackfillReport:
+        """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
+        result: models.BackfillReport = self.call(
+            "POST", f"/pipelines/{_segment(name)}/backfills/cancel", {}, models.BackfillReport
         )
         return result
 
@@ -496,7 +494,7 @@ class Operations(Transport):
         after: str | None = None,
         limit: int = 1000,
     ) -> list[models.Group]:
-        """Groups with their states, in the order of their keys' texts. `after` is the last key of the page before."""
+        """List groups with their states, ordered by key as text. `after` is the last key of the previous page."""
         result: list[models.Group] = self.call(
             "GET",
             f"/pipelines/{_segment(name)}/groups",
@@ -506,24 +504,24 @@ class Operations(Transport):
         return result
 
     def group(self, name: str, key: str) -> models.Group:
-        """One group, and which of its conditions are met."""
+        """Return one group, and which of its conditions are met."""
         result: models.Group = self.call("GET", f"/pipelines/{_segment(name)}/group", {"key": key}, models.Group)
         return result
 
     def evaluate_group(self, name: str, key: str) -> models.Group:
-        """Queue the group whatever its conditions say. It is paid for even if nothing has changed."""
+        """Queue a group whatever its conditions say. The call is paid for even if nothing has changed."""
         result: models.Group = self.call(
             "POST", f"/pipelines/{_segment(name)}/groups/evaluate", {"key": key}, models.Group
         )
         return result
 
     def connections(self) -> list[models.ConnectionInfo]:
-        """The connections of rowmill.toml, each with its tables as `connection.table`."""
+        """List the connections in rowmill.toml, each with its tables as `connection.table`."""
         result: list[models.ConnectionInfo] = self.call("GET", "/connections", {}, list[models.ConnectionInfo])
         return result
 
     def outline(self, written: dict[str, Any]) -> models.Outline:
-        """The graph and the problems of a SQL pipeline or a job that need not be saved. No row is read."""
+        """Return the graph and the problems of a SQL pipeline or a job, which need not be saved. No row is read."""
         result: models.Outline = self.call("POST", "/outline", {"written": written}, models.Outline)
         return result
 
@@ -535,7 +533,7 @@ class Operations(Transport):
         values: dict[str, str] | None = None,
         written: dict[str, Any] | None = None,
     ) -> list[models.Sample]:
-        """The first 50 rows of each table or stage of a SQL pipeline, or `only` of one, or of one file's."""
+        """Return the first 50 rows of each table or stage of a SQL pipeline. Nothing is written."""
         result: list[models.Sample] = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/preview",
@@ -547,7 +545,7 @@ class Operations(Transport):
     def run(
         self, name: str, *, values: dict[str, str] | None = None, full_refresh: bool = False, dry_run: bool = False
     ) -> models.Run:
-        """Queue a run of a SQL pipeline or a job. A dry run is of the working version, and writes nothing."""
+        """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing."""
         result: models.Run = self.call(
             "POST",
             f"/pipelines/{_segment(name)}/run",
@@ -569,7 +567,7 @@ class Operations(Transport):
         limit: int = 100,
         before: int | None = None,
     ) -> list[models.Run]:
-        """Runs of SQL pipelines and jobs, the newest first."""
+        """List the runs of SQL pipelines and jobs, the newest first."""
         result: list[models.Run] = self.call(
             "GET",
             "/runs",
@@ -600,7 +598,7 @@ class Operations(Transport):
         limit: int = 100,
         before: int | None = None,
     ) -> list[models.Run]:
-        """Runs of SQL pipelines and jobs, the newest first."""
+        """List the runs of SQL pipelines and jobs, the newest first."""
         result: list[models.Run] = self.call(
             "GET",
             f"/pipelines/{_segment(name)}/runs",
@@ -618,7 +616,7 @@ class Operations(Transport):
         return result
 
     def show_run(self, run_id: int) -> models.RunDetails:
-        """One run, with the state, rows and log of each table or step."""
+        """Return one run, with the state, rows and log of each table or step."""
         result: models.RunDetails = self.call("GET", f"/runs/{_segment(run_id)}", {}, models.RunDetails)
         return result
 
@@ -628,7 +626,7 @@ class Operations(Transport):
         return result
 
     def jobs(self, *, after: str | None = None, limit: int = 1000) -> list[models.Summary]:
-        """The jobs, by name."""
+        """List the jobs by name."""
         result: list[models.Summary] = self.call("GET", "/jobs", {"after": after, "limit": limit}, list[models.Summary])
         return result
 
@@ -638,14 +636,14 @@ class Operations(Transport):
         return result
 
     def show_job(self, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
-        """A job's working version, or another, in a form that can be edited and saved again."""
+        """Return a job's working version, or another, in a form that can be edited and saved again."""
         result: dict[str, Any] = self.call(
             "GET", f"/jobs/{_segment(name)}", {"deployed": deployed, "generation": generation}, dict[str, Any]
         )
         return result
 
     def put_job(self, name: str, declaration: dict[str, Any]) -> models.Saved:
-        """Save a whole job as the working version. With a `generation`, only if that is still the working one."""
+        """Save a whole job as the working version. If it has a `generation`, that must still be the working one."""
         result: models.Saved = self.call("PUT", f"/jobs/{_segment(name)}", declaration, models.Saved)
         return result
 
@@ -679,7 +677,7 @@ class Operations(Transport):
         limit: int = 100,
         before: int | None = None,
     ) -> list[models.Run]:
-        """A job's runs, the newest first."""
+        """List a job's runs, the newest first."""
         result: list[models.Run] = self.call(
             "GET",
             f"/jobs/{_segment(name)}/runs",
@@ -697,26 +695,26 @@ class Operations(Transport):
         return result
 
     def dashboards(self) -> list[models.DashboardSummary]:
-        """The dashboards that have been refreshed."""
+        """List the dashboards that have been refreshed."""
         result: list[models.DashboardSummary] = self.call("GET", "/dashboards", {}, list[models.DashboardSummary])
         return result
 
-    def dashboard(self, name: str) -> models.Dashboard:
-        """A dashboard's panels, as its job last answered them."""
-        result: models.Dashboard = self.call("GET", f"/dashboards/{_segment(name)}", {}, models.Dashboard)
+    def dashboard(self, name: str) -> models.DashboardDetails:
+        """Return a dashboard's panels, as of its last refresh."""
+        result: models.DashboardDetails = self.call("GET", f"/dashboards/{_segment(name)}", {}, models.DashboardDetails)
         return result
 
     def tokens(self) -> list[models.Token]:
-        """The tokens that have not been revoked."""
+        """List the tokens that have not been revoked."""
         result: list[models.Token] = self.call("GET", "/tokens", {}, list[models.Token])
         return result
 
     def create_token(self, name: str, role: Literal["viewer", "operator", "admin"]) -> models.NewToken:
-        """Make a token. It is shown this once."""
+        """Create a token. Its secret is shown only this once."""
         result: models.NewToken = self.call("POST", "/tokens", {"name": name, "role": role}, models.NewToken)
         return result
 
     def revoke_token(self, name: str) -> models.Token:
-        """End a token, and the sessions that it opened."""
+        """Revoke a token, and end the sessions that it opened."""
         result: models.Token = self.call("DELETE", f"/tokens/{_segment(name)}", {}, models.Token)
         return result
