@@ -10,10 +10,11 @@ import time
 from collections.abc import Iterator
 from datetime import timedelta
 
-import psycopg
-
 from registry.db.database import Database, Transaction
-from registry.db.errors import is_disconnect, loggable
+from registry.db.errors import (
+    is_disconnect,
+    loggable,
+)
 from registry.db.statements import Statements
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -72,7 +73,7 @@ class AnswerExpiry:
                     if tx.value(sql("may_be_refilled", target=pipeline.deployed.target), id=pipeline_id):
                         refilling.append(pipeline.name)
             except Exception as error:
-                if isinstance(error, psycopg.Error) and is_disconnect(error):
+                if is_disconnect(error):
                     raise
                 has_read_all = False
                 log.warning(

@@ -14,11 +14,10 @@ from redis import RedisError
 from beat.outages import OutageGrace
 from registry.broker import celery_config, redis_checks
 from registry.db.database import Database, Transaction
-from registry.db.errors import loggable
+from registry.db.errors import DATABASE_ERRORS, is_outage, loggable
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
 from registry.deployment import schedules
-from registry.errors import Unreachable
 from registry.logs import Trouble
 from registry.queue import backfills, scans
 from registry.state import copies, failures, leases, scan_leases
@@ -83,9 +82,9 @@ class Dispatcher:
         try:
             pause = self._work(self._db.query_one(Agenda, sql.script("agenda")))
             self._trouble.clear("postgresql")
-        except (psycopg.Error, Unreachable) as error:
+        except DATABASE_ERRORS as error:
             self._trouble.note("postgresql", loggable(error))
-            if failures.is_outage(error):
+            if is_outage(error):
                 self._grace.note_outage()
             return _REST_SECONDS / 4
         except Exception as error:
@@ -96,7 +95,7 @@ class Dispatcher:
         return max(0, began + pause - time.monotonic())
 
     def leave(self) -> None:
-        with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+        with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
             self._member.leave(tx)
 
     def _work(self, agenda: Agenda) -> float:
@@ -142,7 +141,7 @@ class Dispatcher:
         except psycopg.errors.LockNotAvailable:
             self._resting[step] = time.monotonic() + _REST_SECONDS / 4
         except Exception as error:
-            if failures.is_outage(error):
+            if is_outage(error):
                 raise
             self._resting[step] = time.monotonic() + _REST_SECONDS
             failures.write_to_log(None, step, error)

@@ -9,7 +9,7 @@ from beat.dispatch import Dispatcher
 from beat.maintenance import Maintenance
 from registry.broker.celery_config import TAKE_OFFER
 from registry.broker.watchdog import Watchdog
-from registry.db.database import Database
+from registry.db.pool import pooled_database
 from registry.settings.loading import load_settings
 from registry.state.leases import Offer
 
@@ -17,13 +17,15 @@ log = logging.getLogger(__name__)
 
 # Beat holds no work that a hard exit would lose.
 _SHUTDOWN_SECONDS = 5
+# The one that ticks, and the two of `Maintenance`.
+_THREADS = 3
 
 
 class RegistryScheduler(Scheduler):
     _dispatcher: Dispatcher | None = None
 
     def setup_schedule(self) -> None:
-        self._db = Database(load_settings(), must_write=True)
+        self._db = pooled_database(load_settings(), threads=_THREADS, must_write=True)
         self._chores = Maintenance(self._db)
         self._dispatcher = Dispatcher(self._db, self._publish, self._chores.take_out_of_date)
         self._dispatcher.monitor_redis(self.app.conf.broker_transport_options["global_keyprefix"])

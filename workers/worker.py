@@ -12,15 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-import psycopg
 import uvloop
 from redis import RedisError
 
 from registry.broker.celery_config import QUEUE, key_prefix
 from registry.broker.watchdog import CHECK_SECONDS, Watchdog
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, loggable
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database
+from registry.db.errors import DATABASE_ERRORS, loggable
+from registry.db.pool import pooled_database
 from registry.db.schema import SCHEMA_VERSION, stored_version
-from registry.errors import Unreachable
 from registry.settings.model import Settings
 from registry.spend import budgets
 from registry.state import leases
@@ -40,7 +40,6 @@ from workers.threads import SharedThreads
 log = logging.getLogger(__name__)
 
 _IDLE_LANE_SECONDS = 600
-_UNUSED_CONNECTION_SECONDS = 60
 _COURIERS = 4
 # After `shutdown_seconds`, for giving back what is unfinished. Then for Python to exit, once the worker has stopped.
 _LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
@@ -52,7 +51,7 @@ class Worker:
     """`start`, `receive` and `stop` are for Celery's threads. All else runs on the loop."""
 
     def __init__(self, settings: Settings) -> None:
-        self._db = Database(settings, must_write=True)
+        self._db = pooled_database(settings, threads=_database_threads(settings), must_write=True)
         self._loop = uvloop.new_event_loop()
         with Database(settings) as maybe_read_only:
             self._context = WorkerContext(self._db, key_prefix(maybe_read_only))
@@ -128,8 +127,8 @@ class Worker:
         context = self._context
         log.info("worker started", extra={"id": context.process.id})
         with suppress(_Stopped):
-            await context.supervise(self._beat_forever(), self._close_unused_connections(), self._drain_when_stopped())
-        with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+            await context.supervise(self._beat_forever(), self._drain_when_stopped())
+        with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
             context.process.leave(tx)
         self._db.close()
         log.info("worker stopped", extra={"id": context.process.id})
@@ -155,7 +154,7 @@ class Worker:
         """Calls in flight are paid for, so they may finish. Whatever has not started goes back to the ledger."""
         await self._stopping.wait()
         self._context.is_stopping = True
-        with suppress(psycopg.Error, Unreachable):
+        with suppress(*DATABASE_ERRORS):
             await self._loop.run_in_executor(self._heartbeat_thread, self._renew, [])
         if not await self._becomes_idle(self._db.settings.shutdown_seconds):
             for executor in self._executors.values():
@@ -192,7 +191,7 @@ class Worker:
                 ids += list(self._errands.lease_ids)
                 await self._loop.run_in_executor(self._heartbeat_thread, self._prepare_heartbeat, chunks)
                 held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
-            except (psycopg.Error, Unreachable) as error:
+            except DATABASE_ERRORS as error:
                 context.trouble.note("postgresql", loggable(error))
                 context.sure_until = 0
                 await asyncio.sleep(0.25)
@@ -243,12 +242,6 @@ class Worker:
         else:
             context.trouble.clear("consumer")
 
-    async def _close_unused_connections(self) -> None:
-        """Slow statements make the worker open extra connections, which it should not keep for good."""
-        while True:
-            await asyncio.sleep(_UNUSED_CONNECTION_SECONDS)
-            self._db.close_unused()
-
     def _retire_idle_lanes(self) -> None:
         for key, executor in list(self._executors.items()):
             if executor.is_idle and time.monotonic() - executor.offered_at > _IDLE_LANE_SECONDS:
@@ -257,6 +250,14 @@ class Worker:
 
 class _Stopped(Exception):
     pass
+
+
+def _database_threads(settings: Settings) -> int:
+    """Count the threads that may be in a transaction at once."""
+    # `SharedThreads` has three threads for each of its places.
+    shared = 3 * (settings.database_connections - 1 + settings.sql_threads)
+    runs_and_their_watchers, heartbeat_and_loop = 2 * settings.sql_threads, 2
+    return shared + _COURIERS + runs_and_their_watchers + heartbeat_and_loop
 
 
 def _tune_process() -> None:

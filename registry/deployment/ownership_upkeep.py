@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from registry.db.database import Database, Transaction
-from registry.db.errors import loggable
+from registry.db.errors import is_outage, loggable
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.errors import Busy, RowmillError
@@ -18,7 +18,7 @@ from registry.kinds.sql import graphs
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.ownership import backups, created_tables, owners, roles
 from registry.ownership.sources import Sources
-from registry.state import failures, pipelines
+from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -89,7 +89,7 @@ def _attempt(db: Database, table: str, work: Callable[[Transaction], None], seco
     except Busy:
         return False
     except Exception as error:
-        if failures.is_outage(error):
+        if is_outage(error):
             raise
         log.error("cannot set a table's owner and policy", extra={"table": table, "error": loggable(error)})
     return True

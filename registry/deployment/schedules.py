@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from functools import cache
 
 import msgspec
-from psycopg.errors import LockNotAvailable
 
 from registry.db.database import Transaction
+from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import Statements
 from registry.languages import cron
 from registry.plans.plan import Schedule
@@ -41,7 +41,7 @@ def fire_due(tx: Transaction) -> None:
             if is_workflow:
                 _queue_run(tx, pipeline_id)
         except Exception as error:
-            if failures.is_outage(error) or isinstance(error, LockNotAvailable):
+            if is_outage(error) or is_lock_timeout(error):
                 raise
             failures.write_to_log(pipeline_id, "firing", error)
             breaker.note_error(tx, pipeline_id, f"firing: {failures.describe(error)}")

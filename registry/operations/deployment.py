@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import psycopg
 
 from registry.db import publications
-from registry.db.database import Database, Transaction, server_message
+from registry.db.database import Database, Transaction
+from registry.db.errors import server_message
 from registry.db.statements import as_json, escape_percent
 from registry.declarations.follow import Declaration
 from registry.deployment import plans, workflows

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
+from registry.db.database import Database, Transaction
+from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.retries import restarts_after_giving_way
 from registry.declarations.edits import Edit, edits
 from registry.declarations.follow import Declaration

@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import structs
 
-from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
+from registry.db.database import Database, Transaction
+from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.errors import RowmillError

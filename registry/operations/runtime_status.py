@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from registry.db.database import READ_ONLY_MESSAGE
+from registry.db.errors import READ_ONLY_MESSAGE
 from registry.db.schema import SCHEMA_VERSION
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline

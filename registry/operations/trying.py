@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
-from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
+from registry.db.database import Database, Transaction
+from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.errors import RowmillError

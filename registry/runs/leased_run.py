@@ -1,11 +1,11 @@
 """A run while one worker holds it."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from registry.db import retries
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.db.errors import ReadOnlyServer
 from registry.runs.run_limiter import Interrupted, RunLimiter
@@ -50,14 +50,11 @@ class LeasedRun:
 
     def _begin(self, opened: ExitStack) -> Transaction:
         """Wait out a short read-only spell, so that a step which has sent its email can still record that."""
-        deadline = time.monotonic() + _READ_ONLY_WAIT_SECONDS
-        while True:
-            try:
-                return opened.enter_context(self.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS))
-            except ReadOnlyServer:
-                if time.monotonic() >= deadline:
-                    raise
-            time.sleep(0.25)
+        return retries.retry(
+            lambda: opened.enter_context(self.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS)),
+            on=ReadOnlyServer,
+            seconds=_READ_ONLY_WAIT_SECONDS,
+        )
 
     def retry(self) -> Snooze:
         return Snooze(self.db.settings.retry_seconds * 2**self.run.retries, is_retry=True)

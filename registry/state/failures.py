@@ -5,8 +5,13 @@ import logging
 import psycopg
 
 from registry.db.database import Database
-from registry.db.errors import GaveWay, is_disconnect, loggable
-from registry.errors import RowmillError, Unreachable
+from registry.db.errors import (
+    DATABASE_ERRORS,
+    is_lock_timeout,
+    is_outage,
+    loggable,
+)
+from registry.errors import RowmillError
 from registry.queue import breaker
 
 log = logging.getLogger(__name__)
@@ -14,11 +19,6 @@ log = logging.getLogger(__name__)
 
 def is_expected(error: BaseException) -> bool:
     return isinstance(error, psycopg.Error | RowmillError)
-
-
-def is_outage(error: BaseException) -> bool:
-    """Whether PostgreSQL is away, which is no pipeline's fault."""
-    return isinstance(error, Unreachable) or (isinstance(error, psycopg.Error) and is_disconnect(error))
 
 
 def describe(error: BaseException) -> str:
@@ -38,15 +38,13 @@ def write_to_log(pipeline_id: int | None, step: str, error: BaseException) -> No
 
 def record(db: Database, pipeline_id: int | None, step: str, error: BaseException) -> None:
     """Log the failure, and store it as the pipeline's last error if PostgreSQL can be reached."""
-    if isinstance(error, GaveWay):
-        return  # That is no failure, and the work is offered again.
-    if isinstance(error, psycopg.errors.LockNotAvailable):
-        return  # Giving way to another session is no failure.
+    if is_lock_timeout(error):
+        return
     write_to_log(pipeline_id, step, error)
     if pipeline_id is None or is_outage(error):
         return
     try:
         with db.transaction() as tx:
             breaker.note_error(tx, pipeline_id, f"{step}: {describe(error)}")
-    except (psycopg.Error, Unreachable) as refusal:
+    except DATABASE_ERRORS as refusal:
         log.debug("cannot store the last error", extra={"pipeline_id": pipeline_id, "error": loggable(refusal)})

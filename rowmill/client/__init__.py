@@ -41,19 +41,30 @@ class Client(Operations):
 
     def wait(self, name: str, timeout: float | None = None) -> models.Status:
         """Return once every earlier change is written or a dead letter. Raises TimeoutError when the time is up."""
-        heard_at = time.monotonic()
-        deadline, position = heard_at + (float("inf") if timeout is None else timeout), None
-        while True:
-            try:
-                step = self.wait_step(
-                    name, position=position, seconds=max(0, min(_STEP_SECONDS, deadline - time.monotonic()))
-                )
-                if step.done:
-                    return self.status(name)
-                heard_at, position = time.monotonic(), step.position
-            except ApiError as error:
-                if error.code != "unavailable" or time.monotonic() - heard_at > _OUTAGE_SECONDS:
-                    raise
-                time.sleep(0.5)
+        import tenacity
+
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        position = None
+
+        def take_step() -> models.Waited:
+            seconds = max(0, min(_STEP_SECONDS, deadline - time.monotonic()))
+            return self.wait_step(name, position=position, seconds=seconds)
+
+        def check_deadline(*_: object) -> None:
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{name} has not caught up within {timeout:g} s")
+
+        # The client imports nothing else of Rowmill, so it cannot use `registry.db.retries.through_outage`.
+        through_outage = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, ApiError) and error.code == "unavailable"
+            ),
+            stop=tenacity.stop_after_delay(_OUTAGE_SECONDS),
+            wait=tenacity.wait_fixed(0.5),
+            before_sleep=check_deadline,
+            reraise=True,
+        )
+        while not (step := through_outage(take_step)).done:
+            position = step.position
+            check_deadline()
+        return self.status(name)

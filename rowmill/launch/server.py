@@ -17,6 +17,7 @@ from registry import logs
 from registry.broker import celery_config
 from registry.broker.watchdog import Watchdog
 from registry.db.database import Database
+from registry.db.pool import pooled_database
 from registry.db.schema import require_current
 from registry.errors import BadUsage, RowmillError
 from registry.settings.model import Settings
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 # For the requests in progress to finish.
 _SHUTDOWN_SECONDS = 15
+# AnyIO's default of 40, and the 16 that the API keeps for slow operations.
+_REQUEST_THREADS = 56
 
 
 class _WatchedServer(uvicorn.Server):
@@ -52,7 +55,7 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
     """It starts also while PostgreSQL is away: that is when its checks and metrics matter most."""
     logs.configure(settings, "serve")
     with ExitStack() as opened:
-        db = opened.enter_context(Database(settings))
+        db = opened.enter_context(pooled_database(settings, threads=_REQUEST_THREADS))
         if port == metrics_port:
             raise BadUsage("metrics need a port of their own, because they are served without a token")
         listeners = [opened.enter_context(_listen(host, number)) for number in {port, metrics_port}]

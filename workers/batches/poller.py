@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Transaction
+from registry.db.errors import is_outage
 from registry.errors import RowmillError, Unreachable
 from registry.providers.faults import Fault
 from registry.queue import breaker
@@ -51,7 +52,7 @@ class BatchPoller:
         except _Overtaken:
             pass
         except Exception as error:
-            if failures.is_outage(error):
+            if is_outage(error):
                 raise
             # The lease names no pipeline. Each state of a batch can be taken up again, as it is after a crash.
             assert batch

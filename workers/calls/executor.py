@@ -6,11 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import psycopg
-
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
-from registry.db.errors import loggable
-from registry.errors import Unreachable
+from registry.db.errors import DATABASE_ERRORS, is_lock_timeout, is_outage, loggable
 from registry.queue import chunks, trials
 from registry.queue.outcomes import Dead, Wait
 from registry.spend import budgets
@@ -187,9 +184,9 @@ class PipelineExecutor:
     async def _step_or_rest(self) -> None:
         try:
             await self._step()
-        except (psycopg.Error, Unreachable) as error:
+        except DATABASE_ERRORS as error:
             self._rest_until = time.monotonic() + 1
-            if not (isinstance(error, psycopg.errors.LockNotAvailable) or failures.is_outage(error)):
+            if not (is_lock_timeout(error) or is_outage(error)):
                 self._results.error(f"reading: {loggable(error)}")
                 log.warning("chunk failed", extra={"pipeline_id": self._id, "error": loggable(error)})
             await asyncio.sleep(_REVIEW_SECONDS)

@@ -7,10 +7,10 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-import psycopg
 from msgspec import Struct
 
 from registry.db.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database, Transaction
+from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import as_json
 from registry.providers.pricing import Cost, total
 from registry.queue import breaker, chunks, trials
@@ -83,9 +83,9 @@ def send(db: Database, pipeline_id: int, flush: Flush) -> bool:
     try:
         return _settle(db, pipeline_id, flush, outcomes, counts, LOCK_TIMEOUT_MS)
     except Exception as error:
-        if failures.is_outage(error):
+        if is_outage(error):
             raise
-        if isinstance(error, psycopg.errors.LockNotAvailable):
+        if is_lock_timeout(error):
             flush.last_error = "writing: another session holds a lock on the target"
         else:
             flush.last_error, flush.errors = f"writing: {failures.describe(error)}", flush.errors + 1

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 
-import psycopg
-
-from registry.db.errors import ROW_ERRORS, loggable
-from registry.errors import Unreachable
+from registry.db.errors import (
+    DATABASE_ERRORS,
+    ROW_ERRORS,
+    loggable,
+)
 from registry.providers.pricing import NOTHING, Cost
 from registry.queue.outcomes import Claim, Dead, Outcome, Wait
 from registry.state.pipelines import PauseCause
@@ -197,7 +198,7 @@ class ResultBuffer:
                     )
                 except Exception as error:
                     self.is_stuck = True
-                    if isinstance(error, psycopg.Error | Unreachable) and not isinstance(error, ROW_ERRORS):
+                    if isinstance(error, DATABASE_ERRORS) and not isinstance(error, ROW_ERRORS):
                         trouble.note(subject, f"cannot store results: {loggable(error)}")
                     elif not (attempts_left := attempts_left - 1):
                         raise

@@ -3,11 +3,12 @@
 import fcntl
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from registry.db.retries import retry
 from registry.errors import RowmillError
 
 
@@ -38,15 +39,11 @@ def locked(path: Path, refusal: str, patience_seconds: float = 0) -> Iterator[in
     with explained(path):
         descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        deadline = time.monotonic() + patience_seconds
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() >= deadline:
-                    raise RowmillError(refusal) from None
-                time.sleep(0.02)
+        take_lock = partial(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            retry(take_lock, on=BlockingIOError, pause=0.02, seconds=patience_seconds)
+        except BlockingIOError:
+            raise RowmillError(refusal) from None
         yield descriptor
     finally:
         os.close(descriptor)

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
+from registry.db.retries import retry
 from registry.errors import RowmillError
 from rowmill.launch.embedded.folders import explained, locked, write_private
 from rowmill.launch.processes import Process, describe_exit, kill_group
@@ -98,16 +99,22 @@ class Server(ABC):
         self.log.touch(mode=0o600)
         password = self._password()
         self._prepare(password)
-        for attempts_left in (2, 1, 0):
+
+        def launch() -> None:
             self._port = self._choose_port()
             self._mark_log()
             self._process = self._launch(self._port, password, lock)
-            if self._await_ready(self._process):
-                break
-            if not attempts_left or "already in use" not in self._logged():
+            if not self._await_ready(self._process):
                 raise self._failure(f"{self.name} exited with {describe_exit(self._process.returncode)} as it started")
+
+        # Another program can take the port between the moment it is chosen and the moment the server binds it.
+        retry(launch, on=self._lost_its_port, pause=0, attempts=3)
         write_private(self.folder / "port", str(self._port))
         self._url = self._url_of(self._port, password)
+
+    def _lost_its_port(self, error: BaseException) -> bool:
+        has_exited = self._process is not None and self._process.poll() is not None
+        return isinstance(error, RowmillError) and has_exited and "already in use" in self._logged()
 
     def _await_ready(self, process: Process) -> bool:
         deadline = time.monotonic() + START_SECONDS
