@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from registry.connectors import connections
 from registry.db.database import Database
-from registry.db.lock_watcher import restarts_after_giving_way
+from registry.db.retries import restarts_after_giving_way
 from registry.declarations.workflows import RunLimits
 from registry.errors import Invalid, NotFound, Problem, RowmillError, invalid_declaration, suggest
 from registry.kinds.job.declaration import Job

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from registry.capture import repeated_keys
-from registry.db.database import ROW_ERRORS, Database, Transaction, server_message
+from registry.db.database import Database, Transaction
+from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted

@@ -12,15 +12,16 @@ from functools import partial
 from typing import Annotated, Protocol
 
 import msgspec
-import psycopg
 from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.capture import cursors
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction, loggable
+from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
+from registry.db.errors import loggable
+from registry.db.retries import through_outage
 from registry.db.statements import Statements, as_json
 from registry.deployment import drift
-from registry.errors import BadUsage, Busy, RowmillError, Unreachable
+from registry.errors import BadUsage, Busy, RowmillError
 from registry.operations.runtime_status import runtime_status
 from registry.queue import chains, target_checks
 from registry.runs import runs
@@ -30,7 +31,6 @@ from registry.state.pipelines import Pipeline
 sql = Statements(__file__)
 
 _POLL_SECONDS = 0.05
-_OUTAGE_SECONDS = 60
 MAX_STEP_SECONDS = 10
 
 
@@ -145,23 +145,22 @@ def until_done(
     take_step: WaitStep, name: str, timeout: float | None, step_seconds: float, meanwhile: Callable[[], None]
 ) -> None:
     """Take steps until the wait is done. Raises RowmillError if the work cannot go on, or the time is up."""
-    last_reply_at = time.monotonic()
-    deadline, position = last_reply_at + (float("inf") if timeout is None else timeout), None
-    while True:
-        try:
-            waited = take_step(position=position, seconds=max(0, min(step_seconds, deadline - time.monotonic())))
-            if waited.done:
-                return
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    position = None
+
+    def advance() -> Waited:
+        waited = take_step(position=position, seconds=max(0, min(step_seconds, deadline - time.monotonic())))
+        if not waited.done:
             meanwhile()
-            last_reply_at, position, reason = time.monotonic(), waited.position, waited.reason
-        except (psycopg.OperationalError, Unreachable) as error:
-            # The fleet survives a restart of PostgreSQL, so a script that waits for it must too.
-            if time.monotonic() - last_reply_at > _OUTAGE_SECONDS:
-                raise
-            reason = loggable(error)
-            time.sleep(0.25)
+        return waited
+
+    def check_deadline(reason: str | None) -> None:
         if time.monotonic() >= deadline:
             raise RowmillError(f"{name} has not caught up within {timeout:g} s" + (f": {reason}" if reason else ""))
+
+    while not (waited := through_outage(advance, lambda error: check_deadline(loggable(error)))).done:
+        position = waited.position
+        check_deadline(waited.reason)
 
 
 def wait(

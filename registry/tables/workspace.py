@@ -9,7 +9,11 @@ from typing import IO, Any
 
 import psycopg
 
-from registry.db.database import Database, Transaction, is_disconnect, server_message
+from registry.db.database import Database, Transaction
+from registry.db.errors import (
+    is_transient,
+    server_message,
+)
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, quoted
 from registry.errors import Invalid, Problem, RowmillError, suggest
@@ -23,8 +27,6 @@ SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum
 FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped
 """
 _BLOCK_BYTES = 1 << 20
-# Trying again may help with these, and the statement is not to blame.
-CLASHES = (psycopg.errors.LockNotAvailable, psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
 
 
 class StatementRefused(Invalid):
@@ -97,7 +99,7 @@ class Workspace:
         try:
             yield
         except psycopg.Error as error:
-            if is_disconnect(error) or isinstance(error, CLASHES):
+            if is_transient(error):
                 raise
             line = statement.count("\n", 0, int(error.diag.statement_position or 0))
             line = min(max(1, line), select.text.rstrip().count("\n") + 1)

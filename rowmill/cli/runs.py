@@ -4,10 +4,10 @@ import time
 from itertools import islice
 from typing import Annotated
 
-import psycopg
 import typer
 
-from registry.errors import RowmillError, Unreachable
+from registry.db.retries import through_outage
+from registry.errors import RowmillError
 from registry.languages.days import parse_day
 from registry.operations import running
 from registry.operations.overview import overview
@@ -24,7 +24,6 @@ start = typer.Typer()
 app = typer.Typer(no_args_is_help=True, help="List, show and cancel the runs of SQL pipelines and jobs.")
 
 RunId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1, help="The run.")]
-_OUTAGE_SECONDS = 60
 
 
 def _headline(run: Run) -> str:
@@ -56,25 +55,26 @@ def _show(run: RunDetails, *, with_log: bool = True) -> None:
 
 
 def _await(gateway: Gateway, run_id: int, timeout: float | None) -> RunDetails:
-    began = heard_at = told_at = time.monotonic()
-    while True:
-        try:
-            run, heard_at = gateway.query(running.show, run_id), time.monotonic()
-            if run.finished_at:
-                return run
-            if heard_at - told_at > 5:
-                told_at, steps = heard_at, [step.name for step in run.steps if step.state == "running"]
-                tell(
-                    f"{_headline(run)}: {gateway.query(overview).trouble or ', '.join(steps) or 'waiting for its turn'}"
-                )
-        except (Unreachable, psycopg.OperationalError):
-            if time.monotonic() - heard_at > _OUTAGE_SECONDS:
-                raise
+    began = told_at = time.monotonic()
+
+    def poll() -> RunDetails:
+        nonlocal told_at
+        run = gateway.query(running.show, run_id)
+        if not run.finished_at and time.monotonic() - told_at > 5:
+            told_at, steps = time.monotonic(), [step.name for step in run.steps if step.state == "running"]
+            tell(f"{_headline(run)}: {gateway.query(overview).trouble or ', '.join(steps) or 'waiting for its turn'}")
+        return run
+
+    def check_timeout() -> None:
         if timeout is not None and time.monotonic() - began >= timeout:
             raise RowmillError(
                 f"run {run_id} has not ended within {timeout:g} s; it goes on until `rowmill runs cancel {run_id}`"
             )
+
+    while not (run := through_outage(poll, lambda _: check_timeout())).finished_at:
+        check_timeout()
         time.sleep(min(0.5, 0.02 + (time.monotonic() - began) / 50))
+    return run
 
 
 @start.command("run")

@@ -8,7 +8,13 @@ from contextlib import contextmanager, suppress
 import psycopg
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
-from registry.db.errors import ReadOnlyServer, is_disconnect, server_message
+from registry.db.errors import (
+    CONFLICTS,
+    DATABASE_ERRORS,
+    ReadOnlyServer,
+    is_disconnect,
+    server_message,
+)
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds.job import running
 from registry.kinds.job.declaration import Job
@@ -21,7 +27,6 @@ from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import Cancelled, Interrupted, RunLimiter, Stopped
 from registry.state import failures, pipelines
 from registry.state.leases import Lease, Offer
-from registry.tables.workspace import CLASHES
 from workers.context import WorkerContext
 
 log = logging.getLogger(__name__)
@@ -78,10 +83,10 @@ class Runner:
                 return sql_runs.run_sql_pipeline(leased_run, declaration)
         except (Interrupted, ReadOnlyServer):
             return Snooze(0)
-        except CLASHES:
+        except CONFLICTS:
             return Snooze(1)
         except (RowmillError, psycopg.Error) as error:
-            if isinstance(error, psycopg.Error) and is_disconnect(error):
+            if is_disconnect(error):
                 raise
             if isinstance(error, Unreachable) and run.retries < MAX_RETRIES:
                 return leased_run.retry()
@@ -96,7 +101,7 @@ class Runner:
         def watch() -> None:
             while not has_ended.wait(_WATCH_SECONDS):
                 try:
-                    with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+                    with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
                         standing = runs.cancellation(tx, leased_run.lease)
                         if self.is_abandoned or not standing:
                             raise Interrupted

@@ -7,7 +7,11 @@ from dataclasses import replace
 import psycopg
 
 from registry.db.database import Transaction
-from registry.db.errors import is_disconnect, server_message
+from registry.db.errors import (
+    CONFLICTS,
+    is_disconnect,
+    server_message,
+)
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
 from registry.kinds.job import partial_inputs
@@ -21,7 +25,6 @@ from registry.runs.run_limiter import OverLimit, RunLimiter, Stopped
 from registry.runs.runs import GOOD, MAX_MESSAGE_CHARACTERS, RunRecord
 from registry.runs.steps import StepRecord
 from registry.state import access
-from registry.tables.workspace import CLASHES
 
 # The time that a step which handles a failure gets, whatever the run has used.
 _GRACE_SECONDS = 60
@@ -121,10 +124,10 @@ def _take_turn(context: StepContext, job: Job, step: Step) -> Snooze | None:
         if fault := partial_inputs.faults(job.steps).get(step.name):
             raise RowmillError(fault)
         return step.run(context)
-    except (Stopped, *CLASHES):
+    except (Stopped, *CONFLICTS):
         raise
     except (RowmillError, psycopg.Error, Flaw) as error:
-        if isinstance(error, psycopg.Error) and is_disconnect(error):
+        if is_disconnect(error):
             raise
         message = server_message(error) if isinstance(error, psycopg.Error) else str(error)
         context.log(message)

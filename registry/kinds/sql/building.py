@@ -1,6 +1,5 @@
 """Builds a SQL pipeline's graph in a workspace, for a run, a dry run, a preview, or a check without rows."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,13 +7,14 @@ from dataclasses import replace
 import psycopg
 
 from registry.connectors import Connections
-from registry.db.errors import is_disconnect, server_message
+from registry.db.errors import CONFLICTS, is_disconnect, is_lock_timeout, server_message
+from registry.db.retries import retry
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds.sql.graphs import Graph, Node
 from registry.runs.run_limiter import Stopped
 from registry.tables.outputs import NeedsFullRefresh
 from registry.tables.publishing import after_merge, dry_run, publish
-from registry.tables.workspace import CLASHES, Spool, Staged, Workspace
+from registry.tables.workspace import Spool, Staged, Workspace
 from registry.tables.writes import RefreshScope, Write, Written
 
 _LOCK_ATTEMPTS = 25
@@ -36,10 +36,10 @@ class NodeFailed(Invalid):
 def _attributing_errors_to(node: Node) -> Iterator[None]:
     try:
         yield
-    except (Stopped, Unreachable, *CLASHES):
+    except (Stopped, Unreachable, *CONFLICTS):
         raise
     except (RowmillError, psycopg.Error) as error:
-        if isinstance(error, psycopg.Error) and is_disconnect(error):
+        if is_disconnect(error):
             raise
         raise NodeFailed(node, error) from None
 
@@ -116,13 +116,16 @@ class Build:
 
         If one table's lock is not available, the other tables' locks are released too, so a run never joins a deadlock.
         """
-        attempts, tables = 0, [node for node in self._graph.nodes if node.write]
-        while True:
-            try:
-                with workspace.tx.savepoint():
-                    return {node.name: self._publish_one(workspace, pipeline, node) for node in tables}
-            except psycopg.errors.LockNotAvailable:
-                if (attempts := attempts + 1) == _LOCK_ATTEMPTS:
-                    raise
-            workspace.limiter.check()
-            time.sleep(0.2)
+        tables = [node for node in self._graph.nodes if node.write]
+
+        def publish_all() -> dict[str, Written]:
+            with workspace.tx.savepoint():
+                return {node.name: self._publish_one(workspace, pipeline, node) for node in tables}
+
+        return retry(
+            publish_all,
+            on=is_lock_timeout,
+            pause=0.2,
+            attempts=_LOCK_ATTEMPTS,
+            before_pause=lambda _: workspace.limiter.check(),
+        )
