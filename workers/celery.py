@@ -16,41 +16,41 @@ app = celery_app("worker")
 
 
 class WorkerStep(bootsteps.StartStopStep):
-    """Runs the engine for as long as the worker runs, also while the consumer is reconnecting."""
+    """Runs Rowmill's `Worker` for as long as Celery's worker runs, also while the consumer is reconnecting."""
 
-    engine: Worker | None = None
+    worker: Worker | None = None
 
     def start(self, parent: Any) -> None:
         if "thread" not in parent.pool_cls.__module__ and "solo" not in parent.pool_cls.__module__:
             raise SystemExit("Rowmill's workers need Celery's thread pool; leave --pool out")
-        WorkerStep.engine = Worker(load_settings())
-        # Its heartbeat tells beat that it takes chunks, so it waits for the consumer.
-        signals.worker_ready.connect(self._start_engine)
+        WorkerStep.worker = Worker(load_settings())
+        # The heartbeat tells beat that this worker takes offers, so it must not start before the consumer has.
+        signals.worker_ready.connect(self._start_worker)
         # Celery's own handler does the same, but also prints a line that is no part of the structured log.
         signal.signal(signal.SIGTERM, self._begin_shutdown)
 
     def _begin_shutdown(self, *_: object) -> None:
         state.should_stop = os.EX_OK  # type: ignore[assignment]
-        if WorkerStep.engine:
-            WorkerStep.engine.limit_shutdown()
+        if WorkerStep.worker:
+            WorkerStep.worker.limit_shutdown()
 
-    def _start_engine(self, **_: Any) -> None:
-        if WorkerStep.engine:
-            WorkerStep.engine.start()
+    def _start_worker(self, **_: Any) -> None:
+        if WorkerStep.worker:
+            WorkerStep.worker.start()
 
     def stop(self, parent: Any) -> None:
-        if WorkerStep.engine:
-            WorkerStep.engine.stop()
+        if WorkerStep.worker:
+            WorkerStep.worker.stop()
 
 
 class ProgressStep(bootsteps.StartStopStep):
-    """Shows the watchdog that Celery's main thread runs. It starts again whenever the consumer reconnects."""
+    """Tells the watchdog that Celery's main thread is alive. The step restarts whenever the consumer reconnects."""
 
     timer: Any = None
 
     def start(self, parent: Any) -> None:
-        assert WorkerStep.engine
-        watchdog = WorkerStep.engine.watchdog
+        assert WorkerStep.worker
+        watchdog = WorkerStep.worker.watchdog
         watchdog.watch("main thread", waits_for_servers=True)
         self.timer = parent.timer.call_repeatedly(1, watchdog.note_progress, ("main thread",))
 
@@ -65,6 +65,6 @@ app.steps["consumer"].add(ProgressStep)
 
 @app.task(name=TAKE_OFFER)
 def take_offer(lease_id: int, kind: LeaseKind, pipeline_id: int | None) -> None:
-    """Returns at once. The lease, not the message, is what makes sure that the work gets done."""
-    if WorkerStep.engine:
-        WorkerStep.engine.receive(Offer(lease_id, kind, pipeline_id))
+    """Pass an offer to the event loop and return at once. The lease, not the message, ensures that work is done."""
+    if WorkerStep.worker:
+        WorkerStep.worker.receive(Offer(lease_id, kind, pipeline_id))

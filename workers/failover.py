@@ -15,32 +15,37 @@ from workers.calls.work import Chunk
 
 log = logging.getLogger(__name__)
 
-# A standby that was further behind than this has lost spend that no worker remembers.
+# How long ended chunks are remembered. If a standby was further behind than this, some spend is not booked again.
 _REMEMBERED_SECONDS = 300
 # A reservation is dated a moment before it commits.
 _COMMIT_DELAY = timedelta(seconds=0.1)
 
 
 class FailoverRecovery:
+    """Restores the leases, announced requests and spend of this worker's chunks when it meets a new server."""
+
     def __init__(self, db: Database, holder: str) -> None:
         self._db = db
         self._holder = holder
         self._server_started_at: datetime | None = None
-        # For each chunk that has ended lately: when, on which server it was taken, and what it reserved.
+        # For each chunk that ended lately: when it ended, the start time of its server, and its reservations.
         self._ended: deque[tuple[float, datetime | None, list[Reservation]]] = deque()
 
     def remember(self, chunk: Chunk) -> None:
-        """Call it when the chunk has ended."""
+        """Keep the reservations of a chunk that has ended, in case a failover loses them."""
         if chunk.reservations:
             self._ended.append((time.monotonic(), chunk.lease.server_started_at, chunk.reservations))
 
     def run(self, chunks: Sequence[Chunk]) -> None:
-        """Call it with the open chunks before each heartbeat, since a heartbeat tells beat that this is done."""
+        """Restore what was lost, if the server has changed. `chunks` are the open chunks.
+
+        Call this before each heartbeat, because beat takes a heartbeat as the sign that recovery is done.
+        """
         with self._db.transaction() as tx:
             server_started_at = promotions.server_started_at(tx)
         if self._server_started_at not in (None, server_started_at):
             earlier = [chunk for chunk in chunks if chunk.lease.server_started_at != server_started_at]
-            # One transaction for all would hold leases while it waits for spend, and deadlock with the flushes.
+            # A single transaction would lock the leases while it waits for the spend rows, and deadlock with flushes.
             for chunk in earlier:
                 with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
                     self._restore(tx, chunk)
@@ -51,14 +56,17 @@ class FailoverRecovery:
             self._ended.popleft()
 
     def _restore(self, tx: Transaction, chunk: Chunk) -> None:
-        """Start no more of its calls, and announce again those in flight, so that no other chunk buys them too."""
+        """Stop the chunk's waiting calls, and announce its requests again so that no other chunk buys them too."""
         chunk.is_lost = True
         seconds = self._db.settings.lease_seconds
         if leases.restore(tx, chunk.lease, self._holder, chunk.prepared.pipeline.id, seconds):
             answers.ask(tx, chunk.lease.id, chunk.announced)
 
     def _book_lost_spend(self, tx: Transaction, open_chunks: Sequence[Chunk]) -> None:
-        """A reservation that survived still holds the worst cost of the calls whose receipts were lost."""
+        """Book again the reservations that the failover lost.
+
+        A reservation that survived needs nothing: it still holds the worst cost of calls whose receipts were lost.
+        """
         last_commit = promotions.last_surviving_commit(tx)
         if last_commit is None:
             return

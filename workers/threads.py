@@ -8,31 +8,31 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Work that has run for this long no longer counts against the places for quick work.
+# Work that has run for this long no longer counts against the slots for quick work.
 _QUICK_SECONDS = 0.2
 # After work that took at least _SLOW_SECONDS, its owner counts as slow for _SLOW_FACTOR times as long as it took.
 _SLOW_SECONDS, _SLOW_FACTOR = 1.0, 3
 
 
 class SharedThreads:
-    """Has `size` places for quick work, and as many for the work of owners that were slow lately.
+    """Runs blocking work in `size` slots for quick work, and `size` more for the owners whose work was slow lately.
 
-    Work that turns out to be slow gives its place up and runs on. Up to three times `size` threads allow for that.
+    Work that turns out to be slow gives up its quick slot and keeps running, so there may be `3 * size` threads.
     """
 
     def __init__(self, size: int, name: str) -> None:
         self._executor = ThreadPoolExecutor(3 * size, name)
-        self._quick_places = asyncio.Semaphore(size)
-        self._slow_places = asyncio.Semaphore(size)
+        self._quick_slots = asyncio.Semaphore(size)
+        self._slow_slots = asyncio.Semaphore(size)
         self._slow_until: dict[Hashable, float] = {}
 
     async def run(self, work: Callable[[], T], owner: Hashable | None = None) -> T:
-        """Work without an `owner` always starts as quick work."""
+        """Run `work` on a thread and return its result. Work without an `owner` always starts in a quick slot."""
         loop = asyncio.get_running_loop()
         if self._slow_until.get(owner, 0) > time.monotonic():
-            async with self._slow_places:
+            async with self._slow_slots:
                 return await loop.run_in_executor(self._executor, self._timed, work, owner)
-        async with self._quick_places:
+        async with self._quick_slots:
             result = loop.run_in_executor(self._executor, self._timed, work, owner)
             await asyncio.wait([result], timeout=_QUICK_SECONDS)
         return await result

@@ -140,7 +140,7 @@ class CallScheduler:
         return Demand(
             pipeline=str(self.prepared.pipeline.id),
             model=plan.question.model,
-            flying=self.flying,
+            in_flight=self.flying,
             waiting=self._startable(),
             tokens_each=sum(map(self._tokens, next_calls)) // max(1, len(next_calls)),
             correction=self._correction,

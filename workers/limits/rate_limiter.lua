@@ -1,17 +1,21 @@
--- One provider's gate. A permit is one call: a slot, a request and its tokens.
+-- The fleet-wide rate limiter of one provider. A permit allows one call: it covers a slot, a request and its tokens.
 --
--- A worker reports its lanes (one for each pipeline) and collects their permits. Whoever reports also shares out
--- whatever is free among all waiting lanes of the fleet, so being quick to ask earns nothing.
+-- A worker reports a demand for each of its pipelines, and collects their permits. Each run of the script shares the
+-- free capacity round-robin among all waiting requesters of the fleet, so a worker gains nothing by reporting often.
+-- A requester is one pipeline in one worker.
 --
--- KEYS[1]  the state:  lanes      holder:pipeline -> calls flying and waiting, permits not yet collected
---                      pipelines  id -> its own limits and buckets, its turn, its recent demand for slots
---                      models     name -> the pace of its calls, and the pause and ceiling that a 429 set
--- ARGV[1]  the report, as workers/gate.py defines it
--- Returns  for each lane {permits, tokens charged, milliseconds of pause left}; nothing if the state is lost.
+-- KEYS[1]  the state. It outlives an upgrade, so its field names must not change.
+--            lanes      holder:pipeline -> a requester: its calls in flight (`flying`) and waiting, and the permits
+--                       that it has not collected yet
+--            pipelines  id -> its own limits and buckets, its last turn, and its recent demand for slots
+--            models     name -> its recent calls per second (`pace`), and the pause and the rate that a 429 imposed
+-- ARGV[1]  the report: `_Report` in rate_limiter.py, as JSON
+-- Returns  {permits, tokens charged, milliseconds of pause left} for each demand. If the state is lost and the report
+--          has no `holdings`, it returns nothing, and the worker reports again with them.
 
-local BURST = 0.5           -- seconds' worth that a bucket holds
-local PRESENT = 0.25        -- a lane that has been silent for longer is given nothing more
-local FORGOTTEN = 600
+local BURST = 0.5           -- a bucket holds this many seconds' worth of its rate
+local PRESENT = 0.25        -- a requester that has been silent for more seconds gets no more permits
+local FORGOTTEN = 600       -- seconds after which an unused entry is deleted
 local PACE_SECONDS = 2
 local DEMAND_SECONDS = 3
 local CEILING_SECONDS = 60
@@ -34,9 +38,9 @@ end
 
 local function pipeline_named(id) return entry(state.pipelines, id, {turn = 0, demand = 0}) end
 
-local function holder_of(told) return report.holder .. (told.is_trial and '+trial' or '') end
+local function holder_of(demand) return report.holder .. (demand.is_trial and '+trial' or '') end
 
-local function lane_named(holder, id)
+local function requester_named(holder, id)
     return entry(state.lanes, holder .. ':' .. id, {pipeline = id, waiting = 0, permits = 0, charged = 0, turn = 0})
 end
 
@@ -46,7 +50,7 @@ local function refill(owner, bucket, per_minute)
     owner[bucket] = math.min(per_minute / 60 * BURST, (owner[bucket] or 0) + per_minute / 60 * elapsed)
 end
 
-local function is_solvent(owner) return (owner.requests or 0) >= 0 and (owner.tokens or 0) >= 0 end
+local function has_credit(owner) return (owner.requests or 0) >= 0 and (owner.tokens or 0) >= 0 end
 
 local function charge(owner, requests, tokens)
     if owner.requests then owner.requests = owner.requests - requests end
@@ -55,34 +59,35 @@ end
 
 ------------------------------------------------------------------------------------------------- take the report
 
--- After an outage, a worker that has yet to report again may still have calls in flight.
+-- After an outage, a worker that has not reported again yet may still have calls in flight.
 for _, held in ipairs(report.holdings or {}) do
     local known = state.lanes[held.holder .. ':' .. held.pipeline]
     if not known or now > known.seen + report.lease_seconds / 2 then
         pipeline_named(held.pipeline)
-        local lane = lane_named(held.holder, held.pipeline)
-        lane.flying, lane.waiting, lane.permits = held.calls, 0, 0
+        local requester = requester_named(held.holder, held.pipeline)
+        requester.flying, requester.waiting, requester.permits = held.calls, 0, 0
     end
 end
 
-for _, told in ipairs(report.lanes) do
-    local lane, pipeline = lane_named(holder_of(told), told.pipeline), pipeline_named(told.pipeline)
-    local model = entry(state.models, told.model, {pace = 0, paused_until = 0})
-    pipeline.rpm, pipeline.tpm, pipeline.slots = told.rpm, told.tpm, told.slots
-    charge(state, 0, told.correction)
-    charge(pipeline, 0, told.correction)
-    if told.pause then
-        -- The calls that were already under way when the first was refused do not lower the ceiling again.
+for _, demand in ipairs(report.demands) do
+    local requester = requester_named(holder_of(demand), demand.pipeline)
+    local pipeline = pipeline_named(demand.pipeline)
+    local model = entry(state.models, demand.model, {pace = 0, paused_until = 0})
+    pipeline.rpm, pipeline.tpm, pipeline.slots = demand.rpm, demand.tpm, demand.slots
+    charge(state, 0, demand.correction)
+    charge(pipeline, 0, demand.correction)
+    if demand.pause then
+        -- Only the first 429 of a pause lowers the model's rate. Later ones come from calls that were in flight.
         if now >= model.paused_until then
-            -- Soon after a pause the pace is low because of it, and says nothing of what the provider allows.
+            -- Soon after a pause, that pause keeps the measured pace low, so the pace does not show the limit.
             local pace = model.rpm and now < model.paused_until + 2 * PACE_SECONDS and model.rpm or model.pace * 60
             model.rpm, model.requests = math.max(60, 0.8 * math.min(model.rpm or pace, pace)), 0
         end
-        model.paused_until = math.max(model.paused_until, now + told.pause)
+        model.paused_until = math.max(model.paused_until, now + demand.pause)
     end
-    lane.permits = now < model.paused_until and 0 or math.min(lane.permits, told.waiting)
-    lane.model, lane.tokens_each = told.model, told.tokens_each
-    lane.flying, lane.waiting = told.flying + lane.permits, told.waiting - lane.permits
+    requester.permits = now < model.paused_until and 0 or math.min(requester.permits, demand.waiting)
+    requester.model, requester.tokens_each = demand.model, demand.tokens_each
+    requester.flying, requester.waiting = demand.in_flight + requester.permits, demand.waiting - requester.permits
 end
 
 --------------------------------------------------------------------------------------------------- let time pass
@@ -96,85 +101,91 @@ for name, model in pairs(state.models) do
     if now > math.max(model.seen, model.paused_until) + FORGOTTEN then state.models[name] = nil end
 end
 
-local free, candidates, flying, wanted = report.slots, {}, {}, {}
-for name, lane in pairs(state.lanes) do
-    if now > lane.seen + math.min(report.lease_seconds, FORGOTTEN) then
+local free, candidates, in_flight, wanted = report.slots, {}, {}, {}
+for name, requester in pairs(state.lanes) do
+    if now > requester.seen + math.min(report.lease_seconds, FORGOTTEN) then
         state.lanes[name] = nil
     else
-        local waiting = now <= lane.seen + PRESENT and lane.waiting or 0
-        free = free - lane.flying
-        flying[lane.pipeline] = (flying[lane.pipeline] or 0) + lane.flying
-        wanted[lane.pipeline] = (wanted[lane.pipeline] or 0) + lane.flying + waiting
-        if waiting > 0 then candidates[#candidates + 1] = lane end
+        local waiting = now <= requester.seen + PRESENT and requester.waiting or 0
+        free = free - requester.flying
+        in_flight[requester.pipeline] = (in_flight[requester.pipeline] or 0) + requester.flying
+        wanted[requester.pipeline] = (wanted[requester.pipeline] or 0) + requester.flying + waiting
+        if waiting > 0 then candidates[#candidates + 1] = requester end
     end
 end
 
-local rivals = {}
+local competitors = {}
 for id, pipeline in pairs(state.pipelines) do
     refill(pipeline, 'requests', pipeline.rpm)
     refill(pipeline, 'tokens', pipeline.tpm)
-    -- A pipeline that its own limits hold back has no use for more slots than it has.
-    local demand = is_solvent(pipeline) and math.min(wanted[id] or 0, pipeline.slots or math.huge) or flying[id] or 0
-    pipeline.demand = math.max(demand, pipeline.demand * math.exp(-elapsed / DEMAND_SECONDS))
-    if pipeline.demand >= 0.5 then rivals[id] = pipeline end
+    -- A pipeline that is held back by its own limits cannot use more slots than it already has.
+    local usable = has_credit(pipeline) and math.min(wanted[id] or 0, pipeline.slots or math.huge)
+        or in_flight[id] or 0
+    pipeline.demand = math.max(usable, pipeline.demand * math.exp(-elapsed / DEMAND_SECONDS))
+    if pipeline.demand >= 0.5 then competitors[id] = pipeline end
     if now > pipeline.seen + FORGOTTEN then state.pipelines[id] = nil end
 end
 
 ------------------------------------------------------------------------------------------------------- share out
 
 local count = 0
-for _ in pairs(rivals) do count = count + 1 end
+for _ in pairs(competitors) do count = count + 1 end
 local share = report.slots / math.max(1, count)
 
--- Above its share, a pipeline leaves the slots that others have lately wanted: a call that hangs never gives its back.
+-- A pipeline that is above its share leaves free the slots that other pipelines have wanted lately. Otherwise it could
+-- fill every slot with calls that hang.
 local function has_a_slot(id, pipeline)
-    if flying[id] >= (pipeline.slots or math.huge) then return false end
-    if flying[id] < share then return true end
+    if in_flight[id] >= (pipeline.slots or math.huge) then return false end
+    if in_flight[id] < share then return true end
     local owed = 0
-    for other, rival in pairs(rivals) do
-        if other ~= id then owed = owed + math.max(0, math.min(share, rival.demand) - (flying[other] or 0)) end
+    for other, competitor in pairs(competitors) do
+        if other ~= id then
+            owed = owed + math.max(0, math.min(share, competitor.demand) - (in_flight[other] or 0))
+        end
     end
     return free > math.floor(owed + 0.5)
 end
 
 local function next_in_turn()
     local best, best_pipeline
-    for _, lane in ipairs(candidates) do
-        local pipeline, model = state.pipelines[lane.pipeline], state.models[lane.model]
+    for _, requester in ipairs(candidates) do
+        local pipeline, model = state.pipelines[requester.pipeline], state.models[requester.model]
         local is_earlier = not best or pipeline.turn < best_pipeline.turn
-            or pipeline.turn == best_pipeline.turn and lane.turn < best.turn
-        if is_earlier and lane.waiting > 0 and now >= model.paused_until and is_solvent(model)
-            and is_solvent(pipeline) and has_a_slot(lane.pipeline, pipeline) then
-            best, best_pipeline = lane, pipeline
+            or pipeline.turn == best_pipeline.turn and requester.turn < best.turn
+        if is_earlier and requester.waiting > 0 and now >= model.paused_until and has_credit(model)
+            and has_credit(pipeline) and has_a_slot(requester.pipeline, pipeline) then
+            best, best_pipeline = requester, pipeline
         end
     end
     return best, best_pipeline
 end
 
-while free > 0 and is_solvent(state) do
-    local lane, pipeline = next_in_turn()
-    if not lane then break end
-    local model = state.models[lane.model]
+while free > 0 and has_credit(state) do
+    local requester, pipeline = next_in_turn()
+    if not requester then break end
+    local model = state.models[requester.model]
     state.turn = state.turn + 1
-    lane.turn, pipeline.turn = state.turn, state.turn
-    lane.permits, lane.flying, lane.waiting = lane.permits + 1, lane.flying + 1, lane.waiting - 1
-    lane.charged = lane.charged + lane.tokens_each
-    flying[lane.pipeline], free = flying[lane.pipeline] + 1, free - 1
-    charge(state, 1, lane.tokens_each)
-    charge(pipeline, 1, lane.tokens_each)
+    requester.turn, pipeline.turn = state.turn, state.turn
+    requester.permits, requester.flying = requester.permits + 1, requester.flying + 1
+    requester.waiting = requester.waiting - 1
+    requester.charged = requester.charged + requester.tokens_each
+    in_flight[requester.pipeline], free = in_flight[requester.pipeline] + 1, free - 1
+    charge(state, 1, requester.tokens_each)
+    charge(pipeline, 1, requester.tokens_each)
     charge(model, 1, 0)
     model.pace = model.pace + 1 / PACE_SECONDS
-    -- The ceiling rises by a tenth each second at first, and faster the longer no call is refused.
+    -- The rate that a 429 imposed rises by a tenth each second at first, and faster the longer no call is refused.
     if model.rpm then model.rpm = model.rpm + 6 * (1 + (now - model.paused_until) / 3) end
 end
 
 local replies = {}
-for position, told in ipairs(report.lanes) do
-    local name = holder_of(told) .. ':' .. told.pipeline
-    local lane = state.lanes[name]
-    replies[position] = {lane.permits, lane.charged, math.max(0, state.models[told.model].paused_until - now) * 1000}
-    lane.permits, lane.charged = 0, 0
-    if lane.flying + lane.waiting == 0 then state.lanes[name] = nil end
+for position, demand in ipairs(report.demands) do
+    local name = holder_of(demand) .. ':' .. demand.pipeline
+    local requester = state.lanes[name]
+    local pause_ms = math.max(0, state.models[demand.model].paused_until - now) * 1000
+    replies[position] = {requester.permits, requester.charged, pause_ms}
+    requester.permits, requester.charged = 0, 0
+    if requester.flying + requester.waiting == 0 then state.lanes[name] = nil end
 end
 redis.call('SET', KEYS[1], cmsgpack.pack(state), 'EX', 7200)
 return replies

@@ -1,4 +1,7 @@
-"""The gate that every call passes. `gate.lua` holds its rules; this is one process's conversation with it."""
+"""One process's client of a provider's fleet-wide rate limiter, whose rules are in `rate_limiter.lua`.
+
+In each exchange with Redis, the process reports the demand of all its pipelines and receives their permits.
+"""
 
 import asyncio
 import time
@@ -21,16 +24,18 @@ from registry.settings.model import Provider
 _SCRIPT = Path(__file__).with_suffix(".lua")
 _FAILURES = (RedisError, OSError, psycopg.Error, Unreachable)
 
-# Seconds between exchanges: while calls end one by one, while calls wait, and while calls only fly.
-_GATHER, _POLL, _KEEP_ALIVE = 0.004, 0.02, 0.5
-# Permits that took longer than this to arrive were counted for a time that has passed.
+# The time between exchanges: after a call has ended, while calls wait for permits, and while calls are only in flight.
+_GATHER_SECONDS, _POLL_SECONDS, _KEEP_ALIVE_SECONDS = 0.004, 0.02, 0.5
+# Permits that took longer than this to arrive are dropped, because they were granted for a moment that has passed.
 _STALE_SECONDS = 1.0
 
 
 class Demand(Struct, omit_defaults=True):
+    """What one pipeline in this process has in flight and wants to start, and the pipeline's own limits."""
+
     pipeline: str
     model: str
-    flying: int
+    in_flight: int
     waiting: int
     tokens_each: int
     # Tokens that earlier calls used beyond what they were charged. Below zero it is a refund.
@@ -44,6 +49,8 @@ class Demand(Struct, omit_defaults=True):
 
 
 class Holding(Struct):
+    """The calls that a worker has reserved in PostgreSQL for a pipeline, and may therefore have in flight."""
+
     holder: str
     pipeline: str
     calls: int
@@ -53,20 +60,24 @@ class _Report(Struct, omit_defaults=True):
     holder: str
     lease_seconds: float
     slots: int
-    lanes: list[Demand]
+    demands: list[Demand]
     rpm: int | None = None
     tpm: int | None = None
-    # What the fleet may have in flight, for a gate that has lost its state or has been out of reach.
+    # What the fleet may have in flight, sent when Redis has lost the state or has been unreachable.
     holdings: list[Holding] | None = None
 
 
 class Requester(Protocol):
+    """A source of calls. Neither method may raise, because one exchange serves every pipeline of the provider."""
+
     def demand(self) -> Demand: ...
 
-    def admit(self, told: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None: ...
+    def admit(self, demand: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None: ...
 
 
 class RateLimiter:
+    """Obtains permits for the requesters of one provider, for as long as `run` is running."""
+
     def __init__(
         self,
         redis: Redis,
@@ -83,30 +94,33 @@ class RateLimiter:
         self._key = key
         self._blank = _Report(holder, lease_seconds, provider.max_concurrency, [], provider.rpm, provider.tpm)
         self._holdings = holdings
-        self._applicants: dict[Requester, None] = {}
+        self._requesters: dict[Requester, None] = {}
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._flying = self._freed = 0
+        self._reported_in_flight = self._freed = 0
         self.is_reachable = True
 
     def apply(self, requester: Requester) -> None:
-        """It has calls to start. It stays until it reports none waiting and none in flight."""
-        self._applicants[requester] = None
+        """Include the requester in every exchange, until it reports no calls waiting and none in flight."""
+        self._requesters[requester] = None
         self._wake.set()
 
     def release(self) -> None:
-        """A call has ended. An exchange costs as much as a call does, so those of a few milliseconds share one."""
+        """Free the slot of a call that has ended.
+
+        An exchange costs as much CPU as a call, so calls that end within a few milliseconds share one exchange.
+        """
         self._freed += 1
-        if self._freed * 3 >= self._flying:
+        if self._freed * 3 >= self._reported_in_flight:
             self._wake.set()
         elif self._freed == 1:
-            self._wake_in(_GATHER)
+            self._wake_in(_GATHER_SECONDS)
 
     async def run(self) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            if not self._applicants:
+            if not self._requesters:
                 continue
             try:
                 has_waiting = await self._exchange()
@@ -117,17 +131,20 @@ class RateLimiter:
                 self._wake.set()
             else:
                 self.is_reachable = True
-                self._trouble.clear("gate")
-                self._wake_in(_GATHER if self._freed else _POLL if has_waiting else _KEEP_ALIVE)
+                self._trouble.clear("rate limiter")
+                if self._freed:
+                    self._wake_in(_GATHER_SECONDS)
+                else:
+                    self._wake_in(_POLL_SECONDS if has_waiting else _KEEP_ALIVE_SECONDS)
 
     async def leave(self) -> None:
-        """Give the last slots back now, and not when they would expire."""
+        """Give this process's slots back at shutdown, so that other workers need not wait for them to expire."""
         with suppress(*_FAILURES):
             await self._exchange()
 
     async def _note_failure(self, error: Exception) -> None:
         if isinstance(error, RedisError | OSError):
-            self._trouble.note("gate", redis_checks.describe(error))
+            self._trouble.note("rate limiter", redis_checks.describe(error))
             # The address may lead to another server by now.
             with suppress(RedisError, OSError):
                 await self._pool.disconnect(inuse_connections=False)
@@ -138,12 +155,12 @@ class RateLimiter:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._wake.set)
 
     async def _exchange(self) -> bool:
-        """Returns whether any call is left waiting."""
+        """Report each requester's demand and hand it its permits. Return whether any call is left waiting."""
         self._freed = 0
-        began, applicants = time.monotonic(), self._applicants
-        report = msgspec.structs.replace(self._blank, lanes=[requester.demand() for requester in applicants])
-        # Whoever applies during the exchange must not be dropped for what they reported before it.
-        self._applicants = {}
+        began, requesters = time.monotonic(), self._requesters
+        report = msgspec.structs.replace(self._blank, demands=[requester.demand() for requester in requesters])
+        # A requester that applies during the exchange must not be dropped because of its earlier, empty demand.
+        self._requesters = {}
         try:
             if not self.is_reachable:
                 report.holdings = await self._holdings()
@@ -152,14 +169,16 @@ class RateLimiter:
                 report.holdings = await self._holdings()
                 replies = await self._script([self._key], [msgspec.json.encode(report)])
         except BaseException:
-            self._applicants |= applicants
+            self._requesters |= requesters
             raise
         is_fresh = time.monotonic() - began < _STALE_SECONDS
-        self._flying, has_waiting = 0, False
-        for requester, told, (permits, charged, pause_ms) in zip(applicants, report.lanes, replies, strict=True):
-            if told.flying or told.waiting:
-                self._applicants[requester] = None
-            self._flying += told.flying + permits
-            has_waiting |= told.waiting > permits * is_fresh
-            requester.admit(told, permits * is_fresh, charged, pause_ms / 1000)
+        self._reported_in_flight, has_waiting = 0, False
+        for requester, demand, (permits, charged, pause_ms) in zip(requesters, report.demands, replies, strict=True):
+            if demand.in_flight or demand.waiting:
+                self._requesters[requester] = None
+            self._reported_in_flight += demand.in_flight + permits
+            usable = permits if is_fresh else 0
+            if demand.waiting > usable:
+                has_waiting = True
+            requester.admit(demand, usable, charged, pause_ms / 1000)
         return has_waiting

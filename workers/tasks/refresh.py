@@ -17,8 +17,8 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.formulas.writer import RefreshFailed
 from workers.context import WorkerContext
 
-# A long first load then gives its thread up, so that other pipelines get their turn.
-_TURN_SECONDS = 5
+# A refresh gives up its thread after this long, so that a long first load does not keep other pipelines waiting.
+_TIME_SLICE_SECONDS = 5
 _NOBODYS_FAULT = (
     psycopg.errors.LockNotAvailable,
     psycopg.errors.SerializationFailure,
@@ -28,22 +28,27 @@ _NOBODYS_FAULT = (
 
 
 class Refresher:
+    """Runs refreshes, and pauses a pipeline whose statement fails."""
+
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
         self._db = context.db
 
     def abandon(self) -> None:
+        """Cancel the statements that this worker's refreshes are running."""
         with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
             statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
             tx.run(statement, name=refresh.application_name(self._context.process.id))
 
     def refresh(self, lease: Lease, offer: Offer) -> None:
+        """Refresh the pipeline step by step, until it is up to date or its time slice is used up."""
         assert offer.pipeline_id
-        deadline = time.monotonic() + _TURN_SECONDS
+        deadline = time.monotonic() + _TIME_SLICE_SECONDS
         while self._step(lease, offer.pipeline_id) and self._context.takes_work and time.monotonic() < deadline:
             pass
 
     def _step(self, lease: Lease, pipeline_id: int) -> bool:
+        """Run one step of the refresh. Return whether another step should follow."""
         db = self._db
         with db.transaction() as tx:
             pipeline = pipelines.by_id(tx, pipeline_id)

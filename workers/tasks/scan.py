@@ -18,13 +18,13 @@ from registry.state.leases import Lease, Offer
 from registry.state.pipelines import Pipeline
 from workers.context import WorkerContext
 
-# How long a pipeline is not scanned after a failure, while its queue is full, and while somebody has locked it.
+# How long a pipeline is not scanned after a failure, while its queue is full, and while another session locks it.
 _RETRY_SECONDS, _BACKPRESSURE_SECONDS, _LOCKED_SECONDS = 1.0, 0.25, 0.05
 # Counting the backlog costs more than a small page does, so it is not done for every page.
 _COUNT_EVERY_SECONDS = 1.0
-# A page that runs into the statement timeout is tried again with this many times fewer rows.
+# A page that runs into the statement timeout is retried with its size divided by this factor.
 _SHRINK_FACTOR, _MAX_DIVISOR = 10, 1_000_000
-# After a full page that took less, pages grow again.
+# Pages grow again after a full page that took less than this.
 _QUICK_PAGE_SECONDS = 1.0
 
 
@@ -44,15 +44,17 @@ class _Pacing:
 
 
 class Scanner:
+    """Serves the offers of the kinds `scan` and `catalog`."""
+
     def __init__(self, context: WorkerContext, receive: Callable[[Offer], None]) -> None:
-        """`receive` is given the work that follows from a scan, so that it need not wait for beat's next tick."""
+        """`receive` is given the offers that follow from a scan, so that they need not wait for beat's next tick."""
         self._context = context
         self._db = context.db
         self._receive = receive
         self._pacing: dict[int, _Pacing] = {}
 
     def scan(self, offer: Offer) -> None:
-        """The lease lasts for one transaction, so a worker that dies holds the pipeline up no longer than that."""
+        """Scan the pipeline once. The lease lasts for one transaction, so a worker's death frees it at once."""
         assert offer.pipeline_id
         with self._db.transaction() as tx:
             if not scan_leases.take(tx, offer) or not self._context.takes_work:
@@ -67,13 +69,16 @@ class Scanner:
             scan.run()
             following = scan.offer_what_follows(self._db.settings.environment)
         scan.adjust_page_size()
-        for each in following:
-            self._receive(each)
+        for next_offer in following:
+            self._receive(next_offer)
         for step, error in scan.errors:
             failures.record(self._db, pipeline.id, step, error)
 
     def follow_catalog(self, _: Lease, offer: Offer) -> None:
-        """Compiling a plan again makes PostgreSQL plan the user's expressions, and may alter the target."""
+        """Bring the pipeline's plan and triggers in line with the catalog.
+
+        Workers do this, and beat does not, because it plans the user's expressions and may alter the target.
+        """
         assert offer.pipeline_id
         # One attempt is enough, since beat offers this again for as long as the plan is out of date.
         try:
@@ -90,7 +95,7 @@ class Scanner:
 
 
 class _Scan:
-    """A page of each backfill that needs one, and a page of the change log. The pipeline must be locked."""
+    """One scan of a locked pipeline: a page of each backfill that needs one, then a page of the change log."""
 
     def __init__(self, tx: Transaction, pipeline: Pipeline, pacing: _Pacing, backpressure_rows: int) -> None:
         self._tx = tx
@@ -99,7 +104,7 @@ class _Scan:
         self._backpressure_rows = backpressure_rows
         self._began = time.monotonic()
         self._has_more = False
-        self._needs_walk = False
+        self._needs_reconcile = False
         self._rest_seconds = 0.0
         self.errors: list[tuple[str, Exception]] = []
 
@@ -117,9 +122,9 @@ class _Scan:
     def offer_what_follows(self, environment: str) -> list[Offer]:
         tx, pipeline = self._tx, self._pipeline
         offers = scan_leases.offer_first_chunk(tx, pipeline.id, environment) if pipeline.plan else []
-        if self._needs_walk or self.errors:
+        if self._needs_reconcile or self.errors:
             offers += scan_leases.offer(tx, "catalog", [pipeline.id])
-        # Beat can fire a schedule only between two scans, so a firing that is due ends a run of them.
+        # Beat can fire a schedule only between two scans, so a firing that is due ends a series of scans.
         is_firing_due = pipeline.enabled and pipeline.next_firing_at and pipeline.next_firing_at <= datetime.now(UTC)
         if self._has_more and not self._rest_seconds and not is_firing_due:
             offers += scan_leases.offer(tx, "scan", [pipeline.id])
@@ -128,7 +133,7 @@ class _Scan:
         return offers
 
     def adjust_page_size(self) -> None:
-        """Call it after the commit, because a statement that was cancelled to let DDL through did not time out."""
+        """Adapt the page size. Call this after the commit, so that giving way to DDL does not count as a timeout."""
         self._pacing.adjust_page_size(
             timed_out=any(isinstance(error, psycopg.errors.QueryCanceled) for _, error in self.errors),
             was_full=self._has_more,
@@ -155,13 +160,13 @@ class _Scan:
     def _scan_log(self) -> None:
         scanned = scans.Scanned(is_full=False, needs_reconcile=False)
         try:
-            with self._step("scan", passing_on=ROW_ERRORS):
+            with self._step("scan", reraise=ROW_ERRORS):
                 scanned = scans.scan(self._tx, self._pipeline, min(self._backpressure_rows, self._page_rows()))
         except ROW_ERRORS:
-            # A key that was logged before its column changed type.
+            # The log holds a key that cannot be read, because its column has changed type since.
             scans.replace_log_with_reconcile(self._tx, self._pipeline.id)
             scanned = scans.Scanned(is_full=False, needs_reconcile=True)
-        self._needs_walk = scanned.needs_reconcile
+        self._needs_reconcile = scanned.needs_reconcile
         if scanned.is_full:
             self._has_more = True
             self._pacing.count_backlog_at = 0
@@ -170,13 +175,13 @@ class _Scan:
         return max(1, self._pipeline.deployed.limits.rows_per_scan // self._pacing.page_divisor)
 
     @contextmanager
-    def _step(self, name: str, passing_on: tuple[type[Exception], ...] = ()) -> Iterator[None]:
-        """A step that fails is undone and noted, and the other steps still commit."""
+    def _step(self, name: str, reraise: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+        """Run a step in a savepoint. If it fails, its error is noted and the other steps still commit."""
         try:
             with self._tx.savepoint():
                 yield
         except Exception as error:
-            if isinstance(error, passing_on) or failures.is_outage(error):
+            if isinstance(error, reraise) or failures.is_outage(error):
                 raise
             self._rest_seconds = _RETRY_SECONDS
             if not isinstance(error, psycopg.errors.LockNotAvailable):
