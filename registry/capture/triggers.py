@@ -12,10 +12,11 @@ from registry.capture import formats, functions
 from registry.capture.functions import Installed, TriggerFunction
 from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.capture.target_triggers import TargetTriggers
+from registry.db.columns import Column
 from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.plans import images
-from registry.plans.plan import Column, Plan, Rollup
+from registry.plans.plan import Plan, Rollup
 from registry.plans.workflow import Workflow
 
 sql = Statements(__file__)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import psycopg
 from msgspec import Struct, structs
 
+from registry.db.columns import Column, Shape, ValueKind
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.errors import suggest
-from registry.plans.plan import Column, Shape, ValueKind
 
 sql = Statements(__file__)
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from registry.db.catalog import Attribute, Catalog, CatalogTable
+from registry.db.columns import Column
 from registry.db.names import TableName
 from registry.errors import Invalid, Problem, suggest
 from registry.planning.dependencies import CatalogObject
 from registry.planning.tables import Tables
-from registry.plans.plan import Column, Join, KeyPart, Plan, joined_rows
+from registry.plans.plan import Join, KeyPart, Plan, joined_rows
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ import json
 from collections.abc import Sequence
 from typing import Literal
 
+from registry.db.columns import Column
 from registry.db.statements import comma_separated, literal, quoted
 from registry.plans import spelling
-from registry.plans.plan import Column, KeyPart, Plan, enum_or_null, same_key
+from registry.plans.plan import KeyPart, Plan, enum_or_null, same_key
 
 KEY_TYPES = frozenset(
     """int2 int4 int8 numeric text varchar bpchar name citext uuid bool date time timestamp timestamptz bytea enum

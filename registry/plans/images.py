@@ -5,9 +5,10 @@ Images are JSON, so that no change of a column's type can make the application's
 
 from collections.abc import Iterable, Mapping
 
+from registry.db.columns import Column
 from registry.db.statements import comma_separated, literal, quoted
 from registry.plans.grains import KEY_TYPES, logged
-from registry.plans.plan import Column, Join, Plan, same_key
+from registry.plans.plan import Join, Plan, same_key
 
 # Values of other types are logged as text: JSON could not hold them, or would not give them back.
 _LOGGED_AS_JSON = KEY_TYPES | {"float4", "float8"}

@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from registry.db.columns import Column as Column
+from registry.db.columns import Shape as Shape
+from registry.db.columns import ValueKind as ValueKind
 from registry.db.statements import comma_separated, quoted
 from registry.plans.recipes import SYSTEM_COLUMNS as SYSTEM_COLUMNS
 from registry.plans.recipes import ChatRecipe as ChatRecipe
@@ -18,8 +21,6 @@ from registry.plans.recipes import Output as Output
 from registry.plans.recipes import Period as Period
 from registry.plans.recipes import Recipe as Recipe
 from registry.plans.recipes import Rollup as Rollup
-from registry.plans.recipes import Shape as Shape
-from registry.plans.recipes import ValueKind as ValueKind
 from registry.plans.recipes import key_index as key_index
 from registry.settings.model import Budget
 
@@ -27,17 +28,6 @@ from registry.settings.model import Budget
 # rewrites what is stored. A plan in any other format does not decode, so it cannot be misread.
 Version = Literal[2]
 VERSION: Version = 2
-
-
-class Column(Struct, frozen=True):
-    """A column that a plan reads, as the catalog described it when the plan was compiled."""
-
-    name: str
-    number: int
-    type: str
-    # The type's name below any domain and without modifiers, such as int4 or varchar.
-    base: str
-    collation: str | None
 
 
 class KeyPart(Struct, frozen=True):

@@ -5,29 +5,18 @@ The fields of these structs are stored with each plan, so renaming one needs a m
 """
 
 from hashlib import sha256
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from registry.db.columns import Shape
 from registry.db.statements import quoted
-
-ValueKind = Literal["text", "integer", "number", "boolean", "date", "time", "timestamp", "timestamptz", "uuid", "json"]
 
 _STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
 _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
 # A rollup's running totals, and the digest of the recipe that they were counted by.
 _TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
 SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS
-
-
-class Shape(Struct, frozen=True):
-    """What a column accepts, as far as an answer can be checked before it is written."""
-
-    kind: ValueKind
-    array: bool = False
-    max_length: int | None = None
-    magnitude_below: int | None = None
-    labels: list[str] | None = None
 
 
 class Input(Struct, frozen=True):

@@ -7,9 +7,10 @@ each value as the first of them that can hold it.
 
 from collections.abc import Callable
 
+from registry.db.columns import Column
 from registry.db.statements import quoted
 from registry.db.widening import holds, parse
-from registry.plans.plan import Column, Plan
+from registry.plans.plan import Plan
 
 # Widening one of these changes the text of its values.
 _RESPELLED = ("date", "timestamp without time zone", "real", "character", "cidr")

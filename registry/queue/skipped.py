@@ -8,12 +8,13 @@ matches, and so is written.
 from msgspec import structs
 
 from registry.db.catalog import Catalog, CatalogTable
+from registry.db.columns import Column
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import NO_TIME_LIMIT, Statements, as_json
 from registry.db.widening import converts_losslessly
 from registry.plans import grains, spelling
-from registry.plans.plan import Column, Plan
+from registry.plans.plan import Plan
 
 sql = Statements(__file__)
 

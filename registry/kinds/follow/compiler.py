@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from registry.db.catalog import Catalog
+from registry.db.columns import Column
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, quoted
@@ -19,7 +20,7 @@ from registry.planning.groupings import compile_grouping, compile_selection
 from registry.planning.scope import Enrichment, Scope
 from registry.planning.tables import Tables, access_problems, key_part, match_key, resolve, source_keys
 from registry.plans import spelling
-from registry.plans.plan import ChatRecipe, Column, Cursor, Formulas, KeyPart, Limits, Plan, Rollup, Schedule
+from registry.plans.plan import ChatRecipe, Cursor, Formulas, KeyPart, Limits, Plan, Rollup, Schedule
 from registry.queue import chains
 from registry.transforms.chat.compiler import ChatCompiler
 from registry.transforms.formulas.compiler import compile_formulas

@@ -14,8 +14,9 @@ from uuid import UUID
 
 import msgspec
 
+from registry.db.columns import Shape
 from registry.db.statements import as_json
-from registry.plans.plan import Output, Shape
+from registry.plans.plan import Output
 
 Converter = Callable[[Any], Any]
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from registry.db.catalog import Catalog
+from registry.db.columns import Column
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import Column, Plan, Rollup, renamed_labels
+from registry.plans.plan import Plan, Rollup, renamed_labels
 
 sql = Statements(__file__)
 

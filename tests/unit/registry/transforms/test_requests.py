@@ -6,8 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from registry.db.columns import Shape
 from registry.languages.placeholders import can_pack, placeholders
-from registry.plans.plan import Output, Question, Shape
+from registry.plans.plan import Output, Question
 from registry.providers.dialects import credentials, endpoint, request_body
 from registry.settings.model import Provider
 from registry.transforms.chat.requests import Requests
