@@ -19,7 +19,7 @@ from registry.settings.model import Provider
 from registry.state import failures, leases
 from registry.state.leases import Lease, Offer
 from workers.batches.apis import batch_api
-from workers.batches.apis.api import BatchApi, Refusal, Remote
+from workers.batches.client import BatchApi, Refusal, Remote
 from workers.batches.results import BatchResultReader
 from workers.context import WorkerContext
 

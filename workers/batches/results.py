@@ -4,7 +4,6 @@ import re
 
 from registry.db.database import Transaction
 from registry.db.statements import as_json
-from registry.providers.bills import OUTCOMES, bill
 from registry.providers.bounds import ReplyBounds
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost, Pricing
@@ -13,10 +12,11 @@ from registry.queue.batches import lifecycle
 from registry.queue.batches.lifecycle import Batch, Leftover, Returned, Sent
 from registry.queue.batches.staging import MAX_FAILURES
 from registry.settings.model import Provider, Settings
+from registry.spend.bills import OUTCOMES, bill
 from registry.transforms.chat.answers import AnswerReader, BadAnswer, parse_json
 from registry.transforms.chat.requests import Requests
 from registry.transforms.chat.settlement import MAX_RAW_ANSWER_CHARACTERS, storable
-from workers.batches.apis.api import Remote, Result
+from workers.batches.client import Remote, Result
 
 _CALL = re.compile(r"-([0-9a-f]{32})$")
 

@@ -10,12 +10,12 @@ from typing import Protocol
 
 from msgspec import structs
 
-from registry.providers.bills import OUTCOMES, bill
 from registry.providers.caching import CACHE_SECONDS
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
 from registry.queue.outcomes import Claim, Dead, Outcome, Stage, Wait
+from registry.spend.bills import OUTCOMES, bill
 from registry.state import failures
 from registry.state.counters import CallOutcome
 from registry.state.pipelines import PauseCause

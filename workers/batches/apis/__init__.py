@@ -3,8 +3,8 @@
 from registry.providers.dialects import endpoint
 from registry.settings.model import Provider
 from workers.batches.apis.anthropic import Anthropic
-from workers.batches.apis.api import BatchApi
 from workers.batches.apis.openai import OpenAI
+from workers.batches.client import BatchApi
 
 
 def batch_api(provider: Provider) -> BatchApi:

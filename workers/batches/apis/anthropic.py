@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from workers.batches.apis.api import PAGE, READ_BYTES, BatchApi, Named, Page, Remote, Result, segment
+from workers.batches.client import PAGE, READ_BYTES, BatchApi, Named, Page, Remote, Result, segment
 
 _STATUSES = {
     "invalid_request_error": 400,

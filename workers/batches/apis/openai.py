@@ -10,7 +10,7 @@ from pyreqwest.multipart import FormBuilder, PartBuilder
 
 from registry.providers import faults
 from registry.providers.faults import Fault
-from workers.batches.apis.api import PAGE, BatchApi, Named, Page, Remote, Result, segment
+from workers.batches.client import PAGE, BatchApi, Named, Page, Remote, Result, segment
 
 _CHAT = "/v1/chat/completions"
 
