@@ -56,9 +56,9 @@ class Ready:
 
 @contextmanager
 def rowmill(stage, race, *, workers=1, everything_on=False):
-    limits, members = (_LIMITS, {"model": _PRICED_MODEL, "budget": _BUDGET}) if everything_on else ({}, {})
+    limits, fields = (_LIMITS, {"model": _PRICED_MODEL, "budget": _BUDGET}) if everything_on else ({}, {})
     with stage.site(max_concurrency=race.max_concurrency or race.in_flight("rowmill"), **limits) as site:
-        pipe = tickets.pipe(site, race.rows, latency_ms=race.latency_ms, **members)
+        pipe = tickets.pipe(site, race.rows, latency_ms=race.latency_ms, **fields)
         pipe.apply(enable=False)
         site.start(workers)
         with Serve(site).scraped_each_second() if everything_on else nullcontext():

@@ -6,7 +6,7 @@ from bench import untuned
 REPEATS = 1
 SIZES, QUICK_SIZES = (200_000, 10_000_000), (20_000, 100_000)
 
-_PACKED = untuned.Case(members={"advanced": {"rows_per_call": 10}})
+_PACKED = untuned.Case(fields={"advanced": {"rows_per_call": 10}})
 
 
 def run(stage, report, repeats, options):

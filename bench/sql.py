@@ -34,7 +34,7 @@ _FORMULAS = [{"column": "is_large", "expression": "amount > 50"}, {"column": "ta
 
 @dataclass(frozen=True)
 class Case:
-    members: dict
+    fields: dict
     # The same by hand: the target's columns, and the query.
     columns: str
     query: str
@@ -113,7 +113,7 @@ def _measure(stage, site, session, case, rows):
     with Stopwatch() as by_hand:
         session.execute(f"INSERT INTO by_hand {case.query}")
 
-    pipe = Sales(site, columns=None, source="sales", **case.members)
+    pipe = Sales(site, columns=None, source="sales", **case.fields)
     pipe.apply(enable=False)
     site.start()
     stage.settle()

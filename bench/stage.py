@@ -76,7 +76,7 @@ class Stage:
 
     @contextmanager
     def site(self, settings=None, **provider):
-        """An installation with default settings but for these, whose provider `sim` has these members."""
+        """An installation with default settings but for these, whose provider `sim` has these fields."""
         folder = tempfile.mkdtemp(dir=self._folder)
         url = self.postgres.fresh_database("bench", "migrated")
         with redis.Redis.from_url(self.redis.url) as client:

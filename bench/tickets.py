@@ -25,9 +25,9 @@ def body(width=WIDTH):
     return f"rpad('Ticket ' || id || ' ' || (ARRAY{_CUES})[mod(id, 3) + 1], {width}, '{_FILLER}')"
 
 
-def pipe(site, rows=0, *, width=WIDTH, latency_ms=0, **members):
+def pipe(site, rows=0, *, width=WIDTH, latency_ms=0, **fields):
     """A filled source and a declaration over it that is not applied yet."""
-    made = site.pipe(**{"columns": COLUMNS, "transform": _TRANSFORM, "budget": "unlimited"} | members)
+    made = site.pipe(**{"columns": COLUMNS, "transform": _TRANSFORM, "budget": "unlimited"} | fields)
     behave(made, latency_ms=latency_ms)
     site.sim.reset(made.model)
     if rows:

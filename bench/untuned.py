@@ -28,7 +28,7 @@ class Case:
     values: str = "id, {body}"
     width: int = tickets.WIDTH
     transform: dict = field(default_factory=dict)
-    members: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)
     pipelines: int = 1
     has_tls: bool = False
 
@@ -94,7 +94,7 @@ def measure(stage, case, rows):
 
 
 def _pipe(site, session, case, rows):
-    pipe = tickets.pipe(site, columns=case.columns).edit(transform=case.transform, **case.members)
+    pipe = tickets.pipe(site, columns=case.columns).edit(transform=case.transform, **case.fields)
     values = case.values.replace("{body}", tickets.body(case.width))
     session.execute(f"INSERT INTO {pipe.source} SELECT {values} FROM generate_series(1, {rows}) id")
     session.execute(f"VACUUM ANALYZE {pipe.source}")

@@ -51,7 +51,7 @@ def _promotions_that_lose_spend(faults):
 
 
 def concurrency(samples, faults, limit):
-    """The gate cannot know of a silent worker's calls for ever. Each such worker may add what it held: one limit."""
+    """The rate limiter forgets the calls of a silent worker in time, so each such worker may add one limit."""
     spans = []
     for fault in of_kind(faults, "worker kill", "worker freeze"):
         # Its last renewal may be a heartbeat old. From then on its slots are free, while its slow calls go on.
@@ -66,7 +66,7 @@ def concurrency(samples, faults, limit):
     over = [sample for sample in samples if sample.in_flight > limit]
     peak = max(sample.in_flight for sample in samples)
     problems = [f"{s.in_flight} calls in flight at {s.until:.2f}" for s in over if s.in_flight > allowed(s)]
-    # The gate keeps slots free for pipelines that lately wanted them, so the last few may stay unused.
+    # The rate limiter keeps slots free for pipelines that lately wanted them, so the last few may stay unused.
     if peak < 0.95 * limit:
         problems.append("the limit was never approached, so it was not tested")
     figures = f"peak {peak} of {limit}; {len(over)} of {len(samples):,} samples above it"

@@ -29,7 +29,7 @@ def application(writers):
 
 
 def backfills(site, operator):
-    """The walks that a cursor's comparisons start are left out, unless one has failed or stopped."""
+    """The reconciliations that a cursor's comparisons start are left out, unless one has failed or stopped."""
     statement = (
         "SELECT b.kind || ' ' || b.state FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id"
         " WHERE NOT (p.name = ANY(%s) AND b.kind = 'reconcile' AND b.state IN ('running', 'done')) ORDER BY 1"
@@ -37,8 +37,8 @@ def backfills(site, operator):
     runs = Counter(kind for (kind,) in site.sql(statement, list(BY_CURSOR)))
     problems = [f"no backfill was told to {action}" for action in ACTIONS if not operator.counts[action]]
     problems += [f"a run ended as {kind}" for kind in runs if not kind.endswith((" done", "requested cancelled"))]
-    # Nothing here changes the catalog, and a walk over the whole source would mend a loss before it could be seen.
-    problems += ["a reconciling walk ran" for kind in runs if kind.startswith("reconcile")]
+    # Nothing here changes the catalog, and a reconciliation would mend a loss before it could be seen.
+    problems += ["a reconciliation ran" for kind in runs if kind.startswith("reconcile")]
     return Verdict("every backfill ended", f"{listed(operator.counts)}; {listed(runs)}", problems)
 
 

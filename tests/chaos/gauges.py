@@ -21,11 +21,11 @@ _SLACK = {
     "beat MB": 2,
     "connections": 5,
     "Redis keys": 10,
-    "ledger MB": 5,
+    "queue MB": 5,
     "pending rows": 2000,
     "bytes a pending row": 50,
 }
-_LEDGER = """
+_QUEUE_SIZE = """
 SELECT sum(pg_total_relation_size('rowmill.' || name))::float / 1e6 FROM unnest(ARRAY[
     'changes', 'claims', 'leases', 'reservations', 'batched', 'processes', 'progress', 'counters', 'datasets'
 ]) AS name
@@ -56,7 +56,7 @@ class Gauges:
         } | {
             "connections": self._site.value("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'rowmill'"),
             "Redis keys": keys,
-            "ledger MB": self._site.value(_LEDGER),
+            "queue MB": self._site.value(_QUEUE_SIZE),
             "pending rows": pending,
             "bytes a pending row": bytes_each,
         }

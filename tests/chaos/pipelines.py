@@ -60,9 +60,9 @@ def create(site, form):
         f" FROM generate_series(0, {form.rows - 1}) id; ANALYZE messages"
     )
     pipes = {}
-    for name, members in _declarations(form).items():
+    for name, fields in _declarations(form).items():
         pipe = pipes[name] = Pipe(site, name, columns=None, source="messages", budget="unlimited")
-        pipe.edit(transform={"outputs": _OUTPUTS}).edit(**members).apply(enable=False)
+        pipe.edit(transform={"outputs": _OUTPUTS}).edit(**fields).apply(enable=False)
         control.enable(site.db, "chaos", name, batch=name == BATCHED)
         if not is_grouped(pipe):
             pipe.sql(

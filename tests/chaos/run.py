@@ -109,7 +109,7 @@ class Run:
         yield sql_checks.never_rebuilt(pipes)
         yield self._compares()
         yield sql_checks.exact("every SQL target equals its full query", pipes)
-        # `verify` refuses during a walk, and one of the cursors starts them by itself.
+        # `verify` refuses during a reconciliation, and one of the cursors starts them by itself.
         yield sql_checks.verified({name: pipe for name, pipe in pipes.items() if name != sql_pipelines.COMPARED})
         yield sql_checks.never_blamed(pipes)
 

@@ -38,13 +38,13 @@ def comparisons(pipes):
         "SELECT count(*) FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id"
         " WHERE p.name = %s AND b.kind = 'reconcile'"
     )
-    walks = {name: pipes[name].value(statement, name) for name in (POLLED, COMPARED)}
+    reconciliations = {name: pipes[name].value(statement, name) for name in (POLLED, COMPARED)}
     problems = []
-    if walks[POLLED]:
-        problems.append(f"{POLLED} was walked, which would have mended what a poll missed")
-    if not walks[COMPARED]:
+    if reconciliations[POLLED]:
+        problems.append(f"{POLLED} was reconciled, which would have mended what a poll missed")
+    if not reconciliations[COMPARED]:
         problems.append(f"{COMPARED} was never compared")
-    return Verdict("only the cursor that asks for comparisons had them", listed(walks), problems)
+    return Verdict("only the cursor that asks for comparisons had them", listed(reconciliations), problems)
 
 
 def exact(claim, pipes):

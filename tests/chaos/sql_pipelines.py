@@ -33,7 +33,7 @@ def _rollup(bucket, *measures):
     return {"kind": "aggregate", "group_by": [bucket | {"as": "bucket"}], "measures": [_COUNT, *measures]}
 
 
-# Its members, the target's columns, and the query. A group that is recomputed is mended by its next change, so such
+# Its fields, the target's columns, and the query. A group that is recomputed is mended by its next change, so such
 # groups are small. A lost delta stays lost, so those groups are large and contended.
 _PIPELINES = {
     "per_row": (
@@ -89,10 +89,10 @@ _PIPELINES = {
 
 
 class SqlPipe(Pipe):
-    def __init__(self, site, name, members, columns, query):
-        super().__init__(site, name, columns=None, source=members.get("source", "messages"))
+    def __init__(self, site, name, fields, columns, query):
+        super().__init__(site, name, columns=None, source=fields.get("source", "messages"))
         del self.declaration["transform"]
-        self.declaration |= members
+        self.declaration |= fields
         self._held, self._query = f"SELECT {columns} FROM {{target}}", query
 
     @property

@@ -10,13 +10,13 @@ from tests.harness.waits import until
 
 
 class Flow:
-    def __init__(self, site, prefix, name="main", **members):
+    def __init__(self, site, prefix, name="main", **fields):
         self.site, self.db, self._prefix, self.name = site, site.db, prefix, f"{prefix}_{name}"
-        self.declaration = {"name": self.name, "kind": "job" if "steps" in members else "sql"} | members
+        self.declaration = {"name": self.name, "kind": "job" if "steps" in fields else "sql"} | fields
 
-    def beside(self, name, **members):
+    def beside(self, name, **fields):
         """Another that shares its names. To both, it is `@name`."""
-        return Flow(self.site, self._prefix, name, **members)
+        return Flow(self.site, self._prefix, name, **fields)
 
     def fill(self, text):
         return re.sub(r"(?:(?<!\w)|(?<=\\n))@(?=\w)", f"{self._prefix}_", text)
@@ -30,8 +30,8 @@ class Flow:
     def rows(self, table):
         return self.sql(f"SELECT * FROM {table} t ORDER BY t")
 
-    def edit(self, **members):
-        self.declaration = {name: value for name, value in (self.declaration | members).items() if value is not None}
+    def edit(self, **fields):
+        self.declaration = {name: value for name, value in (self.declaration | fields).items() if value is not None}
         return self
 
     @property

@@ -14,14 +14,14 @@ COLUMNS = "id bigint PRIMARY KEY, body text, note text, created_at timestamptz D
 
 
 class Pipe:
-    def __init__(self, site, name, *, columns=COLUMNS, provider="sim", model=None, **members):
-        """With `columns=None` the test makes the source itself. `members` change the declaration, as in `edit`."""
+    def __init__(self, site, name, *, columns=COLUMNS, provider="sim", model=None, **fields):
+        """With `columns=None` the test makes the source itself. `fields` change the declaration, as in `edit`."""
         self.site, self.db, self.name = site, site.db, name
         self.source, self.target, self.model = f"{name}_source", f"{name}_target", model or name
         if columns:
             self.sql(f"CREATE TABLE {{source}} ({columns})")
         else:
-            self.source = members.get("source") or self.source
+            self.source = fields.get("source") or self.source
         self.declaration = {
             "name": name,
             "kind": "enrich",
@@ -30,16 +30,16 @@ class Pipe:
             "trigger": {"kind": "change"},
             "transform": {"model": f"{provider}/{self.model}", "prompt": "{{body}}", "outputs": [{"column": "echo"}]},
         }
-        self.edit(**members)
+        self.edit(**fields)
 
-    def edit(self, *, transform=None, **members):
-        """Replace members, and within `transform` those that are given. None removes one."""
+    def edit(self, *, transform=None, **fields):
+        """Replace fields, and within `transform` those that are given. None removes one."""
 
         def merged(old, new):
             return {name: value for name, value in (old | new).items() if value is not None}
 
-        members["transform"] = merged(self.declaration["transform"], transform or {})
-        self.declaration = merged(self.declaration, members)
+        fields["transform"] = merged(self.declaration["transform"], transform or {})
+        self.declaration = merged(self.declaration, fields)
         return self
 
     @property

@@ -80,15 +80,15 @@ class Site:
     def configure(self, *, providers=None, **settings):
         """Write rowmill.toml anew. Processes that run already keep what they read."""
 
-        def provider(members):
-            suffix = "/v1" if members.get("api", "openai") == "openai" else ""
-            return {"base_url": self.sim.url + suffix} | members
+        def provider(fields):
+            suffix = "/v1" if fields.get("api", "openai") == "openai" else ""
+            return {"base_url": self.sim.url + suffix} | fields
 
-        members = (
+        fields = (
             QUICK | settings | {"providers": {n: provider(m) for n, m in ({"sim": {}} | (providers or {})).items()}}
         )
-        (self.folder / "rowmill.toml").write_text(toml_text(members))
-        self.settings = Settings.parse(members | {"database_url": self.url, "redis_url": self.servers.redis.url})
+        (self.folder / "rowmill.toml").write_text(toml_text(fields))
+        self.settings = Settings.parse(fields | {"database_url": self.url, "redis_url": self.servers.redis.url})
         self.db = self._exits.enter_context(Database(self.settings))
 
     def __enter__(self):
@@ -198,9 +198,9 @@ class Site:
             pipe.insert(rows)
         return pipe
 
-    def flow(self, tables="", **members):
+    def flow(self, tables="", **fields):
         """A SQL pipeline or a job that is not applied yet. `tables` is SQL that makes what it reads."""
-        flow = Flow(self, f"w{os.getpid()}_{next(_numbers)}", **members)
+        flow = Flow(self, f"w{os.getpid()}_{next(_numbers)}", **fields)
         if tables:
             flow.sql(tables)
         return flow
@@ -225,5 +225,5 @@ def toml_text(settings):
 
 def _toml(value):
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(name)} = {_toml(member)}" for name, member in value.items()) + "}"
+        return "{" + ", ".join(f"{json.dumps(name)} = {_toml(item)}" for name, item in value.items()) + "}"
     return json.dumps(value)
