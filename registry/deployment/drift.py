@@ -13,8 +13,9 @@ from registry.db.errors import loggable
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.declarations.follow import Declaration
-from registry.deployment import plans, unreadable
+from registry.deployment import unreadable
 from registry.errors import Invalid, Problem
+from registry.kinds.follow import plans
 from registry.kinds.follow.compiler import compile_plan
 from registry.ownership import created_tables
 from registry.planning import dependencies

@@ -9,7 +9,7 @@ import msgspec
 from registry.db.database import Transaction
 from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import Statements
-from registry.languages import cron
+from registry.plans.firings import next_firing
 from registry.plans.plan import Schedule
 from registry.queue import breaker
 from registry.runs import runs
@@ -19,16 +19,6 @@ sql = Statements(__file__)
 
 # The delay before a firing that failed is tried again.
 _RETRY_DELAY = timedelta(seconds=10)
-
-
-def next_firing(schedule: Schedule | None, after: datetime) -> datetime | None:
-    return cron.next_firing(schedule.cron, schedule.timezone, after) if schedule else None
-
-
-def upcoming(schedule: Schedule | None, after: datetime, count: int) -> list[datetime]:
-    """The next `count` firings after a moment."""
-    firing = next_firing(schedule, after) if count else None
-    return [firing, *upcoming(schedule, firing, count - 1)] if firing else []
 
 
 def fire_due(tx: Transaction) -> None:

@@ -10,13 +10,13 @@ from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.db.statements import as_json, quoted
-from registry.deployment import schedules
 from registry.errors import Busy, Invalid, Location, Problem, RowmillError, Unreachable
 from registry.kinds.job.declaration import Job
 from registry.kinds.sql import graphs
 from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.kinds.sql.graphs import Graph
+from registry.plans import firings
 from registry.plans.workflow import Watch, Workflow
 from registry.runs import runs
 from registry.runs.run_limiter import RunLimiter, raised_limits
@@ -204,7 +204,7 @@ def install(tx: Transaction, pipeline: Pipeline, workflow: Workflow, generation:
     """The registry and the pipeline must be locked. Raises Invalid."""
     earlier, changes = pipeline.workflow, dict[str, object]()
     if earlier is None or earlier.schedule != workflow.schedule:
-        changes["next_firing_at"] = schedules.next_firing(workflow.schedule, tx.now())
+        changes["next_firing_at"] = firings.next_firing(workflow.schedule, tx.now())
     if earlier is None or earlier.watches != workflow.watches:
         changes["storage_digest"] = None
     pipeline = pipelines.update(

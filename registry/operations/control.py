@@ -8,19 +8,14 @@ from registry.capture import cursors
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.db.statements import escape_percent
-from registry.deployment import drift, schedules
+from registry.deployment import drift
 from registry.errors import BadUsage, Busy, Invalid, Problem, invalid_declaration
+from registry.kinds.follow.deploying import missing_key, pause_backfills, require_price
 from registry.operations import backfills, estimating
 from registry.operations.arguments import Usd
-from registry.operations.deployment import (
-    deploy_version,
-    deploy_workflow,
-    missing_key,
-    pause_backfills,
-    queue_first_run,
-    require_price,
-)
+from registry.operations.deployment import deploy_version, deploy_workflow, queue_first_run
 from registry.operations.runtime_status import fleet_trouble
+from registry.plans import firings
 from registry.queue import breaker, scans
 from registry.queue.backfills import skip_history
 from registry.queue.batches import staging
@@ -137,7 +132,7 @@ def switch_on(
     if from_now:
         notes.append(f"{skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
     audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)
-    next_firing = schedules.next_firing(pipeline.schedule, tx.now())
+    next_firing = firings.next_firing(pipeline.schedule, tx.now())
     return pipelines.update(tx, pipeline.id, enabled=True, disabled_by=None, next_firing_at=next_firing), notes
 
 

@@ -11,13 +11,14 @@ from registry.declarations.edits import Edit, edits
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid
 from registry.kinds.drafts import Draft, complaint
+from registry.kinds.follow import dry_run
+from registry.kinds.follow.deploying import require_free, rows_removed
 from registry.kinds.ordering import feeders, in_dependency_order
 from registry.kinds.sql import removals
 from registry.kinds.sql.declaration import SqlPipeline
-from registry.operations import dry_run, versions
+from registry.operations import versions
 from registry.operations.arguments import Generation
-from registry.operations.deployment import rows_removed
-from registry.operations.versions import Change, require_free
+from registry.operations.versions import Change
 from registry.plans import grains
 from registry.queue import backfills
 from registry.settings.model import Settings

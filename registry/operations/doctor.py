@@ -11,7 +11,7 @@ from registry.db.database import Database, Transaction
 from registry.declarations.follow import Declaration
 from registry.deployment import unreadable
 from registry.errors import Invalid, RowmillError
-from registry.operations.deployment import compile_checked, missing_key, require_price
+from registry.kinds.follow.deploying import compile_checked, missing_key, require_price
 from registry.operations.replication import Level, examine_publications
 from registry.operations.runtime_status import fleet_trouble, runtime_status
 from registry.runs import runs

@@ -9,7 +9,7 @@ from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.errors import RowmillError
-from registry.operations import dry_run
+from registry.kinds.follow import dry_run
 from registry.operations.arguments import NO_CHOICE, Rows
 from registry.queue import backfills
 from registry.queue.backfills import Extent

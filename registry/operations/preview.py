@@ -12,12 +12,12 @@ from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted
-from registry.deployment import schedules
 from registry.errors import RowmillError
+from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import Compiled
-from registry.operations import drafting, dry_run
+from registry.operations import drafting
 from registry.operations.drafting import Sample
-from registry.plans import grains
+from registry.plans import firings, grains
 from registry.plans.plan import ChatRecipe, Formulas, Grouping, Plan, Rollup
 from registry.providers import caching
 from registry.providers.dialects import endpoint
@@ -78,8 +78,8 @@ def preview(db: Database, name: str) -> Preview:
     with dry_run.reading(db) as tx:
         compiled = dry_run.compile_version(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
         plan = compiled.plan
-        firings = schedules.upcoming(plan.schedule, tx.now(), FIRINGS)
-        result = Preview(name, pipeline.working_generation, _columns(plan), [], _notes(compiled), firings)
+        upcoming = firings.upcoming(plan.schedule, tx.now(), FIRINGS)
+        result = Preview(name, pipeline.working_generation, _columns(plan), [], _notes(compiled), upcoming)
         try:
             repeated_keys.require_none(tx, plan, among=_newest(plan) if plan.cursor else None)
             if plan.calls_a_model:

@@ -5,8 +5,8 @@ from msgspec import Struct
 from registry.capture import triggers
 from registry.db.database import Database, Transaction
 from registry.db.schema import stored_version
-from registry.deployment import plans
 from registry.errors import RowmillError
+from registry.kinds.follow import plans
 from registry.ownership import created_tables, row_security
 from registry.queue.batches import lifecycle
 from registry.state import audit, leases, pipelines

@@ -12,8 +12,8 @@ from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.errors import RowmillError
+from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import Compiled
-from registry.operations import dry_run
 from registry.operations.preview import capped
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import grains

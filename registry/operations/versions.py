@@ -14,11 +14,11 @@ from registry.declarations.edits import Edit, edits
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
 from registry.kinds.drafts import Draft, complaint, draft_from
+from registry.kinds.follow.deploying import require_free
 from registry.kinds.parsing import AnyDeclaration
 from registry.operations.arguments import Generation, PageSize
 from registry.state import access, audit, pipelines
 from registry.state.pipelines import Pipeline
-from registry.tables import outputs
 
 T = TypeVar("T")
 Change = Literal["created", "changed", "unchanged"]
@@ -174,12 +174,6 @@ def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:
         return existing.name
     source = catalog.table(TableName.parse(declaration.source_name)) if declaration.source_name else None
     return TableName(target.schema or (source.name.schema if source else "public"), target.name)
-
-
-def require_free(tx: Transaction, target: TableName, name: str) -> None:
-    """Raise Invalid if a pipeline other than `name` writes this table."""
-    if (owner := outputs.owner_of(tx, target)) not in (None, name):
-        raise Invalid([Problem(("target",), f"{target} is already the target of the pipeline {owner}")])
 
 
 def show(db: Database, name: str, *, deployed: bool = False, generation: Generation | None = None) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from msgspec import Struct
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
-from registry.deployment import plans
+from registry.kinds.follow import plans
 from registry.plans import images
 from registry.plans.plan import Rollup
 from registry.state.pipelines import Pipeline

@@ -4,7 +4,7 @@ import pytest
 
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid
-from registry.operations.deployment import compile_checked
+from registry.kinds.follow.deploying import compile_checked
 
 TABLES = """
 CREATE TYPE mood AS ENUM ('good', 'bad');

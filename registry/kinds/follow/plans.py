@@ -7,8 +7,7 @@ from msgspec import structs
 from registry.capture import cursors
 from registry.db.database import Transaction
 from registry.db.statements import as_json
-from registry.deployment import schedules
-from registry.plans import images
+from registry.plans import firings, images
 from registry.plans.plan import ChatRecipe, Plan, Rollup
 from registry.queue import respelling, skipped, target_checks
 from registry.queue.groups import readiness
@@ -32,7 +31,7 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         return pipeline
     changes: dict[str, object] = {}
     if earlier is None or plan.schedule != earlier.schedule:
-        changes["next_firing_at"] = schedules.next_firing(plan.schedule, tx.now())
+        changes["next_firing_at"] = firings.next_firing(plan.schedule, tx.now())
     if earlier is None or _makes_rows_stale(plan, earlier, is_edit=generation != pipeline.generation):
         changes |= {"question_since": tx.now(), "question_generation": generation}
     if earlier and earlier.group and plan.group:

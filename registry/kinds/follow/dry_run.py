@@ -9,7 +9,7 @@ from registry.db.database import Database, Transaction
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, invalid_declaration
 from registry.kinds.follow.compiler import Compiled
-from registry.operations.deployment import compile_checked, require_price
+from registry.kinds.follow.deploying import compile_checked, require_price
 from registry.plans.plan import Plan
 from registry.settings.model import Settings
 from registry.state import pipelines
