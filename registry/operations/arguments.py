@@ -25,7 +25,7 @@ def table_named(table: str) -> TableName:
         raise BadUsage(str(error)) from None
 
 
-class Rows(Struct, frozen=True):
+class RowSelection(Struct, frozen=True):
     """The rows that a backfill or an estimate covers."""
 
     first_day: date | None = None
@@ -46,4 +46,4 @@ class Rows(Struct, frozen=True):
             raise BadUsage("say which rows: --from DAY --to DAY, --all or --stale")
 
 
-NO_CHOICE = Rows()
+NO_CHOICE = RowSelection()

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.errors import NotFound, RowmillError
-from registry.operations.arguments import Id, PageSize, Rows, Usd
+from registry.operations.arguments import Id, PageSize, RowSelection, Usd
 from registry.providers.pricing import dollars, nanodollars, require_dollars
 from registry.queue import backfills
 from registry.queue.batches import lifecycle, staging
@@ -57,7 +57,7 @@ class _BackfillRow(backfills.Backfill, frozen=True, kw_only=True):
 
 
 def start(
-    db: Database, actor: str, name: str, rows: Rows, *, max_usd: Usd | None = None, batch: bool = False
+    db: Database, actor: str, name: str, rows: RowSelection, *, max_usd: Usd | None = None, batch: bool = False
 ) -> BackfillReport:
     """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
     # Estimates need the SQL parser, which is too slow to load for a status.

@@ -10,7 +10,7 @@ from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.errors import RowmillError
 from registry.kinds.follow import dry_run
-from registry.operations.arguments import NO_CHOICE, Rows
+from registry.operations.arguments import NO_CHOICE, RowSelection
 from registry.queue import backfills
 from registry.queue.backfills import Extent
 from registry.queue.outcomes import Force
@@ -37,7 +37,7 @@ class Estimate(Price, kw_only=True):
     notes: list[str]
 
 
-def extent_of(rows: Rows) -> Extent:
+def extent_of(rows: RowSelection) -> Extent:
     """Translate a user's choice of rows into the extent of a backfill."""
     force: Force = "answers" if rows.force else "inputs"
     return Extent(
@@ -66,7 +66,7 @@ def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
 
 @restarts_after_giving_way
 def estimate(
-    db: Database, name: str, rows: Rows = NO_CHOICE, *, first_load: bool = False, deployed: bool = False
+    db: Database, name: str, rows: RowSelection = NO_CHOICE, *, first_load: bool = False, deployed: bool = False
 ) -> Estimate:
     """Estimate the cost and the duration of a first load or a backfill. No model is called.
 

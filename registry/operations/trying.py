@@ -46,7 +46,7 @@ class TriedRow(Struct, frozen=True):
     error: str | None
 
 
-class Trial(Struct, frozen=True):
+class TrialReport(Struct, frozen=True):
     name: str
     generation: int
     rows: list[TriedRow]
@@ -65,7 +65,7 @@ def try_rows(
     name: str,
     rows: Annotated[int, Ge(1), Le(MAX_ROWS)] = 10,
     timeout: Annotated[float, Ge(0), Le(MAX_SECONDS)] = 300,
-) -> Trial:
+) -> TrialReport:
     """Call the model on the newest rows with the working version, and compare the results with the target.
 
     The target is not written.
@@ -92,7 +92,7 @@ def try_rows(
     compared = [row for row in tried if row.stored and row.tried]
     changed = sum(bool(row.changed) for row in compared)
     columns = [output.column for output in plan.question.outputs if output.column not in compiled.missing]
-    return Trial(
+    return TrialReport(
         name,
         stored.working_generation,
         tried,

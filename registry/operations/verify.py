@@ -41,7 +41,7 @@ class Difference(Struct, frozen=True):
     key: Any
 
 
-class Verdict(Struct, frozen=True):
+class Verification(Struct, frozen=True):
     name: str
     differences: int
     missing: int
@@ -52,7 +52,7 @@ class Verdict(Struct, frozen=True):
 
 
 @restarts_after_giving_way
-def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verdict:
+def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verification:
     """Compare a target with a recomputation. Queued work, dead letters and skipped history are not differences."""
     counts: Counter[str] = Counter()
     examples: list[Difference] = []
@@ -79,7 +79,7 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Verd
             raise RowmillError(f"{name} cannot be recomputed: {server_message(error)}") from None
     if repair and counts:
         db.retry_on_lock(lambda tx: _repair(tx, actor, name, counts.total()))
-    return Verdict(
+    return Verification(
         name, counts.total(), counts["missing"], counts["extra"], counts["different"], examples, repair and bool(counts)
     )
 

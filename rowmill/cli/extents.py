@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from registry.languages.days import parse_day
-from registry.operations.arguments import Rows
+from registry.operations.arguments import RowSelection
 
 
 def _is_a_number(usd: float | None) -> float | None:
@@ -28,6 +28,8 @@ MaxUsd = Annotated[
 ]
 
 
-def rows_of(first: str | None, last: str | None, everything: bool, stale: bool, force: bool, limit: int | None) -> Rows:
+def rows_of(
+    first: str | None, last: str | None, everything: bool, stale: bool, force: bool, limit: int | None
+) -> RowSelection:
     first_day, last_day = (None if day is None else parse_day(day) for day in (first, last))
-    return Rows(first_day, last_day, everything, stale, force, limit)
+    return RowSelection(first_day, last_day, everything, stale, force, limit)

@@ -11,7 +11,7 @@ from rowmill.phrases import dollars, edit_lines, effect_lines, estimate_facts
 if TYPE_CHECKING:
     from registry.operations.diffing import Diff
     from registry.operations.estimating import Estimate
-    from registry.operations.trying import Trial
+    from registry.operations.trying import TrialReport
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def is_costly(found: "Diff") -> bool:
     return any(each.added.calls or each.added.doubts or each.stale.calls or each.removed for each in found.pipelines)
 
 
-def show_trial(found: "Trial") -> None:
+def show_trial(found: "TrialReport") -> None:
     def short(value: object) -> str:
         text = " ".join(cell(value).split())
         return text if len(text) <= 60 else text[:59] + "…"

@@ -153,9 +153,9 @@ def verify_(
     json: Json = False,
 ) -> None:
     """Compare a target with a recomputation. It calls no model, and exits 1 if they differ."""
-    from registry.operations.verify import Verdict, verify
+    from registry.operations.verify import Verification, verify
 
-    def for_people(found: Verdict) -> None:
+    def for_people(found: Verification) -> None:
         counts = f": {found.missing:,} missing, {found.extra:,} extra, {found.different:,} different"
         say(f"{name}: {found.differences:,} differences" + counts * bool(found.differences))
         say(*(f"  {example.kind}: {as_json(example.key)}" for example in found.examples))

@@ -20,7 +20,7 @@ from registry.operations import (
     trends,
     versions,
 )
-from registry.operations.arguments import Generation, Id, Rows
+from registry.operations.arguments import Generation, Id, RowSelection
 from rowmill import phrases
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, layouts
@@ -133,7 +133,7 @@ def estimate(
     force: bool = False,
     limit: Annotated[int | None, Query(ge=1, le=10**12)] = None,
 ) -> Response:
-    chosen = Rows(first_day, last_day, not (stale or first_day), stale, force, limit)
+    chosen = RowSelection(first_day, last_day, not (stale or first_day), stale, force, limit)
     found = gateway_of(request).query(estimating.estimate, name, chosen, first_load=first_load, deployed=True)
     return page(request, "parts/estimate.html", facts=phrases.estimate_facts(found))
 

@@ -10,7 +10,7 @@ import psycopg
 
 from registry.errors import Busy, NotFound, RowmillError, Unreachable
 from registry.operations import backfills
-from registry.operations.arguments import Rows
+from registry.operations.arguments import RowSelection
 from tests.chaos.forms import HISTORY_DAYS
 
 ACTIONS = ("start", "pause", "resume", "cancel")
@@ -59,7 +59,7 @@ class Operator:
     def _act(self, pipe):
         run = _unfinished(pipe)
         if run is None:
-            self._do("start", pipe, Rows(*self._window(), force=pipe.name == "forced"))
+            self._do("start", pipe, RowSelection(*self._window(), force=pipe.name == "forced"))
         elif _is_paused_by_hand(run):
             # A cancelled first load skips the rest of history, and the target could not be recomputed.
             self._do("cancel" if run.kind == "requested" and next(self._cancels) else "resume", pipe)

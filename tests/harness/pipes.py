@@ -7,7 +7,7 @@ exactly when it equals its source.
 from registry.declarations.follow import Declaration
 from registry.kinds.drafts import Draft
 from registry.operations import applying, backfills, dead_letters, estimating, status, waiting
-from registry.operations.arguments import Rows
+from registry.operations.arguments import RowSelection
 
 ACTOR = "test"
 COLUMNS = "id bigint PRIMARY KEY, body text, note text, created_at timestamptz DEFAULT now()"
@@ -60,11 +60,11 @@ class Pipe:
 
     def backfill(self, days=None, *, max_usd=None, batch=False, **options):
         """Of every row, unless days or `stale` say otherwise."""
-        rows = Rows(*days or (None, None), all=not (days or options.get("stale")), **options)
+        rows = RowSelection(*days or (None, None), all=not (days or options.get("stale")), **options)
         return backfills.start(self.db, ACTOR, self.name, rows, max_usd=max_usd, batch=batch)
 
     def estimate(self, days=None, **options):
-        return estimating.estimate(self.db, self.name, Rows(*days or (None, None), **options))
+        return estimating.estimate(self.db, self.name, RowSelection(*days or (None, None), **options))
 
     def is_at_rest(self):
         """Unlike `wait`, this includes groups whose condition has yet to hold."""

@@ -52,7 +52,7 @@ class RunPipeline(Step):
                 not run.finished_at for run in backfills.recent(context.db, self.pipeline)
             )
             if self.full_refresh and not is_started:
-                backfills.start(context.db, actor, self.pipeline, arguments.Rows(all=True))
+                backfills.start(context.db, actor, self.pipeline, arguments.RowSelection(all=True))
             context.note["written"] = written
         if context.note.get("is_done"):
             context.done(rows_written=written - context.note["written"])
