@@ -1,26 +1,31 @@
-"""Who is asking. Tokens and sessions are long random secrets, so a plain hash is all that needs storing."""
+"""Tokens and sessions. Both are long random secrets, so storing a plain hash of each is enough."""
 
 import secrets
 from datetime import timedelta
 from hashlib import sha256
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
+from registry.db.expiry import delete_expired
 from registry.db.statements import Statements
 from registry.errors import Forbidden, Unauthenticated
+from registry.state import copies
 
 sql = Statements(__file__)
 
-# Each may do all that the one before it may.
+# Each role may do everything that the role before it may.
 TokenRole = Literal["viewer", "operator", "admin"]
 
 SESSION_LIFE = timedelta(hours=12)
 TOKEN_ACTOR = "token:"
+_UNKNOWN_TOKEN = "this token is unknown or revoked"
 
 
 class Principal(Struct, frozen=True):
+    """Whoever is making a request."""
+
     actor: str
     role: TokenRole
 
@@ -40,31 +45,55 @@ def new_secret(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(32)}"
 
 
-def _found(tx: Transaction, statement: str, secret: str, refusal: str) -> tuple[int, Principal, bool]:
-    for token_id, name, role, is_link, is_due in tx.tuples(
-        sql.script("found", chosen=sql.script(statement)), digest=digest(secret)
-    ):
-        if is_due:
-            tx.run(sql("note_use"), id=token_id)
-        return token_id, Principal(TOKEN_ACTOR + name, role), is_link
-    raise Unauthenticated(refusal)
+class _Match(NamedTuple):
+    token_id: int
+    principal: Principal
+    is_link: bool
+
+
+def _authenticate(tx: Transaction, condition: str, secret: str, refusal: str) -> _Match:
+    rows = tx.tuples(sql.script("find_token", condition=sql.script(condition)), digest=digest(secret))
+    if not rows:
+        raise Unauthenticated(refusal)
+    token_id, name, role, is_link, should_note_use = rows[0]
+    if should_note_use:
+        tx.run(sql("note_use"), id=token_id)
+    return _Match(token_id, Principal(TOKEN_ACTOR + name, role), is_link)
 
 
 def by_token(db: Database, token: str) -> Principal:
     with db.transaction() as tx:
-        return _found(tx, "by_token", token, "this token is unknown or revoked")[1]
+        return _authenticate(tx, "by_token", token, _UNKNOWN_TOKEN).principal
 
 
 def by_session(db: Database, session: str) -> Principal:
     with db.transaction() as tx:
-        return _found(tx, "by_session", session, "this session has ended; sign in again")[1]
+        return _authenticate(tx, "by_session", session, "this session has ended; sign in again").principal
+
+
+def add_token(tx: Transaction, actor: str, name: str, role: TokenRole, *, is_link: bool) -> str | None:
+    """Create a token and return its secret, or None if the name is taken."""
+    secret = new_secret("rm")
+    copies.require_separate(tx)
+    is_added = tx.run(sql("add_token"), name=name, role=role, digest=digest(secret), is_link=is_link, actor=actor)
+    return secret if is_added else None
+
+
+def revoke_token(tx: Transaction, name: str) -> int | None:
+    """Revoke a token, and with it its sessions. Returns its id, or None if no token in use has the name."""
+    token_id: int | None = tx.value(sql("revoke_token"), name=name)
+    return token_id
+
+
+def delete_link_token(tx: Transaction, name: str) -> None:
+    tx.run(sql("delete_link_token"), name=name)
 
 
 def sign_in(db: Database, token: str, *, by_link: bool = False) -> str:
-    """A session, which ends with its token at the latest."""
+    """Open a session and return its secret. The session ends when its token is revoked, at the latest."""
     session = new_secret("rms")
     with db.transaction() as tx:
-        token_id, _, is_link = _found(tx, "by_token", token, "this token is unknown or revoked")
+        token_id, _, is_link = _authenticate(tx, "by_token", token, _UNKNOWN_TOKEN)
         if by_link and not is_link:
             raise Unauthenticated(
                 "a token does not belong in an address, which browsers and proxies keep; paste it here"
@@ -73,12 +102,16 @@ def sign_in(db: Database, token: str, *, by_link: bool = False) -> str:
     return session
 
 
+def expire_sessions(tx: Transaction) -> int:
+    return delete_expired(tx, "sessions", "expires_at", timedelta(0))
+
+
 def sign_out(db: Database, session: str) -> None:
     with db.transaction() as tx:
         tx.run(sql("close_session"), digest=digest(session))
 
 
 def revoked_author(tx: Transaction, pipeline_id: int, generation: int | None) -> str | None:
-    """A job runs as whoever saved it. This says why it may not, once that token is gone."""
-    author = tx.value(sql("lapsed_author"), id=pipeline_id, generation=generation, prefix=TOKEN_ACTOR)
+    """Return why a job may not run, if the token that saved it has been revoked. A job runs as its author."""
+    author = tx.value(sql("revoked_author"), id=pipeline_id, generation=generation, prefix=TOKEN_ACTOR)
     return author and f"it runs as {author}, which has been revoked; apply it again to take it over"

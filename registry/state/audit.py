@@ -1,11 +1,15 @@
 """The audit trail: who changed which pipeline, and when. It outlives the pipeline."""
 
+from datetime import timedelta
+
 from registry.db.database import Transaction
+from registry.db.expiry import delete_expired
 from registry.db.statements import as_json
 from registry.state import copies
 
 
 def record(tx: Transaction, actor: str, pipeline: str | None, action: str, **details: object) -> None:
+    """Add an entry. Raises RowmillError in a restored copy that may not be written yet."""
     copies.require_separate(tx)
     tx.run(
         "INSERT INTO rowmill.audit (actor, pipeline, action, details)"
@@ -15,3 +19,7 @@ def record(tx: Transaction, actor: str, pipeline: str | None, action: str, **det
         action=action,
         details=as_json(details),
     )
+
+
+def expire(tx: Transaction, age: timedelta) -> int:
+    return delete_expired(tx, "audit", "at", age)

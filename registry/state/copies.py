@@ -1,7 +1,10 @@
-"""Restored copies of an installation: recognising one, and holding what came with it until an operator resumes it.
+"""Recognizing a restored copy of an installation, and holding what came with it until an operator resumes that.
 
 A copy is *new* while `rowmill.home` still describes the original's database. Beat does nothing in a new copy. The
 first process that finds one separates it from the original, after which each pipeline's `is_restored` holds it.
+
+Any write can be the first in a new copy, so the owners of the other tables depend on this module. That is why the
+separation changes their tables itself.
 """
 
 import logging
@@ -37,13 +40,13 @@ def separate_if_possible(tx: Transaction) -> str | None:
 
 
 def require_separate(tx: Transaction) -> None:
-    """For an operation that is about to write. Raises RowmillError in a new copy that cannot be separated yet."""
+    """Separate a new copy before an operation writes to it. Raises RowmillError if that has to wait."""
     if obstacle := _separate_unless_blocked(tx, past_disabled_subscription=True):
         raise RowmillError(obstacle)
 
 
 def find_obstacle(tx: Transaction, *, past_disabled_subscription: bool = False) -> str | None:
-    """Why a new copy cannot be separated yet."""
+    """Return why a new copy cannot be separated yet, if there is a reason."""
     for name, is_enabled in tx.tuples(sql("subscriptions")):
         if is_enabled or not past_disabled_subscription:
             return (
@@ -80,7 +83,7 @@ def _separate(tx: Transaction) -> None:
 
 
 def _advance_sequences(tx: Transaction) -> None:
-    """Logical replication leaves sequences at their start, so new ids would collide with those that it brought."""
+    """Move sequences past the copied ids. Logical replication leaves them at their start, so ids would collide."""
     for sequence, table, column in tx.tuples(sql("sequences")):
         tx.run(sql("advance_sequence", highest=f"SELECT max({column}) FROM {table}"), sequence=sequence)
     highest = "SELECT max(scan_through) FROM rowmill.pipelines"

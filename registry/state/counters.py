@@ -19,11 +19,12 @@ Counts = dict[str, float]
 
 
 def of_outcomes(outcomes: Sequence[CallOutcome]) -> Counts:
-    """Tokens and dollars are not counted here: a trigger on `rowmill.spend` adds whatever is booked there."""
+    """Count calls by outcome. A trigger on `rowmill.spend` counts tokens and dollars, so they are not added here."""
     return {f"calls:{outcome}": count for outcome, count in Counter(outcomes).items()}
 
 
 def of_calls(calls: Sequence[tuple[CallOutcome, float]]) -> Counts:
+    """Count calls by outcome and by latency, given each call's outcome and seconds."""
     buckets = Counter([bisect_left(LATENCY_BOUNDS, seconds) for _, seconds in calls])
     return {
         **of_outcomes([outcome for outcome, _ in calls]),
@@ -39,7 +40,8 @@ def of_rows(outcomes: Sequence[Outcome]) -> Counts:
 
 
 def add(tx: Transaction, pipeline_id: int, amounts: Mapping[str, float]) -> None:
-    # In the order of their names, so that two workers cannot deadlock.
+    """Add to a pipeline's counters."""
+    # The rows are locked in the order of their names, so that two workers cannot deadlock.
     tx.run(
         """
         INSERT INTO rowmill.counters AS c
@@ -53,6 +55,7 @@ def add(tx: Transaction, pipeline_id: int, amounts: Mapping[str, float]) -> None
 
 
 def read(tx: Transaction, pipeline_ids: list[int]) -> defaultdict[int, dict[str, float]]:
+    """Return each pipeline's counters by name."""
     statement = (
         "SELECT pipeline_id, json_object_agg(name, value) FROM rowmill.counters"
         " WHERE pipeline_id = ANY(%(ids)s::integer[]) GROUP BY 1"

@@ -12,17 +12,18 @@ from registry.db.errors import (
     loggable,
 )
 from registry.errors import RowmillError
-from registry.queue import breaker
+from registry.state import progress
 
 log = logging.getLogger(__name__)
 
 
 def is_expected(error: BaseException) -> bool:
+    """Whether the error comes from the database or is meant for users, as opposed to a bug in Rowmill."""
     return isinstance(error, psycopg.Error | RowmillError)
 
 
 def describe(error: BaseException) -> str:
-    """The failure in words that hold nothing of a row."""
+    """Describe the failure without quoting a row."""
     if is_expected(error):
         return loggable(error)
     return f"a fault in Rowmill ({type(error).__name__}); the log has the details"
@@ -37,7 +38,10 @@ def write_to_log(pipeline_id: int | None, step: str, error: BaseException) -> No
 
 
 def record(db: Database, pipeline_id: int | None, step: str, error: BaseException) -> None:
-    """Log the failure, and store it as the pipeline's last error if PostgreSQL can be reached."""
+    """Log the failure, and store it as the pipeline's last error if PostgreSQL can be reached.
+
+    A lock timeout is ignored, because giving way to another session is routine and the work is offered again.
+    """
     if is_lock_timeout(error):
         return
     write_to_log(pipeline_id, step, error)
@@ -45,6 +49,6 @@ def record(db: Database, pipeline_id: int | None, step: str, error: BaseExceptio
         return
     try:
         with db.transaction() as tx:
-            breaker.note_error(tx, pipeline_id, f"{step}: {describe(error)}")
+            progress.note_error(tx, pipeline_id, f"{step}: {describe(error)}")
     except DATABASE_ERRORS as refusal:
         log.debug("cannot store the last error", extra={"pipeline_id": pipeline_id, "error": loggable(refusal)})

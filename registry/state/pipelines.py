@@ -1,4 +1,4 @@
-"""A pipeline as the registry stores it."""
+"""Reading and locking pipelines. `pipeline_updates` changes them."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -7,11 +7,14 @@ import msgspec
 from msgspec import Struct, structs
 
 from registry.db.database import Transaction
+from registry.db.statements import Statements
 from registry.errors import Invalid, NotFound, RowmillError, suggest
 from registry.plans.plan import Plan, Schedule
 from registry.plans.workflow import KINDS, Workflow
 from registry.settings.model import Budget
 from registry.state import copies
+
+sql = Statements(__file__)
 
 PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
 
@@ -19,6 +22,8 @@ _COLUMNS = "*, (SELECT rowmill.is_new_copy()) AS is_in_new_copy"
 
 
 class Pipeline(Struct, frozen=True):
+    """A row of `rowmill.pipelines`. The first migration describes the columns."""
+
     id: int
     name: str
     kind: str
@@ -57,12 +62,14 @@ class Pipeline(Struct, frozen=True):
     budget_reason: str | None
     # It came with a restored copy, and no operator has resumed it.
     is_restored: bool
-    # The same, in a copy that is not separated from its original yet. Only `every` and `find` read this.
+    # The database is a copy that is not separated from its original yet. Only `every` and `find` set this.
     is_in_new_copy: bool = False
+    # Its stored plan or workflow cannot be decoded. It then has neither, and `hold_reason` says why.
+    is_unreadable: bool = False
 
     @property
     def copy_hold(self) -> str | None:
-        """The reason, while it is held as part of a restored copy."""
+        """Why the pipeline is held, if it is part of a restored copy."""
         if not (self.is_restored or self.is_in_new_copy):
             return None
         return (
@@ -73,9 +80,6 @@ class Pipeline(Struct, frozen=True):
     def require_resumed(self) -> None:
         if self.copy_hold:
             raise RowmillError(f"{self.name} is held: {self.copy_hold}")
-
-    # Its stored plan or workflow cannot be decoded. It then has neither, and `hold_reason` says why.
-    is_unreadable: bool = False
 
     @property
     def works_in_runs(self) -> bool:
@@ -98,6 +102,7 @@ class Pipeline(Struct, frozen=True):
 
     @property
     def deployed(self) -> Plan:
+        """The deployed plan. Raises RowmillError with the reason if there is none."""
         self.require_a_target()
         self.require_readable()
         if self.plan is None:
@@ -106,7 +111,7 @@ class Pipeline(Struct, frozen=True):
 
     @property
     def is_stale(self) -> str:
-        """SQL: whether the target's row `t` was written for an earlier question."""
+        """A SQL condition: whether the target's row `t` was written by an earlier recipe."""
         return f"(t._generation < {self.question_generation} OR t._written_at < '{self.question_since}')"
 
     def require_enabled(self) -> None:
@@ -114,7 +119,7 @@ class Pipeline(Struct, frozen=True):
             raise RowmillError(f"{self.name} is disabled; run `rowmill enable {self.name}` first")
 
     def out_of_budget_until(self, now: datetime) -> datetime | None:
-        """Until when a budget, or the share of it that backfills have, holds work back."""
+        """Return the time until which the budget, or the backfills' share of it, holds work back."""
         ends = (self.over_budget_until, self.backfill_over_budget_until)
         return next((until for until in ends if until and until > now), None)
 
@@ -124,7 +129,7 @@ def unreadable_reason(what: str, detail: str) -> str:
 
 
 def select(tx: Transaction, statement: str, /, **values: object) -> list[Pipeline]:
-    """Run a statement that gives whole rows of rowmill.pipelines. One that cannot be decoded comes back as held."""
+    """Run a statement that returns whole rows of rowmill.pipelines. A row that cannot be decoded is marked as held."""
     return [_decoded(row) for row in tx.all(dict[str, Any], statement, **values)]
 
 
@@ -147,7 +152,7 @@ def _first(tx: Transaction, statement: str, /, **values: object) -> Pipeline | N
 
 
 def lock_registry(tx: Transaction) -> None:
-    """Declarations change one transaction at a time, because their checks span pipelines."""
+    """Take the lock that serializes changes of declarations, whose checks span several pipelines."""
     # Separating a copy holds every pipeline in it, so that must come before a new one is added.
     copies.require_separate(tx)
     with tx.long_lock_timeout():
@@ -160,12 +165,13 @@ def every(tx: Transaction, after: str | None = None, limit: int | None = None) -
 
 
 def find(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline | None:
-    """A locked pipeline is neither scanned nor walked until the transaction ends."""
-    statement = f"SELECT {_COLUMNS} FROM rowmill.pipelines WHERE name = %(name)s" + " FOR NO KEY UPDATE" * lock
-    return _first(tx, statement, name=name)
+    """Return the pipeline, if it exists. With `lock`, no scan or backfill page runs until the transaction ends."""
+    statement = f"SELECT {_COLUMNS} FROM rowmill.pipelines WHERE name = %(name)s"
+    return _first(tx, f"{statement} FOR NO KEY UPDATE" if lock else statement, name=name)
 
 
 def named(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline:
+    """Return the pipeline, or raise NotFound with the nearest name."""
     if pipeline := find(tx, name, lock=lock):
         return pipeline
     hint = suggest(name, tx.column("SELECT name FROM rowmill.pipelines")) or "; `rowmill list` shows those there are"
@@ -173,7 +179,7 @@ def named(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline:
 
 
 def unsaved(tx: Transaction, name: str) -> Pipeline:
-    """What a pipeline of this name would be before its first save."""
+    """Return a blank pipeline, which stands in for one that has not been saved yet."""
     now = tx.now()
     blank: dict[str, Any] = {field.name: False if field.type is bool else None for field in structs.fields(Pipeline)}
     zeros = dict.fromkeys(("id", "working_generation", "revision", "scan_through"), 0)
@@ -182,17 +188,18 @@ def unsaved(tx: Transaction, name: str) -> Pipeline:
 
 
 def locked(tx: Transaction, name: str) -> Pipeline:
+    """Return the pipeline locked, and wait for a scan that has it. Raises NotFound."""
     with tx.long_lock_timeout():
         return named(tx, name, lock=True)
 
 
 def by_id(tx: Transaction, pipeline_id: int, *, lock: bool = False) -> Pipeline | None:
-    statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s" + " FOR NO KEY UPDATE" * lock
-    return _first(tx, statement, id=pipeline_id)
+    statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s"
+    return _first(tx, f"{statement} FOR NO KEY UPDATE" if lock else statement, id=pipeline_id)
 
 
 def try_lock(tx: Transaction, pipeline_id: int) -> Pipeline | None:
-    """None when another beat, or an operator, is at it."""
+    """Return the pipeline locked, or None if another transaction has it locked."""
     statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s FOR NO KEY UPDATE SKIP LOCKED"
     return _first(tx, statement, id=pipeline_id)
 
@@ -205,7 +212,7 @@ def update(tx: Transaction, pipeline_id: int, **columns: object) -> Pipeline:
 
 
 def version(tx: Transaction, pipeline: Pipeline, generation: int | None) -> dict[str, Any]:
-    """A declaration as it was saved."""
+    """Return a generation's declaration as it was saved."""
     statement = "SELECT declaration FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation = %(generation)s"
     declaration: dict[str, Any] = tx.value(statement, id=pipeline.id, generation=generation)
     return declaration

@@ -1,10 +1,10 @@
-"""The processes of the fleet, each known by its heartbeat."""
+"""The processes of the fleet, each of which reports a heartbeat."""
 
 import logging
 import os
 import socket
 import sys
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 from uuid import UUID, uuid4
 
@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from registry.db.database import Transaction
 from registry.db.errors import READ_ONLY_MESSAGE
+from registry.db.expiry import delete_expired
 from registry.db.schema import SCHEMA_VERSION
 from registry.errors import Unreachable
 from registry.settings.model import Settings
@@ -24,20 +25,22 @@ HEARTBEATS_PER_LEASE = 5
 
 
 class Process(Struct, frozen=True):
+    """A process as its last heartbeat described it."""
+
     id: str
     role: ProcessRole
     host: str
     pid: int
     environment: str
     schema_version: str
-    # Why it is alive and yet makes no progress.
+    # What keeps the process from making progress, if anything.
     trouble: str | None
     seen_at: datetime
     alive: bool
 
 
 class ThisProcess:
-    """This process."""
+    """The current process as a member of the fleet."""
 
     def __init__(self, role: ProcessRole, settings: Settings) -> None:
         self.id = uuid4().hex[:12]
@@ -46,6 +49,7 @@ class ThisProcess:
         self._installation_id: UUID | None = None
 
     def report(self, tx: Transaction, trouble: str | None) -> None:
+        """Write a heartbeat. If the database has been replaced by a copy, restart the process."""
         installation_id = tx.value(
             """
             INSERT INTO rowmill.processes
@@ -70,16 +74,22 @@ class ThisProcess:
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
     def leave(self, tx: Transaction) -> None:
-        """The row stays for a while, so that the time of a beat's last tick can still be told."""
+        """Expire the heartbeat. Its row stays for a while, so that the time of a beat's last tick is still known."""
         tx.run("UPDATE rowmill.processes SET expires_at = now() WHERE id = %(id)s", id=self.id)
 
 
 def processes(tx: Transaction) -> list[Process]:
-    """While PostgreSQL is read-only no process can report that, so it is given as the trouble of each."""
-    found = tx.all(Process, "SELECT *, expires_at > now() AS alive FROM rowmill.processes ORDER BY role, host, pid")
+    """List the processes. None of them can report that PostgreSQL is read-only, so that is filled in here."""
+    reported = tx.all(Process, "SELECT *, expires_at > now() AS alive FROM rowmill.processes ORDER BY role, host, pid")
     if is_read_only(tx):
-        return [structs.replace(process, trouble=READ_ONLY_MESSAGE) for process in found]
-    return found
+        return [structs.replace(process, trouble=READ_ONLY_MESSAGE) for process in reported]
+    return reported
+
+
+def expire(tx: Transaction) -> int:
+    """Delete the heartbeats of processes that have ended. A beat's is kept for a week, to show its last tick."""
+    condition = "role = 'worker' OR seen_at < now() - interval '7 days'"
+    return delete_expired(tx, "processes", "expires_at", timedelta(hours=1), condition)
 
 
 def is_read_only(tx: Transaction) -> bool:
