@@ -9,14 +9,16 @@ import psycopg
 
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
+from registry.capture import catalog_digests
 from registry.db.database import Database
 from registry.db.errors import loggable
 from registry.db.schema import require_current
 from registry.db.statements import Statements
-from registry.deployment import drift, log_limits, plans
 from registry.deployment.ownership_upkeep import Upkeep
 from registry.deployment.unreadable import UnreadableCheck
 from registry.errors import RowmillError
+from registry.kinds import log_limits
+from registry.kinds.follow import plans
 from registry.operations import trends
 from registry.queue import cancellations, orphans, scans, target_checks
 from registry.runs import datasets
@@ -90,7 +92,7 @@ class Maintenance:
 
     def check_catalog(self) -> None:
         with self._db.transaction(bulk=True) as tx:
-            self._out_of_date = drift.out_of_date(tx)
+            self._out_of_date = catalog_digests.out_of_date(tx)
 
     def hold_unreadable(self) -> None:
         with self._db.transaction(bulk=True) as tx:

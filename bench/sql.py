@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from bench.peers import dbt_project
 from bench.stage import Stopwatch, require, stop_fleet
-from registry.deployment import refresh as steps
+from registry.kinds.follow.refresh import step
 from registry.operations import control
 from registry.operations.verify import verify
 from registry.state import leases, pipelines
@@ -160,7 +160,7 @@ def _refresh_alone(site, session, pipe, rows):
     for _ in range(5):
         _scatter(session, rows)
         with Stopwatch() as watch:
-            steps.step(site.db, "bench", lease, pipeline)
+            step(site.db, "bench", lease, pipeline)
         times.append(1000 * watch.seconds)
     return sorted(times)[2]
 

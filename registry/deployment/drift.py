@@ -4,14 +4,13 @@ import logging
 
 import psycopg
 
-from registry.capture import cursors, functions
+from registry.capture import catalog_digests, cursors, functions
 from registry.capture.triggers import Capture
 from registry.db import publications
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.errors import loggable
 from registry.db.names import TableName
-from registry.db.statements import Statements
 from registry.declarations.follow import Declaration
 from registry.deployment import unreadable
 from registry.errors import Invalid, Problem
@@ -28,29 +27,7 @@ from registry.settings.model import Settings
 from registry.state import copies, pipelines
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
 log = logging.getLogger(__name__)
-
-
-def out_of_date(tx: Transaction) -> list[int]:
-    """The ids of the pipelines whose tables or dependencies have changed since they were last checked."""
-    return tx.column(_digests_query("NOT is_restored"))
-
-
-def is_current(tx: Transaction, pipeline: Pipeline) -> bool:
-    """Whether this plan is still the deployed one, matches the catalog, and needs no new reconciling backfill."""
-    revision = tx.value("SELECT revision FROM rowmill.pipelines WHERE id = %(id)s AND active", id=pipeline.id)
-    return revision == pipeline.revision and not _changed_digests(tx, pipeline.id)
-
-
-def _changed_digests(tx: Transaction, pipeline_id: int) -> list[tuple[int, str, str]]:
-    """The pipeline's id with its current digests, or an empty list if they equal the stored digests."""
-    return tx.tuples(_digests_query(f"id = {pipeline_id}"))
-
-
-def _digests_query(which: str) -> str:
-    pieces = {name: sql.script(name) for name in ("dependency_version", "application_objects")}
-    return sql("digests", which=which, **pieces)
 
 
 def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
@@ -69,7 +46,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
     """Recompile the pipeline or hold it. Returns the plan if its triggers must be installed before going on."""
     pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
     # Digests are read before the plan is compiled, so the next check sees a migration in between.
-    digests = _changed_digests(tx, pipeline_id)
+    digests = catalog_digests.changed(tx, pipeline_id)
     if pipeline is None or not digests or pipeline.is_restored or copies.is_new(tx):
         return None
     ((_, contract, storage),) = digests

@@ -50,7 +50,7 @@ PLACES = {
     "writing": ("registry.transforms.chat.settlement:Settler.settle", lambda self, *_: self._pipeline.name),
     "scanning": ("registry.queue.scans:scan", lambda tx, pipeline, _: pipeline.name),
     "paging": ("registry.queue.backfills:advance", lambda tx, pipeline, *_: pipeline.name),
-    "refreshing": ("registry.deployment.refresh:step", lambda db, holder, lease, pipeline: pipeline.name),
+    "refreshing": ("registry.kinds.follow.refresh:step", lambda db, holder, lease, pipeline: pipeline.name),
     "event loop": ("workers.worker:Worker._retire_idle_lanes", lambda _: "any"),
     "main thread": ("celery.worker.state:maybe_shutdown", lambda: "any"),
     "heartbeat": ("registry.state.processes:ThisProcess.report", lambda *_: "any"),

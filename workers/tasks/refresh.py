@@ -8,8 +8,9 @@ import psycopg
 from registry.capture.repeated_keys import REPEATED_KEY
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
 from registry.db.errors import is_disconnect, server_message
-from registry.deployment import drift, refresh
+from registry.deployment import drift
 from registry.errors import Busy, Unreachable
+from registry.kinds.follow import refresh
 from registry.queue import breaker
 from registry.state import failures, pipelines
 from registry.state.leases import Lease, Offer

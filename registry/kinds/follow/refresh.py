@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from registry.capture import cursors, target_triggers
+from registry.capture import catalog_digests, cursors, target_triggers
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements, comma_separated, literal
-from registry.deployment import drift
 from registry.ownership import owners
 from registry.plans.plan import Formulas, Grouping, Rollup
 from registry.queue import backfills, breaker, chunks, scans, skipped, target_checks
@@ -86,7 +85,7 @@ def _guarded(
             tx.script(";".join(statements))
         else:
             owners.lock_for_writing(tx, plan.target, statements)
-        if not leases.fence(tx, [lease]) or not drift.is_current(tx, pipeline):
+        if not leases.fence(tx, [lease]) or not catalog_digests.is_current(tx, pipeline):
             raise LeaseLost
         yield tx
 
