@@ -12,7 +12,6 @@ from beat.answer_expiry import AnswerExpiry
 from registry.capture import catalog_digests
 from registry.db.database import Database
 from registry.db.errors import loggable
-from registry.db.schema import require_current
 from registry.db.statements import Statements
 from registry.deployment.ownership_upkeep import Upkeep
 from registry.deployment.unreadable import UnreadableCheck
@@ -23,7 +22,8 @@ from registry.operations import trends
 from registry.queue import cancellations, orphans, scans, target_checks
 from registry.runs import datasets
 from registry.spend import budgets
-from registry.state import stalls
+from registry.state import pipeline_updates, samples, stalls
+from registry.state.installation import require_current
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Maintenance:
             self.release_answers: db.settings.catalog_seconds,
             self.look_for_stalls: db.settings.stall_seconds / stalls.LOOKS_PER_PERIOD,
             self.vacuum: 3,
-            self.take_readings: trends.READING_SECONDS,
+            self.take_readings: samples.READING_SECONDS,
             self.tidy: 30,
             self.release_orphans: 30,
             self.expire: 600,
@@ -139,7 +139,7 @@ class Maintenance:
 
     def tidy(self) -> None:
         with self._db.transaction() as tx:
-            tx.run(sql("held"))
+            pipeline_updates.request_recompile_of_held(tx)
             cancellations.drop_returned_marks(tx)
             deleted = tx.column(sql("deleted_pipelines"))
         for pipeline_id in deleted:

@@ -1,8 +1,3 @@
--- name: held
--- Not every cause of a hold shows in the catalog's digests, so each is tried again now and then.
-UPDATE rowmill.pipelines SET contract_digest = NULL
-WHERE id IN (SELECT id FROM rowmill.pipelines WHERE hold_reason IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED);
-
 -- name: bloated
 SELECT c.oid::regclass::text FROM pg_class c
 WHERE c.relnamespace = 'rowmill'::regnamespace AND c.relname = ANY(%(tables)s::name[])

@@ -4,8 +4,8 @@ import logging
 import time
 from datetime import datetime
 
-from registry.db import promotions
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database
+from registry.state import promotions
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,10 @@ from collections import deque
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from registry.db import promotions
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.spend import answers, budgets
 from registry.spend.budgets import Reservation
-from registry.state import leases
+from registry.state import leases, promotions
 from workers.calls.work import Chunk
 
 log = logging.getLogger(__name__)

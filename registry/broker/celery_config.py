@@ -17,12 +17,12 @@ import redis
 from registry import logs
 from registry.broker import redis_checks, redis_clients
 from registry.db.database import Database
-from registry.db.schema import installation_id
 from registry.errors import RowmillError, Unreachable
 from registry.settings import redis_urls
 from registry.settings.loading import load_settings
 from registry.settings.model import Settings
 from registry.settings.redis_urls import RedisAddress
+from registry.state.installation import installation_id
 from registry.state.processes import HEARTBEATS_PER_LEASE, ProcessRole
 
 if TYPE_CHECKING:

@@ -1,16 +1,16 @@
-"""The `rowmill` schema: creating it, upgrading it, and knowing whether this code fits it."""
+"""The schema `rowmill`: checking that its version fits this code, and running its migrations."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
 import psycopg
-from psycopg.rows import TupleRow
 
 from registry.db import publications
+from registry.db.connections import Connection
 from registry.db.database import Database, Transaction
 from registry.db.errors import READ_ONLY_MESSAGE, server_message
 from registry.errors import RowmillError
-from registry.state import copies
 
 SCHEMA_VERSION = "0011"
 OLDEST_POSTGRESQL = 15
@@ -26,13 +26,9 @@ def stored_version(tx: Transaction) -> str | None:
     return version
 
 
-def require_current(db: Database, *, to_write: bool = False) -> None:
-    """Check the schema's version, and separate a new copy from its original. `to_write` insists on the latter."""
-    with db.transaction() as tx:
-        version = _checked_version(tx)
-        obstacle = copies.separate_if_possible(tx) if version == SCHEMA_VERSION else None
-    if obstacle and to_write:
-        raise RowmillError(obstacle)
+def require_current_version(tx: Transaction) -> None:
+    """Raise RowmillError, with the fix, unless the schema is at the version that this code needs."""
+    version = _checked_version(tx)
     if version is None:
         raise RowmillError("this database has no rowmill schema yet; run `rowmill migrate`")
     _refuse_newer(version)
@@ -55,41 +51,12 @@ def _refuse_newer(version: str | None) -> None:
         raise RowmillError(f"the schema is at {version}, newer than this Rowmill's {SCHEMA_VERSION}; upgrade Rowmill")
 
 
-def installation_id(db: Database) -> str:
-    require_current(db)
-    with db.transaction() as tx:
-        if found := tx.value("SELECT rowmill.installation_id()"):
-            return str(found)
-    raise RowmillError("the schema rowmill is still being restored; wait for that to finish")
-
-
-def make_roles(db: Database) -> str | None:
-    """Those that users' SQL runs as. Returns what to do if this role may not make them; nothing else needs them."""
-    from registry.tables import sandbox
-
-    with db.transaction() as tx:
-        return sandbox.make_roles(tx)
-
-
-def migrate(db: Database) -> bool:
-    """Bring the schema to this version, and then set the owners and readers of Rowmill's tables.
-
-    Returns whether the schema changed.
-    """
-    from registry.deployment import ownership_upkeep
-
-    is_changed = _upgrade(db)
-    ownership_upkeep.after_migration(db)
-    return is_changed
-
-
-def _upgrade(db: Database) -> bool:
-    """All or nothing."""
+def upgrade(db: Database, before_commit: Callable[[Transaction], None]) -> bool:
+    """Run the missing migrations and then `before_commit`, all in one transaction. Returns whether any was missing."""
     with db.transaction() as tx:
         version = _checked_version(tx)
         server = tx.connection.info.server_version // 10_000
         encoding, is_read_only = tx.value("SHOW server_encoding"), tx.value("SHOW transaction_read_only") == "on"
-        is_copy = version == "0001" and copies.is_copy_of_first_release(tx)
     if server < OLDEST_POSTGRESQL:
         raise RowmillError(f"Rowmill needs PostgreSQL {OLDEST_POSTGRESQL} or later, and this server is {server}")
     _refuse_newer(version)
@@ -103,6 +70,11 @@ def _upgrade(db: Database) -> bool:
             " restore its dump into one made by CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0"
         )
 
+    _run_migrations(db, before_commit)
+    return True
+
+
+def _run_migrations(db: Database, before_commit: Callable[[Transaction], None]) -> None:
     # Alembic and SQLAlchemy take longer to import than most commands take to run.
     from alembic import command, config
     from sqlalchemy import NullPool, create_engine, exc
@@ -118,11 +90,10 @@ def _upgrade(db: Database) -> bool:
             if not connection.exec_driver_sql("SELECT to_regnamespace('rowmill')").scalar():
                 connection.exec_driver_sql("CREATE SCHEMA rowmill")
             alembic.attributes["connection"] = connection
-            tx = Transaction(cast("psycopg.Connection[TupleRow]", connection.connection.driver_connection))
+            tx = Transaction(cast(Connection, connection.connection.driver_connection))
             with publications.refusing_additions(tx, db.settings, None):
                 command.upgrade(alembic, "head")
-            if is_copy:
-                connection.exec_driver_sql("UPDATE rowmill.home SET database_oid = 0")
+                before_commit(tx)
     except exc.DBAPIError as error:
         if isinstance(error.orig, psycopg.errors.InsufficientPrivilege):
             raise RowmillError(
@@ -131,4 +102,3 @@ def _upgrade(db: Database) -> bool:
         if isinstance(error.orig, psycopg.Error):
             raise RowmillError(f"the migration failed, and nothing has changed: {server_message(error.orig)}") from None
         raise
-    return True

@@ -11,9 +11,8 @@ from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import Statements
 from registry.plans.firings import next_firing
 from registry.plans.plan import Schedule
-from registry.queue import breaker
 from registry.runs import runs
-from registry.state import failures, pipelines
+from registry.state import failures, pipeline_updates, pipelines, progress
 
 sql = Statements(__file__)
 
@@ -34,8 +33,8 @@ def fire_due(tx: Transaction) -> None:
             if is_outage(error) or is_lock_timeout(error):
                 raise
             failures.write_to_log(pipeline_id, "firing", error)
-            breaker.note_error(tx, pipeline_id, f"firing: {failures.describe(error)}")
-            pipelines.update(tx, pipeline_id, next_firing_at=now + _RETRY_DELAY)
+            progress.note_error(tx, pipeline_id, f"firing: {failures.describe(error)}")
+            pipeline_updates.schedule_firing(tx, pipeline_id, now + _RETRY_DELAY)
         else:
             by_next_firing[next_at].append(pipeline_id)
     for next_at, ids in by_next_firing.items():

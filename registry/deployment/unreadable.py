@@ -5,7 +5,7 @@ import logging
 from registry.db.database import Transaction
 from registry.errors import Invalid
 from registry.kinds.parsing import parse_declaration
-from registry.state import pipelines
+from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,6 @@ def _is_readable_or_hold(tx: Transaction, pipeline_id: int) -> bool:
         return True
     # The pipeline is read again under its lock, in case `apply` has just repaired it.
     if (pipeline := pipelines.try_lock(tx, pipeline_id)) and (why := reason(tx, pipeline)):
-        pipelines.update(tx, pipeline_id, hold_reason=why)
+        pipeline_updates.hold(tx, pipeline_id, why)
         log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": why})
     return False

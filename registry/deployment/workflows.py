@@ -9,7 +9,7 @@ from registry.connectors import connections
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
-from registry.db.statements import as_json, quoted
+from registry.db.statements import quoted
 from registry.errors import Busy, Invalid, Location, Problem, RowmillError, Unreachable
 from registry.kinds.job.declaration import Job
 from registry.kinds.sql import graphs
@@ -20,7 +20,7 @@ from registry.plans import firings
 from registry.plans.workflow import Watch, Workflow
 from registry.runs import runs
 from registry.runs.run_limiter import RunLimiter, raised_limits
-from registry.state import pipelines
+from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 from registry.tables import outputs
 from registry.tables.workspace import Workspace
@@ -202,22 +202,12 @@ def _job(db: Database, tx: Transaction, job: Job, adopt: bool, problems: _Proble
 
 def install(tx: Transaction, pipeline: Pipeline, workflow: Workflow, generation: int) -> Pipeline:
     """The registry and the pipeline must be locked. Raises Invalid."""
-    earlier, changes = pipeline.workflow, dict[str, object]()
+    earlier = pipeline.workflow
     if earlier is None or earlier.schedule != workflow.schedule:
-        changes["next_firing_at"] = firings.next_firing(workflow.schedule, tx.now())
+        pipeline_updates.schedule_firing(tx, pipeline.id, firings.next_firing(workflow.schedule, tx.now()))
     if earlier is None or earlier.watches != workflow.watches:
-        changes["storage_digest"] = None
-    pipeline = pipelines.update(
-        tx,
-        pipeline.id,
-        workflow=as_json(workflow),
-        generation=generation,
-        inputs=[watch.table for watch in workflow.watches],
-        watched=[column for watch in workflow.watches for column in watch.mapping.values()],
-        on_change=True,
-        contract_digest=None,
-        **changes,
-    )
+        pipeline_updates.request_reconcile(tx, pipeline.id)
+    pipeline = pipeline_updates.install_workflow(tx, pipeline, workflow, generation)
     outputs.release(tx, pipeline.name, [TableName.parse(table).sql for table in workflow.writes])
     _refuse_endless_runs(tx)
     return pipeline

@@ -21,7 +21,7 @@ from registry.queue.backfills import skip_history
 from registry.queue.batches import staging
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.state import audit, copies, pipelines, processes
+from registry.state import audit, copies, pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.estimates.estimator import refuse_above
 
@@ -133,22 +133,20 @@ def switch_on(
         notes.append(f"{skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
     audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)
     next_firing = firings.next_firing(pipeline.schedule, tx.now())
-    return pipelines.update(tx, pipeline.id, enabled=True, disabled_by=None, next_firing_at=next_firing), notes
+    return pipeline_updates.enable(tx, pipeline, next_firing), notes
 
 
 def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
     if pipeline.plan:
         require_price(settings, pipeline.plan)
         pipeline = claim_target(tx, pipeline, adopt=adopt)
-    return pipelines.update(
-        tx, pipeline.id, started_at=pipeline.started_at or tx.now(), environment=settings.environment
-    )
+    return pipeline_updates.start(tx, pipeline, settings.environment)
 
 
 def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
     """Refuse a target with rows that Rowmill did not write, unless the operator adopts them. Raises Invalid."""
     if adopt and not pipeline.adopted:
-        return pipelines.update(tx, pipeline.id, adopted=True, revision=pipeline.revision + 1)
+        return pipeline_updates.adopt_target(tx, pipeline)
     statement = escape_percent(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
     if not pipeline.adopted and tx.value(statement):
         fault = (
@@ -180,7 +178,7 @@ def disable(db: Database, actor: str, name: str) -> Switched:
 
     def work(tx: Transaction) -> Switched:
         pipeline = pipelines.locked(tx, name)
-        pipelines.update(tx, pipeline.id, enabled=False, scanning=False, disabled_by=pipeline.disabled_by or actor)
+        pipeline_updates.disable(tx, pipeline, actor)
         pause_backfills(tx, pipeline, "the pipeline was disabled")
         if pipeline.disabled_by is None:
             audit.record(tx, actor, name, "disable")
@@ -217,11 +215,11 @@ def _resume(tx: Transaction, settings: Settings, actor: str, name: str) -> Switc
     pipeline = pipelines.locked(tx, name)
     lifted: dict[str, object] = {}
     if pipeline.is_restored:
-        pipelines.update(tx, pipeline.id, is_restored=False)
+        pipeline_updates.release_restored(tx, pipeline.id)
         copies.release_batches(tx, pipeline.id)
         lifted["restored_copy"] = True
     if pipeline.environment not in (None, settings.environment):
-        pipelines.update(tx, pipeline.id, environment=settings.environment)
+        pipeline_updates.move_to_environment(tx, pipeline.id, settings.environment)
         lifted["environment"] = settings.environment
     if breaker.close(tx, pipeline):
         lifted["breaker"] = pipeline.pause_cause

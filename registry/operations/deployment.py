@@ -30,12 +30,8 @@ from registry.queue.batches import lifecycle
 from registry.runs import runs
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.state import audit, pipelines
+from registry.state import audit, pipeline_updates, pipelines, saved_versions
 from registry.state.pipelines import Pipeline
-
-_NOTE_DEPLOYED = (
-    "UPDATE rowmill.versions SET deployed_at = now() WHERE pipeline_id = %(id)s AND generation = %(generation)s"
-)
 
 
 def deploy_version(
@@ -71,14 +67,12 @@ def deploy_version(
     if earlier and plan.calls_a_model and earlier.recipe != plan.recipe:
         pause_backfills(tx, pipeline, "the declaration changed while it ran")
     if earlier and earlier.target != plan.target:
-        pipeline = pipelines.update(tx, pipeline.id, adopted=False)
+        pipeline = pipeline_updates.forget_adoption(tx, pipeline)
     pipeline = plans.replace(tx, pipeline, plan, generation)
     _refuse_loop(tx, pipeline)
     if generation != pipeline.generation:
         # Workers stamp rows with the generation, so they must reload even when the plan is the same.
-        pipeline = pipelines.update(
-            tx, pipeline.id, generation=generation, revision=pipeline.revision + 1, contract_digest=None
-        )
+        pipeline = pipeline_updates.deploy_generation(tx, pipeline, generation)
         lifecycle.hasten(tx, pipeline.id)
         budgets.unblock(tx, pipeline.id)
         if pipeline.pause_cause == "statement":
@@ -88,7 +82,7 @@ def deploy_version(
 
 
 def _note_deployed(tx: Transaction, actor: str, pipeline: Pipeline) -> None:
-    tx.run(_NOTE_DEPLOYED, id=pipeline.id, generation=pipeline.generation)
+    saved_versions.mark_deployed(tx, pipeline)
     audit.record(tx, actor, pipeline.name, "deploy", generation=pipeline.generation)
 
 

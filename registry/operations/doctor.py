@@ -17,6 +17,7 @@ from registry.operations.runtime_status import fleet_trouble, runtime_status
 from registry.runs import runs
 from registry.settings.model import Settings
 from registry.state import access, copies, pipelines, processes, stalls
+from registry.state.installation import require_current
 from registry.state.pipelines import Pipeline
 
 # Vacuum cannot remove the dead rows of the queue tables while an older snapshot is open.
@@ -45,7 +46,7 @@ def examine(db: Database) -> list[Finding]:
     try:
         with db.transaction() as tx:
             findings += [Finding(*finding) for finding in examine_publications(tx, settings)]
-        schema.require_current(db)
+        require_current(db)
         with db.transaction() as tx:
             processes.require_writable(tx)
             findings += _examine_database(tx, settings)

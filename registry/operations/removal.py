@@ -9,7 +9,7 @@ from registry.errors import RowmillError
 from registry.kinds.follow import plans
 from registry.ownership import created_tables, row_security
 from registry.queue.batches import lifecycle
-from registry.state import audit, leases, pipelines
+from registry.state import audit, leases, pipeline_updates, pipelines
 from registry.tables import sandbox
 
 
@@ -26,7 +26,7 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
         pipeline = pipelines.locked(tx, name)
         leases.revoke(tx, pipeline.id)
         lifecycle.hasten(tx, pipeline.id)
-        tx.run("DELETE FROM rowmill.pipelines WHERE id = %(id)s", id=pipeline.id)
+        pipeline_updates.delete(tx, pipeline.id)
         audit.record(tx, actor, name, "delete", generation=pipeline.generation)
         created_tables.release(tx, pipeline)
         triggers.remove(tx, pipeline.id)

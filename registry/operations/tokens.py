@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from registry.db.database import Database, Transaction
 from registry.errors import BadUsage, NotFound, RowmillError, suggest
-from registry.state import access, audit, copies
+from registry.state import access, audit
 from registry.state.access import TokenRole
 
 _LINK = "local"
@@ -42,13 +42,8 @@ def create(db: Database, actor: str, name: str, role: TokenRole) -> NewToken:
 
 
 def _insert(tx: Transaction, actor: str, name: str, role: TokenRole, *, is_link: bool) -> str:
-    token = access.new_secret("rm")
-    statement = """
-        INSERT INTO rowmill.tokens (name, role, digest, is_link, created_by)
-        VALUES (%(name)s, %(role)s, %(digest)s, %(is_link)s, %(actor)s) ON CONFLICT DO NOTHING
-    """
-    copies.require_separate(tx)
-    if not tx.run(statement, name=name, role=role, digest=access.digest(token), is_link=is_link, actor=actor):
+    token = access.add_token(tx, actor, name, role, is_link=is_link)
+    if token is None:
         raise RowmillError(f"there is a token named {name} already; `rowmill token revoke {name}` ends it")
     return token
 
@@ -61,11 +56,10 @@ def every(db: Database) -> list[Token]:
 
 def revoke(db: Database, actor: str, name: str) -> Token:
     """Revoke a token, and end the sessions that it opened."""
-    statement = "UPDATE rowmill.tokens SET revoked_at = now() WHERE name = %(name)s AND revoked_at IS NULL RETURNING *"
     with db.transaction() as tx:
-        if token := tx.first(Token, statement, name=name):
+        if token_id := access.revoke_token(tx, name):
             audit.record(tx, actor, None, "revoke token", token=name)
-            return token
+            return tx.one(Token, "SELECT * FROM rowmill.tokens WHERE id = %(id)s", id=token_id)
     raise NotFound(f"no token is named {name!r}{suggest(name, [token.name for token in every(db)])}")
 
 
@@ -75,12 +69,12 @@ def for_link(db: Database, actor: str) -> Iterator[str]:
 
     A token that a killed process left behind is deleted too.
     """
-    name, forget = f"{_LINK} {actor}", "DELETE FROM rowmill.tokens WHERE is_link AND name = %(name)s"
+    name = f"{_LINK} {actor}"
     with db.transaction() as tx:
-        tx.run(forget, name=name)
+        access.delete_link_token(tx, name)
         token = _insert(tx, actor, name, "admin", is_link=True)
     try:
         yield token
     finally:
         with suppress(psycopg.Error, RowmillError), db.transaction() as tx:
-            tx.run(forget, name=name)
+            access.delete_link_token(tx, name)

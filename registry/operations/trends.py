@@ -7,15 +7,14 @@ from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
-from registry.db.statements import Statements, as_json
+from registry.db.statements import Statements
 from registry.operations.status import survey
 from registry.providers.pricing import NANO
 from registry.settings.model import Settings
-from registry.state import pipelines
+from registry.state import pipelines, samples
 
 sql = Statements(__file__)
 
-READING_SECONDS = 5
 KEPT = timedelta(days=1)
 _POINTS = 60
 
@@ -29,9 +28,9 @@ class Point(Struct, frozen=True):
 
 def take_readings(tx: Transaction, settings: Settings) -> None:
     """Store one reading for each pipeline that is busy."""
-    if busy := pipelines.select(tx, sql("busy"), seconds=2 * READING_SECONDS):
+    if busy := pipelines.select(tx, sql("busy"), seconds=2 * samples.READING_SECONDS):
         lags = {status.name: status.lag_seconds for status in survey(tx, settings, busy)}
-        tx.run(sql("record"), lags=as_json(lags), seconds=READING_SECONDS)
+        samples.record(tx, lags)
 
 
 def series(db: Database, name: str | None = None, minutes: Annotated[int, Ge(5), Le(1440)] = 15) -> list[Point]:

@@ -9,16 +9,13 @@ from msgspec import Struct
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
-from registry.db.statements import as_json
 from registry.declarations.edits import Edit, edits
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
 from registry.kinds.drafts import Draft, complaint, draft_from
 from registry.kinds.follow.deploying import require_free
-from registry.kinds.parsing import AnyDeclaration
 from registry.operations.arguments import Generation, PageSize
-from registry.state import access, audit, pipelines
-from registry.state.pipelines import Pipeline
+from registry.state import access, audit, pipeline_updates, pipelines, saved_versions
 
 T = TypeVar("T")
 Change = Literal["created", "changed", "unchanged"]
@@ -126,24 +123,10 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
         require_free(tx, table := _likely_target(tx, declaration), name)
         target = table.sql
     if pipeline is None:
-        saved = _create(tx, declaration, target)
+        saved = pipeline_updates.create(tx, declaration.name, declaration.kind, target)
     else:
-        # A deployed pipeline keeps its target until the new version is deployed.
-        saved = pipelines.update(
-            tx,
-            pipeline.id,
-            working_generation=pipeline.working_generation + 1,
-            updated_at=tx.now(),
-            target=pipeline.target if pipeline.generation else target,
-        )
-    tx.run(
-        "INSERT INTO rowmill.versions (pipeline_id, generation, declaration, saved_by)"
-        " VALUES (%(id)s, %(generation)s, %(declaration)s, %(actor)s)",
-        id=saved.id,
-        generation=saved.working_generation,
-        declaration=as_json(written),
-        actor=actor,
-    )
+        saved = pipeline_updates.add_generation(tx, pipeline, target)
+    saved_versions.add(tx, saved, written, actor)
     audit.record(tx, actor, name, "save", generation=saved.working_generation)
     return Saved(name, saved.working_generation, "changed" if pipeline else "created")
 
@@ -154,17 +137,6 @@ def _is_same(stored: dict[str, Any], written: dict[str, Any]) -> bool:
         stored == written
         and len({tuple(version.get("transform", {}).get("inputs", ())) for version in (stored, written)}) == 1
     )
-
-
-def _create(tx: Transaction, declaration: AnyDeclaration, target: str | None) -> Pipeline:
-    statement = """
-        WITH created AS (
-            INSERT INTO rowmill.pipelines (name, kind, working_generation, target)
-            VALUES (%(name)s, %(kind)s, 1, %(target)s) RETURNING *
-        ), progress AS (INSERT INTO rowmill.progress SELECT id FROM created)
-        SELECT * FROM created
-    """
-    return tx.one(Pipeline, statement, name=declaration.name, kind=declaration.kind, target=target)
 
 
 def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:

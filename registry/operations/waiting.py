@@ -25,7 +25,7 @@ from registry.errors import BadUsage, Busy, RowmillError
 from registry.operations.runtime_status import runtime_status
 from registry.queue import chains, target_checks
 from registry.runs import runs
-from registry.state import pipelines, processes, stalls
+from registry.state import pipeline_updates, pipelines, processes, stalls
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -55,7 +55,7 @@ class Barrier(Struct):
             cursors.request(tx, [pipeline.id], compare=True)
             target_checks.request(tx, pipeline.id)
             # The row or the target may have been mended since the statement failed.
-            tx.run(sql("probe_now"), id=pipeline.id)
+            pipeline_updates.retry_failed_statement(tx, pipeline.id)
             barrier.through = barrier._last_change(tx)
         if pipeline.hold_reason:
             # The cause of the hold may have been mended since beat last checked the catalog.

@@ -7,9 +7,6 @@ SELECT {last_change_id} WHERE NOT EXISTS (
     WHERE p.id = %(id)s AND p.active AND check_at IS NOT NULL AND (checked_at >= %(began)s) IS NOT TRUE
 );
 
--- name: probe_now
-UPDATE rowmill.pipelines SET probe_at = now() WHERE id = %(id)s AND pause_cause = 'statement';
-
 -- name: is_being_retried
 SELECT pause_cause = 'statement' AND last_error_at < %(began)s
 FROM rowmill.pipelines JOIN rowmill.progress ON pipeline_id = id WHERE id = %(id)s;

@@ -98,3 +98,8 @@ def release_batches(tx: Transaction, pipeline_id: int | None) -> None:
 def is_copy_of_first_release(tx: Transaction) -> bool:
     """Whether a schema at 0001, which has no `home`, has been copied here and has had no fleet since."""
     return bool(tx.value(sql("is_copy_of_first_release")))
+
+
+def mark_as_new(tx: Transaction) -> None:
+    """Make a copy of the first release count as new, although a migration has just written its `home`."""
+    tx.run("UPDATE rowmill.home SET database_oid = 0")

@@ -86,8 +86,10 @@ def mcp() -> None:
 @app.command()
 def migrate(json: Json = False) -> None:
     """Create the schema rowmill, or upgrade it."""
+    from registry.operations import migrating
+
     with Database(load_settings()) as db:
-        changed, advice = schema.migrate(db), schema.make_roles(db)
+        changed, advice = migrating.migrate(db), migrating.make_roles(db)
     if advice:
         tell(advice)
     line = f"The schema is {'now' if changed else 'already'} at {schema.SCHEMA_VERSION}."

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from registry.db.database import Database
-from registry.db.schema import require_current
 from registry.settings.loading import load_settings
 from registry.state.access import Principal
+from registry.state.installation import require_current
 from rowmill.gateway.gateway import Direct, Gateway
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]

@@ -12,10 +12,9 @@ import psycopg
 
 from registry import logs
 from registry.broker import celery_config
-from registry.db import schema
 from registry.db.database import Database
 from registry.errors import Unreachable
-from registry.operations import tokens
+from registry.operations import migrating, tokens
 from registry.settings.loading import load_settings
 from registry.settings.model import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings
 from registry.state import copies
@@ -79,7 +78,7 @@ class LocalFleet:
 
     def __enter__(self) -> Self:
         celery_config.ping(self._settings)
-        schema.migrate(self.db)
+        migrating.migrate(self.db)
         logs.configure(self._settings, "supervisor")
         self._opened.enter_context(self._supervisor)
         self._opened.enter_context(self.db)

@@ -11,8 +11,8 @@ from registry import logs
 from registry.broker import celery_config
 from registry.broker.watchdog import servers_answer
 from registry.db.database import Database
-from registry.db.schema import require_current
 from registry.settings.model import Settings
+from registry.state.installation import require_current
 from rowmill.launch.processes import Supervisor
 
 ROWMILL = [sys.executable, "-m", "rowmill"]

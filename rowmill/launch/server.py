@@ -18,10 +18,10 @@ from registry.broker import celery_config
 from registry.broker.watchdog import Watchdog
 from registry.db.database import Database
 from registry.db.pool import pooled_database
-from registry.db.schema import require_current
 from registry.errors import BadUsage, RowmillError
 from registry.settings.model import Settings
 from registry.state import processes
+from registry.state.installation import require_current
 from rowmill.api.app import equip
 from rowmill.metrics import CONTENT_TYPE, exposition
 

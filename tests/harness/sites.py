@@ -14,9 +14,8 @@ from pathlib import Path
 
 import psycopg
 
-from registry.db import schema
 from registry.db.database import Database
-from registry.operations import tokens
+from registry.operations import migrating, tokens
 from registry.settings.loading import load_settings
 from registry.settings.model import Settings
 from registry.state import processes as fleet
@@ -59,7 +58,7 @@ class Servers:
             simulator.running() as sim,
         ):
             with Database(Settings(database_url=postgres.fresh_database("migrated"))) as db:
-                schema.migrate(db)
+                migrating.migrate(db)
             yield cls(postgres, redis, sim)
 
 

@@ -18,7 +18,7 @@ from registry.queue.outcomes import Claim, Dead, Keep, Outcome, Remove, Wait, Wr
 from registry.spend import answers, budgets, token_stats
 from registry.spend.budgets import Receipt
 from registry.spend.token_stats import TokenStats
-from registry.state import counters, failures, leases, stalls
+from registry.state import counters, failures, leases, progress
 from registry.state.counters import CallOutcome, Counts
 from registry.state.pipelines import PauseCause
 from registry.transforms.chat.answers import BadAnswer, Fields, Refiner
@@ -155,9 +155,9 @@ def _settle(
         for prepared, some in settled.items():
             opened |= breaker.observe(tx, db.settings, prepared.pipeline, some, flush.in_flight)
         if flush.is_rate_limited and not flush.answers:
-            stalls.note_rate_limit(tx, pipeline_id)
+            progress.note_rate_limit(tx, pipeline_id)
         if flush.last_error:
-            breaker.note_error(tx, pipeline_id, flush.last_error, flush.errors)
+            progress.note_error(tx, pipeline_id, flush.last_error, flush.errors)
         if len(flush.ended) == len(flush.chunks):
             chunks.note_if_drained(tx, pipeline_id)
         counters.add(tx, pipeline_id, counts | counters.of_rows([o for some in settled.values() for o in some]))

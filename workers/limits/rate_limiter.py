@@ -11,18 +11,17 @@ from pathlib import Path
 from typing import Protocol
 
 import msgspec
-import psycopg
 from msgspec import Struct
 from redis import RedisError
 from redis.asyncio import Redis
 
 from registry.broker import redis_checks
-from registry.errors import Unreachable
+from registry.db.errors import DATABASE_ERRORS
 from registry.logs import Trouble
 from registry.settings.model import Provider
 
 _SCRIPT = Path(__file__).with_suffix(".lua")
-_FAILURES = (RedisError, OSError, psycopg.Error, Unreachable)
+_FAILURES = (RedisError, OSError, *DATABASE_ERRORS)
 
 # The time between exchanges: after a call has ended, while calls wait for permits, and while calls are only in flight.
 _GATHER_SECONDS, _POLL_SECONDS, _KEEP_ALIVE_SECONDS = 0.004, 0.02, 0.5

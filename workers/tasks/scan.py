@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import psycopg
 
 from registry.db.database import Transaction
-from registry.db.errors import ROW_ERRORS
+from registry.db.errors import ROW_ERRORS, is_lock_timeout, is_outage
 from registry.deployment import drift
 from registry.errors import Busy
 from registry.queue import backfills, scans
@@ -181,8 +181,8 @@ class _Scan:
             with self._tx.savepoint():
                 yield
         except Exception as error:
-            if isinstance(error, reraise) or failures.is_outage(error):
+            if isinstance(error, reraise) or is_outage(error):
                 raise
             self._rest_seconds = _RETRY_SECONDS
-            if not isinstance(error, psycopg.errors.LockNotAvailable):
+            if not is_lock_timeout(error):
                 self.errors.append((name, error))

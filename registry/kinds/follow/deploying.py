@@ -4,7 +4,7 @@ import os
 
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import as_json, escape_percent
+from registry.db.statements import escape_percent
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem, RowmillError
 from registry.kinds.follow import plans
@@ -13,7 +13,7 @@ from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.providers.pricing import Pricing
 from registry.settings.model import Settings
-from registry.state import pipelines
+from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 from registry.tables import outputs
 
@@ -30,9 +30,7 @@ def _with_plan_restored(tx: Transaction, pipeline: Pipeline, *, allow_delete: bo
             " removes from the target cannot be counted; apply it with --allow-delete"
         )
         raise Invalid([Problem((), fault)]) from None
-    return pipelines.update(
-        tx, pipeline.id, plan=as_json(plan), revision=pipeline.revision + 1, contract_digest=None, storage_digest=None
-    )
+    return pipeline_updates.restore_plan(tx, pipeline, plan)
 
 
 def compile_checked(tx: Transaction, settings: Settings, declaration: Declaration, pinned: Plan | None) -> Compiled:
@@ -133,7 +131,7 @@ def _refill_lost_columns(tx: Transaction, pipeline: Pipeline, compiled: Compiled
             tx.script(
                 f"UPDATE {compiled.plan.target} SET _input_hash = NULL, _request_hash = NULL WHERE _generation > 0"
             )
-        pipelines.update(tx, pipeline.id, storage_digest=None)
+        pipeline_updates.request_reconcile(tx, pipeline.id)
 
 
 def require_free(tx: Transaction, target: TableName, name: str) -> None:

@@ -6,12 +6,11 @@ from msgspec import structs
 
 from registry.capture import cursors
 from registry.db.database import Transaction
-from registry.db.statements import as_json
 from registry.plans import firings, images
 from registry.plans.plan import ChatRecipe, Plan, Rollup
 from registry.queue import respelling, skipped, target_checks
 from registry.queue.groups import readiness
-from registry.state import leases, pipelines
+from registry.state import leases, pipeline_updates
 from registry.state.pipelines import Pipeline
 
 HISTORY_TABLES = ("kept", "kept_totals", "counted_rows", "histories")
@@ -29,15 +28,14 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         _carry_grains_over(tx, pipeline, plan, earlier)
     if plan == earlier:
         return pipeline
-    changes: dict[str, object] = {}
     if earlier is None or plan.schedule != earlier.schedule:
-        changes["next_firing_at"] = firings.next_firing(plan.schedule, tx.now())
+        pipeline_updates.schedule_firing(tx, pipeline.id, firings.next_firing(plan.schedule, tx.now()))
     if earlier is None or _makes_rows_stale(plan, earlier, is_edit=generation != pipeline.generation):
-        changes |= {"question_since": tx.now(), "question_generation": generation}
+        pipeline_updates.mark_rows_stale(tx, pipeline.id, generation)
     if earlier and earlier.group and plan.group:
         readiness.reschedule(tx, pipeline.id, plan.group, earlier.group)
     if earlier and plan.selects_other_rows_than(earlier):
-        changes["storage_digest"] = None
+        pipeline_updates.request_reconcile(tx, pipeline.id)
     if earlier and history_of(plan) != history_of(earlier):
         purge(tx, pipeline.id, HISTORY_TABLES)
     elif earlier and outdates_kept_totals(tx, pipeline.id, plan, earlier):
@@ -46,29 +44,18 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         tx.script(f"UPDATE {plan.target} SET _recipe = NULL WHERE _generation IS NOT NULL")
     if earlier and (plan.key, plan.own_types) != (earlier.key, earlier.own_types):
         # The plans that read this target were compiled from its key and types, so they must be compiled again.
-        tx.run("UPDATE rowmill.pipelines SET contract_digest = NULL WHERE %(target)s = ANY(inputs)", target=plan.target)
+        pipeline_updates.request_recompile_of_readers(tx, plan.target)
     if cursors.sights(plan) != cursors.sights(earlier):
         cursors.reset(tx, pipeline.id, plan)
-        changes["storage_digest"] = None
+        pipeline_updates.request_reconcile(tx, pipeline.id)
     cursors.request(tx, [pipeline.id])
     target_checks.follow_plan(tx, pipeline.id, plan)
-    return pipelines.update(
-        tx,
-        pipeline.id,
-        plan=as_json(plan),
-        revision=pipeline.revision + 1,
-        source=plan.source,
-        target=plan.target,
-        inputs=plan.inputs,
-        watched=[
-            *images.watched_in_source(plan),
-            *(name for join in plan.joins for name in images.watched_in(plan, join)),
-        ],
-        provider=plan.question.provider if plan.calls_a_model else None,
-        on_change=plan.schedule is None,
-        is_grouped=plan.group is not None,
-        contract_digest=None,
-        **changes,
+    watched = [
+        *images.watched_in_source(plan),
+        *(name for join in plan.joins for name in images.watched_in(plan, join)),
+    ]
+    return pipeline_updates.install_plan(
+        tx, pipeline, plan, watched=watched, provider=plan.question.provider if plan.calls_a_model else None
     )
 
 

@@ -14,7 +14,7 @@ from registry.queue.chunks import GrainRow
 from registry.queue.groups import readiness
 from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import Leave, Outcome, Remove, Write
-from registry.state import counters, leases, pipelines
+from registry.state import counters, leases, pipeline_updates, pipelines, progress
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.transforms.formulas.writer import FormulaWriter, is_unskipped
@@ -58,7 +58,7 @@ def step(db: Database, holder: str, lease: Lease, pipeline: Pipeline) -> bool:
         with db.transaction() as tx:
             if pipeline.pause_cause == "statement":
                 breaker.close(tx, pipeline)
-            tx.run(sql("note_write"), id=pipeline.id, **done._asdict())
+            progress.note_refresh(tx, pipeline.id, written=done.written, has_more=done.has_more)
             counters.add(tx, pipeline.id, {"rows_written": done.written})
     return done.has_more
 
@@ -116,7 +116,7 @@ def _rows(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> Done:
     changed, has_more, needs_reconcile = writer.take_changes(scans.horizon(pipeline))
     written = writer.write_grains(changed) if changed else 0
     if needs_reconcile:
-        pipelines.update(tx, pipeline.id, storage_digest=None)
+        pipeline_updates.request_reconcile(tx, pipeline.id)
     for run in _next_runs(tx, pipeline)[:1]:
         wanted = backfills.window(plan, run) if run.kind == "requested" else is_unskipped(pipeline)
         order = [part.type for part in plan.key]

@@ -4,8 +4,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from registry.db import schema
-from registry.operations import control
+from registry.operations import control, migrating
 from registry.operations.verify import verify
 from tests.fleet.sql_transforms.sales import Sales
 from tests.harness import Site, until
@@ -36,7 +35,7 @@ def _guest(servers, tmp_path_factory):
         )
         fleet_url = make_conninfo(url, user="guest_fleet", password="secret")
         with Site(servers, tmp_path_factory.mktemp("guest"), database_url=fleet_url) as site:
-            schema.migrate(site.db)
+            migrating.migrate(site.db)
             site.start()
             yield site, admin
             assert site.crashes() == []

@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from registry.db import schema
+from registry.operations import migrating
 from tests.harness import Site
 from tests.harness.applications import Application
 
@@ -12,8 +12,8 @@ def hosting(servers, folder, **options):
     """An application with a running installation, `site`, beside it."""
     app = Application(servers.postgres, **options)
     with Site(servers, folder, database_url=app.url(app.fleet)) as app.site:
-        schema.migrate(app.site.db)
-        assert schema.make_roles(app.site.db) is None
+        migrating.migrate(app.site.db)
+        assert migrating.make_roles(app.site.db) is None
         app.site.start()
         yield app
         assert app.site.crashes() == []

@@ -3,8 +3,7 @@
 import psycopg
 import pytest
 
-from registry.db import schema
-from registry.operations import removal
+from registry.operations import migrating, removal
 from tests.fleet.ownership.tickets import Tickets
 from tests.harness import until
 from tests.harness.applications import Application
@@ -22,7 +21,7 @@ def test_the_owner_dumps_the_database_right_after_migrate(servers, new_site):
     app = Application(servers.postgres, owns_database=False)
     app.as_admin(f"GRANT CREATE ON SCHEMA public TO {app.owner}")
     app.as_admin(f"ALTER DEFAULT PRIVILEGES FOR ROLE {app.fleet} GRANT ALL ON TABLES TO {app.owner}, PUBLIC")
-    schema.migrate(new_site(database_url=app.url(app.fleet)).db)
+    migrating.migrate(new_site(database_url=app.url(app.fleet)).db)
     assert "COPY rowmill.pipelines" in app.dump()
     for role, statement in (app.owner, "DELETE FROM rowmill.tokens"), (app.ann, "TABLE rowmill.answers"):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):

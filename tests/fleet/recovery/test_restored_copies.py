@@ -9,9 +9,9 @@ import psycopg
 import pytest
 
 from registry.broker import celery_config
-from registry.db import schema
 from registry.errors import RowmillError
-from registry.operations import backfills, control, doctor, trying
+from registry.operations import backfills, control, doctor, migrating, trying
+from registry.state.installation import require_current
 from rowmill import Client
 from rowmill.launch import embedded
 from rowmill.launch.embedded.accounts import account_for, run_as
@@ -109,14 +109,14 @@ def test_a_copy_is_not_separated_until_its_restore_has_finished(servers, new_sit
     restore(servers, url, dump(servers, site.url, "--section=pre-data"))
     restore(servers, url, dump(servers, site.url, "-a", "-t", "rowmill.(alembic_version|home|installation)"))
     copy = move_to(new_site(database_url=url), pipe)
-    schema.require_current(copy.db)
+    require_current(copy.db)
     with pytest.raises(RowmillError, match="restore has not finished"):
         control.resume_all(copy.db, "test")
     restore(
         servers, url, dump(servers, site.url, "--section=data", "-T", "rowmill.(alembic_version|home|installation)")
     )
     restore(servers, url, dump(servers, site.url, "--section=post-data"))
-    schema.require_current(copy.db)
+    require_current(copy.db)
     assert pipe.status.status == "held"
 
 
@@ -197,7 +197,7 @@ def test_pg_upgrade_makes_no_copy(new_site):
         old, new = (embedded.Postgres(folder / each, {"fsync": "off"}) for each in ("old", "new"))
         with old:
             site = new_site(database_url=old.fresh_database("app"))
-            schema.migrate(site.db)
+            migrating.migrate(site.db)
             pipe = site.pipe(1)
             pipe.apply()
             prefix, cluster = celery_config.key_prefix(site.db), site.value(CLUSTER_ID)

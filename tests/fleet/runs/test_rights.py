@@ -7,11 +7,10 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from registry.db import schema
 from registry.db.database import Database
 from registry.errors import RowmillError
 from registry.kinds.drafts import draft_from
-from registry.operations import diffing, drafting, removal, versions
+from registry.operations import diffing, drafting, migrating, removal, versions
 from registry.settings.model import Settings
 from tests.harness import Site
 
@@ -46,8 +45,8 @@ def site(servers, tmp_path_factory):
         admin.execute(f"CREATE ROLE rights_owner; GRANT CREATE ON SCHEMA public TO rights_owner; {grants}")
         fleet_url = make_conninfo(url, user=FLEET, password="choose-one")
         with Database(Settings(database_url=fleet_url)) as db:
-            schema.migrate(db)
-            schema.make_roles(db)
+            migrating.migrate(db)
+            migrating.make_roles(db)
         with Site(servers, tmp_path_factory.mktemp("rights"), database_url=fleet_url) as made:
             made.admin = admin
             made.start()

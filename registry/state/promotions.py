@@ -1,4 +1,4 @@
-"""What the promotion of a standby means for Rowmill's tables: the old primary's last commits may be missing."""
+"""Recovering from the promotion of a standby, which may lack the old primary's last commits."""
 
 from datetime import datetime
 
@@ -7,19 +7,19 @@ from registry.db.statements import Statements
 
 sql = Statements(__file__)
 
-# People, scripts and the receivers of webhooks hold these tables' ids, so a lost id must not come to mean another row.
+# People, scripts and webhook receivers hold these tables' ids, so an id that was lost must not be given out again.
 _NUMBERED_TABLES = ["runs", "backfills", "trials", "batches", "datasets"]
 _SKIPPED_IDS = 10_000
 
 
 def server_started_at(tx: Transaction) -> datetime:
-    """It differs after a restart and after a failover."""
+    """Return when the server started, which changes with every restart and every failover."""
     started_at: datetime = tx.value("SELECT pg_postmaster_start_time()")
     return started_at
 
 
 def last_surviving_commit(tx: Transaction) -> datetime | None:
-    """By the old primary's clock. None if this server has not been promoted since it started."""
+    """Return the time of the last commit that the standby received, or None if this server was not promoted."""
     committed_at: datetime | None = tx.value("SELECT pg_last_xact_replay_timestamp()")
     return committed_at
 
@@ -34,5 +34,5 @@ def account_for_lost_commits(tx: Transaction) -> bool:
 
 
 def awaits_workers(tx: Transaction) -> bool:
-    """Whether a worker of the old primary has yet to report here, and so to book what it spent in the lost commits."""
+    """Whether a worker of the old primary has yet to report here, and to book what it spent in the lost commits."""
     return bool(tx.value(sql("awaits_workers")))
