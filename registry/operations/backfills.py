@@ -10,10 +10,11 @@ from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.errors import NotFound, RowmillError
 from registry.operations.arguments import Id, PageSize, RowSelection, Usd
-from registry.providers.pricing import dollars, nanodollars, require_dollars
+from registry.providers.pricing import dollars, nanodollars
 from registry.queue import backfills
 from registry.queue.batches import lifecycle, staging
 from registry.spend import budgets
+from registry.spend.prices import require_dollars
 from registry.state import audit, pipelines
 from registry.state.pipelines import Pipeline
 

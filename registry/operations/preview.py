@@ -20,7 +20,7 @@ from registry.operations.drafting import Sample
 from registry.plans import firings, grains
 from registry.plans.plan import ChatRecipe, Formulas, Grouping, Plan, Rollup
 from registry.providers import caching
-from registry.providers.dialects import endpoint
+from registry.providers.dialects import dialect_of
 from registry.queue.backfills import newest_first
 from registry.queue.groups.members import MemberReader
 from registry.settings.model import Settings
@@ -104,7 +104,7 @@ def _add_request(tx: Transaction, settings: Settings, plan: Plan, result: Previe
     requests = Requests(plan.question, provider)
     body = _sample(tx, settings, plan, requests, result)
     result.request = msgspec.json.decode(body) if body else None
-    result.url, result.max_output_tokens = endpoint(provider, plan.question.model), requests.cap
+    result.url, result.max_output_tokens = dialect_of(provider).url(plan.question.model), requests.cap
 
 
 def _add_computed_rows(tx: Transaction, plan: Plan, result: Preview) -> None:
@@ -161,7 +161,7 @@ def _notes(compiled: Compiled) -> list[Note]:
             for each in recipe.outputs
             if each.type not in (each.natural_type, "text", "numeric")
         ]
-    if (late := caching.fixed_characters(recipe)[1]) >= caching.LEAST_CHARACTERS:
+    if (late := caching.fixed_characters(recipe.form).uncacheable) >= caching.MIN_CACHED_CHARACTERS:
         message = f"{late:,} fixed characters follow a placeholder; before it, a provider's cache could serve them."
         notes.append(Note("info", "The prompt cannot be cached", message))
     for output in recipe.outputs:

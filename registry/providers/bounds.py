@@ -1,12 +1,14 @@
-"""The largest reply, and the largest usage, that a request can truly cause.
+"""Upper bounds on the size of a reply and on its reported usage.
 
-A faulty gateway can send far more. Reading it all would exhaust the worker's memory, and booking it would use up a
-budget with money that was never spent.
+A faulty gateway can send far more than a request allows. Reading it all would exhaust the worker's memory, and
+recording its usage would use up a budget with money that was never spent.
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 from msgspec import structs
 
-from registry.plans.plan import ChatRecipe
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply, Tokens
@@ -27,18 +29,18 @@ OVERSIZED = Fault("rejected", "the reply is larger than the request's max_tokens
 
 
 class ReplyBounds:
-    """The bounds for one question's requests. `worst` is the cost that was reserved for a request."""
+    """The bounds for the requests built from a form. In each method, `worst` is the request's reserved cost."""
 
-    def __init__(self, question: ChatRecipe) -> None:
-        self._bytes_per_token = _LOGPROBS_BYTES_PER_TOKEN if question.form.get("logprobs") else _BODY_BYTES_PER_TOKEN
-        self._hidden_input = _LARGEST_CONTEXT_TOKENS if _has_attachments(question) else _HIDDEN_TOKENS
+    def __init__(self, form: Mapping[str, Any]) -> None:
+        self._bytes_per_token = _LOGPROBS_BYTES_PER_TOKEN if form.get("logprobs") else _BODY_BYTES_PER_TOKEN
+        self._hidden_input = _LARGEST_CONTEXT_TOKENS if _has_attachments(form) else _HIDDEN_TOKENS
 
     def body_bytes(self, worst: Cost) -> int:
-        """The most that is read of a reply. An error may quote the whole request."""
+        """Return the most bytes to read of a response. There is room for an error that quotes the whole request."""
         return _ENVELOPE_BYTES + 2 * worst.input_tokens + self._bytes_per_token * worst.output_tokens
 
     def checked(self, worst: Cost, result: Reply | Fault) -> Reply | Fault:
-        """StepContext an answer that is too long into a fault, and drop a usage that cannot be true."""
+        """Turn a reply that is too long into a fault, and drop a usage that cannot be true."""
         if isinstance(result, Fault):
             return result
         if len(result.text) > _ANSWER_BYTES_PER_TOKEN * worst.output_tokens:
@@ -56,7 +58,7 @@ class ReplyBounds:
         )
 
 
-def _has_attachments(question: ChatRecipe) -> bool:
-    contents = [message["content"] for message in question.form["messages"]]
+def _has_attachments(form: Mapping[str, Any]) -> bool:
+    contents = [message["content"] for message in form["messages"]]
     parts = [part for content in contents if isinstance(content, list) for part in content]
     return any(isinstance(part, dict) and part.get("type") != "text" for part in parts)

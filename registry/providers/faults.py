@@ -1,21 +1,27 @@
-"""Whose fault a failed call is. Error bodies can echo the prompt, so status and code count before any wording."""
+"""Classifying a failed call: is it the fault of the row, of the set-up, or of the provider?
+
+An error's message can echo the prompt, so the status and the error code count before any wording.
+"""
 
 import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, Literal
 
 from msgspec import Struct
 
-# row:       this row will never pass
-# setup:     no row will pass until somebody acts
-# throttled: too fast
-# passing, timeout, rejected: the row's fault if other calls succeed, and otherwise the provider's or the set-up's
+# row:       this request will never succeed
+# setup:     no request will succeed until an operator acts
+# throttled: the provider's rate limit was hit
+# transient, timeout, rejected: the row's fault if other calls succeed, and otherwise the provider's or the set-up's
 FaultKind = Literal["row", "setup", "throttled", "transient", "timeout", "rejected"]
+
+# Returns a response's header by its lower-case name.
+HeaderLookup = Callable[[str], str | None]
 
 MAX_RETRY_AFTER = 3600
 
@@ -26,34 +32,44 @@ _CODE = re.compile(r"[A-Za-z_]{3,48}")
 
 
 class Fault(Struct, frozen=True):
+    """Why a call failed."""
+
     kind: FaultKind
-    # Holds nothing of a row or a key, so it may go into logs and the status.
+    # Holds no row data and no API key, so it may go into logs and the status.
     summary: str
-    # The provider's own words, without the key. They may quote the row.
-    words: str = ""
+    # The provider's own message, with the API key removed. It may quote the row.
+    message: str = ""
     retry_after: float | None = None
+    # False if the request never reached the provider.
     sent: bool = True
+    # The provider may have processed the request, so its worst cost counts as spent.
     maybe_billed: bool = False
 
     def __str__(self) -> str:
-        return f"{self.summary}: {self.words}" if self.words else self.summary
+        return f"{self.summary}: {self.message}" if self.message else self.summary
 
 
-def classify(status: int, header: Callable[[str], str | None], body: bytes, key: str | None) -> Fault:
+def no_headers(name: str) -> None:
+    """The `HeaderLookup` for a batch's results, which have no headers."""
+
+
+def classify(status: int, body: bytes, header: HeaderLookup, key: str | None, now: datetime) -> Fault:
+    """Classify a response that holds no reply. `key` is the API key, which is removed from the message."""
     text = body.decode(errors="replace")
     error = _error_object(text)
     details = error.get("details")
     fields = [error.get("code"), error.get("type"), details.get("error_code") if isinstance(details, dict) else None]
     codes = [code for code in fields if isinstance(code, str) and _CODE.fullmatch(code) and code != key]
-    words = str(error.get("message") or text)
-    words = (words.replace(key, "[key]") if key else words)[:2000].encode(errors="replace").decode()
+    message = str(error.get("message") or text)
+    message = (message.replace(key, "[key]") if key else message)[:2000].encode(errors="replace").decode()
     was_ok = status == HTTPStatus.OK
+    # Some gateways send an error with the status 200, and put its real status in the body.
     if was_ok and isinstance(error.get("code"), int):
         status = error["code"]
     label = f"HTTP {status}" + (f" {codes[0]}" if codes else "")
 
     def fault(kind: FaultKind, summary: str) -> Fault:
-        return Fault(kind, f"{summary} ({label})", words, _retry_after(header), maybe_billed=was_ok)
+        return Fault(kind, f"{summary} ({label})", message, _retry_after(header, now), maybe_billed=was_ok)
 
     if status == HTTPStatus.PAYMENT_REQUIRED or any(map(_OUT_OF_CREDIT.search, codes)):
         return fault("setup", "the account is out of credit or over its quota")
@@ -64,7 +80,7 @@ def classify(status: int, header: Callable[[str], str | None], body: bytes, key:
     if 300 <= status < 400:
         return fault("setup", "the provider redirects to another address; set base_url to it")
     # Waiting cannot help a request that is larger than the whole limit for a minute.
-    is_too_large = status == HTTPStatus.TOO_MANY_REQUESTS and words.startswith("Request too large")
+    is_too_large = status == HTTPStatus.TOO_MANY_REQUESTS and message.startswith("Request too large")
     if is_too_large or status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _ROW_CODES.intersection(codes):
         return fault("row", "the provider refuses this request")
     if status == HTTPStatus.TOO_MANY_REQUESTS:
@@ -75,21 +91,22 @@ def classify(status: int, header: Callable[[str], str | None], body: bytes, key:
 
 
 def _error_object(text: str) -> dict[str, Any]:
+    """Return the error object of a response's body, in any of the shapes that servers use."""
     try:
-        found = json.loads(text)
+        error = json.loads(text)
     except (ValueError, RecursionError):
         return {}
-    found = found[0] if isinstance(found, list) and found else found
-    found = found.get("error", found) if isinstance(found, dict) else found
-    return found if isinstance(found, dict) else {"message": found}
+    error = error[0] if isinstance(error, list) and error else error
+    error = error.get("error", error) if isinstance(error, dict) else error
+    return error if isinstance(error, dict) else {"message": error}
 
 
-def _retry_after(header: Callable[[str], str | None]) -> float | None:
-    """In the order of the providers' own SDKs: milliseconds, seconds, a date."""
+def _retry_after(header: HeaderLookup, now: datetime) -> float | None:
+    """Return the seconds to wait. As in the providers' own SDKs, milliseconds go first, then seconds, then a date."""
     readers: list[tuple[str, Callable[[str], float]]] = [
         ("retry-after-ms", lambda value: float(value) / 1000),
         ("retry-after", float),
-        ("retry-after", lambda value: (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()),
+        ("retry-after", lambda value: (parsedate_to_datetime(value) - now).total_seconds()),
     ]
     for name, read in readers:
         with suppress(ValueError, TypeError, OverflowError):

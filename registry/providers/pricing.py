@@ -1,24 +1,22 @@
-"""What a call costs. Money is counted in whole billionths of a dollar, so sums are exact."""
+"""What a call costs, and how money is converted and shown.
+
+Money is counted in nanodollars, whole billionths of a dollar, so that sums are exact.
+"""
 
 from collections.abc import Iterable
 from decimal import Decimal
 from math import ceil
-from typing import Self
 
 from msgspec import Struct, structs
 
-from registry.errors import RowmillError
-from registry.plans.plan import Plan
-from registry.settings.model import Price, Provider, Settings
+from registry.providers.dialects import dialect_of
+from registry.settings.model import Price, Provider
 
 NANO = 10**9
-_CACHE_WRITE_PREMIUM = {"anthropic": Decimal("1.25")}
-# Providers wrap messages and schemas in text of their own, and bill for it.
-_WRAPPING_TOKENS = {"anthropic": 500}
 
 
 class Cost(Struct, frozen=True, gc=False):
-    """Input includes the cached tokens, and output the reasoning tokens."""
+    """The usage and price of some calls. Input includes the cached tokens, and output the reasoning tokens."""
 
     calls: int = 0
     failed_calls: int = 0
@@ -41,39 +39,30 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 
 class Pricing:
-    """One model's prices. A model without any costs no money, which is why a money budget refuses it."""
+    """A model's prices. A model that has none in the settings counts as free, so a budget in dollars refuses it."""
 
     def __init__(self, provider: Provider, model: str, *, by_batch: bool = False) -> None:
         price = provider.prices.get(model) or Price(input=Decimal(0), output=Decimal(0))
         cached = price.input if price.cached_input is None else price.cached_input
-        premium = _CACHE_WRITE_PREMIUM.get(provider.api, 1)
-        written = price.input * premium if price.cache_write is None else price.cache_write
+        dialect = dialect_of(provider)
+        written = price.input * dialect.cache_write_premium if price.cache_write is None else price.cache_write
         share = 1 - Decimal(str(provider.batch_discount)) if by_batch else 1
-        # Dollars for a million tokens are thousands of nanodollars for one.
+        # A dollar for a million tokens is a thousand nanodollars for a token.
         self._input, self._cached, self._written, self._output = (
             float(dollars * share * 1000) for dollars in (price.input, cached, written, price.output)
         )
-        self._dearest_input = max(self._input, self._cached, self._written)
-        self.wrapping_tokens = _WRAPPING_TOKENS.get(provider.api, 0)
-
-    @classmethod
-    def of(cls, settings: Settings, plan: Plan) -> Self:
-        name, model = plan.question.provider, plan.question.model
-        provider = settings.provider(name)
-        if model not in provider.prices and (
-            provider.budget.counts_money or settings.budget_of(plan.budget).counts_money
-        ):
-            raise RowmillError(f"a budget in dollars needs {missing_price(plan)}")
-        return cls(provider, model)
+        self._highest_input = max(self._input, self._cached, self._written)
+        self.wrapping_tokens = dialect.wrapping_tokens
 
     def worst(self, request_bytes: int, output_cap: int) -> Cost:
-        """No tokenizer makes more than a token of a byte."""
+        """Return the most that a call can cost. No tokenizer makes more than one token of a byte."""
         tokens = request_bytes + self.wrapping_tokens
-        return Cost(1, 0, tokens, 0, output_cap, 0, ceil(tokens * self._dearest_input + output_cap * self._output))
+        return Cost(1, 0, tokens, 0, output_cap, 0, ceil(tokens * self._highest_input + output_cap * self._output))
 
     def billed(self, input_tokens: int, cached: int, written: int, output_tokens: int, reasoning: int) -> Cost:
-        plain = max(0, input_tokens - cached - written)
-        money = plain * self._input + cached * self._cached + written * self._written + output_tokens * self._output
+        """Return the cost of a call with this usage. The arguments are those of `replies.Tokens`."""
+        uncached = max(0, input_tokens - cached - written)
+        money = uncached * self._input + cached * self._cached + written * self._written + output_tokens * self._output
         return Cost(1, 0, input_tokens, cached, output_tokens, reasoning, ceil(money))
 
 
@@ -86,16 +75,12 @@ def nanodollars(usd: float | Decimal) -> int:
 
 
 def format_dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
+    """Format an amount in cents, or with more decimal places if it is below a dollar."""
+    if usd >= 1 or not usd:
+        return f"${usd:,.2f}"
+    return f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
 
 
-def missing_price(plan: Plan) -> str:
-    name, model = plan.question.provider, plan.question.model
-    return (
-        f'the price of {name}/{model}; add input and output under [providers.{name}.prices."{model}"] in rowmill.toml'
-    )
-
-
-def require_dollars(settings: Settings, plan: Plan) -> None:
-    if plan.question.model not in settings.provider(plan.question.provider).prices:
-        raise RowmillError(f"--max-usd needs {missing_price(plan)}")
+def format_nanodollars(amount: int) -> str:
+    """Format an amount to a millionth of a dollar, for a message that compares it with a limit."""
+    return f"${dollars(amount):,.6f}".rstrip("0").rstrip(".")

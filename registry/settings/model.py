@@ -54,6 +54,7 @@ class Price(Document):
 class Provider(Document):
     """A server that answers model calls, with its limits and prices."""
 
+    # Each value names a dialect's module in registry.providers.
     api: Literal["openai", "azure", "anthropic"] = "openai"
     base_url: str
     api_key_env: str | None = None

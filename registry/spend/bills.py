@@ -1,4 +1,4 @@
-"""What a call is billed. Where the provider does not say, the worst is assumed."""
+"""What is recorded for a finished call: its cost, and the outcome under which it is counted."""
 
 from msgspec import structs
 
@@ -18,8 +18,9 @@ OUTCOMES: dict[FaultKind, CallOutcome] = {
 
 
 def bill(pricing: Pricing, worst: Cost, result: Reply | Fault) -> Cost:
+    """Return a call's cost. If the call may have been billed and its usage is unknown, that is its worst cost."""
     if isinstance(result, Reply):
         return pricing.billed(*result.tokens) if result.tokens else worst
     if result.maybe_billed:
         return structs.replace(worst, failed_calls=1)
-    return Cost(1, 1) if result.sent else NOTHING
+    return Cost(calls=1, failed_calls=1) if result.sent else NOTHING

@@ -1,0 +1,1 @@
+"""Where a model request goes. So far the only backend is a provider's HTTP API."""

@@ -1,4 +1,4 @@
-"""One provider's connections."""
+"""The HTTP client for live calls to a provider, and the connection settings that the batch client shares."""
 
 import os
 from datetime import timedelta
@@ -9,43 +9,46 @@ from pyreqwest import exceptions
 from pyreqwest.client import BaseClientBuilder, ClientBuilder
 from pyreqwest.http import Url
 
-from registry.providers import dialects, faults
 from registry.providers.bounds import OVERSIZED
+from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
-from registry.providers.replies import Reply, read_reply
+from registry.providers.replies import Reply
 from registry.settings.model import Provider
 
 _CONNECT_SECONDS = 10
-# Below the five seconds after which common servers close an idle connection, perhaps under a request just sent.
+# Common servers close a connection that has been idle for five seconds, perhaps just as a request is sent on it.
 _IDLE_SECONDS = 4
 
 BAD_ADDRESS = Fault("setup", "the provider's base_url is not a valid address", sent=False)
 
 Builder = TypeVar("Builder", bound=BaseClientBuilder)
-_parsed = cache(Url)
+_parse_url = cache(Url)
 
 
 def api_key(provider: Provider) -> tuple[str | None, Fault | None]:
+    """Return the provider's key from the environment, or the fault to report if the key is missing or malformed."""
     key = os.environ.get(provider.api_key_env or "", "").strip() or None
     if provider.api_key_env and not (key and key.isascii() and key.isprintable()):
-        fault = "holds characters that no key has" if key else "is not set"
-        return None, Fault("setup", f"{provider.api_key_env} {fault} on the worker", sent=False)
+        problem = "holds characters that no key has" if key else "is not set"
+        return None, Fault("setup", f"{provider.api_key_env} {problem} on the worker", sent=False)
     return key, None
 
 
 def configured(builder: Builder, provider: Provider) -> Builder:
+    """Apply Rowmill's timeouts and redirect policy to a client builder."""
     return (
         builder.user_agent("rowmill")
         .timeout(timedelta(seconds=provider.timeout_seconds))
         .connect_timeout(timedelta(seconds=min(_CONNECT_SECONDS, provider.timeout_seconds / 2)))
         .pool_idle_timeout(timedelta(seconds=_IDLE_SECONDS))
-        # A redirect would carry the key, and the row, to an address that no operator chose.
+        # A redirect would send the key and the row to an address that no operator chose.
         .follow_redirects(False)
     )
 
 
-def broken(provider: Provider, error: exceptions.RequestError) -> Fault:
-    # The library names every failure before the reply a connect error. Only the causes tell if anything was sent.
+def connection_fault(provider: Provider, error: exceptions.RequestError) -> Fault:
+    """Classify a request that failed without a response."""
+    # pyreqwest calls every failure before the response a connect error. Only the causes tell whether anything was sent.
     if any("(Connect)" in cause["message"] for cause in error.details.get("causes") or ()):
         return Fault("transient", "cannot connect to the provider", sent=False)
     if isinstance(error, exceptions.RequestTimeoutError):
@@ -54,28 +57,30 @@ def broken(provider: Provider, error: exceptions.RequestError) -> Fault:
 
 
 class Client:
+    """A pool of connections to a provider."""
+
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._key, self._setup_fault = api_key(provider)
-        headers = {"content-type": "application/json", **dialects.credentials(provider, self._key)}
+        self._dialect = dialect_of(provider)
+        headers = {"content-type": "application/json", **self._dialect.headers(self._key)}
         self._http = configured(ClientBuilder(), provider).default_headers(headers).build()
 
     async def post(self, url: str, body: bytes, max_reply_bytes: int) -> Reply | Fault:
+        """Make a call, and read no more than `max_reply_bytes` of its response."""
         if self._setup_fault:
             return self._setup_fault
         try:
-            async with self._http.post(_parsed(url)).body_bytes(body).build_streamed() as response:
+            async with self._http.post(_parse_url(url)).body_bytes(body).build_streamed() as response:
                 status, header = response.status, response.get_header
                 content = await response.body_reader.read(max_reply_bytes + 1) or b""
         except ValueError:
             return BAD_ADDRESS
         except exceptions.RequestError as error:
-            return broken(self._provider, error)
+            return connection_fault(self._provider, error)
         if status == 200 and len(content) > max_reply_bytes:
             return OVERSIZED
-        if status == 200 and (reply := read_reply(self._provider.api, content)):
-            return reply
-        return faults.classify(status, header, bytes(content), self._key)
+        return self._dialect.read_response(status, content, header, self._key)
 
     async def close(self) -> None:
         await self._http.close()

@@ -1,183 +1,190 @@
-"""What Rowmill needs of a batch API, and the HTTP that they share. All of this blocks."""
+"""The blocking HTTP client for batch APIs. The provider's dialect describes the requests and decodes the responses."""
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Generic, Literal, NamedTuple, TypeVar
-from urllib.parse import quote
+from typing import NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
 from pyreqwest import exceptions
 from pyreqwest.client import SyncClientBuilder
+from pyreqwest.multipart import FormBuilder, PartBuilder
 from pyreqwest.request import SyncRequestBuilder
 from pyreqwest.response import SyncResponse
 
-from registry.providers import dialects, faults
+from registry.errors import RowmillError
+from registry.providers.batch_api import CallResponse, FileForm, HttpRequest, JsonFile, RemoteBatch
 from registry.providers.bounds import OVERSIZED
-from registry.providers.faults import Fault
-from registry.providers.replies import Reply, read_reply
+from registry.providers.dialects import dialect_of
+from registry.providers.faults import Fault, no_headers
+from registry.providers.replies import Reply
 from registry.settings.model import Provider
 from workers.backends import http
 
 T = TypeVar("T")
 
-_SLOWEST_BYTES_A_SECOND = 100_000
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 100_000
 _DOWNLOAD_SECONDS = 3600
-READ_BYTES = 1 << 20
-PAGE = 100
-# For every reply but a file of results. The largest is a page of batches.
-_MAX_REPLY_BYTES = 16 << 20
-# Both providers put a result's id before its content.
+_BLOCK_BYTES = 1 << 20
+# The limit for every response but a file of results. The largest such response is a page of batches.
+_MAX_RESPONSE_BYTES = 16 << 20
+# Providers put a result's id before its content, so it can be found in a line that was cut short.
 _CUSTOM_ID = re.compile(rb'"custom_id"\s*:\s*"([\w-]+)"')
 
 
-class Refusal(Exception):
+class BatchApiError(Exception):
+    """A request to a batch API failed. If `fault.maybe_billed`, it may have taken effect all the same."""
+
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
 
 
-class Remote(NamedTuple):
-    """A batch as the provider sees it."""
-
-    id: str
-    created_at: float
-    phase: Literal["running", "cancelling", "ended"]
-    calls: int
-    succeeded: int
-    result_paths: list[str]
-    token: str | None = None
-    # Why it was not run at all.
-    fault: Fault | None = None
-
-
-class Result(NamedTuple):
+class BatchResult(NamedTuple):
     custom_id: str
-    # None for a request that was never run, because the batch expired or was cancelled.
-    outcome: Reply | Fault | None
+    # None if the batch expired or was cancelled before the call was made.
+    response: Reply | Fault | None
 
 
-class BatchApi(ABC):
-    """Every method that asks the provider raises Refusal."""
+class BatchClient:
+    """A connection to a provider's batch API. Every method that sends a request may raise BatchApiError."""
 
-    def __init__(self, provider: Provider, root: str) -> None:
-        self._provider = provider
-        self._root = root
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self._dialect = dialect_of(provider)
+        api = self._dialect.batch_api()
+        if api is None:
+            raise RowmillError(f"the provider's api is {provider.api}, which takes no batches")
+        self.api = api
         self._key, self._setup_fault = http.api_key(provider)
         self._http = http.configured(SyncClientBuilder(), provider).build()
 
     def close(self) -> None:
         self._http.close()
 
-    @abstractmethod
-    def encode(self, requests: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
-        """The content of a batch, from each request's id and body."""
+    def upload(self, content: Path, token: str) -> str | None:
+        """Upload a batch's content if the API has such a step, and return the upload's id. This costs nothing."""
+        request = self.api.upload(content, token)
+        return self._send(request, self.api.read_id) if request else None
 
-    @abstractmethod
-    def prepare(self, content: Path, token: str) -> Callable[[], Remote]:
-        """Do all that is free. What it returns makes the batch, and must not be called twice."""
+    def create(self, content: Path, token: str, upload_id: str | None) -> RemoteBatch:
+        """Create the batch. This is not idempotent: a second call would buy every answer again."""
+        return self._send(self.api.create(content, token, upload_id), self.api.read_batch)
 
-    @abstractmethod
-    def get(self, remote_id: str) -> Remote: ...
+    def get(self, remote_id: str) -> RemoteBatch:
+        return self._send(self.api.get(remote_id), self.api.read_batch)
 
-    @abstractmethod
-    def cancel(self, remote_id: str) -> None: ...
+    def cancel(self, remote_id: str) -> None:
+        self._send(self.api.cancel(remote_id), self.api.read_id)
 
-    @abstractmethod
-    def _page(self, after: str | None) -> tuple[list[Remote], bool]:
-        """The newest first, and whether there are more."""
-
-    @abstractmethod
-    def is_ours(self, remote: Remote, token: str, calls: int) -> bool | None:
-        """None while that cannot be told."""
-
-    @abstractmethod
-    def _result(self, line: bytes) -> Result: ...
-
-    def created_since(self, moment: float) -> Iterator[Remote]:
-        after, has_more = None, True
-        while has_more:
-            page, has_more = self._page(after)
-            yield from (remote for remote in page if remote.created_at >= moment)
-            if not page or page[-1].created_at < moment:
+    def created_since(self, timestamp: float) -> Iterator[RemoteBatch]:
+        """Yield the account's batches, newest first."""
+        after_id = None
+        while True:
+            page = self._send(self.api.list_page(after_id), self.api.read_page)
+            yield from (remote for remote in page.data if remote.created_at >= timestamp)
+            if not (page.has_more and page.data) or page.data[-1].created_at < timestamp:
                 return
-            after = page[-1].id
+            after_id = page.data[-1].id
 
-    def results(self, remote: Remote, max_bytes: int = READ_BYTES) -> Iterator[Result]:
-        """A result of more than `max_bytes` is a fault of its request, and is never held in memory whole."""
-        for path in remote.result_paths:
-            request = self._request("GET", path, _DOWNLOAD_SECONDS)
-            with self._failing(), request.build_streamed() as response:
-                for line in filter(bytes.strip, _lines(self._checked(response), max_bytes + 1)):
+    def is_ours(self, remote: RemoteBatch, token: str, calls: int) -> bool | None:
+        """Return whether this is the batch that Rowmill sent with `token`, or None if that cannot be told yet."""
+        if self.api.keeps_token:
+            return remote.token == token
+        if remote.calls != calls:
+            return False
+        if remote.phase != "ended":
+            return None
+        return any(result.custom_id.startswith(token) for result in islice(self.results(remote), 1))
+
+    def fault_of(self, remote: RemoteBatch) -> Fault | None:
+        """Return why the provider refused to run the batch at all, if it did."""
+        if remote.error is None:
+            return None
+        return self._dialect.classify(remote.error.status, bytes(remote.error.body), no_headers, self._key)
+
+    def results(self, remote: RemoteBatch, max_bytes: int = _BLOCK_BYTES) -> Iterator[BatchResult]:
+        """Yield a batch's results. A result above `max_bytes` becomes a fault, and is never held in memory whole."""
+        for url in remote.result_urls:
+            with self._open(HttpRequest("GET", url), _DOWNLOAD_SECONDS) as response:
+                for line in filter(bytes.strip, _lines(response, max_bytes + 1)):
                     if len(line) <= max_bytes:
-                        yield self._result(line)
-                    elif found := _CUSTOM_ID.search(line):
-                        yield Result(found[1].decode(), OVERSIZED)
+                        yield self._result(*self.api.read_result(line))
+                    elif match := _CUSTOM_ID.search(line):
+                        yield BatchResult(match[1].decode(), OVERSIZED)
 
-    def _request(self, method: str, path: str, extra_seconds: float = 0) -> SyncRequestBuilder:
-        if self._setup_fault:
-            raise Refusal(self._setup_fault)
-        with self._failing():
-            request = self._http.request(method, self._root + path)
-        headers = dialects.credentials(self._provider, self._key)
-        return request.headers(headers).timeout(timedelta(seconds=self._provider.timeout_seconds + extra_seconds))
+    def _result(self, custom_id: str, response: CallResponse | None) -> BatchResult:
+        if response is None:
+            return BatchResult(custom_id, None)
+        return BatchResult(custom_id, self._dialect.read_response(*response, no_headers, self._key))
 
-    def _upload(self, path: str, content: Path) -> SyncRequestBuilder:
-        return self._request("POST", path, content.stat().st_size / _SLOWEST_BYTES_A_SECOND)
-
-    def _ask(self, kind: type[T], request: SyncRequestBuilder) -> T:
-        with self._failing(), request.build_streamed() as response:
-            return msgspec.json.decode(_body(self._checked(response)), type=kind)
-
-    def _checked(self, response: SyncResponse) -> SyncResponse:
-        if response.status == 200:
-            return response
-        fault = faults.classify(response.status, response.get_header, _body(response), self._key)
-        if response.status == 404:
-            fault = Fault("setup", "the provider knows no such batch, or has no batch API (HTTP 404)")
-        # A server that fails may have done what it was asked all the same.
-        raise Refusal(msgspec.structs.replace(fault, maybe_billed=fault.kind == "transient"))
+    def _send(self, request: HttpRequest, decode: Callable[[bytes], T]) -> T:
+        upload_bytes = request.body.path.stat().st_size if isinstance(request.body, JsonFile | FileForm) else 0
+        with self._open(request, upload_bytes / _SLOWEST_UPLOAD_BYTES_PER_SECOND) as response:
+            return decode(_body(response))
 
     @contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _open(self, request: HttpRequest, extra_seconds: float) -> Iterator[SyncResponse]:
+        """Yield a successful response. Any failure, also while its body is read or decoded, raises BatchApiError."""
+        if self._setup_fault:
+            raise BatchApiError(self._setup_fault)
         try:
-            yield
+            builder = (
+                self._http.request(request.method, request.url)
+                .headers(self._dialect.headers(self._key))
+                .timeout(timedelta(seconds=self.provider.timeout_seconds + extra_seconds))
+            )
+            with _with_content(builder, request) as complete, complete.build_streamed() as response:
+                if response.status != 200:
+                    raise BatchApiError(self._classify(response))
+                yield response
         except exceptions.RequestError as error:
-            raise Refusal(http.broken(self._provider, error)) from None
+            raise BatchApiError(http.connection_fault(self.provider, error)) from None
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Refusal(Fault("transient", "the reply is not one of a batch API", maybe_billed=True)) from None
+            raise BatchApiError(Fault("transient", "the reply is not one of a batch API", maybe_billed=True)) from None
         except ValueError:
-            raise Refusal(http.BAD_ADDRESS) from None
+            raise BatchApiError(http.BAD_ADDRESS) from None
 
-    def _outcome(self, status: int, body: Raw | bytes) -> Reply | Fault:
-        reply = read_reply(self._provider.api, body) if status == 200 else None
-        return reply or faults.classify(status, lambda _: None, bytes(body), self._key)
+    def _classify(self, response: SyncResponse) -> Fault:
+        if response.status == 404:
+            return Fault("setup", "the provider knows no such batch, or has no batch API (HTTP 404)")
+        fault = self._dialect.classify(response.status, _body(response), response.get_header, self._key)
+        # A server that fails may have carried out the request all the same.
+        return msgspec.structs.replace(fault, maybe_billed=fault.kind == "transient")
+
+
+@contextmanager
+def _with_content(builder: SyncRequestBuilder, request: HttpRequest) -> Iterator[SyncRequestBuilder]:
+    """Add the request's query and body. A file that is streamed stays open until the block ends."""
+    if request.query:
+        builder = builder.query(request.query)
+    match request.body:
+        case None:
+            yield builder
+        case JsonFile(path):
+            headers = {"content-type": "application/json", "content-length": str(path.stat().st_size)}
+            with path.open("rb") as file:
+                yield builder.headers(headers).body_stream(iter(partial(file.read, _BLOCK_BYTES), b""))
+        case FileForm(fields, path, file_name):
+            form = FormBuilder()
+            for name, value in fields.items():
+                form = form.text(name, value)
+            yield builder.multipart(form.part("file", PartBuilder.from_sync_file(path).file_name(file_name)))
+        case fields:
+            yield builder.body_json(fields)
 
 
 def _body(response: SyncResponse) -> bytes:
-    return bytes(response.body_reader.read(_MAX_REPLY_BYTES) or b"")
+    return bytes(response.body_reader.read(_MAX_RESPONSE_BYTES) or b"")
 
 
 def _lines(response: SyncResponse, cut_at: int) -> Iterator[bytes]:
-    """The lines of a reply. Of a line that is longer than `cut_at` bytes, most of the excess is dropped."""
+    """Yield the lines of a response. Of a line that is longer than `cut_at` bytes, most of the excess is dropped."""
     reader, rest = response.body_reader, b""
-    while (read := reader.read(READ_BYTES)) is not None:
-        *lines, rest = (rest[:cut_at] + bytes(read)).split(b"\n")
+    while (block := reader.read(_BLOCK_BYTES)) is not None:
+        *lines, rest = (rest[:cut_at] + bytes(block)).split(b"\n")
         yield from lines
     yield rest
-
-
-def segment(remote_id: str) -> str:
-    return quote(remote_id, safe="")
-
-
-class Page(Struct, Generic[T]):
-    data: list[T]
-    has_more: bool = False
-
-
-class Named(Struct):
-    id: str

@@ -11,6 +11,7 @@ from tempfile import NamedTemporaryFile
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Transaction
 from registry.db.errors import is_outage
 from registry.errors import RowmillError, Unreachable
+from registry.providers.batch_api import RemoteBatch
 from registry.providers.faults import Fault
 from registry.queue import breaker
 from registry.queue.batches import lifecycle
@@ -18,8 +19,7 @@ from registry.queue.batches.lifecycle import Batch
 from registry.settings.model import Provider
 from registry.state import failures, leases
 from registry.state.leases import Lease, Offer
-from workers.batches.apis import batch_api
-from workers.batches.client import BatchApi, Refusal, Remote
+from workers.batches.client import BatchApiError, BatchClient
 from workers.batches.results import BatchResultReader
 from workers.context import WorkerContext
 
@@ -79,14 +79,14 @@ class _Visit:
         else:
             try:
                 provider = self._context.settings.provider(batch.question.provider)
-                with closing(batch_api(provider)) as api:
-                    {"filling": self._send, "sending": self._trace, "out": self._poll}[batch.state](api, provider)
+                with closing(BatchClient(provider)) as client:
+                    {"filling": self._send, "sending": self._trace, "out": self._poll}[batch.state](client, provider)
             except Unreachable:
                 raise
             except RowmillError as error:
                 self._failed(Fault("setup", f"on a worker, {error}"))
-            except Refusal as refusal:
-                self._failed(refusal.fault)
+            except BatchApiError as error:
+                self._failed(error.fault)
 
     @contextmanager
     def _fenced(self) -> Iterator[Transaction]:
@@ -99,24 +99,24 @@ class _Visit:
         with self._fenced() as tx:
             lifecycle.look_again(tx, self._batch, seconds)
 
-    def _send(self, api: BatchApi, _: Provider) -> None:
+    def _send(self, client: BatchClient, _: Provider) -> None:
         """Neither provider takes an idempotency key. So the attempt is recorded first, and is never simply repeated."""
         batch = self._batch
         with self._fenced() as tx:
             lifecycle.seal(tx, batch)
         with NamedTemporaryFile(prefix="rowmill-batch-") as file:
-            file.writelines(api.encode(self._requests()))
+            file.writelines(client.api.encode(self._requests()))
             file.flush()
-            create = api.prepare(Path(file.name), batch.token)
+            upload_id = client.upload(Path(file.name), batch.token)
             with self._fenced() as tx:
                 lifecycle.note_sending(tx, batch)
             self._may_be_out = True
             if not self._context.holds_leases:
                 raise _Overtaken
             try:
-                remote = create()
-            except Refusal as refusal:
-                self._may_be_out = refusal.fault.maybe_billed
+                remote = client.create(Path(file.name), batch.token, upload_id)
+            except BatchApiError as error:
+                self._may_be_out = error.fault.maybe_billed
                 raise
         self._note_out(remote)
 
@@ -130,21 +130,21 @@ class _Visit:
             yield from ((f"{self._batch.token}-{call}", body.encode()) for call, body in page)
             after = page[-1][0]
 
-    def _note_out(self, remote: Remote) -> None:
+    def _note_out(self, remote: RemoteBatch) -> None:
         with self._fenced() as tx:
             lifecycle.note_out(tx, self._batch, remote.id)
             lifecycle.look_again(tx, self._batch, 0 if remote.phase == "ended" else self._poll_seconds)
         log.info("batch sent", extra={"pipeline": self._batch.pipeline, "batch": remote.id})
 
-    def _trace(self, api: BatchApi, provider: Provider) -> None:
+    def _trace(self, client: BatchClient, provider: Provider) -> None:
         """It counts as never sent only when a request that was still under way would have timed out."""
         batch = self._batch
         assert batch.sent_at
         with self._fenced() as tx:
             known = lifecycle.known_remote_ids(tx)
         is_in_doubt = False
-        for remote in api.created_since(batch.sent_at.timestamp() - _SKEW_SECONDS):
-            verdict = remote.id not in known and api.is_ours(remote, batch.token, batch.calls)
+        for remote in client.created_since(batch.sent_at.timestamp() - _SKEW_SECONDS):
+            verdict = remote.id not in known and client.is_ours(remote, batch.token, batch.calls)
             if verdict:
                 return self._note_out(remote)
             # One that somebody else has made since cannot be the one, and must not keep this waiting.
@@ -157,30 +157,30 @@ class _Visit:
             lifecycle.note_missed(tx, batch)
             return lifecycle.look_again(tx, batch, self._poll_seconds)
 
-    def _poll(self, api: BatchApi, provider: Provider) -> None:
+    def _poll(self, client: BatchClient, provider: Provider) -> None:
         batch = self._batch
         assert batch.remote_id
-        remote = api.get(batch.remote_id)
+        remote = client.get(batch.remote_id)
         if remote.phase == "ended":
-            return self._collect(api, provider, remote)
+            return self._collect(client, provider, remote)
         if remote.phase == "running" and not batch.is_wanted and self._is_at_home:
-            api.cancel(remote.id)
+            client.cancel(remote.id)
         return self._look_again(self._poll_seconds)
 
-    def _collect(self, api: BatchApi, provider: Provider, remote: Remote) -> None:
+    def _collect(self, client: BatchClient, provider: Provider, remote: RemoteBatch) -> None:
         batch = self._batch
         harvest = BatchResultReader(self._context.settings, provider, batch, remote)
         with self._fenced() as tx:
             max_bytes = harvest.bounds.body_bytes(lifecycle.largest_call(tx, batch))
-        results = (result for result in api.results(remote, max_bytes) if result.custom_id.startswith(batch.token))
+        results = (result for result in client.results(remote, max_bytes) if result.custom_id.startswith(batch.token))
         while page := list(islice(results, _RESULTS_AT_ONCE)):
             with self._fenced() as tx:
                 harvest.take(tx, page)
         if harvest.successes < remote.succeeded:
-            raise Refusal(Fault("transient", "the batch's results are not all there"))
-        if fault := remote.fault or harvest.common_fault:
+            raise BatchApiError(Fault("transient", "the batch's results are not all there"))
+        if fault := client.fault_of(remote) or harvest.common_fault:
             self._may_be_out = False
-            raise Refusal(fault)
+            raise BatchApiError(fault)
         with self._fenced() as tx:
             lifecycle.widen_window(tx, batch)
             lifecycle.note_trouble(tx, batch, None)

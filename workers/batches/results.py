@@ -4,6 +4,7 @@ import re
 
 from registry.db.database import Transaction
 from registry.db.statements import as_json
+from registry.providers.batch_api import RemoteBatch
 from registry.providers.bounds import ReplyBounds
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost, Pricing
@@ -13,28 +14,27 @@ from registry.queue.batches.lifecycle import Batch, Leftover, Returned, Sent
 from registry.queue.batches.staging import MAX_FAILURES
 from registry.settings.model import Provider, Settings
 from registry.spend.bills import OUTCOMES, bill
-from registry.transforms.chat.answers import AnswerReader, BadAnswer, parse_json
-from registry.transforms.chat.requests import Requests
+from registry.transforms.chat.answers import AnswerReader, NoAnswer
 from registry.transforms.chat.settlement import MAX_RAW_ANSWER_CHARACTERS, storable
-from workers.batches.client import Remote, Result
+from workers.batches.client import BatchResult
 
 _CALL = re.compile(r"-([0-9a-f]{32})$")
 
 
 class BatchResultReader:
-    def __init__(self, settings: Settings, provider: Provider, batch: Batch, remote: Remote) -> None:
+    def __init__(self, settings: Settings, provider: Provider, batch: Batch, remote: RemoteBatch) -> None:
         self._batch = batch
         self._pricing = Pricing(provider, batch.question.model, by_batch=True)
         self._reader = AnswerReader(batch.question.outputs)
-        self.bounds = ReplyBounds(batch.question)
+        self.bounds = ReplyBounds(batch.question.form)
         self._all_failed = not remote.succeeded
         self._is_many = batch.calls >= settings.breaker_min_sample
         self.successes = 0
         # Set where nothing succeeded for a reason that is no row's.
         self.common_fault: Fault | None = None
 
-    def take(self, tx: Transaction, results: list[Result]) -> None:
-        outcomes = {found[1]: each.outcome for each in results if (found := _CALL.search(each.custom_id))}
+    def take(self, tx: Transaction, results: list[BatchResult]) -> None:
+        outcomes = {found[1]: each.response for each in results if (found := _CALL.search(each.custom_id))}
         self.successes += sum(isinstance(o, Reply) or bool(o and o.maybe_billed) for o in outcomes.values())
         sent = lifecycle.unreturned(tx, self._batch, list(outcomes))
         returned = [
@@ -59,18 +59,16 @@ class BatchResultReader:
         return [Leftover(hash_, MAX_FAILURES if is_rows else sent.failures + 1) for hash_ in sent.hashes]
 
     def _single(self, sent: Sent, reply: Reply, billed: Cost) -> Returned:
+        """A reply without a valid answer is kept, so that the next chunk repairs it or ends it as a dead letter."""
         (hash_,) = sent.hashes
-        try:
-            if reply.ending == "whole":
-                return Returned(sent, "ok", billed, {hash_: as_json(self._reader.read(parse_json(reply.text)))}, [])
-        except BadAnswer:
-            pass
-        leftover = Leftover(hash_, sent.failures, storable(reply.text, MAX_RAW_ANSWER_CHARACTERS), reply.ending)
-        return Returned(sent, "refused" if reply.ending == "refused" else "invalid", billed, {}, [leftover])
+        answer = self._reader.read_reply(reply)
+        if isinstance(answer, NoAnswer):
+            leftover = Leftover(hash_, sent.failures, storable(reply.text, MAX_RAW_ANSWER_CHARACTERS), reply.ending)
+            return Returned(sent, answer.outcome, billed, {}, [leftover])
+        return Returned(sent, "ok", billed, {hash_: as_json(answer)}, [])
 
     def _pack(self, sent: Sent, reply: Reply, billed: Cost) -> Returned:
-        found = self._reader.read_pack(reply.text) if reply.ending == "whole" else {}
-        fields = {hash_: found.get(Requests.pack_id(hash_, position)) for position, hash_ in enumerate(sent.hashes)}
-        answers = {hash_: as_json(each) for hash_, each in fields.items() if each}
-        leftovers = [Leftover(hash_, sent.failures + 1) for hash_ in fields if hash_ not in answers]
+        read = zip(sent.hashes, self._reader.read_pack_reply(reply, sent.hashes), strict=True)
+        answers = {hash_: as_json(fields) for hash_, fields in read if fields}
+        leftovers = [Leftover(hash_, sent.failures + 1) for hash_ in sent.hashes if hash_ not in answers]
         return Returned(sent, "ok" if answers else "invalid", billed, answers, leftovers)

@@ -19,7 +19,7 @@ from registry.spend.bills import OUTCOMES, bill
 from registry.state import failures
 from registry.state.counters import CallOutcome
 from registry.state.pipelines import PauseCause
-from registry.transforms.chat.answers import BadAnswer, parse_json
+from registry.transforms.chat.answers import NoAnswer
 from registry.transforms.chat.triage import Request
 from workers.calls import work
 from workers.calls.attribution import Doubt, FaultAttributor
@@ -129,46 +129,40 @@ class Caller:
         return "ok"
 
     def _read_single(self, call: Call, request: Request, reply: Reply) -> CallOutcome:
-        prepared = call.chunk.prepared
-        if reply.ending == "refused":
-            self._bury(call, "call", "the model refused to answer, or its answer was filtered", reply.text)
-            return "refused"
-        if reply.ending == "cut":
-            fault = (
-                f"the answer was cut off at its length limit of {prepared.request_builder.cap} tokens; raise max_tokens"
-            )
-            self._bury(call, "validate", fault, reply.text)
-            return "invalid"
-        try:
-            fields = prepared.answers.read(parse_json(reply.text))
-        except BadAnswer as error:
-            if call.is_repair:
-                self._bury(call, "validate", f"the answer is not valid, also after a repair: {error}", reply.text)
-            else:
-                self._host.follow_up(
-                    work.single(
-                        call.chunk, request, prepared.request_builder.repair(request.body, reply.text, str(error))
-                    )
-                )
-            return "invalid"
-        except Exception as error:
-            # Asking again would most likely buy the same answer.
-            failures.write_to_log(prepared.pipeline.id, "answer", error)
-            self._bury(call, "validate", failures.describe(error), reply.text)
-            return "invalid"
+        answer = call.chunk.prepared.answers.read_reply(reply)
+        if isinstance(answer, NoAnswer):
+            self._repair_or_give_up(call, request, reply, answer)
+            return answer.outcome
         if request.claims[0].attempts:
             self._flaky_until = time.monotonic() + _FLAKY_SECONDS
-        self._results.answer(call.chunk, request, fields, is_new=True)
+        self._results.answer(call.chunk, request, answer, is_new=True)
         return "ok"
 
+    def _repair_or_give_up(self, call: Call, request: Request, reply: Reply, no_answer: NoAnswer) -> None:
+        prepared, error = call.chunk.prepared, no_answer.error
+        if no_answer.cause == "refused":
+            self._bury(call, "call", "the model refused to answer, or its answer was filtered", reply.text)
+        elif no_answer.cause == "cut":
+            cap = prepared.request_builder.cap
+            reason = f"the answer was cut off at its length limit of {cap} tokens; raise max_tokens"
+            self._bury(call, "validate", reason, reply.text)
+        elif no_answer.cause == "unreadable" and error:
+            failures.write_to_log(prepared.pipeline.id, "answer", error)
+            self._bury(call, "validate", failures.describe(error), reply.text)
+        elif call.is_repair:
+            self._bury(call, "validate", f"the answer is not valid, also after a repair: {error}", reply.text)
+        else:
+            repair = prepared.request_builder.repair(request.body, reply.text, str(error))
+            self._host.follow_up(work.single(call.chunk, request, repair))
+
     def _read_pack(self, call: Call, reply: Reply) -> CallOutcome:
-        found = call.chunk.prepared.answers.read_pack(reply.text) if reply.ending == "whole" else {}
-        for id_, request in work.by_pack_id(call.requests).items():
-            if fields := found.get(id_):
+        answers = call.chunk.prepared.answers.read_pack_reply(reply, [request.hash for request in call.requests])
+        for request, fields in zip(call.requests, answers, strict=True):
+            if fields:
                 self._results.answer(call.chunk, request, fields, is_new=True)
             else:
                 self._host.follow_up(work.split_off(call.chunk, request))
-        return "ok" if any(found.values()) else "invalid"
+        return "ok" if any(answers) else "invalid"
 
     def _failed(self, call: Call, fault: Fault) -> CallOutcome:
         if fault.kind != "row":

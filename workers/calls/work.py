@@ -6,11 +6,11 @@ from datetime import datetime
 from msgspec import Struct, structs
 
 from registry.providers.bounds import ReplyBounds
-from registry.providers.caching import marker_for
-from registry.providers.dialects import endpoint
+from registry.providers.dialects import dialect_of
 from registry.providers.pricing import Cost, Pricing
 from registry.settings.model import Settings
 from registry.spend import budgets
+from registry.spend.prices import pricing_for
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.answers import AnswerReader
@@ -30,14 +30,15 @@ class PreparedPipeline:
         self.plan = pipeline.deployed
         self.recipe = self.plan.question
         self.provider = settings.provider(self.recipe.provider)
-        self.pricing = Pricing.of(settings, self.plan)
+        self.pricing = pricing_for(settings, self.plan)
         self.batch_pricing = Pricing(self.provider, self.recipe.model, by_batch=True)
         self.ceilings = budgets.ceilings(settings, pipeline)
-        self.url = endpoint(self.provider, self.recipe.model)
+        dialect = dialect_of(self.provider)
+        self.url = dialect.url(self.recipe.model)
         self.request_builder = Requests(self.recipe, self.provider)
         self.answers = AnswerReader(self.recipe.outputs)
-        self.bounds = ReplyBounds(self.recipe)
-        self.mark_for_cache = marker_for(self.recipe, self.provider)
+        self.bounds = ReplyBounds(self.recipe.form)
+        self.mark_for_cache = dialect.cache_marker(self.recipe.form)
         self.triage = Triage(settings, pipeline, self.request_builder)
         self.settler = Settler(pipeline)
         # Where not even a request without a row fits, the budget is simply spent.

@@ -11,8 +11,8 @@ from registry.kinds.follow import plans
 from registry.kinds.follow.compiler import Compiled, compile_plan
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.providers.pricing import Pricing
 from registry.settings.model import Settings
+from registry.spend.prices import pricing_for
 from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 from registry.tables import outputs
@@ -58,7 +58,7 @@ def require_price(settings: Settings, plan: Plan) -> None:
     """Raise Invalid if a budget in dollars applies and the model has no known price."""
     try:
         if plan.calls_a_model:
-            Pricing.of(settings, plan)
+            pricing_for(settings, plan)
     except RowmillError as error:
         raise Invalid([Problem(("budget",), str(error))]) from None
 

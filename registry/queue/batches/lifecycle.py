@@ -10,12 +10,12 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
 from registry.plans.plan import ChatRecipe
 from registry.providers.pricing import Cost, total
+from registry.providers.replies import Ending
 from registry.queue.batches.staging import MAX_PARKED
 from registry.spend import answers, budgets
 from registry.state import counters
 from registry.state.counters import CallOutcome
 from registry.state.leases import Lease
-from registry.transforms.chat.answers import Ending
 
 sql = Statements(__file__)
 

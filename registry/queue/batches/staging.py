@@ -9,16 +9,15 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError
 from registry.plans.plan import Plan
+from registry.providers.dialects import dialect_of
 from registry.providers.pricing import Cost
+from registry.providers.replies import Ending
 from registry.settings.model import Provider, Settings
 from registry.spend import budgets
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.answers import Ending
 
 sql = Statements(__file__)
 
-# Requests and bytes in one batch.
-_LIMITS = {"openai": (50_000, 200 * 10**6), "anthropic": (100_000, 256 * 10**6)}
 # What stands around a request's body in a batch.
 _ENVELOPE_BYTES = 160
 # A run marks no more while this many of its grains are parked, so that the ledger stays small.
@@ -52,7 +51,7 @@ class _Filling(Struct, frozen=True):
 
 
 def is_offered(provider: Provider) -> bool:
-    return provider.api in _LIMITS
+    return dialect_of(provider).batch_api() is not None
 
 
 def require_offered(settings: Settings, plan: Plan) -> None:
@@ -78,8 +77,10 @@ class Stager:
         self._tx, self._pipeline, self._limits, self._run_id = tx, pipeline, limits, run_id
         self._environment = settings.environment
         provider = settings.provider(pipeline.deployed.question.provider)
-        calls, self._most_bytes = _LIMITS[provider.api]
-        self._most_calls = min(calls, provider.max_batch_requests or calls)
+        api = dialect_of(provider).batch_api()
+        assert api
+        self._most_bytes = api.max_bytes
+        self._most_calls = min(api.max_calls, provider.max_batch_requests or api.max_calls)
         tx.run(sql("take_turn"), run=run_id)
 
     def stage(self, requests: Sequence[BatchRequest]) -> list[int | None]:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from registry.db.statements import as_json
 from registry.languages import jsonata
 from registry.plans.plan import Output
+from registry.providers.replies import Reply
 from registry.transforms.chat.values import BadValue, decode_json, output_converter
 
 Fields = dict[str, Any]
-Ending = Literal["whole", "cut", "refused"]
 
 _FORMATS = {"date": "date", "time": "time", "timestamp": "date-time", "timestamptz": "date-time", "uuid": "uuid"}
 # Decimal raises an ArithmeticError for an exponent beyond its range.
@@ -22,6 +23,26 @@ _FENCE = re.compile(r"\s*```[a-zA-Z]*\s*(.*)```\s*", re.DOTALL)
 
 class BadAnswer(ValueError):
     """An answer is not valid. The message is worded for the model, which gets it in a repair request."""
+
+
+class NoAnswer(Struct, frozen=True):
+    """Why a reply holds no valid answer."""
+
+    # refused, cut: the reply's ending
+    # invalid:      `error` is a BadAnswer, which the model may be asked to repair
+    # unreadable:   `error` is a fault in Rowmill, and asking again would most likely buy the same reply
+    cause: Literal["refused", "cut", "invalid", "unreadable"]
+    error: Exception | None = None
+
+    @property
+    def outcome(self) -> Literal["refused", "invalid"]:
+        """The outcome under which the call is counted."""
+        return "refused" if self.cause == "refused" else "invalid"
+
+
+def pack_id(request_hash: str, position: int) -> str:
+    """Return a row's id in a pack. It includes part of the hash, so a model that miscounts matches no other row."""
+    return f"{request_hash[:5]}{position}"
 
 
 def answer_schema(outputs: Sequence[Output]) -> dict[str, Any]:
@@ -91,6 +112,22 @@ class AnswerReader:
         self._fields = [(output.column, output_converter(output), output) for output in outputs]
         self._id_field = _id_field(outputs)
 
+    def read_reply(self, reply: Reply) -> Fields | NoAnswer:
+        """Read the reply to a request for a single row, whether it came live or in a batch."""
+        if reply.ending != "whole":
+            return NoAnswer(reply.ending)
+        try:
+            return self.read(parse_json(reply.text))
+        except BadAnswer as error:
+            return NoAnswer("invalid", error)
+        except Exception as error:
+            return NoAnswer("unreadable", error)
+
+    def read_pack_reply(self, reply: Reply, request_hashes: Sequence[str]) -> list[Fields | None]:
+        """Read the reply to a pack. Returns each of its requests' answer, or None where it must be asked alone."""
+        answers = self.read_pack(reply.text) if reply.ending == "whole" else {}
+        return [answers.get(pack_id(hash_, position)) for position, hash_ in enumerate(request_hashes)]
+
     def read(self, answer: Any) -> Fields:
         """Return the fields of a parsed answer, converted for their columns. Raises BadAnswer."""
         if not isinstance(answer, dict):
@@ -113,21 +150,22 @@ class AnswerReader:
         return fields
 
     def read_pack(self, text: str) -> dict[str, Fields | None]:
-        """The valid results by id. An id that comes twice with different answers has none."""
+        """Return a pack's answers by id. The answer is None if it is invalid, or if its id has two that differ."""
         try:
             answer = parse_json(text)
         except BadAnswer:
             return {}
         results: Any = answer.get("results") if isinstance(answer, dict) else answer
-        found: dict[str, Fields | None] = {}
+        answers: dict[str, Fields | None] = {}
         for result in results if isinstance(results, list) else ():
             id_ = str(result.get(self._id_field)) if isinstance(result, dict) else ""
             try:
                 fields = self.read(result)
-            except BadAnswer:
+            except Exception:
+                # The row is then asked alone, where `read_reply` reports what went wrong.
                 fields = None
-            found[id_] = fields if found.get(id_, fields) == fields else None
-        return found
+            answers[id_] = fields if answers.get(id_, fields) == fields else None
+        return answers
 
 
 class Refiner:

@@ -11,9 +11,9 @@ from registry.db.statements import as_json, literal
 from registry.languages.placeholders import TOKEN_CAPS, placeholders, substitute
 from registry.plans.plan import ChatRecipe
 from registry.providers.caching import fixed_lead
-from registry.providers.dialects import request_body
+from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider
-from registry.transforms.chat.answers import answer_schema, packed_schema
+from registry.transforms.chat.answers import answer_schema, pack_id, packed_schema
 
 # Room for a reasoning model to think. Only what is used is billed, but budgets reserve all of it.
 DEFAULT_TOKEN_CAP = 4096
@@ -52,7 +52,7 @@ class Requests:
 
     def __init__(self, recipe: ChatRecipe, provider: Provider) -> None:
         self._recipe = recipe
-        self._provider = provider
+        self._dialect = dialect_of(provider)
         form = recipe.form
         self._messages: list[Any] = form["messages"]
         self._params = {name: form[name] for name in sorted(form) if name not in ("messages", *TOKEN_CAPS)}
@@ -68,7 +68,7 @@ class Requests:
         params, messages = substitute(
             [self._params, self._messages], lambda name: f"{marker}{self.names.index(name)}{marker}"
         )
-        body = request_body(provider, recipe.model, params, messages, self.cap, answer_schema(recipe.outputs))
+        body = self._dialect.body(recipe.model, params, messages, self.cap, answer_schema(recipe.outputs))
         pieces = _encode(body).split(marker.encode())
         self._format = b"%b".join(fixed.replace(b"%", b"%%") for fixed in pieces[::2])
         self.fixed_bytes = len(self._format)
@@ -112,10 +112,7 @@ class Requests:
         ]
         return _encode(request)
 
-    @staticmethod
-    def pack_id(request_hash: str, position: int) -> str:
-        """Return a row's id in a pack. It includes part of the hash, so a model that miscounts matches no other row."""
-        return f"{request_hash[:5]}{position}"
+    pack_id = staticmethod(pack_id)
 
     def pack_cap(self, rows: int) -> int:
         """Return the limit on output tokens for a pack of this many rows."""
@@ -138,4 +135,4 @@ class Requests:
         messages.append({"role": "user", "content": opening + _PACK_INSTRUCTION + as_json({"items": items})})
         schema = packed_schema(self._recipe.outputs)
         cap = self.pack_cap(len(items))
-        return _encode(request_body(self._provider, self._recipe.model, self._params, messages, cap, schema))
+        return _encode(self._dialect.body(self._recipe.model, self._params, messages, cap, schema))

@@ -8,12 +8,13 @@ from msgspec import Struct, field
 from registry.db.database import Transaction
 from registry.db.statements import quoted
 from registry.errors import RowmillError
-from registry.providers.pricing import NANO, Cost, Pricing, dollars, format_dollars, missing_price
+from registry.providers.pricing import NANO, Cost, Pricing, dollars, format_dollars
 from registry.queue import chains
 from registry.queue.batches import staging
 from registry.queue.outcomes import Force
 from registry.settings.model import Settings
 from registry.spend import token_stats
+from registry.spend.prices import missing_price
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.estimates import demand, duration, sampling, tokens
 from registry.transforms.chat.estimates.ranges import Range, combined, summed

@@ -25,7 +25,7 @@ def input_tokens(
     if measured:
         return demand.bytes * around(measured.input_tokens / measured.bytes, 0.1 + 0.5 / sqrt(measured.rows))
     # Not every provider bills for the schema and the parameters.
-    envelope = (requests.fixed_bytes - sum(caching.fixed_characters(recipe))) * demand.calls
+    envelope = (requests.fixed_bytes - sum(caching.fixed_characters(recipe.form))) * demand.calls
     size = demand.bytes
     text = Range(max(1, size.low - 2 * envelope), size.expected, size.high)
     return text * _TOKENS_PER_BYTE + Range(0, wrapping / 2, wrapping) * demand.calls
@@ -52,8 +52,8 @@ def _of_output(output: Output) -> Range:
 
 def cached_tokens(recipe: ChatRecipe, demand: Demand) -> Range:
     """Estimate the tokens that a prompt cache serves. The range is reversed: most tokens give the lowest price."""
-    characters = caching.fixed_characters(recipe)[0]
-    if characters < caching.LEAST_CHARACTERS:
+    characters = caching.fixed_characters(recipe.form).cacheable
+    if characters < caching.MIN_CACHED_CHARACTERS:
         return Range()
-    expected = characters / 4 if characters >= 2 * caching.LEAST_CHARACTERS else 0
+    expected = characters / 4 if characters >= 2 * caching.MIN_CACHED_CHARACTERS else 0
     return Range(characters / 2, expected, 0) * demand.calls

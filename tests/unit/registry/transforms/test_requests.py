@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from registry.db.columns import Shape
 from registry.languages.placeholders import can_pack, placeholders
 from registry.plans.plan import Output, Question
-from registry.providers.dialects import credentials, endpoint, request_body
+from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider
 from registry.transforms.chat.requests import Requests
 
@@ -62,8 +62,8 @@ def test_rows_share_a_call_only_through_plain_text():
 )
 def test_each_dialect_has_its_address_and_its_header(api, base, path, header):
     declared = provider(f"http://models.test{base}", api=api)
-    assert endpoint(declared, "a/b") == f"http://models.test{path}"
-    assert credentials(declared, "k").items() - credentials(declared, None).items() == {header}
+    assert dialect_of(declared).url("a/b") == f"http://models.test{path}"
+    assert dialect_of(declared).headers("k").items() - dialect_of(declared).headers(None).items() == {header}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_each_dialect_has_its_address_and_its_header(api, base, path, header):
     ],
 )
 def test_a_chat_request_has_a_strict_schema_and_the_cap_that_its_server_knows(members, field):
-    assert request_body(provider(**members), "m", {"seed": 1}, [USER], 50, SCHEMA) == {
+    assert dialect_of(provider(**members)).body("m", {"seed": 1}, [USER], 50, SCHEMA) == {
         "model": "m",
         "seed": 1,
         field: 50,
@@ -88,7 +88,7 @@ def test_a_chat_request_has_a_strict_schema_and_the_cap_that_its_server_knows(me
 @pytest.mark.parametrize("messages", [[USER], [SYSTEM, USER]])
 @pytest.mark.parametrize(("member", "format_"), [("json_mode", "json_object"), ("describe_schema", "json_schema")])
 def test_a_schema_is_described_in_one_system_message(messages, member, format_):
-    body = request_body(provider(**{member: True}), "m", {}, messages, 50, SCHEMA)
+    body = dialect_of(provider(**{member: True})).body("m", {}, messages, 50, SCHEMA)
     system, user = body["messages"]
     assert (body["response_format"]["type"], system["role"], user) == (format_, "system", USER)
     assert system["content"].endswith('{"type":"object"}')
@@ -97,7 +97,7 @@ def test_a_schema_is_described_in_one_system_message(messages, member, format_):
 
 def test_anthropic_gets_its_own_form():
     params = {"stop": "END", "output_config": {"effort": "low"}}
-    assert request_body(provider(api="anthropic"), "m", params, [SYSTEM, USER], 50, SCHEMA) == {
+    assert dialect_of(provider(api="anthropic")).body("m", params, [SYSTEM, USER], 50, SCHEMA) == {
         "model": "m",
         "max_tokens": 50,
         "stop_sequences": ["END"],

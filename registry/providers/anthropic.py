@@ -1,0 +1,214 @@
+"""Anthropic's Messages and Message Batches APIs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from registry.db.statements import as_json
+from registry.providers import caching
+from registry.providers.batch_api import (
+    PAGE_SIZE,
+    BatchApi,
+    CallResponse,
+    HttpRequest,
+    JsonFile,
+    Page,
+    RemoteBatch,
+    path_segment,
+)
+from registry.providers.dialect import SYSTEM_ROLES, CacheMarker, Dialect
+from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, text_of
+
+_VERSION = "2023-06-01"
+_CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
+
+
+class _OutputDetails(Struct, gc=False):
+    thinking_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: int
+    output_tokens: int
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    output_tokens_details: _OutputDetails | None = None
+
+
+class _Message(Struct, gc=False):
+    content: list[ContentBlock]
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+
+
+_NO_DETAILS = _OutputDetails()
+_decode_message = msgspec.json.Decoder(_Message, strict=False).decode
+
+
+class Anthropic(Dialect):
+    cache_write_premium = Decimal("1.25")
+    wrapping_tokens = 500
+
+    def url(self, model: str) -> str:
+        return f"{self.provider.base_url.removesuffix('/v1')}/v1/messages"
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"anthropic-version": _VERSION} | ({"x-api-key": api_key} if api_key else {})
+
+    def body(
+        self, model: str, params: dict[str, Any], messages: list[Any], cap: int, schema: dict[str, Any]
+    ) -> dict[str, Any]:
+        messages = self.with_schema_prompt(messages, schema)
+        body = {"model": model, **params, "max_tokens": cap}
+        if stop := body.pop("stop", None):
+            body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        if not self.provider.json_mode:
+            output_format = {"type": "json_schema", "schema": schema}
+            body["output_config"] = body.get("output_config", {}) | {"format": output_format}
+        system_contents = [message["content"] for message in messages if message["role"] in SYSTEM_ROLES]
+        if system := [block for content in system_contents for block in _as_blocks(content)]:
+            body["system"] = system
+        body["messages"] = [message for message in messages if message["role"] not in SYSTEM_ROLES]
+        return body
+
+    def decode_reply(self, body: Any) -> Reply:
+        message = _decode_message(body)
+        tokens: Tokens | None = None
+        if usage := message.usage:
+            cached, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+            thinking = (usage.output_tokens_details or _NO_DETAILS).thinking_tokens or 0
+            tokens = (usage.input_tokens + cached + written, cached, written, usage.output_tokens, thinking)
+        return Reply(text_of(message.content), ENDINGS.get(message.stop_reason, "whole"), tokens)
+
+    def cache_marker(self, form: Mapping[str, Any]) -> CacheMarker | None:
+        places_its_own = '"cache_control"' in as_json(form)
+        last_text = None if places_its_own else caching.last_cacheable_text(form)
+        return partial(_mark_after, last_text) if last_text else None
+
+    def batch_api(self) -> BatchApi:
+        return AnthropicBatchApi(f"{self.url('')}/batches")
+
+
+def _as_blocks(content: str | list[Any]) -> list[Any]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _mark_after(text: str, body: bytes) -> bytes:
+    """Put the cache marker after `text`, in the first block that starts with it."""
+    request = msgspec.json.decode(body)
+    places = [(request, "system"), *((message, "content") for message in request["messages"])]
+    for holder, field in places:
+        blocks = _as_blocks(holder.get(field, []))
+        for position, block in enumerate(blocks):
+            if block.get("text", "").startswith(text):
+                holder[field] = [*blocks[:position], *_split_and_mark(block, len(text)), *blocks[position + 1 :]]
+                return msgspec.json.encode(request)
+    return body
+
+
+def _split_and_mark(block: dict[str, Any], length: int) -> list[dict[str, Any]]:
+    head, tail = block["text"][:length], block["text"][length:]
+    if not tail.strip():
+        # Anthropic refuses a block that holds only white space.
+        return [block | _CACHE_CONTROL]
+    return [block | {"text": head} | _CACHE_CONTROL, block | {"text": tail}]
+
+
+class _Batch(Struct):
+    id: str
+    processing_status: str
+    created_at: datetime
+    request_counts: dict[str, int]
+
+
+class _Result(Struct):
+    type: str
+    message: Raw = Raw(b"null")
+    error: dict[str, Any] | None = None
+
+
+class _ResultLine(Struct):
+    custom_id: str
+    result: _Result
+
+
+_PHASES: dict[str, Literal["cancelling", "ended"]] = {"canceling": "cancelling", "ended": "ended"}
+# A result has no HTTP status. These are the statuses that its errors have in a live call.
+_ERROR_STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+}
+
+
+class AnthropicBatchApi(BatchApi):
+    """A batch is created by a single request that holds all of its calls."""
+
+    max_calls = 100_000
+    max_bytes = 256 * 10**6
+    keeps_token = False
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def encode(self, calls: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
+        yield b'{"requests":['
+        separator = b""
+        for custom_id, body in calls:
+            yield b'%b{"custom_id":"%b","params":%b}' % (separator, custom_id.encode(), body)
+            separator = b","
+        yield b"]}"
+
+    def create(self, content: Path, token: str, upload_id: str | None) -> HttpRequest:
+        return HttpRequest("POST", self._url, body=JsonFile(content))
+
+    def get(self, remote_id: str) -> HttpRequest:
+        return HttpRequest("GET", f"{self._url}/{path_segment(remote_id)}")
+
+    def cancel(self, remote_id: str) -> HttpRequest:
+        return HttpRequest("POST", f"{self._url}/{path_segment(remote_id)}/cancel")
+
+    def list_page(self, after_id: str | None) -> HttpRequest:
+        return HttpRequest("GET", self._url, {"limit": PAGE_SIZE, **({"after_id": after_id} if after_id else {})})
+
+    def read_batch(self, body: bytes) -> RemoteBatch:
+        return self._remote(msgspec.json.decode(body, type=_Batch))
+
+    def read_page(self, body: bytes) -> Page[RemoteBatch]:
+        page = msgspec.json.decode(body, type=Page[_Batch])
+        return Page([self._remote(batch) for batch in page.data], page.has_more)
+
+    def read_result(self, line: bytes) -> tuple[str, CallResponse | None]:
+        decoded = msgspec.json.decode(line, type=_ResultLine)
+        result = decoded.result
+        if result.type == "succeeded":
+            return decoded.custom_id, CallResponse(200, result.message)
+        if result.type != "errored":
+            return decoded.custom_id, None
+        error = (result.error or {}).get("error")
+        status = _ERROR_STATUSES.get(str(error.get("type")), 500) if isinstance(error, dict) else 500
+        return decoded.custom_id, CallResponse(status, msgspec.json.encode(result.error))
+
+    def _remote(self, batch: _Batch) -> RemoteBatch:
+        return RemoteBatch(
+            id=batch.id,
+            created_at=batch.created_at.timestamp(),
+            phase=_PHASES.get(batch.processing_status, "running"),
+            calls=sum(batch.request_counts.values()),
+            succeeded=batch.request_counts.get("succeeded", 0),
+            # The batch's own results_url is ignored, because the key may only go to an address that an operator chose.
+            result_urls=[f"{self._url}/{path_segment(batch.id)}/results"],
+        )
+
+
+DIALECT = Anthropic

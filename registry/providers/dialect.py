@@ -1,0 +1,92 @@
+"""The interface to one kind of provider API. A dialect builds and reads bytes, and the workers do the HTTP."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, ClassVar
+
+import msgspec
+
+from registry.db.statements import as_json
+from registry.providers import faults
+from registry.providers.batch_api import BatchApi
+from registry.providers.faults import Fault, HeaderLookup
+from registry.providers.replies import Reply
+from registry.settings.model import Provider
+
+SYSTEM_ROLES = ("system", "developer")
+_SCHEMA_PROMPT = "Answer with one JSON object and nothing else. It must follow this JSON schema:\n"
+
+# Takes a request body, and returns it with a marker for the provider's prompt cache.
+CacheMarker = Callable[[bytes], bytes]
+
+
+class Dialect(ABC):
+    """Translates between the chat-completions form, in which users declare requests, and a provider's API."""
+
+    # The price of a token written to the prompt cache, as a multiple of the input price, if the settings give none.
+    cache_write_premium: ClassVar[Decimal] = Decimal(1)
+    # The most input tokens that the provider bills for text of its own around the messages and the schema.
+    wrapping_tokens: ClassVar[int] = 0
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+
+    @abstractmethod
+    def url(self, model: str) -> str:
+        """Return the address to which a call is posted."""
+
+    @abstractmethod
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        """Return the headers that every request needs, including the key if there is one."""
+
+    @abstractmethod
+    def body(
+        self, model: str, params: dict[str, Any], messages: list[Any], cap: int, schema: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return a call's body, which limits the answer to `cap` tokens and makes it follow `schema`.
+
+        Answers are stored under the hash of the encoded body. Any change, even to the order of its keys, makes users
+        buy their answers again. A repair appends to the body's list `messages`.
+        """
+
+    @abstractmethod
+    def decode_reply(self, body: Any) -> Reply | None:
+        """Decode the body of a response with the status 200. If it is no reply, return None or let msgspec raise."""
+
+    def classify(self, status: int, body: bytes, header: HeaderLookup, api_key: str | None) -> Fault:
+        """Classify a response that is no reply. The default understands the errors of OpenAI and Anthropic."""
+        return faults.classify(status, body, header, api_key, datetime.now(UTC))
+
+    def cache_marker(self, form: Mapping[str, Any]) -> CacheMarker | None:
+        """Return a function that marks this form's requests for the prompt cache, or None if no marker is needed.
+
+        The marker is added when a request is sent, and is not part of the request's hash.
+        """
+        return None
+
+    def batch_api(self) -> BatchApi | None:
+        """Return the provider's batch API, or None if Rowmill cannot use one."""
+        return None
+
+    def read_response(self, status: int, body: Any, header: HeaderLookup, api_key: str | None) -> Reply | Fault:
+        """Read the response to a call, whether it was made live or in a batch. `body` is any buffer of bytes."""
+        if status == 200:
+            try:
+                if reply := self.decode_reply(body):
+                    return reply
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                pass  # Gateways send errors, and proxies whole pages, with the status 200.
+        return self.classify(status, bytes(body), header, api_key)
+
+    def with_schema_prompt(self, messages: list[Any], schema: dict[str, Any]) -> list[Any]:
+        """Return the messages with the schema described in words, if the provider's settings ask for that."""
+        if not (self.provider.json_mode or self.provider.describe_schema):
+            return messages
+        instruction = _SCHEMA_PROMPT + as_json(schema)
+        first, *rest = messages
+        # Many chat templates allow only one system message, and only in first place.
+        if first["role"] in SYSTEM_ROLES and isinstance(first["content"], str):
+            return [first | {"content": f"{first['content']}\n\n{instruction}"}, *rest]
+        return [{"role": "system", "content": instruction}, *messages]

@@ -1,0 +1,224 @@
+"""OpenAI's Chat Completions and Batch APIs, which most other servers also speak."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Raw, Struct
+
+from registry.providers.batch_api import (
+    PAGE_SIZE,
+    BatchApi,
+    CallResponse,
+    FileForm,
+    HttpRequest,
+    Page,
+    RemoteBatch,
+    path_segment,
+)
+from registry.providers.dialect import Dialect
+from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, text_of
+
+
+class _TokenDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _TokenDetails | None = None
+    completion_tokens_details: _TokenDetails | None = None
+
+
+class _Message(Struct, gc=False):
+    content: str | list[ContentBlock] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct, gc=False):
+    message: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Completion(Struct, gc=False):
+    choices: list[_Choice]
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_NO_DETAILS = _TokenDetails()
+_decode_completion = msgspec.json.Decoder(_Completion, strict=False).decode
+
+
+class OpenAI(Dialect):
+    def url(self, model: str) -> str:
+        return f"{self.provider.base_url}/chat/completions"
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+    def body(
+        self, model: str, params: dict[str, Any], messages: list[Any], cap: int, schema: dict[str, Any]
+    ) -> dict[str, Any]:
+        response_format = (
+            {"type": "json_object"}
+            if self.provider.json_mode
+            else {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
+        )
+        return {
+            "model": model,
+            **params,
+            self._cap_field(): cap,
+            "response_format": response_format,
+            "messages": self.with_schema_prompt(messages, schema),
+        }
+
+    def _cap_field(self) -> str:
+        """OpenAI's reasoning models refuse max_tokens, while servers such as Ollama would ignore its successor."""
+        host = urlsplit(self.provider.base_url).hostname or ""
+        is_first_party = host.endswith(("api.openai.com", ".azure.com"))
+        return self.provider.token_cap_field or ("max_completion_tokens" if is_first_party else "max_tokens")
+
+    def decode_reply(self, body: Any) -> Reply | None:
+        completion = _decode_completion(body)
+        if completion.error or not completion.choices or completion.choices[0].finish_reason == "error":
+            return None
+        choice, usage = completion.choices[0], completion.usage
+        tokens: Tokens | None = None
+        if usage and usage.prompt_tokens and usage.completion_tokens is not None:
+            input_details = usage.prompt_tokens_details or _NO_DETAILS
+            cached, written = input_details.cached_tokens or 0, input_details.cache_write_tokens or 0
+            reasoning = (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0
+            # Some gateways leave reasoning out of completion_tokens and count it only in the total.
+            output = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
+            tokens = (usage.prompt_tokens, cached, written, output, reasoning)
+        message = choice.message or _Message()
+        if message.refusal:
+            return Reply(message.refusal, "refused", tokens)
+        return Reply(text_of(message.content), ENDINGS.get(choice.finish_reason, "whole"), tokens)
+
+    def batch_api(self) -> BatchApi | None:
+        return OpenAIBatchApi(self.provider.base_url)
+
+
+class _Error(Struct):
+    code: str | None = None
+    message: str | None = None
+
+
+class _Errors(Struct):
+    data: list[_Error] | None = None
+
+
+class _Counts(Struct):
+    total: int = 0
+    completed: int = 0
+
+
+class _Batch(Struct):
+    id: str
+    status: str
+    created_at: float
+    request_counts: _Counts | None = None
+    output_file_id: str | None = None
+    error_file_id: str | None = None
+    errors: _Errors | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class _Response(Struct):
+    status_code: int
+    body: Raw
+
+
+class _ResultLine(Struct):
+    custom_id: str
+    response: _Response | None = None
+    error: _Error | None = None
+
+
+_CHAT_PATH = "/v1/chat/completions"
+_PHASES: dict[str, Literal["cancelling", "ended"]] = {
+    **dict.fromkeys(("cancelling", "finalizing"), "cancelling"),
+    **dict.fromkeys(("completed", "failed", "expired", "cancelled"), "ended"),
+}
+
+
+class OpenAIBatchApi(BatchApi):
+    """Requests are uploaded as a file of JSON lines, and results are downloaded as such files."""
+
+    max_calls = 50_000
+    max_bytes = 200 * 10**6
+    keeps_token = True
+
+    def __init__(self, base_url: str) -> None:
+        self._files_url, self._batches_url = f"{base_url}/files", f"{base_url}/batches"
+
+    def encode(self, calls: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
+        line = b'{"custom_id":"%b","method":"POST","url":"%b","body":%b}\n'
+        return (line % (custom_id.encode(), _CHAT_PATH.encode(), body) for custom_id, body in calls)
+
+    def upload(self, content: Path, token: str) -> HttpRequest:
+        form = FileForm({"purpose": "batch"}, content, f"rowmill-{token}.jsonl")
+        return HttpRequest("POST", self._files_url, body=form)
+
+    def create(self, content: Path, token: str, upload_id: str | None) -> HttpRequest:
+        body = {
+            "input_file_id": upload_id,
+            "endpoint": _CHAT_PATH,
+            "completion_window": "24h",
+            "metadata": {"rowmill": token},
+        }
+        return HttpRequest("POST", self._batches_url, body=body)
+
+    def get(self, remote_id: str) -> HttpRequest:
+        return HttpRequest("GET", f"{self._batches_url}/{path_segment(remote_id)}")
+
+    def cancel(self, remote_id: str) -> HttpRequest:
+        return HttpRequest("POST", f"{self._batches_url}/{path_segment(remote_id)}/cancel")
+
+    def list_page(self, after_id: str | None) -> HttpRequest:
+        return HttpRequest("GET", self._batches_url, {"limit": PAGE_SIZE, **({"after": after_id} if after_id else {})})
+
+    def read_batch(self, body: bytes) -> RemoteBatch:
+        return self._remote(msgspec.json.decode(body, type=_Batch))
+
+    def read_page(self, body: bytes) -> Page[RemoteBatch]:
+        page = msgspec.json.decode(body, type=Page[_Batch])
+        return Page([self._remote(batch) for batch in page.data], page.has_more)
+
+    def read_result(self, line: bytes) -> tuple[str, CallResponse | None]:
+        result = msgspec.json.decode(line, type=_ResultLine)
+        if result.response:
+            return result.custom_id, CallResponse(result.response.status_code, result.response.body)
+        if result.error and result.error.code in ("batch_expired", "batch_cancelled"):
+            return result.custom_id, None
+        return result.custom_id, CallResponse(500, msgspec.json.encode(result.error))
+
+    def _remote(self, batch: _Batch) -> RemoteBatch:
+        counts, file_ids = batch.request_counts or _Counts(), (batch.output_file_id, batch.error_file_id)
+        return RemoteBatch(
+            id=batch.id,
+            created_at=batch.created_at,
+            phase=_PHASES.get(batch.status, "running"),
+            calls=counts.total,
+            succeeded=counts.completed,
+            result_urls=[f"{self._files_url}/{path_segment(file_id)}/content" for file_id in file_ids if file_id],
+            token=(batch.metadata or {}).get("rowmill"),
+            error=_batch_error(batch) if batch.status == "failed" else None,
+        )
+
+
+def _batch_error(batch: _Batch) -> CallResponse:
+    error = batch.errors.data[0] if batch.errors and batch.errors.data else _Error()
+    is_queue_full = error.code in ("token_limit_exceeded", "request_limit_exceeded")
+    return CallResponse(429 if is_queue_full else 400, msgspec.json.encode(error))
+
+
+DIALECT = OpenAI
