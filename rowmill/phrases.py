@@ -8,7 +8,7 @@ from registry.db.statements import as_json
 from registry.declarations.edits import Edit
 from registry.errors import counted
 from registry.providers.pricing import format_dollars
-from registry.transforms.chat.estimates.ranges import Range
+from registry.transforms.estimates.ranges import Range
 
 if TYPE_CHECKING:
     from registry.operations.diffing import PipelineDiff

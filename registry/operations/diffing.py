@@ -25,7 +25,7 @@ from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.estimates.estimator import Estimator, Price
-from registry.transforms.chat.estimates.ranges import Range, summed
+from registry.transforms.estimates.ranges import Range, summed
 
 
 class PipelineDiff(Struct):

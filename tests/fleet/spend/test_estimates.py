@@ -10,8 +10,8 @@ from registry.errors import RowmillError
 from registry.operations import backfills, control, estimating
 from registry.operations.trying import try_rows
 from registry.state import pipelines
-from registry.transforms.chat.estimates import sampling
-from registry.transforms.chat.estimates.ranges import Range, around
+from registry.transforms.estimates import sampling
+from registry.transforms.estimates.ranges import Range, around
 
 MOOD = {"prompt": "How does this sound? {{body}}", "outputs": [{"column": "mood", "values": ["good", "bad"]}]}
 TEXT = "repeat(md5(id::text) || ' ', 1 + id % 9)"

@@ -10,10 +10,10 @@ from registry.queue.outcomes import Claim, Force, Wait
 from registry.spend import answers
 from registry.state.leases import Lease
 from registry.transforms.chat import triage
-from registry.transforms.chat.estimates.ranges import Range, around, exactly
-from registry.transforms.chat.estimates.sampling import SIGMAS, RowCounts
 from registry.transforms.chat.requests import PACK_BYTES, Requests
 from registry.transforms.chat.triage import Request, Triage
+from registry.transforms.estimates.ranges import Range, around, exactly
+from registry.transforms.estimates.sampling import SIGMAS, RowCounts
 
 _READ_BYTES = 16_000_000
 

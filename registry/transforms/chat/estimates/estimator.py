@@ -16,11 +16,12 @@ from registry.settings.model import Settings
 from registry.spend import token_stats
 from registry.spend.prices import missing_price
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.estimates import demand, duration, sampling, tokens
-from registry.transforms.chat.estimates.ranges import Range, combined, summed
-from registry.transforms.chat.estimates.sampling import ROUGH, THOROUGH, RowCounts
+from registry.transforms.chat.estimates import demand, duration, tokens
 from registry.transforms.chat.requests import Requests
 from registry.transforms.chat.triage import Triage
+from registry.transforms.estimates import sampling
+from registry.transforms.estimates.ranges import Range, combined, summed
+from registry.transforms.estimates.sampling import ROUGH, THOROUGH, RowCounts
 
 _RECENT_DAYS = 7
 _DAYS_A_MONTH = 30.4

@@ -10,8 +10,8 @@ from registry.plans.plan import ChatRecipe, Output
 from registry.providers import caching
 from registry.spend.token_stats import TokenStats
 from registry.transforms.chat.estimates.demand import Demand
-from registry.transforms.chat.estimates.ranges import Range, around, exactly, summed
 from registry.transforms.chat.requests import Requests
+from registry.transforms.estimates.ranges import Range, around, exactly, summed
 
 # English prose has about four bytes a token. Code, numbers and most other scripts have fewer.
 _TOKENS_PER_BYTE = Range(1 / 6, 1 / 4, 1 / 2)

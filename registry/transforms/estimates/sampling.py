@@ -13,8 +13,8 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan, joined_rows
-from registry.transforms.chat.estimates.ranges import Range, around, exactly
 from registry.transforms.chat.inputs import input_columns
+from registry.transforms.estimates.ranges import Range, around, exactly
 
 sql = Statements(__file__)
 
