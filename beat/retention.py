@@ -5,12 +5,12 @@ from datetime import timedelta
 from registry.db.database import Database
 from registry.db.statements import Statements
 from registry.operations import trends
+from registry.runs import runs
 
 sql = Statements(__file__)
 
 _EXPIRED_AT_ONCE = 10_000
 _EXPIRED_ERROR = "this error's text has expired; requeue the row to try it again"
-_EXPIRED_MESSAGE = "this run's message and logs have expired"
 
 
 def expire(db: Database) -> bool:
@@ -26,7 +26,6 @@ def expire(db: Database) -> bool:
         ("audit", "at", history, "true"),
         ("spend", "day", history, sql.script("spend_is_unneeded")),
         ("backfills", "finished_at", history, sql.script("backfill_is_unneeded")),
-        ("runs", "finished_at", run_age, sql.script("run_is_unneeded", newest_runs=sql.script("newest_runs"))),
         ("samples", "at", trends.KEPT, "true"),
         ("sessions", "expires_at", timedelta(0), "true"),
         ("firings", "due_at", timedelta(days=1), "true"),
@@ -40,7 +39,9 @@ def expire(db: Database) -> bool:
     with db.transaction(bulk=True) as tx:
         counts.append(tx.run(sql("blank_dead_letters"), age=letter_age, error=_EXPIRED_ERROR, rows=_EXPIRED_AT_ONCE))
     with db.transaction(bulk=True) as tx:
-        tx.run(sql("blank_newest_runs", newest_runs=sql.script("newest_runs")), age=run_age, message=_EXPIRED_MESSAGE)
+        counts.append(runs.expire(tx, run_age))
+    with db.transaction(bulk=True) as tx:
+        runs.blank_newest(tx, run_age)
     with db.transaction(bulk=True) as tx:
         tx.run(sql("blank_last_errors"), age=letter_age)
     return _EXPIRED_AT_ONCE in counts

@@ -15,7 +15,7 @@ from registry.operations.runtime_status import RuntimeStatus
 from registry.operations.status import Status, survey
 from registry.providers.pricing import NANO
 from registry.queue.outcomes import Stage
-from registry.runs.runs import RunState
+from registry.runs.states import RunState
 from registry.state import counters, pipelines
 from registry.state import processes as fleet
 

@@ -6,14 +6,14 @@ from tempfile import TemporaryFile
 
 from registry.connectors.connector import Connector
 from registry.db.database import Database
-from registry.runs.run_limiter import RunLimiter
-from registry.tables.workspace import Spool
+from registry.db.limiter import Limiter
+from registry.db.spool import Spool
 
 
 class Connections:
     """Each is opened once, so that all that is read from it comes from one snapshot."""
 
-    def __init__(self, db: Database, limiter: RunLimiter, exits: ExitStack) -> None:
+    def __init__(self, db: Database, limiter: Limiter, exits: ExitStack) -> None:
         self._db, self._limiter, self._exits = db, limiter, exits
         self._open: dict[str, Connector] = {}
 
@@ -39,6 +39,6 @@ class Connections:
 
 
 @contextmanager
-def connections(db: Database, limiter: RunLimiter) -> Iterator[Connections]:
+def connections(db: Database, limiter: Limiter) -> Iterator[Connections]:
     with ExitStack() as exits, closing(Connections(db, limiter, exits)) as opened:
         yield opened

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import IO, Any, ClassVar
 
 from registry.db.database import Database
+from registry.db.limiter import Limiter
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, escape_percent
 from registry.errors import RowmillError, Unreachable
-from registry.runs.run_limiter import RunLimiter
 from registry.settings.model import Connection
 
 RECEIPTS = "rowmill_receipts"
@@ -25,7 +25,7 @@ class Connector(ABC):
     # How to let the login see the transactions of others.
     SEES_ALL_ADVICE: ClassVar[str]
 
-    def __init__(self, name: str, settings: Connection, db: Database, limiter: RunLimiter, to_write: bool) -> None:
+    def __init__(self, name: str, settings: Connection, db: Database, limiter: Limiter, to_write: bool) -> None:
         self.name, self.settings, self.db, self.limiter = name, settings, db, limiter
         if to_write and not settings.writable:
             raise RowmillError(f"the connection {name} is read-only; writable = true in rowmill.toml changes that")

@@ -13,12 +13,12 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow import csv
 
+from registry.db.spool import Spool
 from registry.errors import RowmillError
 from registry.files import sheets
 from registry.files.columns import Ambiguous, FileLayout, TypeInferrer
 from registry.files.delimited import delimited
 from registry.files.formats import FileOptions, format_of
-from registry.tables.workspace import Spool
 
 # A sink is entered once for each pass, and yields a function that accepts rows as CSV. If the pass raises an error, the
 # sink must discard the rows that it has accepted.

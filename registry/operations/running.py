@@ -11,7 +11,8 @@ from registry.errors import NotFound, RowmillError
 from registry.operations.arguments import Id, PageSize
 from registry.plans.workflow import WorkflowKind
 from registry.runs import runs, steps
-from registry.runs.runs import Run, RunRecord, RunState
+from registry.runs.runs import Run, RunRecord
+from registry.runs.states import RunState
 from registry.runs.steps import StepState
 from registry.state import access, audit, pipelines
 

@@ -1,95 +1,51 @@
-"""Rows between the steps of a job. They are tables in Rowmill's schema, so that they outlive a worker."""
+"""The rows that a job's steps pass to each other. They are tables in Rowmill's schema, so they outlive a worker.
 
-from collections.abc import Iterable, Mapping
+While a publication includes that schema, a new table would stop the subscribers. Then the rows go into `dataset_rows`,
+which subscribers already have, and the dataset is a view of its part of that table.
+
+This module is the only writer of `rowmill.datasets` and `rowmill.dataset_rows`.
+"""
+
 from contextlib import suppress
 
 import psycopg
-from msgspec import Struct
 
 from registry.db import publications
-from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
-from registry.db.statements import Statements, comma_separated, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal
 from registry.ownership import backups
-from registry.runs import dataset_views
 from registry.runs.steps import Dataset
+from registry.tables import stored_types
 
 sql = Statements(__file__)
 
-_COLLATE = " COLLATE "
-_COLUMNS = """
-SELECT attname::text AS name, format_type(atttypid, atttypmod) AS type, col_description(attrelid, attnum) AS comment,
-       CASE WHEN attcollation >= 16384 THEN attcollation::regcollation::text END AS collation
-FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
-"""
-
-
-class _Column(Struct, frozen=True):
-    name: str
-    type: str
-    # Set only for a collation of the application's.
-    collation: str | None
-    comment: str | None
-
 
 def create(tx: Transaction, run_id: int, query: str) -> Dataset:
-    """The rows of a query of Rowmill's own, with a digest that does not depend on their order."""
+    """Store the result of a query that Rowmill wrote, with a digest that does not depend on the order of the rows."""
     dataset_id = tx.value(sql("register"), run=run_id)
-    table = f"rowmill.data_{dataset_id}"
-    if publications.has_new_tables_of_rowmill(tx):
-        _create(tx, "UNLOGGED TABLE", table, query)
-        dataset_views.replace_with_view(tx, dataset_id, table)
-    else:
-        _create(tx, "TABLE", table, query)
+    table = f"{stored_types.DATASET_PREFIX}{dataset_id}"
+    is_published = publications.has_new_tables_of_rowmill(tx)
+    stored_types.create_table(tx, table, query, unlogged=is_published)
+    if is_published:
+        _replace_with_view(tx, dataset_id, table)
     backups.grant_new_table(tx, table)
     ((rows, digest),) = tx.tuples(sql("digest", table=table))
     return Dataset(table, rows, digest)
 
 
-def _create(tx: Transaction, kind: str, table: str, query: str) -> None:
-    """A column with a type or a collation of the application's would keep the application from dropping that.
-
-    So the column gets a built-in one, and its comment names the original.
-    """
-    tx.script(f"CREATE {kind} {table} AS {query} WITH NO DATA")
-    columns = tx.all(_Column, _COLUMNS, table=table)
-    stored = Catalog(tx).stored_types({column.name: column.type for column in columns})
-    casts, comments = {}, []
-    for column in columns:
-        own, plain = column.type, stored[column.name]
-        if column.collation:
-            own, plain = own + _COLLATE + column.collation, plain + _COLLATE + '"default"'
-        if own != plain:
-            casts[column.name] = plain
-            comments.append(f"COMMENT ON COLUMN {table}.{quoted(column.name)} IS {literal(own)}")
-    create = f"CREATE {kind} {table} AS SELECT {casting(stored, casts)} FROM ({query}) q"
-    tx.script(";".join([f"DROP TABLE {table}", create, *comments]))
-
-
-def with_own_types(tx: Transaction, table: str) -> str | None:
-    """A query that gives a dataset's columns their types back, as far as those still exist. None if none needs it."""
-    if not table.startswith("rowmill.data_"):
-        return None
-    columns = tx.all(_Column, _COLUMNS, table=table)
-    casts = {column.name: column.comment for column in columns if column.comment and _exists(tx, column.comment)}
-    return f"SELECT {casting([column.name for column in columns], casts)} FROM {table}" if casts else None
-
-
-def _exists(tx: Transaction, own_type: str) -> bool:
-    type_, _, collation = own_type.partition(_COLLATE)
-    if collation and not tx.value("SELECT to_regcollation(%(name)s)", name=collation):
-        return False
-    return Catalog(tx).type_named(type_) is not None
-
-
-def casting(columns: Iterable[str], types: Mapping[str, str]) -> str:
-    """A select list of the columns, in which those that `types` names are cast."""
-    return comma_separated(
-        f"{quoted(name)}::{types[name]} AS {quoted(name)}" if name in types else quoted(name) for name in columns
-    )
+def _replace_with_view(tx: Transaction, dataset_id: int, table: str) -> None:
+    """Replace an unlogged table, which no publication includes, with a view of the same rows, types and comments."""
+    columns = tx.tuples(sql("columns"), table=table)
+    texts = comma_separated(f"{name}::text" for name, _, _ in columns)
+    values = comma_separated(f"texts[{n}]::{type_} AS {name}" for n, (name, type_, _) in enumerate(columns, 1))
+    statements = [sql.script("create_view", table=table, values=values, id=str(dataset_id))]
+    statements += [f"COMMENT ON COLUMN {table}.{name} IS {literal(text)}" for name, _, text in columns if text]
+    tx.script(";".join([sql.script("move_rows", table=table, id=str(dataset_id), texts=texts), *statements]))
+    tx.run(sql("note_definition"), id=dataset_id, definition=";".join(statements))
 
 
 def sweep(db: Database) -> None:
+    """Drop the datasets that no unfinished run and no memory refers to."""
     with db.transaction(bulk=True) as tx:
         unused = tx.tuples(sql("unused"))
         is_published = bool(unused) and publications.has_new_tables_of_rowmill(tx)
@@ -100,5 +56,5 @@ def sweep(db: Database) -> None:
             if is_view or not is_published:
                 tx.script(sql.script("drop", kind="VIEW" if is_view else "TABLE", id=str(dataset_id)))
             elif has_rows:
-                # A subscriber that has yet to copy the table would look for it for ever, so it is dropped later.
+                # A subscriber that has yet to copy the table would look for it forever, so it is only emptied.
                 tx.script(f"TRUNCATE rowmill.data_{dataset_id}")

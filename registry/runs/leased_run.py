@@ -1,4 +1,4 @@
-"""A run while one worker holds it."""
+"""A run while one worker holds its lease."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,22 +9,25 @@ from registry.db import retries
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.db.errors import ReadOnlyServer
 from registry.runs.run_limiter import Interrupted, RunLimiter
-from registry.runs.runs import RunRecord, RunState
+from registry.runs.runs import RunRecord
+from registry.runs.states import RunState
 from registry.state import leases
 from registry.state.leases import Lease
 
-# Of a server that cannot be reached, with waits that double from `retry_seconds`.
+# How often a run is retried when a server cannot be reached. The waits double from `retry_seconds`.
 MAX_RETRIES = 5
 _READ_ONLY_WAIT_SECONDS = 60
 
 
 class RunOutcome(NamedTuple):
+    """The state in which a run ends."""
+
     state: RunState
     message: str | None = None
 
 
 class Snooze(NamedTuple):
-    """The run waits in the database, and holds no worker."""
+    """A wait, during which the run is only a row in the database and occupies no worker."""
 
     seconds: float
     is_retry: bool = False
@@ -38,11 +41,13 @@ class LeasedRun:
     limiter: RunLimiter
 
     def fence(self, tx: Transaction) -> None:
+        """Raise Interrupted unless this worker still holds the lease, and keep the lease until `tx` ends."""
         if not leases.fence(tx, [self.lease]):
             raise Interrupted
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
+        """Open a transaction that is fenced by the lease."""
         with ExitStack() as opened:
             tx = self._begin(opened)
             self.fence(tx)

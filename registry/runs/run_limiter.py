@@ -1,4 +1,4 @@
-"""What a run may still use, and the one place where it is stopped."""
+"""Counts a run's time, rows and bytes, and is the one place where a limit, a cancel or a lost lease stops the run."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,38 +15,48 @@ _UNITS = ("seconds", "rows", "bytes")
 
 
 class Stopped(RowmillError):
-    """The run cannot go on, whatever its steps say."""
+    """The run cannot go on, whatever its steps declare about failures."""
 
 
 class OverLimit(Stopped):
-    pass
+    """The run has passed its limit of time, rows or bytes."""
 
 
 class Cancelled(Stopped):
-    pass
+    """A user, or the job that started the run, has cancelled it."""
 
 
 class Interrupted(Stopped):
-    """This worker is stopping, or has lost the run. Another goes on with it."""
+    """This worker is stopping or has lost the lease. Another worker will resume the run."""
 
 
 def raised_limits(settings: Settings, limits: "RunLimits") -> list[Problem]:
+    """A problem for each declared limit that is higher than the operator's setting."""
     return [
-        Problem(("limits", unit), f"may only lower the setting max_run_{unit}, which is {most:,.0f}")
+        Problem(("limits", unit), f"may only lower the setting max_run_{unit}, which is {maximum:,.0f}")
         for unit in _UNITS
-        if (getattr(limits, unit) or 0) > (most := getattr(settings, f"max_run_{unit}"))
+        if (getattr(limits, unit) or 0) > (maximum := getattr(settings, f"max_run_{unit}"))
     ]
 
 
 class RunLimiter:
+    """Applies the lower of the declared limits and the settings. `at_most` lowers the limit of seconds further."""
+
     def __init__(
-        self, settings: Settings, limits: "RunLimits", *, seconds_used: float = 0, at_most: float = float("inf")
+        self,
+        settings: Settings,
+        limits: "RunLimits",
+        *,
+        seconds_used: float = 0,
+        at_most: float = float("inf"),
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         seconds, rows, size = (
             min(getattr(limits, unit) or float("inf"), getattr(settings, f"max_run_{unit}")) for unit in _UNITS
         )
         self._seconds, self._rows, self._bytes = min(seconds, at_most), int(rows), int(size)
-        self._deadline = time.monotonic() + self._seconds - seconds_used
+        self._clock = clock
+        self._deadline = clock() + self._seconds - seconds_used
         self.rows = self.bytes = 0
         self._is_counting = True
         self._stopped: Stopped | None = None
@@ -54,7 +64,8 @@ class RunLimiter:
 
     @property
     def seconds_left(self) -> float:
-        return max(0.001, self._deadline - time.monotonic())
+        """Never zero, because PostgreSQL and the drivers take a timeout of zero for no timeout."""
+        return max(0.001, self._deadline - self._clock())
 
     @property
     def rows_left(self) -> int:
@@ -65,17 +76,17 @@ class RunLimiter:
         return self._bytes - self.bytes
 
     def spend(self, rows: int = 0, size: int = 0) -> None:
-        """Raises Stopped."""
+        """Count rows and bytes. Raises Stopped."""
         if self._is_counting:
             self.rows, self.bytes = self.rows + rows, self.bytes + size
-        for used, most, unit in (self.rows, self._rows, "rows"), (self.bytes, self._bytes, "bytes"):
-            if used > most:
-                self._stopped = self._stopped or OverLimit(f"it passed its limit of {most:,} {unit}")
+        for used, maximum, unit in (self.rows, self._rows, "rows"), (self.bytes, self._bytes, "bytes"):
+            if used > maximum:
+                self._stopped = self._stopped or OverLimit(f"it passed its limit of {maximum:,} {unit}")
         self.check()
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        """Within this, rows and bytes are not counted. The limit of time still holds."""
+        """Within this block, rows and bytes are not counted. The limit of time still holds."""
         self._is_counting = False
         try:
             yield
@@ -83,14 +94,18 @@ class RunLimiter:
             self._is_counting = True
 
     def check(self) -> None:
-        """Raises Stopped."""
-        if time.monotonic() >= self._deadline - 0.002:
+        """Raise Stopped if the run is over a limit or was stopped. The first reason is the one that is kept."""
+        # The margin ensures that a statement which its rounded timeout has ended is reported as over the limit.
+        if self._clock() >= self._deadline - 0.002:
             self._stopped = self._stopped or OverLimit(f"it passed its limit of {self._seconds:g} seconds")
         if self._stopped:
             raise self._stopped
 
     def stop(self, reason: Stopped) -> None:
-        """From another thread. Call it again until the run has ended: a statement may have been about to start."""
+        """Interrupt the run from another thread.
+
+        Call this repeatedly until the run has ended, because a statement may have been just about to start.
+        """
         self._stopped = self._stopped or reason
         for interrupt in list(self._interrupts):
             with suppress(Exception):
@@ -98,7 +113,7 @@ class RunLimiter:
 
     @contextmanager
     def interruptible(self, interrupt: Callable[[], object]) -> Iterator[None]:
-        """What the interrupted work raises gives way to the reason for the stop."""
+        """Let `stop` call `interrupt` within this block. The reason for the stop replaces the error that results."""
         self._interrupts.append(interrupt)
         try:
             self.check()

@@ -1,14 +1,20 @@
-"""A run's life: queued, taken by a worker, perhaps put aside and taken again, and finished."""
+"""The life of a run: it is queued, taken by a worker, perhaps snoozed and taken again, and finished.
+
+This module is the only writer of `rowmill.runs`.
+"""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from registry.db.database import Transaction
+from registry.db.expiry import delete_expired
 from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError, suggest
+from registry.runs import memories, steps
+from registry.runs.states import SUCCESSFUL, RunState, clean_message
 from registry.state import counters, pipelines
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
@@ -16,13 +22,14 @@ from registry.tables.writes import Written
 
 sql = Statements(__file__)
 
-RunState = Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
 Cause = Literal["manual", "deploy", "schedule", "change", "after", "job"]
-GOOD: tuple[RunState, ...] = ("succeeded", "with_warnings")
+
 
 MAX_QUEUED_JOB_RUNS, MAX_QUEUED_RUNS = 3, 1000
+# How many levels deep jobs may start other jobs.
 MAX_DEPTH = 3
-MAX_MESSAGE_CHARACTERS = 4000
+
+_EXPIRED_MESSAGE = "this run's message and logs have expired"
 
 
 class Run(Struct, frozen=True):
@@ -31,7 +38,7 @@ class Run(Struct, frozen=True):
     kind: str
     generation: int
     state: RunState
-    # Why it failed, was skipped or stopped early.
+    # Why the run failed, was skipped or stopped early.
     message: str | None
     cause: Cause
     started_by: str
@@ -48,6 +55,8 @@ class Run(Struct, frozen=True):
 
 
 class RunRecord(Run, frozen=True):
+    """A run, with the fields that only the fleet needs."""
+
     pipeline_id: int
     depth: int
     cancelled_by: str | None
@@ -57,7 +66,7 @@ class RunRecord(Run, frozen=True):
 
 
 def select(where: str, tail: str = "") -> str:
-    """A statement that gives runs `r` of pipelines `p`."""
+    """A statement that selects runs `r`, joined to their pipelines `p`."""
     return sql.script("runs", where=where, tail=tail)
 
 
@@ -67,23 +76,23 @@ def by_id(tx: Transaction, run_id: int) -> RunRecord | None:
 
 def latest(tx: Transaction, pipeline_ids: Sequence[int]) -> dict[int, Run]:
     """Each pipeline's newest run that has started."""
-    found = tx.all(RunRecord, select(f"r.id = ANY(ARRAY({sql('latest')}))"), ids=pipeline_ids) if pipeline_ids else []
-    return {run.pipeline_id: public(run) for run in found}
+    records = tx.all(RunRecord, select(f"r.id = ANY(ARRAY({sql('latest')}))"), ids=pipeline_ids) if pipeline_ids else []
+    return {run.pipeline_id: public(run) for run in records}
 
 
 def public(run: RunRecord) -> Run:
-    return Run(*(getattr(run, member) for member in Run.__struct_fields__))
+    return Run(*(getattr(run, field) for field in Run.__struct_fields__))
 
 
 def checked_values(name: str, parameters: Mapping[str, str | None], given: Mapping[str, str]) -> dict[str, str]:
-    for member in given.keys() - parameters.keys():
-        raise RowmillError(f"{name} takes no value {member!r}{suggest(member, parameters)}")
+    """The parameters' defaults with the given values over them. Raises RowmillError for an unknown or missing value."""
+    if unknown := [key for key in given if key not in parameters]:
+        raise RowmillError(f"{name} takes no value {unknown[0]!r}{suggest(unknown[0], parameters)}")
     values = dict(parameters) | dict(given)
-    if missing := [member for member, value in values.items() if value is None]:
-        raise RowmillError(
-            f"{name} needs a value for {', '.join(f'run.{m}' for m in missing)}; give it with --set {missing[0]}=VALUE"
-        )
-    return {member: value for member, value in values.items() if value is not None}
+    if missing := [key for key, value in values.items() if value is None]:
+        placeholders = ", ".join(f"run.{key}" for key in missing)
+        raise RowmillError(f"{name} needs a value for {placeholders}; give it with --set {missing[0]}=VALUE")
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def queue(
@@ -97,21 +106,23 @@ def queue(
     dry_run: bool = False,
     parent: RunRecord | None = None,
 ) -> int | None:
-    """The pipeline must be locked. Returns the run, unless one that is queued already does the same."""
+    """Queue a run and return its id, or None if a queued run already does the same. The pipeline must be locked.
+
+    If the run may not wait, because of the pipeline's `overlap` or a full queue, it is recorded as skipped.
+    """
     overlap = pipeline.workflow.overlap if pipeline.workflow else "coalesce"
-    ((running, queued, has_twin),) = tx.tuples(sql("under_way"), id=pipeline.id, cause=cause)
-    skipped = None
-    if cause in ("schedule", "after") and overlap == "coalesce" and has_twin:
+    ((running, queued, has_same_cause),) = tx.tuples(sql("unfinished"), id=pipeline.id, cause=cause)
+    if cause in ("schedule", "after") and overlap == "coalesce" and has_same_cause:
         return None
-    # A step waits its turn, since the job that it belongs to depends on it.
-    if overlap == "skip" and running + queued and not parent:
+    max_waiting = MAX_QUEUED_JOB_RUNS if overlap == "queue" and not parent else MAX_QUEUED_RUNS
+    # While no run is running, the oldest queued run is about to start, and does not count as waiting.
+    waiting = queued if running else queued - 1
+    skipped = None
+    # A run that a job's step starts is never skipped for overlapping, because that job depends on it.
+    if overlap == "skip" and (running or queued) and not parent:
         skipped = "another run was still going, and its overlap is skip"
-    elif (
-        queued
-        >= (most := MAX_QUEUED_JOB_RUNS if overlap == "queue" and not parent else MAX_QUEUED_RUNS) + (not running)
-        and cause != "change"
-    ):
-        skipped = f"{most:,} runs were waiting already"
+    elif waiting >= max_waiting and cause != "change":
+        skipped = f"{max_waiting:,} runs were waiting already"
     run_id: int | None = tx.value(
         sql("queue"),
         id=pipeline.id,
@@ -133,22 +144,25 @@ def queue(
 def trigger(
     tx: Transaction, pipeline: Pipeline, cause: Cause, started_by: str, values: Mapping[str, str] | None = None
 ) -> None:
-    """Nobody is there to be refused, so a run that lacks a value is queued, and fails by its name."""
+    """Queue a run for a trigger.
+
+    There is no user to refuse, so a run that lacks a value is queued anyway, and its failure names the value.
+    """
     if pipeline.workflow is None:
-        return  # It cannot be decoded. That holds the pipeline, and must not fail the run that it follows.
+        return  # A workflow that cannot be decoded holds its own pipeline, and must not fail the preceding run.
     defaults = {name: value for name, value in pipeline.workflow.parameters.items() if value is not None}
     queue(tx, pipeline, cause, started_by, defaults | dict(values or {}))
 
 
 def take(tx: Transaction, lease: Lease) -> RunRecord | None:
-    """A run that starts now is of the generation that is deployed now."""
+    """Start or resume the lease's run. A run that starts now uses the generation that is deployed now."""
     run_id = tx.value(sql("take"), lease_id=lease.id)
     return by_id(tx, run_id) if run_id else None
 
 
 def cancellation(tx: Transaction, lease: Lease) -> list[str | None]:
-    """Nothing if the lease is lost, and otherwise who has cancelled its run."""
-    return tx.column(sql("standing"), **lease._asdict())
+    """An empty list if the lease is lost. Otherwise one item, which is who cancelled the run, or None."""
+    return tx.column(sql("cancellation"), **lease._asdict())
 
 
 def has_run(tx: Transaction, pipeline: Pipeline) -> bool:
@@ -156,25 +170,33 @@ def has_run(tx: Transaction, pipeline: Pipeline) -> bool:
 
 
 def snooze(tx: Transaction, run: RunRecord, seconds: float, *, is_retry: bool = False) -> None:
-    tx.run(sql("put_aside"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0)
+    """Release the run until `seconds` have passed. Any snooze but a retry resets the count of retries."""
+    tx.run(sql("snooze"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0)
 
 
 def note_published(tx: Transaction, run: RunRecord, written: Mapping[str, Written]) -> None:
     tx.run(sql("note_published"), id=run.id, written=as_json(written))
 
 
+def note_failure(tx: Transaction, run: RunRecord, message: str) -> None:
+    """Store why a job's run was cut short. The run stays unfinished, for the steps that handle a failure."""
+    tx.run(sql("note_failure"), id=run.id, message=clean_message(message))
+
+
 def cancel(tx: Transaction, run_id: int, actor: str) -> None:
-    """A running one is stopped by its worker."""
+    """Cancel a queued run now, or ask a running run's worker to stop it."""
     state = tx.value(sql("cancel"), id=run_id, actor=actor)
     if state == "queued" and (run := by_id(tx, run_id)):
         finish(tx, run, "cancelled", f"cancelled by {actor}")
 
 
 def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None = None) -> None:
-    message = message and message[:MAX_MESSAGE_CHARACTERS].replace("\0", "")
+    """End the run and its unfinished steps. After a success, store its memories and queue the jobs that follow it."""
+    message = message and clean_message(message)
     values: dict[str, Any] = {"id": run.id, "state": state, "message": message, "pipeline_id": run.pipeline_id}
     tx.run(sql("finish"), **values)
-    for child_id in tx.column(sql("awaited_children"), id=run.id):
+    steps.end_unfinished(tx, run.id, state, message)
+    for child_id in steps.abandoned_child_runs(tx, run.id):
         cancel(tx, child_id, f"run {run.id} of {run.pipeline}")
     if run.dry_run or not (ended := by_id(tx, run.id)):
         return
@@ -182,7 +204,17 @@ def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None
         tx, run.pipeline_id, {f"runs:{state}": 1, "run_seconds": ended.seconds or 0, "rows_written": ended.rows_written}
     )
     tx.run(sql("note_progress"), wrote=ended.rows_written > 0, **values)
-    if state in GOOD:
-        tx.run(sql("remember"), **values)
+    if state in SUCCESSFUL:
+        memories.store(tx, run.pipeline_id, run.id)
         for name in tx.column(sql("followers"), name=run.pipeline):
             trigger(tx, pipelines.locked(tx, name), "after", f"job:{run.pipeline}")
+
+
+def expire(tx: Transaction, age: timedelta) -> int:
+    """Delete old runs that nothing depends on, with their steps. Returns the number of runs deleted."""
+    return delete_expired(tx, "runs", "finished_at", age, sql.script("is_unneeded"))
+
+
+def blank_newest(tx: Transaction, age: timedelta) -> None:
+    """Erase the messages and logs, which may quote rows, of the old runs that `expire` keeps as a pipeline's newest."""
+    steps.blank(tx, tx.column(sql("blank_newest"), age=age, message=_EXPIRED_MESSAGE))

@@ -12,7 +12,7 @@ WHERE {where} {tail};
 SELECT (SELECT max(id) FROM rowmill.runs WHERE pipeline_id = wanted AND started_at IS NOT NULL AND NOT dry_run)
 FROM unnest(%(ids)s::integer[]) AS wanted;
 
--- name: under_way
+-- name: unfinished
 SELECT count(*) FILTER (WHERE state = 'running'), count(*) FILTER (WHERE state = 'queued'),
        count(*) FILTER (WHERE state = 'queued' AND cause = %(cause)s) > 0
 FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL;
@@ -26,6 +26,7 @@ FROM CAST(%(skipped)s AS text) AS reason
 ON CONFLICT DO NOTHING RETURNING id;
 
 -- name: take
+-- A run that is still marked as held was abandoned by a worker that died, which counts as a crash.
 UPDATE rowmill.runs r SET state = 'running', started_at = coalesce(r.started_at, clock_timestamp()),
     generation = CASE WHEN r.state = 'queued' AND NOT r.dry_run THEN p.generation ELSE r.generation END,
     crashes = crashes + is_held::integer, is_held = true
@@ -36,7 +37,7 @@ WHERE l.id = %(lease_id)s AND r.id = l.subject_id AND p.id = r.pipeline_id AND r
   ))
 RETURNING r.id;
 
--- name: put_aside
+-- name: snooze
 UPDATE rowmill.runs SET is_held = false, retries = %(retries)s,
     wake_at = now() + make_interval(secs => CASE WHEN cancelled_by IS NULL THEN %(seconds)s ELSE 0 END)
 WHERE id = %(id)s;
@@ -44,21 +45,16 @@ WHERE id = %(id)s;
 -- name: note_published
 UPDATE rowmill.runs SET published = %(written)s WHERE id = %(id)s;
 
+-- name: note_failure
+-- The count of crashes starts again, so that the steps which handle the failure get their own attempts.
+UPDATE rowmill.runs SET message = coalesce(message, %(message)s), crashes = 0 WHERE id = %(id)s;
+
 -- name: cancel
 UPDATE rowmill.runs SET cancelled_by = coalesce(cancelled_by, %(actor)s), wake_at = now()
 WHERE id = %(id)s AND finished_at IS NULL RETURNING state::text;
 
 -- name: finish
-WITH left_over AS (
-    UPDATE rowmill.steps SET finished_at = CASE WHEN state = 'running' THEN clock_timestamp() END,
-        state = CASE WHEN state = 'running' THEN %(state)s::rowmill.run_state ELSE 'skipped' END,
-        message = CASE WHEN state = 'running' THEN %(message)s ELSE 'the run ended first' END
-    WHERE run_id = %(id)s AND state IN ('queued', 'running')
-)
 UPDATE rowmill.runs SET state = %(state)s, message = %(message)s, finished_at = clock_timestamp(), is_held = false WHERE id = %(id)s;
-
--- name: awaited_children
-SELECT (note -> 'run')::bigint FROM rowmill.steps WHERE run_id = %(id)s AND note ? 'run' AND state IN ('failed', 'cancelled');
 
 -- name: note_progress
 UPDATE rowmill.progress SET
@@ -70,19 +66,30 @@ UPDATE rowmill.progress SET
 FROM (SELECT %(state)s::text IN ('succeeded', 'with_warnings'), %(state)s::text = 'failed') AS run (is_good, has_failed)
 WHERE pipeline_id = %(pipeline_id)s;
 
--- name: remember
-INSERT INTO rowmill.memories SELECT %(pipeline_id)s, name, memory FROM rowmill.steps WHERE run_id = %(id)s AND memory IS NOT NULL
-ON CONFLICT (pipeline_id, step) DO UPDATE SET memory = excluded.memory;
-
 -- name: followers
 SELECT name FROM rowmill.pipelines WHERE enabled AND workflow ->> 'after' = %(name)s ORDER BY name;
 
--- name: standing
+-- name: cancellation
 SELECT r.cancelled_by FROM rowmill.leases l JOIN rowmill.runs r ON r.id = l.subject_id
 WHERE l.id = %(id)s AND l.token = %(token)s AND l.server_started_at = pg_postmaster_start_time();
 
+-- name: newest_runs
+-- These tell the status whether the last run failed, and tell `apply` whether the pipeline has run.
+SELECT max(id) FROM rowmill.runs WHERE NOT dry_run GROUP BY pipeline_id
+UNION SELECT max(id) FROM rowmill.runs WHERE NOT dry_run AND started_at IS NOT NULL GROUP BY pipeline_id;
+
+-- name: is_unneeded
+-- An unfinished job may have yet to read the result of a run that it started.
+id NOT IN ({newest_runs})
+AND NOT EXISTS (SELECT FROM rowmill.runs parent WHERE parent.id = old.parent_id AND parent.finished_at IS NULL);
+
+-- name: blank_newest
+UPDATE rowmill.runs SET message = %(message)s
+WHERE id IN ({newest_runs}) AND finished_at < now() - %(age)s AND message IS DISTINCT FROM %(message)s
+RETURNING id;
+
 -- name: has_run
--- Whether its last run was of this generation, or went well and was of one that makes the same rows.
+-- Whether the pipeline's last run was of this generation, or succeeded in a generation that gives the same rows.
 SELECT r.generation = %(generation)s OR r.state NOT IN ('failed', 'cancelled', 'skipped') AND (
     SELECT count(DISTINCT declaration::jsonb - ARRAY['description', 'trigger', 'limits']) = 1
     FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation IN (r.generation, %(generation)s)

@@ -1,4 +1,7 @@
-"""How far each step of a run has come. For a SQL pipeline, each table, view and stage is a step."""
+"""The state of each step of a run. In a SQL pipeline, each table, view and stage counts as a step.
+
+This module is the only writer of `rowmill.steps`.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -8,13 +11,13 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.runs.runs import MAX_MESSAGE_CHARACTERS, RunState
+from registry.runs.states import RunState, clean_message
 
 sql = Statements(__file__)
 
 
 class Dataset(Struct, frozen=True):
-    """Rows that a step hands on."""
+    """The rows that a step passes on."""
 
     table: str
     rows: int
@@ -35,17 +38,20 @@ class StepState(Struct, frozen=True):
 
 
 class StepRecord(StepState, frozen=True):
+    """A step's state, with the fields that only the fleet needs."""
+
     data: Dataset | None
+    # What the step has stored in order to resume after a wait or a crash.
     note: dict[str, Any] | None
 
 
 def create(
     tx: Transaction, run_id: int, steps: Sequence[tuple[str, str, Sequence[str]]], *, afresh: bool = False
 ) -> None:
-    """From each step's name, type and needs."""
+    """Add the run's steps as queued, from each step's name, type and needs. `afresh` replaces existing steps."""
     if afresh:
         tx.run(sql("clear"), id=run_id)
-    tx.run(sql("lay_out"), id=run_id, steps=as_json(steps))
+    tx.run(sql("create"), id=run_id, steps=as_json(steps))
 
 
 def of_run(tx: Transaction, run_id: int) -> dict[str, StepRecord]:
@@ -53,7 +59,7 @@ def of_run(tx: Transaction, run_id: int) -> dict[str, StepRecord]:
 
 
 def public(step: StepRecord) -> StepState:
-    return StepState(*(getattr(step, member) for member in StepState.__struct_fields__))
+    return StepState(*(getattr(step, field) for field in StepState.__struct_fields__))
 
 
 def record(
@@ -69,14 +75,33 @@ def record(
     note: Mapping[str, Any] | None = None,
     memory: Mapping[str, Any] | None = None,
 ) -> None:
-    """Figures and lines of the log are added to those that it has."""
+    """Set a step's state. Figures and log lines are added to those that the step already has."""
 
-    def storable(text: str) -> str:
-        return text[:MAX_MESSAGE_CHARACTERS].replace("\0", "")
+    tx.run(
+        sql("record"),
+        id=run_id,
+        name=name,
+        state=state,
+        message=message and clean_message(message),
+        figures=as_json(figures or {}),
+        log=[clean_message(line) for line in log],
+        data=as_json(data) if data else None,
+        note=as_json(note) if note else None,
+        memory=as_json(memory) if memory else None,
+    )
 
-    kept = {
-        member: value and as_json(value)
-        for member, value in {"data": data, "note": note or None, "memory": memory}.items()
-    }
-    values = {"state": state, "message": message and storable(message), "figures": as_json(figures or {})}
-    tx.run(sql("record"), id=run_id, name=name, log=list(map(storable, log)), **values, **kept)
+
+def end_unfinished(tx: Transaction, run_id: int, state: RunState, message: str | None) -> None:
+    """Give the running steps the state in which their run ended, and skip the queued steps."""
+    tx.run(sql("end_unfinished"), id=run_id, state=state, message=message)
+
+
+def abandoned_child_runs(tx: Transaction, run_id: int) -> list[int]:
+    """The runs that were started by steps which have failed or been cancelled."""
+    return tx.column(sql("abandoned_child_runs"), id=run_id)
+
+
+def blank(tx: Transaction, run_ids: Sequence[int]) -> None:
+    """Erase everything in these runs' steps that may quote a row."""
+    if run_ids:
+        tx.run(sql("blank"), ids=run_ids)

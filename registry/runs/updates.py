@@ -1,4 +1,4 @@
-"""Runs that a source's update starts: one for each partition that was touched."""
+"""Queues a run for each partition that a source's changes have touched."""
 
 from registry.db.database import Transaction
 from registry.db.names import TableName
@@ -13,7 +13,10 @@ _PAGE = 100_000
 
 
 def start_runs(tx: Transaction, pipeline: Pipeline) -> bool:
-    """Take a page of the log. The pipeline must be locked. Returns False if it must wait for runs to finish."""
+    """Turn a page of the change log into runs.
+
+    The pipeline must be locked. Returns False if too many runs are queued already.
+    """
     assert pipeline.workflow
     if tx.value(sql("queued"), id=pipeline.id) >= runs.MAX_QUEUED_RUNS:
         return False

@@ -2,7 +2,7 @@
 SELECT count(*) FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL;
 
 -- name: touched
--- A row that moves touches two partitions. A TRUNCATE names none, so its run fails for want of a value, and is seen.
+-- A row that moves touches two partitions. A TRUNCATE names no partition, so its run fails visibly for lack of a value.
 WITH {taken_changes}, images AS (
     SELECT via, image, min(id) AS id FROM taken, LATERAL (VALUES (before), (after)) AS side (image)
     WHERE image IS NOT NULL OR num_nulls(before, after) = 2 GROUP BY 1, 2

@@ -12,7 +12,7 @@ from registry.db.catalog import Catalog
 from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.errors import RowmillError
 from registry.languages.sql.selects import Select
-from registry.runs import datasets
+from registry.tables import stored_types
 from registry.tables.outputs import Output, qualified
 from registry.tables.workspace import Staged, Workspace
 from registry.tables.writes import RefreshScope, Write, Written
@@ -172,7 +172,7 @@ class TableWriter:
         if not restored:
             return self._pieces["target"]
         # The predicate must compare an enum as it does in the staged rows.
-        columns = datasets.casting(workspace.described(self._pieces["target"], 0).columns, restored)
+        columns = stored_types.casting(workspace.described(self._pieces["target"], 0).columns, restored)
         return workspace.view_of(f"SELECT tableoid, ctid, {columns} FROM {self._pieces['target']}")
 
     @cached_property

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
-from typing import IO, Any
+from typing import Any
 
 import psycopg
 
@@ -14,12 +14,13 @@ from registry.db.errors import (
     is_transient,
     server_message,
 )
+from registry.db.limiter import Limiter
 from registry.db.names import TableName
+from registry.db.spool import Spool
 from registry.db.statements import comma_separated, quoted
 from registry.errors import Invalid, Problem, RowmillError, suggest
 from registry.languages.sql.selects import Select
-from registry.runs import datasets
-from registry.runs.run_limiter import RunLimiter
+from registry.tables import stored_types
 from registry.tables.sandbox import RoleSuffix, Sandbox
 
 _COLUMNS = """
@@ -51,20 +52,10 @@ class Staged:
             raise RowmillError(f"its rows have no column {missing[0]!r}{suggest(missing[0], self.columns)}")
 
 
-@dataclass(frozen=True)
-class Spool:
-    """Rows from outside, in a file and in a format of COPY's, so that no snapshot is held while they travel."""
-
-    columns: dict[str, str]
-    file: IO[bytes]
-    format: str = "text"
-    day_order: str = "mdy"
-
-
 class Workspace:
     """Stages rows in one transaction, within the limits of a run."""
 
-    def __init__(self, db: Database, tx: Transaction, limiter: RunLimiter, suffix: RoleSuffix = "sql") -> None:
+    def __init__(self, db: Database, tx: Transaction, limiter: Limiter, suffix: RoleSuffix = "sql") -> None:
         self.tx, self.limiter, self._suffix = tx, limiter, suffix
         self.settings = db.settings
         self._preamble = db.preamble(bulk=True)
@@ -157,7 +148,7 @@ class Workspace:
 
     def expose(self, table: str, rights: Sequence[str] = ("SELECT",)) -> str:
         """Create a view that gives the sandbox's role these rights on a table, in this transaction only."""
-        return self.view_of(datasets.with_own_types(self.tx, table) or f"TABLE {table}", rights)
+        return self.view_of(stored_types.with_original_types(self.tx, table) or f"TABLE {table}", rights)
 
     def view_of(self, query: str, rights: Sequence[str] = ("SELECT",)) -> str:
         """Create a view of a query that Rowmill wrote, and give the sandbox's role these rights on the view."""
@@ -175,7 +166,7 @@ class Workspace:
 
     def described(self, table: str, rows: int) -> Staged:
         """Describe an existing table as staged rows, without counting the rows against the limits."""
-        query = datasets.with_own_types(self.tx, table)
+        query = stored_types.with_original_types(self.tx, table)
         return self._staged(self.table_of(query) if query else table, rows, is_counted=True)
 
     def texts(self, staged: Staged, max_rows: int, characters: int = 2048) -> list[list[str | None]]:
@@ -196,7 +187,7 @@ def definitions(columns: Mapping[str, str]) -> str:
 @contextmanager
 def opened(
     db: Database,
-    limiter: RunLimiter,
+    limiter: Limiter,
     reads: Collection[TableName] | None = None,
     suffix: RoleSuffix = "sql",
     *,

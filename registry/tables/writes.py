@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from registry.db.names import TableName
 from registry.errors import counted
-from registry.languages.sql.selects import Select
+
+if TYPE_CHECKING:
+    # Short commands import this module, and need not load the SQL parser.
+    from registry.languages.sql.selects import Select
 
 Mode = Literal["append", "overwrite", "merge", "replace_partitions"]
 # How much a run may rebuild. A full refresh rebuilds the "rows". A full refresh that gives only part of the rows may
@@ -26,8 +29,8 @@ class Write:
     partition_by: Sequence[str] = ()
     # Both have the form `SELECT (predicate)`. `where` selects the rows that an overwrite replaces, and `on` pairs the
     # rows of a merge.
-    where: Select | None = None
-    on: Select | None = None
+    where: "Select | None" = None
+    on: "Select | None" = None
     # Whether the table's name depends on a run's values.
     is_dynamic: bool = False
     # Whether the types were inferred from a file's values, so that the next file may have other types.
@@ -44,7 +47,7 @@ class Write:
         return self.mode == "overwrite" and not self.where
 
     @property
-    def predicates(self) -> list[Select]:
+    def predicates(self) -> list["Select"]:
         return [select for select in (self.where, self.on) if select]
 
 

@@ -13,7 +13,8 @@ from registry.operations import running
 from registry.operations.overview import overview
 from registry.operations.running import RunDetails, RunFilter
 from registry.plans.workflow import WorkflowKind
-from registry.runs.runs import Run, RunState
+from registry.runs.runs import Run
+from registry.runs.states import RunState
 from rowmill.cli.extents import First, Last
 from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, opened, values_of
 from rowmill.cli.terminal import listing, report, say, tell

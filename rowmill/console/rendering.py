@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from registry.db.statements import as_json
 from registry.plans import workflow
 from registry.providers.pricing import format_dollars
-from registry.runs import runs
+from registry.runs.states import RunState
 from registry.transforms.chat.inputs import as_text
 from rowmill import phrases
 from rowmill.api.guard import SESSION_COOKIE, csrf_token
@@ -41,7 +41,7 @@ _templates = Environment(
     trim_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(runs.RunState)}
+_templates.globals |= {"RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(RunState)}
 _templates.filters |= {
     "ago": _ago,
     "moment": _moment,

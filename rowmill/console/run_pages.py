@@ -13,7 +13,7 @@ from registry.operations.arguments import Id
 from registry.operations.drafting import Part
 from registry.operations.running import RunFilter, Values
 from registry.plans.workflow import WorkflowKind
-from registry.runs.runs import RunState
+from registry.runs.states import RunState
 from registry.runs.steps import StepState
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs

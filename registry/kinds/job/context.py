@@ -16,9 +16,9 @@ from registry.errors import RowmillError
 from registry.languages import templates
 from registry.languages.sql import selects
 from registry.languages.sql.selects import Select
-from registry.runs import datasets, runs, steps
+from registry.runs import datasets, memories, runs, steps
 from registry.runs.leased_run import LeasedRun, Snooze
-from registry.runs.runs import RunState
+from registry.runs.states import SUCCESSFUL, RunState
 from registry.runs.steps import Dataset, StepRecord
 from registry.state import pipelines
 from registry.tables import workspace
@@ -27,8 +27,6 @@ from registry.transforms.chat.inputs import as_text
 
 if TYPE_CHECKING:
     from registry.kinds.job.declaration import Job
-
-_MEMORY = "SELECT memory FROM rowmill.memories WHERE pipeline_id = %(id)s AND step = %(step)s"
 
 
 class StepContext:
@@ -93,7 +91,7 @@ class StepContext:
         """The rows that `step` or `branch.yes` refers to, or None if that step gave none."""
         name, _, port = reference.partition(".")
         state = self.states[name]
-        return state.data if state.state in runs.GOOD and port in ("", state.figures.get("answer")) else None
+        return state.data if state.state in SUCCESSFUL and port in ("", state.figures.get("answer")) else None
 
     def rows(self, reference: str) -> Dataset:
         data = self.find(reference)
@@ -136,15 +134,10 @@ class StepContext:
         """
         self._memory_key = sha256(as_json(basis).encode()).hexdigest()
         with self.db.transaction() as tx:
-            memory = self.memory_of(tx, self._name)
+            memory = memories.of_step(tx, self.run.pipeline_id, self._name)
         if memory.get("basis") != self._memory_key or self.run.full_refresh:
             return {}
         return memory | {"data": msgspec.convert(memory.get("data"), Dataset | None)}
-
-    def memory_of(self, tx: Transaction, step: str) -> dict[str, Any]:
-        """What a step stored when the job last succeeded."""
-        memory: dict[str, Any] = tx.value(_MEMORY, id=self.run.pipeline_id, step=step) or {}
-        return memory
 
     def log(self, line: str) -> None:
         self._log.append(line)
@@ -207,7 +200,7 @@ class StepContext:
                 self.checkpoint(tx)
             if (run := runs.by_id(tx, self.note["run"])) is None:
                 raise RowmillError(f"{name} has been deleted")
-        if run.finished_at and run.state not in runs.GOOD:
+        if run.finished_at and run.state not in SUCCESSFUL:
             raise RowmillError(f"run {run.id} of {name} ended as {run.state}: {run.message}")
         return run
 

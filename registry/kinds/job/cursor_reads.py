@@ -12,13 +12,14 @@ from msgspec import Struct
 
 from registry.capture import positions
 from registry.connectors import Connections
+from registry.db.spool import Spool
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.errors import RowmillError, suggest
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.steps.new_rows import identity
 from registry.languages import templates
 from registry.runs.steps import Dataset
-from registry.tables.workspace import Spool, Staged, Workspace
+from registry.tables.workspace import Staged, Workspace
 
 sql = Statements(__file__)
 

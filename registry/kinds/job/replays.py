@@ -14,7 +14,7 @@ from registry.db.statements import as_json
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Step
 from registry.languages import templates
-from registry.runs import steps
+from registry.runs import memories, steps
 from registry.runs.steps import Dataset
 from registry.state import pipelines
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def table_identity(tx: Transaction, table: TableName) -> dict[str, int | None]:
     """Identify a table that a step writes. A restored dump has other OIDs, which `epoch` reveals."""
     facts = Catalog(tx).facts(table)
-    return {"oid": facts.oid if facts else None, "epoch": tx.value("SELECT 'rowmill.memories'::regclass::oid")}
+    return {"oid": facts.oid if facts else None, "epoch": memories.epoch(tx)}
 
 
 class Replay:
@@ -64,7 +64,10 @@ class Replay:
 
     def _gone_table(self, tx: Transaction, step: Step) -> int | None:
         """The OID of the step's table if that table has gone, 0 if it was never created, and otherwise None."""
-        now, before = table_identity(tx, step.writes()[0]), self._context.memory_of(tx, step.name)
+        now, before = (
+            table_identity(tx, step.writes()[0]),
+            memories.of_step(tx, self._context.run.pipeline_id, step.name),
+        )
         written: int | None = before.get("oid") if before.get("epoch") == now["epoch"] else None
         if now["oid"] is None:
             return written or 0

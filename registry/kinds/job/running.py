@@ -19,18 +19,18 @@ from registry.kinds.job.context import StepContext
 from registry.kinds.job.declaration import Job
 from registry.kinds.job.step import Step
 from registry.languages.sql.lexing import Flaw
-from registry.runs import steps
+from registry.runs import runs, steps
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import OverLimit, RunLimiter, Stopped
-from registry.runs.runs import GOOD, MAX_MESSAGE_CHARACTERS, RunRecord
+from registry.runs.runs import RunRecord
+from registry.runs.states import SUCCESSFUL
 from registry.runs.steps import StepRecord
 from registry.state import access
 
 # The time that a step which handles a failure gets, whatever the run has used.
 _GRACE_SECONDS = 60
 _UNFINISHED = ("queued", "running")
-# A run that has failed already gives its last steps a new count of crashes.
-_NOTE_FAILURE = "UPDATE rowmill.runs SET message = coalesce(message, %(message)s), crashes = 0 WHERE id = %(id)s"
+
 
 Watching = Callable[[LeasedRun], AbstractContextManager[None]]
 
@@ -80,7 +80,7 @@ def defer_failure(tx: Transaction, run: RunRecord, job: Job, end: RunOutcome) ->
         return False
     for name in running:
         steps.record(tx, run.id, name, "failed", message)
-    tx.run(_NOTE_FAILURE, id=run.id, message=message[:MAX_MESSAGE_CHARACTERS].replace("\0", ""))
+    runs.note_failure(tx, run, message)
     return True
 
 
@@ -150,7 +150,7 @@ def _reason_to_skip(step: Step, context: StepContext) -> str | None:
     for name, wanted in step.depends_on.items():
         found = states[name]
         answer = found.figures.get("answer")
-        if not {"always": True, "succeeded": found.state in GOOD, "failed": found.state == "failed"}.get(
+        if not {"always": True, "succeeded": found.state in SUCCESSFUL, "failed": found.state == "failed"}.get(
             wanted, answer == wanted
         ):
             return f"{name} answered {answer}" if answer and wanted in ("yes", "no") else f"{name} {_PAST[found.state]}"

@@ -9,12 +9,13 @@ import psycopg
 from registry.connectors import Connections
 from registry.db.errors import CONFLICTS, is_disconnect, is_lock_timeout, server_message
 from registry.db.retries import retry
+from registry.db.spool import Spool
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds.sql.graphs import Graph, Node
 from registry.runs.run_limiter import Stopped
 from registry.tables.outputs import NeedsFullRefresh
 from registry.tables.publishing import after_merge, dry_run, publish
-from registry.tables.workspace import Spool, Staged, Workspace
+from registry.tables.workspace import Staged, Workspace
 from registry.tables.writes import RefreshScope, Write, Written
 
 _LOCK_ATTEMPTS = 25

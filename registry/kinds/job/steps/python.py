@@ -13,6 +13,7 @@ from pydantic import Field
 
 from registry.db.database import Transaction
 from registry.db.retries import restarts_after_giving_way
+from registry.db.spool import Spool
 from registry.declarations.workflows import Word
 from registry.errors import Location, RowmillError
 from registry.files import writing
@@ -20,7 +21,6 @@ from registry.files.formats import FileOptions
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Rows, Step
 from registry.settings.model import Settings
-from registry.tables.workspace import Spool
 
 _HOST = Path(__file__).parents[1] / "python_host.py"
 _LOGGED_LINES, _LOGGED_BYTES = 100, 20_000

@@ -10,7 +10,7 @@ from registry.errors import counted, suggest
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import RowsStep, without_values
 from registry.languages.sql import selects
-from registry.runs.runs import RunState
+from registry.runs.states import RunState
 from registry.validation import Document, Whole
 
 

@@ -1,0 +1,14 @@
+"""The states that runs and their steps share."""
+
+from typing import Literal
+
+RunState = Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+UNFINISHED: tuple[RunState, ...] = ("queued", "running")
+SUCCESSFUL: tuple[RunState, ...] = ("succeeded", "with_warnings")
+
+MAX_MESSAGE_CHARACTERS = 4000
+
+
+def clean_message(text: str) -> str:
+    """Cut a message or a log line to its limit, and remove the NUL characters that PostgreSQL cannot store."""
+    return text[:MAX_MESSAGE_CHARACTERS].replace("\0", "")
