@@ -6,13 +6,10 @@ the whole table with one run's part of it is now refused, so it gets the mode th
 
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from alembic import op
-
-from registry.languages.sql import lexing
 
 revision = "0007"
 down_revision = "0006"
@@ -21,6 +18,13 @@ down_revision = "0006"
 _GAP = r"(?:\s|--[^\n]*+|/\*.*?\*/)"
 _NAME = r"""(?:[^\W\d][\w$]*+|"(?:[^"]|"")++")"""
 _PLACEHOLDER = re.compile(r"\{\{\s*+(run\.[\w-]++|fn\.today\(\))\s*+\}\}")
+# The start of a comment, a whole string or quoted name, or a quote that is never closed.
+_NOT_CODE = re.compile(
+    r"""--[^\n\r]*|/\*|(?<![\w$])[eE]'(?:[^'\\]++|\\.|'')*+'|'[^']*+(?:''[^']*+)*+'|"[^"]*+(?:""[^"]*+)*+\""""
+    r"""|(?<![\w$])\$(?P<tag>(?!\d)\w*+)\$.*?\$(?P=tag)\$|(?P<unclosed>['"]|(?<![\w$])\$(?!\d)\w*+\$)""",
+    re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -64,12 +68,8 @@ def _rewritten(declaration: dict[str, Any]) -> dict[str, Any]:
 
 def _with_keep_rows(script: str) -> str:
     """Strings and comments stay as they are, unless they cannot be told from code with certainty."""
-    not_code = []
     # A view from a connection may be in MySQL's dialect, which quotes differently.
-    if not _REMOTE_VIEW.search(script):
-        with suppress(lexing.Flaw):
-            pieces = [piece for piece in lexing.pieces(script) if piece.kind != "code"]
-            not_code = [range(piece.start, piece.start + len(piece.text)) for piece in pieces]
+    not_code = [] if _REMOTE_VIEW.search(script) else _strings_and_comments(script)
 
     def extended(header: re.Match[str]) -> str:
         if any(header.start() in span for span in not_code):
@@ -77,6 +77,26 @@ def _with_keep_rows(script: str) -> str:
         return header[0] + (" KEEP ROWS" if script[header.end()].isspace() else " KEEP ROWS ")
 
     return _KEYED_TABLE.sub(extended, script)
+
+
+def _strings_and_comments(script: str) -> list[range]:
+    """Return the spans that are not code, or none at all if a quote or a comment is never closed."""
+    spans: list[range] = []
+    while match := _NOT_CODE.search(script, spans[-1].stop if spans else 0):
+        end = _end_of_comment(script, match.start()) if match[0] == "/*" else match.end()
+        if match["unclosed"] or end is None:
+            return []
+        spans.append(range(match.start(), end))
+    return spans
+
+
+def _end_of_comment(script: str, start: int) -> int | None:
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(script, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if depth == 0:
+            return mark.end()
+    return None
 
 
 def _mode_that_keeps_other_runs(declaration: dict[str, Any]) -> str | None:
