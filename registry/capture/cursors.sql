@@ -1,4 +1,4 @@
--- name: reset
+-- name: purge
 WITH forgotten AS (DELETE FROM rowmill.seen WHERE pipeline_id = %(id)s)
 DELETE FROM rowmill.cursors WHERE pipeline_id = %(id)s;
 
@@ -15,46 +15,32 @@ SELECT position, candidate, compared_at, compare_at <= now() AS compares, candid
 FROM rowmill.cursors WHERE pipeline_id = %(id)s AND poll_at <= now();
 
 -- name: newest
-SELECT (SELECT jsonb_build_array({position}) FROM {source} s WHERE {is_placed} ORDER BY {order} LIMIT 1)::text, {moment};
+SELECT (SELECT jsonb_build_array({position}) FROM {source} s WHERE {may_be_position} ORDER BY {order} LIMIT 1)::text, {moment};
 
 -- name: poll
--- Reading a row again is harmless: only what differs from the last sight of it reaches the log.
-WITH sighted AS MATERIALIZED (
+-- Reading a row again is harmless, because only a row that differs from `seen` reaches the log.
+WITH differing AS MATERIALIZED (
     SELECT row_key, c.image, c.digest, k.image AS before
-    FROM (SELECT {row_key} AS row_key, {image} AS image, {digest} AS digest FROM {source} s WHERE {within}) c {beside_seen}
+    FROM (SELECT {row_key} AS row_key, {image} AS image, {digest} AS digest FROM {source} s WHERE {within}) c {join_seen}
     WHERE c.digest IS DISTINCT FROM k.digest
 ), saved AS (
-    INSERT INTO rowmill.seen SELECT %(id)s, row_key, image, digest FROM sighted WHERE digest IS NOT NULL
+    INSERT INTO rowmill.seen SELECT %(id)s, row_key, image, digest FROM differing WHERE digest IS NOT NULL
     ON CONFLICT (pipeline_id, row_key) DO UPDATE SET image = excluded.image, digest = excluded.digest
 ), gone AS (
-    DELETE FROM rowmill.seen WHERE pipeline_id = %(id)s AND row_key = ANY(ARRAY(SELECT row_key FROM sighted WHERE digest IS NULL))
+    DELETE FROM rowmill.seen WHERE pipeline_id = %(id)s AND row_key = ANY(ARRAY(SELECT row_key FROM differing WHERE digest IS NULL))
+), polled AS (
+    SELECT before, image AS after FROM differing WHERE %(is_logged)s
 )
-INSERT INTO rowmill.changes (pipeline_id, before, after) SELECT %(id)s, before, image FROM sighted WHERE %(is_logged)s;
+{log_polled};
 
--- name: beside_all_seen
+-- name: join_all_seen
 FULL JOIN (SELECT * FROM rowmill.seen WHERE pipeline_id = {id}) k USING (row_key);
 
--- name: beside_their_seen
+-- name: join_matching_seen
 LEFT JOIN LATERAL (SELECT image, digest FROM rowmill.seen WHERE pipeline_id = {id} AND row_key = c.row_key OFFSET 0) k ON true;
 
--- name: recheck
--- A worker may have read a state that no poll saw, such as a row that came and went between two of them.
-INSERT INTO rowmill.pending AS p (pipeline_id, grain)
-SELECT %(id)s, {grain} FROM {target} t
-WHERE t._written_at >= %(since)s
-  AND NOT EXISTS (SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = {grain} AND dirty)
-{merge_marks};
-
--- name: retry_repeated_keys
--- When one of two rows with a key goes, the other may equal what was last seen, and then nothing reaches the log.
-INSERT INTO rowmill.pending AS p (pipeline_id, grain, force)
-SELECT pipeline_id, grain, 'inputs' FROM rowmill.dead_letters d
-WHERE pipeline_id = %(id)s AND state = 'dead' AND error = %(error)s
-  AND NOT EXISTS (SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = d.grain AND dirty)
-{merge_marks};
-
 -- name: advance
--- A request that came in meanwhile stands. A slow poll takes no more than a tenth of the time.
+-- A request that arrived during the poll is kept. Slow polls take at most a tenth of the time.
 WITH opened AS (
     UPDATE rowmill.pipelines SET scan_through = {last_change_id} WHERE id = %(id)s AND (scanning OR NOT on_change)
 )
@@ -69,3 +55,12 @@ UPDATE rowmill.cursors c SET
         interval '0.5 s', CASE WHEN NOT %(compares)s THEN 9 * (clock_timestamp() - now()) END
     ) END
 FROM rowmill.pipelines p WHERE c.pipeline_id = %(id)s AND p.id = %(id)s;
+
+-- name: rewind
+UPDATE rowmill.cursors SET position = NULL, candidate = NULL WHERE pipeline_id = %(id)s;
+
+-- name: forget_candidates
+UPDATE rowmill.cursors SET candidate = NULL, candidate_at = NULL, candidate_xid = NULL;
+
+-- name: rename_labels
+UPDATE rowmill.seen SET image = {relabelled_image} WHERE pipeline_id = %(id)s AND {has_renamed_label};

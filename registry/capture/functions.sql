@@ -61,3 +61,8 @@ END;
 
 -- name: log_ids
 SELECT 'rowmill'::regnamespace::bigint, coalesce(to_regclass(%(view)s)::bigint, 0);
+
+-- name: function_can_write
+-- Whether the trigger function `f` has the rights that it needs to write the log. Without them it does nothing.
+(f.prosecdef AND has_schema_privilege(f.proowner, 'rowmill', 'USAGE')
+ AND has_table_privilege(f.proowner, to_regclass('rowmill.' || quote_ident(f.proname)), 'INSERT') IS TRUE);

@@ -4,14 +4,14 @@ They log a delete, a truncate and a change of a row's key. On a rollup they also
 each refresh builds on those. A change of an enrichment's outputs is somebody's correction, and is not logged.
 """
 
-from registry.capture import formats, functions
+from registry.capture import changes, formats, functions
 from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import images
 from registry.plans.plan import Plan, Rollup
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 _WRITER = "rowmill.writing"
 
@@ -33,7 +33,7 @@ class TargetTriggers(TableTriggers):
             Trigger("target_row", events, f"FOR EACH ROW WHEN ({is_foreign})", "O", "target"),
             Trigger("target_truncate", "TRUNCATE", "FOR EACH STATEMENT", "O", "target"),
         )
-        # From output key column of the target to the name that it is logged under.
+        # From each key column of the target to the name that it is logged under.
         if isinstance(plan.recipe, Rollup):
             keys = {key.column: key.column for key in plan.recipe.keys}
             guarded = [*(output.column for output in plan.recipe.outputs), "_state", "_generation"]

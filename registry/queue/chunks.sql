@@ -1,4 +1,5 @@
--- name: situation
+-- name: queue_state
+-- What a worker must know before it fills a chunk, in one statement.
 SELECT p.revision, p.environment, {may_call} AS may_call,
        EXISTS (SELECT FROM rowmill.pipelines WHERE provider = p.provider AND id <> p.id AND active) AS shares_provider,
        NOT ({may_call}) AND (
@@ -18,24 +19,8 @@ SELECT p.revision, p.environment, {may_call} AS may_call,
        EXISTS (SELECT FROM rowmill.batches) AS has_batches
 FROM rowmill.pipelines p WHERE p.id = %(id)s;
 
--- name: claim
-WITH taken AS (
-    DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM rowmill.pending e
-        WHERE e.pipeline_id = %(id)s AND e.queue = %(queue)s AND e.crashes BETWEEN %(least)s AND %(most)s
-          AND {among} AND {is_claimable}
-        ORDER BY e.not_before {direction} LIMIT %(rows)s
-        FOR UPDATE SKIP LOCKED
-    ))
-    RETURNING *
-), claimed AS (
-    INSERT INTO rowmill.claims
-    SELECT pipeline_id, grain, %(lease_id)s, marked_at, not_before, live, backfill_id, force, attempts, crashes FROM taken
-)
-SELECT grain, live, backfill_id, force, attempts, crashes, answered FROM taken;
-
 -- name: still_wanted
--- A spent budget does not count here: these calls are reserved already.
+-- A spent budget does not count here, because these calls are already reserved.
 SELECT active AND paused_at IS NULL,
        ARRAY(SELECT id FROM rowmill.backfills WHERE pipeline_id = p.id AND state NOT IN ('running', 'done'))
 FROM rowmill.pipelines p WHERE id = %(id)s;
@@ -43,29 +28,7 @@ FROM rowmill.pipelines p WHERE id = %(id)s;
 -- name: still_claimed
 SELECT lease_id, grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND lease_id = ANY(%(lease_ids)s::bigint[]) FOR UPDATE;
 
--- name: forget
-DELETE FROM rowmill.{table}
-WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
-
 -- name: note_if_drained
 UPDATE rowmill.progress SET drained_at = now() WHERE pipeline_id = %(id)s
   AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s)
   AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s);
-
--- name: read
--- One row for each grain, in order. Past the byte limit the inputs are left out, without being fetched.
-SELECT size, fits, is_foreign, input_hash, result_hash, letter_state, letter_input_hash, is_skipped,
-       NULL AS deferral, {inputs_that_fit}
-FROM (
-    SELECT c.position, s.*, t.*, d.*,
-           s.size <= %(row_bytes)s
-           AND sum(s.size) FILTER (WHERE s.size <= %(row_bytes)s) OVER running - s.size < %(bytes)s AS fits
-    FROM json_array_elements_text(%(grains)s::json) WITH ORDINALITY AS c (grain, position)
-    LEFT JOIN LATERAL (
-        SELECT {inputs}, {size} AS size, {is_skipped} AS is_skipped
-        FROM {source} s WHERE {in_source} AND {eligible} OFFSET 0
-    ) s ON true
-    {target_and_dead_letter}
-    WINDOW running AS (ORDER BY c.position ROWS UNBOUNDED PRECEDING)
-) found
-ORDER BY position;

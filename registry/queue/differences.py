@@ -1,10 +1,11 @@
 """Finding the grains in which an enrichment's target differs from its source, ignoring grains with unfinished work."""
 
+from registry.capture import changes
 from registry.db.statements import Statements
 from registry.plans import grains, images
 from registry.plans.plan import Plan
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 
 def eligible_grains(plan: Plan) -> str:

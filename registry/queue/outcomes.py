@@ -1,7 +1,8 @@
 """A claim on one grain, and the outcomes with which a claim can end."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -95,3 +96,10 @@ class Dead(Struct, gc=False):
 
 
 Outcome = Write | Remove | Keep | Leave | Wait | Defer | Dead
+
+T = TypeVar("T", bound=Outcome)
+
+
+def of_type(kind: type[T], outcomes: Sequence[Outcome]) -> list[T]:
+    """Return the outcomes of one type."""
+    return [outcome for outcome in outcomes if type(outcome) is kind]

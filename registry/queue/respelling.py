@@ -1,17 +1,20 @@
-"""Keeping grains and a model's answers when a key changes its type or an enum's label is renamed.
+"""Rewriting grains and a model's answers when a key changes its type or an enum's label is renamed.
 
-Both hold such values as text, which does not change with the type.
+Both are stored as text, which does not change with the type. Every table of grains is rewritten in the same way, so
+this module does it for all of them, and not each table's own module.
 """
 
 from collections.abc import Mapping
 from uuid import uuid4
 
+from registry.capture import cursors
 from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.statements import NO_TIME_LIMIT, Statements, as_json, literal, quoted
 from registry.db.widening import converts_losslessly
 from registry.plans import grains
 from registry.plans.plan import KeyPart, Plan, renamed_labels
+from registry.queue import backfills
 from registry.state import leases
 
 sql = Statements(__file__)
@@ -35,7 +38,7 @@ def _grouping_column(plan: Plan) -> str | None:
 
 
 def _takes_every_value(tx: Transaction, new: KeyPart, old: KeyPart) -> bool:
-    """A text that is not one of an enum's labels names no row, and raises no error."""
+    """Whether every value of the old type is valid as the new. A text that is no enum label just matches no row."""
     if new.type == old.type or new.base == "enum":
         return True
     # The first release recorded a domain by its own name.
@@ -44,10 +47,12 @@ def _takes_every_value(tx: Transaction, new: KeyPart, old: KeyPart) -> bool:
 
 
 def follow(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
-    """Rewrite the texts that have changed. The plans must keep their grains."""
+    """Rewrite the stored texts that differ under the new plan. `keeps_grains` must be true of the two plans."""
     pairs = list(zip(plan.by_row.key + plan.key, earlier.by_row.key + earlier.key, strict=False))
     if any(_label_list(plan, new) != _label_list(earlier, old) for new, old in pairs):
-        tx.run(sql("restart_positions"), id=pipeline_id)
+        # A position may hold a label that is gone, and the labels' order may have changed.
+        backfills.rewind(tx, pipeline_id)
+        cursors.rewind(tx, pipeline_id)
     if plan.is_rollup:
         return
     _respell_grains(tx, pipeline_id, plan, earlier)
@@ -77,18 +82,18 @@ def _respell_grains(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan
     if not is_respelled:
         return
     leases.revoke(tx, pipeline_id)
-    # Two labels may have been swapped, so every grain leaves its place before any takes its new one.
+    # Two labels may have been swapped, so every grain gets a temporary prefix before any takes its new text.
     parameters = {"id": pipeline_id, "prefix": uuid4().hex, "too_long": grains.TOO_LONG}
     tx.script(NO_TIME_LIMIT)
     with tx.reading_whole_tables():
         for table in _TABLES_WITH_GRAINS:
             tx.run(sql("set_grains_aside", table=table, new_grain=grains.grain_of_values(plan, values)), **parameters)
-            tx.run(sql("drop_twins", table=table), **parameters)
+            tx.run(sql("drop_duplicates", table=table), **parameters)
             tx.run(sql("put_grains_back", table=table), **parameters)
 
 
 def _rename_in_target(tx: Transaction, plan: Plan, earlier: Plan) -> None:
-    """A column that has the enum's own type needs none of this."""
+    """Rename labels in the target's text columns. A column of the enum's own type follows by itself."""
 
     def run(name: str, column: str, renames: Mapping[str, str]) -> None:
         tx.script(NO_TIME_LIMIT)

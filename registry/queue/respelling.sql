@@ -1,14 +1,9 @@
--- name: restart_positions
--- A position may hold a label that is gone, and the labels' order may have changed. Marking a row twice costs no call.
-WITH walks AS (UPDATE rowmill.backfills SET position = NULL WHERE pipeline_id = %(id)s AND finished_at IS NULL)
-UPDATE rowmill.cursors SET position = NULL, candidate = NULL WHERE pipeline_id = %(id)s;
-
 -- name: set_grains_aside
 UPDATE rowmill.{table} SET grain = %(prefix)s || {new_grain}
 WHERE pipeline_id = %(id)s AND CASE WHEN strpos(grain, %(too_long)s) = 0 THEN grain <> {new_grain} END;
 
--- name: drop_twins
--- A write since the migration may have been marked under the new spelling. The reconciling walk marks it again.
+-- name: drop_duplicates
+-- A write since the migration may have been marked under the new spelling. The reconciliation marks it again.
 DELETE FROM rowmill.{table} WHERE pipeline_id = %(id)s AND %(prefix)s || grain IN (
     SELECT grain FROM rowmill.{table} WHERE pipeline_id = %(id)s AND starts_with(grain, %(prefix)s)
 );
@@ -18,7 +13,7 @@ UPDATE rowmill.{table} SET grain = substr(grain, length(%(prefix)s) + 1)
 WHERE pipeline_id = %(id)s AND starts_with(grain, %(prefix)s);
 
 -- name: drop_rows_written_since
--- They would collide with the renamed rows. The reconciling walk writes them again from their stored answers.
+-- These rows would collide with the renamed rows. The reconciliation writes them again from their stored answers.
 DELETE FROM {target} WHERE _generation IS NOT NULL AND NOT %(renames)s::jsonb ? {column}
   AND {column} IN (SELECT value FROM jsonb_each_text(%(renames)s::jsonb));
 

@@ -1,29 +1,31 @@
-"""From the change log to the pending set."""
+"""Scans, which move a pipeline's changes from the log to `pending`, or to `groups` for a pipeline that has groups."""
 
 from typing import NamedTuple
 
-from registry.capture import cursors
+from registry.capture import changes, cursors
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.plans.grains import grain_of_image
 from registry.plans.images import changes_of_the_source
+from registry.plans.plan import Cursor
+from registry.queue import backfills, pending
 from registry.queue.groups import readiness
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql, pending.sql])
 
 EVERYTHING = 2**63 - 1
 
 
 class Scanned(NamedTuple):
     is_full: bool
-    # A truncate, or a write whose key could not be logged. Only a walk can tell what it did.
+    # The page held a truncate, or a write whose key could not be logged. Only a reconciliation can find those rows.
     needs_reconcile: bool
 
 
 def horizon(pipeline: Pipeline) -> int:
-    """The id of the last change that is due."""
+    """Return the id of the last change that is due. On a schedule, that is the last change before the latest firing."""
     return EVERYTHING if pipeline.enabled and pipeline.deployed.schedule is None else pipeline.scan_through
 
 
@@ -50,9 +52,21 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
     return scanned
 
 
+def poll_cursor(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
+    """Poll a pipeline's cursor if a poll is due, and mark the grains that the poll asks to have rechecked."""
+    recheck_since = cursors.poll(tx, pipeline, cursor)
+    if recheck_since is None:
+        return
+    plan = pipeline.deployed
+    if plan.calls_a_model:
+        pending.mark_for_recheck(tx, pipeline.id, plan, recheck_since)
+    else:
+        backfills.reconcile(tx, pipeline)
+
+
 def apply_backpressure(tx: Transaction, pipeline: Pipeline, most: int) -> bool:
-    """Scanning stops at `most` pending rows and starts again at half of that, so that it does not flap."""
-    backlog = tx.value(sql("backlog"), id=pipeline.id, most=most)
+    """Return whether scanning must stop. It stops at `most` live marks, and resumes at half of that to avoid flapping."""
+    backlog = pending.count_live(tx, pipeline.id, most)
     backpressured: bool = backlog > most // 2 if pipeline.backpressured else backlog >= most
     if backpressured != pipeline.backpressured:
         pipelines.update(tx, pipeline.id, backpressured=backpressured)
@@ -60,7 +74,7 @@ def apply_backpressure(tx: Transaction, pipeline: Pipeline, most: int) -> bool:
 
 
 def request(tx: Transaction, pipeline: Pipeline) -> None:
-    """A manual scan: a firing out of turn, which also lets a disabled pipeline work until it has served it."""
+    """Request a scan now. A disabled pipeline then works until it has processed the changes logged so far."""
     tx.run(sql("request"), id=pipeline.id)
     cursors.request(tx, [pipeline.id])
 
@@ -70,9 +84,11 @@ def end_manual_scans(tx: Transaction) -> None:
 
 
 def overgrown_logs(tx: Transaction, most: int) -> list[int]:
+    """Return the pipelines whose logs hold more than `most` changes and are not being drained."""
     return tx.column(sql("overgrown_logs"), most=most)
 
 
 def replace_log_with_reconcile(tx: Transaction, pipeline_id: int) -> None:
-    tx.run("DELETE FROM rowmill.changes WHERE pipeline_id = %(id)s", id=pipeline_id)
+    """Empty a pipeline's log, and have its target compared with its source instead."""
+    changes.purge(tx, pipeline_id)
     pipelines.update(tx, pipeline_id, storage_digest=None)

@@ -1,31 +1,23 @@
 -- name: scan
--- A row that was only taken from the target has been paid for, so a spent budget does not hold it back.
+-- A row that was only deleted from the target is already paid for, so a spent budget does not hold it back.
 WITH {taken_changes}, touched AS (
     SELECT {grain} AS grain, min(id) AS first, min(logged_at) AS logged_at,
            bool_and(id IN (SELECT id FROM taken WHERE via = {via_target})) AS answered
     FROM ({changes}) changed, LATERAL (VALUES (before), (after)) AS side (image)
     WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)
     GROUP BY 1
-), marked AS (
-    INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, answered)
-    SELECT %(id)s, grain, greatest(logged_at, %(due_since)s::timestamptz), answered FROM touched
-    WHERE grain IS NOT NULL ORDER BY first
-    {merge_marks}
-)
+), marked AS ({mark_changed})
 SELECT (SELECT count(*) FROM taken) >= %(rows)s, EXISTS (SELECT FROM touched WHERE grain IS NULL);
 
 -- name: has_changes
 SELECT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s);
-
--- name: backlog
-SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s AND queue = 'live' LIMIT %(most)s) some_rows;
 
 -- name: request
 UPDATE rowmill.pipelines SET scanning = NOT enabled, probe_at = CASE WHEN pause_cause = 'statement' THEN now() ELSE probe_at END,
     fired_at = now(), scan_through = {last_change_id} WHERE id = %(id)s;
 
 -- name: end_manual_scans
--- A scan of a disabled pipeline is over when all that it let in has been served.
+-- A scan of a disabled pipeline ends when all the changes that it covers have been processed.
 UPDATE rowmill.pipelines p SET scanning = false
 WHERE id IN (SELECT id FROM rowmill.pipelines WHERE scanning FOR NO KEY UPDATE SKIP LOCKED)
   AND storage_digest IS NOT NULL
@@ -36,7 +28,7 @@ WHERE id IN (SELECT id FROM rowmill.pipelines WHERE scanning FOR NO KEY UPDATE S
   AND NOT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL AND state = 'running');
 
 -- name: overgrown_logs
--- Logs that nothing is draining. The span of their ids rules most out before anything is counted.
+-- The span of a log's ids rules out most logs before anything is counted.
 WITH RECURSIVE {log_heads}
 SELECT p.id FROM heads JOIN rowmill.pipelines p ON p.id = heads.pipeline_id
 WHERE CASE WHEN {last_change_id} - heads.id >= %(most)s AND (

@@ -120,3 +120,14 @@ def forget_deleted(tx: Transaction, pipeline_id: int, plan: Plan, keys: list[str
         statement = sql("forget_deleted", source=plan.source, in_source=grains.has_grain(plan, "source", "k.grain"))
         with tx.reading_whole_tables(bool(plan.group and not plan.group.is_indexed)):
             tx.run(statement, id=pipeline_id, grains=as_json(keys))
+
+
+def forget(tx: Transaction, pipeline_id: int, keys: list[str]) -> None:
+    """Forget grains that have been processed, and so are no longer skipped history."""
+    if keys:
+        tx.run(sql("forget"), id=pipeline_id, grains=as_json(keys))
+
+
+def purge(tx: Transaction, pipeline_id: int) -> None:
+    """Forget all of a pipeline's skipped history."""
+    tx.run(sql("purge"), id=pipeline_id)

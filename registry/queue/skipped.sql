@@ -37,3 +37,14 @@ ON CONFLICT (pipeline_id, grain) DO UPDATE SET digest = excluded.digest WHERE he
 DELETE FROM rowmill.skipped k
 WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)))
   AND NOT EXISTS (SELECT FROM {source} s WHERE {in_source});
+
+-- name: forget
+DELETE FROM rowmill.skipped
+WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
+
+-- name: forget_written
+-- For a transform that writes without claims. It reads `written (grain)`.
+DELETE FROM rowmill.skipped WHERE pipeline_id = {id} AND grain = ANY(ARRAY(SELECT grain FROM written));
+
+-- name: purge
+DELETE FROM rowmill.skipped WHERE pipeline_id = %(id)s;

@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json
+from registry.db.statements import Statements, as_json, storable
 from registry.plans.plan import Plan
+from registry.queue.dead_letters import MAX_ERROR_CHARACTERS
 from registry.queue.outcomes import Dead, Outcome, Wait, Write
 from registry.state.leases import Lease
-from registry.transforms.chat.settlement import MAX_ERROR_CHARACTERS, storable
 
 sql = Statements(__file__)
 

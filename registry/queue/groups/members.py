@@ -1,28 +1,39 @@
-"""Reading groups: the members that were chosen, and whether the group may be evaluated now."""
+"""Reading groups: their chosen members, and whether each group may be evaluated now."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from registry.capture.repeated_keys import RepeatedKey
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json, comma_separated, quoted
-from registry.plans import grains, spelling
+from registry.db.statements import Statements, as_json, comma_separated
+from registry.plans import grains
 from registry.plans.plan import Grouping, Plan, Rollup
-from registry.queue.chunks import GrainRow, target_pieces
+from registry.queue import rows
+from registry.queue.groups import selection
 from registry.queue.outcomes import Claim, Defer
+from registry.queue.rows import GrainRow, target_pieces
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.inputs import TEXT_TYPES, context_column
-from registry.transforms.chat.members import SHORTEST_CUT
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[rows.sql, selection.sql])
+
+
+class MemberInput(NamedTuple):
+    """A value to fetch for each chosen member."""
+
+    # An SQL expression over the source row `s`.
+    value: str
+    # For a text that may be cut to fit the group's size budget, the length below which it is never cut.
+    shortest_cut: int | None = None
 
 
 class Members(Struct, frozen=True):
+    """One group's members."""
+
     position: int
-    # Of all members, chosen or not.
+    # The number of members, chosen or not.
     count: int
     has_signal: bool
     digest: str | None
@@ -34,7 +45,7 @@ class Members(Struct, frozen=True):
     members: str | None
 
 
-class _Standing(Struct, frozen=True):
+class _GroupState(Struct, frozen=True):
     is_foreign: bool | None
     input_hash: str | None
     result_hash: str | None
@@ -51,112 +62,118 @@ class _Standing(Struct, frozen=True):
 
 
 class MemberReader:
-    def __init__(self, plan: Plan, group: Grouping, max_members: int, *, with_digest: bool = False) -> None:
-        selection = None if isinstance(plan.recipe, Rollup) else plan.recipe.members
-        assert selection
+    """Reads the chosen members of groups. Without `inputs`, it reads only the figures about each group."""
+
+    def __init__(
+        self, plan: Plan, group: Grouping, max_members: int, inputs: Sequence[MemberInput], *, with_digest: bool = False
+    ) -> None:
+        wanted = None if isinstance(plan.recipe, Rollup) else plan.recipe.members
+        assert wanted
         self._is_indexed = group.is_indexed
-        self._fetches_by_key = plan.calls_a_model
-        self._limit = min(selection.limit or max_members, max_members)
-        keys = {f"k{n}": column for n, column in enumerate(grains.key_columns(plan.by_row, "source"))}
-        orders = {f"o{n}": order for n, order in enumerate(selection.order_by)}
-        order = [f"{name} {'DESC' if by.descending else 'ASC'} NULLS LAST" for name, by in orders.items()]
-        inputs = _inputs(plan, selection.characters) if plan.calls_a_model else [("NULL", "NULL")]
+        self._fetches_by_key = bool(inputs)
+        inputs = inputs or [MemberInput("NULL")]
+        keys = selection.key_columns(plan)
+        limit = min(wanted.limit or max_members, max_members)
         self._statement = sql(
             "members",
+            **selection.pieces(plan, wanted, group="position", is_member=grains.eligible(plan), limit=limit),
             source=plan.rows,
             in_group=grains.has_grain(plan, "source", "c.grain"),
-            keys=comma_separated(f"{column} AS {name}" for name, column in keys.items()),
             key_names=comma_separated(keys),
-            orders=comma_separated(f"{by.value} AS {name}" for name, by in orders.items()) or "NULL AS o0",
-            order=comma_separated([*order, "at DESC NULLS LAST", *(f"{name} DESC" for name in keys)]),
-            time=f"s.{quoted(plan.time_column.name)}::timestamptz" if plan.time_column else "NULL::timestamptz",
-            eligible=grains.eligible(plan),
-            prefer=f"{selection.prefer or 'false'} IS TRUE",
             signal=f"{group.signal or 'false'} IS TRUE",
             row_hash=grains.member_hash(plan) if with_digest else "NULL::bigint",
             is_that_row=" AND ".join(f"{column} = r.{name}" for name, column in keys.items()),
-            inputs=comma_separated(f"{fetched} AS i{n}" for n, (fetched, _) in enumerate(inputs)),
-            cut_inputs=comma_separated(f"{cut} AS i{n}" for n, (_, cut) in enumerate(inputs)),
+            inputs=comma_separated(f"{fetched.value} AS i{n}" for n, fetched in enumerate(inputs)),
+            cut_inputs=comma_separated(
+                f"{_cut(f's.i{n}', fetched.shortest_cut, wanted.characters)} AS i{n}"
+                for n, fetched in enumerate(inputs)
+            ),
             input_names=comma_separated(f"i{n}" for n in range(len(inputs))),
         )
 
     def read(self, tx: Transaction, keys: Sequence[str], *, total_bytes: int, row_bytes: int) -> list[Members | None]:
-        """None for a group that has no members. Raises RepeatedKey."""
-        values = {"limit": self._limit, "bytes": total_bytes, "row_bytes": row_bytes}
+        """Return each group's members, or None for a group that has no members. Raises RepeatedKey."""
         with tx.reading_whole_tables(not self._is_indexed):
-            found = {row.position: row for row in tx.all(Members, self._statement, grains=as_json(keys), **values)}
-        if self._fetches_by_key and any(row.has_repeated_key for row in found.values()):
+            groups = tx.all(Members, self._statement, grains=as_json(keys), bytes=total_bytes, row_bytes=row_bytes)
+        if self._fetches_by_key and any(members.has_repeated_key for members in groups):
             raise RepeatedKey
-        return [found.get(position + 1) for position in range(len(keys))]
+        by_position = {members.position: members for members in groups}
+        return [by_position.get(position + 1) for position in range(len(keys))]
 
 
-def _inputs(plan: Plan, characters: int) -> list[tuple[str, str]]:
-    """For each selected value, the SQL that fetches it and the SQL that cuts it to what could be used."""
-    bases = {column.name: column.base for column in plan.reads}
-    selected = []
-    for n, name in enumerate(bound.column for bound in plan.question.inputs if bound.column):
-        place = f"row_number() OVER (PARTITION BY r.position ORDER BY length(s.i{n}) DESC NULLS LAST)"
-        cut = f"left(s.i{n}, greatest({SHORTEST_CUT}, {characters} / {place})::integer + 1)"
-        if bases[name] in TEXT_TYPES:
-            selected.append((spelling.as_text(plan, name), cut))
-        else:
-            selected.append((spelling.as_json(plan, name), f"s.i{n}"))
-    return selected + [(context, f"s.i{len(selected)}") for context in context_column(plan)]
+def _cut(text: str, shortest: int | None, characters: int) -> str:
+    """Return SQL that cuts a text to one character more than its largest possible share of the group's size budget."""
+    if shortest is None:
+        return text
+    place = f"row_number() OVER (PARTITION BY r.position ORDER BY length({text}) DESC NULLS LAST)"
+    return f"left({text}, greatest({shortest}, {characters} / {place})::integer + 1)"
 
 
 class GroupReader:
-    """Gives for each group what `RowReader` gives for a row."""
+    """Reads the grains of a pipeline that has groups, as `RowReader` does for other pipelines."""
 
-    def __init__(self, pipeline: Pipeline, group: Grouping, max_members: int, *, has_target: bool = True) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        group: Grouping,
+        max_members: int,
+        inputs: Sequence[MemberInput] = (),
+        *,
+        has_target: bool = True,
+    ) -> None:
         plan = pipeline.deployed
         self._pipeline = pipeline
         self._group = group
-        self._members = MemberReader(plan, group, max_members, with_digest=pipeline.skips_history)
+        self._members = MemberReader(plan, group, max_members, inputs, with_digest=pipeline.skips_history)
         pieces = target_pieces(plan, has_target=has_target)
-        if not plan.calls_a_model:
+        if "_input_hash" not in plan.recipe.system_columns:
             pieces["hashes"] = "NULL AS input_hash, NULL AS result_hash"
-        self._statement = sql("standing", **pieces)
+        self._statement = sql("group_states", **pieces)
 
     def read(self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int) -> list[Any]:
+        """Return a tuple for each group: the fields of `GrainRow`, the grain, the member count and the members."""
         keys = [claim.grain for claim in claims]
-        standings = tx.all(_Standing, self._statement, id=self._pipeline.id, grains=as_json(keys))
+        states = tx.all(_GroupState, self._statement, id=self._pipeline.id, grains=as_json(keys))
         members = self._members.read(tx, keys, total_bytes=total_bytes, row_bytes=row_bytes)
-        return [self._row(*each) for each in zip(claims, standings, members, strict=True)]
+        return [self._row(*group) for group in zip(claims, states, members, strict=True)]
 
-    def _row(self, claim: Claim, standing: _Standing, found: Members | None) -> tuple[Any, ...]:
-        is_skipped = standing.was_skipped and (
-            standing.skipped_digest == (found and found.digest) or (standing.skipped_digest is None and not claim.live)
+    def _row(self, claim: Claim, state: _GroupState, members: Members | None) -> tuple[Any, ...]:
+        is_skipped = state.was_skipped and (
+            state.skipped_digest == (members and members.digest) or (state.skipped_digest is None and not claim.live)
         )
         row = GrainRow(
-            found.size if found else None,
-            found is not None and found.members is not None,
-            standing.is_foreign,
-            standing.input_hash,
-            standing.result_hash,
-            standing.letter_state,
-            standing.letter_input_hash,
+            members.size if members else None,
+            members is not None and members.members is not None,
+            state.is_foreign,
+            state.input_hash,
+            state.result_hash,
+            state.letter_state,
+            state.letter_input_hash,
             is_skipped,
-            self._deferral(claim, standing, found) if found else None,
+            self._deferral(claim, state, members) if members else None,
         )
-        return (*row, claim.grain, found and found.count, found and found.members)
+        return (*row, claim.grain, members and members.count, members and members.members)
 
-    def _deferral(self, claim: Claim, standing: _Standing, found: Members) -> Defer | None:
-        """A live mark comes from a condition that held. A walk marks every group, so its groups are judged here."""
-        started_at = self._pipeline.started_at or standing.now
-        quiet_since = standing.last_activity_at or found.newest or started_at
-        open_since = found.oldest or started_at
+    def _deferral(self, claim: Claim, state: _GroupState, members: Members) -> Defer | None:
+        """Return the outcome for a group that may not be evaluated now, or None if it may.
+
+        A live mark comes from a condition that held. A backfill marks every group, so its groups are judged here.
+        """
+        started_at = self._pipeline.started_at or state.now
+        quiet_since = state.last_activity_at or members.newest or started_at
+        open_since = members.oldest or started_at
 
         def has_passed(since: datetime, seconds: float | None) -> bool:
-            return seconds is not None and since + timedelta(seconds=seconds) <= standing.now
+            return seconds is not None and since + timedelta(seconds=seconds) <= state.now
 
-        has_result = standing.is_foreign is False or standing.letter_state is not None
+        has_result = state.is_foreign is False or state.letter_state is not None
         is_ready = (
             claim.live
-            or standing.ready_at is not None
-            # It was ready once, and as far as capture knows nothing has happened since.
-            or (has_result and not standing.dirty)
-            or (found.has_signal and not has_result)
+            or state.ready_at is not None
+            # The group was ready once, and no activity has been recorded since.
+            or (has_result and not state.dirty)
+            or (members.has_signal and not has_result)
             or has_passed(quiet_since, self._group.idle_seconds)
             or (not has_result and has_passed(open_since, self._group.staleness_seconds))
         )
-        return None if is_ready and not standing.is_capped else Defer(claim, is_ready, quiet_since, open_since)
+        return None if is_ready and not state.is_capped else Defer(claim, is_ready, quiet_since, open_since)

@@ -1,35 +1,28 @@
 -- name: members
--- Only keys and sort columns of a whole group are handled; inputs are fetched for the chosen members alone.
--- The chosen members' ranks count up from 1, so there are more rows than ranks if a key has found two.
--- The n-th longest text of a group can get no more than an n-th of the size budget, so no more of it is fetched.
-WITH everyone AS (
-    SELECT c.position, {keys}, {orders}, {time} AS at, {eligible} AS is_member, {prefer} AS is_preferred,
-           {signal} AS signals, {row_hash} AS row_hash
+-- Only the keys and sort columns of a whole group are read. Inputs are fetched for the chosen members alone.
+-- The chosen members' ranks count up from 1, so there are more rows than ranks if a key has matched two rows.
+-- The n-th longest text of a group can get at most an n-th of the size budget, so no more of that text is fetched.
+WITH group_rows AS (
+    SELECT c.position, {sort_columns}, {signal} AS signals, {row_hash} AS row_hash
     FROM json_array_elements_text(%(grains)s::json) WITH ORDINALITY AS c (grain, position)
     JOIN {source} s ON {in_group}
 ), ranked AS (
-    SELECT position, {key_names}, at, is_member, is_preferred,
-           row_number() OVER whole AS rank,
-           count(*) FILTER (WHERE is_member) OVER whole AS count,
-           bool_or(is_member AND is_preferred) OVER whole AS has_preferred,
-           bool_or(signals) OVER whole AS has_signal,
-           min(at) FILTER (WHERE is_member) OVER whole AS oldest,
-           max(at) FILTER (WHERE is_member) OVER whole AS newest,
-           sum(row_hash) OVER whole AS hashes
-    FROM everyone
-    WINDOW whole AS (
-        PARTITION BY position ORDER BY is_member DESC, is_preferred DESC, {order}
-        ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
-    )
+    SELECT position, {key_names}, _at, _is_member, _is_preferred, {rank_columns},
+           count(*) FILTER (WHERE _is_member) OVER whole_group AS count,
+           bool_or(signals) OVER whole_group AS has_signal,
+           min(_at) FILTER (WHERE _is_member) OVER whole_group AS oldest,
+           max(_at) FILTER (WHERE _is_member) OVER whole_group AS newest,
+           sum(row_hash) OVER whole_group AS hashes
+    FROM group_rows WINDOW {whole_group}
 ), chosen AS (
     SELECT r.*, {cut_inputs}
     FROM ranked r, LATERAL (SELECT {inputs} FROM {source} s WHERE {is_that_row} OFFSET 0) s
-    WHERE r.rank <= %(limit)s AND r.is_member AND (r.is_preferred OR NOT r.has_preferred)
+    WHERE {is_chosen}
 ), gathered AS (
     SELECT position, min(count) AS count, bool_or(has_signal) AS has_signal, md5(min(hashes)::text) AS digest,
            greatest('epoch', least(now(), min(oldest))) AS oldest, greatest('epoch', least(now(), min(newest))) AS newest,
-           min(newest) IS NOT NULL AS is_timed, count(*) > max(rank) AS has_repeated_key,
-           json_agg(json_build_array(rank, json_build_array({input_names})) ORDER BY at NULLS FIRST, {key_names})::text AS members
+           min(newest) IS NOT NULL AS is_timed, count(*) > max(_rank) AS has_repeated_key,
+           json_agg(json_build_array(_rank, json_build_array({input_names})) ORDER BY _at NULLS FIRST, {key_names})::text AS members
     FROM chosen GROUP BY position
 )
 SELECT position, count, has_signal, digest, CASE WHEN is_timed THEN oldest END AS oldest,
@@ -39,7 +32,8 @@ SELECT position, count, has_signal, digest, CASE WHEN is_timed THEN oldest END A
 FROM gathered, octet_length(members) AS size
 WINDOW running AS (ORDER BY position ROWS UNBOUNDED PRECEDING);
 
--- name: standing
+-- name: group_states
+-- What the target, the dead letters, `skipped` and `groups` hold for each group.
 SELECT t.*, d.*, k.digest AS skipped_digest, k.grain IS NOT NULL AS was_skipped, coalesce(g.dirty, false) AS dirty,
        g.last_activity_at, g.ready_at, g.stale_at, (g.capped_until > now()) IS TRUE AS is_capped, now()
 FROM json_array_elements_text(%(grains)s::json) WITH ORDINALITY AS c (grain, position)

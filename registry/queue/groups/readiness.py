@@ -7,13 +7,15 @@ hold, and the table derives `due_at` from them. Finding the due groups is then o
 from collections.abc import Sequence
 from datetime import timedelta
 
+from registry.capture import changes
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json, comma_separated
 from registry.plans import grains, images
 from registry.plans.plan import Grouping, Plan
+from registry.queue import pending
 from registry.queue.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Write
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql, pending.sql])
 
 
 def _conditions(group: Grouping) -> dict[str, object]:
@@ -98,3 +100,14 @@ def reschedule(tx: Transaction, pipeline_id: int, group: Grouping, earlier: Grou
     """Recompute every group's times if the conditions have changed."""
     if _conditions(group) != _conditions(earlier):
         tx.run(sql("reschedule"), id=pipeline_id, **_conditions(group))
+
+
+def evaluate_now(tx: Transaction, pipeline_id: int, grain: str) -> None:
+    """Put a group at the head of the queue, whatever its conditions say. It is paid for even if it is unchanged."""
+    tx.run(sql("reset_conditions"), id=pipeline_id, grain=grain)
+    pending.mark_urgent(tx, pipeline_id, grain)
+
+
+def purge(tx: Transaction, pipeline_id: int) -> None:
+    """Delete all of a pipeline's groups."""
+    tx.run(sql("purge"), id=pipeline_id)

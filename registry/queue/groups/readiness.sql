@@ -32,17 +32,14 @@ WITH {taken_changes}, sides AS MATERIALIZED (
     -- Somebody deleted the group's row from the target. A group that is already scheduled is not evaluated early.
     SELECT grain FROM (
         SELECT {grain_in_target} AS grain FROM taken, LATERAL (VALUES (before), (after)) AS side (image) WHERE via = {via_target}
-    ) found
+    ) deleted
     WHERE grain IS NOT NULL AND NOT EXISTS (
-        SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = found.grain AND dirty AND due_at IS NOT NULL OFFSET 0
+        SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND grain = deleted.grain AND dirty AND due_at IS NOT NULL OFFSET 0
     )
-), marked AS (
+), at_once AS (
     -- An emptied group's result is removed at once, whatever the conditions say.
-    INSERT INTO rowmill.pending AS p (pipeline_id, grain, answered)
-    SELECT %(id)s, grain, bool_and(answered)
-    FROM (SELECT grain, false AS answered FROM emptied UNION ALL SELECT grain, true FROM removed) due GROUP BY grain
-    {merge_marks}
-)
+    SELECT grain, false AS answered FROM emptied UNION ALL SELECT grain, true FROM removed
+), marked AS ({mark_groups_at_once})
 SELECT (SELECT count(*) FROM taken) >= %(rows)s,
        EXISTS (SELECT FROM sides WHERE is_truncate OR num_nulls(row_before, row_after) > num_nulls(before, after));
 
@@ -61,11 +58,7 @@ WITH due AS MATERIALIZED (
         stale_at = CASE WHEN backfill_id IS NOT NULL AND stale_at > now() THEN stale_at END
     WHERE pipeline_id = %(id)s AND grain = ANY(ARRAY(SELECT grain FROM due))
 )
-INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, live, backfill_id, force)
-SELECT %(id)s, grain, due_at, backfill_id IS NULL OR is_stale IS TRUE, backfill_id,
-       CASE WHEN is_stale THEN 'answers' ELSE force END
-FROM due
-{merge_marks};
+{mark_due_groups};
 
 -- name: served
 -- A result that is found unchanged is not an evaluation. It does not count toward the ceiling or reset staleness.
@@ -112,3 +105,30 @@ UPDATE rowmill.groups SET
     stale_at = coalesce(last_evaluated_at, CASE WHEN dirty THEN last_activity_at END) + %(staleness)s::interval,
     capped_until = CASE WHEN evaluations >= %(ceiling)s::integer THEN evaluated_on + 1 END
 WHERE pipeline_id = %(id)s;
+
+-- name: reset_conditions
+INSERT INTO rowmill.groups (pipeline_id, grain) VALUES (%(id)s, %(grain)s)
+ON CONFLICT (pipeline_id, grain) DO UPDATE SET dirty = false, ready_at = NULL, stale_at = NULL, backfill_id = NULL;
+
+-- name: note_backfilled_groups
+-- Lets a backfill mark each group once, however many pages hold its members. It reads `page_groups (grain)`, and
+-- returns the groups that this backfill has not marked before.
+INSERT INTO rowmill.groups AS g (pipeline_id, grain, walked_by)
+SELECT %(id)s, grain, %(backfill_id)s::bigint FROM page_groups ORDER BY grain
+ON CONFLICT (pipeline_id, grain) DO UPDATE SET walked_by = excluded.walked_by
+WHERE g.walked_by IS DISTINCT FROM excluded.walked_by
+RETURNING grain;
+
+-- name: forget_backfilled_groups
+-- Lets a first load that starts again mark each group again. It reads `restarted (id, kind)`.
+UPDATE rowmill.groups SET walked_by = NULL
+WHERE pipeline_id = %(id)s AND walked_by = (SELECT id FROM restarted WHERE kind = 'first_load');
+
+-- name: drop_deferred_groups
+-- For a backfill that is being cancelled: the groups that it marked before they were ready are no longer due.
+UPDATE rowmill.groups SET dirty = false, ready_at = NULL, force = 'none', backfill_id = NULL,
+    stale_at = CASE WHEN last_evaluated_at IS NOT NULL THEN stale_at END
+WHERE backfill_id = %(backfill_id)s RETURNING 1;
+
+-- name: purge
+DELETE FROM rowmill.groups WHERE pipeline_id = %(id)s;

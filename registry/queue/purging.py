@@ -1,0 +1,22 @@
+"""Emptying a pipeline's part of the queue. No foreign key does that when a pipeline is deleted."""
+
+from registry.capture import changes, cursors
+from registry.db.database import Transaction
+from registry.queue import claims, dead_letters, pending, skipped
+from registry.queue.groups import readiness
+
+
+def purge_work(tx: Transaction, pipeline_id: int) -> None:
+    """Delete a pipeline's changes, marks, claims, dead letters and groups."""
+    changes.purge(tx, pipeline_id)
+    pending.purge(tx, pipeline_id)
+    claims.purge(tx, pipeline_id)
+    dead_letters.purge(tx, pipeline_id)
+    readiness.purge(tx, pipeline_id)
+
+
+def purge_all(tx: Transaction, pipeline_id: int) -> None:
+    """Delete those, and also the skipped history and the cursor, for a pipeline that has been deleted."""
+    purge_work(tx, pipeline_id)
+    skipped.purge(tx, pipeline_id)
+    cursors.purge(tx, pipeline_id)
