@@ -13,18 +13,19 @@ from redis import RedisError
 
 from beat.outages import OutageGrace
 from registry.broker import celery_config, redis_checks
+from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.errors import DATABASE_ERRORS, is_outage, loggable
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
 from registry.deployment import schedules
 from registry.logs import Trouble
-from registry.queue import backfills, scans
+from registry.queue import backfill_pages, backfills, pending, scans
 from registry.state import copies, failures, leases, scan_leases
 from registry.state.leases import Offer
 from registry.state.processes import HEARTBEATS_PER_LEASE, ThisProcess
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql, pending.sql])
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05
@@ -160,7 +161,7 @@ class Dispatcher:
 
         def look(tx: Transaction) -> None:
             backfills.finish_served(tx)
-            wanting.extend(pipeline_id for _, pipeline_id in backfills.needing_a_page(tx, pipeline_ids))
+            wanting.extend(pipeline_id for _, pipeline_id in backfill_pages.needing_a_page(tx, pipeline_ids))
 
         self._attempt("finding backfills", look)
         return wanting

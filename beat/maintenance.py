@@ -9,7 +9,7 @@ import psycopg
 
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
-from registry.capture import catalog_digests
+from registry.capture import catalog_digests, changes
 from registry.db.database import Database
 from registry.db.errors import loggable
 from registry.db.statements import Statements
@@ -19,13 +19,13 @@ from registry.errors import RowmillError
 from registry.kinds import log_limits
 from registry.kinds.follow import plans
 from registry.operations import trends
-from registry.queue import cancellations, orphans, scans, target_checks
+from registry.queue import backfills, orphans, pending, scans, target_checks
 from registry.runs import datasets
 from registry.spend import budgets
 from registry.state import pipeline_updates, samples, stalls
 from registry.state.installation import require_current
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql, pending.sql])
 log = logging.getLogger(__name__)
 
 _QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations", "groups", "batched"]
@@ -140,11 +140,11 @@ class Maintenance:
     def tidy(self) -> None:
         with self._db.transaction() as tx:
             pipeline_updates.request_recompile_of_held(tx)
-            cancellations.drop_returned_marks(tx)
+            backfills.drop_returned_marks(tx)
             deleted = tx.column(sql("deleted_pipelines"))
         for pipeline_id in deleted:
             with self._db.transaction(bulk=True) as tx:
-                plans.purge(tx, pipeline_id)
+                plans.purge_deleted(tx, pipeline_id)
         datasets.sweep(self._db)
 
     def expire(self) -> bool:

@@ -1,10 +1,11 @@
 """Digests of the catalog, which show whether a migration has touched what a pipeline reads or writes."""
 
+from registry.capture import functions
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[functions.sql])
 
 
 def out_of_date(tx: Transaction) -> list[int]:

@@ -114,12 +114,13 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> datetime | None
             moment=positions.moment(),
         )
     )
+    digested = comma_separated(f"s.{quoted(name)}" for name in _digested_columns(pipeline.deployed))
     statement = sql(
         "poll",
         source=plan.source,
         row_key=grains.grain_of_row(plan, "source"),
         image=images.image(images.watched_in_source(pipeline.deployed)),
-        digest=f"md5(ROW({comma_separated(f's.{quoted(name)}' for name in _digested_columns(pipeline.deployed))})::text)::uuid",
+        digest=f"md5(ROW({digested})::text)::uuid",
         within=within,
         join_seen=sql.script("join_all_seen" if due.compares else "join_matching_seen", id=str(pipeline.id)),
     )

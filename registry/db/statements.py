@@ -82,3 +82,8 @@ def comma_separated(pieces: Iterable[str]) -> str:
 def as_json(value: object) -> str:
     """Encode a value as JSON. Many rows cost far less to send as one JSON value than as an array for each column."""
     return _encode(value).decode()
+
+
+def storable(text: str, most: int) -> str:
+    """Cut a text to `most` characters and replace each NUL, which PostgreSQL cannot store."""
+    return text[:most].replace("\0", "\N{SYMBOL FOR NULL}")

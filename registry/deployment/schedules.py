@@ -6,6 +6,7 @@ from functools import cache
 
 import msgspec
 
+from registry.capture import changes, cursors
 from registry.db.database import Transaction
 from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import Statements
@@ -14,7 +15,7 @@ from registry.plans.plan import Schedule
 from registry.runs import runs
 from registry.state import failures, pipeline_updates, pipelines, progress
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 # The delay before a firing that failed is tried again.
 _RETRY_DELAY = timedelta(seconds=10)
@@ -38,6 +39,7 @@ def fire_due(tx: Transaction) -> None:
         else:
             by_next_firing[next_at].append(pipeline_id)
     for next_at, ids in by_next_firing.items():
+        cursors.request(tx, ids)
         tx.run(sql("fire"), ids=ids, next=next_at)
 
 

@@ -10,8 +10,6 @@ WITH recorded AS (
     INSERT INTO rowmill.firings (due_at, pipeline_id)
     SELECT next_firing_at, id FROM rowmill.pipelines WHERE id = ANY(%(ids)s::integer[])
     ON CONFLICT DO NOTHING
-), polled AS (
-    UPDATE rowmill.cursors SET poll_at = clock_timestamp() WHERE pipeline_id = ANY(%(ids)s::integer[])
 )
 UPDATE rowmill.pipelines SET next_firing_at = %(next)s, fired_at = now(), scan_through = {last_change_id}
 WHERE id = ANY(%(ids)s::integer[]);

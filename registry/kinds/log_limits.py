@@ -1,13 +1,11 @@
 """The bound on a change log that nothing drains."""
 
+from registry.capture import changes
 from registry.db.database import Database
-from registry.db.statements import Statements
 from registry.plans.plan import Rollup
 from registry.queue import scans
 from registry.state import pipelines
 from registry.transforms.rollup.history import History
-
-sql = Statements(__file__)
 
 
 def replace_with_reconcile(db: Database, pipeline_id: int) -> bool:
@@ -20,7 +18,7 @@ def replace_with_reconcile(db: Database, pipeline_id: int) -> bool:
             return False
         if pipeline.workflow:
             # Its log names the partitions to run for, which no walk could tell. Naming each once is enough.
-            tx.run(sql("drop_repeats"), id=pipeline_id)
+            changes.drop_repeats(tx, pipeline_id)
             if pipeline_id not in scans.overgrown_logs(tx, db.settings.max_log_rows):
                 return False
         elif isinstance(recipe := pipeline.deployed.recipe, Rollup) and recipe.keeps_history:

@@ -109,7 +109,7 @@ def pause(db: Database, actor: str, name: str) -> BackfillReport:
     """Pause the current backfill. Live changes are still processed."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
-        _set_state(tx, backfill, "paused", f"paused by {actor}")
+        backfills.pause(tx, backfill.id, f"paused by {actor}")
 
     return _control(db, actor, name, "pause", change)
 
@@ -124,8 +124,8 @@ def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -
         if max_usd is not None:
             if pipeline.deployed.calls_a_model:
                 require_dollars(db.settings, pipeline.deployed)
-            tx.run(sql("set_terms"), run=backfill.id, by_batch=False, max_nanodollars=nanodollars(max_usd))
-        _set_state(tx, backfill, "running", None)
+            backfills.set_terms(tx, backfill.id, max_nanodollars=nanodollars(max_usd))
+        backfills.resume(tx, backfill.id)
 
     return _control(db, actor, name, "resume", change)
 
@@ -134,7 +134,7 @@ def cancel(db: Database, actor: str, name: str) -> BackfillReport:
     """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
-        tx.run(sql("drop_marks"), run=backfill.id)
+        backfills.cancel(tx, backfill.id)
         budgets.unblock(tx, pipeline.id)
         # A reconciliation's marks may have merged into the dropped ones, so another reconciliation is needed.
         if backfill.kind == "first_load" or tx.value(
@@ -153,7 +153,7 @@ def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_u
     if not backfills.has_backfilled(tx, pipeline):
         backfills.start(tx, pipeline, backfills.Extent(kind="first_load"), by_batch=batch, max_nanodollars=ceiling)
     elif (backfill := current(tx, pipeline)) and backfill.kind == "first_load":
-        tx.run(sql("set_terms"), run=backfill.id, by_batch=batch, max_nanodollars=ceiling)
+        backfills.set_terms(tx, backfill.id, by_batch=batch, max_nanodollars=ceiling)
     elif batch:
         raise RowmillError(
             f"{pipeline.name} has had its first load; use `rowmill backfill start {pipeline.name} --all --batch`"
@@ -191,13 +191,6 @@ def current(tx: Transaction, pipeline: Pipeline) -> backfills.Backfill | None:
         " FOR NO KEY UPDATE"
     )
     return tx.first(backfills.Backfill, statement, id=pipeline.id)
-
-
-def _set_state(
-    tx: Transaction, backfill: backfills.Backfill, state: backfills.BackfillState, reason: str | None
-) -> None:
-    statement = "UPDATE rowmill.backfills SET state = %(state)s, reason = %(reason)s WHERE id = %(id)s"
-    tx.run(statement, id=backfill.id, state=state, reason=reason)
 
 
 def recent(db: Database, name: str, limit: PageSize = 20, before: Id | None = None) -> list[BackfillReport]:

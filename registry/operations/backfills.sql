@@ -14,26 +14,7 @@ FROM rowmill.backfills b
 WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(finished_too)s) AND (b.id >= %(before)s::bigint) IS NOT TRUE
 ORDER BY b.id DESC LIMIT %(limit)s;
 
--- name: drop_marks
--- A mark that a live change also made is kept for that change, but is no longer forced.
-WITH dropped AS (
-    DELETE FROM rowmill.pending WHERE backfill_id = %(run)s AND NOT live RETURNING 1
-), released_groups AS (
-    UPDATE rowmill.groups SET dirty = false, ready_at = NULL, force = 'none', backfill_id = NULL,
-        stale_at = CASE WHEN last_evaluated_at IS NOT NULL THEN stale_at END
-    WHERE backfill_id = %(run)s RETURNING 1
-), unforced AS (
-    UPDATE rowmill.pending SET backfill_id = NULL, force = 'none' WHERE backfill_id = %(run)s AND live RETURNING 1
-)
-UPDATE rowmill.backfills b SET state = 'cancelled', reason = NULL, finished_at = now(),
-    marked = greatest(0, marked - (SELECT count(*) FROM (TABLE dropped UNION ALL TABLE released_groups UNION ALL TABLE unforced) unserved))
-WHERE id = %(run)s;
-
 -- name: overlaps_a_reconciliation
 SELECT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind = 'reconcile' AND (finished_at < %(since)s) IS NOT TRUE
 );
-
--- name: set_terms
-UPDATE rowmill.backfills SET by_batch = by_batch OR %(by_batch)s, max_nanodollars = coalesce(%(max_nanodollars)s, max_nanodollars)
-WHERE id = %(run)s;

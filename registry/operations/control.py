@@ -10,14 +10,14 @@ from registry.db.names import TableName
 from registry.db.statements import escape_percent
 from registry.deployment import drift
 from registry.errors import BadUsage, Busy, Invalid, Problem, invalid_declaration
-from registry.kinds.follow.deploying import missing_key, pause_backfills, require_price
+from registry.kinds.follow.deploying import missing_key, require_price
 from registry.operations import backfills, estimating
 from registry.operations.arguments import Usd
 from registry.operations.deployment import deploy_version, deploy_workflow, queue_first_run
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import firings
 from registry.queue import breaker, scans
-from registry.queue.backfills import skip_history
+from registry.queue.backfills import pause_requested, skip_history
 from registry.queue.batches import staging
 from registry.settings.model import Settings
 from registry.spend import budgets
@@ -179,7 +179,7 @@ def disable(db: Database, actor: str, name: str) -> Switched:
     def work(tx: Transaction) -> Switched:
         pipeline = pipelines.locked(tx, name)
         pipeline_updates.disable(tx, pipeline, actor)
-        pause_backfills(tx, pipeline, "the pipeline was disabled")
+        pause_requested(tx, pipeline.id, "the pipeline was disabled")
         if pipeline.disabled_by is None:
             audit.record(tx, actor, name, "disable")
         return Switched(name, False, pipeline.enabled, [])

@@ -10,11 +10,11 @@ from registry.db.statements import Statements
 from registry.errors import BadUsage, NotFound
 from registry.operations.arguments import PAGE, Id, PageSize
 from registry.plans.grains import key_of
-from registry.queue import backfills
+from registry.queue import backfills, dead_letters
 from registry.queue.outcomes import Stage
 from registry.state import audit, pipelines
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[dead_letters.sql])
 
 # What a retry repeats. A failing chunk is always split until the faulty rows are found, so no dead letter has the scope
 # "chunk".
@@ -70,8 +70,10 @@ class DeadLetterEntry(Struct, frozen=True):
     raw_answer: str | None
 
 
-def _statement(name: str) -> str:
-    return sql.script(name, chosen=sql.script("chosen"))
+def _filter(pipeline_id: int, selection: DeadLetterFilter) -> dead_letters.Filter:
+    return dead_letters.Filter(
+        pipeline_id, selection.ids, selection.stage, selection.scope, selection.path, selection.run, selection.search
+    )
 
 
 def page(
@@ -87,7 +89,7 @@ def page(
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         values = {"limit": limit, "before": before or 2**63 - 1, "with_answer": with_answer}
-        rows = tx.tuples(_statement("page"), pipeline_id=pipeline.id, **structs.asdict(selection), **values)
+        rows = tx.tuples(sql("page"), **_filter(pipeline.id, selection)._asdict(), **values)
     return [
         DeadLetterEntry(
             letter_id,
@@ -123,11 +125,15 @@ def discard(db: Database, actor: str, name: str, selection: DeadLetterFilter, *,
 def _change(db: Database, actor: str, name: str, action: str, selection: DeadLetterFilter, dry_run: bool) -> int:
     def work(tx: Transaction) -> int:
         pipeline = pipelines.named(tx, name)
-        values = {"pipeline_id": pipeline.id, **structs.asdict(selection)}
+        chosen = _filter(pipeline.id, selection)
         # A rollup has no queue. A rebuild tries its failed groups again.
         rebuilds = action == "requeue" and pipeline.plan is not None and pipeline.plan.is_rollup
-        statement = _statement("requeue_groups" if rebuilds else action)
-        count: int = tx.value(_statement("count"), **values) if dry_run else tx.run(statement, **values)
+        if dry_run:
+            count: int = tx.value(sql("count"), **chosen._asdict())
+        elif action == "requeue":
+            count = dead_letters.requeue(tx, chosen, mark=not rebuilds)
+        else:
+            count = dead_letters.discard(tx, chosen)
         if selection.ids and not count:
             raise NotFound(f"{name} has no dead letter {', '.join(map(str, selection.ids))} that matches")
         if count and not dry_run:

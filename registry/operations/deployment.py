@@ -18,14 +18,13 @@ from registry.kinds.follow.deploying import (
     _refuse_removing_rows,
     _with_plan_restored,
     compile_checked,
-    pause_backfills,
     require_free,
     require_price,
 )
 from registry.kinds.parsing import parse_declaration
 from registry.ownership import backups, created_tables
 from registry.planning.targets import newly_narrowed
-from registry.queue import breaker, chains
+from registry.queue import backfills, breaker, chains
 from registry.queue.batches import lifecycle
 from registry.runs import runs
 from registry.settings.model import Settings
@@ -65,7 +64,7 @@ def deploy_version(
     created_tables.protect_target(tx, pipeline.id, plan, is_new=compiled.tables.target is None)
     backups.update_grants(tx)
     if earlier and plan.calls_a_model and earlier.recipe != plan.recipe:
-        pause_backfills(tx, pipeline, "the declaration changed while it ran")
+        backfills.pause_requested(tx, pipeline.id, "the declaration changed while it ran")
     if earlier and earlier.target != plan.target:
         pipeline = pipeline_updates.forget_adoption(tx, pipeline)
     pipeline = plans.replace(tx, pipeline, plan, generation)

@@ -20,7 +20,7 @@ from registry.operations import versions
 from registry.operations.arguments import Generation
 from registry.operations.versions import Change
 from registry.plans import grains
-from registry.queue import backfills
+from registry.queue import backfill_pages, backfills
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -154,7 +154,7 @@ def _count(
         # A pipeline that starts on a filled target pays for the rows whose inputs have changed since.
         unwritten = f"NOT {written}" if has_target and not (is_new and plan.calls_a_model) else "true"
         result.added = estimator.price(
-            f"{backfills.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
+            f"{backfill_pages.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
         )
     if earlier and has_target:
         result.removed = rows_removed(tx, earlier, compiled)

@@ -11,7 +11,7 @@ from registry.db.retries import restarts_after_giving_way
 from registry.errors import RowmillError
 from registry.kinds.follow import dry_run
 from registry.operations.arguments import NO_CHOICE, RowSelection
-from registry.queue import backfills
+from registry.queue import backfill_pages
 from registry.queue.backfills import Extent
 from registry.queue.outcomes import Force
 from registry.state import pipelines
@@ -117,5 +117,5 @@ def _covered_rows(pipeline: Pipeline, extent: Extent, has_target: bool) -> str:
     if pipeline.deployed.is_rollup:
         return "true"
     if has_target:
-        return backfills.covers(pipeline, extent)
-    return "false" if extent.stale_only else backfills.covers(pipeline, structs.replace(extent, row_limit=None))
+        return backfill_pages.covers(pipeline, extent)
+    return "false" if extent.stale_only else backfill_pages.covers(pipeline, structs.replace(extent, row_limit=None))

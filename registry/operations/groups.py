@@ -12,6 +12,7 @@ from registry.errors import NotFound, RowmillError
 from registry.operations.arguments import PAGE, PageSize
 from registry.plans import grains
 from registry.plans.plan import Grouping
+from registry.queue.groups import readiness
 from registry.state import audit, pipelines
 from registry.state.pipelines import Pipeline
 
@@ -84,7 +85,8 @@ def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
             raise NotFound(f"{name} has no group {key!r}: no row that it reads has that {plan.key[0].source}")
         if ceiling and any(group.evaluations_today >= ceiling for group in _groups(tx, pipeline, grain=grain)):
             raise RowmillError(f"the group {key!r} is at its cap: cost_ceiling allows {ceiling} a day, until 00:00 UTC")
-        tx.run(sql("evaluate"), id=pipeline.id, grain=grain)
+        readiness.evaluate_now(tx, pipeline.id, grain)
+        tx.run(sql("probe_now"), id=pipeline.id)
         audit.record(tx, actor, name, "evaluate group")
         return _groups(tx, pipeline, grain=grain)[0]
 

@@ -18,13 +18,6 @@ SELECT * FROM (
 WHERE %(state)s::text IS NULL OR state = %(state)s
 LIMIT %(limit)s;
 
--- name: evaluate
--- Puts the group at the head of the queue. A paused pipeline probes at once, so the group runs despite the pause.
-WITH released AS (
-    INSERT INTO rowmill.groups (pipeline_id, grain) VALUES (%(id)s, %(grain)s)
-    ON CONFLICT (pipeline_id, grain) DO UPDATE SET dirty = false, ready_at = NULL, stale_at = NULL, backfill_id = NULL
-), probed AS (
-    UPDATE rowmill.pipelines SET probe_at = now(), probes = 0 WHERE id = %(id)s AND probe_at IS NOT NULL
-)
-INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, not_before) VALUES (%(id)s, %(grain)s, 'answers', 'epoch')
-{merge_marks};
+-- name: probe_now
+-- A paused pipeline probes at once, so that a group which is evaluated by hand runs despite the pause.
+UPDATE rowmill.pipelines SET probe_at = now(), probes = 0 WHERE id = %(id)s AND probe_at IS NOT NULL;

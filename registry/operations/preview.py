@@ -21,12 +21,13 @@ from registry.plans import firings, grains
 from registry.plans.plan import ChatRecipe, Formulas, Grouping, Plan, Rollup
 from registry.providers import caching
 from registry.providers.dialects import dialect_of
-from registry.queue.backfills import newest_first
+from registry.queue.backfill_pages import newest_first
 from registry.queue.groups.members import MemberReader
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.transforms.chat.inputs import InputReader, as_text, input_columns
 from registry.transforms.chat.members import MemberRenderer
+from registry.transforms.chat.readers import member_inputs
 from registry.transforms.chat.requests import Requests
 from registry.transforms.formulas import writer
 
@@ -211,7 +212,8 @@ def _sample_group(
     tx: Transaction, settings: Settings, plan: Plan, group: Grouping, grain: str, requests: Requests, result: Preview
 ) -> bytes | None:
     most = settings.max_row_bytes
-    (found,) = MemberReader(plan, group, settings.max_group_members).read(tx, [grain], total_bytes=most, row_bytes=most)
+    reader = MemberReader(plan, group, settings.max_group_members, member_inputs(plan))
+    (found,) = reader.read(tx, [grain], total_bytes=most, row_bytes=most)
     if found is None:
         return None
     try:

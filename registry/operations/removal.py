@@ -34,7 +34,7 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
 
     pipeline_id = db.retry_on_lock(work)
     # Emptying a long log takes too long to do while the source is locked.
-    db.retry_on_lock(lambda tx: plans.purge(tx, pipeline_id), bulk=True)
+    db.retry_on_lock(lambda tx: plans.purge_deleted(tx, pipeline_id), bulk=True)
     return Deleted(name, True)
 
 

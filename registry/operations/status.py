@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.operations import backfills
@@ -21,7 +22,7 @@ from registry.spend import budgets
 from registry.state import access, counters, pipelines, processes, stalls
 from registry.state.pipelines import PauseCause, Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 # Longer queues are estimated, because counting them would take longer than a status may.
 EXACT_UP_TO = 100_000

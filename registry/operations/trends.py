@@ -6,14 +6,16 @@ from typing import Annotated
 from annotated_types import Ge, Le
 from msgspec import Struct
 
+from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.operations.status import survey
 from registry.providers.pricing import NANO
+from registry.queue import pending
 from registry.settings.model import Settings
 from registry.state import pipelines, samples
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql, pending.sql])
 
 KEPT = timedelta(days=1)
 _POINTS = 60

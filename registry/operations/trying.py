@@ -18,7 +18,7 @@ from registry.operations.preview import capped
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import grains
 from registry.queue import trials
-from registry.queue.backfills import newest_first
+from registry.queue.backfill_pages import newest_first
 from registry.settings.model import Settings
 from registry.state import audit, pipelines, processes
 from registry.state.pipelines import Pipeline

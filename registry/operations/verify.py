@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from registry.capture import repeated_keys
+from registry.capture import changes, repeated_keys
 from registry.db.database import Database, Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.retries import restarts_after_giving_way
@@ -15,20 +15,20 @@ from registry.errors import RowmillError
 from registry.plans import grains
 from registry.plans.plan import Formula, Formulas, Rollup
 from registry.queue import backfills, differences
-from registry.queue.chunks import GrainRow, RowReader
-from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import Claim
+from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
 from registry.state import audit, pipelines
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.inputs import InputReader, is_unchanged
 from registry.transforms.chat.members import MemberRenderer
+from registry.transforms.chat.readers import grain_reader
 from registry.transforms.formulas import writer
 from registry.transforms.rollup.history import History
 from registry.transforms.rollup.queries import RollupQueries, uncut_type
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 DifferenceKind = Literal["missing", "extra", "different"]
 
@@ -153,7 +153,7 @@ def _by_input_hash(
 ) -> Iterator[tuple[DifferenceKind, str]]:
     """Yield the missing and extra rows, and those whose inputs have changed since they were answered."""
     plan, most = pipeline.deployed, settings.max_row_bytes
-    reader = GroupReader(pipeline, plan.group, settings.max_group_members) if plan.group else RowReader(pipeline)
+    reader = grain_reader(settings, pipeline)
     inputs = MemberRenderer(plan) if plan.group else InputReader(plan)
     yield from ((kind, grain) for kind, grain in page if kind != "different")
     claims = [Claim(Lease(0, 0), grain, True, None, "none", 0, 0) for kind, grain in page if kind == "different"]

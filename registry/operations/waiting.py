@@ -15,7 +15,7 @@ import msgspec
 from annotated_types import Ge, Le
 from msgspec import Struct
 
-from registry.capture import cursors
+from registry.capture import changes, cursors
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.db.errors import loggable
 from registry.db.retries import through_outage
@@ -28,7 +28,7 @@ from registry.runs import runs
 from registry.state import pipeline_updates, pipelines, processes, stalls
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 _POLL_SECONDS = 0.05
 MAX_STEP_SECONDS = 10

@@ -32,7 +32,7 @@ _COUNT_TIMEOUT_MS = 2000
 
 
 def needing_a_page(tx: Transaction, pipeline_ids: list[int]) -> list[tuple[int, int]]:
-    """Return the backfills of these pipelines that have less than a page queued, each as its id and its pipeline's id."""
+    """Return the id and the pipeline's id of each backfill of these pipelines that has less than a page queued."""
     return tx.tuples(sql("needing_a_page"), ids=pipeline_ids)
 
 
@@ -220,7 +220,7 @@ def _goes_by_time(tx: Transaction, plan: Plan, backfill: Backfill, by_time: list
 
 
 def _estimate(tx: Transaction, plan: Plan, traversal: _Traversal) -> int:
-    """Return how many grains the backfill will mark: a count for a small table, and otherwise the planner's estimate."""
+    """Return how many grains the backfill will mark: a count for a small table, and otherwise an estimate."""
     grain = f"DISTINCT {grains.key_columns(plan, 'source')[0]}" if plan.group else ""
     query = escape_percent(f"SELECT {grain} FROM {plan.rows} s WHERE {traversal.wanted}")
     if 0 < tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:

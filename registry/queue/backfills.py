@@ -128,7 +128,7 @@ def pause(tx: Transaction, backfill_id: int, reason: str) -> None:
 
 
 def pause_requested(tx: Transaction, pipeline_id: int, reason: str) -> None:
-    """Pause the backfills that an operator requested. The other kinds go on, since they ensure that no row is missed."""
+    """Pause the backfills that an operator requested. Without the other kinds, rows would be missed."""
     tx.run(sql("pause_requested"), id=pipeline_id, reason=reason)
 
 

@@ -65,7 +65,7 @@ def poll_cursor(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
 
 
 def apply_backpressure(tx: Transaction, pipeline: Pipeline, most: int) -> bool:
-    """Return whether scanning must stop. It stops at `most` live marks, and resumes at half of that to avoid flapping."""
+    """Return whether scanning must stop. It stops at `most` live marks, and resumes at half of that."""
     backlog = pending.count_live(tx, pipeline.id, most)
     backpressured: bool = backlog > most // 2 if pipeline.backpressured else backlog >= most
     if backpressured != pipeline.backpressured:

@@ -114,12 +114,11 @@ def recover(tx: Transaction, lease_seconds: float, *, offers_only: bool = False)
     return grains + release(tx, ids, with_claims, crashes=1)
 
 
-def mark_in_flight_again(tx: Transaction, pipeline_id: int) -> None:
-    """What was read under an earlier plan may be written after a walk has gone by, where nothing would remove it."""
-    tx.run(sql("hold_still"), id=pipeline_id)
-    tx.run(sql("mark_again"), id=pipeline_id)
+def lock_all(tx: Transaction, pipeline_id: int) -> list[int]:
+    """Lock a pipeline's leases and return their ids. No chunk is filled or settled until the transaction ends."""
+    return tx.column(sql("hold_still"), id=pipeline_id)
 
 
 def revoke(tx: Transaction, pipeline_id: int) -> None:
     """End a pipeline's leases, so that whatever is in flight is refused."""
-    release(tx, tx.column(sql("hold_still"), id=pipeline_id), [pipeline_id])
+    release(tx, lock_all(tx, pipeline_id), [pipeline_id])

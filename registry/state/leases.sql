@@ -94,11 +94,6 @@ FOR UPDATE SKIP LOCKED;
 -- Waits for the transactions that are filling or settling this pipeline's chunks, and keeps new ones out.
 SELECT id FROM rowmill.leases WHERE pipeline_id = %(id)s FOR UPDATE;
 
--- name: mark_again
-INSERT INTO rowmill.pending AS p (pipeline_id, grain, live, backfill_id)
-SELECT pipeline_id, grain, live, backfill_id FROM rowmill.claims WHERE pipeline_id = %(id)s
-{merge_marks};
-
 -- name: release_claims
 -- What a lease still held goes back to the ledger.
 WITH freed AS (

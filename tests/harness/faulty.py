@@ -49,7 +49,7 @@ PLACES = {
     "parsing": ("registry.transforms.chat.answers:AnswerReader.read", lambda *_: "any"),
     "writing": ("registry.transforms.chat.settlement:Settler.settle", lambda self, *_: self._pipeline.name),
     "scanning": ("registry.queue.scans:scan", lambda tx, pipeline, _: pipeline.name),
-    "paging": ("registry.queue.backfills:advance", lambda tx, pipeline, *_: pipeline.name),
+    "paging": ("registry.queue.backfill_pages:advance", lambda tx, pipeline, *_: pipeline.name),
     "refreshing": ("registry.kinds.follow.refresh:step", lambda db, holder, lease, pipeline: pipeline.name),
     "event loop": ("workers.worker:Worker._retire_idle_lanes", lambda _: "any"),
     "main thread": ("celery.worker.state:maybe_shutdown", lambda: "any"),

@@ -3,7 +3,7 @@
 import re
 
 from registry.db.database import Transaction
-from registry.db.statements import as_json
+from registry.db.statements import as_json, storable
 from registry.providers.batch_api import RemoteBatch
 from registry.providers.bounds import ReplyBounds
 from registry.providers.faults import Fault
@@ -12,10 +12,10 @@ from registry.providers.replies import Reply
 from registry.queue.batches import lifecycle
 from registry.queue.batches.lifecycle import Batch, Leftover, Returned, Sent
 from registry.queue.batches.staging import MAX_FAILURES
+from registry.queue.dead_letters import MAX_RAW_ANSWER_CHARACTERS
 from registry.settings.model import Provider, Settings
 from registry.spend.bills import OUTCOMES, bill
 from registry.transforms.chat.answers import AnswerReader, NoAnswer
-from registry.transforms.chat.settlement import MAX_RAW_ANSWER_CHARACTERS, storable
 from workers.batches.client import BatchResult
 
 _CALL = re.compile(r"-([0-9a-f]{32})$")

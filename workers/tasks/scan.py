@@ -11,7 +11,7 @@ from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS, is_lock_timeout, is_outage
 from registry.deployment import drift
 from registry.errors import Busy
-from registry.queue import backfills, scans
+from registry.queue import backfill_pages, scans
 from registry.runs import updates
 from registry.state import failures, pipelines, scan_leases
 from registry.state.leases import Lease, Offer
@@ -146,9 +146,9 @@ class _Scan:
                 self._rest_seconds = _RETRY_SECONDS
 
     def _mark_backfill_pages(self) -> None:
-        for backfill_id, _ in backfills.needing_a_page(self._tx, [self._pipeline.id]):
+        for backfill_id, _ in backfill_pages.needing_a_page(self._tx, [self._pipeline.id]):
             with self._step("walk"):
-                backfills.advance(self._tx, self._pipeline, backfill_id, self._page_rows())
+                backfill_pages.advance(self._tx, self._pipeline, backfill_id, self._page_rows())
                 self._has_more = True
 
     def _is_backpressured(self) -> bool:

@@ -69,19 +69,6 @@ def missing_key(settings: Settings, plan: Plan) -> list[str]:
     return [f"{variable} is not set here; workers need it"] if variable and not os.environ.get(variable) else []
 
 
-def pause_backfills(tx: Transaction, pipeline: Pipeline, reason: str) -> None:
-    """Pause the backfills that an operator requested.
-
-    First loads and reconciliations continue, because rows would be missed without them.
-    """
-    tx.run(
-        "UPDATE rowmill.backfills SET state = 'paused', reason = %(reason)s"
-        " WHERE pipeline_id = %(id)s AND kind = 'requested' AND state = 'running'",
-        id=pipeline.id,
-        reason=reason,
-    )
-
-
 def _refuse_losing_history(tx: Transaction, pipeline_id: int, earlier: Plan, plan: Plan) -> None:
     """Refuse an edit that loses the totals of deleted rows: a changed rollup is rebuilt from its source."""
     is_unedited = plans.history_of(earlier) == plans.history_of(plan)

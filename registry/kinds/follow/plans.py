@@ -8,14 +8,12 @@ from registry.capture import cursors
 from registry.db.database import Transaction
 from registry.plans import firings, images
 from registry.plans.plan import ChatRecipe, Plan, Rollup
-from registry.queue import respelling, skipped, target_checks
+from registry.queue import backfills, purging, respelling, skipped, target_checks
 from registry.queue.groups import readiness
 from registry.state import leases, pipeline_updates
 from registry.state.pipelines import Pipeline
 
 HISTORY_TABLES = ("kept", "kept_totals", "counted_rows", "histories")
-# The tables that hold grains. They have no foreign key, so deleting a pipeline does not empty them.
-GRAIN_TABLES = ("changes", "pending", "claims", "dead_letters", "groups", "skipped", "seen", *HISTORY_TABLES)
 
 
 def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | None) -> Pipeline:
@@ -45,7 +43,7 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     if earlier and (plan.key, plan.own_types) != (earlier.key, earlier.own_types):
         # The plans that read this target were compiled from its key and types, so they must be compiled again.
         pipeline_updates.request_recompile_of_readers(tx, plan.target)
-    if cursors.sights(plan) != cursors.sights(earlier):
+    if cursors.signature(plan) != cursors.signature(earlier):
         cursors.reset(tx, pipeline.id, plan)
         pipeline_updates.request_reconcile(tx, pipeline.id)
     cursors.request(tx, [pipeline.id])
@@ -71,8 +69,8 @@ def outdates_kept_totals(tx: Transaction, pipeline_id: int, plan: Plan, earlier:
     return bool(tx.value("SELECT EXISTS (SELECT FROM rowmill.kept_totals WHERE pipeline_id = %(id)s)", id=pipeline_id))
 
 
-def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str] = GRAIN_TABLES) -> None:
-    """Delete a pipeline's rows from these tables."""
+def purge(tx: Transaction, pipeline_id: int, tables: Iterable[str]) -> None:
+    """Delete a pipeline's rows from these tables of a rollup's history."""
     for table in tables:
         tx.run(f"DELETE FROM rowmill.{table} WHERE pipeline_id = %(id)s", id=pipeline_id)
 
@@ -104,9 +102,12 @@ def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:
     Skipped history is kept, because its grains are only ever compared as text.
     """
     leases.revoke(tx, pipeline.id)
-    purge(tx, pipeline.id, (table for table in GRAIN_TABLES if table not in ("skipped", "seen")))
-    tx.run(
-        "UPDATE rowmill.backfills SET position = NULL, marked = 0, phase = least(phase, 'source')"
-        " WHERE pipeline_id = %(id)s AND finished_at IS NULL",
-        id=pipeline.id,
-    )
+    purging.purge_work(tx, pipeline.id)
+    purge(tx, pipeline.id, HISTORY_TABLES)
+    backfills.start_over(tx, pipeline.id)
+
+
+def purge_deleted(tx: Transaction, pipeline_id: int) -> None:
+    """Delete the rows of a deleted pipeline that no foreign key removes."""
+    purging.purge_all(tx, pipeline_id)
+    purge(tx, pipeline_id, HISTORY_TABLES)

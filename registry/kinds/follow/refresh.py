@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from registry.capture import catalog_digests, cursors, target_triggers
+from registry.capture import catalog_digests, target_triggers
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements, comma_separated, literal
 from registry.ownership import owners
 from registry.plans.plan import Formulas, Grouping, Rollup
-from registry.queue import backfills, breaker, chunks, scans, skipped, target_checks
-from registry.queue.chunks import GrainRow
-from registry.queue.groups import readiness
+from registry.queue import backfill_pages, backfills, breaker, chunks, scans, settlement, target_checks
 from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import Leave, Outcome, Remove, Write
+from registry.queue.rows import GrainRow
 from registry.state import counters, leases, pipeline_updates, pipelines, progress
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
@@ -42,7 +41,7 @@ def step(db: Database, holder: str, lease: Lease, pipeline: Pipeline) -> bool:
     plan, done = pipeline.deployed, Done(0, False)
     if plan.cursor:
         with _guarded(db, holder, lease, pipeline) as tx, tx.reading_whole_tables():
-            cursors.poll(tx, pipeline, plan.cursor)
+            scans.poll_cursor(tx, pipeline, plan.cursor)
             pipeline = pipelines.by_id(tx, pipeline.id) or pipeline
     if plan.checks_target:
         with _guarded(db, holder, lease, pipeline) as tx, tx.reading_whole_tables():
@@ -118,12 +117,12 @@ def _rows(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> Done:
     if needs_reconcile:
         pipeline_updates.request_reconcile(tx, pipeline.id)
     for run in _next_runs(tx, pipeline)[:1]:
-        wanted = backfills.window(plan, run) if run.kind == "requested" else is_unskipped(pipeline)
+        wanted = backfill_pages.window(plan, run) if run.kind == "requested" else is_unskipped(pipeline)
         order = [part.type for part in plan.key]
         rows, last = writer.write_page(
             run.position.after if run.position and run.position.order == order else None, wanted
         )
-        estimate = backfills.rough_total(tx, plan, wanted) if run.total is None and last else None
+        estimate = backfill_pages.rough_total(tx, plan, wanted) if run.total is None and last else None
         backfills.record_page(
             tx,
             run,
@@ -160,9 +159,5 @@ def _groups(tx: Transaction, pipeline: Pipeline, group: Grouping, writer: Formul
     served = [outcome.claim.grain for outcome in ended if isinstance(outcome, Write | Remove)]
     with tx.reading_whole_tables(not group.is_indexed):
         written = writer.write_grains(served)
-    readiness.settle(tx, pipeline.id, group, ended)
-    if pipeline.skips_history:
-        chunks.forget(tx, pipeline.id, "skipped", [each.claim.grain for each in ended if isinstance(each, Write)])
-        skipped.forget_deleted(tx, pipeline.id, pipeline.deployed, served)
-    chunks.forget(tx, pipeline.id, "claims", [claim.grain for claim in claims])
+    settlement.settle(tx, pipeline, ended)
     return Done(written, len(claims) == most)

@@ -1,10 +1,6 @@
-"""Settling claims: writing their outcomes to the target and ending them.
-
-A result and the end of its claim commit together, and only under a lease that is still held.
-"""
+"""Writing a chat pipeline's outputs to its target. `queue.settlement` then ends the claims in the same transaction."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from msgspec import defstruct
 
@@ -15,17 +11,12 @@ from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.ownership import owners
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.queue import chunks, skipped
-from registry.queue.groups import readiness
-from registry.queue.outcomes import FOREIGN_ROW, Dead, Keep, Outcome, Remove, Wait, Write
+from registry.queue import settlement
+from registry.queue.outcomes import FOREIGN_ROW, Dead, Keep, Outcome, Remove, Write, of_type
+from registry.queue.rows import target_pieces
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
-
-MAX_ERROR_CHARACTERS = 2000
-MAX_RAW_ANSWER_CHARACTERS = 100_000
-
-T = TypeVar("T", bound=Outcome)
 
 
 class Settler:
@@ -48,7 +39,7 @@ class Settler:
                 f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]
             ),
         )
-        target = chunks.target_pieces(plan, has_target=True)
+        target = target_pieces(plan, has_target=True)
         self._foreign = sql("foreign", **target)
         self._remove = sql("remove", **target)
         self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
@@ -59,17 +50,7 @@ class Settler:
         A write that the target refuses becomes a dead letter.
         """
         ended = self._change_target(tx, outcomes)
-        self._hand_back(tx, _only(Wait, ended))
-        self._bury(tx, _only(Dead, ended))
-        served = [outcome for outcome in ended if type(outcome) in (Write, Remove, Keep)]
-        self._forget(tx, "dead_letters", [outcome for outcome in served if outcome.claim.has_letter])
-        if self._pipeline.skips_history:
-            self._forget(tx, "skipped", [outcome for outcome in ended if type(outcome) in (Write, Keep, Dead)])
-            removed = [outcome.claim.grain for outcome in _only(Remove, ended)]
-            skipped.forget_deleted(tx, self._pipeline.id, self._pipeline.deployed, removed)
-        if group := self._pipeline.deployed.group:
-            readiness.settle(tx, self._pipeline.id, group, ended)
-        self._forget(tx, "claims", ended)
+        settlement.settle(tx, self._pipeline, ended)
         return ended
 
     def _change_target(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
@@ -88,8 +69,8 @@ class Settler:
         def restamp(keeps: Sequence[Keep]) -> None:
             tx.run(self._restamp, grains=_grains(keeps), generation=self._pipeline.generation)
 
-        writes, removes = _only(Write, outcomes), _only(Remove, outcomes)
-        confirmed = [keep for keep in _only(Keep, outcomes) if keep.is_current]
+        writes, removes = of_type(Write, outcomes), of_type(Remove, outcomes)
+        confirmed = [keep for keep in of_type(Keep, outcomes) if keep.is_current]
         if not (writes or removes or confirmed):
             return list(outcomes)
         # A deferred constraint would otherwise fail the whole batch when it commits.
@@ -116,40 +97,6 @@ class Settler:
             )
         return [refused.get(outcome.claim.grain, outcome) for outcome in outcomes]
 
-    def _hand_back(self, tx: Transaction, waits: list[Wait]) -> None:
-        rows = [
-            {
-                "grain": wait.claim.grain,
-                "seconds": wait.seconds,
-                "attempts": wait.attempts,
-                "answered": wait.answered,
-                "batch_id": wait.batch_id,
-            }
-            for wait in waits
-        ]
-        if rows:
-            tx.run(sql("hand_back"), id=self._pipeline.id, rows=as_json(rows))
-
-    def _bury(self, tx: Transaction, letters: list[Dead]) -> None:
-        rows = [
-            {
-                "grain": dead.claim.grain,
-                "stage": dead.stage,
-                "backfill_id": dead.claim.backfill_id,
-                "error": storable(dead.error, MAX_ERROR_CHARACTERS),
-                "raw_answer": dead.raw_answer and storable(dead.raw_answer, MAX_RAW_ANSWER_CHARACTERS),
-                "input_hash": dead.claim.input_hash,
-                "result_hash": dead.result_hash,
-                "attempts": dead.claim.attempts + 1,
-            }
-            for dead in letters
-        ]
-        if rows:
-            tx.run(sql("bury"), id=self._pipeline.id, generation=self._pipeline.generation, rows=as_json(rows))
-
-    def _forget(self, tx: Transaction, table: str, outcomes: Sequence[Outcome]) -> None:
-        chunks.forget(tx, self._pipeline.id, table, [outcome.claim.grain for outcome in outcomes])
-
 
 def _key_values(plan: Plan) -> str:
     """Return SQL that selects the target key of the grain `w.g`.
@@ -163,13 +110,5 @@ def _key_values(plan: Plan) -> str:
     return f"SELECT {key} FROM {plan.source} s WHERE {grains.has_grain(plan, 'source', 'w.g')} OFFSET 0"
 
 
-def _only(kind: type[T], outcomes: Sequence[Outcome]) -> list[T]:
-    return [outcome for outcome in outcomes if type(outcome) is kind]
-
-
 def _grains(outcomes: Sequence[Outcome]) -> str:
     return as_json([outcome.claim.grain for outcome in outcomes])
-
-
-def storable(text: str, most: int) -> str:
-    return text[:most].replace("\0", "\N{SYMBOL FOR NULL}")

@@ -9,14 +9,15 @@ from registry.capture import repeated_keys
 from registry.db.database import Transaction
 from registry.db.errors import server_message
 from registry.plans.grains import MAX_GRAIN_BYTES, TOO_LONG
-from registry.queue.chunks import GUILTY_CRASHES, GrainRow, RowReader
-from registry.queue.groups.members import GroupReader
+from registry.queue.chunks import GUILTY_CRASHES
 from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
+from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
 from registry.state import failures
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.inputs import InputReader, is_unchanged
 from registry.transforms.chat.members import MemberRenderer
+from registry.transforms.chat.readers import grain_reader
 from registry.transforms.chat.requests import Requests
 
 _FIELDS = len(GrainRow._fields)
@@ -56,11 +57,7 @@ class Triage:
         self._pipeline = pipeline
         self._plan = plan = pipeline.deployed
         self._requests = requests
-        self._reader = (
-            GroupReader(pipeline, plan.group, settings.max_group_members, has_target=has_target)
-            if plan.group
-            else RowReader(pipeline, has_target=has_target)
-        )
+        self._reader = grain_reader(settings, pipeline, has_target=has_target)
         self._stage: Stage = "members" if plan.group else "request"
         self._max_row_bytes = settings.max_row_bytes
         self._is_dry = is_dry

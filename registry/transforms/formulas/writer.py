@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from registry.capture import repeated_keys
+from registry.capture import changes, repeated_keys
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
@@ -10,9 +10,11 @@ from registry.errors import RowmillError
 from registry.plans import grains
 from registry.plans.images import changes_of_the_source
 from registry.plans.plan import Formula, Formulas, Plan, enum_or_null
+from registry.queue import skipped
+from registry.queue.groups.selection import chosen_members
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql, skipped.sql])
 
 
 class RefreshFailed(RowmillError):
@@ -41,18 +43,7 @@ def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = ""
     rows = f"FROM {beside}{plan.rows} s WHERE {within} AND {grains.eligible(plan)}"
     if not (selection := formulas.members):
         return f"SELECT {columns} {rows}"
-    if selection.limit:
-        prefer = f"{selection.prefer or 'false'} IS TRUE"
-        order = [f"{by.value} {'DESC' if by.descending else 'ASC'} NULLS LAST" for by in selection.order_by]
-        order += [f"s.{quoted(plan.time_column.name)} DESC NULLS LAST"] if plan.time_column else []
-        order += [f"{column} DESC" for column in grains.key_columns(plan.by_row, "source")]
-        ranked = (
-            f"SELECT s.*, row_number() OVER (PARTITION BY {key[0]} ORDER BY {prefer} DESC,"
-            f" {comma_separated(order)}) AS _rank,"
-            f" {prefer} = bool_or({prefer}) OVER (PARTITION BY {key[0]}) AS _is_candidate {rows}"
-        )
-        rows = f"FROM ({ranked}) s WHERE _is_candidate AND _rank <= {selection.limit}"
-    return f"SELECT {columns} {rows} GROUP BY {key[0]}"
+    return f"SELECT {columns} {chosen_members(plan, selection, rows)} GROUP BY {key[0]}"
 
 
 def is_unskipped(pipeline: Pipeline) -> str:
@@ -63,13 +54,13 @@ def is_unskipped(pipeline: Pipeline) -> str:
     plan = pipeline.deployed
     if not pipeline.skips_history or plan.group:
         return "true"
-    skipped = (
+    skipped_row = (
         f"SELECT FROM rowmill.skipped k WHERE k.pipeline_id = {pipeline.id}"
         f" AND k.grain = {grains.grain_of_row(plan, 'source')}"
         f" AND (k.digest = {grains.row_digest(plan)}) IS NOT FALSE"
     )
     return (
-        f"(NOT EXISTS ({skipped} OFFSET 0) OR EXISTS (SELECT FROM {plan.target} t"
+        f"(NOT EXISTS ({skipped_row} OFFSET 0) OR EXISTS (SELECT FROM {plan.target} t"
         f" WHERE {grains.same_row(plan)} OFFSET 0))"
     )
 

@@ -23,10 +23,10 @@ DELETE FROM {target} t {using}
 WHERE {within} AND t._generation IS NOT NULL AND NOT EXISTS (SELECT FROM {rows} s WHERE {same_row} AND {eligible});
 
 -- name: unskip
-WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain)
-DELETE FROM rowmill.skipped WHERE pipeline_id = {id} AND grain = ANY(ARRAY(
-    SELECT {grain} FROM {target} t {beside} WHERE {within} AND t._generation IS NOT NULL
-));
+WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain), written AS (
+    SELECT {grain} AS grain FROM {target} t {beside} WHERE {within} AND t._generation IS NOT NULL
+)
+{forget_written};
 
 -- name: page_end
 -- The last key of the next page. Pages go in ascending order, because appending to an index takes half the time.

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
+from registry.capture import changes, cursors
 from registry.db.catalog import Catalog
 from registry.db.columns import Column
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
 from registry.plans.plan import Plan, Rollup, renamed_labels
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 # The primary key of these tables is a digest of the image, so it changes with a label.
 _DIGESTED_TABLES = ("counted_rows", "kept_totals")
@@ -23,10 +24,10 @@ def current(tx: Transaction, plan: Plan) -> dict[str, str]:
 def follow_renames(tx: Transaction, pipeline_id: int, plan: Plan, rollup: Rollup, earlier: Mapping[str, str]) -> bool:
     """Rewrite the images that were stored under the `earlier` labels. Returns whether a label was renamed."""
 
-    def rename(table: str, name: str, renames: Mapping[str, str], image: str = "image", which: str = "true") -> None:
+    def rename(table: str, name: str, renames: Mapping[str, str]) -> None:
         # Two labels may have been swapped, so a renamed row must not take its new digest before the others have moved.
         also = ", digest = gen_random_uuid()" if table in _DIGESTED_TABLES else ""
-        statement = sql("rename", table=table, image=image, which=which, also=also)
+        statement = sql("rename", table=table, image="image", also=also)
         if renames:
             tx.run(statement, id=pipeline_id, name=name, renames=as_json(renames))
 
@@ -38,11 +39,10 @@ def follow_renames(tx: Transaction, pipeline_id: int, plan: Plan, rollup: Rollup
         for table in "kept", "counted_rows":
             rename(table, column.name, renames)
         # `seen` and the log may hold newer images too, so only labels that no longer exist are replaced.
-        obsolete = {old: new for old, new in renames.items() if old not in labels.values()}
-        rename("seen", column.name, obsolete)
-        name, which = _place_in_log(plan, column)
-        for image in "before", "after":
-            rename("changes", name, obsolete, image, which)
+        if obsolete := {old: new for old, new in renames.items() if old not in labels.values()}:
+            cursors.rename_labels(tx, pipeline_id, column.name, obsolete)
+            name, among = _place_in_log(plan, column)
+            changes.rename_labels(tx, pipeline_id, name, obsolete, among)
     for key in rollup.keys:
         if key.base == "enum":
             rename("kept_totals", key.column, renamed_labels(earlier, Catalog(tx).labels(key.natural_type)))

@@ -7,8 +7,9 @@ import psycopg
 
 from registry.db.database import Transaction
 from registry.db.errors import server_message
-from registry.db.statements import Statements, as_json, comma_separated, literal
+from registry.db.statements import Statements, comma_separated, literal
 from registry.plans.plan import Rollup
+from registry.queue import dead_letters
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup.queries import RollupQueries
 
@@ -87,9 +88,7 @@ class FailedGroups:
     def record(self, touched: str | None) -> None:
         """Replace the dead letters of the groups that the query `touched` gives, or of all groups."""
         among = f"grain IN (SELECT {self._queries.grain('g')} FROM ({touched}) g)" if touched else "true"
-        values = {"id": self._pipeline.id, "errors": as_json(self._errors)}
-        self._tx.run(sql("forget", among=among), **values)
-        self._tx.run(sql("record"), generation=self._pipeline.generation, **values)
+        dead_letters.replace_failed_writes(self._tx, self._pipeline, self._errors, among)
 
     def _key_bytes(self, alias: str) -> str:
         return " + ".join(f"coalesce(octet_length({alias}.{name}::text), 0)" for name in self._queries.keys)

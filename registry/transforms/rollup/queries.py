@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from registry.capture import changes
 from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.plans import images
 from registry.plans.grains import fitted, logged
 from registry.plans.plan import GroupKey, Join, Plan, Rollup, enum_or_null, same_key
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 
 class _Match(NamedTuple):

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from registry.capture import changes
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
@@ -19,7 +20,7 @@ from registry.transforms.rollup.failed_groups import GROUP_ERRORS, FailedGroups
 from registry.transforms.rollup.history import History
 from registry.transforms.rollup.queries import RollupQueries
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 log = logging.getLogger(__name__)
 
 # Reading a logged change costs about as much as reading ten rows of the source.
@@ -76,7 +77,7 @@ class RollupWriter:
         if whole:
             written += self._write(logged, whole=True)
             log.info("rollup rebuilt", extra={"pipeline": self._pipeline.name, "changes": logged.changes})
-        tx.run(sql("consume"), id=self._pipeline.id)
+        changes.purge(tx, self._pipeline.id)
         return written
 
     def _update_history(self, history: History, logged: _LogSummary, *, whole: bool, is_requested: bool) -> int:
