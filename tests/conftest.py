@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("tests.harness")
 
 from registry.kinds.drafts import read_drafts  # noqa: E402
+from registry.operations import removal  # noqa: E402
 from rowmill import Client  # noqa: E402
 from tests.harness import Outside, Servers, Site  # noqa: E402
 
@@ -65,7 +66,9 @@ def _fleet(servers, outside, tmp_path_factory):
 def fleet(_fleet):
     """An installation with two workers and a beat, shared by the tests that leave its processes alone."""
     yield _fleet
-    _fleet.sql("UPDATE rowmill.pipelines SET enabled = false, scanning = false WHERE enabled OR scanning")
+    # Beat checks the tables of disabled pipelines too, so leaving them would slow every later test.
+    for (name,) in _fleet.sql("SELECT name FROM rowmill.pipelines"):
+        removal.delete(_fleet.db, "test", name)
     assert [process.poll() for process in _fleet.processes] == [None] * 4, _fleet.log.read_text()[-5000:]
     assert _fleet.crashes() == []
 
