@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from registry.db.columns import Shape
 from registry.languages.placeholders import can_pack, placeholders
-from registry.plans.plan import Output, Question
+from registry.plans.plan import ChatRecipe, Output
 from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider
 from registry.transforms.chat.requests import Requests
@@ -39,7 +39,7 @@ def test_placeholders_are_told_from_other_braces(text, names):
 @example(first='{{b}} "}], \\ \\1 \\u0041 %s %b %% \r\n\u2028', second="{{a}}")
 def test_a_row_is_put_in_once_and_arrives_as_it_is(api, first, second):
     form = {"messages": [{"role": "user", "content": '100% "{{a}}"\\{{b}}{{a}}'}]}
-    question = Question("p", "m", form, [], [Output("o", "text", Shape("text"), "{{a}} 5%")], None)
+    question = ChatRecipe("p", "m", form, [], [Output("o", "text", Shape("text"), "{{a}} 5%")], None)
     body = Requests(question, provider(api=api)).single([first, second])
     assert json.loads(body)["messages"] == [{"role": "user", "content": f'100% "{first}"\\{second}{first}'}]
     assert b'"description":"{{a}} 5%"' in body
