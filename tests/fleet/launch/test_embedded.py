@@ -160,7 +160,7 @@ def test_a_stale_pid_file_does_not_block_a_start(cluster):
 @either_source
 def test_servers_die_with_a_killed_owner(tmp_path, wheels_only):
     code = (
-        "import pathlib, sys; from rowmill.embedded import stack\n"
+        "import pathlib, sys; from rowmill.launch.embedded import stack\n"
         f"with stack(pathlib.Path(sys.argv[1]), {wheels_only}) as s: print(s.postgres.pid, s.redis.pid); input()"
     )
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

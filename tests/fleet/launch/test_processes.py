@@ -45,7 +45,7 @@ def gone(pid):
 def owner(code, log, prefix=()):
     """A separate Python process that runs `code` with this module's API."""
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    process = spawn([*prefix, *python(f"from rowmill.processes import *\n{code}")], env, log)
+    process = spawn([*prefix, *python(f"from rowmill.launch.processes import *\n{code}")], env, log)
     try:
         yield process
     finally:

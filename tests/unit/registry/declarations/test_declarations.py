@@ -81,7 +81,7 @@ def test_a_contradiction_is_one_problem(members, message):
 
 
 @pytest.mark.parametrize(
-    ("members", "gaps"),
+    ("members", "missing_fields"),
     [
         ({}, ["transform.model: is required", "transform.outputs: is required", "needs a prompt"]),
         ({"transform": ASKING | {"prompt": "{{a}}"}}, []),
