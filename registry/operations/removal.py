@@ -60,5 +60,6 @@ _DEPENDENT_VIEWS = """
 SELECT DISTINCT r.ev_class::regclass::text FROM pg_depend d
 JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
 JOIN pg_class used ON d.refclassid = 'pg_class'::regclass AND used.oid = d.refobjid
-WHERE used.relnamespace = 'rowmill'::regnamespace
+JOIN pg_class dependent ON dependent.oid = r.ev_class
+WHERE used.relnamespace = 'rowmill'::regnamespace AND dependent.relnamespace <> used.relnamespace
 """
