@@ -56,6 +56,8 @@ class Barrier(Struct):
             target_checks.request(tx, pipeline.id)
             # The row or the target may have been mended since the statement failed.
             pipeline_updates.retry_failed_statement(tx, pipeline.id)
+            if pipeline.hold_reason:
+                pipeline_updates.request_recompile(tx, pipeline.id)
             barrier.through = barrier._last_change(tx)
         if pipeline.hold_reason:
             # The cause of the hold may have been mended since beat last checked the catalog.

@@ -8,7 +8,12 @@ SELECT {last_change_id} WHERE NOT EXISTS (
 );
 
 -- name: is_being_retried
-SELECT pause_cause = 'statement' AND last_error_at < %(began)s
+-- An attempt that began before the wait may fail after it began. Only the attempt that the wait requested counts, so
+-- the wait goes on while that one is due or under way.
+SELECT pause_cause = 'statement' AND (
+    last_error_at < %(began)s OR probe_at <= %(began)s
+    OR EXISTS (SELECT FROM rowmill.leases WHERE kind = 'refresh' AND subject_id = %(id)s AND holder IS NOT NULL)
+)
 FROM rowmill.pipelines JOIN rowmill.progress ON pipeline_id = id WHERE id = %(id)s;
 
 -- name: unscanned

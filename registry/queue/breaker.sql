@@ -3,7 +3,7 @@
 UPDATE rowmill.pipelines SET pause_cause = %(cause)s, pause_reason = %(reason)s,
     paused_at = coalesce(paused_at, now()),
     probe_at = greatest(coalesce(probe_at, now() + make_interval(secs => %(seconds)s)),
-                        now() + make_interval(secs => %(not_for)s))
+                        now() + make_interval(secs => nullif(%(not_for)s::float8, 0)))
 WHERE id = %(id)s AND revision = %(revision)s
 RETURNING paused_at = now();
 

@@ -35,7 +35,7 @@ WHERE id IN (SELECT id FROM rowmill.pipelines WHERE scanning FOR NO KEY UPDATE S
 UPDATE rowmill.pipelines SET pause_cause = %(cause)s, pause_reason = %(reason)s,
     paused_at = coalesce(paused_at, now()),
     probe_at = greatest(coalesce(probe_at, now() + make_interval(secs => %(probe_in)s)),
-                        now() + make_interval(secs => %(at_least)s))
+                        now() + make_interval(secs => nullif(%(at_least)s::float8, 0)))
 WHERE id = %(id)s AND revision = %(revision)s
 RETURNING paused_at = now();
 
