@@ -19,10 +19,10 @@ class Connections:
 
     def remote(self, name: str, *, to_write: bool = False) -> Connector:
         if name not in self._open:
-            from registry.connectors import mysql, postgres
+            from registry.connectors import mysql, postgresql
 
             settings = self._db.settings.connection(name)
-            kind = mysql.MySql if settings.is_mysql else postgres.Postgres
+            kind = mysql.MySql if settings.is_mysql else postgresql.Postgres
             self._open[name] = kind(name, settings, self._db, self._limiter, to_write)
         return self._open[name]
 
