@@ -11,6 +11,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from registry.capture import changes, positions
+from registry.db import open_transactions
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.plans import grains, images
@@ -87,7 +88,7 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> datetime | None
     the target that was written since. A worker may have read a state that no poll saw, such as a row that was inserted
     and deleted between two polls.
     """
-    due = tx.first(_Due, sql("due", have_ended=positions.transactions_have_ended()), id=pipeline.id)
+    due = tx.first(_Due, sql("due", have_ended=open_transactions.have_ended()), id=pipeline.id)
     if due is None:
         return None
     plan = pipeline.deployed.by_row
@@ -111,7 +112,7 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> datetime | None
             position=position,
             may_be_position=may_be_position,
             order=newest_first,
-            moment=positions.moment(),
+            moment=open_transactions.moment(),
         )
     )
     digested = comma_separated(f"s.{quoted(name)}" for name in _digested_columns(pipeline.deployed))

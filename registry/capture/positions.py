@@ -4,10 +4,6 @@ The newest settled value that a read sees is only a candidate, because a transac
 lower one. The candidate becomes the position once every transaction that was open at that read has ended.
 """
 
-from registry.db.statements import Statements
-
-sql = Statements(__file__)
-
 
 def is_settled(value: str, type_: str) -> str:
     """SQL: whether a position may move to this value of a cursor column.
@@ -20,13 +16,3 @@ def is_settled(value: str, type_: str) -> str:
     if type_.startswith("timestamp"):
         return f"{value} <= clock_timestamp() - interval '2 s'"
     return f"{value} IS NOT NULL"
-
-
-def moment() -> str:
-    """SQL: the `candidate_at` and `candidate_xid` of a candidate that is read now."""
-    return sql.script("moment")
-
-
-def transactions_have_ended() -> str:
-    """SQL: whether the transactions that were open at `candidate_at` and `candidate_xid` have ended."""
-    return sql.script("transactions_have_ended")

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from registry.errors import suggest
-from registry.languages.sql.lexing import Flaw, Piece, pieces
+from registry.languages.sql.lexing import POSTGRESQL, Flaw, Piece, Syntax, pieces
 
 PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_]\w*+(?:\.[\w-]++)++(?:\(\))?)\s*+\}\}")
 FUNCTIONS = ("fn.today()", "fn.now()", "fn.uuid()")
@@ -58,25 +58,27 @@ def fill(text: str, values: Values, escape: Callable[[str], str] = str) -> str:
     return PLACEHOLDER.sub(lambda match: escape(_value(match, values, text) or ""), text)
 
 
-def fill_sql(text: str, values: Values, *, mysql: bool = False) -> str:
+def fill_sql(text: str, values: Values, syntax: Syntax = POSTGRESQL) -> str:
     """Fill in the placeholders of SQL, each of which stands alone or inside single quotes. Raises Flaw."""
     filled: list[str] = []
-    for piece in pieces(text, mysql=mysql) if "{{" in text else [Piece("comment", 0, text)]:
+    for piece in pieces(text, syntax=syntax) if "{{" in text else [Piece("comment", 0, text)]:
         matches = [] if piece.kind == "comment" else list(PLACEHOLDER.finditer(piece.text))
         if piece.kind != "code" and None in [_value(match, values, text, piece.start) for match in matches]:
             filled.append(_stand_in(filled[-1]))
         else:
-            filled.append(_filled(piece, values, text, mysql) if matches else piece.text)
+            filled.append(_filled(piece, values, text, syntax) if matches else piece.text)
     return "".join(filled)
 
 
-def _filled(piece: Piece, values: Values, text: str, mysql: bool) -> str:
+def _filled(piece: Piece, values: Values, text: str, syntax: Syntax) -> str:
     def replacement(match: re.Match[str]) -> str:
         value, before = _value(match, values, text, piece.start), piece.text[: match.start()]
         if value is None:
             return _stand_in(before)
         if piece.kind == "code":
-            return f" '{_escaped(value)}' " if mysql or "\\" not in _escaped(value) else f" E'{_escaped(value)}' "
+            escaped = _escaped(value)
+            prefix = syntax.escape_prefix if "\\" in escaped else ""
+            return f" {prefix}'{escaped}' "
         if piece.kind == "string":
             return value.replace("'", "''")
         if piece.kind == "escaped" and piece.text.endswith("'") and (len(before) - len(before.rstrip("\\"))) % 2 == 0:

@@ -1,7 +1,5 @@
 """The other databases that SQL pipelines and jobs may read."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from registry.connectors import connections
@@ -16,7 +14,7 @@ _SECONDS = 10
 
 class ConnectionInfo(Struct, frozen=True):
     name: str
-    dialect: Literal["postgresql", "mysql"]
+    dialect: str
     writable: bool
     tables: list[TableInfo]
     # Why the database cannot be read. None if it can.
@@ -37,4 +35,4 @@ def _described(db: Database, name: str) -> ConnectionInfo:
     except RowmillError as error:
         problem = str(error)
     table_infos = [TableInfo(table, columns, None) for table, columns in tables.items()]
-    return ConnectionInfo(name, "mysql" if settings.is_mysql else "postgresql", settings.writable, table_infos, problem)
+    return ConnectionInfo(name, settings.dialect, settings.writable, table_infos, problem)

@@ -5,7 +5,7 @@ This module is the only writer of `rowmill.runs`.
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -15,7 +15,7 @@ from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError, suggest
 from registry.runs import memories, steps
 from registry.runs.states import SUCCESSFUL, RunState, clean_message
-from registry.state import counters, pipelines
+from registry.state import counters, pipelines, progress
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.tables.writes import Written
@@ -193,8 +193,7 @@ def cancel(tx: Transaction, run_id: int, actor: str) -> None:
 def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None = None) -> None:
     """End the run and its unfinished steps. After a success, store its memories and queue the jobs that follow it."""
     message = message and clean_message(message)
-    values: dict[str, Any] = {"id": run.id, "state": state, "message": message, "pipeline_id": run.pipeline_id}
-    tx.run(sql("finish"), **values)
+    tx.run(sql("finish"), id=run.id, state=state, message=message)
     steps.end_unfinished(tx, run.id, state, message)
     for child_id in steps.abandoned_child_runs(tx, run.id):
         cancel(tx, child_id, f"run {run.id} of {run.pipeline}")
@@ -203,7 +202,14 @@ def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None
     counters.add(
         tx, run.pipeline_id, {f"runs:{state}": 1, "run_seconds": ended.seconds or 0, "rows_written": ended.rows_written}
     )
-    tx.run(sql("note_progress"), wrote=ended.rows_written > 0, **values)
+    progress.note_run(
+        tx,
+        run.pipeline_id,
+        wrote=ended.rows_written > 0,
+        succeeded=state in SUCCESSFUL,
+        failed=state == "failed",
+        message=message,
+    )
     if state in SUCCESSFUL:
         memories.store(tx, run.pipeline_id, run.id)
         for name in tx.column(sql("followers"), name=run.pipeline):

@@ -56,16 +56,6 @@ WHERE id = %(id)s AND finished_at IS NULL RETURNING state::text;
 -- name: finish
 UPDATE rowmill.runs SET state = %(state)s, message = %(message)s, finished_at = clock_timestamp(), is_held = false WHERE id = %(id)s;
 
--- name: note_progress
-UPDATE rowmill.progress SET
-    last_write_at = CASE WHEN %(wrote)s THEN now() ELSE last_write_at END,
-    drained_at = CASE WHEN is_good THEN now() ELSE drained_at END,
-    consecutive_failures = CASE WHEN is_good THEN 0 ELSE consecutive_failures + has_failed::integer END,
-    last_error = CASE WHEN has_failed THEN %(message)s ELSE last_error END,
-    last_error_at = CASE WHEN has_failed THEN now() ELSE last_error_at END
-FROM (SELECT %(state)s::text IN ('succeeded', 'with_warnings'), %(state)s::text = 'failed') AS run (is_good, has_failed)
-WHERE pipeline_id = %(pipeline_id)s;
-
 -- name: followers
 SELECT name FROM rowmill.pipelines WHERE enabled AND workflow ->> 'after' = %(name)s ORDER BY name;
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, field_validator
 
 from registry.errors import RowmillError, suggest
-from registry.settings import mysql_urls
+from registry.settings import connection_urls
 from registry.validation import Count, Document, Listed, Real, Share, Whole, plain_number
 
 T = TypeVar("T")
@@ -107,20 +107,19 @@ def _secret(variable: str | None) -> str:
 class Connection(Document):
     """Another database that SQL pipelines and jobs may name."""
 
-    url: Annotated[str, Field(pattern=r"^(postgres(ql)?|mysql|mariadb)://")] = Field(repr=False)
+    url: Annotated[str, Field(pattern=connection_urls.PATTERN)] = Field(repr=False)
     password_env: str | None = None
     writable: bool = False
 
     @field_validator("url")
     @classmethod
     def _has_known_options(cls, url: str) -> str:
-        if url.startswith(("mysql", "mariadb")):
-            mysql_urls.parse_options(url)
+        connection_urls.DIALECTS[connection_urls.dialect_of(url)].check_options(url)
         return url
 
     @property
-    def is_mysql(self) -> bool:
-        return self.url.startswith(("mysql", "mariadb"))
+    def dialect(self) -> str:
+        return connection_urls.dialect_of(self.url)
 
     @property
     def password(self) -> str:

@@ -480,7 +480,7 @@ class Group(Struct, frozen=True):
 
 class ConnectionInfo(Struct, frozen=True):
     name: str
-    dialect: Literal["postgresql", "mysql"]
+    dialect: str
     writable: bool
     tables: list[TableInfo]
     problem: str | None

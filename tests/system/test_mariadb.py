@@ -6,9 +6,12 @@ from decimal import Decimal
 
 import pytest
 
+from registry.connectors import connections
+from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError
 from registry.kinds.job.cursor_reads import SMALL_TABLE_ROWS
 from registry.operations import running, sources
+from registry.runs.run_limiter import RunLimiter
 from tests.harness import Site, step, until
 from tests.system.mariadb import running_mariadb
 
@@ -43,13 +46,19 @@ def maria(tmp_path_factory):
 @pytest.fixture(scope="module")
 def site(servers, maria, tmp_path_factory):
     url = f"mariadb://root@localhost/test?unix_socket={maria.socket}"
-    connections = {"shop": {"url": url}, "depot": {"url": url, "writable": True}}
+    declared = {"shop": {"url": url}, "depot": {"url": url, "writable": True}}
     maria("CREATE USER reader@localhost")
-    connections["blind"] = {"url": url.replace("root@", "reader@")}
-    with Site(servers, tmp_path_factory.mktemp("site"), connections=connections) as made:
+    declared["blind"] = {"url": url.replace("root@", "reader@")}
+    with Site(servers, tmp_path_factory.mktemp("site"), connections=declared) as made:
         made.start()
         yield made
         assert made.crashes() == []
+
+
+def test_a_receipt_is_new_only_once(site):
+    with connections(site.db, RunLimiter(site.settings, RunLimits())) as remotes:
+        remote = remotes.remote("depot", to_write=True)
+        assert [remote.is_first_delivery("once") for _ in range(2)] == [True, False]
 
 
 def test_rows_arrive_with_their_types(site, maria):

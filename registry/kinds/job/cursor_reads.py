@@ -11,13 +11,12 @@ import msgspec
 from msgspec import Struct
 
 from registry.capture import positions
-from registry.connectors import Connections
+from registry.connectors import Connections, connector_class
 from registry.db.spool import Spool
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.errors import RowmillError, suggest
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.steps.new_rows import identity
-from registry.languages import templates
 from registry.runs.steps import Dataset
 from registry.tables.workspace import Staged, Workspace
 
@@ -63,7 +62,7 @@ class CursorRead:
     def __init__(self, context: StepContext, connection: str, table: str, cursor: str, memory: dict[str, Any]) -> None:
         self._context, self._connection, self._table, self._cursor = context, connection, table, cursor
         self._state = msgspec.convert(msgspec.to_builtins(memory), CursorState)
-        self._is_mysql = context.settings.connection(connection).is_mysql
+        self._connector = connector_class(context.settings.connection(connection))
         self._now = context.run.started_at or context.run.queued_at
 
     def extract(self, remotes: Connections, compare_every: timedelta) -> None:
@@ -75,7 +74,7 @@ class CursorRead:
 
         remote = remotes.remote(self._connection)
         query, cursor = f"SELECT * FROM {remote.table(self._table)}", remote.quoted(self._cursor)
-        recent = "" if state.last is None else f" WHERE {cursor} >= {self._constant(state.last)} OR {cursor} IS NULL"
+        recent = "" if state.last is None else f" WHERE {cursor} >= {remote.literal(state.last)} OR {cursor} IS NULL"
         self._recent = remotes.spool(self._connection, query + recent)
         if self._cursor not in (columns := self._recent.columns):
             raise RowmillError(f"{self._table} has no column {self._cursor!r}{suggest(self._cursor, columns)}")
@@ -86,18 +85,15 @@ class CursorRead:
         self._compares = position is None
         self._older: Spool | None = None
         if state.last is not None:
-            older = f" WHERE {cursor} < {self._constant(state.last)}"
+            older = f" WHERE {cursor} < {remote.literal(state.last)}"
             if position is not None:
-                older += f" AND {cursor} >= {self._constant(position)}"
+                older += f" AND {cursor} >= {remote.literal(position)}"
             # These rows were counted by the run that gave them. Counting them again would keep a table that has
             # outgrown a limit from ever being compared.
             with self._context.limiter.uncounted():
                 self._older = remotes.spool(self._connection, query + older)
         self._open_transactions = remote.open_transactions()
         remotes.close()
-
-    def _constant(self, value: str) -> str:
-        return templates.fill_sql("{{ cursor.value }}", {"cursor.value": value}, mysql=self._is_mysql)
 
     def _has_candidate_settled(self, remotes: Connections) -> bool:
         candidate = self._state.candidate
@@ -108,7 +104,7 @@ class CursorRead:
         if have_ended is not None:
             return have_ended
         self._context.log(
-            f"it cannot see all open transactions there, and allows them an hour; {remote.SEES_ALL_ADVICE}"
+            f"it cannot see all open transactions there, and allows them an hour; {remote.VISIBILITY_ADVICE}"
         )
         return self._now - candidate.seen_at >= _LONGEST_TRANSACTION
 
@@ -168,9 +164,8 @@ class CursorRead:
 
     def _newest(self, space: Workspace, staged: Staged) -> str | None:
         cursor, type_ = quoted(self._cursor), staged.columns[self._cursor]
-        # MySQL reads a time in its session's zone, which is UTC, and takes no offset.
-        cast = "::timestamp" if self._is_mysql and type_.endswith("with time zone") else ""
-        query = f"SELECT max({cursor}){cast}::text FROM {staged.table} WHERE {positions.is_settled(cursor, type_)}"
+        newest_text = self._connector.as_remote_text(f"max({cursor})", type_)
+        query = f"SELECT {newest_text} FROM {staged.table} WHERE {positions.is_settled(cursor, type_)}"
         newest: str | None = space.rows(query)[0][0]
         return newest
 

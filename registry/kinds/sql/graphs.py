@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
 
+from registry.connectors import connector_class
 from registry.db.names import TableName
 from registry.errors import Invalid, Location, Problem, suggest
 from registry.kinds.sql import partial_runs
@@ -93,7 +94,7 @@ class _Compiler:
     def compile(self) -> Graph:
         for at, text in self._declaration.scripts:
             with self._collecting_problems(at, 1):
-                for definition in scripts.definitions(text, self._is_mysql):
+                for definition in scripts.definitions(text, self._syntax_of):
                     self._define(at, definition)
         for node in list(self._nodes.values()):
             self._link(node, list(self._nodes), {})
@@ -121,9 +122,10 @@ class _Compiler:
         except ValueError as error:
             self._problems.append(Problem(at, str(error), line and line + getattr(error, "line", 1) - 1))
 
-    def _is_mysql(self, connection: str) -> bool:
-        found = (self._connections or {}).get(connection)
-        return bool(found and found.is_mysql)
+    def _syntax_of(self, connection: str) -> lexing.Syntax:
+        """An unknown connection is reported later, so its statement only has to be skipped over."""
+        settings = (self._connections or {}).get(connection)
+        return connector_class(settings).SYNTAX if settings else lexing.POSTGRESQL
 
     def _select(self, text: str, at: Location, line: int | None, connection: str | None = None) -> Select:
         if connection is None:
@@ -133,7 +135,7 @@ class _Compiler:
         if connection not in self._connections:
             hint = suggest(connection, self._connections) or f"; add [connections.{connection}] to rowmill.toml"
             raise Flaw(f"no connection is named {connection!r}{hint}", "", 0)
-        return Select(templates.fill_sql(text, self._values, mysql=self._is_mysql(connection)), at, line)
+        return Select(templates.fill_sql(text, self._values, self._syntax_of(connection)), at, line)
 
     def _define(self, at: Location, definition: scripts.Definition) -> None:
         name = definition.name.name
@@ -169,7 +171,8 @@ class _Compiler:
                 node.reads[table] = resolved
 
     def _add_remote_table(self, table: TableName, connection: str, reader: Select) -> str:
-        name = lexing.backticked(table.name) if self._is_mysql(connection) else TableName(None, table.name).sql
+        assert self._connections
+        name = connector_class(self._connections[connection]).quoted(table.name)
         select = Select(f"SELECT * FROM {name}", reader.at, reader.line)
         return self._nodes.setdefault(str(table), Node(str(table), "source view", select, connection)).name
 

@@ -6,18 +6,33 @@ from typing import Literal, NamedTuple
 
 PieceKind = Literal["code", "comment", "string", "escaped", "dollar", "name"]
 
-_STRING, _ESCAPED = r"'[^']*+(?:''[^']*+)*+'", r"{0}(?:[^{0}\\]++|\\.|{0}{0})*+{0}"
-_POSTGRES = re.compile(
-    rf"""(?P<comment>--[^\n\r]*|/\*)|(?P<escaped>(?<![\w$])[eE]{_ESCAPED.format("'")})|(?P<string>{_STRING})"""
+
+class Syntax(NamedTuple):
+    """How one kind of database writes strings, quoted names and comments."""
+
+    # Finds the next piece that is not code, in a group that is named after its PieceKind. The group `open` matches
+    # the start of a piece that is never closed.
+    tokens: re.Pattern[str]
+    # If comments nest, `tokens` matches only the `/*` of a block comment.
+    nests_comments: bool
+    # What must precede a string's opening quote for its backslashes to be escapes.
+    escape_prefix: str
+
+
+def escaped_string(quote: str) -> str:
+    """A pattern for a string between these quotes, in which a backslash or a doubled quote is an escape."""
+    return rf"{quote}(?:[^{quote}\\]++|\\.|{quote}{quote})*+{quote}"
+
+
+_STRING = r"'[^']*+(?:''[^']*+)*+'"
+_POSTGRESQL_TOKENS = re.compile(
+    rf"""(?P<comment>--[^\n\r]*|/\*)|(?P<escaped>(?<![\w$])[eE]{escaped_string("'")})|(?P<string>{_STRING})"""
     r"""|(?P<name>"[^"]*+(?:""[^"]*+)*+")|(?P<dollar>(?<![\w$])\$(?P<tag>(?!\d)\w*+)\$.*?\$(?P=tag)\$)"""
     r"""|(?P<open>['"]|(?<![\w$])\$(?!\d)\w*+\$)""",
     re.DOTALL,
 )
-_MYSQL = re.compile(
-    rf"""(?P<comment>(?:--(?=\s)|\#)[^\n]*|/\*.*?\*/)|(?P<escaped>{_ESCAPED.format("'")}|{_ESCAPED.format('"')})"""
-    r"""|(?P<name>`[^`]*+`)|(?P<open>['"`]|/\*)""",
-    re.DOTALL,
-)
+POSTGRESQL = Syntax(_POSTGRESQL_TOKENS, nests_comments=True, escape_prefix="E")
+
 _NESTING = re.compile(r"/\*|\*/")
 _KINDS: dict[str | None, PieceKind] = {
     "comment": "comment",
@@ -42,11 +57,11 @@ class Piece(NamedTuple):
     text: str
 
 
-def pieces(text: str, start: int = 0, *, mysql: bool = False) -> Iterator[Piece]:
+def pieces(text: str, start: int = 0, syntax: Syntax = POSTGRESQL) -> Iterator[Piece]:
     """Split the text from `start` on. Raises Flaw for a quote or a comment that is never closed."""
-    while match := (_MYSQL if mysql else _POSTGRES).search(text, start):
+    while match := syntax.tokens.search(text, start):
         yield Piece("code", start, text[start : match.start()])
-        start = _end_of_comment(text, match.start()) if match[0] == "/*" and not mysql else match.end()
+        start = _end_of_comment(text, match.start()) if match[0] == "/*" and syntax.nests_comments else match.end()
         if match.lastgroup == "open" or not start:
             raise Flaw(f"this {'comment' if match[0] == '/*' else 'quote'} is never closed", text, match.start())
         yield Piece(_KINDS[match.lastgroup], match.start(), text[match.start() : start])
@@ -62,13 +77,9 @@ def _end_of_comment(text: str, start: int) -> int:
     return 0
 
 
-def backticked(name: str) -> str:
-    return f"`{name.replace('`', '``')}`"
-
-
-def end_of_statement(text: str, start: int, *, mysql: bool = False) -> int:
+def end_of_statement(text: str, start: int, syntax: Syntax = POSTGRESQL) -> int:
     """Return the offset of the statement's semicolon, or the length of the text if it has none."""
-    for piece in pieces(text, start, mysql=mysql):
+    for piece in pieces(text, start, syntax):
         if piece.kind == "code" and ";" in piece.text:
             return piece.start + piece.text.index(";")
     return len(text)
@@ -82,10 +93,10 @@ def next_code(text: str, start: int) -> int:
     return len(text)
 
 
-def statements(text: str, *, mysql: bool = False) -> Iterator[tuple[int, str]]:
+def statements(text: str) -> Iterator[tuple[int, str]]:
     """Yield each statement's offset and text."""
     start = next_code(text, 0)
     while start < len(text):
-        end = end_of_statement(text, start, mysql=mysql)
+        end = end_of_statement(text, start)
         yield start, text[start:end]
         start = next_code(text, end)

@@ -39,8 +39,8 @@ class Definition(NamedTuple):
     body_line: int
 
 
-def definitions(text: str, is_mysql: Callable[[str], bool]) -> Iterator[Definition]:
-    """Yield the statements of a file. `is_mysql` tells a connection's dialect from its name. Raises Flaw."""
+def definitions(text: str, syntax_of: Callable[[str], lexing.Syntax]) -> Iterator[Definition]:
+    """Yield the statements of a file. `syntax_of` gives a connection's syntax from its name. Raises Flaw."""
     start = lexing.next_code(text, 0)
     while start < len(text):
         if not (header := _HEADER.match(text, start)):
@@ -59,7 +59,7 @@ def definitions(text: str, is_mysql: Callable[[str], bool]) -> Iterator[Definiti
         keeps_rows = bool(header["keeps_rows"])
         if keeps_rows and not key:
             raise Flaw("KEEP ROWS needs a KEY (columns) before it, to tell which rows a run replaces", text, start)
-        end = lexing.end_of_statement(text, header.end(), mysql=bool(connection and is_mysql(connection)))
+        end = lexing.end_of_statement(text, header.end(), syntax_of(connection) if connection else lexing.POSTGRESQL)
         lines = (text.count("\n", 0, offset) + 1 for offset in (start, header.end()))
         yield Definition(
             TableName(schema, table or view), bool(view), key, keeps_rows, connection, text[header.end() : end], *lines

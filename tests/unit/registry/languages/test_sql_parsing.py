@@ -7,6 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from registry.connectors.mysql import MySql
 from registry.db.names import TableName
 from registry.kinds.parsing import parse_declaration
 from registry.languages import placeholders, templates
@@ -35,11 +36,11 @@ def test_a_value_comes_back_as_it_was(_fleet, value, place):
 
 
 @seeded
-@given(soup(*QUOTING), VALUE, st.booleans())
-def test_a_value_adds_no_code_and_no_statement(text, value, mysql):
+@given(soup(*QUOTING), VALUE, st.sampled_from([lexing.POSTGRESQL, MySql.SYNTAX]))
+def test_a_value_adds_no_code_and_no_statement(text, value, syntax):
     def code(value):
-        filled = templates.fill_sql(text, {"run.v": value}, mysql=mysql)
-        return [piece.text for piece in lexing.pieces(filled, mysql=mysql) if piece.kind == "code"]
+        filled = templates.fill_sql(text, {"run.v": value}, syntax=syntax)
+        return [piece.text for piece in lexing.pieces(filled, syntax=syntax) if piece.kind == "code"]
 
     try:
         expected = code("x")
