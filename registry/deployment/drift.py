@@ -26,6 +26,7 @@ from registry.runs import runs
 from registry.settings.model import Settings
 from registry.state import copies, pipelines
 from registry.state.pipelines import Pipeline
+from registry.transforms.registered import transform_of
 
 log = logging.getLogger(__name__)
 
@@ -111,13 +112,14 @@ def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
         raise Invalid([Problem(("target",), f"{gone} is gone; `rowmill enable {pipeline.name}` makes it again")])
     if narrowed := newly_narrowed(compiled.plan, earlier):
         raise Invalid(narrowed)
-    if plans.history_of(compiled.plan) != plans.history_of(earlier):
+    history_loss = transform_of(earlier).history_loss(tx, pipeline.id, compiled.plan)
+    if history_loss == "recipe":
         fault = (
             "a column has changed its type so that the kept totals no longer fit;"
             " change it back, or apply with --allow-delete"
         )
         raise Invalid([Problem(("on_source_delete",), fault)])
-    if plans.outdates_kept_totals(tx, pipeline.id, compiled.plan, earlier):
+    if history_loss == "function":
         fault = (
             "a function that it calls has been replaced, and the kept totals were counted by the old one;"
             " change it back, or apply with --allow-delete"

@@ -6,16 +6,14 @@ import msgspec
 from annotated_types import Ge, Le
 from msgspec import Struct
 
-from registry.db.catalog import Catalog
 from registry.db.database import Database
 from registry.db.names import TableName
 from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.errors import BadUsage
-from registry.operations.preview import MAX_VALUE_BYTES
-from registry.planning.targets import SURROGATE
 from registry.plans import grains
-from registry.plans.plan import Rollup
 from registry.state import pipelines
+from registry.transforms.previews import MAX_VALUE_BYTES
+from registry.transforms.registered import transform_of
 
 sql = Statements(__file__)
 
@@ -61,13 +59,11 @@ def rows(
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
         plan, recipe = pipeline.deployed, pipeline.deployed.recipe
-        if isinstance(recipe, Rollup):
-            target = Catalog(tx).table(TableName.parse(plan.target))
-            keys, outputs = [key.column for key in recipe.keys], [measure.column for measure in recipe.measures]
-            order, reads, origin = [SURROGATE] if target and SURROGATE in target.attributes else keys, [], "SELECT"
-        else:
-            order = keys = [part.target for part in plan.key]
-            outputs, reads = [output.column for output in recipe.outputs], [column.name for column in plan.reads]
+        keys, order = plan.target_key, transform_of(plan).paging_columns(tx)
+        outputs = [output.column for output in recipe.outputs if output.column not in keys]
+        reads, origin = [], "SELECT"
+        if recipe.is_keyed_by_source:
+            reads = [column.name for column in plan.reads]
             same = grains.has_grain(plan, "source", grains.grain_of_row(plan, "target"))
             newest = comma_separated(f"{column} DESC" for column in grains.key_columns(plan.by_row, "source"))
             is_cheap = plan.group is None or plan.group.is_indexed

@@ -24,8 +24,9 @@ from registry.queue import backfill_pages, backfills
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.estimates.estimator import Estimator, Price
+from registry.transforms.estimates.prices import Price
 from registry.transforms.estimates.ranges import Range, summed
+from registry.transforms.registered import transform_of
 
 
 class PipelineDiff(Struct):
@@ -148,7 +149,7 @@ def _count(
             result.notes.append("it is built whole, from every row of its source")
         return
     pipeline = dry_run.as_deployed(tx, stored, compiled)
-    estimator = Estimator(tx, settings, pipeline, has_target=has_target)
+    estimator = transform_of(plan).estimator(tx, settings, pipeline, has_target=has_target)
     written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
     if selects_others:
         # A pipeline that starts on a filled target pays for the rows whose inputs have changed since.

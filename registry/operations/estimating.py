@@ -16,8 +16,8 @@ from registry.queue.backfills import Extent
 from registry.queue.outcomes import Force
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.estimates.estimator import Estimator, Price, Recurring
-from registry.transforms.chat.requests import DEFAULT_TOKEN_CAP
+from registry.transforms.estimates.prices import Price, Recurring
+from registry.transforms.registered import transform_of
 
 Purpose = Literal["first_load", "backfill"]
 
@@ -81,7 +81,7 @@ def estimate(
         is_backfill = not first_load and (rows != NO_CHOICE or stored.started_at)
         extent = extent_of(rows) if is_backfill else Extent(kind="first_load")
         check_extent(tx, pipeline, extent)
-        estimator = Estimator(tx, db.settings, pipeline, has_target=has_target)
+        estimator = transform_of(compiled.plan).estimator(tx, db.settings, pipeline, has_target=has_target)
         try:
             price = estimator.price(_covered_rows(pipeline, extent, has_target), extent.force, extent.row_limit)
             recurring = estimator.recurring()
@@ -89,12 +89,7 @@ def estimate(
             raise RowmillError(f"{name}: reading its rows fails: {server_message(error)}") from None
         seconds, limited_by = estimator.duration(price)
 
-    notes = []
-    if price.calls and not estimator.is_measured:
-        is_capped = any(field.startswith("max_") for field in compiled.plan.question.form)
-        if not is_capped:
-            notes.append(f"a model that reasons may add up to {DEFAULT_TOKEN_CAP:,} tokens to each answer")
-        notes.append(f"tokens are judged from sizes; `rowmill try {name}` measures them, and narrows the range")
+    notes = estimator.notes(price)
     if price.calls and compiled.plan.group:
         notes.append("a group that is not ready is paid for when it is")
     if recurring is None:

@@ -14,7 +14,6 @@ from registry.db.statements import Statements, as_json, comma_separated, escape_
 from registry.errors import RowmillError
 from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import Compiled
-from registry.operations.preview import capped
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import grains
 from registry.queue import trials
@@ -25,6 +24,7 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.chat.estimates import demand
 from registry.transforms.chat.requests import Requests
 from registry.transforms.chat.triage import Triage
+from registry.transforms.previews import capped
 
 sql = Statements(__file__)
 

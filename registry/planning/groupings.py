@@ -27,8 +27,10 @@ def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart],
     )
 
 
-def compile_selection(scope: Scope, declaration: Declaration) -> MemberSelection:
-    """Compile the rules by which a group's members are chosen."""
+def compile_selection(scope: Scope, declaration: Declaration) -> MemberSelection | None:
+    """Compile the rules by which a group's members are chosen. Returns None if there is no group trigger."""
+    if not declaration.trigger.group_by:
+        return None
     members, characters = declaration.trigger.members, declaration.advanced.max_group_characters
     if members is None:
         return MemberSelection(None, [], None, characters)

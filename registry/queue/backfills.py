@@ -100,6 +100,11 @@ def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool =
     return skipped.record(tx, pipeline.id, plan, keeping_changes=keeping_changes)
 
 
+def unmarked(tx: Transaction, pipeline_id: int) -> list[Backfill]:
+    """The pipeline's running backfills that have pages left, oldest first."""
+    return tx.all(Backfill, sql("unmarked"), id=pipeline_id)
+
+
 def finish_served(tx: Transaction) -> None:
     """Finish the backfills whose marks have all been settled."""
     tx.run(sql("finish"))

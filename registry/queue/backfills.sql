@@ -15,6 +15,10 @@ WITH restarted AS (
 ), forgotten AS ({forget_backfilled_groups})
 SELECT id FROM restarted;
 
+-- name: unmarked
+SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND state = 'running' AND phase <> 'marked'
+ORDER BY id;
+
 -- name: fail
 UPDATE rowmill.backfills SET state = 'failed', reason = %(reason)s, finished_at = now() WHERE id = %(id)s;
 

@@ -15,7 +15,7 @@ from registry.queue import breaker
 from registry.state import failures, pipelines
 from registry.state.leases import Lease, Offer
 from registry.state.pipelines import Pipeline
-from registry.transforms.formulas.writer import RefreshFailed
+from registry.transforms.transform import RefreshFailed
 from workers.context import WorkerContext
 
 # A refresh gives up its thread after this long, so that a long first load does not keep other pipelines waiting.
@@ -62,7 +62,7 @@ class Refresher:
         try:
             try:
                 return refresh.step(db, self._context.process.id, lease, pipeline)
-            except (refresh.LeaseLost, psycopg.errors.UndefinedTable):
+            except (refresh.RefreshOutdated, psycopg.errors.UndefinedTable):
                 drift.follow(db, pipeline_id, seconds=0)
         except _NOBODYS_FAULT:
             pass

@@ -1,21 +1,18 @@
 """Deploying a pipeline that follows rows: the checks against the live database, and the target's DDL."""
 
-import os
-
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import escape_percent
 from registry.declarations.follow import Declaration
-from registry.errors import Invalid, Problem, RowmillError
-from registry.kinds.follow import plans
+from registry.errors import Invalid, Problem
 from registry.kinds.follow.compiler import Compiled, compile_plan
 from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.settings.model import Settings
-from registry.spend.prices import pricing_for
 from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 from registry.tables import outputs
+from registry.transforms.registered import declared_transform, transform_of
 
 
 def _with_plan_restored(tx: Transaction, pipeline: Pipeline, *, allow_delete: bool) -> Pipeline:
@@ -35,16 +32,7 @@ def _with_plan_restored(tx: Transaction, pipeline: Pipeline, *, allow_delete: bo
 
 def compile_checked(tx: Transaction, settings: Settings, declaration: Declaration, pinned: Plan | None) -> Compiled:
     """Compile a declaration. Raises Invalid with its problems against both the settings and the catalog."""
-    problems = []
-    if declaration.transform.model:
-        try:
-            settings.provider(declaration.transform.model.partition("/")[0])
-        except RowmillError as error:
-            problems.append(Problem(("transform", "model"), str(error)))
-    members = declaration.trigger.members if declaration.transform.type == "llm" else None
-    if members and members.limit > settings.max_group_members:
-        fault = f"is above the setting max_group_members, which is {settings.max_group_members}"
-        problems.append(Problem(("trigger", "members", "limit"), fault))
+    problems = declared_transform(declaration).settings_problems(settings, declaration)
     try:
         compiled = compile_plan(tx, declaration, pinned)
     except Invalid as invalid:
@@ -56,26 +44,21 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
 
 def require_price(settings: Settings, plan: Plan) -> None:
     """Raise Invalid if a budget in dollars applies and the model has no known price."""
-    try:
-        if plan.calls_a_model:
-            pricing_for(settings, plan)
-    except RowmillError as error:
-        raise Invalid([Problem(("budget",), str(error))]) from None
+    transform_of(plan).require_price(settings)
 
 
 def missing_key(settings: Settings, plan: Plan) -> list[str]:
     """Return a note if the provider's API key is not set. It is no error, since workers may have the key."""
-    variable = settings.provider(plan.question.provider).api_key_env if plan.calls_a_model else None
-    return [f"{variable} is not set here; workers need it"] if variable and not os.environ.get(variable) else []
+    return transform_of(plan).settings_advice(settings)
 
 
 def _refuse_losing_history(tx: Transaction, pipeline_id: int, earlier: Plan, plan: Plan) -> None:
     """Refuse an edit that loses the totals of deleted rows: a changed rollup is rebuilt from its source."""
-    is_unedited = plans.history_of(earlier) == plans.history_of(plan)
-    if is_unedited and plans.outdates_kept_totals(tx, pipeline_id, plan, earlier):
+    loss = transform_of(earlier).history_loss(tx, pipeline_id, plan)
+    if loss == "function":
         fault = "a function has been replaced, so the totals of deleted rows are lost; add --allow-delete to go on"
         raise Invalid([Problem(("on_source_delete",), fault)])
-    if plans.history_of(earlier) in (None, plans.history_of(plan)) or plan.target != earlier.target:
+    if loss is None or plan.target != earlier.target:
         return
     exists = tx.value("SELECT to_regclass(%(target)s)", target=plan.target)
     if exists and tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.target})")):

@@ -4,9 +4,9 @@ from registry.declarations.follow import Declaration
 from registry.errors import Problem, suggest
 from registry.languages import jsonata
 from registry.languages.placeholders import can_pack, placeholders
-from registry.planning import targets
 from registry.planning.scope import Scope
 from registry.plans.plan import ChatRecipe, Input, KeyPart, MemberSelection
+from registry.transforms.chat.outputs import compile_output
 
 
 class ChatCompiler:
@@ -29,7 +29,7 @@ class ChatCompiler:
         outputs = []
         for position, output in enumerate(transform.outputs):
             with scope.checking("transform", "outputs", position):
-                outputs.append(targets.plan_output(scope, key, output))
+                outputs.append(compile_output(scope, key, output))
         provider, _, model = (transform.model or "").partition("/")
         return ChatRecipe(provider, model, transform.request_form, inputs, outputs, members)
 

@@ -3,6 +3,7 @@
 A row's identity is a hash of its inputs, or of its group. Rows with the same identity make the same request.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from math import sqrt
@@ -13,7 +14,6 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan, joined_rows
-from registry.transforms.chat.inputs import input_columns
 from registry.transforms.estimates.ranges import Range, around, exactly
 
 sql = Statements(__file__)
@@ -71,20 +71,25 @@ class RowCounts:
         return exactly(self.seen) + self.unseen
 
 
-def take(tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | None = None) -> RowCounts:
-    """Count the eligible rows `s` that match `wanted`, or only the first `limit` grains that a backfill would take."""
+def take(
+    tx: Transaction, plan: Plan, wanted: str, effort: Effort, limit: int | None = None, *, inputs: Sequence[str] = ()
+) -> RowCounts:
+    """Count the eligible rows `s` that match `wanted`, or only the first `limit` grains that a backfill would take.
+
+    `inputs` is SQL for the texts that make up a row's identity.
+    """
     wanted = f"{wanted} AND {grains.eligible(plan)}"
     if limit:
-        return _of_all(tx, plan, _first(plan, wanted, limit), "true", effort)
+        return _of_all(tx, plan, _first(plan, wanted, limit), "true", effort, inputs)
     ((has_pages, size),) = tx.tuples(sql("source"), table=plan.source)
     rows = tx.estimate(escape_percent(f"SELECT FROM {plan.source}"))
     share = min(effort.bytes / max(1, size), effort.rows / max(1, rows))
     if has_pages and share < 0.8:
         is_countable = effort.may_count_all and size <= _COUNTABLE_BYTES and rows <= _COUNTABLE_ROWS
-        counted = _of_sample(tx, plan, wanted, effort, share, counts_rows=is_countable)
+        counted = _of_sample(tx, plan, wanted, effort, inputs, share, counts_rows=is_countable)
         if not is_countable or counted.distinct.high <= counted.distinct.low * _TOLERABLE_SPREAD:
             return counted
-    return _of_all(tx, plan, plan.rows, wanted, effort)
+    return _of_all(tx, plan, plan.rows, wanted, effort, inputs)
 
 
 def _first(plan: Plan, wanted: str, limit: int) -> str:
@@ -94,10 +99,12 @@ def _first(plan: Plan, wanted: str, limit: int) -> str:
     return f"(SELECT {distinct} * FROM {plan.rows} s WHERE {wanted} ORDER BY {order} LIMIT {limit})"
 
 
-def _tally(tx: Transaction, statement: str, plan: Plan, rows: str, wanted: str, effort: Effort) -> _Tally:
+def _tally(
+    tx: Transaction, statement: str, plan: Plan, rows: str, wanted: str, effort: Effort, inputs: Sequence[str]
+) -> _Tally:
     """Run one of the counting statements over `rows`."""
-    grain = "''::text" if plan.is_rollup else grains.grain_of_row(plan, "source")
-    texts = [grain] if plan.group else input_columns(plan) if plan.calls_a_model else []
+    grain = grains.grain_of_row(plan, "source") if plan.recipe.is_keyed_by_source else "''::text"
+    texts = [grain] if plan.group else inputs
     identity = "0"
     for text in texts:
         identity = f"""hashtextextended(coalesce({text}, '') COLLATE "C", {identity})"""
@@ -116,8 +123,8 @@ def _tally(tx: Transaction, statement: str, plan: Plan, rows: str, wanted: str, 
     )
 
 
-def _of_all(tx: Transaction, plan: Plan, rows: str, wanted: str, effort: Effort) -> RowCounts:
-    counted = _tally(tx, "of_all", plan, rows, wanted, effort)
+def _of_all(tx: Transaction, plan: Plan, rows: str, wanted: str, effort: Effort, inputs: Sequence[str]) -> RowCounts:
+    counted = _tally(tx, "of_all", plan, rows, wanted, effort, inputs)
     seen = counted.seen[0]
     return RowCounts(
         exactly(seen if plan.group else counted.rows), seen, 0, Range(), counted.picks, counted.oldest, False
@@ -125,10 +132,10 @@ def _of_all(tx: Transaction, plan: Plan, rows: str, wanted: str, effort: Effort)
 
 
 def _of_sample(
-    tx: Transaction, plan: Plan, wanted: str, effort: Effort, share: float, *, counts_rows: bool
+    tx: Transaction, plan: Plan, wanted: str, effort: Effort, inputs: Sequence[str], share: float, *, counts_rows: bool
 ) -> RowCounts:
     sample = f"({sql.script('sample', source=plan.source, percent=f'{share * 100:.9f}')})"
-    counted = _tally(tx, "of_sample", plan, joined_rows(sample, plan.joins), wanted, effort)
+    counted = _tally(tx, "of_sample", plan, joined_rows(sample, plan.joins), wanted, effort, inputs)
     if counts_rows:
         counts = f"SELECT (SELECT count(*) FROM {sample} s)::float8 / nullif(count(*), 0) FROM {plan.source}"
         share = min(0.99, tx.value(escape_percent(counts)) or share)

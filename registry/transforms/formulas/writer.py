@@ -6,29 +6,16 @@ from registry.capture import changes, repeated_keys
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
-from registry.errors import RowmillError
 from registry.plans import grains
 from registry.plans.images import changes_of_the_source
-from registry.plans.plan import Formula, Formulas, Plan, enum_or_null
+from registry.plans.plan import Formulas, Plan, enum_or_null
 from registry.queue import skipped
 from registry.queue.groups.selection import chosen_members
 from registry.state.pipelines import Pipeline
+from registry.transforms.transform import RefreshFailed
+from registry.transforms.verification import differs
 
 sql = Statements(__file__, uses=[changes.sql, skipped.sql])
-
-
-class RefreshFailed(RowmillError):
-    """A refresh cannot go on. The message names the key at fault, and may quote its row."""
-
-
-def differs(formula: Formula, held: str, fresh: str) -> str:
-    """The condition that a stored value differs from its fresh value.
-
-    Most types are compared as text, since not every type has an equality. Numbers are not, since 1.0 equals 1.00.
-    """
-    is_compared_by_value = formula.type.startswith(("numeric", "integer", "bigint", "boolean"))
-    cast = f"::{formula.type}" if is_compared_by_value else f"::{formula.type}::text"
-    return f"{held}{cast} IS DISTINCT FROM {fresh}{cast}"
 
 
 def query(plan: Plan, formulas: Formulas, within: str = "true", beside: str = "") -> str:

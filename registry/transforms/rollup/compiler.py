@@ -5,28 +5,63 @@ from hashlib import sha256
 from sqlglot import exp
 
 from registry.db.catalog import CatalogType
+from registry.db.columns import Column
 from registry.db.names import TableName
 from registry.db.statements import as_json, comma_separated
 from registry.declarations import rollups as declared
 from registry.declarations.follow import Declaration
-from registry.errors import Problem
+from registry.errors import Invalid, Problem
 from registry.languages.sql.expressions import folded, parse_expression, written
-from registry.languages.sql.insert_select import Statement
+from registry.languages.sql.insert_select import Statement, parse_statement
 from registry.planning import targets
-from registry.planning.expressions import aggregates_in, bind, checked_type, result_type
+from registry.planning.expressions import aggregates_in, bind, checked_type, compile_condition, result_type
+from registry.planning.keys import row_key
 from registry.planning.scope import Scope
+from registry.planning.tables import source_keys
 from registry.plans.grains import KEY_TYPES
-from registry.plans.plan import Formula, GroupKey, Rollup
+from registry.plans.plan import Formula, GroupKey, KeyPart, Rollup
 from registry.transforms.rollup import keys as rollup_keys
+from registry.transforms.rollup.target import SURROGATE, measure_type
+from registry.transforms.transform import CompiledRecipe
 
-_INTEGERS = ("int2", "int4", "int8")
 # The log's text of other types depends on the writer's session settings, and a delta needs the exact value.
 _LOGGED_EXACTLY = KEY_TYPES | {"json", "jsonb"}
 # These get an ORDER BY. Without one, their result could differ from one refresh to the next.
 _ORDERED = {"array_agg", "json_agg", "jsonb_agg"}
 
 
-class RollupCompiler:
+def compile_rollup(scope: Scope, declaration: Declaration) -> CompiledRecipe:
+    compiler, filter_sql = _RollupCompiler(scope, declaration), None
+    if declaration.sql:
+        statement = parse_statement(declaration.sql)
+        with scope.checking("sql"):
+            filter_sql = compile_condition(statement.filter, scope).sql if statement.filter else None
+        compiler.from_statement(statement)
+    else:
+        compiler.from_form()
+    # A rollup needs the source's key only if a cursor has to tell one row from another.
+    key = row_key(scope, declaration) if declaration.capture else []
+    # Capture must also log the columns by which the enrichments are joined.
+    scope.reads.update(part.source for join in scope.joins for part in join.key)
+    rollup = compiler.finish(by_triggers=declaration.capture is None)
+    return CompiledRecipe(
+        rollup,
+        key,
+        filter=filter_sql,
+        slicing=rollup_keys.slicing(rollup.keys, scope.source),
+        row_identity=_row_identity(scope, key) if rollup.keeps_history else [],
+    )
+
+
+def _row_identity(scope: Scope, cursor_key: list[KeyPart]) -> list[Column]:
+    try:
+        names = [part.source for part in cursor_key] or source_keys(scope.source)[0]
+    except Invalid:
+        return []
+    return [scope.catalog.column(scope.source.attributes[name]) for name in names]
+
+
+class _RollupCompiler:
     """Collects a rollup's keys and measures from either form of declaration. `finish` then gives the recipe."""
 
     def __init__(self, scope: Scope, declaration: Declaration) -> None:
@@ -100,7 +135,7 @@ class RollupCompiler:
     def _keys_of_target(self) -> list[declared.GroupKey]:
         target = self._scope.tables.target
         unique = [index.columns for index in target.indexes if index.unique] if target else []
-        columns = next((key for key in unique if key != [targets.SURROGATE]), None)
+        columns = next((key for key in unique if key != [SURROGATE]), None)
         if not columns:
             self._scope.problems.append(Problem(("group_by",), "is required, unless the target exists and has a key"))
         return [declared.GroupKey(column=name) for name in columns or ()]
@@ -145,7 +180,7 @@ class RollupCompiler:
         sql = f"({written(tree)})"
         tail = f"GROUP BY {comma_separated(key.grouped_by for key in self._keys) or '()'}"
         natural = checked_type(scope, sql, tail)
-        type_ = targets.measure_type(scope, column, natural)
+        type_ = measure_type(scope, column, natural)
         sql = targets.assignable(sql, natural, type_)
         self._measures.append(Formula(column, type_.sql, sql, natural.sql, targets.narrows(natural, type_)))
         result_type(scope, self._measures[-1].sql, tail)
@@ -181,7 +216,7 @@ class RollupCompiler:
         type_: CatalogType = result_type(self._scope, argument)
         # An average's digits depend on the sum's scale, and a running sum keeps the scale of a deleted value.
         has_fixed_digits = name == "sum" or "(" in type_.sql or self._has_kept_totals
-        if not (type_.base in _INTEGERS or (type_.base == "numeric" and has_fixed_digits)):
+        if not (type_.base in targets.INTEGER_TYPES or (type_.base == "numeric" and has_fixed_digits)):
             return None
         if name == "avg":
             return f"({slot('sum')} / nullif({slot('count')}, 0))"

@@ -19,19 +19,29 @@ from msgspec import Struct
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
-from registry.kinds.follow import plans
 from registry.plans import images
 from registry.plans.plan import Rollup
 from registry.state.pipelines import Pipeline
-from registry.transforms.formulas.writer import RefreshFailed
 from registry.transforms.rollup import enum_labels
 from registry.transforms.rollup.queries import RollupQueries
+from registry.transforms.transform import RefreshFailed
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
 
 # The condition on rows of `kept` that have not been assigned to a group yet.
 _UNASSIGNED = "key = 'null'"
+
+
+def purge(tx: Transaction, pipeline_id: int) -> None:
+    """Delete a pipeline's whole history."""
+    for table in "kept", "kept_totals", "counted_rows", "histories":
+        tx.run(sql("purge", table=table), id=pipeline_id)
+
+
+def has_totals(tx: Transaction, pipeline_id: int) -> bool:
+    """Whether some deleted rows survive only as running totals."""
+    return bool(tx.value(sql("has_totals"), id=pipeline_id))
 
 
 class _HistoryRow(Struct, frozen=True):
@@ -68,7 +78,7 @@ class History:
         tx, plan = self._tx, self._plan
         if self._stored and not self.has_started:
             # A refresh of the earlier declaration committed after the edit had emptied these tables.
-            plans.purge(tx, self._pipeline.id, plans.HISTORY_TABLES)
+            purge(tx, self._pipeline.id)
             self._stored, self.has_frozen_groups = None, False
         if not self.has_started and not self.has_rows_in_target():
             return True
@@ -134,7 +144,7 @@ class History:
                 self.has_frozen_groups = tx.run(frozen) > 0
             elif self.has_rows_in_target():
                 self._add_totals(self._totals_in_target())
-            plans.purge(tx, self._pipeline.id, ["counted_rows"])
+            tx.run(sql("purge", table="counted_rows"), id=self._pipeline.id)
             tx.run(self._sql("count_present", present=self._present()))
         self._store(self._catalog_versions(), self._tables()[0])
 

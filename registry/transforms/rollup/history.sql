@@ -7,6 +7,12 @@ VALUES (%(id)s, %(recipe)s, %(catalog_versions)s, %(enum_labels)s, %(has_frozen_
 ON CONFLICT (pipeline_id) DO UPDATE SET
     catalog_versions = excluded.catalog_versions, enum_labels = excluded.enum_labels, tables = excluded.tables;
 
+-- name: purge
+DELETE FROM rowmill.{table} WHERE pipeline_id = %(id)s;
+
+-- name: has_totals
+SELECT EXISTS (SELECT FROM rowmill.kept_totals WHERE pipeline_id = %(id)s);
+
 -- name: tables
 -- The OIDs of the source and its partitions, and those of its detached partitions. After a restore the earlier OIDs mean nothing.
 WITH attached AS (SELECT relid::oid::bigint AS id FROM pg_partition_tree(%(source)s::regclass))

@@ -13,7 +13,6 @@ from registry.planning.expressions import RESTORES_TYPE, aggregates_in, bind, ch
 from registry.planning.scope import Scope
 from registry.plans.plan import GroupKey, Period
 
-TIME_TYPES = ("timestamptz", "timestamp", "date")
 _UNITS = ("hour", "day", "week", "month")
 
 
@@ -27,10 +26,10 @@ def from_form(scope: Scope, key: declared.GroupKey, timezone: str) -> GroupKey:
         return _column_key(scope, name, column.name)
 
     held = targets.existing_type(scope, name)
-    if column.base not in TIME_TYPES or (key.period == "hour" and column.base == "date"):
+    if column.base not in targets.TIME_TYPES or (key.period == "hour" and column.base == "date"):
         wanted = "a timestamp" if key.period == "hour" else "a date or a timestamp"
         raise ValueError(f"a period of one {key.period} needs {wanted}, and {column.name} is {column.type}")
-    if held and (held.base not in TIME_TYPES or (key.period == "hour" and held.base == "date")):
+    if held and (held.base not in targets.TIME_TYPES or (key.period == "hour" and held.base == "date")):
         raise ValueError(f"the target's column {name!r} is {held.sql}, which cannot hold a period of one {key.period}")
     result = held.base if held else column.base if key.period == "hour" else "date"
     # Only a timestamptz is converted to the time zone. A date or a plain timestamp is used as it is.
@@ -67,7 +66,7 @@ def from_tree(scope: Scope, name: str, tree: exp.Expr) -> GroupKey:
             (inner.expressions[1], unit if unit and named == "hour" else named) if named in _UNITS else (tree, None)
         )
     column = inner.name if isinstance(inner, exp.Column) else None
-    if column and unit and scope.read(column).base not in TIME_TYPES:
+    if column and unit and scope.read(column).base not in targets.TIME_TYPES:
         column = None
     return _key(scope, name, f"({written(tree)})", column, Period(unit, "UTC") if column and unit else None)
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from registry.capture import changes
-from registry.db.statements import Statements, comma_separated, literal, quoted
+from registry.db.statements import Statements, comma_separated, escape_percent, literal, quoted
 from registry.plans import images
 from registry.plans.grains import fitted, logged
 from registry.plans.plan import GroupKey, Join, Plan, Rollup, enum_or_null, same_key
+from registry.transforms.verification import differs_beyond_rounding
 
 sql = Statements(__file__, uses=[changes.sql])
 
@@ -150,6 +151,27 @@ class RollupQueries:
             joins=" ".join(self._of_join("last_enrichment", via, join) for via, join in joins),
         )
 
+    def differences(self) -> str:
+        """The kind and the key of each group in which the target differs from a rebuild, as a statement to run."""
+        rollup = self._rollup
+        either = [f"coalesce(c.k{n}::{_uncut_type(key)}, t.k{n}) AS k{n}" for n, key in enumerate(rollup.keys)]
+        measures = [differs_beyond_rounding(measure, f"t.v{n}", f"c.v{n}") for n, measure in enumerate(rollup.measures)]
+        return escape_percent(
+            self._sql(
+                "differences",
+                whole=self.whole(),
+                all_held=self.all_held(),
+                same_group=self.same_group("c", "t"),
+                keys=comma_separated(either),
+                key=comma_separated(f"{literal(key.column)}, d.k{n}" for n, key in enumerate(rollup.keys)),
+                differs=" OR ".join(["t.held IS DISTINCT FROM c.state", *measures]),
+                is_frozen="cardinality(t.held) > 1" if self.keeps_rows else "false",
+                grain=self.grain("d"),
+                touched=self.touched(),
+                is_touched=self.same_group("d", "g"),
+            )
+        )
+
     def _sql(self, name: str, **pieces: str) -> str:
         return sql.script(name, **self._pieces | pieces)
 
@@ -172,7 +194,8 @@ class RollupQueries:
 
     def _keys_in(self, image: str) -> str:
         return comma_separated(
-            f"({image} ->> {literal(key.column)})::{uncut_type(key)} AS k{n}" for n, key in enumerate(self._rollup.keys)
+            f"({image} ->> {literal(key.column)})::{_uncut_type(key)} AS k{n}"
+            for n, key in enumerate(self._rollup.keys)
         )
 
     def _sliced(self) -> str:
@@ -225,7 +248,7 @@ class RollupQueries:
         )
 
 
-def uncut_type(key: GroupKey) -> str:
+def _uncut_type(key: GroupKey) -> str:
     """The key's type without its length, since a cast to a type with a length would truncate the key."""
     return {"varchar": "text", "bpchar": "bpchar"}.get(key.base, key.type)
 

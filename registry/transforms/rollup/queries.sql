@@ -74,3 +74,14 @@ FULL JOIN (SELECT DISTINCT ON ({keys}) * FROM ({logged}) e WHERE _sign < 0 ORDER
 
 -- name: deleted_images
 SELECT {image}, {row_key} FROM (SELECT {columns} FROM ({deleted}) s {joins} WHERE coalesce(s._sign, 0) < 0) s;
+
+-- name: differences
+-- The groups that differ from the target, except those that have a logged change or a dead letter.
+SELECT kind, jsonb_build_object({key}) FROM (
+    SELECT {keys}, CASE WHEN t.tid IS NULL THEN 'missing' WHEN c.state IS NULL THEN 'extra' ELSE 'different' END AS kind
+    FROM ({whole}) c FULL JOIN ({all_held}) t ON {same_group}
+    WHERE (c.state IS NULL OR {differs}) AND ({is_frozen}) IS NOT TRUE AND (c.state IS NOT NULL OR t._generation IS NOT NULL)
+) d
+FULL JOIN (SELECT *, true AS is_touched FROM ({touched}) g) g ON {is_touched}
+WHERE g.is_touched IS NULL
+  AND NOT EXISTS (SELECT FROM rowmill.dead_letters WHERE pipeline_id = {id} AND grain = {grain} OFFSET 0);

@@ -15,10 +15,10 @@ from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans.plan import Rollup, key_index
 from registry.state.pipelines import Pipeline
-from registry.transforms.formulas.writer import differs
 from registry.transforms.rollup.failed_groups import GROUP_ERRORS, FailedGroups
 from registry.transforms.rollup.history import History
 from registry.transforms.rollup.queries import RollupQueries
+from registry.transforms.verification import differs
 
 sql = Statements(__file__, uses=[changes.sql])
 log = logging.getLogger(__name__)

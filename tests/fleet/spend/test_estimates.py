@@ -10,6 +10,7 @@ from registry.errors import RowmillError
 from registry.operations import backfills, control, estimating
 from registry.operations.trying import try_rows
 from registry.state import pipelines
+from registry.transforms.chat.inputs import input_columns
 from registry.transforms.estimates import sampling
 from registry.transforms.estimates.ranges import Range, around
 
@@ -89,9 +90,8 @@ def test_a_sample_bounds_the_rows_and_the_distinct_requests(fleet, body):
     pipe.sql("ANALYZE {source}")
     pipe.apply(enable=False)
     with pipe.db.transaction(bulk=True) as tx:
-        found = sampling.take(
-            tx, pipelines.named(tx, pipe.name).plan, "true", sampling.Effort(8000, 10**9, 50, 50, False)
-        )
+        plan = pipelines.named(tx, pipe.name).plan
+        found = sampling.take(tx, plan, "true", sampling.Effort(8000, 10**9, 50, 50, False), inputs=input_columns(plan))
     assert found.is_sampled
     assert holds(found.grains, 45_000)
     assert holds(found.distinct, pipe.value("SELECT count(DISTINCT body) FROM {source} WHERE id % 4 > 0"))

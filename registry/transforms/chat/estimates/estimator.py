@@ -3,12 +3,9 @@
 from datetime import timedelta
 from math import ceil
 
-from msgspec import Struct, field
-
 from registry.db.database import Transaction
 from registry.db.statements import quoted
-from registry.errors import RowmillError
-from registry.providers.pricing import NANO, Cost, Pricing, dollars, format_dollars
+from registry.providers.pricing import NANO, Cost, Pricing, dollars
 from registry.queue import chains
 from registry.queue.batches import staging
 from registry.queue.outcomes import Force
@@ -17,9 +14,14 @@ from registry.spend import token_stats
 from registry.spend.prices import missing_price
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.estimates import demand, duration, tokens
-from registry.transforms.chat.requests import Requests
+from registry.transforms.chat.inputs import input_columns
+from registry.transforms.chat.requests import DEFAULT_TOKEN_CAP, Requests
 from registry.transforms.chat.triage import Triage
 from registry.transforms.estimates import sampling
+from registry.transforms.estimates.estimator import Estimator
+from registry.transforms.estimates.prices import Price as Price
+from registry.transforms.estimates.prices import Recurring
+from registry.transforms.estimates.prices import refuse_above as refuse_above
 from registry.transforms.estimates.ranges import Range, combined, summed
 from registry.transforms.estimates.sampling import ROUGH, THOROUGH, RowCounts
 
@@ -31,78 +33,37 @@ WHERE pipeline = %(name)s AND NOT backfill AND day BETWEEN current_date - {_RECE
 """
 
 
-class Price(Struct, kw_only=True):
-    """The estimated cost of a set of rows or groups."""
-
-    rows: int = 0
-    # Unchanged rows, repeated requests and stored answers need no call, and a pack is one call.
-    calls: int = 0
-    input_tokens: Range = Range()
-    output_tokens: Range = Range()
-    # Both are None if the settings have no price. `batch_usd` is also None if the provider has no batch API.
-    usd: Range | None = Range()
-    batch_usd: Range | None = None
-    is_sampled: bool = False
-    # Reasons why the cost may be higher, or is not known in dollars.
-    doubts: list[str] = field(default_factory=list)
-
-
-class Recurring(Struct, frozen=True):
-    """The estimated ongoing cost of keeping a pipeline current."""
-
-    calls_per_day: float
-    # The part that max_staleness causes.
-    reevaluations_per_day: float
-    usd_per_day: Range | None
-    usd_per_month: Range | None
-    basis: str
-
-
-def refuse_above(max_usd: float, prices: dict[str, list[Price]], *, by_batch: bool = False) -> None:
-    """Raise RowmillError unless the high end of the total is known to fit. `prices` is keyed by pipeline name."""
-    all_prices = [price for pipeline_prices in prices.values() for price in pipeline_prices]
-    if doubts := [
-        f"{name}: {doubt}"
-        for name, pipeline_prices in prices.items()
-        for price in pipeline_prices
-        for doubt in price.doubts
-    ]:
-        raise RowmillError(
-            "\n".join(["--max-usd cannot be kept, because the price is not known", *dict.fromkeys(doubts)])
-        )
-    usd = summed((price.batch_usd if by_batch else price.usd) or Range() for price in all_prices)
-    if usd.high > max_usd:
-        raise RowmillError(
-            f"this may cost up to {format_dollars(usd.high)} (most likely {format_dollars(usd.expected)}), "
-            f"which is above --max-usd {max_usd:g}; nothing was changed"
-        )
-
-
-class Estimator:
-    """Prices the plan of the given pipeline, which may be a draft and not the deployed plan."""
+class ChatEstimator(Estimator):
+    """Builds the requests of a sample of rows, and prices them as the provider would."""
 
     def __init__(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> None:
-        self._tx, self._settings, self._pipeline = tx, settings, pipeline
-        self._plan = plan = pipeline.deployed
-        self.is_measured = False
-        if plan.calls_a_model:
-            self._provider = settings.provider(plan.question.provider)
-            self._requests = Requests(plan.question, self._provider)
-            self._triage = Triage(settings, pipeline, self._requests, is_dry=True, has_target=has_target)
-            self._token_stats = token_stats.of(tx, self._requests.digest)
-            self.is_measured = self._token_stats is not None
+        super().__init__(tx, pipeline)
+        self._settings, plan = settings, pipeline.deployed
+        self._provider = settings.provider(plan.question.provider)
+        self._requests = Requests(plan.question, self._provider)
+        self._triage = Triage(settings, pipeline, self._requests, is_dry=True, has_target=has_target)
+        self._token_stats = token_stats.of(tx, self._requests.digest)
+        self.is_measured = self._token_stats is not None
 
     def price(self, wanted: str, force: Force, limit: int | None = None) -> Price:
-        """Price the source rows `s` that match the SQL condition `wanted`, or their first `limit` grains."""
-        counts = sampling.take(self._tx, self._plan, wanted, THOROUGH, limit)
-        if not self._plan.calls_a_model:
-            return Price(rows=round(counts.grains.expected), is_sampled=counts.is_sampled)
-        price = self._priced(counts, force)
+        price = self._priced(self._count(wanted, THOROUGH, limit), force)
         if price.usd is None:
             price.doubts.append(f"dollars need {missing_price(self._plan)}")
         if loading := chains.still_loading(self._tx, self._plan):
             price.doubts.append(f"{', '.join(loading)} has yet to write some of the rows that it reads")
         return price
+
+    def notes(self, price: Price) -> list[str]:
+        if not price.calls or self.is_measured:
+            return []
+        notes = []
+        if not any(field.startswith("max_") for field in self._plan.question.form):
+            notes.append(f"a model that reasons may add up to {DEFAULT_TOKEN_CAP:,} tokens to each answer")
+        name = self._pipeline.name
+        return [*notes, f"tokens are judged from sizes; `rowmill try {name}` measures them, and narrows the range"]
+
+    def _count(self, wanted: str, effort: sampling.Effort, limit: int | None = None) -> RowCounts:
+        return sampling.take(self._tx, self._plan, wanted, effort, limit, inputs=input_columns(self._plan))
 
     def _priced(self, counts: RowCounts, force: Force) -> Price:
         recipe, provider = self._plan.question, self._provider
@@ -136,7 +97,6 @@ class Estimator:
         )
 
     def duration(self, price: Price) -> tuple[float | None, str | None]:
-        """Return the seconds that the priced work takes, or None for never, and the name of the deciding limit."""
         if not price.calls:
             return 0, None
         spent = round((price.usd or Range()).expected * NANO)
@@ -146,14 +106,11 @@ class Estimator:
         return duration.duration(self._tx, self._settings, self._pipeline, cost)
 
     def recurring(self) -> Recurring | None:
-        """Estimate the daily and monthly cost. Returns None if nothing tells how fast rows arrive."""
         tx, plan = self._tx, self._plan
-        if not plan.calls_a_model:
-            return Recurring(0, 0, Range(), Range(), "it calls no model")
         parts: list[tuple[Price, float, str]] = []
         if plan.time_column:
             recent = f"s.{quoted(plan.time_column.name)} > now() - interval '{_RECENT_DAYS} days'"
-            counts, now = sampling.take(tx, plan, recent, ROUGH), tx.now()
+            counts, now = self._count(recent, ROUGH), tx.now()
             days = max(1, (now - (counts.oldest or now)) / timedelta(days=1))
             basis = (
                 f"the {'groups' if plan.group else 'rows'} of the last {_RECENT_DAYS} days, by {plan.time_column.name}"
@@ -161,13 +118,13 @@ class Estimator:
             parts.append((self._priced(counts, "answers"), 1 / days, basis))
         reevaluations = 0.0
         if plan.group and plan.group.staleness_seconds:
-            all_groups = self._priced(sampling.take(tx, plan, "true", THOROUGH), "answers")
+            all_groups = self._priced(self._count("true", THOROUGH), "answers")
             times = min(86_400 / plan.group.staleness_seconds, plan.group.cost_ceiling or float("inf"))
             reevaluations = all_groups.calls * times
             parts.append((all_groups, times, "max_staleness"))
         # Edits of old rows show only in what the pipeline has spent.
         if (observed := tx.value(_LIVE_CALLS_A_DAY, name=self._pipeline.name)) > sum(p.calls * n for p, n, _ in parts):
-            typical = self._priced(sampling.take(tx, plan, "true", ROUGH), "answers")
+            typical = self._priced(self._count("true", ROUGH), "answers")
             parts = [(typical, observed / max(1, typical.calls), f"its live calls in the last {_RECENT_DAYS} days")]
         if not parts:
             return None

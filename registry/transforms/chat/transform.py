@@ -1,0 +1,85 @@
+"""The `Transform` of a pipeline that asks a chat model. Workers compute its rows, in `workers.calls`."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import structs
+
+from registry.db.database import Transaction
+from registry.declarations.follow import Declaration
+from registry.errors import Invalid, Problem, RowmillError
+from registry.planning.groupings import compile_selection
+from registry.planning.keys import enrichment_key
+from registry.planning.scope import Scope
+from registry.plans import grains
+from registry.plans.plan import Plan
+from registry.plans.recipes import ChatRecipe
+from registry.settings.model import Settings
+from registry.spend.prices import pricing_for
+from registry.state.pipelines import Pipeline
+from registry.transforms.chat import preview, verify
+from registry.transforms.chat.compiler import ChatCompiler
+from registry.transforms.chat.estimates.estimator import ChatEstimator
+from registry.transforms.previews import TransformPreview
+from registry.transforms.transform import CompiledRecipe, Transform
+from registry.transforms.verification import DifferenceKind
+
+
+class ChatTransform(Transform):
+    declared_as = "llm"
+    recipe_type = ChatRecipe
+    recipe: ChatRecipe
+
+    @classmethod
+    def compile(cls, scope: Scope, declaration: Declaration) -> CompiledRecipe:
+        key, compiler = enrichment_key(scope, declaration), ChatCompiler(scope, declaration)
+        recipe = compiler.compile(key, compile_selection(scope, declaration))
+        labels = {output.type: scope.catalog.labels(output.type) for output in recipe.outputs if output.shape.labels}
+        return CompiledRecipe(recipe, key, context=sorted(compiler.context), labels=labels)
+
+    @classmethod
+    def settings_problems(cls, settings: Settings, declaration: Declaration) -> list[Problem]:
+        problems = []
+        if declaration.transform.model:
+            try:
+                settings.provider(declaration.transform.model.partition("/")[0])
+            except RowmillError as error:
+                problems.append(Problem(("transform", "model"), str(error)))
+        members = declaration.trigger.members
+        if members and members.limit > settings.max_group_members:
+            message = f"is above the setting max_group_members, which is {settings.max_group_members}"
+            problems.append(Problem(("trigger", "members", "limit"), message))
+        return problems
+
+    def require_price(self, settings: Settings) -> None:
+        try:
+            pricing_for(settings, self.plan)
+        except RowmillError as error:
+            raise Invalid([Problem(("budget",), str(error))]) from None
+
+    def settings_advice(self, settings: Settings) -> list[str]:
+        variable = settings.provider(self.recipe.provider).api_key_env
+        return [f"{variable} is not set here; workers need it"] if variable and not os.environ.get(variable) else []
+
+    def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
+        return preview.preview(tx, settings, self.plan)
+
+    def estimator(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> ChatEstimator:
+        return ChatEstimator(tx, settings, pipeline, has_target=has_target)
+
+    def differences(
+        self, tx: Transaction, settings: Settings, pipeline: Pipeline
+    ) -> Iterator[tuple[DifferenceKind, Any]]:
+        for kind, grain in verify.differing_grains(tx, settings, pipeline):
+            yield kind, grains.key_of(self.plan, grain)
+
+    def makes_rows_stale(self, earlier: Plan, *, is_edit: bool) -> bool:
+        # A migration can change what the model is asked, for example by adding a label to an output's enum.
+        if not is_edit and isinstance(earlier.recipe, ChatRecipe):
+            return _without_type_names(self.recipe) != _without_type_names(earlier.recipe)
+        return super().makes_rows_stale(earlier, is_edit=is_edit)
+
+
+def _without_type_names(recipe: ChatRecipe) -> ChatRecipe:
+    return structs.replace(recipe, outputs=[structs.replace(output, type="") for output in recipe.outputs])

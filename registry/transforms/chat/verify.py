@@ -1,0 +1,53 @@
+"""Verifying a chat transform's target by the hashes of its inputs, so that no model is called."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from registry.db.database import Transaction
+from registry.queue import differences
+from registry.queue.outcomes import Claim
+from registry.queue.rows import GrainRow
+from registry.settings.model import Settings
+from registry.state.leases import Lease
+from registry.state.pipelines import Pipeline
+from registry.transforms import verification
+from registry.transforms.chat.inputs import InputReader, is_unchanged
+from registry.transforms.chat.members import MemberRenderer
+from registry.transforms.chat.readers import grain_reader
+from registry.transforms.verification import DifferenceKind
+
+
+def differing_grains(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[DifferenceKind, str]]:
+    plan = pipeline.deployed
+    # SQL cannot compute the hashes, so it reports every row that is in both tables as different.
+    statement = differences.by_grain(plan, differences.eligible_grains(plan), "true")
+    for page in verification.pages(tx, statement, pipeline.id):
+        yield from _by_input_hash(tx, settings, pipeline, page)
+
+
+def _by_input_hash(
+    tx: Transaction, settings: Settings, pipeline: Pipeline, page: list[Any]
+) -> Iterator[tuple[DifferenceKind, str]]:
+    """Yield the missing and extra rows, and those whose inputs have changed since they were answered."""
+    plan, max_bytes = pipeline.deployed, settings.max_row_bytes
+    reader = grain_reader(settings, pipeline)
+    inputs = MemberRenderer(plan) if plan.group else InputReader(plan)
+    yield from ((kind, grain) for kind, grain in page if kind != "different")
+    claims = [Claim(Lease(0, 0), grain, True, None, "none", 0, 0) for kind, grain in page if kind == "different"]
+    while claims:
+        with tx.by_index():
+            found, waiting = reader.read(tx, claims, total_bytes=max_bytes, row_bytes=max_bytes), []
+        for claim, selected in zip(claims, found, strict=True):
+            row = GrainRow._make(selected[: len(GrainRow._fields)])
+            if row.size is not None and row.size <= max_bytes and not row.fits:
+                waiting.append(claim)
+            elif not row.fits or not _is_answered(inputs, row, selected[len(GrainRow._fields) :]):
+                yield "different", claim.grain
+        claims = waiting
+
+
+def _is_answered(inputs: InputReader | MemberRenderer, row: GrainRow, selected: Any) -> bool:
+    try:
+        return is_unchanged(row.input_hash, inputs.read(selected)[1], trust_new_inputs=True)
+    except ValueError:
+        return False

@@ -1,0 +1,77 @@
+"""One transaction of a SQL enrichment's refresh: choosing the rows or groups to write, and recording progress."""
+
+from registry.db.database import Transaction
+from registry.plans.plan import Grouping
+from registry.queue import backfill_pages, backfills, chunks, scans, settlement
+from registry.queue.groups.members import GroupReader
+from registry.queue.outcomes import Leave, Outcome, Remove, Write
+from registry.queue.rows import GrainRow
+from registry.state import pipeline_updates
+from registry.state.leases import Lease
+from registry.state.pipelines import Pipeline
+from registry.transforms.formulas.writer import FormulaWriter, is_unskipped
+from registry.transforms.transform import Refreshed
+
+
+def refresh_rows(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> Refreshed:
+    """Write a page of the log and a page of a backfill, so that neither waits for the other to end."""
+    changed, has_more, needs_reconcile = writer.take_changes(scans.horizon(pipeline))
+    written = writer.write_grains(changed) if changed else 0
+    if needs_reconcile:
+        pipeline_updates.request_reconcile(tx, pipeline.id)
+    if running := backfills.unmarked(tx, pipeline.id):
+        written += _write_backfill_page(tx, pipeline, writer, running[0])
+        has_more = True
+    return Refreshed(written, has_more or needs_reconcile)
+
+
+def _write_backfill_page(
+    tx: Transaction, pipeline: Pipeline, writer: FormulaWriter, backfill: backfills.Backfill
+) -> int:
+    """Write the backfill's next range of keys, and return the rows written."""
+    plan = pipeline.deployed
+    wanted = backfill_pages.window(plan, backfill) if backfill.kind == "requested" else is_unskipped(pipeline)
+    order = [part.type for part in plan.key]
+    rows, last = writer.write_page(
+        backfill.position.after if backfill.position and backfill.position.order == order else None, wanted
+    )
+    estimate = backfill_pages.rough_total(tx, plan, wanted) if backfill.total is None and last else None
+    backfills.record_page(
+        tx,
+        backfill,
+        "source" if last else "marked",
+        backfills.BackfillPosition(order, last) if last else None,
+        rows,
+        estimate,
+    )
+    if last:
+        # A crash loses a page together with its position. The last page's commit makes all earlier pages durable.
+        tx.script("SET LOCAL synchronous_commit = off")
+    else:
+        backfills.finish_served(tx)
+    return rows
+
+
+def refresh_groups(
+    tx: Transaction, pipeline: Pipeline, group: Grouping, writer: FormulaWriter, lease: Lease
+) -> Refreshed:
+    """Claim and write the groups that the queue says are ready. The claims end within this transaction."""
+    max_groups = pipeline.deployed.limits.rows_per_scan
+    claims = chunks.claim(tx, pipeline.id, lease, chunks.queue_state(tx, pipeline.id), max_groups, suspects=False)
+    if not claims:
+        return Refreshed()
+    groups = GroupReader(pipeline, group, max_members=1).read(tx, claims, total_bytes=2**31, row_bytes=2**31)
+    outcomes: list[Outcome] = []
+    for claim, selected in zip(claims, groups, strict=True):
+        row = GrainRow._make(selected[: len(GrainRow._fields)])
+        if row.size is None:
+            outcomes.append(Remove(claim))
+        elif row.is_skipped and claim.force == "none":
+            outcomes.append(Leave(claim))
+        else:
+            outcomes.append(row.deferral or Write(claim, "", [], False))
+    served = [outcome.claim.grain for outcome in outcomes if isinstance(outcome, Write | Remove)]
+    with tx.reading_whole_tables(not group.is_indexed):
+        written = writer.write_grains(served)
+    settlement.settle(tx, pipeline, outcomes)
+    return Refreshed(written, len(claims) == max_groups)

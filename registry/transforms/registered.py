@@ -1,0 +1,21 @@
+"""The list of transforms, and finding the transform of a declaration or a plan."""
+
+from registry.declarations.follow import Declaration
+from registry.plans.plan import Plan
+from registry.transforms.chat.transform import ChatTransform
+from registry.transforms.formulas.transform import FormulaTransform
+from registry.transforms.rollup.transform import RollupTransform
+from registry.transforms.transform import Transform
+
+TRANSFORMS: tuple[type[Transform], ...] = (ChatTransform, FormulaTransform, RollupTransform)
+
+_BY_NAME = {transform.declared_as: transform for transform in TRANSFORMS}
+_BY_RECIPE = {transform.recipe_type: transform for transform in TRANSFORMS}
+
+
+def declared_transform(declaration: Declaration) -> type[Transform]:
+    return _BY_NAME[declaration.transform.type if declaration.kind == "enrich" else declaration.kind]
+
+
+def transform_of(plan: Plan) -> Transform:
+    return _BY_RECIPE[type(plan.recipe)](plan)
