@@ -1,9 +1,9 @@
-"""What the lanes of one process share: connections, gates, memory, and the knowledge that all is well."""
+"""What all work in one worker process shares: connections, threads, rate limiters and the process's state."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from registry.logs import Trouble
 from registry.spend import budgets
 from registry.state.processes import ThisProcess
 from workers.backends.http import Client
+from workers.background import BackgroundTasks
 from workers.failover import FailoverRecovery
 from workers.limits.rate_limiter import Holding, RateLimiter
 from workers.threads import SharedThreads
@@ -20,9 +21,8 @@ from workers.threads import SharedThreads
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# For one process. They bound its memory and its sockets, whatever the providers allow.
+# This bounds the sockets of one process, whatever the providers allow.
 MAX_CALLS_IN_FLIGHT = 4000
-MAX_REQUEST_BYTES = 40_000_000
 _CLOSING_SECONDS = 1
 
 
@@ -35,57 +35,42 @@ class WorkerContext:
         self.trouble = Trouble(log)
         self.recovery = FailoverRecovery(db, self.process.id)
         self.redis = redis_clients.async_client(celery_config.address(db.settings))
-        self.redis_monitor = celery_config.monitor(db.settings, key_prefix, self.trouble)
-        self.limiters: dict[str, RateLimiter] = {}
-        self.flying = self.flushing = 0
-        self.request_bytes = 0
-        self.is_stopping = False
-        self.is_outdated = False
-        # Until then no lease of this process can have been taken over. A frozen process thaws past it.
-        self.sure_until = 0.0
-        self._clients: dict[str, Client] = {}
         self.threads = SharedThreads(db.settings.database_connections - 1, "database")
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._failed: asyncio.Future[None] | None = None
-
-    @property
-    def holds_leases(self) -> bool:
-        return time.monotonic() < self.sure_until
+        self.tasks = BackgroundTasks()
+        self.is_stopping = False
+        self._is_outdated = False
+        self._leases_safe_until = 0.0
+        self._clients: dict[str, Client] = {}
+        self._limiters: dict[str, RateLimiter] = {}
 
     @property
     def takes_work(self) -> bool:
-        return not self.is_stopping and not self.is_outdated
+        return not self.is_stopping and not self._is_outdated
+
+    @property
+    def holds_leases(self) -> bool:
+        """Whether no lease of this process can have expired. This is false when a frozen process resumes."""
+        return time.monotonic() < self._leases_safe_until
+
+    @property
+    def calls_in_flight(self) -> int:
+        return sum(limiter.in_flight for limiter in self._limiters.values())
+
+    def begin_shutdown(self) -> None:
+        self.is_stopping = True
+
+    def note_newer_schema(self) -> None:
+        self._is_outdated = True
+
+    def trust_leases_until(self, moment: float) -> None:
+        self._leases_safe_until = moment
 
     async def blocking(self, work: Callable[..., T], *args: Any, owner: Hashable | None = None) -> T:
-        """Work that runs users' SQL must name an `owner`, so that other work need not wait for it if it is slow."""
+        """Run `work` on a database thread.
+
+        Work that runs users' SQL must name an `owner`, so that other work need not wait for it if it is slow.
+        """
         return await self.threads.run(partial(work, *args), owner)
-
-    async def supervise(self, *coroutines: Coroutine[Any, Any, None]) -> None:
-        """Run these, and whatever is spawned meanwhile, until one of them raises."""
-        self._failed = asyncio.get_running_loop().create_future()
-        for coroutine in coroutines:
-            self.spawn(coroutine)
-        try:
-            await self._failed
-        finally:
-            for task in self._tasks:
-                task.cancel()
-            # A library may swallow a cancellation, so neither wait is without a limit.
-            if self._tasks:
-                await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
-            closing = [self.redis.aclose(), *(client.close() for client in self._clients.values())]
-            await asyncio.wait([self.spawn(each) for each in closing], timeout=_CLOSING_SECONDS)
-
-    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(coroutine)
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
-        return task
-
-    def _reap(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and self._failed and not self._failed.done():
-            self._failed.set_exception(error)
 
     def client(self, provider: str) -> Client:
         if provider not in self._clients:
@@ -93,19 +78,27 @@ class WorkerContext:
         return self._clients[provider]
 
     def limiter(self, provider: str) -> RateLimiter:
-        def reserved() -> list[Holding]:
-            with self.db.transaction() as tx:
-                return [Holding(*row) for row in budgets.reserved_calls(tx, provider)]
-
-        if provider not in self.limiters:
-            self.limiters[provider] = RateLimiter(
+        if provider not in self._limiters:
+            self._limiters[provider] = RateLimiter(
                 self.redis,
                 f"{self.key_prefix}gate:{provider}",
                 self.settings.provider(provider),
                 self.process.id,
                 self.settings.lease_seconds,
-                lambda: self.blocking(reserved),
+                lambda: self.blocking(self._reserved_calls, provider),
                 self.trouble,
             )
-            self.spawn(self.limiters[provider].run())
-        return self.limiters[provider]
+            self.tasks.spawn(self._limiters[provider].run())
+        return self._limiters[provider]
+
+    def _reserved_calls(self, provider: str) -> list[Holding]:
+        with self.db.transaction() as tx:
+            return [Holding(*row) for row in budgets.reserved_calls(tx, provider)]
+
+    async def leave_limiters(self) -> None:
+        await asyncio.gather(*(limiter.leave() for limiter in self._limiters.values()))
+
+    async def close_clients(self) -> None:
+        """Close the connections to Redis and the providers, without waiting long for a server that hangs."""
+        closing = [self.redis.aclose(), *(client.close() for client in self._clients.values())]
+        await asyncio.wait([self.tasks.spawn(coroutine) for coroutine in closing], timeout=_CLOSING_SECONDS)

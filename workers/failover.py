@@ -56,7 +56,7 @@ class FailoverRecovery:
 
     def _restore(self, tx: Transaction, chunk: Chunk) -> None:
         """Stop the chunk's waiting calls, and announce its requests again so that no other chunk buys them too."""
-        chunk.is_lost = True
+        chunk.mark_lost()
         seconds = self._db.settings.lease_seconds
         if leases.restore(tx, chunk.lease, self._holder, chunk.prepared.pipeline.id, seconds):
             answers.ask(tx, chunk.lease.id, chunk.announced)

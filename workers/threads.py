@@ -8,6 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+THREADS_PER_SLOT = 3
 # Work that has run for this long no longer counts against the slots for quick work.
 _QUICK_SECONDS = 0.2
 # After work that took at least _SLOW_SECONDS, its owner counts as slow for _SLOW_FACTOR times as long as it took.
@@ -17,11 +18,11 @@ _SLOW_SECONDS, _SLOW_FACTOR = 1.0, 3
 class SharedThreads:
     """Runs blocking work in `size` slots for quick work, and `size` more for the owners whose work was slow lately.
 
-    Work that turns out to be slow gives up its quick slot and keeps running, so there may be `3 * size` threads.
+    Work that turns out to be slow gives up its quick slot and keeps running, so there are more threads than slots.
     """
 
     def __init__(self, size: int, name: str) -> None:
-        self._executor = ThreadPoolExecutor(3 * size, name)
+        self._executor = ThreadPoolExecutor(THREADS_PER_SLOT * size, name)
         self._quick_slots = asyncio.Semaphore(size)
         self._slow_slots = asyncio.Semaphore(size)
         self._slow_until: dict[Hashable, float] = {}

@@ -1,4 +1,4 @@
-"""One worker process: an event loop that holds a lane for each pipeline, and the heartbeat that keeps its leases."""
+"""One worker process: it starts the event loop, routes each offer to the code that serves it, and shuts down."""
 
 import asyncio
 import gc
@@ -8,94 +8,93 @@ import resource
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from typing import Protocol
 
 import uvloop
-from redis import RedisError
 
-from registry.broker.celery_config import QUEUE, key_prefix
+from registry.broker import celery_config
 from registry.broker.watchdog import CHECK_SECONDS, Watchdog
-from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database
-from registry.db.errors import DATABASE_ERRORS, loggable
+from registry.db.database import Database
+from registry.db.errors import DATABASE_ERRORS
 from registry.db.pool import pooled_database
-from registry.db.schema import SCHEMA_VERSION, stored_version
 from registry.settings.model import Settings
-from registry.spend import budgets
-from registry.state import leases
 from registry.state.leases import LeaseKind, Offer
-from registry.state.processes import HEARTBEATS_PER_LEASE
 from workers.batches.poller import BatchPoller
-from workers.calls.executor import PipelineExecutor
-from workers.calls.work import Chunk
+from workers.calls.pool import ExecutorPool
 from workers.context import MAX_CALLS_IN_FLIGHT, WorkerContext
-from workers.offers import OfferPool, OfferQueue
-from workers.pools import BlockingLeasePool
+from workers.heartbeat import Heartbeat
+from workers.offers import FifoOfferQueue, HeldLeases, NewestOfferQueue
 from workers.tasks.refresh import Refresher
 from workers.tasks.run import Runner
 from workers.tasks.scan import Scanner
-from workers.threads import SharedThreads
+from workers.threads import THREADS_PER_SLOT, SharedThreads
 
 log = logging.getLogger(__name__)
 
-_IDLE_LANE_SECONDS = 600
-_COURIERS = 4
-# After `shutdown_seconds`, for giving back what is unfinished. Then for Python to exit, once the worker has stopped.
+_BATCH_THREADS = 4
+# The time that a shutdown has after `shutdown_seconds` to give unfinished work back, and the time for Python to exit.
 _LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
-# Messages that sit in Redis through this many heartbeats, while none arrives here, mean that the consumer is deaf.
-_DEAF_HEARTBEATS = 3
+_ABANDON_SECONDS = 5
+
+
+class _OfferHandler(Protocol):
+    @property
+    def is_idle(self) -> bool: ...
+
+    def offer(self, offer: Offer) -> None: ...
+
+
+class _Stopped(Exception):
+    """Ends the background tasks once the shutdown is complete."""
 
 
 class Worker:
-    """`start`, `receive` and `stop` are for Celery's threads. All else runs on the loop."""
+    """Runs an event loop on its own thread. Celery's threads call the public methods; the rest runs on the loop."""
 
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._db = pooled_database(settings, threads=_database_threads(settings), must_write=True)
         self._loop = uvloop.new_event_loop()
         with Database(settings) as maybe_read_only:
-            self._context = WorkerContext(self._db, key_prefix(maybe_read_only))
-        self._executors: dict[tuple[int, LeaseKind], PipelineExecutor] = {}
-        self._refresher = Refresher(self._context)
-        self._runner = Runner(self._context)
-        self._errands = BlockingLeasePool(self._context)
-        scanner, sql_threads = Scanner(self._context, self._hand_to_loop), SharedThreads(settings.sql_threads, "sql")
-        self._scans = OfferQueue(self._context, self._context.threads, scanner.scan)
-        serve = self._errands.serve
-        self._queues: dict[LeaseKind, OfferQueue | OfferPool] = {
-            "refresh": OfferQueue(self._context, sql_threads, partial(serve, self._refresher.refresh)),
-            "catalog": OfferQueue(self._context, sql_threads, partial(serve, scanner.follow_catalog)),
-            "batch": OfferPool(self._context, _COURIERS, "batch", partial(serve, BatchPoller(self._context).visit)),
-            "run": OfferPool(self._context, settings.sql_threads, "run", partial(serve, self._runner.serve)),
+            self._context = context = WorkerContext(self._db, celery_config.key_prefix(maybe_read_only))
+        self._redis_monitor = celery_config.monitor(settings, context.key_prefix, context.trouble)
+        self._executors = ExecutorPool(context)
+        self._refresher = Refresher(context)
+        self._runner = Runner(context)
+        scanner, held_leases = Scanner(context, self._hand_to_loop), HeldLeases(context)
+        sql_threads = SharedThreads(settings.sql_threads, "sql")
+        self._handlers: dict[LeaseKind, _OfferHandler] = {
+            "chunk": self._executors,
+            "trial": self._executors,
+            "scan": NewestOfferQueue(context, context.threads, scanner.scan),
+            "refresh": NewestOfferQueue(context, sql_threads, held_leases.around(self._refresher.refresh)),
+            "catalog": NewestOfferQueue(context, sql_threads, held_leases.around(scanner.follow_catalog)),
+            "batch": FifoOfferQueue(context, _BATCH_THREADS, "batch", held_leases.around(BatchPoller(context).visit)),
+            "run": FifoOfferQueue(context, settings.sql_threads, "run", held_leases.around(self._runner.serve)),
         }
         self._stopping = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
-        # Renewals must not queue behind a slow read or write.
-        self._heartbeat_thread = ThreadPoolExecutor(1, "heartbeat")
-        self._unheard = 0
-        self._has_reported = False
+        self._thread = threading.Thread(target=self._run, name="event loop", daemon=True)
         self.watchdog = Watchdog(settings, self._stop_after_hang)
+        self._heartbeat = Heartbeat(context, self.watchdog, self._executors, held_leases)
         self.watchdog.start()
 
     def start(self) -> None:
         _tune_process()
-        heartbeat_seconds = self._db.settings.lease_seconds / HEARTBEATS_PER_LEASE
         self.watchdog.watch("event loop")
-        self.watchdog.watch("heartbeat", every=heartbeat_seconds, waits_for_servers=True)
-        self.watchdog.watch("receiving offers", every=heartbeat_seconds, waits_for_servers=True)
+        self.watchdog.watch("heartbeat", every=self._heartbeat.interval, waits_for_servers=True)
+        self.watchdog.watch("receiving offers", every=self._heartbeat.interval, waits_for_servers=True)
         self._loop.call_soon_threadsafe(self._note_loop_progress)
-        self._context.redis_monitor.start()
+        self._redis_monitor.start()
         self._thread.start()
 
     def receive(self, offer: Offer) -> None:
-        self._unheard = 0
+        self._heartbeat.note_offer()
         self._hand_to_loop(offer)
 
-    def _hand_to_loop(self, offer: Offer) -> None:
-        self._loop.call_soon_threadsafe(self._route, offer)
-
     def limit_shutdown(self) -> None:
-        self.watchdog.limit_shutdown(self._db.settings.shutdown_seconds + _LAST_STEPS_SECONDS)
+        """Have the watchdog end the process if the shutdown that begins now takes too long."""
+        self.watchdog.limit_shutdown(self._settings.shutdown_seconds + _LAST_STEPS_SECONDS)
 
     def stop(self) -> None:
         self.limit_shutdown()
@@ -103,8 +102,11 @@ class Worker:
             self._loop.call_soon_threadsafe(self._stopping.set)
             self._thread.join()
 
+    def _hand_to_loop(self, offer: Offer) -> None:
+        self._loop.call_soon_threadsafe(self._handlers[offer.kind].offer, offer)
+
     def _stop_after_hang(self, parts: list[str]) -> None:
-        """While the event loop still runs, the calls in flight can finish and be stored."""
+        """Shut down in order if the event loop still runs, so that the calls in flight finish and are stored."""
         if self._thread.is_alive() and "event loop" not in parts:
             self.limit_shutdown()
             self._loop.call_soon_threadsafe(self._stopping.set)
@@ -117,147 +119,57 @@ class Worker:
         try:
             self._loop.run_until_complete(self._serve())
         except BaseException:
-            # A worker that holds leases and no longer serves them is worse than none. Beat takes them back.
+            # A worker that holds leases and no longer serves them is worse than no worker. Beat takes them back.
             log.exception("worker failed")
             os._exit(1)
-        # Python would wait for every thread, and one may be in a long statement.
+        # Python would wait for every thread, and a thread may be in a long statement.
         self.watchdog.limit_shutdown(_EXIT_SECONDS, is_complete=True)
 
     async def _serve(self) -> None:
         context = self._context
         log.info("worker started", extra={"id": context.process.id})
         with suppress(_Stopped):
-            await context.supervise(self._beat_forever(), self._drain_when_stopped())
+            await context.tasks.run(self._heartbeat.run(), self._retire_idle_executors(), self._drain_when_stopped())
+        await context.close_clients()
         with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
             context.process.leave(tx)
         self._db.close()
         log.info("worker stopped", extra={"id": context.process.id})
 
-    def _route(self, offer: Offer) -> None:
-        if offer.kind == "scan":
-            self._scans.offer(offer)
-            return
-        if offer.kind in self._queues:
-            self._queues[offer.kind].offer(offer)
-            return
-        assert offer.pipeline_id
-        executor = self._executors.get(key := (offer.pipeline_id, offer.kind))
-        if executor is None or (executor.replace_at and executor.replace_at <= time.monotonic()):
-            failures = executor.failures if executor else 0
-            executor = PipelineExecutor(
-                self._context, offer.pipeline_id, is_trial=offer.kind == "trial", earlier_failures=failures
-            )
-            self._executors[key] = executor
-        executor.offer(offer.id)
+    async def _retire_idle_executors(self) -> None:
+        while True:
+            await asyncio.sleep(self._heartbeat.interval)
+            self._executors.retire_idle()
 
     async def _drain_when_stopped(self) -> None:
-        """Calls in flight are paid for, so they may finish. Whatever has not started goes back to the ledger."""
+        """Let the calls in flight finish, because they are paid for. Calls that have not started go back."""
         await self._stopping.wait()
-        self._context.is_stopping = True
-        with suppress(*DATABASE_ERRORS):
-            await self._loop.run_in_executor(self._heartbeat_thread, self._renew, [])
-        if not await self._becomes_idle(self._db.settings.shutdown_seconds):
-            for executor in self._executors.values():
-                executor.abandon()
-            self._runner.is_abandoned = True
+        self._context.begin_shutdown()
+        await self._heartbeat.report_shutdown()
+        if not await self._becomes_idle(self._settings.shutdown_seconds):
+            self._executors.abandon()
+            self._runner.abandon()
             await self._context.blocking(self._refresher.abandon)
-            await self._becomes_idle(5)
-        await asyncio.gather(*(limiter.leave() for limiter in self._context.limiters.values()))
+            await self._becomes_idle(_ABANDON_SECONDS)
+        await self._context.leave_limiters()
         raise _Stopped
 
     async def _becomes_idle(self, seconds: float) -> bool:
-        """Scans are not waited for, because one that is cut off loses nothing."""
+        """Scans are not waited for, because a scan that is cut off loses nothing."""
         deadline = time.monotonic() + seconds
-        while not all(each.is_idle for some in (self._executors, self._queues) for each in some.values()):
+        while not all(handler.is_idle for kind, handler in self._handlers.items() if kind != "scan"):
             if time.monotonic() > deadline:
                 return False
-            for executor in self._executors.values():
-                executor.wake()
+            self._executors.wake()
             await asyncio.sleep(0.02)
         return True
-
-    async def _beat_forever(self) -> None:
-        context, seconds = self._context, self._db.settings.lease_seconds
-        while True:
-            self.watchdog.note_progress("heartbeat")
-            if self._unheard < _DEAF_HEARTBEATS:
-                self.watchdog.note_progress("receiving offers")
-            began, chunks = (
-                time.monotonic(),
-                [chunk for executor in self._executors.values() for chunk in executor.chunks],
-            )
-            try:
-                ids = [chunk.lease.id for chunk in chunks]
-                ids += list(self._errands.lease_ids)
-                await self._loop.run_in_executor(self._heartbeat_thread, self._prepare_heartbeat, chunks)
-                held = await self._loop.run_in_executor(self._heartbeat_thread, self._renew, ids)
-            except DATABASE_ERRORS as error:
-                context.trouble.note("postgresql", loggable(error))
-                context.sure_until = 0
-                await asyncio.sleep(0.25)
-                continue
-            context.trouble.clear("postgresql")
-            for chunk in chunks:
-                chunk.is_lost |= chunk.lease.id not in held
-            context.sure_until = began + seconds * 0.8
-            self._retire_idle_lanes()
-            await self._listen_for_deafness()
-            await asyncio.sleep(began + seconds / HEARTBEATS_PER_LEASE - time.monotonic())
-
-    def _prepare_heartbeat(self, chunks: list[Chunk]) -> None:
-        if not self._has_reported:
-            with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-                # This worker's settings may hold a higher budget than the one that was found spent.
-                budgets.unblock(tx)
-            self._has_reported = True
-        self._context.recovery.run(chunks)
-
-    def _renew(self, lease_ids: list[int]) -> set[int]:
-        context = self._context
-        with self._db.transaction() as tx:
-            if (version := stored_version(tx)) != SCHEMA_VERSION:
-                context.is_outdated = True
-                context.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
-            context.process.report(tx, context.trouble.current)
-            if context.is_stopping:
-                # So that beat offers it nothing more.
-                context.process.leave(tx)
-            return (
-                leases.renew(tx, lease_ids, context.process.id, self._db.settings.lease_seconds) if lease_ids else set()
-            )
-
-    async def _listen_for_deafness(self) -> None:
-        context = self._context
-        try:
-            async with asyncio.timeout(self._db.settings.lease_seconds / HEARTBEATS_PER_LEASE):
-                queued = await context.redis.llen(context.key_prefix + QUEUE)
-        except (RedisError, OSError):
-            return  # The monitor reports it.
-        self._unheard = self._unheard + 1 if queued else 0
-        if self._unheard >= _DEAF_HEARTBEATS:
-            context.trouble.note("consumer", "chunks are queued in Redis and none arrives")
-            # Or the count came from a server that the address has left.
-            with suppress(RedisError, OSError):
-                await context.redis.connection_pool.disconnect(inuse_connections=False)
-        else:
-            context.trouble.clear("consumer")
-
-    def _retire_idle_lanes(self) -> None:
-        for key, executor in list(self._executors.items()):
-            if executor.is_idle and time.monotonic() - executor.offered_at > _IDLE_LANE_SECONDS:
-                self._executors.pop(key).close()
-
-
-class _Stopped(Exception):
-    pass
 
 
 def _database_threads(settings: Settings) -> int:
     """Count the threads that may be in a transaction at once."""
-    # `SharedThreads` has three threads for each of its places.
-    shared = 3 * (settings.database_connections - 1 + settings.sql_threads)
+    shared = THREADS_PER_SLOT * (settings.database_connections - 1 + settings.sql_threads)
     runs_and_their_watchers, heartbeat_and_loop = 2 * settings.sql_threads, 2
-    return shared + _COURIERS + runs_and_their_watchers + heartbeat_and_loop
+    return shared + _BATCH_THREADS + runs_and_their_watchers + heartbeat_and_loop
 
 
 def _tune_process() -> None:
@@ -266,6 +178,6 @@ def _tune_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     # A database thread needs the interpreter back after every statement, and would wait 5 ms for it each time.
     sys.setswitchinterval(0.001)
-    # Thousands of short-lived calls are alive at once, and the default threshold would keep walking them.
+    # Thousands of short-lived calls are alive at once, and at the default threshold the collector keeps visiting them.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

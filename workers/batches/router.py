@@ -9,7 +9,7 @@ from registry.queue.batches import staging
 from registry.queue.chunks import QueueState
 from registry.settings.model import Settings
 from registry.transforms.chat.triage import Request
-from workers.calls import work
+from workers.calls import packing
 from workers.calls.work import Call, Chunk
 
 
@@ -55,10 +55,10 @@ class BatchRouter:
             elif not self._may_be_staged(request) or (found and found.failures >= staging.MAX_FAILURES):
                 routes.live.append(request)
             elif found:
-                routes.for_batch.append(work.single(self._chunk, request))
+                routes.for_batch.append(packing.single(self._chunk, request))
             else:
                 fresh.append(request)
-        routes.for_batch += work.calls(self._chunk, fresh)
+        routes.for_batch += packing.calls(self._chunk, fresh)
         pricing = self._chunk.prepared.batch_pricing
         for call in routes.for_batch:
             call.worst = pricing.worst(len(call.body), call.worst.output_tokens)

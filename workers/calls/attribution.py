@@ -1,66 +1,169 @@
-"""Telling a bad row from a bad provider.
+"""Deciding whether a failed call is the fault of its row or of the provider. No I/O, and the time is passed in.
 
-A failure that could be either is held in doubt. It is the row's if a call that started later succeeds. With no
-other traffic to judge by, a probe is sent: the same request with no row in it.
+A failure that could be either stays *undecided*. If a call that started later succeeds, the failure was the row's.
+If there is no other traffic to judge by, a *probe* is sent: the same request with no row in it. If the probes fail
+too, it is an outage.
 """
 
-import time
+import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from registry.providers.faults import Fault
-from workers.calls.work import Call
+from registry.state.pipelines import PauseCause
+from workers.calls import packing
+from workers.calls.decisions import DeadLetter, Decision, EndProbe, FollowUp, Pause, RetryRow, ShowError, SlowDown
+from workers.calls.work import Call, Chunk
 
-# After this many failures in a row, no more rows are sent until there is a verdict.
+# After this many undecided failures in a row, no more rows are sent until there is a verdict.
 _HALTING_STREAK = 4
-_PATIENCE_SECONDS = 0.3
+# How long other traffic is given to decide a failure, before a probe is sent.
+_PROBE_DELAY_SECONDS = 0.3
 _PROBES_FOR_AN_OUTAGE = 3
+# A provider that has refused every call for longer than this, or asks for a longer wait, is out of service.
+_THROTTLED_OUTAGE_SECONDS = 120
+# After this many 429s for one row, the row itself may be what the provider refuses.
+_SUSPICIOUS_REFUSALS = 3
 
 
-class Doubt(NamedTuple):
+class _Undecided(NamedTuple):
     call: Call
     fault: Fault
-    at: float
+    failed_at: float
 
 
 class FaultAttributor:
+    """Follows the successes and failures of one pipeline's calls, and returns what each of them leads to."""
+
     def __init__(self) -> None:
-        self.doubts: list[Doubt] = []
-        self.is_probing = False
+        # Whether the provider has answered since the start or the last pause.
+        self.has_answered = False
+        self._undecided: list[_Undecided] = []
         self._streak = 0
+        self._is_probing = False
         self._failed_probes = 0
         self._probe_at = 0.0
+        self._throttled_since: float | None = None
+        self._last_answered: Call | None = None
 
     @property
     def is_halting(self) -> bool:
+        """Whether so many calls have failed in a row that only probes and repairs may be sent."""
         return self._streak >= _HALTING_STREAK
 
-    def doubt(self, call: Call, fault: Fault) -> None:
-        now = time.monotonic()
-        if not self.doubts:
-            self._probe_at = now + _PATIENCE_SECONDS
-        self.doubts.append(Doubt(call, fault, now))
+    @property
+    def oldest_undecided(self) -> Call | None:
+        return self._undecided[0].call if self._undecided else None
+
+    def after_reply(self, call: Call, started_at: float) -> Sequence[Decision]:
+        """Note that the provider replied. Each failure from before `started_at` is now its row's fault."""
+        self.has_answered, self._throttled_since = True, None
+        if len(call.requests) == 1:
+            self._last_answered = call
+        if call.requests and not self._undecided:
+            return ()
+        decisions: list[Decision] = []
+        if self._undecided:
+            self._streak = self._failed_probes = 0
+            earlier = [failure for failure in self._undecided if failure.failed_at <= started_at]
+            del self._undecided[: len(earlier)]
+            for failure in earlier:
+                decisions += _blame_row(failure.call, failure.fault)
+        if call.is_probe:
+            self._is_probing = False
+            decisions.append(EndProbe(closes_breaker=call.chunk.tests_the_provider))
+        return decisions
+
+    def after_fault(self, call: Call, fault: Fault, now: float) -> list[Decision]:
+        """Decide whose fault a failed call is, as far as that can be told yet."""
+        if fault.kind == "row":
+            return [self._probe_rejected(call, fault)] if call.is_probe else _blame_row(call, fault)
+        # The provider's own words may quote the row, so they are shown only if the request held none.
+        holds_no_row = call.body == call.chunk.prepared.request_builder.probe()
+        decisions: list[Decision] = [ShowError(str(fault) if holds_no_row else fault.summary)]
+        if fault.kind == "setup":
+            return [*decisions, self._pause("setup", fault)]
+        if fault.kind in ("throttled", "transient") and (fault.retry_after or 0) > _THROTTLED_OUTAGE_SECONDS:
+            return [*decisions, self._pause("outage", fault)]
+        if fault.kind == "throttled":
+            return decisions + self._throttled(call, fault, now)
+        if fault.kind == "transient" and fault.retry_after:
+            decisions.append(SlowDown(fault.retry_after))
+        if call.is_probe:
+            decisions.append(self._probe_failed(call, fault, now))
+        else:
+            self._leave_undecided(call, fault, now)
+        return decisions
+
+    def wants_probe(self, in_flight: int, last_start: float, now: float) -> bool:
+        """Whether a failure is undecided, and no call that is in flight can decide it."""
+        if not self._undecided or self._is_probing or now < self._probe_at:
+            return False
+        return not in_flight or last_start < self._undecided[0].failed_at
+
+    def start_probe(self, chunk: Chunk) -> Call:
+        self._is_probing = True
+        return packing.probe(chunk)
+
+    def cancel_probe(self) -> None:
+        self._is_probing = False
+
+    def dismiss(self) -> list[Call]:
+        """Give up on a verdict. Return the undecided calls, whose rows are not to be blamed."""
+        calls = [failure.call for failure in self._undecided]
+        self._undecided = []
+        self._streak = self._failed_probes = 0
+        return calls
+
+    def _leave_undecided(self, call: Call, fault: Fault, now: float) -> None:
+        if not self._undecided:
+            self._probe_at = now + _PROBE_DELAY_SECONDS
+        self._undecided.append(_Undecided(call, fault, now))
         self._streak += 1
 
-    def vouch(self, started_at: float) -> list[Doubt]:
-        """A call that started then has succeeded. Returns the failures that this shows to be their rows' own."""
-        self._streak = self._failed_probes = 0
-        guilty = [doubt for doubt in self.doubts if doubt.at <= started_at]
-        self.doubts = self.doubts[len(guilty) :]
-        return guilty
+    def _throttled(self, call: Call, fault: Fault, now: float) -> list[Decision]:
+        if self._throttled_since is None:
+            self._throttled_since = now
+        refused_for = now - self._throttled_since
+        slow_down = SlowDown(fault.retry_after or min(30, max(0.5, refused_for)) * random.uniform(1, 1.25))
+        if refused_for > _THROTTLED_OUTAGE_SECONDS or call.chunk.tests_the_provider:
+            return [slow_down, self._pause("outage", fault)]
+        if call.requests and call.refusals + call.requests[0].claims[0].attempts >= _SUSPICIOUS_REFUSALS:
+            self._leave_undecided(call, structs.replace(fault, kind="transient"), now)
+            return [slow_down]
+        return [slow_down, FollowUp(structs.replace(call, refusals=call.refusals + 1))]
 
-    def wants_a_probe(self, flying: int, last_start: float) -> bool:
-        if not self.doubts or self.is_probing or time.monotonic() < self._probe_at:
-            return False
-        return not flying or last_start < self.doubts[0].at
-
-    def probe_failed(self) -> bool:
-        """Returns whether it is an outage."""
+    def _probe_failed(self, probe: Call, fault: Fault, now: float) -> Decision:
+        if fault.kind == "rejected":
+            return self._probe_rejected(probe, fault)
         self._failed_probes += 1
-        self._probe_at = time.monotonic() + _PATIENCE_SECONDS * self._failed_probes
-        return self._failed_probes >= _PROBES_FOR_AN_OUTAGE
+        if probe.chunk.tests_the_provider or self._failed_probes >= _PROBES_FOR_AN_OUTAGE:
+            return self._pause("outage", fault)
+        self._probe_at = now + _PROBE_DELAY_SECONDS * self._failed_probes
+        self._is_probing = False
+        return EndProbe()
 
-    def dismiss(self) -> list[Doubt]:
-        """There will be no verdict against these rows."""
-        doubts, self.doubts = self.doubts, []
-        self._streak = self._failed_probes = 0
-        return doubts
+    def _probe_rejected(self, probe: Call, fault: Fault) -> Decision:
+        """Probe again with the last request that was answered, if there is one. Otherwise the set-up is at fault.
+
+        Some requests are invalid without a row, such as one whose row supplies the address of an image.
+        """
+        known = self._last_answered
+        if known and known.chunk.prepared is probe.chunk.prepared and known.body != probe.body and self._undecided:
+            return FollowUp(packing.probe(probe.chunk, known.body))
+        return self._pause("setup", fault)
+
+    def _pause(self, cause: PauseCause, fault: Fault) -> Pause:
+        self.has_answered = False
+        return Pause(cause, fault)
+
+
+def _blame_row(call: Call, fault: Fault) -> list[Decision]:
+    """A pack is split, so that its rows are tried alone and only the faulty row is blamed."""
+    if len(call.requests) > 1:
+        return [FollowUp(packing.split_off(call.chunk, request)) for request in call.requests]
+    if fault.kind == "row":
+        return [DeadLetter(call, "call", str(fault))]
+    return [RetryRow(call, fault)]

@@ -1,354 +1,320 @@
-"""One pipeline in one process. It takes a chunk whenever it has room, and gives back whatever would have to wait."""
+"""The steps that take a pending row to a model's answer in the target, in order.
+
+| Step                   | Method       | Works on | Details                         |
+|------------------------|--------------|----------|---------------------------------|
+| 1. Claim               | `take_chunk` | a chunk  | claims.py                       |
+| 2. Read                | `_prepare`   | a chunk  | prepare.py                      |
+| 3. Find stored answers | `_prepare`   | a chunk  | prepare.py                      |
+| 4. Reserve budget      | `_prepare`   | a chunk  | prepare.py, packing.py          |
+| 5. Wait for a permit   | `_dispatch`  | a call   | dispatcher.py, scheduler.py     |
+| 6. Call                | `_call`      | a call   | caller.py                       |
+| 7. Attribute a failure | `_call`      | a call   | attribution.py, retries.py      |
+| 8. Store the answer    | `_store`     | a flush  | results.py, flushes.py          |
+| 9. Write the row       | `_store`     | a flush  | flushes.py                      |
+
+A row that needs no call skips from step 2 or 3 to step 9. A follow-up call, such as a repair, starts again at step 4.
+`supervisor.py` decides when to take a chunk and when to flush. Only steps 5 to 7 have a cost for each call.
+"""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
-from registry.db.errors import DATABASE_ERRORS, is_lock_timeout, is_outage, loggable
-from registry.queue import chunks, trials
+from registry.providers.faults import Fault
+from registry.providers.pricing import NOTHING, Cost
 from registry.queue.outcomes import Dead, Wait
-from registry.spend import budgets
-from registry.state import failures, leases
-from workers.calls import prepare, work
-from workers.calls.caller import Caller
-from workers.calls.results import ResultBuffer
-from workers.calls.scheduler import CallScheduler
+from registry.spend.bills import OUTCOMES
+from registry.state.leases import Offer
+from workers.calls import claims, packing, prepare
+from workers.calls.attribution import FaultAttributor
+from workers.calls.caller import Caller, read_reply
+from workers.calls.claims import Claimed
+from workers.calls.decisions import (
+    Answer,
+    DeadLetter,
+    Decision,
+    EndProbe,
+    FollowUp,
+    Pause,
+    RetryRow,
+    ShowError,
+    SlowDown,
+)
+from workers.calls.dispatcher import Dispatcher
+from workers.calls.flushes import FlushWriter
+from workers.calls.flushing import send_until_stored
+from workers.calls.open_calls import OpenCalls
+from workers.calls.prepare import Lookup, ReadRows, ReservedCalls
+from workers.calls.results import BreakerOpening, ResultBuffer
+from workers.calls.retries import RetryPolicy
+from workers.calls.sizing import ChunkSizer
 from workers.calls.work import Call, Chunk, PreparedPipeline
-from workers.containment import contained
-from workers.context import MAX_REQUEST_BYTES, WorkerContext
+from workers.containment import FailureLatch
+from workers.context import WorkerContext
+from workers.limits.memory import RequestMemory
 
-log = logging.getLogger(__name__)
-
-MAX_CHUNK_ROWS = 2000
-_FIRST_ROWS = 64
-_CHUNK_BYTES = 8_000_000
-# What a lane may hold even when the others have used up the process's memory.
-_OWN_BYTES = 1_000_000
-_REVIEW_SECONDS = 0.25
-# A call that has had no permit for this long goes back, to be read afresh. One that follows
-# from an earlier call waits longer, since that call would be made again.
-_PATIENCE_SECONDS, _FOLLOW_UP_SECONDS = 2, 120
+# The delay of a row that waits for something else: another chunk's call, a batch, or room in the budget.
+_POSTPONE_SECONDS = 0.25
+# The calls of the first chunk, before the pipeline's limits are known.
+_FIRST_CALLS = 64
 
 
 class PipelineExecutor:
-    def __init__(self, context: WorkerContext, pipeline_id: int, *, is_trial: bool, earlier_failures: int = 0) -> None:
-        """Trials have a lane of their own, so that their failures pass no judgement on live rows.
+    """Takes one pipeline's rows through the steps. It sets `wake` when it may have room or new work."""
 
-        `earlier_failures` counts the pipeline's lanes that have failed in a row in this process.
-        """
+    def __init__(
+        self,
+        context: WorkerContext,
+        pipeline_id: int,
+        memory: RequestMemory,
+        failure: FailureLatch,
+        wake: asyncio.Event,
+    ) -> None:
         self._context = context
-        self._id = pipeline_id
-        self._is_trial = is_trial
-        self._wake = asyncio.Event()
-        self.wake = self._wake.set
-        self._results = ResultBuffer(context, pipeline_id, self._flushed, self._failed)
-        self._caller = Caller(context, self._results, self)
+        self._pipeline_id = pipeline_id
+        self._memory = memory
+        self._failure = failure
+        self._wake = wake
         self._prepared: PreparedPipeline | None = None
-        # One for each provider that the pipeline has named. Calls that an edit overtook finish on the old one.
-        self._schedulers: dict[str, CallScheduler] = {}
-        self._offers: list[int] = []
-        self.offered_at = 0.0
-        self._unfunded: list[Call] = []
-        self._is_working = False
-        self._is_halted = False
-        self._rest_until = self._reviewed_at = 0.0
-        self._rows_per_call = 1.0
-        self._bytes_per_row = 1.0
-        self._opened_at = time.monotonic()
-        self.failures = earlier_failures
-        # Set once a lane that failed has given its work back: the time from which a new lane may take its place.
-        self.replace_at: float | None = None
-        self._tasks = [context.spawn(self._run()), context.spawn(self._results.run())]
+        self._sizer = ChunkSizer()
+        self._caller = Caller(context)
+        self._attributor = FaultAttributor()
+        self._retries = RetryPolicy(context.settings.max_attempts, context.settings.retry_seconds)
+        self.results = ResultBuffer(memory, context.settings.breaker_min_sample)
+        self.calls = OpenCalls(
+            lambda prepared: Dispatcher(context, prepared, self._call, self.results, self._attributor, failure, wake)
+        )
+        self._is_abandoned = False
 
-    @property
-    def chunks(self) -> Iterable[Chunk]:
-        return self._results.chunks.values()
-
-    @property
-    def is_idle(self) -> bool:
-        if self._results.has_failed:
-            return self.replace_at is not None
-        return self._results.is_empty and not self._is_working and not self._offers
-
-    def offer(self, offer_id: int) -> None:
-        if self._results.has_failed:
-            return  # The offer lapses, and beat makes another.
-        self._offers.append(offer_id)
-        self.offered_at = time.monotonic()
-        self.wake()
-
-    def follow_up(self, call: Call) -> None:
-        call.queued_at = time.monotonic()
-        self._unfunded.append(call)
-        self.wake()
-
-    def slow_down(self, call: Call, seconds: float) -> None:
-        self._scheduler(call.chunk.prepared).slow_down(seconds)
-
-    def halt(self) -> None:
-        """The breaker is opening. Nothing is started or taken until PostgreSQL knows."""
-        self._is_halted = True
-        self._give_back(lambda call: True)
-        self._caller.dismiss_doubts()
-
-    def abandon(self) -> None:
-        with contained(self._results.fail):
-            self.halt()
-        for scheduler in self._schedulers.values():
-            scheduler.abandon()
-
-    def close(self) -> None:
-        self.abandon()
-        for task in self._tasks:
-            task.cancel()
-
-    def _flushed(self, breaker_opened: bool) -> None:
-        if breaker_opened:
-            self._give_back(_is_fresh)
-        self._is_halted &= self._results.flush.pause is not None or self._results.has_failed
-        self.wake()
-
-    def _failed(self, error: BaseException) -> None:
-        self._is_halted = True
-        self.wake()
-        self._context.spawn(self._close_after_failure(error))
-
-    async def _close_after_failure(self, error: BaseException) -> None:
-        """The calls in flight are paid for, so they finish and are stored. Then all that is left goes back."""
-        context, results = self._context, self._results
-        log_only = partial(failures.write_to_log, self._id, "closing a lane")
-        with contained(log_only):
-            await context.blocking(self._record_failure, error, list(self.chunks))
-        while True:
-            with contained(results.fail):
-                self.halt()
-            if not self._is_working and not results.in_flight and results.is_flushed:
-                break
-            await asyncio.sleep(_REVIEW_SECONDS / 5)
-        self.close()
-        with contained(log_only):
-            # If this fails, the leases expire, since the heartbeat no longer renews them.
-            await context.blocking(self._release, list(self.chunks))
-        results.discard()
-        self.replace_at = time.monotonic() + self._count_failure()
-
-    def _record_failure(self, error: BaseException, open_chunks: list[Chunk]) -> None:
-        if not self._is_trial:
-            failures.record(self._context.db, self._id, "chunk", error)
-            return
-        failures.write_to_log(self._id, "trial", error)
-        with self._context.db.transaction() as tx:
-            for trial_id in {chunk.prepared.trial_id for chunk in open_chunks if chunk.prepared.trial_id}:
-                trials.fail(tx, trial_id, failures.describe(error))
-
-    def _release(self, open_chunks: list[Chunk]) -> None:
-        """The rows that are still claimed are those that the failure struck, so each has a crash counted against it."""
-        with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-            held = list(leases.fence(tx, [chunk.lease for chunk in open_chunks]))
-            if not self._results.has_lost_receipts:
-                budgets.release_unused(tx, held)
-            leases.release(tx, held, [self._id], crashes=1)
-
-    def _count_failure(self) -> float:
-        """Returns the seconds for which the pipeline rests in this process. They double with each failure in a row."""
-        settings = self._context.settings
-        if time.monotonic() - self._opened_at > settings.max_probe_seconds:
-            self.failures = 0
-        self.failures += 1
-        return float(min(settings.max_probe_seconds, settings.probe_seconds * 2 ** min(self.failures - 1, 20)))
-
-    def _scheduler(self, prepared: PreparedPipeline) -> CallScheduler:
-        provider = prepared.recipe.provider
-        if provider not in self._schedulers:
-            self._schedulers[provider] = CallScheduler(self._context, self._results, self._caller, prepared, self.wake)
-        return self._schedulers[provider]
-
-    async def _run(self) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            timer = None if self.is_idle else loop.call_later(_REVIEW_SECONDS / 2, self.wake)
-            await self._wake.wait()
-            self._wake.clear()
-            if timer:
-                timer.cancel()
-            if self._results.has_failed:
-                return
-            self._is_working = True
-            with contained(self._results.fail):
-                await self._step_or_rest()
-            self._is_working = False
-
-    async def _step_or_rest(self) -> None:
-        try:
-            await self._step()
-        except DATABASE_ERRORS as error:
-            self._rest_until = time.monotonic() + 1
-            if not (is_lock_timeout(error) or is_outage(error)):
-                self._results.error(f"reading: {loggable(error)}")
-                log.warning("chunk failed", extra={"pipeline_id": self._id, "error": loggable(error)})
-            await asyncio.sleep(_REVIEW_SECONDS)
-
-    async def _step(self) -> None:
-        if self._context.is_stopping:
-            self._give_back(_is_fresh)
-            self._caller.dismiss_doubts()
-        if time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
-            await self._review()
-        self._probe_if_wanted()
-        if self._unfunded:
-            await self._fund()
-        if self._offers and (rows := self._room()):
-            await self._fill(self._offers.pop(), rows)
-        # The newest offer is kept for the moment that there is room. Another worker may have room for the rest.
-        if spare := self._offers[: -1 if self._context.takes_work else None]:
-            del self._offers[: len(spare)]
-            await self._context.blocking(self._decline, spare)
-
-    def _decline(self, offer_ids: list[int]) -> None:
-        with self._context.db.transaction() as tx:
-            leases.decline(tx, offer_ids)
-
-    async def _review(self) -> None:
-        """Waiting calls are queued work too: a pause, a cancel or a disable takes them back."""
-        now = self._reviewed_at = time.monotonic()
-        if self._unfunded or any(
-            scheduler.longest_wait() > _PATIENCE_SECONDS for scheduler in self._schedulers.values()
-        ):
-            self._give_back(lambda call: now - call.queued_at > _patience(call))
-        if any(scheduler.waiting for scheduler in self._schedulers.values()):
-            trial_ids = [chunk.prepared.trial_id for chunk in self.chunks]
-            is_active, stopped_runs = await self._context.blocking(self._still_wanted, trial_ids)
-
-            def is_wanted(call: Call) -> bool:
-                if call.is_live:
-                    return is_active or call.chunk.is_probe
-                return (is_active or call.chunk.is_probe) and call.requests[0].claims[0].backfill_id not in stopped_runs
-
-            if stopped_runs or not is_active:
-                self._give_back(lambda call: _is_fresh(call) and not is_wanted(call))
-        for scheduler in self._schedulers.values():
-            scheduler.nudge()
-
-    def _still_wanted(self, trial_ids: list[int | None]) -> tuple[bool, list[int]]:
-        with self._context.db.transaction() as tx:
-            return (trials.are_wanted(tx, trial_ids), []) if self._is_trial else chunks.still_wanted(tx, self._id)
-
-    def _give_back(self, unwanted: Callable[[Call], bool]) -> None:
-        calls = [call for call in self._unfunded if unwanted(call)]
-        self._unfunded = [call for call in self._unfunded if not unwanted(call)]
-        for call in calls + [call for scheduler in self._schedulers.values() for call in scheduler.remove(unwanted)]:
-            self._caller.give_back(call)
-
-    def _probe_if_wanted(self) -> None:
-        attributor = self._caller.attributor
-        if attributor.doubts:
-            chunk = attributor.doubts[0].call.chunk
-            scheduler = self._scheduler(chunk.prepared)
-            if attributor.wants_a_probe(scheduler.flying, scheduler.last_start):
-                self._caller.probe(chunk)
-
-    async def _fund(self) -> None:
-        calls, self._unfunded = self._unfunded, []
-        may_find_room = True
-        try:
-            may_find_room = await self._context.blocking(prepare.fund, self._context.db, calls)
-        finally:
-            for call in calls:
-                if self._is_halted or call.chunk.is_lost or not (call.reservation_id or may_find_room):
-                    self._caller.give_back(call, _REVIEW_SECONDS)
-                elif call.reservation_id:
-                    self._scheduler(call.chunk.prepared).add([call])
-                else:
-                    self._unfunded.append(call)
-
-    def _room(self) -> int:
-        """The rows that the next chunk should hold."""
+    async def take_chunk(self, offer: Offer, rows: int) -> None:
+        """Claim up to `rows` rows, and take them as far as the queue for permits."""
         context = self._context
-        if not context.takes_work or self._is_halted or self._unfunded or self._results.is_behind:
-            return 0
-        if time.monotonic() < self._rest_until or self._caller.attributor.is_halting or not self._free_bytes():
-            return 0
-        calls = self._scheduler(self._prepared).room() if self._prepared else _FIRST_ROWS
-        rows = min(MAX_CHUNK_ROWS, calls * self._rows_per_call, 1 + self._free_bytes() / self._bytes_per_row)
-        return round(rows)
-
-    def _free_bytes(self) -> int:
-        shared, own = MAX_REQUEST_BYTES - self._context.request_bytes, _OWN_BYTES - self._results.request_bytes
-        return max(0, min(_CHUNK_BYTES, max(shared, own)))
-
-    async def _fill(self, offer_id: int, rows: int) -> None:
-        context, results = self._context, self._results
-        # Suspects are tried one chunk at a time, so that the next crash tells something.
-        suspects = not any(chunk.has_suspects for chunk in self.chunks)
-        offer = context.db, context.process.id, offer_id, self._id
-        if self._is_trial:
-            opened = await context.blocking(prepare.open_trial, *offer)
+        # Step 1: claim.
+        if offer.kind == "trial":
+            claimed = await context.blocking(claims.claim_trial, context.db, context.process.id, offer)
         else:
-            opened = await context.blocking(prepare.open_chunk, *offer, self._prepared, rows, suspects)
-        if opened is None:
+            # Rows that are suspected of crashing workers are tried one chunk at a time, so that a crash tells which.
+            may_take_suspects = not any(chunk.has_suspects for chunk in self.results.chunks)
+            claimed = await context.blocking(
+                claims.claim_chunk, context.db, context.process.id, offer, self._prepared, rows, may_take_suspects
+            )
+        if claimed is None:
             return
-        chunk = results.chunks[opened.chunk.lease.id] = opened.chunk
-        scheduler = self._scheduler(chunk.prepared)
-        self._prepared = scheduler.prepared = chunk.prepared
-        scheduler.shares_provider = opened.situation.shares_provider
+        chunk = claimed.chunk
+        self.results.open_chunk(chunk, len(claimed.claims))
+        self._prepared = chunk.prepared
+        dispatcher = self.calls.dispatcher(chunk.prepared)
+        dispatcher.use_limits_of(chunk.prepared, shares_provider=claimed.queue.shares_provider)
         if chunk.tests_the_provider:
-            self._caller.probe(chunk)
+            self._probe(chunk)
             return
         try:
-            chunk_rows = await context.blocking(
-                prepare.prepare, context.db, opened, max(1, self._free_bytes()), owner=self._id
-            )
+            max_bytes = max(1, self._memory.free_bytes())
+            read, lookup, reserved = await context.blocking(self._prepare, claimed, max_bytes, owner=self._pipeline_id)
         except asyncio.CancelledError:
             raise
         except BaseException:
-            for claim in opened.claims:
-                results.outcome(chunk, Wait(claim))
+            for claim in claimed.claims:
+                self.results.add_outcome(chunk, Wait(claim))
             raise
-        self._dispatch(chunk, chunk_rows)
-        # Rows that need no call cost so little that chunks may grow, until most of their rows need one again.
-        served = len(opened.claims) - sum(isinstance(outcome, Wait) for outcome in chunk_rows.outcomes)
-        calls = len(chunk_rows.calls) + len(chunk_rows.unfunded)
-        least = chunk.prepared.plan.limits.rows_per_call
-        self._rows_per_call = max(least, served / calls if calls else min(MAX_CHUNK_ROWS, 4 * self._rows_per_call))
-        self._bytes_per_row = chunk_rows.bytes_per_row + chunk.prepared.request_builder.fixed_bytes
-        if not calls and len(opened.claims) < rows:
-            self._rows_per_call = least
-
-    def _dispatch(self, chunk: Chunk, chunk_rows: prepare.ChunkRows) -> None:
-        results = self._results
-        results.hold(chunk_rows.asked_elsewhere)
-        results.hold(
-            request
-            for request, _ in [*chunk_rows.known, *chunk_rows.over_budget, *chunk_rows.parked, *chunk_rows.replied]
+        self._dispatch(chunk, read, lookup, reserved)
+        self._sizer.learn(
+            served=len(claimed.claims) - sum(isinstance(outcome, Wait) for outcome in read.outcomes),
+            calls=len(reserved.calls) + len(reserved.refused),
+            was_full=len(claimed.claims) >= rows,
+            pack_size=chunk.prepared.plan.limits.rows_per_call,
+            bytes_per_row=read.bytes_per_row + chunk.prepared.request_builder.fixed_bytes,
         )
-        results.hold(request for call in chunk_rows.calls + chunk_rows.unfunded for request in call.requests)
-        for outcome in chunk_rows.outcomes:
-            results.outcome(chunk, outcome)
-        for request, fields in chunk_rows.known:
-            results.answer(chunk, request, fields, is_new=False)
-        for request, fault in chunk_rows.over_budget:
-            results.unanswered(chunk, request, partial(Dead, stage="request", error=fault))
-        for request, batch_id in chunk_rows.parked:
-            results.unanswered(chunk, request, partial(Wait, seconds=_REVIEW_SECONDS, batch_id=batch_id))
-        for request, reply in chunk_rows.replied:
-            self._caller.replay(work.single(chunk, request), reply)
-        for request in chunk_rows.asked_elsewhere:
-            results.postpone(chunk, request, _REVIEW_SECONDS)
-        for call in chunk_rows.unfunded + (chunk_rows.calls if self._is_halted else []):
-            self._caller.give_back(call)
-        if chunk_rows.unfunded and not chunk_rows.calls:
-            self._rest_until = time.monotonic() + _REVIEW_SECONDS / 2
-        if chunk_rows.calls and not self._is_halted:
-            self._scheduler(chunk.prepared).add(chunk_rows.calls)
 
+    def _prepare(self, claimed: Claimed, max_bytes: int) -> tuple[ReadRows, Lookup, ReservedCalls]:
+        """This runs on a database thread."""
+        db = self._context.db
+        # Step 2: read.
+        read = prepare.read_rows(db, claimed, max_bytes)
+        if not read.requests:
+            return read, Lookup(), ReservedCalls()
+        with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+            # Step 3: find stored answers.
+            lookup = prepare.find_stored_answers(tx, db.settings, claimed, read.requests)
+            # Step 4: reserve budget.
+            return read, lookup, prepare.reserve_budget(tx, claimed.chunk, lookup)
 
-def _is_fresh(call: Call) -> bool:
-    """Whether giving it back loses nothing."""
-    return bool(call.requests) and not call.is_repair
+    def _dispatch(self, chunk: Chunk, read: ReadRows, lookup: Lookup, reserved: ReservedCalls) -> None:
+        """Record the results of the rows that need no call now, and queue the calls of the others."""
+        results = self.results
+        results.hold(read.requests.values())
+        for outcome in read.outcomes:
+            results.add_outcome(chunk, outcome)
+        for answer in lookup.stored:
+            results.add_answer(chunk, answer)
+        for request in lookup.postponed:
+            results.postpone(chunk, request, _POSTPONE_SECONDS)
+        for request, reason in reserved.over_budget:
+            results.withdraw(chunk, request, partial(Dead, stage="request", error=reason))
+        for request, batch_id in reserved.parked:
+            results.withdraw(chunk, request, partial(Wait, seconds=_POSTPONE_SECONDS, batch_id=batch_id))
+        for request, reply in reserved.replied:
+            # A batch's reply that holds no valid answer ends as it would have in a live call.
+            call = packing.single(chunk, request)
+            self._apply(call, read_reply(call, reply)[1])
+        self.give_back(reserved.refused)
+        if reserved.refused and not reserved.calls:
+            self.rest(_POSTPONE_SECONDS / 2)
+        if self._is_halted:
+            self.give_back(reserved.calls)
+        elif reserved.calls:
+            # Step 5: wait for a permit. The dispatcher then runs `_call`.
+            self.calls.dispatcher(chunk.prepared).add(reserved.calls)
 
+    async def _call(self, call: Call) -> Cost:
+        """Make a call that has a permit, and act on its result. Return what it was billed."""
+        if call.chunk.is_lost:
+            self.give_back([call])
+            return NOTHING
+        began = time.monotonic()
+        try:
+            # Step 6: call.
+            result, billed, sent_bytes = await self._caller.make(call, began)
+        except asyncio.CancelledError:
+            self.results.add_receipt(call, call.worst)
+            self.give_back([call])
+            raise
+        self.results.add_receipt(call, billed)
+        ended = time.monotonic()
+        # Step 7: attribute a failure. A reply counts too, because it shows earlier failures to be their rows' own.
+        if isinstance(result, Fault):
+            outcome, decisions = OUTCOMES[result.kind], self._attributor.after_fault(call, result, ended)
+        else:
+            if verdicts := self._attributor.after_reply(call, began):
+                self._apply(call, verdicts)
+            outcome, decisions = read_reply(call, result)
+        self._apply(call, decisions)
+        self.results.count_call(call, outcome, ended - began, sent_bytes, billed)
+        return billed
 
-def _patience(call: Call) -> float:
-    return _PATIENCE_SECONDS if _is_fresh(call) and not (call.is_split or call.refusals) else _FOLLOW_UP_SECONDS
+    def _apply(self, call: Call, decisions: Iterable[Decision]) -> None:
+        """Carry out what follows from a call. Results wait in the buffer for the next flush."""
+        results, chunk = self.results, call.chunk
+        for decision in decisions:
+            match decision:
+                case Answer():
+                    results.add_answer(chunk, decision)
+                    if decision.claims[0].attempts:
+                        self._retries.note_successful_retry(time.monotonic())
+                case FollowUp(follow_up):
+                    self._follow_up(follow_up)
+                case RetryRow(failed, fault):
+                    results.count_failed_attempt()
+                    outcome_of = partial(self._retries.outcome, fault=fault, now=time.monotonic())
+                    results.withdraw(failed.chunk, failed.requests[0], outcome_of)
+                case DeadLetter(failed, stage, error, raw_answer):
+                    dead_letter = partial(Dead, stage=stage, error=error, raw_answer=raw_answer)
+                    results.withdraw(failed.chunk, failed.requests[0], dead_letter)
+                case SlowDown(seconds):
+                    self.calls.dispatcher(chunk.prepared).slow_down(seconds)
+                case Pause(cause, fault):
+                    reason = f"{chunk.prepared.recipe.provider}/{chunk.prepared.recipe.model}: {fault.summary}"
+                    results.open_breaker(BreakerOpening(chunk.prepared, cause, reason, fault.retry_after or 0))
+                    self.give_back([call])
+                    self.give_back_waiting()
+                case EndProbe(closes_breaker):
+                    if closes_breaker:
+                        results.close_breaker(chunk.prepared)
+                    results.end_probe(chunk)
+                case ShowError(text):
+                    results.add_error(text)
+
+    async def flush(self) -> int:
+        """Send the results that have been collected to PostgreSQL. Return the number of rows."""
+        # After a failure, a chunk may look finished and still have claims. The supervisor releases both together.
+        flush = self.results.take_flush(self.calls.in_flight, may_end_leases=not self._failure.has_failed)
+        store = partial(self._store, FlushWriter(self._context.db, self._pipeline_id, flush))
+        breaker_opened = await send_until_stored(self._context, self._pipeline_id, store, self.results.note_stuck)
+        for chunk in self.results.finish_flush(flush):
+            self._context.recovery.remember(chunk)
+        if breaker_opened:
+            self.give_back(self.calls.remove(lambda call: call.is_fresh))
+        self._wake.set()
+        return len(flush.answers) + len(flush.outcomes)
+
+    @staticmethod
+    def _store(writer: FlushWriter) -> bool:
+        """This runs on a database thread. Return whether the breaker opened."""
+        # Step 8: store the answer.
+        writer.store_answers()
+        # Step 9: write the row.
+        return writer.write_rows()
+
+    # Follow-up calls and probes
+
+    def _follow_up(self, call: Call) -> None:
+        self.calls.add_unreserved(call, time.monotonic())
+        self._wake.set()
+
+    async def reserve_follow_ups(self) -> None:
+        """Take the follow-up calls through steps 4 and 5."""
+        calls = self.calls.take_unreserved()
+        may_find_room = True
+        try:
+            may_find_room = await self._context.blocking(prepare.reserve_follow_ups, self._context.db, calls)
+        finally:
+            for call in calls:
+                if self._is_halted or call.chunk.is_lost or not (call.reservation_id or may_find_room):
+                    self.give_back([call], _POSTPONE_SECONDS)
+                elif call.reservation_id:
+                    self.calls.dispatcher(call.chunk.prepared).add([call])
+                else:
+                    self.calls.add_unreserved(call, call.queued_at)
+
+    def probe_if_needed(self) -> None:
+        if failed := self._attributor.oldest_undecided:
+            dispatcher = self.calls.dispatcher(failed.chunk.prepared)
+            if self._attributor.wants_probe(dispatcher.in_flight, dispatcher.scheduler.last_start, time.monotonic()):
+                self._probe(failed.chunk)
+
+    def _probe(self, chunk: Chunk) -> None:
+        self.results.open_probe(chunk)
+        self._follow_up(self._attributor.start_probe(chunk))
+
+    # Taking less work, and giving work back
+
+    @property
+    def _is_halted(self) -> bool:
+        """While the breaker is opening, nothing is started or claimed, until PostgreSQL knows of the pause."""
+        return self.results.is_opening_breaker or self._failure.has_failed or self._is_abandoned
+
+    def room(self) -> int:
+        """Return how many rows the next chunk should claim, which is 0 if none should be taken now."""
+        now = time.monotonic()
+        if self._is_halted or self._attributor.is_halting or self.calls.needs_budget or self.results.is_behind(now):
+            return 0
+        calls = self.calls.dispatcher(self._prepared).room() if self._prepared else _FIRST_CALLS
+        return self._sizer.rows(calls, self._memory.free_bytes(), now)
+
+    def rest(self, seconds: float) -> None:
+        self._sizer.rest_until(time.monotonic() + seconds)
+
+    def give_back(self, calls: Iterable[Call], seconds: float = 0) -> None:
+        """End calls that will not be made, or that told nothing about their rows. The rows keep their attempts."""
+        for call in calls:
+            if call.reservation_id:
+                self.results.add_receipt(call)
+            for request in call.requests:
+                self.results.withdraw(call.chunk, request, partial(Wait, seconds=seconds))
+            if call.is_probe:
+                self.results.end_probe(call.chunk)
+                self._attributor.cancel_probe()
+                self.give_back(self._attributor.dismiss())
+
+    def give_back_waiting(self, is_unwanted: Callable[[Call], bool] = lambda _: True) -> None:
+        """Give back the waiting calls that match, and the failed calls that await a verdict."""
+        self.give_back(self.calls.remove(is_unwanted))
+        self.give_back(self._attributor.dismiss())
+
+    def abandon(self) -> None:
+        """Stop for good: cancel the calls in flight, and give everything back."""
+        self._is_abandoned = True
+        self.calls.cancel_in_flight()
+        self.give_back_waiting()

@@ -1,238 +1,183 @@
-"""From an offer to calls that are paid for in advance. All of this blocks, and runs on a database thread."""
+"""From claimed rows to calls whose budget is reserved: the steps read, find stored answers and reserve. They block."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec import structs
-
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
-from registry.errors import RowmillError
 from registry.providers.replies import Reply
-from registry.queue import breaker, chains, chunks, trials
-from registry.queue.chunks import QueueState
-from registry.queue.outcomes import Claim, Outcome, Wait
+from registry.queue import chains, trials
+from registry.queue.outcomes import Outcome, Wait
+from registry.settings.model import Settings
 from registry.spend import answers, budgets
-from registry.state import leases, pipelines
+from registry.state import leases
 from registry.transforms.chat import triage
-from registry.transforms.chat.answers import BadAnswer, Fields, parse_json
+from registry.transforms.chat.answers import BadAnswer, parse_json
 from registry.transforms.chat.triage import Request
 from workers.batches.router import BatchRouter
-from workers.calls import work
+from workers.calls import packing
+from workers.calls.claims import Claimed
+from workers.calls.decisions import Answer
 from workers.calls.work import Call, Chunk, PreparedPipeline
 
+# How long a row waits while an enrichment that it reads is not up to date for it.
 _UPSTREAM_SECONDS = 0.2
 
 
-class Opened(NamedTuple):
-    chunk: Chunk
-    claims: list[Claim]
-    situation: QueueState
-    # A trial's rows have been read already.
-    requests: list[Request] | None = None
-
-
-@dataclass
-class ChunkRows:
-    outcomes: list[Outcome] = field(default_factory=list)
-    # Of the rows that were read.
+class ReadRows(NamedTuple):
+    # The distinct requests of the rows that need an answer, by hash.
+    requests: dict[str, Request]
+    # Those of the other rows.
+    outcomes: Sequence[Outcome] = ()
     bytes_per_row: float = 0
-    known: list[tuple[Request, Fields]] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
-    # Another chunk is asking the same, or the budget has no room.
-    asked_elsewhere: list[Request] = field(default_factory=list)
-    unfunded: list[Call] = field(default_factory=list)
-    over_budget: list[tuple[Request, str]] = field(default_factory=list)
-    # Each with the batch that it waits for, or with what a batch replied in place of a valid answer.
-    parked: list[tuple[Request, int | None]] = field(default_factory=list)
-    replied: list[tuple[Request, Reply]] = field(default_factory=list)
 
 
-def open_chunk(
-    db: Database,
-    holder: str,
-    offer_id: int,
-    pipeline_id: int,
-    prepared: PreparedPipeline | None,
-    rows: int,
-    suspects: bool,
-) -> Opened | None:
-    """The claims are committed before any row is read, so that a row that kills this process is counted for it."""
-    settings = db.settings
+class Lookup(NamedTuple):
+    stored: Sequence[Answer] = ()
+    # Another chunk has announced the same request, or this chunk's lease is lost.
+    postponed: Sequence[Request] = ()
+    missing: Sequence[Request] = ()
+    # It knows which of the missing answers a batch is already working on.
+    router: BatchRouter | None = None
+
+
+class ReservedCalls(NamedTuple):
+    calls: Sequence[Call] = ()
+    # The budget has no room for these now.
+    refused: Sequence[Call] = ()
+    # The budget could never hold these. Each comes with the reason.
+    over_budget: Sequence[tuple[Request, str]] = ()
+    # Each comes with the batch that it waits for.
+    parked: Sequence[tuple[Request, int | None]] = ()
+    # Each comes with what a batch replied in place of a valid answer.
+    replied: Sequence[tuple[Request, Reply]] = ()
+
+
+def read_rows(db: Database, claimed: Claimed, max_bytes: int) -> ReadRows:
+    """Read the claimed rows, and build a request for each row whose result is not up to date."""
+    if claimed.requests:
+        return ReadRows(triage.merged(claimed.requests))
+    prepared = claimed.chunk.prepared
     with db.transaction() as tx:
-        lease = leases.take(tx, offer_id, holder, settings.lease_seconds)
-        if lease is None:
-            return None
-        if prepared and prepared.server_started_at != lease.server_started_at:
-            prepared = None
-        found = chunks.queue_state(tx, pipeline_id)
-        may_call = found.may_call and found.environment == settings.environment
-        probe = None if found.may_call else breaker.take_probe(tx, settings, pipeline_id)
-        if (may_call or probe) and (prepared := _current(tx, db, pipeline_id, prepared, found)):
-            prepared.server_started_at = lease.server_started_at
-            claims = []
-            if not probe:
-                claims = chunks.claim(tx, pipeline_id, lease, found, rows, suspects=suspects)
-            elif probe.takes_a_row:
-                claims = chunks.claim(
-                    tx, pipeline_id, lease, found, 1, suspects=suspects, newest=probe.takes_the_newest
-                )
-            if claims or (probe and probe.cause != "dead_letters"):
-                has_suspects = any(claim.crashes >= chunks.SUSPECT_CRASHES for claim in claims[:1])
-                return Opened(Chunk(lease, prepared, len(claims), bool(probe), not claims, has_suspects), claims, found)
-            if probe and not found.has_pending:
-                breaker.close(tx, prepared.pipeline)
-        leases.end(tx, [lease.id])
-    return None
-
-
-def _current(
-    tx: Transaction, db: Database, pipeline_id: int, prepared: PreparedPipeline | None, found: QueueState
-) -> PreparedPipeline | None:
-    if prepared and prepared.pipeline.revision == found.revision:
-        return prepared
-    pipeline = pipelines.by_id(tx, pipeline_id)
-    assert pipeline, "the lease keeps it from being deleted"
-    try:
-        return PreparedPipeline(db.settings, pipeline)
-    except RowmillError as error:
-        breaker.open_(tx, db.settings, pipeline, "setup", f"on a worker, {error}")
-        return None
-
-
-def open_trial(db: Database, holder: str, offer_id: int, pipeline_id: int) -> Opened | None:
-    with db.transaction() as tx:
-        lease = leases.take(tx, offer_id, holder, db.settings.lease_seconds)
-        if lease is None:
-            return None
-        trial, pipeline = trials.leased(tx, lease), pipelines.by_id(tx, pipeline_id)
-        if trial and pipeline and (rows := trials.due(tx, trial.id)):
-            try:
-                # No revision is 0, so nothing that befalls the trial can pause or block the pipeline.
-                prepared = PreparedPipeline(
-                    db.settings, structs.replace(pipeline, plan=trial.plan, revision=0), trial.id
-                )
-            except RowmillError as error:
-                trials.fail(tx, trial.id, f"on a worker, {error}")
-            else:
-                claims = [Claim(lease, row.grain, True, None, "inputs", row.attempts, 0) for row in rows]
-                bodies = [prepared.request_builder.single(row.texts) for row in rows]
-                requests = [
-                    Request(prepared.request_builder.hash(body), body, row.texts, [claim])
-                    for row, body, claim in zip(rows, bodies, claims, strict=True)
-                ]
-                return Opened(
-                    Chunk(lease, prepared, len(claims)), claims, chunks.queue_state(tx, pipeline.id), requests
-                )
-        leases.end(tx, [lease.id])
-    return None
-
-
-def prepare(db: Database, opened: Opened, total_bytes: int) -> ChunkRows:
-    chunk, prepared, chunk_rows = opened.chunk, opened.chunk.prepared, ChunkRows()
-    requests = triage.merged(opened.requests or _read(db, opened, total_bytes, chunk_rows))
-    if not requests:
-        return chunk_rows
-
-    with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-        if not leases.fence(tx, [chunk.lease]):
-            chunk.is_lost = True
-            chunk_rows.asked_elsewhere = list(requests.values())
-            return chunk_rows
-        elsewhere = answers.ask(tx, chunk.lease.id, list(requests))
-        detour = BatchRouter(
-            tx, db.settings, chunk, opened.situation, [ask for ask in requests.values() if ask.hash not in elsewhere]
-        )
-        chunk_rows.known = _known(tx, prepared, requests)
-        chunk_rows.asked_elsewhere = [requests.pop(hash_) for hash_ in elsewhere if hash_ in requests]
-        routes = detour.route(list(requests.values()))
-        calls = _affordable(chunk, work.calls(chunk, routes.live), chunk_rows)
-        reserve(tx, calls)
-        chunk.announced = [ask.hash for call in calls if call.reservation_id for ask in call.requests]
-        chunk_rows.parked = detour.park(routes, _affordable(chunk, routes.for_batch, chunk_rows))
-        chunk_rows.replied = routes.replied
-    for call in calls:
-        (chunk_rows.calls if call.reservation_id else chunk_rows.unfunded).append(call)
-    return chunk_rows
-
-
-def _read(db: Database, opened: Opened, total_bytes: int, chunk_rows: ChunkRows) -> list[Request]:
-    """The rows that need an answer. The others' outcomes are noted."""
-    prepared = opened.chunk.prepared
-    with db.transaction() as tx:
-        unsettled = chains.unsettled(tx, prepared.pipeline, opened.claims)
-        read = prepared.triage.read(tx, opened.claims, total_bytes)
-    chunk_rows.bytes_per_row = read.bytes_per_row
-    requests = []
-    for decided in prepared.triage.decide(read, opened.situation.reconcile_id):
+        unsettled = chains.unsettled(tx, prepared.pipeline, claimed.claims)
+        read = prepared.triage.read(tx, claimed.claims, max_bytes)
+    requests: list[Request] = []
+    outcomes: list[Outcome] = []
+    for decided in prepared.triage.decide(read, claimed.queue.reconcile_id):
         if not isinstance(decided, Request):
-            chunk_rows.outcomes.append(decided)
+            outcomes.append(decided)
         elif decided.claims[0].grain in unsettled:
-            chunk_rows.outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
+            outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
         else:
             requests.append(decided)
-    return requests
+    return ReadRows(triage.merged(requests), outcomes, read.bytes_per_row)
 
 
-def _known(tx: Transaction, prepared: PreparedPipeline, requests: dict[str, Request]) -> list[tuple[Request, Fields]]:
-    """Takes out the asks whose answer is stored."""
-    forced = {hash_: ask.claims[0].grain for hash_, ask in requests.items() if ask.claims[0].force == "answers"}
-    stored = answers.stored(tx, [hash_ for hash_ in requests if hash_ not in forced])
-    known = []
-    for hash_, text in (stored | answers.stored_since_marked(tx, prepared.pipeline.id, forced)).items():
+def find_stored_answers(tx: Transaction, settings: Settings, claimed: Claimed, requests: dict[str, Request]) -> Lookup:
+    """Announce the requests, so that no other chunk buys them too, and look for their stored answers."""
+    chunk = claimed.chunk
+    if not leases.fence(tx, [chunk.lease]):
+        chunk.mark_lost()
+        return Lookup(postponed=list(requests.values()))
+    # The stored answers are looked up last. An answer that another chunk or a batch stores meanwhile is then seen
+    # either as under way or as stored, and is never bought again.
+    elsewhere = answers.ask(tx, chunk.lease.id, list(requests))
+    ours = [request for request in requests.values() if request.hash not in elsewhere]
+    router = BatchRouter(tx, settings, chunk, claimed.queue, ours)
+    stored = _stored_answers(tx, chunk.prepared, requests)
+    return Lookup(
+        stored=list(stored.values()),
+        postponed=[requests[hash_] for hash_ in elsewhere if hash_ not in stored],
+        missing=[request for request in ours if request.hash not in stored],
+        router=router,
+    )
+
+
+def _stored_answers(tx: Transaction, prepared: PreparedPipeline, requests: dict[str, Request]) -> dict[str, Answer]:
+    forced = {
+        hash_: request.claims[0].grain for hash_, request in requests.items() if request.claims[0].force == "answers"
+    }
+    texts = answers.stored(tx, [hash_ for hash_ in requests if hash_ not in forced])
+    stored = {}
+    for hash_, text in (texts | answers.stored_since_marked(tx, prepared.pipeline.id, forced)).items():
         try:
             fields = prepared.answers.read(parse_json(text))
         except BadAnswer:
-            continue  # The column has been narrowed since.
-        known.append((requests.pop(hash_), fields))
-    return known
+            continue  # The column has been narrowed since the answer was stored.
+        request = requests[hash_]
+        stored[hash_] = Answer(hash_, len(request.body), request.claims, fields, False)
+    return stored
 
 
-def _affordable(chunk: Chunk, calls: list[Call], chunk_rows: ChunkRows) -> list[Call]:
-    """A call that no day's budget could hold would stand at the head of the queue for ever."""
-    kept = []
+def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCalls:
+    """Build the calls for the missing answers and reserve their worst cost. Stage the calls that go by batch."""
+    if lookup.router is None:
+        return ReservedCalls()
+    routes = lookup.router.route(list(lookup.missing))
+    calls, over_budget = _affordable(chunk, packing.calls(chunk, routes.live))
+    _reserve(tx, calls)
+    reserved = [call for call in calls if call.reservation_id]
+    chunk.announced.extend(request.hash for call in reserved for request in call.requests)
+    for_batch, over_budget_by_batch = _affordable(chunk, routes.for_batch)
+    return ReservedCalls(
+        calls=reserved,
+        refused=[call for call in calls if not call.reservation_id],
+        over_budget=over_budget + over_budget_by_batch,
+        parked=lookup.router.park(routes, for_batch),
+        replied=routes.replied,
+    )
+
+
+def _affordable(chunk: Chunk, calls: list[Call]) -> tuple[list[Call], list[tuple[Request, str]]]:
+    """Set apart the requests that no day's budget could hold. They would block the head of the queue for ever."""
+    affordable = []
+    over_budget = []
     for call in calls:
         if not (ceiling := chunk.prepared.never_fits(call)):
-            kept.append(call)
+            affordable.append(call)
         elif len(call.requests) > 1:
-            kept += _affordable(chunk, [work.single(chunk, ask) for ask in call.requests], chunk_rows)
+            singles, too_large = _affordable(chunk, [packing.single(chunk, request) for request in call.requests])
+            affordable += singles
+            over_budget += too_large
         else:
-            share = "the backfills' share of " * ceiling.backfills_only
-            fault = f"its request of {len(call.body):,} bytes could cost more than all of {share}{ceiling.name}"
-            chunk_rows.over_budget.append((call.requests[0], fault))
-    return kept
+            share = "the backfills' share of " if ceiling.backfills_only else ""
+            reason = f"its request of {len(call.body):,} bytes could cost more than all of {share}{ceiling.name}"
+            over_budget.append((call.requests[0], reason))
+    return affordable, over_budget
 
 
-def fund(db: Database, calls: Sequence[Call]) -> bool:
-    """Reserve calls that follow from earlier ones. Returns whether those left without may still find room."""
+def reserve_follow_ups(db: Database, calls: Sequence[Call]) -> bool:
+    """Reserve budget for calls that follow from earlier calls. Return whether those left without may find room yet."""
     try:
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             held = leases.fence(tx, {call.chunk.lease for call in calls})
             for call in calls:
-                call.chunk.is_lost |= call.chunk.lease.id not in held
-            return reserve(tx, [call for call in calls if not call.chunk.is_lost])
+                if call.chunk.lease.id not in held:
+                    call.chunk.mark_lost()
+            return _reserve(tx, [call for call in calls if not call.chunk.is_lost])
     except BaseException:
         for call in calls:
             call.reservation_id = 0
         raise
 
 
-def reserve(tx: Transaction, calls: Sequence[Call]) -> bool:
-    together: defaultdict[tuple[Chunk, int | None], list[Call]] = defaultdict(list)
+def _reserve(tx: Transaction, calls: Sequence[Call]) -> bool:
+    """Give a reservation's id to each call that the budgets have room for. Return False if a budget is spent."""
+    by_payer: defaultdict[tuple[Chunk, int | None], list[Call]] = defaultdict(list)
     for call in calls:
-        together[call.chunk, None if call.is_live else call.requests[0].claims[0].backfill_id].append(call)
+        by_payer[call.chunk, None if call.is_live else call.requests[0].claims[0].backfill_id].append(call)
     is_spent = False
-    for (chunk, run_id), some in together.items():
-        prepared, worst = chunk.prepared, [call.worst for call in some]
+    for (chunk, backfill_id), its_calls in by_payer.items():
+        prepared, worst = chunk.prepared, [call.worst for call in its_calls]
         grant = budgets.reserve(
-            tx, prepared.pipeline, prepared.ceilings, worst, backfill_id=run_id, lease_id=chunk.lease.id
+            tx, prepared.pipeline, prepared.ceilings, worst, backfill_id=backfill_id, lease_id=chunk.lease.id
         )
         if grant.reservation:
             chunk.reservations.append(grant.reservation)
-        is_spent |= grant.refusal is not None
-        if grant.refusal and prepared.trial_id:
-            trials.fail(tx, prepared.trial_id, grant.refusal)
-        for call in some[: grant.count]:
+        if grant.refusal is not None:
+            is_spent = True
+            if prepared.trial_id:
+                trials.fail(tx, prepared.trial_id, grant.refusal)
+        for call in its_calls[: grant.count]:
             call.reservation_id = grant.reservation_id
     return not is_spent

@@ -1,9 +1,12 @@
-"""What travels through a lane. A chunk's rows become asks, one for each distinct request, and asks become calls."""
+"""The values that pass between the steps of `executor.py`.
+
+A chunk holds claims on rows. Its rows become requests, one for each distinct body, and requests become calls.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from registry.providers.bounds import ReplyBounds
 from registry.providers.dialects import dialect_of
@@ -14,7 +17,7 @@ from registry.spend.prices import pricing_for
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.answers import AnswerReader
-from registry.transforms.chat.requests import PACK_BYTES, Requests
+from registry.transforms.chat.requests import Requests
 from registry.transforms.chat.settlement import Settler
 from registry.transforms.chat.triage import Request, Triage
 
@@ -22,11 +25,13 @@ from registry.transforms.chat.triage import Request, Triage
 class PreparedPipeline:
     """One revision of a pipeline, made ready to run. Raises RowmillError if this worker's settings cannot run it."""
 
-    def __init__(self, settings: Settings, pipeline: Pipeline, trial_id: int | None = None) -> None:
+    def __init__(
+        self, settings: Settings, pipeline: Pipeline, server_started_at: datetime | None, trial_id: int | None = None
+    ) -> None:
         self.pipeline = pipeline
         self.trial_id = trial_id
-        # That of the PostgreSQL server which it was read from. After a failover, its revision may mean another plan.
-        self.server_started_at: datetime | None = None
+        # Identifies the server that the pipeline was read from. After a failover, its revision may mean another plan.
+        self.server_started_at = server_started_at
         self.plan = pipeline.deployed
         self.recipe = self.plan.question
         self.provider = settings.provider(self.recipe.provider)
@@ -41,13 +46,17 @@ class PreparedPipeline:
         self.mark_for_cache = dialect.cache_marker(self.recipe.form)
         self.triage = Triage(settings, pipeline, self.request_builder)
         self.settler = Settler(pipeline)
-        # Where not even a request without a row fits, the budget is simply spent.
+        # If not even a request without a row fits under a ceiling, the budget is simply spent, and no row is to blame.
         least = self.pricing.worst(self.request_builder.fixed_bytes, self.request_builder.cap)
-        self._by_size = [c for c in self.ceilings if c.measure != "calls" and getattr(least, c.measure) <= c.limit]
+        self._size_ceilings = [
+            ceiling
+            for ceiling in self.ceilings
+            if ceiling.measure != "calls" and getattr(least, ceiling.measure) <= ceiling.limit
+        ]
 
     def never_fits(self, call: "Call") -> budgets.Ceiling | None:
-        """The ceiling that this one call could pass by itself, on any day."""
-        for ceiling in self._by_size:
+        """Return a ceiling that this call alone could exceed, even on a day with no other spend."""
+        for ceiling in self._size_ceilings:
             if getattr(call.worst, ceiling.measure) > ceiling.limit and not (ceiling.backfills_only and call.is_live):
                 return ceiling
         return None
@@ -55,82 +64,51 @@ class PreparedPipeline:
 
 @dataclass(eq=False, slots=True)
 class Chunk:
+    """The rows that a worker has claimed under one lease."""
+
     lease: Lease
     prepared: PreparedPipeline
-    # Claims and reserved calls that have not reached the outbox. The lease ends with the last of them.
-    open: int
-    # Taken while the breaker is open, to learn whether it may close.
+    # It was taken while the breaker was open, to learn whether the breaker may close.
     is_probe: bool = False
-    # A probe with no rows: after an outage or a set-up fault, a minimal request tells as much and risks no row.
+    # It is a probe with no rows. After an outage or a set-up fault, a minimal request tells as much and risks no row.
     tests_the_provider: bool = False
+    # It holds rows that were in flight when workers crashed.
     has_suspects: bool = False
-    # The lease was taken over, so nothing more is started under it.
     is_lost: bool = False
-    # The hashes of its requests, and what it has reserved. A failover may lose PostgreSQL's record of both.
+    # The hashes of the requests that it has announced, and its reservations. A failover may lose the record of both.
     announced: list[str] = field(default_factory=list)
     reservations: list[budgets.Reservation] = field(default_factory=list)
 
+    def mark_lost(self) -> None:
+        """Note that the lease is no longer good, so that no further call starts under it."""
+        self.is_lost = True
+
 
 class Call(Struct, gc=False):
+    """One HTTP request to a provider. It belongs to one step at a time."""
+
     chunk: Chunk
-    # One, or several in a pack, or none in a probe.
+    # One request, or several in a pack, or none in a probe.
     requests: list[Request]
     body: bytes
+    # The most that it can cost, which is what is reserved for it.
     worst: Cost
     is_live: bool
+    # It shows the model its invalid answer, and asks for a valid one.
     is_repair: bool = False
+    # 0 until budget is reserved for it, and again once its receipt is recorded.
     reservation_id: int = 0
     queued_at: float = 0
-    # From a pack that failed. Given back, it would be packed and paid for again.
+    # It was split off a pack that failed. If it were given back, it would be packed and paid for again.
     is_split: bool = False
     # How often the provider has answered it with 429.
     refusals: int = 0
 
+    @property
+    def is_probe(self) -> bool:
+        return not self.requests
 
-def single(chunk: Chunk, request: Request, repair: bytes | None = None) -> Call:
-    prepared, body = chunk.prepared, repair or request.body
-    worst = prepared.pricing.worst(len(body), prepared.request_builder.cap)
-    return Call(chunk, [request], body, worst, request.claims[0].live, repair is not None)
-
-
-def split_off(chunk: Chunk, request: Request) -> Call:
-    return structs.replace(single(chunk, request), is_split=True)
-
-
-def packed(chunk: Chunk, requests: list[Request]) -> Call:
-    if len(requests) == 1:
-        return single(chunk, requests[0])
-    prepared = chunk.prepared
-    body = prepared.request_builder.pack({id_: request.texts or () for id_, request in by_pack_id(requests).items()})
-    worst = prepared.pricing.worst(len(body), prepared.request_builder.pack_cap(len(requests)))
-    return Call(chunk, requests, body, worst, requests[0].claims[0].live)
-
-
-def calls(chunk: Chunk, requests: list[Request]) -> list[Call]:
-    """A row that has failed before travels alone, so that it cannot take a pack down with it."""
-    most = chunk.prepared.plan.limits.rows_per_call
-    if most == 1:
-        return [single(chunk, request) for request in requests]
-    packs: list[list[Request]] = []
-    size = 0
-    previous = None
-    for request in requests:
-        claim = request.claims[0]
-        company = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
-        size += len(request.body)
-        if company is None or company != previous or len(packs[-1]) == most or size > PACK_BYTES:
-            packs.append([])
-            size = len(request.body)
-        packs[-1].append(request)
-        previous = company
-    return [packed(chunk, pack) for pack in packs]
-
-
-def by_pack_id(requests: list[Request]) -> dict[str, Request]:
-    return {Requests.pack_id(request.hash, position): request for position, request in enumerate(requests)}
-
-
-def probe(chunk: Chunk, body: bytes | None = None) -> Call:
-    prepared = chunk.prepared
-    body = body or prepared.request_builder.probe()
-    return Call(chunk, [], body, prepared.pricing.worst(len(body), prepared.request_builder.cap), True)
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it can be given back without losing an invalid answer that was paid for, or a probe's verdict."""
+        return bool(self.requests) and not self.is_repair

@@ -97,6 +97,7 @@ class RateLimiter:
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._reported_in_flight = self._freed = 0
+        self.in_flight = 0
         self.is_reachable = True
 
     def apply(self, requester: Requester) -> None:
@@ -104,11 +105,16 @@ class RateLimiter:
         self._requesters[requester] = None
         self._wake.set()
 
+    def acquire(self) -> None:
+        """Count a call that starts with a permit."""
+        self.in_flight += 1
+
     def release(self) -> None:
         """Free the slot of a call that has ended.
 
         An exchange costs as much CPU as a call, so calls that end within a few milliseconds share one exchange.
         """
+        self.in_flight -= 1
         self._freed += 1
         if self._freed * 3 >= self._reported_in_flight:
             self._wake.set()

@@ -1,4 +1,4 @@
-"""Holding a run: taking it, watching for whatever must stop it, and deciding what its end means. It blocks."""
+"""Executing a run of a SQL pipeline or a job under its lease. All of this blocks."""
 
 import logging
 import threading
@@ -35,9 +35,15 @@ _WATCH_SECONDS = 0.25
 
 
 class Runner:
+    """Takes a run, executes it while watching for a reason to stop, and records how it ended."""
+
     def __init__(self, context: WorkerContext) -> None:
         self._context, self._db = context, context.db
-        self.is_abandoned = False
+        self._is_abandoned = False
+
+    def abandon(self) -> None:
+        """Interrupt the runs in progress, so that they go back to the database for another worker."""
+        self._is_abandoned = True
 
     def serve(self, lease: Lease, _: Offer) -> None:
         with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
@@ -56,7 +62,7 @@ class Runner:
         outcome = self._attempt(leased_run, declaration)
         with suppress(Interrupted), leased_run.transaction() as tx:
             if isinstance(outcome, Snooze):
-                # A job's step may have more time than its run, and has cut its own wait to that.
+                # A job's step may be allowed more time than its run, and has already limited its own wait.
                 most = outcome.seconds if isinstance(declaration, Job) else leased_run.limiter.seconds_left
                 runs.snooze(tx, run, min(outcome.seconds, most), is_retry=outcome.is_retry)
                 return
@@ -98,12 +104,14 @@ class Runner:
 
     @contextmanager
     def _watching(self, leased_run: LeasedRun) -> Iterator[None]:
+        """During the block, a thread stops the run if it is cancelled, exceeds a limit or loses its lease."""
+
         def watch() -> None:
             while not has_ended.wait(_WATCH_SECONDS):
                 try:
                     with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
                         standing = runs.cancellation(tx, leased_run.lease)
-                        if self.is_abandoned or not standing:
+                        if self._is_abandoned or not standing:
                             raise Interrupted
                         if standing[0]:
                             raise Cancelled(f"cancelled by {standing[0]}")
@@ -118,5 +126,5 @@ class Runner:
             yield
         finally:
             has_ended.set()
-            # A cancel that is still on its way must not meet the connection's next statement.
+            # Otherwise a cancel request that is still on its way could hit the connection's next statement.
             watcher.join()

@@ -1,0 +1,111 @@
+"""Turning an offer into a chunk: taking its lease and claiming rows. All of this blocks."""
+
+from typing import NamedTuple
+
+from msgspec import structs
+
+from registry.db.database import Database, Transaction
+from registry.errors import RowmillError
+from registry.queue import breaker, chunks, trials
+from registry.queue.chunks import QueueState
+from registry.queue.outcomes import Claim
+from registry.settings.model import Settings
+from registry.state import leases, pipelines
+from registry.state.leases import Lease, Offer
+from registry.transforms.chat.triage import Request
+from workers.calls.work import Chunk, PreparedPipeline
+
+
+class Claimed(NamedTuple):
+    chunk: Chunk
+    claims: list[Claim]
+    queue: QueueState
+    # A trial's rows were read when the trial was made, so its requests are known already.
+    requests: list[Request] | None = None
+
+
+def claim_chunk(
+    db: Database, holder: str, offer: Offer, cached: PreparedPipeline | None, rows: int, may_take_suspects: bool
+) -> Claimed | None:
+    """Take the offer's lease and claim up to `rows` rows, or a probe if the breaker is open.
+
+    The claims are committed before any row is read, so that a row that kills this process has the crash counted.
+    `cached` is used if it is still the pipeline's current revision.
+    """
+    settings, pipeline_id = db.settings, offer.pipeline_id
+    assert pipeline_id
+    with db.transaction() as tx:
+        lease = leases.take(tx, offer.id, holder, settings.lease_seconds)
+        if lease is None:
+            return None
+        queue = chunks.queue_state(tx, pipeline_id)
+        may_call = queue.may_call and queue.environment == settings.environment
+        probe = None if queue.may_call else breaker.take_probe(tx, settings, pipeline_id)
+        if (may_call or probe) and (prepared := _current_revision(tx, settings, pipeline_id, lease, queue, cached)):
+            claims = []
+            if not probe:
+                claims = chunks.claim(tx, pipeline_id, lease, queue, rows, suspects=may_take_suspects)
+            elif probe.takes_a_row:
+                claims = chunks.claim(
+                    tx, pipeline_id, lease, queue, 1, suspects=may_take_suspects, newest=probe.takes_the_newest
+                )
+            if claims or (probe and probe.cause != "dead_letters"):
+                chunk = Chunk(
+                    lease,
+                    prepared,
+                    is_probe=bool(probe),
+                    tests_the_provider=not claims,
+                    has_suspects=bool(claims) and claims[0].crashes >= chunks.SUSPECT_CRASHES,
+                )
+                return Claimed(chunk, claims, queue)
+            if probe and not queue.has_pending:
+                breaker.close(tx, prepared.pipeline)
+        leases.end(tx, [lease.id])
+    return None
+
+
+def _current_revision(
+    tx: Transaction,
+    settings: Settings,
+    pipeline_id: int,
+    lease: Lease,
+    queue: QueueState,
+    cached: PreparedPipeline | None,
+) -> PreparedPipeline | None:
+    """If this worker cannot run the pipeline, open the breaker and return None."""
+    if cached and cached.server_started_at == lease.server_started_at and cached.pipeline.revision == queue.revision:
+        return cached
+    pipeline = pipelines.by_id(tx, pipeline_id)
+    assert pipeline, "the lease keeps it from being deleted"
+    try:
+        return PreparedPipeline(settings, pipeline, lease.server_started_at)
+    except RowmillError as error:
+        breaker.open_(tx, settings, pipeline, "setup", f"on a worker, {error}")
+        return None
+
+
+def claim_trial(db: Database, holder: str, offer: Offer) -> Claimed | None:
+    """Take the offer's lease, and with it the rows of its trial that are due."""
+    assert offer.pipeline_id
+    with db.transaction() as tx:
+        lease = leases.take(tx, offer.id, holder, db.settings.lease_seconds)
+        if lease is None:
+            return None
+        trial, pipeline = trials.leased(tx, lease), pipelines.by_id(tx, offer.pipeline_id)
+        if trial and pipeline and (rows := trials.due(tx, trial.id)):
+            # No real revision is 0, so nothing that happens to the trial can pause or block the pipeline.
+            draft = structs.replace(pipeline, plan=trial.plan, revision=0)
+            try:
+                prepared = PreparedPipeline(db.settings, draft, lease.server_started_at, trial.id)
+            except RowmillError as error:
+                trials.fail(tx, trial.id, f"on a worker, {error}")
+            else:
+                claims = [Claim(lease, row.grain, True, None, "inputs", row.attempts, 0) for row in rows]
+                bodies = [prepared.request_builder.single(row.texts) for row in rows]
+                requests = [
+                    Request(prepared.request_builder.hash(body), body, row.texts, [claim])
+                    for row, body, claim in zip(rows, bodies, claims, strict=True)
+                ]
+                return Claimed(Chunk(lease, prepared), claims, chunks.queue_state(tx, pipeline.id), requests)
+        leases.end(tx, [lease.id])
+    return None

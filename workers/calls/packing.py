@@ -1,0 +1,65 @@
+"""Building calls from requests. A pack is one call that holds the requests of several rows."""
+
+from msgspec import structs
+
+from registry.transforms.chat.requests import PACK_BYTES, Requests
+from registry.transforms.chat.triage import Request
+from workers.calls.work import Call, Chunk
+
+
+def calls(chunk: Chunk, requests: list[Request]) -> list[Call]:
+    """Return the calls for these requests, packed as far as the pipeline's `rows_per_call` allows."""
+    rows_per_call = chunk.prepared.plan.limits.rows_per_call
+    if rows_per_call == 1:
+        return [single(chunk, request) for request in requests]
+    return [_packed(chunk, pack) for pack in packs(requests, rows_per_call)]
+
+
+def packs(requests: list[Request], rows_per_call: int) -> list[list[Request]]:
+    """Divide the requests into packs, in order.
+
+    Live rows and backfill rows never share a pack. A row that has failed before goes alone, so that it cannot make a
+    whole pack fail.
+    """
+    divided: list[list[Request]] = []
+    size = 0
+    previous_group = None
+    for request in requests:
+        claim = request.claims[0]
+        group = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
+        size += len(request.body)
+        if group is None or group != previous_group or len(divided[-1]) == rows_per_call or size > PACK_BYTES:
+            divided.append([])
+            size = len(request.body)
+        divided[-1].append(request)
+        previous_group = group
+    return divided
+
+
+def single(chunk: Chunk, request: Request, repair_body: bytes | None = None) -> Call:
+    prepared, body = chunk.prepared, repair_body or request.body
+    worst = prepared.pricing.worst(len(body), prepared.request_builder.cap)
+    return Call(chunk, [request], body, worst, request.claims[0].live, repair_body is not None)
+
+
+def split_off(chunk: Chunk, request: Request) -> Call:
+    """Return a call for one request of a pack that gave no answer for it."""
+    return structs.replace(single(chunk, request), is_split=True)
+
+
+def probe(chunk: Chunk, body: bytes | None = None) -> Call:
+    """Return a call that tests the provider. Unless `body` is given, it is the pipeline's request with no row in it."""
+    prepared = chunk.prepared
+    body = body or prepared.request_builder.probe()
+    return Call(chunk, [], body, prepared.pricing.worst(len(body), prepared.request_builder.cap), is_live=True)
+
+
+def _packed(chunk: Chunk, requests: list[Request]) -> Call:
+    if len(requests) == 1:
+        return single(chunk, requests[0])
+    builder = chunk.prepared.request_builder
+    body = builder.pack(
+        {Requests.pack_id(request.hash, position): request.texts or () for position, request in enumerate(requests)}
+    )
+    worst = chunk.prepared.pricing.worst(len(body), builder.pack_cap(len(requests)))
+    return Call(chunk, requests, body, worst, requests[0].claims[0].live)

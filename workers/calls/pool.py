@@ -1,0 +1,73 @@
+"""The executors of one process: one for each pipeline that has had work lately."""
+
+import time
+from collections import Counter
+
+from registry.state.leases import LeaseKind, Offer
+from workers.calls.flushing import FlushPacer
+from workers.calls.supervisor import ExecutorSupervisor
+from workers.calls.work import Chunk
+from workers.context import WorkerContext
+from workers.limits.memory import RequestMemory
+
+_IDLE_SECONDS = 600
+
+# A pipeline's trials have an executor of their own, so that their failures do not count against its live rows.
+_Key = tuple[int, LeaseKind]
+
+
+class ExecutorPool:
+    """Passes the offers of chunks and trials to executors, and replaces an executor that has failed."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._memory = RequestMemory()
+        self._pacer = FlushPacer()
+        self._supervisors: dict[_Key, ExecutorSupervisor] = {}
+        # How many executors had failed in a row before the present one.
+        self._earlier_failures: Counter[_Key] = Counter()
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return [chunk for supervisor in self._supervisors.values() for chunk in supervisor.chunks]
+
+    @property
+    def is_idle(self) -> bool:
+        return all(supervisor.is_idle for supervisor in self._supervisors.values())
+
+    def offer(self, offer: Offer) -> None:
+        assert offer.pipeline_id
+        key = offer.pipeline_id, offer.kind
+        self._forget_if_rested(key)
+        if key not in self._supervisors:
+            memory, is_trial = RequestMemory(self._memory), offer.kind == "trial"
+            self._supervisors[key] = ExecutorSupervisor(
+                self._context, offer.pipeline_id, memory, self._pacer, is_trial=is_trial
+            )
+        self._supervisors[key].offer(offer)
+
+    def wake(self) -> None:
+        for supervisor in self._supervisors.values():
+            supervisor.wake()
+
+    def abandon(self) -> None:
+        for supervisor in self._supervisors.values():
+            supervisor.abandon()
+
+    def retire_idle(self) -> None:
+        for key, supervisor in list(self._supervisors.items()):
+            if supervisor.is_idle and time.monotonic() - supervisor.offered_at > _IDLE_SECONDS:
+                self._supervisors.pop(key).close()
+                del self._earlier_failures[key]
+
+    def _forget_if_rested(self, key: _Key) -> None:
+        """Make way for a new executor, once the pause after a failure is over. It doubles with each in a row."""
+        supervisor, settings = self._supervisors.get(key), self._context.settings
+        if supervisor is None or supervisor.closed_at is None:
+            return
+        ran_for_long = supervisor.closed_at - supervisor.opened_at > settings.max_probe_seconds
+        earlier = 0 if ran_for_long else self._earlier_failures[key]
+        pause = min(settings.max_probe_seconds, settings.probe_seconds * 2 ** min(earlier, 20))
+        if time.monotonic() >= supervisor.closed_at + pause:
+            del self._supervisors[key]
+            self._earlier_failures[key] = earlier + 1
