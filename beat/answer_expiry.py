@@ -65,7 +65,7 @@ class AnswerExpiry:
             try:
                 with self._db.transaction() as tx:
                     pipeline = pipelines.by_id(tx, pipeline_id)
-                    if pipeline is None or pipeline.plan is None or not pipeline.plan.calls_a_model:
+                    if pipeline is None or pipeline.plan is None or not pipeline.plan.recipe.costs_money:
                         continue
                     in_use = _in_use(tx, pipeline)
                 yield from self._change(in_use, "renew", id=pipeline_id, before=now - self._retention / 2)

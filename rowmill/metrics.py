@@ -140,7 +140,9 @@ def _read(db: Database) -> Iterator[str]:
         yield _heading(f"{name}_total", text, "counter")
         yield _series(f"{name}_total", labels, {pipeline: count(total) for pipeline, total in totals.items()})
     yield from _runs({each.name: totals[each.name] for each in every if each.works_in_runs})
-    yield from _latencies({each.name: totals[each.name] for each in every if each.plan and each.plan.calls_a_model})
+    yield from _latencies(
+        {each.name: totals[each.name] for each in every if each.plan and each.plan.recipe.costs_money}
+    )
     yield from _fleet(processes)
 
 

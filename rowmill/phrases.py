@@ -13,7 +13,7 @@ from registry.transforms.estimates.ranges import Range
 if TYPE_CHECKING:
     from registry.operations.diffing import PipelineDiff
     from registry.operations.estimating import Estimate
-    from registry.transforms.chat.estimates.estimator import Price
+    from registry.transforms.estimates.prices import Price
 
 
 def duration(seconds: float) -> str:

@@ -32,12 +32,12 @@ def naming(plan: Plan, grain: str) -> RepeatedKey:
 
 def _may_repeat(plan: Plan) -> bool:
     """Whether keys need checking. Triggers require a unique index, and a rollup counts whatever rows it is given."""
-    return plan.cursor is not None and not plan.is_rollup
+    return plan.cursor is not None and plan.recipe.is_keyed_by_source
 
 
 def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
     """Raise RepeatedKey if a key repeats. `among` is a query of source rows to check, by default the whole source."""
-    if not _may_repeat(plan) or (plan.group and not plan.calls_a_model):
+    if not _may_repeat(plan) or (plan.group and plan.recipe.is_computed_in_sql):
         return
     plan = structs.replace(plan.by_row, group=None)
     key = comma_separated(grains.key_columns(plan, "source"))

@@ -9,7 +9,7 @@ from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import images
-from registry.plans.plan import Plan, Rollup
+from registry.plans.plan import Plan
 
 sql = Statements(__file__, uses=[changes.sql])
 
@@ -34,8 +34,8 @@ class TargetTriggers(TableTriggers):
             Trigger("target_truncate", "TRUNCATE", "FOR EACH STATEMENT", "O", "target"),
         )
         # From each key column of the target to the name that it is logged under.
-        if isinstance(plan.recipe, Rollup):
-            keys = {key.column: key.column for key in plan.recipe.keys}
+        if not plan.recipe.is_keyed_by_source:
+            keys = {column: column for column in plan.target_key}
             guarded = [*(output.column for output in plan.recipe.outputs), "_state", "_generation"]
         else:
             keys = {part.target: part.source for part in plan.key}
@@ -43,7 +43,7 @@ class TargetTriggers(TableTriggers):
 
         name = f"rowmill_capture_{pipeline_id}_target"
         pieces = {
-            "image": images.image(dict.fromkeys(keys.values(), plan.is_rollup)),
+            "image": images.image(dict.fromkeys(keys.values(), not plan.recipe.is_keyed_by_source)),
             "nulls": comma_separated(f"NULL AS {quoted(column)}" for column in guarded),
             "keys": comma_separated(f"{quoted(column)} AS {quoted(logged)}" for column, logged in keys.items()),
             "guarded": comma_separated(map(quoted, guarded)),

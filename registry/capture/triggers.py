@@ -16,7 +16,7 @@ from registry.db.columns import Column
 from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.plans import images
-from registry.plans.plan import Plan, Rollup
+from registry.plans.plan import Plan
 from registry.plans.workflow import Workflow
 
 sql = Statements(__file__)
@@ -63,7 +63,7 @@ class Capture:
                 if pair[0] in plan.tables_with_triggers
             }
         history_columns = None
-        if isinstance(plan, Plan) and isinstance(plan.recipe, Rollup) and plan.recipe.keeps_history:
+        if isinstance(plan, Plan) and plan.recipe.keeps_history:
             history_columns = [*plan.own_reads, *plan.row_identity]
         starts_runs = isinstance(plan, Workflow)
         self._tables: list[TableTriggers] = [

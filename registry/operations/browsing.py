@@ -78,7 +78,7 @@ def rows(
             "rows",
             position=comma_separated(f"{column}::text" for column in columns),
             values=comma_separated([texts("t", keys), texts("s", reads), texts("t", outputs)]),
-            is_stale=pipeline.is_stale if plan.calls_a_model else "false",
+            is_stale=pipeline.is_stale if plan.recipe.costs_money else "false",
             target=plan.target,
             within=f"({comma_separated(columns)}) < ({comma_separated(map(literal, _position(after, len(order))))})"
             if after

@@ -127,7 +127,7 @@ def _change(db: Database, actor: str, name: str, action: str, selection: DeadLet
         pipeline = pipelines.named(tx, name)
         chosen = _filter(pipeline.id, selection)
         # A rollup has no queue. A rebuild tries its failed groups again.
-        rebuilds = action == "requeue" and pipeline.plan is not None and pipeline.plan.is_rollup
+        rebuilds = action == "requeue" and pipeline.plan is not None and not pipeline.plan.recipe.is_keyed_by_source
         if dry_run:
             count: int = tx.value(sql("count"), **chosen._asdict())
         elif action == "requeue":

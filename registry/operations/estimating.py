@@ -48,9 +48,9 @@ def extent_of(rows: RowSelection) -> Extent:
 def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
     """Raise RowmillError if the pipeline cannot be backfilled over this extent."""
     plan = pipeline.deployed
-    if plan.is_rollup and (extent.first_day or extent.row_limit):
+    if not plan.recipe.is_keyed_by_source and (extent.first_day or extent.row_limit):
         raise RowmillError(f"{pipeline.name} is a rollup, which is rebuilt whole; use --all")
-    if extent.row_limit and not plan.calls_a_model:
+    if extent.row_limit and not plan.recipe.costs_money:
         raise RowmillError("--limit is for a pipeline that calls a model")
     if not (extent.first_day and extent.last_day):
         return
@@ -109,7 +109,7 @@ def estimate(
 
 
 def _covered_rows(pipeline: Pipeline, extent: Extent, has_target: bool) -> str:
-    if pipeline.deployed.is_rollup:
+    if not pipeline.deployed.recipe.is_keyed_by_source:
         return "true"
     if has_target:
         return backfill_pages.covers(pipeline, extent)

@@ -13,7 +13,8 @@ from registry.errors import NotFound, RowmillError
 from registry.files import writing
 from registry.files.formats import Format, format_of
 from registry.operations.arguments import table_named
-from registry.plans.plan import SYSTEM_COLUMNS, same_key
+from registry.plans.plan import same_key
+from registry.plans.recipes import SYSTEM_COLUMNS
 from registry.state import pipelines
 from registry.tables import outputs
 
@@ -44,7 +45,12 @@ def export(
         tables, joined = {"t": exported}, f"{exported.name.sql} t"
         if with_source:
             plan = pipelines.named(tx, owner).plan if (owner := outputs.owner_of(tx, exported.name)) else None
-            if not plan or plan.group or plan.is_rollup or not (source := catalog.table(TableName.parse(plan.source))):
+            if (
+                not plan
+                or plan.group
+                or not plan.recipe.is_keyed_by_source
+                or not (source := catalog.table(TableName.parse(plan.source)))
+            ):
                 raise RowmillError(
                     f"--with-source is for the target of an enrichment of single rows, which {name} is not"
                 )

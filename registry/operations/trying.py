@@ -75,7 +75,7 @@ def try_rows(
         raise RowmillError(f"{name} has no row to try; `rowmill preview {name}` tells why")
 
     # The deployed budget and limits apply, so that saving a draft is no way around them.
-    in_force = stored.plan if stored.plan and stored.plan.calls_a_model else compiled.plan
+    in_force = stored.plan if stored.plan and stored.plan.recipe.costs_money else compiled.plan
     limits = structs.replace(in_force.limits, rows_per_call=compiled.plan.limits.rows_per_call)
     plan = structs.replace(compiled.plan, declared_budget=in_force.declared_budget, limits=limits)
     with db.transaction() as tx:
@@ -111,7 +111,7 @@ def _choose_rows(db: Database, name: str, rows: int) -> tuple[Pipeline, Compiled
         stored = pipelines.named(tx, name)
         stored.require_resumed()
         compiled = dry_run.compile_version(tx, db.settings, stored, stored.working_generation, "trying it")
-        if not compiled.plan.calls_a_model:
+        if not compiled.plan.recipe.costs_money:
             raise RowmillError(f"{name} calls no model; `rowmill preview {name}` shows its results")
         if trouble := fleet_trouble(processes.processes(tx)):
             raise RowmillError(f"a trial runs on the fleet, and {trouble}")

@@ -27,7 +27,7 @@ def protect_target(tx: Transaction, pipeline_id: int, plan: Plan, *, is_new: boo
 
 
 def _has_a_row_for_each_row(plan: Plan) -> bool:
-    return not (plan.is_rollup or plan.group)
+    return plan.recipe.is_keyed_by_source and not plan.group
 
 
 def _protected_joins(tx: Transaction, plan: Plan, seen: set[str]) -> Iterator[Join]:

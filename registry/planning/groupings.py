@@ -3,7 +3,8 @@
 from registry.declarations.follow import Declaration
 from registry.planning.expressions import compile_condition, type_check
 from registry.planning.scope import Scope
-from registry.plans.plan import Grouping, KeyPart, MemberSelection, Order
+from registry.plans.plan import Grouping, KeyPart
+from registry.plans.recipes import MemberSelection, Order
 
 
 def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart], row_key: list[KeyPart]) -> Grouping:

@@ -9,7 +9,8 @@ from registry.declarations import transforms
 from registry.errors import Problem
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables
-from registry.plans.plan import SYSTEM_COLUMNS, KeyPart, Plan, Recipe
+from registry.plans.plan import KeyPart, Plan
+from registry.plans.recipes import SYSTEM_COLUMNS, Recipe
 
 TEXT_TYPES = ("text", "varchar", "bpchar")
 TIME_TYPES = ("timestamptz", "timestamp", "date")

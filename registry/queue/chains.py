@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import ChatRecipe, KeyPart, Plan
+from registry.plans.plan import KeyPart, Plan
 from registry.queue.outcomes import Claim
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -14,20 +14,12 @@ sql = Statements(__file__)
 
 def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, list[KeyPart], list[str]]]:
     """Return each enrichment of a source as its target, its key, and the columns that its model never leaves NULL."""
-
-    def required(plan: Plan) -> list[str]:
-        return (
-            [output.column for output in plan.recipe.outputs if not output.nullable]
-            if isinstance(plan.recipe, ChatRecipe)
-            else []
-        )
-
     plans = [
         pipeline.plan
         for pipeline in pipelines.select(tx, sql("enrichments"), source=source, besides=besides)
         if pipeline.plan
     ]
-    return [(plan.target, plan.key, required(plan)) for plan in plans]
+    return [(plan.target, plan.key, plan.recipe.required_outputs) for plan in plans]
 
 
 def plans_of(tx: Transaction, targets: list[str]) -> dict[str, Plan]:

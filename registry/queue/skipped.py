@@ -38,7 +38,7 @@ def carry_over(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> 
     """Recompute the skipped rows' digests for a new plan. If they differ, this reads the whole source."""
     catalog = Catalog(tx)
     source = catalog.table(TableName.parse(plan.source))
-    if source is None or plan.is_rollup or earlier.is_rollup:
+    if source is None or not (plan.recipe.is_keyed_by_source and earlier.recipe.is_keyed_by_source):
         return
     columns = _comparable_columns(catalog, source, plan, earlier)
     is_rekeyed = _key_names(plan) != _key_names(earlier) and set(_key_names(earlier)) <= source.attributes.keys()
@@ -91,7 +91,7 @@ def _comparable_columns(catalog: Catalog, source: CatalogTable, plan: Plan, earl
         return None
     # Converting a column can change the text of every row. That is a real change only if the column is a model's input.
     converted = {new.name for old, new in pairs if _is_converted(catalog, old, new, earlier)}
-    if converted and plan.calls_a_model and not converted & _input_names(plan):
+    if converted and plan.recipe.costs_money and not converted & _input_names(plan):
         return None
     return [new for _, new in pairs]
 

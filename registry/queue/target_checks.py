@@ -39,7 +39,8 @@ def check_if_due(tx: Transaction, pipeline: Pipeline) -> None:
     if is_backfilling:
         tx.run(sql("postpone"), id=pipeline.id)
         return
-    is_whole = matches_checksum(tx, pipeline) if pipeline.deployed.is_rollup else _has_every_key(tx, pipeline)
+    check = _has_every_key if pipeline.deployed.recipe.is_keyed_by_source else matches_checksum
+    is_whole = check(tx, pipeline)
     if not is_whole:
         backfills.reconcile(tx, pipelines.by_id(tx, pipeline.id, lock=True) or pipeline)
     tx.run(sql("done"), id=pipeline.id)

@@ -101,7 +101,7 @@ def ceilings_of(scope: Scope, owner: str, budget: Budget) -> Sequence[Ceiling]:
 
 def ceilings(settings: Settings, pipeline: Pipeline) -> list[Ceiling]:
     plan = pipeline.deployed
-    if not plan.calls_a_model:
+    if not plan.recipe.costs_money:
         return []
     provider = settings.providers.get(plan.question.provider)
     shared = ceilings_of("provider", plan.question.provider, provider.budget) if provider else []

@@ -13,7 +13,7 @@ from registry.kinds.job.step import Step
 from registry.kinds.job.steps import STEP_TYPES
 from registry.kinds.sql import declaration as sql_pipelines
 from registry.operations import applying
-from registry.plans.plan import SYSTEM_COLUMNS
+from registry.plans.recipes import SYSTEM_COLUMNS
 from registry.settings import model as settings
 from registry.validation import Document
 from rowmill.cli import declarations as commands

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import ChatRecipe
+from registry.plans.recipes import ChatRecipe
 from registry.providers.pricing import Cost, total
 from registry.providers.replies import Ending
 from registry.queue.batches.staging import MAX_PARKED

@@ -55,7 +55,7 @@ def is_offered(provider: Provider) -> bool:
 
 
 def require_offered(settings: Settings, plan: Plan) -> None:
-    if not plan.calls_a_model:
+    if not plan.recipe.costs_money:
         raise RowmillError("--batch is for a pipeline that calls a model")
     if not is_offered(provider := settings.provider(plan.question.provider)):
         name = plan.question.provider

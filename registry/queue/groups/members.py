@@ -10,7 +10,7 @@ from registry.capture.repeated_keys import RepeatedKey
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json, comma_separated
 from registry.plans import grains
-from registry.plans.plan import Grouping, Plan, Rollup
+from registry.plans.plan import Grouping, Plan
 from registry.queue import rows
 from registry.queue.groups import selection
 from registry.queue.outcomes import Claim, Defer
@@ -67,7 +67,7 @@ class MemberReader:
     def __init__(
         self, plan: Plan, group: Grouping, max_members: int, inputs: Sequence[MemberInput], *, with_digest: bool = False
     ) -> None:
-        wanted = None if isinstance(plan.recipe, Rollup) else plan.recipe.members
+        wanted = plan.recipe.members
         assert wanted
         self._is_indexed = group.is_indexed
         self._fetches_by_key = bool(inputs)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from registry.db.statements import as_json
 from registry.languages import jsonata
-from registry.plans.plan import Output
+from registry.plans.recipes import Output
 from registry.providers.replies import Reply
 from registry.transforms.chat.values import BadValue, decode_json, output_converter
 

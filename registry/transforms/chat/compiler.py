@@ -5,7 +5,8 @@ from registry.errors import Problem, suggest
 from registry.languages import jsonata
 from registry.languages.placeholders import can_pack, placeholders
 from registry.planning.scope import Scope
-from registry.plans.plan import ChatRecipe, Input, KeyPart, MemberSelection
+from registry.plans.plan import KeyPart
+from registry.plans.recipes import ChatRecipe, Input, MemberSelection
 from registry.transforms.chat.outputs import compile_output
 
 

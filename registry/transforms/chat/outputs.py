@@ -5,7 +5,8 @@ from msgspec import structs
 from registry.declarations import transforms
 from registry.planning import targets
 from registry.planning.scope import Scope
-from registry.plans.plan import KeyPart, Output
+from registry.plans.plan import KeyPart
+from registry.plans.recipes import Output
 from registry.transforms.chat.values import BadValue, converter
 
 

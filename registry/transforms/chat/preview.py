@@ -7,7 +7,8 @@ import msgspec
 from registry.db.database import Transaction
 from registry.db.statements import comma_separated, escape_percent
 from registry.plans import grains
-from registry.plans.plan import ChatRecipe, Grouping, Plan
+from registry.plans.plan import Grouping, Plan
+from registry.plans.recipes import ChatRecipe
 from registry.providers import caching
 from registry.providers.dialects import dialect_of
 from registry.queue.groups.members import MemberReader

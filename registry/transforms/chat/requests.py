@@ -9,7 +9,7 @@ import msgspec
 
 from registry.db.statements import as_json, literal
 from registry.languages.placeholders import TOKEN_CAPS, placeholders, substitute
-from registry.plans.plan import ChatRecipe
+from registry.plans.recipes import ChatRecipe
 from registry.providers.caching import fixed_lead
 from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider

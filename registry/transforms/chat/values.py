@@ -16,7 +16,7 @@ import msgspec
 
 from registry.db.columns import Shape
 from registry.db.statements import as_json
-from registry.plans.plan import Output
+from registry.plans.recipes import Output
 
 Converter = Callable[[Any], Any]
 

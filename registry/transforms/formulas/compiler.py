@@ -6,7 +6,8 @@ from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import targets
 from registry.planning.expressions import aggregates_in, bind, checked_type, result_type
 from registry.planning.scope import Scope
-from registry.plans.plan import Formula, Formulas, KeyPart, MemberSelection
+from registry.plans.plan import KeyPart
+from registry.plans.recipes import Formula, Formulas, MemberSelection
 
 
 def compile_formulas(

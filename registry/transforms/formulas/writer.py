@@ -8,7 +8,8 @@ from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
 from registry.plans.images import changes_of_the_source
-from registry.plans.plan import Formulas, Plan, enum_or_null
+from registry.plans.plan import Plan, enum_or_null
+from registry.plans.recipes import Formulas
 from registry.queue import skipped
 from registry.queue.groups.selection import chosen_members
 from registry.state.pipelines import Pipeline

@@ -19,7 +19,8 @@ from registry.planning.keys import row_key
 from registry.planning.scope import Scope
 from registry.planning.tables import source_keys
 from registry.plans.grains import KEY_TYPES
-from registry.plans.plan import Formula, GroupKey, KeyPart, Rollup
+from registry.plans.plan import KeyPart
+from registry.plans.recipes import Formula, GroupKey, Rollup
 from registry.transforms.rollup import keys as rollup_keys
 from registry.transforms.rollup.target import SURROGATE, measure_type
 from registry.transforms.transform import CompiledRecipe

@@ -7,7 +7,8 @@ from registry.db.catalog import Catalog
 from registry.db.columns import Column
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import Plan, Rollup, renamed_labels
+from registry.plans.plan import Plan, renamed_labels
+from registry.plans.recipes import Rollup
 
 sql = Statements(__file__, uses=[changes.sql])
 

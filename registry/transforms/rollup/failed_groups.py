@@ -8,7 +8,7 @@ import psycopg
 from registry.db.database import Transaction
 from registry.db.errors import server_message
 from registry.db.statements import Statements, comma_separated, literal
-from registry.plans.plan import Rollup
+from registry.plans.recipes import Rollup
 from registry.queue import dead_letters
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup.queries import RollupQueries

@@ -20,7 +20,7 @@ from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import images
-from registry.plans.plan import Rollup
+from registry.plans.recipes import Rollup
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup import enum_labels
 from registry.transforms.rollup.queries import RollupQueries

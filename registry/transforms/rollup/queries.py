@@ -7,7 +7,8 @@ from registry.capture import changes
 from registry.db.statements import Statements, comma_separated, escape_percent, literal, quoted
 from registry.plans import images
 from registry.plans.grains import fitted, logged
-from registry.plans.plan import GroupKey, Join, Plan, Rollup, enum_or_null, same_key
+from registry.plans.plan import Join, Plan, enum_or_null, same_key
+from registry.plans.recipes import GroupKey, Rollup
 from registry.transforms.verification import differs_beyond_rounding
 
 sql = Statements(__file__, uses=[changes.sql])

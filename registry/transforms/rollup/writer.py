@@ -13,7 +13,7 @@ from registry.capture import changes
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
-from registry.plans.plan import Rollup, key_index
+from registry.plans.recipes import Rollup, key_index
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup.failed_groups import GROUP_ERRORS, FailedGroups
 from registry.transforms.rollup.history import History

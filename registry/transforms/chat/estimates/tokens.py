@@ -6,7 +6,7 @@ the request's size and its outputs.
 
 from math import sqrt
 
-from registry.plans.plan import ChatRecipe, Output
+from registry.plans.recipes import ChatRecipe, Output
 from registry.providers import caching
 from registry.spend.token_stats import TokenStats
 from registry.transforms.chat.estimates.demand import Demand

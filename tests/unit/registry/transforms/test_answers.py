@@ -10,7 +10,7 @@ import pytest
 
 from registry.db.columns import Shape
 from registry.languages import jsonata
-from registry.plans.plan import Output
+from registry.plans.recipes import Output
 from registry.transforms.chat.answers import AnswerReader, BadAnswer, Refiner, answer_schema, packed_schema, parse_json
 
 TEXT, INTEGER = Shape("text"), Shape("integer", magnitude_below=2**15)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry.plans.plan import ChatRecipe, Input, MemberSelection
+from registry.plans.recipes import ChatRecipe, Input, MemberSelection
 from registry.transforms.chat.members import MemberRenderer
 
 PROMPT = "{{chat}} {{members}} {{members_included}} {{members_notice}} {{members_omitted}} {{members_truncated}}"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from registry.db.columns import Shape
 from registry.languages.placeholders import can_pack, placeholders
-from registry.plans.plan import ChatRecipe, Output
+from registry.plans.recipes import ChatRecipe, Output
 from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider
 from registry.transforms.chat.requests import Requests
