@@ -23,7 +23,8 @@ EXAMPLES = sorted(schema.parent for schema in ROOT.glob("examples/*/schema.sql")
 VARIABLES = ROOT / "examples/vars.yaml"
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("declarations", "settings")}
 PAGES["declarations"] += "".join(
-    (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("sql", "sql-pipelines", "jobs")
+    (ROOT / f"docs/{name}.md").read_text("utf-8")
+    for name in ("groups", "budgets", "sql", "rollups", "chains", "cursors", "sql-pipelines", "runs", "jobs", "steps")
 )
 MODELS = {
     value: "settings" if module is settings and value is not settings.Budget else "declarations"
