@@ -88,7 +88,7 @@ def prometheus(demo_address, tmp_path_factory):
 def grafanas_session(demo_address, demo_folder):
     """In the demo's database, as the role that the stack makes, with the grant that the manual gives it."""
     url = output_of(*ROWMILL, "url", cwd=demo_folder, env=outside_environment()).strip()
-    (grant,) = re.findall(r"GRANT SELECT ON \w+ TO grafana", (ROOT / "docs/deployment.md").read_text())
+    (grant,) = re.findall(r"GRANT SELECT ON \w+ TO grafana", (ROOT / "docs/monitoring.md").read_text())
     variable, password = SQL_SOURCE["secureJsonData"]["password"].removeprefix("$"), "it's secret"
     script = "--file", ROOT / "deploy/postgres/grafana.sql", "--command", grant
     env = outside_environment() | {variable: password}
@@ -143,7 +143,7 @@ def test_prometheus_loads_every_rule(prometheus):
 
 def test_the_manual_lists_exactly_the_metrics_that_are_served(prometheus):
     served = {name for name in prometheus.get("metadata") if name.startswith("rowmill_")}
-    assert set(re.findall(r"^\| `(rowmill_\w+)", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)) == served
+    assert set(re.findall(r"^\| `(rowmill_\w+)", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)) == served
 
 
 def test_the_demos_panel_has_data(grafanas_session):

@@ -50,7 +50,7 @@ def doctor_on_redis(site, code):
 
 
 def documented_acl():
-    manual = (Path(__file__).parents[3] / "docs/failover.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/redis.md").read_text()
     return re.search(r"^ACL SETUSER .*$", manual, re.MULTILINE)[0].split()
 
 
