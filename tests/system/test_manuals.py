@@ -22,11 +22,9 @@ def test_each_alert_links_to_its_entry():
     assert links == {name: f"docs/runbook.md#{name.lower()}" for name in ALERTS}
 
 
-@pytest.mark.parametrize(
-    "page", ["runbook", "deployment", "getting-started", "operations", "costs", "sql", "sql-pipelines", "files", "api"]
-)
-def test_the_commands_and_options_exist(page):
-    lines = re.findall(r"(?:`|^|exec worker )rowmill ([^`#\n]+)", (ROOT / f"docs/{page}.md").read_text(), re.MULTILINE)
+def test_the_commands_and_options_exist():
+    manual = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    lines = re.findall(r"(?:`|^|exec worker )rowmill ([^`#\n]+)", manual, re.MULTILINE)
     assert lines
     for line in lines:
         command, words = typer.main.get_command(app), line.split()
