@@ -10,7 +10,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKey, Measure, Zone
 from registry.declarations.texts import Column, Condition, Duration, Name, Statement, Table
 from registry.declarations.transforms import TransformDeclaration
-from registry.declarations.triggers import Trigger
+from registry.declarations.triggers import FollowTrigger
 from registry.errors import Location, Problem, suggest
 from registry.languages.placeholders import placeholders
 from registry.languages.sql.insert_select import parse_statement
@@ -60,7 +60,7 @@ class Declaration(Document):
     target: Table
     filter: Condition | None = None
     time_column: Column | None = None
-    trigger: Trigger = Trigger()
+    trigger: FollowTrigger = FollowTrigger()
     transform: TransformDeclaration = TransformDeclaration()
     advanced: Advanced = Advanced()
     budget: Budget | None = None
@@ -135,8 +135,8 @@ class Declaration(Document):
         if self.kind == "aggregate":
             lacking = [] if self.sql else [name for name in ("source", "measures") if not getattr(self, name)]
             problems = [Problem((name,), "is required, unless sql is given") for name in lacking]
-            if not self.trigger.cron and self.trigger.kind != "change":
-                problems.append(Problem(("trigger",), "needs a cron, or kind: change"))
+            if self.trigger.kind == "schedule" and not self.trigger.names_a_schedule:
+                problems.append(Problem(("trigger",), "needs a cron or every, or kind: change"))
             return problems
         if transform.type == "sql":
             places: list[Location] = [

@@ -1,22 +1,35 @@
-"""When a pipeline runs: on a schedule, on each change, or when a group of rows is ready."""
+"""The `trigger` field, which says when a pipeline works.
+
+Every kind of pipeline writes a schedule in the same way. The kinds differ only in the other triggers that they offer,
+and in what a missing trigger means.
+"""
 
 import re
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from registry.declarations.texts import Column, Condition, Duration
+from registry.declarations.texts import Column, Condition, Duration, Name
 from registry.errors import Problem
 from registry.languages import cron
+from registry.languages.cron import Schedule
 from registry.languages.durations import parse_duration
-from registry.plans.plan import Order
 from registry.validation import Count, Document, contradictions
 
-EVERY_MINUTE = "0 * * * * *"
+_EVERY_MINUTE = "0 * * * * *"
+# The fields that each kind of trigger takes.
+_FIELDS_OF_KIND = {
+    "schedule": {"cron", "every", "hours", "weekdays", "timezone"},
+    "change": set(),
+    "group": {"group_by", "ready_when", "members"},
+    "manual": set(),
+    "after": {"job"},
+}
 
 
 class ReadyWhen(Document):
+    """When a group is evaluated. Any one of `idle`, `signal` and `max_staleness` is enough."""
+
     idle: Duration | None = None
     signal: Condition | None = None
     max_staleness: Duration | None = None
@@ -28,11 +41,18 @@ class ReadyWhen(Document):
             raise ValueError("needs idle, signal or max_staleness, or no group would ever be ready")
         return self
 
-    def seconds(self, member: Literal["idle", "max_staleness"]) -> float | None:
-        return parse_duration(text).total_seconds() if (text := getattr(self, member)) else None
+    def seconds(self, field: Literal["idle", "max_staleness"]) -> float | None:
+        return parse_duration(text).total_seconds() if (text := getattr(self, field)) else None
 
 
-class Members(Document):
+class SortKey(NamedTuple):
+    column: str
+    descending: bool
+
+
+class MemberChoice(Document):
+    """The `members` field, which chooses the rows of a group that are used."""
+
     prefer: Condition | None = None
     order_by: list[str] = Field(default_factory=list, max_length=32)
     limit: Count
@@ -43,46 +63,85 @@ class Members(Document):
         return order_by.split(",") if isinstance(order_by, str) else order_by
 
     @property
-    def orders(self) -> list[Order]:
-        """Each entry is a column, and then perhaps asc or desc."""
-        found = [re.split(r"\s+(asc|desc)$", entry.strip(), flags=re.IGNORECASE) for entry in self.order_by]
-        return [Order(column.strip('"'), "".join(rest).lower() == "desc") for column, *rest in found]
+    def orders(self) -> list[SortKey]:
+        """Parse `order_by`, in which each entry is a column, optionally followed by asc or desc."""
+        entries = [re.split(r"\s+(asc|desc)$", entry.strip(), flags=re.IGNORECASE) for entry in self.order_by]
+        return [SortKey(column.strip('"'), "".join(rest).lower() == "desc") for column, *rest in entries]
 
 
-_TRIGGER_MEMBERS = {"schedule": {"cron", "timezone"}, "change": set(), "group": {"group_by", "ready_when", "members"}}
+class _Trigger(Document):
+    """What all triggers share: the kind, and the fields of a schedule."""
 
+    # The schedule of a trigger that has neither `cron` nor `every`. With None, one of them is required.
+    default_cron: ClassVar[str | None] = None
 
-class AnyTrigger(Document):
     kind: str
+    cron: str | None = None
+    every: Duration | None = None
+    hours: str | None = None
+    weekdays: str | None = None
+    timezone: str = "UTC"
 
     @model_validator(mode="before")
     @classmethod
     def _a_word_is_its_kind(cls, trigger: Any) -> Any:
         return {"kind": trigger} if isinstance(trigger, str) else trigger
 
-    def unexpected_fields(self, members: Mapping[str, set[str]]) -> list[Problem]:
-        """`members` has those that each kind takes."""
-        names = sorted(self.model_fields_set - {"kind"} - members[self.kind])
-        return [Problem((name,), f"has no meaning for kind: {self.kind}") for name in names]
-
-
-class Trigger(AnyTrigger):
-    kind: Literal["schedule", "change", "group"] = "schedule"
-    cron: str | None = None
-    timezone: str = "UTC"
-    group_by: Column | None = None
-    ready_when: ReadyWhen | None = None
-    members: Members | None = None
-
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        given, problems = self.model_fields_set, self.unexpected_fields(_TRIGGER_MEMBERS)
-        if self.kind == "group":
-            problems += [Problem((name,), "is required") for name in ("group_by", "ready_when") if name not in given]
-        if self.kind == "schedule":
-            try:
-                cron.check(self.cron or EVERY_MINUTE, self.timezone)
-            except ValueError as error:
-                problems.append(Problem((), str(error)))
+        unexpected = sorted(self.model_fields_set - {"kind"} - _FIELDS_OF_KIND[self.kind])
+        problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in unexpected]
+        problems += self._missing_fields()
+        try:
+            if schedule := self.schedule:
+                cron.check(schedule.cron, schedule.timezone)
+        except ValueError as error:
+            problems.append(Problem((), str(error)))
         contradictions(problems)
         return self
+
+    def _missing_fields(self) -> list[Problem]:
+        """Return a problem for each field that this kind of trigger requires and lacks."""
+        raise NotImplementedError
+
+    @property
+    def names_a_schedule(self) -> bool:
+        return bool(self.cron or self.every)
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """The schedule as a plan stores it, or None for another kind of trigger."""
+        return Schedule(self._cron_expression(), self.timezone) if self.kind == "schedule" else None
+
+    def _cron_expression(self) -> str:
+        if self.every and not self.cron:
+            return cron.every(parse_duration(self.every), self.hours, self.weekdays)
+        expression = self.cron or self.default_cron
+        if not expression or self.every or self.hours or self.weekdays:
+            raise ValueError("needs either cron, or every with perhaps hours and weekdays")
+        return cron.six_fields(expression)
+
+
+class FollowTrigger(_Trigger):
+    """The trigger of an enrichment or an aggregate: a schedule, each change, or a group that is ready."""
+
+    default_cron = _EVERY_MINUTE
+
+    kind: Literal["schedule", "change", "group"] = "schedule"
+    group_by: Column | None = None
+    ready_when: ReadyWhen | None = None
+    members: MemberChoice | None = None
+
+    def _missing_fields(self) -> list[Problem]:
+        required = ("group_by", "ready_when") if self.kind == "group" else ()
+        return [Problem((name,), "is required") for name in required if name not in self.model_fields_set]
+
+
+class RunTrigger(_Trigger):
+    """The trigger of a SQL pipeline or a job: a request, a schedule, each change, or the success of a job."""
+
+    kind: Literal["manual", "schedule", "change", "after"] = "manual"
+    job: Name | None = None
+
+    def _missing_fields(self) -> list[Problem]:
+        return [Problem((), "needs job: the one that it follows")] if self.kind == "after" and not self.job else []

@@ -10,8 +10,8 @@ from registry.capture import changes, cursors
 from registry.db.database import Transaction
 from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import Statements
+from registry.languages.cron import Schedule
 from registry.plans.firings import next_firing
-from registry.plans.plan import Schedule
 from registry.runs import runs
 from registry.state import failures, pipeline_updates, pipelines, progress
 

@@ -1,4 +1,6 @@
-"""Six-field cron expressions, and when they fire in a time zone.
+"""Schedules, and when they fire in a time zone.
+
+Every way of writing a schedule comes down to a cron expression with six fields, which is what a plan stores.
 
 croniter is given only wall-clock times, because with aware times it repeats firings when clocks go back. This module
 applies these rules at a clock change:
@@ -13,15 +15,60 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
+from msgspec import Struct
+
 from registry.errors import suggest
 
 _FIELDS = ("second", "minute", "hour", "day", "month", "weekday")
+_PRESETS = {"hourly": "0 0 * * * *", "daily": "0 0 0 * * *", "weekly": "0 0 0 * * mon", "monthly": "0 0 0 1 * *"}
 _SECOND = timedelta(seconds=1)
 _NUMBERS = {
     "day": {"l": 31},
     "month": {name: n for n, name in enumerate(re.findall("...", "janfebmaraprmayjunjulaugsepoctnovdec"), 1)},
     "weekday": {name: n for n, name in enumerate(re.findall("...", "sunmontuewedthufrisat"))},
 }
+
+
+class Schedule(Struct, frozen=True):
+    """A cron expression with six fields, and the time zone that it is read in."""
+
+    cron: str
+    timezone: str
+
+
+def six_fields(expression: str) -> str:
+    """Return the six-field form of a preset such as `daily`, or of five or six fields. Raises ValueError."""
+    if preset := _PRESETS.get(expression.strip().lower().lstrip("@")):
+        return preset
+    fields = expression.split()
+    if len(fields) == len(_FIELDS):
+        return expression
+    if len(fields) != len(_FIELDS) - 1:
+        raise ValueError(
+            f"{expression!r} should be {', '.join(_PRESETS)}, or five or six fields ([second] {' '.join(_FIELDS[1:])});"
+            " '30 2 * * *' is daily at 02:30"
+        )
+    with_seconds = " ".join(["0", *fields])
+    _, _, day, _, weekday = fields
+    if not day.startswith(("*", "?")) and not weekday.startswith(("*", "?")):
+        # A line copied from a crontab would otherwise fire far less often than its author expects.
+        raise ValueError(
+            f"{expression!r} names both a day and a weekday, of which a crontab needs either to match and Rowmill needs"
+            f" both; make one of them *, or write {with_seconds!r} if both must match"
+        )
+    return with_seconds
+
+
+def every(interval: timedelta, hours: str | None = None, weekdays: str | None = None) -> str:
+    """Return the expression that fires at this interval, within some hours and weekdays. Raises ValueError."""
+    minutes, hours, weekdays = interval.total_seconds() / 60, hours or "0-23", weekdays or "*"
+    if minutes == 60:
+        return f"0 0 {hours} * * {weekdays}"
+    if minutes.is_integer() and 60 % minutes == 0:
+        return f"0 */{minutes:.0f} {hours} * * {weekdays}"
+    if minutes % 60 == 0 and 1440 % minutes == 0:
+        return f"0 0 {hours}/{minutes / 60:.0f} * * {weekdays}"
+    raise ValueError("every should be minutes that divide an hour, or hours that divide a day; otherwise use cron")
 
 
 def check(expression: str, timezone: str) -> None:
@@ -67,7 +114,8 @@ class _Pattern:
         from croniter import croniter
 
         self._expression = expression
-        self._text = " ".join(_plain_field(*pair) for pair in zip(_FIELDS, _split(expression), strict=True))
+        fields = six_fields(expression).split()
+        self._text = " ".join(_plain_field(*pair) for pair in zip(_FIELDS, fields, strict=True))
         hours = croniter.expand(self._text, second_at_beginning=True)[0][1]
         self.every_hour = "*" in hours or len(hours) == 24
 
@@ -81,14 +129,6 @@ class _Pattern:
 
 
 _pattern = lru_cache(maxsize=1024)(_Pattern)
-
-
-def _split(expression: str) -> list[str]:
-    fields = expression.split()
-    if len(fields) == len(_FIELDS):
-        return fields
-    example = f"write {' '.join(['0', *fields])!r}" if len(fields) == 5 else "'0 30 2 * * *' is daily at 02:30"
-    raise ValueError(f"{expression!r} should have six fields ({' '.join(_FIELDS)}), not {len(fields)}; {example}")
 
 
 def _plain_field(name: str, field: str) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from registry.languages import cron
-from registry.plans.plan import Schedule
+from registry.languages.cron import Schedule
 
 
 def next_firing(schedule: Schedule | None, after: datetime) -> datetime | None:

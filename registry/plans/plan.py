@@ -9,6 +9,7 @@ from registry.db.columns import Column as Column
 from registry.db.columns import Shape as Shape
 from registry.db.columns import ValueKind as ValueKind
 from registry.db.statements import comma_separated, quoted
+from registry.languages.cron import Schedule
 from registry.plans.recipes import SYSTEM_COLUMNS as SYSTEM_COLUMNS
 from registry.plans.recipes import ChatRecipe as ChatRecipe
 from registry.plans.recipes import Formula as Formula
@@ -120,11 +121,6 @@ class Grouping(Struct, frozen=True):
     signal: str | None
     signal_reads: list[Column]
     cost_ceiling: int | None
-
-
-class Schedule(Struct, frozen=True):
-    cron: str
-    timezone: str
 
 
 class Limits(Struct, frozen=True):

@@ -4,7 +4,8 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from registry.plans.plan import VERSION, Schedule, Version
+from registry.languages.cron import Schedule
+from registry.plans.plan import VERSION, Version
 
 WorkflowKind = Literal["sql", "job"]
 KINDS: tuple[WorkflowKind, ...] = get_args(WorkflowKind)

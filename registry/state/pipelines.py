@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.errors import Invalid, NotFound, RowmillError, suggest
-from registry.plans.plan import Plan, Schedule
+from registry.languages.cron import Schedule
+from registry.plans.plan import Plan
 from registry.plans.workflow import KINDS, Workflow
 from registry.settings.model import Budget
 from registry.state import copies

@@ -10,7 +10,6 @@ from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, quoted
 from registry.declarations.follow import Declaration
-from registry.declarations.triggers import EVERY_MINUTE
 from registry.errors import Invalid
 from registry.languages.durations import parse_duration
 from registry.planning import dependencies, targets
@@ -20,7 +19,7 @@ from registry.planning.keys import row_key
 from registry.planning.scope import Enrichment, Scope
 from registry.planning.tables import Tables, access_problems, resolve
 from registry.plans import spelling
-from registry.plans.plan import Cursor, Limits, Plan, Schedule
+from registry.plans.plan import Cursor, Limits, Plan
 from registry.queue import chains
 from registry.transforms.registered import declared_transform, transform_of
 
@@ -110,7 +109,7 @@ class _Compiler:
             time_column=time_column,
             time_is_indexed=time_column is not None and self._is_indexed(time_column.name),
             slicing=own.slicing,
-            schedule=Schedule(trigger.cron or EVERY_MINUTE, trigger.timezone) if trigger.kind == "schedule" else None,
+            schedule=trigger.schedule,
             group=group,
             recipe=own.recipe,
             limits=Limits(**limits),

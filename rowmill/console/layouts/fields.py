@@ -33,10 +33,12 @@ class Section(Struct, frozen=True, omit_defaults=True):
 
 SCHEDULE = {"trigger.kind": ["schedule"]}
 _CRONS = {
-    "0 * * * * *": "Every minute",
-    "0 */5 * * * *": "Every 5 minutes",
-    "0 0 * * * *": "Hourly",
-    "0 0 0 * * *": "Daily at midnight",
+    "* * * * *": "Every minute",
+    "*/5 * * * *": "Every 5 minutes",
+    "hourly": "At the start of each hour",
+    "daily": "At midnight",
+    "weekly": "At midnight on Monday",
+    "monthly": "At midnight on the first of the month",
 }
 DURATIONS = {"5m": "5 minutes", "30m": "30 minutes", "1h": "An hour", "1d": "A day"}
 
@@ -45,9 +47,12 @@ TIMING = [
     Field(
         "trigger.cron",
         "Schedule",
-        "Six fields: second, minute, hour, day, month, weekday.",
+        "hourly, daily, weekly, monthly, or cron: minute, hour, day, month, weekday. The second may come first.",
         when=SCHEDULE,
         suggests=_CRONS,
     ),
+    Field("trigger.every", "or every", "Minutes or hours.", when=SCHEDULE, suggests=DURATIONS),
+    Field("trigger.hours", "In the hours", "Such as 8-18.", when=SCHEDULE),
+    Field("trigger.weekdays", "On the days", "Such as mon-fri.", when=SCHEDULE),
     Field("trigger.timezone", "Time zone", when=SCHEDULE),
 ]

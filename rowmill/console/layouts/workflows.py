@@ -4,7 +4,7 @@ from msgspec import structs
 
 from registry.kinds.job.step import Step
 from registry.kinds.job.steps import STEP_TYPES
-from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, SCHEDULE, TIMING, Field, Section
+from rowmill.console.layouts.fields import DESCRIPTION, TIMING, Field, Section
 from rowmill.console.layouts.schemas import Schema
 
 
@@ -14,9 +14,6 @@ def _trigger(*kinds: str) -> list[Field]:
         Field("trigger.kind", "Runs on", choices=kinds),
         Field("trigger.job", "Once this has succeeded", when={"trigger.kind": ["after"]}),
         *TIMING,
-        Field("trigger.every", "or every", "Minutes or hours.", when=SCHEDULE, suggests=DURATIONS),
-        Field("trigger.hours", "In the hours", "Such as 8-18.", when=SCHEDULE),
-        Field("trigger.weekdays", "On the days", "Such as mon-fri.", when=SCHEDULE),
     ]
 
 

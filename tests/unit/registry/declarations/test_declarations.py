@@ -35,7 +35,7 @@ def output(**members):
         ({"target": "a.b.c"}, "should be table or schema.table"),
         ({"target": "sales. notes"}, "has a space around a name"),
         ({"target": "é" * 32}, "is not a name of 1 to 63 bytes"),
-        ({"trigger": {"cron": "*/5 * * * *"}}, "should have six fields"),
+        ({"trigger": {"cron": "*/5 * * *"}}, "five or six fields"),
         ({"trigger": {"timezone": "Europe/Berln"}}, "Europe/Berlin"),
         ({"trigger": {"kind": "change", "cron": "0 * * * * *"}}, "trigger.cron: has no meaning for kind: change"),
         ({"trigger": GROUP | {"group_by": None}}, "trigger.group_by: is required"),

@@ -29,6 +29,8 @@ def firings(expression, zone, after, count):
         ("0 0 0 * * 0-7", ["2026-01-02", "2026-01-03"]),
         ("0 0 0 1 mar-MAR ?", ["2026-03-01", "2027-03-01"]),
         ("0 0 0 13 * fri", ["2026-02-13", "2026-03-13", "2026-11-13"]),
+        ("30 2 * * *", ["2026-01-01 02:30", "2026-01-02 02:30"]),
+        ("@weekly", ["2026-01-05", "2026-01-12"]),
         ("0 0 0 L * *", ["2026-01-31", "2026-02-28"]),
         ("0 0 0 * * thu#2", ["2026-01-08", "2026-02-12"]),
         ("0 0 0 29 2 mon", ["2044-02-29", "2072-02-29", "2112-02-29"]),
@@ -43,9 +45,9 @@ def test_firings(expression, expected):
 @pytest.mark.parametrize(
     ("expression", "zone", "message"),
     [
-        ("30 2 * * *", "UTC", "write '0 30 2 * * *'"),
+        ("30 2 1 * mon", "UTC", "write '0 30 2 1 * mon'"),
         ("0 0 0 * * * 2030", "UTC", "six fields"),
-        ("@daily", "UTC", "six fields"),
+        ("@yearly", "UTC", "six fields"),
         ("", "UTC", "six fields"),
         ("0 0 0 30 2 *", "UTC", "never fires"),
         ("0 0 0 1 * fri#2", "UTC", "never fires"),
