@@ -18,7 +18,7 @@ from registry.operations.running import Values
 from registry.operations.versions import Change, all_or_none, save_draft
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.estimates.estimator import refuse_above
+from registry.transforms.estimates.prices import refuse_above
 
 
 class Applied(Struct, frozen=True):
@@ -93,7 +93,7 @@ def apply(
 
 
 def _stale_note(before: Pipeline, after: Pipeline) -> list[str]:
-    if before.plan and after.deployed.calls_a_model and before.plan.recipe != after.deployed.recipe:
+    if before.plan and after.deployed.recipe.costs_money and before.plan.recipe != after.deployed.recipe:
         return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"]
     return []
 

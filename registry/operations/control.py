@@ -23,7 +23,7 @@ from registry.settings.model import Settings
 from registry.spend import budgets
 from registry.state import audit, copies, pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.estimates.estimator import refuse_above
+from registry.transforms.estimates.prices import refuse_above
 
 
 class Switched(Struct, frozen=True):
@@ -52,7 +52,7 @@ def enable(
             pipeline.require_a_target()
         if batch:
             staging.require_offered(db.settings, pipeline.deployed)
-        if (batch or max_usd is not None) and pipeline.plan and pipeline.plan.calls_a_model:
+        if (batch or max_usd is not None) and pipeline.plan and pipeline.plan.recipe.costs_money:
             backfills.set_first_load_terms(tx, pipeline, batch, max_usd)
         if pipeline.enabled and not (from_now or adopt or batch):
             return Switched(name, True, target_was_repaired, [])
@@ -127,7 +127,7 @@ def switch_on(
     pipeline = _start(tx, settings, pipeline, adopt=adopt)
     notes = missing_key(settings, pipeline.plan) if pipeline.plan else []
     cursors.request(tx, [pipeline.id])
-    if from_now and pipeline.deployed.is_rollup:
+    if from_now and not pipeline.deployed.recipe.is_keyed_by_source:
         raise Invalid([Problem((), "a rollup is of all its rows, so it cannot start from now; give it a filter")])
     if from_now:
         notes.append(f"{skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")

@@ -144,7 +144,7 @@ def _count(
     selects_others = earlier is None or is_new or plan.selects_other_rows_than(earlier)
     if compiled.tables.target:
         result.new_columns = [column for column in compiled.missing if column not in plan.recipe.system_columns]
-    if plan.is_rollup:
+    if not plan.recipe.is_keyed_by_source:
         if selects_others:
             result.notes.append("it is built whole, from every row of its source")
         return
@@ -153,7 +153,7 @@ def _count(
     written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
     if selects_others:
         # A pipeline that starts on a filled target pays for the rows whose inputs have changed since.
-        unwritten = f"NOT {written}" if has_target and not (is_new and plan.calls_a_model) else "true"
+        unwritten = f"NOT {written}" if has_target and not (is_new and plan.recipe.costs_money) else "true"
         result.added = estimator.price(
             f"{backfill_pages.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
         )
@@ -161,5 +161,5 @@ def _count(
         result.removed = rows_removed(tx, earlier, compiled)
         if plan.recipe != earlier.recipe:
             result.stale = estimator.price(written, "inputs")
-            if not plan.calls_a_model and result.stale.rows > 0:
+            if not plan.recipe.costs_money and result.stale.rows > 0:
                 result.notes.append("stale rows are rewritten at once")

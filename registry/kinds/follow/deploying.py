@@ -78,7 +78,7 @@ def rows_removed(tx: Transaction, earlier: Plan, compiled: Compiled) -> int:
     """Count the rows of an enrichment's target that the new plan no longer selects."""
     plan = compiled.plan
     is_same_table = plan.target == earlier.target and "_generation" not in compiled.missing
-    if plan.is_rollup or not is_same_table or not _changed_selection_fields(plan, earlier):
+    if not plan.recipe.is_keyed_by_source or not is_same_table or not _changed_selection_fields(plan, earlier):
         return 0
     source_row = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
     statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({source_row})"
@@ -86,7 +86,7 @@ def rows_removed(tx: Transaction, earlier: Plan, compiled: Compiled) -> int:
 
 
 def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) -> None:
-    if earlier.calls_a_model and (rows := rows_removed(tx, earlier, compiled)):
+    if earlier.recipe.costs_money and (rows := rows_removed(tx, earlier, compiled)):
         field = _changed_selection_fields(compiled.plan, earlier)[0]
         at = {"sample_fraction": ("advanced", "sample_fraction"), "joins": ("transform",)}.get(field, (field,))
         fault = f"this edit removes {rows:,} paid rows from {compiled.tables.target_name}; add --allow-delete to go on"
@@ -97,7 +97,7 @@ def _refill_lost_columns(tx: Transaction, pipeline: Pipeline, compiled: Compiled
     """Have a recreated output column filled again. It is empty, though the rows' hashes say it is current."""
     earlier = pipeline.plan
     if earlier and compiled.missing.keys() & {output.column for output in earlier.recipe.outputs}:
-        if compiled.plan.calls_a_model:
+        if not compiled.plan.recipe.is_computed_in_sql:
             tx.script(
                 f"UPDATE {compiled.plan.target} SET _input_hash = NULL, _request_hash = NULL WHERE _generation > 0"
             )
