@@ -1,10 +1,10 @@
 -- name: agenda
--- All that an idle fleet asks of the database, ten times a second. Its cost follows the work, not the pipelines.
--- Models and groups go through the ledger. Whatever calls no model is written by a refresh.
+-- The only query of an idle fleet, ten times a second. Its cost grows with the work, not with the number of pipelines.
+-- Pipelines with a model or with groups use the queue. A pipeline that calls no model is written by a refresh.
 WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (id, kind, change_id) AS (
     SELECT pipeline_id, 'log', id FROM heads
     UNION ALL SELECT id, 'pending', 0 FROM waiting
-    UNION ALL SELECT pipeline_id, 'walk', 0 FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running'
+    UNION ALL SELECT pipeline_id, 'backfill', 0 FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running'
     UNION ALL SELECT pipeline_id, 'poll', 0 FROM rowmill.cursors WHERE poll_at <= now()
     UNION ALL SELECT pipeline_id, 'poll', 0 FROM rowmill.target_checks WHERE check_at <= now()
     UNION ALL SELECT id, 'probe', 0 FROM rowmill.pipelines WHERE probe_at <= now()
@@ -31,17 +31,17 @@ SELECT
                 ) END
         EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'scan'
     ) AS scans,
-    ARRAY(SELECT id FROM due WHERE kind = 'walk' AND uses_queue ORDER BY id) AS walks,
+    ARRAY(SELECT id FROM due WHERE kind = 'backfill' AND uses_queue ORDER BY id) AS backfills,
     EXISTS (
         SELECT FROM due WHERE NOT is_sql AND (kind = 'probe' OR kind = 'pending' AND may_call
             AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = due.id AND holder IS NULL AND kind = 'chunk')
               < (SELECT count(*) FROM rowmill.processes WHERE role = 'worker' AND expires_at > now()))
-    ) AS offers,
+    ) AS chunks,
     ARRAY(
         SELECT id FROM due WHERE kind = 'poll' OR kind = 'probe' AND pause_cause = 'statement'
             OR is_sql AND may_call AND (kind = 'pending') = uses_queue
         EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'refresh'
     ) AS refreshes,
-    EXISTS ({due_tasks}) AS errands,
+    EXISTS ({due_tasks}) AS tasks,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
     EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;

@@ -13,6 +13,7 @@ from registry.capture import catalog_digests, changes
 from registry.db.database import Database
 from registry.db.errors import loggable
 from registry.db.statements import Statements
+from registry.deployment import stalls
 from registry.deployment.ownership_upkeep import Upkeep
 from registry.deployment.unreadable import UnreadableCheck
 from registry.errors import RowmillError
@@ -22,13 +23,13 @@ from registry.operations import trends
 from registry.queue import backfills, orphans, pending, scans, target_checks
 from registry.runs import datasets
 from registry.spend import budgets
-from registry.state import pipeline_updates, samples, stalls
+from registry.state import pipeline_updates, samples
 from registry.state.installation import require_current
 
 sql = Statements(__file__, uses=[changes.sql, pending.sql])
 log = logging.getLogger(__name__)
 
-_QUEUE_TABLES = ["changes", "pending", "claims", "questions", "leases", "reservations", "groups", "batched"]
+_QUEUE_TABLES = ["changes", "pending", "claims", "requests_in_flight", "leases", "reservations", "groups", "batched"]
 _DEAD_ROWS_WORTH_A_VACUUM = 20_000
 # A chore that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.
 _DUTY = 0.1
@@ -45,7 +46,7 @@ class Maintenance:
             self.bound_logs: db.settings.catalog_seconds,
             self.check_targets: db.settings.catalog_seconds,
             self.release_answers: db.settings.catalog_seconds,
-            self.look_for_stalls: db.settings.stall_seconds / stalls.LOOKS_PER_PERIOD,
+            self.check_for_stalls: db.settings.stall_seconds / stalls.CHECKS_PER_PERIOD,
             self.vacuum: 3,
             self.take_readings: samples.READING_SECONDS,
             self.tidy: 30,
@@ -121,9 +122,9 @@ class Maintenance:
             if grains := orphans.release(tx):
                 log.warning("took back rows that had no lease", extra={"rows": grains})
 
-    def look_for_stalls(self) -> None:
+    def check_for_stalls(self) -> None:
         with self._db.transaction() as tx:
-            stalls.look(tx, self._db.settings)
+            stalls.check(tx, self._db.settings)
 
     def vacuum(self) -> None:
         """Autovacuum comes once a minute, and until then every claim would step over the dead rows before it."""

@@ -1,4 +1,4 @@
-"""The time that beat gives workers to come back after PostgreSQL has been away, read-only or replaced."""
+"""The grace period that beat gives workers after PostgreSQL has been down, read-only or replaced."""
 
 import logging
 import time
@@ -20,19 +20,19 @@ class OutageGrace:
 
     @property
     def is_running(self) -> bool:
-        """No worker could renew its leases during the outage, so none is taken back yet."""
+        """Whether expired leases are left alone, because no worker could renew its leases during the outage."""
         return time.monotonic() < self._ends_at
 
     @property
     def holds_offers(self) -> bool:
-        """After a promotion, budgets lack the lost commits' spend until each worker has booked its part again."""
+        """Whether offers must wait. After a promotion, budgets lack the lost spend until workers book it again."""
         return self._awaits_workers and self.is_running
 
     def note_outage(self) -> None:
         self._was_interrupted = True
 
     def note_contact(self, server_started_at: datetime) -> None:
-        """Call it at each tick that reaches a writable server, before any other step."""
+        """Call this before any other step, at each tick that reaches a writable server."""
         if server_started_at != self._server_started_at or self.holds_offers:
             with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
                 if promotions.account_for_lost_commits(tx):

@@ -21,14 +21,13 @@ def expire(db: Database) -> bool:
     letter_age = timedelta(days=settings.dead_letter_retention_days)
     rules = [
         ("batched", "staged_at", timedelta(days=settings.answer_retention_days), "batch_id IS NULL"),
-        ("yardsticks", "measured_at", history, "true"),
+        ("token_stats", "measured_at", history, "true"),
         ("trials", "expires_at", timedelta(0), "true"),
         ("audit", "at", history, "true"),
         ("spend", "day", history, sql.script("spend_is_unneeded")),
         ("backfills", "finished_at", history, sql.script("backfill_is_unneeded")),
         ("samples", "at", trends.KEPT, "true"),
         ("sessions", "expires_at", timedelta(0), "true"),
-        ("firings", "due_at", timedelta(days=1), "true"),
         ("processes", "expires_at", timedelta(hours=1), "role = 'worker' OR seen_at < now() - interval '7 days'"),
     ]
     counts = []

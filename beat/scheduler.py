@@ -1,4 +1,4 @@
-"""A Celery beat scheduler that reads the registry. It keeps no state of its own, so any number may run."""
+"""The Celery beat scheduler. All of its state is in PostgreSQL, so any number of beats may run."""
 
 import logging
 from typing import Any
@@ -26,13 +26,13 @@ class RegistryScheduler(Scheduler):
 
     def setup_schedule(self) -> None:
         self._db = pooled_database(load_settings(), threads=_THREADS, must_write=True)
-        self._chores = Maintenance(self._db)
-        self._dispatcher = Dispatcher(self._db, self._publish, self._chores.take_out_of_date)
+        self._maintenance = Maintenance(self._db)
+        self._dispatcher = Dispatcher(self._db, self._publish, self._maintenance.take_out_of_date)
         self._dispatcher.monitor_redis(self.app.conf.broker_transport_options["global_keyprefix"])
         self._watchdog = Watchdog(self._db.settings)
         self._watchdog.watch("tick", waits_for_servers=True)
         self._watchdog.start()
-        self._chores.start()
+        self._maintenance.start()
         log.info("beat started")
 
     def tick(self, *_: Any, **__: Any) -> float:
@@ -45,7 +45,7 @@ class RegistryScheduler(Scheduler):
             self._watchdog.limit_shutdown(_SHUTDOWN_SECONDS)
         # Celery calls this from its signal handler too, in the middle of a tick's transaction.
         if self._dispatcher and not self._dispatcher.is_ticking:
-            self._chores.stop()
+            self._maintenance.stop()
             self._dispatcher.leave()
             self._dispatcher = None
             self._db.close()

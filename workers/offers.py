@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
+from registry.queue import releases
 from registry.state import failures, leases
 from registry.state.leases import Lease, Offer
 from workers.containment import contained
@@ -99,4 +100,4 @@ class HeldLeases:
         finally:
             self._ids.discard(lease.id)
         with context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-            leases.end(tx, [lease.id])
+            releases.end(tx, [lease.id])

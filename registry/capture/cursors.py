@@ -16,9 +16,10 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.plans import grains, images
 from registry.plans.plan import Cursor, Plan
+from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__, uses=[changes.sql])
+sql = Statements(__file__, uses=[pipeline_updates.sql, changes.sql])
 
 
 class _Due(Struct, frozen=True):
@@ -127,5 +128,6 @@ def poll(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> datetime | None
     )
     tx.run(statement, id=pipeline.id, is_logged=due.compared_at is not None)
     values = {"newest": newest, "at": at, "xid": xid, "every": cursor.compare_seconds}
-    tx.run(sql("advance"), id=pipeline.id, is_safe=due.is_safe, compares=due.compares, **values)
+    statement = sql("advance", through=changes.sql.script("last_change_id"))
+    tx.run(statement, id=pipeline.id, is_safe=due.is_safe, compares=due.compares, **values)
     return due.compared_at if due.compares else None

@@ -41,9 +41,7 @@ LEFT JOIN LATERAL (SELECT image, digest FROM rowmill.seen WHERE pipeline_id = {i
 
 -- name: advance
 -- A request that arrived during the poll is kept. Slow polls take at most a tenth of the time.
-WITH opened AS (
-    UPDATE rowmill.pipelines SET scan_through = {last_change_id} WHERE id = %(id)s AND (scanning OR NOT on_change)
-)
+WITH opened AS ({extend_scan})
 UPDATE rowmill.cursors c SET
     position = CASE WHEN %(is_safe)s THEN coalesce(candidate, position) ELSE position END,
     candidate = CASE WHEN %(is_safe)s THEN %(newest)s::jsonb ELSE candidate END,

@@ -91,27 +91,6 @@ FROM forfeited WHERE calls > 0
 GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
 {add_to_spend};
 
--- name: due_tasks
--- The batches, trials and runs that want a worker and have no lease. A run must not read its sources before they are
--- captured, or it could miss a change for good.
-SELECT * FROM (
-    SELECT 'batch'::rowmill.lease_kind AS kind, id AS subject_id, NULL::integer AS pipeline_id, NULL AS environment
-    FROM rowmill.batches WHERE look_at <= now() AND NOT is_restored
-    UNION ALL
-    SELECT 'trial', id, pipeline_id, environment FROM rowmill.trials t WHERE error IS NULL AND expires_at > now()
-      AND EXISTS (SELECT FROM rowmill.trial_rows WHERE trial_id = t.id AND not_before <= now())
-    UNION ALL
-    SELECT 'run', r.id, p.id, CASE WHEN NOT r.dry_run THEN p.environment END
-    FROM (SELECT DISTINCT pipeline_id FROM rowmill.runs WHERE finished_at IS NULL) busy, LATERAL (
-        SELECT id, environment, active AND storage_digest IS NOT NULL AS may_start FROM rowmill.pipelines
-        WHERE id = busy.pipeline_id AND NOT is_restored OFFSET 0
-    ) p, LATERAL (
-        SELECT id, wake_at, dry_run FROM rowmill.runs
-        WHERE pipeline_id = p.id AND finished_at IS NULL AND (state = 'running' OR dry_run OR p.may_start)
-        ORDER BY state DESC, id LIMIT 1
-    ) r WHERE r.wake_at <= now()
-) due WHERE NOT EXISTS (SELECT FROM rowmill.leases WHERE kind = due.kind AND subject_id = due.subject_id);
-
 -- name: add_to_spend
 -- Ends an INSERT INTO spend AS s.
 ON CONFLICT (day, pipeline, provider, model, backfill) DO UPDATE SET

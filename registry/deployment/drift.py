@@ -24,7 +24,7 @@ from registry.plans.workflow import Workflow
 from registry.queue import backfills
 from registry.runs import runs
 from registry.settings.model import Settings
-from registry.state import copies, pipelines
+from registry.state import copies, pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.registered import transform_of
 
@@ -62,16 +62,16 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
         reason = "; ".join(map(str, invalid.problems))
         if reason != pipeline.hold_reason:
             log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": reason})
-        pipelines.update(tx, pipeline_id, hold_reason=reason, contract_digest=contract, storage_digest=storage)
+        pipeline_updates.note_catalog(tx, pipeline_id, contract, storage, hold_reason=reason)
         return None
     if isinstance(plan, Plan):
         created_tables.protect_target(tx, pipeline_id, plan)
     if isinstance(plan, Plan) and dependencies.record(tx, pipeline_id, plan.dependencies):
         # The digests were computed without the new dependencies, so they must be computed again.
-        pipelines.update(tx, pipeline_id, contract_digest=None)
+        pipeline_updates.request_recompile(tx, pipeline_id)
         return _catch_up(tx, settings, pipeline_id)
     if not Capture(tx, pipeline_id, plan).is_intact():
-        pipelines.update(tx, pipeline_id, storage_digest=None)
+        pipeline_updates.request_reconcile(tx, pipeline_id)
         return plan
     functions.follow_owners(tx, pipeline_id)
 
@@ -83,7 +83,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
             cursors.request(tx, [pipeline_id], compare=True)
     elif (pipeline.storage_digest != storage or pipeline.hold_reason) and plan.watches and not plan.parameters:
         runs.trigger(tx, pipeline, "change", "update")
-    pipelines.update(tx, pipeline_id, hold_reason=None, contract_digest=contract, storage_digest=storage)
+    pipeline_updates.note_catalog(tx, pipeline_id, contract, storage, hold_reason=None)
     return None
 
 

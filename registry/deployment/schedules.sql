@@ -6,10 +6,5 @@ FOR NO KEY UPDATE SKIP LOCKED;
 
 -- name: fire
 -- A firing only moves the mark up to which the log may be scanned. Missed firings collapse into this one.
-WITH recorded AS (
-    INSERT INTO rowmill.firings (due_at, pipeline_id)
-    SELECT next_firing_at, id FROM rowmill.pipelines WHERE id = ANY(%(ids)s::integer[])
-    ON CONFLICT DO NOTHING
-)
 UPDATE rowmill.pipelines SET next_firing_at = %(next)s, fired_at = now(), scan_through = {last_change_id}
 WHERE id = ANY(%(ids)s::integer[]);

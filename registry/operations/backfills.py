@@ -15,7 +15,7 @@ from registry.queue import backfills
 from registry.queue.batches import lifecycle, staging
 from registry.spend import budgets
 from registry.spend.prices import require_dollars
-from registry.state import audit, pipelines
+from registry.state import audit, pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -140,7 +140,7 @@ def cancel(db: Database, actor: str, name: str) -> BackfillReport:
         if backfill.kind == "first_load" or tx.value(
             sql("overlaps_a_reconciliation"), id=pipeline.id, since=backfill.started_at
         ):
-            pipelines.update(tx, pipeline.id, storage_digest=None)
+            pipeline_updates.request_reconcile(tx, pipeline.id)
         if backfill.kind == "first_load":
             backfills.skip_history(tx, pipeline, keeping_changes=True)
 

@@ -9,14 +9,14 @@ from registry.capture.triggers import Capture
 from registry.db import schema
 from registry.db.database import Database, Transaction
 from registry.declarations.follow import Declaration
-from registry.deployment import unreadable
+from registry.deployment import stalls, unreadable
 from registry.errors import Invalid, RowmillError
 from registry.kinds.follow.deploying import compile_checked, missing_key, require_price
 from registry.operations.replication import Level, examine_publications
 from registry.operations.runtime_status import fleet_trouble, runtime_status
 from registry.runs import runs
 from registry.settings.model import Settings
-from registry.state import access, copies, pipelines, processes, stalls
+from registry.state import access, copies, pipelines, processes
 from registry.state.installation import require_current
 from registry.state.pipelines import Pipeline
 

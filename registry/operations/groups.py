@@ -13,7 +13,7 @@ from registry.operations.arguments import PAGE, PageSize
 from registry.plans import grains
 from registry.plans.plan import Grouping
 from registry.queue.groups import readiness
-from registry.state import audit, pipelines
+from registry.state import audit, pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -86,7 +86,8 @@ def evaluate(db: Database, actor: str, name: str, key: str) -> Group:
         if ceiling and any(group.evaluations_today >= ceiling for group in _groups(tx, pipeline, grain=grain)):
             raise RowmillError(f"the group {key!r} is at its cap: cost_ceiling allows {ceiling} a day, until 00:00 UTC")
         readiness.evaluate_now(tx, pipeline.id, grain)
-        tx.run(sql("probe_now"), id=pipeline.id)
+        # The group then runs even if the pipeline is paused.
+        pipeline_updates.restart_probes(tx, pipeline.id)
         audit.record(tx, actor, name, "evaluate group")
         return _groups(tx, pipeline, grain=grain)[0]
 

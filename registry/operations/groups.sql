@@ -17,7 +17,3 @@ SELECT * FROM (
 ) with_state
 WHERE %(state)s::text IS NULL OR state = %(state)s
 LIMIT %(limit)s;
-
--- name: probe_now
--- A paused pipeline probes at once, so that a group which is evaluated by hand runs despite the pause.
-UPDATE rowmill.pipelines SET probe_at = now(), probes = 0 WHERE id = %(id)s AND probe_at IS NOT NULL;

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
+from registry.deployment import stalls
 from registry.errors import NotFound
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.plans.plan import Plan, Rollup
 from registry.settings.model import Settings
-from registry.state import pipelines, processes, stalls
+from registry.state import pipelines, processes
 from registry.state.pipelines import Pipeline
 
 

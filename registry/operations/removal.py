@@ -8,8 +8,9 @@ from registry.db.schema import stored_version
 from registry.errors import RowmillError
 from registry.kinds.follow import plans
 from registry.ownership import created_tables, row_security
+from registry.queue import releases
 from registry.queue.batches import lifecycle
-from registry.state import audit, leases, pipeline_updates, pipelines
+from registry.state import audit, pipeline_updates, pipelines
 from registry.tables import sandbox
 
 
@@ -24,7 +25,7 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
     def work(tx: Transaction) -> int:
         pipelines.lock_registry(tx)
         pipeline = pipelines.locked(tx, name)
-        leases.revoke(tx, pipeline.id)
+        releases.revoke(tx, pipeline.id)
         lifecycle.hasten(tx, pipeline.id)
         pipeline_updates.delete(tx, pipeline.id)
         audit.record(tx, actor, name, "delete", generation=pipeline.generation)

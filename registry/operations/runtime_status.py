@@ -6,10 +6,10 @@ from typing import Literal
 
 from registry.db.errors import READ_ONLY_MESSAGE
 from registry.db.schema import SCHEMA_VERSION
+from registry.deployment.stalls import Stall
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
 from registry.state.processes import Process
-from registry.state.stalls import Stall
 
 RuntimeStatus = Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
 

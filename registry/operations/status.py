@@ -9,6 +9,7 @@ from msgspec import Struct
 from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
+from registry.deployment import stalls
 from registry.operations import backfills
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.backfills import BackfillReport
@@ -19,7 +20,7 @@ from registry.runs import runs
 from registry.runs.runs import Run
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.state import access, counters, pipelines, processes, stalls
+from registry.state import access, counters, pipelines, processes
 from registry.state.pipelines import PauseCause, Pipeline
 
 sql = Statements(__file__, uses=[changes.sql])

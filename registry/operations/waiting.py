@@ -20,12 +20,12 @@ from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.db.errors import loggable
 from registry.db.retries import through_outage
 from registry.db.statements import Statements, as_json
-from registry.deployment import drift
+from registry.deployment import drift, stalls
 from registry.errors import BadUsage, Busy, RowmillError
 from registry.operations.runtime_status import runtime_status
 from registry.queue import chains, target_checks
 from registry.runs import runs
-from registry.state import pipeline_updates, pipelines, processes, stalls
+from registry.state import pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__, uses=[changes.sql])

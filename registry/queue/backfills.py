@@ -15,7 +15,7 @@ from registry.db.statements import Statements, as_json
 from registry.queue import claims, pending, skipped
 from registry.queue.groups import readiness
 from registry.queue.outcomes import Force
-from registry.state import pipelines
+from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__, uses=[pending.sql, readiness.sql])
@@ -96,7 +96,7 @@ def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool =
     plan = pipeline.deployed
     if not plan.group:
         repeated_keys.require_none(tx, plan)
-    pipelines.update(tx, pipeline.id, skips_history=True, revision=pipeline.revision + 1)
+    pipeline_updates.skip_history(tx, pipeline)
     return skipped.record(tx, pipeline.id, plan, keeping_changes=keeping_changes)
 
 

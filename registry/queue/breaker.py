@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements
 from registry.queue.outcomes import Dead, Outcome, Wait, Write
 from registry.settings.model import Settings
+from registry.state import pipeline_updates, progress
 from registry.state.pipelines import PauseCause, Pipeline
 
-sql = Statements(__file__)
 log = logging.getLogger(__name__)
 
 WINDOW_ROWS = 200
@@ -21,8 +20,7 @@ def open_(
     tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseCause, reason: str, not_for: float = 0
 ) -> None:
     """Pause the pipeline. The `reason` of a failed statement may quote a row, so that reason is not logged."""
-    values = {"cause": cause, "reason": reason, "seconds": settings.probe_seconds, "not_for": not_for}
-    if tx.value(sql("open"), id=pipeline.id, revision=pipeline.revision, **values):
+    if pipeline_updates.pause(tx, pipeline, cause, reason, probe_in=settings.probe_seconds, at_least=not_for):
         log.warning(
             "breaker opened",
             extra={"pipeline": pipeline.name, "cause": cause, "reason": None if cause == "statement" else reason},
@@ -48,20 +46,22 @@ class Probe(NamedTuple):
 
 def take_probe(tx: Transaction, settings: Settings, pipeline_id: int, *, of_statement: bool = False) -> Probe | None:
     """Take the probe that is due, if there is one, and schedule the next."""
-    values = {"seconds": settings.probe_seconds, "most": settings.max_probe_seconds, "of_statement": of_statement}
-    return next((Probe(*row) for row in tx.tuples(sql("take_probe"), id=pipeline_id, **values)), None)
+    probe = pipeline_updates.take_probe(
+        tx,
+        pipeline_id,
+        seconds=settings.probe_seconds,
+        max_seconds=settings.max_probe_seconds,
+        of_statement=of_statement,
+    )
+    return Probe(*probe) if probe else None
 
 
 def close(tx: Transaction, pipeline: Pipeline) -> bool:
     """Resume the pipeline. Returns whether it was paused."""
-    closed = tx.run(sql("close"), id=pipeline.id) > 0
+    closed = pipeline_updates.resume(tx, pipeline.id)
     if closed:
         log.info("breaker closed", extra={"pipeline": pipeline.name})
     return closed
-
-
-def note_error(tx: Transaction, pipeline_id: int, error: str, count: int = 1) -> None:
-    tx.run(sql("note_error"), id=pipeline_id, error=error, count=count)
 
 
 def has_failed(outcome: Outcome) -> bool:
@@ -82,9 +82,9 @@ def observe(tx: Transaction, settings: Settings, pipeline: Pipeline, ended: Sequ
     fresh = [outcome for outcome in ended if not outcome.claim.attempts and not outcome.claim.has_letter]
     written = sum(type(outcome) is Write for outcome in fresh)
     failed = [outcome for outcome in fresh if has_failed(outcome)] if written < len(fresh) else []
-    window = tx.tuples(
-        sql("observe"),
-        id=pipeline.id,
+    window = progress.note_rows(
+        tx,
+        pipeline.id,
         window=max(WINDOW_ROWS, 4 * in_flight),
         rows=written + len(failed),
         failures=len(failed),
@@ -93,7 +93,7 @@ def observe(tx: Transaction, settings: Settings, pipeline: Pipeline, ended: Sequ
     )
     if not failed or not window:
         return False
-    ((rows, failures),) = window
+    rows, failures = window
     if rows < settings.breaker_min_sample or failures < settings.breaker_share * (rows + in_flight):
         return False
     ((stage, _),) = Counter(o.stage if isinstance(o, Dead) else "call" for o in failed).most_common(1)

@@ -10,6 +10,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.queue import claims
 from registry.queue.outcomes import Claim
+from registry.state import progress
 from registry.state.leases import Lease
 
 sql = Statements(__file__)
@@ -87,4 +88,4 @@ def still_claimed(tx: Transaction, pipeline_id: int, lease_ids: list[int]) -> se
 
 
 def note_if_drained(tx: Transaction, pipeline_id: int) -> None:
-    tx.run(sql("note_if_drained"), id=pipeline_id)
+    progress.note_drained_if(tx, pipeline_id, sql.script("is_drained"))

@@ -28,7 +28,6 @@ FROM rowmill.pipelines p WHERE id = %(id)s;
 -- name: still_claimed
 SELECT lease_id, grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND lease_id = ANY(%(lease_ids)s::bigint[]) FOR UPDATE;
 
--- name: note_if_drained
-UPDATE rowmill.progress SET drained_at = now() WHERE pipeline_id = %(id)s
-  AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s)
-  AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s);
+-- name: is_drained
+NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s)
+AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s);

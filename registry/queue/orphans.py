@@ -2,7 +2,7 @@
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements
-from registry.state import leases
+from registry.queue import releases
 
 sql = Statements(__file__)
 
@@ -14,4 +14,4 @@ def release(tx: Transaction) -> int:
         return 0
     lease_ids = sorted({lease_id for lease_id, _ in orphans})
     pipeline_ids = sorted({pipeline_id for _, pipeline_id in orphans if pipeline_id is not None})
-    return leases.release(tx, lease_ids, pipeline_ids)
+    return releases.release(tx, lease_ids, pipeline_ids)

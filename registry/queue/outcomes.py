@@ -1,5 +1,6 @@
 """A claim on one grain, and the outcomes with which a claim can end."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, TypeVar
@@ -103,3 +104,10 @@ T = TypeVar("T", bound=Outcome)
 def of_type(kind: type[T], outcomes: Sequence[Outcome]) -> list[T]:
     """Return the outcomes of one type."""
     return [outcome for outcome in outcomes if type(outcome) is kind]
+
+
+def count_outcomes(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """Return what these outcomes add to their pipeline's counters."""
+    saved = [outcome.saved_a_call for outcome in outcomes if type(outcome) is Write]
+    dead_letters = Counter([f"dead_letters:{outcome.stage}" for outcome in outcomes if type(outcome) is Dead])
+    return {"rows_written": len(saved), "calls_saved": sum(saved), **dead_letters}

@@ -14,8 +14,7 @@ from registry.db.statements import NO_TIME_LIMIT, Statements, as_json, literal, 
 from registry.db.widening import converts_losslessly
 from registry.plans import grains
 from registry.plans.plan import KeyPart, Plan, renamed_labels
-from registry.queue import backfills
-from registry.state import leases
+from registry.queue import backfills, releases
 
 sql = Statements(__file__)
 
@@ -81,7 +80,7 @@ def _respell_grains(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan
         is_respelled |= bool(renames) or (new.base != old.base and new.base in ("timestamp", "timestamptz"))
     if not is_respelled:
         return
-    leases.revoke(tx, pipeline_id)
+    releases.revoke(tx, pipeline_id)
     # Two labels may have been swapped, so every grain gets a temporary prefix before any takes its new text.
     parameters = {"id": pipeline_id, "prefix": uuid4().hex, "too_long": grains.TOO_LONG}
     tx.script(NO_TIME_LIMIT)

@@ -10,7 +10,7 @@ from registry.plans.images import changes_of_the_source
 from registry.plans.plan import Cursor
 from registry.queue import backfills, pending
 from registry.queue.groups import readiness
-from registry.state import pipelines
+from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__, uses=[changes.sql, pending.sql])
@@ -48,7 +48,7 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
         )
     scanned = Scanned(is_full, needs_reconcile)
     if scanned.needs_reconcile:
-        pipelines.update(tx, pipeline.id, storage_digest=None)
+        pipeline_updates.request_reconcile(tx, pipeline.id)
     return scanned
 
 
@@ -69,18 +69,18 @@ def apply_backpressure(tx: Transaction, pipeline: Pipeline, most: int) -> bool:
     backlog = pending.count_live(tx, pipeline.id, most)
     backpressured: bool = backlog > most // 2 if pipeline.backpressured else backlog >= most
     if backpressured != pipeline.backpressured:
-        pipelines.update(tx, pipeline.id, backpressured=backpressured)
+        pipeline_updates.set_backpressure(tx, pipeline.id, backpressured)
     return backpressured
 
 
 def request(tx: Transaction, pipeline: Pipeline) -> None:
     """Request a scan now. A disabled pipeline then works until it has processed the changes logged so far."""
-    tx.run(sql("request"), id=pipeline.id)
+    pipeline_updates.request_scan(tx, pipeline.id, last_change_id=changes.sql.script("last_change_id"))
     cursors.request(tx, [pipeline.id])
 
 
 def end_manual_scans(tx: Transaction) -> None:
-    tx.run(sql("end_manual_scans"))
+    pipeline_updates.end_manual_scans(tx, has_caught_up=sql.script("has_caught_up"))
 
 
 def overgrown_logs(tx: Transaction, most: int) -> list[int]:
@@ -91,4 +91,4 @@ def overgrown_logs(tx: Transaction, most: int) -> list[int]:
 def replace_log_with_reconcile(tx: Transaction, pipeline_id: int) -> None:
     """Empty a pipeline's log, and have its target compared with its source instead."""
     changes.purge(tx, pipeline_id)
-    pipelines.update(tx, pipeline_id, storage_digest=None)
+    pipeline_updates.request_reconcile(tx, pipeline_id)

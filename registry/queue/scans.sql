@@ -12,21 +12,6 @@ SELECT (SELECT count(*) FROM taken) >= %(rows)s, EXISTS (SELECT FROM touched WHE
 -- name: has_changes
 SELECT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s);
 
--- name: request
-UPDATE rowmill.pipelines SET scanning = NOT enabled, probe_at = CASE WHEN pause_cause = 'statement' THEN now() ELSE probe_at END,
-    fired_at = now(), scan_through = {last_change_id} WHERE id = %(id)s;
-
--- name: end_manual_scans
--- A scan of a disabled pipeline ends when all the changes that it covers have been processed.
-UPDATE rowmill.pipelines p SET scanning = false
-WHERE id IN (SELECT id FROM rowmill.pipelines WHERE scanning FOR NO KEY UPDATE SKIP LOCKED)
-  AND storage_digest IS NOT NULL
-  AND NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND poll_at IS NOT NULL)
-  AND NOT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id AND id <= p.scan_through)
-  AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue IN ('live', 'suspect'))
-  AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id)
-  AND NOT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL AND state = 'running');
-
 -- name: overgrown_logs
 -- The span of a log's ids rules out most logs before anything is counted.
 WITH RECURSIVE {log_heads}
@@ -38,3 +23,11 @@ WHERE CASE WHEN {last_change_id} - heads.id >= %(most)s AND (
                OR EXISTS (SELECT FROM rowmill.stalls WHERE pipeline_id = p.id AND is_stalled)
            )
            THEN EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id OFFSET %(most)s) END;
+
+-- name: has_caught_up
+-- Whether the pipeline `p` has finished all the work that its manual scan let in.
+NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND poll_at IS NOT NULL)
+AND NOT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id AND id <= p.scan_through)
+AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue IN ('live', 'suspect'))
+AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id)
+AND NOT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL AND state = 'running');

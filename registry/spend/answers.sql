@@ -3,12 +3,12 @@
 WITH wanted AS MATERIALIZED (
     SELECT hash, hash::uuid AS id FROM json_array_elements_text(%(hashes)s::json) AS hash ORDER BY 2
 ), ours AS (
-    INSERT INTO rowmill.questions SELECT id, %(lease_id)s FROM wanted ON CONFLICT DO NOTHING RETURNING request_hash
+    INSERT INTO rowmill.requests_in_flight SELECT id, %(lease_id)s FROM wanted ON CONFLICT DO NOTHING RETURNING request_hash
 )
 SELECT hash FROM wanted WHERE id NOT IN (SELECT request_hash FROM ours);
 
 -- name: withdraw
-DELETE FROM rowmill.questions
+DELETE FROM rowmill.requests_in_flight
 WHERE request_hash = ANY(ARRAY(SELECT json_array_elements_text(%(hashes)s::json)::uuid))
   AND lease_id = ANY(%(lease_ids)s::bigint[]);
 

@@ -8,7 +8,7 @@ from registry.db.database import Transaction
 from registry.providers.pricing import Cost
 
 _ADD = """
-INSERT INTO rowmill.yardsticks AS y
+INSERT INTO rowmill.token_stats AS y
 VALUES (%(question)s, %(calls)s, %(rows)s, %(bytes)s, %(input_tokens)s, %(output_tokens)s)
 ON CONFLICT (question) DO UPDATE SET calls = y.calls + excluded.calls, rows = y.rows + excluded.rows,
     bytes = y.bytes + excluded.bytes, input_tokens = y.input_tokens + excluded.input_tokens,
@@ -39,4 +39,4 @@ def add(tx: Transaction, by_question: Mapping[str, TokenStats]) -> None:
 
 
 def of(tx: Transaction, question: str) -> TokenStats | None:
-    return tx.first(TokenStats, "SELECT * FROM rowmill.yardsticks WHERE question = %(q)s AND rows > 0", q=question)
+    return tx.first(TokenStats, "SELECT * FROM rowmill.token_stats WHERE question = %(q)s AND rows > 0", q=question)

@@ -7,7 +7,6 @@ from typing import Literal
 
 from registry.db.database import Transaction
 from registry.db.statements import as_json
-from registry.queue.outcomes import Dead, Outcome, Write
 
 CallOutcome = Literal["ok", "invalid", "refused", "throttled", "error", "timeout", "setup"]
 
@@ -31,12 +30,6 @@ def of_calls(calls: Sequence[tuple[CallOutcome, float]]) -> Counts:
         **{LATENCY_BUCKETS[bucket]: count for bucket, count in buckets.items()},
         "call_seconds": sum(seconds for _, seconds in calls),
     }
-
-
-def of_rows(outcomes: Sequence[Outcome]) -> Counts:
-    saved = [outcome.saved_a_call for outcome in outcomes if type(outcome) is Write]
-    letters = Counter([f"dead_letters:{outcome.stage}" for outcome in outcomes if type(outcome) is Dead])
-    return {"rows_written": len(saved), "calls_saved": sum(saved), **letters}
 
 
 def add(tx: Transaction, pipeline_id: int, amounts: Mapping[str, float]) -> None:

@@ -13,11 +13,10 @@ from registry.db.errors import is_outage
 from registry.errors import RowmillError, Unreachable
 from registry.providers.batch_api import RemoteBatch
 from registry.providers.faults import Fault
-from registry.queue import breaker
 from registry.queue.batches import lifecycle
 from registry.queue.batches.lifecycle import Batch
 from registry.settings.model import Provider
-from registry.state import failures, leases
+from registry.state import failures, leases, progress
 from registry.state.leases import Lease, Offer
 from workers.batches.client import BatchApiError, BatchClient
 from workers.batches.results import BatchResultReader
@@ -206,4 +205,4 @@ class _Visit:
                 lifecycle.end(tx, batch, forfeit=True)
             else:
                 lifecycle.look_again(tx, batch, seconds)
-            breaker.note_error(tx, batch.pipeline_id, reason)
+            progress.note_error(tx, batch.pipeline_id, reason)

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from registry.db.database import Database, Transaction
 from registry.errors import RowmillError
-from registry.queue import breaker, chunks, trials
+from registry.queue import breaker, chunks, releases, trials
 from registry.queue.chunks import QueueState
 from registry.queue.outcomes import Claim
 from registry.settings.model import Settings
@@ -60,7 +60,7 @@ def claim_chunk(
                 return Claimed(chunk, claims, queue)
             if probe and not queue.has_pending:
                 breaker.close(tx, prepared.pipeline)
-        leases.end(tx, [lease.id])
+        releases.end(tx, [lease.id])
     return None
 
 
@@ -107,5 +107,5 @@ def claim_trial(db: Database, holder: str, offer: Offer) -> Claimed | None:
                     for row, body, claim in zip(rows, bodies, claims, strict=True)
                 ]
                 return Claimed(Chunk(lease, prepared), claims, chunks.queue_state(tx, pipeline.id), requests)
-        leases.end(tx, [lease.id])
+        releases.end(tx, [lease.id])
     return None

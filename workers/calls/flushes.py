@@ -7,8 +7,8 @@ from registry.db.database import LOCK_TIMEOUT_MS, OWN_LOCK_TIMEOUT_MS, Database,
 from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import as_json
 from registry.providers.pricing import total
-from registry.queue import breaker, chunks, trials
-from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write
+from registry.queue import breaker, chunks, releases, trials
+from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, count_outcomes
 from registry.spend import answers, budgets, token_stats
 from registry.spend.budgets import Receipt
 from registry.state import counters, failures, leases, progress
@@ -122,7 +122,7 @@ class FlushWriter:
             settled = self._settle_by_revision(tx, outcomes, held)
             if ended := [lease_id for lease_id in flush.ended if lease_id in held or lease_id in from_earlier_servers]:
                 # A failover brings back the claims that were settled in a lost commit, so those must be released.
-                leases.release(tx, ended, [pipeline_id] if from_earlier_servers else [])
+                releases.release(tx, ended, [pipeline_id] if from_earlier_servers else [])
 
             # The rows that all workers share are locked last, and always in this order.
             breaker_opened = self._update_breaker(tx, settled)
@@ -133,7 +133,7 @@ class FlushWriter:
             if len(flush.ended) == len(flush.chunks):
                 chunks.note_if_drained(tx, pipeline_id)
             all_settled = [outcome for of_revision in settled.values() for outcome in of_revision]
-            counters.add(tx, pipeline_id, counts | counters.of_rows(all_settled))
+            counters.add(tx, pipeline_id, counts | count_outcomes(all_settled))
         return breaker_opened
 
     def _settle_by_revision(self, tx: Transaction, outcomes: list[Outcome], lease_ids: set[int]) -> _Settled:
@@ -188,5 +188,5 @@ class FlushWriter:
             for lease_id in held:
                 if trial_id := flush.chunks[lease_id].prepared.trial_id:
                     trials.record(tx, trial_id, [outcome for outcome in outcomes if outcome.claim.lease.id == lease_id])
-            leases.end(tx, [lease_id for lease_id in flush.ended if lease_id in held])
+            releases.end(tx, [lease_id for lease_id in flush.ended if lease_id in held])
             counters.add(tx, self._pipeline_id, counters.of_calls(flush.calls))

@@ -7,7 +7,7 @@ from functools import partial
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
 from registry.db.errors import DATABASE_ERRORS, is_lock_timeout, is_outage, loggable
-from registry.queue import chunks, trials
+from registry.queue import chunks, releases, trials
 from registry.spend import budgets
 from registry.state import failures, leases
 from registry.state.leases import Offer
@@ -203,4 +203,4 @@ class ExecutorSupervisor:
             held = list(leases.fence(tx, [chunk.lease for chunk in open_chunks]))
             if not self._executor.results.has_lost_receipts:
                 budgets.release_unused(tx, held)
-            leases.release(tx, held, [self._pipeline_id], crashes=1)
+            releases.release(tx, held, [self._pipeline_id], crashes=1)

@@ -7,12 +7,17 @@ import psycopg
 
 from registry.capture.repeated_keys import REPEATED_KEY
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
-from registry.db.errors import is_disconnect, server_message
+from registry.db.errors import (
+    CONFLICTS,
+    DATABASE_ERRORS,
+    is_disconnect,
+    server_message,
+)
 from registry.deployment import drift
 from registry.errors import Busy, Unreachable
 from registry.kinds.follow import refresh
 from registry.queue import breaker
-from registry.state import failures, pipelines
+from registry.state import failures, pipelines, progress
 from registry.state.leases import Lease, Offer
 from registry.state.pipelines import Pipeline
 from registry.transforms.transform import RefreshFailed
@@ -20,12 +25,6 @@ from workers.context import WorkerContext
 
 # A refresh gives up its thread after this long, so that a long first load does not keep other pipelines waiting.
 _TIME_SLICE_SECONDS = 5
-_NOBODYS_FAULT = (
-    psycopg.errors.LockNotAvailable,
-    psycopg.errors.SerializationFailure,
-    psycopg.errors.DeadlockDetected,
-    Busy,
-)
 
 
 class Refresher:
@@ -37,7 +36,7 @@ class Refresher:
 
     def abandon(self) -> None:
         """Cancel the statements that this worker's refreshes are running."""
-        with suppress(psycopg.Error, Unreachable), self._db.transaction() as tx:
+        with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
             statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
             tx.run(statement, name=refresh.application_name(self._context.process.id))
 
@@ -64,7 +63,7 @@ class Refresher:
                 return refresh.step(db, self._context.process.id, lease, pipeline)
             except (refresh.RefreshOutdated, psycopg.errors.UndefinedTable):
                 drift.follow(db, pipeline_id, seconds=0)
-        except _NOBODYS_FAULT:
+        except (*CONFLICTS, Busy):
             pass
         except RefreshFailed as error:
             self._pause(pipeline, str(error))
@@ -87,7 +86,7 @@ class Refresher:
     def _pause(self, pipeline: Pipeline, reason: str) -> None:
         with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             breaker.open_(tx, self._db.settings, pipeline, "statement", reason)
-            breaker.note_error(tx, pipeline.id, reason)
+            progress.note_error(tx, pipeline.id, reason)
 
 
 def _cause(error: psycopg.Error) -> str:

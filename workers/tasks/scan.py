@@ -11,9 +11,9 @@ from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS, is_lock_timeout, is_outage
 from registry.deployment import drift
 from registry.errors import Busy
-from registry.queue import backfill_pages, scans
+from registry.queue import backfill_pages, scan_offers, scans
 from registry.runs import updates
-from registry.state import failures, pipelines, scan_leases
+from registry.state import failures, leases, pipelines
 from registry.state.leases import Lease, Offer
 from registry.state.pipelines import Pipeline
 from workers.context import WorkerContext
@@ -57,13 +57,13 @@ class Scanner:
         """Scan the pipeline once. The lease lasts for one transaction, so a worker's death frees it at once."""
         assert offer.pipeline_id
         with self._db.transaction() as tx:
-            if not scan_leases.take(tx, offer) or not self._context.takes_work:
+            if not leases.take_scan(tx, offer) or not self._context.takes_work:
                 return
             # Otherwise the statement of a worker that has been killed would run to its end, and keep its locks.
             tx.script("SET LOCAL client_connection_check_interval = 1000")
             pipeline = pipelines.try_lock(tx, offer.pipeline_id)
             if pipeline is None:
-                scan_leases.postpone(tx, offer.pipeline_id, _LOCKED_SECONDS)
+                scan_offers.postpone(tx, offer.pipeline_id, _LOCKED_SECONDS)
                 return
             scan = _Scan(tx, pipeline, self._pacing_of(pipeline), self._db.settings.backpressure_rows)
             scan.run()
@@ -121,15 +121,15 @@ class _Scan:
 
     def offer_what_follows(self, environment: str) -> list[Offer]:
         tx, pipeline = self._tx, self._pipeline
-        offers = scan_leases.offer_first_chunk(tx, pipeline.id, environment) if pipeline.plan else []
+        offers = scan_offers.offer_first_chunk(tx, pipeline.id, environment) if pipeline.plan else []
         if self._needs_reconcile or self.errors:
-            offers += scan_leases.offer(tx, "catalog", [pipeline.id])
+            offers += scan_offers.offer(tx, "catalog", [pipeline.id])
         # Beat can fire a schedule only between two scans, so a firing that is due ends a series of scans.
         is_firing_due = pipeline.enabled and pipeline.next_firing_at and pipeline.next_firing_at <= datetime.now(UTC)
         if self._has_more and not self._rest_seconds and not is_firing_due:
-            offers += scan_leases.offer(tx, "scan", [pipeline.id])
+            offers += scan_offers.offer(tx, "scan", [pipeline.id])
         elif self._rest_seconds:
-            scan_leases.postpone(tx, pipeline.id, self._rest_seconds)
+            scan_offers.postpone(tx, pipeline.id, self._rest_seconds)
         return offers
 
     def adjust_page_size(self) -> None:

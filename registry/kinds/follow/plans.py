@@ -4,9 +4,9 @@ from registry.capture import cursors
 from registry.db.database import Transaction
 from registry.plans import firings, images
 from registry.plans.plan import Plan
-from registry.queue import backfills, purging, respelling, skipped, target_checks
+from registry.queue import backfills, purging, releases, respelling, skipped, target_checks
 from registry.queue.groups import readiness
-from registry.state import leases, pipeline_updates
+from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
 from registry.transforms.registered import TRANSFORMS, transform_of
 
@@ -61,7 +61,7 @@ def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:
 
     Skipped history is kept, because its grains are only ever compared as text.
     """
-    leases.revoke(tx, pipeline.id)
+    releases.revoke(tx, pipeline.id)
     purging.purge_work(tx, pipeline.id)
     _purge_transforms(tx, pipeline.id)
     backfills.start_over(tx, pipeline.id)

@@ -113,16 +113,16 @@ ON CONFLICT (pipeline_id, grain) DO UPDATE SET dirty = false, ready_at = NULL, s
 -- name: note_backfilled_groups
 -- Lets a backfill mark each group once, however many pages hold its members. It reads `page_groups (grain)`, and
 -- returns the groups that this backfill has not marked before.
-INSERT INTO rowmill.groups AS g (pipeline_id, grain, walked_by)
+INSERT INTO rowmill.groups AS g (pipeline_id, grain, marked_by_backfill)
 SELECT %(id)s, grain, %(backfill_id)s::bigint FROM page_groups ORDER BY grain
-ON CONFLICT (pipeline_id, grain) DO UPDATE SET walked_by = excluded.walked_by
-WHERE g.walked_by IS DISTINCT FROM excluded.walked_by
+ON CONFLICT (pipeline_id, grain) DO UPDATE SET marked_by_backfill = excluded.marked_by_backfill
+WHERE g.marked_by_backfill IS DISTINCT FROM excluded.marked_by_backfill
 RETURNING grain;
 
 -- name: forget_backfilled_groups
 -- Lets a first load that starts again mark each group again. It reads `restarted (id, kind)`.
-UPDATE rowmill.groups SET walked_by = NULL
-WHERE pipeline_id = %(id)s AND walked_by = (SELECT id FROM restarted WHERE kind = 'first_load');
+UPDATE rowmill.groups SET marked_by_backfill = NULL
+WHERE pipeline_id = %(id)s AND marked_by_backfill = (SELECT id FROM restarted WHERE kind = 'first_load');
 
 -- name: drop_deferred_groups
 -- For a backfill that is being cancelled: the groups that it marked before they were ready are no longer due.

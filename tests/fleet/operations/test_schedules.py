@@ -11,8 +11,22 @@ EVERY_SECOND = {"kind": "schedule", "cron": "* * * * * *"}
 LEAP_DAY = {"kind": "schedule", "cron": "0 0 0 29 2 *"}
 
 
+def record_firings(site):
+    """Log each firing in a table of the test's own. It has no key, so a repeated firing would show."""
+    site.sql("""
+        CREATE TABLE firings (due_at timestamptz, fired_at timestamptz);
+        CREATE FUNCTION record_firing() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            INSERT INTO public.firings VALUES (OLD.next_firing_at, NEW.fired_at);
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER record_firing AFTER UPDATE OF fired_at ON rowmill.pipelines FOR EACH ROW
+            WHEN (OLD.next_firing_at <> NEW.next_firing_at) EXECUTE FUNCTION record_firing()
+    """)
+
+
 def firings(site):
-    return [due for (due,) in site.sql("SELECT due_at FROM rowmill.firings ORDER BY 1")]
+    return [due for (due,) in site.sql("SELECT due_at FROM firings ORDER BY 1")]
 
 
 def test_changes_wait_for_the_schedule_and_cause_no_lag(fleet):
@@ -29,6 +43,7 @@ def test_changes_wait_for_the_schedule_and_cause_no_lag(fleet):
 
 @pytest.mark.system
 def test_two_beats_fire_once_and_one_carries_on_alone(site):
+    record_firings(site)
     _, doomed, _ = site.start(beats=2)
     pipe = site.pipe(trigger=EVERY_SECOND).run()
     until(lambda: len(firings(site)) >= 2)
@@ -39,10 +54,11 @@ def test_two_beats_fire_once_and_one_carries_on_alone(site):
 
     assert pipe.calls == 50
     assert all(later - earlier >= timedelta(seconds=1) for earlier, later in pairwise(firings(site)))
-    assert site.value("SELECT bool_and(fired_at >= due_at) FROM rowmill.firings")
+    assert site.value("SELECT bool_and(fired_at >= due_at) FROM firings")
 
 
 def test_a_beat_that_keeps_restarting_still_fires_and_missed_firings_collapse(site):
+    record_firings(site)
     pipe = site.pipe(trigger={"kind": "schedule", "cron": "0 0 * * * *"})
     pipe.apply()
     pipe.insert(1)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from registry.operations import control
+from registry.queue import releases
 from registry.state import leases
 from tests.harness import until
 from tests.harness.replicas import PostgresPair
@@ -43,7 +44,7 @@ def test_no_answer_to_a_lost_update_is_written_and_no_row_is_left_out(paired, ne
     pipe.wait().assert_exact()
     assert pipe.stats["repeats"] == 0
     until(lambda: not site.value("SELECT count(*) FROM rowmill.leases"))
-    for table in "claims", "questions", "reservations":
+    for table in "claims", "requests_in_flight", "reservations":
         assert site.value(f"SELECT count(*) FROM rowmill.{table}") == 0
     assert pipe.status.spend_today.calls == pipe.calls == 36
 
@@ -182,7 +183,7 @@ def test_a_lease_that_a_failover_brought_back_counts_no_crash_against_its_rows(s
         f"{INSERT_CLAIMS} SELECT pipeline_id, id, id, now(), now(), true, 'none', 0, 0 FROM rowmill.leases"
     )
     with site.db.transaction() as tx:
-        assert leases.recover(tx, lease_seconds=0) == 2
+        assert releases.recover(tx, lease_seconds=0) == 2
     assert dict(site.sql("SELECT grain, crashes FROM rowmill.pending")) == {"1": 1, "2": 0}
 
 
@@ -192,7 +193,7 @@ def test_what_refers_to_a_lease_that_does_not_exist_is_released(new_site):
     pipe.apply()
     site.sql(
         f"{INSERT_CLAIMS} SELECT id, '1', 7007, now(), now(), true, 'none', 0, 0 FROM rowmill.pipelines;"
-        "INSERT INTO rowmill.questions VALUES (gen_random_uuid(), 8008);"
+        "INSERT INTO rowmill.requests_in_flight VALUES (gen_random_uuid(), 8008);"
         "INSERT INTO rowmill.reservations"
         " (lease_id, day, pipeline, provider, model, backfill, calls, input_tokens, output_tokens, nanodollars)"
         " SELECT 9009, current_date, name, 'sim', 'any', false, 5, 0, 0, 0 FROM rowmill.pipelines"
@@ -200,5 +201,5 @@ def test_what_refers_to_a_lease_that_does_not_exist_is_released(new_site):
     site.start()
 
     pipe.wait(30).assert_exact()
-    assert site.value("SELECT count(*) FROM rowmill.questions WHERE lease_id = 8008") == 0
+    assert site.value("SELECT count(*) FROM rowmill.requests_in_flight WHERE lease_id = 8008") == 0
     assert pipe.status.spend_today.calls == 2 + 5

@@ -1,4 +1,4 @@
--- name: look
+-- name: check
 -- A pipeline that is disabled, held, paused or over budget has a known reason to stand still, and so has no due work.
 WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (pipeline_id, work, position) AS (
     SELECT p.id, 'changes', heads.id::text FROM heads JOIN rowmill.pipelines p ON p.id = heads.pipeline_id
@@ -66,7 +66,7 @@ ON CONFLICT (pipeline_id, work) DO UPDATE SET (position, looked_at, since, is_st
           AND l.offered_at < since + make_interval(secs => %(seconds)s)
           AND (l.kind = 'run' OR l.offered_at > now() - make_interval(secs => %(longest_attempt)s))
     )
-    -- Nothing is known of a time in which no beat looked.
+    -- Time in which no beat checked does not count as a stall.
     FROM (SELECT CASE WHEN s.position = excluded.position AND s.looked_at > now() - make_interval(secs => %(seconds)s)
                       THEN s.since ELSE now() END) unchanged (since)
 );

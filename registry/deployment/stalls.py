@@ -1,6 +1,6 @@
 """Noticing that a pipeline has due work and makes no progress, whatever the cause.
 
-Beat looks at each kind of due work now and then, and notes a position that any progress would change. The work is
+Beat checks each kind of due work now and then, and notes a position that any progress would change. The work is
 stalled when that position has stayed the same for `stall_seconds`. The check relies on no report of a failure, so it
 also covers faults that nothing else detects.
 """
@@ -9,13 +9,16 @@ from typing import Literal
 
 from msgspec import Struct
 
+from registry.capture import changes
 from registry.db.database import Transaction
 from registry.db.statements import Statements
+from registry.queue import pending
 from registry.settings.model import Settings
+from registry.state import pipelines
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql, pending.sql, pipelines.sql])
 
-LOOKS_PER_PERIOD = 12
+CHECKS_PER_PERIOD = 12
 
 Work = Literal["changes", "rows", "groups", "backfill", "batch", "poll", "run", "firing", "catalog"]
 
@@ -45,17 +48,12 @@ class Stall(Struct, frozen=True):
         return f"{_SYMPTOMS[self.work]} for {self.seconds:,} s; {cause}"
 
 
-def look(tx: Transaction, settings: Settings) -> None:
+def check(tx: Transaction, settings: Settings) -> None:
     """Note the position of all due work, and forget work that is no longer due."""
     timeouts = [provider.timeout_seconds for provider in settings.providers.values()]
-    tx.run(sql("look"), seconds=settings.stall_seconds, longest_attempt=max([settings.sql_timeout_seconds, *timeouts]))
+    tx.run(sql("check"), seconds=settings.stall_seconds, longest_attempt=max([settings.sql_timeout_seconds, *timeouts]))
 
 
 def current(tx: Transaction) -> dict[int, Stall]:
-    """The longest stall of each stalled pipeline, by the pipeline's id."""
+    """Return the longest stall of each stalled pipeline, by the pipeline's id."""
     return {stall.pipeline_id: stall for stall in tx.all(Stall, sql("current"))}
-
-
-def note_rate_limit(tx: Transaction, pipeline_id: int) -> None:
-    """Rows that wait for a rate limit, or for a free slot of their provider, are not stalled."""
-    tx.run("UPDATE rowmill.progress SET advanced_at = now() WHERE pipeline_id = %(id)s", id=pipeline_id)
