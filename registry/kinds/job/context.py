@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -13,6 +13,8 @@ from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.errors import RowmillError
+from registry.kinds.job.decisions import JobState
+from registry.kinds.job.outline import JobOutline
 from registry.languages import templates
 from registry.languages.sql import selects
 from registry.languages.sql.selects import Select
@@ -25,21 +27,14 @@ from registry.tables import workspace
 from registry.tables.workspace import Staged, Workspace
 from registry.transforms.chat.inputs import as_text
 
-if TYPE_CHECKING:
-    from registry.kinds.job.declaration import Job
-
 
 class StepContext:
-    def __init__(self, leased_run: LeasedRun, job: "Job", name: str, states: Mapping[str, StepRecord]) -> None:
+    def __init__(self, leased_run: LeasedRun, job: JobOutline, name: str, states: Mapping[str, StepRecord]) -> None:
         self.leased_run, self.states, self.job, self._name = leased_run, states, job, name
-        self.db, self.settings, self.run, self.limiter = (
-            leased_run.db,
-            leased_run.db.settings,
-            leased_run.run,
-            leased_run.limiter,
-        )
+        self.db, self.settings = leased_run.db, leased_run.db.settings
+        self.run, self.limiter = leased_run.run, leased_run.limiter
+        self.job_state = JobState(states, self.run.message)
         self.is_resumed = states[name].state == "running"
-        self.has_failed = self.run.message is not None or any(state.state == "failed" for state in states.values())
         # A joined step must give rows even if nothing is new, or changes to the other inputs would be missed.
         self.is_joined = job.is_joined(name)
         # What the step stored with `checkpoint` before it waited or crashed.
@@ -54,7 +49,7 @@ class StepContext:
         run, started_at = self.run, self.run.started_at or self.run.queued_at
         built_in = {
             "id": str(run.id),
-            "status": "failed" if self.has_failed else "succeeded",
+            "status": "failed" if self.job_state.has_failed else "succeeded",
             "duration": f"{(datetime.now(UTC) - started_at).total_seconds():.1f} s",
             "url": f"{self.settings.public_url.rstrip('/')}/runs/{run.id}",
         }
@@ -87,14 +82,8 @@ class StepContext:
     def select(self, text: str, *, may_write: bool = False) -> Select:
         return selects.parsed(templates.fill_sql(text, self.values), (), None, may_write=may_write)
 
-    def find(self, reference: str) -> Dataset | None:
-        """The rows that `step` or `branch.yes` refers to, or None if that step gave none."""
-        name, _, port = reference.partition(".")
-        state = self.states[name]
-        return state.data if state.state in SUCCESSFUL and port in ("", state.figures.get("answer")) else None
-
     def rows(self, reference: str) -> Dataset:
-        data = self.find(reference)
+        data = self.job_state.rows(reference)
         assert data, "a step whose input is missing is skipped"
         return data
 
@@ -110,14 +99,11 @@ class StepContext:
         self, text: str, inputs: Mapping[str, str] | None = None, max_rows: int | None = None
     ) -> Iterator[tuple[Workspace, Staged]]:
         """Stage the result of a user's SELECT. `inputs` gives the names under which it reads earlier steps' rows."""
-        select, inputs_by_name = self.select(text), self.tables(inputs or {})
-        with workspace.opened(
-            self.db, self.limiter, [table for table in select.tables if table not in inputs_by_name]
-        ) as space:
-            yield (
-                space,
-                space.select(select, {name: space.expose(table) for name, table in inputs_by_name.items()}, max_rows),
-            )
+        select, input_tables = self.select(text), self.tables(inputs or {})
+        reads = [table for table in select.tables if table not in input_tables]
+        with workspace.opened(self.db, self.limiter, reads) as space:
+            views = {name: space.expose(table) for name, table in input_tables.items()}
+            yield space, space.select(select, views, max_rows)
 
     def working(self) -> AbstractContextManager[Workspace]:
         """Open a workspace in which no user's SQL runs."""

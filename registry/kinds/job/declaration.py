@@ -76,7 +76,7 @@ class Job(Runnable):
         """Whether the named step's rows reach a step that needs another input too."""
         reached = {name}
         for step in self.steps:
-            if reached & {rows.partition(".")[0] for rows in step.input_references().values()}:
+            if reached & step.input_steps():
                 if step.needs_every_input and len(step.input_references()) > 1:
                     return True
                 reached.add(step.name)

@@ -5,21 +5,18 @@ That happens after an edit, after a change of the values that the steps use, and
 
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.step import Step
+from registry.kinds.job.outline import JobOutline, StepOutline
 from registry.languages import templates
 from registry.runs import memories, steps
 from registry.runs.steps import Dataset
 from registry.state import pipelines
-
-if TYPE_CHECKING:
-    from registry.kinds.job.declaration import Job
 
 
 def table_identity(tx: Transaction, table: TableName) -> dict[str, int | None]:
@@ -62,7 +59,7 @@ class Replay:
             "whole": may_repeat and self.needs_whole_source(),
         }
 
-    def _gone_table(self, tx: Transaction, step: Step) -> int | None:
+    def _gone_table(self, tx: Transaction, step: StepOutline) -> int | None:
         """The OID of the step's table if that table has gone, 0 if it was never created, and otherwise None."""
         now, before = (
             table_identity(tx, step.writes()[0]),
@@ -90,7 +87,7 @@ class Replay:
         changed = self._changed(self._memory.get("values", self._context.run.values))
         from_source, skipped = {self._source}, []
         for step in self._dependents:
-            if (inputs := _inputs(step)) and inputs <= from_source:
+            if (inputs := step.input_steps()) and inputs <= from_source:
                 from_source.add(step.name)
                 if step.destination() and step.accumulates and step.name not in changed:
                     skipped.append(step.name)
@@ -142,11 +139,7 @@ class Replay:
         return {"generation": run.generation, "values": run.values, "gone": self._gone}
 
 
-def _inputs(step: Step) -> set[str]:
-    return {rows.partition(".")[0] for rows in step.input_references().values()}
-
-
-def _dependents(job: "Job", source: str) -> list[Step]:
+def _dependents(job: JobOutline, source: str) -> list[StepOutline]:
     reached = {source}
     for step in job.steps:
         if reached.intersection(step.needs()):
@@ -154,18 +147,18 @@ def _dependents(job: "Job", source: str) -> list[Step]:
     return [step for step in job.steps if step.name in reached - {source}]
 
 
-def _consumers(job: "Job", source: str) -> list[Step]:
+def _consumers(job: JobOutline, source: str) -> list[StepOutline]:
     """The steps that the source's rows reach. A step that writes a table passes on that table instead of the rows."""
     passing, consumers = {source}, []
     for step in job.steps:
-        if passing & _inputs(step):
+        if passing & step.input_steps():
             consumers.append(step)
             if not step.writes():
                 passing.add(step.name)
     return consumers
 
 
-def _digests(job: "Job", run_values: Mapping[str, str]) -> dict[str, str]:
+def _digests(job: JobOutline, run_values: Mapping[str, str]) -> dict[str, str]:
     """For each step, a digest of its declaration, the values that it uses, and the steps that decide what it does."""
     values = templates.under("vars", job.vars) | templates.under("run", run_values)
     digests: dict[str, str] = {}
@@ -175,6 +168,6 @@ def _digests(job: "Job", run_values: Mapping[str, str]) -> dict[str, str]:
         used = [values.get(name) for name in templates.names_in(str(declared))]
         earlier = [digests[name] for name in (*step.needs(), *stops)]
         digests[step.name] = sha256(as_json([declared, used, earlier]).encode()).hexdigest()
-        if step.type == "stop":
+        if step.ends_run:
             stops.append(step.name)
     return digests

@@ -1,4 +1,4 @@
-"""A run of a job: its steps one at a time, in order, each one's end stored before the next begins."""
+"""Runs a job's steps one at a time and in order, and stores each step's result before the next step begins."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -7,15 +7,12 @@ from dataclasses import replace
 import psycopg
 
 from registry.db.database import Transaction
-from registry.db.errors import (
-    CONFLICTS,
-    is_disconnect,
-    server_message,
-)
+from registry.db.errors import CONFLICTS, is_disconnect, server_message
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
-from registry.kinds.job import partial_inputs
+from registry.kinds.job import decisions, partial_inputs
 from registry.kinds.job.context import StepContext
+from registry.kinds.job.decisions import JobState
 from registry.kinds.job.declaration import Job
 from registry.kinds.job.step import Step
 from registry.languages.sql.lexing import Flaw
@@ -23,20 +20,18 @@ from registry.runs import runs, steps
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import OverLimit, RunLimiter, Stopped
 from registry.runs.runs import RunRecord
-from registry.runs.states import SUCCESSFUL
+from registry.runs.states import UNFINISHED
 from registry.runs.steps import StepRecord
 from registry.state import access
 
-# The time that a step which handles a failure gets, whatever the run has used.
+# The time that a step gets to handle a failure, however much time the run has used.
 _GRACE_SECONDS = 60
-_UNFINISHED = ("queued", "running")
-
-
+# Starts a thread that stops the run when a limit passes, the run is cancelled or the lease is lost.
 Watching = Callable[[LeasedRun], AbstractContextManager[None]]
 
 
 def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watching: Watching) -> RunOutcome | Snooze:
-    """Take the steps that are left. A run that has a message already was cut short by `defer_failure`."""
+    """Run the unfinished steps. `may_go_on` is false once the worker wants to hand the run back."""
     run = leased_run.run
     with leased_run.transaction() as tx:
         steps.create(tx, run.id, [(step.name, step.type, step.needs()) for step in job.steps])
@@ -44,48 +39,47 @@ def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watc
     with suppress(OverLimit):
         leased_run.limiter.spend(run.rows_read, sum(state.figures.get("bytes", 0) for state in states.values()))
     for step in job.steps:
-        if states[step.name].state not in _UNFINISHED:
+        if states[step.name].state not in UNFINISHED:
             continue
         if not may_go_on():
             return Snooze(0)
-        has_grace = run.message is not None or (step.only_reports and step.handles_failure)
-        own = replace(leased_run, limiter=_grace(leased_run, step, states)) if has_grace else leased_run
-        context = StepContext(own, job, step.name, states)
+        has_own_limits = decisions.has_own_limits(step, JobState(states, run.message))
+        leased_step = (
+            replace(leased_run, limiter=_own_limiter(leased_run, step, states)) if has_own_limits else leased_run
+        )
+        context = StepContext(leased_step, job, step.name, states)
         try:
-            with watching(own) if has_grace else nullcontext():
-                later = _take_turn(context, job, step)
+            with watching(leased_step) if has_own_limits else nullcontext():
+                snooze = _run_step(context, step) if _start_step(context, step) else None
         except OverLimit as error:
             if not _fail_if_started(context, step, error):
                 raise
-            if not has_grace:
+            if not has_own_limits:
                 raise OverLimit(f"{step.name}: {error}") from None
-            later = None
-        if later:
-            return later._replace(seconds=min(later.seconds, own.limiter.seconds_left))
+            snooze = None
+        if snooze:
+            return snooze._replace(seconds=min(snooze.seconds, leased_step.limiter.seconds_left))
         with leased_run.db.transaction() as tx:
             states = steps.of_run(tx, run.id)
-    return _verdict(states, run.message)
+    return decisions.outcome(JobState(states, run.message))
 
 
-def defer_failure(tx: Transaction, run: RunRecord, job: Job, end: RunOutcome) -> bool:
-    """Note why the run was cut short. Returns whether it must be taken again, for steps that handle a failure."""
-    if end.state != "failed":
+def defer_failure(tx: Transaction, run: RunRecord, job: Job, outcome: RunOutcome) -> bool:
+    """Keep a run that was cut short open, if it has steps that handle a failure. Returns whether it stays open."""
+    if outcome.state != "failed":
         return False
-    states, message = steps.of_run(tx, run.id), end.message or "it failed"
-    running = [name for name, state in states.items() if state.state == "running"]
-    waiting = [step for step in job.steps if step.name not in states or states[step.name].state == "queued"]
-    # Each further failure must end a step, or the run would never end.
-    is_stuck = run.message is not None and not running
-    if is_stuck or not any(step.handles_failure or step.only_reports for step in waiting):
+    states, message = steps.of_run(tx, run.id), outcome.message or "it failed"
+    if not decisions.must_handle_abort(job.steps, JobState(states, run.message)):
         return False
-    for name in running:
-        steps.record(tx, run.id, name, "failed", message)
+    for step in states.values():
+        if step.state == "running":
+            steps.record(tx, run.id, step.name, "failed", message)
     runs.note_failure(tx, run, message)
     return True
 
 
-def _grace(leased_run: LeasedRun, step: Step, states: Mapping[str, StepRecord]) -> RunLimiter:
-    """An email or a webhook gets the whole time for each attempt."""
+def _own_limiter(leased_run: LeasedRun, step: Step, states: Mapping[str, StepRecord]) -> RunLimiter:
+    """The limits of a step that handles a failure. An email or a webhook gets the whole time for each attempt."""
     used = 0 if step.only_reports else states[step.name].seconds or 0
     return RunLimiter(leased_run.db.settings, RunLimits(), seconds_used=used, at_most=_GRACE_SECONDS)
 
@@ -98,30 +92,31 @@ def _fail_if_started(context: StepContext, step: Step, error: OverLimit) -> bool
     return is_started
 
 
-def _take_turn(context: StepContext, job: Job, step: Step) -> Snooze | None:
-    leased_run = context.leased_run
-    with leased_run.transaction() as tx:
-        if not context.is_resumed and _has_ended_before(step, context):
-            steps.record(tx, leased_run.run.id, step.name, "skipped", "the run ended first")
-            return None
-        lapse = access.revoked_author(tx, leased_run.run.pipeline_id, leased_run.run.generation)
-        if lapse and leased_run.run.message is None:
-            raise Stopped(lapse)
-        # A revoked author's job may still tell of its failure, but must not act, or a schedule would let it for ever.
-        if lapse and not (step.only_reports and step.handles_failure):
-            steps.record(tx, leased_run.run.id, step.name, "failed" if context.is_resumed else "skipped", lapse)
-            return None
-        if reason := None if context.is_resumed else _reason_to_skip(step, context):
-            steps.record(tx, leased_run.run.id, step.name, "skipped", reason)
-            return None
+def _start_step(context: StepContext, step: Step) -> bool:
+    """Record the decision about the step, and return whether the step must run."""
+    run = context.run
+    with context.leased_run.transaction() as tx:
+        revocation = access.revoked_author(tx, run.pipeline_id, run.generation)
+        action, reason = decisions.decide(step, context.job_state, revocation)
+        if action == "abort":
+            raise Stopped(reason)
+        if action != "run":
+            steps.record(tx, run.id, step.name, "failed" if action == "fail" else "skipped", reason)
+            return False
         if step.handles_failure:
-            # A limit that has passed already must not count as this step's own failure.
-            leased_run.limiter.check()
-        steps.record(tx, leased_run.run.id, step.name, "running")
+            # A limit that has already passed must not count as this step's own failure.
+            context.limiter.check()
+        steps.record(tx, run.id, step.name, "running")
+    return True
+
+
+def _run_step(context: StepContext, step: Step) -> Snooze | None:
+    """Run the step, and record an error that is its own as its failure. Other errors end or interrupt the run."""
+    leased_run = context.leased_run
     try:
         leased_run.limiter.check()
         # Deploying refuses such a step, but an earlier release did not.
-        if fault := partial_inputs.faults(job.steps).get(step.name):
+        if fault := partial_inputs.faults(context.job.steps).get(step.name):
             raise RowmillError(fault)
         return step.run(context)
     except (Stopped, *CONFLICTS):
@@ -136,51 +131,3 @@ def _take_turn(context: StepContext, job: Job, step: Step) -> Snooze | None:
             return leased_run.retry()
         context.done(state="failed", message=message)
     return None
-
-
-def _has_ended_before(step: Step, context: StepContext) -> bool:
-    """Whether a `stop` or a failure that cut the run short leaves this step out."""
-    if any(state.figures.get("stops") for state in context.states.values()):
-        return not (context.has_failed and step.handles_failure)
-    return context.run.message is not None and not (step.handles_failure or step.only_reports)
-
-
-def _reason_to_skip(step: Step, context: StepContext) -> str | None:
-    states = context.states
-    for name, wanted in step.depends_on.items():
-        found = states[name]
-        answer = found.figures.get("answer")
-        if not {"always": True, "succeeded": found.state in SUCCESSFUL, "failed": found.state == "failed"}.get(
-            wanted, answer == wanted
-        ):
-            return f"{name} answered {answer}" if answer and wanted in ("yes", "no") else f"{name} {_PAST[found.state]}"
-    if step.condition != "always" and context.has_failed != (step.condition == "failed"):
-        failed = next((name for name, state in states.items() if state.state == "failed"), "the run")
-        return f"{failed} failed" if context.has_failed else "nothing has failed"
-    if any(step.name in (state.note or {}).get("unchanged_for", ()) for state in states.values()):
-        return "it has had these rows"
-    lacking = [
-        reference
-        for reference in step.input_references().values()
-        if not (data := context.find(reference)) or (step.only_reports and not data.rows)
-    ]
-    if lacking and (step.needs_every_input or len(lacking) == len(step.input_references())):
-        name, _, port = lacking[0].partition(".")
-        return (
-            "branch not taken" if port and states[name].figures.get("answer", port) != port else f"{name} gave no rows"
-        )
-    return None
-
-
-_PAST = {"succeeded": "succeeded", "with_warnings": "succeeded", "failed": "failed", "skipped": "was skipped"}
-
-
-def _verdict(states: Mapping[str, StepRecord], failure: str | None) -> RunOutcome:
-    if failure is not None:
-        return RunOutcome("failed", failure)
-    for ending in "failed", "with_warnings":
-        for found in (found for found in states.values() if found.state == ending):
-            return RunOutcome(found.state, f"{found.name}: {found.message}")
-    return RunOutcome(
-        "succeeded", next((found.message for found in states.values() if found.figures.get("stops")), None)
-    )

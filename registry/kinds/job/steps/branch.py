@@ -7,5 +7,8 @@ from registry.kinds.job.steps.check import Check
 class Branch(Check):
     input: Rows
 
+    def gives_only_input_rows(self) -> bool:
+        return True
+
     def output_names(self) -> list[str]:
         return [f"{self.name}.yes", f"{self.name}.no"]

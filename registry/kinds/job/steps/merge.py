@@ -19,8 +19,11 @@ class Merge(Step):
     def input_references(self) -> dict[Location, str]:
         return {("inputs", position): rows for position, rows in enumerate(self.inputs)}
 
+    def gives_only_input_rows(self) -> bool:
+        return True
+
     def run(self, context: StepContext) -> None:
-        first, *others = [rows for rows in self.inputs if context.find(rows)]
+        first, *others = [rows for rows in self.inputs if context.job_state.rows(rows)]
         if not others:
             return context.done(data=context.rows(first))
         with context.working() as space:

@@ -23,6 +23,9 @@ class NewRows(RowsStep):
 
     gives_rows: ClassVar = True
 
+    def new_rows_key(self) -> Sequence[str]:
+        return self.key
+
     def run(self, context: StepContext) -> None:
         """Compare the rows with those of the last run. Unlike a cursor, that cannot miss a row that commits late."""
         memory = context.load_memory(self.input, self.key)

@@ -29,6 +29,10 @@ class RunQuery(InputStep):
     def tables_read(self) -> list[TableName]:
         return tables_in(self.sql, self.inputs | self.data)
 
+    def gives_only_input_rows(self) -> bool:
+        """A query that reads another table too may fetch whole partitions from that table."""
+        return not self.tables_read()
+
     def run(self, context: StepContext) -> None:
         inputs, select = self.inputs | self.data, context.select(self.sql)
         digests = {name: context.rows(rows).digest for name, rows in inputs.items()}

@@ -1,5 +1,6 @@
 """Read a table of another database, and pass its rows on only if they have changed."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from msgspec import structs
@@ -28,6 +29,9 @@ class Refresh(Step):
 
     def reads(self) -> list[str]:
         return [str(TableName(self.connection, TableName.parse(self.table).name))]
+
+    def new_rows_key(self) -> Sequence[str] | None:
+        return () if self.cursor else None
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         settings.connection(self.connection)

@@ -11,6 +11,7 @@ class Stop(InputStep):
     message: str = "stopped"
 
     only_reports: ClassVar = True
+    ends_run: ClassVar = True
 
     def run(self, context: StepContext) -> None:
         context.done(state=self.outcome, message=context.fill(self.message), stops=True)

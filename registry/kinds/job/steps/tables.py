@@ -1,5 +1,6 @@
 """Write rows into a table that the job owns, and pass the whole table on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar
 
@@ -61,6 +62,12 @@ class Upsert(_TableStep):
 
 class ReplacePartitions(_TableStep):
     partition_by: Annotated[Columns, Field(min_length=1)]
+
+    def partial_input_fault(self, new_rows_key: Sequence[str]) -> str | None:
+        # If a new key means a new partition, then every row of that partition is new.
+        if new_rows_key and {*new_rows_key} <= {*self.partition_by}:
+            return None
+        return "replacing a partition would delete its earlier rows; use type: upsert with a key"
 
     def run(self, context: StepContext) -> None:
         self._publish(context, Write(TableName.parse(self.table), "replace_partitions", partition_by=self.partition_by))

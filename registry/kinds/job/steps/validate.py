@@ -60,6 +60,9 @@ class Validate(RowsStep):
     def _sql(self) -> str:
         return f"SELECT ARRAY[{comma_separated(['count(*)', *self._counts.values()])}] AS counts FROM data"
 
+    def gives_only_input_rows(self) -> bool:
+        return True
+
     def run(self, context: StepContext) -> None:
         with context.working() as space:
             columns = context.staged(space, self.input).columns

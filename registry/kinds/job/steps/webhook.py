@@ -9,7 +9,8 @@ from registry.db.database import Transaction
 from registry.db.statements import as_json
 from registry.errors import RowmillError, Unreachable
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.step import Step, When
+from registry.kinds.job.outline import When
+from registry.kinds.job.step import Step
 from registry.settings.model import Settings
 
 _TIMEOUT_SECONDS = 15

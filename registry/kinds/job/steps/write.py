@@ -1,5 +1,6 @@
 """Write rows into a table of another database, in one transaction there."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -50,6 +51,11 @@ class WriteOut(RowsStep):
     @property
     def accumulates(self) -> bool:
         return self.mode == "append"
+
+    def partial_input_fault(self, new_rows_key: Sequence[str]) -> str | None:
+        if self.mode != "overwrite":
+            return None
+        return "overwrite would delete the earlier rows; set mode: merge with a key, or mode: append"
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         if not settings.connection(self.connection).writable:
