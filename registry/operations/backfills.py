@@ -63,7 +63,7 @@ def start(
     """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
     # Estimates need the SQL parser, which is too slow to load for a status.
     from registry.operations import estimating
-    from registry.transforms.chat.estimates.estimator import refuse_above
+    from registry.transforms.estimates.prices import refuse_above
 
     rows.require_choice()
     extent = estimating.extent_of(rows)
@@ -122,7 +122,7 @@ def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -
         if pipeline.paused_at:
             raise RowmillError(f"{name} itself is paused: {pipeline.pause_reason}; run `rowmill resume {name}` first")
         if max_usd is not None:
-            if pipeline.deployed.calls_a_model:
+            if pipeline.deployed.recipe.costs_money:
                 require_dollars(db.settings, pipeline.deployed)
             backfills.set_terms(tx, backfill.id, max_nanodollars=nanodollars(max_usd))
         backfills.resume(tx, backfill.id)
@@ -172,7 +172,7 @@ def _control(
         backfill = current(tx, pipeline)
         if backfill is None:
             raise NotFound(f"{name} has no backfill that is running or paused; see `rowmill backfill list {name}`")
-        if pipeline.deployed.is_rollup and action != "resume":
+        if not pipeline.deployed.recipe.is_keyed_by_source and action != "resume":
             raise RowmillError(
                 f"{name} is a rollup, which is built in one transaction; `rowmill disable {name}` stops it"
             )

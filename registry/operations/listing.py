@@ -12,7 +12,6 @@ from registry.deployment import stalls
 from registry.errors import NotFound
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
-from registry.plans.plan import Plan, Rollup
 from registry.settings.model import Settings
 from registry.state import pipelines, processes
 from registry.state.pipelines import Pipeline
@@ -88,7 +87,7 @@ def _summarize(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
             pipeline.working_generation,
             declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),
             declared.get("target"),
-            _key(pipeline.plan) if pipeline.plan else [],
+            pipeline.plan.target_key if pipeline.plan else [],
             pipeline.workflow.parameters if pipeline.workflow else {},
             declared.get("description"),
             pipeline.created_at,
@@ -105,11 +104,3 @@ def _listed_fields(declaration: object) -> _ListedFields:
         return msgspec.convert(declaration, _ListedFields)
     except msgspec.ValidationError:
         return {}
-
-
-def _key(plan: Plan) -> list[str]:
-    return (
-        [key.column for key in plan.recipe.keys]
-        if isinstance(plan.recipe, Rollup)
-        else [part.target for part in plan.key]
-    )

@@ -42,7 +42,7 @@ def runtime_status(
 
 def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]) -> str | None:
     environments = {worker.environment for worker in workers} or {settings.environment}
-    if (pipeline.plan is None or pipeline.plan.calls_a_model) and pipeline.environment not in environments:
+    if (pipeline.plan is None or pipeline.plan.recipe.costs_money) and pipeline.environment not in environments:
         return (
             f"it was enabled in the environment {pipeline.environment!r} and this is {min(environments)!r}; "
             f"`rowmill resume {pipeline.name}` lets it run here"

@@ -25,7 +25,7 @@ def keeps_grains(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
     """Whether every grain of the earlier plan names the same row or group under the new plan."""
     if type(plan.recipe) is not type(earlier.recipe):
         return False
-    if plan.is_rollup:
+    if not plan.recipe.is_keyed_by_source:
         return True
     if _grouping_column(plan) != _grouping_column(earlier) or len(plan.key) != len(earlier.key):
         return False
@@ -52,10 +52,10 @@ def follow(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None
         # A position may hold a label that is gone, and the labels' order may have changed.
         backfills.rewind(tx, pipeline_id)
         cursors.rewind(tx, pipeline_id)
-    if plan.is_rollup:
+    if not plan.recipe.is_keyed_by_source:
         return
     _respell_grains(tx, pipeline_id, plan, earlier)
-    if plan.calls_a_model and plan.target == earlier.target:
+    if not plan.recipe.is_computed_in_sql and plan.target == earlier.target:
         _rename_in_target(tx, plan, earlier)
 
 

@@ -58,7 +58,7 @@ def poll_cursor(tx: Transaction, pipeline: Pipeline, cursor: Cursor) -> None:
     if recheck_since is None:
         return
     plan = pipeline.deployed
-    if plan.calls_a_model:
+    if not plan.recipe.is_computed_in_sql:
         pending.mark_for_recheck(tx, pipeline.id, plan, recheck_since)
     else:
         backfills.reconcile(tx, pipeline)
