@@ -1,7 +1,7 @@
 """Retries inside a process. The retries of model calls and of runs are durable, and are stored in PostgreSQL."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import wraps
 from math import inf
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
@@ -40,17 +40,35 @@ def retry(
     """
     import tenacity  # Most short commands retry nothing, and so need not load it.
 
-    def notify(state: "RetryCallState") -> None:
-        if state.outcome and (error := state.outcome.exception()):
-            before_pause(error)
-
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(on) if isinstance(on, type) else tenacity.retry_if_exception(on),
         stop=tenacity.stop_after_delay(seconds) | tenacity.stop_after_attempt(attempts),  # type: ignore[arg-type]
         wait=tenacity.wait_random(pause, pause + jitter),
-        before_sleep=notify,
+        before_sleep=_with_error(before_pause),
         reraise=True,
     )(work)
+
+
+async def retry_async(
+    work: Callable[[], Awaitable[T]], *, pause: float, before_pause: Callable[[BaseException], object]
+) -> T:
+    """Await `work` again after any error, until it succeeds or `before_pause` raises."""
+    import tenacity
+
+    async def attempt() -> T:
+        return await work()
+
+    return await tenacity.AsyncRetrying(wait=tenacity.wait_fixed(pause), before_sleep=_with_error(before_pause))(
+        attempt
+    )
+
+
+def _with_error(callback: Callable[[BaseException], object]) -> Callable[["RetryCallState"], None]:
+    def notify(state: "RetryCallState") -> None:
+        if state.outcome and (error := state.outcome.exception()):
+            callback(error)
+
+    return notify
 
 
 def through_outage(work: Callable[[], T], before_pause: Callable[[BaseException], object] = lambda _: None) -> T:

@@ -15,7 +15,7 @@ from registry.plans.firings import next_firing
 from registry.runs import runs
 from registry.state import failures, pipeline_updates, pipelines, progress
 
-sql = Statements(__file__, uses=[changes.sql])
+sql = Statements(__file__)
 
 # The delay before a firing that failed is tried again.
 _RETRY_DELAY = timedelta(seconds=10)
@@ -40,7 +40,7 @@ def fire_due(tx: Transaction) -> None:
             by_next_firing[next_at].append(pipeline_id)
     for next_at, ids in by_next_firing.items():
         cursors.request(tx, ids)
-        tx.run(sql("fire"), ids=ids, next=next_at)
+        pipeline_updates.fire(tx, ids, next_at, last_change_id=changes.sql.script("last_change_id"))
 
 
 def _queue_run(tx: Transaction, pipeline_id: int) -> None:

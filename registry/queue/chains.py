@@ -9,7 +9,7 @@ from registry.queue.outcomes import Claim
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[pipelines.sql])
 
 
 def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, list[KeyPart], list[str]]]:

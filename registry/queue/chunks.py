@@ -10,10 +10,10 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.queue import claims
 from registry.queue.outcomes import Claim
-from registry.state import progress
+from registry.state import pipelines, progress
 from registry.state.leases import Lease
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[pipelines.sql])
 
 # A grain that was in flight during two crashes is a suspect. It is retried in a small chunk and then alone, so only the
 # grain that causes the crashes reaches the limit.

@@ -1,5 +1,6 @@
 """Queues a run for each partition that a source's changes have touched."""
 
+from registry.capture import changes
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import Statements, as_json
@@ -7,7 +8,7 @@ from registry.queue import scans
 from registry.runs import runs
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[changes.sql])
 
 _PAGE = 100_000
 

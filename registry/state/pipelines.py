@@ -205,13 +205,6 @@ def try_lock(tx: Transaction, pipeline_id: int) -> Pipeline | None:
     return _first(tx, statement, id=pipeline_id)
 
 
-def update(tx: Transaction, pipeline_id: int, **columns: object) -> Pipeline:
-    assignments = ", ".join(f"{column} = %({column})s" for column in columns)
-    statement = f"UPDATE rowmill.pipelines SET {assignments} WHERE id = %(id)s RETURNING *"
-    (pipeline,) = select(tx, statement, id=pipeline_id, **columns)
-    return pipeline
-
-
 def version(tx: Transaction, pipeline: Pipeline, generation: int | None) -> dict[str, Any]:
     """Return a generation's declaration as it was saved."""
     statement = "SELECT declaration FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation = %(generation)s"

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from registry.db.errors import DATABASE_ERRORS, ROW_ERRORS, loggable
+from registry.db.retries import retry_async
 from workers.context import WorkerContext
 
 # From the start of one flush to the next: short for latency, and longer under load, where flushes cost most.
@@ -43,16 +44,18 @@ async def send_until_stored(
     """
     subject = f"results of pipeline {pipeline_id}"
     attempts_left = _ATTEMPTS
+
+    def note_failure(error: BaseException) -> None:
+        nonlocal attempts_left
+        on_failure()
+        if isinstance(error, DATABASE_ERRORS) and not isinstance(error, ROW_ERRORS):
+            context.trouble.note(subject, f"cannot store results: {loggable(error)}")
+            return
+        attempts_left -= 1
+        if attempts_left == 0:
+            raise error
+
     try:
-        while True:
-            try:
-                return await context.blocking(store, owner=subject)
-            except Exception as error:
-                on_failure()
-                if isinstance(error, DATABASE_ERRORS) and not isinstance(error, ROW_ERRORS):
-                    context.trouble.note(subject, f"cannot store results: {loggable(error)}")
-                elif not (attempts_left := attempts_left - 1):
-                    raise
-            await asyncio.sleep(0.25)
+        return await retry_async(lambda: context.blocking(store, owner=subject), pause=0.25, before_pause=note_failure)
     finally:
         context.trouble.clear(subject)

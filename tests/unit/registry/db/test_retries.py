@@ -1,5 +1,7 @@
 """Which errors are retried inside a process, and when the retries stop."""
 
+import asyncio
+
 import psycopg
 import pytest
 
@@ -58,3 +60,20 @@ def test_a_lock_is_given_up_on_unless_the_work_gave_way():
     with pytest.raises(Busy):
         retries.retry_on_lock(failing_with(psycopg.errors.LockNotAvailable()), 0, 600)
     assert retries.retry_on_lock(failing_with(errors.GaveWay(), psycopg.errors.LockNotAvailable()), 0, 600) == "done"
+
+
+def test_an_awaitable_is_retried_until_it_succeeds_but_not_after_a_cancellation():
+    seen = []
+
+    def run(*failures):
+        work = failing_with(*failures)
+
+        async def attempt():
+            return work()
+
+        return asyncio.run(retries.retry_async(attempt, pause=0, before_pause=seen.append))
+
+    assert run(OSError(), ValueError()) == "done"
+    with pytest.raises(asyncio.CancelledError):
+        run(asyncio.CancelledError())
+    assert [type(error) for error in seen] == [OSError, ValueError]
