@@ -10,23 +10,10 @@ import psycopg
 from psycopg.rows import TupleRow, dict_row
 
 from registry.db.connections import Connection, ConnectionSource, SpareConnection, connect_function
-from registry.db.errors import READ_ONLY_MESSAGE, ROW_ERRORS, ReadOnlyServer, is_disconnect, loggable, server_message
+from registry.db.errors import READ_ONLY_MESSAGE, ROW_ERRORS, ReadOnlyServer
 from registry.db.lock_watcher import LockWatcher
 from registry.db.retries import retry_on_lock
 from registry.settings.model import Settings
-
-__all__ = [
-    "LOCK_TIMEOUT_MS",
-    "OWN_LOCK_TIMEOUT_MS",
-    "READ_ONLY_MESSAGE",
-    "ROW_ERRORS",
-    "Database",
-    "ReadOnlyServer",
-    "Transaction",
-    "is_disconnect",
-    "loggable",
-    "server_message",
-]
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -15,14 +15,12 @@ from psycopg.rows import TupleRow
 
 from registry.db.connections import Connection
 from registry.db.errors import GaveWay
-from registry.db.retries import restarts_after_giving_way, retry_on_lock
 from registry.db.statements import Statements
 from registry.errors import RowmillError
 
 log = logging.getLogger(__name__)
 sql = Statements(__file__)
 
-__all__ = ["GaveWay", "LockWatcher", "restarts_after_giving_way", "retry_on_lock"]
 
 # A transaction is checked once it is this old, and then at this interval.
 _CHECK_SECONDS = 0.2
