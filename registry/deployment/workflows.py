@@ -15,7 +15,7 @@ from registry.kinds.job.declaration import Job
 from registry.kinds.sql import graphs
 from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
-from registry.kinds.sql.nodes import Graph
+from registry.kinds.sql.graphs import Graph
 from registry.plans import firings
 from registry.plans.workflow import Watch, Workflow
 from registry.runs import runs

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from registry.db.names import TableName
 from registry.errors import Problem
-from registry.kinds.sql.fields import SqlFields
+from registry.kinds.sql.declaration import SqlPipeline
 from registry.languages import templates
 
 if TYPE_CHECKING:
-    from registry.kinds.sql.nodes import Node
+    from registry.kinds.sql.graphs import Node
 
 
-def problems(declaration: SqlFields, nodes: Sequence[Node]) -> list[Problem]:
+def problems(declaration: SqlPipeline, nodes: Sequence["Node"]) -> list[Problem]:
     """Check the pipeline. Each node must come after the nodes that it reads."""
     runs_by_partition = declaration.trigger.kind == "change" or any(
         source.trigger_on_update for source in declaration.sources.values()
@@ -22,7 +22,7 @@ def problems(declaration: SqlFields, nodes: Sequence[Node]) -> list[Problem]:
     return _of_destination(declaration, runs_by_partition)
 
 
-def _of_statements(nodes: Sequence[Node], runs_by_partition: bool) -> Iterator[Problem]:
+def _of_statements(nodes: Sequence["Node"], runs_by_partition: bool) -> Iterator[Problem]:
     read_by_others = {name for node in nodes for name in node.needs.values()}
     # For each node, the run values that decide which rows its readers see.
     run_values: dict[str, list[str]] = {}
@@ -47,7 +47,7 @@ def _of_statements(nodes: Sequence[Node], runs_by_partition: bool) -> Iterator[P
             )
 
 
-def _of_destination(declaration: SqlFields, runs_by_partition: bool) -> list[Problem]:
+def _of_destination(declaration: SqlPipeline, runs_by_partition: bool) -> list[Problem]:
     destination = declaration.destination
     if destination is None or destination.mode != "overwrite" or destination.where:
         return []
