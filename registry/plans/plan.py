@@ -5,24 +5,13 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from registry.db.columns import Column as Column
-from registry.db.columns import Shape as Shape
-from registry.db.columns import ValueKind as ValueKind
+from registry.db.columns import Column
 from registry.db.statements import comma_separated, quoted
 from registry.languages.cron import Schedule
-from registry.plans.recipes import SYSTEM_COLUMNS as SYSTEM_COLUMNS
-from registry.plans.recipes import ChatRecipe as ChatRecipe
-from registry.plans.recipes import Formula as Formula
-from registry.plans.recipes import Formulas as Formulas
-from registry.plans.recipes import GroupKey as GroupKey
-from registry.plans.recipes import Input as Input
-from registry.plans.recipes import MemberSelection as MemberSelection
-from registry.plans.recipes import Order as Order
-from registry.plans.recipes import Output as Output
-from registry.plans.recipes import Period as Period
-from registry.plans.recipes import Recipe as Recipe
-from registry.plans.recipes import Rollup as Rollup
-from registry.plans.recipes import key_index as key_index
+from registry.plans.recipes import (
+    ChatRecipe,
+    Recipe,
+)
 from registry.settings.model import Budget
 
 # The format of stored plans and workflows. A release that changes the format raises this number, and its migration
@@ -179,14 +168,6 @@ class Plan(Struct, frozen=True):
     labels: dict[str, dict[str, str]] = {}
     # For each column in `reads` that has been widened, the earlier types in which equal values had a different text.
     former_types: dict[str, list[str]] = {}
-
-    @property
-    def calls_a_model(self) -> bool:
-        return self.recipe.costs_money
-
-    @property
-    def is_rollup(self) -> bool:
-        return not self.recipe.is_keyed_by_source
 
     @property
     def inputs(self) -> list[str]:

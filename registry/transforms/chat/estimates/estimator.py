@@ -19,9 +19,7 @@ from registry.transforms.chat.requests import DEFAULT_TOKEN_CAP, Requests
 from registry.transforms.chat.triage import Triage
 from registry.transforms.estimates import sampling
 from registry.transforms.estimates.estimator import Estimator
-from registry.transforms.estimates.prices import Price as Price
-from registry.transforms.estimates.prices import Recurring
-from registry.transforms.estimates.prices import refuse_above as refuse_above
+from registry.transforms.estimates.prices import Price, Recurring
 from registry.transforms.estimates.ranges import Range, combined, summed
 from registry.transforms.estimates.sampling import ROUGH, THOROUGH, RowCounts
 
