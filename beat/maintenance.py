@@ -20,9 +20,8 @@ from registry.errors import RowmillError
 from registry.kinds import log_limits
 from registry.kinds.follow import plans
 from registry.operations import trends
-from registry.queue import backfills, orphans, pending, scans, target_checks
+from registry.queue import backfills, orphans, over_budget, pending, scans, target_checks
 from registry.runs import datasets
-from registry.spend import budgets
 from registry.state import pipeline_updates, samples
 from registry.state.installation import require_current
 
@@ -115,7 +114,7 @@ class Maintenance:
 
     def release_answers(self) -> None:
         with self._db.transaction() as tx:
-            budgets.unblock_answered(tx)
+            over_budget.unblock_answered(tx)
 
     def release_orphans(self) -> None:
         with self._db.transaction(bulk=True) as tx:

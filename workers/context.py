@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from registry.broker import celery_config, redis_clients
 from registry.db.database import Database
 from registry.logs import Trouble
-from registry.spend import budgets
+from registry.spend import reservations
 from registry.state.processes import ThisProcess
 from workers.backends.http import Client
 from workers.background import BackgroundTasks
@@ -93,7 +93,7 @@ class WorkerContext:
 
     def _reserved_calls(self, provider: str) -> list[Holding]:
         with self.db.transaction() as tx:
-            return [Holding(*row) for row in budgets.reserved_calls(tx, provider)]
+            return [Holding(*row) for row in reservations.reserved_calls(tx, provider)]
 
     async def leave_limiters(self) -> None:
         await asyncio.gather(*(limiter.leave() for limiter in self._limiters.values()))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
-from registry.spend import answers, budgets
-from registry.spend.budgets import Reservation
+from registry.spend import in_flight, reservations
+from registry.spend.reservations import Reservation
 from registry.state import leases, promotions
 from workers.calls.work import Chunk
 
@@ -59,7 +59,7 @@ class FailoverRecovery:
         chunk.mark_lost()
         seconds = self._db.settings.lease_seconds
         if leases.restore(tx, chunk.lease, self._holder, chunk.prepared.pipeline.id, seconds):
-            answers.ask(tx, chunk.lease.id, chunk.announced)
+            in_flight.announce(tx, chunk.lease.id, chunk.announced)
 
     def _book_lost_spend(self, tx: Transaction, open_chunks: Sequence[Chunk]) -> None:
         """Book again the reservations that the failover lost.
@@ -70,13 +70,13 @@ class FailoverRecovery:
         if last_commit is None:
             return
         known = [(chunk.lease.server_started_at, chunk.reservations) for chunk in open_chunks]
-        known += [(server, reservations) for _, server, reservations in self._ended.copy()]
+        known += [(server, made) for _, server, made in self._ended.copy()]
         # A chunk that has just ended is in both lists.
         late = {
             reservation.id: reservation
-            for server, reservations in known
-            for reservation in reservations
+            for server, made in known
+            for reservation in made
             if server == self._server_started_at and reservation.made_at > last_commit - _COMMIT_DELAY
         }
-        if lost := budgets.book_lost(tx, list(late.values())):
+        if lost := reservations.book_lost(tx, list(late.values())):
             log.warning("booked lost spend again", extra={"calls": sum(late[id_].cost.calls for id_ in lost)})

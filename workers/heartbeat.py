@@ -12,8 +12,7 @@ from registry.broker.watchdog import Watchdog
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
 from registry.db.errors import DATABASE_ERRORS, loggable
 from registry.db.schema import SCHEMA_VERSION, stored_version
-from registry.spend import budgets
-from registry.state import leases
+from registry.state import leases, pipeline_updates
 from registry.state.processes import HEARTBEATS_PER_LEASE
 from workers.calls.pool import ExecutorPool
 from workers.calls.work import Chunk
@@ -82,7 +81,7 @@ class Heartbeat:
         if not self._has_unblocked_budgets:
             with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
                 # This new worker's settings may hold a higher budget than the one that was found spent.
-                budgets.unblock(tx)
+                pipeline_updates.lift_budget_blocks(tx)
             self._has_unblocked_budgets = True
         self._context.recovery.run(chunks)
 

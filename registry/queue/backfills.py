@@ -132,6 +132,11 @@ def pause(tx: Transaction, backfill_id: int, reason: str) -> None:
     tx.run(sql("set_state"), id=backfill_id, state="paused", reason=reason)
 
 
+def pause_at_limit(tx: Transaction, backfill_id: int, reason: str) -> None:
+    """Pause a running backfill that has reached its `--max-usd`, unless its row is locked."""
+    tx.run(sql("pause_at_limit"), id=backfill_id, reason=reason)
+
+
 def pause_requested(tx: Transaction, pipeline_id: int, reason: str) -> None:
     """Pause the backfills that an operator requested. Without the other kinds, rows would be missed."""
     tx.run(sql("pause_requested"), id=pipeline_id, reason=reason)

@@ -44,6 +44,10 @@ SELECT * FROM rowmill.backfills WHERE id = %(id)s FOR NO KEY UPDATE;
 -- name: set_state
 UPDATE rowmill.backfills SET state = %(state)s, reason = %(reason)s WHERE id = %(id)s;
 
+-- name: pause_at_limit
+UPDATE rowmill.backfills SET state = 'paused', reason = %(reason)s
+WHERE id = (SELECT id FROM rowmill.backfills WHERE id = %(id)s AND state = 'running' FOR NO KEY UPDATE SKIP LOCKED);
+
 -- name: pause_requested
 UPDATE rowmill.backfills SET state = 'paused', reason = %(reason)s
 WHERE pipeline_id = %(id)s AND kind = 'requested' AND state = 'running';

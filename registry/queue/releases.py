@@ -3,9 +3,10 @@
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.queue import claims
+from registry.spend import in_flight, reservations
 from registry.state import leases
 
-sql = Statements(__file__, uses=[leases.sql])
+sql = Statements(__file__, uses=[leases.sql, in_flight.sql, reservations.sql])
 
 
 def end(tx: Transaction, lease_ids: list[int]) -> None:

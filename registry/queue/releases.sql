@@ -1,8 +1,4 @@
 -- name: end
 -- Nobody knows whether the calls that are still reserved were made, so they count as spent.
-WITH ended AS ({delete_leases}), withdrawn AS (
-    DELETE FROM rowmill.requests_in_flight WHERE lease_id = ANY(%(ids)s::bigint[])
-), forfeited AS (
-    DELETE FROM rowmill.reservations WHERE lease_id = ANY(%(ids)s::bigint[]) RETURNING *
-)
+WITH ended AS ({delete_leases}), withdrawn AS ({delete_requests_of_leases}), forfeited AS ({delete_reservations_of_leases})
 {spend_forfeited};

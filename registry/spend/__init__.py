@@ -1,1 +1,1 @@
-"""What calls cost, and the budgets that they are reserved against."""
+"""Spending money on calls: budgets, reservations, recorded spend, and the stored answers that save calls."""

@@ -1,21 +1,23 @@
-"""Budgets. A call is reserved at its worst cost before it starts, and settled at its real cost afterwards."""
+"""Checking budgets. A call is reserved at its worst cost before it starts, and settled at its real cost afterwards."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate
 from operator import attrgetter
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json
-from registry.providers.pricing import NANO, Cost, dollars, total
+from registry.db.statements import Statements
+from registry.providers.pricing import Cost, format_nanodollars, nanodollars, total
 from registry.settings.model import Budget, Settings
+from registry.spend import reservations
+from registry.spend.reservations import Reservation
+from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -26,6 +28,8 @@ Measure = Literal["calls", "tokens", "nanodollars"]
 
 
 class Usage(Struct, frozen=True):
+    """A total of spent or reserved costs in the current day or month."""
+
     pipeline: str
     provider: str
     today: bool
@@ -39,6 +43,8 @@ class Usage(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Ceiling:
+    """A single limit of a pipeline's or a provider's budget, or the backfills' share of that limit."""
+
     scope: Scope
     owner: str
     period: Period
@@ -47,6 +53,7 @@ class Ceiling:
     backfills_only: bool = False
 
     def used(self, usage: Iterable[Usage]) -> int:
+        """Return how much of the usage counts against this ceiling."""
         return sum(
             getattr(entry, self.measure)
             for entry in usage
@@ -59,9 +66,9 @@ class Ceiling:
     def name(self) -> str:
         return f"the {'daily' if self.period == 'day' else 'monthly'} budget of {self.scope} {self.owner}"
 
-    def complaint(self, used: int, wanted: int) -> str:
+    def describe_excess(self, used: int, wanted: int) -> str:
         def amount(count: int) -> str:
-            return _money(count) if self.measure == "nanodollars" else f"{count:,}"
+            return format_nanodollars(count) if self.measure == "nanodollars" else f"{count:,}"
 
         unit = "" if self.measure == "nanodollars" else f" {self.measure}"
         budget = self.name
@@ -75,18 +82,16 @@ class Ceiling:
         )
 
 
-def _money(nanodollars: int) -> str:
-    return f"${dollars(nanodollars):,.6f}".rstrip("0").rstrip(".")
-
-
 @lru_cache(maxsize=4096)
 def ceilings_of(scope: Scope, owner: str, budget: Budget) -> Sequence[Ceiling]:
-    def nano(amount: Decimal | None) -> int | None:
-        return None if amount is None else int(amount * NANO)
+    """Return a budget's ceilings, followed by the backfills' share of each."""
+
+    def in_nanodollars(amount: Decimal | None) -> int | None:
+        return None if amount is None else nanodollars(amount)
 
     limits: list[tuple[Period, Measure, int | None]] = [
-        ("month", "nanodollars", nano(budget.monthly_usd)),
-        ("day", "nanodollars", nano(budget.usd)),
+        ("month", "nanodollars", in_nanodollars(budget.monthly_usd)),
+        ("day", "nanodollars", in_nanodollars(budget.usd)),
         ("day", "tokens", budget.tokens),
         ("day", "calls", budget.calls),
     ]
@@ -100,6 +105,7 @@ def ceilings_of(scope: Scope, owner: str, budget: Budget) -> Sequence[Ceiling]:
 
 
 def ceilings(settings: Settings, pipeline: Pipeline) -> list[Ceiling]:
+    """Return the ceilings of a pipeline and of its provider, with the backfills' shares last."""
     plan = pipeline.deployed
     if not plan.recipe.costs_money:
         return []
@@ -110,7 +116,7 @@ def ceilings(settings: Settings, pipeline: Pipeline) -> list[Ceiling]:
 
 
 def usage(tx: Transaction, of: Sequence[Ceiling] | None = None) -> list[Usage]:
-    """What counts against these ceilings, or against any."""
+    """Return the usage that counts against the ceilings `of`, or all usage of this month."""
     owners = {ceiling.scope: ceiling.owner for ceiling in of or ()}
     monthly = of is None or any(ceiling.period == "month" for ceiling in of)
     return tx.all(
@@ -123,35 +129,35 @@ def usage(tx: Transaction, of: Sequence[Ceiling] | None = None) -> list[Usage]:
     )
 
 
-class Reservation(Struct, gc=False):
-    """A worker's copy of a reservation, from which it can be booked again if a failover loses the row."""
+class BudgetSpent(Struct, frozen=True):
+    """A daily or monthly ceiling has no room for the next call."""
 
-    id: int
-    made_at: datetime
-    pipeline: str
-    provider: str
-    model: str
-    backfill: bool
-    # What its settled calls were billed, and the worst that the others can cost.
-    cost: Cost
-    last_receipt: int = 0
+    reason: str
+    ceiling: Ceiling
 
-    def settle(self, number: int, receipt: "Receipt") -> None:
-        if number > self.last_receipt:
-            figures = zip(*map(structs.astuple, (self.cost, receipt.worst, receipt.billed)), strict=True)
-            self.cost = Cost(*(so_far - worst + billed for so_far, worst, billed in figures))
-            self.last_receipt = number
+
+class BackfillLimitReached(Struct, frozen=True):
+    """A backfill's `--max-usd` has no room for the next call."""
+
+    reason: str
+    backfill_id: int
+
+
+Refusal = BudgetSpent | BackfillLimitReached
 
 
 @dataclass(frozen=True)
 class Grant:
-    """The first `count` calls are reserved. The rest must wait, at least for other reservations to settle."""
+    """The first `count` calls are reserved. The others must wait, at least until other reservations are settled."""
 
-    count: int
-    reservation_id: int
-    # Set if no call that is in flight can make room.
-    refusal: str | None = None
+    count: int = 0
     reservation: Reservation | None = None
+    # Set if nothing was reserved, and no call that is in flight can make room by costing less than its worst.
+    refusal: Refusal | None = None
+
+    @property
+    def reservation_id(self) -> int:
+        return self.reservation.id if self.reservation else 0
 
 
 def reserve(
@@ -164,116 +170,69 @@ def reserve(
     lease_id: int | None = None,
     batch_id: int | None = None,
 ) -> Grant:
-    """For a lease, which must be fenced, or for a batch. With a refusal, the pipeline or its run has been stopped."""
+    """Reserve as many calls as fit, in order, for a batch or for a lease that the caller has fenced.
+
+    The caller must pass a refusal to `queue.over_budget.pause` in the same transaction, which holds the budgets' locks.
+    """
     limits = [ceiling for ceiling in limits if backfill_id or not ceiling.backfills_only]
-    run_limit = tx.value(sql("run_limit"), run=backfill_id) if backfill_id else None
+    backfill_limit = tx.value(sql("backfill_limit"), id=backfill_id) if backfill_id else None
     scopes = {f"{ceiling.scope}:{ceiling.owner}" for ceiling in limits}
-    scopes |= set() if run_limit is None else {f"pipeline:{pipeline.name}"}
-    count = len(worst)
+    if backfill_limit is not None:
+        scopes.add(f"pipeline:{pipeline.name}")
     if scopes:
-        tx.run(sql("take_turn"), scopes=sorted(scopes, reverse=True))
-    if run_limit is not None:
-        ((spent, held),) = tx.tuples(sql("run_usage"), run=backfill_id, pipeline=pipeline.name)
-        if not (count := _fitting(worst, "nanodollars", run_limit - spent - held)):
-            return Grant(0, 0, None if held else _pause_run(tx, pipeline, backfill_id, run_limit, spent, worst[0]))
+        # Always in the same order, so that two workers cannot deadlock.
+        tx.run(sql("lock_budgets"), scopes=sorted(scopes, reverse=True))
+
+    count = len(worst)
+    if backfill_id and backfill_limit is not None:
+        ((spent, reserved),) = tx.tuples(sql("backfill_usage"), id=backfill_id, pipeline=pipeline.name)
+        count = _count_fitting(worst, "nanodollars", backfill_limit - spent - reserved)
+        if count == 0 and reserved:
+            return Grant()
+        if count == 0:
+            return Grant(refusal=_backfill_refusal(pipeline, backfill_id, backfill_limit, spent, worst[0]))
     if limits:
         entries = usage(tx, limits)
-        count = min(count, *(_fitting(worst, each.measure, each.limit - each.used(entries)) for each in limits))
+        for ceiling in limits:
+            count = min(count, _count_fitting(worst, ceiling.measure, ceiling.limit - ceiling.used(entries)))
         if count == 0:
-            return Grant(0, 0, _block_if_spent(tx, pipeline, limits, entries, worst[0]))
+            return Grant(refusal=_budget_refusal(limits, entries, worst[0]))
 
-    reserved = total(worst[:count])
-    question = pipeline.deployed.question
-    ((reservation_id, made_at),) = tx.tuples(
-        sql("reserve"),
-        lease_id=lease_id,
-        batch_id=batch_id,
-        pipeline=pipeline.name,
-        provider=question.provider,
-        model=question.model,
-        backfill=backfill_id is not None,
-        calls=reserved.calls,
-        input_tokens=reserved.input_tokens,
-        output_tokens=reserved.output_tokens,
-        nanodollars=reserved.nanodollars,
+    cost, is_backfill = total(worst[:count]), backfill_id is not None
+    return Grant(
+        count, reservations.add(tx, pipeline, cost, backfill=is_backfill, lease_id=lease_id, batch_id=batch_id)
     )
-    reservation = Reservation(
-        reservation_id, made_at, pipeline.name, question.provider, question.model, backfill_id is not None, reserved
-    )
-    return Grant(count, reservation_id, reservation=reservation)
 
 
-def _fitting(costs: Sequence[Cost], measure: Measure, room: int) -> int:
+def _count_fitting(costs: Sequence[Cost], measure: Measure, room: int) -> int:
     return bisect_right(list(accumulate(map(attrgetter(measure), costs))), room)
 
 
-def _pause_run(tx: Transaction, pipeline: Pipeline, run_id: int | None, limit: int, spent: int, cost: Cost) -> str:
+def _backfill_refusal(pipeline: Pipeline, backfill_id: int, limit: int, spent: int, cost: Cost) -> BackfillLimitReached:
     reason = (
-        f"it has spent {_money(spent)} of its {_money(limit)}, and the next call could take {_money(cost.nanodollars)};"
+        f"it has spent {format_nanodollars(spent)} of its {format_nanodollars(limit)},"
+        f" and the next call could take {format_nanodollars(cost.nanodollars)};"
         f" `rowmill backfill resume {pipeline.name} --max-usd N` raises that"
     )
-    tx.run(sql("pause_run"), run=run_id, reason=reason)
-    return reason
+    return BackfillLimitReached(reason, backfill_id)
 
 
-def _block_if_spent(
-    tx: Transaction, pipeline: Pipeline, limits: list[Ceiling], entries: list[Usage], cost: Cost
-) -> str | None:
-    """A batch may take a day, so what it has reserved counts as spent. Its end lets workers look again."""
+def _budget_refusal(limits: list[Ceiling], entries: list[Usage], cost: Cost) -> BudgetSpent | None:
+    """Return the first ceiling that would have no room for `cost` even if the live calls in flight were free.
+
+    A batch may take a day, so its reservation counts as spent here. The end of a batch lets workers try again.
+    """
     for ceiling in limits:
         batched = ceiling.used(entry for entry in entries if entry.batched)
-        used, wanted = batched + ceiling.used(e for e in entries if not e.reserved), getattr(cost, ceiling.measure)
+        used = batched + ceiling.used(entry for entry in entries if not entry.reserved)
+        wanted = getattr(cost, ceiling.measure)
         if used + wanted > ceiling.limit:
-            reason = ceiling.complaint(used, wanted) + ", unless batches that are out leave some of it" * bool(batched)
-            tx.run(
-                sql(
-                    "block",
-                    pipeline_id=str(pipeline.id),
-                    until="backfill_over_budget_until" if ceiling.backfills_only else "over_budget_until",
-                ),
-                id=pipeline.id,
-                revision=pipeline.revision,
-                period=ceiling.period,
-                reason=reason,
-            )
-            return reason
+            reason = ceiling.describe_excess(used, wanted)
+            if batched:
+                reason += ", unless batches that are out leave some of it"
+            return BudgetSpent(reason, ceiling)
     return None
 
 
-def release_unused(tx: Transaction, lease_ids: list[int]) -> None:
-    """For leases whose calls all have a receipt, so that what they still have reserved was never spent."""
-    tx.run("DELETE FROM rowmill.reservations WHERE lease_id = ANY(%(ids)s::bigint[])", ids=lease_ids)
-
-
-def reserved_calls(tx: Transaction, provider: str) -> list[tuple[str, str, int]]:
-    """Holder, pipeline and count. No call is in flight without being reserved."""
-    return tx.tuples(sql("reserved_calls"), provider=provider)
-
-
 def unblock(tx: Transaction, pipeline_id: int | None = None) -> None:
-    """Let workers look again, after a budget may have been raised. This lifts nothing: they reserve as ever."""
-    tx.run(sql("unblock"), id=pipeline_id)
-
-
-def unblock_answered(tx: Transaction) -> None:
-    """Answers that are paid for may reach the queue just after a block. Writing them takes no budget."""
-    tx.run(sql("unblock_answered", pipeline_id="p.id"))
-
-
-class Receipt(Struct):
-    reservation_id: int
-    worst: Cost
-    billed: Cost
-
-
-def account(tx: Transaction, number: int, receipts: list[Receipt]) -> None:
-    """`number` rises with each list of receipts that a holder sends."""
-    if receipts:
-        statement = sql("account", billed_totals=sql.script("billed_totals"))
-        tx.run(statement, number=number, receipts=as_json(receipts))
-
-
-def book_lost(tx: Transaction, reservations: Sequence[Reservation]) -> set[int]:
-    """Count as spent those of the reservations that do not exist, and return their ids."""
-    statement = sql("book_lost", billed_totals=sql.script("billed_totals"))
-    return set(tx.column(statement, reservations=as_json(reservations)))
+    pipeline_updates.lift_budget_blocks(tx, pipeline_id)

@@ -1,4 +1,4 @@
-"""One look at a batch: send it, find out whether it was sent, or collect it. It blocks."""
+"""Taking a batch's next step: sending it, finding out whether it was sent, or collecting it. All of this blocks."""
 
 import logging
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ from registry.db.errors import is_outage
 from registry.errors import RowmillError, Unreachable
 from registry.providers.batch_api import RemoteBatch
 from registry.providers.faults import Fault
-from registry.queue.batches import lifecycle
-from registry.queue.batches.lifecycle import Batch
-from registry.settings.model import Provider
+from registry.queue import backfills
+from registry.queue.batches import batches, lifecycle, requests
+from registry.queue.batches.batches import MAX_PARKED, Batch
 from registry.state import failures, leases, progress
 from registry.state.leases import Lease, Offer
 from workers.batches.client import BatchApiError, BatchClient
@@ -26,60 +26,66 @@ log = logging.getLogger(__name__)
 
 _FILLING_SECONDS = 0.2
 _RESULTS_AT_ONCE = 2000
-# Between the provider's clock and the database's.
+# The most by which the provider's clock may differ from the database's.
 _SKEW_SECONDS = 300
-# Neither provider keeps results for longer.
+# No provider keeps results for longer.
 _RESULTS_KEPT = timedelta(days=30)
-# A set-up fault lasts until somebody acts, and each try uploads a batch.
+# After a set-up fault, this many poll intervals are waited. It lasts until somebody acts, and each try uploads a batch.
 _SETUP_POLLS = 10
 
 
-class _Overtaken(Exception):
-    """The lease has been taken over."""
+class _LeaseLost(Exception):
+    """The batch's lease is no longer held, so another worker may be taking the same step."""
 
 
 class BatchPoller:
+    """Handles the leases on batches."""
+
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
 
     def visit(self, lease: Lease, _: Offer) -> None:
+        """Take the next step of the leased batch. A failure is recorded as its pipeline's last error."""
         with self._context.db.transaction() as tx:
-            batch = lifecycle.leased(tx, lease)
+            batch = batches.leased(tx, lease)
         try:
             if batch:
-                _Visit(self._context, lease, batch).run()
-        except _Overtaken:
+                _BatchStep(self._context, lease, batch).run()
+        except _LeaseLost:
             pass
         except Exception as error:
             if is_outage(error):
                 raise
-            # The lease names no pipeline. Each state of a batch can be taken up again, as it is after a crash.
+            # The lease names no pipeline, so the error is recorded here. Every step can be retried, as it is after a
+            # crash.
             assert batch
             failures.record(self._context.db, batch.pipeline_id, "batch", error)
             with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-                lifecycle.look_again(tx, batch, self._context.settings.batch_poll_seconds)
+                batches.poll_after(tx, batch.id, self._context.settings.batch_poll_seconds)
 
 
-class _Visit:
+class _BatchStep:
+    """A single step of a batch, under one lease."""
+
     def __init__(self, context: WorkerContext, lease: Lease, batch: Batch) -> None:
         self._context, self._lease, self._batch = context, lease, batch
         self._poll_seconds = context.settings.batch_poll_seconds
         # A restored copy may collect what the original sent, but neither sends nor cancels on its behalf.
-        self._is_at_home = batch.environment == context.settings.environment
+        self._is_own_environment = batch.environment == context.settings.environment
         self._may_be_out = batch.state != "filling"
 
     def run(self) -> None:
         batch = self._batch
-        if batch.state == "filling" and not (batch.is_wanted and batch.may_be_sent and self._is_at_home):
+        if batch.state == "filling" and not (batch.is_wanted and batch.may_be_sent and self._is_own_environment):
             with self._fenced() as tx:
                 lifecycle.end(tx, batch)
         elif batch.state == "filling" and batch.expects_more:
-            self._look_again(_FILLING_SECONDS)
+            self._poll_after(_FILLING_SECONDS)
         else:
             try:
-                provider = self._context.settings.provider(batch.question.provider)
+                provider = self._context.settings.provider(batch.recipe.provider)
                 with closing(BatchClient(provider)) as client:
-                    {"filling": self._send, "sending": self._trace, "out": self._poll}[batch.state](client, provider)
+                    {"filling": self._send, "sending": self._trace, "out": self._poll}[batch.state](client)
             except Unreachable:
                 raise
             except RowmillError as error:
@@ -91,27 +97,31 @@ class _Visit:
     def _fenced(self) -> Iterator[Transaction]:
         with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             if not leases.fence(tx, [self._lease]):
-                raise _Overtaken
+                raise _LeaseLost
             yield tx
 
-    def _look_again(self, seconds: float) -> None:
+    def _poll_after(self, seconds: float) -> None:
         with self._fenced() as tx:
-            lifecycle.look_again(tx, self._batch, seconds)
+            batches.poll_after(tx, self._batch.id, seconds)
 
-    def _send(self, client: BatchClient, _: Provider) -> None:
-        """Neither provider takes an idempotency key. So the attempt is recorded first, and is never simply repeated."""
+    def _send(self, client: BatchClient) -> None:
+        """Upload and create the batch.
+
+        No provider takes an idempotency key. So the attempt is recorded first, and after a doubtful outcome the batch
+        is traced instead of being sent again.
+        """
         batch = self._batch
         with self._fenced() as tx:
-            lifecycle.seal(tx, batch)
+            batches.seal(tx, batch.id)
         with NamedTemporaryFile(prefix="rowmill-batch-") as file:
-            file.writelines(client.api.encode(self._requests()))
+            file.writelines(client.api.encode(self._calls()))
             file.flush()
             upload_id = client.upload(Path(file.name), batch.token)
             with self._fenced() as tx:
-                lifecycle.note_sending(tx, batch)
+                batches.note_sending(tx, batch.id)
             self._may_be_out = True
             if not self._context.holds_leases:
-                raise _Overtaken
+                raise _LeaseLost
             try:
                 remote = client.create(Path(file.name), batch.token, upload_id)
             except BatchApiError as error:
@@ -119,11 +129,11 @@ class _Visit:
                 raise
         self._note_out(remote)
 
-    def _requests(self) -> Iterator[tuple[str, bytes]]:
-        after = ""
+    def _calls(self) -> Iterator[tuple[str, bytes]]:
+        after = None
         while True:
             with self._fenced() as tx:
-                page = lifecycle.bodies(tx, self._batch, after)
+                page = requests.bodies(tx, self._batch.id, after)
             if not page:
                 return
             yield from ((f"{self._batch.token}-{call}", body.encode()) for call, body in page)
@@ -131,78 +141,83 @@ class _Visit:
 
     def _note_out(self, remote: RemoteBatch) -> None:
         with self._fenced() as tx:
-            lifecycle.note_out(tx, self._batch, remote.id)
-            lifecycle.look_again(tx, self._batch, 0 if remote.phase == "ended" else self._poll_seconds)
+            batches.note_out(tx, self._batch.id, remote.id)
+            batches.poll_after(tx, self._batch.id, 0 if remote.phase == "ended" else self._poll_seconds)
         log.info("batch sent", extra={"pipeline": self._batch.pipeline, "batch": remote.id})
 
-    def _trace(self, client: BatchClient, provider: Provider) -> None:
-        """It counts as never sent only when a request that was still under way would have timed out."""
+    def _trace(self, client: BatchClient) -> None:
+        """Look at the provider for a batch that may have been sent.
+
+        The batch counts as never sent only after a request that was still under way would have timed out.
+        """
         batch = self._batch
         assert batch.sent_at
         with self._fenced() as tx:
-            known = lifecycle.known_remote_ids(tx)
-        is_in_doubt = False
+            known = batches.known_remote_ids(tx)
+        is_undecided = False
         for remote in client.created_since(batch.sent_at.timestamp() - _SKEW_SECONDS):
-            verdict = remote.id not in known and client.is_ours(remote, batch.token, batch.calls)
-            if verdict:
+            is_ours = remote.id not in known and client.is_ours(remote, batch.token, batch.calls)
+            if is_ours:
                 return self._note_out(remote)
-            # One that somebody else has made since cannot be the one, and must not keep this waiting.
-            latest = (batch.missed_at or batch.now).timestamp() + provider.timeout_seconds + _SKEW_SECONDS
-            is_in_doubt |= verdict is None and remote.created_at <= latest
+            # A batch that was created later than this is somebody else's, and must not prolong the wait.
+            latest = (batch.missed_at or batch.now).timestamp() + client.provider.timeout_seconds + _SKEW_SECONDS
+            if is_ours is None and remote.created_at <= latest:
+                is_undecided = True
         missed_for = (batch.now - (batch.missed_at or batch.now)).total_seconds()
         with self._fenced() as tx:
-            if not is_in_doubt and missed_for >= provider.timeout_seconds:
+            if not is_undecided and missed_for >= client.provider.timeout_seconds:
                 return lifecycle.end(tx, batch)
-            lifecycle.note_missed(tx, batch)
-            return lifecycle.look_again(tx, batch, self._poll_seconds)
+            batches.note_missed(tx, batch.id)
+            return batches.poll_after(tx, batch.id, self._poll_seconds)
 
-    def _poll(self, client: BatchClient, provider: Provider) -> None:
+    def _poll(self, client: BatchClient) -> None:
         batch = self._batch
         assert batch.remote_id
         remote = client.get(batch.remote_id)
         if remote.phase == "ended":
-            return self._collect(client, provider, remote)
-        if remote.phase == "running" and not batch.is_wanted and self._is_at_home:
+            return self._collect(client, remote)
+        if remote.phase == "running" and not batch.is_wanted and self._is_own_environment:
             client.cancel(remote.id)
-        return self._look_again(self._poll_seconds)
+        return self._poll_after(self._poll_seconds)
 
-    def _collect(self, client: BatchClient, provider: Provider, remote: RemoteBatch) -> None:
+    def _collect(self, client: BatchClient, remote: RemoteBatch) -> None:
         batch = self._batch
-        harvest = BatchResultReader(self._context.settings, provider, batch, remote)
+        reader = BatchResultReader(self._context.settings, client.provider, batch, remote)
         with self._fenced() as tx:
-            max_bytes = harvest.bounds.body_bytes(lifecycle.largest_call(tx, batch))
+            max_bytes = reader.bounds.body_bytes(requests.largest_call(tx, batch.id))
         results = (result for result in client.results(remote, max_bytes) if result.custom_id.startswith(batch.token))
         while page := list(islice(results, _RESULTS_AT_ONCE)):
             with self._fenced() as tx:
-                harvest.take(tx, page)
-        if harvest.successes < remote.succeeded:
+                reader.store(tx, page)
+        if reader.successes < remote.succeeded:
             raise BatchApiError(Fault("transient", "the batch's results are not all there"))
-        if fault := client.fault_of(remote) or harvest.common_fault:
+        if fault := client.fault_of(remote) or reader.common_fault:
             self._may_be_out = False
             raise BatchApiError(fault)
         with self._fenced() as tx:
-            lifecycle.widen_window(tx, batch)
-            lifecycle.note_trouble(tx, batch, None)
+            backfills.widen_batch_window(tx, batch.backfill_id, batch.calls, MAX_PARKED)
+            backfills.note_obstacle(tx, batch.backfill_id, None)
             lifecycle.end(tx, batch, answered=remote.succeeded > 0)
         log.info("batch collected", extra={"pipeline": batch.pipeline, "batch": remote.id, "answers": remote.succeeded})
 
     def _failed(self, fault: Fault) -> None:
-        """Live rows go on, since a provider may refuse batches and still take calls."""
+        """End the batch or try again later. The breaker stays closed, since the provider may still take live calls."""
         batch = self._batch
         is_lasting = fault.kind in ("setup", "rejected", "row")
         seconds = max(fault.retry_after or 0, self._poll_seconds * (_SETUP_POLLS if is_lasting else 1))
         is_hopeless = (is_lasting and not batch.is_wanted) or batch.now - (batch.sent_at or batch.now) > _RESULTS_KEPT
-        reason = f"batch at {batch.question.provider}/{batch.question.model}: {fault.summary}"
+        reason = f"batch at {batch.recipe.provider}/{batch.recipe.model}: {fault.summary}"
         log.warning("batch failed", extra={"pipeline": batch.pipeline, "reason": reason})
         with self._fenced() as tx:
             if is_lasting:
-                lifecycle.note_trouble(tx, batch, reason)
+                backfills.note_obstacle(tx, batch.backfill_id, reason)
             if fault.kind == "throttled" and not self._may_be_out:
-                lifecycle.narrow_window(tx, batch)
+                # The provider's queue is full, and its limit cannot be asked for.
+                backfills.narrow_batch_window(tx, batch.backfill_id)
             if not self._may_be_out:
                 lifecycle.end(tx, batch, delay=seconds)
             elif is_hopeless:
                 lifecycle.end(tx, batch, forfeit=True)
             else:
-                lifecycle.look_again(tx, batch, seconds)
+                batches.poll_after(tx, batch.id, seconds)
             progress.note_error(tx, batch.pipeline_id, reason)

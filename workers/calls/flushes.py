@@ -9,8 +9,8 @@ from registry.db.statements import as_json
 from registry.providers.pricing import total
 from registry.queue import breaker, chunks, releases, trials
 from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, count_outcomes
-from registry.spend import answers, budgets, token_stats
-from registry.spend.budgets import Receipt
+from registry.spend import answers, in_flight, reservations, token_stats
+from registry.spend.reservations import Receipt
 from registry.state import counters, failures, leases, progress
 from registry.transforms.chat.answers import BadAnswer, Refiner
 from workers.calls.results import Flush
@@ -47,8 +47,8 @@ class FlushWriter:
         if self._any_prepared and (bought or receipts or flush.withdrawn):
             with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
                 answers.store(tx, self._any_prepared.pipeline.name, bought)
-                answers.withdraw(tx, list(flush.chunks), flush.withdrawn)
-                budgets.account(tx, flush.number, receipts)
+                in_flight.withdraw(tx, list(flush.chunks), flush.withdrawn)
+                reservations.account(tx, flush.number, receipts)
                 token_stats.add(tx, flush.token_stats)
 
     def write_rows(self) -> bool:
@@ -79,9 +79,9 @@ class FlushWriter:
 
     def _remember_for_failover(self, receipts: list[Receipt]) -> None:
         open_chunks = self._flush.chunks.values()
-        reservations = {reservation.id: reservation for chunk in open_chunks for reservation in chunk.reservations}
+        by_id = {reservation.id: reservation for chunk in open_chunks for reservation in chunk.reservations}
         for receipt in receipts:
-            if reservation := reservations.get(receipt.reservation_id):
+            if reservation := by_id.get(receipt.reservation_id):
                 reservation.settle(self._flush.number, receipt)
 
     def _outcomes_of_answers(self) -> list[Outcome]:

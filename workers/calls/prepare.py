@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.providers.replies import Reply
-from registry.queue import chains, trials
+from registry.queue import chains, over_budget, trials
 from registry.queue.outcomes import Outcome, Wait
 from registry.settings.model import Settings
-from registry.spend import answers, budgets
+from registry.spend import answers, budgets, in_flight
 from registry.state import leases
 from registry.transforms.chat import triage
 from registry.transforms.chat.answers import BadAnswer, parse_json
@@ -81,7 +81,7 @@ def find_stored_answers(tx: Transaction, settings: Settings, claimed: Claimed, r
         return Lookup(postponed=list(requests.values()))
     # The stored answers are looked up last. An answer that another chunk or a batch stores meanwhile is then seen
     # either as under way or as stored, and is never bought again.
-    elsewhere = answers.ask(tx, chunk.lease.id, list(requests))
+    elsewhere = in_flight.announce(tx, chunk.lease.id, list(requests))
     ours = [request for request in requests.values() if request.hash not in elsewhere]
     router = BatchRouter(tx, settings, chunk, claimed.queue, ours)
     stored = _stored_answers(tx, chunk.prepared, requests)
@@ -114,15 +114,15 @@ def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCal
     if lookup.router is None:
         return ReservedCalls()
     routes = lookup.router.route(list(lookup.missing))
-    calls, over_budget = _affordable(chunk, packing.calls(chunk, routes.live))
+    calls, unaffordable = _affordable(chunk, packing.calls(chunk, routes.live))
     _reserve(tx, calls)
     reserved = [call for call in calls if call.reservation_id]
     chunk.announced.extend(request.hash for call in reserved for request in call.requests)
-    for_batch, over_budget_by_batch = _affordable(chunk, routes.for_batch)
+    for_batch, unaffordable_by_batch = _affordable(chunk, routes.for_batch)
     return ReservedCalls(
         calls=reserved,
         refused=[call for call in calls if not call.reservation_id],
-        over_budget=over_budget + over_budget_by_batch,
+        over_budget=unaffordable + unaffordable_by_batch,
         parked=lookup.router.park(routes, for_batch),
         replied=routes.replied,
     )
@@ -131,19 +131,19 @@ def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCal
 def _affordable(chunk: Chunk, calls: list[Call]) -> tuple[list[Call], list[tuple[Request, str]]]:
     """Set apart the requests that no day's budget could hold. They would block the head of the queue for ever."""
     affordable = []
-    over_budget = []
+    unaffordable = []
     for call in calls:
         if not (ceiling := chunk.prepared.never_fits(call)):
             affordable.append(call)
         elif len(call.requests) > 1:
             singles, too_large = _affordable(chunk, [packing.single(chunk, request) for request in call.requests])
             affordable += singles
-            over_budget += too_large
+            unaffordable += too_large
         else:
             share = "the backfills' share of " if ceiling.backfills_only else ""
             reason = f"its request of {len(call.body):,} bytes could cost more than all of {share}{ceiling.name}"
-            over_budget.append((call.requests[0], reason))
-    return affordable, over_budget
+            unaffordable.append((call.requests[0], reason))
+    return affordable, unaffordable
 
 
 def reserve_follow_ups(db: Database, calls: Sequence[Call]) -> bool:
@@ -175,9 +175,10 @@ def _reserve(tx: Transaction, calls: Sequence[Call]) -> bool:
         if grant.reservation:
             chunk.reservations.append(grant.reservation)
         if grant.refusal is not None:
+            over_budget.pause(tx, prepared.pipeline, grant.refusal)
             is_spent = True
             if prepared.trial_id:
-                trials.fail(tx, prepared.trial_id, grant.refusal)
+                trials.fail(tx, prepared.trial_id, grant.refusal.reason)
         for call in its_calls[: grant.count]:
             call.reservation_id = grant.reservation_id
     return not is_spent

@@ -8,7 +8,7 @@ from functools import partial
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
 from registry.db.errors import DATABASE_ERRORS, is_lock_timeout, is_outage, loggable
 from registry.queue import chunks, releases, trials
-from registry.spend import budgets
+from registry.spend import reservations
 from registry.state import failures, leases
 from registry.state.leases import Offer
 from workers.calls.executor import PipelineExecutor
@@ -202,5 +202,5 @@ class ExecutorSupervisor:
         with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             held = list(leases.fence(tx, [chunk.lease for chunk in open_chunks]))
             if not self._executor.results.has_lost_receipts:
-                budgets.release_unused(tx, held)
+                reservations.release_unused(tx, held)
             releases.release(tx, held, [self._pipeline_id], crashes=1)

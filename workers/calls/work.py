@@ -14,6 +14,7 @@ from registry.providers.pricing import Cost, Pricing
 from registry.settings.model import Settings
 from registry.spend import budgets
 from registry.spend.prices import pricing_for
+from registry.spend.reservations import Reservation
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.answers import AnswerReader
@@ -77,7 +78,7 @@ class Chunk:
     is_lost: bool = False
     # The hashes of the requests that it has announced, and its reservations. A failover may lose the record of both.
     announced: list[str] = field(default_factory=list)
-    reservations: list[budgets.Reservation] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
 
     def mark_lost(self) -> None:
         """Note that the lease is no longer good, so that no further call starts under it."""

@@ -1,60 +1,29 @@
-"""Putting a chunk's calls into batches. Their grains are then parked in the ledger until the batch ends."""
+"""Putting a chunk's calls into batches. Their grains are then parked in `pending` until the batch ends."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
-from msgspec import Struct
+from collections.abc import Sequence
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError
 from registry.plans.plan import Plan
 from registry.providers.dialects import dialect_of
-from registry.providers.pricing import Cost
-from registry.providers.replies import Ending
+from registry.queue import over_budget
+from registry.queue.batches import batches, requests
+from registry.queue.batches.batches import OpenBatch
+from registry.queue.batches.requests import NewCall
 from registry.settings.model import Provider, Settings
 from registry.spend import budgets
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
-
-# What stands around a request's body in a batch.
-_ENVELOPE_BYTES = 160
-# A run marks no more while this many of its grains are parked, so that the ledger stays small.
-MAX_PARKED = 200_000
-# A request that has failed in this many batches is made as a live call, whose failures can be judged.
-MAX_FAILURES = 3
-
-
-class BatchRequest(NamedTuple):
-    # One, or those of a pack.
-    hashes: list[str]
-    body: bytes
-    worst: Cost
-    failures: int
-
-
-class BatchLocation(Struct, frozen=True):
-    """Of a request that is in a batch, or that came back from one without a valid answer."""
-
-    hash: str
-    batch_id: int | None
-    failures: int
-    reply: str | None
-    ending: Ending | None
-
-
-class _Filling(Struct, frozen=True):
-    id: int
-    calls: int
-    bytes: int
+_LOCK_BACKFILL = "SELECT pg_advisory_xact_lock(hashtext('rowmill.batches'), hashtext(%(id)s::text))"
 
 
 def is_offered(provider: Provider) -> bool:
+    """Return whether Rowmill can send batches to this provider."""
     return dialect_of(provider).batch_api() is not None
 
 
 def require_offered(settings: Settings, plan: Plan) -> None:
+    """Raise RowmillError if `--batch` cannot be used with this plan."""
     if not plan.recipe.costs_money:
         raise RowmillError("--batch is for a pipeline that calls a model")
     if not is_offered(provider := settings.provider(plan.question.provider)):
@@ -62,87 +31,67 @@ def require_offered(settings: Settings, plan: Plan) -> None:
         raise RowmillError(f"--batch needs the API of OpenAI or Anthropic, and the provider {name} has {provider.api}")
 
 
-def find(tx: Transaction, hashes: list[str]) -> dict[str, BatchLocation]:
-    """What a batch has left behind is told only once.
-
-    Look for stored answers after this, not before: an answer is stored as its request leaves the batch.
-    """
-    return {found.hash: found for found in tx.all(BatchLocation, sql("find"), hashes=as_json(hashes))}
-
-
 class Stager:
+    """Fills a backfill's batches. Creating a stager makes other chunks' stagers wait until the transaction ends."""
+
     def __init__(
-        self, tx: Transaction, settings: Settings, pipeline: Pipeline, limits: Sequence[budgets.Ceiling], run_id: int
+        self,
+        tx: Transaction,
+        settings: Settings,
+        pipeline: Pipeline,
+        limits: Sequence[budgets.Ceiling],
+        backfill_id: int,
     ) -> None:
-        self._tx, self._pipeline, self._limits, self._run_id = tx, pipeline, limits, run_id
+        self._tx, self._pipeline, self._limits, self._backfill_id = tx, pipeline, limits, backfill_id
         self._environment = settings.environment
         provider = settings.provider(pipeline.deployed.question.provider)
         api = dialect_of(provider).batch_api()
         assert api
-        self._most_bytes = api.max_bytes
-        self._most_calls = min(api.max_calls, provider.max_batch_requests or api.max_calls)
-        tx.run(sql("take_turn"), run=run_id)
+        self._max_bytes = api.max_bytes
+        self._max_calls = min(api.max_calls, provider.max_batch_requests or api.max_calls)
+        tx.run(_LOCK_BACKFILL, id=backfill_id)
 
-    def stage(self, requests: Sequence[BatchRequest]) -> list[int | None]:
-        """For each request, the batch that its grains wait for. That is its own, or one whose end will make room.
+    def stage(self, calls: Sequence[NewCall]) -> list[int | None]:
+        """Add as many calls as the budgets and the backfill's window allow, and return the batch that each waits for.
 
-        It is None where the budget is spent.
+        A call that was not added waits for the oldest batch, whose end will make room. It gets None if the backfill has
+        no batch, which means that the budget is spent.
         """
         tx = self._tx
-        placed: list[int | None] = []
-        room = tx.value(sql("room"), run=self._run_id)
-        wanted = requests[: None if room is None else max(0, room)]
-        while len(placed) < len(wanted):
-            batch = self._filling()
-            rest = wanted[len(placed) :]
-            fitting = self._fitting(batch, rest)
-            count = self._add(batch, fitting) if fitting else 0
-            placed += [batch.id] * count
-            if count < len(fitting):
-                tx.run(sql("drop_if_empty"), id=batch.id)
+        batch_ids: list[int | None] = []
+        remaining = calls[: batches.room_in_window(tx, self._backfill_id)]
+        while remaining:
+            batch = batches.find_or_open(tx, self._pipeline, self._backfill_id, self._environment)
+            fitting = self._fitting(batch, remaining)
+            added = self._reserve_and_add(batch, fitting) if fitting else 0
+            batch_ids += [batch.id] * added
+            if added < len(fitting):
+                batches.delete_if_empty(tx, batch.id)
                 break
-            if len(fitting) < len(rest):
-                tx.run(sql("seal"), id=batch.id)
-        left = len(requests) - len(placed)
-        return placed + [tx.value(sql("await_room"), run=self._run_id) if left else None] * left
+            remaining = remaining[added:]
+            if remaining:
+                batches.seal(tx, batch.id)
+        if left_out := len(calls) - len(batch_ids):
+            batch_ids += [batches.await_oldest(tx, self._backfill_id)] * left_out
+        return batch_ids
 
-    def count_parked(self, grains_by_batch: Mapping[int, int]) -> None:
-        self._tx.run(sql("count_parked"), run=self._run_id, counts=as_json(grains_by_batch), most=MAX_PARKED)
-
-    def _filling(self) -> _Filling:
-        pipeline = self._pipeline
-        values = {"run": self._run_id, "since": pipeline.question_since}
-        return self._tx.first(_Filling, sql("filling"), **values) or self._tx.one(
-            _Filling,
-            sql("open"),
-            id=pipeline.id,
-            name=pipeline.name,
-            environment=self._environment,
-            question=as_json(pipeline.deployed.question),
-            **values,
-        )
-
-    def _fitting(self, batch: _Filling, requests: Sequence[BatchRequest]) -> Sequence[BatchRequest]:
+    def _fitting(self, batch: OpenBatch, calls: Sequence[NewCall]) -> Sequence[NewCall]:
+        """Return the first calls that fit into the batch. An empty batch takes one call of any size."""
         size = batch.bytes
-        for count, request in enumerate(requests):
-            size += len(request.body) + _ENVELOPE_BYTES
-            if batch.calls + count and (size > self._most_bytes or batch.calls + count >= self._most_calls):
-                return requests[:count]
-        return requests
+        for count, call in enumerate(calls):
+            size += call.encoded_bytes
+            if batch.calls + count and (size > self._max_bytes or batch.calls + count >= self._max_calls):
+                return calls[:count]
+        return calls
 
-    def _add(self, batch: _Filling, requests: Sequence[BatchRequest]) -> int:
-        """As many as the budgets allow."""
-        worst = [request.worst for request in requests]
+    def _reserve_and_add(self, batch: OpenBatch, calls: Sequence[NewCall]) -> int:
+        """Add the first calls that the budgets allow, and return their number."""
+        tx, worst = self._tx, [call.worst for call in calls]
         grant = budgets.reserve(
-            self._tx, self._pipeline, self._limits, worst, backfill_id=self._run_id, batch_id=batch.id
+            tx, self._pipeline, self._limits, worst, backfill_id=self._backfill_id, batch_id=batch.id
         )
-        if funded := requests[: grant.count]:
-            rows = [
-                {"request_hash": hash_, "call": request.hashes[0], "position": position, "failures": request.failures}
-                | ({} if position else {"body": request.body.decode(), "worst": request.worst})
-                for request in funded
-                for position, hash_ in enumerate(request.hashes)
-            ]
-            size = sum(len(request.body) + _ENVELOPE_BYTES for request in funded)
-            self._tx.run(sql("add"), id=batch.id, rows=as_json(rows), calls=len(funded), bytes=size)
+        if grant.refusal:
+            over_budget.pause(tx, self._pipeline, grant.refusal)
+        if grant.count:
+            requests.add(tx, batch.id, calls[: grant.count])
         return grant.count
