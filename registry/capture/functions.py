@@ -36,7 +36,7 @@ class _Placement(Struct, frozen=True):
     may_use_rowmill: bool
 
 
-class Installed(Struct, frozen=True):
+class InstalledFunction(Struct, frozen=True):
     """A trigger function as the catalog describes it."""
 
     oid: int
@@ -64,10 +64,10 @@ def view_of(function_name: str) -> str:
     return f"rowmill.{function_name}"
 
 
-def installed(tx: Transaction, pipeline_id: int | None = None, purpose: str = "[a-z]+") -> dict[str, Installed]:
+def installed(tx: Transaction, pipeline_id: int | None = None, purpose: str = "[a-z]+") -> dict[str, InstalledFunction]:
     """Return the functions of one pipeline, or of all pipelines, by name."""
     pattern = f"^rowmill_{purpose}_{'[0-9]+' if pipeline_id is None else pipeline_id}_[a-z0-9_]+$"
-    return {function.name: function for function in tx.all(Installed, sql("installed"), pattern=pattern)}
+    return {function.name: function for function in tx.all(InstalledFunction, sql("installed"), pattern=pattern)}
 
 
 class TriggerFunction:
@@ -111,7 +111,7 @@ class TriggerFunction:
             block=self._block,
         )
 
-    def is_intact(self, existing: Installed | None) -> bool:
+    def is_intact(self, existing: InstalledFunction | None) -> bool:
         """Whether the installed function matches this definition and has the rights to write the log."""
         settings = [f"{name}={value}" for name, value in self._settings.items()]
         return (
@@ -120,7 +120,7 @@ class TriggerFunction:
             and (existing.source, existing.settings) == (self._source(), settings)
         )
 
-    def statements(self, existing: Installed | None) -> list[str]:
+    def statements(self, existing: InstalledFunction | None) -> list[str]:
         """Return the statements that create or replace the function. They lock none of the application's tables.
 
         A missing view is created immediately, because the function's body holds the view's OID.
@@ -135,7 +135,7 @@ class TriggerFunction:
         return statements + _change_owner(self.name, self._placement, existing)
 
 
-def _change_schema(existing: Installed, placement: _Placement) -> list[str]:
+def _change_schema(existing: InstalledFunction, placement: _Placement) -> list[str]:
     return (
         []
         if existing.schema == placement.schema
@@ -143,7 +143,7 @@ def _change_schema(existing: Installed, placement: _Placement) -> list[str]:
     )
 
 
-def _change_owner(name: str, placement: _Placement, existing: Installed | None) -> list[str]:
+def _change_owner(name: str, placement: _Placement, existing: InstalledFunction | None) -> list[str]:
     if existing and existing.owner == placement.owner and existing.can_write:
         return []
     owner = quoted(placement.owner)
@@ -164,7 +164,7 @@ def follow_owners(tx: Transaction, pipeline_id: int) -> None:
                 tx.script(";".join(statements))
 
 
-def drop(tx: Transaction, functions: Collection[Installed]) -> None:
+def drop(tx: Transaction, functions: Collection[InstalledFunction]) -> None:
     """Drop functions with their triggers. The tables stay locked until the transaction ends, so commit at once."""
     if not functions:
         return

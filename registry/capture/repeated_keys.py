@@ -23,7 +23,7 @@ class RepeatedKey(psycopg.DataError):
         super().__init__(message)
 
 
-def naming(plan: Plan, grain: str) -> RepeatedKey:
+def error_with_key(plan: Plan, grain: str) -> RepeatedKey:
     """Return the error with the key or group in its message. That is a row's content, so it must not be logged."""
     return RepeatedKey(
         f"{'in the group' if plan.group else 'for the key'} {as_json(grains.key_of(plan, grain))}, {REPEATED_KEY}"
@@ -47,7 +47,7 @@ def require_none(tx: Transaction, plan: Plan, among: str | None = None) -> None:
         f" WHERE {within} AND {grains.eligible(plan)} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
     )
     if grain := tx.value(escape_percent(statement)):
-        raise naming(plan, grain)
+        raise error_with_key(plan, grain)
 
 
 def require_none_of(tx: Transaction, plan: Plan, keys: Sequence[str]) -> None:

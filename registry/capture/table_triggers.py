@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from registry.capture.functions import Installed, TriggerFunction
+from registry.capture.functions import InstalledFunction, TriggerFunction
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 
@@ -29,15 +29,15 @@ class TableTriggers:
         self._triggers: Sequence[Trigger] = ()
         self.functions: dict[str, TriggerFunction] = {}
 
-    def is_intact(self, existing: Mapping[str, Installed]) -> bool:
+    def is_intact(self, existing: Mapping[str, InstalledFunction]) -> bool:
         has_functions = all(function.is_intact(existing.get(function.name)) for function in self.functions.values())
         return has_functions and self._installed(existing) == self._wanted()
 
-    def misplaced_functions(self, existing: Mapping[str, Installed]) -> list[Installed]:
+    def misplaced_functions(self, existing: Mapping[str, InstalledFunction]) -> list[InstalledFunction]:
         """Return this table's functions if an unwanted trigger calls any of them, and otherwise nothing."""
         return self._own(existing) if self._installed(existing) - self._wanted() else []
 
-    def trigger_statements(self, existing: Mapping[str, Installed]) -> list[str]:
+    def trigger_statements(self, existing: Mapping[str, InstalledFunction]) -> list[str]:
         if self._installed(existing) == self._wanted():
             return []
         table, statements = self._table, []
@@ -51,7 +51,7 @@ class TableTriggers:
                 statements.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {name}")
         return statements
 
-    def _own(self, existing: Mapping[str, Installed]) -> list[Installed]:
+    def _own(self, existing: Mapping[str, InstalledFunction]) -> list[InstalledFunction]:
         return [existing[function.name] for function in self.functions.values() if function.name in existing]
 
     def _name(self, trigger: Trigger) -> str:
@@ -60,6 +60,6 @@ class TableTriggers:
     def _wanted(self) -> set[tuple[object, ...]]:
         return {(self.table_id, self._name(trigger), trigger.enabled) for trigger in self._triggers}
 
-    def _installed(self, existing: Mapping[str, Installed]) -> set[tuple[object, ...]]:
+    def _installed(self, existing: Mapping[str, InstalledFunction]) -> set[tuple[object, ...]]:
         ids = [function.oid for function in self._own(existing)]
         return set(self._tx.tuples(sql("installed_triggers"), functions=ids, table_id=self.table_id))

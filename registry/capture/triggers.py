@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from registry.capture import formats, functions
-from registry.capture.functions import Installed, TriggerFunction
+from registry.capture.functions import InstalledFunction, TriggerFunction
 from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.capture.target_triggers import TargetTriggers
 from registry.db.columns import Column
@@ -106,10 +106,10 @@ class Capture:
                 if old and old.can_write and old.table_id == table.table_id:
                     self._tx.script(";".join(function.statements(old)))
 
-    def _installed_functions(self) -> dict[str, Installed]:
+    def _installed_functions(self) -> dict[str, InstalledFunction]:
         return functions.installed(self._tx, self._id, "capture")
 
-    def _unwanted(self, existing: Mapping[str, Installed]) -> list[Installed]:
+    def _unwanted(self, existing: Mapping[str, InstalledFunction]) -> list[InstalledFunction]:
         wanted = {function.name for table in self._tables for function in table.functions.values()}
         return [function for function in existing.values() if function.name not in wanted]
 
@@ -136,7 +136,7 @@ class _TableCapture(TableTriggers):
         self._settings = formats.needed(tx, table, columns, spelling_matters=starts_runs)
         self.functions = {kind: self._function(kind) for kind in dict.fromkeys(t.function for t in self._triggers)}
 
-    def trigger_statements(self, existing: Mapping[str, Installed]) -> list[str]:
+    def trigger_statements(self, existing: Mapping[str, InstalledFunction]) -> list[str]:
         statements = super().trigger_statements(existing)
         if self._history_columns is None:
             return statements

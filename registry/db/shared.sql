@@ -53,7 +53,7 @@ LEFT JOIN LATERAL (
     FROM {target} t WHERE {in_target} OFFSET 0
 ) t ON true
 LEFT JOIN LATERAL (
-    SELECT state::text AS letter_state, encode(input_hash, 'hex') AS letter_input_hash
+    SELECT state::text AS dead_letter_state, encode(input_hash, 'hex') AS dead_letter_input_hash
     FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0
 ) d ON true;
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKey, Measure, Zone
+from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKeyDeclaration, Measure, Zone
 from registry.declarations.texts import Column, Condition, Duration, Name, Statement, Table
 from registry.declarations.transforms import TransformDeclaration
 from registry.declarations.triggers import FollowTrigger
@@ -65,7 +65,7 @@ class Declaration(Document):
     advanced: Advanced = Advanced()
     budget: Budget | None = None
     capture: Capture | None = None
-    group_by: list[GroupKey] = Field(default_factory=list, max_length=MAX_KEYS)
+    group_by: list[GroupKeyDeclaration] = Field(default_factory=list, max_length=MAX_KEYS)
     measures: list[Measure] = Field(default_factory=list, max_length=MAX_MEASURES)
     sql: Statement | None = None
     timezone: Zone | None = None
@@ -150,7 +150,7 @@ class Declaration(Document):
         ]
         if not (transform.prompt or transform.request_template):
             return [*problems, Problem(("transform",), "needs a prompt or a request_template")]
-        at = ("transform", transform.template_member)
+        at = ("transform", transform.template_field)
         if not transform.request_form.get("messages"):
             problems.append(Problem(at, "needs messages, as in a chat-completions request"))
         elif self.trigger.group_by:

@@ -28,7 +28,7 @@ Zone = Annotated[str, AfterValidator(_is_a_zone)]
 OutputColumn = Annotated[Column, AfterValidator(_is_no_system_column)]
 
 
-class GroupKey(Document):
+class GroupKeyDeclaration(Document):
     """One entry of `group_by`: a column, a period of a time column, or an expression."""
 
     column: Reference | None = None

@@ -27,7 +27,7 @@ _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
 _REAL_PARAMS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 
 
-class Input(Document):
+class InputDeclaration(Document):
     """Where the value of a placeholder comes from: a column, or a JSONata expression over the row."""
 
     column: Reference | None = None
@@ -42,7 +42,7 @@ class Input(Document):
         return self
 
 
-class Output(Document):
+class OutputDeclaration(Document):
     """One column of the target."""
 
     column: Column
@@ -72,8 +72,8 @@ class TransformDeclaration(Document):
     params: dict[str, JsonValue] = Field(default_factory=dict)
     prompt: str | None = None
     request_template: dict[str, JsonValue] | None = None
-    inputs: dict[str, Input] = Field(default_factory=dict, max_length=MAX_INPUTS)
-    outputs: list[Output] = Field(default_factory=list, max_length=MAX_OUTPUTS)
+    inputs: dict[str, InputDeclaration] = Field(default_factory=dict, max_length=MAX_INPUTS)
+    outputs: list[OutputDeclaration] = Field(default_factory=list, max_length=MAX_OUTPUTS)
 
     @field_validator("model")
     @classmethod
@@ -123,7 +123,7 @@ class TransformDeclaration(Document):
         return (self.request_template or {"messages": [{"role": "user", "content": self.prompt}]}) | self.params
 
     @property
-    def template_member(self) -> str:
+    def template_field(self) -> str:
         return "prompt" if self.request_template is None else "request_template"
 
 

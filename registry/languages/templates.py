@@ -40,7 +40,7 @@ def names_in(text: str) -> list[str]:
     return PLACEHOLDER.findall(text)
 
 
-def lacks(name: str, known: Values) -> str:
+def missing_value_message(name: str, known: Values) -> str:
     """Return the message for a placeholder that has no value."""
     namespace, _, key = name.partition(".")
     advice = {"run": f"; give it one with --set {key}=VALUE", "vars": "; declare it under vars"}.get(namespace, "")
@@ -49,7 +49,7 @@ def lacks(name: str, known: Values) -> str:
 
 def _value(match: re.Match[str], values: Values, text: str, offset: int = 0) -> str | None:
     if match[1] not in values:
-        raise Flaw(lacks(match[1], values), text, offset + match.start())
+        raise Flaw(missing_value_message(match[1], values), text, offset + match.start())
     return values[match[1]]
 
 

@@ -138,7 +138,7 @@ def _wait_for_trial(db: Database, name: str, trial_id: int, timeout: float) -> N
     deadline = time.monotonic() + timeout
     while True:
         with db.transaction() as tx:
-            error, left = trials.look(tx, trial_id)
+            error, left = trials.poll(tx, trial_id)
         if not left and not error:
             return
         if error or time.monotonic() > deadline:
@@ -152,7 +152,7 @@ def _beside_stored(
     settings: Settings,
     compiled: Compiled,
     texts: dict[str, Sequence[str]],
-    results: list[trials.Result],
+    results: list[trials.TrialRowResult],
 ) -> list[TriedRow]:
     """Pair each result with the stored values. Results are cast to the column types first, so 4.0 equals 4."""
     plan = compiled.plan
@@ -172,7 +172,7 @@ def _beside_stored(
         definitions=comma_separated(f"v{n} {each.type}" for n, each in outputs),
     )
 
-    def cast(part: Sequence[trials.Result]) -> list[Any]:
+    def cast(part: Sequence[trials.TrialRowResult]) -> list[Any]:
         records = [{"g": each.grain} | {f"v{n}": value for n, value in enumerate(each.outputs or ())} for each in part]
         return tx.tuples(statement, rows=as_json(records))
 

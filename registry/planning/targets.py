@@ -17,7 +17,7 @@ TIME_TYPES = ("timestamptz", "timestamp", "date")
 INTEGER_TYPES = ("int2", "int4", "int8")
 
 
-def output_type(scope: Scope, key: list[KeyPart], declared: transforms.Output) -> CatalogType:
+def output_type(scope: Scope, key: list[KeyPart], declared: transforms.OutputDeclaration) -> CatalogType:
     """The type that an output's values must have. An existing column keeps its type. Raises ValueError."""
     require_writable(scope, key, declared.column)
     held, wanted = existing_type(scope, declared.column), scope.catalog.type_named(declared.type)
@@ -103,7 +103,7 @@ def column_problems(scope: Scope, plan: Plan, exempt: Iterable[str] = ()) -> lis
     return problems
 
 
-def overruled_types(catalog: Catalog, tables: Tables, outputs: list[transforms.Output]) -> list[str]:
+def overruled_types(catalog: Catalog, tables: Tables, outputs: list[transforms.OutputDeclaration]) -> list[str]:
     """A note for each declared `type` that an existing column overrules. The edit would otherwise go unnoticed."""
     notes = []
     for output in outputs:

@@ -79,7 +79,7 @@ def observe(tx: Transaction, settings: Settings, pipeline: Pipeline, ended: Sequ
     A row counts only at its first attempt, because retries and requeues bring known bad rows back all together. Rows
     still in flight count as successes, because failures tend to return sooner than answers.
     """
-    fresh = [outcome for outcome in ended if not outcome.claim.attempts and not outcome.claim.has_letter]
+    fresh = [outcome for outcome in ended if not outcome.claim.attempts and not outcome.claim.has_dead_letter]
     written = sum(type(outcome) is Write for outcome in fresh)
     failed = [outcome for outcome in fresh if has_failed(outcome)] if written < len(fresh) else []
     window = progress.note_rows(

@@ -29,7 +29,7 @@ class Claim(Struct, gc=False):
     # An answer was paid for on this grain's behalf and is stored, so the grain needs no budget.
     answered: bool = False
     # Filled in once the row has been read.
-    has_letter: bool = False
+    has_dead_letter: bool = False
     input_hash: str | None = None
 
 

@@ -24,8 +24,8 @@ class GrainRow(NamedTuple):
     is_foreign: bool | None
     input_hash: str | None
     result_hash: str | None
-    letter_state: str | None
-    letter_input_hash: str | None
+    dead_letter_state: str | None
+    dead_letter_input_hash: str | None
     is_skipped: bool | None
     # Set for a group that may not be evaluated now.
     deferral: Defer | None

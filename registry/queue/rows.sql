@@ -1,6 +1,6 @@
 -- name: read
 -- Returns one row for each grain, in order. Inputs past the byte limit are left out, and are not fetched.
-SELECT size, fits, is_foreign, input_hash, result_hash, letter_state, letter_input_hash, is_skipped,
+SELECT size, fits, is_foreign, input_hash, result_hash, dead_letter_state, dead_letter_input_hash, is_skipped,
        NULL AS deferral, {inputs_that_fit}
 FROM (
     SELECT c.position, s.*, t.*, d.*,
@@ -24,7 +24,7 @@ LEFT JOIN LATERAL (
     FROM {target} t WHERE {in_target} OFFSET 0
 ) t ON true
 LEFT JOIN LATERAL (
-    SELECT state::text AS letter_state, encode(input_hash, 'hex') AS letter_input_hash
+    SELECT state::text AS dead_letter_state, encode(input_hash, 'hex') AS dead_letter_input_hash
     FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0
 ) d ON true;
 

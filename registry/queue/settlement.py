@@ -18,7 +18,7 @@ def settle(tx: Transaction, pipeline: Pipeline, outcomes: Sequence[Outcome]) -> 
     plan = pipeline.deployed
     pending.hand_back(tx, pipeline.id, of_type(Wait, outcomes))
     dead_letters.record(tx, pipeline, of_type(Dead, outcomes))
-    mended = [o.claim.grain for o in outcomes if o.claim.has_letter and type(o) in (Write, Remove, Keep)]
+    mended = [o.claim.grain for o in outcomes if o.claim.has_dead_letter and type(o) in (Write, Remove, Keep)]
     dead_letters.forget(tx, pipeline.id, mended)
     if pipeline.skips_history:
         skipped.forget(tx, pipeline.id, [o.claim.grain for o in outcomes if type(o) in (Write, Keep, Dead)])

@@ -24,13 +24,13 @@ class Trial(Struct, frozen=True):
     plan: Plan
 
 
-class Due(Struct, frozen=True):
+class DueRow(Struct, frozen=True):
     grain: str
     texts: list[str]
     attempts: int
 
 
-class Result(Struct, frozen=True):
+class TrialRowResult(Struct, frozen=True):
     grain: str
     outputs: list[Any] | None
     was_stored: bool
@@ -43,14 +43,14 @@ def start(tx: Transaction, pipeline_id: int, environment: str, plan: Plan, texts
     return int(tx.value(sql("start"), id=pipeline_id, seconds=_ABANDONED_SECONDS, **values))
 
 
-def look(tx: Transaction, trial_id: int) -> tuple[str | None, int]:
+def poll(tx: Transaction, trial_id: int) -> tuple[str | None, int]:
     """Keep the trial alive. Returns its error, if it has failed, and the number of rows that are left."""
-    rows = tx.tuples(sql("look"), id=trial_id, seconds=_ABANDONED_SECONDS)
+    rows = tx.tuples(sql("poll"), id=trial_id, seconds=_ABANDONED_SECONDS)
     return rows[0] if rows else ("it has been deleted", 0)
 
 
-def results(tx: Transaction, trial_id: int) -> list[Result]:
-    return tx.all(Result, sql("results"), id=trial_id)
+def results(tx: Transaction, trial_id: int) -> list[TrialRowResult]:
+    return tx.all(TrialRowResult, sql("results"), id=trial_id)
 
 
 def delete(tx: Transaction, trial_id: int) -> None:
@@ -69,9 +69,9 @@ def leased(tx: Transaction, lease: Lease) -> Trial | None:
         return None
 
 
-def due(tx: Transaction, trial_id: int) -> list[Due]:
+def due(tx: Transaction, trial_id: int) -> list[DueRow]:
     """Return the rows that may be tried now."""
-    return tx.all(Due, sql("due"), id=trial_id)
+    return tx.all(DueRow, sql("due"), id=trial_id)
 
 
 def are_wanted(tx: Transaction, trial_ids: Sequence[int | None]) -> bool:

@@ -7,7 +7,7 @@ WITH trial AS (
 )
 SELECT id FROM trial;
 
--- name: look
+-- name: poll
 UPDATE rowmill.trials t SET expires_at = now() + make_interval(secs => %(seconds)s) WHERE id = %(id)s
 RETURNING error, (SELECT count(*) FROM rowmill.trial_rows WHERE trial_id = t.id AND not_before IS NOT NULL);
 

@@ -26,7 +26,7 @@ def packs(requests: list[Request], rows_per_call: int) -> list[list[Request]]:
     previous_group = None
     for request in requests:
         claim = request.claims[0]
-        group = None if claim.attempts or claim.crashes or claim.has_letter else claim.live
+        group = None if claim.attempts or claim.crashes or claim.has_dead_letter else claim.live
         size += len(request.body)
         if group is None or group != previous_group or len(divided[-1]) == rows_per_call or size > PACK_BYTES:
             divided.append([])

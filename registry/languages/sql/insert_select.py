@@ -34,7 +34,7 @@ _SHAPE = "should be one INSERT INTO target (columns) SELECT … FROM source GROU
 
 
 @dataclass(frozen=True)
-class Statement:
+class InsertSelect:
     source: TableName
     target: TableName
     filter: exp.Expr | None
@@ -44,7 +44,7 @@ class Statement:
     aliases: dict[str, exp.Expr]
 
 
-def parse_statement(text: str) -> Statement:
+def parse_statement(text: str) -> InsertSelect:
     """Parse the statement. Raises ValueError, which names what is not supported and gives its position."""
     insert = parse_one(text, _SHAPE)
     if not isinstance(insert, exp.Insert) or insert.expression is None:
@@ -83,7 +83,7 @@ def parse_statement(text: str) -> Statement:
         check_expression(tree, "expression")
     aliases = {folded(item.args["alias"]): item.unalias() for item in select.expressions if isinstance(item, exp.Alias)}
     by_column = dict(zip(columns, items, strict=True))
-    return Statement(_table(source.this), _table(insert.this.this), where, by_column, group.expressions, aliases)
+    return InsertSelect(_table(source.this), _table(insert.this.this), where, by_column, group.expressions, aliases)
 
 
 def _table(table: exp.Table) -> TableName:

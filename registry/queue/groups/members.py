@@ -49,8 +49,8 @@ class _GroupState(Struct, frozen=True):
     is_foreign: bool | None
     input_hash: str | None
     result_hash: str | None
-    letter_state: str | None
-    letter_input_hash: str | None
+    dead_letter_state: str | None
+    dead_letter_input_hash: str | None
     skipped_digest: str | None
     was_skipped: bool
     dirty: bool
@@ -147,8 +147,8 @@ class GroupReader:
             state.is_foreign,
             state.input_hash,
             state.result_hash,
-            state.letter_state,
-            state.letter_input_hash,
+            state.dead_letter_state,
+            state.dead_letter_input_hash,
             is_skipped,
             self._deferral(claim, state, members) if members else None,
         )
@@ -166,7 +166,7 @@ class GroupReader:
         def has_passed(since: datetime, seconds: float | None) -> bool:
             return seconds is not None and since + timedelta(seconds=seconds) <= state.now
 
-        has_result = state.is_foreign is False or state.letter_state is not None
+        has_result = state.is_foreign is False or state.dead_letter_state is not None
         is_ready = (
             claim.live
             or state.ready_at is not None

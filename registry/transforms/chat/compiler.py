@@ -42,7 +42,7 @@ class ChatCompiler:
                     return self._jsonata(name, declared.jsonata)
                 return Input(name, scope.read(declared.column or "").name)
             return None
-        with scope.checking("transform", transform.template_member):
+        with scope.checking("transform", transform.template_field):
             if scope.find(name) is None:
                 hint = suggest(name, [*transform.inputs, *scope.names])
                 raise ValueError(f"{{{{{name}}}}} is neither an input nor a column of {scope.source.name}{hint}")

@@ -10,7 +10,7 @@ from registry.plans.recipes import Output
 from registry.transforms.chat.values import BadValue, converter
 
 
-def compile_output(scope: Scope, key: list[KeyPart], declared: transforms.Output) -> Output:
+def compile_output(scope: Scope, key: list[KeyPart], declared: transforms.OutputDeclaration) -> Output:
     """Raises ValueError if the declared output does not fit its column."""
     tables, type_ = scope.tables, targets.output_type(scope, key, declared)
     if type_.sql in ("text", "text[]") and scope.catalog.type_named(declared.type) is None:

@@ -71,8 +71,8 @@ class Triage:
         parts, refused = tx.isolate_failures(claims, read)
         for claim, error in refused:
             if self._is_dry and isinstance(error, repeated_keys.RepeatedKey):
-                raise repeated_keys.naming(self._plan, claim.grain)
-            claim.has_letter = True
+                raise repeated_keys.error_with_key(self._plan, claim.grain)
+            claim.has_dead_letter = True
         return Read(
             [pair for part in parts for pair in part],
             [Dead(claim, self._stage, server_message(e)) for claim, e in refused],
@@ -100,7 +100,7 @@ class Triage:
         row: GrainRow,
         selected: Sequence[Any],
     ) -> Outcome | Request:
-        claim.has_letter = row.letter_state is not None
+        claim.has_dead_letter = row.dead_letter_state is not None
         if row.size is None:
             return Remove(claim)
         if row.is_skipped and claim.force == "none":
@@ -122,10 +122,12 @@ class Triage:
         except ValueError as error:
             return Dead(claim, self._stage, str(error))
 
-        if claim.force == "none" and (row.input_hash or row.letter_input_hash):
+        if claim.force == "none" and (row.input_hash or row.dead_letter_input_hash):
             # A reconciling backfill must not pay for an input that an edit added. A change to the row may.
             trusting = not claim.live and claim.backfill_id == reconcile_id
-            if row.letter_state != "requeued" and is_unchanged(row.letter_input_hash, claim.input_hash, trusting):
+            if row.dead_letter_state != "requeued" and is_unchanged(
+                row.dead_letter_input_hash, claim.input_hash, trusting
+            ):
                 return Leave(claim)
             if is_unchanged(row.input_hash, claim.input_hash, trusting):
                 return Keep(claim)

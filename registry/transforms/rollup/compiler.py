@@ -12,7 +12,7 @@ from registry.declarations import rollups as declared
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem
 from registry.languages.sql.expressions import folded, parse_expression, written
-from registry.languages.sql.insert_select import Statement, parse_statement
+from registry.languages.sql.insert_select import InsertSelect, parse_statement
 from registry.planning import targets
 from registry.planning.expressions import aggregates_in, bind, checked_type, compile_condition, result_type
 from registry.planning.keys import row_key
@@ -87,7 +87,7 @@ class _RollupCompiler:
             with scope.checking("measures", position):
                 self._add_measure(measure.name, self._measure_tree(measure))
 
-    def from_statement(self, statement: Statement) -> None:
+    def from_statement(self, statement: InsertSelect) -> None:
         """Compile the field `sql`, which is an INSERT … SELECT … GROUP BY."""
         scope = self._scope
         with scope.checking("sql"):
@@ -133,15 +133,15 @@ class _RollupCompiler:
         keys = sorted(map(as_json, declared.get("group_by", ())))
         return int(sha256(as_json([self._scope.source.name, keys, len(slots), meaning]).encode()).hexdigest()[:15], 16)
 
-    def _keys_of_target(self) -> list[declared.GroupKey]:
+    def _keys_of_target(self) -> list[declared.GroupKeyDeclaration]:
         target = self._scope.tables.target
         unique = [index.columns for index in target.indexes if index.unique] if target else []
         columns = next((key for key in unique if key != [SURROGATE]), None)
         if not columns:
             self._scope.problems.append(Problem(("group_by",), "is required, unless the target exists and has a key"))
-        return [declared.GroupKey(column=name) for name in columns or ()]
+        return [declared.GroupKeyDeclaration(column=name) for name in columns or ()]
 
-    def _grouped_item(self, statement: Statement, tree: exp.Expr) -> exp.Expr:
+    def _grouped_item(self, statement: InsertSelect, tree: exp.Expr) -> exp.Expr:
         """Resolve a term of GROUP BY, which may name a selected item by its position or its alias."""
         items = list(statement.items.values())
         if tree.is_int and 1 <= int(tree.name) <= len(items):

@@ -16,7 +16,7 @@ from registry.plans.recipes import GroupKey, Period
 _UNITS = ("hour", "day", "week", "month")
 
 
-def from_form(scope: Scope, key: declared.GroupKey, timezone: str) -> GroupKey:
+def from_form(scope: Scope, key: declared.GroupKeyDeclaration, timezone: str) -> GroupKey:
     """Compile one entry of `group_by`. Raises ValueError."""
     if key.expression:
         return from_tree(scope, key.name or "", bind(parse_expression(key.expression), scope))
