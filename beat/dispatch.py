@@ -166,7 +166,7 @@ class Dispatcher:
         needing: list[int] = []
 
         def check(tx: Transaction) -> None:
-            backfills.finish_served(tx)
+            backfills.finish_settled(tx)
             needing.extend(pipeline_id for _, pipeline_id in backfill_pages.needing_a_page(tx, pipeline_ids))
 
         self._attempt("finding backfills", check)

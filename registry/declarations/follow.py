@@ -39,7 +39,7 @@ class Advanced(Document):
     sample_fraction: Share = 1.0
 
 
-class Capture(Document):
+class CursorDeclaration(Document):
     """The `capture` field, which replaces triggers on the source with a polled cursor."""
 
     cursor: Column
@@ -64,7 +64,7 @@ class Declaration(Document):
     transform: TransformDeclaration = TransformDeclaration()
     advanced: Advanced = Advanced()
     budget: Budget | None = None
-    capture: Capture | None = None
+    capture: CursorDeclaration | None = None
     group_by: list[GroupKeyDeclaration] = Field(default_factory=list, max_length=MAX_KEYS)
     measures: list[Measure] = Field(default_factory=list, max_length=MAX_MEASURES)
     sql: Statement | None = None

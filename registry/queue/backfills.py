@@ -105,7 +105,7 @@ def unmarked(tx: Transaction, pipeline_id: int) -> list[Backfill]:
     return tx.all(Backfill, sql("unmarked"), id=pipeline_id)
 
 
-def finish_served(tx: Transaction) -> None:
+def finish_settled(tx: Transaction) -> None:
     """Finish the backfills whose marks have all been settled."""
     tx.run(sql("finish"))
 

@@ -36,7 +36,7 @@ class QueueState(Struct, frozen=True):
     has_answered: bool
     reconcile_id: int | None
     # The backfill whose requests go into batches.
-    batch_run_id: int | None
+    batch_backfill_id: int | None
     has_batches: bool
 
 

@@ -15,7 +15,7 @@ SELECT p.revision, p.environment, {may_call} AS may_call,
        (SELECT id FROM rowmill.backfills
         WHERE pipeline_id = p.id AND kind <> 'requested' AND finished_at IS NULL ORDER BY id DESC LIMIT 1) AS reconcile_id,
        (SELECT id FROM rowmill.backfills
-        WHERE pipeline_id = p.id AND kind <> 'reconcile' AND finished_at IS NULL AND by_batch) AS batch_run_id,
+        WHERE pipeline_id = p.id AND kind <> 'reconcile' AND finished_at IS NULL AND by_batch) AS batch_backfill_id,
        EXISTS (SELECT FROM rowmill.batches) AS has_batches
 FROM rowmill.pipelines p WHERE p.id = %(id)s;
 

@@ -36,7 +36,7 @@ class BatchRouter:
         self, tx: Transaction, settings: Settings, chunk: Chunk, queue: QueueState, requests: list[Request]
     ) -> None:
         self._tx, self._settings, self._chunk = tx, settings, chunk
-        self._backfill_id = queue.batch_run_id if staging.is_offered(chunk.prepared.provider) else None
+        self._backfill_id = queue.batch_backfill_id if staging.is_offered(chunk.prepared.provider) else None
         # A probe must make a call, or the breaker would never learn that it may close.
         uses_batches = (self._backfill_id or queue.has_batches) and not chunk.is_probe
         self._may_wait = {request.hash for request in requests if self._is_history(request)} if uses_batches else set()

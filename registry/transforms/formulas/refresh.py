@@ -48,7 +48,7 @@ def _write_backfill_page(
         # A crash loses a page together with its position. The last page's commit makes all earlier pages durable.
         tx.script("SET LOCAL synchronous_commit = off")
     else:
-        backfills.finish_served(tx)
+        backfills.finish_settled(tx)
     return rows
 
 

@@ -91,7 +91,7 @@ class RollupTransform(Transform):
             target_checks.store_checksum(tx, pipeline)
         for backfill in running:
             backfills.record_page(tx, backfill, "marked", None, written)
-            backfills.finish_served(tx)
+            backfills.finish_settled(tx)
         return Refreshed(written)
 
     def release_log(self, tx: Transaction, pipeline: Pipeline) -> bool:

@@ -29,7 +29,7 @@ def test_a_pack_of_one_row_is_that_rows_own_request():
     assert [packed.body for packed in packing.calls(chunk(rows_per_call=5), [alone])] == [alone.body]
 
 
-@pytest.mark.parametrize("history", [{"attempts": 1}, {"crashes": 1}, {"has_letter": True}])
+@pytest.mark.parametrize("history", [{"attempts": 1}, {"crashes": 1}, {"has_dead_letter": True}])
 def test_a_row_that_has_failed_before_goes_alone(history):
     assert sizes([request(), request(), request(**history), request(**history), request()], 10) == [2, 1, 1, 1]
 
