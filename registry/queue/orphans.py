@@ -1,4 +1,4 @@
-"""Claims, questions and reservations whose lease does not exist. Nothing else would ever release them."""
+"""Releasing the claims, requests in flight and reservations whose lease does not exist. Nothing else would."""
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements
@@ -8,7 +8,7 @@ sql = Statements(__file__)
 
 
 def release(tx: Transaction) -> int:
-    """Release them as the end of their lease would have. Returns the number of grains that are pending again."""
+    """Release these rows as the end of their lease would have. Returns the number of grains that are pending again."""
     orphans = tx.tuples(sql("orphans"))
     if not orphans:
         return 0

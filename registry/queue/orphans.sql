@@ -1,5 +1,6 @@
 -- name: orphans
--- These rows are written only under a lease, and deleted with it, so one snapshot never shows a live one as an orphan.
+-- These rows are written only under a lease and deleted with it, so a single snapshot never shows a row in use as an
+-- orphan.
 SELECT lease_id, pipeline_id FROM (
     SELECT lease_id, pipeline_id FROM rowmill.claims
     UNION SELECT lease_id, NULL FROM rowmill.requests_in_flight

@@ -27,6 +27,11 @@ def mark_urgent(tx: Transaction, pipeline_id: int, grain: str) -> None:
     tx.run(sql("mark_urgent"), id=pipeline_id, grain=grain)
 
 
+def mark_claimed(tx: Transaction, pipeline_id: int) -> None:
+    """Mark every grain that a pipeline has in flight. The claims stay."""
+    tx.run(sql("mark_claimed"), id=pipeline_id)
+
+
 def mark_for_recheck(tx: Transaction, pipeline_id: int, plan: Plan, since: datetime) -> None:
     """Mark the grains whose changes a cursor may have missed since its previous full comparison."""
     tx.run(sql("mark_repeated_keys"), id=pipeline_id, error=REPEATED_KEY)

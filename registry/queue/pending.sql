@@ -56,7 +56,6 @@ SELECT pipeline_id, grain, marked_at, not_before, live, backfill_id, force, atte
 {merge_marks};
 
 -- name: mark_claimed
--- For all the grains that a pipeline has in flight. Their claims stay.
 INSERT INTO rowmill.pending AS p (pipeline_id, grain, live, backfill_id)
 SELECT pipeline_id, grain, live, backfill_id FROM rowmill.claims WHERE pipeline_id = %(id)s
 {merge_marks};
