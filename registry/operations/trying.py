@@ -21,7 +21,6 @@ from registry.queue.backfill_pages import newest_first
 from registry.settings.model import Settings
 from registry.state import audit, pipelines, processes
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.estimates import demand
 from registry.transforms.chat.requests import Requests
 from registry.transforms.chat.triage import Triage
 from registry.transforms.previews import capped
@@ -125,13 +124,13 @@ def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -
         f" ORDER BY {newest_first(plan)} LIMIT {rows * (_MEMBERS_SEARCHED if plan.group else 1)}"
     )
     requests = Requests(plan.question, settings.provider(plan.question.provider))
-    triage = Triage(settings, pipeline, requests, is_dry=True, has_target=False)
+    triage = Triage(settings, pipeline, requests, has_target=False)
     try:
         chosen = list(dict.fromkeys(tx.column(escape_percent(newest))))[:rows]
-        jobs, _ = demand.dry_run(tx, triage, chosen, "answers")
+        decided = triage.dry_run(tx, chosen, "answers")
     except ROW_ERRORS as error:
         raise RowmillError(f"{pipeline.name}: reading the newest rows fails: {server_message(error)}") from None
-    return {job.claims[0].grain: job.texts or () for job in jobs}
+    return {grain: request.texts or () for grain, request in decided.items() if request}
 
 
 def _wait_for_trial(db: Database, name: str, trial_id: int, timeout: float) -> None:

@@ -38,7 +38,7 @@ def take(
     )
     least, most = crashes
     marks = tx.tuples(statement, id=pipeline_id, lease_id=lease.id, queue=queue, rows=rows, least=least, most=most)
-    return [Claim(lease, *mark) for mark in marks]
+    return [Claim(*mark, lease=lease) for mark in marks]
 
 
 def end(tx: Transaction, pipeline_id: int, grains: Sequence[str]) -> None:

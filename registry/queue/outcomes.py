@@ -1,7 +1,7 @@
 """A claim on one grain, and the outcomes with which a claim can end."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
@@ -16,21 +16,26 @@ Force = Literal["none", "inputs", "answers"]
 FOREIGN_ROW = "the target holds a row with this key that Rowmill did not write; see --adopt"
 
 
-class Claim(Struct, gc=False):
-    """A grain that a worker holds under a lease, with the fields of the grain's mark."""
+class Mark(Struct, gc=False):
+    """A grain that is to be read, and why. This is all that reading and deciding need, so a dry run needs no lease."""
 
-    lease: Lease
     grain: str
-    live: bool
-    backfill_id: int | None
-    force: Force
-    attempts: int
-    crashes: int
+    live: bool = False
+    backfill_id: int | None = None
+    force: Force = "none"
+    attempts: int = 0
+    crashes: int = 0
     # An answer was paid for on this grain's behalf and is stored, so the grain needs no budget.
     answered: bool = False
     # Filled in once the row has been read.
     has_dead_letter: bool = False
     input_hash: str | None = None
+
+
+class Claim(Mark, kw_only=True, gc=False):
+    """A mark that a worker holds under a lease."""
+
+    lease: Lease
 
 
 class Write(Struct, gc=False):
@@ -97,6 +102,8 @@ class Dead(Struct, gc=False):
 
 
 Outcome = Write | Remove | Keep | Leave | Wait | Defer | Dead
+# Makes the outcome for the claim on a group that may not be evaluated now.
+Deferral = Callable[[Claim], Defer]
 
 T = TypeVar("T", bound=Outcome)
 

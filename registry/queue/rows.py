@@ -8,7 +8,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json, comma_separated
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.queue.outcomes import Claim, Defer
+from registry.queue.outcomes import Deferral, Mark
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -28,7 +28,7 @@ class GrainRow(NamedTuple):
     dead_letter_input_hash: str | None
     is_skipped: bool | None
     # Set for a group that may not be evaluated now.
-    deferral: Defer | None
+    deferral: Deferral | None
 
 
 def target_pieces(plan: Plan, *, has_target: bool) -> dict[str, str]:
@@ -61,10 +61,10 @@ class RowReader:
             inputs_that_fit=comma_separated(f"CASE WHEN fits THEN input_{n} END" for n in range(len(inputs))),
         )
 
-    def read(self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int) -> list[Any]:
+    def read(self, tx: Transaction, marks: Sequence[Mark], *, total_bytes: int, row_bytes: int) -> list[Any]:
         """Return a tuple for each grain: the fields of `GrainRow`, and then the inputs. Raises RepeatedKey."""
-        keys = as_json([claim.grain for claim in claims])
+        keys = as_json([mark.grain for mark in marks])
         rows = tx.tuples(self._statement, id=self._id, grains=keys, bytes=total_bytes, row_bytes=row_bytes)
-        if len(rows) > len(claims):
+        if len(rows) > len(marks):
             raise RepeatedKey
         return rows

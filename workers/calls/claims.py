@@ -100,7 +100,9 @@ def claim_trial(db: Database, holder: str, offer: Offer) -> Claimed | None:
             except RowmillError as error:
                 trials.fail(tx, trial.id, f"on a worker, {error}")
             else:
-                claims = [Claim(lease, row.grain, True, None, "inputs", row.attempts, 0) for row in rows]
+                claims = [
+                    Claim(row.grain, live=True, force="inputs", attempts=row.attempts, lease=lease) for row in rows
+                ]
                 bodies = [prepared.request_builder.single(row.texts) for row in rows]
                 requests = [
                     Request(prepared.request_builder.hash(body), body, row.texts, [claim])

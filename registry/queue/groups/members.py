@@ -13,7 +13,7 @@ from registry.plans import grains
 from registry.plans.plan import Grouping, Plan
 from registry.queue import rows
 from registry.queue.groups import selection
-from registry.queue.outcomes import Claim, Defer
+from registry.queue.outcomes import Defer, Deferral, Mark
 from registry.queue.rows import GrainRow, target_pieces
 from registry.state.pipelines import Pipeline
 
@@ -130,16 +130,16 @@ class GroupReader:
             pieces["hashes"] = "NULL AS input_hash, NULL AS result_hash"
         self._statement = sql("group_states", **pieces)
 
-    def read(self, tx: Transaction, claims: Sequence[Claim], *, total_bytes: int, row_bytes: int) -> list[Any]:
+    def read(self, tx: Transaction, marks: Sequence[Mark], *, total_bytes: int, row_bytes: int) -> list[Any]:
         """Return a tuple for each group: the fields of `GrainRow`, the grain, the member count and the members."""
-        keys = [claim.grain for claim in claims]
+        keys = [mark.grain for mark in marks]
         states = tx.all(_GroupState, self._statement, id=self._pipeline.id, grains=as_json(keys))
         members = self._members.read(tx, keys, total_bytes=total_bytes, row_bytes=row_bytes)
-        return [self._row(*group) for group in zip(claims, states, members, strict=True)]
+        return [self._row(*group) for group in zip(marks, states, members, strict=True)]
 
-    def _row(self, claim: Claim, state: _GroupState, members: Members | None) -> tuple[Any, ...]:
+    def _row(self, mark: Mark, state: _GroupState, members: Members | None) -> tuple[Any, ...]:
         is_skipped = state.was_skipped and (
-            state.skipped_digest == (members and members.digest) or (state.skipped_digest is None and not claim.live)
+            state.skipped_digest == (members and members.digest) or (state.skipped_digest is None and not mark.live)
         )
         row = GrainRow(
             members.size if members else None,
@@ -150,12 +150,12 @@ class GroupReader:
             state.dead_letter_state,
             state.dead_letter_input_hash,
             is_skipped,
-            self._deferral(claim, state, members) if members else None,
+            self._deferral(mark, state, members) if members else None,
         )
-        return (*row, claim.grain, members and members.count, members and members.members)
+        return (*row, mark.grain, members and members.count, members and members.members)
 
-    def _deferral(self, claim: Claim, state: _GroupState, members: Members) -> Defer | None:
-        """Return the outcome for a group that may not be evaluated now, or None if it may.
+    def _deferral(self, mark: Mark, state: _GroupState, members: Members) -> Deferral | None:
+        """Return the deferral of a group that may not be evaluated now, or None if it may.
 
         A live mark comes from a condition that held. A backfill marks every group, so its groups are judged here.
         """
@@ -168,7 +168,7 @@ class GroupReader:
 
         has_result = state.is_foreign is False or state.dead_letter_state is not None
         is_ready = (
-            claim.live
+            mark.live
             or state.ready_at is not None
             # The group was ready once, and no activity has been recorded since.
             or (has_result and not state.dirty)
@@ -176,4 +176,6 @@ class GroupReader:
             or has_passed(quiet_since, self._group.idle_seconds)
             or (not has_result and has_passed(open_since, self._group.staleness_seconds))
         )
-        return None if is_ready and not state.is_capped else Defer(claim, is_ready, quiet_since, open_since)
+        if is_ready and not state.is_capped:
+            return None
+        return lambda claim: Defer(claim, is_ready, quiet_since, open_since)

@@ -1,8 +1,10 @@
 """Reading a chunk's rows, and deciding which of them need an answer."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import psycopg
 from msgspec import Struct
 
 from registry.capture import repeated_keys
@@ -10,7 +12,7 @@ from registry.db.database import Transaction
 from registry.db.errors import server_message
 from registry.plans.grains import MAX_GRAIN_BYTES, TOO_LONG
 from registry.queue.chunks import GUILTY_CRASHES
-from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Keep, Leave, Outcome, Remove, Stage, Wait
+from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Force, Keep, Leave, Mark, Outcome, Remove, Stage, Wait
 from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
 from registry.state import failures
@@ -21,6 +23,7 @@ from registry.transforms.chat.readers import grain_reader
 from registry.transforms.chat.requests import Requests
 
 _FIELDS = len(GrainRow._fields)
+_DRY_RUN_BYTES = 16_000_000
 
 
 class Request(Struct, gc=False):
@@ -28,14 +31,28 @@ class Request(Struct, gc=False):
 
     hash: str
     body: bytes
-    # The placeholders' values, kept only where rows are packed.
+    # The placeholders' values, kept only where rows are packed and in dry runs.
     texts: Sequence[str] | None
+    # Empty in a dry run.
     claims: list[Claim]
 
 
-class Read(NamedTuple):
-    rows: list[tuple[Claim, Any]]
-    unreadable: list[Outcome]
+# A request that has no claims yet, or a function that makes the outcome for a claim.
+Decision = Request | Callable[[Claim], Outcome]
+M = TypeVar("M", bound=Mark)
+
+_KEEP_CURRENT = partial(Keep, is_current=True)
+
+
+def _dead(stage: Stage, error: str) -> Decision:
+    return partial(Dead, stage=stage, error=error)
+
+
+class Read(NamedTuple, Generic[M]):
+    """Each mark with what was selected for its grain, or with the error that reading the grain raised."""
+
+    rows: list[tuple[M, Any]]
+    unreadable: list[tuple[M, psycopg.Error]]
 
     @property
     def bytes_per_row(self) -> float:
@@ -43,104 +60,128 @@ class Read(NamedTuple):
 
 
 class Triage:
-    """For a dry run, groups need not be ready, and without `has_target` every row reads as never written."""
+    """Reads grains and decides what each needs. Workers pass their claims, and dry runs only name the grains.
 
-    def __init__(
-        self,
-        settings: Settings,
-        pipeline: Pipeline,
-        requests: Requests,
-        *,
-        is_dry: bool = False,
-        has_target: bool = True,
-    ) -> None:
+    Without `has_target`, every grain reads as never written.
+    """
+
+    def __init__(self, settings: Settings, pipeline: Pipeline, requests: Requests, *, has_target: bool = True) -> None:
         self._pipeline = pipeline
         self._plan = plan = pipeline.deployed
         self._requests = requests
         self._reader = grain_reader(settings, pipeline, has_target=has_target)
         self._stage: Stage = "members" if plan.group else "request"
         self._max_row_bytes = settings.max_row_bytes
-        self._is_dry = is_dry
-        self._keeps_texts = is_dry or plan.limits.rows_per_call > 1
+        self._is_packed = plan.limits.rows_per_call > 1
 
-    def read(self, tx: Transaction, claims: Sequence[Claim], total_bytes: int) -> Read:
-        def read(some: Sequence[Claim]) -> list[tuple[Claim, Any]]:
-            rows = self._reader.read(tx, some, total_bytes=total_bytes, row_bytes=self._max_row_bytes)
-            return list(zip(some, rows, strict=True))
+    def read(self, tx: Transaction, marks: Sequence[M], total_bytes: int) -> Read[M]:
+        """Read the marks' grains. Once `total_bytes` is reached, the remaining grains come without their inputs."""
 
-        parts, refused = tx.isolate_failures(claims, read)
-        for claim, error in refused:
-            if self._is_dry and isinstance(error, repeated_keys.RepeatedKey):
-                raise repeated_keys.error_with_key(self._plan, claim.grain)
+        def read_part(part: Sequence[M]) -> list[tuple[M, Any]]:
+            rows = self._reader.read(tx, part, total_bytes=total_bytes, row_bytes=self._max_row_bytes)
+            return list(zip(part, rows, strict=True))
+
+        parts, unreadable = tx.isolate_failures(marks, read_part)
+        return Read([pair for part in parts for pair in part], unreadable)
+
+    def decide(self, read: Read[Claim], reconcile_id: int | None) -> list[Outcome | Request]:
+        """Return each claim's outcome, or the request that it needs. Call it outside a transaction: JSONata is slow."""
+        decided: list[Outcome | Request] = []
+        for claim, error in read.unreadable:
+            # Its dead letter could not be read either, so assume that it has one.
             claim.has_dead_letter = True
-        return Read(
-            [pair for part in parts for pair in part],
-            [Dead(claim, self._stage, server_message(e)) for claim, e in refused],
-        )
+            decided.append(Dead(claim, self._stage, server_message(error)))
+        for (claim, _), decision in zip(read.rows, self._decide_all(read, reconcile_id, is_dry=False), strict=True):
+            if isinstance(decision, Request):
+                decision.claims.append(claim)
+                decided.append(decision)
+            else:
+                decided.append(decision(claim))
+        return decided
 
-    def decide(self, read: Read, reconcile_id: int | None) -> list[Outcome | Request]:
-        """One decision for each row. It takes no transaction, since JSONata may be slow."""
+    def dry_run(self, tx: Transaction, grains: Sequence[str], force: Force) -> dict[str, Request | None]:
+        """Return the request that each grain would make in a backfill, or None if it would make none.
+
+        Nothing is claimed or written, and groups need not be ready. Grains that do not fit in memory are left out.
+        """
+        if not grains:
+            return {}
+        with tx.by_index():
+            read = self.read(tx, [Mark(grain, force=force) for grain in grains], _DRY_RUN_BYTES)
+        requests: dict[str, Request | None] = dict.fromkeys(grains)
+        for mark, error in read.unreadable:
+            if isinstance(error, repeated_keys.RepeatedKey):
+                raise repeated_keys.error_with_key(self._plan, mark.grain)
+        for (mark, _), decision in zip(read.rows, self._decide_all(read, None, is_dry=True), strict=True):
+            if isinstance(decision, Request):
+                requests[mark.grain] = decision
+            elif decision is Wait:
+                del requests[mark.grain]
+        return requests
+
+    def _decide_all(self, read: Read[M], reconcile_id: int | None, *, is_dry: bool) -> list[Decision]:
         # A compiled JSONata expression must stay on one thread.
         inputs = MemberRenderer(self._plan) if self._plan.group else InputReader(self._plan)
-        decided: list[Outcome | Request] = [*read.unreadable]
-        for claim, selected in read.rows:
+        decisions = []
+        for mark, selected in read.rows:
             row = GrainRow._make(selected[:_FIELDS])
             try:
-                decided.append(self._decide(inputs, reconcile_id, claim, row, selected[_FIELDS:]))
+                decisions.append(self._decide(inputs, reconcile_id, mark, row, selected[_FIELDS:], is_dry))
             except Exception as error:
                 failures.write_to_log(self._pipeline.id, "row", error)
-                decided.append(Dead(claim, self._stage, failures.describe(error)))
-        return decided
+                decisions.append(_dead(self._stage, failures.describe(error)))
+        return decisions
 
     def _decide(
         self,
         inputs: InputReader | MemberRenderer,
         reconcile_id: int | None,
-        claim: Claim,
+        mark: Mark,
         row: GrainRow,
         selected: Sequence[Any],
-    ) -> Outcome | Request:
-        claim.has_dead_letter = row.dead_letter_state is not None
+        is_dry: bool,
+    ) -> Decision:
+        mark.has_dead_letter = row.dead_letter_state is not None
         if row.size is None:
-            return Remove(claim)
-        if row.is_skipped and claim.force == "none":
-            return Leave(claim)
-        if self._plan.group and claim.grain.endswith(TOO_LONG):
+            return Remove
+        if row.is_skipped and mark.force == "none":
+            return Leave
+        if self._plan.group and mark.grain.endswith(TOO_LONG):
             # The source may have no index that limits a group's key, so the target's index could refuse a paid answer.
-            return Dead(claim, self._stage, f"its key is longer than {MAX_GRAIN_BYTES:,} bytes")
-        if claim.crashes >= GUILTY_CRASHES:
-            return Dead(claim, "call", f"{claim.crashes} workers died or failed while they had this row")
+            return _dead(self._stage, f"its key is longer than {MAX_GRAIN_BYTES:,} bytes")
+        if mark.crashes >= GUILTY_CRASHES:
+            return _dead("call", f"{mark.crashes} workers died or failed while they had this row")
         if row.size > self._max_row_bytes:
             reason = f"its inputs hold {row.size:,} bytes, and max_row_bytes is {self._max_row_bytes:,}"
-            return Dead(claim, self._stage, reason)
+            return _dead(self._stage, reason)
         if not row.fits:
-            return Wait(claim)
+            return Wait
         if row.is_foreign and not self._pipeline.adopted:
-            return Dead(claim, "write", FOREIGN_ROW)
+            return _dead("write", FOREIGN_ROW)
         try:
-            texts, claim.input_hash = inputs.read(selected)
+            texts, mark.input_hash = inputs.read(selected)
         except ValueError as error:
-            return Dead(claim, self._stage, str(error))
+            return _dead(self._stage, str(error))
 
-        if claim.force == "none" and (row.input_hash or row.dead_letter_input_hash):
+        if mark.force == "none" and (row.input_hash or row.dead_letter_input_hash):
             # A reconciling backfill must not pay for an input that an edit added. A change to the row may.
-            trusting = not claim.live and claim.backfill_id == reconcile_id
+            trust_new_inputs = not mark.live and mark.backfill_id == reconcile_id
             if row.dead_letter_state != "requeued" and is_unchanged(
-                row.dead_letter_input_hash, claim.input_hash, trusting
+                row.dead_letter_input_hash, mark.input_hash, trust_new_inputs
             ):
-                return Leave(claim)
-            if is_unchanged(row.input_hash, claim.input_hash, trusting):
-                return Keep(claim)
+                return Leave
+            if is_unchanged(row.input_hash, mark.input_hash, trust_new_inputs):
+                return Keep
 
         requests = self._requests
         body = requests.single(texts)
         request_hash = requests.hash(body)
-        is_current = row.input_hash == claim.input_hash and row.result_hash == requests.result_hash(request_hash)
-        if is_current and claim.force != "answers":
-            return Keep(claim, is_current=True)
-        if row.deferral and not self._is_dry:
+        is_current = row.input_hash == mark.input_hash and row.result_hash == requests.result_hash(request_hash)
+        if is_current and mark.force != "answers":
+            return _KEEP_CURRENT
+        if row.deferral and not is_dry:
             return row.deferral
-        return Request(request_hash, body, texts if self._keeps_texts else None, [claim])
+        return Request(request_hash, body, texts if is_dry or self._is_packed else None, [])
 
 
 def merged(requests: Iterable[Request]) -> dict[str, Request]:

@@ -5,10 +5,9 @@ from typing import Any
 
 from registry.db.database import Transaction
 from registry.queue import differences
-from registry.queue.outcomes import Claim
+from registry.queue.outcomes import Mark
 from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
-from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.transforms import verification
 from registry.transforms.chat.inputs import InputReader, is_unchanged
@@ -33,17 +32,17 @@ def _by_input_hash(
     reader = grain_reader(settings, pipeline)
     inputs = MemberRenderer(plan) if plan.group else InputReader(plan)
     yield from ((kind, grain) for kind, grain in page if kind != "different")
-    claims = [Claim(Lease(0, 0), grain, True, None, "none", 0, 0) for kind, grain in page if kind == "different"]
-    while claims:
+    marks = [Mark(grain, live=True) for kind, grain in page if kind == "different"]
+    while marks:
         with tx.by_index():
-            found, waiting = reader.read(tx, claims, total_bytes=max_bytes, row_bytes=max_bytes), []
-        for claim, selected in zip(claims, found, strict=True):
+            found, waiting = reader.read(tx, marks, total_bytes=max_bytes, row_bytes=max_bytes), []
+        for mark, selected in zip(marks, found, strict=True):
             row = GrainRow._make(selected[: len(GrainRow._fields)])
             if row.size is not None and row.size <= max_bytes and not row.fits:
-                waiting.append(claim)
+                waiting.append(mark)
             elif not row.fits or not _is_answered(inputs, row, selected[len(GrainRow._fields) :]):
-                yield "different", claim.grain
-        claims = waiting
+                yield "different", mark.grain
+        marks = waiting
 
 
 def _is_answered(inputs: InputReader | MemberRenderer, row: GrainRow, selected: Any) -> bool:

@@ -69,7 +69,7 @@ def refresh_groups(
         elif row.is_skipped and claim.force == "none":
             outcomes.append(Leave(claim))
         else:
-            outcomes.append(row.deferral or Write(claim, "", [], False))
+            outcomes.append(row.deferral(claim) if row.deferral else Write(claim, "", [], False))
     served = [outcome.claim.grain for outcome in outcomes if isinstance(outcome, Write | Remove)]
     with tx.reading_whole_tables(not group.is_indexed):
         written = writer.write_grains(served)

@@ -6,16 +6,12 @@ from math import sqrt
 from statistics import fmean, pstdev
 
 from registry.db.database import Transaction
-from registry.queue.outcomes import Claim, Force, Wait
+from registry.queue.outcomes import Force
 from registry.spend import answers
-from registry.state.leases import Lease
-from registry.transforms.chat import triage
 from registry.transforms.chat.requests import PACK_BYTES, Requests
-from registry.transforms.chat.triage import Request, Triage
+from registry.transforms.chat.triage import Triage
 from registry.transforms.estimates.ranges import Range, around, exactly
 from registry.transforms.estimates.sampling import SIGMAS, RowCounts
-
-_READ_BYTES = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -29,42 +25,37 @@ class Demand:
     is_exact: bool
 
 
-def dry_run(
-    tx: Transaction, dry_triage: Triage, grains: Sequence[str], force: Force
-) -> tuple[list[Request], list[str]]:
-    """The requests of these grains, and the grains that were judged: those that fit in memory."""
-    claims = [Claim(Lease(0, 0), grain, False, None, force, 0, 0) for grain in grains]
-    with tx.by_index():
-        decided = dry_triage.decide(dry_triage.read(tx, claims, _READ_BYTES), None) if claims else []
-    left_out = {each.claim.grain for each in decided if isinstance(each, Wait)}
-    return [each for each in decided if isinstance(each, Request)], [grain for grain in grains if grain not in left_out]
-
-
 def of(
-    tx: Transaction, dry_triage: Triage, requests: Requests, rows_per_call: int, counts: RowCounts, force: Force
+    tx: Transaction, triage: Triage, requests: Requests, rows_per_call: int, counts: RowCounts, force: Force
 ) -> Demand:
     """Extrapolate from the picked rows to all that were counted."""
-    asks, judged = dry_run(tx, dry_triage, list(counts.picks), force)
-    distinct = triage.merged(asks)
-    stored = {} if force == "answers" else answers.stored(tx, list(distinct))
-    paid = [ask for ask in distinct.values() if ask.hash not in stored]
-    payers = {ask.claims[0].grain for ask in paid}
+    decided = triage.dry_run(tx, list(counts.picks), force)
+    needed = {grain: request for grain, request in decided.items() if request}
+    # Of the grains that make the same request, only one pays.
+    payer_by_hash = {request.hash: grain for grain, request in needed.items()}
+    stored = {} if force == "answers" else answers.stored(tx, list(payer_by_hash))
+    payers = {grain: needed[grain] for hash_, grain in payer_by_hash.items() if hash_ not in stored}
+    paid = list(payers.values())
 
-    rare = [grain in payers for grain in judged if counts.picks[grain]]
-    count = exactly(counts.seen) * _share([grain in payers for grain in judged], counts.seen)
+    rare = [grain in payers for grain in decided if counts.picks[grain]]
+    count = exactly(counts.seen) * _share([grain in payers for grain in decided], counts.seen)
     count += counts.unseen * _share(rare, counts.rare + counts.unseen.high)
     is_exact = count.low == count.high
-    sizes = [len(ask.body) for ask in paid or asks] or [requests.fixed_bytes]
+    sizes = [len(request.body) for request in paid or needed.values()] or [requests.fixed_bytes]
     size = fmean(sizes)
     pack_size = max(1, min(rows_per_call, PACK_BYTES // round(size), len(paid)))
-    error = 0 if is_exact and len(judged) == counts.seen else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
-    each = around(size, error)
+    error = 0 if is_exact and len(decided) == counts.seen else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
+    request_bytes = around(size, error)
     if pack_size > 1:
-        pack = requests.pack({str(n): ask.texts or () for n, ask in enumerate(paid[:pack_size])})
+        pack = requests.pack({str(n): request.texts or () for n, request in enumerate(paid[:pack_size])})
         saved = (sum(sizes[:pack_size]) - len(pack)) / pack_size
         # The last pack of each chunk is not full.
-        each = Range(max(1, each.low - saved), each.expected - saved, each.high - saved + abs(saved) / 4)
-    return Demand(count, each, 1 / pack_size, is_exact)
+        request_bytes = Range(
+            max(1, request_bytes.low - saved),
+            request_bytes.expected - saved,
+            request_bytes.high - saved + abs(saved) / 4,
+        )
+    return Demand(count, request_bytes, 1 / pack_size, is_exact)
 
 
 def _share(outcomes: Sequence[bool], population: float) -> Range:

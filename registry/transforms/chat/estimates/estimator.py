@@ -39,7 +39,7 @@ class ChatEstimator(Estimator):
         self._settings, plan = settings, pipeline.deployed
         self._provider = settings.provider(plan.question.provider)
         self._requests = Requests(plan.question, self._provider)
-        self._triage = Triage(settings, pipeline, self._requests, is_dry=True, has_target=has_target)
+        self._triage = Triage(settings, pipeline, self._requests, has_target=has_target)
         self._token_stats = token_stats.of(tx, self._requests.digest)
         self.is_measured = self._token_stats is not None
 
