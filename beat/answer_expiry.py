@@ -7,8 +7,9 @@ retention, which covers the time between a truncate and the reload.
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import partial
 
 from registry.db.database import Database, Transaction
 from registry.db.errors import (
@@ -16,6 +17,7 @@ from registry.db.errors import (
     loggable,
 )
 from registry.db.statements import Statements
+from registry.spend import answers
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.requests import result_hash_sql
@@ -56,7 +58,8 @@ class AnswerExpiry:
     def _run_pass(self) -> Iterator[None]:
         with self._db.transaction(bulk=True) as tx:
             now = tx.now()
-            if not tx.value(sql("any_to_check"), before=now - self._retention / 2):
+            renew_before, expire_before = now - self._retention / 2, now - self._retention
+            if not tx.value(sql("any_to_check"), before=renew_before):
                 return
             pipeline_ids = tx.column(sql("model_pipelines"))
         refilling: list[str] = []
@@ -68,7 +71,8 @@ class AnswerExpiry:
                     if pipeline is None or pipeline.plan is None or not pipeline.plan.recipe.costs_money:
                         continue
                     in_use = _in_use(tx, pipeline)
-                yield from self._change(in_use, "renew", id=pipeline_id, before=now - self._retention / 2)
+                renew = partial(answers.renew, before=renew_before)
+                yield from self._change(in_use, renew, id=pipeline_id, before=renew_before)
                 with self._db.transaction(bulk=True) as tx:
                     if tx.value(sql("may_be_refilled", target=pipeline.deployed.target), id=pipeline_id):
                         refilling.append(pipeline.name)
@@ -80,11 +84,17 @@ class AnswerExpiry:
                     "cannot tell which answers are in use", extra={"pipeline_id": pipeline_id, "error": loggable(error)}
                 )
         # Any pipeline may use any answer, so a target that could not be read puts all of them in doubt.
-        doubt = {"refilling": refilling, "has_read_all": has_read_all, "grace": min(_GRACE, self._retention)}
-        yield from self._change(sql("expired"), "spare_or_delete", before=now - self._retention, **doubt)
+        spare_or_delete = partial(
+            answers.spare_or_delete,
+            before=expire_before,
+            refilling=refilling,
+            has_read_all=has_read_all,
+            grace=min(_GRACE, self._retention),
+        )
+        yield from self._change(sql("expired"), spare_or_delete, before=expire_before)
 
-    def _change(self, selection: str, change: str, **values: object) -> Iterator[None]:
-        """Apply a statement to the selected answers, in short transactions that hold no lock on any target."""
+    def _change(self, selection: str, change: Callable[[Transaction, bytes], int], **values: object) -> Iterator[None]:
+        """Apply a change to the selected answers, in short transactions that hold no lock on any target."""
         while True:
             with self._db.transaction(bulk=True) as tx:
                 read = sql.script("in_batches", selection=selection)
@@ -93,7 +103,7 @@ class AnswerExpiry:
             changed = 0
             for hashes in batches:
                 with self._db.transaction() as tx:
-                    changed += tx.run(sql.script(change, locked=sql.script("locked")), hashes=hashes, **values)
+                    changed += change(tx, hashes)
                 yield
             if len(batches) * _CHANGED_AT_ONCE < _READ_AT_ONCE or not changed:
                 return

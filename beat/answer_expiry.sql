@@ -40,29 +40,3 @@ WHERE a.answered_at < %(before)s AND (a.used_at < %(before)s OR a.used_at IS NUL
 SELECT string_agg(uuid_send(request_hash), '') FROM (
     SELECT request_hash, row_number() OVER () - 1 AS n FROM ({selection} LIMIT %(most)s) selected
 ) numbered GROUP BY n / %(batch)s;
-
--- name: renew
-UPDATE rowmill.answers SET used_at = now(), spared_until = NULL WHERE ctid = ANY(ARRAY(
-    SELECT a.ctid FROM {locked}
-));
-
--- name: spare_or_delete
--- An answer is spared only once, so that it also expires if its pipeline is always busy. Gives a row for each answer.
-WITH found AS MATERIALIZED (
-    SELECT a.ctid AS place,
-           (a.pipeline = ANY(%(refilling)s::text[]) OR NOT %(has_read_all)s)
-               AND a.spared_until IS NULL AS is_spared
-    FROM {locked}
-), spared AS (
-    UPDATE rowmill.answers SET spared_until = now() + %(grace)s
-    WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE is_spared))
-), deleted AS (
-    DELETE FROM rowmill.answers WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE NOT is_spared))
-)
-SELECT FROM found;
-
--- name: locked
--- The answers of one batch. One that is locked, or is no longer old, has just been bought again.
-rowmill.answers a WHERE a.request_hash = ANY(ARRAY(
-    SELECT encode(substr(%(hashes)s, at, 16), 'hex')::uuid FROM generate_series(1, length(%(hashes)s), 16) AS at
-)) AND (a.answered_at < %(before)s) IS TRUE FOR UPDATE SKIP LOCKED;

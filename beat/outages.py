@@ -5,6 +5,7 @@ import time
 from datetime import datetime
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database
+from registry.queue.batches import batches
 from registry.state import promotions
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class OutageGrace:
         if server_started_at != self._server_started_at or self.holds_offers:
             with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
                 if promotions.account_for_lost_commits(tx):
+                    batches.trace_filling(tx)
                     log.warning("PostgreSQL has failed over")
                 self._awaits_workers = promotions.awaits_workers(tx)
         is_new_server = server_started_at != self._server_started_at

@@ -5,7 +5,9 @@ from datetime import timedelta
 from registry.db.database import Database
 from registry.db.statements import Statements
 from registry.operations import trends
+from registry.queue.batches import requests
 from registry.runs import runs
+from registry.spend import reservations, token_stats
 
 sql = Statements(__file__)
 
@@ -20,17 +22,21 @@ def expire(db: Database) -> bool:
     run_age = timedelta(days=settings.run_retention_days)
     letter_age = timedelta(days=settings.dead_letter_retention_days)
     rules = [
-        ("batched", "staged_at", timedelta(days=settings.answer_retention_days), "batch_id IS NULL"),
-        ("token_stats", "measured_at", history, "true"),
         ("trials", "expires_at", timedelta(0), "true"),
         ("audit", "at", history, "true"),
-        ("spend", "day", history, sql.script("spend_is_unneeded")),
         ("backfills", "finished_at", history, sql.script("backfill_is_unneeded")),
         ("samples", "at", trends.KEPT, "true"),
         ("sessions", "expires_at", timedelta(0), "true"),
         ("processes", "expires_at", timedelta(hours=1), "role = 'worker' OR seen_at < now() - interval '7 days'"),
     ]
     counts = []
+    for expire_rows, age in [
+        (requests.expire_leftovers, timedelta(days=settings.answer_retention_days)),
+        (token_stats.expire, history),
+        (reservations.expire_spend, history),
+    ]:
+        with db.transaction(bulk=True) as tx:
+            counts.append(expire_rows(tx, age))
     for table, time_column, age, condition in rules:
         with db.transaction(bulk=True) as tx:
             statement = sql("expire", table=table, time=time_column, condition=condition)

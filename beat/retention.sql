@@ -4,13 +4,6 @@ DELETE FROM rowmill.{table} WHERE ctid = ANY(ARRAY(
     LIMIT %(rows)s FOR UPDATE SKIP LOCKED
 ));
 
--- name: spend_is_unneeded
--- A backfill's --max-usd is checked against all that it has spent since its start.
-NOT EXISTS (
-    SELECT FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id
-    WHERE b.finished_at IS NULL AND b.max_nanodollars IS NOT NULL AND p.name = old.pipeline AND b.started_at::date <= old.day
-);
-
 -- name: backfill_is_unneeded
 -- The first load tells later walks that they are not the first. A mark whose backfill has gone is never claimed.
 kind <> 'first_load'

@@ -12,3 +12,29 @@ SELECT w.key, a.answer FROM json_each_text(%(grains)s::json) AS w,
 INSERT INTO rowmill.answers (request_hash, pipeline, answer)
 SELECT key::uuid, %(pipeline)s, value::text FROM json_each_text(%(answers)s::json) ORDER BY 1
 ON CONFLICT (request_hash) DO UPDATE SET answer = excluded.answer, answered_at = now();
+
+-- name: renew
+UPDATE rowmill.answers SET used_at = now(), spared_until = NULL WHERE ctid = ANY(ARRAY(
+    SELECT a.ctid FROM {old_answers}
+));
+
+-- name: spare_or_delete
+-- An answer is spared only once, so that it also expires if its pipeline is always busy. Returns a row for each answer.
+WITH chosen AS MATERIALIZED (
+    SELECT a.ctid AS place,
+           (a.pipeline = ANY(%(refilling)s::text[]) OR NOT %(has_read_all)s)
+               AND a.spared_until IS NULL AS is_spared
+    FROM {old_answers}
+), spared AS (
+    UPDATE rowmill.answers SET spared_until = now() + %(grace)s
+    WHERE ctid = ANY(ARRAY(SELECT place FROM chosen WHERE is_spared))
+), deleted AS (
+    DELETE FROM rowmill.answers WHERE ctid = ANY(ARRAY(SELECT place FROM chosen WHERE NOT is_spared))
+)
+SELECT FROM chosen;
+
+-- name: old_answers
+-- Locks the given answers. An answer that is locked already, or is no longer old, has just been bought again.
+rowmill.answers a WHERE a.request_hash = ANY(ARRAY(
+    SELECT encode(substr(%(hashes)s, at, 16), 'hex')::uuid FROM generate_series(1, length(%(hashes)s), 16) AS at
+)) AND (a.answered_at < %(before)s) IS TRUE FOR UPDATE SKIP LOCKED;

@@ -25,11 +25,13 @@ def last_surviving_commit(tx: Transaction) -> datetime | None:
 
 
 def account_for_lost_commits(tx: Transaction) -> bool:
-    """Do what is needed once after each promotion. Returns whether this call did it."""
+    """Skip the ids that may have been lost, once after each promotion. Returns whether this call did it.
+
+    If it did, the caller must call `batches.trace_filling` in the same transaction.
+    """
     if not tx.run(sql("note_promotion")):
         return False
     tx.run(sql("skip_ids"), tables=_NUMBERED_TABLES, count=_SKIPPED_IDS)
-    tx.run(sql("trace_filling_batches"))
     return True
 
 

@@ -6,11 +6,6 @@ WHERE pg_last_xact_replay_timestamp() IS NOT NULL AND promoted_after IS DISTINCT
 SELECT setval(sequence, nextval(sequence) + %(count)s)
 FROM unnest(%(tables)s::text[]) AS name, pg_get_serial_sequence('rowmill.' || name, 'id') AS sequence;
 
--- name: trace_filling_batches
--- A batch that was being filled may have been sent in the lost commits, so it is looked for at its provider first.
-UPDATE rowmill.batches SET state = 'sending', is_full = true, sent_at = pg_last_xact_replay_timestamp()
-WHERE state = 'filling' AND opened_at <= pg_last_xact_replay_timestamp();
-
 -- name: awaits_workers
 SELECT EXISTS (
     SELECT FROM rowmill.processes
