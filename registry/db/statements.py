@@ -84,6 +84,6 @@ def as_json(value: object) -> str:
     return _encode(value).decode()
 
 
-def storable(text: str, most: int) -> str:
+def storable(text: str, most: int, *, nul: str = "\N{SYMBOL FOR NULL}") -> str:
     """Cut a text to `most` characters and replace each NUL, which PostgreSQL cannot store."""
-    return text[:most].replace("\0", "\N{SYMBOL FOR NULL}")
+    return text[:most].replace("\0", nul)

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from registry.db.statements import storable
+
 RunState = Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
 UNFINISHED: tuple[RunState, ...] = ("queued", "running")
 SUCCESSFUL: tuple[RunState, ...] = ("succeeded", "with_warnings")
@@ -11,4 +13,4 @@ MAX_MESSAGE_CHARACTERS = 4000
 
 def clean_message(text: str) -> str:
     """Cut a message or a log line to its limit, and remove the NUL characters that PostgreSQL cannot store."""
-    return text[:MAX_MESSAGE_CHARACTERS].replace("\0", "")
+    return storable(text, MAX_MESSAGE_CHARACTERS, nul="")
