@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import RowmillError
-from registry.operations import trying
+from registry.operations import control, trying
 from tests.fleet.sql_transforms.test_cursors import SQL
 from tests.harness import Site, until
 from tests.harness.faults import FAULTY_ROWMILL, fault
@@ -79,6 +79,17 @@ def test_an_exception_over_one_row_makes_that_row_a_dead_letter(faulty, bystande
         pipe.run()
     assert ["a fault in Rowmill (KeyError)" in letter.error for letter in pipe.letters] == [True]
     assert pipe.calls == (1 if place == "parsing" else 0)
+
+
+@slow
+def test_an_exception_over_an_answer_in_a_batch_makes_that_row_a_dead_letter(faulty, bystander):
+    pipe = faulty.pipe(1)
+    pipe.apply(enable=False)
+    with fault(faulty, "parsing", "error"):
+        control.enable(pipe.db, "test", pipe.name, batch=True)
+        pipe.wait()
+    assert ["a fault in Rowmill (KeyError)" in letter.error for letter in pipe.letters] == [True]
+    assert (pipe.calls, pipe.stats["batched"]) == (0, 1)
 
 
 def test_an_exception_in_a_refresh_pauses_its_pipeline_until_it_passes(faulty, bystander):
