@@ -66,7 +66,7 @@ def test_a_run_that_kills_its_workers_raises_the_alarms(fleet, outside):
     assert_alarms(job, run, outside)
 
 
-def test_a_revoked_authors_job_tells_of_its_failure_and_runs_no_sql(fleet, outside):
+def test_a_revoked_authors_job_reports_its_failure_and_runs_no_sql(fleet, outside):
     name = tokens.create(fleet.db, "test", fleet.flow().name, "admin").name
     job = fleet.flow(steps=[NAP, *HANDLERS]).apply(actor=f"token:{name}")
     run_id = napping(job)

@@ -81,7 +81,7 @@ def test_what_is_ambiguous_or_broken_is_named_and_nothing_is_loaded(fleet, load,
     assert fleet.value("SELECT to_regclass(%s)", load.table) is None
 
 
-def test_an_option_settles_it(load):
+def test_an_option_settles_an_ambiguous_file(load):
     text, spelling = (
         "Tag;Menge;Ort\n01/02/2025;1,234;Köln\n".encode("cp1252"),
         FileOptions(None, "cp1252", "dmy", "comma"),
@@ -145,7 +145,7 @@ def test_a_table_that_exists_is_written_only_with_a_mode(load, mode, rows):
         load("id,zip\n4.5,x\n", table=load.table, mode="append")
 
 
-def test_json_lines_keep_long_numbers_and_late_members(load):
+def test_json_lines_keep_long_numbers_and_late_fields(load):
     text = '{"id": 1, "n": 123456789012345678901, "zip": "01"}\n\n{"id": 2, "n": 0.10, "tags": ["a"]}\n'
     assert load(text, "f.jsonl") == [(1, 123456789012345678901, "01", None), (2, Decimal("0.10"), None, ["a"])]
     with pytest.raises(RowmillError, match="line 2 should be one JSON object"):

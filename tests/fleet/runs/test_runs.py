@@ -15,7 +15,7 @@ def is_gone(site, pid):
     return not site.value("SELECT count(*) FROM pg_stat_activity WHERE pid = %s AND wait_event = 'PgSleep'", pid)
 
 
-def test_runs_of_one_pipeline_take_turns_and_a_cancel_stops_the_statement(fleet):
+def test_runs_of_one_pipeline_run_one_at_a_time_and_a_cancel_stops_the_statement(fleet):
     flow = fleet.flow(sql=SLEEPS).apply()
     slow, unwanted, quick = flow.start(seconds="100"), flow.start(seconds="100"), flow.start(seconds="0")
     pid = flow.await_statement("PgSleep")

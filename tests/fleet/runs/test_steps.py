@@ -81,7 +81,7 @@ def test_validate_names_each_broken_rule(after_reading, on_failure, expect):
     assert "id repeats in 1 row" in step(job.run("failed"), "it").message
 
 
-def test_new_rows_are_those_since_the_last_good_run(after_reading):
+def test_new_rows_are_those_since_the_last_successful_run(after_reading):
     share = {"name": "share", "type": "query", "input": "it", "sql": "SELECT id, 1 / price AS share FROM data"}
     job = after_reading("new_rows", share, key="id")
     assert step(job.run(), "share").figures["rows"] == 3

@@ -143,7 +143,7 @@ def test_a_bad_key_is_shown(fleet, rows, message):
     assert message in flow.deploy("failed").message
 
 
-def test_it_writes_only_tables_of_its_own(fleet):
+def test_a_pipeline_writes_only_its_own_tables(fleet):
     flow = fleet.flow(ORDERS + "; CREATE TABLE @revenue (day date PRIMARY KEY, total numeric, note text)", sql=REVENUE)
     flow.sql("INSERT INTO @revenue VALUES ('2025-01-01', 0, 'mine')")
     with pytest.raises(RowmillError, match=r"did not make it.*--adopt"):
@@ -181,7 +181,7 @@ def test_a_pipeline_made_again_finds_its_tables(fleet):
         ("SELECT pg_read_file('postgresql.conf')", "permission denied for function"),
     ],
 )
-def test_its_sql_can_neither_write_elsewhere_nor_read_rowmills_schema(fleet, select, message):
+def test_a_pipelines_sql_can_neither_write_elsewhere_nor_read_rowmills_schema(fleet, select, message):
     tables = (
         "; CREATE SEQUENCE @numbers; CREATE FUNCTION @wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM"
         " @orders; SELECT 1'"
