@@ -21,6 +21,11 @@ ORDER BY table_name, ordinal_position LIMIT 50000
 """
 
 
+def require_writable(name: str, settings: Connection) -> None:
+    if not settings.writable:
+        raise RowmillError(f"the connection {name} is read-only; writable = true in rowmill.toml changes that")
+
+
 class Connector(ABC):
     """One transaction on another database, which is read-only unless it was opened to write.
 
@@ -35,8 +40,8 @@ class Connector(ABC):
 
     def __init__(self, name: str, settings: Connection, db: Database, limiter: Limiter, to_write: bool) -> None:
         self.name, self.settings, self.db, self.limiter = name, settings, db, limiter
-        if to_write and not settings.writable:
-            raise RowmillError(f"the connection {name} is read-only; writable = true in rowmill.toml changes that")
+        if to_write:
+            require_writable(name, settings)
         self.connect(to_write)
 
     # Writing SQL for the database.

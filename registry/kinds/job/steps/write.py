@@ -6,10 +6,10 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from registry.connectors import connections
+from registry.connectors.connector import require_writable
 from registry.db.database import Transaction
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.declarations.texts import Columns, Table
-from registry.errors import RowmillError
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import RowsStep
 from registry.settings.model import Settings
@@ -58,10 +58,7 @@ class WriteOut(RowsStep):
         return "overwrite would delete the earlier rows; set mode: merge with a key, or mode: append"
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
-        if not settings.connection(self.connection).writable:
-            raise RowmillError(
-                f"the connection {self.connection} is read-only; writable = true in rowmill.toml changes that"
-            )
+        require_writable(self.connection, settings.connection(self.connection))
 
     def run(self, context: StepContext) -> None:
         with connections(context.db, context.limiter) as remotes, context.working() as space:
