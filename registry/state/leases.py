@@ -68,7 +68,11 @@ def take(tx: Transaction, offer_id: int, holder: str, seconds: float) -> Lease |
 
 def take_scan(tx: Transaction, offered: Offer) -> bool:
     """Take a scan's lease, which ends with this transaction. After a rollback it is an offer again."""
-    return tx.run(sql("take_scan"), id=offered.id, pipeline_id=offered.pipeline_id) > 0
+    if not tx.run(sql("take_scan"), id=offered.id, pipeline_id=offered.pipeline_id):
+        return False
+    # Otherwise the statement of a worker that has been killed would run to its end, and keep the lease and its locks.
+    tx.script("SET LOCAL client_connection_check_interval = 1000")
+    return True
 
 
 def renew(tx: Transaction, lease_ids: list[int], holder: str, seconds: float) -> set[int]:

@@ -7,12 +7,7 @@ import psycopg
 
 from registry.capture.repeated_keys import REPEATED_KEY
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
-from registry.db.errors import (
-    CONFLICTS,
-    DATABASE_ERRORS,
-    is_disconnect,
-    server_message,
-)
+from registry.db.errors import CONFLICTS, DATABASE_ERRORS, is_disconnect, server_message
 from registry.deployment import drift
 from registry.errors import Busy, Unreachable
 from registry.kinds.follow import refresh
@@ -37,8 +32,7 @@ class Refresher:
     def abandon(self) -> None:
         """Cancel the statements that this worker's refreshes are running."""
         with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
-            statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
-            tx.run(statement, name=refresh.application_name(self._context.process.id))
+            refresh.cancel_statements(tx, self._context.process.id)
 
     def refresh(self, lease: Lease, offer: Offer) -> None:
         """Refresh the pipeline step by step, until it is up to date or its time slice is used up."""
@@ -59,12 +53,9 @@ class Refresher:
             ):
                 return False
         try:
-            try:
-                return refresh.step(db, self._context.process.id, lease, pipeline)
-            except (refresh.RefreshOutdated, psycopg.errors.UndefinedTable):
-                drift.follow(db, pipeline_id, seconds=0)
+            return self._step_or_follow_catalog(lease, pipeline)
         except (*CONFLICTS, Busy):
-            pass
+            pass  # The pipeline is not at fault, and beat offers the refresh again.
         except RefreshFailed as error:
             self._pause(pipeline, str(error))
         except psycopg.errors.QueryCanceled:
@@ -82,6 +73,13 @@ class Refresher:
             failures.write_to_log(pipeline_id, "refresh", error)
             self._pause(pipeline, failures.describe(error))
         return False
+
+    def _step_or_follow_catalog(self, lease: Lease, pipeline: Pipeline) -> bool:
+        try:
+            return refresh.step(self._db, self._context.process.id, lease, pipeline)
+        except (refresh.RefreshOutdated, psycopg.errors.UndefinedTable):
+            drift.follow(self._db, pipeline.id, seconds=0)
+            return False
 
     def _pause(self, pipeline: Pipeline, reason: str) -> None:
         with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:

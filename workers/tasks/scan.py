@@ -59,8 +59,6 @@ class Scanner:
         with self._db.transaction() as tx:
             if not leases.take_scan(tx, offer) or not self._context.takes_work:
                 return
-            # Otherwise the statement of a worker that has been killed would run to its end, and keep its locks.
-            tx.script("SET LOCAL client_connection_check_interval = 1000")
             pipeline = pipelines.try_lock(tx, offer.pipeline_id)
             if pipeline is None:
                 scan_offers.postpone(tx, offer.pipeline_id, _LOCKED_SECONDS)
@@ -147,7 +145,7 @@ class _Scan:
 
     def _mark_backfill_pages(self) -> None:
         for backfill_id, _ in backfill_pages.needing_a_page(self._tx, [self._pipeline.id]):
-            with self._step("walk"):
+            with self._step("backfill"):
                 backfill_pages.advance(self._tx, self._pipeline, backfill_id, self._page_rows())
                 self._has_more = True
 

@@ -22,9 +22,15 @@ class RefreshOutdated(Exception):
     """The lease, the plan or the catalog has changed since the step began."""
 
 
-def application_name(holder: str) -> str:
+def _application_name(holder: str) -> str:
     """The name under which a worker's refreshes appear in pg_stat_activity."""
     return f"rowmill refresh {holder}"
+
+
+def cancel_statements(tx: Transaction, holder: str) -> None:
+    """Cancel the statements that a worker's refreshes are running."""
+    statement = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %(name)s"
+    tx.run(statement, name=_application_name(holder))
 
 
 def step(db: Database, holder: str, lease: Lease, pipeline: Pipeline) -> bool:
@@ -60,7 +66,7 @@ def _fenced_transaction(
         f"SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)}",
         # Otherwise the statement of a worker that has been killed would run to its end, and keep its lease.
         "SET LOCAL client_connection_check_interval = 1000",
-        f"SET LOCAL application_name = {literal(application_name(holder))}",
+        f"SET LOCAL application_name = {literal(_application_name(holder))}",
         # A deferred constraint would fail the commit, where the failing row cannot be found.
         "SET CONSTRAINTS ALL IMMEDIATE",
         target_triggers.as_own_write(pipeline.id),
