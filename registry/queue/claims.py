@@ -61,7 +61,7 @@ def mark_in_flight_again(tx: Transaction, pipeline_id: int) -> None:
     would then remove it.
     """
     leases.lock_all(tx, pipeline_id)
-    tx.run(pending.sql("mark_claimed"), id=pipeline_id)
+    pending.mark_claimed(tx, pipeline_id)
 
 
 def purge(tx: Transaction, pipeline_id: int) -> None:
