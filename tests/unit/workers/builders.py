@@ -4,7 +4,7 @@ from itertools import count
 from types import SimpleNamespace
 
 from registry.db.columns import Shape
-from registry.plans.plan import ChatRecipe, Output
+from registry.plans.recipes import ChatRecipe, Output
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
 from registry.queue.outcomes import Claim
