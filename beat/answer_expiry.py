@@ -12,10 +12,7 @@ from datetime import timedelta
 from functools import partial
 
 from registry.db.database import Database, Transaction
-from registry.db.errors import (
-    is_disconnect,
-    loggable,
-)
+from registry.db.errors import is_outage, loggable
 from registry.db.statements import Statements
 from registry.spend import answers
 from registry.state import pipelines
@@ -46,7 +43,7 @@ class AnswerExpiry:
         began = time.monotonic()
         if self._steps is None and began < self._next_pass_at:
             return False
-        # After an error the pass starts again, so that nothing is deleted on the strength of half a check.
+        # After an error the pass starts again, so that nothing is deleted after an incomplete check.
         steps, self._steps = self._steps or self._run_pass(), None
         for _ in steps:
             if time.monotonic() - began > _SECONDS_PER_CALL:
@@ -77,13 +74,13 @@ class AnswerExpiry:
                     if tx.value(sql("may_be_refilled", target=pipeline.deployed.target), id=pipeline_id):
                         refilling.append(pipeline.name)
             except Exception as error:
-                if is_disconnect(error):
+                if is_outage(error):
                     raise
                 has_read_all = False
                 log.warning(
                     "cannot tell which answers are in use", extra={"pipeline_id": pipeline_id, "error": loggable(error)}
                 )
-        # Any pipeline may use any answer, so a target that could not be read puts all of them in doubt.
+        # Any pipeline may use any answer, so a target that could not be read may be using any of them.
         spare_or_delete = partial(
             answers.spare_or_delete,
             before=expire_before,
@@ -110,9 +107,9 @@ class AnswerExpiry:
 
 
 def _in_use(tx: Transaction, pipeline: Pipeline) -> str:
-    """A query for the answers that the pipeline's rows use. A stale row has the hash of an earlier generation."""
+    """Return a query for the answers that the pipeline's rows use. A stale row has an earlier generation's hash."""
     plan = pipeline.deployed
     refinements = [[output.jsonata for output in plan.question.outputs]]
     refinements += tx.column(sql("deployed_refinements"), id=pipeline.id)
-    hashes = {result_hash_sql("a.request_hash", plan.question.provider, each) for each in refinements}
+    hashes = {result_hash_sql("a.request_hash", plan.question.provider, outputs) for outputs in refinements}
     return " UNION ".join(sql("in_use", target=plan.target, result_hash=result_hash) for result_hash in sorted(hashes))

@@ -1,4 +1,4 @@
-"""Beat's slow work, on a thread of its own so that it never delays a tick."""
+"""Beat's slow periodic tasks, which run on their own threads so that they never delay a tick."""
 
 import logging
 import threading
@@ -30,15 +30,17 @@ log = logging.getLogger(__name__)
 
 _QUEUE_TABLES = ["changes", "pending", "claims", "requests_in_flight", "leases", "reservations", "groups", "batched"]
 _DEAD_ROWS_WORTH_A_VACUUM = 20_000
-# A chore that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.
-_DUTY = 0.1
+# A task that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.
+_MAX_SHARE_OF_TIME = 0.1
 
 
 class Maintenance:
+    """Runs each task at its interval. A task that returns True has more to do, and runs again sooner."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._answer_expiry = AnswerExpiry(db)
-        self._every: dict[Callable[[], bool | None], float] = {
+        self._intervals: dict[Callable[[], bool | None], float] = {
             self.check_catalog: db.settings.catalog_seconds,
             self.hold_unreadable: db.settings.catalog_seconds,
             Upkeep(db).check: db.settings.catalog_seconds,
@@ -48,47 +50,49 @@ class Maintenance:
             self.check_for_stalls: db.settings.stall_seconds / stalls.CHECKS_PER_PERIOD,
             self.vacuum: 3,
             self.take_readings: samples.READING_SECONDS,
-            self.tidy: 30,
+            self.clean_up: 30,
             self.release_orphans: 30,
             self.expire: 600,
         }
-        self._due = dict.fromkeys(self._every, 0.0)
+        self._due = dict.fromkeys(self._intervals, 0.0)
         self._stopping = threading.Event()
         self._out_of_date: list[int] = []
         self._unreadable = UnreadableCheck()
 
     def start(self) -> None:
         # Retention reads whole targets, which must not delay the checks of the catalog.
-        others = [chore for chore in self._every if chore != self.expire]
-        for name, chores in ("chores", others), ("retention", [self.expire]):
-            threading.Thread(target=self._run, args=(chores,), name=name, daemon=True).start()
+        others = [task for task in self._intervals if task != self.expire]
+        for name, tasks in ("maintenance", others), ("retention", [self.expire]):
+            threading.Thread(target=self._run, args=(tasks,), name=name, daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
 
     def take_out_of_date(self) -> list[int]:
-        """The pipelines whose plans no longer fit the catalog, as found since the last call."""
-        found, self._out_of_date = self._out_of_date, []
-        return found
+        """Return the pipelines whose plans no longer fit the catalog, as found since the last call."""
+        pipeline_ids, self._out_of_date = self._out_of_date, []
+        return pipeline_ids
 
-    def _run(self, chores: list[Callable[[], bool | None]]) -> None:
+    def _run(self, tasks: list[Callable[[], bool | None]]) -> None:
         while not self._stopping.is_set():
-            chore = min(chores, key=self._due.__getitem__)
+            task = min(tasks, key=self._due.__getitem__)
             began = time.monotonic()
-            if self._due[chore] > began:
-                self._stopping.wait(self._due[chore] - began)
+            if self._due[task] > began:
+                self._stopping.wait(self._due[task] - began)
                 continue
             try:
                 require_current(self._db, to_write=True)
-                has_more = chore()
+                has_more = task()
             except (psycopg.Error, RowmillError) as error:
-                log.debug("chore failed", extra={"chore": chore.__name__, "error": loggable(error)})
+                log.debug("chore failed", extra={"chore": task.__name__, "error": loggable(error)})
                 has_more = True
                 time.sleep(0.2)
             except BaseException:
-                log.exception("chore failed", extra={"chore": chore.__name__})
+                log.exception("chore failed", extra={"chore": task.__name__})
                 has_more = False
-            self._due[chore] = began + max((time.monotonic() - began) / _DUTY, 0 if has_more else self._every[chore])
+            self._due[task] = began + max(
+                (time.monotonic() - began) / _MAX_SHARE_OF_TIME, 0 if has_more else self._intervals[task]
+            )
 
     def check_catalog(self) -> None:
         with self._db.transaction(bulk=True) as tx:
@@ -126,7 +130,7 @@ class Maintenance:
             stalls.check(tx, self._db.settings)
 
     def vacuum(self) -> None:
-        """Autovacuum comes once a minute, and until then every claim would step over the dead rows before it."""
+        """Vacuum the queue's tables. Autovacuum comes once a minute, and until then every claim skips dead rows."""
         with self._db.transaction() as tx:
             bloated = tx.column(sql("bloated"), tables=_QUEUE_TABLES, least=_DEAD_ROWS_WORTH_A_VACUUM)
         for table in bloated:
@@ -137,7 +141,8 @@ class Maintenance:
         with self._db.transaction() as tx:
             trends.take_readings(tx, self._db.settings)
 
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
+        """Retry held pipelines, and remove what cancelled backfills, deleted pipelines and ended runs left behind."""
         with self._db.transaction() as tx:
             pipeline_updates.request_recompile_of_held(tx)
             backfills.drop_returned_marks(tx)
@@ -148,5 +153,5 @@ class Maintenance:
         datasets.sweep(self._db)
 
     def expire(self) -> bool:
-        """Returns whether more is left."""
+        """Apply the retention periods. Returns whether more is left."""
         return any([retention.expire(self._db), self._answer_expiry.advance()])

@@ -67,11 +67,6 @@ def rewind(tx: Transaction, pipeline_id: int) -> None:
     tx.run(sql("rewind"), id=pipeline_id)
 
 
-def forget_candidates(tx: Transaction) -> None:
-    """Forget every candidate position in a restored copy, where the original's transaction ids mean nothing."""
-    tx.run(sql("forget_candidates"))
-
-
 def rename_labels(tx: Transaction, pipeline_id: int, column: str, renames: Mapping[str, str]) -> None:
     """Rename an enum's labels in one column of the rows seen."""
     tx.run(sql("rename_labels", image="image"), id=pipeline_id, name=column, renames=as_json(renames))

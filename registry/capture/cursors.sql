@@ -57,8 +57,5 @@ FROM rowmill.pipelines p WHERE c.pipeline_id = %(id)s AND p.id = %(id)s;
 -- name: rewind
 UPDATE rowmill.cursors SET position = NULL, candidate = NULL WHERE pipeline_id = %(id)s;
 
--- name: forget_candidates
-UPDATE rowmill.cursors SET candidate = NULL, candidate_at = NULL, candidate_xid = NULL;
-
 -- name: rename_labels
 UPDATE rowmill.seen SET image = {relabelled_image} WHERE pipeline_id = %(id)s AND {has_renamed_label};

@@ -15,7 +15,6 @@ from pathlib import Path
 import msgspec
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
-_SHARED = Path(__file__).with_name("shared.sql")
 # For the rest of a transaction that must go through a whole table once, however large that is.
 NO_TIME_LIMIT = "SET LOCAL statement_timeout = 0"
 _PIECE = re.compile(r"\{(\w+)\}")
@@ -47,8 +46,7 @@ class Statements:
     @cached_property
     def _exporters(self) -> dict[str, "Statements"]:
         """For each piece that this file may use, the module that defines it."""
-        shared = Statements(str(_SHARED))
-        return {name: module for module in (shared, *self._uses, self) for name in _read(module._path)}
+        return {name: module for module in (*self._uses, self) for name in _read(module._path)}
 
 
 @cache

@@ -1,6 +1,6 @@
 """Throughput, lag and spend over the last day. Beat takes the readings, and skips idle pipelines."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Annotated
 
 from annotated_types import Ge, Le
@@ -17,7 +17,6 @@ from registry.state import pipelines, samples
 
 sql = Statements(__file__, uses=[changes.sql, pending.sql])
 
-KEPT = timedelta(days=1)
 _POINTS = 60
 
 

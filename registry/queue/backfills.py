@@ -4,13 +4,14 @@ There are three kinds: a pipeline's first load, a reconciliation of the target w
 operator requested. `backfill_pages` does the marking.
 """
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct, structs
 
 from registry.capture import repeated_keys
 from registry.db.database import Transaction
+from registry.db.expiry import delete_expired
 from registry.db.statements import Statements, as_json
 from registry.queue import claims, pending, skipped
 from registry.queue.groups import readiness
@@ -191,3 +192,8 @@ def narrow_batch_window(tx: Transaction, backfill_id: int) -> None:
 def widen_batch_window(tx: Transaction, backfill_id: int, calls: int, most: int) -> None:
     """Raise that limit, up to `most`, after the provider has taken a batch of this many calls."""
     tx.run(sql("widen_batch_window"), id=backfill_id, calls=calls, most=most)
+
+
+def expire(tx: Transaction, age: timedelta) -> int:
+    """Delete backfills that ended long ago. Returns how many."""
+    return delete_expired(tx, "backfills", "finished_at", age, sql.script("is_unneeded"))

@@ -86,3 +86,10 @@ WHERE id = %(id)s;
 -- name: widen_batch_window
 UPDATE rowmill.backfills SET batch_window = least(%(most)s, batch_window + 1 + %(calls)s / 4)
 WHERE id = %(id)s AND batch_window IS NOT NULL;
+
+-- name: is_unneeded
+-- The first load is kept, since it tells later backfills that they are not the first. A backfill is also kept while it
+-- has marks, because a mark whose backfill has gone is never claimed.
+kind <> 'first_load'
+AND NOT EXISTS (SELECT FROM rowmill.groups WHERE backfill_id = old.id)
+AND NOT EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = old.id);

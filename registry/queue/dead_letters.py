@@ -1,9 +1,11 @@
 """The table `dead_letters`, which lists the grains that failed through their own fault."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import NamedTuple
 
 from registry.db.database import Transaction
+from registry.db.expiry import ROWS_AT_ONCE
 from registry.db.statements import Statements, as_json, storable
 from registry.queue import pending
 from registry.queue.outcomes import Dead
@@ -13,6 +15,7 @@ sql = Statements(__file__, uses=[pending.sql])
 
 MAX_ERROR_CHARACTERS = 2000
 MAX_RAW_ANSWER_CHARACTERS = 100_000
+_EXPIRED_ERROR = "this error's text has expired; requeue the row to try it again"
 
 
 class Filter(NamedTuple):
@@ -75,3 +78,8 @@ def discard(tx: Transaction, chosen: Filter) -> int:
 def purge(tx: Transaction, pipeline_id: int) -> None:
     """Delete all of a pipeline's dead letters."""
     tx.run(sql("purge"), id=pipeline_id)
+
+
+def expire_texts(tx: Transaction, age: timedelta) -> int:
+    """Blank the errors and answers of old dead letters, since both may quote a row. Returns how many."""
+    return tx.run(sql("expire_texts"), age=age, error=_EXPIRED_ERROR, rows=ROWS_AT_ONCE)

@@ -50,3 +50,11 @@ UPDATE rowmill.dead_letters SET state = 'discarded', error = '', raw_answer = NU
 
 -- name: purge
 DELETE FROM rowmill.dead_letters WHERE pipeline_id = %(id)s;
+
+-- name: expire_texts
+-- The dead letter itself stays: it is the only sign that its row is unwritten, and it keeps a backfill from paying
+-- for the row again.
+UPDATE rowmill.dead_letters SET error = %(error)s, raw_answer = NULL, result_hash = NULL WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM rowmill.dead_letters WHERE failed_at < now() - %(age)s AND error <> %(error)s AND state <> 'discarded'
+    LIMIT %(rows)s FOR UPDATE SKIP LOCKED
+));

@@ -1,12 +1,14 @@
 """Trials, which answer a few rows with a pipeline's working version. Results go to `trial_rows`, not to the target."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from registry.db.database import Transaction
+from registry.db.expiry import delete_expired
 from registry.db.statements import Statements, as_json, storable
 from registry.plans.plan import Plan
 from registry.queue.dead_letters import MAX_ERROR_CHARACTERS
@@ -94,3 +96,8 @@ def record(tx: Transaction, trial_id: int, outcomes: Sequence[Outcome]) -> None:
 
 def fail(tx: Transaction, trial_id: int, error: str) -> None:
     tx.run(sql("fail"), id=trial_id, error=storable(error, MAX_ERROR_CHARACTERS))
+
+
+def expire(tx: Transaction) -> int:
+    """Delete the trials that nobody waits for. Returns how many."""
+    return delete_expired(tx, "trials", "expires_at", timedelta(0))

@@ -9,8 +9,8 @@ from tests.harness import until
 
 
 def expire(site):
-    chores = Maintenance(site.db)
-    until(lambda: not chores.expire())
+    maintenance = Maintenance(site.db)
+    until(lambda: not maintenance.expire())
 
 
 def pass_days(pipe, days):

@@ -33,7 +33,7 @@ def test_a_cancelled_backfill_counts_what_it_wrote_and_the_next_one_does_the_res
 
     pipe.backfill()
     pipe.wait().assert_exact(echo="'new ' || body")
-    Maintenance(site.db).tidy()
+    Maintenance(site.db).clean_up()
     assert [run.rows_done for run in backfills.recent(pipe.db, pipe.name)[:2]] == [20, 2]
 
 
