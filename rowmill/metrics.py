@@ -11,6 +11,7 @@ import psycopg
 from registry.db.database import Database
 from registry.db.errors import loggable
 from registry.errors import RowmillError
+from registry.kinds.registered import KINDS
 from registry.operations.runtime_status import RuntimeStatus
 from registry.operations.status import Status, survey
 from registry.providers.pricing import NANO
@@ -139,7 +140,7 @@ def _read(db: Database) -> Iterator[str]:
     for name, text, labels, count in _COUNTERS:
         yield _heading(f"{name}_total", text, "counter")
         yield _series(f"{name}_total", labels, {pipeline: count(total) for pipeline, total in totals.items()})
-    yield from _runs({each.name: totals[each.name] for each in every if each.works_in_runs})
+    yield from _runs({each.name: totals[each.name] for each in every if KINDS[each.kind].has_runs})
     yield from _latencies(
         {each.name: totals[each.name] for each in every if each.plan and each.plan.recipe.costs_money}
     )

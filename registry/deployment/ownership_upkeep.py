@@ -10,12 +10,7 @@ from registry.db.errors import is_outage, loggable
 from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.errors import Busy, RowmillError
-from registry.kinds.job import lineage
-from registry.kinds.job.declaration import Job
-from registry.kinds.job.step import Step
-from registry.kinds.parsing import parse_declaration
-from registry.kinds.sql import graphs
-from registry.kinds.sql.declaration import SqlPipeline
+from registry.kinds import registered
 from registry.ownership import backups, created_tables, owners, roles
 from registry.ownership.sources import Sources
 from registry.state import pipelines
@@ -106,23 +101,9 @@ def _protect(tx: Transaction, pipeline_id: int, table: str) -> None:
 
 
 def _declared_sources(tx: Transaction, pipeline: Pipeline, table: TableName) -> list[TableName]:
-    """The tables that `table` is built from according to the declaration, for use until a run records them.
-
-    If the declaration does not name the table, this is every table that the pipeline reads.
-    """
-    declaration = parse_declaration(pipelines.version(tx, pipeline, pipeline.generation))
-    if isinstance(declaration, Job):
-        steps = [step for step in declaration.steps if _may_write(step, table)]
-        return lineage.of_steps(tx, declaration, steps or declaration.steps)
-    assert isinstance(declaration, SqlPipeline)
-    graph = graphs.outline(declaration)
-    names = [node.name for node in graph.nodes if node.write and node.write.table.name == table.name]
-    return graph.up_to(names).reads if names else graph.reads
-
-
-def _may_write(step: Step, table: TableName) -> bool:
-    changed = [] if step.gives_rows else step.tables_read()
-    return table.name in (each.name for each in step.writes() + changed)
+    """The tables that `table` is built from according to the declaration, for use until a run records them."""
+    kind = registered.load_run_kind(pipeline.kind)
+    return kind.sources_of(tx, kind.parse(pipelines.version(tx, pipeline, pipeline.generation)), table)
 
 
 def _hand_over_remaining_tables(db: Database) -> None:

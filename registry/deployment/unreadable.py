@@ -4,7 +4,7 @@ import logging
 
 from registry.db.database import Transaction
 from registry.errors import Invalid
-from registry.kinds.parsing import parse_declaration
+from registry.kinds import registered
 from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 
@@ -24,7 +24,7 @@ def reason(tx: Transaction, pipeline: Pipeline) -> str | None:
     if pipeline.is_unreadable:
         return pipeline.hold_reason
     try:
-        parse_declaration(pipelines.version(tx, pipeline, pipeline.generation))
+        registered.parse_declaration(pipelines.version(tx, pipeline, pipeline.generation))
     except Invalid as invalid:
         return pipelines.unreadable_reason("declaration", str(invalid.problems[0]))
     return None
@@ -34,6 +34,7 @@ class UnreadableCheck:
     """Decodes the pipelines that have changed since its last run, and holds those that fail."""
 
     def __init__(self) -> None:
+        registered.load_all()
         self._readable: dict[int, str] = {}
 
     def run(self, tx: Transaction) -> None:

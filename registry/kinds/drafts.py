@@ -1,14 +1,13 @@
-"""Reading declarations from files and folders, so that every problem can be given with its file and line."""
+"""Reading declarations from files and folders, so that each problem can be reported with its file and line."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from glob import glob
 from pathlib import Path
 from typing import Any
 
 from registry.errors import Invalid, InvalidDeclarations, Location, Problem, RowmillError
-from registry.kinds.parsing import AnyDeclaration, parse_declaration
-from registry.kinds.sql.declaration import MAX_SQL_CHARACTERS
+from registry.kinds import registered
+from registry.kinds.kind import AnyDeclaration, Kind
 from registry.languages.documents import ParsedDocument, locate, read_documents, read_variables
 from registry.languages.documents import escape_variables as escape_variables
 
@@ -17,14 +16,19 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 @dataclass(frozen=True)
 class Draft:
-    """A declaration, where it came from, and the generation that its author started from."""
+    """A declaration, the file that it came from, and the generation that its author started from."""
 
     declaration: AnyDeclaration
     path: Path | None = None
     lines: Mapping[Location, int] = field(default_factory=dict)
     based_on: int | None = None
 
+    @property
+    def kind(self) -> Kind[Any]:
+        return registered.load(self.declaration.kind)
+
     def locate(self, problems: Iterable[Problem]) -> list[str]:
+        """Return one line for each problem, which starts with its file and line, or else the pipeline's name."""
         if self.path is None:
             return [f"{self.declaration.name}: {problem}" for problem in problems]
         return locate(self.path, self.lines, problems)
@@ -33,20 +37,21 @@ class Draft:
         return self.declaration.as_written() | ({} if self.based_on is None else {"generation": self.based_on})
 
 
-def complaint(faults: Sequence[tuple[Draft, Sequence[Problem]]]) -> InvalidDeclarations:
+def invalid_drafts(faults: Sequence[tuple[Draft, Sequence[Problem]]]) -> InvalidDeclarations:
+    """Return one error that lists the problems of several drafts."""
     lines = [line for draft, problems in faults for line in draft.locate(problems)]
     return InvalidDeclarations("\n".join(lines), {draft.declaration.name: problems for draft, problems in faults})
 
 
 def draft_from(written: Any) -> Draft:
-    """From a declaration as `show` gives it. Raises Invalid."""
-    members = dict(written) if isinstance(written, dict) else written
-    based_on = members.pop("generation", None) if isinstance(members, dict) else None
+    """Parse a declaration in the form that `show` returns. Raises Invalid."""
+    fields = dict(written) if isinstance(written, dict) else written
+    based_on = fields.pop("generation", None) if isinstance(fields, dict) else None
     problems = []
     if based_on is not None and type(based_on) is not int:
         problems.append(Problem(("generation",), "should be the whole number that `rowmill show` printed"))
     try:
-        declaration = parse_declaration(members)
+        declaration = registered.parse_declaration(fields)
     except Invalid as invalid:
         problems += invalid.problems
     if problems:
@@ -55,27 +60,27 @@ def draft_from(written: Any) -> Draft:
 
 
 def read_drafts(paths: Sequence[Path], variables: Path | Mapping[str, Any] | None = None) -> list[Draft]:
-    """Every declaration in these files and folders, or one error that holds every problem."""
+    """Read every declaration in these files and folders. One error reports all problems."""
     variables_file = variables if isinstance(variables, Path) else None
     variables = read_variables(variables) if isinstance(variables, Path) else variables or {}
     drafts: dict[str, Draft] = {}
-    complaints: list[str] = []
+    messages: list[str] = []
     for path in _files(paths, leaving_out=variables_file):
         try:
             documents = read_documents(path, variables)
         except RowmillError as error:
-            complaints.append(str(error))
+            messages.append(str(error))
             continue
         for document in documents:
             try:
                 draft = _draft(path, document)
             except Invalid as invalid:
-                complaints += locate(path, document.lines, invalid.problems)
+                messages += locate(path, document.lines, invalid.problems)
                 continue
             if (earlier := drafts.setdefault(draft.declaration.name, draft)) is not draft:
-                complaints += draft.locate([Problem(("name",), f"is declared in {earlier.path} too")])
-    if complaints:
-        raise RowmillError("\n".join(complaints))
+                messages += draft.locate([Problem(("name",), f"is declared in {earlier.path} too")])
+    if messages:
+        raise RowmillError("\n".join(messages))
     if not drafts:
         raise RowmillError(f"no declaration found in {', '.join(map(str, paths))}; files end in {', '.join(SUFFIXES)}")
     return list(drafts.values())
@@ -84,35 +89,14 @@ def read_drafts(paths: Sequence[Path], variables: Path | Mapping[str, Any] | Non
 def _draft(path: Path, document: ParsedDocument) -> Draft:
     problems = list(document.problems)
     try:
-        draft = draft_from(_with_files(path.parent, document.value))
+        draft = draft_from(registered.kind_of(document.value).inline_files(path.parent, document.value))
     except Invalid as invalid:
-        # Where a value could not be read, whatever the model says of it is only an echo.
+        # A value that could not be read also fails validation, and that second problem would only repeat the first.
         unread = [problem.at for problem in problems]
         problems += [p for p in invalid.problems if not any(p.at[: len(at)] == at[: len(p.at)] for at in unread)]
     if problems:
         raise Invalid(problems)
     return replace(draft, path=path, lines=document.lines)
-
-
-def _with_files(folder: Path, written: Any) -> Any:
-    """A SQL pipeline's files become part of its declaration, so that the fleet needs none of them."""
-    patterns = written.get("files") if isinstance(written, dict) else None
-    if not isinstance(patterns, list | str):
-        return written
-    texts, problems = {}, []
-    for pattern in map(str, [patterns] if isinstance(patterns, str) else patterns):
-        inside = f"{pattern}/**/*.[sS][qQ][lL]" if (folder / pattern).is_dir() else pattern
-        names = sorted(glob(inside, root_dir=folder, recursive=True))  # noqa: PTH207
-        problems += [Problem(("files",), f"no file matches {pattern}")] * (not names)
-        for name in names:
-            try:
-                with (folder / name).open(encoding="utf-8-sig") as file:
-                    texts[name] = file.read(MAX_SQL_CHARACTERS + 1)
-            except (OSError, UnicodeError) as error:
-                problems.append(Problem(("files",), f"{name}: {getattr(error, 'strerror', 'is not UTF-8 text')}"))
-    if problems:
-        raise Invalid(problems)
-    return written | {"files": texts}
 
 
 def _files(paths: Sequence[Path], leaving_out: Path | None) -> Iterator[Path]:

@@ -1,77 +1,62 @@
-"""Which declarations feed which, as far as that can be told with no database."""
+"""Sorting declarations by which feeds which, as far as that is known without a database."""
 
 import re
-from collections.abc import Iterator, Sequence
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Sequence
 
 from registry.db.names import TableName
-from registry.db.statements import as_json
-from registry.declarations.follow import Declaration
-from registry.errors import Invalid, Problem, RowmillError
-from registry.kinds.drafts import Draft, complaint
-from registry.kinds.job.declaration import Job
-from registry.kinds.parsing import AnyDeclaration
-from registry.kinds.sql.graphs import outline
-
-
-def _tables(declaration: AnyDeclaration) -> tuple[list[TableName], list[TableName]]:
-    """Those that must exist before it is deployed, and those that it writes."""
-    if isinstance(declaration, Declaration):
-        return [TableName.parse(declaration.source_name or declaration.target)], [TableName.parse(declaration.target)]
-    if isinstance(declaration, Job):
-        return [], []
-    try:
-        graph = outline(declaration)
-    except Invalid:
-        return [], []
-    return graph.reads, [write.table for write in graph.writes]
+from registry.errors import Problem, RowmillError
+from registry.kinds import loops
+from registry.kinds.drafts import Draft, invalid_drafts
+from registry.kinds.kind import Dataflow
 
 
 def feeders(drafts: Sequence[Draft]) -> dict[str, list[str]]:
-    """For each pipeline, those among the others that write what it reads, or that it runs."""
-    declarations = {draft.declaration.name: draft.declaration for draft in drafts}
-    tables = {name: _tables(declaration) for name, declaration in declarations.items()} if len(drafts) > 1 else {}
+    """Map each pipeline to those among the drafts that write what it reads, or that it runs or follows."""
+    by_name = {draft.declaration.name: draft for draft in drafts}
+    # Finding a dataflow may mean parsing SQL, which a single draft has no use for.
+    flows = {name: draft.kind.dataflow(draft.declaration) for name, draft in by_name.items()} if len(drafts) > 1 else {}
 
-    def writers(name: str, declaration: AnyDeclaration) -> Iterator[str]:
-        # Without the catalog, an enrichment is known only by its name standing before a dot.
-        text = as_json(declaration.as_written() | {"source": None, "target": None, "description": None}).lower()
-        for writer, (its_sources, targets) in tables.items():
-            sources = tables[name][0]
-            is_beside = isinstance(declaration, Declaration) and its_sources == sources
-            for target in targets if writer != name else ():
-                is_joined = (
-                    is_beside
-                    and target.name.lower() in text
-                    and re.search(rf'(?<!\w){re.escape(target.name.lower())}(\\")?\.', text)
-                )
-                yield from [writer] * bool(is_joined or any(_is_same(target, source) for source in sources))
-        if isinstance(declaration, Job):
-            yield from (started for step in declaration.steps if (started := step.starts()) in declarations and started)
-        if not isinstance(declaration, Declaration) and declaration.trigger.job in declarations:
-            yield str(declaration.trigger.job)
+    def feeders_of(name: str, draft: Draft) -> list[str]:
+        writers = [other for other in flows if other != name and _feeds(flows[other], flows[name])]
+        required = [other for other in draft.kind.required_pipelines(draft.declaration) if other in by_name]
+        return list(dict.fromkeys(writers + required))
 
-    return {name: list(dict.fromkeys(writers(name, declaration))) for name, declaration in declarations.items()}
+    return {name: feeders_of(name, draft) for name, draft in by_name.items()}
 
 
 def in_dependency_order(drafts: Sequence[Draft]) -> list[Draft]:
-    """A pipeline comes after those that feed it."""
+    """Return each draft after those that feed it. Refuses a loop, and two drafts with one name or one target."""
+
+    def refusal(loop: list[str]) -> RowmillError:
+        return RowmillError(loops.feeding_message(loop[1:]))
+
     by_name = {draft.declaration.name: draft for draft in drafts}
     if len(by_name) < len(drafts):
         twice = next(draft for draft in drafts if by_name[draft.declaration.name] is not draft)
-        raise complaint([(twice, [Problem(("name",), "is declared twice")])])
+        raise invalid_drafts([(twice, [Problem(("name",), "is declared twice")])])
     owners: dict[TableName, str] = {}
     for name, draft in by_name.items():
-        if not isinstance(draft.declaration, Declaration):
-            continue
-        target = TableName.parse(draft.declaration.target)
-        if (first := owners.setdefault(target, name)) != name:
+        target = draft.kind.target(draft.declaration)
+        if target and (first := owners.setdefault(target, name)) != name:
             problem = Problem(("target",), f"{target} is already the target of the pipeline {first}")
-            raise complaint([(draft, [problem])])
-    try:
-        return [by_name[name] for name in TopologicalSorter(feeders(drafts)).static_order()]
-    except CycleError as error:
-        raise RowmillError(f"these pipelines would feed each other in a loop: {', '.join(error.args[1][1:])}") from None
+            raise invalid_drafts([(draft, [problem])])
+    return [by_name[name] for name in loops.in_order(feeders(drafts), refusal)]
 
 
-def _is_same(one: TableName, other: TableName) -> bool:
+def _feeds(writer: Dataflow, reader: Dataflow) -> bool:
+    for table in writer.writes:
+        if any(_may_be_same(table, source) for source in reader.reads):
+            return True
+        if writer.reads == reader.reads and _qualifies_a_column(table, reader.expressions):
+            return True
+    return False
+
+
+def _qualifies_a_column(table: TableName, expressions: str) -> bool:
+    """Without the catalog, a joined enrichment can be recognized only by its name standing before a dot."""
+    name = table.name.lower()
+    return name in expressions and re.search(rf'(?<!\w){re.escape(name)}(\\")?\.', expressions) is not None
+
+
+def _may_be_same(one: TableName, other: TableName) -> bool:
     return one.name == other.name and (one.schema == other.schema or None in (one.schema, other.schema))

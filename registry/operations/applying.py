@@ -7,17 +7,15 @@ from msgspec import Struct
 from registry.db.database import Database, Transaction
 from registry.errors import Invalid
 from registry.kinds.drafts import Draft
+from registry.kinds.kind import DeployOptions
 from registry.kinds.ordering import feeders, in_dependency_order
-from registry.kinds.sql import removals
-from registry.kinds.sql.declaration import SqlPipeline
 from registry.operations import control, versions
 from registry.operations.arguments import Generation, Usd
-from registry.operations.deployment import deploy_version, deploy_workflow, queue_first_run
+from registry.operations.deployment import deploy_version
 from registry.operations.diffing import diff
-from registry.operations.running import Values
+from registry.operations.running import RunValues
 from registry.operations.versions import Change, all_or_none, save_draft
 from registry.state import pipelines
-from registry.state.pipelines import Pipeline
 from registry.transforms.estimates.prices import refuse_above
 
 
@@ -40,62 +38,49 @@ def apply(
     adopt: bool = False,
     allow_delete: bool = False,
     max_usd: Usd | None = None,
-    values: Values | None = None,
+    values: RunValues | None = None,
 ) -> list[Applied]:
     """Save and deploy declarations, all or none. Each is deployed after those that feed it."""
 
     def apply_one(tx: Transaction, draft: Draft) -> Applied:
         saved = save_draft(tx, actor, draft)
-        before = pipelines.named(tx, saved.name)
-        is_new = before.generation != saved.generation
-        if before.works_in_runs:
-            make_tables = any(
-                saved.name in fed_by[other.declaration.name] for other in drafts if other.declaration.kind != "job"
-            )
-            pipeline, notes = deploy_workflow(
-                db, tx, actor, before, saved.generation, adopt=adopt, make_tables=make_tables
-            )
-            if removed := unconfirmed.get(saved.name):
-                raise Invalid(removal.problem() for removal in removed)
-        else:
-            pipeline, compiled = deploy_version(
-                tx, db.settings, actor, before, saved.generation, allow_delete=allow_delete
-            )
-            is_new |= compiled.ddl is not None
-            advice = compiled.advice if is_new or (enable and not pipeline.enabled) else []
-            notes = advice + _stale_note(before, pipeline)
+        before, kind = pipelines.named(tx, saved.name), draft.kind
+        options = DeployOptions(adopt, allow_delete, create_tables=saved.name in needed_by_others)
+        deployed = deploy_version(db, tx, actor, before, saved.generation, options)
+        if problems := unconfirmed.get(saved.name):
+            raise Invalid(problems)
+        pipeline, is_new = deployed.pipeline, before.generation != saved.generation or deployed.altered_target
+        advice = deployed.advice if is_new or (enable and not pipeline.enabled) else []
+        notes = deployed.notes + advice + deployed.consequences
         if enable and pipeline.disabled_by:
             notes.append(f"left disabled, as {pipeline.disabled_by} set it; `rowmill enable {saved.name}` starts it")
         elif enable and not pipeline.enabled:
-            pipeline, more = control.switch_on(tx, db.settings, actor, pipeline, adopt=adopt)
-            notes += more
+            pipeline, start_notes = control.switch_on(tx, db.settings, actor, pipeline, adopt=adopt)
+            notes += start_notes
         elif pipeline.started_at and pipeline.target != before.target:
-            pipeline = control.claim_target(tx, pipeline, adopt=adopt)
+            pipeline = kind.claim_target(tx, pipeline, adopt=adopt)
         if is_new or pipeline.enabled != before.enabled:
-            notes += queue_first_run(tx, actor, pipeline, values)
+            notes += kind.queue_first_run(tx, actor, pipeline, values or {})
         change: Change = "created" if before.generation is None else "changed" if is_new else "unchanged"
         return Applied(saved.name, saved.generation, change, pipeline.enabled, notes)
 
     fed_by = feeders(drafts)
     ordered = in_dependency_order(drafts)
+    needed_by_others = {
+        feeder for draft in drafts if draft.kind.deploys_against_inputs for feeder in fed_by[draft.declaration.name]
+    }
     if max_usd is not None:
-        refuse_above(max_usd, {each.name: [each.added, each.stale] for each in diff(db, drafts).pipelines})
+        refuse_above(max_usd, {entry.name: [entry.added, entry.stale] for entry in diff(db, drafts).pipelines})
     # These SELECTs may take long, so they run before the registry is locked.
     unconfirmed = {
-        draft.declaration.name: removals.find(db, draft.declaration, values or {})
+        draft.declaration.name: draft.kind.unconfirmed_removals(db, draft.declaration, values or {})
         for draft in drafts
-        if isinstance(draft.declaration, SqlPipeline) and not allow_delete
+        if not allow_delete
     }
     results = db.retry_on_lock(lambda tx: all_or_none(tx, ordered, lambda draft: apply_one(tx, draft)), bulk=True)
     for result in results:
         result.notes.extend(control.start_capture(db, result.name))
     return results
-
-
-def _stale_note(before: Pipeline, after: Pipeline) -> list[str]:
-    if before.plan and after.deployed.recipe.costs_money and before.plan.recipe != after.deployed.recipe:
-        return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"]
-    return []
 
 
 def deploy(
@@ -106,7 +91,7 @@ def deploy(
     adopt: bool = False,
     allow_delete: bool = False,
     max_usd: Usd | None = None,
-    values: Values | None = None,
+    values: RunValues | None = None,
 ) -> Applied:
     """Deploy the working version. `values` are for the first run of a SQL pipeline."""
     draft = versions.draft_of(db, name)

@@ -6,14 +6,13 @@ from msgspec import Struct
 
 from registry.capture import cursors
 from registry.db.database import Database, Transaction
-from registry.db.names import TableName
-from registry.db.statements import escape_percent
 from registry.deployment import drift
 from registry.errors import BadUsage, Busy, Invalid, Problem, invalid_declaration
-from registry.kinds.follow.deploying import missing_key, require_price
+from registry.kinds import registered
+from registry.kinds.kind import Deployed, DeployOptions
 from registry.operations import backfills, estimating
 from registry.operations.arguments import Usd
-from registry.operations.deployment import deploy_version, deploy_workflow, queue_first_run
+from registry.operations.deployment import deploy_version
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import firings
 from registry.queue import breaker, scans
@@ -47,7 +46,8 @@ def enable(
 ) -> Switched:
     """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
 
-    def work(tx: Transaction, pipeline: Pipeline, advice: list[str], target_was_repaired: bool) -> Switched:
+    def work(tx: Transaction, deployed: Deployed) -> Switched:
+        pipeline = deployed.pipeline
         if batch or from_now:
             pipeline.require_a_target()
         if batch:
@@ -55,14 +55,15 @@ def enable(
         if (batch or max_usd is not None) and pipeline.plan and pipeline.plan.recipe.costs_money:
             backfills.set_first_load_terms(tx, pipeline, batch, max_usd)
         if pipeline.enabled and not (from_now or adopt or batch):
-            return Switched(name, True, target_was_repaired, [])
+            return Switched(name, True, deployed.altered_target, [])
         pipeline, notes = switch_on(tx, db.settings, actor, pipeline, from_now=from_now, adopt=adopt)
-        return Switched(name, True, True, advice + notes + queue_first_run(tx, actor, pipeline))
+        notes += registered.load(pipeline.kind).queue_first_run(tx, actor, pipeline, {})
+        return Switched(name, True, True, deployed.notes + deployed.advice + notes)
 
     if from_now and batch:
         raise BadUsage("--from-now skips the rows that --batch would send; give one of them")
     with db.transaction() as tx:
-        needs_estimate = not (from_now or pipelines.named(tx, name).works_in_runs)
+        needs_estimate = not from_now and registered.load(pipelines.named(tx, name).kind).has_estimate
     if max_usd is not None and needs_estimate:
         refuse_above(max_usd, {name: [estimating.estimate(db, name, first_load=True, deployed=True)]}, by_batch=batch)
     return _with_deployed(db, actor, name, work, adopt=adopt)
@@ -71,7 +72,8 @@ def enable(
 def scan(db: Database, actor: str, name: str) -> Switched:
     """Process the changes captured so far, whatever the schedule says and even if the pipeline is disabled."""
 
-    def work(tx: Transaction, pipeline: Pipeline, *_: object) -> Switched:
+    def work(tx: Transaction, deployed: Deployed) -> Switched:
+        pipeline = deployed.pipeline
         pipeline.require_a_target()
         if not pipeline.enabled:
             pipeline = _start(tx, db.settings, pipeline, adopt=False)
@@ -86,7 +88,7 @@ def _with_deployed(
     db: Database,
     actor: str,
     name: str,
-    work: Callable[[Transaction, Pipeline, list[str], bool], Switched],
+    work: Callable[[Transaction, Deployed], Switched],
     *,
     adopt: bool = False,
 ) -> Switched:
@@ -100,10 +102,7 @@ def _with_deployed(
         pipeline = pipelines.locked(tx, name)
         generation = pipeline.generation or pipeline.working_generation
         try:
-            if pipeline.works_in_runs:
-                return work(tx, *deploy_workflow(db, tx, actor, pipeline, generation, adopt=adopt), False)
-            pipeline, compiled = deploy_version(tx, db.settings, actor, pipeline, generation)
-            return work(tx, pipeline, compiled.advice, compiled.ddl is not None)
+            return work(tx, deploy_version(db, tx, actor, pipeline, generation, DeployOptions(adopt=adopt)))
         except Invalid as invalid:
             raise invalid_declaration(name, invalid) from None
 
@@ -125,7 +124,7 @@ def switch_on(
 ) -> tuple[Pipeline, list[str]]:
     """Enable a pipeline that is locked and deployed. Returns the pipeline and notes. Raises Invalid."""
     pipeline = _start(tx, settings, pipeline, adopt=adopt)
-    notes = missing_key(settings, pipeline.plan) if pipeline.plan else []
+    notes = registered.load(pipeline.kind).start_notes(settings, pipeline)
     cursors.request(tx, [pipeline.id])
     if from_now and not pipeline.deployed.recipe.is_keyed_by_source:
         raise Invalid([Problem((), "a rollup is of all its rows, so it cannot start from now; give it a filter")])
@@ -137,24 +136,8 @@ def switch_on(
 
 
 def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
-    if pipeline.plan:
-        require_price(settings, pipeline.plan)
-        pipeline = claim_target(tx, pipeline, adopt=adopt)
+    pipeline = registered.load(pipeline.kind).prepare_start(tx, settings, pipeline, adopt=adopt)
     return pipeline_updates.start(tx, pipeline, settings.environment)
-
-
-def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
-    """Refuse a target with rows that Rowmill did not write, unless the operator adopts them. Raises Invalid."""
-    if adopt and not pipeline.adopted:
-        return pipeline_updates.adopt_target(tx, pipeline)
-    statement = escape_percent(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
-    if not pipeline.adopted and tx.value(statement):
-        fault = (
-            f"{TableName.parse(pipeline.deployed.target)} holds rows that Rowmill did not write; "
-            f"`rowmill enable {pipeline.name} --adopt` lets it overwrite their outputs"
-        )
-        raise Invalid([Problem(("target",), fault)])
-    return pipeline
 
 
 def start_capture(db: Database, name: str) -> list[str]:

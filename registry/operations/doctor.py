@@ -5,20 +5,16 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from registry.broker import celery_config
-from registry.capture.triggers import Capture
 from registry.db import schema
 from registry.db.database import Database, Transaction
-from registry.declarations.follow import Declaration
 from registry.deployment import stalls, unreadable
-from registry.errors import Invalid, RowmillError
-from registry.kinds.follow.deploying import compile_checked, missing_key, require_price
+from registry.errors import RowmillError
+from registry.kinds import registered
 from registry.operations.replication import Level, examine_publications
 from registry.operations.runtime_status import fleet_trouble, runtime_status
-from registry.runs import runs
 from registry.settings.model import Settings
-from registry.state import access, copies, pipelines, processes
+from registry.state import copies, pipelines, processes
 from registry.state.installation import require_current
-from registry.state.pipelines import Pipeline
 
 # Vacuum cannot remove the dead rows of the queue tables while an older snapshot is open.
 _OLD_SNAPSHOT = """
@@ -80,34 +76,13 @@ def _examine_database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
         if fault := unreadable.reason(tx, pipeline):
             yield Finding(subject, "error", fault)
             continue
-        findings = [
-            Finding(subject, level, message)
-            for level, message in (_workflow if pipeline.workflow else _pipeline)(tx, settings, pipeline)
-        ]
+        findings = []
+        if revoked := registered.revoked_author(tx, pipeline, pipeline.generation):
+            findings.append(Finding(subject, "error", revoked))
+        for level, message in registered.load(pipeline.kind).examine(tx, settings, pipeline):
+            findings.append(Finding(subject, level, message))
         if state == "stalled":
             findings.append(Finding(subject, "error", f"stalled: {reason}"))
         if not findings and state in ("paused", "held", "over_budget"):
             findings.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
         yield from findings or [Finding(subject, "ok", "fits its tables")]
-
-
-def _workflow(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Level, str]]:
-    if pipeline.kind == "job" and (lapse := access.revoked_author(tx, pipeline.id, pipeline.generation)):
-        yield "error", lapse
-    if (last := runs.latest(tx, [pipeline.id]).get(pipeline.id)) and last.state == "failed":
-        yield "warning", f"its last run failed; see `rowmill runs show {last.id}`"
-
-
-def _pipeline(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Level, str]]:
-    declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
-    try:
-        compiled = compile_checked(tx, settings, declaration, pipeline.plan)
-        require_price(settings, compiled.plan)
-    except Invalid as invalid:
-        yield from (("error", str(problem)) for problem in invalid.problems)
-        return
-    if compiled.ddl:
-        yield "error", f"its target, or a column of it, is gone; `rowmill enable {pipeline.name}` makes it again"
-    if pipeline.started_at and not Capture(tx, pipeline.id, compiled.plan).is_intact():
-        yield "error", "its triggers are missing or switched off; a running fleet installs them and compares every row"
-    yield from (("warning", advice) for advice in compiled.advice + missing_key(settings, compiled.plan))

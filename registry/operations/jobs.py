@@ -8,7 +8,7 @@ from registry.kinds.drafts import Draft
 from registry.operations import removal, running, versions
 from registry.operations.arguments import Generation, Id, PageSize
 from registry.operations.removal import Deleted
-from registry.operations.running import ANY_RUN, RunFilter, Values
+from registry.operations.running import ANY_RUN, RunFilter, RunValues
 from registry.operations.versions import Saved
 from registry.runs.runs import Run
 from registry.state import pipelines
@@ -55,7 +55,7 @@ def start(
     actor: str,
     name: str,
     *,
-    values: Values | None = None,
+    values: RunValues | None = None,
     full_refresh: bool = False,
     dry_run: bool = False,
 ) -> Run:

@@ -10,6 +10,7 @@ from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.deployment import stalls
 from registry.errors import NotFound
+from registry.kinds.registered import KINDS
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.settings.model import Settings
@@ -79,8 +80,8 @@ def _summarize(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
         Summary(
             pipeline.name,
             pipeline.kind,
-            declared.get("trigger", {}).get("kind", "manual" if pipeline.works_in_runs else "schedule"),
-            declared.get("transform", {}).get("type", "llm") if pipeline.kind == "enrich" else None,
+            declared.get("trigger", {}).get("kind", KINDS[pipeline.kind].default_trigger),
+            declared.get("transform", {}).get("type", KINDS[pipeline.kind].default_transform),
             pipeline.enabled,
             runtime_status(pipeline, settings, fleet_processes, now, stalled.get(pipeline.id))[0],
             pipeline.generation,

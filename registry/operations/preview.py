@@ -12,10 +12,11 @@ from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import escape_percent
 from registry.errors import RowmillError
+from registry.kinds import registered
 from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import Compiled
+from registry.kinds.outlines import Sample
 from registry.operations import drafting
-from registry.operations.drafting import Sample
 from registry.plans import firings
 from registry.state import pipelines
 from registry.transforms.previews import Note, PreviewColumn, newest_rows
@@ -48,7 +49,7 @@ def preview(db: Database, name: str) -> Preview:
     """Show what the working version would send or compute for real rows. It writes nothing and calls no model."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
-    if pipeline.kind == "sql":
+    if registered.load(pipeline.kind).has_samples:
         return Preview(name, pipeline.working_generation, [], [], [], [], tables=drafting.sample(db, name))
     with dry_run.reading(db) as tx:
         compiled = dry_run.compile_version(tx, db.settings, pipeline, pipeline.working_generation, "previewing")

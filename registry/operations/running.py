@@ -8,15 +8,16 @@ from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
 from registry.errors import NotFound, RowmillError
+from registry.kinds import registered
 from registry.operations.arguments import Id, PageSize
 from registry.plans.workflow import WorkflowKind
 from registry.runs import runs, steps
 from registry.runs.runs import Run, RunRecord
 from registry.runs.states import RunState
 from registry.runs.steps import StepState
-from registry.state import access, audit, pipelines
+from registry.state import audit, pipelines
 
-Values = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
+RunValues = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
 
 
 class RunDetails(Run, frozen=True):
@@ -43,7 +44,7 @@ def start(
     actor: str,
     name: str,
     *,
-    values: Values | None = None,
+    values: RunValues | None = None,
     full_refresh: bool = False,
     dry_run: bool = False,
 ) -> Run:
@@ -52,23 +53,17 @@ def start(
     def work(tx: Transaction) -> Run:
         pipeline = pipelines.locked(tx, name)
         pipeline.require_resumed()
-        if not pipeline.works_in_runs:
+        if not registered.KINDS[pipeline.kind].has_runs:
             raise RowmillError(f"{name} follows its source by itself; `rowmill scan {name}` has it catch up now")
-        if dry_run and pipeline.kind == "job":
-            raise RowmillError("a job has no dry run, since its steps act on what earlier ones wrote")
         if dry_run:
-            from registry.kinds.sql.declaration import SqlPipeline
-
-            declaration = SqlPipeline.parse(pipelines.version(tx, pipeline, pipeline.working_generation))
-            parameters: dict[str, str | None] = dict.fromkeys(declaration.run_names)
+            written = pipelines.version(tx, pipeline, pipeline.working_generation)
+            parameters = registered.load_run_kind(pipeline.kind).dry_run_parameters(written)
         else:
             pipeline.require_enabled()
             pipeline.require_readable()
             assert pipeline.workflow
             parameters = pipeline.workflow.parameters
-            if reason := pipeline.hold_reason or (
-                pipeline.kind == "job" and access.revoked_author(tx, pipeline.id, pipeline.generation)
-            ):
+            if reason := pipeline.hold_reason or registered.revoked_author(tx, pipeline, pipeline.generation):
                 raise RowmillError(f"{name} is held: {reason}")
         given = runs.checked_values(name, parameters, values or {})
         run_id = runs.queue(tx, pipeline, "manual", actor, given, full_refresh=full_refresh, dry_run=dry_run)

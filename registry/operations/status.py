@@ -10,6 +10,7 @@ from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.deployment import stalls
+from registry.kinds import registered
 from registry.operations import backfills
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.backfills import BackfillReport
@@ -20,7 +21,7 @@ from registry.runs import runs
 from registry.runs.runs import Run
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.state import access, counters, pipelines, processes
+from registry.state import counters, pipelines, processes
 from registry.state.pipelines import PauseCause, Pipeline
 
 sql = Statements(__file__, uses=[changes.sql])
@@ -180,17 +181,13 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
     spend = {name: Spend(*figures) for name, *figures in tx.tuples(sql("spend_today"), nano=NANO)}
     fleet_processes, usage, totals = processes.processes(tx), budgets.usage(tx), counters.read(tx, ids)
     open_backfills, stalled = backfills.unfinished(tx, wanted), stalls.current(tx)
-    last_runs = runs.latest(tx, [pipeline.id for pipeline in wanted if pipeline.works_in_runs])
+    last_runs = runs.latest(tx, [pipeline.id for pipeline in wanted if registered.KINDS[pipeline.kind].has_runs])
 
     def describe(pipeline: Pipeline, row: _Figures) -> Status:
         backfill = open_backfills.get(pipeline.id)
         state, reason = runtime_status(pipeline, settings, fleet_processes, row.now, stalled.get(pipeline.id))
-        if (
-            pipeline.kind == "job"
-            and pipeline.enabled
-            and (lapse := access.revoked_author(tx, pipeline.id, pipeline.generation))
-        ):
-            state, reason = "held", lapse
+        if pipeline.enabled and (revoked := registered.revoked_author(tx, pipeline, pipeline.generation)):
+            state, reason = "held", revoked
         due = (
             _earliest(row.oldest_mark_at, row.log_due_at, row.oldest_run_at)
             if pipeline.enabled or pipeline.scanning

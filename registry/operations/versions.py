@@ -6,16 +6,13 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
-from registry.db.names import TableName
 from registry.declarations.edits import Edit, edits
-from registry.declarations.follow import Declaration
 from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
-from registry.kinds.drafts import Draft, complaint, draft_from
-from registry.kinds.follow.deploying import require_free
+from registry.kinds import registered
+from registry.kinds.drafts import Draft, draft_from, invalid_drafts
 from registry.operations.arguments import Generation, PageSize
-from registry.state import access, audit, pipeline_updates, pipelines, saved_versions
+from registry.state import audit, pipeline_updates, pipelines, saved_versions
 
 T = TypeVar("T")
 Change = Literal["created", "changed", "unchanged"]
@@ -92,7 +89,7 @@ def all_or_none(tx: Transaction, drafts: Sequence[Draft], step: Callable[[Draft]
         except Invalid as invalid:
             faults.append((draft, invalid.problems))
     if faults:
-        raise complaint(faults)
+        raise invalid_drafts(faults)
     return results
 
 
@@ -103,9 +100,7 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
     with tx.long_lock_timeout():
         pipeline = pipelines.find(tx, name, lock=True)
     # If the token of a job's author has been revoked, saving the job unchanged makes the actor its author.
-    is_orphaned = (
-        pipeline and pipeline.kind == "job" and access.revoked_author(tx, pipeline.id, pipeline.working_generation)
-    )
+    is_orphaned = pipeline and registered.revoked_author(tx, pipeline, pipeline.working_generation)
     if pipeline and not is_orphaned and _is_same(pipelines.version(tx, pipeline, pipeline.working_generation), written):
         return Saved(name, pipeline.working_generation, "unchanged")
     if pipeline and draft.based_on not in (None, pipeline.working_generation):
@@ -118,10 +113,8 @@ def save_draft(tx: Transaction, actor: str, draft: Draft) -> Saved:
     if pipeline and pipeline.kind != declaration.kind:
         raise Invalid([Problem(("kind",), f"{name} is of kind {pipeline.kind}; delete it to make it another")])
 
-    target = None
-    if isinstance(declaration, Declaration):
-        require_free(tx, table := _likely_target(tx, declaration), name)
-        target = table.sql
+    table = draft.kind.resolve_target(tx, declaration)
+    target = table.sql if table else None
     if pipeline is None:
         saved = pipeline_updates.create(tx, declaration.name, declaration.kind, target)
     else:
@@ -137,15 +130,6 @@ def _is_same(stored: dict[str, Any], written: dict[str, Any]) -> bool:
         stored == written
         and len({tuple(version.get("transform", {}).get("inputs", ())) for version in (stored, written)}) == 1
     )
-
-
-def _likely_target(tx: Transaction, declaration: Declaration) -> TableName:
-    """Return where the target is or would be created. A draft's tables need not exist yet."""
-    catalog, target = Catalog(tx), TableName.parse(declaration.target)
-    if existing := catalog.table(target):
-        return existing.name
-    source = catalog.table(TableName.parse(declaration.source_name)) if declaration.source_name else None
-    return TableName(target.schema or (source.name.schema if source else "public"), target.name)
 
 
 def show(db: Database, name: str, *, deployed: bool = False, generation: Generation | None = None) -> dict[str, Any]:

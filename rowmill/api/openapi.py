@@ -9,8 +9,8 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
+from registry.kinds import registered
 from registry.kinds.job.steps import STEP_TYPES
-from registry.kinds.parsing import MODELS
 from registry.validation import Document
 from rowmill.gateway.failures import ErrorReply
 from rowmill.gateway.routes import ROUTES
@@ -49,17 +49,20 @@ def _declarations() -> dict[str, Any]:
     def one_of(models: Iterable[type[Document]]) -> dict[str, Any]:
         return {"anyOf": [references[model, "validation"] for model in dict.fromkeys(models)]}
 
-    every = dict.fromkeys([*MODELS.values(), *STEP_TYPES.values()])
+    declaration_types = [kind.declaration_type for kind in registered.load_all().values()]
+    every = dict.fromkeys([*declaration_types, *STEP_TYPES.values()])
     references, found = models_json_schema(
         [(model, "validation") for model in every], ref_template=_REFERENCE + "Declared{model}"
     )
-    for model in MODELS.values():
+    for model in declaration_types:
         found["$defs"][model.__name__]["properties"]["generation"] = {
             "type": "integer",
             "description": "The one that this edit starts from.",
         }
     found["$defs"]["Step"] = one_of(STEP_TYPES.values())
-    return {f"Declared{name}": part for name, part in found["$defs"].items()} | {"Declaration": one_of(MODELS.values())}
+    return {f"Declared{name}": part for name, part in found["$defs"].items()} | {
+        "Declaration": one_of(declaration_types)
+    }
 
 
 def _json(schema: dict[str, Any]) -> dict[str, Any]:

@@ -29,14 +29,14 @@ AllowDelete = Annotated[bool, typer.Option("--allow-delete", help="Go on even if
 @app.command()
 def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     """Validate declarations, with no database."""
-    from registry.kinds.drafts import complaint, read_drafts
+    from registry.kinds.drafts import invalid_drafts, read_drafts
     from registry.kinds.ordering import in_dependency_order
 
     drafts = in_dependency_order(read_drafts(paths, variables))
     if faults := [
         (draft, missing_fields) for draft in drafts if (missing_fields := draft.declaration.missing_fields())
     ]:
-        raise complaint(faults)
+        raise invalid_drafts(faults)
     checked = [{"name": draft.declaration.name, "path": str(draft.path)} for draft in drafts]
     report(checked, json, lambda found: say(*(f"{entry['name']}: valid" for entry in found)))
 

@@ -9,6 +9,7 @@ import msgspec
 import typer
 
 from registry.db.statements import as_json
+from registry.kinds.outlines import REMOTE_ROWS
 from registry.operations import audit_trail, spend, status
 from registry.operations.listing import summary
 from registry.providers.pricing import format_dollars
@@ -115,7 +116,7 @@ def preview_(
         for sample in found.tables or ():
             say(
                 f"{sample.name} ({sample.type})"
-                + f", from the first {drafting.REMOTE_ROWS} rows of each connection's" * sample.is_partial
+                + f", from the first {REMOTE_ROWS} rows of each connection's" * sample.is_partial
             )
             show(table(list(sample.columns), sample.rows))
             say("")

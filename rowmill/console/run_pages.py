@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Body, Depends, Request, Response
 from pydantic import BeforeValidator
 
+from registry.kinds.outlines import OutlineNode
 from registry.operations import dashboards, drafting, running
 from registry.operations.arguments import Id
-from registry.operations.drafting import Part
-from registry.operations.running import RunFilter, Values
+from registry.operations.running import RunFilter, RunValues
 from registry.plans.workflow import WorkflowKind
 from registry.runs.states import RunState
 from registry.runs.steps import StepState
@@ -41,7 +41,7 @@ def _search(
 Filters = Annotated[RunFilter, Depends(_search)]
 
 
-def _edges(parts: Sequence[Part | StepState], *, in_order: bool) -> list[tuple[str, str]]:
+def _edges(parts: Sequence[OutlineNode | StepState], *, in_order: bool) -> list[tuple[str, str]]:
     """Of steps that go in order, one that names no other follows the one before it."""
     names = [part.name for part in parts]
     return [(need, part.name) for n, part in enumerate(parts) for need in part.needs or names[n - 1 : n] * in_order]
@@ -104,7 +104,7 @@ def sample(
     request: Request,
     name: str,
     written: Annotated[dict[str, Any], Body()],
-    values: Annotated[Values, Body()],
+    values: Annotated[RunValues, Body()],
     only: Annotated[str | None, Body()] = None,
 ) -> Response:
     found = gateway_of(request).query(drafting.sample, name, only=only, values=values, written=written)

@@ -37,11 +37,11 @@ class Remote(Gateway):
             and isinstance(refusal, InvalidDeclarations)
             and any(each.parameter == SEVERAL for each in signature.arguments)
         ):
-            from registry.kinds.drafts import complaint
+            from registry.kinds.drafts import invalid_drafts
 
             # Only this side knows the files and lines.
             if faults := [
                 (d, refusal.problems[d.declaration.name]) for d in args[0] if d.declaration.name in refusal.problems
             ]:
-                raise complaint(faults)
+                raise invalid_drafts(faults)
         raise refusal

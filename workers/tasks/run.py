@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import psycopg
 
@@ -16,13 +17,12 @@ from registry.db.errors import (
     server_message,
 )
 from registry.errors import Invalid, RowmillError, Unreachable
-from registry.kinds.job import running
-from registry.kinds.job.declaration import Job
-from registry.kinds.parsing import parse_declaration
-from registry.kinds.sql import running as sql_runs
-from registry.kinds.sql.declaration import SqlPipeline
+from registry.kinds import registered
+from registry.kinds.run_host import RunHost
+from registry.kinds.run_kind import RunDeclaration, RunKind
+from registry.operations.job_control import JobControl
 from registry.queue.chunks import GUILTY_CRASHES
-from registry.runs import datasets, runs
+from registry.runs import runs
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import Cancelled, Interrupted, RunLimiter, Stopped
 from registry.state import failures, pipelines
@@ -40,6 +40,7 @@ class Runner:
     def __init__(self, context: WorkerContext) -> None:
         self._context, self._db = context, context.db
         self._is_abandoned = False
+        registered.load_all()
 
     def abandon(self) -> None:
         """Interrupt the runs in progress, so that they go back to the database for another worker."""
@@ -50,43 +51,39 @@ class Runner:
             run = runs.take(tx, lease)
             if run is None or (pipeline := pipelines.by_id(tx, run.pipeline_id)) is None:
                 return
+            kind = registered.load_run_kind(pipeline.kind)
             try:
-                declaration = parse_declaration(pipelines.version(tx, pipeline, run.generation))
+                declaration: RunDeclaration = kind.parse(pipelines.version(tx, pipeline, run.generation))
             except Invalid as invalid:
                 runs.finish(tx, run, "failed", pipelines.unreadable_reason("declaration", str(invalid.problems[0])))
                 return
-        assert isinstance(declaration, SqlPipeline | Job)
         leased_run = LeasedRun(
             self._db, lease, run, RunLimiter(self._db.settings, declaration.limits, seconds_used=run.seconds or 0)
         )
-        outcome = self._attempt(leased_run, declaration)
+        outcome = self._attempt(kind, leased_run, declaration)
         with suppress(Interrupted), leased_run.transaction() as tx:
             if isinstance(outcome, Snooze):
-                # A job's step may be allowed more time than its run, and has already limited its own wait.
-                most = outcome.seconds if isinstance(declaration, Job) else leased_run.limiter.seconds_left
-                runs.snooze(tx, run, min(outcome.seconds, most), is_retry=outcome.is_retry)
+                runs.snooze(tx, run, kind.snooze_seconds(leased_run, outcome.seconds), is_retry=outcome.is_retry)
                 return
-            if isinstance(declaration, Job) and running.defer_failure(tx, run, declaration, outcome):
+            if kind.defer_end(tx, leased_run, declaration, outcome):
                 runs.snooze(tx, run, 0)
                 return
             runs.finish(tx, run, *outcome)
             log.info("run ended", extra={"pipeline": run.pipeline, "run": run.id, "state": outcome.state})
-        if isinstance(declaration, Job):
-            datasets.sweep(self._db)
+        kind.clean_up(self._db)
 
-    def _attempt(self, leased_run: LeasedRun, declaration: SqlPipeline | Job) -> RunOutcome | Snooze:
+    def _attempt(self, kind: RunKind[Any], leased_run: LeasedRun, declaration: RunDeclaration) -> RunOutcome | Snooze:
         run = leased_run.run
         try:
-            if run.published is not None:
-                return sql_runs.record_published(leased_run, run.published)
+            if outcome := kind.committed_outcome(leased_run):
+                return outcome
             if run.cancelled_by:
                 raise Cancelled(f"cancelled by {run.cancelled_by}")
             if run.crashes >= GUILTY_CRASHES:
                 raise Stopped(f"{run.crashes} workers died while they had this run")
+            host = RunHost(lambda: self._context.takes_work, self._watching, JobControl(self._db, run.pipeline))
             with self._watching(leased_run):
-                if isinstance(declaration, Job):
-                    return running.run_job(leased_run, declaration, lambda: self._context.takes_work, self._watching)
-                return sql_runs.run_sql_pipeline(leased_run, declaration)
+                return kind.run(leased_run, declaration, host)
         except (Interrupted, ReadOnlyServer):
             return Snooze(0)
         except CONFLICTS:

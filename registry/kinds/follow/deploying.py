@@ -1,14 +1,25 @@
 """Deploying a pipeline that follows rows: the checks against the live database, and the target's DDL."""
 
+import psycopg
+
+from registry.db import publications
 from registry.db.database import Transaction
+from registry.db.errors import server_message
 from registry.db.names import TableName
 from registry.db.statements import escape_percent
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem
+from registry.kinds import deployed_loops
+from registry.kinds.follow import plans
 from registry.kinds.follow.compiler import Compiled, compile_plan
+from registry.ownership import backups, created_tables
+from registry.planning.targets import newly_narrowed
 from registry.plans import grains
 from registry.plans.plan import Plan
+from registry.queue import backfills, breaker
+from registry.queue.batches import lifecycle
 from registry.settings.model import Settings
+from registry.spend import budgets
 from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 from registry.tables import outputs
@@ -108,3 +119,70 @@ def require_free(tx: Transaction, target: TableName, name: str) -> None:
     """Raise Invalid if a pipeline other than `name` writes this table."""
     if (owner := outputs.owner_of(tx, target)) not in (None, name):
         raise Invalid([Problem(("target",), f"{target} is already the target of the pipeline {owner}")])
+
+
+def deploy_version(
+    tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, *, allow_delete: bool = False
+) -> tuple[Pipeline, Compiled]:
+    """Deploy a saved version of a pipeline that follows rows. Raises Invalid.
+
+    The registry and the pipeline must be locked. If the version is deployed already and fits its tables, nothing
+    changes.
+    """
+    if pipeline.is_unreadable:
+        pipeline = _with_plan_restored(tx, pipeline, allow_delete=allow_delete)
+    declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
+    compiled = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)
+    plan, earlier = compiled.plan, pipeline.plan
+    require_free(tx, compiled.tables.target_name, pipeline.name)
+    if pipeline.enabled:
+        require_price(settings, plan)
+    if earlier and (narrowed := newly_narrowed(plan, earlier)):
+        raise Invalid(narrowed)
+    if earlier and not allow_delete:
+        _refuse_removing_rows(tx, earlier, compiled)
+        _refuse_losing_history(tx, pipeline.id, earlier, plan)
+
+    if compiled.ddl:
+        try:
+            publications.alter_target(tx, settings, plan.target, compiled.ddl)
+        except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
+            raise Invalid([Problem(("target",), server_message(error))]) from None
+        _refill_lost_columns(tx, pipeline, compiled)
+    created_tables.protect_target(tx, pipeline.id, plan, is_new=compiled.tables.target is None)
+    backups.update_grants(tx)
+    if earlier and plan.recipe.costs_money and earlier.recipe != plan.recipe:
+        backfills.pause_requested(tx, pipeline.id, "the declaration changed while it ran")
+    if earlier and earlier.target != plan.target:
+        pipeline = pipeline_updates.forget_adoption(tx, pipeline)
+    pipeline = plans.replace(tx, pipeline, plan, generation)
+    deployed_loops.refuse_feeding_loop(tx, pipeline.name)
+    if generation != pipeline.generation:
+        # Workers stamp rows with the generation, so they must reload even when the plan is the same.
+        pipeline = pipeline_updates.deploy_generation(tx, pipeline, generation)
+        lifecycle.hasten(tx, pipeline.id)
+        budgets.unblock(tx, pipeline.id)
+        if pipeline.pause_cause == "statement":
+            breaker.close(tx, pipeline)
+    return pipeline, compiled
+
+
+def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
+    """Refuse a target with rows that Rowmill did not write, unless the operator adopts them. Raises Invalid."""
+    if adopt and not pipeline.adopted:
+        return pipeline_updates.adopt_target(tx, pipeline)
+    statement = escape_percent(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
+    if not pipeline.adopted and tx.value(statement):
+        fault = (
+            f"{TableName.parse(pipeline.deployed.target)} holds rows that Rowmill did not write; "
+            f"`rowmill enable {pipeline.name} --adopt` lets it overwrite their outputs"
+        )
+        raise Invalid([Problem(("target",), fault)])
+    return pipeline
+
+
+def stale_note(before: Pipeline, after: Pipeline) -> list[str]:
+    """Return a note if the edit leaves paid rows stale."""
+    if before.plan and after.deployed.recipe.costs_money and before.plan.recipe != after.deployed.recipe:
+        return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"]
+    return []

@@ -15,6 +15,7 @@ from registry.db.statements import as_json
 from registry.errors import RowmillError
 from registry.kinds.job.decisions import JobState
 from registry.kinds.job.outline import JobOutline
+from registry.kinds.run_host import PipelineControl
 from registry.languages import templates
 from registry.languages.sql import selects
 from registry.languages.sql.selects import Select
@@ -29,7 +30,15 @@ from registry.transforms.chat.inputs import as_text
 
 
 class StepContext:
-    def __init__(self, leased_run: LeasedRun, job: JobOutline, name: str, states: Mapping[str, StepRecord]) -> None:
+    def __init__(
+        self,
+        leased_run: LeasedRun,
+        job: JobOutline,
+        name: str,
+        states: Mapping[str, StepRecord],
+        control: PipelineControl,
+    ) -> None:
+        self.control = control
         self.leased_run, self.states, self.job, self._name = leased_run, states, job, name
         self.db, self.settings = leased_run.db, leased_run.db.settings
         self.run, self.limiter = leased_run.run, leased_run.limiter

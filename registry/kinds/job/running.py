@@ -1,7 +1,7 @@
 """Runs a job's steps one at a time and in order, and stores each step's result before the next step begins."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import psycopg
@@ -15,6 +15,7 @@ from registry.kinds.job.context import StepContext
 from registry.kinds.job.decisions import JobState
 from registry.kinds.job.declaration import Job
 from registry.kinds.job.step import Step
+from registry.kinds.run_host import RunHost
 from registry.languages.sql.lexing import Flaw
 from registry.runs import runs, steps
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
@@ -26,11 +27,9 @@ from registry.state import access
 
 # The time that a step gets to handle a failure, however much time the run has used.
 _GRACE_SECONDS = 60
-# Starts a thread that stops the run when a limit passes, the run is cancelled or the lease is lost.
-Watching = Callable[[LeasedRun], AbstractContextManager[None]]
 
 
-def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watching: Watching) -> RunOutcome | Snooze:
+def run_job(leased_run: LeasedRun, job: Job, host: RunHost) -> RunOutcome | Snooze:
     """Run the unfinished steps. `may_go_on` is false once the worker wants to hand the run back."""
     run = leased_run.run
     with leased_run.transaction() as tx:
@@ -41,15 +40,15 @@ def run_job(leased_run: LeasedRun, job: Job, may_go_on: Callable[[], bool], watc
     for step in job.steps:
         if states[step.name].state not in UNFINISHED:
             continue
-        if not may_go_on():
+        if not host.may_go_on():
             return Snooze(0)
         has_own_limits = decisions.has_own_limits(step, JobState(states, run.message))
         leased_step = (
             replace(leased_run, limiter=_own_limiter(leased_run, step, states)) if has_own_limits else leased_run
         )
-        context = StepContext(leased_step, job, step.name, states)
+        context = StepContext(leased_step, job, step.name, states, host.pipelines)
         try:
-            with watching(leased_step) if has_own_limits else nullcontext():
+            with host.watching(leased_step) if has_own_limits else nullcontext():
                 snooze = _run_step(context, step) if _start_step(context, step) else None
         except OverLimit as error:
             if not _fail_if_started(context, step, error):

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from graphlib import CycleError, TopologicalSorter
 
 from registry.connectors import connector_class
 from registry.db.names import TableName
 from registry.errors import Invalid, Location, Problem, suggest
+from registry.kinds import loops
 from registry.kinds.sql import partial_runs
 from registry.kinds.sql.declaration import Destination, SqlPipeline
 from registry.languages import templates
@@ -103,14 +103,14 @@ class _Compiler:
             self._problems.append(Problem((), f"a pipeline may have {MAX_NODES} tables, views and stages"))
         if self._problems:
             raise Invalid(self._problems)
-        try:
-            order = TopologicalSorter({name: list(node.needs.values()) for name, node in self._nodes.items()})
-            nodes = [self._nodes[name] for name in order.static_order()]
-        except CycleError as error:
-            loop = error.args[1]
-            raise Invalid(
+
+        def refusal(loop: list[str]) -> Invalid:
+            return Invalid(
                 [self._nodes[loop[0]].select.problem(f"these read each other in a loop: {' -> '.join(loop)}")]
-            ) from None
+            )
+
+        needs = {name: node.needs.values() for name, node in self._nodes.items()}
+        nodes = [self._nodes[name] for name in loops.in_order(needs, refusal)]
         if problems := partial_runs.problems(self._declaration, nodes):
             raise Invalid(problems)
         return Graph(nodes)

@@ -4,7 +4,7 @@ from functools import cache
 
 from msgspec import structs
 
-from registry.kinds.parsing import MODELS
+from registry.kinds import registered
 from rowmill.console.layouts import pipelines, workflows
 from rowmill.console.layouts.fields import Section
 from rowmill.console.layouts.schemas import Schema
@@ -12,7 +12,7 @@ from rowmill.console.layouts.schemas import Schema
 
 @cache
 def of(kind: str) -> list[Section]:
-    schema = Schema(MODELS[kind])
+    schema = Schema(registered.load(kind).declaration_type)
     sections = {
         "enrich": pipelines.ENRICH,
         "aggregate": pipelines.AGGREGATE,

@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import Invalid, RowmillError
-from registry.kinds.parsing import parse_declaration
+from registry.kinds.registered import parse_declaration
 from registry.operations import running, status, tokens
 from tests.harness import states, step, until
 

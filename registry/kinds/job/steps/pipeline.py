@@ -1,4 +1,4 @@
-"""Run a pipeline of any kind, and wait for it."""
+"""Run a pipeline of any kind but job, and wait for it."""
 
 from pydantic import Field
 
@@ -8,7 +8,6 @@ from registry.declarations.workflows import Word
 from registry.errors import RowmillError
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Step
-from registry.operations import arguments
 from registry.runs.leased_run import Snooze
 from registry.runs.runs import checked_values
 from registry.settings.model import Settings
@@ -24,16 +23,16 @@ class RunPipeline(Step):
         return self.pipeline
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
-        found = pipelines.named(tx, self.pipeline)
-        if found.kind == "job":
+        pipeline = pipelines.named(tx, self.pipeline)
+        if pipeline.kind == "job":
             raise RowmillError(f"{self.pipeline} is a job; run it with type: job")
-        checked_values(self.pipeline, found.workflow.parameters if found.workflow else {}, self.values)
+        checked_values(self.pipeline, pipeline.workflow.parameters if pipeline.workflow else {}, self.values)
 
     def run(self, context: StepContext) -> Snooze | None:
         with context.db.transaction() as tx:
-            found = pipelines.named(tx, self.pipeline)
-            written = int(counters.read(tx, [found.id])[found.id].get("rows_written", 0))
-        if not found.works_in_runs:
+            pipeline = pipelines.named(tx, self.pipeline)
+            written = int(counters.read(tx, [pipeline.id])[pipeline.id].get("rows_written", 0))
+        if not pipeline.works_in_runs:
             return self._catch_up(context, written)
         run = context.child(self.pipeline, self.values, full_refresh=self.full_refresh)
         if not run.finished_at:
@@ -41,25 +40,20 @@ class RunPipeline(Step):
         context.done(rows_written=run.rows_written)
         return None
 
-    def _catch_up(self, context: StepContext, written: int) -> Snooze | None:
-        # Operations read declarations, which are made of steps.
-        from registry.operations import backfills, control, waiting
-
-        actor = f"job:{context.run.pipeline}"
+    def _catch_up(self, context: StepContext, rows_written: int) -> Snooze | None:
+        """Have a pipeline that follows rows process its changes. `rows_written` is its total so far."""
+        control = context.control
         if "written" not in context.note:
-            control.scan(context.db, actor, self.pipeline)
-            is_started = context.is_resumed and any(
-                not run.finished_at for run in backfills.recent(context.db, self.pipeline)
-            )
-            if self.full_refresh and not is_started:
-                backfills.start(context.db, actor, self.pipeline, arguments.RowSelection(all=True))
-            context.note["written"] = written
+            control.scan(self.pipeline)
+            # An attempt that crashed may have started the backfill already.
+            if self.full_refresh and not (context.is_resumed and control.is_backfilling(self.pipeline)):
+                control.backfill(self.pipeline)
+            context.note["written"] = rows_written
         if context.note.get("is_done"):
-            context.done(rows_written=written - context.note["written"])
+            context.done(rows_written=rows_written - context.note["written"])
             return None
-        waited = waiting.step(
-            context.db, self.pipeline, position=context.note.get("position"), seconds=0, after_scan=True
-        )
-        context.note |= {"position": waited.position, "is_done": waited.done}
+        progress = control.wait(self.pipeline, context.note.get("position"))
+        context.note |= {"position": progress.position, "is_done": progress.done}
         context.checkpoint()
-        return self.run(context) if waited.done else context.poll_later()
+        # The total must be read again after the wait has ended.
+        return self.run(context) if progress.done else context.poll_later()

@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import Invalid
-from registry.kinds.parsing import parse_declaration
+from registry.kinds.registered import parse_declaration
 from registry.languages.cron import Schedule
 
 KINDS = {"enrich": {"target": "t"}, "aggregate": {"target": "t"}, "sql": {}, "job": {}}

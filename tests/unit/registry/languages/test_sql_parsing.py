@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from registry.connectors.mysql import MySql
 from registry.db.names import TableName
-from registry.kinds.parsing import parse_declaration
+from registry.kinds.registered import parse_declaration
 from registry.languages import placeholders, templates
 from registry.languages.durations import parse_duration
 from registry.languages.sql import lexing, scripts, selects

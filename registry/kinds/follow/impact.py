@@ -1,0 +1,70 @@
+"""Counting and pricing the rows that deploying an enrichment or an aggregate would add, remove or make stale."""
+
+from collections.abc import Sequence
+
+from registry.db.database import Database, Transaction
+from registry.db.errors import ROW_ERRORS, server_message
+from registry.declarations.follow import Declaration
+from registry.errors import Invalid
+from registry.kinds.follow import dry_run
+from registry.kinds.follow.deploying import require_free, rows_removed
+from registry.kinds.kind import Impact
+from registry.plans import grains
+from registry.queue import backfill_pages, backfills
+from registry.settings.model import Settings
+from registry.state.pipelines import Pipeline
+from registry.transforms.estimates.prices import Price
+from registry.transforms.registered import transform_of
+
+
+def of_declaration(db: Database, stored: Pipeline, declaration: Declaration, changing_feeders: Sequence[str]) -> Impact:
+    """Count and price the rows in a read-only transaction. If they cannot be counted, the result says why."""
+    impact = Impact()
+    with dry_run.reading(db) as tx:
+        try:
+            with tx.savepoint():
+                _count(tx, db.settings, stored, declaration, impact)
+        except Invalid:
+            if not changing_feeders:
+                raise
+            reason = f"it reads what {', '.join(changing_feeders)} will write, so its rows cannot be counted yet"
+            _note_uncounted(impact, declaration, reason)
+        except ROW_ERRORS as error:
+            _note_uncounted(impact, declaration, f"reading its rows fails: {server_message(error)}")
+    return impact
+
+
+def _note_uncounted(impact: Impact, declaration: Declaration, reason: str) -> None:
+    if declaration.transform.model:
+        impact.added = Price(usd=None, doubts=[reason])
+    else:
+        impact.notes.append(reason)
+
+
+def _count(tx: Transaction, settings: Settings, stored: Pipeline, declaration: Declaration, impact: Impact) -> None:
+    compiled = dry_run.compile_and_forbid_writes(tx, settings, declaration, None)
+    require_free(tx, compiled.tables.target_name, stored.name)
+    plan, earlier, has_target = compiled.plan, stored.plan, dry_run.has_target(compiled)
+    is_new = earlier is None or not stored.started_at
+    selects_others = earlier is None or is_new or plan.selects_other_rows_than(earlier)
+    if compiled.tables.target:
+        impact.new_columns = [column for column in compiled.missing if column not in plan.recipe.system_columns]
+    if not plan.recipe.is_keyed_by_source:
+        if selects_others:
+            impact.notes.append("it is built whole, from every row of its source")
+        return
+    pipeline = dry_run.as_deployed(tx, stored, compiled)
+    estimator = transform_of(plan).estimator(tx, settings, pipeline, has_target=has_target)
+    written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
+    if selects_others:
+        # A pipeline that starts on a filled target pays for the rows whose inputs have changed since.
+        unwritten = f"NOT {written}" if has_target and not (is_new and plan.recipe.costs_money) else "true"
+        impact.added = estimator.price(
+            f"{backfill_pages.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
+        )
+    if earlier and has_target:
+        impact.removed = rows_removed(tx, earlier, compiled)
+        if plan.recipe != earlier.recipe:
+            impact.stale = estimator.price(written, "inputs")
+            if not plan.recipe.costs_money and impact.stale.rows > 0:
+                impact.notes.append("stale rows are rewritten at once")

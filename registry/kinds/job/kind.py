@@ -1,0 +1,92 @@
+"""The kind job: ordered steps that load, check and notify."""
+
+from typing import Any
+
+from registry.db.catalog import Catalog
+from registry.db.database import Database, Transaction
+from registry.db.names import TableName
+from registry.errors import RowmillError
+from registry.kinds.job import lineage, running
+from registry.kinds.job.declaration import Job
+from registry.kinds.job.step import Step
+from registry.kinds.kind import DeployOptions
+from registry.kinds.outlines import Outline, OutlineNode
+from registry.kinds.run_host import RunHost
+from registry.kinds.run_kind import CheckedWorkflow, Problems, RunKind
+from registry.plans.workflow import Workflow
+from registry.runs import datasets
+from registry.runs.leased_run import LeasedRun, RunOutcome, Snooze
+from registry.tables import outputs
+
+
+class JobKind(RunKind[Job]):
+    """A pipeline whose runs take one step at a time, and store each step's result before the next begins."""
+
+    declaration_type = Job
+    # A step may read a table that an earlier step creates.
+    deploys_against_inputs = False
+
+    def required_pipelines(self, declaration: Job) -> list[str]:
+        return _started_pipelines(declaration) + super().required_pipelines(declaration)
+
+    def outline(self, db: Database, declaration: Job) -> Outline:
+        nodes = [
+            OutlineNode(step.name, step.type, step.needs(), step.reads(), next(map(str, step.writes()), None))
+            for step in declaration.steps
+        ]
+        return Outline([], nodes, [name for name, default in declaration.parameters.items() if default is None])
+
+    def check(
+        self, db: Database, tx: Transaction, declaration: Job, options: DeployOptions, problems: Problems
+    ) -> CheckedWorkflow:
+        problems += declaration.missing_fields()
+        writes = []
+        for position, step in enumerate(declaration.steps):
+            with problems.at("steps", position):
+                step.check(tx, db.settings, declaration.name)
+                for table in step.writes():
+                    writes.append(outputs.qualified(tx, table))
+                    outputs.claim(tx, declaration.name, writes[-1], adopt=options.adopt)
+        named = [TableName.parse(name) for step in declaration.steps for name in step.reads()]
+        reads = [facts.table if (facts := Catalog(tx).facts(name)) else name for name in named]
+        workflow = Workflow(
+            schedule=declaration.trigger.schedule,
+            after=declaration.trigger.job,
+            starts=_started_pipelines(declaration),
+            overlap=declaration.overlap,
+            watches=[],
+            parameters=declaration.parameters,
+            reads=list(dict.fromkeys(map(str, reads))),
+            writes=list(dict.fromkeys(map(str, writes))),
+        )
+        return CheckedWorkflow(workflow)
+
+    def sources_of(self, tx: Transaction, declaration: Job, table: TableName) -> list[TableName]:
+        writers = [step for step in declaration.steps if _may_write(step, table)]
+        return lineage.of_steps(tx, declaration, writers or declaration.steps)
+
+    def dry_run_parameters(self, written: Any) -> dict[str, str | None]:
+        raise RowmillError("a job has no dry run, since its steps act on what earlier ones wrote")
+
+    def run(self, leased_run: LeasedRun, declaration: Job, host: RunHost) -> RunOutcome | Snooze:
+        return running.run_job(leased_run, declaration, host)
+
+    def snooze_seconds(self, leased_run: LeasedRun, wanted: float) -> float:
+        # A step that handles a failure may have more time than its run. Each step has limited its own wait already.
+        return wanted
+
+    def defer_end(self, tx: Transaction, leased_run: LeasedRun, declaration: Job, outcome: RunOutcome) -> bool:
+        return running.defer_failure(tx, leased_run.run, declaration, outcome)
+
+    def clean_up(self, db: Database) -> None:
+        datasets.sweep(db)
+
+
+def _started_pipelines(job: Job) -> list[str]:
+    return list(dict.fromkeys(filter(None, (step.starts() for step in job.steps))))
+
+
+def _may_write(step: Step, table: TableName) -> bool:
+    # A step that gives no rows is a statement, which may change any table that it names.
+    changed = [] if step.gives_rows else step.tables_read()
+    return table.name in (written.name for written in step.writes() + changed)
