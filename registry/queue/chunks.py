@@ -17,7 +17,7 @@ sql = Statements(__file__, uses=[pipelines.sql])
 
 # A grain that was in flight during two crashes is a suspect. It is retried in a small chunk and then alone, so only the
 # grain that causes the crashes reaches the limit.
-SUSPECT_CRASHES, ALONE_CRASHES, GUILTY_CRASHES = 2, 3, 5
+SUSPECT_CRASHES, ALONE_CRASHES, MAX_CRASHES = 2, 3, 5
 _SUSPECTS_TOGETHER = 16
 # One place in this many is kept for backfills.
 _BACKFILL_FLOOR = 10

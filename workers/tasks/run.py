@@ -21,7 +21,7 @@ from registry.kinds import registered
 from registry.kinds.run_host import RunHost
 from registry.kinds.run_kind import RunDeclaration, RunKind
 from registry.operations.job_control import JobControl
-from registry.queue.chunks import GUILTY_CRASHES
+from registry.queue.chunks import MAX_CRASHES
 from registry.runs import runs
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import Cancelled, Interrupted, RunLimiter, Stopped
@@ -79,7 +79,7 @@ class Runner:
                 return outcome
             if run.cancelled_by:
                 raise Cancelled(f"cancelled by {run.cancelled_by}")
-            if run.crashes >= GUILTY_CRASHES:
+            if run.crashes >= MAX_CRASHES:
                 raise Stopped(f"{run.crashes} workers died while they had this run")
             host = RunHost(lambda: self._context.takes_work, self._watching, JobControl(self._db, run.pipeline))
             with self._watching(leased_run):

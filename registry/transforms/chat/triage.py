@@ -11,7 +11,7 @@ from registry.capture import repeated_keys
 from registry.db.database import Transaction
 from registry.db.errors import server_message
 from registry.plans.grains import MAX_GRAIN_BYTES, TOO_LONG
-from registry.queue.chunks import GUILTY_CRASHES
+from registry.queue.chunks import MAX_CRASHES
 from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Force, Keep, Leave, Mark, Outcome, Remove, Stage, Wait
 from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
@@ -149,7 +149,7 @@ class Triage:
         if self._plan.group and mark.grain.endswith(TOO_LONG):
             # The source may have no index that limits a group's key, so the target's index could refuse a paid answer.
             return _dead(self._stage, f"its key is longer than {MAX_GRAIN_BYTES:,} bytes")
-        if mark.crashes >= GUILTY_CRASHES:
+        if mark.crashes >= MAX_CRASHES:
             return _dead("call", f"{mark.crashes} workers died or failed while they had this row")
         if row.size > self._max_row_bytes:
             reason = f"its inputs hold {row.size:,} bytes, and max_row_bytes is {self._max_row_bytes:,}"
