@@ -41,7 +41,7 @@ _BY_STATEMENT = (
 )
 
 
-class Capture:
+class PipelineTriggers:
     """All the triggers that one pipeline needs.
 
     A plan has triggers on its source (unless a cursor reads it), on the enrichments that it joins, and on its target. A

@@ -5,7 +5,7 @@ import logging
 import psycopg
 
 from registry.capture import catalog_digests, cursors, functions
-from registry.capture.triggers import Capture
+from registry.capture.triggers import PipelineTriggers
 from registry.db import publications
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
@@ -40,7 +40,7 @@ def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
 
 def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
     if pipelines.by_id(tx, pipeline_id, lock=True):
-        Capture(tx, pipeline_id, plan).install()
+        PipelineTriggers(tx, pipeline_id, plan).install()
 
 
 def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | Workflow | None:
@@ -70,7 +70,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
         # The digests were computed without the new dependencies, so they must be computed again.
         pipeline_updates.request_recompile(tx, pipeline_id)
         return _catch_up(tx, settings, pipeline_id)
-    if not Capture(tx, pipeline_id, plan).is_intact():
+    if not PipelineTriggers(tx, pipeline_id, plan).is_intact():
         pipeline_updates.request_reconcile(tx, pipeline_id)
         return plan
     functions.follow_owners(tx, pipeline_id)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psycopg
 
 from registry.capture import functions
-from registry.capture.triggers import Capture
+from registry.capture.triggers import PipelineTriggers
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.state import pipelines
@@ -27,7 +27,7 @@ def upgrade_functions(tx: Transaction) -> None:
         if plan := pipeline.plan or pipeline.workflow:
             # A pipeline whose table has gone is held, and its functions are replaced when the table is back.
             with suppress(psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName), tx.savepoint():
-                Capture(tx, pipeline.id, plan).replace_functions()
+                PipelineTriggers(tx, pipeline.id, plan).replace_functions()
 
 
 def _drop_copied_functions(tx: Transaction) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from registry.capture.triggers import Capture
+from registry.capture.triggers import PipelineTriggers
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
@@ -90,7 +90,7 @@ class FollowKind(Kind[Declaration]):
             return
         if compiled.ddl:
             yield "error", f"its target, or a column of it, is gone; `rowmill enable {pipeline.name}` makes it again"
-        if pipeline.started_at and not Capture(tx, pipeline.id, compiled.plan).is_intact():
+        if pipeline.started_at and not PipelineTriggers(tx, pipeline.id, compiled.plan).is_intact():
             yield (
                 "error",
                 "its triggers are missing or switched off; a running fleet installs them and compares every row",
