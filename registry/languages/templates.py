@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from registry.errors import suggest
-from registry.languages.sql.lexing import POSTGRESQL, Flaw, Piece, Syntax, pieces
+from registry.languages.sql.lexing import POSTGRESQL, Piece, Syntax, TextError, pieces
 
 PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_]\w*+(?:\.[\w-]++)++(?:\(\))?)\s*+\}\}")
 FUNCTIONS = ("fn.today()", "fn.now()", "fn.uuid()")
@@ -49,17 +49,17 @@ def missing_value_message(name: str, known: Values) -> str:
 
 def _value(match: re.Match[str], values: Values, text: str, offset: int = 0) -> str | None:
     if match[1] not in values:
-        raise Flaw(missing_value_message(match[1], values), text, offset + match.start())
+        raise TextError(missing_value_message(match[1], values), text, offset + match.start())
     return values[match[1]]
 
 
 def fill(text: str, values: Values, escape: Callable[[str], str] = str) -> str:
-    """Fill in the placeholders of plain text. Raises Flaw."""
+    """Fill in the placeholders of plain text. Raises TextError."""
     return PLACEHOLDER.sub(lambda match: escape(_value(match, values, text) or ""), text)
 
 
 def fill_sql(text: str, values: Values, syntax: Syntax = POSTGRESQL) -> str:
-    """Fill in the placeholders of SQL, each of which stands alone or inside single quotes. Raises Flaw."""
+    """Fill in the placeholders of SQL, each of which stands alone or inside single quotes. Raises TextError."""
     filled: list[str] = []
     for piece in pieces(text, syntax=syntax) if "{{" in text else [Piece("comment", 0, text)]:
         matches = [] if piece.kind == "comment" else list(PLACEHOLDER.finditer(piece.text))
@@ -84,7 +84,7 @@ def _filled(piece: Piece, values: Values, text: str, syntax: Syntax) -> str:
         if piece.kind == "escaped" and piece.text.endswith("'") and (len(before) - len(before.rstrip("\\"))) % 2 == 0:
             return _escaped(value)
         fault = f"{match[0]} is a value, so it must stand alone or between single quotes, and after no backslash"
-        raise Flaw(fault, text, piece.start + match.start())
+        raise TextError(fault, text, piece.start + match.start())
 
     return PLACEHOLDER.sub(replacement, piece.text)
 

@@ -16,7 +16,7 @@ from registry.kinds.job.decisions import JobState
 from registry.kinds.job.declaration import Job
 from registry.kinds.job.step import Step
 from registry.kinds.run_host import RunHost
-from registry.languages.sql.lexing import Flaw
+from registry.languages.sql.lexing import TextError
 from registry.runs import runs, steps
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import OverLimit, RunLimiter, Stopped
@@ -120,7 +120,7 @@ def _run_step(context: StepContext, step: Step) -> Snooze | None:
         return step.run(context)
     except (Stopped, *CONFLICTS):
         raise
-    except (RowmillError, psycopg.Error, Flaw) as error:
+    except (RowmillError, psycopg.Error, TextError) as error:
         if is_disconnect(error):
             raise
         message = server_message(error) if isinstance(error, psycopg.Error) else str(error)

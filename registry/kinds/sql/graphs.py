@@ -14,7 +14,7 @@ from registry.kinds.sql import partial_runs
 from registry.kinds.sql.declaration import Destination, SqlPipeline
 from registry.languages import templates
 from registry.languages.sql import lexing, scripts, selects
-from registry.languages.sql.lexing import Flaw
+from registry.languages.sql.lexing import TextError
 from registry.languages.sql.selects import Select
 from registry.languages.templates import Values
 from registry.settings.model import Connection
@@ -134,7 +134,7 @@ class _Compiler:
             return Select(text, at, line)
         if connection not in self._connections:
             hint = suggest(connection, self._connections) or f"; add [connections.{connection}] to rowmill.toml"
-            raise Flaw(f"no connection is named {connection!r}{hint}", "", 0)
+            raise TextError(f"no connection is named {connection!r}{hint}", "", 0)
         return Select(templates.fill_sql(text, self._values, self._syntax_of(connection)), at, line)
 
     def _define(self, at: Location, definition: scripts.Definition) -> None:

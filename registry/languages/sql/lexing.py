@@ -43,7 +43,7 @@ _KINDS: dict[str | None, PieceKind] = {
 }
 
 
-class Flaw(ValueError):
+class TextError(ValueError):
     """An error in a text, with the number of its line."""
 
     def __init__(self, message: str, text: str, offset: int) -> None:
@@ -58,12 +58,12 @@ class Piece(NamedTuple):
 
 
 def pieces(text: str, start: int = 0, syntax: Syntax = POSTGRESQL) -> Iterator[Piece]:
-    """Split the text from `start` on. Raises Flaw for a quote or a comment that is never closed."""
+    """Split the text from `start` on. Raises TextError for a quote or a comment that is never closed."""
     while match := syntax.tokens.search(text, start):
         yield Piece("code", start, text[start : match.start()])
         start = _end_of_comment(text, match.start()) if match[0] == "/*" and syntax.nests_comments else match.end()
         if match.lastgroup == "open" or not start:
-            raise Flaw(f"this {'comment' if match[0] == '/*' else 'quote'} is never closed", text, match.start())
+            raise TextError(f"this {'comment' if match[0] == '/*' else 'quote'} is never closed", text, match.start())
         yield Piece(_KINDS[match.lastgroup], match.start(), text[match.start() : start])
     yield Piece("code", start, text[start:])
 

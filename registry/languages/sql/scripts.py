@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from registry.db.names import TableName, check_column_name
 from registry.languages.sql import lexing
-from registry.languages.sql.lexing import Flaw
+from registry.languages.sql.lexing import TextError
 
 _GAP = r"(?:\s|--[^\n]*+|/\*.*?\*/)"
 _NAME = r"""(?:[^\W\d][\w$]*+|"(?:[^"]|"")++")"""
@@ -40,11 +40,11 @@ class Definition(NamedTuple):
 
 
 def definitions(text: str, syntax_of: Callable[[str], lexing.Syntax]) -> Iterator[Definition]:
-    """Yield the statements of a file. `syntax_of` gives a connection's syntax from its name. Raises Flaw."""
+    """Yield the statements of a file. `syntax_of` gives a connection's syntax from its name. Raises TextError."""
     start = lexing.next_code(text, 0)
     while start < len(text):
         if not (header := _HEADER.match(text, start)):
-            raise Flaw(f"a statement should be {_FORMS}", text, start)
+            raise TextError(f"a statement should be {_FORMS}", text, start)
         try:
             schema, table, view, connection = (
                 header[part] and _name(header[part]) for part in ("schema", "table", "view", "connection")
@@ -53,12 +53,12 @@ def definitions(text: str, syntax_of: Callable[[str], lexing.Syntax]) -> Iterato
                 _name(column) for column in re.findall(rf"{_GAP}|({_NAME})", header["key"] or "", re.DOTALL) if column
             ]
         except ValueError as error:
-            raise Flaw(str(error), text, start) from None
+            raise TextError(str(error), text, start) from None
         if len(set(key)) < len(key):
-            raise Flaw("KEY names a column twice", text, start)
+            raise TextError("KEY names a column twice", text, start)
         keeps_rows = bool(header["keeps_rows"])
         if keeps_rows and not key:
-            raise Flaw("KEEP ROWS needs a KEY (columns) before it, to tell which rows a run replaces", text, start)
+            raise TextError("KEEP ROWS needs a KEY (columns) before it, to tell which rows a run replaces", text, start)
         end = lexing.end_of_statement(text, header.end(), syntax_of(connection) if connection else lexing.POSTGRESQL)
         lines = (text.count("\n", 0, offset) + 1 for offset in (start, header.end()))
         yield Definition(

@@ -13,7 +13,7 @@ from registry.db.statements import quoted
 from registry.errors import Location, Problem
 from registry.languages.sql import lexing
 from registry.languages.sql.expressions import Verbatim, folded
-from registry.languages.sql.lexing import Flaw
+from registry.languages.sql.lexing import TextError
 
 _AFTER_TABLE = re.compile(r"\btable\s+(only\s+)?$", re.IGNORECASE)
 # Operators that SQLGlot does not know. They are parsed as `+`, which has no effect on the tables that are found.
@@ -60,15 +60,15 @@ class Select:
 
 
 def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False) -> Select:
-    """Parse one SELECT, or with `may_write` also an INSERT, UPDATE, DELETE or MERGE. Raises Flaw."""
+    """Parse one SELECT, or with `may_write` also an INSERT, UPDATE, DELETE or MERGE. Raises TextError."""
     tree = _tree(text)
     changes = exp.Insert, exp.Update, exp.Delete, exp.Merge
     if may_write and not isinstance(tree, (exp.Query, *changes)):
-        raise Flaw("should be SELECT, INSERT, UPDATE, DELETE or MERGE", text, 0)
+        raise TextError("should be SELECT, INSERT, UPDATE, DELETE or MERGE", text, 0)
     if not may_write and (not isinstance(tree, exp.Query | exp.Values) or tree.find(*changes)):
-        raise Flaw("should be a SELECT, which changes nothing", text, 0)
+        raise TextError("should be a SELECT, which changes nothing", text, 0)
     if tree.find(exp.Into):
-        raise Flaw("SELECT INTO would make a table of its own", text, 0)
+        raise TextError("SELECT INTO would make a table of its own", text, 0)
     mentions = [
         Mention(
             TableName(folded(table.args["db"]) if table.db else None, folded(table.this)),
@@ -103,15 +103,15 @@ def _tree(text: str) -> exp.Expr:
         details = error.errors[0] if error.errors else {}
         line_ends = [0, *(found.end() for found in re.finditer("\n", text))]
         near = f" near {details['highlight']!r}" if details.get("highlight") else ""
-        raise Flaw(
+        raise TextError(
             f"cannot be parsed{near}", text, line_ends[min(len(line_ends), details.get("line") or 1) - 1]
         ) from None
     except SqlglotError:
-        raise Flaw("cannot be parsed", text, 0) from None
+        raise TextError("cannot be parsed", text, 0) from None
     except RecursionError:
-        raise Flaw("nests too deeply", text, 0) from None
+        raise TextError("nests too deeply", text, 0) from None
     if len(trees) != 1:
-        raise Flaw("should be one statement", text, 0)
+        raise TextError("should be one statement", text, 0)
     return trees[0]
 
 

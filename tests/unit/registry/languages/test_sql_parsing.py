@@ -13,7 +13,7 @@ from registry.kinds.registered import parse_declaration
 from registry.languages import placeholders, templates
 from registry.languages.durations import parse_duration
 from registry.languages.sql import lexing, scripts, selects
-from registry.languages.sql.lexing import Flaw
+from registry.languages.sql.lexing import TextError
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 
@@ -44,7 +44,7 @@ def test_a_value_adds_no_code_and_no_statement(text, value, syntax):
 
     try:
         expected = code("x")
-    except Flaw:
+    except TextError:
         return
     assert code(value) == expected
 
