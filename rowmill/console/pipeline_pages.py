@@ -23,7 +23,8 @@ from registry.operations import (
 from registry.operations.arguments import Generation, Id, RowSelection
 from rowmill import phrases
 from rowmill.api.guard import gateway_of
-from rowmill.console import charts, layouts
+from rowmill.console import charts
+from rowmill.console.kind_views import KIND_VIEWS, form_of
 from rowmill.console.overview_pages import PAGE, Minutes
 from rowmill.console.rendering import page
 from rowmill.gateway.routes import route_of
@@ -48,7 +49,7 @@ def tab(request: Request, name: str, which: str, **values: Any) -> Response:
 @router.get("")
 def properties(request: Request, name: str) -> Response:
     declaration = gateway_of(request).query(versions.show, name)
-    return tab(request, name, "properties", declaration=declaration, layout=layouts.of(declaration["kind"]))
+    return tab(request, name, "properties", declaration=declaration, layout=form_of(declaration["kind"]))
 
 
 @router.get("/preview")
@@ -117,7 +118,11 @@ def diff(request: Request, name: str, to: Generation | None = None) -> Response:
     )
     del declaration["generation"]
     # For its first run.
-    values = gateway.query(drafting.outline, declaration).values if declaration["kind"] == "sql" and not to else []
+    values = (
+        gateway.query(drafting.outline, declaration).values
+        if KIND_VIEWS[declaration["kind"]].runs_on_deploy and not to
+        else []
+    )
     effects = list(phrases.effect_lines(found))
     return page(request, "parts/diff.html", diff=found, effects=effects, values=values, kind=declaration["kind"])
 

@@ -17,6 +17,7 @@ from registry.runs.states import RunState
 from registry.transforms.chat.inputs import as_text
 from rowmill import phrases
 from rowmill.api.guard import SESSION_COOKIE, csrf_token
+from rowmill.console.kind_views import KIND_VIEWS
 from rowmill.gateway.failures import Failure
 from rowmill.phrases import duration
 
@@ -41,7 +42,7 @@ _templates = Environment(
     trim_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(RunState)}
+_templates.globals |= {"KIND_VIEWS": KIND_VIEWS, "RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(RunState)}
 _templates.filters |= {
     "ago": _ago,
     "moment": _moment,

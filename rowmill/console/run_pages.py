@@ -18,6 +18,7 @@ from registry.runs.steps import StepState
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import Node
+from rowmill.console.kind_views import KIND_VIEWS
 from rowmill.console.overview_pages import PAGE
 from rowmill.console.pipeline_pages import tab
 from rowmill.console.rendering import page
@@ -72,7 +73,7 @@ def run(request: Request, run_id: Id, step: str | None = None) -> Response:
         )
         for each in found.steps
     ]
-    edges = _edges(found.steps, in_order=found.kind == "job")
+    edges = _edges(found.steps, in_order=KIND_VIEWS[found.kind].has_steps)
     return page(request, "run.html", run=found, chosen=step, graph=graphs.laid_out(nodes, edges))
 
 
@@ -90,13 +91,16 @@ def dashboard(request: Request, name: str) -> Response:
 @router.post("/parts/outline")
 def outline(request: Request, written: Annotated[dict[str, Any], Body(embed=True)]) -> Response:
     found = gateway_of(request).query(drafting.outline, written)
-    is_job = written.get("kind") == "job"
-    reads = [(table, part.name) for part in found.parts for table in part.reads if not is_job]
+    view = KIND_VIEWS.get(str(written.get("kind")))
+    has_steps = view is not None and view.has_steps
+    reads = [(table, part.name) for part in found.parts for table in part.reads if not has_steps]
     nodes = [Node(f"read {table}", table, "source", "table") for table, _ in reads]
     nodes += [Node(p.name, p.name, p.type.replace("_", " "), "done" if p.writes else "ready") for p in found.parts]
-    edges = [(f"read {table}", reader) for table, reader in reads] + _edges(found.parts, in_order=is_job)
+    edges = [(f"read {table}", reader) for table, reader in reads] + _edges(found.parts, in_order=has_steps)
     graph = graphs.laid_out(nodes, edges)
-    return page(request, "parts/outline.html", outline=found, graph=graph, is_job=is_job, files=written.get("files"))
+    return page(
+        request, "parts/outline.html", outline=found, graph=graph, has_steps=has_steps, files=written.get("files")
+    )
 
 
 @router.post("/pipelines/{name}/parts/sample")

@@ -1,0 +1,75 @@
+"""How the console presents each kind of pipeline."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from msgspec import structs
+
+from registry.kinds import registered
+from rowmill.console.layouts import pipelines, workflows
+from rowmill.console.layouts.fields import Section
+from rowmill.console.layouts.schemas import Schema
+
+
+@dataclass(frozen=True)
+class KindView:
+    """The form, the wording and the controls of one kind."""
+
+    name: str
+    # Its entry in the dialog that creates a pipeline.
+    label: str
+    # The form. Its fields get their types, choices and defaults from the declaration's schema.
+    sections: list[Section]
+    # Builds a last section whose fields come from other schemas.
+    extra_section: Callable[[], Section] | None = None
+    # Whether the user may skip existing rows, and start a backfill.
+    offers_backfills: bool = False
+
+    # The rest is for kinds that work in runs.
+
+    # Whether deploying starts a run, so that the dialog must ask for the run's values.
+    runs_on_deploy: bool = False
+    # Whether a run is a sequence of steps, rather than a graph of tables.
+    has_steps: bool = False
+    # What enabling does, and what a full refresh does.
+    enable_effect: str = ""
+    full_refresh_effect: str = ""
+
+    @property
+    def has_runs(self) -> bool:
+        return registered.KINDS[self.name].has_runs
+
+
+KIND_VIEWS = {
+    view.name: view
+    for view in [
+        KindView("enrich", "Enrich: a model's answer or SQL for each row", pipelines.ENRICH, offers_backfills=True),
+        KindView("aggregate", "Aggregate: a rollup", pipelines.AGGREGATE),
+        KindView(
+            "sql",
+            "SQL: tables built from SELECTs",
+            workflows.SQL,
+            runs_on_deploy=True,
+            enable_effect="Its first run starts now, and its trigger applies from then on.",
+            full_refresh_effect="rebuild its tables",
+        ),
+        KindView(
+            "job",
+            "Job: steps that load, check and notify",
+            workflows.JOB,
+            extra_section=workflows.steps,
+            has_steps=True,
+            enable_effect="It can then be run, and its trigger applies.",
+            full_refresh_effect="forget what it has seen",
+        ),
+    ]
+}
+
+
+@cache
+def form_of(kind: str) -> list[Section]:
+    """Return the form for a kind's declaration."""
+    view, schema = KIND_VIEWS[kind], Schema(registered.load(kind).declaration_type)
+    form = [structs.replace(section, fields=list(map(schema.filled, section.fields))) for section in view.sections]
+    return [*form, view.extra_section()] if view.extra_section else form
