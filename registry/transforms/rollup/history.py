@@ -20,6 +20,7 @@ from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import images
+from registry.plans.grains import KEY_TYPES
 from registry.plans.recipes import Rollup
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup import enum_labels
@@ -219,16 +220,20 @@ class History:
         return images.image(images.watched_in_source(self._plan))
 
     def _present(self) -> str:
-        """A query for the images of the source's rows.
+        """A query for each distinct image of the source's rows, with its digest and its number of copies.
 
         With a cursor these are the rows that its polls have seen. The log describes those, and they may be behind the
         source.
         """
-        if self._plan.cursor:
-            rows = f"SELECT image FROM rowmill.seen WHERE pipeline_id = {self._pipeline.id}"
-        else:
-            rows = f"SELECT {self._image()} AS image FROM {self._plan.source} s"
-        return self._script("present", images=rows)
+        plan = self._plan
+        if plan.cursor:
+            return self._script(
+                "present", images=f"SELECT image FROM rowmill.seen WHERE pipeline_id = {self._pipeline.id}"
+            )
+        # Each image holds the row's unique key. If different keys have different texts, no two images are equal.
+        are_distinct = bool(plan.row_identity) and all(column.base in KEY_TYPES for column in plan.row_identity)
+        rows = f"SELECT {self._image()} AS image FROM {plan.source} s"
+        return self._script("present_once" if are_distinct else "present", images=rows)
 
     def _row_key(self) -> str:
         """SQL that identifies a row of `differences`: its key, or all its values if the source has no key."""

@@ -57,8 +57,13 @@ DELETE FROM rowmill.counted_rows WHERE pipeline_id = {id} AND copies = 0;
 SELECT md5(image)::uuid AS digest, image::jsonb AS image, count(*) AS copies
 FROM (SELECT image::text COLLATE "C" AS image FROM ({images}) images) texts GROUP BY texts.image;
 
+-- name: present_once
+-- As `present`, for images that are all different. OFFSET 0 keeps each image from being built twice.
+SELECT md5(image::text)::uuid AS digest, image, 1::bigint AS copies FROM ({images} OFFSET 0) images;
+
 -- name: count_present
-INSERT INTO rowmill.counted_rows SELECT {id}, * FROM ({present}) present;
+-- Sorting costs less than inserting into the primary key at random places.
+INSERT INTO rowmill.counted_rows SELECT {id}, * FROM ({present}) present ORDER BY digest;
 
 -- name: keep
 -- A deleted row gets its group's key in a later statement, so keeping it evaluates none of the rollup's expressions.
