@@ -12,6 +12,7 @@ from registry.kinds.job import declaration as jobs
 from registry.kinds.job.step import Step
 from registry.kinds.job.steps import STEP_TYPES
 from registry.kinds.sql import declaration as sql_pipelines
+from registry.kinds.sql import fields as sql_fields
 from registry.operations import applying
 from registry.plans.recipes import SYSTEM_COLUMNS
 from registry.settings import model as settings
@@ -28,7 +29,7 @@ PAGES["declarations"] += "".join(
 )
 MODELS = {
     value: "settings" if module is settings and value is not settings.Budget else "declarations"
-    for module in (follow, transforms, triggers, sql_pipelines, jobs, workflows, settings)
+    for module in (follow, transforms, triggers, sql_pipelines, sql_fields, jobs, workflows, settings)
     for value in vars(module).values()
     if isinstance(value, type) and issubclass(value, Document) and value is not Document
 }

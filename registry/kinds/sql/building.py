@@ -11,7 +11,7 @@ from registry.db.errors import CONFLICTS, is_disconnect, is_lock_timeout, server
 from registry.db.retries import retry
 from registry.db.spool import Spool
 from registry.errors import Invalid, RowmillError, Unreachable
-from registry.kinds.sql.graphs import Graph, Node
+from registry.kinds.sql.nodes import Graph, Node
 from registry.runs.run_limiter import Stopped
 from registry.tables.outputs import NeedsFullRefresh
 from registry.tables.publishing import after_merge, dry_run, publish

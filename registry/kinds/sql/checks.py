@@ -13,7 +13,7 @@ from registry.kinds.run_kind import CheckedWorkflow, Problems
 from registry.kinds.sql import graphs
 from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
-from registry.kinds.sql.graphs import Graph
+from registry.kinds.sql.nodes import Graph
 from registry.plans.workflow import Watch, Workflow
 from registry.runs.run_limiter import RunLimiter
 from registry.tables import outputs

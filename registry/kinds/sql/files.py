@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from registry.errors import Invalid, Problem
-from registry.kinds.sql.declaration import MAX_SQL_CHARACTERS
+from registry.kinds.sql.fields import MAX_SQL_CHARACTERS
 
 
 def inline(folder: Path, written: dict[str, Any]) -> dict[str, Any]:

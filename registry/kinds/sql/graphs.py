@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from registry.connectors import connector_class
@@ -11,7 +10,8 @@ from registry.db.names import TableName
 from registry.errors import Invalid, Location, Problem, suggest
 from registry.kinds import loops
 from registry.kinds.sql import partial_runs
-from registry.kinds.sql.declaration import Destination, SqlPipeline
+from registry.kinds.sql.fields import Destination, SqlFields
+from registry.kinds.sql.nodes import Graph, Node
 from registry.languages import templates
 from registry.languages.sql import lexing, scripts, selects
 from registry.languages.sql.lexing import TextError
@@ -23,54 +23,12 @@ from registry.tables.writes import Mode, Write
 MAX_NODES = 500
 
 
-@dataclass
-class Node:
-    """One SELECT of the pipeline, and the table that it writes, if any."""
-
-    name: str
-    # One of "table", "source view" and "stage".
-    type: str
-    select: Select
-    connection: str | None = None
-    write: Write | None = None
-    # Each table name in the SELECT resolves either to another node (`needs`) or to a table of this database (`reads`).
-    needs: dict[TableName, str] = field(default_factory=dict)
-    reads: dict[TableName, TableName] = field(default_factory=dict)
-    # The placeholders in a statement's own text, such as `run.day`.
-    placeholders: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Graph:
-    # Each node comes after the nodes that it needs.
-    nodes: list[Node]
-
-    @property
-    def reads(self) -> list[TableName]:
-        """The tables of this database that the graph reads."""
-        predicates = [select for node in self.nodes if node.write for select in node.write.predicates]
-        named = [table for node in self.nodes for table in node.reads.values()]
-        return list(dict.fromkeys(named + [table for select in predicates for table in select.tables]))
-
-    @property
-    def writes(self) -> list[Write]:
-        return [node.write for node in self.nodes if node.write]
-
-    def up_to(self, names: list[str]) -> "Graph":
-        """The part of the graph that these nodes need, including the nodes themselves."""
-        wanted = set(names)
-        for node in reversed(self.nodes):
-            if node.name in wanted:
-                wanted.update(node.needs.values())
-        return Graph([node for node in self.nodes if node.name in wanted])
-
-
-def compile_graph(declaration: SqlPipeline, connections: Mapping[str, Connection] | None, values: Values) -> Graph:
+def compile_graph(declaration: SqlFields, connections: Mapping[str, Connection] | None, values: Values) -> Graph:
     """Compile the graph of one run. Without `connections`, their names are not checked. Raises Invalid."""
     return _Compiler(declaration, connections, values).compile()
 
 
-def values_for(declaration: SqlPipeline, given: Mapping[str, str], now: datetime, *, lenient: bool = False) -> Values:
+def values_for(declaration: SqlFields, given: Mapping[str, str], now: datetime, *, lenient: bool = False) -> Values:
     """The values of all placeholders. With `lenient`, each run value that is not given gets a stand-in."""
     stand_ins = dict.fromkeys(declaration.run_names if lenient else ())
     return (
@@ -80,13 +38,13 @@ def values_for(declaration: SqlPipeline, given: Mapping[str, str], now: datetime
     )
 
 
-def outline(declaration: SqlPipeline, connections: Mapping[str, Connection] | None = None) -> Graph:
+def outline(declaration: SqlFields, connections: Mapping[str, Connection] | None = None) -> Graph:
     """Compile the graph with stand-ins for the run values, for callers that need only its shape."""
     return compile_graph(declaration, connections, values_for(declaration, {}, datetime.now(UTC), lenient=True))
 
 
 class _Compiler:
-    def __init__(self, declaration: SqlPipeline, connections: Mapping[str, Connection] | None, values: Values) -> None:
+    def __init__(self, declaration: SqlFields, connections: Mapping[str, Connection] | None, values: Values) -> None:
         self._declaration, self._connections, self._values = declaration, connections, values
         self._nodes: dict[str, Node] = {}
         self._problems: list[Problem] = []

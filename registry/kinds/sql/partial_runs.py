@@ -1,18 +1,15 @@
 """Refuses a SQL pipeline whose runs each give a part of a table, and would each delete the other parts."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from registry.db.names import TableName
 from registry.errors import Problem
-from registry.kinds.sql.declaration import SqlPipeline
+from registry.kinds.sql.fields import SqlFields
+from registry.kinds.sql.nodes import Node
 from registry.languages import templates
 
-if TYPE_CHECKING:
-    from registry.kinds.sql.graphs import Node
 
-
-def problems(declaration: SqlPipeline, nodes: Sequence["Node"]) -> list[Problem]:
+def problems(declaration: SqlFields, nodes: Sequence[Node]) -> list[Problem]:
     """Check the pipeline. Each node must come after the nodes that it reads."""
     runs_by_partition = declaration.trigger.kind == "change" or any(
         source.trigger_on_update for source in declaration.sources.values()
@@ -22,7 +19,7 @@ def problems(declaration: SqlPipeline, nodes: Sequence["Node"]) -> list[Problem]
     return _of_destination(declaration, runs_by_partition)
 
 
-def _of_statements(nodes: Sequence["Node"], runs_by_partition: bool) -> Iterator[Problem]:
+def _of_statements(nodes: Sequence[Node], runs_by_partition: bool) -> Iterator[Problem]:
     read_by_others = {name for node in nodes for name in node.needs.values()}
     # For each node, the run values that decide which rows its readers see.
     run_values: dict[str, list[str]] = {}
@@ -47,7 +44,7 @@ def _of_statements(nodes: Sequence["Node"], runs_by_partition: bool) -> Iterator
             )
 
 
-def _of_destination(declaration: SqlPipeline, runs_by_partition: bool) -> list[Problem]:
+def _of_destination(declaration: SqlFields, runs_by_partition: bool) -> list[Problem]:
     destination = declaration.destination
     if destination is None or destination.mode != "overwrite" or destination.where:
         return []

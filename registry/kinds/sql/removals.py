@@ -17,7 +17,7 @@ from registry.errors import Invalid, Problem, RowmillError, counted
 from registry.kinds.sql import graphs
 from registry.kinds.sql.building import Build
 from registry.kinds.sql.declaration import SqlPipeline
-from registry.kinds.sql.graphs import Node
+from registry.kinds.sql.nodes import Node
 from registry.runs.run_limiter import RunLimiter
 from registry.state import pipelines
 from registry.tables import outputs, workspace

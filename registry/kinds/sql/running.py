@@ -7,7 +7,7 @@ from registry.errors import counted
 from registry.kinds.sql import graphs
 from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
-from registry.kinds.sql.graphs import Node
+from registry.kinds.sql.nodes import Node
 from registry.runs import runs, steps
 from registry.runs.leased_run import LeasedRun, RunOutcome
 from registry.tables import workspace
