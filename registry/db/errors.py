@@ -87,6 +87,11 @@ def server_message(error: psycopg.Error) -> str:
     return error.diag.message_primary or str(error).split("\n")[0]
 
 
+def message_for_user(error: BaseException) -> str:
+    """Return the message of any error. As with `server_message`, it may quote a row and must not be logged."""
+    return server_message(error) if isinstance(error, psycopg.Error) else str(error)
+
+
 def loggable(error: BaseException) -> str:
     """Return the error's message if that cannot quote a row, and otherwise only the name of its class."""
     if isinstance(error, RowmillError):

@@ -14,7 +14,7 @@ from registry.db.errors import (
     DATABASE_ERRORS,
     ReadOnlyServer,
     is_disconnect,
-    server_message,
+    message_for_user,
 )
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds import registered
@@ -93,7 +93,7 @@ class Runner:
                 raise
             if isinstance(error, Unreachable) and run.retries < MAX_RETRIES:
                 return leased_run.retry()
-            message = server_message(error) if isinstance(error, psycopg.Error) else str(error)
+            message = message_for_user(error)
             return RunOutcome("cancelled" if isinstance(error, Cancelled) else "failed", message)
         except Exception as error:
             log.exception("run failed", extra={"pipeline": run.pipeline, "run": run.id})

@@ -7,7 +7,7 @@ from dataclasses import replace
 import psycopg
 
 from registry.db.database import Transaction
-from registry.db.errors import CONFLICTS, is_disconnect, server_message
+from registry.db.errors import CONFLICTS, is_disconnect, message_for_user
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
 from registry.kinds.job import decisions, partial_inputs
@@ -123,7 +123,7 @@ def _run_step(context: StepContext, step: Step) -> Snooze | None:
     except (RowmillError, psycopg.Error, TextError) as error:
         if is_disconnect(error):
             raise
-        message = server_message(error) if isinstance(error, psycopg.Error) else str(error)
+        message = message_for_user(error)
         context.log(message)
         if isinstance(error, Unreachable) and leased_run.run.retries < MAX_RETRIES:
             context.checkpoint()

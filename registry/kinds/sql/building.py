@@ -7,7 +7,7 @@ from dataclasses import replace
 import psycopg
 
 from registry.connectors import Connections
-from registry.db.errors import CONFLICTS, is_disconnect, is_lock_timeout, server_message
+from registry.db.errors import CONFLICTS, is_disconnect, is_lock_timeout, message_for_user
 from registry.db.retries import retry
 from registry.db.spool import Spool
 from registry.errors import Invalid, RowmillError, Unreachable
@@ -25,7 +25,7 @@ class NodeFailed(Invalid):
     """An error in one node of the graph, located in that node's SELECT."""
 
     def __init__(self, node: Node, cause: Exception) -> None:
-        text = server_message(cause) if isinstance(cause, psycopg.Error) else str(cause)
+        text = message_for_user(cause)
         if isinstance(cause, psycopg.errors.DependentObjectsStillExist):
             text += f": {cause.diag.message_detail}"
         text = text if isinstance(cause, NeedsFullRefresh) else f"{node.name}: {text}"

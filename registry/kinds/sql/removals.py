@@ -10,7 +10,7 @@ import psycopg
 from registry.connectors import connections
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
-from registry.db.errors import server_message
+from registry.db.errors import message_for_user
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import Invalid, Problem, RowmillError, counted
@@ -73,7 +73,7 @@ def find(db: Database, declaration: SqlPipeline, values: Mapping[str, str]) -> l
                 build.stage(space)
                 removals = [_count(space, node, build.staged[node.name]) for node in nodes]
     except (RowmillError, psycopg.DataError, psycopg.ProgrammingError) as error:
-        cause = server_message(error) if isinstance(error, psycopg.Error) else str(error)
+        cause = message_for_user(error)
         return [Removal(node, None, cause) for node in nodes]
     return [removal for removal in removals if removal.rows]
 
