@@ -18,7 +18,7 @@ from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.errors import RowmillError
 from registry.ownership import owners, roles
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[roles.sql])
 
 
 class _Placement(Struct, frozen=True):
@@ -92,7 +92,7 @@ class TriggerFunction:
         self.name, self._pipeline_id, self._writes = name, pipeline_id, writes
         self._tx, self._block = tx, block
         self._settings = dict(settings or {})
-        self._placement = placement = tx.one(_Placement, sql("placement", **roles.PIECES), table=table)
+        self._placement = placement = tx.one(_Placement, sql("placement"), table=table)
         # What a trigger names after EXECUTE FUNCTION.
         self.reference = _reference(placement.schema, name)
 
@@ -159,7 +159,7 @@ def follow_owners(tx: Transaction, pipeline_id: int) -> None:
     """Give each of the pipeline's functions to its table's current owner. The triggers are not touched."""
     for existing in installed(tx, pipeline_id).values():
         if existing.table_id and existing.can_write:
-            placement = tx.one(_Placement, sql("placement", **roles.PIECES), table=str(existing.table_id))
+            placement = tx.one(_Placement, sql("placement"), table=str(existing.table_id))
             if statements := _change_schema(existing, placement) + _change_owner(existing.name, placement, existing):
                 tx.script(";".join(statements))
 

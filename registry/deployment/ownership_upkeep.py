@@ -16,7 +16,7 @@ from registry.ownership.sources import Sources
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[roles.sql])
 log = logging.getLogger(__name__)
 
 # A GRANT on a table, or of a role, changes who may read the schema rowmill. It is noticed within this time.
@@ -113,7 +113,7 @@ def _hand_over_remaining_tables(db: Database) -> None:
     """
     with db.transaction(bulk=True) as tx:
         everything = Sources(backups.application_tables(tx), [], are_all_there=True)
-        tables = [TableName(*row) for row in tx.tuples(sql("left_with_the_fleet", **roles.PIECES))]
+        tables = [TableName(*row) for row in tx.tuples(sql("left_with_the_fleet"))]
     for table in tables:
         if not _attempt(db, table.sql, partial(owners.hand_over, table=table, sources=everything), 10):
             raise RowmillError(f"another transaction keeps {table} locked; run `rowmill migrate` again when it ends")

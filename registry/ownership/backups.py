@@ -12,27 +12,27 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.ownership import roles
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[roles.sql])
 
 
 def application_tables(tx: Transaction) -> list[int]:
     """Return the OIDs of the tables that an owner must be able to read before it may read Rowmill's tables."""
-    return tx.column(sql("application_tables", **roles.PIECES))
+    return tx.column(sql("application_tables"))
 
 
 def update_grants(tx: Transaction) -> None:
     """Grant and revoke on the whole schema rowmill. No statement runs if the grants are already right."""
-    readers = tx.column(sql("readers", **roles.PIECES), tables=application_tables(tx))
+    readers = tx.column(sql("readers"), tables=application_tables(tx))
     _apply(tx, tx.column(sql("schema_grants"), readers=readers) + _table_statements(tx, readers, None))
 
 
 def grant_new_table(tx: Transaction, table: str) -> None:
     """Give a new table in the schema rowmill the same grants as the other tables there."""
-    tx.script(";".join(_table_statements(tx, tx.column(sql("present_readers", **roles.PIECES)), table)))
+    tx.script(";".join(_table_statements(tx, tx.column(sql("present_readers")), table)))
 
 
 def _table_statements(tx: Transaction, readers: Sequence[int], table: str | None) -> list[str]:
-    return tx.column(sql("table_grants", **roles.PIECES), readers=readers, table=table)
+    return tx.column(sql("table_grants"), readers=readers, table=table)
 
 
 def _apply(tx: Transaction, statements: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from registry.errors import RowmillError
 from registry.ownership import roles
 from registry.ownership.sources import Sources
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[roles.sql])
 
 
 def statements(kind: Literal["TABLE", "FUNCTION"], schema: str, name: str, owner: str, *, is_direct: bool) -> list[str]:
@@ -64,7 +64,7 @@ def revoke_default_grants(tx: Transaction, table: TableName, sources: Sources) -
 def hand_over(tx: Transaction, table: TableName, sources: Sources) -> None:
     """If the table still belongs to the fleet, give it to a role that can read every row of its sources."""
     candidates = tx.tuples(
-        sql("next_owner", **roles.PIECES),
+        sql("next_owner"),
         schema=table.schema,
         name=table.name,
         sources=sources.tables + sources.protected,

@@ -19,7 +19,7 @@ from registry.ownership import owners, roles
 from registry.ownership.sources import Sources
 from registry.plans.plan import Join, KeyPart
 
-sql = Statements(__file__)
+sql = Statements(__file__, uses=[roles.sql])
 
 POLICY = "rowmill_source"
 _OWNER_ONLY = "Only the owner reads this table, because a source of it has row-level security."
@@ -54,7 +54,7 @@ class _State(Struct, frozen=True):
 
 def _state(tx: Transaction, table: TableName) -> _State | None:
     """Read the table's policies and owner. Returns None unless Rowmill created the table and may alter it."""
-    return tx.first(_State, sql("state", **roles.PIECES), schema=table.schema, name=table.name, policy=POLICY)
+    return tx.first(_State, sql("state"), schema=table.schema, name=table.name, policy=POLICY)
 
 
 def has_only_derived_policy(tx: Transaction, table: TableName) -> bool:
