@@ -25,7 +25,7 @@ CREATE INDEX ON support_tickets (created_at);
 CREATE INDEX ON chat_messages (chat_id)
 """
 
-_MATTERS = [
+_ISSUES = [
     "I was charged twice for invoice {number} and need a refund.",
     "The card payment for order {number} went through, but there is no receipt.",
     "Our subscription price went up by {small} dollars without any notice.",
@@ -49,7 +49,7 @@ _MOODS = [
     "Honestly, this is the worst service I have had this year.",
     "We are thinking of switching to a competitor.",
 ]
-_PRESSURES = [
+_URGENCIES = [
     "",
     "No rush.",
     "I am still waiting for a reply.",
@@ -66,15 +66,15 @@ _ENDINGS = [
     ("I cannot do anything about it from here.", "That is annoying."),
 ]
 
-Message = tuple[int, str, str | None, str | None]
+ChatMessage = tuple[int, str, str | None, str | None]
 
 
-class Desk:
+class SupportDesk:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._random = random.Random(1)
         self._chats = 0
-        self._unsent: deque[Message] = deque()
+        self._unsent: deque[ChatMessage] = deque()
 
     def open(self, tickets: int, chats: int) -> None:
         """Make the tables, with two weeks of history."""
@@ -92,7 +92,7 @@ class Desk:
                     for position, message in enumerate(self._chat()):
                         copy.write_row((moment + timedelta(seconds=20 * position), *message))
 
-    def go_on(self) -> None:
+    def add_next_rows(self) -> None:
         """One more ticket, and the next message of a chat."""
         if not self._unsent:
             self._unsent.extend(self._chat())
@@ -101,23 +101,23 @@ class Desk:
             statement = "INSERT INTO chat_messages (chat_id, event_kind, speaker, body) VALUES (%s, %s, %s, %s)"
             connection.execute(statement, self._unsent.popleft())
 
-    def _matter(self) -> str:
+    def _issue(self) -> str:
         pick = self._random
         blanks = {"number": pick.randint(10_000, 99_999), "small": pick.randint(5, 900)}
-        return pick.choice(_MATTERS).format(part=pick.choice(_PARTS), day=pick.choice(_DAYS), **blanks)
+        return pick.choice(_ISSUES).format(part=pick.choice(_PARTS), day=pick.choice(_DAYS), **blanks)
 
     def _ticket(self) -> tuple[str, str]:
         pick = self._random.choice
-        return pick(["email", "web", "phone"]), " ".join(filter(None, [self._matter(), pick(_MOODS), pick(_PRESSURES)]))
+        return pick(["email", "web", "phone"]), " ".join(filter(None, [self._issue(), pick(_MOODS), pick(_URGENCIES)]))
 
-    def _chat(self) -> list[Message]:
+    def _chat(self) -> list[ChatMessage]:
         self._chats += 1
         offer, reaction = self._random.choice(_ENDINGS)
         turns = [
-            ("customer", self._matter()),
+            ("customer", self._issue()),
             ("agent", self._random.choice(_REPLIES)),
             ("agent", offer),
             ("customer", reaction),
         ]
-        messages: list[Message] = [(self._chats, "message", speaker, body) for speaker, body in turns]
+        messages: list[ChatMessage] = [(self._chats, "message", speaker, body) for speaker, body in turns]
         return [*messages, (self._chats, "conversation_end", None, None)]

@@ -21,7 +21,7 @@ from registry.settings.loading import load_settings
 from registry.settings.model import LOCAL_FOLDER, LOCAL_PROVIDERS
 from rowmill.cli.progress import Meter
 from rowmill.cli.terminal import printable, say, show, table
-from rowmill.demo.desk import Desk
+from rowmill.demo.desk import SupportDesk
 from rowmill.launch import local
 from rowmill.testing import simulator
 
@@ -51,7 +51,7 @@ _SAMPLES = {
 }
 
 
-class Size(NamedTuple):
+class DemoSize(NamedTuple):
     tickets: int
     chats: int
     seconds_between_rows: float
@@ -59,7 +59,7 @@ class Size(NamedTuple):
 
 
 # A real model costs real money.
-_FOR_THE_SIMULATOR, _FOR_A_REAL_MODEL = Size(2000, 100, 0.5, 500_000), Size(20, 3, 5, 300)
+_FOR_THE_SIMULATOR, _FOR_A_REAL_MODEL = DemoSize(2000, 100, 0.5, 500_000), DemoSize(20, 3, 5, 300)
 
 
 def run(model: str | None, *, exit_when_done: bool) -> None:
@@ -78,7 +78,7 @@ def run(model: str | None, *, exit_when_done: bool) -> None:
             servers = _with_simulator(servers, opened.enter_context(simulator.running(latency_ms=150, sigma=0.5)))
         LOG.unlink(missing_ok=True)
         fleet = opened.enter_context(local.LocalFleet(servers, processes=2, log=LOG))
-        desk = Desk(fleet.db)
+        desk = SupportDesk(fleet.db)
         desk.open(size.tickets, size.chats)
         if not fleet.start():
             return
@@ -89,7 +89,7 @@ def run(model: str | None, *, exit_when_done: bool) -> None:
             f"  status    {sys.argv[0] if sys.argv[0].endswith('rowmill') else 'rowmill'} status",
         )
         say(*fleet.addresses(), "")
-        _Stage(fleet, desk, size, exit_when_done).play()
+        _DemoDisplay(fleet, desk, size, exit_when_done).run_until_done()
 
 
 def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> local.Servers:
@@ -97,8 +97,8 @@ def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> loc
     return servers._replace(settings=servers.settings.model_copy(update={"providers": load_settings().providers}))
 
 
-class _Stage:
-    def __init__(self, fleet: local.LocalFleet, desk: Desk, size: Size, exit_when_done: bool) -> None:
+class _DemoDisplay:
+    def __init__(self, fleet: local.LocalFleet, desk: SupportDesk, size: DemoSize, exit_when_done: bool) -> None:
         self._fleet, self._db, self._desk, self._size = fleet, fleet.db, desk, size
         self._meters = {name: Meter() for name in _SAMPLES}
         # In the order in which they feed each other.
@@ -107,20 +107,20 @@ class _Stage:
         self._live = Live(console=Console(quiet=not sys.stdout.isatty()), auto_refresh=False, transient=True)
         self._row_due = self._draw_due = 0.0
 
-    def play(self) -> None:
+    def run_until_done(self) -> None:
         with self._live:
             was_interrupted = self._fleet.watch(self._step)
-        show(self._picture(status.statuses(self._db)))
+        show(self._render(status.statuses(self._db)))
         say("Stopping." if was_interrupted else "Done: the targets are filled.")
 
     def _step(self) -> bool:
         now = time.monotonic()
         if now >= self._row_due:
             self._row_due = now + self._size.seconds_between_rows
-            self._desk.go_on()
+            self._desk.add_next_rows()
         statuses = [found for found in status.statuses(self._db) if found.name in _SAMPLES]
         if sys.stdout.isatty():
-            self._live.update(self._picture(statuses), refresh=True)
+            self._live.update(self._render(statuses), refresh=True)
         elif now >= self._draw_due:
             self._draw_due = now + 3
             say(*map(self._headline, statuses))
@@ -144,7 +144,7 @@ class _Stage:
         letters = f", {found.dead_letters:,} dead letters" * bool(found.dead_letters)
         return f"{found.name}: {found.status.replace('_', ' ')}; {progress}; {spend}{letters}"
 
-    def _picture(self, statuses: list[Status]) -> RenderableType:
+    def _render(self, statuses: list[Status]) -> RenderableType:
         parts: list[RenderableType] = []
         for name, (headers, query) in _SAMPLES.items():
             for found in (found for found in statuses if found.name == name):

@@ -98,7 +98,7 @@ class LocalFleet:
     def watch(self, until: Callable[[], bool] = lambda: False) -> bool:
         """Returns whether a signal ended it."""
 
-        def look() -> bool:
+        def check() -> bool:
             # Starting a server that runs does nothing, and one that has died comes back on the same port.
             for server in (self._stack.postgres, self._stack.redis) if self._stack else ():
                 server.start()
@@ -107,7 +107,7 @@ class LocalFleet:
             except (psycopg.OperationalError, Unreachable):
                 return False
 
-        return self._supervisor.watch(look)
+        return self._supervisor.watch(check)
 
     def addresses(self) -> list[str]:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)

@@ -1,6 +1,6 @@
 import pytest
 
-from rowmill.testing.simulator.calls import Call, Message
+from rowmill.testing.simulator.calls import Message, ReceivedCall
 from rowmill.testing.simulator.prompt_cache import PromptCache
 from tests.simulator.caller import STRING, block, closed, marked, user
 
@@ -74,7 +74,7 @@ def test_the_cache_works_in_batches(sim, model, batcher):
 
 
 def reads(cache, letter, now=0):
-    return cache.use(Call(None, b"", messages=[Message("user", tokens(10, letter))]), False, 10, now)[0]
+    return cache.use(ReceivedCall(None, b"", messages=[Message("user", tokens(10, letter))]), False, 10, now)[0]
 
 
 def test_an_entry_lasts_five_minutes_from_its_last_use():

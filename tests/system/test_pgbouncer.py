@@ -58,7 +58,7 @@ def pooled_url(own_servers, application, tmp_path):
         (folder / "pgbouncer.ini").write_text(_CONFIGURATION.format(server_port=server_port, port=port, folder=folder))
         (folder / "users.txt").write_text(f'"{ROLE}" "{PASSWORD}"\n')
         if account := account_for(folder):
-            account.take(folder)
+            account.take_ownership(folder)
         with running([debian("pgbouncer"), folder / "pgbouncer.ini"], {}, log, **run_as(account)):
             until(lambda: is_listening(port), 30, log.read_text)
             yield f"postgresql://{ROLE}:{PASSWORD}@127.0.0.1:{port}/app"

@@ -14,7 +14,7 @@ class Account:
     uid: int
     gid: int
 
-    def take(self, folder: Path) -> None:
+    def take_ownership(self, folder: Path) -> None:
         """Become the owner of a tree. The top goes last, so that an interrupted change is taken up again."""
         if folder.stat().st_uid != self.uid:
             for path in [*folder.rglob("*"), folder]:

@@ -13,7 +13,7 @@ from registry.errors import RowmillError
 
 
 @contextmanager
-def explained(folder: Path) -> Iterator[None]:
+def reporting_os_errors(folder: Path) -> Iterator[None]:
     """Report a full disk or another user's folder as an expected failure."""
     try:
         yield
@@ -34,14 +34,14 @@ def write_private(path: Path, text: str) -> None:
 
 
 @contextmanager
-def locked(path: Path, refusal: str, patience_seconds: float = 0) -> Iterator[int]:
+def locked(path: Path, refusal: str, wait_seconds: float = 0) -> Iterator[int]:
     """An flock on a file or a folder. It lasts until every process that inherited the descriptor has closed it."""
-    with explained(path):
+    with reporting_os_errors(path):
         descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         take_lock = partial(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         try:
-            retry(take_lock, on=BlockingIOError, pause=0.02, seconds=patience_seconds)
+            retry(take_lock, on=BlockingIOError, pause=0.02, seconds=wait_seconds)
         except BlockingIOError:
             raise RowmillError(refusal) from None
         yield descriptor

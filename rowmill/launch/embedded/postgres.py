@@ -73,7 +73,7 @@ class Postgres(Server):
         if not self._data.exists():
             self._create_cluster(password)
         if self._account:
-            self._account.take(self._data)
+            self._account.take_ownership(self._data)
         self._remove_stale_pid_file()
 
     def _create_cluster(self, password: str) -> None:
@@ -85,7 +85,7 @@ class Postgres(Server):
             secret.write(password.encode())
             secret.seek(0)
             if self._account:
-                self._account.take(draft)
+                self._account.take_ownership(draft)
                 os.fchown(secret.fileno(), self._account.uid, self._account.gid)
             arguments = [
                 f"--username={SUPERUSER}",

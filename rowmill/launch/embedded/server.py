@@ -13,7 +13,7 @@ from typing import ClassVar, Self
 
 from registry.db.retries import retry
 from registry.errors import RowmillError
-from rowmill.launch.embedded.folders import explained, locked, write_private
+from rowmill.launch.embedded.folders import locked, reporting_os_errors, write_private
 from rowmill.launch.processes import Process, describe_exit, kill_group
 
 HOST = "127.0.0.1"
@@ -64,7 +64,7 @@ class Server(ABC):
             return
         self.crash()
         refusal = f"another {self.name} still runs in {self.folder}; stop it, or choose another folder"
-        with explained(self.folder):
+        with reporting_os_errors(self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             # The server and its children inherit the lock, so holding it proves that the last of them is gone.
             with locked(self.folder / "lock", refusal, PREDECESSOR_SECONDS) as lock:

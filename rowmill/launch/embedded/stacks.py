@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rowmill.launch.embedded.folders import explained, locked, write_private
+from rowmill.launch.embedded.folders import locked, reporting_os_errors, write_private
 from rowmill.launch.embedded.postgres import Postgres
 from rowmill.launch.embedded.redis import Redis
 
@@ -27,10 +27,10 @@ def stack(folder: Path, wheels_only: bool = False, scratch_database: str | None 
     """With `scratch_database`, the stack serves an empty database of that name and leaves the lasting one alone."""
     folder = folder.absolute()
     addresses = folder / "stack.json"
-    with explained(folder):
+    with reporting_os_errors(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locked(folder, f"a stack already runs in {folder}; use that one, or stop it first"):
-        with explained(folder):
+        with reporting_os_errors(folder):
             addresses.unlink(missing_ok=True)
             (folder / ".gitignore").write_text("*\n")
         with (
@@ -39,7 +39,7 @@ def stack(folder: Path, wheels_only: bool = False, scratch_database: str | None 
         ):
             url = postgres.fresh_database(scratch_database) if scratch_database else postgres.url
             try:
-                with explained(folder):
+                with reporting_os_errors(folder):
                     write_private(addresses, json.dumps({"database_url": url, "redis_url": redis.url}))
                 yield Stack(postgres, redis, url)
             finally:

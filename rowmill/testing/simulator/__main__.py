@@ -13,8 +13,8 @@ from contextlib import suppress
 import uvloop
 
 from rowmill.testing.simulator.models import Models
-from rowmill.testing.simulator.routes import Routes
-from rowmill.testing.simulator.wire import Connection
+from rowmill.testing.simulator.routes import SimulatorRoutes
+from rowmill.testing.simulator.wire import HttpConnection
 
 _HOST = "127.0.0.1"
 _BACKLOG = 8192
@@ -59,8 +59,8 @@ async def _serve(listener: socket.socket, models: Models) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    routes = Routes(models, loop)
-    server = await loop.create_server(lambda: Connection(routes.serve), sock=listener, backlog=_BACKLOG)
+    routes = SimulatorRoutes(models, loop)
+    server = await loop.create_server(lambda: HttpConnection(routes.serve), sock=listener, backlog=_BACKLOG)
     print(f"http://{_HOST}:{listener.getsockname()[1]}", flush=True)
     # Polled, because PR_SET_PDEATHSIG is Linux only and fires when the starting thread ends.
     while not stopping.is_set() and os.getppid() == parent:

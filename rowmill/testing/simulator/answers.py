@@ -19,9 +19,9 @@ from rowmill.testing.simulator import lexicon
 from rowmill.testing.simulator.schemas import Schema, Strictness, read_schema
 from rowmill.testing.simulator.subject import Subject
 
-Maker = Callable[[Subject], Any]
+ValueMaker = Callable[[Subject], Any]
 
-_ORACLES: dict[tuple[str, str], Maker] = {
+_ORACLES: dict[tuple[str, str], ValueMaker] = {
     ("echo", "string"): attrgetter("text"),
     ("digest", "string"): lambda subject: subject.digest.hex(),
     ("length", "integer"): lambda subject: len(subject.text),
@@ -36,12 +36,12 @@ _NULL_ONE_IN = 8
 _encode = msgspec.json.encode
 
 
-class Item(msgspec.Struct):
+class PackItem(msgspec.Struct):
     id: str | int
     request: str
 
 
-class Answers:
+class AnswerGenerator:
     """A schema, compiled once into functions of the subject."""
 
     def __init__(self, schema: Schema) -> None:
@@ -57,16 +57,16 @@ class Answers:
     def single(self, subject: str) -> bytes:
         return _encode(self._single(Subject(subject)))
 
-    def pack(self, items: Sequence[Item]) -> bytes:
+    def pack(self, items: Sequence[PackItem]) -> bytes:
         return _encode({"results": [{self._id_field: item.id} | self._item(Subject(item.request)) for item in items]})
 
 
 @lru_cache(maxsize=1024)
-def answers_for(schema: bytes, strictness: Strictness) -> Answers:
-    return Answers(read_schema(schema, strictness))
+def generator_for(schema: bytes, strictness: Strictness) -> AnswerGenerator:
+    return AnswerGenerator(read_schema(schema, strictness))
 
 
-def _maker(schema: Schema, name: str, salt: bytes) -> Maker:
+def _maker(schema: Schema, name: str, salt: bytes) -> ValueMaker:
     branches = schema.any_of or [msgspec.structs.replace(schema, type=kind) for kind in schema.types] or [schema]
     present = [branch for branch in branches if branch.type != "null"]
     if not present:
@@ -78,10 +78,10 @@ def _maker(schema: Schema, name: str, salt: bytes) -> Maker:
     if len(present) == len(branches):
         return make
     null_salt = salt + b"?"
-    return lambda subject: make(subject) if subject.roll(null_salt) % _NULL_ONE_IN else None
+    return lambda subject: make(subject) if subject.salted_hash(null_salt) % _NULL_ONE_IN else None
 
 
-def _typed(schema: Schema, name: str, salt: bytes) -> Maker:
+def _typed(schema: Schema, name: str, salt: bytes) -> ValueMaker:
     if schema.enum:
         return lexicon.chooser(schema.enum, salt)
     match schema.type:
@@ -92,10 +92,10 @@ def _typed(schema: Schema, name: str, salt: bytes) -> Maker:
         case "integer":
             low, high = _bounds(schema, 1, 5)
             first, choices = math.ceil(low), max(1, math.floor(high) - math.ceil(low) + 1)
-            return lambda subject: first + subject.roll(salt) % choices
+            return lambda subject: first + subject.salted_hash(salt) % choices
         case "number":
             low, high = _bounds(schema, 0, 1)
-            return lambda subject: low + (high - low) * (subject.roll(salt) % 100) / 100
+            return lambda subject: low + (high - low) * (subject.salted_hash(salt) % 100) / 100
         case "array":
             return _array(schema.items or Schema(type="string"), name, salt)
         case _:
@@ -112,26 +112,26 @@ def _bounds(schema: Schema, low: float, high: float) -> tuple[float, float]:
     return low, high
 
 
-def _object(properties: dict[str, Schema], salt: bytes) -> Maker:
+def _object(properties: dict[str, Schema], salt: bytes) -> ValueMaker:
     fields = [(name, _maker(schema, name, b"%b.%b" % (salt, name.encode()))) for name, schema in properties.items()]
     return lambda subject: {name: make(subject) for name, make in fields}
 
 
-def _array(items: Schema, name: str, salt: bytes) -> Maker:
+def _array(items: Schema, name: str, salt: bytes) -> ValueMaker:
     makers = [_maker(items, f"{name}[]", b"%b[%d]" % (salt, position)) for position in range(3)]
 
     def make(subject: Subject) -> list[Any]:
-        values = [make_item(subject) for make_item in makers[: 1 + subject.roll(salt) % len(makers)]]
+        values = [make_item(subject) for make_item in makers[: 1 + subject.salted_hash(salt) % len(makers)]]
         return [value for position, value in enumerate(values) if value not in values[:position]]
 
     return make
 
 
-def _string(schema: Schema, name: str, salt: bytes) -> Maker:
+def _string(schema: Schema, name: str, salt: bytes) -> ValueMaker:
     if layout := _MOMENTS.get(schema.format or ""):
-        return lambda subject: (_EPOCH + timedelta(seconds=subject.roll(salt) % _YEAR_SECONDS)).strftime(layout)
+        return lambda subject: (_EPOCH + timedelta(seconds=subject.salted_hash(salt) % _YEAR_SECONDS)).strftime(layout)
     if schema.format == "uuid":
-        return lambda subject: str(UUID(int=subject.roll(salt), version=4))
+        return lambda subject: str(UUID(int=subject.salted_hash(salt), version=4))
     if "JSON, written as a string" in schema.description:
         return lambda subject: _encode({"keyword": subject.keyword(salt)}).decode()
     limit = _SUMMARY_CHARACTERS
@@ -144,4 +144,4 @@ def _string(schema: Schema, name: str, salt: bytes) -> Maker:
     return lambda subject: subject.keyword(salt)[:limit]
 
 
-NO_SCHEMA = Answers(Schema(type="object"))
+NO_SCHEMA = AnswerGenerator(Schema(type="object"))

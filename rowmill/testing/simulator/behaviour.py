@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Amount = Annotated[float, Meta(ge=0)]
-Count = Annotated[int, Meta(ge=0)]
-Status = Annotated[int, Meta(ge=400, le=599)]
+_NonNegative = Annotated[int, Meta(ge=0)]
+ErrorStatus = Annotated[int, Meta(ge=400, le=599)]
 
-Fault = Literal[
+CallFault = Literal[
     "status",  # The rule's status, with a message that echoes the prompt and the key.
     "quota",  # Out of credit.
     "unknown_model",
@@ -38,12 +38,12 @@ class Rule(Struct, forbid_unknown_fields=True):
     contains: str | None = None  # In the subject, or in that of any item of a pack.
     repair: bool | None = None  # Only repairs, or only first requests.
     share: Annotated[float, Meta(ge=0, le=1)] | None = None
-    times: Count | None = None
+    times: _NonNegative | None = None
 
     latency_ms: Amount | None = None  # Fixed, in place of the model's.
     answer: str | None = None
-    fault: Fault | None = None
-    status: Status | None = None
+    fault: CallFault | None = None
+    status: ErrorStatus | None = None
     retry_after: Amount | None = None
 
     def __post_init__(self) -> None:
@@ -63,25 +63,27 @@ class Behaviour(Struct, forbid_unknown_fields=True):
     sigma: Amount | None = None
 
     api_key: str | None = None  # If left out, any key will do, or none.
-    rpm: Count | None = None  # Calls admitted in any 60 seconds.
-    max_concurrency: Count | None = None
+    rpm: _NonNegative | None = None  # Calls admitted in any 60 seconds.
+    max_concurrency: _NonNegative | None = None
 
-    input_tokens: Count | None = None
-    cached_tokens: Count = 0  # A part of the input.
-    reasoning_tokens: Count = 0  # Added to the output, within the cap.
+    input_tokens: _NonNegative | None = None
+    cached_tokens: _NonNegative = 0  # A part of the input.
+    reasoning_tokens: _NonNegative = 0  # Added to the output, within the cap.
     use_all_tokens: bool = False
     no_usage: bool = False  # The call is billed, but its reply does not say so.
 
     prompt_cache: bool = False  # Takes the place of `cached_tokens`.
-    cache_min_tokens: Count = 1024
+    cache_min_tokens: _NonNegative = 1024
 
     # A batch keeps these from its creation, but is answered by the rules in force at its end.
     batch_seconds: Amount = 0
     batch_hold: bool = False  # In progress until the model is released or configured again.
-    batch_finishes: Count | None = None  # The rest expire, or are cancelled. If left out: all, or none on a cancel.
-    batch_queue: Count | None = None  # Requests in progress, over all batches.
-    batch_create: CreateFault | Status | None = None  # A status creates no batch.
-    batch_create_times: Count | None = None
+    batch_finishes: _NonNegative | None = (
+        None  # The rest expire, or are cancelled. If left out: all, or none on a cancel.
+    )
+    batch_queue: _NonNegative | None = None  # Requests in progress, over all batches.
+    batch_create: CreateFault | ErrorStatus | None = None  # A status creates no batch.
+    batch_create_times: _NonNegative | None = None
 
     record: bool = False
     track_repeats: bool = True

@@ -7,16 +7,16 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from rowmill.testing.simulator.answers import NO_SCHEMA, Answers, Item, answers_for
+from rowmill.testing.simulator.answers import NO_SCHEMA, AnswerGenerator, PackItem, generator_for
 from rowmill.testing.simulator.schemas import Strictness
-from rowmill.testing.simulator.wire import Head
+from rowmill.testing.simulator.wire import RequestHead
 
 Cap = Annotated[int, Meta(ge=1)]
 
 _REPAIR = "That answer was not valid:"
 
 
-class Usage(NamedTuple):
+class BilledTokens(NamedTuple):
     """`input` includes `cached` and `cache_write`, and `output` includes `reasoning`."""
 
     input: int
@@ -46,28 +46,28 @@ class Message(Struct):
 
 
 class _Pack(Struct):
-    items: list[Item]
+    items: list[PackItem]
 
 
 _decode_pack = msgspec.json.Decoder(_Pack).decode
 
 
-class Call(Struct):
-    head: Head
+class ReceivedCall(Struct):
+    head: RequestHead
     body: bytes
     model: str = ""
-    flaw: str | None = None
+    request_error: str | None = None
     cap: int | None = None
     size: int = 0
     subject: str = ""
     is_repair: bool = False
-    items: list[Item] | None = None
-    answers: Answers = NO_SCHEMA
+    items: list[PackItem] | None = None
+    answers: AnswerGenerator = NO_SCHEMA
     messages: Sequence[Message] = ()
     caches_all: bool = False  # As if its last block carried a cache marker.
     batch: str | None = None
 
-    def take(self, messages: Sequence[Message], schema: Raw | None, strictness: Strictness) -> None:
+    def read_messages(self, messages: Sequence[Message], schema: Raw | None, strictness: Strictness) -> None:
         """Reads the conversation. Raises ValueError for a schema that the provider would refuse."""
         self.messages = messages
         end = len(messages)
@@ -79,7 +79,7 @@ class Call(Struct):
             self.size += len(text) if text.isascii() else len(text.encode())
             if position < end and message.role == "user":
                 self.subject = text
-        self.answers = _described(messages) if schema is None else answers_for(bytes(schema), strictness)
+        self.answers = _schema_from_prompt(messages) if schema is None else generator_for(bytes(schema), strictness)
         if self.answers.can_pack:
             with suppress(msgspec.DecodeError):
                 self.items = _decode_pack(_last_line(self.subject)).items
@@ -97,15 +97,15 @@ class Call(Struct):
 
     def muddled_answer(self) -> bytes:
         items = self.items or []
-        return self.answers.pack([*reversed(items[1:]), *items[1:2], Item("invented", "Nobody asked this.")])
+        return self.answers.pack([*reversed(items[1:]), *items[1:2], PackItem("invented", "Nobody asked this.")])
 
 
-def _described(messages: Sequence[Message]) -> Answers:
+def _schema_from_prompt(messages: Sequence[Message]) -> AnswerGenerator:
     """In JSON mode a model knows only the schema that it is told."""
     for message in messages:
         if message.role in ("system", "developer") and (line := _last_line(message.text())).startswith("{"):
             with suppress(ValueError):
-                return answers_for(line.encode(), "lenient")
+                return generator_for(line.encode(), "lenient")
     return NO_SCHEMA
 
 

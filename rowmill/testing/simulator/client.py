@@ -21,7 +21,7 @@ class Simulator:
 
     @property
     def pid(self) -> int:
-        return int(self._ask("GET", "pid"))
+        return int(self._request("GET", "pid"))
 
     def configure(self, model: str, **behaviour: Any) -> None:
         """Replaces the model's behaviour, keeps its stats and releases its held calls and batches.
@@ -29,18 +29,18 @@ class Simulator:
         "*" stands for every model that has no behaviour of its own. The members are those of
         `rowmill.simulator.behaviour.Behaviour`; a wrong one raises ValueError.
         """
-        self._ask("PUT", "behaviour", model, json.dumps(behaviour))
+        self._request("PUT", "behaviour", model, json.dumps(behaviour))
 
     def release(self, model: str) -> None:
         """Answers the calls and batches that are held now. The rule stays, and may hold later ones."""
-        self._ask("POST", "release", model)
+        self._request("POST", "release", model)
 
     def reset(self, model: str | None = None) -> None:
         """Forgets the stats, recorded calls, earlier answers and prompt cache of one model or of all.
 
         Behaviour stays. Batches leave `batches`, though the providers' endpoints still serve them.
         """
-        self._ask("POST", "reset", model)
+        self._request("POST", "reset", model)
 
     def stats(self, model: str | None = None) -> dict[str, Any]:
         """One model's stats, or the totals.
@@ -48,18 +48,18 @@ class Simulator:
         `input_tokens` includes `cached_tokens` and `cache_write_tokens`. These, `output_tokens` and `answered`
         count live calls, and each has a twin with the prefix `batch_`. `batched` leaves out failed batches.
         """
-        stats: dict[str, Any] = self._ask("GET", "stats", model)
+        stats: dict[str, Any] = self._request("GET", "stats", model)
         return stats | {"per_second": {int(second): count for second, count in stats["per_second"].items()}}
 
     def calls(self, model: str) -> list[dict[str, Any]]:
         """The calls that arrived while `record` was on, oldest first. `status` is None until there is a reply."""
-        return list(self._ask("GET", "calls", model))
+        return list(self._request("GET", "calls", model))
 
     def batches(self, model: str) -> list[dict[str, Any]]:
         """Oldest first. With either provider, `status` is in_progress, completed, expired, cancelled or failed."""
-        return list(self._ask("GET", "batches", model))
+        return list(self._request("GET", "batches", model))
 
-    def _ask(self, method: str, name: str, model: str | None = None, body: str | None = None) -> Any:
+    def _request(self, method: str, name: str, model: str | None = None, body: str | None = None) -> Any:
         query = "" if model is None else "?" + urlencode({"model": model})
         # urllib would send this through a proxy named in the environment.
         with closing(HTTPConnection(urlsplit(self.url).netloc, timeout=_TIMEOUT_SECONDS)) as connection:

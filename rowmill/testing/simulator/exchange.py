@@ -5,11 +5,11 @@ import time
 from typing import Any
 
 from rowmill.testing.simulator.behaviour import Rule
-from rowmill.testing.simulator.calls import Call
-from rowmill.testing.simulator.dialects import Dialect
+from rowmill.testing.simulator.calls import ReceivedCall
+from rowmill.testing.simulator.dialects import SimulatedDialect
 from rowmill.testing.simulator.models import Models
 from rowmill.testing.simulator.replies import NORMALLY, rejection, reply_to
-from rowmill.testing.simulator.wire import Connection, Reply
+from rowmill.testing.simulator.wire import HttpConnection, HttpReply
 
 
 class Exchange:
@@ -17,7 +17,9 @@ class Exchange:
 
     __slots__ = ("_call", "_connection", "_dialect", "_model", "_record", "_total")
 
-    def __init__(self, connection: Connection, dialect: Dialect, call: Call, models: Models) -> None:
+    def __init__(
+        self, connection: HttpConnection, dialect: SimulatedDialect, call: ReceivedCall, models: Models
+    ) -> None:
         self._connection = connection
         self._dialect = dialect
         self._call = call
@@ -46,7 +48,7 @@ class Exchange:
         else:
             self._finish(rule)
 
-    def _throttled(self, now: float) -> Reply | None:
+    def _throttled(self, now: float) -> HttpReply | None:
         if wait := self._model.admit(now):
             message = f"Rate limit reached for {self._call.model}. Please try again in {wait}s."
             return self._dialect.error(429, message, wait)
@@ -75,7 +77,7 @@ class Exchange:
         self._model.load.change(by, now)
         self._total.change(by, now)
 
-    def _send(self, reply: Reply) -> None:
+    def _send(self, reply: HttpReply) -> None:
         self._model.counts.statuses[reply.status] += 1
         if self._record is not None:
             self._record["status"] = reply.status

@@ -36,7 +36,7 @@ def chooser(options: Sequence[Any], salt: bytes) -> Callable[[Subject], Any]:
     labels = {str(option).lower().replace(" ", "_").replace("-", "_"): option for option in options}
     cued = [(option, _WORDS[label]) for label, option in labels.items() if label in _WORDS]
     if not cued:
-        return lambda subject: options[subject.roll(salt) % len(options)]
+        return lambda subject: options[subject.salted_hash(salt) % len(options)]
     fallbacks = [labels[label] for label in _FALLBACKS if label in labels]
 
     def choose(subject: Subject) -> Any:
@@ -46,7 +46,7 @@ def chooser(options: Sequence[Any], salt: bytes) -> Callable[[Subject], Any]:
                 best, most = option, hits
         if most:
             return best
-        return fallbacks[0] if fallbacks else options[subject.roll(salt) % len(options)]
+        return fallbacks[0] if fallbacks else options[subject.salted_hash(salt) % len(options)]
 
     return choose
 
@@ -56,7 +56,7 @@ def decider(name: str, salt: bytes) -> Callable[[Subject], bool]:
     cues = frozenset(cue for word in name.lower().split("_") for cue in _WORDS.get(word, ()))
     if cues:
         return lambda subject: not cues.isdisjoint(subject.words())
-    return lambda subject: subject.roll(salt) % 2 == 1
+    return lambda subject: subject.salted_hash(salt) % 2 == 1
 
 
 def wants_sentence(name: str) -> bool:

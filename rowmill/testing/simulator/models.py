@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from rowmill.testing.simulator.behaviour import Behaviour, CreateFault, Rule
-from rowmill.testing.simulator.calls import Call, Usage
+from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
 from rowmill.testing.simulator.prompt_cache import PromptCache
-from rowmill.testing.simulator.stats import Counts, Load, Progress, report
+from rowmill.testing.simulator.stats import BatchProgress, Counts, Load, report
 
 DEFAULT = "*"
 _WINDOW_SECONDS = 60
@@ -47,7 +47,7 @@ class Model:
     def reset(self) -> None:
         self.counts = Counts()
         self.calls: list[dict[str, Any]] = []
-        self.batches: list[Progress] = []
+        self.batches: list[BatchProgress] = []
         self._answered: set[int] = set()
         self._cache = PromptCache()
         self.load.reset()
@@ -55,7 +55,7 @@ class Model:
     def accepts(self, key: str) -> bool:
         return self.behaviour.api_key in (None, key)
 
-    def record(self, call: Call) -> dict[str, Any]:
+    def record(self, call: ReceivedCall) -> dict[str, Any]:
         record = {
             "at": time.time(),
             "path": call.head.target,
@@ -92,7 +92,7 @@ class Model:
         times = self.behaviour.batch_create_times
         return self.behaviour.batch_create if times is None or self._creates <= times else None
 
-    def rule_for(self, call: Call) -> Rule:
+    def rule_for(self, call: ReceivedCall) -> Rule:
         for position, rule in enumerate(self.behaviour.rules):
             if (
                 (rule.times is None or self._matches[position] < rule.times)
@@ -109,7 +109,7 @@ class Model:
         mean, sigma = self.behaviour.latency_ms or 0, self.behaviour.sigma
         return mean * math.exp(self._latencies.gauss(-sigma * sigma / 2, sigma)) if mean and sigma else mean
 
-    def bill(self, call: Call, text: bytes, *, to_cap: bool, marked_only: bool) -> Usage | None:
+    def bill(self, call: ReceivedCall, text: bytes, *, to_cap: bool, marked_only: bool) -> BilledTokens | None:
         """Counts an answer's tokens, and gives the usage that its reply states."""
         behaviour = self.behaviour
         input_tokens = (call.size + 3) // 4 if behaviour.input_tokens is None else behaviour.input_tokens
@@ -130,9 +130,11 @@ class Model:
             bill.cache_write_tokens += written
         if behaviour.no_usage:
             return None
-        return Usage(input_tokens, cached, written, output_tokens, min(behaviour.reasoning_tokens, output_tokens))
+        return BilledTokens(
+            input_tokens, cached, written, output_tokens, min(behaviour.reasoning_tokens, output_tokens)
+        )
 
-    def note_good_answer(self, call: Call) -> None:
+    def note_good_answer(self, call: ReceivedCall) -> None:
         if self.behaviour.track_repeats:
             fingerprint = call.fingerprint()
             self.counts.repeats += fingerprint in self._answered

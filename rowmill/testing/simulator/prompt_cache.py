@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from rowmill.testing.simulator.calls import Block, Call
+from rowmill.testing.simulator.calls import Block, ReceivedCall
 
 _TOKEN_BYTES = 4
 _STEP_TOKENS = 128
@@ -15,7 +15,7 @@ class PromptCache:
         self._capacity = capacity
         self._ends: OrderedDict[int, float] = OrderedDict()
 
-    def use(self, call: Call, marked_only: bool, min_tokens: int, now: float) -> tuple[int, int]:
+    def use(self, call: ReceivedCall, marked_only: bool, min_tokens: int, now: float) -> tuple[int, int]:
         """The tokens read, and the tokens written at a price. Only a marker makes a write cost."""
         prefixes = _prefixes(call, marked_only, min_tokens)
         ends, read = self._ends, 0
@@ -29,7 +29,7 @@ class PromptCache:
         return read, prefixes[-1][0] - read if marked_only and prefixes else 0
 
 
-def _prefixes(call: Call, marked_only: bool, min_tokens: int) -> list[tuple[int, int]]:
+def _prefixes(call: ReceivedCall, marked_only: bool, min_tokens: int) -> list[tuple[int, int]]:
     """The length in tokens and the key of each prefix that may be cached, shortest first."""
     text, marks, turns = bytearray(), set(), list[tuple[int, str]]()
     for role, block in _blocks(call):
@@ -54,7 +54,7 @@ def _prefixes(call: Call, marked_only: bool, min_tokens: int) -> list[tuple[int,
     return prefixes
 
 
-def _blocks(call: Call) -> Iterator[tuple[str, Block]]:
+def _blocks(call: ReceivedCall) -> Iterator[tuple[str, Block]]:
     for message in call.messages:
         for block in [Block(text=message.content)] if isinstance(message.content, str) else message.content or ():
             yield message.role, block

@@ -1,10 +1,10 @@
 """What a model says to a request, whether that came live or in a batch."""
 
 from rowmill.testing.simulator.behaviour import Rule
-from rowmill.testing.simulator.calls import Call
-from rowmill.testing.simulator.dialects import Dialect, Stop
+from rowmill.testing.simulator.calls import ReceivedCall
+from rowmill.testing.simulator.dialects import SimulatedDialect, Stop
 from rowmill.testing.simulator.models import Model
-from rowmill.testing.simulator.wire import Reply
+from rowmill.testing.simulator.wire import HttpReply
 
 NORMALLY = Rule()
 
@@ -15,13 +15,13 @@ _WRAPPINGS = {
 _PROSE = b"Certainly! Here is what I make of it."
 
 
-def rejection(dialect: Dialect, call: Call, model: Model) -> Reply | None:
+def rejection(dialect: SimulatedDialect, call: ReceivedCall, model: Model) -> HttpReply | None:
     if model.behaviour.api_key is not None and not model.accepts(dialect.key(call.head)):
         return dialect.wrong_key(call.head)
-    return dialect.error(400, call.flaw) if call.flaw else None
+    return dialect.error(400, call.request_error) if call.request_error else None
 
 
-def reply_to(dialect: Dialect, call: Call, model: Model, rule: Rule) -> Reply | None:
+def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: Rule) -> HttpReply | None:
     """None where the fault is that no reply comes."""
     match rule.fault:
         case None if rule.answer is None:
@@ -56,6 +56,6 @@ def reply_to(dialect: Dialect, call: Call, model: Model, rule: Rule) -> Reply | 
             return None
 
 
-def _billed(dialect: Dialect, call: Call, model: Model, text: bytes, stop: Stop = "stop") -> Reply:
+def _billed(dialect: SimulatedDialect, call: ReceivedCall, model: Model, text: bytes, stop: Stop = "stop") -> HttpReply:
     usage = model.bill(call, text, to_cap=stop == "length", marked_only=dialect.needs_cache_markers)
     return dialect.completion(call, text.decode(), stop, usage)

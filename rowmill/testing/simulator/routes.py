@@ -9,17 +9,17 @@ import msgspec
 
 from rowmill.testing.simulator.batches import AnthropicBatches, Files, OpenAIBatches
 from rowmill.testing.simulator.behaviour import Behaviour
-from rowmill.testing.simulator.dialects import Anthropic, Azure, OpenAI
+from rowmill.testing.simulator.dialects import SimulatedAnthropic, SimulatedAzure, SimulatedOpenAI
 from rowmill.testing.simulator.exchange import Exchange
 from rowmill.testing.simulator.models import Models
-from rowmill.testing.simulator.wire import Connection, Head, Reply, plain_error
+from rowmill.testing.simulator.wire import HttpConnection, HttpReply, RequestHead, plain_error
 
-_DIALECTS = {"/v1/chat/completions": OpenAI(), "/v1/messages": Anthropic()}
-_AZURE = Azure()
+_DIALECTS = {"/v1/chat/completions": SimulatedOpenAI(), "/v1/messages": SimulatedAnthropic()}
+_AZURE = SimulatedAzure()
 _DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/chat/completions")
 
 
-class Routes:
+class SimulatorRoutes:
     def __init__(self, models: Models, loop: asyncio.AbstractEventLoop) -> None:
         self._models = models
         self._loop = loop
@@ -27,7 +27,7 @@ class Routes:
         self._openai_batches = OpenAIBatches(models, self._files)
         self._anthropic_batches = AnthropicBatches(models)
 
-    def serve(self, connection: Connection, head: Head, body: bytes) -> None:
+    def serve(self, connection: HttpConnection, head: RequestHead, body: bytes) -> None:
         if head.method == "POST" and (dialect := _DIALECTS.get(head.path)):
             Exchange(connection, dialect, dialect.read(head, body), self._models).begin(self._loop)
         elif head.method == "POST" and (deployment := _DEPLOYMENT.fullmatch(head.path)):
@@ -42,7 +42,7 @@ class Routes:
         else:
             connection.send(self._control(head, body))
 
-    def _control(self, head: Head, body: bytes) -> Reply:
+    def _control(self, head: RequestHead, body: bytes) -> HttpReply:
         models = self._models
         name = head.query().get("model")
         result: object = None
@@ -67,4 +67,4 @@ class Routes:
                 models.configure(model, behaviour)
             case _:
                 return plain_error(404, f"Unknown request URL: {head.method} {head.target}")
-        return Reply(200, msgspec.json.encode(result))
+        return HttpReply(200, msgspec.json.encode(result))

@@ -43,7 +43,7 @@ def read_schema(text: bytes, strictness: Strictness) -> Schema:
         raise ValueError("Invalid schema: the root must be of type 'object'.")
     if strictness != "lenient":
         for place, node in _nodes(schema, "$"):
-            if objection := _objection(node, strictness):
+            if objection := _schema_error(node, strictness):
                 raise ValueError(f"Invalid schema: at {place}, {objection}.")
     return schema
 
@@ -58,7 +58,7 @@ def _nodes(schema: Schema, place: str) -> Iterator[tuple[str, Schema]]:
         yield from _nodes(schema.items, f"{place}[]")
 
 
-def _objection(node: Schema, strictness: Strictness) -> str | None:
+def _schema_error(node: Schema, strictness: Strictness) -> str | None:
     if "object" in node.types and node.additional_properties is not False:
         return "'additionalProperties' is required to be supplied and to be false"
     refused = {"oneOf": node.one_of, "not": node.not_}

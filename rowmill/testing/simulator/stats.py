@@ -45,7 +45,7 @@ class Bill(msgspec.Struct):
     output_tokens: int = 0
 
 
-class Progress(msgspec.Struct):
+class BatchProgress(msgspec.Struct):
     id: str
     status: BatchStatus
     requests: int

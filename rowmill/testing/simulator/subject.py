@@ -19,7 +19,7 @@ class Subject:
         self._passage: str | None = None
         self._words: set[bytes] | None = None
 
-    def roll(self, salt: bytes) -> int:
+    def salted_hash(self, salt: bytes) -> int:
         """128 bits that depend only on the subject and the salt."""
         return int.from_bytes(md5(self.digest + salt, usedforsecurity=False).digest())
 
@@ -37,7 +37,7 @@ class Subject:
 
     def keyword(self, salt: bytes) -> str:
         words = sorted([word for word in self.words() if len(word) > 3] or self.words())
-        return words[self.roll(salt) % len(words)].decode() if words else "none"
+        return words[self.salted_hash(salt) % len(words)].decode() if words else "none"
 
     def first_sentence(self, limit: int) -> str:
         passage = self.passage()

@@ -18,7 +18,7 @@ _CHUNKED = -1
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[ \t]*(?:;.*)?")
 
 
-class Head(msgspec.Struct, frozen=True):
+class RequestHead(msgspec.Struct, frozen=True):
     method: str
     target: str
     path: str
@@ -34,7 +34,7 @@ class Head(msgspec.Struct, frozen=True):
         return self.path[len(root) :].split("/")[1:] if f"{self.path}/".startswith(f"{root}/") else None
 
 
-class Reply(msgspec.Struct, frozen=True):
+class HttpReply(msgspec.Struct, frozen=True):
     status: int
     body: bytes
     headers: bytes = b""
@@ -46,22 +46,22 @@ class _Unreadable(Exception):
         self.reply = plain_error(status, message)
 
 
-def plain_error(status: int, message: str) -> Reply:
-    return Reply(status, msgspec.json.encode({"error": {"message": message}}))
+def plain_error(status: int, message: str) -> HttpReply:
+    return HttpReply(status, msgspec.json.encode({"error": {"message": message}}))
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     """Hands over one request at a time. `serve` ends each, now or later, with `send` or `drop`."""
 
     __slots__ = ("_buffer", "_chunks", "_head", "_is_reading", "_serve", "_serving", "_transport", "on_lost")
     _transport: asyncio.Transport
 
-    def __init__(self, serve: Callable[["Connection", Head, bytes], None]) -> None:
+    def __init__(self, serve: Callable[["HttpConnection", RequestHead, bytes], None]) -> None:
         self._serve = serve
         self._buffer = bytearray()
         self._chunks = bytearray()
-        self._head: Head | None = None
-        self._serving: Head | None = None
+        self._head: RequestHead | None = None
+        self._serving: RequestHead | None = None
         self._is_reading = False
         self.on_lost: Callable[[], None] | None = None
 
@@ -77,7 +77,7 @@ class Connection(asyncio.Protocol):
         self._buffer += data
         self._read()
 
-    def send(self, reply: Reply) -> None:
+    def send(self, reply: HttpReply) -> None:
         head, self._serving, self.on_lost = self._serving, None, None
         if self._transport.is_closing():
             return
@@ -118,7 +118,7 @@ class Connection(asyncio.Protocol):
         finally:
             self._is_reading = False
 
-    def _take_head(self) -> Head | None:
+    def _take_head(self) -> RequestHead | None:
         end = self._buffer.find(b"\r\n\r\n", 0, _MAX_HEAD_BYTES)
         if end < 0:
             if len(self._buffer) >= _MAX_HEAD_BYTES:
@@ -130,7 +130,7 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         return head
 
-    def _take_chunks(self, head: Head) -> bool:
+    def _take_chunks(self, head: RequestHead) -> bool:
         """True once the last chunk and its trailers have come."""
         buffer = self._buffer
         while (line_end := self._find(b"\r\n")) >= 0:
@@ -159,7 +159,7 @@ class Connection(asyncio.Protocol):
 
 # One client's heads differ only in their content-length, so nearly every head has been seen before.
 @lru_cache(maxsize=8192)
-def _parse_head(raw: bytes) -> Head:
+def _parse_head(raw: bytes) -> RequestHead:
     first, *lines = raw.decode("latin-1").split("\r\n")
     try:
         method, target, version = first.split(" ")
@@ -172,7 +172,7 @@ def _parse_head(raw: bytes) -> Head:
         raise _Unreadable(411, "The request must state its content-length, or come in chunks.")
     _check_length(path, length)
     is_last = version != "HTTP/1.1" or headers.get("connection", "").lower() == "close"
-    return Head(method, target, path, headers, _CHUNKED if encoding else length, is_last)
+    return RequestHead(method, target, path, headers, _CHUNKED if encoding else length, is_last)
 
 
 def _check_length(path: str, length: int) -> None:

@@ -7,12 +7,12 @@ from uuid import uuid4
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from rowmill.testing.simulator.batches.batch import WINDOW_SECONDS, Batch, Results
-from rowmill.testing.simulator.batches.endpoints import Endpoints, Refused, place_of
-from rowmill.testing.simulator.calls import Call
-from rowmill.testing.simulator.dialects import Anthropic
+from rowmill.testing.simulator.batches.batch import WINDOW_SECONDS, BatchResults, SimulatedBatch
+from rowmill.testing.simulator.batches.endpoints import EndpointError, Endpoints, index_of
+from rowmill.testing.simulator.calls import ReceivedCall
+from rowmill.testing.simulator.dialects import SimulatedAnthropic
 from rowmill.testing.simulator.models import Models
-from rowmill.testing.simulator.wire import Head, Reply
+from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _RESULT = b'{"custom_id":"%b","result":{"type":"%b"%b}}\n'
 
@@ -22,19 +22,19 @@ class _Request(Struct):
     params: Raw
 
 
-class _Order(Struct):
+class _CreateRequest(Struct):
     requests: Annotated[list[_Request], Meta(min_length=1, max_length=100_000)]
 
 
-class AnthropicBatch(Batch):
-    dialect = Anthropic()
+class AnthropicBatch(SimulatedBatch):
+    dialect = SimulatedAnthropic()
 
-    def __init__(self, requests: list[tuple[str, Call]], models: Models) -> None:
+    def __init__(self, requests: list[tuple[str, ReceivedCall]], models: Models) -> None:
         super().__init__(f"msgbatch_{uuid4().hex}", requests, models)
         self.results: bytes | None = None
         self._counts = {"processing": len(requests), "succeeded": 0, "errored": 0, "canceled": 0, "expired": 0}
 
-    def describe(self, head: Head) -> dict[str, Any]:
+    def describe(self, head: RequestHead) -> dict[str, Any]:
         status, times, has_ended = self.progress.status, self.times, self.results is not None
         url = f"http://{head.headers.get('host')}/v1/messages/batches/{self.id}/results"
         return {
@@ -50,7 +50,7 @@ class AnthropicBatch(Batch):
             "results_url": url if has_ended else None,
         }
 
-    def _publish(self, results: Results) -> None:
+    def _publish(self, results: BatchResults) -> None:
         lines = []
         for custom_id, reply in results:
             if reply is None:
@@ -72,14 +72,14 @@ class AnthropicBatches(Endpoints[AnthropicBatch]):
     max_page = 1000
     too_late_status = 400
 
-    def _check_head(self, head: Head) -> None:
+    def _check_head(self, head: RequestHead) -> None:
         if "anthropic-version" not in head.headers:
-            raise Refused(400, "anthropic-version: header is required")
+            raise EndpointError(400, "anthropic-version: header is required")
 
-    def _read(self, head: Head, body: bytes) -> AnthropicBatch:
+    def _read(self, head: RequestHead, body: bytes) -> AnthropicBatch:
         head = msgspec.structs.replace(head, target="/v1/messages", path="/v1/messages")
-        calls: dict[str, Call] = {}
-        for position, request in enumerate(msgspec.json.decode(body, type=_Order).requests):
+        calls: dict[str, ReceivedCall] = {}
+        for position, request in enumerate(msgspec.json.decode(body, type=_CreateRequest).requests):
             if request.custom_id in calls:
                 raise ValueError(f"requests.{position}.custom_id: '{request.custom_id}' is not unique in the batch")
             calls[request.custom_id] = self.dialect.read(head, bytes(request.params))
@@ -87,19 +87,19 @@ class AnthropicBatches(Endpoints[AnthropicBatch]):
 
     def _check_queue(self, batch: AnthropicBatch) -> None:
         if not batch.fits_queue():
-            raise Refused(429, "This batch would exceed the limit on batch requests in the processing queue.")
+            raise EndpointError(429, "This batch would exceed the limit on batch requests in the processing queue.")
 
-    def _act(self, head: Head, batch: AnthropicBatch, action: list[str]) -> Reply:
+    def _serve_action(self, head: RequestHead, batch: AnthropicBatch, action: list[str]) -> HttpReply:
         if (head.method, action) != ("GET", ["results"]):
-            return super()._act(head, batch, action)
+            return super()._serve_action(head, batch, action)
         if batch.results is None:
-            raise Refused(404, f"The batch '{batch.id}' has no results yet.")
-        return Reply(200, batch.results, content_type="application/x-jsonl")
+            raise EndpointError(404, f"The batch '{batch.id}' has no results yet.")
+        return HttpReply(200, batch.results, content_type="application/x-jsonl")
 
-    def _cut(self, ids: list[str], query: dict[str, str], limit: int) -> tuple[list[str], bool]:
+    def _slice_page(self, ids: list[str], query: dict[str, str], limit: int) -> tuple[list[str], bool]:
         if "before_id" not in query:
-            return super()._cut(ids, query, limit)
-        end = place_of(query["before_id"], ids)
+            return super()._slice_page(ids, query, limit)
+        end = index_of(query["before_id"], ids)
         return ids[max(0, end - limit) : end], end > limit
 
 

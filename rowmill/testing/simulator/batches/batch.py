@@ -6,29 +6,29 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any, ClassVar
 
-from rowmill.testing.simulator.calls import Call
-from rowmill.testing.simulator.dialects import Dialect
+from rowmill.testing.simulator.calls import ReceivedCall
+from rowmill.testing.simulator.dialects import SimulatedDialect
 from rowmill.testing.simulator.models import Models
 from rowmill.testing.simulator.replies import NORMALLY, rejection, reply_to
-from rowmill.testing.simulator.stats import BatchStatus, Progress
-from rowmill.testing.simulator.wire import Head, Reply
+from rowmill.testing.simulator.stats import BatchProgress, BatchStatus
+from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 WINDOW_SECONDS = 86_400
 
 # By custom_id. An unfinished request has no reply.
-Results = list[tuple[str, Reply | None]]
+BatchResults = list[tuple[str, HttpReply | None]]
 
 
-class Batch(ABC):
+class SimulatedBatch(ABC):
     """It belongs to the model of its first request. All of its answers are made, and billed, as it ends."""
 
-    dialect: ClassVar[Dialect]
+    dialect: ClassVar[SimulatedDialect]
 
-    def __init__(self, id: str, requests: list[tuple[str, Call]], models: Models) -> None:
+    def __init__(self, id: str, requests: list[tuple[str, ReceivedCall]], models: Models) -> None:
         self.id = id
         self.model_name = requests[0][1].model if requests else ""
         self.model = models[self.model_name]
-        self.progress = Progress(id, "validating", len(requests))
+        self.progress = BatchProgress(id, "validating", len(requests))
         self.times: dict[BatchStatus, float] = {"validating": time.time()}
         self._requests = requests
         self._models = models
@@ -38,10 +38,10 @@ class Batch(ABC):
         self._waits = 0
 
     @abstractmethod
-    def describe(self, head: Head) -> dict[str, Any]: ...
+    def describe(self, head: RequestHead) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _publish(self, results: Results) -> None: ...
+    def _publish(self, results: BatchResults) -> None: ...
 
     def fits_queue(self) -> bool:
         return all(model.can_queue(requests) for model, requests in self._shares.items())
@@ -68,7 +68,7 @@ class Batch(ABC):
         self._requests = []
         self._enter("failed")
 
-    def cancel(self, head: Head) -> dict[str, Any]:
+    def cancel(self, head: RequestHead) -> dict[str, Any]:
         """Describes the batch as cancelling, which only this reply shows."""
         self._enter("cancelling")
         description = self.describe(head)
@@ -83,7 +83,7 @@ class Batch(ABC):
             self._end("expired" if finishes < total else "completed", finishes)
 
     def _end(self, status: BatchStatus, finishes: int) -> None:
-        results: Results = [
+        results: BatchResults = [
             (custom_id, self._answer(call) if position < finishes else None)
             for position, (custom_id, call) in enumerate(self._requests)
         ]
@@ -97,7 +97,7 @@ class Batch(ABC):
         # A shuffle could leave a small batch in order, and hide a client that matches by position.
         self._publish(results[::-1])
 
-    def _answer(self, call: Call) -> Reply:
+    def _answer(self, call: ReceivedCall) -> HttpReply:
         dialect, model = self.dialect, self._models[call.model]
         if refusal := rejection(dialect, call, model):
             return refusal

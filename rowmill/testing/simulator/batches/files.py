@@ -7,14 +7,14 @@ from uuid import uuid4
 
 import msgspec
 
-from rowmill.testing.simulator.dialects import OpenAI
+from rowmill.testing.simulator.dialects import SimulatedOpenAI
 from rowmill.testing.simulator.models import Model
-from rowmill.testing.simulator.wire import Head, Reply
+from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _LIFE_SECONDS = 30 * 86_400
 _BOUNDARY = re.compile(r'multipart/form-data;.*\bboundary="?([^";]+)', re.IGNORECASE)
 _PARAMETER = re.compile(r'; *(name|filename)="?([^";\r]*)')
-_OPENAI = OpenAI()
+_OPENAI = SimulatedOpenAI()
 
 
 class File(msgspec.Struct):
@@ -50,7 +50,7 @@ class Files:
         self._files[file.id] = file
         return file
 
-    def serve(self, head: Head, path: list[str], body: bytes) -> Reply:
+    def serve(self, head: RequestHead, path: list[str], body: bytes) -> HttpReply:
         file = self.get(path[0]) if path else None
         if path and file is None:
             return _OPENAI.error(404, f"No such File object: {path[0]}")
@@ -60,15 +60,15 @@ class Files:
             case "POST", None, []:
                 return self._upload(head, body)
             case "GET", File() as found, []:
-                return Reply(200, msgspec.json.encode(found.describe()))
+                return HttpReply(200, msgspec.json.encode(found.describe()))
             case "GET", File(content=content), ["content"]:
-                return Reply(200, content, content_type="application/octet-stream")
+                return HttpReply(200, content, content_type="application/octet-stream")
             case "DELETE", File(id=id), []:
                 del self._files[id]
-                return Reply(200, msgspec.json.encode({"id": id, "object": "file", "deleted": True}))
+                return HttpReply(200, msgspec.json.encode({"id": id, "object": "file", "deleted": True}))
         return _OPENAI.error(404, f"Unknown request URL: {head.method} {head.target}")
 
-    def _upload(self, head: Head, body: bytes) -> Reply:
+    def _upload(self, head: RequestHead, body: bytes) -> HttpReply:
         try:
             form = _form(head, body)
         except ValueError as error:
@@ -80,10 +80,10 @@ class Files:
         name, content = form["file"]
         if not name.endswith(".jsonl"):
             return _OPENAI.error(400, "Invalid file format for Batch API. Must be .jsonl")
-        return Reply(200, msgspec.json.encode(self.add(name, "batch", content).describe()))
+        return HttpReply(200, msgspec.json.encode(self.add(name, "batch", content).describe()))
 
 
-def _form(head: Head, body: bytes) -> dict[str, tuple[str, bytes]]:
+def _form(head: RequestHead, body: bytes) -> dict[str, tuple[str, bytes]]:
     """Each field's file name and content. The `email` package is too slow for files of this size."""
     if not (boundary := _BOUNDARY.match(head.headers.get("content-type", ""))):
         raise ValueError("The request must be multipart/form-data.")

@@ -6,13 +6,13 @@ from uuid import uuid4
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from rowmill.testing.simulator.batches.batch import WINDOW_SECONDS, Batch, Results
+from rowmill.testing.simulator.batches.batch import WINDOW_SECONDS, BatchResults, SimulatedBatch
 from rowmill.testing.simulator.batches.endpoints import Endpoints
 from rowmill.testing.simulator.batches.files import Files
-from rowmill.testing.simulator.calls import Call
-from rowmill.testing.simulator.dialects import OpenAI
+from rowmill.testing.simulator.calls import ReceivedCall
+from rowmill.testing.simulator.dialects import SimulatedOpenAI
 from rowmill.testing.simulator.models import Models
-from rowmill.testing.simulator.wire import Head
+from rowmill.testing.simulator.wire import RequestHead
 
 _MAX_REQUESTS = 50_000
 _MAX_ERRORS = 100
@@ -30,7 +30,7 @@ _Key = Annotated[str, Meta(max_length=64)]
 _Value = Annotated[str, Meta(max_length=512)]
 
 
-class _Order(Struct):
+class _CreateRequest(Struct):
     input_file_id: str
     endpoint: Literal["/v1/chat/completions"]
     completion_window: Literal["24h"]
@@ -55,10 +55,10 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 _encode = msgspec.json.encode
 
 
-class OpenAIBatch(Batch):
-    dialect = OpenAI()
+class OpenAIBatch(SimulatedBatch):
+    dialect = SimulatedOpenAI()
 
-    def __init__(self, head: Head, order: _Order, content: bytes, models: Models, files: Files) -> None:
+    def __init__(self, head: RequestHead, order: _CreateRequest, content: bytes, models: Models, files: Files) -> None:
         requests, self._errors = _read_lines(head, order.endpoint, content)
         super().__init__(f"batch_{uuid4().hex}", requests, models)
         self._order = order
@@ -76,7 +76,7 @@ class OpenAIBatch(Batch):
             self._counts["total"] = self.progress.requests
             super().start()
 
-    def describe(self, head: Head) -> dict[str, Any]:
+    def describe(self, head: RequestHead) -> dict[str, Any]:
         times: dict[str, int] = {status: int(at) for status, at in self.times.items()}
         return {
             "id": self.id,
@@ -93,7 +93,7 @@ class OpenAIBatch(Batch):
             **self._file_ids,
         }
 
-    def _publish(self, results: Results) -> None:
+    def _publish(self, results: BatchResults) -> None:
         status = self.progress.status
         reason = _encode({"code": f"batch_{status}", "message": _REASONS.get(status)})
         lines: dict[str, list[bytes]] = {"output": [], "error": []}
@@ -121,17 +121,19 @@ class OpenAIBatches(Endpoints[OpenAIBatch]):
         super().__init__(models)
         self._files = files
 
-    def _read(self, head: Head, body: bytes) -> OpenAIBatch:
-        order = msgspec.json.decode(body, type=_Order)
+    def _read(self, head: RequestHead, body: bytes) -> OpenAIBatch:
+        order = msgspec.json.decode(body, type=_CreateRequest)
         file = self._files.get(order.input_file_id)
         if file is None or file.purpose != "batch":
             raise ValueError(f"Invalid 'input_file_id': no file '{order.input_file_id}' has the purpose 'batch'.")
         return OpenAIBatch(head, order, file.content, self._models, self._files)
 
 
-def _read_lines(head: Head, endpoint: str, content: bytes) -> tuple[list[tuple[str, Call]], list[_Error]]:
+def _read_lines(
+    head: RequestHead, endpoint: str, content: bytes
+) -> tuple[list[tuple[str, ReceivedCall]], list[_Error]]:
     head = msgspec.structs.replace(head, target=endpoint, path=endpoint)
-    requests: list[tuple[str, Call]] = []
+    requests: list[tuple[str, ReceivedCall]] = []
     errors: list[_Error] = []
     seen: set[str] = set()
     for number, text in enumerate(content.splitlines(), 1):

@@ -1,7 +1,7 @@
 """Each provider's own shapes for requests, replies and errors."""
 
-from rowmill.testing.simulator.dialects.anthropic import Anthropic
-from rowmill.testing.simulator.dialects.dialect import Dialect, Stop
-from rowmill.testing.simulator.dialects.openai import Azure, OpenAI
+from rowmill.testing.simulator.dialects.anthropic import SimulatedAnthropic
+from rowmill.testing.simulator.dialects.dialect import SimulatedDialect, Stop
+from rowmill.testing.simulator.dialects.openai import SimulatedAzure, SimulatedOpenAI
 
-__all__ = ["Anthropic", "Azure", "Dialect", "OpenAI", "Stop"]
+__all__ = ["Azure", "OpenAI", "SimulatedAnthropic", "SimulatedDialect", "Stop"]

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from rowmill.testing.simulator.calls import Block, CacheControl, Call, Cap, Message, Usage
-from rowmill.testing.simulator.dialects.dialect import REFUSAL, Dialect, Stop, bearer_token
-from rowmill.testing.simulator.wire import Head, Reply
+from rowmill.testing.simulator.calls import BilledTokens, Block, CacheControl, Cap, Message, ReceivedCall
+from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, Stop, bearer_token
+from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _MESSAGE = b'{"id":"msg_%d","type":"message","role":"assistant","model":%b,"content":[%b],"stop_sequence":null,%b%b}'
 _USAGE = (
@@ -59,10 +59,10 @@ _encode = msgspec.json.encode
 _serials = count(1)
 
 
-class Anthropic(Dialect):
+class SimulatedAnthropic(SimulatedDialect):
     needs_cache_markers = True
 
-    def _fill(self, call: Call) -> None:
+    def _fill(self, call: ReceivedCall) -> None:
         request = _decode(call.body)
         call.model, call.cap = request.model, request.max_tokens
         if "anthropic-version" not in call.head.headers:
@@ -80,17 +80,17 @@ class Anthropic(Dialect):
         call.caches_all = request.cache_control is not None
         _check_blocks(messages, call.caches_all)
         wanted = request.output_config.format if request.output_config else None
-        call.take(messages, wanted.schema if wanted else None, "anthropic")
+        call.read_messages(messages, wanted.schema if wanted else None, "anthropic")
 
     def _error_body(self, status: int, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         error = {"type": kind, "message": message}
         return _encode({"type": "error", "error": error, "request_id": f"req_{next(_serials)}"})
 
-    def key(self, head: Head) -> str:
+    def key(self, head: RequestHead) -> str:
         return head.headers.get("x-api-key") or bearer_token(head)
 
-    def completion(self, call: Call, text: str, stop: Stop, usage: Usage | None) -> Reply:
+    def completion(self, call: ReceivedCall, text: str, stop: Stop, usage: BilledTokens | None) -> HttpReply:
         serial = next(_serials)
         content = b'{"type":"text","text":%b}' % _encode(text) if text else b""
         stated = b""
@@ -99,22 +99,22 @@ class Anthropic(Dialect):
             plain = usage.input - usage.cached - usage.cache_write
             stated = _USAGE % (plain, usage.cache_write, usage.cached, usage.output, usage.reasoning)
         body = _MESSAGE % (serial, _encode(call.model), content, _STOPS[stop], stated)
-        return Reply(200, body, b"request-id: req_%d\r\n" % serial)
+        return HttpReply(200, body, b"request-id: req_%d\r\n" % serial)
 
-    def wrong_key(self, head: Head) -> Reply:
+    def wrong_key(self, head: RequestHead) -> HttpReply:
         return self.error(401, f"invalid x-api-key: {self.key(head)}")
 
-    def out_of_credit(self) -> Reply:
+    def out_of_credit(self) -> HttpReply:
         return self.error(402, "Your credit balance is too low to access the API.")
 
-    def unknown_model(self, call: Call) -> Reply:
+    def unknown_model(self, call: ReceivedCall) -> HttpReply:
         return self.error(404, f"model: {call.model}")
 
-    def context_length(self) -> Reply:
+    def context_length(self) -> HttpReply:
         return self.error(400, "prompt is too long: 200001 tokens > 200000 maximum")
 
-    def error_in_200(self) -> Reply:
-        return Reply(200, self._error_body(529, "Overloaded"))
+    def error_in_200(self) -> HttpReply:
+        return HttpReply(200, self._error_body(529, "Overloaded"))
 
 
 def _check_blocks(messages: list[Message], markers: int) -> None:

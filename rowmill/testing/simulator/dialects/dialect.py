@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from rowmill.testing.simulator.calls import Call, Usage
-from rowmill.testing.simulator.wire import Head, Reply
+from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
+from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 Stop = Literal["stop", "length", "refusal", "content_filter"]
 
@@ -18,57 +18,57 @@ class _Named(msgspec.Struct):
     model: str
 
 
-class Dialect(ABC):
+class SimulatedDialect(ABC):
     needs_cache_markers = False
 
-    def read(self, head: Head, body: bytes, deployment: str = "") -> Call:
+    def read(self, head: RequestHead, body: bytes, deployment: str = "") -> ReceivedCall:
         """A request that the provider would refuse gives a call with a `flaw`."""
-        call = Call(head, body, deployment)
+        call = ReceivedCall(head, body, deployment)
         try:
             self._fill(call)
         except (ValueError, RecursionError) as error:
-            call.flaw = str(error)
+            call.request_error = str(error)
             # Even a malformed request belongs in its model's stats.
             with suppress(ValueError, RecursionError):
                 call.model = call.model or msgspec.json.decode(body, type=_Named).model
         return call
 
-    def error(self, status: int, message: str, retry_after: float | None = None) -> Reply:
+    def error(self, status: int, message: str, retry_after: float | None = None) -> HttpReply:
         headers = b"" if retry_after is None else b"retry-after: %.15g\r\n" % retry_after
-        return Reply(status, self._error_body(status, message), headers)
+        return HttpReply(status, self._error_body(status, message), headers)
 
-    def blocked_prompt(self) -> Reply | None:
+    def blocked_prompt(self) -> HttpReply | None:
         """None where the content filter stops the answer instead."""
         return None
 
     @abstractmethod
-    def _fill(self, call: Call) -> None: ...
+    def _fill(self, call: ReceivedCall) -> None: ...
 
     @abstractmethod
     def _error_body(self, status: int, message: str) -> bytes: ...
 
     @abstractmethod
-    def key(self, head: Head) -> str: ...
+    def key(self, head: RequestHead) -> str: ...
 
     @abstractmethod
-    def completion(self, call: Call, text: str, stop: Stop, usage: Usage | None) -> Reply: ...
+    def completion(self, call: ReceivedCall, text: str, stop: Stop, usage: BilledTokens | None) -> HttpReply: ...
 
     @abstractmethod
-    def wrong_key(self, head: Head) -> Reply: ...
+    def wrong_key(self, head: RequestHead) -> HttpReply: ...
 
     @abstractmethod
-    def out_of_credit(self) -> Reply: ...
+    def out_of_credit(self) -> HttpReply: ...
 
     @abstractmethod
-    def unknown_model(self, call: Call) -> Reply: ...
+    def unknown_model(self, call: ReceivedCall) -> HttpReply: ...
 
     @abstractmethod
-    def context_length(self) -> Reply: ...
+    def context_length(self) -> HttpReply: ...
 
     @abstractmethod
-    def error_in_200(self) -> Reply: ...
+    def error_in_200(self) -> HttpReply: ...
 
 
-def bearer_token(head: Head) -> str:
+def bearer_token(head: RequestHead) -> str:
     scheme, _, token = head.headers.get("authorization", "").partition(" ")
     return token if scheme.lower() == "bearer" else ""

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from rowmill.testing.simulator.answers import NO_SCHEMA
-from rowmill.testing.simulator.calls import Call, Cap, Message, Usage
-from rowmill.testing.simulator.dialects.dialect import REFUSAL, Dialect, Stop, bearer_token
-from rowmill.testing.simulator.wire import Head, Reply
+from rowmill.testing.simulator.calls import BilledTokens, Cap, Message, ReceivedCall
+from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, Stop, bearer_token
+from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _COMPLETION = (
     b'{"id":"chatcmpl-%d","object":"chat.completion","created":%d,"model":%b,"choices":[{"index":0,'
@@ -48,8 +48,8 @@ _encode = msgspec.json.encode
 _serials = count(1)
 
 
-class OpenAI(Dialect):
-    def _fill(self, call: Call) -> None:
+class SimulatedOpenAI(SimulatedDialect):
+    def _fill(self, call: ReceivedCall) -> None:
         request = _decode(call.body)
         call.model = call.model or request.model
         call.cap = request.max_completion_tokens or request.max_tokens
@@ -61,9 +61,9 @@ class OpenAI(Dialect):
         if wanted and wanted.type == "json_schema":
             if (given := wanted.json_schema) is None:
                 raise ValueError("Missing required parameter: 'response_format.json_schema'.")
-            call.take(request.messages, given.schema, "openai" if given.strict else "lenient")
+            call.read_messages(request.messages, given.schema, "openai" if given.strict else "lenient")
             return
-        call.take(request.messages, None, "lenient")
+        call.read_messages(request.messages, None, "lenient")
         is_untold = wanted and wanted.type == "json_object" and call.answers is NO_SCHEMA
         if is_untold and not any("json" in message.text().lower() for message in request.messages):
             raise ValueError("'messages' must contain the word 'json' to use the format 'json_object'.")
@@ -75,10 +75,10 @@ class OpenAI(Dialect):
             return _error(message, _INVALID, "invalid_api_key")
         return _error(message, "server_error" if status >= 500 else _INVALID, None)
 
-    def key(self, head: Head) -> str:
+    def key(self, head: RequestHead) -> str:
         return bearer_token(head)
 
-    def completion(self, call: Call, text: str, stop: Stop, usage: Usage | None) -> Reply:
+    def completion(self, call: ReceivedCall, text: str, stop: Stop, usage: BilledTokens | None) -> HttpReply:
         serial = next(_serials)
         content = _encode(text) if stop in ("stop", "length") else b"null"
         refusal, reason = (_encode(REFUSAL), b"stop") if stop == "refusal" else (b"null", stop.encode())
@@ -86,45 +86,45 @@ class OpenAI(Dialect):
         if usage is not None:
             stated = _USAGE % (usage.input, usage.cached, usage.output, usage.reasoning, usage.input + usage.output)
         body = _COMPLETION % (serial, int(time.time()), _encode(call.model), content, refusal, reason, stated)
-        return Reply(200, body, b"x-request-id: req_%d\r\n" % serial)
+        return HttpReply(200, body, b"x-request-id: req_%d\r\n" % serial)
 
-    def wrong_key(self, head: Head) -> Reply:
+    def wrong_key(self, head: RequestHead) -> HttpReply:
         return self.error(401, f"Incorrect API key provided: {self.key(head)}.")
 
-    def out_of_credit(self) -> Reply:
+    def out_of_credit(self) -> HttpReply:
         message = "You exceeded your current quota, please check your plan and billing details."
-        return Reply(429, _error(message, "insufficient_quota", "insufficient_quota"))
+        return HttpReply(429, _error(message, "insufficient_quota", "insufficient_quota"))
 
-    def unknown_model(self, call: Call) -> Reply:
+    def unknown_model(self, call: ReceivedCall) -> HttpReply:
         message = f"The model `{call.model}` does not exist or you do not have access to it."
-        return Reply(404, _error(message, _INVALID, "model_not_found"))
+        return HttpReply(404, _error(message, _INVALID, "model_not_found"))
 
-    def context_length(self) -> Reply:
+    def context_length(self) -> HttpReply:
         message = "This model's maximum context length is 128000 tokens. Please reduce the length of the messages."
-        return Reply(400, _error(message, _INVALID, "context_length_exceeded", param="messages"))
+        return HttpReply(400, _error(message, _INVALID, "context_length_exceeded", param="messages"))
 
-    def error_in_200(self) -> Reply:
-        return Reply(200, _encode({"error": {"code": 502, "message": "The provider failed while generating."}}))
+    def error_in_200(self) -> HttpReply:
+        return HttpReply(200, _encode({"error": {"code": 502, "message": "The provider failed while generating."}}))
 
 
-class Azure(OpenAI):
+class SimulatedAzure(SimulatedOpenAI):
     def _error_body(self, status: int, message: str) -> bytes:
         return _encode({"error": {"code": str(status), "message": message}})
 
-    def key(self, head: Head) -> str:
+    def key(self, head: RequestHead) -> str:
         return head.headers.get("api-key") or bearer_token(head)
 
-    def wrong_key(self, head: Head) -> Reply:
+    def wrong_key(self, head: RequestHead) -> HttpReply:
         return self.error(401, f"Access denied due to invalid subscription key: {self.key(head)}.")
 
-    def unknown_model(self, call: Call) -> Reply:
+    def unknown_model(self, call: ReceivedCall) -> HttpReply:
         message = f"The API deployment {call.model} does not exist for this resource."
-        return Reply(404, _encode({"error": {"code": "DeploymentNotFound", "message": message}}))
+        return HttpReply(404, _encode({"error": {"code": "DeploymentNotFound", "message": message}}))
 
-    def blocked_prompt(self) -> Reply:
+    def blocked_prompt(self) -> HttpReply:
         message = "The response was filtered due to the prompt triggering the content management policy."
         inner = {"code": "ResponsibleAIPolicyViolation"}
-        return Reply(400, _error(message, None, "content_filter", param="prompt", status=400, innererror=inner))
+        return HttpReply(400, _error(message, None, "content_filter", param="prompt", status=400, innererror=inner))
 
 
 def _error(message: str, kind: str | None, code: str | None, **more: object) -> bytes:
