@@ -18,10 +18,9 @@ from registry.operations import migrating, tokens
 from registry.settings.loading import load_settings
 from registry.settings.model import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings
 from registry.state import copies
-from registry.state import processes as fleet
 from rowmill.cli.session import actor
 from rowmill.launch import embedded
-from rowmill.launch.roles import ONE_WORKER, ROWMILL, cores, fleet_supervisor
+from rowmill.launch.roles import BEAT, ONE_WORKER, ROWMILL, cores, fleet_supervisor, reporting_pids
 
 
 class Servers(NamedTuple):
@@ -70,7 +69,7 @@ class LocalFleet:
         self._port, self._metrics_port = port or free_port(host, 8080), metrics_port or free_port(host, 9464)
         ports = ["--host", host, "--port", str(self._port), "--metrics-port", str(self._metrics_port)]
         commands = {f"worker {number + 1}": ONE_WORKER for number in range(processes or cores())}
-        commands |= {"beat": [*ROWMILL, "beat"], "serve": [*ROWMILL, "serve", *ports]}
+        commands |= {"beat": BEAT, "serve": [*ROWMILL, "serve", *ports]}
         urls = {"ROWMILL_DATABASE_URL": settings.url("database"), "ROWMILL_REDIS_URL": settings.url("redis")}
         self._supervisor = fleet_supervisor(settings, commands, os.environ | urls, log)
         self.db = Database(settings)
@@ -121,8 +120,7 @@ class LocalFleet:
         return lines
 
     def _is_ready(self) -> bool:
-        with self.db.transaction() as tx:
-            reporting = {process.pid for role in ("worker", "beat") for process in fleet.on_this_host(tx, role)}
+        reporting = reporting_pids(self.db)
         try:
             socket.create_connection((self._host, self._metrics_port), timeout=1).close()
         except OSError:

@@ -13,10 +13,12 @@ from registry.broker.watchdog import servers_answer
 from registry.db.database import Database
 from registry.settings.model import Settings
 from registry.state.installation import require_current
+from registry.state.processes import on_this_host
 from rowmill.launch.processes import Supervisor
 
 ROWMILL = [sys.executable, "-m", "rowmill"]
 ONE_WORKER = [*ROWMILL, "worker", "--processes", "1"]
+BEAT = [*ROWMILL, "beat"]
 # After a worker's own time to finish its calls, for writing their results.
 LAST_WRITES_SECONDS = 10
 # A process that hangs gets this long to notice it and exit by itself, which leaves its stacks in the log.
@@ -31,6 +33,12 @@ def require_servers(settings: Settings) -> None:
     with Database(settings) as db:
         require_current(db)
     celery_config.ping(settings)
+
+
+def reporting_pids(db: Database) -> set[int]:
+    """Return the pids of this host's workers and beats that have sent a recent heartbeat."""
+    with db.transaction() as tx:
+        return {process.pid for role in ("worker", "beat") for process in on_this_host(tx, role)}
 
 
 def fleet_supervisor(

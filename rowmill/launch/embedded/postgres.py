@@ -49,10 +49,14 @@ class Postgres(Server):
 
     def fresh_database(self, name: str, template: str = "template1") -> str:
         """Make a database, in place of any that has this name. Returns its URL."""
+        self.drop_database(name)
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute(f"DROP DATABASE IF EXISTS {quoted(name)} WITH (FORCE)")
             connection.execute(f"CREATE DATABASE {quoted(name)} TEMPLATE {quoted(template)}")
         return f"{self.url.rpartition('/')[0]}/{name}"
+
+    def drop_database(self, name: str) -> None:
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE IF EXISTS {quoted(name)} WITH (FORCE)")
 
     @cached_property
     def _account(self) -> Account | None:

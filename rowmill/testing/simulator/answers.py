@@ -16,6 +16,7 @@ from uuid import UUID
 import msgspec
 
 from rowmill.testing.simulator import lexicon
+from rowmill.testing.simulator.behaviour import ScriptedAnswer
 from rowmill.testing.simulator.schemas import Schema, Strictness, read_schema
 from rowmill.testing.simulator.subject import Subject
 
@@ -54,16 +55,30 @@ class AnswerGenerator:
         # Compiled as if it were the root, so that an item gets the answer that it would get alone.
         self._item = _object({name: fields[name] for name in fields if name != self._id_field}, b"")
 
-    def single(self, subject: str) -> bytes:
-        return _encode(self._single(Subject(subject)))
+    def single(self, subject: str, scripted: Sequence[ScriptedAnswer] = ()) -> bytes:
+        return _encode(_with_script(self._single(Subject(subject)), subject, scripted))
 
-    def pack(self, items: Sequence[PackItem]) -> bytes:
-        return _encode({"results": [{self._id_field: item.id} | self._item(Subject(item.request)) for item in items]})
+    def pack(self, items: Sequence[PackItem], scripted: Sequence[ScriptedAnswer] = ()) -> bytes:
+        return _encode(
+            {
+                "results": [
+                    {self._id_field: item.id} | _with_script(self._item(Subject(item.request)), item.request, scripted)
+                    for item in items
+                ]
+            }
+        )
 
 
 @lru_cache(maxsize=1024)
 def generator_for(schema: bytes, strictness: Strictness) -> AnswerGenerator:
     return AnswerGenerator(read_schema(schema, strictness))
+
+
+def _with_script(generated: Any, subject: str, scripted: Sequence[ScriptedAnswer]) -> Any:
+    for answer in scripted:
+        if answer.contains is None or answer.contains in subject:
+            return generated | answer.fields
+    return generated
 
 
 def _maker(schema: Schema, name: str, salt: bytes) -> ValueMaker:

@@ -1,8 +1,11 @@
 """What a model can be told to do."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+
+# The model name that stands for every model without a behaviour of its own.
+ALL_MODELS = "*"
 
 Amount = Annotated[float, Meta(ge=0)]
 _NonNegative = Annotated[int, Meta(ge=0)]
@@ -57,6 +60,20 @@ class Rule(Struct, forbid_unknown_fields=True):
             raise ValueError("a rule has either an `answer` or a `fault`")
 
 
+class ScriptedAnswer(Struct, forbid_unknown_fields=True):
+    """Values that replace the generated ones in an answer. Unlike a rule, it applies to each item of a pack."""
+
+    fields: dict[str, Any]
+    contains: str | None = None
+
+
+class Script(Struct, forbid_unknown_fields=True):
+    """Rules and answers to put before those of a behaviour."""
+
+    rules: tuple[Rule, ...] = ()
+    answers: tuple[ScriptedAnswer, ...] = ()
+
+
 class Behaviour(Struct, forbid_unknown_fields=True):
     # Log-normal with this mean. Either one, if left out, is what the process was started with.
     latency_ms: Amount | None = None
@@ -88,3 +105,4 @@ class Behaviour(Struct, forbid_unknown_fields=True):
     record: bool = False
     track_repeats: bool = True
     rules: tuple[Rule, ...] = ()  # The first match wins.
+    answers: tuple[ScriptedAnswer, ...] = ()  # The first match wins.

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from rowmill.testing.simulator.answers import NO_SCHEMA, AnswerGenerator, PackItem, generator_for
+from rowmill.testing.simulator.behaviour import ScriptedAnswer
 from rowmill.testing.simulator.schemas import Strictness
 from rowmill.testing.simulator.wire import RequestHead
 
@@ -92,8 +93,10 @@ class ReceivedCall(Struct):
     def mentions(self, text: str) -> bool:
         return text in self.subject if self.items is None else any(text in item.request for item in self.items)
 
-    def answer(self) -> bytes:
-        return self.answers.single(self.subject) if self.items is None else self.answers.pack(self.items)
+    def answer(self, scripted: Sequence[ScriptedAnswer]) -> bytes:
+        if self.items is None:
+            return self.answers.single(self.subject, scripted)
+        return self.answers.pack(self.items, scripted)
 
     def muddled_answer(self) -> bytes:
         items = self.items or []

@@ -31,6 +31,10 @@ class Simulator:
         """
         self._request("PUT", "behaviour", model, json.dumps(behaviour))
 
+    def script(self, **script: Any) -> None:
+        """Put `rules` and `answers` before those of "*", and keep the rest of its behaviour."""
+        self._request("POST", "script", body=json.dumps(script, default=str))
+
     def release(self, model: str) -> None:
         """Answers the calls and batches that are held now. The rule stays, and may hold later ones."""
         self._request("POST", "release", model)
@@ -51,7 +55,7 @@ class Simulator:
         stats: dict[str, Any] = self._request("GET", "stats", model)
         return stats | {"per_second": {int(second): count for second, count in stats["per_second"].items()}}
 
-    def calls(self, model: str) -> list[dict[str, Any]]:
+    def calls(self, model: str | None = None) -> list[dict[str, Any]]:
         """The calls that arrived while `record` was on, oldest first. `status` is None until there is a reply."""
         return list(self._request("GET", "calls", model))
 

@@ -2,19 +2,18 @@
 
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from random import Random
 from typing import Any
 
 import msgspec
 
-from rowmill.testing.simulator.behaviour import Behaviour, CreateFault, Rule
+from rowmill.testing.simulator.behaviour import ALL_MODELS, Behaviour, CreateFault, Rule, Script
 from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
 from rowmill.testing.simulator.prompt_cache import PromptCache
 from rowmill.testing.simulator.stats import BatchProgress, Counts, Load, report
 
-DEFAULT = "*"
 _WINDOW_SECONDS = 60
 _NO_RULE = Rule()
 
@@ -33,7 +32,8 @@ class Model:
 
     def configure(self, behaviour: Behaviour) -> None:
         self.behaviour = behaviour
-        self._matches = [0] * len(behaviour.rules)
+        # Keyed by each rule's id, since a script moves the rules to other positions.
+        self._matches: Counter[int] = Counter()
         self._creates = 0
         self._admitted: deque[float] = deque()
         self.release()
@@ -93,15 +93,15 @@ class Model:
         return self.behaviour.batch_create if times is None or self._creates <= times else None
 
     def rule_for(self, call: ReceivedCall) -> Rule:
-        for position, rule in enumerate(self.behaviour.rules):
+        for rule in self.behaviour.rules:
             if (
-                (rule.times is None or self._matches[position] < rule.times)
+                (rule.times is None or self._matches[id(rule)] < rule.times)
                 and (rule.repair is None or rule.repair == call.is_repair)
                 and (rule.contains is None or call.mentions(rule.contains))
                 and (rule.fault != "muddle" or call.items is not None)
                 and (rule.share is None or self._shares.random() < rule.share)
             ):
-                self._matches[position] += 1
+                self._matches[id(rule)] += 1
                 return rule
         return _NO_RULE
 
@@ -163,12 +163,23 @@ class Models:
             behaviour.latency_ms = self._latency_ms
         if behaviour.sigma is None:
             behaviour.sigma = self._sigma
-        if name == DEFAULT:
+        if name == ALL_MODELS:
             self._default = behaviour
         else:
             self._configured.add(name)
         for model in self._named(name):
             model.configure(behaviour)
+
+    def script(self, script: Script) -> None:
+        """Extend the default behaviour in place, so that its rules keep their counts of matches."""
+        self._default.rules = script.rules + self._default.rules
+        self._default.answers = script.answers + self._default.answers
+
+    def calls(self, name: str | None) -> list[dict[str, Any]]:
+        if name is not None:
+            return self[name].calls
+        calls = [call | {"model": called} for called, model in self._models.items() for call in model.calls]
+        return sorted(calls, key=lambda call: call["at"])
 
     def release(self, name: str) -> None:
         for model in self._named(name):
@@ -187,7 +198,7 @@ class Models:
     def _named(self, name: str | None) -> list[Model]:
         if name is None:
             return list(self._models.values())
-        if name == DEFAULT:
+        if name == ALL_MODELS:
             return [model for other, model in self._models.items() if other not in self._configured]
         return [self[name]]
 

@@ -26,17 +26,17 @@ def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: 
     match rule.fault:
         case None if rule.answer is None:
             model.note_good_answer(call)
-            return _billed(dialect, call, model, call.answer())
+            return _billed(dialect, call, model, call.answer(model.behaviour.answers))
         case None:
             return _billed(dialect, call, model, (rule.answer or "").encode())
         case "fenced" | "think" as wrapping:
-            return _billed(dialect, call, model, _WRAPPINGS[wrapping] % call.answer())
+            return _billed(dialect, call, model, _WRAPPINGS[wrapping] % call.answer(model.behaviour.answers))
         case "garbled":
             return _billed(dialect, call, model, _PROSE)
         case "muddle":
             return _billed(dialect, call, model, call.muddled_answer())
         case "length":
-            return _billed(dialect, call, model, call.answer(), "length")
+            return _billed(dialect, call, model, call.answer(model.behaviour.answers), "length")
         case "refusal":
             return _billed(dialect, call, model, b"", "refusal")
         case "content_filter":

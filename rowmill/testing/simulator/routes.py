@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from rowmill.testing.simulator.batches import AnthropicBatches, Files, OpenAIBatches
-from rowmill.testing.simulator.behaviour import Behaviour
+from rowmill.testing.simulator.behaviour import Behaviour, Script
 from rowmill.testing.simulator.dialects import SimulatedAnthropic, SimulatedAzure, SimulatedOpenAI
 from rowmill.testing.simulator.exchange import Exchange
 from rowmill.testing.simulator.models import Models
@@ -40,7 +40,11 @@ class SimulatorRoutes:
         elif (rest := head.below("/v1/messages/batches")) is not None:
             self._anthropic_batches.serve(connection, head, rest, body)
         else:
-            connection.send(self._control(head, body))
+            try:
+                reply = self._control(head, body)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                reply = plain_error(400, str(error))
+            connection.send(reply)
 
     def _control(self, head: RequestHead, body: bytes) -> HttpReply:
         models = self._models
@@ -51,8 +55,8 @@ class SimulatorRoutes:
                 result = os.getpid()
             case "GET", "/_simulator/stats", _:
                 result = models.stats(name)
-            case "GET", "/_simulator/calls", str(model):
-                result = models[model].calls
+            case "GET", "/_simulator/calls", _:
+                result = models.calls(name)
             case "GET", "/_simulator/batches", str(model):
                 result = models[model].batches
             case "POST", "/_simulator/reset", _:
@@ -60,11 +64,9 @@ class SimulatorRoutes:
             case "POST", "/_simulator/release", str(model):
                 models.release(model)
             case "PUT", "/_simulator/behaviour", str(model):
-                try:
-                    behaviour = msgspec.json.decode(body, type=Behaviour)
-                except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                    return plain_error(400, str(error))
-                models.configure(model, behaviour)
+                models.configure(model, msgspec.json.decode(body, type=Behaviour))
+            case "POST", "/_simulator/script", None:
+                models.script(msgspec.json.decode(body, type=Script))
             case _:
                 return plain_error(404, f"Unknown request URL: {head.method} {head.target}")
         return HttpReply(200, msgspec.json.encode(result))
