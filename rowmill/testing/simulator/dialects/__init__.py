@@ -4,4 +4,4 @@ from rowmill.testing.simulator.dialects.anthropic import SimulatedAnthropic
 from rowmill.testing.simulator.dialects.dialect import SimulatedDialect, Stop
 from rowmill.testing.simulator.dialects.openai import SimulatedAzure, SimulatedOpenAI
 
-__all__ = ["Azure", "OpenAI", "SimulatedAnthropic", "SimulatedDialect", "Stop"]
+__all__ = ["SimulatedAnthropic", "SimulatedAzure", "SimulatedDialect", "SimulatedOpenAI", "Stop"]
