@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _CODES = {404: "not_found", 405: "method_not_allowed"}
 
 
-def equip(app: FastAPI, db: Database) -> FastAPI:
+def add_api_and_console(app: FastAPI, db: Database) -> FastAPI:
     described = cache(lambda: as_json(openapi.document(app)))
 
     @app.get("/openapi.json", include_in_schema=False)
@@ -33,20 +33,20 @@ def equip(app: FastAPI, db: Database) -> FastAPI:
     app.include_router(endpoints.router())
     console.mount(app, db)
     for kind in (*failures.EXPECTED, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _refuse)
-    app.add_exception_handler(Exception, _apologise)
+        app.add_exception_handler(kind, _reply_to_expected_error)
+    app.add_exception_handler(Exception, _reply_to_bug)
     app.add_middleware(Guard, db=db)
     return app
 
 
-def _refuse(request: Request, error: Exception) -> Response:
+def _reply_to_expected_error(request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         status, headers = error.status_code, dict(error.headers or {})
         failure = Failure(_CODES.get(status, "bad_usage"), error.detail, [])
     else:
         status, failure = failures.describe(_invalid(error) if isinstance(error, RequestValidationError) else error)
-    if "door" in request.scope and request.method == "GET" and not request.url.path.startswith("/api/"):
+    if "gateway" in request.scope and request.method == "GET" and not request.url.path.startswith("/api/"):
         return console.failure_page(request, status, failure)
     return error_reply(status, failure, headers)
 
@@ -55,6 +55,6 @@ def _invalid(error: RequestValidationError) -> Invalid:
     return forms.invalid(error.errors(), skip=1)
 
 
-def _apologise(_: Request, error: Exception) -> Response:
+def _reply_to_bug(_: Request, error: Exception) -> Response:
     log.error("request failed", exc_info=error)
     return error_reply(500, Failure("internal", "this is a fault in Rowmill; the server's log has the details", []))

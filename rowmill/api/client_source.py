@@ -21,16 +21,16 @@ class _Writer:
     def __init__(self) -> None:
         self._models: dict[str, tuple[type[Struct], str]] = {}
 
-    def spelled(self, hint: Any, prefix: str = "") -> str:
+    def type_source(self, hint: Any, prefix: str = "") -> str:
         origin, parts = get_origin(hint), get_args(hint)
         if origin is Annotated:
-            return self.spelled(parts[0], prefix)
+            return self.type_source(parts[0], prefix)
         if origin is Literal:
             return f"Literal[{', '.join(map(repr, parts))}]"
         if origin in (Union, UnionType):
-            return " | ".join(self.spelled(part, prefix) for part in parts)
+            return " | ".join(self.type_source(part, prefix) for part in parts)
         if origin:
-            return f"{origin.__name__}[{', '.join(self.spelled(part, prefix) for part in parts)}]"
+            return f"{origin.__name__}[{', '.join(self.type_source(part, prefix) for part in parts)}]"
         if isinstance(hint, type) and issubclass(hint, Struct):
             return prefix + self._model(hint)
         return "None" if hint is NoneType else str(hint.__name__)
@@ -38,18 +38,18 @@ class _Writer:
     def _model(self, model: type[Struct]) -> str:
         name = model.__name__
         if name not in self._models:
-            fields = "".join(f"    {field.name}: {self.spelled(field.type)}\n" for field in structs.fields(model))
+            fields = "".join(f"    {field.name}: {self.type_source(field.type)}\n" for field in structs.fields(model))
             self._models[name] = model, f"class {name}(Struct, frozen=True):\n{fields}"
         if self._models[name][0] is not model:
             raise TypeError(f"two results are named {name}")
         return name
 
     def method(self, signature: Signature) -> Iterator[str]:
-        route, result = signature.route, self.spelled(signature.result, "models.")
+        route, result = signature.route, self.type_source(signature.result, "models.")
 
         def declared(argument: Argument) -> str:
             default = "" if argument.default is REQUIRED else f" = {argument.default!r}"
-            return f"{argument.name}: {self.spelled(argument.type, 'models.')}{default}"
+            return f"{argument.name}: {self.type_source(argument.type, 'models.')}{default}"
 
         required = [declared(each) for each in signature.arguments if each.default is REQUIRED]
         optional = [declared(each) for each in signature.arguments if each.default is not REQUIRED]
@@ -76,14 +76,14 @@ class _Writer:
             from urllib.parse import quote
 
             from rowmill.client import models
-            from rowmill.client.transport import Transport
+            from rowmill.client.transport import ApiTransport
 
             CURSORS = {cursors!r}
 
             def _segment(value: object) -> str:
                 return quote(str(value), safe="")
 
-            class Operations(Transport):
+            class Operations(ApiTransport):
         '''
         models = f'''
             """What the operations return. {_NOTICE}"""

@@ -33,7 +33,7 @@ def router() -> APIRouter:
             summary=route.name.replace("_", " ").capitalize(),
             description=f"{signature.summary}\n\nNeeds the role {route.role}.",
             status_code=_status(route),
-            dependencies=[Depends(_admission(route))],
+            dependencies=[Depends(_role_check(route))],
         )
     return api
 
@@ -42,13 +42,13 @@ def _status(route: Route) -> int:
     return 201 if route.name.startswith("create") else 200
 
 
-def _admission(route: Route) -> Callable[[Request], Awaitable[None]]:
+def _role_check(route: Route) -> Callable[[Request], Awaitable[None]]:
     """Before the arguments are checked, so that a role learns nothing of what it may not use."""
 
-    async def admit(request: Request) -> None:
+    async def check_role(request: Request) -> None:
         gateway_of(request).principal.require(route.role)
 
-    return admit
+    return check_role
 
 
 def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable[..., Awaitable[Response]]:

@@ -14,7 +14,7 @@ from registry.db.statements import as_json
 from registry.errors import Forbidden, Unauthenticated
 from registry.state import access
 from rowmill.gateway import failures, forms
-from rowmill.gateway.gateway import Direct
+from rowmill.gateway.gateway import DirectGateway
 from rowmill.gateway.routes import PREFIX
 
 SESSION_COOKIE = "rowmill_session"
@@ -42,8 +42,8 @@ def error_reply(status: int, failure: failures.Failure, headers: dict[str, str] 
     return Response(as_json(failures.ErrorReply(failure)), status, headers, "application/json")
 
 
-def gateway_of(request: Request) -> Direct:
-    gateway: Direct = request.scope["door"]
+def gateway_of(request: Request) -> DirectGateway:
+    gateway: DirectGateway = request.scope["gateway"]
     return gateway
 
 
@@ -69,7 +69,7 @@ class Guard:
         app = self._app
         try:
             if not is_public:
-                scope["door"] = Direct(self._db, await to_thread.run_sync(self._principal, request))
+                scope["gateway"] = DirectGateway(self._db, await to_thread.run_sync(self._principal, request))
             body = await _read(request, _MAX_PUBLIC_BYTES if is_public else MAX_BODY_BYTES)
             if body and path.startswith(PREFIX):
                 await to_thread.run_sync(forms.check_json, body)

@@ -14,7 +14,7 @@ from registry.kinds.job.steps import STEP_TYPES
 from registry.validation import Document
 from rowmill.gateway.failures import ErrorReply
 from rowmill.gateway.routes import ROUTES
-from rowmill.gateway.signatures import DECLARATIONS, ONE, signature_of
+from rowmill.gateway.signatures import DECLARATION_PARAMETER, DECLARATIONS, signature_of
 
 _REFERENCE = "#/components/schemas/"
 
@@ -35,7 +35,7 @@ def document(app: FastAPI) -> dict[str, Any]:
 
     for operation in (operation for methods in found["paths"].values() for operation in methods.values()):
         name = operation["operationId"]
-        if signatures[name].whole_body == ONE:
+        if signatures[name].whole_body == DECLARATION_PARAMETER:
             operation["requestBody"]["content"] = _json({"$ref": _REFERENCE + "Declaration"})
         operation["responses"] = {
             min(operation["responses"]): {"description": "Done.", "content": _json(by_name[name])},

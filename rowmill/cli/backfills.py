@@ -7,17 +7,17 @@ import typer
 from registry.operations import backfills
 from registry.operations.backfills import BackfillReport
 from rowmill.cli.extents import Batch, Everything, First, Force, Last, Limit, MaxUsd, Stale, rows_of
-from rowmill.cli.price_view import estimate_lines, foresee
+from rowmill.cli.price_view import confirm_cost, estimate_lines
 from rowmill.cli.progress import wait_with_progress
-from rowmill.cli.session import Json, Name, Timeout, Yes, opened
-from rowmill.cli.status_view import run_line
+from rowmill.cli.session import Json, Name, Timeout, Yes, open_gateway
+from rowmill.cli.status_view import backfill_line
 from rowmill.cli.terminal import confirm, listing, report, say
 
 app = typer.Typer(no_args_is_help=True, help="Replay history through a pipeline.")
 
 
-def _report(name: str, run: BackfillReport, json: bool) -> None:
-    report(run, json, lambda _: say(f"{name}: {run_line(run)}"))
+def _report(name: str, backfill: BackfillReport, json: bool) -> None:
+    report(backfill, json, lambda _: say(f"{name}: {backfill_line(backfill)}"))
 
 
 @app.command()
@@ -41,20 +41,20 @@ def start(
 
     rows = rows_of(first, last, everything, stale, force, limit)
     rows.require_choice()
-    with opened() as gateway:
-        foresee(
+    with open_gateway() as gateway:
+        confirm_cost(
             lambda: gateway.query(estimate, name, rows, deployed=True),
             estimate_lines,
             lambda found: found.calls > 0,
             json=json,
             yes=yes,
         )
-        run = gateway.command(backfills.start, name, rows, max_usd=max_usd, batch=batch)
+        backfill = gateway.command(backfills.start, name, rows, max_usd=max_usd, batch=batch)
         if wait:
             wait_with_progress(gateway, name, timeout)
-            run = gateway.query(backfills.recent, name, 1, run.id + 1)[0]
-    _report(name, run, json)
-    if wait and run.state not in ("done", "queued"):
+            backfill = gateway.query(backfills.recent, name, 1, backfill.id + 1)[0]
+    _report(name, backfill, json)
+    if wait and backfill.state not in ("done", "queued"):
         raise typer.Exit(1)
 
 
@@ -66,7 +66,7 @@ def list_(
 ) -> None:
     """List recent runs, the newest first."""
 
-    def for_people(runs: list[BackfillReport]) -> None:
+    def for_people(backfill_reports: list[BackfillReport]) -> None:
         headers = ["run", "kind", "rows", "state", "done", "total", "dead letters", "started", "finished", "note"]
         rows = [
             (
@@ -81,36 +81,42 @@ def list_(
                 r.finished_at,
                 r.reason or "",
             )
-            for r in runs
+            for r in backfill_reports
         ]
         listing(headers, rows, "No runs yet.")
 
-    def covers(run: BackfillReport) -> str:
-        days = f"{run.first_day} to {run.last_day}" if run.first_day else "all"
-        limit = f", at most {run.limit:,}" if run.limit else ""
-        return days + ", stale" * run.stale_only + limit + ", forced" * run.force + ", by batch" * run.by_batch
+    def covers(backfill: BackfillReport) -> str:
+        days = f"{backfill.first_day} to {backfill.last_day}" if backfill.first_day else "all"
+        limit = f", at most {backfill.limit:,}" if backfill.limit else ""
+        return (
+            days
+            + ", stale" * backfill.stale_only
+            + limit
+            + ", forced" * backfill.force
+            + ", by batch" * backfill.by_batch
+        )
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.query(backfills.recent, name, limit), json, for_people)
 
 
 @app.command()
 def pause(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Pause the current run. Live rows go on."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         _report(name, gateway.command(backfills.pause, name), json)
 
 
 @app.command()
 def resume(name: Name, max_usd: MaxUsd = None, yes: Yes = False, json: Json = False) -> None:
     """Resume the paused run. --max-usd sets anew what it may spend in all."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         _report(name, gateway.command(backfills.resume, name, max_usd=max_usd), json)
 
 
 @app.command()
 def cancel(name: Name, yes: Yes = False, json: Json = False) -> None:
     """End the current run for good. What it has written stays."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         confirm("A cancelled run cannot be resumed. Cancel it?", yes)
         _report(name, gateway.command(backfills.cancel, name), json)

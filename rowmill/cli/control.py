@@ -8,9 +8,9 @@ from registry.errors import BadUsage
 from registry.operations.overview import overview
 from registry.operations.status import status
 from rowmill.cli.extents import Batch, MaxUsd
-from rowmill.cli.price_view import estimate_lines, foresee
+from rowmill.cli.price_view import confirm_cost, estimate_lines
 from rowmill.cli.progress import wait_with_progress
-from rowmill.cli.session import Adopt, Json, Name, Timeout, Yes, opened
+from rowmill.cli.session import Adopt, Json, Name, Timeout, Yes, open_gateway
 from rowmill.cli.terminal import report, say
 
 if TYPE_CHECKING:
@@ -42,9 +42,9 @@ def enable(
     from registry.operations import control
     from registry.operations.estimating import estimate
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         if not from_now and not gateway.query(status, name).enabled:
-            foresee(
+            confirm_cost(
                 lambda: gateway.query(estimate, name, first_load=True, deployed=True),
                 estimate_lines,
                 lambda found: found.calls > 0,
@@ -60,7 +60,7 @@ def disable(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Stop a pipeline. Its queued work is kept, and changes are still captured."""
     from registry.operations import control
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         _report(gateway.command(control.disable, name), json, "disabled", "already disabled")
 
 
@@ -76,7 +76,7 @@ def resume(
 
     if (name is not None) == all_:
         raise BadUsage("give either a pipeline's NAME or --all")
-    with opened() as gateway:
+    with open_gateway() as gateway:
         if name is not None:
             _report(gateway.command(control.resume, name), json, "resumed", "not paused")
             return
@@ -96,7 +96,7 @@ def scan(
     """Process what has arrived, once, even while disabled."""
     from registry.operations import control
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         switched = gateway.command(control.scan, name)
         if waits := wait and not gateway.query(overview).trouble:
             wait_with_progress(gateway, name, timeout, after_scan=True)
@@ -106,7 +106,7 @@ def scan(
 @app.command("wait")
 def wait_(name: Name, timeout: Timeout = None, json: Json = False) -> None:
     """Return once every earlier change is written or a dead letter."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         wait_with_progress(gateway, name, timeout)
         found = gateway.query(status, name)
     letters = f", with {found.dead_letters:,} dead letters; see `rowmill dlq list {name}`" * bool(found.dead_letters)

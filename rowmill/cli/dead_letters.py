@@ -10,7 +10,7 @@ import typer
 from registry.operations import dead_letters
 from registry.operations.dead_letters import DeadLetterEntry, DeadLetterFilter, DeadLetterPath, RetryScope
 from registry.queue.outcomes import Stage
-from rowmill.cli.session import Json, Name, Yes, opened
+from rowmill.cli.session import Json, Name, Yes, open_gateway
 from rowmill.cli.terminal import confirm, listing, report, say, show, table, tell
 
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
@@ -52,7 +52,7 @@ def list_(
         listing(["id", "key", "stage", "scope", "path", "failed at", "error"], rows, "No dead letters.")
 
     selection = DeadLetterFilter(everything, ids or None, stage, scope, path, run, search)
-    with opened() as gateway:
+    with open_gateway() as gateway:
         found = list(
             islice(gateway.every(dead_letters.page, name, selection, before=before), None if everything else limit + 1)
         )
@@ -76,7 +76,7 @@ def show_(
 
     if not (wanted := letter_id or position):
         raise typer.BadParameter("say which letter, with --id")
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.query(dead_letters.show, name, wanted), json, for_people)
 
 
@@ -96,7 +96,7 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
     ) -> None:
         selection = DeadLetterFilter(everything, ids or None, stage, scope, path, run, search)
         selection.require_choice()
-        with opened() as gateway:
+        with open_gateway() as gateway:
             if question and not dry_run:
                 confirm(question, yes)
             changed = gateway.command(operation, name, selection, dry_run=dry_run)

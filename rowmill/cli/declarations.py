@@ -10,8 +10,8 @@ import typer
 
 from registry.operations.listing import Summary, summaries
 from rowmill.cli.extents import MaxUsd
-from rowmill.cli.price_view import diff_lines, foresee, is_costly
-from rowmill.cli.session import Adopt, Json, Name, Set, Yes, opened, values_of
+from rowmill.cli.price_view import confirm_cost, diff_lines, is_costly
+from rowmill.cli.session import Adopt, Json, Name, Set, Yes, open_gateway, values_of
 from rowmill.cli.terminal import cell, confirm, listing, report, say
 from rowmill.phrases import edit_lines
 
@@ -48,14 +48,14 @@ def diff(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.operations import diffing
 
     drafts = read_drafts(paths, variables)
-    with opened() as gateway:
+    with open_gateway() as gateway:
         found = gateway.query(diffing.diff, drafts)
     lines = list(diff_lines(found, with_absent=any(map(Path.is_dir, paths))))
     report(found, json, lambda _: say(*lines or ["No changes."]))
 
 
-def _foresee(find: Callable[[], "Diff"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> None:
-    foresee(find, partial(diff_lines, with_absent=any(map(Path.is_dir, paths))), is_costly, json=json, yes=yes)
+def _confirm_diff(find: Callable[[], "Diff"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> None:
+    confirm_cost(find, partial(diff_lines, with_absent=any(map(Path.is_dir, paths))), is_costly, json=json, yes=yes)
 
 
 @app.command()
@@ -75,8 +75,8 @@ def apply(
     from registry.operations import applying, diffing
 
     drafts = read_drafts(paths, variables)
-    with opened() as gateway:
-        _foresee(lambda: gateway.query(diffing.diff, drafts), json, yes, paths)
+    with open_gateway() as gateway:
+        _confirm_diff(lambda: gateway.query(diffing.diff, drafts), json, yes, paths)
         results = gateway.command(
             applying.apply,
             drafts,
@@ -96,7 +96,7 @@ def save(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.operations import versions
 
     drafts = read_drafts(paths, variables)
-    with opened() as gateway:
+    with open_gateway() as gateway:
         results = gateway.command(versions.save, drafts)
     report(results, json, lambda saved: say(*(f"{s.name}: {s.change}, generation {s.generation}" for s in saved)))
 
@@ -114,8 +114,8 @@ def deploy(
     """Make the working version the one that runs."""
     from registry.operations import applying, diffing
 
-    with opened() as gateway:
-        _foresee(lambda: gateway.query(diffing.diff_saved, name), json, yes)
+    with open_gateway() as gateway:
+        _confirm_diff(lambda: gateway.query(diffing.diff_saved, name), json, yes)
         report(
             gateway.command(
                 applying.deploy,
@@ -144,8 +144,8 @@ def rollback(
     """Deploy an earlier generation again, as a new one."""
     from registry.operations import applying, diffing
 
-    with opened() as gateway:
-        _foresee(lambda: gateway.query(diffing.diff_saved, name, generation=to, previous=True), json, yes)
+    with open_gateway() as gateway:
+        _confirm_diff(lambda: gateway.query(diffing.diff_saved, name, generation=to, previous=True), json, yes)
         report(
             gateway.command(applying.rollback, name, to, allow_delete=allow_delete, max_usd=max_usd), json, _describe
         )
@@ -166,7 +166,7 @@ def history(
             say(f"generation {each.generation}, {state}: saved by {each.saved_by} at {cell(each.saved_at)}")
             say(*(f"  {line}" for edit in each.edits for line in edit_lines(edit)))
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.query(versions.history, name, limit), json, for_people)
 
 
@@ -190,7 +190,7 @@ def show(
     from registry.kinds.drafts import escape_variables
     from registry.operations import versions
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(
             escape_variables(gateway.query(versions.show, name, deployed=deployed, generation=generation)),
             json,
@@ -220,7 +220,7 @@ def list_(json: Json = False) -> None:
         draft = f" (draft {summary.working_generation})" * (summary.working_generation != summary.generation)
         return f"{summary.generation or '-'}{draft}"
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(list(gateway.every(summaries)), json, for_people)
 
 
@@ -229,7 +229,7 @@ def delete(name: Name, yes: Yes = False, json: Json = False) -> None:
     """Remove a pipeline. Its target and the rows in it stay."""
     from registry.operations import removal
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         confirm(f"Delete the pipeline {name}? Its target stays.", yes)
         deleted = gateway.command(removal.delete, name)
     report(deleted, json, lambda _: say(f"{name}: deleted; its target stays"))

@@ -38,13 +38,13 @@ def load(
     """Load a file into a table, all rows or none."""
     from registry.operations import loading
 
-    pace = 1 if sys.stderr.isatty() else 5
-    due = time.monotonic() + pace
+    interval = 1 if sys.stderr.isatty() else 5
+    due = time.monotonic() + interval
 
     def progress(rows: int, share: float) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            due = time.monotonic() + pace
+            due = time.monotonic() + interval
             tell(f"{file}: {f'{rows:,} rows' if rows else 'judging its types'}, {share:.0%}")
 
     def for_people(loaded: loading.Loaded) -> None:
@@ -59,13 +59,13 @@ def load(
             "",
         )
 
-    spelling, columns = (
+    options, columns = (
         FileOptions(format_, encoding, dates, decimal),
         [name.strip() for each in key or () for name in each.split(",")],
     )
     with database() as db:
         report(
-            loading.load(db, actor(), file, table, spelling, key=columns, mode=mode, progress=progress),
+            loading.load(db, actor(), file, table, options, key=columns, mode=mode, progress=progress),
             json,
             for_people,
         )

@@ -9,7 +9,7 @@ from registry.db.database import Database
 from registry.errors import RowmillError
 from registry.settings.loading import load_settings
 from registry.state import processes as fleet
-from rowmill.cli.session import Json, Yes, actor, database, is_remote, opened
+from rowmill.cli.session import Json, Yes, actor, database, is_remote, open_gateway
 from rowmill.cli.terminal import confirm, listing, report, say, tell
 
 app = typer.Typer()
@@ -102,7 +102,7 @@ def doctor(json: Json = False) -> None:
     from registry.operations.doctor import examine
 
     if is_remote():
-        with opened() as gateway:
+        with open_gateway() as gateway:
             findings = gateway.query(examine)
     else:
         with Database(load_settings()) as db:
@@ -123,13 +123,13 @@ def health(
             fleet.require_writable(tx)
             found = fleet.on_this_host(tx, role)
         if not found:
-            raise RowmillError(f"no {role} on this host has sent a heartbeat lately{_fault_of_redis(db)}")
+            raise RowmillError(f"no {role} on this host has sent a heartbeat lately{_redis_error_suffix(db)}")
     if troubles := [f"{role} {process.pid}: {process.trouble}" for process in found if process.trouble]:
         raise RowmillError("\n".join(troubles))
     report(found, json, lambda _: say(*(f"{role} {process.pid}: healthy" for process in found)))
 
 
-def _fault_of_redis(db: Database) -> str:
+def _redis_error_suffix(db: Database) -> str:
     """A worker sends no heartbeat until it has been able to use Redis."""
     from registry.broker import celery_config
 

@@ -7,7 +7,7 @@ import typer
 
 from registry.operations import groups
 from registry.operations.groups import Group, GroupState
-from rowmill.cli.session import Json, Name, Yes, opened
+from rowmill.cli.session import Json, Name, Yes, open_gateway
 from rowmill.cli.terminal import cell, listing, report, say, show, table, tell
 
 app = typer.Typer(no_args_is_help=True, help="Inspect and evaluate the groups of a group pipeline.")
@@ -36,7 +36,7 @@ def list_(
         ]
         listing(["key", "state", "last activity", "last evaluated", "evaluations today"], rows, "No groups.")
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         found = list(islice(gateway.every(groups.page, name, state=state, after=after), limit + 1))
     report(found[:limit], json, for_people)
     if len(found) > limit:
@@ -60,12 +60,12 @@ def show_(name: Name, key: Key, json: Json = False) -> None:
             facts.append((condition.name, ("met" if condition.met else "not met") + when))
         show(table(None, facts))
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.query(groups.show, name, key), json, for_people)
 
 
 @app.command()
 def evaluate(name: Name, key: Key, yes: Yes = False, json: Json = False) -> None:
     """Evaluate a group now. It costs a call even if nothing has changed, and counts toward the ceiling."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.command(groups.evaluate, name, key), json, lambda _: say(f"{name}: the group {key} is queued"))

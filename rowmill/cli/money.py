@@ -6,7 +6,7 @@ import typer
 
 from rowmill.cli.extents import Everything, First, Force, Last, Limit, Stale, rows_of
 from rowmill.cli.price_view import estimate_lines, show_trial
-from rowmill.cli.session import Json, Name, Yes, opened
+from rowmill.cli.session import Json, Name, Yes, open_gateway
 from rowmill.cli.terminal import confirm, report, say
 
 app = typer.Typer()
@@ -28,7 +28,7 @@ def estimate(
     from registry.operations import estimating
 
     rows = rows_of(first, last, everything, stale, force, limit)
-    with opened() as gateway:
+    with open_gateway() as gateway:
         found = gateway.query(estimating.estimate, name, rows)
     report(found, json, lambda _: say(*estimate_lines(found)))
 
@@ -44,7 +44,7 @@ def try_(
     """Ask the model about a few rows with the working version, and compare. The target is not written."""
     from registry.operations.trying import try_rows
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.command(try_rows, name, rows, timeout), json, show_trial)
 
 
@@ -58,7 +58,7 @@ def purge(
     """Forget a pipeline's stored answers. Its target keeps its values."""
     from registry.operations.purging import purge_answers
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         if not dry_run:
             confirm("A rollback or a repeated text will then be paid for again. Go on?", yes)
         found = gateway.command(purge_answers, name, dry_run=dry_run)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def foresee(
+def confirm_cost(
     find: Callable[[], T], lines: Callable[[T], Iterator[str]], costs: Callable[[T], bool], *, json: bool, yes: bool
 ) -> None:
     """Show a price before acting. Whatever keeps it from being found, the action itself reports in full."""

@@ -15,7 +15,7 @@ _RATE_SECONDS = 10
 _ON_TERMINAL, _IN_LOG = 0.5, 5.0
 
 
-class Meter:
+class ProgressMeter:
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque()
         self._first: int | None = None
@@ -25,8 +25,8 @@ class Meter:
         self._first = found.progress.rows_written if self._first is None else self._first
         done = found.progress.rows_written - self._first
         total: int | None = done + queued
-        if run := found.backfill:
-            done, total = run.rows_done, run.rows_total
+        if backfill := found.backfill:
+            done, total = backfill.rows_done, backfill.rows_total
         now = time.monotonic()
         self._samples.append((now, done))
         while len(self._samples) > 2 and self._samples[0][0] < now - _RATE_SECONDS:
@@ -38,8 +38,8 @@ class Meter:
             rate = (done - done_then) / (now - then)
             parts.append(f"{rate:,.0f} rows/s" if rate >= 10 else f"{rate:.1f} rows/s")
             parts += [f"{duration((total - done) / rate)} left"] if total and total > done else []
-        elif run and run.batches_out:
-            parts.append(f"waiting for {run.batches_out:,} batches at the provider")
+        elif backfill and backfill.batches_out:
+            parts.append(f"waiting for {backfill.batches_out:,} batches at the provider")
         elif found.reason:
             parts.append(found.reason)
         elif found.queue.unscanned_changes and found.schedule.next_run_at:
@@ -55,16 +55,18 @@ def wait_with_progress(gateway: Gateway, name: str, timeout: float | None, *, af
     from registry.operations import waiting
 
     on_terminal = sys.stderr.isatty()
-    pace = _ON_TERMINAL if on_terminal else _IN_LOG
-    meter, due = Meter(), time.monotonic() + pace
+    interval = _ON_TERMINAL if on_terminal else _IN_LOG
+    meter, due = ProgressMeter(), time.monotonic() + interval
 
     def draw() -> None:
         nonlocal due
         if time.monotonic() >= due:
-            due = time.monotonic() + pace
+            due = time.monotonic() + interval
             line = f"{name}: {meter.read(gateway.query(status, name))}"
             live.update(Text(printable(line)), refresh=True) if on_terminal else tell(line)
 
     meter.read(gateway.query(status, name))
     with Live(console=Console(stderr=True, quiet=not on_terminal), transient=True, auto_refresh=False) as live:
-        waiting.until_done(partial(gateway.query, waiting.step, name, after_scan=after_scan), name, timeout, pace, draw)
+        waiting.until_done(
+            partial(gateway.query, waiting.step, name, after_scan=after_scan), name, timeout, interval, draw
+        )

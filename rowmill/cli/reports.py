@@ -15,7 +15,7 @@ from registry.operations.listing import summary
 from registry.providers.pricing import format_dollars
 from registry.transforms.chat.inputs import as_text
 from rowmill.cli import status_view
-from rowmill.cli.session import AnyName, Json, Name, Set, opened, values_of
+from rowmill.cli.session import AnyName, Json, Name, Set, open_gateway, values_of
 from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer()
@@ -32,7 +32,7 @@ def status_(
     json: Json = False,
 ) -> None:
     """Show what the fleet is doing with each pipeline, or all about one."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         while True:
             found = gateway.query(status.status, name) if name else list(gateway.every(status.statuses))
             if watch and json:
@@ -78,7 +78,7 @@ def spend_(
         headers = ["day", "pipeline", "model", "calls", "failed", "input", "cached", "output", "reasoning", "usd"]
         listing(headers, rows and [*rows, total], "Nothing was spent in that month.")
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.query(spend.report, month, name), json, for_people)
 
 
@@ -94,7 +94,7 @@ def audit_(
         rows = [(entry.at, entry.actor, entry.pipeline, entry.action, entry.details or "") for entry in entries]
         listing(["at", "actor", "pipeline", "action", "details"], rows, "Nothing has been changed yet.")
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(list(islice(gateway.every(audit_trail.trail, name), limit)), json, for_people)
 
 
@@ -138,7 +138,7 @@ def preview_(
         if found.notes:
             say("", *(f"{note.severity}: {note.title}. {note.message}" for note in found.notes))
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         if only or settings:
             tables = gateway.query(drafting.sample, name, only=only, values=values_of(settings))
             found = Preview(name, gateway.query(summary, name).working_generation, [], [], [], [], tables=tables)
@@ -162,7 +162,7 @@ def verify_(
         say(*(f"  {example.kind}: {as_json(example.key)}" for example in found.examples))
         say(*[f"They are marked; `rowmill wait {name}` returns when they are put right."] * found.repaired)
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         verdict = gateway.command(verify, name, repair=repair)
     report(verdict, json, for_people)
     if verdict.differences and not repair:

@@ -16,7 +16,7 @@ from registry.plans.workflow import WorkflowKind
 from registry.runs.runs import Run
 from registry.runs.states import RunState
 from rowmill.cli.extents import First, Last
-from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, opened, values_of
+from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, open_gateway, values_of
 from rowmill.cli.terminal import listing, report, say, tell
 from rowmill.gateway.gateway import Gateway
 from rowmill.phrases import duration
@@ -94,7 +94,7 @@ def run_(
     json: Json = False,
 ) -> None:
     """Run a SQL pipeline or a job on the fleet."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         run = gateway.command(
             running.start, name, values=values_of(settings), full_refresh=full_refresh, dry_run=dry_run
         )
@@ -137,21 +137,21 @@ def list_(
         listing(["run", "pipeline", "state", "started by", "queued", "took", "rows written", "note"], rows, "No runs.")
 
     search = RunFilter(kind, state, started_by, parse_day(first) if first else None, parse_day(last) if last else None)
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(list(islice(gateway.every(running.recent, name, search), limit)), json, for_people)
 
 
 @app.command()
 def show(run_id: RunId, json: Json = False) -> None:
     """Show a run's tables or steps, with their rows and logs."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.query(running.show, run_id), json, _show)
 
 
 @app.command()
 def cancel(run_id: RunId, yes: Yes = False, json: Json = False) -> None:
     """Stop a run, and its statement."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         run = gateway.command(running.cancel, run_id)
     report(
         run,

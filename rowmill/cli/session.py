@@ -13,7 +13,7 @@ from registry.db.database import Database
 from registry.settings.loading import load_settings
 from registry.state.access import Principal
 from registry.state.installation import require_current
-from rowmill.gateway.gateway import Direct, Gateway
+from rowmill.gateway.gateway import DirectGateway, Gateway
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
 AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, instead of all.")]
@@ -44,17 +44,17 @@ def is_remote() -> bool:
 
 
 @contextmanager
-def opened() -> Iterator[Gateway]:
+def open_gateway() -> Iterator[Gateway]:
     """Through the API if ROWMILL_URL is set. Whoever has the database's own login may do everything."""
     if is_remote():
-        from rowmill.gateway.remote import Remote
+        from rowmill.gateway.remote import RemoteGateway
 
-        remote = Remote()
+        remote = RemoteGateway()
         with remote.transport:
             yield remote
     else:
         with database() as db:
-            yield Direct(db, Principal(actor(), "admin"))
+            yield DirectGateway(db, Principal(actor(), "admin"))
 
 
 def actor() -> str:

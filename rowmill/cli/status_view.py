@@ -24,7 +24,7 @@ def overview(statuses: list[Status]) -> None:
             found.dead_letters,
             found.spend_today.calls,
             format_dollars(found.spend_today.usd),
-            found.reason or (found.backfill and run_line(found.backfill)) or "",
+            found.reason or (found.backfill and backfill_line(found.backfill)) or "",
         )
         for found in statuses
     ]
@@ -32,10 +32,10 @@ def overview(statuses: list[Status]) -> None:
 
 
 def details(found: Status) -> "RenderableType":
-    return table(None, _cards(found))
+    return table(None, _detail_rows(found))
 
 
-def _cards(found: Status) -> Iterator[tuple[str, str]]:
+def _detail_rows(found: Status) -> Iterator[tuple[str, str]]:
     queue, spend, schedule, progress = found.queue, found.spend_today, found.schedule, found.progress
     yield "Pipeline", f"{found.name}, generation {cell(found.generation)}, {'enabled' if found.enabled else 'disabled'}"
     yield "Status", found.status.replace("_", " ") + (f": {found.reason}" if found.reason else "")
@@ -45,7 +45,7 @@ def _cards(found: Status) -> Iterator[tuple[str, str]]:
     if run := found.last_run:
         yield "Last run", f"{run.id}, {run.state.replace('_', ' ')}; {found.queued_runs:,} queued"
     if found.backfill:
-        yield "Backfill", run_line(found.backfill)
+        yield "Backfill", backfill_line(found.backfill)
     if schedule.cron:
         firings = f"last {cell(schedule.last_run_at)}, next {cell(schedule.next_run_at)}"
         yield "Schedule", f"{schedule.cron} ({schedule.timezone}); {firings}"
@@ -80,7 +80,7 @@ def _budget_line(use: BudgetUse) -> str:
     return f"{amounts} {'today' if use.period == 'day' else 'this month'}, for the {use.scope}"
 
 
-def run_line(run: BackfillReport) -> str:
+def backfill_line(run: BackfillReport) -> str:
     name = "backfill" if run.kind == "requested" else run.kind.replace("_", " ")
     parts = [f"{name} {run.id} is {run.state}" + (f" ({run.reason})" if run.reason else "")]
     parts.append(f"{run.rows_done:,}" + (f" of {run.rows_total:,} rows" if run.rows_total is not None else " rows"))

@@ -6,7 +6,7 @@ import typer
 
 from registry.operations import tokens
 from registry.state.access import TokenRole
-from rowmill.cli.session import Json, Yes, opened
+from rowmill.cli.session import Json, Yes, open_gateway
 from rowmill.cli.terminal import confirm, listing, report, say
 
 app = typer.Typer(no_args_is_help=True, help="Tokens for the API, the console and the MCP server.")
@@ -21,7 +21,7 @@ def create(
     json: Json = False,
 ) -> None:
     """Make a token and print it, this once."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.command(tokens.create, name, role), json, lambda made: say(made.token))
 
 
@@ -33,13 +33,13 @@ def list_(json: Json = False) -> None:
         rows = [(each.name, each.role, each.created_at, each.created_by, each.last_used_at) for each in found]
         listing(["name", "role", "created", "by", "last used"], rows, "There are no tokens.")
 
-    with opened() as gateway:
+    with open_gateway() as gateway:
         report(gateway.query(tokens.every), json, for_people)
 
 
 @app.command()
 def revoke(name: Name, yes: Yes = False, json: Json = False) -> None:
     """End a token, and the sessions that it opened."""
-    with opened() as gateway:
+    with open_gateway() as gateway:
         confirm(f"Revoke the token {name}?", yes)
         report(gateway.command(tokens.revoke, name), json, lambda _: say(f"{name}: revoked"))

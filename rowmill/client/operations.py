@@ -5,7 +5,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from rowmill.client import models
-from rowmill.client.transport import Transport
+from rowmill.client.transport import ApiTransport
 
 CURSORS = {
     "pipelines": ("after", "name"),
@@ -28,7 +28,7 @@ def _segment(value: object) -> str:
     return quote(str(value), safe="")
 
 
-class Operations(Transport):
+class Operations(ApiTransport):
     def pipelines(self, *, after: str | None = None, limit: int = 1000) -> list[models.Summary]:
         """List the pipelines by name."""
         result: list[models.Summary] = self.call(

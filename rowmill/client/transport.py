@@ -21,7 +21,7 @@ class ApiError(Exception):
         self.code, self.message, self.status, self.problems = code, message, status, problems or []
 
 
-class Transport:
+class ApiTransport:
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float | None = None) -> None:
         """By default, the address and the token are those in ROWMILL_URL and ROWMILL_TOKEN."""
         self.url = (url or os.environ.get("ROWMILL_URL", "")).strip().rstrip("/").removesuffix("/api/v1")

@@ -38,16 +38,16 @@ def of(points: Sequence[Point]) -> list[Chart]:
 
 
 def _chart(
-    title: str, figure: str, points: Sequence[Point], values: list[float], spell: Callable[[float], str]
+    title: str, figure: str, points: Sequence[Point], values: list[float], format_value: Callable[[float], str]
 ) -> Chart:
     top, step = _round_up(max(values)), WIDTH / (len(points) - 1)
     line = " ".join(f"{n * step:.1f},{HEIGHT * (1 - value / top):.1f}" for n, value in enumerate(values))
     times = [f"{point.at.astimezone(UTC):%H:%M:%S}" for point in points]
     marks = [
-        (round((n - 0.5) * step, 1), f"{time} UTC: {spell(value)}")
+        (round((n - 0.5) * step, 1), f"{time} UTC: {format_value(value)}")
         for n, (time, value) in enumerate(zip(times, values, strict=True))
     ]
-    return Chart(title, figure, spell(top), f"{times[0][:5]} UTC", line, marks)
+    return Chart(title, figure, format_value(top), f"{times[0][:5]} UTC", line, marks)
 
 
 def _round_up(value: float) -> float:

@@ -9,7 +9,7 @@ _ACROSS, _DOWN, _MARGIN = WIDTH + 52, HEIGHT + 20, 4
 
 
 @dataclass
-class Node:
+class DiagramNode:
     id: str
     label: str
     caption: str
@@ -21,14 +21,14 @@ class Node:
 
 
 @dataclass
-class Graph:
-    nodes: list[Node]
+class Diagram:
+    nodes: list[DiagramNode]
     edges: list[str] = field(default_factory=list)
     width: int = 0
     height: int = 0
 
 
-def laid_out(nodes: Sequence[Node], edges: Iterable[tuple[str, str]]) -> Graph:
+def lay_out(nodes: Sequence[DiagramNode], edges: Iterable[tuple[str, str]]) -> Diagram:
     by_id = {node.id: node for node in nodes}
     before: defaultdict[str, list[str]] = defaultdict(list)
     for start, end in dict.fromkeys(edges):
@@ -58,7 +58,7 @@ def laid_out(nodes: Sequence[Node], edges: Iterable[tuple[str, str]]) -> Graph:
         node.x, node.y = _MARGIN + columns[name] * _ACROSS, _MARGIN + rows[name] * _DOWN
     curves = [_curve(by_id[start], by_id[end]) for end in by_id for start in before[end]]
     width, height = (max((getattr(node, axis) for node in nodes), default=0) + _MARGIN for axis in "xy")
-    return Graph(list(by_id.values()), curves, width + WIDTH, height + HEIGHT)
+    return Diagram(list(by_id.values()), curves, width + WIDTH, height + HEIGHT)
 
 
 def _columns(names: list[str], before: defaultdict[str, list[str]]) -> dict[str, int]:
@@ -72,7 +72,7 @@ def _columns(names: list[str], before: defaultdict[str, list[str]]) -> dict[str,
     return columns
 
 
-def _curve(start: Node, end: Node) -> str:
+def _curve(start: DiagramNode, end: DiagramNode) -> str:
     x1, y1, x2, y2 = start.x + WIDTH, start.y + HEIGHT // 2, end.x - 2, end.y + HEIGHT // 2
     bend = (_ACROSS - WIDTH) // 2
     return f"M{x1} {y1}H{max(x1, x2 - 2 * bend)}C{x2 - bend} {y1} {x2 - bend} {y2} {x2} {y2}"

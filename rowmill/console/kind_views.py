@@ -9,7 +9,7 @@ from msgspec import structs
 from registry.kinds import registered
 from rowmill.console.layouts import pipelines, workflows
 from rowmill.console.layouts.fields import Section
-from rowmill.console.layouts.schemas import Schema
+from rowmill.console.layouts.schemas import FormSchema
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,6 @@ KIND_VIEWS = {
 @cache
 def form_of(kind: str) -> list[Section]:
     """Return the form for a kind's declaration."""
-    view, schema = KIND_VIEWS[kind], Schema(registered.load(kind).declaration_type)
+    view, schema = KIND_VIEWS[kind], FormSchema(registered.load(kind).declaration_type)
     form = [structs.replace(section, fields=list(map(schema.filled, section.fields))) for section in view.sections]
     return [*form, view.extra_section()] if view.extra_section else form

@@ -8,7 +8,7 @@ from registry.operations import audit_trail, browsing, listing, overview, spend,
 from registry.operations.arguments import Id
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
-from rowmill.console.graphs import Node
+from rowmill.console.graphs import DiagramNode
 from rowmill.console.rendering import page
 
 router = APIRouter()
@@ -35,13 +35,13 @@ def lineage(request: Request) -> Response:
     for flow in (flow for flow in gateway.query(overview.lineage) if flow.pipeline in summaries):
         found, own = summaries[flow.pipeline], f"pipeline {flow.pipeline}"
         caption = f"{found.kind} · {found.status.replace('_', ' ')}"
-        nodes.append(Node(own, found.name, caption, found.status, f"/pipelines/{found.name}"))
+        nodes.append(DiagramNode(own, found.name, caption, found.status, f"/pipelines/{found.name}"))
         for table in flow.reads + flow.writes:
             schema, _, name = table.rpartition(".")
-            nodes.append(Node(table, name, f"table in {schema}" if schema else "table", "table"))
+            nodes.append(DiagramNode(table, name, f"table in {schema}" if schema else "table", "table"))
         edges += [(own, f"pipeline {started}") for started in flow.starts if started in summaries]
         edges += [(table, own) for table in flow.reads] + [(own, table) for table in flow.writes]
-    return page(request, "lineage.html", graph=graphs.laid_out(nodes, edges))
+    return page(request, "lineage.html", graph=graphs.lay_out(nodes, edges))
 
 
 @router.get("/fleet")
@@ -51,8 +51,8 @@ def fleet(request: Request, minutes: Minutes = 15) -> Response:
     spent: dict[tuple[str, str], list[spend.SpendLine]] = {}
     for line in gateway.query(spend.report):
         spent.setdefault((line.pipeline, line.model), []).append(line)
-    dearest = sorted(spent.items(), key=lambda item: -sum(line.usd for line in item[1]))[:PAGE]
-    return page(request, "fleet.html", fleet=found, charts=charts.of(points), minutes=minutes, spent=dearest)
+    most_expensive = sorted(spent.items(), key=lambda item: -sum(line.usd for line in item[1]))[:PAGE]
+    return page(request, "fleet.html", fleet=found, charts=charts.of(points), minutes=minutes, spent=most_expensive)
 
 
 @router.get("/audit")

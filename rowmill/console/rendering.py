@@ -60,7 +60,7 @@ _templates.filters |= {
 
 
 def page(request: Request, template: str, status_code: int = 200, /, **values: object) -> HTMLResponse:
-    principal = request.scope["door"].principal if "door" in request.scope else None
+    principal = request.scope["gateway"].principal if "gateway" in request.scope else None
     session = request.cookies.get(SESSION_COOKIE)
     html = _templates.get_template(template).render(
         principal=principal,

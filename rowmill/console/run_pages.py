@@ -17,7 +17,7 @@ from registry.runs.states import RunState
 from registry.runs.steps import StepState
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
-from rowmill.console.graphs import Node
+from rowmill.console.graphs import DiagramNode
 from rowmill.console.kind_views import KIND_VIEWS
 from rowmill.console.overview_pages import PAGE
 from rowmill.console.pipeline_pages import tab
@@ -64,7 +64,7 @@ def runs_of(request: Request, name: str, search: Filters, before: Id | None = No
 def run(request: Request, run_id: Id, step: str | None = None) -> Response:
     found = gateway_of(request).query(running.show, run_id)
     nodes = [
-        Node(
+        DiagramNode(
             each.name,
             each.name,
             f"{each.type} · {each.state}".replace("_", " "),
@@ -74,7 +74,7 @@ def run(request: Request, run_id: Id, step: str | None = None) -> Response:
         for each in found.steps
     ]
     edges = _edges(found.steps, in_order=KIND_VIEWS[found.kind].has_steps)
-    return page(request, "run.html", run=found, chosen=step, graph=graphs.laid_out(nodes, edges))
+    return page(request, "run.html", run=found, chosen=step, graph=graphs.lay_out(nodes, edges))
 
 
 @router.get("/dashboards")
@@ -94,10 +94,12 @@ def outline(request: Request, written: Annotated[dict[str, Any], Body(embed=True
     view = KIND_VIEWS.get(str(written.get("kind")))
     has_steps = view is not None and view.has_steps
     reads = [(table, part.name) for part in found.parts for table in part.reads if not has_steps]
-    nodes = [Node(f"read {table}", table, "source", "table") for table, _ in reads]
-    nodes += [Node(p.name, p.name, p.type.replace("_", " "), "done" if p.writes else "ready") for p in found.parts]
+    nodes = [DiagramNode(f"read {table}", table, "source", "table") for table, _ in reads]
+    nodes += [
+        DiagramNode(p.name, p.name, p.type.replace("_", " "), "done" if p.writes else "ready") for p in found.parts
+    ]
     edges = [(f"read {table}", reader) for table, reader in reads] + _edges(found.parts, in_order=has_steps)
-    graph = graphs.laid_out(nodes, edges)
+    graph = graphs.lay_out(nodes, edges)
     return page(
         request, "parts/outline.html", outline=found, graph=graph, has_steps=has_steps, files=written.get("files")
     )

@@ -19,7 +19,7 @@ from registry.operations.waiting import Barrier
 from registry.providers.pricing import format_dollars
 from registry.settings.loading import load_settings
 from registry.settings.model import LOCAL_FOLDER, LOCAL_PROVIDERS
-from rowmill.cli.progress import Meter
+from rowmill.cli.progress import ProgressMeter
 from rowmill.cli.terminal import printable, say, show, table
 from rowmill.demo.desk import SupportDesk
 from rowmill.launch import local
@@ -100,7 +100,7 @@ def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> loc
 class _DemoDisplay:
     def __init__(self, fleet: local.LocalFleet, desk: SupportDesk, size: DemoSize, exit_when_done: bool) -> None:
         self._fleet, self._db, self._desk, self._size = fleet, fleet.db, desk, size
-        self._meters = {name: Meter() for name in _SAMPLES}
+        self._meters = {name: ProgressMeter() for name in _SAMPLES}
         # In the order in which they feed each other.
         self._awaited = list(_SAMPLES) if exit_when_done else None
         self._barrier: Barrier | None = None

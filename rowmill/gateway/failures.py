@@ -10,7 +10,7 @@ from registry.db.errors import is_disconnect, server_message
 from registry.errors import Invalid, InvalidDeclarations, Problem, RowmillError
 
 
-class Fault(Struct, frozen=True):
+class ProblemReport(Struct, frozen=True):
     """One problem of a request, at a path of members and list positions."""
 
     at: list[str | int]
@@ -22,7 +22,7 @@ class Fault(Struct, frozen=True):
 class Failure(Struct, frozen=True):
     code: str
     message: str
-    problems: list[Fault]
+    problems: list[ProblemReport]
 
 
 class ErrorReply(Struct, frozen=True):
@@ -68,14 +68,14 @@ def describe(error: Exception) -> tuple[int, Failure]:
         error.problems if isinstance(error, InvalidDeclarations) else {None: getattr(error, "problems", [])}
     )
     faults = [
-        Fault(list(each.at), each.message, name, each.line)
+        ProblemReport(list(each.at), each.message, name, each.line)
         for name, problems in by_pipeline.items()
         for each in problems
     ]
     return status, Failure(code, str(error), faults)
 
 
-def revived(code: str, message: str, faults: list[Fault]) -> RowmillError:
+def to_exception(code: str, message: str, faults: list[ProblemReport]) -> RowmillError:
     if code != "invalid":
         return next((kind for kind, (_, its) in _KINDS.items() if its == code), RowmillError)(message)
     problems: dict[str, list[Problem]] = {}

@@ -47,7 +47,7 @@ def next_page(route: Route, page: Sequence[Any]) -> dict[str, Any]:
     return {argument: position if argument == "before" else str(position)}
 
 
-class Direct(Gateway):
+class DirectGateway(Gateway):
     """In this process, on the database itself."""
 
     def __init__(self, db: Database, principal: Principal) -> None:

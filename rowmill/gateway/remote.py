@@ -8,17 +8,17 @@ from urllib.parse import quote
 import msgspec
 
 from registry.errors import InvalidDeclarations, RowmillError
-from rowmill.client.transport import ApiError, Transport
+from rowmill.client.transport import ApiError, ApiTransport
 from rowmill.gateway import failures
 from rowmill.gateway.gateway import Gateway
 from rowmill.gateway.routes import Route
-from rowmill.gateway.signatures import SEVERAL, signature_of
+from rowmill.gateway.signatures import DRAFTS_PARAMETER, signature_of
 
 
-class Remote(Gateway):
+class RemoteGateway(Gateway):
     def __init__(self) -> None:
         try:
-            self.transport = Transport()
+            self.transport = ApiTransport()
         except ApiError as error:
             raise RowmillError(error.message) from None
 
@@ -31,11 +31,13 @@ class Remote(Gateway):
                 route.method, path, values[signature.whole_body] if signature.whole_body else values, signature.result
             )
         except ApiError as error:
-            refusal = failures.revived(error.code, error.message, msgspec.convert(error.problems, list[failures.Fault]))
+            refusal = failures.to_exception(
+                error.code, error.message, msgspec.convert(error.problems, list[failures.ProblemReport])
+            )
         if (
             args
             and isinstance(refusal, InvalidDeclarations)
-            and any(each.parameter == SEVERAL for each in signature.arguments)
+            and any(each.parameter == DRAFTS_PARAMETER for each in signature.arguments)
         ):
             from registry.kinds.drafts import invalid_drafts
 

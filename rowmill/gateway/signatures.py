@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 REQUIRED = inspect.Parameter.empty
 # Parameters that hold one declaration, some of its members, and several. The first two are a request's whole body.
-ONE, CHANGES, SEVERAL = "declaration", "changes", "drafts"
+DECLARATION_PARAMETER, CHANGES_PARAMETER, DRAFTS_PARAMETER = "declaration", "changes", "drafts"
 DECLARATIONS = "declarations"
 
 
@@ -40,15 +40,17 @@ class Signature:
         self._parameters = list(self._signature.parameters.values())[1 + self.takes_actor :]
         self.in_path: list[str] = re.findall(r"\{(\w+)", route.path)
         self.arguments = [argument for parameter in self._parameters for argument in self._flat(parameter)]
-        self.whole_body = next((each.name for each in self.arguments if each.name in (ONE, CHANGES)), None)
+        self.whole_body = next(
+            (each.name for each in self.arguments if each.name in (DECLARATION_PARAMETER, CHANGES_PARAMETER)), None
+        )
         self.summary = " ".join((inspect.getdoc(route.operation) or "").split("\n\n")[0].split())
 
     def _flat(self, parameter: inspect.Parameter) -> list[Argument]:
         name, type_ = parameter.name, self._types[parameter.name]
-        if name in (ONE, SEVERAL):
+        if name in (DECLARATION_PARAMETER, DRAFTS_PARAMETER):
             return (
                 [Argument(DECLARATIONS, list[dict[str, Any]], REQUIRED, name)]
-                if name == SEVERAL
+                if name == DRAFTS_PARAMETER
                 else [Argument(name, dict[str, Any], REQUIRED, name)]
             )
         if isinstance(type_, type) and issubclass(type_, Struct):
@@ -64,12 +66,12 @@ class Signature:
         """From a call that leaves out the database and the actor."""
         values: dict[str, Any] = {}
         for name, value in self._signature.replace(parameters=self._parameters).bind(*args, **kwargs).arguments.items():
-            if name == SEVERAL:
+            if name == DRAFTS_PARAMETER:
                 values[DECLARATIONS] = [draft.as_written() for draft in value]
             elif isinstance(value, Struct):
                 values |= structs.asdict(value)
             else:
-                values[name] = value.as_written() if name == ONE else value
+                values[name] = value.as_written() if name == DECLARATION_PARAMETER else value
         return values
 
     def gather(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,9 +84,9 @@ class Signature:
                 for each in self.arguments
                 if each.parameter == name and each.name in values
             }
-            if name == SEVERAL:
+            if name == DRAFTS_PARAMETER:
                 kwargs[name] = _drafts(given[DECLARATIONS])
-            elif name == ONE:
+            elif name == DECLARATION_PARAMETER:
                 named = {"name": values["name"]} if "name" in values else {}
                 kwargs[name] = _draft(named | given[name])
             elif isinstance(type_, type) and issubclass(type_, Struct):

@@ -22,7 +22,7 @@ from registry.errors import BadUsage, RowmillError
 from registry.settings.model import Settings
 from registry.state import processes
 from registry.state.installation import require_current
-from rowmill.api.app import equip
+from rowmill.api.app import add_api_and_console
 from rowmill.metrics import CONTENT_TYPE, exposition
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
 
 
 def application(db: Database) -> FastAPI:
-    return equip(_with_health(db), db)
+    return add_api_and_console(_with_health(db), db)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -15,9 +15,9 @@ from pydantic import ValidationError
 from registry.db.statements import as_json
 from registry.errors import NotFound, Unauthenticated, suggest
 from registry.state import access
-from rowmill.cli.session import database, is_remote, opened
+from rowmill.cli.session import database, is_remote, open_gateway
 from rowmill.gateway import failures, forms
-from rowmill.gateway.gateway import Direct, Gateway
+from rowmill.gateway.gateway import DirectGateway, Gateway
 from rowmill.gateway.routes import ROUTES
 from rowmill.gateway.signatures import Signature, signature_of
 
@@ -55,13 +55,13 @@ _INSTRUCTIONS = (
 def serve() -> None:
     with ExitStack() as exits:
         if is_remote():
-            remote = exits.enter_context(opened())
+            remote = exits.enter_context(open_gateway())
             server = build(lambda: remote)
         elif token := os.environ.get("ROWMILL_TOKEN"):
             db = exits.enter_context(database())
             access.by_token(db, token)
             # For each call, so that revoking the token ends it.
-            server = build(lambda: Direct(db, access.by_token(db, token)))
+            server = build(lambda: DirectGateway(db, access.by_token(db, token)))
         else:
             raise Unauthenticated("set ROWMILL_TOKEN; `rowmill token create assistant --role operator` makes one")
         anyio.run(_over_stdio, server)

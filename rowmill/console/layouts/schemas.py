@@ -7,28 +7,28 @@ from msgspec import structs
 from registry.validation import Document
 from rowmill.console.layouts.fields import Field
 
-Part = dict[str, Any]
+SchemaNode = dict[str, Any]
 
 _BY_TYPE = {"integer": "number", "number": "number", "boolean": "check"}
 _BY_NAME = {"sql": "sql", "attach": "sql", "code": "code", "body": "code", "rules": "lines", "unique": "json"}
 _LABELS = {"sql": "SQL", "url": "URL"}
 
 
-class Schema:
+class FormSchema:
     def __init__(self, model: type[Document]) -> None:
         self._whole = model.model_json_schema()
 
-    def _resolved(self, part: Part) -> Part:
+    def _resolved(self, part: SchemaNode) -> SchemaNode:
         while "anyOf" in part:
             part = part["anyOf"][0] | {"default": part.get("default")}
         return self._whole["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
 
-    def _item(self, part: Part) -> Part:
+    def _item(self, part: SchemaNode) -> SchemaNode:
         """Of a list or a map. A map's entry is a name and a value, so a plain value is its member `1`."""
         item = self._resolved(part.get("items") or part["additionalProperties"])
         return item if "properties" in item or "items" in part else {"properties": {"1": item}}
 
-    def filled(self, field: Field, within: Part | None = None) -> Field:
+    def filled(self, field: Field, within: SchemaNode | None = None) -> Field:
         """With the widget, the choices and the default that it does not state."""
         part = within or self._whole
         for member in field.path.split("."):
@@ -43,14 +43,14 @@ class Schema:
             fields=[self.filled(each, self._item(part)) for each in field.fields],
         )
 
-    def fields(self, within: Part | None = None) -> list[Field]:
+    def fields(self, within: SchemaNode | None = None) -> list[Field]:
         """One for each member, for a model that has no form of its own."""
         within = within or self._whole
         return [
             self.filled(self._field(name, self._resolved(part)), within) for name, part in within["properties"].items()
         ]
 
-    def _field(self, name: str, part: Part) -> Field:
+    def _field(self, name: str, part: SchemaNode) -> Field:
         label = "Value" if name == "1" else _LABELS.get(name, name.replace("_", " ").capitalize())
         if name in _BY_NAME or part["type"] not in ("array", "object"):
             return Field(name, label, widget=_BY_NAME.get(name, ""), suggests="tables" * (name == "table"))

@@ -5,7 +5,7 @@ from msgspec import structs
 from registry.kinds.job.step import Step
 from registry.kinds.job.steps import STEP_TYPES
 from rowmill.console.layouts.fields import DESCRIPTION, TIMING, Field, Section
-from rowmill.console.layouts.schemas import Schema
+from rowmill.console.layouts.schemas import FormSchema
 
 
 def _trigger(*kinds: str) -> list[Field]:
@@ -111,11 +111,11 @@ JOB = [
 
 
 def steps() -> Section:
-    name, type_, depends_on, when = Schema(Step).fields()
+    name, type_, depends_on, when = FormSchema(Step).fields()
     own = [
         structs.replace(field, when={".type": [kind]})
         for kind, model in STEP_TYPES.items()
-        for field in Schema(model).fields()
+        for field in FormSchema(model).fields()
         if field.path not in Step.model_fields
     ]
     own.sort(key=lambda field: field.widget in ("sql", "code", "json", "lines", "list", "map"))
