@@ -53,16 +53,6 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
     return compiled
 
 
-def require_price(settings: Settings, plan: Plan) -> None:
-    """Raise Invalid if a budget in dollars applies and the model has no known price."""
-    transform_of(plan).require_price(settings)
-
-
-def missing_key(settings: Settings, plan: Plan) -> list[str]:
-    """Return a note if the provider's API key is not set. It is no error, since workers may have the key."""
-    return transform_of(plan).settings_advice(settings)
-
-
 def _refuse_losing_history(tx: Transaction, pipeline_id: int, earlier: Plan, plan: Plan) -> None:
     """Refuse an edit that loses the totals of deleted rows: a changed rollup is rebuilt from its source."""
     loss = transform_of(earlier).history_loss(tx, pipeline_id, plan)
@@ -136,7 +126,7 @@ def deploy_version(
     plan, earlier = compiled.plan, pipeline.plan
     require_free(tx, compiled.tables.target_name, pipeline.name)
     if pipeline.enabled:
-        require_price(settings, plan)
+        transform_of(plan).require_price(settings)
     if earlier and (narrowed := newly_narrowed(plan, earlier)):
         raise Invalid(narrowed)
     if earlier and not allow_delete:

@@ -9,11 +9,12 @@ from registry.db.database import Database, Transaction
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, invalid_declaration
 from registry.kinds.follow.compiler import Compiled
-from registry.kinds.follow.deploying import compile_checked, require_price
+from registry.kinds.follow.deploying import compile_checked
 from registry.plans.plan import Plan
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
+from registry.transforms.registered import transform_of
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def compile_version(tx: Transaction, settings: Settings, pipeline: Pipeline, gen
     try:
         pinned = pipeline.plan if generation == pipeline.generation else None
         compiled = compile_and_forbid_writes(tx, settings, declaration, pinned)
-        require_price(settings, compiled.plan)
+        transform_of(compiled.plan).require_price(settings)
     except Invalid as invalid:
         raise invalid_declaration(pipeline.name, invalid, f"fix the declaration before {doing}") from None
     return compiled

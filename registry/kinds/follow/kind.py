@@ -14,6 +14,7 @@ from registry.kinds.kind import Dataflow, Deployed, DeployOptions, Impact, Kind,
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
+from registry.transforms.registered import transform_of
 
 
 class FollowKind(Kind[Declaration]):
@@ -71,20 +72,20 @@ class FollowKind(Kind[Declaration]):
         )
 
     def prepare_start(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
-        deploying.require_price(settings, pipeline.deployed)
+        transform_of(pipeline.deployed).require_price(settings)
         return self.claim_target(tx, pipeline, adopt=adopt)
 
     def claim_target(self, tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
         return deploying.claim_target(tx, pipeline, adopt=adopt)
 
     def start_notes(self, settings: Settings, pipeline: Pipeline) -> list[str]:
-        return deploying.missing_key(settings, pipeline.deployed)
+        return transform_of(pipeline.deployed).settings_advice(settings)
 
     def examine(self, tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Severity, str]]:
         declaration = self.parse(pipelines.version(tx, pipeline, pipeline.generation))
         try:
             compiled = deploying.compile_checked(tx, settings, declaration, pipeline.plan)
-            deploying.require_price(settings, compiled.plan)
+            transform_of(compiled.plan).require_price(settings)
         except Invalid as invalid:
             yield from (("error", str(problem)) for problem in invalid.problems)
             return
@@ -95,4 +96,6 @@ class FollowKind(Kind[Declaration]):
                 "error",
                 "its triggers are missing or switched off; a running fleet installs them and compares every row",
             )
-        yield from (("warning", advice) for advice in compiled.advice + deploying.missing_key(settings, compiled.plan))
+        yield from (
+            ("warning", advice) for advice in compiled.advice + transform_of(compiled.plan).settings_advice(settings)
+        )
