@@ -5,12 +5,12 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import Protocol
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.spend import in_flight, reservations
 from registry.spend.reservations import Reservation
 from registry.state import leases, promotions
-from workers.calls.work import Chunk
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,19 @@ log = logging.getLogger(__name__)
 _REMEMBERED_SECONDS = 300
 # A reservation is dated a moment before it commits.
 _COMMIT_DELAY = timedelta(seconds=0.1)
+
+
+class RecoverableChunk(Protocol):
+    """What recovery needs of a chunk."""
+
+    lease: leases.Lease
+    announced: list[str]
+    reservations: list[Reservation]
+
+    @property
+    def pipeline_id(self) -> int: ...
+
+    def mark_lost(self) -> None: ...
 
 
 class FailoverRecovery:
@@ -30,12 +43,12 @@ class FailoverRecovery:
         # For each chunk that ended lately: when it ended, the start time of its server, and its reservations.
         self._ended: deque[tuple[float, datetime | None, list[Reservation]]] = deque()
 
-    def remember(self, chunk: Chunk) -> None:
+    def remember(self, chunk: RecoverableChunk) -> None:
         """Keep the reservations of a chunk that has ended, in case a failover loses them."""
         if chunk.reservations:
             self._ended.append((time.monotonic(), chunk.lease.server_started_at, chunk.reservations))
 
-    def run(self, chunks: Sequence[Chunk]) -> None:
+    def run(self, chunks: Sequence[RecoverableChunk]) -> None:
         """Restore what was lost, if the server has changed. `chunks` are the open chunks.
 
         Call this before each heartbeat, because beat takes a heartbeat as the sign that recovery is done.
@@ -54,14 +67,14 @@ class FailoverRecovery:
         while self._ended and self._ended[0][0] < time.monotonic() - _REMEMBERED_SECONDS:
             self._ended.popleft()
 
-    def _restore(self, tx: Transaction, chunk: Chunk) -> None:
+    def _restore(self, tx: Transaction, chunk: RecoverableChunk) -> None:
         """Stop the chunk's waiting calls, and announce its requests again so that no other chunk buys them too."""
         chunk.mark_lost()
         seconds = self._db.settings.lease_seconds
-        if leases.restore(tx, chunk.lease, self._holder, chunk.prepared.pipeline.id, seconds):
+        if leases.restore(tx, chunk.lease, self._holder, chunk.pipeline_id, seconds):
             in_flight.announce(tx, chunk.lease.id, chunk.announced)
 
-    def _book_lost_spend(self, tx: Transaction, open_chunks: Sequence[Chunk]) -> None:
+    def _book_lost_spend(self, tx: Transaction, open_chunks: Sequence[RecoverableChunk]) -> None:
         """Book again the reservations that the failover lost.
 
         A reservation that survived needs nothing: it still holds the worst cost of calls whose receipts were lost.

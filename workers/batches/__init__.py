@@ -1,5 +1,5 @@
 """A worker's part in batches.
 
-`router` sets a chunk's requests aside for a batch. `poller` sends the batch through `client` and collects it, and
-`results` stores its answers. The rows then find those answers as they would find any other stored answer.
+`calls/batch_router.py` sets a chunk's requests aside for a batch. `poller` sends the batch through `client` and
+collects it, and `results` stores its answers. The rows then find those answers as they would find any stored answer.
 """

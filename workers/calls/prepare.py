@@ -14,8 +14,8 @@ from registry.state import leases
 from registry.transforms.chat import triage
 from registry.transforms.chat.answers import BadAnswer, parse_json
 from registry.transforms.chat.triage import Request
-from workers.batches.router import BatchRouter
 from workers.calls import packing
+from workers.calls.batch_router import BatchRouter
 from workers.calls.claims import Claimed
 from workers.calls.decisions import Answer
 from workers.calls.work import Call, Chunk, PreparedPipeline

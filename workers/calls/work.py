@@ -80,6 +80,10 @@ class Chunk:
     announced: list[str] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
 
+    @property
+    def pipeline_id(self) -> int:
+        return self.prepared.pipeline.id
+
     def mark_lost(self) -> None:
         """Note that the lease is no longer good, so that no further call starts under it."""
         self.is_lost = True

@@ -16,7 +16,7 @@ from registry.db.spool import Spool
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.errors import RowmillError, suggest
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.steps.new_rows import identity
+from registry.kinds.job.row_identity import identity
 from registry.runs.steps import Dataset
 from registry.tables.workspace import Staged, Workspace
 

@@ -5,16 +5,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from registry.db.statements import comma_separated, quoted
 from registry.declarations.texts import Columns
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.replays import Replay
+from registry.kinds.job.row_identity import identity
 from registry.kinds.job.step import RowsStep
-
-
-def identity(columns: Sequence[str]) -> str:
-    """SQL for a digest of these columns of the row `s`."""
-    return f"md5(ROW({comma_separated(f's.{quoted(column)}' for column in columns)})::text)::uuid"
 
 
 class NewRows(RowsStep):
