@@ -1,7 +1,6 @@
-"""Writes the client's methods and models from the operations themselves. `make client` runs it."""
+"""Generating the client's methods and models from the operations. `make client` runs this module."""
 
 import inspect
-import re
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -51,17 +50,16 @@ class _Writer:
             default = "" if argument.default is REQUIRED else f" = {argument.default!r}"
             return f"{argument.name}: {self.type_source(argument.type, 'models.')}{default}"
 
-        required = [declared(each) for each in signature.arguments if each.default is REQUIRED]
-        optional = [declared(each) for each in signature.arguments if each.default is not REQUIRED]
-        values = ", ".join(
-            f'"{each.name}": {each.name}' for each in signature.arguments if each.name not in signature.in_path
-        )
-        path = re.sub(r"\{(\w+)[^}]*\}", r"{_segment(\1)}", route.path)
-        yield f"    def {route.name}({', '.join(['self', *required, *['*'] * bool(optional), *optional])}) -> {result}:"
+        required = [declared(argument) for argument in signature.arguments if argument.default is REQUIRED]
+        optional = [declared(argument) for argument in signature.arguments if argument.default is not REQUIRED]
+        parameters = ["self", *required, "*", *optional] if optional else ["self", *required]
+        values = ", ".join(f'"{argument.name}": {argument.name}' for argument in signature.arguments)
+        body = f', body="{signature.whole_body}"' if signature.whole_body else ""
+        yield f"    def {route.name}({', '.join(parameters)}) -> {result}:"
         yield f'        """{textwrap.fill(signature.summary, 106, subsequent_indent=" " * 8)}"""'
         yield (
-            f'        result: {result} = self.call("{route.method}", {"f" * bool(signature.in_path)}"{path}",'
-            f" {signature.whole_body or '{' + values + '}'}, {result})"
+            f'        result: {result} = self.call("{route.method}", "{route.path_template}",'
+            f" {{{values}}}, {result}{body})"
         )
         yield "        return result\n"
 
@@ -73,15 +71,12 @@ class _Writer:
 
             from datetime import date
             from typing import Any, Literal
-            from urllib.parse import quote
 
             from rowmill.client import models
+            from rowmill.client.paging import PageCursor
             from rowmill.client.transport import ApiTransport
 
             CURSORS = {cursors!r}
-
-            def _segment(value: object) -> str:
-                return quote(str(value), safe="")
 
             class Operations(ApiTransport):
         '''
@@ -100,6 +95,7 @@ class _Writer:
 
 
 def sources() -> dict[str, str]:
+    """Return the source of each generated file, by the file's name."""
     return _Writer().files()
 
 

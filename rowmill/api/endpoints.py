@@ -1,4 +1,4 @@
-"""An endpoint for each route."""
+"""Building a FastAPI endpoint for each route."""
 
 import inspect
 import re
@@ -12,13 +12,12 @@ from registry.db.statements import as_json
 from registry.errors import BadUsage
 from rowmill.api.guard import gateway_of
 from rowmill.gateway.forms import form_of
-from rowmill.gateway.gateway import next_page
 from rowmill.gateway.routes import PREFIX, ROUTES, Route
 from rowmill.gateway.signatures import REQUIRED, Signature, signature_of
 
 # Slow operations have threads of their own, so that a crowd of them cannot keep a status waiting.
 _SLOW_THREADS = 16
-_TAGGED = ("versions.create", "versions.show", "versions.put", "versions.update")
+_WITH_ETAG = ("versions.create", "versions.show", "versions.put", "versions.update")
 
 
 def router() -> APIRouter:
@@ -43,7 +42,7 @@ def _status(route: Route) -> int:
 
 
 def _role_check(route: Route) -> Callable[[Request], Awaitable[None]]:
-    """Before the arguments are checked, so that a role learns nothing of what it may not use."""
+    """Return a dependency that checks the role before the arguments, so that a refused caller learns nothing."""
 
     async def check_role(request: Request) -> None:
         gateway_of(request).principal.require(route.role)
@@ -57,10 +56,10 @@ def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable
     def serve(request: Request, values: dict[str, Any]) -> Response:
         result = gateway_of(request).call(route, (), signature.gather(values))
         headers = {}
-        if route.function in _TAGGED:
+        if route.function in _WITH_ETAG:
             headers["etag"] = f'"{result["generation"] if isinstance(result, dict) else result.generation}"'
-        if route.cursor and len(result) == values["limit"]:
-            following = request.url.include_query_params(**next_page(route, result))
+        if route.cursor and (next_page := route.cursor.next_page(result, values["limit"])):
+            following = request.url.include_query_params(**next_page)
             headers["link"] = f'<{following.path}?{following.query}>; rel="next"'
         return Response(as_json(result), _status(route), headers, "application/json")
 
@@ -78,29 +77,31 @@ def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable
 def _generation(if_match: str | None) -> dict[str, int]:
     if if_match is None or if_match.strip() == "*":
         return {}
-    if found := re.fullmatch(r'(?:W/)?"?([0-9]{1,9})"?', if_match.strip()):
-        return {"generation": int(found[1])}
+    if match := re.fullmatch(r'(?:W/)?"?([0-9]{1,9})"?', if_match.strip()):
+        return {"generation": int(match[1])}
     raise BadUsage("If-Match should be the ETag of the declaration that was edited")
 
 
 def _parameters(signature: Signature) -> list[inspect.Parameter]:
-    """What FastAPI reads off an endpoint."""
-    found: dict[str, tuple[Any, Any]] = {"request": (Request, REQUIRED)}
-    found |= {
-        each.name: (Annotated[each.type, Path()], REQUIRED)
-        for each in signature.arguments
-        if each.name in signature.in_path
+    """Return the parameters that FastAPI should see in the endpoint's signature."""
+    parameters: dict[str, tuple[Any, Any]] = {"request": (Request, REQUIRED)}
+    parameters |= {
+        argument.name: (Annotated[argument.type, Path()], REQUIRED)
+        for argument in signature.arguments
+        if argument.name in signature.in_path
     }
     form = form_of(signature, with_path=False) if not signature.whole_body else None
     if form is None:
-        found["given"] = Annotated[dict[str, Any], Body()], REQUIRED
-        found |= {"if_match": (Annotated[str | None, Header()], None)} if signature.in_path else {}
+        parameters["given"] = Annotated[dict[str, Any], Body()], REQUIRED
+        parameters |= {"if_match": (Annotated[str | None, Header()], None)} if signature.in_path else {}
     elif form.model_fields and signature.route.method in ("GET", "DELETE"):
-        found["given"] = Annotated[form, Query()], REQUIRED
+        parameters["given"] = Annotated[form, Query()], REQUIRED
     elif form.model_fields:
         is_required = any(field.is_required() for field in form.model_fields.values())
-        found["given"] = (Annotated[form, Body()], REQUIRED) if is_required else (Annotated[form | None, Body()], None)
+        parameters["given"] = (
+            (Annotated[form, Body()], REQUIRED) if is_required else (Annotated[form | None, Body()], None)
+        )
     return [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=type_, default=default)
-        for name, (type_, default) in found.items()
+        for name, (type_, default) in parameters.items()
     ]

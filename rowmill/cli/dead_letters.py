@@ -1,7 +1,6 @@
 """`rowmill dlq`."""
 
 from collections.abc import Callable
-from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -10,8 +9,9 @@ import typer
 from registry.operations import dead_letters
 from registry.operations.dead_letters import DeadLetterEntry, DeadLetterFilter, DeadLetterPath, RetryScope
 from registry.queue.outcomes import Stage
+from rowmill.cli.paging import report_page
 from rowmill.cli.session import Json, Name, Yes, open_gateway
-from rowmill.cli.terminal import confirm, listing, report, say, show, table, tell
+from rowmill.cli.terminal import confirm, listing, report, say, show, table
 
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
 
@@ -53,12 +53,11 @@ def list_(
 
     selection = DeadLetterFilter(everything, ids or None, stage, scope, path, run, search)
     with open_gateway() as gateway:
-        found = list(
-            islice(gateway.every(dead_letters.page, name, selection, before=before), None if everything else limit + 1)
-        )
-    report(found if everything else found[:limit], json, for_people)
-    if len(found) > limit and not everything:
-        tell(f"There are more; add --before {found[limit - 1].id} for the next page.")
+        entries = gateway.every(dead_letters.page, name, selection, before=before)
+        if everything:
+            report(list(entries), json, for_people)
+        else:
+            report_page(dead_letters.page, entries, limit, json, for_people)
 
 
 @app.command("show")
@@ -71,8 +70,8 @@ def show_(
     """Show one dead letter, with the model's raw answer."""
 
     def for_people(letter: DeadLetterEntry) -> None:
-        members = msgspec.structs.asdict(letter) | {"id": str(letter.id), "key": str(letter.key)}
-        show(table(None, [(member.replace("_", " "), value) for member, value in members.items()]))
+        fields = msgspec.structs.asdict(letter) | {"id": str(letter.id), "key": str(letter.key)}
+        show(table(None, [(field.replace("_", " "), value) for field, value in fields.items()]))
 
     if not (wanted := letter_id or position):
         raise typer.BadParameter("say which letter, with --id")
@@ -81,6 +80,8 @@ def show_(
 
 
 def _changing(operation: Callable[..., object], done: str, question: str | None) -> Callable[..., None]:
+    """Build the command `requeue` or `discard`. Both take the same filters."""
+
     def command(
         name: Name,
         everything: All = False,
@@ -100,7 +101,7 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
             if question and not dry_run:
                 confirm(question, yes)
             changed = gateway.command(operation, name, selection, dry_run=dry_run)
-        line = f"{name}: {getattr(changed, done):,} dead letters {'would be ' * dry_run}{done}"
+        line = f"{name}: {getattr(changed, done):,} dead letters {'would be ' if dry_run else ''}{done}"
         report(changed, json, lambda _: say(line))
 
     return command

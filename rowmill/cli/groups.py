@@ -1,14 +1,14 @@
 """`rowmill groups`."""
 
-from itertools import islice
 from typing import Annotated
 
 import typer
 
 from registry.operations import groups
 from registry.operations.groups import Group, GroupState
+from rowmill.cli.paging import report_page
 from rowmill.cli.session import Json, Name, Yes, open_gateway
-from rowmill.cli.terminal import cell, listing, report, say, show, table, tell
+from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer(no_args_is_help=True, help="Inspect and evaluate the groups of a group pipeline.")
 
@@ -37,10 +37,7 @@ def list_(
         listing(["key", "state", "last activity", "last evaluated", "evaluations today"], rows, "No groups.")
 
     with open_gateway() as gateway:
-        found = list(islice(gateway.every(groups.page, name, state=state, after=after), limit + 1))
-    report(found[:limit], json, for_people)
-    if len(found) > limit:
-        tell(f"There are more; add --after {found[limit - 1].key} for the next page.")
+        report_page(groups.page, gateway.every(groups.page, name, state=state, after=after), limit, json, for_people)
 
 
 @app.command("show")

@@ -188,7 +188,7 @@ class TriedRow(Struct, frozen=True):
     error: str | None
 
 
-class Trial(Struct, frozen=True):
+class TrialReport(Struct, frozen=True):
     name: str
     generation: int
     rows: list[TriedRow]
@@ -218,7 +218,7 @@ class Difference(Struct, frozen=True):
     key: Any
 
 
-class Verdict(Struct, frozen=True):
+class Verification(Struct, frozen=True):
     name: str
     differences: int
     missing: int
@@ -486,7 +486,7 @@ class ConnectionInfo(Struct, frozen=True):
     problem: str | None
 
 
-class Part(Struct, frozen=True):
+class OutlineNode(Struct, frozen=True):
     name: str
     type: str
     needs: list[str]
@@ -496,7 +496,7 @@ class Part(Struct, frozen=True):
 
 class Outline(Struct, frozen=True):
     problems: list[str]
-    parts: list[Part]
+    parts: list[OutlineNode]
     values: list[str]
 
 

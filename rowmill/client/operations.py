@@ -2,30 +2,26 @@
 
 from datetime import date
 from typing import Any, Literal
-from urllib.parse import quote
 
 from rowmill.client import models
+from rowmill.client.paging import PageCursor
 from rowmill.client.transport import ApiTransport
 
 CURSORS = {
-    "pipelines": ("after", "name"),
-    "history": ("before", "generation"),
-    "audit": ("before", "id"),
-    "audit_of": ("before", "id"),
-    "statuses": ("after", "name"),
-    "rows": ("after", "position"),
-    "dead_letters": ("before", "id"),
-    "backfills": ("before", "id"),
-    "groups": ("after", "key"),
-    "runs": ("before", "id"),
-    "runs_of": ("before", "id"),
-    "jobs": ("after", "name"),
-    "runs_of_job": ("before", "id"),
+    "pipelines": PageCursor(argument="after", field="name"),
+    "history": PageCursor(argument="before", field="generation"),
+    "audit": PageCursor(argument="before", field="id"),
+    "audit_of": PageCursor(argument="before", field="id"),
+    "statuses": PageCursor(argument="after", field="name"),
+    "rows": PageCursor(argument="after", field="position"),
+    "dead_letters": PageCursor(argument="before", field="id"),
+    "backfills": PageCursor(argument="before", field="id"),
+    "groups": PageCursor(argument="after", field="key"),
+    "runs": PageCursor(argument="before", field="id"),
+    "runs_of": PageCursor(argument="before", field="id"),
+    "jobs": PageCursor(argument="after", field="name"),
+    "runs_of_job": PageCursor(argument="before", field="id"),
 }
-
-
-def _segment(value: object) -> str:
-    return quote(str(value), safe="")
 
 
 class Operations(ApiTransport):
@@ -38,41 +34,50 @@ class Operations(ApiTransport):
 
     def create(self, declaration: dict[str, Any]) -> models.Saved:
         """Save a new pipeline as a draft, which may be incomplete."""
-        result: models.Saved = self.call("POST", "/pipelines", declaration, models.Saved)
+        result: models.Saved = self.call(
+            "POST", "/pipelines", {"declaration": declaration}, models.Saved, body="declaration"
+        )
         return result
 
     def show(self, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
         """Return the working version, or another, in a form that can be edited and saved again."""
         result: dict[str, Any] = self.call(
-            "GET", f"/pipelines/{_segment(name)}", {"deployed": deployed, "generation": generation}, dict[str, Any]
+            "GET", "/pipelines/{name}", {"name": name, "deployed": deployed, "generation": generation}, dict[str, Any]
         )
         return result
 
     def put(self, name: str, declaration: dict[str, Any]) -> models.Saved:
         """Save a whole declaration as the working version. If it has a `generation`, that must still be the working
         one."""
-        result: models.Saved = self.call("PUT", f"/pipelines/{_segment(name)}", declaration, models.Saved)
+        result: models.Saved = self.call(
+            "PUT", "/pipelines/{name}", {"name": name, "declaration": declaration}, models.Saved, body="declaration"
+        )
         return result
 
     def update(self, name: str, changes: dict[str, Any]) -> models.Saved:
         """Change some fields of the working version, as a JSON merge patch. A null removes a field."""
-        result: models.Saved = self.call("PATCH", f"/pipelines/{_segment(name)}", changes, models.Saved)
+        result: models.Saved = self.call(
+            "PATCH", "/pipelines/{name}", {"name": name, "changes": changes}, models.Saved, body="changes"
+        )
         return result
 
     def delete(self, name: str) -> models.Deleted:
         """Remove a pipeline. Its target and the rows in it stay."""
-        result: models.Deleted = self.call("DELETE", f"/pipelines/{_segment(name)}", {}, models.Deleted)
+        result: models.Deleted = self.call("DELETE", "/pipelines/{name}", {"name": name}, models.Deleted)
         return result
 
     def summary(self, name: str) -> models.Summary:
         """Return one pipeline's entry in the list of pipelines."""
-        result: models.Summary = self.call("GET", f"/pipelines/{_segment(name)}/summary", {}, models.Summary)
+        result: models.Summary = self.call("GET", "/pipelines/{name}/summary", {"name": name}, models.Summary)
         return result
 
     def history(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.SavedVersion]:
         """List the saved generations and what each changed, the newest first."""
         result: list[models.SavedVersion] = self.call(
-            "GET", f"/pipelines/{_segment(name)}/history", {"limit": limit, "before": before}, list[models.SavedVersion]
+            "GET",
+            "/pipelines/{name}/history",
+            {"name": name, "limit": limit, "before": before},
+            list[models.SavedVersion],
         )
         return result
 
@@ -88,8 +93,8 @@ class Operations(ApiTransport):
         """Deploy the working version. `values` are for the first run of a SQL pipeline."""
         result: models.Applied = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/deploy",
-            {"adopt": adopt, "allow_delete": allow_delete, "max_usd": max_usd, "values": values},
+            "/pipelines/{name}/deploy",
+            {"name": name, "adopt": adopt, "allow_delete": allow_delete, "max_usd": max_usd, "values": values},
             models.Applied,
         )
         return result
@@ -100,8 +105,8 @@ class Operations(ApiTransport):
         """Deploy an earlier version as a new generation. The default is the version that was deployed before."""
         result: models.Applied = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/rollback",
-            {"to": to, "allow_delete": allow_delete, "max_usd": max_usd},
+            "/pipelines/{name}/rollback",
+            {"name": name, "to": to, "allow_delete": allow_delete, "max_usd": max_usd},
             models.Applied,
         )
         return result
@@ -152,7 +157,7 @@ class Operations(ApiTransport):
     def audit_of(self, name: str, *, limit: int = 100, before: int | None = None) -> list[models.AuditEntry]:
         """List who changed what, the newest first."""
         result: list[models.AuditEntry] = self.call(
-            "GET", f"/pipelines/{_segment(name)}/audit", {"limit": limit, "before": before}, list[models.AuditEntry]
+            "GET", "/pipelines/{name}/audit", {"name": name, "limit": limit, "before": before}, list[models.AuditEntry]
         )
         return result
 
@@ -169,13 +174,13 @@ class Operations(ApiTransport):
     def diff_saved(self, name: str, *, generation: int | None = None, previous: bool = False) -> models.Diff:
         """Report what deploying a saved version would change and cost."""
         result: models.Diff = self.call(
-            "GET", f"/pipelines/{_segment(name)}/diff", {"generation": generation, "previous": previous}, models.Diff
+            "GET", "/pipelines/{name}/diff", {"name": name, "generation": generation, "previous": previous}, models.Diff
         )
         return result
 
     def preview(self, name: str) -> models.Preview:
         """Show what the working version would send or compute for real rows. It writes nothing and calls no model."""
-        result: models.Preview = self.call("GET", f"/pipelines/{_segment(name)}/preview", {}, models.Preview)
+        result: models.Preview = self.call("GET", "/pipelines/{name}/preview", {"name": name}, models.Preview)
         return result
 
     def estimate(
@@ -194,8 +199,9 @@ class Operations(ApiTransport):
         """Estimate the cost and the duration of a first load or a backfill. No model is called."""
         result: models.Estimate = self.call(
             "GET",
-            f"/pipelines/{_segment(name)}/estimate",
+            "/pipelines/{name}/estimate",
             {
+                "name": name,
                 "first_day": first_day,
                 "last_day": last_day,
                 "all": all,
@@ -209,10 +215,10 @@ class Operations(ApiTransport):
         )
         return result
 
-    def try_rows(self, name: str, *, rows: int = 10, timeout: float = 300) -> models.Trial:
+    def try_rows(self, name: str, *, rows: int = 10, timeout: float = 300) -> models.TrialReport:
         """Call the model on the newest rows with the working version, and compare the results with the target."""
-        result: models.Trial = self.call(
-            "POST", f"/pipelines/{_segment(name)}/try", {"rows": rows, "timeout": timeout}, models.Trial
+        result: models.TrialReport = self.call(
+            "POST", "/pipelines/{name}/try", {"name": name, "rows": rows, "timeout": timeout}, models.TrialReport
         )
         return result
 
@@ -228,20 +234,20 @@ class Operations(ApiTransport):
         """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
         result: models.Switched = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/enable",
-            {"from_now": from_now, "adopt": adopt, "batch": batch, "max_usd": max_usd},
+            "/pipelines/{name}/enable",
+            {"name": name, "from_now": from_now, "adopt": adopt, "batch": batch, "max_usd": max_usd},
             models.Switched,
         )
         return result
 
     def disable(self, name: str) -> models.Switched:
         """Stop a pipeline. Queued work is kept, and changes are still captured."""
-        result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/disable", {}, models.Switched)
+        result: models.Switched = self.call("POST", "/pipelines/{name}/disable", {"name": name}, models.Switched)
         return result
 
     def resume(self, name: str) -> models.Switched:
         """Lift the breaker's pause, or let a pipeline in a restored copy of the database run."""
-        result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/resume", {}, models.Switched)
+        result: models.Switched = self.call("POST", "/pipelines/{name}/resume", {"name": name}, models.Switched)
         return result
 
     def resume_all(self) -> list[models.Switched]:
@@ -251,7 +257,7 @@ class Operations(ApiTransport):
 
     def scan(self, name: str) -> models.Switched:
         """Process the changes captured so far, whatever the schedule says and even if the pipeline is disabled."""
-        result: models.Switched = self.call("POST", f"/pipelines/{_segment(name)}/scan", {}, models.Switched)
+        result: models.Switched = self.call("POST", "/pipelines/{name}/scan", {"name": name}, models.Switched)
         return result
 
     def wait_step(
@@ -261,23 +267,23 @@ class Operations(ApiTransport):
         `position`."""
         result: models.Waited = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/wait",
-            {"position": position, "seconds": seconds, "after_scan": after_scan},
+            "/pipelines/{name}/wait",
+            {"name": name, "position": position, "seconds": seconds, "after_scan": after_scan},
             models.Waited,
         )
         return result
 
-    def verify(self, name: str, *, repair: bool = False) -> models.Verdict:
+    def verify(self, name: str, *, repair: bool = False) -> models.Verification:
         """Compare a target with a recomputation. Queued work, dead letters and skipped history are not differences."""
-        result: models.Verdict = self.call(
-            "POST", f"/pipelines/{_segment(name)}/verify", {"repair": repair}, models.Verdict
+        result: models.Verification = self.call(
+            "POST", "/pipelines/{name}/verify", {"name": name, "repair": repair}, models.Verification
         )
         return result
 
     def purge_answers(self, name: str, *, dry_run: bool = False) -> models.Purged:
         """Delete the stored answers that a pipeline has paid for. This also works after the pipeline is deleted."""
         result: models.Purged = self.call(
-            "POST", f"/pipelines/{_segment(name)}/answers/purge", {"dry_run": dry_run}, models.Purged
+            "POST", "/pipelines/{name}/answers/purge", {"name": name, "dry_run": dry_run}, models.Purged
         )
         return result
 
@@ -288,13 +294,13 @@ class Operations(ApiTransport):
 
     def status(self, name: str) -> models.Status:
         """Report a pipeline's status, lag, queue, dead letters and spend."""
-        result: models.Status = self.call("GET", f"/pipelines/{_segment(name)}/status", {}, models.Status)
+        result: models.Status = self.call("GET", "/pipelines/{name}/status", {"name": name}, models.Status)
         return result
 
     def rows(self, name: str, *, after: str | None = None, limit: int = 50) -> list[models.TargetRow]:
         """List a target's rows beside their source values, by descending key. `after` is the last row's `position`."""
         result: list[models.TargetRow] = self.call(
-            "GET", f"/pipelines/{_segment(name)}/rows", {"after": after, "limit": limit}, list[models.TargetRow]
+            "GET", "/pipelines/{name}/rows", {"name": name, "after": after, "limit": limit}, list[models.TargetRow]
         )
         return result
 
@@ -338,8 +344,9 @@ class Operations(ApiTransport):
         """List the rows that failed, the newest first. `before` is the last id of the previous page."""
         result: list[models.DeadLetterEntry] = self.call(
             "GET",
-            f"/pipelines/{_segment(name)}/dead-letters",
+            "/pipelines/{name}/dead-letters",
             {
+                "name": name,
                 "all": all,
                 "ids": ids,
                 "stage": stage,
@@ -371,8 +378,9 @@ class Operations(ApiTransport):
         """Retry failed rows with their current values and the deployed declaration. With no filter, retry all."""
         result: models.Requeued = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/dead-letters/requeue",
+            "/pipelines/{name}/dead-letters/requeue",
             {
+                "name": name,
                 "all": all,
                 "ids": ids,
                 "stage": stage,
@@ -402,8 +410,9 @@ class Operations(ApiTransport):
         """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them."""
         result: models.Discarded = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/dead-letters/discard",
+            "/pipelines/{name}/dead-letters/discard",
             {
+                "name": name,
                 "all": all,
                 "ids": ids,
                 "stage": stage,
@@ -420,7 +429,10 @@ class Operations(ApiTransport):
     def dead_letter(self, name: str, letter_id: int) -> models.DeadLetterEntry:
         """Return one dead letter, with the model's raw answer."""
         result: models.DeadLetterEntry = self.call(
-            "GET", f"/pipelines/{_segment(name)}/dead-letters/{_segment(letter_id)}", {}, models.DeadLetterEntry
+            "GET",
+            "/pipelines/{name}/dead-letters/{letter_id}",
+            {"name": name, "letter_id": letter_id},
+            models.DeadLetterEntry,
         )
         return result
 
@@ -428,8 +440,8 @@ class Operations(ApiTransport):
         """List a pipeline's first load and backfills, the newest first."""
         result: list[models.BackfillReport] = self.call(
             "GET",
-            f"/pipelines/{_segment(name)}/backfills",
-            {"limit": limit, "before": before},
+            "/pipelines/{name}/backfills",
+            {"name": name, "limit": limit, "before": before},
             list[models.BackfillReport],
         )
         return result
@@ -450,8 +462,9 @@ class Operations(ApiTransport):
         """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
         result: models.BackfillReport = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/backfills",
+            "/pipelines/{name}/backfills",
             {
+                "name": name,
                 "first_day": first_day,
                 "last_day": last_day,
                 "all": all,
@@ -468,21 +481,21 @@ class Operations(ApiTransport):
     def pause_backfill(self, name: str) -> models.BackfillReport:
         """Pause the current backfill. Live changes are still processed."""
         result: models.BackfillReport = self.call(
-            "POST", f"/pipelines/{_segment(name)}/backfills/pause", {}, models.BackfillReport
+            "POST", "/pipelines/{name}/backfills/pause", {"name": name}, models.BackfillReport
         )
         return result
 
     def resume_backfill(self, name: str, *, max_usd: float | None = None) -> models.BackfillReport:
         """Resume the paused backfill. `max_usd` sets a new limit on its total cost, counted from its start."""
         result: models.BackfillReport = self.call(
-            "POST", f"/pipelines/{_segment(name)}/backfills/resume", {"max_usd": max_usd}, models.BackfillReport
+            "POST", "/pipelines/{name}/backfills/resume", {"name": name, "max_usd": max_usd}, models.BackfillReport
         )
         return result
 
     def cancel_backfill(self, name: str) -> models.BackfillReport:
         """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
         result: models.BackfillReport = self.call(
-            "POST", f"/pipelines/{_segment(name)}/backfills/cancel", {}, models.BackfillReport
+            "POST", "/pipelines/{name}/backfills/cancel", {"name": name}, models.BackfillReport
         )
         return result
 
@@ -497,21 +510,21 @@ class Operations(ApiTransport):
         """List groups with their states, ordered by key as text. `after` is the last key of the previous page."""
         result: list[models.Group] = self.call(
             "GET",
-            f"/pipelines/{_segment(name)}/groups",
-            {"state": state, "after": after, "limit": limit},
+            "/pipelines/{name}/groups",
+            {"name": name, "state": state, "after": after, "limit": limit},
             list[models.Group],
         )
         return result
 
     def group(self, name: str, key: str) -> models.Group:
         """Return one group, and which of its conditions are met."""
-        result: models.Group = self.call("GET", f"/pipelines/{_segment(name)}/group", {"key": key}, models.Group)
+        result: models.Group = self.call("GET", "/pipelines/{name}/group", {"name": name, "key": key}, models.Group)
         return result
 
     def evaluate_group(self, name: str, key: str) -> models.Group:
         """Queue a group whatever its conditions say. The call is paid for even if nothing has changed."""
         result: models.Group = self.call(
-            "POST", f"/pipelines/{_segment(name)}/groups/evaluate", {"key": key}, models.Group
+            "POST", "/pipelines/{name}/groups/evaluate", {"name": name, "key": key}, models.Group
         )
         return result
 
@@ -536,8 +549,8 @@ class Operations(ApiTransport):
         """Return the first 50 rows of each table or stage of a SQL pipeline. Nothing is written."""
         result: list[models.Sample] = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/preview",
-            {"only": only, "values": values, "written": written},
+            "/pipelines/{name}/preview",
+            {"name": name, "only": only, "values": values, "written": written},
             list[models.Sample],
         )
         return result
@@ -548,8 +561,8 @@ class Operations(ApiTransport):
         """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing."""
         result: models.Run = self.call(
             "POST",
-            f"/pipelines/{_segment(name)}/run",
-            {"values": values, "full_refresh": full_refresh, "dry_run": dry_run},
+            "/pipelines/{name}/run",
+            {"name": name, "values": values, "full_refresh": full_refresh, "dry_run": dry_run},
             models.Run,
         )
         return result
@@ -601,8 +614,9 @@ class Operations(ApiTransport):
         """List the runs of SQL pipelines and jobs, the newest first."""
         result: list[models.Run] = self.call(
             "GET",
-            f"/pipelines/{_segment(name)}/runs",
+            "/pipelines/{name}/runs",
             {
+                "name": name,
                 "kind": kind,
                 "state": state,
                 "started_by": started_by,
@@ -617,12 +631,12 @@ class Operations(ApiTransport):
 
     def show_run(self, run_id: int) -> models.RunDetails:
         """Return one run, with the state, rows and log of each table or step."""
-        result: models.RunDetails = self.call("GET", f"/runs/{_segment(run_id)}", {}, models.RunDetails)
+        result: models.RunDetails = self.call("GET", "/runs/{run_id}", {"run_id": run_id}, models.RunDetails)
         return result
 
     def cancel_run(self, run_id: int) -> models.Run:
         """Stop a run. Its statement is cancelled, and a SQL pipeline's tables stay as they were."""
-        result: models.Run = self.call("POST", f"/runs/{_segment(run_id)}/cancel", {}, models.Run)
+        result: models.Run = self.call("POST", "/runs/{run_id}/cancel", {"run_id": run_id}, models.Run)
         return result
 
     def jobs(self, *, after: str | None = None, limit: int = 1000) -> list[models.Summary]:
@@ -632,24 +646,28 @@ class Operations(ApiTransport):
 
     def create_job(self, declaration: dict[str, Any]) -> models.Saved:
         """Save a new job as a draft, which may be incomplete."""
-        result: models.Saved = self.call("POST", "/jobs", declaration, models.Saved)
+        result: models.Saved = self.call(
+            "POST", "/jobs", {"declaration": declaration}, models.Saved, body="declaration"
+        )
         return result
 
     def show_job(self, name: str, *, deployed: bool = False, generation: int | None = None) -> dict[str, Any]:
         """Return a job's working version, or another, in a form that can be edited and saved again."""
         result: dict[str, Any] = self.call(
-            "GET", f"/jobs/{_segment(name)}", {"deployed": deployed, "generation": generation}, dict[str, Any]
+            "GET", "/jobs/{name}", {"name": name, "deployed": deployed, "generation": generation}, dict[str, Any]
         )
         return result
 
     def put_job(self, name: str, declaration: dict[str, Any]) -> models.Saved:
         """Save a whole job as the working version. If it has a `generation`, that must still be the working one."""
-        result: models.Saved = self.call("PUT", f"/jobs/{_segment(name)}", declaration, models.Saved)
+        result: models.Saved = self.call(
+            "PUT", "/jobs/{name}", {"name": name, "declaration": declaration}, models.Saved, body="declaration"
+        )
         return result
 
     def delete_job(self, name: str) -> models.Deleted:
         """Remove a job. Its tables and the rows in them stay."""
-        result: models.Deleted = self.call("DELETE", f"/jobs/{_segment(name)}", {}, models.Deleted)
+        result: models.Deleted = self.call("DELETE", "/jobs/{name}", {"name": name}, models.Deleted)
         return result
 
     def run_job(
@@ -658,8 +676,8 @@ class Operations(ApiTransport):
         """Queue a run of a job."""
         result: models.Run = self.call(
             "POST",
-            f"/jobs/{_segment(name)}/run",
-            {"values": values, "full_refresh": full_refresh, "dry_run": dry_run},
+            "/jobs/{name}/run",
+            {"name": name, "values": values, "full_refresh": full_refresh, "dry_run": dry_run},
             models.Run,
         )
         return result
@@ -680,8 +698,9 @@ class Operations(ApiTransport):
         """List a job's runs, the newest first."""
         result: list[models.Run] = self.call(
             "GET",
-            f"/jobs/{_segment(name)}/runs",
+            "/jobs/{name}/runs",
             {
+                "name": name,
                 "kind": kind,
                 "state": state,
                 "started_by": started_by,
@@ -701,7 +720,9 @@ class Operations(ApiTransport):
 
     def dashboard(self, name: str) -> models.DashboardDetails:
         """Return a dashboard's panels, as of its last refresh."""
-        result: models.DashboardDetails = self.call("GET", f"/dashboards/{_segment(name)}", {}, models.DashboardDetails)
+        result: models.DashboardDetails = self.call(
+            "GET", "/dashboards/{name}", {"name": name}, models.DashboardDetails
+        )
         return result
 
     def tokens(self) -> list[models.Token]:
@@ -716,5 +737,5 @@ class Operations(ApiTransport):
 
     def revoke_token(self, name: str) -> models.Token:
         """Revoke a token, and end the sessions that it opened."""
-        result: models.Token = self.call("DELETE", f"/tokens/{_segment(name)}", {}, models.Token)
+        result: models.Token = self.call("DELETE", "/tokens/{name}", {"name": name}, models.Token)
         return result

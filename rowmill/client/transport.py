@@ -1,8 +1,10 @@
 """Requests to the HTTP API, and its errors."""
 
 import os
+import re
 import ssl
 from typing import Any, Self
+from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -12,7 +14,7 @@ _TIMEOUT = httpx.Timeout(900, connect=10)
 
 
 class ApiError(Exception):
-    """`code` is one of those in the manual, and `status` is None if no reply came."""
+    """A failed request. `code` is an error code from docs/api.md, and `status` is None if no reply came."""
 
     def __init__(
         self, code: str, message: str, status: int | None = None, problems: list[dict[str, Any]] | None = None
@@ -22,6 +24,8 @@ class ApiError(Exception):
 
 
 class ApiTransport:
+    """Sends requests to the HTTP API, for `rowmill.Client` and for commands that run with ROWMILL_URL."""
+
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float | None = None) -> None:
         """By default, the address and the token are those in ROWMILL_URL and ROWMILL_TOKEN."""
         self.url = (url or os.environ.get("ROWMILL_URL", "")).strip().rstrip("/").removesuffix("/api/v1")
@@ -50,9 +54,16 @@ class ApiTransport:
     def close(self) -> None:
         self._http.close()
 
-    def call(self, method: str, path: str, values: dict[str, Any], result: Any) -> Any:
+    def call(self, method: str, path: str, values: dict[str, Any], result: Any, body: str | None = None) -> Any:
+        """Send a request, and decode the reply as the type `result`. Raises ApiError.
+
+        Each `{name}` in the path is filled from `values`. The other values form the query or the JSON body, unless
+        `body` names the value that is the whole body.
+        """
+        values = dict(values)
+        path = re.sub(r"\{(\w+)\}", lambda match: quote(str(values.pop(match[1])), safe=""), path)
         options: dict[str, Any] = {
-            "content": msgspec.json.encode(values),
+            "content": msgspec.json.encode(values[body] if body else values),
             "headers": {"content-type": "application/json"},
         }
         if method in ("GET", "DELETE"):

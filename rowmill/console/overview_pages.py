@@ -1,4 +1,4 @@
-"""The pages about everything: the grid of pipelines, lineage, the fleet and the audit trail."""
+"""The pages about the whole installation: the grid of pipelines, lineage, the fleet and the audit trail."""
 
 from typing import Annotated
 
@@ -57,6 +57,5 @@ def fleet(request: Request, minutes: Minutes = 15) -> Response:
 
 @router.get("/audit")
 def trail(request: Request, before: Id | None = None) -> Response:
-    return page(
-        request, "audit.html", entries=gateway_of(request).query(audit_trail.trail, None, PAGE, before), size=PAGE
-    )
+    paging = gateway_of(request).page(PAGE, audit_trail.trail, None, before=before)
+    return page(request, "audit.html", entries=paging.items, paging=paging)

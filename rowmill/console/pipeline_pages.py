@@ -35,6 +35,7 @@ _SHORT_PAGE = 50
 
 
 def tab(request: Request, name: str, which: str, **values: Any) -> Response:
+    """Render one tab of a pipeline's page."""
     gateway = gateway_of(request)
     return page(
         request,
@@ -73,35 +74,32 @@ def runtime(
     selection = dead_letters.DeadLetterFilter(
         path=paths.get(path), run=int(run[:18]) if run.isdecimal() else None, search=search or None
     )
-    letters = gateway.query(dead_letters.page, name, selection, limit=_SHORT_PAGE, before=before)
+    paging = gateway.page(_SHORT_PAGE, dead_letters.page, name, selection, before=before)
     drawn = charts.of(gateway.query(trends.series, name, minutes))
-    return tab(request, name, "runtime", letters=letters, size=_SHORT_PAGE, charts=drawn, minutes=minutes)
+    return tab(request, name, "runtime", letters=paging.items, paging=paging, charts=drawn, minutes=minutes)
 
 
 @router.get("/rows")
 def rows(request: Request, name: str, after: str | None = None) -> Response:
-    return tab(
-        request,
-        name,
-        "rows",
-        rows=gateway_of(request).query(browsing.rows, name, after=after, limit=_SHORT_PAGE),
-        size=_SHORT_PAGE,
-    )
+    paging = gateway_of(request).page(_SHORT_PAGE, browsing.rows, name, after=after)
+    return tab(request, name, "rows", rows=paging.items, paging=paging)
 
 
 @router.get("/groups")
 def groups_(request: Request, name: str, after: str | None = None, state: groups.GroupState | None = None) -> Response:
     gateway = gateway_of(request)
-    found = gateway.query(groups.page, name, state=state, after=after, limit=_SHORT_PAGE)
+    paging = gateway.page(_SHORT_PAGE, groups.page, name, state=state, after=after)
     rule = gateway.query(versions.show, name, deployed=True)["trigger"]["ready_when"]
-    return tab(request, name, "groups", groups=found, rule=rule, size=_SHORT_PAGE)
+    return tab(request, name, "groups", groups=paging.items, rule=rule, paging=paging)
 
 
 @router.get("/audit")
 def trail(request: Request, name: str, before: Id | None = None) -> Response:
     gateway = gateway_of(request)
-    entries = gateway.query(audit_trail.trail, name, PAGE, before)
-    return tab(request, name, "audit", entries=entries, size=PAGE, versions=gateway.query(versions.history, name, 20))
+    paging = gateway.page(PAGE, audit_trail.trail, name, before=before)
+    return tab(
+        request, name, "audit", entries=paging.items, paging=paging, versions=gateway.query(versions.history, name, 20)
+    )
 
 
 @router.get("/parts/preview")
@@ -117,7 +115,7 @@ def diff(request: Request, name: str, to: Generation | None = None) -> Response:
         gateway.query(versions.show, name),
     )
     del declaration["generation"]
-    # For its first run.
+    # Deploying a SQL pipeline starts its first run, so the dialog asks for that run's values.
     values = (
         gateway.query(drafting.outline, declaration).values
         if KIND_VIEWS[declaration["kind"]].runs_on_deploy and not to

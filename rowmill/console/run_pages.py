@@ -43,21 +43,25 @@ Filters = Annotated[RunFilter, Depends(_search)]
 
 
 def _edges(parts: Sequence[OutlineNode | StepState], *, in_order: bool) -> list[tuple[str, str]]:
-    """Of steps that go in order, one that names no other follows the one before it."""
+    """Return the graph's edges. With `in_order`, a step that names no dependency follows the step before it."""
     names = [part.name for part in parts]
-    return [(need, part.name) for n, part in enumerate(parts) for need in part.needs or names[n - 1 : n] * in_order]
+    return [
+        (need, part.name)
+        for n, part in enumerate(parts)
+        for need in part.needs or (names[n - 1 : n] if in_order else [])
+    ]
 
 
 @router.get("/runs")
 def runs(request: Request, search: Filters, before: Id | None = None) -> Response:
-    found = gateway_of(request).query(running.recent, None, search, limit=PAGE, before=before)
-    return page(request, "runs.html", runs=found, size=PAGE)
+    paging = gateway_of(request).page(PAGE, running.recent, None, search, before=before)
+    return page(request, "runs.html", runs=paging.items, paging=paging)
 
 
 @router.get("/pipelines/{name}/runs")
 def runs_of(request: Request, name: str, search: Filters, before: Id | None = None) -> Response:
-    found = gateway_of(request).query(running.recent, name, search, limit=PAGE, before=before)
-    return tab(request, name, "runs", runs=found, size=PAGE)
+    paging = gateway_of(request).page(PAGE, running.recent, name, search, before=before)
+    return tab(request, name, "runs", runs=paging.items, paging=paging)
 
 
 @router.get("/runs/{run_id:int}")

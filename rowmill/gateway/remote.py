@@ -1,9 +1,7 @@
 """Calling operations through the HTTP API, with no database login."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 
@@ -16,6 +14,8 @@ from rowmill.gateway.signatures import DRAFTS_PARAMETER, signature_of
 
 
 class RemoteGateway(Gateway):
+    """Calls operations through the client's transport, and raises the errors that a direct call would raise."""
+
     def __init__(self) -> None:
         try:
             self.transport = ApiTransport()
@@ -25,10 +25,9 @@ class RemoteGateway(Gateway):
     def call(self, route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         signature = signature_of(route)
         values = signature.flatten(args, kwargs)
-        path = re.sub(r"\{(\w+)[^}]*\}", lambda found: quote(str(values.pop(found[1])), safe=""), route.path)
         try:
             return self.transport.call(
-                route.method, path, values[signature.whole_body] if signature.whole_body else values, signature.result
+                route.method, route.path_template, values, signature.result, signature.whole_body
             )
         except ApiError as error:
             refusal = failures.to_exception(
@@ -41,7 +40,7 @@ class RemoteGateway(Gateway):
         ):
             from registry.kinds.drafts import invalid_drafts
 
-            # Only this side knows the files and lines.
+            # The server never saw the declarations' files, so their paths and lines are added here.
             if faults := [
                 (d, refusal.problems[d.declaration.name]) for d in args[0] if d.declaration.name in refusal.problems
             ]:

@@ -1,5 +1,6 @@
 """Every operation, with its address below /api/v1 and the least role that may use it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -7,21 +8,24 @@ from importlib import import_module
 from typing import Any
 
 from registry.state.access import TokenRole
+from rowmill.client.paging import PageCursor
 
 PREFIX = "/api/v1"
 
 
 @dataclass(frozen=True)
 class Route:
-    # The client's method and the OpenAPI operation.
+    """An operation's name, HTTP address and required role."""
+
+    # The name of the client's method, and the OpenAPI operation id.
     name: str
     address: str
-    # Below `registry.operations`. It is imported when it is needed, since commands must start quickly.
+    # `module.function` in `registry.operations`, which is imported on first use so that commands start quickly.
     function: str
     role: TokenRole
-    # For a list: the argument that asks for the next page, and the member of the last item that it takes.
-    cursor: tuple[str, str] | None = None
-    # It may hold its thread for many seconds.
+    # Set for a paged list.
+    cursor: PageCursor | None = None
+    # Whether the operation may hold its thread for many seconds.
     is_slow: bool = False
 
     @property
@@ -33,6 +37,11 @@ class Route:
         return self.address.split()[1]
 
     @property
+    def path_template(self) -> str:
+        """The path without the router's converters, such as `:int`."""
+        return re.sub(r":\w+\}", "}", self.path)
+
+    @property
     def operation(self) -> Callable[..., Any]:
         module, name = self.function.split(".")
         found: Callable[..., Any] = getattr(import_module(f"registry.operations.{module}"), name)
@@ -40,7 +49,7 @@ class Route:
 
 
 _PIPELINE = "/pipelines/{name}"
-_BY_NAME, _BY_ID = ("after", "name"), ("before", "id")
+_BY_NAME, _BY_ID = PageCursor("after", "name"), PageCursor("before", "id")
 
 ROUTES = [
     # Declarations
@@ -51,7 +60,7 @@ ROUTES = [
     Route("update", f"PATCH {_PIPELINE}", "versions.update", "admin"),
     Route("delete", f"DELETE {_PIPELINE}", "removal.delete", "admin"),
     Route("summary", f"GET {_PIPELINE}/summary", "listing.summary", "viewer"),
-    Route("history", f"GET {_PIPELINE}/history", "versions.history", "viewer", ("before", "generation")),
+    Route("history", f"GET {_PIPELINE}/history", "versions.history", "viewer", PageCursor("before", "generation")),
     Route("deploy", f"POST {_PIPELINE}/deploy", "applying.deploy", "admin", is_slow=True),
     Route("rollback", f"POST {_PIPELINE}/rollback", "applying.rollback", "admin", is_slow=True),
     Route("save", "POST /save", "versions.save", "admin"),
@@ -78,7 +87,7 @@ ROUTES = [
     # Reports
     Route("statuses", "GET /status", "status.statuses", "operator", _BY_NAME),
     Route("status", f"GET {_PIPELINE}/status", "status.status", "operator"),
-    Route("rows", f"GET {_PIPELINE}/rows", "browsing.rows", "admin", ("after", "position")),
+    Route("rows", f"GET {_PIPELINE}/rows", "browsing.rows", "admin", PageCursor("after", "position")),
     Route("trends", "GET /trends", "trends.series", "operator"),
     Route("spend", "GET /spend", "spend.report", "operator"),
     Route("fleet", "GET /fleet", "overview.overview", "operator"),
@@ -95,7 +104,7 @@ ROUTES = [
     Route("resume_backfill", f"POST {_PIPELINE}/backfills/resume", "backfills.resume", "admin"),
     Route("cancel_backfill", f"POST {_PIPELINE}/backfills/cancel", "backfills.cancel", "admin", is_slow=True),
     # Groups. A key may hold any text, so it is no part of a path.
-    Route("groups", f"GET {_PIPELINE}/groups", "groups.page", "operator", ("after", "key")),
+    Route("groups", f"GET {_PIPELINE}/groups", "groups.page", "operator", PageCursor("after", "key")),
     Route("group", f"GET {_PIPELINE}/group", "groups.show", "operator"),
     Route("evaluate_group", f"POST {_PIPELINE}/groups/evaluate", "groups.evaluate", "admin"),
     # SQL pipelines and jobs
@@ -121,6 +130,12 @@ ROUTES = [
     Route("create_token", "POST /tokens", "tokens.create", "admin"),
     Route("revoke_token", "DELETE /tokens/{name}", "tokens.revoke", "admin"),
 ]
+
+
+def cursor_of(operation: Callable[..., Any]) -> PageCursor:
+    cursor = route_of(operation).cursor
+    assert cursor, f"{operation.__name__} is not a paged list"
+    return cursor
 
 
 @cache
