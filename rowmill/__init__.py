@@ -1,4 +1,7 @@
-"""The doors: command line, HTTP, embedded servers and the demo."""
+"""Rowmill's interfaces: the command line, HTTP API, client, console, MCP server, launchers, demo and test tools.
+
+These packages only translate. Every rule lives in `registry.operations`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +12,7 @@ __all__ = ["ApiError", "Client"]
 
 
 def __getattr__(name: str) -> Any:
-    """The client is imported on first use, since no command on a database needs it."""
+    """Import the client on first use, since commands that work on the database do not need it."""
     if name not in __all__:
         raise AttributeError(f"module 'rowmill' has no attribute {name!r}")
     from rowmill import client

@@ -1,4 +1,4 @@
-"""Times, prices and edits in words, as the command line and the console both give them."""
+"""Durations, prices and edits in words, for both the command line and the console."""
 
 from collections.abc import Iterator
 from difflib import unified_diff
@@ -41,32 +41,38 @@ def _tokens(count: Range) -> str:
     return f"{count.expected:,.0f} ({count.low:,.0f} to {count.high:,.0f})"
 
 
-def estimate_facts(found: "Estimate") -> list[tuple[str, str]]:
-    about = "about " * found.is_sampled
+def estimate_facts(estimate: "Estimate") -> list[tuple[str, str]]:
+    """Return an estimate as pairs of a label and a text."""
+    about = "about " if estimate.is_sampled else ""
     facts = [
-        ("groups" if found.is_grouped else "rows", f"{about}{found.rows:,}"),
+        ("groups" if estimate.is_grouped else "rows", f"{about}{estimate.rows:,}"),
         (
             "calls",
-            f"{about}{found.calls:,}"
-            + ", after unchanged rows, repeats and stored answers" * (found.calls < found.rows),
+            f"{about}{estimate.calls:,}"
+            + (", after unchanged rows, repeats and stored answers" if estimate.calls < estimate.rows else ""),
         ),
     ]
-    if found.calls:
-        facts.append(("tokens", f"{_tokens(found.input_tokens)} in, {_tokens(found.output_tokens)} out"))
-    facts.append(("price", dollars(found.usd)))
-    if found.calls and found.batch_usd:
-        facts.append(("with --batch", f"{dollars(found.batch_usd)}; a batch may take up to a day"))
-    if found.limited_by:
-        time = "never" if found.seconds is None else f"about {duration(found.seconds)}"
-        facts.append(("time", f"{time}, limited by {found.limited_by}"))
-    if (again := found.recurring) and again.calls_per_day:
-        stale = f", {again.reevaluations_per_day:,.0f} of them for max_staleness" * bool(again.reevaluations_per_day)
-        facts.append(("each day", f"{again.calls_per_day:,.0f} calls{stale}: {dollars(again.usd_per_day)}"))
-        facts.append(("each month", f"{dollars(again.usd_per_month)}, judging by {again.basis}"))
-    return facts + [("note", note) for note in found.doubts + found.notes]
+    if estimate.calls:
+        facts.append(("tokens", f"{_tokens(estimate.input_tokens)} in, {_tokens(estimate.output_tokens)} out"))
+    facts.append(("price", dollars(estimate.usd)))
+    if estimate.calls and estimate.batch_usd:
+        facts.append(("with --batch", f"{dollars(estimate.batch_usd)}; a batch may take up to a day"))
+    if estimate.limited_by:
+        time = "never" if estimate.seconds is None else f"about {duration(estimate.seconds)}"
+        facts.append(("time", f"{time}, limited by {estimate.limited_by}"))
+    if (recurring := estimate.recurring) and recurring.calls_per_day:
+        stale = (
+            f", {recurring.reevaluations_per_day:,.0f} of them for max_staleness"
+            if recurring.reevaluations_per_day
+            else ""
+        )
+        facts.append(("each day", f"{recurring.calls_per_day:,.0f} calls{stale}: {dollars(recurring.usd_per_day)}"))
+        facts.append(("each month", f"{dollars(recurring.usd_per_month)}, judging by {recurring.basis}"))
+    return facts + [("note", note) for note in estimate.doubts + estimate.notes]
 
 
 def edit_lines(edit: Edit) -> Iterator[str]:
+    """Describe the edit of one field, as a unified diff if the value has several lines."""
     before, after = edit.before, edit.after
     if isinstance(before, str) and isinstance(after, str) and "\n" in before + after:
         yield f"~ {edit.member}:"
@@ -78,20 +84,20 @@ def edit_lines(edit: Edit) -> Iterator[str]:
         yield f"~ {edit.member}: {as_json(before)} -> {as_json(after)}"
 
 
-def effect_lines(found: "PipelineDiff") -> Iterator[str]:
+def effect_lines(diff: "PipelineDiff") -> Iterator[str]:
+    """Describe which rows a change adds, makes stale or removes, and what that costs."""
+
     def priced(price: "Price") -> str:
         return f"{price.calls:,} calls, {dollars(price.usd)}"
 
-    if found.added.rows:
-        yield f"adds {'about ' * found.added.is_sampled}{counted(found.added.rows)}: {priced(found.added)}"
-    if found.stale.rows:
+    if diff.added.rows:
+        yield f"adds {'about ' if diff.added.is_sampled else ''}{counted(diff.added.rows)}: {priced(diff.added)}"
+    if diff.stale.rows:
         yield (
-            f"makes {'about ' * found.stale.is_sampled}{counted(found.stale.rows)} stale:"
-            f" {priced(found.stale)} to redo them"
+            f"makes {'about ' if diff.stale.is_sampled else ''}{counted(diff.stale.rows)} stale:"
+            f" {priced(diff.stale)} to redo them"
         )
-    if found.removed:
-        yield f"removes {counted(found.removed)}"
-    yield from (
-        f"adds the column {column}, which is NULL in a row until that is redone" for column in found.new_columns
-    )
-    yield from dict.fromkeys([*found.added.doubts, *found.stale.doubts, *found.notes])
+    if diff.removed:
+        yield f"removes {counted(diff.removed)}"
+    yield from (f"adds the column {column}, which is NULL in a row until that is redone" for column in diff.new_columns)
+    yield from dict.fromkeys([*diff.added.doubts, *diff.stale.doubts, *diff.notes])

@@ -1,1 +1,1 @@
-"""The HTTP API. Its endpoints are made from the table of operations, and hold no rule of their own."""
+"""The HTTP API. Its endpoints are generated from the table of operations, and contain no rules of their own."""

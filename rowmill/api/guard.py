@@ -1,4 +1,4 @@
-"""What every request passes first: who is asking, how much they send, and the headers that protect the reply."""
+"""The middleware that authenticates every request, limits its size, and adds security headers to the reply."""
 
 import hmac
 from hashlib import sha256
@@ -48,7 +48,7 @@ def gateway_of(request: Request) -> DirectGateway:
 
 
 class Guard:
-    """Whatever it does not know to be public needs a token, so a new route cannot be left open."""
+    """Requires a token or a session for every path that is not listed as public, so a new route cannot be left open."""
 
     def __init__(self, app: ASGIApp, db: Database) -> None:
         self._app, self._db = app, db
@@ -73,7 +73,7 @@ class Guard:
             body = await _read(request, _MAX_PUBLIC_BYTES if is_public else MAX_BODY_BYTES)
             if body and path.startswith(PREFIX):
                 await to_thread.run_sync(forms.check_json, body)
-                # curl sends another type unless it is told, and a token or a CSRF header has vouched for the sender.
+                # curl's default type is not JSON. Ignoring the type is safe, since a token or CSRF header was checked.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
             unread: list[Message] = [{"type": "http.request", "body": body}]
         except ClientDisconnect:
@@ -98,13 +98,13 @@ class Guard:
         return principal
 
 
-async def _read(request: Request, most: int) -> bytes:
+async def _read(request: Request, max_bytes: int) -> bytes:
     body, declared = bytearray(), int(request.headers.get("content-length", 0))
-    if declared <= most:
+    if declared <= max_bytes:
         async for part in request.stream():
             body += part
-            if len(body) > most:
+            if len(body) > max_bytes:
                 break
-    if max(declared, len(body)) > most:
-        raise failures.TooLarge(f"the body is larger than {most:,} bytes")
+    if max(declared, len(body)) > max_bytes:
+        raise failures.TooLarge(f"the body is larger than {max_bytes:,} bytes")
     return bytes(body)

@@ -20,20 +20,20 @@ _REFERENCE = "#/components/schemas/"
 
 
 def document(app: FastAPI) -> dict[str, Any]:
-    found = get_openapi(title="Rowmill", version=version("rowmill"), routes=app.routes)
+    spec = get_openapi(title="Rowmill", version=version("rowmill"), routes=app.routes)
     signatures = {route.name: signature_of(route) for route in ROUTES}
     (error, *results), models = msgspec.json.schema_components(
         [ErrorReply, *(signature.result for signature in signatures.values())], ref_template=_REFERENCE + "{name}"
     )
     by_name = dict(zip(signatures, results, strict=True))
-    schemas = found["components"]["schemas"]
+    schemas = spec["components"]["schemas"]
     schemas |= models | _declarations()
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     for schema in schemas.values():
         if DECLARATIONS in schema.get("properties", ()):
             schema["properties"][DECLARATIONS]["items"] = {"$ref": _REFERENCE + "Declaration"}
 
-    for operation in (operation for methods in found["paths"].values() for operation in methods.values()):
+    for operation in (operation for methods in spec["paths"].values() for operation in methods.values()):
         name = operation["operationId"]
         if signatures[name].whole_body == DECLARATION_PARAMETER:
             operation["requestBody"]["content"] = _json({"$ref": _REFERENCE + "Declaration"})
@@ -41,8 +41,8 @@ def document(app: FastAPI) -> dict[str, Any]:
             min(operation["responses"]): {"description": "Done.", "content": _json(by_name[name])},
             "default": {"description": "Refused or failed.", "content": _json(error)},
         }
-    found["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    return found | {"security": [{"token": []}]}
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return spec | {"security": [{"token": []}]}
 
 
 def _declarations() -> dict[str, Any]:
@@ -51,16 +51,16 @@ def _declarations() -> dict[str, Any]:
 
     declaration_types = [kind.declaration_type for kind in registered.load_all().values()]
     every = dict.fromkeys([*declaration_types, *STEP_TYPES.values()])
-    references, found = models_json_schema(
+    references, schema = models_json_schema(
         [(model, "validation") for model in every], ref_template=_REFERENCE + "Declared{model}"
     )
     for model in declaration_types:
-        found["$defs"][model.__name__]["properties"]["generation"] = {
+        schema["$defs"][model.__name__]["properties"]["generation"] = {
             "type": "integer",
             "description": "The one that this edit starts from.",
         }
-    found["$defs"]["Step"] = one_of(STEP_TYPES.values())
-    return {f"Declared{name}": part for name, part in found["$defs"].items()} | {
+    schema["$defs"]["Step"] = one_of(STEP_TYPES.values())
+    return {f"Declared{name}": part for name, part in schema["$defs"].items()} | {
         "Declaration": one_of(declaration_types)
     }
 

@@ -1,6 +1,7 @@
 """The `rowmill` command. It only translates: every rule lives in `registry.operations`.
 
-Commands import what is slow to load (the SQL parser, Celery, the web server) only when they need it.
+Imports inside functions, in this package and in `rowmill.launch.roles`, keep commands quick to start. They defer what
+is slow to load, such as the SQL parser, Rich, Celery and the web server. None of them hides a cycle.
 """
 
 import logging
@@ -54,7 +55,7 @@ def _root(
 
 
 def main() -> None:
-    # Operations log for the fleet's sake. A command says the same in its own words.
+    # Operations write log events for the fleet. Commands print their own messages instead.
     logging.getLogger().addHandler(logging.NullHandler())
     try:
         app(prog_name="rowmill")

@@ -36,7 +36,7 @@ def start(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Start a run. Only rows whose request has changed are paid for."""
+    """Start a backfill. Only rows whose request has changed are paid for."""
     from registry.operations.estimating import estimate
 
     rows = rows_of(first, last, everything, stale, force, limit)
@@ -45,7 +45,7 @@ def start(
         confirm_cost(
             lambda: gateway.query(estimate, name, rows, deployed=True),
             estimate_lines,
-            lambda found: found.calls > 0,
+            lambda expected: expected.calls > 0,
             json=json,
             yes=yes,
         )
@@ -64,7 +64,7 @@ def list_(
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The newest runs to show.")] = 20,
     json: Json = False,
 ) -> None:
-    """List recent runs, the newest first."""
+    """List recent backfills, the newest first."""
 
     def for_people(backfill_reports: list[BackfillReport]) -> None:
         headers = ["run", "kind", "rows", "state", "done", "total", "dead letters", "started", "finished", "note"]
@@ -102,21 +102,21 @@ def list_(
 
 @app.command()
 def pause(name: Name, yes: Yes = False, json: Json = False) -> None:
-    """Pause the current run. Live rows go on."""
+    """Pause the current backfill. Live rows are still processed."""
     with open_gateway() as gateway:
         _report(name, gateway.command(backfills.pause, name), json)
 
 
 @app.command()
 def resume(name: Name, max_usd: MaxUsd = None, yes: Yes = False, json: Json = False) -> None:
-    """Resume the paused run. --max-usd sets anew what it may spend in all."""
+    """Resume the paused backfill. --max-usd replaces its limit on total spending."""
     with open_gateway() as gateway:
         _report(name, gateway.command(backfills.resume, name, max_usd=max_usd), json)
 
 
 @app.command()
 def cancel(name: Name, yes: Yes = False, json: Json = False) -> None:
-    """End the current run for good. What it has written stays."""
+    """Cancel the current backfill permanently. The rows that it has written stay."""
     with open_gateway() as gateway:
         confirm("A cancelled run cannot be resumed. Cancel it?", yes)
         _report(name, gateway.command(backfills.cancel, name), json)

@@ -47,7 +47,7 @@ def enable(
             confirm_cost(
                 lambda: gateway.query(estimate, name, first_load=True, deployed=True),
                 estimate_lines,
-                lambda found: found.calls > 0,
+                lambda expected: expected.calls > 0,
                 json=json,
                 yes=yes,
             )
@@ -81,7 +81,12 @@ def resume(
             _report(gateway.command(control.resume, name), json, "resumed", "not paused")
             return
         switched = gateway.command(control.resume_all)
-    lines = [line for each in switched if each.changed or each.notes for line in _lines(each, "resumed", "not paused")]
+    lines = [
+        line
+        for result in switched
+        if result.changed or result.notes
+        for line in _lines(result, "resumed", "not paused")
+    ]
     report(switched, json, lambda _: say(*lines or ["No pipeline is paused or held."]))
 
 
@@ -108,6 +113,8 @@ def wait_(name: Name, timeout: Timeout = None, json: Json = False) -> None:
     """Return once every earlier change is written or a dead letter."""
     with open_gateway() as gateway:
         wait_with_progress(gateway, name, timeout)
-        found = gateway.query(status, name)
-    letters = f", with {found.dead_letters:,} dead letters; see `rowmill dlq list {name}`" * bool(found.dead_letters)
-    report(found, json, lambda _: say(f"{name}: up to date{letters}"))
+        current = gateway.query(status, name)
+    letters = (
+        f", with {current.dead_letters:,} dead letters; see `rowmill dlq list {name}`" if current.dead_letters else ""
+    )
+    report(current, json, lambda _: say(f"{name}: up to date{letters}"))

@@ -1,4 +1,4 @@
-"""Commands over declarations."""
+"""Commands that check, save, deploy and show declarations."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -49,9 +49,9 @@ def diff(paths: Paths, variables: Vars = None, json: Json = False) -> None:
 
     drafts = read_drafts(paths, variables)
     with open_gateway() as gateway:
-        found = gateway.query(diffing.diff, drafts)
-    lines = list(diff_lines(found, with_absent=any(map(Path.is_dir, paths))))
-    report(found, json, lambda _: say(*lines or ["No changes."]))
+        changes = gateway.query(diffing.diff, drafts)
+    lines = list(diff_lines(changes, with_absent=any(map(Path.is_dir, paths))))
+    report(changes, json, lambda _: say(*lines or ["No changes."]))
 
 
 def _confirm_diff(find: Callable[[], "Diff"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> None:
@@ -160,11 +160,11 @@ def history(
     """Show the saved generations and what each changed, the newest first."""
     from registry.operations import versions
 
-    def for_people(found: list[versions.SavedVersion]) -> None:
-        for each in found:
-            state = "deployed" if each.is_deployed else "replaced" if each.deployed_at else "never deployed"
-            say(f"generation {each.generation}, {state}: saved by {each.saved_by} at {cell(each.saved_at)}")
-            say(*(f"  {line}" for edit in each.edits for line in edit_lines(edit)))
+    def for_people(saved: list[versions.SavedVersion]) -> None:
+        for version in saved:
+            state = "deployed" if version.is_deployed else "replaced" if version.deployed_at else "never deployed"
+            say(f"generation {version.generation}, {state}: saved by {version.saved_by} at {cell(version.saved_at)}")
+            say(*(f"  {line}" for edit in version.edits for line in edit_lines(edit)))
 
     with open_gateway() as gateway:
         report(gateway.query(versions.history, name, limit), json, for_people)
@@ -211,13 +211,13 @@ def _print_yaml(declaration: dict[str, Any]) -> None:
 def list_(json: Json = False) -> None:
     """List the pipelines."""
 
-    def for_people(found: list[Summary]) -> None:
+    def for_people(pipelines: list[Summary]) -> None:
         headers = ["name", "kind", "trigger", "enabled", "status", "generation", "source", "target"]
-        rows = [(s.name, s.kind, s.trigger, s.enabled, s.status, generation(s), s.source, s.target) for s in found]
+        rows = [(s.name, s.kind, s.trigger, s.enabled, s.status, generation(s), s.source, s.target) for s in pipelines]
         listing(headers, rows, "There are no pipelines yet; `rowmill apply FILE` adds one.")
 
     def generation(summary: Summary) -> str:
-        draft = f" (draft {summary.working_generation})" * (summary.working_generation != summary.generation)
+        draft = f" (draft {summary.working_generation})" if summary.working_generation != summary.generation else ""
         return f"{summary.generation or '-'}{draft}"
 
     with open_gateway() as gateway:

@@ -1,4 +1,4 @@
-"""The options that say which rows a run is for, and what it may cost."""
+"""The options that select the rows of a backfill or an estimate, and limit the cost."""
 
 import math
 from typing import Annotated

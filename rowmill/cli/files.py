@@ -55,7 +55,7 @@ def load(
         note = "key, added" if loaded.key_added else "key"
         listing(
             ["column", "type", ""],
-            [(name, type_, note * (name in loaded.key)) for name, type_ in loaded.columns.items()],
+            [(name, type_, note if name in loaded.key else "") for name, type_ in loaded.columns.items()],
             "",
         )
 

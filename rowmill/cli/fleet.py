@@ -8,7 +8,7 @@ from registry.db import schema
 from registry.db.database import Database
 from registry.errors import RowmillError
 from registry.settings.loading import load_settings
-from registry.state import processes as fleet
+from registry.state import processes as process_records
 from rowmill.cli.session import Json, Yes, actor, database, is_remote, open_gateway
 from rowmill.cli.terminal import confirm, listing, report, say, tell
 
@@ -115,22 +115,22 @@ def doctor(json: Json = False) -> None:
 
 @app.command()
 def health(
-    role: Annotated[fleet.ProcessRole, typer.Argument(help="Whose health.")] = "worker", json: Json = False
+    role: Annotated[process_records.ProcessRole, typer.Argument(help="Whose health.")] = "worker", json: Json = False
 ) -> None:
     """Succeed if this host's workers, or its beat, make progress. For liveness probes."""
     with database() as db:
         with db.transaction() as tx:
-            fleet.require_writable(tx)
-            found = fleet.on_this_host(tx, role)
-        if not found:
+            process_records.require_writable(tx)
+            local_processes = process_records.on_this_host(tx, role)
+        if not local_processes:
             raise RowmillError(f"no {role} on this host has sent a heartbeat lately{_redis_error_suffix(db)}")
-    if troubles := [f"{role} {process.pid}: {process.trouble}" for process in found if process.trouble]:
+    if troubles := [f"{role} {process.pid}: {process.trouble}" for process in local_processes if process.trouble]:
         raise RowmillError("\n".join(troubles))
-    report(found, json, lambda _: say(*(f"{role} {process.pid}: healthy" for process in found)))
+    report(local_processes, json, lambda _: say(*(f"{role} {process.pid}: healthy" for process in local_processes)))
 
 
 def _redis_error_suffix(db: Database) -> str:
-    """A worker sends no heartbeat until it has been able to use Redis."""
+    """Return the error from Redis, if any, since a worker sends no heartbeat until it can use Redis."""
     from registry.broker import celery_config
 
     try:

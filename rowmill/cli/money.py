@@ -1,4 +1,4 @@
-"""Commands that tell a price, or spend a little to learn one."""
+"""Commands about costs: `estimate`, `try` and `answers purge`."""
 
 from typing import Annotated
 
@@ -29,8 +29,8 @@ def estimate(
 
     rows = rows_of(first, last, everything, stale, force, limit)
     with open_gateway() as gateway:
-        found = gateway.query(estimating.estimate, name, rows)
-    report(found, json, lambda _: say(*estimate_lines(found)))
+        expected = gateway.query(estimating.estimate, name, rows)
+    report(expected, json, lambda _: say(*estimate_lines(expected)))
 
 
 @app.command("try")
@@ -61,5 +61,5 @@ def purge(
     with open_gateway() as gateway:
         if not dry_run:
             confirm("A rollback or a repeated text will then be paid for again. Go on?", yes)
-        found = gateway.command(purge_answers, name, dry_run=dry_run)
-    report(found, json, lambda _: say(f"{name}: {found.purged:,} answers {'would be ' * dry_run}purged"))
+        result = gateway.command(purge_answers, name, dry_run=dry_run)
+    report(result, json, lambda _: say(f"{name}: {result.purged:,} answers {'would be ' if dry_run else ''}purged"))

@@ -1,4 +1,4 @@
-"""Estimates, diffs and trials, for people."""
+"""Printing estimates, diffs and trials."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,46 +19,52 @@ T = TypeVar("T")
 def confirm_cost(
     find: Callable[[], T], lines: Callable[[T], Iterator[str]], costs: Callable[[T], bool], *, json: bool, yes: bool
 ) -> None:
-    """Show a price before acting. Whatever keeps it from being found, the action itself reports in full."""
+    """Print what an action will cost, and ask for confirmation if it costs anything.
+
+    An error in finding the price is ignored, because the action itself reports that error in full.
+    """
     with suppress(RowmillError):
-        found = find()
-        for line in lines(found):
+        price = find()
+        for line in lines(price):
             (tell if json else say)(line)
-        if costs(found):
+        if costs(price):
             confirm("Go on?", yes)
 
 
-def estimate_lines(found: "Estimate") -> Iterator[str]:
-    what = "the first load" if found.of == "first_load" else "a backfill"
-    yield f"Estimate for {what} of {found.name}, generation {found.generation}"
-    yield from (f"  {label:<14}{text}" for label, text in estimate_facts(found))
+def estimate_lines(estimate: "Estimate") -> Iterator[str]:
+    what = "the first load" if estimate.of == "first_load" else "a backfill"
+    yield f"Estimate for {what} of {estimate.name}, generation {estimate.generation}"
+    yield from (f"  {label:<14}{text}" for label, text in estimate_facts(estimate))
 
 
-def diff_lines(found: "Diff", *, with_absent: bool) -> Iterator[str]:
-    changing = [each for each in found.pipelines if each.change != "unchanged" or each.added.rows]
-    for each in changing:
+def diff_lines(diff: "Diff", *, with_absent: bool) -> Iterator[str]:
+    changing = [pipeline for pipeline in diff.pipelines if pipeline.change != "unchanged" or pipeline.added.rows]
+    for pipeline in changing:
         yield (
-            f"{each.name} " + {"created": "is new", "changed": "changes", "unchanged": "has yet to start"}[each.change]
+            f"{pipeline.name} "
+            + {"created": "is new", "changed": "changes", "unchanged": "has yet to start"}[pipeline.change]
         )
-        yield from (f"  {line}" for edit in each.edits for line in edit_lines(edit))
-        yield from (f"  {line}" for line in effect_lines(each))
-    if with_absent and found.absent:
-        yield f"Not in these files, and left as they are: {', '.join(found.absent)}"
+        yield from (f"  {line}" for edit in pipeline.edits for line in edit_lines(edit))
+        yield from (f"  {line}" for line in effect_lines(pipeline))
+    if with_absent and diff.absent:
+        yield f"Not in these files, and left as they are: {', '.join(diff.absent)}"
     if len(changing) > 1:
-        yield f"In all: {dollars(found.usd)}"
+        yield f"In all: {dollars(diff.usd)}"
 
 
-def is_costly(found: "Diff") -> bool:
-    return any(each.added.calls or each.added.doubts or each.stale.calls or each.removed for each in found.pipelines)
+def is_costly(diff: "Diff") -> bool:
+    return any(
+        change.added.calls or change.added.doubts or change.stale.calls or change.removed for change in diff.pipelines
+    )
 
 
-def show_trial(found: "TrialReport") -> None:
+def show_trial(trial: "TrialReport") -> None:
     def short(value: object) -> str:
         text = " ".join(cell(value).split())
         return text if len(text) <= 60 else text[:59] + "…"
 
     rows: list[list[str]] = []
-    for row in found.rows:
+    for row in trial.rows:
         lead = [str(row.key), short(" | ".join(map(str, row.inputs.values())))]
         if row.error:
             rows.append([*lead, "", "", f"failed: {row.error}", ""])
@@ -69,18 +75,18 @@ def show_trial(found: "TrialReport") -> None:
                     column,
                     short((row.stored or {}).get(column)),
                     short(value),
-                    "changed" * (column in row.changed),
+                    "changed" if column in row.changed else "",
                 ]
             )
             lead = ["", ""]
     show(table(["key", "input", "column", "stored", "tried", ""], rows))
     say(
         "",
-        f"{counted(len(found.rows))} tried with generation {found.generation}: {found.paid:,} paid for,"
-        f" {found.failed:,} failed",
+        f"{counted(len(trial.rows))} tried with generation {trial.generation}: {trial.paid:,} paid for,"
+        f" {trial.failed:,} failed",
     )
-    if found.changed_share is None:
+    if trial.changed_share is None:
         say("None of them has a stored value to compare with.")
     else:
-        columns = ", ".join(f"{column} {count:,}" for column, count in found.changed_by_column.items())
-        say(f"{found.changed:,} of {found.compared:,} changed ({found.changed_share:.0%}): {columns}")
+        columns = ", ".join(f"{column} {count:,}" for column, count in trial.changed_by_column.items())
+        say(f"{trial.changed:,} of {trial.compared:,} changed ({trial.changed_share:.0%}): {columns}")

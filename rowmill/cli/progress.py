@@ -1,4 +1,4 @@
-"""Live progress on long work: done, total, rate and time left. It goes to standard error."""
+"""Showing the progress of long work on standard error: rows done, total, rate and time left."""
 
 import sys
 import time
@@ -16,16 +16,18 @@ _ON_TERMINAL, _IN_LOG = 0.5, 5.0
 
 
 class ProgressMeter:
+    """Turns successive statuses of a pipeline into a line of progress."""
+
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque()
         self._first: int | None = None
 
-    def read(self, found: Status) -> str:
-        queued = found.queue.computing + found.queue.awaiting_write + found.queue.unscanned_changes
-        self._first = found.progress.rows_written if self._first is None else self._first
-        done = found.progress.rows_written - self._first
+    def read(self, current: Status) -> str:
+        queued = current.queue.computing + current.queue.awaiting_write + current.queue.unscanned_changes
+        self._first = current.progress.rows_written if self._first is None else self._first
+        done = current.progress.rows_written - self._first
         total: int | None = done + queued
-        if backfill := found.backfill:
+        if backfill := current.backfill:
             done, total = backfill.rows_done, backfill.rows_total
         now = time.monotonic()
         self._samples.append((now, done))
@@ -40,10 +42,10 @@ class ProgressMeter:
             parts += [f"{duration((total - done) / rate)} left"] if total and total > done else []
         elif backfill and backfill.batches_out:
             parts.append(f"waiting for {backfill.batches_out:,} batches at the provider")
-        elif found.reason:
-            parts.append(found.reason)
-        elif found.queue.unscanned_changes and found.schedule.next_run_at:
-            parts.append(f"waiting for its schedule, at {found.schedule.next_run_at:%H:%M:%S} UTC")
+        elif current.reason:
+            parts.append(current.reason)
+        elif current.queue.unscanned_changes and current.schedule.next_run_at:
+            parts.append(f"waiting for its schedule, at {current.schedule.next_run_at:%H:%M:%S} UTC")
         return ", ".join(parts)
 
 

@@ -1,4 +1,4 @@
-"""Commands that report."""
+"""Commands that report: `status`, `spend`, `audit`, `preview` and `verify`."""
 
 import sys
 import time
@@ -111,40 +111,40 @@ def preview_(
     from registry.operations import drafting
     from registry.operations.preview import Preview, preview
 
-    def for_people(found: Preview) -> None:
-        say(f"{found.name}, generation {found.generation}", "")
-        for sample in found.tables or ():
+    def for_people(result: Preview) -> None:
+        say(f"{result.name}, generation {result.generation}", "")
+        for sample in result.tables or ():
             say(
                 f"{sample.name} ({sample.type})"
-                + f", from the first {REMOTE_ROWS} rows of each connection's" * sample.is_partial
+                + (f", from the first {REMOTE_ROWS} rows of each connection's" if sample.is_partial else "")
             )
             show(table(list(sample.columns), sample.rows))
             say("")
-        if found.tables is not None:
+        if result.tables is not None:
             return
-        show(table(["column", "role", "type", "description"], map(msgspec.structs.astuple, found.columns)))
-        if names := [column.name for column in found.columns if found.rows and column.name in found.rows[0]]:
+        show(table(["column", "role", "type", "description"], map(msgspec.structs.astuple, result.columns)))
+        if names := [column.name for column in result.columns if result.rows and column.name in result.rows[0]]:
             say("")
-            show(table(names, [[as_text(row.get(name)) for name in names] for row in found.rows]))
-        if found.groups is not None:
-            say(f"{len(found.rows):,} of {found.groups:,} groups")
-        if found.statement:
-            say("", found.statement)
-        if found.request:
-            say("", f"POST {found.url} (at most {found.max_output_tokens:,} output tokens for each answer)")
-            say(msgspec.json.format(as_json(found.request)))
-        if found.next_firings:
-            say("", f"Next firings: {', '.join(map(cell, found.next_firings))}")
-        if found.notes:
-            say("", *(f"{note.severity}: {note.title}. {note.message}" for note in found.notes))
+            show(table(names, [[as_text(row.get(name)) for name in names] for row in result.rows]))
+        if result.groups is not None:
+            say(f"{len(result.rows):,} of {result.groups:,} groups")
+        if result.statement:
+            say("", result.statement)
+        if result.request:
+            say("", f"POST {result.url} (at most {result.max_output_tokens:,} output tokens for each answer)")
+            say(msgspec.json.format(as_json(result.request)))
+        if result.next_firings:
+            say("", f"Next firings: {', '.join(map(cell, result.next_firings))}")
+        if result.notes:
+            say("", *(f"{note.severity}: {note.title}. {note.message}" for note in result.notes))
 
     with open_gateway() as gateway:
         if only or settings:
             tables = gateway.query(drafting.sample, name, only=only, values=values_of(settings))
-            found = Preview(name, gateway.query(summary, name).working_generation, [], [], [], [], tables=tables)
+            result = Preview(name, gateway.query(summary, name).working_generation, [], [], [], [], tables=tables)
         else:
-            found = gateway.query(preview, name)
-    report(found, json, for_people)
+            result = gateway.query(preview, name)
+    report(result, json, for_people)
 
 
 @app.command("verify")
@@ -156,11 +156,12 @@ def verify_(
     """Compare a target with a recomputation. It calls no model, and exits 1 if they differ."""
     from registry.operations.verify import Verification, verify
 
-    def for_people(found: Verification) -> None:
-        counts = f": {found.missing:,} missing, {found.extra:,} extra, {found.different:,} different"
-        say(f"{name}: {found.differences:,} differences" + counts * bool(found.differences))
-        say(*(f"  {example.kind}: {as_json(example.key)}" for example in found.examples))
-        say(*[f"They are marked; `rowmill wait {name}` returns when they are put right."] * found.repaired)
+    def for_people(result: Verification) -> None:
+        counts = f": {result.missing:,} missing, {result.extra:,} extra, {result.different:,} different"
+        say(f"{name}: {result.differences:,} differences" + (counts if result.differences else ""))
+        say(*(f"  {example.kind}: {as_json(example.key)}" for example in result.examples))
+        if result.repaired:
+            say(f"They are marked; `rowmill wait {name}` returns when they are put right.")
 
     with open_gateway() as gateway:
         verdict = gateway.command(verify, name, repair=repair)

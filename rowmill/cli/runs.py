@@ -30,8 +30,9 @@ RunId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1, help="
 def _headline(run: Run) -> str:
     took = f" in {duration(run.seconds)}" if run.seconds is not None and run.finished_at else ""
     state = run.state.replace("with_warnings", "succeeded with warnings")
-    return f"{run.pipeline}: {'dry ' * run.dry_run}run {run.id} {'' if run.finished_at else 'is '}{state}{took}" + (
-        f": {run.message}" if run.message else ""
+    return (
+        f"{run.pipeline}: {'dry run' if run.dry_run else 'run'} {run.id} {'' if run.finished_at else 'is '}{state}{took}"
+        + (f": {run.message}" if run.message else "")
     )
 
 
@@ -120,19 +121,19 @@ def list_(
 ) -> None:
     """List runs, the newest first."""
 
-    def for_people(found: list[Run]) -> None:
+    def for_people(runs: list[Run]) -> None:
         rows = [
             (
                 str(r.id),
                 r.pipeline,
-                r.state + ", dry" * r.dry_run,
+                f"{r.state}, dry" if r.dry_run else r.state,
                 r.started_by,
                 r.queued_at,
                 r.seconds and duration(r.seconds),
                 r.rows_written,
                 (r.message or "")[:200],
             )
-            for r in found
+            for r in runs
         ]
         listing(["run", "pipeline", "state", "started by", "queued", "took", "rows written", "note"], rows, "No runs.")
 

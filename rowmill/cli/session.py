@@ -1,4 +1,4 @@
-"""What most commands share: their arguments, their way to the operations, and who is acting."""
+"""What most commands share: common arguments, the gateway to the operations, and the actor's name."""
 
 import getpass
 import os
@@ -25,10 +25,10 @@ Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", he
 
 
 def values_of(settings: list[str] | None) -> dict[str, str]:
-    if any("=" not in each for each in settings or ()):
+    if any("=" not in pair for pair in settings or ()):
         raise typer.BadParameter("should be NAME=VALUE", param_hint="--set")
     return {
-        name.strip().removeprefix("run."): value for name, _, value in (each.partition("=") for each in settings or ())
+        name.strip().removeprefix("run."): value for name, _, value in (pair.partition("=") for pair in settings or ())
     }
 
 
@@ -45,7 +45,10 @@ def is_remote() -> bool:
 
 @contextmanager
 def open_gateway() -> Iterator[Gateway]:
-    """Through the API if ROWMILL_URL is set. Whoever has the database's own login may do everything."""
+    """Open a gateway: through the API if ROWMILL_URL is set, and otherwise on the database.
+
+    A user who has the database's login gets the role admin.
+    """
     if is_remote():
         from rowmill.gateway.remote import RemoteGateway
 
@@ -58,6 +61,7 @@ def open_gateway() -> Iterator[Gateway]:
 
 
 def actor() -> str:
+    """Return the name under which the audit trail records this user."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.

@@ -1,4 +1,4 @@
-"""Writing for people and for scripts. Users' text is shown as text: never as markup, never as an escape sequence."""
+"""Printing for people and for scripts. Users' text is never interpreted as markup or as an escape sequence."""
 
 import re
 import sys
@@ -21,6 +21,7 @@ _UNLIMITED_WIDTH = 100_000
 
 
 def printable(text: str) -> str:
+    """Escape control characters other than the newline."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
@@ -30,11 +31,12 @@ def say(*lines: str) -> None:
 
 
 def tell(line: str) -> None:
-    """For what is not the command's result."""
+    """Print a message that is not part of the command's result, on standard error."""
     print(printable(line), file=sys.stderr, flush=True)
 
 
 def report(result: T, json: bool, for_people: Callable[[T], object]) -> None:
+    """Print a result as JSON, or pass it to `for_people`."""
     if json:
         print(msgspec.json.format(as_json(result)))
     else:
@@ -42,6 +44,7 @@ def report(result: T, json: bool, for_people: Callable[[T], object]) -> None:
 
 
 def confirm(question: str, yes: bool) -> None:
+    """Ask for confirmation, unless `yes` is set or there is no terminal."""
     if not yes and sys.stdin.isatty() and sys.stdout.isatty():
         typer.confirm(printable(question), abort=True)
 
@@ -87,7 +90,7 @@ def show(renderable: "RenderableType") -> None:
 
 
 def listing(headers: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    """One line for each row. Laying out a thousand of them as a table would take Rich half a second."""
+    """Print one line for each row. Rich would take half a second to lay out a table of a thousand rows."""
     from rich.cells import cell_len
 
     lines = [[cell(value).replace("\n", " ") for value in row] for row in [headers, *rows]]

@@ -1,4 +1,4 @@
-"""The web console. Pages are drawn on the server from the operations; every change is a call of the API."""
+"""The web console. The server renders its pages from the operations, and the browser makes changes through the API."""
 
 from pathlib import Path
 

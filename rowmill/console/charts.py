@@ -24,6 +24,8 @@ class Chart:
 
 
 def of(points: Sequence[Point]) -> list[Chart]:
+    """Return the charts of throughput, lag and spend."""
+
     def rate(value: float) -> str:
         return f"{value:,.0f} rows/s" if value >= 10 else f"{value:.2g} rows/s"
 
@@ -66,14 +68,14 @@ class Plot:
 
 
 def plot(rows: Sequence[Sequence[str | None]]) -> Plot:
-    """Of a dashboard's panel: the first column goes along it, and the second is the value."""
-    found = [(n, row[0], row[1], float(row[1])) for n, row in enumerate(rows) if row[1] and isfinite(float(row[1]))]
-    values = [0, *(value for *_, value in found)]
+    """Lay out a dashboard's panel. The first column gives the labels, and the second the values."""
+    points = [(n, row[0], row[1], float(row[1])) for n, row in enumerate(rows) if row[1] and isfinite(float(row[1]))]
+    values = [0, *(value for *_, value in points)]
     top, bottom = _round_up(max(values)), -_round_up(-min(values)) if min(values) < 0 else 0
 
     def height(value: float) -> float:
         return round(HEIGHT * (top - value) / (top - bottom), 1)
 
     step = WIDTH / max(1, len(rows))
-    marks = [(round((n + 0.5) * step, 1), height(value), f"{label}: {text}") for n, label, text, value in found]
+    marks = [(round((n + 0.5) * step, 1), height(value), f"{label}: {text}") for n, label, text, value in points]
     return Plot(f"{top:,.10g}", f"{bottom:,.10g}", height(0), step, marks)

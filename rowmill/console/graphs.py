@@ -1,4 +1,4 @@
-"""Laying a graph out from left to right, for lineage, SQL pipelines and jobs."""
+"""Laying out a graph from left to right, for lineage, SQL pipelines and jobs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ class DiagramNode:
     id: str
     label: str
     caption: str
-    # A class of the style sheet's.
+    # A CSS class.
     look: str
     link: str | None = None
     x: int = 0
@@ -32,7 +32,8 @@ def lay_out(nodes: Sequence[DiagramNode], edges: Iterable[tuple[str, str]]) -> D
     by_id = {node.id: node for node in nodes}
     before: defaultdict[str, list[str]] = defaultdict(list)
     for start, end in dict.fromkeys(edges):
-        before[end] += [start] * (start in by_id and start != end)
+        if start in by_id and start != end:
+            before[end].append(start)
     columns = _columns(list(by_id), before)
     rows: dict[str, int] = {}
     next_free: defaultdict[int, int] = defaultdict(int)
@@ -62,7 +63,10 @@ def lay_out(nodes: Sequence[DiagramNode], edges: Iterable[tuple[str, str]]) -> D
 
 
 def _columns(names: list[str], before: defaultdict[str, list[str]]) -> dict[str, int]:
-    """The longest way to each. A loop ends when every node could have been passed once."""
+    """Return each node's column: the length of the longest path to the node.
+
+    The passes are limited, to survive a cycle.
+    """
     columns = dict.fromkeys(names, 0)
     for _ in range(min(len(names), 100)):
         moved = {name: max((columns[start] + 1 for start in before[name]), default=0) for name in names}

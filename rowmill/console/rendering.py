@@ -1,4 +1,4 @@
-"""Turning a template into a reply. Jinja escapes every value, and nothing here marks one as safe."""
+"""Rendering templates. Jinja escapes every value, and nothing here marks a value as safe."""
 
 from datetime import UTC, datetime
 from functools import partial

@@ -1,4 +1,4 @@
-"""A make-believe support desk: the application whose tables the demo's pipelines follow."""
+"""A made-up support desk: the application whose tables the demo's pipelines follow."""
 
 import random
 from collections import deque
@@ -77,7 +77,7 @@ class SupportDesk:
         self._unsent: deque[ChatMessage] = deque()
 
     def open(self, tickets: int, chats: int) -> None:
-        """Make the tables, with two weeks of history."""
+        """Create the tables, with two weeks of history."""
 
         def history(count: int) -> list[datetime]:
             return sorted(datetime.now(UTC) - timedelta(days=self._random.uniform(0.1, 14)) for _ in range(count))
@@ -93,7 +93,7 @@ class SupportDesk:
                         copy.write_row((moment + timedelta(seconds=20 * position), *message))
 
     def add_next_rows(self) -> None:
-        """One more ticket, and the next message of a chat."""
+        """Insert one more ticket, and the next message of a chat."""
         if not self._unsent:
             self._unsent.extend(self._chat())
         with self._db.connection() as connection:

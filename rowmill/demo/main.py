@@ -118,7 +118,7 @@ class _DemoDisplay:
         if now >= self._row_due:
             self._row_due = now + self._size.seconds_between_rows
             self._desk.add_next_rows()
-        statuses = [found for found in status.statuses(self._db) if found.name in _SAMPLES]
+        statuses = [pipeline for pipeline in status.statuses(self._db) if pipeline.name in _SAMPLES]
         if sys.stdout.isatty():
             self._live.update(self._render(statuses), refresh=True)
         elif now >= self._draw_due:
@@ -130,26 +130,28 @@ class _DemoDisplay:
         if self._barrier.is_passed(self._db):
             self._barrier = None
             return not self._awaited
-        for found in statuses:
-            if found.status in ("paused", "held", "stalled", "over_budget"):
-                raise RowmillError(f"{found.name} is {found.status.replace('_', ' ')}: {found.reason}")
+        for pipeline in statuses:
+            if pipeline.status in ("paused", "held", "stalled", "over_budget"):
+                raise RowmillError(f"{pipeline.name} is {pipeline.status.replace('_', ' ')}: {pipeline.reason}")
         return False
 
-    def _headline(self, found: Status) -> str:
+    def _headline(self, pipeline: Status) -> str:
         progress = (
-            self._meters[found.name].read(found) if found.backfill else f"{found.progress.rows_written:,} rows written"
+            self._meters[pipeline.name].read(pipeline)
+            if pipeline.backfill
+            else f"{pipeline.progress.rows_written:,} rows written"
         )
-        spend = f"{found.spend_today.calls:,} calls, {format_dollars(found.spend_today.usd)}"
-        spend = spend if found.budgets else "no model"
-        letters = f", {found.dead_letters:,} dead letters" * bool(found.dead_letters)
-        return f"{found.name}: {found.status.replace('_', ' ')}; {progress}; {spend}{letters}"
+        spend = f"{pipeline.spend_today.calls:,} calls, {format_dollars(pipeline.spend_today.usd)}"
+        spend = spend if pipeline.budgets else "no model"
+        letters = f", {pipeline.dead_letters:,} dead letters" if pipeline.dead_letters else ""
+        return f"{pipeline.name}: {pipeline.status.replace('_', ' ')}; {progress}; {spend}{letters}"
 
     def _render(self, statuses: list[Status]) -> RenderableType:
         parts: list[RenderableType] = []
         for name, (headers, query) in _SAMPLES.items():
-            for found in (found for found in statuses if found.name == name):
+            if pipeline := next((pipeline for pipeline in statuses if pipeline.name == name), None):
                 parts += [
-                    Text(printable(self._headline(found)), "bold green"),
+                    Text(printable(self._headline(pipeline)), "bold green"),
                     table(headers, _rows(self._db, query)),
                     "",
                 ]

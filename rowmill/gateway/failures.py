@@ -1,4 +1,4 @@
-"""The one shape of an error, and its way through HTTP and back."""
+"""Converting exceptions to the API's error format, and back."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from registry.errors import Invalid, InvalidDeclarations, Problem, RowmillError
 
 
 class ProblemReport(Struct, frozen=True):
-    """One problem of a request, at a path of members and list positions."""
+    """One problem in a request. `at` is the path to the problem, as field names and list positions."""
 
     at: list[str | int]
     message: str
@@ -30,7 +30,7 @@ class ErrorReply(Struct, frozen=True):
 
 
 class TooLarge(RowmillError):
-    """A request past the limits of size or nesting."""
+    """A request exceeds the limit on size or nesting."""
 
 
 _KINDS: dict[type[RowmillError], tuple[int, str]] = {
@@ -46,12 +46,12 @@ _KINDS: dict[type[RowmillError], tuple[int, str]] = {
     errors.Unreachable: (503, "unavailable"),
     RowmillError: (409, "refused"),
 }
-# What is the request's doing, or a server's, and no bug.
+# Errors that a request or a server causes. Any other exception is a bug in Rowmill.
 EXPECTED = (RowmillError, psycopg.Error, UnicodeError)
 
 
 def describe(error: Exception) -> tuple[int, Failure]:
-    """One of the expected errors, with its HTTP status."""
+    """Return the HTTP status and the description of one of the EXPECTED errors."""
     if isinstance(error, UnicodeError):
         error = errors.BadUsage("an argument holds bytes that are not UTF-8 text")
     elif isinstance(error, psycopg.Error):
@@ -63,21 +63,22 @@ def describe(error: Exception) -> tuple[int, Failure]:
             else RowmillError
         )
         error = kind(f"PostgreSQL says: {server_message(error)}")
-    status, code = next(found for kind, found in _KINDS.items() if isinstance(error, kind))
+    status, code = next(status_and_code for kind, status_and_code in _KINDS.items() if isinstance(error, kind))
     by_pipeline: Any = (
         error.problems if isinstance(error, InvalidDeclarations) else {None: getattr(error, "problems", [])}
     )
     faults = [
-        ProblemReport(list(each.at), each.message, name, each.line)
+        ProblemReport(list(problem.at), problem.message, name, problem.line)
         for name, problems in by_pipeline.items()
-        for each in problems
+        for problem in problems
     ]
     return status, Failure(code, str(error), faults)
 
 
 def to_exception(code: str, message: str, faults: list[ProblemReport]) -> RowmillError:
+    """Rebuild the exception that an API error describes."""
     if code != "invalid":
-        return next((kind for kind, (_, its) in _KINDS.items() if its == code), RowmillError)(message)
+        return next((kind for kind, (_, kind_code) in _KINDS.items() if kind_code == code), RowmillError)(message)
     problems: dict[str, list[Problem]] = {}
     for fault in faults:
         problems.setdefault(fault.pipeline or "", []).append(Problem(tuple(fault.at), fault.message, fault.line))

@@ -1,4 +1,4 @@
-"""Checking arguments that come from outside, against the operation's own types."""
+"""Validating arguments from HTTP and MCP against the operation's own types."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -15,22 +15,23 @@ from rowmill.gateway.signatures import REQUIRED, Signature
 
 @cache
 def form_of(signature: Signature, *, with_path: bool) -> type[BaseModel]:
+    """Build a pydantic model of the operation's arguments. `with_path` includes those that the path carries."""
     fields: dict[str, Any] = {
-        each.name: (each.type, ... if each.default is REQUIRED else each.default)
-        for each in signature.arguments
-        if with_path or each.name not in signature.in_path
+        argument.name: (argument.type, ... if argument.default is REQUIRED else argument.default)
+        for argument in signature.arguments
+        if with_path or argument.name not in signature.in_path
     }
     title = signature.route.name.title().replace("_", "") + "Request"
     return create_model(title, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields)
 
 
 def invalid(details: Iterable[Mapping[str, Any]], skip: int = 0) -> Invalid:
-    """From pydantic's errors, without the values that they quote."""
-    return Invalid(Problem(tuple(each["loc"][skip:]), each["msg"]) for each in details)
+    """Convert pydantic's errors, leaving out the values that they quote and the first `skip` parts of each path."""
+    return Invalid(Problem(tuple(detail["loc"][skip:]), detail["msg"]) for detail in details)
 
 
 def check_json(content: bytes) -> None:
-    """Quickly, and before anything else reads it."""
+    """Reject a body that is not JSON, holds a NUL or nests too deeply. Call this before any slower parser."""
     try:
         level = [msgspec.json.decode(content)]
     except RecursionError:

@@ -1,4 +1,4 @@
-"""An operation's arguments as they travel: flat, and in JSON's types. It is all read off the function."""
+"""Converting between an operation's Python parameters and the flat JSON arguments of HTTP and MCP."""
 
 import inspect
 import re
@@ -16,21 +16,25 @@ if TYPE_CHECKING:
     from registry.kinds.drafts import Draft
 
 REQUIRED = inspect.Parameter.empty
-# Parameters that hold one declaration, some of its members, and several. The first two are a request's whole body.
+# The parameters that take a declaration, changed fields and a list of drafts. The first two are a request's whole body.
 DECLARATION_PARAMETER, CHANGES_PARAMETER, DRAFTS_PARAMETER = "declaration", "changes", "drafts"
 DECLARATIONS = "declarations"
 
 
 @dataclass(frozen=True)
 class Argument:
+    """One flat argument. A parameter whose type is a struct has an argument for each field."""
+
     name: str
     type: Any
     default: Any
-    # The parameter that it is, or is a member of.
+    # The operation's parameter that this argument supplies, or is a field of.
     parameter: str
 
 
 class Signature:
+    """The flat arguments and the result type of a route, read from its operation's type hints."""
+
     def __init__(self, route: Route) -> None:
         self.route = route
         self._signature = inspect.signature(route.operation)
@@ -41,7 +45,12 @@ class Signature:
         self.in_path: list[str] = re.findall(r"\{(\w+)", route.path)
         self.arguments = [argument for parameter in self._parameters for argument in self._flat(parameter)]
         self.whole_body = next(
-            (each.name for each in self.arguments if each.name in (DECLARATION_PARAMETER, CHANGES_PARAMETER)), None
+            (
+                argument.name
+                for argument in self.arguments
+                if argument.name in (DECLARATION_PARAMETER, CHANGES_PARAMETER)
+            ),
+            None,
         )
         self.summary = " ".join((inspect.getdoc(route.operation) or "").split("\n\n")[0].split())
 
@@ -63,7 +72,7 @@ class Signature:
         return [Argument(name, type_, parameter.default, name)]
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """From a call that leaves out the database and the actor."""
+        """Convert a Python call, without its database and actor, to flat arguments."""
         values: dict[str, Any] = {}
         for name, value in self._signature.replace(parameters=self._parameters).bind(*args, **kwargs).arguments.items():
             if name == DRAFTS_PARAMETER:
@@ -75,14 +84,14 @@ class Signature:
         return values
 
     def gather(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The keyword arguments for the operation. Raises RowmillError."""
+        """Convert flat arguments to the operation's keyword arguments. Raises RowmillError."""
         kwargs: dict[str, Any] = {}
         for parameter in self._parameters:
             name, type_ = parameter.name, self._types[parameter.name]
             given = {
-                each.name: values[each.name]
-                for each in self.arguments
-                if each.parameter == name and each.name in values
+                argument.name: values[argument.name]
+                for argument in self.arguments
+                if argument.parameter == name and argument.name in values
             }
             if name == DRAFTS_PARAMETER:
                 kwargs[name] = _drafts(given[DECLARATIONS])
@@ -108,7 +117,9 @@ def _drafts(declarations: Sequence[Any]) -> list["Draft"]:
         try:
             drafts.append(_draft(written))
         except Invalid as invalid:
-            problems += [Problem((DECLARATIONS, position, *each.at), each.message) for each in invalid.problems]
+            problems += [
+                Problem((DECLARATIONS, position, *problem.at), problem.message) for problem in invalid.problems
+            ]
     if problems:
         raise Invalid(problems)
     return drafts

@@ -31,7 +31,7 @@ class Servers(NamedTuple):
 
 @contextmanager
 def servers() -> Iterator[Servers]:
-    """The operator's servers if any is named, and otherwise embedded ones."""
+    """Yield the operator's servers if the settings name any, and otherwise start embedded servers."""
     settings = load_settings(find_stack=False)
     if settings.database_url or settings.redis_url:
         yield Servers(settings, None)
@@ -54,6 +54,8 @@ def embedded_servers(settings: Settings, scratch_database: str | None = None) ->
 
 
 class LocalFleet:
+    """Migrates the database and supervises workers, a beat and the web server, for the length of a `with` block."""
+
     def __init__(
         self,
         servers: Servers,
@@ -91,11 +93,14 @@ class LocalFleet:
         self._opened.close()
 
     def start(self) -> bool:
-        """Wait until every process is at work. False if a signal came first."""
+        """Wait until every process is ready. Return False if a signal came first."""
         return not self.watch(self._is_ready)
 
     def watch(self, until: Callable[[], bool] = lambda: False) -> bool:
-        """Returns whether a signal ended it."""
+        """Keep the processes and the embedded servers running until `until()` is true.
+
+        Return True if a signal came first.
+        """
 
         def check() -> bool:
             # Starting a server that runs does nothing, and one that has died comes back on the same port.

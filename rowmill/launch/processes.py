@@ -88,7 +88,7 @@ def _tie_to_parent(death_signal: signal.Signals) -> Callable[[], None] | None:
 
 
 def _from_lasting_thread(start: Callable[[], Process]) -> Process:
-    """Linux sends the death signal when the *thread* that forked ends, so that thread must outlast the child."""
+    """Call `start` in a thread that outlives the child, since Linux sends the death signal when that thread ends."""
     if sys.platform != "linux" or threading.current_thread() is threading.main_thread():
         return start()
     started: Future[Process] = Future()
@@ -149,7 +149,7 @@ class _Child:
         self.process = self.progress_pipe = None
 
     def collect(self) -> int | None:
-        """The exit status of a process that has just ended, after killing what it left behind."""
+        """If the process has just ended, kill the rest of its group and return its exit status."""
         if self.process is None or (code := self.process.poll()) is None:
             return None
         self.kill()
@@ -255,7 +255,7 @@ class Supervisor:
             return
         if not is_early:
             child.backoff = child.early_failures = 0
-        # These two come from outside (an operator, the OOM killer) and do not show that the command cannot start.
+        # An operator or the OOM killer sends these two signals, so they do not show that the command cannot start.
         elif -code not in (signal.SIGKILL, signal.SIGTERM):
             child.early_failures += 1
         if child.early_failures >= MAX_EARLY_FAILURES:

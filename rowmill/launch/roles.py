@@ -19,7 +19,7 @@ from rowmill.launch.processes import Supervisor
 ROWMILL = [sys.executable, "-m", "rowmill"]
 ONE_WORKER = [*ROWMILL, "worker", "--processes", "1"]
 BEAT = [*ROWMILL, "beat"]
-# After a worker's own time to finish its calls, for writing their results.
+# The time that a stopping worker gets to write its results, after `shutdown_seconds` to finish its calls.
 LAST_WRITES_SECONDS = 10
 # A process that hangs gets this long to notice it and exit by itself, which leaves its stacks in the log.
 _OWN_EXIT_SECONDS = 3
@@ -70,7 +70,7 @@ def work(settings: Settings, processes: int | None) -> None:
 
     from workers.celery import app
 
-    # It is about pickled messages, and these workers accept only JSON.
+    # Celery's warning is about pickled messages, and these workers accept only JSON.
     warnings.simplefilter("ignore", SecurityWarning)
     app.worker_main(["--quiet", "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"])
 

@@ -52,7 +52,7 @@ class _WatchedServer(uvicorn.Server):
 
 
 def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
-    """It starts also while PostgreSQL is away: that is when its checks and metrics matter most."""
+    """Serve until a signal arrives. This works while PostgreSQL is down, when health checks and metrics matter most."""
     logs.configure(settings, "serve")
     with ExitStack() as opened:
         db = opened.enter_context(pooled_database(settings, threads=_REQUEST_THREADS))
@@ -81,7 +81,7 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
         # uvicorn raises the signal again once it has stopped, which by default would end the process with an error.
         signal.signal(signal.SIGTERM, server.handle_exit)
         log.info("serving", extra={"host": host, "port": port, "metrics_port": metrics_port})
-        # Walking all that was imported would add 40 ms to a request now and then.
+        # Otherwise a garbage collection of every imported object would occasionally add 40 ms to a request.
         gc.freeze()
         server.run(listeners)
 
@@ -112,7 +112,7 @@ def _with_health(db: Database) -> FastAPI:
 
     @app.get("/readyz", include_in_schema=False)
     def is_ready() -> Response:
-        """It answers without a token, so it says which server is wanting and nothing about it."""
+        """Report which server is failing. The reply gives no details, because it needs no token."""
         checks = {}
         for name, check in ("postgresql", _require_postgresql), ("redis", celery_config.require_usable):
             try:

@@ -1,1 +1,1 @@
-"""Operations as tools for an assistant."""
+"""The MCP server, which offers operations as tools to an assistant."""

@@ -21,7 +21,7 @@ from rowmill.gateway.gateway import DirectGateway, Gateway
 from rowmill.gateway.routes import ROUTES
 from rowmill.gateway.signatures import Signature, signature_of
 
-# From each tool to its route.
+# The route of each tool.
 _TOOLS = {
     "list_pipelines": "pipelines",
     "list_tables": "tables",
@@ -53,6 +53,7 @@ _INSTRUCTIONS = (
 
 
 def serve() -> None:
+    """Serve MCP on standard input and output, with the role of ROWMILL_TOKEN."""
     with ExitStack() as exits:
         if is_remote():
             remote = exits.enter_context(open_gateway())
@@ -60,7 +61,7 @@ def serve() -> None:
         elif token := os.environ.get("ROWMILL_TOKEN"):
             db = exits.enter_context(database())
             access.by_token(db, token)
-            # For each call, so that revoking the token ends it.
+            # The token is checked for each call, so that revoking it takes effect at once.
             server = build(lambda: DirectGateway(db, access.by_token(db, token)))
         else:
             raise Unauthenticated("set ROWMILL_TOKEN; `rowmill token create assistant --role operator` makes one")
@@ -73,6 +74,7 @@ async def _over_stdio(server: Server[Any]) -> None:
 
 
 def build(gateway: Callable[[], Gateway]) -> Server[Any]:
+    """Build the server. `gateway` is called anew for each tool call."""
     by_name = {route.name: route for route in ROUTES}
     signatures = {tool: signature_of(by_name[name]) for tool, name in _TOOLS.items()}
 
@@ -108,7 +110,7 @@ def build(gateway: Callable[[], Gateway]) -> Server[Any]:
 
 def _described(tool: str, signature: Signature) -> types.Tool:
     route = signature.route
-    grammar = [Path(__file__).with_name("grammar.md").read_text("utf-8")] * bool(signature.whole_body)
+    grammar = [Path(__file__).with_name("grammar.md").read_text("utf-8")] if signature.whole_body else []
     return types.Tool(
         name=tool,
         description="\n\n".join([f"{signature.summary} Needs the role {route.role}.", *grammar]),

@@ -1,7 +1,7 @@
 // What every page has: dialogs, forms that call the API, and the theme.
 //
 //   data-open="id"      opens that dialog, and loads its parts, with data-query if the button has one
-//   data-load="path"    a part; unless it is data-once, it follows its form's values, and if data-again, the clock
+//   data-load="path"    loads a part; it reloads when its form changes (unless data-once), and on a timer if data-again
 //   data-call="M path"  a form that sends its values and data-body; then it says data-done, or goes to data-then
 //   data-if="name a b"  is part of its form only while that control has one of those values
 

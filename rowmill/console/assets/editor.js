@@ -1,4 +1,4 @@
-// The Properties tab: one declaration, as a form or as JSON. The server alone judges it.
+// The Properties tab: one declaration, as a form or as JSON. Only the server validates it.
 
 import { call, element, toast } from "./api.js";
 import { controls, read, write } from "./fields.js";
@@ -18,7 +18,7 @@ const known = { tables: [], models: [] };
 let { generation, ...saved } = JSON.parse(editor.dataset.declaration);
 let draft = structuredClone(saved);
 
-// A path that starts with a dot is a member of the same item.
+// A path that starts with a dot names a field of the same item.
 function applies(when = {}, item = draft) {
   return Object.entries(when).every(([condition, wanted]) => {
     const [path, equal] = condition.split("=");
@@ -68,7 +68,7 @@ function offer() {
 
 const form = {
   applies,
-  // What its SQL can name: the tables that exist, their aliases, and what the pipeline itself defines.
+  // The names that the pipeline's SQL can use: the tables that exist, their aliases, and what the pipeline itself defines.
   tables() {
     const like = (name, other) => ({ name, columns: known.tables.find((table) => table.name === other)?.columns ?? {} });
     const scripts = [draft.sql, ...Object.values(draft.files ?? {})].join("\n");

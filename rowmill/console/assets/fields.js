@@ -1,4 +1,4 @@
-// The controls of a declaration's form. Each edits one member of a plain object in place.
+// The controls of a declaration's form. Each edits one field of a plain object in place.
 
 import { element } from "./api.js";
 import { sqlEditor } from "./sql.js";
@@ -40,7 +40,7 @@ function typed(field, holder, form) {
   });
   if (field.suggests) control.setAttribute("list", form.suggestions(field.suggests));
   control.addEventListener("input", () => {
-    // Whether such a member is there decides which fields are shown, so emptying it must not remove it.
+    // The presence of such a field decides which other fields are shown, so an empty value must stay.
     const blank = field.when?.[field.path] ? (field.widget === "json" ? {} : "") : undefined;
     try {
       write(holder, field.path, control.value.trim() ? (parsed[field.widget] ?? String)(control.value) : blank);
@@ -70,7 +70,7 @@ function items(field, holder, form, at) {
     write(holder, field.path, entries.length || field.when?.[field.path] ? value : undefined);
     form.changed();
   };
-  // A text is edited as the second half of its entry, which is then stored.
+  // A text value is edited as item 1 of its [name, value] entry, and the entry is then stored.
   const ofEntries = { ...form, changed: store, reshape: (change) => form.reshape(() => (change(), store())) };
   const members = (entry) => controls(field.fields, ...(holdsTexts ? [entry, ofEntries] : [entry[1], form]), `${at}.${entry[0]}.`);
   const button = (label, text, change, className = "quiet") =>

@@ -1,4 +1,4 @@
-// A textarea for SQL, with line numbers, colours and completion. A copy of its text lies behind it and is what is seen.
+// A textarea for SQL, with line numbers, colours and completion. The user sees a coloured copy that lies behind it.
 
 import { element } from "./api.js";
 
@@ -19,7 +19,7 @@ function coloured(text) {
   });
 }
 
-// Each is a word and a note on it. `tables` have names and columns.
+// A completion is a word and a note about the word. Each of `tables` has a name and columns.
 function candidates(text, typed, tables) {
   const words = new Set(text.match(/[\w.]+/g));
   const columns = (table, prefix = "") => Object.entries(table.columns).map(([name, type]) => [prefix + name, type]);

@@ -1,11 +1,11 @@
-"""What a form is made of, and the fields that every kind of pipeline has."""
+"""The parts of a form, and the fields that every kind of pipeline has."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-# For each member, the values under which something is shown. `True` and `False` ask whether it is there at all.
+# The condition for showing a part: the allowed values of each field. `True` and `False` test whether the field is set.
 When = Mapping[str, Sequence[str] | bool]
 
 
@@ -16,10 +16,10 @@ class Field(Struct, frozen=True, omit_defaults=True):
     # text, number, select and check follow from the schema. Others: code, sql, json, words, lines, list, map, mode.
     widget: str = ""
     when: When | None = None
-    # What each item of a list or a map has. The path `1` is the item itself, in a map of texts.
+    # The fields of each item of a list or a map. In a map of texts, the path `1` is the value itself.
     fields: Sequence["Field"] = ()
     choices: Sequence[Any] = ()
-    # What may be typed, for a text: `tables`, `columns`, `free_columns`, `models`, or values with their names.
+    # Suggestions for a text: `tables`, `columns`, `free_columns`, `models`, or values with their names.
     suggests: str | Mapping[str, str] = ""
     default: Any = None
 

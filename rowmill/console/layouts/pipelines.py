@@ -121,8 +121,8 @@ ENRICH = [
                 default="unlimited",
             ),
             *(
-                Field(f"budget.{member}", label, when={"budget=unlimited": False})
-                for member, label in {
+                Field(f"budget.{field}", label, when={"budget=unlimited": False})
+                for field, label in {
                     "calls": "Calls a day",
                     "tokens": "Tokens a day",
                     "usd": "Dollars a day",

@@ -1,4 +1,4 @@
-"""What a model's JSON schema says of its fields."""
+"""Deriving a form's fields from a declaration's JSON schema."""
 
 from typing import Any
 
@@ -24,15 +24,15 @@ class FormSchema:
         return self._whole["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
 
     def _item(self, part: SchemaNode) -> SchemaNode:
-        """Of a list or a map. A map's entry is a name and a value, so a plain value is its member `1`."""
+        """Return the schema of a list's or map's items. A map's entry is a pair, so a plain value is its field `1`."""
         item = self._resolved(part.get("items") or part["additionalProperties"])
         return item if "properties" in item or "items" in part else {"properties": {"1": item}}
 
     def filled(self, field: Field, within: SchemaNode | None = None) -> Field:
-        """With the widget, the choices and the default that it does not state."""
+        """Complete a field with the widget, the choices and the default from the schema."""
         part = within or self._whole
-        for member in field.path.split("."):
-            part = self._resolved(part["properties"][member])
+        for segment in field.path.split("."):
+            part = self._resolved(part["properties"][segment])
         if field.widget == "mode":
             return field
         return structs.replace(
@@ -40,11 +40,11 @@ class FormSchema:
             widget=field.widget or ("select" if "enum" in part else _BY_TYPE.get(part["type"], "text")),
             choices=field.choices or part.get("enum", ()),
             default=part.get("default"),
-            fields=[self.filled(each, self._item(part)) for each in field.fields],
+            fields=[self.filled(child, self._item(part)) for child in field.fields],
         )
 
     def fields(self, within: SchemaNode | None = None) -> list[Field]:
-        """One for each member, for a model that has no form of its own."""
+        """Return a form field for each field of a model that has no layout of its own."""
         within = within or self._whole
         return [
             self.filled(self._field(name, self._resolved(part)), within) for name, part in within["properties"].items()
@@ -53,7 +53,7 @@ class FormSchema:
     def _field(self, name: str, part: SchemaNode) -> Field:
         label = "Value" if name == "1" else _LABELS.get(name, name.replace("_", " ").capitalize())
         if name in _BY_NAME or part["type"] not in ("array", "object"):
-            return Field(name, label, widget=_BY_NAME.get(name, ""), suggests="tables" * (name == "table"))
+            return Field(name, label, widget=_BY_NAME.get(name, ""), suggests="tables" if name == "table" else "")
         if "properties" not in (item := self._item(part)):
             return Field(name, label, widget="words")
         return Field(name, label, widget="list" if part["type"] == "array" else "map", fields=self.fields(item))

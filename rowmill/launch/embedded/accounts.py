@@ -15,14 +15,17 @@ class Account:
     gid: int
 
     def take_ownership(self, folder: Path) -> None:
-        """Become the owner of a tree. The top goes last, so that an interrupted change is taken up again."""
+        """Make this account the owner of a tree. The top folder changes last, so an interrupted change is resumed."""
         if folder.stat().st_uid != self.uid:
             for path in [*folder.rglob("*"), folder]:
                 os.chown(path, self.uid, self.gid, follow_symlinks=False)
 
 
 def account_for(data: Path) -> Account | None:
-    """The account to switch to, if any. Not `postgres`, which could read the machine's own clusters."""
+    """Return the account to run as, or None if not root.
+
+    It is never `postgres`, which could read the machine's clusters.
+    """
     if os.geteuid() != 0:
         return None
     if data.exists() and (existing := data.stat()).st_uid != 0:
@@ -35,5 +38,5 @@ def account_for(data: Path) -> Account | None:
 
 
 def run_as(account: Account | None) -> dict[str, Any]:
-    """Options for Popen. The owner's working folder may be closed to the account, and PostgreSQL returns to it."""
+    """Return Popen's options. The working folder is /, since PostgreSQL returns to it and ours may be unreadable."""
     return {"cwd": "/"} | ({"user": account.uid, "group": account.gid, "extra_groups": []} if account else {})

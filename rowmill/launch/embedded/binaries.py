@@ -27,7 +27,7 @@ class Installation:
 
 
 def find_postgres(data: Path, wheels_only: bool, account: Account | None) -> Installation:
-    """Programs that can open `data`, or create it."""
+    """Find an installation that can open the cluster in `data`, or create a cluster there."""
     marker = data / "PG_VERSION"
     wanted = marker.read_text("utf-8").strip() if marker.exists() else None
     others = set()
@@ -54,7 +54,7 @@ def find_redis(wheels_only: bool) -> Path:
 
 
 def version(program: Path, account: Account | None = None) -> tuple[int, int]:
-    """(0, 0) for a program that does not run, or not under that account."""
+    """Return a server program's version, or (0, 0) if the account cannot run the program."""
     try:
         output = subprocess.run(
             [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30, **run_as(account)
@@ -83,7 +83,10 @@ def _postgres_installations(wheels_only: bool, account: Account | None) -> Itera
 
 
 def _in_wheel(package: str, pattern: str) -> list[Path]:
-    """The package is never imported: as root, the PostgreSQL wrapper adds a user and opens every parent folder."""
+    """Find files in a package without importing it.
+
+    As root, the PostgreSQL wrapper would add a user and open every parent folder.
+    """
     spec = find_spec(package)
     folders = (spec.submodule_search_locations or []) if spec else []
     return [path.resolve() for folder in folders for path in sorted(Path(folder).glob(pattern))]

@@ -24,7 +24,7 @@ def reporting_os_errors(folder: Path) -> Iterator[None]:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Write with mode 0600, so that neither a reader nor a crash sees half of it."""
+    """Write a file atomically with mode 0600, so that neither a reader nor a crash sees half of it."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}-")
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
@@ -35,7 +35,10 @@ def write_private(path: Path, text: str) -> None:
 
 @contextmanager
 def locked(path: Path, refusal: str, wait_seconds: float = 0) -> Iterator[int]:
-    """An flock on a file or a folder. It lasts until every process that inherited the descriptor has closed it."""
+    """Hold an flock on a file or a folder, or raise `refusal`.
+
+    The lock lasts until every process that inherited the descriptor has closed it.
+    """
     with reporting_os_errors(path):
         descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:

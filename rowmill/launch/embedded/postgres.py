@@ -48,7 +48,7 @@ class Postgres(Server):
         return self._installation.bin
 
     def fresh_database(self, name: str, template: str = "template1") -> str:
-        """Make a database, in place of any that has this name. Returns its URL."""
+        """Create a database, replacing any of that name, and return its URL."""
         self.drop_database(name)
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {quoted(name)} TEMPLATE {quoted(template)}")
@@ -81,7 +81,7 @@ class Postgres(Server):
         self._remove_stale_pid_file()
 
     def _create_cluster(self, password: str) -> None:
-        """The cluster gets its name only when complete, so an interrupted initdb leaves nothing to trip over."""
+        """Run initdb in a temporary folder and then rename the folder, so an interruption leaves no partial cluster."""
         for abandoned in self.folder.glob("initdb-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
         draft = Path(tempfile.mkdtemp(prefix="initdb-", dir=self.folder))
@@ -111,7 +111,7 @@ class Postgres(Server):
         draft.rename(self._data)
 
     def _remove_stale_pid_file(self) -> None:
-        """PostgreSQL believes the file if its pid is in use, though by now that may be a zombie or a stranger."""
+        """Remove the pid file, which PostgreSQL would trust even if the pid is now a zombie or another program."""
         pid = "".join(self._pid_file()[:1])
         # The lock rules out a server of Rowmill's, but not one started by hand, which works in the data folder.
         with suppress(OSError):

@@ -19,7 +19,10 @@ _DESCRIPTORS = Path("/proc/self/fd")
 
 @contextmanager
 def reachable_data(folder: Path, account: Account | None) -> Iterator[tuple[Path, int]]:
-    """A path to the folder for a child that inherits the descriptor. One through /proc skips the folder's parents."""
+    """Yield a path to the folder, and a descriptor that the child must inherit.
+
+    A path through /proc needs no access to the folder's parents.
+    """
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         indirect = (account or len(bytes(folder)) > _LONGEST_PATH) and _DESCRIPTORS.exists()
@@ -56,7 +59,7 @@ def reachable_programs(installation: Installation, account: Account | None, serv
 
 
 def _copy_from_wheel(programs: Path, copy: Path) -> Path:
-    """Keeps the layout of site-packages, because the programs find their libraries by relative paths."""
+    """Copy the programs in the layout of site-packages, because they find their libraries by relative paths."""
     prefix, package, site = programs.parents[:3]
     trees = [prefix / "lib", prefix / "share", package / ".dylibs", site / f"{package.name}.libs"]
     files = [path for tree in trees for path in tree.rglob("*") if path.is_file() and path.suffix != ".a"]

@@ -90,7 +90,7 @@ class Server(ABC):
 
     @abstractmethod
     def _is_ready(self) -> bool:
-        """Judged without connecting: until the server has bound its port, that may be a stranger's."""
+        """Check readiness without connecting, since another program may hold the port until the server binds it."""
 
     @abstractmethod
     def _url_of(self, port: int, password: str) -> str: ...
@@ -173,7 +173,10 @@ class Server(ABC):
 
 
 def server_environment() -> dict[str, str]:
-    """A server needs none of the owner's API keys, and PG* variables or a missing locale would derail it."""
+    """Return a minimal environment.
+
+    A server needs no API keys, and PG* variables or a missing locale would break it.
+    """
     kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     return kept | {"LC_ALL": "C", "TZ": "UTC"}
 

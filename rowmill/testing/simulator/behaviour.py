@@ -1,4 +1,4 @@
-"""What a model can be told to do."""
+"""The configuration of a simulated model: its latency, limits, billing, answers and faults."""
 
 from typing import Annotated, Any, Literal
 

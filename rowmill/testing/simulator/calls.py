@@ -1,4 +1,4 @@
-"""What a request asks for, whichever dialect it came in."""
+"""A received request, in a form that is the same for every dialect."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -86,7 +86,7 @@ class ReceivedCall(Struct):
                 self.items = _decode_pack(_last_line(self.subject)).items
 
     def fingerprint(self) -> int:
-        """Blind to the JSON's spacing, to cache markers and to how a text is split into blocks."""
+        """Hash the request, ignoring the JSON's spacing, cache markers and how a text is split into blocks."""
         text = "".join([message.text() for message in self.messages])
         return hash((text, len(self.subject), self.answers.fingerprint, self.cap))
 
@@ -104,7 +104,7 @@ class ReceivedCall(Struct):
 
 
 def _schema_from_prompt(messages: Sequence[Message]) -> AnswerGenerator:
-    """In JSON mode a model knows only the schema that it is told."""
+    """Find the schema in the system prompt, which is the only place where a request in JSON mode states it."""
     for message in messages:
         if message.role in ("system", "developer") and (line := _last_line(message.text())).startswith("{"):
             with suppress(ValueError):

@@ -26,8 +26,8 @@ class Simulator:
     def configure(self, model: str, **behaviour: Any) -> None:
         """Replaces the model's behaviour, keeps its stats and releases its held calls and batches.
 
-        "*" stands for every model that has no behaviour of its own. The members are those of
-        `rowmill.simulator.behaviour.Behaviour`; a wrong one raises ValueError.
+        "*" stands for every model that has no behaviour of its own. The keywords are the fields of
+        `rowmill.testing.simulator.behaviour.Behaviour`; a wrong one raises ValueError.
         """
         self._request("PUT", "behaviour", model, json.dumps(behaviour))
 
@@ -56,7 +56,10 @@ class Simulator:
         return stats | {"per_second": {int(second): count for second, count in stats["per_second"].items()}}
 
     def calls(self, model: str | None = None) -> list[dict[str, Any]]:
-        """The calls that arrived while `record` was on, oldest first. `status` is None until there is a reply."""
+        """Return the calls that arrived while `record` was on, oldest first.
+
+        Without `model`, it returns the calls of all models. A call's `status` is None until there is a reply.
+        """
         return list(self._request("GET", "calls", model))
 
     def batches(self, model: str) -> list[dict[str, Any]]:

@@ -13,7 +13,11 @@ from rowmill.testing.simulator.wire import HttpConnection, HttpReply
 
 
 class Exchange:
-    """A client that leaves during the latency is still billed, as by a real provider. A held call is not."""
+    """Serves one live call.
+
+    As with a real provider, a client that leaves during the latency is still billed. A held call whose client leaves is
+    not.
+    """
 
     __slots__ = ("_call", "_connection", "_dialect", "_model", "_record", "_total")
 
@@ -33,7 +37,7 @@ class Exchange:
         model.counts.per_second[int(time.time())] += 1
         if model.behaviour.record:
             self._record = model.record(self._call)
-        # These are immediate, and never count as in flight.
+        # Rejections are sent at once, and never count as in flight.
         if refusal := rejection(self._dialect, self._call, model) or self._throttled(now):
             self._send(refusal)
             return

@@ -20,7 +20,7 @@ _NO_RULE = Rule()
 
 class Model:
     def __init__(self, behaviour: Behaviour, seed: str) -> None:
-        # Apart, so that a change of latency does not change which calls a share picks.
+        # Separate generators, so that a change of latency does not change which calls a rule's `share` picks.
         self._latencies = Random(f"latency {seed}")
         self._shares = Random(f"share {seed}")
         self.load = Load()
@@ -71,7 +71,7 @@ class Model:
         return record
 
     def admit(self, now: float) -> int:
-        """Zero if a call may start, which takes its place in the minute; otherwise the seconds to wait."""
+        """Count a call against the limits and return 0 if it may start. Otherwise return the seconds to wait."""
         rpm, max_concurrency = self.behaviour.rpm, self.behaviour.max_concurrency
         if max_concurrency is not None and self.load.in_flight >= max_concurrency:
             return 1
@@ -137,12 +137,13 @@ class Model:
     def note_good_answer(self, call: ReceivedCall) -> None:
         if self.behaviour.track_repeats:
             fingerprint = call.fingerprint()
-            self.counts.repeats += fingerprint in self._answered
+            if fingerprint in self._answered:
+                self.counts.repeats += 1
             self._answered.add(fingerprint)
 
 
 class Models:
-    """Every name is a model, from the first time that it is mentioned."""
+    """The state of every model. A model is created when its name is first mentioned."""
 
     def __init__(self, latency_ms: float, sigma: float, seed: int) -> None:
         self._latency_ms = latency_ms

@@ -1,4 +1,4 @@
-"""The beginnings of conversations that a model has seen lately."""
+"""A model's prompt cache: the prefixes of conversations that the model has seen recently."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ class PromptCache:
         self._ends: OrderedDict[int, float] = OrderedDict()
 
     def use(self, call: ReceivedCall, marked_only: bool, min_tokens: int, now: float) -> tuple[int, int]:
-        """The tokens read, and the tokens written at a price. Only a marker makes a write cost."""
+        """Return the tokens read from the cache, and the tokens billed as written. Only marked writes are billed."""
         prefixes = _prefixes(call, marked_only, min_tokens)
         ends, read = self._ends, 0
         # Longest first, so that what conversations share is the last to be evicted.

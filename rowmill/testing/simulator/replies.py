@@ -1,4 +1,4 @@
-"""What a model says to a request, whether that came live or in a batch."""
+"""Building a model's reply to a request, whether the request came live or in a batch."""
 
 from rowmill.testing.simulator.behaviour import Rule
 from rowmill.testing.simulator.calls import ReceivedCall
@@ -22,7 +22,7 @@ def rejection(dialect: SimulatedDialect, call: ReceivedCall, model: Model) -> Ht
 
 
 def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: Rule) -> HttpReply | None:
-    """None where the fault is that no reply comes."""
+    """Return the reply under this rule, or None if the rule's fault is that no reply comes."""
     match rule.fault:
         case None if rule.answer is None:
             model.note_good_answer(call)

@@ -66,13 +66,13 @@ class Counts(msgspec.Struct):
 def report(counts: Sequence[Counts], load: Load, held: int) -> dict[str, Any]:
     statuses: Counter[int] = Counter()
     per_second: Counter[int] = Counter()
-    for each in counts:
-        statuses.update(each.statuses)
-        per_second.update(each.per_second)
-    sums = {name: sum(getattr(each, name) for each in counts) for name in _TALLIES}
+    for model in counts:
+        statuses.update(model.statuses)
+        per_second.update(model.per_second)
+    sums = {name: sum(getattr(model, name) for model in counts) for name in _TALLIES}
     for name in Bill.__struct_fields__:
-        sums[name] = sum(getattr(each.live, name) for each in counts)
-        sums[f"batch_{name}"] = sum(getattr(each.batch, name) for each in counts)
+        sums[name] = sum(getattr(model.live, name) for model in counts)
+        sums[f"batch_{name}"] = sum(getattr(model.batch, name) for model in counts)
     return sums | {
         "statuses": statuses,
         "per_second": dict(sorted(per_second.items())),

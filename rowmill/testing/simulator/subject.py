@@ -24,7 +24,7 @@ class Subject:
         return int.from_bytes(md5(self.digest + salt, usedforsecurity=False).digest())
 
     def passage(self) -> str:
-        """What follows the instruction, whose own words ("billing, bug or other?") would sway every answer."""
+        """Return the text after the instruction, whose own words ("billing, bug or other?") would bias every answer."""
         if self._passage is None:
             text = self.text
             self._passage = text.partition("\n\n")[2].strip() or text.partition(":")[2].strip() or text.strip()

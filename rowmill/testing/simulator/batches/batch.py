@@ -20,7 +20,7 @@ BatchResults = list[tuple[str, HttpReply | None]]
 
 
 class SimulatedBatch(ABC):
-    """It belongs to the model of its first request. All of its answers are made, and billed, as it ends."""
+    """A batch, which belongs to the model of its first request. All its answers are made and billed when it ends."""
 
     dialect: ClassVar[SimulatedDialect]
 
@@ -56,7 +56,7 @@ class SimulatedBatch(ABC):
             if (model := self._models[call.model]).behaviour.record:
                 self._records[custom_id] = model.record(call)
         behaviour = self.model.behaviour
-        self._waits = 1 + behaviour.batch_hold
+        self._waits = 2 if behaviour.batch_hold else 1
         if behaviour.batch_hold:
             self.model.held_batches.append(self._wake)
         if behaviour.batch_seconds:

@@ -123,7 +123,8 @@ def _check_blocks(messages: list[Message], markers: int) -> None:
             _check_text(message.content)
             continue
         for block in message.content or ():
-            markers += block.cache_control is not None
+            if block.cache_control is not None:
+                markers += 1
             if block.type == "text":
                 _check_text(block.text)
     if markers > _MAX_CACHE_MARKERS:

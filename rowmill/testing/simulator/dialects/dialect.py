@@ -1,4 +1,4 @@
-"""What every dialect must be able to read and say."""
+"""The interface of a simulated provider's dialect: reading requests, and writing replies and errors."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -22,7 +22,7 @@ class SimulatedDialect(ABC):
     needs_cache_markers = False
 
     def read(self, head: RequestHead, body: bytes, deployment: str = "") -> ReceivedCall:
-        """A request that the provider would refuse gives a call with a `flaw`."""
+        """Parse a request. If the provider would refuse the request, the call has a `request_error`."""
         call = ReceivedCall(head, body, deployment)
         try:
             self._fill(call)
@@ -38,7 +38,7 @@ class SimulatedDialect(ABC):
         return HttpReply(status, self._error_body(status, message), headers)
 
     def blocked_prompt(self) -> HttpReply | None:
-        """None where the content filter stops the answer instead."""
+        """Return the reply to a blocked prompt, or None if this provider's filter stops the answer instead."""
         return None
 
     @abstractmethod
