@@ -12,7 +12,7 @@ from registry.db.database import Database
 from registry.logs import Trouble
 from registry.spend import reservations
 from registry.state.processes import ThisProcess
-from workers.backends.http import Client
+from workers.backends.http import ProviderClient
 from workers.background import BackgroundTasks
 from workers.failover import FailoverRecovery
 from workers.limits.rate_limiter import Holding, RateLimiter
@@ -40,7 +40,7 @@ class WorkerContext:
         self.is_stopping = False
         self._is_outdated = False
         self._leases_safe_until = 0.0
-        self._clients: dict[str, Client] = {}
+        self._clients: dict[str, ProviderClient] = {}
         self._limiters: dict[str, RateLimiter] = {}
 
     @property
@@ -72,9 +72,9 @@ class WorkerContext:
         """
         return await self.threads.run(partial(work, *args), owner)
 
-    def client(self, provider: str) -> Client:
+    def client(self, provider: str) -> ProviderClient:
         if provider not in self._clients:
-            self._clients[provider] = Client(self.settings.provider(provider))
+            self._clients[provider] = ProviderClient(self.settings.provider(provider))
         return self._clients[provider]
 
     def limiter(self, provider: str) -> RateLimiter:

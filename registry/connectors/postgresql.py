@@ -36,7 +36,7 @@ SELECT {have_ended}, pg_is_in_recovery() OR EXISTS (
 _ROWS_PER_COUNT = 10_000
 
 
-class Postgres(Connector):
+class PostgresConnector(Connector):
     SYNTAX = lexing.POSTGRESQL
     VISIBILITY_ADVICE = "on a primary, GRANT pg_read_all_stats to its login shows them"
 
@@ -152,4 +152,4 @@ class Postgres(Connector):
         return f"ON CONFLICT ({comma_separated(key)}) DO {action}"
 
 
-CONNECTOR = Postgres
+CONNECTOR = PostgresConnector

@@ -6,10 +6,10 @@ import typer
 
 from registry.operations import backfills
 from registry.operations.backfills import BackfillReport
-from rowmill.cli.extents import Batch, Everything, First, Force, Last, Limit, MaxUsd, Stale, rows_of
+from rowmill.cli.extents import BatchOption, Everything, First, ForceOption, Last, Limit, MaxUsd, Stale, rows_of
 from rowmill.cli.price_view import confirm_cost, estimate_lines
 from rowmill.cli.progress import wait_with_progress
-from rowmill.cli.session import Json, Name, Timeout, Yes, open_gateway
+from rowmill.cli.session import Json, PipelineName, Timeout, Yes, open_gateway
 from rowmill.cli.status_view import backfill_line
 from rowmill.cli.terminal import confirm, listing, report, say
 
@@ -22,15 +22,15 @@ def _report(name: str, backfill: BackfillReport, json: bool) -> None:
 
 @app.command()
 def start(
-    name: Name,
+    name: PipelineName,
     first: First = None,
     last: Last = None,
     everything: Everything = False,
     stale: Stale = False,
-    force: Force = False,
+    force: ForceOption = False,
     limit: Limit = None,
     max_usd: MaxUsd = None,
-    batch: Batch = False,
+    batch: BatchOption = False,
     wait: Annotated[bool, typer.Option("--wait", help="Return when it is done.")] = False,
     timeout: Timeout = None,
     yes: Yes = False,
@@ -60,7 +60,7 @@ def start(
 
 @app.command("list")
 def list_(
-    name: Name,
+    name: PipelineName,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The newest runs to show.")] = 20,
     json: Json = False,
 ) -> None:
@@ -101,21 +101,21 @@ def list_(
 
 
 @app.command()
-def pause(name: Name, yes: Yes = False, json: Json = False) -> None:
+def pause(name: PipelineName, yes: Yes = False, json: Json = False) -> None:
     """Pause the current backfill. Live rows are still processed."""
     with open_gateway() as gateway:
         _report(name, gateway.command(backfills.pause, name), json)
 
 
 @app.command()
-def resume(name: Name, max_usd: MaxUsd = None, yes: Yes = False, json: Json = False) -> None:
+def resume(name: PipelineName, max_usd: MaxUsd = None, yes: Yes = False, json: Json = False) -> None:
     """Resume the paused backfill. --max-usd replaces its limit on total spending."""
     with open_gateway() as gateway:
         _report(name, gateway.command(backfills.resume, name, max_usd=max_usd), json)
 
 
 @app.command()
-def cancel(name: Name, yes: Yes = False, json: Json = False) -> None:
+def cancel(name: PipelineName, yes: Yes = False, json: Json = False) -> None:
     """Cancel the current backfill permanently. The rows that it has written stay."""
     with open_gateway() as gateway:
         confirm("A cancelled run cannot be resumed. Cancel it?", yes)

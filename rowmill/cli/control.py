@@ -7,10 +7,10 @@ import typer
 from registry.errors import BadUsage
 from registry.operations.overview import overview
 from registry.operations.status import status
-from rowmill.cli.extents import Batch, MaxUsd
+from rowmill.cli.extents import BatchOption, MaxUsd
 from rowmill.cli.price_view import confirm_cost, estimate_lines
 from rowmill.cli.progress import wait_with_progress
-from rowmill.cli.session import Adopt, Json, Name, Timeout, Yes, open_gateway
+from rowmill.cli.session import Adopt, Json, PipelineName, Timeout, Yes, open_gateway
 from rowmill.cli.terminal import report, say
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ def _report(switched: "Switched", json: bool, if_changed: str, if_not: str) -> N
 
 @app.command()
 def enable(
-    name: Name,
+    name: PipelineName,
     from_now: Annotated[bool, typer.Option("--from-now", help="Skip the rows that exist already.")] = False,
     adopt: Adopt = False,
-    batch: Batch = False,
+    batch: BatchOption = False,
     max_usd: MaxUsd = None,
     yes: Yes = False,
     json: Json = False,
@@ -56,7 +56,7 @@ def enable(
 
 
 @app.command()
-def disable(name: Name, yes: Yes = False, json: Json = False) -> None:
+def disable(name: PipelineName, yes: Yes = False, json: Json = False) -> None:
     """Stop a pipeline. Its queued work is kept, and changes are still captured."""
     from registry.operations import control
 
@@ -92,7 +92,7 @@ def resume(
 
 @app.command()
 def scan(
-    name: Name,
+    name: PipelineName,
     wait: Annotated[bool, typer.Option(help="Return when it is done, or at once.")] = True,
     timeout: Timeout = None,
     yes: Yes = False,
@@ -109,7 +109,7 @@ def scan(
 
 
 @app.command("wait")
-def wait_(name: Name, timeout: Timeout = None, json: Json = False) -> None:
+def wait_(name: PipelineName, timeout: Timeout = None, json: Json = False) -> None:
     """Return once every earlier change is written or a dead letter."""
     with open_gateway() as gateway:
         wait_with_progress(gateway, name, timeout)

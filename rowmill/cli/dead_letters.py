@@ -10,7 +10,7 @@ from registry.operations import dead_letters
 from registry.operations.dead_letters import DeadLetterEntry, DeadLetterFilter, DeadLetterPath, RetryScope
 from registry.queue.outcomes import Stage
 from rowmill.cli.paging import report_page
-from rowmill.cli.session import Json, Name, Yes, open_gateway
+from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
 from rowmill.cli.terminal import confirm, listing, report, say, show, table
 
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
@@ -28,7 +28,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
 
 @app.command("list")
 def list_(
-    name: Name,
+    name: PipelineName,
     everything: All = False,
     ids: Ids = None,
     stage: ByStage = None,
@@ -62,7 +62,7 @@ def list_(
 
 @app.command("show")
 def show_(
-    name: Name,
+    name: PipelineName,
     position: Annotated[int | None, typer.Argument(metavar="[ID]", min=1, max=_BIGINT)] = None,
     letter_id: Annotated[int | None, typer.Option("--id", min=1, max=_BIGINT, help="The letter.")] = None,
     json: Json = False,
@@ -83,7 +83,7 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
     """Build the command `requeue` or `discard`. Both take the same filters."""
 
     def command(
-        name: Name,
+        name: PipelineName,
         everything: All = False,
         ids: Ids = None,
         stage: ByStage = None,

@@ -11,7 +11,7 @@ import typer
 from registry.operations.listing import Summary, summaries
 from rowmill.cli.extents import MaxUsd
 from rowmill.cli.price_view import confirm_cost, diff_lines, is_costly
-from rowmill.cli.session import Adopt, Json, Name, Set, Yes, open_gateway, values_of
+from rowmill.cli.session import Adopt, Json, PipelineName, Set, Yes, open_gateway, values_of
 from rowmill.cli.terminal import cell, confirm, listing, report, say
 from rowmill.phrases import edit_lines
 
@@ -103,7 +103,7 @@ def save(paths: Paths, variables: Vars = None, json: Json = False) -> None:
 
 @app.command()
 def deploy(
-    name: Name,
+    name: PipelineName,
     adopt: Adopt = False,
     allow_delete: AllowDelete = False,
     max_usd: MaxUsd = None,
@@ -132,7 +132,7 @@ def deploy(
 
 @app.command()
 def rollback(
-    name: Name,
+    name: PipelineName,
     to: Annotated[
         int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="By default, the one that ran before.")
     ] = None,
@@ -153,7 +153,7 @@ def rollback(
 
 @app.command()
 def history(
-    name: Name,
+    name: PipelineName,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The newest generations to show.")] = 100,
     json: Json = False,
 ) -> None:
@@ -179,7 +179,7 @@ def _describe(*results: "Applied") -> None:
 
 @app.command()
 def show(
-    name: Name,
+    name: PipelineName,
     deployed: Annotated[bool, typer.Option("--deployed", help="The version that runs, not the working one.")] = False,
     generation: Annotated[
         int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="An earlier generation.")
@@ -225,7 +225,7 @@ def list_(json: Json = False) -> None:
 
 
 @app.command()
-def delete(name: Name, yes: Yes = False, json: Json = False) -> None:
+def delete(name: PipelineName, yes: Yes = False, json: Json = False) -> None:
     """Remove a pipeline. Its target and the rows in it stay."""
     from registry.operations import removal
 

@@ -19,9 +19,11 @@ First = Annotated[str | None, typer.Option("--from", metavar="DAY", help="The fi
 Last = Annotated[str | None, typer.Option("--to", metavar="DAY", help="The last UTC day, which is included.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every row.")]
 Stale = Annotated[bool, typer.Option("--stale", help="Only rows that an earlier declaration wrote.")]
-Force = Annotated[bool, typer.Option("--force", help="Ask again even where the same request has an answer.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Ask again even where the same request has an answer.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**12, metavar="N", help="Only the newest N rows still to do.")]
-Batch = Annotated[bool, typer.Option("--batch", help="Send history through the provider's batch API, at its discount.")]
+BatchOption = Annotated[
+    bool, typer.Option("--batch", help="Send history through the provider's batch API, at its discount.")
+]
 MaxUsd = Annotated[
     float | None,
     typer.Option(min=0, max=10**9, metavar="N", callback=_is_a_number, help="Refuse if it may cost more dollars."),

@@ -14,13 +14,13 @@ from rowmill.cli.terminal import listing, report, say, tell
 
 app = typer.Typer()
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")]
+FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")]
 ByFormat = Annotated[Format | None, typer.Option("--format", case_sensitive=False, help="If its name does not tell.")]
 
 
 @app.command()
 def load(
-    file: File,
+    file: FileArgument,
     table: Annotated[str, typer.Option(metavar="T", help="The table to make.")],
     key: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="By default id, which is added if need be.")
@@ -74,7 +74,7 @@ def load(
 @app.command()
 def export(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="A table or a view.")],
-    file: File,
+    file: FileArgument,
     with_source: Annotated[
         bool, typer.Option("--with-source", help="Put a target's rows beside their source's.")
     ] = False,

@@ -7,7 +7,7 @@ import typer
 from registry.operations import groups
 from registry.operations.groups import Group, GroupState
 from rowmill.cli.paging import report_page
-from rowmill.cli.session import Json, Name, Yes, open_gateway
+from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
 from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer(no_args_is_help=True, help="Inspect and evaluate the groups of a group pipeline.")
@@ -21,7 +21,7 @@ def _evaluations(group: Group) -> str:
 
 @app.command("list")
 def list_(
-    name: Name,
+    name: PipelineName,
     state: Annotated[GroupState | None, typer.Option(case_sensitive=False, help="Only groups in this state.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The size of a page.")] = 1000,
     after: Annotated[str | None, typer.Option(metavar="KEY", help="The page after this group.")] = None,
@@ -41,7 +41,7 @@ def list_(
 
 
 @app.command("show")
-def show_(name: Name, key: Key, json: Json = False) -> None:
+def show_(name: PipelineName, key: Key, json: Json = False) -> None:
     """Show one group, and which of its conditions are met."""
 
     def for_people(group: Group) -> None:
@@ -62,7 +62,7 @@ def show_(name: Name, key: Key, json: Json = False) -> None:
 
 
 @app.command()
-def evaluate(name: Name, key: Key, yes: Yes = False, json: Json = False) -> None:
+def evaluate(name: PipelineName, key: Key, yes: Yes = False, json: Json = False) -> None:
     """Evaluate a group now. It costs a call even if nothing has changed, and counts toward the ceiling."""
     with open_gateway() as gateway:
         report(gateway.command(groups.evaluate, name, key), json, lambda _: say(f"{name}: the group {key} is queued"))

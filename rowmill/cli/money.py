@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from rowmill.cli.extents import Everything, First, Force, Last, Limit, Stale, rows_of
+from rowmill.cli.extents import Everything, First, ForceOption, Last, Limit, Stale, rows_of
 from rowmill.cli.price_view import estimate_lines, show_trial
-from rowmill.cli.session import Json, Name, Yes, open_gateway
+from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
 from rowmill.cli.terminal import confirm, report, say
 
 app = typer.Typer()
@@ -15,12 +15,12 @@ answers = typer.Typer(no_args_is_help=True, help="The answers that have been pai
 
 @app.command()
 def estimate(
-    name: Name,
+    name: PipelineName,
     first: First = None,
     last: Last = None,
     everything: Everything = False,
     stale: Stale = False,
-    force: Force = False,
+    force: ForceOption = False,
     limit: Limit = None,
     json: Json = False,
 ) -> None:
@@ -35,7 +35,7 @@ def estimate(
 
 @app.command("try")
 def try_(
-    name: Name,
+    name: PipelineName,
     rows: Annotated[int, typer.Option(min=1, max=1000, help="How many of the newest rows.")] = 10,
     timeout: Annotated[float, typer.Option(min=0, max=600, metavar="SECONDS", help="Give up after this long.")] = 300,
     yes: Yes = False,
@@ -50,7 +50,7 @@ def try_(
 
 @answers.command()
 def purge(
-    name: Name,
+    name: PipelineName,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
     yes: Yes = False,
     json: Json = False,

@@ -15,7 +15,7 @@ from registry.operations.listing import summary
 from registry.providers.pricing import format_dollars
 from registry.transforms.chat.inputs import as_text
 from rowmill.cli import status_view
-from rowmill.cli.session import AnyName, Json, Name, Set, open_gateway, values_of
+from rowmill.cli.session import AnyName, Json, PipelineName, Set, open_gateway, values_of
 from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer()
@@ -100,7 +100,7 @@ def audit_(
 
 @app.command("preview")
 def preview_(
-    name: Name,
+    name: PipelineName,
     only: Annotated[
         str | None, typer.Option("--only", "--stage", "--file", help="One table, stage or file of a SQL pipeline.")
     ] = None,
@@ -149,7 +149,7 @@ def preview_(
 
 @app.command("verify")
 def verify_(
-    name: Name,
+    name: PipelineName,
     repair: Annotated[bool, typer.Option("--repair", help="Have the fleet put the differences right.")] = False,
     json: Json = False,
 ) -> None:

@@ -16,7 +16,7 @@ from registry.plans.workflow import WorkflowKind
 from registry.runs.runs import Run
 from registry.runs.states import RunState
 from rowmill.cli.extents import First, Last
-from rowmill.cli.session import AnyName, Json, Name, Set, Timeout, Yes, open_gateway, values_of
+from rowmill.cli.session import AnyName, Json, PipelineName, Set, Timeout, Yes, open_gateway, values_of
 from rowmill.cli.terminal import listing, report, say, tell
 from rowmill.gateway.gateway import Gateway
 from rowmill.phrases import duration
@@ -81,7 +81,7 @@ def _await(gateway: Gateway, run_id: int, timeout: float | None) -> RunDetails:
 
 @start.command("run")
 def run_(
-    name: Name,
+    name: PipelineName,
     wait: Annotated[bool, typer.Option("--wait", help="Return when it has ended, with 1 if it failed.")] = False,
     settings: Set = None,
     full_refresh: Annotated[

@@ -15,7 +15,7 @@ from registry.state.access import Principal
 from registry.state.installation import require_current
 from rowmill.gateway.gateway import DirectGateway, Gateway
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
+PipelineName = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
 AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, instead of all.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]

@@ -11,12 +11,12 @@ from rowmill.cli.terminal import confirm, listing, report, say
 
 app = typer.Typer(no_args_is_help=True, help="Tokens for the API, the console and the MCP server.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. The audit trail shows this.")]
+TokenName = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. The audit trail shows this.")]
 
 
 @app.command()
 def create(
-    name: Name,
+    name: TokenName,
     role: Annotated[TokenRole, typer.Option(case_sensitive=False, help="What it may do.")] = "viewer",
     json: Json = False,
 ) -> None:
@@ -38,7 +38,7 @@ def list_(json: Json = False) -> None:
 
 
 @app.command()
-def revoke(name: Name, yes: Yes = False, json: Json = False) -> None:
+def revoke(name: TokenName, yes: Yes = False, json: Json = False) -> None:
     """End a token, and the sessions that it opened."""
     with open_gateway() as gateway:
         confirm(f"Revoke the token {name}?", yes)

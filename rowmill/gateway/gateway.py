@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Page(Generic[R]):
+class ListPage(Generic[R]):
     """One page of a list. `next_page` holds the argument that fetches the next page, if this page is full."""
 
     items: list[R]
@@ -50,10 +50,10 @@ class Gateway(ABC):
 
     def page(
         self, limit: int, operation: Callable[Concatenate[Database, P], list[R]], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Page[R]:
+    ) -> ListPage[R]:
         """Fetch one page of a list."""
         items, cursor = self.call(route_of(operation), args, kwargs | {"limit": limit}), cursor_of(operation)
-        return Page(items, cursor, cursor.next_page(items, limit))
+        return ListPage(items, cursor, cursor.next_page(items, limit))
 
 
 class DirectGateway(Gateway):

@@ -19,7 +19,7 @@ from weakref import WeakValueDictionary
 from registry.broker.watchdog import PROGRESS_PIPE_VARIABLE, RunningClock
 from registry.errors import RowmillError
 
-Process = subprocess.Popen[bytes]
+ChildProcess = subprocess.Popen[bytes]
 
 POLL_SECONDS = 0.1
 EARLY_EXIT_SECONDS = 5.0
@@ -32,7 +32,7 @@ SERVER_CHECK_SECONDS = 1.0
 
 _PR_SET_PDEATHSIG = 1
 _logger = logging.getLogger(__name__)
-_spawned: WeakValueDictionary[int, Process] = WeakValueDictionary()
+_spawned: WeakValueDictionary[int, ChildProcess] = WeakValueDictionary()
 
 
 def spawn(
@@ -42,7 +42,7 @@ def spawn(
     *,
     death_signal: signal.Signals = signal.SIGKILL,
     **options: Any,
-) -> Process:
+) -> ChildProcess:
     """Start a command out of reach of the terminal's Ctrl-C. On Linux it gets `death_signal` when this process dies.
 
     `env` is the whole environment, as for Popen, which also takes `options`. Output is appended to `log`, or inherited.
@@ -53,7 +53,7 @@ def spawn(
             if log:
                 log.parent.mkdir(parents=True, exist_ok=True)
                 options["stdout"] = options["stderr"] = opened.enter_context(log.open("ab"))
-            process = _from_lasting_thread(lambda: Process(command, env=env, start_new_session=True, **options))
+            process = _from_lasting_thread(lambda: ChildProcess(command, env=env, start_new_session=True, **options))
     except OSError as error:
         about = f"{error.filename}: " if error.filename and str(error.filename) != str(command[0]) else ""
         raise RowmillError(f"cannot start {command[0]}: {about}{error.strerror}") from None
@@ -61,7 +61,7 @@ def spawn(
     return process
 
 
-def kill_group(process: Process) -> None:
+def kill_group(process: ChildProcess) -> None:
     """Kill a spawned process and whatever it left in its group. Once the group is empty its id may be reused."""
     # macOS answers EPERM for a group of zombies.
     with suppress(ProcessLookupError, PermissionError):
@@ -87,11 +87,11 @@ def _tie_to_parent(death_signal: signal.Signals) -> Callable[[], None] | None:
     return tie
 
 
-def _from_lasting_thread(start: Callable[[], Process]) -> Process:
+def _from_lasting_thread(start: Callable[[], ChildProcess]) -> ChildProcess:
     """Call `start` in a thread that outlives the child, since Linux sends the death signal when that thread ends."""
     if sys.platform != "linux" or threading.current_thread() is threading.main_thread():
         return start()
-    started: Future[Process] = Future()
+    started: Future[ChildProcess] = Future()
 
     def keep() -> None:
         try:
@@ -123,7 +123,7 @@ def _reap_orphans() -> None:
 class _Child:
     name: str
     command: Sequence[str]
-    process: Process | None = None
+    process: ChildProcess | None = None
     starts_at: float = 0
     backoff: float = 0
     early_failures: int = 0

@@ -56,7 +56,7 @@ def connection_fault(provider: Provider, error: exceptions.RequestError) -> Faul
     return Fault("transient", "the connection broke before the answer came", maybe_billed=True)
 
 
-class Client:
+class ProviderClient:
     """A pool of connections to a provider."""
 
     def __init__(self, provider: Provider) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 # The condition for showing a part: the allowed values of each field. `True` and `False` test whether the field is set.
-When = Mapping[str, Sequence[str] | bool]
+ShowCondition = Mapping[str, Sequence[str] | bool]
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -15,7 +15,7 @@ class Field(Struct, frozen=True, omit_defaults=True):
     help: str = ""
     # text, number, select and check follow from the schema. Others: code, sql, json, words, lines, list, map, mode.
     widget: str = ""
-    when: When | None = None
+    when: ShowCondition | None = None
     # The fields of each item of a list or a map. In a map of texts, the path `1` is the value itself.
     fields: Sequence["Field"] = ()
     choices: Sequence[Any] = ()
@@ -27,7 +27,7 @@ class Field(Struct, frozen=True, omit_defaults=True):
 class Section(Struct, frozen=True, omit_defaults=True):
     title: str
     fields: Sequence[Field]
-    when: When | None = None
+    when: ShowCondition | None = None
     is_folded: bool = False
 
 

@@ -18,7 +18,7 @@ from rowmill.launch.embedded.accounts import Account, account_for, run_as
 from rowmill.launch.embedded.binaries import Installation, find_postgres
 from rowmill.launch.embedded.reach import reachable_data, reachable_programs
 from rowmill.launch.embedded.server import HOST, Server, server_environment
-from rowmill.launch.processes import Process, kill_group, spawn
+from rowmill.launch.processes import ChildProcess, kill_group, spawn
 
 # Not `rowmill`: "$user" on the search path would put the application's tables into Rowmill's schema.
 SUPERUSER = "postgres"
@@ -120,12 +120,12 @@ class Postgres(Server):
         if not pid or Path("/proc/self").exists():
             (self._data / "postmaster.pid").unlink(missing_ok=True)
 
-    def _launch(self, port: int, password: str, lock: int) -> Process:
+    def _launch(self, port: int, password: str, lock: int) -> ChildProcess:
         settings = self._settings | {"listen_addresses": HOST, "port": str(port), "unix_socket_directories": ""}
         arguments = [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
         return self._spawn("postgres", self._data, arguments, lock)
 
-    def _spawn(self, program: str, data: Path, arguments: Sequence[str], inherited: int) -> Process:
+    def _spawn(self, program: str, data: Path, arguments: Sequence[str], inherited: int) -> ChildProcess:
         with reachable_data(data, self._account) as (path, descriptor):
             return spawn(
                 [self._programs / program, "-D", path, *arguments],

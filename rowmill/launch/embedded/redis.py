@@ -7,7 +7,7 @@ from pathlib import Path
 from rowmill.launch.embedded.binaries import find_redis
 from rowmill.launch.embedded.folders import write_private
 from rowmill.launch.embedded.server import HOST, Server, server_environment
-from rowmill.launch.processes import Process, spawn
+from rowmill.launch.processes import ChildProcess, spawn
 
 # The kernel bug that Redis would refuse to start on only corrupts background saves.
 _CONFIGURATION = """\
@@ -33,7 +33,7 @@ class Redis(Server):
         # Redis loads what a client's SAVE left, even with saving off.
         (self.folder / "dump.rdb").unlink(missing_ok=True)
 
-    def _launch(self, port: int, password: str, lock: int) -> Process:
+    def _launch(self, port: int, password: str, lock: int) -> ChildProcess:
         path = self.folder / "redis.conf"
         write_private(path, _CONFIGURATION.format(host=HOST, port=port, password=password))
         # By standard input, because Redis cannot open its configuration in a folder with a long path.

@@ -14,7 +14,7 @@ from typing import ClassVar, Self
 from registry.db.retries import retry
 from registry.errors import RowmillError
 from rowmill.launch.embedded.folders import locked, reporting_os_errors, write_private
-from rowmill.launch.processes import Process, describe_exit, kill_group
+from rowmill.launch.processes import ChildProcess, describe_exit, kill_group
 
 HOST = "127.0.0.1"
 # Below the ephemeral range, from which any outgoing connection could take the port while the server is down.
@@ -33,7 +33,7 @@ class Server(ABC):
         self.folder = folder.absolute()
         self.log = self.folder / "server.log"
         self._wheels_only = wheels_only
-        self._process: Process | None = None
+        self._process: ChildProcess | None = None
         self._url: str | None = None
         self._port = 0
         self._log_start = 0
@@ -86,7 +86,7 @@ class Server(ABC):
         """Make the folder fit to start from."""
 
     @abstractmethod
-    def _launch(self, port: int, password: str, lock: int) -> Process: ...
+    def _launch(self, port: int, password: str, lock: int) -> ChildProcess: ...
 
     @abstractmethod
     def _is_ready(self) -> bool:
@@ -116,7 +116,7 @@ class Server(ABC):
         has_exited = self._process is not None and self._process.poll() is not None
         return isinstance(error, RowmillError) and has_exited and "already in use" in self._logged()
 
-    def _await_ready(self, process: Process) -> bool:
+    def _await_ready(self, process: ChildProcess) -> bool:
         deadline = time.monotonic() + START_SECONDS
         while process.poll() is None:
             if self._is_ready():

@@ -12,7 +12,7 @@ import msgspec
 from rowmill.testing.simulator.behaviour import ALL_MODELS, Behaviour, CreateFault, Rule, Script
 from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
 from rowmill.testing.simulator.prompt_cache import PromptCache
-from rowmill.testing.simulator.stats import BatchProgress, Counts, Load, report
+from rowmill.testing.simulator.stats import BatchProgress, Load, ModelCounts, report
 
 _WINDOW_SECONDS = 60
 _NO_RULE = Rule()
@@ -45,7 +45,7 @@ class Model:
             answer()
 
     def reset(self) -> None:
-        self.counts = Counts()
+        self.counts = ModelCounts()
         self.calls: list[dict[str, Any]] = []
         self.batches: list[BatchProgress] = []
         self._answered: set[int] = set()

@@ -2,7 +2,7 @@
 
 from rowmill.testing.simulator.behaviour import Rule
 from rowmill.testing.simulator.calls import ReceivedCall
-from rowmill.testing.simulator.dialects import SimulatedDialect, Stop
+from rowmill.testing.simulator.dialects import SimulatedDialect, StopReason
 from rowmill.testing.simulator.models import Model
 from rowmill.testing.simulator.wire import HttpReply
 
@@ -56,6 +56,8 @@ def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: 
             return None
 
 
-def _billed(dialect: SimulatedDialect, call: ReceivedCall, model: Model, text: bytes, stop: Stop = "stop") -> HttpReply:
+def _billed(
+    dialect: SimulatedDialect, call: ReceivedCall, model: Model, text: bytes, stop: StopReason = "stop"
+) -> HttpReply:
     usage = model.bill(call, text, to_cap=stop == "length", marked_only=dialect.needs_cache_markers)
     return dialect.completion(call, text.decode(), stop, usage)

@@ -52,7 +52,7 @@ class BatchProgress(msgspec.Struct):
     answered: int = 0
 
 
-class Counts(msgspec.Struct):
+class ModelCounts(msgspec.Struct):
     requests: int = 0
     batches: int = 0
     batched: int = 0
@@ -63,7 +63,7 @@ class Counts(msgspec.Struct):
     per_second: defaultdict[int, int] = msgspec.field(default_factory=lambda: defaultdict(int))
 
 
-def report(counts: Sequence[Counts], load: Load, held: int) -> dict[str, Any]:
+def report(counts: Sequence[ModelCounts], load: Load, held: int) -> dict[str, Any]:
     statuses: Counter[int] = Counter()
     per_second: Counter[int] = Counter()
     for model in counts:

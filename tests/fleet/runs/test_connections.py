@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from registry.connectors.postgresql import Postgres
+from registry.connectors.postgresql import PostgresConnector
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError
 from registry.operations import drafting, sources
@@ -38,7 +38,7 @@ def test_a_url_may_list_hosts_and_give_any_option_of_libpq(fleet, outside):
     second_host = parts.netloc.rpartition("@")[2]
     url = f"postgres://{parts.netloc},{second_host}{parts.path}?application_name=mine&options=-c%20work_mem%3D7MB"
     limiter, file = RunLimiter(fleet.db.settings, RunLimits()), BytesIO()
-    with closing(Postgres("shop", Connection.parse({"url": url}), fleet.db, limiter, False)) as remote:
+    with closing(PostgresConnector("shop", Connection.parse({"url": url}), fleet.db, limiter, False)) as remote:
         remote.extract("SELECT current_setting('application_name') AS a, current_setting('work_mem') AS b", file)
     assert file.getvalue() == b"mine\t7MB\n"
 

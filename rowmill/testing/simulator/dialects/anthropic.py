@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from rowmill.testing.simulator.calls import BilledTokens, Block, CacheControl, Cap, Message, ReceivedCall
-from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, Stop, bearer_token
+from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, StopReason, bearer_token
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _MESSAGE = b'{"id":"msg_%d","type":"message","role":"assistant","model":%b,"content":[%b],"stop_sequence":null,%b%b}'
@@ -16,7 +16,7 @@ _USAGE = (
     b'"output_tokens":%d,"output_tokens_details":{"thinking_tokens":%d}}'
 )
 _REFUSED = b'"stop_reason":"refusal","stop_details":{"type":"refusal","category":%b,"explanation":"%b"}'
-_STOPS: dict[Stop, bytes] = {
+_STOPS: dict[StopReason, bytes] = {
     "stop": b'"stop_reason":"end_turn","stop_details":null',
     "length": b'"stop_reason":"max_tokens","stop_details":null',
     "refusal": _REFUSED % (b"null", REFUSAL.encode()),
@@ -90,7 +90,7 @@ class SimulatedAnthropic(SimulatedDialect):
     def key(self, head: RequestHead) -> str:
         return head.headers.get("x-api-key") or bearer_token(head)
 
-    def completion(self, call: ReceivedCall, text: str, stop: Stop, usage: BilledTokens | None) -> HttpReply:
+    def completion(self, call: ReceivedCall, text: str, stop: StopReason, usage: BilledTokens | None) -> HttpReply:
         serial = next(_serials)
         content = b'{"type":"text","text":%b}' % _encode(text) if text else b""
         stated = b""

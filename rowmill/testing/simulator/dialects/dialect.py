@@ -9,7 +9,7 @@ import msgspec
 from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
-Stop = Literal["stop", "length", "refusal", "content_filter"]
+StopReason = Literal["stop", "length", "refusal", "content_filter"]
 
 REFUSAL = "I'm sorry, I can't help with that."
 
@@ -51,7 +51,7 @@ class SimulatedDialect(ABC):
     def key(self, head: RequestHead) -> str: ...
 
     @abstractmethod
-    def completion(self, call: ReceivedCall, text: str, stop: Stop, usage: BilledTokens | None) -> HttpReply: ...
+    def completion(self, call: ReceivedCall, text: str, stop: StopReason, usage: BilledTokens | None) -> HttpReply: ...
 
     @abstractmethod
     def wrong_key(self, head: RequestHead) -> HttpReply: ...

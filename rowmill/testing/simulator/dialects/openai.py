@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 
 from rowmill.testing.simulator.answers import NO_SCHEMA
 from rowmill.testing.simulator.calls import BilledTokens, Cap, Message, ReceivedCall
-from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, Stop, bearer_token
+from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, StopReason, bearer_token
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _COMPLETION = (
@@ -78,7 +78,7 @@ class SimulatedOpenAI(SimulatedDialect):
     def key(self, head: RequestHead) -> str:
         return bearer_token(head)
 
-    def completion(self, call: ReceivedCall, text: str, stop: Stop, usage: BilledTokens | None) -> HttpReply:
+    def completion(self, call: ReceivedCall, text: str, stop: StopReason, usage: BilledTokens | None) -> HttpReply:
         serial = next(_serials)
         content = _encode(text) if stop in ("stop", "length") else b"null"
         refusal, reason = (_encode(REFUSAL), b"stop") if stop == "refusal" else (b"null", stop.encode())
