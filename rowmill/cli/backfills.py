@@ -90,10 +90,10 @@ def list_(
         limit = f", at most {backfill.limit:,}" if backfill.limit else ""
         return (
             days
-            + ", stale" * backfill.stale_only
+            + (", stale" if backfill.stale_only else "")
             + limit
-            + ", forced" * backfill.force
-            + ", by batch" * backfill.by_batch
+            + (", forced" if backfill.force else "")
+            + (", by batch" if backfill.by_batch else "")
         )
 
     with open_gateway() as gateway:

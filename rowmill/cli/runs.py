@@ -29,10 +29,10 @@ RunId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1, help="
 
 def _headline(run: Run) -> str:
     took = f" in {duration(run.seconds)}" if run.seconds is not None and run.finished_at else ""
+    noun = "dry run" if run.dry_run else "run"
     state = run.state.replace("with_warnings", "succeeded with warnings")
-    return (
-        f"{run.pipeline}: {'dry run' if run.dry_run else 'run'} {run.id} {'' if run.finished_at else 'is '}{state}{took}"
-        + (f": {run.message}" if run.message else "")
+    return f"{run.pipeline}: {noun} {run.id} {'' if run.finished_at else 'is '}{state}{took}" + (
+        f": {run.message}" if run.message else ""
     )
 
 
