@@ -14,12 +14,12 @@ from registry.errors import BadUsage
 from rowmill.cli import (
     backfills,
     control,
+    costs,
     dead_letters,
     declarations,
     files,
     fleet,
     groups,
-    money,
     reports,
     runs,
     tokens,
@@ -28,7 +28,7 @@ from rowmill.cli.terminal import tell
 from rowmill.gateway import failures
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
-for commands in (fleet, declarations, control, reports, money, files):
+for commands in (fleet, declarations, control, reports, costs, files):
     app.add_typer(commands.app)
 app.add_typer(runs.start)
 app.add_typer(runs.app, name="runs")
@@ -36,7 +36,7 @@ app.add_typer(dead_letters.app, name="dlq")
 app.add_typer(backfills.app, name="backfill")
 app.add_typer(groups.app, name="groups")
 app.add_typer(tokens.app, name="token")
-app.add_typer(money.answers, name="answers")
+app.add_typer(costs.answers, name="answers")
 
 
 def _print_version(wanted: bool) -> None:

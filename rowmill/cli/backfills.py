@@ -6,9 +6,9 @@ import typer
 
 from registry.operations import backfills
 from registry.operations.backfills import BackfillReport
-from rowmill.cli.extents import BatchOption, Everything, First, ForceOption, Last, Limit, MaxUsd, Stale, rows_of
 from rowmill.cli.price_view import confirm_cost, estimate_lines
 from rowmill.cli.progress import wait_with_progress
+from rowmill.cli.row_options import BatchOption, Everything, First, ForceOption, Last, Limit, MaxUsd, Stale, rows_of
 from rowmill.cli.session import Json, PipelineName, Timeout, Yes, open_gateway
 from rowmill.cli.status_view import backfill_line
 from rowmill.cli.terminal import confirm, listing, report, say

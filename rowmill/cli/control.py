@@ -7,9 +7,9 @@ import typer
 from registry.errors import BadUsage
 from registry.operations.overview import overview
 from registry.operations.status import status
-from rowmill.cli.extents import BatchOption, MaxUsd
 from rowmill.cli.price_view import confirm_cost, estimate_lines
 from rowmill.cli.progress import wait_with_progress
+from rowmill.cli.row_options import BatchOption, MaxUsd
 from rowmill.cli.session import Adopt, Json, PipelineName, Timeout, Yes, open_gateway
 from rowmill.cli.terminal import report, say
 

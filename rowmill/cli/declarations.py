@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from registry.operations.listing import Summary, summaries
-from rowmill.cli.extents import MaxUsd
 from rowmill.cli.price_view import confirm_cost, diff_lines, is_costly
+from rowmill.cli.row_options import MaxUsd
 from rowmill.cli.session import Adopt, Json, PipelineName, Set, Yes, open_gateway, values_of
 from rowmill.cli.terminal import cell, confirm, listing, report, say
 from rowmill.phrases import edit_lines

@@ -15,7 +15,7 @@ from registry.operations.running import RunDetails, RunFilter
 from registry.plans.workflow import WorkflowKind
 from registry.runs.runs import Run
 from registry.runs.states import RunState
-from rowmill.cli.extents import First, Last
+from rowmill.cli.row_options import First, Last
 from rowmill.cli.session import AnyName, Json, PipelineName, Set, Timeout, Yes, open_gateway, values_of
 from rowmill.cli.terminal import listing, report, say, tell
 from rowmill.gateway.gateway import Gateway

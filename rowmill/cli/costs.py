@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from rowmill.cli.extents import Everything, First, ForceOption, Last, Limit, Stale, rows_of
 from rowmill.cli.price_view import estimate_lines, show_trial
+from rowmill.cli.row_options import Everything, First, ForceOption, Last, Limit, Stale, rows_of
 from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
 from rowmill.cli.terminal import confirm, report, say
 
