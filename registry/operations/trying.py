@@ -161,26 +161,32 @@ def _beside_stored(
         return " || ".join(["'{}'::jsonb", *(f"jsonb_build_object({literal(name)}, {value})" for name, value in pairs)])
 
     held = merged(
-        [(each.column, f"t.{quoted(each.column)}") for _, each in outputs if each.column not in compiled.missing]
+        [
+            (output.column, f"t.{quoted(output.column)}")
+            for _, output in outputs
+            if output.column not in compiled.missing
+        ]
     )
     stored = f"(SELECT {held} FROM {plan.target} t WHERE {grains.has_grain(plan, 'target', 'w.g')})"
     statement = sql(
         "beside_stored",
         stored=stored if compiled.tables.target else "NULL",
-        tried=merged([(each.column, f"w.v{n}") for n, each in outputs]),
-        definitions=comma_separated(f"v{n} {each.type}" for n, each in outputs),
+        tried=merged([(output.column, f"w.v{n}") for n, output in outputs]),
+        definitions=comma_separated(f"v{n} {output.type}" for n, output in outputs),
     )
 
     def cast(part: Sequence[trials.TrialRowResult]) -> list[Any]:
-        records = [{"g": each.grain} | {f"v{n}": value for n, value in enumerate(each.outputs or ())} for each in part]
+        records = [
+            {"g": result.grain} | {f"v{n}": value for n, value in enumerate(result.outputs or ())} for result in part
+        ]
         return tx.tuples(statement, rows=as_json(records))
 
     parts, refused = tx.isolate_failures(results, cast)
     values = {grain: (before, after) for part in parts for grain, before, after in part}
-    errors = {each.grain: each.error for each in results} | {
-        each.grain: server_message(error) for each, error in refused
+    errors = {result.grain: result.error for result in results} | {
+        result.grain: server_message(error) for result, error in refused
     }
-    paid = {each.grain for each in results if each.outputs is not None and not each.was_stored}
+    paid = {result.grain for result in results if result.outputs is not None and not result.was_stored}
     names = Requests(plan.question, settings.provider(plan.question.provider)).names
 
     def row(grain: str) -> TriedRow:
@@ -190,7 +196,7 @@ def _beside_stored(
             grains.key_of(plan, grain),
             dict(zip(names, map(capped, texts[grain]), strict=True)),
             before,
-            after and {each.column: after[each.column] for _, each in outputs},
+            after and {output.column: after[output.column] for _, output in outputs},
             [column for column in before if before[column] != after[column]] if before and after else [],
             grain in paid,
             errors[grain],
