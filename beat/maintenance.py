@@ -84,11 +84,11 @@ class Maintenance:
                 require_current(self._db, to_write=True)
                 has_more = task()
             except (psycopg.Error, RowmillError) as error:
-                log.debug("chore failed", extra={"chore": task.__name__, "error": loggable(error)})
+                log.debug("maintenance failed", extra={"task": task.__name__, "error": loggable(error)})
                 has_more = True
                 time.sleep(0.2)
             except BaseException:
-                log.exception("chore failed", extra={"chore": task.__name__})
+                log.exception("maintenance failed", extra={"task": task.__name__})
                 has_more = False
             self._due[task] = began + max(
                 (time.monotonic() - began) / _MAX_SHARE_OF_TIME, 0 if has_more else self._intervals[task]
@@ -108,7 +108,7 @@ class Maintenance:
         for pipeline_id in overgrown:
             try:
                 if log_limits.replace_with_reconcile(self._db, pipeline_id):
-                    log.warning("change log replaced by a walk", extra={"pipeline_id": pipeline_id})
+                    log.warning("change log replaced by a reconciliation", extra={"pipeline_id": pipeline_id})
             except psycopg.Error as error:
                 log.warning("cannot bound a change log", extra={"pipeline_id": pipeline_id, "error": loggable(error)})
 

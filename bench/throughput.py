@@ -36,7 +36,9 @@ def run(stage, report, repeats, options):
 
 def _measure(stage, name, race):
     with CONTESTANTS[name](stage, race) as ready, ready.pipe.site.connect(autocommit=True) as observer:
-        own = [process.pid for process in ready.pipe.site.processes] + [stage.redis.pid] * ready.uses_redis
+        own = [process.pid for process in ready.pipe.site.processes]
+        if ready.uses_redis:
+            own.append(stage.redis.pid)
         stage.settle()
         meter = CpuMeter(
             own=own, postgres=[stage.postgres.pid], observer=[observer.info.backend_pid], simulator=[stage.sim.pid]

@@ -66,7 +66,8 @@ def run(stage, report, repeats, options):
             if name in (options.only or [name]):
                 report.add(name, measure(stage, case, case.rows // (10 if options.quick else 1)))
     for name in CASES:
-        report.claim(f"rows/s: {name} / {USUAL}", report.ratios(name, USUAL, "rows/s") * (name != USUAL))
+        if name != USUAL:
+            report.claim(f"rows/s: {name} / {USUAL}", report.ratios(name, USUAL, "rows/s"))
 
 
 def measure(stage, case, rows):

@@ -81,7 +81,7 @@ class WorkerContext:
         if provider not in self._limiters:
             self._limiters[provider] = RateLimiter(
                 self.redis,
-                f"{self.key_prefix}gate:{provider}",
+                f"{self.key_prefix}limits:{provider}",
                 self.settings.provider(provider),
                 self.process.id,
                 self.settings.lease_seconds,

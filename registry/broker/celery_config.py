@@ -3,7 +3,7 @@
 Every Redis key starts with `rowmill:{<installation>:<environment>}:`, followed by one of:
 
     chunks             Celery's queue, which holds offers (Celery keeps its _kombu.* bindings beside it)
-    gate:<provider>    the state of the provider's rate limiter (see workers/limits/rate_limiter.lua)
+    limits:<provider>  the state of the provider's rate limiter (see workers/limits/rate_limiter.lua)
     check:*            scratch keys of redis_checks.py
 
 Any key may be lost at any time.

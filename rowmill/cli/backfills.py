@@ -61,7 +61,7 @@ def start(
 @app.command("list")
 def list_(
     name: PipelineName,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The newest runs to show.")] = 20,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The newest backfills to show.")] = 20,
     json: Json = False,
 ) -> None:
     """List recent backfills, the newest first."""
@@ -83,7 +83,7 @@ def list_(
             )
             for r in backfill_reports
         ]
-        listing(headers, rows, "No runs yet.")
+        listing(headers, rows, "No backfills yet.")
 
     def covers(backfill: BackfillReport) -> str:
         days = f"{backfill.first_day} to {backfill.last_day}" if backfill.first_day else "all"
@@ -118,5 +118,5 @@ def resume(name: PipelineName, max_usd: MaxUsd = None, yes: Yes = False, json: J
 def cancel(name: PipelineName, yes: Yes = False, json: Json = False) -> None:
     """Cancel the current backfill permanently. The rows that it has written stay."""
     with open_gateway() as gateway:
-        confirm("A cancelled run cannot be resumed. Cancel it?", yes)
+        confirm("A cancelled backfill cannot be resumed. Cancel it?", yes)
         _report(name, gateway.command(backfills.cancel, name), json)

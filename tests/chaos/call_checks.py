@@ -96,7 +96,9 @@ def repeats(site, pipes, faults):
 
 def batches(pipe):
     stats, left = pipe.stats, pipe.value("SELECT count(*) FROM rowmill.reservations WHERE batch_id IS NOT NULL")
-    problems = [f"{left} batches still hold budget"] * bool(left) + ["too few were sent"] * (stats["batches"] < 3)
+    problems = [f"{left} batches still hold budget"] if left else []
+    if stats["batches"] < 3:
+        problems.append("too few were sent")
     return Verdict(
         "every batch was collected", f"{stats['batch_answered']:,} answers in {stats['batches']} batches", problems
     )

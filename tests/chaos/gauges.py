@@ -68,5 +68,6 @@ class Gauges:
             samples, third = self._samples[name], len(self._samples[name]) // 3
             early, middle, late = (median(samples[n * third : (n + 1) * third]) for n in range(3))
             figures.append(f"{name} {early:.0f}, {middle:.0f}, {late:.0f}")
-            problems += [f"{name} grew from {middle:.0f} to {late:.0f}"] * (late > middle * _GROWTH + slack)
+            if late > middle * _GROWTH + slack:
+                problems.append(f"{name} grew from {middle:.0f} to {late:.0f}")
         return Verdict("nothing grows; the median of each third", "; ".join(figures), problems)

@@ -57,11 +57,13 @@ class Workflows:
         taken_over = int(self._site.value("SELECT sum(crashes) FROM rowmill.runs"))
         yield Verdict("no run failed", f"{listed(ends)}; {taken_over} taken over", [text for (text,) in failures])
 
-        torn = [f"{self._looks[False]} reads saw tables of two runs"] * bool(self._looks[False])
+        problems = [f"{self._looks[False]} reads saw tables of two runs"] if self._looks[False] else []
+        if not self._looks[True]:
+            problems.append("none was answered")
         yield Verdict(
             "sibling tables always agreed",
             f"{self._looks[True]:,} reads",
-            torn + ["none was answered"] * (not self._looks[True]),
+            problems,
         )
 
         good = f"{ran} WHERE state = 'succeeded' AND name ="

@@ -23,20 +23,13 @@ from rowmill.launch import embedded
 from rowmill.launch.processes import kill_group, spawn
 from rowmill.metrics import exposition
 from rowmill.testing import simulator
+from rowmill.testing.settings import SHORT_WAITS, toml_text
 from tests.harness.flows import Flow
 from tests.harness.pipes import Pipe
 from tests.harness.waits import until
 
 ROWMILL = [sys.executable, "-m", "rowmill"]
-# Short waits, so that what takes an operator minutes takes a test seconds.
-QUICK = {
-    "catalog_seconds": 0.3,
-    "retry_seconds": 0.05,
-    "batch_poll_seconds": 0.1,
-    "probe_seconds": 0.2,
-    "max_probe_seconds": 0.5,
-    "log_level": "debug",
-}
+QUICK = SHORT_WAITS | {"log_level": "debug"}
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off", "max_connections": "300", "wal_level": "logical"}
 
 _numbers = count(1)
@@ -216,13 +209,3 @@ def crashes_in(log):
         for line in lines
         if re.search(r'"event": "(worker|request) failed"|"event": "run failed".*"exception|^Traceback', line)
     ]
-
-
-def toml_text(settings):
-    return "".join(f"{name} = {_toml(value)}\n" for name, value in settings.items())
-
-
-def _toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(name)} = {_toml(item)}" for name, item in value.items()) + "}"
-    return json.dumps(value)

@@ -117,7 +117,7 @@ def test_a_job_reads_past_a_cursor_and_writes_back(site, maria, mode):
         "table": f"to_{mode}",
         "mode": mode,
     }
-    job = site.flow(steps=[read, write | {"key": ["id"] * (mode == "merge")}]).apply()
+    job = site.flow(steps=[read, write | {"key": ["id"] if mode == "merge" else []}]).apply()
     for number in 1, 2:
         maria(f"INSERT INTO from_{mode} VALUES ({number}, '100%', '2025-01-01 10:00:00')")
         assert job.run().rows_written == 1

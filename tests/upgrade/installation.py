@@ -12,9 +12,10 @@ import sys
 from pathlib import Path
 
 from rowmill.launch.processes import kill_group, spawn
+from rowmill.testing.settings import toml_text
 from tests.harness import until
 from tests.harness.applications import run_sql
-from tests.harness.sites import QUICK, ROWMILL, crashes_in, toml_text
+from tests.harness.sites import QUICK, ROWMILL, crashes_in
 
 ROOT = Path(__file__).parents[2]
 # From each version of the stored format to the commit that released it.

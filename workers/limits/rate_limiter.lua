@@ -5,7 +5,7 @@
 -- A requester is one pipeline in one worker.
 --
 -- KEYS[1]  the state. It outlives an upgrade, so its field names must not change.
---            lanes      holder:pipeline -> a requester: its calls in flight (`flying`) and waiting, and the permits
+--            requesters holder:pipeline -> a requester: its calls in flight and waiting, and the permits
 --                       that it has not collected yet
 --            pipelines  id -> its own limits and buckets, its last turn, and its recent demand for slots
 --            models     name -> its recent calls per second (`pace`), and the pause and the rate that a 429 imposed
@@ -26,7 +26,7 @@ local now = clock[1] + clock[2] / 1e6
 
 local stored = redis.call('GET', KEYS[1])
 if not stored and not report.holdings then return false end
-local state = stored and cmsgpack.unpack(stored) or {lanes = {}, pipelines = {}, models = {}, turn = 0, at = now}
+local state = stored and cmsgpack.unpack(stored) or {requesters = {}, pipelines = {}, models = {}, turn = 0, at = now}
 local elapsed = math.max(0, now - state.at)
 state.at = now
 
@@ -41,7 +41,7 @@ local function pipeline_named(id) return entry(state.pipelines, id, {turn = 0, d
 local function holder_of(demand) return report.holder .. (demand.is_trial and '+trial' or '') end
 
 local function requester_named(holder, id)
-    return entry(state.lanes, holder .. ':' .. id, {pipeline = id, waiting = 0, permits = 0, charged = 0, turn = 0})
+    return entry(state.requesters, holder .. ':' .. id, {pipeline = id, waiting = 0, permits = 0, charged = 0, turn = 0})
 end
 
 -- A bucket admits a call while it is not in debt, so a call that is larger than the bucket can still pass.
@@ -61,11 +61,11 @@ end
 
 -- After an outage, a worker that has not reported again yet may still have calls in flight.
 for _, held in ipairs(report.holdings or {}) do
-    local known = state.lanes[held.holder .. ':' .. held.pipeline]
+    local known = state.requesters[held.holder .. ':' .. held.pipeline]
     if not known or now > known.seen + report.lease_seconds / 2 then
         pipeline_named(held.pipeline)
         local requester = requester_named(held.holder, held.pipeline)
-        requester.flying, requester.waiting, requester.permits = held.calls, 0, 0
+        requester.in_flight, requester.waiting, requester.permits = held.calls, 0, 0
     end
 end
 
@@ -87,7 +87,7 @@ for _, demand in ipairs(report.demands) do
     end
     requester.permits = now < model.paused_until and 0 or math.min(requester.permits, demand.waiting)
     requester.model, requester.tokens_each = demand.model, demand.tokens_each
-    requester.flying, requester.waiting = demand.in_flight + requester.permits, demand.waiting - requester.permits
+    requester.in_flight, requester.waiting = demand.in_flight + requester.permits, demand.waiting - requester.permits
 end
 
 --------------------------------------------------------------------------------------------------- let time pass
@@ -102,14 +102,14 @@ for name, model in pairs(state.models) do
 end
 
 local free, candidates, in_flight, wanted = report.slots, {}, {}, {}
-for name, requester in pairs(state.lanes) do
+for name, requester in pairs(state.requesters) do
     if now > requester.seen + math.min(report.lease_seconds, FORGOTTEN) then
-        state.lanes[name] = nil
+        state.requesters[name] = nil
     else
         local waiting = now <= requester.seen + PRESENT and requester.waiting or 0
-        free = free - requester.flying
-        in_flight[requester.pipeline] = (in_flight[requester.pipeline] or 0) + requester.flying
-        wanted[requester.pipeline] = (wanted[requester.pipeline] or 0) + requester.flying + waiting
+        free = free - requester.in_flight
+        in_flight[requester.pipeline] = (in_flight[requester.pipeline] or 0) + requester.in_flight
+        wanted[requester.pipeline] = (wanted[requester.pipeline] or 0) + requester.in_flight + waiting
         if waiting > 0 then candidates[#candidates + 1] = requester end
     end
 end
@@ -166,7 +166,7 @@ while free > 0 and has_credit(state) do
     local model = state.models[requester.model]
     state.turn = state.turn + 1
     requester.turn, pipeline.turn = state.turn, state.turn
-    requester.permits, requester.flying = requester.permits + 1, requester.flying + 1
+    requester.permits, requester.in_flight = requester.permits + 1, requester.in_flight + 1
     requester.waiting = requester.waiting - 1
     requester.charged = requester.charged + requester.tokens_each
     in_flight[requester.pipeline], free = in_flight[requester.pipeline] + 1, free - 1
@@ -181,11 +181,11 @@ end
 local replies = {}
 for position, demand in ipairs(report.demands) do
     local name = holder_of(demand) .. ':' .. demand.pipeline
-    local requester = state.lanes[name]
+    local requester = state.requesters[name]
     local pause_ms = math.max(0, state.models[demand.model].paused_until - now) * 1000
     replies[position] = {requester.permits, requester.charged, pause_ms}
     requester.permits, requester.charged = 0, 0
-    if requester.flying + requester.waiting == 0 then state.lanes[name] = nil end
+    if requester.in_flight + requester.waiting == 0 then state.requesters[name] = nil end
 end
 redis.call('SET', KEYS[1], cmsgpack.pack(state), 'EX', 7200)
 return replies

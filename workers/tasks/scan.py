@@ -145,7 +145,7 @@ class _Scan:
 
     def _mark_backfill_pages(self) -> None:
         for backfill_id, _ in backfill_pages.needing_a_page(self._tx, [self._pipeline.id]):
-            with self._step("walk"):
+            with self._step("backfill"):
                 backfill_pages.advance(self._tx, self._pipeline, backfill_id, self._page_rows())
                 self._has_more = True
 

@@ -70,11 +70,11 @@ def test_calls_in_flight_are_still_counted_after_redis_forgets_them(own_servers,
     pipe.apply()
     until(lambda: pipe.stats["held"] == 6)
 
-    # Frozen, it cannot tell the gate again what it holds.
+    # Frozen, it cannot tell the rate limiter again what it holds.
     with site.frozen(holder), redis.Redis.from_url(own_servers.redis.url) as client:
         client.flushall()
         site.start(beats=0)
-        until(lambda: client.keys("*gate:sim"))
+        until(lambda: client.keys("*limits:sim"))
         assert pipe.stats["peak_in_flight"] == 6
     pipe.behave(latency_ms=5)
     pipe.wait().assert_exact()

@@ -81,7 +81,7 @@ def test_a_page_that_is_cancelled_is_reported_and_tried_again_with_fewer_rows(si
             )
             return pipe.status.schedule.last_error
 
-        assert until(cancel_until_reported) == "walk: QueryCanceled"
+        assert until(cancel_until_reported) == "backfill: QueryCanceled"
     pipe.wait().assert_exact()
     assert site.value("SELECT min(marked) FROM pages WHERE marked > 0") <= 10
 

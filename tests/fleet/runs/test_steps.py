@@ -187,8 +187,8 @@ def test_a_file_is_saved_inside_the_folder_and_never_over_another(after_reading,
 
 @pytest.mark.parametrize(("mode", "count"), [("merge", 4), ("overwrite", 3), ("append", 7)])
 def test_rows_are_written_to_a_connection_that_allows_it(after_reading, outside, mode, count):
-    job = after_reading("write", connection="depot", table="@copy", mode=mode, key=["id"] * (mode == "merge"))
-    key = "PRIMARY KEY" * (mode == "merge")
+    job = after_reading("write", connection="depot", table="@copy", mode=mode, key=["id"] if mode == "merge" else [])
+    key = "PRIMARY KEY" if mode == "merge" else ""
     outside.sql(job.fill(f"CREATE TABLE @copy (id int {key}, name text, price numeric); INSERT INTO @copy VALUES (9)"))
     job.run(), job.run()
     found = outside.sql(job.fill("SELECT * FROM @copy ORDER BY id"))
