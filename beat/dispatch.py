@@ -60,7 +60,7 @@ class Agenda(Struct, frozen=True):
         return bool(self.chunks or self.refreshes or self.tasks)
 
 
-class Dispatcher:
+class OfferDispatcher:
     """Runs beat's ticks. `publish` sends an offer, and `take_out_of_date` gives the pipelines to recompile."""
 
     def __init__(

@@ -5,7 +5,7 @@ from typing import Any
 
 from celery.beat import Scheduler
 
-from beat.dispatch import Dispatcher
+from beat.dispatch import OfferDispatcher
 from beat.maintenance import Maintenance
 from registry.broker.celery_config import TAKE_OFFER
 from registry.broker.watchdog import Watchdog
@@ -22,12 +22,12 @@ _THREADS = 3
 
 
 class RegistryScheduler(Scheduler):
-    _dispatcher: Dispatcher | None = None
+    _dispatcher: OfferDispatcher | None = None
 
     def setup_schedule(self) -> None:
         self._db = pooled_database(load_settings(), threads=_THREADS, must_write=True)
         self._maintenance = Maintenance(self._db)
-        self._dispatcher = Dispatcher(self._db, self._publish, self._maintenance.take_out_of_date)
+        self._dispatcher = OfferDispatcher(self._db, self._publish, self._maintenance.take_out_of_date)
         self._dispatcher.monitor_redis(self.app.conf.broker_transport_options["global_keyprefix"])
         self._watchdog = Watchdog(self._db.settings)
         self._watchdog.watch("tick", waits_for_servers=True)

@@ -31,7 +31,7 @@ from registry.state import audit
 from registry.tables import outputs
 from registry.tables.publishing import TableWriter
 from registry.tables.workspace import Staged, Workspace, definitions
-from registry.tables.writes import Mode, Write
+from registry.tables.writes import Mode, TableWrite
 
 
 class Loaded(Struct, frozen=True):
@@ -158,7 +158,7 @@ def _into_existing(
         staged = workspace.load(replace(spool, columns=read_as))
     for column in (column for column in types if read_as[column] != types[column]):
         _refuse_changed_values(workspace, staged, column, types[column])
-    write = Write(table.name, mode, keys[0] if keys and mode != "append" else ())
+    write = TableWrite(table.name, mode, keys[0] if keys and mode != "append" else ())
     writer = TableWriter(workspace, write, staged, table.name.sql, types)
     if empty := writer.null_key_columns:
         raise RowmillError(f"a key may not be NULL, and a row has {empty[0]} = null")

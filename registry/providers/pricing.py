@@ -10,7 +10,7 @@ from math import ceil
 from msgspec import Struct, structs
 
 from registry.providers.dialects import dialect_of
-from registry.settings.model import Price, Provider
+from registry.settings.model import ModelPrice, Provider
 
 NANO = 10**9
 
@@ -42,7 +42,7 @@ class Pricing:
     """A model's prices. A model that has none in the settings counts as free, so a budget in dollars refuses it."""
 
     def __init__(self, provider: Provider, model: str, *, by_batch: bool = False) -> None:
-        price = provider.prices.get(model) or Price(input=Decimal(0), output=Decimal(0))
+        price = provider.prices.get(model) or ModelPrice(input=Decimal(0), output=Decimal(0))
         cached = price.input if price.cached_input is None else price.cached_input
         dialect = dialect_of(provider)
         written = price.input * dialect.cache_write_premium if price.cache_write is None else price.cache_write

@@ -42,7 +42,7 @@ class Budget(Document):
         return self.usd is not None or self.monthly_usd is not None
 
 
-class Price(Document):
+class ModelPrice(Document):
     """US dollars for a million tokens."""
 
     input: Dollars
@@ -69,7 +69,7 @@ class Provider(Document):
     batch_discount: Annotated[Real, Field(ge=0, le=1)] = 0.5
     max_batch_requests: Count | None = None
     budget: Budget = Budget()
-    prices: dict[str, Price] = Field(default_factory=dict)
+    prices: dict[str, ModelPrice] = Field(default_factory=dict)
 
     @field_validator("base_url")
     @classmethod

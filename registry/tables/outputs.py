@@ -14,7 +14,7 @@ from registry.errors import RowmillError
 from registry.ownership import created_tables, owners
 from registry.plans.recipes import key_index
 from registry.tables.workspace import Staged, definitions
-from registry.tables.writes import RefreshScope, Write
+from registry.tables.writes import RefreshScope, TableWrite
 
 sql = Statements(__file__)
 
@@ -79,14 +79,14 @@ def release(tx: Transaction, pipeline: str, keeping: list[str]) -> None:
     tx.run(sql("release"), pipeline=pipeline, keeping=keeping)
 
 
-class Output:
+class OutputTable:
     """A table that has been claimed, and created or altered to fit the staged rows."""
 
     def __init__(
         self,
         tx: Transaction,
         pipeline: str,
-        write: Write,
+        write: TableWrite,
         staged: Staged,
         refresh: RefreshScope,
         *,

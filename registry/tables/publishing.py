@@ -13,22 +13,28 @@ from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.errors import RowmillError
 from registry.languages.sql.selects import Select
 from registry.tables import stored_types
-from registry.tables.outputs import Output, qualified
+from registry.tables.outputs import OutputTable, qualified
 from registry.tables.workspace import Staged, Workspace
-from registry.tables.writes import RefreshScope, Write, Written
+from registry.tables.writes import RefreshScope, TableWrite, Written
 
 sql = Statements(__file__)
 
 
 def _prepare_output(
-    workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: RefreshScope, *, is_dry: bool = False
-) -> Output:
+    workspace: Workspace,
+    pipeline: str,
+    write: TableWrite,
+    staged: Staged,
+    refresh: RefreshScope,
+    *,
+    is_dry: bool = False,
+) -> OutputTable:
     tx = workspace.tx
     with publications.refusing_additions(tx, workspace.settings, qualified(tx, write.table).sql):
-        return Output(tx, pipeline, write, staged, refresh, is_dry=is_dry)
+        return OutputTable(tx, pipeline, write, staged, refresh, is_dry=is_dry)
 
 
-def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, refresh: RefreshScope) -> Written:
+def publish(workspace: Workspace, pipeline: str, write: TableWrite, staged: Staged, refresh: RefreshScope) -> Written:
     """Make the table fit the staged rows, and write them as `write` says. Raises RowmillError."""
     output = _prepare_output(workspace, pipeline, write, staged, refresh)
     writer = TableWriter(workspace, write, staged, output.name.sql, output.types)
@@ -43,7 +49,7 @@ def publish(workspace: Workspace, pipeline: str, write: Write, staged: Staged, r
     return Written.by_replacing(written.stored, output.rows_removed) if output.rows_removed else written
 
 
-def dry_run(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *, keep: bool) -> None:
+def dry_run(workspace: Workspace, pipeline: str, write: TableWrite, staged: Staged, *, keep: bool) -> None:
     """Check that a write would be accepted, given a staged table without rows.
 
     With `keep`, the table is created or altered now, so that other pipelines can be deployed on it.
@@ -55,7 +61,7 @@ def dry_run(workspace: Workspace, pipeline: str, write: Write, staged: Staged, *
         output.index(has_null_keys=False)
 
 
-def rows_not_given(workspace: Workspace, write: Write, staged: Staged) -> str | None:
+def rows_not_given(workspace: Workspace, write: TableWrite, staged: Staged) -> str | None:
     """A query for the table's rows whose key no staged row has. None if the table or a key column is missing."""
     table = Catalog(workspace.tx).table(qualified(workspace.tx, write.table))
     if table is None or not set(write.key) <= table.attributes.keys() & staged.columns.keys():
@@ -72,7 +78,7 @@ def rows_not_given(workspace: Workspace, write: Write, staged: Staged) -> str | 
     return sql.script("rows_not_given", values=values, target=table.name.sql, staged=staged.table, same_key=same_key)
 
 
-def after_merge(workspace: Workspace, write: Write, staged: Staged) -> str:
+def after_merge(workspace: Workspace, write: TableWrite, staged: Staged) -> str:
     """The name of a table with the rows that a merge by key would leave: the staged rows and the kept rows."""
     if (kept_rows := rows_not_given(workspace, write, staged)) is None:
         return staged.table
@@ -102,7 +108,9 @@ def shown_key(columns: Sequence[str], values: Sequence[object]) -> str:
 class TableWriter:
     """Writes staged rows to a table whose columns already fit them."""
 
-    def __init__(self, workspace: Workspace, write: Write, staged: Staged, target: str, types: dict[str, str]) -> None:
+    def __init__(
+        self, workspace: Workspace, write: TableWrite, staged: Staged, target: str, types: dict[str, str]
+    ) -> None:
         self._workspace, self._write, self._staged = workspace, write, staged
         names = list(map(quoted, staged.columns))
         # A cast to a text type would cut a long value, where storing it raises an error.

@@ -20,7 +20,7 @@ RefreshScope = Literal["no", "columns", "rows"]
 
 
 @dataclass(frozen=True)
-class Write:
+class TableWrite:
     """Where and how staged rows are written."""
 
     table: TableName

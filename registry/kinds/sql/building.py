@@ -16,7 +16,7 @@ from registry.runs.run_limiter import Stopped
 from registry.tables.outputs import NeedsFullRefresh
 from registry.tables.publishing import after_merge, dry_run, publish
 from registry.tables.workspace import Staged, Workspace
-from registry.tables.writes import RefreshScope, Write, Written
+from registry.tables.writes import RefreshScope, TableWrite, Written
 
 _LOCK_ATTEMPTS = 25
 
@@ -98,7 +98,7 @@ class Build:
             self.staged[node.name] = staged
             self._on_staged(node, staged)
 
-    def _write_of(self, node: Node) -> Write:
+    def _write_of(self, node: Node) -> TableWrite:
         assert node.write
         return replace(node.write, sources=self._graph.up_to([node.name]).reads)
 

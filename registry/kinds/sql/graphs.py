@@ -18,7 +18,7 @@ from registry.languages.sql.lexing import TextError
 from registry.languages.sql.selects import Select
 from registry.languages.templates import Values
 from registry.settings.model import Connection
-from registry.tables.writes import Mode, Write
+from registry.tables.writes import Mode, TableWrite
 
 MAX_NODES = 500
 
@@ -102,7 +102,7 @@ class _Compiler:
         with self._collecting_problems(at, definition.body_line):
             select = self._select(definition.body, at, definition.body_line, definition.connection)
             mode: Mode = "merge" if definition.keeps_rows else "overwrite"
-            write = None if definition.is_view else Write(definition.name, mode, definition.key)
+            write = None if definition.is_view else TableWrite(definition.name, mode, definition.key)
             type_ = "source view" if definition.is_view else "table"
             self._nodes[name] = Node(
                 name, type_, select, definition.connection, write, placeholders=templates.names_in(definition.body)
@@ -148,7 +148,7 @@ class _Compiler:
             with self._collecting_problems(("destination",), None):
                 self._nodes[earlier[-1]].write = self._write(declaration.destination)
 
-    def _write(self, destination: Destination) -> Write:
+    def _write(self, destination: Destination) -> TableWrite:
         def predicate(field_name: str) -> Select | None:
             text = getattr(destination, field_name)
             return text and self._select(f"SELECT ({text}\n)", ("destination", field_name), None)
@@ -162,7 +162,7 @@ class _Compiler:
             templates.fill(destination.table, {k: "0" if v is None else v for k, v in self._values.items()}, as_name)
         )
         is_dynamic = any(not name.startswith("vars.") for name in templates.names_in(destination.table))
-        return Write(
+        return TableWrite(
             table,
             destination.mode,
             destination.key,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from registry.db.names import TableName
 from registry.languages.sql.selects import Select
-from registry.tables.writes import Write
+from registry.tables.writes import TableWrite
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Node:
     type: str
     select: Select
     connection: str | None = None
-    write: Write | None = None
+    write: TableWrite | None = None
     # Each table name in the SELECT resolves either to another node (`needs`) or to a table of this database (`reads`).
     needs: dict[TableName, str] = field(default_factory=dict)
     reads: dict[TableName, TableName] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Graph:
         return list(dict.fromkeys(named + [table for select in predicates for table in select.tables]))
 
     @property
-    def writes(self) -> list[Write]:
+    def writes(self) -> list[TableWrite]:
         return [node.write for node in self.nodes if node.write]
 
     def up_to(self, names: list[str]) -> "Graph":

@@ -15,14 +15,14 @@ from registry.kinds.job.steps.new_rows import NewRows
 from registry.kinds.job.steps.pipeline import RunPipeline
 from registry.kinds.job.steps.python import Python
 from registry.kinds.job.steps.query import RunQuery
-from registry.kinds.job.steps.read import Read
+from registry.kinds.job.steps.read import ReadTable
 from registry.kinds.job.steps.refresh import Refresh
 from registry.kinds.job.steps.save import Save
 from registry.kinds.job.steps.sql import RunSql
 from registry.kinds.job.steps.stop import Stop
 from registry.kinds.job.steps.tables import ReplacePartitions, Upsert
 from registry.kinds.job.steps.validate import Validate
-from registry.kinds.job.steps.wait import Wait
+from registry.kinds.job.steps.wait import WaitStep
 from registry.kinds.job.steps.webhook import Webhook
 from registry.kinds.job.steps.write import WriteOut
 
@@ -30,7 +30,7 @@ STEP_TYPES: dict[str, type[Step]] = {
     "pipeline": RunPipeline,
     "job": RunJob,
     "sql": RunSql,
-    "read": Read,
+    "read": ReadTable,
     "fetch": Fetch,
     "refresh": Refresh,
     "new_rows": NewRows,
@@ -43,7 +43,7 @@ STEP_TYPES: dict[str, type[Step]] = {
     "branch": Branch,
     "merge": Merge,
     "stop": Stop,
-    "wait": Wait,
+    "wait": WaitStep,
     "dashboard": Dashboard,
     "email": Email,
     "webhook": Webhook,

@@ -11,7 +11,7 @@ from registry.kinds.job.step import Step, tables_in, without_values
 from registry.languages.sql import selects
 
 
-class Read(Step):
+class ReadTable(Step):
     table: Table
     where: str | None = None
 

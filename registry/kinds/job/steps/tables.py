@@ -15,7 +15,7 @@ from registry.kinds.job.step import RowsStep
 from registry.runs.steps import Dataset
 from registry.tables import outputs
 from registry.tables.publishing import publish
-from registry.tables.writes import Write
+from registry.tables.writes import TableWrite
 
 
 class _TableStep(RowsStep):
@@ -30,7 +30,7 @@ class _TableStep(RowsStep):
     def destination(self) -> str:
         return self.table
 
-    def _publish(self, context: StepContext, write: Write) -> None:
+    def _publish(self, context: StepContext, write: TableWrite) -> None:
         with context.working() as space:
             staged = context.staged(space, self.input)
             written = publish(
@@ -57,7 +57,7 @@ class Upsert(_TableStep):
     key: Annotated[Columns, Field(min_length=1)]
 
     def run(self, context: StepContext) -> None:
-        self._publish(context, Write(TableName.parse(self.table), "merge", self.key))
+        self._publish(context, TableWrite(TableName.parse(self.table), "merge", self.key))
 
 
 class ReplacePartitions(_TableStep):
@@ -70,4 +70,6 @@ class ReplacePartitions(_TableStep):
         return "replacing a partition would delete its earlier rows; use type: upsert with a key"
 
     def run(self, context: StepContext) -> None:
-        self._publish(context, Write(TableName.parse(self.table), "replace_partitions", partition_by=self.partition_by))
+        self._publish(
+            context, TableWrite(TableName.parse(self.table), "replace_partitions", partition_by=self.partition_by)
+        )

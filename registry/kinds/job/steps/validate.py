@@ -14,7 +14,7 @@ from registry.runs.states import RunState
 from registry.validation import Document, Whole
 
 
-class Range(Document):
+class AllowedRange(Document):
     min: str | None = None
     max: str | None = None
 
@@ -24,7 +24,7 @@ class Validate(RowsStep):
     not_null: list[Column] = Field(default_factory=list)
     # Each item is a column, or a list of columns that are unique together.
     unique: list[Columns] = Field(default_factory=list)
-    ranges: dict[Column, Range] = Field(default_factory=dict)
+    ranges: dict[Column, AllowedRange] = Field(default_factory=dict)
     min_rows: Annotated[Whole, Field(ge=0)] = 0
     # SQL conditions that no row may make false.
     rules: list[str] = Field(default_factory=list, max_length=200)

@@ -7,7 +7,7 @@ from registry.languages.durations import parse_duration
 from registry.runs.leased_run import Snooze
 
 
-class Wait(Step):
+class WaitStep(Step):
     duration: Duration
 
     def run(self, context: StepContext) -> Snooze | None:

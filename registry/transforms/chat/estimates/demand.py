@@ -15,7 +15,7 @@ from registry.transforms.estimates.sampling import SIGMAS, RowCounts
 
 
 @dataclass(frozen=True)
-class Demand:
+class RequestDemand:
     """The number and size of the requests that would be paid for."""
 
     requests: Range
@@ -27,7 +27,7 @@ class Demand:
 
 def of(
     tx: Transaction, triage: Triage, requests: Requests, rows_per_call: int, counts: RowCounts, force: Force
-) -> Demand:
+) -> RequestDemand:
     """Extrapolate from the picked rows to all that were counted."""
     decided = triage.dry_run(tx, list(counts.picks), force)
     needed = {grain: request for grain, request in decided.items() if request}
@@ -55,7 +55,7 @@ def of(
             request_bytes.expected - saved,
             request_bytes.high - saved + abs(saved) / 4,
         )
-    return Demand(count, request_bytes, 1 / pack_size, is_exact)
+    return RequestDemand(count, request_bytes, 1 / pack_size, is_exact)
 
 
 def _share(outcomes: Sequence[bool], population: float) -> Range:

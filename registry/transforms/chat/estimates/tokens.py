@@ -9,7 +9,7 @@ from math import sqrt
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers import caching
 from registry.spend.token_stats import TokenStats
-from registry.transforms.chat.estimates.demand import Demand
+from registry.transforms.chat.estimates.demand import RequestDemand
 from registry.transforms.chat.requests import Requests
 from registry.transforms.estimates.ranges import Range, around, exactly, summed
 
@@ -20,7 +20,7 @@ _PACK_ID = Range(4, 8, 16)
 
 
 def input_tokens(
-    recipe: ChatRecipe, requests: Requests, demand: Demand, wrapping: int, measured: TokenStats | None
+    recipe: ChatRecipe, requests: Requests, demand: RequestDemand, wrapping: int, measured: TokenStats | None
 ) -> Range:
     if measured:
         return demand.bytes * around(measured.input_tokens / measured.bytes, 0.1 + 0.5 / sqrt(measured.rows))
@@ -31,7 +31,7 @@ def input_tokens(
     return text * _TOKENS_PER_BYTE + Range(0, wrapping / 2, wrapping) * demand.calls
 
 
-def output_tokens(recipe: ChatRecipe, requests: Requests, demand: Demand, measured: TokenStats | None) -> Range:
+def output_tokens(recipe: ChatRecipe, requests: Requests, demand: RequestDemand, measured: TokenStats | None) -> Range:
     if measured:
         return around(measured.output_tokens / measured.rows, 0.15 + 1.5 / sqrt(measured.rows)).at_most(
             requests.cap + 16
@@ -50,7 +50,7 @@ def _of_output(output: Output) -> Range:
     return value.at_most(shape.max_length or value.high) + exactly(len(output.column) + 6) * _TOKENS_PER_BYTE
 
 
-def cached_tokens(recipe: ChatRecipe, demand: Demand) -> Range:
+def cached_tokens(recipe: ChatRecipe, demand: RequestDemand) -> Range:
     """Estimate the tokens that a prompt cache serves. The range is reversed: most tokens give the lowest price."""
     characters = caching.fixed_characters(recipe.form).cacheable
     if characters < caching.MIN_CACHED_CHARACTERS:
