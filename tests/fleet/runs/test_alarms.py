@@ -87,7 +87,9 @@ def test_a_cancelled_run_raises_none(fleet, outside):
 @pytest.mark.system
 def test_a_fault_in_rowmill_raises_the_alarms(new_site, outside, tmp_path):
     site = new_site(**outside.settings)
-    (tmp_path / "sitecustomize.py").write_text("from registry.kinds.job.steps.wait import WaitStep\nWaitStep.run = None\n")
+    (tmp_path / "sitecustomize.py").write_text(
+        "from registry.kinds.job.steps.wait import WaitStep\nWaitStep.run = None\n"
+    )
     site.start(env={"PYTHONPATH": f"{tmp_path}:{site.env.get('PYTHONPATH', '')}"})
     job = site.flow(steps=[NAP, *HANDLERS]).apply()
     run = job.run("failed")
