@@ -12,8 +12,7 @@ from registry.errors import NotFound, RowmillError
 from registry.operations.arguments import Id, PageSize, RowSelection, Usd
 from registry.providers.pricing import dollars, nanodollars
 from registry.queue import backfills
-from registry.queue.batches import lifecycle, staging
-from registry.spend import budgets
+from registry.queue.batches import batches, staging
 from registry.spend.prices import require_dollars
 from registry.state import audit, pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
@@ -135,7 +134,7 @@ def cancel(db: Database, actor: str, name: str) -> BackfillReport:
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
         backfills.cancel(tx, backfill.id)
-        budgets.unblock(tx, pipeline.id)
+        pipeline_updates.lift_budget_blocks(tx, pipeline.id)
         # A reconciliation's marks may have merged into the dropped ones, so another reconciliation is needed.
         if backfill.kind == "first_load" or tx.value(
             sql("overlaps_a_reconciliation"), id=pipeline.id, since=backfill.started_at
@@ -177,7 +176,7 @@ def _control(
                 f"{name} is a rollup, which is built in one transaction; `rowmill disable {name}` stops it"
             )
         change(tx, pipeline, backfill)
-        lifecycle.hasten(tx, pipeline.id)
+        batches.poll_now(tx, pipeline.id)
         audit.record(tx, actor, name, f"backfill {action}", run=backfill.id)
         return _report(tx, pipeline, backfill.id)
 

@@ -17,9 +17,8 @@ from registry.operations.runtime_status import fleet_trouble
 from registry.plans import firings
 from registry.queue import breaker, scans
 from registry.queue.backfills import pause_requested, skip_history
-from registry.queue.batches import staging
+from registry.queue.batches import batches, staging
 from registry.settings.model import Settings
-from registry.spend import budgets
 from registry.state import audit, copies, pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
 from registry.transforms.estimates.prices import refuse_above
@@ -188,7 +187,7 @@ def resume_all(db: Database, actor: str) -> list[Switched]:
         names = tx.column("SELECT name FROM rowmill.pipelines ORDER BY name")
         resumed = [_resume(tx, db.settings, actor, name) for name in names]
         # This includes the batches of deleted pipelines.
-        copies.release_batches(tx, None)
+        batches.release_restored(tx, None)
         return resumed
 
     return db.retry_on_lock(work)
@@ -199,14 +198,14 @@ def _resume(tx: Transaction, settings: Settings, actor: str, name: str) -> Switc
     lifted: dict[str, object] = {}
     if pipeline.is_restored:
         pipeline_updates.release_restored(tx, pipeline.id)
-        copies.release_batches(tx, pipeline.id)
+        batches.release_restored(tx, pipeline.id)
         lifted["restored_copy"] = True
     if pipeline.environment not in (None, settings.environment):
         pipeline_updates.move_to_environment(tx, pipeline.id, settings.environment)
         lifted["environment"] = settings.environment
     if breaker.close(tx, pipeline):
         lifted["breaker"] = pipeline.pause_cause
-    budgets.unblock(tx, pipeline.id)
+    pipeline_updates.lift_budget_blocks(tx, pipeline.id)
     if lifted:
         audit.record(tx, actor, name, "resume", **lifted)
     notes = [f"it is still held: {pipeline.hold_reason}"] if pipeline.hold_reason else []

@@ -9,7 +9,7 @@ from registry.errors import RowmillError
 from registry.kinds.follow import plans
 from registry.ownership import created_tables, row_security
 from registry.queue import releases
-from registry.queue.batches import lifecycle
+from registry.queue.batches import batches
 from registry.state import audit, pipeline_updates, pipelines
 from registry.tables import sandbox
 
@@ -26,7 +26,7 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
         pipelines.lock_registry(tx)
         pipeline = pipelines.locked(tx, name)
         releases.revoke(tx, pipeline.id)
-        lifecycle.hasten(tx, pipeline.id)
+        batches.poll_now(tx, pipeline.id)
         pipeline_updates.delete(tx, pipeline.id)
         audit.record(tx, actor, name, "delete", generation=pipeline.generation)
         created_tables.release(tx, pipeline)

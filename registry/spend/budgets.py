@@ -17,7 +17,6 @@ from registry.providers.pricing import Cost, format_nanodollars, nanodollars, to
 from registry.settings.model import Budget, Settings
 from registry.spend import reservations
 from registry.spend.reservations import Reservation
-from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -232,7 +231,3 @@ def _budget_refusal(limits: list[Ceiling], entries: list[Usage], cost: Cost) -> 
                 reason += ", unless batches that are out leave some of it"
             return BudgetSpent(reason, ceiling)
     return None
-
-
-def unblock(tx: Transaction, pipeline_id: int | None = None) -> None:
-    pipeline_updates.lift_budget_blocks(tx, pipeline_id)

@@ -90,11 +90,6 @@ def _advance_sequences(tx: Transaction) -> None:
     tx.run(sql("advance_sequence", highest=highest), sequence="rowmill.changes_id_seq")
 
 
-def release_batches(tx: Transaction, pipeline_id: int | None) -> None:
-    """Let the fleet collect the original's batches: those of one pipeline, or all."""
-    tx.run(sql("release_batches"), id=pipeline_id)
-
-
 def is_copy_of_first_release(tx: Transaction) -> bool:
     """Whether a schema at 0001, which has no `home`, has been copied here and has had no fleet since."""
     return bool(tx.value(sql("is_copy_of_first_release")))

@@ -59,9 +59,6 @@ BEGIN
     END LOOP;
 END $$;
 
--- name: release_batches
-UPDATE rowmill.batches SET is_restored = false WHERE is_restored AND (%(id)s::integer IS NULL OR pipeline_id = %(id)s);
-
 -- name: is_copy_of_first_release
 -- The first migration wrote the installation and the version in one transaction, and no audit entry. A restore writes
 -- each table in a transaction of its own, or all of them in one. A template's copy is younger than its tables.

@@ -2,7 +2,8 @@
 
 from msgspec import structs
 
-from registry.transforms.chat.requests import PACK_BYTES, Requests
+from registry.transforms.chat.answers import pack_id
+from registry.transforms.chat.requests import PACK_BYTES
 from registry.transforms.chat.triage import Request
 from workers.calls.work import Call, Chunk
 
@@ -59,7 +60,7 @@ def _packed(chunk: Chunk, requests: list[Request]) -> Call:
         return single(chunk, requests[0])
     builder = chunk.prepared.request_builder
     body = builder.pack(
-        {Requests.pack_id(request.hash, position): request.texts or () for position, request in enumerate(requests)}
+        {pack_id(request.hash, position): request.texts or () for position, request in enumerate(requests)}
     )
     worst = chunk.prepared.pricing.worst(len(body), builder.pack_cap(len(requests)))
     return Call(chunk, requests, body, worst, requests[0].claims[0].live)

@@ -17,9 +17,8 @@ from registry.planning.targets import newly_narrowed
 from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.queue import backfills, breaker
-from registry.queue.batches import lifecycle
+from registry.queue.batches import batches
 from registry.settings.model import Settings
-from registry.spend import budgets
 from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
 from registry.tables import outputs
@@ -150,8 +149,8 @@ def deploy_version(
     if generation != pipeline.generation:
         # Workers stamp rows with the generation, so they must reload even when the plan is the same.
         pipeline = pipeline_updates.deploy_generation(tx, pipeline, generation)
-        lifecycle.hasten(tx, pipeline.id)
-        budgets.unblock(tx, pipeline.id)
+        batches.poll_now(tx, pipeline.id)
+        pipeline_updates.lift_budget_blocks(tx, pipeline.id)
         if pipeline.pause_cause == "statement":
             breaker.close(tx, pipeline)
     return pipeline, compiled

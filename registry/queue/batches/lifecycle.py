@@ -45,6 +45,3 @@ def end(tx: Transaction, batch: Batch, *, answered: bool = False, delay: float =
     pending.wake(tx, batch.id, answered=answered, delay=delay)
     reservations.release_batch(tx, batch.id, forfeit=forfeit)
     pipeline_updates.lift_budget_blocks(tx)
-
-
-hasten = batches.poll_now

@@ -14,6 +14,7 @@ from registry.providers.dialects import dialect_of
 from registry.queue.groups.members import MemberReader
 from registry.settings.model import Settings
 from registry.transforms import previews
+from registry.transforms.chat.answers import pack_id
 from registry.transforms.chat.inputs import InputReader, as_text, input_columns
 from registry.transforms.chat.members import MemberRenderer
 from registry.transforms.chat.readers import member_inputs
@@ -82,9 +83,7 @@ def _sample_request(
         named = {input_.name: value for input_, value in zip(plan.question.inputs, values, strict=True)}
         result.rows.append(_preview_row(plan, grain, named))
     if len(pack := texts[: plan.limits.rows_per_call]) > 1:
-        return requests.pack(
-            {requests.pack_id(requests.hash(requests.single(row)), n): row for n, row in enumerate(pack)}
-        )
+        return requests.pack({pack_id(requests.hash(requests.single(row)), n): row for n, row in enumerate(pack)})
     return requests.single(texts[0]) if texts else None
 
 

@@ -13,7 +13,7 @@ from registry.plans.recipes import ChatRecipe
 from registry.providers.caching import fixed_lead
 from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider
-from registry.transforms.chat.answers import answer_schema, pack_id, packed_schema
+from registry.transforms.chat.answers import answer_schema, packed_schema
 
 # Room for a reasoning model to think. Only what is used is billed, but budgets reserve all of it.
 DEFAULT_TOKEN_CAP = 4096
@@ -111,8 +111,6 @@ class Requests:
             },
         ]
         return _encode(request)
-
-    pack_id = staticmethod(pack_id)
 
     def pack_cap(self, rows: int) -> int:
         """Return the limit on output tokens for a pack of this many rows."""
