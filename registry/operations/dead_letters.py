@@ -108,7 +108,7 @@ def show(db: Database, name: str, letter_id: Id) -> DeadLetterEntry:
     """Return one dead letter, with the model's raw answer."""
     if matches := page(db, name, DeadLetterFilter(ids=[letter_id]), limit=1, with_answer=True):
         return matches[0]
-    raise NotFound(f"{name} has no dead letter {letter_id}; `rowmill dlq list {name}` shows those there are")
+    raise NotFound(f"{name} has no dead letter {letter_id}; `rowmill dlq list {name}` shows the ids")
 
 
 def requeue(db: Database, actor: str, name: str, selection: DeadLetterFilter, *, dry_run: bool = False) -> Requeued:

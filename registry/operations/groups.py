@@ -69,7 +69,7 @@ def show(db: Database, name: str, key: str) -> Group:
         pipeline = pipelines.named(tx, name)
         if matches := _groups(tx, pipeline, grain=_grain(tx, pipeline, key)):
             return matches[0]
-    raise NotFound(f"{name} has no group {key!r}; `rowmill groups list {name}` shows those there are")
+    raise NotFound(f"{name} has no group {key!r}; `rowmill groups list {name}` shows the groups")
 
 
 def evaluate(db: Database, actor: str, name: str, key: str) -> Group:

@@ -76,7 +76,7 @@ def start(
 def _run_by_id(tx: Transaction, run_id: int) -> RunRecord:
     if run := runs.by_id(tx, run_id):
         return run
-    raise NotFound(f"there is no run {run_id}; `rowmill runs list` shows those there are")
+    raise NotFound(f"there is no run {run_id}; `rowmill runs list` shows the runs")
 
 
 def recent(

@@ -139,7 +139,7 @@ def show(db: Database, name: str, *, deployed: bool = False, generation: Generat
         if deployed and pipeline.generation is None:
             raise RowmillError(f"{name} has never been deployed")
         if generation and generation > pipeline.working_generation:
-            raise NotFound(f"{name} has no generation {generation}; `rowmill history {name}` shows those there are")
+            raise NotFound(f"{name} has no generation {generation}; `rowmill history {name}` shows the generations")
         declaration = pipelines.version(
             tx, pipeline, pipeline.generation if deployed else generation or pipeline.working_generation
         )

@@ -175,7 +175,7 @@ def named(tx: Transaction, name: str, *, lock: bool = False) -> Pipeline:
     """Return the pipeline, or raise NotFound with the nearest name."""
     if pipeline := find(tx, name, lock=lock):
         return pipeline
-    hint = suggest(name, tx.column("SELECT name FROM rowmill.pipelines")) or "; `rowmill list` shows those there are"
+    hint = suggest(name, tx.column("SELECT name FROM rowmill.pipelines")) or "; `rowmill list` shows the pipelines"
     raise NotFound(f"no pipeline is named {name!r}{hint}")
 
 

@@ -16,12 +16,12 @@ from rowmill.cli.terminal import confirm, listing, report, say, show, table
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
 
 _BIGINT = 2**63 - 1
-All = Annotated[bool, typer.Option("--all", help="Every letter. It takes no filter.")]
-Ids = Annotated[list[int] | None, typer.Option("--id", min=1, max=_BIGINT, help="This letter. May be repeated.")]
-ByStage = Annotated[Stage | None, typer.Option(case_sensitive=False, help="Where it failed.")]
-ByScope = Annotated[RetryScope | None, typer.Option(case_sensitive=False, help="What a requeue runs again.")]
-ByPath = Annotated[DeadLetterPath | None, typer.Option(case_sensitive=False, help="Which kind of run produced it.")]
-ByRun = Annotated[int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The backfill run that produced it.")]
+All = Annotated[bool, typer.Option("--all", help="Every dead letter. It takes no filter.")]
+Ids = Annotated[list[int] | None, typer.Option("--id", min=1, max=_BIGINT, help="A dead letter's id. Repeatable.")]
+ByStage = Annotated[Stage | None, typer.Option(case_sensitive=False, help="Where the row failed.")]
+ByScope = Annotated[RetryScope | None, typer.Option(case_sensitive=False, help="With write, a requeue costs no call.")]
+ByPath = Annotated[DeadLetterPath | None, typer.Option(case_sensitive=False, help="How the row was queued.")]
+ByRun = Annotated[int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The backfill that queued the row.")]
 Search = Annotated[str | None, typer.Option(metavar="TEXT", help="Text in the error or the key, in any letter case.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
 
@@ -38,7 +38,7 @@ def list_(
     search: Search = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The size of a page; --all has no pages.")] = 1000,
     before: Annotated[
-        int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The page after this letter.")
+        int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The page after this dead letter.")
     ] = None,
     json: Json = False,
 ) -> None:
@@ -64,7 +64,7 @@ def list_(
 def show_(
     name: PipelineName,
     position: Annotated[int | None, typer.Argument(metavar="[ID]", min=1, max=_BIGINT)] = None,
-    letter_id: Annotated[int | None, typer.Option("--id", min=1, max=_BIGINT, help="The letter.")] = None,
+    letter_id: Annotated[int | None, typer.Option("--id", min=1, max=_BIGINT, help="The dead letter's id.")] = None,
     json: Json = False,
 ) -> None:
     """Show one dead letter, with the model's raw answer."""

@@ -23,7 +23,8 @@ _PARENT_POLL_SECONDS = 0.2
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog="python -m rowmill.testing.simulator", description="Simulates model providers."
+        prog="python -m rowmill.testing.simulator",
+        description="Simulates model providers. Prints its address, and stops when its parent process exits.",
     )
     parser.add_argument("--port", type=int, default=0, help="default: any free port")
     parser.add_argument("--latency-ms", type=float, default=0, metavar="MEAN", help="mean time to a reply")
