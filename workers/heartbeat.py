@@ -89,7 +89,8 @@ class Heartbeat:
         """Return the ids of the leases that this process still holds."""
         context = self._context
         with context.db.transaction() as tx:
-            if (version := stored_version(tx)) != SCHEMA_VERSION:
+            # A database that is being restored has no version yet, which is no reason to stop for good.
+            if (version := stored_version(tx)) and version != SCHEMA_VERSION:
                 context.note_newer_schema()
                 context.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
             context.process.report(tx, context.trouble.current)

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
+from registry.errors import counted
 from registry.operations import dead_letters
 from registry.operations.dead_letters import DeadLetterEntry, DeadLetterFilter, DeadLetterPath, RetryScope
 from registry.queue.outcomes import Stage
@@ -101,7 +102,7 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
             if question and not dry_run:
                 confirm(question, yes)
             changed = gateway.command(operation, name, selection, dry_run=dry_run)
-        line = f"{name}: {getattr(changed, done):,} dead letters {'would be ' if dry_run else ''}{done}"
+        line = f"{name}: {counted(getattr(changed, done), 'dead letter')} {'would be ' if dry_run else ''}{done}"
         report(changed, json, lambda _: say(line))
 
     return command

@@ -43,8 +43,8 @@ from workers.calls.decisions import (
     SlowDown,
 )
 from workers.calls.dispatcher import Dispatcher
+from workers.calls.flush_timing import send_until_stored
 from workers.calls.flushes import FlushWriter
-from workers.calls.flushing import send_until_stored
 from workers.calls.open_calls import OpenCalls
 from workers.calls.prepare import Lookup, ReadRows, ReservedCalls
 from workers.calls.results import BreakerOpening, ResultBuffer

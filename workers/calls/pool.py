@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from registry.state.leases import LeaseKind, Offer
-from workers.calls.flushing import FlushPacer
+from workers.calls.flush_timing import FlushPacer
 from workers.calls.supervisor import ExecutorSupervisor
 from workers.calls.work import Chunk
 from workers.context import WorkerContext

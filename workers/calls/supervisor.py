@@ -12,7 +12,7 @@ from registry.spend import reservations
 from registry.state import failures, leases
 from registry.state.leases import Offer
 from workers.calls.executor import PipelineExecutor
-from workers.calls.flushing import FlushPacer
+from workers.calls.flush_timing import FlushPacer
 from workers.calls.work import Call, Chunk
 from workers.containment import FailureLatch, contained
 from workers.context import WorkerContext

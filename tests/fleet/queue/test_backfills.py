@@ -130,7 +130,7 @@ def test_a_run_that_the_breaker_paused_goes_on_by_itself(fleet):
     pipe.assert_exact()
 
 
-def test_a_cancelled_first_load_is_not_paid_for_by_a_later_walk(fleet):
+def test_a_cancelled_first_load_is_not_paid_for_by_a_later_reconciliation(fleet):
     pipe = fleet.pipe(500, advanced={"rate_rpm": 1200})
     pipe.apply()
     until(lambda: pipe.written)

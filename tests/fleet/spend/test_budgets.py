@@ -175,7 +175,7 @@ def test_a_budget_that_an_outage_has_spent_is_not_hidden_by_the_pause(fleet):
     until(lambda: pipe.written)
 
 
-def test_a_row_dearer_than_the_whole_budget_is_a_dead_letter(fleet):
+def test_a_row_that_costs_more_than_the_whole_budget_is_a_dead_letter(fleet):
     pipe = fleet.pipe(budget={"tokens": 100_000}, advanced={"rows_per_call": 10}).run()
     pipe.insert(6, "CASE WHEN id = 1 THEN repeat('word ', 30000) ELSE id::text END")
     pipe.wait().assert_exact("id > 1")

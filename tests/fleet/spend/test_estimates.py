@@ -140,7 +140,7 @@ def test_sql_costs_nothing_and_a_missing_price_is_never_free(fleet):
     assert control.enable(fleet.db, "test", free.name, max_usd=0).enabled
 
 
-def test_max_usd_refuses_a_dear_load_and_stops_one_that_turns_out_dear(priced):
+def test_max_usd_refuses_an_expensive_load_and_stops_one_that_turns_out_expensive(priced):
     pipe = priced(100, transform=MOOD | {"params": {"max_tokens": 20}, "prompt": "Rules. " * 100 + "{{body}}"})
     pipe.apply(enable=False)
     most = pipe.estimate().usd.high
