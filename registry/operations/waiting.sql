@@ -10,7 +10,8 @@ SELECT {last_change_id} WHERE NOT EXISTS (
 -- name: is_being_retried
 -- An attempt that began before the wait may fail after it began. Only the attempt that the wait requested counts, so
 -- the wait goes on while that one is due or under way.
-SELECT pause_cause = 'statement' AND (
+-- The attempt may also have succeeded since the caller saw the pause.
+SELECT pause_cause IS NULL OR pause_cause = 'statement' AND (
     last_error_at < %(began)s OR probe_at <= %(began)s
     OR EXISTS (SELECT FROM rowmill.leases WHERE kind = 'refresh' AND subject_id = %(id)s AND holder IS NOT NULL)
 )
