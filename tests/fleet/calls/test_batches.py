@@ -150,6 +150,7 @@ def test_batch_is_refused_where_there_is_none(fleet):
         load(done)
 
 
+@pytest.mark.system
 def test_a_budget_of_five_dollars_submits_five_batches_of_one(new_site):
     prices = {"dear": {"input": 0, "output": 2000}}
     site = new_site(providers={"sim": {"prices": prices, "max_batch_requests": 10}})

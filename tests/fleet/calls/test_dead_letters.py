@@ -14,6 +14,7 @@ def pipe(fleet):
     return pipe.wait()
 
 
+@pytest.mark.system
 def test_list_filter_search_and_show(fleet, pipe):
     def keys(*filters):
         return sorted(letter["key"] for letter in fleet.json("dlq", "list", pipe.name, *filters))
@@ -30,6 +31,7 @@ def test_list_filter_search_and_show(fleet, pipe):
     assert "no dead letter 999999" in fleet.cli("dlq", "show", pipe.name, 999999, code=1).stderr
 
 
+@pytest.mark.system
 def test_requeue_reads_the_current_row_and_declaration(fleet, pipe):
     fleet.cli("dlq", "requeue", pipe.name, code=2)
     fleet.cli("dlq", "requeue", pipe.name, "--all", "--stage", "call", code=2)

@@ -92,6 +92,7 @@ def test_each_kind_of_provider_answers_singly_and_in_packs(fleet, provider):
         assert pipe.status.spend_today.tokens == pipe.stats["input_tokens"] + pipe.stats["output_tokens"]
 
 
+@pytest.mark.system
 def test_a_scan_processes_once_while_disabled(fleet):
     pipe = fleet.pipe(5)
     pipe.apply(enable=False)

@@ -18,6 +18,7 @@ def heals(pipe):
     until(pipe.is_at_rest)
 
 
+@pytest.mark.system
 def test_429_is_waited_out_and_makes_no_dead_letter(fleet):
     pipe = fleet.pipe(1)
     pipe.behave({"status": 429, "retry_after": 1, "times": 1}, record=True)
@@ -65,6 +66,7 @@ def test_a_set_up_fault_pauses_after_few_calls_and_all_is_done_once_mended(fleet
     pipe.assert_exact()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("rule", [{"status": 503}, {"fault": "disconnect"}, {"fault": "error_in_200"}])
 def test_an_outage_costs_no_row_an_attempt_and_ends_unaided(fleet, rule):
     pipe = fleet.pipe(1).run()
@@ -81,6 +83,7 @@ def test_an_outage_costs_no_row_an_attempt_and_ends_unaided(fleet, rule):
     pipe.assert_exact()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("rows", [1, 2, 50])
 def test_a_row_that_always_gets_a_500_is_a_dead_letter_alone(fleet, rows):
     pipe = fleet.pipe(rows - 1)
@@ -108,6 +111,7 @@ def test_three_percent_of_bad_rows_leave_the_breaker_closed(fleet):
     assert f'"breaker opened", "pipeline": "{pipe.name}"' not in fleet.log.read_text()
 
 
+@pytest.mark.system
 def test_a_high_share_of_dead_letters_opens_the_breaker_and_a_good_row_closes_it(fleet):
     pipe = fleet.pipe(3000)
     pipe.behave({"fault": "garbled"}, latency_ms=10)
@@ -121,6 +125,7 @@ def test_a_high_share_of_dead_letters_opens_the_breaker_and_a_good_row_closes_it
     assert len(pipe.letters) + len(pipe.written) == 3000
 
 
+@pytest.mark.system
 def test_a_pause_survives_a_restart_and_resume_lifts_it(new_site):
     site = new_site(probe_seconds=600, max_probe_seconds=600)
     processes = site.start()
@@ -137,6 +142,7 @@ def test_a_pause_survives_a_restart_and_resume_lifts_it(new_site):
     pipe.wait().assert_exact()
 
 
+@pytest.mark.system
 def test_one_pipelines_hanging_calls_leave_the_provider_to_the_others(fleet):
     sound, hanging = fleet.pipe(1).run(), fleet.pipe(500)
     hanging.behave({"fault": "hold"})
@@ -173,6 +179,7 @@ def test_calls_that_time_out_and_keys_that_are_missing_or_echoed(new_site):
     assert "private words" not in public
 
 
+@pytest.mark.system
 def test_a_call_that_may_have_arrived_is_billed_at_its_worst_and_one_that_cannot_have_is_free(new_site):
     site = new_site(providers={"gone": {"base_url": f"http://127.0.0.1:{free_port('127.0.0.1', 0)}/v1"}})
     site.start()
@@ -206,6 +213,7 @@ def test_a_provider_that_rejects_the_probe_itself_still_gets_its_verdict(fleet):
     pipe.assert_exact("id <> 4")
 
 
+@pytest.mark.system
 def test_a_row_that_always_gets_a_429_ends_as_a_dead_letter(new_site):
     site = new_site(max_attempts=1)
     site.start()

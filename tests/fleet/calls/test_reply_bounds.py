@@ -15,6 +15,7 @@ def answer_of(characters):
     return json.dumps({"echo": "x" * characters})
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("provider", ["sim", "claude"])
 @pytest.mark.parametrize("characters", [20_000, 3_000_000], ids=["over the cap", "over the limit for a body"])
 @pytest.mark.parametrize("batch", [False, True], ids=["live", "batch"])

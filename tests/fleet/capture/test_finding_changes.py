@@ -124,6 +124,7 @@ def test_copy_merge_upsert_cascade_and_truncate_are_captured(fleet, either_way):
         assert pipe.written != before
 
 
+@pytest.mark.system
 def test_partitions_made_later_attached_truncated_and_dropped(either_way):
     pipe = either_way(columns=None)
     pipe.sql("CREATE TABLE {source} (id int PRIMARY KEY, body text) PARTITION BY RANGE (id)")

@@ -48,6 +48,7 @@ def an_operation(pick, pipe):
                 backfills.cancel(pipe.db, "test", pipe.name)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("seed", range(4))
 def test_targets_equal_a_recomputation(fleet, seed):
     pick = random.Random(seed)

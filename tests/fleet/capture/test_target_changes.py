@@ -9,6 +9,8 @@ from registry.operations.verify import verify
 from tests.fleet.sql_transforms.sales import Sales
 from tests.harness import Site, until
 
+pytestmark = pytest.mark.system
+
 MEMBERS = {"prompt": "{{members}}", "inputs": {"text": {"column": "body"}}}
 SQL = {"type": "sql", "model": None, "prompt": None, "outputs": [{"column": "echo", "expression": "body"}]}
 

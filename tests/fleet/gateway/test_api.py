@@ -119,6 +119,7 @@ def test_a_pipelines_life_through_the_client(priced, client):
         client.wait(pipe.name)
 
 
+@pytest.mark.system
 def test_the_command_line_needs_no_database_login(fleet):
     pipe = fleet.pipe(3, filter="nothing")
     env = {
@@ -143,6 +144,7 @@ def test_the_command_line_needs_no_database_login(fleet):
     )
 
 
+@pytest.mark.system
 def test_the_example_scripts_run(fleet, priced):
     def script(name, *arguments):
         env = fleet.env | {"ROWMILL_URL": fleet.address, "ROWMILL_TOKEN": fleet.token()}

@@ -31,6 +31,7 @@ def declared(pipe):
     return path.name
 
 
+@pytest.mark.system
 def test_a_pipelines_life_in_json(fleet):
     pipe = fleet.pipe(3)
     name, file = pipe.name, declared(pipe)
@@ -87,6 +88,7 @@ def test_migrate_doctor_and_uninstall(servers, new_site):
     pipe.insert(1)
 
 
+@pytest.mark.system
 def test_worker_runs_several_processes_and_stops_them_all(site):
     supervisor = site.spawn(*ROWMILL, "worker", "--processes", "2")
     until(lambda: sum(member.alive for member in site.members()) == 2, 60)

@@ -5,6 +5,7 @@ import sys
 
 import anyio
 import mcp
+import pytest
 
 
 def talk(fleet, env, conversation):
@@ -23,6 +24,7 @@ def talk(fleet, env, conversation):
     anyio.run(run)
 
 
+@pytest.mark.system
 def test_an_assistant_builds_previews_and_deploys_a_pipeline(fleet):
     pipe = fleet.pipe(3)
 
@@ -40,6 +42,7 @@ def test_an_assistant_builds_previews_and_deploys_a_pipeline(fleet):
     talk(fleet, {"ROWMILL_URL": fleet.address, "ROWMILL_TOKEN": fleet.token()}, conversation)
 
 
+@pytest.mark.system
 def test_an_assistant_checks_and_runs_a_sql_pipeline(fleet):
     flow = fleet.flow(sql="CREATE OR REFRESH TABLE @t AS SELECT 1 AS one")
 
@@ -54,6 +57,7 @@ def test_an_assistant_checks_and_runs_a_sql_pipeline(fleet):
     talk(fleet, {"ROWMILL_URL": fleet.address, "ROWMILL_TOKEN": fleet.token()}, conversation)
 
 
+@pytest.mark.system
 def test_it_acts_under_its_tokens_role(fleet):
     pipe = fleet.pipe(1).run()
 

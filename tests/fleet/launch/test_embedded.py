@@ -62,6 +62,7 @@ def cluster(tmp_path_factory):
     return postgres.folder
 
 
+@pytest.mark.system
 @either_source
 def test_a_stack_is_private_and_works_in_an_awkward_folder(tmp_path, wheels_only, monkeypatch):
     monkeypatch.setenv("PGDATA", "/no/such/folder")

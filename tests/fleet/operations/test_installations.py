@@ -105,6 +105,7 @@ def test_a_disabled_pipelines_log_is_bounded_and_a_reconciliation_replaces_it(ne
     assert pipe.calls == 110
 
 
+@pytest.mark.system
 def test_retention_removes_only_what_is_old(new_site):
     site = new_site()
     processes = site.start()

@@ -1,6 +1,7 @@
 """What `rowmill serve` tells Prometheus and probes."""
 
 import httpx
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from registry.operations import removal
@@ -18,6 +19,7 @@ def samples(text):
     }
 
 
+@pytest.mark.system
 def test_metrics_are_true_and_their_series_bounded(new_site):
     site = new_site()
     pipe = site.pipe(10, budget={"calls": 100})
@@ -62,6 +64,7 @@ def test_metrics_are_true_and_their_series_bounded(new_site):
     assert name not in site.metrics()
 
 
+@pytest.mark.system
 def test_serve_answers_probes_and_scrapes_also_while_its_servers_are_away(own_servers, new_site):
     site = new_site(servers=own_servers)
     port, metrics_port = free_port("127.0.0.1", 0), free_port("127.0.0.1", 0)

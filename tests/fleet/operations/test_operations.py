@@ -109,6 +109,7 @@ def test_an_incomplete_draft_is_saved_but_never_runs(shared_site, db):
         versions.show(db, "baer")
 
 
+@pytest.mark.system
 def test_what_show_prints_is_read_back_as_unchanged(shared_site, db, pipe, write):
     outputs = [{"column": "echo", "description": "2024", "values": ["yes", "007", "1.10", "null", 5, "a, b", "😀"]}]
     prompt = "  ${HOME} $${X} # a: b\n\n\t{{body}} \\ '\"" + " long  words" * 30 + "\n"

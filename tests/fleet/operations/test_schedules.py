@@ -29,6 +29,7 @@ def firings(site):
     return [due for (due,) in site.sql("SELECT due_at FROM firings ORDER BY 1")]
 
 
+@pytest.mark.system
 def test_changes_wait_for_the_schedule_and_cause_no_lag(fleet):
     pipe = fleet.pipe(3, trigger=LEAP_DAY).run()
     pipe.insert(2)
@@ -57,6 +58,7 @@ def test_two_beats_fire_once_and_one_carries_on_alone(site):
     assert site.value("SELECT bool_and(fired_at >= due_at) FROM firings")
 
 
+@pytest.mark.system
 def test_a_beat_that_keeps_restarting_still_fires_and_missed_firings_collapse(site):
     record_firings(site)
     pipe = site.pipe(trigger={"kind": "schedule", "cron": "0 0 * * * *"})

@@ -7,6 +7,8 @@ import pytest
 from registry.operations import doctor, listing, status
 from tests.harness import Site, until
 
+pytestmark = pytest.mark.system
+
 STALL_SECONDS = 2
 SQL_TRANSFORM = {"type": "sql", "model": None, "prompt": None, "outputs": [{"column": "echo", "expression": "body"}]}
 

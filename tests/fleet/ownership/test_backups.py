@@ -8,6 +8,8 @@ from tests.fleet.ownership.tickets import Tickets
 from tests.harness import until
 from tests.harness.applications import Application
 
+pytestmark = pytest.mark.system
+
 LEFTOVERS = """
 SELECT proname FROM pg_proc WHERE proname ~ '^rowmill'
 UNION ALL SELECT tgname FROM pg_trigger WHERE tgname ~ 'rowmill'
@@ -28,7 +30,6 @@ def test_the_owner_dumps_the_database_right_after_migrate(servers, new_site):
             app.sql(statement, role)
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("own_app", [{}, {"owns_database": False}], ids=["database", "tables"], indirect=True)
 def test_the_owner_dumps_grants_and_alters_with_every_kind_of_pipeline_running(own_app):
     app, tickets = own_app, Tickets(own_app, protected=True)
@@ -79,7 +80,6 @@ def test_the_owner_dumps_grants_and_alters_with_every_kind_of_pipeline_running(o
     assert (tickets.seen("@labels"), tickets.seen("@labels", app.ann)) == ([1, 2, 3, 4], [])
 
 
-@pytest.mark.system
 def test_an_owner_that_cannot_read_every_source_cannot_read_rowmills_tables(own_app):
     app, tickets = own_app, Tickets(own_app)
     assert app.sql("SELECT count(*) FROM rowmill.answers") == [(0,)]

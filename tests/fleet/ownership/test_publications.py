@@ -13,6 +13,8 @@ from tests.harness import Servers, until
 from tests.harness.copies import dump, move_to, restore, subscription
 from tests.harness.sites import NOT_DURABLE
 
+pytestmark = pytest.mark.system
+
 _numbers = count(1)
 ROLES = "SELECT oid::regrole::text FROM pg_roles"
 NEW_ROWS = [
@@ -112,7 +114,6 @@ def test_doctor_names_a_published_target_that_has_no_replica_identity(site):
     assert (level, "REPLICA IDENTITY FULL" in message) == ("error", True)
 
 
-@pytest.mark.system
 def test_runs_add_nothing_to_a_publication_unasked(outside, new_site):
     site = new_site(**outside.settings)
     site.start()
@@ -155,7 +156,6 @@ def new_servers(tmp_path):
         yield running
 
 
-@pytest.mark.system
 def test_a_move_by_schema_dump_and_subscription_leaves_an_exact_installation(servers, new_servers, new_site):
     old = new_site()
     processes = old.start()

@@ -7,6 +7,8 @@ from registry.operations import control
 from tests.fleet.ownership.tickets import Tickets
 from tests.harness import until
 
+pytestmark = pytest.mark.system
+
 
 def test_each_reader_sees_the_target_rows_of_its_own_source_rows(app):
     tickets = Tickets(app, protected=True)
@@ -103,7 +105,6 @@ def test_a_target_that_rowmill_did_not_create_is_not_altered(app):
     assert tickets.seen("@loud", app.bob) == tickets.seen("@report", app.bob) == [1, 2, 3]
 
 
-@pytest.mark.system
 def test_forced_policies_bind_the_owner_and_default_privileges_widen_nothing(own_app):
     app, tickets = own_app, Tickets(own_app)
     app.as_admin(f"ALTER ROLE {app.fleet} BYPASSRLS")

@@ -28,6 +28,7 @@ def start(pipe, days=None, **options):
     return pipe.backfill(days, **options)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("index", [False, True])
 def test_a_window_is_whole_utc_days_with_both_ends(fleet, index):
     pipe = fleet.pipe(columns="id int PRIMARY KEY, body text, sent timestamptz NOT NULL", advanced={"rows_per_scan": 2})
@@ -47,6 +48,7 @@ def test_a_window_is_whole_utc_days_with_both_ends(fleet, index):
     assert (run["state"], run["rows_done"], run["rows_total"], run["last_day"]) == ("done", 3, 3, "2024-03-11")
 
 
+@pytest.mark.system
 def test_a_bad_window_is_refused_by_its_cause(site):
     pipe, timeless = site.pipe(), site.pipe(columns="id int PRIMARY KEY, body text")
     pipe.apply(enable=False)
@@ -76,6 +78,7 @@ def test_only_force_pays_for_an_unchanged_request(fleet):
     assert pipe.wait().calls == 40
 
 
+@pytest.mark.system
 def test_pause_resume_and_cancel_take_effect_on_queued_work(fleet):
     pipe = skipping(fleet.pipe(3000, advanced={"max_concurrency": 2}))
     pipe.behave(latency_ms=10)
@@ -104,6 +107,7 @@ def test_pause_resume_and_cancel_take_effect_on_queued_work(fleet):
         backfills.resume(pipe.db, "test", pipe.name)
 
 
+@pytest.mark.system
 def test_a_run_pauses_when_its_pipeline_is_disabled_or_its_request_edited(fleet):
     pipe = skipping(fleet.pipe(300, advanced={"rate_rpm": 600}))
     start(pipe)
@@ -142,6 +146,7 @@ def test_a_cancelled_first_load_is_not_paid_for_by_a_later_reconciliation(fleet)
     assert pipe.calls == calls + 1
 
 
+@pytest.mark.system
 def test_a_run_has_its_own_dead_letters(fleet):
     pipe = skipping(fleet.pipe(5))
     pipe.behave({"contains": "row 2", "fault": "refusal"}, {"contains": "row 6", "fault": "refusal"})
@@ -156,6 +161,7 @@ def test_a_run_has_its_own_dead_letters(fleet):
     assert "first_load" in fleet.cli("backfill", "list", pipe.name).stdout
 
 
+@pytest.mark.system
 def test_live_rows_overtake_a_backfill_and_never_stop_it(fleet):
     pipe = skipping(fleet.pipe(20_000, advanced={"max_concurrency": 4}))
     pipe.behave(latency_ms=10)
@@ -172,6 +178,7 @@ def test_live_rows_overtake_a_backfill_and_never_stop_it(fleet):
     assert latest(pipe).rows_done - done < live < 5000
 
 
+@pytest.mark.system
 def test_controls_that_race_with_the_last_chunk_end_in_one_consistent_state(fleet):
     pick = random.Random(1)
     pipe = fleet.pipe(5).run()
@@ -192,6 +199,7 @@ def test_controls_that_race_with_the_last_chunk_end_in_one_consistent_state(flee
     assert endings == {"done", "cancelled"}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", ["first_load", "requested"])
 def test_a_reconciliation_does_not_run_what_is_paused(fleet, kind):
     pipe = fleet.pipe(40)

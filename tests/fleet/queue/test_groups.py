@@ -56,6 +56,7 @@ def test_a_quiet_group_is_evaluated_again_with_every_member(fleet, index):
     assert states(pipe) == {1: "up_to_date", 2: "up_to_date"}
 
 
+@pytest.mark.system
 def test_a_signal_fires_once_also_from_a_row_that_the_filter_leaves_out(fleet):
     pipe = chats(fleet, signal=ENDS, idle=NEVER, options={"filter": "body <> 'end'"}).run()
     say(pipe, 1, "a")
@@ -95,6 +96,7 @@ def test_an_emptied_groups_result_goes_at_once(fleet, emptying):
     assert (seen(pipe.wait()), states(pipe)) == ({}, {})
 
 
+@pytest.mark.system
 def test_staleness_pays_again_until_the_ceiling(fleet):
     pipe = chats(fleet, signal=ENDS, max_staleness="0.3s", cost_ceiling=3).run()
     say(pipe, 1, "end")
@@ -112,6 +114,7 @@ def test_staleness_pays_again_until_the_ceiling(fleet):
     assert backfills.recent(pipe.db, pipe.name)[0].state == "done"
 
 
+@pytest.mark.system
 def test_groups_at_their_ceiling_do_not_crowd_out_a_ready_one(fleet):
     pipe = chats(fleet, signal=ENDS, cost_ceiling=1, options={"advanced": {"rows_per_scan": 500}}).run()
     everyone = (
@@ -202,6 +205,7 @@ def test_a_group_beyond_the_size_budget_is_cut_and_says_so(fleet):
     assert "cut short" in notice
 
 
+@pytest.mark.system
 def test_evaluate_pays_even_if_nothing_changed_and_works_while_paused(new_site):
     site = new_site(probe_seconds=600, max_probe_seconds=600)
     site.start()

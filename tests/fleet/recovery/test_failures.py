@@ -8,6 +8,7 @@ import redis
 from tests.harness import until
 
 
+@pytest.mark.system
 def test_a_killed_workers_rows_are_taken_over(new_site):
     site = new_site(lease_seconds=2)
     doomed, _ = site.start()
@@ -24,6 +25,7 @@ def test_a_killed_workers_rows_are_taken_over(new_site):
     assert pipe.status.spend_today.calls == 111, "a reservation that a crash lost counts as spent"
 
 
+@pytest.mark.system
 def test_a_thawed_workers_late_write_is_refused(new_site):
     site = new_site(lease_seconds=2)
     sleeper, _ = site.start()
@@ -71,6 +73,7 @@ def test_a_row_that_kills_every_worker_becomes_a_dead_letter(new_site):
     assert kills == 5
 
 
+@pytest.mark.system
 def test_a_graceful_stop_finishes_the_calls_in_flight_and_pays_for_none_twice(new_site):
     site = new_site()
     worker, _ = site.start()
@@ -89,6 +92,7 @@ def test_a_graceful_stop_finishes_the_calls_in_flight_and_pays_for_none_twice(ne
     assert pipe.calls == 300
 
 
+@pytest.mark.system
 def test_a_stop_that_runs_out_of_time_hands_its_rows_back(new_site):
     site = new_site(shutdown_seconds=0.3)
     worker, _ = site.start()
@@ -134,6 +138,7 @@ def test_the_backlog_drains_through_three_restarts_of_redis_and_a_flush(own_serv
     site.cli("health")
 
 
+@pytest.mark.system
 def test_answers_in_flight_survive_a_crash_of_postgresql(own_servers, new_site):
     site = new_site(servers=own_servers, lease_seconds=4)
     site.start(workers=2)

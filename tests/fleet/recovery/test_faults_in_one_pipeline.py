@@ -8,7 +8,7 @@ from tests.fleet.sql_transforms.test_cursors import SQL
 from tests.harness import Site, until
 from tests.harness.faults import FAULTY_ROWMILL, fault
 
-slow = pytest.mark.system
+pytestmark = pytest.mark.system
 
 
 @pytest.fixture(scope="module")
@@ -40,11 +40,11 @@ def bystander(faulty):
         ("reading", "panic", "Panic"),
         ("writing", "error", "KeyError"),
         ("scanning", "error", "KeyError"),
-        pytest.param("claiming", "stop", "RuntimeError", marks=slow),
-        pytest.param("dispatching", "error", "KeyError", marks=slow),
-        pytest.param("admitting", "exit", "SystemExit", marks=slow),
-        pytest.param("paging", "panic", "Panic", marks=slow),
-        pytest.param("calling", "panic", "Panic", marks=slow),
+        ("claiming", "stop", "RuntimeError"),
+        ("dispatching", "error", "KeyError"),
+        ("admitting", "exit", "SystemExit"),
+        ("paging", "panic", "Panic"),
+        ("calling", "panic", "Panic"),
     ],
 )
 def test_the_pipeline_reports_the_failure_and_catches_up_afterwards(faulty, bystander, place, kind, name):
@@ -61,7 +61,6 @@ def test_the_pipeline_reports_the_failure_and_catches_up_afterwards(faulty, byst
         assert pipe.status.spend_today.calls == 3, "what was reserved for calls that never began is released"
 
 
-@slow
 def test_a_failure_that_lasts_is_retried_with_pauses(faulty, bystander):
     pipe = faulty.pipe(2)
     with fault(faulty, "reading", "error", pipe.name):
@@ -72,7 +71,7 @@ def test_a_failure_that_lasts_is_retried_with_pauses(faulty, bystander):
     pipe.wait().assert_exact()
 
 
-@pytest.mark.parametrize("place", ["deciding", pytest.param("parsing", marks=slow)])
+@pytest.mark.parametrize("place", ["deciding", "parsing"])
 def test_an_exception_over_one_row_makes_that_row_a_dead_letter(faulty, bystander, place):
     pipe = faulty.pipe(1)
     with fault(faulty, place, "error", pipe.name if place == "deciding" else "any"):
@@ -81,7 +80,6 @@ def test_an_exception_over_one_row_makes_that_row_a_dead_letter(faulty, bystande
     assert pipe.calls == (1 if place == "parsing" else 0)
 
 
-@slow
 def test_an_exception_over_an_answer_in_a_batch_makes_that_row_a_dead_letter(faulty, bystander):
     pipe = faulty.pipe(1)
     pipe.apply(enable=False)
@@ -99,7 +97,6 @@ def test_an_exception_in_a_refresh_pauses_its_pipeline_until_it_passes(faulty, b
     pipe.wait().assert_exact()
 
 
-@slow
 def test_an_exception_in_a_trial_ends_the_trial_with_the_reason(faulty, bystander):
     pipe = faulty.pipe(2)
     pipe.apply(enable=False)

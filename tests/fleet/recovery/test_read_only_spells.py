@@ -33,6 +33,7 @@ def assert_checks_pass(site):
     assert httpx.get(f"{site.address}/readyz").status_code == 200
 
 
+@pytest.mark.system
 def test_sessions_that_were_opened_during_a_read_only_spell_are_replaced(new_site):
     site = new_site(lease_seconds=2)
     site.start()

@@ -54,6 +54,7 @@ def documented_acl():
     return re.search(r"^ACL SETUSER .*$", manual, re.MULTILINE)[0].split()
 
 
+@pytest.mark.system
 def test_a_user_with_the_documented_acl_works_and_each_missing_permission_is_named(exits, site_on, tmp_path):
     server = exits.enter_context(ConfiguredRedis(tmp_path / "redis", "timeout 1"))
     admin = exits.enter_context(server.client())

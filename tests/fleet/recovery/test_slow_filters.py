@@ -31,6 +31,7 @@ def blocked_statements(site):
     )
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "work",
     [

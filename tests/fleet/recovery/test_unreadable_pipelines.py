@@ -7,6 +7,8 @@ from registry.operations import doctor, listing, removal, status, waiting
 from tests.fleet.sql_transforms.test_cursors import SQL
 from tests.harness import Site, until
 
+pytestmark = pytest.mark.system
+
 NEWER_PLAN = (
     """UPDATE rowmill.pipelines SET plan = regexp_replace(plan::text, '"version":\\d+', '"version":999')::json"""
 )
@@ -78,7 +80,6 @@ def test_another_pipeline_on_the_same_source_can_still_be_applied(running):
     running.pipe(columns=None, source=broken.source).run().assert_exact()
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("damage", ["workflow", "declaration"])
 def test_apply_mends_a_held_job_and_the_job_before_it_runs_on(running, damage):
     steps = [{"name": "rest", "type": "wait", "duration": "0.1s"}]

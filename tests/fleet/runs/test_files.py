@@ -178,6 +178,7 @@ def test_what_is_exported_loads_back(fleet, load, tmp_path, suffix, rows):
     assert load(None, f"f.{suffix}") == rows
 
 
+@pytest.mark.system
 def test_from_a_spreadsheet_to_an_enriched_table_and_back(fleet, tmp_path):
     pipe = fleet.pipe(columns=None)
     (tmp_path / "in.csv").write_text("Body;Sum\n=1+1;-5\n @home;7\n-3;8\n")

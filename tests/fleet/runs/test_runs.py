@@ -86,6 +86,7 @@ def test_a_run_outlives_its_worker_and_never_appends_twice(new_site):
     until(lambda: ["expired" in (run.message or "") for run in flow.runs] == [True])
 
 
+@pytest.mark.system
 def test_the_commands(fleet):
     flow = fleet.flow(sql="CREATE OR REFRESH TABLE @t AS SELECT 6 / {{ run.n }}::int AS share").apply()
     run = fleet.json("run", flow.name, "--wait", "--set", "n=2")

@@ -240,6 +240,7 @@ CODE = {
 }
 
 
+@pytest.mark.system
 def test_python_runs_only_if_trusted_within_limits_and_never_twice(new_site):
     site = new_site(
         trusted_code=[sha256(code.encode()).hexdigest() for code in CODE.values()], max_code_bytes=200_000_000

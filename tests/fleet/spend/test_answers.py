@@ -73,6 +73,7 @@ def test_a_muddled_pack_puts_no_value_on_a_wrong_row(fleet):
     assert single["subject"] == json.loads(pack["subject"].splitlines()[-1])["items"][0]["request"]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("rule", [{"fault": "context_length"}, {"status": 500}, {"fault": "length"}])
 def test_one_bad_row_does_not_take_its_pack_down(fleet, rule):
     pipe = fleet.pipe(4, advanced={"rows_per_call": 4})

@@ -18,7 +18,6 @@ def spent(pipe):
     return until(lambda: (s := pipe.status).status == "over_budget" and not s.queue.in_flight and s.reason)
 
 
-@pytest.mark.system
 def test_many_workers_stay_within_a_dollar(new_site):
     names = ["daily", "monthly", "modest", "shared_a", "shared_b"]
     models = {name: f"{name}_{id(names)}" for name in names}
@@ -58,7 +57,6 @@ def test_tokens_and_repair_calls_count_too(fleet):
     assert repairs.calls == 7
 
 
-@pytest.mark.system
 def test_a_spent_budget_holds_on_every_path_until_the_next_day(new_site):
     site = new_site()
     processes = site.start()

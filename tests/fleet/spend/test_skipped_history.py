@@ -83,6 +83,7 @@ def test_a_renamed_label_that_only_the_filter_reads_buys_nothing(fleet):
     assert pipe.calls == 0
 
 
+@pytest.mark.system
 def test_groups_stay_skipped_when_an_input_is_added_and_when_rows_become_groups(fleet):
     pipe = fleet.pipe(4, columns=COLUMNS)
     pipe.sql("UPDATE {source} SET tag = 'b' WHERE id > 2")

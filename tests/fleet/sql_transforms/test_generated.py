@@ -95,6 +95,7 @@ def a_rollup(pick, site, source, first_key):
     )
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("seed", range(3))
 def test_each_target_equals_the_full_query(fleet, seed):
     pick = random.Random(seed)

@@ -161,6 +161,7 @@ def test_history_stays_when_old_rows_are_purged(sales, measures):
     assert rollup.wait().sql("SELECT n FROM {target}") == []
 
 
+@pytest.mark.system
 def test_a_changed_declaration_rebuilds_unseen_and_the_targets_belongings_survive(fleet, sales):
     rollup = sales(200, group_by=["kind"])
     rollup.sql("ALTER TABLE {source} ALTER kind SET NOT NULL")

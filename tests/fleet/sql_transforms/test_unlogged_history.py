@@ -170,6 +170,7 @@ def test_reordered_keys_find_the_rows_that_were_kept(fleet):
     rollup.both("INSERT INTO {source} VALUES (30, 'a', 1)").assert_whole()
 
 
+@pytest.mark.system
 def test_the_log_of_a_disabled_or_paused_rollup_is_bounded_and_loses_no_history(new_site):
     site = new_site(max_log_rows=50)
     site.start()
