@@ -16,6 +16,7 @@ from rowmill.testing.settings import toml_text
 from tests.harness import until
 from tests.harness.applications import run_sql
 from tests.harness.sites import QUICK, ROWMILL, crashes_in
+from tests.system.programs import free_ports
 
 ROOT = Path(__file__).parents[2]
 # From each version of the stored format to the commit that released it.
@@ -65,7 +66,10 @@ class Installation:
     def start(self):
         """Run `rowmill up`, which migrates, and wait until the fleet is at work."""
         offset = self.log.stat().st_size if self.log.exists() else 0
-        self._up = spawn([*ROWMILL, "up", "--processes", "1"], self._env, self.log, cwd=self.folder)
+        # Two installations that start together would both find the default ports free.
+        port, metrics_port = map(str, free_ports(2))
+        options = ["--processes", "1", "--port", port, "--metrics-port", metrics_port]
+        self._up = spawn([*ROWMILL, "up", *options], self._env, self.log, cwd=self.folder)
 
         def console_address():
             output = self.log.read_bytes()[offset:].decode()
