@@ -19,13 +19,14 @@ LABELS, PANEL, BAR, LINE = 160, 320, 250, 28
 
 def main(path):
     samples = json.loads(Path(path).read_text())["benchmarks"]["throughput"]["samples"]
-    rates = {(name, ms): median(samples[f"{name}, {ms} ms"]["rows/s"]) for name in NAMES for ms in PANELS}
-    size = f'width="{LABELS + PANEL * len(PANELS)}" height="{LINE * (len(NAMES) + 1) + 16}"'
+    panels = {ms: title for ms, title in PANELS.items() if f"rowmill, {ms} ms" in samples}
+    rates = {(name, ms): median(samples[f"{name}, {ms} ms"]["rows/s"]) for name in NAMES for ms in panels}
+    size = f'width="{LABELS + PANEL * len(panels)}" height="{LINE * (len(NAMES) + 1) + 16}"'
     print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#171c24">')
     print(f'<rect {size} rx="8" fill="#fff"/>')
     for row, label in enumerate(NAMES.values(), 1):
         print(f'<text x="{LABELS - 10}" y="{row * LINE + 22}" text-anchor="end">{label}</text>')
-    for column, (ms, title) in enumerate(PANELS.items()):
+    for column, (ms, title) in enumerate(panels.items()):
         x = LABELS + column * PANEL
         print(f'<text x="{x}" y="22" font-weight="bold">{title}</text>')
         for row, name in enumerate(NAMES, 1):
