@@ -92,6 +92,7 @@ def test_backpressure_stops_the_scan_with_hysteresis(new_site):
     until(lambda: pipe.status.status == "running")
 
 
+@pytest.mark.system
 def test_a_disabled_pipelines_log_is_bounded_and_a_reconciliation_replaces_it(new_site):
     site = new_site(max_log_rows=50)
     site.start()

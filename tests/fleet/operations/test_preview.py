@@ -36,6 +36,7 @@ def test_it_shows_the_very_request_that_is_later_sent(fleet, provider):
     assert found.request in [call["body"] for call in pipe.run().recorded]
 
 
+@pytest.mark.system
 def test_it_is_of_the_working_version(site):
     pipe = site.pipe(1)
     pipe.apply()

@@ -24,6 +24,7 @@ VALUES = {
 }
 
 
+@pytest.mark.system
 def test_a_rollups_keys_are_the_same_whatever_the_writer_has_set(fleet, sales):
     keys = ["k[1]" if type_.endswith("[]") else "k" for type_ in VALUES]
     rollups = [

@@ -37,6 +37,7 @@ advanced: {{rows_per_call: {rows_per_call}}}
 """
 
 
+@pytest.mark.system
 def test_the_example_in_the_manual_passes(write):
     for name, content in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL):
         write(name, content)
