@@ -7,6 +7,7 @@ from tests.chaos.forms import LEASE_SECONDS
 from tests.chaos.provider import ORDINARY_SECONDS, PROBE, SLOW_SECONDS
 from tests.chaos.schedule import LOSING_ANSWERS, TRACKS, of_kind
 from tests.chaos.verdicts import Verdict
+from tests.harness import until
 
 _WORDS_OF_A_REASON = {"calls": " calls used", "tokens": " tokens used", "usd": "$"}
 
@@ -15,7 +16,8 @@ def budgets(pipes, form, days, faults):
     """A run that passes midnight in UTC has two days' budgets."""
     figures, problems = [], []
     for name, binding in pipelines.BUDGETED.items():
-        stats, reason = pipes[name].stats, pipelines.spent_budget(pipes[name])
+        reason = _await_spent_budget(pipes[name])
+        stats = pipes[name].stats
         used = {
             "calls": stats["requests"],
             "tokens": stats["input_tokens"] + stats["output_tokens"],
@@ -34,6 +36,14 @@ def budgets(pipes, form, days, faults):
         if _WORDS_OF_A_REASON[binding] not in (reason or ""):
             problems.append(f"{name} did not exhaust its {binding}: {reason or 'it has budget left'}")
     return Verdict("every budget is spent and none is passed", ", ".join(figures), problems)
+
+
+def _await_spent_budget(pipe):
+    """The block is lifted for a moment when a worker starts, or when a paid answer waits to be written."""
+    try:
+        return until(lambda: pipelines.spent_budget(pipe))
+    except TimeoutError:
+        return None
 
 
 def _promotions_that_lose_spend(faults):
