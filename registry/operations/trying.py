@@ -22,7 +22,7 @@ from registry.settings.model import Settings
 from registry.state import audit, pipelines, processes
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.requests import Requests
-from registry.transforms.chat.triage import Triage
+from registry.transforms.per_row.triage import Triage
 from registry.transforms.previews import capped
 
 sql = Statements(__file__)

@@ -13,7 +13,7 @@ from registry.kinds.outlines import REMOTE_ROWS
 from registry.operations import audit_trail, spend, status
 from registry.operations.listing import summary
 from registry.providers.pricing import format_dollars
-from registry.transforms.chat.inputs import as_text
+from registry.transforms.per_row.inputs import as_text
 from rowmill.cli import status_view
 from rowmill.cli.session import AnyName, Json, PipelineName, Set, open_gateway, values_of
 from rowmill.cli.terminal import cell, listing, report, say, show, table

@@ -14,7 +14,7 @@ from registry.db.statements import as_json
 from registry.plans import workflow
 from registry.providers.pricing import format_dollars
 from registry.runs.states import RunState
-from registry.transforms.chat.inputs import as_text
+from registry.transforms.per_row.inputs import as_text
 from rowmill import phrases
 from rowmill.api.guard import SESSION_COOKIE, csrf_token
 from rowmill.console.kind_views import KIND_VIEWS

@@ -39,15 +39,15 @@ FAULTS = {
 PLACES = {
     "claiming": ("workers.calls.work:PreparedPipeline.__init__", lambda self, settings, pipeline, *_: pipeline.name),
     "reading": ("workers.calls.prepare:read_rows", lambda db, claimed, _: claimed.chunk.prepared.pipeline.name),
-    "deciding": ("registry.transforms.chat.triage:Triage._decide", lambda self, *_: self._pipeline.name),
+    "deciding": ("registry.transforms.per_row.triage:Triage._decide", lambda self, *_: self._pipeline.name),
     "dispatching": (
         "workers.calls.executor:PipelineExecutor._dispatch",
         lambda self, chunk, *_: chunk.prepared.pipeline.name,
     ),
     "admitting": ("workers.calls.dispatcher:Dispatcher._startable", lambda self: self._prepared.pipeline.name),
     "calling": ("workers.calls.caller:Caller.make", lambda self, call, _: call.chunk.prepared.pipeline.name),
-    "parsing": ("registry.transforms.chat.answers:AnswerReader.read", lambda *_: "any"),
-    "writing": ("registry.transforms.chat.settlement:Settler.settle", lambda self, *_: self._pipeline.name),
+    "parsing": ("registry.transforms.per_row.answers:AnswerReader.read", lambda *_: "any"),
+    "writing": ("registry.transforms.per_row.settlement:Settler.settle", lambda self, *_: self._pipeline.name),
     "scanning": ("registry.queue.scans:scan", lambda tx, pipeline, _: pipeline.name),
     "paging": ("registry.queue.backfill_pages:advance", lambda tx, pipeline, *_: pipeline.name),
     "refreshing": ("registry.kinds.follow.refresh:step", lambda db, holder, lease, pipeline: pipeline.name),

@@ -16,7 +16,8 @@ from registry.queue.batches.requests import MAX_FAILURES, BatchedRequest, SentCa
 from registry.queue.dead_letters import MAX_RAW_ANSWER_CHARACTERS
 from registry.settings.model import Provider, Settings
 from registry.spend.bills import OUTCOMES, bill
-from registry.transforms.chat.answers import AnswerReader, NoAnswer
+from registry.transforms.chat.answers import ReplyReader
+from registry.transforms.per_row.answers import NoAnswer
 from workers.batches.client import BatchResult
 
 _CALL_ID = re.compile(r"-([0-9a-f]{32})$")
@@ -28,7 +29,7 @@ class BatchResultReader:
     def __init__(self, settings: Settings, provider: Provider, batch: Batch, remote: RemoteBatch) -> None:
         self._batch = batch
         self._pricing = Pricing(provider, batch.recipe.model, by_batch=True)
-        self._reader = AnswerReader(batch.recipe.outputs)
+        self._reader = ReplyReader(batch.recipe.outputs)
         self.bounds = ReplyBounds(batch.recipe.form)
         self._all_failed = not remote.succeeded
         self._is_large = batch.calls >= settings.breaker_min_sample

@@ -13,7 +13,7 @@ from registry.queue.batches import requests as batched
 from registry.queue.batches.requests import MAX_FAILURES, NewCall
 from registry.queue.chunks import QueueState
 from registry.settings.model import Settings
-from registry.transforms.chat.triage import Request
+from registry.transforms.per_row.triage import Request
 from workers.calls import packing
 from workers.calls.work import Call, Chunk
 

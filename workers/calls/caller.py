@@ -10,7 +10,7 @@ from registry.providers.replies import Reply
 from registry.spend.bills import bill
 from registry.state import failures
 from registry.state.counters import CallOutcome
-from registry.transforms.chat.answers import NoAnswer
+from registry.transforms.per_row.answers import NoAnswer
 from workers.calls import packing
 from workers.calls.decisions import Answer, DeadLetter, Decision, FollowUp
 from workers.calls.work import Call

@@ -12,7 +12,7 @@ from registry.queue.outcomes import Claim
 from registry.settings.model import Settings
 from registry.state import leases, pipelines
 from registry.state.leases import Lease, Offer
-from registry.transforms.chat.triage import Request
+from registry.transforms.per_row.triage import Request
 from workers.calls.work import Chunk, PreparedPipeline
 
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from registry.providers.faults import Fault
 from registry.queue.outcomes import Claim, Stage
 from registry.state.pipelines import PauseCause
-from registry.transforms.chat.answers import Fields
+from registry.transforms.per_row.answers import Fields
 from workers.calls.work import Call
 
 

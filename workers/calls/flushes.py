@@ -12,7 +12,7 @@ from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, co
 from registry.spend import answers, in_flight, reservations, token_stats
 from registry.spend.reservations import Receipt
 from registry.state import counters, failures, leases, progress
-from registry.transforms.chat.answers import BadAnswer, Refiner
+from registry.transforms.per_row.answers import BadAnswer, Refiner
 from workers.calls.results import Flush
 from workers.calls.work import PreparedPipeline
 

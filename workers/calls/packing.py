@@ -4,7 +4,7 @@ from msgspec import structs
 
 from registry.transforms.chat.answers import pack_id
 from registry.transforms.chat.requests import PACK_BYTES
-from registry.transforms.chat.triage import Request
+from registry.transforms.per_row.triage import Request
 from workers.calls.work import Call, Chunk
 
 

@@ -11,9 +11,9 @@ from registry.queue.outcomes import Outcome, Wait
 from registry.settings.model import Settings
 from registry.spend import answers, budgets, in_flight
 from registry.state import leases
-from registry.transforms.chat import triage
-from registry.transforms.chat.answers import BadAnswer, parse_json
-from registry.transforms.chat.triage import Request
+from registry.transforms.per_row import triage
+from registry.transforms.per_row.answers import BadAnswer, parse_json
+from registry.transforms.per_row.triage import Request
 from workers.calls import packing
 from workers.calls.batch_router import BatchRouter
 from workers.calls.claims import Claimed

@@ -12,7 +12,7 @@ from registry.queue.outcomes import Claim, Dead, Outcome, Wait
 from registry.spend.token_stats import TokenStats
 from registry.state.counters import CallOutcome
 from registry.state.pipelines import PauseCause
-from registry.transforms.chat.triage import Request
+from registry.transforms.per_row.triage import Request
 from workers.calls.decisions import Answer
 from workers.calls.work import Call, Chunk, PreparedPipeline
 from workers.limits.memory import RequestMemory

@@ -17,10 +17,10 @@ from registry.spend.prices import pricing_for
 from registry.spend.reservations import Reservation
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.answers import AnswerReader
+from registry.transforms.chat.answers import ReplyReader
 from registry.transforms.chat.requests import Requests
-from registry.transforms.chat.settlement import Settler
-from registry.transforms.chat.triage import Request, Triage
+from registry.transforms.per_row.settlement import Settler
+from registry.transforms.per_row.triage import Request, Triage
 
 
 class PreparedPipeline:
@@ -42,7 +42,7 @@ class PreparedPipeline:
         dialect = dialect_of(self.provider)
         self.url = dialect.url(self.recipe.model)
         self.request_builder = Requests(self.recipe, self.provider)
-        self.answers = AnswerReader(self.recipe.outputs)
+        self.answers = ReplyReader(self.recipe.outputs)
         self.bounds = ReplyBounds(self.recipe.form)
         self.mark_for_cache = dialect.cache_marker(self.recipe.form)
         self.triage = Triage(settings, pipeline, self.request_builder)

@@ -26,7 +26,7 @@ from registry.runs.steps import Dataset, StepRecord
 from registry.state import pipelines
 from registry.tables import workspace
 from registry.tables.workspace import Staged, Workspace
-from registry.transforms.chat.inputs import as_text
+from registry.transforms.per_row.inputs import as_text
 
 
 class StepContext:

@@ -7,7 +7,7 @@ from registry.languages.placeholders import can_pack, placeholders
 from registry.planning.scope import Scope
 from registry.plans.plan import KeyPart
 from registry.plans.recipes import ChatRecipe, Input, MemberSelection
-from registry.transforms.chat.outputs import compile_output
+from registry.transforms.per_row.outputs import compile_output
 
 
 class ChatCompiler:

@@ -15,10 +15,10 @@ from registry.queue.groups.members import MemberReader
 from registry.settings.model import Settings
 from registry.transforms import previews
 from registry.transforms.chat.answers import pack_id
-from registry.transforms.chat.inputs import InputReader, as_text, input_columns
-from registry.transforms.chat.members import MemberRenderer
-from registry.transforms.chat.readers import member_inputs
 from registry.transforms.chat.requests import Requests
+from registry.transforms.per_row.inputs import InputReader, as_text, input_columns
+from registry.transforms.per_row.members import MemberRenderer
+from registry.transforms.per_row.readers import member_inputs
 from registry.transforms.previews import SAMPLE_ROWS, Note, PreviewColumn, TransformPreview
 
 

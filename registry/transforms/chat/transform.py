@@ -18,9 +18,10 @@ from registry.plans.recipes import ChatRecipe
 from registry.settings.model import Settings
 from registry.spend.prices import pricing_for
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat import preview, verify
+from registry.transforms.chat import preview
 from registry.transforms.chat.compiler import ChatCompiler
 from registry.transforms.chat.estimates.estimator import ChatEstimator
+from registry.transforms.per_row import verify
 from registry.transforms.previews import TransformPreview
 from registry.transforms.transform import CompiledRecipe, Transform
 from registry.transforms.verification import DifferenceKind

@@ -10,9 +10,9 @@ from registry.errors import RowmillError
 from registry.operations import backfills, control, estimating
 from registry.operations.trying import try_rows
 from registry.state import pipelines
-from registry.transforms.chat.inputs import input_columns
 from registry.transforms.estimates import sampling
 from registry.transforms.estimates.ranges import Range, around
+from registry.transforms.per_row.inputs import input_columns
 
 MOOD = {"prompt": "How does this sound? {{body}}", "outputs": [{"column": "mood", "values": ["good", "bad"]}]}
 TEXT = "repeat(md5(id::text) || ' ', 1 + id % 9)"

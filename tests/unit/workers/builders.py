@@ -10,9 +10,9 @@ from registry.providers.pricing import Cost
 from registry.queue.outcomes import Claim
 from registry.settings.model import Provider
 from registry.state.leases import Lease
-from registry.transforms.chat.answers import AnswerReader
+from registry.transforms.chat.answers import ReplyReader
 from registry.transforms.chat.requests import Requests
-from registry.transforms.chat.triage import Request
+from registry.transforms.per_row.triage import Request
 from workers.calls import packing
 from workers.calls.work import Chunk
 
@@ -30,7 +30,7 @@ def chunk(rows_per_call=1, **fields):
         plan=SimpleNamespace(limits=SimpleNamespace(rows_per_call=rows_per_call)),
         pricing=SimpleNamespace(worst=lambda size, cap: Cost(calls=1, input_tokens=size, output_tokens=cap)),
         request_builder=BUILDER,
-        answers=AnswerReader(RECIPE.outputs),
+        answers=ReplyReader(RECIPE.outputs),
     )
     return Chunk(LEASE, prepared, **fields)
 

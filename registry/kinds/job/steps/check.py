@@ -9,7 +9,7 @@ from pydantic import field_validator, model_validator
 from registry.errors import Location
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import InputStep, Query
-from registry.transforms.chat.inputs import as_text
+from registry.transforms.per_row.inputs import as_text
 
 Comparison = Literal["is", "is_not", "more_than", "at_least", "less_than", "at_most", "empty", "not_empty"]
 

@@ -9,9 +9,9 @@ from registry.db.database import Transaction
 from registry.queue.outcomes import Force
 from registry.spend import answers
 from registry.transforms.chat.requests import PACK_BYTES, Requests
-from registry.transforms.chat.triage import Triage
 from registry.transforms.estimates.ranges import Range, around, exactly
 from registry.transforms.estimates.sampling import SIGMAS, RowCounts
+from registry.transforms.per_row.triage import Triage
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from registry.spend import token_stats
 from registry.spend.prices import missing_price
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat.estimates import demand, duration, tokens
-from registry.transforms.chat.inputs import input_columns
 from registry.transforms.chat.requests import DEFAULT_TOKEN_CAP, Requests
-from registry.transforms.chat.triage import Triage
 from registry.transforms.estimates import sampling
 from registry.transforms.estimates.estimator import Estimator
 from registry.transforms.estimates.prices import Price, Recurring
 from registry.transforms.estimates.ranges import Range, combined, summed
 from registry.transforms.estimates.sampling import ROUGH, THOROUGH, RowCounts
+from registry.transforms.per_row.inputs import input_columns
+from registry.transforms.per_row.triage import Triage
 
 _RECENT_DAYS = 7
 _DAYS_A_MONTH = 30.4

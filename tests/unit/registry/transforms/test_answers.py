@@ -11,7 +11,8 @@ import pytest
 from registry.db.columns import Shape
 from registry.languages import jsonata
 from registry.plans.recipes import Output
-from registry.transforms.chat.answers import AnswerReader, BadAnswer, Refiner, answer_schema, packed_schema, parse_json
+from registry.transforms.chat.answers import ReplyReader, answer_schema, packed_schema
+from registry.transforms.per_row.answers import BadAnswer, Refiner, parse_json
 
 TEXT, INTEGER = Shape("text"), Shape("integer", magnitude_below=2**15)
 
@@ -56,7 +57,7 @@ def test_anything_else_is_not_json(text):
 
 
 def test_an_answer_is_read_in_order_with_all_its_faults():
-    reader = AnswerReader([output(values=["Yes", "No"]), output(INTEGER, "b"), output(column="c", nullable=True)])
+    reader = ReplyReader([output(values=["Yes", "No"]), output(INTEGER, "b"), output(column="c", nullable=True)])
     fields = reader.read({"c": None, "extra": 1, "b": "2", "a": " yes"})
     assert list(fields.items()) == [("a", "Yes"), ("b", 2), ("c", None)]
     with pytest.raises(BadAnswer, match=r"^a should be one of Yes, No; b should be a whole number; c is missing$"):
@@ -66,7 +67,7 @@ def test_an_answer_is_read_in_order_with_all_its_faults():
 
 
 def test_values_that_differ_only_in_case_are_not_guessed_at():
-    reader = AnswerReader([output(values=["us", "US"])])
+    reader = ReplyReader([output(values=["us", "US"])])
     assert reader.read({"a": "US"}) == {"a": "US"}
     with pytest.raises(BadAnswer, match="should be one of us, US"):
         reader.read({"a": "Us"})
@@ -87,7 +88,7 @@ def test_values_that_differ_only_in_case_are_not_guessed_at():
 )
 def test_an_answer_is_refined(declared, answer, value):
     outputs = [declared, output(column="b")]
-    assert Refiner(outputs)(AnswerReader(outputs).read({"a": answer, "b": "!"})) == [value, "!"]
+    assert Refiner(outputs)(ReplyReader(outputs).read({"a": answer, "b": "!"})) == [value, "!"]
 
 
 @pytest.mark.parametrize("expression", ["a * 1000000", "a / 0", "nothing", "$error('no')"])

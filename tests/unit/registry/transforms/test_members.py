@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from registry.plans.recipes import ChatRecipe, Input, MemberSelection
-from registry.transforms.chat.members import MemberRenderer
+from registry.transforms.per_row.members import MemberRenderer
 
 PROMPT = "{{chat}} {{members}} {{members_included}} {{members_notice}} {{members_omitted}} {{members_truncated}}"
 

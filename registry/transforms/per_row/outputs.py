@@ -7,7 +7,7 @@ from registry.planning import targets
 from registry.planning.scope import Scope
 from registry.plans.plan import KeyPart
 from registry.plans.recipes import Output
-from registry.transforms.chat.values import BadValue, converter
+from registry.transforms.per_row.values import BadValue, converter
 
 
 def compile_output(scope: Scope, key: list[KeyPart], declared: transforms.OutputDeclaration) -> Output:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from registry.db.statements import as_json
 from registry.languages.placeholders import placeholders
 from registry.plans.plan import Plan
-from registry.transforms.chat.inputs import InputReader, as_text, hash_texts, input_binding
-from registry.transforms.chat.values import decode_json
+from registry.transforms.per_row.inputs import InputReader, as_text, hash_texts, input_binding
+from registry.transforms.per_row.values import decode_json
 
 # Texts are cut below this length only after all members but one have been left out.
 SHORTEST_CUT = 200

@@ -6,8 +6,8 @@ from registry.queue.groups.members import GroupReader, MemberInput
 from registry.queue.rows import RowReader
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.inputs import TEXT_TYPES, context_column, input_columns
-from registry.transforms.chat.members import SHORTEST_CUT
+from registry.transforms.per_row.inputs import TEXT_TYPES, context_column, input_columns
+from registry.transforms.per_row.members import SHORTEST_CUT
 
 
 def grain_reader(settings: Settings, pipeline: Pipeline, *, has_target: bool = True) -> RowReader | GroupReader:

@@ -10,9 +10,9 @@ from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
 from registry.transforms import verification
-from registry.transforms.chat.inputs import InputReader, is_unchanged
-from registry.transforms.chat.members import MemberRenderer
-from registry.transforms.chat.readers import grain_reader
+from registry.transforms.per_row.inputs import InputReader, is_unchanged
+from registry.transforms.per_row.members import MemberRenderer
+from registry.transforms.per_row.readers import grain_reader
 from registry.transforms.verification import DifferenceKind
 
 

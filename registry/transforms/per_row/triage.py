@@ -17,10 +17,10 @@ from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
 from registry.state import failures
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.inputs import InputReader, is_unchanged
-from registry.transforms.chat.members import MemberRenderer
-from registry.transforms.chat.readers import grain_reader
 from registry.transforms.chat.requests import Requests
+from registry.transforms.per_row.inputs import InputReader, is_unchanged
+from registry.transforms.per_row.members import MemberRenderer
+from registry.transforms.per_row.readers import grain_reader
 
 _FIELDS = len(GrainRow._fields)
 _DRY_RUN_BYTES = 16_000_000

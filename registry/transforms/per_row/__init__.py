@@ -1,0 +1,1 @@
+"""What the transforms that workers compute share: reading inputs, hashing them, validating answers and writing rows."""
