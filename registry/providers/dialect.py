@@ -48,8 +48,17 @@ class Dialect(ABC):
         """Return a call's body, which limits the answer to `cap` tokens and makes it follow `schema`.
 
         Answers are stored under the hash of the encoded body. Any change, even to the order of its keys, makes users
-        buy their answers again. A repair appends to the body's list `messages`.
+        buy their answers again, so a correction belongs in `amend`. A repair appends to the body's list `messages`.
         """
+
+    def amend(self, request: dict[str, Any]) -> None:
+        """Change a decoded body, in place, into what the provider is sent. The changes are no part of its hash.
+
+        Whether anything changes may depend on the declaration and the settings, but not on a row's values.
+        """
+        # A declaration may state these defaults, and newer models reject `n` even if it is 1.
+        request.pop("n", None)
+        request.pop("stream", None)
 
     @abstractmethod
     def decode_reply(self, body: Any) -> Reply | None:

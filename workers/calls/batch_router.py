@@ -97,8 +97,10 @@ class BatchRouter:
 
     def _new_call(self, call: Call, call_count: int) -> NewCall:
         mark, earlier = self._chunk.prepared.mark_for_cache, self._batched.get(call.requests[0].hash)
+        body = self._chunk.prepared.request_builder.outgoing(call.body)
         # Writing to the cache costs extra, which takes a few calls to earn back.
-        body = mark(call.body) if mark and call_count > 2 else call.body
+        if mark and call_count > 2:
+            body = mark(body)
         return NewCall(
             [request.hash for request in call.requests], body, call.worst, earlier.failures if earlier else 0
         )

@@ -26,7 +26,8 @@ class Caller:
 
     async def make(self, call: Call, now: float) -> tuple[Reply | Fault, Cost, int]:
         """Send the call. Return its reply or fault, what it is billed, and the number of bytes that were sent."""
-        prepared, body = call.chunk.prepared, call.body
+        prepared = call.chunk.prepared
+        body = prepared.request_builder.outgoing(call.body)
         if prepared.mark_for_cache:
             # Writing to the provider's prompt cache costs extra, which only a steady series of calls earns back.
             if now - self._last_starts[0] < CACHE_SECONDS:

@@ -27,7 +27,7 @@ def preview(tx: Transaction, settings: Settings, plan: Plan) -> TransformPreview
     provider = settings.provider(plan.question.provider)
     requests = Requests(plan.question, provider)
     body = _sample_request(tx, settings, plan, requests, result)
-    result.request = msgspec.json.decode(body) if body else None
+    result.request = msgspec.json.decode(requests.outgoing(body)) if body else None
     result.url, result.max_output_tokens = dialect_of(provider).url(plan.question.model), requests.cap
     return result
 

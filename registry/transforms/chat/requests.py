@@ -47,7 +47,8 @@ class Requests:
     """Builds a recipe's request bodies.
 
     The fixed parts are encoded once, so a row costs a single format operation. Answers are stored under the hash of
-    these bytes, so any change to the encoding would make every answer be bought again.
+    these bytes, so any change to the encoding would make every answer be bought again. What must differ in the bytes
+    that are sent is changed by `outgoing`.
     """
 
     def __init__(self, recipe: ChatRecipe, provider: Provider) -> None:
@@ -75,6 +76,7 @@ class Requests:
         self._order = [int(position) for position in pieces[1::2]]
         # Identifies the recipe and its provider, apart from any row.
         self.digest = self.hash(self.probe())
+        self._needs_amending = self._amended(self.probe()) != self.probe()
         _, lead = fixed_lead(self._messages)
         self._varying = [message["content"] for message in self._messages if placeholders(message)]
         self._lead = lead if len(lead) >= _LONG_LEAD else ""
@@ -84,6 +86,15 @@ class Requests:
     def single(self, texts: Sequence[str]) -> bytes:
         """Return the body for a single row. `texts` holds the placeholders' values, in the order of `names`."""
         return self._format % tuple([_encode(texts[position])[1:-1] for position in self._order])
+
+    def outgoing(self, body: bytes) -> bytes:
+        """Return the bytes to send for any body that this class built, whether it goes live or in a batch."""
+        return self._amended(body) if self._needs_amending else body
+
+    def _amended(self, body: bytes) -> bytes:
+        request = msgspec.json.decode(body)
+        self._dialect.amend(request)
+        return _encode(request)
 
     def hash(self, body: bytes) -> str:
         """Return the hash under which the answer to this body is stored."""

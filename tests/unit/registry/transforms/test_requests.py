@@ -105,3 +105,11 @@ def test_anthropic_gets_its_own_form():
         "system": [{"type": "text", "text": "Be brief."}],
         "messages": [USER],
     }
+
+
+@pytest.mark.parametrize("api", ["openai", "azure", "anthropic"])
+def test_stated_defaults_are_hashed_but_not_sent(api):
+    form = {"messages": [USER | {"content": "{{a}}"}], "n": 1, "stream": False}
+    requests = Requests(ChatRecipe("p", "m", form, [], [Output("o", "text", Shape("text"))], None), provider(api=api))
+    for body in requests.single(["x"]), requests.pack({"1": ["x"], "2": ["y"]}):
+        assert json.loads(body).keys() - json.loads(requests.outgoing(body)).keys() == {"n", "stream"}
