@@ -1,3 +1,3 @@
-MODEL: openai/gpt-4.1-mini
+MODEL: openai/gpt-6-luna
 RECIPIENT: ops@example.org
 PRICE_LIST: https://supplier.example.org/prices.csv

@@ -79,7 +79,7 @@ class TransformDeclaration(Document):
     @classmethod
     def _names_a_provider(cls, model: str | None) -> str | None:
         if model is not None and not re.fullmatch(r"[^/\s]+/\S+", model):
-            raise ValueError("should be provider/model, such as openai/gpt-4.1-mini")
+            raise ValueError("should be provider/model, such as openai/gpt-6-luna")
         return model
 
     @field_validator("request_template", mode="before")

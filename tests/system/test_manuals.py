@@ -49,7 +49,7 @@ def follow(site, page, file, *, but=("up",)):
 
 @pytest.fixture
 def started(new_site):
-    provider = {"api_key_env": "", "prices": {"gpt-4.1-mini": {"input": 0.4, "output": 1.6}}}
+    provider = {"api_key_env": "", "prices": {"gpt-6-luna": {"input": 0.1, "output": 0.5}}}
     site = new_site(providers={"main": provider, "openai": provider})
     site.start()
     return site
