@@ -59,7 +59,12 @@ class Anthropic(Dialect):
         return f"{self.provider.base_url.removesuffix('/v1')}/v1/messages"
 
     def headers(self, api_key: str | None) -> dict[str, str]:
-        return {"anthropic-version": _VERSION} | ({"x-api-key": api_key} if api_key else {})
+        headers = {"anthropic-version": _VERSION}
+        if api_key and self.is_access_token(api_key):
+            headers["authorization"] = f"Bearer {api_key}"
+        elif api_key:
+            headers["x-api-key"] = api_key
+        return headers
 
     def body(
         self, model: str, params: dict[str, Any], messages: list[Any], cap: int, schema: dict[str, Any]

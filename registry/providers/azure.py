@@ -11,7 +11,7 @@ class Azure(OpenAI):
         return f"{self.provider.base_url}/openai/deployments/{deployment}/chat/completions?api-version={version}"
 
     def headers(self, api_key: str | None) -> dict[str, str]:
-        return {"api-key": api_key} if api_key else {}
+        return {"api-key": api_key} if api_key and not self.is_access_token(api_key) else super().headers(api_key)
 
     def batch_api(self) -> None:
         return None

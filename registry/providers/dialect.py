@@ -41,6 +41,10 @@ class Dialect(ABC):
     def headers(self, api_key: str | None) -> dict[str, str]:
         """Return the headers that every request needs, including the key if there is one."""
 
+    def is_access_token(self, api_key: str) -> bool:
+        """Whether a key is a token such as Entra ID's, which goes in `Authorization`. Such a token is a JWT."""
+        return bool(self.provider.api_key_command) and api_key.startswith("eyJ") and api_key.count(".") == 2
+
     @abstractmethod
     def body(
         self, model: str, params: dict[str, Any], messages: list[Any], cap: int, schema: dict[str, Any]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,9 @@ Dollars = Annotated[_Amount, Field(ge=0, le=1_000_000_000)]
 Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
 Seconds = Annotated[Real, Field(gt=0, le=86_400)]
 Days = Annotated[Whole, Field(ge=1, le=36_500)]
+_SplitIntoWords = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
+# The HTTP client sets these itself.
+_RESERVED_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "connection")
 
 
 class Budget(Document):
@@ -51,6 +55,12 @@ class ModelPrice(Document):
     cache_write: Dollars | None = None
 
 
+class FromEnvironment(Document):
+    """A value that each worker reads from a variable, so that the settings hold no secret."""
+
+    env: Annotated[str, Field(pattern=r"^\w+$")]
+
+
 class Provider(Document):
     """A server that answers model calls, with its limits and prices."""
 
@@ -58,6 +68,9 @@ class Provider(Document):
     api: Literal["openai", "azure", "anthropic"] = "openai"
     base_url: str
     api_key_env: str | None = None
+    # A program and its arguments. No shell runs it.
+    api_key_command: Annotated[list[str], _SplitIntoWords] = Field(default_factory=list, repr=False)
+    headers: dict[str, str | FromEnvironment] = Field(default_factory=dict, repr=False)
     api_version: str = "2024-10-21"
     rpm: Count | None = None
     tpm: Count | None = None
@@ -88,6 +101,26 @@ class Provider(Document):
         if not re.fullmatch(r"\w*", name):
             raise ValueError("should be the name of the variable that holds the key, such as OPENAI_API_KEY")
         return name or None
+
+    @field_validator("headers", mode="before")
+    @classmethod
+    def _are_headers(cls, headers: Any) -> Any:
+        for name, value in headers.items() if isinstance(headers, dict) else ():
+            if not isinstance(value, str) and not (isinstance(value, dict) and list(value) == ["env"]):
+                raise ValueError(f'the value of {name} should be text, or {{env = "VARIABLE"}}')
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise ValueError("a header's name should have only letters, digits and -")
+            if name.lower() in _RESERVED_HEADERS:
+                raise ValueError(f"{name} is set by Rowmill")
+            if isinstance(value, str) and not (value.isascii() and value.isprintable()):
+                raise ValueError(f"the value of {name} should be one line of ASCII")
+        return headers
+
+    @property
+    def variables(self) -> list[str]:
+        """The environment variables that a worker needs to call this provider."""
+        for_key = [self.api_key_env] if self.api_key_env and not self.api_key_command else []
+        return for_key + [value.env for value in self.headers.values() if isinstance(value, FromEnvironment)]
 
     @field_validator("prices", mode="before")
     @classmethod

@@ -19,6 +19,7 @@ SHORT_WAITS = {
 }
 # These settings lead to real systems, so they are never taken from a project's rowmill.toml.
 _DESTINATIONS = ("database_url", "redis_url", "connections", "endpoints", "smtp", "export_folder", "fetch_allow")
+_NO_SECRETS: dict[str, Any] = {"api_key_env": "", "api_key_command": None, "headers": None}
 # Any other variable could hold a provider's key, name a proxy, or override a setting.
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "TZ")
 
@@ -30,7 +31,7 @@ def simulated_settings(config: Path | None, overrides: Mapping[str, Any], simula
     fields = _merged(fields, overrides)
     # Parsing adds the built-in providers, which must be redirected too.
     redirected = {
-        name: {"base_url": f"{simulator_url}/v1" if provider.api == "openai" else simulator_url, "api_key_env": ""}
+        name: {"base_url": f"{simulator_url}/v1" if provider.api == "openai" else simulator_url} | _NO_SECRETS
         for name, provider in Settings.parse(fields).providers.items()
     }
     return _merged(fields, {"providers": redirected})

@@ -1,6 +1,6 @@
 """The HTTP client for live calls to a provider, and the connection settings that the batch client shares."""
 
-import os
+import asyncio
 from datetime import timedelta
 from functools import cache
 from typing import TypeVar
@@ -14,6 +14,7 @@ from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
 from registry.providers.replies import Reply
 from registry.settings.model import Provider
+from workers.backends.credentials import CredentialSource
 
 _CONNECT_SECONDS = 10
 # Common servers close a connection that has been idle for five seconds, perhaps just as a request is sent on it.
@@ -23,15 +24,6 @@ BAD_ADDRESS = Fault("setup", "the provider's base_url is not a valid address", s
 
 Builder = TypeVar("Builder", bound=BaseClientBuilder)
 _parse_url = cache(Url)
-
-
-def api_key(provider: Provider) -> tuple[str | None, Fault | None]:
-    """Return the provider's key from the environment, or the fault to report if the key is missing or malformed."""
-    key = os.environ.get(provider.api_key_env or "", "").strip() or None
-    if provider.api_key_env and not (key and key.isascii() and key.isprintable()):
-        problem = "holds characters that no key has" if key else "is not set"
-        return None, Fault("setup", f"{provider.api_key_env} {problem} on the worker", sent=False)
-    return key, None
 
 
 def configured(builder: Builder, provider: Provider) -> Builder:
@@ -61,17 +53,18 @@ class ProviderClient:
 
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
-        self._key, self._setup_fault = api_key(provider)
+        self._credentials = CredentialSource(provider)
         self._dialect = dialect_of(provider)
-        headers = {"content-type": "application/json", **self._dialect.headers(self._key)}
-        self._http = configured(ClientBuilder(), provider).default_headers(headers).build()
+        self._http = configured(ClientBuilder(), provider).default_headers({"content-type": "application/json"}).build()
 
-    async def post(self, url: str, body: bytes, max_reply_bytes: int) -> Reply | Fault:
+    async def post(self, url: str, body: bytes, max_reply_bytes: int, *, may_renew_key: bool = True) -> Reply | Fault:
         """Make a call, and read no more than `max_reply_bytes` of its response."""
-        if self._setup_fault:
-            return self._setup_fault
+        credentials = self._credentials.cached() or await asyncio.to_thread(self._credentials.get)
+        if isinstance(credentials, Fault):
+            return credentials
         try:
-            async with self._http.post(_parse_url(url)).body_bytes(body).build_streamed() as response:
+            request = self._http.post(_parse_url(url)).headers(credentials.headers).body_bytes(body)
+            async with request.build_streamed() as response:
                 status, header = response.status, response.get_header
                 content = await response.body_reader.read(max_reply_bytes + 1) or b""
         except ValueError:
@@ -80,7 +73,10 @@ class ProviderClient:
             return connection_fault(self._provider, error)
         if status == 200 and len(content) > max_reply_bytes:
             return OVERSIZED
-        return self._dialect.read_response(status, content, header, self._key)
+        if status == 401 and may_renew_key and self._credentials.note_refusal(credentials):
+            return await self.post(url, body, max_reply_bytes, may_renew_key=False)
+        result = self._dialect.read_response(status, content, header, credentials.key)
+        return credentials.redacted(result) if isinstance(result, Fault) else result
 
     async def close(self) -> None:
         await self._http.close()

@@ -24,6 +24,7 @@ from registry.providers.faults import Fault, no_headers
 from registry.providers.replies import Reply
 from registry.settings.model import Provider
 from workers.backends import http
+from workers.backends.credentials import CredentialSource
 
 T = TypeVar("T")
 
@@ -59,7 +60,9 @@ class BatchClient:
         if api is None:
             raise RowmillError(f"the provider's api is {provider.api}, which takes no batches")
         self.api = api
-        self._key, self._setup_fault = http.api_key(provider)
+        self._credentials = CredentialSource(provider)
+        # The key of the latest request, which is removed from the provider's messages.
+        self._key: str | None = None
         self._http = http.configured(SyncClientBuilder(), provider).build()
 
     def close(self) -> None:
@@ -129,17 +132,21 @@ class BatchClient:
     @contextmanager
     def _open(self, request: HttpRequest, extra_seconds: float) -> Iterator[SyncResponse]:
         """Yield a successful response. Any failure, also while its body is read or decoded, raises BatchApiError."""
-        if self._setup_fault:
-            raise BatchApiError(self._setup_fault)
+        credentials = self._credentials.get()
+        if isinstance(credentials, Fault):
+            raise BatchApiError(credentials)
+        self._key = credentials.key
         try:
             builder = (
                 self._http.request(request.method, request.url)
-                .headers(self._dialect.headers(self._key))
+                .headers(credentials.headers)
                 .timeout(timedelta(seconds=self.provider.timeout_seconds + extra_seconds))
             )
             with _with_content(builder, request) as complete, complete.build_streamed() as response:
+                if response.status == 401:
+                    self._credentials.note_refusal(credentials)
                 if response.status != 200:
-                    raise BatchApiError(self._classify(response))
+                    raise BatchApiError(credentials.redacted(self._classify(response)))
                 yield response
         except exceptions.RequestError as error:
             raise BatchApiError(http.connection_fault(self.provider, error)) from None
