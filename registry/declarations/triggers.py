@@ -20,7 +20,7 @@ _EVERY_MINUTE = "0 * * * * *"
 # The fields that each kind of trigger takes.
 _FIELDS_OF_KIND = {
     "schedule": {"cron", "every", "hours", "weekdays", "timezone"},
-    "change": set(),
+    "change": {"settle"},
     "group": {"group_by", "ready_when", "members"},
     "manual": set(),
     "after": {"job"},
@@ -131,6 +131,12 @@ class FollowTrigger(_Trigger):
     group_by: Column | None = None
     ready_when: ReadyWhen | None = None
     members: MemberChoice | None = None
+    settle: Duration | None = None
+
+    @property
+    def settle_seconds(self) -> float | None:
+        """How long a changed row must be quiet before it is computed."""
+        return parse_duration(self.settle).total_seconds() if self.settle else None
 
     def _missing_fields(self) -> list[Problem]:
         required = ("group_by", "ready_when") if self.kind == "group" else ()
