@@ -23,7 +23,7 @@ from registry.providers.batch_api import (
     path_segment,
 )
 from registry.providers.dialect import SYSTEM_ROLES, CacheMarker, Dialect
-from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, text_of
+from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, reported, text_of
 
 _VERSION = "2023-06-01"
 _CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
@@ -45,6 +45,8 @@ class _Message(Struct, gc=False):
     content: list[ContentBlock]
     stop_reason: str | None = None
     usage: _Usage | None = None
+    id: Any = None
+    model: Any = None
 
 
 _NO_DETAILS = _OutputDetails()
@@ -54,6 +56,7 @@ _decode_message = msgspec.json.Decoder(_Message, strict=False).decode
 class Anthropic(Dialect):
     cache_write_premium = Decimal("1.25")
     wrapping_tokens = 500
+    request_id_header = "request-id"
 
     def url(self, model: str) -> str:
         return f"{self.provider.base_url.removesuffix('/v1')}/v1/messages"
@@ -89,7 +92,8 @@ class Anthropic(Dialect):
             cached, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
             thinking = (usage.output_tokens_details or _NO_DETAILS).thinking_tokens or 0
             tokens = (usage.input_tokens + cached + written, cached, written, usage.output_tokens, thinking)
-        return Reply(text_of(message.content), ENDINGS.get(message.stop_reason, "whole"), tokens)
+        model, request_id = reported(message.model), reported(message.id)
+        return Reply(text_of(message.content), ENDINGS.get(message.stop_reason, "whole"), tokens, model, request_id)
 
     def cache_marker(self, form: Mapping[str, Any]) -> CacheMarker | None:
         places_its_own = '"cache_control"' in as_json(form)

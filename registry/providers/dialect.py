@@ -29,6 +29,8 @@ class Dialect(ABC):
     cache_write_premium: ClassVar[Decimal] = Decimal(1)
     # The most input tokens that the provider bills for text of its own around the messages and the schema.
     wrapping_tokens: ClassVar[int] = 0
+    # The header with the id that the provider's support asks for. Without it, the id in the reply's body is kept.
+    request_id_header: ClassVar[str] = "x-request-id"
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
@@ -88,6 +90,7 @@ class Dialect(ABC):
         if status == 200:
             try:
                 if reply := self.decode_reply(body):
+                    reply.request_id = header(self.request_id_header) or reply.request_id
                     return reply
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 pass  # Gateways send errors, and proxies whole pages, with the status 200.

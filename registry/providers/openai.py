@@ -19,7 +19,7 @@ from registry.providers.batch_api import (
     path_segment,
 )
 from registry.providers.dialect import Dialect
-from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, text_of
+from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, reported, text_of
 
 
 class _TokenDetails(Struct, gc=False):
@@ -50,6 +50,8 @@ class _Completion(Struct, gc=False):
     choices: list[_Choice]
     usage: _Usage | None = None
     error: Any = None
+    id: Any = None
+    model: Any = None
 
 
 _NO_DETAILS = _TokenDetails()
@@ -101,7 +103,8 @@ class OpenAI(Dialect):
         message = choice.message or _Message()
         if message.refusal:
             return Reply(message.refusal, "refused", tokens)
-        return Reply(text_of(message.content), ENDINGS.get(choice.finish_reason, "whole"), tokens)
+        model, request_id = reported(completion.model), reported(completion.id)
+        return Reply(text_of(message.content), ENDINGS.get(choice.finish_reason, "whole"), tokens, model, request_id)
 
     def batch_api(self) -> BatchApi | None:
         return OpenAIBatchApi(self.provider.base_url)

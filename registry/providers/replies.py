@@ -22,6 +22,9 @@ class Reply(Struct, gc=False):
     ending: Ending
     # None if the provider reported no usage that can be trusted.
     tokens: Tokens | None
+    # The model's exact version and the request's id, if the provider reported them.
+    model: str | None = None
+    request_id: str | None = None
 
 
 class ContentBlock(Struct, gc=False):
@@ -34,3 +37,8 @@ def text_of(content: str | list[ContentBlock] | None) -> str:
     if isinstance(content, str):
         return content
     return "".join(block.text or "" for block in content or () if block.type == "text")
+
+
+def reported(value: object) -> str | None:
+    """Return a name or an id from a reply. One of another type is dropped, which is no reason to lose the answer."""
+    return value if type(value) is str and value else None

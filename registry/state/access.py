@@ -3,7 +3,7 @@
 import secrets
 from datetime import timedelta
 from hashlib import sha256
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -15,8 +15,14 @@ from registry.state import copies
 
 sql = Statements(__file__)
 
-# Each role may do everything that the role before it may.
-TokenRole = Literal["viewer", "operator", "admin"]
+TokenRole = Literal["viewer", "operator", "reviewer", "admin"]
+# The roles whose rights each role has. An operator runs the fleet, and a reviewer reads and corrects rows.
+_INCLUDED: dict[TokenRole, set[TokenRole]] = {
+    "viewer": {"viewer"},
+    "operator": {"viewer", "operator"},
+    "reviewer": {"viewer", "reviewer"},
+    "admin": {"viewer", "operator", "reviewer", "admin"},
+}
 
 SESSION_LIFE = timedelta(hours=12)
 TOKEN_ACTOR = "token:"
@@ -30,7 +36,7 @@ class Principal(Struct, frozen=True):
     role: TokenRole
 
     def has(self, role: TokenRole) -> bool:
-        return get_args(TokenRole).index(self.role) >= get_args(TokenRole).index(role)
+        return role in _INCLUDED[self.role]
 
     def require(self, role: TokenRole) -> None:
         if not self.has(role):

@@ -557,7 +557,7 @@ class DashboardDetails(Struct, frozen=True):
 
 class Token(Struct, frozen=True):
     name: str
-    role: Literal["viewer", "operator", "admin"]
+    role: Literal["viewer", "operator", "reviewer", "admin"]
     created_at: datetime
     created_by: str
     last_used_at: datetime | None
@@ -565,5 +565,5 @@ class Token(Struct, frozen=True):
 
 class NewToken(Struct, frozen=True):
     name: str
-    role: Literal["viewer", "operator", "admin"]
+    role: Literal["viewer", "operator", "reviewer", "admin"]
     token: str

@@ -730,7 +730,7 @@ class Operations(ApiTransport):
         result: list[models.Token] = self.call("GET", "/tokens", {}, list[models.Token])
         return result
 
-    def create_token(self, name: str, role: Literal["viewer", "operator", "admin"]) -> models.NewToken:
+    def create_token(self, name: str, role: Literal["viewer", "operator", "reviewer", "admin"]) -> models.NewToken:
         """Create a token. Its secret is shown only this once."""
         result: models.NewToken = self.call("POST", "/tokens", {"name": name, "role": role}, models.NewToken)
         return result

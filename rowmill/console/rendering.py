@@ -66,6 +66,7 @@ def page(request: Request, template: str, status_code: int = 200, /, **values: o
         principal=principal,
         is_admin=principal and principal.has("admin"),
         is_operator=principal and principal.has("operator"),
+        is_reviewer=principal and principal.has("reviewer"),
         csrf=csrf_token(session) if session and principal else "",
         theme=request.cookies.get("rowmill_theme", ""),
         path=request.url.path,

@@ -87,7 +87,7 @@ ROUTES = [
     # Reports
     Route("statuses", "GET /status", "status.statuses", "operator", _BY_NAME),
     Route("status", f"GET {_PIPELINE}/status", "status.status", "operator"),
-    Route("rows", f"GET {_PIPELINE}/rows", "browsing.rows", "admin", PageCursor("after", "position")),
+    Route("rows", f"GET {_PIPELINE}/rows", "browsing.rows", "reviewer", PageCursor("after", "position")),
     Route("trends", "GET /trends", "trends.series", "operator"),
     Route("spend", "GET /spend", "spend.report", "operator"),
     Route("fleet", "GET /fleet", "overview.overview", "operator"),

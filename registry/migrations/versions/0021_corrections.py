@@ -1,4 +1,4 @@
-"""Corrections."""
+"""Corrections, the provenance of answers, stale rows for SQL readers, and the reviewer role."""
 
 from pathlib import Path
 

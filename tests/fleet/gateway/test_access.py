@@ -15,6 +15,7 @@ OPERATORS = VIEWERS | set(
     requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
     dashboards dashboard""".split()  # noqa: SIM905
 )
+REVIEWERS = VIEWERS | {"rows"}
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
 ADMINS_PAGES = ("/preview", "/rows", "/diff", "/tables")
 ROUTERS = overview_pages.router, pipeline_pages.router, run_pages.router
@@ -25,10 +26,11 @@ def filled(path, name="nobody"):
     return re.sub(r"\{\w+(:int)?\}", "1", path.replace("{name}", name))
 
 
-@pytest.mark.parametrize("role", [None, "viewer", "operator", "admin"])
+@pytest.mark.parametrize("role", [None, "viewer", "operator", "reviewer", "admin"])
 def test_every_route_admits_exactly_its_roles(http, role):
     caller = http(role)
-    allowed = {None: set(), "viewer": VIEWERS, "operator": OPERATORS, "admin": {route.name for route in ROUTES}}[role]
+    every = {route.name for route in ROUTES}
+    allowed = {None: set(), "viewer": VIEWERS, "operator": OPERATORS, "reviewer": REVIEWERS, "admin": every}[role]
     for route in ROUTES:
         response = caller.request(route.method, PREFIX + filled(route.path))
         if route.name in allowed:
@@ -53,7 +55,7 @@ def test_only_health_and_the_sign_in_page_answer_without_a_token(http):
     assert visitor.get("/assets/%2e%2e/templates/base.html").status_code == 404
 
 
-@pytest.mark.parametrize("role", ["viewer", "operator", "admin"])
+@pytest.mark.parametrize("role", ["viewer", "operator", "reviewer", "admin"])
 def test_pages_show_rows_only_to_those_who_may_see_them(fleet, http, role):
     pipe, caller = fleet.pipe(), http(role)
     pipe.insert(2, "'confidential ' || id")
@@ -63,10 +65,14 @@ def test_pages_show_rows_only_to_those_who_may_see_them(fleet, http, role):
     for path in PAGES:
         response = caller.get(filled(path, pipe.name), params={"id": letter.id, "key": "1"})
         is_refused = path not in OPEN_PAGES if role == "viewer" else role == "operator" and path.endswith(ADMINS_PAGES)
+        if role == "reviewer":
+            is_refused = path not in OPEN_PAGES and not path.endswith("/rows")
         assert (response.status_code == 403) == is_refused, path
         assert response.status_code < 500
         seen[path.rpartition("/")[2]] = "confidential" in response.text
-    expected = {"viewer": set(), "operator": {"letter"}, "admin": {"letter", "rows", "preview"}}[role]
+    expected = {"viewer": set(), "operator": {"letter"}, "reviewer": {"rows"}, "admin": {"letter", "rows", "preview"}}[
+        role
+    ]
     assert {page for page, shows in seen.items() if shows} - (set() if role == "viewer" else {"runtime"}) == expected
 
 

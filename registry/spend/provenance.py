@@ -1,0 +1,55 @@
+"""Where a stored answer came from, and what it cost.
+
+It is stored beside the answer as one MessagePack array. As separate columns it would take a quarter more space, since
+PostgreSQL aligns numbers and gives a row of more than eight columns a longer header.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from registry.providers.pricing import Cost
+from registry.providers.replies import Reply
+
+Answerer = Literal["model", "fallback", "student"]
+
+# The provider chooses the model's name and the request's id, so their length needs a bound.
+_MAX_CHARACTERS = 128
+
+
+class Provenance(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The fields are stored by position. Add a field only at the end, and give it a default."""
+
+    # The model's version and the request's id, as the provider reported them.
+    model: str | None = None
+    request_id: str | None = None
+    # The row's share of the call's bill, and of the bill of an invalid answer that the call repaired.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    nanodollars: int | None = None
+    # None for a call that was part of a batch.
+    milliseconds: int | None = None
+    # The number of requests that shared the call.
+    rows_in_call: int = 1
+    answered_by: Answerer = "model"
+    # The `provider/model` that was asked, if it was not the declaration's `model`.
+    asked: str | None = None
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(Provenance).decode
+
+
+def of_call(reply: Reply, billed: Cost, rows: int, seconds: float | None) -> Provenance:
+    """Return the provenance that each answer in a reply gets. `rows` is the number of requests in the call."""
+    has_usage = reply.tokens is not None
+    return Provenance(
+        reply.model and reply.model[:_MAX_CHARACTERS],
+        reply.request_id and reply.request_id[:_MAX_CHARACTERS],
+        billed.input_tokens // rows if has_usage else None,
+        billed.output_tokens // rows if has_usage else None,
+        billed.nanodollars // rows,
+        None if seconds is None else round(seconds * 1000),
+        rows,
+    )
