@@ -46,13 +46,31 @@ class Budget(Document):
         return self.usd is not None or self.monthly_usd is not None
 
 
-class ModelPrice(Document):
+class TokenPrices(Document):
     """US dollars for a million tokens."""
 
     input: Dollars
     output: Dollars
     cached_input: Dollars | None = None
     cache_write: Dollars | None = None
+
+
+class LongContextPrice(TokenPrices):
+    """The prices of every token of a call that has more than `above` input tokens."""
+
+    above: Count
+
+
+class TierPrice(TokenPrices):
+    """The prices in one service tier."""
+
+    long_context: LongContextPrice | None = None
+
+
+class ModelPrice(TierPrice):
+    """The prices in the standard tier, and those of other tiers by the names that replies give them."""
+
+    tiers: dict[str, TierPrice] = Field(default_factory=dict)
 
 
 class FromEnvironment(Document):
@@ -83,6 +101,8 @@ class Provider(Document):
     max_batch_requests: Count | None = None
     budget: Budget = Budget()
     prices: dict[str, ModelPrice] = Field(default_factory=dict)
+    # The company whose built-in prices apply. By default it is the one that owns `base_url`.
+    prices_from: str | None = None
 
     @field_validator("base_url")
     @classmethod
@@ -126,7 +146,8 @@ class Provider(Document):
     @classmethod
     def _dots_are_quoted(cls, prices: Any) -> Any:
         for model, price in prices.items() if isinstance(prices, dict) else ():
-            if isinstance(price, dict) and (rest := [name for name, part in price.items() if isinstance(part, dict)]):
+            tables = [name for name, part in price.items() if isinstance(part, dict)] if isinstance(price, dict) else []
+            if rest := [name for name in tables if name not in ("tiers", "long_context")]:
                 raise ValueError(f'a name with a dot needs quotes, as in prices."{model}.{rest[0]}"')
         return prices
 

@@ -86,6 +86,11 @@ class Range(Struct, frozen=True):
     high: float
 
 
+class PriceSource(Struct, frozen=True):
+    name: str
+    as_of: date | None
+
+
 class Price(Struct, frozen=True):
     rows: int
     calls: int
@@ -93,6 +98,7 @@ class Price(Struct, frozen=True):
     output_tokens: Range
     usd: Range | None
     batch_usd: Range | None
+    price_source: PriceSource | None
     is_sampled: bool
     doubts: list[str]
 
@@ -165,6 +171,7 @@ class Estimate(Struct, frozen=True):
     output_tokens: Range
     usd: Range | None
     batch_usd: Range | None
+    price_source: PriceSource | None
     is_sampled: bool
     doubts: list[str]
     name: str

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from registry.providers import price_list
 from registry.settings.model import Settings
 
 # Short waits, so that retries which take minutes in production take a second in a test.
@@ -34,6 +35,9 @@ def simulated_settings(config: Path | None, overrides: Mapping[str, Any], simula
         name: {"base_url": f"{simulator_url}/v1" if provider.api == "openai" else simulator_url} | _NO_SECRETS
         for name, provider in Settings.parse(fields).providers.items()
     }
+    for name, provider in Settings.parse(fields).providers.items():
+        # The simulator stands in for the provider, so the prices of the real address still apply.
+        redirected[name]["prices_from"] = price_list.seller_of(provider)
     return _merged(fields, {"providers": redirected})
 
 

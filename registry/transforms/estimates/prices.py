@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from registry.errors import RowmillError
 from registry.providers.pricing import format_dollars
+from registry.providers.rates import PriceSource
 from registry.transforms.estimates.ranges import Range, summed
 
 
@@ -15,9 +16,10 @@ class Price(Struct, kw_only=True):
     calls: int = 0
     input_tokens: Range = Range()
     output_tokens: Range = Range()
-    # Both are None if the settings have no price. `batch_usd` is also None if the provider has no batch API.
+    # Both are None if the model has no price. `batch_usd` is also None if the provider has no batch API.
     usd: Range | None = Range()
     batch_usd: Range | None = None
+    price_source: PriceSource | None = None
     is_sampled: bool = False
     # Reasons why the cost may be higher, or is not known in dollars.
     doubts: list[str] = field(default_factory=list)

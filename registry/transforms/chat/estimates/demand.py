@@ -23,6 +23,8 @@ class RequestDemand:
     bytes: Range
     calls: float
     is_exact: bool
+    # The size of each sampled call, as a multiple of their mean.
+    relative_sizes: Sequence[float] = (1,)
 
 
 def of(
@@ -55,7 +57,8 @@ def of(
             request_bytes.expected - saved,
             request_bytes.high - saved + abs(saved) / 4,
         )
-    return RequestDemand(count, request_bytes, 1 / pack_size, is_exact)
+    relative_sizes = [each / size for each in sizes] if pack_size == 1 else [1]
+    return RequestDemand(count, request_bytes, 1 / pack_size, is_exact, relative_sizes)
 
 
 def _share(outcomes: Sequence[bool], population: float) -> Range:

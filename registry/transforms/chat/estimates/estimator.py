@@ -1,7 +1,9 @@
 """Estimating the calls, tokens, dollars and time that a plan needs for a set of rows."""
 
 from datetime import timedelta
+from functools import partial
 from math import ceil
+from statistics import fmean
 
 from registry.db.database import Transaction
 from registry.db.statements import quoted
@@ -38,6 +40,7 @@ class ChatEstimator(Estimator):
         super().__init__(tx, pipeline)
         self._settings, plan = settings, pipeline.deployed
         self._provider = settings.provider(plan.question.provider)
+        self._pricing = Pricing(self._provider, plan.question.model, plan.question.form)
         self._requests = Requests(plan.question, self._provider)
         self._triage = Triage(settings, pipeline, self._requests, has_target=has_target)
         self._token_stats = token_stats.of(tx, self._requests.digest)
@@ -66,31 +69,28 @@ class ChatEstimator(Estimator):
     def _priced(self, counts: RowCounts, force: Force) -> Price:
         recipe, provider = self._plan.question, self._provider
         need = demand.of(self._tx, self._triage, self._requests, self._plan.limits.rows_per_call, counts, force)
-        live = Pricing(provider, recipe.model)
-        input_tokens = (
-            tokens.input_tokens(recipe, self._requests, need, live.wrapping_tokens, self._token_stats) * need.requests
-        )
-        output_tokens = tokens.output_tokens(recipe, self._requests, need, self._token_stats) * need.requests
-        cached = tokens.cached_tokens(recipe, need) * need.requests
+        live = self._pricing
+        input_tokens = tokens.input_tokens(recipe, self._requests, need, live.wrapping_tokens, self._token_stats)
+        output_tokens = tokens.output_tokens(recipe, self._requests, need, self._token_stats)
+        cached = tokens.cached_tokens(recipe, need)
         written = Range(0, 0, input_tokens.high if cached.low > 0 else 0)
 
         def usd(pricing: Pricing) -> Range | None:
-            def bill(input_tokens: float, cached: float, written: float, output_tokens: float) -> float:
-                billed = pricing.billed(
-                    ceil(input_tokens), int(min(cached, input_tokens)), int(written), ceil(output_tokens), 0
-                )
-                return dollars(billed.nanodollars)
+            if not pricing.source:
+                return None if need.requests.high else Range()
+            return (
+                combined(partial(_dollars, pricing, need), input_tokens, cached, written, output_tokens) * need.requests
+            )
 
-            is_known = recipe.model in provider.prices or not need.requests.high
-            return combined(bill, input_tokens, cached, written, output_tokens) if is_known else None
-
+        by_batch = Pricing(provider, recipe.model, recipe.form, by_batch=True)
         return Price(
             rows=round(counts.grains.expected),
             calls=ceil(round(min(need.requests.expected, counts.grains.expected)) * need.calls - 1e-9),
-            input_tokens=input_tokens.rounded(),
-            output_tokens=output_tokens.rounded(),
+            input_tokens=(input_tokens * need.requests).rounded(),
+            output_tokens=(output_tokens * need.requests).rounded(),
             usd=usd(live),
-            batch_usd=usd(Pricing(provider, recipe.model, by_batch=True)) if staging.is_offered(provider) else None,
+            batch_usd=usd(by_batch) if staging.is_offered(provider) else None,
+            price_source=live.source,
             is_sampled=counts.is_sampled or not need.is_exact,
         )
 
@@ -126,7 +126,7 @@ class ChatEstimator(Estimator):
             parts = [(typical, observed / max(1, typical.calls), f"its live calls in the last {_RECENT_DAYS} days")]
         if not parts:
             return None
-        has_price = plan.question.model in self._provider.prices
+        has_price = self._pricing.source is not None
         daily = summed((price.usd or Range()) * times for price, times, _ in parts)
         return Recurring(
             round(sum(price.calls * times for price, times, _ in parts), 1),
@@ -135,3 +135,16 @@ class ChatEstimator(Estimator):
             (daily * _DAYS_A_MONTH).rounded(9) if has_price else None,
             " and ".join(basis for _, _, basis in parts),
         )
+
+
+def _dollars(pricing: Pricing, need: demand.RequestDemand, *counts: float) -> float:
+    """Return the mean price of a request with these mean counts of input, cached, written and output tokens.
+
+    Each sampled request is priced at its own size, because a long call has dearer rates than the mean would have.
+    """
+    input_tokens, cached, written, output_tokens = (count / need.calls for count in counts)
+    bills = (
+        pricing.billed(round(size), round(min(cached, size)), round(min(written, size)), round(output_tokens), 0)
+        for size in (input_tokens * share for share in need.relative_sizes)
+    )
+    return fmean(dollars(bill.nanodollars) for bill in bills) * need.calls

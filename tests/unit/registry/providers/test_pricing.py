@@ -20,9 +20,9 @@ def pricing(api="openai", by_batch=False, model="m", **price):
 @pytest.mark.parametrize(
     ("options", "microdollars"),
     [
-        ({}, 100 * 2 + 10 * 10),
-        ({"by_batch": True}, (100 * 2 + 10 * 10) / 2),
-        ({"cached_input": 1}, 60 * 2 + 40 * 1 + 10 * 10),
+        ({}, 80 * 2 + 20 * 2.5 + 10 * 10),
+        ({"by_batch": True}, (80 * 2 + 20 * 2.5 + 10 * 10) / 2),
+        ({"cached_input": 1}, 40 * 2 + 40 * 1 + 20 * 2.5 + 10 * 10),
         ({"api": "anthropic"}, 80 * 2 + 20 * 2.5 + 10 * 10),
         ({"api": "anthropic", "cache_write": 4}, 80 * 2 + 20 * 4 + 10 * 10),
         ({"model": "unpriced"}, 0),
@@ -37,7 +37,7 @@ def test_a_fraction_of_a_nanodollar_is_rounded_up():
 
 
 def test_the_worst_cost_is_a_token_for_each_byte_at_the_highest_input_price():
-    assert pricing().worst(100, 10) == Cost(1, 0, 100, 0, 10, 0, 300_000)
+    assert pricing().worst(100, 10) == Cost(1, 0, 100, 0, 10, 0, 350_000)
     assert pricing("anthropic").worst(100, 10) == Cost(1, 0, 600, 0, 10, 0, 1_600_000)
 
 
@@ -45,8 +45,8 @@ def test_the_worst_cost_is_a_token_for_each_byte_at_the_highest_input_price():
     ("result", "cost"),
     [
         (Reply("", "whole", (1, 0, 0, 1, 0)), Cost(1, 0, 1, 0, 1, 0, 12_000)),
-        (Reply("", "whole", None), Cost(1, 0, 100, 0, 10, 0, 300_000)),
-        (Fault("timeout", "", maybe_billed=True), Cost(1, 1, 100, 0, 10, 0, 300_000)),
+        (Reply("", "whole", None), Cost(1, 0, 100, 0, 10, 0, 350_000)),
+        (Fault("timeout", "", maybe_billed=True), Cost(1, 1, 100, 0, 10, 0, 350_000)),
         (Fault("throttled", ""), Cost(1, 1)),
         (Fault("transient", "", sent=False), NOTHING),
     ],
