@@ -17,7 +17,7 @@ from registry.db.statements import Statements
 from registry.spend import answers
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.requests import result_hash_sql
+from registry.transforms.per_row.requests import result_hash_sql
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -67,6 +67,8 @@ class AnswerExpiry:
                     pipeline = pipelines.by_id(tx, pipeline_id)
                     if pipeline is None or pipeline.plan is None or not pipeline.plan.recipe.costs_money:
                         continue
+                    if not pipeline.plan.per_row.stores_answers:
+                        continue
                     in_use = _in_use(tx, pipeline)
                 renew = partial(answers.renew, before=renew_before)
                 yield from self._change(in_use, renew, id=pipeline_id, before=renew_before)
@@ -109,7 +111,7 @@ class AnswerExpiry:
 def _in_use(tx: Transaction, pipeline: Pipeline) -> str:
     """Return a query for the answers that the pipeline's rows use. A stale row has an earlier generation's hash."""
     plan = pipeline.deployed
-    refinements = [[output.jsonata for output in plan.question.outputs]]
+    refinements = [[output.jsonata for output in plan.per_row.outputs]]
     refinements += tx.column(sql("deployed_refinements"), id=pipeline.id)
-    hashes = {result_hash_sql("a.request_hash", plan.question.provider, outputs) for outputs in refinements}
+    hashes = {result_hash_sql("a.request_hash", plan.per_row.provider, outputs) for outputs in refinements}
     return " UNION ".join(sql("in_use", target=plan.target, result_hash=result_hash) for result_hash in sorted(hashes))

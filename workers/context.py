@@ -10,9 +10,13 @@ from typing import Any, TypeVar
 from registry.broker import celery_config, redis_clients
 from registry.db.database import Database
 from registry.logs import Trouble
+from registry.settings.model import Provider
 from registry.spend import reservations
 from registry.state.processes import ThisProcess
-from workers.backends.http import ProviderClient
+from registry.transforms.per_row.destinations import Destination, HttpDestination, LocalDestination
+from workers.backends.backend import Backend
+from workers.backends.http import HttpBackend
+from workers.backends.local import LocalBackend
 from workers.background import BackgroundTasks
 from workers.failover import FailoverRecovery
 from workers.limits.rate_limiter import Holding, RateLimiter
@@ -21,8 +25,6 @@ from workers.threads import SharedThreads
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# This bounds the sockets of one process, whatever the providers allow.
-MAX_CALLS_IN_FLIGHT = 4000
 _CLOSING_SECONDS = 1
 
 
@@ -40,7 +42,10 @@ class WorkerContext:
         self.is_stopping = False
         self._is_outdated = False
         self._leases_safe_until = 0.0
-        self._clients: dict[str, ProviderClient] = {}
+        self._backends: dict[type[Destination], Backend[Any]] = {
+            HttpDestination: HttpBackend(db.settings),
+            LocalDestination: LocalBackend(db.settings),
+        }
         self._limiters: dict[str, RateLimiter] = {}
 
     @property
@@ -72,24 +77,24 @@ class WorkerContext:
         """
         return await self.threads.run(partial(work, *args), owner)
 
-    def client(self, provider: str) -> ProviderClient:
-        if provider not in self._clients:
-            self._clients[provider] = ProviderClient(self.settings.provider(provider))
-        return self._clients[provider]
+    def backend(self, destination: Destination) -> Backend[Any]:
+        return self._backends[type(destination)]
 
-    def limiter(self, provider: str) -> RateLimiter:
-        if provider not in self._limiters:
-            self._limiters[provider] = RateLimiter(
+    def limiter(self, name: str, provider: Provider, *, is_local: bool = False) -> RateLimiter:
+        """Return a provider's rate limiter. Local calls have their own, even if a provider has the same name."""
+        key = f"{self.key_prefix}{'local-limits' if is_local else 'limits'}:{name}"
+        if key not in self._limiters:
+            self._limiters[key] = RateLimiter(
                 self.redis,
-                f"{self.key_prefix}limits:{provider}",
-                self.settings.provider(provider),
+                key,
+                provider,
                 self.process.id,
                 self.settings.lease_seconds,
-                lambda: self.blocking(self._reserved_calls, provider),
+                lambda: self.blocking(self._reserved_calls, name),
                 self.trouble,
             )
-            self.tasks.spawn(self._limiters[provider].run())
-        return self._limiters[provider]
+            self.tasks.spawn(self._limiters[key].run())
+        return self._limiters[key]
 
     def _reserved_calls(self, provider: str) -> list[Holding]:
         with self.db.transaction() as tx:
@@ -99,6 +104,6 @@ class WorkerContext:
         await asyncio.gather(*(limiter.leave() for limiter in self._limiters.values()))
 
     async def close_clients(self) -> None:
-        """Close the connections to Redis and the providers, without waiting long for a server that hangs."""
-        closing = [self.redis.aclose(), *(client.close() for client in self._clients.values())]
+        """Close the connections to Redis and the backends, without waiting long for a server that hangs."""
+        closing = [self.redis.aclose(), *(backend.close() for backend in self._backends.values())]
         await asyncio.wait([self.tasks.spawn(coroutine) for coroutine in closing], timeout=_CLOSING_SECONDS)

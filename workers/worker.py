@@ -20,9 +20,10 @@ from registry.db.errors import DATABASE_ERRORS
 from registry.db.pool import pooled_database
 from registry.settings.model import Settings
 from registry.state.leases import LeaseKind, Offer
+from workers.backends.backend import MAX_CALLS_IN_FLIGHT
 from workers.batches.poller import BatchPoller
 from workers.calls.pool import ExecutorPool
-from workers.context import MAX_CALLS_IN_FLIGHT, WorkerContext
+from workers.context import WorkerContext
 from workers.heartbeat import Heartbeat
 from workers.offers import FifoOfferQueue, HeldLeases, NewestOfferQueue
 from workers.tasks.refresh import Refresher

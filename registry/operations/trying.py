@@ -21,9 +21,8 @@ from registry.queue.backfill_pages import newest_first
 from registry.settings.model import Settings
 from registry.state import audit, pipelines, processes
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.requests import Requests
-from registry.transforms.per_row.triage import Triage
 from registry.transforms.previews import capped
+from registry.transforms.registered import per_row_transform_of
 
 sql = Statements(__file__)
 
@@ -90,7 +89,7 @@ def try_rows(
 
     compared = [row for row in tried if row.stored and row.tried]
     changed = sum(bool(row.changed) for row in compared)
-    columns = [output.column for output in plan.question.outputs if output.column not in compiled.missing]
+    columns = [output.column for output in plan.per_row.outputs if output.column not in compiled.missing]
     return TrialReport(
         name,
         stored.working_generation,
@@ -123,8 +122,8 @@ def _texts(tx: Transaction, settings: Settings, pipeline: Pipeline, rows: int) -
         f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.rows} s WHERE {grains.eligible(plan)}"
         f" ORDER BY {newest_first(plan)} LIMIT {rows * (_MEMBERS_SEARCHED if plan.group else 1)}"
     )
-    requests = Requests(plan.question, settings.provider(plan.question.provider))
-    triage = Triage(settings, pipeline, requests, has_target=False)
+    transform = per_row_transform_of(plan)
+    triage = transform.triage(settings, pipeline, transform.request_builder(settings), has_target=False)
     try:
         chosen = list(dict.fromkeys(tx.column(escape_percent(newest))))[:rows]
         decided = triage.dry_run(tx, chosen, "answers")
@@ -155,7 +154,7 @@ def _beside_stored(
 ) -> list[TriedRow]:
     """Pair each result with the stored values. Results are cast to the column types first, so 4.0 equals 4."""
     plan = compiled.plan
-    outputs = list(enumerate(plan.question.outputs))
+    outputs = list(enumerate(plan.per_row.outputs))
 
     def merged(pairs: list[tuple[str, str]]) -> str:
         return " || ".join(["'{}'::jsonb", *(f"jsonb_build_object({literal(name)}, {value})" for name, value in pairs)])
@@ -187,7 +186,7 @@ def _beside_stored(
         result.grain: server_message(error) for result, error in refused
     }
     paid = {result.grain for result in results if result.outputs is not None and not result.was_stored}
-    names = Requests(plan.question, settings.provider(plan.question.provider)).names
+    names = per_row_transform_of(plan).request_builder(settings).names
 
     def row(grain: str) -> TriedRow:
         before, after = values.get(grain, (None, None))

@@ -10,6 +10,7 @@ from registry.db.statements import comma_separated, quoted
 from registry.languages.cron import Schedule
 from registry.plans.recipes import (
     ChatRecipe,
+    PerRowRecipe,
     Recipe,
 )
 from registry.settings.model import Budget
@@ -177,6 +178,12 @@ class Plan(Struct, frozen=True):
     @property
     def tables_with_triggers(self) -> list[str]:
         return self.inputs[1:] if self.cursor else self.inputs
+
+    @property
+    def per_row(self) -> PerRowRecipe:
+        """The recipe, for code that is reached only by pipelines whose rows workers compute."""
+        assert isinstance(self.recipe, PerRowRecipe)
+        return self.recipe
 
     @property
     def question(self) -> ChatRecipe:

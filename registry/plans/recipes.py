@@ -5,12 +5,13 @@ The fields of these structs are stored with each plan, so renaming one needs a m
 """
 
 from hashlib import sha256
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from msgspec import Struct
 
 from registry.db.columns import Shape
 from registry.db.statements import quoted
+from registry.languages.placeholders import placeholders
 
 _STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
 _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
@@ -111,7 +112,7 @@ class BaseRecipe(Struct, frozen=True):
     - `keeps_history`: whether rows that are deleted from the source still count in the target.
     """
 
-    # Computing a row is paid for. Budgets then apply, and an edit leaves the rows already written as they are.
+    # Computing a row costs a call. Budgets then apply, and an edit leaves the rows already written as they are.
     costs_money: ClassVar[bool]
     # A refresh writes the target inside PostgreSQL. Otherwise workers claim rows from the queue, compute them, and
     # store the hashes of their inputs in the target.
@@ -152,7 +153,50 @@ class BaseRecipe(Struct, frozen=True):
         return None
 
 
-class ChatRecipe(BaseRecipe, frozen=True, tag="Question"):
+class RowRecipe(BaseRecipe, frozen=True):
+    """The base of the recipes whose rows workers compute. Each is listed in `PerRowRecipe`.
+
+    They also have the attributes `inputs` and `model`. Calls are limited and counted under `provider` and `model`.
+    """
+
+    costs_money: ClassVar[bool] = True
+    is_computed_in_sql: ClassVar[bool] = False
+    is_keyed_by_source: ClassVar[bool] = True
+    keeps_history: ClassVar[bool] = False
+    system_columns: ClassVar[dict[str, str]] = _STAMPS | _HASHES
+    # Answers are kept in `rowmill.answers`, and no two chunks make the same request at once.
+    stores_answers: ClassVar[bool] = True
+    # Each input is read as JSON, which keeps its type and tells NULL from an empty text.
+    takes_json_inputs: ClassVar[bool] = False
+
+    @property
+    def is_local(self) -> bool:
+        """Whether calls run on the workers' machines. They then have no price, no batches and no default budget."""
+        return False
+
+    @property
+    def _row_outputs(self) -> list[Output]:
+        # A field of this base would come first in every subclass, and so change the order of their stored fields.
+        return cast("PerRowRecipe", self).outputs
+
+    @property
+    def value_types(self) -> dict[str, str]:
+        return {output.column: output.type for output in self._row_outputs}
+
+    @property
+    def required_outputs(self) -> list[str]:
+        return [output.column for output in self._row_outputs if not output.nullable]
+
+    def labels_of(self, column: str) -> list[str] | None:
+        return next((output.shape.labels for output in self._row_outputs if output.column == column), None)
+
+    @property
+    def placeholders(self) -> list[str]:
+        """The names of the texts that a request is built from."""
+        return [input_.name for input_ in cast("PerRowRecipe", self).inputs]
+
+
+class ChatRecipe(RowRecipe, frozen=True, tag="Question"):
     """What a chat model is asked for each row or group. An edit of any field makes the rows already written stale."""
 
     provider: str
@@ -163,22 +207,9 @@ class ChatRecipe(BaseRecipe, frozen=True, tag="Question"):
     outputs: list[Output]
     members: MemberSelection | None
 
-    costs_money: ClassVar[bool] = True
-    is_computed_in_sql: ClassVar[bool] = False
-    is_keyed_by_source: ClassVar[bool] = True
-    keeps_history: ClassVar[bool] = False
-    system_columns: ClassVar[dict[str, str]] = _STAMPS | _HASHES
-
     @property
-    def value_types(self) -> dict[str, str]:
-        return {output.column: output.type for output in self.outputs}
-
-    @property
-    def required_outputs(self) -> list[str]:
-        return [output.column for output in self.outputs if not output.nullable]
-
-    def labels_of(self, column: str) -> list[str] | None:
-        return next((output.shape.labels for output in self.outputs if output.column == column), None)
+    def placeholders(self) -> list[str]:
+        return placeholders(self.form)
 
 
 class Formulas(BaseRecipe, frozen=True, tag=True):
@@ -236,7 +267,8 @@ class Rollup(BaseRecipe, frozen=True, tag=True):
         return self.digest if self.keeps_history else None
 
 
-Recipe = ChatRecipe | Formulas | Rollup
+PerRowRecipe = ChatRecipe
+Recipe = PerRowRecipe | Formulas | Rollup
 
 
 def key_index(target: str) -> str:

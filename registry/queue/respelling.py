@@ -105,7 +105,7 @@ def _rename_in_target(tx: Transaction, plan: Plan, earlier: Plan) -> None:
             run("drop_rows_written_since", part.target, renames)
             run("rename", part.target, {old: prefix + new for old, new in renames.items()})
             run("rename", part.target, {prefix + new: new for new in renames.values()})
-    for output in plan.question.outputs:
+    for output in plan.per_row.outputs:
         if renames := _renames(plan, earlier, output.type):
             held = tx.value(sql("column_type"), target=plan.target, column=output.column)
             if held in ("text", "text[]"):

@@ -111,7 +111,7 @@ def _is_converted(catalog: Catalog, old: Column, new: Column, earlier: Plan) -> 
 
 
 def _input_names(plan: Plan) -> set[str]:
-    return {*plan.context, *(bound.column for bound in plan.question.inputs if bound.column)}
+    return {*plan.context, *(bound.column for bound in plan.per_row.inputs if bound.column)}
 
 
 def forget_deleted(tx: Transaction, pipeline_id: int, plan: Plan, keys: list[str]) -> None:

@@ -108,8 +108,10 @@ def ceilings(settings: Settings, pipeline: Pipeline) -> list[Ceiling]:
     plan = pipeline.deployed
     if not plan.recipe.costs_money:
         return []
-    provider = settings.providers.get(plan.question.provider)
-    shared = ceilings_of("provider", plan.question.provider, provider.budget) if provider else []
+    if plan.per_row.is_local:
+        return list(ceilings_of("pipeline", pipeline.name, plan.budget)) if plan.budget else []
+    provider = settings.providers.get(plan.per_row.provider)
+    shared = ceilings_of("provider", plan.per_row.provider, provider.budget) if provider else []
     own = ceilings_of("pipeline", pipeline.name, settings.budget_of(plan.budget))
     return sorted([*shared, *own], key=lambda ceiling: ceiling.backfills_only)
 

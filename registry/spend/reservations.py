@@ -51,7 +51,7 @@ def add(
     tx: Transaction, pipeline: Pipeline, cost: Cost, *, backfill: bool, lease_id: int | None, batch_id: int | None
 ) -> Reservation:
     """Reserve a cost without checking any budget."""
-    recipe = pipeline.deployed.question
+    recipe = pipeline.deployed.per_row
     ((reservation_id, made_at),) = tx.tuples(
         sql("add"),
         lease_id=lease_id,

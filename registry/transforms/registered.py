@@ -4,6 +4,7 @@ from registry.declarations.follow import Declaration
 from registry.plans.plan import Plan
 from registry.transforms.chat.transform import ChatTransform
 from registry.transforms.formulas.transform import FormulaTransform
+from registry.transforms.per_row.transform import PerRowTransform
 from registry.transforms.rollup.transform import RollupTransform
 from registry.transforms.transform import Transform
 
@@ -19,3 +20,10 @@ def declared_transform(declaration: Declaration) -> type[Transform]:
 
 def transform_of(plan: Plan) -> Transform:
     return _BY_RECIPE[type(plan.recipe)](plan)
+
+
+def per_row_transform_of(plan: Plan) -> PerRowTransform:
+    """The transform of a plan whose rows workers compute."""
+    transform = transform_of(plan)
+    assert isinstance(transform, PerRowTransform)
+    return transform

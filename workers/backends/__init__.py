@@ -1,1 +1,1 @@
-"""Where a model request goes. So far the only backend is a provider's HTTP API."""
+"""Where a call goes. `backend.py` is the interface."""

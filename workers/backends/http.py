@@ -1,6 +1,7 @@
 """The HTTP client for live calls to a provider, and the connection settings that the batch client shares."""
 
 import asyncio
+from collections.abc import Awaitable
 from datetime import timedelta
 from functools import cache
 from typing import TypeVar
@@ -10,10 +11,12 @@ from pyreqwest.client import BaseClientBuilder, ClientBuilder
 from pyreqwest.http import Url
 
 from registry.providers.bounds import OVERSIZED
-from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
+from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
-from registry.settings.model import Provider
+from registry.settings.model import Provider, Settings
+from registry.transforms.per_row.destinations import HttpDestination
+from workers.backends.backend import Backend
 from workers.backends.credentials import CredentialSource
 
 _CONNECT_SECONDS = 10
@@ -54,16 +57,18 @@ class ProviderClient:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._credentials = CredentialSource(provider)
-        self._dialect = dialect_of(provider)
         self._http = configured(ClientBuilder(), provider).default_headers({"content-type": "application/json"}).build()
 
-    async def post(self, url: str, body: bytes, max_reply_bytes: int, *, may_renew_key: bool = True) -> Reply | Fault:
-        """Make a call, and read no more than `max_reply_bytes` of its response."""
+    async def post(
+        self, destination: HttpDestination, body: bytes, worst: Cost, *, may_renew_key: bool = True
+    ) -> Reply | Fault:
+        """Make a call, and read no more of its response than the destination allows."""
         credentials = self._credentials.cached() or await asyncio.to_thread(self._credentials.get)
         if isinstance(credentials, Fault):
             return credentials
+        max_reply_bytes = destination.max_reply_bytes(worst)
         try:
-            request = self._http.post(_parse_url(url)).headers(credentials.headers).body_bytes(body)
+            request = self._http.post(_parse_url(destination.url)).headers(credentials.headers).body_bytes(body)
             async with request.build_streamed() as response:
                 status, header = response.status, response.get_header
                 content = await response.body_reader.read(max_reply_bytes + 1) or b""
@@ -74,9 +79,26 @@ class ProviderClient:
         if status == 200 and len(content) > max_reply_bytes:
             return OVERSIZED
         if status == 401 and may_renew_key and self._credentials.note_refusal(credentials):
-            return await self.post(url, body, max_reply_bytes, may_renew_key=False)
-        result = self._dialect.read_response(status, content, header, credentials.key)
+            return await self.post(destination, body, worst, may_renew_key=False)
+        result = destination.read_response(status, content, header, credentials.key)
         return credentials.redacted(result) if isinstance(result, Fault) else result
 
     async def close(self) -> None:
         await self._http.close()
+
+
+class HttpBackend(Backend[HttpDestination]):
+    """Keeps a client for each provider."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._clients: dict[str, ProviderClient] = {}
+
+    def send(self, destination: HttpDestination, body: bytes, worst: Cost) -> Awaitable[Reply | Fault]:
+        name = destination.provider
+        if name not in self._clients:
+            self._clients[name] = ProviderClient(self._settings.provider(name))
+        return self._clients[name].post(destination, body, worst)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(client.close() for client in self._clients.values()))

@@ -36,7 +36,7 @@ class BatchRouter:
         self, tx: Transaction, settings: Settings, chunk: Chunk, queue: QueueState, requests: list[Request]
     ) -> None:
         self._tx, self._settings, self._chunk = tx, settings, chunk
-        self._backfill_id = queue.batch_backfill_id if staging.is_offered(chunk.prepared.provider) else None
+        self._backfill_id = queue.batch_backfill_id if chunk.prepared.format.batch_pricing else None
         # A probe must make a call, or the breaker would never learn that it may close.
         uses_batches = (self._backfill_id or queue.has_batches) and not chunk.is_probe
         self._may_wait = {request.hash for request in requests if self._is_history(request)} if uses_batches else set()
@@ -75,8 +75,9 @@ class BatchRouter:
             else:
                 fresh.append(request)
         routes.for_batch += packing.calls(self._chunk, fresh)
-        pricing = self._chunk.prepared.batch_pricing
+        pricing = self._chunk.prepared.format.batch_pricing
         for call in routes.for_batch:
+            assert pricing, "only a format that has batches stages requests"
             call.worst = pricing.worst(len(call.body), call.worst.output_tokens)
         return routes
 
@@ -96,7 +97,7 @@ class BatchRouter:
         return parked
 
     def _new_call(self, call: Call, call_count: int) -> NewCall:
-        mark, earlier = self._chunk.prepared.mark_for_cache, self._batched.get(call.requests[0].hash)
+        mark, earlier = self._chunk.prepared.format.mark_for_cache, self._batched.get(call.requests[0].hash)
         body = self._chunk.prepared.request_builder.outgoing(call.body)
         # Writing to the cache costs extra, which takes a few calls to earn back.
         if mark and call_count > 2:

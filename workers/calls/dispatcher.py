@@ -5,12 +5,13 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 
 from registry.providers.pricing import Cost
+from workers.backends.backend import MAX_CALLS_IN_FLIGHT
 from workers.calls.attribution import FaultAttributor
 from workers.calls.results import ResultBuffer
 from workers.calls.scheduler import CallScheduler, TokenEstimator
 from workers.calls.work import Call, PreparedPipeline
 from workers.containment import FailureLatch, contained
-from workers.context import MAX_CALLS_IN_FLIGHT, WorkerContext
+from workers.context import WorkerContext
 from workers.limits.rate_limiter import Demand
 
 # The tokens that a permit is charged are the average estimate of this many waiting calls.
@@ -40,7 +41,7 @@ class Dispatcher:
         self._attributor = attributor
         self._failure = failure
         self._wake = wake
-        self._limiter = context.limiter(prepared.recipe.provider)
+        self._limiter = context.limiter(prepared.recipe.provider, prepared.provider, is_local=prepared.recipe.is_local)
         self.scheduler = CallScheduler()
         self.in_flight = 0
         self._tasks: list[asyncio.Task[None]] = []
@@ -55,6 +56,8 @@ class Dispatcher:
         """Apply this revision's limits from now on. `shares_provider` says whether other pipelines call it too."""
         self._prepared = prepared
         self._shares_provider = shares_provider
+        destination = prepared.format.destination
+        self._backend_slots = self._context.backend(destination).slots(destination)
         self._counts_tokens = bool(prepared.provider.tpm or prepared.plan.limits.rate_tpm)
 
     def add(self, calls: Iterable[Call]) -> None:
@@ -83,7 +86,7 @@ class Dispatcher:
         if not self._limiter.is_reachable:
             return 0
         limits, provider = self._prepared.plan.limits, self._prepared.provider
-        slots = min(provider.max_concurrency, limits.max_concurrency or MAX_CALLS_IN_FLIGHT)
+        slots = min(provider.max_concurrency, limits.max_concurrency or MAX_CALLS_IN_FLIGHT, self._backend_slots)
         rpm = min(filter(None, (provider.rpm, limits.rate_rpm)), default=None)
         return self.scheduler.room(time.monotonic(), free_slots=slots - self.in_flight, rpm=rpm)
 
@@ -107,7 +110,9 @@ class Dispatcher:
         return self.scheduler.startable(
             now,
             in_flight=self.in_flight,
-            free_in_process=MAX_CALLS_IN_FLIGHT - self._context.calls_in_flight,
+            free_in_process=min(
+                MAX_CALLS_IN_FLIGHT - self._context.calls_in_flight, self._backend_slots - self.in_flight
+            ),
             has_answered=self._attributor.has_answered,
         )
 

@@ -1,4 +1,4 @@
-"""The steps that take a pending row to a model's answer in the target, in order.
+"""The steps that take a pending row to its answer in the target, in order.
 
 | Step                   | Method       | Works on | Details                         |
 |------------------------|--------------|----------|---------------------------------|
@@ -13,6 +13,7 @@
 | 9. Write the row       | `_store`     | a flush  | flushes.py                      |
 
 A row that needs no call skips from step 2 or 3 to step 9. A follow-up call, such as a repair, starts again at step 4.
+The transform's `CallFormat` builds the calls and reads their replies, and a `Backend` makes them.
 `supervisor.py` decides when to take a chunk and when to flush. Only steps 5 to 7 have a cost for each call.
 """
 
@@ -124,7 +125,7 @@ class PipelineExecutor:
             served=len(claimed.claims) - sum(isinstance(outcome, Wait) for outcome in read.outcomes),
             calls=len(reserved.calls) + len(reserved.refused),
             was_full=len(claimed.claims) >= rows,
-            pack_size=chunk.prepared.plan.limits.rows_per_call,
+            pack_size=chunk.prepared.format.rows_per_call,
             bytes_per_row=read.bytes_per_row + chunk.prepared.request_builder.fixed_bytes,
         )
 

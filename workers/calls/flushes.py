@@ -12,7 +12,7 @@ from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, co
 from registry.spend import answers, in_flight, reservations, token_stats
 from registry.spend.reservations import Receipt
 from registry.state import counters, failures, leases, progress
-from registry.transforms.per_row.answers import BadAnswer, Refiner
+from registry.transforms.per_row.answers import BadAnswer
 from workers.calls.results import Flush
 from workers.calls.work import PreparedPipeline
 
@@ -41,7 +41,12 @@ class FlushWriter:
         Nothing about the target can then cause an answer to be bought again.
         """
         flush = self._flush
-        bought = {answer.request_hash: as_json(answer.fields) for answer in flush.answers if answer.is_new}
+        unstored = {lease_id for lease_id, chunk in flush.chunks.items() if not chunk.prepared.stores_answers}
+        bought = {
+            answer.request_hash: as_json(answer.fields)
+            for answer in flush.answers
+            if answer.is_new and not (unstored and answer.claims[0].lease.id in unstored)
+        }
         receipts = [Receipt(id_, *map(total, zip(*costs, strict=True))) for id_, costs in flush.receipts.items()]
         self._remember_for_failover(receipts)
         if self._any_prepared and (bought or receipts or flush.withdrawn):
@@ -88,7 +93,7 @@ class FlushWriter:
         """Convert each answer to the values of the target's columns."""
         flush = self._flush
         revisions = {chunk.prepared for chunk in flush.chunks.values()}
-        refiners = {prepared: Refiner(prepared.recipe.outputs) for prepared in revisions}
+        refiners = {prepared: prepared.format.refiner() for prepared in revisions}
         outcomes: list[Outcome] = []
         for answer in flush.answers:
             prepared = flush.chunks[answer.claims[0].lease.id].prepared

@@ -2,21 +2,19 @@
 
 from msgspec import structs
 
-from registry.transforms.chat.answers import pack_id
-from registry.transforms.chat.requests import PACK_BYTES
 from registry.transforms.per_row.triage import Request
 from workers.calls.work import Call, Chunk
 
 
 def calls(chunk: Chunk, requests: list[Request]) -> list[Call]:
-    """Return the calls for these requests, packed as far as the pipeline's `rows_per_call` allows."""
-    rows_per_call = chunk.prepared.plan.limits.rows_per_call
-    if rows_per_call == 1:
+    """Return the calls for these requests, packed as far as the pipeline's format allows."""
+    format_ = chunk.prepared.format
+    if format_.rows_per_call == 1:
         return [single(chunk, request) for request in requests]
-    return [_packed(chunk, pack) for pack in packs(requests, rows_per_call)]
+    return [_packed(chunk, pack) for pack in packs(requests, format_.rows_per_call, format_.pack_bytes)]
 
 
-def packs(requests: list[Request], rows_per_call: int) -> list[list[Request]]:
+def packs(requests: list[Request], rows_per_call: int, max_bytes: int) -> list[list[Request]]:
     """Divide the requests into packs, in order.
 
     Live rows and backfill rows never share a pack. A row that has failed before goes alone, so that it cannot make a
@@ -29,7 +27,7 @@ def packs(requests: list[Request], rows_per_call: int) -> list[list[Request]]:
         claim = request.claims[0]
         group = None if claim.attempts or claim.crashes or claim.has_dead_letter else claim.live
         size += len(request.body)
-        if group is None or group != previous_group or len(divided[-1]) == rows_per_call or size > PACK_BYTES:
+        if group is None or group != previous_group or len(divided[-1]) == rows_per_call or size > max_bytes:
             divided.append([])
             size = len(request.body)
         divided[-1].append(request)
@@ -39,7 +37,7 @@ def packs(requests: list[Request], rows_per_call: int) -> list[list[Request]]:
 
 def single(chunk: Chunk, request: Request, repair_body: bytes | None = None) -> Call:
     prepared, body = chunk.prepared, repair_body or request.body
-    worst = prepared.pricing.worst(len(body), prepared.request_builder.cap)
+    worst = prepared.format.worst(len(body), 1)
     return Call(chunk, [request], body, worst, request.claims[0].live, repair_body is not None)
 
 
@@ -52,15 +50,12 @@ def probe(chunk: Chunk, body: bytes | None = None) -> Call:
     """Return a call that tests the provider. Unless `body` is given, it is the pipeline's request with no row in it."""
     prepared = chunk.prepared
     body = body or prepared.request_builder.probe()
-    return Call(chunk, [], body, prepared.pricing.worst(len(body), prepared.request_builder.cap), is_live=True)
+    return Call(chunk, [], body, prepared.format.worst(len(body), 1), is_live=True)
 
 
 def _packed(chunk: Chunk, requests: list[Request]) -> Call:
     if len(requests) == 1:
         return single(chunk, requests[0])
-    builder = chunk.prepared.request_builder
-    body = builder.pack(
-        {pack_id(request.hash, position): request.texts or () for position, request in enumerate(requests)}
-    )
-    worst = chunk.prepared.pricing.worst(len(body), builder.pack_cap(len(requests)))
-    return Call(chunk, requests, body, worst, requests[0].claims[0].live)
+    format_ = chunk.prepared.format
+    body = format_.pack(requests)
+    return Call(chunk, requests, body, format_.worst(len(body), len(requests)), requests[0].claims[0].live)

@@ -12,10 +12,10 @@ from registry.settings.model import Settings
 from registry.spend import answers, budgets, in_flight
 from registry.state import leases
 from registry.transforms.per_row import triage
-from registry.transforms.per_row.answers import BadAnswer, parse_json
+from registry.transforms.per_row.answers import BadAnswer
 from registry.transforms.per_row.triage import Request
 from workers.calls import packing
-from workers.calls.batch_router import BatchRouter
+from workers.calls.batch_router import BatchRouter, Routes
 from workers.calls.claims import Claimed
 from workers.calls.decisions import Answer
 from workers.calls.work import Call, Chunk, PreparedPipeline
@@ -79,6 +79,8 @@ def find_stored_answers(tx: Transaction, settings: Settings, claimed: Claimed, r
     if not leases.fence(tx, [chunk.lease]):
         chunk.mark_lost()
         return Lookup(postponed=list(requests.values()))
+    if not chunk.prepared.stores_answers:
+        return Lookup(missing=list(requests.values()))
     # The stored answers are looked up last. An answer that another chunk or a batch stores meanwhile is then seen
     # either as under way or as stored, and is never bought again.
     elsewhere = in_flight.announce(tx, chunk.lease.id, list(requests))
@@ -101,7 +103,7 @@ def _stored_answers(tx: Transaction, prepared: PreparedPipeline, requests: dict[
     stored = {}
     for hash_, text in (texts | answers.stored_since_marked(tx, prepared.pipeline.id, forced)).items():
         try:
-            fields = prepared.answers.read(parse_json(text))
+            fields = prepared.format.read_stored(text)
         except BadAnswer:
             continue  # The column has been narrowed since the answer was stored.
         request = requests[hash_]
@@ -111,19 +113,20 @@ def _stored_answers(tx: Transaction, prepared: PreparedPipeline, requests: dict[
 
 def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCalls:
     """Build the calls for the missing answers and reserve their worst cost. Stage the calls that go by batch."""
-    if lookup.router is None:
+    if lookup.router is None and not lookup.missing:
         return ReservedCalls()
-    routes = lookup.router.route(list(lookup.missing))
+    routes = lookup.router.route(list(lookup.missing)) if lookup.router else Routes(list(lookup.missing))
     calls, unaffordable = _affordable(chunk, packing.calls(chunk, routes.live))
     _reserve(tx, calls)
     reserved = [call for call in calls if call.reservation_id]
-    chunk.announced.extend(request.hash for call in reserved for request in call.requests)
+    if chunk.prepared.stores_answers:
+        chunk.announced.extend(request.hash for call in reserved for request in call.requests)
     for_batch, unaffordable_by_batch = _affordable(chunk, routes.for_batch)
     return ReservedCalls(
         calls=reserved,
         refused=[call for call in calls if not call.reservation_id],
         over_budget=unaffordable + unaffordable_by_batch,
-        parked=lookup.router.park(routes, for_batch),
+        parked=lookup.router.park(routes, for_batch) if lookup.router else (),
         replied=routes.replied,
     )
 

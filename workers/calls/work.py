@@ -8,19 +8,14 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from registry.providers.bounds import ReplyBounds
-from registry.providers.dialects import dialect_of
-from registry.providers.pricing import Cost, Pricing
+from registry.providers.pricing import Cost
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.spend.prices import pricing_for
 from registry.spend.reservations import Reservation
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.answers import ReplyReader
-from registry.transforms.chat.requests import Requests
-from registry.transforms.per_row.settlement import Settler
-from registry.transforms.per_row.triage import Request, Triage
+from registry.transforms.per_row.triage import Request
+from registry.transforms.registered import per_row_transform_of
 
 
 class PreparedPipeline:
@@ -34,21 +29,18 @@ class PreparedPipeline:
         # Identifies the server that the pipeline was read from. After a failover, its revision may mean another plan.
         self.server_started_at = server_started_at
         self.plan = pipeline.deployed
-        self.recipe = self.plan.question
-        self.provider = settings.provider(self.recipe.provider)
-        self.pricing = pricing_for(settings, self.plan)
-        self.batch_pricing = Pricing(self.provider, self.recipe.model, by_batch=True)
+        self.recipe = self.plan.per_row
+        transform = per_row_transform_of(self.plan)
+        self.format = transform.call_format(settings)
+        self.provider = self.format.provider
+        self.request_builder = self.format.requests
+        # Local code can change under the same hash, and a trial must show what it gives now.
+        self.stores_answers = self.recipe.stores_answers and not (trial_id and self.recipe.is_local)
         self.ceilings = budgets.ceilings(settings, pipeline)
-        dialect = dialect_of(self.provider)
-        self.url = dialect.url(self.recipe.model)
-        self.request_builder = Requests(self.recipe, self.provider)
-        self.answers = ReplyReader(self.recipe.outputs)
-        self.bounds = ReplyBounds(self.recipe.form)
-        self.mark_for_cache = dialect.cache_marker(self.recipe.form)
-        self.triage = Triage(settings, pipeline, self.request_builder)
-        self.settler = Settler(pipeline)
+        self.triage = transform.triage(settings, pipeline, self.request_builder)
+        self.settler = transform.settler(pipeline)
         # If not even a request without a row fits under a ceiling, the budget is simply spent, and no row is to blame.
-        least = self.pricing.worst(self.request_builder.fixed_bytes, self.request_builder.cap)
+        least = self.format.worst(self.request_builder.fixed_bytes, 1)
         self._size_ceilings = [
             ceiling
             for ceiling in self.ceilings
@@ -90,7 +82,7 @@ class Chunk:
 
 
 class Call(Struct, gc=False):
-    """One HTTP request to a provider. It belongs to one step at a time."""
+    """One request to a backend. It belongs to one step at a time."""
 
     chunk: Chunk
     # One request, or several in a pack, or none in a probe.

@@ -26,8 +26,10 @@ def require_offered(settings: Settings, plan: Plan) -> None:
     """Raise RowmillError if `--batch` cannot be used with this plan."""
     if not plan.recipe.costs_money:
         raise RowmillError("--batch is for a pipeline that calls a model")
-    if not is_offered(provider := settings.provider(plan.question.provider)):
-        name = plan.question.provider
+    if plan.per_row.is_local:
+        raise RowmillError("--batch is for a provider's model, and this pipeline runs on the workers")
+    if not is_offered(provider := settings.provider(plan.per_row.provider)):
+        name = plan.per_row.provider
         raise RowmillError(f"--batch needs the API of OpenAI or Anthropic, and the provider {name} has {provider.api}")
 
 
@@ -44,7 +46,7 @@ class Stager:
     ) -> None:
         self._tx, self._pipeline, self._limits, self._backfill_id = tx, pipeline, limits, backfill_id
         self._environment = settings.environment
-        provider = settings.provider(pipeline.deployed.question.provider)
+        provider = settings.provider(pipeline.deployed.per_row.provider)
         api = dialect_of(provider).batch_api()
         assert api
         self._max_bytes = api.max_bytes

@@ -1,19 +1,19 @@
 """Building and hashing the request bodies for a row, a pack of rows, a repair or a probe."""
 
 from collections.abc import Mapping, Sequence
-from hashlib import sha256
 from typing import Any
 from uuid import uuid4
 
 import msgspec
 
-from registry.db.statements import as_json, literal
+from registry.db.statements import as_json
 from registry.languages.placeholders import TOKEN_CAPS, placeholders, substitute
 from registry.plans.recipes import ChatRecipe
 from registry.providers.caching import fixed_lead
 from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider
 from registry.transforms.chat.answers import answer_schema, packed_schema
+from registry.transforms.per_row.requests import RequestBuilder
 
 # Room for a reasoning model to think. Only what is used is billed, but budgets reserve all of it.
 DEFAULT_TOKEN_CAP = 4096
@@ -30,20 +30,7 @@ _LEAD_INSTRUCTION = "\n\nAll of the above is the opening of each request below.\
 _LONG_LEAD = 500
 
 
-def result_hash_sql(request_hash: str, provider: str, refinements: Sequence[str | None]) -> str:
-    """Return SQL that computes `Requests.result_hash`.
-
-    `request_hash` is SQL for a uuid, and `refinements` holds each output's JSONata.
-    """
-    if not any(refinements):
-        return request_hash
-    prefix, suffix = (provider.encode() + b"\0").hex(), as_json(refinements).encode().hex()
-    text = f"convert_to(encode(uuid_send({request_hash}), 'hex'), 'UTF8')"
-    hashed = f"decode({literal(prefix)}, 'hex') || {text} || decode({literal(suffix)}, 'hex')"
-    return f"left(encode(sha256({hashed}), 'hex'), 32)::uuid"
-
-
-class Requests:
+class Requests(RequestBuilder):
     """Builds a recipe's request bodies.
 
     The fixed parts are encoded once, so a row costs a single format operation. Answers are stored under the hash of
@@ -52,6 +39,7 @@ class Requests:
     """
 
     def __init__(self, recipe: ChatRecipe, provider: Provider) -> None:
+        super().__init__(recipe)
         self._recipe = recipe
         self._dialect = dialect_of(provider)
         form = recipe.form
@@ -60,10 +48,6 @@ class Requests:
         self.declared_cap: int | None = min((form[name] for name in TOKEN_CAPS if name in form), default=None)
         self.cap = self.declared_cap or DEFAULT_TOKEN_CAP
         self.names = placeholders(form)
-
-        self._hash_prefix = recipe.provider.encode() + b"\0"
-        self._refinements = as_json([output.jsonata for output in recipe.outputs])
-        self._is_refined = any(output.jsonata for output in recipe.outputs)
 
         marker = uuid4().hex
         params, messages = substitute(
@@ -74,8 +58,6 @@ class Requests:
         self._format = b"%b".join(fixed.replace(b"%", b"%%") for fixed in pieces[::2])
         self.fixed_bytes = len(self._format)
         self._order = [int(position) for position in pieces[1::2]]
-        # Identifies the recipe and its provider, apart from any row.
-        self.digest = self.hash(self.probe())
         self._needs_amending = self._amended(self.probe()) != self.probe()
         _, lead = fixed_lead(self._messages)
         self._varying = [message["content"] for message in self._messages if placeholders(message)]
@@ -84,11 +66,9 @@ class Requests:
             self._varying[0] = self._varying[0].removeprefix(lead)
 
     def single(self, texts: Sequence[str]) -> bytes:
-        """Return the body for a single row. `texts` holds the placeholders' values, in the order of `names`."""
         return self._format % tuple([_encode(texts[position])[1:-1] for position in self._order])
 
     def outgoing(self, body: bytes) -> bytes:
-        """Return the bytes to send for any body that this class built, whether it goes live or in a batch."""
         return self._amended(body) if self._needs_amending else body
 
     def _amended(self, body: bytes) -> bytes:
@@ -96,19 +76,7 @@ class Requests:
         self._dialect.amend(request)
         return _encode(request)
 
-    def hash(self, body: bytes) -> str:
-        """Return the hash under which the answer to this body is stored."""
-        return sha256(self._hash_prefix + body).hexdigest()[:32]
-
-    def result_hash(self, request_hash: str) -> str:
-        """Return the hash that the target stores in `_request_hash`.
-
-        It also covers the refinements, so editing one makes rows stale although it costs no call.
-        """
-        return self.hash((request_hash + self._refinements).encode()) if self._is_refined else request_hash
-
     def probe(self) -> bytes:
-        """Return a request that holds no row's data. If this request fails, no row is to blame."""
         return self.single(["ping"] * len(self.names))
 
     def repair(self, body: bytes, answer: str, problem: str) -> bytes:

@@ -1,8 +1,6 @@
 """The `Transform` of a pipeline that asks a chat model. Workers compute its rows, in `workers.calls`."""
 
 import os
-from collections.abc import Iterator
-from typing import Any
 
 from msgspec import structs
 
@@ -12,22 +10,22 @@ from registry.errors import Invalid, Problem, RowmillError
 from registry.planning.groupings import compile_selection
 from registry.planning.keys import enrichment_key
 from registry.planning.scope import Scope
-from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.plans.recipes import ChatRecipe
 from registry.settings.model import Settings
 from registry.spend.prices import pricing_for
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat import preview
+from registry.transforms.chat.calls import ChatCalls
 from registry.transforms.chat.compiler import ChatCompiler
 from registry.transforms.chat.estimates.estimator import ChatEstimator
-from registry.transforms.per_row import verify
+from registry.transforms.chat.requests import Requests
+from registry.transforms.per_row.transform import PerRowTransform
 from registry.transforms.previews import TransformPreview
-from registry.transforms.transform import CompiledRecipe, Transform
-from registry.transforms.verification import DifferenceKind
+from registry.transforms.transform import CompiledRecipe
 
 
-class ChatTransform(Transform):
+class ChatTransform(PerRowTransform):
     declared_as = "llm"
     recipe_type = ChatRecipe
     recipe: ChatRecipe
@@ -69,11 +67,11 @@ class ChatTransform(Transform):
     def estimator(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> ChatEstimator:
         return ChatEstimator(tx, settings, pipeline, has_target=has_target)
 
-    def differences(
-        self, tx: Transaction, settings: Settings, pipeline: Pipeline
-    ) -> Iterator[tuple[DifferenceKind, Any]]:
-        for kind, grain in verify.differing_grains(tx, settings, pipeline):
-            yield kind, grains.key_of(self.plan, grain)
+    def request_builder(self, settings: Settings) -> Requests:
+        return Requests(self.recipe, settings.provider(self.recipe.provider))
+
+    def call_format(self, settings: Settings) -> ChatCalls:
+        return ChatCalls(settings, self.plan)
 
     def makes_rows_stale(self, earlier: Plan, *, is_edit: bool) -> bool:
         # A migration can change what the model is asked, for example by adding a label to an output's enum.

@@ -20,12 +20,15 @@ TEXT_TYPES = ("text", "varchar")
 
 def input_columns(plan: Plan) -> list[str]:
     """Return SQL over the source row `s` that selects each column input as text, then the JSONata context."""
+    if plan.per_row.takes_json_inputs:
+        names = [input_.column for input_ in plan.per_row.inputs if input_.column]
+        return [f"to_json({spelling.as_json(plan, name)})::text" for name in names] + context_column(plan)
     bases = {column.name: column.base for column in plan.reads}
     columns = [
         f"{spelling.as_text(plan, name)}::text"
         if bases[name] in TEXT_TYPES
         else f"(to_json({spelling.as_json(plan, name)}) #>> '{{}}')"
-        for input_ in plan.question.inputs
+        for input_ in plan.per_row.inputs
         if (name := input_.column)
     ]
     return columns + context_column(plan)
@@ -46,7 +49,7 @@ def context_column(plan: Plan) -> list[str]:
             fields.append(f"json_build_object({pairs}) AS {quoted(TableName.parse(join.table).name)}")
     context = comma_separated(fields)
     row = f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)"
-    return [row] if any(input_.jsonata for input_ in plan.question.inputs) else []
+    return [row] if any(input_.jsonata for input_ in plan.per_row.inputs) else []
 
 
 def input_binding(*reads: object) -> str:
@@ -66,28 +69,31 @@ class InputReader:
     """Turns what `input_columns` selected into the values of a request's placeholders."""
 
     def __init__(self, plan: Plan) -> None:
-        inputs = plan.question.inputs
+        inputs = plan.per_row.inputs
         self._expressions = [
             (position, input_.name, jsonata.Expression(input_.jsonata))
             for position, input_ in enumerate(inputs)
             if input_.jsonata
         ]
+        self._takes_json = plan.per_row.takes_json_inputs
         self._bindings = [input_binding(input_.column, input_.jsonata) for input_ in inputs]
 
     def read(self, selected: Sequence[str | None]) -> tuple[Sequence[str], str]:
         """Return the placeholders' texts and their input hash. Raises ValueError."""
-        texts = [as_text(value) for value in self.values(selected)]
+        values = self.values(selected)
+        texts = [value or "null" for value in values] if self._takes_json else [as_text(value) for value in values]
         return texts, hash_texts(self._bindings, texts)
 
     def values(self, selected: Sequence[str | None]) -> Sequence[Any]:
-        """Return each input's value, evaluating the JSONata inputs. Raises ValueError."""
+        """Return each input's value, evaluating JSONata. It is JSON if the recipe takes that. Raises ValueError."""
         if not self._expressions:
             return selected
         *values, row = selected
         context = jsonata.decode(row or "{}")
         for position, name, expression in self._expressions:
             try:
-                values.insert(position, expression(context))
+                value = expression(context)
+                values.insert(position, as_json(value) if self._takes_json else value)
             except ValueError as error:
                 raise ValueError(f"input {name}: {error}") from None
         return values

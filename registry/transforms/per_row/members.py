@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from registry.db.statements import as_json
-from registry.languages.placeholders import placeholders
 from registry.plans.plan import Plan
 from registry.transforms.per_row.inputs import InputReader, as_text, hash_texts, input_binding
 from registry.transforms.per_row.values import decode_json
@@ -41,12 +40,12 @@ class MemberRenderer:
     """Does for a group what `InputReader` does for a row."""
 
     def __init__(self, plan: Plan) -> None:
-        recipe = plan.question
+        recipe = plan.per_row
         assert recipe.members
         self._characters = recipe.members.characters
         self._inputs = InputReader(plan)
         self._fields = [input_.name for input_ in recipe.inputs]
-        self._placeholders = placeholders(recipe.form)
+        self._placeholders = recipe.placeholders
         self._bindings = [input_binding(name, recipe.inputs, recipe.members) for name in self._placeholders]
 
     def read(self, selected: Sequence[Any]) -> tuple[Sequence[str], str]:

@@ -1,4 +1,4 @@
-"""Compiling one output of a chat transform against the column that stores it."""
+"""Compiling one output of a per-row transform against the column that stores it."""
 
 from msgspec import structs
 

@@ -1,4 +1,4 @@
-"""The queue's readers, set up to fetch the inputs of a chat request."""
+"""The queue's readers, set up to fetch the inputs of a request."""
 
 from registry.plans import spelling
 from registry.plans.plan import Plan
@@ -25,7 +25,7 @@ def member_inputs(plan: Plan) -> list[MemberInput]:
         MemberInput(spelling.as_text(plan, name), SHORTEST_CUT)
         if bases[name] in TEXT_TYPES
         else MemberInput(spelling.as_json(plan, name))
-        for bound in plan.question.inputs
+        for bound in plan.per_row.inputs
         if (name := bound.column)
     ]
     return columns + [MemberInput(context) for context in context_column(plan)]

@@ -1,4 +1,4 @@
-"""Writing a chat pipeline's outputs to its target. `queue.settlement` then ends the claims in the same transaction."""
+"""Writing a pipeline's outputs to its target. `queue.settlement` then ends the claims in the same transaction."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ class Settler:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         plan = pipeline.deployed
-        outputs = [quoted(output.column) for output in plan.question.outputs]
+        outputs = [quoted(output.column) for output in plan.per_row.outputs]
         self._record = defstruct("Record", ["g", "i", "r", *(f"v{n}" for n in range(len(outputs)))], gc=False)
         self._write = sql(
             "write",
@@ -34,7 +34,7 @@ class Settler:
             key_values=_key_values(plan),
             outputs=comma_separated(outputs),
             values=comma_separated(f"w.v{n}" for n in range(len(outputs))),
-            definitions=comma_separated(f"v{n} {output.type}" for n, output in enumerate(plan.question.outputs)),
+            definitions=comma_separated(f"v{n} {output.type}" for n, output in enumerate(plan.per_row.outputs)),
             assignments=comma_separated(
                 f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]
             ),
@@ -90,7 +90,7 @@ class Settler:
                 claim.input_hash = None
                 refused[claim.grain] = Dead(claim, "write", FOREIGN_ROW)
         for written, error in failed_writes:
-            columns = [output.column for output in self._pipeline.deployed.question.outputs]
+            columns = [output.column for output in self._pipeline.deployed.per_row.outputs]
             answer = as_json(dict(zip(columns, written.values, strict=True)))
             refused[written.claim.grain] = Dead(
                 written.claim, "write", server_message(error), answer, written.result_hash

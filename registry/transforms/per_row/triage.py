@@ -17,10 +17,10 @@ from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
 from registry.state import failures
 from registry.state.pipelines import Pipeline
-from registry.transforms.chat.requests import Requests
 from registry.transforms.per_row.inputs import InputReader, is_unchanged
 from registry.transforms.per_row.members import MemberRenderer
 from registry.transforms.per_row.readers import grain_reader
+from registry.transforms.per_row.requests import RequestBuilder
 
 _FIELDS = len(GrainRow._fields)
 _DRY_RUN_BYTES = 16_000_000
@@ -65,7 +65,9 @@ class Triage:
     Without `has_target`, every grain reads as never written.
     """
 
-    def __init__(self, settings: Settings, pipeline: Pipeline, requests: Requests, *, has_target: bool = True) -> None:
+    def __init__(
+        self, settings: Settings, pipeline: Pipeline, requests: RequestBuilder, *, has_target: bool = True
+    ) -> None:
         self._pipeline = pipeline
         self._plan = plan = pipeline.deployed
         self._requests = requests

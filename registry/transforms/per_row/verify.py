@@ -1,4 +1,4 @@
-"""Verifying a chat transform's target by the hashes of its inputs, so that no model is called."""
+"""Verifying a target by the hashes of its rows' inputs, so that no call is made."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -6,11 +6,10 @@ from types import SimpleNamespace
 from registry.db.columns import Shape
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers.faults import Fault
-from registry.providers.pricing import Cost
 from registry.queue.outcomes import Claim
-from registry.settings.model import Provider
+from registry.settings.model import Settings
 from registry.state.leases import Lease
-from registry.transforms.chat.answers import ReplyReader
+from registry.transforms.chat.calls import ChatCalls
 from registry.transforms.chat.requests import Requests
 from registry.transforms.per_row.triage import Request
 from workers.calls import packing
@@ -18,7 +17,8 @@ from workers.calls.work import Chunk
 
 FORM = {"messages": [{"role": "user", "content": "Label {{text}}"}]}
 RECIPE = ChatRecipe("p", "m", FORM, [], [Output("label", "text", Shape("text"), "")], None)
-BUILDER = Requests(RECIPE, Provider.parse({"base_url": "http://models.test"}))
+SETTINGS = Settings.parse({"providers": {"p": {"base_url": "http://models.test"}}})
+BUILDER = Requests(RECIPE, SETTINGS.provider("p"))
 LEASE = Lease(1, 1)
 
 _numbers = count()
@@ -26,12 +26,10 @@ _numbers = count()
 
 def chunk(rows_per_call=1, **fields):
     """Return a chunk whose pipeline has only the parts that decisions read."""
-    prepared = SimpleNamespace(
-        plan=SimpleNamespace(limits=SimpleNamespace(rows_per_call=rows_per_call)),
-        pricing=SimpleNamespace(worst=lambda size, cap: Cost(calls=1, input_tokens=size, output_tokens=cap)),
-        request_builder=BUILDER,
-        answers=ReplyReader(RECIPE.outputs),
+    plan = SimpleNamespace(
+        question=RECIPE, per_row=RECIPE, budget=None, limits=SimpleNamespace(rows_per_call=rows_per_call)
     )
+    prepared = SimpleNamespace(format=ChatCalls(SETTINGS, plan), request_builder=BUILDER)
     return Chunk(LEASE, prepared, **fields)
 
 

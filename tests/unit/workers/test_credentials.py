@@ -10,8 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from registry.errors import Invalid
+from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
+from registry.providers.pricing import Cost
 from registry.settings.model import Provider
+from registry.transforms.per_row.destinations import HttpDestination
 from workers.backends import credentials
 from workers.backends.http import ProviderClient
 
@@ -47,12 +50,14 @@ def call(server, *steps, **fields):
     """Run each step, which is a number of simultaneous calls or a function, and return the calls' results."""
 
     async def run():
-        client, results = ProviderClient(Provider.parse({"base_url": server.url} | fields)), []
+        provider = Provider.parse({"base_url": server.url} | fields)
+        client, results = ProviderClient(provider), []
+        to = HttpDestination("p", server.url, lambda _: 10_000, dialect_of(provider).read_response)
         for step in steps or [1]:
             if callable(step):
                 step()
             else:
-                results += await asyncio.gather(*(client.post(server.url, b"{}", 10_000) for _ in range(step)))
+                results += await asyncio.gather(*(client.post(to, b"{}", Cost()) for _ in range(step)))
         await client.close()
         return results
 

@@ -41,7 +41,7 @@ def test_a_row_that_has_failed_before_goes_alone(history):
 )
 def test_packs_keep_every_row_and_every_limit(rows, rows_per_call):
     requests = [request("x" * size, live=is_live, attempts=attempts) for is_live, attempts, size in rows]
-    packs = packing.packs(requests, rows_per_call)
+    packs = packing.packs(requests, rows_per_call, PACK_BYTES)
     assert [packed for members in packs for packed in members] == requests
     for members in packs:
         assert 1 <= len(members) <= rows_per_call

@@ -17,7 +17,7 @@ def render(rows, *, ranks=None, count=None, characters=1000):
     """The placeholders' texts for members that are given oldest first. The newest ranks first by default."""
     inputs = [Input(f"f{n}", column=f"c{n}") for n in range(len(rows[0]))]
     form = {"messages": [{"role": "user", "content": PROMPT}]}
-    plan = SimpleNamespace(question=ChatRecipe("p", "m", form, inputs, [], MemberSelection(None, [], None, characters)))
+    plan = SimpleNamespace(per_row=ChatRecipe("p", "m", form, inputs, [], MemberSelection(None, [], None, characters)))
     chosen = json.dumps(list(zip(ranks or range(len(rows), 0, -1), rows, strict=True)))
     texts, _ = MemberRenderer(plan).read(["c7", count or len(rows), chosen])
     return dict(zip(["key", "members", "included", "notice", "omitted", "truncated"], texts, strict=True))

@@ -1,0 +1,74 @@
+"""The calls of a chat transform: their address, their cost, and what follows from a reply."""
+
+from collections.abc import Sequence
+
+from registry.plans.plan import Plan
+from registry.providers.bounds import ReplyBounds
+from registry.providers.dialects import dialect_of
+from registry.providers.faults import Fault
+from registry.providers.pricing import Cost, Pricing
+from registry.providers.replies import Reply
+from registry.queue.batches import staging
+from registry.settings.model import Settings
+from registry.spend.bills import bill
+from registry.spend.prices import pricing_for
+from registry.transforms.chat.answers import ReplyReader, pack_id
+from registry.transforms.chat.requests import PACK_BYTES, Requests
+from registry.transforms.per_row.answers import NoAnswer
+from registry.transforms.per_row.calls import CallFormat, Repair, RowResult, Unanswerable
+from registry.transforms.per_row.destinations import HttpDestination
+from registry.transforms.per_row.triage import Request
+
+
+class ChatCalls(CallFormat):
+    requests: Requests
+    answers: ReplyReader
+    pack_bytes = PACK_BYTES
+
+    def __init__(self, settings: Settings, plan: Plan) -> None:
+        recipe = plan.question
+        super().__init__(recipe.outputs, ReplyReader(recipe.outputs))
+        self.provider = settings.provider(recipe.provider)
+        self.requests = Requests(recipe, self.provider)
+        self.rows_per_call = plan.limits.rows_per_call
+        self._pricing = pricing_for(settings, plan)
+        if staging.is_offered(self.provider):
+            self.batch_pricing = Pricing(self.provider, recipe.model, by_batch=True)
+        self._bounds = ReplyBounds(recipe.form)
+        dialect = dialect_of(self.provider)
+        self.mark_for_cache = dialect.cache_marker(recipe.form)
+        self.destination = HttpDestination(
+            recipe.provider, dialect.url(recipe.model), self._bounds.body_bytes, dialect.read_response
+        )
+
+    def pack(self, requests: Sequence[Request]) -> bytes:
+        return self.requests.pack(
+            {pack_id(request.hash, position): request.texts or () for position, request in enumerate(requests)}
+        )
+
+    def worst(self, body_bytes: int, rows: int) -> Cost:
+        return self._pricing.worst(body_bytes, self.requests.cap if rows == 1 else self.requests.pack_cap(rows))
+
+    def checked(self, worst: Cost, result: Reply | Fault) -> tuple[Reply | Fault, Cost]:
+        result = self._bounds.checked(worst, result)
+        return result, bill(self._pricing, worst, result)
+
+    def read(self, request: Request, reply: Reply, is_repair: bool) -> RowResult:
+        """An invalid answer gets one repair."""
+        answer = self.answers.read_reply(reply)
+        if not isinstance(answer, NoAnswer):
+            return answer
+        if answer.cause == "refused":
+            reason = "the model refused to answer, or its answer was filtered"
+            return Unanswerable("call", reason, reply.text, "refused")
+        if answer.cause == "cut":
+            reason = f"the answer was cut off at its length limit of {self.requests.cap} tokens; raise max_tokens"
+            return Unanswerable("validate", reason, reply.text)
+        if answer.cause == "unreadable" and answer.error:
+            raise answer.error
+        if is_repair:
+            return Unanswerable("validate", f"the answer is not valid, also after a repair: {answer.error}", reply.text)
+        return Repair(self.requests.repair(request.body, reply.text, str(answer.error)))
+
+    def read_pack(self, requests: Sequence[Request], reply: Reply) -> Sequence[RowResult | None]:
+        return self.answers.read_pack_reply(reply, [request.hash for request in requests])

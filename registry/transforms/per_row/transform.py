@@ -1,0 +1,43 @@
+"""The base of the transforms that workers compute row by row, in `workers/calls`."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from registry.db.database import Transaction
+from registry.plans import grains
+from registry.settings.model import Settings
+from registry.state.pipelines import Pipeline
+from registry.transforms.per_row import verify
+from registry.transforms.per_row.calls import CallFormat
+from registry.transforms.per_row.requests import RequestBuilder
+from registry.transforms.per_row.settlement import Settler
+from registry.transforms.per_row.triage import Triage
+from registry.transforms.transform import Transform
+from registry.transforms.verification import DifferenceKind
+
+
+class PerRowTransform(Transform):
+    """Supplies the executor's parts. The defaults suit a transform that writes one target row for each grain."""
+
+    @abstractmethod
+    def request_builder(self, settings: Settings) -> RequestBuilder:
+        """Return the builder of rows' requests, which is all that a dry run needs."""
+
+    @abstractmethod
+    def call_format(self, settings: Settings) -> CallFormat:
+        """Return how calls are made and read. Raises RowmillError if these settings cannot run the plan."""
+
+    def triage(
+        self, settings: Settings, pipeline: Pipeline, requests: RequestBuilder, *, has_target: bool = True
+    ) -> Triage:
+        return Triage(settings, pipeline, requests, has_target=has_target)
+
+    def settler(self, pipeline: Pipeline) -> Settler:
+        return Settler(pipeline)
+
+    def differences(
+        self, tx: Transaction, settings: Settings, pipeline: Pipeline
+    ) -> Iterator[tuple[DifferenceKind, Any]]:
+        for kind, grain in verify.differing_grains(tx, settings, pipeline):
+            yield kind, grains.key_of(self.plan, grain)
