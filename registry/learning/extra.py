@@ -1,0 +1,11 @@
+"""Checking that the libraries of the extra `ml` are installed."""
+
+from importlib.util import find_spec
+
+from registry.errors import RowmillError
+
+
+def require_ml(purpose: str, *modules: str) -> None:
+    """Raise RowmillError if any of these modules is missing. `purpose` names what needs them."""
+    if any(find_spec(module) is None for module in modules):
+        raise RowmillError(f"{purpose} needs the extra ml; install it with pip install 'rowmill[ml]'")
