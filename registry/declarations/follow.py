@@ -21,7 +21,7 @@ MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "member
 
 _ONLY_FOR = {
     "enrich": {"transform", "time_column", "budget", "advanced"},
-    "aggregate": {"group_by", "measures", "sql", "timezone", "on_source_delete"},
+    "aggregate": {"group_by", "measures", "having", "sql", "timezone", "on_source_delete"},
 }
 _ONLY_FOR_MODELS = {"rows_per_call", "rate_rpm", "rate_tpm", "max_concurrency", "max_group_characters"}
 _CEILINGS = ("calls", "tokens", "usd", "monthly_usd")
@@ -67,6 +67,7 @@ class Declaration(Document):
     capture: CursorDeclaration | None = None
     group_by: list[GroupKeyDeclaration] = Field(default_factory=list, max_length=MAX_KEYS)
     measures: list[Measure] = Field(default_factory=list, max_length=MAX_MEASURES)
+    having: Condition | None = None
     sql: Statement | None = None
     timezone: Zone | None = None
     on_source_delete: Literal["mirror", "keep"] = "mirror"
@@ -78,6 +79,12 @@ class Declaration(Document):
         problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in misplaced]
         if self.kind == "aggregate" and self.trigger.kind == "group":
             problems.append(Problem(("trigger", "kind"), "should be schedule or change for kind: aggregate"))
+        if self.kind == "aggregate" and self.trigger.settle:
+            fault = (
+                "has no meaning for kind: aggregate, which costs no call and counts all rows as of one moment;"
+                " a schedule refreshes it less often"
+            )
+            problems.append(Problem(("trigger", "settle"), fault))
         if self.transform.type == "sql":
             places: list[Location] = [
                 ("advanced", name) for name in sorted(self.advanced.model_fields_set & _ONLY_FOR_MODELS)
@@ -85,7 +92,7 @@ class Declaration(Document):
             if "budget" in given:
                 places.append(("budget",))
             problems += [Problem(at, "has no meaning for type: sql, which calls no model") for at in places]
-        beside = sorted(given & {"group_by", "measures", "filter", "timezone"}) if self.sql else []
+        beside = sorted(given & {"group_by", "measures", "having", "filter", "timezone"}) if self.sql else []
         problems += [Problem((name,), "has no meaning beside sql, which says it all") for name in beside]
         names = [measure.name for measure in self.measures]
         problems += [
@@ -105,7 +112,7 @@ class Declaration(Document):
     def source_name(self) -> str | None:
         return self.source or (self.sql and str(parse_statement(self.sql).source))
 
-    @field_validator("filter", mode="before")
+    @field_validator("filter", "having", mode="before")
     @classmethod
     def _blank_is_every_row(cls, condition: Any) -> Any:
         return None if isinstance(condition, str) and not condition.strip() else condition

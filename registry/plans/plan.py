@@ -169,6 +169,8 @@ class Plan(Struct, frozen=True):
     labels: dict[str, dict[str, str]] = {}
     # For each column in `reads` that has been widened, the earlier types in which equal values had a different text.
     former_types: dict[str, list[str]] = {}
+    # How long a changed row must be quiet before it is computed.
+    settle_seconds: float | None = None
 
     @property
     def inputs(self) -> list[str]:

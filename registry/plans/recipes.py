@@ -17,6 +17,8 @@ _STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
 _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
 # A rollup's running totals, and the digest of the recipe that they were counted by.
 _TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
+# The key of a rollup that groups by nothing. It is always true.
+TOTAL_KEY = "_all"
 SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS
 
 
@@ -242,6 +244,11 @@ class Rollup(BaseRecipe, frozen=True, tag=True):
     keeps_history: bool
     # A digest of the declaration. The totals of rows that were written under another digest mean something else.
     digest: int
+    # The condition for a group to have a row in the target, as SQL over the group's rows and over the array `state`.
+    having: str | None = None
+    having_from_state: str | None = None
+    # Columns that the keys determine, so that a measure may read them outside an aggregate.
+    dependent_columns: list[str] = []
 
     costs_money: ClassVar[bool] = False
     is_computed_in_sql: ClassVar[bool] = True
@@ -261,6 +268,10 @@ class Rollup(BaseRecipe, frozen=True, tag=True):
     @property
     def own_key(self) -> list[str]:
         return [key.column for key in self.keys]
+
+    @property
+    def is_grand_total(self) -> bool:
+        return self.own_key == [TOTAL_KEY]
 
     @property
     def history_digest(self) -> int | None:

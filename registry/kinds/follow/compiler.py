@@ -110,6 +110,7 @@ class _Compiler:
             time_is_indexed=time_column is not None and self._is_indexed(time_column.name),
             slicing=own.slicing,
             schedule=trigger.schedule,
+            settle_seconds=trigger.settle_seconds,
             group=group,
             recipe=own.recipe,
             limits=Limits(**limits),
