@@ -9,6 +9,7 @@ ALL_MODELS = "*"
 
 Amount = Annotated[float, Meta(ge=0)]
 _NonNegative = Annotated[int, Meta(ge=0)]
+_Positive = Annotated[int, Meta(ge=1)]
 ErrorStatus = Annotated[int, Meta(ge=400, le=599)]
 
 CallFault = Literal[
@@ -82,10 +83,19 @@ class Behaviour(Struct, forbid_unknown_fields=True):
     api_key: str | None = None  # If left out, any key will do, or none.
     rpm: _NonNegative | None = None  # Calls admitted in any 60 seconds.
     max_concurrency: _NonNegative | None = None
+    # OpenAI and Azure count the larger of a call's cap and its input. Anthropic counts input that is not cached.
+    tpm: _Positive | None = None
+    output_tpm: _Positive | None = None  # Only Anthropic has this limit.
+    burst_seconds: Amount = 60  # How much of a token limit may be used at once.
+    states_limits: bool = True  # Replies name the limits in their headers.
 
     input_tokens: _NonNegative | None = None
     cached_tokens: _NonNegative = 0  # A part of the input.
     reasoning_tokens: _NonNegative = 0  # Added to the output, within the cap.
+    image_tokens: _NonNegative = 1000  # Added to the input for each image.
+    page_tokens: _NonNegative = 2000  # Added for each page of a PDF. One that is given by its URL has one page.
+    service_tier: str = "default"  # The project's tier, which serves a request to OpenAI that names none.
+    prices_from: str | None = None  # The company at whose list prices the stats count `usd`.
     use_all_tokens: bool = False
     no_usage: bool = False  # The call is billed, but its reply does not say so.
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from rowmill.testing.simulator.answers import NO_SCHEMA, AnswerGenerator, PackItem, generator_for
+from rowmill.testing.simulator.attachments import Attachment, File, ImageUrl, Source
 from rowmill.testing.simulator.behaviour import ScriptedAnswer
 from rowmill.testing.simulator.schemas import Strictness
 from rowmill.testing.simulator.wire import RequestHead
@@ -31,15 +32,27 @@ class CacheControl(Struct):
     type: Literal["ephemeral"]
 
 
+class CacheBreakpoint(Struct):
+    mode: Literal["explicit"]
+
+
 class Block(Struct):
     type: str = "text"
     text: str = ""
     cache_control: CacheControl | None = None
+    prompt_cache_breakpoint: CacheBreakpoint | None = None
+    image_url: ImageUrl | None = None
+    file: File | None = None
+    source: Source | None = None
 
 
 class Message(Struct):
     role: str
     content: str | list[Block] | None = None
+
+    def blocks(self) -> Sequence[Block]:
+        """Return the blocks of a content that is a list."""
+        return self.content if isinstance(self.content, list) else ()
 
     def text(self) -> str:
         content = self.content
@@ -65,6 +78,12 @@ class ReceivedCall(Struct):
     items: list[PackItem] | None = None
     answers: AnswerGenerator = NO_SCHEMA
     messages: Sequence[Message] = ()
+    attachments: Sequence[Attachment] = ()
+    # The service tier and the speed that it asks for. Once it is billed, `tier` is the one that served it.
+    tier: str | None = None
+    speed: str | None = None
+    limits_count_the_cap: bool = False
+    needs_cache_markers: bool = False
     caches_all: bool = False  # As if its last block carried a cache marker.
     batch: str | None = None
 
@@ -88,7 +107,7 @@ class ReceivedCall(Struct):
     def fingerprint(self) -> int:
         """Hash the request, ignoring the JSON's spacing, cache markers and how a text is split into blocks."""
         text = "".join([message.text() for message in self.messages])
-        return hash((text, len(self.subject), self.answers.fingerprint, self.cap))
+        return hash((text, len(self.subject), self.answers.fingerprint, self.cap, *self.attachments))
 
     def mentions(self, text: str) -> bool:
         return text in self.subject if self.items is None else any(text in item.request for item in self.items)

@@ -4,6 +4,8 @@ import asyncio
 import time
 from typing import Any
 
+from msgspec import structs
+
 from rowmill.testing.simulator.behaviour import Rule
 from rowmill.testing.simulator.calls import ReceivedCall
 from rowmill.testing.simulator.dialects import SimulatedDialect
@@ -53,7 +55,7 @@ class Exchange:
             self._finish(rule)
 
     def _throttled(self, now: float) -> HttpReply | None:
-        if wait := self._model.admit(now):
+        if wait := self._model.admit_call(self._call, now):
             message = f"Rate limit reached for {self._call.model}. Please try again in {wait}s."
             return self._dialect.error(429, message, wait)
         return None
@@ -83,6 +85,13 @@ class Exchange:
 
     def _send(self, reply: HttpReply) -> None:
         self._model.counts.statuses[reply.status] += 1
+        behaviour = self._model.behaviour
+        if behaviour.states_limits and (behaviour.rpm or behaviour.tpm or behaviour.output_tpm):
+            limits = zip(
+                self._dialect.limit_headers, (behaviour.rpm, behaviour.tpm, behaviour.output_tpm), strict=False
+            )
+            stated = b"".join(b"%b: %d\r\n" % (name, limit) for name, limit in limits if limit)
+            reply = structs.replace(reply, headers=reply.headers + stated)
         if self._record is not None:
             self._record["status"] = reply.status
         self._connection.send(reply)

@@ -11,7 +11,9 @@ import msgspec
 
 from rowmill.testing.simulator.behaviour import ALL_MODELS, Behaviour, CreateFault, Rule, Script
 from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
+from rowmill.testing.simulator.prices import list_price
 from rowmill.testing.simulator.prompt_cache import PromptCache
+from rowmill.testing.simulator.rate_limits import TokenBucket
 from rowmill.testing.simulator.stats import BatchProgress, Load, ModelCounts, report
 
 _WINDOW_SECONDS = 60
@@ -36,6 +38,10 @@ class Model:
         self._matches: Counter[int] = Counter()
         self._creates = 0
         self._admitted: deque[float] = deque()
+        self._tokens, self._output_tokens = (
+            TokenBucket(limit, behaviour.burst_seconds) if limit else None
+            for limit in (behaviour.tpm, behaviour.output_tpm)
+        )
         self.release()
 
     def release(self) -> None:
@@ -84,6 +90,34 @@ class Model:
             admitted.append(now + _WINDOW_SECONDS)
         return 0
 
+    def admit_call(self, call: ReceivedCall, now: float) -> int:
+        """Do what `admit` does, and count the call's tokens too."""
+        if not (self._tokens or self._output_tokens):
+            return self.admit(now)
+        tokens = max(self.input_tokens(call), call.cap or 0) if call.limits_count_the_cap else self.input_tokens(call)
+        needs = ((self._tokens, tokens), (self._output_tokens, 1))
+        if wait := max(bucket.wait(amount, now) for bucket, amount in needs if bucket) or self.admit(now):
+            return wait
+        if self._tokens:
+            self._tokens.take(tokens)
+            self.counts.limited_tokens += tokens
+        return 0
+
+    def _count_toward_limits(self, tokens: BilledTokens) -> None:
+        """Correct a live call's count by its bill, as Anthropic does."""
+        if self._tokens:
+            self._tokens.take(-tokens.cached)
+            self.counts.limited_tokens -= tokens.cached
+        if self._output_tokens:
+            self._output_tokens.take(tokens.output)
+
+    def input_tokens(self, call: ReceivedCall) -> int:
+        behaviour = self.behaviour
+        tokens = (call.size + 3) // 4 if behaviour.input_tokens is None else behaviour.input_tokens
+        for attachment in call.attachments:
+            tokens += behaviour.image_tokens if attachment.kind == "image" else behaviour.page_tokens * attachment.pages
+        return tokens
+
     def can_queue(self, requests: int) -> bool:
         return self.behaviour.batch_queue is None or self.queued + requests <= self.behaviour.batch_queue
 
@@ -109,16 +143,18 @@ class Model:
         mean, sigma = self.behaviour.latency_ms or 0, self.behaviour.sigma
         return mean * math.exp(self._latencies.gauss(-sigma * sigma / 2, sigma)) if mean and sigma else mean
 
-    def bill(self, call: ReceivedCall, text: bytes, *, to_cap: bool, marked_only: bool) -> BilledTokens | None:
+    def bill(self, call: ReceivedCall, text: bytes, *, to_cap: bool) -> BilledTokens | None:
         """Counts an answer's tokens, and gives the usage that its reply states."""
         behaviour = self.behaviour
-        input_tokens = (call.size + 3) // 4 if behaviour.input_tokens is None else behaviour.input_tokens
+        input_tokens = self.input_tokens(call)
         output_tokens = (len(text) + 3) // 4 + behaviour.reasoning_tokens
         if call.cap is not None and (to_cap or behaviour.use_all_tokens or output_tokens > call.cap):
             output_tokens = call.cap
         cached, written = behaviour.cached_tokens, 0
         if behaviour.prompt_cache:
-            cached, written = self._cache.use(call, marked_only, behaviour.cache_min_tokens, time.monotonic())
+            cached, written = self._cache.use(
+                call, call.needs_cache_markers, behaviour.cache_min_tokens, time.monotonic()
+            )
         bill = self.counts.live if call.batch is None else self.counts.batch
         bill.answered += 1
         bill.input_tokens += input_tokens
@@ -128,11 +164,15 @@ class Model:
             written = min(written, input_tokens - cached)
             bill.cached_tokens += cached
             bill.cache_write_tokens += written
-        if behaviour.no_usage:
-            return None
-        return BilledTokens(
-            input_tokens, cached, written, output_tokens, min(behaviour.reasoning_tokens, output_tokens)
-        )
+        reasoning = min(behaviour.reasoning_tokens, output_tokens)
+        tokens = BilledTokens(input_tokens, cached, written, output_tokens, reasoning)
+        if call.tier == "auto":
+            call.tier = behaviour.service_tier
+        if behaviour.prices_from:
+            bill.usd += list_price(behaviour.prices_from, call, tokens)
+        if call.batch is None and not call.limits_count_the_cap:
+            self._count_toward_limits(tokens)
+        return None if behaviour.no_usage else tokens
 
     def note_good_answer(self, call: ReceivedCall) -> None:
         if self.behaviour.track_repeats:

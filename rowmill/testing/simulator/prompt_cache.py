@@ -36,7 +36,9 @@ def _prefixes(call: ReceivedCall, marked_only: bool, min_tokens: int) -> list[tu
         if not turns or turns[-1][1] != role:
             turns.append((len(text), role))
         text += block.text.encode()
-        if block.cache_control:
+        if block.type != "text":
+            text += b"%x" % hash(repr((block.image_url, block.file, block.source)))
+        if block.cache_control or block.prompt_cache_breakpoint:
             marks.add(len(text))
     if call.caches_all:
         marks.add(len(text))

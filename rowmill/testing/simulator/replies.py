@@ -59,5 +59,5 @@ def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: 
 def _billed(
     dialect: SimulatedDialect, call: ReceivedCall, model: Model, text: bytes, stop: StopReason = "stop"
 ) -> HttpReply:
-    usage = model.bill(call, text, to_cap=stop == "length", marked_only=dialect.needs_cache_markers)
+    usage = model.bill(call, text, to_cap=stop == "length")
     return dialect.completion(call, text.decode(), stop, usage)

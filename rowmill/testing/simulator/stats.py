@@ -9,7 +9,7 @@ import msgspec
 
 BatchStatus = Literal["validating", "failed", "in_progress", "completed", "expired", "cancelling", "cancelled"]
 
-_TALLIES = ("requests", "batches", "batched", "repeats")
+_TALLIES = ("requests", "batches", "batched", "repeats", "limited_tokens")
 
 
 class Load:
@@ -43,6 +43,7 @@ class Bill(msgspec.Struct):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     output_tokens: int = 0
+    usd: float = 0
 
 
 class BatchProgress(msgspec.Struct):
@@ -57,6 +58,8 @@ class ModelCounts(msgspec.Struct):
     batches: int = 0
     batched: int = 0
     repeats: int = 0
+    # What has counted toward `tpm`.
+    limited_tokens: int = 0
     live: Bill = msgspec.field(default_factory=Bill)
     batch: Bill = msgspec.field(default_factory=Bill)
     statuses: defaultdict[int, int] = msgspec.field(default_factory=lambda: defaultdict(int))

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from rowmill.testing.simulator.attachments import Attachment, from_base64, from_url
 from rowmill.testing.simulator.calls import BilledTokens, Block, CacheControl, Cap, Message, ReceivedCall
 from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, StopReason, bearer_token
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
@@ -13,7 +14,7 @@ from rowmill.testing.simulator.wire import HttpReply, RequestHead
 _MESSAGE = b'{"id":"msg_%d","type":"message","role":"assistant","model":%b,"content":[%b],"stop_sequence":null,%b%b}'
 _USAGE = (
     b',"usage":{"input_tokens":%d,"cache_creation_input_tokens":%d,"cache_read_input_tokens":%d,'
-    b'"output_tokens":%d,"output_tokens_details":{"thinking_tokens":%d}}'
+    b'"output_tokens":%d,"output_tokens_details":{"thinking_tokens":%d},"service_tier":"%b","speed":"%b"}'
 )
 _REFUSED = b'"stop_reason":"refusal","stop_details":{"type":"refusal","category":%b,"explanation":"%b"}'
 _STOPS: dict[StopReason, bytes] = {
@@ -51,6 +52,7 @@ class _Request(Struct):
     system: str | list[Block] = ""
     output_config: _OutputConfig | None = None
     cache_control: CacheControl | None = None
+    speed: Literal["standard", "fast"] | None = None
     stream: bool = False
 
 
@@ -60,7 +62,9 @@ _serials = count(1)
 
 
 class SimulatedAnthropic(SimulatedDialect):
-    needs_cache_markers = True
+    limit_headers = tuple(
+        b"anthropic-ratelimit-%b-limit" % name for name in (b"requests", b"input-tokens", b"output-tokens")
+    )
 
     def _fill(self, call: ReceivedCall) -> None:
         request = _decode(call.body)
@@ -77,6 +81,10 @@ class SimulatedAnthropic(SimulatedDialect):
         else:
             system = [Message("system", [block]) for block in request.system]
         messages = system + request.messages
+        call.speed, call.needs_cache_markers = request.speed, True
+        call.attachments = [
+            _attachment(block) for message in messages for block in message.blocks() if block.type != "text"
+        ]
         call.caches_all = request.cache_control is not None
         _check_blocks(messages, call.caches_all)
         wanted = request.output_config.format if request.output_config else None
@@ -97,7 +105,8 @@ class SimulatedAnthropic(SimulatedDialect):
         if usage is not None:
             # Unlike OpenAI's count, this one leaves out what was read from the cache or written to it.
             plain = usage.input - usage.cached - usage.cache_write
-            stated = _USAGE % (plain, usage.cache_write, usage.cached, usage.output, usage.reasoning)
+            tier, speed = b"batch" if call.batch else b"standard", (call.speed or "standard").encode()
+            stated = _USAGE % (plain, usage.cache_write, usage.cached, usage.output, usage.reasoning, tier, speed)
         body = _MESSAGE % (serial, _encode(call.model), content, _STOPS[stop], stated)
         return HttpReply(200, body, b"request-id: req_%d\r\n" % serial)
 
@@ -115,6 +124,15 @@ class SimulatedAnthropic(SimulatedDialect):
 
     def error_in_200(self) -> HttpReply:
         return HttpReply(200, self._error_body(529, "Overloaded"))
+
+
+def _attachment(block: Block) -> Attachment:
+    if block.type not in ("image", "document") or block.source is None:
+        raise ValueError(f"messages: Input tag '{block.type}' does not match any of the expected tags.")
+    kind: Literal["image", "document"] = "image" if block.type == "image" else "document"
+    if block.source.type == "base64":
+        return from_base64(kind, block.source.media_type, block.source.data)
+    return from_url(kind, block.source.url) if block.source.type == "url" else Attachment(kind, block.source.data)
 
 
 def _check_blocks(messages: list[Message], markers: int) -> None:

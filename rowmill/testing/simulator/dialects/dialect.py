@@ -19,7 +19,8 @@ class _Named(msgspec.Struct):
 
 
 class SimulatedDialect(ABC):
-    needs_cache_markers = False
+    # The headers that state the limits on requests, tokens and output tokens a minute.
+    limit_headers: tuple[bytes, ...]
 
     def read(self, head: RequestHead, body: bytes, deployment: str = "") -> ReceivedCall:
         """Parse a request. If the provider would refuse the request, the call has a `request_error`."""

@@ -1,5 +1,6 @@
 """Chat completions, as OpenAI serves them and as Azure and DIAL do."""
 
+import re
 import time
 from itertools import count
 from typing import Annotated, Literal
@@ -8,18 +9,21 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from rowmill.testing.simulator.answers import NO_SCHEMA
-from rowmill.testing.simulator.calls import BilledTokens, Cap, Message, ReceivedCall
+from rowmill.testing.simulator.attachments import Attachment, from_url
+from rowmill.testing.simulator.calls import BilledTokens, Block, Cap, Message, ReceivedCall
 from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, StopReason, bearer_token
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _COMPLETION = (
-    b'{"id":"chatcmpl-%d","object":"chat.completion","created":%d,"model":%b,"choices":[{"index":0,'
+    b'{"id":"chatcmpl-%d","object":"chat.completion","created":%d,"model":%b,"service_tier":"%b","choices":[{"index":0,'
     b'"message":{"role":"assistant","content":%b,"refusal":%b},"logprobs":null,"finish_reason":"%b"}]%b}'
 )
 _USAGE = (
-    b',"usage":{"prompt_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d},'
+    b',"usage":{"prompt_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},'
     b'"completion_tokens":%d,"completion_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}'
 )
+_BILLED_AS_TEXT = ("text", "refusal", "input_audio")
+_WITH_BREAKPOINTS = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _INVALID = "invalid_request_error"
 
 
@@ -34,12 +38,18 @@ class _Format(Struct):
     json_schema: _JsonSchema | None = None
 
 
+class _CacheOptions(Struct):
+    mode: Literal["implicit", "explicit"] = "implicit"
+
+
 class _Request(Struct):
     messages: Annotated[list[Message], Meta(min_length=1)]
     model: str = ""
     max_tokens: Cap | None = None
     max_completion_tokens: Cap | None = None
     response_format: _Format | None = None
+    service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] | None = None
+    prompt_cache_options: _CacheOptions | None = None
     stream: bool | None = None
 
 
@@ -49,6 +59,8 @@ _serials = count(1)
 
 
 class SimulatedOpenAI(SimulatedDialect):
+    limit_headers = (b"x-ratelimit-limit-requests", b"x-ratelimit-limit-tokens")
+
     def _fill(self, call: ReceivedCall) -> None:
         request = _decode(call.body)
         call.model = call.model or request.model
@@ -57,6 +69,11 @@ class SimulatedOpenAI(SimulatedDialect):
             raise ValueError("You must provide a model parameter.")
         if request.stream:
             raise ValueError("The simulator does not stream.")
+        call.tier, call.limits_count_the_cap = request.service_tier or "auto", True
+        blocks = [block for message in request.messages for block in message.blocks()]
+        if blocks:
+            call.attachments = [_attachment(block) for block in blocks if block.type not in _BILLED_AS_TEXT]
+        _read_cache_rules(call, request.prompt_cache_options, blocks)
         wanted = request.response_format
         if wanted and wanted.type == "json_schema":
             if (given := wanted.json_schema) is None:
@@ -84,8 +101,10 @@ class SimulatedOpenAI(SimulatedDialect):
         refusal, reason = (_encode(REFUSAL), b"stop") if stop == "refusal" else (b"null", stop.encode())
         stated = b""
         if usage is not None:
-            stated = _USAGE % (usage.input, usage.cached, usage.output, usage.reasoning, usage.input + usage.output)
-        body = _COMPLETION % (serial, int(time.time()), _encode(call.model), content, refusal, reason, stated)
+            total = usage.input + usage.output
+            stated = _USAGE % (usage.input, usage.cached, usage.cache_write, usage.output, usage.reasoning, total)
+        tier = b"priority" if call.tier == "fast" else (call.tier or "default").encode()
+        body = _COMPLETION % (serial, int(time.time()), _encode(call.model), tier, content, refusal, reason, stated)
         return HttpReply(200, body, b"x-request-id: req_%d\r\n" % serial)
 
     def wrong_key(self, head: RequestHead) -> HttpReply:
@@ -125,6 +144,26 @@ class SimulatedAzure(SimulatedOpenAI):
         message = "The response was filtered due to the prompt triggering the content management policy."
         inner = {"code": "ResponsibleAIPolicyViolation"}
         return HttpReply(400, _error(message, None, "content_filter", param="prompt", status=400, innererror=inner))
+
+
+def _attachment(block: Block) -> Attachment:
+    if block.type == "image_url" and block.image_url:
+        return from_url("image", block.image_url.url)
+    if block.type != "file" or block.file is None:
+        raise ValueError(f"Invalid value: '{block.type}'. It is no type of content part.")
+    if block.file.file_id:
+        return Attachment("document", block.file.file_id)
+    if not (block.file.filename and (block.file.file_data or "").startswith("data:")):
+        raise ValueError("Invalid file data: expected a filename and a Base64 data URL.")
+    return from_url("document", block.file.file_data or "")
+
+
+def _read_cache_rules(call: ReceivedCall, options: _CacheOptions | None, blocks: list[Block]) -> None:
+    """From GPT-5.6, only what ends at a breakpoint is cached, and by default the whole prompt ends at one."""
+    if _WITH_BREAKPOINTS.search(call.model):
+        call.needs_cache_markers, call.caches_all = True, options is None or options.mode == "implicit"
+    elif options or any(block.prompt_cache_breakpoint for block in blocks):
+        raise ValueError("Prompt cache options and breakpoints are not supported on this model.")
 
 
 def _error(message: str, kind: str | None, code: str | None, **more: object) -> bytes:
