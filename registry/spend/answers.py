@@ -3,15 +3,41 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
+from msgspec import Struct
+
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
+from registry.spend import provenance
+from registry.spend.provenance import Provenance
 
 sql = Statements(__file__)
+
+
+class StoredAnswer(Struct, frozen=True):
+    # The JSON of its fields.
+    text: str
+    answered_at: datetime
+    # None if an earlier release stored it.
+    provenance: Provenance | None
+
+
+class _Record(Struct, gc=False, rename={"request_hash": "h", "answer": "a", "provenance": "p"}):
+    request_hash: str
+    answer: str
+    provenance: bytes | None
 
 
 def stored(tx: Transaction, hashes: list[str]) -> dict[str, str]:
     """Return the stored answers of these requests, as JSON by hash."""
     return dict(tx.tuples(sql("stored"), hashes=as_json(hashes)))
+
+
+def with_provenance(tx: Transaction, hashes: list[str]) -> dict[str, StoredAnswer]:
+    """Return the stored answers of these requests by hash, each with when and how it was obtained."""
+    return {
+        hash_: StoredAnswer(text, answered_at, provenance.decode(packed) if packed else None)
+        for hash_, text, answered_at, packed in tx.tuples(sql("with_provenance"), hashes=as_json(hashes))
+    }
 
 
 def stored_since_marked(tx: Transaction, pipeline_id: int, grains_by_hash: Mapping[str, str]) -> dict[str, str]:
@@ -24,10 +50,11 @@ def stored_since_marked(tx: Transaction, pipeline_id: int, grains_by_hash: Mappi
     return dict(tx.tuples(sql("stored_since_marked"), id=pipeline_id, grains=as_json(grains_by_hash)))
 
 
-def store(tx: Transaction, pipeline: str, answers: Mapping[str, str]) -> None:
-    """Store answers, given as JSON by hash. An earlier answer to the same request is replaced."""
+def store(tx: Transaction, pipeline: str, answers: Mapping[str, tuple[str, Provenance | None]]) -> None:
+    """Store answers, given by hash as JSON with its provenance. An earlier answer to the same request is replaced."""
     if answers:
-        tx.run(sql("store"), pipeline=pipeline, answers=as_json(answers))
+        rows = [_Record(hash_, text, origin and provenance.encode(origin)) for hash_, (text, origin) in answers.items()]
+        tx.run(sql("store"), pipeline=pipeline, rows=as_json(rows))
 
 
 def renew(tx: Transaction, hashes: bytes, *, before: datetime) -> int:

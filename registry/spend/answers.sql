@@ -2,6 +2,10 @@
 SELECT hash, a.answer FROM json_array_elements_text(%(hashes)s::json) AS hash,
     LATERAL (SELECT answer FROM rowmill.answers WHERE request_hash = hash::uuid OFFSET 0) a;
 
+-- name: with_provenance
+SELECT hash, a.* FROM json_array_elements_text(%(hashes)s::json) AS hash,
+    LATERAL (SELECT answer, answered_at, provenance FROM rowmill.answers WHERE request_hash = hash::uuid OFFSET 0) a;
+
 -- name: stored_since_marked
 SELECT w.key, a.answer FROM json_each_text(%(grains)s::json) AS w,
     LATERAL (SELECT marked_at FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = w.value OFFSET 0) c,
@@ -9,9 +13,9 @@ SELECT w.key, a.answer FROM json_each_text(%(grains)s::json) AS w,
 
 -- name: store
 -- Inserts in the order of the hashes, so that two workers cannot deadlock.
-INSERT INTO rowmill.answers (request_hash, pipeline, answer)
-SELECT key::uuid, %(pipeline)s, value::text FROM json_each_text(%(answers)s::json) ORDER BY 1
-ON CONFLICT (request_hash) DO UPDATE SET answer = excluded.answer, answered_at = now();
+INSERT INTO rowmill.answers (request_hash, pipeline, answer, provenance)
+SELECT h, %(pipeline)s, a, decode(p, 'base64') FROM json_to_recordset(%(rows)s::json) AS w (h uuid, a text, p text) ORDER BY 1
+ON CONFLICT (request_hash) DO UPDATE SET answer = excluded.answer, provenance = excluded.provenance, answered_at = now();
 
 -- name: renew
 UPDATE rowmill.answers SET used_at = now(), spared_until = NULL WHERE ctid = ANY(ARRAY(

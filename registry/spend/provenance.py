@@ -7,7 +7,7 @@ PostgreSQL aligns numbers and gives a row of more than eight columns a longer he
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
@@ -53,3 +53,13 @@ def of_call(reply: Reply, billed: Cost, rows: int, seconds: float | None) -> Pro
         None if seconds is None else round(seconds * 1000),
         rows,
     )
+
+
+def including(repair: Provenance, invalid: Provenance) -> Provenance:
+    """Add the usage and the time of the call that gave an invalid answer to those of its repair."""
+    sums = {
+        name: (getattr(invalid, name) or 0) + value
+        for name in ("input_tokens", "output_tokens", "nanodollars", "milliseconds")
+        if (value := getattr(repair, name)) is not None
+    }
+    return structs.replace(repair, **sums)

@@ -15,6 +15,7 @@ from registry.queue.batches.lifecycle import FinishedCall
 from registry.queue.batches.requests import MAX_FAILURES, BatchedRequest, SentCall
 from registry.queue.dead_letters import MAX_RAW_ANSWER_CHARACTERS
 from registry.settings.model import Provider, Settings
+from registry.spend import provenance
 from registry.spend.bills import OUTCOMES, bill
 from registry.transforms.chat.answers import ReplyReader
 from registry.transforms.per_row.answers import NoAnswer
@@ -77,10 +78,13 @@ class BatchResultReader:
                 hash_, call.failures, storable(reply.text, MAX_RAW_ANSWER_CHARACTERS), reply.ending
             )
             return FinishedCall(call, answer.outcome, billed, {}, [leftover])
-        return FinishedCall(call, "ok", billed, {hash_: as_json(answer)}, [])
+        return FinishedCall(
+            call, "ok", billed, {hash_: (as_json(answer), provenance.of_call(reply, billed, 1, None))}, []
+        )
 
     def _finish_pack(self, call: SentCall, reply: Reply, billed: Cost) -> FinishedCall:
         read = zip(call.hashes, self._reader.read_pack_reply(reply, call.hashes), strict=True)
-        answers = {hash_: as_json(fields) for hash_, fields in read if fields}
+        origin = provenance.of_call(reply, billed, len(call.hashes), None)
+        answers = {hash_: (as_json(fields), origin) for hash_, fields in read if fields}
         leftovers = [BatchedRequest(hash_, call.failures + 1) for hash_ in call.hashes if hash_ not in answers]
         return FinishedCall(call, "ok" if answers else "invalid", billed, answers, leftovers)

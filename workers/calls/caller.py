@@ -3,11 +3,15 @@
 from collections import deque
 from math import inf
 
+from msgspec import structs
+
 from registry.providers.caching import CACHE_SECONDS
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
+from registry.spend import provenance
 from registry.spend.bills import OUTCOMES
+from registry.spend.provenance import Provenance
 from registry.state import failures
 from registry.state.counters import CallOutcome
 from registry.transforms.per_row.calls import Repair, RowResult, Unanswerable
@@ -40,10 +44,16 @@ class Caller:
         return result, billed, len(body)
 
 
-def read_reply(call: Call, reply: Reply) -> tuple[CallOutcome, list[Decision]]:
+def provenance_of(call: Call, reply: Reply, billed: Cost, seconds: float) -> Provenance:
+    """Return what is stored beside each answer in the reply."""
+    own = provenance.of_call(reply, billed, len(call.requests) or 1, seconds)
+    return provenance.including(own, call.repaired) if call.repaired else own
+
+
+def read_reply(call: Call, reply: Reply, origin: Provenance | None = None) -> tuple[CallOutcome, list[Decision]]:
     """Return the outcome under which the call is counted, and a decision for each of its requests."""
     if len(call.requests) != 1:
-        return _read_pack(call, reply) if call.requests else ("ok", [])
+        return _read_pack(call, reply, origin) if call.requests else ("ok", [])
     prepared, request = call.chunk.prepared, call.requests[0]
     try:
         result = prepared.format.read(request, reply, call.is_repair)
@@ -51,16 +61,16 @@ def read_reply(call: Call, reply: Reply) -> tuple[CallOutcome, list[Decision]]:
         failures.write_to_log(prepared.pipeline.id, "answer", error)
         result = Unanswerable("validate", failures.describe(error), reply.text)
     if isinstance(result, dict):
-        return "ok", [Answer(request.hash, len(request.body), request.claims, result, True)]
-    return _outcome(result), [_without_answer(call.chunk, request, result)]
+        return "ok", [Answer(request.hash, len(request.body), request.claims, result, True, origin)]
+    return _outcome(result), [_without_answer(call.chunk, request, result, origin)]
 
 
-def _read_pack(call: Call, reply: Reply) -> tuple[CallOutcome, list[Decision]]:
+def _read_pack(call: Call, reply: Reply, origin: Provenance | None) -> tuple[CallOutcome, list[Decision]]:
     results = call.chunk.prepared.format.read_pack(call.requests, reply)
     decisions = [
-        Answer(request.hash, len(request.body), request.claims, result, True)
+        Answer(request.hash, len(request.body), request.claims, result, True, origin)
         if isinstance(result, dict)
-        else _without_answer(call.chunk, request, result)
+        else _without_answer(call.chunk, request, result, origin)
         for request, result in zip(call.requests, results, strict=True)
     ]
     return "ok" if any(isinstance(result, dict) for result in results) else _outcome(results[0]), decisions
@@ -72,10 +82,12 @@ def _outcome(result: RowResult | None) -> CallOutcome:
     return result.outcome if isinstance(result, Unanswerable) else "invalid"
 
 
-def _without_answer(chunk: Chunk, request: Request, result: Repair | Unanswerable | Fault | None) -> Decision:
+def _without_answer(
+    chunk: Chunk, request: Request, result: Repair | Unanswerable | Fault | None, origin: Provenance | None
+) -> Decision:
     match result:
         case Repair(body):
-            return FollowUp(packing.single(chunk, request, body))
+            return FollowUp(structs.replace(packing.single(chunk, request, body), repaired=origin))
         case Unanswerable(stage, error, raw_answer):
             return DeadLetter(packing.single(chunk, request), stage, error, raw_answer)
         case Fault():

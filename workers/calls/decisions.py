@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from registry.providers.faults import Fault
 from registry.queue.outcomes import Claim, Stage
+from registry.spend.provenance import Provenance
 from registry.state.pipelines import PauseCause
 from registry.transforms.per_row.answers import Fields
 from workers.calls.work import Call
@@ -18,6 +19,7 @@ class Answer(Struct, gc=False):
     fields: Fields
     # It was just bought, and so has to be stored.
     is_new: bool
+    provenance: Provenance | None = None
 
 
 class FollowUp(Struct):

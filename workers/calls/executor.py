@@ -30,7 +30,7 @@ from registry.spend.bills import OUTCOMES
 from registry.state.leases import Offer
 from workers.calls import claims, packing, prepare
 from workers.calls.attribution import FaultAttributor
-from workers.calls.caller import Caller, read_reply
+from workers.calls.caller import Caller, provenance_of, read_reply
 from workers.calls.claims import Claimed
 from workers.calls.decisions import (
     Answer,
@@ -190,7 +190,7 @@ class PipelineExecutor:
         else:
             if verdicts := self._attributor.after_reply(call, began):
                 self._apply(call, verdicts)
-            outcome, decisions = read_reply(call, result)
+            outcome, decisions = read_reply(call, result, provenance_of(call, result, billed, ended - began))
         self._apply(call, decisions)
         self.results.count_call(call, outcome, ended - began, sent_bytes, billed)
         return billed

@@ -43,7 +43,7 @@ class FlushWriter:
         flush = self._flush
         unstored = {lease_id for lease_id, chunk in flush.chunks.items() if not chunk.prepared.stores_answers}
         bought = {
-            answer.request_hash: as_json(answer.fields)
+            answer.request_hash: (as_json(answer.fields), answer.provenance)
             for answer in flush.answers
             if answer.is_new and not (unstored and answer.claims[0].lease.id in unstored)
         }

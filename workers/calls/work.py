@@ -11,6 +11,7 @@ from msgspec import Struct
 from registry.providers.pricing import Cost
 from registry.settings.model import Settings
 from registry.spend import budgets
+from registry.spend.provenance import Provenance
 from registry.spend.reservations import Reservation
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
@@ -100,6 +101,8 @@ class Call(Struct, gc=False):
     is_split: bool = False
     # How often the provider has answered it with 429.
     refusals: int = 0
+    # For a repair, the call that gave the invalid answer.
+    repaired: Provenance | None = None
 
     @property
     def is_probe(self) -> bool:

@@ -10,6 +10,7 @@ from registry.queue.batches import batches, requests
 from registry.queue.batches.batches import Batch
 from registry.queue.batches.requests import BatchedRequest, SentCall
 from registry.spend import answers, reservations
+from registry.spend.provenance import Provenance
 from registry.state import counters, pipeline_updates
 from registry.state.counters import CallOutcome
 
@@ -18,8 +19,8 @@ class FinishedCall(NamedTuple):
     call: SentCall
     outcome: CallOutcome
     billed: Cost
-    # The valid answers as JSON, by the hash of their request.
-    answers: Mapping[str, str]
+    # The valid answers as JSON with their provenance, by the hash of their request.
+    answers: Mapping[str, tuple[str, Provenance]]
     leftovers: Sequence[BatchedRequest]
 
 
@@ -27,7 +28,7 @@ def store_results(tx: Transaction, batch: Batch, results: Sequence[FinishedCall]
     """Store these calls' answers, and settle their part of the batch's reservation at the billed cost."""
     if not results:
         return
-    answers.store(tx, batch.pipeline, {hash_: text for result in results for hash_, text in result.answers.items()})
+    answers.store(tx, batch.pipeline, {hash_: each for result in results for hash_, each in result.answers.items()})
     leftovers = [leftover for result in results for leftover in result.leftovers]
     requests.remove_calls(tx, batch.id, [result.call.id for result in results], leftovers)
     worst, billed = total(result.call.worst for result in results), total(result.billed for result in results)
