@@ -49,7 +49,7 @@ class ChatEstimator(Estimator):
     def price(self, wanted: str, force: Force, limit: int | None = None) -> Price:
         price = self._priced(self._count(wanted, THOROUGH, limit), force)
         if price.usd is None:
-            price.doubts.append(f"dollars need {missing_price(self._plan)}")
+            price.doubts.append(f"dollars need {missing_price(self._settings, self._plan)}")
         if loading := chains.still_loading(self._tx, self._plan):
             price.doubts.append(f"{', '.join(loading)} has yet to write some of the rows that it reads")
         return price
