@@ -23,8 +23,8 @@ class Trigger(NamedTuple):
 class TableTriggers:
     """A pipeline's triggers on one table. A subclass sets `_triggers`, and the `functions` that they call."""
 
-    def __init__(self, tx: Transaction, pipeline_id: int, table: str) -> None:
-        self._tx, self._id, self._table = tx, pipeline_id, table
+    def __init__(self, tx: Transaction, pipeline_id: int, table: str, name_prefix: str = "") -> None:
+        self._tx, self._id, self._table, self._name_prefix = tx, pipeline_id, table, name_prefix
         ((self.table_id, self._needs_row_triggers),) = tx.tuples(sql("table"), table=table)
         self._triggers: Sequence[Trigger] = ()
         self.functions: dict[str, TriggerFunction] = {}
@@ -55,7 +55,7 @@ class TableTriggers:
         return [existing[function.name] for function in self.functions.values() if function.name in existing]
 
     def _name(self, trigger: Trigger) -> str:
-        return f"rowmill_{self._id}_{trigger.suffix}"
+        return f"rowmill_{self._id}_{self._name_prefix}{trigger.suffix}"
 
     def _wanted(self) -> set[tuple[object, ...]]:
         return {(self.table_id, self._name(trigger), trigger.enabled) for trigger in self._triggers}

@@ -7,6 +7,7 @@ trigger blocks a migration.
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from registry.capture import formats, functions
 from registry.capture.functions import InstalledFunction, TriggerFunction
@@ -41,36 +42,54 @@ _BY_STATEMENT = (
 )
 
 
+class _Input(NamedTuple):
+    """A table whose writes are logged under the number `via`."""
+
+    via: int
+    table: str
+    columns: images.Watched
+    # SQL that builds a row's image from those columns.
+    image: str
+    # A table can be looked up several times, and can be the source too, so a lookup's triggers have names of their own.
+    trigger_prefix: str = ""
+
+
+def _inputs(plan: Plan | Workflow) -> list[_Input]:
+    def plain(via: int, table: str, columns: images.Watched) -> _Input:
+        return _Input(via, table, columns, images.image(columns, prefix=""))
+
+    if isinstance(plan, Workflow):
+        watches = enumerate(plan.watches)
+        return [plain(via, watch.table, images.watched((), watch.mapping.values())) for via, watch in watches]
+    inputs = [] if plan.cursor else [plain(0, plan.source, images.watched_in_source(plan))]
+    for via, join in enumerate(plan.joins, 1):
+        prefix = f"lookup{via}_" if join.is_lookup else ""
+        inputs.append(_Input(via, join.table, images.watched_in(plan, join), images.image_in(plan, join), prefix))
+    return inputs
+
+
 class PipelineTriggers:
     """All the triggers that one pipeline needs.
 
-    A plan has triggers on its source (unless a cursor reads it), on the enrichments that it joins, and on its target. A
+    A plan has triggers on its source (unless a cursor reads it), on the tables that it joins, and on its target. A
     workflow has triggers on the tables whose changes start its runs.
     """
 
     def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
         self._tx, self._id = tx, pipeline_id
-        tables: dict[int, tuple[str, images.Watched]]
-        if isinstance(plan, Workflow):
-            tables = {
-                via: (watch.table, images.watched((), watch.mapping.values())) for via, watch in enumerate(plan.watches)
-            }
-        else:
-            watched = [images.watched_in_source(plan), *(images.watched_in(plan, join) for join in plan.joins)]
-            tables = {
-                via: pair
-                for via, pair in enumerate(zip(plan.inputs, watched, strict=True))
-                if pair[0] in plan.tables_with_triggers
-            }
         history_columns = None
         if isinstance(plan, Plan) and plan.recipe.keeps_history:
             history_columns = [*plan.own_reads, *plan.row_identity]
         starts_runs = isinstance(plan, Workflow)
         self._tables: list[TableTriggers] = [
             _TableCapture(
-                tx, pipeline_id, via, *pair, history_columns=None if via else history_columns, starts_runs=starts_runs
+                tx,
+                pipeline_id,
+                input_,
+                history_columns=None if input_.via else history_columns,
+                starts_runs=starts_runs,
             )
-            for via, pair in tables.items()
+            for input_ in _inputs(plan)
         ]
         if isinstance(plan, Plan) and not plan.checks_target:
             self._tables.append(TargetTriggers(tx, pipeline_id, plan))
@@ -121,19 +140,18 @@ class _TableCapture(TableTriggers):
         self,
         tx: Transaction,
         pipeline_id: int,
-        via: int,
-        table: str,
-        columns: images.Watched,
+        input_: _Input,
         *,
         history_columns: Sequence[Column] | None,
         starts_runs: bool,
     ) -> None:
-        super().__init__(tx, pipeline_id, table)
-        self._via, self._columns, self._history_columns = via, columns, history_columns
+        super().__init__(tx, pipeline_id, input_.table, input_.trigger_prefix)
+        self._via, self._columns, self._image = input_.via, input_.columns, input_.image
+        self._history_columns = history_columns
         self._triggers = _BY_STATEMENT
         if self._needs_row_triggers:
             self._triggers = _BY_ROW if history_columns is None else (*_BY_ROW, *_MOVING)
-        self._settings = formats.needed(tx, table, columns, spelling_matters=starts_runs)
+        self._settings = formats.needed(tx, input_.table, input_.columns, spelling_matters=starts_runs)
         self.functions = {kind: self._function(kind) for kind in dict.fromkeys(t.function for t in self._triggers)}
 
     def trigger_statements(self, existing: Mapping[str, InstalledFunction]) -> list[str]:
@@ -178,7 +196,7 @@ class _TableCapture(TableTriggers):
             is_whole = " AND ".join(map(is_there.format, columns)) or "true"
             if self._needs_row_triggers:
                 via_of_a_delete = sql.script("via_of_a_delete", id=str(self._id))
-        row = {"nulls": nulls, "is_whole": is_whole, "image": images.image(self._columns, prefix="")}
+        row = {"nulls": nulls, "is_whole": is_whole, "image": self._image}
         pieces = {
             "log": log,
             "id": str(self._id),

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
+from registry.declarations.lookups import Lookups
 from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKeyDeclaration, Measure, Zone
 from registry.declarations.texts import Column, Condition, Duration, Name, Statement, Table
 from registry.declarations.transforms import TransformDeclaration
@@ -58,6 +59,7 @@ class Declaration(Document):
     description: str | None = None
     source: Table | None = None
     target: Table
+    lookups: Lookups = Field(default_factory=dict)
     filter: Condition | None = None
     time_column: Column | None = None
     trigger: FollowTrigger = FollowTrigger()
@@ -111,6 +113,10 @@ class Declaration(Document):
     @property
     def source_name(self) -> str | None:
         return self.source or (self.sql and str(parse_statement(self.sql).source))
+
+    @property
+    def looked_up_tables(self) -> list[str]:
+        return [lookup.table for lookup in self.lookups.values()]
 
     @field_validator("filter", "having", mode="before")
     @classmethod

@@ -47,7 +47,7 @@ def _feeds(writer: Dataflow, reader: Dataflow) -> bool:
     for table in writer.writes:
         if any(_may_be_same(table, source) for source in reader.reads):
             return True
-        if writer.reads == reader.reads and _qualifies_a_column(table, reader.expressions):
+        if writer.reads[:1] == reader.reads[:1] and _qualifies_a_column(table, reader.expressions):
             return True
     return False
 

@@ -62,7 +62,7 @@ def preview(db: Database, name: str) -> Preview:
         upcoming = firings.upcoming(plan.schedule, tx.now(), FIRINGS)
         result = Preview(name, pipeline.working_generation, next_firings=upcoming, **vars(shown))
         result.notes = _setup_notes(compiled) + shown.notes
-        for n, join in enumerate(plan.joins):
+        for n, join in enumerate(plan.enrichments):
             if tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.rows} s WHERE NOT s._has_{n})")):
                 message = f"Some rows have no value in {TableName.parse(join.table)} yet."
                 result.notes.append(Note("info", "Waiting on an enrichment", message))

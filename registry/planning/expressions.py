@@ -43,6 +43,8 @@ def bind(tree: exp.Expr, scope: Scope) -> exp.Expr:
         name = folded(column.this) if isinstance(column.this, exp.Identifier) else column.name
         table = column.args.get("table")
         if (label := scope.find(f"{folded(table)}.{name}" if table else name)) is None:
+            if table and scope.has_lookup(folded(table)):
+                raise ValueError(scope.lacks(f"{folded(table)}.{name}"))
             if table and folded(table) != scope.source.name.name:
                 raise ValueError(
                     f"reads {column.sql('postgres')}, which is no column of {scope.source.name} or its enrichments"

@@ -58,7 +58,7 @@ def check_value(scope: Scope, value: str, group_by: str = "") -> None:
 
 
 def _rows(scope: Scope) -> str:
-    """The source and its enrichments without the join conditions, which are Rowmill's SQL and not the user's."""
+    """The source and its joined tables without the join conditions, which are Rowmill's SQL and not the user's."""
     return joined_rows(scope.source.name.sql, [structs.replace(join, key=[]) for join in scope.joins])
 
 

@@ -11,7 +11,7 @@ from registry.planning.retyping import Retyping
 from registry.plans.grains import KEY_TYPES
 from registry.plans.plan import KeyPart
 
-_NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 _DEFAULT_COLLATION = 'pg_catalog."default"'
 # Within each of these families, a value has the same text in every type.
 _KEY_FAMILIES = ({"int2", "int4", "int8"}, {"varchar", "text", "enum"})
@@ -48,26 +48,24 @@ def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableN
         if name.schema == "rowmill":
             raise Invalid([Problem((field,), "the schema rowmill is Rowmill's own; choose another")])
         kind = table.facts.kind if table else "r"
-        is_pollable = field == "source" and kind in _NOT_TABLES
+        is_pollable = field == "source" and kind in NOT_TABLES
         if kind not in "rp" and not (is_pollable and by_cursor):
             advice = ", which carries no triggers; read it with capture: {cursor: COLUMN}" if is_pollable else ""
-            raise Invalid([Problem((field,), f"{name} is {_NOT_TABLES.get(kind, 'not a table')}{advice}")])
+            raise Invalid([Problem((field,), f"{name} is {NOT_TABLES.get(kind, 'not a table')}{advice}")])
     if tables.target_name == source.name:
         raise Invalid([Problem(("target",), "is the source itself; results go to a table of their own")])
     return tables
 
 
-def access_problems(
-    catalog: Catalog, tables: Tables, enrichments: list[CatalogTable], *, by_cursor: bool
-) -> list[Problem]:
+def access_problems(catalog: Catalog, tables: Tables, joined: list[CatalogTable], *, by_cursor: bool) -> list[Problem]:
     """The privileges that the fleet's role lacks, and the properties of the tables that rule them out."""
     source, target = tables.source, tables.target
     problems = [
         Problem((field,), f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
-        for field, table in (("source", source), ("target", target), *(("source", joined) for joined in enrichments))
+        for field, table in (("source", source), ("target", target), *(("source", table) for table in joined))
         if table and table.facts.hides_rows
     ]
-    for table in enrichments + ([] if by_cursor else [source]):
+    for table in joined + ([] if by_cursor else [source]):
         if not table.facts.owned:
             fault = f"capture needs the rights of its owner; GRANT {quoted(table.facts.owner)} TO this role"
             problems.append(Problem(("source",), fault))

@@ -159,7 +159,7 @@ def eligible(plan: Plan) -> str:
     conditions = [f"{plan.filter} IS TRUE"] if plan.filter else []
     if plan.recipe.costs_money:
         # A row whose enrichments are missing would be paid for now, and again when their values arrive.
-        conditions += [f"s._has_{n}" for n in range(len(plan.joins))]
+        conditions += [f"s._has_{n}" for n in range(len(plan.enrichments))]
     if plan.cursor and not plan.group:
         conditions += [f"{column} IS NOT NULL" for column in key_columns(plan, "source")]
     if plan.group:

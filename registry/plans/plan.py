@@ -1,11 +1,12 @@
 """A plan is a declaration with every name resolved and every type known. It is stored with its pipeline as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, structs
 
 from registry.db.columns import Column
+from registry.db.names import TableName
 from registry.db.statements import comma_separated, quoted
 from registry.languages.cron import Schedule
 from registry.plans.recipes import (
@@ -22,7 +23,7 @@ VERSION: Version = 2
 
 
 class KeyPart(Struct, frozen=True):
-    """One column of the key, with its name in the source and its name in the target."""
+    """One column of the key, with its name in the source and its name in the target or in a joined table."""
 
     source: str
     target: str
@@ -32,10 +33,24 @@ class KeyPart(Struct, frozen=True):
     collations: dict[str, str]
     # The key is an enum, and the target holds its label.
     is_text_in_target: bool = False
+    # For a lookup: the key's type in the looked-up table, and a type to cast to if the two columns need one to compare.
+    held_type: str | None = None
+    compared_as: str | None = None
 
     @property
     def target_type(self) -> str:
-        return "text" if self.is_text_in_target else self.type
+        return self.held_type or ("text" if self.is_text_in_target else self.type)
+
+    @property
+    def can_use_source_index(self) -> bool:
+        """Whether the comparison leaves the source's column as an index on it holds it."""
+        return self.compared_as is None or (self.compared_as == "text" and self.base in ("text", "varchar", "enum"))
+
+    def operands(self, in_source: str, in_target: str) -> tuple[str, str]:
+        """SQL for both sides' values, in the type and the collation of the target's side."""
+        cast = f"::{self.compared_as}" if self.compared_as else ""
+        as_target = f"{in_source}::text" if self.is_text_in_target else f"{in_source}{cast}{self.collate('target')}"
+        return as_target, f"{in_target}{cast}"
 
     def collate(self, side: str) -> str:
         """The COLLATE clause for the source or the target, or "" if the type has no collation there."""
@@ -43,43 +58,71 @@ class KeyPart(Struct, frozen=True):
 
 
 class Join(Struct, frozen=True):
-    """An enrichment that the plan reads: another pipeline's target, with at most one row for each source row."""
+    """A table that has at most one row for each source row: a lookup, or an enrichment of the same source."""
 
     table: str
+    # A lookup may be joined by a column of an earlier join. The part's `source` is then that column's label.
     key: list[KeyPart]
-    # Maps the name by which the plan reads a column, `target.column`, to its name in the enrichment's table.
+    # Maps the label by which the plan reads a column, `alias.column`, to the column's name in the table.
     columns: dict[str, str]
     # The columns that are NULL only until the enrichment has computed the row.
     required: list[str]
+    # The lookup's name in the declaration. An enrichment has none.
+    name: str | None = None
+    # Whether the looked-up table is written by a pipeline, and not by the application.
+    is_derived: bool = False
+
+    @property
+    def is_lookup(self) -> bool:
+        return self.name is not None
+
+    @property
+    def alias(self) -> str:
+        """The name that a declaration puts before the table's columns."""
+        return self.name or TableName.parse(self.table).name
 
 
-def joined_rows(source: str, joins: list[Join]) -> str:
-    """SQL for the source joined to its enrichments. `_has_N` says whether enrichment N has values for the row."""
+def ancestors(joins: Sequence[Join], join: Join) -> list[Join]:
+    """The joins that lie between the source and this join, in the order of `joins`."""
+    labels, found = {part.source for part in join.key}, list[Join]()
+    for earlier in reversed(joins):
+        if labels & earlier.columns.keys():
+            labels |= {part.source for part in earlier.key}
+            found.insert(0, earlier)
+    return found
+
+
+def joined_rows(source: str, joins: Sequence[Join]) -> str:
+    """SQL for the source with its joins. `_has_N` says whether enrichment N has values for the row."""
     if not joins:
         return source
     columns, clauses = ["s.*"], []
+    joined: dict[str, str] = {}
     for n, join in enumerate(joins):
-        columns += [f"e{n}.{quoted(name)} AS {quoted(label)}" for label, name in join.columns.items()]
-        required = comma_separated(f"e{n}.{quoted(name)}" for name in ["_generation", *join.required])
-        columns.append(f"num_nulls({required}) = 0 AS _has_{n}")
-        clauses.append(f"LEFT JOIN {join.table} e{n} ON {same_key(join.key, 's', f'e{n}') or 'true'}")
+        clauses.append(f"LEFT JOIN {join.table} e{n} ON {same_key(join.key, 's', f'e{n}', joined) or 'true'}")
+        joined |= {label: f"e{n}.{quoted(name)}" for label, name in join.columns.items()}
+        columns += [f"{joined[label]} AS {quoted(label)}" for label in join.columns]
+        if not join.is_lookup:
+            required = comma_separated(f"e{n}.{quoted(name)}" for name in ["_generation", *join.required])
+            columns.append(f"num_nulls({required}) = 0 AS _has_{n}")
     return f"(SELECT {comma_separated(columns)} FROM {source} s {' '.join(clauses)})"
 
 
-def same_key(key: list[KeyPart], source: str, target: str) -> str:
+def same_key(key: list[KeyPart], source: str, target: str, joined: Mapping[str, str] | None = None) -> str:
     """The condition that joins a source row to its target row, given the aliases of both tables.
 
     Where the two sides differ in type or collation, each side gets a comparison that its own index can serve.
+    `joined` gives the SQL for labels that are not columns of `source`.
     """
     conditions = []
     for part in key:
-        in_source, in_target = f"{source}.{quoted(part.source)}", f"{target}.{quoted(part.target)}"
+        in_source = (joined or {}).get(part.source, f"{source}.{quoted(part.source)}")
+        as_target, in_target = part.operands(in_source, f"{target}.{quoted(part.target)}")
+        conditions.append(f"{in_target} = {as_target}")
         if part.is_text_in_target:
-            conditions += [f"{in_target} = {in_source}::text", f"{in_source} = {enum_or_null(in_target, part.type)}"]
-        else:
-            conditions.append(f"{in_target} = {in_source}{part.collate('target')}")
-            if part.collate("source") != part.collate("target"):
-                conditions.append(f"{in_source} = {in_target}{part.collate('source')}")
+            conditions.append(f"{in_source} = {enum_or_null(in_target, part.type)}")
+        elif part.can_use_source_index and part.collate("source") != part.collate("target"):
+            conditions.append(f"{in_source} = {in_target}{part.collate('source')}")
     return " AND ".join(conditions)
 
 
@@ -139,6 +182,7 @@ class Plan(Struct, frozen=True):
     target: str
     # The source's key, or the group's column. For a rollup it is empty, unless a cursor reads the source.
     key: list[KeyPart]
+    # The enrichments, and then the lookups. Capture logs the changes of each under its position, counted from 1.
     joins: list[Join]
     cursor: Cursor | None
     # SQL over `rows` under the alias `s`.
@@ -169,13 +213,25 @@ class Plan(Struct, frozen=True):
     labels: dict[str, dict[str, str]] = {}
     # For each column in `reads` that has been widened, the earlier types in which equal values had a different text.
     former_types: dict[str, list[str]] = {}
+    # The label of each looked-up column that the declaration names without its lookup.
+    unqualified: dict[str, str] = {}
+    # The lookups whose referring rows no index can find.
+    unindexed_lookups: list[str] = []
     # How long a changed row must be quiet before it is computed.
     settle_seconds: float | None = None
 
     @property
+    def enrichments(self) -> list[Join]:
+        return [join for join in self.joins if not join.is_lookup]
+
+    @property
+    def lookups(self) -> list[Join]:
+        return [join for join in self.joins if join.is_lookup]
+
+    @property
     def inputs(self) -> list[str]:
-        """The tables that the plan reads: the source first, and then its enrichments."""
-        return [self.source, *(join.table for join in self.joins)]
+        """The tables that the plan reads: the source first, and then those that it joins."""
+        return list(dict.fromkeys([self.source, *(join.table for join in self.joins)]))
 
     @property
     def tables_with_triggers(self) -> list[str]:
@@ -195,7 +251,7 @@ class Plan(Struct, frozen=True):
 
     @property
     def rows(self) -> str:
-        """The source with its enrichments, as SQL to select from under the alias `s`."""
+        """The source with its joins, as SQL to select from under the alias `s`."""
         return joined_rows(self.source, self.joins)
 
     @property
@@ -203,6 +259,25 @@ class Plan(Struct, frozen=True):
         """The columns in `reads` that belong to the source itself."""
         enriched = {label for join in self.joins for label in join.columns}
         return [column for column in self.reads if column.name not in enriched]
+
+    @property
+    def history_joins(self) -> list[Join]:
+        """The lookups whose changes end the skipping of history.
+
+        A table that a pipeline writes is not among them. Its first load or a backfill would bring in all the history.
+        """
+        return [
+            join
+            for join in self.lookups
+            if all(step.is_lookup and not step.is_derived for step in [*ancestors(self.joins, join), join])
+        ]
+
+    @property
+    def history_reads(self) -> list[Column]:
+        """The columns in `reads` whose changes end the skipping of a row."""
+        history_joins = self.history_joins
+        others = {label for join in self.joins if join not in history_joins for label in join.columns}
+        return [column for column in self.reads if column.name not in others]
 
     @property
     def own_types(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import KeyPart, Plan
+from registry.plans.plan import Join, Plan
 from registry.queue.outcomes import Claim
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -12,20 +12,20 @@ from registry.state.pipelines import Pipeline
 sql = Statements(__file__, uses=[pipelines.sql])
 
 
-def enrichments(tx: Transaction, source: str, besides: str) -> list[tuple[str, list[KeyPart], list[str]]]:
-    """Return each enrichment of a source as its target, its key, and the columns that its model never leaves NULL."""
+def enrichments(tx: Transaction, source: str, besides: str) -> list[Join]:
+    """Return each enrichment of a source, as a join that reads no column yet."""
     plans = [
         pipeline.plan
         for pipeline in pipelines.select(tx, sql("enrichments"), source=source, besides=besides)
         if pipeline.plan
     ]
-    return [(plan.target, plan.key, plan.recipe.required_outputs) for plan in plans]
+    return [Join(plan.target, plan.key, {}, plan.recipe.required_outputs) for plan in plans]
 
 
-def plans_of(tx: Transaction, targets: list[str]) -> dict[str, Plan]:
-    """Return the deployed plan for each of these tables that is a target."""
-    writing = pipelines.select(tx, "SELECT * FROM rowmill.pipelines WHERE target = ANY(%(targets)s)", targets=targets)
-    return {writer.plan.target: writer.plan for writer in writing if writer.plan}
+def plan_of(tx: Transaction, target: str) -> Plan | None:
+    """Return the deployed plan that writes a table, if there is one."""
+    writing = pipelines.select(tx, "SELECT * FROM rowmill.pipelines WHERE target = %(target)s", target=target)
+    return next((writer.plan for writer in writing if writer.plan), None)
 
 
 def writers(tx: Transaction) -> dict[str, list[str]]:
@@ -58,10 +58,10 @@ def still_loading(tx: Transaction, plan: Plan) -> list[str]:
 
 
 def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> set[str]:
-    """Return the claimed grains whose enrichments are about to change. A call made now would be paid for twice."""
+    """Return the claimed grains whose joined rows are about to change. A call made now would be paid for twice."""
     plan = pipeline.deployed
-    tables = {
-        join.table: [part.source for part in join.key] == [part.source for part in plan.key] for join in plan.joins
-    }
+    key = [part.source for part in plan.key]
+    has_same_grain = {join.table: [part.source for part in join.key] == key for join in plan.enrichments}
+    tables = has_same_grain | {join.table: False for join in plan.lookups if join.is_derived}
     grains = as_json([claim.grain for claim in claims])
     return set(tx.column(sql("unsettled"), id=pipeline.id, grains=grains, tables=as_json(tables))) if tables else set()

@@ -1,6 +1,7 @@
 """Compiling a declaration into a plan. All its problems are collected and reported together."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 from msgspec import structs
 
@@ -12,11 +13,11 @@ from registry.db.statements import comma_separated, quoted
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid
 from registry.languages.durations import parse_duration
-from registry.planning import dependencies, targets
+from registry.planning import dependencies, lookups, targets
 from registry.planning.expressions import compile_condition
 from registry.planning.groupings import compile_grouping
 from registry.planning.keys import row_key
-from registry.planning.scope import Enrichment, Scope
+from registry.planning.scope import Scope
 from registry.planning.tables import Tables, access_problems, resolve
 from registry.plans import spelling
 from registry.plans.plan import Cursor, Limits, Plan
@@ -53,14 +54,16 @@ def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None 
     except Invalid as invalid:
         raise Invalid(declaration.missing_fields() + invalid.problems) from None
     # An enrichment whose pipeline has been deleted is still a table, and a running plan goes on reading it.
-    known = [Enrichment(join.table, join.key, join.required) for join in pinned.joins] if pinned else []
-    known += [Enrichment(*row) for row in chains.enrichments(tx, tables.source.name.sql, tables.target_name.sql)]
-    writers = chains.plans_of(
-        tx, [tables.source.name.sql, tables.target_name.sql, *(enrichment.table for enrichment in known)]
-    )
-    scope = Scope(
-        catalog, tables, list({enrichment.table: enrichment for enrichment in known}.values()), pinned, writers
-    )
+    known = [
+        *(pinned.enrichments if pinned else []),
+        *chains.enrichments(tx, tables.source.name.sql, tables.target_name.sql),
+    ]
+    enrichments = list({join.table: join for join in known}.values())
+    scope = Scope(catalog, tables, enrichments, pinned, cache(partial(chains.plan_of, tx)))
+    try:
+        lookups.add(scope, declaration.lookups)
+    except Invalid as invalid:
+        raise Invalid(declaration.missing_fields() + invalid.problems) from None
     return _Compiler(scope, declaration).compile()
 
 
@@ -90,6 +93,9 @@ class _Compiler:
         group = compile_grouping(scope, declaration, own.key, row_key(scope, declaration)) if trigger.group_by else None
         time_column, cursor = self._time_column(), self._cursor()
         scope.problems += access_problems(self.catalog, self.tables, scope.joined_tables, by_cursor=cursor is not None)
+        scope.problems += scope.name_problems()
+        if cursor:
+            scope.problems += lookups.cursor_problems(scope)
         if scope.problems:
             raise Invalid(dict.fromkeys(scope.problems))
 
@@ -117,12 +123,15 @@ class _Compiler:
             declared_budget=declaration.budget.as_written() if declaration.budget else None,
             row_identity=own.row_identity,
             labels=own.labels,
+            unqualified=scope.unqualified,
+            unindexed_lookups=list(lookups.unindexed(scope)),
             checks_target=self.tables.target is not None and not self.tables.target.facts.owned,
         )
 
     def _with_dependencies(self, plan: Plan) -> Plan:
         scope, tx = self.scope, self.catalog.tx
-        columns = [scope.attribute(name) for name in {*scope.reads, *plan.context, *plan.watched_columns}]
+        names = {*(column.name for column in plan.reads), *plan.context, *plan.watched_columns}
+        columns = [scope.attribute(name) for name in names]
         types = [self.catalog.type_of(column).sql for column in columns]
         types += [output.type for output in plan.recipe.outputs]
         collations = [column.collation for column in columns if column.collation]
@@ -168,13 +177,17 @@ class _Compiler:
     def _advice(self, plan: Plan) -> list[str]:
         target, advice = self.tables.target, []
         is_open = target and not (target.facts.has_policies or target.facts.is_created)
-        if self.source.facts.has_policies and is_open:
+        looked_up = {join.table for join in plan.lookups}
+        read = [self.source, *(table for table in self.scope.joined_tables if table.name.sql in looked_up)]
+        protected = sorted({str(table.name) for table in read if table.facts.has_policies})
+        if protected and is_open:
             advice.append(
-                f"{self.tables.target_name} does not inherit the row-level security of {self.source.name},"
+                f"{self.tables.target_name} does not inherit the row-level security of {' and '.join(protected)},"
                 " because Rowmill did not create it; give it policies of its own"
             )
         advice += targets.overruled_types(self.catalog, self.tables, self.declaration.transform.outputs)
         advice += self.tables.retyping.advice(list(plan.own_types))
+        advice += lookups.advice(self.scope, self.declaration.lookups)
 
         wanted: list[tuple[str, list[str]]] = []
         if plan.group and not plan.group.is_indexed:

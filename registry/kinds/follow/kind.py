@@ -29,7 +29,8 @@ class FollowKind(Kind[Declaration]):
     def dataflow(self, declaration: Declaration) -> Dataflow:
         expressions = as_json(declaration.as_written() | {"source": None, "target": None, "description": None})
         source = TableName.parse(declaration.source_name or declaration.target)
-        return Dataflow([source], [self.target(declaration)], expressions.lower())
+        reads = [source, *map(TableName.parse, declaration.looked_up_tables)]
+        return Dataflow(reads, [self.target(declaration)], expressions.lower())
 
     def target(self, declaration: Declaration) -> TableName:
         return TableName.parse(declaration.target)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 
-from registry.db.names import TableName
 from registry.db.statements import as_json, comma_separated, literal, quoted
 from registry.languages import jsonata
 from registry.plans import spelling
@@ -37,7 +36,7 @@ def input_columns(plan: Plan) -> list[str]:
 def context_column(plan: Plan) -> list[str]:
     """Return SQL that selects the row as JSON, in a list that is empty if no input uses JSONata.
 
-    JSONata sees an enrichment as an object under its table's name.
+    JSONata sees a joined table as an object under its alias.
     """
     enriched = {label for join in plan.joins for label in join.columns}
     fields = [f"{spelling.as_json(plan, name)} AS {quoted(name)}" for name in plan.context if name not in enriched]
@@ -46,7 +45,7 @@ def context_column(plan: Plan) -> list[str]:
             pairs = comma_separated(
                 f"{literal(join.columns[label])}, {spelling.as_json(plan, label)}" for label in labels
             )
-            fields.append(f"json_build_object({pairs}) AS {quoted(TableName.parse(join.table).name)}")
+            fields.append(f"json_build_object({pairs}) AS {quoted(join.alias)}")
     context = comma_separated(fields)
     row = f"(SELECT row_to_json(context.*)::text FROM (SELECT {context}) context)"
     return [row] if any(input_.jsonata for input_ in plan.per_row.inputs) else []
