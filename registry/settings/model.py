@@ -248,6 +248,11 @@ class Settings(Document):
     export_folder: Path | None = None
     fetch_allow: Annotated[list[IPvAnyNetwork], Listed] = Field(default_factory=list)
     trusted_code: Annotated[list[str], Listed] = Field(default_factory=list)
+    python_packages: Annotated[list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]], Listed] = Field(
+        default_factory=list
+    )
+    function_seconds: Seconds = 60
+    local_processes: Annotated[Whole, Field(ge=1, le=1000)] = Field(default_factory=lambda: min(8, os.cpu_count() or 1))
     max_code_bytes: Annotated[Ceiling, Field(ge=50_000_000)] = 2_000_000_000
 
     default_daily_calls: Ceiling = 100_000

@@ -1,7 +1,6 @@
 """Calls that run on the worker's own machine, in pools of subprocesses."""
 
 import asyncio
-import os
 
 from registry.providers.faults import Fault, FaultKind
 from registry.providers.pricing import Cost
@@ -20,7 +19,7 @@ class LocalBackend(Backend[LocalDestination]):
     """Keeps a pool for each destination."""
 
     def __init__(self, settings: Settings) -> None:
-        self._processes = min(8, os.cpu_count() or 1)
+        self._processes = settings.local_processes
         self._memory_bytes = settings.max_code_bytes
         self._pools: dict[LocalDestination, SubprocessPool] = {}
 

@@ -1,66 +1,20 @@
 """Compiling a declaration's transform into a `ChatRecipe`."""
 
-from registry.declarations.follow import Declaration
-from registry.errors import Problem, suggest
-from registry.languages import jsonata
+from registry.errors import Problem
 from registry.languages.placeholders import can_pack, placeholders
-from registry.planning.scope import Scope
 from registry.plans.plan import KeyPart
-from registry.plans.recipes import ChatRecipe, Input, MemberSelection
-from registry.transforms.per_row.outputs import compile_output
+from registry.plans.recipes import ChatRecipe, MemberSelection
+from registry.transforms.per_row.compiler import RowCompiler
 
 
-class ChatCompiler:
-    """Resolves a chat transform's inputs and outputs against the source. Problems are added to the scope."""
-
-    def __init__(self, scope: Scope, declaration: Declaration) -> None:
-        self._scope = scope
-        self._declaration = declaration
-        self._transform = declaration.transform
-        # The columns that JSONata inputs are evaluated over.
-        self.context: set[str] = set()
-
+class ChatCompiler(RowCompiler):
     def compile(self, key: list[KeyPart], members: MemberSelection | None) -> ChatRecipe:
         scope, transform = self._scope, self._transform
         names = list(transform.inputs) if members else placeholders(transform.request_form)
-        inputs = [input_ for name in names if (input_ := self._input(name))]
+        inputs = self.inputs(names)
         if self._declaration.advanced.rows_per_call > 1 and not can_pack(transform.request_form):
             message = "needs every placeholder to stand in a message whose content is plain text"
             scope.problems.append(Problem(("advanced", "rows_per_call"), message))
-        outputs = []
-        for position, output in enumerate(transform.outputs):
-            with scope.checking("transform", "outputs", position):
-                outputs.append(compile_output(scope, key, output))
+        outputs = self.outputs(key)
         provider, _, model = (transform.model or "").partition("/")
         return ChatRecipe(provider, model, transform.request_form, inputs, outputs, members)
-
-    def _input(self, name: str) -> Input | None:
-        scope, transform = self._scope, self._transform
-        if declared := transform.inputs.get(name):
-            with scope.checking("transform", "inputs", name):
-                if declared.jsonata:
-                    return self._jsonata(name, declared.jsonata)
-                return Input(name, scope.read(declared.column or "").name)
-            return None
-        with scope.checking("transform", transform.template_field):
-            if scope.find(name) is None:
-                hint = suggest(name, [*transform.inputs, *scope.names])
-                raise ValueError(f"{{{{{name}}}}} is neither an input nor a column of {scope.source.name}{hint}")
-            return Input(name, scope.read(name).name)
-        return None
-
-    def _jsonata(self, name: str, text: str) -> Input:
-        scope, mentioned = self._scope, jsonata.names_in(text)
-        own = scope.source.attributes.keys()
-        # JSONata sees an enrichment as an object under its table's name.
-        enriched = {label for label in scope.names if label not in own and set(label.rsplit(".", 1)) <= mentioned}
-        enriched = {label for label in enriched if scope.own_name(label) == label}
-        named = (mentioned & own) | enriched
-        # JSONata evaluates a mistyped name to nothing, so calls would be paid for with that input missing.
-        if unknown_names := sorted(
-            jsonata.row_names_in(text) - named - {label.rpartition(".")[0] for label in enriched}
-        ):
-            raise ValueError(scope.lacks(unknown_names[0]))
-        scope.reads |= named
-        self.context |= named | (own if jsonata.may_read_everything(text) else set())
-        return Input(name, jsonata=text)

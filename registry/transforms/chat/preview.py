@@ -1,45 +1,31 @@
 """Previewing a chat transform: the inputs of the newest rows, and the request that they would send."""
 
-from typing import Any
-
 import msgspec
 
 from registry.db.database import Transaction
-from registry.db.statements import comma_separated, escape_percent
-from registry.plans import grains
 from registry.plans.plan import Grouping, Plan
 from registry.plans.recipes import ChatRecipe
 from registry.providers import caching
 from registry.providers.dialects import dialect_of
 from registry.queue.groups.members import MemberReader
 from registry.settings.model import Settings
-from registry.transforms import previews
 from registry.transforms.chat.answers import pack_id
 from registry.transforms.chat.requests import Requests
-from registry.transforms.per_row.inputs import InputReader, as_text, input_columns
+from registry.transforms.per_row.inputs import InputReader, as_text
 from registry.transforms.per_row.members import MemberRenderer
+from registry.transforms.per_row.preview import columns, newest_inputs, preview_row
 from registry.transforms.per_row.readers import member_inputs
-from registry.transforms.previews import SAMPLE_ROWS, Note, PreviewColumn, TransformPreview
+from registry.transforms.previews import SAMPLE_ROWS, Note, TransformPreview
 
 
 def preview(tx: Transaction, settings: Settings, plan: Plan) -> TransformPreview:
-    result = TransformPreview(_columns(plan), _notes(plan.question))
+    result = TransformPreview(columns(plan), _notes(plan.question))
     provider = settings.provider(plan.question.provider)
     requests = Requests(plan.question, provider)
     body = _sample_request(tx, settings, plan, requests, result)
     result.request = msgspec.json.decode(requests.outgoing(body)) if body else None
     result.url, result.max_output_tokens = dialect_of(provider).url(plan.question.model), requests.cap
     return result
-
-
-def _columns(plan: Plan) -> list[PreviewColumn]:
-    recipe, types = plan.question, {column.name: column.type for column in plan.reads}
-    inputs = [
-        PreviewColumn(input_.name, "input", types[input_.column] if input_.column else "jsonata")
-        for input_ in recipe.inputs
-    ]
-    outputs = [PreviewColumn(output.column, "output", output.type, output.description) for output in recipe.outputs]
-    return previews.key_columns(plan) + inputs + outputs
 
 
 def _notes(recipe: ChatRecipe) -> list[Note]:
@@ -66,8 +52,7 @@ def _sample_request(
     tx: Transaction, settings: Settings, plan: Plan, requests: Requests, result: TransformPreview
 ) -> bytes | None:
     """Add the newest rows to `result`, and return the body of their first request."""
-    selected = [grains.grain_of_row(plan, "source"), *([] if plan.group else input_columns(plan))]
-    rows = tx.tuples(escape_percent(f"SELECT {comma_separated(selected)} FROM ({previews.newest_rows(plan)}) s"))
+    rows = newest_inputs(tx, plan)
     if rows and plan.group:
         return _sample_group_request(tx, settings, plan, plan.group, rows[0][0], requests, result)
 
@@ -81,7 +66,7 @@ def _sample_request(
         else:
             texts.append([as_text(value) for value in values])
         named = {input_.name: value for input_, value in zip(plan.question.inputs, values, strict=True)}
-        result.rows.append(_preview_row(plan, grain, named))
+        result.rows.append(preview_row(plan, grain, named))
     if len(pack := texts[: plan.limits.rows_per_call]) > 1:
         return requests.pack({pack_id(requests.hash(requests.single(row)), n): row for n, row in enumerate(pack)})
     return requests.single(texts[0]) if texts else None
@@ -109,15 +94,11 @@ def _sample_group_request(
         shown = renderer.shown(members.count, members.members)
     except ValueError as error:
         result.notes.append(Note("warning", "A group would fail", f"The group {grain}: {error}"))
-        result.rows.append(_preview_row(plan, grain, {}))
+        result.rows.append(preview_row(plan, grain, {}))
         return None
-    result.rows += [_preview_row(plan, grain, member) for member in shown.members[-SAMPLE_ROWS:]]
+    result.rows += [preview_row(plan, grain, member) for member in shown.members[-SAMPLE_ROWS:]]
     if shown.omitted:
         result.notes.append(Note("warning", "The group was cut by the fetch limit", shown.notice))
     elif shown.truncated:
         result.notes.append(Note("warning", "The group was cut by the size budget", shown.notice))
     return requests.single(renderer.read((grain, members.count, members.members))[0])
-
-
-def _preview_row(plan: Plan, grain: str, inputs: dict[str, Any]) -> dict[str, Any]:
-    return previews.shortened(inputs) | grains.key_columns_of(plan, grain)

@@ -33,9 +33,7 @@ class ChatTransform(PerRowTransform):
     @classmethod
     def compile(cls, scope: Scope, declaration: Declaration) -> CompiledRecipe:
         key, compiler = enrichment_key(scope, declaration), ChatCompiler(scope, declaration)
-        recipe = compiler.compile(key, compile_selection(scope, declaration))
-        labels = {output.type: scope.catalog.labels(output.type) for output in recipe.outputs if output.shape.labels}
-        return CompiledRecipe(recipe, key, context=sorted(compiler.context), labels=labels)
+        return compiler.compiled(compiler.compile(key, compile_selection(scope, declaration)), key)
 
     @classmethod
     def settings_problems(cls, settings: Settings, declaration: Declaration) -> list[Problem]:

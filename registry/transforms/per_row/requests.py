@@ -68,3 +68,20 @@ def result_hash_sql(request_hash: str, provider: str, refinements: Sequence[str 
     text = f"convert_to(encode(uuid_send({request_hash}), 'hex'), 'UTF8')"
     hashed = f"decode({literal(prefix)}, 'hex') || {text} || decode({literal(suffix)}, 'hex')"
     return f"left(encode(sha256({hashed}), 'hex'), 32)::uuid"
+
+
+class JsonRequests(RequestBuilder):
+    """Builds requests for a recipe that `takes_json_inputs`: an object of the row's inputs, on one line."""
+
+    def __init__(self, recipe: PerRowRecipe, identity: bytes) -> None:
+        super().__init__(recipe, identity)
+        self.names = recipe.placeholders
+        self._format = "{" + ",".join(f"{as_json(name).replace('%', '%%')}:%s" for name in self.names) + "}"
+        self.fixed_bytes = len(self._format)
+
+    def single(self, texts: Sequence[str]) -> bytes:
+        # A column of type json keeps the line breaks between its values.
+        return (self._format % tuple(texts)).replace("\n", " ").encode()
+
+    def probe(self) -> bytes:
+        return b""

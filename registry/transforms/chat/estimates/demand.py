@@ -7,10 +7,10 @@ from statistics import fmean, pstdev
 
 from registry.db.database import Transaction
 from registry.queue.outcomes import Force
-from registry.spend import answers
 from registry.transforms.chat.requests import PACK_BYTES, Requests
-from registry.transforms.estimates.ranges import Range, around, exactly
+from registry.transforms.estimates.ranges import Range, around
 from registry.transforms.estimates.sampling import SIGMAS, RowCounts
+from registry.transforms.per_row.estimator import needed_requests
 from registry.transforms.per_row.triage import Triage
 
 
@@ -31,22 +31,12 @@ def of(
     tx: Transaction, triage: Triage, requests: Requests, rows_per_call: int, counts: RowCounts, force: Force
 ) -> RequestDemand:
     """Extrapolate from the picked rows to all that were counted."""
-    decided = triage.dry_run(tx, list(counts.picks), force)
-    needed = {grain: request for grain, request in decided.items() if request}
-    # Of the grains that make the same request, only one pays.
-    payer_by_hash = {request.hash: grain for grain, request in needed.items()}
-    stored = {} if force == "answers" else answers.stored(tx, list(payer_by_hash))
-    payers = {grain: needed[grain] for hash_, grain in payer_by_hash.items() if hash_ not in stored}
-    paid = list(payers.values())
-
-    rare = [grain in payers for grain in decided if counts.picks[grain]]
-    count = exactly(counts.seen) * _share([grain in payers for grain in decided], counts.seen)
-    count += counts.unseen * _share(rare, counts.rare + counts.unseen.high)
+    count, paid, needed, sampled = needed_requests(tx, triage, counts, force)
     is_exact = count.low == count.high
-    sizes = [len(request.body) for request in paid or needed.values()] or [requests.fixed_bytes]
+    sizes = [len(request.body) for request in paid or needed] or [requests.fixed_bytes]
     size = fmean(sizes)
     pack_size = max(1, min(rows_per_call, PACK_BYTES // round(size), len(paid)))
-    error = 0 if is_exact and len(decided) == counts.seen else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
+    error = 0 if is_exact and sampled == counts.seen else SIGMAS * pstdev(sizes) / size / sqrt(len(sizes))
     request_bytes = around(size, error)
     if pack_size > 1:
         pack = requests.pack({str(n): request.texts or () for n, request in enumerate(paid[:pack_size])})
@@ -59,13 +49,3 @@ def of(
         )
     relative_sizes = [each / size for each in sizes] if pack_size == 1 else [1]
     return RequestDemand(count, request_bytes, 1 / pack_size, is_exact, relative_sizes)
-
-
-def _share(outcomes: Sequence[bool], population: float) -> Range:
-    """Return Wilson's interval for the share of true outcomes, in a sample drawn without replacement."""
-    if not (n := len(outcomes)):
-        return Range(0, 0, 1)
-    share, z = fmean(outcomes), SIGMAS * sqrt(max(0, 1 - n / population))
-    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
-    half = z * sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-    return Range(max(0, centre - half), share, min(1, centre + half))

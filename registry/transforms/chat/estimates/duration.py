@@ -1,17 +1,15 @@
 """Estimating how long a backfill would take under the current rate limits and budgets."""
 
-from datetime import UTC, datetime, timedelta
 from math import ceil
 
 from registry.db.database import Transaction
 from registry.providers.pricing import Cost
 from registry.settings.model import Settings
-from registry.spend import budgets
 from registry.state import counters
 from registry.state.pipelines import Pipeline
+from registry.transforms.estimates.budget_waits import with_budget_waits
 
 _UNMEASURED_CALL_SECONDS = 1.0
-_PERIOD_SECONDS = {"day": 86_400, "month": 30.4 * 86_400}
 
 
 def duration(tx: Transaction, settings: Settings, pipeline: Pipeline, cost: Cost) -> tuple[float | None, str]:
@@ -38,24 +36,4 @@ def duration(tx: Transaction, settings: Settings, pipeline: Pipeline, cost: Cost
         ]
     )
 
-    ceilings = budgets.ceilings(settings, pipeline)
-    usage, now, slowest = budgets.usage(tx, ceilings), tx.now(), working
-    for ceiling in (ceiling for ceiling in ceilings if ceiling.backfills_only):
-        amount = getattr(cost, ceiling.measure)
-        if (excess := amount - max(0, ceiling.limit - ceiling.used(usage))) <= 0:
-            continue
-        limited_by = f"the backfills' share of {ceiling.name}"
-        if not ceiling.limit:
-            return None, limited_by
-        periods = ceil(excess / ceiling.limit) - 1
-        waiting = _until_renewal(now, ceiling.period) + periods * _PERIOD_SECONDS[ceiling.period]
-        slowest = max(slowest, (waiting + working[0] * (excess - periods * ceiling.limit) / amount, limited_by))
-    return slowest
-
-
-def _until_renewal(now: datetime, period: budgets.Period) -> float:
-    today = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    renewal = (
-        today + timedelta(days=1) if period == "day" else (today.replace(day=28) + timedelta(days=4)).replace(day=1)
-    )
-    return (renewal - now).total_seconds()
+    return with_budget_waits(tx, settings, pipeline, cost, working)
