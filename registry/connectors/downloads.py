@@ -8,6 +8,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 import httpx
 
 from registry.errors import RowmillError, Unreachable
+from registry.settings import network
 
 _REDIRECTS = 5
 _TIMEOUT = httpx.Timeout(30, connect=10)
@@ -62,24 +63,53 @@ def _send(client: httpx.Client, url: httpx.URL, headers: Mapping[str, str], allo
     return send_to(last)
 
 
+def _send_by_proxy(
+    client: httpx.Client, url: httpx.URL, headers: Mapping[str, str], allowed: Networks
+) -> httpx.Response:
+    """Send the request by its host's name, which the proxy resolves and may have rules for.
+
+    Behind a proxy, public names often cannot be resolved. The proxy alone then decides what may be reached.
+    """
+    with suppress(Unreachable):
+        _addresses(url, allowed)
+    return client.send(client.build_request("GET", url, headers=headers), stream=True)
+
+
+def _client(proxy: str | None) -> httpx.Client:
+    """Return a client that takes the proxy and the certificates from the environment, but no password from .netrc."""
+    try:
+        return httpx.Client(timeout=_TIMEOUT, trust_env=False, proxy=proxy, verify=httpx.create_ssl_context())
+    except OSError:
+        raise RowmillError("SSL_CERT_FILE does not name a readable file of certificates") from None
+    except (ValueError, ImportError, httpx.InvalidURL):
+        # The error would repeat the proxy's address, which may hold a password.
+        raise RowmillError("the proxy in the environment should be an http:// or https:// address") from None
+
+
 @contextmanager
 def get(address: str, headers: Mapping[str, str], allowed: Networks) -> Iterator[httpx.Response]:
     """Follow redirects, and yield a reply of 200 or 304 whose body is still unread. Raises RowmillError."""
     try:
         url = httpx.URL(address)
         for _ in range(_REDIRECTS + 1):
+            proxy = network.proxy_for(url.scheme, url.netloc.decode())
             # A TLS connection is verified for one host name, so each redirect gets a new client.
-            with httpx.Client(timeout=_TIMEOUT, trust_env=False) as client:
-                response = _send(client, url, headers, allowed)
+            with _client(proxy) as client:
+                send = _send_by_proxy if proxy else _send
+                response = send(client, url, headers, allowed)
                 if response.status_code in (200, 304):
                     yield response
                     return
+            if response.status_code == httpx.codes.PROXY_AUTHENTICATION_REQUIRED:
+                raise RowmillError(f"the download failed: {network.PROXY_REFUSAL}")
             if not response.has_redirect_location:
                 raise (Unreachable if response.status_code in TRANSIENT_STATUSES else RowmillError)(
                     f"{url.host} answers HTTP {response.status_code}"
                 )
             url = url.join(response.headers["location"])
     except httpx.TransportError as error:
+        if problem := network.setup_problem(str(error)):
+            raise RowmillError(f"the download failed: {problem}") from None
         raise Unreachable(f"the download failed: {error or type(error).__name__}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise RowmillError(f"the download failed: {error}") from None

@@ -21,9 +21,13 @@ Scalar = str | bool | int | float
 # For each type of transform, the fields that it does not take: those of the transform, and those of its outputs.
 _NOT_TAKEN_BY = {
     "llm": ([], ["expression"]),
-    "sql": (["model", "params", "prompt", "request_template", "inputs"], ["values", "jsonata", "nullable"]),
+    "sql": (
+        ["model", "reasoning", "params", "prompt", "request_template", "inputs"],
+        ["values", "jsonata", "nullable"],
+    ),
 }
 _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
+_REASONING_PARAMS = ("reasoning_effort", "reasoning", "thinking")
 _REAL_PARAMS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 
 
@@ -69,6 +73,7 @@ class OutputDeclaration(Document):
 class TransformDeclaration(Document):
     type: Literal["llm", "sql"] = "llm"
     model: str | None = None
+    reasoning: Literal["none", "low", "medium", "high"] | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)
     prompt: str | None = None
     request_template: dict[str, JsonValue] | None = None
@@ -114,13 +119,17 @@ class TransformDeclaration(Document):
             problems.append(Problem(("params", "messages"), "belongs in request_template"))
         for field, form in ("params", self.params), ("request_template", self.request_template or {}):
             problems += [Problem((field, *problem.at), problem.message) for problem in check_request_form(form)]
+            if self.reasoning:
+                message = "contradicts transform.reasoning; give only one of the two"
+                problems += [Problem((field, name), message) for name in _REASONING_PARAMS if name in form]
         contradictions(problems)
         return self
 
     @property
     def request_form(self) -> dict[str, Any]:
         """The request in chat-completions form, with its placeholders and without its model and schema."""
-        return (self.request_template or {"messages": [{"role": "user", "content": self.prompt}]}) | self.params
+        form = (self.request_template or {"messages": [{"role": "user", "content": self.prompt}]}) | self.params
+        return form | {"reasoning_effort": self.reasoning} if self.reasoning else form
 
     @property
     def template_field(self) -> str:

@@ -45,6 +45,19 @@ _TOOLS = {
     "list_dead_letters": "dead_letters",
     "requeue_dead_letters": "requeue",
 }
+# Some clients cut a description at 2 KB, so the grammar of declarations is the result of a tool of its own.
+_GRAMMAR_TOOL = types.Tool(
+    name="get_grammar",
+    description="Return the grammar of declarations, with examples. Call this before writing or changing one.",
+    input_schema={"type": "object", "properties": {}},
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
+_ON_DECLARATIONS = """Call get_grammar first. It describes every kind of declaration. A model's answer for every row is:
+{"name": "ticket_sentiment", "kind": "enrich", "source": "tickets", "target": "ticket_insights",
+ "trigger": {"kind": "change"}, "budget": {"calls": 10000},
+ "transform": {"model": "openai/gpt-6-luna", "reasoning": "none", "prompt": "Classify this ticket: {{body}}",
+   "outputs": [{"column": "sentiment", "values": ["good", "bad"]}]}}
+After saving, call preview_pipeline and estimate_pipeline before deploy_pipeline."""
 _INSTRUCTIONS = (
     "Rowmill keeps derived PostgreSQL tables current. Saving changes nothing that runs; deploying and"
     " enabling can spend "
@@ -79,8 +92,10 @@ def build(gateway: Callable[[], Gateway]) -> Server[Any]:
     signatures = {tool: signature_of(by_name[name]) for tool, name in _TOOLS.items()}
 
     def call(tool: str, arguments: dict[str, Any]) -> str:
+        if tool == _GRAMMAR_TOOL.name:
+            return as_json({"grammar": Path(__file__).with_name("grammar.md").read_text("utf-8")})
         if tool not in signatures:
-            raise NotFound(f"no tool is named {tool!r}{suggest(tool, signatures)}")
+            raise NotFound(f"no tool is named {tool!r}{suggest(tool, [_GRAMMAR_TOOL.name, *signatures])}")
         signature = signatures[tool]
         forms.check_json(as_json(arguments).encode())
         try:
@@ -90,7 +105,8 @@ def build(gateway: Callable[[], Gateway]) -> Server[Any]:
         return as_json(gateway().call(signature.route, (), signature.gather(values)))
 
     async def list_tools(*_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_described(tool, signature) for tool, signature in signatures.items()])
+        tools = [_described(tool, signature) for tool, signature in signatures.items()]
+        return types.ListToolsResult(tools=[_GRAMMAR_TOOL, *tools])
 
     async def call_tool(_: object, request: types.CallToolRequestParams) -> types.CallToolResult:
         try:
@@ -110,7 +126,7 @@ def build(gateway: Callable[[], Gateway]) -> Server[Any]:
 
 def _described(tool: str, signature: Signature) -> types.Tool:
     route = signature.route
-    grammar = [Path(__file__).with_name("grammar.md").read_text("utf-8")] if signature.whole_body else []
+    grammar = [_ON_DECLARATIONS] if signature.whole_body else []
     return types.Tool(
         name=tool,
         description="\n\n".join([f"{signature.summary} Needs the role {route.role}.", *grammar]),

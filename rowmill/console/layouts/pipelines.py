@@ -83,7 +83,8 @@ ENRICH = [
                 "json",
                 {**_LLM, "transform.request_template": True},
             ),
-            Field("transform.params", "Model parameters", 'JSON, such as {"max_tokens": 50}.', "json", _LLM),
+            Field("transform.reasoning", "Reasoning", "Current models reason unless this is none.", when=_LLM),
+            Field("transform.params", "Model parameters", 'JSON, such as {"max_tokens": 8000}.', "json", _LLM),
             Field(
                 "transform.inputs",
                 "Inputs",

@@ -30,7 +30,9 @@ def test_an_assistant_builds_previews_and_deploys_a_pipeline(fleet):
 
     async def conversation(client, use):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert "{{members}}" in tools["create_pipeline"].description
+        assert max(len(tool.description.encode()) for tool in tools.values()) < 2000
+        assert "get_grammar" in tools["create_pipeline"].description
+        assert "{{members}}" in (await use("get_grammar"))["grammar"]
         assert "did you mean" in await use("create_pipeline", declaration=pipe.declaration | {"filtr": "true"})
         assert (await use("create_pipeline", declaration=pipe.declaration))["change"] == "created"
         await use("update_pipeline", name=pipe.name, changes={"filter": "id < 3"})

@@ -11,6 +11,7 @@ from registry.errors import RowmillError, Unreachable
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.outline import When
 from registry.kinds.job.step import Step
+from registry.settings import network
 from registry.settings.model import Settings
 
 _TIMEOUT_SECONDS = 15
@@ -62,7 +63,8 @@ class Webhook(Step):
                 status = response.status_code
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # The endpoint's address may contain a secret, so the error's text is left out.
-            raise Unreachable(f"the endpoint {self.endpoint} cannot be reached: {type(error).__name__}") from None
+            problem = network.setup_problem(str(error)) or type(error).__name__
+            raise Unreachable(f"the endpoint {self.endpoint} cannot be reached: {problem}") from None
         if not 200 <= status < 300:
             raise (Unreachable if status in TRANSIENT_STATUSES else RowmillError)(
                 f"the endpoint {self.endpoint} answers HTTP {status}"
