@@ -4,7 +4,7 @@ Values are substituted once, as text, so nothing in a row is ever read as a temp
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 from registry.errors import Problem
@@ -62,10 +62,25 @@ def placeholders(node: Any) -> list[str]:
 
 
 def before_placeholders(content: Any) -> str | None:
-    """Return the text before the first placeholder of a message's content, or None if it has no placeholder."""
+    """Return the text before the first placeholder of a message's content, or None if it has no placeholder.
+
+    Of a content that has several parts, only the first part counts.
+    """
     if not placeholders(content):
         return None
-    return _PLACEHOLDER.split(content, maxsplit=1)[0] if isinstance(content, str) else ""
+    text = content if isinstance(content, str) else content[0].get("text") if isinstance(content[0], dict) else None
+    return _PLACEHOLDER.split(text, maxsplit=1)[0] if isinstance(text, str) else ""
+
+
+def split_at(text: str, names: Container[str]) -> Iterator[tuple[str, str | None]]:
+    """Yield the placeholders that have these names, each with its name, and the texts around them, each with None."""
+    position = 0
+    for match in _PLACEHOLDER.finditer(text):
+        if match[1] in names:
+            yield text[position : match.start()], None
+            yield match[0], match[1]
+            position = match.end()
+    yield text[position:], None
 
 
 def can_pack(form: Mapping[str, Any]) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +10,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from registry.db.statements import as_json
-from registry.providers import caching
+from registry.providers import attachments, caching
+from registry.providers.attachments import SizeLimits
 from registry.providers.batch_api import (
     PAGE_SIZE,
     BatchApi,
@@ -39,6 +39,7 @@ class _Usage(Struct, gc=False):
     cache_creation_input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     output_tokens_details: _OutputDetails | None = None
+    speed: Any = None
 
 
 class _Message(Struct, gc=False):
@@ -54,8 +55,10 @@ _decode_message = msgspec.json.Decoder(_Message, strict=False).decode
 
 
 class Anthropic(Dialect):
-    cache_write_premium = Decimal("1.25")
     wrapping_tokens = 500
+    # In Base64, an image may have 10 MB and a whole request 32 MB.
+    size_limits = SizeLimits(image=7_500_000, document=23_000_000)
+    takes_document_urls = True
     request_id_header = "request-id"
 
     def url(self, model: str) -> str:
@@ -80,10 +83,15 @@ class Anthropic(Dialect):
             output_format = {"type": "json_schema", "schema": schema}
             body["output_config"] = body.get("output_config", {}) | {"format": output_format}
         system_contents = [message["content"] for message in messages if message["role"] in SYSTEM_ROLES]
-        if system := [block for content in system_contents for block in _as_blocks(content)]:
+        if system := [block for content in system_contents for block in caching.as_blocks(content)]:
             body["system"] = system
         body["messages"] = [message for message in messages if message["role"] not in SYSTEM_ROLES]
         return body
+
+    def translate_parts(self, request: dict[str, Any]) -> None:
+        for message in request["messages"]:
+            if isinstance(message["content"], list):
+                message["content"] = [_in_own_form(part) for part in message["content"]]
 
     def decode_reply(self, body: Any) -> Reply:
         message = _decode_message(body)
@@ -93,40 +101,31 @@ class Anthropic(Dialect):
             thinking = (usage.output_tokens_details or _NO_DETAILS).thinking_tokens or 0
             tokens = (usage.input_tokens + cached + written, cached, written, usage.output_tokens, thinking)
         model, request_id = reported(message.model), reported(message.id)
-        return Reply(text_of(message.content), ENDINGS.get(message.stop_reason, "whole"), tokens, model, request_id)
+        # Of Anthropic's tiers only the speed has prices of its own. Its priority capacity is paid for in advance.
+        tier = reported(usage.speed) if usage else None
+        ending = ENDINGS.get(message.stop_reason, "whole")
+        return Reply(text_of(message.content), ending, tokens, model, request_id, tier)
 
-    def cache_marker(self, form: Mapping[str, Any]) -> CacheMarker | None:
+    def cache_marker(self, model: str, form: Mapping[str, Any]) -> CacheMarker | None:
         places_its_own = '"cache_control"' in as_json(form)
         last_text = None if places_its_own else caching.last_cacheable_text(form)
-        return partial(_mark_after, last_text) if last_text else None
+        return partial(caching.mark_after, last_text, _CACHE_CONTROL) if last_text else None
 
     def batch_api(self) -> BatchApi:
         return AnthropicBatchApi(f"{self.url('')}/batches")
 
 
-def _as_blocks(content: str | list[Any]) -> list[Any]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _mark_after(text: str, body: bytes) -> bytes:
-    """Put the cache marker after `text`, in the first block that starts with it."""
-    request = msgspec.json.decode(body)
-    places = [(request, "system"), *((message, "content") for message in request["messages"])]
-    for holder, field in places:
-        blocks = _as_blocks(holder.get(field, []))
-        for position, block in enumerate(blocks):
-            if block.get("text", "").startswith(text):
-                holder[field] = [*blocks[:position], *_split_and_mark(block, len(text)), *blocks[position + 1 :]]
-                return msgspec.json.encode(request)
-    return body
-
-
-def _split_and_mark(block: dict[str, Any], length: int) -> list[dict[str, Any]]:
-    head, tail = block["text"][:length], block["text"][length:]
-    if not tail.strip():
-        # Anthropic refuses a block that holds only white space.
-        return [block | _CACHE_CONTROL]
-    return [block | {"text": head} | _CACHE_CONTROL, block | {"text": tail}]
+def _in_own_form(part: Any) -> Any:
+    """Translate an image or a document from the chat-completions form. Any other part is returned as it is."""
+    is_foreign = isinstance(part, dict) and part.get("type") in ("image_url", "file")
+    kind, url = (attachments.location_of(part) if is_foreign else None) or (None, None)
+    if url is None:
+        return part
+    file = attachments.inline_file(url)
+    source = (
+        {"type": "base64", "media_type": file.media_type, "data": file.base64} if file else {"type": "url", "url": url}
+    )
+    return {"type": kind, "source": source} | {name: part[name] for name in _CACHE_CONTROL if name in part}
 
 
 class _Batch(Struct):

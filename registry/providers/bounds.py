@@ -9,7 +9,9 @@ from typing import Any
 
 from msgspec import structs
 
+from registry.providers.attachments import has_attachments
 from registry.providers.faults import Fault
+from registry.providers.input_tokens import LARGEST_CONTEXT_TOKENS
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply, Tokens
 
@@ -22,8 +24,6 @@ _LOGPROBS_BYTES_PER_TOKEN = 8192
 _ENVELOPE_BYTES = 256 * 1024
 # Providers bill for tokens that the request does not show: a gateway's system prompt, or reasoning beyond the cap.
 _HIDDEN_TOKENS = 32_768
-# An image or a document is billed by its content and not by its address, so only a model's context limits it.
-_LARGEST_CONTEXT_TOKENS = 2_000_000
 
 OVERSIZED = Fault("rejected", "the reply is larger than the request's max_tokens allows", maybe_billed=True)
 
@@ -33,7 +33,8 @@ class ReplyBounds:
 
     def __init__(self, form: Mapping[str, Any]) -> None:
         self._bytes_per_token = _LOGPROBS_BYTES_PER_TOKEN if form.get("logprobs") else _BODY_BYTES_PER_TOKEN
-        self._hidden_input = _LARGEST_CONTEXT_TOKENS if _has_attachments(form) else _HIDDEN_TOKENS
+        # A file may be billed above its bound, and such a bill must be believed so that the bound can be raised.
+        self._hidden_input = LARGEST_CONTEXT_TOKENS if has_attachments(form) else _HIDDEN_TOKENS
 
     def body_bytes(self, worst: Cost) -> int:
         """Return the most bytes to read of a response. There is room for an error that quotes the whole request."""
@@ -56,9 +57,3 @@ class ReplyBounds:
             and max(input_tokens, cached + written) <= worst.input_tokens + self._hidden_input
             and max(output_tokens, reasoning) <= worst.output_tokens + _HIDDEN_TOKENS
         )
-
-
-def _has_attachments(form: Mapping[str, Any]) -> bool:
-    contents = [message["content"] for message in form["messages"]]
-    parts = [part for content in contents if isinstance(content, list) for part in content]
-    return any(isinstance(part, dict) and part.get("type") != "text" for part in parts)

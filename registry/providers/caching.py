@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import msgspec
+
 from registry.db.statements import as_json
 from registry.languages.placeholders import before_placeholders, substitute
 
@@ -50,3 +52,29 @@ def last_cacheable_text(form: Mapping[str, Any]) -> str | None:
     if isinstance(content, str):
         return content
     return content[-1].get("text") if content else None
+
+
+def as_blocks(content: str | list[Any]) -> list[Any]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def mark_after(text: str, marker: dict[str, Any], body: bytes) -> bytes:
+    """Put a dialect's cache marker after `text`, in the first block that starts with it."""
+    request = msgspec.json.decode(body)
+    places = [(request, "system"), *((message, "content") for message in request["messages"])]
+    for holder, field in places:
+        blocks = as_blocks(holder.get(field, []))
+        for position, block in enumerate(blocks):
+            if block.get("text", "").startswith(text):
+                marked = _split_and_mark(block, len(text), marker)
+                holder[field] = [*blocks[:position], *marked, *blocks[position + 1 :]]
+                return msgspec.json.encode(request)
+    return body
+
+
+def _split_and_mark(block: dict[str, Any], length: int, marker: dict[str, Any]) -> list[dict[str, Any]]:
+    head, tail = block["text"][:length], block["text"][length:]
+    if not tail.strip():
+        # Anthropic refuses a block that holds only white space.
+        return [block | marker]
+    return [block | {"text": head} | marker, block | {"text": tail}]

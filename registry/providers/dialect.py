@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any, ClassVar
 
 import msgspec
 
 from registry.db.statements import as_json
 from registry.providers import faults
+from registry.providers.attachments import SizeLimits
 from registry.providers.batch_api import BatchApi
 from registry.providers.faults import Fault, HeaderLookup
 from registry.providers.replies import Reply
@@ -25,10 +25,11 @@ CacheMarker = Callable[[bytes], bytes]
 class Dialect(ABC):
     """Translates between the chat-completions form, in which users declare requests, and a provider's API."""
 
-    # The price of a token written to the prompt cache, as a multiple of the input price, if the settings give none.
-    cache_write_premium: ClassVar[Decimal] = Decimal(1)
     # The most input tokens that the provider bills for text of its own around the messages and the schema.
     wrapping_tokens: ClassVar[int] = 0
+    size_limits: ClassVar[SizeLimits] = SizeLimits(image=20_000_000, document=50_000_000)
+    # Whether the provider fetches a document from its address. If not, the worker downloads it.
+    takes_document_urls: ClassVar[bool] = False
     # The header with the id that the provider's support asks for. Without it, the id in the reply's body is kept.
     request_id_header: ClassVar[str] = "x-request-id"
 
@@ -74,7 +75,14 @@ class Dialect(ABC):
         """Classify a response that is no reply. The default understands the errors of OpenAI and Anthropic."""
         return faults.classify(status, body, header, api_key, datetime.now(UTC))
 
-    def cache_marker(self, form: Mapping[str, Any]) -> CacheMarker | None:
+    def translate_parts(self, request: dict[str, Any]) -> None:  # noqa: B027
+        """Turn a decoded body's images and documents, in place, from the chat-completions form into the API's own."""
+
+    def cache_options(self, model: str) -> dict[str, Any]:
+        """Return the parameters that are sent, unless they are declared, so that only marked text is cached."""
+        return {}
+
+    def cache_marker(self, model: str, form: Mapping[str, Any]) -> CacheMarker | None:
         """Return a function that marks this form's requests for the prompt cache, or None if no marker is needed.
 
         The marker is added when a request is sent, and is not part of the request's hash.

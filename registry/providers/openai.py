@@ -1,6 +1,8 @@
 """OpenAI's Chat Completions and Batch APIs, which most other servers also speak."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -8,6 +10,8 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Raw, Struct
 
+from registry.db.statements import as_json
+from registry.providers import caching
 from registry.providers.batch_api import (
     PAGE_SIZE,
     BatchApi,
@@ -18,7 +22,7 @@ from registry.providers.batch_api import (
     RemoteBatch,
     path_segment,
 )
-from registry.providers.dialect import Dialect
+from registry.providers.dialect import CacheMarker, Dialect
 from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, reported, text_of
 
 
@@ -52,8 +56,12 @@ class _Completion(Struct, gc=False):
     error: Any = None
     id: Any = None
     model: Any = None
+    service_tier: Any = None
 
 
+_BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+# GPT-5.6 and later.
+_WITH_BREAKPOINTS = re.compile(r"(?:^|[/:])gpt-(?:5\.(?:[6-9]|\d\d)|[6-9](?!\d))")
 _NO_DETAILS = _TokenDetails()
 _decode_completion = msgspec.json.Decoder(_Completion, strict=False).decode
 
@@ -100,11 +108,26 @@ class OpenAI(Dialect):
             # Some gateways leave reasoning out of completion_tokens and count it only in the total.
             output = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
             tokens = (usage.prompt_tokens, cached, written, output, reasoning)
-        message = choice.message or _Message()
+        message, tier = choice.message or _Message(), reported(completion.service_tier)
         if message.refusal:
-            return Reply(message.refusal, "refused", tokens)
+            return Reply(message.refusal, "refused", tokens, tier=tier)
         model, request_id = reported(completion.model), reported(completion.id)
-        return Reply(text_of(message.content), ENDINGS.get(choice.finish_reason, "whole"), tokens, model, request_id)
+        ending = ENDINGS.get(choice.finish_reason, "whole")
+        return Reply(text_of(message.content), ending, tokens, model, request_id, tier)
+
+    def cache_options(self, model: str) -> dict[str, Any]:
+        """By default the whole prompt is written to the cache, at a premium, although no other row can read it."""
+        return {"prompt_cache_options": {"mode": "explicit"}} if self._has_breakpoints(model) else {}
+
+    def cache_marker(self, model: str, form: Mapping[str, Any]) -> CacheMarker | None:
+        needs_one = self._has_breakpoints(model) and '"prompt_cache_breakpoint"' not in as_json(form)
+        last_text = caching.last_cacheable_text(form) if needs_one else None
+        return partial(caching.mark_after, last_text, _BREAKPOINT) if last_text else None
+
+    def _has_breakpoints(self, model: str) -> bool:
+        """Older models, and most other servers, cache any repeated opening by themselves and refuse these fields."""
+        configured = self.provider.cache_breakpoints
+        return _WITH_BREAKPOINTS.search(model) is not None if configured is None else configured
 
     def batch_api(self) -> BatchApi | None:
         return OpenAIBatchApi(self.provider.base_url)

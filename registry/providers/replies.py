@@ -25,6 +25,8 @@ class Reply(Struct, gc=False):
     # The model's exact version and the request's id, if the provider reported them.
     model: str | None = None
     request_id: str | None = None
+    # The service tier that served the call, which decides its price.
+    tier: str | None = None
 
 
 class ContentBlock(Struct, gc=False):

@@ -26,6 +26,7 @@ _Amount = Annotated[Decimal, BeforeValidator(lambda value: Decimal(f"{plain_numb
 Dollars = Annotated[_Amount, Field(ge=0, le=1_000_000_000)]
 Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
 Seconds = Annotated[Real, Field(gt=0, le=86_400)]
+TokenCounting = Literal["cap", "billed", "uncached", "input"]
 Days = Annotated[Whole, Field(ge=1, le=36_500)]
 _SplitIntoWords = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
 # The HTTP client sets these itself.
@@ -92,6 +93,8 @@ class Provider(Document):
     api_version: str = "2024-10-21"
     rpm: Count | None = None
     tpm: Count | None = None
+    # What counts toward `tpm`. By default the API and the address decide.
+    tpm_counts: TokenCounting | None = None
     max_concurrency: Count = 64
     timeout_seconds: Seconds = 120
     json_mode: bool = False
@@ -103,6 +106,11 @@ class Provider(Document):
     prices: dict[str, ModelPrice] = Field(default_factory=dict)
     # The company whose built-in prices apply. By default it is the one that owns `base_url`.
     prices_from: str | None = None
+    # Whether the prompt cache needs OpenAI's breakpoints. By default the model's name decides.
+    cache_breakpoints: bool | None = None
+    # The most input tokens that one file can be billed, where that differs from what Rowmill assumes.
+    image_tokens: Count | None = None
+    document_tokens: Count | None = None
 
     @field_validator("base_url")
     @classmethod

@@ -20,7 +20,7 @@ OUTCOMES: dict[FaultKind, CallOutcome] = {
 def bill(pricing: Pricing, worst: Cost, result: Reply | Fault) -> Cost:
     """Return a call's cost. If the call may have been billed and its usage is unknown, that is its worst cost."""
     if isinstance(result, Reply):
-        return pricing.billed(*result.tokens) if result.tokens else worst
+        return pricing.billed(*result.tokens, result.tier) if result.tokens else worst
     if result.maybe_billed:
         return structs.replace(worst, failed_calls=1)
     return Cost(calls=1, failed_calls=1) if result.sent else NOTHING

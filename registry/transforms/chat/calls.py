@@ -31,12 +31,12 @@ class ChatCalls(CallFormat):
         self.provider = settings.provider(recipe.provider)
         self.requests = Requests(recipe, self.provider)
         self.rows_per_call = plan.limits.rows_per_call
-        self._pricing = pricing_for(settings, plan)
+        self._pricing = pricing_for(settings, plan, recipe.form)
         if staging.is_offered(self.provider):
-            self.batch_pricing = Pricing(self.provider, recipe.model, by_batch=True)
+            self.batch_pricing = Pricing(self.provider, recipe.model, recipe.form, by_batch=True)
         self._bounds = ReplyBounds(recipe.form)
         dialect = dialect_of(self.provider)
-        self.mark_for_cache = dialect.cache_marker(recipe.form)
+        self.mark_for_cache = dialect.cache_marker(recipe.model, recipe.form)
         self.destination = HttpDestination(
             recipe.provider, dialect.url(recipe.model), self._bounds.body_bytes, dialect.read_response
         )

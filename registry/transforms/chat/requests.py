@@ -7,7 +7,7 @@ from uuid import uuid4
 import msgspec
 
 from registry.db.statements import as_json
-from registry.languages.placeholders import TOKEN_CAPS, placeholders, substitute
+from registry.languages.placeholders import TOKEN_CAPS, can_pack, placeholders, substitute
 from registry.plans.recipes import ChatRecipe
 from registry.providers.caching import fixed_lead
 from registry.providers.dialects import dialect_of
@@ -58,10 +58,12 @@ class Requests(RequestBuilder):
         self._format = b"%b".join(fixed.replace(b"%", b"%%") for fixed in pieces[::2])
         self.fixed_bytes = len(self._format)
         self._order = [int(position) for position in pieces[1::2]]
+        options = self._dialect.cache_options(recipe.model)
+        self._cache_options = {name: value for name, value in options.items() if name not in form}
         self._needs_amending = self._amended(self.probe()) != self.probe()
         _, lead = fixed_lead(self._messages)
         self._varying = [message["content"] for message in self._messages if placeholders(message)]
-        self._lead = lead if len(lead) >= _LONG_LEAD else ""
+        self._lead = lead if len(lead) >= _LONG_LEAD and can_pack(form) else ""
         if self._lead:
             self._varying[0] = self._varying[0].removeprefix(lead)
 
@@ -74,6 +76,7 @@ class Requests(RequestBuilder):
     def _amended(self, body: bytes) -> bytes:
         request = msgspec.json.decode(body)
         self._dialect.amend(request)
+        request |= self._cache_options
         return _encode(request)
 
     def probe(self) -> bytes:

@@ -27,7 +27,7 @@ def test_every_value_of_the_setting_has_a_dialect(api):
 
 
 def test_the_cache_marker_ends_the_text_that_precedes_the_first_placeholder():
-    mark = dialect("anthropic").cache_marker(form(LONG + "Row: {{a}}"))
+    mark = dialect("anthropic").cache_marker("m", form(LONG + "Row: {{a}}"))
     marked = json.loads(mark(json.dumps(form(LONG + "Row: 1")).encode()))
     assert marked == form([{"type": "text", "text": LONG} | MARKER, {"type": "text", "text": "Row: 1"}])
 
@@ -45,7 +45,7 @@ def test_the_cache_marker_ends_the_text_that_precedes_the_first_placeholder():
     ids=["automatic", "short", "late", "own marker", "blank", "empty content"],
 )
 def test_no_cache_marker_is_added_where_it_would_do_nothing(api, template):
-    assert dialect(api).cache_marker(template) is None
+    assert dialect(api).cache_marker("m", template) is None
 
 
 def test_a_batch_holds_each_body_unchanged_under_its_id():
