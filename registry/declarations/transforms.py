@@ -4,14 +4,15 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from registry.declarations.texts import Column, Expression, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
 from registry.languages.placeholders import TOKEN_CAPS, check_request_form
-from registry.validation import Document, contradictions, plain_number, whole_number
+from registry.validation import Document, Listed, contradictions, plain_number, whole_number
 
+MAX_FALLBACKS = 5
 MAX_INPUTS = 99
 MAX_OUTPUTS = 200
 MAX_VALUES = 1000
@@ -22,13 +23,22 @@ Scalar = str | bool | int | float
 _NOT_TAKEN_BY = {
     "llm": ([], ["expression"]),
     "sql": (
-        ["model", "reasoning", "params", "prompt", "request_template", "inputs"],
+        ["model", "fallback", "reasoning", "params", "prompt", "request_template", "inputs"],
         ["values", "jsonata", "nullable"],
     ),
 }
 _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
 _REASONING_PARAMS = ("reasoning_effort", "reasoning", "thinking")
 _REAL_PARAMS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+
+
+def _names_a_provider(model: str) -> str:
+    if not re.fullmatch(r"[^/\s]+/\S+", model):
+        raise ValueError("should be provider/model, such as openai/gpt-6-luna")
+    return model
+
+
+ModelName = Annotated[str, AfterValidator(_names_a_provider)]
 
 
 class InputDeclaration(Document):
@@ -72,20 +82,14 @@ class OutputDeclaration(Document):
 
 class TransformDeclaration(Document):
     type: Literal["llm", "sql"] = "llm"
-    model: str | None = None
+    model: ModelName | None = None
+    fallback: Annotated[list[ModelName], Listed] = Field(default_factory=list, max_length=MAX_FALLBACKS)
     reasoning: Literal["none", "low", "medium", "high"] | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)
     prompt: str | None = None
     request_template: dict[str, JsonValue] | None = None
     inputs: dict[str, InputDeclaration] = Field(default_factory=dict, max_length=MAX_INPUTS)
     outputs: list[OutputDeclaration] = Field(default_factory=list, max_length=MAX_OUTPUTS)
-
-    @field_validator("model")
-    @classmethod
-    def _names_a_provider(cls, model: str | None) -> str | None:
-        if model is not None and not re.fullmatch(r"[^/\s]+/\S+", model):
-            raise ValueError("should be provider/model, such as openai/gpt-6-luna")
-        return model
 
     @field_validator("request_template", mode="before")
     @classmethod
@@ -107,6 +111,11 @@ class TransformDeclaration(Document):
             Problem(("outputs", position, "column"), f"two outputs write {column!r}")
             for position, column in enumerate(columns)
             if column in columns[:position]
+        ]
+        problems += [
+            Problem(("fallback", position), f"{model} is asked before this already")
+            for position, model in enumerate(self.fallback)
+            if model in (self.model, *self.fallback[:position])
         ]
         for_transform, for_outputs = _NOT_TAKEN_BY[self.type]
         misplaced: list[Location] = [(name,) for name in for_transform if name in self.model_fields_set]

@@ -118,11 +118,12 @@ def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
         pipeline.require_enabled()
-        if pipeline.paused_at:
+        if pipeline.paused_at and not pipeline.fallback:
             raise RowmillError(f"{name} itself is paused: {pipeline.pause_reason}; run `rowmill resume {name}` first")
+        # An edit may have named a model without a price since the backfill started.
+        if (max_usd is not None or backfill.max_nanodollars is not None) and pipeline.deployed.recipe.costs_money:
+            require_dollars(db.settings, pipeline.deployed)
         if max_usd is not None:
-            if pipeline.deployed.recipe.costs_money:
-                require_dollars(db.settings, pipeline.deployed)
             backfills.set_terms(tx, backfill.id, max_nanodollars=nanodollars(max_usd))
         backfills.resume(tx, backfill.id)
 

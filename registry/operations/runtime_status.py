@@ -24,8 +24,10 @@ def runtime_status(
     if reason := pipeline.copy_hold or pipeline.hold_reason or _mismatch(pipeline, settings, workers):
         return "held", reason
     # Without budget the breaker cannot probe, so the budget is reported instead of the pause.
-    if pipeline.paused_at and not (pipeline.over_budget_until and pipeline.over_budget_until > now):
-        return "paused", pipeline.pause_reason
+    is_over_budget = pipeline.over_budget_until and pipeline.over_budget_until > now
+    if pipeline.paused_at and not pipeline.fallback and not is_over_budget:
+        also = f"; nor can a fallback answer: {pipeline.fallback_failure}" if pipeline.fallback_failure else ""
+        return "paused", f"{pipeline.pause_reason}{also}"
     trouble = fleet_trouble(processes)
     if stall and not trouble:
         return "stalled", stall.reason
@@ -37,6 +39,8 @@ def runtime_status(
         return "not_running", "capture is waiting for a lock on the source"
     if pipeline.backpressured:
         return "backpressured", "its queue is full, so new changes wait in the log until it has drained"
+    if fallback := pipeline.answering_fallback:
+        return "running", f"its fallback {fallback} answers in place of {pipeline.pause_reason}"
     return "running", None
 
 

@@ -69,6 +69,8 @@ class Breaker(Struct, frozen=True):
     age_seconds: float
     # When the next probe is made. The pause ends if that probe succeeds.
     lifts_at: datetime
+    # The fallback model that answers meanwhile.
+    fallback: str | None
 
 
 class Firings(Struct, frozen=True):
@@ -279,7 +281,14 @@ def _breaker(pipeline: Pipeline, now: datetime) -> Breaker | None:
     if not (pipeline.pause_cause and pipeline.pause_reason and pipeline.paused_at and pipeline.probe_at):
         return None
     age = (now - pipeline.paused_at).total_seconds()
-    return Breaker(pipeline.pause_cause, pipeline.pause_reason, pipeline.paused_at, age, pipeline.probe_at)
+    return Breaker(
+        pipeline.pause_cause,
+        pipeline.pause_reason,
+        pipeline.paused_at,
+        age,
+        pipeline.probe_at,
+        pipeline.answering_fallback,
+    )
 
 
 def _budget_use(settings: Settings, pipeline: Pipeline, usage: list[budgets.Usage]) -> list[BudgetUse]:

@@ -10,7 +10,7 @@ from registry.errors import Problem
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables
 from registry.plans.plan import KeyPart, Plan
-from registry.plans.recipes import SYSTEM_COLUMNS, Recipe
+from registry.plans.recipes import SYSTEM_COLUMNS
 
 TEXT_TYPES = ("text", "varchar", "bpchar")
 TIME_TYPES = ("timestamptz", "timestamp", "date")
@@ -115,8 +115,8 @@ def overruled_types(catalog: Catalog, tables: Tables, outputs: list[transforms.O
     return notes
 
 
-def missing_columns(tables: Tables, recipe: Recipe) -> dict[str, str]:
-    wanted = {output.column: output.type for output in recipe.outputs} | recipe.system_columns
+def missing_columns(tables: Tables, plan: Plan) -> dict[str, str]:
+    wanted = {output.column: output.type for output in plan.recipe.outputs} | plan.system_columns
     present = tables.target.attributes if tables.target else {}
     return {name: type_ for name, type_ in wanted.items() if name not in present}
 

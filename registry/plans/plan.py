@@ -10,6 +10,7 @@ from registry.db.names import TableName
 from registry.db.statements import comma_separated, quoted
 from registry.languages.cron import Schedule
 from registry.plans.recipes import (
+    ANSWERED_BY,
     ChatRecipe,
     PerRowRecipe,
     Recipe,
@@ -227,6 +228,26 @@ class Plan(Struct, frozen=True):
     @property
     def lookups(self) -> list[Join]:
         return [join for join in self.joins if join.is_lookup]
+
+    # The models, each as provider/model, that answer in this order while the declared model is unavailable.
+    fallbacks: list[str] = []
+    # The target has the column `_answered_by`. It stays set when the fallbacks are removed, as their rows remain.
+    records_answerer: bool = False
+
+    @property
+    def system_columns(self) -> dict[str, str]:
+        """The columns that Rowmill adds to the target for its own use, with their types."""
+        return self.recipe.system_columns | ANSWERED_BY if self.records_answerer else self.recipe.system_columns
+
+    def with_fallback(self, position: int) -> "Plan":
+        """The plan as it is while the fallback at this position, counted from 1, takes the declared model's place."""
+        provider, _, model = self.fallbacks[position - 1].partition("/")
+        return structs.replace(self, recipe=structs.replace(self.question, provider=provider, model=model))
+
+    @property
+    def for_each_model(self) -> list["Plan"]:
+        """This plan, followed by the plan with each of its fallbacks."""
+        return [self, *(self.with_fallback(position + 1) for position in range(len(self.fallbacks)))]
 
     @property
     def inputs(self) -> list[str]:

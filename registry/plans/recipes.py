@@ -19,7 +19,9 @@ _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
 _TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
 # The key of a rollup that groups by nothing. It is always true.
 TOTAL_KEY = "_all"
-SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS
+# NULL if the declared model answered, and otherwise the fallback, as provider/model.
+ANSWERED_BY = {"_answered_by": "text"}
+SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS | ANSWERED_BY
 
 
 class Input(Struct, frozen=True):

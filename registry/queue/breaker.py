@@ -19,12 +19,23 @@ WINDOW_ROWS = 200
 def open_(
     tx: Transaction, settings: Settings, pipeline: Pipeline, cause: PauseCause, reason: str, not_for: float = 0
 ) -> None:
-    """Pause the pipeline. The `reason` of a failed statement may quote a row, so that reason is not logged."""
-    if pipeline_updates.pause(tx, pipeline, cause, reason, probe_in=settings.probe_seconds, at_least=not_for):
+    """Pause the pipeline, or give up on the fallback that it asks.
+
+    The `reason` of a failed statement may quote a row, so that reason is not logged.
+    """
+    if pipeline.asked_fallback:
+        skip_fallback(tx, pipeline, reason)
+    elif pipeline_updates.pause(tx, pipeline, cause, reason, probe_in=settings.probe_seconds, at_least=not_for):
         log.warning(
             "breaker opened",
             extra={"pipeline": pipeline.name, "cause": cause, "reason": None if cause == "statement" else reason},
         )
+
+
+def skip_fallback(tx: Transaction, pipeline: Pipeline, reason: str) -> None:
+    """Give up on the fallback that the pipeline asks. After the last fallback, rows wait as they do without any."""
+    if pipeline_updates.skip_fallback(tx, pipeline, reason):
+        log.warning("fallback failed", extra={"pipeline": pipeline.name, "reason": reason})
 
 
 class Probe(NamedTuple):

@@ -29,6 +29,8 @@ class QueueState(Struct, frozen=True):
     revision: int
     environment: str | None
     may_call: bool
+    # The position of the fallback model that answers, or 0 for the declared model.
+    fallback: int
     shares_provider: bool
     has_pending: bool
     has_backfill: bool
@@ -77,9 +79,12 @@ def claim(
     return live + take("backfill", rows - len(live))
 
 
-def still_wanted(tx: Transaction, pipeline_id: int) -> tuple[bool, list[int]]:
-    """Return whether the pipeline may still start calls, and the ids of its backfills that may not."""
-    return next(iter(tx.tuples(sql("still_wanted"), id=pipeline_id)), (False, []))
+def still_wanted(tx: Transaction, pipeline_id: int) -> tuple[int | None, list[int]]:
+    """Return the model that the pipeline may still call, and the ids of its backfills that may start no call.
+
+    The model is given as in `QueueState.fallback`, and is None if the pipeline may call none.
+    """
+    return next(iter(tx.tuples(sql("still_wanted"), id=pipeline_id)), (None, []))
 
 
 def still_claimed(tx: Transaction, pipeline_id: int, lease_ids: list[int]) -> set[tuple[int, str]]:

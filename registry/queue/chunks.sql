@@ -1,6 +1,6 @@
 -- name: queue_state
 -- What a worker must know before it fills a chunk, in one statement.
-SELECT p.revision, p.environment, {may_call} AS may_call,
+SELECT p.revision, p.environment, {may_call} AS may_call, p.fallback,
        EXISTS (SELECT FROM rowmill.pipelines WHERE provider = p.provider AND id <> p.id AND active) AS shares_provider,
        NOT ({may_call}) AND (
            EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live')
@@ -21,7 +21,7 @@ FROM rowmill.pipelines p WHERE p.id = %(id)s;
 
 -- name: still_wanted
 -- A spent budget does not count here, because these calls are already reserved.
-SELECT active AND paused_at IS NULL,
+SELECT CASE WHEN active AND (paused_at IS NULL OR fallback > 0) THEN fallback END,
        ARRAY(SELECT id FROM rowmill.backfills WHERE pipeline_id = p.id AND state NOT IN ('running', 'done'))
 FROM rowmill.pipelines p WHERE id = %(id)s;
 

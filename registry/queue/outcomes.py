@@ -46,6 +46,8 @@ class Write(Struct, gc=False):
     values: list[Any]
     # Whether the answer came from storage or from another row's call.
     saved_a_call: bool
+    # The value for `_answered_by`.
+    answered_by: str | None = None
 
 
 class Remove(Struct, gc=False):

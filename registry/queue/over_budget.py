@@ -6,7 +6,7 @@ A pause only keeps workers from claiming rows that they could not pay for. The l
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements
-from registry.queue import backfills, pending
+from registry.queue import backfills, breaker, pending
 from registry.spend.budgets import BackfillLimitReached, Refusal
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
@@ -25,6 +25,10 @@ def pause(tx: Transaction, pipeline: Pipeline, refusal: Refusal) -> None:
         backfills.pause_at_limit(tx, refusal.backfill_id, refusal.reason)
         return
     ceiling = refusal.ceiling
+    if pipeline.asked_fallback and ceiling.scope == "provider" and not ceiling.backfills_only:
+        # A block would also stop the probes of the declared model, whose provider may have budget left.
+        breaker.skip_fallback(tx, pipeline, refusal.reason)
+        return
     pipeline_updates.block_on_budget(
         tx,
         pipeline,

@@ -35,7 +35,7 @@ def target_pieces(plan: Plan, *, has_target: bool) -> dict[str, str]:
     """Return the pieces that `target_and_dead_letter` needs. Without a target, every row reads as never written."""
     if has_target:
         return {"target": plan.target, "in_target": grains.has_grain(plan, "target", "c.grain")}
-    columns = comma_separated(f"NULL::{type_} AS {name}" for name, type_ in plan.recipe.system_columns.items())
+    columns = comma_separated(f"NULL::{type_} AS {name}" for name, type_ in plan.system_columns.items())
     return {"target": f"(SELECT {columns})", "in_target": "false"}
 
 

@@ -74,6 +74,7 @@ def install_plan(
         provider=provider,
         on_change=plan.schedule is None,
         is_grouped=plan.group is not None,
+        fallback=min(pipeline.fallback, len(plan.fallbacks)),
         contract_digest=None,
     )
 
@@ -214,7 +215,21 @@ def pause(
     The first probe is due in `probe_in` seconds. No probe is due for `at_least` seconds, even one already scheduled.
     """
     values = {"cause": cause, "reason": reason, "probe_in": probe_in, "at_least": at_least}
-    return bool(tx.value(sql("pause"), id=pipeline.id, revision=pipeline.revision, **values))
+    may_fall_back = cause in ("outage", "setup") and bool(pipeline.plan and pipeline.plan.fallbacks)
+    return bool(
+        tx.value(sql("pause"), id=pipeline.id, revision=pipeline.revision, may_fall_back=may_fall_back, **values)
+    )
+
+
+def skip_fallback(tx: Transaction, pipeline: Pipeline, reason: str) -> bool:
+    """Go on from the fallback that `pipeline` asks to the next one, or to none. Returns whether it was still in use."""
+    position = pipeline.asked_fallback
+    next_position = position + 1 if position < len(pipeline.deployed.fallbacks) else 0
+    values = {"position": position, "next": next_position, "reason": reason}
+    if not tx.run(sql("skip_fallback"), id=pipeline.id, revision=pipeline.revision, **values):
+        return False
+    progress.forget_failures(tx, pipeline.id)
+    return True
 
 
 def take_probe(

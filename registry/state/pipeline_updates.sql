@@ -31,13 +31,22 @@ WHERE id IN (SELECT id FROM rowmill.pipelines WHERE scanning FOR NO KEY UPDATE S
   AND storage_digest IS NOT NULL AND {has_caught_up};
 
 -- name: pause
--- A later cause replaces an earlier one, since a set-up fault tells the operator more than an outage.
+-- A later cause replaces an earlier one, since a set-up fault tells the operator more than an outage. If every
+-- fallback has failed, each failed probe lets them be tried again.
 UPDATE rowmill.pipelines SET pause_cause = %(cause)s, pause_reason = %(reason)s,
+    fallback = CASE WHEN %(may_fall_back)s THEN greatest(fallback, 1) ELSE 0 END,
     paused_at = coalesce(paused_at, now()),
     probe_at = greatest(coalesce(probe_at, now() + make_interval(secs => %(probe_in)s)),
                         now() + make_interval(secs => nullif(%(at_least)s::float8, 0)))
 WHERE id = %(id)s AND revision = %(revision)s
 RETURNING paused_at = now();
+
+-- name: skip_fallback
+-- The caller may hold budgets that other pipelines share, so this does not wait for a slow scan that has the row locked.
+-- The fallback's next failure then tries again.
+UPDATE rowmill.pipelines SET fallback = %(next)s, fallback_failure = %(reason)s
+WHERE id = (SELECT id FROM rowmill.pipelines WHERE id = %(id)s AND revision = %(revision)s AND fallback = %(position)s
+            FOR NO KEY UPDATE SKIP LOCKED);
 
 -- name: take_probe
 -- The next probe is scheduled now, and not when this probe fails. So only one worker gets this probe, and probing goes
@@ -54,8 +63,11 @@ UPDATE rowmill.pipelines SET probe_at = now(), probes = 0 WHERE id = %(id)s AND 
 UPDATE rowmill.pipelines SET probe_at = now() WHERE id = %(id)s AND pause_cause = 'statement';
 
 -- name: resume
+-- The budget that blocks the backfills may be that of a fallback's provider.
 WITH forgotten AS ({forget_failures})
-UPDATE rowmill.pipelines SET pause_cause = NULL, pause_reason = NULL, paused_at = NULL, probe_at = NULL, probes = 0
+UPDATE rowmill.pipelines SET pause_cause = NULL, pause_reason = NULL, paused_at = NULL, probe_at = NULL, probes = 0,
+    fallback = 0, fallback_failure = NULL,
+    backfill_over_budget_until = CASE WHEN fallback = 0 THEN backfill_over_budget_until END
 WHERE id = %(id)s AND paused_at IS NOT NULL;
 
 -- name: block_on_budget

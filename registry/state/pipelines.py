@@ -63,10 +63,24 @@ class Pipeline(Struct, frozen=True):
     budget_reason: str | None
     # It came with a restored copy, and no operator has resumed it.
     is_restored: bool
+    # While the breaker is open: the position, from 1, of the fallback model that answers. Otherwise 0.
+    fallback: int
+    fallback_failure: str | None
     # The database is a copy that is not separated from its original yet. Only `every` and `find` set this.
     is_in_new_copy: bool = False
     # Its stored plan or workflow cannot be decoded. It then has neither, and `hold_reason` says why.
     is_unreadable: bool = False
+    # Set by `asking_fallback`.
+    asked_fallback: int = 0
+
+    def asking_fallback(self, position: int) -> "Pipeline":
+        """The pipeline with a fallback model in its plan, so that calls get that model's limits, budget and prices."""
+        return structs.replace(self, plan=self.deployed.with_fallback(position), asked_fallback=position)
+
+    @property
+    def answering_fallback(self) -> str | None:
+        """The fallback model that answers now, if one does."""
+        return self.plan.fallbacks[self.fallback - 1] if self.plan and self.fallback else None
 
     @property
     def copy_hold(self) -> str | None:
@@ -112,8 +126,9 @@ class Pipeline(Struct, frozen=True):
 
     @property
     def is_stale(self) -> str:
-        """A SQL condition: whether the target's row `t` was written by an earlier recipe."""
-        return f"(t._generation < {self.question_generation} OR t._written_at < '{self.question_since}')"
+        """A SQL condition: whether the target's row `t` was written by an earlier recipe, or by a fallback."""
+        by_fallback = " OR t._answered_by IS NOT NULL" if self.deployed.records_answerer else ""
+        return f"(t._generation < {self.question_generation} OR t._written_at < '{self.question_since}'{by_fallback})"
 
     def require_enabled(self) -> None:
         if not self.enabled:
@@ -183,7 +198,7 @@ def unsaved(tx: Transaction, name: str) -> Pipeline:
     """Return a blank pipeline, which stands in for one that has not been saved yet."""
     now = tx.now()
     blank: dict[str, Any] = {field.name: False if field.type is bool else None for field in structs.fields(Pipeline)}
-    zeros = dict.fromkeys(("id", "working_generation", "revision", "scan_through"), 0)
+    zeros = dict.fromkeys(("id", "working_generation", "revision", "scan_through", "fallback"), 0)
     blank.update(zeros, name=name, kind="", created_at=now, updated_at=now)
     return Pipeline(**blank)
 

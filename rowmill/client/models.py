@@ -275,6 +275,7 @@ class Breaker(Struct, frozen=True):
     opened_at: datetime
     age_seconds: float
     lifts_at: datetime
+    fallback: str | None
 
 
 class Firings(Struct, frozen=True):

@@ -47,6 +47,8 @@ class Caller:
 def provenance_of(call: Call, reply: Reply, billed: Cost, seconds: float) -> Provenance:
     """Return what is stored beside each answer in the reply."""
     own = provenance.of_call(reply, billed, len(call.requests) or 1, seconds)
+    if fallback := call.chunk.prepared.fallback_name:
+        own.answered_by, own.asked = "fallback", fallback
     return provenance.including(own, call.repaired) if call.repaired else own
 
 

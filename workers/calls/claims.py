@@ -40,8 +40,12 @@ def claim_chunk(
             return None
         queue = chunks.queue_state(tx, pipeline_id)
         may_call = queue.may_call and queue.environment == settings.environment
-        probe = None if queue.may_call else breaker.take_probe(tx, settings, pipeline_id)
-        if (may_call or probe) and (prepared := _current_revision(tx, settings, pipeline_id, lease, queue, cached)):
+        # While a fallback answers, the declared model is probed as in any other pause.
+        probe = None if queue.may_call and not queue.fallback else breaker.take_probe(tx, settings, pipeline_id)
+        prepared = _current_revision(tx, settings, pipeline_id, lease, queue, cached) if may_call or probe else None
+        if prepared and queue.fallback and not probe:
+            prepared = _fallback(tx, settings, prepared, queue.fallback)
+        if prepared:
             claims = []
             if not probe:
                 claims = chunks.claim(tx, pipeline_id, lease, queue, rows, suspects=may_take_suspects)
@@ -81,6 +85,17 @@ def _current_revision(
         return PreparedPipeline(settings, pipeline, lease.server_started_at)
     except RowmillError as error:
         breaker.open_(tx, settings, pipeline, "setup", f"on a worker, {error}")
+        return None
+
+
+def _fallback(
+    tx: Transaction, settings: Settings, declared: PreparedPipeline, position: int
+) -> PreparedPipeline | None:
+    """If this worker cannot call the fallback model, go on to the next one and return None."""
+    try:
+        return declared.fallback(settings, position)
+    except RowmillError as error:
+        breaker.skip_fallback(tx, declared.pipeline.asking_fallback(position), f"on a worker, {error}")
         return None
 
 

@@ -20,6 +20,8 @@ class Answer(Struct, gc=False):
     # It was just bought, and so has to be stored.
     is_new: bool
     provenance: Provenance | None = None
+    # It is the declared model's stored answer, although its chunk asks a fallback.
+    is_of_declared_model: bool = False
 
 
 class FollowUp(Struct):

@@ -19,6 +19,7 @@ The transform's `CallFormat` builds the calls and reads their replies, and a `Ba
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -78,16 +79,23 @@ class PipelineExecutor:
         self._memory = memory
         self._failure = failure
         self._wake = wake
+        # The revision of the last chunk, with the model that is answering rows.
         self._prepared: PreparedPipeline | None = None
         self._sizer = ChunkSizer()
         self._caller = Caller(context)
-        self._attributor = FaultAttributor()
+        # By `Chunk.fallback`. One model's answers say nothing about another's failures.
+        self._attributors: defaultdict[int, FaultAttributor] = defaultdict(FaultAttributor)
         self._retries = RetryPolicy(context.settings.max_attempts, context.settings.retry_seconds)
         self.results = ResultBuffer(memory, context.settings.breaker_min_sample)
         self.calls = OpenCalls(
-            lambda prepared: Dispatcher(context, prepared, self._call, self.results, self._attributor, failure, wake)
+            lambda prepared: Dispatcher(
+                context, prepared, self._call, self.results, self._attributor(prepared), failure, wake
+            )
         )
         self._is_abandoned = False
+
+    def _attributor(self, prepared: PreparedPipeline) -> FaultAttributor:
+        return self._attributors[prepared.pipeline.asked_fallback]
 
     async def take_chunk(self, offer: Offer, rows: int) -> None:
         """Claim up to `rows` rows, and take them as far as the queue for permits."""
@@ -98,16 +106,18 @@ class PipelineExecutor:
         else:
             # Rows that are suspected of crashing workers are tried one chunk at a time, so that a crash tells which.
             may_take_suspects = not any(chunk.has_suspects for chunk in self.results.chunks)
+            cached = self._prepared.declared if self._prepared else None
             claimed = await context.blocking(
-                claims.claim_chunk, context.db, context.process.id, offer, self._prepared, rows, may_take_suspects
+                claims.claim_chunk, context.db, context.process.id, offer, cached, rows, may_take_suspects
             )
         if claimed is None:
             return
         chunk = claimed.chunk
         self.results.open_chunk(chunk, len(claimed.claims))
-        self._prepared = chunk.prepared
+        if not (chunk.is_probe and claimed.queue.fallback):
+            self._prepared = chunk.prepared
         dispatcher = self.calls.dispatcher(chunk.prepared)
-        dispatcher.use_limits_of(chunk.prepared, shares_provider=claimed.queue.shares_provider)
+        dispatcher.use_limits_of(chunk.prepared, shares_provider=claimed.queue.shares_provider or bool(chunk.fallback))
         if chunk.tests_the_provider:
             self._probe(chunk)
             return
@@ -148,7 +158,7 @@ class PipelineExecutor:
         results.hold(read.requests.values())
         for outcome in read.outcomes:
             results.add_outcome(chunk, outcome)
-        for answer in lookup.stored:
+        for answer in (*read.declared_answers, *lookup.stored):
             results.add_answer(chunk, answer)
         for request in lookup.postponed:
             results.postpone(chunk, request, _POSTPONE_SECONDS)
@@ -183,12 +193,12 @@ class PipelineExecutor:
             self.give_back([call])
             raise
         self.results.add_receipt(call, billed)
-        ended = time.monotonic()
+        ended, attributor = time.monotonic(), self._attributor(call.chunk.prepared)
         # Step 7: attribute a failure. A reply counts too, because it shows earlier failures to be their rows' own.
         if isinstance(result, Fault):
-            outcome, decisions = OUTCOMES[result.kind], self._attributor.after_fault(call, result, ended)
+            outcome, decisions = OUTCOMES[result.kind], attributor.after_fault(call, result, ended)
         else:
-            if verdicts := self._attributor.after_reply(call, began):
+            if verdicts := attributor.after_reply(call, began):
                 self._apply(call, verdicts)
             outcome, decisions = read_reply(call, result, provenance_of(call, result, billed, ended - began))
         self._apply(call, decisions)
@@ -218,8 +228,8 @@ class PipelineExecutor:
                 case Pause(cause, fault):
                     reason = f"{chunk.prepared.recipe.provider}/{chunk.prepared.recipe.model}: {fault.summary}"
                     results.open_breaker(BreakerOpening(chunk.prepared, cause, reason, fault.retry_after or 0))
-                    self.give_back([call])
-                    self.give_back_waiting()
+                    self.give_back([call, *self._attributor(chunk.prepared).dismiss()])
+                    self.give_back(self.calls.remove(lambda waiting: waiting.chunk.fallback == chunk.fallback))
                 case EndProbe(closes_breaker):
                     if closes_breaker:
                         results.close_breaker(chunk.prepared)
@@ -270,14 +280,15 @@ class PipelineExecutor:
                     self.calls.add_unreserved(call, call.queued_at)
 
     def probe_if_needed(self) -> None:
-        if failed := self._attributor.oldest_undecided:
-            dispatcher = self.calls.dispatcher(failed.chunk.prepared)
-            if self._attributor.wants_probe(dispatcher.in_flight, dispatcher.scheduler.last_start, time.monotonic()):
-                self._probe(failed.chunk)
+        for attributor in self._attributors.values():
+            if failed := attributor.oldest_undecided:
+                dispatcher = self.calls.dispatcher(failed.chunk.prepared)
+                if attributor.wants_probe(dispatcher.in_flight, dispatcher.scheduler.last_start, time.monotonic()):
+                    self._probe(failed.chunk)
 
     def _probe(self, chunk: Chunk) -> None:
         self.results.open_probe(chunk)
-        self._follow_up(self._attributor.start_probe(chunk))
+        self._follow_up(self._attributor(chunk.prepared).start_probe(chunk))
 
     # Taking less work, and giving work back
 
@@ -289,7 +300,9 @@ class PipelineExecutor:
     def room(self) -> int:
         """Return how many rows the next chunk should claim, which is 0 if none should be taken now."""
         now = time.monotonic()
-        if self._is_halted or self._attributor.is_halting or self.calls.needs_budget or self.results.is_behind(now):
+        if self._is_halted or self.calls.needs_budget or self.results.is_behind(now):
+            return 0
+        if self._prepared and self._attributor(self._prepared).is_halting:
             return 0
         calls = self.calls.dispatcher(self._prepared).room() if self._prepared else _FIRST_CALLS
         return self._sizer.rows(calls, self._memory.free_bytes(), now)
@@ -306,13 +319,15 @@ class PipelineExecutor:
                 self.results.withdraw(call.chunk, request, partial(Wait, seconds=seconds))
             if call.is_probe:
                 self.results.end_probe(call.chunk)
-                self._attributor.cancel_probe()
-                self.give_back(self._attributor.dismiss())
+                attributor = self._attributor(call.chunk.prepared)
+                attributor.cancel_probe()
+                self.give_back(attributor.dismiss())
 
     def give_back_waiting(self, is_unwanted: Callable[[Call], bool] = lambda _: True) -> None:
         """Give back the waiting calls that match, and the failed calls that await a verdict."""
         self.give_back(self.calls.remove(is_unwanted))
-        self.give_back(self._attributor.dismiss())
+        for attributor in self._attributors.values():
+            self.give_back(attributor.dismiss())
 
     def abandon(self) -> None:
         """Stop for good: cancel the calls in flight, and give everything back."""

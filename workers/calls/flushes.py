@@ -97,7 +97,8 @@ class FlushWriter:
         outcomes: list[Outcome] = []
         for answer in flush.answers:
             prepared = flush.chunks[answer.claims[0].lease.id].prepared
-            result_hash = prepared.request_builder.result_hash(answer.request_hash)
+            result_hash = prepared.declared.request_builder.result_hash(answer.request_hash)
+            answered_by = None if answer.is_of_declared_model else prepared.fallback_name
             try:
                 values = refiners[prepared](answer.fields)
             except Exception as error:
@@ -110,7 +111,7 @@ class FlushWriter:
             # The call counts as made for the first row. Any other rows with the same request have saved one.
             saved_a_call = not (answer.is_new or answer.claims[0].answered)
             for claim in answer.claims:
-                outcomes.append(Write(claim, result_hash, values, saved_a_call))
+                outcomes.append(Write(claim, result_hash, values, saved_a_call, answered_by))
                 saved_a_call = True
         return outcomes
 

@@ -10,12 +10,13 @@ from workers.calls.work import Call, PreparedPipeline
 class OpenCalls:
     """Holds the follow-up calls that need budget, and a dispatcher for each provider that the pipeline has named.
 
-    After an edit that changes the provider, the calls that were already prepared finish on the old one.
+    After an edit that changes the provider, the calls that were already prepared finish on the old one. A fallback
+    model has a dispatcher of its own, even if it has the same provider.
     """
 
     def __init__(self, new_dispatcher: Callable[[PreparedPipeline], Dispatcher]) -> None:
         self._new_dispatcher = new_dispatcher
-        self._dispatchers: dict[str, Dispatcher] = {}
+        self._dispatchers: dict[tuple[str, int], Dispatcher] = {}
         self._unreserved: list[Call] = []
 
     @property
@@ -31,10 +32,10 @@ class OpenCalls:
         return sum(dispatcher.in_flight for dispatcher in self._dispatchers.values())
 
     def dispatcher(self, prepared: PreparedPipeline) -> Dispatcher:
-        provider = prepared.recipe.provider
-        if provider not in self._dispatchers:
-            self._dispatchers[provider] = self._new_dispatcher(prepared)
-        return self._dispatchers[provider]
+        key = prepared.recipe.provider, prepared.pipeline.asked_fallback
+        if key not in self._dispatchers:
+            self._dispatchers[key] = self._new_dispatcher(prepared)
+        return self._dispatchers[key]
 
     def add_unreserved(self, call: Call, queued_at: float) -> None:
         call.queued_at = queued_at

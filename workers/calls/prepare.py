@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.providers.replies import Reply
 from registry.queue import chains, over_budget, trials
@@ -30,6 +32,8 @@ class ReadRows(NamedTuple):
     # Those of the other rows.
     outcomes: Sequence[Outcome] = ()
     bytes_per_row: float = 0
+    # For a fallback's chunk: the declared model's stored answers, whose rows are not among `requests`.
+    declared_answers: Sequence[Answer] = ()
 
 
 class Lookup(NamedTuple):
@@ -57,7 +61,7 @@ def read_rows(db: Database, claimed: Claimed, max_bytes: int) -> ReadRows:
     """Read the claimed rows, and build a request for each row whose result is not up to date."""
     if claimed.requests:
         return ReadRows(triage.merged(claimed.requests))
-    prepared = claimed.chunk.prepared
+    prepared = claimed.chunk.prepared.declared
     with db.transaction() as tx:
         unsettled = chains.unsettled(tx, prepared.pipeline, claimed.claims)
         read = prepared.triage.read(tx, claimed.claims, max_bytes)
@@ -70,7 +74,22 @@ def read_rows(db: Database, claimed: Claimed, max_bytes: int) -> ReadRows:
             outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
         else:
             requests.append(decided)
-    return ReadRows(triage.merged(requests), outcomes, read.bytes_per_row)
+    read_rows = ReadRows(triage.merged(requests), outcomes, read.bytes_per_row)
+    return _for_fallback(db, claimed.chunk.prepared, read_rows) if claimed.chunk.fallback else read_rows
+
+
+def _for_fallback(db: Database, fallback: PreparedPipeline, read: ReadRows) -> ReadRows:
+    """Turn the requests into the fallback's. What the declared model has answered is not bought from it again."""
+    with db.transaction() as tx:
+        stored = _stored_answers(tx, fallback.declared, read.requests)
+    builder, requests = fallback.request_builder, {}
+    for request in read.requests.values():
+        if request.hash not in stored:
+            body = builder.single(request.texts or ())
+            hash_ = builder.hash(body)
+            requests[hash_] = Request(hash_, body, request.texts, request.claims)
+    answered = [structs.replace(answer, request_bytes=0, is_of_declared_model=True) for answer in stored.values()]
+    return read._replace(requests=requests, declared_answers=answered)
 
 
 def find_stored_answers(tx: Transaction, settings: Settings, claimed: Claimed, requests: dict[str, Request]) -> Lookup:

@@ -136,20 +136,20 @@ class ExecutorSupervisor:
         executor.give_back(executor.calls.remove_overdue(self._reviewed_at))
         if executor.calls.needs_permits:
             trial_ids = [chunk.prepared.trial_id for chunk in self.chunks]
-            is_active, stopped_backfills = await self._context.blocking(self._still_wanted, trial_ids)
+            model, stopped_backfills = await self._context.blocking(self._still_wanted, trial_ids)
 
             def is_wanted(call: Call) -> bool:
                 is_stopped = not call.is_live and call.requests[0].claims[0].backfill_id in stopped_backfills
-                return (is_active or call.chunk.is_probe) and not is_stopped
+                return (call.chunk.fallback == model or call.chunk.is_probe) and not is_stopped
 
-            if stopped_backfills or not is_active:
+            if stopped_backfills or any(chunk.fallback != model for chunk in self.chunks):
                 executor.give_back(executor.calls.remove(lambda call: call.is_fresh and not is_wanted(call)))
         executor.calls.request_permits()
 
-    def _still_wanted(self, trial_ids: list[int | None]) -> tuple[bool, list[int]]:
+    def _still_wanted(self, trial_ids: list[int | None]) -> tuple[int | None, list[int]]:
         with self._context.db.transaction() as tx:
             if self._is_trial:
-                return trials.are_wanted(tx, trial_ids), []
+                return 0 if trials.are_wanted(tx, trial_ids) else None, []
             return chunks.still_wanted(tx, self._pipeline_id)
 
     async def _flush_forever(self) -> None:

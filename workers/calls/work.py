@@ -26,6 +26,9 @@ class PreparedPipeline:
         self, settings: Settings, pipeline: Pipeline, server_started_at: datetime | None, trial_id: int | None = None
     ) -> None:
         self.pipeline = pipeline
+        # The same revision with its declared model. It is another object only for a fallback.
+        self.declared = self
+        self._fallbacks: dict[int, PreparedPipeline] = {}
         self.trial_id = trial_id
         # Identifies the server that the pipeline was read from. After a failover, its revision may mean another plan.
         self.server_started_at = server_started_at
@@ -47,6 +50,18 @@ class PreparedPipeline:
             for ceiling in self.ceilings
             if ceiling.measure != "calls" and getattr(least, ceiling.measure) <= ceiling.limit
         ]
+
+    def fallback(self, settings: Settings, position: int) -> "PreparedPipeline":
+        """Return this revision with a fallback model in place of the declared one. Raises RowmillError."""
+        if position not in self._fallbacks:
+            prepared = PreparedPipeline(settings, self.pipeline.asking_fallback(position), self.server_started_at)
+            prepared.declared = self
+            self._fallbacks[position] = prepared
+        return self._fallbacks[position]
+
+    @property
+    def fallback_name(self) -> str | None:
+        return None if self.declared is self else f"{self.recipe.provider}/{self.recipe.model}"
 
     def never_fits(self, call: "Call") -> budgets.Ceiling | None:
         """Return a ceiling that this call alone could exceed, even on a day with no other spend."""
@@ -76,6 +91,11 @@ class Chunk:
     @property
     def pipeline_id(self) -> int:
         return self.prepared.pipeline.id
+
+    @property
+    def fallback(self) -> int:
+        """The position of the fallback model that its calls go to, or 0 for the declared model."""
+        return self.prepared.pipeline.asked_fallback
 
     def mark_lost(self) -> None:
         """Note that the lease is no longer good, so that no further call starts under it."""

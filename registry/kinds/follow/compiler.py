@@ -21,6 +21,7 @@ from registry.planning.scope import Scope
 from registry.planning.tables import Tables, access_problems, resolve
 from registry.plans import spelling
 from registry.plans.plan import Cursor, Limits, Plan
+from registry.plans.recipes import ANSWERED_BY, Recipe
 from registry.queue import chains
 from registry.transforms.registered import declared_transform, transform_of
 
@@ -78,7 +79,7 @@ class _Compiler:
         if problems := transform_of(plan).target_problems(scope):
             raise Invalid(problems)
         plan = self._with_dependencies(plan)
-        missing = self.catalog.stored_types(targets.missing_columns(self.tables, plan.recipe))
+        missing = self.catalog.stored_types(targets.missing_columns(self.tables, plan))
         ddl = "; ".join(transform_of(plan).target_ddl(self.tables, missing)) or None
         return Compiled(plan, self.tables, missing, ddl, self._advice(plan))
 
@@ -123,10 +124,16 @@ class _Compiler:
             declared_budget=declaration.budget.as_written() if declaration.budget else None,
             row_identity=own.row_identity,
             labels=own.labels,
+            fallbacks=declaration.transform.fallback,
+            records_answerer=self._records_answerer(own.recipe),
             unqualified=scope.unqualified,
             unindexed_lookups=list(lookups.unindexed(scope)),
             checks_target=self.tables.target is not None and not self.tables.target.facts.owned,
         )
+
+    def _records_answerer(self, recipe: Recipe) -> bool:
+        has_column = self.tables.target is not None and ANSWERED_BY.keys() <= self.tables.target.attributes.keys()
+        return bool(self.declaration.transform.fallback) or (has_column and not recipe.is_computed_in_sql)
 
     def _with_dependencies(self, plan: Plan) -> Plan:
         scope, tx = self.scope, self.catalog.tx

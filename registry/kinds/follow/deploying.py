@@ -140,7 +140,7 @@ def deploy_version(
         _refill_lost_columns(tx, pipeline, compiled)
     created_tables.protect_target(tx, pipeline.id, plan, is_new=compiled.tables.target is None)
     backups.update_grants(tx)
-    if earlier and plan.recipe.costs_money and earlier.recipe != plan.recipe:
+    if earlier and plan.recipe.costs_money and (earlier.recipe, earlier.fallbacks) != (plan.recipe, plan.fallbacks):
         backfills.pause_requested(tx, pipeline.id, "the declaration changed while it ran")
     if earlier and earlier.target != plan.target:
         pipeline = pipeline_updates.forget_adoption(tx, pipeline)

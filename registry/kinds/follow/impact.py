@@ -48,7 +48,7 @@ def _count(tx: Transaction, settings: Settings, stored: Pipeline, declaration: D
     is_new = earlier is None or not stored.started_at
     selects_others = earlier is None or is_new or plan.selects_other_rows_than(earlier)
     if compiled.tables.target:
-        impact.new_columns = [column for column in compiled.missing if column not in plan.recipe.system_columns]
+        impact.new_columns = [column for column in compiled.missing if column not in plan.system_columns]
     if not plan.recipe.is_keyed_by_source:
         if selects_others:
             impact.notes.append("it is built whole, from every row of its source")

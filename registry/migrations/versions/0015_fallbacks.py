@@ -1,4 +1,4 @@
-"""Fallbacks."""
+"""The fallback model that answers while a breaker is open."""
 
 from pathlib import Path
 

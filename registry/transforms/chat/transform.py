@@ -6,7 +6,7 @@ from msgspec import structs
 
 from registry.db.database import Transaction
 from registry.declarations.follow import Declaration
-from registry.errors import Invalid, Problem, RowmillError
+from registry.errors import Invalid, Location, Problem, RowmillError
 from registry.planning.groupings import compile_selection
 from registry.planning.keys import enrichment_key
 from registry.planning.scope import Scope
@@ -38,11 +38,14 @@ class ChatTransform(PerRowTransform):
     @classmethod
     def settings_problems(cls, settings: Settings, declaration: Declaration) -> list[Problem]:
         problems = []
-        if declaration.transform.model:
+        transform = declaration.transform
+        models: dict[Location, str] = {("model",): transform.model} if transform.model else {}
+        models |= {("fallback", position): model for position, model in enumerate(transform.fallback)}
+        for at, model in models.items():
             try:
-                settings.provider(declaration.transform.model.partition("/")[0])
+                settings.provider(model.partition("/")[0])
             except RowmillError as error:
-                problems.append(Problem(("transform", "model"), str(error)))
+                problems.append(Problem(("transform", *at), str(error)))
         members = declaration.trigger.members
         if members and members.limit > settings.max_group_members:
             message = f"is above the setting max_group_members, which is {settings.max_group_members}"
@@ -51,13 +54,15 @@ class ChatTransform(PerRowTransform):
 
     def require_price(self, settings: Settings) -> None:
         try:
-            pricing_for(settings, self.plan)
+            for plan in self.plan.for_each_model:
+                pricing_for(settings, plan)
         except RowmillError as error:
             raise Invalid([Problem(("budget",), str(error))]) from None
 
     def settings_advice(self, settings: Settings) -> list[str]:
-        variable = settings.provider(self.recipe.provider).api_key_env
-        return [f"{variable} is not set here; workers need it"] if variable and not os.environ.get(variable) else []
+        providers = [settings.provider(plan.question.provider) for plan in self.plan.for_each_model]
+        variables = dict.fromkeys(variable for provider in providers for variable in provider.variables)
+        return [f"{name} is not set here; workers need it" for name in variables if not os.environ.get(name)]
 
     def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
         return preview.preview(tx, settings, self.plan)

@@ -11,6 +11,7 @@ from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.ownership import owners
 from registry.plans import grains
 from registry.plans.plan import Plan
+from registry.plans.recipes import ANSWERED_BY
 from registry.queue import settlement
 from registry.queue.outcomes import FOREIGN_ROW, Dead, Keep, Outcome, Remove, Write, of_type
 from registry.queue.rows import target_pieces
@@ -25,7 +26,11 @@ class Settler:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         plan = pipeline.deployed
-        outputs = [quoted(output.column) for output in plan.per_row.outputs]
+        self._records_answerer = plan.records_answerer
+        types = {output.column: output.type for output in plan.per_row.outputs}
+        if plan.records_answerer:
+            types |= ANSWERED_BY
+        outputs = [quoted(column) for column in types]
         self._record = defstruct("Record", ["g", "i", "r", *(f"v{n}" for n in range(len(outputs)))], gc=False)
         self._write = sql(
             "write",
@@ -34,7 +39,7 @@ class Settler:
             key_values=_key_values(plan),
             outputs=comma_separated(outputs),
             values=comma_separated(f"w.v{n}" for n in range(len(outputs))),
-            definitions=comma_separated(f"v{n} {output.type}" for n, output in enumerate(plan.per_row.outputs)),
+            definitions=comma_separated(f"v{n} {type_}" for n, type_ in enumerate(types.values())),
             assignments=comma_separated(
                 f"{column} = excluded.{column}" for column in [*outputs, *plan.recipe.system_columns]
             ),
@@ -53,10 +58,16 @@ class Settler:
         settlement.settle(tx, self._pipeline, ended)
         return ended
 
+    def _records(self, writes: Sequence[Write]) -> list[object]:
+        record = self._record
+        if self._records_answerer:
+            return [record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values, w.answered_by) for w in writes]
+        return [record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values) for w in writes]
+
     def _change_target(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
         def write(writes: Sequence[Write]) -> list[str]:
             """Returns the grains for which somebody inserted a row while the call was in flight."""
-            rows = [self._record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values) for w in writes]
+            rows = self._records(writes)
             pipeline = self._pipeline
             count = tx.run(self._write, rows=as_json(rows), generation=pipeline.generation, adopted=pipeline.adopted)
             if count == len(writes) or pipeline.adopted:

@@ -31,7 +31,7 @@ class Request(Struct, gc=False):
 
     hash: str
     body: bytes
-    # The placeholders' values, kept only where rows are packed and in dry runs.
+    # The placeholders' values, kept only for packs, fallbacks and dry runs.
     texts: Sequence[str] | None
     # Empty in a dry run.
     claims: list[Claim]
@@ -74,7 +74,7 @@ class Triage:
         self._reader = grain_reader(settings, pipeline, has_target=has_target)
         self._stage: Stage = "members" if plan.group else "request"
         self._max_row_bytes = settings.max_row_bytes
-        self._is_packed = plan.limits.rows_per_call > 1
+        self._keeps_texts = plan.limits.rows_per_call > 1 or bool(plan.fallbacks)
 
     def read(self, tx: Transaction, marks: Sequence[M], total_bytes: int) -> Read[M]:
         """Read the marks' grains. Once `total_bytes` is reached, the remaining grains come without their inputs."""
@@ -183,7 +183,7 @@ class Triage:
             return _KEEP_CURRENT
         if row.deferral and not is_dry:
             return row.deferral
-        return Request(request_hash, body, texts if is_dry or self._is_packed else None, [])
+        return Request(request_hash, body, texts if is_dry or self._keeps_texts else None, [])
 
 
 def merged(requests: Iterable[Request]) -> dict[str, Request]:

@@ -61,6 +61,7 @@ ENRICH = [
         [
             Field("transform.type", "Type"),
             Field("transform.model", "Model", "As provider/model.", when=_LLM, suggests="models"),
+            Field("transform.fallback", "Fallback models", "Asked in order while the model is unavailable.", when=_LLM),
             Field(
                 "transform.request_template",
                 "Request",
