@@ -3,6 +3,7 @@
 import pytest
 
 from registry.errors import Invalid, RowmillError
+from registry.operations import control
 from tests.harness import until
 
 OUTAGE = {"status": 503}
@@ -114,7 +115,8 @@ def test_a_dearer_fallback_passes_no_budget_by_the_provider_s_own_count(new_site
 def test_a_backfill_by_batch_waits_for_the_declared_model(fleet):
     pipe = fleet.pipe(40)
     (fallback,) = with_fallbacks(pipe, "claude")
-    pipe.apply(from_now=True)
+    pipe.apply(enable=False)
+    control.enable(pipe.db, "test", pipe.name, from_now=True)
     pipe.behave(OUTAGE)
     pipe.insert(1)
     until(lambda: pipe.written)
