@@ -16,6 +16,13 @@ from registry.plans.plan import Plan
 _RESPELLED = ("date", "timestamp without time zone", "real", "character", "cidr")
 
 
+def canonical_text(base: str, value: str) -> str:
+    """SQL for the text of a key's value. Values that are equal, such as 1.0 and 1.00, have the same text."""
+    if base == "numeric":
+        return f"trim_scale({value})::text"
+    return f"lower({value}::text)" if base == "citext" else f"{value}::text"
+
+
 def former_types(columns: list[Column], earlier: Plan) -> dict[str, list[str]]:
     """For each of these columns that has been widened, the earlier types in which its values had another text."""
     earlier_types = {column.name: column.type for column in earlier.reads}

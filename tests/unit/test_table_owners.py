@@ -43,6 +43,7 @@ OWNERS = {
     "registry/state/samples": ["samples"],
     "registry/state/saved_versions": ["versions"],
     "registry/tables/outputs": ["outputs"],
+    "registry/transforms/rollup/hidden_groups": ["hidden_groups"],
     "registry/transforms/rollup/history": ["counted_rows", "histories", "kept", "kept_totals"],
 }
 

@@ -10,8 +10,6 @@ from registry.languages.sql.expressions import check_expression, folded, parse_o
 # What is not supported. Each entry gives a name for the message, and then the keywords that locate it in the text.
 _UNSUPPORTED_CLAUSES = {
     "joins": ("a join", "JOIN", ","),
-    "having": ("HAVING", "HAVING"),
-    "order": ("ORDER BY", "ORDER BY"),
     "limit": ("LIMIT", "LIMIT", "FETCH"),
     "offset": ("OFFSET", "OFFSET"),
     "distinct": ("SELECT DISTINCT", "DISTINCT"),
@@ -30,7 +28,7 @@ _UNSUPPORTED_NODES: list[tuple[type[exp.Expr], tuple[str, ...]]] = [
     (exp.GroupingSets, ("GROUPING SETS", "GROUPING SETS")),
     (exp.TableSample, ("TABLESAMPLE", "TABLESAMPLE")),
 ]
-_SHAPE = "should be one INSERT INTO target (columns) SELECT … FROM source GROUP BY …"
+_SHAPE = "should be one INSERT INTO target (columns) SELECT … FROM source …"
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,7 @@ class InsertSelect:
     # The selected expression for each column of the target.
     items: dict[str, exp.Expr]
     group_by: list[exp.Expr]
+    having: exp.Expr | None
     aliases: dict[str, exp.Expr]
 
 
@@ -50,6 +49,8 @@ def parse_statement(text: str) -> InsertSelect:
     if not isinstance(insert, exp.Insert) or insert.expression is None:
         raise ValueError(_SHAPE)
     select = insert.expression.unnest()
+    # A table has no order.
+    select.set("order", None)
     for kind, words in _UNSUPPORTED_NODES:
         if insert.find(kind):
             raise _unsupported(text, *words)
@@ -63,8 +64,8 @@ def parse_statement(text: str) -> InsertSelect:
     source, group = select.args.get("from_"), select.args.get("group")
     if not source or not isinstance(source.this, exp.Table) or not isinstance(source.this.this, exp.Identifier):
         raise ValueError("needs FROM and one table")
-    if not group or not group.expressions:
-        raise ValueError("needs GROUP BY: a rollup has one row for each group")
+    if group and not group.expressions:
+        raise _unsupported(text, "GROUP BY ALL", "GROUP BY")
     if not isinstance(insert.this, exp.Schema):
         raise ValueError("needs the target's columns in brackets after its name")
     columns = [folded(column) for column in insert.this.expressions]
@@ -78,12 +79,20 @@ def parse_statement(text: str) -> InsertSelect:
             if (table := column.args.get("table")) and folded(table) == folded(alias.this):
                 column.set("table", None)
     items = [item.unalias() for item in select.expressions]
-    where = select.args["where"].this if select.args.get("where") else None
-    for tree in filter(None, [*items, *group.expressions, where]):
+    where, having = (clause.this if (clause := select.args.get(name)) else None for name in ("where", "having"))
+    group_by = _flattened(group.expressions) if group else []
+    for tree in filter(None, [*items, *group_by, where, having]):
         check_expression(tree, "expression")
     aliases = {folded(item.args["alias"]): item.unalias() for item in select.expressions if isinstance(item, exp.Alias)}
     by_column = dict(zip(columns, items, strict=True))
-    return InsertSelect(_table(source.this), _table(insert.this.this), where, by_column, group.expressions, aliases)
+    return InsertSelect(_table(source.this), _table(insert.this.this), where, by_column, group_by, having, aliases)
+
+
+def _flattened(terms: list[exp.Expr]) -> list[exp.Expr]:
+    """GROUP BY (a, b) groups by a and b, and GROUP BY () by nothing."""
+    return [
+        part for term in terms for part in (_flattened(term.expressions) if isinstance(term, exp.Tuple) else [term])
+    ]
 
 
 def _table(table: exp.Table) -> TableName:

@@ -1,4 +1,4 @@
-"""Joined_rollups."""
+"""The totals of groups that HAVING leaves out, and marks that wait for their rows to settle."""
 
 from pathlib import Path
 

@@ -4,25 +4,26 @@ from hashlib import sha256
 
 from sqlglot import exp
 
-from registry.db.catalog import CatalogType
 from registry.db.columns import Column
-from registry.db.names import TableName
-from registry.db.statements import as_json, comma_separated
+from registry.db.names import MAX_NAME_BYTES, TableName
+from registry.db.statements import as_json, comma_separated, quoted
 from registry.declarations import rollups as declared
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem
-from registry.languages.sql.expressions import folded, parse_expression, written
+from registry.languages.sql.expressions import folded, parse_condition, parse_expression, written
 from registry.languages.sql.insert_select import InsertSelect, parse_statement
-from registry.planning import targets
-from registry.planning.expressions import aggregates_in, bind, checked_type, compile_condition, result_type
+from registry.planning import guard, targets
+from registry.planning.expressions import aggregates_in, bind, checked_type, compile_condition, result_type, type_check
 from registry.planning.keys import row_key
 from registry.planning.scope import Scope
 from registry.planning.tables import source_keys
 from registry.plans.grains import KEY_TYPES
 from registry.plans.plan import KeyPart
-from registry.plans.recipes import Formula, GroupKey, Rollup
+from registry.plans.recipes import TOTAL_KEY, Formula, GroupKey, Rollup
+from registry.transforms.rollup import hidden_groups
 from registry.transforms.rollup import keys as rollup_keys
 from registry.transforms.rollup.target import SURROGATE, measure_type
+from registry.transforms.rollup.totals import Totals
 from registry.transforms.transform import CompiledRecipe
 
 # The log's text of other types depends on the writer's session settings, and a delta needs the exact value.
@@ -70,25 +71,33 @@ class _RollupCompiler:
         self._declaration = declaration
         self._keys: list[GroupKey] = []
         self._measures: list[Formula] = []
-        self._slots = ["count(*)"]
+        self._totals = Totals(scope)
         self._from_state: list[str | None] = []
-        # If a numeric column loses its declared scale, an average's last digits are no longer exact. A rollup whose
-        # history is in running totals goes on using them anyway, since the history would otherwise be lost.
-        earlier = scope.earlier.recipe if scope.earlier else None
-        self._has_kept_totals = isinstance(earlier, Rollup) and earlier.keeps_history and earlier.from_state is not None
+        self._having: str | None = None
+        self._having_from_state: str | None = None
+        self._dependent_columns: list[str] = []
 
     def from_form(self) -> None:
-        """Compile the fields `group_by` and `measures`."""
+        """Compile the fields `group_by`, `measures` and `having`."""
         scope, declaration = self._scope, self._declaration
-        for position, key in enumerate(declaration.group_by or self._keys_of_target()):
+        is_given = "group_by" in declaration.model_fields_set
+        if is_given and not declaration.group_by:
+            self._keys.append(rollup_keys.OF_GRAND_TOTAL)
+        for position, key in enumerate(declaration.group_by if is_given else self._keys_of_target()):
             with scope.checking("group_by", position):
                 self._keys.append(rollup_keys.from_form(scope, key, declaration.timezone or "UTC"))
+        measures = {}
         for position, measure in enumerate(declaration.measures):
             with scope.checking("measures", position):
-                self._add_measure(measure.name, self._measure_tree(measure))
+                measures[measure.name] = tree = self._measure_tree(measure)
+                self._add_measure(measure.name, tree)
+        # A name in the condition may be that of a key or a measure that has just been refused.
+        if declaration.having and not scope.problems:
+            with scope.checking("having"):
+                self._add_having(self._having_tree(declaration.having, measures))
 
     def from_statement(self, statement: InsertSelect) -> None:
-        """Compile the field `sql`, which is an INSERT … SELECT … GROUP BY."""
+        """Compile the field `sql`, which is an INSERT … SELECT."""
         scope = self._scope
         with scope.checking("sql"):
             for table, named in (scope.source.name, statement.source), (scope.tables.target_name, statement.target):
@@ -102,13 +111,21 @@ class _RollupCompiler:
                 for same in grouped
                 if same in (tree, _without_date_cast(tree))
             }
-            if unselected := [tree for tree in grouped if tree not in keys.values()]:
-                raise ValueError(f"groups by {written(unselected[0])}, which it does not select")
             if system := [column for column in items if column.startswith("_")]:
                 raise ValueError(f"{system[0]!r} starts with _, which marks system columns")
             self._keys += [rollup_keys.from_tree(scope, column, items[column]) for column in keys]
+            for tree in (tree for tree in dict.fromkeys(grouped) if tree not in keys.values()):
+                self._keys.append(rollup_keys.from_tree(scope, self._hidden_key_name(tree), tree))
+            if len(self._keys) > declared.MAX_KEYS:
+                raise ValueError(f"groups by {len(self._keys)} keys, and the most is {declared.MAX_KEYS}")
+            if not grouped:
+                if not (statement.having or any(aggregates_in(tree, scope) for tree in items.values())):
+                    raise ValueError("needs GROUP BY or an aggregate: a rollup has one row for each group")
+                self._keys.append(rollup_keys.OF_GRAND_TOTAL)
             for column in (column for column in items if column not in keys):
                 self._add_measure(column, items[column])
+            if statement.having:
+                self._add_having(bind(statement.having.copy(), scope))
 
     def finish(self, *, by_triggers: bool) -> Rollup:
         """Build the recipe. It uses deltas only if triggers log exact values and totals give every measure."""
@@ -120,25 +137,39 @@ class _RollupCompiler:
         is_exact = len(from_state) == len(self._measures) and all(
             column.base in _LOGGED_EXACTLY for column in scope.columns
         )
+        if self._having:
+            is_exact = is_exact and bool(self._having_from_state) and hidden_groups.can_hold(scope, self._keys)
+        keeps_history = self._declaration.on_source_delete == "keep"
         uses_deltas = is_exact and by_triggers and not scope.joins
-        slots, keeps = self._slots if uses_deltas else self._slots[:1], self._declaration.on_source_delete == "keep"
+        slots = self._totals.slots if uses_deltas else self._totals.slots[:1]
         return Rollup(
-            self._keys, self._measures, slots, from_state if uses_deltas else None, keeps, self._digest(slots)
+            keys=self._keys,
+            measures=self._measures,
+            slots=slots,
+            from_state=from_state if uses_deltas else None,
+            keeps_history=keeps_history,
+            digest=self._digest(slots),
+            having=self._having,
+            having_from_state=self._having_from_state if uses_deltas else None,
+            dependent_columns=self._dependent_columns,
         )
 
     def _digest(self, slots: list[str]) -> int:
         """A digest of the declaration. The compiled SQL would change with column types and parser versions."""
         declared = self._declaration.as_written()
         meaning = [declared.get(field) for field in ("filter", "measures", "sql", "timezone")]
-        keys = sorted(map(as_json, declared.get("group_by", ())))
+        # A stored digest must stay valid, so these fields count only where they are used.
+        meaning += [{field: declared[field]} for field in ("having", "lookups") if declared.get(field)]
+        keys = [TOTAL_KEY] if declared.get("group_by") == [] else sorted(map(as_json, declared.get("group_by", ())))
         return int(sha256(as_json([self._scope.source.name, keys, len(slots), meaning]).encode()).hexdigest()[:15], 16)
 
     def _keys_of_target(self) -> list[declared.GroupKeyDeclaration]:
         target = self._scope.tables.target
         unique = [index.columns for index in target.indexes if index.unique] if target else []
-        columns = next((key for key in unique if key != [SURROGATE]), None)
+        columns = next((key for key in unique if key not in ([SURROGATE], [TOTAL_KEY])), None)
         if not columns:
-            self._scope.problems.append(Problem(("group_by",), "is required, unless the target exists and has a key"))
+            fault = "is required, unless the target exists and has a key; for a grand total, write group_by: []"
+            self._scope.problems.append(Problem(("group_by",), fault))
         return [declared.GroupKeyDeclaration(column=name) for name in columns or ()]
 
     def _grouped_item(self, statement: InsertSelect, tree: exp.Expr) -> exp.Expr:
@@ -149,6 +180,26 @@ class _RollupCompiler:
         elif isinstance(tree, exp.Column) and not tree.table and folded(tree.this) not in self._scope.source.attributes:
             tree = statement.aliases.get(folded(tree.this), tree)
         return bind(tree.copy(), self._scope).unnest()
+
+    def _hidden_key_name(self, tree: exp.Expr) -> str:
+        """The target's column for a key that the statement groups by and does not select."""
+        name = f"_key_{tree.name.replace('.', '_')}"
+        is_usable = len(name.encode()) <= MAX_NAME_BYTES and name not in (key.column for key in self._keys)
+        return name if isinstance(tree, exp.Column) and is_usable else f"_key_{len(self._keys) + 1}"
+
+    def _having_tree(self, condition: str, measures: dict[str, exp.Expr]) -> exp.Expr:
+        """Bind the field `having`. Outside an aggregate, a name means the key or the measure of that name."""
+        tree = exp.Paren(this=parse_condition(condition))
+        outputs = {key.column: exp.Var(this=key.sql) for key in self._keys} | measures
+        for column in self._outside_aggregates(tree):
+            if not column.table and (name := folded(column.this)) in outputs:
+                # Outputs are bound already, so they are put in after the rest has been bound.
+                column.replace(exp.Null()).meta["output"] = name
+        bound = exp.Paren(this=bind(tree, self._scope))
+        for stand_in in list(bound.find_all(exp.Null)):
+            if name := stand_in.meta.get("output"):
+                stand_in.replace(exp.Paren(this=outputs[name].copy()))
+        return bound
 
     def _measure_tree(self, measure: declared.Measure) -> exp.Expr:
         scope = self._scope
@@ -178,50 +229,40 @@ class _RollupCompiler:
 
     def _add_measure(self, column: str, tree: exp.Expr) -> None:
         scope = self._scope
-        sql = f"({written(tree)})"
-        tail = f"GROUP BY {comma_separated(key.grouped_by for key in self._keys) or '()'}"
+        sql, tail = f"({written(tree)})", self._group_by_for(tree)
         natural = checked_type(scope, sql, tail)
         type_ = measure_type(scope, column, natural)
         sql = targets.assignable(sql, natural, type_)
         self._measures.append(Formula(column, type_.sql, sql, natural.sql, targets.narrows(natural, type_)))
         result_type(scope, self._measures[-1].sql, tail)
-        from_state = self._over_state(tree.copy())
+        from_state = self._totals.over_state(tree)
         self._from_state.append(from_state and targets.assignable(from_state, natural, type_))
 
-    def _over_state(self, tree: exp.Expr) -> str | None:
-        """The measure as SQL over the running totals in the array `state`, if they determine it exactly."""
-        tree = exp.Paren(this=tree)
-        for call in aggregates_in(tree, self._scope):
-            whole = call.parent if isinstance(call.parent, exp.Filter) and call.arg_key == "this" else call
-            if (total := self._total(call, whole)) is None:
-                return None
-            whole.replace(exp.Var(this=total))
-        return None if tree.find(exp.Column) else written(tree)
+    def _add_having(self, tree: exp.Expr) -> None:
+        scope = self._scope
+        sql, tail = f"({written(tree)})", self._group_by_for(tree)
+        guard.check_value(scope, sql, tail)
+        type_check(scope.catalog, f"SELECT FROM {scope.rows} s {tail} HAVING {sql}")
+        self._having = sql
+        reads_a_key = any(part.name == key.sql for part in tree.find_all(exp.Var) for key in self._keys)
+        self._having_from_state = None if reads_a_key else self._totals.over_state(tree)
 
-    def _total(self, call: exp.Expr, whole: exp.Expr) -> str | None:
-        """One aggregate call as SQL over running totals, or None if totals cannot give it exactly."""
-        name = call.name.lower() if isinstance(call, exp.Anonymous) else ""
-        if name not in ("count", "sum", "avg") or len(call.expressions) != 1 or call.find(exp.Distinct, exp.Order):
-            return None
-        argument = written(call.expressions[0])
-        where = f" FILTER ({written(whole.expression).strip()})" if whole is not call else ""
+    def _group_by_for(self, tree: exp.Expr) -> str:
+        """The GROUP BY clause for an expression. It includes the expression's columns that the keys determine."""
+        # A deleted row that still counts may have the same key as another row, and other values.
+        if self._declaration.on_source_delete != "keep":
+            for column in self._outside_aggregates(tree):
+                sql = f"s.{quoted(column.name)}"
+                if sql not in self._dependent_columns and rollup_keys.determine(self._scope, self._keys, column.name):
+                    self._dependent_columns.append(sql)
+        terms = [*(key.grouped_by for key in self._keys), *self._dependent_columns]
+        return f"GROUP BY {comma_separated(terms) or '()'}"
 
-        def slot(function: str) -> str:
-            sql = f"{function}({argument}){where}"
-            if sql not in self._slots:
-                self._slots.append(sql)
-            return f"state[{self._slots.index(sql) + 1}]"
-
-        if name == "count":
-            return f"{slot('count')}::bigint"
-        type_: CatalogType = result_type(self._scope, argument)
-        # An average's digits depend on the sum's scale, and a running sum keeps the scale of a deleted value.
-        has_fixed_digits = name == "sum" or "(" in type_.sql or self._has_kept_totals
-        if not (type_.base in targets.INTEGER_TYPES or (type_.base == "numeric" and has_fixed_digits)):
-            return None
-        if name == "avg":
-            return f"({slot('sum')} / nullif({slot('count')}, 0))"
-        return f"(CASE WHEN {slot('count')} > 0 THEN {slot('sum')} END)::{result_type(self._scope, written(whole)).sql}"
+    def _outside_aggregates(self, tree: exp.Expr) -> list[exp.Column]:
+        """The columns that an expression names outside its aggregates and their FILTER and WITHIN GROUP clauses."""
+        calls = [*aggregates_in(tree, self._scope), *tree.find_all(exp.Filter, exp.WithinGroup)]
+        inside = {id(column) for call in calls for column in call.find_all(exp.Column)}
+        return [column for column in tree.find_all(exp.Column) if id(column) not in inside]
 
 
 def _without_date_cast(tree: exp.Expr) -> exp.Expr:

@@ -3,7 +3,7 @@ SELECT EXISTS (SELECT FROM pg_constraint WHERE conrelid = %(target)s::regclass A
 
 -- name: new_groups
 SELECT {grain}, {bytes}, to_jsonb(f)::text FROM (
-    SELECT {columns}, state FROM ({fresh}) f WHERE tid IS NULL AND state[1] > 0
+    SELECT {columns}, state FROM ({fresh}) f WHERE tid IS NULL AND is_shown
 ) f WHERE {may_fail};
 
 -- name: changed_frozen_groups

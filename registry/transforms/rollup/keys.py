@@ -11,9 +11,22 @@ from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import targets
 from registry.planning.expressions import RESTORES_TYPE, aggregates_in, bind, checked_type, type_check
 from registry.planning.scope import Scope
-from registry.plans.recipes import GroupKey, Period
+from registry.plans.recipes import TOTAL_KEY, GroupKey, Period
 
 _UNITS = ("hour", "day", "week", "month")
+
+# A constant key gives a grand total's row an identity, so that it is written and watched like any group's.
+OF_GRAND_TOTAL = GroupKey(
+    column=TOTAL_KEY,
+    type="boolean",
+    sql="true::boolean",
+    natural_type="boolean",
+    is_narrowed=False,
+    is_nullable=False,
+    base="bool",
+    source_column=None,
+    period=None,
+)
 
 
 def from_form(scope: Scope, key: declared.GroupKeyDeclaration, timezone: str) -> GroupKey:
@@ -99,6 +112,19 @@ def _key(scope: Scope, name: str, sql: str, column: str | None, period: Period |
     type_check(scope.catalog, f"SELECT FROM {scope.rows} s GROUP BY {sql} ORDER BY {sql}")
     return GroupKey(
         name, type_.sql, sql, natural.sql, targets.narrows(natural, type_), is_nullable, base, column, period
+    )
+
+
+def determine(scope: Scope, keys: list[GroupKey], column: str) -> bool:
+    """Whether a column is no key, and yet has one value in each group, since the keys identify a row of its table."""
+    grouped = {key.source_column for key in keys if not key.period}
+    if column in grouped:
+        return False
+    table, name = scope.source, column
+    prefix = column.removesuffix(name)
+    return any(
+        index.unique and all(table.attributes[part].not_null and prefix + part in grouped for part in index.columns)
+        for index in table.indexes
     )
 
 

@@ -1,4 +1,8 @@
-"""The queries of a rollup. Keys are selected as k0, k1, … and measures as v0, v1, …"""
+"""The queries of a rollup.
+
+Keys are selected as k0, k1, … and measures as v0, v1, … A group's running totals are in `state`, and `is_shown` says
+whether it should have a row in the target.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +13,7 @@ from registry.plans import images
 from registry.plans.grains import fitted, logged
 from registry.plans.plan import Join, Plan, enum_or_null, same_key
 from registry.plans.recipes import GroupKey, Rollup
+from registry.transforms.rollup.hidden_groups import HiddenGroups
 from registry.transforms.verification import differs_beyond_rounding
 
 sql = Statements(__file__, uses=[changes.sql])
@@ -29,13 +34,14 @@ class RollupQueries:
         self.keys = [f"k{n}" for n in range(len(rollup.keys))]
         self.values = [f"v{n}" for n in range(len(rollup.measures))]
         self.slot_numbers = range(1, len(rollup.slots) + 1)
+        self.hidden = HiddenGroups(pipeline_id, rollup.keys) if rollup.having_from_state else None
         self._pieces = {
             "id": str(pipeline_id),
             "source": plan.source,
             "target": plan.target,
             "filter": plan.filter or "true",
             "selected_keys": comma_separated(f"{key.sql} AS k{n}" for n, key in enumerate(rollup.keys)),
-            "group_by": comma_separated(key.grouped_by for key in rollup.keys),
+            "group_by": comma_separated([*(key.grouped_by for key in rollup.keys), *rollup.dependent_columns]),
         }
 
     @property
@@ -47,6 +53,10 @@ class RollupQueries:
         """Every group, computed from the whole source and the history."""
         return self._grouped(self._plan.rows, "true")
 
+    def shown(self) -> str:
+        """The groups that the target should hold."""
+        return f"SELECT * FROM ({self.whole()}) g WHERE is_shown"
+
     def recomputed(self) -> str:
         """The groups of the CTE `touched`, computed again. It may give other groups too."""
         return self._grouped(self._sliced(), f"key IN (SELECT {self.kept_key(self.keys)} FROM touched)")
@@ -57,15 +67,15 @@ class RollupQueries:
 
     def groups_of(self, rows: str) -> str:
         """The groups of some rows, each with its measures and its running totals in `state`."""
-        values = [f"{measure.sql} AS v{n}" for n, measure in enumerate(self._rollup.measures)]
-        state = comma_separated(f"coalesce({slot}, 0)" for slot in self._rollup.slots)
-        return self._sql(
-            "grouped", columns=comma_separated([self._pieces["selected_keys"], *values]), state=state, rows=rows
-        )
+        return self._groups_of(rows, self._pieces["group_by"])
 
     def values_from_state(self) -> str:
-        templates = enumerate(self._rollup.from_state or ())
-        return comma_separated(f"{template} AS v{n}" for n, template in templates) or "NULL"
+        """A select list that derives a group's measures and `is_shown` from its `state`."""
+        rollup = self._rollup
+        exists = "true" if rollup.is_grand_total else "state[1] > 0"
+        # A measure or the condition may fail on the totals of a group that has no rows left.
+        is_shown = f"CASE WHEN {exists} THEN {rollup.having_from_state or 'true'} IS TRUE ELSE false END"
+        return comma_separated([*_values(rollup.from_state or (), is_shown), f"{is_shown} AS is_shown"])
 
     @staticmethod
     def kept_key(keys: Sequence[str]) -> str:
@@ -109,10 +119,11 @@ class RollupQueries:
         )
 
     def held(self, of: str) -> str:
-        """The target's row for the keys under the alias `of`."""
+        """The target's row and the running totals for the keys under the alias `of`."""
         pairs = [(key, f"t.{quoted(key.column)}", f"{of}.k{n}") for n, key in enumerate(self._rollup.keys)]
         query = f"SELECT t.ctid AS tid, t.tableoid AS table_id, t._state AS held FROM {self._plan.target} t"
-        return _null_safe(query, [_Match(key, column, value, f"{column} = {value}") for key, column, value in pairs])
+        held = _null_safe(query, [_Match(key, column, value, f"{column} = {value}") for key, column, value in pairs])
+        return self.hidden.added_to(held, of) if self.hidden else held
 
     def all_held(self) -> str:
         """Every row of the target."""
@@ -160,7 +171,7 @@ class RollupQueries:
         return escape_percent(
             self._sql(
                 "differences",
-                whole=self.whole(),
+                shown=self.shown(),
                 all_held=self.all_held(),
                 same_group=self.same_group("c", "t"),
                 keys=comma_separated(either),
@@ -176,7 +187,21 @@ class RollupQueries:
     def _sql(self, name: str, **pieces: str) -> str:
         return sql.script(name, **self._pieces | pieces)
 
+    def _groups_of(self, rows: str, group_by: str) -> str:
+        rollup = self._rollup
+        values = _values([measure.sql for measure in rollup.measures], rollup.having)
+        return self._sql(
+            "grouped",
+            columns=comma_separated([self._pieces["selected_keys"], *values]),
+            state=comma_separated(f"coalesce({slot}, 0)" for slot in rollup.slots),
+            is_shown=f"{rollup.having or 'true'} IS TRUE",
+            rows=rows,
+            group_by=group_by,
+        )
+
     def _grouped(self, rows: str, which_kept: str) -> str:
+        # Grouping by a constant would give no group for no rows, where a grand total has one.
+        group_by = "()" if self._rollup.is_grand_total else self._pieces["group_by"]
         if self._rollup.keeps_history:
             reads = self._plan.reads
             columns = comma_separated(f"s.{quoted(column.name)}" for column in reads)
@@ -188,10 +213,10 @@ class RollupQueries:
                 keys=comma_separated(self.keys),
                 values=self.values_from_state(),
                 sums=comma_separated(f"sum(state[{n}])" for n in self.slot_numbers),
-                groups=self.groups_of(rows),
+                groups=self._groups_of(rows, group_by),
                 kept_keys=self._keys_in("image"),
             )
-        return self.groups_of(rows)
+        return self._groups_of(rows, group_by)
 
     def _keys_in(self, image: str) -> str:
         return comma_separated(
@@ -247,6 +272,14 @@ class RollupQueries:
             joined=same_key(join.key, "s", f"e{via}"),
             **pieces,
         )
+
+
+def _values(measures: Sequence[str], condition: str | None) -> list[str]:
+    """Select the measures of the groups that meet a condition. HAVING may be what keeps a measure from failing."""
+    return [
+        f"CASE WHEN {condition} THEN {measure} END AS v{n}" if condition else f"{measure} AS v{n}"
+        for n, measure in enumerate(measures)
+    ]
 
 
 def _uncut_type(key: GroupKey) -> str:

@@ -1,5 +1,5 @@
 -- name: grouped
-SELECT {columns}, ARRAY[{state}]::numeric[] AS state FROM {rows} s WHERE {filter} GROUP BY {group_by};
+SELECT {columns}, ARRAY[{state}]::numeric[] AS state, {is_shown} AS is_shown FROM {rows} s WHERE {filter} GROUP BY {group_by};
 
 -- name: logged
 -- The old row (with the sign -1) and the new row (with the sign 1) of each logged change that changed a value.
@@ -41,7 +41,7 @@ SELECT t.ctid AS tid, t.tableoid AS table_id, t._state AS held, t._generation, {
 (SELECT {columns} FROM {rows} s UNION ALL SELECT {kept} FROM rowmill.kept WHERE pipeline_id = {id} AND {wanted});
 
 -- name: with_kept_totals
-SELECT {keys}, {values}, state FROM (
+SELECT {keys}, state, {values} FROM (
     SELECT {keys}, ARRAY[{sums}] AS state FROM (
         SELECT {keys}, state FROM ({groups}) present
         UNION ALL SELECT {kept_keys}, state FROM rowmill.kept_totals WHERE pipeline_id = {id}
@@ -79,7 +79,7 @@ SELECT {image}, {row_key} FROM (SELECT {columns} FROM ({deleted}) s {joins} WHER
 -- The groups that differ from the target, except those that have a logged change or a dead letter.
 SELECT kind, jsonb_build_object({key}) FROM (
     SELECT {keys}, CASE WHEN t.tid IS NULL THEN 'missing' WHEN c.state IS NULL THEN 'extra' ELSE 'different' END AS kind
-    FROM ({whole}) c FULL JOIN ({all_held}) t ON {same_group}
+    FROM ({shown}) c FULL JOIN ({all_held}) t ON {same_group}
     WHERE (c.state IS NULL OR {differs}) AND ({is_frozen}) IS NOT TRUE AND (c.state IS NOT NULL OR t._generation IS NOT NULL)
 ) d
 FULL JOIN (SELECT *, true AS is_touched FROM ({touched}) g) g ON {is_touched}

@@ -3,7 +3,7 @@
 from registry.db.catalog import Catalog, CatalogType
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import comma_separated, quoted
+from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import Problem
 from registry.planning import targets
 from registry.planning.scope import Scope
@@ -27,14 +27,30 @@ def measure_type(scope: Scope, column: str, natural: CatalogType) -> CatalogType
 def problems(scope: Scope, plan: Plan) -> list[Problem]:
     """What in an existing target would refuse every group."""
     tables, keys = scope.tables, set(plan.target_key)
-    if tables.target and not _is_created(tables) and keys not in unique_keys(tables.target):
+    # Nobody could have indexed a key that only Rowmill names, so the first rebuild does.
+    has_hidden_key = any(key.startswith("_") for key in keys)
+    if tables.target and not (_is_created(tables) or has_hidden_key) and keys not in unique_keys(tables.target):
         message = (
             f"the keys ({', '.join(sorted(keys))}) must be those of a primary key or unique index of"
             f" {tables.target_name}"
         )
         return [Problem(("group_by",), message)]
+    if has_hidden_key and _has_foreign_rows(scope):
+        message = (
+            f"{tables.target_name} holds rows that Rowmill did not write, and the rollup's keys are not among their"
+            " columns, so they cannot be adopted; empty the table"
+        )
+        return [Problem(("target",), message)]
     # `replace_key` drops NOT NULL from the columns of an earlier key.
     return targets.column_problems(scope, plan, exempt=_created_key(tables))
+
+
+def _has_foreign_rows(scope: Scope) -> bool:
+    """Whether a target that no rollup has used yet holds rows."""
+    target = scope.tables.target
+    if target is None or "_state" in target.attributes:
+        return False
+    return bool(scope.catalog.tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {target.name.sql})")))
 
 
 def create_table(name: str, rollup: Rollup, columns: dict[str, str]) -> str:
@@ -54,10 +70,12 @@ def replace_key(tables: Tables, rollup: Rollup) -> list[str]:
     if not target or not old_key:
         return []
     has_id, name = SURROGATE in target.attributes, target.name.sql
-    if set(old_key) == set(rollup.own_key) and (has_id or not any(key.is_nullable for key in rollup.keys)):
+    # Otherwise the index is a plain one that a rebuild has made.
+    is_primary = not has_id and all(target.attributes[column].not_null for column in old_key)
+    if set(old_key) == set(rollup.own_key) and not (is_primary and any(key.is_nullable for key in rollup.keys)):
         return []
     index = quoted(key_index(name))
-    if has_id:
+    if not is_primary:
         return [f"DROP INDEX {quoted(target.facts.schema)}.{index}"]
     nullable = comma_separated(f"ALTER {quoted(column)} DROP NOT NULL" for column in old_key)
     return [

@@ -17,7 +17,7 @@ from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.transforms import previews, verification
 from registry.transforms.previews import PreviewColumn, TransformPreview
-from registry.transforms.rollup import history, keys, target
+from registry.transforms.rollup import hidden_groups, history, keys, target
 from registry.transforms.rollup.compiler import compile_rollup
 from registry.transforms.rollup.history import History
 from registry.transforms.rollup.queries import RollupQueries
@@ -58,12 +58,16 @@ class RollupTransform(Transform):
 
     def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
         plan, rollup = self.plan, self.recipe
-        columns = [PreviewColumn(key.column, "key", key.type) for key in rollup.keys]
+        shown_keys = [] if rollup.is_grand_total else rollup.keys
+        columns = [PreviewColumn(key.column, "key", key.type) for key in shown_keys]
         columns += [PreviewColumn(measure.column, "measure", measure.type) for measure in rollup.measures]
-        selected = comma_separated(f"{output.sql} AS {quoted(output.column)}" for output in rollup.outputs)
-        group_by = comma_separated(key.sql for key in rollup.keys)
+        outputs = [*shown_keys, *rollup.measures]
+        selected = comma_separated(f"{output.sql} AS {quoted(output.column)}" for output in outputs)
+        group_by = comma_separated([*(key.grouped_by for key in shown_keys), *rollup.dependent_columns]) or "()"
         statement = f"SELECT {selected}\nFROM {plan.rows} s\nWHERE {plan.filter or 'true'}\nGROUP BY {group_by}"
-        order = comma_separated(f"{quoted(key.column)} DESC NULLS LAST" for key in rollup.keys)
+        if rollup.having:
+            statement += f"\nHAVING {rollup.having}"
+        order = comma_separated(f"{quoted(key.column)} DESC NULLS LAST" for key in shown_keys) or "2"
         rows, groups = previews.first_rows(tx, statement, f"ORDER BY {order} LIMIT {_PREVIEW_GROUPS}")
         notes = previews.narrowing_notes(rollup.outputs)
         return TransformPreview(columns, notes, rows, statement=statement, groups=groups)
@@ -123,4 +127,5 @@ class RollupTransform(Transform):
 
     @classmethod
     def purge(cls, tx: Transaction, pipeline_id: int) -> None:
+        hidden_groups.purge(tx, pipeline_id)
         history.purge(tx, pipeline_id)

@@ -15,6 +15,7 @@ from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans.recipes import Rollup, key_index
 from registry.state.pipelines import Pipeline
+from registry.transforms.rollup import hidden_groups
 from registry.transforms.rollup.failed_groups import GROUP_ERRORS, FailedGroups
 from registry.transforms.rollup.history import History
 from registry.transforms.rollup.queries import RollupQueries
@@ -153,11 +154,12 @@ class RollupWriter:
 
     def _rebuild(self) -> int:
         queries, tx, target = self._queries, self._tx, self._plan.target
+        hidden_groups.purge(tx, self._pipeline.id)
         with tx.reading_whole_tables():
-            if self._failed or tx.value(sql("has_rows", target=target)):
+            if self._failed or queries.hidden or tx.value(sql("has_rows", target=target)):
                 written = self._publish(queries.compared())
             else:
-                written = self._insert(queries.whole())
+                written = self._insert(queries.shown())
             keys = [key.column for key in self._rollup.keys]
             if tx.value(sql("lacks_its_index"), target=target, keys=keys):
                 name = quoted(key_index(target))
@@ -182,9 +184,11 @@ class RollupWriter:
             differs(measure, f"t.{quoted(measure.column)}", f"f.v{n}")
             for n, measure in enumerate(self._rollup.measures)
         ]
+        hidden = self._queries.hidden
         statement = sql(
             "publish",
-            fresh=fresh,
+            with_clause=hidden.storing(fresh) if hidden else "",
+            fresh="TABLE fresh" if hidden else fresh,
             differs=" OR ".join(changed) or "false",
             is_set_aside=self._failed.may_fail("f") if self._failed else "false",
             **self._pieces(),

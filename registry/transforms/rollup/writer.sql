@@ -16,16 +16,16 @@ SELECT g.*, t.*, true AS is_touched FROM ({touched}) g LEFT JOIN LATERAL ({held}
 -- name: by_recomputing
 -- A full join cannot become a nested loop, whatever the planner guesses of its two sides.
 WITH touched AS MATERIALIZED ({touched})
-SELECT g.*, {values}, c.state FROM touched g FULL JOIN ({recomputed}) c ON {same_group} WHERE coalesce(is_touched, false);
+SELECT g.*, {values}, c.state, c.is_shown FROM touched g FULL JOIN ({recomputed}) c ON {same_group} WHERE coalesce(is_touched, false);
 
 -- name: publish
 -- Readers see the earlier rows until the commit. A frozen group has a checksum after its count of rows.
-MERGE INTO {target} t USING ({fresh}) f ON t.ctid = f.tid AND t.tableoid = f.table_id
-WHEN MATCHED AND t._generation IS NULL AND NOT (%(adopted)s AND coalesce(f.state[1], 0) > 0) THEN DO NOTHING
+{with_clause} MERGE INTO {target} t USING ({fresh}) f ON t.ctid = f.tid AND t.tableoid = f.table_id
+WHEN MATCHED AND t._generation IS NULL AND NOT (%(adopted)s AND f.is_shown IS TRUE) THEN DO NOTHING
 WHEN MATCHED AND %(has_frozen_groups)s AND cardinality(t._state) > 1 THEN DO NOTHING
-WHEN MATCHED AND coalesce(f.state[1], 0) <= 0 THEN DELETE
+WHEN MATCHED AND f.is_shown IS NOT TRUE THEN DELETE
 WHEN MATCHED AND (t._state IS DISTINCT FROM f.state OR {differs}) THEN UPDATE SET ({measures}) = ROW({values})
-WHEN NOT MATCHED AND f.state[1] > 0 AND NOT {is_set_aside} THEN INSERT ({keys}, {measures}) VALUES ({key_values}, {values});
+WHEN NOT MATCHED AND f.is_shown AND NOT {is_set_aside} THEN INSERT ({keys}, {measures}) VALUES ({key_values}, {values});
 
 -- name: insert
 INSERT INTO {target} ({keys}, {measures}) SELECT {key_values}, {values} FROM ({fresh}) f;

@@ -1,6 +1,7 @@
 """A rollup under test, over a table of sales."""
 
 from registry.operations.verify import verify
+from registry.state import pipelines
 from tests.harness import Pipe
 
 COLUMNS = "id bigint PRIMARY KEY, shop text, kind text, amount numeric(10, 2), customer int, at timestamptz"
@@ -21,6 +22,15 @@ class Sales(Pipe):
     def edit(self, **members):
         self.declaration = {name: value for name, value in (self.declaration | members).items() if value is not None}
         return self
+
+    def as_statement(self, columns, select):
+        statement = self.fill(f"INSERT INTO {{target}} ({columns}) {select}")
+        return self.edit(source=None, group_by=None, measures=None, sql=statement)
+
+    @property
+    def uses_deltas(self):
+        with self.db.transaction() as tx:
+            return pipelines.named(tx, self.name).deployed.recipe.from_state is not None
 
     def insert(self, rows):
         self.sql(
