@@ -80,9 +80,9 @@ def checked_type(scope: Scope, sql: str, tail: str = "") -> CatalogType:
 
 def result_type(scope: Scope, sql: str, tail: str = "") -> CatalogType:
     """The type of an expression. `tail` is its GROUP BY clause, if any. Raises ValueError."""
-    # Inside CASE, PostgreSQL refuses a function that returns several rows.
-    type_check(scope.catalog, f"SELECT CASE WHEN true THEN {sql} END FROM {scope.rows} s {tail}")
-    type_ = scope.catalog.type_of_query(f"SELECT {sql} FROM {scope.rows} s {tail}")
+    query = f"SELECT {sql} FROM {scope.rows} s {tail}"
+    type_check(scope.catalog, query)
+    type_ = scope.catalog.type_of_query(query)
     if type_.base in ("record", "void"):
         raise ValueError(f"is of type {type_.sql}, which no column can hold")
     return type_

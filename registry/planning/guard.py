@@ -29,6 +29,7 @@ _FUNCTION_ID = re.compile(r" :(?:funcid|opfuncid|aggfnoid) (\d+)")
 _TYPE_ID = re.compile(r" :(?:consttype|resulttype|funcresulttype) (\d+)")
 # current_date, current_user and the like.
 _SESSION_VALUE = "{SQLVALUEFUNCTION "
+_RETURNS_A_SET = re.compile(r" :(?:func|op)retset true")
 
 
 class _Function(Struct, frozen=True):
@@ -72,9 +73,16 @@ def _check(scope: Scope, expression: str, query: str) -> None:
             used = tx.all(CatalogObject, sql("objects_used"), view=view)
     except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
         # Correcting the arguments of a function that is refused anyway would not help the user.
-        volatile = tx.value(sql("volatile_name"), names=sorted(called))
-        raise ValueError(_refusal(f"call {volatile}()") if volatile else server_message(error)) from None
+        if volatile := tx.value(sql("volatile_name"), names=sorted(called)):
+            raise ValueError(_refusal(f"call {volatile}()")) from None
+        # This is how PostgreSQL refuses a set in a condition, an aggregate or a CASE.
+        is_unsupported = isinstance(error, psycopg.NotSupportedError)
+        if is_unsupported and (name := tx.value(sql("set_returning_name"), names=sorted(called))):
+            raise ValueError(_refusal_of_a_set(name)) from None
+        raise ValueError(server_message(error)) from None
 
+    if _RETURNS_A_SET.search(tree):
+        raise ValueError(_refusal_of_a_set(tx.value(sql("set_returning_name"), names=sorted(called))))
     functions = tx.all(_Function, sql("functions"), ids=_FUNCTION_ID.findall(tree))
     if refused := next((function for function in functions if not function.is_allowed), None):
         what = f"use the operator {refused.operator}" if refused.operator else f"call {refused.name}()"
@@ -85,6 +93,14 @@ def _check(scope: Scope, expression: str, query: str) -> None:
         raise ValueError("may not read the clock or the session, which change while the row does not")
     scope.objects.update(used)
     scope.called.update(called)
+
+
+def _refusal_of_a_set(function: str | None) -> str:
+    what = f"calls {function}(), a set-returning function" if function else "uses a set-returning operator"
+    return (
+        f"{what}, which gives several rows where one value is needed; use a function that returns one value or an"
+        " array, or make the rows with a SQL pipeline (kind: sql)"
+    )
 
 
 def _refusal(what: str) -> str:

@@ -34,5 +34,8 @@ ORDER BY p.proname;
 SELECT format_type(t.oid, NULL) FROM pg_type t
 WHERE t.oid = ANY(%(ids)s::oid[]) AND t.oid < 16384 AND t.typname ~ '^_?(reg(?!config|dictionary)|aclitem)' LIMIT 1;
 
+-- name: set_returning_name
+SELECT proname::text FROM pg_proc WHERE proname = ANY(%(names)s::name[]) AND proretset ORDER BY 1;
+
 -- name: volatile_name
 SELECT proname::text FROM pg_proc WHERE proname = ANY(%(names)s::name[]) GROUP BY 1 HAVING bool_and(provolatile = 'v') ORDER BY 1;

@@ -41,12 +41,7 @@ def fitted(text: str) -> str:
 
 
 def _key_text(plan: Plan, values: Sequence[str]) -> str:
-    def text(part: KeyPart, value: str) -> str:
-        if part.base == "numeric":
-            return f"trim_scale({value})::text"
-        return f"lower({value}::text)" if part.base == "citext" else f"{value}::text"
-
-    texts = [text(part, value) for part, value in zip(plan.key, values, strict=True)]
+    texts = [spelling.canonical_text(part.base, value) for part, value in zip(plan.key, values, strict=True)]
     return f'({texts[0] if len(texts) == 1 else f"jsonb_build_array({comma_separated(texts)})::text"}) COLLATE "C"'
 
 
