@@ -94,6 +94,8 @@ class Declaration(Document):
             if "budget" in given:
                 places.append(("budget",))
             problems += [Problem(at, "has no meaning for type: sql, which calls no model") for at in places]
+        if self.transform.type == "python":
+            problems += self._misplaced_for_python()
         beside = sorted(given & {"group_by", "measures", "having", "filter", "timezone"}) if self.sql else []
         problems += [Problem((name,), "has no meaning beside sql, which says it all") for name in beside]
         names = [measure.name for measure in self.measures]
@@ -104,6 +106,25 @@ class Declaration(Document):
         ]
         contradictions(problems)
         return self
+
+    def _misplaced_for_python(self) -> list[Problem]:
+        problems = [
+            Problem((name, field), "has no meaning for type: python, whose calls have no tokens and no price")
+            for name, part, fields in (
+                ("advanced", self.advanced, ["rate_tpm"]),
+                ("budget", self.budget, ["tokens", "usd", "monthly_usd"]),
+            )
+            for field in fields
+            if part and field in part.model_fields_set
+        ]
+        if "rows_per_call" in self.advanced.model_fields_set:
+            problems.append(
+                Problem(("advanced", "rows_per_call"), "has no meaning for type: python, which takes a row")
+            )
+        if self.trigger.kind == "group":
+            fault = "should be change or schedule for type: python; to pass a group's rows, follow a rollup of them"
+            problems.append(Problem(("trigger", "kind"), fault))
+        return problems
 
     @field_validator("group_by", mode="before")
     @classmethod
@@ -158,6 +179,9 @@ class Declaration(Document):
             return [
                 Problem(("transform", "outputs", *at), "is required") for at in (places if transform.outputs else [()])
             ]
+        if transform.type == "python":
+            required = ("function", "inputs", "outputs")
+            return [Problem(("transform", name), "is required") for name in required if not getattr(transform, name)]
         problems = [
             Problem(("transform", name), "is required") for name in ("model", "outputs") if not getattr(transform, name)
         ]

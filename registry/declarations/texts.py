@@ -25,6 +25,15 @@ def _check_name(name: str) -> None:
         raise ValueError("should be up to 100 letters, digits, _, . or -")
 
 
+def _check_function(reference: str) -> None:
+    module, _, name = reference.partition(":")
+    if not all(part.isidentifier() for part in [*module.split("."), name]):
+        raise ValueError("should be package.module:function, such as scoring.rules:score")
+    if "__main__" in module:
+        raise ValueError("names a program, which importing would run; move the function to another module")
+
+
+Function = Annotated[str, Field(max_length=300), _checked_by(_check_function)]
 Name = Annotated[str, _checked_by(_check_name)]
 Table = Annotated[str, _checked_by(TableName.parse)]
 Column = Annotated[str, _checked_by(check_column_name)]

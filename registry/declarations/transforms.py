@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
-from registry.declarations.texts import Column, Expression, Jsonata, Reference
+from registry.declarations.texts import Column, Expression, Function, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
 from registry.languages.placeholders import TOKEN_CAPS, check_request_form
@@ -19,13 +19,11 @@ MAX_VALUES = 1000
 
 Scalar = str | bool | int | float
 
-# For each type of transform, the fields that it does not take: those of the transform, and those of its outputs.
-_NOT_TAKEN_BY = {
-    "llm": ([], ["expression"]),
-    "sql": (
-        ["model", "fallback", "reasoning", "params", "prompt", "request_template", "inputs"],
-        ["values", "jsonata", "nullable"],
-    ),
+# For each type of transform, its fields beside `type` and `outputs`, and the fields that its outputs do not take.
+_FIELDS_OF_TYPE = {
+    "llm": (["model", "fallback", "reasoning", "params", "prompt", "request_template", "inputs"], ["expression"]),
+    "sql": ([], ["values", "jsonata", "nullable"]),
+    "python": (["function", "version", "inputs"], ["expression"]),
 }
 _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
 _REASONING_PARAMS = ("reasoning_effort", "reasoning", "thinking")
@@ -81,13 +79,15 @@ class OutputDeclaration(Document):
 
 
 class TransformDeclaration(Document):
-    type: Literal["llm", "sql"] = "llm"
+    type: Literal["llm", "sql", "python"] = "llm"
     model: ModelName | None = None
     fallback: Annotated[list[ModelName], Listed] = Field(default_factory=list, max_length=MAX_FALLBACKS)
     reasoning: Literal["none", "low", "medium", "high"] | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)
     prompt: str | None = None
     request_template: dict[str, JsonValue] | None = None
+    function: Function | None = None
+    version: Annotated[str, Field(min_length=1, max_length=100)] = "1"
     inputs: dict[str, InputDeclaration] = Field(default_factory=dict, max_length=MAX_INPUTS)
     outputs: list[OutputDeclaration] = Field(default_factory=list, max_length=MAX_OUTPUTS)
 
@@ -117,8 +117,9 @@ class TransformDeclaration(Document):
             for position, model in enumerate(self.fallback)
             if model in (self.model, *self.fallback[:position])
         ]
-        for_transform, for_outputs = _NOT_TAKEN_BY[self.type]
-        misplaced: list[Location] = [(name,) for name in for_transform if name in self.model_fields_set]
+        own_fields, for_outputs = _FIELDS_OF_TYPE[self.type]
+        foreign = self.model_fields_set - {"type", "outputs", *own_fields}
+        misplaced: list[Location] = [(name,) for name in type(self).model_fields if name in foreign]
         for position, output in enumerate(self.outputs):
             misplaced += [("outputs", position, name) for name in for_outputs if name in output.model_fields_set]
         problems += [Problem(at, f"has no meaning for type: {self.type}") for at in misplaced]

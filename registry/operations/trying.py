@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Any
 
+import msgspec
 from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
@@ -188,12 +189,15 @@ def _beside_stored(
     paid = {result.grain for result in results if result.outputs is not None and not result.was_stored}
     names = per_row_transform_of(plan).request_builder(settings).names
 
+    def shown(text: str) -> Any:
+        return capped(msgspec.json.decode(text) if plan.per_row.takes_json_inputs else text)
+
     def row(grain: str) -> TriedRow:
         before, after = values.get(grain, (None, None))
         before, after = before or None, None if errors[grain] else after
         return TriedRow(
             grains.key_of(plan, grain),
-            dict(zip(names, map(capped, texts[grain]), strict=True)),
+            dict(zip(names, map(shown, texts[grain]), strict=True)),
             before,
             after and {output.column: after[output.column] for _, output in outputs},
             [column for column in before if before[column] != after[column]] if before and after else [],

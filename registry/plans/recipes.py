@@ -216,6 +216,28 @@ class ChatRecipe(RowRecipe, frozen=True, tag="Question"):
         return placeholders(self.form)
 
 
+class PythonRecipe(RowRecipe, frozen=True, tag="Python"):
+    """A function that is called with each row's inputs, and returns its outputs."""
+
+    # As `module:name`.
+    function: str
+    version: str
+    inputs: list[Input]
+    outputs: list[Output]
+
+    provider: ClassVar[str] = "python"
+    members: ClassVar[None] = None
+    takes_json_inputs: ClassVar[bool] = True
+
+    @property
+    def model(self) -> str:
+        return self.function
+
+    @property
+    def is_local(self) -> bool:
+        return True
+
+
 class Formulas(BaseRecipe, frozen=True, tag=True):
     """One SQL expression for each output, over a row or over a group."""
 
@@ -234,7 +256,7 @@ class Formulas(BaseRecipe, frozen=True, tag=True):
         return self.outputs
 
 
-class Rollup(BaseRecipe, frozen=True, tag=True):
+class Rollup(BaseRecipe, frozen=True, tag=True, omit_defaults=True):
     """A GROUP BY over the whole source."""
 
     keys: list[GroupKey]
@@ -280,7 +302,7 @@ class Rollup(BaseRecipe, frozen=True, tag=True):
         return self.digest if self.keeps_history else None
 
 
-PerRowRecipe = ChatRecipe
+PerRowRecipe = ChatRecipe | PythonRecipe
 Recipe = PerRowRecipe | Formulas | Rollup
 
 

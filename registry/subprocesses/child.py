@@ -49,32 +49,38 @@ class Program:
     memory_bytes: int
     # The most that building the handler may take.
     start_seconds: float = 300
+    # Whether it gets the parent's environment variables, apart from Rowmill's own.
+    inherits_environment: bool = True
     on_progress: Callable[[bytes], None] = lambda _: None
 
 
 class Child:
-    """A subprocess in a process group of its own. Create it on an event loop. `on_end` is called once it has ended."""
+    """A subprocess in a process group of its own. Create it on an event loop.
 
-    def __init__(self, program: Program, on_end: Callable[["Child"], None]) -> None:
+    `on_change` is called once its handler is built, and once it has ended.
+    """
+
+    def __init__(self, program: Program, on_change: Callable[["Child"], None]) -> None:
         self._program = program
-        self._on_end = on_end
+        self._on_change = on_change
         self._loop = asyncio.get_running_loop()
         self._numbers = count(START + 1)
         self._waiting: dict[int, asyncio.Future[tuple[Message, bytes] | None]] = {}
         self._output = b""
         self._failure: SubprocessFailed | None = None
-        self._is_reaped = False
+        self.is_async = False
+        self.has_ended = False
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._guard = Popen(_GUARD, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
             self._process = Popen(
-                [sys.executable, "-P", "-u", "-c", _HOST, _ROOT, str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-X", "utf8", "-c", _HOST, _ROOT, str(theirs.fileno())],
                 stdin=DEVNULL,
                 stdout=PIPE,
                 stderr=STDOUT,
                 pass_fds=[theirs.fileno()],
                 process_group=self._guard.pid,
-                env={name: value for name, value in os.environ.items() if not name.startswith("ROWMILL_")},
+                env=_environment() if program.inherits_environment else {},
             )
         assert self._process.stdout
         self._output_pipe = self._process.stdout
@@ -116,7 +122,7 @@ class Child:
 
     def kill(self) -> None:
         """Kill the process and all that it started. Any thread may call this."""
-        if not self._is_reaped:
+        if not self.has_ended:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._guard.pid, signal.SIGKILL)
 
@@ -156,7 +162,9 @@ class Child:
                         future.set_result((kind, data))
                 elif kind is Message.RESULT:
                     timer.cancel()
+                    self.is_async = bool(data)
                     self._has_started.set()
+                    self._on_change(self)
                 else:
                     self._failure = self._failure_of(kind, data)
                     return
@@ -172,7 +180,7 @@ class Child:
 
     def _end(self) -> None:
         self.kill()
-        self._is_reaped = True
+        self.has_ended = True
         output = self.output
         self._loop.remove_reader(self._output_pipe.fileno())
         (self._writer or self._socket).close()
@@ -190,7 +198,7 @@ class Child:
         for future in self._waiting.values():
             if not future.done():
                 future.set_result(None)
-        self._on_end(self)
+        self._on_change(self)
 
     def _read_output(self) -> None:
         if self._output_pipe.closed:
@@ -200,6 +208,10 @@ class Child:
                 self._output = (self._output + data)[-_KEPT_OUTPUT_BYTES:]
             else:
                 self._loop.remove_reader(self._output_pipe.fileno())
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("ROWMILL_")}
 
 
 def _ending(status: int) -> str:

@@ -128,8 +128,8 @@ def main(descriptor: int) -> None:
     except Exception as error:
         _channel.send_failure(START, error)
         return
-    _channel.send(Message.RESULT, START)
     is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(handler.__call__)
+    _channel.send(Message.RESULT, START, b"async" if is_async else b"")
     (_serve_concurrently if is_async else _serve)(handler, _current_calls(handler, calls))
     # Threads that the handler started must not keep the process alive.
     os._exit(0)

@@ -32,7 +32,7 @@ class _Member:
 class SubprocessPool:
     """Starts up to `size` subprocesses as calls need them, and ends those that are idle. It belongs to one event loop.
 
-    `concurrency` is the number of calls that one subprocess takes at a time. More than 1 needs an asynchronous handler.
+    `concurrency` is the number of calls that one subprocess takes at a time, if the handler is asynchronous.
     """
 
     def __init__(
@@ -40,7 +40,9 @@ class SubprocessPool:
     ) -> None:
         self._program = program
         self._size = size
-        self._concurrency = concurrency
+        self._async_concurrency = concurrency
+        # It stays 1 until a subprocess has found the handler to be asynchronous.
+        self.concurrency = 1
         self._idle_seconds = idle_seconds
         self._members: dict[Child, _Member] = {}
         # The calls that wait for a subprocess, each with whether it must have one to itself.
@@ -93,7 +95,7 @@ class SubprocessPool:
             future, is_alone = self._queue[0]
             if not future.cancelled():
                 try:
-                    member = self._member_with_room(1 if is_alone else self._concurrency)
+                    member = self._member_with_room(1 if is_alone else self.concurrency)
                 except OSError as error:
                     future.set_exception(SubprocessFailed("start", f"no process can be started: {error.strerror}"))
                 else:
@@ -111,7 +113,7 @@ class SubprocessPool:
         usable = [member for member in self._members.values() if member.takes_more and not member.is_retired]
         least_busy = min(usable, key=lambda member: member.calls, default=None)
         if (least_busy is None or least_busy.calls) and len(self._members) < self._size:
-            child = Child(self._program, self._forget)
+            child = Child(self._program, self._note_change)
             self._members[child] = _Member(child)
             return self._members[child]
         return least_busy if least_busy and least_busy.calls < most_calls else None
@@ -131,8 +133,10 @@ class SubprocessPool:
         member.is_retired = True
         member.child.kill()
 
-    def _forget(self, child: Child) -> None:
-        if timer := self._members.pop(child).idle_timer:
+    def _note_change(self, child: Child) -> None:
+        if not child.has_ended:
+            self.concurrency = self._async_concurrency if child.is_async else 1
+        elif timer := self._members.pop(child).idle_timer:
             timer.cancel()
         self._assign()
 

@@ -5,10 +5,11 @@ from registry.plans.plan import Plan
 from registry.transforms.chat.transform import ChatTransform
 from registry.transforms.formulas.transform import FormulaTransform
 from registry.transforms.per_row.transform import PerRowTransform
+from registry.transforms.python.transform import PythonTransform
 from registry.transforms.rollup.transform import RollupTransform
 from registry.transforms.transform import Transform
 
-TRANSFORMS: tuple[type[Transform], ...] = (ChatTransform, FormulaTransform, RollupTransform)
+TRANSFORMS: tuple[type[Transform], ...] = (ChatTransform, PythonTransform, FormulaTransform, RollupTransform)
 
 _BY_NAME = {transform.declared_as: transform for transform in TRANSFORMS}
 _BY_RECIPE = {transform.recipe_type: transform for transform in TRANSFORMS}

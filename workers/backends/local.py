@@ -11,6 +11,8 @@ from registry.subprocesses.pool import SubprocessPool
 from registry.transforms.per_row.destinations import LocalDestination
 from workers.backends.backend import Backend
 
+# A dead letter has room for this much of a traceback.
+_DETAIL_CHARACTERS = 1500
 # Any other failure may be the row's or the machine's, as with a request that a provider rejects.
 _FAULT_KINDS: dict[FailureKind, FaultKind] = {"start": "setup", "refusal": "setup", "timeout": "timeout"}
 
@@ -33,11 +35,12 @@ class LocalBackend(Backend[LocalDestination]):
         except SubprocessFailed as failure:
             kind = _FAULT_KINDS.get(failure.kind, "rejected")
             hint = "; see the setting max_code_bytes" if failure.kind == "memory" else ""
-            return Fault(kind, f"{failure}{hint}", failure.detail[-4000:], sent=failure.kind != "start")
+            return Fault(kind, f"{failure}{hint}", failure.detail[-_DETAIL_CHARACTERS:], sent=failure.kind != "start")
 
     def slots(self, destination: LocalDestination) -> int:
         # One more call waits for each subprocess, which then need not wait for the next permit.
-        return self._size(destination) * (destination.concurrency + 1)
+        pool = self._pools.get(destination)
+        return self._size(destination) * ((pool.concurrency if pool else 1) + 1)
 
     def _size(self, destination: LocalDestination) -> int:
         return min(self._processes, destination.processes or self._processes)

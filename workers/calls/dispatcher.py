@@ -56,9 +56,12 @@ class Dispatcher:
         """Apply this revision's limits from now on. `shares_provider` says whether other pipelines call it too."""
         self._prepared = prepared
         self._shares_provider = shares_provider
-        destination = prepared.format.destination
-        self._backend_slots = self._context.backend(destination).slots(destination)
         self._counts_tokens = bool(prepared.provider.tpm or prepared.plan.limits.rate_tpm)
+
+    @property
+    def _backend_slots(self) -> int:
+        destination = self._prepared.format.destination
+        return self._context.backend(destination).slots(destination)
 
     def add(self, calls: Iterable[Call]) -> None:
         """Queue calls whose budget is reserved."""
