@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.errors import Invalid, RowmillError
+from registry.errors import RowmillError
 from registry.operations import control
 from tests.harness import until
 
@@ -149,10 +149,10 @@ def test_adding_or_removing_a_fallback_makes_no_row_stale_and_its_rows_stay_mark
 
 def test_a_fallback_needs_a_provider_and_under_a_dollar_limit_a_price(priced):
     pipe = priced(1, transform={"fallback": ["claud/x"]})
-    with pytest.raises(Invalid, match=r"fallback.*no provider is named 'claud'"):
+    with pytest.raises(RowmillError, match=r"fallback.*no provider is named 'claud'"):
         pipe.apply()
     pipe.edit(transform={"fallback": "claude/unpriced"}, budget={"usd": 1})
-    with pytest.raises(Invalid, match="the price of claude/unpriced"):
+    with pytest.raises(RowmillError, match="the price of claude/unpriced"):
         pipe.apply()
     pipe.edit(budget=None)
     pipe.run()
