@@ -9,6 +9,7 @@ from pathlib import Path
 from bench import (
     estimate,
     files,
+    functions,
     groups,
     idle,
     large,
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "estimate": estimate,
     "savings": savings,
     "sql": sql,
+    "functions": functions,
     "runs": runs,
     "files": files,
     "snapshot": snapshot,

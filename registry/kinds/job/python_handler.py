@@ -40,8 +40,9 @@ def build(options_json: bytes) -> Callable[[bytes], bytes]:
         try:
             _run(options)
         except (Refusal, RowmillError, SystemExit) as error:
-            print(error)
-            os._exit(1)
+            if not isinstance(error, SystemExit) or error.code:
+                print(error)
+                os._exit(1)
         except BaseException:
             # The step's log then has the traceback in its place among what the code printed.
             traceback.print_exc()

@@ -147,7 +147,8 @@ def test_each_kind_of_failure_costs_only_its_own_row(fleet):
 def test_an_asynchronous_function_runs_many_calls_at_once_within_its_limits(fleet):
     free = calling(fleet, "together", 200).run()
     assert max(map(int, free.written.values())) > 8
-    limited = calling(fleet, "together", 12, advanced={"max_concurrency": 3})
+    limited = calling(fleet, "together", advanced={"max_concurrency": 3})
+    limited.insert(12, "'other ' || id")
     limited.insert(1, "'hang'")
     assert max(map(int, limited.run().written.values())) <= 3
     assert ["did not return within 2 s" in letter.error for letter in limited.letters] == [True]
@@ -173,7 +174,7 @@ def test_changed_code_is_used_without_a_restart_and_a_new_version_makes_rows_sta
     with pytest.raises(RowmillError, match="No module named 'absent_library'"):
         pipe.wait()
     deploy("def run(body):\n    return {'echo': f'old {1 / (int(body[-1]) - 3)}'}")
-    until(lambda: len(pipe.written) == 2)
+    until(pipe.is_at_rest)
     assert [letter.key for letter in pipe.wait().letters] == [3]
 
     deploy("def run(body):\n    return {'echo': 'new'}")
