@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from registry.db.statements import as_json
-from registry.providers import attachments, caching
+from registry.providers import attachments, caching, reasoning, schemas
 from registry.providers.attachments import SizeLimits
 from registry.providers.batch_api import (
     PAGE_SIZE,
@@ -61,6 +61,17 @@ class Anthropic(Dialect):
     takes_document_urls = True
     request_id_header = "request-id"
 
+    @property
+    def may_truncate_prompts(self) -> bool:
+        return self.host != "api.anthropic.com"
+
+    def schema_limits(self, model: str) -> schemas.SchemaLimits:
+        return schemas.ANTHROPIC_LIMITS
+
+    def least_cap(self, model: str, form: Mapping[str, Any]) -> int:
+        has_budget = form.get("reasoning_effort", "none") != "none" and reasoning.takes_thinking_budget(model)
+        return reasoning.LEAST_THINKING_BUDGET + 1 if has_budget else 1
+
     def url(self, model: str) -> str:
         return f"{self.provider.base_url.removesuffix('/v1')}/v1/messages"
 
@@ -92,6 +103,12 @@ class Anthropic(Dialect):
         for message in request["messages"]:
             if isinstance(message["content"], list):
                 message["content"] = [_in_own_form(part) for part in message["content"]]
+
+    def amend(self, request: dict[str, Any]) -> None:
+        super().amend(request)
+        reasoning.spell_for_anthropic(request)
+        if not self.provider.json_mode:
+            schemas.drop_keywords(request["output_config"]["format"]["schema"], schemas.BOUND_KEYWORDS)
 
     def decode_reply(self, body: Any) -> Reply:
         message = _decode_message(body)

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -12,11 +14,15 @@ from registry.providers import faults
 from registry.providers.attachments import SizeLimits
 from registry.providers.batch_api import BatchApi
 from registry.providers.faults import Fault, HeaderLookup
-from registry.providers.replies import Reply
+from registry.providers.replies import Reply, as_valid_unicode, is_mostly_reasoning
+from registry.providers.schemas import SchemaLimits
 from registry.settings.model import Provider
 
 SYSTEM_ROLES = ("system", "developer")
 _SCHEMA_PROMPT = "Answer with one JSON object and nothing else. It must follow this JSON schema:\n"
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+# OpenAI may send this with the status 400, in place of a reply that is cut off before its first word.
+_CAP_USED_UP = "Could not finish the message because max_tokens"
 
 # Takes a request body, and returns it with a marker for the provider's prompt cache.
 CacheMarker = Callable[[bytes], bytes]
@@ -35,6 +41,20 @@ class Dialect(ABC):
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
+        self.host = urlsplit(provider.base_url).hostname or ""
+
+    @property
+    def may_truncate_prompts(self) -> bool:
+        """Whether the server may cut a prompt that is too long. The companies' own servers refuse such a prompt."""
+        return True
+
+    def schema_limits(self, model: str) -> SchemaLimits | None:
+        """Return the limits on the schema of a request to this model, if any are known."""
+        return None
+
+    def least_cap(self, model: str, form: Mapping[str, Any]) -> int:
+        """Return the smallest output cap that the provider accepts for a request in this form."""
+        return 1
 
     @abstractmethod
     def url(self, model: str) -> str:
@@ -95,14 +115,28 @@ class Dialect(ABC):
 
     def read_response(self, status: int, body: Any, header: HeaderLookup, api_key: str | None) -> Reply | Fault:
         """Read the response to a call, whether it was made live or in a batch. `body` is any buffer of bytes."""
-        if status == 200:
-            try:
-                if reply := self.decode_reply(body):
-                    reply.request_id = header(self.request_id_header) or reply.request_id
-                    return reply
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                pass  # Gateways send errors, and proxies whole pages, with the status 200.
-        return self.classify(status, bytes(body), header, api_key)
+        if status == 200 and (reply := self._read_reply(body)):
+            reply.request_id = header(self.request_id_header) or reply.request_id
+            if reply.ending == "cut" and is_mostly_reasoning(reply):
+                reply.ending = "reasoning"
+            return reply
+        fault = self.classify(status, bytes(body), header, api_key)
+        if fault.kind == "rejected" and fault.message.startswith(_CAP_USED_UP):
+            # The model did run, and with no usage the call is booked at its worst cost.
+            return Reply("", "reasoning", None)
+        return fault
+
+    def _read_reply(self, body: Any) -> Reply | None:
+        # Gateways send errors, and proxies whole pages, with the status 200.
+        with suppress(*_UNREADABLE):
+            return self.decode_reply(body)
+        valid_body, had_bad_bytes = as_valid_unicode(bytes(body))
+        with suppress(*_UNREADABLE):
+            reply = self.decode_reply(valid_body)
+            if reply and had_bad_bytes and reply.ending == "whole" and "\ufffd" in reply.text:
+                reply.ending = "discarded"
+            return reply
+        return None
 
     def with_schema_prompt(self, messages: list[Any], schema: dict[str, Any]) -> list[Any]:
         """Return the messages with the schema described in words, if the provider's settings ask for that."""

@@ -14,18 +14,21 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from registry.settings.network import PROXY_REFUSAL
+
 # row:       this request will never succeed
 # setup:     no request will succeed until an operator acts
 # throttled: the provider's rate limit was hit
+# reasoning: the model reasoned until the output cap; the row's fault if other rows are answered
 # transient, timeout, rejected: the row's fault if other calls succeed, and otherwise the provider's or the set-up's
-FaultKind = Literal["row", "setup", "throttled", "transient", "timeout", "rejected"]
+FaultKind = Literal["row", "setup", "throttled", "reasoning", "transient", "timeout", "rejected"]
 
 # Returns a response's header by its lower-case name.
 HeaderLookup = Callable[[str], str | None]
 
 MAX_RETRY_AFTER = 3600
 
-_OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit_balance|spend_limit|billing")
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit_balance|spend_limit|usage_limit|billing")
 _UNKNOWN_MODEL = {"model_not_found", "DeploymentNotFound"}
 _ROW_CODES = {"context_length_exceeded", "exceed_context_size_error", "content_filter", "string_above_max_length"}
 _CODE = re.compile(r"[A-Za-z_]{3,48}")
@@ -64,17 +67,21 @@ def classify(status: int, body: bytes, header: HeaderLookup, key: str | None, no
     message = (message.replace(key, "[key]") if key else message)[:2000].encode(errors="replace").decode()
     was_ok = status == HTTPStatus.OK
     # Some gateways send an error with the status 200, and put its real status in the body.
-    if was_ok and isinstance(error.get("code"), int):
-        status = error["code"]
+    if was_ok:
+        status = _stated_status(error, codes) or status
     label = f"HTTP {status}" + (f" {codes[0]}" if codes else "")
 
     def fault(kind: FaultKind, summary: str) -> Fault:
-        return Fault(kind, f"{summary} ({label})", message, _retry_after(header, now), maybe_billed=was_ok)
+        # A request that was turned away has cost nothing, whichever status came with the error.
+        maybe_billed = was_ok and kind not in ("setup", "throttled")
+        return Fault(kind, f"{summary} ({label})", message, _retry_after(header, now), maybe_billed=maybe_billed)
 
     if status == HTTPStatus.PAYMENT_REQUIRED or any(map(_OUT_OF_CREDIT.search, codes)):
         return fault("setup", "the account is out of credit or over its quota")
     if status == HTTPStatus.UNAUTHORIZED:
         return fault("setup", "the provider refuses the API key")
+    if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+        return Fault("setup", PROXY_REFUSAL, sent=False)
     if status == HTTPStatus.NOT_FOUND or _UNKNOWN_MODEL.intersection(codes):
         return fault("setup", "the provider knows no such model, or base_url is wrong")
     if 300 <= status < 400:
@@ -88,6 +95,14 @@ def classify(status: int, body: bytes, header: HeaderLookup, key: str | None, no
     if 400 <= status < 500 and status not in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT):
         return fault("rejected", "the provider rejects the request")
     return fault("transient", "the reply is no answer" if status < 300 else "the provider fails")
+
+
+def _stated_status(error: dict[str, Any], codes: list[str]) -> int | None:
+    """Return the status that an error gives for itself, as a number, as text or by its name."""
+    for field in "code", "status", "status_code":
+        if re.fullmatch(r"[1-5][0-9][0-9]", str(error.get(field))):
+            return int(error[field])
+    return HTTPStatus.TOO_MANY_REQUESTS.value if any(code.startswith("rate_limit") for code in codes) else None
 
 
 def _error_object(text: str) -> dict[str, Any]:

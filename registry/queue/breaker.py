@@ -47,7 +47,12 @@ class Probe(NamedTuple):
     @property
     def takes_a_row(self) -> bool:
         """Whether to probe with a real row. Some requests reject dummy text, so a set-up fault alternates."""
-        return self.cause == "dead_letters" or (self.cause == "setup" and self.number % 2 == 0)
+        return self.needs_a_row or (self.cause == "setup" and self.number % 2 == 0)
+
+    @property
+    def needs_a_row(self) -> bool:
+        """Whether a request without a row would prove nothing."""
+        return self.cause in ("dead_letters", "reasoning")
 
     @property
     def takes_the_newest(self) -> bool:

@@ -90,7 +90,8 @@ class Provider(Document):
     # A program and its arguments. No shell runs it.
     api_key_command: Annotated[list[str], _SplitIntoWords] = Field(default_factory=list, repr=False)
     headers: dict[str, str | FromEnvironment] = Field(default_factory=dict, repr=False)
-    api_version: str = "2024-10-21"
+    api_version: str | None = None
+    context_tokens: Count | None = None
     rpm: Count | None = None
     tpm: Count | None = None
     # What counts toward `tpm`. By default the API and the address decide.

@@ -12,6 +12,7 @@ OUTCOMES: dict[FaultKind, CallOutcome] = {
     "rejected": "refused",
     "setup": "setup",
     "throttled": "throttled",
+    "reasoning": "invalid",
     "transient": "error",
     "timeout": "timeout",
 }

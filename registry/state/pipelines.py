@@ -17,7 +17,7 @@ from registry.state import copies
 
 sql = Statements(__file__)
 
-PauseCause = Literal["outage", "setup", "dead_letters", "statement"]
+PauseCause = Literal["outage", "setup", "reasoning", "dead_letters", "statement"]
 
 _COLUMNS = "*, (SELECT rowmill.is_new_copy()) AS is_in_new_copy"
 

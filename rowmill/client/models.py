@@ -270,7 +270,7 @@ class BudgetUse(Struct, frozen=True):
 
 
 class Breaker(Struct, frozen=True):
-    cause: Literal["outage", "setup", "dead_letters", "statement"]
+    cause: Literal["outage", "setup", "reasoning", "dead_letters", "statement"]
     reason: str
     opened_at: datetime
     age_seconds: float

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from datetime import timedelta
 from functools import cache
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from pyreqwest import exceptions
 from pyreqwest.client import BaseClientBuilder, ClientBuilder
@@ -14,6 +15,7 @@ from registry.providers.bounds import OVERSIZED
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
+from registry.settings import network
 from registry.settings.model import Provider, Settings
 from registry.transforms.per_row.destinations import HttpDestination
 from workers.backends.backend import Backend
@@ -44,8 +46,13 @@ def configured(builder: Builder, provider: Provider) -> Builder:
 def connection_fault(provider: Provider, error: exceptions.RequestError) -> Fault:
     """Classify a request that failed without a response."""
     # pyreqwest calls every failure before the response a connect error. Only the causes tell whether anything was sent.
-    if any("(Connect)" in cause["message"] for cause in error.details.get("causes") or ()):
-        return Fault("transient", "cannot connect to the provider", sent=False)
+    causes = "\n".join(cause["message"] for cause in error.details.get("causes") or ())
+    if "(Connect)" in causes:
+        if problem := network.setup_problem(causes):
+            return Fault("setup", f"cannot connect to the provider: {problem}", sent=False)
+        address = urlsplit(provider.base_url)
+        route = " through the proxy" if network.proxy_for(address.scheme, address.netloc) else ""
+        return Fault("transient", f"cannot connect to the provider{route}", sent=False)
     if isinstance(error, exceptions.RequestTimeoutError):
         return Fault("timeout", f"no answer within {provider.timeout_seconds:g} s", maybe_billed=True)
     return Fault("transient", "the connection broke before the answer came", maybe_billed=True)

@@ -17,11 +17,11 @@ from pyreqwest.request import SyncRequestBuilder
 from pyreqwest.response import SyncResponse
 
 from registry.errors import RowmillError
-from registry.providers.batch_api import CallResponse, FileForm, HttpRequest, JsonFile, RemoteBatch
+from registry.providers.batch_api import FileForm, HttpRequest, JsonFile, RemoteBatch
 from registry.providers.bounds import OVERSIZED
 from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault, no_headers
-from registry.providers.replies import Reply
+from registry.providers.replies import Reply, as_valid_unicode
 from registry.settings.model import Provider
 from workers.backends import http
 from workers.backends.credentials import CredentialSource
@@ -48,6 +48,8 @@ class BatchResult(NamedTuple):
     custom_id: str
     # None if the batch expired or was cancelled before the call was made.
     response: Reply | Fault | None
+    # The provider counts the call as a success, although its response may hold an error.
+    has_succeeded: bool = False
 
 
 class BatchClient:
@@ -115,14 +117,20 @@ class BatchClient:
             with self._open(HttpRequest("GET", url), _DOWNLOAD_SECONDS) as response:
                 for line in filter(bytes.strip, _lines(response, max_bytes + 1)):
                     if len(line) <= max_bytes:
-                        yield self._result(*self.api.read_result(line))
+                        yield self._result(line)
                     elif match := _CUSTOM_ID.search(line):
-                        yield BatchResult(match[1].decode(), OVERSIZED)
+                        yield BatchResult(match[1].decode(), OVERSIZED, True)
 
-    def _result(self, custom_id: str, response: CallResponse | None) -> BatchResult:
+    def _result(self, line: bytes) -> BatchResult:
+        try:
+            custom_id, response = self.api.read_result(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            custom_id, response = self.api.read_result(as_valid_unicode(line)[0])
         if response is None:
             return BatchResult(custom_id, None)
-        return BatchResult(custom_id, self._dialect.read_response(*response, no_headers, self._key))
+        return BatchResult(
+            custom_id, self._dialect.read_response(*response, no_headers, self._key), response.status == 200
+        )
 
     def _send(self, request: HttpRequest, decode: Callable[[bytes], T]) -> T:
         upload_bytes = request.body.path.stat().st_size if isinstance(request.body, JsonFile | FileForm) else 0

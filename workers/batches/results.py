@@ -45,9 +45,7 @@ class BatchResultReader:
             for result in results
             if result.response and (match := _CALL_ID.search(result.custom_id))
         }
-        self.successes += sum(
-            1 for response in responses.values() if isinstance(response, Reply) or response.maybe_billed
-        )
+        self.successes += sum(result.has_succeeded for result in results)
         calls = requests.still_sent(tx, self._batch.id, list(responses))
         lifecycle.store_results(tx, self._batch, [self._finish(call, responses[call.id]) for call in calls.values()])
 

@@ -6,6 +6,7 @@ too, it is an outage.
 """
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ _PROBES_FOR_AN_OUTAGE = 3
 _THROTTLED_OUTAGE_SECONDS = 120
 # After this many 429s for one row, the row itself may be what the provider refuses.
 _SUSPICIOUS_REFUSALS = 3
+# If reasoning uses up the output cap in this many calls before any row is answered, the declaration is at fault.
+_SPENT_CAPS_FOR_A_PAUSE = 3
 
 
 class _Undecided(NamedTuple):
@@ -47,6 +50,9 @@ class FaultAttributor:
         self._probe_at = 0.0
         self._throttled_since: float | None = None
         self._last_answered: Call | None = None
+        # These hold `RequestBuilder.digest`, so that an edit of the declaration is judged anew.
+        self._answered_digest: str | None = None
+        self._spent_caps: Counter[str] = Counter()
 
     @property
     def is_halting(self) -> bool:
@@ -60,6 +66,8 @@ class FaultAttributor:
     def after_reply(self, call: Call, started_at: float) -> Sequence[Decision]:
         """Note that the provider replied. Each failure from before `started_at` is now its row's fault."""
         self.has_answered, self._throttled_since = True, None
+        if call.requests:
+            self._answered_digest = call.chunk.prepared.format.requests.digest
         if len(call.requests) == 1:
             self._last_answered = call
         if call.requests and not self._undecided:
@@ -80,6 +88,8 @@ class FaultAttributor:
         """Decide whose fault a failed call is, as far as that can be told yet."""
         if fault.kind == "row":
             return [self._probe_rejected(call, fault)] if call.is_probe else _blame_row(call, fault)
+        if fault.kind == "reasoning":
+            return self._cap_spent(call, fault, now)
         # The provider's own words may quote the row, so they are shown only if the request held none.
         holds_no_row = call.body == call.chunk.prepared.request_builder.probe()
         decisions: list[Decision] = [ShowError(str(fault) if holds_no_row else fault.summary)]
@@ -122,6 +132,18 @@ class FaultAttributor:
             self._probe_at = now + _PROBE_DELAY_SECONDS
         self._undecided.append(_Undecided(call, fault, now))
         self._streak += 1
+
+    def _cap_spent(self, call: Call, fault: Fault, now: float) -> list[Decision]:
+        """A probe needs less reasoning than a row, so only the answer for a row shows that the cap can be enough."""
+        digest = call.chunk.prepared.format.requests.digest
+        if digest == self._answered_digest:
+            # The provider works, which is all that a probe asks.
+            return list(self.after_reply(call, now)) if call.is_probe else _blame_row(call, fault)
+        self._spent_caps[digest] += 1
+        if call.is_probe or call.chunk.is_probe or self._spent_caps[digest] >= _SPENT_CAPS_FOR_A_PAUSE:
+            return [ShowError(fault.summary), self._pause("reasoning", fault)]
+        self._leave_undecided(call, fault, now)
+        return []
 
     def _throttled(self, call: Call, fault: Fault, now: float) -> list[Decision]:
         if self._throttled_since is None:
@@ -166,4 +188,6 @@ def _blame_row(call: Call, fault: Fault) -> list[Decision]:
         return [FollowUp(packing.split_off(call.chunk, request)) for request in call.requests]
     if fault.kind == "row":
         return [DeadLetter(call, "call", str(fault))]
+    if fault.kind == "reasoning":
+        return [DeadLetter(call, "validate", str(fault))]
     return [RetryRow(call, fault)]

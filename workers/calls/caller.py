@@ -7,7 +7,7 @@ from msgspec import structs
 
 from registry.providers.caching import CACHE_SECONDS
 from registry.providers.faults import Fault
-from registry.providers.pricing import Cost
+from registry.providers.pricing import NOTHING, Cost
 from registry.providers.replies import Reply
 from registry.spend import provenance
 from registry.spend.bills import OUTCOMES
@@ -32,6 +32,8 @@ class Caller:
     async def make(self, call: Call, now: float) -> tuple[Reply | Fault, Cost, int]:
         """Send the call. Return its reply or fault, what it is billed, and the number of bytes that were sent."""
         format_ = call.chunk.prepared.format
+        if fault := format_.unsendable(call.body):
+            return fault, NOTHING, 0
         body = format_.requests.outgoing(call.body)
         if format_.mark_for_cache:
             # Writing to the provider's prompt cache costs extra, which only a steady series of calls earns back.

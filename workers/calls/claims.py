@@ -53,7 +53,7 @@ def claim_chunk(
                 claims = chunks.claim(
                     tx, pipeline_id, lease, queue, 1, suspects=may_take_suspects, newest=probe.takes_the_newest
                 )
-            if claims or (probe and probe.cause != "dead_letters"):
+            if claims or (probe and not probe.needs_a_row):
                 chunk = Chunk(
                     lease,
                     prepared,

@@ -1,4 +1,4 @@
-"""Replies."""
+"""Remember a batch's upload, and let a pipeline pause because reasoning uses up its output cap."""
 
 from pathlib import Path
 

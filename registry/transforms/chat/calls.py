@@ -7,7 +7,8 @@ from registry.providers.bounds import ReplyBounds
 from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost, Pricing
-from registry.providers.replies import Reply
+from registry.providers.replies import REASONING_ADVICE, Reply
+from registry.providers.truncation import ContextGuard
 from registry.queue.batches import staging
 from registry.settings.model import Settings
 from registry.spend.bills import bill
@@ -36,6 +37,8 @@ class ChatCalls(CallFormat):
             self.batch_pricing = Pricing(self.provider, recipe.model, recipe.form, by_batch=True)
         self._bounds = ReplyBounds(recipe.form)
         dialect = dialect_of(self.provider)
+        context_tokens = self.provider.context_tokens
+        self._guard = ContextGuard(context_tokens) if context_tokens or dialect.may_truncate_prompts else None
         self.mark_for_cache = dialect.cache_marker(recipe.model, recipe.form)
         self.destination = HttpDestination(
             recipe.provider, dialect.url(recipe.model), self._bounds.body_bytes, dialect.read_response
@@ -49,18 +52,32 @@ class ChatCalls(CallFormat):
     def worst(self, body_bytes: int, rows: int) -> Cost:
         return self._pricing.worst(body_bytes, self.requests.cap if rows == 1 else self.requests.pack_cap(rows))
 
+    def unsendable(self, body: bytes) -> Fault | None:
+        reason = self._guard and self._guard.overflow(body)
+        return Fault("row", reason, sent=False) if reason else None
+
     def checked(self, worst: Cost, result: Reply | Fault) -> tuple[Reply | Fault, Cost]:
         result = self._bounds.checked(worst, result)
-        return result, bill(self._pricing, worst, result)
+        billed = bill(self._pricing, worst, result)
+        if isinstance(result, Reply) and result.ending == "reasoning":
+            # As a fault, it can pause the pipeline before it has made many dead letters.
+            return Fault("reasoning", REASONING_ADVICE), billed
+        return result, billed
 
     def read(self, request: Request, reply: Reply, is_repair: bool) -> RowResult:
         """An invalid answer gets one repair."""
+        guard = self._guard
+        is_suspect = guard and guard.may_be_truncated(len(request.body), reply.tokens)
+        if guard and is_suspect and (reason := guard.truncation(request.body, reply.tokens, is_repair=is_repair)):
+            return Unanswerable("call", reason, reply.text)
         answer = self.answers.read_reply(reply)
         if not isinstance(answer, NoAnswer):
             return answer
         if answer.cause == "refused":
             reason = "the model refused to answer, or its answer was filtered"
             return Unanswerable("call", reason, reply.text, "refused")
+        if answer.cause == "reasoning":
+            return Unanswerable("validate", REASONING_ADVICE, reply.text)
         if answer.cause == "cut":
             reason = f"the answer was cut off at its length limit of {self.requests.cap} tokens; raise max_tokens"
             return Unanswerable("validate", reason, reply.text)
@@ -71,4 +88,11 @@ class ChatCalls(CallFormat):
         return Repair(self.requests.repair(request.body, reply.text, str(answer.error)))
 
     def read_pack(self, requests: Sequence[Request], reply: Reply) -> Sequence[RowResult | None]:
+        guard, most_bytes = self._guard, sum(len(request.body) for request in requests)
+        if (
+            guard
+            and guard.may_be_truncated(most_bytes, reply.tokens)
+            and guard.truncation(self.pack(requests), reply.tokens)
+        ):
+            return [None] * len(requests)
         return self.answers.read_pack_reply(reply, [request.hash for request in requests])

@@ -69,6 +69,10 @@ class CallFormat(ABC):
     def worst(self, body_bytes: int, rows: int) -> Cost:
         """Return the most that a call can cost. A probe and a repair count as one row."""
 
+    def unsendable(self, body: bytes) -> Fault | None:
+        """Return why a call is not worth making, if that can be told from its body."""
+        return None
+
     @abstractmethod
     def checked(self, worst: Cost, result: Reply | Fault) -> tuple[Reply | Fault, Cost]:
         """Return the result as far as it can be believed, and what the call is billed."""

@@ -21,6 +21,8 @@ def fault_of(status, body=b"", headers=None, key=None, **error):
         (401, {}, "setup"),
         (402, {}, "setup"),
         (404, {}, "setup"),
+        (407, {}, "setup"),
+        (429, {"code": "organization_usage_limit_exceeded"}, "setup"),
         (307, {}, "setup"),
         (429, {"code": "insufficient_quota"}, "setup"),
         (400, {"type": "billing_error"}, "setup"),
@@ -54,9 +56,20 @@ def test_the_key_is_removed():
     assert str(fault) == "the provider refuses the API key (HTTP 401): Bad key [key]"
 
 
-def test_an_error_sent_with_the_status_200_has_its_own_status_and_may_be_billed():
-    fault = fault_of(200, code=429)
-    assert (fault.kind, fault.maybe_billed) == ("throttled", True)
+@pytest.mark.parametrize(
+    ("error", "kind", "maybe_billed"),
+    [
+        ({"code": 429}, "throttled", False),
+        ({"code": "429"}, "throttled", False),
+        ({"code": "rate_limit_exceeded"}, "throttled", False),
+        ({"type": "rate_limit_error"}, "throttled", False),
+        ({"code": 402}, "setup", False),
+        ({"code": 502}, "transient", True),
+    ],
+)
+def test_an_error_sent_with_the_status_200_has_its_own_status(error, kind, maybe_billed):
+    fault = fault_of(200, **error)
+    assert (fault.kind, fault.maybe_billed) == (kind, maybe_billed)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,10 @@ def completion(finish_reason="stop", usage=None, **message):
     return {"choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}
 
 
+def reasoned(tokens):
+    return {"prompt_tokens": 5, "completion_tokens": 100, "completion_tokens_details": {"reasoning_tokens": tokens}}
+
+
 @pytest.mark.parametrize("api", ["openai", "azure"])
 def test_a_completion_gives_its_text_and_usage(api):
     usage = {
@@ -64,7 +68,17 @@ def test_anthropic_counts_cached_tokens_apart_and_its_thinking_is_no_text():
         ("openai", completion("length", content="{"), "cut"),
         ("openai", completion("content_filter"), "refused"),
         ("openai", completion(refusal="No."), "refused"),
-        ("anthropic", {"content": [], "stop_reason": "max_tokens"}, "cut"),
+        ("anthropic", {"content": [{"type": "text", "text": "{"}], "stop_reason": "max_tokens"}, "cut"),
+        ("anthropic", {"content": [{"type": "thinking"}], "stop_reason": "max_tokens"}, "reasoning"),
+        ("anthropic", {"content": [], "stop_reason": "schema_enforcement_failed"}, "discarded"),
+        ("openai", completion("length", content=""), "reasoning"),
+        ("openai", completion("length", content="<think>Let me"), "reasoning"),
+        ("openai", completion("length", content="{", reasoning_content="Let me think."), "reasoning"),
+        ("openai", completion("length", content='{"a": "' + "long " * 20, reasoning="Easy."), "cut"),
+        ("openai", completion("length", reasoned(90), content="{"), "reasoning"),
+        ("openai", completion("length", reasoned(10), content="{"), "cut"),
+        ("openai", b'{"choices":[{"message":{"content":"caf\xe9"}}]}', "discarded"),
+        ("openai", b'{"id":"\xe9","choices":[{"message":{"content":"tea"}}]}', "whole"),
         ("anthropic", {"content": [], "stop_reason": "refusal"}, "refused"),
     ],
 )

@@ -55,7 +55,7 @@ def test_rows_share_a_call_only_through_plain_text():
     ("api", "base", "path", "header"),
     [
         ("openai", "/v1/", "/v1/chat/completions", ("authorization", "Bearer k")),
-        ("azure", "", "/openai/deployments/a%2Fb/chat/completions?api-version=2024-10-21", ("api-key", "k")),
+        ("azure", "", "/openai/deployments/a%2Fb/chat/completions?api-version=2025-04-01-preview", ("api-key", "k")),
         ("anthropic", "", "/v1/messages", ("x-api-key", "k")),
         ("anthropic", "/v1", "/v1/messages", ("x-api-key", "k")),
     ],
