@@ -58,7 +58,7 @@ def estimate_facts(estimate: "Estimate") -> list[tuple[str, str]]:
     if estimate.calls and estimate.batch_usd:
         facts.append(("with --batch", f"{dollars(estimate.batch_usd)}; a batch may take up to a day"))
     if estimate.calls and (source := estimate.price_source):
-        facts.append(("price from", f"{source.name}, as of {source.as_of}" if source.as_of else source.name))
+        facts.append(("price from", str(source)))
     if estimate.limited_by:
         time = "never" if estimate.seconds is None else f"about {duration(estimate.seconds)}"
         facts.append(("time", f"{time}, limited by {estimate.limited_by}"))

@@ -34,6 +34,9 @@ class PriceSource(Struct, frozen=True):
     # When the list was last checked against the providers' pages. None for a price in the settings.
     as_of: date | None = None
 
+    def __str__(self) -> str:
+        return f"{self.name}, as of {self.as_of}" if self.as_of else self.name
+
 
 class PriceSheet(ABC):
     """All the prices of one model."""

@@ -32,6 +32,9 @@ class Provenance(Struct, array_like=True, omit_defaults=True, gc=False):
     milliseconds: int | None = None
     # The number of requests that shared the call.
     rows_in_call: int = 1
+    # The part of the output tokens that the model spent on reasoning.
+    reasoning_tokens: int = 0
+    is_repaired: bool = False
     answered_by: Answerer = "model"
     # The `provider/model` that was asked, if it was not the declaration's `model`.
     asked: str | None = None
@@ -52,6 +55,7 @@ def of_call(reply: Reply, billed: Cost, rows: int, seconds: float | None) -> Pro
         billed.nanodollars // rows,
         None if seconds is None else round(seconds * 1000),
         rows,
+        billed.reasoning_tokens // rows,
     )
 
 
@@ -59,7 +63,7 @@ def including(repair: Provenance, invalid: Provenance) -> Provenance:
     """Add the usage and the time of the call that gave an invalid answer to those of its repair."""
     sums = {
         name: (getattr(invalid, name) or 0) + value
-        for name in ("input_tokens", "output_tokens", "nanodollars", "milliseconds")
+        for name in ("input_tokens", "output_tokens", "reasoning_tokens", "nanodollars", "milliseconds")
         if (value := getattr(repair, name)) is not None
     }
-    return structs.replace(repair, **sums)
+    return structs.replace(repair, is_repaired=True, **sums)

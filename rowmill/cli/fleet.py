@@ -1,6 +1,6 @@
 """Commands that set the fleet up and run it."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,9 @@ from registry.settings.loading import load_settings
 from registry.state import processes as process_records
 from rowmill.cli.session import Json, Yes, actor, database, is_remote, open_gateway
 from rowmill.cli.terminal import confirm, listing, report, say, tell
+
+if TYPE_CHECKING:
+    from registry.operations.doctor import Finding
 
 app = typer.Typer()
 
@@ -97,7 +100,12 @@ def migrate(json: Json = False) -> None:
 
 
 @app.command()
-def doctor(json: Json = False) -> None:
+def doctor(
+    call: Annotated[
+        bool, typer.Option("--call", help="Also make one small paid call to each pipeline's models.")
+    ] = False,
+    json: Json = False,
+) -> None:
     """Check the servers, the fleet and every pipeline, and name each fix."""
     from registry.operations.doctor import examine
 
@@ -107,10 +115,23 @@ def doctor(json: Json = False) -> None:
     else:
         with Database(load_settings()) as db:
             findings = examine(db)
+    if call:
+        findings += _call_models()
     rows = [(finding.level, finding.subject, finding.message) for finding in findings]
     report(findings, json, lambda _: listing(["", "subject", "finding"], rows, ""))
     if any(finding.level == "error" for finding in findings):
         raise typer.Exit(1)
+
+
+def _call_models() -> "list[Finding]":
+    from registry.operations.doctor import Finding
+    from registry.operations.model_checks import call_models
+
+    try:
+        with open_gateway() as gateway:
+            return list(gateway.command(call_models))
+    except RowmillError as error:
+        return [Finding("models", "error", str(error))]
 
 
 @app.command()

@@ -92,6 +92,7 @@ ROUTES = [
     Route("spend", "GET /spend", "spend.report", "operator"),
     Route("fleet", "GET /fleet", "overview.overview", "operator"),
     Route("doctor", "GET /doctor", "doctor.examine", "operator", is_slow=True),
+    Route("call_models", "POST /doctor/calls", "model_checks.call_models", "operator", is_slow=True),
     # Dead letters
     Route("dead_letters", f"GET {_PIPELINE}/dead-letters", "dead_letters.page", "operator", _BY_ID),
     Route("requeue", f"POST {_PIPELINE}/dead-letters/requeue", "dead_letters.requeue", "operator"),

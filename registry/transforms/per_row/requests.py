@@ -34,6 +34,10 @@ class RequestBuilder(ABC):
     def probe(self) -> bytes:
         """Return a request that holds no row's data. If this request fails, no row is to blame."""
 
+    def made_up_texts(self, text: str) -> list[str]:
+        """Return the texts of a row that does not exist, with `text` in each input that can hold it."""
+        return [text] * len(self.names)
+
     def outgoing(self, body: bytes) -> bytes:
         """Return the bytes to send for any body that this class built, whether it goes live or in a batch."""
         return body
