@@ -445,6 +445,20 @@ class Finding(Struct, frozen=True):
     message: str
 
 
+class ModelCheck(Struct, frozen=True):
+    subject: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+    model: str
+    reported_model: str | None
+    follows_schema: bool | None
+    input_tokens: int | None
+    output_tokens: int | None
+    reasoning_tokens: int | None
+    usd: float | None
+    price_source: str | None
+
+
 class DeadLetterEntry(Struct, frozen=True):
     id: int
     key: Any

@@ -326,6 +326,13 @@ class Operations(ApiTransport):
         result: list[models.Finding] = self.call("GET", "/doctor", {}, list[models.Finding])
         return result
 
+    def call_models(self, *, timeout: float = 120) -> list[models.ModelCheck]:
+        """Make one small paid call to each deployed pipeline's model and fallbacks. No row is sent."""
+        result: list[models.ModelCheck] = self.call(
+            "POST", "/doctor/calls", {"timeout": timeout}, list[models.ModelCheck]
+        )
+        return result
+
     def dead_letters(
         self,
         name: str,
