@@ -1,5 +1,6 @@
 -- name: taken_changes
 -- A part of WITH that deletes the oldest changes from the log. A change that commits late is simply taken later.
+-- The changes that one transaction made have the same `edit`.
 taken AS (
     DELETE FROM rowmill.changes
     WHERE pipeline_id = %(id)s AND id <= (
@@ -7,7 +8,7 @@ taken AS (
             SELECT id FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s ORDER BY id LIMIT %(rows)s
         ) page
     )
-    RETURNING id, via, before, after, logged_at
+    RETURNING id, via, before, after, logged_at, xmin::text AS edit
 );
 
 -- name: log_polled

@@ -100,10 +100,10 @@ def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
     """Compile the deployed declaration again, and widen the target if needed. Raises Invalid."""
     earlier = pipeline.deployed
     # Compiling would not notice these: a renamed key looks like a new key, and JSONata reads a lost column as empty.
-    if source := Catalog(tx).table(TableName.parse(earlier.source)):
-        used = {*earlier.watched_columns, *(column.name for column in earlier.own_reads)}
-        if lost := sorted(used - source.attributes.keys()):
-            raise Invalid(Problem((), source.lacks(name)) for name in lost)
+    own = {*earlier.watched_columns, *(column.name for column in earlier.own_reads)}
+    for name, used in [(earlier.source, own), *((join.table, set(join.columns.values())) for join in earlier.lookups)]:
+        if (table := Catalog(tx).table(TableName.parse(name))) and (lost := sorted(used - table.attributes.keys())):
+            raise Invalid(Problem((), table.lacks(column)) for column in lost)
     declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
     compiled = compile_plan(tx, declaration, pinned=earlier)
     if compiled.missing:

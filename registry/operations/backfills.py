@@ -134,6 +134,11 @@ def cancel(db: Database, actor: str, name: str) -> BackfillReport:
     """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
+        if backfill.kind == "lookup_edit":
+            raise RowmillError(
+                f"{name} is following an edit of a looked-up table, and cancelling would leave its rows out of date;"
+                f" run `rowmill backfill pause {name}`, or undo the edit, after which the other rows cost nothing"
+            )
         backfills.cancel(tx, backfill.id)
         pipeline_updates.lift_budget_blocks(tx, pipeline.id)
         # A reconciliation's marks may have merged into the dropped ones, so another reconciliation is needed.
@@ -169,7 +174,9 @@ def _control(
 ) -> BackfillReport:
     def work(tx: Transaction) -> BackfillReport:
         pipeline = pipelines.locked(tx, name)
-        backfill = current(tx, pipeline)
+        backfill = current(tx, pipeline) if action == "cancel" else None
+        preferred: backfills.BackfillState = "paused" if action == "resume" else "running"
+        backfill = backfill or current(tx, pipeline, lookup_edits=True, preferred=preferred)
         if backfill is None:
             raise NotFound(f"{name} has no backfill that is running or paused; see `rowmill backfill list {name}`")
         if not pipeline.deployed.recipe.is_keyed_by_source and action != "resume":
@@ -184,13 +191,15 @@ def _control(
     return db.retry_on_lock(work, bulk=True)
 
 
-def current(tx: Transaction, pipeline: Pipeline) -> backfills.Backfill | None:
-    """Return the unfinished first load or backfill, locked so that it cannot finish while it is being changed."""
-    statement = (
-        "SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND kind <> 'reconcile'"
-        " FOR NO KEY UPDATE"
-    )
-    return tx.first(backfills.Backfill, statement, id=pipeline.id)
+def current(
+    tx: Transaction, pipeline: Pipeline, *, lookup_edits: bool = False, preferred: backfills.BackfillState = "running"
+) -> backfills.Backfill | None:
+    """Return the unfinished first load or backfill, locked so that it cannot finish while it is being changed.
+
+    With `lookup_edits` there can be two, and one in the `preferred` state is chosen.
+    """
+    kinds = ["first_load", "requested", "lookup_edit"] if lookup_edits else ["first_load", "requested"]
+    return tx.first(backfills.Backfill, sql("current"), id=pipeline.id, kinds=kinds, preferred=preferred)
 
 
 def recent(db: Database, name: str, limit: PageSize = 20, before: Id | None = None) -> list[BackfillReport]:
@@ -203,7 +212,10 @@ def unfinished(tx: Transaction, wanted: Sequence[Pipeline]) -> dict[int, Backfil
     """Return each pipeline's oldest unfinished backfill, by the pipeline's id."""
     by_id = {pipeline.id: pipeline for pipeline in wanted}
     rows = tx.all(_BackfillRow, sql("progress"), ids=list(by_id), finished_too=False, limit=None, before=None)
-    return {row.pipeline_id: _describe(by_id[row.pipeline_id], row) for row in rows}
+    # A requested backfill must not hide that rows are out of date.
+    editing = {row.pipeline_id for row in rows if row.kind == "lookup_edit"}
+    shown = [row for row in rows if row.kind != "requested" or row.pipeline_id not in editing]
+    return {row.pipeline_id: _describe(by_id[row.pipeline_id], row) for row in shown}
 
 
 def _list(tx: Transaction, pipeline: Pipeline, limit: int, before: int | None) -> list[BackfillReport]:

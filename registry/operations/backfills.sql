@@ -14,7 +14,12 @@ FROM rowmill.backfills b
 WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(finished_too)s) AND (b.id >= %(before)s::bigint) IS NOT TRUE
 ORDER BY b.id DESC LIMIT %(limit)s;
 
+-- name: current
+SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND kind::text = ANY(%(kinds)s)
+ORDER BY state <> %(preferred)s, kind LIMIT 1 FOR NO KEY UPDATE;
+
 -- name: overlaps_a_reconciliation
 SELECT EXISTS (
-    SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind = 'reconcile' AND (finished_at < %(since)s) IS NOT TRUE
+    SELECT FROM rowmill.backfills
+    WHERE pipeline_id = %(id)s AND kind IN ('reconcile', 'lookup_edit') AND (finished_at < %(since)s) IS NOT TRUE
 );

@@ -49,4 +49,4 @@ SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder 
 -- A paused backfill that an operator requested is not waited for. A running backfill has a reason only if it cannot
 -- send its batches.
 SELECT kind, state, reason FROM rowmill.backfills
-WHERE pipeline_id = %(id)s AND reason IS NOT NULL AND (state = 'running' OR state = 'paused' AND kind = 'first_load');
+WHERE pipeline_id = %(id)s AND reason IS NOT NULL AND (state = 'running' OR state = 'paused' AND kind <> 'requested');

@@ -8,7 +8,7 @@ from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.ownership import owners, row_security, sources
 from registry.ownership.row_security import RowSource
-from registry.plans.plan import Join, Plan
+from registry.plans.plan import Join, Plan, ancestors
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
@@ -21,8 +21,7 @@ def protect_target(tx: Transaction, pipeline_id: int, plan: Plan, *, is_new: boo
         owners.mark_target(tx, plan.target)
     rows = None
     if read.protected and _has_a_row_for_each_row(plan):
-        joins = {join.table: join for join in _protected_joins(tx, plan, {plan.target})}
-        rows = RowSource(pipeline_id, plan.source, plan.key, list(joins.values()))
+        rows = RowSource(pipeline_id, plan.source, plan.key, list(_protected_joins(tx, plan, {plan.target})))
     _protect(tx, table, read, rows, is_new=is_new)
 
 
@@ -30,8 +29,8 @@ def _has_a_row_for_each_row(plan: Plan) -> bool:
     return plan.recipe.is_keyed_by_source and not plan.group
 
 
-def _protected_joins(tx: Transaction, plan: Plan, seen: set[str]) -> Iterator[Join]:
-    """Yield the joined enrichments whose row-level security hides more than the source's does.
+def _protected_joins(tx: Transaction, plan: Plan, seen: set[str]) -> Iterator[list[Join]]:
+    """Yield the joins whose row-level security hides more than the source's does, each after those that lead to it.
 
     An enrichment whose policy only repeats the source's is skipped. The target's readers then need no grant on it, and
     a row that it lacks hides nothing.
@@ -40,11 +39,14 @@ def _protected_joins(tx: Transaction, plan: Plan, seen: set[str]) -> Iterator[Jo
         name = TableName.parse(join.table)
         if join.table in seen or not sources.find(tx, [name]).protected:
             continue
+        if join.is_lookup:
+            yield [*ancestors(plan.joins, join), join]
+            continue
         writer = tx.first(Pipeline, sql("writer"), target=join.table, source=plan.source)
         if writer and _has_a_row_for_each_row(writer.deployed) and row_security.has_only_derived_policy(tx, name):
             yield from _protected_joins(tx, writer.deployed, seen | {join.table})
         else:
-            yield join
+            yield [join]
 
 
 def protect_output(

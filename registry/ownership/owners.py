@@ -61,6 +61,12 @@ def revoke_default_grants(tx: Transaction, table: TableName, sources: Sources) -
         tx.script(f"REVOKE ALL ON {table.sql} FROM {comma_separated(grantees)}")
 
 
+def reader_without_access(tx: Transaction, table: str, source: str) -> str | None:
+    """Return a role that may read a table but not the given source of it, if there is such a role."""
+    role: str | None = tx.value(sql("reader_without_access"), table=table, source=source)
+    return role
+
+
 def hand_over(tx: Transaction, table: TableName, sources: Sources) -> None:
     """If the table still belongs to the fleet, give it to a role that can read every row of its sources."""
     candidates = tx.tuples(

@@ -9,6 +9,12 @@ WHERE c.oid = %(table)s::regclass AND acl.grantee <> c.relowner AND EXISTS (
     )
 );
 
+-- name: reader_without_access
+SELECT min(reader.name) FROM pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) acl,
+    coalesce(pg_get_userbyid(nullif(acl.grantee, 0))::text, 'public') AS reader (name)
+WHERE c.oid = %(table)s::regclass AND acl.privilege_type = 'SELECT'
+  AND NOT has_table_privilege(reader.name, %(source)s::regclass, 'SELECT');
+
 -- name: next_owner
 -- Chooses the role to which a table of the fleet's should go, and returns no row if the fleet should keep it. The owner
 -- of the first source is preferred, and then the role that owns the most tables in the schema. The fleet's own role is

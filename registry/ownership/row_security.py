@@ -6,7 +6,7 @@ application's migrations. It calls a function whose body is plain text, and whic
 query.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -34,8 +34,8 @@ class RowSource:
     pipeline_id: int
     table: str
     key: Sequence[KeyPart]
-    # The enrichments whose row a reader must be able to see as well.
-    joins: Sequence[Join]
+    # The joined tables whose row a reader must be able to see as well. Each is the last join of a path from the source.
+    paths: Sequence[Sequence[Join]]
 
 
 class _State(Struct, frozen=True):
@@ -74,7 +74,7 @@ def follow(tx: Transaction, table: TableName, sources: Sources, rows: RowSource 
         return
     if rows and state.may_create_function and all(part.target in state.column_types for part in rows.key):
         statements, description = _by_source_row(table, state, rows)
-        read = [TableName.parse(name) for name in (rows.table, *(join.table for join in rows.joins))]
+        read = [TableName.parse(name) for name in (rows.table, *(path[-1].table for path in rows.paths))]
         is_forced = tx.value(sql("hides_rows_from"), role=state.owner, tables=[source.sql for source in read])
     else:
         statements = [f"CREATE POLICY {POLICY} ON {table.sql} USING (false)"]
@@ -103,7 +103,7 @@ def _by_source_row(table: TableName, state: _State, rows: RowSource) -> tuple[li
     """Return the statements that create a policy by source row, and the comment for that policy."""
     schema, name = table.schema or "", f"{_function_name(rows.pipeline_id)}()"
     function = f"{quoted(schema)}.{name}"
-    conditions = [f"EXISTS (SELECT FROM {join.table} e WHERE {_same_key(join.key)})" for join in rows.joins]
+    conditions = list(dict.fromkeys(map(_is_visible, rows.paths)))
     query = f"SELECT {comma_separated(f's.{quoted(part.source)}' for part in rows.key)} FROM {rows.table} s"
     if conditions:
         query += f" WHERE {' AND '.join(conditions)}"
@@ -125,15 +125,37 @@ def _by_source_row(table: TableName, state: _State, rows: RowSource) -> tuple[li
     return statements, f"A reader sees the rows that the source shows to that reader. Version {version}."
 
 
-def _same_key(key: Sequence[KeyPart]) -> str:
+def _is_visible(path: Sequence[Join]) -> str:
+    """Return the condition that a reader sees the row that the source row `s` reaches along this path.
+
+    A row whose reference is NULL has used no looked-up row, and passes. With a reader's rights, a missing row cannot be
+    told from a hidden row, so neither passes.
+    """
+    if not path[-1].is_lookup:
+        return f"EXISTS (SELECT FROM {path[-1].table} e WHERE {_same_key(path[-1].key, 'e', {})})"
+    joined: dict[str, str] = {}
+    clauses, conditions = [], []
+    for n, join in enumerate(path):
+        clauses.append(f"LEFT JOIN {join.table} e{n} ON {_same_key(join.key, f'e{n}', joined) or 'true'}")
+        is_found = f"e{n}.{quoted(join.key[0].target if join.key else next(iter(join.columns.values())))} IS NOT NULL"
+        conditions.append(" OR ".join([is_found, *(f"{_referring(part, joined)} IS NULL" for part in join.key)]))
+        joined |= {label: f"e{n}.{quoted(name)}" for label, name in join.columns.items()}
+    return f"EXISTS (SELECT FROM (SELECT) start {' '.join(clauses)} WHERE ({') AND ('.join(conditions)}))"
+
+
+def _referring(part: KeyPart, joined: Mapping[str, str]) -> str:
+    return joined.get(part.source, f"s.{quoted(part.source)}")
+
+
+def _same_key(key: Sequence[KeyPart], alias: str, joined: Mapping[str, str]) -> str:
     """Return a join condition that names its operator's schema, since it runs under the reader's search path."""
     conditions = []
     for part in key:
-        cast = "::pg_catalog.text" if part.base in _COMPARED_AS_TEXT else ""
-        collation = f" COLLATE {part.collations['target']}" if "target" in part.collations else ""
-        conditions.append(
-            f"e.{quoted(part.target)}{cast} OPERATOR(pg_catalog.=) s.{quoted(part.source)}{cast}{collation}"
-        )
+        cast = "::pg_catalog.text" if part.base in _COMPARED_AS_TEXT or part.compared_as else ""
+        if part.compared_as in ("numeric", "bpchar"):
+            cast = f"::pg_catalog.{part.compared_as}"
+        held, given = f"{alias}.{quoted(part.target)}{cast}", f"{_referring(part, joined)}{cast}"
+        conditions.append(f"{held} OPERATOR(pg_catalog.=) {given}{part.collate('target')}")
     return " AND ".join(conditions)
 
 

@@ -166,11 +166,11 @@ def eligible(plan: Plan) -> str:
 
 
 def _row_md5(plan: Plan) -> str:
-    return f"md5(ROW({comma_separated(spelling.as_text(plan, column.name) for column in plan.own_reads)})::text)"
+    return f"md5(ROW({comma_separated(spelling.as_text(plan, column.name) for column in plan.history_reads)})::text)"
 
 
 def row_digest(plan: Plan) -> str:
-    """SQL for a digest of the columns that the plan reads from the source row `s`."""
+    """SQL for a digest of the columns that the plan reads from the row `s` and from its `history_joins`."""
     return f"{_row_md5(plan)}::uuid"
 
 

@@ -17,7 +17,7 @@ from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.queue import backfills, pending
+from registry.queue import backfills, lookup_edits, pending
 from registry.queue.backfills import Backfill, BackfillPosition, Extent, Phase
 from registry.queue.groups import readiness
 from registry.state.pipelines import Pipeline
@@ -62,6 +62,9 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
         return
     # Otherwise a new mark could merge into a cancelled backfill's mark, which is never claimed.
     backfills.drop_returned_marks(tx, pipeline.id)
+    if backfill.kind == "lookup_edit":
+        _advance_lookup_edit(tx, pipeline, backfill, rows)
+        return
     traversal = (
         _source_traversal(tx, pipeline, backfill)
         if backfill.phase == "source"
@@ -82,6 +85,31 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
     backfills.record_page(
         tx, backfill, phase, position, marked, estimate and min(estimate, backfill.row_limit or estimate)
     )
+
+
+def _advance_lookup_edit(tx: Transaction, pipeline: Pipeline, backfill: Backfill, rows: int) -> None:
+    """Mark rows that refer to the edited keys. They need not be eligible, since the edit may have ended that.
+
+    A pass with few enough rows finds them by index, and marks them at once. A larger pass goes through the source,
+    because each page would otherwise have to sort all the rows that are left.
+    """
+    plan = pipeline.deployed
+    lookup_edits.begin_pass(tx, pipeline.id)
+    referring = lookup_edits.referring_rows(pipeline.id, plan)
+    grain = grains.grain_of_row(plan, "source")
+    table, wanted, estimate = plan.rows, f"{grain} IS NOT NULL AND {covers(pipeline, backfill)}", None
+    if backfill.position is None and lookup_edits.are_few(tx, pipeline.id, plan):
+        table, rows = referring, lookup_edits.MOST_AT_ONCE
+    else:
+        if backfill.total is None:
+            estimate = _count(tx, plan, referring, wanted, is_countable=True)
+        wanted += f" AND {lookup_edits.refers(pipeline.id, plan)}"
+    traversal = _Traversal(table, "s", _by_key(plan, "source"), grain, wanted, wanted)
+    examined, marked, last = _mark_page(tx, plan, backfill, traversal, wanted, rows)
+
+    position = BackfillPosition(list(traversal.order), last) if examined == rows else None
+    has_more = position is not None or lookup_edits.end_pass(tx, pipeline.id)
+    backfills.record_page(tx, backfill, "source" if has_more else "marked", position, marked, estimate)
 
 
 def window(plan: Plan, extent: Extent) -> str:
@@ -125,10 +153,10 @@ def _mark_page(
         force=backfill.force,
         rows=rows,
         left=backfill.row_limit and backfill.row_limit - backfill.marked,
-        # A group has many rows, and a view may give a key twice.
-        may_repeat=bool(plan.group or plan.cursor),
-        # A reconciliation may start over under the same id, and marking a group twice costs it no call.
-        once_a_group=plan.group is not None and backfill.phase == "source" and backfill.kind != "reconcile",
+        # A group has many rows, a view may give a key twice, and a row may refer to two edited rows.
+        may_repeat=bool(plan.group or plan.cursor or backfill.kind == "lookup_edit"),
+        # The other kinds may start over under the same id, and marking a group twice costs them no call.
+        once_a_group=bool(plan.group) and backfill.phase == "source" and backfill.kind in ("first_load", "requested"),
     )
     return examined, marked, last
 
@@ -221,9 +249,15 @@ def _goes_by_time(tx: Transaction, plan: Plan, backfill: Backfill, by_time: list
 
 def _estimate(tx: Transaction, plan: Plan, traversal: _Traversal) -> int:
     """Return how many grains the backfill will mark: a count for a small table, and otherwise an estimate."""
+    is_small = 0 < tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES
+    return _count(tx, plan, plan.rows, traversal.wanted, is_countable=is_small)
+
+
+def _count(tx: Transaction, plan: Plan, rows: str, wanted: str, *, is_countable: bool) -> int:
+    """Count the grains of the wanted rows. If that cannot be done quickly, return the planner's estimate."""
     grain = f"DISTINCT {grains.key_columns(plan, 'source')[0]}" if plan.group else ""
-    query = escape_percent(f"SELECT {grain} FROM {plan.rows} s WHERE {traversal.wanted}")
-    if 0 < tx.value(sql("size"), table=plan.source) <= _COUNTABLE_BYTES:
+    query = escape_percent(f"SELECT {grain} FROM {rows} s WHERE {wanted}")
+    if is_countable:
         # A slow filter makes even a small table too slow to count. The rollback restores the statement timeout.
         with suppress(QueryCanceled), tx.connection.transaction(force_rollback=True), tx.reading_whole_tables():
             tx.script(f"SET LOCAL statement_timeout = {_COUNT_TIMEOUT_MS}")

@@ -1,7 +1,7 @@
 """The table `backfills`. A backfill marks grains that no change has marked.
 
-There are three kinds: a pipeline's first load, a reconciliation of the target with the source, and a backfill that an
-operator requested. `backfill_pages` does the marking.
+There are four kinds: a pipeline's first load, a reconciliation of the target with the source, a backfill that an
+operator requested, and the rows that a large edit of a looked-up table touches. `backfill_pages` does the marking.
 """
 
 from datetime import date, datetime, timedelta
@@ -13,7 +13,7 @@ from registry.capture import repeated_keys
 from registry.db.database import Transaction
 from registry.db.expiry import delete_expired
 from registry.db.statements import Statements, as_json
-from registry.queue import claims, pending, skipped
+from registry.queue import claims, lookup_edits, pending, skipped
 from registry.queue.groups import readiness
 from registry.queue.outcomes import Force
 from registry.state import pipeline_updates
@@ -21,7 +21,7 @@ from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__, uses=[pending.sql, readiness.sql])
 
-BackfillKind = Literal["first_load", "reconcile", "requested"]
+BackfillKind = Literal["first_load", "reconcile", "requested", "lookup_edit"]
 BackfillState = Literal["running", "paused", "done", "failed", "cancelled"]
 Phase = Literal["target", "dead_letters", "groups", "source", "marked"]
 
@@ -69,7 +69,7 @@ def start(
         sql("start"),
         id=pipeline.id,
         name=pipeline.name,
-        phase="source" if extent.kind == "requested" else "target",
+        phase="target" if extent.kind in ("first_load", "reconcile") else "source",
         by_batch=by_batch,
         max_nanodollars=max_nanodollars,
         **structs.asdict(extent),
@@ -77,7 +77,7 @@ def start(
 
 
 def has_backfilled(tx: Transaction, pipeline: Pipeline) -> bool:
-    return bool(tx.value("SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s)", id=pipeline.id))
+    return bool(tx.value(sql("has_backfilled"), id=pipeline.id))
 
 
 def reconcile(tx: Transaction, pipeline: Pipeline) -> None:
@@ -87,6 +87,16 @@ def reconcile(tx: Transaction, pipeline: Pipeline) -> None:
         start(tx, pipeline, Extent(kind="first_load"))
     elif not tx.run(sql("restart_reconcile"), id=pipeline.id):
         start(tx, pipeline, Extent(kind="reconcile"))
+
+
+def follow_lookup_edits(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Have a backfill mark the rows of the large edits that a scan has set aside. Returns whether one was started."""
+    if not pipeline.deployed.lookups or not lookup_edits.any_left(tx, pipeline.id):
+        return False
+    if tx.run(sql("reopen_lookup_edit"), id=pipeline.id):
+        return False
+    start(tx, pipeline, Extent(kind="lookup_edit"))
+    return True
 
 
 def skip_history(tx: Transaction, pipeline: Pipeline, *, keeping_changes: bool = False) -> int:

@@ -11,9 +11,17 @@ RETURNING *;
 -- first load would pay for the rows that the pause holds back.
 WITH restarted AS (
     UPDATE rowmill.backfills SET phase = 'target', position = NULL, total = NULL, marked = 0
-    WHERE pipeline_id = %(id)s AND kind <> 'requested' AND finished_at IS NULL RETURNING id, kind
+    WHERE pipeline_id = %(id)s AND kind IN ('first_load', 'reconcile') AND finished_at IS NULL RETURNING id, kind
 ), forgotten AS ({forget_backfilled_groups})
 SELECT id FROM restarted;
+
+-- name: reopen_lookup_edit
+-- A backfill that has marked all its rows, and is waiting for them to be written, goes on with another pass.
+UPDATE rowmill.backfills SET phase = 'source', total = CASE WHEN phase = 'source' THEN total END
+WHERE pipeline_id = %(id)s AND kind = 'lookup_edit' AND finished_at IS NULL;
+
+-- name: has_backfilled
+SELECT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind <> 'lookup_edit');
 
 -- name: unmarked
 SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND state = 'running' AND phase <> 'marked'

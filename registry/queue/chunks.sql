@@ -13,7 +13,8 @@ SELECT p.revision, p.environment, {may_call} AS may_call, p.fallback,
        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'suspect') AS has_suspects,
        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS has_answered,
        (SELECT id FROM rowmill.backfills
-        WHERE pipeline_id = p.id AND kind <> 'requested' AND finished_at IS NULL ORDER BY id DESC LIMIT 1) AS reconcile_id,
+        WHERE pipeline_id = p.id AND kind IN ('first_load', 'reconcile') AND finished_at IS NULL
+        ORDER BY id DESC LIMIT 1) AS reconcile_id,
        (SELECT id FROM rowmill.backfills
         WHERE pipeline_id = p.id AND kind <> 'reconcile' AND finished_at IS NULL AND by_batch) AS batch_backfill_id,
        EXISTS (SELECT FROM rowmill.batches) AS has_batches

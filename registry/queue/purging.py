@@ -2,13 +2,14 @@
 
 from registry.capture import changes, cursors
 from registry.db.database import Transaction
-from registry.queue import claims, dead_letters, pending, skipped
+from registry.queue import claims, dead_letters, lookup_edits, pending, skipped
 from registry.queue.groups import readiness
 
 
 def purge_work(tx: Transaction, pipeline_id: int) -> None:
     """Delete a pipeline's changes, marks, claims, dead letters and groups."""
     changes.purge(tx, pipeline_id)
+    lookup_edits.purge(tx, pipeline_id)
     pending.purge(tx, pipeline_id)
     claims.purge(tx, pipeline_id)
     dead_letters.purge(tx, pipeline_id)

@@ -6,9 +6,8 @@ from registry.capture import changes, cursors
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.plans.grains import grain_of_image
-from registry.plans.images import changes_of_the_source
 from registry.plans.plan import Cursor
-from registry.queue import backfills, pending
+from registry.queue import backfills, lookup_edits, pending
 from registry.queue.groups import readiness
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
@@ -41,11 +40,12 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
         is_full, needs_reconcile = readiness.scan(tx, pipeline.id, plan, plan.group, through, rows)
         is_full |= readiness.release(tx, pipeline.id, rows) == rows
     else:
-        statement = sql("scan", grain=grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
+        statement = sql("scan", grain=grain_of_image(plan, "image"), **lookup_edits.scan_pieces(pipeline.id, plan))
         due_since = None if through == EVERYTHING else pipeline.fired_at
         ((is_full, needs_reconcile),) = tx.tuples(
             statement, id=pipeline.id, through=through, rows=rows, due_since=due_since
         )
+    is_full |= backfills.follow_lookup_edits(tx, pipeline)
     scanned = Scanned(is_full, needs_reconcile)
     if scanned.needs_reconcile:
         pipeline_updates.request_reconcile(tx, pipeline.id)

@@ -1,6 +1,6 @@
 -- name: scan
 -- A row that was only deleted from the target is already paid for, so a spent budget does not hold it back.
-WITH {taken_changes}, touched AS (
+WITH {taken_changes}{set_aside}, touched AS (
     SELECT {grain} AS grain, min(id) AS first, min(logged_at) AS logged_at,
            bool_and(id IN (SELECT id FROM taken WHERE via = {via_target})) AS answered
     FROM ({changes}) changed, LATERAL (VALUES (before), (after)) AS side (image)

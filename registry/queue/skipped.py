@@ -5,6 +5,7 @@ key, the rows that still match their old digests get new digests. A row that has
 matches, and so is written.
 """
 
+import psycopg
 from msgspec import structs
 
 from registry.db.catalog import Catalog, CatalogTable
@@ -14,7 +15,7 @@ from registry.db.names import TableName
 from registry.db.statements import NO_TIME_LIMIT, Statements, as_json
 from registry.db.widening import converts_losslessly
 from registry.plans import grains, spelling
-from registry.plans.plan import Plan
+from registry.plans.plan import Plan, joined_rows
 
 sql = Statements(__file__)
 
@@ -26,7 +27,7 @@ def record(tx: Transaction, pipeline_id: int, plan: Plan, *, keeping_changes: bo
         grain=grains.grain_of_row(plan, "source"),
         digest=grains.digest(plan),
         by_group="GROUP BY 2" if plan.group else "",
-        source=plan.source,
+        source=_rows(plan),
         target=plan.target,
         same_row=grains.same_row(plan),
         changed=_changed(pipeline_id, plan),
@@ -42,7 +43,8 @@ def carry_over(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> 
         return
     columns = _comparable_columns(catalog, source, plan, earlier)
     is_rekeyed = _key_names(plan) != _key_names(earlier) and set(_key_names(earlier)) <= source.attributes.keys()
-    is_same = columns is not None and _names(columns) == _names(plan.own_reads) and not is_rekeyed
+    is_same = columns is not None and _names(columns) == _names(plan.history_reads) and not is_rekeyed
+    is_same = is_same and plan.history_joins == earlier.history_joins
     # The first release set digests to NULL when a plan changed.
     if is_same and bool(plan.group) == bool(earlier.group) and not tx.value(sql("lacks_digests"), id=pipeline_id):
         return
@@ -51,13 +53,14 @@ def carry_over(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> 
         plan,
         key=earlier.key if is_rekeyed else plan.key,
         group=earlier.group,
-        joins=[],
+        joins=[] if columns is None else earlier.history_joins,
         reads=columns or [],
         former_types=spelling.former_types(columns or [], earlier),
     )
     statement = sql(
         "carry_over",
-        source=plan.source,
+        old_source=_rows(before),
+        source=_rows(plan),
         changed=_changed(pipeline_id, before),
         old_grain=grains.grain_of_row(before, "source"),
         old_digest=grains.digest(before),
@@ -69,6 +72,11 @@ def carry_over(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> 
     tx.script(NO_TIME_LIMIT)
     with tx.reading_whole_tables():
         tx.run(statement, id=pipeline_id, is_comparable=columns is not None)
+
+
+def _rows(plan: Plan) -> str:
+    """The source, with the looked-up columns that a digest covers."""
+    return joined_rows(plan.source, plan.history_joins)
 
 
 def _changed(pipeline_id: int, plan: Plan) -> str:
@@ -86,14 +94,36 @@ def _key_names(plan: Plan) -> list[str]:
 def _comparable_columns(catalog: Catalog, source: CatalogTable, plan: Plan, earlier: Plan) -> list[Column] | None:
     """Return the current form of the columns that the old digests cover, or None if they cannot be checked."""
     present = [catalog.column(attribute) for attribute in source.attributes.values()]
-    pairs = [(old, new) for old in earlier.own_reads if (new := _successor(old, present))]
-    if len(pairs) < len(earlier.own_reads):
+    looked_up = _looked_up_columns(catalog, structs.replace(earlier, source=plan.source))
+    pairs = [
+        (old, new)
+        for old in earlier.history_reads
+        if (new := _successor(old, present) if old in earlier.own_reads else looked_up.get(old.name))
+    ]
+    if len(pairs) < len(earlier.history_reads):
         return None
     # Converting a column can change the text of every row. That is a real change only if the column is a model's input.
     converted = {new.name for old, new in pairs if _is_converted(catalog, old, new, earlier)}
     if converted and plan.recipe.costs_money and not converted & _input_names(plan):
         return None
     return [new for _, new in pairs]
+
+
+def _looked_up_columns(catalog: Catalog, plan: Plan) -> dict[str, Column]:
+    """Return the current form of a plan's looked-up columns by label, or nothing if its joins no longer work."""
+    if not plan.history_joins:
+        return {}
+    try:
+        with catalog.tx.savepoint():
+            catalog.tx.script(f"SELECT FROM {_rows(plan)} s LIMIT 0")
+    except psycopg.ProgrammingError:
+        return {}
+    return {
+        label: structs.replace(catalog.column(table.attributes[name]), name=label)
+        for join in plan.history_joins
+        if (table := catalog.table(TableName.parse(join.table)))
+        for label, name in join.columns.items()
+    }
 
 
 def _successor(old: Column, present: list[Column]) -> Column | None:

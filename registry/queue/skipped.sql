@@ -22,7 +22,7 @@ SELECT EXISTS (SELECT FROM rowmill.skipped WHERE pipeline_id = %(id)s AND digest
 -- name: carry_over
 -- If an old digest cannot be checked, the row counts as unchanged unless it has an unprocessed change.
 WITH changed (grain) AS ({changed}), still_skipped AS MATERIALIZED (
-    SELECT k.grain FROM (SELECT {old_grain} AS grain, {old_digest} AS digest FROM {source} s {by_old_group}) was
+    SELECT k.grain FROM (SELECT {old_grain} AS grain, {old_digest} AS digest FROM {old_source} s {by_old_group}) was
     JOIN rowmill.skipped k ON k.pipeline_id = %(id)s AND k.grain = was.grain
     LEFT JOIN (SELECT DISTINCT grain FROM changed) c ON c.grain = k.grain
     WHERE CASE WHEN %(is_comparable)s AND k.digest IS NOT NULL THEN k.digest = was.digest ELSE c.grain IS NULL END

@@ -19,6 +19,7 @@ OWNERS = {
     "registry/queue/claims": ["claims"],
     "registry/queue/dead_letters": ["dead_letters"],
     "registry/queue/groups/readiness": ["groups"],
+    "registry/queue/lookup_edits": ["lookup_edits"],
     "registry/queue/pending": ["pending"],
     "registry/queue/skipped": ["skipped"],
     "registry/queue/target_checks": ["target_checks", "target_checksums"],

@@ -12,7 +12,7 @@ from registry.errors import Invalid, Problem
 from registry.kinds import deployed_loops
 from registry.kinds.follow import plans
 from registry.kinds.follow.compiler import Compiled, compile_plan
-from registry.ownership import backups, created_tables
+from registry.ownership import backups, created_tables, owners
 from registry.planning.targets import newly_narrowed
 from registry.plans import grains
 from registry.plans.plan import Plan
@@ -93,6 +93,22 @@ def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) ->
         raise Invalid([Problem(at, fault)])
 
 
+def _refuse_showing_lookups(tx: Transaction, earlier: Plan | None, compiled: Compiled) -> None:
+    """Refuse a new lookup that would show its table to roles that were granted the target before it held that data."""
+    plan, target = compiled.plan, compiled.tables.target
+    if target is None or not target.facts.is_created:
+        return
+    known = earlier.inputs if earlier and earlier.target == plan.target else [plan.source]
+    for join in plan.lookups:
+        if join.table not in known and (role := owners.reader_without_access(tx, plan.target, join.table)):
+            table = TableName.parse(join.table)
+            fault = (
+                f"the role {role} can read {target.name} but not {table}, whose data the target would show;"
+                f" grant it SELECT on {table}, or take {target.name} away from it"
+            )
+            raise Invalid([Problem(("lookups", join.alias), fault)])
+
+
 def _refill_lost_columns(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> None:
     """Have a recreated output column filled again. It is empty, though the rows' hashes say it is current."""
     earlier = pipeline.plan
@@ -128,6 +144,7 @@ def deploy_version(
         transform_of(plan).require_price(settings)
     if earlier and (narrowed := newly_narrowed(plan, earlier)):
         raise Invalid(narrowed)
+    _refuse_showing_lookups(tx, earlier, compiled)
     if earlier and not allow_delete:
         _refuse_removing_rows(tx, earlier, compiled)
         _refuse_losing_history(tx, pipeline.id, earlier, plan)

@@ -10,6 +10,7 @@ from registry.kinds.follow import dry_run
 from registry.kinds.follow.deploying import require_free, rows_removed
 from registry.kinds.kind import Impact
 from registry.plans import grains
+from registry.plans.plan import Plan
 from registry.queue import backfill_pages, backfills
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
@@ -41,6 +42,11 @@ def _note_uncounted(impact: Impact, declaration: Declaration, reason: str) -> No
         impact.notes.append(reason)
 
 
+def _joins_differently(plan: Plan, earlier: Plan) -> bool:
+    before = {join.name: (join.table, join.key) for join in earlier.lookups}
+    return any(join.name in before and before[join.name] != (join.table, join.key) for join in plan.lookups)
+
+
 def _count(tx: Transaction, settings: Settings, stored: Pipeline, declaration: Declaration, impact: Impact) -> None:
     compiled = dry_run.compile_and_forbid_writes(tx, settings, declaration, None)
     require_free(tx, compiled.tables.target_name, stored.name)
@@ -57,8 +63,10 @@ def _count(tx: Transaction, settings: Settings, stored: Pipeline, declaration: D
     estimator = transform_of(plan).estimator(tx, settings, pipeline, has_target=has_target)
     written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
     if selects_others:
-        # A pipeline that starts on a filled target pays for the rows whose inputs have changed since.
-        unwritten = f"NOT {written}" if has_target and not (is_new and plan.recipe.costs_money) else "true"
+        # A pipeline that starts on a filled target pays for the rows whose inputs have changed since. So does one whose
+        # lookup now leads to other rows.
+        may_pay_again = plan.recipe.costs_money and (is_new or (earlier and _joins_differently(plan, earlier)))
+        unwritten = f"NOT {written}" if has_target and not may_pay_again else "true"
         impact.added = estimator.price(
             f"{backfill_pages.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
         )

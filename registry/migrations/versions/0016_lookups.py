@@ -1,4 +1,4 @@
-"""Lookups."""
+"""The backfill that follows a large edit of a looked-up table."""
 
 from pathlib import Path
 

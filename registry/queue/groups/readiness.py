@@ -12,7 +12,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json, comma_separated
 from registry.plans import grains, images
 from registry.plans.plan import Grouping, Plan
-from registry.queue import pending
+from registry.queue import lookup_edits, pending
 from registry.queue.outcomes import Dead, Defer, Keep, Leave, Outcome, Remove, Write
 
 sql = Statements(__file__, uses=[changes.sql, pending.sql])
@@ -46,7 +46,7 @@ def scan(tx: Transaction, pipeline_id: int, plan: Plan, group: Grouping, through
     statement = sql(
         "scan",
         source=plan.rows,
-        changes=images.changes_of_the_source(plan),
+        **lookup_edits.scan_pieces(pipeline_id, plan),
         row_before=grains.grain_of_image(by_row, "before"),
         row_after=grains.grain_of_image(by_row, "after"),
         grain_before=grains.grain_of_image(plan, "before"),

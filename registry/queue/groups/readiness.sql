@@ -1,7 +1,7 @@
 -- name: scan
 -- Any change to a member is activity. A new row that the filter excludes is not activity, unless it is the signal.
 -- Activity is timed from the scan, since a row that was written long ago may have been committed only now.
-WITH {taken_changes}, sides AS MATERIALIZED (
+WITH {taken_changes}{set_aside}, sides AS MATERIALIZED (
     SELECT logged_at, {row_before} AS row_before, {row_after} AS row_after,
            {grain_before} AS grain_before, {grain_after} AS grain_after,
            before IS NULL AND after IS NULL AS is_truncate, before, after

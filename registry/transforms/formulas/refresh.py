@@ -2,7 +2,7 @@
 
 from registry.db.database import Transaction
 from registry.plans.plan import Grouping
-from registry.queue import backfill_pages, backfills, chunks, scans, settlement
+from registry.queue import backfill_pages, backfills, chunks, lookup_edits, scans, settlement
 from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import Leave, Outcome, Remove, Write
 from registry.queue.rows import GrainRow
@@ -19,6 +19,7 @@ def refresh_rows(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> 
     written = writer.write_grains(changed) if changed else 0
     if needs_reconcile:
         pipeline_updates.request_reconcile(tx, pipeline.id)
+    backfills.follow_lookup_edits(tx, pipeline)
     if running := backfills.unmarked(tx, pipeline.id):
         written += _write_backfill_page(tx, pipeline, writer, running[0])
         has_more = True
@@ -31,15 +32,19 @@ def _write_backfill_page(
     """Write the backfill's next range of keys, and return the rows written."""
     plan = pipeline.deployed
     wanted = backfill_pages.window(plan, backfill) if backfill.kind == "requested" else is_unskipped(pipeline)
+    if backfill.kind == "lookup_edit":
+        lookup_edits.begin_pass(tx, pipeline.id)
+        wanted += f" AND {lookup_edits.refers(pipeline.id, plan)}"
     order = [part.type for part in plan.key]
     rows, last = writer.write_page(
         backfill.position.after if backfill.position and backfill.position.order == order else None, wanted
     )
     estimate = backfill_pages.rough_total(tx, plan, wanted) if backfill.total is None and last else None
+    starts_again = backfill.kind == "lookup_edit" and not last and lookup_edits.end_pass(tx, pipeline.id)
     backfills.record_page(
         tx,
         backfill,
-        "source" if last else "marked",
+        "source" if last or starts_again else "marked",
         backfills.BackfillPosition(order, last) if last else None,
         rows,
         estimate,

@@ -7,10 +7,9 @@ from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
-from registry.plans.images import changes_of_the_source
 from registry.plans.plan import Plan, enum_or_null
 from registry.plans.recipes import Formulas
-from registry.queue import skipped
+from registry.queue import lookup_edits, skipped
 from registry.queue.groups.selection import chosen_members
 from registry.state.pipelines import Pipeline
 from registry.transforms.transform import RefreshFailed
@@ -68,7 +67,8 @@ class FormulaWriter:
         Returns the changed grains, whether the page was full, and whether a reconciling backfill is needed.
         """
         plan = self._plan
-        statement = sql("take_changes", grain=grains.grain_of_image(plan, "image"), changes=changes_of_the_source(plan))
+        pieces = lookup_edits.scan_pieces(self._pipeline.id, plan)
+        statement = sql("take_changes", grain=grains.grain_of_image(plan, "image"), **pieces)
         ((changed, is_full, needs_reconcile),) = self._tx.tuples(
             statement, id=self._pipeline.id, through=through, rows=plan.limits.rows_per_scan
         )

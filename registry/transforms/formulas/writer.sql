@@ -1,6 +1,6 @@
 -- name: take_changes
 -- A change without a grain, such as a TRUNCATE, needs a reconciling backfill.
-WITH {taken_changes}, touched AS (
+WITH {taken_changes}{set_aside}, touched AS (
     SELECT DISTINCT {grain} AS grain FROM ({changes}) changed, LATERAL (VALUES (before), (after)) AS side (image)
     WHERE image IS NOT NULL OR (before IS NULL AND after IS NULL)
 )

@@ -2,6 +2,7 @@
 
 import json
 
+from registry.operations import control
 from registry.operations.verify import verify
 
 LOOKUPS = {"product": {"table": "@products"}, "plan": {"table": "@plans", "on": {"id": "product.plan_id"}}}
@@ -12,6 +13,12 @@ JOINED = "@reviews r LEFT JOIN @products p ON p.id = r.product_id LEFT JOIN @pla
 
 def formula(expression):
     return {"type": "sql", "model": None, "prompt": None, "outputs": [{"column": "echo", "expression": expression}]}
+
+
+def skipping_history(pipe):
+    pipe.apply(enable=False)
+    control.enable(pipe.db, "test", pipe.name, from_now=True)
+    return pipe.wait()
 
 
 class Reviews:

@@ -1,0 +1,104 @@
+"""One edit that touches very many paid rows goes as a backfill."""
+
+import pytest
+
+from registry.errors import RowmillError
+from registry.operations import backfills, control
+from registry.queue.lookup_edits import MOST_AT_ONCE, MOST_LIVE_ROWS
+from tests.fleet.lookups.reviews import Reviews, skipping_history
+from tests.harness import until
+
+pytestmark = pytest.mark.system
+
+# A quarter of the reviews refer to each product.
+MANY = 4 * (MOST_LIVE_ROWS + 1)
+
+
+def kinds(pipe):
+    return [run.kind for run in backfills.recent(pipe.db, pipe.name)]
+
+
+def test_it_keeps_to_the_backfills_share_of_the_budget_while_live_changes_go_on(fleet):
+    reviews = Reviews(fleet, MANY)
+    model = skipping_history(reviews.pipe(budget={"calls": 200, "backfill_share": 0.5}))
+    reviews.sql("UPDATE @products SET name = 'renamed' WHERE id = 1")
+    until(lambda: (run := model.status.backfill) and run.state == "paused" and run.rows_done == 100)
+    status = model.status
+    assert (status.backfill.kind, status.backfill.rows_total) == ("lookup_edit", MOST_LIVE_ROWS + 1)
+    assert (status.progress.state, status.progress.data_up_to, model.calls) == ("catching_up", None, 100)
+
+    reviews.sql("UPDATE @reviews SET body = 'edited' WHERE id = 2")
+    until(lambda: model.written.get(2) == "edited/p2/free")
+    with pytest.raises(RowmillError, match="cancelling would leave its rows out of date"):
+        backfills.cancel(fleet.db, "test", model.name)
+
+    model.edit(budget="unlimited").apply()
+    reviews.assert_exact(model, "r.product_id = 1 OR r.id = 2")
+    assert model.calls == MOST_LIVE_ROWS + 2
+
+
+def test_it_can_be_paused_and_an_edit_that_is_undone_costs_no_more(fleet):
+    reviews = Reviews(fleet, MANY)
+    model = skipping_history(reviews.pipe(advanced={"max_concurrency": 2}))
+    model.behave({"fault": "hold"})
+    reviews.sql("UPDATE @products SET name = 'mistake' WHERE id = 1")
+    until(lambda: model.stats["held"] == 2)
+    assert backfills.pause(fleet.db, "test", model.name).kind == "lookup_edit"
+    with pytest.raises(RowmillError, match="is paused: paused by test"):
+        model.wait()
+    reviews.sql("UPDATE @products SET name = 'p1' WHERE id = 1")
+    model.behave()
+    model.release()
+    until(lambda: model.status.queue.in_flight == 0)
+    paid = len(model.written)
+    backfills.resume(fleet.db, "test", model.name)
+    assert all(echo.endswith("/p1/paid") for echo in model.wait().written.values())
+    assert len(model.written) == paid < MOST_LIVE_ROWS // 2
+
+
+def test_many_small_edits_stay_live_and_one_edit_of_many_rows_does_not(fleet):
+    reviews = Reviews(fleet, 0)
+    reviews.sql(f"""
+        INSERT INTO @products SELECT n, 'p' FROM generate_series(4, {MOST_LIVE_ROWS + 204}) n;
+        INSERT INTO @reviews SELECT id, 'r', id FROM @products WHERE id > 3
+    """)
+    model = reviews.pipe().run()
+    # While it is disabled, both edits wait for the same scan.
+    control.disable(fleet.db, "test", model.name)
+    for half in 0, 1:
+        reviews.sql(f"UPDATE @products SET name = 'a' WHERE mod(id, 2) = {half}")
+    control.enable(fleet.db, "test", model.name)
+    reviews.assert_exact(model)
+    assert kinds(model) == ["first_load"]
+    reviews.sql("UPDATE @products SET name = 'b'")
+    reviews.assert_exact(model)
+    assert kinds(model) == ["lookup_edit", "first_load"]
+
+
+def test_rows_that_it_makes_ineligible_are_removed_and_groups_are_marked(fleet):
+    reviews = Reviews(fleet, MANY)
+    fields = {"filter": "product.name = 'p1'", "transform": {"prompt": "{{plan.tier}}"}}
+    rows = reviews.pipe(**fields).run()
+    fields["transform"] = {"prompt": "{{members}}", "inputs": {"tier": {"column": "plan.tier"}}}
+    trigger = {"kind": "group", "group_by": "chat", "ready_when": {"signal": "true"}, "members": {"limit": 1}}
+    groups = reviews.pipe(trigger=trigger, **fields).run()
+    reviews.sql("UPDATE @plans SET tier = 'gold' WHERE id = 2")
+    assert set(rows.wait().written.values()) == {"gold"}
+    assert groups.wait().sql("SELECT echo::jsonb FROM {target}") == [([{"tier": "gold"}],)] * 3
+    reviews.sql("UPDATE @products SET name = 'other' WHERE id = 1")
+    for pipe in rows, groups:
+        assert pipe.wait().sql("TABLE {target}") == []
+        assert kinds(pipe) == ["lookup_edit", "lookup_edit", "first_load"]
+
+
+def test_more_rows_than_one_statement_takes_are_found_page_by_page(fleet):
+    reviews = Reviews(fleet, 2 * MOST_AT_ONCE + 8)
+    some = "mod(id, 1000) < 2"
+    model = reviews.pipe(filter=some, advanced={"rows_per_scan": 30_000})
+    sql = reviews.enrichment(advanced={"rows_per_scan": 30_000})
+    skipping_history(model), sql.run()
+    reviews.sql("UPDATE @plans SET tier = 'gold' WHERE id = 2")
+    reviews.assert_exact(model, "mod(r.id, 1000) = 1")
+    reviews.assert_exact(sql)
+    assert kinds(model) == kinds(sql) == ["lookup_edit", "first_load"]
+    assert fleet.value("SELECT count(*) FROM rowmill.lookup_edits") == 0

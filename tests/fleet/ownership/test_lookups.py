@@ -1,0 +1,66 @@
+"""A target shows a reader no more than the tables that it looks up do."""
+
+import psycopg
+import pytest
+
+from registry.errors import RowmillError
+from tests.fleet.ownership.tickets import Tickets
+from tests.harness import until
+
+pytestmark = pytest.mark.system
+
+LOOKUPS = {
+    "desk": {"table": "@desks", "on": {"code": "body"}},
+    "team": {"table": "@teams", "on": {"id": "desk.team_id"}},
+}
+
+
+def with_teams(app):
+    """Ticket 1 leads to Ann's team, ticket 2 to Bob's, and ticket 3 to none."""
+    tickets = Tickets(app)
+    app.as_admin(
+        tickets.fill(f"""
+            CREATE TABLE @teams (id int PRIMARY KEY, lead text);
+            CREATE TABLE @desks (code text PRIMARY KEY, team_id int);
+            INSERT INTO @teams VALUES (1, '{app.ann}'), (2, '{app.bob}');
+            INSERT INTO @desks VALUES ('a', 1), ('b', 2), ('c', NULL);
+            ALTER TABLE @teams OWNER TO {app.owner}; ALTER TABLE @desks OWNER TO {app.owner};
+        """)
+    )
+    return tickets, {name: lookup | {"table": tickets.fill(lookup["table"])} for name, lookup in LOOKUPS.items()}
+
+
+def test_a_reader_sees_a_row_only_with_the_rows_that_it_looked_up(app):
+    tickets, lookups = with_teams(app)
+    tickets.enrichment("@leads", expression="team.lead", lookups=lookups).run()
+    tickets.enrichment("@joined", expression="upper(@leads.loud)").run()
+    tickets.grant_to_readers("@leads", "@joined", "@desks", "@teams")
+    assert tickets.seen("@leads", app.ann) == [1, 2, 3]
+
+    tickets.sql("ALTER TABLE @teams ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON @teams USING (lead = current_user)")
+    for table in "@leads", "@joined":
+        until(lambda table=table: tickets.seen(table, app.ann) == [1, 3])
+        assert [tickets.seen(table, role) for role in (app.bob, app.owner)] == [[2, 3], [1, 2, 3]]
+
+    tickets.sql(f"REVOKE SELECT ON @teams FROM {app.bob}")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        tickets.seen("@leads", app.bob)
+
+
+def test_a_new_lookup_is_refused_if_a_reader_of_the_target_may_not_read_it(app):
+    tickets, lookups = with_teams(app)
+    pipe = tickets.enrichment("@leads").run()
+    tickets.sql(f"GRANT SELECT ON @tickets, @desks, @leads TO {app.ann}")
+    pipe.edit(lookups=lookups, transform={"outputs": [{"column": "loud", "expression": "team.lead"}]})
+    with pytest.raises(RowmillError, match=rf"lookups.team: the role {app.ann} can read .*_leads but not .*_teams"):
+        pipe.apply()
+    tickets.sql(f"GRANT SELECT ON @teams TO {app.ann}")
+    pipe.run()
+    assert tickets.seen("@leads", app.ann, "loud") == [app.ann, app.bob, None]
+
+
+def test_a_table_whose_owner_the_fleet_lacks_is_refused_by_name(app):
+    tickets, lookups = with_teams(app)
+    app.as_admin(tickets.fill(f"ALTER TABLE @teams OWNER TO {app.bob}"))
+    with pytest.raises(RowmillError, match=f'lookups.team: following the changes .* GRANT "{app.bob}" TO this role'):
+        tickets.enrichment("@leads", expression="team.lead", lookups=lookups).apply()
