@@ -185,7 +185,7 @@ class FaultAttributor:
 def _blame_row(call: Call, fault: Fault) -> list[Decision]:
     """A pack is split, so that its rows are tried alone and only the faulty row is blamed."""
     if len(call.requests) > 1:
-        return [FollowUp(packing.split_off(call.chunk, request)) for request in call.requests]
+        return [FollowUp(part) for part in packing.smaller(call)]
     if fault.kind == "row":
         return [DeadLetter(call, "call", str(fault))]
     if fault.kind == "reasoning":

@@ -65,14 +65,14 @@ def read_reply(call: Call, reply: Reply, origin: Provenance | None = None) -> tu
         failures.write_to_log(prepared.pipeline.id, "answer", error)
         result = Unanswerable("validate", failures.describe(error), reply.text)
     if isinstance(result, dict):
-        return "ok", [Answer(request.hash, len(request.body), request.claims, result, True, origin)]
+        return "ok", [Answer(request.hash, request.size, request.claims, result, True, origin)]
     return _outcome(result), [_without_answer(call.chunk, request, result, origin)]
 
 
 def _read_pack(call: Call, reply: Reply, origin: Provenance | None) -> tuple[CallOutcome, list[Decision]]:
     results = call.chunk.prepared.format.read_pack(call.requests, reply)
     decisions = [
-        Answer(request.hash, len(request.body), request.claims, result, True, origin)
+        Answer(request.hash, request.size, request.claims, result, True, origin)
         if isinstance(result, dict)
         else _without_answer(call.chunk, request, result, origin)
         for request, result in zip(call.requests, results, strict=True)

@@ -12,7 +12,6 @@ from registry.queue.outcomes import Claim
 from registry.settings.model import Settings
 from registry.state import leases, pipelines
 from registry.state.leases import Lease, Offer
-from registry.transforms.per_row.triage import Request
 from workers.calls.work import Chunk, PreparedPipeline
 
 
@@ -20,8 +19,8 @@ class Claimed(NamedTuple):
     chunk: Chunk
     claims: list[Claim]
     queue: QueueState
-    # A trial's rows were read when the trial was made, so its requests are known already.
-    requests: list[Request] | None = None
+    # A trial's rows were read when the trial was made, so the inputs of its claims are known already.
+    trial_texts: list[list[str]] | None = None
 
 
 def claim_chunk(
@@ -118,11 +117,7 @@ def claim_trial(db: Database, holder: str, offer: Offer) -> Claimed | None:
                 claims = [
                     Claim(row.grain, live=True, force="inputs", attempts=row.attempts, lease=lease) for row in rows
                 ]
-                bodies = [prepared.request_builder.single(row.texts) for row in rows]
-                requests = [
-                    Request(prepared.request_builder.hash(body), body, row.texts, [claim])
-                    for row, body, claim in zip(rows, bodies, claims, strict=True)
-                ]
-                return Claimed(Chunk(lease, prepared), claims, chunks.queue_state(tx, pipeline.id), requests)
+                texts = [row.texts for row in rows]
+                return Claimed(Chunk(lease, prepared), claims, chunks.queue_state(tx, pipeline.id), texts)
         releases.end(tx, [lease.id])
     return None

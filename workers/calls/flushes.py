@@ -126,6 +126,7 @@ class FlushWriter:
                 # The earlier attempt may have committed without our hearing of it, and others may hold its grains now.
                 outcomes = self._still_claimed(tx, outcomes, held)
             settled = self._settle_by_revision(tx, outcomes, held)
+            self._keep_unwritten(tx, settled)
             if ended := [lease_id for lease_id in flush.ended if lease_id in held or lease_id in from_earlier_servers]:
                 # A failover brings back the claims that were settled in a lost commit, so those must be released.
                 releases.release(tx, ended, [pipeline_id] if from_earlier_servers else [])
@@ -150,6 +151,21 @@ class FlushWriter:
             if (lease_id := outcome.claim.lease.id) in lease_ids:
                 by_revision[open_chunks[lease_id].prepared].append(outcome)
         return {prepared: prepared.settler.settle(tx, its_outcomes) for prepared, its_outcomes in by_revision.items()}
+
+    def _keep_unwritten(self, tx: Transaction, settled: _Settled) -> None:
+        """Store the new answers that were meant to go straight to the target, and did not get there."""
+        open_chunks = self._flush.chunks
+        for prepared in {chunk.prepared for chunk in open_chunks.values()}:
+            if prepared.store and prepared.store.keeps_only_unwritten:
+                written = {id(outcome.claim) for outcome in settled.get(prepared, ()) if type(outcome) is Write}
+                bought = [
+                    (answer.claims[0], answer.fields)
+                    for answer in self._flush.answers
+                    if answer.is_new
+                    and written.isdisjoint(map(id, answer.claims))
+                    and open_chunks[answer.claims[0].lease.id].prepared is prepared
+                ]
+                prepared.store.keep_unwritten(tx, bought)
 
     def _still_claimed(self, tx: Transaction, outcomes: list[Outcome], lease_ids: set[int]) -> list[Outcome]:
         claimed = chunks.still_claimed(tx, self._pipeline_id, list(lease_ids))
@@ -191,8 +207,11 @@ class FlushWriter:
             held = leases.fence(tx, self._leases)
             if flush.opens_breaker and (trial_id := flush.opens_breaker.prepared.trial_id):
                 trials.fail(tx, trial_id, flush.opens_breaker.reason)
+            self._keep_unwritten(tx, {})
             for lease_id in held:
-                if trial_id := flush.chunks[lease_id].prepared.trial_id:
-                    trials.record(tx, trial_id, [outcome for outcome in outcomes if outcome.claim.lease.id == lease_id])
+                prepared = flush.chunks[lease_id].prepared
+                if prepared.trial_id:
+                    its_outcomes = [outcome for outcome in outcomes if outcome.claim.lease.id == lease_id]
+                    trials.record(tx, prepared.trial_id, prepared.settler.for_trial(its_outcomes))
             releases.end(tx, [lease_id for lease_id in flush.ended if lease_id in held])
             counters.add(tx, self._pipeline_id, counters.of_calls(flush.calls))

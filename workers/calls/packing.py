@@ -11,25 +11,26 @@ def calls(chunk: Chunk, requests: list[Request]) -> list[Call]:
     format_ = chunk.prepared.format
     if format_.rows_per_call == 1:
         return [single(chunk, request) for request in requests]
-    return [_packed(chunk, pack) for pack in packs(requests, format_.rows_per_call, format_.pack_bytes)]
+    divided = packs(requests, format_.rows_per_call, format_.pack_bytes, isolates=not format_.halves_packs)
+    return [_packed(chunk, pack) for pack in divided]
 
 
-def packs(requests: list[Request], rows_per_call: int, max_bytes: int) -> list[list[Request]]:
+def packs(requests: list[Request], rows_per_call: int, max_bytes: int, *, isolates: bool = True) -> list[list[Request]]:
     """Divide the requests into packs, in order.
 
-    Live rows and backfill rows never share a pack. A row that has failed before goes alone, so that it cannot make a
-    whole pack fail.
+    Live rows and backfill rows never share a pack. With `isolates`, a row that has failed before goes alone, so that it
+    cannot make a whole pack fail.
     """
     divided: list[list[Request]] = []
-    size = 0
+    size = parts = 0
     previous_group = None
     for request in requests:
         claim = request.claims[0]
-        group = None if claim.attempts or claim.crashes or claim.has_dead_letter else claim.live
-        size += len(request.body)
-        if group is None or group != previous_group or len(divided[-1]) == rows_per_call or size > max_bytes:
+        group = None if isolates and (claim.attempts or claim.crashes or claim.has_dead_letter) else claim.live
+        size, parts = size + len(request.body), parts + request.parts
+        if group is None or group != previous_group or parts > rows_per_call or size > max_bytes:
             divided.append([])
-            size = len(request.body)
+            size, parts = len(request.body), request.parts
         divided[-1].append(request)
         previous_group = group
     return divided
@@ -44,6 +45,15 @@ def single(chunk: Chunk, request: Request, repair_body: bytes | None = None) -> 
 def split_off(chunk: Chunk, request: Request) -> Call:
     """Return a call for one request of a pack that gave no answer for it."""
     return structs.replace(single(chunk, request), is_split=True)
+
+
+def smaller(pack: Call) -> list[Call]:
+    """Return the calls that replace a pack which has failed, so that only the faulty row is blamed in the end."""
+    chunk, requests = pack.chunk, pack.requests
+    if not chunk.prepared.format.halves_packs:
+        return [split_off(chunk, request) for request in requests]
+    middle = len(requests) // 2
+    return [structs.replace(_packed(chunk, half), is_split=True) for half in (requests[:middle], requests[middle:])]
 
 
 def probe(chunk: Chunk, body: bytes | None = None) -> Call:

@@ -9,12 +9,12 @@ from msgspec import structs
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.providers.replies import Reply
 from registry.queue import chains, over_budget, trials
-from registry.queue.outcomes import Outcome, Wait
+from registry.queue.outcomes import Claim, Outcome, Wait
 from registry.settings.model import Settings
-from registry.spend import answers, budgets, in_flight
+from registry.spend import budgets
 from registry.state import leases
 from registry.transforms.per_row import triage
-from registry.transforms.per_row.answers import BadAnswer
+from registry.transforms.per_row.stores import AnswerStore
 from registry.transforms.per_row.triage import Request
 from workers.calls import packing
 from workers.calls.batch_router import BatchRouter, Routes
@@ -59,29 +59,46 @@ class ReservedCalls(NamedTuple):
 
 def read_rows(db: Database, claimed: Claimed, max_bytes: int) -> ReadRows:
     """Read the claimed rows, and build a request for each row whose result is not up to date."""
-    if claimed.requests:
-        return ReadRows(triage.merged(claimed.requests))
+    if claimed.trial_texts:
+        return _trial_rows(claimed.chunk.prepared, claimed.claims, claimed.trial_texts)
     prepared = claimed.chunk.prepared.declared
     with db.transaction() as tx:
         unsettled = chains.unsettled(tx, prepared.pipeline, claimed.claims)
         read = prepared.triage.read(tx, claimed.claims, max_bytes)
     requests: list[Request] = []
     outcomes: list[Outcome] = []
+    extra_bytes = 0
     for decided in prepared.triage.decide(read, claimed.queue.reconcile_id):
         if not isinstance(decided, Request):
             outcomes.append(decided)
         elif decided.claims[0].grain in unsettled:
             outcomes.append(Wait(decided.claims[0], _UPSTREAM_SECONDS))
+        elif extra_bytes >= max_bytes:
+            outcomes.append(Wait(decided.claims[0]))
         else:
             requests.append(decided)
-    read_rows = ReadRows(triage.merged(requests), outcomes, read.bytes_per_row)
+            extra_bytes += decided.extra_bytes
+    bytes_per_row = max(read.bytes_per_row, extra_bytes / max(1, len(requests)))
+    read_rows = ReadRows(triage.merged(requests), outcomes, bytes_per_row)
     return _for_fallback(db, claimed.chunk.prepared, read_rows) if claimed.chunk.fallback else read_rows
+
+
+def _trial_rows(prepared: PreparedPipeline, claims: list[Claim], texts: list[list[str]]) -> ReadRows:
+    requests, outcomes = [], []
+    for claim, its_texts in zip(claims, texts, strict=True):
+        decision = prepared.triage.request_for(its_texts, keeps_texts=True)
+        if isinstance(decision, Request):
+            decision.claims.append(claim)
+            requests.append(decision)
+        else:
+            outcomes.append(decision(claim))
+    return ReadRows(triage.merged(requests), outcomes)
 
 
 def _for_fallback(db: Database, fallback: PreparedPipeline, read: ReadRows) -> ReadRows:
     """Turn the requests into the fallback's. What the declared model has answered is not bought from it again."""
     with db.transaction() as tx:
-        stored = _stored_answers(tx, fallback.declared, read.requests)
+        stored = _stored_answers(tx, fallback.declared.store, read.requests) if fallback.declared.store else {}
     builder, requests = fallback.request_builder, {}
     for request in read.requests.values():
         if request.hash not in stored:
@@ -98,14 +115,14 @@ def find_stored_answers(tx: Transaction, settings: Settings, claimed: Claimed, r
     if not leases.fence(tx, [chunk.lease]):
         chunk.mark_lost()
         return Lookup(postponed=list(requests.values()))
-    if not chunk.prepared.stores_answers:
+    if (store := chunk.prepared.store) is None:
         return Lookup(missing=list(requests.values()))
     # The stored answers are looked up last. An answer that another chunk or a batch stores meanwhile is then seen
     # either as under way or as stored, and is never bought again.
-    elsewhere = in_flight.announce(tx, chunk.lease.id, list(requests))
+    elsewhere = store.announce(tx, chunk.lease.id, requests)
     ours = [request for request in requests.values() if request.hash not in elsewhere]
     router = BatchRouter(tx, settings, chunk, claimed.queue, ours)
-    stored = _stored_answers(tx, chunk.prepared, requests)
+    stored = _stored_answers(tx, store, requests)
     return Lookup(
         stored=list(stored.values()),
         postponed=[requests[hash_] for hash_ in elsewhere if hash_ not in stored],
@@ -114,20 +131,11 @@ def find_stored_answers(tx: Transaction, settings: Settings, claimed: Claimed, r
     )
 
 
-def _stored_answers(tx: Transaction, prepared: PreparedPipeline, requests: dict[str, Request]) -> dict[str, Answer]:
-    forced = {
-        hash_: request.claims[0].grain for hash_, request in requests.items() if request.claims[0].force == "answers"
+def _stored_answers(tx: Transaction, store: AnswerStore, requests: dict[str, Request]) -> dict[str, Answer]:
+    return {
+        hash_: Answer(hash_, requests[hash_].size, requests[hash_].claims, fields, False)
+        for hash_, fields in store.find(tx, requests).items()
     }
-    texts = answers.stored(tx, [hash_ for hash_ in requests if hash_ not in forced])
-    stored = {}
-    for hash_, text in (texts | answers.stored_since_marked(tx, prepared.pipeline.id, forced)).items():
-        try:
-            fields = prepared.format.read_stored(text)
-        except BadAnswer:
-            continue  # The column has been narrowed since the answer was stored.
-        request = requests[hash_]
-        stored[hash_] = Answer(hash_, len(request.body), request.claims, fields, False)
-    return stored
 
 
 def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCalls:
@@ -138,7 +146,7 @@ def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCal
     calls, unaffordable = _affordable(chunk, packing.calls(chunk, routes.live))
     _reserve(tx, calls)
     reserved = [call for call in calls if call.reservation_id]
-    if chunk.prepared.stores_answers:
+    if chunk.prepared.store:
         chunk.announced.extend(request.hash for call in reserved for request in call.requests)
     for_batch, unaffordable_by_batch = _affordable(chunk, routes.for_batch)
     return ReservedCalls(

@@ -118,7 +118,7 @@ class ResultBuffer:
 
     def hold(self, requests: Iterable[Request]) -> None:
         """Count the memory of these requests until each has ended."""
-        self._memory.add(sum(len(request.body) for request in requests))
+        self._memory.add(sum(request.size for request in requests))
 
     # Results
 
@@ -136,13 +136,13 @@ class ResultBuffer:
     def withdraw(self, chunk: Chunk, request: Request, outcome_of: Callable[[Claim], Outcome]) -> None:
         """End a request without an answer, and withdraw its announcement so that other chunks may make it."""
         self._filling.withdrawn.append(request.hash)
-        self._memory.add(-len(request.body))
+        self._memory.add(-request.size)
         for claim in request.claims:
             self.add_outcome(chunk, outcome_of(claim))
 
     def postpone(self, chunk: Chunk, request: Request, seconds: float) -> None:
         """End a request that another chunk has announced. That may be a chunk of this buffer, so none is withdrawn."""
-        self._memory.add(-len(request.body))
+        self._memory.add(-request.size)
         for claim in request.claims:
             self.add_outcome(chunk, Wait(claim, seconds))
 

@@ -38,8 +38,9 @@ class PreparedPipeline:
         self.format = transform.call_format(settings)
         self.provider = self.format.provider
         self.request_builder = self.format.requests
-        # Local code can change under the same hash, and a trial must show what it gives now.
-        self.stores_answers = self.recipe.stores_answers and not (trial_id and self.recipe.is_local)
+        self.store = transform.answer_store(pipeline, self.format, is_trial=trial_id is not None)
+        # Whether a flush puts each new answer into the table `answers`.
+        self.stores_answers = self.store is not None and not self.store.keeps_only_unwritten
         self.ceilings = budgets.ceilings(settings, pipeline)
         self.triage = transform.triage(settings, pipeline, self.request_builder)
         self.settler = transform.settler(pipeline)

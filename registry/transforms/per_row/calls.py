@@ -56,6 +56,8 @@ class CallFormat(ABC):
     # The most requests in a pack, and the most bytes that their bodies may add up to. Both are read for each chunk.
     rows_per_call = 1
     pack_bytes = 200_000
+    # A pack that fails is tried as two halves, and not row by row. Rows that have failed before may then share a pack.
+    halves_packs = False
 
     def __init__(self, outputs: Sequence[Output], answers: AnswerReader | None = None) -> None:
         self._outputs = outputs

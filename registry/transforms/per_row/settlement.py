@@ -64,6 +64,10 @@ class Settler:
             return [record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values, w.answered_by) for w in writes]
         return [record(w.claim.grain, w.claim.input_hash, w.result_hash, *w.values) for w in writes]
 
+    def for_trial(self, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+        """Return the outcomes as a trial records them: each write has a JSON value for each output."""
+        return outcomes
+
     def _change_target(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
         def write(writes: Sequence[Write]) -> list[str]:
             """Returns the grains for which somebody inserted a row while the call was in flight."""

@@ -12,6 +12,7 @@ from registry.transforms.per_row import verify
 from registry.transforms.per_row.calls import CallFormat
 from registry.transforms.per_row.requests import RequestBuilder
 from registry.transforms.per_row.settlement import Settler
+from registry.transforms.per_row.stores import AnswerStore
 from registry.transforms.per_row.triage import Triage
 from registry.transforms.transform import Transform
 from registry.transforms.verification import DifferenceKind
@@ -32,6 +33,12 @@ class PerRowTransform(Transform):
         self, settings: Settings, pipeline: Pipeline, requests: RequestBuilder, *, has_target: bool = True
     ) -> Triage:
         return Triage(settings, pipeline, requests, has_target=has_target)
+
+    def answer_store(self, pipeline: Pipeline, format_: CallFormat, *, is_trial: bool) -> AnswerStore | None:
+        """Return where answers are looked up, or None if every row is computed anew."""
+        recipe = self.plan.per_row
+        # Local code can change under the same hash, and a trial must show what it gives now.
+        return AnswerStore(pipeline, format_) if recipe.stores_answers and not (is_trial and recipe.is_local) else None
 
     def settler(self, pipeline: Pipeline) -> Settler:
         return Settler(pipeline)

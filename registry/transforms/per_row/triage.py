@@ -35,6 +35,14 @@ class Request(Struct, gc=False):
     texts: Sequence[str] | None
     # Empty in a dry run.
     claims: list[Claim]
+    # The memory that it will take beside its body, if that is large: its answer, and what it keeps of its row.
+    extra_bytes: int = 0
+    # How many of a pack's places it takes.
+    parts: int = 1
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + self.extra_bytes
 
 
 # A request that has no claims yet, or a function that makes the outcome for a claim.
@@ -175,15 +183,20 @@ class Triage:
             if is_unchanged(row.input_hash, mark.input_hash, trust_new_inputs):
                 return Keep
 
-        requests = self._requests
-        body = requests.single(texts)
-        request_hash = requests.hash(body)
-        is_current = row.input_hash == mark.input_hash and row.result_hash == requests.result_hash(request_hash)
+        request = self.request_for(texts, keeps_texts=is_dry or self._keeps_texts)
+        if not isinstance(request, Request):
+            return request
+        is_current = row.input_hash == mark.input_hash and row.result_hash == self._requests.result_hash(request.hash)
         if is_current and mark.force != "answers":
             return _KEEP_CURRENT
         if row.deferral and not is_dry:
             return row.deferral
-        return Request(request_hash, body, texts if is_dry or self._keeps_texts else None, [])
+        return request
+
+    def request_for(self, texts: Sequence[str], *, keeps_texts: bool) -> Decision:
+        """Return the request of a row with these inputs, or the outcome of a row that can have none."""
+        body = self._requests.single(texts)
+        return Request(self._requests.hash(body), body, texts if keeps_texts else None, [])
 
 
 def merged(requests: Iterable[Request]) -> dict[str, Request]:
