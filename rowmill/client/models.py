@@ -307,7 +307,7 @@ class Position(Struct, frozen=True):
 
 class BackfillReport(Struct, frozen=True):
     id: int
-    kind: Literal["first_load", "reconcile", "requested"]
+    kind: Literal["first_load", "reconcile", "requested", "lookup_edit"]
     state: Literal["running", "paused", "queued", "done", "failed", "cancelled"]
     reason: str | None
     first_day: date | None

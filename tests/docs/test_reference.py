@@ -25,7 +25,19 @@ VARIABLES = ROOT / "examples/vars.yaml"
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("declarations", "settings")}
 PAGES["declarations"] += "".join(
     (ROOT / f"docs/{name}.md").read_text("utf-8")
-    for name in ("groups", "budgets", "sql", "rollups", "chains", "cursors", "sql-pipelines", "runs", "jobs", "steps")
+    for name in (
+        "groups",
+        "budgets",
+        "sql",
+        "rollups",
+        "chains",
+        "lookups",
+        "cursors",
+        "sql-pipelines",
+        "runs",
+        "jobs",
+        "steps",
+    )
 )
 MODELS = {
     value: "settings" if module is settings and value is not settings.Budget else "declarations"

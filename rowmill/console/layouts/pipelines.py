@@ -12,6 +12,22 @@ _FUNCTIONS = dict.fromkeys(("count", "sum", "avg", "min", "max", "bool_or", "std
 _SOURCE = Field("source", "Source", "The table that it reads.", suggests="tables")
 _TARGET = Field("target", "Target", "The table that it writes. It is created when missing.")
 _FILTER = Field("filter", "Filter", "A SQL condition over one row. Empty means every row.", "code")
+_LOOKUPS = Field(
+    "lookups",
+    "Lookups",
+    "Related tables with at most one row for each source row. Read their columns as name.column.",
+    "map",
+    fields=[
+        Field("table", "Table", suggests="tables"),
+        Field(
+            "on",
+            "Joined on",
+            "Name each column of its key. Without any, its foreign key is used.",
+            "map",
+            fields=[Field("1", "Given by", suggests="columns")],
+        ),
+    ],
+)
 _CAPTURE = Section(
     "Capture by cursor",
     [
@@ -32,6 +48,7 @@ ENRICH = [
             _TARGET,
             DESCRIPTION,
             Field("time_column", "Time column", "For backfills by day.", suggests="columns"),
+            _LOOKUPS,
             _FILTER,
         ],
     ),
@@ -159,6 +176,7 @@ AGGREGATE = [
             _TARGET,
             DESCRIPTION,
             Field("on_source_delete", "When a source row is deleted"),
+            structs.replace(_LOOKUPS, when=_FORM),
             structs.replace(_FILTER, when=_FORM),
         ],
     ),
