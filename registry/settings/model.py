@@ -224,6 +224,7 @@ BUILT_IN_PROVIDERS: dict[str, dict[str, Any]] = {
         "max_concurrency": 2,
         "timeout_seconds": 600,
         "describe_schema": True,
+        "tpm_counts": "billed",
     },
 }
 

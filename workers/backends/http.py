@@ -83,6 +83,7 @@ class ProviderClient:
             return BAD_ADDRESS
         except exceptions.RequestError as error:
             return connection_fault(self._provider, error)
+        destination.limits.read(status, header)
         if status == 200 and len(content) > max_reply_bytes:
             return OVERSIZED
         if status == 401 and may_renew_key and self._credentials.note_refusal(credentials):

@@ -5,14 +5,16 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 
 from registry.providers.pricing import Cost
+from registry.providers.rate_limits import counting_of
 from workers.backends.backend import MAX_CALLS_IN_FLIGHT
 from workers.calls.attribution import FaultAttributor
+from workers.calls.metering import NO_CHARGE, CallMeter, Charge
 from workers.calls.results import ResultBuffer
-from workers.calls.scheduler import CallScheduler, TokenEstimator
+from workers.calls.scheduler import CallScheduler
 from workers.calls.work import Call, PreparedPipeline
 from workers.containment import FailureLatch, contained
 from workers.context import WorkerContext
-from workers.limits.rate_limiter import Demand
+from workers.limits.rate_limiter import Demand, Permits
 
 # The tokens that a permit is charged are the average estimate of this many waiting calls.
 _SAMPLED_CALLS = 8
@@ -45,18 +47,25 @@ class Dispatcher:
         self.scheduler = CallScheduler()
         self.in_flight = 0
         self._tasks: list[asyncio.Task[None]] = []
-        self._idle_tasks: list[asyncio.Future[tuple[Call, int]]] = []
-        self._tokens = TokenEstimator()
-        # What the rate limiter has not been told yet: a pause that the provider asked for, and miscounted tokens.
+        self._idle_tasks: list[asyncio.Future[tuple[Call, Charge]]] = []
+        self._meter = CallMeter()
+        # What the rate limiter has not been told yet: a pause that the provider asked for, and miscounted charges.
         self._pause_seconds: float | None = None
-        self._token_correction = 0
+        self._token_correction = self._time_correction = 0
+        self._charge_each = NO_CHARGE
+        self._prepared = prepared
         self.use_limits_of(prepared, shares_provider=False)
 
     def use_limits_of(self, prepared: PreparedPipeline, *, shares_provider: bool) -> None:
         """Apply this revision's limits from now on. `shares_provider` says whether other pipelines call it too."""
+        if self._prepared is not prepared:
+            self._charge_each = NO_CHARGE
         self._prepared = prepared
         self._shares_provider = shares_provider
-        self._counts_tokens = bool(prepared.provider.tpm or prepared.plan.limits.rate_tpm)
+        has_token_limit = bool(prepared.provider.tpm or prepared.plan.limits.rate_tpm)
+        self._meter.use(
+            counting_of(prepared.provider), prepared.format.destination.limits, has_token_limit=has_token_limit
+        )
 
     @property
     def _backend_slots(self) -> int:
@@ -90,7 +99,15 @@ class Dispatcher:
             return 0
         limits, provider = self._prepared.plan.limits, self._prepared.provider
         slots = min(provider.max_concurrency, limits.max_concurrency or MAX_CALLS_IN_FLIGHT, self._backend_slots)
-        rpm = min(filter(None, (provider.rpm, limits.rate_rpm)), default=None)
+        tokens, microseconds = self._charge_each
+        tpm = min(filter(None, (provider.tpm, limits.rate_tpm)), default=0)
+        rates = (
+            provider.rpm,
+            limits.rate_rpm,
+            tpm / tokens if tokens else 0,
+            60e6 / microseconds if microseconds else 0,
+        )
+        rpm = min(filter(None, rates), default=None)
         return self.scheduler.room(time.monotonic(), free_slots=slots - self.in_flight, rpm=rpm)
 
     def demand(self) -> Demand:
@@ -99,10 +116,10 @@ class Dispatcher:
             return self._demand()
         return Demand(str(self._prepared.pipeline.id), self._prepared.recipe.model, self.in_flight, 0, 0, 0)
 
-    def admit(self, demand: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None:
+    def admit(self, demand: Demand, permits: Permits) -> None:
         """Start a call for each permit that the rate limiter gave in reply to `demand`."""
         with contained(self._failure.report):
-            self._admit(demand, permits, tokens_charged, pause_seconds)
+            self._admit(demand, permits)
 
     def _startable(self) -> int:
         now = time.monotonic()
@@ -126,14 +143,18 @@ class Dispatcher:
         if self._shares_provider and not self._attributor.has_answered:
             # If this pipeline's calls turn out to hang, the other pipelines still have half of the slots.
             slots = min(slots or provider.max_concurrency, max(1, provider.max_concurrency // 2))
-        sample = self.scheduler.peek(_SAMPLED_CALLS) if self._counts_tokens else []
+        if self._meter.is_needed and (sample := self.scheduler.peek(_SAMPLED_CALLS)):
+            totals = map(sum, zip(*map(self._meter.estimate, sample), strict=True))
+            self._charge_each = Charge(*(total // len(sample) for total in totals))
         return Demand(
             pipeline=str(prepared.pipeline.id),
             model=prepared.recipe.model,
             in_flight=self.in_flight,
             waiting=self._startable(),
-            tokens_each=sum(map(self._tokens.estimate, sample)) // max(1, len(sample)),
+            tokens_each=self._charge_each.tokens,
             correction=self._token_correction,
+            microseconds_each=self._charge_each.microseconds,
+            time_correction=self._time_correction,
             rpm=limits.rate_rpm,
             tpm=limits.rate_tpm,
             slots=slots,
@@ -141,25 +162,28 @@ class Dispatcher:
             pause=self._pause_seconds,
         )
 
-    def _admit(self, demand: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None:
+    def _admit(self, demand: Demand, permits: Permits) -> None:
         now = time.monotonic()
-        self._token_correction -= demand.correction + tokens_charged
+        self._token_correction -= demand.correction + permits.tokens_charged
+        self._time_correction -= demand.time_correction + permits.microseconds_charged
         if self._pause_seconds == demand.pause:
             self._pause_seconds = None
-        if pause_seconds:
-            self.scheduler.pause_until(now + pause_seconds)
-        if demand.waiting and not permits and not self.in_flight:
+        if permits.pause_seconds:
+            self.scheduler.pause_until(now + permits.pause_seconds)
+        if demand.waiting and not permits.count and not self.in_flight:
             self._results.note_rate_limit()
         # A 429 may have come while the permits were on their way.
-        count = 0 if self._pause_seconds else min(permits, self._startable())
+        count = 0 if self._pause_seconds else min(permits.count, self._startable())
         if count:
             self._start(self.scheduler.take(count, now))
             self._wake.set()
 
     def _start(self, calls: list[Call]) -> None:
         for call in calls:
-            estimate = self._tokens.estimate(call) if self._counts_tokens else 0
-            self._token_correction += estimate
+            estimate = NO_CHARGE
+            if self._meter.is_needed:
+                estimate = self._meter.estimate(call)
+                self._correct(estimate, NO_CHARGE)
             self.in_flight += 1
             self._limiter.acquire()
             if self._idle_tasks:
@@ -167,15 +191,19 @@ class Dispatcher:
             else:
                 self._tasks.append(self._context.tasks.spawn(self._make_calls(call, estimate)))
 
-    async def _make_calls(self, call: Call, estimate: int) -> None:
+    def _correct(self, charge: Charge, earlier: Charge) -> None:
+        """Have the rate limiter take this charge in place of an earlier one."""
+        self._token_correction += charge.tokens - earlier.tokens
+        self._time_correction += charge.microseconds - earlier.microseconds
+
+    async def _make_calls(self, call: Call, estimate: Charge) -> None:
         """Make this call, and then each call that `_start` hands over. Waking a task costs a third of creating one."""
         create_future = asyncio.get_running_loop().create_future
         while True:
             try:
                 billed = await self._make_call(call)
-                if estimate:
-                    self._token_correction += billed.tokens - estimate
-                    self._tokens.learn(call, billed)
+                if self._meter.is_needed:
+                    self._correct(self._meter.settle(call, billed), estimate)
             except (asyncio.CancelledError, GeneratorExit):
                 raise
             except BaseException as error:

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import chain, islice
 
-from registry.providers.pricing import Cost
 from workers.calls.work import Call
 
 # Slow start: until the provider has answered once, few calls go out, so that a wrong key or model costs little.
@@ -94,7 +93,7 @@ class CallScheduler:
             most = min(most, (_FIRST_CALLS << doublings) - in_flight)
         return min(self.waiting, max(most, len(self._urgent)))
 
-    def room(self, now: float, *, free_slots: int, rpm: int | None) -> int:
+    def room(self, now: float, *, free_slots: int, rpm: float | None) -> int:
         """Return how many more calls are worth preparing: as many as started lately, and any that can start at once."""
         if now < self._paused_until - _BUFFER_SECONDS:
             return 0
@@ -110,25 +109,3 @@ class CallScheduler:
 def has_waited_too_long(call: Call, now: float) -> bool:
     is_follow_up = not call.is_fresh or call.is_split or call.refusals
     return now - call.queued_at > (_MAX_FOLLOW_UP_WAIT_SECONDS if is_follow_up else MAX_WAIT_SECONDS)
-
-
-class TokenEstimator:
-    """Estimates a call's tokens for the rate limiter, from a moving average of the bills so far.
-
-    The worst case would leave most of a token limit unused, so it serves only until the first bill.
-    """
-
-    def __init__(self) -> None:
-        self._input_per_byte: float | None = None
-        self._output_per_request = 0.0
-
-    def estimate(self, call: Call) -> int:
-        if self._input_per_byte is None:
-            return call.worst.tokens
-        return 1 + round(len(call.body) * self._input_per_byte + len(call.requests) * self._output_per_request)
-
-    def learn(self, call: Call, billed: Cost) -> None:
-        if billed.tokens and call.requests and not billed.failed_calls:
-            weight, ratio = (1.0, 0.0) if self._input_per_byte is None else (0.1, self._input_per_byte)
-            self._input_per_byte = ratio + weight * (billed.input_tokens / len(call.body) - ratio)
-            self._output_per_request += weight * (billed.output_tokens / len(call.requests) - self._output_per_request)

@@ -8,10 +8,11 @@
 --            requesters holder:pipeline -> a requester: its calls in flight and waiting, and the permits
 --                       that it has not collected yet
 --            pipelines  id -> its own limits and buckets, its last turn, and its recent demand for slots
---            models     name -> its recent calls per second (`pace`), and the pause and the rate that a 429 imposed
+--            models     name -> its recent calls per second (`pace`), the pause and the rate that a 429 imposed,
+--                       and a bucket of `time` for the limits that the provider's responses state
 -- ARGV[1]  the report: `_Report` in rate_limiter.py, as JSON
--- Returns  {permits, tokens charged, milliseconds of pause left} for each demand. If the state is lost and the report
---          has no `holdings`, it returns nothing, and the worker reports again with them.
+-- Returns  {permits, tokens charged, milliseconds of pause left, microseconds charged} for each demand. If the state is
+--          lost and the report has no `holdings`, it returns nothing, and the worker reports again with them.
 
 local BURST = 0.5           -- a bucket holds this many seconds' worth of its rate
 local PRESENT = 0.25        -- a requester that has been silent for more seconds gets no more permits
@@ -50,7 +51,9 @@ local function refill(owner, bucket, per_minute)
     owner[bucket] = math.min(per_minute / 60 * BURST, (owner[bucket] or 0) + per_minute / 60 * elapsed)
 end
 
-local function has_credit(owner) return (owner.requests or 0) >= 0 and (owner.tokens or 0) >= 0 end
+local function has_credit(owner)
+    return (owner.requests or 0) >= 0 and (owner.tokens or 0) >= 0 and (owner.time or 0) >= 0
+end
 
 local function charge(owner, requests, tokens)
     if owner.requests then owner.requests = owner.requests - requests end
@@ -76,6 +79,7 @@ for _, demand in ipairs(report.demands) do
     pipeline.rpm, pipeline.tpm, pipeline.slots = demand.rpm, demand.tpm, demand.slots
     charge(state, 0, demand.correction)
     charge(pipeline, 0, demand.correction)
+    model.time = (model.time or 0) - (demand.time_correction or 0)
     if demand.pause then
         -- Only the first 429 of a pause lowers the model's rate. Later ones come from calls that were in flight.
         if now >= model.paused_until then
@@ -87,6 +91,7 @@ for _, demand in ipairs(report.demands) do
     end
     requester.permits = now < model.paused_until and 0 or math.min(requester.permits, demand.waiting)
     requester.model, requester.tokens_each = demand.model, demand.tokens_each
+    requester.time_each = demand.microseconds_each
     requester.in_flight, requester.waiting = demand.in_flight + requester.permits, demand.waiting - requester.permits
 end
 
@@ -97,6 +102,7 @@ refill(state, 'tokens', report.tpm)
 for name, model in pairs(state.models) do
     model.pace = model.pace * math.exp(-elapsed / PACE_SECONDS)
     if model.rpm and now > model.paused_until + CEILING_SECONDS then model.rpm = nil end
+    refill(model, 'time', 60e6)
     if now >= model.paused_until then refill(model, 'requests', model.rpm) end
     if now > math.max(model.seen, model.paused_until) + FORGOTTEN then state.models[name] = nil end
 end
@@ -173,6 +179,8 @@ while free > 0 and has_credit(state) do
     charge(state, 1, requester.tokens_each)
     charge(pipeline, 1, requester.tokens_each)
     charge(model, 1, 0)
+    model.time = model.time - (requester.time_each or 0)
+    requester.time_charged = (requester.time_charged or 0) + (requester.time_each or 0)
     model.pace = model.pace + 1 / PACE_SECONDS
     -- The rate that a 429 imposed rises by a tenth each second at first, and faster the longer no call is refused.
     if model.rpm then model.rpm = model.rpm + 6 * (1 + (now - model.paused_until) / 3) end
@@ -183,8 +191,8 @@ for position, demand in ipairs(report.demands) do
     local name = holder_of(demand) .. ':' .. demand.pipeline
     local requester = state.requesters[name]
     local pause_ms = math.max(0, state.models[demand.model].paused_until - now) * 1000
-    replies[position] = {requester.permits, requester.charged, pause_ms}
-    requester.permits, requester.charged = 0, 0
+    replies[position] = {requester.permits, requester.charged, pause_ms, requester.time_charged or 0}
+    requester.permits, requester.charged, requester.time_charged = 0, 0, 0
     if requester.in_flight + requester.waiting == 0 then state.requesters[name] = nil end
 end
 redis.call('SET', KEYS[1], cmsgpack.pack(state), 'EX', 7200)

@@ -39,12 +39,25 @@ class Demand(Struct, omit_defaults=True):
     tokens_each: int
     # Tokens that earlier calls used beyond what they were charged. Below zero it is a refund.
     correction: int
+    # The same two for the limits that the provider states for the model, as the time that they need to recover.
+    microseconds_each: int = 0
+    time_correction: int = 0
     rpm: int | None = None
     tpm: int | None = None
     slots: int | None = None
     is_trial: bool = False
     # The provider asked for no calls for this many seconds.
     pause: float | None = None
+
+
+class Permits(Struct, gc=False):
+    """The answer to a demand: how many calls may start, and what was charged for them."""
+
+    count: int
+    tokens_charged: int = 0
+    microseconds_charged: int = 0
+    # How long the provider still wants no calls.
+    pause_seconds: float = 0
 
 
 class Holding(Struct):
@@ -71,7 +84,7 @@ class Requester(Protocol):
 
     def demand(self) -> Demand: ...
 
-    def admit(self, demand: Demand, permits: int, tokens_charged: int, pause_seconds: float) -> None: ...
+    def admit(self, demand: Demand, permits: Permits) -> None: ...
 
 
 class RateLimiter:
@@ -178,12 +191,13 @@ class RateLimiter:
             raise
         is_fresh = time.monotonic() - began < _STALE_SECONDS
         self._reported_in_flight, has_waiting = 0, False
-        for requester, demand, (permits, charged, pause_ms) in zip(requesters, report.demands, replies, strict=True):
+        for requester, demand, reply in zip(requesters, report.demands, replies, strict=True):
+            permits, tokens, pause_ms, microseconds = reply
             if demand.in_flight or demand.waiting:
                 self._requesters[requester] = None
             self._reported_in_flight += demand.in_flight + permits
             usable = permits if is_fresh else 0
             if demand.waiting > usable:
                 has_waiting = True
-            requester.admit(demand, usable, charged, pause_ms / 1000)
+            requester.admit(demand, Permits(usable, tokens, microseconds, pause_ms / 1000))
         return has_waiting

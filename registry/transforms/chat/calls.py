@@ -7,6 +7,7 @@ from registry.providers.bounds import ReplyBounds
 from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost, Pricing
+from registry.providers.rate_limits import LimitReader
 from registry.providers.replies import REASONING_ADVICE, Reply
 from registry.providers.truncation import ContextGuard
 from registry.queue.batches import staging
@@ -41,7 +42,11 @@ class ChatCalls(CallFormat):
         self._guard = ContextGuard(context_tokens) if context_tokens or dialect.may_truncate_prompts else None
         self.mark_for_cache = dialect.cache_marker(recipe.model, recipe.form)
         self.destination = HttpDestination(
-            recipe.provider, dialect.url(recipe.model), self._bounds.body_bytes, dialect.read_response
+            recipe.provider,
+            dialect.url(recipe.model),
+            self._bounds.body_bytes,
+            dialect.read_response,
+            LimitReader(self.provider),
         )
 
     def pack(self, requests: Sequence[Request]) -> bytes:

@@ -1,11 +1,12 @@
 """Where a transform's calls go. `workers/backends` has a backend for each type of destination."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from registry.providers.faults import Fault, HeaderLookup
 from registry.providers.pricing import Cost
+from registry.providers.rate_limits import LimitReader
 from registry.providers.replies import Reply
 
 # Takes a response's status, its body as any buffer of bytes, its headers, and the API key that a fault must not quote.
@@ -25,6 +26,8 @@ class HttpDestination:
     # The most bytes to read of a response, given the worst cost of its call.
     max_reply_bytes: Callable[[Cost], int]
     read_response: ResponseReader
+    # Learns the rate limits from the responses.
+    limits: LimitReader = field(default_factory=LimitReader, compare=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class LocalDestination:
     processes: int | None = None
     # Turns the handler's bytes into a reply. It runs on the event loop.
     read_response: Callable[[bytes], Reply | Fault] = as_reply
+    limits: ClassVar[LimitReader] = LimitReader()
 
 
 Destination = HttpDestination | LocalDestination

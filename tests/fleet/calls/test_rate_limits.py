@@ -36,7 +36,7 @@ def test_a_pipelines_own_limits_hold(fleet):
     by_tokens = fleet.pipe(40, advanced={"rate_tpm": 120_000}, transform={"params": {"max_tokens": 50}})
     by_slots = fleet.pipe(60, advanced={"max_concurrency": 3})
     by_rate.behave(record=True)
-    by_tokens.behave(record=True, input_tokens=50, use_all_tokens=True)
+    by_tokens.behave(record=True, input_tokens=100, use_all_tokens=True)
     by_slots.behave(latency_ms=50)
     for pipe in by_rate, by_tokens, by_slots:
         pipe.apply()

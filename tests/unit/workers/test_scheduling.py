@@ -5,10 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from registry.providers.pricing import Cost
 from tests.unit.workers.builders import CHUNK, call, repair
 from workers.calls import packing
-from workers.calls.scheduler import CallScheduler, TokenEstimator, has_waited_too_long
+from workers.calls.scheduler import CallScheduler, has_waited_too_long
 from workers.calls.sizing import MAX_CHUNK_ROWS, ChunkSizer
 from workers.limits.memory import RequestMemory
 
@@ -100,14 +99,6 @@ def test_a_call_that_follows_a_paid_or_refused_call_waits_longer_for_a_permit():
     assert scheduler.remove(lambda waiting: has_waited_too_long(waiting, now=101)) == []
     assert scheduler.remove(lambda waiting: has_waited_too_long(waiting, now=103)) == [fresh]
     assert len(scheduler.remove(lambda waiting: has_waited_too_long(waiting, now=221))) == 4
-
-
-def test_tokens_are_estimated_at_their_worst_only_until_the_first_bill():
-    estimator, made = TokenEstimator(), call()
-    estimator.learn(made, structs.replace(made.worst, failed_calls=1))
-    assert estimator.estimate(made) == made.worst.tokens
-    estimator.learn(made, Cost(calls=1, input_tokens=40, output_tokens=10))
-    assert estimator.estimate(made) == 51
 
 
 def test_chunks_grow_while_their_rows_need_no_calls():
