@@ -34,6 +34,23 @@ CREATE TABLE messages (
 CREATE INDEX ON messages (chat)
 """
 
+# Each chat is a room on a floor. So many messages are on one floor that an edit of it goes as a backfill.
+FLOORS = 6
+LOOKED_UP = "looked_up"
+LOOKUPS = {
+    "room": {"table": "rooms", "on": {"id": "chat"}},
+    "floor": {"table": "floors", "on": {"id": "room.floor_id"}},
+}
+WITH_LOOKUPS = "messages m LEFT JOIN rooms r ON r.id = m.chat LEFT JOIN floors f ON f.id = r.floor_id"
+_ROOMS = f"""
+CREATE TABLE floors (id int PRIMARY KEY, edits int NOT NULL DEFAULT 0);
+CREATE TABLE rooms (id bigint PRIMARY KEY, edits int NOT NULL DEFAULT 0, visits int NOT NULL DEFAULT 0, floor_id int);
+CREATE INDEX ON rooms (floor_id);
+INSERT INTO floors SELECT generate_series(0, {FLOORS - 1});
+INSERT INTO rooms (id, floor_id) SELECT DISTINCT chat, mod(chat, {FLOORS}) FROM messages;
+ANALYZE floors, rooms
+"""
+
 # A comparison at the end cannot see a wrong value that a later write replaced.
 _WITNESS = """
 CREATE TABLE wrong_writes (target text, id bigint, was text, became text);
@@ -59,6 +76,7 @@ def create(site, form):
         f" SELECT id, id / {CHAT_SIZE}, id % 13 = 0, now() - interval '{HISTORY_DAYS} days' * (1 - id / {form.rows}.0)"
         f" FROM generate_series(0, {form.rows - 1}) id; ANALYZE messages"
     )
+    site.sql(_ROOMS)
     pipes = {}
     for name, fields in _declarations(form).items():
         pipe = pipes[name] = Pipe(site, name, columns=None, source="messages", budget="unlimited")
@@ -79,6 +97,11 @@ def _declarations(form):
             "filter": "NOT hidden",
             "trigger": {"kind": "group", "group_by": "chat", "ready_when": {"idle": "2s", "signal": "closes"}},
             "transform": {"prompt": "{{members}}", "inputs": {"body": {"column": "body"}}},
+        },
+        LOOKED_UP: {
+            "filter": "id % 20 = 6",
+            "lookups": LOOKUPS,
+            "transform": {"prompt": "{{body}} {{room.edits}}/{{floor.id}}/{{floor.edits}}"},
         },
         BATCHED: {"filter": "id % 10 = 4"},
         # Forced backfills buy answers again on purpose, so they keep to a pipeline of their own.
@@ -125,6 +148,9 @@ def is_grouped(pipe):
 def recomputed(pipe):
     """By grain, the text that the model must have been asked about."""
     eligible = pipe.declaration.get("filter", "true")
+    if pipe.name == LOOKED_UP:
+        text = "concat(body, ' ', r.edits, '/', f.id, '/', f.edits)"
+        return dict(pipe.sql(f"SELECT m.id, {text} FROM {WITH_LOOKUPS} WHERE m.{eligible}"))
     if not is_grouped(pipe):
         return dict(pipe.sql(f"SELECT id, body FROM messages WHERE {eligible}"))
     members = """'[' || string_agg('{"body":"' || body || '"}', ',' ORDER BY created_at, id) || ']'"""

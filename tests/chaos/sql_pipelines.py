@@ -1,6 +1,7 @@
 """The pipelines that PostgreSQL computes, each with the full query that its target must equal."""
 
 from registry.state import pipelines
+from tests.chaos.pipelines import LOOKUPS, WITH_LOOKUPS
 from tests.harness import Pipe
 
 # Polls alone must find its inserts and updates. The other is compared with its source while the faults strike.
@@ -40,6 +41,11 @@ _PIPELINES = {
         _enrichment(mark="md5(body)", score="version + views") | {"filter": "NOT hidden"},
         "id, mark, score",
         "SELECT id, md5(body), version + views FROM messages WHERE NOT hidden",
+    ),
+    "per_row_with_lookups": (
+        _enrichment(edits="version + room.edits", storey="floor.id") | {"lookups": LOOKUPS, "filter": "floor.id <> 1"},
+        "id, edits, storey",
+        f"SELECT m.id, version + r.edits, f.id FROM {WITH_LOOKUPS} WHERE f.id <> 1",
     ),
     "per_group": (
         _enrichment(size="count(*)", edits="sum(version)", newest="max(id)")

@@ -7,7 +7,7 @@ from random import Random
 import psycopg
 
 from tests.chaos.forms import LEASE_SECONDS
-from tests.chaos.pipelines import CHAT_SIZE
+from tests.chaos.pipelines import CHAT_SIZE, FLOORS
 
 # How long each writer may keep a transaction open. Each has its own keys, so only Rowmill could make one wait or fail.
 OPEN_SECONDS = (0, 0.2, LEASE_SECONDS + 1)
@@ -22,6 +22,12 @@ _CHANGES = [
     (1, "updated", "UPDATE messages SET chat = %(chat)s, closes = %(closes)s WHERE id = %(key)s"),
     (1, "updated", "UPDATE messages SET id = %(new)s WHERE id = %(key)s"),
     (2, "deleted", "DELETE FROM messages WHERE id = %(key)s"),
+    (1, "looked-up rows changed", "UPDATE rooms SET edits = edits + 1 WHERE id = %(room)s"),
+    (0.3, "looked-up rows changed", "UPDATE rooms SET visits = visits + 1 WHERE id = %(room)s"),
+    (0.5, "looked-up rows changed", "UPDATE rooms SET floor_id = mod(floor_id + 1, 7) WHERE id = %(room)s"),
+    (0.3, "looked-up rows changed", "DELETE FROM rooms WHERE id = %(room)s"),
+    (0.5, "looked-up rows changed", "INSERT INTO rooms VALUES (%(room)s, 0, 0, %(floor)s) ON CONFLICT DO NOTHING"),
+    (0.04, "large edits", "UPDATE floors SET edits = edits + 1 WHERE id = %(floor)s"),
 ]
 
 
@@ -29,6 +35,7 @@ class Writer:
     def __init__(self, site, form, seed, number):
         self._site = site
         self._pick = Random(f"writer {number} {seed}")
+        self._number = number
         self._open_seconds = OPEN_SECONDS[number]
         self._keys = list(range(number, form.rows, len(OPEN_SECONDS)))
         self._new_keys = count(self._keys[-1] + len(OPEN_SECONDS), len(OPEN_SECONDS))
@@ -73,12 +80,17 @@ class Writer:
         pick = self._pick
         keys = [self._a_key() for _ in range(pick.randint(1, 5))]
         values = {"keys": keys, "key": keys[0], "chat": self._a_key() // CHAT_SIZE, "closes": pick.random() < 0.3}
+        values |= {"room": self._own(values["chat"]), "floor": self._own(pick.randrange(FLOORS))}
         if "%(new)s" in statement:
             self._keys.append(next(self._new_keys))
             values["new"] = self._keys[-1]
             keys = [*keys, values["new"]]
         self._recent = (self._recent + keys)[-_RECENT_KEYS:]
         return values
+
+    def _own(self, key):
+        """The nearest key that no other writer changes."""
+        return key - key % len(OPEN_SECONDS) + self._number
 
     def _a_key(self):
         """A recent key changes while its call is in flight. Any other changes once, so no later write hides a loss."""
