@@ -21,12 +21,12 @@ from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
 from registry.deployment import schedules
 from registry.logs import Trouble
-from registry.queue import backfill_pages, backfills, pending, releases, scan_offers, scans
+from registry.queue import backfill_pages, backfills, pending, releases, scan_offers, scans, write_backs
 from registry.state import copies, failures, leases, pipelines
 from registry.state.leases import Offer
 from registry.state.processes import HEARTBEATS_PER_LEASE, ThisProcess
 
-sql = Statements(__file__, uses=[changes.sql, pending.sql, pipelines.sql, offers.sql])
+sql = Statements(__file__, uses=[changes.sql, pending.sql, pipelines.sql, write_backs.sql, offers.sql])
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05

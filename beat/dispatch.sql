@@ -7,6 +7,7 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (id, kind, change_id) AS (
     UNION ALL SELECT pipeline_id, 'backfill', 0 FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running'
     UNION ALL SELECT pipeline_id, 'poll', 0 FROM rowmill.cursors WHERE poll_at <= now()
     UNION ALL SELECT pipeline_id, 'poll', 0 FROM rowmill.target_checks WHERE check_at <= now()
+    UNION ALL SELECT pipeline_id, 'poll', 0 FROM ({pipelines_with_write_backs}) writing_back
     UNION ALL SELECT id, 'probe', 0 FROM rowmill.pipelines WHERE probe_at <= now()
 ), due AS (
     SELECT work.*, p.* FROM work, LATERAL (

@@ -6,7 +6,7 @@
 -- type or another of the plan's dependencies. xmin reveals a change that was made and undone between two checks.
 WITH RECURSIVE watched AS MATERIALIZED (
     SELECT id, contract_digest, storage_digest, hold_reason IS NOT NULL AS is_held, watched, place, to_regclass(tables.name) AS root
-    FROM rowmill.pipelines, unnest(target || inputs) WITH ORDINALITY AS tables (name, place)
+    FROM rowmill.pipelines, unnest(target || inputs || child_tables) WITH ORDINALITY AS tables (name, place)
     WHERE started_at IS NOT NULL AND {which}
 ), roots AS (
     SELECT DISTINCT root FROM watched

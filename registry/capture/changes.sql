@@ -37,6 +37,10 @@ coalesce(pg_sequence_last_value('rowmill.changes_id_seq'), 0);
 -- name: purge
 DELETE FROM rowmill.changes WHERE pipeline_id = %(id)s;
 
+-- name: drop_own
+DELETE FROM rowmill.changes
+WHERE pipeline_id = %(id)s AND id > %(after_id)s AND CASE WHEN via = 0 THEN {grain} = ANY(%(grains)s::text[]) END;
+
 -- name: drop_repeats
 DELETE FROM rowmill.changes WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM (

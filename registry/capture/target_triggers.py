@@ -1,7 +1,8 @@
 """The triggers that log what other people do to a target, so that Rowmill writes those rows again.
 
 They log a delete, a truncate and a change of a row's key. On a rollup they also log a change of a row's values, since
-each refresh builds on those. A change of an enrichment's outputs is somebody's correction, and is not logged.
+each refresh builds on those. A change of an enrichment's outputs is somebody's correction, and is logged only if
+the output has a copy that must follow it. Any change of a child table is logged, since that table is such a copy.
 """
 
 from registry.capture import changes, formats, functions
@@ -10,6 +11,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import images
 from registry.plans.plan import Plan
+from registry.plans.recipes import POSITION
 
 sql = Statements(__file__, uses=[changes.sql])
 
@@ -22,13 +24,15 @@ def as_own_write(pipeline_id: int) -> str:
 
 
 class TargetTriggers(TableTriggers):
-    def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+    def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan, child_number: int | None = None) -> None:
+        """For a child table, pass its plan from `Plan.of_child_tables`, and its place among those."""
         super().__init__(tx, pipeline_id, plan.target)
+        is_child = child_number is not None
         # A row trigger whose condition is false queues nothing, so Rowmill's own writes stay as fast as they were.
         # Neither trigger fires on a replica, where Rowmill's own writes arrive without that setting.
         is_foreign = f"pg_catalog.current_setting('{_WRITER}', true) IS DISTINCT FROM '{pipeline_id}'"
         # A row whose new key moves it to another partition shows as a delete and an insert.
-        events = "INSERT OR UPDATE OR DELETE" if self._needs_row_triggers else "UPDATE OR DELETE"
+        events = "INSERT OR UPDATE OR DELETE" if self._needs_row_triggers or is_child else "UPDATE OR DELETE"
         self._triggers = (
             Trigger("target_row", events, f"FOR EACH ROW WHEN ({is_foreign})", "O", "target"),
             Trigger("target_truncate", "TRUNCATE", "FOR EACH STATEMENT", "O", "target"),
@@ -39,9 +43,9 @@ class TargetTriggers(TableTriggers):
             guarded = [*(output.column for output in plan.recipe.outputs), "_state", "_generation"]
         else:
             keys = {part.target: part.source for part in plan.key}
-            guarded = list(keys)
+            guarded = [*keys, POSITION, *plan.recipe.value_types] if is_child else [*keys, *plan.copied_outputs]
 
-        name = f"rowmill_capture_{pipeline_id}_target"
+        name = f"rowmill_capture_{pipeline_id}_" + (f"child{child_number}" if is_child else "target")
         pieces = {
             "image": images.image(dict.fromkeys(keys.values(), not plan.recipe.is_keyed_by_source)),
             "nulls": comma_separated(f"NULL AS {quoted(column)}" for column in guarded),

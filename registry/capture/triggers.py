@@ -93,6 +93,8 @@ class PipelineTriggers:
         ]
         if isinstance(plan, Plan) and not plan.checks_target:
             self._tables.append(TargetTriggers(tx, pipeline_id, plan))
+        if isinstance(plan, Plan):
+            self._tables += [TargetTriggers(tx, pipeline_id, child, n) for n, child in enumerate(plan.of_child_tables)]
 
     def is_intact(self) -> bool:
         """Whether exactly the wanted triggers and functions are installed."""

@@ -42,6 +42,8 @@ class CatalogType(Struct, frozen=True):
     stored: str
     # For an enum or an array of one: its labels, keyed by an id that survives the renaming of a label.
     labels: dict[str, str] = {}
+    # For a composite type or an array of one: the relation that lists its attributes.
+    relation_id: int = 0
 
 
 class Attribute(Struct, frozen=True):
@@ -120,6 +122,7 @@ class _TypeRow(Struct, rename={"class_": "class"}):
     base_id: int
     base_modifier: int
     element_id: int
+    relation_id: int
     labels: dict[str, str] | None
 
 
@@ -139,10 +142,14 @@ class Catalog:
             return None
         return CatalogTable(
             facts,
-            {attribute.name: attribute for attribute in self.tx.all(Attribute, sql("attributes"), table=facts.oid)},
+            {attribute.name: attribute for attribute in self.attributes(facts.oid)},
             self.tx.all(Index, sql("indexes"), table=facts.oid),
             self.tx.all(ForeignKey, sql("foreign_keys"), table=facts.oid),
         )
+
+    def attributes(self, relation_id: int) -> list[Attribute]:
+        """Return the columns of a table, or the attributes of a composite type."""
+        return self.tx.all(Attribute, sql("attributes"), table=relation_id)
 
     def no_such_table(self, name: TableName) -> str:
         known = self.tx.column(sql("table_names"), qualified=name.schema is not None)
@@ -233,7 +240,9 @@ class Catalog:
         shape = Shape(_KINDS.get(row.name, "text"), max_length=max_length, magnitude_below=magnitude)
         # A base type comes from an extension, such as citext. Composite and range types are the application's own.
         is_user_defined = row.class_ != "b" and type_id >= _FIRST_USER_OID
-        return CatalogType(row.sql, row.name, shape, row.sql, "text" if is_user_defined else row.sql)
+        return CatalogType(
+            row.sql, row.name, shape, row.sql, "text" if is_user_defined else row.sql, {}, row.relation_id
+        )
 
 
 def _array_type(name: str, element: CatalogType) -> CatalogType:
@@ -244,4 +253,5 @@ def _array_type(name: str, element: CatalogType) -> CatalogType:
     if element.base == "array":
         # The element is a domain over an array, and PostgreSQL has no arrays of arrays.
         return CatalogType(name, "array", shape, name, "text")
-    return CatalogType(name, "array", shape, array_of(element.plain), array_of(element.stored), element.labels)
+    plain, stored = array_of(element.plain), array_of(element.stored)
+    return CatalogType(name, "array", shape, plain, stored, element.labels, element.relation_id)

@@ -48,7 +48,7 @@ ORDER BY a.attnum;
 -- name: type
 SELECT format_type(t.oid, %(modifier)s::integer) AS sql, t.typname AS name, t.typtype::text AS class,
        t.typbasetype::bigint AS base_id, t.typtypmod AS base_modifier,
-       CASE WHEN t.typcategory = 'A' THEN t.typelem::bigint ELSE 0 END AS element_id,
+       CASE WHEN t.typcategory = 'A' THEN t.typelem::bigint ELSE 0 END AS element_id, t.typrelid::bigint AS relation_id,
        (SELECT json_object_agg(concat(enumtypid, ' ', oid), enumlabel ORDER BY enumsortorder)
         FROM pg_enum WHERE enumtypid = t.oid) AS labels
 FROM pg_type t WHERE t.oid = %(type_id)s::oid;

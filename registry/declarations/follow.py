@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from registry.declarations.lookups import Lookups
+from registry.declarations.outputs import MAX_OUTPUTS
 from registry.declarations.rollups import MAX_KEYS, MAX_MEASURES, GroupKeyDeclaration, Measure, Zone
 from registry.declarations.texts import Column, Condition, Duration, Name, Statement, Table
 from registry.declarations.transforms import TransformDeclaration
@@ -16,12 +17,12 @@ from registry.errors import Location, Problem, suggest
 from registry.languages.placeholders import placeholders
 from registry.languages.sql.insert_select import parse_statement
 from registry.settings.model import Budget
-from registry.validation import Count, Document, Share, Whole, contradictions
+from registry.validation import Count, Document, Listed, Share, Whole, contradictions
 
 MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")
 
 _ONLY_FOR = {
-    "enrich": {"transform", "time_column", "budget", "advanced"},
+    "enrich": {"transform", "write_back", "time_column", "budget", "advanced"},
     "aggregate": {"group_by", "measures", "having", "sql", "timezone", "on_source_delete"},
 }
 _ONLY_FOR_MODELS = {"rows_per_call", "rate_rpm", "rate_tpm", "max_concurrency", "max_group_characters"}
@@ -64,6 +65,7 @@ class Declaration(Document):
     time_column: Column | None = None
     trigger: FollowTrigger = FollowTrigger()
     transform: TransformDeclaration = TransformDeclaration()
+    write_back: Annotated[list[Column], Listed] = Field(default_factory=list, max_length=MAX_OUTPUTS)
     advanced: Advanced = Advanced()
     budget: Budget | None = None
     capture: CursorDeclaration | None = None
@@ -104,8 +106,19 @@ class Declaration(Document):
             for n, name in enumerate(names)
             if name in names[:n]
         ]
-        contradictions(problems)
+        contradictions(problems + self._write_back_problems())
         return self
+
+    def _write_back_problems(self) -> list[Problem]:
+        outputs, problems = [output.name for output in self.transform.outputs], []
+        if self.write_back and self.trigger.group_by:
+            return [Problem(("write_back",), "has no meaning for a group trigger: a group is no one row of the source")]
+        for position, name in enumerate(self.write_back if self.kind == "enrich" else ()):
+            if name not in outputs:
+                problems.append(Problem(("write_back", position), f"{name!r} is not an output{suggest(name, outputs)}"))
+            elif name in self.write_back[:position]:
+                problems.append(Problem(("write_back", position), f"{name!r} is given twice"))
+        return problems
 
     def _misplaced_for_python(self) -> list[Problem]:
         problems = [

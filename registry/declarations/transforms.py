@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
-from registry.declarations.texts import Column, Expression, Function, Jsonata, Reference
+from registry.declarations.outputs import MAX_CHILD_TABLES, MAX_OUTPUTS, OutputDeclaration, repeated_names
+from registry.declarations.texts import Function, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
 from registry.languages.placeholders import TOKEN_CAPS, check_request_form
@@ -14,15 +15,11 @@ from registry.validation import Document, Listed, contradictions, plain_number, 
 
 MAX_FALLBACKS = 5
 MAX_INPUTS = 99
-MAX_OUTPUTS = 200
-MAX_VALUES = 1000
-
-Scalar = str | bool | int | float
 
 # For each type of transform, its fields beside `type` and `outputs`, and the fields that its outputs do not take.
 _FIELDS_OF_TYPE = {
     "llm": (["model", "fallback", "reasoning", "params", "prompt", "request_template", "inputs"], ["expression"]),
-    "sql": ([], ["values", "jsonata", "nullable"]),
+    "sql": ([], ["values", "jsonata", "nullable", "min", "max", "min_items", "max_items", "schema", "table"]),
     "python": (["function", "version", "inputs"], ["expression"]),
 }
 _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
@@ -54,30 +51,6 @@ class InputDeclaration(Document):
         return self
 
 
-class OutputDeclaration(Document):
-    """One column of the target."""
-
-    column: Column
-    type: str = "text"
-    description: str | None = None
-    values: Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_VALUES)] | None = None
-    jsonata: Jsonata | None = None
-    nullable: bool = False
-    expression: Expression | None = None
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.column.startswith("_"):
-            raise ValueError(f"{self.column!r} starts with _, which marks system columns")
-        if self.column != self.column.strip():
-            raise ValueError(f"{self.column!r} starts or ends with a space")
-        if self.values and self.jsonata:
-            raise ValueError("is refined by values or by jsonata, not by both")
-        if not all(isinstance(value, Scalar) for value in self.values or ()):
-            raise ValueError("values are texts, numbers or booleans; to allow null, add nullable: true")
-        return self
-
-
 class TransformDeclaration(Document):
     type: Literal["llm", "sql", "python"] = "llm"
     model: ModelName | None = None
@@ -106,12 +79,9 @@ class TransformDeclaration(Document):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        columns = [output.column for output in self.outputs]
-        problems = [
-            Problem(("outputs", position, "column"), f"two outputs write {column!r}")
-            for position, column in enumerate(columns)
-            if column in columns[:position]
-        ]
+        problems = repeated_names(self.outputs)
+        if sum(output.table is not None for output in self.outputs) > MAX_CHILD_TABLES:
+            problems.append(Problem(("outputs",), f"at most {MAX_CHILD_TABLES} outputs may have a table"))
         problems += [
             Problem(("fallback", position), f"{model} is asked before this already")
             for position, model in enumerate(self.fallback)
@@ -121,7 +91,7 @@ class TransformDeclaration(Document):
         foreign = self.model_fields_set - {"type", "outputs", *own_fields}
         misplaced: list[Location] = [(name,) for name in type(self).model_fields if name in foreign]
         for position, output in enumerate(self.outputs):
-            misplaced += [("outputs", position, name) for name in for_outputs if name in output.model_fields_set]
+            misplaced += [("outputs", position, name) for name in for_outputs if name in output.given]
         problems += [Problem(at, f"has no meaning for type: {self.type}") for at in misplaced]
         if self.prompt is not None and self.request_template is not None:
             problems.append(Problem(("request_template",), "give prompt or request_template, not both"))

@@ -15,7 +15,7 @@ from registry.declarations.follow import Declaration
 from registry.deployment import unreadable
 from registry.errors import Invalid, Problem
 from registry.kinds.follow import plans
-from registry.kinds.follow.compiler import compile_plan
+from registry.kinds.follow.compiler import Compiled, compile_plan
 from registry.ownership import created_tables
 from registry.planning import dependencies
 from registry.planning.targets import newly_narrowed
@@ -106,9 +106,7 @@ def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
             raise Invalid(Problem((), table.lacks(column)) for column in lost)
     declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
     compiled = compile_plan(tx, declaration, pinned=earlier)
-    if compiled.missing:
-        target = compiled.tables.target_name
-        gone = f"the column {next(iter(compiled.missing))!r} of {target}" if compiled.tables.target else target
+    if gone := _what_is_gone(compiled):
         raise Invalid([Problem(("target",), f"{gone} is gone; `rowmill enable {pipeline.name}` makes it again")])
     if narrowed := newly_narrowed(compiled.plan, earlier):
         raise Invalid(narrowed)
@@ -125,10 +123,23 @@ def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
             " change it back, or apply with --allow-delete"
         )
         raise Invalid([Problem(("on_source_delete",), fault)])
-    if compiled.ddl:
+    ddl_by_table = {compiled.plan.target: compiled.ddl} | {each.child.table: each.ddl for each in compiled.children}
+    for table, ddl in ddl_by_table.items():
         # A column must be widened, or a key of a rollup can now be NULL.
         try:
-            publications.alter_target(tx, settings, compiled.plan.target, compiled.ddl)
+            if ddl:
+                publications.alter_target(tx, settings, table, ddl)
         except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.DataError) as error:
             raise Invalid([Problem(("target",), f"cannot follow a change of type: {loggable(error)}")]) from None
     return compiled.plan
+
+
+def _what_is_gone(compiled: Compiled) -> str | None:
+    """Name the first table or column that the plan writes, and that does not exist."""
+    tables = [(compiled.plan.target, compiled.tables.target is None, list(compiled.missing))]
+    tables += [(each.child.table, each.is_new, each.missing) for each in compiled.children]
+    for table, is_gone, missing in tables:
+        if missing:
+            name = TableName.parse(table)
+            return str(name) if is_gone else f"the column {missing[0]!r} of {name}"
+    return None

@@ -166,7 +166,8 @@ class ParsedDocument:
             return node.value
         if isinstance(value, float) and not math.isfinite(value):
             return node.value
-        return value if at[:2] in _FREE_FORM or str(value).lower() == node.value else node.value
+        is_free_form = at[:2] in _FREE_FORM or (at[:2] == ("transform", "outputs") and "schema" in at)
+        return value if is_free_form or str(value).lower() == node.value else node.value
 
     def _text(self, text: str, at: Location) -> str:
         self._count(text)

@@ -42,6 +42,8 @@ class Flow(Struct, frozen=True):
     writes: list[str]
     # The pipelines whose runs it starts.
     starts: list[str]
+    # The columns of its source, the first table that it reads, to which it copies outputs.
+    writes_back: list[str] = []
 
 
 def overview(db: Database) -> Fleet:
@@ -80,7 +82,13 @@ def lineage(db: Database) -> list[Flow]:
         return [str(TableName.parse(table)) for table in tables]
 
     flows = [
-        Flow(pipeline.name, names(pipeline.plan.inputs), names([pipeline.plan.target]), [])
+        Flow(
+            pipeline.name,
+            names(pipeline.plan.inputs),
+            names(pipeline.plan.written_tables),
+            [],
+            [column.column for column in pipeline.plan.write_back],
+        )
         for pipeline in stored
         if pipeline.plan
     ]

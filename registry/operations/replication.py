@@ -13,6 +13,7 @@ Level = Literal["ok", "warning", "error"]
 
 _WRITTEN_TABLES = """
 SELECT target FROM rowmill.pipelines WHERE target IS NOT NULL
+UNION SELECT unnest(child_tables) FROM rowmill.pipelines
 UNION SELECT o.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline
 """
 

@@ -144,6 +144,7 @@ class _Figures(Struct, frozen=True):
     consecutive_failures: int
     pending: int
     answered: int
+    write_backs: int
     changes: int
     awaits_check: bool
     claims: int
@@ -202,7 +203,15 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
         is_complete = is_complete and not row.awaits_check
         through = (_earliest(row.oldest_mark_at, row.oldest_change_at) or row.now) if is_complete else None
         waiting = _count(tx, "pending", pipeline, row.pending)
-        is_behind = bool(waiting or row.claims or row.changes or row.unfinished_runs or backfill or not is_complete)
+        is_behind = bool(
+            waiting
+            or row.write_backs
+            or row.claims
+            or row.changes
+            or row.unfinished_runs
+            or backfill
+            or not is_complete
+        )
         schedule = pipeline.schedule
         version, identity = (row.cursor_position[0], row.cursor_position[1:]) if row.cursor_position else (None, None)
         return Status(
@@ -218,7 +227,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             dead_letters_by_stage=row.dead_letters,
             queue=Queue(
                 waiting - row.answered + row.claims,
-                row.answered,
+                row.answered + _count(tx, "write_backs", pipeline, row.write_backs),
                 row.claims,
                 _count(tx, "changes", pipeline, row.changes),
             ),

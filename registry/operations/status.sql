@@ -5,9 +5,10 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        (SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS pending,
        (SELECT count(*) FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS answered,
        (SELECT count(*) FROM (SELECT FROM rowmill.changes WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS changes,
+       (SELECT count(*) FROM (SELECT FROM rowmill.write_backs WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS write_backs,
        EXISTS (SELECT FROM rowmill.target_checks WHERE pipeline_id = p.id AND check_at IS NOT NULL) AS awaits_check,
        flight.claims, c.position AS cursor_position, c.compared_at,
-       ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE u.target = ANY(p.inputs) ORDER BY 1) AS writers,
+       ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE u.target || u.child_tables && p.inputs ORDER BY 1) AS writers,
        ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE head.id IS NOT NULL AND u.target = ANY(p.inputs) AND EXISTS (
            SELECT FROM rowmill.backfills b WHERE b.pipeline_id = u.id AND b.kind <> 'first_load'
              AND b.finished_at > g.last_write_at AND head.logged_at <= b.finished_at OFFSET 0
@@ -15,6 +16,7 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        coalesce(head.id - 1, {last_change_id}) AS scanned_through,
        head.logged_at AS oldest_change_at,
        least(flight.marked_at, marks.marked_at,
+             (SELECT marked_at FROM rowmill.write_backs WHERE pipeline_id = p.id ORDER BY id LIMIT 1),
              (SELECT min(due_at) FROM rowmill.groups WHERE pipeline_id = p.id AND due_at <= now())) AS oldest_mark_at,
        open_groups.*, open_runs.*,
        least(CASE WHEN c.poll_at < now() THEN c.poll_at END, CASE WHEN p.on_change THEN head.logged_at

@@ -1,6 +1,8 @@
 """Comparing a target with a recomputation. It calls no model, and changes nothing unless asked to repair."""
 
 from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct
@@ -9,10 +11,14 @@ from registry.capture import changes, repeated_keys
 from registry.db.database import Database, Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.retries import restarts_after_giving_way
-from registry.db.statements import Statements
+from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError
+from registry.plans import grains
 from registry.queue import backfills
+from registry.queue.copies import Copies
 from registry.state import audit, pipelines
+from registry.state.pipelines import Pipeline
+from registry.transforms import verification
 from registry.transforms.registered import transform_of
 from registry.transforms.verification import DifferenceKind
 
@@ -56,7 +62,7 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Veri
             raise RowmillError(f"{name} is still loading or comparing its rows; run `rowmill wait {name}` first")
         try:
             repeated_keys.require_none(tx, plan)
-            for kind, key in transform.differences(tx, db.settings, pipeline):
+            for kind, key in _with_copies(tx, pipeline, transform.differences(tx, db.settings, pipeline)):
                 counts[kind] += 1
                 if len(examples) < MAX_EXAMPLES:
                     examples.append(Difference(kind, key))
@@ -67,6 +73,22 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Veri
     return Verification(
         name, counts.total(), counts["missing"], counts["extra"], counts["different"], examples, repair and bool(counts)
     )
+
+
+def _with_copies(
+    tx: Transaction, pipeline: Pipeline, of_target: Iterator[tuple[DifferenceKind, Any]]
+) -> Iterator[tuple[DifferenceKind, Any]]:
+    """Add the rows whose child rows or written-back columns differ from the target. A key is given only once."""
+    if not (copies := Copies(pipeline)):
+        yield from of_target
+        return
+    pages = verification.pages(tx, copies.differences_query(), pipeline.id)
+    of_copies = chain((pair for page in pages for pair in page if pair[0] == "different"), copies.orphans(tx))
+    seen = set()
+    for kind, key in chain(of_target, ((kind, grains.key_of(pipeline.deployed, grain)) for kind, grain in of_copies)):
+        if (text := as_json(key)) not in seen:
+            seen.add(text)
+            yield kind, key
 
 
 def _repair(tx: Transaction, actor: str, name: str, count: int) -> None:

@@ -37,14 +37,16 @@ MAX_STEP_SECONDS = 10
 class Barrier(Struct):
     """The work that one pipeline had when a wait began.
 
-    A barrier is passed in two phases. First the change log is scanned up to `through`, its end when the wait began.
-    Then every grain that was marked by that time, `marked_by`, is processed.
+    A barrier is passed in phases. First the change log is scanned up to `through`, its end when the wait began.
+    Then every grain that was marked by that time, `marked_by`, is processed. If the pipeline writes back, the results
+    that were written by then, `written_by`, are copied to the source.
     """
 
     id: int
     began: datetime
     through: int | None = None
     marked_by: datetime | None = None
+    written_by: datetime | None = None
 
     @classmethod
     def raised(cls, db: Database, name: str) -> "Barrier":
@@ -89,7 +91,10 @@ class Barrier(Struct):
                 return False
         with db.transaction() as tx:
             self.marked_by = self.marked_by or tx.now()
-            return not tx.value(sql("unserved"), id=self.id, before=self.marked_by)
+            if self.written_by is None and tx.value(sql("unserved"), id=self.id, before=self.marked_by):
+                return False
+            self.written_by = self.written_by or tx.now()
+            return not tx.value(sql("uncopied"), id=self.id, before=self.written_by)
 
 
 class _Position(Struct):

@@ -41,6 +41,9 @@ SELECT EXISTS (
     )
 );
 
+-- name: uncopied
+SELECT EXISTS (SELECT FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND marked_at <= %(before)s);
+
 -- name: has_calls_out
 SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now())
     OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s);

@@ -1,6 +1,7 @@
 """Setting the owner and the row-level security of each kind of table that Rowmill creates."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from registry.db.catalog import Catalog
 from registry.db.database import Transaction
@@ -14,15 +15,23 @@ from registry.state.pipelines import Pipeline
 sql = Statements(__file__)
 
 
-def protect_target(tx: Transaction, pipeline_id: int, plan: Plan, *, is_new: bool = False) -> None:
-    """Set the owner and the policy of a pipeline's target. A target that Rowmill did not create is left as it is."""
+def protect_target(
+    tx: Transaction, pipeline_id: int, plan: Plan, *, is_new: bool = False, new_children: Collection[str] = ()
+) -> None:
+    """Set the owner and the policy of a pipeline's target and child tables, unless Rowmill did not create them."""
+    _protect_rows(tx, pipeline_id, plan, is_new=is_new, is_child=False)
+    for child in plan.of_child_tables:
+        _protect_rows(tx, pipeline_id, child, is_new=child.target in new_children, is_child=True)
+
+
+def _protect_rows(tx: Transaction, pipeline_id: int, plan: Plan, *, is_new: bool, is_child: bool) -> None:
     table, read = TableName.parse(plan.target), sources.find(tx, map(TableName.parse, plan.inputs))
     if is_new:
         owners.mark_target(tx, plan.target)
     rows = None
     if read.protected and _has_a_row_for_each_row(plan):
         rows = RowSource(pipeline_id, plan.source, plan.key, list(_protected_joins(tx, plan, {plan.target})))
-    _protect(tx, table, read, rows, is_new=is_new)
+    _protect(tx, table, read, rows and replace(rows, is_child=is_child), is_new=is_new)
 
 
 def _has_a_row_for_each_row(plan: Plan) -> bool:
@@ -80,4 +89,5 @@ def _protect(tx: Transaction, table: TableName, read: sources.Sources, rows: Row
 def release(tx: Transaction, pipeline: Pipeline) -> None:
     """Remove the policies that a deleted pipeline has put on its tables."""
     names = [pipeline.target] if pipeline.target else tx.column(sql("outputs"), pipeline=pipeline.name)
+    names += [child.table for child in pipeline.plan.child_tables] if pipeline.plan else []
     row_security.remove(tx, pipeline.id, [TableName.parse(name) for name in names])

@@ -36,6 +36,8 @@ class RowSource:
     key: Sequence[KeyPart]
     # The joined tables whose row a reader must be able to see as well. Each is the last join of a path from the source.
     paths: Sequence[Sequence[Join]]
+    # Each child table needs a function of its own beside the target's.
+    is_child: bool = False
 
 
 class _State(Struct, frozen=True):
@@ -101,7 +103,8 @@ def _unprotect(tx: Transaction, table: TableName, state: _State) -> None:
 
 def _by_source_row(table: TableName, state: _State, rows: RowSource) -> tuple[list[str], str]:
     """Return the statements that create a policy by source row, and the comment for that policy."""
-    schema, name = table.schema or "", f"{_function_name(rows.pipeline_id)}()"
+    suffix = f"_{sha256(table.sql.encode()).hexdigest()[:12]}" if rows.is_child else ""
+    schema, name = table.schema or "", f"{_function_name(rows.pipeline_id)}{suffix}()"
     function = f"{quoted(schema)}.{name}"
     conditions = list(dict.fromkeys(map(_is_visible, rows.paths)))
     query = f"SELECT {comma_separated(f's.{quoted(part.source)}' for part in rows.key)} FROM {rows.table} s"

@@ -37,7 +37,7 @@ WHERE p.polrelid = %(table)s::regclass AND p.polname = %(policy)s AND starts_wit
 
 -- name: functions_named
 SELECT oid::regprocedure::text FROM pg_proc
-WHERE proname = %(name)s AND pg_has_role(proowner, 'USAGE') AND NOT pg_is_other_temp_schema(pronamespace);
+WHERE (proname = %(name)s OR starts_with(proname, %(name)s || '_')) AND pg_has_role(proowner, 'USAGE') AND NOT pg_is_other_temp_schema(pronamespace);
 
 -- name: tables_with_policy
 SELECT c.oid::regclass::text FROM pg_policy p JOIN pg_class c ON c.oid = p.polrelid

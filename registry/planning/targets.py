@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from registry.db.catalog import Catalog, CatalogType
 from registry.db.statements import comma_separated, quoted
 from registry.db.widening import holds
-from registry.declarations import transforms
+from registry.declarations.outputs import OutputDeclaration
 from registry.errors import Problem
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables
@@ -17,12 +17,12 @@ TIME_TYPES = ("timestamptz", "timestamp", "date")
 INTEGER_TYPES = ("int2", "int4", "int8")
 
 
-def output_type(scope: Scope, key: list[KeyPart], declared: transforms.OutputDeclaration) -> CatalogType:
+def output_type(scope: Scope, key: list[KeyPart], declared: OutputDeclaration) -> CatalogType:
     """The type that an output's values must have. An existing column keeps its type. Raises ValueError."""
-    require_writable(scope, key, declared.column)
-    held, wanted = existing_type(scope, declared.column), scope.catalog.type_named(declared.type)
+    require_writable(scope, key, declared.name)
+    held, wanted = existing_type(scope, declared.name), scope.catalog.type_named(declared.column_type)
     if held:
-        return _type_stored_in(scope, declared.column, held, wanted) or held
+        return _type_stored_in(scope, declared.name, held, wanted) or held
     if wanted is None:
         raise ValueError(f"{declared.type!r} is not a PostgreSQL type; try text, integer, numeric, boolean or date")
     return wanted
@@ -103,7 +103,18 @@ def column_problems(scope: Scope, plan: Plan, exempt: Iterable[str] = ()) -> lis
     return problems
 
 
-def overruled_types(catalog: Catalog, tables: Tables, outputs: list[transforms.OutputDeclaration]) -> list[str]:
+def unprotected(tables: Tables) -> list[str]:
+    """A note if the source has row-level security, and the application's own target has none."""
+    target = tables.target
+    if not (tables.source.facts.has_policies and target) or target.facts.has_policies or target.facts.is_created:
+        return []
+    return [
+        f"{tables.target_name} does not inherit the row-level security of {tables.source.name},"
+        " because Rowmill did not create it; give it policies of its own"
+    ]
+
+
+def overruled_types(catalog: Catalog, tables: Tables, outputs: list[OutputDeclaration]) -> list[str]:
     """A note for each declared `type` that an existing column overrules. The edit would otherwise go unnoticed."""
     notes = []
     for output in outputs:

@@ -137,6 +137,28 @@ def renamed_labels(earlier: Mapping[str, str], labels: Mapping[str, str]) -> dic
     return {earlier[identity]: label for identity, label in labels.items() if earlier.get(identity, label) != label}
 
 
+class ChildTable(Struct, frozen=True):
+    """A table with a row for each item of a list that the target holds. Its key is the target's, and a position."""
+
+    table: str
+    # The target's column that holds the list, as JSON.
+    list_column: str
+    key: list[KeyPart]
+    # Each of an item's fields, with the type in which it is read from the JSON.
+    columns: dict[str, str]
+
+
+class WriteBack(Struct, frozen=True):
+    """An output that is copied to the source's column of the same name."""
+
+    column: str
+    # The type of the source's column, below any domain.
+    type: str
+    is_text: bool
+    # The column is NOT NULL, so an empty text stands for no value.
+    is_required: bool
+
+
 class Cursor(Struct, frozen=True):
     """The rising column by which a source without triggers is polled, and how often all of it is compared."""
 
@@ -214,6 +236,8 @@ class Plan(Struct, frozen=True):
     labels: dict[str, dict[str, str]] = {}
     # For each column in `reads` that has been widened, the earlier types in which equal values had a different text.
     former_types: dict[str, list[str]] = {}
+    child_tables: list[ChildTable] = []
+    write_back: list[WriteBack] = []
     # The label of each looked-up column that the declaration names without its lookup.
     unqualified: dict[str, str] = {}
     # The lookups whose referring rows no index can find.
@@ -255,6 +279,29 @@ class Plan(Struct, frozen=True):
         return list(dict.fromkeys([self.source, *(join.table for join in self.joins)]))
 
     @property
+    def written_tables(self) -> list[str]:
+        """The target first, and then its child tables."""
+        return [self.target, *(child.table for child in self.child_tables)]
+
+    @property
+    def copied_outputs(self) -> list[str]:
+        """The target's columns that are copied to a child table or to the source."""
+        names = [*(child.list_column for child in self.child_tables), *(column.column for column in self.write_back)]
+        return list(dict.fromkeys(names))
+
+    @property
+    def of_child_tables(self) -> list["Plan"]:
+        """For each child table, the plan as it would be if that table were the target and its columns the outputs."""
+        plans = []
+        for child in self.child_tables:
+            (fields,) = (output.fields for output in self.per_row.outputs if output.column == child.list_column)
+            recipe = structs.replace(self.per_row, outputs=fields)
+            plans.append(
+                structs.replace(self, target=child.table, key=child.key, recipe=recipe, child_tables=[], write_back=[])
+            )
+        return plans
+
+    @property
     def tables_with_triggers(self) -> list[str]:
         return self.inputs[1:] if self.cursor else self.inputs
 
@@ -280,6 +327,19 @@ class Plan(Struct, frozen=True):
         """The columns in `reads` that belong to the source itself."""
         enriched = {label for join in self.joins for label in join.columns}
         return [column for column in self.reads if column.name not in enriched]
+
+    @property
+    def own_inputs(self) -> set[str]:
+        """The source's own columns on which a row's result can depend."""
+        named = {*(column.name for column in self.reads), *self.context}
+        named |= {part.source for join in self.joins for part in join.key}
+        return named - {label for join in self.joins for label in join.columns}
+
+    def columns_read_from(self, table: str) -> set[str]:
+        """The columns of a table on which results can depend, whether the table is the source or is joined to it."""
+        joins = [join for join in self.joins if join.table == table]
+        joined = {name for join in joins for name in [*join.columns.values(), *(part.target for part in join.key)]}
+        return joined | self.own_inputs if table == self.source else joined
 
     @property
     def history_joins(self) -> list[Join]:
@@ -337,6 +397,7 @@ class Plan(Struct, frozen=True):
         """Whether replacing `earlier` with this plan needs a backfill to reconcile the target."""
         before = {column.name: column for column in earlier.reads}
         fields = ["source", "target", "key", "joins", "cursor", "filter", "sample_fraction"]
+        fields += ["child_tables", "write_back"]
         if not (self.recipe.costs_money and earlier.recipe.costs_money):
             # An edit of a free recipe is applied to every row, without waiting for an operator's backfill.
             fields.append("recipe")

@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from registry.db.columns import Shape
 from registry.db.statements import quoted
+from registry.languages.json_schema.checking import MAX_ITEMS
 from registry.languages.placeholders import placeholders
 
-_STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
+STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
 _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
 # A rollup's running totals, and the digest of the recipe that they were counted by.
 _TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
@@ -21,7 +22,9 @@ _TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
 TOTAL_KEY = "_all"
 # NULL if the declared model answered, and otherwise the fallback, as provider/model.
 ANSWERED_BY = {"_answered_by": "text"}
-SYSTEM_COLUMNS = _STAMPS | _HASHES | _TOTALS | ANSWERED_BY
+SYSTEM_COLUMNS = STAMPS | _HASHES | _TOTALS | ANSWERED_BY
+# The column of a child table that numbers the items of a list, from 1.
+POSITION = "position"
 
 
 class Input(Struct, frozen=True):
@@ -42,6 +45,26 @@ class Output(Struct, frozen=True):
     values: list[Any] | None = None
     jsonata: str | None = None
     nullable: bool = False
+    # The limits on a number, or on each number of an array.
+    minimum: int | float | None = None
+    maximum: int | float | None = None
+    min_items: int | None = None
+    max_items: int | None = None
+    # For JSON: its schema, as `json_schema.checking` returns it.
+    schema: dict[str, Any] | None = None
+    # The attributes of a composite type, or the columns of the child table that holds this list's items.
+    fields: "list[Output] | None" = None
+
+    @property
+    def is_json_text(self) -> bool:
+        """Whether the value is JSON of any form, which a model writes as a string."""
+        return self.shape.kind == "json" and self.schema is None and self.fields is None
+
+    @property
+    def item_limit(self) -> int | None:
+        """The most items that the value may have, if it is a list."""
+        is_structured = self.schema is not None or self.fields is not None
+        return MAX_ITEMS if self.max_items is None and is_structured else self.max_items
 
 
 class Order(Struct, frozen=True):
@@ -167,7 +190,7 @@ class RowRecipe(BaseRecipe, frozen=True):
     is_computed_in_sql: ClassVar[bool] = False
     is_keyed_by_source: ClassVar[bool] = True
     keeps_history: ClassVar[bool] = False
-    system_columns: ClassVar[dict[str, str]] = _STAMPS | _HASHES
+    system_columns: ClassVar[dict[str, str]] = STAMPS | _HASHES
     # Answers are kept in `rowmill.answers`, and no two chunks make the same request at once.
     stores_answers: ClassVar[bool] = True
     # Each input is read as JSON, which keeps its type and tells NULL from an empty text.
@@ -249,7 +272,7 @@ class Formulas(BaseRecipe, frozen=True, tag=True):
     is_keyed_by_source: ClassVar[bool] = True
     keeps_history: ClassVar[bool] = False
     provider: ClassVar[None] = None
-    system_columns: ClassVar[dict[str, str]] = _STAMPS
+    system_columns: ClassVar[dict[str, str]] = STAMPS
 
     @property
     def formulas(self) -> list[Formula]:
@@ -279,7 +302,7 @@ class Rollup(BaseRecipe, frozen=True, tag=True, omit_defaults=True):
     is_keyed_by_source: ClassVar[bool] = False
     provider: ClassVar[None] = None
     members: ClassVar[None] = None
-    system_columns: ClassVar[dict[str, str]] = _STAMPS | _TOTALS
+    system_columns: ClassVar[dict[str, str]] = STAMPS | _TOTALS
 
     @property
     def outputs(self) -> list[Formula]:

@@ -19,6 +19,7 @@ from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.queue import backfills, lookup_edits, pending
 from registry.queue.backfills import Backfill, BackfillPosition, Extent, Phase
+from registry.queue.copies import Copies
 from registry.queue.groups import readiness
 from registry.state.pipelines import Pipeline
 
@@ -59,6 +60,8 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
     plan = pipeline.deployed
     if backfill.first_day and not plan.time_column:
         backfills.fail(tx, backfill.id, "its time column is gone")
+        return
+    if backfill.phase == "target" and backfill.position is None and Copies(pipeline).remove_orphans(tx, rows):
         return
     # Otherwise a new mark could merge into a cancelled backfill's mark, which is never claimed.
     backfills.drop_returned_marks(tx, pipeline.id)

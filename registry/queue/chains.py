@@ -1,5 +1,6 @@
 """Chains of pipelines, in which one pipeline reads another's target."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from registry.db.database import Transaction
@@ -24,13 +25,28 @@ def enrichments(tx: Transaction, source: str, besides: str) -> list[Join]:
 
 def plan_of(tx: Transaction, target: str) -> Plan | None:
     """Return the deployed plan that writes a table, if there is one."""
-    writing = pipelines.select(tx, "SELECT * FROM rowmill.pipelines WHERE target = %(target)s", target=target)
-    return next((writer.plan for writer in writing if writer.plan), None)
+    plans = [writer.plan for writer in pipelines.select(tx, sql("writer"), table=target) if writer.plan]
+    return next((each for plan in plans for each in (plan, *plan.of_child_tables) if each.target == target), None)
 
 
 def writers(tx: Transaction) -> dict[str, list[str]]:
-    """Map each pipeline that reads a target to the pipelines that it reads from."""
-    return dict(tx.tuples(sql("writers")))
+    """Map each pipeline that reads a target, or a column that is written back, to the pipelines that write those."""
+    graph: dict[str, list[str]] = dict(tx.tuples(sql("writers")))
+    for writer in pipelines.select(tx, sql("writing_back")):
+        if plan := writer.plan:
+            columns = {column.column for column in plan.write_back}
+            for reader in pipelines.select(tx, sql("readers"), table=plan.source, besides=writer.id):
+                if _may_read(tx, reader, plan.source, columns):
+                    graph.setdefault(reader.name, []).append(writer.name)
+    return graph
+
+
+def _may_read(tx: Transaction, reader: Pipeline, table: str, columns: set[str]) -> bool:
+    """Whether a pipeline reads any of these columns. Runs have no plan, so their declaration is searched for them."""
+    if reader.plan:
+        return bool(columns & reader.plan.columns_read_from(table))
+    declaration = as_json(pipelines.version(tx, reader, reader.generation))
+    return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", declaration, re.IGNORECASE) for name in columns)
 
 
 def upstream(graph: Mapping[str, Sequence[str]], name: str) -> list[str]:

@@ -4,7 +4,7 @@ SELECT * FROM rowmill.pipelines WHERE source = %(source)s AND kind = 'enrich' AN
 -- name: writers
 SELECT reader.name, array_agg(DISTINCT writer.name)
 FROM rowmill.pipelines reader, unnest(reader.inputs) AS input JOIN (
-    SELECT name, target FROM rowmill.pipelines WHERE plan IS NOT NULL
+    SELECT name, unnest(target || child_tables) AS target FROM rowmill.pipelines WHERE plan IS NOT NULL
     UNION ALL SELECT p.name, o.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline AND p.kind = 'sql'
 ) writer ON writer.target = input
 GROUP BY 1;
@@ -35,10 +35,19 @@ WHERE c.pipeline_id = %(id)s AND c.grain = ANY(ARRAY(SELECT json_array_elements_
 );
 
 -- name: still_loading
-SELECT name FROM rowmill.pipelines p WHERE target = ANY(%(inputs)s::text[]) AND NOT EXISTS (
+SELECT name FROM rowmill.pipelines p WHERE target || child_tables && %(inputs)s::text[] AND NOT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND kind = 'first_load' AND finished_at IS NOT NULL
 )
 UNION
 SELECT p.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline
 WHERE o.name = ANY(%(inputs)s::text[]) AND NOT EXISTS (SELECT FROM rowmill.progress WHERE pipeline_id = p.id AND drained_at IS NOT NULL)
 ORDER BY name;
+
+-- name: writing_back
+SELECT * FROM rowmill.pipelines WHERE writes_back;
+
+-- name: readers
+SELECT * FROM rowmill.pipelines WHERE %(table)s = ANY(inputs) AND id <> %(besides)s;
+
+-- name: writer
+SELECT * FROM rowmill.pipelines WHERE target = %(table)s OR %(table)s = ANY(child_tables);

@@ -54,9 +54,13 @@ def replace_failed_writes(tx: Transaction, pipeline: Pipeline, errors: Mapping[s
 
     This is for a transform that writes without claims, and so tries many grains again at every refresh.
     """
-    values = {"id": pipeline.id, "errors": as_json(errors)}
-    tx.run(sql("forget_mended", among=among), **values)
-    tx.run(sql("record_failed_writes"), generation=pipeline.generation, **values)
+    tx.run(sql("forget_mended", among=among), id=pipeline.id, errors=as_json(errors))
+    record_failed_writes(tx, pipeline, errors)
+
+
+def record_failed_writes(tx: Transaction, pipeline: Pipeline, errors: Mapping[str, str]) -> None:
+    """Record `errors`, by grain, as dead letters of grains that are not claimed."""
+    tx.run(sql("record_failed_writes"), id=pipeline.id, generation=pipeline.generation, errors=as_json(errors))
 
 
 def forget(tx: Transaction, pipeline_id: int, grains: Sequence[str]) -> None:

@@ -30,4 +30,5 @@ NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND poll_at IS 
 AND NOT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id AND id <= p.scan_through)
 AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue IN ('live', 'suspect'))
 AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id)
+AND NOT EXISTS (SELECT FROM rowmill.write_backs WHERE pipeline_id = p.id)
 AND NOT EXISTS (SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL AND state = 'running');

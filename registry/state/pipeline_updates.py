@@ -70,6 +70,8 @@ def install_plan(
         source=plan.source,
         target=plan.target,
         inputs=plan.inputs,
+        child_tables=[child.table for child in plan.child_tables],
+        writes_back=bool(plan.write_back),
         watched=watched,
         provider=provider,
         on_change=plan.schedule is None,

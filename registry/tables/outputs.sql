@@ -1,6 +1,6 @@
 -- name: owner
 -- A table stays in outputs after its pipeline is deleted, so that a new pipeline of the same name owns it again.
-SELECT name FROM rowmill.pipelines WHERE target = %(table)s
+SELECT name FROM rowmill.pipelines WHERE target = %(table)s OR %(table)s = ANY(child_tables)
 UNION ALL
 SELECT p.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline WHERE o.name = %(table)s;
 

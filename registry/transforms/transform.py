@@ -5,7 +5,7 @@ read what they need from the capabilities of the plan's recipe (`registry.plans.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -129,6 +129,13 @@ class Transform(ABC):
         self, tx: Transaction, settings: Settings, pipeline: Pipeline
     ) -> Iterator[tuple[DifferenceKind, Any]]:
         """Yield each row of the target that is missing, extra or different, with its key as users know it."""
+
+    def outdated(self, tx: Transaction, settings: Settings, pipeline: Pipeline, keys: Sequence[str]) -> set[str]:
+        """Those of these grains whose row in the target was not computed from the inputs that the source now has.
+
+        It is called only if the plan writes back.
+        """
+        raise NotImplementedError
 
     # Computing
 

@@ -13,12 +13,14 @@ from registry.db.statements import comma_separated, quoted
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid
 from registry.languages.durations import parse_duration
-from registry.planning import dependencies, lookups, targets
+from registry.planning import child_tables, dependencies, lookups, targets
+from registry.planning.child_tables import CompiledChild
 from registry.planning.expressions import compile_condition
 from registry.planning.groupings import compile_grouping
 from registry.planning.keys import row_key
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables, access_problems, resolve
+from registry.planning.write_back import compile_write_back, write_back_advice
 from registry.plans import spelling
 from registry.plans.plan import Cursor, Limits, Plan
 from registry.plans.recipes import ANSWERED_BY, Recipe
@@ -43,6 +45,11 @@ class Compiled:
     ddl: str | None
     # Notes for the operator, about things that do not stop the pipeline.
     advice: list[str]
+    children: list[CompiledChild]
+
+    @property
+    def has_ddl(self) -> bool:
+        return bool(self.ddl) or any(child.ddl for child in self.children)
 
 
 def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None = None) -> Compiled:
@@ -78,10 +85,15 @@ class _Compiler:
         plan = self._plan()
         if problems := transform_of(plan).target_problems(scope):
             raise Invalid(problems)
+        children = child_tables.compile_all(scope, plan, self.declaration.transform.outputs)
+        write_back = compile_write_back(scope, plan, self.declaration.write_back)
+        if scope.problems:
+            raise Invalid(scope.problems)
+        plan = structs.replace(plan, child_tables=[compiled.child for compiled in children], write_back=write_back)
         plan = self._with_dependencies(plan)
         missing = self.catalog.stored_types(targets.missing_columns(self.tables, plan))
         ddl = "; ".join(transform_of(plan).target_ddl(self.tables, missing)) or None
-        return Compiled(plan, self.tables, missing, ddl, self._advice(plan))
+        return Compiled(plan, self.tables, missing, ddl, self._advice(plan, children), children)
 
     def _plan(self) -> Plan:
         scope, declaration = self.scope, self.declaration
@@ -140,7 +152,7 @@ class _Compiler:
         names = {*(column.name for column in plan.reads), *plan.context, *plan.watched_columns}
         columns = [scope.attribute(name) for name in names]
         types = [self.catalog.type_of(column).sql for column in columns]
-        types += [output.type for output in plan.recipe.outputs]
+        types += [output.type for written in (plan, *plan.of_child_tables) for output in written.recipe.outputs]
         collations = [column.collation for column in columns if column.collation]
         own = dependencies.find(tx, [*scope.objects, *dependencies.of_columns(tx, types, collations)], scope.called)
         # Changing a function that a source view calls changes the view's rows, and not what the plan does with them.
@@ -181,17 +193,10 @@ class _Compiler:
     def _is_indexed(self, name: str) -> bool:
         return self.source.attributes[name].not_null and any(index.columns[0] == name for index in self.source.indexes)
 
-    def _advice(self, plan: Plan) -> list[str]:
-        target, advice = self.tables.target, []
-        is_open = target and not (target.facts.has_policies or target.facts.is_created)
-        looked_up = {join.table for join in plan.lookups}
-        read = [self.source, *(table for table in self.scope.joined_tables if table.name.sql in looked_up)]
-        protected = sorted({str(table.name) for table in read if table.facts.has_policies})
-        if protected and is_open:
-            advice.append(
-                f"{self.tables.target_name} does not inherit the row-level security of {' and '.join(protected)},"
-                " because Rowmill did not create it; give it policies of its own"
-            )
+    def _advice(self, plan: Plan, children: list[CompiledChild]) -> list[str]:
+        advice = targets.unprotected(self.tables)
+        advice += write_back_advice(self.scope, plan)
+        advice += [note for child in children for note in child.advice]
         advice += targets.overruled_types(self.catalog, self.tables, self.declaration.transform.outputs)
         advice += self.tables.retyping.advice(list(plan.own_types))
         advice += lookups.advice(self.scope, self.declaration.lookups)

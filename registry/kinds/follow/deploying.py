@@ -8,9 +8,9 @@ from registry.db.errors import server_message
 from registry.db.names import TableName
 from registry.db.statements import escape_percent
 from registry.declarations.follow import Declaration
-from registry.errors import Invalid, Problem
+from registry.errors import Invalid, Location, Problem
 from registry.kinds import deployed_loops
-from registry.kinds.follow import plans
+from registry.kinds.follow import plans, written_columns
 from registry.kinds.follow.compiler import Compiled, compile_plan
 from registry.ownership import backups, created_tables, owners
 from registry.planning.targets import newly_narrowed
@@ -126,6 +126,38 @@ def require_free(tx: Transaction, target: TableName, name: str) -> None:
         raise Invalid([Problem(("target",), f"{target} is already the target of the pipeline {owner}")])
 
 
+def require_all_free(tx: Transaction, plan: Plan, name: str) -> None:
+    """Raise Invalid if a pipeline other than `name` writes the plan's target or one of its child tables."""
+    require_free(tx, TableName.parse(plan.target), name)
+    for table in (TableName.parse(child.table) for child in plan.child_tables):
+        if (owner := outputs.owner_of(tx, table)) not in (None, name):
+            raise Invalid([Problem(("transform", "outputs"), f"the pipeline {owner} already writes {table}")])
+
+
+def _alter(tx: Transaction, settings: Settings, table: str, ddl: str, at: Location) -> None:
+    try:
+        publications.alter_target(tx, settings, table, ddl)
+    except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
+        raise Invalid([Problem(at, server_message(error))]) from None
+
+
+def _alter_tables(tx: Transaction, settings: Settings, pipeline: Pipeline, compiled: Compiled) -> None:
+    """Create or alter the target and its child tables, and set their owners and policies."""
+    plan = compiled.plan
+    if compiled.ddl:
+        _alter(tx, settings, plan.target, compiled.ddl, ("target",))
+        _refill_lost_columns(tx, pipeline, compiled)
+    for each in compiled.children:
+        if each.ddl:
+            _alter(tx, settings, each.child.table, each.ddl, ("transform", "outputs"))
+            # The target still has the lists, so a table or a column that was lost is filled again without a call.
+            pipeline_updates.request_reconcile(tx, pipeline.id)
+    new_children = [each.child.table for each in compiled.children if each.is_new]
+    created_tables.protect_target(
+        tx, pipeline.id, plan, is_new=compiled.tables.target is None, new_children=new_children
+    )
+
+
 def deploy_version(
     tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, *, allow_delete: bool = False
 ) -> tuple[Pipeline, Compiled]:
@@ -139,7 +171,7 @@ def deploy_version(
     declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
     compiled = compile_checked(tx, settings, declaration, pipeline.plan if generation == pipeline.generation else None)
     plan, earlier = compiled.plan, pipeline.plan
-    require_free(tx, compiled.tables.target_name, pipeline.name)
+    require_all_free(tx, plan, pipeline.name)
     if pipeline.enabled:
         transform_of(plan).require_price(settings)
     if earlier and (narrowed := newly_narrowed(plan, earlier)):
@@ -149,13 +181,7 @@ def deploy_version(
         _refuse_removing_rows(tx, earlier, compiled)
         _refuse_losing_history(tx, pipeline.id, earlier, plan)
 
-    if compiled.ddl:
-        try:
-            publications.alter_target(tx, settings, plan.target, compiled.ddl)
-        except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
-            raise Invalid([Problem(("target",), server_message(error))]) from None
-        _refill_lost_columns(tx, pipeline, compiled)
-    created_tables.protect_target(tx, pipeline.id, plan, is_new=compiled.tables.target is None)
+    _alter_tables(tx, settings, pipeline, compiled)
     backups.update_grants(tx)
     if earlier and plan.recipe.costs_money and (earlier.recipe, earlier.fallbacks) != (plan.recipe, plan.fallbacks):
         backfills.pause_requested(tx, pipeline.id, "the declaration changed while it ran")
@@ -174,17 +200,35 @@ def deploy_version(
 
 
 def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
-    """Refuse a target with rows that Rowmill did not write, unless the operator adopts them. Raises Invalid."""
+    """Refuse rows and columns with data that Rowmill did not write, unless the operator adopts them. Raises Invalid."""
+    written_columns.claim(tx, pipeline, adopt=adopt)
     if adopt and not pipeline.adopted:
         return pipeline_updates.adopt_target(tx, pipeline)
-    statement = escape_percent(f"SELECT EXISTS (SELECT FROM {pipeline.target} WHERE _generation IS NULL)")
-    if not pipeline.adopted and tx.value(statement):
-        fault = (
-            f"{TableName.parse(pipeline.deployed.target)} holds rows that Rowmill did not write; "
-            f"`rowmill enable {pipeline.name} --adopt` lets it overwrite their outputs"
-        )
-        raise Invalid([Problem(("target",), fault)])
+    for table in [] if pipeline.adopted else pipeline.deployed.written_tables:
+        if _has_foreign_rows(tx, table):
+            fault = (
+                f"{TableName.parse(table)} holds rows that Rowmill did not write; "
+                f"`rowmill enable {pipeline.name} --adopt` lets it overwrite their outputs"
+            )
+            raise Invalid([Problem(("target",), fault)])
     return pipeline
+
+
+def claim_new_copies(tx: Transaction, before: Pipeline, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
+    """Like `claim_target`, for the child tables and written-back columns that an edit adds to a started pipeline."""
+    written_columns.claim(tx, pipeline, adopt=adopt)
+    earlier = before.plan.written_tables if before.plan else []
+    for table in (child.table for child in pipeline.deployed.child_tables if child.table not in earlier):
+        if _has_foreign_rows(tx, table):
+            if not adopt:
+                fault = f"{TableName.parse(table)} holds rows that Rowmill did not write; --adopt lets it replace them"
+                raise Invalid([Problem(("transform", "outputs"), fault)])
+            pipeline = pipeline_updates.adopt_target(tx, pipeline)
+    return pipeline
+
+
+def _has_foreign_rows(tx: Transaction, table: str) -> bool:
+    return bool(tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {table} WHERE _generation IS NULL)")))
 
 
 def stale_note(before: Pipeline, after: Pipeline) -> list[str]:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from registry.db.database import Database, Transaction
 from registry.db.errors import ROW_ERRORS, server_message
+from registry.db.names import TableName
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid
 from registry.kinds.follow import dry_run
-from registry.kinds.follow.deploying import require_free, rows_removed
+from registry.kinds.follow.compiler import Compiled
+from registry.kinds.follow.deploying import require_all_free, rows_removed
 from registry.kinds.kind import Impact
 from registry.plans import grains
 from registry.plans.plan import Plan
@@ -47,14 +49,35 @@ def _joins_differently(plan: Plan, earlier: Plan) -> bool:
     return any(join.name in before and before[join.name] != (join.table, join.key) for join in plan.lookups)
 
 
+def _notes_on_copies(compiled: Compiled, earlier: Plan | None) -> list[str]:
+    plan, notes = compiled.plan, []
+    for each in compiled.children:
+        table = TableName.parse(each.child.table)
+        if each.is_new:
+            notes.append(f"it creates the child table {table}")
+        elif added := [column for column in each.missing if column in each.child.columns]:
+            notes.append(f"it adds {', '.join(added)} to the child table {table}")
+    for child in earlier.child_tables if earlier else ():
+        if child.table not in plan.written_tables:
+            notes.append(f"{TableName.parse(child.table)} keeps its rows, and is no longer kept current")
+    before = [column.column for column in earlier.write_back] if earlier else []
+    after = [column.column for column in plan.write_back]
+    if added := [name for name in after if name not in before]:
+        notes.append(f"it writes {', '.join(added)} back to {TableName.parse(plan.source)}")
+    if dropped := [name for name in before if name not in after]:
+        notes.append(f"it stops writing {', '.join(dropped)} back; the source keeps the values that it has")
+    return notes
+
+
 def _count(tx: Transaction, settings: Settings, stored: Pipeline, declaration: Declaration, impact: Impact) -> None:
     compiled = dry_run.compile_and_forbid_writes(tx, settings, declaration, None)
-    require_free(tx, compiled.tables.target_name, stored.name)
+    require_all_free(tx, compiled.plan, stored.name)
     plan, earlier, has_target = compiled.plan, stored.plan, dry_run.has_target(compiled)
     is_new = earlier is None or not stored.started_at
     selects_others = earlier is None or is_new or plan.selects_other_rows_than(earlier)
     if compiled.tables.target:
         impact.new_columns = [column for column in compiled.missing if column not in plan.system_columns]
+    impact.notes += _notes_on_copies(compiled, earlier)
     if not plan.recipe.is_keyed_by_source:
         if selects_others:
             impact.notes.append("it is built whole, from every row of its source")

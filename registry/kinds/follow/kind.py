@@ -30,7 +30,8 @@ class FollowKind(Kind[Declaration]):
         expressions = as_json(declaration.as_written() | {"source": None, "target": None, "description": None})
         source = TableName.parse(declaration.source_name or declaration.target)
         reads = [source, *map(TableName.parse, declaration.looked_up_tables)]
-        return Dataflow(reads, [self.target(declaration)], expressions.lower())
+        children = [TableName.parse(output.table) for output in declaration.transform.outputs if output.table]
+        return Dataflow(reads, [self.target(declaration), *children], expressions.lower())
 
     def target(self, declaration: Declaration) -> TableName:
         return TableName.parse(declaration.target)
@@ -65,11 +66,13 @@ class FollowKind(Kind[Declaration]):
         deployed, compiled = deploying.deploy_version(
             tx, db.settings, pipeline, generation, allow_delete=options.allow_delete
         )
+        if deployed.started_at:
+            deployed = deploying.claim_new_copies(tx, pipeline, deployed, adopt=options.adopt)
         return Deployed(
             deployed,
             advice=compiled.advice,
             consequences=deploying.stale_note(pipeline, deployed),
-            altered_target=compiled.ddl is not None,
+            altered_target=compiled.has_ddl,
         )
 
     def prepare_start(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
@@ -90,7 +93,7 @@ class FollowKind(Kind[Declaration]):
         except Invalid as invalid:
             yield from (("error", str(problem)) for problem in invalid.problems)
             return
-        if compiled.ddl:
+        if compiled.has_ddl:
             yield "error", f"its target, or a column of it, is gone; `rowmill enable {pipeline.name}` makes it again"
         if pipeline.started_at and not PipelineTriggers(tx, pipeline.id, compiled.plan).is_intact():
             yield (

@@ -1,14 +1,16 @@
-"""One step of a refresh: poll the cursor, check the target, and have the transform write one batch.
+"""One step of a refresh: poll the cursor, check the target, have the transform write one batch, and write back.
 
 Each part runs in its own transaction, under the pipeline's single refresh lease.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from registry.capture import catalog_digests, target_triggers
 from registry.db.database import Database, Transaction
 from registry.db.statements import comma_separated, literal
+from registry.kinds.follow import write_back
 from registry.ownership import owners
 from registry.queue import breaker, scans, target_checks
 from registry.state import counters, leases, pipelines, progress
@@ -47,13 +49,15 @@ def step(db: Database, holder: str, lease: Lease, pipeline: Pipeline) -> bool:
         transform = transform_of(plan)
         with _fenced_transaction(db, holder, lease, pipeline, one_snapshot=transform.needs_one_snapshot) as tx:
             refreshed = transform.refresh(tx, pipeline, lease)
+    fenced = partial(_fenced_transaction, db, holder, lease, pipeline)
+    has_more_to_copy = bool(plan.write_back) and write_back.copy_page(db, pipeline, fenced)
     if pipeline.pause_cause == "statement" or plan.recipe.is_computed_in_sql:
         with db.transaction() as tx:
             if pipeline.pause_cause == "statement":
                 breaker.close(tx, pipeline)
             progress.note_refresh(tx, pipeline.id, written=refreshed.written, has_more=refreshed.has_more)
             counters.add(tx, pipeline.id, {"rows_written": refreshed.written})
-    return refreshed.has_more
+    return refreshed.has_more or has_more_to_copy
 
 
 @contextmanager

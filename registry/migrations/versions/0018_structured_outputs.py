@@ -1,4 +1,4 @@
-"""Structured_outputs."""
+"""Child tables, and writing outputs back to the source."""
 
 from pathlib import Path
 

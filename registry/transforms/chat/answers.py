@@ -3,6 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from registry.languages.json_schema.strict import (
+    as_text_form,
+    closed_object,
+    described,
+    or_null,
+    strict_form,
+    with_limits,
+)
 from registry.plans.recipes import Output
 from registry.providers.replies import Reply
 from registry.transforms.per_row.answers import AnswerReader, BadAnswer, Fields, NoAnswer, parse_json
@@ -30,34 +38,31 @@ def packed_schema(outputs: Sequence[Output]) -> dict[str, Any]:
     return closed_object({"results": {"type": "array", "items": result}})
 
 
-def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
-    """Return the schema of an object that has exactly these properties."""
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
 def _field_schema(output: Output) -> dict[str, Any]:
-    """Return an output's schema, using only keywords that every provider accepts.
+    """Return an output's schema in the strict form. The order of its keys is part of the request's hash."""
+    schema = _item_schema(output)
+    if output.shape.array:
+        note = None if output.schema or output.fields else schema.pop("description", None)
+        limits = {"minItems": output.min_items, "maxItems": output.max_items}
+        schema = described(with_limits({"type": "array", "items": schema}, limits), note)
+    return described(or_null(schema) if output.nullable else schema, output.description)
 
-    A maximum length is therefore stated in the description, and null is a branch of anyOf.
-    """
+
+def _item_schema(output: Output) -> dict[str, Any]:
+    """Return the schema of an output's value, or of one element if the output is an array."""
     shape = output.shape
+    if output.fields is not None:
+        return answer_schema(output.fields)
+    if output.schema is not None:
+        return strict_form(output.schema) or as_text_form(output.schema)
     schema: dict[str, Any] = {"type": shape.kind if shape.kind in ("integer", "number", "boolean") else "string"}
-    notes = [output.description]
     if allowed := output.values or shape.labels:
-        schema["enum"] = allowed
-    elif shape.kind in _FORMATS:
-        schema["format"] = _FORMATS[shape.kind]
-    elif shape.max_length:
-        notes.append(f"(At most {shape.max_length} characters.)")
-    elif shape.kind == "json":
-        notes.append("(JSON, written as a string.)")
-    if shape.array:
-        schema = {"type": "array", "items": schema}
-    if output.nullable:
-        schema = {"anyOf": [schema, {"type": "null"}]}
-    if description := " ".join(filter(None, notes)):
-        schema["description"] = description
-    return schema
+        return schema | {"enum": allowed}
+    if shape.kind in _FORMATS:
+        return schema | {"format": _FORMATS[shape.kind]}
+    if output.is_json_text:
+        return described(schema, "(JSON, written as a string.)")
+    return with_limits(schema, {"maxLength": shape.max_length, "minimum": output.minimum, "maximum": output.maximum})
 
 
 class ReplyReader(AnswerReader):

@@ -1,7 +1,7 @@
 """Compiling a SQL enrichment: one expression for each column."""
 
 from registry.db.statements import quoted
-from registry.declarations import transforms
+from registry.declarations.outputs import OutputDeclaration
 from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import targets
 from registry.planning.expressions import aggregates_in, bind, checked_type, result_type
@@ -11,7 +11,7 @@ from registry.plans.recipes import Formula, Formulas, MemberSelection
 
 
 def compile_formulas(
-    scope: Scope, outputs: list[transforms.OutputDeclaration], key: list[KeyPart], members: MemberSelection | None
+    scope: Scope, outputs: list[OutputDeclaration], key: list[KeyPart], members: MemberSelection | None
 ) -> Formulas:
     """Compile each output's expression. If `members` is given, the expressions are over a whole group."""
     formulas = []
@@ -22,9 +22,7 @@ def compile_formulas(
     return Formulas(formulas, members)
 
 
-def _formula(
-    scope: Scope, output: transforms.OutputDeclaration, text: str, key: list[KeyPart], *, is_grouped: bool
-) -> Formula:
+def _formula(scope: Scope, output: OutputDeclaration, text: str, key: list[KeyPart], *, is_grouped: bool) -> Formula:
     tree = bind(parse_expression(text), scope)
     if not is_grouped and aggregates_in(tree, scope):
         raise ValueError("holds an aggregate, which needs a group trigger or kind: aggregate")

@@ -1,6 +1,6 @@
 """The `Transform` of a SQL enrichment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from registry.db.database import Transaction
@@ -57,6 +57,9 @@ class FormulaTransform(Transform):
         )
         for page in verification.pages(tx, differences.by_grain(plan, fresh, differs), pipeline.id):
             yield from ((kind, grains.key_of(plan, grain)) for kind, grain in page)
+
+    def outdated(self, tx: Transaction, settings: Settings, pipeline: Pipeline, keys: Sequence[str]) -> set[str]:
+        return set(writer.FormulaWriter(tx, pipeline, self.recipe).outdated(keys))
 
     def refresh(self, tx: Transaction, pipeline: Pipeline, lease: Lease) -> Refreshed:
         formula_writer = writer.FormulaWriter(tx, pipeline, self.recipe)

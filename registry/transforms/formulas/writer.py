@@ -11,6 +11,7 @@ from registry.plans.plan import Plan, enum_or_null
 from registry.plans.recipes import Formulas
 from registry.queue import lookup_edits, skipped
 from registry.queue.groups.selection import chosen_members
+from registry.queue.write_backs import WriteBacks
 from registry.state.pipelines import Pipeline
 from registry.transforms.transform import RefreshFailed
 from registry.transforms.verification import differs
@@ -60,6 +61,7 @@ class FormulaWriter:
         self._pipeline = pipeline
         self._plan = pipeline.deployed
         self._formulas = formulas
+        self._write_backs = WriteBacks(pipeline) if self._plan.write_back else None
 
     def take_changes(self, through: int) -> tuple[list[str], bool, bool]:
         """Consume a page of the log.
@@ -89,6 +91,8 @@ class FormulaWriter:
             self._remove(in_target, batch)
             written = self._insert(fresh, batch, may_conflict=True)
             self._unskip(in_target, batch)
+            if self._write_backs:
+                self._write_backs.mark(self._tx, batch)
             return written
 
         try:
@@ -122,11 +126,25 @@ class FormulaWriter:
                     self._remove(in_target)
                 written = self._insert(query(plan, self._formulas, f"{in_source} AND {wanted}"), may_conflict=has_rows)
                 self._unskip(in_target)
+                if self._write_backs:
+                    self._write_backs.mark_range(tx, in_target)
                 return written, last
         except ROW_ERRORS:
             in_range = f"SELECT {grains.grain_of_row(plan, 'source')} FROM {plan.source} s WHERE {in_source}"
             self.write_grains(tx.column(escape_percent(in_range)), wanted)
             raise
+
+    def outdated(self, keys: Sequence[str]) -> list[str]:
+        """Return the grains whose row in the target is not what the source's row now gives."""
+        plan, outputs = self._plan, list(enumerate(self._formulas.outputs))
+        statement = sql(
+            "outdated",
+            fresh=query(plan, self._formulas, grains.has_grain(plan, "source", "c.grain")),
+            target=plan.target,
+            in_target=grains.has_grain(plan, "target", "c.grain"),
+            differs=" OR ".join(differs(output, f"t.{quoted(output.column)}", f"f.v{n}") for n, output in outputs),
+        )
+        return self._tx.column(statement, grains=as_json(keys))
 
     def _range(self, side: grains.Side, after: list[str] | None, last: list[str] | None) -> str:
         """The condition that a row's key is in a range.
@@ -159,7 +177,12 @@ class FormulaWriter:
             "same_row": grains.same_row(plan),
             "eligible": grains.eligible(plan),
         }
-        self._run(sql("remove", using="" if keys is None else "USING c", within=within, **pieces), keys)
+        statement = sql("remove", using="" if keys is None else "USING c", within=within, **pieces)
+        if self._write_backs:
+            statement += escape_percent(f" RETURNING {grains.grain_of_row(plan, 'target')}")
+            self._write_backs.mark_removed(self._tx, self._tx.column(statement, grains=as_json(keys or [])))
+        else:
+            self._run(statement, keys)
 
     def _unskip(self, within: str, keys: Sequence[str] | None = None) -> None:
         """Remove written rows from the skipped history, so that they are rewritten if somebody deletes them."""

@@ -22,6 +22,10 @@ WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain)
 DELETE FROM {target} t {using}
 WHERE {within} AND t._generation IS NOT NULL AND NOT EXISTS (SELECT FROM {rows} s WHERE {same_row} AND {eligible});
 
+-- name: outdated
+SELECT c.grain FROM json_array_elements_text(%(grains)s::json) AS c (grain)
+WHERE NOT EXISTS (SELECT FROM ({fresh} OFFSET 0) f, {target} t WHERE {in_target} AND NOT ({differs}) OFFSET 0);
+
 -- name: unskip
 WITH c AS (SELECT json_array_elements_text(%(grains)s::json) AS grain), written AS (
     SELECT {grain} AS grain FROM {target} t {beside} WHERE {within} AND t._generation IS NOT NULL

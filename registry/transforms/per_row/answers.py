@@ -10,7 +10,8 @@ from msgspec import Struct
 from registry.db.statements import as_json
 from registry.languages import jsonata
 from registry.plans.recipes import Output
-from registry.transforms.per_row.values import BadValue, decode_json, output_converter
+from registry.transforms.per_row.fields import output_converter
+from registry.transforms.per_row.values import BadValue, Converter, decode_json
 
 Fields = dict[str, Any]
 
@@ -57,7 +58,7 @@ class AnswerReader:
     """
 
     def __init__(self, outputs: Sequence[Output]) -> None:
-        self._fields = [(output.column, output_converter(output), output) for output in outputs]
+        self._fields = [(output.column, _field_reader(output), output) for output in outputs]
 
     def read(self, answer: Any) -> Fields:
         """Return the fields of a parsed answer, converted for their columns. Raises BadAnswer."""
@@ -81,11 +82,22 @@ class AnswerReader:
         return fields
 
 
+def _field_reader(output: Output) -> Converter:
+    convert = output_converter(output, parse_json)
+
+    def check_and_keep(value: Any) -> Any:
+        convert(value)
+        return value
+
+    # JSON without a schema is stored as the model wrote it, and `Refiner` parses it.
+    return check_and_keep if output.is_json_text else convert
+
+
 class Refiner:
     """Turns an answer's stored fields into the target's column values, applying each output's JSONata."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
-        self._documents = [output for output in outputs if output.shape.kind == "json"]
+        self._documents = [(output, output_converter(output, parse_json)) for output in outputs if output.is_json_text]
         self._refined = [
             (output, jsonata.Expression(output.jsonata), output_converter(output))
             for output in outputs
@@ -97,10 +109,13 @@ class Refiner:
         if not self._documents and not self._refined:
             return list(fields.values())
         values = dict(fields)
-        for output in self._documents:
-            value = values[output.column]
-            is_list = output.shape.array and isinstance(value, list)
-            values[output.column] = [_parse_document(item) for item in value] if is_list else _parse_document(value)
+        for output, parse in self._documents:
+            try:
+                values[output.column] = parse(values[output.column])
+            except BadValue as error:
+                # JSONata may make JSON of any text. Otherwise the answer was stored before such text was refused.
+                if not output.jsonata:
+                    raise BadAnswer(f"{output.column} {error}; give the output a schema") from None
         answer = as_json(values)
         for output, expression, convert in self._refined:
             try:
@@ -110,14 +125,6 @@ class Refiner:
             except ValueError as error:
                 raise BadAnswer(f"{output.column}, refined by JSONata: {error}") from None
         return list(values.values())
-
-
-def _parse_document(value: Any) -> Any:
-    """Parse the value of a JSON column. Text that is not JSON is kept as a JSON string."""
-    try:
-        return parse_json(value) if isinstance(value, str) else value
-    except BadAnswer:
-        return value
 
 
 def _is_item(value: Any) -> bool:

@@ -8,7 +8,7 @@ from registry.languages import jsonata
 from registry.planning.scope import Scope
 from registry.plans.plan import KeyPart
 from registry.plans.recipes import Input, Output, PerRowRecipe
-from registry.transforms.per_row.outputs import compile_output
+from registry.transforms.per_row.outputs import compile_outputs
 from registry.transforms.transform import CompiledRecipe
 
 
@@ -27,11 +27,7 @@ class RowCompiler:
         return [input_ for name in names if (input_ := self._input(name))]
 
     def outputs(self, key: list[KeyPart]) -> list[Output]:
-        outputs = []
-        for position, output in enumerate(self._transform.outputs):
-            with self._scope.checking("transform", "outputs", position):
-                outputs.append(compile_output(self._scope, key, output))
-        return outputs
+        return compile_outputs(self._scope, key, self._transform.outputs)
 
     def compiled(self, recipe: PerRowRecipe, key: list[KeyPart]) -> CompiledRecipe:
         catalog = self._scope.catalog

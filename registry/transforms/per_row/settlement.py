@@ -13,7 +13,8 @@ from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.plans.recipes import ANSWERED_BY
 from registry.queue import settlement
-from registry.queue.outcomes import FOREIGN_ROW, Dead, Keep, Outcome, Remove, Write, of_type
+from registry.queue.copies import Copies
+from registry.queue.outcomes import FOREIGN_ROW, Dead, Keep, Leave, Outcome, Remove, Write, of_type
 from registry.queue.rows import target_pieces
 from registry.state.pipelines import Pipeline
 
@@ -45,6 +46,7 @@ class Settler:
             ),
         )
         target = target_pieces(plan, has_target=True)
+        self._copies = Copies(pipeline)
         self._foreign = sql("foreign", **target)
         self._remove = sql("remove", **target)
         self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
@@ -55,8 +57,25 @@ class Settler:
         A write that the target refuses becomes a dead letter.
         """
         ended = self._change_target(tx, outcomes)
+        if self._copies:
+            ended = self._mend_copies(tx, ended)
         settlement.settle(tx, self._pipeline, ended)
         return ended
+
+    def _mend_copies(self, tx: Transaction, outcomes: list[Outcome]) -> list[Outcome]:
+        """Bring the copies of the rows that were not written in line too. Somebody may have changed either side."""
+
+        def follow(some: Sequence[Outcome]) -> None:
+            self._copies.follow(tx, [outcome.claim.grain for outcome in some])
+
+        unwritten = [outcome for outcome in outcomes if type(outcome) in (Keep, Leave, Dead)]
+        refused: dict[str, Outcome] = {}
+        for outcome, error in tx.isolate_failures(unwritten, follow)[1] if unwritten else ():
+            if type(outcome) is Keep:
+                # The inputs are not at fault, so the dead letter must not stop them from being tried again.
+                outcome.claim.input_hash = None
+                refused[outcome.claim.grain] = Dead(outcome.claim, "write", server_message(error))
+        return [refused.get(outcome.claim.grain, outcome) for outcome in outcomes]
 
     def _records(self, writes: Sequence[Write]) -> list[object]:
         record = self._record
@@ -74,12 +93,15 @@ class Settler:
             rows = self._records(writes)
             pipeline = self._pipeline
             count = tx.run(self._write, rows=as_json(rows), generation=pipeline.generation, adopted=pipeline.adopted)
+            if self._copies:
+                self._copies.follow(tx, [write.claim.grain for write in writes])
             if count == len(writes) or pipeline.adopted:
                 return []
             return tx.column(self._foreign, grains=_grains(writes))
 
         def remove(removes: Sequence[Remove]) -> None:
-            tx.run(self._remove, grains=_grains(removes))
+            removed = tx.column(self._remove, grains=_grains(removes))
+            self._copies.follow_removal(tx, [removal.claim.grain for removal in removes], removed)
 
         def restamp(keeps: Sequence[Keep]) -> None:
             tx.run(self._restamp, grains=_grains(keeps), generation=self._pipeline.generation)

@@ -14,7 +14,8 @@ SELECT c.grain FROM json_array_elements_text(%(grains)s::json) AS c (grain),
 -- name: remove
 -- A row without a generation was not written by Rowmill, and is kept.
 DELETE FROM {target} t USING json_array_elements_text(%(grains)s::json) AS c (grain)
-WHERE {in_target} AND t._generation IS NOT NULL;
+WHERE {in_target} AND t._generation IS NOT NULL
+RETURNING c.grain;
 
 -- name: restamp
 UPDATE {target} t SET _generation = %(generation)s, _written_at = now()

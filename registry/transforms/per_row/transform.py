@@ -1,7 +1,7 @@
 """The base of the transforms that workers compute row by row, in `workers/calls`."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from registry.db.database import Transaction
@@ -48,3 +48,6 @@ class PerRowTransform(Transform):
     ) -> Iterator[tuple[DifferenceKind, Any]]:
         for kind, grain in verify.differing_grains(tx, settings, pipeline):
             yield kind, grains.key_of(self.plan, grain)
+
+    def outdated(self, tx: Transaction, settings: Settings, pipeline: Pipeline, keys: Sequence[str]) -> set[str]:
+        return set(verify.with_other_inputs(tx, settings, pipeline, keys))

@@ -37,14 +37,11 @@ class BadValue(ValueError):
     """A value does not fit its column. The message completes a sentence that starts with the value's name."""
 
 
-def output_converter(output: Output) -> Converter:
-    """Return a function that validates and converts an output's value, and raises BadValue."""
-    convert = converter(output.shape, output.type)
+def value_converter(output: Output) -> Converter:
+    """Return the converter for an output's scalar, or for one element if the output is an array."""
     if allowed := output.values or output.shape.labels:
-        convert = _one_of(allowed, converter(Shape(output.shape.kind)))
-    if output.shape.array:
-        convert = _list_of(convert)
-    return (lambda value: None if value is None else convert(value)) if output.nullable else convert
+        return _one_of(allowed, converter(Shape(output.shape.kind)))
+    return converter(output.shape, output.type)
 
 
 def converter(shape: Shape, type_: str = "") -> Converter:
@@ -70,7 +67,7 @@ def converter(shape: Shape, type_: str = "") -> Converter:
         case "uuid":
             return _parsed(_UUID, UUID, "a UUID")
         case "json":
-            return _json
+            return json_value
 
 
 def _text(value: Any, max_length: int | None) -> str:
@@ -159,7 +156,8 @@ def _parsed(pattern: str, parse: Callable[[str], object], wanted: str) -> Conver
     return convert
 
 
-def _json(value: Any) -> Any:
+def json_value(value: Any) -> Any:
+    """Return a value that a jsonb column can hold. Raises BadValue."""
     if value is None:
         raise BadValue("should not be null")
     if _ESCAPED_NUL.search(as_json(value)):
@@ -183,12 +181,3 @@ def _one_of(allowed: list[Any], convert: Converter) -> Converter:
             raise BadValue(message) from None
 
     return choose
-
-
-def _list_of(convert: Converter) -> Converter:
-    def convert_list(values: Any) -> list[Any]:
-        if not isinstance(values, list):
-            raise BadValue("should be a list")
-        return [convert(value) for value in values]
-
-    return convert_list

@@ -1,6 +1,6 @@
 """Verifying a target by the hashes of its rows' inputs, so that no call is made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from registry.db.database import Transaction
@@ -21,18 +21,17 @@ def differing_grains(tx: Transaction, settings: Settings, pipeline: Pipeline) ->
     # SQL cannot compute the hashes, so it reports every row that is in both tables as different.
     statement = differences.by_grain(plan, differences.eligible_grains(plan), "true")
     for page in verification.pages(tx, statement, pipeline.id):
-        yield from _by_input_hash(tx, settings, pipeline, page)
+        yield from ((kind, grain) for kind, grain in page if kind != "different")
+        in_both = [grain for kind, grain in page if kind == "different"]
+        yield from (("different", grain) for grain in with_other_inputs(tx, settings, pipeline, in_both))
 
 
-def _by_input_hash(
-    tx: Transaction, settings: Settings, pipeline: Pipeline, page: list[Any]
-) -> Iterator[tuple[DifferenceKind, str]]:
-    """Yield the missing and extra rows, and those whose inputs have changed since they were answered."""
+def with_other_inputs(tx: Transaction, settings: Settings, pipeline: Pipeline, grains: Sequence[str]) -> Iterator[str]:
+    """Yield the grains whose inputs have changed since they were answered."""
     plan, max_bytes = pipeline.deployed, settings.max_row_bytes
     reader = grain_reader(settings, pipeline)
     inputs = MemberRenderer(plan) if plan.group else InputReader(plan)
-    yield from ((kind, grain) for kind, grain in page if kind != "different")
-    marks = [Mark(grain, live=True) for kind, grain in page if kind == "different"]
+    marks = [Mark(grain, live=True) for grain in grains]
     while marks:
         with tx.by_index():
             found, waiting = reader.read(tx, marks, total_bytes=max_bytes, row_bytes=max_bytes), []
@@ -41,7 +40,7 @@ def _by_input_hash(
             if row.size is not None and row.size <= max_bytes and not row.fits:
                 waiting.append(mark)
             elif not row.fits or not _is_answered(inputs, row, selected[len(GrainRow._fields) :]):
-                yield "different", mark.grain
+                yield mark.grain
         marks = waiting
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from registry.db.catalog import Catalog
 from registry.db.statements import as_json
 from registry.plans.recipes import Output
-from registry.transforms.per_row.values import BadValue, output_converter
+from registry.transforms.per_row.fields import output_converter
+from registry.transforms.per_row.values import BadValue
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 # For each type: answers with the text of what is stored, and answers that are refused.

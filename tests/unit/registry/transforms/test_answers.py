@@ -82,7 +82,6 @@ def test_values_that_differ_only_in_case_are_not_guessed_at():
         (output(Shape("text", True), jsonata="a[$ != 'x']"), ["x", "y"], ["y"]),
         (output(jsonata="nothing", nullable=True), "x", None),
         (output(Shape("json")), '{"k": 1}', {"k": 1}),
-        (output(Shape("json")), "plain", "plain"),
         (output(Shape("json", True)), ['{"k": 1}'], [{"k": 1}]),
     ],
 )

@@ -1,0 +1,124 @@
+"""The table `write_backs`, which marks the rows whose outputs must be copied to the source, and the copying itself.
+
+The transaction that writes a target only adds marks. A refresh copies the outputs later, in transactions that are
+short enough to hold locks on the application's rows.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from registry.capture import changes
+from registry.db.database import Transaction
+from registry.db.statements import Statements, as_json, comma_separated, quoted
+from registry.plans import grains
+from registry.plans.plan import Plan, WriteBack
+from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__, uses=[changes.sql])
+
+
+class DueRow(Struct, frozen=True):
+    """A grain with its marks, as one snapshot showed it."""
+
+    grain: str
+    ids: list[int]
+    # A digest of the row's inputs and its result. None if there is nothing to copy.
+    fingerprint: str | None
+    has_result: bool
+
+
+def differs(plan: Plan) -> str:
+    """SQL for whether the source's row `s` lacks the outputs of the target's row `t`."""
+    # Not every type has an equality, so they are compared as text.
+    comparisons = [f"s.{quoted(c.column)}::text IS DISTINCT FROM {_value(c)}::text" for c in plan.write_back]
+    return f"({' OR '.join(comparisons)})"
+
+
+def holds_other_data(column: WriteBack) -> str:
+    """SQL for whether the source's row `s` has a value that is neither empty nor the output in the target's row `t`."""
+    held = f"s.{quoted(column.column)}::text"
+    return f"({held} <> '' AND {held} IS DISTINCT FROM {_value(column)}::text)"
+
+
+def _value(column: WriteBack) -> str:
+    """SQL for what the source's column should hold. A cast to varchar(n) would truncate, where storing raises."""
+    value = f"t.{quoted(column.column)}::text"
+    if column.type.startswith("character("):
+        # This type ignores spaces at the end.
+        value = f"rtrim({value})"
+    if column.is_required:
+        return f"coalesce({value}, '')"
+    return value if column.is_text else f"{value}::{column.type}"
+
+
+class WriteBacks:
+    """The statements of one pipeline's write-back."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._id = pipeline.id
+        plan = pipeline.deployed
+        columns = list(enumerate(plan.write_back))
+        compared = [f"s.{quoted(name)}" for name in sorted(plan.own_inputs)]
+        compared += [f"t.{quoted(column.column)}" for _, column in columns]
+        self._pieces = {
+            "source": plan.source,
+            "target": plan.target,
+            "same_row": grains.same_row(plan),
+            "grain": grains.grain_of_row(plan, "target"),
+            "in_source": grains.has_grain(plan, "source", "c.grain"),
+            "in_target": grains.has_grain(plan, "target", "c.grain"),
+            "differs": differs(plan),
+            "fingerprint": f"md5(ROW({comma_separated(compared)})::text)",
+            "values": comma_separated(f"{_value(column)} AS v{n}" for n, column in columns),
+            "assignments": comma_separated(f"{quoted(column.column)} = c.v{n}" for n, column in columns),
+        }
+
+    def mark(self, tx: Transaction, keys: Sequence[str]) -> None:
+        """Mark those of these grains whose row in the source lacks its result."""
+        tx.run(sql("mark", **self._pieces), id=self._id, grains=as_json(keys))
+
+    def mark_range(self, tx: Transaction, within: str) -> None:
+        """Like `mark`, for the target's rows `t` for which `within` holds."""
+        tx.run(sql("mark_range", within=within, **self._pieces), id=self._id)
+
+    def mark_removed(self, tx: Transaction, keys: Sequence[str]) -> None:
+        """Mark grains that have just lost their result, so that their columns are cleared.
+
+        Later, nothing would tell them from rows that never had a result, whose columns are the application's.
+        """
+        if keys:
+            tx.run(sql("mark_removed", **self._pieces), id=self._id, grains=as_json(keys))
+
+    def due(self, tx: Transaction, rows: int) -> list[DueRow]:
+        return tx.all(DueRow, sql("due", **self._pieces), id=self._id, rows=rows)
+
+    def lock(self, tx: Transaction, rows: Sequence[DueRow]) -> tuple[set[str], int]:
+        """Lock the source's rows that are free. Returns their grains, and the id of the last logged change."""
+        ((locked, last_change),) = tx.tuples(sql("lock", **self._pieces), grains=as_json([row.grain for row in rows]))
+        return set(locked), last_change
+
+    def copy(self, tx: Transaction, rows: Sequence[DueRow]) -> list[DueRow]:
+        """Update the locked rows that have not changed since they were read, and return them."""
+        copied = set(tx.column(sql("copy", **self._pieces), fingerprints=_fingerprints(rows)))
+        return [row for row in rows if row.grain in copied]
+
+    def altered(self, tx: Transaction, copied: Sequence[DueRow]) -> list[str]:
+        """Return the grains in which copying has changed an input, or has not left the values that were copied."""
+        return tx.column(sql("altered", **self._pieces), fingerprints=_fingerprints(copied))
+
+    def end(self, tx: Transaction, rows: Sequence[DueRow]) -> None:
+        if rows:
+            tx.run(sql("end"), id=self._id, ids=[id_ for row in rows for id_ in row.ids])
+
+    def postpone(self, tx: Transaction, rows: Sequence[DueRow]) -> None:
+        if rows:
+            tx.run(sql("postpone"), id=self._id, ids=[id_ for row in rows for id_ in row.ids])
+
+
+def _fingerprints(rows: Sequence[DueRow]) -> str:
+    return as_json({row.grain: row.fingerprint for row in rows})
+
+
+def purge(tx: Transaction, pipeline_id: int) -> None:
+    tx.run(sql("purge"), id=pipeline_id)
