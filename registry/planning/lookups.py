@@ -72,7 +72,7 @@ def _add(scope: Scope, name: str, lookup: LookupDeclaration) -> None:
     on = _by_foreign_key(scope, table) if lookup.on is None else lookup.on
     if unknown := [column for column in on if column not in table.attributes]:
         raise ValueError(table.lacks(unknown[0]))
-    if not any(set(key) <= on.keys() for key in _unique_keys(scope, table)):
+    if not any(set(key) <= on.keys() for key in unique_keys(scope, table)):
         raise ValueError(_fan_out_message(scope, table, list(on)))
     key = [_key_part(scope.catalog, _referring(scope, on[column]), table, column) for column in sorted(on)]
     is_derived = table.facts.is_created or "_generation" in table.attributes
@@ -107,7 +107,7 @@ def _table(scope: Scope, name: TableName) -> CatalogTable:
     return table
 
 
-def _unique_keys(scope: Scope, table: CatalogTable) -> list[list[str]]:
+def unique_keys(scope: Scope, table: CatalogTable) -> list[list[str]]:
     keys = [index.columns for index in table.indexes if index.unique]
     # A rollup whose keys can be NULL has no index on them until it is first built.
     writer = scope.writer_of(table.name.sql)
@@ -131,7 +131,7 @@ def _by_foreign_key(scope: Scope, table: CatalogTable) -> dict[str, str]:
         raise ValueError(f"several foreign keys join {source.name} and {table.name}; choose {' or '.join(choices)}")
     if choices:
         return next(iter(choices.values()))
-    keys = _unique_keys(scope, table)
+    keys = unique_keys(scope, table)
     if [] in keys:
         return {}
     example = _as_yaml(dict.fromkeys(keys[0] if keys else ["KEY"], "COLUMN"))
@@ -143,7 +143,7 @@ def _as_yaml(on: Mapping[str, str]) -> str:
 
 
 def _fan_out_message(scope: Scope, table: CatalogTable, columns: list[str]) -> str:
-    keys = [f"({comma_separated(key)})" for key in _unique_keys(scope, table)]
+    keys = [f"({comma_separated(key)})" for key in unique_keys(scope, table)]
     remedy = f"join it by {' or '.join(dict.fromkeys(keys))}" if keys else "give it a unique index"
     return (
         f"{table.name} has no unique key on ({comma_separated(columns)}), so one row of {scope.source.name} could match"
