@@ -27,7 +27,7 @@ def require_price(settings: Settings, plan: Plan) -> None:
 def require_dollars(settings: Settings, plan: Plan) -> None:
     """Raise RowmillError if the plan's model has no price, without which `--max-usd` cannot be enforced."""
     if plan.per_row.is_local:
-        raise RowmillError("--max-usd is for a provider's model, and this pipeline runs on the workers")
+        return
     for asked in plan.for_each_model:
         if not price_of(settings.provider(asked.per_row.provider), asked.per_row.model):
             raise RowmillError(f"--max-usd needs {missing_price(settings, asked)}")

@@ -102,6 +102,10 @@ class Child:
         if self._failure:
             raise self._failure
         number = next(self._numbers)
+        if number > START + 1 and not self._waiting:
+            # What earlier calls printed may hold their rows, which do not belong in this call's failure.
+            self._read_output()
+            self._output = b""
         future = self._waiting.setdefault(number, self._loop.create_future())
         timer = self._loop.call_later(seconds, self._time_out, seconds)
         try:
@@ -125,6 +129,8 @@ class Child:
         if not self.has_ended:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._guard.pid, signal.SIGKILL)
+            # The handler may have left the process group.
+            self._process.kill()
 
     def _time_out(self, seconds: float) -> None:
         self._failure = self._failure or SubprocessFailed("timeout", f"it did not finish within {seconds:g} s")

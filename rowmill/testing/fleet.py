@@ -1,5 +1,6 @@
 """A database, a worker, a beat and a simulated provider, for one test."""
 
+import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping
@@ -140,6 +141,10 @@ class SimulatedFleet:
     def _write_settings(self, simulator_url: str) -> Settings:
         fields = simulated_settings(self._config, self._overrides, simulator_url)
         fields |= {"database_url": self.database_url, "redis_url": self._servers.redis_url}
+        if fields.get("python_packages"):
+            # The worker starts in `folder`, and would not find the packages that are in the project's folder.
+            project = (self._config.parent if self._config else Path()).absolute()
+            self._env["PYTHONPATH"] = os.pathsep.join(filter(None, [self._env.get("PYTHONPATH"), str(project)]))
         path = self.folder / "simulated.toml"
         (self.folder / "exports").mkdir(parents=True, exist_ok=True)
         path.write_text(toml_text(fields), "utf-8")

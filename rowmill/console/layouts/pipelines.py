@@ -5,6 +5,8 @@ from msgspec import structs
 from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, TIMING, Field, Section
 
 _LLM, _SQL = {"transform.type": ["llm"]}, {"transform.type": ["sql"]}
+_PYTHON = {"transform.type": ["python"]}
+_LLM_OR_PYTHON = {"transform.type": ["llm", "python"]}
 _GROUP = {"trigger.kind": ["group"]}
 _TYPES = dict.fromkeys(("text", "integer", "numeric", "boolean", "date", "jsonb", "text[]"), "")
 _FUNCTIONS = dict.fromkeys(("count", "sum", "avg", "min", "max", "bool_or", "stddev"), "")
@@ -103,12 +105,14 @@ ENRICH = [
             ),
             Field("transform.reasoning", "Reasoning", "Current models reason unless this is none.", when=_LLM),
             Field("transform.params", "Model parameters", 'JSON, such as {"max_tokens": 8000}.', "json", _LLM),
+            Field("transform.function", "Function", "As package.module:function.", when=_PYTHON),
+            Field("transform.version", "Version", "Raising it makes the written rows stale.", when=_PYTHON),
             Field(
                 "transform.inputs",
                 "Inputs",
-                "Needed for a placeholder that names no column, and for each field of a group's members.",
+                "A function's arguments, a placeholder that names no column, or a field of a group's members.",
                 "map",
-                _LLM,
+                _LLM_OR_PYTHON,
                 [Field("column", "Column", suggests="columns"), Field("jsonata", "or JSONata")],
             ),
             Field(
@@ -121,9 +125,9 @@ ENRICH = [
                     Field("type", "Column type", suggests=_TYPES),
                     Field("expression", "Produced by", when=_SQL),
                     Field("description", "What the model is told", when=_LLM),
-                    Field("values", "Allowed values", widget="words", when=_LLM),
-                    Field("jsonata", "or refine with JSONata", when=_LLM),
-                    Field("nullable", "May be null", when=_LLM),
+                    Field("values", "Allowed values", widget="words", when=_LLM_OR_PYTHON),
+                    Field("jsonata", "or refine with JSONata", when=_LLM_OR_PYTHON),
+                    Field("nullable", "May be null", when=_LLM_OR_PYTHON),
                 ],
             ),
         ],
@@ -152,15 +156,16 @@ ENRICH = [
         ],
         _LLM,
     ),
+    Section("Budget", [Field("budget.calls", "Calls a day", "Empty means no limit.")], _PYTHON),
     Section(
         "Advanced",
         [
             Field("advanced.rows_per_scan", "Rows per scan"),
             Field("advanced.sample_fraction", "Sample fraction", "Above 0 and up to 1."),
             Field("advanced.rows_per_call", "Rows per call", when=_LLM),
-            Field("advanced.rate_rpm", "Calls a minute", when=_LLM),
+            Field("advanced.rate_rpm", "Calls a minute", when=_LLM_OR_PYTHON),
             Field("advanced.rate_tpm", "Tokens a minute", when=_LLM),
-            Field("advanced.max_concurrency", "Calls at once", when=_LLM),
+            Field("advanced.max_concurrency", "Calls at once", when=_LLM_OR_PYTHON),
         ],
         is_folded=True,
     ),
