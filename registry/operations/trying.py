@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import msgspec
 from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
@@ -22,6 +21,7 @@ from registry.queue.backfill_pages import newest_first
 from registry.settings.model import Settings
 from registry.state import audit, pipelines, processes
 from registry.state.pipelines import Pipeline
+from registry.transforms.per_row.values import decode_json
 from registry.transforms.previews import capped
 from registry.transforms.registered import per_row_transform_of
 
@@ -190,7 +190,7 @@ def _beside_stored(
     names = per_row_transform_of(plan).request_builder(settings).names
 
     def shown(text: str) -> Any:
-        return capped(msgspec.json.decode(text) if plan.per_row.takes_json_inputs else text)
+        return capped(decode_json(text) if plan.per_row.takes_json_inputs else text)
 
     def row(grain: str) -> TriedRow:
         before, after = values.get(grain, (None, None))

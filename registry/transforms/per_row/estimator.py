@@ -22,6 +22,8 @@ from registry.transforms.per_row.inputs import input_columns
 from registry.transforms.per_row.triage import Request, Triage
 
 _SPENT_CALLS = "SELECT coalesce(sum(calls), 0)::float8 FROM rowmill.spend WHERE pipeline = %(name)s"
+# Before this many calls, their mean time is mostly that of starting subprocesses.
+_MEASURED_CALLS = 200
 
 
 class NeededRequests(NamedTuple):
@@ -60,14 +62,11 @@ def _share(outcomes: Sequence[bool], population: float) -> Range:
 
 
 class LocalEstimator(Estimator):
-    """Counts a call for each row that needs one, and times it by the pipeline's earlier calls."""
+    """Counts a call for each row that needs one, and the time that the pipeline's limits impose on those calls."""
 
     def __init__(self, tx: Transaction, settings: Settings, pipeline: Pipeline, triage: Triage) -> None:
         super().__init__(tx, pipeline)
         self._settings, self._triage = settings, triage
-        spent = tx.value(_SPENT_CALLS, name=pipeline.name)
-        seconds = counters.read(tx, [pipeline.id])[pipeline.id].get("call_seconds", 0)
-        self._row_seconds = seconds / spent if spent else 0.0
 
     def price(self, wanted: str, force: Force, limit: int | None = None) -> Price:
         counts = sampling.take(self._tx, self._plan, wanted, sampling.THOROUGH, limit, inputs=input_columns(self._plan))
@@ -81,18 +80,18 @@ class LocalEstimator(Estimator):
     def duration(self, price: Price) -> tuple[float | None, str | None]:
         if not price.calls:
             return 0, None
-        limits = self._plan.limits
-        slots = limits.max_concurrency or self._settings.local_processes
-        working = price.calls * self._row_seconds / slots, f"{slots:,} calls at once, of {self._row_seconds:.2g} s each"
-        if limits.rate_rpm:
-            working = max(working, (60 * price.calls / limits.rate_rpm, "rate_rpm"))
-        seconds, limited_by = with_budget_waits(self._tx, self._settings, self._pipeline, Cost(price.calls), working)
+        tx, pipeline, limits = self._tx, self._pipeline, self._plan.limits
+        working = 60 * price.calls / limits.rate_rpm if limits.rate_rpm else 0.0, "rate_rpm"
+        if (slots := limits.max_concurrency) and (
+            spent := tx.value(_SPENT_CALLS, name=pipeline.name)
+        ) >= _MEASURED_CALLS:
+            each = counters.read(tx, [pipeline.id])[pipeline.id].get("call_seconds", 0) / spent
+            working = max(working, (price.calls * each / slots, f"{slots:,} calls at once, of {each:.2g} s each"))
+        seconds, limited_by = with_budget_waits(tx, self._settings, pipeline, Cost(price.calls), working)
         return seconds, None if seconds == 0 else limited_by
 
     def recurring(self) -> Recurring | None:
         return Recurring(0, 0, Range(), Range(), "it runs on the workers")
 
     def notes(self, price: Price) -> list[str]:
-        if price.calls and not self._row_seconds:
-            return [f"its speed is not known yet; `rowmill try {self._pipeline.name}` measures it"]
-        return []
+        return ["it runs on the workers, so their speed and their number decide its time"] if price.calls else []

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import msgspec
-
 from registry.db.database import Transaction
 from registry.db.statements import comma_separated, escape_percent
 from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.transforms import previews
 from registry.transforms.per_row.inputs import InputReader, input_columns
+from registry.transforms.per_row.values import decode_json
 from registry.transforms.previews import Note, PreviewColumn, TransformPreview
 
 
@@ -35,7 +34,7 @@ def of_json_inputs(tx: Transaction, plan: Plan) -> TransformPreview:
     for grain, *selected in newest_inputs(tx, plan):
         values = dict.fromkeys(names)
         try:
-            values.update(zip(names, map(msgspec.json.decode, reader.read(selected)[0]), strict=True))
+            values.update(zip(names, map(decode_json, reader.read(selected)[0]), strict=True))
         except (ValueError, RecursionError) as error:
             result.notes.append(Note("warning", "A row would fail", f"The row {grain}: {error}"))
         result.rows.append(preview_row(plan, grain, values))

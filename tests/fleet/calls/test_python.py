@@ -4,6 +4,7 @@ import shutil
 from decimal import Decimal
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -65,6 +66,12 @@ async def doubled(rows):
     for row in rows:
         yield {"id": row["id"], "twice": row["price"] * 2}
 
+def words(body, shop):
+    return {"echo": f"{shop}: {body}", "python_words": [{"word": word} for word in body.split()]}
+
+def timed(body):
+    return {"echo": repr(time.time())}
+
 def weekday(day):
     return {"weekday": day.strftime("%A")}
 """
@@ -88,6 +95,13 @@ def calling(site, function, rows=0, *, inputs=("body",), notes=False, **fields):
     bound = {name: {"column": name} for name in inputs} | ({"note_in": {"jsonata": f"'{pipe.name}'"}} if notes else {})
     function = function if ":" in function else f"app.rows:{function}"
     return pipe.edit(transform={"type": "python", "model": None, "prompt": None, "function": function, "inputs": bound})
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def calls(pipe):
@@ -152,6 +166,49 @@ def test_an_asynchronous_function_runs_many_calls_at_once_within_its_limits(flee
     limited.insert(1, "'hang'")
     assert max(map(int, limited.run().written.values())) <= 3
     assert ["did not return within 2 s" in letter.error for letter in limited.letters] == [True]
+
+
+@pytest.mark.system
+def test_a_rate_limit_counts_each_call_of_the_function(fleet):
+    moments = sorted(map(float, calling(fleet, "timed", 60, advanced={"rate_rpm": 1200}).run().written.values()))
+    # At 20 calls a second, with a second's worth at once, the calls cannot all start within less than 2 s.
+    assert len(moments) == 60
+    assert moments[-1] - moments[0] > 1
+
+
+@pytest.mark.system
+def test_a_function_reads_lookups_and_fills_a_child_table(fleet):
+    fleet.sql("CREATE TABLE shops (id int PRIMARY KEY, name text); INSERT INTO shops VALUES (1, 'north')")
+    columns = "id int PRIMARY KEY, body text, shop_id int REFERENCES shops"
+    pipe = calling(fleet, "words", columns=columns, lookups={"shop": {"table": "shops"}})
+    inputs = {"body": {"column": "body"}, "shop": {"column": "shop.name"}}
+    outputs = [{"column": "echo"}, {"table": "python_words", "outputs": [{"column": "word"}]}]
+    pipe.edit(transform={"inputs": inputs, "outputs": outputs})
+    pipe.sql("INSERT INTO {source} VALUES (1, 'a b', 1), (2, 'c', NULL)")
+    pipe.run().sql("UPDATE shops SET name = 'south'")
+    assert pipe.wait().written == {1: "south: a b", 2: "None: c"}
+    assert pipe.sql("SELECT id, position, word FROM python_words ORDER BY 3") == [(1, 1, "a"), (1, 2, "b"), (2, 1, "c")]
+
+
+@pytest.mark.system
+def test_no_row_is_lost_and_no_process_is_left_when_a_worker_or_its_subprocesses_are_killed(new_site):
+    site = new_site(python_packages=["app"])
+    (site.folder / "app.py").write_text("import time\ndef run(body):\n    time.sleep(0.002)\n    return {'echo': body}")
+    worker, _ = site.start()
+    pipe = calling(site, "app:run", 3000)
+    pipe.apply()
+
+    until(lambda: pipe.written)
+    next(child for child in psutil.Process(worker.pid).children() if "-P" in child.cmdline()).kill()
+    pipe.sql("UPDATE {source} SET body = 'edited ' || id WHERE id % 7 = 0")
+    before = len(pipe.written)
+    until(lambda: len(pipe.written) > before)
+    children = psutil.Process(worker.pid).children()
+    worker.kill()
+    until(lambda: all(map(has_ended, children)))
+    site.worker()
+    pipe.wait().assert_exact()
+    assert pipe.letters == []
 
 
 @pytest.mark.system
