@@ -32,12 +32,10 @@ def simulated_settings(config: Path | None, overrides: Mapping[str, Any], simula
     fields = _merged(fields, overrides)
     # Parsing adds the built-in providers, which must be redirected too.
     redirected = {
-        name: {"base_url": f"{simulator_url}/v1" if provider.api == "openai" else simulator_url} | _NO_SECRETS
+        # The simulator stands in for the provider, so the prices of the real address still apply.
+        name: {"base_url": f"{simulator_url}/v1", "prices_from": price_list.seller_of(provider)} | _NO_SECRETS
         for name, provider in Settings.parse(fields).providers.items()
     }
-    for name, provider in Settings.parse(fields).providers.items():
-        # The simulator stands in for the provider, so the prices of the real address still apply.
-        redirected[name]["prices_from"] = price_list.seller_of(provider)
     return _merged(fields, {"providers": redirected})
 
 

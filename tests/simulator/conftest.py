@@ -55,7 +55,8 @@ def clients(sim):
 @pytest.fixture
 def ask(clients, model):
     def ask(api, schema=ECHO, **members):
-        members = {"model": model, "max_tokens": 100, "messages": [user("x" * 400)]} | members
+        cap_field = "max_completion_tokens" if members.get("model", "").startswith("gpt-") else "max_tokens"
+        members = {"model": model, cap_field: 100, "messages": [user("x" * 400)]} | members
         if api == "anthropic":
             output_config = {"format": {"type": "json_schema", "schema": schema}} if schema else anthropic.omit
             return clients[api].messages.create(output_config=output_config, **members)

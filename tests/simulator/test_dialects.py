@@ -31,7 +31,8 @@ def test_a_chat_completion_counts_cached_tokens_within_its_input(sim, model, ask
 def test_an_anthropic_message_counts_cached_tokens_beside_its_input(sim, model, ask):
     sim.configure(model, api_key="right", cached_tokens=30, reasoning_tokens=7)
     reply = ask("anthropic", closed(length={"type": "integer"}))
-    assert (reply.stop_reason, reply.content[0].text) == ("end_turn", '{"length":400}')
+    thinking, answer = reply.content
+    assert (reply.stop_reason, thinking.type, answer.text) == ("end_turn", "thinking", '{"length":400}')
     usage = reply.usage
     assert (usage.input_tokens, usage.cache_read_input_tokens, usage.output_tokens) == (70, 30, 11)
     assert usage.output_tokens_details.thinking_tokens == 7
@@ -107,7 +108,8 @@ def test_a_stopped_answer_says_why_and_is_billed(sim, model, ask, fault, finish_
         (closed(a=STRING) | {"additionalProperties": True}, {"openai", "azure", "anthropic"}),
         (closed(a=STRING) | {"required": []}, {"openai", "azure"}),
         ({"oneOf": [STRING]}, {"openai", "azure", "anthropic"}),
-        ({"type": "string", "maxLength": 5}, {"anthropic"}),
+        ({"type": "string", "maxLength": 5}, {"azure", "anthropic"}),
+        ({"type": "string", "format": "date"}, {"azure"}),
     ],
 )
 def test_schemas_are_refused_as_each_provider_would(sim, model, ask, clients, inner, refused_by):

@@ -23,7 +23,11 @@ CallFault = Literal[
     "garbled",  # Prose instead of JSON.
     "fenced",  # JSON in a code fence.
     "think",  # Reasoning, a closing </think> with no opening tag, then JSON.
+    "introduced",  # A sentence, then JSON in a code fence.
+    "reasoning_only",  # No content, and the JSON at the end of the reasoning. Anthropic answers normally.
+    "schema_failure",  # Anthropic says that the text must be discarded. The others answer normally.
     "error_in_200",
+    "rate_limit_in_200",
     "disconnect",  # The connection closes with no reply.
     "hang",  # No reply, for as long as the client waits.
     "hold",  # A normal answer, once the model is released or configured again.
@@ -91,7 +95,11 @@ class Behaviour(Struct, forbid_unknown_fields=True):
 
     input_tokens: _NonNegative | None = None
     cached_tokens: _NonNegative = 0  # A part of the input.
-    reasoning_tokens: _NonNegative = 0  # Added to the output, within the cap.
+    # Spent before the answer, within the cap, unless the request turns reasoning off. If left out, a model reasons
+    # when the real one with its name would.
+    reasoning_tokens: _NonNegative | None = None
+    spent_cap_is_error: bool = False  # OpenAI and Azure answer 400 if reasoning leaves no room for an answer.
+    context_tokens: _Positive | None = None  # As in Ollama, a longer prompt is cut to half of this and answered.
     image_tokens: _NonNegative = 1000  # Added to the input for each image.
     page_tokens: _NonNegative = 2000  # Added for each page of a PDF. One that is given by its URL has one page.
     service_tier: str = "default"  # The project's tier, which serves a request to OpenAI that names none.

@@ -86,6 +86,7 @@ class ReceivedCall(Struct):
     needs_cache_markers: bool = False
     caches_all: bool = False  # As if its last block carried a cache marker.
     batch: str | None = None
+    reasons: bool | None = None  # None if neither the request nor the model's name decides.
 
     def read_messages(self, messages: Sequence[Message], schema: Raw | None, strictness: Strictness) -> None:
         """Reads the conversation. Raises ValueError for a schema that the provider would refuse."""

@@ -66,6 +66,10 @@ class Simulator:
         """Oldest first. With either provider, `status` is in_progress, completed, expired, cancelled or failed."""
         return list(self._request("GET", "batches", model))
 
+    def stored(self, model: str) -> list[str]:
+        """Return the ids of the files and the ended message batches that hold a model's requests or replies."""
+        return list(self._request("GET", "stored", model))
+
     def _request(self, method: str, name: str, model: str | None = None, body: str | None = None) -> Any:
         query = "" if model is None else "?" + urlencode({"model": model})
         # urllib would send this through a proxy named in the environment.

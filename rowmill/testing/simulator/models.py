@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from rowmill.testing.simulator import reasoning
 from rowmill.testing.simulator.behaviour import ALL_MODELS, Behaviour, CreateFault, Rule, Script
 from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
 from rowmill.testing.simulator.prices import list_price
@@ -116,7 +117,15 @@ class Model:
         tokens = (call.size + 3) // 4 if behaviour.input_tokens is None else behaviour.input_tokens
         for attachment in call.attachments:
             tokens += behaviour.image_tokens if attachment.kind == "image" else behaviour.page_tokens * attachment.pages
-        return tokens
+        context = behaviour.context_tokens
+        return context // 2 + 2 if context and tokens >= context else tokens
+
+    def reasoning_tokens(self, call: ReceivedCall) -> int:
+        if call.reasons is False:
+            return 0
+        if self.behaviour.reasoning_tokens is None:
+            return reasoning.DEFAULT_TOKENS if call.reasons else 0
+        return self.behaviour.reasoning_tokens
 
     def can_queue(self, requests: int) -> bool:
         return self.behaviour.batch_queue is None or self.queued + requests <= self.behaviour.batch_queue
@@ -147,7 +156,8 @@ class Model:
         """Counts an answer's tokens, and gives the usage that its reply states."""
         behaviour = self.behaviour
         input_tokens = self.input_tokens(call)
-        output_tokens = (len(text) + 3) // 4 + behaviour.reasoning_tokens
+        reasoning_tokens = self.reasoning_tokens(call)
+        output_tokens = (len(text) + 3) // 4 + reasoning_tokens
         if call.cap is not None and (to_cap or behaviour.use_all_tokens or output_tokens > call.cap):
             output_tokens = call.cap
         cached, written = behaviour.cached_tokens, 0
@@ -164,8 +174,7 @@ class Model:
             written = min(written, input_tokens - cached)
             bill.cached_tokens += cached
             bill.cache_write_tokens += written
-        reasoning = min(behaviour.reasoning_tokens, output_tokens)
-        tokens = BilledTokens(input_tokens, cached, written, output_tokens, reasoning)
+        tokens = BilledTokens(input_tokens, cached, written, output_tokens, min(reasoning_tokens, output_tokens))
         if call.tier == "auto":
             call.tier = behaviour.service_tier
         if behaviour.prices_from:

@@ -10,6 +10,7 @@ NORMALLY = Rule()
 
 _WRAPPINGS = {
     "fenced": b"```json\n%b\n```",
+    "introduced": b"Here is the JSON that you asked for:\n```json\n%b\n```",
     "think": b"The request wants an object like {this}. I should answer with that alone.\n</think>\n\n%b",
 }
 _PROSE = b"Certainly! Here is what I make of it."
@@ -29,8 +30,12 @@ def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: 
             return _billed(dialect, call, model, call.answer(model.behaviour.answers))
         case None:
             return _billed(dialect, call, model, (rule.answer or "").encode())
-        case "fenced" | "think" as wrapping:
+        case "fenced" | "introduced" | "think" as wrapping:
             return _billed(dialect, call, model, _WRAPPINGS[wrapping] % call.answer(model.behaviour.answers))
+        case "reasoning_only" | "schema_failure" as stop:
+            return _billed(dialect, call, model, call.answer(model.behaviour.answers), stop)
+        case "rate_limit_in_200":
+            return HttpReply(200, dialect.error(429, "Rate limit reached upstream.").body)
         case "garbled":
             return _billed(dialect, call, model, _PROSE)
         case "muddle":
@@ -59,5 +64,10 @@ def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: 
 def _billed(
     dialect: SimulatedDialect, call: ReceivedCall, model: Model, text: bytes, stop: StopReason = "stop"
 ) -> HttpReply:
+    reasoning_tokens = model.reasoning_tokens(call)
+    if reasoning_tokens and call.cap and len(text) > (room := 4 * max(0, call.cap - reasoning_tokens)):
+        text, stop = text[:room].decode(errors="ignore").encode(), "length"
     usage = model.bill(call, text, to_cap=stop == "length")
+    if stop == "length" and not text and model.behaviour.spent_cap_is_error and (error := dialect.spent_cap()):
+        return error
     return dialect.completion(call, text.decode(), stop, usage)

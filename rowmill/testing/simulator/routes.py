@@ -16,7 +16,8 @@ from rowmill.testing.simulator.wire import HttpConnection, HttpReply, RequestHea
 
 _DIALECTS = {"/v1/chat/completions": SimulatedOpenAI(), "/v1/messages": SimulatedAnthropic()}
 _AZURE = SimulatedAzure()
-_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/chat/completions")
+# Below /v1 as well, so that one base_url serves every dialect. Azure's v1 API takes the deployment from the body.
+_DEPLOYMENT = re.compile(r"(?:/v1)?/openai/(?:deployments/([^/]+)|v1)/chat/completions")
 
 
 class SimulatorRoutes:
@@ -31,7 +32,7 @@ class SimulatorRoutes:
         if head.method == "POST" and (dialect := _DIALECTS.get(head.path)):
             Exchange(connection, dialect, dialect.read(head, body), self._models).begin(self._loop)
         elif head.method == "POST" and (deployment := _DEPLOYMENT.fullmatch(head.path)):
-            call = _AZURE.read(head, body, unquote(deployment[1]))
+            call = _AZURE.read(head, body, unquote(deployment[1] or ""))
             Exchange(connection, _AZURE, call, self._models).begin(self._loop)
         elif (rest := head.below("/v1/files")) is not None:
             connection.send(self._files.serve(head, rest, body))
@@ -59,6 +60,9 @@ class SimulatorRoutes:
                 result = models.calls(name)
             case "GET", "/_simulator/batches", str(model):
                 result = models[model].batches
+            case "GET", "/_simulator/stored", str(model):
+                quoted = msgspec.json.encode(model)
+                result = self._files.stored(quoted) + self._anthropic_batches.stored(quoted)
             case "POST", "/_simulator/reset", _:
                 models.reset(name)
             case "POST", "/_simulator/release", str(model):

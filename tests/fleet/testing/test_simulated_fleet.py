@@ -59,9 +59,9 @@ def test_no_real_address_or_key_reaches_the_fleet(write, monkeypatch):
     settings = Settings.parse(simulated_settings(write("rowmill.toml", PROJECT_SETTINGS), overrides, "http://sim"))
     assert {name: (provider.base_url, provider.api_key_env) for name, provider in settings.providers.items()} == {
         "openai": ("http://sim/v1", None),
-        "anthropic": ("http://sim", None),
+        "anthropic": ("http://sim/v1", None),
         "ollama": ("http://sim/v1", None),
-        "company": ("http://sim", None),
+        "company": ("http://sim/v1", None),
     }
     assert (settings.database_url, settings.connections) == (None, {})
     assert (settings.providers["openai"].rpm, settings.providers["company"].prices["gpt-4.1"].output) == (5, 8)

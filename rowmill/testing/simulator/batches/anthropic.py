@@ -72,6 +72,10 @@ class AnthropicBatches(Endpoints[AnthropicBatch]):
     max_page = 1000
     too_late_status = 400
 
+    def stored(self, text: bytes) -> list[str]:
+        """Return the ids of the batches whose results hold this text."""
+        return [batch.id for batch in self._batches.values() if text in (batch.results or b"")]
+
     def _check_head(self, head: RequestHead) -> None:
         if "anthropic-version" not in head.headers:
             raise EndpointError(400, "anthropic-version: header is required")
@@ -90,6 +94,11 @@ class AnthropicBatches(Endpoints[AnthropicBatch]):
             raise EndpointError(429, "This batch would exceed the limit on batch requests in the processing queue.")
 
     def _serve_action(self, head: RequestHead, batch: AnthropicBatch, action: list[str]) -> HttpReply:
+        if (head.method, action) == ("DELETE", []):
+            if batch.results is None:
+                raise EndpointError(400, f"The batch '{batch.id}' cannot be deleted before it has ended.")
+            del self._batches[batch.id]
+            return HttpReply(200, msgspec.json.encode({"id": batch.id, "type": "message_batch_deleted"}))
         if (head.method, action) != ("GET", ["results"]):
             return super()._serve_action(head, batch, action)
         if batch.results is None:

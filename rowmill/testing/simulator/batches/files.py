@@ -45,6 +45,10 @@ class Files:
     def get(self, id: str) -> File | None:
         return self._files.get(id)
 
+    def stored(self, text: bytes) -> list[str]:
+        """Return the ids of the files that hold this text."""
+        return [file.id for file in self._files.values() if text in file.content]
+
     def add(self, name: str, purpose: str, content: bytes, owner: Model | None = None) -> File:
         file = File(f"file-{uuid4().hex}", name, purpose, content, int(time.time()), owner)
         self._files[file.id] = file

@@ -9,6 +9,7 @@ from msgspec import Meta, Raw, Struct
 from rowmill.testing.simulator.attachments import Attachment, from_base64, from_url
 from rowmill.testing.simulator.calls import BilledTokens, Block, CacheControl, Cap, Message, ReceivedCall
 from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, StopReason, bearer_token
+from rowmill.testing.simulator.reasoning import Thinking, claude_reasons
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _MESSAGE = b'{"id":"msg_%d","type":"message","role":"assistant","model":%b,"content":[%b],"stop_sequence":null,%b%b}'
@@ -16,9 +17,12 @@ _USAGE = (
     b',"usage":{"input_tokens":%d,"cache_creation_input_tokens":%d,"cache_read_input_tokens":%d,'
     b'"output_tokens":%d,"output_tokens_details":{"thinking_tokens":%d},"service_tier":"%b","speed":"%b"}'
 )
+_THINKING = b'{"type":"thinking","thinking":"","signature":"simulated"}'
 _REFUSED = b'"stop_reason":"refusal","stop_details":{"type":"refusal","category":%b,"explanation":"%b"}'
 _STOPS: dict[StopReason, bytes] = {
     "stop": b'"stop_reason":"end_turn","stop_details":null',
+    "reasoning_only": b'"stop_reason":"end_turn","stop_details":null',
+    "schema_failure": b'"stop_reason":"schema_enforcement_failed","stop_details":null',
     "length": b'"stop_reason":"max_tokens","stop_details":null',
     "refusal": _REFUSED % (b"null", REFUSAL.encode()),
     "content_filter": _REFUSED % (b'"general_harms"', b"The request was blocked by a content filter."),
@@ -54,6 +58,10 @@ class _Request(Struct):
     cache_control: CacheControl | None = None
     speed: Literal["standard", "fast"] | None = None
     stream: bool = False
+    thinking: Thinking | None = None
+    # OpenAI's fields, which Anthropic refuses.
+    reasoning_effort: None = None
+    n: None = None
 
 
 _decode = msgspec.json.Decoder(_Request).decode
@@ -73,6 +81,7 @@ class SimulatedAnthropic(SimulatedDialect):
             raise ValueError("anthropic-version: header is required")
         if request.stream:
             raise ValueError("The simulator does not stream.")
+        call.reasons = claude_reasons(call.model, request.thinking, request.max_tokens)
         for message in request.messages:
             if message.role not in ("user", "assistant"):
                 raise ValueError(f'messages: Unexpected role "{message.role}".')
@@ -101,6 +110,8 @@ class SimulatedAnthropic(SimulatedDialect):
     def completion(self, call: ReceivedCall, text: str, stop: StopReason, usage: BilledTokens | None) -> HttpReply:
         serial = next(_serials)
         content = b'{"type":"text","text":%b}' % _encode(text) if text else b""
+        if usage is not None and usage.reasoning:
+            content = b",".join(filter(None, [_THINKING, content]))
         stated = b""
         if usage is not None:
             # Unlike OpenAI's count, this one leaves out what was read from the cache or written to it.

@@ -9,7 +9,7 @@ import msgspec
 from rowmill.testing.simulator.calls import BilledTokens, ReceivedCall
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
-StopReason = Literal["stop", "length", "refusal", "content_filter"]
+StopReason = Literal["stop", "length", "refusal", "content_filter", "reasoning_only", "schema_failure"]
 
 REFUSAL = "I'm sorry, I can't help with that."
 
@@ -40,6 +40,10 @@ class SimulatedDialect(ABC):
 
     def blocked_prompt(self) -> HttpReply | None:
         """Return the reply to a blocked prompt, or None if this provider's filter stops the answer instead."""
+        return None
+
+    def spent_cap(self) -> HttpReply | None:
+        """Return the error for a cap that reasoning has used up, or None if this provider has no such error."""
         return None
 
     @abstractmethod

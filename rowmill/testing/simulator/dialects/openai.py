@@ -3,15 +3,17 @@
 import re
 import time
 from itertools import count
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from rowmill.testing.simulator import reasoning
 from rowmill.testing.simulator.answers import NO_SCHEMA
 from rowmill.testing.simulator.attachments import Attachment, from_url
 from rowmill.testing.simulator.calls import BilledTokens, Block, Cap, Message, ReceivedCall
 from rowmill.testing.simulator.dialects.dialect import REFUSAL, SimulatedDialect, StopReason, bearer_token
+from rowmill.testing.simulator.schemas import Strictness
 from rowmill.testing.simulator.wire import HttpReply, RequestHead
 
 _COMPLETION = (
@@ -51,6 +53,9 @@ class _Request(Struct):
     service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] | None = None
     prompt_cache_options: _CacheOptions | None = None
     stream: bool | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    n: int | None = None
+    temperature: float | None = None
 
 
 _decode = msgspec.json.Decoder(_Request).decode
@@ -59,6 +64,7 @@ _serials = count(1)
 
 
 class SimulatedOpenAI(SimulatedDialect):
+    strictness: ClassVar[Strictness] = "openai"
     limit_headers = (b"x-ratelimit-limit-requests", b"x-ratelimit-limit-tokens")
 
     def _fill(self, call: ReceivedCall) -> None:
@@ -74,11 +80,14 @@ class SimulatedOpenAI(SimulatedDialect):
         if blocks:
             call.attachments = [_attachment(block) for block in blocks if block.type not in _BILLED_AS_TEXT]
         _read_cache_rules(call, request.prompt_cache_options, blocks)
+        call.reasons = reasoning.gpt_reasons(call.model, request.reasoning_effort)
+        if reasoning.OPENAI_REASONING_MODEL.match(call.model):
+            _check_for_reasoning_model(call, request)
         wanted = request.response_format
         if wanted and wanted.type == "json_schema":
             if (given := wanted.json_schema) is None:
                 raise ValueError("Missing required parameter: 'response_format.json_schema'.")
-            call.read_messages(request.messages, given.schema, "openai" if given.strict else "lenient")
+            call.read_messages(request.messages, given.schema, self.strictness if given.strict else "lenient")
             return
         call.read_messages(request.messages, None, "lenient")
         is_untold = wanted and wanted.type == "json_object" and call.answers is NO_SCHEMA
@@ -97,7 +106,11 @@ class SimulatedOpenAI(SimulatedDialect):
 
     def completion(self, call: ReceivedCall, text: str, stop: StopReason, usage: BilledTokens | None) -> HttpReply:
         serial = next(_serials)
-        content = _encode(text) if stop in ("stop", "length") else b"null"
+        content = b"null" if stop in ("refusal", "content_filter") else _encode(text)
+        if stop == "reasoning_only":
+            content = b'"","reasoning_content":%b' % _encode(f"The request is clear, so I answer:\n{text}")
+        if stop in ("reasoning_only", "schema_failure"):
+            stop = "stop"
         refusal, reason = (_encode(REFUSAL), b"stop") if stop == "refusal" else (b"null", stop.encode())
         stated = b""
         if usage is not None:
@@ -109,6 +122,10 @@ class SimulatedOpenAI(SimulatedDialect):
 
     def wrong_key(self, head: RequestHead) -> HttpReply:
         return self.error(401, f"Incorrect API key provided: {self.key(head)}.")
+
+    def spent_cap(self) -> HttpReply:
+        message = "Could not finish the message because max_tokens or model output limit was reached."
+        return HttpReply(400, _error(message, _INVALID, None))
 
     def out_of_credit(self) -> HttpReply:
         message = "You exceeded your current quota, please check your plan and billing details."
@@ -127,6 +144,8 @@ class SimulatedOpenAI(SimulatedDialect):
 
 
 class SimulatedAzure(SimulatedOpenAI):
+    strictness = "azure"
+
     def _error_body(self, status: int, message: str) -> bytes:
         return _encode({"error": {"code": str(status), "message": message}})
 
@@ -144,6 +163,17 @@ class SimulatedAzure(SimulatedOpenAI):
         message = "The response was filtered due to the prompt triggering the content management policy."
         inner = {"code": "ResponsibleAIPolicyViolation"}
         return HttpReply(400, _error(message, None, "content_filter", param="prompt", status=400, innererror=inner))
+
+
+def _check_for_reasoning_model(call: ReceivedCall, request: _Request) -> None:
+    if request.max_tokens is not None:
+        raise ValueError("Unsupported parameter: 'max_tokens' is not supported with this model.")
+    if request.n is not None:
+        raise ValueError("Unsupported parameter: 'n' is not supported with this model.")
+    if call.reasons and request.temperature not in (None, 1):
+        raise ValueError("Unsupported value: 'temperature' must be 1 while this model reasons.")
+    if call.head.query().get("api-version", "v1") < "2024-12":
+        raise ValueError(f"Model {call.model} is enabled only for api versions 2024-12-01-preview and later.")
 
 
 def _attachment(block: Block) -> Attachment:
