@@ -1,5 +1,7 @@
 """Deleting a pipeline, or all of Rowmill. Targets and their rows stay."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from registry.capture import triggers
@@ -10,6 +12,7 @@ from registry.kinds.follow import plans
 from registry.ownership import created_tables, row_security
 from registry.queue import releases
 from registry.queue.batches import batches
+from registry.queue.batches.batches import Outstanding
 from registry.state import audit, pipeline_updates, pipelines
 from registry.tables import sandbox
 
@@ -39,8 +42,11 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
     return Deleted(name, True)
 
 
-def uninstall(db: Database, actor: str) -> list[str]:
-    """Delete every pipeline and the schema rowmill. Returns the names of the deleted pipelines."""
+def uninstall(db: Database, actor: str, end_batches: Callable[[list[Outstanding]], None] | None = None) -> list[str]:
+    """Delete every pipeline and the schema rowmill. Returns the names of the deleted pipelines.
+
+    `end_batches` gets the batches that are still at providers. If it raises, the schema stays for another attempt.
+    """
     with db.transaction() as tx:
         if stored_version(tx) is None:
             raise RowmillError("this database has no rowmill schema")
@@ -51,6 +57,9 @@ def uninstall(db: Database, actor: str) -> list[str]:
     # next.
     for name in names:
         delete(db, actor, name)
+    outstanding = db.retry_on_lock(lambda tx: batches.stop_sending(tx, db.settings.environment))
+    if outstanding and end_batches:
+        end_batches(outstanding)
     db.retry_on_lock(row_security.remove_all, bulk=True)
     db.retry_on_lock(sandbox.revoke_grants, bulk=True)
     db.retry_on_lock(lambda tx: tx.script("DROP SCHEMA rowmill CASCADE"), bulk=True)

@@ -233,6 +233,7 @@ class AnthropicBatchApi(BatchApi):
             succeeded=batch.request_counts.get("succeeded", 0),
             # The batch's own results_url is ignored, because the key may only go to an address that an operator chose.
             result_urls=[f"{self._url}/{path_segment(batch.id)}/results"],
+            stored_urls=[f"{self._url}/{path_segment(batch.id)}"],
         )
 
 

@@ -32,7 +32,7 @@ class FileForm(Struct, frozen=True):
 
 
 class HttpRequest(Struct, frozen=True):
-    method: Literal["GET", "POST"]
+    method: Literal["GET", "POST", "DELETE"]
     url: str
     query: Mapping[str, str | int] | None = None
     # A dict is sent as JSON.
@@ -55,6 +55,8 @@ class RemoteBatch(NamedTuple):
     calls: int
     succeeded: int
     result_urls: list[str]
+    # A DELETE to each of these addresses removes the requests and the results from the provider.
+    stored_urls: list[str]
     # The token that Rowmill created the batch with, if the API keeps tokens.
     token: str | None = None
     # Set if the provider refused to run the batch at all.
@@ -85,6 +87,10 @@ class BatchApi(ABC):
 
     def upload(self, content: Path, token: str) -> HttpRequest | None:
         """Return the request that uploads the content, if the API has such a step. It must be free to repeat."""
+        return None
+
+    def upload_url(self, upload_id: str) -> str | None:
+        """Return the address at which an upload is deleted, if the API has uploads."""
         return None
 
     @abstractmethod

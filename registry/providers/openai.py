@@ -189,7 +189,7 @@ class OpenAI(Dialect):
         return _WITH_BREAKPOINTS.search(model) is not None if configured is None else configured
 
     def batch_api(self) -> BatchApi | None:
-        return OpenAIBatchApi(self.provider.base_url)
+        return OpenAIBatchApi(self.provider.base_url, uploads_expire=self.is_openai_host)
 
 
 class _Error(Struct):
@@ -211,6 +211,7 @@ class _Batch(Struct):
     status: str
     created_at: float
     request_counts: _Counts | None = None
+    input_file_id: str | None = None
     output_file_id: str | None = None
     error_file_id: str | None = None
     errors: _Errors | None = None
@@ -229,6 +230,8 @@ class _ResultLine(Struct):
 
 
 _CHAT_PATH = "/v1/chat/completions"
+# An upload is deleted when its batch ends. This removes one that a killed worker left, a day after a batch's window.
+_UPLOAD_EXPIRY = {"expires_after[anchor]": "created_at", "expires_after[seconds]": str(2 * 86_400)}
 _PHASES: dict[str, Literal["cancelling", "ended"]] = {
     **dict.fromkeys(("cancelling", "finalizing"), "cancelling"),
     **dict.fromkeys(("completed", "failed", "expired", "cancelled"), "ended"),
@@ -242,16 +245,20 @@ class OpenAIBatchApi(BatchApi):
     max_bytes = 200 * 10**6
     keeps_token = True
 
-    def __init__(self, base_url: str) -> None:
+    def __init__(self, base_url: str, *, uploads_expire: bool) -> None:
         self._files_url, self._batches_url = f"{base_url}/files", f"{base_url}/batches"
+        self._upload_fields = {"purpose": "batch"} | (_UPLOAD_EXPIRY if uploads_expire else {})
 
     def encode(self, calls: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
         line = b'{"custom_id":"%b","method":"POST","url":"%b","body":%b}\n'
         return (line % (custom_id.encode(), _CHAT_PATH.encode(), body) for custom_id, body in calls)
 
     def upload(self, content: Path, token: str) -> HttpRequest:
-        form = FileForm({"purpose": "batch"}, content, f"rowmill-{token}.jsonl")
+        form = FileForm(self._upload_fields, content, f"rowmill-{token}.jsonl")
         return HttpRequest("POST", self._files_url, body=form)
+
+    def upload_url(self, upload_id: str) -> str:
+        return f"{self._files_url}/{path_segment(upload_id)}"
 
     def create(self, content: Path, token: str, upload_id: str | None) -> HttpRequest:
         body = {
@@ -294,7 +301,8 @@ class OpenAIBatchApi(BatchApi):
             phase=_PHASES.get(batch.status, "running"),
             calls=counts.total,
             succeeded=counts.completed,
-            result_urls=[f"{self._files_url}/{path_segment(file_id)}/content" for file_id in file_ids if file_id],
+            result_urls=[f"{self.upload_url(file_id)}/content" for file_id in file_ids if file_id],
+            stored_urls=[self.upload_url(file_id) for file_id in (batch.input_file_id, *file_ids) if file_id],
             token=(batch.metadata or {}).get("rowmill"),
             error=_batch_error(batch) if batch.status == "failed" else None,
         )

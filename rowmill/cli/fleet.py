@@ -162,14 +162,25 @@ def _redis_error_suffix(db: Database) -> str:
 
 
 @app.command()
-def uninstall(yes: Yes = False, json: Json = False) -> None:
-    """Remove the triggers and the schema rowmill. Targets stay."""
+def uninstall(
+    leave_batches: Annotated[
+        bool, typer.Option("--leave-batches", help="Do not cancel the batches that are at providers.")
+    ] = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Remove the triggers and the schema rowmill, and cancel open batches. Targets stay."""
     from registry.operations import removal
+    from workers.batches.uninstalling import end_batches
 
     with Database(load_settings()) as db:
         confirm("Remove every pipeline, stored answer and audit entry? Targets stay.", yes)
-        names = removal.uninstall(db, actor())
-    report({"deleted": names}, json, lambda _: say("The triggers and the schema rowmill are gone. Targets stay."))
+        notes: list[str] = []
+        names = removal.uninstall(
+            db, actor(), None if leave_batches else lambda batches: notes.extend(end_batches(db.settings, batches))
+        )
+    lines = ["The triggers and the schema rowmill are gone. Targets stay.", *(f"Note: {note}." for note in notes)]
+    report({"deleted": names} | ({"notes": notes} if notes else {}), json, lambda _: say("\n".join(lines)))
 
 
 @app.command()

@@ -28,6 +28,10 @@ from workers.backends.credentials import CredentialSource
 
 T = TypeVar("T")
 
+# The most by which the provider's clock may differ from the database's.
+CLOCK_SKEW_SECONDS = 300
+NOT_FOUND = Fault("setup", "the provider knows no such batch, or has no batch API (HTTP 404)")
+
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 100_000
 _DOWNLOAD_SECONDS = 3600
 _BLOCK_BYTES = 1 << 20
@@ -79,8 +83,26 @@ class BatchClient:
         """Create the batch. This is not idempotent: a second call would buy every answer again."""
         return self._send(self.api.create(content, token, upload_id), self.api.read_batch)
 
-    def get(self, remote_id: str) -> RemoteBatch:
-        return self._send(self.api.get(remote_id), self.api.read_batch)
+    def get(self, remote_id: str) -> RemoteBatch | None:
+        """Return the batch, or None if it has been deleted."""
+        try:
+            return self._send(self.api.get(remote_id), self.api.read_batch)
+        except BatchApiError as error:
+            if error.fault != NOT_FOUND:
+                raise
+        # A wrong address gives 404 as well, but then listing the batches raises too.
+        self._send(self.api.list_page(None), self.api.read_page)
+        return None
+
+    def delete_stored(self, remote: RemoteBatch | None, upload_id: str | None) -> None:
+        """Delete an ended batch's requests and results, and its upload. What is gone already is no error."""
+        urls = [upload_id and self.api.upload_url(upload_id), *(remote.stored_urls if remote else ())]
+        for url in dict.fromkeys(filter(None, urls)):
+            try:
+                self._send(HttpRequest("DELETE", url), bytes)
+            except BatchApiError as error:
+                if error.fault != NOT_FOUND:
+                    raise
 
     def cancel(self, remote_id: str) -> None:
         self._send(self.api.cancel(remote_id), self.api.read_id)
@@ -153,7 +175,7 @@ class BatchClient:
             with _with_content(builder, request) as complete, complete.build_streamed() as response:
                 if response.status == 401:
                     self._credentials.note_refusal(credentials)
-                if response.status != 200:
+                if response.status not in (200, 204):
                     raise BatchApiError(credentials.redacted(self._classify(response)))
                 yield response
         except exceptions.RequestError as error:
@@ -165,7 +187,7 @@ class BatchClient:
 
     def _classify(self, response: SyncResponse) -> Fault:
         if response.status == 404:
-            return Fault("setup", "the provider knows no such batch, or has no batch API (HTTP 404)")
+            return NOT_FOUND
         fault = self._dialect.classify(response.status, _body(response), response.get_header, self._key)
         # A server that fails may have carried out the request all the same.
         return msgspec.structs.replace(fault, maybe_billed=fault.kind == "transient")

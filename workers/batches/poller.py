@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Transaction
 from registry.db.errors import is_outage
 from registry.errors import RowmillError, Unreachable
@@ -18,7 +20,7 @@ from registry.queue.batches import batches, lifecycle, requests
 from registry.queue.batches.batches import MAX_PARKED, Batch
 from registry.state import failures, leases, progress
 from registry.state.leases import Lease, Offer
-from workers.batches.client import BatchApiError, BatchClient
+from workers.batches.client import CLOCK_SKEW_SECONDS, NOT_FOUND, BatchApiError, BatchClient
 from workers.batches.results import BatchResultReader
 from workers.context import WorkerContext
 
@@ -26,12 +28,13 @@ log = logging.getLogger(__name__)
 
 _FILLING_SECONDS = 0.2
 _RESULTS_AT_ONCE = 2000
-# The most by which the provider's clock may differ from the database's.
-_SKEW_SECONDS = 300
 # No provider keeps results for longer.
 _RESULTS_KEPT = timedelta(days=30)
 # After a set-up fault, this many poll intervals are waited. It lasts until somebody acts, and each try uploads a batch.
 _SETUP_POLLS = 10
+_DELETE_RETRIES = Retrying(
+    retry=retry_if_exception_type(BatchApiError), stop=stop_after_attempt(3), wait=wait_exponential(0.5), reraise=True
+)
 
 
 class _LeaseLost(Exception):
@@ -118,7 +121,9 @@ class _BatchStep:
             file.flush()
             upload_id = client.upload(Path(file.name), batch.token)
             with self._fenced() as tx:
-                batches.note_sending(tx, batch.id)
+                still_exists = batches.note_sending(tx, batch.id, upload_id)
+            if not still_exists:
+                return self._delete_stored(client, None, upload_id)
             self._may_be_out = True
             if not self._context.holds_leases:
                 raise _LeaseLost
@@ -126,8 +131,25 @@ class _BatchStep:
                 remote = client.create(Path(file.name), batch.token, upload_id)
             except BatchApiError as error:
                 self._may_be_out = error.fault.maybe_billed
+                if not self._may_be_out:
+                    self._delete_stored(client, None, upload_id)
                 raise
-        self._note_out(remote)
+        return self._note_out(remote)
+
+    def _delete_stored(self, client: BatchClient, remote: RemoteBatch | None, upload_id: str | None) -> None:
+        """Delete users' rows and their answers at the provider. A failure must not hold up the rows that wait."""
+        if not self._is_own_environment:
+            return
+        try:
+            for attempt in _DELETE_RETRIES.copy():
+                with attempt:
+                    client.delete_stored(remote, upload_id)
+        except BatchApiError as error:
+            batch = self._batch
+            reason = f"the files of a batch stay at {batch.recipe.provider} until they expire: {error.fault.summary}"
+            log.warning("batch not deleted", extra={"pipeline": batch.pipeline, "reason": reason})
+            with self._fenced() as tx:
+                progress.note_error(tx, batch.pipeline_id, reason)
 
     def _calls(self) -> Iterator[tuple[str, bytes]]:
         after = None
@@ -155,18 +177,20 @@ class _BatchStep:
         with self._fenced() as tx:
             known = batches.known_remote_ids(tx)
         is_undecided = False
-        for remote in client.created_since(batch.sent_at.timestamp() - _SKEW_SECONDS):
+        for remote in client.created_since(batch.sent_at.timestamp() - CLOCK_SKEW_SECONDS):
             is_ours = remote.id not in known and client.is_ours(remote, batch.token, batch.calls)
             if is_ours:
                 return self._note_out(remote)
             # A batch that was created later than this is somebody else's, and must not prolong the wait.
-            latest = (batch.missed_at or batch.now).timestamp() + client.provider.timeout_seconds + _SKEW_SECONDS
+            latest = (batch.missed_at or batch.now).timestamp() + client.provider.timeout_seconds + CLOCK_SKEW_SECONDS
             if is_ours is None and remote.created_at <= latest:
                 is_undecided = True
         missed_for = (batch.now - (batch.missed_at or batch.now)).total_seconds()
-        with self._fenced() as tx:
-            if not is_undecided and missed_for >= client.provider.timeout_seconds:
+        if not is_undecided and missed_for >= client.provider.timeout_seconds:
+            self._delete_stored(client, None, batch.upload_id)
+            with self._fenced() as tx:
                 return lifecycle.end(tx, batch)
+        with self._fenced() as tx:
             batches.note_missed(tx, batch.id)
             return batches.poll_after(tx, batch.id, self._poll_seconds)
 
@@ -174,11 +198,26 @@ class _BatchStep:
         batch = self._batch
         assert batch.remote_id
         remote = client.get(batch.remote_id)
+        if remote is None:
+            return self._end_deleted(client, None)
         if remote.phase == "ended":
-            return self._collect(client, remote)
+            try:
+                return self._collect(client, remote)
+            except BatchApiError as error:
+                if error.fault != NOT_FOUND:
+                    raise
+                return self._end_deleted(client, remote)
         if remote.phase == "running" and not batch.is_wanted and self._is_own_environment:
             client.cancel(remote.id)
         return self._poll_after(self._poll_seconds)
+
+    def _end_deleted(self, client: BatchClient, remote: RemoteBatch | None) -> None:
+        """End a batch whose results are gone. A worker deleted them and died, or the original of this copy did."""
+        batch = self._batch
+        self._delete_stored(client, remote, batch.upload_id)
+        with self._fenced() as tx:
+            lifecycle.end(tx, batch, answered=True, forfeit=True)
+        log.warning("batch results are gone", extra={"pipeline": batch.pipeline, "batch": batch.remote_id})
 
     def _collect(self, client: BatchClient, remote: RemoteBatch) -> None:
         batch = self._batch
@@ -191,6 +230,8 @@ class _BatchStep:
                 reader.store(tx, page)
         if reader.successes < remote.succeeded:
             raise BatchApiError(Fault("transient", "the batch's results are not all there"))
+        # Every answer is stored by now. The batch ends afterwards, so that a killed worker leaves nothing undeleted.
+        self._delete_stored(client, remote, batch.upload_id)
         if fault := client.fault_of(remote) or reader.common_fault:
             self._may_be_out = False
             raise BatchApiError(fault)

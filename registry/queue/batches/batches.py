@@ -35,6 +35,8 @@ class Batch(Struct, frozen=True):
     state: Literal["filling", "sending", "out"]
     calls: int
     remote_id: str | None
+    # The provider's file with its requests.
+    upload_id: str | None
     sent_at: datetime | None
     # When a search at the provider first failed to find a batch that may have been sent.
     missed_at: datetime | None
@@ -44,6 +46,18 @@ class Batch(Struct, frozen=True):
     # Its pipeline and its backfill are running.
     may_be_sent: bool
     expects_more: bool
+
+
+class Outstanding(Struct, frozen=True):
+    """A batch that is at its provider, or may be."""
+
+    pipeline: str
+    provider: str
+    token: str
+    calls: int
+    remote_id: str | None
+    upload_id: str | None
+    sent_at: datetime
 
 
 class OpenBatch(Struct, frozen=True):
@@ -107,8 +121,15 @@ def poll_now(tx: Transaction, pipeline_id: int) -> None:
     tx.run(sql("poll_now"), id=pipeline_id)
 
 
-def note_sending(tx: Transaction, batch_id: int) -> None:
-    tx.run(sql("note_sending"), id=batch_id)
+def note_sending(tx: Transaction, batch_id: int, upload_id: str | None) -> bool:
+    """Return whether the batch still exists."""
+    return bool(tx.value(sql("note_sending"), id=batch_id, upload_id=upload_id))
+
+
+def stop_sending(tx: Transaction, environment: str) -> list[Outstanding]:
+    """Delete the batches that have not been sent, and return those that this environment has sent."""
+    tx.run(sql("delete_unsent"))
+    return tx.all(Outstanding, sql("outstanding"), environment=environment)
 
 
 def note_missed(tx: Transaction, batch_id: int) -> None:

@@ -57,7 +57,13 @@ UPDATE rowmill.batches SET look_at = now()
 WHERE id IN (SELECT id FROM rowmill.batches WHERE pipeline_id = %(id)s FOR NO KEY UPDATE SKIP LOCKED);
 
 -- name: note_sending
-UPDATE rowmill.batches SET state = 'sending', sent_at = now() WHERE id = %(id)s;
+UPDATE rowmill.batches SET state = 'sending', sent_at = now(), upload_id = %(upload_id)s WHERE id = %(id)s RETURNING true;
+
+-- name: delete_unsent
+DELETE FROM rowmill.batches WHERE state = 'filling';
+
+-- name: outstanding
+SELECT *, question ->> 'provider' AS provider FROM rowmill.batches WHERE environment = %(environment)s ORDER BY id;
 
 -- name: note_missed
 UPDATE rowmill.batches SET missed_at = coalesce(missed_at, now()) WHERE id = %(id)s;
