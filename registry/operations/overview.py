@@ -8,6 +8,7 @@ from registry.db.database import Database
 from registry.db.names import TableName
 from registry.operations.runtime_status import fleet_trouble
 from registry.providers.pricing import dollars
+from registry.settings import built_in_providers
 from registry.spend import budgets
 from registry.state import pipelines, processes
 from registry.state.processes import Process
@@ -68,9 +69,14 @@ def overview(db: Database) -> Fleet:
             None if ceiling is None else float(ceiling),
         )
 
-    return Fleet(
-        db.settings.environment, fleet_trouble(fleet_processes), fleet_processes, list(map(used, db.settings.providers))
-    )
+    # The many built-in services that nobody has called would only hide the others.
+    called = {entry.provider for entry in usage}
+    shown = [
+        name
+        for name, provider in db.settings.providers.items()
+        if name in called or provider.as_written() != built_in_providers.COMPATIBLE.get(name)
+    ]
+    return Fleet(db.settings.environment, fleet_trouble(fleet_processes), fleet_processes, list(map(used, shown)))
 
 
 def lineage(db: Database) -> list[Flow]:

@@ -31,6 +31,10 @@ MAX_RETRY_AFTER = 3600
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit_balance|spend_limit|usage_limit|billing")
 _UNKNOWN_MODEL = {"model_not_found", "DeploymentNotFound"}
 _ROW_CODES = {"context_length_exceeded", "exceed_context_size_error", "content_filter", "string_above_max_length"}
+# Groq answers 400 with this code after its model has written an answer that breaks the schema.
+_INVALID_ANSWER = "json_validate_failed"
+# Groq's status for a flex tier that is full.
+_NO_CAPACITY = 498
 _CODE = re.compile(r"[A-Za-z_]{3,48}")
 
 
@@ -73,12 +77,13 @@ def classify(status: int, body: bytes, header: HeaderLookup, key: str | None, no
 
     def fault(kind: FaultKind, summary: str) -> Fault:
         # A request that was turned away has cost nothing, whichever status came with the error.
-        maybe_billed = was_ok and kind not in ("setup", "throttled")
-        return Fault(kind, f"{summary} ({label})", message, _retry_after(header, now), maybe_billed=maybe_billed)
+        maybe_billed = (was_ok and kind not in ("setup", "throttled")) or _INVALID_ANSWER in codes
+        retry_after = _retry_after(header, now) or _retry_delay(details)
+        return Fault(kind, f"{summary} ({label})", message, retry_after, maybe_billed=maybe_billed)
 
     if status == HTTPStatus.PAYMENT_REQUIRED or any(map(_OUT_OF_CREDIT.search, codes)):
         return fault("setup", "the account is out of credit or over its quota")
-    if status == HTTPStatus.UNAUTHORIZED:
+    if status == HTTPStatus.UNAUTHORIZED or "API_KEY_INVALID" in _google_details(details, "reason"):
         return fault("setup", "the provider refuses the API key")
     if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         return Fault("setup", PROXY_REFUSAL, sent=False)
@@ -90,7 +95,7 @@ def classify(status: int, body: bytes, header: HeaderLookup, key: str | None, no
     is_too_large = status == HTTPStatus.TOO_MANY_REQUESTS and message.startswith("Request too large")
     if is_too_large or status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _ROW_CODES.intersection(codes):
         return fault("row", "the provider refuses this request")
-    if status == HTTPStatus.TOO_MANY_REQUESTS:
+    if status in (HTTPStatus.TOO_MANY_REQUESTS, _NO_CAPACITY):
         return fault("throttled", "the provider limits the rate")
     if 400 <= status < 500 and status not in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT):
         return fault("rejected", "the provider rejects the request")
@@ -114,6 +119,20 @@ def _error_object(text: str) -> dict[str, Any]:
     error = error[0] if isinstance(error, list) and error else error
     error = error.get("error", error) if isinstance(error, dict) else error
     return error if isinstance(error, dict) else {"message": error}
+
+
+def _google_details(details: Any, field: str) -> list[str]:
+    """Return a field's values among the details of an error of Gemini's, which are a list of objects."""
+    entries = details if isinstance(details, list) else []
+    return [str(entry[field]) for entry in entries if isinstance(entry, dict) and field in entry]
+
+
+def _retry_delay(details: Any) -> float | None:
+    """Gemini gives the time to wait in its error, as in "17s", and sends no header for it."""
+    for delay in _google_details(details, "retryDelay"):
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?s", delay):
+            return min(float(delay[:-1]), MAX_RETRY_AFTER)
+    return None
 
 
 def _retry_after(header: HeaderLookup, now: datetime) -> float | None:

@@ -78,7 +78,7 @@ _AZURE_HOST = re.compile(r"\.(?:azure\.(?:com|us|cn)|azure-api\.(?:net|us|cn)|mi
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d\b")
 _OPENAI_REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d\b")
 # With these, the server stopped the model for a reason of its own.
-_FAILED_ENDINGS = ("error", "abort", "insufficient_system_resource")
+_FAILED_ENDINGS = ("error", "abort", "aborted", "insufficient_system_resource")
 _NO_DETAILS = _TokenDetails()
 _decode_completion = msgspec.json.Decoder(_Completion, strict=False).decode
 
@@ -140,6 +140,8 @@ class OpenAI(Dialect):
     def amend(self, request: dict[str, Any]) -> None:
         super().amend(request)
         reasoning.spell_for_openai(request, self.host)
+        if "seed" in request and self.host == "api.mistral.ai":
+            request["random_seed"] = request.pop("seed")
         if (
             "max_tokens" in request
             and not self.provider.token_cap_field
@@ -168,6 +170,9 @@ class OpenAI(Dialect):
             return Reply(message.refusal, "refused", tokens, tier=tier)
         model, request_id = reported(completion.model), reported(completion.id)
         text, ending = text_of(message.content), ENDINGS.get(choice.finish_reason, "whole")
+        if text.startswith("<reasoning>"):
+            # Bedrock's spelling of the tags.
+            text = text.replace("<reasoning>", REASONING_START).replace("</reasoning>", REASONING_END)
         thoughts = message.reasoning_content or message.reasoning
         if isinstance(thoughts, str) and (ending == "cut" or not text.strip()):
             # The reasoning may hold the answer, or show why there is none.
@@ -189,6 +194,8 @@ class OpenAI(Dialect):
         return _WITH_BREAKPOINTS.search(model) is not None if configured is None else configured
 
     def batch_api(self) -> BatchApi | None:
+        if not self.provider.takes_batches:
+            return None
         return OpenAIBatchApi(self.provider.base_url, uploads_expire=self.is_openai_host)
 
 

@@ -27,6 +27,9 @@ def spell_for_openai(request: dict[str, Any], host: str) -> None:
         request["thinking"] = {"type": "disabled"}
     elif _ALWAYS_REASONS.search(request["model"]):
         request["reasoning_effort"] = "low"
+    elif host == "api.mistral.ai" or (host == "api.groq.com" and "qwen" not in request["model"]):
+        # These models reason only on request, or refuse the parameter.
+        del request["reasoning_effort"]
 
 
 def spell_for_anthropic(request: dict[str, Any]) -> None:

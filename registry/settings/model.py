@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, field_validator
 
 from registry.errors import RowmillError, suggest
-from registry.settings import connection_urls
+from registry.settings import built_in_providers, connection_urls
 from registry.validation import Count, Document, Listed, Real, Share, Whole, plain_number
 
 T = TypeVar("T")
@@ -101,6 +101,7 @@ class Provider(Document):
     json_mode: bool = False
     describe_schema: bool = False
     token_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    takes_batches: bool = True
     batch_discount: Annotated[Real, Field(ge=0, le=1)] = 0.5
     max_batch_requests: Count | None = None
     budget: Budget = Budget()
@@ -216,19 +217,6 @@ class Smtp(Document):
         return _secret(self.password_env)
 
 
-BUILT_IN_PROVIDERS: dict[str, dict[str, Any]] = {
-    "openai": {"base_url": "https://api.openai.com/v1", "api_key_env": "OPENAI_API_KEY"},
-    "anthropic": {"api": "anthropic", "base_url": "https://api.anthropic.com", "api_key_env": "ANTHROPIC_API_KEY"},
-    "ollama": {
-        "base_url": "http://127.0.0.1:11434/v1",
-        "max_concurrency": 2,
-        "timeout_seconds": 600,
-        "describe_schema": True,
-        "tpm_counts": "billed",
-    },
-}
-
-
 class Settings(Document):
     """All of the operator's settings. docs/settings.md describes each field."""
 
@@ -298,12 +286,7 @@ class Settings(Document):
     @field_validator("providers", mode="before")
     @classmethod
     def _merge_with_built_in(cls, declared: Any) -> Any:
-        if not isinstance(declared, dict):
-            return declared
-        return BUILT_IN_PROVIDERS | {
-            name: BUILT_IN_PROVIDERS.get(name, {}) | fields if isinstance(fields, dict) else fields
-            for name, fields in declared.items()
-        }
+        return built_in_providers.merged_with(declared) if isinstance(declared, dict) else declared
 
     def provider(self, name: str) -> Provider:
         return _named("provider", self.providers, name)

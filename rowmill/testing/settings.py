@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from registry.providers import price_list
-from registry.settings.model import Settings
+from registry.settings.model import Provider, Settings
 
 # Short waits, so that retries which take minutes in production take a second in a test.
 SHORT_WAITS = {
@@ -31,12 +31,14 @@ def simulated_settings(config: Path | None, overrides: Mapping[str, Any], simula
     fields = {name: value for name, value in project.items() if name not in _DESTINATIONS} | SHORT_WAITS
     fields = _merged(fields, overrides)
     # Parsing adds the built-in providers, which must be redirected too.
-    redirected = {
-        # The simulator stands in for the provider, so the prices of the real address still apply.
-        name: {"base_url": f"{simulator_url}/v1", "prices_from": price_list.seller_of(provider)} | _NO_SECRETS
-        for name, provider in Settings.parse(fields).providers.items()
-    }
-    return _merged(fields, {"providers": redirected})
+    providers = Settings.parse(fields).providers
+    return fields | {"providers": {name: _redirected(provider, simulator_url) for name, provider in providers.items()}}
+
+
+def _redirected(provider: Provider, simulator_url: str) -> dict[str, Any]:
+    # The simulator stands in for the provider, so the prices of the real address still apply.
+    changes = {"base_url": f"{simulator_url}/v1", "prices_from": price_list.seller_of(provider)} | _NO_SECRETS
+    return _merged(provider.as_written(), changes)
 
 
 def inherited_environment() -> dict[str, str]:

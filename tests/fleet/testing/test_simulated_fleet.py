@@ -60,7 +60,7 @@ def test_no_real_address_or_key_reaches_the_fleet(write, monkeypatch):
     assert {name: (provider.base_url, provider.api_key_env) for name, provider in settings.providers.items()} == {
         "openai": ("http://sim/v1", None),
         "anthropic": ("http://sim/v1", None),
-        "ollama": ("http://sim/v1", None),
+        **dict.fromkeys(("ollama", "gemini", "openrouter", "groq", "mistral", "deepseek"), ("http://sim/v1", None)),
         "company": ("http://sim/v1", None),
     }
     assert (settings.database_url, settings.connections) == (None, {})

@@ -30,7 +30,7 @@ def load(write, monkeypatch):
 def test_no_file_is_needed(load):
     settings = load()
     assert settings == Settings.parse({})
-    assert list(settings.providers) == ["openai", "anthropic", "ollama"]
+    assert " ".join(settings.providers) == "openai anthropic ollama gemini openrouter groq mistral deepseek"
     with pytest.raises(RowmillError, match="ROWMILL_DATABASE_URL is not set"):
         settings.url("database")
 
