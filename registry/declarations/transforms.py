@@ -10,7 +10,7 @@ from registry.declarations.outputs import MAX_CHILD_TABLES, MAX_OUTPUTS, OutputD
 from registry.declarations.texts import Function, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
-from registry.languages.placeholders import TOKEN_CAPS, check_request_form
+from registry.languages.placeholders import TOKEN_CAPS, check_request_form, with_appended
 from registry.validation import Document, Listed, contradictions, plain_number, whole_number
 
 MAX_FALLBACKS = 5
@@ -41,6 +41,8 @@ class InputDeclaration(Document):
 
     column: Reference | None = None
     jsonata: Jsonata | None = None
+    # The value is a file, or its URL, which the model is shown.
+    shown_as: Literal["image", "document"] | None = Field(default=None, alias="as")
 
     @model_validator(mode="after")
     def _has_one_binding(self) -> Self:
@@ -92,6 +94,8 @@ class TransformDeclaration(Document):
         misplaced: list[Location] = [(name,) for name in type(self).model_fields if name in foreign]
         for position, output in enumerate(self.outputs):
             misplaced += [("outputs", position, name) for name in for_outputs if name in output.given]
+        if self.type != "llm":
+            misplaced += [("inputs", name, "as") for name in self.attachments]
         problems += [Problem(at, f"has no meaning for type: {self.type}") for at in misplaced]
         if self.prompt is not None and self.request_template is not None:
             problems.append(Problem(("request_template",), "give prompt or request_template, not both"))
@@ -109,7 +113,13 @@ class TransformDeclaration(Document):
     def request_form(self) -> dict[str, Any]:
         """The request in chat-completions form, with its placeholders and without its model and schema."""
         form = (self.request_template or {"messages": [{"role": "user", "content": self.prompt}]}) | self.params
+        form = with_appended(form, list(self.attachments))
         return form | {"reasoning_effort": self.reasoning} if self.reasoning else form
+
+    @property
+    def attachments(self) -> dict[str, Literal["image", "document"]]:
+        """The inputs that are files, each with its kind."""
+        return {name: input_.shown_as for name, input_ in self.inputs.items() if input_.shown_as}
 
     @property
     def template_field(self) -> str:

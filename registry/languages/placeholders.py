@@ -4,7 +4,7 @@ Values are substituted once, as text, so nothing in a row is ever read as a temp
 """
 
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from registry.errors import Problem
@@ -81,6 +81,18 @@ def split_at(text: str, names: Container[str]) -> Iterator[tuple[str, str | None
             yield match[0], match[1]
             position = match.end()
     yield text[position:], None
+
+
+def with_appended(form: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Return the form with those of these placeholders that it lacks added to its last user message."""
+    if not (text := "".join(f"{{{{{name}}}}}" for name in names if name not in placeholders(form))):
+        return form
+    messages = list(form.get("messages", []))
+    if not (messages and messages[-1]["role"] == "user"):
+        messages.append({"role": "user", "content": ""})
+    content = messages[-1]["content"] or ""
+    extended = content + text if isinstance(content, str) else [*content, {"type": "text", "text": text}]
+    return form | {"messages": [*messages[:-1], messages[-1] | {"content": extended}]}
 
 
 def can_pack(form: Mapping[str, Any]) -> bool:

@@ -5,7 +5,7 @@ The fields of these structs are stored with each plan, so renaming one needs a m
 """
 
 from hashlib import sha256
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Literal, cast
 
 from msgspec import Struct
 
@@ -33,6 +33,13 @@ class Input(Struct, frozen=True):
     name: str
     column: str | None = None
     jsonata: str | None = None
+
+
+class Attachment(Struct, frozen=True):
+    """How an input is shown to a model as a file. Its value is a URL, unless it is a bytea column."""
+
+    kind: Literal["image", "document"]
+    is_bytea: bool
 
 
 class Output(Struct, frozen=True):
@@ -202,6 +209,11 @@ class RowRecipe(BaseRecipe, frozen=True):
         return False
 
     @property
+    def attachments(self) -> dict[str, Attachment]:
+        """The inputs that are files, by name."""
+        return {}
+
+    @property
     def _row_outputs(self) -> list[Output]:
         # A field of this base would come first in every subclass, and so change the order of their stored fields.
         return cast("PerRowRecipe", self).outputs
@@ -223,7 +235,7 @@ class RowRecipe(BaseRecipe, frozen=True):
         return [input_.name for input_ in cast("PerRowRecipe", self).inputs]
 
 
-class ChatRecipe(RowRecipe, frozen=True, tag="Question"):
+class ChatRecipe(RowRecipe, frozen=True, tag="Question", omit_defaults=True):
     """What a chat model is asked for each row or group. An edit of any field makes the rows already written stale."""
 
     provider: str
@@ -233,6 +245,7 @@ class ChatRecipe(RowRecipe, frozen=True, tag="Question"):
     inputs: list[Input]
     outputs: list[Output]
     members: MemberSelection | None
+    attachments: dict[str, Attachment] = {}
 
     @property
     def placeholders(self) -> list[str]:

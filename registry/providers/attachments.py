@@ -64,18 +64,16 @@ def part_at(kind: AttachmentKind, url: str) -> dict[str, Any]:
     return {"type": "file", "file": {"filename": "document.pdf", "file_data": url}}
 
 
-def checked_url(kind: AttachmentKind, value: str, limits: SizeLimits) -> str:
+def checked_url(kind: AttachmentKind, value: str) -> str:
     """Return an input's value as a URL, as a data URL with its true media type, or as "" if there is no file.
 
-    Raises ValueError, whose message holds nothing of the value, if the provider would not take the file.
+    Raises ValueError, whose message holds nothing of the value, if no provider would take the file.
     """
     url = value.strip()
     if not (file := inline_file(url)):
         if url and not is_web_address(url):
             raise ValueError("it is no address that starts with http://, https:// or data:")
         return url
-    if file.size > (limit := getattr(limits, kind)):
-        raise ValueError(f"it has {file.size:,} bytes, and the provider's limit for one {kind} is {limit:,}")
     return InlineFile(_media_type(kind, file.base64), file.base64).url if file.base64 else ""
 
 

@@ -29,7 +29,7 @@ class BatchResultReader:
 
     def __init__(self, settings: Settings, provider: Provider, batch: Batch, remote: RemoteBatch) -> None:
         self._batch = batch
-        self._pricing = Pricing(provider, batch.recipe.model, by_batch=True)
+        self._pricing = Pricing(provider, batch.recipe.model, batch.recipe.form, by_batch=True)
         self._reader = ReplyReader(batch.recipe.outputs)
         self.bounds = ReplyBounds(batch.recipe.form)
         self._all_failed = not remote.succeeded

@@ -75,10 +75,10 @@ class BatchRouter:
             else:
                 fresh.append(request)
         routes.for_batch += packing.calls(self._chunk, fresh)
-        pricing = self._chunk.prepared.format.batch_pricing
+        format_ = self._chunk.prepared.format
         for call in routes.for_batch:
-            assert pricing, "only a format that has batches stages requests"
-            call.worst = pricing.worst(len(call.body), call.worst.output_tokens)
+            assert format_.batch_pricing, "only a format that has batches stages requests"
+            call.worst = format_.batch_pricing.worst(format_.size_of(call.body), call.worst.output_tokens)
         return routes
 
     def park(self, routes: Routes, calls: list[Call]) -> list[tuple[Request, int | None]]:
@@ -98,7 +98,7 @@ class BatchRouter:
 
     def _new_call(self, call: Call, call_count: int) -> NewCall:
         mark, earlier = self._chunk.prepared.format.mark_for_cache, self._batched.get(call.requests[0].hash)
-        body = self._chunk.prepared.request_builder.outgoing(call.body)
+        body = self._chunk.prepared.format.outgoing(call.body, call.worst)
         # Writing to the cache costs extra, which takes a few calls to earn back.
         if mark and call_count > 2:
             body = mark(body)

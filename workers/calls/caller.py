@@ -1,6 +1,8 @@
 """Sending one call to its backend, and reading its reply into decisions."""
 
+import asyncio
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from math import inf
 
 from msgspec import structs
@@ -21,6 +23,8 @@ from workers.calls.decisions import Answer, DeadLetter, Decision, FollowUp, Retr
 from workers.calls.work import Call, Chunk
 from workers.context import WorkerContext
 
+_FILE_THREADS = 16
+
 
 class Caller:
     """Sends one pipeline's calls."""
@@ -28,13 +32,21 @@ class Caller:
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
         self._last_starts = deque([-inf, -inf], maxlen=2)
+        # Each pipeline has its own, so that slow downloads hold up no other. They start only when they are needed.
+        self._threads = ThreadPoolExecutor(_FILE_THREADS, "files")
 
     async def make(self, call: Call, now: float) -> tuple[Reply | Fault, Cost, int]:
         """Send the call. Return its reply or fault, what it is billed, and the number of bytes that were sent."""
         format_ = call.chunk.prepared.format
         if fault := format_.unsendable(call.body):
             return fault, NOTHING, 0
-        body = format_.requests.outgoing(call.body)
+        body = call.body
+        if format_.complete_files:
+            completed = await asyncio.get_running_loop().run_in_executor(self._threads, format_.complete_files, body)
+            if isinstance(completed, Fault):
+                return completed, NOTHING, 0
+            body = completed
+        body = format_.outgoing(body, call.worst)
         if format_.mark_for_cache:
             # Writing to the provider's prompt cache costs extra, which only a steady series of calls earns back.
             if now - self._last_starts[0] < CACHE_SECONDS:

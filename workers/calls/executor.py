@@ -193,6 +193,9 @@ class PipelineExecutor:
             self.give_back([call])
             raise
         self.results.add_receipt(call, billed)
+        if billed.input_tokens > call.worst.input_tokens and call.chunk.prepared.format.complete_files:
+            # A file cost more than its bound, so the waiting calls must be reserved again at the raised one.
+            self.give_back(self.calls.remove(lambda waiting: waiting.is_fresh and not waiting.is_split))
         ended, attributor = time.monotonic(), self._attributor(call.chunk.prepared)
         # Step 7: attribute a failure. A reply counts too, because it shows earlier failures to be their rows' own.
         if isinstance(result, Fault):

@@ -38,7 +38,7 @@ def packs(requests: list[Request], rows_per_call: int, max_bytes: int, *, isolat
 
 def single(chunk: Chunk, request: Request, repair_body: bytes | None = None) -> Call:
     prepared, body = chunk.prepared, repair_body or request.body
-    worst = prepared.format.worst(len(body), 1)
+    worst = prepared.format.worst(prepared.format.size_of(body), 1)
     return Call(chunk, [request], body, worst, request.claims[0].live, repair_body is not None)
 
 
@@ -60,7 +60,7 @@ def probe(chunk: Chunk, body: bytes | None = None) -> Call:
     """Return a call that tests the provider. Unless `body` is given, it is the pipeline's request with no row in it."""
     prepared = chunk.prepared
     body = body or prepared.request_builder.probe()
-    return Call(chunk, [], body, prepared.format.worst(len(body), 1), is_live=True)
+    return Call(chunk, [], body, prepared.format.worst(prepared.format.size_of(body), 1), is_live=True)
 
 
 def _packed(chunk: Chunk, requests: list[Request]) -> Call:
@@ -68,4 +68,4 @@ def _packed(chunk: Chunk, requests: list[Request]) -> Call:
         return single(chunk, requests[0])
     format_ = chunk.prepared.format
     body = format_.pack(requests)
-    return Call(chunk, requests, body, format_.worst(len(body), len(requests)), requests[0].claims[0].live)
+    return Call(chunk, requests, body, format_.worst(format_.size_of(body), len(requests)), requests[0].claims[0].live)

@@ -45,7 +45,7 @@ class PreparedPipeline:
         self.triage = transform.triage(settings, pipeline, self.request_builder)
         self.settler = transform.settler(pipeline)
         # If not even a request without a row fits under a ceiling, the budget is simply spent, and no row is to blame.
-        least = self.format.worst(self.request_builder.fixed_bytes, 1)
+        least = self.format.worst(self.format.least_size(), 1)
         self._size_ceilings = [
             ceiling
             for ceiling in self.ceilings

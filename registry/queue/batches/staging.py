@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from registry.db.database import Transaction
 from registry.errors import RowmillError
 from registry.plans.plan import Plan
+from registry.plans.recipes import RowRecipe
 from registry.providers.dialects import dialect_of
 from registry.queue import over_budget
 from registry.queue.batches import batches, requests
@@ -22,6 +23,12 @@ def is_offered(provider: Provider) -> bool:
     return dialect_of(provider).batch_api() is not None
 
 
+def needs_downloads(provider: Provider, recipe: RowRecipe) -> bool:
+    """Return whether workers must download the recipe's documents, which they do only for live calls."""
+    by_url = any(attached.kind == "document" and not attached.is_bytea for attached in recipe.attachments.values())
+    return by_url and not dialect_of(provider).takes_document_urls
+
+
 def require_offered(settings: Settings, plan: Plan) -> None:
     """Raise RowmillError if `--batch` cannot be used with this plan."""
     if not plan.recipe.costs_money:
@@ -31,6 +38,8 @@ def require_offered(settings: Settings, plan: Plan) -> None:
     if not is_offered(provider := settings.provider(plan.per_row.provider)):
         name = plan.per_row.provider
         raise RowmillError(f"--batch needs the API of OpenAI or Anthropic, and the provider {name} has {provider.api}")
+    if needs_downloads(provider, plan.per_row):
+        raise RowmillError("--batch cannot send this provider a document by its URL; keep the PDFs in a bytea column")
 
 
 class Stager:

@@ -1,11 +1,15 @@
 """The calls of a chat transform: their address, their cost, and what follows from a reply."""
 
+from base64 import b64encode
 from collections.abc import Sequence
+from functools import partial
 
 from registry.plans.plan import Plan
+from registry.providers.attachments import PDF, InlineFile
 from registry.providers.bounds import ReplyBounds
 from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
+from registry.providers.input_tokens import InputTokens
 from registry.providers.pricing import Cost, Pricing
 from registry.providers.rate_limits import LimitReader
 from registry.providers.replies import REASONING_ADVICE, Reply
@@ -14,12 +18,17 @@ from registry.queue.batches import staging
 from registry.settings.model import Settings
 from registry.spend.bills import bill
 from registry.spend.prices import pricing_for
+from registry.transforms.chat import files
 from registry.transforms.chat.answers import ReplyReader, pack_id
 from registry.transforms.chat.requests import PACK_BYTES, Requests
 from registry.transforms.per_row.answers import NoAnswer
 from registry.transforms.per_row.calls import CallFormat, Repair, RowResult, Unanswerable
 from registry.transforms.per_row.destinations import HttpDestination
 from registry.transforms.per_row.triage import Request
+
+# Stand-ins for a row's files, from which the least that a request with files reserves is worked out.
+_URL = "https://files.invalid/"
+_ONE_PAGE = InlineFile(PDF, b64encode(b"%PDF-1.7 /Type /Page").decode()).url
 
 
 class ChatCalls(CallFormat):
@@ -34,12 +43,16 @@ class ChatCalls(CallFormat):
         self.requests = Requests(recipe, self.provider)
         self.rows_per_call = plan.limits.rows_per_call
         self._pricing = pricing_for(settings, plan, recipe.form)
-        if staging.is_offered(self.provider):
+        if staging.is_offered(self.provider) and not staging.needs_downloads(self.provider, recipe):
             self.batch_pricing = Pricing(self.provider, recipe.model, recipe.form, by_batch=True)
         self._bounds = ReplyBounds(recipe.form)
         dialect = dialect_of(self.provider)
         context_tokens = self.provider.context_tokens
         self._guard = ContextGuard(context_tokens) if context_tokens or dialect.may_truncate_prompts else None
+        self._recipe = recipe
+        self._input_tokens = InputTokens(self.provider, recipe.model) if self.requests.has_attachments else None
+        if self._input_tokens:
+            self.complete_files = partial(files.ready_to_send, settings, dialect)
         self.mark_for_cache = dialect.cache_marker(recipe.model, recipe.form)
         self.destination = HttpDestination(
             recipe.provider,
@@ -54,8 +67,22 @@ class ChatCalls(CallFormat):
             {pack_id(request.hash, position): request.texts or () for position, request in enumerate(requests)}
         )
 
+    def size_of(self, body: bytes) -> int:
+        return self._input_tokens.most(body) if self._input_tokens else len(body)
+
+    def least_size(self) -> int:
+        if not self._input_tokens:
+            return super().least_size()
+        inline = {name for name, attached in self._recipe.attachments.items() if attached.is_bytea}
+        return self.size_of(
+            self.requests.single([_ONE_PAGE if name in inline else _URL for name in self.requests.names])
+        )
+
     def worst(self, body_bytes: int, rows: int) -> Cost:
-        return self._pricing.worst(body_bytes, self.requests.cap if rows == 1 else self.requests.pack_cap(rows))
+        return self._pricing.worst(body_bytes, self.requests.cap_for(rows))
+
+    def outgoing(self, body: bytes, worst: Cost) -> bytes:
+        return self.requests.outgoing(body, worst.output_tokens)
 
     def unsendable(self, body: bytes) -> Fault | None:
         reason = self._guard and self._guard.overflow(body)
@@ -64,6 +91,10 @@ class ChatCalls(CallFormat):
     def checked(self, worst: Cost, result: Reply | Fault) -> tuple[Reply | Fault, Cost]:
         result = self._bounds.checked(worst, result)
         billed = bill(self._pricing, worst, result)
+        if self._input_tokens and billed.input_tokens > worst.input_tokens:
+            self._input_tokens.learn(billed.input_tokens)
+        if cap := self.requests.default_cap:
+            result = cap.noted(worst.output_tokens, result)
         if isinstance(result, Reply) and result.ending == "reasoning":
             # As a fault, it can pause the pipeline before it has made many dead letters.
             return Fault("reasoning", REASONING_ADVICE), billed
@@ -78,13 +109,18 @@ class ChatCalls(CallFormat):
         answer = self.answers.read_reply(reply)
         if not isinstance(answer, NoAnswer):
             return answer
+        cap = self.requests.default_cap
+        if answer.cause in ("cut", "reasoning") and cap and not is_repair and cap.was_too_narrow(reply):
+            cap.widen()
+            return Repair(request.body)
         if answer.cause == "refused":
             reason = "the model refused to answer, or its answer was filtered"
             return Unanswerable("call", reason, reply.text, "refused")
         if answer.cause == "reasoning":
             return Unanswerable("validate", REASONING_ADVICE, reply.text)
         if answer.cause == "cut":
-            reason = f"the answer was cut off at its length limit of {self.requests.cap} tokens; raise max_tokens"
+            limit = cap.wide if cap else self.requests.cap
+            reason = f"the answer was cut off at its length limit of {limit} tokens; raise max_tokens"
             return Unanswerable("validate", reason, reply.text)
         if answer.cause == "unreadable" and answer.error:
             raise answer.error

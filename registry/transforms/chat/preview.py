@@ -6,6 +6,7 @@ from registry.db.database import Transaction
 from registry.plans.plan import Grouping, Plan
 from registry.plans.recipes import ChatRecipe
 from registry.providers import caching
+from registry.providers.attachments import abbreviated
 from registry.providers.dialects import dialect_of
 from registry.queue.groups.members import MemberReader
 from registry.settings.model import Settings
@@ -23,7 +24,7 @@ def preview(tx: Transaction, settings: Settings, plan: Plan) -> TransformPreview
     provider = settings.provider(plan.question.provider)
     requests = Requests(plan.question, provider)
     body = _sample_request(tx, settings, plan, requests, result)
-    result.request = msgspec.json.decode(requests.outgoing(body)) if body else None
+    result.request = abbreviated(msgspec.json.decode(requests.outgoing(body))) if body else None
     result.url, result.max_output_tokens = dialect_of(provider).url(plan.question.model), requests.cap
     return result
 
@@ -66,7 +67,7 @@ def _sample_request(
         else:
             texts.append([as_text(value) for value in values])
         named = {input_.name: value for input_, value in zip(plan.question.inputs, values, strict=True)}
-        result.rows.append(preview_row(plan, grain, named))
+        result.rows.append(preview_row(plan, grain, abbreviated(named)))
     if len(pack := texts[: plan.limits.rows_per_call]) > 1:
         return requests.pack({pack_id(requests.hash(requests.single(row)), n): row for n, row in enumerate(pack)})
     return requests.single(texts[0]) if texts else None

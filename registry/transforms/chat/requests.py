@@ -9,15 +9,14 @@ import msgspec
 from registry.db.statements import as_json
 from registry.languages.placeholders import TOKEN_CAPS, can_pack, placeholders, substitute
 from registry.plans.recipes import ChatRecipe
+from registry.providers import attachments
 from registry.providers.caching import fixed_lead
 from registry.providers.dialects import dialect_of
 from registry.settings.model import Provider
 from registry.transforms.chat.answers import answer_schema, packed_schema
+from registry.transforms.chat.caps import NOMINAL_CAP, DefaultCap, reasoning_tokens
 from registry.transforms.per_row.requests import RequestBuilder
 
-# Room for a reasoning model to think. Only what is used is billed, but budgets reserve all of it.
-DEFAULT_TOKEN_CAP = 4096
-_DEFAULT_PACK_CAP = 16_384
 # The most bytes that the single requests of a pack's rows may add up to.
 PACK_BYTES = 200_000
 
@@ -46,21 +45,25 @@ class Requests(RequestBuilder):
         self._messages: list[Any] = form["messages"]
         self._params = {name: form[name] for name in sorted(form) if name not in ("messages", *TOKEN_CAPS)}
         self.declared_cap: int | None = min((form[name] for name in TOKEN_CAPS if name in form), default=None)
-        self.cap = self.declared_cap or DEFAULT_TOKEN_CAP
+        schema = answer_schema(recipe.outputs)
+        self.reasoning_tokens = reasoning_tokens(recipe.model, form)
+        self.default_cap = None if self.declared_cap else DefaultCap(schema, self.reasoning_tokens)
+        self.has_attachments = attachments.has_attachments(form)
         self.names = placeholders(form)
 
         marker = uuid4().hex
         params, messages = substitute(
             [self._params, self._messages], lambda name: f"{marker}{self.names.index(name)}{marker}"
         )
-        body = self._dialect.body(recipe.model, params, messages, self.cap, answer_schema(recipe.outputs))
+        body = self._dialect.body(recipe.model, params, messages, self.declared_cap or NOMINAL_CAP, schema)
         pieces = _encode(body).split(marker.encode())
         self._format = b"%b".join(fixed.replace(b"%", b"%%") for fixed in pieces[::2])
         self.fixed_bytes = len(self._format)
         self._order = [int(position) for position in pieces[1::2]]
         options = self._dialect.cache_options(recipe.model)
         self._cache_options = {name: value for name, value in options.items() if name not in form}
-        self._needs_amending = self._amended(self.probe()) != self.probe()
+        is_variable = self.default_cap is not None or self.has_attachments
+        self._needs_amending = is_variable or self._amended(self.probe(), None) != self.probe()
         _, lead = fixed_lead(self._messages)
         self._varying = [message["content"] for message in self._messages if placeholders(message)]
         self._lead = lead if len(lead) >= _LONG_LEAD and can_pack(form) else ""
@@ -70,17 +73,31 @@ class Requests(RequestBuilder):
     def single(self, texts: Sequence[str]) -> bytes:
         return self._format % tuple([_encode(texts[position])[1:-1] for position in self._order])
 
-    def outgoing(self, body: bytes) -> bytes:
-        return self._amended(body) if self._needs_amending else body
+    def outgoing(self, body: bytes, cap: int | None = None) -> bytes:
+        """`cap` is the output that was reserved for the call. Without it, a single row's body gets today's cap."""
+        return self._amended(body, cap) if self._needs_amending else body
 
-    def _amended(self, body: bytes) -> bytes:
+    def _amended(self, body: bytes, cap: int | None) -> bytes:
         request = msgspec.json.decode(body)
+        if self.default_cap:
+            for field in TOKEN_CAPS:
+                if field in request and (cap or request[field] == NOMINAL_CAP):
+                    request[field] = cap or self.cap
+        if self.has_attachments:
+            attachments.remove_parts(request, attachments.is_empty)
+            self._dialect.translate_parts(request)
         self._dialect.amend(request)
         request |= self._cache_options
         return _encode(request)
 
     def probe(self) -> bytes:
-        return self.single(["ping"] * len(self.names))
+        body = self.single(["ping"] * len(self.names))
+        if not self.has_attachments:
+            return body
+        # A provider would refuse "ping" as a file.
+        request = msgspec.json.decode(body)
+        attachments.remove_parts(request, lambda part: part.get("type") != "text")
+        return _encode(request)
 
     def repair(self, body: bytes, answer: str, problem: str) -> bytes:
         """Return a follow-up to `body` that shows the model its invalid answer and asks for a corrected one."""
@@ -94,10 +111,18 @@ class Requests(RequestBuilder):
         ]
         return _encode(request)
 
-    def pack_cap(self, rows: int) -> int:
-        """Return the limit on output tokens for a pack of this many rows."""
-        # Each result also carries its id.
-        return (self.declared_cap + 16) * rows if self.declared_cap else min(self.cap * rows, _DEFAULT_PACK_CAP)
+    @property
+    def cap(self) -> int:
+        """The limit on output tokens for a single row."""
+        return self.cap_for(1)
+
+    def cap_for(self, rows: int) -> int:
+        """Return the limit on output tokens for a call that answers this many rows."""
+        if self.default_cap:
+            return self.default_cap.for_rows(rows)
+        assert self.declared_cap
+        # In a pack, each result also carries its id.
+        return self.declared_cap if rows == 1 else (self.declared_cap + 16) * rows
 
     def pack(self, texts_by_id: Mapping[str, Sequence[str]]) -> bytes:
         """Return one body for several rows. Messages without a placeholder are sent once, as is a long opening."""
@@ -114,5 +139,5 @@ class Requests(RequestBuilder):
         opening = self._lead + _LEAD_INSTRUCTION if self._lead else ""
         messages.append({"role": "user", "content": opening + _PACK_INSTRUCTION + as_json({"items": items})})
         schema = packed_schema(self._recipe.outputs)
-        cap = self.pack_cap(len(items))
+        cap = self.cap_for(len(items))
         return _encode(self._dialect.body(self._recipe.model, self._params, messages, cap, schema))

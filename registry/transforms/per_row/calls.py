@@ -53,6 +53,8 @@ class CallFormat(ABC):
     batch_pricing: Pricing | None = None
     # Marks a body for the provider's prompt cache.
     mark_for_cache: Callable[[bytes], bytes] | None = None
+    # Returns a body whose files are checked and complete. It blocks, and is set only if requests may hold files.
+    complete_files: Callable[[bytes], bytes | Fault] | None = None
     # The most requests in a pack, and the most bytes that their bodies may add up to. Both are read for each chunk.
     rows_per_call = 1
     pack_bytes = 200_000
@@ -67,9 +69,21 @@ class CallFormat(ABC):
     def pack(self, requests: Sequence[Request]) -> bytes:
         """Return one body for two or more requests."""
 
+    def size_of(self, body: bytes) -> int:
+        """Return a body's size for `worst`: its bytes, with the most tokens of each file in place of the file's."""
+        return len(body)
+
+    def least_size(self) -> int:
+        """Return the size of an ordinary request apart from its row's text."""
+        return self.requests.fixed_bytes
+
     @abstractmethod
     def worst(self, body_bytes: int, rows: int) -> Cost:
-        """Return the most that a call can cost. A probe and a repair count as one row."""
+        """Return the most that a call of this size can cost. A probe and a repair count as one row."""
+
+    def outgoing(self, body: bytes, worst: Cost) -> bytes:
+        """Return the bytes to send for a call that has reserved `worst`."""
+        return self.requests.outgoing(body)
 
     def unsendable(self, body: bytes) -> Fault | None:
         """Return why a call is not worth making, if that can be told from its body."""

@@ -12,6 +12,7 @@ from registry.db.statements import as_json, comma_separated, literal, quoted
 from registry.languages import jsonata
 from registry.plans import spelling
 from registry.plans.plan import Plan
+from registry.providers.attachments import UNTYPED_DATA, checked_url
 
 _BINDING_DIGITS, _ENTRY_DIGITS = 8, 24
 TEXT_TYPES = ("text", "varchar")
@@ -23,13 +24,15 @@ def input_columns(plan: Plan) -> list[str]:
         names = [input_.column for input_ in plan.per_row.inputs if input_.column]
         return [f"to_json({spelling.as_json(plan, name)})::text" for name in names] + context_column(plan)
     bases = {column.name: column.base for column in plan.reads}
-    columns = [
-        f"{spelling.as_text(plan, name)}::text"
-        if bases[name] in TEXT_TYPES
-        else f"(to_json({spelling.as_json(plan, name)}) #>> '{{}}')"
-        for input_ in plan.per_row.inputs
-        if (name := input_.column)
-    ]
+
+    def as_input_text(input_name: str, column: str) -> str:
+        if input_name in plan.per_row.attachments and bases[column] == "bytea":
+            return f"({literal(UNTYPED_DATA)} || replace(encode(s.{quoted(column)}, 'base64'), chr(10), ''))"
+        if bases[column] in TEXT_TYPES:
+            return f"{spelling.as_text(plan, column)}::text"
+        return f"(to_json({spelling.as_json(plan, column)}) #>> '{{}}')"
+
+    columns = [as_input_text(input_.name, input_.column) for input_ in plan.per_row.inputs if input_.column]
     return columns + context_column(plan)
 
 
@@ -74,6 +77,11 @@ class InputReader:
             for position, input_ in enumerate(inputs)
             if input_.jsonata
         ]
+        self._attachments = [
+            (position, input_.name, attached.kind)
+            for position, input_ in enumerate(inputs)
+            if (attached := plan.per_row.attachments.get(input_.name))
+        ]
         self._takes_json = plan.per_row.takes_json_inputs
         self._bindings = [input_binding(input_.column, input_.jsonata) for input_ in inputs]
 
@@ -85,8 +93,18 @@ class InputReader:
 
     def values(self, selected: Sequence[str | None]) -> Sequence[Any]:
         """Return each input's value, evaluating JSONata. It is JSON if the recipe takes that. Raises ValueError."""
-        if not self._expressions:
-            return selected
+        values = self._evaluated(selected) if self._expressions else selected
+        return self._with_checked_files(list(values)) if self._attachments else values
+
+    def _with_checked_files(self, values: list[Any]) -> list[Any]:
+        for position, name, kind in self._attachments:
+            try:
+                values[position] = checked_url(kind, as_text(values[position])) or None
+            except ValueError as error:
+                raise ValueError(f"input {name}: {error}") from None
+        return values
+
+    def _evaluated(self, selected: Sequence[str | None]) -> list[Any]:
         *values, row = selected
         context = jsonata.decode(row or "{}")
         for position, name, expression in self._expressions:

@@ -73,5 +73,5 @@ def test_an_invalid_answer_gets_one_repair():
 
 @pytest.mark.parametrize(("ending", "stage"), [("cut", "validate"), ("refused", "call")])
 def test_a_cut_off_or_refused_answer_is_neither_written_nor_bought_again(ending, stage):
-    _, (dead,) = read_reply(call(), Reply('{"label": "a"}', ending, None))
+    _, (dead,) = read_reply(call(), Reply('{"label": "a"}', ending, (50, 0, 0, 4096, 0)))
     assert (type(dead), dead.stage) == (DeadLetter, stage)

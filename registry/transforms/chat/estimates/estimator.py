@@ -7,6 +7,7 @@ from statistics import fmean
 
 from registry.db.database import Transaction
 from registry.db.statements import quoted
+from registry.providers.input_tokens import InputTokens
 from registry.providers.pricing import NANO, Cost, Pricing, dollars
 from registry.queue import chains
 from registry.queue.batches import staging
@@ -15,8 +16,9 @@ from registry.settings.model import Settings
 from registry.spend import token_stats
 from registry.spend.prices import missing_price
 from registry.state.pipelines import Pipeline
+from registry.transforms.chat.caps import is_known_to_reason
 from registry.transforms.chat.estimates import demand, duration, tokens
-from registry.transforms.chat.requests import DEFAULT_TOKEN_CAP, Requests
+from registry.transforms.chat.requests import Requests
 from registry.transforms.estimates import sampling
 from registry.transforms.estimates.estimator import Estimator
 from registry.transforms.estimates.prices import Price, Recurring
@@ -58,8 +60,11 @@ class ChatEstimator(Estimator):
         if not price.calls or self.is_measured:
             return []
         notes = []
-        if not any(field.startswith("max_") for field in self._plan.question.form):
-            notes.append(f"a model that reasons may add up to {DEFAULT_TOKEN_CAP:,} tokens to each answer")
+        recipe, requests = self._plan.question, self._requests
+        if requests.default_cap and requests.reasoning_tokens and not is_known_to_reason(recipe.model, recipe.form):
+            notes.append(f"a model that reasons may add up to {requests.default_cap.wide:,} tokens to each answer")
+        if requests.has_attachments:
+            notes.append("the high end takes each image and document at the most that it can be billed")
         name = self._pipeline.name
         return [*notes, f"tokens are judged from sizes; `rowmill try {name}` measures them, and narrows the range"]
 
@@ -68,7 +73,8 @@ class ChatEstimator(Estimator):
 
     def _priced(self, counts: RowCounts, force: Force) -> Price:
         recipe, provider = self._plan.question, self._provider
-        need = demand.of(self._tx, self._triage, self._requests, self._plan.limits.rows_per_call, counts, force)
+        bounds, rows_per_call = InputTokens(provider, recipe.model), self._plan.limits.rows_per_call
+        need = demand.of(self._tx, self._triage, self._requests, bounds, rows_per_call, counts, force)
         live = self._pricing
         input_tokens = tokens.input_tokens(recipe, self._requests, need, live.wrapping_tokens, self._token_stats)
         output_tokens = tokens.output_tokens(recipe, self._requests, need, self._token_stats)
@@ -82,6 +88,7 @@ class ChatEstimator(Estimator):
                 combined(partial(_dollars, pricing, need), input_tokens, cached, written, output_tokens) * need.requests
             )
 
+        has_batches = staging.is_offered(provider) and not staging.needs_downloads(provider, recipe)
         by_batch = Pricing(provider, recipe.model, recipe.form, by_batch=True)
         return Price(
             rows=round(counts.grains.expected),
@@ -89,7 +96,7 @@ class ChatEstimator(Estimator):
             input_tokens=(input_tokens * need.requests).rounded(),
             output_tokens=(output_tokens * need.requests).rounded(),
             usd=usd(live),
-            batch_usd=usd(by_batch) if staging.is_offered(provider) else None,
+            batch_usd=usd(by_batch) if has_batches else None,
             price_source=live.source,
             is_sampled=counts.is_sampled or not need.is_exact,
         )
@@ -101,7 +108,8 @@ class ChatEstimator(Estimator):
         cost = Cost(
             price.calls, 0, round(price.input_tokens.expected), 0, round(price.output_tokens.expected), 0, spent
         )
-        return duration.duration(self._tx, self._settings, self._pipeline, cost)
+        caps = price.calls * self._requests.cap_for(self._plan.limits.rows_per_call)
+        return duration.duration(self._tx, self._settings, self._pipeline, cost, caps)
 
     def recurring(self) -> Recurring | None:
         tx, plan = self._tx, self._plan

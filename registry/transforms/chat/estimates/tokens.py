@@ -9,6 +9,7 @@ from math import sqrt
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers import caching
 from registry.spend.token_stats import TokenStats
+from registry.transforms.chat.caps import is_known_to_reason
 from registry.transforms.chat.estimates.demand import RequestDemand
 from registry.transforms.chat.requests import Requests
 from registry.transforms.estimates.ranges import Range, around, exactly, summed
@@ -16,29 +17,40 @@ from registry.transforms.estimates.ranges import Range, around, exactly, summed
 # English prose has about four bytes a token. Code, numbers and most other scripts have fewer.
 _TOKENS_PER_BYTE = Range(1 / 6, 1 / 4, 1 / 2)
 _CHOICE, _TEXT, _STRUCTURE = Range(1, 3, 16), Range(1, 40, 400), Range(1, 60, 600)
+# Of the room that the default cap leaves for it.
+_REASONING_SHARE = Range(0, 0.1, 1)
 _PACK_ID = Range(4, 8, 16)
 
 
 def input_tokens(
     recipe: ChatRecipe, requests: Requests, demand: RequestDemand, wrapping: int, measured: TokenStats | None
 ) -> Range:
+    if measured and requests.has_attachments:
+        # A file's bytes say little about its tokens.
+        return around(measured.input_tokens / measured.rows, 0.25 + 1.5 / sqrt(measured.rows))
     if measured:
         return demand.bytes * around(measured.input_tokens / measured.bytes, 0.1 + 0.5 / sqrt(measured.rows))
     # Not every provider bills for the schema and the parameters.
-    envelope = (requests.fixed_bytes - sum(caching.fixed_characters(recipe.form))) * demand.calls
+    fixed_text = sum(caching.fixed_characters(recipe.form))
+    envelope = (requests.fixed_bytes - fixed_text) * demand.calls
     size = demand.bytes
-    text = Range(max(1, size.low - 2 * envelope), size.expected, size.high)
-    return text * _TOKENS_PER_BYTE + Range(0, wrapping / 2, wrapping) * demand.calls
+    text = Range(
+        max(1 / _TOKENS_PER_BYTE.low, min(fixed_text * demand.calls, size.low), size.low - envelope),
+        size.expected,
+        size.high,
+    )
+    return text * _TOKENS_PER_BYTE + Range(0, wrapping / 2, wrapping) * demand.calls + demand.file_tokens
 
 
 def output_tokens(recipe: ChatRecipe, requests: Requests, demand: RequestDemand, measured: TokenStats | None) -> Range:
+    cap = requests.default_cap.wide if requests.default_cap else requests.cap
     if measured:
-        return around(measured.output_tokens / measured.rows, 0.15 + 1.5 / sqrt(measured.rows)).at_most(
-            requests.cap + 16
-        )
+        return around(measured.output_tokens / measured.rows, 0.15 + 1.5 / sqrt(measured.rows)).at_most(cap + 16)
     guess = summed(_of_output(output) for output in recipe.outputs)
+    if is_known_to_reason(recipe.model, recipe.form):
+        guess += _REASONING_SHARE * (requests.reasoning_tokens * demand.calls)
     # A user who sets a cap probably expects answers to come near it.
-    guess = Range(guess.low, guess.expected, requests.declared_cap or guess.high).at_most(requests.cap)
+    guess = Range(guess.low, guess.expected, requests.declared_cap or guess.high).at_most(cap)
     is_packed = demand.calls < 1
     return guess + _PACK_ID if is_packed else guess
 

@@ -1,0 +1,56 @@
+"""The default output cap, and what is sent but not hashed."""
+
+import json
+
+import pytest
+
+from registry.db.columns import Shape
+from registry.plans.recipes import ChatRecipe, Output
+from registry.providers.faults import Fault
+from registry.providers.replies import Reply
+from registry.settings.model import Settings
+from registry.transforms.chat.answers import closed_object
+from registry.transforms.chat.caps import DefaultCap, answer_tokens, reasoning_tokens
+from registry.transforms.chat.requests import Requests
+
+LABEL = closed_object({"label": {"type": "string", "enum": ["good", "bad"]}})
+
+
+def test_the_default_cap_and_the_cache_options_are_sent_but_not_hashed():
+    form = {"messages": [{"role": "user", "content": "{{text}}"}], "reasoning_effort": "none"}
+    recipe = ChatRecipe("openai", "gpt-6-luna", form, [], [Output("is_good", "boolean", Shape("boolean"))], None)
+    requests = Requests(recipe, Settings().provider("openai"))
+    hashed, sent = json.loads(requests.single(["a"])), json.loads(requests.outgoing(requests.single(["a"])))
+    assert (hashed["max_completion_tokens"], "prompt_cache_options" in hashed) == (4096, False)
+    assert (sent["max_completion_tokens"], sent["prompt_cache_options"]) == (77, {"mode": "explicit"})
+
+
+def test_nested_outputs_get_room_for_each_item_and_field():
+    item = closed_object({"topic": {"enum": ["price", "delivery"]}, "severity": {"type": "integer"}})
+    longest = [{"topic": "delivery", "severity": -(2**63)}] * 10
+    assert len(json.dumps(longest)) < answer_tokens({"type": "array", "items": item}) < 1000
+    assert answer_tokens({"anyOf": [item, {"type": "null"}]}) == answer_tokens(item)
+
+
+@pytest.mark.parametrize(
+    ("model", "form", "tokens"),
+    [
+        ("gpt-6-luna", {}, 2048),
+        ("gpt-6-luna", {"reasoning_effort": "none"}, 0),
+        ("gpt-6-luna", {"reasoning_effort": "high"}, 16_384),
+        ("claude-haiku-4-5", {}, 0),
+        ("claude-haiku-4-5", {"thinking": {"type": "enabled", "budget_tokens": 3000}}, 3000),
+        ("unknown", {}, 2048),
+    ],
+)
+def test_reasoning_gets_room_unless_it_is_known_to_be_off(model, form, tokens):
+    assert reasoning_tokens(model, form) == tokens
+
+
+def test_reasoning_that_uses_up_the_narrow_cap_is_given_the_wide_one_before_it_counts_as_a_fault():
+    cap, spent = DefaultCap(LABEL, 2048), Fault("reasoning", "spent")
+    assert cap.for_rows(1) < cap.for_rows(10) < 16_384
+    reply = cap.noted(cap.narrow, spent)
+    assert (reply.ending, cap.was_too_narrow(reply), cap.for_rows(1)) == ("cut", True, 4096)
+    assert cap.noted(cap.wide, spent) is spent
+    assert not cap.was_too_narrow(Reply("", "cut", (10, 0, 0, 4096, 4096)))
