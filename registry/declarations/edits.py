@@ -37,7 +37,9 @@ def _parts(value: Any) -> dict[str, Any] | None:
         return {f".{name}": item for name, item in value.items()}
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         return None
-    named = {f"[{item.get('name') or item.get('column') or n}]": item for n, item in enumerate(value)}
+    named = {
+        f"[{item.get('name') or item.get('column') or item.get('table') or n}]": item for n, item in enumerate(value)
+    }
     return named if len(named) == len(value) else None
 
 

@@ -77,4 +77,13 @@ def _setup_notes(compiled: Compiled) -> list[Note]:
     notes = [Note("warning", "Set-up", advice) for advice in compiled.advice]
     if compiled.tables.target is None:
         notes.append(Note("info", "The target will be created", f"{compiled.tables.target_name} does not exist yet."))
+    for each in compiled.children:
+        message = f"Each item of {each.child.list_column} becomes a row of {TableName.parse(each.child.table)}."
+        notes.append(
+            Note("info", "A child table will be created" if each.is_new else "A list is kept as rows", message)
+        )
+    if written_back := ", ".join(column.column for column in compiled.plan.write_back):
+        notes.append(
+            Note("info", "Outputs are written back", f"{compiled.tables.source.name} gets {written_back} too.")
+        )
     return notes

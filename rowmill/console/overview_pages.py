@@ -36,6 +36,10 @@ def lineage(request: Request) -> Response:
         found, own = summaries[flow.pipeline], f"pipeline {flow.pipeline}"
         caption = f"{found.kind} · {found.status.replace('_', ' ')}"
         nodes.append(DiagramNode(own, found.name, caption, found.status, f"/pipelines/{found.name}"))
+        if flow.writes_back:
+            columns = f"{flow.reads[0]} {', '.join(flow.writes_back)}"
+            nodes.append(DiagramNode(columns, ", ".join(flow.writes_back), f"columns of {flow.reads[0]}", "table"))
+            edges.append((own, columns))
         for table in flow.reads + flow.writes:
             schema, _, name = table.rpartition(".")
             nodes.append(DiagramNode(table, name, f"table in {schema}" if schema else "table", "table"))

@@ -3,6 +3,7 @@
 import msgspec
 
 from registry.db.database import Transaction
+from registry.languages.json_schema.strict import strict_form
 from registry.plans.plan import Grouping, Plan
 from registry.plans.recipes import ChatRecipe
 from registry.providers import caching
@@ -41,6 +42,17 @@ def _notes(recipe: ChatRecipe) -> list[Note]:
             notes.append(
                 Note("info", "Output without a description", f"The model is told only the name {output.column}.")
             )
+        if output.is_json_text:
+            message = (
+                f"{output.column} is asked for as JSON in a string, which small models get wrong; give it a schema."
+            )
+            notes.append(Note("warning", "JSON without a schema", message))
+        elif output.schema is not None and strict_form(output.schema) is None:
+            message = (
+                f"The schema of {output.column} has an object without properties, or another open form."
+                " The model is asked for JSON in a string, and Rowmill checks the answer."
+            )
+            notes.append(Note("warning", "The provider cannot enforce a schema", message))
         if output.shape.kind == "number" and output.type not in ("numeric", "double precision"):
             notes.append(Note("warning", "Values may be narrowed", f"{output.column} is rounded to fit {output.type}."))
         elif output.shape.max_length:

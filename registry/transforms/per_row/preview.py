@@ -18,7 +18,13 @@ def columns(plan: Plan) -> list[PreviewColumn]:
         PreviewColumn(input_.name, "input", types[input_.column] if input_.column else "jsonata")
         for input_ in recipe.inputs
     ]
-    outputs = [PreviewColumn(output.column, "output", output.type, output.description) for output in recipe.outputs]
+    outputs = []
+    for output in recipe.outputs:
+        outputs.append(PreviewColumn(output.column, "output", output.type, output.description))
+        outputs += [
+            PreviewColumn(f"{output.column}.{field.column}", "output", field.type, field.description)
+            for field in output.fields or ()
+        ]
     return previews.key_columns(plan) + inputs + outputs
 
 

@@ -112,7 +112,7 @@ def _typed(schema: Schema, name: str, salt: bytes) -> ValueMaker:
             low, high = _bounds(schema, 0, 1)
             return lambda subject: low + (high - low) * (subject.salted_hash(salt) % 100) / 100
         case "array":
-            return _array(schema.items or Schema(type="string"), name, salt)
+            return _array(schema, name, salt)
         case _:
             return _object(schema.properties, salt)
 
@@ -120,11 +120,17 @@ def _typed(schema: Schema, name: str, salt: bytes) -> ValueMaker:
 def _bounds(schema: Schema, low: float, high: float) -> tuple[float, float]:
     """The usual range is small enough for any column, and for a rating."""
     span = high - low
-    if schema.minimum is not None:
-        low, high = schema.minimum, schema.minimum + span
-    if schema.maximum is not None:
-        low, high = (low if low <= schema.maximum else schema.maximum - span), schema.maximum
+    if (minimum := _limit(schema, schema.minimum, "least")) is not None:
+        low, high = minimum, minimum + span
+    if (maximum := _limit(schema, schema.maximum, "most")) is not None:
+        low, high = (low if low <= maximum else maximum - span), maximum
     return low, high
+
+
+def _limit(schema: Schema, keyword: float | None, word: str) -> float | None:
+    """A provider that refuses the keyword finds the limit in the description."""
+    stated = re.search(rf"\(At {word} (-?\d+(?:\.\d+)?)(?: items)?\.\)", schema.description)
+    return float(stated[1]) if keyword is None and stated else keyword
 
 
 def _object(properties: dict[str, Schema], salt: bytes) -> ValueMaker:
@@ -132,12 +138,17 @@ def _object(properties: dict[str, Schema], salt: bytes) -> ValueMaker:
     return lambda subject: {name: make(subject) for name, make in fields}
 
 
-def _array(items: Schema, name: str, salt: bytes) -> ValueMaker:
-    makers = [_maker(items, f"{name}[]", b"%b[%d]" % (salt, position)) for position in range(3)]
+def _array(schema: Schema, name: str, salt: bytes) -> ValueMaker:
+    items, fewest = schema.items or Schema(type="string"), int(_limit(schema, schema.min_items, "least") or 0)
+    most = _limit(schema, schema.max_items, "most")
+    makers = [_maker(items, f"{name}[]", b"%b[%d]" % (salt, position)) for position in range(max(3, fewest))]
 
     def make(subject: Subject) -> list[Any]:
-        values = [make_item(subject) for make_item in makers[: 1 + subject.salted_hash(salt) % len(makers)]]
-        return [value for position, value in enumerate(values) if value not in values[:position]]
+        values = [
+            make_item(subject) for make_item in makers[: max(fewest, 1 + subject.salted_hash(salt) % len(makers))]
+        ]
+        distinct = [value for n, value in enumerate(values) if n < fewest or value not in values[:n]]
+        return distinct if most is None else distinct[: int(most)]
 
     return make
 

@@ -6,9 +6,12 @@ the request's size and its outputs.
 
 from math import sqrt
 
+from registry.languages.json_schema.checking import Schema
+from registry.languages.json_schema.strict import strict_form
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers import caching
 from registry.spend.token_stats import TokenStats
+from registry.transforms.chat.answers import answer_schema
 from registry.transforms.chat.caps import is_known_to_reason
 from registry.transforms.chat.estimates.demand import RequestDemand
 from registry.transforms.chat.requests import Requests
@@ -19,6 +22,7 @@ _TOKENS_PER_BYTE = Range(1 / 6, 1 / 4, 1 / 2)
 _CHOICE, _TEXT, _STRUCTURE = Range(1, 3, 16), Range(1, 40, 400), Range(1, 60, 600)
 # Of the room that the default cap leaves for it.
 _REASONING_SHARE = Range(0, 0.1, 1)
+_NESTED_TEXT, _LIST_ITEMS = Range(1, 12, 200), Range(0, 3, 20)
 _PACK_ID = Range(4, 8, 16)
 
 
@@ -57,9 +61,28 @@ def output_tokens(recipe: ChatRecipe, requests: Requests, demand: RequestDemand,
 
 def _of_output(output: Output) -> Range:
     shape = output.shape
+    if output.fields is not None or (output.schema is not None and strict_form(output.schema)):
+        return _of_schema(answer_schema([output]))
     is_free_text = shape.kind == "text" and not (output.values or shape.labels)
     value = _STRUCTURE if shape.array or shape.kind == "json" else _TEXT if is_free_text else _CHOICE
-    return value.at_most(shape.max_length or value.high) + exactly(len(output.column) + 6) * _TOKENS_PER_BYTE
+    return value.at_most(shape.max_length or value.high) + _of_name(output.column)
+
+
+def _of_name(name: str) -> Range:
+    return exactly(len(name) + 6) * _TOKENS_PER_BYTE
+
+
+def _of_schema(schema: Schema) -> Range:
+    """Estimate a value whose schema is in the strict form."""
+    if "anyOf" in schema:
+        return _of_schema(schema["anyOf"][0])
+    if "properties" in schema:
+        return summed(_of_name(name) + _of_schema(part) for name, part in schema["properties"].items())
+    if "items" in schema:
+        fewest = schema.get("minItems", 0)
+        most = schema.get("maxItems", max(fewest, _LIST_ITEMS.high))
+        return _of_schema(schema["items"]) * Range(fewest, min(max(fewest, _LIST_ITEMS.expected), most), most)
+    return _NESTED_TEXT if schema["type"] == "string" and not schema.keys() & {"enum", "format"} else _CHOICE
 
 
 def cached_tokens(recipe: ChatRecipe, demand: RequestDemand) -> Range:
