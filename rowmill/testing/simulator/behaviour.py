@@ -32,6 +32,8 @@ CallFault = Literal[
     "hang",  # No reply, for as long as the client waits.
     "hold",  # A normal answer, once the model is released or configured again.
     "muddle",  # A pack comes back reversed, without its first item, with its second twice and with an invented id.
+    "nan",  # The vector of each text that the rule matches holds NaN.
+    "short_vector",  # The vector of each text that the rule matches lacks a number.
 ]
 CreateFault = Literal[
     "hang",  # The batch is created, and no reply comes.
@@ -119,6 +121,11 @@ class Behaviour(Struct, forbid_unknown_fields=True):
     batch_queue: _NonNegative | None = None  # Requests in progress, over all batches.
     batch_create: CreateFault | ErrorStatus | None = None  # A status creates no batch.
     batch_create_times: _NonNegative | None = None
+
+    # The length of its embeddings, unless a request asks for another. A text may have `context_tokens`, or else 8,192.
+    dimensions: _Positive = 256
+    ignores_dimensions: bool = False
+    canned_vectors: bool = False  # Embeddings mean nothing, and take no time to make.
 
     record: bool = False
     track_repeats: bool = True

@@ -66,6 +66,16 @@ class _Pack(Struct):
 _decode_pack = msgspec.json.Decoder(_Pack).decode
 
 
+class EmbeddingOrder(NamedTuple):
+    """What a call for embeddings asks for."""
+
+    texts: list[str]
+    dimensions: int | None
+    in_base64: bool
+    # Whether a text that is too long is cut, and not refused.
+    cuts: bool
+
+
 class ReceivedCall(Struct):
     head: RequestHead
     body: bytes
@@ -86,6 +96,7 @@ class ReceivedCall(Struct):
     needs_cache_markers: bool = False
     caches_all: bool = False  # As if its last block carried a cache marker.
     batch: str | None = None
+    embedding: EmbeddingOrder | None = None
     reasons: bool | None = None  # None if neither the request nor the model's name decides.
 
     def read_messages(self, messages: Sequence[Message], schema: Raw | None, strictness: Strictness) -> None:

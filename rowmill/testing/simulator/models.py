@@ -184,11 +184,15 @@ class Model:
         return None if behaviour.no_usage else tokens
 
     def note_good_answer(self, call: ReceivedCall) -> None:
+        """Count a repeated request. For embeddings, each repeated text counts."""
         if self.behaviour.track_repeats:
-            fingerprint = call.fingerprint()
-            if fingerprint in self._answered:
-                self.counts.repeats += 1
-            self._answered.add(fingerprint)
+            order = call.embedding
+            for fingerprint in (
+                [hash((text, order.dimensions)) for text in order.texts] if order else [call.fingerprint()]
+            ):
+                if fingerprint in self._answered:
+                    self.counts.repeats += 1
+                self._answered.add(fingerprint)
 
 
 class Models:

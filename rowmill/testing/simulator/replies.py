@@ -1,9 +1,10 @@
 """Building a model's reply to a request, whether the request came live or in a batch."""
 
 from rowmill.testing.simulator.behaviour import Rule
-from rowmill.testing.simulator.calls import ReceivedCall
+from rowmill.testing.simulator.calls import EmbeddingOrder, ReceivedCall
 from rowmill.testing.simulator.dialects import SimulatedDialect, StopReason
 from rowmill.testing.simulator.models import Model
+from rowmill.testing.simulator.vectors import encoded_vectors
 from rowmill.testing.simulator.wire import HttpReply
 
 NORMALLY = Rule()
@@ -13,6 +14,7 @@ _WRAPPINGS = {
     "introduced": b"Here is the JSON that you asked for:\n```json\n%b\n```",
     "think": b"The request wants an object like {this}. I should answer with that alone.\n</think>\n\n%b",
 }
+_EMBEDDING_CONTEXT_TOKENS = 8192
 _PROSE = b"Certainly! Here is what I make of it."
 
 
@@ -24,7 +26,11 @@ def rejection(dialect: SimulatedDialect, call: ReceivedCall, model: Model) -> Ht
 
 def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: Rule) -> HttpReply | None:
     """Return the reply under this rule, or None if the rule's fault is that no reply comes."""
+    if call.embedding and rule.fault in (None, "nan", "short_vector"):
+        return _embedded(dialect, call, call.embedding, model, rule)
     match rule.fault:
+        case "nan" | "short_vector":
+            return reply_to(dialect, call, model, NORMALLY)
         case None if rule.answer is None:
             model.note_good_answer(call)
             return _billed(dialect, call, model, call.answer(model.behaviour.answers))
@@ -59,6 +65,21 @@ def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: 
             return dialect.error_in_200()
         case "disconnect" | "hang" | "hold":
             return None
+
+
+def _embedded(
+    dialect: SimulatedDialect, call: ReceivedCall, order: EmbeddingOrder, model: Model, rule: Rule
+) -> HttpReply:
+    most = 4 * (model.behaviour.context_tokens or _EMBEDDING_CONTEXT_TOKENS)
+    if order.cuts:
+        order = order._replace(texts=[text[:most] for text in order.texts])
+    elif max(map(len, order.texts), default=0) > most:
+        return dialect.context_length()
+    model.counts.texts += len(order.texts)
+    if rule.fault is None:
+        model.note_good_answer(call)
+    vectors = encoded_vectors(call.model, order, model.behaviour, rule)
+    return dialect.embeddings(call, vectors, model.bill(call, b"", to_cap=False))
 
 
 def _billed(

@@ -10,14 +10,24 @@ import msgspec
 from rowmill.testing.simulator.batches import AnthropicBatches, Files, OpenAIBatches
 from rowmill.testing.simulator.behaviour import Behaviour, Script
 from rowmill.testing.simulator.dialects import SimulatedAnthropic, SimulatedAzure, SimulatedOpenAI
+from rowmill.testing.simulator.dialects.embeddings import (
+    SimulatedAzureEmbeddings,
+    SimulatedEmbeddings,
+    SimulatedOllamaEmbeddings,
+)
 from rowmill.testing.simulator.exchange import Exchange
 from rowmill.testing.simulator.models import Models
 from rowmill.testing.simulator.wire import HttpConnection, HttpReply, RequestHead, plain_error
 
-_DIALECTS = {"/v1/chat/completions": SimulatedOpenAI(), "/v1/messages": SimulatedAnthropic()}
-_AZURE = SimulatedAzure()
+_DIALECTS = {
+    "/v1/chat/completions": SimulatedOpenAI(),
+    "/v1/messages": SimulatedAnthropic(),
+    "/v1/embeddings": SimulatedEmbeddings(),
+    "/api/embed": SimulatedOllamaEmbeddings(),
+}
+_AZURE = {"chat/completions": SimulatedAzure(), "embeddings": SimulatedAzureEmbeddings()}
 # Below /v1 as well, so that one base_url serves every dialect. Azure's v1 API takes the deployment from the body.
-_DEPLOYMENT = re.compile(r"(?:/v1)?/openai/(?:deployments/([^/]+)|v1)/chat/completions")
+_DEPLOYMENT = re.compile(r"(?:/v1)?/openai/(?:deployments/([^/]+)|v1)/(chat/completions|embeddings)")
 
 
 class SimulatorRoutes:
@@ -32,8 +42,9 @@ class SimulatorRoutes:
         if head.method == "POST" and (dialect := _DIALECTS.get(head.path)):
             Exchange(connection, dialect, dialect.read(head, body), self._models).begin(self._loop)
         elif head.method == "POST" and (deployment := _DEPLOYMENT.fullmatch(head.path)):
-            call = _AZURE.read(head, body, unquote(deployment[1] or ""))
-            Exchange(connection, _AZURE, call, self._models).begin(self._loop)
+            dialect = _AZURE[deployment[2]]
+            call = dialect.read(head, body, unquote(deployment[1] or ""))
+            Exchange(connection, dialect, call, self._models).begin(self._loop)
         elif (rest := head.below("/v1/files")) is not None:
             connection.send(self._files.serve(head, rest, body))
         elif (rest := head.below("/v1/batches")) is not None:

@@ -58,6 +58,8 @@ class ModelCounts(msgspec.Struct):
     batches: int = 0
     batched: int = 0
     repeats: int = 0
+    # The texts that it has embedded.
+    texts: int = 0
     # What has counted toward `tpm`.
     limited_tokens: int = 0
     live: Bill = msgspec.field(default_factory=Bill)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from typing import Any, ClassVar
+from typing import Any
 
 from rowmill.testing.simulator.calls import ReceivedCall
 from rowmill.testing.simulator.dialects import SimulatedDialect
@@ -22,7 +22,7 @@ BatchResults = list[tuple[str, HttpReply | None]]
 class SimulatedBatch(ABC):
     """A batch, which belongs to the model of its first request. All its answers are made and billed when it ends."""
 
-    dialect: ClassVar[SimulatedDialect]
+    dialect: SimulatedDialect
 
     def __init__(self, id: str, requests: list[tuple[str, ReceivedCall]], models: Models) -> None:
         self.id = id

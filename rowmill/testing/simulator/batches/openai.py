@@ -11,6 +11,7 @@ from rowmill.testing.simulator.batches.endpoints import Endpoints
 from rowmill.testing.simulator.batches.files import Files
 from rowmill.testing.simulator.calls import ReceivedCall
 from rowmill.testing.simulator.dialects import SimulatedOpenAI
+from rowmill.testing.simulator.dialects.embeddings import SimulatedEmbeddings
 from rowmill.testing.simulator.models import Models
 from rowmill.testing.simulator.wire import RequestHead
 
@@ -32,7 +33,7 @@ _Value = Annotated[str, Meta(max_length=512)]
 
 class _CreateRequest(Struct):
     input_file_id: str
-    endpoint: Literal["/v1/chat/completions"]
+    endpoint: Literal["/v1/chat/completions", "/v1/embeddings"]
     completion_window: Literal["24h"]
     metadata: Annotated[dict[_Key, _Value], Meta(max_length=16)] | None = None
 
@@ -51,16 +52,16 @@ class _Error(Struct):
     param: str | None = None
 
 
+_DIALECTS = {"/v1/chat/completions": SimulatedOpenAI(), "/v1/embeddings": SimulatedEmbeddings()}
 _decode_line = msgspec.json.Decoder(_Line).decode
 _encode = msgspec.json.encode
 
 
 class OpenAIBatch(SimulatedBatch):
-    dialect = SimulatedOpenAI()
-
     def __init__(self, head: RequestHead, order: _CreateRequest, content: bytes, models: Models, files: Files) -> None:
         requests, self._errors = _read_lines(head, order.endpoint, content)
         super().__init__(f"batch_{uuid4().hex}", requests, models)
+        self.dialect = _DIALECTS[order.endpoint]
         self._order = order
         self._files = files
         self._counts = {"total": 0, "completed": 0, "failed": 0}
@@ -112,7 +113,7 @@ class OpenAIBatch(SimulatedBatch):
 
 
 class OpenAIBatches(Endpoints[OpenAIBatch]):
-    dialect = OpenAIBatch.dialect
+    dialect = SimulatedOpenAI()
     cursor = "after"
     max_page = 100
     too_late_status = 409
@@ -142,7 +143,7 @@ def _read_lines(
         except (ValueError, RecursionError) as error:
             errors.append(_Error("invalid_json_line", str(error), number))
             continue
-        call = OpenAIBatch.dialect.read(head, bytes(line.body))
+        call = _DIALECTS[endpoint].read(head, bytes(line.body))
         requests.append((line.custom_id, call))
         if line.custom_id in seen:
             errors.append(_Error("duplicate_custom_id", "The custom_id is not unique.", number, "custom_id"))

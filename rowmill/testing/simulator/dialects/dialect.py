@@ -46,6 +46,10 @@ class SimulatedDialect(ABC):
         """Return the error for a cap that reasoning has used up, or None if this provider has no such error."""
         return None
 
+    def embeddings(self, call: ReceivedCall, vectors: list[bytes], usage: BilledTokens | None) -> HttpReply:
+        """Return the reply that holds these JSON values. Only a dialect that reads calls for embeddings has one."""
+        raise NotImplementedError
+
     @abstractmethod
     def _fill(self, call: ReceivedCall) -> None: ...
 
