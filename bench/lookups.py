@@ -103,12 +103,12 @@ def _one_changed_row(stage, report, rows, repeats):
 
 
 def _edit(pipe, product, name):
-    rows = f"{pipe.source} JOIN {pipe.target} USING (id)"
-    written = f"SELECT count(*) FROM {rows} WHERE product_id = %s AND echo LIKE '%% ' || %s"
+    keys = pipe.value("SELECT array_agg(id) FROM {source} WHERE product_id = %s", product)
+    written = f"SELECT count(*) FROM {pipe.target} WHERE id = ANY(%s) AND echo LIKE '%% ' || %s"
     with pipe.site.connect(autocommit=True) as connection:
         connection.execute("UPDATE products SET name = %s WHERE id = %s", [name, product])
         began = time.perf_counter()
-        while connection.execute(written, [product, name]).fetchone()[0] < REFERRING:
+        while connection.execute(written, [keys, name]).fetchone()[0] < REFERRING:
             require(time.perf_counter() - began < tickets.STALL_SECONDS, "an edit never reached the target")
             time.sleep(0.005)
         return time.perf_counter() - began

@@ -104,6 +104,17 @@ def row_names_in(text: str) -> set[str]:
     return names
 
 
+def fields_under(text: str, name: str) -> set[str]:
+    """Return the fields that an expression reads as `name.field`."""
+    tokens = ["", *_TOKEN.findall(text)]
+    steps = zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False)
+    return {
+        field.strip("`")
+        for previous, first, dot, field in steps
+        if previous != "." and first.strip("`") == name and dot == "." and _is_name(field)
+    }
+
+
 def _is_name(token: str) -> bool:
     return token.startswith("`") or (token.isidentifier() and token not in _KEYWORDS)
 

@@ -9,7 +9,7 @@ from hashlib import sha256
 from registry.db.columns import Column
 from registry.db.statements import as_json, comma_separated, literal, quoted
 from registry.plans.grains import KEY_TYPES, logged
-from registry.plans.plan import Join, Plan, same_key
+from registry.plans.plan import Join, Plan, ancestors, joined_rows, same_key
 
 # Values of other types are logged as text: JSON could not hold them, or would not give them back.
 _LOGGED_AS_JSON = KEY_TYPES | {"float4", "float8"}
@@ -113,13 +113,12 @@ def referring_rows(plan: Plan, via: int, keys: str) -> str:
     """A FROM clause that joins a query of a joined table's keys (`k`) to the rows that now refer to them (`s`)."""
     join = plan.joins[via - 1]
     matches = same_key(join.key, "s", "k") or "true"
-    rows = plan.rows if join.is_lookup else plan.source
-    if join.name not in plan.unindexed_lookups:
-        return f"({keys}) k JOIN {rows} s ON {matches}"
+    if not any(step.name in plan.unindexed_lookups for step in [*ancestors(plan.joins, join), join]):
+        return f"({keys}) k JOIN {plan.rows if join.is_lookup else plan.source} s ON {matches}"
     # The planner expects few keys, and would read the source once for each. A full join cannot be a nested loop.
+    rows = joined_rows(f"(SELECT *, true AS _is_there FROM {plan.source} WHERE EXISTS ({keys}))", plan.joins)
     return (
-        f"(SELECT *, true AS _is_changed FROM ({keys}) k) k"
-        f" FULL JOIN (SELECT *, true AS _is_there FROM {rows} s WHERE EXISTS ({keys})) s ON {matches}"
+        f"(SELECT *, true AS _is_changed FROM ({keys}) k) k FULL JOIN {rows} s ON {matches}"
         " JOIN (SELECT) matched ON coalesce(k._is_changed AND s._is_there, false)"
     )
 

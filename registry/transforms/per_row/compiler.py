@@ -52,7 +52,12 @@ class RowCompiler:
     def _jsonata(self, name: str, text: str) -> Input:
         scope, mentioned = self._scope, jsonata.names_in(text)
         own = scope.source.attributes.keys()
-        # JSONata sees an enrichment as an object under its table's name.
+        for lookup in sorted(filter(scope.has_lookup, mentioned)):
+            for field in sorted(jsonata.fields_under(text, lookup)):
+                if lookup in own:
+                    raise ValueError(f"{lookup!r} is both a column and a lookup; give the lookup another name")
+                scope.attribute(f"{lookup}.{field}")
+        # JSONata sees a joined table as an object under its alias.
         enriched = {label for label in scope.names if label not in own and set(label.rsplit(".", 1)) <= mentioned}
         enriched = {label for label in enriched if scope.own_name(label) == label}
         named = (mentioned & own) | enriched

@@ -81,6 +81,14 @@ def test_names_must_be_plain_and_unambiguous(shop, write):
     assert refusal(shop, write, *many).endswith("lookups: holds 17 items, and the most is 16")
 
 
+def test_a_mistyped_column_in_jsonata_is_refused(shop):
+    inputs = {"both": {"jsonata": "it.name & it.nmae"}}
+    transform = {"prompt": "{{both}}", "inputs": inputs}
+    pipe = shop.pipe(columns=None, source="reviews", lookups={"it": {"table": "products"}}, transform=transform)
+    with pytest.raises(RowmillError, match=r"transform\.inputs\.both: public\.products has no column 'nmae'"):
+        pipe.apply()
+
+
 def test_a_source_that_a_cursor_reads_cannot_look_itself_up(shop, write):
     given = refusal(shop, write, "it: {table: reviews}", expression="it.body", more="capture: {cursor: version}")
     assert given.startswith("p.yaml:6: lookups.it: needs triggers on public.reviews, which a cursor reads")
