@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-system lint chaos bench client lock
+.PHONY: demo test test-system test-live lint chaos bench client lock
 
 demo: $(READY)
 	$(BIN)/rowmill demo $(ARGS)
@@ -13,6 +13,9 @@ test: $(READY)
 
 test-system: $(READY)
 	$(BIN)/pytest -m system -n 2 $(ARGS)
+
+test-live: $(READY)
+	$(BIN)/pytest -m live -rs tests/live $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -37,7 +37,8 @@ def require_offered(settings: Settings, plan: Plan) -> None:
         raise RowmillError("--batch is for a provider's model, and this pipeline runs on the workers")
     if not is_offered(provider := settings.provider(plan.per_row.provider)):
         name = plan.per_row.provider
-        raise RowmillError(f"--batch needs the API of OpenAI or Anthropic, and the provider {name} has {provider.api}")
+        has = provider.api if provider.takes_batches else "none that Rowmill can use"
+        raise RowmillError(f"--batch needs the API of OpenAI or Anthropic, and the provider {name} has {has}")
     if needs_downloads(provider, plan.per_row):
         raise RowmillError("--batch cannot send this provider a document by its URL; keep the PDFs in a bytea column")
 

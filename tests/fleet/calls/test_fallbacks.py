@@ -156,5 +156,5 @@ def test_a_fallback_needs_a_provider_and_under_a_dollar_limit_a_price(priced):
         pipe.apply()
     pipe.edit(budget=None)
     pipe.run()
-    with pytest.raises(RowmillError, match="--max-usd needs the price of claude/unpriced"):
+    with pytest.raises(RowmillError, match="a fallback's dollars need the price of claude/unpriced"):
         pipe.backfill(max_usd=1)

@@ -8,7 +8,7 @@ from statistics import fmean
 from registry.db.database import Transaction
 from registry.db.statements import quoted
 from registry.providers.input_tokens import InputTokens
-from registry.providers.pricing import NANO, Cost, Pricing, dollars
+from registry.providers.pricing import NANO, Cost, Pricing, dollars, price_of
 from registry.queue import chains
 from registry.queue.batches import staging
 from registry.queue.outcomes import Force
@@ -52,6 +52,9 @@ class ChatEstimator(Estimator):
         price = self._priced(self._count(wanted, THOROUGH, limit), force)
         if price.usd is None:
             price.doubts.append(f"dollars need {missing_price(self._settings, self._plan)}")
+        for fallback in self._plan.for_each_model[1:]:
+            if not price_of(self._settings.provider(fallback.question.provider), fallback.question.model):
+                price.doubts.append(f"a fallback's dollars need {missing_price(self._settings, fallback)}")
         if loading := chains.still_loading(self._tx, self._plan):
             price.doubts.append(f"{', '.join(loading)} has yet to write some of the rows that it reads")
         return price
