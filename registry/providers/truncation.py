@@ -19,9 +19,11 @@ _LIKELY_TOKENS = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,3}|\d|[\u0080-\u07ff]{1,4
 _USUAL_BYTES_PER_TOKEN = 5
 # No server has a smaller context by default.
 _SMALLEST_CONTEXT = 2048
-# Ollama keeps a few of a prompt's first tokens, in addition to half of the context.
-_KEPT_TOKENS = 16
-# A prompt that was cut to half of the context had at least twice the reported tokens. This allows for a wrong count.
+# Ollama keeps up to this many of a prompt's first tokens, in addition to half of the context.
+_KEPT_TOKENS = 3
+# A prompt that was cut to half of the context had at least twice the reported tokens, but Rowmill's own count may be
+# too low. A whole prompt can have such a count by chance, which is more likely if any power of two may be the context.
+_CUT_RATIO_IF_KNOWN = 1.2
 _CUT_RATIO = 1.4
 
 _ADVICE = "raise the server's context length and the provider's context_tokens, or send less"
@@ -63,14 +65,18 @@ class ContextGuard:
             reported += cached  # Some gateways leave the cached tokens out.
         if context and reported + output >= context:
             return f"the prompt and the answer filled the model's context of {context:,} tokens; {_ADVICE}"
-        is_cut = self._is_count_of_cut_prompt(reported) and _has_more(_LIKELY_TOKENS, text, int(reported * _CUT_RATIO))
+        ratio = _CUT_RATIO_IF_KNOWN if self._is_half_of_context(reported) else _CUT_RATIO
+        is_cut = self._is_count_of_cut_prompt(reported) and _has_more(_LIKELY_TOKENS, text, int(reported * ratio))
         if is_cut or self._is_too_few(reported, text, has_turns=is_repair or b'"role":"assistant"' in body):
             return f"the server cut the prompt: it counted {reported:,} tokens in {len(text):,} characters; {_ADVICE}"
         return None
 
+    def _is_half_of_context(self, reported: int) -> bool:
+        return self._context is not None and 0 <= reported - self._context // 2 <= _KEPT_TOKENS
+
     def _is_count_of_cut_prompt(self, reported: int) -> bool:
         """Whether a count is just above half of the context, or of any power of two that the context may be."""
-        if self._context and 0 <= reported - self._context // 2 <= _KEPT_TOKENS:
+        if self._is_half_of_context(reported):
             return True
         power_of_two = 1 << max(0, reported.bit_length() - 1)
         return power_of_two >= _SMALLEST_CONTEXT // 2 and reported - power_of_two <= _KEPT_TOKENS

@@ -194,7 +194,7 @@ def deploy_version(
         pipeline = pipeline_updates.deploy_generation(tx, pipeline, generation)
         batches.poll_now(tx, pipeline.id)
         pipeline_updates.lift_budget_blocks(tx, pipeline.id)
-        if pipeline.pause_cause == "statement":
+        if pipeline.pause_cause in ("statement", "reasoning"):
             breaker.close(tx, pipeline)
     return pipeline, compiled
 

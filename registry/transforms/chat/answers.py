@@ -13,7 +13,8 @@ from registry.languages.json_schema.strict import (
 )
 from registry.plans.recipes import Output
 from registry.providers.replies import Reply
-from registry.transforms.per_row.answers import AnswerReader, BadAnswer, Fields, NoAnswer, parse_json
+from registry.transforms.chat.extraction import RepeatedKey, find_answer, refuse_repeated_keys, repeated_key
+from registry.transforms.per_row.answers import AnswerReader, BadAnswer, Fields, NoAnswer
 
 _FORMATS = {"date": "date", "time": "time", "timestamp": "date-time", "timestamptz": "date-time", "uuid": "uuid"}
 
@@ -71,17 +72,29 @@ class ReplyReader(AnswerReader):
     def __init__(self, outputs: Sequence[Output]) -> None:
         super().__init__(outputs)
         self._id_field = _id_field(outputs)
+        self._json_texts = [output.column for output in outputs if output.is_json_text]
 
     def read_reply(self, reply: Reply) -> Fields | NoAnswer:
         """Read the reply to a request for a single row, whether it came live or in a batch."""
+        if reply.ending == "discarded":
+            return NoAnswer("invalid", BadAnswer("it does not follow the schema, or is not valid text"))
         if reply.ending != "whole":
             return NoAnswer(reply.ending)
         try:
-            return self.read(parse_json(reply.text))
+            return self._read_unambiguous(find_answer(reply.text))
         except BadAnswer as error:
             return NoAnswer("invalid", error)
         except Exception as error:
             return NoAnswer("unreadable", error)
+
+    def _read_unambiguous(self, answer: Any) -> Fields:
+        """JSON that is written as a string can repeat a key too. Text that is not JSON is allowed there."""
+        fields = self.read(answer)
+        for name in self._json_texts:
+            for text in fields[name] if isinstance(fields[name], list) else [fields[name]]:
+                if isinstance(text, str):
+                    refuse_repeated_keys(text)
+        return fields
 
     def read_pack_reply(self, reply: Reply, request_hashes: Sequence[str]) -> list[Fields | None]:
         """Read the reply to a pack. Returns each of its requests' answer, or None where it must be asked alone."""
@@ -90,8 +103,13 @@ class ReplyReader(AnswerReader):
 
     def read_pack(self, text: str) -> dict[str, Fields | None]:
         """Return a pack's answers by id. The answer is None if it is invalid, or if its id has two that differ."""
+        has_repeated_key = False
         try:
-            answer = parse_json(text)
+            answer = find_answer(text)
+        except RepeatedKey as error:
+            if error.is_at_top:
+                return {}
+            answer, has_repeated_key = error.parsed, True
         except BadAnswer:
             return {}
         results: Any = answer.get("results") if isinstance(answer, dict) else answer
@@ -99,7 +117,9 @@ class ReplyReader(AnswerReader):
         for result in results if isinstance(results, list) else ():
             id_ = str(result.get(self._id_field)) if isinstance(result, dict) else ""
             try:
-                fields = self.read(result)
+                fields = (
+                    None if has_repeated_key and repeated_key(result) is not None else self._read_unambiguous(result)
+                )
             except Exception:
                 # The row is then asked alone, where `read_reply` reports what went wrong.
                 fields = None

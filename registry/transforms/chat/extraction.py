@@ -35,6 +35,7 @@ class RepeatedKey(BadAnswer):
     def __init__(self, key: str, parsed: Any) -> None:
         super().__init__(f"{key[:100]} is given twice, with different values")
         self.parsed = parsed
+        self.is_at_top = isinstance(parsed, _Contradictory)
 
 
 def find_answer(text: str) -> Any:
@@ -52,6 +53,16 @@ def find_answer(text: str) -> Any:
     if (key := repeated_key(parsed)) is not None:
         raise RepeatedKey(key, parsed)
     return parsed
+
+
+def refuse_repeated_keys(text: str) -> None:
+    """Raise RepeatedKey if the text holds JSON that gives different values for one key."""
+    try:
+        find_answer(text)
+    except RepeatedKey:
+        raise
+    except BadAnswer:
+        pass
 
 
 def repeated_key(parsed: Any) -> str | None:

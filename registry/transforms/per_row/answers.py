@@ -27,10 +27,10 @@ class BadAnswer(ValueError):
 class NoAnswer(Struct, frozen=True):
     """Why a reply holds no valid answer."""
 
-    # refused, cut: the reply's ending
+    # refused, cut, reasoning: the reply's ending
     # invalid:      `error` is a BadAnswer, which the model may be asked to repair
     # unreadable:   `error` is a fault in Rowmill, and asking again would most likely buy the same reply
-    cause: Literal["refused", "cut", "invalid", "unreadable"]
+    cause: Literal["refused", "cut", "reasoning", "invalid", "unreadable"]
     error: Exception | None = None
 
     @property
