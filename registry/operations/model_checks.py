@@ -3,7 +3,6 @@
 The call is a trial of one made-up row. So a worker makes it, with its own key, and within the limits and budgets.
 """
 
-import secrets
 import time
 from typing import Annotated, NamedTuple
 
@@ -81,11 +80,13 @@ def _calls_a_provider(settings: Settings, plan: Plan) -> bool:
 
 def _start(tx: Transaction, settings: Settings, actor: str, pipeline: Pipeline, plan: Plan) -> _Call:
     requests = per_row_transform_of(plan).request_builder(settings)
-    # No stored answer has this text, so the call is really made.
-    texts = requests.made_up_texts(f"ping {secrets.token_hex(4)}")
+    texts = requests.made_up_texts("This text checks the connection.")
+    request_hash = requests.hash(requests.single(texts))
+    # The answer of an earlier check would be used in place of a call.
+    answers.delete(tx, [request_hash])
     trial_id = trials.start(tx, pipeline.id, settings.environment, plan, {"": texts})
     audit.record(tx, actor, pipeline.name, "check_model", model=_model_of(plan))
-    return _Call(pipeline, plan, trial_id, requests.hash(requests.single(texts)))
+    return _Call(pipeline, plan, trial_id, request_hash)
 
 
 def _model_of(plan: Plan) -> str:

@@ -40,6 +40,11 @@ def with_provenance(tx: Transaction, hashes: list[str]) -> dict[str, StoredAnswe
     }
 
 
+def delete(tx: Transaction, hashes: list[str]) -> int:
+    """Delete the stored answers of these requests, and return how many there were."""
+    return tx.run(sql("delete"), hashes=hashes)
+
+
 def stored_since_marked(tx: Transaction, pipeline_id: int, grains_by_hash: Mapping[str, str]) -> dict[str, str]:
     """Return the answers that were stored after their claimed grain was marked.
 

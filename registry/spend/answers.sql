@@ -17,6 +17,9 @@ INSERT INTO rowmill.answers (request_hash, pipeline, answer, provenance)
 SELECT h, %(pipeline)s, a, decode(p, 'base64') FROM json_to_recordset(%(rows)s::json) AS w (h uuid, a text, p text) ORDER BY 1
 ON CONFLICT (request_hash) DO UPDATE SET answer = excluded.answer, provenance = excluded.provenance, answered_at = now();
 
+-- name: delete
+DELETE FROM rowmill.answers WHERE request_hash = ANY(%(hashes)s::uuid[]);
+
 -- name: renew
 UPDATE rowmill.answers SET used_at = now(), spared_until = NULL WHERE ctid = ANY(ARRAY(
     SELECT a.ctid FROM {old_answers}

@@ -1,6 +1,7 @@
 """Building and hashing the request bodies for a row, a pack of rows, a repair or a probe."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 from uuid import uuid4
 
@@ -98,6 +99,12 @@ class Requests(RequestBuilder):
         request = msgspec.json.decode(body)
         attachments.remove_parts(request, lambda part: part.get("type") != "text")
         return _encode(request)
+
+    def made_up_texts(self, text: str) -> list[str]:
+        """A file's input is left empty, which leaves its part out."""
+        form = deepcopy(self._recipe.form)
+        attachments.remove_parts(form, lambda part: part.get("type") != "text")
+        return [text if name in placeholders(form) else "" for name in self.names]
 
     def repair(self, body: bytes, answer: str, problem: str) -> bytes:
         """Return a follow-up to `body` that shows the model its invalid answer and asks for a corrected one."""

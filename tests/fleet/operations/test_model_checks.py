@@ -53,3 +53,12 @@ def test_each_fault_is_named_and_stops_no_other_check(fleet):
 
 def test_without_workers_it_says_so(site):
     assert "the workers make these calls" in site.cli("doctor", "--call", code=1).stdout
+
+
+@pytest.mark.system
+def test_a_pipeline_that_sends_only_an_image_is_checked_without_one(fleet):
+    transform = {"prompt": "Describe it. {{photo}}", "inputs": {"photo": {"column": "body", "as": "image"}}}
+    pipe = fleet.pipe(transform=transform)
+    pipe.apply()
+    assert [checks(fleet)[pipe.model].level for _ in range(2)] == ["ok", "ok"]
+    assert pipe.calls == 2
