@@ -24,7 +24,7 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (pipeline_id, work, positi
     -- A backfill that has rows in the queue or in a batch is waiting for those.
     SELECT p.id, 'backfill', string_agg(concat_ws(' ', b.id, b.phase, md5(b.position::text), b.marked), ',' ORDER BY b.id)
     FROM rowmill.backfills b JOIN rowmill.pipelines p ON p.id = b.pipeline_id
-    WHERE b.finished_at IS NULL AND b.state = 'running' AND {may_backfill}
+    WHERE b.finished_at IS NULL AND b.state = 'running' AND {may_backfill} AND NOT {awaits_first_load}
       AND NOT EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0)
       AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id AND backfill_id = b.id OFFSET 0)
       AND NOT EXISTS (SELECT FROM rowmill.batches WHERE backfill_id = b.id)

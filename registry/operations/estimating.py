@@ -92,6 +92,8 @@ def estimate(
     notes = estimator.notes(price)
     if price.calls and compiled.plan.group:
         notes.append("a group that is not ready is paid for when it is")
+    if compiled.plan.lookups and compiled.plan.recipe.costs_money:
+        notes.append("editing a looked-up value also costs a call for each row that reads it")
     if recurring is None:
         notes.append("the recurring cost needs a time_column, or a day of live calls")
     return Estimate(

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from registry.capture import repeated_keys
-from registry.db.database import Database
+from registry.db.database import Database, Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
-from registry.db.statements import escape_percent
+from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import RowmillError
 from registry.kinds import registered
 from registry.kinds.follow import dry_run
@@ -18,6 +18,7 @@ from registry.kinds.follow.compiler import Compiled
 from registry.kinds.outlines import Sample
 from registry.operations import drafting
 from registry.plans import firings
+from registry.plans.plan import Plan
 from registry.state import pipelines
 from registry.transforms.previews import Note, PreviewColumn, newest_rows
 from registry.transforms.registered import transform_of
@@ -66,11 +67,23 @@ def preview(db: Database, name: str) -> Preview:
             if tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.rows} s WHERE NOT s._has_{n})")):
                 message = f"Some rows have no value in {TableName.parse(join.table)} yet."
                 result.notes.append(Note("info", "Waiting on an enrichment", message))
+        result.notes += _missing_lookup_notes(tx, plan)
         if not result.rows and not tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.source})")):
             result.notes.insert(0, Note("warning", "No data yet", f"{compiled.tables.source.name} has no rows."))
         elif not result.rows:
             result.notes.insert(0, Note("warning", "No matching rows", "No row passes the filter and the sample."))
     return result
+
+
+def _missing_lookup_notes(tx: Transaction, plan: Plan) -> list[Note]:
+    """A note for each lookup that gives nothing for one of the newest rows, as a wrong `on` would."""
+    notes = []
+    for join in plan.lookups:
+        columns = comma_separated(f"s.{quoted(label)}" for label in join.columns)
+        if tx.value(escape_percent(f"SELECT bool_or(num_nonnulls({columns}) = 0) FROM ({newest_rows(plan)}) s")):
+            message = f"For some of the newest rows, every column that is read from {join.alias} is NULL."
+            notes.append(Note("info", "A lookup finds nothing", message))
+    return notes
 
 
 def _setup_notes(compiled: Compiled) -> list[Note]:

@@ -87,6 +87,8 @@ def _table(scope: Scope, name: TableName) -> CatalogTable:
         raise ValueError(f"{name} is this pipeline's own target, so each result would change its own inputs")
     if table is None:
         raise ValueError(scope.catalog.no_such_table(name))
+    if scope.earlier and table.name.sql in (child.table for child in scope.earlier.child_tables):
+        raise ValueError(f"this pipeline writes {table.name}, so each result would change its own inputs")
     facts = table.facts
     if facts.schema == "rowmill":
         raise ValueError("the schema rowmill is Rowmill's own; choose another table")
@@ -111,7 +113,7 @@ def unique_keys(scope: Scope, table: CatalogTable) -> list[list[str]]:
     keys = [index.columns for index in table.indexes if index.unique]
     # A rollup whose keys can be NULL has no index on them until it is first built.
     writer = scope.writer_of(table.name.sql)
-    if writer:
+    if writer and not writer.recipe.is_keyed_by_source:
         keys.insert(0, writer.target_key)
     # A rollup without keys has one row, and a constant for its primary key.
     return [[] if key == [TOTAL_KEY] else key for key in keys]

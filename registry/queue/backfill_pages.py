@@ -23,7 +23,7 @@ from registry.queue.copies import Copies
 from registry.queue.groups import readiness
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__, uses=[pending.sql, readiness.sql])
+sql = Statements(__file__, uses=[lookup_edits.sql, pending.sql, readiness.sql])
 
 _NEXT_PHASE: dict[Phase, Phase] = dict(pairwise(get_args(Phase)))
 # Up to these sizes, sorting a table for each page and counting its rows each take tens of milliseconds.

@@ -10,12 +10,12 @@ FROM rowmill.pipelines reader, unnest(reader.inputs) AS input JOIN (
 GROUP BY 1;
 
 -- name: unsettled
--- Only an upstream pipeline that follows each change is waited for, since a schedule could be a day away. The 0.25 s
+-- Unscanned changes are waited for only if the upstream pipeline has no schedule, which could be a day away. The 0.25 s
 -- allow for one write reaching the two logs at slightly different moments. If the two pipelines have different grains,
 -- all of the upstream pipeline's earlier work is waited for.
 WITH upstream AS MATERIALIZED (
     SELECT p.id, tables.value::boolean AS same_grain,
-           (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id LIMIT 1) AS unscanned_since,
+           (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id AND p.on_change ORDER BY id LIMIT 1) AS unscanned_since,
            least(
                (SELECT min(marked_at) FROM rowmill.claims WHERE pipeline_id = p.id AND attempts = 0),
                (SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' AND not_before <= now()
@@ -24,7 +24,7 @@ WITH upstream AS MATERIALIZED (
                   AND state = 'running' AND kind = 'first_load' AND {may_backfill})
            ) AS unserved_since
     FROM json_each_text(%(tables)s::json) AS tables JOIN rowmill.pipelines p ON p.target = tables.key
-    WHERE p.on_change AND {may_call}
+    WHERE (p.on_change OR NOT tables.value::boolean) AND {may_call}
 )
 SELECT c.grain FROM rowmill.claims c, upstream u
 WHERE c.pipeline_id = %(id)s AND c.grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json))) AND (

@@ -39,5 +39,12 @@ DELETE FROM rowmill.lookup_edits WHERE pipeline_id = %(id)s AND is_started;
 -- name: any_left
 SELECT EXISTS (SELECT FROM rowmill.lookup_edits WHERE pipeline_id = %(id)s);
 
+-- name: awaits_first_load
+-- Exported: whether the backfill `b` is a lookup edit that must wait. It would otherwise pay for the rows of an
+-- unfinished first load without that load's pause, batches and --max-usd.
+(b.kind = 'lookup_edit' AND EXISTS (
+    SELECT FROM rowmill.backfills WHERE pipeline_id = b.pipeline_id AND kind = 'first_load' AND finished_at IS NULL
+));
+
 -- name: purge
 DELETE FROM rowmill.lookup_edits WHERE pipeline_id = %(id)s;

@@ -96,6 +96,7 @@ def test_a_rollup_gives_one_to_many_context_and_is_waited_for(fleet):
     reviews = Reviews(fleet)
     counts = Sales(fleet, columns=None, group_by=["product_id"], measures=[COUNT])
     total = Sales(fleet, columns=None, group_by=[], measures=[COUNT])
+    total.edit(trigger={"kind": "schedule", "cron": "* * * * * *"})
     for rollup in counts, total:
         rollup.edit(source=reviews.fill("@reviews"))
     lookups = {"stats": {"table": counts.target, "on": {"product_id": "id"}}, "total": {"table": total.target}}

@@ -42,6 +42,14 @@ def test_targets_equal_postgresqls_own_query(fleet, seed):
     pick = random.Random(seed)
     reviews = Reviews(fleet, REVIEWS // 2, indexed=seed != 1)
     reviews.sql("ALTER TABLE @reviews DROP CONSTRAINT @reviews_product_id_fkey")
+    if seed == 2:
+        # A partitioned table has row triggers.
+        reviews.sql("""
+            ALTER TABLE @products RENAME TO @few;
+            CREATE TABLE @products (LIKE @few INCLUDING ALL) PARTITION BY RANGE (id);
+            ALTER TABLE @products ATTACH PARTITION @few FOR VALUES FROM (0) TO (5);
+            CREATE TABLE @others PARTITION OF @products DEFAULT
+        """)
     fields = {
         "lookups": LOOKUPS | {"product": {"table": "@products", "on": {"id": "product_id"}}},
         "filter": FILTER,

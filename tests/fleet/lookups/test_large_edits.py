@@ -56,6 +56,24 @@ def test_it_can_be_paused_and_an_edit_that_is_undone_costs_no_more(fleet):
     assert len(model.written) == paid < MOST_LIVE_ROWS // 2
 
 
+def test_it_does_not_pay_for_the_rows_of_a_paused_first_load(fleet):
+    reviews = Reviews(fleet, MANY)
+    model = reviews.pipe({"prompt": "{{product.name}}"}, advanced={"rows_per_scan": 100})
+    model.behave({"fault": "hold"})
+    model.apply()
+    until(lambda: model.stats["held"])
+    backfills.pause(fleet.db, "test", model.name)
+    reviews.sql("UPDATE @products SET name = 'renamed' WHERE id = 1")
+    model.behave()
+    model.release()
+    until(lambda: "lookup_edit" in kinds(model))
+    reviews.sql("UPDATE @reviews SET product_id = 2 WHERE id = 4")
+    until(lambda: 4 in model.written)
+    assert backfills.recent(fleet.db, model.name)[0].rows_total is None, "it has marked nothing"
+    backfills.resume(fleet.db, "test", model.name)
+    reviews.assert_exact(model, echo="concat(p.name)")
+
+
 def test_many_small_edits_stay_live_and_one_edit_of_many_rows_does_not(fleet):
     reviews = Reviews(fleet, 0)
     reviews.sql(f"""
