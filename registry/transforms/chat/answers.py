@@ -88,7 +88,7 @@ class ReplyReader(AnswerReader):
             return NoAnswer("unreadable", error)
 
     def _read_unambiguous(self, answer: Any) -> Fields:
-        """JSON that is written as a string can repeat a key too. Text that is not JSON is allowed there."""
+        """JSON that is written as a string can repeat a key too."""
         fields = self.read(answer)
         for name in self._json_texts:
             for text in fields[name] if isinstance(fields[name], list) else [fields[name]]:

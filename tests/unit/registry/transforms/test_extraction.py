@@ -75,7 +75,7 @@ def test_a_key_that_is_repeated_with_the_same_value_is_no_doubt():
 def test_json_that_is_written_as_a_string_may_not_repeat_a_key_either():
     reader = ReplyReader([Output("facts", "jsonb", Shape("json"))])
     assert reader.read_reply(Reply(json.dumps({"facts": '{"a":1,"a":2}'}), "whole", None)).cause == "invalid"
-    assert reader.read_reply(Reply(json.dumps({"facts": "none"}), "whole", None)) == {"facts": "none"}
+    assert reader.read_reply(Reply(json.dumps({"facts": "[1]"}), "whole", None)) == {"facts": "[1]"}
 
 
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
