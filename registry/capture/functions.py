@@ -128,11 +128,16 @@ class TriggerFunction:
         if not (existing and existing.has_view):
             self._tx.script(sql.script("view", view=view_of(self.name), table=self._writes, id=str(self._pipeline_id)))
         statements = _change_schema(existing, self._placement) if existing else []
-        settings = " ".join(f"SET {name} = {literal(value)}" for name, value in self._settings.items())
+        settings = " ".join(f"SET {name} = {_setting(name, value)}" for name, value in self._settings.items())
         statements.append(
             sql.script("function", function=self.reference, settings=settings, source=literal(self._source()))
         )
         return statements + _change_owner(self.name, self._placement, existing)
+
+
+def _setting(name: str, value: str) -> str:
+    # One literal would name one schema.
+    return comma_separated(map(literal, value.split(", "))) if name == "search_path" else literal(value)
 
 
 def _change_schema(existing: InstalledFunction, placement: _Placement) -> list[str]:

@@ -23,6 +23,11 @@ def as_own_write(pipeline_id: int) -> str:
     return f"SET LOCAL {_WRITER} = '{pipeline_id}'"
 
 
+def is_foreign_write(pipeline_id: int) -> str:
+    """Return a trigger's condition that the write is not the pipeline's own."""
+    return f"pg_catalog.current_setting('{_WRITER}', true) IS DISTINCT FROM '{pipeline_id}'"
+
+
 class TargetTriggers(TableTriggers):
     def __init__(self, tx: Transaction, pipeline_id: int, plan: Plan, child_number: int | None = None) -> None:
         """For a child table, pass its plan from `Plan.of_child_tables`, and its place among those."""
@@ -30,7 +35,7 @@ class TargetTriggers(TableTriggers):
         is_child = child_number is not None
         # A row trigger whose condition is false queues nothing, so Rowmill's own writes stay as fast as they were.
         # Neither trigger fires on a replica, where Rowmill's own writes arrive without that setting.
-        is_foreign = f"pg_catalog.current_setting('{_WRITER}', true) IS DISTINCT FROM '{pipeline_id}'"
+        is_foreign = is_foreign_write(pipeline_id)
         # A row whose new key moves it to another partition shows as a delete and an insert.
         events = "INSERT OR UPDATE OR DELETE" if self._needs_row_triggers or is_child else "UPDATE OR DELETE"
         self._triggers = (

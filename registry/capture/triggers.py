@@ -10,6 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from registry.capture import formats, functions
+from registry.capture.correction_triggers import CorrectionTriggers
 from registry.capture.functions import InstalledFunction, TriggerFunction
 from registry.capture.table_triggers import TableTriggers, Trigger
 from registry.capture.target_triggers import TargetTriggers
@@ -93,6 +94,8 @@ class PipelineTriggers:
         ]
         if isinstance(plan, Plan) and not plan.checks_target:
             self._tables.append(TargetTriggers(tx, pipeline_id, plan))
+            if plan.recipe.is_correctable:
+                self._tables.append(CorrectionTriggers(tx, pipeline_id, plan))
         if isinstance(plan, Plan):
             self._tables += [TargetTriggers(tx, pipeline_id, child, n) for n, child in enumerate(plan.of_child_tables)]
 

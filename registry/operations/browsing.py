@@ -11,6 +11,8 @@ from registry.db.names import TableName
 from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.errors import BadUsage
 from registry.plans import grains
+from registry.queue import corrections, stale_rows
+from registry.queue.stale_rows import StaleReason
 from registry.state import pipelines
 from registry.transforms.previews import MAX_VALUE_BYTES
 from registry.transforms.registered import transform_of
@@ -37,6 +39,9 @@ class TargetRow(Struct, frozen=True):
     target: dict[str, str | None]
     generation: int | None
     is_stale: bool
+    stale_reason: StaleReason | None
+    # The outputs that a person has set.
+    corrected: list[str]
 
 
 def tables(db: Database) -> list[TableInfo]:
@@ -79,6 +84,7 @@ def rows(
             position=comma_separated(f"{column}::text" for column in columns),
             values=comma_separated([texts("t", keys), texts("s", reads), texts("t", outputs)]),
             is_stale=pipeline.is_stale if plan.recipe.costs_money else "false",
+            grain=grains.grain_of_row(plan, "target") if recipe.is_keyed_by_source else "NULL",
             target=plan.target,
             within=f"({comma_separated(columns)}) < ({comma_separated(map(literal, _position(after, len(order))))})"
             if after
@@ -87,15 +93,25 @@ def rows(
             origin=origin,
         )
         selected = tx.tuples(statement, limit=limit)
+        shown = [row[-1] for row in selected]
+        unfinished = stale_rows.among(tx, pipeline.id, plan, shown) if recipe.is_keyed_by_source else {}
+        corrected = corrections.of_grains(tx, pipeline.id, shown) if recipe.is_correctable else {}
 
     def named(names: list[str], values: list[Any]) -> dict[str, Any]:
         return dict(zip(names, values, strict=True))
 
     return [
         TargetRow(
-            as_json(position), named(keys, key), named(reads, source), named(outputs, values), generation, is_stale
+            as_json(position),
+            named(keys, key),
+            named(reads, source),
+            named(outputs, values),
+            generation,
+            is_outdated or grain in unfinished,
+            unfinished.get(grain, "outdated" if is_outdated else None),
+            list(corrected.get(grain, ())),
         )
-        for position, key, source, values, generation, is_stale in selected
+        for position, key, source, values, generation, is_outdated, grain in selected
     ]
 
 

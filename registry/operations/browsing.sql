@@ -9,7 +9,7 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm') AND NOT c.relispartition AND has_table_p
 ORDER BY 1, 2 LIMIT 5000;
 
 -- name: rows
-SELECT ARRAY[{position}], {values}, t._generation, {is_stale} IS TRUE
+SELECT ARRAY[{position}], {values}, t._generation, {is_stale} IS TRUE, {grain}
 FROM (SELECT * FROM {target} t WHERE {within} ORDER BY {order} LIMIT %(limit)s) t LEFT JOIN LATERAL ({origin}) s ON true
 ORDER BY {order};
 

@@ -3,12 +3,12 @@
 from datetime import datetime
 from typing import Any, Literal
 
-import psycopg
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements, escape_percent
 from registry.errors import NotFound, RowmillError
+from registry.operations import keys
 from registry.operations.arguments import PAGE, PageSize
 from registry.plans import grains
 from registry.plans.plan import Grouping
@@ -102,16 +102,7 @@ def _grouping(pipeline: Pipeline) -> Grouping:
 
 def _grain(tx: Transaction, pipeline: Pipeline, key: str) -> str:
     _grouping(pipeline)
-    (part,) = pipeline.deployed.key
-    expression = escape_percent(grains.grain_of_image(pipeline.deployed, "image"))
-    try:
-        statement = f"SELECT {expression} FROM jsonb_build_object(%(column)s::text, %(key)s::text) AS image"
-        grain: str = tx.value(statement, column=part.source, key=key)
-    except (psycopg.DataError, psycopg.IntegrityError, UnicodeError):
-        raise RowmillError(
-            f"{key!r} is not a key of {pipeline.name}: its {part.source} is of type {part.type}"
-        ) from None
-    return grain
+    return keys.grain_of_key(tx, pipeline, key)
 
 
 def _groups(

@@ -156,6 +156,8 @@ class BaseRecipe(Struct, frozen=True):
     is_keyed_by_source: ClassVar[bool]
     # The columns that Rowmill adds to the target for its own use, with their types.
     system_columns: ClassVar[dict[str, str]]
+    # A person may set an output in place of the computed value. The target must have one row for each grain.
+    is_correctable: ClassVar[bool] = False
 
     @property
     def own_key(self) -> list[str]:
@@ -247,6 +249,8 @@ class ChatRecipe(RowRecipe, frozen=True, tag="Question", omit_defaults=True):
     members: MemberSelection | None
     attachments: dict[str, Attachment] = {}
 
+    is_correctable: ClassVar[bool] = True
+
     @property
     def placeholders(self) -> list[str]:
         return placeholders(self.form)
@@ -264,6 +268,7 @@ class PythonRecipe(RowRecipe, frozen=True, tag="Python"):
     provider: ClassVar[str] = "python"
     members: ClassVar[None] = None
     takes_json_inputs: ClassVar[bool] = True
+    is_correctable: ClassVar[bool] = True
 
     @property
     def model(self) -> str:

@@ -27,6 +27,11 @@ def mark_urgent(tx: Transaction, pipeline_id: int, grain: str) -> None:
     tx.run(sql("mark_urgent"), id=pipeline_id, grain=grain)
 
 
+def mark_one(tx: Transaction, pipeline_id: int, grain: str) -> None:
+    """Mark a grain as a change of its row would."""
+    tx.run(sql("mark_one"), id=pipeline_id, grain=grain)
+
+
 def mark_claimed(tx: Transaction, pipeline_id: int) -> None:
     """Mark every grain that a pipeline has in flight. The claims stay."""
     tx.run(sql("mark_claimed"), id=pipeline_id)

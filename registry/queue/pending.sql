@@ -64,6 +64,10 @@ SELECT pipeline_id, grain, live, backfill_id FROM rowmill.claims WHERE pipeline_
 INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, not_before) VALUES (%(id)s, %(grain)s, 'answers', 'epoch')
 {merge_marks};
 
+-- name: mark_one
+INSERT INTO rowmill.pending AS p (pipeline_id, grain) VALUES (%(id)s, %(grain)s)
+{merge_marks};
+
 -- name: mark_written_since
 INSERT INTO rowmill.pending AS p (pipeline_id, grain)
 SELECT %(id)s, {grain} FROM {target} t

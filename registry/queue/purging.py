@@ -2,12 +2,12 @@
 
 from registry.capture import changes, cursors
 from registry.db.database import Transaction
-from registry.queue import claims, dead_letters, lookup_edits, pending, skipped, write_backs
+from registry.queue import claims, corrections, dead_letters, lookup_edits, pending, skipped, write_backs
 from registry.queue.groups import readiness
 
 
 def purge_work(tx: Transaction, pipeline_id: int) -> None:
-    """Delete a pipeline's changes, marks, claims, dead letters, groups and write-backs."""
+    """Delete a pipeline's changes, marks, claims, dead letters, groups, write-backs and corrections."""
     changes.purge(tx, pipeline_id)
     lookup_edits.purge(tx, pipeline_id)
     pending.purge(tx, pipeline_id)
@@ -15,6 +15,7 @@ def purge_work(tx: Transaction, pipeline_id: int) -> None:
     dead_letters.purge(tx, pipeline_id)
     readiness.purge(tx, pipeline_id)
     write_backs.purge(tx, pipeline_id)
+    corrections.purge(tx, pipeline_id)
 
 
 def purge_all(tx: Transaction, pipeline_id: int) -> None:

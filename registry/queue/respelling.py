@@ -8,17 +8,18 @@ from collections.abc import Mapping
 from uuid import uuid4
 
 from registry.capture import cursors
+from registry.capture.target_triggers import as_own_write
 from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.statements import NO_TIME_LIMIT, Statements, as_json, literal, quoted
 from registry.db.widening import converts_losslessly
 from registry.plans import grains
 from registry.plans.plan import KeyPart, Plan, renamed_labels
-from registry.queue import backfills, releases
+from registry.queue import backfills, corrections, releases
 
 sql = Statements(__file__)
 
-_TABLES_WITH_GRAINS = ("pending", "dead_letters", "groups", "skipped")
+_TABLES_WITH_GRAINS = ("pending", "dead_letters", "groups", "skipped", "corrections")
 
 
 def keeps_grains(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
@@ -56,7 +57,7 @@ def follow(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None
         return
     _respell_grains(tx, pipeline_id, plan, earlier)
     if not plan.recipe.is_computed_in_sql and plan.target == earlier.target:
-        _rename_in_target(tx, plan, earlier)
+        _rename_in_target(tx, pipeline_id, plan, earlier)
 
 
 def _label_list(plan: Plan, part: KeyPart) -> list[str]:
@@ -91,7 +92,7 @@ def _respell_grains(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan
             tx.run(sql("put_grains_back", table=table), **parameters)
 
 
-def _rename_in_target(tx: Transaction, plan: Plan, earlier: Plan) -> None:
+def _rename_in_target(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
     """Rename labels in the target's text columns. A column of the enum's own type follows by itself."""
 
     def run(name: str, column: str, renames: Mapping[str, str]) -> None:
@@ -107,6 +108,9 @@ def _rename_in_target(tx: Transaction, plan: Plan, earlier: Plan) -> None:
             run("rename", part.target, {prefix + new: new for new in renames.values()})
     for output in plan.per_row.outputs:
         if renames := _renames(plan, earlier, output.type):
+            corrections.rename_labels(tx, pipeline_id, output.column, renames)
             held = tx.value(sql("column_type"), target=plan.target, column=output.column)
             if held in ("text", "text[]"):
+                # Otherwise each renamed value would be recorded as a correction.
+                tx.script(as_own_write(pipeline_id))
                 run("rename_elements" if output.shape.array else "rename", output.column, renames)

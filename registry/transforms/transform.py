@@ -16,12 +16,15 @@ from registry.errors import Problem, RowmillError
 from registry.planning import targets
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables
+from registry.plans import grains
 from registry.plans.plan import KeyPart, Plan
 from registry.plans.recipes import Recipe
 from registry.settings.model import Settings
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
+from registry.transforms import explanations
 from registry.transforms.estimates.estimator import Estimator
+from registry.transforms.explanations import Derivation, WrittenRow
 from registry.transforms.previews import TransformPreview
 from registry.transforms.verification import DifferenceKind
 
@@ -110,7 +113,7 @@ class Transform(ABC):
         """Indexed columns of the target, never NULL, by which its rows can be listed a page at a time."""
         return self.plan.target_key
 
-    # Previewing, estimating and verifying. None of these writes anything or pays for anything.
+    # Previewing, estimating, verifying and explaining. None of these writes anything or pays for anything.
 
     @abstractmethod
     def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
@@ -136,6 +139,16 @@ class Transform(ABC):
         It is called only if the plan writes back.
         """
         raise NotImplementedError
+
+    def written_row(self, tx: Transaction, pipeline: Pipeline, grain: str) -> WrittenRow | None:
+        """What the target holds for a grain. It is called only if the recipe `is_keyed_by_source`."""
+        return explanations.written_row(tx, pipeline, grains.has_grain(self.plan, "target", "c.grain"), grain)
+
+    def explain(
+        self, tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow | None
+    ) -> Derivation:
+        """How the grain's result follows from its inputs. `pipeline` must carry this plan."""
+        return Derivation("sql", expressions={formula.column: formula.sql for formula in self.recipe.formulas})
 
     # Computing
 

@@ -21,6 +21,7 @@ from rowmill.cli import (
     fleet,
     groups,
     reports,
+    review,
     runs,
     tokens,
 )
@@ -28,7 +29,7 @@ from rowmill.cli.terminal import tell
 from rowmill.gateway import failures
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
-for commands in (fleet, declarations, control, reports, costs, files):
+for commands in (fleet, declarations, control, reports, review, costs, files):
     app.add_typer(commands.app)
 app.add_typer(runs.start)
 app.add_typer(runs.app, name="runs")

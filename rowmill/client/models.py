@@ -63,6 +63,7 @@ class Flow(Struct, frozen=True):
     reads: list[str]
     writes: list[str]
     starts: list[str]
+    writes_back: list[str]
 
 
 class AuditEntry(Struct, frozen=True):
@@ -385,6 +386,8 @@ class TargetRow(Struct, frozen=True):
     target: dict[str, str | None]
     generation: int | None
     is_stale: bool
+    stale_reason: Literal["waiting", "failed", "outdated"] | None
+    corrected: list[str]
 
 
 class Point(Struct, frozen=True):
@@ -457,6 +460,73 @@ class ModelCheck(Struct, frozen=True):
     reasoning_tokens: int | None
     usd: float | None
     price_source: str | None
+
+
+class CorrectedOutput(Struct, frozen=True):
+    key: Any
+    column: str
+    value: Any
+    model_value: Any
+    corrected_by: str
+    corrected_at: datetime | None
+    needs_review: bool
+    inputs_changed_at: datetime | None
+    position: str
+
+
+class RowFailure(Struct, frozen=True):
+    id: int
+    stage: Literal["members", "request", "call", "validate", "map", "write"]
+    error: str
+    raw_answer: str | None
+    failed_at: datetime
+    is_discarded: bool
+
+
+class Explanation(Struct, frozen=True):
+    name: str
+    key: Any
+    state: Literal[
+        "up_to_date",
+        "outdated",
+        "waiting",
+        "over_budget",
+        "dead_letter",
+        "filtered_out",
+        "sampled_out",
+        "skipped",
+        "deleted",
+    ]
+    reason: str
+    inputs: dict[str, Any]
+    outputs: dict[str, Any] | None
+    is_stale: bool
+    stale_reason: Literal["waiting", "failed", "outdated"] | None
+    answered_by: Literal["model", "fallback", "student", "person", "function", "sql"] | None
+    generation: int | None
+    written_at: datetime | None
+    expressions: dict[str, str] | None
+    request: Any
+    is_request_exact: bool
+    answer: Any
+    answered_at: datetime | None
+    asked: str | None
+    model: str | None
+    request_id: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    usd: float | None
+    latency_ms: int | None
+    rows_in_call: int | None
+    corrections: list[CorrectedOutput]
+    dead_letter: RowFailure | None
+    notes: list[str]
+
+
+class ClearedCorrections(Struct, frozen=True):
+    key: Any
+    columns: list[str]
+    restored: dict[str, Any] | None
 
 
 class DeadLetterEntry(Struct, frozen=True):

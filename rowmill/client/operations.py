@@ -14,6 +14,7 @@ CURSORS = {
     "audit_of": PageCursor(argument="before", field="id"),
     "statuses": PageCursor(argument="after", field="name"),
     "rows": PageCursor(argument="after", field="position"),
+    "corrections": PageCursor(argument="after", field="position"),
     "dead_letters": PageCursor(argument="before", field="id"),
     "backfills": PageCursor(argument="before", field="id"),
     "groups": PageCursor(argument="after", field="key"),
@@ -330,6 +331,54 @@ class Operations(ApiTransport):
         """Make one small paid call to each deployed pipeline's model and fallbacks. No row is sent."""
         result: list[models.ModelCheck] = self.call(
             "POST", "/doctor/calls", {"timeout": timeout}, list[models.ModelCheck]
+        )
+        return result
+
+    def explain(self, name: str, key: str | int) -> models.Explanation:
+        """Explain one row or group: its inputs, request, answer, model and cost, or why it has no result."""
+        result: models.Explanation = self.call(
+            "GET", "/pipelines/{name}/explain", {"name": name, "key": key}, models.Explanation
+        )
+        return result
+
+    def redo(self, name: str, key: str | int, *, timeout: float = 60) -> models.Explanation:
+        """Ask the model about one row or group again, which costs a call, and explain the result. Corrections stay."""
+        result: models.Explanation = self.call(
+            "POST", "/pipelines/{name}/redo", {"name": name, "key": key, "timeout": timeout}, models.Explanation
+        )
+        return result
+
+    def corrections(
+        self, name: str, *, needs_review: bool = False, after: str | None = None, limit: int = 1000
+    ) -> list[models.CorrectedOutput]:
+        """List corrections by key as text, or only those whose inputs have changed. `after` is the last `position`."""
+        result: list[models.CorrectedOutput] = self.call(
+            "GET",
+            "/pipelines/{name}/corrections",
+            {"name": name, "needs_review": needs_review, "after": after, "limit": limit},
+            list[models.CorrectedOutput],
+        )
+        return result
+
+    def correct(self, name: str, key: str | int, values: dict[str, Any]) -> list[models.CorrectedOutput]:
+        """Set outputs of one row or group, by column. They are checked like a model's, and no model overwrites them."""
+        result: list[models.CorrectedOutput] = self.call(
+            "POST",
+            "/pipelines/{name}/corrections",
+            {"name": name, "key": key, "values": values},
+            list[models.CorrectedOutput],
+        )
+        return result
+
+    def clear_correction(
+        self, name: str, key: str | int, *, columns: list[str] | None = None
+    ) -> models.ClearedCorrections:
+        """Remove a row's corrections, or those of some columns, and restore the model's values. That costs no call."""
+        result: models.ClearedCorrections = self.call(
+            "POST",
+            "/pipelines/{name}/corrections/clear",
+            {"name": name, "key": key, "columns": columns},
+            models.ClearedCorrections,
         )
         return result
 

@@ -93,6 +93,14 @@ ROUTES = [
     Route("fleet", "GET /fleet", "overview.overview", "operator"),
     Route("doctor", "GET /doctor", "doctor.examine", "operator", is_slow=True),
     Route("call_models", "POST /doctor/calls", "model_checks.call_models", "operator", is_slow=True),
+    # Single rows. A key may hold any text, so it is no part of a path.
+    Route("explain", f"GET {_PIPELINE}/explain", "explaining.explain", "reviewer"),
+    Route("redo", f"POST {_PIPELINE}/redo", "explaining.redo", "reviewer", is_slow=True),
+    Route(
+        "corrections", f"GET {_PIPELINE}/corrections", "correcting.page", "reviewer", PageCursor("after", "position")
+    ),
+    Route("correct", f"POST {_PIPELINE}/corrections", "correcting.correct", "reviewer"),
+    Route("clear_correction", f"POST {_PIPELINE}/corrections/clear", "correcting.clear", "reviewer"),
     # Dead letters
     Route("dead_letters", f"GET {_PIPELINE}/dead-letters", "dead_letters.page", "operator", _BY_ID),
     Route("requeue", f"POST {_PIPELINE}/dead-letters/requeue", "dead_letters.requeue", "operator"),
@@ -104,7 +112,7 @@ ROUTES = [
     Route("pause_backfill", f"POST {_PIPELINE}/backfills/pause", "backfills.pause", "admin"),
     Route("resume_backfill", f"POST {_PIPELINE}/backfills/resume", "backfills.resume", "admin"),
     Route("cancel_backfill", f"POST {_PIPELINE}/backfills/cancel", "backfills.cancel", "admin", is_slow=True),
-    # Groups. A key may hold any text, so it is no part of a path.
+    # Groups
     Route("groups", f"GET {_PIPELINE}/groups", "groups.page", "operator", PageCursor("after", "key")),
     Route("group", f"GET {_PIPELINE}/group", "groups.show", "operator"),
     Route("evaluate_group", f"POST {_PIPELINE}/groups/evaluate", "groups.evaluate", "admin"),

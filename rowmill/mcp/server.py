@@ -42,6 +42,12 @@ _TOOLS = {
     "get_run": "show_run",
     "cancel_run": "cancel_run",
     "get_status": "status",
+    "list_rows": "rows",
+    "explain_row": "explain",
+    "redo_row": "redo",
+    "correct_row": "correct",
+    "clear_correction": "clear_correction",
+    "list_corrections": "corrections",
     "list_dead_letters": "dead_letters",
     "requeue_dead_letters": "requeue",
 }

@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 # A module is a .py file and the .sql file beside it.
 OWNERS = {
     "registry/capture/changes": ["changes"],
+    "registry/capture/correction_triggers": ["unwatched_targets"],
     "registry/capture/cursors": ["cursors", "seen"],
     "registry/deployment/stalls": ["stalls"],
     "registry/kinds/follow/written_columns": ["written_columns"],
@@ -18,11 +19,13 @@ OWNERS = {
     "registry/queue/batches/batches": ["batches"],
     "registry/queue/batches/requests": ["batched"],
     "registry/queue/claims": ["claims"],
+    "registry/queue/corrections": ["corrections"],
     "registry/queue/dead_letters": ["dead_letters"],
     "registry/queue/groups/readiness": ["groups"],
     "registry/queue/lookup_edits": ["lookup_edits"],
     "registry/queue/pending": ["pending"],
     "registry/queue/skipped": ["skipped"],
+    "registry/queue/stale_rows": ["stale_row_queries"],
     "registry/queue/target_checks": ["target_checks", "target_checksums"],
     "registry/queue/trials": ["trial_rows", "trials"],
     "registry/queue/write_backs": ["write_backs"],

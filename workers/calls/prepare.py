@@ -65,6 +65,7 @@ def read_rows(db: Database, claimed: Claimed, max_bytes: int) -> ReadRows:
     with db.transaction() as tx:
         unsettled = chains.unsettled(tx, prepared.pipeline, claimed.claims)
         read = prepared.triage.read(tx, claimed.claims, max_bytes)
+        prepared.settler.before_calls(tx, claimed.claims)
     requests: list[Request] = []
     outcomes: list[Outcome] = []
     extra_bytes = 0

@@ -4,7 +4,7 @@ from registry.capture import cursors
 from registry.db.database import Transaction
 from registry.plans import firings, images
 from registry.plans.plan import Plan
-from registry.queue import backfills, purging, releases, respelling, skipped, target_checks
+from registry.queue import backfills, purging, releases, respelling, skipped, stale_rows, target_checks
 from registry.queue.groups import readiness
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
@@ -19,6 +19,7 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     earlier = pipeline.plan
     if earlier:
         _carry_grains_over(tx, pipeline, plan, earlier)
+    stale_rows.follow_plan(tx, pipeline.id, plan)
     if plan == earlier:
         return pipeline
     if earlier is None or plan.schedule != earlier.schedule:

@@ -50,5 +50,49 @@ CREATE TABLE rowmill.unwatched_targets (
 INSERT INTO rowmill.unwatched_targets
 SELECT id, 'infinity' FROM rowmill.pipelines WHERE provider IS NOT NULL AND started_at IS NOT NULL;
 
--- Each model pipeline's plan is compiled again, which puts the trigger for corrections on its target.
-UPDATE rowmill.pipelines SET contract_digest = NULL WHERE provider IS NOT NULL;
+-- See registry/queue/stale_rows.py.
+CREATE TABLE rowmill.stale_row_queries (
+    pipeline_id integer PRIMARY KEY REFERENCES rowmill.pipelines ON DELETE CASCADE,
+    query text NOT NULL,
+    search_path name[] NOT NULL
+);
+
+-- Runs a target's query with the fleet's rights and formats. It returns where the rows lie and not their keys, so a
+-- caller learns nothing of a row that row-level security hides.
+CREATE FUNCTION rowmill.stale_row_places(target regclass)
+RETURNS TABLE (table_id oid, place tid, reason text, since timestamptz)
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
+SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET bytea_output = 'hex'
+SET standard_conforming_strings = on SET row_security = off SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    stored rowmill.stale_row_queries;
+BEGIN
+    IF NOT has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), target, 'SELECT') THEN
+        RAISE insufficient_privilege USING MESSAGE = 'permission denied for table ' || target;
+    END IF;
+    SELECT q.* INTO stored FROM rowmill.stale_row_queries q JOIN rowmill.pipelines p ON p.id = q.pipeline_id
+    WHERE parse_ident(p.target) = (pg_identify_object_as_address('pg_class'::regclass, stale_row_places.target, 0)).object_names;
+    IF NOT FOUND THEN
+        RAISE wrong_object_type USING MESSAGE = target || ' is not the target of a deployed enrichment',
+            HINT = '`rowmill status` tells whether any other pipeline is up to date.';
+    END IF;
+    PERFORM set_config('search_path', string_agg(quote_ident(name), ', '), true)
+    FROM unnest(stored.search_path || 'pg_temp'::name) AS name;
+    RETURN QUERY EXECUTE 'SELECT tableoid, ctid, reason, since FROM (' || stored.query || ') stale';
+END $$;
+
+-- For SQL readers: SELECT * FROM rowmill.stale_rows(NULL::ticket_labels). It reads the target with the caller's rights.
+CREATE FUNCTION rowmill.stale_rows(target anyelement) RETURNS TABLE (target_row anyelement, reason text, since timestamptz)
+LANGUAGE plpgsql STABLE ROWS 100 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    table_id regclass := (SELECT nullif(typrelid, 0) FROM pg_type WHERE oid = pg_typeof(target));
+BEGIN
+    IF table_id IS NULL THEN
+        RAISE wrong_object_type USING MESSAGE = 'name the target as a type, as in rowmill.stale_rows(NULL::ticket_labels)';
+    END IF;
+    RETURN QUERY EXECUTE 'SELECT (t.*)::' || table_id || ', s.reason, s.since FROM rowmill.stale_row_places($1) s JOIN '
+        || table_id || ' t ON t.ctid = s.place AND t.tableoid = s.table_id' USING table_id;
+END $$;
+
+-- Each plan is compiled again, which stores its query and puts the trigger for corrections on its target.
+UPDATE rowmill.pipelines SET contract_digest = NULL WHERE plan IS NOT NULL;

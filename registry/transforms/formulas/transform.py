@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from registry.db.database import Transaction
+from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.statements import comma_separated, quoted
 from registry.declarations.follow import Declaration
 from registry.planning.groupings import compile_selection
@@ -15,7 +16,8 @@ from registry.queue import differences
 from registry.settings.model import Settings
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
-from registry.transforms import previews, verification
+from registry.transforms import explanations, previews, verification
+from registry.transforms.explanations import Derivation, WrittenRow
 from registry.transforms.formulas import refresh, writer
 from registry.transforms.formulas.compiler import compile_formulas
 from registry.transforms.previews import PreviewColumn, TransformPreview
@@ -51,15 +53,35 @@ class FormulaTransform(Transform):
         plan = self.plan
         fresh_grain = grains.grain_of_values(plan, [f"f.k{n}" for n in range(len(plan.key))])
         fresh = f"SELECT {fresh_grain} AS grain, f.* FROM ({writer.query(plan, self.recipe)}) f"
-        differs = " OR ".join(
-            differs_beyond_rounding(output, f"t.{quoted(output.column)}", f"f.v{n}")
-            for n, output in enumerate(self.recipe.outputs)
-        )
-        for page in verification.pages(tx, differences.by_grain(plan, fresh, differs), pipeline.id):
+        for page in verification.pages(tx, differences.by_grain(plan, fresh, self._differs()), pipeline.id):
             yield from ((kind, grains.key_of(plan, grain)) for kind, grain in page)
 
     def outdated(self, tx: Transaction, settings: Settings, pipeline: Pipeline, keys: Sequence[str]) -> set[str]:
         return set(writer.FormulaWriter(tx, pipeline, self.recipe).outdated(keys))
+
+    def explain(
+        self, tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow | None
+    ) -> Derivation:
+        """The target keeps no hash of the inputs, so the row is computed again and compared."""
+        plan, derivation = self.plan, super().explain(tx, settings, pipeline, grain, row)
+        derivation.inputs = explanations.source_values(tx, plan, grain)
+        fresh = writer.query(plan, self.recipe, grains.has_grain(plan, "source", "c.grain"))
+        in_target = grains.has_grain(plan, "target", "c.grain")
+        differing = f"SELECT true FROM ({fresh}) f, {plan.target} t WHERE {in_target} AND ({self._differs()})"
+        try:
+            with tx.savepoint():
+                derivation.have_inputs_changed = bool(explanations.for_grain(tx, differing, grain))
+        except ROW_ERRORS as error:
+            derivation.have_inputs_changed = True
+            derivation.notes.append(f"Its expressions fail: {server_message(error)}")
+        return derivation
+
+    def _differs(self) -> str:
+        """The condition that the target's row `t` differs from the freshly computed row `f`."""
+        return " OR ".join(
+            differs_beyond_rounding(output, f"t.{quoted(output.column)}", f"f.v{n}")
+            for n, output in enumerate(self.recipe.outputs)
+        )
 
     def refresh(self, tx: Transaction, pipeline: Pipeline, lease: Lease) -> Refreshed:
         formula_writer = writer.FormulaWriter(tx, pipeline, self.recipe)

@@ -14,9 +14,10 @@ from registry.plans.plan import Plan
 from registry.plans.recipes import ANSWERED_BY
 from registry.queue import settlement
 from registry.queue.copies import Copies
-from registry.queue.outcomes import FOREIGN_ROW, Dead, Keep, Leave, Outcome, Remove, Write, of_type
+from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Keep, Leave, Outcome, Remove, Write, of_type
 from registry.queue.rows import target_pieces
 from registry.state.pipelines import Pipeline
+from registry.transforms.per_row.corrected_writes import CorrectedWriter
 
 sql = Statements(__file__)
 
@@ -37,7 +38,7 @@ class Settler:
             "write",
             target=plan.target,
             key=comma_separated(quoted(part.target) for part in plan.key),
-            key_values=_key_values(plan),
+            key_values=key_values(plan),
             outputs=comma_separated(outputs),
             values=comma_separated(f"w.v{n}" for n in range(len(outputs))),
             definitions=comma_separated(f"v{n} {type_}" for n, type_ in enumerate(types.values())),
@@ -47,6 +48,7 @@ class Settler:
         )
         target = target_pieces(plan, has_target=True)
         self._copies = Copies(pipeline)
+        self._corrected_writer = CorrectedWriter(pipeline, self._change_target) if plan.recipe.is_correctable else None
         self._foreign = sql("foreign", **target)
         self._remove = sql("remove", **target)
         self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
@@ -56,11 +58,16 @@ class Settler:
 
         A write that the target refuses becomes a dead letter.
         """
-        ended = self._change_target(tx, outcomes)
+        ended = (self._corrected_writer or self._change_target)(tx, outcomes)
         if self._copies:
             ended = self._mend_copies(tx, ended)
         settlement.settle(tx, self._pipeline, ended)
         return ended
+
+    def before_calls(self, tx: Transaction, claims: Sequence[Claim]) -> None:
+        """Do what must be done while the answers that these rows were written from are still stored."""
+        if self._corrected_writer:
+            self._corrected_writer.before_new_answers(tx, claims)
 
     def _mend_copies(self, tx: Transaction, outcomes: list[Outcome]) -> list[Outcome]:
         """Bring the copies of the rows that were not written in line too. Somebody may have changed either side."""
@@ -135,7 +142,7 @@ class Settler:
         return [refused.get(outcome.claim.grain, outcome) for outcome in outcomes]
 
 
-def _key_values(plan: Plan) -> str:
+def key_values(plan: Plan) -> str:
     """Return SQL that selects the target key of the grain `w.g`.
 
     A row's key is read from the source, so a row that was deleted during its call leaves no orphan. A group's column

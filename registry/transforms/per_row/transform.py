@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from registry.db.database import Transaction
 from registry.plans import grains
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
-from registry.transforms.per_row import verify
+from registry.transforms.explanations import AnsweredBy, Derivation, WrittenRow
+from registry.transforms.per_row import explanation, verify
 from registry.transforms.per_row.calls import CallFormat
 from registry.transforms.per_row.requests import RequestBuilder
 from registry.transforms.per_row.settlement import Settler
@@ -20,6 +21,8 @@ from registry.transforms.verification import DifferenceKind
 
 class PerRowTransform(Transform):
     """Supplies the executor's parts. The defaults suit a transform that writes one target row for each grain."""
+
+    answered_by: ClassVar[AnsweredBy] = "model"
 
     @abstractmethod
     def request_builder(self, settings: Settings) -> RequestBuilder:
@@ -42,6 +45,19 @@ class PerRowTransform(Transform):
 
     def settler(self, pipeline: Pipeline) -> Settler:
         return Settler(pipeline)
+
+    def explain(
+        self, tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow | None
+    ) -> Derivation:
+        recipe, requests = self.plan.per_row, self.request_builder(settings)
+        derivation, asked_requests = Derivation(self.answered_by, asked=f"{recipe.provider}/{recipe.model}"), requests
+        if fallback := row and row.system.get("_answered_by"):
+            derivation.answered_by, derivation.asked = "fallback", fallback
+            if fallback in self.plan.fallbacks:
+                plan = self.plan.with_fallback(self.plan.fallbacks.index(fallback) + 1)
+                asked_requests = type(self)(plan).request_builder(settings)
+        explanation.explain(tx, settings, pipeline, grain, row, derivation, requests=asked_requests, declared=requests)
+        return derivation
 
     def differences(
         self, tx: Transaction, settings: Settings, pipeline: Pipeline

@@ -29,6 +29,7 @@ class PythonTransform(PerRowTransform):
     declared_as = "python"
     recipe_type = PythonRecipe
     recipe: PythonRecipe
+    answered_by = "function"
 
     @classmethod
     def compile(cls, scope: Scope, declaration: Declaration) -> CompiledRecipe:

@@ -1,0 +1,2 @@
+-- name: what_to_check
+SELECT {exist}, {unwatched_until} IS NOT NULL;
