@@ -40,7 +40,7 @@ WHERE (environment <> %(environment)s) IS NOT TRUE AND EXISTS (
 );
 
 -- name: due_tasks
--- The batches, trials and runs that need a worker and have no lease. A run must not read its sources before they are
+-- The batches, trials, upkeeps and runs that need a worker and have no lease. A run must not read its sources before they are
 -- captured, or it could miss a change for good.
 SELECT * FROM (
     SELECT 'batch'::rowmill.lease_kind AS kind, id AS subject_id, NULL::integer AS pipeline_id, NULL AS environment
@@ -48,6 +48,9 @@ SELECT * FROM (
     UNION ALL
     SELECT 'trial', id, pipeline_id, environment FROM rowmill.trials t WHERE error IS NULL AND expires_at > now()
       AND EXISTS (SELECT FROM rowmill.trial_rows WHERE trial_id = t.id AND not_before <= now())
+    UNION ALL
+    SELECT 'upkeep', pipeline_id, pipeline_id, NULL FROM rowmill.upkeep
+    WHERE due_at <= now() AND (SELECT active FROM rowmill.pipelines WHERE id = pipeline_id)
     UNION ALL
     SELECT 'run', r.id, p.id, CASE WHEN NOT r.dry_run THEN p.environment END
     FROM (SELECT DISTINCT pipeline_id FROM rowmill.runs WHERE finished_at IS NULL) busy, LATERAL (

@@ -9,7 +9,7 @@ from registry.db.expiry import ROWS_AT_ONCE
 from registry.queue import backfills, dead_letters, trials
 from registry.queue.batches import requests
 from registry.runs import runs
-from registry.spend import reservations, token_stats
+from registry.spend import reservations, token_stats, vectors
 from registry.state import access, audit, processes, progress, samples
 
 
@@ -30,6 +30,7 @@ def expire(db: Database) -> bool:
         partial(runs.expire, age=run_age),
         partial(runs.blank_newest, age=run_age),
         trials.expire,
+        vectors.expire,
         samples.expire,
         access.expire_sessions,
         processes.expire,

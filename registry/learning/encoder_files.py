@@ -67,7 +67,7 @@ def fetch(encoder: PinnedEncoder, file: str) -> Path:
     if not encoder.is_folder:
         return _download(encoder.source, encoder.revision, file)
     if _Folder(Path(encoder.source)).revision(encoder.weights) != encoder.revision:
-        raise RowmillError(f"the model in {encoder.source} has changed; put it back, or apply the pipeline again")
+        raise RowmillError(f"the model in {encoder.source} has changed; put it back, and give a new model a new folder")
     return Path(encoder.source, file)
 
 

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from registry.db.database import Database, Transaction
 from registry.errors import RowmillError
+from registry.spend import vectors
 from registry.state import audit, pipelines
 
 
@@ -24,6 +25,7 @@ def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False)
         count: int = (
             tx.value(f"SELECT count(*) {chosen}", name=name) if dry_run else tx.run(f"DELETE {chosen}", name=name)
         )
+        count += vectors.count(tx, name) if dry_run else vectors.purge(tx, name)
         if not count:
             pipelines.named(tx, name)
         elif not dry_run:

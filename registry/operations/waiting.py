@@ -195,6 +195,8 @@ def _check_barrier(db: Database, name: str, barrier: Barrier, may_be_disabled: b
             and last.state in ("failed", "cancelled")
         ):
             raise RowmillError(f"run {last.id} of {name} ended as {last.state}: {last.message}")
+        if not passed and (obstacle := tx.value(sql("upkeep_obstacle"), id=pipeline.id)):
+            raise RowmillError(f"{name}: {obstacle}")
         if not passed and (halted := tx.tuples(sql("halted_backfills"), id=pipeline.id)):
             kind, backfill_state, why = halted[0]
             advice = "" if backfill_state == "running" or "`" in why else f"; run `rowmill backfill resume {name}`"

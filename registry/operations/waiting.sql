@@ -26,6 +26,8 @@ SELECT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND started_at <= %(before)s
       AND (state = 'running' OR kind <> 'requested')
 ) OR EXISTS (
+    SELECT FROM rowmill.upkeep WHERE pipeline_id = %(id)s AND is_awaited
+) OR EXISTS (
     SELECT FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL AND queued_at <= %(before)s
 ) OR EXISTS (
     SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND live AND marked_at <= %(before)s
@@ -41,11 +43,14 @@ SELECT EXISTS (
     )
 );
 
+-- name: upkeep_obstacle
+SELECT obstacle FROM rowmill.upkeep WHERE pipeline_id = %(id)s AND is_awaited;
+
 -- name: uncopied
 SELECT EXISTS (SELECT FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND marked_at <= %(before)s);
 
 -- name: has_calls_out
-SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now())
+SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now() AND kind <> 'upkeep')
     OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s);
 
 -- name: halted_backfills

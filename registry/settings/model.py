@@ -104,6 +104,9 @@ class Provider(Document):
     takes_batches: bool = True
     batch_discount: Annotated[Real, Field(ge=0, le=1)] = 0.5
     max_batch_requests: Count | None = None
+    # How embeddings are asked for. By default it is `ollama` for a provider with Ollama's name or port, else `base64`.
+    embeddings: Literal["base64", "float", "ollama"] | None = None
+    max_embedding_texts: Annotated[Whole, Field(ge=1, le=2048)] | None = None
     budget: Budget = Budget()
     prices: dict[str, ModelPrice] = Field(default_factory=dict)
     # The company whose built-in prices apply. By default it is the one that owns `base_url`.

@@ -23,7 +23,7 @@ OFFER_SECONDS = 2
 # run:     a run of a SQL pipeline, or a job's steps until one has to wait
 # scan:    a page of a pipeline's change log, and of its backfills
 # catalog: bringing a pipeline's plan and triggers in line with the catalog
-LeaseKind = Literal["chunk", "refresh", "batch", "trial", "run", "scan", "catalog"]
+LeaseKind = Literal["chunk", "refresh", "batch", "trial", "run", "scan", "catalog", "upkeep"]
 
 
 class Offer(NamedTuple):

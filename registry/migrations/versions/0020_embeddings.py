@@ -1,4 +1,4 @@
-"""Embeddings."""
+"""Keep the vectors that are in no target, and schedule the upkeep of targets."""
 
 from pathlib import Path
 

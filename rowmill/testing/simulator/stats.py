@@ -9,7 +9,7 @@ import msgspec
 
 BatchStatus = Literal["validating", "failed", "in_progress", "completed", "expired", "cancelling", "cancelled"]
 
-_TALLIES = ("requests", "batches", "batched", "repeats", "limited_tokens")
+_TALLIES = ("requests", "batches", "batched", "repeats", "texts", "limited_tokens")
 
 
 class Load:

@@ -16,9 +16,8 @@ from registry.transforms.chat.caps import is_known_to_reason
 from registry.transforms.chat.estimates.demand import RequestDemand
 from registry.transforms.chat.requests import Requests
 from registry.transforms.estimates.ranges import Range, around, exactly, summed
+from registry.transforms.per_row.provider_estimator import TOKENS_PER_BYTE
 
-# English prose has about four bytes a token. Code, numbers and most other scripts have fewer.
-_TOKENS_PER_BYTE = Range(1 / 6, 1 / 4, 1 / 2)
 _CHOICE, _TEXT, _STRUCTURE = Range(1, 3, 16), Range(1, 40, 400), Range(1, 60, 600)
 # Of the room that the default cap leaves for it.
 _REASONING_SHARE = Range(0, 0.1, 1)
@@ -39,11 +38,11 @@ def input_tokens(
     envelope = (requests.fixed_bytes - fixed_text) * demand.calls
     size = demand.bytes
     text = Range(
-        max(1 / _TOKENS_PER_BYTE.low, min(fixed_text * demand.calls, size.low), size.low - envelope),
+        max(1 / TOKENS_PER_BYTE.low, min(fixed_text * demand.calls, size.low), size.low - envelope),
         size.expected,
         size.high,
     )
-    return text * _TOKENS_PER_BYTE + Range(0, wrapping / 2, wrapping) * demand.calls + demand.file_tokens
+    return text * TOKENS_PER_BYTE + Range(0, wrapping / 2, wrapping) * demand.calls + demand.file_tokens
 
 
 def output_tokens(recipe: ChatRecipe, requests: Requests, demand: RequestDemand, measured: TokenStats | None) -> Range:
@@ -69,7 +68,7 @@ def _of_output(output: Output) -> Range:
 
 
 def _of_name(name: str) -> Range:
-    return exactly(len(name) + 6) * _TOKENS_PER_BYTE
+    return exactly(len(name) + 6) * TOKENS_PER_BYTE
 
 
 def _of_schema(schema: Schema) -> Range:

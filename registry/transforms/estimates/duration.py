@@ -21,7 +21,7 @@ def duration(
     `caps` is the sum of the calls' limits on output tokens, which some providers count in place of the bill.
     """
     plan = pipeline.deployed
-    name, limits = plan.question.provider, plan.limits
+    name, limits = plan.per_row.provider, plan.limits
     provider, totals = settings.provider(name), counters.read(tx, [pipeline.id])[pipeline.id]
     timed = sum(totals.get(bucket, 0) for bucket in counters.LATENCY_BUCKETS)
     latency = totals.get("call_seconds", 0) / timed if timed else _UNMEASURED_CALL_SECONDS
