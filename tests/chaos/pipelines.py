@@ -11,6 +11,8 @@ SECRET = "confidential"
 CHAT_SIZE = 5
 ROWS_PER_CALL = 10
 BATCHED = "batched"
+# It keeps a child table, and writes an output back.
+COPIED, CHILD_TABLE = "copied", "copied_items"
 
 PRICE = {"input": 1, "output": 10}
 # A budgeted model uses its whole cap, so that a call costs nearly what was reserved and little slack hides an excess.
@@ -28,6 +30,8 @@ CREATE TABLE messages (
     hidden boolean NOT NULL DEFAULT false,
     closes boolean NOT NULL DEFAULT false,
     views int NOT NULL DEFAULT 0,
+    echo text,
+    copy text,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     updated_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
@@ -65,6 +69,7 @@ END $$
 """
 
 _OUTPUTS = [{"column": "echo"}, {"column": "digest"}]
+_ITEM = [{"column": "echo"}, {"column": "rank", "type": "integer", "min": 1, "max": 99}]
 
 
 def create(site, form):
@@ -102,6 +107,11 @@ def _declarations(form):
             "filter": "id % 20 = 6",
             "lookups": LOOKUPS,
             "transform": {"prompt": "{{body}} {{room.edits}}/{{floor.id}}/{{floor.edits}}"},
+        },
+        COPIED: {
+            "filter": "id % 20 = 8 AND NOT hidden",
+            "write_back": ["echo"],
+            "transform": {"outputs": [*_OUTPUTS, {"table": CHILD_TABLE, "outputs": _ITEM}]},
         },
         BATCHED: {"filter": "id % 10 = 4"},
         # Forced backfills buy answers again on purpose, so they keep to a pipeline of their own.

@@ -12,6 +12,7 @@ from registry.errors import RowmillError
 from registry.operations import dead_letters
 from tests.chaos import call_checks, conduct_checks, pipelines, row_checks, sql_checks, sql_pipelines
 from tests.chaos.backfills import Operator
+from tests.chaos.copy_checks import Copies
 from tests.chaos.faults import KEY_VARIABLE, Havoc
 from tests.chaos.forms import LEASE_SECONDS
 from tests.chaos.gauges import Gauges
@@ -54,6 +55,7 @@ class Run:
         self._first_day = datetime.now(UTC).date()
         self._pipes = pipelines.create(site, form)
         self._sql_pipes = sql_pipelines.create(site)
+        self._copies = Copies(site)
         self._workflows = Workflows(site)
         self._provider = Provider(site.sim, self._pipes, form)
         self._writers = [Writer(site, form, seed, number) for number in range(len(OPEN_SECONDS))]
@@ -90,6 +92,7 @@ class Run:
             yield self._settles("after a requeue it comes to rest again", Pipe.is_at_rest, everything)
             yield row_checks.after_requeue(pipes, requeued)
             yield sql_checks.exact("the chain follows the requeue", {"chained": self._sql_pipes["chained"]})
+            yield from self._copies.verdicts()
 
         yield row_checks.on_the_way(site, pipes)
         yield conduct_checks.backfills(site, self._operator)
@@ -129,7 +132,8 @@ class Run:
             partial(self._havoc.follow, [fault for fault in self._faults if fault.track == track], began)
             for track in TRACKS
         ]
-        users = self._operator.run, self._workflows.read, self._gauges.watch, *(writer.run for writer in self._writers)
+        users = self._operator.run, self._workflows.read, self._gauges.watch, self._copies.watch
+        users += tuple(writer.run for writer in self._writers)
         with _meanwhile(*users):
             with _meanwhile(*tracks) as futures:
                 wait(futures, return_when=FIRST_EXCEPTION)

@@ -7,6 +7,7 @@ from tests.harness import Pipe
 # Polls alone must find its inserts and updates. The other is compared with its source while the faults strike.
 POLLED, COMPARED = "polled", "compared"
 BY_CURSOR = (POLLED, COMPARED)
+WRITTEN_BACK = "written_back"
 # The rollups that triggers feed, and whether each is meant to apply deltas.
 USES_DELTAS = {"totals": True, "extremes": False, "chained": False}
 
@@ -46,6 +47,11 @@ _PIPELINES = {
         _enrichment(edits="version + room.edits", storey="floor.id") | {"lookups": LOOKUPS, "filter": "floor.id <> 1"},
         "id, edits, storey",
         f"SELECT m.id, version + r.edits, f.id FROM {WITH_LOOKUPS} WHERE f.id <> 1",
+    ),
+    WRITTEN_BACK: (
+        _enrichment(copy="body") | {"filter": "mod(id, 20) = 9 AND NOT hidden", "write_back": ["copy"]},
+        "id, copy",
+        "SELECT id, body FROM messages WHERE mod(id, 20) = 9 AND NOT hidden",
     ),
     "per_group": (
         _enrichment(size="count(*)", edits="sum(version)", newest="max(id)")

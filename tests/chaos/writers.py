@@ -21,6 +21,8 @@ _CHANGES = [
     (1, "updated", "UPDATE messages SET views = views + 1 WHERE id = ANY(%(keys)s)"),
     (1, "updated", "UPDATE messages SET chat = %(chat)s, closes = %(closes)s WHERE id = %(key)s"),
     (1, "updated", "UPDATE messages SET id = %(new)s WHERE id = %(key)s"),
+    # An ORM that saves a whole row puts back what it had loaded.
+    (1, "updated", "UPDATE messages SET echo = NULL, copy = NULL WHERE id = ANY(%(keys)s)"),
     (2, "deleted", "DELETE FROM messages WHERE id = %(key)s"),
     (1, "looked-up rows changed", "UPDATE rooms SET edits = edits + 1 WHERE id = %(room)s"),
     (0.3, "looked-up rows changed", "UPDATE rooms SET visits = visits + 1 WHERE id = %(room)s"),

@@ -19,11 +19,13 @@ export function write(holder, path, value) {
 
 const shown = {
   words: (value) => value.join(", "),
+  values: (value) => (Array.isArray(value) ? shown.words(value) : JSON.stringify(value)),
   lines: (value) => value.join("\n"),
   json: (value) => (Object.keys(value).length ? JSON.stringify(value, null, 2) : ""),
 };
 const parsed = {
   words: (text) => text.split(",").map((word) => word.trim()).filter(Boolean),
+  values: (text) => (text.trim().startsWith("{") ? JSON.parse(text) : parsed.words(text)),
   lines: (text) => text.split("\n").filter((line) => line.trim()),
   json: JSON.parse,
   number: (text) => (Number.isFinite(Number(text)) ? Number(text) : text),

@@ -42,6 +42,41 @@ _CAPTURE = Section(
     is_folded=True,
 )
 
+
+_IS_COLUMN = {".table": False}
+_IS_ANSWERED, _IS_LIST = _LLM_OR_PYTHON | _IS_COLUMN, _LLM_OR_PYTHON | {".table": True}
+_LIMITS_OF_A_VALUE = [
+    Field("values", "Allowed values", 'Such as a, b, or {"a": "What it means"}.', "values", _IS_ANSWERED),
+    Field("min", "Minimum", when=_IS_ANSWERED),
+    Field("max", "Maximum", when=_IS_ANSWERED),
+    Field("nullable", "May be null", when=_IS_ANSWERED),
+    Field("schema", "JSON Schema", "For a jsonb column.", "json", _IS_ANSWERED),
+]
+_OUTPUT = [
+    Field("table", "Kept as", widget="mode", when=_LLM_OR_PYTHON, choices=["A column", "Rows"], default=""),
+    Field("table", "Child table", "It is created when missing.", when=_IS_LIST),
+    Field("column", "Target column", when=_IS_COLUMN, suggests="free_columns"),
+    Field("type", "Column type", when=_IS_COLUMN, suggests=_TYPES),
+    Field("expression", "Produced by", when=_SQL),
+    Field("description", "What the model is told", when=_LLM),
+    Field("jsonata", "Refine with JSONata", when=_IS_ANSWERED),
+    Field("min_items", "Fewest items", "For an array or a list.", when=_LLM_OR_PYTHON),
+    Field("max_items", "Most items", when=_LLM_OR_PYTHON),
+    *_LIMITS_OF_A_VALUE,
+    Field(
+        "outputs",
+        "Columns of the child table",
+        widget="list",
+        when=_IS_LIST,
+        fields=[
+            Field("column", "Child column"),
+            Field("type", "Child column's type", suggests=_TYPES),
+            Field("description", "What the model is told", when=_LLM),
+            *_LIMITS_OF_A_VALUE,
+        ],
+    ),
+]
+
 ENRICH = [
     Section(
         "Scope",
@@ -120,15 +155,13 @@ ENRICH = [
                 "Outputs",
                 "One for each column of the target. A model fills them in this order.",
                 "list",
-                fields=[
-                    Field("column", "Target column", suggests="free_columns"),
-                    Field("type", "Column type", suggests=_TYPES),
-                    Field("expression", "Produced by", when=_SQL),
-                    Field("description", "What the model is told", when=_LLM),
-                    Field("values", "Allowed values", widget="words", when=_LLM_OR_PYTHON),
-                    Field("jsonata", "or refine with JSONata", when=_LLM_OR_PYTHON),
-                    Field("nullable", "May be null", when=_LLM_OR_PYTHON),
-                ],
+                fields=_OUTPUT,
+            ),
+            Field(
+                "write_back",
+                "Write back",
+                "Outputs that are also copied to the source's columns of the same names.",
+                "words",
             ),
         ],
     ),

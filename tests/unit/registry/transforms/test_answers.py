@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from registry.db.columns import Shape
+from registry.db.statements import as_json
 from registry.languages import jsonata
 from registry.plans.recipes import Output
 from registry.transforms.chat.answers import ReplyReader, answer_schema, packed_schema
@@ -128,3 +129,41 @@ def test_an_expression_may_be_used_and_freed_by_another_thread(monkeypatch):
         del cycle
         other.submit(gc.collect).result()
     assert not complaints
+
+
+@pytest.mark.parametrize("text", ["4,", "plain", "", "null"])
+def test_text_that_is_not_a_json_value_is_never_stored_in_a_json_column(text):
+    outputs = [output(Shape("json"))]
+    with pytest.raises(BadAnswer, match=r"^a should"):
+        ReplyReader(outputs).read({"a": text})
+    # An earlier release stored such answers.
+    with pytest.raises(BadAnswer, match="give the output a schema"):
+        Refiner(outputs)({"a": text})
+
+
+def test_the_schema_of_a_json_column_without_one_keeps_its_bytes():
+    """They are part of the hash under which answers are stored."""
+    outputs = [output(Shape("json"), description="Why"), output(Shape("json", array=True), "b", nullable=True)]
+    assert as_json(answer_schema(outputs)["properties"]) == (
+        '{"a":{"type":"string","description":"Why (JSON, written as a string.)"},'
+        '"b":{"anyOf":[{"type":"array","items":{"type":"string"}},{"type":"null"}],'
+        '"description":"(JSON, written as a string.)"}}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        ([], "a should have at least 1 items"),
+        ([{"n": 1}] * 3, "a should have at most 2 items, and has 3"),
+        ([{"n": 0}], "a holds an object whose n should be at least 1"),
+        ([{"m": 1}], "a holds an object without n"),
+        (["x"], "a should hold an object with n"),
+    ],
+)
+def test_a_list_of_records_is_checked_item_by_item(items, message):
+    fields = [output(INTEGER, "n", minimum=1)]
+    reader = ReplyReader([output(Shape("json", array=True), min_items=1, max_items=2, fields=fields)])
+    assert reader.read({"a": [{"n": "2", "other": 1}]}) == {"a": [{"n": 2}]}
+    with pytest.raises(BadAnswer, match=message):
+        reader.read({"a": items})

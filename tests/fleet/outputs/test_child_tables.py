@@ -1,0 +1,176 @@
+"""A list that is kept as the rows of a child table."""
+
+import pytest
+
+from registry.errors import RowmillError
+from registry.operations import control, diffing, overview, preview, trying
+from registry.operations.verify import verify
+from tests.fleet.outputs.lists import ITEM, assert_children_exact, child_rows, items, with_list
+from tests.harness import until
+
+
+def script(pipe, **counts):
+    answers = [{"contains": text, "fields": {pipe.child: items(text, count)}} for text, count in counts.items()]
+    pipe.behave(answers=answers)
+
+
+def test_child_rows_are_replaced_and_removed_with_their_parent(fleet):
+    pipe = with_list(fleet.pipe(20, filter="note IS NULL"))
+    script(pipe, many=5, few=1, none=0)
+    pipe.run()
+    assert_children_exact(pipe)
+    assert pipe.value(
+        f"SELECT bool_and(c._written_at = t._written_at) FROM {pipe.child} c JOIN {{target}} t USING (id)"
+    )
+
+    for body, positions in ("many", [1, 2, 3, 4, 5]), ("few", [1]), ("none", []):
+        pipe.sql("UPDATE {source} SET body = %s WHERE id = 1", body)
+        assert [position for key, position, *_ in child_rows(pipe.wait()) if key == 1] == positions
+    pipe.sql("DELETE FROM {source} WHERE id = 2; UPDATE {source} SET note = 'hidden' WHERE id = 3")
+    assert {key for key, *_ in child_rows(pipe.wait())} == set(range(4, 21))
+    assert_children_exact(pipe)
+    assert verify(pipe.db, "test", pipe.name).differences == 0
+
+
+@pytest.mark.system
+def test_a_child_table_is_a_source(fleet):
+    pipe = with_list(fleet.pipe(30))
+    counts = fleet.pipe(columns=None, source=pipe.child, kind="aggregate", group_by=["topic"])
+    counts.declaration["measures"] = [{"name": "n", "function": "count"}]
+    del counts.declaration["transform"]
+    asked = fleet.pipe(columns=None, source=pipe.child, transform={"prompt": "{{echo}} {{position}}"})
+    for each in pipe, counts, asked:
+        each.apply()
+    pipe.sql("UPDATE {source} SET body = body || '!' WHERE id < 10; DELETE FROM {source} WHERE id > 25")
+
+    expected = f"SELECT topic, count(*) FROM {pipe.child} GROUP BY 1"
+    assert dict(counts.wait().sql("SELECT topic, n FROM {target}")) == dict(pipe.sql(expected))
+    assert asked.wait().sql("SELECT id, position, echo FROM {target} ORDER BY 1, 2") == [
+        (key, position, f"{echo} {position}") for key, position, echo, *_ in child_rows(pipe)
+    ]
+    (flow,) = (flow for flow in overview.lineage(pipe.db) if flow.pipeline == pipe.name)
+    assert flow.writes == [f"public.{pipe.target}", f"public.{pipe.child}"]
+
+    with pytest.raises(RowmillError, match=f"already the target of the pipeline {pipe.name}"):
+        fleet.pipe(target=pipe.child).apply()
+    with pytest.raises(RowmillError, match="in a loop"):
+        pipe.edit(
+            lookups={"c": {"table": counts.target, "on": {"topic": "note"}}}, transform={"prompt": "{{c.n}}"}
+        ).apply()
+
+
+@pytest.mark.system
+def test_what_others_do_to_a_child_table_is_undone_without_a_call(fleet):
+    pipe = with_list(fleet.pipe(10)).run()
+    for statement in (
+        f"DELETE FROM {pipe.child} WHERE id = 1",
+        f"UPDATE {pipe.child} SET severity = 99, position = position + 10 * (id % 2)",
+        f"TRUNCATE {pipe.child}",
+        "DELETE FROM {target} WHERE id = 4",
+    ):
+        pipe.sql(statement)
+        assert_children_exact(pipe.wait())
+
+    pipe.sql(f"DROP TABLE {pipe.child}")
+    until(lambda: pipe.status.status == "held")
+    assert f"{pipe.child} is gone" in pipe.status.reason
+    control.enable(pipe.db, "test", pipe.name)
+    assert_children_exact(pipe.wait())
+    assert pipe.calls == 10
+
+    pipe.sql("TRUNCATE {source}, {target}")
+    assert child_rows(pipe.wait()) == []
+
+
+@pytest.mark.system
+def test_an_edit_of_the_targets_list_reaches_the_child_table(fleet):
+    pipe = with_list(fleet.pipe(3)).run()
+    pipe.sql(
+        f"""UPDATE {{target}} SET {pipe.child} = '[{{"echo": "row 1", "severity": 7, "topic": "f"}}]' WHERE id = 1"""
+    )
+    assert [row for row in child_rows(pipe.wait()) if row[0] == 1] == [(1, 1, "row 1", 7, "f")]
+
+
+@pytest.mark.system
+def test_verify_finds_and_repairs_child_rows(fleet):
+    pipe = with_list(fleet.pipe(10)).run()
+    pipe.sql(f"""
+        BEGIN; SET LOCAL session_replication_role = replica;
+        UPDATE {pipe.child} SET severity = 99 WHERE id = 1; DELETE FROM {pipe.child} WHERE id = 2;
+        UPDATE {pipe.child} SET id = 77 WHERE id = 1 AND position = 1; COMMIT
+    """)
+    found = verify(pipe.db, "test", pipe.name, repair=True)
+    assert sorted((each.key, each.kind) for each in found.examples) == [
+        (1, "different"),
+        (2, "different"),
+        (77, "extra"),
+    ]
+    assert_children_exact(pipe.wait())
+    assert pipe.calls == 10
+
+
+@pytest.mark.system
+def test_the_applications_own_table_takes_the_rows_and_may_refuse_a_parent(fleet):
+    pipe = with_list(fleet.pipe(3))
+    pipe.sql(f"""
+        CREATE TABLE {pipe.child} (
+            id bigint GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY,
+            review_id bigint NOT NULL REFERENCES {{source}} ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED,
+            position smallint NOT NULL, echo varchar(20), topic text, severity int CHECK (severity < 6),
+            UNIQUE (review_id, position)
+        );
+        INSERT INTO {pipe.child} (review_id, position) VALUES (1, 9)
+    """)
+    script(pipe, refused=7)
+    with pytest.raises(RowmillError, match=f"{pipe.child} holds rows that Rowmill did not write"):
+        pipe.apply()
+    pipe.apply(adopt=True)
+    assert_children_exact(pipe.wait(), "review_id")
+
+    pipe.sql("UPDATE {source} SET body = 'refused' WHERE id = 1; UPDATE {source} SET body = 'fine' WHERE id = 2")
+    assert [(letter.key, letter.stage) for letter in pipe.wait().letters] == [(1, "write")]
+    assert pipe.written == {1: "row 1", 2: "fine", 3: "row 3"}
+    assert_children_exact(pipe, "review_id")
+
+
+@pytest.mark.system
+def test_a_group_has_child_rows_and_a_key_may_have_several_columns(fleet):
+    columns = 'shop text, "N%" int, body text, PRIMARY KEY (shop, "N%")'
+    rows = with_list(fleet.pipe(columns=columns))
+    rows.sql("INSERT INTO {source} VALUES ('a', 1, 'x'), ('a', 2, 'y'), ('b''s', 1, 'z')")
+    trigger = {"kind": "group", "group_by": "shop", "ready_when": {"signal": "true"}}
+    groups = with_list(fleet.pipe(columns=None, source=rows.source, trigger=trigger))
+    groups.edit(transform={"prompt": "{{members}}", "inputs": {"body": {"column": "body"}}}).run()
+    rows.run().sql("DELETE FROM {source} WHERE shop = 'a'")
+    assert rows.wait().sql(f"SELECT DISTINCT shop, echo FROM {rows.child}") == [("b's", "z")]
+    until(groups.is_at_rest)
+    assert groups.sql(f"SELECT DISTINCT shop FROM {groups.child}") == [("b's",)]
+    assert verify(rows.db, "test", rows.name).differences == verify(rows.db, "test", groups.name).differences == 0
+
+
+@pytest.mark.system
+def test_a_list_that_is_too_long_is_a_dead_letter(fleet):
+    pipe = with_list(fleet.pipe(), item=[{"column": "severity", "type": "integer"}])
+    pipe.behave(answers=[{"fields": {pipe.child: [{"severity": 1}] * 1001}}])
+    pipe.edit(transform={"params": {"max_tokens": 20000}}).insert(1)
+    assert "should have at most 1,000 items, and has 1,001" in pipe.run().letters[0].error
+    assert pipe.written == {}
+
+
+@pytest.mark.system
+def test_dry_runs_know_the_child_table(priced):
+    pipe = with_list(priced(5))
+    (entry,) = diffing.diff(pipe.db, [pipe.draft]).pipelines
+    assert f"it creates the child table public.{pipe.child}" in entry.notes
+    pipe.apply(enable=False)
+    assert f"{pipe.child}.severity" in [column.name for column in preview.preview(pipe.db, pipe.name).columns]
+    tried = trying.try_rows(pipe.db, "test", pipe.name)
+    assert [row.tried[pipe.child][0]["echo"] for row in tried.rows] == [f"row {n}" for n in range(5, 0, -1)]
+    assert child_rows(pipe) == []
+
+    with_list(pipe.run(), [*ITEM, {"column": "extra"}])
+    (entry,) = diffing.diff(pipe.db, [pipe.draft]).pipelines
+    assert entry.stale.rows == 5
+    assert [edit.member for edit in entry.edits] == [f"transform.outputs[{pipe.child}].outputs[extra]"]
+    pipe.run().backfill(stale=True)
+    assert pipe.wait().value(f"SELECT bool_and(extra IS NOT NULL) FROM {pipe.child}")
