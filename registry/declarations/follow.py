@@ -150,7 +150,8 @@ class Declaration(Document):
 
     @property
     def looked_up_tables(self) -> list[str]:
-        return [lookup.table for lookup in self.lookups.values()]
+        joined = [str(join.table) for join in parse_statement(self.sql).joins] if self.sql else []
+        return [*(lookup.table for lookup in self.lookups.values()), *joined]
 
     @field_validator("filter", "having", mode="before")
     @classmethod

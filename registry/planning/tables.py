@@ -1,6 +1,7 @@
 """Resolving a declaration's source and target, and the key that ties their rows together."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from registry.db.catalog import Attribute, Catalog, CatalogTable, CatalogType, ForeignKey
 from registry.db.names import TableName
@@ -26,6 +27,13 @@ class Tables:
     # None if the target does not exist yet.
     target: CatalogTable | None
     retyping: Retyping
+
+
+class MissingIndex(NamedTuple):
+    # What is slow without the index, in words that "of the source" can follow.
+    cost: str
+    table: CatalogTable
+    columns: list[str]
 
 
 def resolve(catalog: Catalog, source_name: TableName | None, target_name: TableName, *, by_cursor: bool) -> Tables:

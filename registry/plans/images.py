@@ -114,7 +114,7 @@ def referring_rows(plan: Plan, via: int, keys: str) -> str:
     join = plan.joins[via - 1]
     matches = same_key(join.key, "s", "k") or "true"
     if not any(step.name in plan.unindexed_lookups for step in [*ancestors(plan.joins, join), join]):
-        return f"({keys}) k JOIN {plan.rows if join.is_lookup else plan.source} s ON {matches}"
+        return f"({keys}) k JOIN {plan.rows} s ON {matches}"
     # The planner expects few keys, and would read the source once for each. A full join cannot be a nested loop.
     rows = joined_rows(f"(SELECT *, true AS _is_there FROM {plan.source} WHERE EXISTS ({keys}))", plan.joins)
     return (

@@ -19,7 +19,7 @@ from registry.planning.expressions import compile_condition
 from registry.planning.groupings import compile_grouping
 from registry.planning.keys import row_key
 from registry.planning.scope import Scope
-from registry.planning.tables import Tables, access_problems, resolve
+from registry.planning.tables import MissingIndex, Tables, access_problems, resolve
 from registry.planning.write_back import compile_write_back, write_back_advice
 from registry.plans import spelling
 from registry.plans.plan import Cursor, Limits, Plan
@@ -201,17 +201,17 @@ class _Compiler:
         advice += self.tables.retyping.advice(list(plan.own_types))
         advice += lookups.advice(self.scope, self.declaration.lookups)
 
-        wanted: list[tuple[str, list[str]]] = []
+        wanted: list[MissingIndex] = []
         if plan.group and not plan.group.is_indexed:
-            wanted.append(("finding a group's members reads all", [plan.key[0].source]))
-        if missing_index := transform_of(plan).missing_index(self.tables):
+            wanted.append(MissingIndex("finding a group's members reads all", self.source, [plan.key[0].source]))
+        if missing_index := transform_of(plan).missing_index(self.scope):
             wanted.append(missing_index)
         if plan.cursor and not any(index.columns[0] == plan.cursor.column.name for index in self.source.indexes):
-            wanted.append(("each poll reads all", [plan.cursor.column.name]))
+            wanted.append(MissingIndex("each poll reads all", self.source, [plan.cursor.column.name]))
         if self.source.facts.kind not in "rpm":
             # A view or a foreign table cannot have an index.
             return advice
-        for cost, columns in wanted:
-            index = f"CREATE INDEX CONCURRENTLY ON {plan.source} ({comma_separated(map(quoted, columns))})"
+        for cost, table, columns in wanted:
+            index = f"CREATE INDEX CONCURRENTLY ON {table.name.sql} ({comma_separated(map(quoted, columns))})"
             advice.append(f"{cost} of {self.source.name}; run {index}")
         return advice

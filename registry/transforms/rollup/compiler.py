@@ -20,7 +20,7 @@ from registry.planning.tables import source_keys
 from registry.plans.grains import KEY_TYPES
 from registry.plans.plan import KeyPart
 from registry.plans.recipes import TOTAL_KEY, Formula, GroupKey, Rollup
-from registry.transforms.rollup import hidden_groups
+from registry.transforms.rollup import hidden_groups, joins
 from registry.transforms.rollup import keys as rollup_keys
 from registry.transforms.rollup.target import SURROGATE, measure_type
 from registry.transforms.rollup.totals import Totals
@@ -35,10 +35,11 @@ _ORDERED = {"array_agg", "json_agg", "jsonb_agg"}
 def compile_rollup(scope: Scope, declaration: Declaration) -> CompiledRecipe:
     compiler, filter_sql = _RollupCompiler(scope, declaration), None
     if declaration.sql:
-        statement = parse_statement(declaration.sql)
         with scope.checking("sql"):
-            filter_sql = compile_condition(statement.filter, scope).sql if statement.filter else None
-        compiler.from_statement(statement)
+            statement = joins.as_lookups(scope, parse_statement(declaration.sql))
+            with scope.checking("sql"):
+                filter_sql = compile_condition(statement.filter, scope).sql if statement.filter else None
+            compiler.from_statement(statement)
     else:
         compiler.from_form()
     # A rollup needs the source's key only if a cursor has to tell one row from another.
@@ -46,11 +47,17 @@ def compile_rollup(scope: Scope, declaration: Declaration) -> CompiledRecipe:
     # Capture must also log the columns by which the enrichments are joined.
     scope.reads.update(part.source for join in scope.joins for part in join.key)
     rollup = compiler.finish(by_triggers=declaration.capture is None)
+    if rollup.keeps_history and (lookup := next((join for join in scope.joins if join.is_lookup), None)):
+        fault = (
+            f"keep cannot be combined with the join to {lookup.alias}, whose rows may be gone before a deleted row is"
+            " counted; keep a rollup by the source's own columns, and join in a second rollup of that one"
+        )
+        scope.problems.append(Problem(("on_source_delete",), fault))
     return CompiledRecipe(
         rollup,
         key,
         filter=filter_sql,
-        slicing=rollup_keys.slicing(rollup.keys, scope.source),
+        slicing=rollup_keys.slicing(scope, rollup.keys),
         row_identity=_row_identity(scope, key) if rollup.keeps_history else [],
     )
 
@@ -140,7 +147,7 @@ class _RollupCompiler:
         if self._having:
             is_exact = is_exact and bool(self._having_from_state) and hidden_groups.can_hold(scope, self._keys)
         keeps_history = self._declaration.on_source_delete == "keep"
-        uses_deltas = is_exact and by_triggers and not scope.joins
+        uses_deltas = is_exact and by_triggers and not (scope.joins and (keeps_history or self._target_lacks_totals()))
         slots = self._totals.slots if uses_deltas else self._totals.slots[:1]
         return Rollup(
             keys=self._keys,
@@ -153,6 +160,12 @@ class _RollupCompiler:
             having_from_state=self._having_from_state if uses_deltas else None,
             dependent_columns=self._dependent_columns,
         )
+
+    def _target_lacks_totals(self) -> bool:
+        """Whether this declaration has written the target without the running totals that deltas would need."""
+        earlier = self._scope.earlier.recipe if self._scope.earlier else None
+        is_same = isinstance(earlier, Rollup) and earlier.digest == self._digest(self._totals.slots[:1])
+        return is_same and len(self._totals.slots) > 1
 
     def _digest(self, slots: list[str]) -> int:
         """A digest of the declaration. The compiled SQL would change with column types and parser versions."""

@@ -8,9 +8,10 @@ from registry.db.statements import literal, quoted
 from registry.db.widening import holds
 from registry.declarations import rollups as declared
 from registry.languages.sql.expressions import parse_expression, written
-from registry.planning import targets
+from registry.planning import lookups, targets
 from registry.planning.expressions import RESTORES_TYPE, aggregates_in, bind, checked_type, type_check
 from registry.planning.scope import Scope
+from registry.plans.plan import ancestors
 from registry.plans.recipes import TOTAL_KEY, GroupKey, Period
 
 _UNITS = ("hour", "day", "week", "month")
@@ -120,7 +121,7 @@ def determine(scope: Scope, keys: list[GroupKey], column: str) -> bool:
     grouped = {key.source_column for key in keys if not key.period}
     if column in grouped:
         return False
-    table, name = scope.source, column
+    table, name = scope.origin(column)
     prefix = column.removesuffix(name)
     return any(
         index.unique and all(table.attributes[part].not_null and prefix + part in grouped for part in index.columns)
@@ -128,26 +129,41 @@ def determine(scope: Scope, keys: list[GroupKey], column: str) -> bool:
     )
 
 
-def slicing(keys: list[GroupKey], source: CatalogTable) -> list[int]:
-    """The positions of the keys by which the best index of the source narrows a recomputation."""
+def slicing(scope: Scope, keys: list[GroupKey]) -> list[int]:
+    """The positions of the keys by which the best index narrows a recomputation."""
     by_column = {key.source_column: position for position, key in reversed(list(enumerate(keys)))}
     best: list[int] = []
-    for index in source.indexes:
-        served: list[int] = []
-        for name in index.columns:
-            if name not in by_column:
-                break
-            served.append(by_column[name])
-            if keys[served[-1]].period:
-                break
-        best = max(best, served, key=len)
+    for prefix, table in _searchable_tables(scope).items():
+        for index in table.indexes:
+            served: list[int] = []
+            for name in index.columns:
+                if prefix + name not in by_column:
+                    break
+                served.append(by_column[prefix + name])
+                if keys[served[-1]].period:
+                    break
+            best = max(best, served, key=len)
     return best
 
 
-def best_index(keys: list[GroupKey], source: CatalogTable) -> list[str]:
-    """The columns of the best index for recomputing groups. A period comes last, since it is searched as a range."""
-    usable = [key for key in keys if key.source_column in source.attributes]
-    columns = [key.source_column for key in usable if not key.period] + [
-        key.source_column for key in usable if key.period
-    ][:1]
-    return list(dict.fromkeys(filter(None, columns)))
+def best_index(scope: Scope, keys: list[GroupKey]) -> tuple[CatalogTable, list[str]]:
+    """The table and the columns of the best index for recomputing groups.
+
+    It is on the source if any key is a column of the source. A period comes last, since it is searched as a range.
+    """
+    origins = [(key, *scope.origin(key.source_column)) for key in keys if key.source_column]
+    for table in _searchable_tables(scope).values():
+        if usable := [(key, column) for key, origin, column in origins if origin is table]:
+            periods = [column for key, column in usable if key.period]
+            return table, list(dict.fromkeys([*(column for key, column in usable if not key.period), *periods[:1]]))
+    return scope.source, []
+
+
+def _searchable_tables(scope: Scope) -> dict[str, CatalogTable]:
+    """The source, and the lookups from which indexes lead to its rows, by the prefix of their columns' labels."""
+    joins, unindexed = scope.joins, lookups.unindexed(scope)
+    return {"": scope.source} | {
+        f"{join.alias}.": scope.origin(next(iter(join.columns)))[0]
+        for join in joins
+        if join.is_lookup and join.key and not any(step.name in unindexed for step in [*ancestors(joins, join), join])
+    }

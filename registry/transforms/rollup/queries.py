@@ -4,16 +4,17 @@ Keys are selected as k0, k1, … and measures as v0, v1, … A group's running t
 whether it should have a row in the target.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from registry.capture import changes
 from registry.db.statements import Statements, comma_separated, escape_percent, literal, quoted
 from registry.plans import images
-from registry.plans.grains import fitted, logged
-from registry.plans.plan import Join, Plan, enum_or_null, same_key
+from registry.plans.grains import fitted
+from registry.plans.plan import Plan, enum_or_null
 from registry.plans.recipes import GroupKey, Rollup
 from registry.transforms.rollup.hidden_groups import HiddenGroups
+from registry.transforms.rollup.versions import Versions
 from registry.transforms.verification import differs_beyond_rounding
 
 sql = Statements(__file__, uses=[changes.sql])
@@ -29,8 +30,12 @@ class _Match(NamedTuple):
 class RollupQueries:
     """Builds the text of a rollup's queries. It runs none of them."""
 
-    def __init__(self, pipeline_id: int, plan: Plan, rollup: Rollup) -> None:
+    def __init__(
+        self, pipeline_id: int, plan: Plan, rollup: Rollup, changed_joins: Collection[int] | None = None
+    ) -> None:
+        """`changed_joins` holds the `via` of each joined table that has changes in the log, if that is known."""
         self._plan, self._rollup = plan, rollup
+        self._versions = Versions(pipeline_id, plan, changed_joins)
         self.keys = [f"k{n}" for n in range(len(rollup.keys))]
         self.values = [f"v{n}" for n in range(len(rollup.measures))]
         self.slot_numbers = range(1, len(rollup.slots) + 1)
@@ -98,7 +103,11 @@ class RollupQueries:
     def touched(self) -> str:
         """The keys of the groups that the logged changes may affect."""
         keys, wanted = self._pieces["selected_keys"], self._pieces["filter"]
-        return f"SELECT DISTINCT {keys} FROM ({self._versions()}) s WHERE {wanted}"
+        rows = self._versions.joined()
+        if self._rollup.keeps_history and self._plan.joins:
+            # A deleted row is kept with the last values of its enrichments, which it may not have counted by yet.
+            rows = f"({rows}) UNION ALL {self._versions.deleted()}"
+        return f"SELECT DISTINCT {keys} FROM ({rows}) s WHERE {wanted}"
 
     def changed_in_target(self) -> str:
         """The groups whose rows somebody else has changed or deleted."""
@@ -109,13 +118,17 @@ class RollupQueries:
 
         `rows` is a query with a column `_sign`. By default it gives the logged rows.
         """
-        slots = self._rollup.slots
+        slots, versions = self._rollup.slots, self._versions
+        if rows is None:
+            rows = versions.of_source("NOT is_delete") if self._rollup.keeps_history else versions.joined()
         return self._sql(
             "deltas",
             keys=comma_separated(self.keys),
-            rows=rows or self._own_versions("NOT is_delete" if self._rollup.keeps_history else "true"),
+            rows=rows,
             totals=comma_separated(f"{slot} AS t{n}" for n, slot in enumerate(slots)),
-            change=comma_separated(f"coalesce(sum(_sign * t{n}::numeric), 0)" for n in range(len(slots))),
+            change=comma_separated(
+                f"coalesce(sum({self._sign_of(f't{n}')} * t{n}::numeric), 0)" for n in range(len(slots))
+            ),
         )
 
     def held(self, of: str) -> str:
@@ -148,20 +161,8 @@ class RollupQueries:
 
     def deleted_images(self, deleted: str | None = None, row_key: str = "NULL::uuid") -> str:
         """Each deleted row's image, with its enrichments, and `row_key`. By default the rows are the logged ones."""
-        joins = list(enumerate(self._plan.joins, 1))
-        enriched = [
-            f"CASE WHEN c{via}._is_there THEN c{via}.{quoted(name)} ELSE e{via}.{quoted(name)} END AS {quoted(label)}"
-            for via, join in joins
-            for label, name in join.columns.items()
-        ]
-        return self._sql(
-            "deleted_images",
-            row_key=row_key,
-            image=images.image(images.watched(self._plan.reads)),
-            columns=comma_separated(["s.*", *enriched]),
-            deleted=deleted or self._own_versions("is_delete"),
-            joins=" ".join(self._of_join("last_enrichment", via, join) for via, join in joins),
-        )
+        image = images.image(images.watched(self._plan.reads))
+        return f"SELECT {image}, {row_key} FROM ({self._versions.deleted(deleted)}) s"
 
     def differences(self) -> str:
         """The kind and the key of each group in which the target differs from a rebuild, as a statement to run."""
@@ -186,6 +187,14 @@ class RollupQueries:
 
     def _sql(self, name: str, **pieces: str) -> str:
         return sql.script(name, **self._pieces | pieces)
+
+    def _sign_of(self, total: str) -> str:
+        """The sign by which a total of versions counts.
+
+        NaN and infinity cannot be taken out of a sum. The log shows whether the source has lost such a value, but not
+        whether a join moves one to another group. So that divides by zero, and the refresh then rebuilds the target.
+        """
+        return f"_sign / (_sign > 0 OR {total} - {total} = 0 IS NOT FALSE)::integer" if self._plan.joins else "_sign"
 
     def _groups_of(self, rows: str, group_by: str) -> str:
         rollup = self._rollup
@@ -232,46 +241,6 @@ class RollupQueries:
         matches = [_in_slice(self._rollup.keys[n], f"slice.k{n}") for n in plan.slicing]
         rows = _null_safe(f"SELECT s.* FROM {plan.rows} s", matches)
         return self._sql("sliced", keys=comma_separated(self.keys[n] for n in plan.slicing), rows=rows)
-
-    def _own_versions(self, also: str = "true") -> str:
-        columns = comma_separated(["_sign", *images.logged_row(self._plan.own_reads, "_image")])
-        return self._sql("netted" if self._rollup.keeps_history else "logged", columns=columns, via="0", also=also)
-
-    def _versions(self) -> str:
-        plan, joins = self._plan, list(enumerate(self._plan.joins, 1))
-        if not joins:
-            return self._own_versions()
-        own = comma_separated(f"s.{quoted(column.name)}" for column in plan.own_reads)
-        rows = [self._of_join("enriched_rows", via, join, own=own) for via, join in joins]
-        labels = [f"e{via}.{quoted(name)} AS {quoted(label)}" for via, j in joins for label, name in j.columns.items()]
-        return self._sql(
-            "versions",
-            own=" UNION ALL ".join([f"SELECT {own} FROM ({self._own_versions()}) s", *rows]),
-            columns=comma_separated(["s.*", *labels]),
-            joins=" ".join(self._of_join("enrichment_states", via, join) for via, join in joins),
-        )
-
-    def _of_join(self, name: str, via: int, join: Join, **pieces: str) -> str:
-        keys = [quoted(part.target) for part in join.key]
-        values = [
-            f"{logged(column, '_image', own)} AS {quoted(own)}"
-            for column in self._plan.reads
-            if (own := join.columns.get(column.name))
-        ]
-        columns = comma_separated(["_sign", "id AS _change_id", *images.logged_key(join, "_image"), *values])
-        return self._sql(
-            name,
-            via=str(via),
-            table=join.table,
-            logged=self._sql("logged", columns=columns, via=str(via), also="true"),
-            keys=comma_separated(keys),
-            names=comma_separated(f"e.{column}" for column in [*keys, *map(quoted, join.columns.values())]),
-            nulls=comma_separated(["NULL"] * len(join.columns)),
-            joined_by=comma_separated(quoted(part.source) for part in join.key),
-            same_key=same_key(join.key, "s", "e"),
-            joined=same_key(join.key, "s", f"e{via}"),
-            **pieces,
-        )
 
 
 def _values(measures: Sequence[str], condition: str | None) -> list[str]:

@@ -8,7 +8,7 @@ from registry.db.statements import comma_separated, quoted
 from registry.declarations.follow import Declaration
 from registry.errors import Problem
 from registry.planning.scope import Scope
-from registry.planning.tables import Tables
+from registry.planning.tables import MissingIndex, Tables
 from registry.plans.plan import Plan
 from registry.plans.recipes import Rollup
 from registry.queue import backfills, scans, target_checks
@@ -38,12 +38,12 @@ class RollupTransform(Transform):
     def compile(cls, scope: Scope, declaration: Declaration) -> CompiledRecipe:
         return compile_rollup(scope, declaration)
 
-    def missing_index(self, tables: Tables) -> tuple[str, list[str]] | None:
-        columns = keys.best_index(self.recipe.keys, tables.source)
-        # Deltas never read the source.
+    def missing_index(self, scope: Scope) -> MissingIndex | None:
+        table, columns = keys.best_index(scope, self.recipe.keys)
+        # Deltas find no rows by the rollup's keys.
         if self.recipe.from_state is not None or len(self.plan.slicing) >= len(columns):
             return None
-        return f"each refresh reads {'too much' if self.plan.slicing else 'all'}", columns
+        return MissingIndex(f"each refresh reads {'too much' if self.plan.slicing else 'all'}", table, columns)
 
     def target_problems(self, scope: Scope) -> list[Problem]:
         return target.problems(scope, self.plan)

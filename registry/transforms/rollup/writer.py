@@ -35,6 +35,7 @@ class _LogSummary(Struct, frozen=True):
     truncated: bool
     may_have_lost_a_nan: bool
     target_was_changed: bool
+    changed_joins: list[int]
     has_dead_letters: bool
 
 
@@ -50,7 +51,9 @@ class RollupWriter:
         self._pipeline = pipeline
         self._plan = pipeline.deployed
         self._rollup = rollup
-        self._queries = RollupQueries(pipeline.id, self._plan, rollup)
+        sums = any(slot.startswith("sum") for slot in rollup.slots)
+        self._logged = tx.one(_LogSummary, sql("summarize_log"), id=pipeline.id, sums=sums)
+        self._queries = RollupQueries(pipeline.id, self._plan, rollup, self._logged.changed_joins)
         self._history = History(tx, pipeline, rollup) if rollup.keeps_history else None
         # Set during a write in which new groups that may fail are inserted apart from the others, in a second pass.
         self._failed: FailedGroups | None = None
@@ -60,28 +63,26 @@ class RollupWriter:
 
         `whole` forces a rebuild, and `is_requested` says that an operator asked for it.
         """
-        tx, history = self._tx, self._history
-        sums = any(slot.startswith("sum") for slot in self._rollup.slots)
-        logged = tx.one(_LogSummary, sql("summarize_log"), id=self._pipeline.id, sums=sums)
+        tx, history, logged = self._tx, self._history, self._logged
         whole = whole or logged.truncated or (not history and self._is_rebuild_cheaper(logged.changes))
         if history:
             whole = history.take_log() or whole
         if whole:
             tx.run(sql("drop_outdated", target=self._plan.target), recipe=self._rollup.digest)
-        written = self._update_history(history, logged, whole=whole, is_requested=is_requested) if history else 0
+        written = self._update_history(history, whole=whole, is_requested=is_requested) if history else 0
         if logged.changes and not whole:
             try:
-                written += self._write(logged, whole=False)
+                written += self._write(whole=False)
             except ROW_ERRORS:
                 # The failing value may be only in the log, and long since corrected in the source.
                 whole = True
         if whole:
-            written += self._write(logged, whole=True)
+            written += self._write(whole=True)
             log.info("rollup rebuilt", extra={"pipeline": self._pipeline.name, "changes": logged.changes})
         changes.purge(tx, self._pipeline.id)
         return written
 
-    def _update_history(self, history: History, logged: _LogSummary, *, whole: bool, is_requested: bool) -> int:
+    def _update_history(self, history: History, *, whole: bool, is_requested: bool) -> int:
         """Returns the rows written."""
         if whole:
             history.find_unlogged_deletes(accepts_updates=is_requested)
@@ -89,8 +90,8 @@ class RollupWriter:
         written = 0
         if not history.has_started:
             # The log is applied first. Otherwise a row that it moves out of a group would look like an unlogged delete.
-            if logged.changes and history.needs_log_to_start():
-                written = self._write(logged, whole=False)
+            if self._logged.changes and history.needs_log_to_start():
+                written = self._write(whole=False)
             history.start()
         return written
 
@@ -102,26 +103,26 @@ class RollupWriter:
     def _has_frozen_groups(self) -> bool:
         return bool(self._history and self._history.has_frozen_groups)
 
-    def _write(self, logged: _LogSummary, *, whole: bool) -> int:
+    def _write(self, *, whole: bool) -> int:
         """Rebuild the target or apply the log. A new group whose key the target refuses fails alone."""
         self._failed = None
-        if not logged.has_dead_letters and not self._has_frozen_groups:
+        if not self._logged.has_dead_letters and not self._has_frozen_groups:
             with suppress(*GROUP_ERRORS), self._tx.savepoint():
-                return self._rebuild() if whole else self._apply_log(logged)
+                return self._rebuild() if whole else self._apply_log()
         self._failed = FailedGroups(self._tx, self._pipeline, self._rollup, self._queries)
         with self._tx.savepoint():
-            written = self._rebuild() if whole else self._apply_log(logged)
-            self._failed.record(None if whole else self._touched(logged))
+            written = self._rebuild() if whole else self._apply_log()
+            self._failed.record(None if whole else self._touched())
         return written
 
-    def _touched(self, logged: _LogSummary) -> str:
+    def _touched(self) -> str:
         touched = self._queries.touched()
-        return f"{touched} UNION {self._queries.changed_in_target()}" if logged.target_was_changed else touched
+        return f"{touched} UNION {self._queries.changed_in_target()}" if self._logged.target_was_changed else touched
 
-    def _apply_log(self, logged: _LogSummary) -> int:
-        queries = self._queries
+    def _apply_log(self) -> int:
+        queries, logged = self._queries, self._logged
         if self._rollup.from_state is None:
-            return self._recompute(self._touched(logged))
+            return self._recompute(self._touched())
         state = comma_separated(f"coalesce(held[{n}], 0) + change[{n}]" for n in queries.slot_numbers)
         values = queries.values_from_state()
         written = self._publish(

@@ -2,6 +2,7 @@
 SELECT count(*) AS changes, coalesce(bool_or(before IS NULL AND after IS NULL), false) AS truncated,
        coalesce(bool_or(%(sums)s AND before::text ~* 'nan|inf'), false) AS may_have_lost_a_nan,
        coalesce(bool_or(via = {via_target}), false) AS target_was_changed,
+       coalesce(array_agg(DISTINCT via) FILTER (WHERE via > 0), ARRAY[]::smallint[]) AS changed_joins,
        EXISTS (SELECT FROM rowmill.dead_letters WHERE pipeline_id = %(id)s) AS has_dead_letters
 FROM rowmill.changes WHERE pipeline_id = %(id)s;
 

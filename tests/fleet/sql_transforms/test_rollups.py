@@ -259,8 +259,10 @@ def test_a_schedule_a_keyless_source_preview_and_advice(fleet, sales):
 @pytest.mark.parametrize(
     ("tail", "message"),
     [
-        ("FROM {source} JOIN other USING (id) GROUP BY 1", r"a join is not supported \(line 2, column \d+"),
-        ("FROM {source}, other GROUP BY 1", "a join is not"),
+        ("FROM {source} FULL JOIN other USING (id) GROUP BY 1", r"FULL JOIN is not supported \(line 2, column \d+"),
+        ("FROM {source} NATURAL JOIN other GROUP BY 1", "NATURAL JOIN is not"),
+        ("FROM {source}, LATERAL unnest(ARRAY[1]) GROUP BY 1", "LATERAL is not"),
+        ("FROM {source}, unnest(ARRAY[1]) GROUP BY 1", "only the name of a table is supported"),
         ("FROM {source} GROUP BY 1\n  ORDER BY 2 LIMIT 1", r"LIMIT is not supported \(line 3, column 14"),
         ("FROM {source} WHERE id IN (SELECT 1) GROUP BY 1", "a subquery is not"),
         ("FROM {source} GROUP BY 1 HAVING count(*) > (SELECT 1)", "a subquery is not"),
