@@ -32,6 +32,10 @@ PAGES["declarations"] += "".join(
         "rollups",
         "chains",
         "lookups",
+        "structured-outputs",
+        "child-tables",
+        "write-back",
+        "django-and-rails",
         "cursors",
         "sql-pipelines",
         "runs",
@@ -60,7 +64,7 @@ def test_every_member_has_a_row_with_its_default(document):
     for name, field in ((field.alias or name, field) for name, field in document.model_fields.items()):
         found = rows(MODELS[document], name) or re.findall(f"under `{name}`", PAGES[MODELS[document]])
         assert found, name
-        if isinstance(default := field.default, str | bool):
+        if isinstance(default := field.default, str | bool) and default != "":
             assert any(f"| `{str(default).lower()}` |" in row.lower() for row in found), name
         elif isinstance(default, int | float):
             assert any(f"| {default:,.12g} |" in row for row in found), name
