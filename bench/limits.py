@@ -4,6 +4,7 @@ import math
 import time
 
 from bench import tickets
+from bench.question import MAX_TOKENS
 from bench.stage import require, stop_fleet
 from tests.harness import until
 
@@ -87,7 +88,8 @@ def _started(stage, site, workers, pipes, **behaviour):
 def _arrivals(pipe, unit):
     """When each call came, and what it counts for. Rows have one size, so the mean of their tokens serves for each."""
     stats = pipe.stats
-    cost = 1 if unit == "rpm" else (stats["input_tokens"] + stats["output_tokens"]) / stats["answered"]
+    # OpenAI counts the larger of a call's input and its output cap.
+    cost = 1 if unit == "rpm" else max(stats["input_tokens"] / stats["answered"], MAX_TOKENS)
     return [(call["at"], cost) for call in pipe.recorded]
 
 

@@ -10,7 +10,7 @@ REPEATS = 1
 HISTORY, NEW_ROWS, UPDATES = 10_000, 1000, 3000
 # Of ten rows, three hold one of fifty stock texts. Of ten updates, one edits the text.
 STOCK_TEXTS, REPEATED, EDITING = 50, 3, 1
-PRICES = {"input": 1.0, "cached_input": 0.1, "output": 5.0}
+MODEL = "gpt-6-luna"
 RULES = "Judge the customer by the words of the ticket alone, and by nothing else. " * 65
 
 _BODY = (
@@ -28,6 +28,7 @@ class Case:
     caches: bool = False
     batch: bool = False
     rows_per_call: int = 1
+    marks_the_opening: bool = True
 
 
 CASES = [
@@ -37,6 +38,7 @@ CASES = [
     Case("+ the provider caches the opening", caches=True),
     Case("+ history goes by --batch", caches=True, batch=True),
     Case("+ rows_per_call: 10", caches=True, batch=True, rows_per_call=10),
+    Case("the fourth case without a cache breakpoint", caches=True, marks_the_opening=False),
 ]
 
 
@@ -54,17 +56,17 @@ def run(stage, report, repeats, options):
 
 
 def _measure(stage, case, history, new_rows, updates):
-    with stage.site(prices={"savings": PRICES}, batch_poll_seconds=1) as site:
+    with stage.site({"batch_poll_seconds": 1}, prices_from="openai", cache_breakpoints=case.marks_the_opening) as site:
         pipe = tickets.pipe(
             site,
-            model="savings",
+            model=MODEL,
             columns=(
                 "id bigint PRIMARY KEY, body text, views int DEFAULT 0, salt bigint GENERATED ALWAYS AS (id) STORED"
             ),
             advanced={"rows_per_call": case.rows_per_call},
         )
-        pipe.edit(transform={"prompt": RULES + "\n{{body}}" + case.also_reads})
-        tickets.behave(pipe, prompt_cache=case.caches)
+        pipe.edit(transform={"prompt": RULES + "\n{{body}}" + case.also_reads, "reasoning": "none"})
+        tickets.behave(pipe, prompt_cache=case.caches, prices_from="openai")
         pipe.insert(history, _BODY)
         pipe.apply(enable=False)
         site.start()
@@ -76,11 +78,13 @@ def _measure(stage, case, history, new_rows, updates):
         )
         written = pipe.wait(300).value("SELECT count(*) FROM {target}")
         require(written == history + new_rows, f"{written:,} rows were written")
-        stats, dollars = pipe.stats, pipe.bill(PRICES["input"], PRICES["output"], PRICES["cached_input"])
+        stats = pipe.stats
+        dollars = stats["usd"] + stats["batch_usd"]
         require(abs(pipe.status.spend_today.usd - dollars) < 0.001 * dollars, "Rowmill's account is not the provider's")
         calls = stats["requests"] + stats["batched"]
         require(case is not CASES[0] or calls == history + new_rows + updates, f"the baseline made {calls:,} calls")
         tokens = {
-            kind: stats[f"{kind}_tokens"] + stats[f"batch_{kind}_tokens"] for kind in ("input", "cached", "output")
+            kind: stats[f"{kind}_tokens"] + stats[f"batch_{kind}_tokens"]
+            for kind in ("input", "cached", "cache_write", "output")
         }
         return {"calls": calls, **tokens, "dollars": dollars}

@@ -51,5 +51,11 @@ def spell_for_anthropic(request: dict[str, Any]) -> None:
         request["output_config"] = {"effort": "low" if effort == "none" else effort} | request.get("output_config", {})
 
 
+def always_reasons(model: str) -> bool:
+    """Whether a model reasons a little even if the declaration says `none`."""
+    can_disable = takes_thinking_budget(model) or _CAN_DISABLE.search(model) or "claude-sonnet-5-5" in model
+    return not can_disable if "claude" in model else bool(_ALWAYS_REASONS.search(model))
+
+
 def takes_thinking_budget(model: str) -> bool:
     return bool(_TAKES_A_BUDGET.search(model))

@@ -14,6 +14,7 @@ from msgspec import structs
 
 from registry.db.statements import as_json
 from registry.providers.faults import Fault
+from registry.providers.reasoning import always_reasons
 from registry.providers.replies import Reply
 
 # The cap in the hashed body of a request that declares none. An answer of this length is always given room in the end.
@@ -43,6 +44,8 @@ def reasoning_tokens(model: str, form: Mapping[str, Any]) -> int:
             return budget
         case {"thinking": {"type": "disabled"}}:
             return 0
+        case {"reasoning_effort": "none"} if always_reasons(model):
+            return _REASONING_TOKENS["low"]
         case {"reasoning_effort": str(effort)} | {"output_config": {"effort": str(effort)}}:
             return _REASONING_TOKENS.get(effort, _LARGEST_CAP)
     return 0 if _NOT_REASONING.search(model) and "thinking" not in form else _DEFAULT_REASONING_TOKENS

@@ -148,7 +148,11 @@ ENRICH = [
                 "A function's arguments, a placeholder that names no column, or a field of a group's members.",
                 "map",
                 _LLM_OR_PYTHON,
-                [Field("column", "Column", suggests="columns"), Field("jsonata", "or JSONata")],
+                [
+                    Field("column", "Column", suggests="columns"),
+                    Field("jsonata", "or JSONata"),
+                    Field("as", "Shown as", when=_LLM),
+                ],
             ),
             Field(
                 "transform.outputs",

@@ -47,7 +47,7 @@ def peak_memory(pid):
 
 @pytest.mark.parametrize("batch", [False, True], ids=["live", "batch"])
 def test_usage_beyond_what_a_request_allows_is_booked_at_its_reservation(priced, batch):
-    pipe = priced(2, budget={"usd": 5})
+    pipe = priced(2, budget={"usd": 5}, transform={"params": {"max_tokens": 4096}})
     pipe.behave(input_tokens=900_000_000)
     pipe.apply(enable=False)
     control.enable(pipe.db, "test", pipe.name, batch=batch)

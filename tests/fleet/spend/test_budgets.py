@@ -181,6 +181,6 @@ def test_a_row_that_costs_more_than_the_whole_budget_is_a_dead_letter(fleet):
 
 
 def test_usage_that_cannot_be_true_is_billed_at_the_worst(fleet):
-    pipe = fleet.pipe(2)
+    pipe = fleet.pipe(2, transform={"params": {"max_tokens": 4096}})
     pipe.behave(input_tokens=2**63 - 1)
     assert 2 * 4096 < pipe.run().status.spend_today.tokens < 10_000

@@ -38,6 +38,7 @@ def test_nested_outputs_get_room_for_each_item_and_field():
         ("gpt-6-luna", {}, 2048),
         ("gpt-6-luna", {"reasoning_effort": "none"}, 0),
         ("gpt-6-luna", {"reasoning_effort": "high"}, 16_384),
+        ("gpt-6-astra", {"reasoning_effort": "none"}, 2048),
         ("claude-haiku-4-5", {}, 0),
         ("claude-haiku-4-5", {"thinking": {"type": "enabled", "budget_tokens": 3000}}, 3000),
         ("unknown", {}, 2048),
