@@ -147,15 +147,21 @@ def _await(session, condition):
         time.sleep(min(0.02, 0.002 + (time.monotonic() - began) / 100))
 
 
-def _refresh_alone(site, session, pipe, rows):
-    """The median of five."""
+def refresh_lease(site, pipe):
+    """The pipeline, and a lease under which the benchmark can refresh it as a worker would."""
     with site.db.transaction() as tx:
         pipeline = pipelines.named(tx, pipe.name)
         statement = (
             "INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at)"
             " VALUES ('refresh', %(id)s, %(id)s, now())"
         )
-        lease = leases.take(tx, tx.value(f"{statement} RETURNING id", id=pipeline.id), "bench", STALL_SECONDS)
+        offer_id = tx.value(f"{statement} RETURNING id", id=pipeline.id)
+        return pipeline, leases.take(tx, offer_id, "bench", STALL_SECONDS)
+
+
+def _refresh_alone(site, session, pipe, rows):
+    """The median of five."""
+    pipeline, lease = refresh_lease(site, pipe)
     times = []
     for _ in range(5):
         _scatter(session, rows)
