@@ -9,7 +9,7 @@ POLLED, COMPARED = "polled", "compared"
 BY_CURSOR = (POLLED, COMPARED)
 WRITTEN_BACK = "written_back"
 # The rollups that triggers feed, and whether each is meant to apply deltas.
-USES_DELTAS = {"totals": True, "extremes": False, "chained": False}
+USES_DELTAS = {"totals": True, "extremes": False, "chained": False, "joined": True}
 
 _VIEW = """
 CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -24,6 +24,13 @@ CREATE VIEW shown AS SELECT id, chat, version, views, updated_at FROM messages W
 
 _COUNT = {"name": "n", "function": "count"}
 _VERSIONS = {"name": "versions", "function": "sum", "column": "version"}
+
+# Each change of a group's size may move it into the target or out of it.
+_JOINED = """
+SELECT mod(r.id, 50) * 10 + coalesce(f.id, 9), count(*), sum(m.version + r.edits + coalesce(f.edits, 0))
+FROM messages m JOIN rooms r ON r.id = m.chat LEFT JOIN floors f ON f.id = r.floor_id
+GROUP BY 1 HAVING mod(count(*), 3) <> 0
+"""
 
 
 def _enrichment(**expressions):
@@ -85,6 +92,11 @@ _PIPELINES = {
         _rollup({"expression": "left(filtered_target.digest, 4)"}, _VERSIONS),
         "bucket, n, versions",
         "SELECT left(digest, 4), count(*), sum(version) FROM messages LEFT JOIN filtered_target USING (id) GROUP BY 1",
+    ),
+    "joined": (
+        {"kind": "aggregate", "sql": f"INSERT INTO joined_target (bucket, n, edits) {_JOINED}"},
+        "bucket, n, edits",
+        f"({_JOINED})",
     ),
     POLLED: (
         _enrichment(score="version + views", room="chat") | {"source": "shown", "capture": {"cursor": "updated_at"}},
