@@ -7,6 +7,7 @@ from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, TIMING, Field
 _LLM, _SQL = {"transform.type": ["llm"]}, {"transform.type": ["sql"]}
 _PYTHON = {"transform.type": ["python"]}
 _LLM_OR_PYTHON = {"transform.type": ["llm", "python"]}
+_FOR_PRICED = ("tokens", "usd", "monthly_usd")
 _GROUP = {"trigger.kind": ["group"]}
 _TYPES = dict.fromkeys(("text", "integer", "numeric", "boolean", "date", "jsonb", "text[]"), "")
 _FUNCTIONS = dict.fromkeys(("count", "sum", "avg", "min", "max", "bool_or", "stddev"), "")
@@ -175,13 +176,15 @@ ENRICH = [
             Field(
                 "budget",
                 "Ceiling",
-                "With none of the figures, the default for calls applies.",
+                "With none of the figures, a model has the default for calls.",
                 "mode",
                 choices=["Limited", "Unlimited"],
                 default="unlimited",
             ),
             *(
-                Field(f"budget.{field}", label, when={"budget=unlimited": False})
+                Field(
+                    f"budget.{field}", label, when={"budget=unlimited": False} | (_LLM if field in _FOR_PRICED else {})
+                )
                 for field, label in {
                     "calls": "Calls a day",
                     "tokens": "Tokens a day",
@@ -191,9 +194,8 @@ ENRICH = [
                 }.items()
             ),
         ],
-        _LLM,
+        _LLM_OR_PYTHON,
     ),
-    Section("Budget", [Field("budget.calls", "Calls a day", "Empty means no limit.")], _PYTHON),
     Section(
         "Advanced",
         [
