@@ -4,7 +4,7 @@ Triggers append to the log through a view for each function (see `functions`). E
 statement that consumes the log does so with the piece `taken_changes`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
@@ -20,14 +20,6 @@ def purge(tx: Transaction, pipeline_id: int) -> None:
 def drop_repeats(tx: Transaction, pipeline_id: int) -> None:
     """Of the changes that have the same images, keep only the oldest."""
     tx.run(sql("drop_repeats"), id=pipeline_id)
-
-
-def drop_own(tx: Transaction, pipeline_id: int, after_id: int, logged_grain: str, grains: Sequence[str]) -> None:
-    """Delete what this transaction has logged for source rows that it has held locked since the change `after_id`.
-
-    `logged_grain` is SQL for the grain of a change.
-    """
-    tx.run(sql("drop_own", grain=logged_grain), id=pipeline_id, after_id=after_id, grains=list(grains))
 
 
 def rename_labels(tx: Transaction, pipeline_id: int, column: str, renames: Mapping[str, str], among: str) -> None:

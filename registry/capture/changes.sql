@@ -37,9 +37,11 @@ coalesce(pg_sequence_last_value('rowmill.changes_id_seq'), 0);
 -- name: purge
 DELETE FROM rowmill.changes WHERE pipeline_id = %(id)s;
 
--- name: drop_own
+-- name: drop_own_changes
+-- Exported for write-back. It deletes what the transaction has logged for the source's rows `_copied`, which it has held
+-- locked since the change `_last_change`.
 DELETE FROM rowmill.changes
-WHERE pipeline_id = %(id)s AND id > %(after_id)s AND CASE WHEN via = 0 THEN {grain} = ANY(%(grains)s::text[]) END;
+WHERE pipeline_id = {id} AND id > _last_change AND CASE WHEN via = 0 THEN {logged_grain} = ANY(_copied) END;
 
 -- name: drop_repeats
 DELETE FROM rowmill.changes WHERE ctid = ANY(ARRAY(

@@ -10,7 +10,7 @@ import psycopg
 from psycopg.rows import TupleRow, dict_row
 
 from registry.db.connections import Connection, ConnectionSource, SpareConnection, connect_function
-from registry.db.errors import READ_ONLY_MESSAGE, ROW_ERRORS, ReadOnlyServer
+from registry.db.errors import READ_ONLY_MESSAGE, ROW_ERRORS, ReadOnlyServer, is_row_error
 from registry.db.lock_watcher import LockWatcher
 from registry.db.retries import retry_on_lock
 from registry.settings.model import Settings
@@ -139,8 +139,7 @@ class Transaction:
             with self.savepoint():
                 return [attempt(rows)], []
         except psycopg.Error as error:
-            # A RAISE in a user's trigger may choose any SQLSTATE.
-            if not isinstance(error, ROW_ERRORS) and error.diag.source_function != "exec_stmt_raise":
+            if not is_row_error(error):
                 raise
             if len(rows) == 1:
                 return [], [(rows[0], error)]

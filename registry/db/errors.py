@@ -72,6 +72,11 @@ def is_conflict(error: BaseException) -> bool:
     return isinstance(error, (*CONFLICTS, Busy))
 
 
+def is_row_error(error: psycopg.Error) -> bool:
+    """Whether one row's values may have caused the error. A RAISE in a user's trigger may choose any SQLSTATE."""
+    return isinstance(error, ROW_ERRORS) or error.diag.source_function == "exec_stmt_raise"
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether the same work may succeed later with nothing changed."""
     return is_outage(error) or is_conflict(error)

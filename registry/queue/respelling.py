@@ -58,6 +58,7 @@ def follow(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None
     _respell_grains(tx, pipeline_id, plan, earlier)
     if not plan.recipe.is_computed_in_sql and plan.target == earlier.target:
         _rename_in_target(tx, pipeline_id, plan, earlier)
+        _rename_in_lists(tx, pipeline_id, plan, earlier)
 
 
 def _label_list(plan: Plan, part: KeyPart) -> list[str]:
@@ -114,3 +115,14 @@ def _rename_in_target(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Pl
                 # Otherwise each renamed value would be recorded as a correction.
                 tx.script(as_own_write(pipeline_id))
                 run("rename_elements" if output.shape.array else "rename", output.column, renames)
+
+
+def _rename_in_lists(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
+    """Rename labels in the lists that child tables copy. The reconciliation that follows copies them again."""
+    for child, as_target in zip(plan.child_tables, plan.of_child_tables, strict=True):
+        for field in as_target.per_row.outputs:
+            if renames := _renames(plan, earlier, field.type):
+                tx.script(f"{NO_TIME_LIMIT}; {as_own_write(pipeline_id)}")
+                statement = sql("rename_in_items", target=plan.target, column=quoted(child.list_column))
+                with tx.reading_whole_tables():
+                    tx.run(statement, field=field.column, renames=as_json(renames), labels=list(renames))

@@ -25,5 +25,18 @@ UPDATE {target} t SET {column} = ARRAY(
     SELECT coalesce(%(renames)s::jsonb ->> e.label, e.label) FROM unnest(t.{column}) WITH ORDINALITY AS e (label, n) ORDER BY e.n
 ) WHERE %(renames)s::jsonb ?| t.{column};
 
+-- name: rename_in_items
+-- An item's field holds one label, or an array of them.
+UPDATE {target} t SET {column} = (
+    SELECT jsonb_agg(CASE WHEN label ?| %(labels)s::text[] THEN jsonb_set(item, ARRAY[%(field)s::text], CASE
+        WHEN jsonb_typeof(label) = 'string' THEN %(renames)s::jsonb -> (label #>> '{}')
+        ELSE (SELECT jsonb_agg(coalesce(%(renames)s::jsonb ->> e.label, e.label) ORDER BY e.n)
+              FROM jsonb_array_elements_text(items.item -> %(field)s::text) WITH ORDINALITY AS e (label, n))
+    END) ELSE item END ORDER BY n)
+    FROM jsonb_array_elements(t.{column}) WITH ORDINALITY AS items (item, n), LATERAL (SELECT item -> %(field)s::text) AS f (label)
+) WHERE CASE WHEN jsonb_typeof(t.{column}) = 'array' THEN EXISTS (
+    SELECT FROM jsonb_array_elements(t.{column}) AS items (item) WHERE item -> %(field)s::text ?| %(labels)s::text[]
+) END;
+
 -- name: column_type
 SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = %(target)s::regclass AND attname = %(column)s;

@@ -10,12 +10,17 @@ from msgspec import Struct
 
 from registry.capture import changes
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json, comma_separated, quoted
+from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan, WriteBack
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__, uses=[changes.sql])
+
+ALTERED = "RM001"
+# Rows are never waited for, but the source's triggers and constraints may want other locks. A commit that is lost
+# brings its marks back with it, so the rows need not stay locked until it is on disk.
+_BEFORE_COPYING = "SET LOCAL lock_timeout = 10; SET LOCAL synchronous_commit = off"
 
 
 class DueRow(Struct, frozen=True):
@@ -23,6 +28,8 @@ class DueRow(Struct, frozen=True):
 
     grain: str
     ids: list[int]
+    # The bytes in which the row's inputs are stored.
+    size: int
     # A digest of the row's inputs and its result. None if there is nothing to copy.
     fingerprint: str | None
     has_result: bool
@@ -59,8 +66,8 @@ class WriteBacks:
         self._id = pipeline.id
         plan = pipeline.deployed
         columns = list(enumerate(plan.write_back))
-        compared = [f"s.{quoted(name)}" for name in sorted(plan.own_inputs)]
-        compared += [f"t.{quoted(column.column)}" for _, column in columns]
+        inputs = [f"s.{quoted(name)}" for name in sorted(plan.own_inputs)]
+        compared = inputs + [f"t.{quoted(column.column)}" for _, column in columns]
         self._pieces = {
             "source": plan.source,
             "target": plan.target,
@@ -68,6 +75,8 @@ class WriteBacks:
             "grain": grains.grain_of_row(plan, "target"),
             "in_source": grains.has_grain(plan, "source", "c.grain"),
             "in_target": grains.has_grain(plan, "target", "c.grain"),
+            "logged_grain": grains.grain_of_image(plan, "after"),
+            "size": " + ".join(["0::bigint", *(f"coalesce(pg_column_size({name}), 0)" for name in inputs)]),
             "differs": differs(plan),
             "fingerprint": f"md5(ROW({comma_separated(compared)})::text)",
             "values": comma_separated(f"{_value(column)} AS v{n}" for n, column in columns),
@@ -90,34 +99,23 @@ class WriteBacks:
         if keys:
             tx.run(sql("mark_removed", **self._pieces), id=self._id, grains=as_json(keys))
 
-    def due(self, tx: Transaction, rows: int) -> list[DueRow]:
-        return tx.all(DueRow, sql("due", **self._pieces), id=self._id, rows=rows)
+    def due(self, tx: Transaction, rows: int, most_bytes: int) -> list[DueRow]:
+        return tx.all(DueRow, sql("due", **self._pieces), id=self._id, rows=rows, bytes=most_bytes)
 
-    def lock(self, tx: Transaction, rows: Sequence[DueRow]) -> tuple[set[str], int]:
-        """Lock the source's rows that are free. Returns their grains, and the id of the last logged change."""
-        ((locked, last_change),) = tx.tuples(sql("lock", **self._pieces), grains=as_json([row.grain for row in rows]))
-        return set(locked), last_change
+    def copy_and_commit(self, tx: Transaction, rows: Sequence[DueRow]) -> None:
+        """Update the rows that are free and unchanged, postpone the others, and commit.
 
-    def copy(self, tx: Transaction, rows: Sequence[DueRow]) -> list[DueRow]:
-        """Update the locked rows that have not changed since they were read, and return them."""
-        copied = set(tx.column(sql("copy", **self._pieces), fingerprints=_fingerprints(rows)))
-        return [row for row in rows if row.grain in copied]
-
-    def altered(self, tx: Transaction, copied: Sequence[DueRow]) -> list[str]:
-        """Return the grains in which copying has changed an input, or has not left the values that were copied."""
-        return tx.column(sql("altered", **self._pieces), fingerprints=_fingerprints(copied))
+        All of that is one round trip, so a slow or frozen worker cannot keep the application's rows locked. It raises
+        an error with the SQLSTATE `ALTERED` if the update has changed an input, or has not left the copied values.
+        """
+        block = sql.script("copy", batch=literal(as_json(rows)), id=str(self._id), altered=ALTERED, **self._pieces)
+        tx.script(f"{_BEFORE_COPYING}; DO {literal(block)}; COMMIT AND CHAIN")
 
     def end(self, tx: Transaction, rows: Sequence[DueRow]) -> None:
-        if rows:
-            tx.run(sql("end"), id=self._id, ids=[id_ for row in rows for id_ in row.ids])
+        tx.run(sql("end"), id=self._id, ids=[id_ for row in rows for id_ in row.ids])
 
     def postpone(self, tx: Transaction, rows: Sequence[DueRow]) -> None:
-        if rows:
-            tx.run(sql("postpone"), id=self._id, ids=[id_ for row in rows for id_ in row.ids])
-
-
-def _fingerprints(rows: Sequence[DueRow]) -> str:
-    return as_json({row.grain: row.fingerprint for row in rows})
+        tx.run(sql("postpone"), id=self._id, ids=[id_ for row in rows for id_ in row.ids])
 
 
 def purge(tx: Transaction, pipeline_id: int) -> None:

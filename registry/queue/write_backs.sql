@@ -17,52 +17,78 @@ t._generation IS NOT NULL AND EXISTS (SELECT FROM {source} s WHERE {same_row} AN
 
 -- name: due
 -- The oldest marks that are due, by grain. The fingerprint is NULL if the source's row is gone or needs no change.
-SELECT c.grain, c.ids, found.fingerprint, found.has_result IS TRUE AS has_result
+SELECT c.grain, c.ids, c.size, found.fingerprint, found.has_result IS TRUE AS has_result
 FROM (
-    SELECT grain, array_agg(id) AS ids FROM (
-        SELECT id, grain FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND not_before <= now()
-        ORDER BY not_before, id LIMIT %(rows)s
-    ) page GROUP BY grain ORDER BY min(id)
+    SELECT c.*, coalesce(s.size, 0) AS size, coalesce(sum(s.size) OVER earlier, 0) AS bytes_before
+    FROM (
+        SELECT grain, array_agg(id) AS ids FROM (
+            SELECT id, grain FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND not_before <= now()
+            ORDER BY not_before, id LIMIT %(rows)s
+        ) page GROUP BY grain
+    ) c LEFT JOIN LATERAL (SELECT {size} AS size FROM {source} s WHERE {in_source} OFFSET 0) s ON true
+    WINDOW earlier AS (ORDER BY c.ids ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ) c LEFT JOIN LATERAL (
     SELECT {fingerprint} AS fingerprint, t._generation IS NOT NULL AS has_result
     FROM {source} s {result} WHERE {in_source} AND {differs} OFFSET 0
-) found ON true;
+) found ON true
+WHERE c.bytes_before < %(bytes)s;
 
 -- name: result
 -- Joins the target's row `t` to the source's row `s`. Its columns are NULL if Rowmill has written none.
 LEFT JOIN LATERAL (SELECT * FROM {target} t WHERE {same_row} AND t._generation IS NOT NULL OFFSET 0) t ON true;
 
--- name: lock
--- A row that the application has locked is skipped, so Rowmill never waits for a row while it holds another. Changes
--- of the locked rows that are logged after the id that this returns are Rowmill's own.
-SELECT coalesce(array_agg(c.grain), '{}'), {last_change_id}
-FROM json_array_elements_text(%(grains)s::json) AS c (grain),
-    LATERAL (SELECT FROM {source} s WHERE {in_source} FOR NO KEY UPDATE SKIP LOCKED) s;
-
 -- name: copy
--- The fingerprint has changed if the inputs or the result have changed since they were compared.
-UPDATE {source} s SET {assignments}
-FROM (
-    SELECT c.grain, found.* FROM json_each_text(%(fingerprints)s::json) AS c (grain, fingerprint), LATERAL (
-        SELECT {values} FROM {source} s {result} WHERE {in_source} AND {fingerprint} = c.fingerprint OFFSET 0
-    ) found
-) c WHERE {in_source}
-RETURNING c.grain;
+-- The body of a DO block that copies one batch.
+DECLARE
+    _batch json := {batch};
+    _locked text[];
+    _copied text[];
+    _last_change bigint;
+BEGIN
+    -- A row that the application has locked is skipped, so Rowmill never waits for a row while it holds another.
+    SELECT array_agg(c.grain), {last_change_id} INTO _locked, _last_change
+    FROM {batch_rows}, LATERAL (SELECT FROM {source} s WHERE {in_source} FOR NO KEY UPDATE SKIP LOCKED) s;
 
--- name: altered
--- The copied rows that do not now hold the result beside the same inputs, which is the doing of the source's triggers.
-SELECT c.grain FROM json_each_text(%(fingerprints)s::json) AS c (grain, fingerprint) WHERE NOT EXISTS (
-    SELECT FROM {source} s {result} WHERE {in_source} AND {fingerprint} = c.fingerprint AND NOT {differs} OFFSET 0
-);
+    -- The fingerprint has changed if the inputs or the result have changed since they were compared.
+    WITH copied AS (
+        UPDATE {source} s SET {assignments}
+        FROM (
+            SELECT c.grain, copy.* FROM {batch_rows}, LATERAL (SELECT {values} {unchanged_row} OFFSET 0) copy
+            WHERE c.grain = ANY(_locked)
+        ) c WHERE {in_source}
+        RETURNING c.grain
+    )
+    SELECT array_agg(copied.grain) INTO _copied FROM copied;
+
+    IF EXISTS (
+        SELECT FROM {batch_rows} WHERE c.grain = ANY(_copied) AND NOT EXISTS (SELECT {unchanged_row} AND NOT {differs} OFFSET 0)
+    ) THEN
+        RAISE USING ERRCODE = '{altered}';
+    END IF;
+
+    -- No input has changed, so the pipeline has no reason to look at these rows again.
+    {drop_own_changes};
+    DELETE FROM rowmill.write_backs
+    WHERE pipeline_id = {id} AND id = ANY(ARRAY(SELECT unnest(c.ids) FROM {batch_rows} WHERE c.grain = ANY(_copied)));
+    UPDATE rowmill.write_backs SET not_before = {later}
+    WHERE pipeline_id = {id} AND id = ANY(ARRAY(SELECT unnest(c.ids) FROM {batch_rows}));
+END;
+
+-- name: batch_rows
+json_to_recordset(_batch) AS c (grain text, ids bigint[], fingerprint text);
+
+-- name: unchanged_row
+FROM {source} s {result} WHERE {in_source} AND {fingerprint} = c.fingerprint;
+
+-- name: later
+-- The delay grows with the wait, and is spread out so that the same rows do not meet in one batch again.
+now() + (0.5 + random()) * least(interval '3 s', greatest(interval '0.1 s', (now() - marked_at) / 4));
 
 -- name: end
 DELETE FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND id = ANY(%(ids)s::bigint[]);
 
 -- name: postpone
--- The delay grows with the wait, and is spread out so that the same rows do not meet in one batch again.
-UPDATE rowmill.write_backs
-SET not_before = now() + (0.5 + random()) * least(interval '3 s', greatest(interval '0.1 s', (now() - marked_at) / 4))
-WHERE pipeline_id = %(id)s AND id = ANY(%(ids)s::bigint[]);
+UPDATE rowmill.write_backs SET not_before = {later} WHERE pipeline_id = %(id)s AND id = ANY(%(ids)s::bigint[]);
 
 -- name: purge
 DELETE FROM rowmill.write_backs WHERE pipeline_id = %(id)s;

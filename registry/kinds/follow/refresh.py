@@ -10,7 +10,7 @@ from functools import partial
 from registry.capture import catalog_digests, target_triggers
 from registry.db.database import Database, Transaction
 from registry.db.statements import comma_separated, literal
-from registry.kinds.follow import write_back
+from registry.kinds.follow.write_back import Copier
 from registry.ownership import owners
 from registry.queue import breaker, scans, target_checks
 from registry.state import counters, leases, pipelines, progress
@@ -50,7 +50,7 @@ def step(db: Database, holder: str, lease: Lease, pipeline: Pipeline) -> bool:
         with _fenced_transaction(db, holder, lease, pipeline, one_snapshot=transform.needs_one_snapshot) as tx:
             refreshed = transform.refresh(tx, pipeline, lease)
     fenced = partial(_fenced_transaction, db, holder, lease, pipeline)
-    has_more_to_copy = bool(plan.write_back) and write_back.copy_page(db, pipeline, fenced)
+    has_more_to_copy = bool(plan.write_back) and Copier(db, pipeline, fenced).copy_page()
     if pipeline.pause_cause == "statement" or plan.recipe.is_computed_in_sql:
         with db.transaction() as tx:
             if pipeline.pause_cause == "statement":

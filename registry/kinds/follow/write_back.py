@@ -3,92 +3,93 @@
 The rows are first compared without any lock. Each batch is then locked, checked to be unchanged, and updated.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from registry.capture import changes
+import psycopg
+
 from registry.db.database import Database, Transaction
-from registry.db.errors import CONFLICTS, server_message
+from registry.db.errors import CONFLICTS, is_row_error, server_message
 from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.plans import grains
 from registry.queue import dead_letters
-from registry.queue.write_backs import DueRow, WriteBacks
+from registry.queue.write_backs import ALTERED, DueRow, WriteBacks
 from registry.state.pipelines import Pipeline
 from registry.transforms.registered import transform_of
 from registry.transforms.transform import RefreshFailed
 
-_PAGE_ROWS = 2000
+_PAGE_ROWS, _PAGE_BYTES = 2000, 16_000_000
 # An application's write to one of a batch's rows waits until the batch commits, so batches are small.
-_BATCH_ROWS = 100
-# Rows are never waited for, but the source's triggers and constraints may want other locks.
-_LOCK_TIMEOUT_MS = 10
-# A lost commit brings its marks back with it, so the rows need not stay locked until the commit is on disk.
-_PREAMBLE = f"SET LOCAL lock_timeout = {_LOCK_TIMEOUT_MS}; SET LOCAL synchronous_commit = off"
-
-Fenced = Callable[[], AbstractContextManager[Transaction]]
+_BATCH_ROWS, _BATCH_BYTES = 100, 200_000
 
 
-def copy_page(db: Database, pipeline: Pipeline, fenced: Fenced) -> bool:
-    """Serve the oldest marks that are due, and return whether more may be. Raises RefreshFailed.
+class Copier:
+    """Serves one pipeline's marks. `fenced` opens a transaction under the refresh's lease."""
 
-    `fenced` opens a transaction under the refresh's lease.
-    """
-    marks = WriteBacks(pipeline)
-    with db.transaction() as tx:
-        tx.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        due = marks.due(tx, _PAGE_ROWS)
-        with_result = [row.grain for row in due if row.fingerprint and row.has_result]
-        outdated = transform_of(pipeline.deployed).outdated(tx, db.settings, pipeline, with_result)
-    # A row whose inputs are newer than its result is marked again when its next result is written.
-    wanted = [row for row in due if row.fingerprint and row.grain not in outdated]
-    if len(wanted) < len(due):
-        with fenced() as tx:
-            marks.end(tx, [row for row in due if not row.fingerprint or row.grain in outdated])
+    def __init__(
+        self, db: Database, pipeline: Pipeline, fenced: Callable[[], AbstractContextManager[Transaction]]
+    ) -> None:
+        self._db, self._pipeline, self._fenced = db, pipeline, fenced
+        self._plan = pipeline.deployed
+        self._source = TableName.parse(self._plan.source)
+        self._marks = WriteBacks(pipeline)
 
-    errors: dict[str, str] = {}
-    for start in range(0, len(wanted), _BATCH_ROWS):
-        batch = wanted[start : start + _BATCH_ROWS]
+    def copy_page(self) -> bool:
+        """Serve the oldest marks that are due, and return whether there were any. Raises RefreshFailed."""
+        with self._db.transaction() as tx:
+            tx.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            due = self._marks.due(tx, _PAGE_ROWS, _PAGE_BYTES)
+            with_result = [row.grain for row in due if row.fingerprint and row.has_result]
+            outdated = transform_of(self._plan).outdated(tx, self._db.settings, self._pipeline, with_result)
+        # A row whose inputs are newer than its result is marked again when its next result is written.
+        if dropped := [row for row in due if not row.fingerprint or row.grain in outdated]:
+            with self._fenced() as tx:
+                self._marks.end(tx, dropped)
+        wanted = [row for row in due if row.fingerprint and row.grain not in outdated]
+        if refused := [refusal for batch in _batches(wanted) for refusal in self._copy(batch)]:
+            self._give_up(refused)
+        return bool(due)
+
+    def _copy(self, batch: Sequence[DueRow]) -> list[tuple[DueRow, str]]:
+        """Copy a batch. If the source refuses it, copy each half, and return the failing rows with their errors."""
         try:
-            with fenced() as tx:
-                errors |= _copy_batch(tx, pipeline, marks, batch)
+            with self._fenced() as tx:
+                self._marks.copy_and_commit(tx, batch)
         except CONFLICTS:
-            with db.transaction() as tx:
-                marks.postpone(tx, batch)
-    if errors and pipeline.deployed.recipe.is_computed_in_sql:
-        grain, error = next(iter(errors.items()))
-        raise RefreshFailed(f"the key {as_json(grains.key_of(pipeline.deployed, grain))} fails: {error}")
-    return sum(len(row.ids) for row in due) == _PAGE_ROWS
+            with self._db.transaction() as tx:
+                self._marks.postpone(tx, batch)
+        except psycopg.Error as error:
+            if error.sqlstate == ALTERED:
+                raise RefreshFailed(
+                    f"writing back would never end: a trigger or a generated column of {self._source} alters"
+                    " the copied value, or a column that this pipeline reads; change that, or remove write_back"
+                ) from None
+            if not is_row_error(error):
+                raise
+            if len(batch) == 1:
+                return [(batch[0], f"writing back to {self._source}: {server_message(error)}")]
+            return self._copy(batch[: len(batch) // 2]) + self._copy(batch[len(batch) // 2 :])
+        return []
+
+    def _give_up(self, refused: list[tuple[DueRow, str]]) -> None:
+        """Make dead letters of the refused rows. A SQL enrichment has none, so it pauses and keeps their marks."""
+        if self._plan.recipe.is_computed_in_sql:
+            row, error = refused[0]
+            raise RefreshFailed(f"the key {as_json(grains.key_of(self._plan, row.grain))} fails: {error}")
+        with self._fenced() as tx:
+            dead_letters.record_failed_writes(tx, self._pipeline, {row.grain: error for row, error in refused})
+            self._marks.end(tx, [row for row, _ in refused])
 
 
-def _copy_batch(tx: Transaction, pipeline: Pipeline, marks: WriteBacks, batch: Sequence[DueRow]) -> dict[str, str]:
-    """Update the rows that are free and unchanged, and postpone the others. Returns the error of each refused row."""
-    plan = pipeline.deployed
-    source = TableName.parse(plan.source)
-    tx.script(_PREAMBLE)
-    locked, last_change = marks.lock(tx, batch)
-
-    def copy(rows: Sequence[DueRow]) -> list[DueRow]:
-        copied = marks.copy(tx, rows)
-        if marks.altered(tx, copied):
-            raise RefreshFailed(
-                f"writing back changes more than it should: a trigger or a generated column of {source} alters"
-                " the copied value, or a column that this pipeline reads, so the row would be written without end"
-            )
-        return copied
-
-    parts, refused = tx.isolate_failures([row for row in batch if row.grain in locked], copy)
-    done = [row for part in parts for row in part]
-    # No input has changed, so there is nothing for this pipeline to look at again.
-    logged_grain = grains.grain_of_image(plan, "after")
-    changes.drop_own(tx, pipeline.id, last_change, logged_grain, [row.grain for row in done])
-
-    errors = {row.grain: f"writing back to {source}: {server_message(error)}" for row, error in refused}
-    # A SQL enrichment has no dead letters. It pauses, and keeps the mark.
-    if errors and not plan.recipe.is_computed_in_sql:
-        dead_letters.record_failed_writes(tx, pipeline, errors)
-        done += [row for row, _ in refused]
-    marks.end(tx, done)
-    waiting = {row.grain for row in batch} - {row.grain for row in done} - errors.keys()
-    marks.postpone(tx, [row for row in batch if row.grain in waiting])
-    return errors
+def _batches(rows: Sequence[DueRow]) -> Iterator[list[DueRow]]:
+    batch: list[DueRow] = []
+    size = 0
+    for row in rows:
+        if batch and (len(batch) == _BATCH_ROWS or size + row.size > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(row)
+        size += row.size
+    if batch:
+        yield batch

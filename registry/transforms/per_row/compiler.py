@@ -31,7 +31,8 @@ class RowCompiler:
 
     def compiled(self, recipe: PerRowRecipe, key: list[KeyPart]) -> CompiledRecipe:
         catalog = self._scope.catalog
-        labels = {output.type: catalog.labels(output.type) for output in recipe.outputs if output.shape.labels}
+        outputs = [each for output in recipe.outputs for each in (output, *(output.fields or ()))]
+        labels = {output.type: catalog.labels(output.type) for output in outputs if output.shape.labels}
         return CompiledRecipe(recipe, key, context=sorted(self.context), labels=labels)
 
     def _input(self, name: str) -> Input | None:

@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import RowmillError
-from registry.operations import control, diffing, overview, preview, trying
+from registry.operations import control, correcting, diffing, overview, preview, trying
 from registry.operations.verify import verify
 from tests.fleet.outputs.lists import ITEM, assert_children_exact, child_rows, items, with_list
 from tests.harness import until
@@ -174,3 +174,30 @@ def test_dry_runs_know_the_child_table(priced):
     assert [edit.member for edit in entry.edits] == [f"transform.outputs[{pipe.child}].outputs[extra]"]
     pipe.run().backfill(stale=True)
     assert pipe.wait().value(f"SELECT bool_and(extra IS NOT NULL) FROM {pipe.child}")
+
+
+@pytest.mark.system
+def test_a_child_table_follows_a_wider_key_and_a_renamed_label(fleet):
+    pipe = fleet.pipe(20, columns="id int PRIMARY KEY, body text")
+    topic = f"{pipe.name}_topic"
+    pipe.sql(f"CREATE TYPE {topic} AS ENUM ('a', 'b')")
+    with_list(pipe, [*ITEM[:2], {"column": "topic", "type": topic}, {"column": "others", "type": f"{topic}[]"}]).run()
+
+    pipe.sql(f"ALTER TABLE {{source}} ALTER id TYPE bigint; ALTER TYPE {topic} RENAME VALUE 'a' TO 'z'")
+    pipe.sql("INSERT INTO {source} VALUES (5000000000, 'far')")
+    until(lambda: 5000000000 in pipe.wait().written)
+    assert_children_exact(pipe.wait())
+    labels = pipe.sql(f"SELECT topic FROM {pipe.child} UNION SELECT unnest(others) FROM {pipe.child} ORDER BY 1")
+    assert (labels, pipe.calls, pipe.letters) == ([("b",), ("z",)], 21, [])
+
+
+@pytest.mark.system
+def test_a_corrected_list_replaces_the_child_rows_until_it_is_cleared(fleet):
+    pipe = with_list(fleet.pipe(1)).run()
+    answered = child_rows(pipe)
+    correcting.correct(pipe.db, "ann", pipe.name, 1, {pipe.child: items("mine", 4)})
+    pipe.sql("UPDATE {source} SET body = 'edited'")
+    assert [row[1:3] for row in child_rows(pipe.wait())] == [(n, "mine") for n in (1, 2, 3, 4)]
+    pipe.sql("UPDATE {source} SET body = 'row 1'")
+    correcting.clear(pipe.wait().db, "ann", pipe.name, 1)
+    assert child_rows(pipe) == answered

@@ -2,8 +2,11 @@
 
 import pytest
 
+from registry.db.statements import as_json
 from registry.errors import RowmillError
 from registry.operations import preview, trying
+from registry.state import pipelines
+from registry.transforms.chat.answers import answer_schema
 
 DETAILS = {
     "type": "object",
@@ -123,3 +126,24 @@ def test_a_schema_that_providers_cannot_enforce_is_asked_for_as_text_and_checked
 def test_an_output_that_does_not_fit_its_column_is_refused(shared_site, output, message):
     with pytest.raises(RowmillError, match=message):
         shared_site.pipe(transform={"outputs": [output]}).apply()
+
+
+def test_a_deployed_composite_output_keeps_its_request_until_it_is_edited(shared_site):
+    def asked_as():
+        with pipe.db.transaction() as tx:
+            pipeline = pipelines.named(tx, pipe.name)
+        return answer_schema(pipeline.deployed.per_row.outputs)["properties"]["home"]["type"], pipeline.question_since
+
+    pipe = shared_site.pipe()
+    pipe.sql("CREATE TYPE {target}_place AS (city text)")
+    pipe.edit(transform={"outputs": [{"column": "home", "type": f"{pipe.target}_place"}]}).apply(enable=False)
+    # This is the plan as the first release stored it.
+    plan = pipe.value("SELECT plan FROM rowmill.pipelines WHERE name = %s", pipe.name)
+    del plan["recipe"]["outputs"][0]["fields"]
+    pipe.sql("UPDATE rowmill.pipelines SET plan = %s WHERE name = %s", as_json(plan), pipe.name)
+    released = asked_as()
+
+    pipe.apply()
+    assert asked_as() == released == ("string", released[1])
+    pipe.edit(description="Edited").apply()
+    assert asked_as()[0] == "object"

@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import RowmillError
-from registry.operations import control, dead_letters, diffing, overview
+from registry.operations import control, correcting, dead_letters, diffing, overview
 from registry.operations.verify import verify
 from tests.harness import until
 
@@ -122,7 +122,7 @@ def test_a_sql_enrichment_pauses_at_a_refused_value_until_its_row_is_mended(flee
 def test_a_trigger_that_would_make_it_loop_pauses_the_pipeline(fleet, statement):
     pipe = writing_back(fleet, 3)
     before_each_update(pipe, statement)
-    with pytest.raises(RowmillError, match="the row would be written without end"):
+    with pytest.raises(RowmillError, match="writing back would never end"):
         pipe.run()
     assert pipe.sql("SELECT body, echo FROM {source} WHERE id = 1") == [("row 1", None)]
     pipe.sql("DROP TRIGGER touch ON {source}")
@@ -134,6 +134,11 @@ def test_a_trigger_that_would_make_it_loop_pauses_the_pipeline(fleet, statement)
 def test_a_correction_and_a_repair_reach_the_source(fleet):
     pipe = writing_back(fleet).run()
     pipe.sql("UPDATE {target} SET echo = 'corrected' WHERE id = 1")
+    assert wrong_rows(pipe.wait()) == [(1, "corrected")]
+
+    correcting.correct(pipe.db, "ann", pipe.name, 3, {"echo": "by command"})
+    assert wrong_rows(pipe.wait()) == [(1, "corrected"), (3, "by command")]
+    correcting.clear(pipe.db, "ann", pipe.name, 3)
     assert wrong_rows(pipe.wait()) == [(1, "corrected")]
 
     control.disable(pipe.db, "test", pipe.name)
@@ -195,3 +200,13 @@ def test_pipelines_that_would_feed_each_other_through_the_source_are_refused(sha
 def test_a_column_that_cannot_take_the_output_is_refused(shared_site, column, fields, message):
     with pytest.raises(RowmillError, match=message):
         writing_back(shared_site, 0, f"id bigint PRIMARY KEY, body text, {column}", **fields).apply()
+
+
+@pytest.mark.system
+def test_large_rows_are_copied_in_small_transactions(fleet):
+    transform = IN_SQL | {"outputs": [{"column": "echo", "expression": "md5(body)"}]}
+    pipe = writing_back(fleet, 0, transform=transform)
+    pipe.sql("ALTER TABLE {source} ALTER body SET STORAGE EXTERNAL")
+    pipe.insert(70, body="repeat(md5(id::text), 10000)")
+    pipe.run()
+    assert pipe.sql("SELECT count(DISTINCT xmin::text), bool_and(echo = md5(body)) FROM {source}") == [(70, True)]
