@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 import uvloop
@@ -29,11 +30,12 @@ from workers.offers import FifoOfferQueue, HeldLeases, NewestOfferQueue
 from workers.tasks.refresh import Refresher
 from workers.tasks.run import Runner
 from workers.tasks.scan import Scanner
+from workers.tasks.upkeep import keep_up
 from workers.threads import THREADS_PER_SLOT, SharedThreads
 
 log = logging.getLogger(__name__)
 
-_BATCH_THREADS = 4
+_BATCH_THREADS = _UPKEEP_THREADS = 4
 # The time that a shutdown has after `shutdown_seconds` to give unfinished work back, and the time for Python to exit.
 _LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
 _ABANDON_SECONDS = 5
@@ -72,6 +74,7 @@ class Worker:
             "refresh": NewestOfferQueue(context, sql_threads, held_leases.around(self._refresher.refresh)),
             "catalog": NewestOfferQueue(context, sql_threads, held_leases.around(scanner.follow_catalog)),
             "batch": FifoOfferQueue(context, _BATCH_THREADS, "batch", held_leases.around(BatchPoller(context).visit)),
+            "upkeep": FifoOfferQueue(context, _UPKEEP_THREADS, "upkeep", held_leases.around(partial(keep_up, context))),
             "run": FifoOfferQueue(context, settings.sql_threads, "run", held_leases.around(self._runner.serve)),
         }
         self._stopping = asyncio.Event()
@@ -170,7 +173,7 @@ def _database_threads(settings: Settings) -> int:
     """Count the threads that may be in a transaction at once."""
     shared = THREADS_PER_SLOT * (settings.database_connections - 1 + settings.sql_threads)
     runs_and_their_watchers, heartbeat_and_loop = 2 * settings.sql_threads, 2
-    return shared + _BATCH_THREADS + runs_and_their_watchers + heartbeat_and_loop
+    return shared + _BATCH_THREADS + 2 * _UPKEEP_THREADS + runs_and_their_watchers + heartbeat_and_loop
 
 
 def _tune_process() -> None:

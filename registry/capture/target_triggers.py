@@ -48,7 +48,9 @@ class TargetTriggers(TableTriggers):
             guarded = [*(output.column for output in plan.recipe.outputs), "_state", "_generation"]
         else:
             keys = {part.target: part.source for part in plan.key}
-            guarded = [*keys, POSITION, *plan.recipe.value_types] if is_child else [*keys, *plan.copied_outputs]
+            guarded = (
+                [*keys, POSITION, *plan.recipe.value_types] if is_child else [*plan.target_key, *plan.copied_outputs]
+            )
 
         name = f"rowmill_capture_{pipeline_id}_" + (f"child{child_number}" if is_child else "target")
         pieces = {

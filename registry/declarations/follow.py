@@ -96,6 +96,9 @@ class Declaration(Document):
             if "budget" in given:
                 places.append(("budget",))
             problems += [Problem(at, "has no meaning for type: sql, which calls no model") for at in places]
+        if self.transform.type == "embedding" and self.trigger.kind == "group":
+            fault = "should be change or schedule for type: embedding; to embed a group, follow a summary of it"
+            problems.append(Problem(("trigger", "kind"), fault))
         if self.transform.type == "python":
             problems += self._misplaced_for_python()
         beside = sorted(given & {"group_by", "measures", "having", "filter", "timezone"}) if self.sql else []
@@ -193,6 +196,11 @@ class Declaration(Document):
             return [
                 Problem(("transform", "outputs", *at), "is required") for at in (places if transform.outputs else [()])
             ]
+        if transform.type == "embedding":
+            lacking = [name for name in ("model", "text") if not getattr(transform, name)]
+            if transform.text and not placeholders(transform.text):
+                return [Problem(("transform", "text"), "has no {{placeholder}}, so every row would get one vector")]
+            return [Problem(("transform", name), "is required") for name in lacking]
         if transform.type == "python":
             required = ("function", "inputs", "outputs")
             return [Problem(("transform", name), "is required") for name in required if not getattr(transform, name)]

@@ -11,15 +11,18 @@ from registry.declarations.texts import Function, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
 from registry.languages.placeholders import TOKEN_CAPS, check_request_form, with_appended
-from registry.validation import Document, Listed, contradictions, plain_number, whole_number
+from registry.validation import Document, Listed, Whole, contradictions, plain_number, whole_number
 
 MAX_FALLBACKS = 5
 MAX_INPUTS = 99
+# The longest vector that pgvector stores.
+MAX_DIMENSIONS = 16_000
 
 # For each type of transform, its fields beside `type` and `outputs`, and the fields that its outputs do not take.
 _FIELDS_OF_TYPE = {
     "llm": (["model", "fallback", "reasoning", "params", "prompt", "request_template", "inputs"], ["expression"]),
     "sql": ([], ["values", "jsonata", "nullable", "min", "max", "min_items", "max_items", "schema", "table"]),
+    "embedding": (["model", "text", "dimensions", "split", "index", "inputs"], []),
     "python": (["function", "version", "inputs"], ["expression"]),
 }
 _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
@@ -53,8 +56,24 @@ class InputDeclaration(Document):
         return self
 
 
+class SplitDeclaration(Document):
+    """The size of an embedding's passages. `overlap` is in the same unit."""
+
+    max_characters: Annotated[Whole, Field(ge=20, le=1_000_000)] | None = None
+    max_tokens: Annotated[Whole, Field(ge=8, le=250_000)] | None = None
+    overlap: Annotated[Whole, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if (self.max_characters is None) == (self.max_tokens is None):
+            raise ValueError("needs either max_characters or max_tokens")
+        if self.overlap * 2 > (size := self.max_characters or self.max_tokens or 0):
+            contradictions([Problem(("overlap",), f"should be at most half of a passage, which is {size // 2:,}")])
+        return self
+
+
 class TransformDeclaration(Document):
-    type: Literal["llm", "sql", "python"] = "llm"
+    type: Literal["llm", "sql", "python", "embedding"] = "llm"
     model: ModelName | None = None
     fallback: Annotated[list[ModelName], Listed] = Field(default_factory=list, max_length=MAX_FALLBACKS)
     reasoning: Literal["none", "low", "medium", "high"] | None = None
@@ -63,6 +82,10 @@ class TransformDeclaration(Document):
     request_template: dict[str, JsonValue] | None = None
     function: Function | None = None
     version: Annotated[str, Field(min_length=1, max_length=100)] = "1"
+    text: str | None = None
+    dimensions: Annotated[Whole, Field(ge=1, le=MAX_DIMENSIONS)] | None = None
+    split: SplitDeclaration | None = None
+    index: bool = True
     inputs: dict[str, InputDeclaration] = Field(default_factory=dict, max_length=MAX_INPUTS)
     outputs: list[OutputDeclaration] = Field(default_factory=list, max_length=MAX_OUTPUTS)
 
@@ -96,6 +119,8 @@ class TransformDeclaration(Document):
             misplaced += [("outputs", position, name) for name in for_outputs if name in output.given]
         if self.type != "llm":
             misplaced += [("inputs", name, "as") for name in self.attachments]
+        if self.type == "embedding" and self.outputs:
+            misplaced.append(("outputs",))
         problems += [Problem(at, f"has no meaning for type: {self.type}") for at in misplaced]
         if self.prompt is not None and self.request_template is not None:
             problems.append(Problem(("request_template",), "give prompt or request_template, not both"))
@@ -123,6 +148,8 @@ class TransformDeclaration(Document):
 
     @property
     def template_field(self) -> str:
+        if self.type == "embedding":
+            return "text"
         return "prompt" if self.request_template is None else "request_template"
 
 

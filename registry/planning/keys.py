@@ -1,5 +1,7 @@
 """Choosing the source's columns that identify a row or a group."""
 
+from collections.abc import Sequence
+
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem
 from registry.planning.scope import Scope
@@ -7,15 +9,15 @@ from registry.planning.tables import key_part, match_key, source_keys
 from registry.plans.plan import KeyPart
 
 
-def enrichment_key(scope: Scope, declaration: Declaration) -> list[KeyPart]:
+def enrichment_key(scope: Scope, declaration: Declaration, own_key: Sequence[str] = ()) -> list[KeyPart]:
     """The key that the source shares with the target: a row's key, or the column that a group trigger names.
 
-    It is empty if there is none. The scope then has the problem.
+    It is empty if there is none. The scope then has the problem. `own_key` is the rest of the target's key.
     """
     group_by = declaration.trigger.group_by
     with scope.checking("trigger", "group_by"):
         candidates = [[scope.own(group_by).name]] if group_by else _candidate_keys(scope, declaration)
-        return match_key(scope.catalog, scope.tables, candidates)
+        return match_key(scope.catalog, scope.tables, candidates, own_key)
     return []
 
 

@@ -1,5 +1,6 @@
 """Resolving a declaration's source and target, and the key that ties their rows together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,8 +103,8 @@ def source_keys(source: CatalogTable) -> list[list[str]]:
     return keys
 
 
-def match_key(catalog: Catalog, tables: Tables, keys: list[list[str]]) -> list[KeyPart]:
-    """Find the first of these keys of the source that is also a unique key of the target. Raises Invalid."""
+def match_key(catalog: Catalog, tables: Tables, keys: list[list[str]], own_key: Sequence[str] = ()) -> list[KeyPart]:
+    """Find the first of these keys of the source that, with `own_key`, is a unique key of the target. Raises Invalid."""
     source, target = tables.source, tables.target
     if target is None:
         return [key_part(catalog, source.attributes[name], None, tables) for name in keys[0]]
@@ -111,11 +112,13 @@ def match_key(catalog: Catalog, tables: Tables, keys: list[list[str]]) -> list[K
     declared = [key.columns for key in _identifying(target) if (key.schema, key.table) == source.name]
     for key in keys:
         for names in (*declared, dict(zip(key, key, strict=True))):
-            if names.keys() == set(key) and set(names.values()) in unique_keys(target):
+            if names.keys() == set(key) and {*names.values(), *own_key} in unique_keys(target):
                 return [
                     key_part(catalog, source.attributes[name], target.attributes[names[name]], tables) for name in key
                 ]
-    fault = f"{target.name} needs a primary key on ({', '.join(keys[0])}), or one that refers to {source.name}"
+    fault = f"{target.name} needs a primary key on ({', '.join([*keys[0], *own_key])})"
+    if not own_key:
+        fault += f", or one that refers to {source.name}"
     raise Invalid([Problem(("target",), fault)])
 
 

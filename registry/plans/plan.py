@@ -12,6 +12,7 @@ from registry.languages.cron import Schedule
 from registry.plans.recipes import (
     ANSWERED_BY,
     ChatRecipe,
+    EmbeddingRecipe,
     PerRowRecipe,
     Recipe,
 )
@@ -318,6 +319,24 @@ class Plan(Struct, frozen=True):
         return self.recipe
 
     @property
+    def embedding(self) -> EmbeddingRecipe:
+        """The recipe, for code that is reached only by pipelines that keep embeddings."""
+        assert isinstance(self.recipe, EmbeddingRecipe)
+        return self.recipe
+
+    @property
+    def has_rows_per_grain(self) -> bool:
+        """Whether the target may have several rows for one grain."""
+        return self.recipe.is_keyed_by_source and bool(self.recipe.own_key)
+
+    @property
+    def first_rows(self) -> str:
+        """The target with only the first row of each grain, which holds the grain's hashes, as SQL to select from."""
+        if not self.has_rows_per_grain:
+            return self.target
+        return f"(SELECT * FROM {self.target} WHERE {quoted(self.recipe.own_key[0])} = 1)"
+
+    @property
     def rows(self) -> str:
         """The source with its joins, as SQL to select from under the alias `s`."""
         return joined_rows(self.source, self.joins)
@@ -369,7 +388,8 @@ class Plan(Struct, frozen=True):
     @property
     def target_key(self) -> list[str]:
         """The columns that identify a row of the target."""
-        return [part.target for part in self.key] if self.recipe.is_keyed_by_source else self.recipe.own_key
+        of_source = [part.target for part in self.key] if self.recipe.is_keyed_by_source else []
+        return of_source + self.recipe.own_key
 
     @property
     def budget(self) -> Budget | None:
@@ -401,5 +421,7 @@ class Plan(Struct, frozen=True):
         if not (self.recipe.costs_money and earlier.recipe.costs_money):
             # An edit of a free recipe is applied to every row, without waiting for an operator's backfill.
             fields.append("recipe")
+        if self.recipe.voids_results_of(earlier.recipe):
+            return True
         is_retyped = any(before.get(column.name, column) != column for column in self.reads)
         return is_retyped or any(getattr(self, field) != getattr(earlier, field) for field in fields)

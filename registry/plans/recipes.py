@@ -13,6 +13,7 @@ from registry.db.columns import Shape
 from registry.db.statements import quoted
 from registry.languages.json_schema.checking import MAX_ITEMS
 from registry.languages.placeholders import placeholders
+from registry.plans.embeddings import LOCAL_PROVIDER, EmbeddingModel, Split
 
 STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
 _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
@@ -158,11 +159,20 @@ class BaseRecipe(Struct, frozen=True):
     system_columns: ClassVar[dict[str, str]]
     # A person may set an output in place of the computed value. The target must have one row for each grain.
     is_correctable: ClassVar[bool] = False
+    # Workers look after the target as a whole from time to time, with `Transform.keep_up`.
+    needs_upkeep: ClassVar[bool] = False
 
     @property
     def own_key(self) -> list[str]:
-        """The target's key columns, if the recipe computes them and they are not the source's."""
+        """The target's key columns that the recipe computes.
+
+        If the recipe is keyed by the source, this is at most a position, which counts the rows of a grain from 1.
+        """
         return []
+
+    def voids_results_of(self, earlier: "BaseRecipe") -> bool:
+        """Whether the earlier recipe's results cannot stand beside this one's, so that every row is computed again."""
+        return False
 
     @property
     def formulas(self) -> list[Formula]:
@@ -279,6 +289,43 @@ class PythonRecipe(RowRecipe, frozen=True, tag="Python"):
         return True
 
 
+class EmbeddingRecipe(RowRecipe, frozen=True, tag="Embedding"):
+    """A vector for each passage of a row's text. The target has a row for each passage."""
+
+    embedder: EmbeddingModel
+    # With its placeholders.
+    text: str
+    split: Split | None
+    is_indexed: bool
+    inputs: list[Input]
+    # The position and the passage. The column of the vectors has no fixed type, and counts as a system column.
+    outputs: list[Output]
+
+    members: ClassVar[None] = None
+    stores_answers: ClassVar[bool] = False
+    needs_upkeep: ClassVar[bool] = True
+    system_columns: ClassVar[dict[str, str]] = STAMPS | _HASHES | {"_passage_hash": "uuid", "embedding": "real[]"}
+
+    @property
+    def provider(self) -> str:
+        return self.embedder.provider
+
+    @property
+    def model(self) -> str:
+        return self.embedder.name
+
+    @property
+    def is_local(self) -> bool:
+        return self.provider == LOCAL_PROVIDER
+
+    @property
+    def own_key(self) -> list[str]:
+        return [POSITION]
+
+    def voids_results_of(self, earlier: BaseRecipe) -> bool:
+        return isinstance(earlier, EmbeddingRecipe) and earlier.embedder != self.embedder
+
+
 class Formulas(BaseRecipe, frozen=True, tag=True):
     """One SQL expression for each output, over a row or over a group."""
 
@@ -343,7 +390,7 @@ class Rollup(BaseRecipe, frozen=True, tag=True, omit_defaults=True):
         return self.digest if self.keeps_history else None
 
 
-PerRowRecipe = ChatRecipe | PythonRecipe
+PerRowRecipe = ChatRecipe | PythonRecipe | EmbeddingRecipe
 Recipe = PerRowRecipe | Formulas | Rollup
 
 

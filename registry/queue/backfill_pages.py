@@ -156,8 +156,8 @@ def _mark_page(
         force=backfill.force,
         rows=rows,
         left=backfill.row_limit and backfill.row_limit - backfill.marked,
-        # A group has many rows, a view may give a key twice, and a row may refer to two edited rows.
-        may_repeat=bool(plan.group or plan.cursor or backfill.kind == "lookup_edit"),
+        # A group has many rows, a view or a target may give a key twice, and a row may refer to two edited rows.
+        may_repeat=bool(plan.group or plan.cursor or plan.has_rows_per_grain or backfill.kind == "lookup_edit"),
         # The other kinds may start over under the same id, and marking a group twice costs them no call.
         once_a_group=bool(plan.group) and backfill.phase == "source" and backfill.kind in ("first_load", "requested"),
     )

@@ -18,7 +18,7 @@ def enrichments(tx: Transaction, source: str, besides: str) -> list[Join]:
     plans = [
         pipeline.plan
         for pipeline in pipelines.select(tx, sql("enrichments"), source=source, besides=besides)
-        if pipeline.plan
+        if pipeline.plan and not pipeline.plan.has_rows_per_grain
     ]
     return [Join(plan.target, plan.key, {}, plan.recipe.required_outputs) for plan in plans]
 

@@ -22,7 +22,7 @@ def by_grain(plan: Plan, fresh: str, differs: str) -> str:
     return sql(
         "by_grain",
         fresh=fresh,
-        target=plan.target,
+        target=plan.first_rows,
         target_grain=grains.grain_of_row(plan, "target"),
         differs=differs,
         changes=images.changes_of_the_source(plan),

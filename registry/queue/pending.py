@@ -40,7 +40,7 @@ def mark_claimed(tx: Transaction, pipeline_id: int) -> None:
 def mark_for_recheck(tx: Transaction, pipeline_id: int, plan: Plan, since: datetime) -> None:
     """Mark the grains whose changes a cursor may have missed since its previous full comparison."""
     tx.run(sql("mark_repeated_keys"), id=pipeline_id, error=REPEATED_KEY)
-    statement = sql("mark_written_since", target=plan.target, grain=grains.grain_of_row(plan, "target"))
+    statement = sql("mark_written_since", target=plan.first_rows, grain=grains.grain_of_row(plan, "target"))
     tx.run(statement, id=pipeline_id, since=since)
 
 

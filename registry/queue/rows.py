@@ -53,7 +53,7 @@ class RowReader:
             "read",
             source=plan.rows,
             in_source=grains.has_grain(plan, "source", "c.grain"),
-            **target_pieces(plan, has_target=has_target),
+            **target_pieces(plan, has_target=has_target) | ({"target": plan.first_rows} if has_target else {}),
             eligible=grains.eligible(plan),
             inputs=comma_separated(f"{column} AS input_{n}" for n, column in enumerate(inputs)),
             size=" + ".join(f"coalesce(octet_length({column}), 0)::bigint" for column in inputs),

@@ -3,13 +3,20 @@
 from registry.declarations.follow import Declaration
 from registry.plans.plan import Plan
 from registry.transforms.chat.transform import ChatTransform
+from registry.transforms.embedding.transform import EmbeddingTransform
 from registry.transforms.formulas.transform import FormulaTransform
 from registry.transforms.per_row.transform import PerRowTransform
 from registry.transforms.python.transform import PythonTransform
 from registry.transforms.rollup.transform import RollupTransform
 from registry.transforms.transform import Transform
 
-TRANSFORMS: tuple[type[Transform], ...] = (ChatTransform, PythonTransform, FormulaTransform, RollupTransform)
+TRANSFORMS: tuple[type[Transform], ...] = (
+    ChatTransform,
+    PythonTransform,
+    EmbeddingTransform,
+    FormulaTransform,
+    RollupTransform,
+)
 
 _BY_NAME = {transform.declared_as: transform for transform in TRANSFORMS}
 _BY_RECIPE = {transform.recipe_type: transform for transform in TRANSFORMS}

@@ -5,12 +5,12 @@ read what they need from the capabilities of the plan's recipe (`registry.plans.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from registry.db.columns import Column
-from registry.db.database import Transaction
+from registry.db.database import Database, Transaction
 from registry.declarations.follow import Declaration
 from registry.errors import Problem, RowmillError
 from registry.planning import targets
@@ -52,6 +52,14 @@ class Refreshed(NamedTuple):
 
     written: int = 0
     has_more: bool = False
+
+
+class NextUpkeep(NamedTuple):
+    """When `Transform.keep_up` should run again."""
+
+    seconds: float
+    # The target does not show the deployed plan's results yet.
+    is_awaited: bool = False
 
 
 class RefreshFailed(RowmillError):
@@ -108,6 +116,20 @@ class Transform(ABC):
     def target_ddl(self, tables: Tables, missing: dict[str, str]) -> list[str]:
         """The statements that create or alter the target. `missing` maps the columns that it lacks to their types."""
         return targets.alter_table(tables, missing) if tables.target else [targets.create_table(self.plan, missing)]
+
+    def arrange_target(self, tx: Transaction, settings: Settings, pipeline: Pipeline) -> list[str]:
+        """Make the changes to the target that depend on what it holds, and return notes on them. Raises Invalid.
+
+        A deploy calls this after the DDL, while `pipeline` still has its earlier plan.
+        """
+        return []
+
+    def keep_up(self, db: Database, pipeline: Pipeline, must_stop: Callable[[], bool]) -> NextUpkeep:
+        """Do what is due for the target as a whole. It is called only if the recipe `needs_upkeep`.
+
+        Raises RowmillError if somebody must act first.
+        """
+        raise NotImplementedError
 
     def paging_columns(self, tx: Transaction) -> list[str]:
         """Indexed columns of the target, never NULL, by which its rows can be listed a page at a time."""

@@ -81,7 +81,9 @@ def rows_removed(tx: Transaction, earlier: Plan, compiled: Compiled) -> int:
     if not plan.recipe.is_keyed_by_source or not is_same_table or not _changed_selection_fields(plan, earlier):
         return 0
     source_row = f"SELECT FROM {plan.rows} s WHERE {grains.same_row(plan)} AND {grains.eligible(plan)}"
-    statement = f"SELECT count(*) FROM {plan.target} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({source_row})"
+    statement = (
+        f"SELECT count(*) FROM {plan.first_rows} t WHERE t._generation IS NOT NULL AND NOT EXISTS ({source_row})"
+    )
     return int(tx.value(escape_percent(statement)))
 
 
@@ -182,6 +184,7 @@ def deploy_version(
         _refuse_losing_history(tx, pipeline.id, earlier, plan)
 
     _alter_tables(tx, settings, pipeline, compiled)
+    compiled.advice.extend(_arrange_target(tx, settings, pipeline, plan))
     backups.update_grants(tx)
     if earlier and plan.recipe.costs_money and (earlier.recipe, earlier.fallbacks) != (plan.recipe, plan.fallbacks):
         backfills.pause_requested(tx, pipeline.id, "the declaration changed while it ran")
@@ -197,6 +200,13 @@ def deploy_version(
         if pipeline.pause_cause in ("statement", "reasoning"):
             breaker.close(tx, pipeline)
     return pipeline, compiled
+
+
+def _arrange_target(tx: Transaction, settings: Settings, pipeline: Pipeline, plan: Plan) -> list[str]:
+    try:
+        return transform_of(plan).arrange_target(tx, settings, pipeline)
+    except (psycopg.ProgrammingError, psycopg.InternalError, psycopg.NotSupportedError) as error:
+        raise Invalid([Problem(("target",), server_message(error))]) from None
 
 
 def claim_target(tx: Transaction, pipeline: Pipeline, *, adopt: bool) -> Pipeline:
@@ -233,6 +243,8 @@ def _has_foreign_rows(tx: Transaction, table: str) -> bool:
 
 def stale_note(before: Pipeline, after: Pipeline) -> list[str]:
     """Return a note if the edit leaves paid rows stale."""
+    if before.plan and after.deployed.recipe.voids_results_of(before.plan.recipe):
+        return []
     if before.plan and after.deployed.recipe.costs_money and before.plan.recipe != after.deployed.recipe:
         return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"]
     return []

@@ -85,17 +85,20 @@ def _count(tx: Transaction, settings: Settings, stored: Pipeline, declaration: D
     pipeline = dry_run.as_deployed(tx, stored, compiled)
     estimator = transform_of(plan).estimator(tx, settings, pipeline, has_target=has_target)
     written = f"EXISTS (SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._generation IS NOT NULL)"
+    is_voided = earlier is not None and plan.recipe.voids_results_of(earlier.recipe)
     if selects_others:
         # A pipeline that starts on a filled target pays for the rows whose inputs have changed since. So does one whose
         # lookup now leads to other rows.
         may_pay_again = plan.recipe.costs_money and (is_new or (earlier and _joins_differently(plan, earlier)))
-        unwritten = f"NOT {written}" if has_target and not may_pay_again else "true"
+        unwritten = f"NOT {written}" if has_target and not (may_pay_again or is_voided) else "true"
         impact.added = estimator.price(
             f"{backfill_pages.covers(pipeline, backfills.Extent(kind='first_load'))} AND {unwritten}", "none"
         )
     if earlier and has_target:
         impact.removed = rows_removed(tx, earlier, compiled)
-        if plan.recipe != earlier.recipe:
+        if is_voided:
+            impact.notes.append("every row is computed again, since the earlier results cannot stand beside the new")
+        elif plan.recipe != earlier.recipe:
             impact.stale = estimator.price(written, "inputs")
             if not plan.recipe.costs_money and impact.stale.rows > 0:
                 impact.notes.append("stale rows are rewritten at once")

@@ -4,7 +4,7 @@ from registry.capture import cursors
 from registry.db.database import Transaction
 from registry.plans import firings, images
 from registry.plans.plan import Plan
-from registry.queue import backfills, purging, releases, respelling, skipped, stale_rows, target_checks
+from registry.queue import backfills, purging, releases, respelling, skipped, stale_rows, target_checks, upkeep
 from registry.queue.groups import readiness
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
@@ -20,6 +20,9 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     if earlier:
         _carry_grains_over(tx, pipeline, plan, earlier)
     stale_rows.follow_plan(tx, pipeline.id, plan)
+    if plan.recipe.needs_upkeep or (earlier and earlier.recipe.needs_upkeep):
+        is_awaited = earlier is not None and plan.recipe.voids_results_of(earlier.recipe)
+        upkeep.follow_plan(tx, pipeline.id, plan, is_awaited=is_awaited)
     if plan == earlier:
         return pipeline
     if earlier is None or plan.schedule != earlier.schedule:

@@ -1,7 +1,5 @@
 """The `Transform` of a pipeline that asks a chat model. Workers compute its rows, in `workers.calls`."""
 
-import os
-
 from msgspec import structs
 
 from registry.db.database import Transaction
@@ -60,9 +58,7 @@ class ChatTransform(PerRowTransform):
             raise Invalid([Problem(("budget",), str(error))]) from None
 
     def settings_advice(self, settings: Settings) -> list[str]:
-        providers = [settings.provider(plan.question.provider) for plan in self.plan.for_each_model]
-        variables = dict.fromkeys(variable for provider in providers for variable in provider.variables)
-        return [f"{name} is not set here; workers need it" for name in variables if not os.environ.get(name)]
+        return self._unset_variables(settings.provider(plan.question.provider) for plan in self.plan.for_each_model)
 
     def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
         return preview.preview(tx, settings, self.plan)

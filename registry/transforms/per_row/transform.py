@@ -1,12 +1,13 @@
 """The base of the transforms that workers compute row by row, in `workers/calls`."""
 
+import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from registry.db.database import Transaction
 from registry.plans import grains
-from registry.settings.model import Settings
+from registry.settings.model import Provider, Settings
 from registry.state.pipelines import Pipeline
 from registry.transforms.explanations import AnsweredBy, Derivation, WrittenRow
 from registry.transforms.per_row import explanation, verify
@@ -58,6 +59,11 @@ class PerRowTransform(Transform):
                 asked_requests = type(self)(plan).request_builder(settings)
         explanation.explain(tx, settings, pipeline, grain, row, derivation, requests=asked_requests, declared=requests)
         return derivation
+
+    @staticmethod
+    def _unset_variables(providers: Iterable[Provider]) -> list[str]:
+        variables = dict.fromkeys(variable for provider in providers for variable in provider.variables)
+        return [f"{name} is not set here; workers need it" for name in variables if not os.environ.get(name)]
 
     def differences(
         self, tx: Transaction, settings: Settings, pipeline: Pipeline

@@ -1,0 +1,37 @@
+"""The upkeep of targets: work on a target as a whole, such as building an index. The transform says what is due."""
+
+from registry.db.database import OWN_LOCK_TIMEOUT_MS
+from registry.db.errors import CONFLICTS
+from registry.errors import Busy, RowmillError, Unreachable
+from registry.queue import upkeep
+from registry.state import pipelines, progress
+from registry.state.leases import Lease, Offer
+from registry.transforms.registered import transform_of
+from registry.transforms.transform import NextUpkeep
+from workers.context import WorkerContext
+
+# The pause after a lock could not be taken, and after an obstacle that somebody must remove.
+_BUSY_SECONDS, _OBSTACLE_SECONDS = 1, 10
+
+
+def keep_up(context: WorkerContext, _: Lease, offer: Offer) -> None:
+    db, pipeline_id = context.db, offer.pipeline_id
+    assert pipeline_id
+    with db.transaction() as tx:
+        was_due_at = upkeep.due_since(tx, pipeline_id)
+        pipeline = pipelines.by_id(tx, pipeline_id)
+    if not (was_due_at and pipeline and pipeline.plan):
+        return
+    obstacle = None
+    try:
+        following = transform_of(pipeline.plan).keep_up(db, pipeline, lambda: context.is_stopping)
+    except (*CONFLICTS, Busy):
+        following = NextUpkeep(_BUSY_SECONDS, is_awaited=True)
+    except Unreachable:
+        raise
+    except RowmillError as error:
+        following, obstacle = NextUpkeep(_OBSTACLE_SECONDS, is_awaited=True), str(error)
+    with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+        upkeep.postpone(tx, pipeline_id, following.seconds, following.is_awaited, obstacle, was_due_at=was_due_at)
+        if obstacle:
+            progress.note_error(tx, pipeline_id, obstacle, 0)
