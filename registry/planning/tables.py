@@ -104,7 +104,7 @@ def source_keys(source: CatalogTable) -> list[list[str]]:
 
 
 def match_key(catalog: Catalog, tables: Tables, keys: list[list[str]], own_key: Sequence[str] = ()) -> list[KeyPart]:
-    """Find the first of these keys of the source that, with `own_key`, is a unique key of the target. Raises Invalid."""
+    """Find the first of these keys of the source that, with `own_key`, is unique in the target. Raises Invalid."""
     source, target = tables.source, tables.target
     if target is None:
         return [key_part(catalog, source.attributes[name], None, tables) for name in keys[0]]

@@ -24,6 +24,7 @@ from rowmill.launch.processes import kill_group, spawn
 from rowmill.metrics import exposition
 from rowmill.testing import simulator
 from rowmill.testing.settings import SHORT_WAITS, toml_text
+from tests.harness.embeddings import EmbeddingPipe
 from tests.harness.flows import Flow
 from tests.harness.pipes import Pipe
 from tests.harness.waits import until
@@ -43,8 +44,9 @@ class Servers:
 
     @classmethod
     @contextmanager
-    def running(cls, folder, postgres_settings=NOT_DURABLE):
-        wheels_only = load_settings(find_stack=False).embedded_wheels_only
+    def running(cls, folder, postgres_settings=NOT_DURABLE, *, with_pgvector=False):
+        """The PostgreSQL of the wheel has pgvector, and the machine's own may not."""
+        wheels_only = with_pgvector or load_settings(find_stack=False).embedded_wheels_only
         with (
             embedded.Postgres(folder / "postgres", postgres_settings, wheels_only) as postgres,
             embedded.Redis(folder / "redis", wheels_only) as redis,
@@ -183,12 +185,15 @@ class Site:
     def metrics(self):
         return exposition(self.db)
 
-    def pipe(self, rows=0, **options):
+    def pipe(self, rows=0, *, kind_of_pipe=Pipe, **options):
         """A source with this many rows, and a declaration over it that is not applied yet."""
-        pipe = Pipe(self, f"p{os.getpid()}_{next(_numbers)}", **options)
+        pipe = kind_of_pipe(self, f"p{os.getpid()}_{next(_numbers)}", **options)
         if rows:
             pipe.insert(rows)
         return pipe
+
+    def embeddings(self, rows=0, **options):
+        return self.pipe(rows, kind_of_pipe=EmbeddingPipe, **options)
 
     def flow(self, tables="", **fields):
         """A SQL pipeline or a job that is not applied yet. `tables` is SQL that makes what it reads."""

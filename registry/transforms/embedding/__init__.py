@@ -1,0 +1,1 @@
+"""The transform `embedding`: a vector for each passage of a row's text, and search over those vectors."""
