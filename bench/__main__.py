@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bench import (
     estimate,
+    explain,
     files,
     functions,
     groups,
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "overhead": overhead,
     "idle": idle,
     "status": status,
+    "explain": explain,
     "groups": groups,
     "lookups": lookups,
     "outputs": outputs,

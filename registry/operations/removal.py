@@ -69,7 +69,10 @@ def uninstall(db: Database, actor: str, end_batches: Callable[[list[Outstanding]
 _DEPENDENT_VIEWS = """
 SELECT DISTINCT r.ev_class::regclass::text FROM pg_depend d
 JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
-JOIN pg_class used ON d.refclassid = 'pg_class'::regclass AND used.oid = d.refobjid
+JOIN (
+    SELECT tableoid AS catalog, oid, relnamespace FROM pg_class
+    UNION ALL SELECT tableoid, oid, pronamespace FROM pg_proc
+) used ON (used.catalog, used.oid) = (d.refclassid, d.refobjid)
 JOIN pg_class dependent ON dependent.oid = r.ev_class
 WHERE used.relnamespace = 'rowmill'::regnamespace AND dependent.relnamespace <> used.relnamespace
 """

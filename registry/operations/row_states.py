@@ -96,9 +96,8 @@ def of_grain(
     if needs_result or queued.is_forced:
         return _waiting(tx, pipeline, queued)
     if row and row.is_outdated:
-        return Standing(
-            "outdated", f"an earlier version wrote it; `rowmill backfill start {pipeline.name} --stale` redoes it"
-        )
+        writer = row.system.get("_answered_by") or "an earlier version"
+        return Standing("outdated", f"{writer} wrote it; `rowmill backfill start {pipeline.name} --stale` redoes it")
     return Standing("up_to_date", "its result was computed from the inputs that it has now")
 
 
@@ -116,20 +115,20 @@ def _exclusion(tx: Transaction, plan: Plan, grain: str) -> Standing | None:
     what = "member" if plan.group else "row"
     passes_filter = f"{plan.filter or 'true'} IS TRUE"
     is_sampled = grains.eligible(structs.replace(plan, filter=None, joins=[]))
-    tests = {
-        "true": Standing("deleted", f"the source has no {what} with this key"),
-        passes_filter: Standing("filtered_out", f"the filter lets no {what} with this key pass"),
-        is_sampled: Standing("sampled_out", f"it is not among the sample_fraction of {plan.sample_fraction:g}"),
-        grains.eligible(plan): Standing("waiting", "an enrichment that it reads has no result for it yet"),
-    }
+    tests = [
+        ("true", Standing("deleted", f"the source has no {what} with this key")),
+        (passes_filter, Standing("filtered_out", f"the filter lets no {what} with this key pass")),
+        (is_sampled, Standing("sampled_out", f"it is not among the sample_fraction of {plan.sample_fraction:g}")),
+        (grains.eligible(plan), Standing("waiting", "an enrichment that it reads has no result for it yet")),
+    ]
     rows = f"SELECT FROM {plan.rows} s WHERE {grains.has_grain(plan, 'source', 'c.grain')}"
     try:
         with tx.savepoint():
-            (met,) = for_grain(tx, "SELECT " + ", ".join(f"EXISTS ({rows} AND {test})" for test in tests), grain)
+            (met,) = for_grain(tx, "SELECT " + ", ".join(f"EXISTS ({rows} AND {test})" for test, _ in tests), grain)
     except ROW_ERRORS:
         # The filter fails on the row, which its dead letter or the pipeline's last error reports.
         return None
-    return next((standing for standing, is_met in zip(tests.values(), met, strict=True) if not is_met), None)
+    return next((standing for (_, standing), is_met in zip(tests, met, strict=True) if not is_met), None)
 
 
 def _failed(pipeline: Pipeline, failure: RowFailure) -> Standing:

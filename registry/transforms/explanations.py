@@ -16,6 +16,8 @@ from registry.transforms.per_row.values import decode_json
 
 AnsweredBy = Literal["model", "fallback", "student", "person", "function", "sql"]
 
+_EXPLAINING = ("_input_hash", "_request_hash", "_answered_by")
+
 
 class WrittenRow(Struct, frozen=True):
     """What the target holds for one key."""
@@ -26,7 +28,7 @@ class WrittenRow(Struct, frozen=True):
     written_at: datetime | None
     # An earlier recipe wrote it.
     is_outdated: bool
-    # The text of each of the recipe's system columns.
+    # The text of its hashes and of `_answered_by`, where the target has those columns.
     system: dict[str, str | None]
 
 
@@ -54,7 +56,7 @@ def written_row(tx: Transaction, pipeline: Pipeline, condition: str, grain: str 
     """Return the target's row `t` that meets a condition, which may name `c.grain`."""
     plan = pipeline.deployed
     outputs = images.image({output.column: False for output in plan.recipe.outputs}, prefix="t.")
-    system = images.image(dict.fromkeys(plan.system_columns, True), prefix="t.")
+    system = images.image({name: True for name in plan.system_columns if name in _EXPLAINING}, prefix="t.")
     is_outdated = f"{pipeline.is_stale} IS TRUE" if plan.recipe.costs_money else "false"
     columns = comma_separated([f"({outputs})::text", "t._generation", "t._written_at", is_outdated, system])
     rows = for_grain(tx, f"SELECT {columns} FROM {plan.target} t WHERE {condition} LIMIT 1", grain)

@@ -46,7 +46,7 @@ def redo(
     with open_gateway() as gateway:
         explanation = gateway.command(explaining.redo, name, key, timeout)
     report(explanation, json, _show_explanation)
-    if timeout and explanation.state != "up_to_date":
+    if timeout and explanation.state not in ("up_to_date", "outdated"):
         raise typer.Exit(1)
 
 

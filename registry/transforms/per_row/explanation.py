@@ -8,6 +8,7 @@ import msgspec
 from registry.db.database import Transaction
 from registry.db.errors import server_message
 from registry.plans.plan import Plan
+from registry.providers.attachments import abbreviated
 from registry.queue.outcomes import Mark
 from registry.queue.rows import GrainRow
 from registry.settings.model import Settings
@@ -81,9 +82,9 @@ def explain(
         derivation.inputs = source_values(tx, plan, grain)
     else:
         body = requests.single(current.texts)
-        derivation.inputs = _named(plan, requests.names, current.texts)
+        derivation.inputs = abbreviated(_named(plan, requests.names, current.texts))
         derivation.have_inputs_changed = bool(written_inputs) and not is_unchanged(written_inputs, current.hash, True)
-        derivation.request = _parsed(requests.outgoing(body))
+        derivation.request = abbreviated(_parsed(requests.outgoing(body)))
         derivation.is_request_exact = declared.result_hash(requests.hash(body)) == written_result
         if derivation.is_request_exact:
             answer_hash = requests.hash(body)

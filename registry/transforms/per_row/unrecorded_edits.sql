@@ -4,7 +4,7 @@
 SELECT c.grain, t.input_hash, t.held::text, a.answer
 FROM json_array_elements_text(%(grains)s::json) AS c (grain)
 CROSS JOIN LATERAL (
-    SELECT encode(t._input_hash, 'hex') AS input_hash, {values} AS held, t._request_hash, t._written_at
+    SELECT encode(t._input_hash, 'hex') AS input_hash, {values} AS held, t._request_hash, t._written_at, t._generation
     FROM {target} t WHERE {in_target} AND t._input_hash IS NOT NULL AND (%(never_watched)s OR t._written_at < {unwatched_until})
     OFFSET 0 {lock}
 ) t
@@ -13,6 +13,10 @@ LEFT JOIN LATERAL (
 ) a ON true
 WHERE (%(never_watched)s OR {unwatched_until} IS NOT NULL) AND (
     t.held <> a.answer::jsonb OR EXISTS (SELECT FROM rowmill.corrections WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0)
+) AND NOT EXISTS (
+    -- A SQL enrichment leaves the hashes that a model's version of the pipeline wrote before it.
+    SELECT FROM rowmill.versions
+    WHERE pipeline_id = %(id)s AND generation = t._generation AND declaration -> 'transform' ->> 'type' = 'sql' OFFSET 0
 );
 
 -- name: named_by_triggers

@@ -1,7 +1,10 @@
 """A person's value stays in the target, whether `correct` or a plain UPDATE set it."""
 
+import subprocess
+import sys
 import threading
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -267,3 +270,13 @@ def test_a_disabled_pipeline_takes_corrections_and_verify_accepts_them(fleet):
         thread.join()
     assert [(each.value, each.model_value) for each in listed(pipe).values()] == [(pipe.written[1], "row 1")]
     assert verify(pipe.db, "test", pipe.name).different == 0
+
+
+@pytest.mark.system
+def test_the_example_script_clears_the_corrections_that_the_model_agrees_with(fleet):
+    pipe = fleet.pipe(2).run()
+    pipe.sql("UPDATE {target} SET echo = 'new 1'; UPDATE {source} SET body = 'new ' || id")
+    script = Path(__file__).parents[3] / "examples/scripts/review_corrections.py"
+    env = fleet.env | {"ROWMILL_URL": fleet.address, "ROWMILL_TOKEN": fleet.token("reviewer")}
+    printed = subprocess.check_output([sys.executable, script, pipe.wait().name], env=env, text=True)
+    assert ("the model says 'new 2'" in printed, list(listed(pipe))) == (True, [2])

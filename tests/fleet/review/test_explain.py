@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import NotFound, RowmillError
-from registry.operations import browsing, control, explaining
+from registry.operations import browsing, control, explaining, removal
 from tests.fleet.capture.test_target_changes import SQL
 from tests.fleet.gateway.test_mcp import talk
 from tests.fleet.review.test_corrections import GROUPED
@@ -171,3 +171,12 @@ def test_a_reviewer_works_through_the_commands_and_an_assistant(fleet):
         assert "needs the role admin" in await use("disable_pipeline", name=pipe.name)
 
     talk(fleet, env, conversation)
+
+
+@pytest.mark.system
+def test_uninstall_keeps_a_view_of_the_stale_rows(site):
+    pipe = site.pipe()
+    pipe.apply()
+    pipe.sql("CREATE VIEW stale AS SELECT reason FROM rowmill.stale_rows(NULL::{target})")
+    with pytest.raises(RowmillError, match="the view stale"):
+        removal.uninstall(site.db, "test")
