@@ -40,7 +40,9 @@ SELECT
     ) AS chunks,
     ARRAY(
         SELECT id FROM due WHERE kind = 'poll' OR kind = 'probe' AND pause_cause = 'statement'
-            OR is_sql AND may_call AND (kind = 'pending') = uses_queue
+            OR is_sql AND may_call AND CASE WHEN kind <> 'pending' THEN NOT uses_queue ELSE uses_queue OR EXISTS (
+                SELECT FROM rowmill.pending WHERE pipeline_id = due.id AND queue = 'live' AND not_before <= now() OFFSET 0
+            ) END
         EXCEPT SELECT pipeline_id FROM rowmill.leases WHERE kind = 'refresh'
     ) AS refreshes,
     EXISTS ({due_tasks}) AS tasks,

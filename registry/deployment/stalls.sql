@@ -9,7 +9,10 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (pipeline_id, work, positi
     FROM (SELECT id FROM waiting UNION SELECT pipeline_id FROM rowmill.leases) busy
     JOIN rowmill.pipelines p USING (id) JOIN rowmill.progress g ON g.pipeline_id = p.id
     WHERE EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id)
-       OR EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue IN ('live', 'suspect') AND live)
+       OR EXISTS (
+           SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue IN ('live', 'suspect') AND live
+             AND NOT (is_settling AND not_before > now())
+       )
        OR {may_backfill} AND EXISTS (
            SELECT FROM rowmill.backfills b WHERE pipeline_id = p.id AND state = 'running' AND finished_at IS NULL
              AND EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id AND batch_id IS NULL OFFSET 0)

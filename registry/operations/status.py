@@ -1,7 +1,7 @@
 """What the fleet is doing with each pipeline."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
@@ -10,12 +10,14 @@ from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.deployment import stalls
+from registry.errors import counted
 from registry.kinds import registered
 from registry.operations import backfills
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.backfills import BackfillReport
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
 from registry.providers.pricing import NANO, dollars
+from registry.queue import pending
 from registry.queue.outcomes import Stage
 from registry.runs import runs
 from registry.runs.runs import Run
@@ -36,6 +38,8 @@ class Queue(Struct, frozen=True):
     # The part of `computing` that workers have claimed.
     in_flight: int
     unscanned_changes: int
+    # The part of `computing` that waits for its rows to be quiet.
+    settling: int
 
 
 class Groups(Struct, frozen=True):
@@ -104,7 +108,7 @@ class Position(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    title: Literal["Waiting for its input", "Rebuild needed"]
+    title: Literal["Waiting for its input", "Waiting for rows to settle", "Rebuild needed"]
     message: str
 
 
@@ -191,17 +195,19 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
         state, reason = runtime_status(pipeline, settings, fleet_processes, row.now, stalled.get(pipeline.id))
         if pipeline.enabled and (revoked := registered.revoked_author(tx, pipeline, pipeline.generation)):
             state, reason = "held", revoked
-        due = (
-            _earliest(row.oldest_mark_at, row.log_due_at, row.oldest_run_at)
-            if pipeline.enabled or pipeline.scanning
-            else None
-        )
+        settle = timedelta(seconds=(pipeline.plan and pipeline.plan.settle_seconds) or 0)
+        settling = pending.settling(tx, pipeline.id, EXACT_UP_TO) if settle else pending.Settling()
+        oldest_mark_at = _earliest(row.oldest_mark_at, settling.since)
+        # A change is late once it could have settled, so the lag of a row that is never quiet goes on growing.
+        due = _earliest(oldest_mark_at and oldest_mark_at + settle, row.log_due_at, row.oldest_run_at)
+        if not (pipeline.enabled or pipeline.scanning):
+            due = None
         # During a first load or a reconciliation, nothing is known of the rows that it has not reached.
         is_complete = (
             pipeline.started_at and not pipeline.hold_reason and (backfill is None or backfill.kind == "requested")
         )
         is_complete = is_complete and not row.awaits_check
-        through = (_earliest(row.oldest_mark_at, row.oldest_change_at) or row.now) if is_complete else None
+        through = (_earliest(oldest_mark_at, row.oldest_change_at) or row.now) if is_complete else None
         waiting = _count(tx, "pending", pipeline, row.pending)
         is_behind = bool(
             waiting
@@ -230,6 +236,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
                 row.answered + _count(tx, "write_backs", pipeline, row.write_backs),
                 row.claims,
                 _count(tx, "changes", pipeline, row.changes),
+                settling.rows,
             ),
             groups=_groups(row, waiting + row.claims) if pipeline.plan and pipeline.plan.group else None,
             spend_today=spend.get(pipeline.name, Spend()),
@@ -255,7 +262,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             backfill=backfill,
             last_run=last_runs.get(pipeline.id),
             queued_runs=row.queued_runs,
-            notices=_notices(pipeline, row, is_behind),
+            notices=_notices(pipeline, row, is_behind) + _settling_notices(settling, settle, row.now),
         )
 
     # A pipeline may have been deleted between two of the statements.
@@ -266,10 +273,10 @@ def _earliest(*moments: datetime | None) -> datetime | None:
     return min(filter(None, moments), default=None)
 
 
-def _count(tx: Transaction, table: str, pipeline: Pipeline, counted: int) -> int:
-    if counted < EXACT_UP_TO:
-        return counted
-    return max(counted, tx.estimate(f"SELECT FROM rowmill.{table} WHERE pipeline_id = {pipeline.id}"))
+def _count(tx: Transaction, table: str, pipeline: Pipeline, rows: int) -> int:
+    if rows < EXACT_UP_TO:
+        return rows
+    return max(rows, tx.estimate(f"SELECT FROM rowmill.{table} WHERE pipeline_id = {pipeline.id}"))
 
 
 def _notices(pipeline: Pipeline, row: _Figures, is_behind: bool) -> list[Notice]:
@@ -279,6 +286,16 @@ def _notices(pipeline: Pipeline, row: _Figures, is_behind: bool) -> list[Notice]
     if row.writers and not is_behind:
         return [Notice("Waiting for its input", f"it has read everything that {', '.join(row.writers)} has written")]
     return []
+
+
+def _settling_notices(settling: pending.Settling, settle: timedelta, now: datetime) -> list[Notice]:
+    if settling.since is None:
+        return []
+    message = (
+        f"{counted(settling.rows)} changed within the last {settle.total_seconds():,g} s;"
+        f" the oldest change has waited {(now - settling.since).total_seconds():,.0f} s"
+    )
+    return [Notice("Waiting for rows to settle", message)]
 
 
 def _groups(row: _Figures, queued: int) -> Groups:

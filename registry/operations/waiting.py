@@ -23,7 +23,7 @@ from registry.db.statements import Statements, as_json
 from registry.deployment import drift, stalls
 from registry.errors import BadUsage, Busy, RowmillError
 from registry.operations.runtime_status import runtime_status
-from registry.queue import chains, target_checks
+from registry.queue import chains, pending, target_checks
 from registry.runs import runs
 from registry.state import pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
@@ -197,6 +197,9 @@ def _check_barrier(db: Database, name: str, barrier: Barrier, may_be_disabled: b
             raise RowmillError(f"run {last.id} of {name} ended as {last.state}: {last.message}")
         if not passed and (obstacle := tx.value(sql("upkeep_obstacle"), id=pipeline.id)):
             raise RowmillError(f"{name}: {obstacle}")
+        if not (passed or reason) and pipeline.plan and pipeline.plan.settle_seconds:
+            is_settling = pending.settling(tx, pipeline.id, 1).rows
+            reason = f"rows must be quiet for {pipeline.plan.settle_seconds:,g} s first" if is_settling else None
         if not passed and (halted := tx.tuples(sql("halted_backfills"), id=pipeline.id)):
             kind, backfill_state, why = halted[0]
             advice = "" if backfill_state == "running" or "`" in why else f"; run `rowmill backfill resume {name}`"

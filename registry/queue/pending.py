@@ -6,6 +6,7 @@ their own statements so that marking costs no extra round trip. A second mark fo
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from registry.capture.repeated_keys import REPEATED_KEY
 from registry.db.database import Transaction
@@ -20,6 +21,29 @@ sql = Statements(__file__)
 def count_live(tx: Transaction, pipeline_id: int, most: int) -> int:
     """Count the marks that changes have made, stopping at `most`."""
     return int(tx.value(sql("count_live"), id=pipeline_id, most=most))
+
+
+class Settling(NamedTuple):
+    """The marks that wait for their rows to be quiet."""
+
+    rows: int = 0
+    # When the first change was made that has not reached the target.
+    since: datetime | None = None
+
+
+def settling(tx: Transaction, pipeline_id: int, most: int) -> Settling:
+    """Count the marks that wait for their rows to be quiet, stopping at `most`."""
+    return Settling(*tx.tuples(sql("count_settling"), id=pipeline_id, most=most)[0])
+
+
+def move_settling(tx: Transaction, pipeline_id: int, seconds: float) -> None:
+    """Add to the time for which marks wait, after an edit of `settle`. `seconds` may be negative."""
+    tx.run(sql("move_settling"), id=pipeline_id, seconds=seconds)
+
+
+def take_settled(tx: Transaction, pipeline_id: int, rows: int) -> list[str]:
+    """Delete marks that are due, and return their grains. The caller must write them in the same transaction."""
+    return tx.column(sql("take_settled"), id=pipeline_id, rows=rows)
 
 
 def mark_urgent(tx: Transaction, pipeline_id: int, grain: str) -> None:

@@ -2,10 +2,13 @@
 -- The one rule by which a new mark merges into the mark that its grain already has. It ends every INSERT below.
 -- If a requested backfill and a reconciliation both mark a grain, the mark belongs to the requested backfill, whose
 -- force is higher.
+-- A mark that waits for its row to settle is put off by each further change, and no retry brings it forward.
 ON CONFLICT (grain, pipeline_id) DO UPDATE SET
     marked_at = CASE WHEN p.live = excluded.live THEN least(p.marked_at, excluded.marked_at)
                      WHEN p.live THEN p.marked_at ELSE excluded.marked_at END,
-    not_before = least(p.not_before, excluded.not_before),
+    not_before = CASE WHEN NOT ({stays_settling}) THEN least(p.not_before, excluded.not_before)
+                      WHEN excluded.is_settling THEN excluded.not_before ELSE p.not_before END,
+    is_settling = {stays_settling},
     live = p.live OR excluded.live,
     backfill_id = CASE WHEN excluded.force > p.force THEN coalesce(excluded.backfill_id, p.backfill_id)
                        ELSE coalesce(p.backfill_id, excluded.backfill_id) END,
@@ -15,11 +18,18 @@ ON CONFLICT (grain, pipeline_id) DO UPDATE SET
     answered = p.answered AND excluded.answered,
     batch_id = NULL;
 
+-- name: stays_settling
+-- A backfill or an operator's request does not wait for a row, which may never be quiet.
+(p.is_settling OR excluded.is_settling) AND coalesce(p.backfill_id, excluded.backfill_id) IS NULL
+AND greatest(p.force, excluded.force) = 'none';
+
 -- name: mark_changed
--- For a scan. It reads `touched (grain, first, logged_at, answered)`.
-INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, answered)
-SELECT %(id)s, grain, greatest(logged_at, %(due_since)s::timestamptz), answered FROM touched
-WHERE grain IS NOT NULL ORDER BY first
+-- For a scan. It reads `touched (grain, first, logged_at, answered)`. A row's quiet time counts from the scan, because
+-- a change is logged before its transaction commits.
+INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, answered, not_before, is_settling)
+SELECT %(id)s, grain, greatest(logged_at, %(due_since)s::timestamptz), answered,
+       clock_timestamp() + %(settle)s::interval, %(settle)s::interval > '0'
+FROM touched WHERE grain IS NOT NULL ORDER BY first
 {merge_marks};
 
 -- name: mark_backfill_page
@@ -121,6 +131,24 @@ DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
     FOR UPDATE SKIP LOCKED
 ))
 RETURNING *;
+
+-- name: take_settled
+DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM rowmill.pending WHERE pipeline_id = %(id)s AND queue = 'live' AND not_before <= now()
+    ORDER BY not_before LIMIT %(rows)s FOR UPDATE SKIP LOCKED
+))
+RETURNING grain;
+
+-- name: move_settling
+UPDATE rowmill.pending SET not_before = not_before + make_interval(secs => %(seconds)s) WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM rowmill.pending WHERE pipeline_id = %(id)s AND is_settling FOR UPDATE SKIP LOCKED
+));
+
+-- name: count_settling
+SELECT count(*), min(marked_at) FROM (
+    SELECT marked_at FROM rowmill.pending WHERE pipeline_id = %(id)s AND is_settling AND not_before > now()
+    ORDER BY marked_at LIMIT %(most)s
+) marks;
 
 -- name: drop_backfill_marks
 -- For a backfill that is being cancelled.

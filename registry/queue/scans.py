@@ -1,5 +1,6 @@
 """Scans, which move a pipeline's changes from the log to `pending`, or to `groups` for a pipeline that has groups."""
 
+from datetime import timedelta
 from typing import NamedTuple
 
 from registry.capture import changes, cursors
@@ -42,8 +43,9 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
     else:
         statement = sql("scan", grain=grain_of_image(plan, "image"), **lookup_edits.scan_pieces(pipeline.id, plan))
         due_since = None if through == EVERYTHING else pipeline.fired_at
+        settle = timedelta(seconds=plan.settle_seconds or 0)
         ((is_full, needs_reconcile),) = tx.tuples(
-            statement, id=pipeline.id, through=through, rows=rows, due_since=due_since
+            statement, id=pipeline.id, through=through, rows=rows, due_since=due_since, settle=settle
         )
     is_full |= backfills.follow_lookup_edits(tx, pipeline)
     scanned = Scanned(is_full, needs_reconcile)

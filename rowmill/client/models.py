@@ -246,6 +246,7 @@ class Queue(Struct, frozen=True):
     awaiting_write: int
     in_flight: int
     unscanned_changes: int
+    settling: int
 
 
 class Groups(Struct, frozen=True):
@@ -350,7 +351,7 @@ class Run(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    title: Literal["Waiting for its input", "Rebuild needed"]
+    title: Literal["Waiting for its input", "Waiting for rows to settle", "Rebuild needed"]
     message: str
 
 

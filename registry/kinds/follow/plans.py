@@ -4,7 +4,7 @@ from registry.capture import cursors
 from registry.db.database import Transaction
 from registry.plans import firings, images
 from registry.plans.plan import Plan
-from registry.queue import backfills, purging, releases, respelling, skipped, stale_rows, target_checks, upkeep
+from registry.queue import backfills, pending, purging, releases, respelling, skipped, stale_rows, target_checks, upkeep
 from registry.queue.groups import readiness
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
@@ -29,6 +29,8 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
         pipeline_updates.schedule_firing(tx, pipeline.id, firings.next_firing(plan.schedule, tx.now()))
     if earlier is None or transform_of(plan).makes_rows_stale(earlier, is_edit=generation != pipeline.generation):
         pipeline_updates.mark_rows_stale(tx, pipeline.id, generation)
+    if earlier and earlier.settle_seconds and plan.settle_seconds != earlier.settle_seconds:
+        pending.move_settling(tx, pipeline.id, (plan.settle_seconds or 0) - earlier.settle_seconds)
     if earlier and earlier.group and plan.group:
         readiness.reschedule(tx, pipeline.id, plan.group, earlier.group)
     if earlier and plan.selects_other_rows_than(earlier):

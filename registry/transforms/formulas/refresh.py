@@ -2,7 +2,7 @@
 
 from registry.db.database import Transaction
 from registry.plans.plan import Grouping
-from registry.queue import backfill_pages, backfills, chunks, lookup_edits, scans, settlement
+from registry.queue import backfill_pages, backfills, chunks, lookup_edits, pending, scans, settlement
 from registry.queue.groups.members import GroupReader
 from registry.queue.outcomes import Leave, Outcome, Remove, Write
 from registry.queue.rows import GrainRow
@@ -15,7 +15,7 @@ from registry.transforms.transform import Refreshed
 
 def refresh_rows(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> Refreshed:
     """Write a page of the log and a page of a backfill, so that neither waits for the other to end."""
-    changed, has_more, needs_reconcile = writer.take_changes(scans.horizon(pipeline))
+    changed, has_more, needs_reconcile = _take_changes(tx, pipeline, writer)
     written = writer.write_grains(changed) if changed else 0
     if needs_reconcile:
         pipeline_updates.request_reconcile(tx, pipeline.id)
@@ -24,6 +24,24 @@ def refresh_rows(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> 
         written += _write_backfill_page(tx, pipeline, writer, running[0])
         has_more = True
     return Refreshed(written, has_more or needs_reconcile)
+
+
+def _take_changes(tx: Transaction, pipeline: Pipeline, writer: FormulaWriter) -> tuple[list[str], bool, bool]:
+    """Return the changed grains that are due, whether more are, and whether a reconciling backfill is needed.
+
+    With `settle`, changes go through the queue, and wait there. Without it, they come straight from the log.
+    """
+    plan = pipeline.deployed
+    rows = plan.limits.rows_per_scan
+    if plan.settle_seconds:
+        has_more, needs_reconcile = scans.scan(tx, pipeline, rows)
+    else:
+        changed, has_more, needs_reconcile = writer.take_changes(scans.horizon(pipeline))
+        # Otherwise the refresh may be for the marks that are left after an edit has removed `settle`.
+        if changed:
+            return changed, has_more, needs_reconcile
+    settled = pending.take_settled(tx, pipeline.id, rows)
+    return settled, has_more or len(settled) == rows, needs_reconcile
 
 
 def _write_backfill_page(
