@@ -31,7 +31,8 @@ bench: $(READY)
 
 client: $(READY)
 	$(BIN)/python -m rowmill.api.client_source rowmill/client
-	$(BIN)/ruff format --quiet rowmill/client
+	$(BIN)/python -m rowmill.api.declarations_stub rowmill/declarations.pyi
+	$(BIN)/ruff format --quiet rowmill/client rowmill/declarations.pyi
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \

@@ -86,11 +86,16 @@ class Document(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise Invalid(problem for details in error.errors() for problem in _problems(details)) from None
+            raise invalid_from(error) from None
 
     def as_written(self) -> dict[str, Any]:
         """Return the fields that were given, in a form that `parse` accepts."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+
+
+def invalid_from(error: ValidationError) -> Invalid:
+    """Put pydantic's errors into words for the person who wrote the document."""
+    return Invalid(problem for details in error.errors() for problem in _problems(details))
 
 
 def contradictions(problems: list[Problem]) -> None:

@@ -83,6 +83,9 @@ class Declaration(Document):
         problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in misplaced]
         if self.kind == "aggregate" and self.trigger.kind == "group":
             problems.append(Problem(("trigger", "kind"), "should be schedule or change for kind: aggregate"))
+        if self.transform.prompt_file is not None:
+            fault = "is read only beside a declaration's own file, never by a server; send the file's text as prompt"
+            problems.append(Problem(("transform", "prompt_file"), fault))
         if self.kind == "aggregate" and self.trigger.settle:
             fault = (
                 "has no meaning for kind: aggregate, which costs no call and counts all rows as of one moment;"

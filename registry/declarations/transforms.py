@@ -20,7 +20,10 @@ MAX_DIMENSIONS = 16_000
 
 # For each type of transform, its fields beside `type` and `outputs`, and the fields that its outputs do not take.
 _FIELDS_OF_TYPE = {
-    "llm": (["model", "fallback", "reasoning", "params", "prompt", "request_template", "inputs"], ["expression"]),
+    "llm": (
+        ["model", "fallback", "reasoning", "params", "prompt", "prompt_file", "request_template", "inputs"],
+        ["expression"],
+    ),
     "sql": ([], ["values", "jsonata", "nullable", "min", "max", "min_items", "max_items", "schema", "table"]),
     "embedding": (["model", "text", "dimensions", "split", "index", "inputs"], []),
     "python": (["function", "version", "inputs"], ["expression"]),
@@ -79,6 +82,8 @@ class TransformDeclaration(Document):
     reasoning: Literal["none", "low", "medium", "high"] | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)
     prompt: str | None = None
+    # A path. Whoever reads the declaration from its file replaces this with `prompt`.
+    prompt_file: str | None = None
     request_template: dict[str, JsonValue] | None = None
     function: Function | None = None
     version: Annotated[str, Field(min_length=1, max_length=100)] = "1"

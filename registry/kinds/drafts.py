@@ -60,34 +60,63 @@ def draft_from(written: Any) -> Draft:
 
 
 def read_drafts(paths: Sequence[Path], variables: Path | Mapping[str, Any] | None = None) -> list[Draft]:
-    """Read every declaration in these files and folders. One error reports all problems."""
+    """Read every declaration in these files and folders. One error reports all problems.
+
+    A Python file is run, but only if it is named: a folder may hold scripts that declare nothing.
+    """
     variables_file = variables if isinstance(variables, Path) else None
     variables = read_variables(variables) if isinstance(variables, Path) else variables or {}
     drafts: dict[str, Draft] = {}
     messages: list[str] = []
     for path in _files(paths, leaving_out=variables_file):
         try:
-            documents = read_documents(path, variables)
+            read = _python_drafts(path) if path.suffix == ".py" else _document_drafts(path, variables, messages)
         except RowmillError as error:
             messages.append(str(error))
             continue
-        for document in documents:
-            try:
-                draft = _draft(path, document)
-            except Invalid as invalid:
-                messages += locate(path, document.lines, invalid.problems)
-                continue
+        for draft in read:
             if (earlier := drafts.setdefault(draft.declaration.name, draft)) is not draft:
                 messages += draft.locate([Problem(("name",), f"is declared in {earlier.path} too")])
     if messages:
         raise RowmillError("\n".join(messages))
     if not drafts:
-        raise RowmillError(f"no declaration found in {', '.join(map(str, paths))}; files end in {', '.join(SUFFIXES)}")
+        raise RowmillError(
+            f"no declaration found in {', '.join(map(str, paths))}; files end in {', '.join(SUFFIXES)},"
+            " and a .py file must be named itself"
+        )
     return list(drafts.values())
+
+
+def _python_drafts(path: Path) -> list[Draft]:
+    # Imported here, because it loads every kind and every type of step.
+    from registry.kinds.python_files import read_declarations
+
+    drafts = []
+    for typed in read_declarations(path):
+        written_in, lines = typed.origin
+        try:
+            drafts.append(replace(draft_from(typed.as_written()), path=written_in, lines=lines))
+        except Invalid as invalid:
+            raise RowmillError("\n".join(locate(written_in, lines, invalid.problems))) from None
+    return drafts
+
+
+def _document_drafts(path: Path, variables: Mapping[str, Any], messages: list[str]) -> list[Draft]:
+    """Return the valid declarations of a YAML or JSON file, and add the problems of the others to `messages`."""
+    drafts = []
+    for document in read_documents(path, variables):
+        try:
+            drafts.append(_draft(path, document))
+        except Invalid as invalid:
+            messages += locate(path, document.lines, invalid.problems)
+    return drafts
 
 
 def _draft(path: Path, document: ParsedDocument) -> Draft:
     problems = list(document.problems)
+    if line := document.lines.get(("transform", "prompt_file")):
+        # The file's text becomes the prompt, so the prompt's problems are shown at the line that names the file.
+        document.lines.setdefault(("transform", "prompt"), line)
     try:
         draft = draft_from(registered.kind_of(document.value).inline_files(path.parent, document.value))
     except Invalid as invalid:

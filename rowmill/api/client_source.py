@@ -11,9 +11,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from msgspec import Struct, structs
 
 from rowmill.gateway.routes import ROUTES
-from rowmill.gateway.signatures import REQUIRED, Argument, Signature, signature_of
+from rowmill.gateway.signatures import DECLARATION_PARAMETER, DECLARATIONS, REQUIRED, Argument, Signature, signature_of
 
 _NOTICE = "Written by `make client`; do not edit."
+# The client takes typed declarations too, where the API takes their JSON.
+_WIDER_TYPES = {DECLARATION_PARAMETER: "Declaration", DECLARATIONS: "Sequence[Declaration]"}
 
 
 class _Writer:
@@ -48,7 +50,8 @@ class _Writer:
 
         def declared(argument: Argument) -> str:
             default = "" if argument.default is REQUIRED else f" = {argument.default!r}"
-            return f"{argument.name}: {self.type_source(argument.type, 'models.')}{default}"
+            type_ = _WIDER_TYPES.get(argument.name) or self.type_source(argument.type, "models.")
+            return f"{argument.name}: {type_}{default}"
 
         required = [declared(argument) for argument in signature.arguments if argument.default is REQUIRED]
         optional = [declared(argument) for argument in signature.arguments if argument.default is not REQUIRED]
@@ -69,12 +72,13 @@ class _Writer:
         operations = f'''
             """One method for each operation. {_NOTICE}"""
 
+            from collections.abc import Sequence
             from datetime import date
             from typing import Any, Literal
 
             from rowmill.client import models
             from rowmill.client.paging import PageCursor
-            from rowmill.client.transport import ApiTransport
+            from rowmill.client.transport import ApiTransport, Declaration
 
             CURSORS = {cursors!r}
 

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="YAML or JSON files, or folders of them.")]
+Paths = Annotated[
+    list[Path], typer.Argument(metavar="PATH...", help="YAML or JSON files, folders of them, or Python files.")
+]
 Vars = Annotated[Path | None, typer.Option("--vars", metavar="FILE", help="Values for ${NAME}, in YAML or JSON.")]
 AllowDelete = Annotated[bool, typer.Option("--allow-delete", help="Go on even if the edit removes paid or kept rows.")]
 

@@ -1,11 +1,12 @@
 """One method for each operation. Written by `make client`; do not edit."""
 
+from collections.abc import Sequence
 from datetime import date
 from typing import Any, Literal
 
 from rowmill.client import models
 from rowmill.client.paging import PageCursor
-from rowmill.client.transport import ApiTransport
+from rowmill.client.transport import ApiTransport, Declaration
 
 CURSORS = {
     "pipelines": PageCursor(argument="after", field="name"),
@@ -33,7 +34,7 @@ class Operations(ApiTransport):
         )
         return result
 
-    def create(self, declaration: dict[str, Any]) -> models.Saved:
+    def create(self, declaration: Declaration) -> models.Saved:
         """Save a new pipeline as a draft, which may be incomplete."""
         result: models.Saved = self.call(
             "POST", "/pipelines", {"declaration": declaration}, models.Saved, body="declaration"
@@ -47,7 +48,7 @@ class Operations(ApiTransport):
         )
         return result
 
-    def put(self, name: str, declaration: dict[str, Any]) -> models.Saved:
+    def put(self, name: str, declaration: Declaration) -> models.Saved:
         """Save a whole declaration as the working version. If it has a `generation`, that must still be the working
         one."""
         result: models.Saved = self.call(
@@ -112,14 +113,14 @@ class Operations(ApiTransport):
         )
         return result
 
-    def save(self, declarations: list[dict[str, Any]]) -> list[models.Saved]:
+    def save(self, declarations: Sequence[Declaration]) -> list[models.Saved]:
         """Save working versions, all or none. They may be incomplete."""
         result: list[models.Saved] = self.call("POST", "/save", {"declarations": declarations}, list[models.Saved])
         return result
 
     def apply(
         self,
-        declarations: list[dict[str, Any]],
+        declarations: Sequence[Declaration],
         *,
         enable: bool = False,
         adopt: bool = False,
@@ -167,7 +168,7 @@ class Operations(ApiTransport):
         result: list[models.TableInfo] = self.call("GET", "/tables", {}, list[models.TableInfo])
         return result
 
-    def diff(self, declarations: list[dict[str, Any]]) -> models.Diff:
+    def diff(self, declarations: Sequence[Declaration]) -> models.Diff:
         """Report what applying these declarations would change and cost. Nothing is changed."""
         result: models.Diff = self.call("POST", "/diff", {"declarations": declarations}, models.Diff)
         return result
@@ -700,7 +701,7 @@ class Operations(ApiTransport):
         result: list[models.Summary] = self.call("GET", "/jobs", {"after": after, "limit": limit}, list[models.Summary])
         return result
 
-    def create_job(self, declaration: dict[str, Any]) -> models.Saved:
+    def create_job(self, declaration: Declaration) -> models.Saved:
         """Save a new job as a draft, which may be incomplete."""
         result: models.Saved = self.call(
             "POST", "/jobs", {"declaration": declaration}, models.Saved, body="declaration"
@@ -714,7 +715,7 @@ class Operations(ApiTransport):
         )
         return result
 
-    def put_job(self, name: str, declaration: dict[str, Any]) -> models.Saved:
+    def put_job(self, name: str, declaration: Declaration) -> models.Saved:
         """Save a whole job as the working version. If it has a `generation`, that must still be the working one."""
         result: models.Saved = self.call(
             "PUT", "/jobs/{name}", {"name": name, "declaration": declaration}, models.Saved, body="declaration"

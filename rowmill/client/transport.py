@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from typing import Any, Self
+from typing import Any, Protocol, Self
 from urllib.parse import quote
 
 import httpx
@@ -11,6 +11,21 @@ import msgspec
 
 # An apply or a verify of a large table answers only when it is done.
 _TIMEOUT = httpx.Timeout(900, connect=10)
+
+
+class Typed(Protocol):
+    """An instance of a class of `rowmill.declarations`."""
+
+    def as_written(self) -> dict[str, Any]: ...
+
+
+Declaration = dict[str, Any] | Typed
+
+
+def _as_written(value: Any) -> Any:
+    if not hasattr(value, "as_written"):
+        raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+    return value.as_written()
 
 
 class ApiError(Exception):
@@ -63,7 +78,7 @@ class ApiTransport:
         values = dict(values)
         path = re.sub(r"\{(\w+)\}", lambda match: quote(str(values.pop(match[1])), safe=""), path)
         options: dict[str, Any] = {
-            "content": msgspec.json.encode(values[body] if body else values),
+            "content": msgspec.json.encode(values[body] if body else values, enc_hook=_as_written),
             "headers": {"content-type": "application/json"},
         }
         if method in ("GET", "DELETE"):

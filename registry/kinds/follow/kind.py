@@ -1,6 +1,8 @@
 """The kinds enrich and aggregate: pipelines that follow the rows of a source."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from registry.capture.triggers import PipelineTriggers
 from registry.db.catalog import Catalog
@@ -9,7 +11,7 @@ from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid
-from registry.kinds.follow import deploying, impact
+from registry.kinds.follow import deploying, impact, prompt_files
 from registry.kinds.kind import Dataflow, Deployed, DeployOptions, Impact, Kind, Severity
 from registry.settings.model import Settings
 from registry.state import pipelines
@@ -25,6 +27,9 @@ class FollowKind(Kind[Declaration]):
 
     declaration_type = Declaration
     has_estimate = True
+
+    def inline_files(self, folder: Path, written: Any) -> Any:
+        return prompt_files.inline(folder, written)
 
     def dataflow(self, declaration: Declaration) -> Dataflow:
         expressions = as_json(declaration.as_written() | {"source": None, "target": None, "description": None})
