@@ -102,8 +102,8 @@ def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
     # Compiling would not notice these: a renamed key looks like a new key, and JSONata reads a lost column as empty.
     own = {*earlier.watched_columns, *(column.name for column in earlier.own_reads)}
     for name, used in [(earlier.source, own), *((join.table, set(join.columns.values())) for join in earlier.lookups)]:
-        if (table := Catalog(tx).table(TableName.parse(name))) and (lost := sorted(used - table.attributes.keys())):
-            raise Invalid(Problem((), table.lacks(column)) for column in lost)
+        if (read := Catalog(tx).table(TableName.parse(name))) and (lost := sorted(used - read.attributes.keys())):
+            raise Invalid(Problem((), read.lacks(column)) for column in lost)
     declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
     compiled = compile_plan(tx, declaration, pinned=earlier)
     if gone := _what_is_gone(compiled):

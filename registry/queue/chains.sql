@@ -25,6 +25,14 @@ WITH upstream AS MATERIALIZED (
            ) AS unserved_since
     FROM json_each_text(%(tables)s::json) AS tables JOIN rowmill.pipelines p ON p.target = tables.key
     WHERE (p.on_change OR NOT tables.value::boolean) AND {may_call}
+    UNION ALL
+    -- A looked-up table of a SQL pipeline. A job is not waited for, since it may itself be waiting for this pipeline.
+    SELECT p.id, false,
+           (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id AND p.on_change ORDER BY id LIMIT 1),
+           (SELECT min(queued_at) FROM rowmill.runs WHERE pipeline_id = p.id AND finished_at IS NULL)
+    FROM json_object_keys(%(tables)s::json) AS tables (name) JOIN rowmill.outputs o USING (name)
+    JOIN rowmill.pipelines p ON p.name = o.pipeline
+    WHERE p.kind = 'sql' AND {may_call}
 )
 SELECT c.grain FROM rowmill.claims c, upstream u
 WHERE c.pipeline_id = %(id)s AND c.grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json))) AND (

@@ -2,6 +2,7 @@
 
 import pytest
 
+from registry.kinds.drafts import draft_from
 from registry.operations import applying, control
 from tests.fleet.lookups.reviews import JOINED, LOOKUPS, Reviews, formula
 from tests.fleet.sql_transforms.sales import COUNT, Sales
@@ -108,6 +109,33 @@ def test_a_rollup_gives_one_to_many_context_and_is_waited_for(fleet):
     assert model.wait().written == {1: "p1 4/8", 2: "p2 2/8", 3: "p3 /8"}
     reviews.sql("DELETE FROM @reviews WHERE id = 4")
     assert model.wait().written == {1: "p1 4/7", 2: "p2 2/7", 3: "p3 /7"}
+
+
+@pytest.mark.system
+def test_a_table_of_a_sql_pipeline_is_waited_for(fleet):
+    reviews = Reviews(fleet)
+    select = "SELECT product_id, count(*) AS n FROM @reviews, pg_sleep(0.5) WHERE chat > 0 GROUP BY 1"
+    script = f"CREATE OR REFRESH TABLE @counts KEY (id) AS SELECT coalesce(product_id, 0) AS id, n FROM ({select}) c"
+    counts = fleet.flow(sql=reviews.fill(script), trigger={"kind": "change"})
+    lookups = {"stats": {"table": "@counts", "on": {"id": "id"}}}
+    model = reviews.pipe({"prompt": "{{name}} {{stats.n}}"}, source="@products", lookups=lookups)
+    applying.apply(fleet.db, "test", [model.draft, draft_from(counts.written)], enable=True)
+    assert (model.wait().written, model.calls) == ({1: "p1 2", 2: "p2 1", 3: "p3 1"}, 3)
+    reviews.sql("UPDATE @products SET name = 'x' WHERE id = 3; UPDATE @reviews SET chat = 1 WHERE id = 3")
+    assert (model.wait().written[3], model.calls) == ("x 2", 4)
+
+
+@pytest.mark.system
+def test_a_python_function_reads_lookups(new_site):
+    site = new_site(python_packages=["labels"])
+    (site.folder / "labels.py").write_text("def label(tier, stock):\n    return {'echo': repr((tier, stock))}")
+    site.start()
+    reviews = Reviews(site, 4)
+    inputs = {"tier": {"column": "plan.tier"}, "stock": {"column": "product.stock"}}
+    function = {"type": "python", "model": None, "prompt": None, "function": "labels:label", "inputs": inputs}
+    pipe = reviews.pipe(function).run()
+    reviews.sql("UPDATE @plans SET tier = 'basic' WHERE id = 1")
+    assert pipe.wait().written == {1: "('paid', 0)", 2: "('basic', 0)", 3: "('paid', 0)", 4: "(None, None)"}
 
 
 @pytest.mark.system
