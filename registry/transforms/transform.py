@@ -15,7 +15,7 @@ from registry.declarations.follow import Declaration
 from registry.errors import Problem, RowmillError
 from registry.planning import targets
 from registry.planning.scope import Scope
-from registry.planning.tables import Tables
+from registry.planning.tables import MissingIndex, Tables
 from registry.plans import grains
 from registry.plans.plan import KeyPart, Plan
 from registry.plans.recipes import Recipe
@@ -103,8 +103,8 @@ class Transform(ABC):
         """What this process lacks to compute rows. It is no error, since workers may run elsewhere."""
         return []
 
-    def missing_index(self, tables: Tables) -> tuple[str, list[str]] | None:
-        """If the source lacks an index that would help: what is slow without the index, and its columns."""
+    def missing_index(self, scope: Scope) -> MissingIndex | None:
+        """An index that the source or a joined table lacks, and that would spare the transform reading the source."""
         return None
 
     # The target

@@ -99,9 +99,11 @@ const widgets = {
     ),
   mode(field, holder, form) {
     const value = read(holder, field.path);
-    const isSecond = field.default && typeof field.default === "string" ? value === field.default : value !== undefined;
+    const isExact = Array.isArray(field.default) || (field.default && typeof field.default === "string");
+    const isDefault = JSON.stringify(value) === JSON.stringify(field.default);
+    const isSecond = isExact ? isDefault : value !== undefined;
     return chosen(field.choices, field.choices[Number(isSecond)], (control) =>
-      form.reshape(() => write(holder, field.path, control.selectedIndex ? structuredClone(field.default) : undefined), value && value !== field.default),
+      form.reshape(() => write(holder, field.path, control.selectedIndex ? structuredClone(field.default) : undefined), value && !isDefault),
     );
   },
   check(field, holder, form) {

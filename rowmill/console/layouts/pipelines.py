@@ -95,6 +95,12 @@ ENRICH = [
         [
             Field("trigger.kind", "Runs on"),
             *TIMING,
+            Field(
+                "trigger.settle",
+                "Wait until a row is quiet for",
+                "Such as 5s. A row that is being edited is then computed once.",
+                when={"trigger.kind": ["change"]},
+            ),
             Field("trigger.group_by", "Group by", when=_GROUP, suggests="columns"),
             Field("trigger.ready_when.idle", "Ready when it has gone quiet for", when=_GROUP, suggests=DURATIONS),
             Field("trigger.ready_when.signal", "or a row marks it finished", "A SQL condition.", when=_GROUP),
@@ -230,7 +236,21 @@ AGGREGATE = [
         [
             Field("sql", "Mode", widget="mode", choices=["Form", "SQL"], default=""),
             Field("timezone", "Time zone of periods", when=_FORM),
-            Field("sql", "Statement", "One INSERT INTO target (columns) SELECT … GROUP BY ….", "code", {"sql": True}),
+            Field(
+                "sql",
+                "Statement",
+                "One INSERT INTO target (columns) SELECT …. It may join, and have HAVING.",
+                "code",
+                {"sql": True},
+            ),
+            Field(
+                "group_by",
+                "Rows",
+                widget="mode",
+                when=_FORM,
+                choices=["One for each group", "One grand total"],
+                default=[],
+            ),
             Field(
                 "group_by",
                 "Group keys",
@@ -257,6 +277,7 @@ AGGREGATE = [
                     Field("distinct", "Distinct"),
                 ],
             ),
+            Field("having", "Only groups where", "A SQL condition over keys, measures or aggregates.", "code", _FORM),
         ],
     ),
     _CAPTURE,
