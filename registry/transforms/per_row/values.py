@@ -160,7 +160,8 @@ def json_value(value: Any) -> Any:
     """Return a value that a jsonb column can hold. Raises BadValue."""
     if value is None:
         raise BadValue("should not be null")
-    if _ESCAPED_NUL.search(as_json(value)):
+    # The pattern is slow, and almost no value needs it.
+    if r"\u0000" in (text := as_json(value)) and _ESCAPED_NUL.search(text):
         raise BadValue("holds a NUL character")
     return value
 
