@@ -111,6 +111,34 @@ def test_the_editor_names_problems_and_keeps_what_the_form_does_not_show(fleet, 
     expect(page.locator(".savebar .problem")).to_contain_text("generation 3 has been saved since")
 
 
+def test_the_form_edits_structured_outputs_lists_and_write_back(fleet, page, sign_in):
+    described = {"column": "mood", "values": {"good": "Glad, or thankful"}}
+    pipe = fleet.pipe(transform={"outputs": [described]})
+    pipe.apply(enable=False)
+    sign_in()
+    page.get_by_role("link", name=pipe.name, exact=True).click()
+    expect(page.get_by_label("Allowed values")).to_have_value('{"good":"Glad, or thankful"}')
+    press(page, "Add to Outputs")
+    page.get_by_label("Target column").last.fill("details")
+    page.get_by_label("JSON Schema").last.fill('{"type": "boolean"}')
+    press(page, "Add to Outputs")
+    page.get_by_label("Kept as").last.select_option("Rows")
+    page.get_by_label("Child table", exact=True).fill("items")
+    press(page, "Add to Columns of the child table")
+    page.get_by_label("Child column", exact=True).fill("rank")
+    page.get_by_label("Maximum").last.fill("5")
+    page.get_by_label("Write back").fill("mood")
+    press(page, "Save")
+    expect(page.get_by_text("Saved as generation 2")).to_be_visible()
+    saved = versions.show(fleet.db, pipe.name)
+    assert saved["write_back"] == ["mood"]
+    assert saved["transform"]["outputs"] == [
+        described,
+        {"column": "details", "schema": {"type": "boolean"}},
+        {"table": "items", "outputs": [{"column": "rank", "max": 5}]},
+    ]
+
+
 def test_a_viewer_sorts_and_filters_the_grid_and_changes_nothing(fleet, page, sign_in):
     pipes = [fleet.pipe(description="wanted here") for _ in range(3)]
     for pipe in [*pipes, fleet.pipe()]:
