@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted(schema.parent for schema in ROOT.glob("examples/*/schema.sql"))
 VARIABLES = ROOT / "examples/vars.yaml"
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("declarations", "settings")}
+PAGES["settings"] += (ROOT / "docs/prices.md").read_text("utf-8")
 PAGES["declarations"] += "".join(
     (ROOT / f"docs/{name}.md").read_text("utf-8")
     for name in (

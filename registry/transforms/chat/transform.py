@@ -10,8 +10,9 @@ from registry.planning.keys import enrichment_key
 from registry.planning.scope import Scope
 from registry.plans.plan import Plan
 from registry.plans.recipes import ChatRecipe
+from registry.providers import price_list
 from registry.settings.model import Settings
-from registry.spend.prices import pricing_for
+from registry.spend.prices import require_price
 from registry.state.pipelines import Pipeline
 from registry.transforms.chat import preview
 from registry.transforms.chat.calls import ChatCalls
@@ -41,7 +42,9 @@ class ChatTransform(PerRowTransform):
         models |= {("fallback", position): model for position, model in enumerate(transform.fallback)}
         for at, model in models.items():
             try:
-                settings.provider(model.partition("/")[0])
+                provider = settings.provider(model.partition("/")[0])
+                if provider.prices_from:
+                    price_list.seller_of(provider)
             except RowmillError as error:
                 problems.append(Problem(("transform", *at), str(error)))
         members = declaration.trigger.members
@@ -53,7 +56,7 @@ class ChatTransform(PerRowTransform):
     def require_price(self, settings: Settings) -> None:
         try:
             for plan in self.plan.for_each_model:
-                pricing_for(settings, plan)
+                require_price(settings, plan)
         except RowmillError as error:
             raise Invalid([Problem(("budget",), str(error))]) from None
 

@@ -1,5 +1,6 @@
 """Budgets and estimates against the simulator's own bill at list prices, with images, cache writes and tiers."""
 
+import re
 from itertools import count
 
 import pytest
@@ -56,8 +57,8 @@ def test_a_budget_in_dollars_and_an_estimate_need_no_price_in_the_settings(new_p
     pipe = new_pipe(30, budget={"usd": 5})
     pipe.apply(enable=False)
     estimate = pipe.estimate()
-    assert estimate.price_source.name.endswith("openai/gpt-6-luna")
-    assert estimate.price_source.as_of
+    shown = pipe.site.cli("estimate", pipe.name).stdout
+    assert re.search(r"price from +genai-prices \S+, openai/gpt-6-luna, as of 20\d\d-", shown)
     assert estimate.input_tokens.low >= estimate.calls
     assert estimate.usd.low <= assert_books_agree(pipe.run()) <= estimate.usd.high
 
@@ -115,7 +116,7 @@ def test_a_fixed_opening_is_written_to_the_cache_once_and_then_read(new_pipe, pr
     stats = pipe.run().stats
     assert stats["cache_write_tokens"] == len(OPENING) // 4
     assert stats["cached_tokens"] > 0.9 * stats["input_tokens"]
-    assert estimate.expected / 2 < assert_books_agree(pipe) < estimate.expected * 2
+    assert estimate.low < assert_books_agree(pipe) < 1.5 * estimate.expected
 
 
 @pytest.mark.system
