@@ -6,7 +6,7 @@ filter: body IS NOT NULL
 trigger: {kind: change}
 transform:
   model: ${MODEL}
-  params: {max_tokens: 200}
+  reasoning: none
   prompt: |
     Label this support ticket.
 

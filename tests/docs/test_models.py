@@ -19,7 +19,8 @@ FILES = [
     *(path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in SUFFIXES),
 ]
 # A model is recommended where it is written as a user would write it: after its provider, or as the key of a price.
-RECOMMENDED = re.compile(r'(?:\b(?:openai|anthropic)/|prices\."?)((?:gpt-|o\d|claude-)[\w.-]*\w)')
+RECOMMENDED = re.compile(r'(?:\b(?:openai|anthropic)/|prices\."?)((?:gpt-\d|o\d|claude-)[\w.-]*\w)')
+CAP = re.compile(r'max_(?:completion_)?tokens"?: (\d+)')
 
 
 def deprecated_models():
@@ -38,6 +39,12 @@ def test_the_deprecated_models_are_found_in_the_sdks():
 )
 def test_a_recommendation_is_found_in_text(text, model):
     assert RECOMMENDED.findall(text) == ([model] if model else [])
+
+
+def test_no_example_has_a_cap_that_reasoning_would_use_up():
+    examples = [path for path in FILES if path.suffix in (".md", ".yaml")]
+    caps = {(int(cap), path.name) for path in examples for cap in CAP.findall(path.read_text())}
+    assert {(cap, name) for cap, name in caps if cap < 1000} == set()
 
 
 def test_every_recommended_model_is_current():

@@ -29,6 +29,7 @@ _ORACLES: dict[tuple[str, str], ValueMaker] = {
 }
 _EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
 _YEAR_SECONDS = 365 * 86_400
+_FORMATS_IN_WORDS = {"date": "(A date ", "time": "(A time ", "date-time": "(A timestamp ", "uuid": "(A UUID"}
 _MOMENTS = {"date": "%Y-%m-%d", "time": "%H:%M:%S", "date-time": "%Y-%m-%dT%H:%M:%SZ"}
 _STATED_LENGTH = re.compile(r"At most (\d+) characters")
 _SUMMARY_CHARACTERS = 80
@@ -154,9 +155,12 @@ def _array(schema: Schema, name: str, salt: bytes) -> ValueMaker:
 
 
 def _string(schema: Schema, name: str, salt: bytes) -> ValueMaker:
-    if layout := _MOMENTS.get(schema.format or ""):
+    # A request to Azure states the format only in words.
+    stated_format = next((name for name, words in _FORMATS_IN_WORDS.items() if words in schema.description), "")
+    format_ = schema.format or stated_format
+    if layout := _MOMENTS.get(format_):
         return lambda subject: (_EPOCH + timedelta(seconds=subject.salted_hash(salt) % _YEAR_SECONDS)).strftime(layout)
-    if schema.format == "uuid":
+    if format_ == "uuid":
         return lambda subject: str(UUID(int=subject.salted_hash(salt), version=4))
     if "JSON, written as a string" in schema.description:
         return lambda subject: _encode({"keyword": subject.keyword(salt)}).decode()
