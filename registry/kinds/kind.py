@@ -109,6 +109,10 @@ class Kind(ABC, Generic[D]):
         """Parse a declaration, which may be an incomplete draft. Raises Invalid."""
         return self.declaration_type.parse(written)
 
+    def provider_problems(self, settings: Settings, declaration: D) -> list[Problem]:
+        """Return what a model's provider would reject in a complete declaration. This needs no database."""
+        return []
+
     # Ordering the declarations of one apply
 
     def dataflow(self, declaration: D) -> Dataflow:

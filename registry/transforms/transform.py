@@ -96,6 +96,15 @@ class Transform(ABC):
         """What the declaration asks for that the operator's settings do not offer."""
         return []
 
+    @classmethod
+    def declared_provider_problems(cls, settings: Settings, declaration: Declaration) -> list[Problem]:
+        """What a provider would reject in the declaration's requests, as far as that is known without a database."""
+        return []
+
+    def provider_problems(self, settings: Settings, declaration: Declaration) -> list[Problem]:
+        """What a provider would reject in the requests of this plan, which was compiled from the declaration."""
+        return []
+
     def require_price(self, settings: Settings) -> None:  # noqa: B027
         """Raise Invalid if a budget in dollars applies, and the price of a row is not known."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from registry.operations.listing import Summary, summaries
+from registry.settings.loading import load_settings
 from rowmill.cli.price_view import confirm_cost, diff_lines, is_costly
 from rowmill.cli.row_options import MaxUsd
 from rowmill.cli.session import Adopt, Json, PipelineName, Set, Yes, open_gateway, values_of
@@ -35,8 +36,11 @@ def check(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     from registry.kinds.ordering import in_dependency_order
 
     drafts = in_dependency_order(read_drafts(paths, variables))
+    settings = load_settings(find_stack=False)
     if faults := [
-        (draft, missing_fields) for draft in drafts if (missing_fields := draft.declaration.missing_fields())
+        (draft, problems)
+        for draft in drafts
+        if (problems := draft.declaration.missing_fields() or draft.kind.provider_problems(settings, draft.declaration))
     ]:
         raise invalid_drafts(faults)
     checked = [{"name": draft.declaration.name, "path": str(draft.path)} for draft in drafts]

@@ -47,6 +47,9 @@ def compile_checked(tx: Transaction, settings: Settings, declaration: Declaratio
         compiled = compile_plan(tx, declaration, pinned)
     except Invalid as invalid:
         raise Invalid(problems + invalid.problems) from None
+    if pinned is None:
+        # A version that runs already has shown that its provider accepts it, whatever the documented limits are.
+        problems += transform_of(compiled.plan).provider_problems(settings, declaration)
     if problems:
         raise Invalid(problems)
     return compiled

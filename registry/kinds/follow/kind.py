@@ -10,13 +10,13 @@ from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.declarations.follow import Declaration
-from registry.errors import Invalid
+from registry.errors import Invalid, Problem
 from registry.kinds.follow import deploying, impact, prompt_files
 from registry.kinds.kind import Dataflow, Deployed, DeployOptions, Impact, Kind, Severity
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
-from registry.transforms.registered import transform_of
+from registry.transforms.registered import declared_transform, transform_of
 
 
 class FollowKind(Kind[Declaration]):
@@ -30,6 +30,9 @@ class FollowKind(Kind[Declaration]):
 
     def inline_files(self, folder: Path, written: Any) -> Any:
         return prompt_files.inline(folder, written)
+
+    def provider_problems(self, settings: Settings, declaration: Declaration) -> list[Problem]:
+        return declared_transform(declaration).declared_provider_problems(settings, declaration)
 
     def dataflow(self, declaration: Declaration) -> Dataflow:
         expressions = as_json(declaration.as_written() | {"source": None, "target": None, "description": None})

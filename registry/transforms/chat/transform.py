@@ -18,6 +18,7 @@ from registry.transforms.chat import preview
 from registry.transforms.chat.calls import ChatCalls
 from registry.transforms.chat.compiler import ChatCompiler
 from registry.transforms.chat.estimates.estimator import ChatEstimator
+from registry.transforms.chat.provider_limits import provider_problems, sketch
 from registry.transforms.chat.requests import Requests
 from registry.transforms.per_row.transform import PerRowTransform
 from registry.transforms.previews import TransformPreview
@@ -52,6 +53,13 @@ class ChatTransform(PerRowTransform):
             message = f"is above the setting max_group_members, which is {settings.max_group_members}"
             problems.append(Problem(("trigger", "members", "limit"), message))
         return problems
+
+    @classmethod
+    def declared_provider_problems(cls, settings: Settings, declaration: Declaration) -> list[Problem]:
+        return provider_problems(settings, declaration, [sketch(output) for output in declaration.transform.outputs])
+
+    def provider_problems(self, settings: Settings, declaration: Declaration) -> list[Problem]:
+        return provider_problems(settings, declaration, self.recipe.outputs)
 
     def require_price(self, settings: Settings) -> None:
         try:
