@@ -70,7 +70,8 @@ def _measure(stage, site, session, select, changes, repeats):
     pipe = Sales(site, columns=None).as_statement("day, country, n, total", select)
     site.start()
     pipe.apply()
-    pipe.wait(600)
+    # The first load adds an index to the target. The second wait has the pipeline follow that.
+    pipe.wait(600).wait(600)
     stop_fleet(site)
     require(pipe.uses_deltas, "the rollup is not refreshed by deltas")
     pipeline, lease = refresh_lease(site, pipe)

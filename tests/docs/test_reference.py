@@ -31,6 +31,8 @@ PAGES["declarations"] += "".join(
         "budgets",
         "sql",
         "rollups",
+        "joined-rollups",
+        "settle",
         "chains",
         "lookups",
         "structured-outputs",
@@ -104,9 +106,10 @@ def test_an_example_passes_check_and_applies(shared_site, folder, capsys, monkey
     monkeypatch.chdir(folder)
     packages = settings.Settings.parse(tomllib.loads("".join(path.read_text() for path in folder.glob("rowmill.toml"))))
     shared_site.configure(python_packages=packages.python_packages)
-    commands.check([folder], VARIABLES)
+    paths = [folder, *folder.glob("declarations.py")]
+    commands.check(paths, VARIABLES)
     assert capsys.readouterr().out.endswith(": valid\n")
     shared_site.sql((folder / "schema.sql").read_text())
-    results = applying.apply(shared_site.db, "test", read_drafts([folder], VARIABLES), enable=True)
+    results = applying.apply(shared_site.db, "test", read_drafts(paths, VARIABLES), enable=True)
     assert {(applied.change, applied.enabled) for applied in results} == {("created", True)}
     assert [note for applied in results for note in applied.notes if "run" not in note] == []

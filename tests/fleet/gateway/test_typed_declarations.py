@@ -26,7 +26,8 @@ def test_the_client_takes_typed_declarations_and_the_server_reads_no_file(fleet,
 @pytest.mark.system
 def test_apply_runs_a_python_file_and_an_edit_of_the_prompt_file_is_an_edit(fleet, write):
     pipe = fleet.pipe(1, transform={"prompt": None, "prompt_file": "prompt.txt"})
-    path = write("pipes.py", f"from rowmill.declarations import Enrichment\n\npipe = Enrichment(**{pipe.declaration})")
+    text = f"from rowmill.declarations import Enrichment\n\npipe = Enrichment(**{pipe.declaration})"
+    path = write("pipes.py", text).resolve()
     remote = {"ROWMILL_URL": fleet.address, "ROWMILL_TOKEN": fleet.token()}
     write("prompt.txt", "{{bodi}}")
     assert "pipes.py:3: transform.prompt" in fleet.cli("apply", path, env=remote, code=1).stderr
