@@ -18,6 +18,7 @@ from registry.operations.correcting import CorrectedOutput, corrections_of
 from registry.operations.keys import Key
 from registry.operations.row_states import RowFailure, RowState, Standing
 from registry.plans import grains
+from registry.plans.plan import Plan
 from registry.providers.pricing import dollars
 from registry.queue import pending
 from registry.queue.stale_rows import StaleReason
@@ -31,6 +32,9 @@ from registry.transforms.per_row.values import decode_json
 from registry.transforms.registered import transform_of
 
 _POLL_SECONDS = 0.1
+# Compiling takes longer than all the rest of an explanation, so a server remembers the plans of earlier generations.
+_REMEMBERED_PLANS = 100
+_earlier_plans: dict[tuple[object, ...], Plan] = {}
 
 
 class Explanation(Struct, frozen=True):
@@ -125,7 +129,7 @@ def _explain_grain(tx: Transaction, settings: Settings, pipeline: Pipeline, key:
     derivation = transform.explain(tx, settings, pipeline, grain, row)
     if row and row.is_outdated and not derivation.is_request_exact:
         _use_earlier_version(tx, settings, pipeline, grain, row, derivation)
-    standing = row_states.of_grain(tx, pipeline, grain, queued, row, have_inputs_changed=derivation.have_inputs_changed)
+    standing = row_states.of_grain(tx, pipeline, grain, queued, row, derivation)
     if standing.state == "deleted" and row is None:
         raise NotFound(f"{pipeline.name} has no row with the key {key}: {standing.reason}")
     corrections = corrections_of(tx, pipeline, grain)
@@ -154,17 +158,28 @@ def _use_earlier_version(
     tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow, derivation: Derivation
 ) -> None:
     """Take the request and the answer from the generation that wrote the row, if that can still be compiled."""
-    derivation.asked = None
     try:
         with tx.savepoint():
-            declaration = Declaration.parse(pipelines.version(tx, pipeline, row.generation) or {})
-            plan = compile_plan(tx, declaration, pipeline.deployed).plan
+            plan = _earlier_plan(tx, pipeline, row.generation)
             earlier = transform_of(plan).explain(tx, settings, structs.replace(pipeline, plan=plan), grain, row)
     except (Invalid, RowmillError, psycopg.errors.ReadOnlySqlTransaction):
+        derivation.asked = None
         return
     derivation.asked = earlier.asked
     if earlier.is_request_exact:
         derivation.request, derivation.is_request_exact, derivation.answer = earlier.request, True, earlier.answer
+
+
+def _earlier_plan(tx: Transaction, pipeline: Pipeline, generation: int | None) -> Plan:
+    """Compile a generation that is no longer deployed. Raises Invalid."""
+    key = pipeline.created_at, pipeline.id, pipeline.revision, generation
+    if (plan := _earlier_plans.get(key)) is None:
+        declaration = Declaration.parse(pipelines.version(tx, pipeline, generation) or {})
+        plan = compile_plan(tx, declaration, pipeline.deployed).plan
+        if len(_earlier_plans) >= _REMEMBERED_PLANS:
+            _earlier_plans.clear()
+        _earlier_plans[key] = plan
+    return plan
 
 
 def _assembled(

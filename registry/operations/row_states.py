@@ -14,7 +14,7 @@ from registry.plans.plan import Plan
 from registry.queue.outcomes import FOREIGN_ROW, Stage
 from registry.state import processes
 from registry.state.pipelines import Pipeline
-from registry.transforms.explanations import WrittenRow, for_grain
+from registry.transforms.explanations import Derivation, WrittenRow, for_grain
 
 sql = Statements(__file__)
 
@@ -76,15 +76,15 @@ def of_grain(
     grain: str,
     queued: Queued,
     row: WrittenRow | None,
-    *,
-    have_inputs_changed: bool,
+    derivation: Derivation,
 ) -> Standing:
     """Judge a grain by the source, the queue and the target's row. Its state is `deleted` if the source lacks it."""
-    if excluded := _exclusion(tx, pipeline.deployed, grain):
+    by_transform = Standing("filtered_out", derivation.exclusion) if derivation.exclusion else None
+    if excluded := by_transform or _exclusion(tx, pipeline.deployed, grain):
         tail = "; its row in the target is about to be removed" if row and row.generation else ""
         return Standing(excluded.state, excluded.reason + tail)
     is_written = row is not None and row.generation is not None
-    needs_result = have_inputs_changed or not is_written
+    needs_result = derivation.have_inputs_changed or not is_written
     if queued.failure and not (queued.is_marked or queued.is_claimed):
         return _failed(pipeline, queued.failure)
     if queued.is_skipped and not (is_written or queued.is_marked or queued.is_claimed):

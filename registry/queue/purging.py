@@ -7,7 +7,7 @@ from registry.queue.groups import readiness
 
 
 def purge_work(tx: Transaction, pipeline_id: int) -> None:
-    """Delete a pipeline's changes, marks, claims, dead letters, groups, write-backs and corrections."""
+    """Delete a pipeline's changes, marks, claims, dead letters, groups and write-backs."""
     changes.purge(tx, pipeline_id)
     lookup_edits.purge(tx, pipeline_id)
     pending.purge(tx, pipeline_id)
@@ -15,11 +15,11 @@ def purge_work(tx: Transaction, pipeline_id: int) -> None:
     dead_letters.purge(tx, pipeline_id)
     readiness.purge(tx, pipeline_id)
     write_backs.purge(tx, pipeline_id)
-    corrections.purge(tx, pipeline_id)
 
 
 def purge_all(tx: Transaction, pipeline_id: int) -> None:
-    """Delete those, and also the skipped history and the cursor, for a pipeline that has been deleted."""
+    """Delete those, and also the skipped history, the cursor and the corrections, for a deleted pipeline."""
     purge_work(tx, pipeline_id)
     skipped.purge(tx, pipeline_id)
     cursors.purge(tx, pipeline_id)
+    corrections.purge(tx, pipeline_id)

@@ -26,8 +26,11 @@ def keeps_grains(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
     """Whether every grain of the earlier plan names the same row or group under the new plan."""
     if type(plan.recipe) is not type(earlier.recipe):
         return False
-    if not plan.recipe.is_keyed_by_source:
-        return True
+    return not plan.recipe.is_keyed_by_source or keeps_keys(tx, plan, earlier)
+
+
+def keeps_keys(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
+    """Whether every key of the earlier plan is a key of the new plan, whatever computes their rows."""
     if _grouping_column(plan) != _grouping_column(earlier) or len(plan.key) != len(earlier.key):
         return False
     return all(_takes_every_value(tx, new, old) for new, old in zip(plan.key, earlier.key, strict=True))

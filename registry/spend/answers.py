@@ -58,7 +58,10 @@ def stored_since_marked(tx: Transaction, pipeline_id: int, grains_by_hash: Mappi
 def store(tx: Transaction, pipeline: str, answers: Mapping[str, tuple[str, Provenance | None]]) -> None:
     """Store answers, given by hash as JSON with its provenance. An earlier answer to the same request is replaced."""
     if answers:
-        rows = [_Record(hash_, text, origin and provenance.encode(origin)) for hash_, (text, origin) in answers.items()]
+        rows = [
+            _Record(hash_, text, provenance.encode(origin) if origin else None)
+            for hash_, (text, origin) in answers.items()
+        ]
         tx.run(sql("store"), pipeline=pipeline, rows=as_json(rows))
 
 

@@ -31,6 +31,16 @@ class WrittenRow(Struct, frozen=True):
     # The text of its hashes and of `_answered_by`, where the target has those columns.
     system: dict[str, str | None]
 
+    @property
+    def input_hash(self) -> str:
+        """In hexadecimal, or empty if the row has none."""
+        return (self.system.get("_input_hash") or "").removeprefix("\\x")
+
+    @property
+    def result_hash(self) -> str:
+        """In hexadecimal, or empty if the row has none."""
+        return (self.system.get("_request_hash") or "").replace("-", "")
+
 
 @dataclass
 class Derivation:
@@ -41,6 +51,8 @@ class Derivation:
     inputs: dict[str, Any] = field(default_factory=dict)
     # Whether the written result was computed from other inputs.
     have_inputs_changed: bool = False
+    # Why the transform gives no result for these inputs, although the filter lets the row pass.
+    exclusion: str | None = None
     # For SQL, each output's expression.
     expressions: dict[str, str] | None = None
     # The request that the inputs make now, and whether that request gave the written result.

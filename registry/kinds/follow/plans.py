@@ -4,7 +4,18 @@ from registry.capture import cursors
 from registry.db.database import Transaction
 from registry.plans import firings, images
 from registry.plans.plan import Plan
-from registry.queue import backfills, pending, purging, releases, respelling, skipped, stale_rows, target_checks, upkeep
+from registry.queue import (
+    backfills,
+    corrections,
+    pending,
+    purging,
+    releases,
+    respelling,
+    skipped,
+    stale_rows,
+    target_checks,
+    upkeep,
+)
 from registry.queue.groups import readiness
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
@@ -60,6 +71,9 @@ def _carry_grains_over(tx: Transaction, pipeline: Pipeline, plan: Plan, earlier:
         skipped.carry_over(tx, pipeline.id, plan, earlier)
     if not keeps_grains:
         _forget_grains(tx, pipeline)
+        # What a person said of a row still holds when a function takes the place of a model.
+        if not respelling.keeps_keys(tx, plan, earlier):
+            corrections.purge(tx, pipeline.id)
 
 
 def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:

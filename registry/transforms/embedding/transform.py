@@ -19,7 +19,7 @@ from registry.providers.embeddings import embedding_api
 from registry.settings.model import Settings
 from registry.spend.prices import pricing_for
 from registry.state.pipelines import Pipeline
-from registry.transforms.embedding import columns, compiler, layout, preview, upkeep, verify
+from registry.transforms.embedding import columns, compiler, explanation, layout, preview, upkeep, verify
 from registry.transforms.embedding.calls import LocalCalls, ProviderCalls
 from registry.transforms.embedding.estimator import EmbeddingEstimator
 from registry.transforms.embedding.requests import PassageRequests
@@ -27,6 +27,7 @@ from registry.transforms.embedding.settlement import PassageSettler
 from registry.transforms.embedding.store import VectorStore
 from registry.transforms.embedding.triage import PassageTriage
 from registry.transforms.estimates.estimator import Estimator
+from registry.transforms.explanations import Derivation, WrittenRow
 from registry.transforms.per_row.calls import CallFormat
 from registry.transforms.per_row.estimator import LocalEstimator
 from registry.transforms.per_row.requests import RequestBuilder
@@ -89,7 +90,7 @@ class EmbeddingTransform(PerRowTransform):
     def keep_up(self, db: Database, pipeline: Pipeline, must_stop: Callable[[], bool]) -> NextUpkeep:
         return upkeep.keep_up(db, pipeline, must_stop)
 
-    # Previewing, estimating and verifying
+    # Previewing, estimating, verifying and explaining
 
     def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
         return preview.preview(tx, self.plan, self.request_builder(settings))
@@ -107,6 +108,16 @@ class EmbeddingTransform(PerRowTransform):
         triage = self.triage(settings, pipeline, self.request_builder(settings))
         for kind, grain in verify.differing_grains(tx, pipeline, triage):
             yield kind, grains.key_of(self.plan, grain)
+
+    def written_row(self, tx: Transaction, pipeline: Pipeline, grain: str) -> WrittenRow | None:
+        return explanation.written_row(tx, pipeline, grain)
+
+    def explain(
+        self, tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow | None
+    ) -> Derivation:
+        derivation = super().explain(tx, settings, pipeline, grain, row)
+        explanation.amend(tx, self.plan, self.request_builder(settings), row, derivation)
+        return derivation
 
     # Computing
 

@@ -68,20 +68,23 @@ def explain(
 
     `requests` is the builder for the model that answered, and `declared` that for the declared model.
     """
-    plan, system = pipeline.deployed, row.system if row else {}
-    written_inputs = (system.get("_input_hash") or "").removeprefix("\\x")
-    written_result = (system.get("_request_hash") or "").replace("-", "")
+    plan = pipeline.deployed
+    written_inputs, written_result = (row.input_hash, row.result_hash) if row else ("", "")
     # Unless an output is refined, the target's hash is the request's own, so the answer is found whatever has changed.
     answer_hash = written_result
 
-    current = current_inputs(tx, settings, pipeline, grain)
+    current, body = current_inputs(tx, settings, pipeline, grain), b""
+    if current.texts is not None:
+        try:
+            body = requests.single(current.texts)
+        except ValueError as error:
+            current = current._replace(problem=str(error))
     if current.problem:
-        derivation.notes.append(f"Its inputs cannot be read: {current.problem}")
+        derivation.notes.append(f"Its inputs make no request: {current.problem}")
         derivation.have_inputs_changed = bool(written_inputs)
     elif current.texts is None or current.hash is None:
         derivation.inputs = source_values(tx, plan, grain)
     else:
-        body = requests.single(current.texts)
         derivation.inputs = abbreviated(_named(plan, requests.names, current.texts))
         derivation.have_inputs_changed = bool(written_inputs) and not is_unchanged(written_inputs, current.hash, True)
         derivation.request = abbreviated(_parsed(requests.outgoing(body)))

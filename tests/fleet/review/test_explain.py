@@ -1,13 +1,17 @@
 """`explain` tells how a row got its result or why it has none, and `redo` asks again."""
 
+import os
+import sys
+
 import pytest
 
 from registry.errors import NotFound, RowmillError
-from registry.operations import browsing, control, explaining, removal
+from registry.operations import browsing, control, correcting, explaining, removal
 from tests.fleet.capture.test_target_changes import SQL
 from tests.fleet.gateway.test_mcp import talk
 from tests.fleet.review.test_corrections import GROUPED
 from tests.harness import until
+from tests.harness.embeddings import document, paragraph
 
 
 def explain(pipe, key):
@@ -180,3 +184,43 @@ def test_uninstall_keeps_a_view_of_the_stale_rows(site):
     pipe.sql("CREATE VIEW stale AS SELECT reason FROM rowmill.stale_rows(NULL::{target})")
     with pytest.raises(RowmillError, match="the view stale"):
         removal.uninstall(site.db, "test")
+
+
+@pytest.mark.system
+def test_an_embedded_row_shows_its_passages_and_cannot_be_corrected(fleet):
+    pipe = fleet.embeddings(transform={"split": {"max_characters": 100}})
+    pipe.put(1, document([1, 2]))
+    pipe.put(2, " ")
+    row, empty = explain(pipe.run(), 1), explain(pipe, 2)
+    assert row.outputs == {"passage_count": 2, "passages": [paragraph(1), paragraph(2)]}
+    assert (row.state, row.model, row.is_request_exact) == ("up_to_date", f"sim/{pipe.model}", True)
+    assert row.request["input"] == row.outputs["passages"]
+    assert (empty.state, empty.reason) == ("filtered_out", "its text is empty")
+    with pytest.raises(RowmillError, match="no answers that a person could correct"):
+        correcting.correct(pipe.db, "test", pipe.name, 1, {"passage": "mine"})
+
+
+@pytest.mark.system
+def test_a_functions_row_is_explained_and_keeps_a_correction_of_the_model_before_it(new_site, tmp_path, monkeypatch):
+    (tmp_path / "shouting.py").write_text("def shout(body):\n    return {'echo': body.upper()}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    site = new_site(python_packages=["shouting"], env={"PYTHONPATH": os.pathsep.join(sys.path)})
+    site.start()
+    pipe = site.pipe(2).run()
+    correcting.correct(pipe.db, "test", pipe.name, 1, {"echo": "mine"})
+    function = {"type": "python", "function": "shouting:shout", "inputs": {"body": {"column": "body"}}}
+    pipe.edit(transform=function | {"model": None, "prompt": None}).run().backfill()
+    assert pipe.wait().written == {1: "mine", 2: "ROW 2"}
+    row = explain(pipe, 2)
+    assert (row.answered_by, row.request, row.is_request_exact) == ("function", {"body": "row 2"}, True)
+
+
+@pytest.mark.system
+def test_a_fallbacks_row_names_the_fallback(fleet):
+    pipe = fleet.pipe(1)
+    pipe.behave({"status": 503})
+    pipe.edit(transform={"fallback": [f"claude/{pipe.model}_spare"]}).apply()
+    until(lambda: pipe.written)
+    row = explain(pipe, 1)
+    assert (row.answered_by, row.asked, row.state) == ("fallback", f"claude/{pipe.model}_spare", "outdated")
+    assert (row.is_request_exact, row.request["model"]) == (True, f"{pipe.model}_spare")
