@@ -78,8 +78,8 @@ def _of_schema(schema: Schema) -> Range:
     if "properties" in schema:
         return summed(_of_name(name) + _of_schema(part) for name, part in schema["properties"].items())
     if "items" in schema:
-        fewest = schema.get("minItems", 0)
-        most = schema.get("maxItems", max(fewest, _LIST_ITEMS.high))
+        fewest = float(schema.get("minItems", 0))
+        most = float(schema.get("maxItems", max(fewest, _LIST_ITEMS.high)))
         return _of_schema(schema["items"]) * Range(fewest, min(max(fewest, _LIST_ITEMS.expected), most), most)
     return _NESTED_TEXT if schema["type"] == "string" and not schema.keys() & {"enum", "format"} else _CHOICE
 
