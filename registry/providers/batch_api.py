@@ -81,6 +81,10 @@ class BatchApi(ABC):
     # Whether a batch can be labelled with Rowmill's token. If not, only the ids in its results tell whose it is.
     keeps_token: ClassVar[bool]
 
+    def for_embeddings(self) -> "BatchApi | None":
+        """Return the same API for calls that ask for embeddings, if it takes those."""
+        return None
+
     @abstractmethod
     def encode(self, calls: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
         """Yield the content of a batch, given each call's id and body."""

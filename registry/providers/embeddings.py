@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from registry.errors import RowmillError
+from registry.providers.batch_api import BatchApi
 from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault, HeaderLookup
 from registry.providers.pricing import Cost
@@ -23,6 +24,7 @@ from registry.settings.model import Provider
 
 FLOAT_BYTES = 4
 
+_MAX_BATCH_TEXTS = 50_000
 _OLLAMA_PORT = 11434
 # Unlike those of chats, these errors have no code.
 _TOO_LONG = re.compile(r"context length|maximum (?:input|number of tokens)|too (?:long|many tokens)", re.IGNORECASE)
@@ -100,9 +102,13 @@ class EmbeddingApi:
     def _options(self) -> dict[str, Any]:
         return {"encoding_format": self._provider.embeddings or "base64"}
 
+    def batch_api(self) -> BatchApi | None:
+        api = self._dialect.batch_api()
+        return api and api.for_embeddings()
+
     @property
-    def has_batches(self) -> bool:
-        return self._dialect.batch_api() is not None
+    def max_batch_calls(self) -> int:
+        return _MAX_BATCH_TEXTS // self.max_texts
 
     @property
     def url(self) -> str | None:
@@ -151,9 +157,8 @@ class OllamaEmbeddingApi(EmbeddingApi):
     def _options(self) -> dict[str, Any]:
         return {"truncate": False}
 
-    @property
-    def has_batches(self) -> bool:
-        return False
+    def batch_api(self) -> None:
+        return None
 
     @property
     def url(self) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -236,7 +237,6 @@ class _ResultLine(Struct):
     error: _Error | None = None
 
 
-_CHAT_PATH = "/v1/chat/completions"
 # An upload is deleted when its batch ends. This removes one that a killed worker left, a day after a batch's window.
 _UPLOAD_EXPIRY = {"expires_after[anchor]": "created_at", "expires_after[seconds]": str(2 * 86_400)}
 _PHASES: dict[str, Literal["cancelling", "ended"]] = {
@@ -251,14 +251,20 @@ class OpenAIBatchApi(BatchApi):
     max_calls = 50_000
     max_bytes = 200 * 10**6
     keeps_token = True
+    _endpoint = "/v1/chat/completions"
 
     def __init__(self, base_url: str, *, uploads_expire: bool) -> None:
         self._files_url, self._batches_url = f"{base_url}/files", f"{base_url}/batches"
         self._upload_fields = {"purpose": "batch"} | (_UPLOAD_EXPIRY if uploads_expire else {})
 
+    def for_embeddings(self) -> BatchApi:
+        api = copy(self)
+        api._endpoint = "/v1/embeddings"
+        return api
+
     def encode(self, calls: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
         line = b'{"custom_id":"%b","method":"POST","url":"%b","body":%b}\n'
-        return (line % (custom_id.encode(), _CHAT_PATH.encode(), body) for custom_id, body in calls)
+        return (line % (custom_id.encode(), self._endpoint.encode(), body) for custom_id, body in calls)
 
     def upload(self, content: Path, token: str) -> HttpRequest:
         form = FileForm(self._upload_fields, content, f"rowmill-{token}.jsonl")
@@ -270,7 +276,7 @@ class OpenAIBatchApi(BatchApi):
     def create(self, content: Path, token: str, upload_id: str | None) -> HttpRequest:
         body = {
             "input_file_id": upload_id,
-            "endpoint": _CHAT_PATH,
+            "endpoint": self._endpoint,
             "completion_window": "24h",
             "metadata": {"rowmill": token},
         }

@@ -391,6 +391,13 @@ class TargetRow(Struct, frozen=True):
     corrected: list[str]
 
 
+class Match(Struct, frozen=True):
+    key: Any
+    position: int
+    passage: str
+    distance: float
+
+
 class Point(Struct, frozen=True):
     at: datetime
     rows_per_second: float

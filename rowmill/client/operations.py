@@ -306,6 +306,18 @@ class Operations(ApiTransport):
         )
         return result
 
+    def search(
+        self, name: str, text: str, *, limit: int = 10, where: str | None = None, timeout: float = 60
+    ) -> list[models.Match]:
+        """Find the passages that are nearest in meaning to a text, nearest first."""
+        result: list[models.Match] = self.call(
+            "POST",
+            "/pipelines/{name}/search",
+            {"name": name, "text": text, "limit": limit, "where": where, "timeout": timeout},
+            list[models.Match],
+        )
+        return result
+
     def trends(self, *, name: str | None = None, minutes: int = 15) -> list[models.Point]:
         """Return sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
         result: list[models.Point] = self.call("GET", "/trends", {"name": name, "minutes": minutes}, list[models.Point])

@@ -88,6 +88,8 @@ ROUTES = [
     Route("statuses", "GET /status", "status.statuses", "operator", _BY_NAME),
     Route("status", f"GET {_PIPELINE}/status", "status.status", "operator"),
     Route("rows", f"GET {_PIPELINE}/rows", "browsing.rows", "reviewer", PageCursor("after", "position")),
+    # The text is in the body, which keeps it out of access logs.
+    Route("search", f"POST {_PIPELINE}/search", "searching.search", "reviewer", is_slow=True),
     Route("trends", "GET /trends", "trends.series", "operator"),
     Route("spend", "GET /spend", "spend.report", "operator"),
     Route("fleet", "GET /fleet", "overview.overview", "operator"),

@@ -41,6 +41,7 @@ _TOOLS = {
     "list_runs": "runs",
     "get_run": "show_run",
     "cancel_run": "cancel_run",
+    "search": "search",
     "get_status": "status",
     "list_rows": "rows",
     "explain_row": "explain",

@@ -9,6 +9,7 @@ from registry.plans.embeddings import Split
 from registry.transforms.embedding.splitting import Splitter
 from rowmill.testing.simulator.vectors import vector_of
 from tests.harness.pipes import Pipe
+from tests.harness.waits import until
 
 DIMENSIONS = 256
 
@@ -35,6 +36,10 @@ class EmbeddingPipe(Pipe):
 
     def search(self, text, **options):
         return searching.search(self.db, self.name, text, **options)
+
+    def wait_until_resumed(self):
+        until(self.is_at_rest)
+        return self
 
     @property
     def texts(self):

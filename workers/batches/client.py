@@ -20,6 +20,7 @@ from registry.errors import RowmillError
 from registry.providers.batch_api import FileForm, HttpRequest, JsonFile, RemoteBatch
 from registry.providers.bounds import OVERSIZED
 from registry.providers.dialects import dialect_of
+from registry.providers.embeddings import EmbeddingApi
 from registry.providers.faults import Fault, no_headers
 from registry.providers.replies import Reply, as_valid_unicode
 from registry.settings.model import Provider
@@ -59,10 +60,12 @@ class BatchResult(NamedTuple):
 class BatchClient:
     """A connection to a provider's batch API. Every method that sends a request may raise BatchApiError."""
 
-    def __init__(self, provider: Provider) -> None:
+    def __init__(self, provider: Provider, embeddings: EmbeddingApi | None = None) -> None:
+        """`embeddings` is given for a batch whose calls ask for those."""
         self.provider = provider
         self._dialect = dialect_of(provider)
-        api = self._dialect.batch_api()
+        api = (embeddings or self._dialect).batch_api()
+        self._read_response = (embeddings or self._dialect).read_response
         if api is None:
             raise RowmillError(f"the provider's api is {provider.api}, which takes no batches")
         self.api = api
@@ -150,9 +153,7 @@ class BatchClient:
             custom_id, response = self.api.read_result(as_valid_unicode(line)[0])
         if response is None:
             return BatchResult(custom_id, None)
-        return BatchResult(
-            custom_id, self._dialect.read_response(*response, no_headers, self._key), response.status == 200
-        )
+        return BatchResult(custom_id, self._read_response(*response, no_headers, self._key), response.status == 200)
 
     def _send(self, request: HttpRequest, decode: Callable[[bytes], T]) -> T:
         upload_bytes = request.body.path.stat().st_size if isinstance(request.body, JsonFile | FileForm) else 0

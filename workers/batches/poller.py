@@ -16,18 +16,17 @@ from registry.errors import RowmillError, Unreachable
 from registry.providers.batch_api import RemoteBatch
 from registry.providers.faults import Fault
 from registry.queue import backfills
-from registry.queue.batches import batches, lifecycle, requests
+from registry.queue.batches import batches, lifecycle, requests, staging
 from registry.queue.batches.batches import MAX_PARKED, Batch
 from registry.state import failures, leases, progress
 from registry.state.leases import Lease, Offer
 from workers.batches.client import CLOCK_SKEW_SECONDS, NOT_FOUND, BatchApiError, BatchClient
-from workers.batches.results import BatchResultReader
+from workers.batches.results import result_reader
 from workers.context import WorkerContext
 
 log = logging.getLogger(__name__)
 
 _FILLING_SECONDS = 0.2
-_RESULTS_AT_ONCE = 2000
 # No provider keeps results for longer.
 _RESULTS_KEPT = timedelta(days=30)
 # After a set-up fault, this many poll intervals are waited. It lasts until somebody acts, and each try uploads a batch.
@@ -87,7 +86,7 @@ class _BatchStep:
         else:
             try:
                 provider = self._context.settings.provider(batch.recipe.provider)
-                with closing(BatchClient(provider)) as client:
+                with closing(BatchClient(provider, staging.embedding_api_of(provider, batch.recipe))) as client:
                     {"filling": self._send, "sending": self._trace, "out": self._poll}[batch.state](client)
             except Unreachable:
                 raise
@@ -221,11 +220,11 @@ class _BatchStep:
 
     def _collect(self, client: BatchClient, remote: RemoteBatch) -> None:
         batch = self._batch
-        reader = BatchResultReader(self._context.settings, client.provider, batch, remote)
+        reader = result_reader(self._context.settings, client.provider, batch, remote)
         with self._fenced() as tx:
-            max_bytes = reader.bounds.body_bytes(requests.largest_call(tx, batch.id))
+            max_bytes = reader.max_reply_bytes(requests.largest_call(tx, batch.id))
         results = (result for result in client.results(remote, max_bytes) if result.custom_id.startswith(batch.token))
-        while page := list(islice(results, _RESULTS_AT_ONCE)):
+        while page := list(islice(results, reader.results_at_once)):
             with self._fenced() as tx:
                 reader.store(tx, page)
         if reader.successes < remote.succeeded:

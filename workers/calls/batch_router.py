@@ -58,7 +58,7 @@ class BatchRouter:
         )
 
     def route(self, requests: list[Request]) -> Routes:
-        """Sort the requests that have no stored answer. A request that has failed in a batch is not packed again."""
+        """Sort the requests that have no stored answer. A request that has failed in a batch goes alone or live."""
         if not self._may_wait:
             return Routes(requests)
         routes, fresh = Routes(), []
@@ -70,8 +70,10 @@ class BatchRouter:
                 routes.replied.append((request, Reply(earlier.reply or "", earlier.ending, None)))
             elif not self._may_be_staged(request) or (earlier and earlier.failures >= MAX_FAILURES):
                 routes.live.append(request)
-            elif earlier:
+            elif earlier and not self._chunk.prepared.format.halves_packs:
                 routes.for_batch.append(packing.single(self._chunk, request))
+            elif earlier:
+                routes.live.append(request)
             else:
                 fresh.append(request)
         routes.for_batch += packing.calls(self._chunk, fresh)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.recipes import ChatRecipe
+from registry.plans.recipes import PerRowRecipe
 from registry.state import pipelines
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
@@ -31,7 +31,7 @@ class Batch(Struct, frozen=True):
     backfill_id: int
     # None if the batch came with a restored copy of the database.
     environment: str | None
-    recipe: ChatRecipe
+    recipe: PerRowRecipe
     state: Literal["filling", "sending", "out"]
     calls: int
     remote_id: str | None
@@ -77,7 +77,7 @@ def find_or_open(tx: Transaction, pipeline: Pipeline, backfill_id: int, environm
         id=pipeline.id,
         name=pipeline.name,
         environment=environment,
-        recipe=as_json(pipeline.deployed.question),
+        recipe=as_json(pipeline.deployed.per_row),
         **values,
     )
 

@@ -84,6 +84,10 @@ def bodies(tx: Transaction, batch_id: int, after: str | None) -> list[tuple[str,
     return tx.tuples(sql("bodies"), id=batch_id, after=after, calls=_PAGE_CALLS, bytes=_PAGE_BYTES)
 
 
+def body_of(tx: Transaction, batch_id: int, call_id: str) -> str:
+    return str(tx.value(sql("body_of"), id=batch_id, call=call_id))
+
+
 def largest_call(tx: Transaction, batch_id: int) -> Cost:
     """Return the most input tokens and the most output tokens that are reserved for any call still in the batch."""
     return tx.one(Cost, sql("largest_call"), id=batch_id)

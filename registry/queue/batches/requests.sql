@@ -25,6 +25,9 @@ SELECT replace(call::text, '-', ''), body FROM (
     ) page
 ) sized WHERE before < %(bytes)s ORDER BY call;
 
+-- name: body_of
+SELECT body FROM rowmill.batched WHERE batch_id = %(id)s AND call = %(call)s::uuid AND position = 0;
+
 -- name: largest_call
 SELECT coalesce(max((worst ->> 'input_tokens')::bigint), 0) AS input_tokens,
        coalesce(max((worst ->> 'output_tokens')::bigint), 0) AS output_tokens

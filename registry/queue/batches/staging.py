@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from registry.db.database import Transaction
 from registry.errors import RowmillError
 from registry.plans.plan import Plan
-from registry.plans.recipes import RowRecipe
+from registry.plans.recipes import EmbeddingRecipe, RowRecipe
 from registry.providers.dialects import dialect_of
+from registry.providers.embeddings import EmbeddingApi, embedding_api
 from registry.queue import over_budget
 from registry.queue.batches import batches, requests
 from registry.queue.batches.batches import OpenBatch
@@ -21,6 +22,13 @@ _LOCK_BACKFILL = "SELECT pg_advisory_xact_lock(hashtext('rowmill.batches'), hash
 def is_offered(provider: Provider) -> bool:
     """Return whether Rowmill can send batches to this provider."""
     return dialect_of(provider).batch_api() is not None
+
+
+def embedding_api_of(provider: Provider, recipe: RowRecipe) -> EmbeddingApi | None:
+    """Return the API that a batch's calls use, if they ask for embeddings."""
+    if not isinstance(recipe, EmbeddingRecipe):
+        return None
+    return embedding_api(recipe.provider, provider, recipe.model, recipe.embedder.dimensions)
 
 
 def needs_downloads(provider: Provider, recipe: RowRecipe) -> bool:
@@ -39,6 +47,8 @@ def require_offered(settings: Settings, plan: Plan) -> None:
         name = plan.per_row.provider
         has = provider.api if provider.takes_batches else "none that Rowmill can use"
         raise RowmillError(f"--batch needs the API of OpenAI or Anthropic, and the provider {name} has {has}")
+    if (embeddings := embedding_api_of(provider, plan.per_row)) and not embeddings.batch_api():
+        raise RowmillError(f"--batch is not offered for the embeddings of the provider {plan.per_row.provider}")
     if needs_downloads(provider, plan.per_row):
         raise RowmillError("--batch cannot send this provider a document by its URL; keep the PDFs in a bytea column")
 
@@ -61,6 +71,8 @@ class Stager:
         assert api
         self._max_bytes = api.max_bytes
         self._max_calls = min(api.max_calls, provider.max_batch_requests or api.max_calls)
+        if embeddings := embedding_api_of(provider, pipeline.deployed.per_row):
+            self._max_calls = min(self._max_calls, embeddings.max_batch_calls)
         tx.run(_LOCK_BACKFILL, id=backfill_id)
 
     def stage(self, calls: Sequence[NewCall]) -> list[int | None]:

@@ -92,7 +92,7 @@ class ProviderCalls(_EmbeddingCalls):
         assert api and api.url
         self.provider = settings.provider(recipe.provider)
         self._pricing = pricing_for(settings, plan)
-        if api.has_batches:
+        if api.batch_api():
             self.batch_pricing = Pricing(self.provider, recipe.model, by_batch=True)
         self.destination = HttpDestination(
             recipe.provider, api.url, api.max_reply_bytes, api.read_response, LimitReader(self.provider)

@@ -38,7 +38,7 @@ class EmbeddingEstimator(ProviderEstimator):
             calls=ceil(max(passages / requests.texts_per_pack(self._plan), size.expected / requests.max_bytes)),
             input_tokens=tokens.rounded(),
             usd=_usd(self._pricing, tokens),
-            batch_usd=_usd(by_batch, tokens) if requests.api and requests.api.has_batches else None,
+            batch_usd=_usd(by_batch, tokens) if requests.api and requests.api.batch_api() else None,
             price_source=self._pricing.source,
             is_sampled=counts.is_sampled or not is_exact,
         )
