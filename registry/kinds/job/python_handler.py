@@ -59,8 +59,9 @@ def _run(options: Options) -> None:
         function = loading.load(options.function, options.packages)
     else:
         os.chdir(folder)
-        if not (function := runpy.run_path("code.py").get("main")):
+        if not (main := runpy.run_path("code.py").get("main")):
             raise Refusal("the code should define a function main")
+        function = main
     paths = {name: folder / f"{name}.input" for name in options.inputs}
     with (folder / OUTPUT).open("w", encoding="utf-8") as file, asyncio.Runner() as runner:
 

@@ -290,6 +290,9 @@ def test_the_example_works_through_the_command_line(fleet):
     (letter,) = fleet.json("dlq", "list", "lead_scores")
     assert "raise ValueError" in fleet.cli("dlq", "show", "lead_scores", letter["id"]).stdout
 
+    explained = fleet.json("explain", "lead_scores", 1)
+    assert (explained["request"]["seats"], explained["answer"]["tier"]) == (120, "hot")
+
     edited = yaml.safe_load(declaration)
     edited["transform"]["version"] = 2
     path.write_text(yaml.safe_dump(edited))
