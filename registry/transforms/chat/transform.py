@@ -9,7 +9,7 @@ from registry.planning.groupings import compile_selection
 from registry.planning.keys import enrichment_key
 from registry.planning.scope import Scope
 from registry.plans.plan import Plan
-from registry.plans.recipes import ChatRecipe
+from registry.plans.recipes import ChatRecipe, Output
 from registry.providers import price_list
 from registry.settings.model import Settings
 from registry.spend.prices import require_price
@@ -91,4 +91,7 @@ class ChatTransform(PerRowTransform):
 
 
 def _without_type_names(recipe: ChatRecipe) -> ChatRecipe:
-    return structs.replace(recipe, outputs=[structs.replace(output, type="") for output in recipe.outputs])
+    def untyped(output: Output) -> Output:
+        return structs.replace(output, type="", fields=output.fields and list(map(untyped, output.fields)))
+
+    return structs.replace(recipe, outputs=list(map(untyped, recipe.outputs)))
