@@ -69,6 +69,9 @@ async def doubled(rows):
 def words(body, shop):
     return {"echo": f"{shop}: {body}", "python_words": [{"word": word} for word in body.split()]}
 
+def measured(body):
+    return {"echo": body, "facts": {"length": len(body)}}
+
 def timed(body):
     return {"echo": repr(time.time())}
 
@@ -188,6 +191,15 @@ def test_a_function_reads_lookups_and_fills_a_child_table(fleet):
     pipe.run().sql("UPDATE shops SET name = 'south'")
     assert pipe.wait().written == {1: "south: a b", 2: "None: c"}
     assert pipe.sql("SELECT id, position, word FROM python_words ORDER BY 3") == [(1, 1, "a"), (1, 2, "b"), (2, 1, "c")]
+
+
+@pytest.mark.system
+def test_a_result_is_checked_by_its_schema_and_written_back(fleet):
+    pipe = calling(fleet, "measured", 10, columns="id int PRIMARY KEY, body text, facts jsonb", write_back=["facts"])
+    schema = {"type": "object", "properties": {"length": {"type": "integer", "maximum": 5}}}
+    pipe.edit(transform={"outputs": [{"column": "facts", "schema": schema}]}).run()
+    assert pipe.sql("SELECT id, facts FROM {source} WHERE id > 8 ORDER BY 1") == [(9, {"length": 5}), (10, None)]
+    assert "at length, 6 is greater than the maximum of 5" in pipe.letters[0].error
 
 
 @pytest.mark.system
