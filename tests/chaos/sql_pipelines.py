@@ -89,9 +89,14 @@ _PIPELINES = {
         "SELECT chat, count(*), max(version), count(DISTINCT views) FROM messages WHERE NOT hidden GROUP BY 1",
     ),
     "chained": (
-        _rollup({"expression": "left(filtered_target.digest, 4)"}, _VERSIONS),
-        "bucket, n, versions",
-        "SELECT left(digest, 4), count(*), sum(version) FROM messages LEFT JOIN filtered_target USING (id) GROUP BY 1",
+        _rollup(
+            {"expression": "left(filtered_target.digest, 4)"},
+            _VERSIONS,
+            {"name": "most", "function": "max", "column": "version"},
+        ),
+        "bucket, n, versions, most",
+        "SELECT left(digest, 4), count(*), sum(version), max(version)"
+        " FROM messages LEFT JOIN filtered_target USING (id) GROUP BY 1",
     ),
     "joined": (
         {"kind": "aggregate", "sql": f"INSERT INTO joined_target (bucket, n, edits) {_JOINED}"},

@@ -210,8 +210,8 @@ class _RollupCompiler:
                 column.replace(exp.Null()).meta["output"] = name
         bound = exp.Paren(this=bind(tree, self._scope))
         for stand_in in list(bound.find_all(exp.Null)):
-            if name := stand_in.meta.get("output"):
-                stand_in.replace(exp.Paren(this=outputs[name].copy()))
+            if output := stand_in.meta.get("output"):
+                stand_in.replace(exp.Paren(this=outputs[output].copy()))
         return bound
 
     def _measure_tree(self, measure: declared.Measure) -> exp.Expr:
