@@ -170,7 +170,8 @@ def newest_first(plan: Plan) -> str:
     if plan.time_column:
         direction = "DESC" if plan.time_is_indexed else "DESC NULLS LAST"
         order.insert(0, f"s.{quoted(plan.time_column.name)} {direction}")
-    return comma_separated(order)
+    # A rollup's plan has no key, and its source may have no time column. Any order will do then.
+    return comma_separated(order) or "true::boolean"
 
 
 def _by_key(plan: Plan, side: grains.Side) -> dict[str, str]:

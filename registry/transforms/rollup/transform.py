@@ -70,6 +70,8 @@ class RollupTransform(Transform):
         order = comma_separated(f"{quoted(key.column)} DESC NULLS LAST" for key in shown_keys) or "2"
         rows, groups = previews.first_rows(tx, statement, f"ORDER BY {order} LIMIT {_PREVIEW_GROUPS}")
         notes = previews.narrowing_notes(rollup.outputs)
+        if rollup.having and not rows:
+            notes.append(previews.Note("info", "No group is shown", "A group has a row only while it meets HAVING."))
         return TransformPreview(columns, notes, rows, statement=statement, groups=groups)
 
     def is_loaded(self, tx: Transaction, pipeline: Pipeline) -> bool:

@@ -35,4 +35,4 @@ def test_apply_runs_a_python_file_and_an_edit_of_the_prompt_file_is_an_edit(flee
     assert fleet.json("apply", path, "--enable", env=remote)[0]["change"] == "created"
     pipe.wait().assert_exact()
     write("prompt.txt", "again {{body}}")
-    assert "+again {{body}}" in fleet.cli("diff", path).stdout.replace("+ ", "+")
+    assert 'transform.prompt: "{{body}}" -> "again {{body}}"' in fleet.cli("diff", path).stdout
