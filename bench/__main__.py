@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 
 from bench import (
+    embedding_memory,
+    embeddings,
     estimate,
     explain,
     files,
@@ -17,6 +19,7 @@ from bench import (
     large,
     latency,
     limits,
+    local_embeddings,
     lookups,
     memory,
     outputs,
@@ -55,6 +58,9 @@ BENCHMARKS = {
     "sql": sql,
     "joined": joined,
     "functions": functions,
+    "embeddings": embeddings,
+    "embedding_memory": embedding_memory,
+    "local_embeddings": local_embeddings,
     "runs": runs,
     "files": files,
     "snapshot": snapshot,
@@ -96,20 +102,24 @@ def _options():
         prog="python -m bench",
         description="Exits with 1 if a benchmark's work was wrong. A missed target is only reported.",
         epilog="benchmarks, with their default repeats:\n"
-        + "\n".join(f"  {name:<11}{each.REPEATS}  {_summary(each)}" for name, each in BENCHMARKS.items()),
+        + "\n".join(f"  {name:<18}{each.REPEATS}  {_summary(each)}" for name, each in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     parser.add_argument("--repeats", type=_positive, metavar="N", help="default: as listed below, or 1 with --quick")
     parser.add_argument("--quick", action="store_true", help="small sizes: shows that all works, and measures little")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
+    parser.add_argument("--banking77", type=Path, metavar="FOLDER", help="the data set's train.csv and test.csv")
     group = parser.add_argument_group("throughput")
     group.add_argument("--only", type=lambda names: names.split(","), help="contestants, or cases of untuned")
     group.add_argument("--latency", type=int, metavar="MS", help="default: 0 and 500")
     group.add_argument("--rows", type=_positive, metavar="N", help=f"default: {throughput.ROWS}")
     group.add_argument("--concurrency", type=_positive, metavar="N", help="the provider's max_concurrency, for Rowmill")
     options = parser.parse_args()
-    for given, known in (options.names, BENCHMARKS), (options.only or (), [*throughput.CONTESTANTS, *untuned.CASES]):
+    for given, known in (
+        (options.names, BENCHMARKS),
+        (options.only or (), [*throughput.CONTESTANTS, "pgai", *untuned.CASES]),
+    ):
         if unknown := [name for name in given if name not in known]:
             parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
     return options

@@ -28,8 +28,8 @@ IN_FLIGHT = {
 CELERY_WORKERS = 2
 READY_SECONDS = 300
 
-_SHARED_PACKAGES = "aiohttp", "asyncpg", "msgspec", "psycopg[binary]", "uvloop"
-_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "COCOINDEX_DISABLE_USAGE_TRACKING": "1"}
+SHARED_PACKAGES = "aiohttp", "asyncpg", "msgspec", "psycopg[binary]", "uvloop"
+NO_TELEMETRY = {"DO_NOT_TRACK": "1", "COCOINDEX_DISABLE_USAGE_TRACKING": "1"}
 
 # Every limit is kept and none is reached.
 _BUDGET = {"calls": 10**9, "tokens": 10**12, "usd": 10**6, "monthly_usd": 10**7}
@@ -67,14 +67,12 @@ def rowmill(stage, race, *, workers=1, everything_on=False):
 
 @contextmanager
 def one_process(stage, race, *, name, module, packages=()):
-    python = installed(name, *packages, *_SHARED_PACKAGES) / "python" if packages else sys.executable
+    python = installed(name, *packages, *SHARED_PACKAGES) / "python" if packages else sys.executable
     with stage.site() as site, site.connect(autocommit=True) as starter:
         pipe, assignment = _assign(stage, site, race, name)
         starter.execute("SELECT pg_advisory_lock(%s)", [START_LOCK])
-        site.spawn(python, "-m", f"bench.peers.{module}", env=assignment.env | _NO_TELEMETRY)
-        _await_ready(
-            site, lambda: site.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted")
-        )
+        site.spawn(python, "-m", f"bench.peers.{module}", env=assignment.env | NO_TELEMETRY)
+        await_start_lock(site)
         yield Ready(pipe, partial(starter.execute, "SELECT pg_advisory_unlock_all()"), uses_redis=False)
 
 
@@ -100,6 +98,10 @@ def _assign(stage, site, race, name):
     return pipe, Assignment(
         site.url, stage.redis.url, endpoint, pipe.model, pipe.source, pipe.target, race.in_flight(name)
     )
+
+
+def await_start_lock(site):
+    _await_ready(site, lambda: site.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
 
 
 def _await_ready(site, is_ready):

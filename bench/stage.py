@@ -55,14 +55,14 @@ class Stage:
 
     @classmethod
     @contextmanager
-    def running(cls):
+    def running(cls, *, with_pgvector=False):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
         # /tmp may be held in memory, where fsync costs nothing.
         with (
             tempfile.TemporaryDirectory(prefix="rowmill-bench-", dir=os.environ.get("TMPDIR", "/var/tmp")) as folder,
-            Servers.running(Path(folder), postgres_settings=POSTGRES_SETTINGS) as servers,
+            Servers.running(Path(folder), postgres_settings=POSTGRES_SETTINGS, with_pgvector=with_pgvector) as servers,
         ):
             yield cls(servers, Path(folder))
 

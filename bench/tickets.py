@@ -41,9 +41,9 @@ def behave(pipe, **behaviour):
     pipe.behave(track_repeats=False, **behaviour)
 
 
-def await_rows(pipe, rows, connection):
+def await_rows(pipe, rows, connection, counted="answered"):
     """Counting the target takes CPU from those who fill it, so that begins only after the last answer."""
-    _await(pipe, "answers", rows, lambda: pipe.stats["answered"], 5 * POLL_SECONDS)
+    _await(pipe, "answers", rows, lambda: pipe.stats[counted], 5 * POLL_SECONDS)
     _await(pipe, "rows", rows, lambda: written(pipe, connection), POLL_SECONDS)
 
 
