@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
+from registry.errors import RowmillError
 from registry.operations import (
     audit_trail,
     backfills,
@@ -16,6 +17,7 @@ from registry.operations import (
     groups,
     listing,
     preview,
+    searching,
     status,
     trends,
     versions,
@@ -83,6 +85,19 @@ def runtime(
 def rows(request: Request, name: str, after: str | None = None) -> Response:
     paging = gateway_of(request).page(_SHORT_PAGE, browsing.rows, name, after=after)
     return tab(request, name, "rows", rows=paging.items, paging=paging)
+
+
+@router.get("/search")
+def search_(request: Request, name: str, text: str = "", where: str = "") -> Response:
+    gateway, matches, problem = gateway_of(request), None, None
+    gateway.principal.require(route_of(searching.search).role)
+    # A search can cost a call, so a link on another site only fills the form.
+    if text and request.headers.get("sec-fetch-site") != "cross-site":
+        try:
+            matches = gateway.query(searching.search, name, text, where=where)
+        except RowmillError as error:
+            problem = str(error)
+    return tab(request, name, "search", matches=matches, problem=problem)
 
 
 @router.get("/groups")

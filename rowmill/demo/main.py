@@ -13,7 +13,7 @@ from rich.text import Text
 from registry.db.database import Database
 from registry.errors import RowmillError
 from registry.kinds.drafts import read_drafts
-from registry.operations import applying, status
+from registry.operations import applying, searching, status
 from registry.operations.status import Status
 from registry.operations.waiting import Barrier
 from registry.providers.pricing import format_dollars
@@ -33,6 +33,7 @@ _SIMULATED = """
 base_url = "{url}/v1"
 max_concurrency = 64
 prices.demo = {{input = 0.25, output = 2.0}}
+prices.embeddings = {{input = 0.02, output = 0}}
 """
 _SAMPLES = {
     "ticket_sentiment": (
@@ -48,7 +49,13 @@ _SAMPLES = {
         ["day", "sentiment", "tickets", "urgent"],
         "SELECT day, sentiment, tickets, urgent FROM sentiment_by_day ORDER BY day DESC, sentiment LIMIT 3",
     ),
+    "ticket_search": (
+        ["ticket", "passage", "vector"],
+        "SELECT id::text, left(passage, 60), cardinality(embedding::real[]) || ' numbers' FROM ticket_passages p"
+        " ORDER BY p.id DESC LIMIT 2",
+    ),
 }
+_SEARCHED = "charged twice"
 
 
 class DemoSize(NamedTuple):
@@ -74,8 +81,8 @@ def run(model: str | None, *, exit_when_done: bool) -> None:
 
     with ExitStack() as opened:
         servers = opened.enter_context(local.embedded_servers(settings, scratch_database="demo"))
-        if not model:
-            servers = _with_simulator(servers, opened.enter_context(simulator.running(latency_ms=150, sigma=0.5)))
+        # The simulator makes the embeddings, whichever model answers.
+        servers = _with_simulator(servers, opened.enter_context(simulator.running(latency_ms=150, sigma=0.5)))
         LOG.unlink(missing_ok=True)
         fleet = opened.enter_context(local.LocalFleet(servers, processes=2, log=LOG))
         desk = SupportDesk(fleet.db)
@@ -84,9 +91,11 @@ def run(model: str | None, *, exit_when_done: bool) -> None:
             return
         applying.apply(fleet.db, "demo", drafts, enable=True)
         say(f"{size.tickets:,} tickets and {size.chats:,} chats are loaded, and more keep arriving. Ctrl-C stops it.")
+        command = sys.argv[0] if sys.argv[0].endswith("rowmill") else "rowmill"
         say(
             "From this folder, try:",
-            f"  status    {sys.argv[0] if sys.argv[0].endswith('rowmill') else 'rowmill'} status",
+            f"  status    {command} status",
+            f"  search    {command} search ticket_search '{_SEARCHED}'",
         )
         say(*fleet.addresses(), "")
         _DemoDisplay(fleet, desk, size, exit_when_done).run_until_done()
@@ -111,6 +120,14 @@ class _DemoDisplay:
         with self._live:
             was_interrupted = self._fleet.watch(self._step)
         show(self._render(status.statuses(self._db)))
+        if not was_interrupted:
+            found = searching.search(self._db, "ticket_search", _SEARCHED, limit=3)
+            say(f"The tickets nearest to '{_SEARCHED}':")
+            show(
+                table(
+                    ["ticket", "distance", "text"], [(str(m.key), f"{m.distance:.2f}", m.passage[:80]) for m in found]
+                )
+            )
         say("Stopping." if was_interrupted else "Done: the targets are filled.")
 
     def _step(self) -> bool:

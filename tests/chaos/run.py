@@ -16,6 +16,7 @@ from tests.chaos.copy_checks import Copies
 from tests.chaos.faults import KEY_VARIABLE, Havoc
 from tests.chaos.forms import LEASE_SECONDS
 from tests.chaos.gauges import Gauges
+from tests.chaos.passages import Passages
 from tests.chaos.provider import Provider
 from tests.chaos.schedule import TRACKS
 from tests.chaos.verdicts import Verdict
@@ -55,6 +56,7 @@ class Run:
         self._first_day = datetime.now(UTC).date()
         self._pipes = pipelines.create(site, form)
         self._sql_pipes = sql_pipelines.create(site)
+        self._passages = Passages(site)
         self._copies = Copies(site)
         self._workflows = Workflows(site)
         self._provider = Provider(site.sim, self._pipes, form)
@@ -66,7 +68,7 @@ class Run:
     def verdicts(self):
         site, pipes, faults = self._site, self._pipes, self._faults
         # Upstream first, so that a chain is not found at rest before its input is.
-        everything = pipes | self._sql_pipes
+        everything = pipes | self._sql_pipes | {self._passages.name: self._passages}
         with _meanwhile(self._provider.watch):
             sql_checks.plant_decoys(self._sql_pipes)
             self._storm()
@@ -93,6 +95,7 @@ class Run:
             yield row_checks.after_requeue(pipes, requeued)
             yield sql_checks.exact("the chain follows the requeue", {"chained": self._sql_pipes["chained"]})
             yield from self._copies.verdicts()
+            yield self._passages.verdict()
 
         yield row_checks.on_the_way(site, pipes)
         yield conduct_checks.backfills(site, self._operator)

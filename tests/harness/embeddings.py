@@ -1,6 +1,6 @@
 """An embedding pipeline under test. The simulator's vectors can be computed again, so a target can be checked whole."""
 
-import json
+from collections import Counter
 
 import pytest
 
@@ -47,6 +47,14 @@ class EmbeddingPipe(Pipe):
         return self.stats["texts"]
 
     @property
+    def bought_twice(self):
+        """The texts that the provider has embedded more than once, apart from probes. It must be recording."""
+        bodies = [call["body"] for call in self.recorded if call["status"] == 200]
+        counts = Counter((text, body.get("dimensions")) for body in bodies for text in body["input"] if text != "probe")
+        assert counts
+        return [text for (text, _), count in counts.items() if count > 1]
+
+    @property
     def kept(self):
         return self.value("SELECT count(*) FROM rowmill.vectors WHERE pipeline = %s", self.name)
 
@@ -73,7 +81,13 @@ class EmbeddingPipe(Pipe):
     def assert_exact(self, where="true"):
         """The target holds the passages of the source's rows and no others, each with the declared model's vector."""
         assert self.written == self.expected(where)
+        assert self.with_wrong_vectors() == []
+
+    def with_wrong_vectors(self):
         transform = self.declaration["transform"]
         model, dimensions = transform["model"].partition("/")[2], transform.get("dimensions", DIMENSIONS)
-        for passage, vector in self.sql("SELECT passage, to_json(embedding::real[])::text FROM {target}"):
-            assert json.loads(vector) == pytest.approx(vector_of(model, passage, dimensions), abs=1e-6)
+        return [
+            passage
+            for passage, vector in self.sql("SELECT passage, embedding::real[] FROM {target}")
+            if vector != pytest.approx(vector_of(model, passage, dimensions), abs=1e-6)
+        ]

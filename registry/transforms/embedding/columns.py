@@ -144,8 +144,10 @@ def notes(tx: Transaction, plan: Plan, before: Layout | None) -> list[str]:
     if after.next and after.serving.model:
         said.append(f"every row is embedded again with {model}; searches use the earlier vectors until all are done")
     if after.newest.pgvector_schema is None:
-        fix = "have a superuser run CREATE EXTENSION vector" if pgvector(tx).is_available else "install pgvector"
+        fix = "have a superuser" if pgvector(tx).is_available else "install pgvector,"
+        convert = f"ALTER TABLE {TableName.parse(plan.target)} ALTER {after.newest.name} TYPE vector(DIMENSIONS)"
         said.append(
-            f"embedding is real[], so a search reads every row; for an index, {fix}, and see docs/embeddings.md"
+            f"embedding is real[], so a search reads every row; for an index, {fix} run CREATE EXTENSION vector,"
+            f" and then {convert}"
         )
     return said

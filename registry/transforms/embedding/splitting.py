@@ -9,7 +9,6 @@ which cuts at sentences, and then at words.
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from math import ceil
 from typing import NamedTuple
 from zlib import crc32
 
@@ -42,29 +41,33 @@ class _Limit:
     def __init__(self, split: Split, size: int, model: TokenLimit | None) -> None:
         from semantic_text_splitter import TextSplitter
 
-        self._counts_characters_only = split.unit == "characters" and model is None
         self.most_characters = size if split.unit == "characters" else size * _MOST_CHARACTERS_PER_TOKEN
+        self._by_characters = TextSplitter(size) if split.unit == "characters" else None
+        self._by_tokens = None
         if model:
-
-            def measure(text: str) -> int:
-                tokens = model.count(text)
-                share_of_model = ceil(tokens * split.size / model.most)
-                return max(len(text) if split.unit == "characters" else tokens, share_of_model)
-
-            self._library = TextSplitter.from_callback(measure, size)
+            tokens = size if split.unit == "tokens" else model.most * size // split.size
+            # The library takes a text with few bytes to fit without counting it, so the count must not exceed those.
+            special = model.count("")
+            self._by_tokens = TextSplitter.from_callback(
+                lambda text: model.count(text) - special, max(1, tokens - special)
+            )
         elif split.unit == "tokens":
-            self._library = TextSplitter.from_tiktoken_model(_TIKTOKEN_MODEL, size)
-        else:
-            self._library = TextSplitter(size)
+            self._by_tokens = TextSplitter.from_tiktoken_model(_TIKTOKEN_MODEL, size)
 
     def fits(self, text: str, start: int, end: int) -> bool:
         if end - start > self.most_characters:
             return False
-        return self._counts_characters_only or len(self._library.chunks(text[start:end])) <= 1
+        return self._by_tokens is None or len(self._by_tokens.chunks(text[start:end])) <= 1
 
-    def pieces(self, text: str, start: int, end: int) -> Iterator[Span]:
-        for offset, piece in self._library.chunk_indices(text[start:end]):
-            yield start + offset, start + offset + len(piece)
+    def pieces(self, text: str, start: int, end: int) -> list[Span]:
+        spans = [(start, end)]
+        for library in filter(None, [self._by_tokens, self._by_characters]):
+            spans = [
+                (start + offset, start + offset + len(piece))
+                for start, end in spans
+                for offset, piece in library.chunk_indices(text[start:end])
+            ]
+        return spans
 
 
 class Splitter:

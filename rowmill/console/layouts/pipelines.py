@@ -7,6 +7,10 @@ from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, TIMING, Field
 _LLM, _SQL = {"transform.type": ["llm"]}, {"transform.type": ["sql"]}
 _PYTHON = {"transform.type": ["python"]}
 _LLM_OR_PYTHON = {"transform.type": ["llm", "python"]}
+_EMBEDDING = {"transform.type": ["embedding"]}
+_WITH_MODEL = {"transform.type": ["llm", "embedding"]}
+_WITH_CALLS = {"transform.type": ["llm", "python", "embedding"]}
+_WITH_OUTPUTS = {"transform.type": ["llm", "python", "sql"]}
 _FOR_PRICED = ("tokens", "usd", "monthly_usd")
 _GROUP = {"trigger.kind": ["group"]}
 _TYPES = dict.fromkeys(("text", "integer", "numeric", "boolean", "date", "jsonb", "text[]"), "")
@@ -121,7 +125,7 @@ ENRICH = [
         "Transform",
         [
             Field("transform.type", "Type"),
-            Field("transform.model", "Model", "As provider/model.", when=_LLM, suggests="models"),
+            Field("transform.model", "Model", "As provider/model.", when=_WITH_MODEL, suggests="models"),
             Field("transform.fallback", "Fallback models", "Asked in order while the model is unavailable.", when=_LLM),
             Field(
                 "transform.request_template",
@@ -149,12 +153,18 @@ ENRICH = [
             Field("transform.params", "Model parameters", 'JSON, such as {"max_tokens": 8000}.', "json", _LLM),
             Field("transform.function", "Function", "As package.module:function.", when=_PYTHON),
             Field("transform.version", "Version", "Raising it makes the written rows stale.", when=_PYTHON),
+            Field("transform.text", "Text", "What is embedded. {{name}} is a column or an input.", "code", _EMBEDDING),
+            Field("transform.dimensions", "Dimensions", "Empty means the model's own.", when=_EMBEDDING),
+            Field("transform.split.max_characters", "Characters a passage", "Empty means no split.", when=_EMBEDDING),
+            Field("transform.split.max_tokens", "or tokens a passage", when=_EMBEDDING),
+            Field("transform.split.overlap", "Overlap", "In the same unit.", when=_EMBEDDING),
+            Field("transform.index", "Build an HNSW index", when=_EMBEDDING),
             Field(
                 "transform.inputs",
                 "Inputs",
                 "A function's arguments, a placeholder that names no column, or a field of a group's members.",
                 "map",
-                _LLM_OR_PYTHON,
+                _WITH_CALLS,
                 [
                     Field("column", "Column", suggests="columns"),
                     Field("jsonata", "or JSONata"),
@@ -166,6 +176,7 @@ ENRICH = [
                 "Outputs",
                 "One for each column of the target. A model fills them in this order.",
                 "list",
+                _WITH_OUTPUTS,
                 fields=_OUTPUT,
             ),
             Field(
@@ -173,6 +184,7 @@ ENRICH = [
                 "Write back",
                 "Outputs that are also copied to the source's columns of the same names.",
                 "words",
+                _WITH_OUTPUTS,
             ),
         ],
     ),
@@ -189,7 +201,9 @@ ENRICH = [
             ),
             *(
                 Field(
-                    f"budget.{field}", label, when={"budget=unlimited": False} | (_LLM if field in _FOR_PRICED else {})
+                    f"budget.{field}",
+                    label,
+                    when={"budget=unlimited": False} | (_WITH_MODEL if field in _FOR_PRICED else {}),
                 )
                 for field, label in {
                     "calls": "Calls a day",
@@ -200,17 +214,17 @@ ENRICH = [
                 }.items()
             ),
         ],
-        _LLM_OR_PYTHON,
+        _WITH_CALLS,
     ),
     Section(
         "Advanced",
         [
             Field("advanced.rows_per_scan", "Rows per scan"),
             Field("advanced.sample_fraction", "Sample fraction", "Above 0 and up to 1."),
-            Field("advanced.rows_per_call", "Rows per call", when=_LLM),
-            Field("advanced.rate_rpm", "Calls a minute", when=_LLM_OR_PYTHON),
-            Field("advanced.rate_tpm", "Tokens a minute", when=_LLM),
-            Field("advanced.max_concurrency", "Calls at once", when=_LLM_OR_PYTHON),
+            Field("advanced.rows_per_call", "Rows per call", when=_WITH_MODEL),
+            Field("advanced.rate_rpm", "Calls a minute", when=_WITH_CALLS),
+            Field("advanced.rate_tpm", "Tokens a minute", when=_WITH_MODEL),
+            Field("advanced.max_concurrency", "Calls at once", when=_WITH_CALLS),
         ],
         is_folded=True,
     ),
