@@ -35,6 +35,7 @@ PAGES["declarations"] += "".join(
         "settle",
         "chains",
         "lookups",
+        "embeddings",
         "structured-outputs",
         "child-tables",
         "write-back",

@@ -65,6 +65,12 @@ def test_a_first_pipeline(started, page):
     assert started.sql("SELECT id, sentiment FROM ticket_insights") == [(1, "positive")]
 
 
+def test_a_first_search(started):
+    started.sql((ROOT / "examples/articles/schema.sql").read_text())
+    follow(started, "docs/embeddings.md", "articles.yaml")
+    assert started.json("search", "article_search", "forgotten password")[0]["key"] == 3
+
+
 def test_from_a_file_to_a_file(started):
     (started.folder / "tickets.csv").write_text("Body\nThanks\n")
     follow(started, "README.md", "sentiment.yaml", but=("up", "apply", "wait"))
