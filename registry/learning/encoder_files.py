@@ -156,8 +156,9 @@ def _repository(source: str, revision: str | None) -> _Repository:
 
 def _download(source: str, revision: str | None, file: str) -> Path:
     import huggingface_hub
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    huggingface_hub.utils.disable_progress_bars()
+    disable_progress_bars()
     with _hub_errors(source):
         return Path(huggingface_hub.hf_hub_download(source, file, revision=revision))
 

@@ -100,7 +100,7 @@ def _search_if_embedded(
             neighbours = nearest(tx, plan, column, vector.decode(), limit, is_filtered=plan is not pipeline.deployed)
         except ROW_ERRORS as error:
             raise RowmillError(f"the search of {name} fails: {server_message(error)}") from None
-    return [Match(grains.key_of(plan, grain), *rest) for grain, *rest in neighbours]
+    return [Match(grains.key_of(plan, each.grain), each.position, each.passage, each.distance) for each in neighbours]
 
 
 def _filtered(tx: Transaction, pipeline: Pipeline, where: str) -> Plan:

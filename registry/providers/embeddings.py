@@ -139,7 +139,7 @@ class EmbeddingApi:
 
     def _decode(self, body: Any) -> VectorReply:
         reply: _OpenAIReply = _decoded(body, _OpenAIReply)
-        tokens = reply.usage and (reply.usage.prompt_tokens or reply.usage.total_tokens)
+        tokens = (reply.usage.prompt_tokens or reply.usage.total_tokens) if reply.usage else None
         if all(item.index is None for item in reply.data):
             return _reply(dict(enumerate(_as_bytes(item.embedding) for item in reply.data)), tokens, is_indexed=False)
         # Servers that are built on Protocol Buffers leave out an index of 0.

@@ -129,7 +129,8 @@ class PassageRequests(RequestBuilder):
 
     def first_call(self, wanted: dict[str, str]) -> dict[str, str]:
         """Return as many of the first texts as one call can hold, and at least one."""
-        chosen, size = {}, 0
+        chosen: dict[str, str] = {}
+        size = 0
         for hash_, text in wanted.items():
             size += len(_encode(text)) + 1
             if chosen and (size > self.max_bytes or len(chosen) == self.max_texts):
