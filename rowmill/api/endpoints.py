@@ -30,7 +30,8 @@ def router() -> APIRouter:
             methods=[route.method],
             operation_id=route.name,
             summary=route.name.replace("_", " ").capitalize(),
-            description=f"{signature.summary}\n\nNeeds the role {route.role}.",
+            description=f"{signature.summary}\n\nNeeds the role {route.role}."
+            + "".join(f" Giving {name} needs admin." for name in route.admin_arguments),
             status_code=_status(route),
             dependencies=[Depends(_role_check(route))],
         )

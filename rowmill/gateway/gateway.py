@@ -67,6 +67,8 @@ class DirectGateway(Gateway):
 
     def call(self, route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         self.principal.require(route.role)
+        if any(kwargs.get(name) for name in route.admin_arguments):
+            self.principal.require("admin")
         if "actor" in inspect.signature(route.operation).parameters:
             args = (self.principal.actor, *args)
         return route.operation(self.db, *args, **kwargs)

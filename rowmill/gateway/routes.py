@@ -27,6 +27,8 @@ class Route:
     cursor: PageCursor | None = None
     # Whether the operation may hold its thread for many seconds.
     is_slow: bool = False
+    # The keyword arguments that only an admin may give, because they can reveal any column of a source.
+    admin_arguments: tuple[str, ...] = ()
 
     @property
     def method(self) -> str:
@@ -89,7 +91,9 @@ ROUTES = [
     Route("status", f"GET {_PIPELINE}/status", "status.status", "operator"),
     Route("rows", f"GET {_PIPELINE}/rows", "browsing.rows", "reviewer", PageCursor("after", "position")),
     # The text is in the body, which keeps it out of access logs.
-    Route("search", f"POST {_PIPELINE}/search", "searching.search", "reviewer", is_slow=True),
+    Route(
+        "search", f"POST {_PIPELINE}/search", "searching.search", "reviewer", is_slow=True, admin_arguments=("where",)
+    ),
     Route("trends", "GET /trends", "trends.series", "operator"),
     Route("spend", "GET /spend", "spend.report", "operator"),
     Route("fleet", "GET /fleet", "overview.overview", "operator"),

@@ -5,6 +5,7 @@ import pytest
 
 from registry.errors import RowmillError
 from registry.operations import applying, preview, trying
+from rowmill import Client
 from tests.harness import until
 from tests.harness.embeddings import document
 
@@ -50,6 +51,10 @@ def test_every_interface_searches(fleet, client):
     assert by_command == {"key": 2, "position": 1, "passage": TEXTS[1], "distance": pytest.approx(0.55, abs=0.3)}
     assert TEXTS[1] in fleet.cli("search", pipe.name, "crashes").stdout
     assert client.search(pipe.name, "crashes", limit=1)[0].key == 2
+    with Client(fleet.address, fleet.token("reviewer")) as reviewer:
+        assert reviewer.search(pipe.name, "crashes")
+        with pytest.raises(Exception, match="admin"):
+            reviewer.search(pipe.name, "crashes", where="note IS NULL")
     other = fleet.pipe().run()
     assert "keeps no embeddings" in fleet.cli("search", other.name, "crashes", code=1).stderr
 
