@@ -7,6 +7,7 @@ from registry.operations import applying, control
 from tests.fleet.lookups.reviews import JOINED, LOOKUPS, Reviews, formula
 from tests.fleet.sql_transforms.sales import COUNT, Sales
 from tests.harness import until
+from tests.harness.embeddings import EmbeddingPipe
 
 
 def test_a_change_costs_a_call_only_where_an_input_changed(fleet):
@@ -204,3 +205,14 @@ def test_keys_of_different_types_and_of_several_columns_join(fleet):
     for n in range(len(KEY_TYPES)):
         reviews.sql(f"UPDATE @t{n} SET tenant = 2, label = 'b'")
         assert sql.wait().written == {1: "a" * (len(KEY_TYPES) - n - 1), 2: "b" * (n + 1)}
+
+
+@pytest.mark.system
+def test_embeddings_read_lookups(fleet):
+    reviews = Reviews(fleet, 4)
+    fields = {"source": "@reviews", "lookups": LOOKUPS, "transform": {"text": "{{body}} {{plan.tier}}"}}
+    pipe = EmbeddingPipe(fleet, reviews.fill("@vectors"), columns=None, **reviews.fill(fields)).run()
+    before = pipe.texts
+    reviews.sql("UPDATE @plans SET tier = 'basic' WHERE id = 1")
+    assert pipe.wait().sql("SELECT passage FROM {target} WHERE id < 3 ORDER BY id") == [("r1 paid",), ("r2 basic",)]
+    assert pipe.texts == before + 1
