@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from registry.db.database import Transaction
@@ -12,11 +14,11 @@ from registry.plans import grains, images
 from registry.plans.plan import Plan
 from registry.spend.answers import StoredAnswer
 from registry.state.pipelines import Pipeline
-from registry.transforms.per_row.values import decode_json
 
 AnsweredBy = Literal["model", "fallback", "student", "person", "function", "sql"]
 
 _EXPLAINING = ("_input_hash", "_request_hash", "_answered_by")
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class WrittenRow(Struct, frozen=True):
@@ -72,7 +74,7 @@ def written_row(tx: Transaction, pipeline: Pipeline, condition: str, grain: str 
     is_outdated = f"{pipeline.is_stale} IS TRUE" if plan.recipe.costs_money else "false"
     columns = comma_separated([f"({outputs})::text", "t._generation", "t._written_at", is_outdated, system])
     rows = for_grain(tx, f"SELECT {columns} FROM {plan.target} t WHERE {condition} LIMIT 1", grain)
-    return WrittenRow(decode_json(rows[0][0]), *rows[0][1:]) if rows else None
+    return WrittenRow(_decode_exactly(rows[0][0]), *rows[0][1:]) if rows else None
 
 
 def source_values(tx: Transaction, plan: Plan, grain: str) -> dict[str, Any]:
@@ -83,7 +85,7 @@ def source_values(tx: Transaction, plan: Plan, grain: str) -> dict[str, Any]:
     rows = for_grain(
         tx, f"SELECT ({values})::text FROM {plan.rows} s WHERE {grains.has_grain(plan, 'source', 'c.grain')}", grain
     )
-    return dict(decode_json(rows[0][0])) if rows else {}
+    return dict(_decode_exactly(rows[0][0])) if rows else {}
 
 
 def for_grain(tx: Transaction, query: str, grain: str) -> list[Any]:

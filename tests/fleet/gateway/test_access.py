@@ -15,7 +15,7 @@ OPERATORS = VIEWERS | set(
     requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
     dashboards dashboard""".split()  # noqa: SIM905
 )
-REVIEWERS = VIEWERS | {"rows", "explain", "redo", "corrections", "correct", "clear_correction"}
+REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction"}
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
 ADMINS_PAGES = ("/preview", "/rows", "/diff", "/tables")
 ROUTERS = overview_pages.router, pipeline_pages.router, run_pages.router
