@@ -6,6 +6,7 @@ from functools import partial
 
 from registry.db.database import Database, Transaction
 from registry.db.expiry import ROWS_AT_ONCE
+from registry.learning import artifacts
 from registry.queue import backfills, dead_letters, trials
 from registry.queue.batches import requests
 from registry.runs import runs
@@ -29,6 +30,7 @@ def expire(db: Database) -> bool:
         partial(progress.expire_errors, age=error_age),
         partial(runs.expire, age=run_age),
         partial(runs.blank_newest, age=run_age),
+        partial(artifacts.expire, kept=settings.artifact_versions_kept),
         trials.expire,
         vectors.expire,
         samples.expire,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer, Truncation
 
 from registry.errors import RowmillError
-from registry.learning import encoder_files
+from registry.learning import encoder_files, sessions
 from registry.plans.encoders import PinnedEncoder, Pooling
 
 # The tokens of one run, padding included. Larger runs are no faster on a CPU, and attention's memory grows with them.
@@ -47,21 +47,10 @@ class Encoder:
     """A loaded model. Raises RowmillError if it cannot be downloaded or read. With `threads=0` it uses every core."""
 
     def __init__(self, pinned: PinnedEncoder, *, threads: int = 0) -> None:
-        import onnxruntime
-
         self.pinned = pinned
         self._tokenizer = TokenCounter(pinned)
         path = encoder_files.fetch_weights(pinned)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        # Spinning threads would take the cores from the worker and from a database on the same machine.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-        except Exception as error:
-            # ONNX Runtime's errors have no base class of their own.
-            raise RowmillError(f"{pinned.weights} of {pinned.source} cannot be loaded: {error}") from None
+        self._session = sessions.load(str(path), f"{pinned.weights} of {pinned.source}", threads)
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._output = self._session.get_outputs()[0].name
         if unknown := set(self._inputs) - {"input_ids", "attention_mask", "token_type_ids", "position_ids"}:

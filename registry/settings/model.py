@@ -256,6 +256,9 @@ class Settings(Document):
     local_processes: Annotated[Whole, Field(ge=1, le=1000)] = Field(default_factory=lambda: min(8, os.cpu_count() or 1))
     max_code_bytes: Annotated[Ceiling, Field(ge=50_000_000)] = 2_000_000_000
 
+    max_artifact_bytes: Annotated[Whole, Field(ge=1, le=1_000_000_000)] = 250_000_000
+    artifact_versions_kept: Count = 10
+
     default_daily_calls: Ceiling = 100_000
     max_attempts: Annotated[Whole, Field(ge=1, le=1000)] = 6
     retry_seconds: Seconds = 2

@@ -30,6 +30,7 @@ OWNERS = {
     "registry/queue/trials": ["trial_rows", "trials"],
     "registry/queue/write_backs": ["write_backs"],
     "registry/queue/upkeep": ["upkeep"],
+    "registry/learning/artifacts": ["artifact_files", "artifact_names", "artifacts"],
     "registry/runs/dashboards": ["dashboards"],
     "registry/runs/datasets": ["dataset_rows", "datasets"],
     "registry/runs/memories": ["memories"],

@@ -12,6 +12,7 @@ import msgspec
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import as_json
+from registry.declarations.artifacts import ArtifactKind
 from registry.errors import RowmillError
 from registry.kinds.job.decisions import JobState
 from registry.kinds.job.outline import JobOutline
@@ -19,6 +20,8 @@ from registry.kinds.run_host import PipelineControl
 from registry.languages import templates
 from registry.languages.sql import selects
 from registry.languages.sql.selects import Select
+from registry.learning import artifacts
+from registry.learning.artifacts import Artifact, Files
 from registry.runs import datasets, memories, runs, steps
 from registry.runs.leased_run import LeasedRun, Snooze
 from registry.runs.states import SUCCESSFUL, RunState
@@ -122,6 +125,34 @@ class StepContext:
         """Store a query's rows, for later steps or the next run."""
         return datasets.create(space.tx, self.run.id, query)
 
+    def artifact(self, step: str) -> Artifact:
+        """The artifact that an earlier step gave. It cannot be deleted while the run lasts."""
+        reference = self.job_state.artifact(step)
+        assert reference, "a step whose input is missing is skipped"
+        with self.db.transaction() as tx:
+            return artifacts.named(tx, reference)
+
+    def files(self, artifact: Artifact) -> dict[str, bytes]:
+        with self.db.transaction() as tx:
+            return artifacts.files(tx, artifact)
+
+    def add_artifact(
+        self,
+        tx: Transaction,
+        kind: ArtifactKind,
+        files: Files,
+        record: object,
+        *,
+        name: str | None = None,
+        model: Artifact | None = None,
+    ) -> Artifact:
+        """Store a new version, by default under the name `job.step`. Pass it to `done` in the same transaction."""
+        run, max_bytes = self.run, self.settings.max_artifact_bytes
+        name = name or f"{run.pipeline}.{self._name}"
+        return artifacts.add(
+            tx, kind, name, files, record, max_bytes=max_bytes, model=model, pipeline=run.pipeline, run_id=run.id
+        )
+
     def load_memory(self, *basis: object) -> dict[str, Any]:
         """What this step stored when the job last succeeded.
 
@@ -148,6 +179,7 @@ class StepContext:
         state: RunState = "succeeded",
         message: str | None = None,
         data: Dataset | None = None,
+        artifact: Artifact | None = None,
         memory: Mapping[str, Any] | None = None,
         **figures: Any,
     ) -> None:
@@ -159,6 +191,8 @@ class StepContext:
         figures = (
             {name: value for name, value in used.items() if value} | ({"rows": data.rows} if data else {}) | figures
         )
+        if artifact:
+            figures["artifact"] = artifact.reference
         self._record(
             tx,
             state,

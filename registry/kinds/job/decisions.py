@@ -45,6 +45,11 @@ class JobState:
         step = self.steps[name]
         return step.data if step.state in SUCCESSFUL and path in ("", step.figures.get("answer")) else None
 
+    def artifact(self, name: str) -> str | None:
+        """The version that a step gave, as `name@version`, or None if the step gave none."""
+        step = self.steps[name]
+        return step.figures.get("artifact") if step.state in SUCCESSFUL else None
+
 
 class Decision(NamedTuple):
     # "fail" ends only the step. "abort" cuts the whole run short.
@@ -114,6 +119,7 @@ def _reason_to_skip(step: StepOutline, state: JobState) -> str | None:
         _unmet_dependency(step, state)
         or _unmet_condition(step, state)
         or _repeated_rows(step, state)
+        or _missing_artifact(step, state)
         or _missing_input(step, state)
     )
 
@@ -150,6 +156,13 @@ def _repeated_rows(step: StepOutline, state: JobState) -> str | None:
     """Check whether a source gives old rows again that this step has already appended. See `replays`."""
     is_listed = any(step.name in (source.note or {}).get("unchanged_for", ()) for source in state.steps.values())
     return "it has had these rows" if is_listed else None
+
+
+def _missing_artifact(step: StepOutline, state: JobState) -> str | None:
+    for wire in step.wires().values():
+        if not wire.is_optional and state.artifact(wire.step) is None:
+            return f"{wire.step} gave no {' or '.join(wire.accepts)}"
+    return None
 
 
 def _missing_input(step: StepOutline, state: JobState) -> str | None:

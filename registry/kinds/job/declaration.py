@@ -9,7 +9,7 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 from registry.db.names import TableName
 from registry.declarations.workflows import Runnable, Word
 from registry.errors import Invalid, Location, Problem, suggest
-from registry.kinds.job import partial_inputs
+from registry.kinds.job import partial_inputs, ports
 from registry.kinds.job.step import Step
 from registry.kinds.job.steps import STEP_TYPES
 from registry.languages import templates
@@ -115,6 +115,13 @@ def _wiring_faults(step: Step, earlier: dict[str, Step]) -> Iterator[tuple[Locat
                 if output_names
                 else f"{name} is of type {earlier[name].type}, which gives no rows",
             )
+    for at, wire in step.wires().items():
+        if wire.step not in earlier:
+            yield at, unknown_step(wire.step)
+        elif (source := earlier[wire.step]).gives not in wire.accepts:
+            wanted = " or ".join(ports.NOUNS[port] for port in wire.accepts)
+            given = ports.NOUNS[source.gives] if source.gives else "rows" if source.output_names() else "nothing"
+            yield at, f"takes {wanted}, but {wire.step} is of type {source.type}, which gives {given}"
     for at, reference in step.figure_references().items():
         name, _, figure = reference.partition(".")
         if name not in earlier:

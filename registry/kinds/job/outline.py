@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 from registry.db.names import TableName
 from registry.declarations.workflows import Word
 from registry.errors import Location
+from registry.kinds.job.ports import Port, Wire
 from registry.validation import Document
 
 When = Literal["succeeded", "failed", "always"]
@@ -27,6 +28,8 @@ class StepOutline(Document):
     # The default of `when`, for a step without `depends_on`.
     runs_when: ClassVar[When] = "succeeded"
     gives_rows: ClassVar[bool] = False
+    # What the step gives beside rows. Its figure `artifact` then names the version.
+    gives: ClassVar[Port | None] = None
     needs_every_input: ClassVar[bool] = True
     # Whether the step only reports on the run. An empty input skips such a step, and an exceeded limit does not.
     only_reports: ClassVar[bool] = False
@@ -61,7 +64,8 @@ class StepOutline(Document):
 
     def figure_names(self) -> list[str]:
         rows = ["rows"] if self.gives_rows else []
-        return ["status", "rows_read", "rows_written", *rows, *self.figures]
+        artifact = ["artifact"] if self.gives else []
+        return ["status", "rows_read", "rows_written", *rows, *artifact, *self.figures]
 
     def input_references(self) -> dict[Location, str]:
         """The earlier steps' rows that this step reads, by the field that names them."""
@@ -71,6 +75,10 @@ class StepOutline(Document):
         """The names of the steps whose rows this step reads."""
         return {reference.partition(".")[0] for reference in self.input_references().values()}
 
+    def wires(self) -> dict[Location, Wire]:
+        """The earlier steps' artifacts that this step takes, by the field that names them."""
+        return {}
+
     def figure_references(self) -> dict[Location, str]:
         """Each `step.figure` that this step reads, by the field that names it."""
         return {}
@@ -78,6 +86,7 @@ class StepOutline(Document):
     def needs(self) -> list[str]:
         """The names of the earlier steps that this step refers to."""
         references = [*self.depends_on, *self.input_references().values(), *self.figure_references().values()]
+        references += [wire.step for wire in self.wires().values()]
         return list(dict.fromkeys(reference.partition(".")[0] for reference in references))
 
     def starts(self) -> str | None:

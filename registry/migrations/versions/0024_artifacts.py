@@ -1,4 +1,4 @@
-"""Artifacts."""
+"""Store versioned artifacts, let a gate end a run, and give training a queue of its own."""
 
 from pathlib import Path
 

@@ -1,0 +1,87 @@
+-- name: artifacts
+SELECT a.*, (SELECT m.name || '@' || m.version FROM rowmill.artifacts m WHERE m.id = a.model_id) AS model
+FROM rowmill.artifacts a WHERE {where} {tail};
+
+-- name: next_version
+-- A name whose versions have all been deleted may hold another kind.
+INSERT INTO rowmill.artifact_names AS n VALUES (%(name)s, %(kind)s, 1)
+ON CONFLICT (name) DO UPDATE SET last_version = n.last_version + 1, kind = excluded.kind
+WHERE n.kind = excluded.kind OR NOT EXISTS (SELECT FROM rowmill.artifacts WHERE name = n.name)
+RETURNING last_version;
+
+-- name: kind_of
+SELECT kind FROM rowmill.artifacts WHERE name = %(name)s LIMIT 1;
+
+-- name: names
+SELECT name FROM rowmill.artifact_names n WHERE EXISTS (SELECT FROM rowmill.artifacts WHERE name = n.name);
+
+-- name: add
+INSERT INTO rowmill.artifacts (name, version, kind, digest, size, record, model_id, pipeline, run_id)
+VALUES (%(name)s, %(version)s, %(kind)s, %(digest)s, %(size)s, %(record)s, %(model_id)s, %(pipeline)s, %(run_id)s)
+RETURNING id;
+
+-- name: add_part
+INSERT INTO rowmill.artifact_files VALUES (%(id)s, %(path)s, %(part)s, %(data)s);
+
+-- name: parts
+SELECT path, part FROM rowmill.artifact_files WHERE artifact_id = %(id)s ORDER BY path, part;
+
+-- name: part
+SELECT data FROM rowmill.artifact_files WHERE artifact_id = %(id)s AND path = %(path)s AND part = %(part)s;
+
+-- name: sizes
+SELECT path, sum(octet_length(data))::bigint FROM rowmill.artifact_files WHERE artifact_id = %(id)s GROUP BY path ORDER BY path;
+
+-- name: approve
+UPDATE rowmill.artifacts SET approved_at = now(), approved_by = %(actor)s WHERE id = %(id)s AND approved_at IS NULL;
+
+-- name: revoke
+UPDATE rowmill.artifacts SET approved_at = NULL, approved_by = NULL WHERE id = %(id)s;
+
+-- name: uses_of_a
+-- Why the artifact `a` must stay.
+SELECT 'the pipeline ' || p.name || ' uses it' AS reason
+FROM rowmill.pipelines p JOIN rowmill.versions v ON v.pipeline_id = p.id AND v.generation = p.generation
+WHERE v.served_model = a.name || '@' || a.version
+UNION ALL
+SELECT 'the declaration of ' || p.name || ' names it' FROM rowmill.pipelines p
+WHERE EXISTS (
+    SELECT FROM rowmill.versions v WHERE v.pipeline_id = p.id AND v.generation IN (p.generation, p.working_generation)
+      AND strpos(v.declaration::text, '"' || a.name || '@' || a.version || '"') > 0
+)
+UNION ALL
+SELECT 'run ' || r.id || ' is using it' FROM rowmill.runs r
+WHERE r.finished_at IS NULL AND EXISTS (
+    SELECT FROM rowmill.steps WHERE run_id = r.id AND figures ->> 'artifact' IN (
+        SELECT name || '@' || version FROM rowmill.artifacts WHERE id = a.id OR model_id = a.id
+    )
+)
+UNION ALL
+SELECT 'it is the newest approved version' WHERE a.approved_at IS NOT NULL AND NOT EXISTS (
+    SELECT FROM rowmill.artifacts WHERE name = a.name AND version > a.version AND approved_at IS NOT NULL
+);
+
+-- name: uses
+SELECT reason FROM rowmill.artifacts a, LATERAL ({uses_of_a}) uses WHERE a.id = %(id)s;
+
+-- name: lock
+SELECT FROM rowmill.artifacts WHERE id = %(id)s FOR UPDATE;
+
+-- name: lock_surplus
+-- Approved versions are counted apart, so that a series of rejected models does not push them out. An evaluation or a
+-- package of an approved model stays as long as the model.
+SELECT id FROM rowmill.artifacts a WHERE id IN (
+    SELECT id FROM (
+        SELECT id, row_number() OVER (PARTITION BY name, approved_at IS NULL ORDER BY version DESC) AS age FROM (
+            SELECT id, name, version, approved_at FROM rowmill.artifacts WHERE model_id IS NULL
+            UNION ALL
+            SELECT part.id, part.name || CASE WHEN m.approved_at IS NULL THEN '' ELSE '@' || m.id END, part.version, NULL
+            FROM rowmill.artifacts part JOIN rowmill.artifacts m ON m.id = part.model_id
+        ) series
+    ) aged WHERE age > %(kept)s
+) AND NOT EXISTS ({uses_of_a})
+LIMIT %(most)s FOR UPDATE SKIP LOCKED;
+
+-- name: delete_unused
+-- This must be another statement than the one that locks, in order to see the uses that were committed meanwhile.
+DELETE FROM rowmill.artifacts a WHERE id = ANY(%(ids)s::bigint[]) AND NOT EXISTS ({uses_of_a});
