@@ -17,7 +17,7 @@ from bench.stage import Stage, Stopwatch, require
 from registry.operations import control
 
 REPEATS = 3
-ROWS, QUICK_ROWS = 20_000, 3000
+ROWS, QUICK_ROWS = 30_000, 3000
 
 _RATE = "rows/s"
 _ENV = NO_TELEMETRY | {

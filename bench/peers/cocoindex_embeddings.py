@@ -3,6 +3,7 @@
 import asyncio
 from base64 import b64decode
 from dataclasses import dataclass
+from functools import cache
 
 import aiohttp
 import asyncpg
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 from bench.peers.assignment import Assignment, collect_seldom
 from bench.peers.embedding_task import AWAIT_START, CALLS_AT_ONCE, DIMENSIONS, TEXTS_A_CALL, request
 
-DATABASE, HTTP = coco.ContextKey[asyncpg.Pool]("database"), coco.ContextKey[aiohttp.ClientSession]("http")
+DATABASE = coco.ContextKey[asyncpg.Pool]("database")
 
 given = Assignment.received()
 
@@ -33,15 +34,20 @@ class Result:
 @coco.lifespan
 async def lifespan(builder):
     builder.settings.db_path = "cocoindex-state"
-    async with asyncpg.create_pool(given.database_url) as pool, aiohttp.ClientSession(raise_for_status=True) as http:
+    async with asyncpg.create_pool(given.database_url) as pool:
         builder.provide(DATABASE, pool)
-        builder.provide(HTTP, http)
         yield
+
+
+@cache
+def http():
+    """A batch runs outside any component, and so cannot use CocoIndex's context."""
+    return aiohttp.ClientSession(raise_for_status=True)
 
 
 @coco.fn.as_async(batching=True, max_batch_size=TEXTS_A_CALL)
 async def embed(texts):
-    async with coco.use_context(HTTP).post(given.endpoint, json=request(given.model, texts)) as response:
+    async with http().post(given.endpoint, json=request(given.model, texts)) as response:
         items = sorted(msgspec.json.decode(await response.read())["data"], key=lambda item: item["index"])
     return [np.frombuffer(b64decode(item["embedding"]), np.float32) for item in items]
 

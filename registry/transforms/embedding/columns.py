@@ -21,6 +21,8 @@ from registry.transforms.embedding.layout import NEXT, SERVING, Layout, VectorCo
 
 sql = Statements(__file__, uses=[vectors.sql])
 
+_MOST_INLINE_DIMENSIONS = 1900
+
 
 class Pgvector(NamedTuple):
     # The quoted schema in which it is installed, if it is.
@@ -84,7 +86,13 @@ def _add(tx: Transaction, settings: Settings, target: str, name: str, model: Emb
 
 
 def _addition(target: str, column: VectorColumn) -> str:
-    return sql.script("add", target=target, column=column.name, type=column.type)
+    return _ddl("add", target, column)
+
+
+def _ddl(statement: str, target: str, column: VectorColumn) -> str:
+    # A vector is quickest to write and to compare inside its row. One that cannot fit there should not be compressed.
+    mode = "MAIN" if (column.dimensions or 0) <= _MOST_INLINE_DIMENSIONS else "EXTERNAL"
+    return sql.script(statement, target=target, column=column.name, type=column.type, storage_mode=mode)
 
 
 def _abandon(tx: Transaction, pipeline: str, plan: Plan, column: VectorColumn) -> None:
@@ -105,7 +113,7 @@ def set_dimensions(tx: Transaction, target: str, model: EmbeddingModel, dimensio
         sized = replace(found.newest, dimensions=dimensions)
         if sized.pgvector_schema:
             # Changing a type rewrites the table. That is quick only for the first column, whose table is still empty.
-            retype = sql.script("retype", target=target, column=sized.name, type=sized.type)
+            retype = _ddl("retype", target, sized)
             statement = f"ALTER TABLE {target} DROP COLUMN {NEXT}; {_addition(target, sized)}" if found.next else retype
             # If a view uses the column, its type stays without a length, and the index and searches cast it.
             with suppress(psycopg.NotSupportedError, psycopg.errors.DependentObjectsStillExist), tx.savepoint():

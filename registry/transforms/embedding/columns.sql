@@ -14,8 +14,7 @@ ALTER TABLE {target} ADD COLUMN {column} {type}; {storage};
 ALTER TABLE {target} ALTER {column} TYPE {type}; {storage};
 
 -- name: storage
--- Random numbers do not compress.
-ALTER TABLE {target} ALTER {column} SET STORAGE EXTERNAL;
+ALTER TABLE {target} ALTER {column} SET STORAGE {storage_mode};
 
 -- name: keep_column
 WITH removed AS (

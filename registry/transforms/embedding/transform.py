@@ -76,6 +76,9 @@ class EmbeddingTransform(PerRowTransform):
     def target_ddl(self, tables: Tables, missing: dict[str, str]) -> list[str]:
         """The column `embedding` is left to `arrange_target`, since its type depends on what can be installed."""
         statements = super().target_ddl(tables, {name: missing[name] for name in missing if name != layout.SERVING})
+        if tables.target is None:
+            # A row may fill a whole page before PostgreSQL tries to compress it.
+            statements.append(f"ALTER TABLE {self.plan.target} SET (toast_tuple_target = 8160)")
         if "_passage_hash" in missing:
             statements.append(f"CREATE INDEX ON {self.plan.target} (_passage_hash)")
         return statements

@@ -17,7 +17,7 @@ def errors(pipe):
 def test_a_bad_text_fails_alone_and_takes_few_calls_to_find(fleet):
     pipe = fleet.embeddings(400, transform={"dimensions": 8})
     pipe.sql("UPDATE {source} SET body = repeat('long ', 7000) WHERE id = 77")
-    pipe.behave({"contains": "row 222", "fault": "nan"}, {"contains": "row 333", "status": 500}, record=True)
+    pipe.behave({"contains": "row 333", "status": 500}, {"contains": "row 222", "fault": "nan"}, record=True)
     pipe.run().assert_exact("id NOT IN (77, 222, 333)")
     assert "too long for the model; add or lower split" in errors(pipe)[77]
     assert errors(pipe)[222] == "the model's vector holds NaN or infinity"

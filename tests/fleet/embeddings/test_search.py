@@ -5,7 +5,7 @@ import pytest
 
 from registry.errors import RowmillError
 from registry.operations import applying, preview, trying
-from rowmill import Client
+from rowmill import ApiError, Client
 from tests.harness import until
 from tests.harness.embeddings import document
 
@@ -53,7 +53,7 @@ def test_every_interface_searches(fleet, client):
     assert client.search(pipe.name, "crashes", limit=1)[0].key == 2
     with Client(fleet.address, fleet.token("reviewer")) as reviewer:
         assert reviewer.search(pipe.name, "crashes")
-        with pytest.raises(Exception, match="admin"):
+        with pytest.raises(ApiError, match="admin"):
             reviewer.search(pipe.name, "crashes", where="note IS NULL")
     other = fleet.pipe().run()
     assert "keeps no embeddings" in fleet.cli("search", other.name, "crashes", code=1).stderr
