@@ -18,6 +18,8 @@ from registry.operations import control
 
 REPEATS = 3
 ROWS, QUICK_ROWS = 30_000, 3000
+# CocoIndex is so much slower that it gets a part of the rows.
+COCOINDEX_SHARE = 8
 
 _RATE = "rows/s"
 _ENV = NO_TELEMETRY | {
@@ -84,7 +86,7 @@ def run(_, report, repeats, options):
     with Stage.running(with_pgvector=True) as stage:
         for _ in range(repeats):
             for name in [name for name in CONTESTANTS if name in (options.only or CONTESTANTS)]:
-                report.add(name, _measure(stage, name, rows))
+                report.add(name, _measure(stage, name, rows // COCOINDEX_SHARE if name == "cocoindex" else rows))
     for peer, times in ("pgai", 5), ("cocoindex", 2):
         report.claim(f"{_RATE}: rowmill / {peer}", report.ratios("rowmill", peer, _RATE), at_least=times)
 

@@ -5,6 +5,7 @@ The call is a trial of one made-up row. So a worker makes it, with its own key, 
 
 import time
 from typing import Annotated, NamedTuple
+from uuid import uuid4
 
 from annotated_types import Ge, Le
 from msgspec import structs
@@ -80,7 +81,9 @@ def _calls_a_provider(settings: Settings, plan: Plan) -> bool:
 
 def _start(tx: Transaction, settings: Settings, actor: str, pipeline: Pipeline, plan: Plan) -> _Call:
     requests = per_row_transform_of(plan).request_builder(settings)
-    texts = requests.made_up_texts("This text checks the connection.")
+    # A vector is found by its text wherever it is kept, so each check of an embedding model needs a new text.
+    number = "" if plan.per_row.stores_answers else f" It is check {uuid4().hex}."
+    texts = requests.made_up_texts(f"This text checks the connection.{number}")
     request_hash = requests.hash(requests.single(texts))
     # The answer of an earlier check would be used in place of a call.
     answers.delete(tx, [request_hash])
@@ -108,6 +111,8 @@ def _check(tx: Transaction, settings: Settings, call: _Call, timeout: float) -> 
     error, left = trials.poll(tx, call.trial_id)
     if not error and not left:
         error = trials.results(tx, call.trial_id)[0].error
+        if not error and not call.plan.per_row.stores_answers:
+            return structs.replace(check, level="ok", message=f"{model} answered")
     message = (error or f"no answer within {timeout:g} s").removeprefix(f"{model}: ")
     return structs.replace(check, message=f"{model}: {message}")
 

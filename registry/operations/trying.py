@@ -167,7 +167,7 @@ def _beside_stored(
             if output.column not in compiled.missing
         ]
     )
-    stored = f"(SELECT {held} FROM {plan.target} t WHERE {grains.has_grain(plan, 'target', 'w.g')})"
+    stored = f"(SELECT {held} FROM {plan.first_rows} t WHERE {grains.has_grain(plan, 'target', 'w.g')})"
     statement = sql(
         "beside_stored",
         stored=stored if compiled.tables.target else "NULL",

@@ -41,6 +41,11 @@ def test_a_number_that_is_not_finite_spoils_only_its_own_vector(number):
     assert ("NaN or infinity" in flaw(bad, 2), flaw(good, 2)) == (True, None)
 
 
+def test_base64_may_have_escaped_slashes():
+    body = rb'{"data":[{"index":0,"embedding":"\/\/\/\/Pg=="}]}'
+    assert api().read_response(200, body, no_headers, None).for_texts(1) == [b"\xff\xff\xff>"]
+
+
 def test_a_vector_needs_the_right_length_and_a_direction():
     assert "has 2 dimensions, and 3 are expected" in flaw(ONE, 3)
     assert "all zeros" in flaw(bytes(8), None)
