@@ -13,6 +13,7 @@ import registry.kinds.job.steps.branch
 import registry.kinds.job.steps.check
 import registry.kinds.job.steps.dashboard
 import registry.kinds.job.steps.email
+import registry.kinds.job.steps.export_fine_tune
 import registry.kinds.job.steps.fetch
 import registry.kinds.job.steps.job
 import registry.kinds.job.steps.merge
@@ -58,6 +59,9 @@ class EmailStep(registry.kinds.job.steps.email.Email):
 
 class Enrichment(registry.declarations.follow.Declaration):
     kind: Literal["enrich"] = ...
+
+class ExportFineTuneStep(registry.kinds.job.steps.export_fine_tune.ExportFineTune):
+    type: Literal["export_fine_tune"] = ...
 
 class FetchStep(registry.kinds.job.steps.fetch.Fetch):
     type: Literal["fetch"] = ...

@@ -27,7 +27,8 @@ class JobKind(RunKind[Job]):
     deploys_against_inputs = False
 
     def required_pipelines(self, declaration: Job) -> list[str]:
-        return _started_pipelines(declaration) + super().required_pipelines(declaration)
+        of_steps = filter(None, (step.required_pipeline() for step in declaration.steps))
+        return list(dict.fromkeys(of_steps)) + super().required_pipelines(declaration)
 
     def outline(self, db: Database, declaration: Job) -> Outline:
         nodes = [

@@ -93,6 +93,10 @@ class StepOutline(Document):
         """The name of the pipeline that this step runs."""
         return None
 
+    def required_pipeline(self) -> str | None:
+        """The name of a pipeline that must be deployed before this step's job."""
+        return self.starts()
+
     def reads(self) -> list[str]:
         """The tables to show as the job's sources."""
         return []

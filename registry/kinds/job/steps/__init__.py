@@ -8,6 +8,7 @@ from registry.kinds.job.steps.branch import Branch
 from registry.kinds.job.steps.check import Check
 from registry.kinds.job.steps.dashboard import Dashboard
 from registry.kinds.job.steps.email import Email
+from registry.kinds.job.steps.export_fine_tune import ExportFineTune
 from registry.kinds.job.steps.fetch import Fetch
 from registry.kinds.job.steps.job import RunJob
 from registry.kinds.job.steps.merge import Merge
@@ -48,5 +49,6 @@ STEP_TYPES: dict[str, type[Step]] = {
     "email": Email,
     "webhook": Webhook,
     "save": Save,
+    "export_fine_tune": ExportFineTune,
     "write": WriteOut,
 }
