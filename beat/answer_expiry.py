@@ -1,4 +1,4 @@
-"""Deleting the stored answers that are old and that no row uses.
+"""Deleting the stored answers that are old and that no row uses. Those of deleted rows go sooner, in `deleted_rows`.
 
 Writing a row records nothing about its answer. Instead a daily pass reads each target once, and renews the answers
 that are in use and past half of their retention. So an answer outlives its last row by at least about half of the
@@ -14,10 +14,10 @@ from functools import partial
 from registry.db.database import Database, Transaction
 from registry.db.errors import is_outage, loggable
 from registry.db.statements import Statements
+from registry.erasure import orphaned_answers
 from registry.spend import answers
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
-from registry.transforms.per_row.requests import result_hash_sql
 
 sql = Statements(__file__)
 log = logging.getLogger(__name__)
@@ -109,9 +109,6 @@ class AnswerExpiry:
 
 
 def _in_use(tx: Transaction, pipeline: Pipeline) -> str:
-    """Return a query for the answers that the pipeline's rows use. A stale row has an earlier generation's hash."""
-    plan = pipeline.deployed
-    refinements = [[output.jsonata for output in plan.per_row.outputs]]
-    refinements += tx.column(sql("deployed_refinements"), id=pipeline.id)
-    hashes = {result_hash_sql("a.request_hash", plan.per_row.provider, outputs) for outputs in refinements}
-    return " UNION ".join(sql("in_use", target=plan.target, result_hash=result_hash) for result_hash in sorted(hashes))
+    """Return a query for the answers that the pipeline's rows use."""
+    hashes = orphaned_answers.result_hashes(tx, pipeline, "a.request_hash")
+    return " UNION ".join(sql("in_use", target=pipeline.deployed.target, result_hash=each) for each in hashes)

@@ -4,11 +4,6 @@ SELECT EXISTS (SELECT FROM rowmill.answers WHERE answered_at < %(before)s AND (u
 -- name: model_pipelines
 SELECT id FROM rowmill.pipelines WHERE provider IS NOT NULL AND started_at IS NOT NULL ORDER BY id;
 
--- name: deployed_refinements
--- For each generation that has been deployed, the JSONata of its outputs in order.
-SELECT ARRAY(SELECT output ->> 'jsonata' FROM json_array_elements(declaration #> '{transform,outputs}') AS output)
-FROM rowmill.versions WHERE pipeline_id = %(id)s AND deployed_at IS NOT NULL;
-
 -- name: in_use
 -- A dead letter has a result's hash if its answer was good and only the write or the refinement failed.
 SELECT request_hash FROM rowmill.answers a

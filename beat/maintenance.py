@@ -9,6 +9,7 @@ import psycopg
 
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
+from beat.deleted_rows import DeletedRows
 from registry.capture import catalog_digests, changes
 from registry.db.database import Database
 from registry.db.errors import loggable
@@ -40,6 +41,7 @@ class Maintenance:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._answer_expiry = AnswerExpiry(db)
+        self._deleted_rows = DeletedRows(db)
         self._intervals: dict[Callable[[], bool | None], float] = {
             self.check_catalog: db.settings.catalog_seconds,
             self.hold_unreadable: db.settings.catalog_seconds,
@@ -154,4 +156,5 @@ class Maintenance:
 
     def expire(self) -> bool:
         """Apply the retention periods. Returns whether more is left."""
+        self._deleted_rows.expire_if_due()
         return any([retention.expire(self._db), self._answer_expiry.advance()])

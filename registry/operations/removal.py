@@ -7,6 +7,7 @@ from msgspec import Struct
 from registry.capture import triggers
 from registry.db.database import Database, Transaction
 from registry.db.schema import stored_version
+from registry.erasure import former_plans
 from registry.errors import RowmillError
 from registry.kinds.follow import plans
 from registry.ownership import created_tables, row_security
@@ -30,6 +31,8 @@ def delete(db: Database, actor: str, name: str) -> Deleted:
         pipeline = pipelines.locked(tx, name)
         releases.revoke(tx, pipeline.id)
         batches.poll_now(tx, pipeline.id)
+        if pipeline.plan:
+            former_plans.record(tx, name, pipeline.plan, has_written=pipeline.started_at is not None)
         pipeline_updates.delete(tx, pipeline.id)
         audit.record(tx, actor, name, "delete", generation=pipeline.generation)
         created_tables.release(tx, pipeline)

@@ -11,6 +11,7 @@ from registry.db.database import Database, Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
+from registry.erasure import former_plans
 from registry.errors import RowmillError
 from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import Compiled
@@ -79,6 +80,8 @@ def try_rows(
     plan = structs.replace(compiled.plan, declared_budget=in_force.declared_budget, limits=limits)
     with db.transaction() as tx:
         trial_id = trials.start(tx, stored.id, db.settings.environment, plan, texts)
+        if stored.plan is None:
+            former_plans.record(tx, name, plan, has_written=False)
         audit.record(tx, actor, name, "try", generation=stored.working_generation, rows=len(texts))
     try:
         _wait_for_trial(db, name, trial_id, timeout)

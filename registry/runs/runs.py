@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from registry.db.database import Transaction
-from registry.db.expiry import delete_expired
+from registry.db.expiry import ROWS_AT_ONCE, delete_expired
 from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError, suggest
 from registry.runs import memories, steps
@@ -221,6 +221,15 @@ def expire(tx: Transaction, age: timedelta) -> int:
     return delete_expired(tx, "runs", "finished_at", age, sql.script("is_unneeded"))
 
 
-def blank_newest(tx: Transaction, age: timedelta) -> None:
-    """Erase the messages and logs, which may quote rows, of the old runs that `expire` keeps as a pipeline's newest."""
-    steps.blank(tx, tx.column(sql("blank_newest"), age=age, message=_EXPIRED_MESSAGE))
+def blank_old(tx: Transaction, age: timedelta) -> int:
+    """Erase the messages and logs of some old runs, since they may quote a deleted row. Returns how many."""
+    run_ids = tx.column(sql("blank_old"), age=age, message=_EXPIRED_MESSAGE, rows=ROWS_AT_ONCE)
+    steps.blank(tx, run_ids)
+    return len(run_ids)
+
+
+def blank_finished(tx: Transaction, pipeline_id: int, message: str) -> int:
+    """Erase the messages and logs of a pipeline's finished runs, and return their number."""
+    run_ids = tx.column(sql("blank_finished"), id=pipeline_id, message=message)
+    steps.blank(tx, run_ids)
+    return len(run_ids)

@@ -73,11 +73,6 @@ UNION SELECT max(id) FROM rowmill.runs WHERE NOT dry_run AND started_at IS NOT N
 id NOT IN ({newest_runs})
 AND NOT EXISTS (SELECT FROM rowmill.runs parent WHERE parent.id = old.parent_id AND parent.finished_at IS NULL);
 
--- name: blank_newest
-UPDATE rowmill.runs SET message = %(message)s
-WHERE id IN ({newest_runs}) AND finished_at < now() - %(age)s AND message IS DISTINCT FROM %(message)s
-RETURNING id;
-
 -- name: has_run
 -- Whether the pipeline's last run was of this generation, or succeeded in a generation that gives the same rows.
 SELECT r.generation = %(generation)s OR r.state NOT IN ('failed', 'cancelled', 'skipped') AND (
@@ -85,3 +80,16 @@ SELECT r.generation = %(generation)s OR r.state NOT IN ('failed', 'cancelled', '
     FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation IN (r.generation, %(generation)s)
 )
 FROM rowmill.runs r WHERE pipeline_id = %(id)s AND NOT dry_run ORDER BY id DESC LIMIT 1;
+
+-- name: blank
+-- The values of a run that a change has started are those of the changed row.
+UPDATE rowmill.runs SET message = CASE WHEN message IS NOT NULL THEN %(message)s END, is_blanked = true,
+    "values" = CASE WHEN cause = 'change' THEN jsonb_build_object() ELSE "values" END;
+
+-- name: blank_old
+{blank} WHERE id = ANY(ARRAY(
+    SELECT id FROM rowmill.runs WHERE finished_at < now() - %(age)s AND NOT is_blanked LIMIT %(rows)s FOR UPDATE SKIP LOCKED
+)) RETURNING id;
+
+-- name: blank_finished
+{blank} WHERE pipeline_id = %(id)s AND finished_at IS NOT NULL AND NOT is_blanked RETURNING id;

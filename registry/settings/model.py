@@ -273,6 +273,7 @@ class Settings(Document):
     max_row_bytes: Count = 8_000_000
     max_group_members: Count = 200
 
+    deleted_row_retention_days: Days = 7
     answer_retention_days: Days = 90
     dead_letter_retention_days: Days = 365
     run_retention_days: Days = 90

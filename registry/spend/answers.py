@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.spend import provenance
+from registry.spend import origins, provenance
 from registry.spend.provenance import Provenance
 
 sql = Statements(__file__)
+
+_ORIGIN = f"{origins.row_hash('g')} || {origins.inputs_hash('i')}"
 
 
 class StoredAnswer(Struct, frozen=True):
@@ -21,10 +23,23 @@ class StoredAnswer(Struct, frozen=True):
     provenance: Provenance | None
 
 
-class _Record(Struct, gc=False, rename={"request_hash": "h", "answer": "a", "provenance": "p"}):
+class NewAnswer(Struct, gc=False):
+    # The JSON of its fields.
+    text: str
+    provenance: Provenance | None
+    # The row that it was bought for, and the hash of that row's inputs in hex, as far as they are known.
+    grain: str | None
+    input_hash: str | None
+
+
+class _Record(
+    Struct, gc=False, rename={"request_hash": "h", "answer": "a", "provenance": "p", "grain": "g", "input_hash": "i"}
+):
     request_hash: str
     answer: str
     provenance: bytes | None
+    grain: str | None
+    input_hash: str | None
 
 
 def stored(tx: Transaction, hashes: list[str]) -> dict[str, str]:
@@ -55,14 +70,18 @@ def stored_since_marked(tx: Transaction, pipeline_id: int, grains_by_hash: Mappi
     return dict(tx.tuples(sql("stored_since_marked"), id=pipeline_id, grains=as_json(grains_by_hash)))
 
 
-def store(tx: Transaction, pipeline: str, answers: Mapping[str, tuple[str, Provenance | None]]) -> None:
-    """Store answers, given by hash as JSON with its provenance. An earlier answer to the same request is replaced."""
+def store(tx: Transaction, pipeline: str, answers: Mapping[str, NewAnswer]) -> None:
+    """Store answers by the hashes of their requests. An earlier answer to the same request is replaced."""
     if answers:
         rows = [
-            _Record(hash_, text, provenance.encode(origin) if origin else None)
-            for hash_, (text, origin) in answers.items()
+            _Record(hash_, new.text, _packed(new.provenance), new.grain, new.input_hash)
+            for hash_, new in answers.items()
         ]
-        tx.run(sql("store"), pipeline=pipeline, rows=as_json(rows))
+        tx.run(sql("store", origin=_ORIGIN), pipeline=pipeline, rows=as_json(rows))
+
+
+def _packed(unpacked: Provenance | None) -> bytes | None:
+    return None if unpacked is None else provenance.encode(unpacked)
 
 
 def renew(tx: Transaction, hashes: bytes, *, before: datetime) -> int:

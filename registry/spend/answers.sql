@@ -13,9 +13,11 @@ SELECT w.key, a.answer FROM json_each_text(%(grains)s::json) AS w,
 
 -- name: store
 -- Inserts in the order of the hashes, so that two workers cannot deadlock.
-INSERT INTO rowmill.answers (request_hash, pipeline, answer, provenance)
-SELECT h, %(pipeline)s, a, decode(p, 'base64') FROM json_to_recordset(%(rows)s::json) AS w (h uuid, a text, p text) ORDER BY 1
-ON CONFLICT (request_hash) DO UPDATE SET answer = excluded.answer, provenance = excluded.provenance, answered_at = now();
+INSERT INTO rowmill.answers (request_hash, pipeline, answer, provenance, origin)
+SELECT h, %(pipeline)s, a, decode(p, 'base64'), {origin}
+FROM json_to_recordset(%(rows)s::json) AS w (h uuid, a text, p text, g text, i text) ORDER BY 1
+ON CONFLICT (request_hash) DO UPDATE SET answer = excluded.answer, provenance = excluded.provenance, answered_at = now(),
+    pipeline = excluded.pipeline, origin = excluded.origin;
 
 -- name: delete
 DELETE FROM rowmill.answers WHERE request_hash = ANY(%(hashes)s::uuid[]);
@@ -45,3 +47,11 @@ SELECT FROM chosen;
 rowmill.answers a WHERE a.request_hash = ANY(ARRAY(
     SELECT encode(substr(%(hashes)s, at, 16), 'hex')::uuid FROM generate_series(1, length(%(hashes)s), 16) AS at
 )) AND (a.answered_at < %(before)s) IS TRUE FOR UPDATE SKIP LOCKED;
+
+-- name: delete_chosen
+-- Exported for erasure. It reads `chosen (request_hash)`.
+DELETE FROM rowmill.answers WHERE request_hash IN (SELECT request_hash FROM chosen);
+
+-- name: unlink_own
+-- Exported for erasure. It reads `chosen (request_hash, is_own)`.
+UPDATE rowmill.answers SET origin = NULL WHERE request_hash IN (SELECT request_hash FROM chosen WHERE is_own);

@@ -16,8 +16,6 @@ from registry.db.statements import Statements
 
 sql = Statements(__file__)
 
-RETENTION = timedelta(days=7)
-
 
 class BoughtVector(NamedTuple):
     passage_hash: str
@@ -56,6 +54,14 @@ def purge(tx: Transaction, pipeline: str) -> int:
     return tx.run(sql("purge"), pipeline=pipeline)
 
 
-def expire(tx: Transaction) -> int:
+def erase(tx: Transaction, pipeline: str, grains: list[str], *, also_others: bool) -> int:
+    """Delete the vectors of these grains, and those of no known row that nothing waits for. Returns how many.
+
+    `also_others` adds those of all other grains that nothing waits for.
+    """
+    return tx.run(sql("erase"), pipeline=pipeline, grains=grains, also_others=also_others)
+
+
+def expire(tx: Transaction, age: timedelta) -> int:
     """Delete some of the old vectors that no unfinished row waits for, and return how many."""
-    return delete_expired(tx, "vectors", "kept_at", RETENTION, sql.script("is_unneeded"))
+    return delete_expired(tx, "vectors", "kept_at", age, sql.script("is_unneeded"))

@@ -37,3 +37,7 @@ NOT EXISTS (
         )
     )
 );
+
+-- name: erase
+DELETE FROM rowmill.vectors old
+WHERE pipeline = %(pipeline)s AND (grain = ANY(%(grains)s::text[]) OR (grain IS NULL OR %(also_others)s) AND {is_unneeded});

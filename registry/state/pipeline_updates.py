@@ -285,3 +285,8 @@ def lift_budget_blocks(tx: Transaction, pipeline_id: int | None = None) -> None:
 def lift_budget_blocks_where(tx: Transaction, condition: str) -> None:
     """Do the same for the running pipelines `p` that meet a SQL condition and that nobody has locked."""
     tx.run(sql("lift_budget_blocks_where", condition=condition))
+
+
+def replace_row_failure(tx: Transaction, pipeline_id: int, text: str) -> int:
+    """Replace the reason of a pause that rows have caused, which may quote one. Returns 1 if there was one."""
+    return tx.run(sql("replace_row_failure"), id=pipeline_id, text=text)

@@ -88,3 +88,7 @@ WHERE id IN (
     SELECT id FROM rowmill.pipelines p WHERE budget_reason IS NOT NULL AND active AND paused_at IS NULL AND ({condition})
     FOR NO KEY UPDATE SKIP LOCKED
 );
+
+-- name: replace_row_failure
+UPDATE rowmill.pipelines SET pause_reason = %(text)s
+WHERE id = %(id)s AND pause_cause IN ('dead_letters', 'statement') AND pause_reason <> %(text)s;

@@ -58,3 +58,8 @@ def note_error(tx: Transaction, pipeline_id: int, error: str, count: int = 1) ->
 def expire_errors(tx: Transaction, age: timedelta) -> int:
     """Forget old errors. A last error may be a copy of a run's message, which may quote a row."""
     return tx.run(sql("expire_errors"), age=age)
+
+
+def replace_error(tx: Transaction, pipeline_id: int, text: str) -> int:
+    """Replace the text of the pipeline's last error, if it has one. Returns 1 if so."""
+    return tx.run(sql("replace_error"), id=pipeline_id, text=text)

@@ -45,3 +45,6 @@ UPDATE rowmill.progress SET recent_rows = 0, recent_failures = 0, consecutive_fa
 
 -- name: expire_errors
 UPDATE rowmill.progress SET last_error = NULL, last_error_at = NULL WHERE last_error_at < now() - %(age)s;
+
+-- name: replace_error
+UPDATE rowmill.progress SET last_error = %(text)s WHERE pipeline_id = %(id)s AND last_error <> %(text)s;

@@ -537,6 +537,25 @@ class ClearedCorrections(Struct, frozen=True):
     restored: dict[str, Any] | None
 
 
+class Removed(Struct, frozen=True):
+    pipeline: str | None
+    what: str
+    count: int
+
+
+class Remaining(Struct, frozen=True):
+    pipeline: str | None
+    what: str
+
+
+class Erased(Struct, frozen=True):
+    table: str
+    pipelines: list[str]
+    removed: list[Removed]
+    remaining: list[Remaining]
+    notes: list[str]
+
+
 class DeadLetterEntry(Struct, frozen=True):
     id: int
     key: Any

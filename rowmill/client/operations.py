@@ -395,6 +395,13 @@ class Operations(ApiTransport):
         )
         return result
 
+    def erase(self, table: str, key: str | int, *, timeout: float = 60) -> models.Erased:
+        """Remove at once all that Rowmill derived from or kept of a row that has been deleted from a table."""
+        result: models.Erased = self.call(
+            "POST", "/erase", {"table": table, "key": key, "timeout": timeout}, models.Erased
+        )
+        return result
+
     def dead_letters(
         self,
         name: str,

@@ -107,6 +107,7 @@ ROUTES = [
     ),
     Route("correct", f"POST {_PIPELINE}/corrections", "correcting.correct", "reviewer"),
     Route("clear_correction", f"POST {_PIPELINE}/corrections/clear", "correcting.clear", "reviewer"),
+    Route("erase", "POST /erase", "erasing.erase", "admin", is_slow=True),
     # Dead letters
     Route("dead_letters", f"GET {_PIPELINE}/dead-letters", "dead_letters.page", "operator", _BY_ID),
     Route("requeue", f"POST {_PIPELINE}/dead-letters/requeue", "dead_letters.requeue", "operator"),

@@ -49,6 +49,7 @@ _TOOLS = {
     "correct_row": "correct",
     "clear_correction": "clear_correction",
     "list_corrections": "corrections",
+    "erase_deleted_row": "erase",
     "list_dead_letters": "dead_letters",
     "requeue_dead_letters": "requeue",
 }

@@ -105,5 +105,9 @@ class BatchRouter:
         if mark and call_count > 2:
             body = mark(body)
         return NewCall(
-            [request.hash for request in call.requests], body, call.worst, earlier.failures if earlier else 0
+            [request.hash for request in call.requests],
+            body,
+            call.worst,
+            earlier.failures if earlier else 0,
+            [request.claims[0] for request in call.requests],
         )

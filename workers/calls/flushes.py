@@ -10,6 +10,7 @@ from registry.providers.pricing import total
 from registry.queue import breaker, chunks, releases, trials
 from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, count_outcomes
 from registry.spend import answers, in_flight, reservations, token_stats
+from registry.spend.answers import NewAnswer
 from registry.spend.reservations import Receipt
 from registry.state import counters, failures, leases, progress
 from registry.transforms.per_row.answers import BadAnswer
@@ -43,7 +44,9 @@ class FlushWriter:
         flush = self._flush
         unstored = {lease_id for lease_id, chunk in flush.chunks.items() if not chunk.prepared.stores_answers}
         bought = {
-            answer.request_hash: (as_json(answer.fields), answer.provenance)
+            answer.request_hash: NewAnswer(
+                as_json(answer.fields), answer.provenance, answer.claims[0].grain, answer.claims[0].input_hash
+            )
             for answer in flush.answers
             if answer.is_new and not (unstored and answer.claims[0].lease.id in unstored)
         }

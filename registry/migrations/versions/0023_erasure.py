@@ -1,4 +1,4 @@
-"""Erasure."""
+"""Links from answers and batched requests to their rows, so that what is kept of a deleted row can be erased."""
 
 from pathlib import Path
 

@@ -3,8 +3,8 @@
 Chunks fill a batch under their backfill's lock (see `staging`). The later steps need the batch's own lease, fenced.
 """
 
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
@@ -160,3 +160,8 @@ def trace_filling(tx: Transaction) -> None:
 def release_restored(tx: Transaction, pipeline_id: int | None) -> None:
     """Let a restored copy poll the batches that it came with, for one pipeline or for all."""
     tx.run(sql("release_restored"), id=pipeline_id)
+
+
+def delete_filling(tx: Transaction, batch_ids: Sequence[int], age: timedelta | None) -> list[int]:
+    """Delete the unsent batches among these and among those older than `age`, and return their ids."""
+    return tx.column(sql("delete_filling"), ids=list(batch_ids), age=age)

@@ -83,3 +83,8 @@ WHERE state = 'filling' AND opened_at <= pg_last_xact_replay_timestamp();
 
 -- name: release_restored
 UPDATE rowmill.batches SET is_restored = false WHERE is_restored AND (%(id)s::integer IS NULL OR pipeline_id = %(id)s);
+
+-- name: delete_filling
+DELETE FROM rowmill.batches
+WHERE state = 'filling' AND NOT is_restored AND (id = ANY(%(ids)s::bigint[]) OR opened_at < now() - %(age)s::interval)
+RETURNING id;

@@ -16,6 +16,7 @@ from registry.db.statements import Statements, as_json
 from registry.providers.pricing import Cost
 from registry.providers.replies import Ending
 from registry.queue.batches import batches
+from registry.queue.outcomes import Mark
 
 sql = Statements(__file__, uses=[batches.sql])
 
@@ -33,6 +34,8 @@ class NewCall(NamedTuple):
     body: bytes
     worst: Cost
     failures: int
+    # For each request, the row that it is made for.
+    marks: Sequence[Mark]
 
     @property
     def encoded_bytes(self) -> int:
@@ -68,15 +71,16 @@ def find(tx: Transaction, hashes: list[str]) -> dict[str, BatchedRequest]:
     return {found.request_hash: found for found in tx.all(BatchedRequest, sql("find"), hashes=as_json(hashes))}
 
 
-def add(tx: Transaction, batch_id: int, calls: Sequence[NewCall]) -> None:
+def add(tx: Transaction, pipeline: str, batch_id: int, calls: Sequence[NewCall]) -> None:
     rows = [
         {"request_hash": hash_, "call": call.hashes[0], "position": position, "failures": call.failures}
+        | {"grain": mark.grain, "input_hash": mark.input_hash}
         | ({} if position else {"body": call.body.decode(), "worst": call.worst})
         for call in calls
-        for position, hash_ in enumerate(call.hashes)
+        for position, (hash_, mark) in enumerate(zip(call.hashes, call.marks, strict=True))
     ]
     size = sum(call.encoded_bytes for call in calls)
-    tx.run(sql("add"), id=batch_id, rows=as_json(rows), calls=len(calls), bytes=size)
+    tx.run(sql("add"), id=batch_id, pipeline=pipeline, rows=as_json(rows), calls=len(calls), bytes=size)
 
 
 def bodies(tx: Transaction, batch_id: int, after: str | None) -> list[tuple[str, str]]:
@@ -102,6 +106,25 @@ def remove_calls(tx: Transaction, batch_id: int, call_ids: list[str], leftovers:
     """Take finished calls out of a batch, and keep their leftovers for the chunks that read those rows next."""
     tx.run(sql("keep_leftovers"), id=batch_id, leftovers=as_json(leftovers))
     tx.run(sql("delete_calls"), id=batch_id, calls=as_json(call_ids))
+
+
+def origins(tx: Transaction, hashes: list[str]) -> dict[str, tuple[str | None, str | None]]:
+    """Return the grain and the input hash of each of these requests, unless it has been erased."""
+    return {hash_: (grain, inputs) for hash_, grain, inputs in tx.tuples(sql("origins"), hashes=as_json(hashes))}
+
+
+def erase(
+    tx: Transaction, pipeline: str, pipeline_id: int, grains: list[str], *, also_unawaited: bool
+) -> tuple[int, list[int]]:
+    """Erase these grains' requests. Returns their number, and the batches that they are in.
+
+    A request that is in a batch stays without its body, so that its call is still billed. `also_unawaited` adds the
+    requests that no row is parked on, since their rows have changed or are gone.
+    """
+    values = {"pipeline": pipeline, "id": pipeline_id, "grains": grains, "also_unawaited": also_unawaited}
+    leftovers = tx.run(sql("erase_leftovers"), **values)
+    batch_ids = tx.column(sql("erase"), **values)
+    return leftovers + len(batch_ids), sorted(set(batch_ids))
 
 
 def remove_all(tx: Transaction, batch_id: int) -> None:

@@ -10,8 +10,8 @@ SELECT * FROM found;
 
 -- name: add
 WITH added AS (
-    INSERT INTO rowmill.batched (request_hash, batch_id, call, position, body, worst, failures)
-    SELECT request_hash, %(id)s, call, position, body, worst, failures
+    INSERT INTO rowmill.batched (request_hash, batch_id, call, position, body, worst, failures, pipeline, grain, input_hash)
+    SELECT request_hash, %(id)s, call, position, body, worst, failures, %(pipeline)s, grain, input_hash
     FROM json_populate_recordset(NULL::rowmill.batched, %(rows)s::json)
 )
 {grow_batch};
@@ -43,7 +43,7 @@ SELECT wanted.id, b.* FROM json_array_elements_text(%(calls)s::json) AS wanted (
 -- name: keep_leftovers
 UPDATE rowmill.batched b SET batch_id = NULL, body = NULL, failures = w.failures, reply = w.reply, ending = w.ending
 FROM json_populate_recordset(NULL::rowmill.batched, %(leftovers)s::json) w
-WHERE b.request_hash = w.request_hash AND b.batch_id = %(id)s;
+WHERE b.request_hash = w.request_hash AND b.batch_id = %(id)s AND NOT b.is_erased;
 
 -- name: delete_calls
 DELETE FROM rowmill.batched
@@ -51,3 +51,31 @@ WHERE batch_id = %(id)s AND call = ANY(ARRAY(SELECT json_array_elements_text(%(c
 
 -- name: delete_all
 DELETE FROM rowmill.batched WHERE batch_id = %(id)s;
+
+-- name: origins
+-- The lock keeps a request from being erased between this read and the storing of its answer.
+SELECT hash, b.* FROM json_array_elements_text(%(hashes)s::json) AS hash, LATERAL (
+    SELECT grain, input_hash FROM rowmill.batched WHERE request_hash = hash::uuid AND NOT is_erased FOR NO KEY UPDATE
+) b;
+
+-- name: erase_leftovers
+DELETE FROM rowmill.batched WHERE batch_id IS NULL AND (
+    pipeline IS NULL OR pipeline = %(pipeline)s AND (%(also_unawaited)s OR grain IS NULL OR grain = ANY(%(grains)s::text[]))
+);
+
+-- name: erase
+-- The first request of a pack holds the body of all. What replaces it is a request for no embeddings.
+WITH chosen AS MATERIALIZED (
+    SELECT request_hash, batch_id, call FROM rowmill.batched b
+    WHERE pipeline = %(pipeline)s AND batch_id IS NOT NULL AND NOT is_erased AND (
+        grain = ANY(%(grains)s::text[]) OR %(also_unawaited)s AND grain IS NOT NULL
+        AND NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s AND grain = b.grain AND batch_id IS NOT NULL)
+    )
+), erased AS (
+    UPDATE rowmill.batched b SET
+        body = CASE WHEN position = 0 THEN '{"input": []}' END,
+        is_erased = is_erased OR request_hash IN (SELECT request_hash FROM chosen),
+        grain = CASE WHEN request_hash NOT IN (SELECT request_hash FROM chosen) THEN grain END
+    WHERE (batch_id, call) IN (SELECT batch_id, call FROM chosen)
+)
+SELECT batch_id FROM chosen;

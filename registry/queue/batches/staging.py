@@ -117,5 +117,5 @@ class Stager:
         if grant.refusal:
             over_budget.pause(tx, self._pipeline, grant.refusal)
         if grant.count:
-            requests.add(tx, batch.id, calls[: grant.count])
+            requests.add(tx, self._pipeline.name, batch.id, calls[: grant.count])
         return grant.count

@@ -20,14 +20,17 @@ WITH {taken_changes}{set_aside}, sides AS MATERIALIZED (
 ), emptied AS MATERIALIZED (
     SELECT grain FROM touched WHERE may_be_empty AND NOT EXISTS (SELECT FROM {source} s WHERE {in_group} AND {eligible})
 ), noted AS (
-    INSERT INTO rowmill.groups AS g (pipeline_id, grain, dirty, last_activity_at, ready_at, idle_at, stale_at)
+    INSERT INTO rowmill.groups AS g (pipeline_id, grain, dirty, last_activity_at, ready_at, idle_at, stale_at, lost_member_at)
     SELECT %(id)s, grain, grain NOT IN (SELECT grain FROM emptied), statement_timestamp(), signalled_at,
-           statement_timestamp() + %(idle)s::interval, statement_timestamp() + %(staleness)s::interval
+           statement_timestamp() + %(idle)s::interval, statement_timestamp() + %(staleness)s::interval,
+           CASE WHEN grain IN (SELECT grain_before FROM sides WHERE grain_before IS DISTINCT FROM grain_after)
+                THEN statement_timestamp() END
     FROM touched ORDER BY grain
     ON CONFLICT (pipeline_id, grain) DO UPDATE SET
         dirty = excluded.dirty, last_activity_at = excluded.last_activity_at, idle_at = excluded.idle_at,
         ready_at = CASE WHEN excluded.dirty THEN least(g.ready_at, excluded.ready_at) END,
-        stale_at = coalesce(g.stale_at, excluded.stale_at), backfill_id = NULL
+        stale_at = coalesce(g.stale_at, excluded.stale_at), backfill_id = NULL,
+        lost_member_at = coalesce(excluded.lost_member_at, g.lost_member_at)
 ), removed AS (
     -- Somebody deleted the group's row from the target. A group that is already scheduled is not evaluated early.
     SELECT grain FROM (

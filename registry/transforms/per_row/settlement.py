@@ -7,7 +7,7 @@ from msgspec import defstruct
 from registry.capture.target_triggers import as_own_write
 from registry.db.database import Transaction
 from registry.db.errors import server_message
-from registry.db.statements import Statements, as_json, comma_separated, quoted
+from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.ownership import owners
 from registry.plans import grains
 from registry.plans.plan import Plan
@@ -16,6 +16,7 @@ from registry.queue import settlement
 from registry.queue.copies import Copies
 from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Keep, Leave, Outcome, Remove, Write, of_type
 from registry.queue.rows import target_pieces
+from registry.spend import origins
 from registry.state.pipelines import Pipeline
 from registry.transforms.per_row.corrected_writes import CorrectedWriter
 
@@ -50,7 +51,7 @@ class Settler:
         self._copies = Copies(pipeline)
         self._corrected_writer = CorrectedWriter(pipeline, self._change_target) if plan.recipe.is_correctable else None
         self._foreign = sql("foreign", **target)
-        self._remove = sql("remove", **target)
+        self._remove = sql("remove", note_removed=_noting_removals(pipeline), **target)
         self._restamp = sql("restamp", is_stale=pipeline.is_stale, **target)
 
     def settle(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
@@ -152,6 +153,14 @@ def key_values(plan: Plan) -> str:
         return f"SELECT w.g::{plan.key[0].target_type}"
     key = comma_separated(grains.key_columns(plan, "source"))
     return f"SELECT {key} FROM {plan.source} s WHERE {grains.has_grain(plan, 'source', 'w.g')} OFFSET 0"
+
+
+def _noting_removals(pipeline: Pipeline) -> str:
+    plan = pipeline.deployed
+    # A group's column may have no index, so it is not looked up.
+    in_source = "false" if plan.group else grains.has_grain(plan, "source", "c.grain")
+    is_deleted = sql.script("is_deleted", source=plan.source, in_source=in_source)
+    return origins.noting_removals(literal(pipeline.name), is_deleted)
 
 
 def _grains(outcomes: Sequence[Outcome]) -> str:

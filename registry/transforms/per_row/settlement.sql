@@ -13,9 +13,16 @@ SELECT c.grain FROM json_array_elements_text(%(grains)s::json) AS c (grain),
 
 -- name: remove
 -- A row without a generation was not written by Rowmill, and is kept.
-DELETE FROM {target} t USING json_array_elements_text(%(grains)s::json) AS c (grain)
-WHERE {in_target} AND t._generation IS NOT NULL
-RETURNING c.grain;
+WITH c AS (
+    DELETE FROM {target} t USING json_array_elements_text(%(grains)s::json) AS c (grain)
+    WHERE {in_target} AND t._generation IS NOT NULL
+    RETURNING c.grain, t._request_hash AS result_hash
+), noted AS ({note_removed})
+SELECT grain FROM c;
+
+-- name: is_deleted
+-- The other removed rows are only filtered out.
+NOT EXISTS (SELECT FROM {source} s WHERE {in_source} OFFSET 0);
 
 -- name: restamp
 UPDATE {target} t SET _generation = %(generation)s, _written_at = now()

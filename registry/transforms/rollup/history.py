@@ -12,7 +12,7 @@ The first release kept no copy of some deleted rows. A group that counts such ro
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -21,10 +21,12 @@ from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import images
 from registry.plans.grains import KEY_TYPES
+from registry.plans.plan import Plan
 from registry.plans.recipes import Rollup
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup import enum_labels
 from registry.transforms.rollup.queries import RollupQueries
+from registry.transforms.rollup.versions import identity_hash
 from registry.transforms.transform import RefreshFailed
 
 sql = Statements(__file__)
@@ -43,6 +45,16 @@ def purge(tx: Transaction, pipeline_id: int) -> None:
 def has_totals(tx: Transaction, pipeline_id: int) -> bool:
     """Whether some deleted rows survive only as running totals."""
     return bool(tx.value(sql("has_totals"), id=pipeline_id))
+
+
+def erase_row(tx: Transaction, pipeline_id: int, plan: Plan, key: Mapping[str, str | None]) -> int:
+    """Delete the copies of a deleted row, and return their number. The target must then be rebuilt."""
+    return tx.run(sql("erase_row", identity=identity_hash(plan, "key")), id=pipeline_id, key=as_json(key))
+
+
+def count_kept(tx: Transaction, pipeline_id: int, *, only_unnamed: bool) -> int:
+    """Count the copies of deleted rows, or only those whose key is not known."""
+    return int(tx.value(sql("count_kept"), id=pipeline_id, only_unnamed=only_unnamed))
 
 
 class _HistoryRow(Struct, frozen=True):
@@ -101,7 +113,10 @@ class History:
         tx, earlier, versions = self._tx, self._stored.catalog_versions, self._catalog_versions()
         may_be_updates = any(earlier.get(name, version) != version for name, version in versions.items())
         attached, detached = self._tables()
-        columns = comma_separated(["-1 AS _sign", "_row_key", *images.logged_row(self._plan.own_reads, "_image")])
+        identity = f"{identity_hash(self._plan, '_image')} AS _identity"
+        columns = comma_separated(
+            ["-1 AS _sign", "_row_key", identity, *images.logged_row(self._plan.own_reads, "_image")]
+        )
         statement = self._sql(
             "compare",
             present=self._present(),

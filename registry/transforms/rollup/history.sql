@@ -140,3 +140,10 @@ WHERE t.ctid = f.tid AND t.tableoid = f.table_id AND t._generation IS NOT NULL A
 
 -- name: has_own_rows
 SELECT EXISTS (SELECT FROM {target} WHERE _generation IS NOT NULL AND _recipe = {recipe});
+
+-- name: erase_row
+DELETE FROM rowmill.kept WHERE pipeline_id = %(id)s
+  AND image ->> '_identity' = (SELECT ({identity})::text FROM (SELECT %(key)s::jsonb AS key) erased);
+
+-- name: count_kept
+SELECT count(*) FROM rowmill.kept WHERE pipeline_id = %(id)s AND (NOT %(only_unnamed)s OR image ->> '_identity' IS NULL);

@@ -14,7 +14,7 @@ from registry.plans.grains import fitted
 from registry.plans.plan import Plan, enum_or_null
 from registry.plans.recipes import GroupKey, Rollup
 from registry.transforms.rollup.hidden_groups import HiddenGroups
-from registry.transforms.rollup.versions import Versions
+from registry.transforms.rollup.versions import Versions, identity_hash
 from registry.transforms.verification import differs_beyond_rounding
 
 sql = Statements(__file__, uses=[changes.sql])
@@ -160,9 +160,13 @@ class RollupQueries:
         return " AND ".join(f"{wrapped(left, n, key)} = {wrapped(right, n, key)}" for n, key in keys)
 
     def deleted_images(self, deleted: str | None = None, row_key: str = "NULL::uuid") -> str:
-        """Each deleted row's image, with its enrichments, and `row_key`. By default the rows are the logged ones."""
-        image = images.image(images.watched(self._plan.reads))
-        return f"SELECT {image}, {row_key} FROM ({self._versions.deleted(deleted)}) s"
+        """Each deleted row's image, with its enrichments and its `_identity`, and `row_key`.
+
+        By default the rows are the logged ones.
+        """
+        image = images.image(images.watched(self._plan.reads) | {"_identity": False})
+        rows = deleted or self._versions.of_source("is_delete", [f"{identity_hash(self._plan, '_image')} AS _identity"])
+        return f"SELECT {image}, {row_key} FROM ({self._versions.deleted(rows)}) s"
 
     def differences(self) -> str:
         """The kind and the key of each group in which the target differs from a rebuild, as a statement to run."""

@@ -12,7 +12,7 @@ So a row whose own values and joined values have both changed passes through sta
 is added once and taken away once.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import images
@@ -33,9 +33,9 @@ class Versions:
         self._joins = dict(enumerate(plan.joins, 1))
         self._changed = [via for via in self._joins if changed_joins is None or via in changed_joins]
 
-    def of_source(self, also: str = "true") -> str:
-        """The logged versions of the source's rows, with only their own columns."""
-        columns = comma_separated(["_sign", *images.logged_row(self._plan.own_reads, "_image")])
+    def of_source(self, also: str = "true", beside: Sequence[str] = ()) -> str:
+        """The logged versions of the source's rows, with only their own columns and `beside`, SQL over `_image`."""
+        columns = comma_separated(["_sign", *beside, *images.logged_row(self._plan.own_reads, "_image")])
         name = "netted" if self._plan.recipe.keeps_history else "logged"
         return sql.script(name, id=self._id, columns=columns, via="0", also=also)
 
@@ -111,6 +111,14 @@ class Versions:
         ]
         referring = images.referring_rows(self._plan, via, f"TABLE {_replaced(via)}")
         return sql.script("referring_versions", columns=comma_separated(columns), referring=referring)
+
+
+def identity_hash(plan: Plan, image: str) -> str:
+    """SQL for a hash of the key in a logged row, by which erasure finds the row in a history. NULL without a key."""
+    if not plan.row_identity:
+        return "NULL::bigint"
+    key = comma_separated(logged(column, image) for column in plan.row_identity)
+    return f"CASE WHEN num_nulls({key}) = 0 THEN jsonb_hash_extended(jsonb_build_array({key}), 0) END"
 
 
 def _replaced(via: int) -> str:
