@@ -44,8 +44,12 @@ def erase_entries(tx: Transaction, reached: Reached, report: Erased) -> None:
         report.remains(pipeline.name, f"corrections of results that included the row, until cleared: {corrected:,}")
     tried = tx.run(sql("blank_trial_rows"), is_mixed_in=reached.is_mixed_in, **values)
     report.count(pipeline.name, "rows of trials", tried)
-    if tx.value(sql("is_in_flight"), **values):
-        report.remains(pipeline.name, "the answer of a call that is in flight; run `erase` again when it has ended")
+    if tx.value(sql("is_being_tried"), **values):
+        report.remains(pipeline.name, "any answer of a trial that is under way; run `erase` again when it has ended")
+
+
+def is_claimed(tx: Transaction, pipeline_id: int, chosen: list[str]) -> bool:
+    return bool(tx.value(sql("is_claimed"), id=pipeline_id, grains=chosen))
 
 
 def erase_logged(tx: Transaction, reached: Reached, report: Erased) -> None:

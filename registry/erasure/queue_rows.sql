@@ -25,9 +25,11 @@ UPDATE rowmill.trial_rows SET texts = '[]', outputs = NULL, not_before = NULL, e
 WHERE trial_id IN (SELECT id FROM rowmill.trials WHERE pipeline_id = %(id)s)
   AND (%(is_mixed_in)s OR grain = ANY(%(grains)s::text[])) AND texts::text <> '[]';
 
--- name: is_in_flight
-SELECT EXISTS (SELECT FROM rowmill.claims WHERE {chosen})
-    OR EXISTS (SELECT FROM rowmill.leases WHERE kind = 'trial' AND pipeline_id = %(id)s AND holder IS NOT NULL);
+-- name: is_claimed
+SELECT EXISTS (SELECT FROM rowmill.claims WHERE {chosen});
+
+-- name: is_being_tried
+SELECT EXISTS (SELECT FROM rowmill.leases WHERE kind = 'trial' AND pipeline_id = %(id)s AND holder IS NOT NULL);
 
 -- name: delete_changes
 -- The source is checked at the same snapshot, so that the change of a row that has come back is not lost.

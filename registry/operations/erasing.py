@@ -13,7 +13,7 @@ from registry.db.database import Database, Transaction
 from registry.db.errors import loggable
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, escape_percent, quoted
-from registry.erasure import former_plans, reach, stored_answers, targets, traces
+from registry.erasure import former_plans, queue_rows, reach, stored_answers, targets, traces
 from registry.erasure.former_plans import Follower
 from registry.erasure.reach import Reached, RowKey
 from registry.erasure.report import Erased
@@ -129,9 +129,12 @@ def _erase_from(db: Database, reached: Reached, report: Erased, deadline: float)
     is_rollup = is_deployed and not plan.recipe.is_keyed_by_source
     try:
         is_current = is_deployed and reached.is_mixed_in and _catch_up(db, reached, deadline)
-        if reached.own_grain is not None and is_deployed:
-            _wait_until(db, lambda: not _is_claimed(db, reached), deadline)
+        # A claim that begins later finds the row gone, so it makes no call with it.
+        own = [] if reached.own_grain is None else [reached.own_grain]
+        is_in_flight = not _wait_until(db, lambda: not _is_claimed(db, reached, own), deadline)
         report = _reporting(db, report, work)
+        if is_in_flight or (reached.is_mixed_in and not is_current and _is_claimed(db, reached, reached.grains)):
+            report.remains(pipeline.name, "the answer of a call that is in flight; run `erase` again when it has ended")
         if (is_rollup and plan.recipe.keeps_history) or (is_deployed and plan.write_back and reached.is_mixed_in):
             # The first has to rebuild without the row, and the second has to clear the copies of deleted results.
             is_current = _catch_up(db, reached, deadline)
@@ -173,10 +176,9 @@ def _catch_up(db: Database, reached: Reached, deadline: float) -> bool:
     return _wait_until(db, lambda: barrier.is_passed(db), deadline)
 
 
-def _is_claimed(db: Database, reached: Reached) -> bool:
+def _is_claimed(db: Database, reached: Reached, grains: list[str]) -> bool:
     with db.transaction() as tx:
-        statement = "SELECT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND grain = %(grain)s)"
-        return bool(tx.value(statement, id=reached.pipeline.id, grain=reached.own_grain))
+        return queue_rows.is_claimed(tx, reached.pipeline.id, grains)
 
 
 def _wait_until(db: Database, condition: Callable[[], bool], deadline: float) -> bool:
