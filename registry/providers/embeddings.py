@@ -3,16 +3,19 @@
 A vector is the bytes of little-endian 32-bit floats, as Base64 delivers them. It never becomes Python's floats.
 """
 
+import binascii
 import json
 import re
 import sys
 from array import array
+from contextlib import suppress
 from math import nan
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec import Struct, structs
+import pybase64
+from msgspec import Raw, Struct, structs
 
 from registry.errors import RowmillError
 from registry.providers.batch_api import BatchApi
@@ -61,11 +64,11 @@ def flaw(vector: bytes, dimensions: int | None) -> str | None:
     return None if high_bytes.strip(b"\x00\x80") else "the model's vector is all zeros, and so has no direction"
 
 
-_Numbers = list[float | None]
+_decode_vector = msgspec.json.Decoder(bytes | list[float | None]).decode
 
 
 class _Item(Struct, gc=False):
-    embedding: bytes | _Numbers
+    embedding: Raw
     index: int | None = None
 
 
@@ -80,7 +83,7 @@ class _OpenAIReply(Struct, gc=False):
 
 
 class _OllamaReply(Struct, gc=False):
-    embeddings: list[_Numbers]
+    embeddings: list[Raw]
     prompt_eval_count: int | None = None
 
 
@@ -184,14 +187,20 @@ def _decoded(body: Any, type_: Any) -> Any:
         return msgspec.json.decode(body, type=type_)
     except msgspec.DecodeError:
         # Python's servers write NaN as a bare word, which is not JSON. Only that text should fail.
-        return msgspec.convert(json.loads(bytes(body)), type_)
+        return msgspec.json.decode(msgspec.json.encode(json.loads(bytes(body))), type=type_)
 
 
 def _reply(vectors: dict[int, bytes], tokens: int | None, *, is_indexed: bool) -> VectorReply:
     return VectorReply("", "whole", (tokens, 0, 0, 0, 0) if tokens else None, vectors=vectors, is_indexed=is_indexed)
 
 
-def _as_bytes(vector: bytes | _Numbers) -> bytes:
+def _as_bytes(value: Raw) -> bytes:
+    text = memoryview(value)
+    if text[0] == ord('"'):
+        # This is ten times as fast as the decoder below, which is still needed if the server has escaped its slashes.
+        with suppress(binascii.Error):
+            return pybase64.b64decode(text[1:-1], validate=True)
+    vector: bytes | list[float | None] = _decode_vector(value)
     if isinstance(vector, bytes):
         return vector
     numbers = array("f", [nan if number is None else number for number in vector])
