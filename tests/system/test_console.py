@@ -111,6 +111,22 @@ def test_the_editor_names_problems_and_keeps_what_the_form_does_not_show(fleet, 
     expect(page.locator(".savebar .problem")).to_contain_text("generation 3 has been saved since")
 
 
+def test_the_form_edits_embeddings_and_a_tab_searches_them(fleet, page, sign_in):
+    pipe = fleet.embeddings(3).run()
+    sign_in()
+    page.get_by_role("link", name=pipe.name, exact=True).click()
+    page.get_by_label("Characters a passage").fill("500")
+    press(page, "Save")
+    expect(page.get_by_text("Saved as generation 2")).to_be_visible()
+    expected = pipe.edit(transform={"split": {"max_characters": 500}}).declaration
+    assert versions.show(fleet.db, pipe.name)["transform"] == expected["transform"]
+
+    page.get_by_role("link", name="Search", exact=True).click()
+    page.get_by_label("Text", exact=True).fill("row 2")
+    press(page, "Search")
+    expect(page.locator("tbody tr").first).to_contain_text("row 2")
+
+
 def test_the_form_edits_structured_outputs_lists_and_write_back(fleet, page, sign_in):
     described = {"column": "mood", "values": {"good": "Glad, or thankful"}}
     pipe = fleet.pipe(transform={"outputs": [described]})

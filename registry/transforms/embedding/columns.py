@@ -35,6 +35,11 @@ def pgvector(tx: Transaction) -> Pgvector:
     return Pgvector(*tx.tuples(sql("pgvector"))[0])
 
 
+def suits_pgvector(tx: Transaction, dimensions: int | None) -> bool:
+    """Whether this server's pgvector can compute with vectors of a length. The embedded server says if it cannot."""
+    return (dimensions or 0) % int(tx.value("SELECT current_setting('rowmill.pgvector_step', true)") or 1) == 0
+
+
 def arrange(tx: Transaction, settings: Settings, pipeline: str, plan: Plan, earlier: EmbeddingModel | None) -> None:
     """Give the target a column for the vectors of the plan's model. Raises Invalid.
 
@@ -53,7 +58,7 @@ def arrange(tx: Transaction, settings: Settings, pipeline: str, plan: Plan, earl
     elif found and _has_vectors(tx, target):
         layout.record(tx, target, found.serving, _add(tx, settings, target, NEXT, model))
     elif found and not found.is_recorded:
-        layout.record(tx, target, _adopted(target, found.serving, model))
+        layout.record(tx, target, _adopted(tx, target, found.serving, model))
     else:
         tx.script(f"ALTER TABLE {target} DROP COLUMN IF EXISTS {SERVING}, DROP COLUMN IF EXISTS {NEXT}")
         layout.record(tx, target, _add(tx, settings, target, SERVING, model))
@@ -63,9 +68,12 @@ def _has_vectors(tx: Transaction, target: str) -> bool:
     return bool(tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {target} WHERE {SERVING} IS NOT NULL)")))
 
 
-def _adopted(target: str, column: VectorColumn, model: EmbeddingModel) -> VectorColumn:
+def _adopted(tx: Transaction, target: str, column: VectorColumn, model: EmbeddingModel) -> VectorColumn:
     """Use the empty column of a table that somebody else created."""
     wanted = model.known_dimensions
+    if column.pgvector_schema and not suits_pgvector(tx, column.dimensions or wanted):
+        fault = f"the embedded pgvector fails on this processor at this many dimensions; make {SERVING} a real[]"
+        raise Invalid([Problem(("target",), fault)])
     if wanted and column.dimensions and wanted != column.dimensions:
         fault = (
             f"its column {SERVING} has {column.dimensions:,} dimensions, and {model} gives {wanted:,}; run"
@@ -80,7 +88,8 @@ def _add(tx: Transaction, settings: Settings, target: str, name: str, model: Emb
     if extension.schema is None and extension.may_be_installed:
         tx.script("CREATE EXTENSION IF NOT EXISTS vector")
         extension = pgvector(tx)
-    column = VectorColumn(name, model, model.known_dimensions, extension.schema)
+    schema = extension.schema if suits_pgvector(tx, model.known_dimensions) else None
+    column = VectorColumn(name, model, model.known_dimensions, schema)
     publications.alter_target(tx, settings, target, _addition(target, column))
     return column
 
@@ -112,6 +121,8 @@ def set_dimensions(tx: Transaction, target: str, model: EmbeddingModel, dimensio
     if found.newest.dimensions is None:
         sized = replace(found.newest, dimensions=dimensions)
         if sized.pgvector_schema:
+            if not suits_pgvector(tx, dimensions):
+                sized = replace(sized, pgvector_schema=None)
             # Changing a type rewrites the table. That is quick only for the first column, whose table is still empty.
             retype = _ddl("retype", target, sized)
             statement = f"ALTER TABLE {target} DROP COLUMN {NEXT}; {_addition(target, sized)}" if found.next else retype
@@ -136,8 +147,9 @@ def planned_type(tx: Transaction, plan: Plan) -> str:
     found = layout.read(tx, plan.target, None)
     column = found.column_of(model) if found else None
     extension = pgvector(tx)
-    is_pgvector = column.pgvector_schema if column else extension.schema or extension.may_be_installed
     dimensions = column.dimensions if column else model.known_dimensions
+    is_usable = (extension.schema or extension.may_be_installed) and suits_pgvector(tx, dimensions)
+    is_pgvector = column.pgvector_schema if column else is_usable
     return (f"vector({dimensions})" if dimensions else "vector") if is_pgvector else "real[]"
 
 
@@ -151,7 +163,11 @@ def notes(tx: Transaction, plan: Plan, before: Layout | None) -> list[str]:
     said = []
     if after.next and after.serving.model:
         said.append(f"every row is embedded again with {model}; searches use the earlier vectors until all are done")
-    if after.newest.pgvector_schema is None:
+    if not suits_pgvector(tx, after.newest.dimensions):
+        said.append(
+            "embedding is real[], because the embedded pgvector fails on this processor at this many dimensions"
+        )
+    elif after.newest.pgvector_schema is None:
         fix = "have a superuser" if pgvector(tx).is_available else "install pgvector,"
         convert = f"ALTER TABLE {TableName.parse(plan.target)} ALTER {after.newest.name} TYPE vector(DIMENSIONS)"
         said.append(

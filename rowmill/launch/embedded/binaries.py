@@ -1,6 +1,7 @@
 """Finding server programs: the machine's own, else those in the wheels of the `embedded` extra."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -24,6 +25,16 @@ class Installation:
     bin: Path
     major: int
     from_wheel: bool
+
+    @property
+    def pgvector_step(self) -> int:
+        """The number of which a vector's length must be a multiple, or this build's pgvector crashes the server.
+
+        The wheel for Linux on ARM handles the end of a vector with SVE instructions, which many such processors lack.
+        """
+        if not (self.from_wheel and platform.system() == "Linux" and platform.machine() == "aarch64"):
+            return 1
+        return 1 if "sve" in Path("/proc/cpuinfo").read_text("utf-8").split() else 16
 
 
 def find_postgres(data: Path, wheels_only: bool, account: Account | None) -> Installation:

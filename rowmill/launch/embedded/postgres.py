@@ -122,6 +122,7 @@ class Postgres(Server):
 
     def _launch(self, port: int, password: str, lock: int) -> ChildProcess:
         settings = self._settings | {"listen_addresses": HOST, "port": str(port), "unix_socket_directories": ""}
+        settings["rowmill.pgvector_step"] = str(self._installation.pgvector_step)
         arguments = [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
         return self._spawn("postgres", self._data, arguments, lock)
 

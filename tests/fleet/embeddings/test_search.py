@@ -1,11 +1,14 @@
 """Searching, the index, and changing the model."""
 
+from functools import partial
+
 import httpx
 import pytest
 
 from registry.errors import RowmillError
-from registry.operations import applying, preview, trying
+from registry.operations import applying, model_checks, preview, trying
 from rowmill import ApiError, Client
+from tests.fleet.ownership.conftest import hosting
 from tests.harness import until
 from tests.harness.embeddings import document
 
@@ -69,7 +72,11 @@ def test_a_draft_is_previewed_and_tried_and_its_vectors_are_not_bought_again(fle
     assert trying.try_rows(fleet.db, "test", pipe.name).failed == 0
     assert pipe.estimate(all=True).calls == 0
     pipe.run().assert_exact()
+    assert trying.try_rows(fleet.db, "test", pipe.name).compared == 5
     assert pipe.texts == 6
+    for calls in 1, 2:
+        (check,) = model_checks.call_models(fleet.db, "test")
+        assert (check.level, pipe.texts) == ("ok", 6 + calls)
 
 
 @pytest.mark.parametrize("provider", ["ollama", "plain"])
@@ -98,6 +105,30 @@ def test_the_index_is_built_after_the_first_load_and_a_filter_still_finds_enough
     assert len(pipe.search("row 17", where="id % 100 = 0")) == 3
 
 
+def test_the_build_of_the_index_blocks_no_write_and_gives_way_to_a_migration(pgvector):
+    pipe = pgvector.embeddings(5, transform={"dimensions": 16})
+    is_building = "SELECT count(*) FROM pg_stat_progress_create_index WHERE relid = '{target}'::regclass"
+    with pgvector.connect() as reader:
+        # A concurrent build waits for older snapshots.
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        pipe.run()
+        until(lambda: pipe.value(is_building))
+        pipe.insert(1)
+        pipe.wait().assert_exact()
+        pipe.sql("SET LOCAL lock_timeout = '20s'; ALTER TABLE {target} ADD COLUMN note text")
+    until(lambda: index_definitions(pipe))
+    assert pipe.value("SELECT count(*) FROM pg_index WHERE indrelid = '{target}'::regclass") == 3
+
+
+@pytest.mark.parametrize("declared", [{}, {"dimensions": 100}])
+def test_an_unusual_length_works_on_any_build_of_pgvector(pgvector, declared):
+    pipe = filled(pgvector, transform=declared)
+    pipe.behave(dimensions=100)
+    assert pipe.run().search(TEXTS[1])[0].key == 2
+    step = pipe.value("SHOW rowmill.pgvector_step")
+    assert pipe.column_type == ("vector(100)" if step == "1" else "real[]")
+
+
 def test_searches_use_one_model_while_it_is_changed_and_a_rollback_is_free(either):
     pipe = filled(either, transform={"split": {"max_characters": 120}})
     pipe.put(5, document([1, 2]))
@@ -123,6 +154,23 @@ def test_searches_use_one_model_while_it_is_changed_and_a_rollback_is_free(eithe
     assert pipe.texts == 8
 
 
+def test_a_role_that_is_no_superuser_uses_pgvector_in_a_schema_of_its_own(pgvector, tmp_path):
+    with hosting(pgvector.servers, tmp_path / "site") as app:
+        without = filled(app.site)
+        assert any("have a superuser run CREATE EXTENSION vector" in note for note in without.apply().notes)
+        assert without.wait().column_type == "real[]"
+        app.as_admin(
+            "CREATE SCHEMA extensions; CREATE EXTENSION vector SCHEMA extensions;"
+            " GRANT USAGE ON SCHEMA extensions TO PUBLIC"
+        )
+        pipe = filled(app.site).run()
+        without.sql("ALTER TABLE {target} ALTER embedding TYPE extensions.vector(256)")
+        for each in pipe, without:
+            until(partial(index_definitions, each))
+            each.put(5, "a parcel")
+            assert each.wait().search("a parcel")[0].key == 5
+
+
 def test_a_view_that_holds_up_the_switch_is_named(pgvector):
     pipe = filled(pgvector).run()
     pipe.sql("CREATE VIEW {target}_view AS SELECT * FROM {target}")
@@ -135,10 +183,10 @@ def test_a_view_that_holds_up_the_switch_is_named(pgvector):
 
 
 def test_a_target_of_the_application_keeps_its_own_column(pgvector):
-    pipe = filled(pgvector, transform={"dimensions": 8})
+    pipe = filled(pgvector, transform={"dimensions": 32})
     pipe.sql("CREATE EXTENSION IF NOT EXISTS vector")
     pipe.sql("CREATE TABLE {target} (id bigint, position integer, embedding vector(16), PRIMARY KEY (id, position))")
-    with pytest.raises(RowmillError, match=r"has 16 dimensions, and .* gives 8"):
+    with pytest.raises(RowmillError, match=r"has 16 dimensions, and .* gives 32"):
         pipe.apply()
     pipe.edit(transform={"dimensions": 16}).run().assert_exact()
 

@@ -17,7 +17,7 @@ OPERATORS = VIEWERS | set(
 )
 REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction"}
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
-ADMINS_PAGES = ("/preview", "/rows", "/diff", "/tables")
+ADMINS_PAGES = ("/preview", "/rows", "/search", "/diff", "/tables")
 ROUTERS = overview_pages.router, pipeline_pages.router, run_pages.router
 PAGES = [route.path for router in ROUTERS for route in router.routes if "GET" in route.methods]
 
@@ -66,7 +66,7 @@ def test_pages_show_rows_only_to_those_who_may_see_them(fleet, http, role):
         response = caller.get(filled(path, pipe.name), params={"id": letter.id, "key": "1"})
         is_refused = path not in OPEN_PAGES if role == "viewer" else role == "operator" and path.endswith(ADMINS_PAGES)
         if role == "reviewer":
-            is_refused = path not in OPEN_PAGES and not path.endswith("/rows")
+            is_refused = path not in OPEN_PAGES and not path.endswith(("/rows", "/search"))
         assert (response.status_code == 403) == is_refused, path
         assert response.status_code < 500
         seen[path.rpartition("/")[2]] = "confidential" in response.text
