@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
-from registry.errors import Invalid
+from registry.errors import BadUsage, Invalid
 from registry.kinds.drafts import Draft
 from registry.kinds.kind import DeployOptions
 from registry.kinds.ordering import feeders, in_dependency_order
 from registry.operations import control, versions
+from registry.operations.accuracy_gates import require_accuracy
 from registry.operations.arguments import Generation, Usd
 from registry.operations.deployment import deploy_version
 from registry.operations.diffing import diff
+from registry.operations.evaluating import Accuracy, EvaluationOptions
 from registry.operations.running import RunValues
 from registry.operations.versions import Change, all_or_none, save_draft
-from registry.state import pipelines
+from registry.state import evaluations, pipelines
 from registry.transforms.estimates.prices import refuse_above
 
 
@@ -39,8 +41,13 @@ def apply(
     allow_delete: bool = False,
     max_usd: Usd | None = None,
     values: RunValues | None = None,
+    min_accuracy: Accuracy | None = None,
+    truth: dict[str, str] | None = None,
 ) -> list[Applied]:
-    """Save and deploy declarations, all or none. Each is deployed after those that feed it."""
+    """Save and deploy declarations, all or none. Each is deployed after those that feed it.
+
+    With `min_accuracy`, those that have true values are evaluated first, which calls their models.
+    """
 
     def apply_one(tx: Transaction, draft: Draft) -> Applied:
         saved = save_draft(tx, actor, draft)
@@ -61,6 +68,9 @@ def apply(
             pipeline = kind.claim_target(tx, pipeline, adopt=adopt)
         if is_new or pipeline.enabled != before.enabled:
             notes += kind.queue_first_run(tx, actor, pipeline, values or {})
+        if (result := evaluated.get(saved.name)) and result.result_id:
+            evaluations.set_generation(tx, result.result_id, saved.generation)
+            notes.append(f"its accuracy is {result.accuracy or 0:.1%}")
         change: Change = "created" if before.generation is None else "changed" if is_new else "unchanged"
         return Applied(saved.name, saved.generation, change, pipeline.enabled, notes)
 
@@ -71,6 +81,10 @@ def apply(
     }
     if max_usd is not None:
         refuse_above(max_usd, {entry.name: [entry.added, entry.stale] for entry in diff(db, drafts).pipelines})
+    if truth and min_accuracy is None:
+        raise BadUsage("--truth needs --min-accuracy")
+    gate = EvaluationOptions(truth, min_accuracy=min_accuracy)
+    evaluated = {} if min_accuracy is None else require_accuracy(db, actor, drafts, gate)
     # These SELECTs may take long, so they run before the registry is locked.
     unconfirmed = {
         draft.declaration.name: draft.kind.unconfirmed_removals(db, draft.declaration, values or {})

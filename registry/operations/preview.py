@@ -11,16 +11,18 @@ from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted
-from registry.errors import RowmillError
+from registry.errors import BadUsage, RowmillError
 from registry.kinds import registered
 from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import Compiled
 from registry.kinds.outlines import Sample
-from registry.operations import drafting
+from registry.operations import drafting, row_choices
+from registry.operations.row_choices import NEWEST, RowChoice
 from registry.plans import firings
 from registry.plans.plan import Plan
 from registry.state import pipelines
-from registry.transforms.previews import Note, PreviewColumn, newest_rows
+from registry.state.pipelines import Pipeline
+from registry.transforms.previews import SAMPLE_ROWS, Note, PreviewColumn, newest_rows
 from registry.transforms.registered import transform_of
 
 FIRINGS = 5
@@ -46,16 +48,20 @@ class Preview(Struct):
 
 
 @restarts_after_giving_way
-def preview(db: Database, name: str) -> Preview:
+def preview(db: Database, name: str, choice: RowChoice = NEWEST) -> Preview:
     """Show what the working version would send or compute for real rows. It writes nothing and calls no model."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
+    if choice.is_given:
+        pipeline.require_a_target()
     if registered.load(pipeline.kind).has_samples:
         return Preview(name, pipeline.working_generation, [], [], [], [], tables=drafting.sample(db, name))
     with dry_run.reading(db) as tx:
-        compiled = dry_run.compile_version(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
-        plan = compiled.plan
+        compiled = dry_run.compile_saved(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
+        candidates = row_choices.narrowed(compiled, choice.where)
+        dry_run.forbid_writes(tx)
         try:
+            plan = _of_chosen_rows(tx, pipeline, compiled.plan, candidates, choice)
             repeated_keys.require_none(tx, plan, among=newest_rows(plan) if plan.cursor else None)
             shown = transform_of(plan).preview(tx, db.settings)
         except ROW_ERRORS as error:
@@ -71,8 +77,19 @@ def preview(db: Database, name: str) -> Preview:
         if not result.rows and not tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {plan.source})")):
             result.notes.insert(0, Note("warning", "No data yet", f"{compiled.tables.source.name} has no rows."))
         elif not result.rows:
-            result.notes.insert(0, Note("warning", "No matching rows", "No row passes the filter and the sample."))
+            limits = "the filter, the sample and the condition" if choice.where else "the filter and the sample"
+            result.notes.insert(0, Note("warning", "No matching rows", f"No row passes {limits}."))
     return result
+
+
+def _of_chosen_rows(tx: Transaction, pipeline: Pipeline, plan: Plan, candidates: Plan, choice: RowChoice) -> Plan:
+    if not choice.is_given:
+        return plan
+    if plan.recipe.is_keyed_by_source:
+        return row_choices.limited_to(plan, row_choices.chosen_grains(tx, pipeline, candidates, choice, SAMPLE_ROWS))
+    if choice.keys or choice.random:
+        raise BadUsage(f"{pipeline.name} is a rollup, whose rows only --where can choose")
+    return candidates
 
 
 def _missing_lookup_notes(tx: Transaction, plan: Plan) -> list[Note]:

@@ -94,6 +94,16 @@ def record(tx: Transaction, trial_id: int, outcomes: Sequence[Outcome]) -> None:
     tx.run(sql("record"), id=trial_id, rows=as_json([{"grain": o.claim.grain} | row(o) for o in outcomes]))
 
 
+def add_bill(tx: Transaction, trial_id: int, nanodollars: int) -> None:
+    if nanodollars:
+        tx.run(sql("add_bill"), id=trial_id, nanodollars=nanodollars)
+
+
+def billed(tx: Transaction, trial_id: int) -> int:
+    """Return the nanodollars that the trial's calls have cost so far."""
+    return int(tx.value(sql("billed"), id=trial_id) or 0)
+
+
 def fail(tx: Transaction, trial_id: int, error: str) -> None:
     tx.run(sql("fail"), id=trial_id, error=storable(error, MAX_ERROR_CHARACTERS))
 

@@ -34,5 +34,11 @@ FROM json_to_recordset(%(rows)s::json)
     AS w (grain text, outputs json, was_stored boolean, error text, seconds float8, attempts smallint)
 WHERE r.trial_id = %(id)s AND r.grain = w.grain;
 
+-- name: add_bill
+UPDATE rowmill.trials SET nanodollars = nanodollars + %(nanodollars)s WHERE id = %(id)s;
+
+-- name: billed
+SELECT nanodollars FROM rowmill.trials WHERE id = %(id)s;
+
 -- name: fail
 UPDATE rowmill.trials SET error = coalesce(error, %(error)s) WHERE id = %(id)s;

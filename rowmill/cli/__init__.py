@@ -18,6 +18,7 @@ from rowmill.cli import (
     dead_letters,
     declarations,
     erase,
+    evaluations,
     files,
     fleet,
     groups,
@@ -31,7 +32,7 @@ from rowmill.cli.terminal import tell
 from rowmill.gateway import failures
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
-for commands in (fleet, declarations, control, reports, review, erase, costs, search, files):
+for commands in (fleet, declarations, control, reports, review, evaluations, erase, costs, search, files):
     app.add_typer(commands.app)
 app.add_typer(runs.start)
 app.add_typer(runs.app, name="runs")

@@ -5,7 +5,19 @@ from typing import Annotated
 import typer
 
 from rowmill.cli.price_view import estimate_lines, show_trial
-from rowmill.cli.row_options import Everything, First, ForceOption, Last, Limit, Stale, rows_of
+from rowmill.cli.row_options import (
+    Everything,
+    First,
+    ForceOption,
+    Keys,
+    Last,
+    Limit,
+    Random,
+    Seed,
+    Stale,
+    Where,
+    rows_of,
+)
 from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
 from rowmill.cli.terminal import confirm, report, say
 
@@ -36,16 +48,21 @@ def estimate(
 @app.command("try")
 def try_(
     name: PipelineName,
-    rows: Annotated[int, typer.Option(min=1, max=1000, help="How many of the newest rows.")] = 10,
+    rows: Annotated[int, typer.Option(min=1, max=1000, help="How many rows.")] = 10,
+    key: Keys = None,
+    where: Where = None,
+    random: Random = False,
+    seed: Seed = 0,
     timeout: Annotated[float, typer.Option(min=0, max=600, metavar="SECONDS", help="Give up after this long.")] = 300,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Ask the model about a few rows with the working version, and compare. The target is not written."""
+    from registry.operations.row_choices import RowChoice
     from registry.operations.trying import try_rows
 
     with open_gateway() as gateway:
-        report(gateway.command(try_rows, name, rows, timeout), json, show_trial)
+        report(gateway.command(try_rows, name, rows, timeout, RowChoice(key, where, random, seed)), json, show_trial)
 
 
 @answers.command()

@@ -10,9 +10,10 @@ import typer
 
 from registry.operations.listing import Summary, summaries
 from registry.settings.loading import load_settings
+from rowmill.cli.evaluations import MinAccuracy, Truth, truth_of
 from rowmill.cli.price_view import confirm_cost, diff_lines, is_costly
 from rowmill.cli.row_options import MaxUsd
-from rowmill.cli.session import Adopt, Json, PipelineName, Set, Yes, open_gateway, values_of
+from rowmill.cli.session import Adopt, Json, PipelineName, Set, Vars, Yes, open_gateway, values_of
 from rowmill.cli.terminal import cell, confirm, listing, report, say
 from rowmill.phrases import edit_lines
 
@@ -25,7 +26,6 @@ app = typer.Typer()
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="YAML or JSON files, folders of them, or Python files.")
 ]
-Vars = Annotated[Path | None, typer.Option("--vars", metavar="FILE", help="Values for ${NAME}, in YAML or JSON.")]
 AllowDelete = Annotated[bool, typer.Option("--allow-delete", help="Go on even if the edit removes paid or kept rows.")]
 
 
@@ -73,6 +73,8 @@ def apply(
     allow_delete: AllowDelete = False,
     max_usd: MaxUsd = None,
     settings: Set = None,
+    min_accuracy: MinAccuracy = None,
+    truth: Truth = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -91,6 +93,8 @@ def apply(
             allow_delete=allow_delete,
             max_usd=max_usd,
             values=values_of(settings),
+            min_accuracy=min_accuracy,
+            truth=truth_of(truth),
         )
     report(results, json, lambda applied: _describe(*applied))
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from registry.errors import RowmillError, counted
+from registry.providers.pricing import format_dollars
 from rowmill.cli.terminal import cell, confirm, say, show, table, tell
 from rowmill.phrases import dollars, edit_lines, effect_lines, estimate_facts
 
@@ -83,7 +84,7 @@ def show_trial(trial: "TrialReport") -> None:
     say(
         "",
         f"{counted(len(trial.rows))} tried with generation {trial.generation}: {trial.paid:,} paid for,"
-        f" {trial.failed:,} failed",
+        f" {trial.failed:,} failed" + (f"; it cost {format_dollars(trial.usd)}" if trial.usd else ""),
     )
     if trial.changed_share is None:
         say("None of them has a stored value to compare with.")

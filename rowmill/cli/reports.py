@@ -15,6 +15,7 @@ from registry.operations.listing import summary
 from registry.providers.pricing import format_dollars
 from registry.transforms.per_row.inputs import as_text
 from rowmill.cli import status_view
+from rowmill.cli.row_options import Keys, Random, Seed, Where
 from rowmill.cli.session import AnyName, Json, PipelineName, Set, open_gateway, values_of
 from rowmill.cli.terminal import cell, listing, report, say, show, table
 
@@ -105,11 +106,16 @@ def preview_(
         str | None, typer.Option("--only", "--stage", "--file", help="One table, stage or file of a SQL pipeline.")
     ] = None,
     settings: Set = None,
+    key: Keys = None,
+    where: Where = None,
+    random: Random = False,
+    seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Show what the working version would send or make, on real rows. It writes nothing and calls no model."""
     from registry.operations import drafting
     from registry.operations.preview import Preview, preview
+    from registry.operations.row_choices import RowChoice
 
     def for_people(result: Preview) -> None:
         say(f"{result.name}, generation {result.generation}", "")
@@ -143,7 +149,7 @@ def preview_(
             tables = gateway.query(drafting.sample, name, only=only, values=values_of(settings))
             result = Preview(name, gateway.query(summary, name).working_generation, [], [], [], [], tables=tables)
         else:
-            result = gateway.query(preview, name)
+            result = gateway.query(preview, name, RowChoice(key, where, random, seed))
     report(result, json, for_people)
 
 

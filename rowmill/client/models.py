@@ -206,6 +206,96 @@ class TrialReport(Struct, frozen=True):
     changed_by_column: dict[str, int]
     failed: int
     paid: int
+    usd: float
+
+
+class Interval(Struct, frozen=True):
+    low: float
+    high: float
+
+
+class LabelScore(Struct, frozen=True):
+    label: str
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+
+class Confusion(Struct, frozen=True):
+    truth: str
+    answer: str
+    rows: int
+    example_keys: list[Any]
+
+
+class NumberErrors(Struct, frozen=True):
+    mean_absolute: float
+    root_mean_squared: float
+    r2: float | None
+
+
+class OutputScore(Struct, frozen=True):
+    column: str
+    rows: int
+    accuracy: float
+    interval: Interval
+    labels: list[LabelScore]
+    confusions: list[Confusion]
+    errors: NumberErrors | None
+
+
+class Variant(Struct, frozen=True):
+    accuracy: float | None
+    interval: Interval | None
+    failed: int
+    outputs: list[OutputScore]
+    usd_per_1000_rows: float | None
+    median_seconds: float | None
+    name: str
+    generation: int | None
+    model: str
+    price: Price
+    usd: float
+    result_id: int | None
+    meets_minimum: bool | None
+
+
+class Comparison(Struct, frozen=True):
+    first: str
+    second: str
+    difference: float
+    only_first_right: int
+    only_second_right: int
+    p_value: float
+    is_significant: bool
+
+
+class Evaluation(Struct, frozen=True):
+    name: str
+    rows: int
+    population: int
+    variants: list[Variant]
+    comparisons: list[Comparison]
+    notes: list[str]
+
+
+class PastEvaluation(Struct, frozen=True):
+    accuracy: float | None
+    interval: Interval | None
+    failed: int
+    outputs: list[OutputScore]
+    usd_per_1000_rows: float | None
+    median_seconds: float | None
+    id: int
+    generation: int | None
+    evaluated_at: datetime
+    evaluated_by: str
+    name: str
+    model: str
+    truth: dict[str, str]
+    rows: int
+    seed: int
 
 
 class Switched(Struct, frozen=True):

@@ -13,6 +13,7 @@ CURSORS = {
     "history": PageCursor(argument="before", field="generation"),
     "audit": PageCursor(argument="before", field="id"),
     "audit_of": PageCursor(argument="before", field="id"),
+    "evaluations": PageCursor(argument="before", field="id"),
     "statuses": PageCursor(argument="after", field="name"),
     "rows": PageCursor(argument="after", field="position"),
     "corrections": PageCursor(argument="after", field="position"),
@@ -127,6 +128,8 @@ class Operations(ApiTransport):
         allow_delete: bool = False,
         max_usd: float | None = None,
         values: dict[str, str] | None = None,
+        min_accuracy: float | None = None,
+        truth: dict[str, str] | None = None,
     ) -> list[models.Applied]:
         """Save and deploy declarations, all or none. Each is deployed after those that feed it."""
         result: list[models.Applied] = self.call(
@@ -139,6 +142,8 @@ class Operations(ApiTransport):
                 "allow_delete": allow_delete,
                 "max_usd": max_usd,
                 "values": values,
+                "min_accuracy": min_accuracy,
+                "truth": truth,
             },
             list[models.Applied],
         )
@@ -180,9 +185,16 @@ class Operations(ApiTransport):
         )
         return result
 
-    def preview(self, name: str) -> models.Preview:
+    def preview(
+        self, name: str, *, keys: list[str] | None = None, where: str | None = None, random: bool = False, seed: int = 0
+    ) -> models.Preview:
         """Show what the working version would send or compute for real rows. It writes nothing and calls no model."""
-        result: models.Preview = self.call("GET", "/pipelines/{name}/preview", {"name": name}, models.Preview)
+        result: models.Preview = self.call(
+            "GET",
+            "/pipelines/{name}/preview",
+            {"name": name, "keys": keys, "where": where, "random": random, "seed": seed},
+            models.Preview,
+        )
         return result
 
     def estimate(
@@ -217,10 +229,99 @@ class Operations(ApiTransport):
         )
         return result
 
-    def try_rows(self, name: str, *, rows: int = 10, timeout: float = 300) -> models.TrialReport:
-        """Call the model on the newest rows with the working version, and compare the results with the target."""
+    def try_rows(
+        self,
+        name: str,
+        *,
+        rows: int = 10,
+        timeout: float = 300,
+        keys: list[str] | None = None,
+        where: str | None = None,
+        random: bool = False,
+        seed: int = 0,
+    ) -> models.TrialReport:
+        """Call the model on the newest or on chosen rows with the working version, and compare with the target."""
         result: models.TrialReport = self.call(
-            "POST", "/pipelines/{name}/try", {"name": name, "rows": rows, "timeout": timeout}, models.TrialReport
+            "POST",
+            "/pipelines/{name}/try",
+            {
+                "name": name,
+                "rows": rows,
+                "timeout": timeout,
+                "keys": keys,
+                "where": where,
+                "random": random,
+                "seed": seed,
+            },
+            models.TrialReport,
+        )
+        return result
+
+    def evaluate(
+        self,
+        name: str,
+        *,
+        truth: dict[str, str] | None = None,
+        rows: int = 500,
+        seed: int = 0,
+        min_accuracy: float | None = None,
+        timeout: float = 600,
+        dry_run: bool = False,
+    ) -> models.Evaluation:
+        """Score the deployed version and the draft against true values, on a seeded sample. This calls the model."""
+        result: models.Evaluation = self.call(
+            "POST",
+            "/pipelines/{name}/evaluations",
+            {
+                "name": name,
+                "truth": truth,
+                "rows": rows,
+                "seed": seed,
+                "min_accuracy": min_accuracy,
+                "timeout": timeout,
+                "dry_run": dry_run,
+            },
+            models.Evaluation,
+        )
+        return result
+
+    def evaluate_against(
+        self,
+        name: str,
+        against: dict[str, dict[str, Any]],
+        *,
+        truth: dict[str, str] | None = None,
+        rows: int = 500,
+        seed: int = 0,
+        min_accuracy: float | None = None,
+        timeout: float = 600,
+        dry_run: bool = False,
+    ) -> models.Evaluation:
+        """Score further declarations, each under a name of your choice, beside the deployed version and the draft."""
+        result: models.Evaluation = self.call(
+            "POST",
+            "/pipelines/{name}/evaluations/against",
+            {
+                "name": name,
+                "against": against,
+                "truth": truth,
+                "rows": rows,
+                "seed": seed,
+                "min_accuracy": min_accuracy,
+                "timeout": timeout,
+                "dry_run": dry_run,
+            },
+            models.Evaluation,
+        )
+        return result
+
+    def evaluations(self, name: str, *, before: int | None = None, limit: int = 1000) -> list[models.PastEvaluation]:
+        """List the results of earlier evaluations, each with its generation, the newest first."""
+        result: list[models.PastEvaluation] = self.call(
+            "GET",
+            "/pipelines/{name}/evaluations",
+            {"name": name, "before": before, "limit": limit},
+            list[models.PastEvaluation],
         )
         return result
 

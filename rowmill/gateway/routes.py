@@ -77,6 +77,16 @@ ROUTES = [
     Route("preview", f"GET {_PIPELINE}/preview", "preview.preview", "admin", is_slow=True),
     Route("estimate", f"GET {_PIPELINE}/estimate", "estimating.estimate", "operator", is_slow=True),
     Route("try_rows", f"POST {_PIPELINE}/try", "trying.try_rows", "admin", is_slow=True),
+    Route("evaluate", f"POST {_PIPELINE}/evaluations", "evaluating.evaluate", "reviewer", is_slow=True),
+    # A declaration can read any table, so only an admin may bring one.
+    Route(
+        "evaluate_against",
+        f"POST {_PIPELINE}/evaluations/against",
+        "evaluating.evaluate_against",
+        "admin",
+        is_slow=True,
+    ),
+    Route("evaluations", f"GET {_PIPELINE}/evaluations", "evaluating.past", "viewer", _BY_ID),
     # Control
     Route("enable", f"POST {_PIPELINE}/enable", "control.enable", "admin", is_slow=True),
     Route("disable", f"POST {_PIPELINE}/disable", "control.disable", "admin"),

@@ -48,6 +48,7 @@ OWNERS = {
     "registry/state/audit": ["audit"],
     "registry/state/copies": ["home", "installation"],
     "registry/state/counters": ["counters"],
+    "registry/state/evaluations": ["evaluations"],
     "registry/state/leases": ["leases"],
     "registry/state/pipeline_updates": ["pipelines"],
     "registry/state/processes": ["processes"],

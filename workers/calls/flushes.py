@@ -216,5 +216,8 @@ class FlushWriter:
                 if prepared.trial_id:
                     its_outcomes = [outcome for outcome in outcomes if outcome.claim.lease.id == lease_id]
                     trials.record(tx, prepared.trial_id, prepared.settler.for_trial(its_outcomes))
+                    receipts = (flush.receipts.get(each.id, ()) for each in flush.chunks[lease_id].reservations)
+                    billed = sum(cost.nanodollars for costs in receipts for _, cost in costs)
+                    trials.add_bill(tx, prepared.trial_id, billed)
             releases.end(tx, [lease_id for lease_id in flush.ended if lease_id in held])
             counters.add(tx, self._pipeline_id, counters.of_calls(flush.calls))

@@ -46,6 +46,8 @@ class Compiled:
     # Notes for the operator, about things that do not stop the pipeline.
     advice: list[str]
     children: list[CompiledChild]
+    # It can resolve further names, such as those of a condition that chooses rows for a dry run.
+    scope: Scope
 
     @property
     def has_ddl(self) -> bool:
@@ -93,7 +95,7 @@ class _Compiler:
         plan = self._with_dependencies(plan)
         missing = self.catalog.stored_types(targets.missing_columns(self.tables, plan))
         ddl = "; ".join(transform_of(plan).target_ddl(self.tables, missing)) or None
-        return Compiled(plan, self.tables, missing, ddl, self._advice(plan, children), children)
+        return Compiled(plan, self.tables, missing, ddl, self._advice(plan, children), children, scope)
 
     def _plan(self) -> Plan:
         scope, declaration = self.scope, self.declaration

@@ -19,7 +19,7 @@ from registry.transforms.registered import transform_of
 
 @contextmanager
 def reading(db: Database) -> Iterator[Transaction]:
-    """Open a dry run's transaction. `compile_and_forbid_writes` makes it read-only before users' SQL reads a row."""
+    """Open a dry run's transaction. `forbid_writes` makes it read-only before users' SQL reads a row."""
     with db.transaction(bulk=True) as tx:
         tx.script(
             f"SET LOCAL statement_timeout = {round(db.settings.sql_timeout_seconds * 1000)};"
@@ -31,22 +31,31 @@ def reading(db: Database) -> Iterator[Transaction]:
 def compile_and_forbid_writes(
     tx: Transaction, settings: Settings, declaration: Declaration, pinned: Plan | None
 ) -> Compiled:
-    """Compile a declaration, then make the transaction read-only. Raises Invalid.
-
-    The order matters: compiling creates views and rolls them back, which a read-only transaction would refuse.
-    """
+    """Compile a declaration, then make the transaction read-only. Raises Invalid."""
     compiled = compile_checked(tx, settings, declaration, pinned)
-    tx.script("SET TRANSACTION READ ONLY")
+    forbid_writes(tx)
     return compiled
 
 
+def forbid_writes(tx: Transaction) -> None:
+    """Call this after compiling, which creates views and rolls them back."""
+    tx.script("SET TRANSACTION READ ONLY")
+
+
 def compile_version(tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, doing: str) -> Compiled:
+    """Compile a saved version, then make the transaction read-only."""
+    compiled = compile_saved(tx, settings, pipeline, generation, doing)
+    forbid_writes(tx)
+    return compiled
+
+
+def compile_saved(tx: Transaction, settings: Settings, pipeline: Pipeline, generation: int, doing: str) -> Compiled:
     """Compile a saved version for a dry run. `doing` names the operation in the error message."""
     pipeline.require_a_target()
     declaration = Declaration.parse(pipelines.version(tx, pipeline, generation))
     try:
         pinned = pipeline.plan if generation == pipeline.generation else None
-        compiled = compile_and_forbid_writes(tx, settings, declaration, pinned)
+        compiled = compile_checked(tx, settings, declaration, pinned)
         transform_of(compiled.plan).require_price(settings)
     except Invalid as invalid:
         raise invalid_declaration(pipeline.name, invalid, f"fix the declaration before {doing}") from None

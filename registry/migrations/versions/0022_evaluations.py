@@ -1,4 +1,4 @@
-"""Evaluations."""
+"""The results of evaluations, and the cost of a trial."""
 
 from pathlib import Path
 

@@ -21,6 +21,10 @@ class Estimator:
         counts = sampling.take(self._tx, self._plan, wanted, sampling.THOROUGH, limit)
         return Price(rows=round(counts.grains.expected), is_sampled=counts.is_sampled)
 
+    def price_of(self, grains: list[str]) -> Price:
+        """Price these grains, whatever the target holds for them. Stored answers cost nothing."""
+        return Price(rows=len(grains))
+
     def duration(self, price: Price) -> tuple[float | None, str | None]:
         """Return the seconds that the priced calls take, or None for never, and the name of the deciding limit."""
         return 0, None

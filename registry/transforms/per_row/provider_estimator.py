@@ -15,7 +15,7 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.estimates import duration, sampling
 from registry.transforms.estimates.estimator import Estimator
 from registry.transforms.estimates.prices import Price, Recurring
-from registry.transforms.estimates.ranges import Range, summed
+from registry.transforms.estimates.ranges import Range, exactly, summed
 from registry.transforms.estimates.sampling import ROUGH, THOROUGH, RowCounts
 from registry.transforms.per_row.inputs import input_columns
 from registry.transforms.per_row.requests import RequestBuilder
@@ -60,6 +60,10 @@ class ProviderEstimator(Estimator, ABC):
         if loading := chains.still_loading(self._tx, self._plan):
             price.doubts.append(f"{', '.join(loading)} has yet to write some of the rows that it reads")
         return price
+
+    def price_of(self, grains: list[str]) -> Price:
+        counts = RowCounts(exactly(len(grains)), len(grains), 0, Range(), dict.fromkeys(grains, False), None, False)
+        return self._priced(counts, "inputs")
 
     def _count(self, wanted: str, effort: sampling.Effort, limit: int | None = None) -> RowCounts:
         return sampling.take(self._tx, self._plan, wanted, effort, limit, inputs=input_columns(self._plan))

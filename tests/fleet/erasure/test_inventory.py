@@ -7,7 +7,7 @@ from pathlib import Path
 # docs/privacy.md, and its removal into registry/erasure/traces.py.
 WITHOUT_ROW_DATA = {
     *("alembic_version", "artifact_names", "audit"),
-    *("batches", "counters", "dependencies", "former_plans", "histories", "home"),
+    *("batches", "counters", "dependencies", "evaluations", "former_plans", "histories", "home"),
     *("installation", "leases", "lineage", "outputs", "processes", "reservations", "samples", "sessions", "spend"),
     *("stale_row_queries", "stalls", "target_checks", "target_checksums", "token_stats", "tokens", "trials"),
     *("unwatched_targets", "upkeep", "versions", "written_columns"),
