@@ -1,6 +1,7 @@
 """Resolving a declaration's lookups, and refusing a join that could give a row more than one match."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from registry.db.catalog import Attribute, Catalog, CatalogTable
@@ -32,7 +33,10 @@ def add(
     problems: dict[str, Problem | None] = {}
     for name in _parents_first(parents, at):
         # A deployed plan depends only on the lookups that it reads, and keeps their joins if foreign keys change.
+        # The others are known if they still work, because a search's condition or an evaluation's truth may read them.
         if deployed is not None and name not in deployed:
+            with suppress(ValueError):
+                _add(scope, name, declared[name])
             continue
         if problems.keys() & parents[name]:
             problems[name] = None
