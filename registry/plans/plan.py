@@ -245,6 +245,12 @@ class Plan(Struct, frozen=True):
     unindexed_lookups: list[str] = []
     # How long a changed row must be quiet before it is computed.
     settle_seconds: float | None = None
+    # Maps each target whose outputs are written back to columns that the plan reads to whether it has the same grains.
+    written_back_from: dict[str, bool] = {}
+    # The models, each as provider/model, that answer in this order while the declared model is unavailable.
+    fallbacks: list[str] = []
+    # The target has the column `_answered_by`. It stays set when the fallbacks are removed, as their rows remain.
+    records_answerer: bool = False
 
     @property
     def enrichments(self) -> list[Join]:
@@ -253,11 +259,6 @@ class Plan(Struct, frozen=True):
     @property
     def lookups(self) -> list[Join]:
         return [join for join in self.joins if join.is_lookup]
-
-    # The models, each as provider/model, that answer in this order while the declared model is unavailable.
-    fallbacks: list[str] = []
-    # The target has the column `_answered_by`. It stays set when the fallbacks are removed, as their rows remain.
-    records_answerer: bool = False
 
     @property
     def system_columns(self) -> dict[str, str]:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from msgspec import Struct
+
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import Join, Plan
+from registry.plans.plan import Join, KeyPart, Plan
 from registry.queue.outcomes import Claim
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -73,11 +75,38 @@ def still_loading(tx: Transaction, plan: Plan) -> list[str]:
     return tx.column(sql("still_loading"), inputs=plan.inputs)
 
 
+def written_back_from(tx: Transaction, plan: Plan) -> dict[str, bool]:
+    """Find the targets whose outputs are written back to columns that the plan reads. See `Plan.written_back_from`."""
+    if plan.recipe.is_computed_in_sql:
+        return {}
+    return {
+        writer.target: writer.source == plan.source and _key_names(writer.key) == _key_names(plan.key)
+        for writer in (pipeline.plan for pipeline in pipelines.select(tx, sql("writing_back")))
+        if writer and plan.columns_read_from(writer.source) & {column.column for column in writer.write_back}
+    }
+
+
+def _key_names(key: Sequence[KeyPart]) -> list[str]:
+    return [part.source for part in key]
+
+
+class _Upstream(Struct):
+    """A table that another pipeline writes, and whether that pipeline's grains are the reader's."""
+
+    name: str
+    same_grain: bool
+    is_written_back: bool = False
+
+
 def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> set[str]:
-    """Return the claimed grains whose joined rows are about to change. A call made now would be paid for twice."""
+    """Return the claimed grains whose inputs another pipeline is about to change. They would be paid for twice."""
     plan = pipeline.deployed
-    key = [part.source for part in plan.key]
-    has_same_grain = {join.table: [part.source for part in join.key] == key for join in plan.enrichments}
-    tables = has_same_grain | {join.table: False for join in plan.lookups if join.is_derived}
+    tables = [
+        *(_Upstream(join.table, _key_names(join.key) == _key_names(plan.key)) for join in plan.enrichments),
+        *(_Upstream(join.table, same_grain=False) for join in plan.lookups if join.is_derived),
+        *(_Upstream(*target, is_written_back=True) for target in plan.written_back_from.items()),
+    ]
+    if not tables:
+        return set()
     grains = as_json([claim.grain for claim in claims])
-    return set(tx.column(sql("unsettled"), id=pipeline.id, grains=grains, tables=as_json(tables))) if tables else set()
+    return set(tx.column(sql("unsettled"), id=pipeline.id, grains=grains, tables=as_json(tables)))

@@ -14,33 +14,42 @@ GROUP BY 1;
 -- allow for one write reaching the two logs at slightly different moments. If the two pipelines have different grains,
 -- all of the upstream pipeline's earlier work is waited for.
 WITH upstream AS MATERIALIZED (
-    SELECT p.id, tables.value::boolean AS same_grain,
-           (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id AND p.on_change ORDER BY id LIMIT 1) AS unscanned_since,
+    SELECT p.id, t.same_grain, t.is_written_back, {unscanned_since} AS unscanned_since,
            least(
                (SELECT min(marked_at) FROM rowmill.claims WHERE pipeline_id = p.id AND attempts = 0),
                (SELECT marked_at FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' AND not_before <= now()
-                ORDER BY not_before LIMIT 1),
-               (SELECT min(started_at) FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL
-                  AND state = 'running' AND kind = 'first_load' AND {may_backfill})
-           ) AS unserved_since
-    FROM json_each_text(%(tables)s::json) AS tables JOIN rowmill.pipelines p ON p.target = tables.key
-    WHERE (p.on_change OR NOT tables.value::boolean) AND {may_call}
+                ORDER BY not_before LIMIT 1)
+           ) AS unserved_since,
+           (SELECT min(started_at) FROM rowmill.backfills WHERE pipeline_id = p.id AND finished_at IS NULL
+              AND state = 'running' AND kind = 'first_load' AND {may_backfill}) AS loading_since
+    FROM {upstream_tables} JOIN rowmill.pipelines p ON p.target = t.name OR t.name = ANY(p.child_tables)
+    WHERE p.id <> %(id)s AND (p.on_change OR NOT t.same_grain) AND {may_call}
     UNION ALL
-    -- A looked-up table of a SQL pipeline. A job is not waited for, since it may itself be waiting for this pipeline.
-    SELECT p.id, false,
-           (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id AND p.on_change ORDER BY id LIMIT 1),
-           (SELECT min(queued_at) FROM rowmill.runs WHERE pipeline_id = p.id AND finished_at IS NULL)
-    FROM json_object_keys(%(tables)s::json) AS tables (name) JOIN rowmill.outputs o USING (name)
-    JOIN rowmill.pipelines p ON p.name = o.pipeline
-    WHERE p.kind = 'sql' AND {may_call}
+    -- A job's run may take hours, and while it sleeps it may be waiting for this very pipeline.
+    SELECT p.id, false, false, (SELECT at FROM (SELECT {unscanned_since}) log (at) WHERE at > earliest),
+           (SELECT min(queued_at) FROM rowmill.runs WHERE pipeline_id = p.id AND finished_at IS NULL
+              AND queued_at > earliest AND (p.kind = 'sql' OR wake_at <= now())), NULL
+    FROM {upstream_tables} JOIN rowmill.outputs o USING (name) JOIN rowmill.pipelines p ON p.name = o.pipeline,
+         LATERAL (SELECT CASE p.kind WHEN 'job' THEN now() - interval '1 min' ELSE '-infinity' END) waited (earliest)
+    WHERE p.kind IN ('sql', 'job') AND {may_call}
 )
 SELECT c.grain FROM rowmill.claims c, upstream u
 WHERE c.pipeline_id = %(id)s AND c.grain = ANY(ARRAY(SELECT json_array_elements_text(%(grains)s::json))) AND (
     u.unscanned_since <= c.marked_at + interval '0.25 s' OR CASE WHEN u.same_grain THEN
         EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = u.id AND grain = c.grain AND live OFFSET 0)
         OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = u.id AND grain = c.grain OFFSET 0)
-    ELSE u.unserved_since <= c.marked_at + interval '0.25 s' END
+        -- A row is not eligible until an enrichment has it, but it is eligible before its columns are written back.
+        OR u.is_written_back AND (NOT c.live AND u.loading_since IS NOT NULL OR (u.id, c.grain) IN (
+            SELECT pipeline_id, grain FROM rowmill.write_backs WHERE pipeline_id IN (SELECT id FROM upstream WHERE is_written_back)
+        ))
+    ELSE least(u.unserved_since, u.loading_since) <= c.marked_at + interval '0.25 s' END
 );
+
+-- name: upstream_tables
+json_to_recordset(%(tables)s::json) AS t (name text, same_grain boolean, is_written_back boolean);
+
+-- name: unscanned_since
+(SELECT logged_at FROM rowmill.changes WHERE pipeline_id = p.id AND p.on_change ORDER BY id LIMIT 1);
 
 -- name: still_loading
 SELECT name FROM rowmill.pipelines p WHERE target || child_tables && %(inputs)s::text[] AND NOT EXISTS (

@@ -92,6 +92,7 @@ class _Compiler:
         if scope.problems:
             raise Invalid(scope.problems)
         plan = structs.replace(plan, child_tables=[compiled.child for compiled in children], write_back=write_back)
+        plan = structs.replace(plan, written_back_from=chains.written_back_from(self.catalog.tx, plan))
         plan = self._with_dependencies(plan)
         missing = self.catalog.stored_types(targets.missing_columns(self.tables, plan))
         ddl = "; ".join(transform_of(plan).target_ddl(self.tables, missing)) or None

@@ -3,7 +3,7 @@
 import pytest
 
 from registry.kinds.drafts import draft_from
-from registry.operations import applying, control
+from registry.operations import applying, control, overview
 from tests.fleet.lookups.reviews import JOINED, LOOKUPS, Reviews, formula
 from tests.fleet.sql_transforms.sales import COUNT, Sales
 from tests.harness import until
@@ -216,3 +216,12 @@ def test_embeddings_read_lookups(fleet):
     reviews.sql("UPDATE @plans SET tier = 'basic' WHERE id = 1")
     assert pipe.wait().sql("SELECT passage FROM {target} WHERE id < 3 ORDER BY id") == [("r1 paid",), ("r2 basic",)]
     assert pipe.texts == before + 1
+
+
+def test_lineage_lists_the_looked_up_tables_that_are_read(shared_site):
+    reviews = Reviews(shared_site, 0)
+    deep, shallow = reviews.pipe(), reviews.enrichment("product.name")
+    applying.apply(shared_site.db, "test", [deep.draft, shallow.draft], enable=False)
+    reads = {flow.pipeline: flow.reads for flow in overview.lineage(shared_site.db)}
+    tables = reviews.fill(["public.@reviews", "public.@products", "public.@plans"])
+    assert (reads[deep.name], reads[shallow.name]) == (tables, tables[:2])
