@@ -17,7 +17,7 @@ from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.queue import backfills, lookup_edits, pending
+from registry.queue import backfills, corrections, lookup_edits, pending
 from registry.queue.backfills import Backfill, BackfillPosition, Extent, Phase
 from registry.queue.copies import Copies
 from registry.queue.groups import readiness
@@ -61,8 +61,12 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
     if backfill.first_day and not plan.time_column:
         backfills.fail(tx, backfill.id, "its time column is gone")
         return
-    if backfill.phase == "target" and backfill.position is None and Copies(pipeline).remove_orphans(tx, rows):
-        return
+    if backfill.phase == "target" and backfill.position is None:
+        # Child rows and corrections may belong to grains that have no row in the target, which no page would meet.
+        if Copies(pipeline).remove_orphans(tx, rows):
+            return
+        if plan.recipe.is_correctable and corrections.exist(tx, pipeline.id):
+            corrections.find_deleted(tx, pipeline.id, plan)
     # Otherwise a new mark could merge into a cancelled backfill's mark, which is never claimed.
     backfills.drop_returned_marks(tx, pipeline.id)
     if backfill.kind == "lookup_edit":
@@ -97,6 +101,11 @@ def _advance_lookup_edit(tx: Transaction, pipeline: Pipeline, backfill: Backfill
     because each page would otherwise have to sort all the rows that are left.
     """
     plan = pipeline.deployed
+    if not plan.lookups:
+        # The edit of the declaration that removed them has had every row compared.
+        lookup_edits.purge(tx, pipeline.id)
+        backfills.record_page(tx, backfill, "marked", None, 0)
+        return
     lookup_edits.begin_pass(tx, pipeline.id)
     referring = lookup_edits.referring_rows(pipeline.id, plan)
     grain = grains.grain_of_row(plan, "source")

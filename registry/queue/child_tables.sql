@@ -1,9 +1,9 @@
 -- name: follow
 -- Makes the child rows of some grains equal to the lists in the target. An unchanged row is not rewritten, because that
--- would wake every pipeline downstream.
+-- would wake every pipeline downstream. The lock keeps an older list from replacing the rows of a new correction.
 WITH lists AS MATERIALIZED (
     SELECT c.grain, t.* FROM json_array_elements_text(%(grains)s::json) AS c (grain)
-    LEFT JOIN LATERAL (SELECT {list_columns} FROM {target} t WHERE {in_target} OFFSET 0) t ON true
+    LEFT JOIN LATERAL (SELECT {list_columns} FROM {target} t WHERE {in_target} FOR NO KEY UPDATE) t ON true
 ), surplus AS (
     DELETE FROM {child} t USING lists c
     WHERE {in_child} AND t.position NOT BETWEEN 1 AND coalesce(jsonb_array_length(c.items), 0)

@@ -66,6 +66,11 @@ def exist(tx: Transaction, pipeline_id: int) -> bool:
     return bool(tx.value(f"SELECT {sql('exist')}", id=pipeline_id))
 
 
+def count(tx: Transaction, pipeline_id: int) -> int:
+    """Count the corrections, except those of rows that the source has lost."""
+    return int(tx.value(sql("count"), id=pipeline_id))
+
+
 def page(tx: Transaction, pipeline_id: int, after: tuple[str, str], limit: int, *, to_review: bool) -> list[Correction]:
     """Return the corrections that follow a grain and an output, except those of rows that the source has lost."""
     statement = sql("page", among="inputs_changed_at IS NOT NULL" if to_review else "true")
@@ -87,6 +92,18 @@ def note_deleted(tx: Transaction, pipeline_id: int, plan: Plan, removed: Sequenc
     if removed:
         statement = sql("note_deleted", source=plan.source, in_source=grains.has_grain(plan, "source", "c.grain"))
         tx.run(statement, id=pipeline_id, grains=as_json(removed))
+
+
+def find_deleted(tx: Transaction, pipeline_id: int, plan: Plan) -> None:
+    """Note every corrected row that the source has lost, whether or not the target still has it."""
+    statement = sql("find_deleted", source=plan.source, in_source=grains.has_grain(plan, "source", "k.grain"))
+    with tx.reading_whole_tables(bool(plan.group and not plan.group.is_indexed)):
+        tx.run(statement, id=pipeline_id)
+
+
+def note_all_deleted(tx: Transaction, pipeline_id: int) -> None:
+    """Treat every corrected row as deleted. A correction then returns only with a row of the same key and inputs."""
+    tx.run(sql("note_all_deleted"), id=pipeline_id)
 
 
 def delete(tx: Transaction, pipeline_id: int, corrections: Sequence[Correction]) -> None:

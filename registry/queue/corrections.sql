@@ -14,6 +14,9 @@ SELECT {as_json} FROM json_array_elements_text(%(grains)s::json) AS c (grain),
 -- name: exist
 EXISTS (SELECT FROM rowmill.corrections WHERE pipeline_id = %(id)s);
 
+-- name: count
+SELECT count(*) FROM rowmill.corrections WHERE pipeline_id = %(id)s AND source_deleted_at IS NULL;
+
 -- name: page
 SELECT {as_json} FROM rowmill.corrections k
 WHERE pipeline_id = %(id)s AND (grain, output) > (%(grain)s, %(output)s) AND source_deleted_at IS NULL AND {among}
@@ -38,6 +41,12 @@ WHERE k.pipeline_id = %(id)s AND k.grain = w ->> 'grain' AND k.output = w ->> 'o
 UPDATE rowmill.corrections k SET source_deleted_at = now() FROM json_array_elements_text(%(grains)s::json) AS c (grain)
 WHERE k.pipeline_id = %(id)s AND k.grain = c.grain AND k.source_deleted_at IS NULL
   AND NOT EXISTS (SELECT FROM {source} s WHERE {in_source} OFFSET 0);
+
+-- name: note_all_deleted
+UPDATE rowmill.corrections k SET source_deleted_at = now() WHERE k.pipeline_id = %(id)s AND k.source_deleted_at IS NULL;
+
+-- name: find_deleted
+{note_all_deleted} AND NOT EXISTS (SELECT FROM {source} s WHERE {in_source});
 
 -- name: delete
 DELETE FROM rowmill.corrections k USING json_to_recordset(%(rows)s::json) AS w (grain text, output text)

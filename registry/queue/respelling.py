@@ -19,19 +19,21 @@ from registry.queue import backfills, corrections, releases
 
 sql = Statements(__file__)
 
-_TABLES_WITH_GRAINS = ("pending", "dead_letters", "groups", "skipped", "corrections")
+_TABLES_WITH_GRAINS = ("pending", "dead_letters", "groups", "skipped", "corrections", "write_backs")
 
 
 def keeps_grains(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
     """Whether every grain of the earlier plan names the same row or group under the new plan."""
     if type(plan.recipe) is not type(earlier.recipe):
         return False
-    return not plan.recipe.is_keyed_by_source or keeps_keys(tx, plan, earlier)
+    if not plan.recipe.is_keyed_by_source:
+        return True
+    return _grouping_column(plan) == _grouping_column(earlier) and keeps_keys(tx, plan, earlier)
 
 
 def keeps_keys(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
-    """Whether every key of the earlier plan is a key of the new plan, whatever computes their rows."""
-    if _grouping_column(plan) != _grouping_column(earlier) or len(plan.key) != len(earlier.key):
+    """Whether every key of the earlier plan is valid as a key of the new plan, whatever computes their rows."""
+    if bool(plan.group) != bool(earlier.group) or len(plan.key) != len(earlier.key):
         return False
     return all(_takes_every_value(tx, new, old) for new, old in zip(plan.key, earlier.key, strict=True))
 
@@ -121,11 +123,18 @@ def _rename_in_target(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Pl
 
 
 def _rename_in_lists(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
-    """Rename labels in the lists that child tables copy. The reconciliation that follows copies them again."""
+    """Rename labels in the lists that child tables copy, and in the corrections of those lists.
+
+    The reconciliation that follows copies them again.
+    """
     for child, as_target in zip(plan.child_tables, plan.of_child_tables, strict=True):
+        places = [(plan.target, quoted(child.list_column), "true")]
+        is_its = f"pipeline_id = {pipeline_id} AND output = {literal(child.list_column)}"
+        places += [("rowmill.corrections", column, is_its) for column in ("value", "model_value")]
         for field in as_target.per_row.outputs:
             if renames := _renames(plan, earlier, field.type):
                 tx.script(f"{NO_TIME_LIMIT}; {as_own_write(pipeline_id)}")
-                statement = sql("rename_in_items", target=plan.target, column=quoted(child.list_column))
-                with tx.reading_whole_tables():
-                    tx.run(statement, field=field.column, renames=as_json(renames), labels=list(renames))
+                for table, column, among in places:
+                    statement = sql("rename_in_items", target=table, column=column, among=among)
+                    with tx.reading_whole_tables():
+                        tx.run(statement, field=field.column, renames=as_json(renames), labels=list(renames))

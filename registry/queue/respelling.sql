@@ -34,7 +34,7 @@ UPDATE {target} t SET {column} = (
               FROM jsonb_array_elements_text(items.item -> %(field)s::text) WITH ORDINALITY AS e (label, n))
     END) ELSE item END ORDER BY n)
     FROM jsonb_array_elements(t.{column}) WITH ORDINALITY AS items (item, n), LATERAL (SELECT item -> %(field)s::text) AS f (label)
-) WHERE CASE WHEN jsonb_typeof(t.{column}) = 'array' THEN EXISTS (
+) WHERE {among} AND CASE WHEN jsonb_typeof(t.{column}) = 'array' THEN EXISTS (
     SELECT FROM jsonb_array_elements(t.{column}) AS items (item) WHERE item -> %(field)s::text ?| %(labels)s::text[]
 ) END;
 

@@ -4,7 +4,7 @@ The transaction that writes a target only adds marks. A refresh copies the outpu
 short enough to hold locks on the application's rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
@@ -37,8 +37,12 @@ class DueRow(Struct, frozen=True):
 
 def differs(plan: Plan) -> str:
     """SQL for whether the source's row `s` lacks the outputs of the target's row `t`."""
+    return _any_differs(plan.write_back)
+
+
+def _any_differs(columns: Sequence[WriteBack]) -> str:
     # Not every type has an equality, so they are compared as text.
-    comparisons = [f"s.{quoted(c.column)}::text IS DISTINCT FROM {_value(c)}::text" for c in plan.write_back]
+    comparisons = [f"s.{quoted(c.column)}::text IS DISTINCT FROM {_value(c)}::text" for c in columns]
     return f"({' OR '.join(comparisons)})"
 
 
@@ -60,14 +64,15 @@ def _value(column: WriteBack) -> str:
 
 
 class WriteBacks:
-    """The statements of one pipeline's write-back."""
+    """The statements of one pipeline's write-back. With `only`, they copy just those of its columns."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, only: Collection[str] | None = None) -> None:
         self._id = pipeline.id
         plan = pipeline.deployed
-        columns = list(enumerate(plan.write_back))
+        self._copied = [column for column in plan.write_back if only is None or column.column in only]
+        columns = list(enumerate(self._copied))
         inputs = [f"s.{quoted(name)}" for name in sorted(plan.own_inputs)]
-        compared = inputs + [f"t.{quoted(column.column)}" for _, column in columns]
+        compared = inputs + [f"t.{quoted(column.column)}" for column in plan.write_back]
         self._pieces = {
             "source": plan.source,
             "target": plan.target,
@@ -77,7 +82,7 @@ class WriteBacks:
             "in_target": grains.has_grain(plan, "target", "c.grain"),
             "logged_grain": grains.grain_of_image(plan, "after"),
             "size": " + ".join(["0::bigint", *(f"coalesce(pg_column_size({name}), 0)" for name in inputs)]),
-            "differs": differs(plan),
+            "differs": _any_differs(self._copied),
             "fingerprint": f"md5(ROW({comma_separated(compared)})::text)",
             "values": comma_separated(f"{_value(column)} AS v{n}" for n, column in columns),
             "assignments": comma_separated(f"{quoted(column.column)} = c.v{n}" for n, column in columns),
@@ -101,6 +106,12 @@ class WriteBacks:
 
     def due(self, tx: Transaction, rows: int, most_bytes: int) -> list[DueRow]:
         return tx.all(DueRow, sql("due", **self._pieces), id=self._id, rows=rows, bytes=most_bytes)
+
+    def lacking_corrections(self, tx: Transaction, keys: Collection[str]) -> dict[str, list[str]]:
+        """Map those of these grains whose row in the source lacks a correction to the corrected columns."""
+        names = (f"CASE WHEN {_any_differs([column])} THEN {literal(column.column)} END" for column in self._copied)
+        statement = sql("lacking_corrections", differing=comma_separated(names), **self._pieces)
+        return dict(tx.tuples(statement, id=self._id, grains=as_json(list(keys)))) if keys else {}
 
     def copy_and_commit(self, tx: Transaction, rows: Sequence[DueRow]) -> None:
         """Update the rows that are free and unchanged, postpone the others, and commit.

@@ -33,6 +33,13 @@ FROM (
 ) found ON true
 WHERE c.bytes_before < %(bytes)s;
 
+-- name: lacking_corrections
+SELECT c.grain, array_agg(k.output ORDER BY k.output)
+FROM json_array_elements_text(%(grains)s::json) AS c (grain),
+    LATERAL (SELECT output FROM rowmill.corrections WHERE pipeline_id = %(id)s AND grain = c.grain OFFSET 0) k
+WHERE EXISTS (SELECT FROM {source} s {result} WHERE {in_source} AND k.output = ANY(ARRAY[{differing}]) OFFSET 0)
+GROUP BY c.grain;
+
 -- name: result
 -- Joins the target's row `t` to the source's row `s`. Its columns are NULL if Rowmill has written none.
 LEFT JOIN LATERAL (SELECT * FROM {target} t WHERE {same_row} AND t._generation IS NOT NULL OFFSET 0) t ON true;

@@ -10,7 +10,7 @@ from registry.db.statements import escape_percent
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Location, Problem
 from registry.kinds import deployed_loops
-from registry.kinds.follow import plans, written_columns
+from registry.kinds.follow import earlier_rows, plans, written_columns
 from registry.kinds.follow.compiler import Compiled, compile_plan
 from registry.ownership import backups, created_tables, owners
 from registry.planning.targets import newly_narrowed
@@ -114,17 +114,6 @@ def _refuse_showing_lookups(tx: Transaction, earlier: Plan | None, compiled: Com
             raise Invalid([Problem(("lookups", join.alias), fault)])
 
 
-def _refill_lost_columns(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> None:
-    """Have a recreated output column filled again. It is empty, though the rows' hashes say it is current."""
-    earlier = pipeline.plan
-    if earlier and compiled.missing.keys() & {output.column for output in earlier.recipe.outputs}:
-        if not compiled.plan.recipe.is_computed_in_sql:
-            tx.script(
-                f"UPDATE {compiled.plan.target} SET _input_hash = NULL, _request_hash = NULL WHERE _generation > 0"
-            )
-        pipeline_updates.request_reconcile(tx, pipeline.id)
-
-
 def require_free(tx: Transaction, target: TableName, name: str) -> None:
     """Raise Invalid if a pipeline other than `name` writes this table."""
     if (owner := outputs.owner_of(tx, target)) not in (None, name):
@@ -151,7 +140,6 @@ def _alter_tables(tx: Transaction, settings: Settings, pipeline: Pipeline, compi
     plan = compiled.plan
     if compiled.ddl:
         _alter(tx, settings, plan.target, compiled.ddl, ("target",))
-        _refill_lost_columns(tx, pipeline, compiled)
     for each in compiled.children:
         if each.ddl:
             _alter(tx, settings, each.child.table, each.ddl, ("transform", "outputs"))
@@ -185,6 +173,9 @@ def deploy_version(
     if earlier and not allow_delete:
         _refuse_removing_rows(tx, earlier, compiled)
         _refuse_losing_history(tx, pipeline.id, earlier, plan)
+        earlier_rows.refuse_losing_corrections(tx, pipeline.id, plan, earlier)
+    if earlier:
+        earlier_rows.remove_unprotected(tx, pipeline.id, compiled, earlier, allow_delete=allow_delete)
 
     _alter_tables(tx, settings, pipeline, compiled)
     compiled.advice.extend(_arrange_target(tx, settings, pipeline, plan))
@@ -194,6 +185,8 @@ def deploy_version(
     if earlier and earlier.target != plan.target:
         pipeline = pipeline_updates.forget_adoption(tx, pipeline)
     pipeline = plans.replace(tx, pipeline, plan, generation)
+    if earlier:
+        earlier_rows.rewrite_misleading(tx, pipeline, compiled, earlier)
     deployed_loops.refuse_feeding_loop(tx, pipeline.name)
     if generation != pipeline.generation:
         # Workers stamp rows with the generation, so they must reload even when the plan is the same.

@@ -2,11 +2,11 @@
 
 from registry.capture import cursors
 from registry.db.database import Transaction
+from registry.kinds.follow import earlier_rows
 from registry.plans import firings, images
 from registry.plans.plan import Plan
 from registry.queue import (
     backfills,
-    corrections,
     pending,
     purging,
     releases,
@@ -51,6 +51,9 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     if earlier and (plan.key, plan.own_types) != (earlier.key, earlier.own_types):
         # The plans that read this target were compiled from its key and types, so they must be compiled again.
         pipeline_updates.request_recompile_of_readers(tx, plan.target)
+    if plan.write_back != (earlier.write_back if earlier else []):
+        # The plans that read these columns must learn whom to wait for.
+        pipeline_updates.request_recompile_of_readers(tx, plan.source)
     if cursors.signature(plan) != cursors.signature(earlier):
         cursors.reset(tx, pipeline.id, plan)
         pipeline_updates.request_reconcile(tx, pipeline.id)
@@ -71,9 +74,7 @@ def _carry_grains_over(tx: Transaction, pipeline: Pipeline, plan: Plan, earlier:
         skipped.carry_over(tx, pipeline.id, plan, earlier)
     if not keeps_grains:
         _forget_grains(tx, pipeline)
-        # What a person said of a row still holds when a function takes the place of a model.
-        if not respelling.keeps_keys(tx, plan, earlier):
-            corrections.purge(tx, pipeline.id)
+    earlier_rows.carry_corrections_over(tx, pipeline.id, plan, earlier)
 
 
 def _forget_grains(tx: Transaction, pipeline: Pipeline) -> None:

@@ -3,6 +3,7 @@
 The rows are first compared without any lock. Each batch is then locked, checked to be unchanged, and updated.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
@@ -42,20 +43,32 @@ class Copier:
             due = self._marks.due(tx, _PAGE_ROWS, _PAGE_BYTES)
             with_result = [row.grain for row in due if row.fingerprint and row.has_result]
             outdated = transform_of(self._plan).outdated(tx, self._db.settings, self._pipeline, with_result)
-        # A row whose inputs are newer than its result is marked again when its next result is written.
-        if dropped := [row for row in due if not row.fingerprint or row.grain in outdated]:
+            corrected = self._marks.lacking_corrections(tx, outdated) if self._plan.recipe.is_correctable else {}
+        # A row whose inputs are newer than its result is marked again when its next result is written. That result will
+        # have the same corrections, so those are copied now.
+        dropped: list[DueRow] = []
+        by_columns: dict[tuple[str, ...] | None, list[DueRow]] = defaultdict(list)
+        for row in due:
+            if row.grain in corrected:
+                by_columns[tuple(corrected[row.grain])].append(row)
+            elif row.fingerprint and row.grain not in outdated:
+                by_columns[None].append(row)
+            else:
+                dropped.append(row)
+        if dropped:
             with self._fenced() as tx:
                 self._marks.end(tx, dropped)
-        wanted = [row for row in due if row.fingerprint and row.grain not in outdated]
-        if refused := [refusal for batch in _batches(wanted) for refusal in self._copy(batch)]:
-            self._give_up(refused)
+        for columns, rows in by_columns.items():
+            statements = WriteBacks(self._pipeline, columns)
+            if refused := [refusal for batch in _batches(rows) for refusal in self._copy(statements, batch)]:
+                self._give_up(refused)
         return bool(due)
 
-    def _copy(self, batch: Sequence[DueRow]) -> list[tuple[DueRow, str]]:
+    def _copy(self, statements: WriteBacks, batch: Sequence[DueRow]) -> list[tuple[DueRow, str]]:
         """Copy a batch. If the source refuses it, copy each half, and return the failing rows with their errors."""
         try:
             with self._fenced() as tx:
-                self._marks.copy_and_commit(tx, batch)
+                statements.copy_and_commit(tx, batch)
         except CONFLICTS:
             with self._db.transaction() as tx:
                 self._marks.postpone(tx, batch)
@@ -69,7 +82,8 @@ class Copier:
                 raise
             if len(batch) == 1:
                 return [(batch[0], f"writing back to {self._source}: {server_message(error)}")]
-            return self._copy(batch[: len(batch) // 2]) + self._copy(batch[len(batch) // 2 :])
+            half = len(batch) // 2
+            return self._copy(statements, batch[:half]) + self._copy(statements, batch[half:])
         return []
 
     def _give_up(self, refused: list[tuple[DueRow, str]]) -> None:

@@ -36,6 +36,8 @@ class _LockedRow(NamedTuple):
     is_written: bool
     # Its result was computed from earlier inputs, and its present inputs have failed.
     has_failed: bool
+    # The source or a child table has refused its result.
+    has_refused_copy: bool
 
 
 class Corrector:
@@ -57,6 +59,9 @@ class Corrector:
         missing = [column for column in self._plan.recipe.required_outputs if column not in values]
         if row and row.is_written and not (row.has_failed and values.keys() == self._outputs.keys()):
             model_values, held = row.values, self._update(values)
+            if row.has_refused_copy:
+                # A worker then ends the dead letter, and the copy is tried again.
+                pending.mark_one(self._tx, self._pipeline.id, self._grain)
         elif missing:
             raise RowmillError(f"the row has no result yet, so it needs a value for {comma_separated(missing)} too")
         else:

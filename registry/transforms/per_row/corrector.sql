@@ -1,9 +1,12 @@
 -- name: lock
-SELECT ({values})::text, t._generation IS NOT NULL, EXISTS (
-    SELECT FROM rowmill.dead_letters d
-    WHERE d.pipeline_id = %(id)s AND d.grain = c.grain AND d.input_hash IS DISTINCT FROM t._input_hash
-)
-FROM (SELECT %(grain)s::text AS grain) c, {target} t WHERE {in_target} FOR NO KEY UPDATE OF t;
+-- A copy that was refused leaves a dead letter of the stage `write` without a hash. The row's own result is current.
+SELECT ({values})::text, t._generation IS NOT NULL,
+       (NOT d.is_of_a_copy AND d.input_hash IS DISTINCT FROM t._input_hash) IS TRUE, d.is_of_a_copy IS TRUE
+FROM (SELECT %(grain)s::text AS grain) c JOIN {target} t ON {in_target} LEFT JOIN LATERAL (
+    SELECT input_hash, stage = 'write' AND input_hash IS NULL AS is_of_a_copy
+    FROM rowmill.dead_letters WHERE pipeline_id = %(id)s AND grain = c.grain
+) d ON true
+FOR NO KEY UPDATE OF t;
 
 -- name: update
 UPDATE {target} t SET {assignments}

@@ -4,7 +4,9 @@ import pytest
 
 from registry.errors import RowmillError
 from registry.operations import backfills, control
+from registry.queue.backfills import Extent, start
 from registry.queue.lookup_edits import MOST_AT_ONCE, MOST_LIVE_ROWS
+from registry.state import pipelines
 from tests.fleet.lookups.reviews import Reviews, skipping_history
 from tests.harness import until
 
@@ -120,3 +122,16 @@ def test_more_rows_than_one_statement_takes_are_found_page_by_page(fleet):
     reviews.assert_exact(sql)
     assert kinds(model) == kinds(sql) == ["lookup_edit", "first_load"]
     assert fleet.value("SELECT count(*) FROM rowmill.lookup_edits") == 0
+
+
+def test_it_ends_when_the_declaration_has_lost_its_lookups(fleet):
+    reviews = Reviews(fleet)
+    model = skipping_history(reviews.pipe())
+    control.disable(fleet.db, "test", model.name)
+    # The state that a scan leaves before the backfill's first page.
+    with fleet.db.transaction() as tx:
+        start(tx, pipelines.named(tx, model.name), Extent(kind="lookup_edit"))
+    model.edit(lookups=None, transform={"prompt": "{{body}}"}).apply()
+    control.enable(fleet.db, "test", model.name)
+    assert {run.state for run in backfills.recent(model.wait().db, model.name)} == {"done"}
+    assert model.status.schedule.last_error is None

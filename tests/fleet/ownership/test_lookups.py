@@ -64,3 +64,18 @@ def test_a_table_whose_owner_the_fleet_lacks_is_refused_by_name(app):
     app.as_admin(tickets.fill(f"ALTER TABLE @teams OWNER TO {app.bob}"))
     with pytest.raises(RowmillError, match=f'lookups.team: following the changes .* GRANT "{app.bob}" TO this role'):
         tickets.enrichment("@leads", expression="team.lead", lookups=lookups).apply()
+
+
+def test_removing_a_protected_lookup_does_not_show_the_answers_that_used_it(app):
+    tickets, lookups = with_teams(app)
+    tickets.sql("ALTER TABLE @teams ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON @teams USING (lead = current_user)")
+    pipe = tickets.pipe("@leads", lookups=lookups, transform={"prompt": "{{body}} {{team.lead}}"}).run()
+    tickets.grant_to_readers("@leads", "@desks", "@teams")
+    pipe.edit(lookups=None, transform={"prompt": "{{body}}"})
+    with pytest.raises(RowmillError, match=r"lookups: the rows of .* were computed from .*_teams, whose row-level"):
+        pipe.apply()
+    assert tickets.seen("@leads", app.ann) == [1, 3]
+    pipe.apply(allow_delete=True)
+    assert app.bob not in str(tickets.seen("@leads", app.ann, "echo"))
+    pipe.wait()
+    assert tickets.seen("@leads", app.ann, "echo") == ["a", "b", "c"]
