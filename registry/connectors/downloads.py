@@ -34,6 +34,8 @@ def _addresses(url: httpx.URL, allowed: Networks) -> list[str]:
     """Resolve the URL's host. Raises RowmillError if any of its addresses is not permitted."""
     if url.scheme not in ("http", "https") or not url.host:
         raise RowmillError("the address should start with http:// or https://")
+    if url.port is not None and not 0 < url.port < 2**16:
+        raise RowmillError("the address has a port outside 1 to 65535")
     try:
         resolved = socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):

@@ -74,13 +74,16 @@ def test_the_worker_downloads_a_pdf_for_openai_but_not_from_an_address_that_is_n
     outside.pages |= {"/invoice.pdf": pdf(2), "/page.html": b"<html>"}
     outside.mishaps["/invoice.pdf"].append(503)
     with outside.also_at("127.0.0.2") as forbidden:
+        bad_port = f"http://127.0.0.1:{10**30}/invoice.pdf"
         paths = ("invoice.pdf", "page.html", "missing.pdf")
-        fill(pipe, "url", *(f"{outside.url}/{path}" for path in paths), f"{forbidden}/invoice.pdf")
+        fill(pipe, "url", *(f"{outside.url}/{path}" for path in paths), f"{forbidden}/invoice.pdf", bad_port)
         pipe.run()
     file = {"filename": "document.pdf", "file_data": data_url("application/pdf", pdf(2))}
     assert [text("Look."), {"type": "file", "file": file}] in sent(pipe)
     assert len(pipe.written) == 1
-    for error, cause in zip(errors(pipe), ("it is not a PDF", "HTTP 404", "fetch_allow"), strict=True):
+    for error, cause in zip(
+        errors(pipe), ("it is not a PDF", "HTTP 404", "fetch_allow", "a port outside"), strict=True
+    ):
         assert cause in error
     assert pipe.estimate(force=True).batch_usd is None
     with pytest.raises(RowmillError, match="keep the PDFs in a bytea column"):
