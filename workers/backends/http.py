@@ -19,7 +19,7 @@ from registry.settings import network
 from registry.settings.model import Provider, Settings
 from registry.transforms.per_row.destinations import HttpDestination
 from workers.backends.backend import Backend
-from workers.backends.credentials import CredentialSource
+from workers.backends.credentials import Credentials, CredentialSource
 
 _CONNECT_SECONDS = 10
 # Common servers close a connection that has been idle for five seconds, perhaps just as a request is sent on it.
@@ -64,18 +64,24 @@ class ProviderClient:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._credentials = CredentialSource(provider)
-        self._http = configured(ClientBuilder(), provider).default_headers({"content-type": "application/json"}).build()
+        # Credentials that never expire are given to the client once, which saves converting them for each call.
+        self._fixed = None if provider.api_key_command else self._credentials.get()
+        headers = self._fixed.headers if isinstance(self._fixed, Credentials) else {}
+        builder = configured(ClientBuilder(), provider)
+        self._http = builder.default_headers({"content-type": "application/json", **headers}).build()
 
     async def post(
         self, destination: HttpDestination, body: bytes, worst: Cost, *, may_renew_key: bool = True
     ) -> Reply | Fault:
         """Make a call, and read no more of its response than the destination allows."""
-        credentials = self._credentials.cached() or await asyncio.to_thread(self._credentials.get)
+        credentials = self._fixed or self._credentials.cached() or await asyncio.to_thread(self._credentials.get)
         if isinstance(credentials, Fault):
             return credentials
         max_reply_bytes = destination.max_reply_bytes(worst)
         try:
-            request = self._http.post(_parse_url(destination.url)).headers(credentials.headers).body_bytes(body)
+            request = self._http.post(_parse_url(destination.url)).body_bytes(body)
+            if not self._fixed:
+                request = request.headers(credentials.headers)
             async with request.build_streamed() as response:
                 status, header = response.status, response.get_header
                 content = await response.body_reader.read(max_reply_bytes + 1) or b""

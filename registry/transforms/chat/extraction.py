@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from registry.providers.replies import REASONING_END, REASONING_START, without_lone_surrogates
 from registry.transforms.per_row.answers import BadAnswer
+from registry.transforms.per_row.values import decode_json
 
 # Decimal raises an ArithmeticError for an exponent beyond its range.
 _NOT_JSON = (ValueError, RecursionError, ArithmeticError)
@@ -40,6 +41,13 @@ class RepeatedKey(BadAnswer):
 
 def find_answer(text: str) -> Any:
     """Return the one JSON value in a model's text. Raises BadAnswer."""
+    try:
+        parsed = decode_json(text)
+        # If each colon belongs to one of these keys, no key is repeated at any depth.
+        if type(parsed) is dict and len(parsed) == text.count(":"):
+            return parsed
+    except _NOT_JSON:
+        pass
     if _SURROGATE_ESCAPE.search(text):
         text = without_lone_surrogates(text)
     try:

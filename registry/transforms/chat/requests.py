@@ -63,6 +63,9 @@ class Requests(RequestBuilder):
         self._order = [int(position) for position in pieces[1::2]]
         options = self._dialect.cache_options(recipe.model)
         self._cache_options = {name: value for name, value in options.items() if name not in form}
+        # All that precedes the messages, and what is sent in its place under each cap.
+        self._head = _head_of(body)
+        self._sent_heads: dict[int, bytes] = {}
         is_variable = self.default_cap is not None or self.has_attachments
         self._needs_amending = is_variable or self._amended(self.probe(), None) != self.probe()
         _, lead = fixed_lead(self._messages)
@@ -76,7 +79,15 @@ class Requests(RequestBuilder):
 
     def outgoing(self, body: bytes, cap: int | None = None) -> bytes:
         """`cap` is the output that was reserved for the call. Without it, a single row's body gets today's cap."""
-        return self._amended(body, cap) if self._needs_amending else body
+        if not self._needs_amending:
+            return body
+        # A pack has another head, and so has a request with a placeholder outside its messages.
+        if self.has_attachments or not body.startswith(self._head):
+            return self._amended(body, cap)
+        cap = cap or self.cap
+        if cap not in self._sent_heads:
+            self._sent_heads[cap] = _head_of(msgspec.json.decode(self._amended(self._head + b"[]}", cap)))
+        return self._sent_heads[cap] + body[len(self._head) :]
 
     def _amended(self, body: bytes, cap: int | None) -> bytes:
         request = msgspec.json.decode(body)
@@ -148,3 +159,8 @@ class Requests(RequestBuilder):
         schema = packed_schema(self._recipe.outputs)
         cap = self.cap_for(len(items))
         return _encode(self._dialect.body(self._recipe.model, self._params, messages, cap, schema))
+
+
+def _head_of(request: Mapping[str, Any]) -> bytes:
+    """Encode a request up to its messages, which come last."""
+    return _encode({name: value for name, value in request.items() if name != "messages"})[:-1] + b',"messages":'
