@@ -16,6 +16,7 @@ from registry.providers.batch_api import BatchApi
 from registry.providers.faults import Fault, HeaderLookup
 from registry.providers.replies import Reply, as_valid_unicode, is_mostly_reasoning
 from registry.providers.schemas import SchemaLimits
+from registry.providers.truncation import ContextGuard
 from registry.settings.model import Provider
 
 SYSTEM_ROLES = ("system", "developer")
@@ -47,6 +48,11 @@ class Dialect(ABC):
     def may_truncate_prompts(self) -> bool:
         """Whether the server may cut a prompt that is too long. The companies' own servers refuse such a prompt."""
         return True
+
+    def context_guard(self) -> ContextGuard | None:
+        """Return the check for prompts that exceed the model's context, or None if the server refuses them."""
+        context_tokens = self.provider.context_tokens
+        return ContextGuard(context_tokens) if context_tokens or self.may_truncate_prompts else None
 
     def schema_limits(self, model: str) -> SchemaLimits | None:
         """Return the limits on the schema of a request to this model, if any are known."""
@@ -81,7 +87,8 @@ class Dialect(ABC):
     def amend(self, request: dict[str, Any]) -> None:
         """Change a decoded body, in place, into what the provider is sent. The changes are no part of its hash.
 
-        Whether anything changes may depend on the declaration and the settings, but not on a row's values.
+        Whether anything changes may depend on the declaration and the settings, but not on a row's values. It must
+        neither read nor change `messages`, since the rest is amended only once for all rows.
         """
         # A declaration may state these defaults, and newer models reject `n` even if it is 1.
         request.pop("n", None)

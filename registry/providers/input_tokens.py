@@ -4,6 +4,7 @@ Text is bounded by its bytes. An image is billed by its pixels and a document by
 """
 
 import binascii
+from collections.abc import Callable
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -44,6 +45,8 @@ class InputTokens:
         self._image = provider.image_tokens or _IMAGE_TOKENS_BY_SELLER.get(seller or "", _IMAGE_TOKENS)
         self._document = provider.document_tokens or self._context
         self._learned = 0
+        # Called when a bill has raised the bound.
+        self.on_raise: Callable[[], None] = lambda: None
 
     def most(self, body: bytes) -> int:
         """Return the most input tokens of an encoded request."""
@@ -52,7 +55,9 @@ class InputTokens:
 
     def learn(self, billed_tokens: int) -> None:
         """Note a bill for more input tokens than were reserved."""
-        self._learned = max(self._learned, ceil(_MARGIN * billed_tokens))
+        if billed_tokens > self._learned:
+            self._learned = ceil(_MARGIN * billed_tokens)
+            self.on_raise()
 
     def size_of(self, body: bytes) -> RequestSize:
         """Measure an encoded request of any dialect."""

@@ -76,6 +76,11 @@ _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 _WITH_BREAKPOINTS = re.compile(r"(?:^|[/:])gpt-(?:5\.(?:[6-9]|\d\d)|[6-9](?!\d))")
 # Azure's own hosts, also in its government clouds, and those of API Management.
 _AZURE_HOST = re.compile(r"\.(?:azure\.(?:com|us|cn)|azure-api\.(?:net|us|cn)|microsoft\.(?:com|us))$")
+# OpenRouter is not among these, because it may drop the middle of a prompt.
+_REFUSES_LONG_PROMPTS = re.compile(
+    r"api\.(?:deepseek\.com|groq\.com|mistral\.ai)|generativelanguage\.googleapis\.com"
+    r"|bedrock-runtime\.[a-z0-9-]+\.amazonaws\.com"
+)
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d\b")
 _OPENAI_REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d\b")
 # With these, the server stopped the model for a reason of its own.
@@ -100,7 +105,7 @@ class OpenAI(Dialect):
 
     @property
     def may_truncate_prompts(self) -> bool:
-        return not (self.is_openai_host or self.is_azure_host)
+        return not (self.is_openai_host or self.is_azure_host or _REFUSES_LONG_PROMPTS.fullmatch(self.host))
 
     def schema_limits(self, model: str) -> schemas.SchemaLimits | None:
         if self.follows_azure:

@@ -4,7 +4,7 @@ Money is counted in nanodollars, whole billionths of a dollar, so that sums are 
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from math import ceil
@@ -93,6 +93,8 @@ class Pricing:
         self._possible_tiers = {None, self.tier}
         if self.tier is None and self._sheet.steps("priority", datetime.now(UTC)):
             self._possible_tiers |= {"priority"}
+        # Called when a reply names a tier with rates that earlier calls were not reserved for.
+        self.on_raise: Callable[[], None] = lambda: None
         self._refresh()
 
     def worst(self, request_bytes: int, output_cap: int) -> Cost:
@@ -126,8 +128,10 @@ class Pricing:
     def _learn_tier(self, tier: str | None) -> list[_Step]:
         steps = self._steps(tier, datetime.now(UTC))
         if len(self._possible_tiers) < _MAX_TIERS:
-            self._possible_tiers = self._possible_tiers | {tier}
+            self._possible_tiers, known = self._possible_tiers | {tier}, set(self._dearest)
             self._refresh()
+            if not known.issuperset(self._dearest):
+                self.on_raise()
         return steps
 
     def _refresh(self) -> None:

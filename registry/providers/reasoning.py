@@ -13,6 +13,7 @@ LEAST_THINKING_BUDGET = 1024
 _ALWAYS_REASONS = re.compile(
     r"\b(?:o[134]\b|gpt-oss|gpt-5(?:-mini|-nano)?(?:-20\d\d|$)|gpt-[\d.]+-astra|gpt-6\.\d+-sol|gemini-(?:2\.5-pro|3))"
 )
+_CANNOT_REASON = re.compile(r"(?:ft:)?gpt-[34]")
 _THINKING_BUDGETS = {"low": LEAST_THINKING_BUDGET, "medium": 4096, "high": 16_384}
 _TAKES_A_BUDGET = re.compile(r"claude-(?:3|\w+-4(?:-[015]\b|-20\d{6}|$))")
 _CAN_DISABLE = re.compile(r"claude-(?:\w+-4|(?:opus|sonnet)-5(?!-\d\b)|haiku-5)")
@@ -22,12 +23,13 @@ def spell_for_openai(request: dict[str, Any], host: str) -> None:
     """Change a chat-completions request in place."""
     if request.get("reasoning_effort") != "none":
         return
+    model = request["model"]
     if host == "api.deepseek.com":
         del request["reasoning_effort"]
         request["thinking"] = {"type": "disabled"}
-    elif _ALWAYS_REASONS.search(request["model"]):
+    elif _ALWAYS_REASONS.search(model):
         request["reasoning_effort"] = "low"
-    elif host == "api.mistral.ai" or (host == "api.groq.com" and "qwen" not in request["model"]):
+    elif _CANNOT_REASON.match(model) or host == "api.mistral.ai" or (host == "api.groq.com" and "qwen" not in model):
         # These models reason only on request, or refuse the parameter.
         del request["reasoning_effort"]
 

@@ -42,6 +42,8 @@ class Reply(Struct, gc=False):
     request_id: str | None = None
     # The service tier that served the call, which decides its price.
     tier: str | None = None
+    # For an answer that was cut off at a default cap, the cap that was sent. None if the call was part of a batch.
+    sent_cap: int | None = None
 
 
 class ContentBlock(Struct, gc=False):

@@ -10,6 +10,7 @@ from registry.db.statements import as_json, storable
 from registry.plans.recipes import ChatRecipe, EmbeddingRecipe
 from registry.providers.batch_api import RemoteBatch
 from registry.providers.bounds import ReplyBounds
+from registry.providers.dialects import dialect_of
 from registry.providers.embeddings import VectorReply, flaw
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost, Pricing
@@ -88,13 +89,22 @@ class _ChatResults(BatchResultReader):
         assert isinstance(recipe, ChatRecipe)
         self._pricing = Pricing(provider, recipe.model, recipe.form, by_batch=True)
         self._reader = ReplyReader(recipe.outputs)
+        self._guard = dialect_of(provider).context_guard()
         bounds = ReplyBounds(recipe.form)
         self.max_reply_bytes, self._checked = bounds.body_bytes, bounds.checked
 
     def _finish_reply(self, tx: Transaction, call: SentCall, reply: Reply, billed: Cost) -> FinishedCall:
+        if self._was_truncated(tx, call, reply):
+            # As live calls, a pack's rows are tried alone, and a row that is too long becomes a dead letter.
+            return FinishedCall(call, "invalid", billed, {}, [BatchedRequest(h, MAX_FAILURES) for h in call.hashes])
         if len(call.hashes) == 1:
             return self._finish_single(call, reply, billed)
         return self._finish_pack(call, reply, billed)
+
+    def _was_truncated(self, tx: Transaction, call: SentCall, reply: Reply) -> bool:
+        if not (self._guard and self._guard.may_be_truncated(call.worst.input_tokens, reply.tokens)):
+            return False
+        return bool(self._guard.truncation(requests.body_of(tx, self._batch.id, call.id).encode(), reply.tokens))
 
     def _finish_single(self, call: SentCall, reply: Reply, billed: Cost) -> FinishedCall:
         (hash_,) = call.hashes

@@ -63,11 +63,11 @@ class FaultAttributor:
     def oldest_undecided(self) -> Call | None:
         return self._undecided[0].call if self._undecided else None
 
-    def after_reply(self, call: Call, started_at: float) -> Sequence[Decision]:
+    def after_reply(self, call: Call, started_at: float, *, was_cut: bool = False) -> Sequence[Decision]:
         """Note that the provider replied. Each failure from before `started_at` is now its row's fault."""
         self.has_answered, self._throttled_since = True, None
-        if call.requests:
-            self._answered_digest = call.chunk.prepared.format.requests.digest
+        if call.requests and not was_cut:
+            self._answered_digest = call.chunk.prepared.request_builder.digest
         if len(call.requests) == 1:
             self._last_answered = call
         if call.requests and not self._undecided:

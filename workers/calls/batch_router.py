@@ -76,11 +76,7 @@ class BatchRouter:
                 routes.live.append(request)
             else:
                 fresh.append(request)
-        routes.for_batch += packing.calls(self._chunk, fresh)
-        format_ = self._chunk.prepared.format
-        for call in routes.for_batch:
-            assert format_.batch_pricing, "only a format that has batches stages requests"
-            call.worst = format_.batch_pricing.worst(format_.size_of(call.body), call.worst.output_tokens)
+        routes.for_batch = packing.by_batch(routes.for_batch + packing.calls(self._chunk, fresh))
         return routes
 
     def park(self, routes: Routes, calls: list[Call]) -> list[tuple[Request, int | None]]:

@@ -113,6 +113,7 @@ class PipelineExecutor:
         if claimed is None:
             return
         chunk = claimed.chunk
+        chunk.worst_raises = chunk.prepared.format.worst_raises
         self.results.open_chunk(chunk, len(claimed.claims))
         if not (chunk.is_probe and claimed.queue.fallback):
             self._prepared = chunk.prepared
@@ -181,7 +182,10 @@ class PipelineExecutor:
 
     async def _call(self, call: Call) -> Cost:
         """Make a call that has a permit, and act on its result. Return what it was billed."""
-        if call.chunk.is_lost:
+        chunk = call.chunk
+        # A call that was built before its worst cost rose has too small a reservation, or too narrow a cap.
+        is_outdated = chunk.worst_raises != chunk.prepared.format.worst_raises and call.is_fresh and not call.is_split
+        if chunk.is_lost or is_outdated:
             self.give_back([call])
             return NOTHING
         began = time.monotonic()
@@ -193,15 +197,12 @@ class PipelineExecutor:
             self.give_back([call])
             raise
         self.results.add_receipt(call, billed)
-        if billed.input_tokens > call.worst.input_tokens and call.chunk.prepared.format.complete_files:
-            # A file cost more than its bound, so the waiting calls must be reserved again at the raised one.
-            self.give_back(self.calls.remove(lambda waiting: waiting.is_fresh and not waiting.is_split))
-        ended, attributor = time.monotonic(), self._attributor(call.chunk.prepared)
+        ended, attributor = time.monotonic(), self._attributors[chunk.prepared.pipeline.asked_fallback]
         # Step 7: attribute a failure. A reply counts too, because it shows earlier failures to be their rows' own.
         if isinstance(result, Fault):
             outcome, decisions = OUTCOMES[result.kind], attributor.after_fault(call, result, ended)
         else:
-            if verdicts := attributor.after_reply(call, began):
+            if verdicts := attributor.after_reply(call, began, was_cut=result.ending == "cut"):
                 self._apply(call, verdicts)
             outcome, decisions = read_reply(call, result, provenance_of(call, result, billed, ended - began))
         self._apply(call, decisions)

@@ -42,6 +42,14 @@ def single(chunk: Chunk, request: Request, repair_body: bytes | None = None) -> 
     return Call(chunk, [request], body, worst, request.claims[0].live, repair_body is not None)
 
 
+def by_batch(calls: list[Call]) -> list[Call]:
+    """Give these calls the worst cost that they have in a batch."""
+    for call in calls:
+        format_ = call.chunk.prepared.format
+        call.worst = format_.worst_by_batch(format_.size_of(call.body), len(call.requests))
+    return calls
+
+
 def split_off(chunk: Chunk, request: Request) -> Call:
     """Return a call for one request of a pack that gave no answer for it."""
     return structs.replace(single(chunk, request), is_split=True)

@@ -149,7 +149,7 @@ def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCal
     reserved = [call for call in calls if call.reservation_id]
     if chunk.prepared.store:
         chunk.announced.extend(request.hash for call in reserved for request in call.requests)
-    for_batch, unaffordable_by_batch = _affordable(chunk, routes.for_batch)
+    for_batch, unaffordable_by_batch = _affordable(chunk, routes.for_batch, by_batch=True)
     return ReservedCalls(
         calls=reserved,
         refused=[call for call in calls if not call.reservation_id],
@@ -159,15 +159,20 @@ def reserve_budget(tx: Transaction, chunk: Chunk, lookup: Lookup) -> ReservedCal
     )
 
 
-def _affordable(chunk: Chunk, calls: list[Call]) -> tuple[list[Call], list[tuple[Request, str]]]:
+def _affordable(
+    chunk: Chunk, calls: list[Call], *, by_batch: bool = False
+) -> tuple[list[Call], list[tuple[Request, str]]]:
     """Set apart the requests that no day's budget could hold. They would block the head of the queue for ever."""
     affordable = []
     unaffordable = []
     for call in calls:
-        if not (ceiling := chunk.prepared.never_fits(call)):
+        if not (ceiling := chunk.prepared.never_fits(call, by_batch=by_batch)):
             affordable.append(call)
         elif len(call.requests) > 1:
-            singles, too_large = _affordable(chunk, [packing.single(chunk, request) for request in call.requests])
+            singles = [packing.single(chunk, request) for request in call.requests]
+            singles, too_large = _affordable(
+                chunk, packing.by_batch(singles) if by_batch else singles, by_batch=by_batch
+            )
             affordable += singles
             unaffordable += too_large
         else:

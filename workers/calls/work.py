@@ -44,13 +44,7 @@ class PreparedPipeline:
         self.ceilings = budgets.ceilings(settings, pipeline)
         self.triage = transform.triage(settings, pipeline, self.request_builder)
         self.settler = transform.settler(pipeline)
-        # If not even a request without a row fits under a ceiling, the budget is simply spent, and no row is to blame.
-        least = self.format.worst(self.format.least_size(), 1)
-        self._size_ceilings = [
-            ceiling
-            for ceiling in self.ceilings
-            if ceiling.measure != "calls" and getattr(least, ceiling.measure) <= ceiling.limit
-        ]
+        self._size_ceilings = [ceiling for ceiling in self.ceilings if ceiling.measure != "calls"]
 
     def fallback(self, settings: Settings, position: int) -> "PreparedPipeline":
         """Return this revision with a fallback model in place of the declared one. Raises RowmillError."""
@@ -64,11 +58,17 @@ class PreparedPipeline:
     def fallback_name(self) -> str | None:
         return None if self.declared is self else f"{self.recipe.provider}/{self.recipe.model}"
 
-    def never_fits(self, call: "Call") -> budgets.Ceiling | None:
-        """Return a ceiling that this call alone could exceed, even on a day with no other spend."""
+    def never_fits(self, call: "Call", *, by_batch: bool) -> budgets.Ceiling | None:
+        """Return a ceiling that this call alone could exceed, even on a day with no other spend.
+
+        If not even a request without a row fits under a ceiling, the budget is simply spent, and no row is to blame.
+        What such a request reserves can rise while the pipeline runs.
+        """
         for ceiling in self._size_ceilings:
             if getattr(call.worst, ceiling.measure) > ceiling.limit and not (ceiling.backfills_only and call.is_live):
-                return ceiling
+                worst = self.format.worst_by_batch if by_batch else self.format.worst
+                if getattr(worst(self.format.least_size(), 1), ceiling.measure) <= ceiling.limit:
+                    return ceiling
         return None
 
 
@@ -85,6 +85,8 @@ class Chunk:
     # It holds rows that were in flight when workers crashed.
     has_suspects: bool = False
     is_lost: bool = False
+    # `CallFormat.worst_raises` before its calls were built.
+    worst_raises: int = 0
     # The hashes of the requests that it has announced, and its reservations. A failover may lose the record of both.
     announced: list[str] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)

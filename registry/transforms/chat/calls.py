@@ -13,7 +13,6 @@ from registry.providers.input_tokens import InputTokens
 from registry.providers.pricing import Cost, Pricing
 from registry.providers.rate_limits import LimitReader
 from registry.providers.replies import REASONING_ADVICE, Reply
-from registry.providers.truncation import ContextGuard
 from registry.queue.batches import staging
 from registry.settings.model import Settings
 from registry.spend.bills import bill
@@ -47,12 +46,13 @@ class ChatCalls(CallFormat):
             self.batch_pricing = Pricing(self.provider, recipe.model, recipe.form, by_batch=True)
         self._bounds = ReplyBounds(recipe.form)
         dialect = dialect_of(self.provider)
-        context_tokens = self.provider.context_tokens
-        self._guard = ContextGuard(context_tokens) if context_tokens or dialect.may_truncate_prompts else None
+        self._guard = dialect.context_guard()
         self._recipe = recipe
         self._input_tokens = InputTokens(self.provider, recipe.model) if self.requests.has_attachments else None
         if self._input_tokens:
             self.complete_files = partial(files.ready_to_send, settings, dialect)
+        for bound in filter(None, (self._pricing, self.requests.default_cap, self._input_tokens)):
+            bound.on_raise = self._note_raised_worst
         self.mark_for_cache = dialect.cache_marker(recipe.model, recipe.form)
         self.destination = HttpDestination(
             recipe.provider,
@@ -61,6 +61,9 @@ class ChatCalls(CallFormat):
             dialect.read_response,
             LimitReader(self.provider),
         )
+
+    def _note_raised_worst(self) -> None:
+        self.worst_raises += 1
 
     def pack(self, requests: Sequence[Request]) -> bytes:
         return self.requests.pack(
@@ -81,6 +84,11 @@ class ChatCalls(CallFormat):
     def worst(self, body_bytes: int, rows: int) -> Cost:
         return self._pricing.worst(body_bytes, self.requests.cap_for(rows))
 
+    def worst_by_batch(self, body_bytes: int, rows: int) -> Cost:
+        assert self.batch_pricing
+        cap = self.requests.default_cap
+        return self.batch_pricing.worst(body_bytes, cap.for_batch(rows) if cap else self.requests.cap_for(rows))
+
     def outgoing(self, body: bytes, worst: Cost) -> bytes:
         return self.requests.outgoing(body, worst.output_tokens)
 
@@ -93,15 +101,17 @@ class ChatCalls(CallFormat):
         billed = bill(self._pricing, worst, result)
         if self._input_tokens and billed.input_tokens > worst.input_tokens:
             self._input_tokens.learn(billed.input_tokens)
+        if isinstance(result, Fault):
+            return result, billed
         if cap := self.requests.default_cap:
             result = cap.noted(worst.output_tokens, result)
-        if isinstance(result, Reply) and result.ending == "reasoning":
+        if result.ending == "reasoning":
             # As a fault, it can pause the pipeline before it has made many dead letters.
             return Fault("reasoning", REASONING_ADVICE), billed
         return result, billed
 
     def read(self, request: Request, reply: Reply, is_repair: bool) -> RowResult:
-        """An invalid answer gets one repair."""
+        """An invalid answer gets one repair. One that a narrow default cap cut off is asked for again."""
         guard = self._guard
         is_suspect = guard and guard.may_be_truncated(len(request.body), reply.tokens)
         if guard and is_suspect and (reason := guard.truncation(request.body, reply.tokens, is_repair=is_repair)):
@@ -110,8 +120,7 @@ class ChatCalls(CallFormat):
         if not isinstance(answer, NoAnswer):
             return answer
         cap = self.requests.default_cap
-        if answer.cause in ("cut", "reasoning") and cap and not is_repair and cap.was_too_narrow(reply):
-            cap.widen()
+        if answer.cause in ("cut", "reasoning") and cap and cap.widens_for(reply):
             return Repair(request.body)
         if answer.cause == "refused":
             reason = "the model refused to answer, or its answer was filtered"

@@ -6,14 +6,13 @@ their limit on tokens a minute, so a cap that is too generous costs throughput.
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import inf
 from typing import Any
 
 from msgspec import structs
 
 from registry.db.statements import as_json
-from registry.providers.faults import Fault
 from registry.providers.reasoning import always_reasons
 from registry.providers.replies import Reply
 
@@ -83,30 +82,50 @@ class DefaultCap:
         self._answer, self._reasoning = min(answer, _NARROW_ANSWER_TOKENS), reasoning
         self.narrow = self._answer + reasoning
         self.wide = max(NOMINAL_CAP, self.narrow, min(answer + reasoning, _LARGEST_CAP))
+        self._has_short_answers = self.narrow < _TEXT_TOKENS
         self._wide_until = -inf
+        # Called when the wide cap comes into use.
+        self.on_raise: Callable[[], None] = lambda: None
 
     def for_rows(self, rows: int) -> int:
         """Return the cap for a call that answers this many rows."""
-        if time.monotonic() < self._wide_until:
-            return max(self.wide, min(self.wide * rows, _LARGEST_CAP))
+        return self._wide_for(rows) if time.monotonic() < self._wide_until else self._narrow_for(rows)
+
+    def for_batch(self, rows: int) -> int:
+        """Return the cap for a call in a batch, where a cap that is too narrow shows only once all calls are paid."""
+        return self._narrow_for(rows) if self._has_short_answers else self._wide_for(rows)
+
+    def _wide_for(self, rows: int) -> int:
+        return max(self.wide, min(self.wide * rows, _LARGEST_CAP))
+
+    def _narrow_for(self, rows: int) -> int:
+        if rows == 1:
+            return self.narrow
         # A model reasons about each row of a pack, but less than it would about each row alone.
         packed = self._answer * rows + self._reasoning * (3 + rows) // 4
         return max(self.narrow, min(packed, _LARGEST_CAP))
 
-    def noted(self, sent_cap: int, result: Reply | Fault) -> Reply | Fault:
-        """Learn from a call's result. If reasoning used up a narrow cap, return it as an answer that was cut off."""
-        ending = result.ending if isinstance(result, Reply) else result.kind
-        output_tokens = result.tokens[3] if isinstance(result, Reply) and result.tokens else 0
-        if ending in ("cut", "reasoning") or (sent_cap == self.wide and output_tokens > self.narrow):
-            self.widen()
-        if ending == "reasoning" and sent_cap < self.wide:
-            return structs.replace(result, ending="cut") if isinstance(result, Reply) else Reply("", "cut", None)
-        return result
+    def noted(self, sent_cap: int, reply: Reply) -> Reply:
+        """Learn from a reply. If reasoning used up a narrow cap, return it as an answer that was cut off."""
+        if reply.ending in ("cut", "reasoning"):
+            self._widen()
+            return structs.replace(reply, ending="cut" if sent_cap < self.wide else reply.ending, sent_cap=sent_cap)
+        if sent_cap == self.wide and reply.tokens and reply.tokens[3] > self.narrow:
+            self._widen()
+        return reply
 
-    def was_too_narrow(self, reply: Reply) -> bool:
-        """Whether the wide cap would give more room to an answer that was cut off."""
-        return self.narrow <= (reply.tokens[3] if reply.tokens else self.narrow) < self.wide
+    def widens_for(self, reply: Reply) -> bool:
+        """Use the wide cap for a while, if it gives more room to an answer that was cut off. Return whether it does.
 
-    def widen(self) -> None:
-        """Use the wide cap for a while, because an answer has needed more than the narrow one."""
-        self._wide_until = time.monotonic() + _WIDE_SECONDS
+        The reply's own count of tokens cannot tell, because some servers leave the reasoning out of it.
+        """
+        was_narrow = (reply.sent_cap or self.for_batch(1)) < self.wide
+        if was_narrow:
+            self._widen()
+        return was_narrow
+
+    def _widen(self) -> None:
+        now = time.monotonic()
+        was_wide, self._wide_until = now < self._wide_until, now + _WIDE_SECONDS
+        if not was_wide and self.narrow < self.wide:
+            self.on_raise()

@@ -60,6 +60,8 @@ class CallFormat(ABC):
     pack_bytes = 200_000
     # A pack that fails is tried as two halves, and not row by row. Rows that have failed before may then share a pack.
     halves_packs = False
+    # How often replies have raised what `worst` gives. A call that was built before the last time is built again.
+    worst_raises = 0
 
     def __init__(self, outputs: Sequence[Output], answers: AnswerReader | None = None) -> None:
         self._outputs = outputs
@@ -80,6 +82,11 @@ class CallFormat(ABC):
     @abstractmethod
     def worst(self, body_bytes: int, rows: int) -> Cost:
         """Return the most that a call of this size can cost. A probe and a repair count as one row."""
+
+    def worst_by_batch(self, body_bytes: int, rows: int) -> Cost:
+        """Return the same for a call in a batch."""
+        assert self.batch_pricing, "only a format that has batches stages requests"
+        return self.batch_pricing.worst(body_bytes, self.worst(body_bytes, rows).output_tokens)
 
     def outgoing(self, body: bytes, worst: Cost) -> bytes:
         """Return the bytes to send for a call that has reserved `worst`."""

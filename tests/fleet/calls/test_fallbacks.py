@@ -117,7 +117,7 @@ def test_a_backfill_by_batch_waits_for_the_declared_model(fleet):
     (fallback,) = with_fallbacks(pipe, "claude")
     pipe.apply(enable=False)
     control.enable(pipe.db, "test", pipe.name, from_now=True)
-    pipe.behave(OUTAGE)
+    pipe.wait().behave(OUTAGE)
     pipe.insert(1)
     until(lambda: pipe.written)
     pipe.backfill(batch=True)

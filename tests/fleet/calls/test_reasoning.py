@@ -3,6 +3,7 @@
 import pytest
 
 from registry.errors import RowmillError
+from registry.operations import control
 from tests.harness import until
 
 SMALL_CAP = {"params": {"max_tokens": 100}}
@@ -37,6 +38,43 @@ def test_packs_pause_too(fleet):
     pipe.apply()
     with pytest.raises(RowmillError, match="reasoning used up the output cap"):
         pipe.wait()
+    assert pipe.letters == []
+
+
+@pytest.mark.system
+def test_reasoning_that_uses_up_the_wide_default_cap_pauses_too(fleet):
+    pipe = fleet.pipe(200, advanced={"max_concurrency": 2})
+    pipe.behave(reasoning_tokens=5000)
+    pipe.apply()
+    with pytest.raises(RowmillError, match="reasoning used up the output cap"):
+        pipe.wait()
+    assert (pipe.status.breaker.cause, pipe.letters) == ("reasoning", [])
+
+
+@pytest.mark.system
+def test_once_the_narrow_cap_has_cut_an_answer_no_waiting_call_is_sent_with_it(fleet):
+    pipe = fleet.pipe(60, advanced={"max_concurrency": 2})
+    pipe.behave(reasoning_tokens=3500)
+    pipe.run().assert_exact()
+    assert pipe.calls <= 60 + 4
+
+
+@pytest.mark.system
+def test_a_batch_has_room_for_long_reasoning_and_is_not_bought_again_live(fleet):
+    pipe = fleet.pipe(20)
+    pipe.behave(reasoning_tokens=3500)
+    pipe.apply(enable=False)
+    control.enable(fleet.db, "test", pipe.name, batch=True)
+    pipe.wait().assert_exact()
+    assert (pipe.stats["batched"], pipe.calls) == (20, 0)
+
+
+@pytest.mark.system
+def test_a_budget_that_cannot_hold_the_wide_cap_is_spent_and_blames_no_row(fleet):
+    pipe = fleet.pipe(transform={"reasoning": "none"}, budget={"tokens": 4000}).run()
+    pipe.behave({"answer": '{"echo": "' + "long " * 600 + '"}'})
+    pipe.insert(20)
+    until(lambda: (status := pipe.status).status == "over_budget" and not status.queue.in_flight)
     assert pipe.letters == []
 
 
@@ -89,6 +127,18 @@ def test_an_answer_to_a_prompt_that_the_server_cut_is_never_stored(fleet, rows_p
     assert (letter.key, pipe.value("SELECT count(*) FROM {target}")) == (5, 4)
     assert "the server cut the prompt: it counted 2,050 tokens" in letter.error
     assert pipe.calls >= 5
+
+
+@pytest.mark.system
+def test_an_answer_to_a_prompt_that_was_cut_in_a_batch_is_never_stored(fleet):
+    pipe = fleet.pipe(3, transform={"outputs": [{"column": "mood"}]})
+    pipe.behave(context_tokens=4096)
+    pipe.insert(1, "repeat('The parcel arrived late. ', 3000)")
+    pipe.apply(enable=False)
+    control.enable(fleet.db, "test", pipe.name, batch=True)
+    (letter,) = pipe.wait().letters
+    assert (letter.key, pipe.value("SELECT count(*) FROM {target}"), pipe.stats["batched"]) == (4, 3, 4)
+    assert "the server cut the prompt" in letter.error
 
 
 @pytest.mark.system

@@ -146,6 +146,16 @@ def test_cache_writes_and_tiers_do_not_pass_a_budget(new_pipe, params, behaviour
 
 
 @pytest.mark.system
+def test_a_dearer_tier_that_only_a_reply_names_does_not_pass_a_budget(priced):
+    # The model has no price for that tier, so the first calls are reserved at half of their bill.
+    pipe = priced(transform={"params": {"max_tokens": 1000}}, budget={"usd": 0.2}, advanced={"max_concurrency": 1})
+    pipe.behave(service_tier="priority", use_all_tokens=True, latency_ms=20)
+    pipe.run().insert(100)
+    spent(pipe)
+    assert 0.15 < 2 * pipe.bill() <= 0.2
+
+
+@pytest.mark.system
 def test_long_requests_are_estimated_and_booked_at_their_own_rate(new_pipe):
     pipe = new_pipe()
     pipe.insert(10, "rpad(id::text, CASE WHEN id = 1 THEN 1200000 ELSE 100 END, ' word')")

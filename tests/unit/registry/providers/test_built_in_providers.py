@@ -57,11 +57,17 @@ def test_each_has_its_address_cap_format_and_a_built_in_price(provider, model, a
         ("groq", "openai/gpt-oss-20b", {"reasoning_effort": "low"}),
         ("groq", "llama-3.3-70b-versatile", {}),
         ("mistral", "mistral-large-latest", {}),
+        ("openai", "ft:gpt-4.1:mine", {}),
     ],
 )
 def test_no_reasoning_is_spelled_as_each_model_takes_it(provider, model, spelling):
     request = sent(provider, model, reasoning_effort="none")
     assert {name: request[name] for name in ("thinking", "reasoning_effort") if name in request} == spelling
+
+
+def test_only_a_service_that_may_cut_a_prompt_has_its_counts_of_tokens_doubted():
+    guarded = {name for name, provider in SETTINGS.providers.items() if dialect_of(provider).context_guard()}
+    assert guarded == {"ollama", "openrouter"}
 
 
 def test_mistral_gets_its_own_name_for_a_seed():

@@ -6,12 +6,13 @@ import pytest
 
 from registry.db.columns import Shape
 from registry.plans.recipes import ChatRecipe, Output
-from registry.providers.faults import Fault
 from registry.providers.replies import Reply
 from registry.settings.model import Settings
 from registry.transforms.chat.answers import closed_object
 from registry.transforms.chat.caps import DefaultCap, answer_tokens, reasoning_tokens
 from registry.transforms.chat.requests import Requests
+from registry.transforms.per_row.calls import Repair, Unanswerable
+from tests.unit.workers import builders
 
 LABEL = closed_object({"label": {"type": "string", "enum": ["good", "bad"]}})
 
@@ -49,9 +50,39 @@ def test_reasoning_gets_room_unless_it_is_known_to_be_off(model, form, tokens):
 
 
 def test_reasoning_that_uses_up_the_narrow_cap_is_given_the_wide_one_before_it_counts_as_a_fault():
-    cap, spent = DefaultCap(LABEL, 2048), Fault("reasoning", "spent")
+    cap, spent = DefaultCap(LABEL, 2048), Reply("", "reasoning", None)
     assert cap.for_rows(1) < cap.for_rows(10) < 16_384
     reply = cap.noted(cap.narrow, spent)
-    assert (reply.ending, cap.was_too_narrow(reply), cap.for_rows(1)) == ("cut", True, 4096)
-    assert cap.noted(cap.wide, spent) is spent
-    assert not cap.was_too_narrow(Reply("", "cut", (10, 0, 0, 4096, 4096)))
+    assert (reply.ending, cap.widens_for(reply), cap.for_rows(1)) == ("cut", True, 4096)
+    assert cap.noted(cap.wide, spent).ending == "reasoning"
+    assert not cap.widens_for(cap.noted(cap.wide, Reply("", "cut", None)))
+
+
+@pytest.mark.parametrize("is_repair", [False, True])
+def test_a_cut_at_the_narrow_cap_is_asked_again_although_the_server_counts_no_reasoning(is_repair):
+    format_, request = builders.chunk().prepared.format, builders.request()
+    for expected in Repair, Unanswerable:
+        reply, _ = format_.checked(format_.worst(100, 1), Reply('{"label": "a', "cut", (20, 0, 0, 3, 0)))
+        assert type(format_.read(request, reply, is_repair)) is expected
+    assert format_.worst_raises == 1
+
+
+def test_a_batch_gets_the_wide_cap_unless_its_answers_are_short():
+    text = closed_object({"summary": {"type": "string"}})
+    caps = DefaultCap(LABEL, 0), DefaultCap(LABEL, 2048), DefaultCap(text, 0)
+    assert [cap.for_batch(1) for cap in caps] == [caps[0].narrow, 4096, 4096]
+
+
+@pytest.mark.parametrize(("provider", "model"), [("openai", "gpt-6-luna"), ("anthropic", "claude-haiku-4-5")])
+@pytest.mark.parametrize("system", ["Be brief.", "Be {{text}}."])
+def test_each_kind_of_body_is_sent_with_its_own_messages_and_the_cap_that_was_reserved(provider, model, system):
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": "{{text}}"}]
+    form = {"messages": messages, "reasoning_effort": "low", "n": 1}
+    recipe = ChatRecipe(provider, model, form, [], [Output("is_good", "boolean", Shape("boolean"))], None)
+    requests = Requests(recipe, Settings().provider(provider))
+    single = requests.single([',"messages":[]} %b'])
+    for body in single, requests.single(["b"]), requests.repair(single, "no", "bad"), requests.pack({"1": ["a"]}):
+        for cap in 2000, 3000, 2000:
+            hashed, sent = json.loads(body), json.loads(requests.outgoing(body, cap))
+            assert [sent.get(name) for name in ("system", "messages")] == [hashed.get("system"), hashed["messages"]]
+            assert (sent.get("max_tokens") or sent["max_completion_tokens"], "n" in sent) == (cap, False)
