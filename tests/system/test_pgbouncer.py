@@ -81,6 +81,15 @@ def test_its_read_only_sessions_are_replaced(own_servers, pooled_url, new_site):
     until(lambda: not any(member.trouble for member in site.members()))
 
 
+def test_embeddings_are_written_searched_and_switched_through_it(own_servers, pooled_url, new_site):
+    site = new_site(servers=own_servers, database_url=pooled_url)
+    site.cli("migrate")
+    site.start()
+    pipe = site.embeddings(50).run()
+    pipe.edit(transform={"dimensions": 32}).run().assert_exact()
+    assert pipe.search("Row 7")[0].key == 7
+
+
 def test_the_fleet_and_the_commands_work_through_it(own_servers, application, pooled_url, new_site):
     def assert_exact():
         site.cli("wait", pipe.name, "--timeout", 90)
