@@ -93,6 +93,10 @@ class Connector(ABC):
         """Write the query's rows in COPY's text format, and return the columns with their PostgreSQL types."""
 
     @abstractmethod
+    def query(self, statement: str, values: Sequence[Any] = ()) -> Sequence[Sequence[Any]]:
+        """The rows of a query with a small result. MariaDB and MySQL give every value as text or bytes."""
+
+    @abstractmethod
     def columns(self) -> Sequence[Sequence[str]]:
         """The table, name and type of each column in the tables that can be named without a schema."""
 

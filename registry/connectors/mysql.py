@@ -165,10 +165,13 @@ class MySql(Connector):
         with self._running_statement(), closing(self._connection.cursor()) as cursor:
             return cursor.executemany(statement, [tuple(row) for row in rows]) or 0
 
-    def columns(self) -> Sequence[Sequence[str]]:
+    def query(self, statement: str, values: Sequence[Any] = ()) -> Sequence[Sequence[Any]]:
         with self._running_statement(), closing(self._connection.cursor()) as cursor:
-            cursor.execute(COLUMNS.format(schema="database()"))
+            cursor.execute(statement, tuple(values))
             return list(cursor)
+
+    def columns(self) -> Sequence[Sequence[str]]:
+        return self.query(COLUMNS.format(schema="database()"))
 
     def open_transactions(self) -> list[str] | None:
         time.sleep(_REFRESH_SECONDS)

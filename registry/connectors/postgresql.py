@@ -1,6 +1,6 @@
 """The connector for another PostgreSQL database. Its rows arrive by COPY, and are never parsed in Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
@@ -116,16 +116,35 @@ class PostgresConnector(Connector):
             cursor.executemany(statement, rows)
             return cursor.rowcount
 
-    def is_first_delivery(self, receipt: str) -> bool:
+    def copy_in(self, table: str, blocks: Iterable[bytes | bytearray | memoryview]) -> None:
+        """Add rows in COPY's text format. `table` is already quoted, and may be followed by a list of columns."""
         with (
             self._running_statement(),
-            publications.refusing_additions(Transaction(self._connection), self.db.settings, RECEIPTS),
+            self._connection.cursor() as cursor,
+            cursor.copy(f"COPY {table} FROM STDIN") as copy,
         ):
+            for block in blocks:
+                copy.write(block)
+
+    @contextmanager
+    def protecting_subscribers(self, table: str) -> Iterator[None]:
+        """Raise RowmillError if the block adds this table, or a column of it, to a publication of that database."""
+        with (
+            self._running_statement(),
+            publications.refusing_additions(Transaction(self._connection), self.db.settings, table),
+        ):
+            yield
+
+    def is_first_delivery(self, receipt: str) -> bool:
+        with self.protecting_subscribers(RECEIPTS):
             return super().is_first_delivery(receipt)
 
-    def columns(self) -> Sequence[Sequence[str]]:
+    def query(self, statement: str, values: Sequence[Any] = ()) -> Sequence[Sequence[Any]]:
         with self._running_statement():
-            return self._connection.execute(COLUMNS.format(schema="ANY(current_schemas(false))")).fetchall()
+            return self._connection.execute(statement, values).fetchall()
+
+    def columns(self) -> Sequence[Sequence[str]]:
+        return self.query(COLUMNS.format(schema="ANY(current_schemas(false))"))
 
     def open_transactions(self) -> list[str] | None:
         with self._running_statement():

@@ -70,7 +70,7 @@ def rows_not_given(workspace: Workspace, write: TableWrite, staged: Staged) -> s
         name: f"{f't.{quoted(name)}' if name in table.attributes else 'NULL'}::{type_}"
         for name, type_ in staged.columns.items()
     }
-    same_key = _same_key(
+    same_key = same_key_sql(
         {name: (stored_values[name], f"s.{quoted(name)}") for name in write.key},
         [name for name in write.key if not table.attributes[name].not_null],
     )
@@ -87,7 +87,7 @@ def after_merge(workspace: Workspace, write: TableWrite, staged: Staged) -> str:
     return workspace.table_of(f"TABLE {staged.table} UNION ALL {kept_rows}") if has_any else staged.table
 
 
-def _same_key(sides: Mapping[str, tuple[str, str]], nullable: Collection[str]) -> str:
+def same_key_sql(sides: Mapping[str, tuple[str, str]], nullable: Collection[str]) -> str:
     """SQL that is true if both sides of each key column are equal. In the `nullable` columns, NULL equals NULL.
 
     IS NOT DISTINCT FROM would compare every pair of rows, whereas arrays can be hashed. An array of a NULL array is
@@ -139,7 +139,7 @@ class TableWriter:
         """Write the rows. `is_empty` describes the table, and `is_whole` replaces all of its rows whatever the mode."""
         write = self._write
         sides = {name: (f"t.{quoted(name)}", f"s.{quoted(name)}::{self._types[name]}") for name in write.key}
-        same_key = _same_key(sides, self.null_key_columns)
+        same_key = same_key_sql(sides, self.null_key_columns)
         if write.where:
             self._require_rows_within(write.where)
         if is_empty or (write.mode == "append" and not is_whole):

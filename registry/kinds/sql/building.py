@@ -34,7 +34,7 @@ class NodeFailed(Invalid):
 
 
 @contextmanager
-def _attributing_errors_to(node: Node) -> Iterator[None]:
+def attributing_errors_to(node: Node) -> Iterator[None]:
     try:
         yield
     except (Stopped, Unreachable, *CONFLICTS):
@@ -66,7 +66,7 @@ class Build:
         for node in self._graph.nodes:
             if node.connection:
                 self._on_start(node)
-                with _attributing_errors_to(node):
+                with attributing_errors_to(node):
                     self._spools[node.name] = connections.spool(node.connection, node.select.text, max_rows)
         connections.close()
 
@@ -76,7 +76,7 @@ class Build:
         for node in self._graph.nodes:
             relations = {written: resolved.sql for written, resolved in node.reads.items() if written != resolved}
             relations |= {written: self._readable[name] for written, name in node.needs.items()}
-            with _attributing_errors_to(node):
+            with attributing_errors_to(node):
                 if node.connection:
                     staged = workspace.load(self._spools[node.name])
                 else:
@@ -103,21 +103,21 @@ class Build:
         return replace(node.write, sources=self._graph.up_to([node.name]).reads)
 
     def _publish_one(self, workspace: Workspace, pipeline: str, node: Node) -> Written:
-        with _attributing_errors_to(node):
+        with attributing_errors_to(node):
             return publish(workspace, pipeline, self._write_of(node), self.staged[node.name], self._refresh)
 
     def dry_run_one(self, workspace: Workspace, pipeline: str, node: Node, *, keep: bool) -> None:
         """Check that the node's table would accept its rows. With `keep`, a missing table is created."""
         if node.write and not node.write.is_dynamic:
-            with _attributing_errors_to(node), workspace.tx.savepoint():
+            with attributing_errors_to(node), workspace.tx.savepoint():
                 dry_run(workspace, pipeline, self._write_of(node), self.staged[node.name], keep=keep)
 
     def publish(self, workspace: Workspace, pipeline: str) -> dict[str, Written]:
-        """Write all tables or none.
+        """Write all tables of this database, or none.
 
         If one table's lock is not available, the other tables' locks are released too, so a run never joins a deadlock.
         """
-        tables = [node for node in self._graph.nodes if node.write]
+        tables = [node for node in self._graph.nodes if node.write and not node.publishes_to]
 
         def publish_all() -> dict[str, Written]:
             with workspace.tx.savepoint():

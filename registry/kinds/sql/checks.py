@@ -7,12 +7,13 @@ from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.db.statements import quoted
-from registry.errors import Invalid, Location, Problem, RowmillError
+from registry.errors import Invalid, Location, Problem, RowmillError, Unreachable
 from registry.kinds.kind import DeployOptions
 from registry.kinds.run_kind import CheckedWorkflow, Problems
-from registry.kinds.sql import graphs
+from registry.kinds.sql import deliveries, graphs
 from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
+from registry.kinds.sql.deliveries import Delivery
 from registry.kinds.sql.nodes import Graph
 from registry.plans.workflow import Watch, Workflow
 from registry.runs.run_limiter import RunLimiter
@@ -29,7 +30,11 @@ def check(
     graph = graphs.outline(declaration, db.settings.connections)
     if not graph.writes:
         raise Invalid(declaration.missing_fields())
-    writes = _claim_tables(tx, declaration.name, graph, problems, adopt=options.adopt)
+    tx.script(f"SET LOCAL idle_in_transaction_session_timeout = '{2 * _CHECK_SECONDS}s'")
+    deliveries.locate(tx, db.settings, graph)
+    with connections(db, _limiter(db, declaration)) as remotes:
+        delivery = Delivery(remotes, graph, declaration.name)
+        writes = _claim_tables(tx, declaration.name, graph, delivery, problems, adopt=options.adopt)
     reads = [facts.table for table in graph.reads if (facts := Catalog(tx).facts(table))]
     watches, notes = _watches(tx, declaration, reads, writes, problems), []
     if not problems:
@@ -54,14 +59,27 @@ def check(
     return CheckedWorkflow(workflow, notes)
 
 
-def _claim_tables(tx: Transaction, name: str, graph: Graph, problems: Problems, *, adopt: bool) -> list[TableName]:
+def _limiter(db: Database, declaration: SqlPipeline) -> RunLimiter:
+    limits = declaration.limits.model_copy(update={"seconds": None, "bytes": None})
+    return RunLimiter(db.settings, limits, at_most=_CHECK_SECONDS)
+
+
+def _claim_tables(
+    tx: Transaction, name: str, graph: Graph, delivery: Delivery, problems: Problems, *, adopt: bool
+) -> list[TableName]:
     """Claim and return the written tables, except those whose names depend on a run's values."""
     writes = []
     for node in graph.nodes:
         if node.write and not node.write.is_dynamic:
             try:
-                writes.append(outputs.qualified(tx, node.write.table))
-                outputs.claim(tx, name, writes[-1], adopt=adopt)
+                if node.publishes_to:
+                    writes.append(node.write.table)
+                    delivery.claim(tx, node, adopt=adopt)
+                else:
+                    writes.append(outputs.qualified(tx, node.write.table))
+                    outputs.claim(tx, name, writes[-1], adopt=adopt)
+            except Unreachable:
+                raise
             except RowmillError as error:
                 fault = str(error)
                 problems.append(
@@ -73,13 +91,12 @@ def _claim_tables(tx: Transaction, name: str, graph: Graph, problems: Problems, 
 def _dry_run(db: Database, tx: Transaction, declaration: SqlPipeline, graph: Graph, create_tables: bool) -> list[str]:
     """Run the graph on no rows, so that PostgreSQL checks every name and type. Returns notes.
 
-    No existing table is written. Missing tables are kept only with `create_tables`.
+    No existing table is written. Missing tables of this database are kept only with `create_tables`.
     """
-    limits = declaration.limits.model_copy(update={"seconds": None, "bytes": None})
-    limiter, build, notes = RunLimiter(db.settings, limits, at_most=_CHECK_SECONDS), Build(graph), []
-    tx.script(f"SET LOCAL idle_in_transaction_session_timeout = '{2 * _CHECK_SECONDS}s'")
+    limiter, build, notes = _limiter(db, declaration), Build(graph), []
     with connections(db, limiter) as remotes:
         build.extract(remotes, max_rows=0)
+        delivery = Delivery(remotes, graph, declaration.name)
         with tx.connection.transaction(force_rollback=not create_tables):
             workspace = Workspace(db, tx, limiter)
             workspace.sandbox.admit(tx, graph.reads)
@@ -87,7 +104,10 @@ def _dry_run(db: Database, tx: Transaction, declaration: SqlPipeline, graph: Gra
             build.stage(workspace, max_rows=0)
             for node in graph.nodes:
                 try:
-                    build.dry_run_one(workspace, declaration.name, node, keep=create_tables)
+                    if not node.publishes_to:
+                        build.dry_run_one(workspace, declaration.name, node, keep=create_tables)
+                    elif node.write and not node.write.is_dynamic:
+                        delivery.check(workspace, node, build.staged[node.name])
                 except NodeFailed as failed:
                     if not failed.needs_full_refresh:
                         raise

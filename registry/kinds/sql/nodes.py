@@ -22,6 +22,8 @@ class Node:
     reads: dict[TableName, TableName] = field(default_factory=dict)
     # The placeholders in a statement's own text, such as `run.day`.
     placeholders: list[str] = field(default_factory=list)
+    # The connection that holds the written table. Finding it takes a database, so `deliveries.locate` sets it.
+    publishes_to: str | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from registry.db.database import Database
 from registry.declarations.workflows import RunLimits
 from registry.errors import NotFound, RowmillError, suggest
 from registry.kinds.outlines import REMOTE_ROWS, Outline, OutlineNode, Sample
-from registry.kinds.sql import graphs
+from registry.kinds.sql import deliveries, graphs
 from registry.kinds.sql.building import Build
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.runs.run_limiter import RunLimiter
@@ -40,6 +40,7 @@ def outline(db: Database, declaration: SqlPipeline) -> Outline:
             build.extract(remotes, max_rows=0)
             # The grants are rolled back too, since this declaration may never be saved.
             with db.transaction(bulk=True) as tx:
+                deliveries.locate(tx, db.settings, graph)
                 (space := Workspace(db, tx, limiter)).sandbox.admit(tx, graph.reads)
                 space.reset_session()
                 build.stage(space, max_rows=0)

@@ -1,6 +1,6 @@
 """Finds the rows that a table has kept so far, and that a new version of its SQL pipeline would remove."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,21 +8,24 @@ from datetime import UTC, datetime
 import psycopg
 
 from registry.connectors import connections
-from registry.db.catalog import Catalog
+from registry.db.catalog import Catalog, TableFacts
 from registry.db.database import Database, Transaction
 from registry.db.errors import message_for_user
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import Invalid, Problem, RowmillError, counted
-from registry.kinds.sql import graphs
+from registry.kinds.sql import deliveries, graphs
 from registry.kinds.sql.building import Build
 from registry.kinds.sql.declaration import SqlPipeline
-from registry.kinds.sql.nodes import Node
+from registry.kinds.sql.deliveries import Delivery
+from registry.kinds.sql.nodes import Graph, Node
 from registry.runs.run_limiter import RunLimiter
 from registry.state import pipelines
 from registry.tables import outputs, workspace
 from registry.tables.publishing import rows_not_given, shown_key
+from registry.tables.remote.output import keys_not_given
 from registry.tables.workspace import Staged, Workspace
+from registry.tables.writes import TableWrite
 
 MAX_EXAMPLES = 5
 
@@ -58,10 +61,13 @@ def find(db: Database, declaration: SqlPipeline, values: Mapping[str, str]) -> l
             db.settings.connections,
             graphs.values_for(declaration, values, datetime.now(UTC), lenient=True),
         )
+        with db.transaction() as tx:
+            deliveries.locate(tx, db.settings, graph)
     except Invalid:
         return []  # Deploying reports these problems.
     with db.transaction() as tx:
         nodes = _ceasing_to_keep_rows(db, tx, declaration, graph.nodes)
+    nodes = _without_missing_remote_tables(db, declaration, Graph(nodes))
     if not nodes:
         return []
     needed = graph.up_to([node.name for node in nodes])
@@ -71,7 +77,8 @@ def find(db: Database, declaration: SqlPipeline, values: Mapping[str, str]) -> l
             build.extract(remotes)
             with workspace.opened(db, limiter, needed.reads, is_dry=True) as space:
                 build.stage(space)
-                removals = [_count(space, node, build.staged[node.name]) for node in nodes]
+                delivery = Delivery(remotes, needed, declaration.name)
+                removals = [_count(space, delivery, node, build.staged[node.name]) for node in nodes]
     except (RowmillError, psycopg.DataError, psycopg.ProgrammingError) as error:
         cause = message_for_user(error)
         return [Removal(node, None, cause) for node in nodes]
@@ -89,29 +96,49 @@ def _ceasing_to_keep_rows(db: Database, tx: Transaction, declaration: SqlPipelin
     ceasing = []
     for node in nodes:
         write = node.write
-        if not (write and write.key and write.replaces_every_row and (facts := Catalog(tx).facts(write.table))):
+        if not (write and write.key and write.replaces_every_row):
             continue
-        before = deployed.get(facts.table)
+        facts = Catalog(tx).facts(write.table)
+        before = deployed.get(facts.table if facts else write.table)
         # A destination that overwrites a table from its first version on is the user's explicit choice.
         has_kept_rows = not before.replaces_every_row if before else node.type == "table"
-        may_be_ours = facts.writable and facts.kind in "rp" and facts.schema != "rowmill"
-        if has_kept_rows and may_be_ours and tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {facts.table.sql})")):
+        if has_kept_rows and (node.publishes_to or (facts and _has_rows_to_lose(tx, facts))):
             ceasing.append(node)
     return ceasing
 
 
-def _count(space: Workspace, node: Node, staged: Staged) -> Removal:
+def _has_rows_to_lose(tx: Transaction, facts: TableFacts) -> bool:
+    may_be_ours = facts.writable and facts.kind in "rp" and facts.schema != "rowmill"
+    return may_be_ours and bool(tx.value(escape_percent(f"SELECT EXISTS (SELECT FROM {facts.table.sql})")))
+
+
+def _without_missing_remote_tables(db: Database, declaration: SqlPipeline, graph: Graph) -> list[Node]:
+    """A table that does not exist yet loses no rows, so its SELECT need not run."""
+    with connections(db, RunLimiter(db.settings, declaration.limits)) as remotes:
+        delivery = Delivery(remotes, graph, declaration.name)
+        return [node for node in graph.nodes if not node.publishes_to or delivery.shape(node)]
+
+
+def _count(space: Workspace, delivery: Delivery, node: Node, staged: Staged) -> Removal:
     assert node.write
-    key = node.write.key
-    if (query := rows_not_given(space, node.write, staged)) is None:
-        # The table lacks a column of the new key, so no run changes it before a full refresh.
-        return Removal(node, 0, "")
-    columns = comma_separated(map(quoted, key))
-    examples = space.rows(
-        f"SELECT json_build_array({columns}), count(*) OVER () FROM ({query}) q ORDER BY {columns} LIMIT {MAX_EXAMPLES}"
-    )
-    rows = examples[0][1] if examples else 0
-    shown = [shown_key(key, values) for values, _ in examples]
+    if node.publishes_to:
+        rows, examples = keys_not_given(space, delivery.dialect(node), node.write, staged, MAX_EXAMPLES)
+    else:
+        rows, examples = _local_keys_not_given(space, node.write, staged)
+    shown = [shown_key(node.write.key, values) for values in examples]
     if rows > len(shown):
         shown.append(f"and {rows - len(shown):,} more")
     return Removal(node, rows, "; ".join(shown))
+
+
+def _local_keys_not_given(
+    space: Workspace, write: TableWrite, staged: Staged
+) -> tuple[int, Sequence[Sequence[object]]]:
+    if (query := rows_not_given(space, write, staged)) is None:
+        # The table lacks a column of the new key, so no run changes it before a full refresh.
+        return 0, []
+    columns = comma_separated(map(quoted, write.key))
+    examples = space.rows(
+        f"SELECT json_build_array({columns}), count(*) OVER () FROM ({query}) q ORDER BY {columns} LIMIT {MAX_EXAMPLES}"
+    )
+    return examples[0][1] if examples else 0, [values for values, _ in examples]

@@ -1,12 +1,14 @@
-"""Runs a SQL pipeline: it reads one snapshot, and writes all of its tables or none."""
+"""Runs a SQL pipeline: it reads one snapshot, and writes all of its tables in a database or none."""
 
 from collections.abc import Mapping
+from hashlib import sha256
 
 from registry.connectors import connections
 from registry.errors import counted
-from registry.kinds.sql import graphs
+from registry.kinds.sql import deliveries, graphs
 from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
+from registry.kinds.sql.deliveries import Delivery
 from registry.kinds.sql.nodes import Node
 from registry.runs import runs, steps
 from registry.runs.leased_run import LeasedRun, RunOutcome
@@ -41,20 +43,31 @@ def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> RunOutc
         )
     refresh: RefreshScope = "no" if not run.full_refresh else "columns" if run.values else "rows"
     build, written = Build(graph, record_start, record_staged, refresh), {}
+    receipt = None if run.dry_run else sha256(f"{run.id} {run.queued_at.timestamp()}".encode()).hexdigest()[:32]
     try:
+        if db.settings.connections:
+            with db.transaction() as tx:
+                deliveries.locate(tx, db.settings, graph)
         with connections(db, leased_run.limiter) as remotes:
             build.extract(remotes)
             with workspace.opened(db, leased_run.limiter, graph.reads, is_dry=run.dry_run) as space:
                 build.stage(space)
-                written = build.publish(space, run.pipeline)
+                # Other databases are slower to write, so they come before this database's tables are locked.
+                delivery = Delivery(remotes, graph, run.pipeline)
+                written = delivery.write(space, build.staged, refresh, receipt)
+                written |= build.publish(space, run.pipeline)
                 leased_run.limiter.check()
                 if not run.dry_run:
                     # This commits with the rows, so that a repeated attempt knows whether they were published.
                     leased_run.fence(space.tx)
                     runs.note_published(space.tx, run, written)
+                    # After a crash between these commits and this database's, the next attempt writes everything again.
+                    delivery.commit()
     except NodeFailed as failed:
         with leased_run.transaction() as tx:
-            steps.record(tx, run.id, failed.name, "failed", str(failed), log=[str(failed), "no table was changed"])
+            is_local = not any(node.publishes_to for node in graph.nodes)
+            effect = "no table was changed" if is_local else "no new rows were published"
+            steps.record(tx, run.id, failed.name, "failed", str(failed), log=[str(failed), effect])
         raise
     return record_published(leased_run, written)
 

@@ -1,4 +1,4 @@
-"""Distillation."""
+"""Numbered versions of datasets, and the owners of tables on connections."""
 
 from pathlib import Path
 
