@@ -15,7 +15,10 @@ import registry.kinds.job.steps.dashboard
 import registry.kinds.job.steps.email
 import registry.kinds.job.steps.export_fine_tune
 import registry.kinds.job.steps.fetch
+import registry.kinds.job.steps.hubs
+import registry.kinds.job.steps.javascript
 import registry.kinds.job.steps.job
+import registry.kinds.job.steps.keep
 import registry.kinds.job.steps.merge
 import registry.kinds.job.steps.new_rows
 import registry.kinds.job.steps.pipeline
@@ -69,14 +72,26 @@ class FetchStep(registry.kinds.job.steps.fetch.Fetch):
 class GroupKey(registry.declarations.rollups.GroupKeyDeclaration):
     as_: Any = ...
 
+class HuggingfaceStep(registry.kinds.job.steps.hubs.HuggingFace):
+    type: Literal["huggingface"] = ...
+
 class Input(registry.declarations.transforms.InputDeclaration):
     as_: Any = ...
+
+class JavascriptStep(registry.kinds.job.steps.javascript.JavaScript):
+    type: Literal["javascript"] = ...
 
 class Job(registry.kinds.job.declaration.Job):
     kind: Literal["job"] = ...
 
 class JobStep(registry.kinds.job.steps.job.RunJob):
     type: Literal["job"] = ...
+
+class KaggleStep(registry.kinds.job.steps.hubs.Kaggle):
+    type: Literal["kaggle"] = ...
+
+class KeepStep(registry.kinds.job.steps.keep.Keep):
+    type: Literal["keep"] = ...
 
 Lookup = registry.declarations.lookups.LookupDeclaration
 Measure = registry.declarations.rollups.Measure

@@ -11,7 +11,7 @@ Format = Literal["csv", "tsv", "jsonl", "parquet"]
 DayOrder = Literal["dmy", "mdy"]
 DecimalMark = Literal["point", "comma"]
 
-_SUFFIXES: dict[str, Format] = {
+SUFFIXES: dict[str, Format] = {
     ".csv": "csv",
     ".txt": "csv",
     ".tsv": "tsv",
@@ -31,7 +31,7 @@ class FileOptions(Struct, frozen=True):
 
 def format_of(name: str, given: Format | None) -> Format:
     """The format that was given, or else the format that the file name's suffix implies."""
-    if format_ := given or _SUFFIXES.get(PurePath(name).suffix.lower()):
+    if format_ := given or SUFFIXES.get(PurePath(name).suffix.lower()):
         return format_
     raise RowmillError(
         f"{name} should end in .csv, .tsv, .jsonl or .parquet; save it as one of these, or give its format"

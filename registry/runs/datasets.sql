@@ -21,6 +21,7 @@ WITH in_use AS (
     ))
     UNION SELECT memory #>> '{data,table}' FROM rowmill.memories
     UNION SELECT memory #>> '{earlier,table}' FROM rowmill.memories
+    UNION SELECT data_table FROM rowmill.dataset_versions
 )
 SELECT id, view_definition IS NOT NULL, pg_relation_size(to_regclass('rowmill.data_' || id)) > 0
 FROM rowmill.datasets d WHERE NOT EXISTS (SELECT FROM in_use WHERE name = 'rowmill.data_' || d.id)

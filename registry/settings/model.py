@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, IPvAnyNetwork, field_validator
 
 from registry.errors import RowmillError, suggest
 from registry.settings import built_in_providers, connection_urls
+from registry.settings.hubs import HubAccess, KaggleAccess
 from registry.validation import Count, Document, Listed, Real, Share, Whole, plain_number
 
 T = TypeVar("T")
@@ -165,7 +166,8 @@ class Provider(Document):
         return prices
 
 
-def _secret(variable: str | None) -> str:
+def secret_in(variable: str | None) -> str:
+    """The value of an environment variable that the settings name, or an empty text if they name none."""
     if variable and not os.environ.get(variable):
         raise RowmillError(f"{variable} is not set in this process")
     return os.environ[variable].strip() if variable else ""
@@ -190,7 +192,7 @@ class Connection(Document):
 
     @property
     def password(self) -> str:
-        return _secret(self.password_env)
+        return secret_in(self.password_env)
 
 
 class Endpoint(Document):
@@ -201,7 +203,7 @@ class Endpoint(Document):
 
     @property
     def secret(self) -> str:
-        return _secret(self.secret_env)
+        return secret_in(self.secret_env)
 
 
 class Smtp(Document):
@@ -217,7 +219,7 @@ class Smtp(Document):
 
     @property
     def password(self) -> str:
-        return _secret(self.password_env)
+        return secret_in(self.password_env)
 
 
 class Settings(Document):
@@ -245,6 +247,8 @@ class Settings(Document):
     connections: dict[str, Connection] = Field(default_factory=dict)
     endpoints: dict[str, Endpoint] = Field(default_factory=dict)
     smtp: Smtp | None = None
+    kaggle: KaggleAccess = KaggleAccess()
+    huggingface: HubAccess = HubAccess()
     public_url: str = "http://127.0.0.1:8080"
     export_folder: Path | None = None
     fetch_allow: Annotated[list[IPvAnyNetwork], Listed] = Field(default_factory=list)

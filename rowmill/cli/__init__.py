@@ -15,6 +15,7 @@ from rowmill.cli import (
     backfills,
     control,
     costs,
+    datasets,
     dead_letters,
     declarations,
     erase,
@@ -36,6 +37,7 @@ for commands in (fleet, declarations, control, reports, review, evaluations, era
     app.add_typer(commands.app)
 app.add_typer(runs.start)
 app.add_typer(runs.app, name="runs")
+app.add_typer(datasets.app, name="datasets")
 app.add_typer(dead_letters.app, name="dlq")
 app.add_typer(backfills.app, name="backfill")
 app.add_typer(groups.app, name="groups")

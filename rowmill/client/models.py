@@ -764,6 +764,17 @@ class DashboardDetails(Struct, frozen=True):
     panels: list[PanelResult]
 
 
+class DatasetVersion(Struct, frozen=True):
+    name: str
+    version: int
+    rows: int
+    created_at: datetime
+    job: str
+    run_id: int
+    is_pinned: bool
+    read_by: list[str]
+
+
 class Token(Struct, frozen=True):
     name: str
     role: Literal["viewer", "operator", "reviewer", "admin"]

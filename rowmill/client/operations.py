@@ -902,6 +902,34 @@ class Operations(ApiTransport):
         )
         return result
 
+    def datasets(self, *, dataset: str | None = None) -> list[models.DatasetVersion]:
+        """List the versions of all datasets or of one, the newest of each first."""
+        result: list[models.DatasetVersion] = self.call(
+            "GET", "/datasets", {"dataset": dataset}, list[models.DatasetVersion]
+        )
+        return result
+
+    def pin_dataset(self, dataset: str) -> models.DatasetVersion:
+        """Keep a version, given as NAME@NUMBER, however old it gets. A name alone means its latest version."""
+        result: models.DatasetVersion = self.call(
+            "POST", "/datasets/{dataset}/pin", {"dataset": dataset}, models.DatasetVersion
+        )
+        return result
+
+    def unpin_dataset(self, dataset: str) -> models.DatasetVersion:
+        """Let retention remove a version again, unless a job reads it by its number."""
+        result: models.DatasetVersion = self.call(
+            "POST", "/datasets/{dataset}/unpin", {"dataset": dataset}, models.DatasetVersion
+        )
+        return result
+
+    def delete_dataset(self, dataset: str) -> list[models.DatasetVersion]:
+        """Delete one version, given as NAME@NUMBER, or all versions of a name. A pinned version is refused."""
+        result: list[models.DatasetVersion] = self.call(
+            "DELETE", "/datasets/{dataset}", {"dataset": dataset}, list[models.DatasetVersion]
+        )
+        return result
+
     def tokens(self) -> list[models.Token]:
         """List the tokens that have not been revoked."""
         result: list[models.Token] = self.call("GET", "/tokens", {}, list[models.Token])

@@ -151,6 +151,10 @@ ROUTES = [
     Route("runs_of_job", "GET /jobs/{name}/runs", "jobs.recent", "operator", _BY_ID),
     Route("dashboards", "GET /dashboards", "dashboards.every", "operator"),
     Route("dashboard", "GET /dashboards/{name}", "dashboards.show", "operator"),
+    Route("datasets", "GET /datasets", "kept_datasets.every", "operator"),
+    Route("pin_dataset", "POST /datasets/{dataset}/pin", "kept_datasets.pin", "admin"),
+    Route("unpin_dataset", "POST /datasets/{dataset}/unpin", "kept_datasets.unpin", "admin"),
+    Route("delete_dataset", "DELETE /datasets/{dataset}", "kept_datasets.delete", "admin", is_slow=True),
     # Tokens
     Route("tokens", "GET /tokens", "tokens.every", "admin"),
     Route("create_token", "POST /tokens", "tokens.create", "admin"),

@@ -44,6 +44,7 @@ _TOOLS = {
     "list_runs": "runs",
     "get_run": "show_run",
     "cancel_run": "cancel_run",
+    "list_datasets": "datasets",
     "search": "search",
     "get_status": "status",
     "list_rows": "rows",

@@ -45,6 +45,10 @@ PAGES["declarations"] += "".join(
         "runs",
         "jobs",
         "steps",
+        "datasets",
+        "hubs",
+        "javascript",
+        "publishing",
     )
 )
 MODELS = {

@@ -34,6 +34,7 @@ OWNERS = {
     "registry/queue/upkeep": ["upkeep"],
     "registry/learning/artifacts": ["artifact_files", "artifact_names", "artifacts"],
     "registry/runs/dashboards": ["dashboards"],
+    "registry/runs/dataset_versions": ["dataset_names", "dataset_versions"],
     "registry/runs/datasets": ["dataset_rows", "datasets"],
     "registry/runs/memories": ["memories"],
     "registry/runs/runs": ["runs"],
@@ -56,6 +57,7 @@ OWNERS = {
     "registry/state/samples": ["samples"],
     "registry/state/saved_versions": ["versions"],
     "registry/tables/outputs": ["outputs"],
+    "registry/tables/remote/owners": ["remote_outputs"],
     "registry/transforms/rollup/hidden_groups": ["hidden_groups"],
     "registry/transforms/rollup/history": ["counted_rows", "histories", "kept", "kept_totals"],
 }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.kinds.job.outline import JobOutline, StepOutline
+from registry.runs import dataset_versions
 from registry.state import pipelines
 from registry.tables import outputs
 
@@ -20,6 +21,7 @@ def of_steps(
         needed += [by_name[name] for name in sorted(step.input_steps()) if by_name[name] not in needed]
         # A step that writes a table passes the whole table on.
         tables += step.tables_read() + [outputs.qualified(tx, table) for table in step.writes()]
+        tables += [table for name in step.datasets_read() for table in dataset_versions.sources_of(tx, name)]
         child_name = step.starts() if step.output_names() else None
         if child_name and child_name not in callers and (child := _deployed_job(tx, job, child_name)):
             tables += of_steps(tx, child, child.steps, [*callers, job.name])

@@ -105,6 +105,10 @@ class StepOutline(Document):
         """The tables of this database whose rows this step can pass on or write."""
         return []
 
+    def datasets_read(self) -> list[str]:
+        """The names of the kept datasets whose rows this step passes on."""
+        return []
+
     def writes(self) -> list[TableName]:
         """The tables that the job must own."""
         return []

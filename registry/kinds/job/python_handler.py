@@ -19,12 +19,10 @@ from registry.errors import RowmillError
 from registry.subprocesses.host import Refusal
 from registry.transforms.python import checking, loading, values
 
-OUTPUT = "output.jsonl"
-
 
 class Options(Struct, frozen=True):
-    # It holds `NAME.input` for each input and, without a function, `code.py`.
-    folder: str
+    # Its folder holds `NAME.input` for each input and, without a function, `code.py`.
+    output: str
     function: str | None
     packages: list[str]
     inputs: list[str]
@@ -53,7 +51,7 @@ def build(options_json: bytes) -> Callable[[bytes], bytes]:
 
 
 def _run(options: Options) -> None:
-    folder = Path(options.folder)
+    folder = Path(options.output).parent
     resource.setrlimit(resource.RLIMIT_FSIZE, (options.max_file_bytes, options.max_file_bytes))
     if options.function:
         function = loading.load(options.function, options.packages)
@@ -63,7 +61,7 @@ def _run(options: Options) -> None:
             raise Refusal("the code should define a function main")
         function = main
     paths = {name: folder / f"{name}.input" for name in options.inputs}
-    with (folder / OUTPUT).open("w", encoding="utf-8") as file, asyncio.Runner() as runner:
+    with Path(options.output).open("w", encoding="utf-8") as file, asyncio.Runner() as runner:
 
         def call(**arguments: Any) -> Any:
             result = function(**arguments)

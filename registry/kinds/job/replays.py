@@ -124,6 +124,7 @@ class Replay:
         data: Dataset | None,
         memory: Mapping[str, Any],
         unchanged: str = "nothing has changed",
+        **figures: Any,
     ) -> None:
         """End the step, and remember the job's version. `unchanged` is the step's message if it gives no rows."""
         self._context.done(
@@ -132,6 +133,7 @@ class Replay:
             message=self.warning or (None if data else unchanged),
             data=data,
             memory={**memory, **self.to_remember()},
+            **figures,
         )
 
     def to_remember(self) -> dict[str, Any]:

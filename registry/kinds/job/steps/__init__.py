@@ -10,7 +10,10 @@ from registry.kinds.job.steps.dashboard import Dashboard
 from registry.kinds.job.steps.email import Email
 from registry.kinds.job.steps.export_fine_tune import ExportFineTune
 from registry.kinds.job.steps.fetch import Fetch
+from registry.kinds.job.steps.hubs import HuggingFace, Kaggle
+from registry.kinds.job.steps.javascript import JavaScript
 from registry.kinds.job.steps.job import RunJob
+from registry.kinds.job.steps.keep import Keep
 from registry.kinds.job.steps.merge import Merge
 from registry.kinds.job.steps.new_rows import NewRows
 from registry.kinds.job.steps.pipeline import RunPipeline
@@ -33,12 +36,16 @@ STEP_TYPES: dict[str, type[Step]] = {
     "sql": RunSql,
     "read": ReadTable,
     "fetch": Fetch,
+    "kaggle": Kaggle,
+    "huggingface": HuggingFace,
     "refresh": Refresh,
     "new_rows": NewRows,
     "query": RunQuery,
     "python": Python,
+    "javascript": JavaScript,
     "upsert": Upsert,
     "replace_partitions": ReplacePartitions,
+    "keep": Keep,
     "validate": Validate,
     "check": Check,
     "branch": Branch,
