@@ -16,6 +16,7 @@ from registry.db.database import Database, Transaction
 from registry.db.errors import is_lock_timeout, is_outage, loggable
 from registry.erasure import former_plans, orphaned_answers, reach, traces
 from registry.erasure.former_plans import Follower
+from registry.queue import upkeep
 from registry.spend import origins
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,8 @@ class DeletedRows:
         for follower in filter(orphaned_answers.stores_answers, followers):
             # Of several plans under one name, the first is the deployed or the newest one.
             if follower.pipeline.name in payers:
-                payers.remove(follower.pipeline.name)
+                if payers.pop(follower.pipeline.name) and follower.has_written and not follower.is_former:
+                    is_complete &= self._attempt(follower, partial(upkeep.request, pipeline_id=follower.pipeline.id))
                 mixes_rows = reach.mixes_rows(follower.plan, plans, built_in_runs)
                 update = partial(orphaned_answers.update, follower=follower, mixes_rows=mixes_rows)
                 is_complete &= self._attempt(follower, update)

@@ -31,9 +31,9 @@ def result_hashes(tx: Transaction, pipeline: Pipeline, request_hash: str) -> lis
     return list(dict.fromkeys(result_hash_sql(request_hash, recipe.provider, outputs) for outputs in refinements))
 
 
-def payers(tx: Transaction) -> set[str]:
-    """Return the names of the pipelines that have stored answers."""
-    return set(tx.column(sql("payers")))
+def payers(tx: Transaction) -> dict[str, bool]:
+    """Map the name of each pipeline that has stored answers to whether some of them have no origin."""
+    return dict(tx.tuples(sql("payers")))
 
 
 def update(tx: Transaction, follower: Follower, *, mixes_rows: bool, is_due_now: bool = False) -> None:
@@ -57,10 +57,18 @@ def add_of_row(tx: Transaction, follower: Follower, grain: str) -> int:
 
 
 def add_unlinked(tx: Transaction, follower: Follower) -> None:
-    """List a pipeline's answers that have no origin, and that its rows do not use, as due now."""
+    """List a pipeline's answers that name no row, and that its rows do not use, as due now."""
+    tx.run(_about_unused(tx, follower, "add_unlinked"), name=follower.pipeline.name)
+
+
+def needs_relinking(tx: Transaction, follower: Follower) -> bool:
+    """Return whether `add_unlinked` would list answers whose rows have not been looked for."""
+    return bool(tx.value(_about_unused(tx, follower, "needs_relinking"), name=follower.pipeline.name))
+
+
+def _about_unused(tx: Transaction, follower: Follower, statement: str) -> str:
     result_hash = result_hashes(tx, follower.pipeline, "a.request_hash")[0]
-    statement = sql("add_unlinked", **_rows(tx, follower, may_read_views=True), result_hash=result_hash)
-    tx.run(statement, name=follower.pipeline.name)
+    return sql(statement, **_rows(tx, follower, may_read_views=True), result_hash=result_hash)
 
 
 def add_of_unknown_payers(tx: Transaction, known: list[str]) -> None:

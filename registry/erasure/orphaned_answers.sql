@@ -4,7 +4,7 @@ SELECT ARRAY(SELECT output ->> 'jsonata' FROM json_array_elements(declaration #>
 FROM rowmill.versions WHERE pipeline_id = %(id)s AND deployed_at IS NOT NULL;
 
 -- name: payers
-SELECT DISTINCT pipeline FROM rowmill.answers;
+SELECT pipeline, bool_or(origin IS NULL) FROM rowmill.answers GROUP BY 1;
 
 -- name: written_rows
 SELECT {grain} AS grain, _input_hash, _request_hash, _written_at FROM {target} t WHERE _generation IS NOT NULL;
@@ -21,7 +21,7 @@ existing AS MATERIALIZED (
 );
 
 -- name: update
--- An answer without an origin is doubted only once the pipeline has lost a row, so an upgrade alone deletes nothing.
+-- Until an answer has an origin, it is known to be a deleted row's only if it was that row's last result.
 -- A key that was seen to be deleted, and now has other inputs, belongs to a new row.
 -- `since` is never before the deletion, so that a reload has the whole period.
 WITH {existing}, unwritten AS (
@@ -29,13 +29,11 @@ WITH {existing}, unwritten AS (
         SELECT grain, marked_at FROM rowmill.pending WHERE pipeline_id = %(id)s AND answered
         UNION ALL SELECT grain, marked_at FROM rowmill.claims WHERE pipeline_id = %(id)s
     ) marks GROUP BY 1
-), last_removal AS (
-    SELECT max(removed_at) AS at FROM rowmill.removed_rows WHERE pipeline = %(name)s
 ), judged AS MATERIALIZED (
     SELECT * FROM (
         SELECT a.request_hash, o.since IS NOT NULL AS is_listed,
                CASE WHEN used.result_hash IS NOT NULL THEN false
-                    WHEN a.origin IS NULL THEN NOT %(is_due_now)s AND (o.since IS NOT NULL OR (TABLE last_removal) IS NOT NULL)
+                    WHEN a.origin IS NULL THEN coalesce(by_result.result_hash, held.result_hash) IS NOT NULL
                     WHEN e.grain IS NULL THEN true
                     WHEN e._input_hash IS NOT NULL AND e.inputs_hash = substr(a.origin, 9) THEN false
                     WHEN u.marked_at <= a.answered_at THEN false
@@ -43,15 +41,15 @@ WITH {existing}, unwritten AS (
                     ELSE e._input_hash IS NOT NULL AND (o.since IS NOT NULL OR (r.removed_at > a.answered_at) IS TRUE)
                END AS is_orphaned,
                CASE WHEN %(is_due_now)s THEN '-infinity'
-                    WHEN a.origin IS NULL THEN coalesce((TABLE last_removal), now())
-                    WHEN e.grain IS NULL AND gone.grain IS NOT NULL THEN now()
-                    ELSE greatest(a.answered_at, by_result.removed_at, coalesce(r.removed_at, e._written_at, now()))
+                    WHEN held.result_hash IS NOT NULL OR e.grain IS NULL AND gone.grain IS NOT NULL THEN now()
+                    ELSE greatest(a.answered_at, coalesce(greatest(r.removed_at, by_result.removed_at), e._written_at, now()))
                END AS since
         FROM rowmill.answers a
         LEFT JOIN (SELECT *, {row_hash} AS row_hash, {inputs_hash} AS inputs_hash FROM existing) e
             ON e.row_hash = substr(a.origin, 1, 8)
         LEFT JOIN (SELECT grain, {row_hash} AS row_hash FROM ({written}) t) gone ON gone.row_hash = substr(a.origin, 1, 8)
         LEFT JOIN (SELECT DISTINCT _request_hash AS result_hash FROM existing) used ON used.result_hash = {result_hash}
+        LEFT JOIN (SELECT DISTINCT _request_hash AS result_hash FROM ({written}) t) held ON held.result_hash = {result_hash}
         LEFT JOIN unwritten u ON u.row_hash = substr(a.origin, 1, 8)
         LEFT JOIN rowmill.removed_rows r ON r.pipeline = a.pipeline AND r.row_hash = substr(a.origin, 1, 8)
         LEFT JOIN (SELECT result_hash, max(removed_at) AS removed_at FROM rowmill.removed_rows GROUP BY 1) by_result
@@ -80,8 +78,15 @@ INSERT INTO rowmill.orphaned_answers AS o SELECT request_hash, '-infinity' FROM 
 -- name: add_unlinked
 WITH {existing}
 INSERT INTO rowmill.orphaned_answers AS o SELECT request_hash, '-infinity' FROM rowmill.answers a
-WHERE pipeline = %(name)s AND origin IS NULL AND NOT EXISTS (SELECT FROM existing WHERE _request_hash = {result_hash})
+WHERE coalesce(origin, '') = '' AND {is_unused}
 {keep_earliest};
+
+-- name: is_unused
+pipeline = %(name)s AND NOT EXISTS (SELECT FROM existing WHERE _request_hash = {result_hash});
+
+-- name: needs_relinking
+WITH {existing}
+SELECT EXISTS (SELECT FROM rowmill.answers a WHERE origin IS NULL AND {is_unused});
 
 -- name: add_of_unknown_payers
 INSERT INTO rowmill.orphaned_answers AS o SELECT request_hash, '-infinity' FROM rowmill.answers

@@ -61,9 +61,4 @@ def erase(tx: Transaction, followers: Sequence[Follower], reached: Sequence[Reac
     known = [each.pipeline.name for each in followers if orphaned_answers.stores_answers(each)]
     unreadable = tx.column("SELECT name FROM rowmill.pipelines WHERE provider IS NOT NULL")
     orphaned_answers.add_of_unknown_payers(tx, known + unreadable)
-    if unlinked := delete_unused():
-        report.count(None, "stored answers that name no row", unlinked)
-        report.notes.append(
-            "Unused answers that name no row, as those of the first release do, were removed too. A rollback to a"
-            " version that gave them pays for them again."
-        )
+    report.count(None, "stored answers that name no row", delete_unused())

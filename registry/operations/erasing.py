@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Annotated
 
@@ -12,8 +13,18 @@ from registry.db.catalog import Catalog, CatalogTable
 from registry.db.database import Database, Transaction
 from registry.db.errors import loggable
 from registry.db.names import TableName
+from registry.db.retries import retry_on_lock
 from registry.db.statements import comma_separated, escape_percent, quoted
-from registry.erasure import former_plans, queue_rows, reach, stored_answers, targets, traces
+from registry.erasure import (
+    former_plans,
+    orphaned_answers,
+    queue_rows,
+    reach,
+    relinking,
+    stored_answers,
+    targets,
+    traces,
+)
 from registry.erasure.former_plans import Follower
 from registry.erasure.reach import Reached, RowKey
 from registry.erasure.report import Erased
@@ -27,6 +38,7 @@ from registry.state import audit, pipelines, processes
 
 MAX_SECONDS = 600
 _POLL_SECONDS = 0.05
+_LOCK_SECONDS = 10
 
 
 def erase(
@@ -64,6 +76,8 @@ def erase(
     if in_runs:
         report = _reporting(db, report, erase_from_runs)
         datasets.sweep(db)
+    for each in reached:
+        _relink(db, each.follower)
     report = _reporting(db, report, lambda tx, draft: stored_answers.erase(tx, followers, reached, draft))
     plans = [plan for each in reached if each.plan.recipe.costs_money for plan in each.plan.for_each_model]
     if providers := sorted({plan.per_row.provider for plan in plans if not plan.per_row.is_local}):
@@ -144,6 +158,22 @@ def _erase_from(db: Database, reached: Reached, report: Erased, deadline: float)
     if is_deployed and reached.is_mixed_in and not is_current and (held := _held_until_current(db, reached)):
         report.remains(pipeline.name, f"{held}, until the pipeline has caught up; run `erase` again after that")
     return report
+
+
+def _relink(db: Database, follower: Follower) -> None:
+    """Link the first release's answers to the rows that exist, so that the erasure spares them."""
+    if follower.is_former or not follower.has_written or not orphaned_answers.stores_answers(follower):
+        return
+
+    def attempt() -> None:
+        with db.transaction(bulk=True) as tx:
+            is_needed = orphaned_answers.needs_relinking(tx, follower)
+        if is_needed:
+            relinking.relink(db, follower.pipeline)
+
+    # If the plan no longer fits its tables, the erasure goes ahead without.
+    with suppress(*stored_answers.MISFITS):
+        retry_on_lock(attempt, _LOCK_SECONDS, _LOCK_SECONDS)
 
 
 def _held_until_current(db: Database, reached: Reached) -> str | None:

@@ -25,3 +25,13 @@ def postpone(
     """Schedule the next upkeep, unless it has been requested again since `was_due_at` was read."""
     state = {"is_awaited": is_awaited, "obstacle": obstacle}
     tx.run(sql("postpone"), id=pipeline_id, seconds=seconds, **state, was_due_at=was_due_at)
+
+
+def request(tx: Transaction, pipeline_id: int) -> None:
+    """Make upkeep due once, for a pipeline whose answers must be linked to their rows."""
+    tx.run(sql("request"), id=pipeline_id, is_awaited=False)
+
+
+def finish(tx: Transaction, pipeline_id: int, *, was_due_at: datetime) -> None:
+    """End such an upkeep, unless it has been requested again since `was_due_at` was read."""
+    tx.run(sql("finish"), id=pipeline_id, was_due_at=was_due_at)

@@ -12,3 +12,6 @@ SELECT due_at FROM rowmill.upkeep WHERE pipeline_id = %(id)s;
 UPDATE rowmill.upkeep SET due_at = now() + make_interval(secs => %(seconds)s), obstacle = %(obstacle)s,
     is_awaited = is_awaited AND %(is_awaited)s
 WHERE pipeline_id = %(id)s AND due_at = %(was_due_at)s;
+
+-- name: finish
+DELETE FROM rowmill.upkeep WHERE pipeline_id = %(id)s AND due_at = %(was_due_at)s;

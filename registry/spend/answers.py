@@ -84,6 +84,11 @@ def _packed(unpacked: Provenance | None) -> bytes | None:
     return None if unpacked is None else provenance.encode(unpacked)
 
 
+def note_without_row(tx: Transaction, pipeline: str) -> None:
+    """Give an empty origin to those of a pipeline's answers that still have none."""
+    tx.run(sql("note_without_row"), name=pipeline)
+
+
 def renew(tx: Transaction, hashes: bytes, *, before: datetime) -> int:
     """Record that answers from before this time are still in use, and return their number.
 

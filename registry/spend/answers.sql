@@ -54,4 +54,12 @@ DELETE FROM rowmill.answers WHERE request_hash IN (SELECT request_hash FROM chos
 
 -- name: unlink_own
 -- Exported for erasure. It reads `chosen (request_hash, is_own)`.
-UPDATE rowmill.answers SET origin = NULL WHERE request_hash IN (SELECT request_hash FROM chosen WHERE is_own);
+UPDATE rowmill.answers SET origin = '' WHERE request_hash IN (SELECT request_hash FROM chosen WHERE is_own);
+
+-- name: link_found
+-- Exported for relinking. It reads `found (request_hash, origin)`.
+UPDATE rowmill.answers a SET origin = found.origin FROM found
+WHERE a.request_hash = found.request_hash AND a.pipeline = %(name)s AND a.origin IS NULL;
+
+-- name: note_without_row
+UPDATE rowmill.answers SET origin = '' WHERE pipeline = %(name)s AND origin IS NULL;

@@ -1,7 +1,8 @@
 """The link from a stored answer to the row that it was bought for, and the table `removed_rows`.
 
 An answer's `origin` is 12 bytes: a hash of its row's grain, and then a hash of that row's inputs. It has no index,
-because only erasure reads it. Answers of the first release have none.
+because only erasure reads it. It is NULL for the first release's answers until their rows have been looked for,
+and empty for an answer whose row is gone.
 
 `removed_rows` says when a deleted row left its target, and which result it held. That result may have been bought for
 another row.

@@ -1,7 +1,11 @@
-"""The upkeep of targets: work on a target as a whole, such as building an index. The transform says what is due."""
+"""The upkeep of targets: work on a target as a whole, such as building an index. The transform says what is due.
+
+A pipeline whose transform needs none gets one upkeep if the first release has left it answers that name no row.
+"""
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
 from registry.db.errors import CONFLICTS
+from registry.erasure import relinking
 from registry.errors import Busy, RowmillError, Unreachable
 from registry.queue import upkeep
 from registry.state import pipelines, progress
@@ -21,10 +25,16 @@ def keep_up(context: WorkerContext, _: Lease, offer: Offer) -> None:
         was_due_at = upkeep.due_since(tx, pipeline_id)
         pipeline = pipelines.by_id(tx, pipeline_id)
     if not (was_due_at and pipeline and pipeline.plan):
-        return
+        return None
     obstacle = None
     try:
-        following = transform_of(pipeline.plan).keep_up(db, pipeline, lambda: context.is_stopping)
+        if pipeline.plan.recipe.needs_upkeep:
+            following = transform_of(pipeline.plan).keep_up(db, pipeline, lambda: context.is_stopping)
+        elif not pipeline.plan.recipe.costs_money or relinking.relink(db, pipeline, lambda: context.is_stopping):
+            with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+                return upkeep.finish(tx, pipeline_id, was_due_at=was_due_at)
+        else:
+            following = NextUpkeep(0)
     except (*CONFLICTS, Busy):
         following = NextUpkeep(_BUSY_SECONDS, is_awaited=True)
     except Unreachable:
