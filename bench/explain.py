@@ -66,15 +66,17 @@ def run(stage, report, repeats, options):
 
 
 def _added_bytes(site):
-    """The growth of a copy of the table of answers, with its indexes, when each row gets a typical provenance."""
+    """The growth of a copy of the table of answers, with its indexes, when each row gets its provenance and origin."""
     sizes = []
     for packed in None, provenance.encode(_TYPICAL):
         site.sql("CREATE TABLE measured (LIKE rowmill.answers INCLUDING ALL)")
         site.sql(
-            """INSERT INTO measured (request_hash, pipeline, answer, provenance)
-               SELECT md5(n::text)::uuid, pipeline, answer || repeat(' ', mod(n, 8)), %s::bytea
+            """INSERT INTO measured (request_hash, pipeline, answer, provenance, origin)
+               SELECT md5(n::text)::uuid, pipeline, answer || repeat(' ', mod(n, 8)), %s::bytea,
+                      CASE WHEN %s THEN origin END
                FROM generate_series(1, %s) n, (SELECT * FROM rowmill.answers LIMIT 1) a""",
             packed,
+            packed is not None,
             MEASURED_ANSWERS,
         )
         sizes.append(site.value("SELECT pg_total_relation_size('measured')"))

@@ -14,6 +14,15 @@ from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
+# In the order of the columns of the statement `kept_by_runs`.
+_KEPT_BY_RUNS = [
+    "the rows and the log of a run that has not finished; run `erase` again after it",
+    "what its steps remember of the last run, until the next run succeeds",
+    "its dashboard, until the next run",
+    "logged changes, until they have started a run; run `erase` again after it",
+    "whatever its stored models and reports have learned from the row, until those versions are deleted",
+]
+
 
 def erase_errors(tx: Transaction, reached: Reached, report: Erased) -> None:
     _erase_errors(tx, reached.pipeline, report)
@@ -37,12 +46,9 @@ def erase_of_runs(tx: Transaction, pipeline: Pipeline, report: Erased) -> None:
             f"{', '.join(tables)}, until a run replaces the rows (`rowmill run {name} --full-refresh`);"
             " a table that is appended to or merged into, or has KEEP ROWS, keeps them until you delete them",
         )
-    ((has_unfinished, has_memory, has_dashboard),) = tx.tuples(sql("kept_by_runs"), id=pipeline.id)
-    if has_unfinished:
-        report.remains(name, "the rows and the log of a run that has not finished; run `erase` again after it")
-    if has_memory:
-        report.remains(name, "what its steps remember of the last run, until the next run succeeds")
-    if has_dashboard:
-        report.remains(name, "its dashboard, until the next run")
+    (are_kept,) = tx.tuples(sql("kept_by_runs"), id=pipeline.id, name=name)
+    for what, is_kept in zip(_KEPT_BY_RUNS, are_kept, strict=True):
+        if is_kept:
+            report.remains(name, what)
     if pipeline.kind == "job":
         report.notes.append(f"Files, emails and webhooks that {name} has sent are out of Rowmill's reach.")

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from registry.db.database import Transaction
 from registry.db.names import TableName
-from registry.db.statements import as_json, escape_percent
+from registry.db.statements import Statements, as_json, escape_percent
 from registry.erasure.former_plans import Follower
 from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
+
+sql = Statements(__file__)
 
 # The text of each column of a deleted row's key.
 RowKey = Mapping[str, str | None]
@@ -45,6 +48,19 @@ class Reached:
         return self.row_grain if self.plan.recipe.is_keyed_by_source and not self.plan.group else None
 
 
+class Reach(NamedTuple):
+    """Where a deleted row has gone."""
+
+    # Upstream first.
+    followers: list[Reached]
+    # The SQL pipelines and jobs.
+    in_runs: list[Pipeline]
+    # The tables that a run has built from the row's table, and that no pipeline writes any more.
+    abandoned_tables: list[str]
+    # The targets that no known plan has written. They may have come from any table.
+    unknown_targets: list[str]
+
+
 def key_columns(plan: Plan) -> list[str]:
     """Return the columns by which a plan tells its source's rows apart. A rollup may have none."""
     return [part.source for part in plan.by_row.key] or [column.name for column in plan.row_identity]
@@ -69,11 +85,11 @@ def _quoted(pipeline: Pipeline, side: str) -> list[str]:
     return names
 
 
-def find(
-    tx: Transaction, followers: Sequence[Follower], table: str, key: RowKey
-) -> tuple[list[Reached], list[Pipeline]]:
-    """Return the followers that the row has reached, upstream first, and the SQL pipelines and jobs."""
+def find(tx: Transaction, followers: Sequence[Follower], table: str, key: RowKey) -> Reach:
+    """Follow the row with this key from a table, which is given by its quoted name."""
     workflows = [each for each in pipelines.every(tx) if each.workflow]
+    rewritten = [name for each in workflows for name in tables_written(each)]
+    left_by_runs: dict[str, list[str]] = dict(tx.tuples(sql("left_by_runs"), rewritten=rewritten))
     # The tables that may hold the row's data. Those with a key held it only in the rows with that key.
     holding: dict[str, RowKey | None] = dict.fromkeys(_views_over(tx, table)) | {table: key}
     ordered = _upstream_first([*(each.pipeline for each in followers), *workflows])
@@ -83,6 +99,9 @@ def find(
     # A second round finds those that read a view of a target, or that are part of a loop through a job.
     while known_before != holding:
         known_before = dict(holding)
+        _add(
+            tx, holding, {name: None for name, read in left_by_runs.items() if name != table and holding.keys() & read}
+        )
         for position in ordered:
             if position < len(followers):
                 if holding.keys() & set(followers[position].plan.inputs):
@@ -91,7 +110,13 @@ def find(
             elif holding.keys() & set(tables_read(workflow := workflows[position - len(followers)])):
                 in_runs[position] = workflow
                 _add(tx, holding, dict.fromkeys(name for name in tables_written(workflow) if name != table))
-    return [reached[position] for position in ordered if position in reached], list(in_runs.values())
+    known = [name for each in followers for name in each.plan.written_tables]
+    return Reach(
+        [reached[position] for position in ordered if position in reached],
+        list(in_runs.values()),
+        [name for name in left_by_runs if name in holding and name != table],
+        tx.column(sql("unknown_targets"), known=known),
+    )
 
 
 def _add(tx: Transaction, holding: dict[str, RowKey | None], written: Mapping[str, RowKey | None]) -> None:
@@ -102,7 +127,7 @@ def _add(tx: Transaction, holding: dict[str, RowKey | None], written: Mapping[st
 
 
 def _views_over(tx: Transaction, table: str) -> list[str]:
-    return [TableName(*name).sql for name in tx.tuples(_VIEWS_OVER, table=table)]
+    return [TableName(*name).sql for name in tx.tuples(sql("views_over"), table=table)]
 
 
 def _upstream_first(all_pipelines: Sequence[Pipeline]) -> list[int]:
@@ -148,16 +173,3 @@ def mixes_rows(plan: Plan, plans_by_table: Mapping[str, Plan], built_in_runs: se
         return True
     others = {table: each for table, each in plans_by_table.items() if each is not plan}
     return any(mixes_rows(others[table], others, built_in_runs) for table in plan.inputs if table in others)
-
-
-_VIEWS_OVER = """
-WITH RECURSIVE found (id) AS (
-    SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE concat('"', replace(nspname, '"', '""'), '"."', replace(relname, '"', '""'), '"') = %(table)s
-    UNION
-    SELECT r.ev_class FROM found JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = found.id
-    JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
-)
-SELECT nspname, relname FROM found JOIN pg_class c ON c.oid = found.id JOIN pg_namespace n ON n.oid = relnamespace
-WHERE relkind IN ('v', 'm')
-"""

@@ -54,9 +54,17 @@ def erase(
     def begin(tx: Transaction) -> tuple[Erased, list[Follower], list[Reached], list[pipelines.Pipeline]]:
         followers = former_plans.followers(tx)
         found = _table(tx, table)
-        reached, in_runs = reach.find(tx, followers, found.facts.table.sql, _deleted_key(tx, found, followers, key))
+        reached, in_runs, abandoned, unknown = reach.find(
+            tx, followers, found.facts.table.sql, _deleted_key(tx, found, followers, key)
+        )
         names = [*(each.pipeline.name for each in reached), *(each.name for each in in_runs)]
         report = Erased(str(found.facts.table), list(dict.fromkeys(names)))
+        for name in abandoned:
+            report.remains(None, f"whatever {TableName.parse(name)} holds of the row; no pipeline writes it any more")
+        if unknown:
+            report.notes.append(
+                f"No known pipeline wrote these targets, so check them yourself: {comma_separated(unknown)}."
+            )
         for each in pipelines.every(tx):
             if each.is_unreadable:
                 report.remains(each.name, "whatever it holds of the row, since its plan cannot be read")

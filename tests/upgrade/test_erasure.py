@@ -1,4 +1,4 @@
-"""The first release's answers name no row. Those of deleted rows are erased, and a rollback stays free for the others."""
+"""The first release's answers name no row. Those of deleted rows are erased, and the others roll back for free."""
 
 import pytest
 

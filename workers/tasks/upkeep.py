@@ -25,14 +25,15 @@ def keep_up(context: WorkerContext, _: Lease, offer: Offer) -> None:
         was_due_at = upkeep.due_since(tx, pipeline_id)
         pipeline = pipelines.by_id(tx, pipeline_id)
     if not (was_due_at and pipeline and pipeline.plan):
-        return None
+        return
     obstacle = None
     try:
         if pipeline.plan.recipe.needs_upkeep:
             following = transform_of(pipeline.plan).keep_up(db, pipeline, lambda: context.is_stopping)
         elif not pipeline.plan.recipe.costs_money or relinking.relink(db, pipeline, lambda: context.is_stopping):
             with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-                return upkeep.finish(tx, pipeline_id, was_due_at=was_due_at)
+                upkeep.finish(tx, pipeline_id, was_due_at=was_due_at)
+            return
         else:
             following = NextUpkeep(0)
     except (*CONFLICTS, Busy):

@@ -276,3 +276,8 @@ def test_a_runs_error_goes_at_once_and_its_table_with_the_next_run(fleet, secret
     assert any(flow.fill("@u") in each.what for each in report.remaining)
     flow.run()
     assert tables_holding(fleet.url, secret) == []
+
+    removal.delete(fleet.db, ACTOR, flow.name)
+    flow.sql("DELETE FROM @t")
+    report = erasing.erase(fleet.db, ACTOR, flow.fill("@t"), 2)
+    assert any(flow.fill("@u") in each.what for each in report.remaining), "a deleted pipeline's table is reported"
