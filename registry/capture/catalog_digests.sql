@@ -1,11 +1,13 @@
 -- name: digests
 -- The pipelines whose digests differ from the stored ones. It reads only the catalog and locks no table, so a running
 -- migration cannot block it.
--- The contract digest covers what a plan is compiled from. The storage digest covers what can change rows without
+-- The contract digest covers what a plan is compiled from, including a served model's newest approved version.
+-- The storage digest covers what can change rows without
 -- firing a trigger: a table rewrite, a partition that comes or goes, a disabled trigger, or a change to a function, a
 -- type or another of the plan's dependencies. xmin reveals a change that was made and undone between two checks.
 WITH RECURSIVE watched AS MATERIALIZED (
-    SELECT id, contract_digest, storage_digest, hold_reason IS NOT NULL AS is_held, watched, place, to_regclass(tables.name) AS root
+    SELECT id, contract_digest, storage_digest, hold_reason IS NOT NULL AS is_held, watched, generation,
+           provider = 'predict' AS serves_a_model, place, to_regclass(tables.name) AS root
     FROM rowmill.pipelines, unnest(target || inputs || child_tables) WITH ORDINALITY AS tables (name, place)
     WHERE started_at IS NOT NULL AND {which}
 ), roots AS (
@@ -39,9 +41,15 @@ WITH RECURSIVE watched AS MATERIALIZED (
 ), dependency_versions AS MATERIALIZED (
     SELECT pipeline_id AS id, 1 AS place, string_agg(version, ';' ORDER BY kind, schema, name) AS versions
     FROM needed JOIN versions USING (kind, schema, name) GROUP BY 1
+), models AS MATERIALIZED (
+    SELECT v.pipeline_id AS id, 1 AS place, (
+        SELECT max(version) FROM rowmill.artifacts WHERE name = split_part(v.served_model, '@', 1) AND approved_at IS NOT NULL
+    ) AS approved
+    FROM watched w JOIN rowmill.versions v ON v.pipeline_id = w.id AND v.generation = w.generation
+    WHERE w.serves_a_model AND w.place = 1
 ), current AS (
     SELECT w.id, w.contract_digest, w.storage_digest,
-           md5(string_agg(concat(d.contract, CASE WHEN w.is_held THEN ({application_objects}) END, (
+           md5(string_agg(concat(d.contract, models.approved, CASE WHEN w.is_held THEN ({application_objects}) END, (
                SELECT string_agg(concat(f.xmin, {function_can_write}), ',' ORDER BY g.tgname)
                FROM pg_trigger g JOIN pg_proc f ON f.oid = g.tgfoid
                WHERE g.tgrelid = w.root AND starts_with(g.tgname, 'rowmill_' || w.id || '_')
@@ -54,6 +62,7 @@ WITH RECURSIVE watched AS MATERIALIZED (
                WHERE attrelid = w.root AND attname = ANY(w.watched::name[]) AND w.place > 1
            )), '/' ORDER BY w.place)) AS storage
     FROM watched w LEFT JOIN digests d USING (root) LEFT JOIN dependency_versions m USING (id, place)
+    LEFT JOIN models USING (id, place)
     GROUP BY 1, 2, 3
 )
 SELECT id, contract, storage FROM current

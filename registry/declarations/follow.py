@@ -102,8 +102,8 @@ class Declaration(Document):
         if self.transform.type == "embedding" and self.trigger.kind == "group":
             fault = "should be change or schedule for type: embedding; to embed a group, follow a summary of it"
             problems.append(Problem(("trigger", "kind"), fault))
-        if self.transform.type == "python":
-            problems += self._misplaced_for_python()
+        if self.transform.type in ("python", "predict"):
+            problems += self._misplaced_for_local_calls(self.transform.type)
         beside = sorted(given & {"group_by", "measures", "having", "filter", "timezone"}) if self.sql else []
         problems += [Problem((name,), "has no meaning beside sql, which says it all") for name in beside]
         names = [measure.name for measure in self.measures]
@@ -126,9 +126,9 @@ class Declaration(Document):
                 problems.append(Problem(("write_back", position), f"{name!r} is given twice"))
         return problems
 
-    def _misplaced_for_python(self) -> list[Problem]:
+    def _misplaced_for_local_calls(self, type_: str) -> list[Problem]:
         problems = [
-            Problem((name, field), "has no meaning for type: python, whose calls have no tokens and no price")
+            Problem((name, field), f"has no meaning for type: {type_}, whose calls have no tokens and no price")
             for name, part, fields in (
                 ("advanced", self.advanced, ["rate_tpm"]),
                 ("budget", self.budget, ["tokens", "usd", "monthly_usd"]),
@@ -138,10 +138,10 @@ class Declaration(Document):
         ]
         if "rows_per_call" in self.advanced.model_fields_set:
             problems.append(
-                Problem(("advanced", "rows_per_call"), "has no meaning for type: python, which takes a row")
+                Problem(("advanced", "rows_per_call"), f"has no meaning for type: {type_}, which takes a row")
             )
         if self.trigger.kind == "group":
-            fault = "should be change or schedule for type: python; to pass a group's rows, follow a rollup of them"
+            fault = f"should be change or schedule for type: {type_}; to pass a group's rows, follow a rollup of them"
             problems.append(Problem(("trigger", "kind"), fault))
         return problems
 
@@ -204,8 +204,8 @@ class Declaration(Document):
             if transform.text and not placeholders(transform.text):
                 return [Problem(("transform", "text"), "has no {{placeholder}}, so every row would get one vector")]
             return [Problem(("transform", name), "is required") for name in lacking]
-        if transform.type == "python":
-            required = ("function", "inputs", "outputs")
+        if transform.type in ("python", "predict"):
+            required = ("function", "inputs", "outputs") if transform.type == "python" else ("model", "outputs")
             return [Problem(("transform", name), "is required") for name in required if not getattr(transform, name)]
         problems = [
             Problem(("transform", name), "is required") for name in ("model", "outputs") if not getattr(transform, name)

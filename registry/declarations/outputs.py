@@ -17,6 +17,7 @@ MAX_CHILD_TABLES = 10
 
 Scalar = str | bool | int | float
 
+ONLY_FOR_PREDICTIONS = ("label", "confidence", "probability_of")
 _ONLY_FOR_COLUMNS = ("type", "values", "jsonata", "nullable", "expression", "min", "max", "schema")
 
 
@@ -44,6 +45,10 @@ class OutputDeclaration(Document):
     max: _Bound | None = None
     min_items: _Items | None = None
     max_items: _Items | None = None
+    # For a trained model: the label to predict, and in place of its value, that value's or one class's probability.
+    label: Column | None = None
+    confidence: bool = False
+    probability_of: str | None = None
     # pydantic's models have a method named `schema`.
     json_schema: dict[str, JsonValue] | None = Field(default=None, alias="schema")
     table: Table | None = None
@@ -79,6 +84,11 @@ class OutputDeclaration(Document):
         contradictions([Problem((str(name),), "should be a text that describes this value") for name in faults])
         return {str(name): None if text is None else str(text) for name, text in values.items()}
 
+    @field_validator("probability_of", mode="before")
+    @classmethod
+    def _as_a_class(cls, value: Any) -> Any:
+        return str(value).lower() if isinstance(value, bool) else value
+
     @field_validator("json_schema")
     @classmethod
     def _is_a_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
@@ -104,6 +114,8 @@ class OutputDeclaration(Document):
         return self
 
     def _column_problems(self) -> Iterator[Problem]:
+        if self.confidence and self.probability_of is not None:
+            yield Problem((), "takes confidence or probability_of, not both")
         if self.values and self.jsonata:
             yield Problem((), "is refined by values or by jsonata, not by both")
         if not all(isinstance(value, Scalar) for value in self.values or ()):
@@ -132,7 +144,7 @@ class OutputDeclaration(Document):
                 yield Problem((*at, "table"), "a child table cannot have one of its own; use a column with a schema")
             if output.column == "position":
                 yield Problem((*at, "column"), "'position' is the column that numbers the list's items")
-            for name in sorted(output.given & {"jsonata", "expression"}):
+            for name in sorted(output.given & {"jsonata", "expression", *ONLY_FOR_PREDICTIONS}):
                 yield Problem((*at, name), "has no meaning for a column of a child table")
 
 

@@ -4,9 +4,16 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
-from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
-from registry.declarations.outputs import MAX_CHILD_TABLES, MAX_OUTPUTS, OutputDeclaration, repeated_names
+from registry.declarations.artifacts import VersionName
+from registry.declarations.outputs import (
+    MAX_CHILD_TABLES,
+    MAX_OUTPUTS,
+    ONLY_FOR_PREDICTIONS,
+    OutputDeclaration,
+    repeated_names,
+)
 from registry.declarations.texts import Function, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
@@ -18,15 +25,17 @@ MAX_INPUTS = 99
 # The longest vector that pgvector stores.
 MAX_DIMENSIONS = 16_000
 
+_FOR_ANSWERS = ["values", "jsonata", "nullable", "min", "max", "min_items", "max_items", "schema", "table"]
 # For each type of transform, its fields beside `type` and `outputs`, and the fields that its outputs do not take.
 _FIELDS_OF_TYPE = {
     "llm": (
         ["model", "fallback", "reasoning", "params", "prompt", "prompt_file", "request_template", "inputs"],
-        ["expression"],
+        ["expression", *ONLY_FOR_PREDICTIONS],
     ),
-    "sql": ([], ["values", "jsonata", "nullable", "min", "max", "min_items", "max_items", "schema", "table"]),
+    "sql": ([], [*_FOR_ANSWERS, *ONLY_FOR_PREDICTIONS]),
     "embedding": (["model", "text", "dimensions", "split", "index", "inputs"], []),
-    "python": (["function", "version", "inputs"], ["expression"]),
+    "python": (["function", "version", "inputs"], ["expression", *ONLY_FOR_PREDICTIONS]),
+    "predict": (["model", "inputs"], ["expression", *_FOR_ANSWERS]),
 }
 _WHOLE_PARAMS = (*TOKEN_CAPS, "seed", "top_k")
 _REASONING_PARAMS = ("reasoning_effort", "reasoning", "thinking")
@@ -76,8 +85,8 @@ class SplitDeclaration(Document):
 
 
 class TransformDeclaration(Document):
-    type: Literal["llm", "sql", "python", "embedding"] = "llm"
-    model: ModelName | None = None
+    type: Literal["llm", "sql", "python", "embedding", "predict"] = "llm"
+    model: str | None = None
     fallback: Annotated[list[ModelName], Listed] = Field(default_factory=list, max_length=MAX_FALLBACKS)
     reasoning: Literal["none", "low", "medium", "high"] | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)
@@ -93,6 +102,14 @@ class TransformDeclaration(Document):
     index: bool = True
     inputs: dict[str, InputDeclaration] = Field(default_factory=dict, max_length=MAX_INPUTS)
     outputs: list[OutputDeclaration] = Field(default_factory=list, max_length=MAX_OUTPUTS)
+
+    @field_validator("model")
+    @classmethod
+    def _names_a_model(cls, model: str, info: ValidationInfo) -> str:
+        if info.data.get("type") != "predict":
+            return _names_a_provider(model)
+        VersionName.parse(model)
+        return model
 
     @field_validator("request_template", mode="before")
     @classmethod

@@ -14,7 +14,7 @@ from registry.db.names import TableName
 from registry.declarations.follow import Declaration
 from registry.deployment import unreadable
 from registry.errors import Invalid, Problem
-from registry.kinds.follow import plans
+from registry.kinds.follow import plans, served_models
 from registry.kinds.follow.compiler import Compiled, compile_plan
 from registry.ownership import created_tables
 from registry.planning import dependencies
@@ -77,7 +77,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
 
     # While the pipeline was held, rows may have been written that capture could not log.
     if isinstance(plan, Plan):
-        pipeline = plans.replace(tx, pipeline, plan, pipeline.generation)
+        pipeline = _replace_plan(tx, pipeline, plan)
         if pipeline.storage_digest != storage or pipeline.hold_reason:
             backfills.reconcile(tx, pipeline)
             cursors.request(tx, [pipeline_id], compare=True)
@@ -85,6 +85,13 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
         runs.trigger(tx, pipeline, "change", "update")
     pipeline_updates.note_catalog(tx, pipeline_id, contract, storage, hold_reason=None)
     return None
+
+
+def _replace_plan(tx: Transaction, pipeline: Pipeline, plan: Plan) -> Pipeline:
+    if plan.recipe.served_model == pipeline.deployed.recipe.served_model:
+        return plans.replace(tx, pipeline, plan, pipeline.generation)
+    pipeline, generation = served_models.add_generation(tx, pipeline)
+    return served_models.mark_deployed(tx, plans.replace(tx, pipeline, plan, generation), generation)
 
 
 def _require_watched_tables(tx: Transaction, workflow: Workflow) -> Workflow:
@@ -99,13 +106,18 @@ def _require_watched_tables(tx: Transaction, workflow: Workflow) -> Workflow:
 def _recompile(tx: Transaction, settings: Settings, pipeline: Pipeline) -> Plan:
     """Compile the deployed declaration again, and widen the target if needed. Raises Invalid."""
     earlier = pipeline.deployed
+    declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
+    successor = transform_of(earlier).successor(tx, declaration)
     # Compiling would not notice these: a renamed key looks like a new key, and JSONata reads a lost column as empty.
     own = {*earlier.watched_columns, *(column.name for column in earlier.own_reads)}
-    for name, used in [(earlier.source, own), *((join.table, set(join.columns.values())) for join in earlier.lookups)]:
+    reads = [(earlier.source, own), *((join.table, set(join.columns.values())) for join in earlier.lookups)]
+    if successor:
+        # The new version of the model may have been trained without a column that is gone.
+        reads = [(earlier.source, own & {*earlier.context, *(part.source for part in earlier.key)})]
+    for name, used in reads:
         if (read := Catalog(tx).table(TableName.parse(name))) and (lost := sorted(used - read.attributes.keys())):
             raise Invalid(Problem((), read.lacks(column)) for column in lost)
-    declaration = Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation))
-    compiled = compile_plan(tx, declaration, pinned=earlier)
+    compiled = compile_plan(tx, successor or declaration, pinned=earlier)
     if gone := _what_is_gone(compiled):
         raise Invalid([Problem(("target",), f"{gone} is gone; `rowmill enable {pipeline.name}` makes it again")])
     if narrowed := newly_narrowed(compiled.plan, earlier):

@@ -64,6 +64,13 @@ SELECT 'it is the newest approved version' WHERE a.approved_at IS NOT NULL AND N
 -- name: uses
 SELECT reason FROM rowmill.artifacts a, LATERAL ({uses_of_a}) uses WHERE a.id = %(id)s;
 
+-- name: served_before
+-- The version that each pipeline served before its current one, to which a rollback returns.
+SELECT DISTINCT ON (p.id) earlier.served_model
+FROM rowmill.pipelines p JOIN rowmill.versions deployed ON deployed.pipeline_id = p.id AND deployed.generation = p.generation
+JOIN rowmill.versions earlier ON earlier.pipeline_id = p.id AND earlier.served_model IS NOT NULL
+WHERE earlier.served_model IS DISTINCT FROM deployed.served_model ORDER BY p.id, earlier.generation DESC;
+
 -- name: lock
 SELECT FROM rowmill.artifacts WHERE id = %(id)s FOR UPDATE;
 
@@ -79,7 +86,7 @@ SELECT id FROM rowmill.artifacts a WHERE id IN (
             FROM rowmill.artifacts part JOIN rowmill.artifacts m ON m.id = part.model_id
         ) series
     ) aged WHERE age > %(kept)s
-) AND NOT EXISTS ({uses_of_a})
+) AND NOT EXISTS ({uses_of_a}) AND a.name || '@' || a.version NOT IN ({served_before})
 LIMIT %(most)s FOR UPDATE SKIP LOCKED;
 
 -- name: delete_unused

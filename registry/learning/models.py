@@ -24,6 +24,8 @@ class Predictions(Findings):
     values: dict[str, list[Any]] = field(default_factory=dict)
     # For each label that has probabilities, that of the predicted class.
     confidences: dict[str, list[float | None]] = field(default_factory=dict)
+    # For each label and class that was asked for, the probability of that class.
+    probabilities: dict[tuple[str, str], list[float | None]] = field(default_factory=dict)
 
 
 class Model:
@@ -40,12 +42,15 @@ class Model:
     def predict_rows(self, rows: Sequence[Mapping[str, Any]]) -> Predictions:
         return self.predict({name: [row.get(name) for row in rows] for name in self.inputs})
 
-    def predict(self, columns: Mapping[str, Values]) -> Predictions:
+    def predict(
+        self, columns: Mapping[str, Values], *, probabilities_of: Sequence[tuple[str, str]] = ()
+    ) -> Predictions:
         """Predict every label for every row. `learning.values` says in which forms a value may come."""
         outputs = self.spec.outputs
         predictions = Predictions(
             values={output.label: [] for output in outputs},
             confidences={output.label: [] for output in outputs if output.has_probabilities},
+            probabilities={label_and_class: [] for label_and_class in probabilities_of},
         )
         for start in range(0, len(columns[next(iter(self.inputs))]), self.spec.batch_rows):
             batch = {name: columns[name][start : start + self.spec.batch_rows] for name in self.inputs}
@@ -55,12 +60,20 @@ class Model:
                 predicted = results[specs.prediction_name(position)]
                 predictions.values[output.label] += _decoded(output, predicted)
                 if output.has_probabilities:
-                    predicted = results[specs.probabilities_name(position)].max(axis=1)
+                    by_class = results[specs.probabilities_name(position)]
+                    for (label, name), column in predictions.probabilities.items():
+                        if label == output.label:
+                            column += by_class[:, output.classes.index(name)].tolist()
+                    predicted = by_class.max(axis=1)
                     predictions.confidences[output.label] += predicted.tolist()
                 for row in np.flatnonzero(~np.isfinite(predicted)).tolist():
                     findings.faults.setdefault(row, "its features are too large for the model to compute with")
             predictions.add(findings, start)
-        for column in (*predictions.values.values(), *predictions.confidences.values()):
+        for column in (
+            *predictions.values.values(),
+            *predictions.confidences.values(),
+            *predictions.probabilities.values(),
+        ):
             for row in predictions.faults:
                 column[row] = None
         return predictions

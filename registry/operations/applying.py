@@ -121,6 +121,9 @@ def rollback(
     allow_delete: bool = False,
     max_usd: Usd | None = None,
 ) -> Applied:
-    """Deploy an earlier version as a new generation. The default is the version that was deployed before."""
-    draft = versions.draft_of(db, name, to or versions.previous(db, name))
+    """Deploy an earlier version as a new generation. The default is the version that was deployed before.
+
+    If that generation served another version of a trained model, the new generation is pinned to that version.
+    """
+    draft = versions.draft_as_served(db, name, to or versions.previous(db, name))
     return apply(db, actor, [draft], allow_delete=allow_delete, max_usd=max_usd)[0]

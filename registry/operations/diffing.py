@@ -67,7 +67,8 @@ def diff_saved(db: Database, name: str, *, generation: Generation | None = None,
 
     That is the working version, unless `generation` names another or `previous` asks for the one deployed before.
     """
-    result = diff(db, [versions.draft_of(db, name, generation or (versions.previous(db, name) if previous else None))])
+    generation = generation or (versions.previous(db, name) if previous else None)
+    result = diff(db, [versions.draft_as_served(db, name, generation) if generation else versions.draft_of(db, name)])
     return Diff(result.pipelines, [], result.usd)
 
 

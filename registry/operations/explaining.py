@@ -12,6 +12,7 @@ from registry.db.database import Database, Transaction
 from registry.db.statements import literal, quoted
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, NotFound, RowmillError
+from registry.kinds.follow import served_models
 from registry.kinds.follow.compiler import compile_plan
 from registry.operations import groups, keys, row_states
 from registry.operations.correcting import CorrectedOutput, corrections_of
@@ -174,7 +175,7 @@ def _earlier_plan(tx: Transaction, pipeline: Pipeline, generation: int | None) -
     """Compile a generation that is no longer deployed. Raises Invalid."""
     key = pipeline.created_at, pipeline.id, pipeline.revision, generation
     if (plan := _earlier_plans.get(key)) is None:
-        declaration = Declaration.parse(pipelines.version(tx, pipeline, generation) or {})
+        declaration = Declaration.parse(served_models.with_served_model(tx, pipeline, generation) or {})
         plan = compile_plan(tx, declaration, pipeline.deployed).plan
         if len(_earlier_plans) >= _REMEMBERED_PLANS:
             _earlier_plans.clear()

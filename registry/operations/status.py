@@ -136,6 +136,8 @@ class Status(Struct, frozen=True):
     last_run: Run | None
     queued_runs: int
     notices: list[Notice]
+    # The version of a trained model that computes its rows.
+    served_model: str | None = None
 
 
 class _Figures(Struct, frozen=True):
@@ -260,6 +262,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             ),
             position=Position(row.scanned_through, through, row.drained_at, version, identity or None, row.compared_at),
             backfill=backfill,
+            served_model=pipeline.plan.recipe.served_model if pipeline.plan else None,
             last_run=last_runs.get(pipeline.id),
             queued_runs=row.queued_runs,
             notices=_notices(pipeline, row, is_behind) + _settling_notices(settling, settle, row.now),

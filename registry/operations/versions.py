@@ -11,6 +11,7 @@ from registry.declarations.edits import Edit, edits
 from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
 from registry.kinds import registered
 from registry.kinds.drafts import Draft, draft_from, invalid_drafts
+from registry.kinds.follow import served_models
 from registry.operations.arguments import Generation, PageSize
 from registry.state import audit, pipeline_updates, pipelines, saved_versions
 
@@ -32,6 +33,8 @@ class SavedVersion(Struct, frozen=True):
     is_deployed: bool
     # Compared with the previous generation.
     edits: list[Edit]
+    # The version of a trained model that it has served.
+    served_model: str | None = None
 
 
 def save(db: Database, actor: str, drafts: Sequence[Draft]) -> list[Saved]:
@@ -154,10 +157,18 @@ def draft_of(db: Database, name: str, generation: int | None = None) -> Draft:
     return draft_from(show(db, name, generation=generation))
 
 
+def draft_as_served(db: Database, name: str, generation: int) -> Draft:
+    """Like `draft_of`, but with the version of a trained model that the generation served."""
+    shown = show(db, name, generation=generation)
+    with db.transaction() as tx:
+        return draft_from(shown | served_models.to_restore(tx, pipelines.named(tx, name), generation))
+
+
 def history(db: Database, name: str, limit: PageSize = 100, before: Generation | None = None) -> list[SavedVersion]:
     """List the saved generations and what each changed, the newest first."""
     statement = """
-        SELECT generation, saved_at, saved_by, deployed_at, declaration, lag(declaration) OVER (ORDER BY generation)
+        SELECT generation, saved_at, saved_by, deployed_at, declaration, lag(declaration) OVER (ORDER BY generation),
+               served_model
         FROM rowmill.versions WHERE pipeline_id = %(id)s AND (generation >= %(before)s::integer) IS NOT TRUE
         ORDER BY generation DESC LIMIT %(limit)s
     """
@@ -165,8 +176,10 @@ def history(db: Database, name: str, limit: PageSize = 100, before: Generation |
         pipeline = pipelines.named(tx, name)
         rows = tx.tuples(statement, id=pipeline.id, limit=limit, before=before)
     return [
-        SavedVersion(generation, at, by, deployed_at, generation == pipeline.generation, list(edits(old or new, new)))
-        for generation, at, by, deployed_at, new, old in rows
+        SavedVersion(
+            generation, at, by, deployed_at, generation == pipeline.generation, list(edits(old or new, new)), model
+        )
+        for generation, at, by, deployed_at, new, old, model in rows
     ]
 
 

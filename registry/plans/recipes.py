@@ -194,6 +194,11 @@ class BaseRecipe(Struct, frozen=True):
         """The digest under which the history of deleted rows is kept, or None if the recipe keeps no history."""
         return None
 
+    @property
+    def served_model(self) -> str | None:
+        """The version of a trained model that computes the rows, as `name@version`."""
+        return None
+
     def labels_of(self, column: str) -> list[str] | None:
         """The enum labels that the recipe has recorded for an output, if any."""
         return None
@@ -224,6 +229,10 @@ class RowRecipe(BaseRecipe, frozen=True):
     def attachments(self) -> dict[str, Attachment]:
         """The inputs that are files, by name."""
         return {}
+
+    def reads_as_text(self, name: str) -> bool:
+        """Whether a JSON input is its column's text, whatever the column's type."""
+        return False
 
     @property
     def _row_outputs(self) -> list[Output]:
@@ -287,6 +296,50 @@ class PythonRecipe(RowRecipe, frozen=True, tag="Python"):
     @property
     def is_local(self) -> bool:
         return True
+
+
+class Prediction(Struct, frozen=True):
+    """What an output holds of a label: its predicted value, that value's probability, or one class's probability."""
+
+    label: str
+    is_confidence: bool
+    probability_of: str | None
+
+    @property
+    def is_probability(self) -> bool:
+        return self.is_confidence or self.probability_of is not None
+
+
+class PredictRecipe(RowRecipe, frozen=True, tag="Predict"):
+    """One version of a trained model, which predicts each row's outputs from its features."""
+
+    # As `name@version`, and the digest of that version's files.
+    model: str
+    digest: str
+    # One for each feature, under the feature's name.
+    inputs: list[Input]
+    # The features that are categories or texts. Training read them as text too.
+    text_inputs: list[str]
+    outputs: list[Output]
+    # One for each output.
+    predictions: list[Prediction]
+
+    provider: ClassVar[str] = "predict"
+    members: ClassVar[None] = None
+    stores_answers: ClassVar[bool] = False
+    takes_json_inputs: ClassVar[bool] = True
+    is_correctable: ClassVar[bool] = True
+
+    @property
+    def served_model(self) -> str:
+        return self.model
+
+    @property
+    def is_local(self) -> bool:
+        return True
+
+    def reads_as_text(self, name: str) -> bool:
+        return name in self.text_inputs
 
 
 class EmbeddingRecipe(RowRecipe, frozen=True, tag="Embedding"):
@@ -390,7 +443,7 @@ class Rollup(BaseRecipe, frozen=True, tag=True, omit_defaults=True):
         return self.digest if self.keeps_history else None
 
 
-PerRowRecipe = ChatRecipe | PythonRecipe | EmbeddingRecipe
+PerRowRecipe = ChatRecipe | PythonRecipe | PredictRecipe | EmbeddingRecipe
 Recipe = PerRowRecipe | Formulas | Rollup
 
 

@@ -26,3 +26,33 @@ def mark_deployed(tx: Transaction, pipeline: Pipeline) -> None:
         id=pipeline.id,
         generation=pipeline.generation,
     )
+
+
+def copy(tx: Transaction, pipeline: Pipeline, generation: int, actor: str | None = None) -> None:
+    """Store an earlier generation's declaration as the working generation. Without `actor`, its author stays."""
+    tx.run(
+        "INSERT INTO rowmill.versions (pipeline_id, generation, declaration, saved_by)"
+        " SELECT pipeline_id, %(working)s, declaration, coalesce(%(actor)s, saved_by) FROM rowmill.versions"
+        " WHERE pipeline_id = %(id)s AND generation = %(generation)s",
+        id=pipeline.id,
+        generation=generation,
+        working=pipeline.working_generation,
+        actor=actor,
+    )
+
+
+def note_served_model(tx: Transaction, pipeline: Pipeline, generation: int | None, model: str) -> None:
+    tx.run(
+        "UPDATE rowmill.versions SET served_model = %(model)s"
+        " WHERE pipeline_id = %(id)s AND generation = %(generation)s",
+        id=pipeline.id,
+        generation=generation,
+        model=model,
+    )
+
+
+def served_model(tx: Transaction, pipeline: Pipeline, generation: int | None) -> str | None:
+    """The version of a trained model that a generation has served, if any."""
+    statement = "SELECT served_model FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation = %(generation)s"
+    model: str | None = tx.value(statement, id=pipeline.id, generation=generation)
+    return model

@@ -6,6 +6,7 @@ from registry.transforms.chat.transform import ChatTransform
 from registry.transforms.embedding.transform import EmbeddingTransform
 from registry.transforms.formulas.transform import FormulaTransform
 from registry.transforms.per_row.transform import PerRowTransform
+from registry.transforms.predict.transform import PredictTransform
 from registry.transforms.python.transform import PythonTransform
 from registry.transforms.rollup.transform import RollupTransform
 from registry.transforms.transform import Transform
@@ -13,6 +14,7 @@ from registry.transforms.transform import Transform
 TRANSFORMS: tuple[type[Transform], ...] = (
     ChatTransform,
     PythonTransform,
+    PredictTransform,
     EmbeddingTransform,
     FormulaTransform,
     RollupTransform,

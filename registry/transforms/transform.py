@@ -196,6 +196,13 @@ class Transform(ABC):
 
     # Replacing the plan
 
+    def successor(self, tx: Transaction, declaration: Declaration) -> Declaration | None:
+        """If the declaration now means another `served_model` than this plan's, the declaration pinned to that one.
+
+        Raises Invalid if it means none.
+        """
+        return None
+
     def makes_rows_stale(self, earlier: Plan, *, is_edit: bool) -> bool:
         """Whether the rows that `earlier` wrote are stale under this plan.
 

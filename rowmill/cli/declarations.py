@@ -174,6 +174,8 @@ def history(
         for version in saved:
             state = "deployed" if version.is_deployed else "replaced" if version.deployed_at else "never deployed"
             say(f"generation {version.generation}, {state}: saved by {version.saved_by} at {cell(version.saved_at)}")
+            if version.served_model:
+                say(f"  served {version.served_model}")
             say(*(f"  {line}" for edit in version.edits for line in edit_lines(edit)))
 
     with open_gateway() as gateway:

@@ -42,6 +42,8 @@ def _detail_rows(status: Status) -> Iterator[tuple[str, str]]:
         f"{status.name}, generation {cell(status.generation)}, {'enabled' if status.enabled else 'disabled'}",
     )
     yield "Status", status.status.replace("_", " ") + (f": {status.reason}" if status.reason else "")
+    if status.served_model:
+        yield "Model", status.served_model
     if breaker := status.breaker:
         yield "Breaker", f"open for {duration(breaker.age_seconds)}; a probe may lift it at {cell(breaker.lifts_at)}"
     yield from ((notice.title, notice.message) for notice in status.notices)

@@ -10,7 +10,7 @@ from registry.db.statements import escape_percent
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Location, Problem
 from registry.kinds import deployed_loops
-from registry.kinds.follow import earlier_rows, plans, written_columns
+from registry.kinds.follow import earlier_rows, plans, served_models, written_columns
 from registry.kinds.follow.compiler import Compiled, compile_plan
 from registry.ownership import backups, created_tables, owners
 from registry.planning.targets import newly_narrowed
@@ -27,8 +27,9 @@ from registry.transforms.registered import declared_transform, transform_of
 
 def _with_plan_restored(tx: Transaction, pipeline: Pipeline, *, allow_delete: bool) -> Pipeline:
     """Recompile the deployed declaration, so that the new version is checked against it like any other edit."""
+    deployed = served_models.with_served_model(tx, pipeline, pipeline.generation)
     try:
-        plan = compile_plan(tx, Declaration.parse(pipelines.version(tx, pipeline, pipeline.generation)), None).plan
+        plan = compile_plan(tx, Declaration.parse(deployed), None).plan
     except Invalid:
         if allow_delete or not pipeline.started_at:
             return pipeline

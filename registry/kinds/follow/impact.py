@@ -38,7 +38,7 @@ def of_declaration(db: Database, stored: Pipeline, declaration: Declaration, cha
 
 
 def _note_uncounted(impact: Impact, declaration: Declaration, reason: str) -> None:
-    if declaration.transform.model:
+    if declaration.transform.model and declaration.transform.type != "predict":
         impact.added = Price(usd=None, doubts=[reason])
     else:
         impact.notes.append(reason)

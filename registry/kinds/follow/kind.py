@@ -11,7 +11,7 @@ from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem
-from registry.kinds.follow import deploying, impact, prompt_files
+from registry.kinds.follow import deploying, impact, prompt_files, served_models
 from registry.kinds.kind import Dataflow, Deployed, DeployOptions, Impact, Kind, Severity
 from registry.settings.model import Settings
 from registry.state import pipelines
@@ -79,7 +79,7 @@ class FollowKind(Kind[Declaration]):
         return Deployed(
             deployed,
             advice=compiled.advice,
-            consequences=deploying.stale_note(pipeline, deployed),
+            consequences=served_models.notes(tx, pipeline, deployed) + deploying.stale_note(pipeline, deployed),
             altered_target=compiled.has_ddl,
         )
 

@@ -2,7 +2,7 @@
 
 from registry.capture import cursors
 from registry.db.database import Transaction
-from registry.kinds.follow import earlier_rows
+from registry.kinds.follow import earlier_rows, served_models
 from registry.plans import firings, images
 from registry.plans.plan import Plan
 from registry.queue import (
@@ -28,6 +28,7 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     If the target may now be wrong, the next drift check starts a reconciling backfill.
     """
     earlier = pipeline.plan
+    served_models.record(tx, pipeline, plan, generation)
     if earlier:
         _carry_grains_over(tx, pipeline, plan, earlier)
     stale_rows.follow_plan(tx, pipeline.id, plan)

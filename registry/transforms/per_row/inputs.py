@@ -21,8 +21,12 @@ TEXT_TYPES = ("text", "varchar")
 def input_columns(plan: Plan) -> list[str]:
     """Return SQL over the source row `s` that selects each column input as text, then the JSONata context."""
     if plan.per_row.takes_json_inputs:
-        names = [input_.column for input_ in plan.per_row.inputs if input_.column]
-        return [f"to_json({spelling.as_json(plan, name)})::text" for name in names] + context_column(plan)
+        values = [
+            f"s.{quoted(column)}::text" if plan.per_row.reads_as_text(input_.name) else spelling.as_json(plan, column)
+            for input_ in plan.per_row.inputs
+            if (column := input_.column)
+        ]
+        return [f"to_json({value})::text" for value in values] + context_column(plan)
     bases = {column.name: column.base for column in plan.reads}
 
     def as_input_text(input_name: str, column: str) -> str:

@@ -12,17 +12,16 @@ from registry.providers.replies import Reply
 from registry.queue.outcomes import Stage
 from registry.settings.model import Settings
 from registry.transforms.per_row.answers import BadAnswer, parse_json
-from registry.transforms.per_row.calls import LocalCallFormat, RowResult, Unanswerable
+from registry.transforms.per_row.calls import RowResult, Unanswerable
 from registry.transforms.per_row.destinations import LocalDestination
 from registry.transforms.per_row.requests import RequestBuilder
+from registry.transforms.per_row.timed_packs import TimedPackFormat
 from registry.transforms.per_row.triage import Request
 from registry.transforms.python import checking
 from registry.transforms.python.handler import CALL_SECONDS, Options, Status
 
 # Without `max_concurrency`, one subprocess awaits this many calls of an asynchronous function at a time.
 _CONCURRENCY = 32
-# A pack should take about this long, so that a live row never waits long for a subprocess.
-_PACK_SECONDS, _MAX_PACK_ROWS = 0.05, 500
 # The handler interrupts a function at its time limit. If that fails, the subprocess is killed this much later.
 _GRACE_SECONDS = 2
 # A dead letter's error has room for this much of a traceback. Its raw answer holds the whole.
@@ -30,12 +29,12 @@ _TRACEBACK_END = 1300
 _STAGES: dict[str, Stage] = {Status.BAD_INPUT: "request", Status.BAD_RESULT: "validate", Status.RAISED: "call"}
 
 
-class PythonCalls(LocalCallFormat):
+class PythonCalls(TimedPackFormat):
     """Packs as many rows into a call as the function's speed so far allows."""
 
     def __init__(self, settings: Settings, plan: Plan, recipe: PythonRecipe, requests: RequestBuilder) -> None:
         checking.require_listed(recipe.function, settings.python_packages)
-        super().__init__(recipe.outputs)
+        super().__init__(plan)
         self.requests = requests
         types = {column.name: column.type for column in plan.reads}
         options = Options(
@@ -53,13 +52,6 @@ class PythonCalls(LocalCallFormat):
             seconds=CALL_SECONDS + settings.function_seconds + _GRACE_SECONDS,
             concurrency=plan.limits.max_concurrency or _CONCURRENCY,
         )
-        # A rate limit permits a call at a time, and a budget must be usable to its last call.
-        self._may_pack = not (plan.limits.rate_rpm or (plan.budget and plan.budget.calls is not None))
-        self._row_seconds: float | None = None
-
-    def worst(self, body_bytes: int, rows: int) -> Cost:
-        """Spend counts each row as a call, because that is how often the function is called."""
-        return Cost(calls=rows)
 
     def checked(self, worst: Cost, result: Reply | Fault) -> tuple[Reply | Fault, Cost]:
         if isinstance(result, Reply) and (rows := result.text.count("\n")) != worst.calls:
@@ -68,14 +60,8 @@ class PythonCalls(LocalCallFormat):
 
     def read_pack(self, requests: Sequence[Request], reply: Reply) -> Sequence[RowResult | None]:
         seconds, *lines = reply.text.split("\n")
-        self._note_speed(float(seconds) / len(lines))
+        self.note_speed(float(seconds) / len(lines))
         return [*map(self._read_row, lines), *[None] * (len(requests) - len(lines))]
-
-    def _note_speed(self, row_seconds: float) -> None:
-        """Follow a slower function at once, and a faster one by degrees."""
-        self._row_seconds = max(row_seconds, 0.7 * (self._row_seconds or 0), 1e-6)
-        if self._may_pack:
-            self.rows_per_call = max(1, min(_MAX_PACK_ROWS, int(_PACK_SECONDS / self._row_seconds)))
 
     def _read_row(self, line: str) -> RowResult:
         status, text = line[0], line[1:]

@@ -8,9 +8,10 @@ _LLM, _SQL = {"transform.type": ["llm"]}, {"transform.type": ["sql"]}
 _PYTHON = {"transform.type": ["python"]}
 _LLM_OR_PYTHON = {"transform.type": ["llm", "python"]}
 _EMBEDDING = {"transform.type": ["embedding"]}
+_PREDICT = {"transform.type": ["predict"]}
 _WITH_MODEL = {"transform.type": ["llm", "embedding"]}
-_WITH_CALLS = {"transform.type": ["llm", "python", "embedding"]}
-_WITH_OUTPUTS = {"transform.type": ["llm", "python", "sql"]}
+_WITH_CALLS = {"transform.type": ["llm", "python", "embedding", "predict"]}
+_WITH_OUTPUTS = {"transform.type": ["llm", "python", "sql", "predict"]}
 _FOR_PRICED = ("tokens", "usd", "monthly_usd")
 _GROUP = {"trigger.kind": ["group"]}
 _TYPES = dict.fromkeys(("text", "integer", "numeric", "boolean", "date", "jsonb", "text[]"), "")
@@ -63,6 +64,9 @@ _OUTPUT = [
     Field("column", "Target column", when=_IS_COLUMN, suggests="free_columns"),
     Field("type", "Column type", when=_IS_COLUMN, suggests=_TYPES),
     Field("expression", "Produced by", when=_SQL),
+    Field("label", "Label", "Needed if the model predicts several.", when=_PREDICT),
+    Field("confidence", "The prediction's probability", when=_PREDICT),
+    Field("probability_of", "or that of the class", when=_PREDICT),
     Field("description", "What the model is told", when=_LLM),
     Field("jsonata", "Refine with JSONata", when=_IS_ANSWERED),
     Field("min_items", "Fewest items", "For an array or a list.", when=_LLM_OR_PYTHON),
@@ -126,6 +130,7 @@ ENRICH = [
         [
             Field("transform.type", "Type"),
             Field("transform.model", "Model", "As provider/model.", when=_WITH_MODEL, suggests="models"),
+            Field("transform.model", "Trained model", "A name, or name@version to pin one.", when=_PREDICT),
             Field("transform.fallback", "Fallback models", "Asked in order while the model is unavailable.", when=_LLM),
             Field(
                 "transform.request_template",
@@ -162,7 +167,7 @@ ENRICH = [
             Field(
                 "transform.inputs",
                 "Inputs",
-                "A function's arguments, a placeholder that names no column, or a field of a group's members.",
+                "A function's arguments, a feature or placeholder that names no column, or a group member's field.",
                 "map",
                 _WITH_CALLS,
                 [

@@ -1,0 +1,1 @@
+"""The transform that keeps the predictions of a trained model current."""
