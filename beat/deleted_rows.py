@@ -43,7 +43,7 @@ class DeletedRows:
         age = self._retention - self._interval
         with self._db.transaction(bulk=True) as tx:
             followers, payers = former_plans.followers(tx), orphaned_answers.payers(tx)
-            built_in_runs = set(tx.column("SELECT name FROM rowmill.lineage"))
+            built_in_runs = set(reach.built_in_runs(tx))
         deployed = [each for each in followers if not each.is_former]
         plans = {table: each.plan for each in deployed for table in each.plan.written_tables}
         is_complete = True

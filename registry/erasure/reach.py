@@ -1,10 +1,11 @@
 """Finding the pipelines that a deleted row has reached, directly or down a chain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import Statements, as_json, escape_percent
@@ -89,7 +90,7 @@ def find(tx: Transaction, followers: Sequence[Follower], table: str, key: RowKey
     """Follow the row with this key from a table, which is given by its quoted name."""
     workflows = [each for each in pipelines.every(tx) if each.workflow]
     rewritten = [name for each in workflows for name in tables_written(each)]
-    left_by_runs: dict[str, list[str]] = dict(tx.tuples(sql("left_by_runs"), rewritten=rewritten))
+    left_by_runs = {name: read for name, read in built_in_runs(tx).items() if name not in rewritten}
     # The tables that may hold the row's data. Those with a key held it only in the rows with that key.
     holding: dict[str, RowKey | None] = dict.fromkeys(_views_over(tx, table)) | {table: key}
     ordered = _upstream_first([*(each.pipeline for each in followers), *workflows])
@@ -117,6 +118,16 @@ def find(tx: Transaction, followers: Sequence[Follower], table: str, key: RowKey
         [name for name in left_by_runs if name in holding and name != table],
         tx.column(sql("unknown_targets"), known=known),
     )
+
+
+def built_in_runs(tx: Transaction) -> dict[str, list[str]]:
+    """Map each existing table that a SQL pipeline or a job has written to the tables that it was built from."""
+    catalog = Catalog(tx)
+
+    def qualified(names: Iterable[str]) -> list[str]:
+        return [facts.table.sql for name in names if (facts := catalog.facts(TableName.parse(name)))]
+
+    return {table: qualified(read) for name, read in tx.tuples(sql("lineage")) for table in qualified([name])}
 
 
 def _add(tx: Transaction, holding: dict[str, RowKey | None], written: Mapping[str, RowKey | None]) -> None:
@@ -167,9 +178,9 @@ def _written_keys(reached: Reached) -> dict[str, RowKey | None]:
     return {table: {part.target: key[part.source] for part in parts} for table, parts in keys.items()}
 
 
-def mixes_rows(plan: Plan, plans_by_table: Mapping[str, Plan], built_in_runs: set[str]) -> bool:
+def mixes_rows(plan: Plan, plans_by_table: Mapping[str, Plan], run_outputs: set[str]) -> bool:
     """Return whether a result can hold data of other rows than its own, here or upstream."""
-    if plan.group or plan.lookups or not plan.recipe.is_keyed_by_source or built_in_runs & set(plan.inputs):
+    if plan.group or plan.lookups or not plan.recipe.is_keyed_by_source or run_outputs & set(plan.inputs):
         return True
     others = {table: each for table, each in plans_by_table.items() if each is not plan}
-    return any(mixes_rows(others[table], others, built_in_runs) for table in plan.inputs if table in others)
+    return any(mixes_rows(others[table], others, run_outputs) for table in plan.inputs if table in others)

@@ -13,10 +13,8 @@ WITH RECURSIVE found (id) AS (
 SELECT nspname, relname FROM found JOIN pg_class c ON c.oid = found.id JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('v', 'm');
 
--- name: left_by_runs
-SELECT l.name, l.sources FROM rowmill.lineage l
-WHERE l.name <> ALL(%(rewritten)s::text[])
-  AND l.name IN (SELECT {quoted_name} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace);
+-- name: lineage
+SELECT name, sources FROM rowmill.lineage;
 
 -- name: unknown_targets
 SELECT c.oid::regclass::text FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = relnamespace
