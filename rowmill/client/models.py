@@ -48,6 +48,7 @@ class SavedVersion(Struct, frozen=True):
     deployed_at: datetime | None
     is_deployed: bool
     edits: list[Edit]
+    served_model: str | None
 
 
 class Applied(Struct, frozen=True):
@@ -468,6 +469,7 @@ class Status(Struct, frozen=True):
     last_run: Run | None
     queued_runs: int
     notices: list[Notice]
+    served_model: str | None
 
 
 class TargetRow(Struct, frozen=True):
