@@ -13,6 +13,7 @@ from registry.capture import changes
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
+from registry.plans import images
 from registry.plans.recipes import Rollup, key_index
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup import hidden_groups
@@ -64,7 +65,7 @@ class RollupWriter:
         `whole` forces a rebuild, and `is_requested` says that an operator asked for it.
         """
         tx, history, logged = self._tx, self._history, self._logged
-        whole = whole or logged.truncated or (not history and self._is_rebuild_cheaper(logged.changes))
+        whole = whole or logged.truncated or (not history and self._is_rebuild_cheaper())
         if history:
             whole = history.take_log() or whole
         if whole:
@@ -95,9 +96,31 @@ class RollupWriter:
             history.start()
         return written
 
-    def _is_rebuild_cheaper(self, changes: int) -> bool:
-        everything = escape_percent(f"SELECT FROM {self._plan.source}")
-        return changes > _FEW_CHANGES and changes * _SOURCE_ROWS_PER_CHANGE > self._tx.estimate(everything)
+    def _is_rebuild_cheaper(self) -> bool:
+        logged = self._logged
+        if logged.changes <= _FEW_CHANGES and not logged.changed_joins:
+            return False
+        source_rows = self._estimated_rows(self._plan.source)
+        most = max(_FEW_CHANGES, source_rows // _SOURCE_ROWS_PER_CHANGE)
+        return logged.changes > most or any(self._moves_more(via, most, source_rows) for via in logged.changed_joins)
+
+    def _moves_more(self, via: int, most: int, source_rows: int) -> bool:
+        """Whether more than `most` rows refer to the changed rows of a joined table. Each costs as much as a change.
+
+        They are counted only if there would be so many when all rows of that table are referred to equally often.
+        """
+        tx, plan = self._tx, self._plan
+        if source_rows <= most or via > len(plan.joins) or not (join := plan.joins[via - 1]).is_lookup:
+            return False
+        replaced = tx.value(sql("count_replaced"), id=self._pipeline.id, via=via)
+        if replaced * source_rows <= most * self._estimated_rows(join.table):
+            return False
+        logged = f"(SELECT * FROM rowmill.changes WHERE pipeline_id = {self._pipeline.id}) logged"
+        keys = images.changed_keys(plan, via, logged)
+        return bool(tx.value(sql("has_more_rows", rows=images.referring_rows(plan, via, keys)), rows=most))
+
+    def _estimated_rows(self, table: str) -> int:
+        return self._tx.estimate(escape_percent(f"SELECT FROM {table}"))
 
     @property
     def _has_frozen_groups(self) -> bool:

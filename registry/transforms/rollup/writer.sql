@@ -6,6 +6,13 @@ SELECT count(*) AS changes, coalesce(bool_or(before IS NULL AND after IS NULL), 
        EXISTS (SELECT FROM rowmill.dead_letters WHERE pipeline_id = %(id)s) AS has_dead_letters
 FROM rowmill.changes WHERE pipeline_id = %(id)s;
 
+-- name: count_replaced
+SELECT count(*) FROM rowmill.changes
+WHERE pipeline_id = %(id)s AND via = %(via)s AND before IS NOT NULL AND before IS DISTINCT FROM after;
+
+-- name: has_more_rows
+SELECT EXISTS (SELECT FROM {rows} OFFSET %(rows)s);
+
 -- name: by_deltas
 SELECT *, {values} FROM (
     SELECT d.*, tid, table_id, ARRAY[{state}] AS state FROM ({deltas}) d LEFT JOIN LATERAL ({held} OFFSET 0) t ON true OFFSET 0

@@ -140,3 +140,22 @@ def test_advice_preview_and_verify_know_the_looked_up_tables(fleet, reviews, rol
     assert fleet.json("verify", by_name.name)["differences"] == 0, "changes that wait in the log are no differences"
     control.enable(fleet.db, "test", by_name.name)
     by_name.wait().assert_equals("name, most", reviews.fill(f"SELECT p.name, max(r.id) FROM {JOINED} GROUP BY 1"))
+
+
+@pytest.mark.system
+def test_a_change_that_moves_much_of_the_source_rebuilds_and_one_that_moves_little_does_not(fleet, sales):
+    reviews = Reviews(fleet, 50_000)
+    reviews.sql("INSERT INTO @plans VALUES (3, 'unused'); ANALYZE @reviews, @products, @plans")
+    fields = reviews.fill({"source": "@reviews", "lookups": LOOKUPS})
+    by_tier = sales(columns=None, group_by=["plan.tier"], measures=[COUNT], **fields).run().wait()
+
+    def rebuilds_after(statement):
+        reviews.sql(statement)
+        by_tier.wait().assert_equals("tier, n", reviews.fill(f"SELECT l.tier, count(*) FROM {JOINED} GROUP BY 1"))
+        return sum("rollup rebuilt" in line and by_tier.name in line for line in fleet.log.read_text().splitlines())
+
+    before = rebuilds_after("UPDATE @reviews SET product_id = 1 WHERE id = 2")
+    assert (
+        rebuilds_after("UPDATE @plans SET tier = tier || '!' WHERE id = 3; DELETE FROM @plans WHERE id = 3") == before
+    )
+    assert rebuilds_after("UPDATE @plans SET tier = tier || '!'") == before + 1
