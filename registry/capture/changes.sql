@@ -38,10 +38,10 @@ coalesce(pg_sequence_last_value('rowmill.changes_id_seq'), 0);
 DELETE FROM rowmill.changes WHERE pipeline_id = %(id)s;
 
 -- name: drop_own_changes
--- Exported for write-back. It deletes what the transaction has logged for the source's rows `_copied`, which it has held
--- locked since the change `_last_change`.
+-- Exported for write-back. It deletes what the transaction has logged for the source's rows `_with_result`, which it has
+-- held locked since the change `_last_change`.
 DELETE FROM rowmill.changes
-WHERE pipeline_id = {id} AND id > _last_change AND CASE WHEN via = 0 THEN {logged_grain} = ANY(_copied) END;
+WHERE pipeline_id = {id} AND id > _last_change AND CASE WHEN via = 0 THEN {logged_grain} = ANY(_with_result) END;
 
 -- name: drop_repeats
 DELETE FROM rowmill.changes WHERE ctid = ANY(ARRAY(

@@ -50,30 +50,35 @@ DECLARE
     _batch json := {batch};
     _locked text[];
     _copied text[];
+    _with_result text[];
     _last_change bigint;
 BEGIN
     -- A row that the application has locked is skipped, so Rowmill never waits for a row while it holds another.
+    -- The result is locked too. Whoever changes it marks the row only if the source differs, so must see this copy.
     SELECT array_agg(c.grain), {last_change_id} INTO _locked, _last_change
-    FROM {batch_rows}, LATERAL (SELECT FROM {source} s WHERE {in_source} FOR NO KEY UPDATE SKIP LOCKED) s;
+    FROM {batch_rows}, LATERAL (SELECT FROM {source} s WHERE {in_source} FOR NO KEY UPDATE SKIP LOCKED) s
+    WHERE NOT c.has_result OR EXISTS (SELECT FROM {target} t WHERE {in_target} FOR SHARE SKIP LOCKED);
 
     -- The fingerprint has changed if the inputs or the result have changed since they were compared.
     WITH copied AS (
         UPDATE {source} s SET {assignments}
         FROM (
-            SELECT c.grain, copy.* FROM {batch_rows}, LATERAL (SELECT {values} {unchanged_row} OFFSET 0) copy
+            SELECT c.grain, c.has_result, copy.* FROM {batch_rows}, LATERAL (SELECT {values} {unchanged_row} OFFSET 0) copy
             WHERE c.grain = ANY(_locked)
         ) c WHERE {in_source}
-        RETURNING c.grain
+        RETURNING c.grain, c.has_result
     )
-    SELECT array_agg(copied.grain) INTO _copied FROM copied;
+    SELECT array_agg(copied.grain), array_agg(copied.grain) FILTER (WHERE copied.has_result) INTO _copied, _with_result FROM copied;
 
     IF EXISTS (
         SELECT FROM {batch_rows} WHERE c.grain = ANY(_copied) AND NOT EXISTS (SELECT {unchanged_row} AND NOT {differs} OFFSET 0)
+          AND (c.has_result OR NOT EXISTS (SELECT FROM {target} t WHERE {in_target} AND t._generation IS NOT NULL OFFSET 0))
     ) THEN
         RAISE USING ERRCODE = '{altered}';
     END IF;
 
-    -- No input has changed, so the pipeline has no reason to look at these rows again.
+    -- No input has changed, so the pipeline has no reason to look at these rows again. A row that has been cleared is
+    -- the exception: it had no result to lock, and one may have been written meanwhile.
     {drop_own_changes};
     DELETE FROM rowmill.write_backs
     WHERE pipeline_id = {id} AND id = ANY(ARRAY(SELECT unnest(c.ids) FROM {batch_rows} WHERE c.grain = ANY(_copied)));
@@ -82,7 +87,7 @@ BEGIN
 END;
 
 -- name: batch_rows
-json_to_recordset(_batch) AS c (grain text, ids bigint[], fingerprint text);
+json_to_recordset(_batch) AS c (grain text, ids bigint[], fingerprint text, has_result boolean);
 
 -- name: unchanged_row
 FROM {source} s {result} WHERE {in_source} AND {fingerprint} = c.fingerprint;

@@ -122,3 +122,20 @@ def test_correcting_a_value_that_the_source_refused_ends_its_dead_letter(fleet):
     correct(pipe, 1, echo="mine")
     assert pipe.wait().sql("SELECT echo, digest = md5(body) FROM {source}") == [("mine", True)]
     assert (pipe.letters, pipe.calls, listed(pipe)[1].model_value) == ([], 1, "row 1")
+
+
+def test_a_copy_in_progress_does_not_outlast_a_correction_back_to_the_sources_value(fleet):
+    pipe = fleet.pipe(1, columns=COLUMNS, write_back=["echo"]).run()
+    next_attempt = "SELECT max(not_before) FROM rowmill.write_backs WHERE pipeline_id = %s"
+    with fleet.connect() as application:
+        application.execute(pipe.fill("SELECT FROM {source} FOR UPDATE"))
+        correct(pipe, 1, echo="mistake")
+        with pipe.db.transaction() as tx:
+            pipeline = pipelines.named(tx, pipe.name)
+            Corrector(tx, pipe.db.settings, pipeline, "1").clear(None)
+            application.rollback()
+            # The first attempt may have met the application's lock.
+            for _ in range(2):
+                last = fleet.value(next_attempt, pipeline.id)
+                until(lambda last=last: not last or fleet.value(next_attempt, pipeline.id) != last)
+    assert pipe.wait().sql("SELECT echo FROM {source}") == [("row 1",)]
