@@ -98,8 +98,11 @@ class _Upstream(Struct):
     is_written_back: bool = False
 
 
-def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> set[str]:
-    """Return the claimed grains whose inputs another pipeline is about to change. They would be paid for twice."""
+def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> dict[str, bool]:
+    """Find the claimed grains whose inputs another pipeline is about to change. They would be paid for twice.
+
+    Each maps to whether that pipeline is making progress.
+    """
     plan = pipeline.deployed
     tables = [
         *(_Upstream(join.table, _key_names(join.key) == _key_names(plan.key)) for join in plan.enrichments),
@@ -107,6 +110,6 @@ def unsettled(tx: Transaction, pipeline: Pipeline, claims: Sequence[Claim]) -> s
         *(_Upstream(*target, is_written_back=True) for target in plan.written_back_from.items()),
     ]
     if not tables:
-        return set()
+        return {}
     grains = as_json([claim.grain for claim in claims])
-    return set(tx.column(sql("unsettled"), id=pipeline.id, grains=grains, tables=as_json(tables)))
+    return dict(tx.tuples(sql("unsettled"), id=pipeline.id, grains=grains, tables=as_json(tables)))

@@ -29,9 +29,9 @@ def forget_failures(tx: Transaction, pipeline_id: int) -> None:
     tx.run(sql("forget_failures"), id=pipeline_id)
 
 
-def note_rate_limit(tx: Transaction, pipeline_id: int) -> None:
-    """Count waiting for a rate limit, or for a provider's free slot, as progress, so that it is not seen as a stall."""
-    tx.run(sql("note_rate_limit"), id=pipeline_id)
+def note_waiting(tx: Transaction, pipeline_id: int) -> None:
+    """Count waiting for a rate limit, a slot or another pipeline as progress, so that it is not seen as a stall."""
+    tx.run(sql("note_waiting"), id=pipeline_id)
 
 
 def note_drained_if(tx: Transaction, pipeline_id: int, condition: str) -> None:

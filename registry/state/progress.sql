@@ -12,7 +12,7 @@ UPDATE rowmill.progress SET
 WHERE pipeline_id = %(id)s
 RETURNING recent_rows, recent_failures;
 
--- name: note_rate_limit
+-- name: note_waiting
 UPDATE rowmill.progress SET advanced_at = now() WHERE pipeline_id = %(id)s;
 
 -- name: note_drained_if

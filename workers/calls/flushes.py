@@ -137,7 +137,7 @@ class FlushWriter:
             # The rows that all workers share are locked last, and always in this order.
             breaker_opened = self._update_breaker(tx, settled)
             if flush.is_rate_limited and not flush.answers:
-                progress.note_rate_limit(tx, pipeline_id)
+                progress.note_waiting(tx, pipeline_id)
             if self._last_error:
                 progress.note_error(tx, pipeline_id, self._last_error, self._errors)
             if len(flush.ended) == len(flush.chunks):

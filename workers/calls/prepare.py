@@ -12,7 +12,7 @@ from registry.queue import chains, over_budget, trials
 from registry.queue.outcomes import Claim, Outcome, Wait
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.state import leases
+from registry.state import leases, progress
 from registry.transforms.per_row import triage
 from registry.transforms.per_row.stores import AnswerStore
 from registry.transforms.per_row.triage import Request
@@ -66,6 +66,8 @@ def read_rows(db: Database, claimed: Claimed, max_bytes: int) -> ReadRows:
         unsettled = chains.unsettled(tx, prepared.pipeline, claimed.claims)
         read = prepared.triage.read(tx, claimed.claims, max_bytes)
         prepared.settler.before_calls(tx, claimed.claims)
+        if any(unsettled.values()):
+            progress.note_waiting(tx, prepared.pipeline.id)
     requests: list[Request] = []
     outcomes: list[Outcome] = []
     extra_bytes = 0

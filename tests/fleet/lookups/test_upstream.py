@@ -22,6 +22,10 @@ def has_waited(pipe):
 
 def answer_after_reader_has_waited(writer, reader):
     until(lambda: writer.stats["held"] and has_waited(reader))
+    advanced_at = "SELECT advanced_at FROM rowmill.progress JOIN rowmill.pipelines ON id = pipeline_id WHERE name = %s"
+    before = reader.value(advanced_at, reader.name)
+    # Otherwise a long wait would be reported as a stall.
+    until(lambda: reader.value(advanced_at, reader.name) != before)
     writer.behave()
     writer.release()
     return reader.wait()
