@@ -1,26 +1,18 @@
-"""Anthropic's Messages and Message Batches APIs."""
+"""Anthropic's Messages API."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from registry.db.statements import as_json
 from registry.providers import attachments, caching, reasoning, schemas
+from registry.providers.anthropic_batches import AnthropicBatchApi
 from registry.providers.attachments import SizeLimits
 from registry.providers.batch_api import (
-    PAGE_SIZE,
     BatchApi,
-    CallResponse,
-    HttpRequest,
-    JsonFile,
-    Page,
-    RemoteBatch,
-    path_segment,
 )
 from registry.providers.dialect import SYSTEM_ROLES, CacheMarker, Dialect
 from registry.providers.replies import ENDINGS, ContentBlock, Reply, Tokens, reported, text_of
@@ -143,98 +135,6 @@ def _in_own_form(part: Any) -> Any:
         {"type": "base64", "media_type": file.media_type, "data": file.base64} if file else {"type": "url", "url": url}
     )
     return {"type": kind, "source": source} | {name: part[name] for name in _CACHE_CONTROL if name in part}
-
-
-class _Batch(Struct):
-    id: str
-    processing_status: str
-    created_at: datetime
-    request_counts: dict[str, int]
-
-
-class _Result(Struct):
-    type: str
-    message: Raw = Raw(b"null")
-    error: dict[str, Any] | None = None
-
-
-class _ResultLine(Struct):
-    custom_id: str
-    result: _Result
-
-
-_PHASES: dict[str, Literal["cancelling", "ended"]] = {"canceling": "cancelling", "ended": "ended"}
-# A result has no HTTP status. These are the statuses that its errors have in a live call.
-_ERROR_STATUSES = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-}
-
-
-class AnthropicBatchApi(BatchApi):
-    """A batch is created by a single request that holds all of its calls."""
-
-    max_calls = 100_000
-    max_bytes = 256 * 10**6
-    keeps_token = False
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-
-    def encode(self, calls: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
-        yield b'{"requests":['
-        separator = b""
-        for custom_id, body in calls:
-            yield b'%b{"custom_id":"%b","params":%b}' % (separator, custom_id.encode(), body)
-            separator = b","
-        yield b"]}"
-
-    def create(self, content: Path, token: str, upload_id: str | None) -> HttpRequest:
-        return HttpRequest("POST", self._url, body=JsonFile(content))
-
-    def get(self, remote_id: str) -> HttpRequest:
-        return HttpRequest("GET", f"{self._url}/{path_segment(remote_id)}")
-
-    def cancel(self, remote_id: str) -> HttpRequest:
-        return HttpRequest("POST", f"{self._url}/{path_segment(remote_id)}/cancel")
-
-    def list_page(self, after_id: str | None) -> HttpRequest:
-        return HttpRequest("GET", self._url, {"limit": PAGE_SIZE, **({"after_id": after_id} if after_id else {})})
-
-    def read_batch(self, body: bytes) -> RemoteBatch:
-        return self._remote(msgspec.json.decode(body, type=_Batch))
-
-    def read_page(self, body: bytes) -> Page[RemoteBatch]:
-        page = msgspec.json.decode(body, type=Page[_Batch])
-        return Page([self._remote(batch) for batch in page.data], page.has_more)
-
-    def read_result(self, line: bytes) -> tuple[str, CallResponse | None]:
-        decoded = msgspec.json.decode(line, type=_ResultLine)
-        result = decoded.result
-        if result.type == "succeeded":
-            return decoded.custom_id, CallResponse(200, result.message)
-        if result.type != "errored":
-            return decoded.custom_id, None
-        error = (result.error or {}).get("error")
-        status = _ERROR_STATUSES.get(str(error.get("type")), 500) if isinstance(error, dict) else 500
-        return decoded.custom_id, CallResponse(status, msgspec.json.encode(result.error))
-
-    def _remote(self, batch: _Batch) -> RemoteBatch:
-        return RemoteBatch(
-            id=batch.id,
-            created_at=batch.created_at.timestamp(),
-            phase=_PHASES.get(batch.processing_status, "running"),
-            calls=sum(batch.request_counts.values()),
-            succeeded=batch.request_counts.get("succeeded", 0),
-            # The batch's own results_url is ignored, because the key may only go to an address that an operator chose.
-            result_urls=[f"{self._url}/{path_segment(batch.id)}/results"],
-            stored_urls=[f"{self._url}/{path_segment(batch.id)}"],
-        )
 
 
 DIALECT = Anthropic
