@@ -1,4 +1,4 @@
-"""What can follow from a call. `caller` and `attribution` return these values, and the executor carries them out."""
+"""What can follow from a call. `caller` and `attribution` return these values, and `applier` carries them out."""
 
 from msgspec import Struct
 

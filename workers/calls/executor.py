@@ -8,7 +8,7 @@
 | 4. Reserve budget      | `_prepare`   | a chunk  | prepare.py, packing.py          |
 | 5. Wait for a permit   | `_dispatch`  | a call   | dispatcher.py, scheduler.py     |
 | 6. Call                | `_call`      | a call   | caller.py                       |
-| 7. Attribute a failure | `_call`      | a call   | attribution.py, retries.py      |
+| 7. Attribute a failure | `_call`      | a call   | attribution.py, applier.py      |
 | 8. Store the answer    | `_store`     | a flush  | results.py, flushes.py          |
 | 9. Write the row       | `_store`     | a flush  | flushes.py                      |
 
@@ -19,8 +19,6 @@ The transform's `CallFormat` builds the calls and reads their replies, and a `Ba
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from functools import partial
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
@@ -30,27 +28,15 @@ from registry.queue.outcomes import Dead, Wait
 from registry.spend.bills import OUTCOMES
 from registry.state.leases import Offer
 from workers.calls import claims, packing, prepare
-from workers.calls.attribution import FaultAttributor
+from workers.calls.applier import DecisionApplier
 from workers.calls.caller import Caller, provenance_of, read_reply
 from workers.calls.claims import Claimed
-from workers.calls.decisions import (
-    Answer,
-    DeadLetter,
-    Decision,
-    EndProbe,
-    FollowUp,
-    Pause,
-    RetryRow,
-    ShowError,
-    SlowDown,
-)
 from workers.calls.dispatcher import Dispatcher
 from workers.calls.flush_timing import send_until_stored
 from workers.calls.flushes import FlushWriter
 from workers.calls.open_calls import OpenCalls
 from workers.calls.prepare import Lookup, ReadRows, ReservedCalls
-from workers.calls.results import BreakerOpening, ResultBuffer
-from workers.calls.retries import RetryPolicy
+from workers.calls.results import ResultBuffer
 from workers.calls.sizing import ChunkSizer
 from workers.calls.work import Call, Chunk, PreparedPipeline
 from workers.containment import FailureLatch
@@ -83,19 +69,14 @@ class PipelineExecutor:
         self._prepared: PreparedPipeline | None = None
         self._sizer = ChunkSizer()
         self._caller = Caller(context)
-        # By `Chunk.fallback`. One model's answers say nothing about another's failures.
-        self._attributors: defaultdict[int, FaultAttributor] = defaultdict(FaultAttributor)
-        self._retries = RetryPolicy(context.settings.max_attempts, context.settings.retry_seconds)
         self.results = ResultBuffer(memory, context.settings.breaker_min_sample)
         self.calls = OpenCalls(
             lambda prepared: Dispatcher(
-                context, prepared, self._call, self.results, self._attributor(prepared), failure, wake
+                context, prepared, self._call, self.results, self.applier.attributor(prepared), failure, wake
             )
         )
+        self.applier: DecisionApplier = DecisionApplier(context.settings, self.results, self.calls, wake)
         self._is_abandoned = False
-
-    def _attributor(self, prepared: PreparedPipeline) -> FaultAttributor:
-        return self._attributors[prepared.pipeline.asked_fallback]
 
     async def take_chunk(self, offer: Offer, rows: int) -> None:
         """Claim up to `rows` rows, and take them as far as the queue for permits."""
@@ -120,7 +101,7 @@ class PipelineExecutor:
         dispatcher = self.calls.dispatcher(chunk.prepared)
         dispatcher.use_limits_of(chunk.prepared, shares_provider=claimed.queue.shares_provider or bool(chunk.fallback))
         if chunk.tests_the_provider:
-            self._probe(chunk)
+            self.applier.probe(chunk)
             return
         try:
             max_bytes = max(1, self._memory.free_bytes())
@@ -170,12 +151,12 @@ class PipelineExecutor:
         for request, reply in reserved.replied:
             # A batch's reply that holds no valid answer ends as it would have in a live call.
             call = packing.single(chunk, request)
-            self._apply(call, read_reply(call, reply)[1])
-        self.give_back(reserved.refused)
+            self.applier.apply(call, read_reply(call, reply)[1])
+        self.applier.give_back(reserved.refused)
         if reserved.refused and not reserved.calls:
             self.rest(_POSTPONE_SECONDS / 2)
         if self._is_halted:
-            self.give_back(reserved.calls)
+            self.applier.give_back(reserved.calls)
         elif reserved.calls:
             # Step 5: wait for a permit. The dispatcher then runs `_call`.
             self.calls.dispatcher(chunk.prepared).add(reserved.calls)
@@ -186,7 +167,7 @@ class PipelineExecutor:
         # A call that was built before its worst cost rose has too small a reservation, or too narrow a cap.
         is_outdated = chunk.worst_raises != chunk.prepared.format.worst_raises and call.is_fresh and not call.is_split
         if chunk.is_lost or is_outdated:
-            self.give_back([call])
+            self.applier.give_back([call])
             return NOTHING
         began = time.monotonic()
         try:
@@ -194,52 +175,20 @@ class PipelineExecutor:
             result, billed, sent_bytes = await self._caller.make(call, began)
         except asyncio.CancelledError:
             self.results.add_receipt(call, call.worst)
-            self.give_back([call])
+            self.applier.give_back([call])
             raise
         self.results.add_receipt(call, billed)
-        ended, attributor = time.monotonic(), self._attributors[chunk.prepared.pipeline.asked_fallback]
+        ended, attributor = time.monotonic(), self.applier.attributor(chunk.prepared)
         # Step 7: attribute a failure. A reply counts too, because it shows earlier failures to be their rows' own.
         if isinstance(result, Fault):
             outcome, decisions = OUTCOMES[result.kind], attributor.after_fault(call, result, ended)
         else:
             if verdicts := attributor.after_reply(call, began, was_cut=result.ending == "cut"):
-                self._apply(call, verdicts)
+                self.applier.apply(call, verdicts)
             outcome, decisions = read_reply(call, result, provenance_of(call, result, billed, ended - began))
-        self._apply(call, decisions)
+        self.applier.apply(call, decisions)
         self.results.count_call(call, outcome, ended - began, sent_bytes, billed)
         return billed
-
-    def _apply(self, call: Call, decisions: Iterable[Decision]) -> None:
-        """Carry out what follows from a call. Results wait in the buffer for the next flush."""
-        results, chunk = self.results, call.chunk
-        for decision in decisions:
-            match decision:
-                case Answer():
-                    results.add_answer(chunk, decision)
-                    if decision.claims[0].attempts:
-                        self._retries.note_successful_retry(time.monotonic())
-                case FollowUp(follow_up):
-                    self._follow_up(follow_up)
-                case RetryRow(failed, fault):
-                    results.count_failed_attempt()
-                    outcome_of = partial(self._retries.outcome, fault=fault, now=time.monotonic())
-                    results.withdraw(failed.chunk, failed.requests[0], outcome_of)
-                case DeadLetter(failed, stage, error, raw_answer):
-                    dead_letter = partial(Dead, stage=stage, error=error, raw_answer=raw_answer)
-                    results.withdraw(failed.chunk, failed.requests[0], dead_letter)
-                case SlowDown(seconds):
-                    self.calls.dispatcher(chunk.prepared).slow_down(seconds)
-                case Pause(cause, fault):
-                    reason = f"{chunk.prepared.recipe.provider}/{chunk.prepared.recipe.model}: {fault.summary}"
-                    results.open_breaker(BreakerOpening(chunk.prepared, cause, reason, fault.retry_after or 0))
-                    self.give_back([call, *self._attributor(chunk.prepared).dismiss()])
-                    self.give_back(self.calls.remove(lambda waiting: waiting.chunk.fallback == chunk.fallback))
-                case EndProbe(closes_breaker):
-                    if closes_breaker:
-                        results.close_breaker(chunk.prepared)
-                    results.end_probe(chunk)
-                case ShowError(text):
-                    results.add_error(text)
 
     async def flush(self) -> int:
         """Send the results that have been collected to PostgreSQL. Return the number of rows."""
@@ -250,7 +199,7 @@ class PipelineExecutor:
         for chunk in self.results.finish_flush(flush):
             self._context.recovery.remember(chunk)
         if breaker_opened:
-            self.give_back(self.calls.remove(lambda call: call.is_fresh))
+            self.applier.give_back(self.calls.remove(lambda call: call.is_fresh))
         self._wake.set()
         return len(flush.answers) + len(flush.outcomes)
 
@@ -262,12 +211,6 @@ class PipelineExecutor:
         # Step 9: write the row.
         return writer.write_rows()
 
-    # Follow-up calls and probes
-
-    def _follow_up(self, call: Call) -> None:
-        self.calls.add_unreserved(call, time.monotonic())
-        self._wake.set()
-
     async def reserve_follow_ups(self) -> None:
         """Take the follow-up calls through steps 4 and 5."""
         calls = self.calls.take_unreserved()
@@ -277,24 +220,13 @@ class PipelineExecutor:
         finally:
             for call in calls:
                 if self._is_halted or call.chunk.is_lost or not (call.reservation_id or may_find_room):
-                    self.give_back([call], _POSTPONE_SECONDS)
+                    self.applier.give_back([call], _POSTPONE_SECONDS)
                 elif call.reservation_id:
                     self.calls.dispatcher(call.chunk.prepared).add([call])
                 else:
                     self.calls.add_unreserved(call, call.queued_at)
 
-    def probe_if_needed(self) -> None:
-        for attributor in self._attributors.values():
-            if failed := attributor.oldest_undecided:
-                dispatcher = self.calls.dispatcher(failed.chunk.prepared)
-                if attributor.wants_probe(dispatcher.in_flight, dispatcher.scheduler.last_start, time.monotonic()):
-                    self._probe(failed.chunk)
-
-    def _probe(self, chunk: Chunk) -> None:
-        self.results.open_probe(chunk)
-        self._follow_up(self._attributor(chunk.prepared).start_probe(chunk))
-
-    # Taking less work, and giving work back
+    # Taking less work
 
     @property
     def _is_halted(self) -> bool:
@@ -306,7 +238,7 @@ class PipelineExecutor:
         now = time.monotonic()
         if self._is_halted or self.calls.needs_budget or self.results.is_behind(now):
             return 0
-        if self._prepared and self._attributor(self._prepared).is_halting:
+        if self._prepared and self.applier.attributor(self._prepared).is_halting:
             return 0
         calls = self.calls.dispatcher(self._prepared).room() if self._prepared else _FIRST_CALLS
         return self._sizer.rows(calls, self._memory.free_bytes(), now)
@@ -314,27 +246,8 @@ class PipelineExecutor:
     def rest(self, seconds: float) -> None:
         self._sizer.rest_until(time.monotonic() + seconds)
 
-    def give_back(self, calls: Iterable[Call], seconds: float = 0) -> None:
-        """End calls that will not be made, or that told nothing about their rows. The rows keep their attempts."""
-        for call in calls:
-            if call.reservation_id:
-                self.results.add_receipt(call)
-            for request in call.requests:
-                self.results.withdraw(call.chunk, request, partial(Wait, seconds=seconds))
-            if call.is_probe:
-                self.results.end_probe(call.chunk)
-                attributor = self._attributor(call.chunk.prepared)
-                attributor.cancel_probe()
-                self.give_back(attributor.dismiss())
-
-    def give_back_waiting(self, is_unwanted: Callable[[Call], bool] = lambda _: True) -> None:
-        """Give back the waiting calls that match, and the failed calls that await a verdict."""
-        self.give_back(self.calls.remove(is_unwanted))
-        for attributor in self._attributors.values():
-            self.give_back(attributor.dismiss())
-
     def abandon(self) -> None:
         """Stop for good: cancel the calls in flight, and give everything back."""
         self._is_abandoned = True
         self.calls.cancel_in_flight()
-        self.give_back_waiting()
+        self.applier.give_back_waiting()

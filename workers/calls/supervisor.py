@@ -112,10 +112,10 @@ class ExecutorSupervisor:
     async def _work(self) -> None:
         context, executor = self._context, self._executor
         if context.is_stopping:
-            executor.give_back_waiting(lambda call: call.is_fresh)
+            executor.applier.give_back_waiting(lambda call: call.is_fresh)
         if time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
             await self._review_waiting_calls()
-        executor.probe_if_needed()
+        executor.applier.probe_if_needed()
         if executor.calls.needs_budget:
             await executor.reserve_follow_ups()
         if self._offers and context.takes_work and (rows := executor.room()):
@@ -133,7 +133,7 @@ class ExecutorSupervisor:
         """Give back the calls that have waited too long, and those that a pause, a cancel or a disable has stopped."""
         executor = self._executor
         self._reviewed_at = time.monotonic()
-        executor.give_back(executor.calls.remove_overdue(self._reviewed_at))
+        executor.applier.give_back(executor.calls.remove_overdue(self._reviewed_at))
         if executor.calls.needs_permits:
             trial_ids = [chunk.prepared.trial_id for chunk in self.chunks]
             model, stopped_backfills = await self._context.blocking(self._still_wanted, trial_ids)
@@ -143,7 +143,7 @@ class ExecutorSupervisor:
                 return (call.chunk.fallback == model or call.chunk.is_probe) and not is_stopped
 
             if stopped_backfills or any(chunk.fallback != model for chunk in self.chunks):
-                executor.give_back(executor.calls.remove(lambda call: call.is_fresh and not is_wanted(call)))
+                executor.applier.give_back(executor.calls.remove(lambda call: call.is_fresh and not is_wanted(call)))
         executor.calls.request_permits()
 
     def _still_wanted(self, trial_ids: list[int | None]) -> tuple[int | None, list[int]]:
@@ -176,7 +176,7 @@ class ExecutorSupervisor:
             await context.blocking(self._record_failure, error, self.chunks)
         while True:
             with contained(self._failure.report):
-                executor.give_back_waiting()
+                executor.applier.give_back_waiting()
             if not self._is_working and not executor.calls.in_flight and executor.results.is_flushed:
                 break
             await asyncio.sleep(_REVIEW_SECONDS / 5)
