@@ -62,10 +62,9 @@ class Dispatcher:
             self._charge_each = NO_CHARGE
         self._prepared = prepared
         self._shares_provider = shares_provider
-        has_token_limit = bool(prepared.provider.tpm or prepared.plan.limits.rate_tpm)
-        self._meter.use(
-            counting_of(prepared.provider), prepared.format.destination.limits, has_token_limit=has_token_limit
-        )
+        self._tpm = min(filter(None, (prepared.provider.tpm, prepared.plan.limits.rate_tpm)), default=0)
+        limits, has_files = prepared.format.destination.limits, prepared.format.complete_files is not None
+        self._meter.use(counting_of(prepared.provider), limits, tpm=self._tpm, has_files=has_files)
 
     @property
     def _backend_slots(self) -> int:
@@ -100,11 +99,10 @@ class Dispatcher:
         limits, provider = self._prepared.plan.limits, self._prepared.provider
         slots = min(provider.max_concurrency, limits.max_concurrency or MAX_CALLS_IN_FLIGHT, self._backend_slots)
         tokens, microseconds = self._charge_each
-        tpm = min(filter(None, (provider.tpm, limits.rate_tpm)), default=0)
         rates = (
             provider.rpm,
             limits.rate_rpm,
-            tpm / tokens if tokens else 0,
+            self._tpm / tokens if tokens else 0,
             60e6 / microseconds if microseconds else 0,
         )
         rpm = min(filter(None, rates), default=None)

@@ -1,5 +1,6 @@
 """Estimating what a call takes from the rate limits, and correcting that by its bill. No I/O."""
 
+from math import inf
 from typing import NamedTuple
 
 from registry.providers.pricing import Cost
@@ -36,11 +37,15 @@ class CallMeter:
         self._counting: TokenCounting = "billed"
         self._limits = LimitReader()
         self._has_token_limit = self._has_bills = False
+        self._largest_guess = inf
         # The first two are shares of a call's worst input.
         self._input_share = self._cached_share = self._output_per_request = 0.0
 
-    def use(self, counting: TokenCounting, limits: LimitReader, *, has_token_limit: bool) -> None:
-        self._counting, self._limits, self._has_token_limit = counting, limits, has_token_limit
+    def use(self, counting: TokenCounting, limits: LimitReader, *, tpm: int, has_files: bool = False) -> None:
+        """`tpm` is the lowest limit on tokens in the settings and the declaration, or 0 if they have none."""
+        self._counting, self._limits, self._has_token_limit = counting, limits, tpm > 0
+        # A file's worst case can be a model's whole context, which would stop every pipeline of a provider for long.
+        self._largest_guess = tpm if tpm and has_files else inf
 
     @property
     def is_needed(self) -> bool:
@@ -68,6 +73,8 @@ class CallMeter:
     def _charge(self, call: Call, usage: Cost) -> Charge:
         # A call that the provider refused has used no tokens, and not its cap either.
         tokens = counted_tokens(self._counting, usage, call.worst.output_tokens) if usage.tokens else 0
+        if tokens > self._largest_guess and usage.input_tokens == call.worst.input_tokens:
+            tokens = int(self._largest_guess)
         if (stated := self._limits.stated) is None:
             return Charge(tokens)
         # A provider admits or refuses a call that exceeds a whole minute's limit. Waiting longer changes nothing.

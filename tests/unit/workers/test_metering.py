@@ -18,7 +18,7 @@ def provider(base_url="http://models.test", **fields):
 
 def meter(counting, limits=None):
     made = CallMeter()
-    made.use(counting, limits or LimitReader(), has_token_limit=limits is None)
+    made.use(counting, limits or LimitReader(), tpm=0 if limits else 1000)
     return made
 
 
@@ -34,6 +34,14 @@ def test_each_provider_has_its_own_rule():
     assert counting_of(provider(api="azure")) == "cap"
     assert counting_of(provider("https://api.mistral.ai/v1")) == "billed"
     assert counting_of(provider("https://generativelanguage.googleapis.com/v1beta/openai")) == "input"
+
+
+def test_a_file_whose_bill_is_unknown_takes_no_more_than_a_minute_of_a_limit():
+    files, made = CallMeter(), structs.replace(call(), worst=Cost(calls=1, input_tokens=1_000_000, output_tokens=100))
+    files.use("billed", LimitReader(), tpm=60_000, has_files=True)
+    timed_out = structs.replace(made.worst, failed_calls=1)
+    assert files.estimate(made).tokens == files.settle(made, timed_out).tokens == 60_000
+    assert files.settle(made, Cost(calls=1, input_tokens=90_000)).tokens == 90_000
 
 
 def test_tokens_are_estimated_at_their_worst_only_until_the_first_bill():
