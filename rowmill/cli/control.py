@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.errors import BadUsage
+from registry.errors import BadUsage, counted
 from registry.operations.overview import overview
 from registry.operations.status import status
 from rowmill.cli.price_view import confirm_cost, estimate_lines
@@ -114,7 +114,6 @@ def wait_(name: PipelineName, timeout: Timeout = None, json: Json = False) -> No
     with open_gateway() as gateway:
         wait_with_progress(gateway, name, timeout)
         current = gateway.query(status, name)
-    letters = (
-        f", with {current.dead_letters:,} dead letters; see `rowmill dlq list {name}`" if current.dead_letters else ""
-    )
+    failed = current.dead_letters
+    letters = f", with {counted(failed, 'dead letter')}; see `rowmill dlq list {name}`" if failed else ""
     report(current, json, lambda _: say(f"{name}: up to date{letters}"))
