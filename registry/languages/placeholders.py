@@ -20,6 +20,11 @@ _RESERVED = {
 }
 
 
+def declared_cap(form: Mapping[str, Any]) -> int | None:
+    """Return the limit on output tokens that a request in chat-completions form sets."""
+    return min((form[name] for name in TOKEN_CAPS if name in form), default=None)
+
+
 def check_request_form(form: Mapping[str, Any]) -> Iterator[Problem]:
     """Yield the problems of a request in chat-completions form."""
     for field, reason in _RESERVED.items():

@@ -16,7 +16,6 @@ from registry.providers.batch_api import (
     JsonFile,
     Page,
     RemoteBatch,
-    path_segment,
 )
 
 
@@ -58,9 +57,6 @@ class AnthropicBatchApi(BatchApi):
     max_bytes = 256 * 10**6
     keeps_token = False
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-
     def encode(self, calls: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
         yield b'{"requests":['
         separator = b""
@@ -70,16 +66,11 @@ class AnthropicBatchApi(BatchApi):
         yield b"]}"
 
     def create(self, content: Path, token: str, upload_id: str | None) -> HttpRequest:
-        return HttpRequest("POST", self._url, body=JsonFile(content))
-
-    def get(self, remote_id: str) -> HttpRequest:
-        return HttpRequest("GET", f"{self._url}/{path_segment(remote_id)}")
-
-    def cancel(self, remote_id: str) -> HttpRequest:
-        return HttpRequest("POST", f"{self._url}/{path_segment(remote_id)}/cancel")
+        return HttpRequest("POST", self._batches_url, body=JsonFile(content))
 
     def list_page(self, after_id: str | None) -> HttpRequest:
-        return HttpRequest("GET", self._url, {"limit": PAGE_SIZE, **({"after_id": after_id} if after_id else {})})
+        after = {"after_id": after_id} if after_id else {}
+        return HttpRequest("GET", self._batches_url, {"limit": PAGE_SIZE, **after})
 
     def read_batch(self, body: bytes) -> RemoteBatch:
         return self._remote(msgspec.json.decode(body, type=_Batch))
@@ -107,6 +98,6 @@ class AnthropicBatchApi(BatchApi):
             calls=sum(batch.request_counts.values()),
             succeeded=batch.request_counts.get("succeeded", 0),
             # The batch's own results_url is ignored, because the key may only go to an address that an operator chose.
-            result_urls=[f"{self._url}/{path_segment(batch.id)}/results"],
-            stored_urls=[f"{self._url}/{path_segment(batch.id)}"],
+            result_urls=[f"{self.batch_url(batch.id)}/results"],
+            stored_urls=[self.batch_url(batch.id)],
         )

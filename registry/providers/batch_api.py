@@ -81,6 +81,12 @@ class BatchApi(ABC):
     # Whether a batch can be labelled with Rowmill's token. If not, only the ids in its results tell whose it is.
     keeps_token: ClassVar[bool]
 
+    def __init__(self, batches_url: str) -> None:
+        self._batches_url = batches_url
+
+    def batch_url(self, remote_id: str) -> str:
+        return f"{self._batches_url}/{path_segment(remote_id)}"
+
     def for_embeddings(self) -> "BatchApi | None":
         """Return the same API for calls that ask for embeddings, if it takes those."""
         return None
@@ -101,12 +107,12 @@ class BatchApi(ABC):
     def create(self, content: Path, token: str, upload_id: str | None) -> HttpRequest:
         """Return the request that creates the batch. Its response is a batch."""
 
-    @abstractmethod
     def get(self, remote_id: str) -> HttpRequest:
         """Return the request whose response is this batch."""
+        return HttpRequest("GET", self.batch_url(remote_id))
 
-    @abstractmethod
-    def cancel(self, remote_id: str) -> HttpRequest: ...
+    def cancel(self, remote_id: str) -> HttpRequest:
+        return HttpRequest("POST", f"{self.batch_url(remote_id)}/cancel")
 
     @abstractmethod
     def list_page(self, after_id: str | None) -> HttpRequest:

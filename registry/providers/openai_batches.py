@@ -74,7 +74,8 @@ class OpenAIBatchApi(BatchApi):
     _endpoint = "/v1/chat/completions"
 
     def __init__(self, base_url: str, *, uploads_expire: bool) -> None:
-        self._files_url, self._batches_url = f"{base_url}/files", f"{base_url}/batches"
+        super().__init__(f"{base_url}/batches")
+        self._files_url = f"{base_url}/files"
         self._upload_fields = {"purpose": "batch"} | (_UPLOAD_EXPIRY if uploads_expire else {})
 
     def for_embeddings(self) -> BatchApi:
@@ -101,12 +102,6 @@ class OpenAIBatchApi(BatchApi):
             "metadata": {"rowmill": token},
         }
         return HttpRequest("POST", self._batches_url, body=body)
-
-    def get(self, remote_id: str) -> HttpRequest:
-        return HttpRequest("GET", f"{self._batches_url}/{path_segment(remote_id)}")
-
-    def cancel(self, remote_id: str) -> HttpRequest:
-        return HttpRequest("POST", f"{self._batches_url}/{path_segment(remote_id)}/cancel")
 
     def list_page(self, after_id: str | None) -> HttpRequest:
         return HttpRequest("GET", self._batches_url, {"limit": PAGE_SIZE, **({"after": after_id} if after_id else {})})

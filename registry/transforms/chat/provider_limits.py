@@ -7,7 +7,7 @@ from registry.declarations.follow import Declaration
 from registry.declarations.outputs import OutputDeclaration
 from registry.errors import Problem
 from registry.languages.json_schema.checking import checked
-from registry.languages.placeholders import TOKEN_CAPS
+from registry.languages.placeholders import declared_cap
 from registry.plans.recipes import Output
 from registry.providers.dialects import dialect_of
 from registry.providers.schemas import exceeded_limits
@@ -20,7 +20,7 @@ def provider_problems(settings: Settings, declaration: Declaration, outputs: Seq
     transform = declaration.transform
     form = transform.request_form
     schema = packed_schema(outputs) if declaration.advanced.rows_per_call > 1 else answer_schema(outputs)
-    cap = min((form[name] for name in TOKEN_CAPS if name in form), default=None)
+    cap = declared_cap(form)
     problems = []
     for label in filter(None, [transform.model, *transform.fallback]):
         name, _, model = label.partition("/")

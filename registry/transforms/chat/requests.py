@@ -8,7 +8,7 @@ from uuid import uuid4
 import msgspec
 
 from registry.db.statements import as_json
-from registry.languages.placeholders import TOKEN_CAPS, can_pack, placeholders, substitute
+from registry.languages.placeholders import TOKEN_CAPS, can_pack, declared_cap, placeholders, substitute
 from registry.plans.recipes import ChatRecipe
 from registry.providers import attachments
 from registry.providers.caching import fixed_lead
@@ -45,7 +45,7 @@ class Requests(RequestBuilder):
         form = recipe.form
         self._messages: list[Any] = form["messages"]
         self._params = {name: form[name] for name in sorted(form) if name not in ("messages", *TOKEN_CAPS)}
-        self.declared_cap: int | None = min((form[name] for name in TOKEN_CAPS if name in form), default=None)
+        self.declared_cap = declared_cap(form)
         schema = answer_schema(recipe.outputs)
         self.reasoning_tokens = reasoning_tokens(recipe.model, form)
         self.default_cap = None if self.declared_cap else DefaultCap(schema, self.reasoning_tokens)
