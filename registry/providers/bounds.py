@@ -52,8 +52,10 @@ class ReplyBounds:
 
     def _is_credible(self, worst: Cost, tokens: Tokens) -> bool:
         input_tokens, cached, written, output_tokens, reasoning = tokens
+        most_input, most_output = worst.input_tokens + self._hidden_input, worst.output_tokens + _HIDDEN_TOKENS
         return (
-            min(tokens) >= 0
-            and max(input_tokens, cached + written) <= worst.input_tokens + self._hidden_input
-            and max(output_tokens, reasoning) <= worst.output_tokens + _HIDDEN_TOKENS
+            0 <= input_tokens <= most_input
+            and 0 <= cached <= cached + written <= most_input
+            and 0 <= output_tokens <= most_output
+            and 0 <= reasoning <= most_output
         )

@@ -122,7 +122,11 @@ class Dialect(ABC):
 
     def read_response(self, status: int, body: Any, header: HeaderLookup, api_key: str | None) -> Reply | Fault:
         """Read the response to a call, whether it was made live or in a batch. `body` is any buffer of bytes."""
-        if status == 200 and (reply := self._read_reply(body)):
+        try:
+            reply = self.decode_reply(body) if status == 200 else None
+        except _UNREADABLE:
+            reply = self._read_damaged(body)
+        if reply:
             reply.request_id = header(self.request_id_header) or reply.request_id
             if reply.ending == "cut" and is_mostly_reasoning(reply):
                 reply.ending = "reasoning"
@@ -133,10 +137,8 @@ class Dialect(ABC):
             return Reply("", "reasoning", None)
         return fault
 
-    def _read_reply(self, body: Any) -> Reply | None:
-        # Gateways send errors, and proxies whole pages, with the status 200.
-        with suppress(*_UNREADABLE):
-            return self.decode_reply(body)
+    def _read_damaged(self, body: Any) -> Reply | None:
+        """Read a reply whose text is not valid Unicode. Gateways also send errors and pages with the status 200."""
         valid_body, had_bad_bytes = as_valid_unicode(bytes(body))
         with suppress(*_UNREADABLE):
             reply = self.decode_reply(valid_body)

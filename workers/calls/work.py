@@ -28,6 +28,8 @@ class PreparedPipeline:
         self.pipeline = pipeline
         # The same revision with its declared model. It is another object only for a fallback.
         self.declared = self
+        # The `provider/model` of a fallback, and None for the declared model.
+        self.fallback_name: str | None = None
         self._fallbacks: dict[int, PreparedPipeline] = {}
         self.trial_id = trial_id
         # Identifies the server that the pipeline was read from. After a failover, its revision may mean another plan.
@@ -50,13 +52,9 @@ class PreparedPipeline:
         """Return this revision with a fallback model in place of the declared one. Raises RowmillError."""
         if position not in self._fallbacks:
             prepared = PreparedPipeline(settings, self.pipeline.asking_fallback(position), self.server_started_at)
-            prepared.declared = self
+            prepared.declared, prepared.fallback_name = self, self.plan.fallbacks[position - 1]
             self._fallbacks[position] = prepared
         return self._fallbacks[position]
-
-    @property
-    def fallback_name(self) -> str | None:
-        return None if self.declared is self else f"{self.recipe.provider}/{self.recipe.model}"
 
     def never_fits(self, call: "Call", *, by_batch: bool) -> budgets.Ceiling | None:
         """Return a ceiling that this call alone could exceed, even on a day with no other spend.

@@ -73,6 +73,7 @@ class ReplyReader(AnswerReader):
         super().__init__(outputs)
         self._id_field = _id_field(outputs)
         self._json_texts = [output.column for output in outputs if output.is_json_text]
+        self._read_answer = self._read_unambiguous if self._json_texts else self.read
 
     def read_reply(self, reply: Reply) -> Fields | NoAnswer:
         """Read the reply to a request for a single row, whether it came live or in a batch."""
@@ -81,7 +82,7 @@ class ReplyReader(AnswerReader):
         if reply.ending != "whole":
             return NoAnswer(reply.ending)
         try:
-            return self._read_unambiguous(find_answer(reply.text))
+            return self._read_answer(find_answer(reply.text))
         except BadAnswer as error:
             return NoAnswer("invalid", error)
         except Exception as error:
@@ -117,9 +118,7 @@ class ReplyReader(AnswerReader):
         for result in results if isinstance(results, list) else ():
             id_ = str(result.get(self._id_field)) if isinstance(result, dict) else ""
             try:
-                fields = (
-                    None if has_repeated_key and repeated_key(result) is not None else self._read_unambiguous(result)
-                )
+                fields = None if has_repeated_key and repeated_key(result) is not None else self._read_answer(result)
             except Exception:
                 # The row is then asked alone, where `read_reply` reports what went wrong.
                 fields = None
