@@ -36,6 +36,8 @@ def whole_number(value: Any) -> int:
 Whole = Annotated[int, BeforeValidator(whole_number)]
 Real = Annotated[float, BeforeValidator(lambda value: float(plain_number(value)))]
 Count = Annotated[Whole, Field(ge=1, le=1_000_000_000)]
+Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
+Seconds = Annotated[Real, Field(gt=0, le=86_400)]
 Share = Annotated[Real, Field(gt=0, le=1)]
 
 

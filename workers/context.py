@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from registry.broker import celery_config, redis_clients
 from registry.db.database import Database
 from registry.logs import Trouble
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.spend import reservations
 from registry.state.processes import ThisProcess
 from registry.transforms.per_row.destinations import Destination, HttpDestination, LocalDestination

@@ -16,7 +16,7 @@ from registry.declarations.triggers import FollowTrigger
 from registry.errors import Location, Problem, suggest
 from registry.languages.placeholders import placeholders
 from registry.languages.sql.insert_select import parse_statement
-from registry.settings.model import Budget
+from registry.settings.providers import Budget
 from registry.validation import Count, Document, Listed, Share, Whole, contradictions
 
 MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")

@@ -16,7 +16,7 @@ from registry.plans.recipes import (
     PerRowRecipe,
     Recipe,
 )
-from registry.settings.model import Budget
+from registry.settings.providers import Budget
 
 # The format of stored plans and workflows. A release that changes the format raises this number, and its migration
 # rewrites what is stored. A plan in any other format does not decode, so it cannot be misread.

@@ -17,7 +17,7 @@ from registry.providers.faults import Fault, HeaderLookup
 from registry.providers.replies import Reply, as_valid_unicode, is_mostly_reasoning
 from registry.providers.schemas import SchemaLimits
 from registry.providers.truncation import ContextGuard
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 SYSTEM_ROLES = ("system", "developer")
 _SCHEMA_PROMPT = "Answer with one JSON object and nothing else. It must follow this JSON schema:\n"

@@ -7,7 +7,7 @@ to its subclass of `Dialect`. The list is kept in the settings because they may 
 from importlib import import_module
 
 from registry.providers.dialect import Dialect
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 
 def dialect_of(provider: Provider) -> Dialect:

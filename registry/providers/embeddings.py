@@ -23,7 +23,7 @@ from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault, HeaderLookup
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 FLOAT_BYTES = 4
 

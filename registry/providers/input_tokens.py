@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from registry.providers import attachments, pdfs, price_list
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 # OpenAI's models bill up to 30,000 patches at 1.2 tokens each, and gpt-4o-mini up to 48,169 tokens for its tiles.
 _IMAGE_TOKENS = 50_000

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from registry.errors import RowmillError, suggest
 from registry.providers.rates import BATCH, PriceSheet, PriceSource, Rates
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 if TYPE_CHECKING:
     from genai_prices import types

@@ -16,7 +16,7 @@ from registry.db.statements import as_json
 from registry.providers import price_list
 from registry.providers.dialects import dialect_of
 from registry.providers.rates import BATCH, ConfiguredPrice, PriceSheet, Rates
-from registry.settings.model import ModelPrice, Provider
+from registry.settings.providers import ModelPrice, Provider
 
 NANO = 10**9
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from registry.providers import price_list
 from registry.providers.faults import HeaderLookup
 from registry.providers.pricing import Cost
-from registry.settings.model import Provider, TokenCounting
+from registry.settings.providers import Provider, TokenCounting
 
 _COUNTING_BY_SELLER: dict[str | None, TokenCounting] = {
     # A server that speaks OpenAI's API at an unknown address may pass calls on to OpenAI or Azure.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from registry.settings.model import ModelPrice, TokenPrices
+from registry.settings.providers import ModelPrice, TokenPrices
 
 # The batch API's prices are looked up as those of a tier.
 BATCH = "batch"

@@ -14,7 +14,8 @@ from msgspec import Struct
 from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.providers.pricing import Cost, format_nanodollars, nanodollars, total
-from registry.settings.model import Budget, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Budget
 from registry.spend import reservations
 from registry.spend.reservations import Reservation
 from registry.state.pipelines import Pipeline

@@ -12,7 +12,7 @@ from registry.errors import Invalid, NotFound, RowmillError, suggest
 from registry.languages.cron import Schedule
 from registry.plans.plan import Plan
 from registry.plans.workflow import KINDS, Workflow
-from registry.settings.model import Budget
+from registry.settings.providers import Budget
 from registry.state import copies
 
 sql = Statements(__file__)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from registry.providers import price_list
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 
 # Short waits, so that retries which take minutes in production take a second in a test.
 SHORT_WAITS = {

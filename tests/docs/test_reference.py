@@ -16,6 +16,7 @@ from registry.kinds.sql import fields as sql_fields
 from registry.operations import applying
 from registry.plans.recipes import SYSTEM_COLUMNS
 from registry.settings import model as settings
+from registry.settings import providers
 from registry.validation import Document
 from rowmill.cli import declarations as commands
 
@@ -52,8 +53,8 @@ PAGES["declarations"] += "".join(
     )
 )
 MODELS = {
-    value: "settings" if module is settings and value is not settings.Budget else "declarations"
-    for module in (follow, transforms, triggers, sql_pipelines, sql_fields, jobs, workflows, settings)
+    value: "settings" if module in (settings, providers) and value is not providers.Budget else "declarations"
+    for module in (follow, transforms, triggers, sql_pipelines, sql_fields, jobs, workflows, settings, providers)
     for value in vars(module).values()
     if isinstance(value, type) and issubclass(value, Document) and value is not Document
 }

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
-from registry.settings.model import FromEnvironment, Provider
+from registry.settings.providers import FromEnvironment, Provider
 
 # Azure's command line hands out a cached token for as long as that is valid for five more minutes.
 _TOKEN_SECONDS = 240

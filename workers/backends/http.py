@@ -16,7 +16,8 @@ from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
 from registry.settings import network
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 from registry.transforms.per_row.destinations import HttpDestination
 from workers.backends.backend import Backend
 from workers.backends.credentials import Credentials, CredentialSource

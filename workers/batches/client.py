@@ -23,7 +23,7 @@ from registry.providers.dialects import dialect_of
 from registry.providers.embeddings import EmbeddingApi
 from registry.providers.faults import Fault, no_headers
 from registry.providers.replies import Reply, as_valid_unicode
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from workers.backends import http
 from workers.backends.credentials import CredentialSource
 

@@ -20,7 +20,8 @@ from registry.queue.batches.batches import Batch
 from registry.queue.batches.lifecycle import FinishedCall
 from registry.queue.batches.requests import MAX_FAILURES, BatchedRequest, SentCall
 from registry.queue.dead_letters import MAX_RAW_ANSWER_CHARACTERS
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 from registry.spend import provenance, vectors
 from registry.spend.bills import OUTCOMES, bill
 from registry.spend.vectors import BoughtVector

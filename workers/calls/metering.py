@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from registry.providers.pricing import Cost
 from registry.providers.rate_limits import LimitReader, counted_tokens
-from registry.settings.model import TokenCounting
+from registry.settings.providers import TokenCounting
 from workers.calls.work import Call
 
 _MICROSECONDS_A_MINUTE = 60_000_000

@@ -18,7 +18,7 @@ from redis.asyncio import Redis
 from registry.broker import redis_checks
 from registry.db.errors import DATABASE_ERRORS
 from registry.logs import Trouble
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 _SCRIPT = Path(__file__).with_suffix(".lua")
 _FAILURES = (RedisError, OSError, *DATABASE_ERRORS)

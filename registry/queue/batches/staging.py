@@ -12,7 +12,8 @@ from registry.queue import over_budget
 from registry.queue.batches import batches, requests
 from registry.queue.batches.batches import OpenBatch
 from registry.queue.batches.requests import NewCall
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 from registry.spend import budgets
 from registry.state.pipelines import Pipeline
 

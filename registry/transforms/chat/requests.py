@@ -13,7 +13,7 @@ from registry.plans.recipes import ChatRecipe
 from registry.providers import attachments
 from registry.providers.caching import fixed_lead
 from registry.providers.dialects import dialect_of
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.transforms.chat.answers import answer_schema, packed_schema
 from registry.transforms.chat.caps import NOMINAL_CAP, DefaultCap, reasoning_tokens
 from registry.transforms.per_row.requests import RequestBuilder

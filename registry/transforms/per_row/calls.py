@@ -11,7 +11,7 @@ from registry.providers.faults import Fault
 from registry.providers.pricing import NOTHING, Cost, Pricing
 from registry.providers.replies import Reply
 from registry.queue.outcomes import Stage
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.state.counters import CallOutcome
 from registry.transforms.per_row.answers import AnswerReader, Fields, Refiner, parse_json
 from registry.transforms.per_row.destinations import Destination

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from registry.db.database import Transaction
 from registry.plans import grains
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 from registry.state.pipelines import Pipeline
 from registry.transforms.explanations import AnsweredBy, Derivation, WrittenRow
 from registry.transforms.per_row import explanation, verify

@@ -13,7 +13,7 @@ from registry.errors import Invalid
 from registry.providers.dialects import dialect_of
 from registry.providers.faults import Fault
 from registry.providers.pricing import Cost
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.transforms.per_row.destinations import HttpDestination
 from workers.backends import credentials
 from workers.backends.http import ProviderClient

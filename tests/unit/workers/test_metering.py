@@ -5,7 +5,8 @@ from msgspec import structs
 
 from registry.providers.pricing import Cost
 from registry.providers.rate_limits import LimitReader, StatedLimits, counting_of
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 from tests.unit.workers.builders import call
 from workers.calls.metering import CallMeter
 

@@ -7,7 +7,7 @@ import pytest
 from registry.db.columns import Shape
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers.dialects import dialect_of
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.transforms.chat.requests import Requests
 
 FORM = {"messages": [{"role": "user", "content": "{{a}}"}], "max_tokens": 4000}

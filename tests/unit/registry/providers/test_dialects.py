@@ -7,7 +7,7 @@ import pytest
 
 from registry.providers.dialect import Dialect
 from registry.providers.dialects import dialect_of
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 LONG = "Follow the rules.\n" * 200
 MARKER = {"cache_control": {"type": "ephemeral"}}

@@ -6,7 +6,7 @@ import pytest
 
 from registry.providers.embeddings import embedding_api, flaw
 from registry.providers.faults import no_headers
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 ONE, TWO = struct.pack("<2f", 1, 0), struct.pack("<2f", 0, 2)
 

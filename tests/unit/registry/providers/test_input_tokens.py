@@ -8,7 +8,8 @@ import pytest
 from registry.providers import pdfs
 from registry.providers.attachments import PDF, part_at
 from registry.providers.input_tokens import InputTokens
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 from tests.harness.attachments import PNG, data_url, pdf, stream
 
 URL = "https://files.test/a"

@@ -11,7 +11,8 @@ import pytest
 from registry.errors import RowmillError
 from registry.providers import price_list
 from registry.providers.pricing import NANO, Pricing
-from registry.settings.model import Provider, Settings
+from registry.settings.model import Settings
+from registry.settings.providers import Provider
 
 OPENAI, ANTHROPIC = (Settings().provider(name) for name in ("openai", "anthropic"))
 

@@ -7,7 +7,7 @@ import pytest
 from registry.providers.faults import Fault
 from registry.providers.pricing import NOTHING, Cost, Pricing, format_dollars, format_nanodollars, nanodollars, total
 from registry.providers.replies import Reply
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.spend.bills import bill
 
 

@@ -9,7 +9,7 @@ from registry.providers.dialects import dialect_of
 from registry.providers.faults import no_headers
 from registry.providers.pricing import Cost
 from registry.providers.replies import Reply
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 
 WORST = Cost(calls=1, input_tokens=1000, output_tokens=100)
 TEXT_FORM = {"messages": [{"role": "user", "content": "{{a}}"}]}

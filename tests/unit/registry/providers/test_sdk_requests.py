@@ -13,7 +13,7 @@ from openai.types.file_create_params import ExpiresAfter
 from registry.db.columns import Shape
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers.dialects import dialect_of
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.transforms.chat.requests import Requests
 from tests.harness.attachments import PNG, data_url, pdf
 from tests.harness.sdk_types import mismatches

@@ -11,7 +11,7 @@ from registry.plans.recipes import Output
 from registry.providers.faults import no_headers
 from registry.providers.openai import OpenAI
 from registry.providers.replies import Reply
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.transforms.chat.answers import ReplyReader
 from registry.transforms.chat.extraction import find_answer
 from registry.transforms.per_row.answers import BadAnswer

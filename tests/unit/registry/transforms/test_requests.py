@@ -10,7 +10,7 @@ from registry.db.columns import Shape
 from registry.languages.placeholders import can_pack, placeholders
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers.dialects import dialect_of
-from registry.settings.model import Provider
+from registry.settings.providers import Provider
 from registry.transforms.chat.requests import Requests
 
 SCHEMA = {"type": "object"}
