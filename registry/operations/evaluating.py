@@ -153,7 +153,7 @@ def score(
             variant.usd = dollars(outcome.nanodollars)
             if options.min_accuracy is not None and variant.name in gated:
                 variant.meets_minimum = (variant.accuracy or 0) >= options.min_accuracy
-            kept = structs.asdict(structs.replace(scores, outputs=scoring.without_row_data(scores.outputs, outputs)))
+            kept = structs.asdict(structs.replace(scores, outputs=list(map(scoring.without_keys, scores.outputs))))
             kept |= {"name": variant.name, "model": variant.model, "truth": options.truth or {}}
             kept |= {"rows": len(sample.truths), "seed": options.seed}
             variant.result_id = evaluations.add(tx, pipeline.id, variant.generation, actor, kept)

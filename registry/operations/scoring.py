@@ -14,10 +14,11 @@ from registry.learning.metrics import Interval, LabelScore, NumberErrors
 from registry.operations.trial_runs import RowOutcome
 from registry.plans.recipes import Output
 from registry.providers.pricing import dollars
-from registry.transforms.previews import capped
 
 SIGNIFICANCE_LEVEL = 0.05
-_CONFUSIONS, _EXAMPLE_KEYS = 10, 3
+# Stands for any true value that is not a declared label. A reviewer may name any column as the truth, but not read it.
+UNDECLARED = "(not a declared value)"
+_CONFUSIONS, _EXAMPLE_KEYS, _WRONG_KEYS = 10, 3, 10
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
     ("false", "f", "no", "n", "0"), "false"
 )
@@ -39,7 +40,9 @@ class OutputScore(Struct, frozen=True):
     rows: int
     accuracy: float
     interval: Interval
-    # Only for an output with a closed set of values.
+    # Some of the rows that are wrong.
+    wrong_keys: list[Any]
+    # Both only for an output with a closed set of values.
     labels: list[LabelScore]
     confusions: list[Confusion]
     # Only for a number, over the rows that were answered.
@@ -150,23 +153,26 @@ class ScoredTrial:
         )
 
     def _score(self, output: Output, keys: Mapping[str, Any]) -> OutputScore:
-        pairs = self._pairs[output.column]
-        grains, truths, answers = (
-            list(pairs),
-            [pair[0] for pair in pairs.values()],
-            [pair[1] for pair in pairs.values()],
-        )
-        right = sum(truth == answer for truth, answer in pairs.values())
-        confusions = [
-            Confusion(capped(truth), capped(answer), len(rows), [keys[grains[row]] for row in rows[:_EXAMPLE_KEYS]])
-            for (truth, answer), rows in list(metrics.confusions(truths, answers).items())[:_CONFUSIONS]
-        ]
+        pairs, allowed = self._pairs[output.column], allowed_labels(output)
+        grains = list(pairs)
+        truths, answers = [truth for truth, _ in pairs.values()], [answer for _, answer in pairs.values()]
+        wrong = [keys[grain] for grain, (truth, answer) in pairs.items() if truth != answer]
+        labels, confusions = [], []
+        if allowed:
+            true_labels = [truth if truth in allowed else UNDECLARED for truth in truths]
+            labels = metrics.label_scores(true_labels, answers)
+            confusions = [
+                Confusion(truth, answer, len(rows), [keys[grains[row]] for row in rows[:_EXAMPLE_KEYS]])
+                for (truth, answer), rows in list(metrics.confusions(true_labels, answers).items())[:_CONFUSIONS]
+            ]
+        right = len(pairs) - len(wrong)
         return OutputScore(
             output.column,
             len(pairs),
             right / len(pairs),
             metrics.wilson_interval(right, len(pairs)),
-            metrics.label_scores(truths, answers) if allowed_labels(output) else [],
+            wrong[:_WRONG_KEYS],
+            labels,
             confusions,
             _errors(truths, answers) if output.shape.kind in ("integer", "number") else None,
         )
@@ -192,18 +198,7 @@ def compare(first: str, second: str, trials: Mapping[str, ScoredTrial]) -> Compa
     return Comparison(first, second, difference, only_first, only_second, p_value, p_value < SIGNIFICANCE_LEVEL)
 
 
-def without_row_data(scores: Sequence[OutputScore], outputs: Sequence[Output]) -> list[OutputScore]:
-    """Leave out keys, and every value that is not one of the declared labels. What is left may be kept for good."""
-    allowed = {output.column: allowed_labels(output) or [] for output in outputs}
-    return [
-        structs.replace(
-            score,
-            labels=[each for each in score.labels if each.label in allowed[score.column]],
-            confusions=[
-                structs.replace(each, example_keys=[])
-                for each in score.confusions
-                if each.truth in allowed[score.column] and each.answer in allowed[score.column]
-            ],
-        )
-        for score in scores
-    ]
+def without_keys(score: OutputScore) -> OutputScore:
+    """What is left holds nothing of any row, and may be kept for good."""
+    confusions = [structs.replace(each, example_keys=[]) for each in score.confusions]
+    return structs.replace(score, wrong_keys=[], confusions=confusions)

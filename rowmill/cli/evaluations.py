@@ -138,10 +138,10 @@ def _show_output(variant: "Variant", output: "OutputScore") -> None:
         if better := len(output.labels) - len(labels):
             say(f"and {counted(better, 'better label')}, which --json lists")
     if output.confusions:
-        confused = [
-            (c.truth[:60], c.answer[:60], c.rows, ", ".join(map(str, c.example_keys))) for c in output.confusions
-        ]
+        confused = [(c.truth, c.answer, c.rows, ", ".join(map(str, c.example_keys))) for c in output.confusions]
         listing(["truth", "answered", "rows", "example keys"], confused, "")
+    elif output.wrong_keys:
+        say(f"wrong, among others: {', '.join(map(str, output.wrong_keys))}")
 
 
 @app.command()

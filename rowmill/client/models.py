@@ -241,6 +241,7 @@ class OutputScore(Struct, frozen=True):
     rows: int
     accuracy: float
     interval: Interval
+    wrong_keys: list[Any]
     labels: list[LabelScore]
     confusions: list[Confusion]
     errors: NumberErrors | None

@@ -9,13 +9,13 @@ from rowmill.console import overview_pages, pipeline_pages, run_pages
 from rowmill.gateway.routes import PREFIX, ROUTES
 
 # Written out here, so that a slip in the table of routes cannot pass.
-VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of", "jobs", "show_job"}
+VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of", "jobs", "show_job", "evaluations"}
 OPERATORS = VIEWERS | set(
-    """statuses status estimate trends spend fleet doctor wait_step resume resume_all dead_letters dead_letter
+    """statuses status estimate trends spend fleet doctor call_models wait_step resume resume_all dead_letters dead_letter
     requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
     dashboards dashboard datasets""".split()  # noqa: SIM905
 )
-REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction"}
+REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction", "evaluate"}
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
 ADMINS_PAGES = ("/preview", "/rows", "/search", "/diff", "/tables")
 ROUTERS = overview_pages.router, pipeline_pages.router, run_pages.router

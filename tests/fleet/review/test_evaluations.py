@@ -122,6 +122,7 @@ def test_the_truth_may_be_a_lookup_or_the_corrections_and_a_reviewer_may_evaluat
         by_corrections = reviewer.evaluate(pipe.name)
         with pytest.raises(Exception, match="admin"):
             reviewer.evaluate_against(pipe.name, {"other": pipe.declaration})
+        assert "say " not in str(reviewer.evaluate(pipe.name, truth={"echo": "body"}))
     assert (by_lookup.rows, by_lookup.variants[0].accuracy) == (10, 1)
     assert (by_corrections.rows, by_corrections.variants[0].accuracy) == (2, 0.5) and by_corrections.notes
 
