@@ -68,7 +68,7 @@ def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable
         if signature.whole_body:
             values[signature.whole_body] = given | _generation(if_match)
         else:
-            values |= dict(given or form_of(signature, with_path=False)())
+            values |= vars(given or form_of(signature, with_path=False)())
         return await to_thread.run_sync(serve, request, values, limiter=threads)
 
     endpoint.__dict__["__signature__"] = inspect.Signature(_parameters(signature))

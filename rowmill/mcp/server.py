@@ -111,7 +111,7 @@ def build(gateway: Callable[[], Gateway]) -> Server[Any]:
         signature = signatures[tool]
         forms.check_json(as_json(arguments).encode())
         try:
-            values = dict(forms.form_of(signature, with_path=True).model_validate(arguments))
+            values = vars(forms.form_of(signature, with_path=True).model_validate(arguments))
         except ValidationError as error:
             raise forms.invalid(error.errors()) from None
         return as_json(gateway().call(signature.route, (), signature.gather(values)))

@@ -184,3 +184,12 @@ def test_a_group_is_chosen_by_any_member_and_evaluated_whole(fleet):
     assert sorted(row["text"] for row in shown.rows) == ["text 3", "text 4", "text 5"]
     evaluation = evaluate(pipe)
     assert (evaluation.rows, evaluation.variants[0].accuracy) == (2, 1)
+
+
+@pytest.mark.system
+def test_rows_are_chosen_through_the_api_too(fleet, client):
+    pipe = fleet.pipe(10)
+    pipe.apply(enable=False)
+    assert [row["id"] for row in client.preview(pipe.name, keys=["2", "4"]).rows] == [4, 2]
+    assert [row.key for row in client.try_rows(pipe.name, where="id = 3").rows] == [3]
+    assert len(client.preview(pipe.name).rows) == 5
