@@ -107,15 +107,15 @@ def test_the_settings_in_the_reference_are_valid(block):
 
 
 @pytest.mark.parametrize("folder", EXAMPLES, ids=lambda folder: folder.name)
-def test_an_example_passes_check_and_applies(shared_site, folder, capsys, monkeypatch):
+def test_an_example_passes_check_and_applies(site, folder, capsys, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     monkeypatch.chdir(folder)
     packages = settings.Settings.parse(tomllib.loads("".join(path.read_text() for path in folder.glob("rowmill.toml"))))
-    shared_site.configure(python_packages=packages.python_packages)
+    site.configure(python_packages=packages.python_packages)
     paths = [folder, *folder.glob("declarations.py")]
     commands.check(paths, VARIABLES)
     assert capsys.readouterr().out.endswith(": valid\n")
-    shared_site.sql((folder / "schema.sql").read_text())
-    results = applying.apply(shared_site.db, "test", read_drafts(paths, VARIABLES), enable=True)
+    site.sql((folder / "schema.sql").read_text())
+    results = applying.apply(site.db, "test", read_drafts(paths, VARIABLES), enable=True)
     assert {(applied.change, applied.enabled) for applied in results} == {("created", True)}
     assert [note for applied in results for note in applied.notes if "run" not in note] == []

@@ -11,9 +11,9 @@ from rowmill.gateway.routes import PREFIX, ROUTES
 # Written out here, so that a slip in the table of routes cannot pass.
 VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of", "jobs", "show_job", "evaluations"}
 OPERATORS = VIEWERS | set(
-    """statuses status estimate trends spend fleet doctor call_models wait_step resume resume_all dead_letters dead_letter
+    """statuses status estimate trends spend fleet doctor wait_step resume resume_all dead_letters dead_letter
     requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
-    dashboards dashboard datasets""".split()  # noqa: SIM905
+    dashboards dashboard datasets call_models""".split()  # noqa: SIM905
 )
 REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction", "evaluate"}
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
