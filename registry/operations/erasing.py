@@ -17,6 +17,7 @@ from registry.db.retries import retry_on_lock
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.erasure import (
     former_plans,
+    kept_versions,
     orphaned_answers,
     queue_rows,
     reach,
@@ -68,6 +69,9 @@ def erase(
         for each in pipelines.every(tx):
             if each.is_unreadable:
                 report.remains(each.name, "whatever it holds of the row, since its plan cannot be read")
+        written = [table for each in in_runs if each.workflow for table in each.workflow.writes]
+        derived = [*(each.plan.target for each in reached), *written, *abandoned]
+        kept_versions.report_remaining(tx, [report.table, *derived], report)
         # The audit trail is open to viewers and outlives the row, so it does not get the key.
         audit.record(tx, actor, None, "erase", table=report.table, pipelines=report.pipelines)
         return report, followers, reached, in_runs

@@ -111,7 +111,7 @@ def pin(tx: Transaction, version: StoredVersion, *, is_pinned: bool) -> None:
 
 def readers(tx: Transaction) -> dict[Reference, list[str]]:
     """Map each version that a `read` step names to the jobs with such a step."""
-    jobs = defaultdict(list)
+    jobs: dict[Reference, list[str]] = defaultdict(list)
     for job, _, step in _steps_of_type(tx, "read"):
         if job not in jobs[reference := Reference.parse(step["dataset"])]:
             jobs[reference].append(job)

@@ -6,7 +6,7 @@ from pathlib import Path
 # A new table goes here only if it holds no key, value, answer or error text of any row. Otherwise it goes into
 # docs/privacy.md, and its removal into registry/erasure/traces.py.
 WITHOUT_ROW_DATA = {
-    *("alembic_version", "artifact_names", "audit"),
+    *("alembic_version", "artifact_names", "audit", "dataset_names", "remote_outputs"),
     *("batches", "counters", "dependencies", "evaluations", "former_plans", "histories", "home"),
     *("installation", "leases", "lineage", "outputs", "processes", "reservations", "samples", "sessions", "spend"),
     *("stale_row_queries", "stalls", "target_checks", "target_checksums", "token_stats", "tokens", "trials"),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from registry.errors import RowmillError
-from registry.operations import kept_datasets, removal
+from registry.operations import erasing, kept_datasets, removal
 from tests.harness import step, until
 
 ITEMS = "CREATE TABLE @items (id int PRIMARY KEY); INSERT INTO @items VALUES (1)"
@@ -82,6 +82,16 @@ def test_a_copy_of_a_version_is_no_more_readable_than_its_source(fleet):
     job.run()
     reader_of(job, "@items").apply().run()
     assert job.value("SELECT relrowsecurity FROM pg_class WHERE oid = '@copy'::regclass")
+
+
+@pytest.mark.system
+def test_erase_names_the_versions_that_may_hold_the_row_even_if_their_job_is_gone(fleet):
+    job = fleet.flow(ITEMS, steps=[READ, KEEP]).apply()
+    job.run()
+    removal.delete(fleet.db, "test", job.name)
+    job.sql("DELETE FROM @items")
+    (remaining,) = erasing.erase(fleet.db, "test", job.fill("@items"), 1).remaining
+    assert job.fill("the versions 1 of the dataset @items") in remaining.what
 
 
 def test_what_cannot_work_is_refused_when_it_is_applied(fleet):
