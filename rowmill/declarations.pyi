@@ -36,7 +36,7 @@ import registry.kinds.job.steps.webhook
 import registry.kinds.job.steps.write
 import registry.kinds.sql.declaration
 import registry.kinds.sql.fields
-import registry.settings.model
+import registry.settings.providers
 from registry.errors import Invalid as Invalid
 
 Advanced = registry.declarations.follow.Advanced
@@ -45,7 +45,7 @@ AllowedRange = registry.kinds.job.steps.validate.AllowedRange
 class BranchStep(registry.kinds.job.steps.branch.Branch):
     type: Literal["branch"] = ...
 
-Budget = registry.settings.model.Budget
+Budget = registry.settings.providers.Budget
 
 class CheckStep(registry.kinds.job.steps.check.Check):
     type: Literal["check"] = ...

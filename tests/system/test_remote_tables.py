@@ -187,3 +187,26 @@ def test_what_cannot_be_published_is_refused_and_a_local_schema_comes_first(site
     flow = site.flow("CREATE SCHEMA shop", sql="CREATE OR REFRESH TABLE shop.@out AS SELECT 1 AS n")
     flow.deploy()
     assert flow.rows("shop.@out") == [(1,)]
+
+
+def test_a_dry_write_step_checks_the_rows_and_loses_none(remote):
+    steps = [
+        {"name": "sales", "type": "read", "table": "@sales"},
+        {"name": "new", "type": "new_rows", "input": "sales"},
+    ]
+    write = {
+        "name": "out",
+        "type": "write",
+        "input": "new",
+        "connection": remote.name,
+        "table": "@out",
+        "mode": "append",
+    }
+    job = remote.site.flow(SALES, steps=[*steps, write | {"dry_run": True}]).apply()
+    remote.run(job.fill("CREATE TABLE @out (shop varchar(3), total int)"))
+    assert step(job.run(), "out").message.endswith("can hold its 3 rows")
+    job.sql("INSERT INTO @sales VALUES ('too long', 1)")
+    assert ("too long" in job.run("failed").message, remote.rows(job)) == (True, set())
+    job.sql("DELETE FROM @sales WHERE shop = 'too long'")
+    job.edit(steps=[*steps, write]).apply().run()
+    assert remote.rows(job) == FIRST_ROWS

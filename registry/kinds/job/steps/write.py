@@ -10,12 +10,15 @@ from registry.connectors.connector import require_writable
 from registry.db.database import Transaction
 from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.declarations.texts import Columns, Table
+from registry.errors import counted
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import RowsStep
 from registry.settings.model import Settings
+from registry.tables.remote.dialect import dialect_of
 from registry.tables.writes import Written
 
 _BATCH_ROWS = 2000
+_TRIAL_TABLE = "_rowmill_dry_run"
 # Values of these types are sent as they are. Every other type is sent as text.
 _NATIVE = (
     "smallint",
@@ -36,6 +39,8 @@ class WriteOut(RowsStep):
     table: Table
     mode: Literal["merge", "overwrite", "append"] = "merge"
     key: Columns = Field(default_factory=list)
+    # Only check that the table's columns can hold the rows.
+    dry_run: bool = False
 
     figures: ClassVar = ("rows_removed",)
 
@@ -45,12 +50,13 @@ class WriteOut(RowsStep):
             raise ValueError("needs a key for mode: merge, and takes none for the other modes")
         return self
 
-    def destination(self) -> str:
-        return f"{self.connection} {self.table}"
+    def destination(self) -> str | None:
+        # A dry run stores nothing, so the step gets all rows again once it writes.
+        return None if self.dry_run else f"{self.connection} {self.table}"
 
     @property
     def accumulates(self) -> bool:
-        return self.mode == "append"
+        return self.mode == "append" and not self.dry_run
 
     def partial_input_fault(self, new_rows_key: Sequence[str]) -> str | None:
         if self.mode != "overwrite":
@@ -65,6 +71,13 @@ class WriteOut(RowsStep):
             remote, staged = remotes.remote(self.connection, to_write=True), context.staged(space, self.input)
             staged.require_columns(self.key)
             space.tx.allow_pauses()
+            if self.dry_run:
+                # Writing and rolling back would fire triggers, and change a table that has no transactions.
+                dialect = dialect_of(remote)
+                dialect.create_temporary_like(_TRIAL_TABLE, remote.table(self.table), staged.columns, ())
+                dialect.fill(_TRIAL_TABLE, space, staged)
+                context.done(space.tx, message=f"a dry run: {self.table} can hold its {counted(staged.rows)}")
+                return
             removed = 0
             if self.mode != "append" or remote.is_first_delivery(context.receipt):
                 if self.mode == "overwrite":
