@@ -3,6 +3,7 @@
 import psycopg
 
 from registry.db import publications
+from registry.db.catalog import Catalog
 from registry.db.database import Transaction
 from registry.db.errors import server_message
 from registry.db.names import TableName
@@ -99,20 +100,20 @@ def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) ->
         raise Invalid([Problem(at, fault)])
 
 
-def _refuse_showing_lookups(tx: Transaction, earlier: Plan | None, compiled: Compiled) -> None:
-    """Refuse a new lookup that would show its table to roles that were granted the target before it held that data."""
-    plan, target = compiled.plan, compiled.tables.target
-    if target is None or not target.facts.is_created:
-        return
-    known = earlier.inputs if earlier and earlier.target == plan.target else [plan.source]
-    for join in plan.lookups:
-        if join.table not in known and (role := owners.reader_without_access(tx, plan.target, join.table)):
-            table = TableName.parse(join.table)
-            fault = (
-                f"the role {role} can read {target.name} but not {table}, whose data the target would show;"
-                f" grant it SELECT on {table}, or take {target.name} away from it"
-            )
-            raise Invalid([Problem(("lookups", join.alias), fault)])
+def _refuse_showing_lookups(tx: Transaction, earlier: Plan | None, plan: Plan) -> None:
+    """Refuse a new lookup that would show its table to roles that were granted a result before it held that data."""
+    for written in map(TableName.parse, plan.written_tables if plan.lookups else ()):
+        if not ((facts := Catalog(tx).facts(written)) and facts.is_created):
+            continue
+        known = earlier.inputs if earlier and written.sql in earlier.written_tables else [plan.source]
+        for join in plan.lookups:
+            if join.table not in known and (role := owners.reader_without_access(tx, written.sql, join.table)):
+                table = TableName.parse(join.table)
+                fault = (
+                    f"the role {role} can read {written} but not {table}, whose data that table would show;"
+                    f" grant it SELECT on {table}, or take {written} away from it"
+                )
+                raise Invalid([Problem(("lookups", join.alias), fault)])
 
 
 def require_free(tx: Transaction, target: TableName, name: str) -> None:
@@ -170,7 +171,7 @@ def deploy_version(
         transform_of(plan).require_price(settings)
     if earlier and (narrowed := newly_narrowed(plan, earlier)):
         raise Invalid(narrowed)
-    _refuse_showing_lookups(tx, earlier, compiled)
+    _refuse_showing_lookups(tx, earlier, plan)
     if earlier and not allow_delete:
         _refuse_removing_rows(tx, earlier, compiled)
         _refuse_losing_history(tx, pipeline.id, earlier, plan)

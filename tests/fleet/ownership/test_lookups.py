@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from registry.errors import RowmillError
+from tests.fleet.outputs.lists import with_list
 from tests.fleet.ownership.tickets import Tickets
 from tests.harness import until
 
@@ -79,3 +80,12 @@ def test_removing_a_protected_lookup_does_not_show_the_answers_that_used_it(app)
     assert app.bob not in str(tickets.seen("@leads", app.ann, "echo"))
     pipe.wait()
     assert tickets.seen("@leads", app.ann, "echo") == ["a", "b", "c"]
+
+
+def test_a_new_lookup_is_refused_if_a_reader_of_a_child_table_may_not_read_it(app):
+    tickets, lookups = with_teams(app)
+    pipe = with_list(tickets.pipe("@leads"))
+    pipe.apply(enable=False)
+    tickets.sql(f"GRANT SELECT ON @tickets, @desks, {pipe.child} TO {app.ann}")
+    with pytest.raises(RowmillError, match=f"lookups.team: the role {app.ann} can read .*{pipe.child} but not"):
+        pipe.edit(lookups=lookups, transform={"prompt": "{{team.lead}}"}).apply()
