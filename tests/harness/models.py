@@ -1,5 +1,9 @@
 """Small models that are written by hand, so that a test knows each prediction and waits for no training."""
 
+import json
+import subprocess
+import sys
+
 import msgspec
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -56,3 +60,15 @@ def store(db, name, files, *, approved=True):
         if approved:
             artifacts.approve(tx, model, "test")
     return model
+
+
+def predicted_by_package(folder, rows):
+    """Run the package's program where Rowmill cannot be imported."""
+    blocked = (
+        "import runpy, sys; sys.modules['registry'] = sys.modules['sklearn'] = None;"
+        " runpy.run_path('predict.py', run_name='__main__')"
+    )
+    lines = "".join(f"{json.dumps(row)}\n" for row in rows)
+    done = subprocess.run([sys.executable, "-c", blocked], cwd=folder, input=lines, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
