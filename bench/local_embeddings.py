@@ -23,16 +23,20 @@ _WORDS = ["my", "card", "has", "not", "arrived", "and", "the", "transfer", "is",
 
 def run(stage, report, repeats, options):
     rows = options.rows or (QUICK_ROWS if options.quick else ROWS)
-    texts = [" ".join([f"Ticket {n}:", *_WORDS[: 4 + n % 9]]) for n in range(rows)]
+    texts = made_up_texts(rows)
     for _ in range(repeats):
-        report.add("bare", _bare(texts))
+        report.add("bare", bare(texts))
         report.add("rowmill", _in_the_fleet(stage, texts)[0])
     report.claim(f"{_RATE}: rowmill / bare", report.ratios("rowmill", "bare", _RATE), at_least=0.8)
     if options.banking77:
         report.add("banking77", {"same intent, %": 100 * _share_with_the_same_intent(stage, options.banking77)})
 
 
-def _bare(texts):
+def made_up_texts(rows):
+    return [" ".join([f"Ticket {n}:", *_WORDS[: 4 + n % 9]]) for n in range(rows)]
+
+
+def bare(texts, use_vectors=lambda vectors: None):
     import numpy as np
     import onnxruntime
     from tokenizers import Tokenizer
@@ -49,7 +53,7 @@ def _bare(texts):
             mask = (ids != 0).astype(np.int64)
             (hidden,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
             sums = np.einsum("btd,bt->bd", hidden, mask.astype(np.float32))
-            sums /= np.linalg.norm(sums, axis=1, keepdims=True)
+            use_vectors(sums / np.linalg.norm(sums, axis=1, keepdims=True))
     return {_RATE: len(texts) / watch.seconds, _CPU: 1000 * (time.process_time() - began) / len(texts)}
 
 

@@ -11,12 +11,13 @@ class TimedPackFormat(LocalCallFormat, ABC):
     """Sizes packs by the speed so far, so that fast code pays little for the exchange and no live row waits long."""
 
     pack_seconds = 0.05
-    max_pack_rows = 500
+    min_pack_rows, max_pack_rows = 1, 500
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan.per_row.outputs)
         # A rate limit permits a call at a time, and a budget must be usable to its last call.
         self.may_pack = not (plan.limits.rate_rpm or (plan.budget and plan.budget.calls is not None))
+        self.rows_per_call = self.min_pack_rows if self.may_pack else 1
         self._row_seconds: float | None = None
 
     def worst(self, body_bytes: int, rows: int) -> Cost:
@@ -27,4 +28,5 @@ class TimedPackFormat(LocalCallFormat, ABC):
         """Follow slower calls at once, and faster ones by degrees."""
         self._row_seconds = max(row_seconds, 0.7 * (self._row_seconds or 0), 1e-6)
         if self.may_pack:
-            self.rows_per_call = max(1, min(self.max_pack_rows, int(self.pack_seconds / self._row_seconds)))
+            rows = int(self.pack_seconds / self._row_seconds)
+            self.rows_per_call = max(self.min_pack_rows, min(self.max_pack_rows, rows))

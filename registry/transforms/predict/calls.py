@@ -20,22 +20,19 @@ from registry.transforms.per_row.values import BadValue, Converter
 from registry.transforms.predict.messages import Options, Predicted
 
 _CALL_SECONDS = 120
-# Even an encoder computes this many rows in a few seconds, so packs have this size until the speed is known.
-_FIRST_PACK_ROWS = 32
 
 _decode = msgspec.json.Decoder(Predicted).decode
 
 
 class PredictCalls(TimedPackFormat):
-    # An encoder sorts a pack's texts by length, so a larger pack wastes less on padding.
     pack_seconds = 0.25
-    max_pack_rows = 2000
+    # A model reads all its weights for each pack, so smaller packs would make a slow model slower still.
+    min_pack_rows, max_pack_rows = 64, 2000
     halves_packs = True
 
     def __init__(self, settings: Settings, plan: Plan, recipe: PredictRecipe, requests: RequestBuilder) -> None:
         super().__init__(plan)
         self.requests = requests
-        self.rows_per_call = _FIRST_PACK_ROWS if self.may_pack else 1
         options = Options(settings.url("database"), recipe.model, recipe.digest, recipe.predictions)
         # ONNX Runtime uses every core from one process, which then holds the only copy of the model.
         self.destination = LocalDestination(
