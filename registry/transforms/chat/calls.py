@@ -51,8 +51,9 @@ class ChatCalls(CallFormat):
         self._input_tokens = InputTokens(self.provider, recipe.model) if self.requests.has_attachments else None
         if self._input_tokens:
             self.complete_files = partial(files.ready_to_send, settings, dialect)
-        for bound in filter(None, (self._pricing, self.requests.default_cap, self._input_tokens)):
-            bound.on_raise = self._note_raised_worst
+        for bound in self._pricing, self.requests.default_cap, self._input_tokens:
+            if bound:
+                bound.on_raise = self._note_raised_worst
         self.mark_for_cache = dialect.cache_marker(recipe.model, recipe.form)
         self.destination = HttpDestination(
             recipe.provider,

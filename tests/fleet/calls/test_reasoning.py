@@ -69,15 +69,6 @@ def test_a_batch_has_room_for_long_reasoning_and_is_not_bought_again_live(fleet)
     assert (pipe.stats["batched"], pipe.calls) == (20, 0)
 
 
-@pytest.mark.system
-def test_a_budget_that_cannot_hold_the_wide_cap_is_spent_and_blames_no_row(fleet):
-    pipe = fleet.pipe(transform={"reasoning": "none"}, budget={"tokens": 4000}).run()
-    pipe.behave({"answer": '{"echo": "' + "long " * 600 + '"}'})
-    pipe.insert(20)
-    until(lambda: (status := pipe.status).status == "over_budget" and not status.queue.in_flight)
-    assert pipe.letters == []
-
-
 def test_a_single_row_that_needs_more_reasoning_is_a_dead_letter_and_is_paid_for_once(fleet):
     pipe = fleet.pipe(20, transform=SMALL_CAP)
     pipe.behave(reasoning_tokens=80)

@@ -8,11 +8,14 @@ from registry.db.columns import Shape
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers.replies import Reply
 from registry.settings.model import Settings
+from registry.spend.budgets import Ceiling
 from registry.transforms.chat.answers import closed_object
 from registry.transforms.chat.caps import DefaultCap, answer_tokens, reasoning_tokens
 from registry.transforms.chat.requests import Requests
 from registry.transforms.per_row.calls import Repair, Unanswerable
 from tests.unit.workers import builders
+from workers.calls import packing
+from workers.calls.work import PreparedPipeline
 
 LABEL = closed_object({"label": {"type": "string", "enum": ["good", "bad"]}})
 
@@ -65,6 +68,19 @@ def test_a_cut_at_the_narrow_cap_is_asked_again_although_the_server_counts_no_re
         reply, _ = format_.checked(format_.worst(100, 1), Reply('{"label": "a', "cut", (20, 0, 0, 3, 0)))
         assert type(format_.read(request, reply, is_repair)) is expected
     assert format_.worst_raises == 1
+
+
+def test_a_budget_that_cannot_hold_the_wide_cap_is_spent_and_blames_no_row():
+    chunk, ceiling = builders.chunk(), Ceiling("pipeline", "p", "day", "tokens", 4000)
+    chunk.prepared._size_ceilings = [ceiling]
+
+    def too_small_for(text):
+        call = packing.single(chunk, builders.request(text))
+        return PreparedPipeline.never_fits(chunk.prepared, call, by_batch=False)
+
+    assert (too_small_for("short"), too_small_for("long " * 1000)) == (None, ceiling)
+    assert chunk.prepared.format.requests.default_cap.widens_for(Reply("", "cut", None, sent_cap=100))
+    assert too_small_for("short") is None
 
 
 def test_a_batch_gets_the_wide_cap_unless_its_answers_are_short():
