@@ -36,7 +36,7 @@ SELECT
     EXISTS (
         SELECT FROM due WHERE NOT is_sql AND (kind = 'probe' OR kind = 'pending' AND may_call
             AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = due.id AND holder IS NULL AND kind = 'chunk')
-              < (SELECT count(*) FROM rowmill.processes WHERE role = 'worker' AND expires_at > now()))
+              < (SELECT count(*) FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now()))
     ) AS chunks,
     ARRAY(
         SELECT id FROM due WHERE kind = 'poll' OR kind = 'probe' AND pause_cause = 'statement'

@@ -4,7 +4,7 @@
 -- One chunk for each worker that the work could keep busy, less the chunks that are on offer already.
 WITH RECURSIVE {waiting_pipelines}, workers AS (
     SELECT count(*) AS count FROM rowmill.processes
-    WHERE role = 'worker' AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s
+    WHERE 'default' = ANY(queues) AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s
 ), wanted AS (
     SELECT p.id, least(workers.count, ceil((
         SELECT count(*) FROM (
@@ -30,13 +30,14 @@ SELECT 'chunk', id, NULL::bigint FROM wanted, generate_series(
 -- name: refreshes
 SELECT 'refresh', p.id, p.id FROM rowmill.pipelines p
 WHERE p.id = ANY(%(ids)s::integer[]) AND p.active AND (p.pause_cause IS DISTINCT FROM 'statement' OR p.probe_at <= now())
-  AND EXISTS (SELECT FROM rowmill.processes WHERE role = 'worker' AND expires_at > now() AND schema_version = %(schema)s);
+  AND EXISTS (SELECT FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now() AND schema_version = %(schema)s);
 
 -- name: tasks
 SELECT kind, pipeline_id, subject_id FROM ({due_tasks}) due
 WHERE (environment <> %(environment)s) IS NOT TRUE AND EXISTS (
     SELECT FROM rowmill.processes
-    WHERE role = 'worker' AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s
+    WHERE CASE WHEN due.kind = 'training' THEN 'training' ELSE 'default' END = ANY(queues)
+      AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s
 );
 
 -- name: due_tasks
@@ -52,13 +53,19 @@ SELECT * FROM (
     SELECT 'upkeep', pipeline_id, pipeline_id, NULL FROM rowmill.upkeep
     WHERE due_at <= now() AND (SELECT active FROM rowmill.pipelines WHERE id = pipeline_id)
     UNION ALL
-    SELECT 'run', r.id, p.id, CASE WHEN NOT r.dry_run THEN p.environment END
+    -- Any worker ends a run that is cancelled, and says why a run waits that no training worker can take.
+    SELECT CASE WHEN r.queue = 'training' AND r.cancelled_by IS NULL AND EXISTS (
+               SELECT FROM rowmill.processes
+               WHERE 'training' = ANY(queues) AND expires_at > now() AND environment = p.environment
+           ) THEN 'training' ELSE 'run' END::rowmill.lease_kind,
+           r.id, p.id, CASE WHEN NOT r.dry_run THEN p.environment END
     FROM (SELECT DISTINCT pipeline_id FROM rowmill.runs WHERE finished_at IS NULL) busy, LATERAL (
         SELECT id, environment, active AND storage_digest IS NOT NULL AS may_start FROM rowmill.pipelines
         WHERE id = busy.pipeline_id AND NOT is_restored OFFSET 0
     ) p, LATERAL (
-        SELECT id, wake_at, dry_run FROM rowmill.runs
+        SELECT id, wake_at, dry_run, queue, cancelled_by FROM rowmill.runs
         WHERE pipeline_id = p.id AND finished_at IS NULL AND (state = 'running' OR dry_run OR p.may_start)
         ORDER BY state DESC, id LIMIT 1
-    ) r WHERE r.wake_at <= now()
+    ) r
+    WHERE r.wake_at <= now() AND NOT EXISTS (SELECT FROM rowmill.leases WHERE kind IN ('run', 'training') AND subject_id = r.id)
 ) due WHERE NOT EXISTS (SELECT FROM rowmill.leases WHERE kind = due.kind AND subject_id = due.subject_id);

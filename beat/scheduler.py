@@ -7,7 +7,7 @@ from celery.beat import Scheduler
 
 from beat.dispatch import OfferDispatcher
 from beat.maintenance import Maintenance
-from registry.broker.celery_config import TAKE_OFFER
+from registry.broker.celery_config import QUEUE_KEYS, TAKE_OFFER
 from registry.broker.watchdog import Watchdog
 from registry.db.pool import pooled_database
 from registry.settings.loading import load_settings
@@ -52,4 +52,4 @@ class RegistryScheduler(Scheduler):
             log.info("beat stopped")
 
     def _publish(self, offer: Offer) -> None:
-        self.app.send_task(TAKE_OFFER, args=tuple(offer))
+        self.app.send_task(TAKE_OFFER, args=tuple(offer), queue=QUEUE_KEYS[offer.queue])

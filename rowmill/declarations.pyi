@@ -5,6 +5,7 @@ import registry.declarations.follow
 import registry.declarations.lookups
 import registry.declarations.outputs
 import registry.declarations.rollups
+import registry.declarations.training
 import registry.declarations.transforms
 import registry.declarations.triggers
 import registry.declarations.workflows
@@ -13,6 +14,7 @@ import registry.kinds.job.steps.branch
 import registry.kinds.job.steps.check
 import registry.kinds.job.steps.dashboard
 import registry.kinds.job.steps.email
+import registry.kinds.job.steps.evaluate
 import registry.kinds.job.steps.export_fine_tune
 import registry.kinds.job.steps.fetch
 import registry.kinds.job.steps.hubs
@@ -22,14 +24,20 @@ import registry.kinds.job.steps.keep
 import registry.kinds.job.steps.merge
 import registry.kinds.job.steps.new_rows
 import registry.kinds.job.steps.pipeline
+import registry.kinds.job.steps.predict
+import registry.kinds.job.steps.preprocessing
 import registry.kinds.job.steps.python
+import registry.kinds.job.steps.quality_gate
 import registry.kinds.job.steps.query
 import registry.kinds.job.steps.read
 import registry.kinds.job.steps.refresh
 import registry.kinds.job.steps.save
+import registry.kinds.job.steps.saved
+import registry.kinds.job.steps.split
 import registry.kinds.job.steps.sql
 import registry.kinds.job.steps.stop
 import registry.kinds.job.steps.tables
+import registry.kinds.job.steps.train
 import registry.kinds.job.steps.validate
 import registry.kinds.job.steps.wait
 import registry.kinds.job.steps.webhook
@@ -41,6 +49,9 @@ from registry.errors import Invalid as Invalid
 
 Advanced = registry.declarations.follow.Advanced
 AllowedRange = registry.kinds.job.steps.validate.AllowedRange
+
+class ApplyPreprocessingStep(registry.kinds.job.steps.preprocessing.ApplyPreprocessing):
+    type: Literal["apply_preprocessing"] = ...
 
 class BranchStep(registry.kinds.job.steps.branch.Branch):
     type: Literal["branch"] = ...
@@ -63,11 +74,20 @@ class EmailStep(registry.kinds.job.steps.email.Email):
 class Enrichment(registry.declarations.follow.Declaration):
     kind: Literal["enrich"] = ...
 
+class EvaluateStep(registry.kinds.job.steps.evaluate.Evaluate):
+    type: Literal["evaluate"] = ...
+
 class ExportFineTuneStep(registry.kinds.job.steps.export_fine_tune.ExportFineTune):
     type: Literal["export_fine_tune"] = ...
 
 class FetchStep(registry.kinds.job.steps.fetch.Fetch):
     type: Literal["fetch"] = ...
+
+class FineTuneStep(registry.kinds.job.steps.train.FineTune):
+    type: Literal["fine_tune"] = ...
+
+class FitPreprocessingStep(registry.kinds.job.steps.preprocessing.FitPreprocessing):
+    type: Literal["fit_preprocessing"] = ...
 
 class GroupKey(registry.declarations.rollups.GroupKeyDeclaration):
     as_: Any = ...
@@ -109,8 +129,14 @@ Panel = registry.kinds.job.steps.dashboard.Panel
 class PipelineStep(registry.kinds.job.steps.pipeline.RunPipeline):
     type: Literal["pipeline"] = ...
 
+class PredictStep(registry.kinds.job.steps.predict.Predict):
+    type: Literal["predict"] = ...
+
 class PythonStep(registry.kinds.job.steps.python.Python):
     type: Literal["python"] = ...
+
+class QualityGateStep(registry.kinds.job.steps.quality_gate.QualityGate):
+    type: Literal["quality_gate"] = ...
 
 class QueryStep(registry.kinds.job.steps.query.RunQuery):
     type: Literal["query"] = ...
@@ -138,6 +164,9 @@ class SaveStep(registry.kinds.job.steps.save.Save):
 Source = registry.kinds.sql.fields.Source
 Split = registry.declarations.transforms.SplitDeclaration
 
+class SplitStep(registry.kinds.job.steps.split.Split):
+    type: Literal["split"] = ...
+
 class SqlPipeline(registry.kinds.sql.declaration.SqlPipeline):
     kind: Literal["sql"] = ...
 
@@ -149,11 +178,24 @@ Stage = registry.kinds.sql.fields.Stage
 class StopStep(registry.kinds.job.steps.stop.Stop):
     type: Literal["stop"] = ...
 
+class TrainStep(registry.kinds.job.steps.train.Train):
+    type: Literal["train"] = ...
+
 Transform = registry.declarations.transforms.TransformDeclaration
+
+class Treatment(registry.declarations.training.Treatment):
+    as_: Any = ...
+
 Trigger = registry.declarations.triggers.FollowTrigger
 
 class UpsertStep(registry.kinds.job.steps.tables.Upsert):
     type: Literal["upsert"] = ...
+
+class UseModelStep(registry.kinds.job.steps.saved.UseModel):
+    type: Literal["use_model"] = ...
+
+class UsePreprocessingStep(registry.kinds.job.steps.saved.UsePreprocessing):
+    type: Literal["use_preprocessing"] = ...
 
 class ValidateStep(registry.kinds.job.steps.validate.Validate):
     type: Literal["validate"] = ...

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from redis import RedisError
 
-from registry.broker.celery_config import QUEUE
+from registry.broker.celery_config import QUEUE_KEYS
 from registry.broker.watchdog import Watchdog
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
 from registry.db.errors import DATABASE_ERRORS, loggable
@@ -104,7 +104,8 @@ class Heartbeat:
         context = self._context
         try:
             async with asyncio.timeout(self.interval):
-                queued = await context.redis.llen(context.key_prefix + QUEUE)
+                keys = [context.key_prefix + QUEUE_KEYS[queue] for queue in context.settings.queues]
+                queued = sum([await context.redis.llen(key) for key in keys])
         except (RedisError, OSError):
             return  # The Redis monitor reports this.
         self._beats_without_offer = self._beats_without_offer + 1 if queued else 0

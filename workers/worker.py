@@ -36,6 +36,8 @@ from workers.threads import THREADS_PER_SLOT, SharedThreads
 log = logging.getLogger(__name__)
 
 _BATCH_THREADS = _UPKEEP_THREADS = 4
+# One training can use all of `max_training_bytes` and `training_threads`.
+_TRAINING_THREADS = 1
 # The time that a shutdown has after `shutdown_seconds` to give unfinished work back, and the time for Python to exit.
 _LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
 _ABANDON_SECONDS = 5
@@ -76,6 +78,7 @@ class Worker:
             "batch": FifoOfferQueue(context, _BATCH_THREADS, "batch", held_leases.around(BatchPoller(context).visit)),
             "upkeep": FifoOfferQueue(context, _UPKEEP_THREADS, "upkeep", held_leases.around(partial(keep_up, context))),
             "run": FifoOfferQueue(context, settings.sql_threads, "run", held_leases.around(self._runner.serve)),
+            "training": FifoOfferQueue(context, _TRAINING_THREADS, "training", held_leases.around(self._runner.serve)),
         }
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="event loop", daemon=True)
@@ -172,7 +175,7 @@ class Worker:
 def _database_threads(settings: Settings) -> int:
     """Count the threads that may be in a transaction at once."""
     shared = THREADS_PER_SLOT * (settings.database_connections - 1 + settings.sql_threads)
-    runs_and_their_watchers, heartbeat_and_loop = 2 * settings.sql_threads, 2
+    runs_and_their_watchers, heartbeat_and_loop = 2 * (settings.sql_threads + _TRAINING_THREADS), 2
     return shared + _BATCH_THREADS + 2 * _UPKEEP_THREADS + runs_and_their_watchers + heartbeat_and_loop
 
 

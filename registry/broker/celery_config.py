@@ -2,7 +2,8 @@
 
 Every Redis key starts with `rowmill:{<installation>:<environment>}:`, followed by one of:
 
-    chunks             Celery's queue, which holds offers (Celery keeps its _kombu.* bindings beside it)
+    chunks             Celery's default queue, which holds offers (Celery keeps its _kombu.* bindings beside it)
+    training           Celery's queue for the steps that train or run a model
     limits:<provider>  the state of the provider's rate limiter (see workers/limits/rate_limiter.lua)
     check:*            scratch keys of redis_checks.py
 
@@ -20,7 +21,7 @@ from registry.db.database import Database
 from registry.errors import RowmillError, Unreachable
 from registry.settings import redis_urls
 from registry.settings.loading import load_settings
-from registry.settings.model import Settings
+from registry.settings.model import Queue, Settings
 from registry.settings.redis_urls import RedisAddress
 from registry.state.installation import installation_id
 from registry.state.processes import HEARTBEATS_PER_LEASE, ProcessRole
@@ -28,7 +29,8 @@ from registry.state.processes import HEARTBEATS_PER_LEASE, ProcessRole
 if TYPE_CHECKING:
     from celery import Celery
 
-QUEUE = "chunks"
+# The name that each queue has in Celery and in Redis.
+QUEUE_KEYS: dict[Queue, str] = {"default": "chunks", "training": "training"}
 TAKE_OFFER = "rowmill.take_offer"
 
 
@@ -105,7 +107,8 @@ def _celery_settings(db: Database) -> dict[str, Any]:
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "broker_channel_error_retry": True,
-        "task_default_queue": QUEUE,
+        "task_default_queue": QUEUE_KEYS["default"],
+        "task_queues": {key: {"exchange": key, "routing_key": key} for key in map(QUEUE_KEYS.get, db.settings.queues)},
         "task_serializer": "json",
         "accept_content": ["json"],
         "task_ignore_result": True,

@@ -46,16 +46,18 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (pipeline_id, work, positi
     FROM (
         SELECT DISTINCT ON (pipeline_id) * FROM rowmill.runs WHERE finished_at IS NULL ORDER BY pipeline_id, state DESC, id
     ) r
-    WHERE wake_at < now() - make_interval(secs => %(seconds)s) OR NOT EXISTS (
+    WHERE (wake_at < now() - make_interval(secs => %(seconds)s) OR NOT EXISTS (
         SELECT FROM rowmill.steps WHERE run_id = r.id AND state = 'running' AND type IN ('wait', 'job', 'pipeline')
-    )
+    ))
+    -- Training may take long, and so may waiting for another job's training to end.
+    AND NOT (queue = 'training' AND EXISTS (SELECT FROM rowmill.processes WHERE 'training' = ANY(queues) AND expires_at > now()))
     UNION ALL
     SELECT id, 'firing', next_firing_at::text FROM rowmill.pipelines WHERE enabled AND next_firing_at <= now()
     UNION ALL
     SELECT id, 'catalog', revision::text FROM rowmill.pipelines WHERE active AND storage_digest IS NULL
 ), due AS MATERIALIZED (
     SELECT work.* FROM work JOIN rowmill.pipelines p ON p.id = work.pipeline_id
-    WHERE {may_call} AND EXISTS (SELECT FROM rowmill.processes WHERE role = 'worker' AND expires_at > now())
+    WHERE {may_call} AND EXISTS (SELECT FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now())
 ), forgotten AS (
     DELETE FROM rowmill.stalls WHERE (pipeline_id, work) NOT IN (SELECT pipeline_id, work FROM due)
 )

@@ -14,6 +14,9 @@ from registry.db.statements import comma_separated, escape_percent, quoted
 from registry.errors import RowmillError
 from registry.files.formats import Format
 
+# COPY's options for one JSON value a line. JSON text contains neither control character, so no line is quoted.
+JSON_LINES = r"FORMAT csv, QUOTE E'\x01', DELIMITER E'\x02'"
+
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _NUMBER = r"^-?[0-9]+([.,][0-9]+)?$"
@@ -42,13 +45,12 @@ def write(tx: Transaction, table: str, columns: Mapping[str, str], format_: Form
             f"SELECT translate(row_to_json(_row)::text, E'\\n\\r', '  ') FROM (SELECT"
             f" {comma_separated(map(quoted, columns))} FROM {table}) _row"
         )
-        # JSON text contains neither control character, so COPY never quotes a line.
-        return _copy(tx, line, r"FORMAT csv, QUOTE E'\x01', DELIMITER E'\x02'", file)
+        return copy(tx, line, JSON_LINES, file)
     cells = comma_separated(
         f"{_cell(quoted(name), type_)} AS {quoted(_heading(name))}" for name, type_ in columns.items()
     )
     options = r"FORMAT csv, HEADER, DELIMITER E'\t'" if format_ == "tsv" else "FORMAT csv, HEADER"
-    return _copy(tx, f"SELECT {cells} FROM {table}", options, file)
+    return copy(tx, f"SELECT {cells} FROM {table}", options, file)
 
 
 def _heading(name: str) -> str:
@@ -65,10 +67,11 @@ def _cell(column: str, type_: str) -> str:
     )
 
 
-def _copy(tx: Transaction, query: str, options: str, file: IO[bytes]) -> int:
+def copy(tx: Transaction, query: str, options: str, file: IO[bytes]) -> int:
+    """Write a query's rows to `file` with these options of COPY, and return their number."""
     with tx.connection.cursor() as cursor:
-        with cursor.copy(f"COPY ({query}) TO STDOUT ({options})") as copy:
-            for block in copy:
+        with cursor.copy(f"COPY ({query}) TO STDOUT ({options})") as stream:
+            for block in stream:
                 file.write(block)
         return cursor.rowcount
 
@@ -94,7 +97,7 @@ def _parquet(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[b
 
     schema = pa.schema([(name, arrow_type(name, type_)) for name, type_ in columns.items()])
     with TemporaryFile(prefix="rowmill-") as spool, parquet.ParquetWriter(file, schema) as writer:
-        rows = _copy(tx, f"SELECT {comma_separated(map(quoted, columns))} FROM {table}", "FORMAT csv, HEADER", spool)
+        rows = copy(tx, f"SELECT {comma_separated(map(quoted, columns))} FROM {table}", "FORMAT csv, HEADER", spool)
         spool.seek(0)
         values = csv.ConvertOptions(
             column_types=schema,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from registry.runs.leased_run import LeasedRun
+from registry.settings.model import Queue
 
 
 class WaitProgress(Protocol):
@@ -38,3 +39,5 @@ class RunHost:
     # Stops the limiter of this run when the run is cancelled, passes a limit or loses its lease.
     watching: Callable[[LeasedRun], AbstractContextManager[None]]
     pipelines: PipelineControl
+    # The queue on which the worker took the run.
+    queue: Queue

@@ -151,8 +151,9 @@ def named(
     )
 
 
-def file_sizes(tx: Transaction, artifact: Artifact) -> dict[str, int]:
-    return dict(tx.tuples(sql("sizes"), id=artifact.id))
+def file_part(tx: Transaction, artifact: Artifact, path: str, part: int) -> bytes | None:
+    rows = binary.select(tx, sql("part"), id=artifact.id, path=path, part=part)
+    return rows[0][0] or b"" if rows else None
 
 
 def files(tx: Transaction, artifact: Artifact) -> dict[str, bytes]:
@@ -160,8 +161,7 @@ def files(tx: Transaction, artifact: Artifact) -> dict[str, bytes]:
     tx.allow_pauses()
     parts: dict[str, list[bytes]] = {}
     for path, part in tx.tuples(sql("parts"), id=artifact.id):
-        rows = binary.select(tx, sql("part"), id=artifact.id, path=path, part=part)
-        parts.setdefault(path, []).extend(data or b"" for (data,) in rows)
+        parts.setdefault(path, []).append(file_part(tx, artifact, path, part) or b"")
     contents = {path: b"".join(parts.pop(path)) for path in list(parts)}
     if digest_of(contents) != artifact.digest:
         raise RowmillError(f"the files of {artifact.reference} have been deleted or do not match its digest")

@@ -30,7 +30,23 @@ SELECT path, part FROM rowmill.artifact_files WHERE artifact_id = %(id)s ORDER B
 SELECT data FROM rowmill.artifact_files WHERE artifact_id = %(id)s AND path = %(path)s AND part = %(part)s;
 
 -- name: sizes
-SELECT path, sum(octet_length(data))::bigint FROM rowmill.artifact_files WHERE artifact_id = %(id)s GROUP BY path ORDER BY path;
+SELECT path, sum(octet_length(data))::bigint AS size, count(*) AS parts
+FROM rowmill.artifact_files WHERE artifact_id = %(id)s GROUP BY path ORDER BY path;
+
+-- name: summaries
+SELECT a.id, a.name, a.version, a.kind, a.digest, a.size, a.pipeline, a.run_id, a.created_at, a.approved_at, a.approved_by,
+       m.name || '@' || m.version AS model,
+       coalesce(
+           (SELECT record -> 'metrics' FROM rowmill.artifacts WHERE model_id = a.id AND kind = 'evaluation' ORDER BY id DESC LIMIT 1),
+           a.record -> 'metrics', json_build_object()
+       ) AS metrics
+FROM rowmill.artifacts a LEFT JOIN rowmill.artifacts m ON m.id = a.model_id
+WHERE (a.name = %(name)s OR %(name)s::text IS NULL) AND (a.kind = %(kind)s OR %(kind)s::text IS NULL)
+  AND (a.id < %(before)s OR %(before)s::bigint IS NULL)
+ORDER BY a.id DESC LIMIT %(limit)s;
+
+-- name: derived
+SELECT name || '@' || version FROM rowmill.artifacts WHERE model_id = %(id)s ORDER BY id;
 
 -- name: approve
 UPDATE rowmill.artifacts SET approved_at = now(), approved_by = %(actor)s WHERE id = %(id)s AND approved_at IS NULL;

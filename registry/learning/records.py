@@ -7,6 +7,8 @@ from msgspec import Struct
 from registry.learning.metrics import Interval, LabelScore
 from registry.learning.specs import InputKind, Output, Task
 
+EVALUATION_FILE = "evaluation.json"
+
 
 class DataRecord(Struct, frozen=True):
     """The rows that an artifact was made from."""
@@ -62,7 +64,7 @@ class OutputScores(Struct, frozen=True):
 
 
 class EvaluationRecord(Struct, frozen=True):
-    """Also the contents of an evaluation's file, `evaluation.json`."""
+    """Also the contents of an evaluation's one file."""
 
     model: str
     data: DataRecord

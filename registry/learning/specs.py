@@ -38,6 +38,16 @@ class FittedFeature(Struct, frozen=True, tag_field="type"):
     def width(self) -> int:
         raise NotImplementedError
 
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is one number, whatever the training rows were."""
+        return False
+
+    @property
+    def is_counts(self) -> bool:
+        """Whether its numbers are mostly 0 and never negative."""
+        return False
+
 
 class Number(FittedFeature, frozen=True, tag="number"):
     """(value - offset) / scale, with `fill` for NULL."""
@@ -51,6 +61,10 @@ class Number(FittedFeature, frozen=True, tag="number"):
     @property
     def width(self) -> int:
         return 1
+
+    @property
+    def is_scalar(self) -> bool:
+        return True
 
 
 class Time(Number, frozen=True, tag="time"):
@@ -72,6 +86,14 @@ class Category(FittedFeature, frozen=True, tag="category"):
     def width(self) -> int:
         return 1 if self.is_ordinal else len(self.values)
 
+    @property
+    def is_scalar(self) -> bool:
+        return self.is_ordinal
+
+    @property
+    def is_counts(self) -> bool:
+        return not self.is_ordinal
+
 
 class Words(FittedFeature, frozen=True, tag="words"):
     """TF-IDF: (1 + ln(count)) * idf for each term that occurs, scaled to a length of 1. NULL gives zeros.
@@ -88,6 +110,10 @@ class Words(FittedFeature, frozen=True, tag="words"):
     @property
     def width(self) -> int:
         return len(self.terms)
+
+    @property
+    def is_counts(self) -> bool:
+        return True
 
 
 class EncodedText(FittedFeature, frozen=True, tag="encoded_text"):

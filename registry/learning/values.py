@@ -24,7 +24,7 @@ LARGEST = float(np.finfo(np.float32).max)
 
 
 def numbers(values: Values, *, are_times: bool = False) -> Floats:
-    """Return the values as floats, with NaN for NULL, and infinity for whatever is no number."""
+    """Return the values as floats, with NaN for NULL and for NaN itself, and infinity for whatever is no number."""
     if isinstance(values, np.ndarray):
         return values
     try:
@@ -33,9 +33,6 @@ def numbers(values: Values, *, are_times: bool = False) -> Floats:
         floats = np.empty(0)
     if floats.shape != (len(values),):
         floats = np.array([_number(value, are_times) for value in values], np.float64)
-    for position in np.flatnonzero(np.isnan(floats)).tolist():
-        if values[position] is not None:
-            floats[position] = inf
     return floats
 
 

@@ -64,6 +64,8 @@ def fleet_trouble(processes: Sequence[Process]) -> str | None:
         alive = [process for process in processes if process.alive and process.role == role]
         if not alive:
             return f"no {role} is running; start `{command}`, or `rowmill up` for the whole fleet"
+        if role == "worker" and not any("default" in process.queues for process in alive):
+            return f"no worker takes the queue default; start `{command}`"
         if all(process.trouble for process in alive):
             return f"no {role} makes progress: {alive[0].trouble}"
     return None

@@ -5,7 +5,7 @@
 SELECT %(kind)s::rowmill.lease_kind, p.id, p.id FROM rowmill.pipelines p
 WHERE p.id = ANY(%(ids)s::integer[])
   AND NOT EXISTS (SELECT FROM rowmill.leases WHERE kind = %(kind)s::rowmill.lease_kind AND subject_id = p.id)
-  AND EXISTS (SELECT FROM rowmill.processes WHERE role = 'worker' AND expires_at > now() AND schema_version = %(schema)s);
+  AND EXISTS (SELECT FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now() AND schema_version = %(schema)s);
 
 -- name: first_chunk
 SELECT 'chunk', p.id, NULL::bigint FROM rowmill.pipelines p

@@ -19,7 +19,7 @@ SELECT p.id FROM heads JOIN rowmill.pipelines p ON p.id = heads.pipeline_id
 WHERE CASE WHEN {last_change_id} - heads.id >= %(most)s AND (
                p.backpressured OR NOT p.active OR p.paused_at IS NOT NULL
                OR NOT p.on_change AND heads.id > p.scan_through
-               OR NOT EXISTS (SELECT FROM rowmill.processes WHERE role = 'worker' AND expires_at > now())
+               OR NOT EXISTS (SELECT FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now())
                OR EXISTS (SELECT FROM rowmill.stalls WHERE pipeline_id = p.id AND is_stalled)
            )
            THEN EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = p.id ORDER BY id OFFSET %(most)s) END;

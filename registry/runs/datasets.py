@@ -20,8 +20,11 @@ from registry.tables import stored_types
 sql = Statements(__file__)
 
 
-def create(tx: Transaction, run_id: int, query: str) -> Dataset:
-    """Store the result of a query that Rowmill wrote, with a digest that does not depend on the order of the rows."""
+def create(tx: Transaction, run_id: int, query: str, *, digest: str | None = None) -> Dataset:
+    """Store the result of a query that Rowmill wrote, with a digest that does not depend on the order of the rows.
+
+    A caller that can derive the digest from those of its inputs passes it, which saves hashing every row.
+    """
     dataset_id = tx.value(sql("register"), run=run_id)
     table = f"{stored_types.DATASET_PREFIX}{dataset_id}"
     is_published = publications.has_new_tables_of_rowmill(tx)
@@ -29,6 +32,8 @@ def create(tx: Transaction, run_id: int, query: str) -> Dataset:
     if is_published:
         _replace_with_view(tx, dataset_id, table)
     backups.grant_new_table(tx, table)
+    if digest:
+        return Dataset(table, tx.value(f"SELECT count(*) FROM {table}"), digest)
     ((rows, digest),) = tx.tuples(sql("digest", table=table))
     return Dataset(table, rows, digest)
 

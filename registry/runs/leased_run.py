@@ -11,6 +11,7 @@ from registry.db.errors import ReadOnlyServer
 from registry.runs.run_limiter import Interrupted, RunLimiter
 from registry.runs.runs import RunRecord
 from registry.runs.states import RunState
+from registry.settings.model import Queue
 from registry.state import leases
 from registry.state.leases import Lease
 
@@ -31,6 +32,8 @@ class Snooze(NamedTuple):
 
     seconds: float
     is_retry: bool = False
+    # The queue on which the run goes on, if that changes.
+    queue: Queue | None = None
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from registry.db.statements import Statements
 sql = Statements(__file__)
 
 
-def store(tx: Transaction, pipeline_id: int, run_id: int) -> None:
-    """Store the memories that the steps of a successful run have recorded."""
-    tx.run(sql("store"), pipeline_id=pipeline_id, run_id=run_id)
+def store(tx: Transaction, pipeline_id: int, run_id: int, step: str | None = None) -> None:
+    """Store the memories that the steps of a successful run have recorded, or one step's before its run has ended."""
+    tx.run(sql("store"), pipeline_id=pipeline_id, run_id=run_id, step=step)
 
 
 def of_step(tx: Transaction, pipeline_id: int, step: str) -> dict[str, Any]:

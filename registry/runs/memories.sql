@@ -1,6 +1,7 @@
 -- name: store
 INSERT INTO rowmill.memories
-SELECT %(pipeline_id)s, name, memory FROM rowmill.steps WHERE run_id = %(run_id)s AND memory IS NOT NULL
+SELECT %(pipeline_id)s, name, memory FROM rowmill.steps
+WHERE run_id = %(run_id)s AND memory IS NOT NULL AND name = coalesce(%(step)s, name)
 ON CONFLICT (pipeline_id, step) DO UPDATE SET memory = excluded.memory;
 
 -- name: of_step

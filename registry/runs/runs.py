@@ -14,7 +14,8 @@ from registry.db.expiry import ROWS_AT_ONCE, delete_expired
 from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError, suggest
 from registry.runs import memories, steps
-from registry.runs.states import SUCCESSFUL, RunState, clean_message
+from registry.runs.states import COMPLETE, SUCCESSFUL, RunState, clean_message
+from registry.settings.model import Queue
 from registry.state import counters, pipelines, progress
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
@@ -59,6 +60,7 @@ class RunRecord(Run, frozen=True):
 
     pipeline_id: int
     depth: int
+    queue: Queue
     cancelled_by: str | None
     crashes: int
     retries: int
@@ -169,9 +171,11 @@ def has_run(tx: Transaction, pipeline: Pipeline) -> bool:
     return bool(tx.value(sql("has_run"), id=pipeline.id, generation=pipeline.generation))
 
 
-def snooze(tx: Transaction, run: RunRecord, seconds: float, *, is_retry: bool = False) -> None:
+def snooze(
+    tx: Transaction, run: RunRecord, seconds: float, *, is_retry: bool = False, queue: Queue | None = None
+) -> None:
     """Release the run until `seconds` have passed. Any snooze but a retry resets the count of retries."""
-    tx.run(sql("snooze"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0)
+    tx.run(sql("snooze"), id=run.id, seconds=seconds, retries=run.retries + 1 if is_retry else 0, queue=queue)
 
 
 def note_published(tx: Transaction, run: RunRecord, written: Mapping[str, Written]) -> None:
@@ -206,12 +210,13 @@ def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None
         tx,
         run.pipeline_id,
         wrote=ended.rows_written > 0,
-        succeeded=state in SUCCESSFUL,
+        succeeded=state in COMPLETE,
         failed=state == "failed",
         message=message,
     )
-    if state in SUCCESSFUL:
+    if state in COMPLETE:
         memories.store(tx, run.pipeline_id, run.id)
+    if state in SUCCESSFUL:
         for name in tx.column(sql("followers"), name=run.pipeline):
             trigger(tx, pipelines.locked(tx, name), "after", f"job:{run.pipeline}")
 

@@ -35,10 +35,15 @@ WHERE l.id = %(lease_id)s AND r.id = l.subject_id AND p.id = r.pipeline_id AND r
   AND (r.state = 'running' OR (p.active OR r.dry_run) AND NOT EXISTS (
       SELECT FROM rowmill.runs WHERE pipeline_id = p.id AND state = 'running'
   ))
+  -- Two beats may have offered the run on both queues.
+  AND NOT EXISTS (
+      SELECT FROM rowmill.leases other
+      WHERE other.kind IN ('run', 'training') AND other.kind <> l.kind AND other.subject_id = r.id AND other.holder IS NOT NULL
+  )
 RETURNING r.id;
 
 -- name: snooze
-UPDATE rowmill.runs SET is_held = false, retries = %(retries)s,
+UPDATE rowmill.runs SET is_held = false, retries = %(retries)s, queue = coalesce(%(queue)s, queue),
     wake_at = now() + make_interval(secs => CASE WHEN cancelled_by IS NULL THEN %(seconds)s ELSE 0 END)
 WHERE id = %(id)s;
 

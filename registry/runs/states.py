@@ -4,9 +4,11 @@ from typing import Literal
 
 from registry.db.statements import storable
 
-RunState = Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+RunState = Literal["queued", "running", "succeeded", "with_warnings", "gated", "failed", "skipped", "cancelled"]
 UNFINISHED: tuple[RunState, ...] = ("queued", "running")
 SUCCESSFUL: tuple[RunState, ...] = ("succeeded", "with_warnings")
+# A gated run has done its work too, although it has withheld what depended on a quality gate.
+COMPLETE: tuple[RunState, ...] = (*SUCCESSFUL, "gated")
 
 MAX_MESSAGE_CHARACTERS = 4000
 

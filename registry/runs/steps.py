@@ -91,6 +91,11 @@ def record(
     )
 
 
+def note_waiting(tx: Transaction, run_id: int, name: str, message: str) -> None:
+    """Say why a step does not start or go on."""
+    tx.run(sql("note_waiting"), id=run_id, name=name, message=message)
+
+
 def end_unfinished(tx: Transaction, run_id: int, state: RunState, message: str | None) -> None:
     """Give the running steps the state in which their run ended, and skip the queued steps."""
     tx.run(sql("end_unfinished"), id=run_id, state=state, message=message)

@@ -19,6 +19,9 @@ UPDATE rowmill.steps SET state = %(state)s, message = %(message)s, figures = fig
     finished_at = CASE WHEN %(state)s::rowmill.run_state <> 'running' THEN coalesce(finished_at, clock_timestamp()) END
 WHERE run_id = %(id)s AND name = %(name)s;
 
+-- name: note_waiting
+UPDATE rowmill.steps SET message = %(message)s WHERE run_id = %(id)s AND name = %(name)s;
+
 -- name: end_unfinished
 UPDATE rowmill.steps SET finished_at = CASE WHEN state = 'running' THEN clock_timestamp() END,
     state = CASE WHEN state = 'running' THEN %(state)s::rowmill.run_state ELSE 'skipped' END,

@@ -10,7 +10,7 @@ from typing import Any
 from registry.errors import Invalid, Problem, RowmillError
 from registry.settings.model import LOCAL_PROVIDERS, LOCAL_STACK, Settings
 
-_TABLES = ("providers", "connections", "endpoints", "smtp")
+_TABLES = ("providers", "connections", "endpoints", "image_encoders", "smtp")
 
 
 def load_settings(*, find_stack: bool = True) -> Settings:

@@ -79,6 +79,20 @@ class Smtp(Document):
         return secret_in(self.password_env)
 
 
+class ImageEncoder(Document):
+    """An ONNX file that turns an image into a vector. The defaults are those of models trained on ImageNet."""
+
+    path: str
+    size: Annotated[Whole, Field(ge=2, le=2048)] = 224
+    mean: tuple[Real, Real, Real] = (0.485, 0.456, 0.406)
+    std: tuple[Share, Share, Share] = (0.229, 0.224, 0.225)
+    output: str | None = None
+
+
+Queue = Literal["default", "training"]
+QUEUES: tuple[Queue, ...] = ("default", "training")
+
+
 class Settings(Document):
     """All of the operator's settings. docs/settings.md describes each field."""
 
@@ -117,6 +131,14 @@ class Settings(Document):
     local_processes: Annotated[Whole, Field(ge=1, le=1000)] = Field(default_factory=lambda: min(8, os.cpu_count() or 1))
     max_code_bytes: Annotated[Ceiling, Field(ge=50_000_000)] = 2_000_000_000
 
+    queues: Annotated[list[Queue], Listed, Field(min_length=1)] = Field(default_factory=lambda: list(QUEUES))
+    max_training_seconds: Seconds = 3600
+    max_training_bytes: Annotated[Ceiling, Field(ge=500_000_000)] = 4_000_000_000
+    training_threads: Annotated[Whole, Field(ge=1, le=1000)] = Field(
+        default_factory=lambda: min(8, os.cpu_count() or 1)
+    )
+    training_niceness: Annotated[Whole, Field(ge=0, le=19)] = 10
+    image_encoders: dict[str, ImageEncoder] = Field(default_factory=dict)
     max_artifact_bytes: Annotated[Whole, Field(ge=1, le=1_000_000_000)] = 250_000_000
     artifact_versions_kept: Count = 10
 
@@ -164,6 +186,9 @@ class Settings(Document):
 
     def endpoint(self, name: str) -> Endpoint:
         return _named("endpoint", self.endpoints, name)
+
+    def image_encoder(self, name: str) -> ImageEncoder:
+        return _named("image_encoder", self.image_encoders, name)
 
     def budget_of(self, declared: Budget | None) -> Budget:
         """Return a pipeline's declared budget, or the default if it declares none."""

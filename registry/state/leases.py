@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements
+from registry.settings.model import Queue
 
 sql = Statements(__file__)
 
@@ -21,15 +22,20 @@ OFFER_SECONDS = 2
 # batch:   sending or polling a batch once
 # trial:   the rows that an operator tries a working version on
 # run:     a run of a SQL pipeline, or a job's steps until one has to wait
+# training: a job's steps that train or run a model
 # scan:    a page of a pipeline's change log, and of its backfills
 # catalog: bringing a pipeline's plan and triggers in line with the catalog
-LeaseKind = Literal["chunk", "refresh", "batch", "trial", "run", "scan", "catalog", "upkeep"]
+LeaseKind = Literal["chunk", "refresh", "batch", "trial", "run", "training", "scan", "catalog", "upkeep"]
 
 
 class Offer(NamedTuple):
     id: int
     kind: LeaseKind
     pipeline_id: int | None
+
+    @property
+    def queue(self) -> Queue:
+        return "training" if self.kind == "training" else "default"
 
 
 class Lease(NamedTuple):

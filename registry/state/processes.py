@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 from typing import Literal
 from uuid import UUID, uuid4
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from registry.db.database import Transaction
 from registry.db.errors import READ_ONLY_MESSAGE
 from registry.db.expiry import delete_expired
 from registry.db.schema import SCHEMA_VERSION
 from registry.errors import Unreachable
-from registry.settings.model import Settings
+from registry.settings.model import Queue, Settings
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,8 @@ class Process(Struct, frozen=True):
     trouble: str | None
     seen_at: datetime
     alive: bool
+    # The queues from which a worker takes work.
+    queues: list[Queue] = field(default_factory=lambda: ["default"])
 
 
 class ThisProcess:
@@ -54,7 +56,7 @@ class ThisProcess:
             """
             INSERT INTO rowmill.processes
             VALUES (%(id)s, %(role)s, %(host)s, %(pid)s, %(environment)s, %(schema)s, %(trouble)s,
-                    now(), now() + make_interval(secs => %(seconds)s))
+                    now(), now() + make_interval(secs => %(seconds)s), %(queues)s)
             ON CONFLICT (id) DO UPDATE SET trouble = excluded.trouble, seen_at = now(), expires_at = excluded.expires_at
             RETURNING rowmill.installation_id()
             """,
@@ -65,6 +67,7 @@ class ThisProcess:
             environment=self._settings.environment,
             schema=SCHEMA_VERSION,
             trouble=trouble,
+            queues=self._settings.queues if self.role == "worker" else [],
             seconds=self._settings.lease_seconds,
         )
         self._installation_id = self._installation_id or installation_id

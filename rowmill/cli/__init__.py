@@ -23,6 +23,7 @@ from rowmill.cli import (
     files,
     fleet,
     groups,
+    models,
     reports,
     review,
     runs,
@@ -41,6 +42,7 @@ app.add_typer(datasets.app, name="datasets")
 app.add_typer(dead_letters.app, name="dlq")
 app.add_typer(backfills.app, name="backfill")
 app.add_typer(groups.app, name="groups")
+app.add_typer(models.app, name="models")
 app.add_typer(tokens.app, name="token")
 app.add_typer(costs.answers, name="answers")
 

@@ -1,13 +1,15 @@
 """Commands that set the fleet up and run it."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from registry.db import schema
 from registry.db.database import Database
-from registry.errors import RowmillError
+from registry.errors import BadUsage, RowmillError
 from registry.settings.loading import load_settings
+from registry.settings.model import QUEUES
 from registry.state import processes as process_records
 from rowmill.cli.session import Json, Yes, actor, database, is_remote, open_gateway
 from rowmill.cli.terminal import confirm, listing, report, say, tell
@@ -51,10 +53,20 @@ def up(
 
 
 @app.command()
-def worker(processes: Processes = None) -> None:
-    """Run workers: they call models and write targets."""
+def worker(
+    processes: Processes = None,
+    queues: Annotated[
+        str | None, typer.Option(metavar="default,training", help="The queues to take work from; by default all.")
+    ] = None,
+) -> None:
+    """Run workers: they call models, write targets and train."""
     from rowmill.launch import roles
 
+    if queues is not None:
+        if not set(queues.replace(" ", "").split(",")) <= set(QUEUES):
+            raise BadUsage(f"--queues should be {' or '.join(QUEUES)}, or both with a comma between them")
+        # Celery loads the settings again, and so does each further process.
+        os.environ["ROWMILL_QUEUES"] = queues
     roles.work(load_settings(), processes)
 
 

@@ -31,8 +31,9 @@ def _headline(run: Run) -> str:
     took = f" in {duration(run.seconds)}" if run.seconds is not None and run.finished_at else ""
     noun = "dry run" if run.dry_run else "run"
     state = run.state.replace("with_warnings", "succeeded with warnings")
-    return f"{run.pipeline}: {noun} {run.id} {'' if run.finished_at else 'is '}{state}{took}" + (
-        f": {run.message}" if run.message else ""
+    return (
+        f"{run.pipeline}: {noun} {run.id} {'' if run.finished_at and run.state != 'gated' else 'is '}{state}{took}"
+        + (f": {run.message}" if run.message else "")
     )
 
 
@@ -63,7 +64,12 @@ def _await(gateway: Gateway, run_id: int, timeout: float | None) -> RunDetails:
         nonlocal told_at
         run = gateway.query(running.show, run_id)
         if not run.finished_at and time.monotonic() - told_at > 5:
-            told_at, steps = time.monotonic(), [step.name for step in run.steps if step.state == "running"]
+            told_at = time.monotonic()
+            steps = [
+                f"{step.name}: {step.message}" if step.message else step.name
+                for step in run.steps
+                if step.state == "running" or (step.state == "queued" and step.message)
+            ]
             tell(f"{_headline(run)}: {gateway.query(overview).trouble or ', '.join(steps) or 'waiting for its turn'}")
         return run
 

@@ -426,7 +426,7 @@ class Run(Struct, frozen=True):
     pipeline: str
     kind: str
     generation: int
-    state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+    state: Literal["queued", "running", "succeeded", "with_warnings", "gated", "failed", "skipped", "cancelled"]
     message: str | None
     cause: Literal["manual", "deploy", "schedule", "change", "after", "job"]
     started_by: str
@@ -521,6 +521,7 @@ class Process(Struct, frozen=True):
     trouble: str | None
     seen_at: datetime
     alive: bool
+    queues: list[Literal["default", "training"]]
 
 
 class ProviderUse(Struct, frozen=True):
@@ -716,7 +717,7 @@ class StepState(Struct, frozen=True):
     name: str
     type: str
     needs: list[str]
-    state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+    state: Literal["queued", "running", "succeeded", "with_warnings", "gated", "failed", "skipped", "cancelled"]
     message: str | None
     figures: dict[str, Any]
     log: list[str]
@@ -729,7 +730,7 @@ class RunDetails(Struct, frozen=True):
     pipeline: str
     kind: str
     generation: int
-    state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+    state: Literal["queued", "running", "succeeded", "with_warnings", "gated", "failed", "skipped", "cancelled"]
     message: str | None
     cause: Literal["manual", "deploy", "schedule", "change", "after", "job"]
     started_by: str
@@ -776,6 +777,52 @@ class DatasetVersion(Struct, frozen=True):
     run_id: int
     is_pinned: bool
     read_by: list[str]
+
+
+class ArtifactSummary(Struct, frozen=True):
+    id: int
+    name: str
+    version: int
+    kind: Literal["model", "preprocessing", "evaluation", "package", "export"]
+    digest: str
+    size: int
+    metrics: dict[str, float]
+    model: str | None
+    pipeline: str | None
+    run_id: int | None
+    created_at: datetime
+    approved_at: datetime | None
+    approved_by: str | None
+
+
+class ArtifactFile(Struct, frozen=True):
+    path: str
+    size: int
+    parts: int
+
+
+class ArtifactDetails(Struct, frozen=True):
+    id: int
+    name: str
+    version: int
+    kind: Literal["model", "preprocessing", "evaluation", "package", "export"]
+    digest: str
+    size: int
+    metrics: dict[str, float]
+    model: str | None
+    pipeline: str | None
+    run_id: int | None
+    created_at: datetime
+    approved_at: datetime | None
+    approved_by: str | None
+    record: dict[str, Any]
+    files: list[ArtifactFile]
+    derived: list[str]
+    uses: list[str]
+
+
+class FilePart(Struct, frozen=True):
+    base64: str
 
 
 class Token(Struct, frozen=True):

@@ -24,6 +24,7 @@ CURSORS = {
     "runs_of": PageCursor(argument="before", field="id"),
     "jobs": PageCursor(argument="after", field="name"),
     "runs_of_job": PageCursor(argument="before", field="id"),
+    "models": PageCursor(argument="before", field="id"),
 }
 
 
@@ -749,7 +750,7 @@ class Operations(ApiTransport):
         *,
         name: str | None = None,
         kind: Literal["sql", "job"] | None = None,
-        state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+        state: Literal["queued", "running", "succeeded", "with_warnings", "gated", "failed", "skipped", "cancelled"]
         | None = None,
         started_by: str | None = None,
         first_day: date | None = None,
@@ -780,7 +781,7 @@ class Operations(ApiTransport):
         name: str,
         *,
         kind: Literal["sql", "job"] | None = None,
-        state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+        state: Literal["queued", "running", "succeeded", "with_warnings", "gated", "failed", "skipped", "cancelled"]
         | None = None,
         started_by: str | None = None,
         first_day: date | None = None,
@@ -864,7 +865,7 @@ class Operations(ApiTransport):
         name: str,
         *,
         kind: Literal["sql", "job"] | None = None,
-        state: Literal["queued", "running", "succeeded", "with_warnings", "failed", "skipped", "cancelled"]
+        state: Literal["queued", "running", "succeeded", "with_warnings", "gated", "failed", "skipped", "cancelled"]
         | None = None,
         started_by: str | None = None,
         first_day: date | None = None,
@@ -927,6 +928,52 @@ class Operations(ApiTransport):
         """Delete one version, given as NAME@NUMBER, or all versions of a name. A pinned version is refused."""
         result: list[models.DatasetVersion] = self.call(
             "DELETE", "/datasets/{dataset}", {"dataset": dataset}, list[models.DatasetVersion]
+        )
+        return result
+
+    def models(
+        self,
+        *,
+        name: str | None = None,
+        kind: Literal["model", "preprocessing", "evaluation", "package", "export"] | None = None,
+        before: int | None = None,
+        limit: int = 1000,
+    ) -> list[models.ArtifactSummary]:
+        """List the versions of models, fitted preprocessing, evaluations, packages and exports, the newest first."""
+        result: list[models.ArtifactSummary] = self.call(
+            "GET",
+            "/models",
+            {"name": name, "kind": kind, "before": before, "limit": limit},
+            list[models.ArtifactSummary],
+        )
+        return result
+
+    def show_model(self, reference: str) -> models.ArtifactDetails:
+        """Show `name@version`, or a name's newest version, with how it was made and what uses it."""
+        result: models.ArtifactDetails = self.call(
+            "GET", "/models/{reference}", {"reference": reference}, models.ArtifactDetails
+        )
+        return result
+
+    def model_file_part(self, reference: str, path: str, *, part: int = 0) -> models.FilePart:
+        """Return up to 4 MiB of one of a version's files. Its parts are numbered from 0."""
+        result: models.FilePart = self.call(
+            "GET", "/models/{reference}/file", {"reference": reference, "path": path, "part": part}, models.FilePart
+        )
+        return result
+
+    def approve_model(self, reference: str, *, revoke: bool = False) -> models.ArtifactDetails:
+        """Approve a model's version, or with `revoke` take its approval back. Pipelines follow the newest approved
+        one."""
+        result: models.ArtifactDetails = self.call(
+            "POST", "/models/{reference}/approve", {"reference": reference, "revoke": revoke}, models.ArtifactDetails
+        )
+        return result
+
+    def delete_model(self, reference: str) -> models.ArtifactDetails:
+        """Delete a version that is not in use, with its evaluations and packages."""
+        result: models.ArtifactDetails = self.call(
+            "DELETE", "/models/{reference}", {"reference": reference}, models.ArtifactDetails
         )
         return result
 

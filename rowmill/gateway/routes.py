@@ -155,6 +155,12 @@ ROUTES = [
     Route("pin_dataset", "POST /datasets/{dataset}/pin", "kept_datasets.pin", "admin"),
     Route("unpin_dataset", "POST /datasets/{dataset}/unpin", "kept_datasets.unpin", "admin"),
     Route("delete_dataset", "DELETE /datasets/{dataset}", "kept_datasets.delete", "admin", is_slow=True),
+    # Models and other artifacts. A reference is `name` or `name@version`. Their files can hold values of rows.
+    Route("models", "GET /models", "models.recent", "operator", _BY_ID),
+    Route("show_model", "GET /models/{reference}", "models.show", "operator"),
+    Route("model_file_part", "GET /models/{reference}/file", "models.file_part", "admin"),
+    Route("approve_model", "POST /models/{reference}/approve", "models.approve", "admin"),
+    Route("delete_model", "DELETE /models/{reference}", "models.delete", "admin"),
     # Tokens
     Route("tokens", "GET /tokens", "tokens.every", "admin"),
     Route("create_token", "POST /tokens", "tokens.create", "admin"),

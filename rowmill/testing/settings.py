@@ -18,6 +18,7 @@ SHORT_WAITS = {
     "batch_poll_seconds": 0.1,
     "probe_seconds": 0.2,
     "max_probe_seconds": 0.5,
+    "training_niceness": 0,
 }
 # These settings lead to real systems, so they are never taken from a project's rowmill.toml.
 _DESTINATIONS = ("database_url", "redis_url", "connections", "endpoints", "smtp", "export_folder", "fetch_allow")

@@ -25,6 +25,7 @@ from registry.queue.chunks import MAX_CRASHES
 from registry.runs import runs
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import Cancelled, Interrupted, RunLimiter, Stopped
+from registry.settings.model import Queue
 from registry.state import failures, pipelines
 from registry.state.leases import Lease, Offer
 from workers.context import WorkerContext
@@ -46,7 +47,7 @@ class Runner:
         """Interrupt the runs in progress, so that they go back to the database for another worker."""
         self._is_abandoned = True
 
-    def serve(self, lease: Lease, _: Offer) -> None:
+    def serve(self, lease: Lease, offer: Offer) -> None:
         with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             run = runs.take(tx, lease)
             if run is None or (pipeline := pipelines.by_id(tx, run.pipeline_id)) is None:
@@ -60,19 +61,22 @@ class Runner:
         leased_run = LeasedRun(
             self._db, lease, run, RunLimiter(self._db.settings, declaration.limits, seconds_used=run.seconds or 0)
         )
-        outcome = self._attempt(kind, leased_run, declaration)
+        outcome = self._attempt(kind, leased_run, declaration, offer.queue)
         with suppress(Interrupted), leased_run.transaction() as tx:
             if isinstance(outcome, Snooze):
-                runs.snooze(tx, run, kind.snooze_seconds(leased_run, outcome.seconds), is_retry=outcome.is_retry)
+                seconds = kind.snooze_seconds(leased_run, outcome.seconds)
+                runs.snooze(tx, run, seconds, is_retry=outcome.is_retry, queue=outcome.queue)
                 return
             if kind.defer_end(tx, leased_run, declaration, outcome):
-                runs.snooze(tx, run, 0)
+                runs.snooze(tx, run, 0, queue="default")
                 return
             runs.finish(tx, run, *outcome)
             log.info("run ended", extra={"pipeline": run.pipeline, "run": run.id, "state": outcome.state})
         kind.clean_up(self._db)
 
-    def _attempt(self, kind: RunKind[Any], leased_run: LeasedRun, declaration: RunDeclaration) -> RunOutcome | Snooze:
+    def _attempt(
+        self, kind: RunKind[Any], leased_run: LeasedRun, declaration: RunDeclaration, queue: Queue
+    ) -> RunOutcome | Snooze:
         run = leased_run.run
         try:
             if outcome := kind.committed_outcome(leased_run):
@@ -81,7 +85,7 @@ class Runner:
                 raise Cancelled(f"cancelled by {run.cancelled_by}")
             if run.crashes >= MAX_CRASHES:
                 raise Stopped(f"{run.crashes} workers died while they had this run")
-            host = RunHost(lambda: self._context.takes_work, self._watching, JobControl(self._db, run.pipeline))
+            host = RunHost(lambda: self._context.takes_work, self._watching, JobControl(self._db, run.pipeline), queue)
             with self._watching(leased_run):
                 return kind.run(leased_run, declaration, host)
         except (Interrupted, ReadOnlyServer):

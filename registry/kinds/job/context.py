@@ -1,7 +1,7 @@
 """What a step can use while it runs: placeholders, earlier steps' rows, its memory, and ways to record its result."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from hashlib import sha256
@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from registry.db.database import Transaction
+from registry.db.errors import DATABASE_ERRORS
 from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.declarations.artifacts import ArtifactKind
@@ -24,7 +25,7 @@ from registry.learning import artifacts
 from registry.learning.artifacts import Artifact, Files
 from registry.runs import datasets, memories, runs, steps
 from registry.runs.leased_run import LeasedRun, Snooze
-from registry.runs.states import SUCCESSFUL, RunState
+from registry.runs.states import COMPLETE, RunState
 from registry.runs.steps import Dataset, StepRecord
 from registry.state import pipelines
 from registry.tables import workspace
@@ -61,7 +62,7 @@ class StepContext:
         run, started_at = self.run, self.run.started_at or self.run.queued_at
         built_in = {
             "id": str(run.id),
-            "status": "failed" if self.job_state.has_failed else "succeeded",
+            "status": "failed" if self.job_state.has_failed else "gated" if self.job_state.rejection else "succeeded",
             "duration": f"{(datetime.now(UTC) - started_at).total_seconds():.1f} s",
             "url": f"{self.settings.public_url.rstrip('/')}/runs/{run.id}",
         }
@@ -172,6 +173,11 @@ class StepContext:
         """Store the note and the log, and leave the step running."""
         self._record(tx, "running", None, note=self.note)
 
+    def show_progress(self, message: str) -> None:
+        """Store the log, and show a message on the running step. The work goes on if the database is away."""
+        with suppress(*DATABASE_ERRORS):
+            self._record(None, "running", message)
+
     def done(
         self,
         tx: Transaction | None = None,
@@ -229,7 +235,7 @@ class StepContext:
                 self.checkpoint(tx)
             if (run := runs.by_id(tx, self.note["run"])) is None:
                 raise RowmillError(f"{name} has been deleted")
-        if run.finished_at and run.state not in SUCCESSFUL:
+        if run.finished_at and run.state not in COMPLETE:
             raise RowmillError(f"run {run.id} of {name} ended as {run.state}: {run.message}")
         return run
 

@@ -12,7 +12,13 @@ from registry.runs.leased_run import RunOutcome
 from registry.runs.states import SUCCESSFUL
 from registry.runs.steps import Dataset, StepRecord
 
-_PAST_TENSE = {"succeeded": "succeeded", "with_warnings": "succeeded", "failed": "failed", "skipped": "was skipped"}
+_PAST_TENSE = {
+    "gated": "was gated",
+    "succeeded": "succeeded",
+    "with_warnings": "succeeded",
+    "failed": "failed",
+    "skipped": "was skipped",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,15 @@ class JobState:
     def stop(self) -> StepRecord | None:
         """The first `stop` step that has run."""
         return next((step for step in self.steps.values() if step.figures.get("stops")), None)
+
+    @property
+    def rejection(self) -> StepRecord | None:
+        """The first quality gate that has rejected a model, or the first step whose own job was gated."""
+        gate = next((step for step in self.steps.values() if self.has_rejected(step.name)), None)
+        return gate or self.first_with_state("gated")
+
+    def has_rejected(self, name: str) -> bool:
+        return self.steps[name].figures.get("decision") == "reject"
 
     def first_with_state(self, state: str) -> StepRecord | None:
         return next((step for step in self.steps.values() if step.state == state), None)
@@ -94,6 +109,8 @@ def outcome(state: JobState) -> RunOutcome:
     """The result of a run whose steps have all finished."""
     if state.is_aborted:
         return RunOutcome("failed", state.abort_reason)
+    if state.rejection and not state.has_failed:
+        return RunOutcome("gated", f"{state.rejection.name}: {state.rejection.message}")
     if worst := state.first_with_state("failed") or state.first_with_state("with_warnings"):
         return RunOutcome(worst.state, f"{worst.name}: {worst.message}")
     return RunOutcome("succeeded", state.stop.message if state.stop else None)
@@ -116,12 +133,20 @@ def _has_run_ended_for(step: StepOutline, state: JobState) -> bool:
 
 def _reason_to_skip(step: StepOutline, state: JobState) -> str | None:
     return (
-        _unmet_dependency(step, state)
+        _withholding(step, state)
+        or _unmet_dependency(step, state)
         or _unmet_condition(step, state)
         or _repeated_rows(step, state)
         or _missing_artifact(step, state)
         or _missing_input(step, state)
     )
+
+
+def _withholding(step: StepOutline, state: JobState) -> str | None:
+    """Check whether the step needs the approval of a quality gate that has rejected its model."""
+    needed = [name for name, wanted in step.depends_on.items() if wanted == "succeeded"]
+    needed += [wire.step for wire in step.wires().values()]
+    return next((f"withheld by {name}" for name in needed if state.has_rejected(name)), None)
 
 
 def _unmet_dependency(step: StepOutline, state: JobState) -> str | None:

@@ -13,6 +13,7 @@ from registry.kinds.kind import DeployOptions
 from registry.kinds.outlines import Outline, OutlineNode
 from registry.kinds.run_host import RunHost
 from registry.kinds.run_kind import CheckedWorkflow, Problems, RunKind
+from registry.learning.extra import require_training_libraries
 from registry.plans.workflow import Workflow
 from registry.runs import datasets
 from registry.runs.leased_run import LeasedRun, RunOutcome, Snooze
@@ -41,6 +42,9 @@ class JobKind(RunKind[Job]):
         self, db: Database, tx: Transaction, declaration: Job, options: DeployOptions, problems: Problems
     ) -> CheckedWorkflow:
         problems += declaration.missing_fields()
+        if any(step.queue == "training" for step in declaration.steps):
+            with problems.at("steps"):
+                require_training_libraries()
         writes = []
         for position, step in enumerate(declaration.steps):
             with problems.at("steps", position):

@@ -27,6 +27,7 @@ from registry.state import access
 
 # The time that a step gets to handle a failure, however much time the run has used.
 _GRACE_SECONDS = 60
+_UNSERVED_SECONDS = 1
 
 
 def run_job(leased_run: LeasedRun, job: Job, host: RunHost) -> RunOutcome | Snooze:
@@ -43,6 +44,8 @@ def run_job(leased_run: LeasedRun, job: Job, host: RunHost) -> RunOutcome | Snoo
         if not host.may_go_on():
             return Snooze(0)
         has_own_limits = decisions.has_own_limits(step, JobState(states, run.message))
+        if step.queue != host.queue and decisions.decide(step, JobState(states, run.message)).action == "run":
+            return _hand_over(leased_run, step)
         leased_step = (
             replace(leased_run, limiter=_own_limiter(leased_run, step, states)) if has_own_limits else leased_run
         )
@@ -61,6 +64,18 @@ def run_job(leased_run: LeasedRun, job: Job, host: RunHost) -> RunOutcome | Snoo
         with leased_run.db.transaction() as tx:
             states = steps.of_run(tx, run.id)
     return decisions.outcome(JobState(states, run.message))
+
+
+def _hand_over(leased_run: LeasedRun, step: Step) -> Snooze:
+    """Leave the step to a worker of its queue. While there is none, the run keeps coming back to check its limits."""
+    if step.queue == "default":
+        return Snooze(0, queue=step.queue)
+    leased_run.limiter.check()
+    is_unserved = leased_run.run.queue == step.queue
+    message = f"no worker takes the queue {step.queue}; start `rowmill worker --queues {step.queue}`"
+    with leased_run.transaction() as tx:
+        steps.note_waiting(tx, leased_run.run.id, step.name, message if is_unserved else "waiting for a free worker")
+    return Snooze(_UNSERVED_SECONDS if is_unserved else 0, queue=step.queue)
 
 
 def defer_failure(tx: Transaction, run: RunRecord, job: Job, outcome: RunOutcome) -> bool:

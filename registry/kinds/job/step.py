@@ -1,7 +1,7 @@
 """The base classes of step types, and the types of the fields that hold SQL or refer to earlier rows."""
 
 from collections.abc import Collection
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
@@ -13,7 +13,7 @@ from registry.kinds.job.outline import StepOutline
 from registry.languages import templates
 from registry.languages.sql import selects
 from registry.runs.leased_run import Snooze
-from registry.settings.model import Settings
+from registry.settings.model import Queue, Settings
 
 
 def without_values(text: str) -> str:
@@ -38,6 +38,9 @@ Rows = Annotated[str, Field(max_length=130)]
 
 
 class Step(StepOutline):
+    # The queue of the workers that run it.
+    queue: ClassVar[Queue] = "default"
+
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         """Check the step when its job is deployed. Raises RowmillError."""
 

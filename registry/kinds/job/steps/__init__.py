@@ -8,6 +8,7 @@ from registry.kinds.job.steps.branch import Branch
 from registry.kinds.job.steps.check import Check
 from registry.kinds.job.steps.dashboard import Dashboard
 from registry.kinds.job.steps.email import Email
+from registry.kinds.job.steps.evaluate import Evaluate
 from registry.kinds.job.steps.export_fine_tune import ExportFineTune
 from registry.kinds.job.steps.fetch import Fetch
 from registry.kinds.job.steps.hubs import HuggingFace, Kaggle
@@ -17,14 +18,20 @@ from registry.kinds.job.steps.keep import Keep
 from registry.kinds.job.steps.merge import Merge
 from registry.kinds.job.steps.new_rows import NewRows
 from registry.kinds.job.steps.pipeline import RunPipeline
+from registry.kinds.job.steps.predict import Predict
+from registry.kinds.job.steps.preprocessing import ApplyPreprocessing, FitPreprocessing
 from registry.kinds.job.steps.python import Python
+from registry.kinds.job.steps.quality_gate import QualityGate
 from registry.kinds.job.steps.query import RunQuery
 from registry.kinds.job.steps.read import ReadTable
 from registry.kinds.job.steps.refresh import Refresh
 from registry.kinds.job.steps.save import Save
+from registry.kinds.job.steps.saved import UseModel, UsePreprocessing
+from registry.kinds.job.steps.split import Split
 from registry.kinds.job.steps.sql import RunSql
 from registry.kinds.job.steps.stop import Stop
 from registry.kinds.job.steps.tables import ReplacePartitions, Upsert
+from registry.kinds.job.steps.train import FineTune, Train
 from registry.kinds.job.steps.validate import Validate
 from registry.kinds.job.steps.wait import WaitStep
 from registry.kinds.job.steps.webhook import Webhook
@@ -58,4 +65,14 @@ STEP_TYPES: dict[str, type[Step]] = {
     "save": Save,
     "export_fine_tune": ExportFineTune,
     "write": WriteOut,
+    "split": Split,
+    "fit_preprocessing": FitPreprocessing,
+    "apply_preprocessing": ApplyPreprocessing,
+    "use_preprocessing": UsePreprocessing,
+    "train": Train,
+    "fine_tune": FineTune,
+    "use_model": UseModel,
+    "evaluate": Evaluate,
+    "quality_gate": QualityGate,
+    "predict": Predict,
 }

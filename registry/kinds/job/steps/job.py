@@ -14,6 +14,7 @@ from registry.kinds.job.step import Step
 from registry.runs import steps
 from registry.runs.leased_run import Snooze
 from registry.runs.runs import checked_values
+from registry.runs.states import RunState
 from registry.settings.model import Settings
 from registry.state import pipelines
 
@@ -54,8 +55,9 @@ class RunJob(Step):
             return context.poll_later()
         with context.db.transaction() as tx:
             result = steps.of_run(tx, run.id).get(self.result or "")
+        state: RunState = "with_warnings" if run.state == "with_warnings" or replay.warning else "succeeded"
         context.done(
-            state="with_warnings" if run.state == "with_warnings" or replay.warning else "succeeded",
+            state="gated" if run.state == "gated" else state,
             message=replay.warning or run.message,
             data=result.data if result else None,
             memory=replay.to_remember(),

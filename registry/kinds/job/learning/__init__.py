@@ -1,0 +1,1 @@
+"""What the steps that train and run models share. The steps themselves are in `steps`."""

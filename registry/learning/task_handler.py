@@ -1,0 +1,31 @@
+"""What the subprocess of a learning step runs first. `task_work` does the work."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from registry.errors import RowmillError
+from registry.learning.reporting import Reporter
+from registry.learning.tasks import Assignment
+from registry.subprocesses.host import Refusal, report_progress
+
+
+def build(options: bytes) -> Callable[[bytes], bytes]:
+    assignment = msgspec.json.decode(options, type=Assignment)
+    os.nice(assignment.limits.niceness)
+    # The numerical libraries read these when they are imported. Each of their threads reserves memory, and by default
+    # spins while it waits, which would take the cores from the workers.
+    threads = str(assignment.limits.threads)
+    os.environ.update(OMP_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads, OMP_WAIT_POLICY="PASSIVE")
+
+    def handle(_: bytes) -> bytes:
+        from registry.learning.task_work import Work
+
+        reporter = Reporter(lambda progress: report_progress(msgspec.json.encode(progress)))
+        try:
+            return msgspec.json.encode(Work(assignment, reporter).run())
+        except RowmillError as error:
+            raise Refusal(str(error)) from None
+
+    return handle
