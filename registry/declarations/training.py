@@ -13,6 +13,7 @@ PARTITIONS = ("train", "validation", "test")
 
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
+ColumnKind = Literal["number", "time", "category", "text", "image", "vector"]
 AlgorithmName = Literal[
     "linear_regression",
     "logistic_regression",
@@ -54,7 +55,7 @@ ALGORITHMS: dict[str, AlgorithmOutline] = {
 class Treatment(Document):
     """How one column becomes numbers. What is left out follows from the column's type and its training rows."""
 
-    kind: Literal["number", "time", "category", "text", "image", "vector"] | None = Field(default=None, alias="as")
+    kind: ColumnKind | None = Field(default=None, alias="as")
     impute: Literal["median", "mean", "zero", "none"] | None = None
     scale: Literal["standard", "minmax", "none"] | None = None
     encode: Literal["one_hot", "ordinal"] | None = None
@@ -66,7 +67,7 @@ class Treatment(Document):
 
 
 # The kinds of column to which each field of a treatment applies.
-APPLIES_TO = {
+APPLIES_TO: dict[str, tuple[ColumnKind, ...]] = {
     "scale": ("number", "time"),
     "encode": ("category",),
     "encoder": ("text", "image"),

@@ -24,7 +24,9 @@ def pixels(data: bytes, size: int, *, is_grey: bool = False) -> NDArray[np.float
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             upright = ImageOps.exif_transpose(image).convert("L" if is_grey else "RGB")
-            return np.asarray(upright.resize((size, size), Image.Resampling.BILINEAR)) / 255
+            square = np.array(upright.resize((size, size), Image.Resampling.BILINEAR), np.float64)
+            square /= 255
+            return square
     except Image.DecompressionBombError:
         raise ValueError(f"has more than {MAX_PIXELS:,} pixels") from None
     except (OSError, SyntaxError, ValueError):

@@ -195,7 +195,8 @@ class _Training:
         return sparse.vstack(parts, "csr") if is_sparse else matrix, findings
 
     def fit(self, matrix: Matrix, targets: Sequence[_Target], fit: Callable[[int, Problem], Fitted]) -> Trained:
-        graph, outputs, arrays, estimators = Graph(self.preprocessing.width), [], {}, []
+        graph, outputs, estimators = Graph(self.preprocessing.width), [], []
+        arrays: dict[str, Matrix] = {}
         for position, target in enumerate(targets):
             fitted = self._fit_one(matrix, target, partial(fit, position))
             self._require_size(fitted.least_bytes)

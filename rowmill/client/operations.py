@@ -24,7 +24,7 @@ CURSORS = {
     "runs_of": PageCursor(argument="before", field="id"),
     "jobs": PageCursor(argument="after", field="name"),
     "runs_of_job": PageCursor(argument="before", field="id"),
-    "models": PageCursor(argument="before", field="id"),
+    "model_versions": PageCursor(argument="before", field="id"),
 }
 
 
@@ -931,7 +931,7 @@ class Operations(ApiTransport):
         )
         return result
 
-    def models(
+    def model_versions(
         self,
         *,
         name: str | None = None,

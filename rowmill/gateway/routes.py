@@ -156,7 +156,7 @@ ROUTES = [
     Route("unpin_dataset", "POST /datasets/{dataset}/unpin", "kept_datasets.unpin", "admin"),
     Route("delete_dataset", "DELETE /datasets/{dataset}", "kept_datasets.delete", "admin", is_slow=True),
     # Models and other artifacts. A reference is `name` or `name@version`. Their files can hold values of rows.
-    Route("models", "GET /models", "models.recent", "operator", _BY_ID),
+    Route("model_versions", "GET /models", "models.recent", "operator", _BY_ID),
     Route("show_model", "GET /models/{reference}", "models.show", "operator"),
     Route("model_file_part", "GET /models/{reference}/file", "models.file_part", "admin"),
     Route("approve_model", "POST /models/{reference}/approve", "models.approve", "admin"),

@@ -45,7 +45,7 @@ _TOOLS = {
     "get_run": "show_run",
     "cancel_run": "cancel_run",
     "list_datasets": "datasets",
-    "list_models": "models",
+    "list_models": "model_versions",
     "get_model": "show_model",
     "approve_model": "approve_model",
     "delete_model": "delete_model",

@@ -13,7 +13,7 @@ VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit
 OPERATORS = VIEWERS | set(
     """statuses status estimate trends spend fleet doctor wait_step resume resume_all dead_letters dead_letter
     requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
-    dashboards dashboard datasets call_models models show_model""".split()  # noqa: SIM905
+    dashboards dashboard datasets call_models model_versions show_model""".split()  # noqa: SIM905
 )
 REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction", "evaluate"}
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}

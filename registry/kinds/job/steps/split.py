@@ -66,7 +66,8 @@ class Split(RowsStep):
             basis = self.test, self.validation, self.seed, self.stratify, self.time or unit
             memory = context.load_memory(*basis)
             hashed = sql.script("hash", seed=literal(f"{self.seed}:"), unit=_of_row(unit))
-            joined, digest, remembered = "", None, {}
+            joined, digest = "", None
+            remembered: dict[str, object] = {}
             if self.time:
                 partition, remembered = self._by_time(context, space, staged, memory.get("boundaries"))
             elif self.stratify:

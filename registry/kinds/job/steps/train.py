@@ -78,7 +78,7 @@ class _TrainingStep(SavingStep):
             context.log(f"on {result.scores[0].rows:,} held-out rows: {scoring.as_text(metrics)}")
         state, message = ending(result)
         with context.leased_run.transaction() as tx:
-            model = context.add_artifact(tx, "model", files, record, name=self.save_as or (base and base.name))
+            model = context.add_artifact(tx, "model", files, record, name=self.save_as or (base.name if base else None))
             context.done(tx, state=state, message=message or model.reference, artifact=model, training_rows=result.rows)
 
 
