@@ -23,6 +23,7 @@ import registry.kinds.job.steps.job
 import registry.kinds.job.steps.keep
 import registry.kinds.job.steps.merge
 import registry.kinds.job.steps.new_rows
+import registry.kinds.job.steps.package
 import registry.kinds.job.steps.pipeline
 import registry.kinds.job.steps.predict
 import registry.kinds.job.steps.preprocessing
@@ -124,6 +125,10 @@ class NewRowsStep(registry.kinds.job.steps.new_rows.NewRows):
     type: Literal["new_rows"] = ...
 
 Output = registry.declarations.outputs.OutputDeclaration
+
+class PackageStep(registry.kinds.job.steps.package.Package):
+    type: Literal["package"] = ...
+
 Panel = registry.kinds.job.steps.dashboard.Panel
 
 class PipelineStep(registry.kinds.job.steps.pipeline.RunPipeline):

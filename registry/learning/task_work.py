@@ -12,6 +12,7 @@ from registry.errors import RowmillError, counted
 from registry.learning import fitting, reporting, row_files, scoring, specs, tasks, values
 from registry.learning.features import Findings, Matrix, Preprocessor
 from registry.learning.models import Model, Predictions
+from registry.learning.packaging import building
 from registry.learning.records import OutputScores
 from registry.learning.reporting import Reporter
 from registry.learning.specs import Feature, Output, Preprocessing
@@ -26,7 +27,8 @@ class Work:
         self._task, self._limits, self._reporter = assignment.task, assignment.limits, reporter
         self._folder = Path(assignment.folder)
         self._given = {path.name: path.read_bytes() for path in (self._folder / tasks.GIVEN).iterdir()}
-        self._result = Result(rows=assignment.task.rows.rows, warnings=reporter.warnings)
+        rows = 0 if isinstance(self._task, tasks.BuildPackage) else self._task.rows.rows
+        self._result = Result(rows=rows, warnings=reporter.warnings)
         # The rows for each reason to be unusable, and for each column with a category that training did not see.
         self._faults: Counter[str] = Counter()
         self._unseen: Counter[str] = Counter()
@@ -46,6 +48,8 @@ class Work:
                 self._result.scores = self._score(Model(self._given, threads=self._limits.threads), task.rows)
             case tasks.Predict():
                 self._predict(task)
+            case tasks.BuildPackage():
+                building.build(self._given, task.manifest, task.include, self._folder / tasks.MADE)
         self._result.unusable_rows = self._faults.total()
         if self._faults:
             self._reporter.log(f"unusable: {reporting.summary(self._faults)}")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from registry.learning.packaging.manifest import Manifest
 from registry.learning.records import OutputScores
 from registry.learning.specs import InputKind, PinnedImageEncoder, Task
 
@@ -108,7 +109,12 @@ class Predict(Struct, frozen=True, tag=True):
     fails_on_unusable: bool
 
 
-LearningTask = FitPreprocessing | ApplyPreprocessing | Train | FineTune | Evaluate | Predict
+class BuildPackage(Struct, frozen=True, tag=True):
+    manifest: Manifest
+    include: list[str]
+
+
+LearningTask = FitPreprocessing | ApplyPreprocessing | Train | FineTune | Evaluate | Predict | BuildPackage
 
 
 class Assignment(Struct, frozen=True):

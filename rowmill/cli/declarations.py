@@ -210,6 +210,31 @@ def show(
         )
 
 
+@app.command()
+def template(
+    which: Annotated[str | None, typer.Argument(metavar="[TEMPLATE]", help="Without it, they are listed.")] = None,
+    name: Annotated[str | None, typer.Option(help="The job's name. By default the template's.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="A field of the template.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Print a job's declaration that is built from a template. It needs no database."""
+    from registry.kinds.drafts import escape_variables
+    from registry.operations import job_templates
+
+    def for_people(templates: list[job_templates.JobTemplate]) -> None:
+        for each in templates:
+            say(f"{each.name}: {each.title}")
+            for field in each.fields:
+                say(f"  {field.name}{'' if field.is_required else ' (optional)'}: {field.meaning}")
+
+    if which is None:
+        return report(list(job_templates.TEMPLATES.values()), json, for_people)
+    draft = job_templates.draft_of(which, name or which, values_of(settings))
+    return report(escape_variables(draft.as_written()), json, _print_yaml)
+
+
 def _print_yaml(declaration: dict[str, Any]) -> None:
     from ruamel.yaml import YAML
 

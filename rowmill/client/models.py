@@ -59,6 +59,18 @@ class Applied(Struct, frozen=True):
     notes: list[str]
 
 
+class TemplateField(Struct, frozen=True):
+    name: str
+    meaning: str
+    is_required: bool
+
+
+class JobTemplate(Struct, frozen=True):
+    name: str
+    title: str
+    fields: list[TemplateField]
+
+
 class Flow(Struct, frozen=True):
     pipeline: str
     reads: list[str]

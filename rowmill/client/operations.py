@@ -150,6 +150,18 @@ class Operations(ApiTransport):
         )
         return result
 
+    def templates(self) -> list[models.JobTemplate]:
+        """List the templates for jobs, each with the fields that it takes."""
+        result: list[models.JobTemplate] = self.call("GET", "/templates", {}, list[models.JobTemplate])
+        return result
+
+    def create_from_template(self, template: str, name: str, values: dict[str, str]) -> models.Saved:
+        """Save a new job as a draft, from a template and the values of its fields."""
+        result: models.Saved = self.call(
+            "POST", "/templates", {"template": template, "name": name, "values": values}, models.Saved
+        )
+        return result
+
     def lineage(self) -> list[models.Flow]:
         """List the tables that each deployed pipeline reads and writes."""
         result: list[models.Flow] = self.call("GET", "/lineage", {}, list[models.Flow])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from registry.operations import audit_trail, browsing, listing, overview, spend, trends
+from registry.operations import audit_trail, browsing, job_templates, listing, overview, spend, trends
 from registry.operations.arguments import Id
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
@@ -19,7 +19,9 @@ Minutes = Annotated[int, Query(ge=5, le=1440)]
 
 @router.get("/")
 def grid(request: Request) -> Response:
-    return page(request, "pipelines.html", pipelines=list(gateway_of(request).every(listing.summaries)))
+    gateway = gateway_of(request)
+    pipelines, templates = list(gateway.every(listing.summaries)), gateway.query(job_templates.catalog)
+    return page(request, "pipelines.html", pipelines=pipelines, job_templates=templates)
 
 
 @router.get("/parts/tables")

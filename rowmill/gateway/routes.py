@@ -67,6 +67,8 @@ ROUTES = [
     Route("rollback", f"POST {_PIPELINE}/rollback", "applying.rollback", "admin", is_slow=True),
     Route("save", "POST /save", "versions.save", "admin"),
     Route("apply", "POST /apply", "applying.apply", "admin", is_slow=True),
+    Route("templates", "GET /templates", "job_templates.catalog", "viewer"),
+    Route("create_from_template", "POST /templates", "job_templates.create", "admin"),
     Route("lineage", "GET /lineage", "overview.lineage", "viewer"),
     Route("audit", "GET /audit", "audit_trail.trail", "viewer", _BY_ID),
     Route("audit_of", f"GET {_PIPELINE}/audit", "audit_trail.trail", "viewer", _BY_ID),

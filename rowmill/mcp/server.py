@@ -27,6 +27,8 @@ _TOOLS = {
     "list_tables": "tables",
     "get_pipeline": "show",
     "create_pipeline": "create",
+    "list_job_templates": "templates",
+    "create_job_from_template": "create_from_template",
     "update_pipeline": "update",
     "preview_pipeline": "preview",
     "estimate_pipeline": "estimate",

@@ -70,7 +70,8 @@ def _outputs(
     scope: Scope, key: list[KeyPart], declared: list[OutputDeclaration], model: str, record: ModelRecord
 ) -> tuple[list[Output], list[Prediction]]:
     predictions: list[Prediction] = []
-    labels, typed = [], []
+    labels: list[specs.Output] = []
+    typed: list[OutputDeclaration] = []
     for position, output in enumerate(declared):
         with scope.checking("transform", "outputs", position):
             label = _label_of(output, model, record.outputs)

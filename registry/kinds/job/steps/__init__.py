@@ -17,6 +17,7 @@ from registry.kinds.job.steps.job import RunJob
 from registry.kinds.job.steps.keep import Keep
 from registry.kinds.job.steps.merge import Merge
 from registry.kinds.job.steps.new_rows import NewRows
+from registry.kinds.job.steps.package import Package
 from registry.kinds.job.steps.pipeline import RunPipeline
 from registry.kinds.job.steps.predict import Predict
 from registry.kinds.job.steps.preprocessing import ApplyPreprocessing, FitPreprocessing
@@ -63,6 +64,7 @@ STEP_TYPES: dict[str, type[Step]] = {
     "email": Email,
     "webhook": Webhook,
     "save": Save,
+    "package": Package,
     "export_fine_tune": ExportFineTune,
     "write": WriteOut,
     "split": Split,

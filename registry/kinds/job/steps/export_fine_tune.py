@@ -88,7 +88,9 @@ class ExportFineTune(InputStep):
             size=files.size,
             corrected=counts["corrected"],
             left_out=sum(counts[cause] for cause in _LEFT_OUT),
-            **{name: written[name] for name in PARTITIONS},
+            train=written["train"],
+            validation=written["validation"],
+            test=written["test"],
         )
 
     def _examples(self, context: StepContext, space: Workspace) -> tuple[Iterable[Example], Counter[str]]:
