@@ -82,7 +82,7 @@ services:
   worker:
     <<: *role
     # The default is a process for each core of the host, in every replica.
-    command: [rowmill, worker, --processes, "1"]
+    command: [rowmill, worker, --processes, "1", --queues, default]
     deploy:
       replicas: ${WORKERS:-2}
     environment:
@@ -90,6 +90,17 @@ services:
       OPENAI_API_KEY: ${OPENAI_API_KEY:-}
       ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
       AZURE_OPENAI_API_KEY: ${AZURE_OPENAI_API_KEY:-}
+    healthcheck:
+      <<: *probe
+      test: [CMD, rowmill, health, worker]
+
+  training:
+    <<: *role
+    command: [rowmill, worker, --processes, "1", --queues, training]
+    environment:
+      <<: *settings
+      # The image's user has no home folder for the encoders that it downloads.
+      HF_HOME: /tmp/huggingface
     healthcheck:
       <<: *probe
       test: [CMD, rowmill, health, worker]

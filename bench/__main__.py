@@ -33,6 +33,7 @@ from bench import (
     sql,
     status,
     throughput,
+    training,
     untuned,
 )
 from bench.report import Report
@@ -63,6 +64,7 @@ BENCHMARKS = {
     "embedding_memory": embedding_memory,
     "local_embeddings": local_embeddings,
     "predict": predict,
+    "training": training,
     "runs": runs,
     "files": files,
     "snapshot": snapshot,

@@ -2,7 +2,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 # The lock also lists the tools for development, so it only constrains what the package itself asks for.
-RUN python -m venv /opt/rowmill && /opt/rowmill/bin/pip install --no-cache-dir --constraint requirements.lock .
+RUN python -m venv /opt/rowmill && /opt/rowmill/bin/pip install --no-cache-dir --constraint requirements.lock '.[ml]'
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin rowmill

@@ -19,7 +19,7 @@ spec:
       containers:
         - name: worker
           image: rowmill
-          command: [rowmill, worker, --processes, "1"]
+          command: [rowmill, worker, --processes, "1", --queues, default]
           envFrom:
             - secretRef: {name: rowmill}
             - secretRef: {name: rowmill-keys}

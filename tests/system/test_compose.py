@@ -30,7 +30,8 @@ def services():
 
 
 def test_it_resolves_with_no_variable_set(services):
-    assert services.keys() == {"postgres", "redis", "migrate", "beat", "worker", "serve", "prometheus", "grafana"}
+    roles = {"migrate", "beat", "worker", "training", "serve"}
+    assert services.keys() == {"postgres", "redis", "prometheus", "grafana", *roles}
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["migrate"]
 
 
@@ -122,7 +123,7 @@ def test_the_services_commands_fill_a_target(servers, new_site, tmp_path):
     replicas = resolved["worker"]["deploy"]["replicas"]
     with ExitStack() as up:
         up.enter_context(roles["serve"].up(site.log))
-        started = [up.enter_context(roles[name].up(site.log)) for name in ["beat", *["worker"] * replicas]]
+        started = [up.enter_context(roles[name].up(site.log)) for name in ["beat", "training", *["worker"] * replicas]]
         site.await_heartbeats(*started)
         until(lambda: all(role.is_healthy() for role in roles.values()), 90, site.log.read_text)
 
