@@ -222,10 +222,12 @@ def _call_latencies(totals_by_name: Mapping[str, Totals]) -> Metric:
 
 
 def _process_gauges(fleet_processes: Sequence[processes.Process]) -> Iterator[Metric]:
-    healthy = [process.role for process in fleet_processes if process.alive and not process.trouble]
+    healthy = [process for process in fleet_processes if process.alive and not process.trouble]
+    # Workers that only train must not hide that no row is being processed.
+    workers = sum(process.role == "worker" and "default" in process.queues for process in healthy)
     ticks = [process.seen_at.timestamp() for process in fleet_processes if process.role == "beat"]
-    yield _fleet_gauge("workers", "Worker processes that make progress.", healthy.count("worker"))
-    yield _fleet_gauge("beats", "Beats that make progress.", healthy.count("beat"))
+    yield _fleet_gauge("workers", "Worker processes that make progress.", workers)
+    yield _fleet_gauge("beats", "Beats that make progress.", sum(process.role == "beat" for process in healthy))
     yield _fleet_gauge("beat_last_tick_timestamp_seconds", "When a beat last ticked.", max(ticks, default=0))
 
 

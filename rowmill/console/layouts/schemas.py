@@ -10,7 +10,15 @@ from rowmill.console.layouts.fields import Field
 SchemaNode = dict[str, Any]
 
 _BY_TYPE = {"integer": "number", "number": "number", "boolean": "check"}
-_BY_NAME = {"sql": "sql", "attach": "sql", "code": "code", "body": "code", "rules": "lines", "unique": "json"}
+_BY_NAME = {
+    "sql": "sql",
+    "attach": "sql",
+    "code": "code",
+    "body": "code",
+    "rules": "lines",
+    "conditions": "lines",
+    "unique": "json",
+}
 _LABELS = {"sql": "SQL", "url": "URL"}
 
 
