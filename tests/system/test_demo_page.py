@@ -174,6 +174,8 @@ def test_a_text_encoder_runs_in_the_page(tmp_path, open_demo):
     assert_all_agree(folder, open_demo(folder), files, rows, tolerance=0.15)
 
 
+# skl2onnx reads attributes that scikit-learn has deprecated.
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_each_algorithm_runs_in_the_page(tmp_path, open_demo, algorithm):
     chance = random.Random(5)

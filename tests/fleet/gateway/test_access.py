@@ -9,7 +9,19 @@ from rowmill.console import overview_pages, pipeline_pages, run_pages
 from rowmill.gateway.routes import PREFIX, ROUTES
 
 # Written out here, so that a slip in the table of routes cannot pass.
-VIEWERS = {"pipelines", "show", "summary", "history", "lineage", "audit", "audit_of", "jobs", "show_job", "evaluations"}
+VIEWERS = {
+    "pipelines",
+    "show",
+    "summary",
+    "history",
+    "lineage",
+    "audit",
+    "audit_of",
+    "jobs",
+    "show_job",
+    "evaluations",
+    "templates",
+}
 OPERATORS = VIEWERS | set(
     """statuses status estimate trends spend fleet doctor wait_step resume resume_all dead_letters dead_letter
     requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
