@@ -11,7 +11,6 @@ from registry.declarations.edits import Edit, edits
 from registry.errors import Invalid, NotFound, Outdated, Problem, RowmillError
 from registry.kinds import registered
 from registry.kinds.drafts import Draft, draft_from, invalid_drafts
-from registry.kinds.follow import served_models
 from registry.operations.arguments import Generation, PageSize
 from registry.state import audit, pipeline_updates, pipelines, saved_versions
 
@@ -160,6 +159,9 @@ def draft_of(db: Database, name: str, generation: int | None = None) -> Draft:
 def draft_as_served(db: Database, name: str, generation: int) -> Draft:
     """Like `draft_of`, but with the version of a trained model that the generation served."""
     shown = show(db, name, generation=generation)
+    # Imported here, so that a report does not load the code of any kind of pipeline.
+    from registry.kinds.follow import served_models
+
     with db.transaction() as tx:
         return draft_from(shown | served_models.to_restore(tx, pipelines.named(tx, name), generation))
 

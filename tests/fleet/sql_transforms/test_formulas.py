@@ -159,11 +159,8 @@ def test_an_expression_may_read_only_its_row(fleet, expression, message):
 def test_verify_finds_what_was_tampered_with_and_repairs_it(fleet, kind):
     pipe = (formulas(fleet, 10) if kind == "sql" else fleet.pipe(10)).run()
     assert fleet.json("verify", pipe.name)["differences"] == 0
-    spoil = (
-        "echo = 'wrong'"
-        if kind == "sql"
-        else "echo = 'wrong', _input_hash = (SELECT _input_hash FROM {target} WHERE id = 5)"
-    )
+    # An edit of a model's output would be a correction, which is no difference.
+    spoil = "echo = 'wrong'" if kind == "sql" else "_input_hash = (SELECT _input_hash FROM {target} WHERE id = 5)"
     pipe.sql(f"UPDATE {{target}} SET {spoil} WHERE id = 1; UPDATE {{target}} SET id = 99 WHERE id = 2")
     found = verify(pipe.db, "test", pipe.name, repair=True)
     assert {(each.kind, each.key) for each in found.examples} == {("different", 1), ("missing", 2), ("extra", 99)}

@@ -1,4 +1,4 @@
-"""The totals of groups that HAVING leaves out, and marks that wait for their rows to settle."""
+"""Child tables, and writing outputs back to the source."""
 
 from pathlib import Path
 

@@ -1,11 +1,11 @@
-"""Numbered versions of datasets, and the owners of tables on connections."""
+"""The totals of groups that HAVING leaves out, and marks that wait for their rows to settle."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0025"
-down_revision = "0024"
+revision = "0016"
+down_revision = "0015"
 
 
 def upgrade() -> None:

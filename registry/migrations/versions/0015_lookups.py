@@ -1,11 +1,11 @@
-"""Prices."""
+"""The backfill that follows a large edit of a looked-up table."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0014"
-down_revision = "0013"
+revision = "0015"
+down_revision = "0014"
 
 
 def upgrade() -> None:

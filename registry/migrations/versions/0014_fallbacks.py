@@ -1,11 +1,11 @@
-"""Functions."""
+"""The fallback model that answers while a breaker is open."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0019"
-down_revision = "0018"
+revision = "0014"
+down_revision = "0013"
 
 
 def upgrade() -> None:

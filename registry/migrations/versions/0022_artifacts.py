@@ -1,11 +1,11 @@
-"""Keep the vectors that are in no target, and schedule the upkeep of targets."""
+"""Store versioned artifacts, let a gate end a run, and give training a queue of its own."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0020"
-down_revision = "0019"
+revision = "0022"
+down_revision = "0021"
 
 
 def upgrade() -> None:

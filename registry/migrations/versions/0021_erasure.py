@@ -1,11 +1,11 @@
-"""The fallback model that answers while a breaker is open."""
+"""Links from answers and batched requests to their rows, so that what is kept of a deleted row can be erased."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0015"
-down_revision = "0014"
+revision = "0021"
+down_revision = "0020"
 
 
 def upgrade() -> None:

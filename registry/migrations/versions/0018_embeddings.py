@@ -1,4 +1,4 @@
-"""Child tables, and writing outputs back to the source."""
+"""Keep the vectors that are in no target, and schedule the upkeep of targets."""
 
 from pathlib import Path
 

@@ -1,11 +1,11 @@
-"""Store versioned artifacts, let a gate end a run, and give training a queue of its own."""
+"""The results of evaluations, and the cost of a trial."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0024"
-down_revision = "0023"
+revision = "0020"
+down_revision = "0019"
 
 
 def upgrade() -> None:

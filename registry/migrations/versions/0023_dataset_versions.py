@@ -1,11 +1,11 @@
-"""The backfill that follows a large edit of a looked-up table."""
+"""Numbered versions of datasets, and the owners of tables on connections."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0016"
-down_revision = "0015"
+revision = "0023"
+down_revision = "0022"
 
 
 def upgrade() -> None:

@@ -1,11 +1,11 @@
-"""The results of evaluations, and the cost of a trial."""
+"""Corrections, the provenance of answers, stale rows for SQL readers, and the reviewer role."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0022"
-down_revision = "0021"
+revision = "0019"
+down_revision = "0018"
 
 
 def upgrade() -> None:
