@@ -106,6 +106,7 @@ def test_the_settings_in_the_reference_are_valid(block):
     assert members.get("providers", {}).keys() <= settings.Settings.parse(members).providers.keys()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("folder", EXAMPLES, ids=lambda folder: folder.name)
 def test_an_example_passes_check_and_applies(site, folder, capsys, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")

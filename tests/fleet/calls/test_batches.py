@@ -123,6 +123,7 @@ def test_a_forced_backfill_by_batch_pays_for_each_row_once(priced):
     assert (pipe.calls, pipe.stats["batched"]) == (40, 40)
 
 
+@pytest.mark.system
 def test_a_run_sends_less_at_once_when_the_providers_queue_is_full(priced):
     pipe = priced(100)
     pipe.behave(batch_queue=30)

@@ -1,5 +1,6 @@
 """Rates and concurrency hold across the fleet, and are shared fairly."""
 
+import pytest
 import redis
 
 from tests.harness import until
@@ -46,6 +47,7 @@ def test_a_pipelines_own_limits_hold(fleet):
     assert by_slots.wait().stats["peak_in_flight"] == 3
 
 
+@pytest.mark.system
 def test_a_single_slot_is_taken_in_turns(new_site):
     site = new_site(providers={"sim": {"max_concurrency": 1}})
     site.start(workers=2)
@@ -60,6 +62,7 @@ def test_a_single_slot_is_taken_in_turns(new_site):
     assert long.stats["peak_in_flight"] == 1
 
 
+@pytest.mark.system
 def test_calls_in_flight_are_still_counted_after_redis_forgets_them(own_servers, new_site):
     site = new_site(servers=own_servers, providers={"sim": {"max_concurrency": 6}}, lease_seconds=60)
     holder, _ = site.start()

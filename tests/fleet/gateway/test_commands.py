@@ -52,6 +52,7 @@ def test_a_pipelines_life_in_json(fleet):
     assert len(pipe.written) == 3
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("command", "variable", "url", "message"),
     [

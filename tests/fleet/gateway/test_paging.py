@@ -4,7 +4,10 @@ import html
 import json
 import re
 
+import pytest
 
+
+@pytest.mark.system
 def test_the_console_and_the_commands_name_the_next_page(fleet, http):
     pipe, caller = fleet.pipe(60), http()
     pipe.behave({"contains": "row 2", "fault": "refusal"})

@@ -157,6 +157,7 @@ def test_a_stale_pid_file_does_not_block_a_start(cluster):
             stranger.wait()
 
 
+@pytest.mark.system
 @linux_only
 @either_source
 def test_servers_die_with_a_killed_owner(tmp_path, wheels_only):
@@ -259,6 +260,7 @@ def test_a_file_in_place_of_the_folder_is_explained(tmp_path):
         pass
 
 
+@pytest.mark.system
 @linux_only
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root runs PostgreSQL under another account")
 def test_root_runs_a_wheel_that_lies_in_a_closed_folder(tmp_path, monkeypatch):

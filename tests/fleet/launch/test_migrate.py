@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("setup", "expected"),
     [

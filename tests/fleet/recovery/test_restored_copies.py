@@ -55,6 +55,7 @@ def other_cluster(tmp_path):
         yield postgres
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "make_copy",
     [

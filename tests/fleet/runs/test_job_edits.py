@@ -36,6 +36,7 @@ def fed(fleet, outside):
     return make
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", SOURCES)
 def test_an_edit_or_a_dropped_table_gets_the_rows_again(fed, kind):
     job = fed(kind, SHAPE, KEEP)

@@ -57,6 +57,7 @@ def test_tokens_and_repair_calls_count_too(fleet):
     assert repairs.calls == 7
 
 
+@pytest.mark.system
 def test_a_spent_budget_holds_on_every_path_until_the_next_day(new_site):
     site = new_site()
     processes = site.start()
@@ -140,6 +141,7 @@ def test_a_worker_that_knows_no_price_makes_no_call(new_site):
     assert pipe.calls == 0
 
 
+@pytest.mark.system
 def test_spend_prices_cached_and_reasoning_tokens(new_site):
     price = {"input": 2, "cached_input": 0.5, "output": 10}
     site = new_site()

@@ -22,6 +22,7 @@ def holds(found, value):
     return found.low <= value <= found.high
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "members",
     [

@@ -23,6 +23,7 @@ def touch_every_row(pipe):
     until(pipe.wait().is_at_rest)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("migration", "prompt"),
     [

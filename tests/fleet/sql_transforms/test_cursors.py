@@ -72,6 +72,7 @@ def test_comparisons_come_by_themselves(polled):
     until(lambda: 1 not in pipe.written)
 
 
+@pytest.mark.system
 def test_a_schedule_a_scan_and_skipped_history(fleet, polled):
     pipe = polled(5, trigger={"kind": "schedule", "cron": "0 0 0 29 2 *"})
     pipe.apply(enable=False)

@@ -165,6 +165,7 @@ def test_wider_columns_are_followed_down_a_chain_and_nothing_is_lost(fleet, sale
     assert (pipe.letters, pipe.calls) == ([letter], calls + 1)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("narrow", "wide", "value", "new_value"),
     [

@@ -42,6 +42,7 @@ class Keeping(Sales):
         return self.assert_whole()
 
 
+@pytest.mark.system
 @EITHER_WAY
 def test_triggers_that_were_switched_off_and_on(fleet, measures):
     rollup = Keeping(fleet, measures).with_history()
@@ -57,6 +58,7 @@ def test_triggers_that_were_switched_off_and_on(fleet, measures):
     rollup.assert_whole().add(30, 31).assert_whole()
 
 
+@pytest.mark.system
 @EITHER_WAY
 def test_a_truncate_a_renamed_column_and_a_rewrite(fleet, measures):
     rollup = Keeping(fleet, measures).with_history()

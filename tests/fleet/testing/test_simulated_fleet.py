@@ -70,6 +70,7 @@ def test_no_real_address_or_key_reaches_the_fleet(write, monkeypatch):
     assert "secret" not in inherited_environment().values()
 
 
+@pytest.mark.system
 def test_scripts_apply_to_every_dialect_and_to_each_row_of_a_call(write, tmp_path):
     config = write("rowmill.toml", PROJECT_SETTINGS)
     write("pipelines/a.yaml", PIPELINE.format(name="packed", model="anthropic/claude", rows_per_call=5))

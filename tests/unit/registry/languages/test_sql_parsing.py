@@ -115,6 +115,7 @@ def test_the_tables_that_a_select_names(text, tables):
     assert set(selects.parsed(text, (), None).tables) == set(map(TableName.parse, tables))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("unit", ["'", "/* ", "$a", "{{ a.", "CREATE OR REFRESH TABLE t KEY (a, ", "-- \n", "(", ";"])
 def test_the_longest_script_of_any_kind_is_refused_and_does_not_hang(unit):
     script = ("CREATE OR REFRESH TABLE t AS " + unit * 200_000)[:200_000]
