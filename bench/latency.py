@@ -36,9 +36,9 @@ def _quiet(stage, seconds):
         site.start()
         pipe.run()
         stage.settle()
-        delays = _commit_and_watch(pipe, 1, seconds)
+        delays = commit_and_watch(pipe, 1, seconds)
         tickets.verify(pipe, 1 + len(delays))
-    return _percentiles(delays)
+    return percentiles(delays)
 
 
 def _during_first_load(stage, seconds, history):
@@ -48,7 +48,7 @@ def _during_first_load(stage, seconds, history):
         stage.settle()
         pipe.apply()
         began = time.monotonic()
-        delays = _commit_and_watch(pipe, history, seconds)
+        delays = commit_and_watch(pipe, history, seconds)
         elapsed = time.monotonic() - began
         loaded, lately = pipe.sql(
             "SELECT count(*), count(*) FILTER (WHERE _written_at > now() - interval '2 s')"
@@ -59,10 +59,10 @@ def _during_first_load(stage, seconds, history):
         require(lately, f"the first load stood still at {loaded:,} rows")
         stop_fleet(site)
         tickets.verify_so_far(pipe)
-    return _percentiles(delays) | {"first load, rows/s": loaded / elapsed}
+    return percentiles(delays) | {"first load, rows/s": loaded / elapsed}
 
 
-def _commit_and_watch(pipe, last_id, seconds):
+def commit_and_watch(pipe, last_id, seconds):
     """Commits come at random times, since even ones could fall into step with the fleet's ticks."""
     due = sorted((random.uniform(0, seconds) for _ in range(COMMITS_A_SECOND * seconds)), reverse=True)
     insert = f"INSERT INTO {pipe.source} SELECT id, {tickets.body()} FROM (SELECT %s::bigint) new (id)"
@@ -86,7 +86,7 @@ def _commit_and_watch(pipe, last_id, seconds):
     return delays
 
 
-def _percentiles(delays):
+def percentiles(delays):
     ordered = sorted(delays)
     shares = {"p50 ms": 0.5, "p99 ms": 0.99, "max ms": 1}
     return {name: 1000 * ordered[math.ceil(share * len(ordered)) - 1] for name, share in shares.items()}

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bench import latency, tickets
 from bench.stage import Stopwatch, require
 from tests.harness import step, until
 
@@ -12,7 +13,9 @@ ROWS = 1_000_000
 FEATURES = 20
 ALGORITHMS = ("gradient_boosting", "logistic_regression")
 STALL_SECONDS = 1200
+LIVE_SECONDS = 10
 
+_LIVE = "live rows while a model trains"
 _SCRIPT = Path(__file__).parent / "peers/sklearn_script.py"
 _POINTS = """
 CREATE TABLE @points AS SELECT *, (x0 + x1 * x2 + sin(6 * x3) / 2 + random() / 2 > 1)::int AS label
@@ -34,6 +37,21 @@ def run(stage, report, repeats, options):
                 _measure(stage, report, job, algorithm)
             ratios = report.ratios(f"{algorithm}, job", f"{algorithm}, script", "s")
             report.claim(f"{algorithm}: the job's time over the script's", ratios, at_most=1.5)
+        if not options.quick:
+            report.add(_LIVE, _latency_while_training(site, job))
+            report.expect(_LIVE, "p99 ms", at_most=150)
+
+
+def _latency_while_training(site, job):
+    """A forest takes long to train, and keeps every core busy."""
+    pipe = tickets.pipe(site, 1).run()
+    job.edit(steps=_steps("random_forest")).apply()
+    run_id = job.start()
+    is_training = "SELECT count(*) FROM rowmill.steps WHERE run_id = %s AND name = 'train' AND finished_at IS NULL"
+    until(lambda: job.value(is_training + " AND started_at < now() - interval '3 s'", run_id), STALL_SECONDS)
+    delays = latency.commit_and_watch(pipe, 1, LIVE_SECONDS)
+    require(job.value(is_training, run_id), "the training ended before the live rows did")
+    return latency.percentiles(delays)
 
 
 def _steps(algorithm):

@@ -23,7 +23,7 @@ from registry.operations.row_choices import Seed
 from registry.operations.scoring import Comparison, ScoredTrial, Scores
 from registry.operations.trial_runs import MAX_SECONDS, Trial
 from registry.plans import grains
-from registry.plans.recipes import Output
+from registry.plans.recipes import EmbeddingRecipe, Output
 from registry.providers.pricing import dollars
 from registry.state import audit, evaluations, pipelines
 from registry.state.pipelines import Pipeline
@@ -212,7 +212,7 @@ def _compile(tx: Transaction, db: Database, label: str, declaration: Any) -> Com
 
 def _require_comparable(label: str, compiled: Compiled, other: Compiled) -> None:
     plan = compiled.plan
-    if not plan.recipe.costs_money or not plan.per_row.stores_answers:
+    if not plan.recipe.costs_money or isinstance(plan.recipe, EmbeddingRecipe):
         raise RowmillError(f"{label} gives no answers to evaluate; that needs a model's or a function's outputs")
     if (plan.source, [part.source for part in plan.key]) != (other.plan.source, [p.source for p in other.plan.key]):
         raise RowmillError(f"{label} has another source or key than the other versions, so they share no sample")
