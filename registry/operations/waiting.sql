@@ -51,7 +51,7 @@ SELECT EXISTS (SELECT FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND ma
 
 -- name: has_calls_out
 SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now() AND kind <> 'upkeep')
-    OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s);
+    OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s AND NOT is_collected);
 
 -- name: halted_backfills
 -- A paused backfill that an operator requested is not waited for. A running backfill has a reason only if it cannot

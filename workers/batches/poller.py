@@ -31,6 +31,9 @@ _FILLING_SECONDS = 0.2
 _RESULTS_KEPT = timedelta(days=30)
 # After a set-up fault, this many poll intervals are waited. It lasts until somebody acts, and each try uploads a batch.
 _SETUP_POLLS = 10
+# Results stay at the provider for this many poll intervals after they were stored. If a failover loses the commits that
+# stored them, they are then collected again, and not bought again.
+_KEPT_POLLS = 10
 _DELETE_RETRIES = Retrying(
     retry=retry_if_exception_type(BatchApiError), stop=stop_after_attempt(3), wait=wait_exponential(0.5), reraise=True
 )
@@ -197,6 +200,10 @@ class _BatchStep:
         batch = self._batch
         assert batch.remote_id
         remote = client.get(batch.remote_id)
+        if batch.is_collected:
+            self._delete_stored(client, remote, batch.upload_id)
+            with self._fenced() as tx:
+                return lifecycle.end(tx, batch)
         if remote is None:
             return self._end_deleted(client, None)
         if remote.phase == "ended":
@@ -211,7 +218,7 @@ class _BatchStep:
         return self._poll_after(self._poll_seconds)
 
     def _end_deleted(self, client: BatchClient, remote: RemoteBatch | None) -> None:
-        """End a batch whose results are gone. A worker deleted them and died, or the original of this copy did."""
+        """End a batch whose results are gone. They expired, or the original of this copy deleted them."""
         batch = self._batch
         self._delete_stored(client, remote, batch.upload_id)
         with self._fenced() as tx:
@@ -229,14 +236,14 @@ class _BatchStep:
                 reader.store(tx, page)
         if reader.successes < remote.succeeded:
             raise BatchApiError(Fault("transient", "the batch's results are not all there"))
-        # Every answer is stored by now. The batch ends afterwards, so that a killed worker leaves nothing undeleted.
-        self._delete_stored(client, remote, batch.upload_id)
         if fault := client.fault_of(remote) or reader.common_fault:
+            self._delete_stored(client, remote, batch.upload_id)
             self._may_be_out = False
             raise BatchApiError(fault)
         with self._fenced() as tx:
             backfills.widen_batch_window(tx, batch.backfill_id, batch.calls, MAX_PARKED)
             backfills.note_obstacle(tx, batch.backfill_id, None)
+            batches.add_collected(tx, batch.id, self._poll_seconds * _KEPT_POLLS)
             lifecycle.end(tx, batch, answered=remote.succeeded > 0)
         log.info("batch collected", extra={"pipeline": batch.pipeline, "batch": remote.id, "answers": remote.succeeded})
 

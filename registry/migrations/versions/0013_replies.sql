@@ -2,3 +2,6 @@
 ALTER TABLE rowmill.batches ADD COLUMN upload_id text;
 
 ALTER TYPE rowmill.pause_cause ADD VALUE 'reasoning';
+
+-- The batch has ended, and the row only waits to delete the provider's files.
+ALTER TABLE rowmill.batches ADD COLUMN is_collected boolean NOT NULL DEFAULT false;

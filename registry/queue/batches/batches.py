@@ -46,6 +46,8 @@ class Batch(Struct, frozen=True):
     # Its pipeline and its backfill are running.
     may_be_sent: bool
     expects_more: bool
+    # It has ended, and only the provider's files are left to delete.
+    is_collected: bool
 
 
 class Outstanding(Struct, frozen=True):
@@ -114,6 +116,11 @@ def leased(tx: Transaction, lease: Lease) -> Batch | None:
 
 def poll_after(tx: Transaction, batch_id: int, seconds: float) -> None:
     tx.run(sql("poll_after"), id=batch_id, seconds=seconds)
+
+
+def add_collected(tx: Transaction, batch_id: int, seconds: float) -> None:
+    """Have the provider's files of a batch deleted after this long. Call it before the batch ends."""
+    tx.run(sql("add_collected"), id=batch_id, seconds=seconds)
 
 
 def poll_now(tx: Transaction, pipeline_id: int) -> None:

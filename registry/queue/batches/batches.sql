@@ -54,7 +54,7 @@ UPDATE rowmill.batches SET look_at = now() + make_interval(secs => %(seconds)s) 
 
 -- name: poll_now
 UPDATE rowmill.batches SET look_at = now()
-WHERE id IN (SELECT id FROM rowmill.batches WHERE pipeline_id = %(id)s FOR NO KEY UPDATE SKIP LOCKED);
+WHERE id IN (SELECT id FROM rowmill.batches WHERE pipeline_id = %(id)s AND NOT is_collected FOR NO KEY UPDATE SKIP LOCKED);
 
 -- name: note_sending
 UPDATE rowmill.batches SET state = 'sending', sent_at = now(), upload_id = %(upload_id)s WHERE id = %(id)s RETURNING true;
@@ -76,6 +76,14 @@ SELECT remote_id FROM rowmill.batches WHERE remote_id IS NOT NULL;
 
 -- name: delete
 DELETE FROM rowmill.batches WHERE id = %(id)s;
+
+-- name: add_collected
+-- It is a new row that belongs to no backfill, so that no grain is parked on it and no backfill waits for it.
+INSERT INTO rowmill.batches (token, pipeline_id, pipeline, backfill_id, environment, question, question_since, state,
+                             is_full, remote_id, upload_id, sent_at, is_collected, look_at)
+SELECT token, pipeline_id, pipeline, 0, environment, question, question_since, state,
+       true, remote_id, upload_id, sent_at, true, now() + make_interval(secs => %(seconds)s)
+FROM rowmill.batches WHERE id = %(id)s;
 
 -- name: trace_filling
 UPDATE rowmill.batches SET state = 'sending', is_full = true, sent_at = pg_last_xact_replay_timestamp()

@@ -18,7 +18,8 @@ def test_the_rows_and_answers_of_a_collected_batch_are_deleted(fleet, provider):
     pipe = fleet.pipe(10, provider=provider)
     pipe.behave({"contains": "row 3", "fault": "context_length"})
     load(pipe).wait()
-    assert (len(pipe.written), pipe.stats["batched"], stored(pipe)) == (9, 10, [])
+    assert (len(pipe.written), pipe.stats["batched"]) == (9, 10)
+    until(lambda: stored(pipe) == [])
 
 
 @pytest.mark.system
@@ -26,7 +27,7 @@ def test_the_upload_of_a_batch_that_is_refused_is_deleted(fleet):
     pipe = fleet.pipe(5)
     pipe.behave(batch_create=429, batch_create_times=2)
     load(pipe).wait().assert_exact()
-    assert stored(pipe) == []
+    until(lambda: stored(pipe) == [])
 
 
 @pytest.mark.system
@@ -38,7 +39,7 @@ def test_a_batch_whose_results_are_gone_is_asked_for_again(fleet, provider):
     look_at = "UPDATE rowmill.batches SET look_at = now() + %s::interval WHERE pipeline = %s RETURNING remote_id"
 
     def is_left_alone():
-        if pipe.value("SELECT bool_and(look_at > now() + '1 minute') FROM rowmill.batches"):
+        if pipe.value("SELECT bool_and(look_at > now() + '1 minute') FROM rowmill.batches WHERE NOT is_collected"):
             return not pipe.value("SELECT count(*) FROM rowmill.leases WHERE kind = 'batch'")
         pipe.sql(look_at, "1 hour", pipe.name)
         return False
@@ -51,8 +52,8 @@ def test_a_batch_whose_results_are_gone_is_asked_for_again(fleet, provider):
         client.delete_stored(remote, None)
     pipe.sql(look_at, "0", pipe.name)
     pipe.wait().assert_exact()
-    until(lambda: is_settled(pipe))
-    assert (pipe.stats["batches"], stored(pipe)) == (2, [])
+    until(lambda: is_settled(pipe) and stored(pipe) == [])
+    assert pipe.stats["batches"] == 2
 
 
 @pytest.mark.system

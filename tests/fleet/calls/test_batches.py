@@ -16,7 +16,7 @@ def load(pipe, **options):
 
 
 def is_settled(pipe):
-    return not pipe.value("SELECT count(*) FROM rowmill.batches WHERE pipeline = %s", pipe.name)
+    return not pipe.value("SELECT count(*) FROM rowmill.batches WHERE pipeline = %s AND NOT is_collected", pipe.name)
 
 
 def await_out(pipe, count=1):

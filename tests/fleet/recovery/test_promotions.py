@@ -142,7 +142,7 @@ def test_a_run_that_was_lost_shares_its_id_with_no_later_run(paired, new_site):
 
 @pytest.mark.system
 def test_a_batch_that_was_sent_in_a_lost_commit_is_collected_and_not_sent_again(paired, new_site):
-    site, pair = new_site(servers=paired), paired.postgres
+    site, pair = new_site(servers=paired, batch_poll_seconds=2), paired.postgres
     site.start()
     pipe = site.pipe(10)
     pipe.apply(enable=False)
