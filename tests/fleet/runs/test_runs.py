@@ -81,7 +81,7 @@ def test_a_run_outlives_its_worker_and_never_appends_twice(new_site):
     site.worker()
     assert (flow.ended(flow.runs[0].id).rows_written, len(flow.rows("@log"))) == (1, 1)
 
-    site.sql("UPDATE rowmill.runs SET finished_at = now() - interval '91 days'")
+    site.sql("UPDATE rowmill.runs SET finished_at = now() - interval '91 days', message = 'it quotes a row'")
     site.beat()
     until(lambda: ["expired" in (run.message or "") for run in flow.runs] == [True])
 
