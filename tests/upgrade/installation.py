@@ -40,6 +40,10 @@ def extract_release(commit, folder):
     return folder
 
 
+# A release refuses the settings that were added after it.
+_QUICK_IN_A_RELEASE = {name: value for name, value in QUICK.items() if name != "training_niceness"}
+
+
 class Installation:
     """Runs the released build until `upgrade` is called. Without `urls`, `rowmill up` starts embedded servers."""
 
@@ -51,7 +55,7 @@ class Installation:
         self._up = None
         folder.mkdir()
         providers = {"sim": {"base_url": f"{sim.url}/v1"}}
-        (folder / "rowmill.toml").write_text(toml_text(QUICK | {"providers": providers} | settings))
+        (folder / "rowmill.toml").write_text(toml_text(_QUICK_IN_A_RELEASE | {"providers": providers} | settings))
 
     def __enter__(self):
         return self
