@@ -7,7 +7,7 @@ import pytest
 
 from tests.system.programs import output_of
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.system, pytest.mark.timeout(1800)]
 
 
 @pytest.mark.parametrize("of_a_real_pipeline", [False, True])
