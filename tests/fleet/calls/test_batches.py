@@ -85,6 +85,7 @@ def test_a_deleted_pipeline_has_its_batch_cancelled_and_its_spend_counted(priced
     assert pipe.value("SELECT sum(calls) FROM rowmill.spend WHERE pipeline = %s", pipe.name) == 4
 
 
+@pytest.mark.system
 @BOTH
 def test_bad_answers_in_a_batch_are_repaired_or_become_dead_letters_as_live_ones_are(priced, provider):
     pipe = priced(30, provider=provider)

@@ -16,6 +16,7 @@ def most_over(calls, per_second, cost=lambda call: 1):
     return worst
 
 
+@pytest.mark.system
 def test_a_providers_rate_holds_over_four_workers_and_two_pipelines_share_it(new_site):
     site = new_site(providers={"sim": {"rpm": 1200}})
     site.start(workers=4)

@@ -40,6 +40,7 @@ def test_rows_that_share_a_timestamp_or_have_none_span_pages(fleet, index):
     assert pipe.calls == 150
 
 
+@pytest.mark.system
 def test_rows_edited_during_the_first_load_end_with_their_newest_text(either_way):
     pipe = either_way(400, advanced={"rows_per_scan": 20})
     pipe.behave(latency_ms=5)

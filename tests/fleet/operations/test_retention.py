@@ -26,6 +26,7 @@ def stored_answers(pipe):
     return pipe.value("SELECT count(*) FROM rowmill.answers WHERE pipeline = %s", pipe.name)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("jsonata", [None, "echo & '%\"é'"])
 def test_answers_expire_only_once_no_row_uses_them(fleet, jsonata):
     pipe = fleet.pipe(10, transform={"outputs": [{"column": "echo", "jsonata": jsonata}]}).run()

@@ -117,6 +117,7 @@ def follower(fleet, members):
     return fleet.flow(TABLES, source="@orders", target="@out", trigger={"kind": "change"}, **members)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("members", [ROLLUP, ENRICHMENT], ids=["rollup", "enrichment"])
 def test_a_first_load_gives_way_without_a_pause(fleet, members):
     flow = follower(fleet, members)

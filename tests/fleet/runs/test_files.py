@@ -158,6 +158,7 @@ ROW = st.tuples(
 )
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
 @settings(
     derandomize=True,

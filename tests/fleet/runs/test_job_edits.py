@@ -69,6 +69,7 @@ def test_an_edit_beside_an_append_repeats_no_row(fed, outside):
     assert [outside.sql(each.fill("TABLE @log")) for each in (job, other)] == [[(1,)], [(1,)]]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", ["fetch", "cursor"])
 def test_an_edit_gets_the_rows_of_another_job_again(fed, kind):
     child = fed(kind)

@@ -56,6 +56,7 @@ def test_a_cut_off_answer_is_neither_written_nor_stored_but_its_spend_counts(fle
     assert pipe.calls == 2
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("provider", ["sim", "azure", "claude"])
 @pytest.mark.parametrize("fault", ["refusal", "content_filter", "context_length"])
 def test_a_row_that_the_provider_refuses_is_a_dead_letter_alone(fleet, provider, fault):

@@ -119,6 +119,7 @@ def test_a_paid_answer_overtakes_the_rows_that_wait_for_budget(fleet):
     assert pipe.calls == 2
 
 
+@pytest.mark.system
 def test_the_default_budget_applies_only_without_a_declared_one(new_site):
     site = new_site(default_daily_calls=10)
     site.start()
@@ -128,6 +129,7 @@ def test_the_default_budget_applies_only_without_a_declared_one(new_site):
     assert (default.calls, declared.run().calls) == (8, 30)
 
 
+@pytest.mark.system
 def test_a_worker_that_knows_no_price_makes_no_call(new_site):
     site = new_site()
     site.start()

@@ -29,6 +29,7 @@ def polled(request, fleet):
     return make
 
 
+@pytest.mark.system
 def test_polls_alone_find_new_and_edited_rows_and_a_comparison_the_rest(polled):
     pipe = polled(60, filter="note IS NULL", advanced={"rows_per_scan": 21})
     pipe.sql(

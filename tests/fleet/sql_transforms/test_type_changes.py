@@ -207,6 +207,7 @@ def test_a_view_on_the_target_is_named_when_it_keeps_a_key_narrow(fleet):
     assert_verified(pipe)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("measure", [SUM, MAX], ids=["totals", "copied rows"])
 def test_a_replaced_function_never_mixes_with_history_that_the_old_one_counted(fleet, sales, measure):
     rollup = sales(4, measures=[COUNT, measure], on_source_delete="keep")
