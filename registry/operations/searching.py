@@ -83,7 +83,7 @@ def _search_if_embedded(
     with dry_run.reading(db) as tx:
         pipeline = _embedding_pipeline(tx, name)
         plan = _filtered(tx, pipeline, where) if where and where.strip() else pipeline.deployed
-        tx.script("SET TRANSACTION READ ONLY")
+        dry_run.forbid_writes(tx)
         found = layout.read_locked(tx, plan.target, plan.embedding.embedder)
         if found is None:
             raise RowmillError(f"the target of {name} is gone, or has lost its vectors; run `rowmill enable {name}`")
