@@ -18,7 +18,7 @@ from registry.learning.values import Values
 
 @dataclass
 class Predictions(Findings):
-    """Each list has an item for each row, which is None for a row in `faults`."""
+    """Each list has one item for each row. That item is None if the row is in `faults`."""
 
     # For each label, the class as text, or the number.
     values: dict[str, list[Any]] = field(default_factory=dict)

@@ -99,7 +99,7 @@ def _trial_rows(prepared: PreparedPipeline, claims: list[Claim], texts: list[lis
 
 
 def _for_fallback(db: Database, fallback: PreparedPipeline, read: ReadRows) -> ReadRows:
-    """Turn the requests into the fallback's. What the declared model has answered is not bought from it again."""
+    """Turn the requests into the fallback's. Rows that the declared model has answered are left out."""
     with db.transaction() as tx:
         stored = _stored_answers(tx, fallback.declared.store, read.requests) if fallback.declared.store else {}
     builder, requests = fallback.request_builder, {}
