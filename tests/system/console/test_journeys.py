@@ -4,19 +4,11 @@ import pytest
 from playwright.sync_api import expect
 
 from registry.operations import versions
+from tests.system.console.pages import MARKUP, open_tab, press
 
 pytestmark = pytest.mark.system
 
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 CHARTS = ("table", "number", "bar", "line")
-
-
-def press(where, name):
-    where.get_by_role("button", name=name, exact=True).first.click()
-
-
-def open_tab(page, name):
-    page.get_by_role("navigation", name="Tabs").get_by_role("link", name=name).click()
 
 
 def test_from_signing_in_to_a_backfill(fleet, priced, page, sign_in):

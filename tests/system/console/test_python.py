@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from registry.operations import versions
-from tests.system.test_console import press
+from tests.system.console.pages import press
 
 pytestmark = pytest.mark.system
 
