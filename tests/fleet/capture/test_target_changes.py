@@ -1,5 +1,7 @@
 """What other people do to a target is noticed. Deleted rows are written again, and their own rows are left alone."""
 
+from uuid import uuid4
+
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
@@ -29,13 +31,13 @@ def test_a_row_that_somebody_inserts_while_its_call_is_in_flight_is_not_overwrit
 @pytest.fixture(scope="module")
 def _guest(servers, tmp_path_factory):
     """A fleet that owns the sources, but has only SELECT, INSERT, UPDATE and DELETE on the targets."""
-    url = servers.postgres.fresh_database("foreign_targets")
+    # Roles belong to the whole server, and other modules use this fixture too.
+    name = f"guest_{uuid4().hex[:8]}"
+    url = servers.postgres.fresh_database(name)
     with psycopg.connect(url, autocommit=True) as admin:
-        admin.execute("CREATE ROLE guest_fleet LOGIN PASSWORD 'secret'")
-        admin.execute(
-            "GRANT CREATE ON DATABASE foreign_targets TO guest_fleet; GRANT ALL ON SCHEMA public TO guest_fleet"
-        )
-        fleet_url = make_conninfo(url, user="guest_fleet", password="secret")
+        admin.execute(f"CREATE ROLE {name} LOGIN PASSWORD 'secret'")
+        admin.execute(f"GRANT CREATE ON DATABASE {name} TO {name}; GRANT ALL ON SCHEMA public TO {name}")
+        fleet_url = make_conninfo(url, user=name, password="secret")
         with Site(servers, tmp_path_factory.mktemp("guest"), database_url=fleet_url) as site:
             migrating.migrate(site.db)
             site.start()
@@ -60,7 +62,7 @@ class Targets:
                 pipe, f"CREATE TABLE {{target}}_{n} PARTITION OF {{target}} FOR VALUES WITH (MODULUS 2, REMAINDER {n})"
             )
         if self._admin:
-            self.sql(pipe, "GRANT SELECT, INSERT, UPDATE, DELETE ON {target} TO guest_fleet")
+            self.sql(pipe, f"GRANT SELECT, INSERT, UPDATE, DELETE ON {{target}} TO {self._admin.info.dbname}")
 
     def sql(self, pipe, statement):
         if self._admin:
