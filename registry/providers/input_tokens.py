@@ -45,8 +45,8 @@ class InputTokens:
         self._image = provider.image_tokens or _IMAGE_TOKENS_BY_SELLER.get(seller or "", _IMAGE_TOKENS)
         self._document = provider.document_tokens or self._context
         self._learned = 0
-        # Called when a bill has raised the bound.
-        self.on_raise: Callable[[], None] = lambda: None
+        # Called with the tokens of a bill that has raised the bound.
+        self.on_raise: Callable[[int], None] = lambda tokens: None
 
     def most(self, body: bytes) -> int:
         """Return the most input tokens of an encoded request."""
@@ -57,7 +57,7 @@ class InputTokens:
         """Note a bill for more input tokens than were reserved."""
         if billed_tokens > self._learned:
             self._learned = ceil(_MARGIN * billed_tokens)
-            self.on_raise()
+            self.on_raise(billed_tokens)
 
     def size_of(self, body: bytes) -> RequestSize:
         """Measure an encoded request of any dialect."""

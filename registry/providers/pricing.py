@@ -93,8 +93,8 @@ class Pricing:
         self._possible_tiers = {None, self.tier}
         if self.tier is None and self._sheet.steps("priority", datetime.now(UTC)):
             self._possible_tiers |= {"priority"}
-        # Called when a reply names a tier with rates that earlier calls were not reserved for.
-        self.on_raise: Callable[[], None] = lambda: None
+        # Called with a tier that has rates which earlier calls were not reserved for.
+        self.on_raise: Callable[[str], None] = lambda tier: None
         self._refresh()
 
     def worst(self, request_bytes: int, output_cap: int) -> Cost:
@@ -116,7 +116,7 @@ class Pricing:
         """
         if time.time() >= self._valid_until:
             self._refresh()
-        steps = self._steps_by_tier.get(tier or self.tier) or self._learn_tier(tier or self.tier)
+        steps = self._steps_by_tier.get(tier or self.tier) or self.learn_tier(tier or self.tier)
         step = steps[0]
         for longer in steps:
             if input_tokens > longer.above:
@@ -125,13 +125,14 @@ class Pricing:
         money = uncached * step.input + cached * step.cached + written * step.written + output_tokens * step.output
         return Cost(1, 0, input_tokens, cached, output_tokens, reasoning, ceil(money))
 
-    def _learn_tier(self, tier: str | None) -> list[_Step]:
+    def learn_tier(self, tier: str | None) -> list[_Step]:
+        """Reserve later calls as if this tier could serve them. Return its rates."""
         steps = self._steps(tier, datetime.now(UTC))
         if len(self._possible_tiers) < _MAX_TIERS:
             self._possible_tiers, known = self._possible_tiers | {tier}, set(self._dearest)
             self._refresh()
-            if not known.issuperset(self._dearest):
-                self.on_raise()
+            if tier and not known.issuperset(self._dearest):
+                self.on_raise(tier)
         return steps
 
     def _refresh(self) -> None:

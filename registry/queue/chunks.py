@@ -10,6 +10,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.queue import claims
 from registry.queue.outcomes import Claim
+from registry.spend.raised_bounds import RaisedBound
 from registry.state import pipelines, progress
 from registry.state.leases import Lease
 
@@ -40,6 +41,7 @@ class QueueState(Struct, frozen=True):
     # The backfill whose requests go into batches.
     batch_backfill_id: int | None
     has_batches: bool
+    raised_bounds: list[RaisedBound]
 
 
 def queue_state(tx: Transaction, pipeline_id: int) -> QueueState:

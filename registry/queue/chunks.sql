@@ -17,7 +17,8 @@ SELECT p.revision, p.environment, {may_call} AS may_call, p.fallback,
         ORDER BY id DESC LIMIT 1) AS reconcile_id,
        (SELECT id FROM rowmill.backfills
         WHERE pipeline_id = p.id AND kind <> 'reconcile' AND finished_at IS NULL AND by_batch) AS batch_backfill_id,
-       EXISTS (SELECT FROM rowmill.batches) AS has_batches
+       EXISTS (SELECT FROM rowmill.batches) AS has_batches,
+       ARRAY(SELECT to_json(r) FROM rowmill.raised_bounds r WHERE pipeline_id = p.id AND revision = p.revision) AS raised_bounds
 FROM rowmill.pipelines p WHERE p.id = %(id)s;
 
 -- name: still_wanted

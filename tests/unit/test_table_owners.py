@@ -43,6 +43,7 @@ OWNERS = {
     "registry/spend/in_flight": ["requests_in_flight"],
     "registry/spend/origins": ["removed_rows"],
     "registry/spend/reservations": ["reservations", "spend"],
+    "registry/spend/raised_bounds": ["raised_bounds"],
     "registry/spend/token_stats": ["token_stats"],
     "registry/spend/vectors": ["vectors"],
     "registry/state/access": ["sessions", "tokens"],

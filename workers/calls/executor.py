@@ -94,6 +94,7 @@ class PipelineExecutor:
         if claimed is None:
             return
         chunk = claimed.chunk
+        chunk.prepared.format.adopt(claimed.queue.raised_bounds)
         chunk.worst_raises = chunk.prepared.format.worst_raises
         self.results.open_chunk(chunk, len(claimed.claims))
         if not (chunk.is_probe and claimed.queue.fallback):

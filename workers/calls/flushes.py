@@ -9,7 +9,7 @@ from registry.db.statements import as_json
 from registry.providers.pricing import total
 from registry.queue import breaker, chunks, releases, trials
 from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, count_outcomes
-from registry.spend import answers, in_flight, reservations, token_stats
+from registry.spend import answers, in_flight, raised_bounds, reservations, token_stats
 from registry.spend.answers import NewAnswer
 from registry.spend.reservations import Receipt
 from registry.state import counters, failures, leases, progress
@@ -58,6 +58,8 @@ class FlushWriter:
                 in_flight.withdraw(tx, list(flush.chunks), flush.withdrawn)
                 reservations.account(tx, flush.number, receipts)
                 token_stats.add(tx, flush.token_stats)
+                for prepared in {chunk.prepared for chunk in flush.chunks.values()}:
+                    raised_bounds.add(tx, prepared.pipeline, prepared.format.unshared_bounds)
 
     def write_rows(self) -> bool:
         """Write the answers to the target and end the claims, in one transaction. Return whether the breaker opened."""

@@ -1,4 +1,4 @@
-"""Reserved."""
+"""Share among workers what bills have shown that calls can cost."""
 
 from pathlib import Path
 

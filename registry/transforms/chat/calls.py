@@ -17,6 +17,7 @@ from registry.queue.batches import staging
 from registry.settings.model import Settings
 from registry.spend.bills import bill
 from registry.spend.prices import pricing_for
+from registry.spend.raised_bounds import RaisedBound
 from registry.transforms.chat import files
 from registry.transforms.chat.answers import ReplyReader, pack_id
 from registry.transforms.chat.requests import PACK_BYTES, Requests
@@ -51,9 +52,11 @@ class ChatCalls(CallFormat):
         self._input_tokens = InputTokens(self.provider, recipe.model) if self.requests.has_attachments else None
         if self._input_tokens:
             self.complete_files = partial(files.ready_to_send, settings, dialect)
-        for bound in self._pricing, self.requests.default_cap, self._input_tokens:
-            if bound:
-                bound.on_raise = self._note_raised_worst
+            self._input_tokens.on_raise = lambda tokens: self._note_bound(RaisedBound(self._model, input_tokens=tokens))
+        self._model = f"{recipe.provider}/{recipe.model}"
+        self._pricing.on_raise = lambda tier: self._note_bound(RaisedBound(self._model, tier))
+        if self.requests.default_cap:
+            self.requests.default_cap.on_raise = self._note_raised_worst
         self.mark_for_cache = dialect.cache_marker(recipe.model, recipe.form)
         self.destination = HttpDestination(
             recipe.provider,
@@ -65,6 +68,18 @@ class ChatCalls(CallFormat):
 
     def _note_raised_worst(self) -> None:
         self.worst_raises += 1
+
+    def _note_bound(self, bound: RaisedBound) -> None:
+        self.unshared_bounds |= {bound}
+        self._note_raised_worst()
+
+    def adopt(self, bounds: Sequence[RaisedBound]) -> None:
+        for bound in bounds:
+            if bound.model == self._model and bound.tier:
+                self._pricing.learn_tier(bound.tier)
+            elif bound.model == self._model and self._input_tokens:
+                self._input_tokens.learn(bound.input_tokens)
+        self.unshared_bounds = self.unshared_bounds.difference(bounds)
 
     def pack(self, requests: Sequence[Request]) -> bytes:
         return self.requests.pack(

@@ -12,6 +12,7 @@ from registry.providers.pricing import NOTHING, Cost, Pricing
 from registry.providers.replies import Reply
 from registry.queue.outcomes import Stage
 from registry.settings.providers import Provider
+from registry.spend.raised_bounds import RaisedBound
 from registry.state.counters import CallOutcome
 from registry.transforms.per_row.answers import AnswerReader, Fields, Refiner, parse_json
 from registry.transforms.per_row.destinations import Destination
@@ -62,6 +63,8 @@ class CallFormat(ABC):
     halves_packs = False
     # How often replies have raised what `worst` gives. A call that was built before the last time is built again.
     worst_raises = 0
+    # What bills have taught this worker, until it sees that the database holds it too.
+    unshared_bounds: frozenset[RaisedBound] = frozenset()
 
     def __init__(self, outputs: Sequence[Output], answers: AnswerReader | None = None) -> None:
         self._outputs = outputs
@@ -82,6 +85,10 @@ class CallFormat(ABC):
     @abstractmethod
     def worst(self, body_bytes: int, rows: int) -> Cost:
         """Return the most that a call of this size can cost. A probe and a repair count as one row."""
+
+    def adopt(self, bounds: Sequence[RaisedBound]) -> None:
+        """Raise what `worst` gives by what bills have taught any worker."""
+        return
 
     def worst_by_batch(self, body_bytes: int, rows: int) -> Cost:
         """Return the same for a call in a batch."""

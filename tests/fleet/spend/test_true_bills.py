@@ -8,7 +8,7 @@ import pytest
 from registry.errors import RowmillError
 from registry.operations import control, trying
 from tests.fleet.spend.test_budgets import spent
-from tests.harness import Site
+from tests.harness import Site, until
 
 _numbers = count(1)
 OPENING = "Judge the customer by the words of the ticket alone. " * 100 + "\n"
@@ -153,6 +153,28 @@ def test_a_dearer_tier_that_only_a_reply_names_does_not_pass_a_budget(priced):
     pipe.run().insert(100)
     spent(pipe)
     assert 0.15 < 2 * pipe.bill() <= 0.2
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("transform", "behaviour", "usd"),
+    [({}, {"service_tier": "priority"}, 0.035), (DECLARED, {"image_tokens": 200_000}, 0.7)],
+    ids=["tier", "image"],
+)
+def test_a_new_worker_reserves_what_an_earlier_one_was_billed(new_site, transform, behaviour, usd):
+    # The budget has room for a second call's first guess, and not for its bill.
+    site = new_site(providers={"sim": {"prices": {f"raised{usd}": {"input": 2, "output": 10}}}})
+    transform = transform | {"outputs": LABEL, "params": {"max_tokens": 1000}}
+    pipe = site.pipe(model=f"raised{usd}", transform=transform, budget={"usd": usd})
+    pipe.behave(use_all_tokens=True, **behaviour)
+    processes = site.start()
+    pipe.run().insert(1, URLS)
+    pipe.wait()
+    site.stop(*processes)
+    site.start()
+    pipe.insert(1, URLS)
+    until(lambda: pipe.status.status == "over_budget" or pipe.calls > 1)
+    assert pipe.calls == 1
 
 
 @pytest.mark.system
