@@ -5,6 +5,7 @@ import registry.declarations.follow
 import registry.declarations.lookups
 import registry.declarations.outputs
 import registry.declarations.rollups
+import registry.declarations.rules
 import registry.declarations.training
 import registry.declarations.transforms
 import registry.declarations.triggers
@@ -49,7 +50,7 @@ import registry.settings.providers
 from registry.errors import Invalid as Invalid
 
 Advanced = registry.declarations.follow.Advanced
-AllowedRange = registry.kinds.job.steps.validate.AllowedRange
+AllowedRange = registry.declarations.rules.AllowedRange
 
 class ApplyPreprocessingStep(registry.kinds.job.steps.preprocessing.ApplyPreprocessing):
     type: Literal["apply_preprocessing"] = ...
@@ -160,6 +161,7 @@ class ReplacePartitionsStep(registry.kinds.job.steps.tables.ReplacePartitions):
 class Rollup(registry.declarations.follow.Declaration):
     kind: Literal["aggregate"] = ...
 
+Rules = registry.declarations.rules.Rules
 RunLimits = registry.declarations.workflows.RunLimits
 RunTrigger = registry.declarations.triggers.RunTrigger
 

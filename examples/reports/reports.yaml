@@ -4,6 +4,9 @@ description: A folder of SELECTs, built every hour.
 trigger: {kind: schedule, cron: hourly}
 vars: {top: "10"}
 files: [models]
+validate:                 # checked before anything is published
+  revenue_by_day:
+    ranges: {revenue: {min: 0}}
 ---
 name: refunds_by_day
 kind: sql

@@ -114,6 +114,10 @@ class RunKind(Kind[R]):
     def dry_run_parameters(self, written: Any) -> dict[str, str | None]:
         """Return the values that a dry run of a saved version takes. Raises RowmillError if the kind has no dry run."""
 
+    def tables_to_run(self, db: Database, written: Any, names: Sequence[str]) -> list[str]:
+        """Check the names of the tables from which a run of a saved version starts, and return them as it has them."""
+        raise RowmillError("only a SQL pipeline can run some of its tables; leave them out to run all of it")
+
     def committed_outcome(self, leased_run: LeasedRun) -> RunOutcome | None:
         """Return the outcome if an earlier attempt has committed the run's work, which then cannot be cancelled."""
         return None

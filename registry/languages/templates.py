@@ -70,6 +70,11 @@ def fill_sql(text: str, values: Values, syntax: Syntax = POSTGRESQL) -> str:
     return "".join(filled)
 
 
+def without_values(text: str) -> str:
+    """The SQL with a stand-in for each placeholder, so that it can be parsed before a run."""
+    return fill_sql(text, dict.fromkeys(names_in(text)))
+
+
 def _filled(piece: Piece, values: Values, text: str, syntax: Syntax) -> str:
     def replacement(match: re.Match[str]) -> str:
         value, before = _value(match, values, text, piece.start), piece.text[: match.start()]

@@ -3,6 +3,7 @@
 from datetime import date
 from typing import Annotated
 
+import msgspec
 from annotated_types import MaxLen
 from msgspec import Struct, structs
 
@@ -14,14 +15,25 @@ from registry.plans.workflow import WorkflowKind
 from registry.runs import runs, steps
 from registry.runs.runs import Run, RunRecord
 from registry.runs.states import RunState
-from registry.runs.steps import StepState
+from registry.runs.steps import BROKEN_RULES, StepState
 from registry.state import audit, pipelines
+from registry.tables.broken_rules import BrokenRule
 
 RunValues = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
+RunTables = Annotated[list[Annotated[str, MaxLen(200)]], MaxLen(100)]
 
 
 class RunDetails(Run, frozen=True):
     steps: list[StepState]
+
+
+class OffendingRows(Struct, frozen=True):
+    """A rule that a table or a step has broken, and some of the rows that break it."""
+
+    step: str
+    fault: str
+    columns: list[str]
+    rows: list[list[str | None]]
 
 
 class RunFilter(Struct, frozen=True):
@@ -47,8 +59,11 @@ def start(
     values: RunValues | None = None,
     full_refresh: bool = False,
     dry_run: bool = False,
+    tables: RunTables | None = None,
 ) -> Run:
-    """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing."""
+    """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing. With `tables`,
+    a SQL pipeline builds only these and the tables that depend on them.
+    """
 
     def work(tx: Transaction) -> Run:
         pipeline = pipelines.locked(tx, name)
@@ -66,8 +81,15 @@ def start(
             if reason := pipeline.hold_reason or registered.revoked_author(tx, pipeline, pipeline.generation):
                 raise RowmillError(f"{name} is held: {reason}")
         given = runs.checked_values(name, parameters, values or {})
-        run_id = runs.queue(tx, pipeline, "manual", actor, given, full_refresh=full_refresh, dry_run=dry_run)
-        audit.record(tx, actor, name, "run", run=run_id, full_refresh=full_refresh, dry_run=dry_run)
+        chosen = []
+        if tables:
+            written = pipelines.version(tx, pipeline, pipeline.working_generation if dry_run else pipeline.generation)
+            chosen = registered.load_run_kind(pipeline.kind).tables_to_run(db, written, tables)
+        run_id = runs.queue(
+            tx, pipeline, "manual", actor, given, full_refresh=full_refresh, dry_run=dry_run, tables=chosen
+        )
+        details = {"tables": chosen} if chosen else {}
+        audit.record(tx, actor, name, "run", run=run_id, full_refresh=full_refresh, dry_run=dry_run, **details)
         return runs.public(_run_by_id(tx, run_id or 0))
 
     return db.retry_on_lock(work)
@@ -111,6 +133,18 @@ def show(db: Database, run_id: Id) -> RunDetails:
     with db.transaction() as tx:
         run, step_states = runs.public(_run_by_id(tx, run_id)), steps.of_run(tx, run_id).values()
     return RunDetails(**structs.asdict(run), steps=list(map(steps.public, step_states)))
+
+
+def offending_rows(db: Database, run_id: Id) -> list[OffendingRows]:
+    """Return the rules that a run's rows have broken, each with some of those rows."""
+    with db.transaction() as tx:
+        step_states = steps.of_run(tx, _run_by_id(tx, run_id).id).values()
+    return [
+        OffendingRows(step.name, broken.fault, broken.columns, broken.rows)
+        for step in step_states
+        if step.note and step.figures.get(BROKEN_RULES)
+        for broken in msgspec.convert(step.note.get(BROKEN_RULES, []), list[BrokenRule])
+    ]
 
 
 def cancel(db: Database, actor: str, run_id: Id) -> Run:

@@ -53,6 +53,8 @@ class Run(Struct, frozen=True):
     started_at: datetime | None
     finished_at: datetime | None
     seconds: float | None
+    # The tables that a SQL pipeline's run builds, with those that depend on them. Empty for a run of all tables.
+    tables: list[str]
 
 
 class RunRecord(Run, frozen=True):
@@ -77,7 +79,7 @@ def by_id(tx: Transaction, run_id: int) -> RunRecord | None:
 
 
 def latest(tx: Transaction, pipeline_ids: Sequence[int]) -> dict[int, Run]:
-    """Each pipeline's newest run that has started."""
+    """Each pipeline's newest run that has started. A run of only some tables says nothing of the others."""
     records = tx.all(RunRecord, select(f"r.id = ANY(ARRAY({sql('latest')}))"), ids=pipeline_ids) if pipeline_ids else []
     return {run.pipeline_id: public(run) for run in records}
 
@@ -106,6 +108,7 @@ def queue(
     *,
     full_refresh: bool = False,
     dry_run: bool = False,
+    tables: Sequence[str] = (),
     parent: RunRecord | None = None,
 ) -> int | None:
     """Queue a run and return its id, or None if a queued run already does the same. The pipeline must be locked.
@@ -134,6 +137,7 @@ def queue(
         values=as_json(values),
         full_refresh=full_refresh,
         dry_run=dry_run,
+        tables=list(tables),
         parent=parent and parent.id,
         depth=parent.depth + 1 if parent else 0,
         skipped=skipped,
@@ -206,17 +210,18 @@ def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None
     counters.add(
         tx, run.pipeline_id, {f"runs:{state}": 1, "run_seconds": ended.seconds or 0, "rows_written": ended.rows_written}
     )
+    is_whole = not run.tables
     progress.note_run(
         tx,
         run.pipeline_id,
         wrote=ended.rows_written > 0,
-        succeeded=state in COMPLETE,
-        failed=state == "failed",
+        succeeded=is_whole and state in COMPLETE,
+        failed=is_whole and state == "failed",
         message=message,
     )
     if state in COMPLETE:
         memories.store(tx, run.pipeline_id, run.id)
-    if state in SUCCESSFUL:
+    if is_whole and state in SUCCESSFUL:
         for name in tx.column(sql("followers"), name=run.pipeline):
             trigger(tx, pipelines.locked(tx, name), "after", f"job:{run.pipeline}")
 

@@ -8,8 +8,12 @@ FROM rowmill.runs r JOIN rowmill.pipelines p ON p.id = r.pipeline_id, LATERAL (
 ) totals
 WHERE {where} {tail};
 
+-- name: is_whole
+-- Only a run that publishes all tables tells whether a pipeline is up to date.
+NOT dry_run AND cardinality(tables) = 0;
+
 -- name: latest
-SELECT (SELECT max(id) FROM rowmill.runs WHERE pipeline_id = wanted AND started_at IS NOT NULL AND NOT dry_run)
+SELECT (SELECT max(id) FROM rowmill.runs WHERE pipeline_id = wanted AND started_at IS NOT NULL AND {is_whole})
 FROM unnest(%(ids)s::integer[]) AS wanted;
 
 -- name: unfinished
@@ -19,8 +23,10 @@ FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL;
 
 -- name: queue
 INSERT INTO rowmill.runs
-    (pipeline_id, generation, cause, started_by, "values", full_refresh, dry_run, parent_id, depth, message, state, finished_at)
-SELECT %(id)s, %(generation)s, %(cause)s, %(started_by)s, %(values)s, %(full_refresh)s, %(dry_run)s, %(parent)s, %(depth)s, reason,
+    (pipeline_id, generation, cause, started_by, "values", full_refresh, dry_run, tables, parent_id, depth, message, state,
+     finished_at)
+SELECT %(id)s, %(generation)s, %(cause)s, %(started_by)s, %(values)s, %(full_refresh)s, %(dry_run)s, %(tables)s,
+       %(parent)s, %(depth)s, reason,
        CASE WHEN reason IS NULL THEN 'queued' ELSE 'skipped' END::rowmill.run_state, CASE WHEN reason IS NOT NULL THEN now() END
 FROM CAST(%(skipped)s AS text) AS reason
 ON CONFLICT DO NOTHING RETURNING id;
@@ -70,8 +76,8 @@ WHERE l.id = %(id)s AND l.token = %(token)s AND l.server_started_at = pg_postmas
 
 -- name: newest_runs
 -- These tell the status whether the last run failed, and tell `apply` whether the pipeline has run.
-SELECT max(id) FROM rowmill.runs WHERE NOT dry_run GROUP BY pipeline_id
-UNION SELECT max(id) FROM rowmill.runs WHERE NOT dry_run AND started_at IS NOT NULL GROUP BY pipeline_id;
+SELECT max(id) FROM rowmill.runs WHERE {is_whole} GROUP BY pipeline_id
+UNION SELECT max(id) FROM rowmill.runs WHERE {is_whole} AND started_at IS NOT NULL GROUP BY pipeline_id;
 
 -- name: is_unneeded
 -- An unfinished job may have yet to read the result of a run that it started.
@@ -84,7 +90,7 @@ SELECT r.generation = %(generation)s OR r.state NOT IN ('failed', 'cancelled', '
     SELECT count(DISTINCT declaration::jsonb - ARRAY['description', 'trigger', 'limits']) = 1
     FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation IN (r.generation, %(generation)s)
 )
-FROM rowmill.runs r WHERE pipeline_id = %(id)s AND NOT dry_run ORDER BY id DESC LIMIT 1;
+FROM rowmill.runs r WHERE pipeline_id = %(id)s AND {is_whole} ORDER BY id DESC LIMIT 1;
 
 -- name: blank
 -- The values of a run that a change has started are those of the changed row.

@@ -15,6 +15,9 @@ from registry.runs.states import RunState, clean_message
 
 sql = Statements(__file__)
 
+# Of a step that checks rules: the figure with their number, and the entry of its note with the offending rows.
+BROKEN_RULES = "broken_rules"
+
 
 class Dataset(Struct, frozen=True):
     """The rows that a step passes on."""
@@ -41,7 +44,7 @@ class StepRecord(StepState, frozen=True):
     """A step's state, with the fields that only the fleet needs."""
 
     data: Dataset | None
-    # What the step has stored in order to resume after a wait or a crash.
+    # What the step has stored in order to resume after a wait or a crash, and what only some roles may read.
     note: dict[str, Any] | None
 
 

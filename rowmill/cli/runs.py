@@ -5,16 +5,18 @@ from itertools import islice
 from typing import Annotated
 
 import typer
+from msgspec import structs
 
 from registry.db.retries import through_outage
-from registry.errors import RowmillError
+from registry.errors import Forbidden, RowmillError, counted
 from registry.languages.days import parse_day
 from registry.operations import running
 from registry.operations.overview import overview
-from registry.operations.running import RunDetails, RunFilter
+from registry.operations.running import OffendingRows, RunDetails, RunFilter
 from registry.plans.workflow import WorkflowKind
 from registry.runs.runs import Run
 from registry.runs.states import RunState
+from registry.runs.steps import BROKEN_RULES
 from rowmill.cli.row_options import First, Last
 from rowmill.cli.session import AnyName, Json, PipelineName, Set, Timeout, Yes, open_gateway, values_of
 from rowmill.cli.terminal import listing, report, say, tell
@@ -30,11 +32,10 @@ RunId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1, help="
 def _headline(run: Run) -> str:
     took = f" in {duration(run.seconds)}" if run.seconds is not None and run.finished_at else ""
     noun = "dry run" if run.dry_run else "run"
+    part = f" of {', '.join(run.tables)}" if run.tables else ""
     state = run.state.replace("with_warnings", "succeeded with warnings")
-    return (
-        f"{run.pipeline}: {noun} {run.id} {'' if run.finished_at and run.state != 'gated' else 'is '}{state}{took}"
-        + (f": {run.message}" if run.message else "")
-    )
+    verb = "" if run.finished_at and run.state != "gated" else "is "
+    return f"{run.pipeline}: {noun} {run.id}{part} {verb}{state}{took}" + (f": {run.message}" if run.message else "")
 
 
 def _show(run: RunDetails, *, with_log: bool = True) -> None:
@@ -55,6 +56,29 @@ def _show(run: RunDetails, *, with_log: bool = True) -> None:
         changes = ["to write", "to remove"] if run.dry_run else ["written", "removed"]
         listing(["step", "type", "state", "took", "rows read", *changes, "note"], rows, "")
     say(*(f"{step.name}: {line}" for step in run.steps for line in step.log if with_log))
+
+
+def _show_offending_rows(found: list[OffendingRows]) -> None:
+    for broken in found:
+        if broken.rows:
+            say("", f"{broken.step}: {broken.fault}, such as:")
+            listing(broken.columns, [["NULL" if v is None else v for v in row] for row in broken.rows], "")
+
+
+def _report(gateway: Gateway, run: RunDetails, json: bool, *, with_log: bool) -> None:
+    """Print a run, and the rows that broke its rules if this user may read rows."""
+    found = []
+    if any(step.figures.get(BROKEN_RULES) for step in run.steps):
+        try:
+            found = gateway.query(running.offending_rows, run.id)
+        except Forbidden:
+            tell(f"a reviewer or an admin can see the offending rows with `rowmill runs rows {run.id}`")
+
+    def for_people(_: object) -> None:
+        _show(run, with_log=with_log)
+        _show_offending_rows(found)
+
+    report(structs.asdict(run) | ({"offending_rows": found} if found else {}), json, for_people)
 
 
 def _await(gateway: Gateway, run_id: int, timeout: float | None) -> RunDetails:
@@ -96,6 +120,10 @@ def run_(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Run the working version, write nothing, and wait.")
     ] = False,
+    tables: Annotated[
+        list[str] | None,
+        typer.Option("--table", "--only", metavar="TABLE", help="Build only this table and what depends on it."),
+    ] = None,
     timeout: Timeout = None,
     yes: Yes = False,
     json: Json = False,
@@ -103,12 +131,12 @@ def run_(
     """Run a SQL pipeline or a job on the fleet."""
     with open_gateway() as gateway:
         run = gateway.command(
-            running.start, name, values=values_of(settings), full_refresh=full_refresh, dry_run=dry_run
+            running.start, name, values=values_of(settings), full_refresh=full_refresh, dry_run=dry_run, tables=tables
         )
         if not (wait or dry_run):
             return report(run, json, lambda _: say(_headline(run)))
         ended = _await(gateway, run.id, timeout)
-    report(ended, json, lambda _: _show(ended, with_log=False))
+        _report(gateway, ended, json, with_log=False)
     if ended.state in ("failed", "cancelled"):
         raise RowmillError(_headline(ended))
     return None
@@ -152,7 +180,19 @@ def list_(
 def show(run_id: RunId, json: Json = False) -> None:
     """Show a run's tables or steps, with their rows and logs."""
     with open_gateway() as gateway:
-        report(gateway.query(running.show, run_id), json, _show)
+        _report(gateway, gateway.query(running.show, run_id), json, with_log=True)
+
+
+@app.command("rows")
+def rows_(run_id: RunId, json: Json = False) -> None:
+    """Show some of the rows that broke the rules of a run's tables or steps."""
+
+    def for_people(found: list[OffendingRows]) -> None:
+        say(f"run {run_id}: {counted(len(found), 'broken rule')} on record")
+        _show_offending_rows(found)
+
+    with open_gateway() as gateway:
+        report(gateway.query(running.offending_rows, run_id), json, for_people)
 
 
 @app.command()

@@ -452,6 +452,7 @@ class Run(Struct, frozen=True):
     started_at: datetime | None
     finished_at: datetime | None
     seconds: float | None
+    tables: list[str]
 
 
 class Notice(Struct, frozen=True):
@@ -756,7 +757,15 @@ class RunDetails(Struct, frozen=True):
     started_at: datetime | None
     finished_at: datetime | None
     seconds: float | None
+    tables: list[str]
     steps: list[StepState]
+
+
+class OffendingRows(Struct, frozen=True):
+    step: str
+    fault: str
+    columns: list[str]
+    rows: list[list[str | None]]
 
 
 class DashboardSummary(Struct, frozen=True):

@@ -746,13 +746,20 @@ class Operations(ApiTransport):
         return result
 
     def run(
-        self, name: str, *, values: dict[str, str] | None = None, full_refresh: bool = False, dry_run: bool = False
+        self,
+        name: str,
+        *,
+        values: dict[str, str] | None = None,
+        full_refresh: bool = False,
+        dry_run: bool = False,
+        tables: list[str] | None = None,
     ) -> models.Run:
-        """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing."""
+        """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing. With
+        `tables`, a SQL pipeline builds only these and the tables that depend on them."""
         result: models.Run = self.call(
             "POST",
             "/pipelines/{name}/run",
-            {"name": name, "values": values, "full_refresh": full_refresh, "dry_run": dry_run},
+            {"name": name, "values": values, "full_refresh": full_refresh, "dry_run": dry_run, "tables": tables},
             models.Run,
         )
         return result
@@ -822,6 +829,13 @@ class Operations(ApiTransport):
     def show_run(self, run_id: int) -> models.RunDetails:
         """Return one run, with the state, rows and log of each table or step."""
         result: models.RunDetails = self.call("GET", "/runs/{run_id}", {"run_id": run_id}, models.RunDetails)
+        return result
+
+    def offending_rows(self, run_id: int) -> list[models.OffendingRows]:
+        """Return the rules that a run's rows have broken, each with some of those rows."""
+        result: list[models.OffendingRows] = self.call(
+            "GET", "/runs/{run_id}/offending-rows", {"run_id": run_id}, list[models.OffendingRows]
+        )
         return result
 
     def cancel_run(self, run_id: int) -> models.Run:

@@ -143,6 +143,7 @@ ROUTES = [
     Route("runs", "GET /runs", "running.recent", "operator", _BY_ID),
     Route("runs_of", f"GET {_PIPELINE}/runs", "running.recent", "operator", _BY_ID),
     Route("show_run", "GET /runs/{run_id:int}", "running.show", "operator"),
+    Route("offending_rows", "GET /runs/{run_id:int}/offending-rows", "running.offending_rows", "reviewer"),
     Route("cancel_run", "POST /runs/{run_id:int}/cancel", "running.cancel", "operator"),
     Route("jobs", "GET /jobs", "listing.jobs", "viewer", _BY_NAME),
     Route("create_job", "POST /jobs", "jobs.create", "admin"),

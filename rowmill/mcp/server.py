@@ -45,6 +45,7 @@ _TOOLS = {
     "list_jobs": "jobs",
     "list_runs": "runs",
     "get_run": "show_run",
+    "get_offending_rows": "offending_rows",
     "cancel_run": "cancel_run",
     "list_datasets": "datasets",
     "list_models": "model_versions",

@@ -43,6 +43,7 @@ PAGES["declarations"] += "".join(
         "django-and-rails",
         "cursors",
         "sql-pipelines",
+        "checks",
         "runs",
         "jobs",
         "steps",

@@ -1,6 +1,6 @@
 """What a step can use while it runs: placeholders, earlier steps' rows, its memory, and ways to record its result."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -214,7 +214,9 @@ class StepContext:
             steps.record(own, self.run.id, self._name, state, message, log=self._log, **fields)
         self._log = []
 
-    def child(self, name: str, values: Mapping[str, str], *, full_refresh: bool = False) -> runs.RunRecord:
+    def child(
+        self, name: str, values: Mapping[str, str], *, full_refresh: bool = False, tables: Sequence[str] = ()
+    ) -> runs.RunRecord:
         """Start a run of another pipeline unless this step already has, and return the run.
 
         Raises RowmillError if that run has ended without success.
@@ -229,7 +231,14 @@ class StepContext:
                     name, pipeline.workflow.parameters, {k: self.fill(v) for k, v in values.items()}
                 )
                 self.note["run"] = runs.queue(
-                    tx, pipeline, "job", f"job:{self.run.pipeline}", given, full_refresh=full_refresh, parent=self.run
+                    tx,
+                    pipeline,
+                    "job",
+                    f"job:{self.run.pipeline}",
+                    given,
+                    full_refresh=full_refresh,
+                    tables=tables,
+                    parent=self.run,
                 )
                 self.log(f"started run {self.note['run']} of {name}")
                 self.checkpoint(tx)

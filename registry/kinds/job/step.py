@@ -10,15 +10,10 @@ from registry.db.names import TableName
 from registry.errors import Location
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.outline import StepOutline
-from registry.languages import templates
 from registry.languages.sql import selects
+from registry.languages.templates import without_values
 from registry.runs.leased_run import Snooze
 from registry.settings.model import Queue, Settings
-
-
-def without_values(text: str) -> str:
-    """The SQL with a stand-in for each placeholder, so that it can be parsed before a run."""
-    return templates.fill_sql(text, dict.fromkeys(templates.names_in(text)))
 
 
 def tables_in(text: str, input_names: Collection[str] = (), *, may_write: bool = False) -> list[TableName]:

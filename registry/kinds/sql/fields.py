@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from registry.declarations.rules import Rules
 from registry.declarations.texts import Column, Columns, Table
 from registry.declarations.workflows import Runnable, Word
 from registry.errors import Location, Problem
@@ -12,6 +13,7 @@ from registry.tables.writes import Mode
 from registry.validation import Document, contradictions
 
 MAX_FILES = 200
+MAX_NODES = 500
 MAX_SQL_CHARACTERS = 200_000
 
 Sql = Annotated[str, Field(max_length=MAX_SQL_CHARACTERS)]
@@ -67,6 +69,8 @@ class SqlFields(Runnable):
     sources: dict[Word, Source] = Field(default_factory=dict, max_length=100)
     stages: list[Stage] = Field(default_factory=list, max_length=100)
     destination: Destination | None = None
+    # The rules of each table, view or stage, by its name. pydantic has taken the name `validate`.
+    checks: dict[Table, Rules] = Field(default_factory=dict, alias="validate", max_length=MAX_NODES)
 
     @field_validator("files", mode="before")
     @classmethod
@@ -104,6 +108,7 @@ class SqlFields(Runnable):
             *(text for _, text in self.scripts),
             *(stage.sql for stage in self.stages),
             *filter(None, destination_texts),
+            *(rules.count_query for rules in self.checks.values()),
         ]
         names = [name for text in texts for name in templates.names_in(text)]
         return list(dict.fromkeys(name.removeprefix("run.") for name in names if name.startswith("run.")))

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 from registry.connectors import connector_class
 from registry.db.names import TableName
-from registry.errors import Invalid, Location, Problem, suggest
+from registry.declarations.rules import DATA, Rules
+from registry.errors import Invalid, Location, NotFound, Problem, suggest
 from registry.kinds import loops
 from registry.kinds.sql import partial_runs
-from registry.kinds.sql.fields import Destination, SqlFields
-from registry.kinds.sql.nodes import Graph, Node
+from registry.kinds.sql.fields import MAX_NODES, Destination, SqlFields
+from registry.kinds.sql.nodes import Graph, Node, Validation, named
 from registry.languages import templates
 from registry.languages.sql import lexing, scripts, selects
 from registry.languages.sql.lexing import TextError
@@ -19,8 +21,6 @@ from registry.languages.sql.selects import Select
 from registry.languages.templates import Values
 from registry.settings.model import Connection
 from registry.tables.writes import Mode, TableWrite
-
-MAX_NODES = 500
 
 
 def compile_graph(declaration: SqlFields, connections: Mapping[str, Connection] | None, values: Values) -> Graph:
@@ -48,6 +48,7 @@ class _Compiler:
         self._declaration, self._connections, self._values = declaration, connections, values
         self._nodes: dict[str, Node] = {}
         self._problems: list[Problem] = []
+        self._aliases = {alias: TableName.parse(source.table) for alias, source in declaration.sources.items()}
 
     def compile(self) -> Graph:
         for at, text in self._declaration.scripts:
@@ -55,8 +56,12 @@ class _Compiler:
                 for definition in scripts.definitions(text, self._syntax_of):
                     self._define(at, definition)
         for node in list(self._nodes.values()):
-            self._link(node, list(self._nodes), {})
+            self._link(node, node.select.tables, list(self._nodes))
+            self._refuse_view_of_table(node)
         self._add_stages()
+        if not self._problems:
+            for name, rules in self._declaration.checks.items():
+                self._add_rules(name, rules)
         if len(self._nodes) > MAX_NODES:
             self._problems.append(Problem((), f"a pipeline may have {MAX_NODES} tables, views and stages"))
         if self._problems:
@@ -77,7 +82,7 @@ class _Compiler:
     def _collecting_problems(self, at: Location, line: int | None) -> Iterator[None]:
         try:
             yield
-        except ValueError as error:
+        except (ValueError, NotFound) as error:
             self._problems.append(Problem(at, str(error), line and line + getattr(error, "line", 1) - 1))
 
     def _syntax_of(self, connection: str) -> lexing.Syntax:
@@ -108,25 +113,42 @@ class _Compiler:
                 name, type_, select, definition.connection, write, placeholders=templates.names_in(definition.body)
             )
 
-    def _link(self, node: Node, visible: list[str], aliases: Mapping[str, TableName]) -> None:
+    def _link(self, node: Node, tables: list[TableName], visible: list[str]) -> None:
         """Resolve each table that the node names to a `visible` node, a connection's table or a local table."""
-        for table in node.select.tables:
+        for table in tables:
             other = self._nodes.get(table.name) if table.name in visible else None
             is_its_table = other and other.write and table.schema == (other.write.table.schema or "public")
             # `CREATE OR REFRESH TABLE reports.orders AS SELECT … FROM orders` is no loop.
             shares_only_its_name = other is node and node.write and node.write.table.schema and not table.schema
             if other and (table.schema is None or is_its_table) and not shares_only_its_name:
                 node.needs[table] = other.name
-                if node.type == "source view":
-                    self._problems.append(
-                        node.select.problem(f"a source view may not read {other.name}, which the pipeline defines")
-                    )
                 continue
-            resolved = aliases.get(table.name, table) if table.schema is None else table
+            resolved = self._aliases.get(table.name, table) if table.schema is None else table
             if resolved.schema and resolved.schema in (self._connections or ()):
                 node.needs[table] = self._add_remote_table(resolved, resolved.schema, node.select)
             else:
                 node.reads[table] = resolved
+
+    def _refuse_view_of_table(self, node: Node) -> None:
+        tables = [name for name in node.needs.values() if self._nodes[name].write]
+        if tables and node.type == "source view":
+            fault = f"a source view may not read {tables[0]}, which the pipeline builds; make {node.name} a TABLE too"
+            self._problems.append(node.select.problem(fault))
+
+    def _add_rules(self, name: str, rules: Rules) -> None:
+        """Give a node its rules. What the rules read counts as read by the node, and so is staged before it."""
+        at = ("validate", name)
+        with self._collecting_problems(at, None):
+            node = named(self._nodes.values(), name)
+            if node.validation:
+                raise ValueError(f"{node.name} has rules under {node.validation.at[1]} already")
+            parse = partial(self._select, at=at, line=None)
+            tables = parse(rules.count_query).tables
+            own_names = [table for table in tables if table in (DATA, TableName(None, node.name)) or node.writes(table)]
+            node.validation = Validation(rules, at, parse, own_names)
+            names = list(self._nodes)
+            visible = names[: names.index(node.name)] if node.type == "stage" else names
+            self._link(node, [table for table in tables if table not in own_names], visible)
 
     def _add_remote_table(self, table: TableName, connection: str, reader: Select) -> str:
         assert self._connections
@@ -136,13 +158,12 @@ class _Compiler:
 
     def _add_stages(self) -> None:
         declaration = self._declaration
-        aliases = {alias: TableName.parse(source.table) for alias, source in declaration.sources.items()}
         earlier: list[str] = []
         for position, stage in enumerate(declaration.stages):
             at = ("stages", position, "sql")
             with self._collecting_problems(at, 1):
                 node = self._nodes[stage.name] = Node(stage.name, "stage", self._select(stage.sql, at, 1))
-                self._link(node, earlier, aliases)
+                self._link(node, node.select.tables, earlier)
                 earlier.append(stage.name)
         if declaration.destination and earlier:
             with self._collecting_problems(("destination",), None):

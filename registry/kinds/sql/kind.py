@@ -11,7 +11,7 @@ from registry.kinds.kind import Dataflow, DeployOptions, Impact
 from registry.kinds.outlines import Outline, Sample
 from registry.kinds.run_host import RunHost
 from registry.kinds.run_kind import CheckedWorkflow, Problems, RunKind
-from registry.kinds.sql import checks, files, graphs, previews, removals, running
+from registry.kinds.sql import checks, files, graphs, nodes, previews, removals, running
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.runs import runs
 from registry.runs.leased_run import LeasedRun, RunOutcome
@@ -90,6 +90,10 @@ class SqlKind(RunKind[SqlPipeline]):
 
     def dry_run_parameters(self, written: Any) -> dict[str, str | None]:
         return dict.fromkeys(self.parse(written).run_names)
+
+    def tables_to_run(self, db: Database, written: Any, names: Sequence[str]) -> list[str]:
+        graph = graphs.outline(self.parse(written), db.settings.connections)
+        return list(dict.fromkeys(nodes.named(graph.nodes, name).name for name in names))
 
     def committed_outcome(self, leased_run: LeasedRun) -> RunOutcome | None:
         published = leased_run.run.published

@@ -28,6 +28,7 @@ OPERATORS = VIEWERS | set(
     dashboards dashboard datasets call_models model_versions show_model""".split()  # noqa: SIM905
 )
 REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction", "evaluate"}
+REVIEWERS |= {"offending_rows"}
 OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
 ADMINS_PAGES = ("/preview", "/rows", "/search", "/diff", "/tables")
 ROUTERS = overview_pages.router, pipeline_pages.router, run_pages.router

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from registry.db.database import Transaction
-from registry.declarations.texts import Name
+from registry.declarations.texts import Name, Table
 from registry.declarations.workflows import Word
 from registry.errors import RowmillError
 from registry.kinds.job.context import StepContext
@@ -18,6 +18,7 @@ class RunPipeline(Step):
     pipeline: Name
     full_refresh: bool = False
     values: dict[Word, str] = Field(default_factory=dict)
+    tables: list[Table] = Field(default_factory=list, max_length=100)
 
     def starts(self) -> str:
         return self.pipeline
@@ -26,6 +27,8 @@ class RunPipeline(Step):
         pipeline = pipelines.named(tx, self.pipeline)
         if pipeline.kind == "job":
             raise RowmillError(f"{self.pipeline} is a job; run it with type: job")
+        if self.tables and not pipeline.works_in_runs:
+            raise RowmillError(f"tables has a meaning only for a SQL pipeline, and {self.pipeline} has one target")
         checked_values(self.pipeline, pipeline.workflow.parameters if pipeline.workflow else {}, self.values)
 
     def run(self, context: StepContext) -> Snooze | None:
@@ -34,7 +37,7 @@ class RunPipeline(Step):
             written = int(counters.read(tx, [pipeline.id])[pipeline.id].get("rows_written", 0))
         if not pipeline.works_in_runs:
             return self._catch_up(context, written)
-        run = context.child(self.pipeline, self.values, full_refresh=self.full_refresh)
+        run = context.child(self.pipeline, self.values, full_refresh=self.full_refresh, tables=self.tables)
         if not run.finished_at:
             return context.poll_later()
         context.done(rows_written=run.rows_written)

@@ -8,8 +8,9 @@ from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.declarations.texts import Table
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.step import Step, tables_in, without_values
+from registry.kinds.job.step import Step, tables_in
 from registry.languages.sql import selects
+from registry.languages.templates import without_values
 from registry.runs import dataset_versions
 from registry.runs.dataset_versions import Reference
 from registry.settings.model import Settings

@@ -8,8 +8,9 @@ from registry.db.names import TableName
 from registry.errors import Invalid, RowmillError, counted
 from registry.kinds.job import lineage
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.step import InputStep, tables_in, without_values
+from registry.kinds.job.step import InputStep, tables_in
 from registry.languages.sql import lexing, selects
+from registry.languages.templates import without_values
 from registry.ownership import created_tables
 from registry.tables import outputs, workspace
 from registry.tables.table_access import TableAccess

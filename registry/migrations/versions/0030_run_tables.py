@@ -1,4 +1,4 @@
-"""Reserved."""
+"""A run of a SQL pipeline may build only some of its tables."""
 
 from pathlib import Path
 
