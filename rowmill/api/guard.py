@@ -2,6 +2,7 @@
 
 import hmac
 from hashlib import sha256
+from urllib.parse import quote, urlencode
 
 from anyio import to_thread
 from starlette.datastructures import MutableHeaders
@@ -35,6 +36,11 @@ _HEADERS = {
 
 def csrf_token(session: str) -> str:
     return sha256(b"csrf" + access.digest(session)).hexdigest()
+
+
+def sign_in_address(destination: str) -> str:
+    """Return the address of the sign-in form that leads on to `destination`."""
+    return SIGN_IN if destination == "/" else f"{SIGN_IN}?{urlencode({'next': destination}, safe='/')}"
 
 
 def error_reply(status: int, failure: failures.Failure, headers: dict[str, str] | None = None) -> Response:
@@ -80,7 +86,7 @@ class Guard:
             return
         except failures.EXPECTED as error:
             is_visitor = isinstance(error, Unauthenticated) and request.method == "GET" and not path.startswith("/api/")
-            app = RedirectResponse(SIGN_IN, 303) if is_visitor else error_reply(*failures.describe(error))
+            app = _to_sign_in(request) if is_visitor else error_reply(*failures.describe(error))
         await app(scope, replay, send_guarded)
 
     def _principal(self, request: Request) -> access.Principal:
@@ -96,6 +102,11 @@ class Guard:
         if request.method not in ("GET", "HEAD") and not hmac.compare_digest(sent, csrf_token(session).encode()):
             raise Forbidden("this request did not come from the console; reload the page")
         return principal
+
+
+def _to_sign_in(request: Request) -> Response:
+    path, query = quote(request.scope["path"]), request.scope["query_string"].decode(errors="replace")
+    return RedirectResponse(sign_in_address(f"{path}?{query}" if query else path), 303)
 
 
 async def _read(request: Request, max_bytes: int) -> bytes:

@@ -64,7 +64,8 @@ def test_only_health_and_the_sign_in_page_answer_without_a_token(http):
         200
     ] * 4
     for path in [*map(filled, PAGES), "/openapi.json", "/metrics", "/docs", "/anything"]:
-        assert (visitor.get(path).status_code, visitor.get(path).headers["location"]) == (303, "/sign-in")
+        response, form = visitor.get(path), "/sign-in" if path == "/" else f"/sign-in?next={path}"
+        assert (response.status_code, response.headers["location"]) == (303, form)
     assert visitor.get("/assets/%2e%2e/templates/base.html").status_code == 404
 
 
