@@ -12,6 +12,8 @@ from registry.plans.encoders import PinnedEncoder, Pooling
 
 # The tokens of one run, padding included. Larger runs are no faster on a CPU, and attention's memory grows with them.
 _TOKENS_PER_RUN = 1024
+# Starting another run costs about as much as this many tokens.
+_PADDING_PER_RUN = 24
 
 Vectors = NDArray[np.float32]
 
@@ -91,11 +93,14 @@ class Encoder:
 def _runs(lengths: list[int]) -> Iterator[list[int]]:
     """Divide the texts' positions into runs of similar length, so that little is spent on padding."""
     run: list[int] = []
+    tokens = 0
     for position in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if run and (len(run) + 1) * lengths[position] > _TOKENS_PER_RUN:
+        padded = len(run) * lengths[position]
+        if run and (padded + lengths[position] > _TOKENS_PER_RUN or padded - tokens > _PADDING_PER_RUN):
             yield run
-            run = []
+            run, tokens = [], 0
         run.append(position)
+        tokens += lengths[position]
     if run:
         yield run
 
