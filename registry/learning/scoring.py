@@ -1,7 +1,8 @@
 """An evaluation's metrics, from labels and predictions. This needs no library of the extra `ml`."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import groupby, islice
+from itertools import islice
 from statistics import fmean
 
 from registry.learning import metrics
@@ -46,14 +47,11 @@ def of_amounts(label: str, truths: Sequence[float], predictions: Sequence[float]
 
 def roc_auc(scored: Sequence[tuple[float, bool]]) -> float | None:
     """The chance that a positive row has a higher score than a negative one, or None if either kind is missing."""
-    wins = negatives = 0.0
-    for _, tied in groupby(sorted(scored), key=lambda row: row[0]):
-        kinds = [is_positive for _, is_positive in tied]
-        positive, negative = kinds.count(True), kinds.count(False)
-        wins += positive * (negatives + negative / 2)
-        negatives += negative
-    pairs = negatives * (len(scored) - negatives)
-    return wins / pairs if pairs else None
+    positives = sorted(score for score, is_positive in scored if is_positive)
+    negatives = sorted(score for score, is_positive in scored if not is_positive)
+    # A tie counts as half a win.
+    wins = sum(bisect_left(negatives, score) + bisect_right(negatives, score) for score in positives) / 2
+    return wins / (len(positives) * len(negatives)) if positives and negatives else None
 
 
 def by_name(outputs: Sequence[OutputScores]) -> dict[str, float]:
