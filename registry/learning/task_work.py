@@ -23,8 +23,8 @@ _LIBRARIES = ("rowmill", "numpy", "scipy", "scikit-learn", "skl2onnx", "onnx", "
 
 
 class Work:
-    def __init__(self, assignment: Assignment, reporter: Reporter) -> None:
-        self._task, self._limits, self._reporter = assignment.task, assignment.limits, reporter
+    def __init__(self, assignment: Assignment, task: tasks.LearningTask, reporter: Reporter) -> None:
+        self._task, self._limits, self._reporter = task, assignment.limits, reporter
         self._folder = Path(assignment.folder)
         self._given = {path.name: path.read_bytes() for path in (self._folder / tasks.GIVEN).iterdir()}
         rows = 0 if isinstance(self._task, tasks.BuildPackage) else self._task.rows.rows

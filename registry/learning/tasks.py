@@ -118,9 +118,12 @@ LearningTask = FitPreprocessing | ApplyPreprocessing | Train | FineTune | Evalua
 
 
 class Assignment(Struct, frozen=True):
+    """What the subprocess knows when it starts. The task follows as the body of its call."""
+
     folder: str
     limits: Limits
-    task: LearningTask
+    # Whether the task will need scikit-learn.
+    trains: bool
 
 
 class Progress(Struct, frozen=True):

@@ -20,22 +20,31 @@ from registry.tables import stored_types
 sql = Statements(__file__)
 
 
-def create(tx: Transaction, run_id: int, query: str, *, digest: str | None = None) -> Dataset:
-    """Store the result of a query that Rowmill wrote, with a digest that does not depend on the order of the rows.
-
-    A caller that can derive the digest from those of its inputs passes it, which saves hashing every row.
-    """
+def create(tx: Transaction, run_id: int, query: str) -> Dataset:
+    """Store the result of a query that Rowmill wrote."""
     dataset_id = tx.value(sql("register"), run=run_id)
     table = f"{stored_types.DATASET_PREFIX}{dataset_id}"
     is_published = publications.has_new_tables_of_rowmill(tx)
-    stored_types.create_table(tx, table, query, unlogged=is_published)
+    rows = stored_types.create_table(tx, table, query, unlogged=is_published)
     if is_published:
         _replace_with_view(tx, dataset_id, table)
     backups.grant_new_table(tx, table)
-    if digest:
-        return Dataset(table, tx.value(f"SELECT count(*) FROM {table}"), digest)
-    ((rows, digest),) = tx.tuples(sql("digest", table=table))
-    return Dataset(table, rows, digest)
+    return Dataset(table, rows)
+
+
+def is_fixed(data: Dataset) -> bool:
+    """Whether the rows stay as they are. Otherwise they are a user's table, which may change at any time."""
+    return data.table.startswith(stored_types.DATASET_PREFIX)
+
+
+def digest(tx: Transaction, data: Dataset) -> str | None:
+    """Return a digest that does not depend on the order of the rows, or None if they are not fixed.
+
+    Hashing takes longer than storing the rows did, so only the steps that compare rows ask for it.
+    """
+    if data.digest is None and is_fixed(data):
+        return str(tx.value(sql("digest", table=data.table)))
+    return data.digest
 
 
 def _replace_with_view(tx: Transaction, dataset_id: int, table: str) -> None:

@@ -2,7 +2,7 @@
 INSERT INTO rowmill.datasets (run_id) VALUES (%(run)s) RETURNING id;
 
 -- name: digest
-SELECT count(*), md5(concat(
+SELECT md5(concat(
     (SELECT string_agg(concat_ws(' ', attname, atttypid), ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = '{table}'::regclass),
     count(*), '/', sum(hashtextextended(_row::text, 0))
 )) FROM {table} _row;

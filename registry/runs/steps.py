@@ -24,8 +24,8 @@ class Dataset(Struct, frozen=True):
 
     table: str
     rows: int
-    # None for a user's table, which may change at any time.
-    digest: str | None
+    # Set only where it is known already. `datasets.digest` computes it.
+    digest: str | None = None
 
 
 class StepState(Struct, frozen=True):

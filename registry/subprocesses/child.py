@@ -87,7 +87,7 @@ class Child:
         os.set_blocking(self._output_pipe.fileno(), False)
         self._loop.add_reader(self._output_pipe.fileno(), self._read_output)
         self._writer: asyncio.StreamWriter | None = None
-        self._has_started = asyncio.Event()
+        self.has_started = asyncio.Event()
         self.ended = self._loop.create_task(self._run())
 
     @property
@@ -98,7 +98,7 @@ class Child:
 
     async def call(self, body: bytes, seconds: float) -> bytes:
         """Return the handler's result. Raises SubprocessFailed. The time limit begins once the handler is built."""
-        await self._has_started.wait()
+        await self.has_started.wait()
         if self._failure:
             raise self._failure
         number = next(self._numbers)
@@ -169,7 +169,7 @@ class Child:
                 elif kind is Message.RESULT:
                     timer.cancel()
                     self.is_async = bool(data)
-                    self._has_started.set()
+                    self.has_started.set()
                     self._on_change(self)
                 else:
                     self._failure = self._failure_of(kind, data)
@@ -194,13 +194,13 @@ class Child:
             with process:  # Closes its pipes and waits for it.
                 pass
         failure = self._failure or SubprocessFailed("crash", f"its process {_ending(self._process.returncode)}", output)
-        if not self._has_started.is_set():
+        if not self.has_started.is_set():
             last_line = failure.detail.strip().rpartition("\n")[2]
             reason = last_line if failure.kind == "exception" else str(failure)
             message = reason if failure.kind == "refusal" else f"it cannot start: {reason}"
             failure = SubprocessFailed("start", message, failure.detail)
         self._failure = failure
-        self._has_started.set()
+        self.has_started.set()
         for future in self._waiting.values():
             if not future.done():
                 future.set_result(None)

@@ -7,7 +7,7 @@ the parent is killed. The subprocesses are no security boundary: they run as the
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -147,24 +147,37 @@ class Finished(NamedTuple):
     output: str
 
 
+Interruptible = Callable[[Callable[[], None]], AbstractContextManager[object]]
+
+
+class OneCall:
+    """A new subprocess for one call, on a thread that has no event loop. It starts at once, and must be closed."""
+
+    def __init__(self, program: Program) -> None:
+        async def start() -> Child:
+            return Child(program, lambda _: None)
+
+        self._runner = asyncio.Runner()
+        self._child = self._runner.run(start())
+
+    def await_start(self) -> None:
+        """Wait until the handler is built. The subprocess can then work while the caller does something else."""
+        self._runner.run(self._child.has_started.wait())
+
+    def call(self, body: bytes, seconds: float, interruptible: Interruptible) -> Finished:
+        """Raises SubprocessFailed. `interruptible` is given the function that kills the subprocess."""
+        with interruptible(self._child.kill):
+            return Finished(self._runner.run(self._child.call(body, seconds)), self._child.output)
+
+    def close(self) -> None:
+        self._child.kill()
+        with self._runner:
+            self._runner.get_loop().run_until_complete(self._child.ended)
+
+
 def run_once(
-    program: Program,
-    body: bytes,
-    seconds: float,
-    interruptible: Callable[[Callable[[], None]], AbstractContextManager[object]] = lambda _: nullcontext(),
+    program: Program, body: bytes, seconds: float, interruptible: Interruptible = lambda _: nullcontext()
 ) -> Finished:
-    """Make one call in a new subprocess, on a thread that has no event loop. Raises SubprocessFailed.
-
-    `interruptible` is given the function that kills the subprocess, as `RunLimiter.interruptible` expects.
-    """
-
-    async def run() -> Finished:
-        child = Child(program, lambda _: None)
-        try:
-            with interruptible(child.kill):
-                return Finished(await child.call(body, seconds), child.output)
-        finally:
-            child.kill()
-            await child.ended
-
-    return asyncio.run(run())
+    """Make one call in a new subprocess. Raises SubprocessFailed."""
+    with closing(OneCall(program)) as subprocess:
+        return subprocess.call(body, seconds, interruptible)

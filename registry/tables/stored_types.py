@@ -31,8 +31,8 @@ class _Column(Struct, frozen=True):
     comment: str | None
 
 
-def create_table(tx: Transaction, table: str, query: str, *, unlogged: bool = False) -> None:
-    """Create a table of the query's rows, with only built-in types and collations."""
+def create_table(tx: Transaction, table: str, query: str, *, unlogged: bool = False) -> int:
+    """Create a table of the query's rows, with only built-in types and collations. Return the number of rows."""
     create = f"CREATE UNLOGGED TABLE {table}" if unlogged else f"CREATE TABLE {table}"
     tx.script(f"{create} AS {query} WITH NO DATA")
     columns = tx.all(_Column, _COLUMNS, table=table)
@@ -45,8 +45,11 @@ def create_table(tx: Transaction, table: str, query: str, *, unlogged: bool = Fa
         if original != stored:
             casts[column.name] = stored
             comments.append(f"COMMENT ON COLUMN {table}.{quoted(column.name)} IS {literal(original)}")
-    fill = f"{create} AS SELECT {casting(stored_types, casts)} FROM ({query}) q"
-    tx.script(";".join([f"DROP TABLE {table}", fill, *comments]))
+    tx.script(f"DROP TABLE {table}")
+    rows = tx.connection.execute(f"{create} AS SELECT {casting(stored_types, casts)} FROM ({query}) q").rowcount
+    if comments:
+        tx.script(";".join(comments))
+    return rows
 
 
 def with_original_types(tx: Transaction, table: str) -> str | None:

@@ -20,6 +20,7 @@ from registry.queue.batches import batches, lifecycle, requests, staging
 from registry.queue.batches.batches import MAX_PARKED, Batch
 from registry.state import failures, leases, progress
 from registry.state.leases import Lease, Offer
+from registry.subprocesses.temporary import temporary_folder
 from workers.batches.client import CLOCK_SKEW_SECONDS, NOT_FOUND, BatchApiError, BatchClient
 from workers.batches.results import result_reader
 from workers.context import WorkerContext
@@ -118,7 +119,7 @@ class _BatchStep:
         batch = self._batch
         with self._fenced() as tx:
             batches.seal(tx, batch.id)
-        with NamedTemporaryFile(prefix="rowmill-batch-") as file:
+        with temporary_folder() as folder, NamedTemporaryFile(prefix="rowmill-batch-", dir=folder) as file:
             file.writelines(client.api.encode(self._calls()))
             file.flush()
             upload_id = client.upload(Path(file.name), batch.token)

@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -17,6 +17,7 @@ from registry.files.formats import FileOptions
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Rows, Step
 from registry.settings.model import Settings
+from registry.subprocesses.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from registry.subprocesses.child import Program
@@ -80,7 +81,7 @@ class CodeStep(Step):
         self.require_trust(context.settings)
         if context.note.get("began"):
             raise RowmillError("it was cut off, and code is never run a second time")
-        with TemporaryDirectory(prefix="rowmill-") as folder, TemporaryFile(prefix="rowmill-") as file:
+        with temporary_folder() as folder, TemporaryFile(prefix="rowmill-") as file:
             (output := Path(folder, _OUTPUT)).touch()
             inputs, row_types = {"rows": self.input} if self.input else self.inputs, None
             with context.working() as space:

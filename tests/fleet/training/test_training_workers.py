@@ -1,6 +1,7 @@
 """Training on workers of its own: its queue, its limits, and a worker's death."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -54,8 +55,11 @@ def test_training_has_its_own_workers_and_a_killed_one_leaves_nothing_behind(new
     assert step(job.show(run_id), "tune").state == "running"
 
     children = psutil.Process(trainer.pid).children()
+    (folder,) = [Path(word) for child in children for word in child.cmdline() if "/rowmill-" in word]
+    assert list(folder.glob("rows_*"))
     trainer.kill()
     until(lambda: not any(map(is_alive, children)))
+    assert not folder.exists()
     stored = "SELECT DISTINCT version FROM rowmill.artifacts a FULL JOIN rowmill.artifact_files ON artifact_id = a.id"
     assert site.sql(stored) == [(1,)]
 

@@ -1,11 +1,11 @@
 """Handing a step's rows to the subprocess that trains and runs models, and taking its results back."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 
@@ -23,14 +23,17 @@ from registry.learning.extra import require_training_libraries
 from registry.learning.records import DataRecord
 from registry.learning.specs import InputKind, Output
 from registry.learning.tasks import Assignment, LearningTask, Limits, Progress, Result, RowFiles
+from registry.runs import datasets
 from registry.runs.steps import Dataset
 from registry.subprocesses.child import Program, SubprocessFailed
-from registry.subprocesses.pool import run_once
+from registry.subprocesses.pool import OneCall
+from registry.subprocesses.temporary import temporary_folder
 from registry.tables.workspace import Workspace
 
 # How each column is read, or None for text.
 Readings = Mapping[str, InputKind | None]
 
+_HANDLER = "registry.learning.task_handler:build"
 # Every scan of a table must give its rows in the same order.
 _IN_STORED_ORDER = "SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0"
 # The least memory that one value takes while a model trains: as it was read, and in the matrix of features.
@@ -72,7 +75,7 @@ class Input:
         self, context: StepContext, space: Workspace, reference: str, rows: Dataset, paths: Iterator[Path]
     ) -> None:
         self._context, self._space, self._reference, self._paths = context, space, reference, paths
-        self._digest = rows.digest
+        self._rows = rows
         space.tx.allow_pauses()
         space.tx.script(_IN_STORED_ORDER)
         self.staged = space.described(rows.table, rows.rows)
@@ -104,8 +107,14 @@ class Input:
         job, name = self._context.job, self._reference.partition(".")[0]
         return list(map(str, lineage.of_steps(self._space.tx, job, [step for step in job.steps if step.name == name])))
 
-    def record(self, selection: Selection, rows: int, *, digest: str | None = None) -> DataRecord:
-        return DataRecord(rows, selection.partition, digest or self._digest, self.tables)
+    @property
+    def whole_digest(self) -> str | None:
+        return datasets.digest(self._space.tx, self._rows)
+
+    def record(self, selection: Selection, rows: RowFiles, *, digest: str | None = None) -> DataRecord:
+        """Describe the rows that were written. A split sorts its rows, so their files give a digest at little cost."""
+        digest = digest or (_digest_of_files(rows) if self.is_split else self.whole_digest)
+        return DataRecord(rows.rows, selection.partition, digest, self.tables)
 
     def digest(self, selection: Selection, columns: Sequence[str]) -> str:
         """A digest of these columns of the rows, which does not depend on the order of the rows."""
@@ -140,14 +149,36 @@ class Input:
         return RowFiles(str(path), rows, list(floats), texts)
 
 
+def _digest_of_files(rows: RowFiles) -> str:
+    digest = hashlib.sha256()
+    for suffix in "numbers", "texts":
+        with Path(f"{rows.path}.{suffix}").open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()[:32]
+
+
 class Workbench:
     """A step's temporary folder, and the subprocess that works in it."""
 
-    def __init__(self, context: StepContext, folder: Path) -> None:
+    def __init__(self, context: StepContext, folder: Path, *, trains: bool) -> None:
         self._context, self._folder = context, folder
         self._paths = (folder / f"rows_{number}" for number in count())
         for name in tasks.GIVEN, tasks.MADE:
             (folder / name).mkdir()
+        settings = context.settings
+        limits = Limits(
+            settings.max_training_bytes,
+            settings.max_artifact_bytes,
+            settings.training_threads,
+            settings.training_niceness,
+        )
+        options = msgspec.json.encode(Assignment(str(folder), limits, trains))
+        # It imports its libraries while the rows are being written.
+        self._subprocess = OneCall(Program(_HANDLER, options, limits.memory_bytes, on_progress=self._show))
+        self._subprocess.await_start()
+
+    def close(self) -> None:
+        self._subprocess.close()
 
     @contextmanager
     def reading(self, reference: str, *, to_join: bool = False) -> Iterator[Input]:
@@ -155,7 +186,7 @@ class Workbench:
         context = self._context
         with context.working() as space:
             self._rows = context.rows(reference)
-            if to_join and self._rows.digest is None:
+            if to_join and not datasets.is_fixed(self._rows):
                 self._rows = context.dataset(space, f"TABLE {self._rows.table}")
             yield Input(context, space, reference, self._rows, self._paths)
 
@@ -164,16 +195,10 @@ class Workbench:
         context, settings = self._context, self._context.settings
         for name, data in (given or {}).items():
             (self._folder / tasks.GIVEN / name).write_bytes(data)
-        limits = Limits(
-            settings.max_training_bytes,
-            settings.max_artifact_bytes,
-            settings.training_threads,
-            settings.training_niceness,
-        )
-        options = msgspec.json.encode(Assignment(str(self._folder), limits, task))
-        program = Program("registry.learning.task_handler:build", options, limits.memory_bytes, on_progress=self._show)
         try:
-            finished = run_once(program, b"", settings.max_training_seconds, context.limiter.interruptible)
+            finished = self._subprocess.call(
+                msgspec.json.encode(task), settings.max_training_seconds, context.limiter.interruptible
+            )
         except SubprocessFailed as failure:
             raise RowmillError(self._explain(failure)) from None
         return msgspec.json.decode(finished.result, type=Result)
@@ -220,7 +245,7 @@ class Workbench:
 
 
 @contextmanager
-def opened(context: StepContext) -> Iterator[Workbench]:
+def opened(context: StepContext, *, trains: bool = False) -> Iterator[Workbench]:
     require_training_libraries()
-    with TemporaryDirectory(prefix="rowmill-") as folder:
-        yield Workbench(context, Path(folder))
+    with temporary_folder() as folder, closing(Workbench(context, folder, trains=trains)) as bench:
+        yield bench

@@ -31,9 +31,9 @@ class Evaluate(SavingStep, ModelStep):
                 rows = source.write({**trained.inputs, **labels}, selection)
                 # Two models may use different features, so with a key the rows are the same whatever else they hold.
                 columns = {*source.split_key, *labels} if source.split_key else source.staged.columns
-                data = source.record(selection, rows.rows, digest=source.digest(selection, list(columns)))
-            if not self.partition and not source.is_split and trained.data.digest == context.rows(self.input).digest:
-                warnings.append("these are the rows that the model was trained on; add a split step")
+                data = source.record(selection, rows, digest=source.digest(selection, list(columns)))
+                if not self.partition and not source.is_split and trained.data.digest == source.whole_digest:
+                    warnings.append("these are the rows that the model was trained on; add a split step")
             result = bench.run(tasks.Evaluate(rows), context.files(model))
         if result.unusable_rows:
             warnings.append(f"{counted(result.unusable_rows)} got no prediction")

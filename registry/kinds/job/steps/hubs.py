@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import msgspec
@@ -17,6 +17,7 @@ from registry.kinds.job.replays import Replay
 from registry.kinds.job.step import Step
 from registry.learning.extra import require_ml
 from registry.settings.model import Settings, secret_in
+from registry.subprocesses.temporary import temporary_folder
 from registry.validation import Count
 
 if TYPE_CHECKING:
@@ -66,8 +67,8 @@ class _HubStep(Step):
         memory = {} if context.is_joined else context.load_memory(self.hub, self.dataset, file, options)
         replay = Replay(context, self.name, memory)
         must_replay = replay.needs_whole_source()
-        with TemporaryDirectory(prefix="rowmill-") as folder, TemporaryFile(prefix="rowmill-") as spool_file:
-            found = self._download(context, file, {} if must_replay else memory, folder)
+        with temporary_folder() as folder, TemporaryFile(prefix="rowmill-") as spool_file:
+            found = self._download(context, file, {} if must_replay else memory, str(folder))
             seen = {"version": found.version, "digest": found.digest}
             context.log(f"version {found.version}: downloaded {', '.join(found.paths) or 'nothing':.500}")
             if found.digest == memory.get("digest"):

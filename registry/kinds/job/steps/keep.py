@@ -12,7 +12,8 @@ from registry.errors import RowmillError
 from registry.kinds.job import lineage
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import RowsStep
-from registry.runs import dataset_versions
+from registry.runs import dataset_versions, datasets
+from registry.runs.steps import Dataset
 from registry.settings.model import Settings
 from registry.validation import Whole
 
@@ -34,10 +35,10 @@ class Keep(RowsStep):
 
     def run(self, context: StepContext) -> None:
         data = context.rows(self.input)
-        if data.digest is None:
-            # These rows are a user's table, which goes on changing.
-            with context.working() as space:
+        with context.working() as space:
+            if not datasets.is_fixed(data):
                 data = context.dataset(space, f"TABLE {data.table}")
+            data = Dataset(data.table, data.rows, datasets.digest(space.tx, data))
         with context.leased_run.transaction() as tx:
             named = lineage.of_steps(tx, context.job, [self])
             sources = [facts.table for table in named if (facts := Catalog(tx).facts(table))]

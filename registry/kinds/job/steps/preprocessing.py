@@ -39,7 +39,7 @@ class FitPreprocessing(SavingStep):
                 source.require_memory(training, len(readings))
                 training_rows = source.write(readings, training)
                 all_rows = source.write(readings, Selection())
-                data = source.record(training, training_rows.rows)
+                data = source.record(training, training_rows)
             fitted = bench.run(tasks.FitPreprocessing(training_rows, choices))
             files = bench.made()
             applied = bench.run(tasks.ApplyPreprocessing(all_rows), files)

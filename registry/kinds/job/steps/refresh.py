@@ -14,6 +14,7 @@ from registry.kinds.job.cursor_reads import CursorRead
 from registry.kinds.job.replays import Replay
 from registry.kinds.job.step import Step
 from registry.languages.durations import parse_duration
+from registry.runs import datasets
 from registry.settings.model import Settings
 
 
@@ -50,11 +51,12 @@ class Refresh(Step):
             remotes.close()
             with context.working() as space:
                 data = context.dataset(space, f"TABLE {space.load(spool).table}")
-                is_given = data.digest != memory.get("digest") or context.is_joined
+                digest = datasets.digest(space.tx, data)
+                is_given = digest != memory.get("digest") or context.is_joined
                 if not is_given and replay.needs_whole_source():
                     is_given = True
                     replay.skip_unchanged_appends(space.tx)
-                replay.done(space.tx, data if is_given else None, {"digest": data.digest})
+                replay.done(space.tx, data if is_given else None, {"digest": digest})
 
     def _read_past_cursor(self, context: StepContext, replay: Replay, cursor: str, memory: dict[str, Any]) -> None:
         read = CursorRead(context, self.connection, self.table, cursor, memory)

@@ -1,19 +1,18 @@
 """Assign each row to train, validation or test, so that later rows move no earlier row to another partition."""
 
-from hashlib import md5
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from registry.db.catalog import Catalog
-from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
+from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.declarations.texts import Column, Columns
 from registry.declarations.training import PARTITIONS, SPLIT_COLUMN, Seed
 from registry.errors import RowmillError, counted
 from registry.kinds.job import lineage
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import RowsStep
-from registry.runs import datasets, memories
+from registry.runs import memories
 from registry.runs.steps import Dataset
 from registry.tables.workspace import Staged, Workspace
 from registry.validation import Real
@@ -66,7 +65,7 @@ class Split(RowsStep):
             basis = self.test, self.validation, self.seed, self.stratify, self.time or unit
             memory = context.load_memory(*basis)
             hashed = sql.script("hash", seed=literal(f"{self.seed}:"), unit=_of_row(unit))
-            joined, digest = "", None
+            joined = ""
             remembered: dict[str, object] = {}
             if self.time:
                 partition, remembered = self._by_time(context, space, staged, memory.get("boundaries"))
@@ -77,14 +76,11 @@ class Split(RowsStep):
                 remembered = {"data": assigned}
             else:
                 partition = sql.script("by_chance", hash=hashed, **self._shares)
-                # The result follows from the input, and hashing all rows again would take longer than the split.
-                if source_digest := context.rows(self.input).digest:
-                    digest = md5(as_json([source_digest, basis]).encode(), usedforsecurity=False).hexdigest()
             # Training depends on the order of the rows, and a table's own order changes with every update.
             order = _of_row(key) if key else sql.script("hash", seed="''", unit=_of_row(columns))
             selected = f"{_of_row(columns)}, {partition} AS {SPLIT_COLUMN}"
             query = f"SELECT {selected} FROM {staged.table} s {joined} ORDER BY {order}"
-            data = datasets.create(space.tx, context.run.id, query, digest=digest)
+            data = context.dataset(space, query)
             counts = dict(space.rows(f"SELECT {SPLIT_COLUMN}, count(*) FROM {data.table} GROUP BY 1"))
             context.log(", ".join(f"{name}: {counted(counts.get(name, 0))}" for name in PARTITIONS))
             figures = {f"{name}_rows": counts.get(name, 0) for name in PARTITIONS}

@@ -46,7 +46,7 @@ class _TableStep(RowsStep):
             memory = table_identity(space.tx, write.table)
             context.done(
                 space.tx,
-                data=Dataset(table, rows, None),
+                data=Dataset(table, rows),
                 memory=memory,
                 rows_written=written.total,
                 rows_removed=written.removed,

@@ -55,7 +55,7 @@ class _TrainingStep(SavingStep):
             held_out = source.write(readings, Selection(partition, labels, _HELD_OUT_ROWS), may_be_empty=True)
         else:
             context.log(f"{self.input} has no column {SPLIT_COLUMN}, so no row is held out")
-        return rows, held_out if held_out and held_out.rows else None, source.record(training, rows.rows)
+        return rows, held_out if held_out and held_out.rows else None, source.record(training, rows)
 
     def _store(
         self, context: StepContext, bench: Workbench, result: Result, data: DataRecord, base: Artifact | None = None
@@ -127,7 +127,7 @@ class Train(_TrainingStep):
 
     def run(self, context: StepContext) -> None:
         fitted = self._fitted_preprocessing(context)
-        with workbench.opened(context) as bench:
+        with workbench.opened(context, trains=True) as bench:
             with bench.reading(self.input) as source:
                 labels = [source.types.label(name, self.task or ALGORITHMS[self.algorithm].task) for name in self.label]
                 choices = [] if fitted else self._choices(context, source)
@@ -184,7 +184,7 @@ class FineTune(_TrainingStep, ModelStep):
                 f" train it again on all rows, or use one of {able}"
             )
         labels = workbench.label_readings(record.outputs)
-        with workbench.opened(context) as bench:
+        with workbench.opened(context, trains=True) as bench:
             with bench.reading(self.input) as source:
                 rows, held_out, data = self._write_rows(context, source, {**record.inputs, **labels}, list(labels))
             result = bench.run(tasks.FineTune(rows, held_out, self._method(record.algorithm)), context.files(base))
