@@ -4,8 +4,9 @@ READY := .venv/.ready
 
 .PHONY: demo test test-system test-live lint chaos bench client lock
 
+# For example: make demo PORT=8090 METRICS_PORT=9470
 demo: $(READY)
-	$(BIN)/rowmill demo $(ARGS)
+	$(BIN)/rowmill demo $(if $(PORT),--port $(PORT)) $(if $(METRICS_PORT),--metrics-port $(METRICS_PORT)) $(ARGS)
 
 # The tests mostly wait on servers, so more processes than cores pay off.
 test: $(READY)

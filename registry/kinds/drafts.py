@@ -12,6 +12,8 @@ from registry.languages.documents import ParsedDocument, locate, read_documents,
 from registry.languages.documents import escape_variables as escape_variables
 
 SUFFIXES = (".yaml", ".yml", ".json")
+# A file with such a name holds what `rowmill schema` prints, and is no declaration.
+SCHEMA_SUFFIX = ".schema.json"
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ def invalid_drafts(faults: Sequence[tuple[Draft, Sequence[Problem]]]) -> Invalid
 def draft_from(written: Any) -> Draft:
     """Parse a declaration in the form that `show` returns. Raises Invalid."""
     fields = dict(written) if isinstance(written, dict) else written
-    based_on = fields.pop("generation", None) if isinstance(fields, dict) else None
+    based_on = None
+    if isinstance(fields, dict):
+        based_on = fields.pop("generation", None)
+        fields.pop("$schema", None)  # It is meant for editors.
     problems = []
     if based_on is not None and type(based_on) is not int:
         problems.append(Problem(("generation",), "should be the whole number that `rowmill show` printed"))
@@ -134,7 +139,9 @@ def _files(paths: Sequence[Path], leaving_out: Path | None) -> Iterator[Path]:
         inside = (
             file
             for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in file.relative_to(path).parts)
+            if file.suffix.lower() in SUFFIXES
+            and not file.name.endswith(SCHEMA_SUFFIX)
+            and not any(part[0] == "." for part in file.relative_to(path).parts)
         )
         for file in inside if path.is_dir() else [path]:
             if file.resolve() not in seen:

@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.scalarstring import LiteralScalarString
 
 from registry.errors import Location, Problem, RowmillError, suggest
 
@@ -19,6 +21,8 @@ MAX_NODES = 100_000
 MAX_CHARACTERS = 4 * MAX_FILE_BYTES
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+# Several lines of characters that a block can hold unchanged.
+_BLOCK_TEXT = re.compile(r"(?=.*\n)(?!.*\n\n\Z)\w[\n -~\xa0-\u2027]*", re.DOTALL)
 # Appended to a field's location, to record the line on which its block of text starts.
 _TEXT = "|"
 _STANDARD = "tag:yaml.org,2002:"
@@ -53,6 +57,25 @@ def read_variables(path: Path) -> dict[str, Node]:
             raise RowmillError("\n".join(locate(path, parsed.lines, parsed.problems)))
         variables |= {key.value: value for key, value in root.value}
     return variables
+
+
+def write_yaml(value: Any, file: TextIO) -> None:
+    """Write plain values as people write them: short lists on one line, and a text of several lines as a block."""
+
+    def styled(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: styled(item) for name, item in part.items()}
+        if isinstance(part, list):
+            items = CommentedSeq(map(styled, part))
+            if not any(isinstance(item, dict | list) for item in part) and len(str(part)) < 80:
+                items.fa.set_flow_style()
+            return items
+        return LiteralScalarString(part) if isinstance(part, str) and _BLOCK_TEXT.fullmatch(part) else part
+
+    yaml = YAML()
+    yaml.width = 120
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(styled(value), file)
 
 
 def escape_variables(value: Any) -> Any:

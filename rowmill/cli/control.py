@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.errors import BadUsage, counted
+from registry.errors import BadUsage
 from registry.operations.overview import overview
 from registry.operations.status import status
 from rowmill.cli.price_view import confirm_cost, estimate_lines
-from rowmill.cli.progress import wait_with_progress
+from rowmill.cli.progress import up_to_date_line, wait_until_current, wait_with_progress
 from rowmill.cli.row_options import BatchOption, MaxUsd
 from rowmill.cli.session import Adopt, Json, PipelineName, Timeout, Yes, open_gateway
 from rowmill.cli.terminal import report, say
@@ -112,8 +112,4 @@ def scan(
 def wait_(name: PipelineName, timeout: Timeout = None, json: Json = False) -> None:
     """Return once every earlier change is written or a dead letter."""
     with open_gateway() as gateway:
-        wait_with_progress(gateway, name, timeout)
-        current = gateway.query(status, name)
-    failed = current.dead_letters
-    letters = f", with {counted(failed, 'dead letter')}; see `rowmill dlq list {name}`" if failed else ""
-    report(current, json, lambda _: say(f"{name}: up to date{letters}"))
+        report(wait_until_current(gateway, name, timeout), json, lambda current: say(up_to_date_line(current)))

@@ -14,7 +14,7 @@ from rowmill.cli.evaluations import MinAccuracy, Truth, truth_of
 from rowmill.cli.price_view import confirm_cost, diff_lines, is_costly
 from rowmill.cli.row_options import MaxUsd
 from rowmill.cli.session import Adopt, Json, PipelineName, Set, Vars, Yes, open_gateway, values_of
-from rowmill.cli.terminal import cell, confirm, listing, report, say
+from rowmill.cli.terminal import cell, confirm, listing, report, say, tell
 from rowmill.phrases import edit_lines
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ def apply(
     paths: Paths,
     variables: Vars = None,
     enable: Annotated[bool, typer.Option("--enable", help="Enable them, except what an operator disabled.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Return once those that are enabled are up to date.")] = False,
     adopt: Adopt = False,
     allow_delete: AllowDelete = False,
     max_usd: MaxUsd = None,
@@ -81,6 +82,7 @@ def apply(
     """Save and deploy files or folders, all or none."""
     from registry.kinds.drafts import read_drafts
     from registry.operations import applying, diffing
+    from rowmill.cli.progress import up_to_date_line, wait_until_current
 
     drafts = read_drafts(paths, variables)
     with open_gateway() as gateway:
@@ -96,7 +98,10 @@ def apply(
             min_accuracy=min_accuracy,
             truth=truth_of(truth),
         )
-    report(results, json, lambda applied: _describe(*applied))
+        report(results, json, lambda applied: _describe(*applied))
+        for applied in results if wait else ():
+            line = up_to_date_line(wait_until_current(gateway, applied.name, None)) if applied.enabled else None
+            (tell if json else say)(line or f"{applied.name}: not waited for, since it is disabled; add --enable")
 
 
 @app.command()
@@ -236,12 +241,9 @@ def template(
 
 
 def _print_yaml(declaration: dict[str, Any]) -> None:
-    from ruamel.yaml import YAML
+    from registry.languages.documents import write_yaml
 
-    yaml = YAML()
-    yaml.width = 120
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(declaration, sys.stdout)
+    write_yaml(declaration, sys.stdout)
 
 
 @app.command("list")

@@ -21,6 +21,8 @@ app = typer.Typer()
 
 Processes = Annotated[int | None, typer.Option(min=1, max=256, help="Worker processes; by default one for each core.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int | None, typer.Option(min=1, max=65535, help="For the console. By default 8080, if it is free.")]
+MetricsPort = Annotated[int | None, typer.Option(min=1, max=65535, help="By default 9464, if it is free.")]
 
 
 @app.command()
@@ -29,19 +31,22 @@ def demo(
         str | None, typer.Option(metavar="PROVIDER/MODEL", help="A real model, not the simulator.")
     ] = None,
     exit_when_done: Annotated[bool, typer.Option("--exit-when-done", help="Stop once the targets are filled.")] = False,
+    host: Host = "127.0.0.1",
+    port: Port = None,
+    metrics_port: MetricsPort = None,
 ) -> None:
     """Run an embedded stack with sample data, and watch pipelines at work."""
     from rowmill.demo.main import run
 
-    run(model, exit_when_done=exit_when_done)
+    run(model, host, port, metrics_port, exit_when_done=exit_when_done)
 
 
 @app.command()
 def up(
     processes: Processes = None,
     host: Host = "127.0.0.1",
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 8080, if it is free.")] = None,
-    metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 9464, if it is free.")] = None,
+    port: Port = None,
+    metrics_port: MetricsPort = None,
 ) -> None:
     """Run the whole fleet on this machine, with embedded servers unless their URLs are set."""
     from rowmill.launch import local

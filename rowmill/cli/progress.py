@@ -5,6 +5,7 @@ import time
 from collections import deque
 from functools import partial
 
+from registry.errors import counted
 from registry.operations.status import Status, status
 from rowmill.cli.terminal import printable, tell
 from rowmill.gateway.gateway import Gateway
@@ -47,6 +48,16 @@ class ProgressMeter:
         elif current.queue.unscanned_changes and current.schedule.next_run_at:
             parts.append(f"waiting for its schedule, at {current.schedule.next_run_at:%H:%M:%S} UTC")
         return ", ".join(parts)
+
+
+def wait_until_current(gateway: Gateway, name: str, timeout: float | None) -> Status:
+    wait_with_progress(gateway, name, timeout)
+    return gateway.query(status, name)
+
+
+def up_to_date_line(current: Status) -> str:
+    letters = f", with {counted(current.dead_letters, 'dead letter')}; see `rowmill dlq list {current.name}`"
+    return f"{current.name}: up to date{letters if current.dead_letters else ''}"
 
 
 def wait_with_progress(gateway: Gateway, name: str, timeout: float | None, *, after_scan: bool = False) -> None:

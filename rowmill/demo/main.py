@@ -69,7 +69,7 @@ class DemoSize(NamedTuple):
 _FOR_THE_SIMULATOR, _FOR_A_REAL_MODEL = DemoSize(2000, 100, 0.5, 500_000), DemoSize(20, 3, 5, 300)
 
 
-def run(model: str | None, *, exit_when_done: bool) -> None:
+def run(model: str | None, host: str, port: int | None, metrics_port: int | None, *, exit_when_done: bool) -> None:
     size = _FOR_A_REAL_MODEL if model else _FOR_THE_SIMULATOR
     settings = load_settings(find_stack=False)
     drafts = read_drafts([PIPELINES], {"MODEL": model or "simulator/demo", "DAILY_CALLS": size.daily_calls})
@@ -84,7 +84,7 @@ def run(model: str | None, *, exit_when_done: bool) -> None:
         # The simulator makes the embeddings, whichever model answers.
         servers = _with_simulator(servers, opened.enter_context(simulator.running(latency_ms=150, sigma=0.5)))
         LOG.unlink(missing_ok=True)
-        fleet = opened.enter_context(local.LocalFleet(servers, processes=2, log=LOG))
+        fleet = opened.enter_context(local.LocalFleet(servers, 2, host, port, metrics_port, log=LOG))
         desk = SupportDesk(fleet.db)
         desk.open(size.tickets, size.chats)
         if not fleet.start():

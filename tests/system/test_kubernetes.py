@@ -8,7 +8,7 @@ import typer
 from ruamel.yaml import YAML
 
 from registry.settings.model import Settings
-from rowmill.cli import app
+from rowmill.cli.commands import application
 from rowmill.launch.roles import LAST_WRITES_SECONDS
 from tests.system.programs import ROOT, debian, output_of
 
@@ -32,7 +32,7 @@ def test_every_resource_fits_its_schema(version):
 
 
 def test_commands_and_probes_are_those_of_the_command_line():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(application()).commands
     for pod in PODS.values():
         (container,) = pod["spec"]["containers"]
         probe = container.get("livenessProbe", {}).get("exec", {}).get("command")

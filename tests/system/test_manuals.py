@@ -6,7 +6,7 @@ import shlex
 import pytest
 import typer
 
-from rowmill.cli import app
+from rowmill.cli.commands import application
 from tests.system.files import ALERTS
 from tests.system.programs import ROOT
 
@@ -26,8 +26,9 @@ def test_the_commands_and_options_exist():
     manual = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
     lines = re.findall(r"(?:`|^|exec worker )rowmill ([^`#\n]+)", manual, re.MULTILINE)
     assert lines
+    every_command = typer.main.get_command(application())
     for line in lines:
-        command, words = typer.main.get_command(app), line.split()
+        command, words = every_command, line.split()
         while hasattr(command, "commands") and words and not words[0].isupper():
             assert words[0] in command.commands, line
             command = command.commands[words.pop(0)]
