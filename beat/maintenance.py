@@ -10,6 +10,7 @@ import psycopg
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
 from beat.deleted_rows import DeletedRows
+from beat.trouble_checks import TroubleChecks
 from registry.capture import catalog_digests, changes
 from registry.db.database import Database
 from registry.db.errors import loggable
@@ -50,6 +51,7 @@ class Maintenance:
             self.check_targets: db.settings.catalog_seconds,
             self.release_answers: db.settings.catalog_seconds,
             self.check_for_stalls: db.settings.stall_seconds / stalls.CHECKS_PER_PERIOD,
+            TroubleChecks(db).check_for_trouble: db.settings.notify_seconds,
             self.vacuum: 3,
             self.take_readings: samples.READING_SECONDS,
             self.clean_up: 30,

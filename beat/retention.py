@@ -7,6 +7,7 @@ from functools import partial
 from registry.db.database import Database, Transaction
 from registry.db.expiry import ROWS_AT_ONCE
 from registry.learning import artifacts
+from registry.notifications import outbox
 from registry.queue import backfills, dead_letters, trials
 from registry.queue.batches import lifecycle, requests
 from registry.runs import runs
@@ -32,6 +33,7 @@ def expire(db: Database) -> bool:
         partial(dead_letters.expire_texts, age=error_age),
         partial(progress.expire_errors, age=min(quote_age, error_age)),
         partial(runs.expire, age=run_age),
+        partial(outbox.expire, age=run_age),
         partial(artifacts.expire, kept=settings.artifact_versions_kept),
         partial(runs.blank_old, age=min(quote_age, run_age)),
         trials.expire,

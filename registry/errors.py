@@ -11,6 +11,17 @@ class RowmillError(Exception):
     """An expected failure. The command line, the API and the console show its message and no traceback."""
 
 
+class SafeError(RowmillError):
+    """A failure whose `message` quotes no row and no secret, so that a notification may hold it.
+
+    Whatever may quote one is passed as `quote`, which is shown only inside Rowmill.
+    """
+
+    def __init__(self, message: str, quote: str = "") -> None:
+        super().__init__(f"{message}: {quote}" if quote else message)
+        self.safe_message = message
+
+
 class NotFound(RowmillError):
     """No such pipeline, dead letter or run."""
 
@@ -31,12 +42,20 @@ class Forbidden(RowmillError):
     """The token's role does not allow the operation."""
 
 
-class Busy(RowmillError):
+class Busy(SafeError):
     """A lock could not be taken without delaying the application."""
 
 
-class Unreachable(RowmillError):
+class Unreachable(SafeError):
     """A server does not answer: PostgreSQL, Redis, or one that a run connects to."""
+
+
+class Deferred(Unreachable):
+    """A server asks to be tried again later, and may say after how many seconds."""
+
+    def __init__(self, message: str, quote: str = "", *, seconds: float = 0) -> None:
+        super().__init__(message, quote)
+        self.seconds = seconds
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 
 import httpx
 
-from registry.errors import RowmillError, Unreachable
+from registry.errors import SafeError, Unreachable
 from registry.settings import network
 
 _REDIRECTS = 5
@@ -33,16 +33,16 @@ def is_permitted(address: IPv4Address | IPv6Address, allowed: Networks) -> bool:
 def _addresses(url: httpx.URL, allowed: Networks) -> list[str]:
     """Resolve the URL's host. Raises RowmillError if any of its addresses is not permitted."""
     if url.scheme not in ("http", "https") or not url.host:
-        raise RowmillError("the address should start with http:// or https://")
+        raise SafeError("the address should start with http:// or https://")
     if url.port is not None and not 0 < url.port < 2**16:
-        raise RowmillError("the address has a port outside 1 to 65535")
+        raise SafeError("the address has a port outside 1 to 65535")
     try:
         resolved = socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise Unreachable(f"{url.host} cannot be resolved") from None
     addresses = list(dict.fromkeys(str(socket_address[0]) for *_, socket_address in resolved))
     if refused := [address for address in addresses if not is_permitted(ip_address(address), allowed)]:
-        raise RowmillError(
+        raise SafeError(
             f"{url.host} is at {refused[0]}, a private or link-local address; the setting fetch_allow can permit it"
         )
     return addresses
@@ -82,10 +82,10 @@ def _client(proxy: str | None) -> httpx.Client:
     try:
         return httpx.Client(timeout=_TIMEOUT, trust_env=False, proxy=proxy, verify=httpx.create_ssl_context())
     except OSError:
-        raise RowmillError("SSL_CERT_FILE does not name a readable file of certificates") from None
+        raise SafeError("SSL_CERT_FILE does not name a readable file of certificates") from None
     except (ValueError, ImportError, httpx.InvalidURL):
         # The error would repeat the proxy's address, which may hold a password.
-        raise RowmillError("the proxy in the environment should be an http:// or https:// address") from None
+        raise SafeError("the proxy in the environment should be an http:// or https:// address") from None
 
 
 @contextmanager
@@ -103,16 +103,16 @@ def get(address: str, headers: Mapping[str, str], allowed: Networks) -> Iterator
                     yield response
                     return
             if response.status_code == httpx.codes.PROXY_AUTHENTICATION_REQUIRED:
-                raise RowmillError(f"the download failed: {network.PROXY_REFUSAL}")
+                raise SafeError(f"the download failed: {network.PROXY_REFUSAL}")
             if not response.has_redirect_location:
-                raise (Unreachable if response.status_code in TRANSIENT_STATUSES else RowmillError)(
+                raise (Unreachable if response.status_code in TRANSIENT_STATUSES else SafeError)(
                     f"{url.host} answers HTTP {response.status_code}"
                 )
             url = url.join(response.headers["location"])
     except httpx.TransportError as error:
         if problem := network.setup_problem(str(error)):
-            raise RowmillError(f"the download failed: {problem}") from None
-        raise Unreachable(f"the download failed: {error or type(error).__name__}") from None
+            raise SafeError(f"the download failed: {problem}") from None
+        raise Unreachable("the download failed", str(error) or type(error).__name__) from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise RowmillError(f"the download failed: {error}") from None
-    raise RowmillError(f"the address redirects more than {_REDIRECTS} times")
+        raise SafeError("the download failed", str(error)) from None
+    raise SafeError(f"the address redirects more than {_REDIRECTS} times")

@@ -10,9 +10,11 @@
 Outages and conflicts are *transient*: no row, statement or pipeline is to blame for them.
 """
 
+import re
+
 import psycopg
 
-from registry.errors import Busy, RowmillError, Unreachable
+from registry.errors import Busy, RowmillError, SafeError, Unreachable
 
 # Everything that opening and running a transaction can raise, whoever is at fault.
 DATABASE_ERRORS = (psycopg.Error, Unreachable)
@@ -104,6 +106,26 @@ def loggable(error: BaseException) -> str:
     if isinstance(error, psycopg.Error) and _is_loggable(error):
         return server_message(error)
     return type(error).__name__
+
+
+def safe_message(error: BaseException | None) -> str | None:
+    """Describe an error, or else the one that led to it, for a notification. Returns None if no words are safe.
+
+    This is stricter than `loggable`, because the errors of a run are written for its owner, and often quote a row.
+    """
+    if error is None:
+        return None
+    if isinstance(error, SafeError):
+        return error.safe_message
+    if not isinstance(error, psycopg.Error):
+        return safe_message(error.__cause__ or error.__context__)
+    if _is_loggable(error):
+        return server_message(error)
+    condition = re.sub(r"(?<=.)(?=[A-Z])", " ", type(error).__name__).lower()
+    # A RAISE can put any text into these fields.
+    is_raised = error.diag.source_function == "exec_stmt_raise"
+    place = None if is_raised else error.diag.constraint_name or error.diag.column_name
+    return f"PostgreSQL reports {condition}{f' at {place}' if place else ''} (SQLSTATE {error.sqlstate or 'unknown'})"
 
 
 def _is_loggable(error: psycopg.Error) -> bool:

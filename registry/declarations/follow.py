@@ -16,6 +16,7 @@ from registry.declarations.triggers import FollowTrigger
 from registry.errors import Location, Problem, suggest
 from registry.languages.placeholders import placeholders
 from registry.languages.sql.insert_select import parse_statement
+from registry.settings.notifications import Recipients
 from registry.settings.providers import Budget
 from registry.validation import Count, Document, Listed, Share, Whole, contradictions
 
@@ -68,6 +69,7 @@ class Declaration(Document):
     write_back: Annotated[list[Column], Listed] = Field(default_factory=list, max_length=MAX_OUTPUTS)
     advanced: Advanced = Advanced()
     budget: Budget | None = None
+    notify: Recipients | None = None
     capture: CursorDeclaration | None = None
     group_by: list[GroupKeyDeclaration] = Field(default_factory=list, max_length=MAX_KEYS)
     measures: list[Measure] = Field(default_factory=list, max_length=MAX_MEASURES)

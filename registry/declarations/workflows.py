@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 
 from registry.declarations.texts import Name
 from registry.declarations.triggers import RunTrigger
+from registry.settings.notifications import Recipients
 from registry.validation import Document, Real, Whole
 
 MAX_VALUE_CHARACTERS = 10_000
@@ -36,6 +37,7 @@ class Runnable(Document):
     description: str | None = None
     trigger: RunTrigger = RunTrigger()
     limits: RunLimits = RunLimits()
+    notify: Recipients | None = None
     vars: dict[Word, Annotated[str, Field(max_length=MAX_VALUE_CHARACTERS)]] = Field(
         default_factory=dict, max_length=200
     )

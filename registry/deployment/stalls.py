@@ -43,9 +43,13 @@ class Stall(Struct, frozen=True):
     last_error: str | None
 
     @property
+    def symptom(self) -> str:
+        return _SYMPTOMS[self.work]
+
+    @property
     def reason(self) -> str:
         cause = f"the last error was: {self.last_error}" if self.last_error else "no error was recorded"
-        return f"{_SYMPTOMS[self.work]} for {self.seconds:,} s; {cause}"
+        return f"{self.symptom} for {self.seconds:,} s; {cause}"
 
 
 def check(tx: Transaction, settings: Settings) -> None:

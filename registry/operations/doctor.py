@@ -10,6 +10,7 @@ from registry.db.database import Database, Transaction
 from registry.deployment import stalls, unreadable
 from registry.errors import RowmillError
 from registry.kinds import registered
+from registry.operations import notifying
 from registry.operations.replication import Level, examine_publications
 from registry.operations.runtime_status import fleet_trouble, runtime_status
 from registry.settings.model import Settings
@@ -66,6 +67,8 @@ def _examine_database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
     trouble = fleet_trouble(fleet_processes)
     count = f"workers: {roles.count('worker')}, beats: {roles.count('beat')}"
     yield Finding("fleet", "warning" if trouble else "ok", trouble or count)
+    for problem in notifying.examine(tx, settings):
+        yield Finding("notifications", "warning", problem)
 
     for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
         state, reason = runtime_status(pipeline, settings, fleet_processes, tx.now(), stalled.get(pipeline.id))

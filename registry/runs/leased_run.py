@@ -25,6 +25,8 @@ class RunOutcome(NamedTuple):
 
     state: RunState
     message: str | None = None
+    # For a failure that no step has recorded: the message for notifications, which quotes no row.
+    safe_message: str | None = None
 
 
 class Snooze(NamedTuple):
@@ -42,6 +44,7 @@ class LeasedRun:
     lease: Lease
     run: RunRecord
     limiter: RunLimiter
+    console_url: str
 
     def fence(self, tx: Transaction) -> None:
         """Raise Interrupted unless this worker still holds the lease, and keep the lease until `tx` ends."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from registry.errors import Problem, RowmillError
+from registry.errors import Problem, SafeError
 from registry.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _UNITS = ("seconds", "rows", "bytes")
 
 
-class Stopped(RowmillError):
+class Stopped(SafeError):
     """The run cannot go on, whatever its steps declare about failures."""
 
 

@@ -69,6 +69,13 @@ class RunRecord(Run, frozen=True):
     published: dict[str, Written] | None
 
 
+class FailedRun(Struct, frozen=True):
+    id: int
+    pipeline_id: int
+    # Its first failure, in words that quote no row.
+    safe_error: str | None
+
+
 def select(where: str, tail: str = "") -> str:
     """A statement that selects runs `r`, joined to their pipelines `p`."""
     return sql.script("runs", where=where, tail=tail)
@@ -189,6 +196,30 @@ def note_published(tx: Transaction, run: RunRecord, written: Mapping[str, Writte
 def note_failure(tx: Transaction, run: RunRecord, message: str) -> None:
     """Store why a job's run was cut short. The run stays unfinished, for the steps that handle a failure."""
     tx.run(sql("note_failure"), id=run.id, message=clean_message(message))
+
+
+def note_safe_error(tx: Transaction, run_id: int, text: str | None) -> None:
+    """Store a failure for notifications, with the name of its step, unless an earlier one is stored.
+
+    `text` must quote no row. It is None if nothing can be said safely.
+    """
+    text = text or "it failed with an error that may quote a row, and so is not sent"
+    tx.run(sql("note_safe_error"), id=run_id, text=clean_message(text))
+
+
+def safe_error(tx: Transaction, run_id: int) -> str | None:
+    text: str | None = tx.value(sql("safe_error"), id=run_id)
+    return text
+
+
+def failing(tx: Transaction, pipeline_ids: Sequence[int]) -> dict[int, FailedRun]:
+    """Return each pipeline's latest failed run, if no run has succeeded since."""
+    return {run.pipeline_id: run for run in tx.all(FailedRun, sql("failing"), ids=pipeline_ids)}
+
+
+def take_unseen_failures(tx: Transaction) -> dict[int, FailedRun]:
+    """Return each pipeline's latest run among those that have failed since the last call."""
+    return {run.pipeline_id: run for run in tx.all(FailedRun, sql("take_unseen_failures"))}
 
 
 def cancel(tx: Transaction, run_id: int, actor: str) -> None:

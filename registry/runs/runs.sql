@@ -65,7 +65,35 @@ UPDATE rowmill.runs SET cancelled_by = coalesce(cancelled_by, %(actor)s), wake_a
 WHERE id = %(id)s AND finished_at IS NULL RETURNING state::text;
 
 -- name: finish
-UPDATE rowmill.runs SET state = %(state)s, message = %(message)s, finished_at = clock_timestamp(), is_held = false WHERE id = %(id)s;
+UPDATE rowmill.runs SET state = %(state)s, message = %(message)s, finished_at = clock_timestamp(), is_held = false,
+    is_unseen_failure = %(state)s::rowmill.run_state = 'failed' AND NOT dry_run
+WHERE id = %(id)s;
+
+-- name: note_safe_error
+UPDATE rowmill.runs SET safe_error = concat((
+    SELECT name || ': ' FROM rowmill.steps WHERE run_id = %(id)s AND state IN ('failed', 'running')
+    ORDER BY state = 'running', position LIMIT 1
+), %(text)s::text)
+WHERE id = %(id)s AND safe_error IS NULL;
+
+-- name: safe_error
+SELECT safe_error FROM rowmill.runs WHERE id = %(id)s;
+
+-- name: failing
+SELECT last.* FROM unnest(%(ids)s::integer[]) AS wanted, LATERAL (
+    SELECT id, pipeline_id, safe_error, state FROM rowmill.runs
+    WHERE pipeline_id = wanted AND NOT dry_run AND state IN ('failed', 'succeeded', 'with_warnings', 'gated')
+    ORDER BY id DESC LIMIT 1
+) last
+WHERE last.state = 'failed';
+
+-- name: take_unseen_failures
+WITH seen AS (
+    UPDATE rowmill.runs SET is_unseen_failure = false
+    WHERE id = ANY(ARRAY(SELECT id FROM rowmill.runs WHERE is_unseen_failure FOR NO KEY UPDATE SKIP LOCKED))
+    RETURNING id, pipeline_id, safe_error
+)
+SELECT * FROM seen ORDER BY id;
 
 -- name: followers
 SELECT name FROM rowmill.pipelines WHERE enabled AND workflow ->> 'after' = %(name)s ORDER BY name;
@@ -87,7 +115,7 @@ AND NOT EXISTS (SELECT FROM rowmill.runs parent WHERE parent.id = old.parent_id 
 -- name: has_run
 -- Whether the pipeline's last run was of this generation, or succeeded in a generation that gives the same rows.
 SELECT r.generation = %(generation)s OR r.state NOT IN ('failed', 'cancelled', 'skipped') AND (
-    SELECT count(DISTINCT declaration::jsonb - ARRAY['description', 'trigger', 'limits']) = 1
+    SELECT count(DISTINCT declaration::jsonb - ARRAY['description', 'trigger', 'limits', 'notify']) = 1
     FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation IN (r.generation, %(generation)s)
 )
 FROM rowmill.runs r WHERE pipeline_id = %(id)s AND {is_whole} ORDER BY id DESC LIMIT 1;

@@ -2,17 +2,20 @@
 
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, IPvAnyNetwork, field_validator
+from pydantic import Field, IPvAnyNetwork, field_validator, model_validator
 
-from registry.errors import RowmillError, suggest
+from registry.errors import Problem, RowmillError, SafeError, suggest
 from registry.settings import built_in_providers, connection_urls
 from registry.settings.hubs import HubAccess, KaggleAccess
+from registry.settings.notifications import Endpoint, Recipients, Smtp, is_email_address
 from registry.settings.providers import Budget, Provider
-from registry.validation import Ceiling, Count, Document, Listed, Real, Seconds, Share, Whole
+from registry.settings.secrets import secret_in
+from registry.validation import Ceiling, Count, Document, Listed, Real, Seconds, Share, Whole, contradictions
 
 T = TypeVar("T")
 
@@ -21,13 +24,6 @@ LOCAL_STACK = LOCAL_FOLDER / "stack.json"
 LOCAL_PROVIDERS = LOCAL_FOLDER / "providers.toml"
 
 Days = Annotated[Whole, Field(ge=1, le=36_500)]
-
-
-def secret_in(variable: str | None) -> str:
-    """The value of an environment variable that the settings name, or an empty text if they name none."""
-    if variable and not os.environ.get(variable):
-        raise RowmillError(f"{variable} is not set in this process")
-    return os.environ[variable].strip() if variable else ""
 
 
 class Connection(Document):
@@ -46,33 +42,6 @@ class Connection(Document):
     @property
     def dialect(self) -> str:
         return connection_urls.dialect_of(self.url)
-
-    @property
-    def password(self) -> str:
-        return secret_in(self.password_env)
-
-
-class Endpoint(Document):
-    """An address to which jobs may send signed webhooks."""
-
-    url: Annotated[str, Field(pattern=r"^https?://")] = Field(repr=False)
-    secret_env: str
-
-    @property
-    def secret(self) -> str:
-        return secret_in(self.secret_env)
-
-
-class Smtp(Document):
-    """The mail server through which jobs send email."""
-
-    host: str
-    port: Annotated[Whole, Field(ge=1, le=65_535)] = 587
-    security: Literal["starttls", "tls", "none"] = "starttls"
-    user: str | None = None
-    password_env: str | None = None
-    sender: str
-    recipients: list[str]
 
     @property
     def password(self) -> str:
@@ -120,7 +89,9 @@ class Settings(Document):
     smtp: Smtp | None = None
     kaggle: KaggleAccess = KaggleAccess()
     huggingface: HubAccess = HubAccess()
-    public_url: str = "http://127.0.0.1:8080"
+    public_url: Annotated[str, Field(pattern=r"^https?://[^\s|]+$", max_length=500)] | None = None
+    notify: Recipients = Field(default_factory=list)
+    notify_seconds: Annotated[Real, Field(ge=0.01, le=3600)] = 5
     export_folder: Path | None = None
     fetch_allow: Annotated[list[IPvAnyNetwork], Listed] = Field(default_factory=list)
     trusted_code: Annotated[list[str], Listed] = Field(default_factory=list)
@@ -178,6 +149,11 @@ class Settings(Document):
     def _merge_with_built_in(cls, declared: Any) -> Any:
         return built_in_providers.merged_with(declared) if isinstance(declared, dict) else declared
 
+    @model_validator(mode="after")
+    def _notifies_known_recipients(self) -> Self:
+        contradictions(self.unknown_recipients(self.notify))
+        return self
+
     def provider(self, name: str) -> Provider:
         return _named("provider", self.providers, name)
 
@@ -186,6 +162,31 @@ class Settings(Document):
 
     def endpoint(self, name: str) -> Endpoint:
         return _named("endpoint", self.endpoints, name)
+
+    def mail_server(self, to: Sequence[str]) -> Smtp:
+        """Return the mail server, if it may be asked to send to these addresses."""
+        if self.smtp is None:
+            raise SafeError("email needs [smtp] in rowmill.toml")
+        allowed = {address.lower() for address in self.smtp.recipients}
+        if unlisted := [address for address in to if address.lower() not in allowed]:
+            raise SafeError(f"{unlisted[0]} is not among the recipients under [smtp] in rowmill.toml")
+        return self.smtp
+
+    def require_recipient(self, recipient: str) -> None:
+        if is_email_address(recipient):
+            self.mail_server([recipient])
+        else:
+            self.endpoint(recipient)
+
+    def unknown_recipients(self, notify: Sequence[str]) -> list[Problem]:
+        """Return a problem for each item of a `notify` that is neither an endpoint nor a listed email address."""
+        problems = []
+        for position, recipient in enumerate(notify):
+            try:
+                self.require_recipient(recipient)
+            except RowmillError as error:
+                problems.append(Problem(("notify", position), str(error)))
+        return problems
 
     def image_encoder(self, name: str) -> ImageEncoder:
         return _named("image_encoder", self.image_encoders, name)
@@ -215,5 +216,5 @@ class Settings(Document):
 def _named(what: str, known: dict[str, T], name: str) -> T:
     if name not in known:
         hint = suggest(name, known) or f"; add [{what}s.{name}] to rowmill.toml"
-        raise RowmillError(f"no {what} is named {name!r}{hint}")
+        raise SafeError(f"no {what} is named {name!r}{hint}")
     return known[name]

@@ -106,6 +106,11 @@ def deploy_generation(tx: Transaction, pipeline: Pipeline, generation: int) -> P
     return _set_and_read(tx, pipeline, generation=generation, revision=pipeline.revision + 1, contract_digest=None)
 
 
+def set_recipients(tx: Transaction, pipeline_id: int, notify: list[str] | None) -> None:
+    """Store who is told of the pipeline's trouble. None stands for the recipients in the settings."""
+    _set(tx, pipeline_id, notify=notify)
+
+
 def mark_rows_stale(tx: Transaction, pipeline_id: int, generation: int | None) -> None:
     """Record that rows written before now, or by an earlier generation, were computed by another recipe."""
     _set(tx, pipeline_id, question_since=tx.now(), question_generation=generation)
@@ -221,6 +226,11 @@ def pause(
     return bool(
         tx.value(sql("pause"), id=pipeline.id, revision=pipeline.revision, may_fall_back=may_fall_back, **values)
     )
+
+
+def note_safe_error(tx: Transaction, pipeline_id: int, text: str | None) -> None:
+    """Store why the pipeline's statement has failed, in words that quote no row."""
+    _set(tx, pipeline_id, safe_error=text)
 
 
 def skip_fallback(tx: Transaction, pipeline: Pipeline, reason: str) -> bool:

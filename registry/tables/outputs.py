@@ -10,7 +10,7 @@ from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.db.widening import holds
-from registry.errors import RowmillError
+from registry.errors import RowmillError, SafeError
 from registry.ownership import created_tables, owners
 from registry.plans.recipes import key_index
 from registry.tables.workspace import Staged, definitions
@@ -33,7 +33,7 @@ class _OutputRecord(Struct, frozen=True):
 def qualified(tx: Transaction, table: TableName) -> TableName:
     """The table's name with its schema: the schema in which the table exists, or else public."""
     if table.schema == "rowmill" or (table.schema or "").startswith("pg_"):
-        raise RowmillError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
+        raise SafeError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
     facts = Catalog(tx).facts(table)
     return facts.table if facts else TableName(table.schema or "public", table.name)
 
@@ -51,19 +51,17 @@ def claim(tx: Transaction, pipeline: str, name: TableName, *, adopt: bool = Fals
     it.
     """
     if (owner := owner_of(tx, name)) not in (None, pipeline):
-        raise RowmillError(f"{name} is already written by the pipeline {owner}")
+        raise SafeError(f"{name} is already written by the pipeline {owner}")
     catalog = Catalog(tx)
     table, owned = catalog.table(name), tx.first(_OutputRecord, sql("owned"), table=name.sql)
     if table is None and catalog.may_create_in(name.schema or "") is None:
-        raise RowmillError(f"there is no schema {name.schema!r}")
+        raise SafeError(f"there is no schema {name.schema!r}")
     if table and table.facts.kind not in "rp":
-        raise RowmillError(f"{name} is not a table")
+        raise SafeError(f"{name} is not a table")
     is_marked = table and tx.value(sql("is_marked"), table=table.facts.oid, mark=MARK)
     if table and not (is_marked and owned and owned.pipeline == pipeline):
         if not adopt:
-            raise RowmillError(
-                f"{name} exists, and {pipeline} did not make it; applying with --adopt lets it write there"
-            )
+            raise SafeError(f"{name} exists, and {pipeline} did not make it; applying with --adopt lets it write there")
         tx.script("" if is_marked else f"ALTER TABLE {name.sql} ADD {_MARK_CONSTRAINT} NOT VALID")
         tx.run(sql("record"), table=name.sql, pipeline=pipeline, columns=[], key=None)
     elif not owned or owned.pipeline != pipeline:

@@ -10,7 +10,7 @@ from functools import cached_property
 from registry.db import publications
 from registry.db.catalog import Catalog
 from registry.db.statements import Statements, as_json, comma_separated, quoted
-from registry.errors import RowmillError
+from registry.errors import SafeError
 from registry.languages.sql.selects import Select
 from registry.tables import stored_types
 from registry.tables.outputs import OutputTable, qualified
@@ -205,7 +205,7 @@ class TableWriter:
     def _require_rows_within(self, where: Select) -> None:
         """Refuse staged rows outside the overwritten range, because the next run would add them again."""
         if outside := self._matching(where, "1", self._staged.table, " IS NOT TRUE").rows:
-            raise RowmillError(f"{outside:,} of its rows do not meet the predicate of the rows that they replace")
+            raise SafeError(f"{outside:,} of its rows do not meet the predicate of the rows that they replace")
 
     @cached_property
     def null_key_columns(self) -> list[str]:
@@ -225,7 +225,7 @@ class TableWriter:
         self._workspace.tx.script("RESET enable_hashagg")
         if repeated := next(((values, count) for values, count, _ in unusual_keys if count > 1), None):
             values, count = repeated
-            raise RowmillError(f"{count:,} rows have the same key, a duplicate: {shown_key(key, values)}")
+            raise SafeError(f"{count:,} rows have the same key, a duplicate", shown_key(key, values))
         return [name for position, name in enumerate(key) if any(nulls[position] for _, _, nulls in unusual_keys)]
 
     def _merge_on(self, on: Select) -> int:
@@ -235,5 +235,5 @@ class TableWriter:
             sql.script("matched_twice", pairs=pairs, target=self._pieces["target"])
         ):
             ((row,),) = matched_twice
-            raise RowmillError(f"several of its rows match the same row of the table, a duplicate: {row:.300}")
+            raise SafeError("several of its rows match the same row of the table, a duplicate", f"{row:.300}")
         return self._run("update_pairs", pairs=pairs) + self._run("insert_unpaired", pairs=pairs)

@@ -16,7 +16,7 @@ from registry.db.catalog import Catalog, TableFacts
 from registry.db.database import Transaction
 from registry.db.names import TableName
 from registry.db.statements import Statements, comma_separated, quoted
-from registry.errors import RowmillError
+from registry.errors import RowmillError, SafeError
 
 sql = Statements(__file__)
 
@@ -71,12 +71,12 @@ class Sandbox:
         # The keys are the names as the SQL writes them.
         self.admitted: dict[TableName, TableFacts] = {}
         if state.can_use_rowmill_schema:
-            raise RowmillError(f"the role {state.role} runs users' SQL, so it must have no right on the schema rowmill")
+            raise SafeError(f"the role {state.role} runs users' SQL, so it must have no right on the schema rowmill")
         if not state.has_function:
             with tx.long_lock_timeout():
                 tx.run(sql("lock_setup"))
             if advice := make_roles(tx):
-                raise RowmillError(advice)
+                raise SafeError(advice)
             tx.script(sql.script("function", function=self.function, role=self.role))
 
     def admit(self, tx: Transaction, names: Iterable[TableName]) -> list[TableFacts]:
@@ -87,7 +87,7 @@ class Sandbox:
         catalog, admitted = Catalog(tx), []
         for name in names:
             if name.schema == "rowmill":
-                raise RowmillError(f"{name} is in Rowmill's own schema, which a pipeline's SQL may not read")
+                raise SafeError(f"{name} is in Rowmill's own schema, which a pipeline's SQL may not read")
             facts = catalog.facts(name)
             if facts and facts.schema != "information_schema" and not facts.schema.startswith("pg_"):
                 self._require_every_row(tx, facts)
@@ -100,7 +100,7 @@ class Sandbox:
             raise self._missing_rights_error(table, self._missing_rights(tx, table, ["SELECT"]))
         if hidden := tx.tuples(sql("hidden_rows"), table=table.oid, role=self._name):
             name, reader = hidden[0]
-            raise RowmillError(
+            raise SafeError(
                 f"row-level security would hide rows of {name} from the role {reader};"
                 f" have a superuser run: ALTER ROLE {reader} BYPASSRLS;"
             )
@@ -115,7 +115,7 @@ class Sandbox:
             tables=[table.oid for table in tables],
             schemas=[table.schema for table in tables],
         ):
-            raise RowmillError(f"permission denied for {forbidden}")
+            raise SafeError(f"permission denied for {forbidden}")
         tx.script(f"GRANT SELECT ON {view} TO {self.role}")
 
     def write_rights(self, tx: Transaction, table: TableFacts) -> list[str]:

@@ -18,7 +18,7 @@ from registry.db.limiter import Limiter
 from registry.db.names import TableName
 from registry.db.spool import Spool
 from registry.db.statements import comma_separated, quoted
-from registry.errors import Invalid, Problem, RowmillError, suggest
+from registry.errors import Invalid, Problem, SafeError, suggest
 from registry.languages.sql.selects import Select
 from registry.tables import stored_types
 from registry.tables.sandbox import RoleSuffix, Sandbox
@@ -49,7 +49,7 @@ class Staged:
 
     def require_columns(self, names: Sequence[str]) -> None:
         if missing := [name for name in names if name not in self.columns]:
-            raise RowmillError(f"its rows have no column {missing[0]!r}{suggest(missing[0], self.columns)}")
+            raise SafeError(f"its rows have no column {missing[0]!r}{suggest(missing[0], self.columns)}")
 
 
 class Workspace:

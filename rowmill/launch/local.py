@@ -17,7 +17,7 @@ from registry.errors import Unreachable
 from registry.operations import migrating, tokens
 from registry.settings.loading import load_settings
 from registry.settings.model import LOCAL_FOLDER, LOCAL_PROVIDERS, Settings
-from registry.state import copies
+from registry.state import console, copies
 from rowmill.cli.session import actor
 from rowmill.launch import embedded
 from rowmill.launch.roles import BEAT, ONE_WORKER, ROWMILL, cores, fleet_supervisor, reporting_pids
@@ -114,11 +114,10 @@ class LocalFleet:
         return self._supervisor.watch(check)
 
     def addresses(self) -> list[str]:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
-        site = f"http://[{host}]" if ":" in host else f"http://{host}"
+        site, metrics = (console.local_url(self._host, port) for port in (self._port, self._metrics_port))
         lines = [
-            f"  console   {site}:{self._port}/sign-in{f'?token={self._token}' if self._token else ''}",
-            f"  metrics   {site}:{self._metrics_port}/metrics",
+            f"  console   {site}/sign-in{f'?token={self._token}' if self._token else ''}",
+            f"  metrics   {metrics}/metrics",
         ]
         if self._stack:
             lines.append('  database  psql "$(rowmill url)"')

@@ -4,7 +4,9 @@ import gc
 import logging
 import signal
 import socket
-from contextlib import ExitStack
+import threading
+import time
+from contextlib import ExitStack, suppress
 from types import FrameType
 
 import psycopg
@@ -20,7 +22,7 @@ from registry.db.database import Database
 from registry.db.pool import pooled_database
 from registry.errors import BadUsage, RowmillError
 from registry.settings.model import Settings
-from registry.state import processes
+from registry.state import console, processes
 from registry.state.installation import require_current
 from rowmill.api.app import add_api_and_console
 from rowmill.metrics import CONTENT_TYPE, exposition
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 _SHUTDOWN_SECONDS = 15
 # AnyIO's default of 40, and the 16 that the API keeps for slow operations.
 _REQUEST_THREADS = 56
+_ANNOUNCE_AGAIN_SECONDS = 5
 
 
 class _WatchedServer(uvicorn.Server):
@@ -81,6 +84,7 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
         # uvicorn raises the signal again once it has stopped, which by default would end the process with an error.
         signal.signal(signal.SIGTERM, server.handle_exit)
         log.info("serving", extra={"host": host, "port": port, "metrics_port": metrics_port})
+        threading.Thread(target=_announce, args=(db, console.local_url(host, port)), daemon=True).start()
         # Otherwise a garbage collection of every imported object would occasionally add 40 ms to a request.
         gc.freeze()
         server.run(listeners)
@@ -88,6 +92,17 @@ def serve(settings: Settings, host: str, port: int, metrics_port: int) -> None:
 
 def application(db: Database) -> FastAPI:
     return add_api_and_console(_with_health(db), db)
+
+
+def _announce(db: Database, url: str) -> None:
+    """Store the console's address for the links that the fleet sends, as soon as the database can be written."""
+    while True:
+        with suppress(RowmillError, psycopg.Error):
+            require_current(db, to_write=True)
+            with db.transaction() as tx:
+                console.note_served(tx, url)
+            return
+        time.sleep(_ANNOUNCE_AGAIN_SECONDS)
 
 
 def _listen(host: str, port: int) -> socket.socket:

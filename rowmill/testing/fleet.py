@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -105,8 +106,15 @@ class SimulatedFleet:
     def apply(
         self, *paths: Path | str, variables: Path | str | Mapping[str, Any] | None = None, enable: bool = True
     ) -> None:
-        """Apply declaration files or folders. `variables` gives each `${NAME}`, as a mapping or as a file's path."""
+        """Apply declaration files or folders. `variables` gives each `${NAME}`, as a mapping or as a file's path.
+
+        Their `notify` is left out, because a test has none of the project's endpoints.
+        """
         drafts = read_drafts(list(map(Path, paths)), Path(variables) if isinstance(variables, str) else variables)
+        drafts = [
+            replace(draft, declaration=draft.kind.parse(draft.declaration.as_written() | {"notify": None}))
+            for draft in drafts
+        ]
         self._gateway.command(applying.apply, drafts, enable=enable)
 
     def wait(self, *names: str, timeout: float = _TIMEOUT_SECONDS) -> None:

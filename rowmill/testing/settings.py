@@ -21,7 +21,16 @@ SHORT_WAITS = {
     "training_niceness": 0,
 }
 # These settings lead to real systems, so they are never taken from a project's rowmill.toml.
-_DESTINATIONS = ("database_url", "redis_url", "connections", "endpoints", "smtp", "export_folder", "fetch_allow")
+_DESTINATIONS = (
+    "database_url",
+    "redis_url",
+    "connections",
+    "endpoints",
+    "smtp",
+    "notify",
+    "export_folder",
+    "fetch_allow",
+)
 _NO_SECRETS: dict[str, Any] = {"api_key_env": "", "api_key_command": None, "headers": None}
 # Any other variable could hold a provider's key, name a proxy, or override a setting.
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "TZ")

@@ -25,15 +25,15 @@ class Authority:
         ):
             subprocess.run([*new_key, *options.split()], cwd=folder, check=True, capture_output=True)
         self.file = str(folder / "ca.pem")
-        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._context.load_cert_chain(folder / "server.pem", folder / "server.key")
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.load_cert_chain(folder / "server.pem", folder / "server.key")
 
     @contextmanager
     def in_front_of(self, url):
         """Serve a plain HTTP server through TLS, and yield the address."""
 
         def serve(client):
-            with self._context.wrap_socket(client, server_side=True) as secured:
+            with self.context.wrap_socket(client, server_side=True) as secured:
                 _relay(secured, urlsplit(url).port)
 
         with _listening(serve) as port:

@@ -29,7 +29,8 @@ class Outside:
     def __init__(self, database_url, folder):
         self.database_url, self.folder = database_url, folder
         self.mails, self.requests = [], []
-        # By path: the body, or a status and headers. Each of `mishaps` is the status of one request, in turn.
+        # By path: the body, a status and headers, or a function that returns either.
+        # Each of `mishaps` is the status of one request, in turn, or by email address, the mail server's reply to one attempt.
         self.pages, self.mishaps = {}, defaultdict(list)
 
     @classmethod
@@ -38,12 +39,20 @@ class Outside:
         outside = cls(servers.postgres.fresh_database(f"outside_{next(_numbers)}"), folder)
         with ExitStack() as exits:
             outside.url = exits.enter_context(outside.also_at("127.0.0.1"))
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                outside.mail_port = free.getsockname()[1]
-            mail = Controller(outside, "127.0.0.1", outside.mail_port, server_hostname="localhost", ready_timeout=60)
-            mail.start()
-            exits.callback(mail.stop)
+            outside.mail_port = exits.enter_context(outside.mail_server())
             yield outside
+
+    @contextmanager
+    def mail_server(self, **options):
+        """Take mail on a new port, with these options of aiosmtpd."""
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        mail = Controller(self, "127.0.0.1", port, server_hostname="localhost", ready_timeout=60, **options)
+        mail.start()
+        try:
+            yield port
+        finally:
+            mail.stop()
 
     @contextmanager
     def also_at(self, host):
@@ -69,8 +78,16 @@ class Outside:
             "env": {"PAGER_SECRET": SECRET},
         }
 
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if self.mishaps[address]:
+            return self.mishaps[address].pop(0)
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
-        self.mails.append(message_from_bytes(envelope.content, policy=policy.default))
+        mail = message_from_bytes(envelope.content, policy=policy.default)
+        mail["Delivered-To"] = ", ".join(envelope.rcpt_tos)
+        self.mails.append(mail)
         return "250 OK"
 
     def mails_about(self, flow):
@@ -94,6 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
         outside, headers = self.server.outside, {name.lower(): value for name, value in self.headers.items()}
         outside.requests.append(Request(self.path, headers, self.rfile.read(int(headers.get("content-length", 0)))))
         page = outside.pages.get(self.path, (404 if self.command == "GET" else 204, {}))
+        if callable(page):
+            page = page()
         if outside.mishaps[self.path]:
             return self._reply(outside.mishaps[self.path].pop(0), {})
         if isinstance(page, tuple):

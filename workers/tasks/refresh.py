@@ -7,12 +7,12 @@ import psycopg
 
 from registry.capture.repeated_keys import REPEATED_KEY
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
-from registry.db.errors import CONFLICTS, DATABASE_ERRORS, is_disconnect, server_message
+from registry.db.errors import CONFLICTS, DATABASE_ERRORS, is_disconnect, safe_message, server_message
 from registry.deployment import drift
 from registry.errors import Busy, Unreachable
 from registry.kinds.follow import refresh
 from registry.queue import breaker
-from registry.state import failures, pipelines, progress
+from registry.state import failures, pipeline_updates, pipelines, progress
 from registry.state.leases import Lease, Offer
 from registry.state.pipelines import Pipeline
 from registry.transforms.transform import RefreshFailed
@@ -57,21 +57,20 @@ class Refresher:
         except (*CONFLICTS, Busy):
             pass  # The pipeline is not at fault, and beat offers the refresh again.
         except RefreshFailed as error:
-            self._pause(pipeline, str(error))
+            self._pause(pipeline, str(error), safe_message(error))
         except psycopg.errors.QueryCanceled:
             if not self._context.is_stopping:
-                self._pause(
-                    pipeline, f"its statement was cancelled; sql_timeout_seconds is {db.settings.sql_timeout_seconds:g}"
-                )
+                reason = f"its statement was cancelled; sql_timeout_seconds is {db.settings.sql_timeout_seconds:g}"
+                self._pause(pipeline, reason, reason)
         except psycopg.Error as error:
             if is_disconnect(error):
                 raise
-            self._pause(pipeline, _cause(error))
+            self._pause(pipeline, _cause(error), safe_message(error))
         except Unreachable:
             raise
         except Exception as error:
             failures.write_to_log(pipeline_id, "refresh", error)
-            self._pause(pipeline, failures.describe(error))
+            self._pause(pipeline, failures.describe(error), safe_message(error))
         return False
 
     def _step_or_follow_catalog(self, lease: Lease, pipeline: Pipeline) -> bool:
@@ -81,9 +80,10 @@ class Refresher:
             drift.follow(self._db, pipeline.id, seconds=0)
             return False
 
-    def _pause(self, pipeline: Pipeline, reason: str) -> None:
+    def _pause(self, pipeline: Pipeline, reason: str, safe_reason: str | None) -> None:
         with self._db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             breaker.open_(tx, self._db.settings, pipeline, "statement", reason)
+            pipeline_updates.note_safe_error(tx, pipeline.id, safe_reason)
             progress.note_error(tx, pipeline.id, reason)
 
 

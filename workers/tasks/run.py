@@ -15,6 +15,7 @@ from registry.db.errors import (
     ReadOnlyServer,
     is_disconnect,
     message_for_user,
+    safe_message,
 )
 from registry.errors import Invalid, RowmillError, Unreachable
 from registry.kinds import registered
@@ -25,8 +26,9 @@ from registry.queue.chunks import MAX_CRASHES
 from registry.runs import runs
 from registry.runs.leased_run import MAX_RETRIES, LeasedRun, RunOutcome, Snooze
 from registry.runs.run_limiter import Cancelled, Interrupted, RunLimiter, Stopped
+from registry.runs.states import RunState
 from registry.settings.model import Queue
-from registry.state import failures, pipelines
+from registry.state import console, failures, pipelines
 from registry.state.leases import Lease, Offer
 from workers.context import WorkerContext
 
@@ -56,21 +58,25 @@ class Runner:
             try:
                 declaration: RunDeclaration = kind.parse(pipelines.version(tx, pipeline, run.generation))
             except Invalid as invalid:
-                runs.finish(tx, run, "failed", pipelines.unreadable_reason("declaration", str(invalid.problems[0])))
+                reason = pipelines.unreadable_reason("declaration", str(invalid.problems[0]))
+                runs.note_safe_error(tx, run.id, reason)
+                runs.finish(tx, run, "failed", reason)
                 return
-        leased_run = LeasedRun(
-            self._db, lease, run, RunLimiter(self._db.settings, declaration.limits, seconds_used=run.seconds or 0)
-        )
+            console_url = console.url(tx, self._db.settings)
+        limiter = RunLimiter(self._db.settings, declaration.limits, seconds_used=run.seconds or 0)
+        leased_run = LeasedRun(self._db, lease, run, limiter, console_url)
         outcome = self._attempt(kind, leased_run, declaration, offer.queue)
         with suppress(Interrupted), leased_run.transaction() as tx:
             if isinstance(outcome, Snooze):
                 seconds = kind.snooze_seconds(leased_run, outcome.seconds)
                 runs.snooze(tx, run, seconds, is_retry=outcome.is_retry, queue=outcome.queue)
                 return
+            if outcome.state == "failed":
+                runs.note_safe_error(tx, run.id, outcome.safe_message)
             if kind.defer_end(tx, leased_run, declaration, outcome):
                 runs.snooze(tx, run, 0, queue="default")
                 return
-            runs.finish(tx, run, *outcome)
+            runs.finish(tx, run, outcome.state, outcome.message)
             log.info("run ended", extra={"pipeline": run.pipeline, "run": run.id, "state": outcome.state})
         kind.clean_up(self._db)
 
@@ -97,11 +103,11 @@ class Runner:
                 raise
             if isinstance(error, Unreachable) and run.retries < MAX_RETRIES:
                 return leased_run.retry()
-            message = message_for_user(error)
-            return RunOutcome("cancelled" if isinstance(error, Cancelled) else "failed", message)
+            state: RunState = "cancelled" if isinstance(error, Cancelled) else "failed"
+            return RunOutcome(state, message_for_user(error), safe_message(error))
         except Exception as error:
             log.exception("run failed", extra={"pipeline": run.pipeline, "run": run.id})
-            return RunOutcome("failed", failures.describe(error))
+            return RunOutcome("failed", failures.describe(error), failures.describe(error))
 
     @contextmanager
     def _watching(self, leased_run: LeasedRun) -> Iterator[None]:

@@ -14,7 +14,7 @@ from registry.db.errors import DATABASE_ERRORS
 from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.declarations.artifacts import ArtifactKind
-from registry.errors import RowmillError
+from registry.errors import SafeError
 from registry.kinds.job.decisions import JobState
 from registry.kinds.job.outline import JobOutline
 from registry.kinds.run_host import PipelineControl
@@ -64,7 +64,7 @@ class StepContext:
             "id": str(run.id),
             "status": "failed" if self.job_state.has_failed else "gated" if self.job_state.rejection else "succeeded",
             "duration": f"{(datetime.now(UTC) - started_at).total_seconds():.1f} s",
-            "url": f"{self.settings.public_url.rstrip('/')}/runs/{run.id}",
+            "url": f"{self.leased_run.console_url}/runs/{run.id}",
         }
         values = (
             {"job.name": run.pipeline}
@@ -184,12 +184,16 @@ class StepContext:
         *,
         state: RunState = "succeeded",
         message: str | None = None,
+        safe_message: str | None = None,
         data: Dataset | None = None,
         artifact: Artifact | None = None,
         memory: Mapping[str, Any] | None = None,
         **figures: Any,
     ) -> None:
-        """End the step. If it wrote anything, pass that transaction, so that a crash cannot repeat the write."""
+        """End the step. If it wrote anything, pass that transaction, so that a crash cannot repeat the write.
+
+        Notifications of a failure hold only `safe_message`, which must quote no row.
+        """
         used = {
             "rows_read": self.limiter.rows - self._rows_before,
             "bytes": self.limiter.bytes - self._bytes_before,
@@ -203,15 +207,25 @@ class StepContext:
             tx,
             state,
             message,
+            safe_message,
             figures=figures,
             data=data,
             memory=None if memory is None else {**memory, "basis": self._memory_key},
         )
 
-    def _record(self, tx: Transaction | None, state: RunState, message: str | None, **fields: Any) -> None:
+    def _record(
+        self,
+        tx: Transaction | None,
+        state: RunState,
+        message: str | None,
+        safe_message: str | None = None,
+        **fields: Any,
+    ) -> None:
         with nullcontext(tx) if tx else self.db.transaction() as own:
             self.leased_run.fence(own)
             steps.record(own, self.run.id, self._name, state, message, log=self._log, **fields)
+            if state == "failed":
+                runs.note_safe_error(own, self.run.id, safe_message)
         self._log = []
 
     def child(
@@ -243,9 +257,9 @@ class StepContext:
                 self.log(f"started run {self.note['run']} of {name}")
                 self.checkpoint(tx)
             if (run := runs.by_id(tx, self.note["run"])) is None:
-                raise RowmillError(f"{name} has been deleted")
+                raise SafeError(f"{name} has been deleted")
         if run.finished_at and run.state not in COMPLETE:
-            raise RowmillError(f"run {run.id} of {name} ended as {run.state}: {run.message}")
+            raise SafeError(f"run {run.id} of {name} ended as {run.state}", str(run.message))
         return run
 
     def poll_later(self) -> Snooze:

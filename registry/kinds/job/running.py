@@ -7,7 +7,7 @@ from dataclasses import replace
 import psycopg
 
 from registry.db.database import Transaction
-from registry.db.errors import CONFLICTS, is_disconnect, message_for_user
+from registry.db.errors import CONFLICTS, is_disconnect, message_for_user, safe_message
 from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
 from registry.kinds.job import decisions, partial_inputs
@@ -102,7 +102,7 @@ def _fail_if_started(context: StepContext, step: Step, error: OverLimit) -> bool
     with context.leased_run.transaction() as tx:
         is_started = steps.of_run(tx, context.run.id)[step.name].state == "running"
         if is_started:
-            context.done(tx, state="failed", message=str(error))
+            context.done(tx, state="failed", message=str(error), safe_message=error.safe_message)
     return is_started
 
 
@@ -143,5 +143,5 @@ def _run_step(context: StepContext, step: Step) -> Snooze | None:
         if isinstance(error, Unreachable) and leased_run.run.retries < MAX_RETRIES:
             context.checkpoint()
             return leased_run.retry()
-        context.done(state="failed", message=message)
+        context.done(state="failed", message=message, safe_message=safe_message(error))
     return None

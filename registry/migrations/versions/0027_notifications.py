@@ -1,4 +1,4 @@
-"""Reserved."""
+"""Tell people when a pipeline's trouble starts and ends."""
 
 from pathlib import Path
 

@@ -100,7 +100,9 @@ class FormulaWriter:
                 return attempt(keys)
         except ROW_ERRORS as error:
             failing, cause = self._tx.first_refused(keys, attempt, error)
-        raise RefreshFailed(f"the key {as_json(grains.key_of(plan, failing))} fails: {server_message(cause)}")
+        raise RefreshFailed(
+            f"the key {as_json(grains.key_of(plan, failing))} fails: {server_message(cause)}"
+        ) from cause
 
     def write_page(self, after: list[str] | None, wanted: str) -> tuple[int, list[str] | None]:
         """Write the next range of keys. Raises RefreshFailed.

@@ -11,6 +11,7 @@ WITHOUT_ROW_DATA = {
     *("installation", "leases", "lineage", "outputs", "processes", "reservations", "samples", "sessions", "spend"),
     "raised_bounds",
     *("stale_row_queries", "stalls", "target_checks", "target_checksums", "token_stats", "tokens", "trials"),
+    *("console", "episodes", "notifications"),
     *("unwatched_targets", "upkeep", "versions", "written_columns"),
 }
 

@@ -16,7 +16,8 @@ from registry.kinds.job.context import StepContext
 from registry.kinds.job.replays import Replay
 from registry.kinds.job.step import Step
 from registry.learning.extra import require_ml
-from registry.settings.model import Settings, secret_in
+from registry.settings.model import Settings
+from registry.settings.secrets import secret_in
 from registry.subprocesses.temporary import temporary_folder
 from registry.validation import Count
 

@@ -14,4 +14,5 @@ class Stop(InputStep):
     ends_run: ClassVar = True
 
     def run(self, context: StepContext) -> None:
-        context.done(state=self.outcome, message=context.fill(self.message), stops=True)
+        # A placeholder may stand for a row's value, so notifications get the message as it was written.
+        context.done(state=self.outcome, message=context.fill(self.message), safe_message=self.message, stops=True)
