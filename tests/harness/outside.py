@@ -30,7 +30,7 @@ class Outside:
         self.database_url, self.folder = database_url, folder
         self.mails, self.requests = [], []
         # By path: the body, a status and headers, or a function that returns either.
-        # Each of `mishaps` is the status of one request, in turn, or by email address, the mail server's reply to one attempt.
+        # Each of `mishaps` is the status of one request, in turn. For an email address, it is a reply to RCPT.
         self.pages, self.mishaps = {}, defaultdict(list)
 
     @classmethod
