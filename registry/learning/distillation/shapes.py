@@ -10,7 +10,7 @@ MAX_POOL_TEXTS = 20_000
 # With fewer distinct texts, the sample and the training would leave the student almost nothing to answer.
 MIN_POOL_TEXTS = 300
 # The student reads only this much of a text.
-MAX_TEXT_CHARACTERS = 4_000
+MAX_TEXT_CHARACTERS = 2_000
 
 # One value for each output, each from that output's `values`.
 Answer = tuple[str, ...]
@@ -31,6 +31,8 @@ class Task(Struct, frozen=True):
     encoder: PinnedEncoder | None = None
     seed: int = 0
     threads: int = 1
+    # Whether a round takes hours, as with a provider's batch API. A load then takes fewer and larger rounds.
+    has_slow_rounds: bool = False
 
 
 class Example(Struct, frozen=True):
@@ -60,8 +62,12 @@ class LoadState(Struct, frozen=True):
     sample: dict[int, int]
     # The texts that have left the student's share: those answered beforehand, and those chosen in a round.
     settled: list[int]
+    answered_before: int = 0
+    # Where in `settled` the last round starts, if the sample cut it short. The student does not learn from that round.
+    whole_rounds_end: int | None = None
     # The student's answers from the round in which they were frozen: for each output, each text's value by number.
     frozen: list[list[int]] | None = None
+    frozen_round: int = 0
 
 
 class Certificate(Struct, frozen=True):
