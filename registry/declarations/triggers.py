@@ -5,6 +5,7 @@ and in what a missing trigger means.
 """
 
 import re
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -92,13 +93,26 @@ class _Trigger(Document):
         unexpected = sorted(self.model_fields_set - {"kind"} - _FIELDS_OF_KIND[self.kind])
         problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in unexpected]
         problems += self._missing_fields()
-        try:
-            if schedule := self.schedule:
-                cron.check(schedule.cron, schedule.timezone)
-        except ValueError as error:
-            problems.append(Problem((), str(error)))
-        contradictions(problems)
+        contradictions(problems + self._schedule_problems())
         return self
+
+    def _schedule_problems(self) -> list[Problem]:
+        """Check the parts of a schedule one at a time, so that a problem is reported at the field that has it."""
+        if self.kind != "schedule":
+            return []
+        checks: dict[str, Callable[[], object]] = {"timezone": lambda: cron.check(_EVERY_MINUTE, self.timezone)}
+        if self.every and not self.cron:
+            interval = parse_duration(self.every)
+            checks["every"] = lambda: cron.every(interval)
+            checks["hours"] = lambda: cron.check(cron.every(interval, hours=self.hours), "UTC")
+            checks["weekdays"] = lambda: cron.check(cron.every(interval, weekdays=self.weekdays), "UTC")
+        checks["cron"] = lambda: cron.check(self._cron_expression(), self.timezone)
+        for name, check in checks.items():
+            try:
+                check()
+            except ValueError as error:
+                return [Problem((name,) if name in self.model_fields_set else (), str(error))]
+        return []
 
     def _missing_fields(self) -> list[Problem]:
         """Return a problem for each field that this kind of trigger requires and lacks."""

@@ -9,12 +9,18 @@ from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.errors import Invalid, Problem
-from registry.kinds.outlines import Outline, Sample
+from registry.kinds.outlines import Sample, Sketch
+from registry.languages.cron import Schedule
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
 from registry.transforms.estimates.prices import Price
 
 Severity = Literal["warning", "error"]
+
+
+class AnyTrigger(Protocol):
+    @property
+    def schedule(self) -> Schedule | None: ...
 
 
 class AnyDeclaration(Protocol):
@@ -25,6 +31,9 @@ class AnyDeclaration(Protocol):
 
     @property
     def kind(self) -> str: ...
+
+    @property
+    def trigger(self) -> AnyTrigger: ...
 
     @classmethod
     def parse(cls, data: object) -> Self: ...
@@ -134,15 +143,19 @@ class Kind(ABC, Generic[D]):
 
     # Previewing. None of these changes anything.
 
-    def outline(self, db: Database, declaration: D) -> Outline:
-        """Return the graph that the console draws while the declaration is being written. Raises Invalid."""
-        raise _not_a_sql_pipeline()
+    @abstractmethod
+    def sketch(self, db: Database, declaration: D) -> Sketch:
+        """Return the graph and the columns that the console offers while the declaration is being written."""
+
+    @abstractmethod
+    def deploy_problems(self, db: Database, declaration: D) -> list[Problem]:
+        """Return what deploying would refuse, apart from removals of rows. It reads no row and takes no long lock."""
 
     def sample(
         self, db: Database, name: str, declaration: D, only: str | None, values: Mapping[str, str]
     ) -> list[Sample]:
         """Return the first rows of each table, or `only` of one. Raises Invalid."""
-        raise _not_a_sql_pipeline()
+        raise Invalid([Problem(("kind",), "should be sql")])
 
     @abstractmethod
     def impact(
@@ -193,7 +206,3 @@ class Kind(ABC, Generic[D]):
     @abstractmethod
     def examine(self, tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Severity, str]]:
         """Yield what `doctor` finds wrong with a deployed pipeline, each with its fix."""
-
-
-def _not_a_sql_pipeline() -> Invalid:
-    return Invalid([Problem(("kind",), "should be sql")])

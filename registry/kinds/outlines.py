@@ -1,6 +1,8 @@
-"""What the console shows while a SQL pipeline or a job is being written."""
+"""What the console shows while a declaration is being written."""
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from registry.errors import Problem
 
 # A sample reads at most this many rows of a table in another database.
 REMOTE_ROWS = 200
@@ -14,13 +16,21 @@ class OutlineNode(Struct, frozen=True):
     needs: list[str]
     reads: list[str]
     writes: str | None
+    # The types of the columns that it gives, if they are known before a run.
+    columns: dict[str, str] = field(default_factory=dict)
 
 
-class Outline(Struct, frozen=True):
-    problems: list[str]
-    parts: list[OutlineNode]
+class Sketch(Struct, frozen=True):
+    """What a kind can tell about a declaration, even one that could not be deployed."""
+
+    # What kept the rest from being worked out in full.
+    problems: list[Problem] = field(default_factory=list)
+    parts: list[OutlineNode] = field(default_factory=list)
     # The values that a run needs.
-    values: list[str]
+    values: list[str] = field(default_factory=list)
+    # The columns that it may name, with their types, and the one that it would most likely group by.
+    columns: dict[str, str] = field(default_factory=dict)
+    group_key: str | None = None
 
 
 class Sample(Struct, frozen=True):

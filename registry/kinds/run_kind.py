@@ -67,6 +67,16 @@ class RunKind(Kind[R]):
     def required_pipelines(self, declaration: R) -> list[str]:
         return [declaration.trigger.job] if declaration.trigger.job else []
 
+    def deploy_problems(self, db: Database, declaration: R) -> list[Problem]:
+        try:
+            with db.transaction(bulk=True) as tx, tx.connection.transaction(force_rollback=True):
+                workflow = self._checked(db, tx, declaration, DeployOptions()).workflow
+                deployed_loops.refuse_endless_runs(tx, {declaration.name: workflow})
+                deployed_loops.refuse_feeding_loop(tx, declaration.name, [watch.table for watch in workflow.watches])
+        except Invalid as invalid:
+            return invalid.problems
+        return []
+
     def impact(
         self, db: Database, stored: Pipeline, declaration: R, *, is_changed: bool, changing_feeders: Sequence[str]
     ) -> Impact:
@@ -80,6 +90,15 @@ class RunKind(Kind[R]):
         self, db: Database, tx: Transaction, pipeline: Pipeline, generation: int, options: DeployOptions
     ) -> Deployed:
         declaration = self.parse(pipelines.version(tx, pipeline, generation))
+        checked = self._checked(db, tx, declaration, options)
+        if (generation, checked.workflow) != (pipeline.generation, pipeline.workflow):
+            pipeline = _install(tx, pipeline, checked.workflow, generation)
+            deployed_loops.refuse_endless_runs(tx)
+            deployed_loops.refuse_feeding_loop(tx, pipeline.name)
+            backups.update_grants(tx)
+        return Deployed(pipeline, notes=checked.notes)
+
+    def _checked(self, db: Database, tx: Transaction, declaration: R, options: DeployOptions) -> CheckedWorkflow:
         problems = Problems(raised_limits(db.settings, declaration.limits))
         if declaration.trigger.job:
             with problems.at("trigger", "job"):
@@ -88,12 +107,7 @@ class RunKind(Kind[R]):
         checked = self.check(db, tx, declaration, options, problems)
         if problems:
             raise Invalid(problems)
-        if (generation, checked.workflow) != (pipeline.generation, pipeline.workflow):
-            pipeline = _install(tx, pipeline, checked.workflow, generation)
-            deployed_loops.refuse_endless_runs(tx)
-            deployed_loops.refuse_feeding_loop(tx, pipeline.name)
-            backups.update_grants(tx)
-        return Deployed(pipeline, notes=checked.notes)
+        return checked
 
     @abstractmethod
     def check(

@@ -25,8 +25,6 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.previews import SAMPLE_ROWS, Note, PreviewColumn, newest_rows
 from registry.transforms.registered import transform_of
 
-FIRINGS = 5
-
 
 class Preview(Struct):
     name: str
@@ -66,7 +64,7 @@ def preview(db: Database, name: str, choice: RowChoice = NEWEST) -> Preview:
             shown = transform_of(plan).preview(tx, db.settings)
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading the newest rows fails: {server_message(error)}") from None
-        upcoming = firings.upcoming(plan.schedule, tx.now(), FIRINGS)
+        upcoming = firings.upcoming(plan.schedule, tx.now(), drafting.FIRINGS)
         result = Preview(name, pipeline.working_generation, next_firings=upcoming, **vars(shown))
         result.notes = _setup_notes(compiled) + shown.notes
         for n, join in enumerate(plan.enrichments):

@@ -94,6 +94,14 @@ class TableInfo(Struct, frozen=True):
     written_by: str | None
 
 
+class Sample(Struct, frozen=True):
+    name: str
+    type: str
+    columns: dict[str, str]
+    rows: list[list[str | None]]
+    is_partial: bool
+
+
 class Range(Struct, frozen=True):
     low: float
     expected: float
@@ -145,14 +153,6 @@ class Note(Struct, frozen=True):
     severity: Literal["info", "warning"]
     title: str
     message: str
-
-
-class Sample(Struct, frozen=True):
-    name: str
-    type: str
-    columns: dict[str, str]
-    rows: list[list[str | None]]
-    is_partial: bool
 
 
 class Preview(Struct, frozen=True):
@@ -718,12 +718,25 @@ class OutlineNode(Struct, frozen=True):
     needs: list[str]
     reads: list[str]
     writes: str | None
+    columns: dict[str, str]
+
+
+class LocatedProblem(Struct, frozen=True):
+    at: list[str | int]
+    line: int | None
+    message: str
 
 
 class Outline(Struct, frozen=True):
     problems: list[str]
     parts: list[OutlineNode]
     values: list[str]
+    located_problems: list[LocatedProblem]
+    columns: dict[str, str]
+    group_key: str | None
+    declaration: dict[str, Any] | None
+    next_firings: list[datetime]
+    timezone: str | None
 
 
 class StepState(Struct, frozen=True):

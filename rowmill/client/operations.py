@@ -186,6 +186,12 @@ class Operations(ApiTransport):
         result: list[models.TableInfo] = self.call("GET", "/tables", {}, list[models.TableInfo])
         return result
 
+    def table_rows(self, table: str) -> models.Sample:
+        """Return five rows of one of the tables that `tables` lists. Values are text, and long ones end in an
+        ellipsis."""
+        result: models.Sample = self.call("GET", "/tables/rows", {"table": table}, models.Sample)
+        return result
+
     def diff(self, declarations: Sequence[Declaration]) -> models.Diff:
         """Report what applying these declarations would change and cost. Nothing is changed."""
         result: models.Diff = self.call("POST", "/diff", {"declarations": declarations}, models.Diff)
@@ -724,7 +730,7 @@ class Operations(ApiTransport):
         return result
 
     def outline(self, written: dict[str, Any]) -> models.Outline:
-        """Return the graph and the problems of a SQL pipeline or a job, which need not be saved. No row is read."""
+        """Return what would keep a declaration from being deployed, its graph and its next firings. No row is read."""
         result: models.Outline = self.call("POST", "/outline", {"written": written}, models.Outline)
         return result
 

@@ -56,13 +56,19 @@ class Compiled:
 
 def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None = None) -> Compiled:
     """Compile without changing anything. `pinned` fixes the tables to those of an earlier plan. Raises Invalid."""
-    catalog = Catalog(tx)
-    source, target = (pinned.source, pinned.target) if pinned else (declaration.source_name, declaration.target)
     try:
-        names = TableName.parse(source) if source else None, TableName.parse(target)
-        tables = resolve(catalog, *names, by_cursor=declaration.capture is not None)
+        scope = scope_of(tx, declaration, pinned)
     except Invalid as invalid:
         raise Invalid(declaration.missing_fields() + invalid.problems) from None
+    return _Compiler(scope, declaration).compile()
+
+
+def scope_of(tx: Transaction, declaration: Declaration, pinned: Plan | None) -> Scope:
+    """Find the declaration's tables, and the enrichments and lookups whose columns it may name. Raises Invalid."""
+    catalog = Catalog(tx)
+    source, target = (pinned.source, pinned.target) if pinned else (declaration.source_name, declaration.target)
+    names = TableName.parse(source) if source else None, TableName.parse(target)
+    tables = resolve(catalog, *names, by_cursor=declaration.capture is not None)
     # An enrichment whose pipeline has been deleted is still a table, and a running plan goes on reading it.
     known = [
         *(pinned.enrichments if pinned else []),
@@ -70,11 +76,8 @@ def compile_plan(tx: Transaction, declaration: Declaration, pinned: Plan | None 
     ]
     enrichments = list({join.table: join for join in known}.values())
     scope = Scope(catalog, tables, enrichments, pinned, cache(partial(chains.plan_of, tx)))
-    try:
-        lookups.add(scope, declaration.lookups)
-    except Invalid as invalid:
-        raise Invalid(declaration.missing_fields() + invalid.problems) from None
-    return _Compiler(scope, declaration).compile()
+    lookups.add(scope, declaration.lookups)
+    return scope
 
 
 class _Compiler:

@@ -116,6 +116,13 @@ def _refuse_showing_lookups(tx: Transaction, earlier: Plan | None, plan: Plan) -
                 raise Invalid([Problem(("lookups", join.alias), fault)])
 
 
+def refuse_unsafe_edit(tx: Transaction, earlier: Plan | None, plan: Plan) -> None:
+    """Raise Invalid if the new plan would narrow stored values, or show data to roles that may not read it."""
+    if earlier and (narrowed := newly_narrowed(plan, earlier)):
+        raise Invalid(narrowed)
+    _refuse_showing_lookups(tx, earlier, plan)
+
+
 def require_free(tx: Transaction, target: TableName, name: str) -> None:
     """Raise Invalid if a pipeline other than `name` writes this table."""
     if (owner := outputs.owner_of(tx, target)) not in (None, name):
@@ -169,9 +176,7 @@ def deploy_version(
     require_all_free(tx, plan, pipeline.name)
     if pipeline.enabled:
         transform_of(plan).require_price(settings)
-    if earlier and (narrowed := newly_narrowed(plan, earlier)):
-        raise Invalid(narrowed)
-    _refuse_showing_lookups(tx, earlier, plan)
+    refuse_unsafe_edit(tx, earlier, plan)
     if earlier and not allow_delete:
         _refuse_removing_rows(tx, earlier, compiled)
         _refuse_losing_history(tx, pipeline.id, earlier, plan)

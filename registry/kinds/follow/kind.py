@@ -11,8 +11,9 @@ from registry.db.names import TableName
 from registry.db.statements import as_json
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem
-from registry.kinds.follow import deploying, impact, prompt_files, served_models
+from registry.kinds.follow import deploying, impact, outlining, prompt_files, served_models
 from registry.kinds.kind import Dataflow, Deployed, DeployOptions, Impact, Kind, Severity
+from registry.kinds.outlines import Sketch
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -54,6 +55,12 @@ class FollowKind(Kind[Declaration]):
             target = TableName(target.schema or (source.name.schema if source else "public"), target.name)
         deploying.require_free(tx, target, declaration.name)
         return target
+
+    def sketch(self, db: Database, declaration: Declaration) -> Sketch:
+        return outlining.sketch(db, declaration)
+
+    def deploy_problems(self, db: Database, declaration: Declaration) -> list[Problem]:
+        return outlining.problems(db, declaration)
 
     def impact(
         self,

@@ -10,7 +10,7 @@ from registry.kinds.job import lineage, running
 from registry.kinds.job.declaration import Job
 from registry.kinds.job.step import Step
 from registry.kinds.kind import DeployOptions
-from registry.kinds.outlines import Outline, OutlineNode
+from registry.kinds.outlines import OutlineNode, Sketch
 from registry.kinds.run_host import RunHost
 from registry.kinds.run_kind import CheckedWorkflow, Problems, RunKind
 from registry.learning.extra import require_training_libraries
@@ -31,12 +31,13 @@ class JobKind(RunKind[Job]):
         of_steps = filter(None, (step.required_pipeline() for step in declaration.steps))
         return list(dict.fromkeys(of_steps)) + super().required_pipelines(declaration)
 
-    def outline(self, db: Database, declaration: Job) -> Outline:
+    def sketch(self, db: Database, declaration: Job) -> Sketch:
         nodes = [
             OutlineNode(step.name, step.type, step.needs(), step.reads(), next(map(str, step.writes()), None))
             for step in declaration.steps
         ]
-        return Outline([], nodes, [name for name, default in declaration.parameters.items() if default is None])
+        required = [name for name, default in declaration.parameters.items() if default is None]
+        return Sketch(parts=nodes, values=required)
 
     def check(
         self, db: Database, tx: Transaction, declaration: Job, options: DeployOptions, problems: Problems

@@ -8,7 +8,7 @@ from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.errors import Invalid, Problem
 from registry.kinds.kind import Dataflow, DeployOptions, Impact
-from registry.kinds.outlines import Outline, Sample
+from registry.kinds.outlines import Sample, Sketch
 from registry.kinds.run_host import RunHost
 from registry.kinds.run_kind import CheckedWorkflow, Problems, RunKind
 from registry.kinds.sql import checks, files, graphs, nodes, previews, removals, running
@@ -34,8 +34,8 @@ class SqlKind(RunKind[SqlPipeline]):
             return Dataflow()  # Deploying reports these problems.
         return Dataflow(graph.reads, [write.table for write in graph.writes])
 
-    def outline(self, db: Database, declaration: SqlPipeline) -> Outline:
-        return previews.outline(db, declaration)
+    def sketch(self, db: Database, declaration: SqlPipeline) -> Sketch:
+        return previews.sketch(db, declaration)
 
     def sample(
         self, db: Database, name: str, declaration: SqlPipeline, only: str | None, values: Mapping[str, str]

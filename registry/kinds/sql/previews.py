@@ -8,8 +8,8 @@ import psycopg
 from registry.connectors import connections
 from registry.db.database import Database
 from registry.declarations.workflows import RunLimits
-from registry.errors import NotFound, RowmillError, suggest
-from registry.kinds.outlines import REMOTE_ROWS, Outline, OutlineNode, Sample
+from registry.errors import Invalid, NotFound, Problem, RowmillError, suggest
+from registry.kinds.outlines import REMOTE_ROWS, OutlineNode, Sample, Sketch
 from registry.kinds.sql import deliveries, graphs
 from registry.kinds.sql.building import Build
 from registry.kinds.sql.declaration import SqlPipeline
@@ -21,19 +21,9 @@ SAMPLE_ROWS = 50
 _SECONDS = 60
 
 
-def outline(db: Database, declaration: SqlPipeline) -> Outline:
+def sketch(db: Database, declaration: SqlPipeline) -> Sketch:
     """Return the graph, and the problems that PostgreSQL finds when it runs the graph on no rows. Raises Invalid."""
     graph = graphs.outline(declaration, db.settings.connections)
-    nodes = [
-        OutlineNode(
-            node.name,
-            node.type,
-            list(node.needs.values()),
-            [*map(str, node.reads.values()), *filter(None, [node.connection])],
-            str(node.write.table) if node.write else None,
-        )
-        for node in graph.nodes
-    ]
     limiter, build, problems = RunLimiter(db.settings, RunLimits(), at_most=_SECONDS), Build(graph), []
     try:
         with connections(db, limiter) as remotes:
@@ -45,9 +35,22 @@ def outline(db: Database, declaration: SqlPipeline) -> Outline:
                 space.reset_session()
                 build.stage(space, max_rows=0)
                 raise psycopg.Rollback
+    except Invalid as invalid:
+        problems = invalid.problems
     except RowmillError as error:
-        problems = str(error).splitlines()
-    return Outline(problems, nodes, declaration.run_names)
+        problems = [Problem((), str(error))]
+    nodes = [
+        OutlineNode(
+            node.name,
+            node.type,
+            list(node.needs.values()),
+            [*map(str, node.reads.values()), *filter(None, [node.connection])],
+            str(node.write.table) if node.write else None,
+            build.staged[node.name].columns if node.name in build.staged else {},
+        )
+        for node in graph.nodes
+    ]
+    return Sketch(problems, nodes, declaration.run_names)
 
 
 def sample(
