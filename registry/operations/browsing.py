@@ -1,23 +1,27 @@
-"""Listing tables, and showing a target's rows beside their source rows."""
+"""Listing tables, a target's rows beside their source rows, and the members of a group."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
 from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database
 from registry.db.names import TableName
-from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
-from registry.errors import BadUsage
-from registry.plans import grains
-from registry.queue import corrections, stale_rows
-from registry.queue.stale_rows import StaleReason
+from registry.db.statements import Statements
+from registry.errors import NotFound, RowmillError
+from registry.operations import keys, row_filters, row_pages, target_columns, target_rows
+from registry.operations.keys import Key
+from registry.operations.row_filters import RowMark
+from registry.operations.row_pages import RowsPerPage
+from registry.operations.target_columns import TargetColumn
+from registry.operations.target_rows import TargetRow, Texts
 from registry.state import pipelines
-from registry.transforms.previews import MAX_VALUE_BYTES
-from registry.transforms.registered import transform_of
 
 sql = Statements(__file__)
+
+MAX_MEMBERS = 2000
+# For all of one reply. Each member gets an equal share.
+_MEMBER_CHARACTERS = 20_000_000
 
 
 class TableInfo(Struct, frozen=True):
@@ -29,19 +33,18 @@ class TableInfo(Struct, frozen=True):
     written_by: str | None
 
 
-class TargetRow(Struct, frozen=True):
-    """A target row beside the source values that it was computed from."""
+class TargetLayout(Struct, frozen=True):
+    columns: list[TargetColumn]
+    marks: list[RowMark]
+    # Whether each row is the result of a group of source rows, which `members` lists.
+    has_members: bool
+    can_be_redone: bool
 
-    position: str
-    # Values are text, and long ones are shortened. For a group, `source` holds its newest member.
-    key: dict[str, str | None]
-    source: dict[str, str | None]
-    target: dict[str, str | None]
-    generation: int | None
-    is_stale: bool
-    stale_reason: StaleReason | None
-    # The outputs that a person has set.
-    corrected: list[str]
+
+class GroupMembers(Struct, frozen=True):
+    total: int
+    # The newest of them, the oldest first. Each has the source columns that fill the inputs, as text.
+    members: list[Texts]
 
 
 def tables(db: Database) -> list[TableInfo]:
@@ -57,69 +60,30 @@ def tables(db: Database) -> list[TableInfo]:
     ]
 
 
-def rows(
-    db: Database, name: str, *, after: str | None = None, limit: Annotated[int, Ge(1), Le(500)] = 50
-) -> list[TargetRow]:
+def layout(db: Database, name: str) -> TargetLayout:
+    """Describe a target for review: its columns with their labels, and the marks that its rows can have."""
+    with db.transaction() as tx:
+        plan = pipelines.named(tx, name).deployed
+        columns = target_columns.of(tx, plan)
+    return TargetLayout(columns, row_filters.marks_of(plan), plan.group is not None, not plan.recipe.is_computed_in_sql)
+
+
+def rows(db: Database, name: str, *, after: str | None = None, limit: RowsPerPage = 50) -> list[TargetRow]:
     """List a target's rows beside their source values, by descending key. `after` is the last row's `position`."""
+    return row_pages.find(db, name, after=after, limit=limit).rows
+
+
+def members(db: Database, name: str, key: Key, limit: Annotated[int, Ge(1), Le(MAX_MEMBERS)] = 200) -> GroupMembers:
+    """Return the newest members of a group that pass the filter, such as the messages of a conversation."""
+    characters = _MEMBER_CHARACTERS // limit
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
-        plan, recipe = pipeline.deployed, pipeline.deployed.recipe
-        keys, order = plan.target_key, transform_of(plan).paging_columns(tx)
-        outputs = [output.column for output in recipe.outputs if output.column not in keys]
-        reads, origin = [], "SELECT"
-        if recipe.is_keyed_by_source:
-            reads = [column.name for column in plan.reads]
-            same = grains.has_grain(plan, "source", grains.grain_of_row(plan, "target"))
-            newest = comma_separated(f"{column} DESC" for column in grains.key_columns(plan.by_row, "source"))
-            is_cheap = plan.group is None or plan.group.is_indexed
-            origin = f"SELECT * FROM {plan.rows} s WHERE {same} AND {is_cheap} ORDER BY {newest} LIMIT 1"
-
-        def texts(alias: str, columns: list[str]) -> str:
-            values = comma_separated(f"left({alias}.{quoted(column)}::text, {MAX_VALUE_BYTES})" for column in columns)
-            return f"ARRAY[{values}]::text[]"
-
-        columns = [f"t.{quoted(column)}" for column in order]
-        statement = sql(
-            "rows",
-            position=comma_separated(f"{column}::text" for column in columns),
-            values=comma_separated([texts("t", keys), texts("s", reads), texts("t", outputs)]),
-            is_stale=pipeline.is_stale if plan.recipe.costs_money else "false",
-            grain=grains.grain_of_row(plan, "target") if recipe.is_keyed_by_source else "NULL",
-            target=plan.target,
-            within=f"({comma_separated(columns)}) < ({comma_separated(map(literal, _position(after, len(order))))})"
-            if after
-            else "true",
-            order=comma_separated(f"{column} DESC" for column in columns),
-            origin=origin,
-        )
-        selected = tx.tuples(statement, limit=limit)
-        shown = [row[-1] for row in selected]
-        unfinished = stale_rows.among(tx, pipeline.id, plan, shown) if recipe.is_keyed_by_source else {}
-        corrected = corrections.of_grains(tx, pipeline.id, shown) if recipe.is_correctable else {}
-
-    def named(names: list[str], values: list[Any]) -> dict[str, Any]:
-        return dict(zip(names, values, strict=True))
-
-    return [
-        TargetRow(
-            as_json(position),
-            named(keys, key),
-            named(reads, source),
-            named(outputs, values),
-            generation,
-            is_outdated or grain in unfinished,
-            unfinished.get(grain, "outdated" if is_outdated else None),
-            list(corrected.get(grain, ())),
-        )
-        for position, key, source, values, generation, is_outdated, grain in selected
-    ]
-
-
-def _position(after: str, length: int) -> list[str]:
-    try:
-        values = msgspec.json.decode(after, type=list[str])
-    except msgspec.DecodeError:
-        values = []
-    if len(values) != length or any("\0" in value for value in values):
-        raise BadUsage("after should be the position of a row")
-    return values
+        plan = pipeline.deployed
+        if plan.group is None:
+            raise RowmillError(f"{name} has no groups: its trigger is not of kind: group")
+        grain = keys.grain_of_key(tx, pipeline, key)
+        with tx.reading_whole_tables(not plan.group.is_indexed):
+            found = target_rows.newest_members(tx, plan, [grain], limit, characters).get(grain)
+    if found is None:
+        raise NotFound(f"no member of a group {key!r} passes the filter of {name}")
+    return GroupMembers(found.total, [target_rows.as_member(plan, member, characters) for member in found.newest])

@@ -8,11 +8,6 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm') AND NOT c.relispartition AND has_table_p
   AND n.nspname !~ '^(rowmill(_sql)?$|pg_|information_schema$)'
 ORDER BY 1, 2 LIMIT 5000;
 
--- name: rows
-SELECT ARRAY[{position}], {values}, t._generation, {is_stale} IS TRUE, {grain}
-FROM (SELECT * FROM {target} t WHERE {within} ORDER BY {order} LIMIT %(limit)s) t LEFT JOIN LATERAL ({origin}) s ON true
-ORDER BY {order};
-
 -- name: writers
 SELECT target, name FROM rowmill.pipelines
 UNION ALL SELECT o.name, p.name FROM rowmill.outputs o JOIN rowmill.pipelines p ON p.name = o.pipeline;

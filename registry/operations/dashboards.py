@@ -17,12 +17,15 @@ class PanelResult(Struct, frozen=True):
     columns: list[str]
     rows: list[list[str | None]]
     is_cut: bool
+    number_columns: list[str] = []
 
 
 class DashboardSummary(Struct, frozen=True):
     name: str
     job: str
     refreshed_at: datetime
+    # Why a later refresh has failed, with the title of the panel.
+    failure: str | None
 
 
 class DashboardDetails(DashboardSummary, frozen=True):
@@ -32,7 +35,7 @@ class DashboardDetails(DashboardSummary, frozen=True):
 def every(db: Database) -> list[DashboardSummary]:
     """List the dashboards that have been refreshed."""
     with db.transaction() as tx:
-        return tx.all(DashboardSummary, f"SELECT d.name, p.name AS job, refreshed_at {_FROM} ORDER BY 1")
+        return tx.all(DashboardSummary, f"SELECT d.name, p.name AS job, refreshed_at, d.failure {_FROM} ORDER BY 1")
 
 
 def show(db: Database, name: str) -> DashboardDetails:

@@ -18,7 +18,7 @@ from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)
 
-GroupState = Literal["up_to_date", "at_cap", "ready", "waiting"]
+GroupState = Literal["up_to_date", "at_cap", "ready", "waiting", "failed"]
 
 
 class GroupCondition(Struct, frozen=True):
@@ -39,6 +39,8 @@ class Group(Struct, frozen=True):
     cost_ceiling: int | None
     due_at: datetime | None
     conditions: list[GroupCondition]
+    # Why its last evaluation failed, if it did.
+    error: str | None
 
 
 class _GroupRow(Struct, frozen=True):
@@ -53,14 +55,23 @@ class _GroupRow(Struct, frozen=True):
     stale_at: datetime | None
     due_at: datetime | None
     now: datetime
+    error: str | None
 
 
 def page(
-    db: Database, name: str, *, state: GroupState | None = None, after: str | None = None, limit: PageSize = PAGE
+    db: Database,
+    name: str,
+    *,
+    state: GroupState | None = None,
+    prefix: str | None = None,
+    after: str | None = None,
+    limit: PageSize = PAGE,
 ) -> list[Group]:
-    """List groups with their states, ordered by key as text. `after` is the last key of the previous page."""
+    """List groups with their states, ordered by key as text, or only those whose key starts with `prefix`. `after` is
+    the last key of the previous page.
+    """
     with db.transaction() as tx:
-        return _groups(tx, pipelines.named(tx, name), state=state, after=after, limit=limit)
+        return _groups(tx, pipelines.named(tx, name), state=state, prefix=prefix, after=after, limit=limit)
 
 
 def show(db: Database, name: str, key: str) -> Group:
@@ -111,6 +122,7 @@ def _groups(
     *,
     grain: str | None = None,
     state: GroupState | None = None,
+    prefix: str | None = None,
     after: str | None = None,
     limit: int | None = 1,
 ) -> list[Group]:
@@ -133,9 +145,11 @@ def _groups(
             grouping.cost_ceiling,
             row.due_at,
             list(filter(None, declared)),
+            row.error,
         )
 
-    rows = tx.all(_GroupRow, sql("groups"), id=pipeline.id, grain=grain, state=state, after=after, limit=limit)
+    chosen = {"grain": grain, "state": state, "prefix": prefix, "after": after}
+    rows = tx.all(_GroupRow, sql("groups"), id=pipeline.id, limit=limit, **chosen)
     return [describe(row) for row in rows]
 
 

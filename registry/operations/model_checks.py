@@ -3,7 +3,6 @@
 The call is a trial of one made-up row. So a worker makes it, with its own key, and within the limits and budgets.
 """
 
-import time
 from typing import Annotated, NamedTuple
 from uuid import uuid4
 
@@ -12,6 +11,7 @@ from msgspec import structs
 
 from registry.db.database import Database, Transaction
 from registry.errors import RowmillError
+from registry.operations import trial_waits
 from registry.operations.doctor import Finding
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans.plan import Plan
@@ -23,8 +23,6 @@ from registry.spend.provenance import Provenance
 from registry.state import audit, pipelines, processes
 from registry.state.pipelines import Pipeline
 from registry.transforms.registered import per_row_transform_of
-
-_POLL_SECONDS = 0.05
 
 
 class ModelCheck(Finding, frozen=True):
@@ -60,16 +58,9 @@ def call_models(db: Database, actor: str, timeout: Annotated[float, Ge(0), Le(60
             if pipeline.plan and _calls_a_provider(db.settings, pipeline.plan) and not pipeline.copy_hold
             for plan in pipeline.plan.for_each_model
         ]
-    try:
-        deadline = time.monotonic() + timeout
-        while _are_running(db, calls) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        with db.transaction() as tx:
-            return [_check(tx, db.settings, call, timeout) for call in calls]
-    finally:
-        with db.transaction() as tx:
-            for call in calls:
-                trials.delete(tx, call.trial_id)
+    trial_ids = [call.trial_id for call in calls]
+    with trial_waits.awaited(db, trial_ids, timeout, stop_at_error=False) as polled, db.transaction() as tx:
+        return [_check(tx, db.settings, call, progress, timeout) for call, progress in zip(calls, polled, strict=True)]
 
 
 def _calls_a_provider(settings: Settings, plan: Plan) -> bool:
@@ -96,19 +87,15 @@ def _model_of(plan: Plan) -> str:
     return f"{plan.per_row.provider}/{plan.per_row.model}"
 
 
-def _are_running(db: Database, calls: list[_Call]) -> bool:
-    with db.transaction() as tx:
-        polled = [trials.poll(tx, call.trial_id) for call in calls]
-    return any(left and not error for error, left in polled)
-
-
-def _check(tx: Transaction, settings: Settings, call: _Call, timeout: float) -> ModelCheck:
+def _check(
+    tx: Transaction, settings: Settings, call: _Call, progress: trial_waits.Progress, timeout: float
+) -> ModelCheck:
     model = _model_of(call.plan)
     check = ModelCheck(f"pipeline {call.pipeline.name}", "error", "", model)
     stored = answers.with_provenance(tx, [call.request_hash]).get(call.request_hash)
     if stored and stored.provenance:
         return _answered(check, settings, call.plan, stored.provenance)
-    error, left = trials.poll(tx, call.trial_id)
+    error, left = progress
     if not error and not left:
         error = trials.results(tx, call.trial_id)[0].error
         if not error and not call.plan.per_row.stores_answers:

@@ -18,7 +18,7 @@ from registry.providers.pricing import dollars
 SIGNIFICANCE_LEVEL = 0.05
 # Stands for any true value that is not a declared label. A reviewer may name any column as the truth, but not read it.
 UNDECLARED = "(not a declared value)"
-_CONFUSIONS, _EXAMPLE_KEYS, _WRONG_KEYS = 10, 3, 10
+_EXAMPLE_KEYS, _WRONG_KEYS = 3, 10
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
     ("false", "f", "no", "n", "0"), "false"
 )
@@ -42,7 +42,7 @@ class OutputScore(Struct, frozen=True):
     interval: Interval
     # Some of the rows that are wrong.
     wrong_keys: list[Any]
-    # Both only for an output with a closed set of values.
+    # Both only for an output with a closed set of values. The commonest confusion is first.
     labels: list[LabelScore]
     confusions: list[Confusion]
     # Only for a number, over the rows that were answered.
@@ -73,10 +73,15 @@ class Comparison(Struct, frozen=True):
     is_significant: bool
 
 
-def allowed_labels(output: Output) -> list[str] | None:
-    """Return the labels of an output with a closed set of values, as `comparable` spells them."""
+def declared_labels(output: Output) -> list[str] | None:
+    """Return the values that an output, or each item of its list, may have, as `comparable` spells them."""
     values = [True, False] if output.shape.kind == "boolean" else output.values or output.shape.labels
-    return [_spelled(value, output) for value in values] if values and not output.shape.array else None
+    return [_spelled(value, output) for value in values] if values else None
+
+
+def allowed_labels(output: Output) -> list[str] | None:
+    """Return the labels of an output that holds one of a closed set of values."""
+    return None if output.shape.array else declared_labels(output)
 
 
 def comparable(value: Any, output: Output) -> str:
@@ -163,7 +168,7 @@ class ScoredTrial:
             labels = metrics.label_scores(true_labels, answers)
             confusions = [
                 Confusion(truth, answer, len(rows), [keys[grains[row]] for row in rows[:_EXAMPLE_KEYS]])
-                for (truth, answer), rows in list(metrics.confusions(true_labels, answers).items())[:_CONFUSIONS]
+                for (truth, answer), rows in metrics.confusions(true_labels, answers).items()
             ]
         right = len(pairs) - len(wrong)
         return OutputScore(

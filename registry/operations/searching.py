@@ -13,6 +13,7 @@ from registry.declarations.follow import Declaration
 from registry.errors import BadUsage, Invalid, RowmillError
 from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import compile_plan
+from registry.operations import trial_waits
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import grains
 from registry.plans.embeddings import EmbeddingModel
@@ -27,7 +28,6 @@ from registry.transforms.embedding.nearest import nearest
 from registry.transforms.embedding.store import VectorFinder
 
 MAX_QUERY_CHARACTERS = 30_000
-_POLL_SECONDS = 0.02
 
 
 class Match(Struct, frozen=True):
@@ -127,15 +127,7 @@ def _have_embedded(db: Database, name: str, model: EmbeddingModel, text: str, de
         trial_id = trials.start(
             tx, pipeline.id, db.settings.environment, structs.replace(plan, recipe=recipe), {"": [text]}
         )
-    try:
-        while True:
-            with db.transaction() as tx:
-                error, left = trials.poll(tx, trial_id)
-                if not (error or left) and not (error := trials.results(tx, trial_id)[0].error):
-                    return
-            if error or time.monotonic() > deadline:
-                raise RowmillError(f"the text of the search cannot be embedded: {error or 'no answer came in time'}")
-            time.sleep(_POLL_SECONDS)
-    finally:
-        with db.transaction() as tx:
-            trials.delete(tx, trial_id)
+    with trial_waits.awaited(db, [trial_id], deadline - time.monotonic()) as (progress,), db.transaction() as tx:
+        error = progress.error or ("no answer came in time" if progress.rows_left else None)
+        if error := error or trials.results(tx, trial_id)[0].error:
+            raise RowmillError(f"the text of the search cannot be embedded: {error}")

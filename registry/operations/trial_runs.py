@@ -1,6 +1,5 @@
 """Running a version of a pipeline on chosen rows with real calls, for `try` and `eval`. No target is written."""
 
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from registry.db.errors import server_message
 from registry.db.statements import as_json, comma_separated, escape_percent, literal
 from registry.erasure import former_plans
 from registry.errors import RowmillError
+from registry.operations import trial_waits
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans.plan import Plan
 from registry.queue import trials
@@ -25,7 +25,6 @@ from registry.transforms.registered import per_row_transform_of
 MAX_SECONDS = 600
 # The requests of one trial are held in memory together, here and in a worker.
 MAX_BYTES = 200_000_000
-_POLL_SECONDS = 0.05
 
 
 class Trial(NamedTuple):
@@ -73,14 +72,13 @@ def run(db: Database, pipeline: Pipeline, prepared: Sequence[Trial], timeout: fl
     """Have the fleet run the trials at the same time. Raises RowmillError if one of them stops."""
     with db.transaction() as tx:
         trial_ids = [_start(tx, db.settings, pipeline, trial) for trial in prepared]
-    try:
-        _wait(db, pipeline.name, trial_ids, timeout)
-        with db.transaction() as tx:
-            return [_outcome(tx, trial, trial_id) for trial, trial_id in zip(prepared, trial_ids, strict=True)]
-    finally:
-        with db.transaction() as tx:
-            for trial_id in trial_ids:
-                trials.delete(tx, trial_id)
+    with trial_waits.awaited(db, trial_ids, timeout) as polled, db.transaction() as tx:
+        error = next((each.error for each in polled if each.error), None)
+        left = sum(each.rows_left for each in polled)
+        if error or left:
+            reason = error or f"{left:,} rows have no answer after {timeout:g} s"
+            raise RowmillError(f"the trial of {pipeline.name} has stopped: {reason}; the answers so far are kept")
+        return [_outcome(tx, trial, trial_id) for trial, trial_id in zip(prepared, trial_ids, strict=True)]
 
 
 def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, trial: Trial) -> int:
@@ -92,20 +90,6 @@ def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, trial: Trial
         former_plans.record(tx, pipeline.name, plan, has_written=False)
     texts = {grain: request.texts or () for grain, request in trial.requests.items()}
     return trials.start(tx, pipeline.id, settings.environment, plan, texts)
-
-
-def _wait(db: Database, name: str, trial_ids: list[int], timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    while True:
-        with db.transaction() as tx:
-            polled = [trials.poll(tx, trial_id) for trial_id in trial_ids]
-        error, left = next((error for error, _ in polled if error), None), sum(left for _, left in polled)
-        if not left and not error:
-            return
-        if error or time.monotonic() > deadline:
-            reason = error or f"{left:,} rows have no answer after {timeout:g} s"
-            raise RowmillError(f"the trial of {name} has stopped: {reason}; the answers so far are kept")
-        time.sleep(_POLL_SECONDS)
 
 
 def _outcome(tx: Transaction, trial: Trial, trial_id: int) -> TrialOutcome:

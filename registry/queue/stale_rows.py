@@ -20,7 +20,8 @@ sql = Statements(__file__, uses=[changes.sql])
 StaleReason = Literal["waiting", "failed", "outdated"]
 
 
-def _query(pipeline_id: int, plan: Plan) -> str:
+def query(pipeline_id: int, plan: Plan) -> str:
+    """Return SQL for the `grain` and the `reason` of each row that is waiting or has failed."""
     has_hashes = "_input_hash" in plan.recipe.system_columns
     return sql.script(
         "stale_rows",
@@ -36,11 +37,11 @@ def _query(pipeline_id: int, plan: Plan) -> str:
 def follow_plan(tx: Transaction, pipeline_id: int, plan: Plan) -> None:
     """Store the plan's query. A rollup has none, since its log does not say which of its rows a change touches."""
     if plan.recipe.is_keyed_by_source:
-        tx.run(sql("store_query"), id=pipeline_id, query=_query(pipeline_id, plan))
+        tx.run(sql("store_query"), id=pipeline_id, query=query(pipeline_id, plan))
     else:
         tx.run(sql("delete_query"), id=pipeline_id)
 
 
 def among(tx: Transaction, pipeline_id: int, plan: Plan, wanted: Sequence[str]) -> dict[str, StaleReason]:
     """Return the reason for each of these grains that is waiting or has failed."""
-    return dict(tx.tuples(sql("among", query=_query(pipeline_id, plan)), grains=list(wanted)))
+    return dict(tx.tuples(sql("among", query=query(pipeline_id, plan)), grains=list(wanted)))

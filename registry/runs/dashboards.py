@@ -18,3 +18,8 @@ def owner_of(tx: Transaction, name: str) -> str | None:
 def store(tx: Transaction, name: str, pipeline_id: int, panels: Sequence[Mapping[str, Any]]) -> None:
     """Replace the dashboard's panels, unless the dashboard belongs to another job."""
     tx.run(sql("store"), name=name, pipeline_id=pipeline_id, panels=as_json(panels))
+
+
+def note_failure(tx: Transaction, name: str, pipeline_id: int, failure: str) -> None:
+    """Record why a refresh has failed, until the next one succeeds."""
+    tx.run(sql("note_failure"), name=name, pipeline_id=pipeline_id, failure=failure)

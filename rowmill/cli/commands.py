@@ -39,6 +39,7 @@ GROUPS = {
     "dlq": "dead_letters.app",
     "backfill": "backfills.app",
     "groups": "groups.app",
+    "rows": "rows.app",
     "models": "models.app",
     "token": "tokens.app",
     "answers": "costs.answers",

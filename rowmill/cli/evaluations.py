@@ -30,6 +30,7 @@ MinAccuracy = Annotated[float | None, typer.Option(min=0, max=1, help="Fail belo
 
 # Of an output with more labels, only the worst are printed.
 _LABELS_SHOWN = 15
+_CONFUSIONS_SHOWN = 10
 
 
 def truth_of(pairs: list[str] | None) -> dict[str, str]:
@@ -137,8 +138,8 @@ def _show_output(variant: "Variant", output: "OutputScore") -> None:
         listing(["label", "precision", "recall", "rows"], rows, "")
         if better := len(output.labels) - len(labels):
             say(f"and {counted(better, 'better label')}, which --json lists")
-    if output.confusions:
-        confused = [(c.truth, c.answer, c.rows, ", ".join(map(str, c.example_keys))) for c in output.confusions]
+    if commonest := output.confusions[:_CONFUSIONS_SHOWN]:
+        confused = [(c.truth, c.answer, c.rows, ", ".join(map(str, c.example_keys))) for c in commonest]
         listing(["truth", "answered", "rows", "example keys"], confused, "")
     elif output.wrong_keys:
         say(f"wrong, among others: {', '.join(map(str, output.wrong_keys))}")

@@ -23,6 +23,7 @@ def _evaluations(group: Group) -> str:
 def list_(
     name: PipelineName,
     state: Annotated[GroupState | None, typer.Option(case_sensitive=False, help="Only groups in this state.")] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only groups whose key starts so.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The size of a page.")] = 1000,
     after: Annotated[str | None, typer.Option(metavar="KEY", help="The page after this group.")] = None,
     json: Json = False,
@@ -37,7 +38,8 @@ def list_(
         listing(["key", "state", "last activity", "last evaluated", "evaluations today"], rows, "No groups.")
 
     with open_gateway() as gateway:
-        report_page(groups.page, gateway.every(groups.page, name, state=state, after=after), limit, json, for_people)
+        found = gateway.every(groups.page, name, state=state, prefix=prefix, after=after)
+        report_page(groups.page, found, limit, json, for_people)
 
 
 @app.command("show")
@@ -52,6 +54,8 @@ def show_(name: PipelineName, key: Key, json: Json = False) -> None:
             ("last evaluated", group.last_evaluated_at),
             ("evaluations today", _evaluations(group)),
         ]
+        if group.error:
+            facts.append(("error", group.error))
         for condition in group.conditions:
             when = f", {'since' if condition.met else 'until'} {cell(condition.at)}" if condition.at else ""
             facts.append((condition.name, ("met" if condition.met else "not met") + when))

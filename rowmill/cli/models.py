@@ -1,6 +1,5 @@
 """`rowmill models`."""
 
-from base64 import b64decode
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -110,25 +109,12 @@ def export(
 ) -> None:
     """Write a version's files into a folder."""
     from registry.files.writing import new_file
-    from registry.learning.artifacts import digest_of
-    from registry.operations import models
+    from rowmill.gateway.artifact_files import download
 
     with open_gateway() as gateway:
-        artifact = gateway.query(models.show, reference)
-        version = f"{artifact.name}@{artifact.version}"
-        files = {
-            file.path: b"".join(
-                b64decode(gateway.query(models.file_part, version, file.path, part).base64)
-                for part in range(file.parts)
-            )
-            for file in artifact.files
-        }
-    if digest_of(files) != artifact.digest:
-        raise RowmillError(f"the files of {version} do not match its digest")
-    folder = folder or Path(f"{artifact.name}-{artifact.version}")
+        version, default_folder, files = download(gateway, reference)
+    folder = folder or Path(default_folder)
     for path, data in files.items():
-        if Path(path).is_absolute() or ".." in Path(path).parts:
-            raise RowmillError(f"{version} has a file outside its own folder")
         try:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -495,6 +495,60 @@ class TargetRow(Struct, frozen=True):
     is_stale: bool
     stale_reason: Literal["waiting", "failed", "outdated"] | None
     corrected: list[str]
+    needs_review: bool
+    answered_by: Literal["fallback", "student"] | None
+    row_key: str | None
+    shortened: list[str]
+    members: list[dict[str, str | None]]
+    member_count: int | None
+
+
+class TargetColumn(Struct, frozen=True):
+    name: str
+    kind: Literal["number", "time", "boolean", "text", "list", "other"]
+    is_key: bool
+    labels: list[str] | None
+    is_correctable: bool
+    is_nullable: bool
+
+
+class TargetLayout(Struct, frozen=True):
+    columns: list[TargetColumn]
+    marks: list[Literal["stale", "failed", "corrected", "needs_review", "fallback", "student"]]
+    has_members: bool
+    can_be_redone: bool
+
+
+class GroupMembers(Struct, frozen=True):
+    total: int
+    members: list[dict[str, str | None]]
+
+
+class RowPage(Struct, frozen=True):
+    columns: list[TargetColumn]
+    inputs: list[str]
+    rows: list[TargetRow]
+    previous: str | None
+    next: str | None
+    cut_short_after: int | None
+    sorted_among: int | None
+
+
+class LabelCount(Struct, frozen=True):
+    label: str | None
+    rows: int
+
+
+class NumberTotal(Struct, frozen=True):
+    sum: float | None
+    mean: float | None
+
+
+class RowCounts(Struct, frozen=True):
+    rows: int
+    sample_rows: int | None
+    labels: dict[str, list[LabelCount]]
+    numbers: dict[str, NumberTotal]
 
 
 class Match(Struct, frozen=True):
@@ -695,13 +749,14 @@ class GroupCondition(Struct, frozen=True):
 
 class Group(Struct, frozen=True):
     key: Any
-    state: Literal["up_to_date", "at_cap", "ready", "waiting"]
+    state: Literal["up_to_date", "at_cap", "ready", "waiting", "failed"]
     last_activity_at: datetime | None
     last_evaluated_at: datetime | None
     evaluations_today: int
     cost_ceiling: int | None
     due_at: datetime | None
     conditions: list[GroupCondition]
+    error: str | None
 
 
 class ConnectionInfo(Struct, frozen=True):
@@ -785,6 +840,7 @@ class DashboardSummary(Struct, frozen=True):
     name: str
     job: str
     refreshed_at: datetime
+    failure: str | None
 
 
 class PanelResult(Struct, frozen=True):
@@ -793,12 +849,14 @@ class PanelResult(Struct, frozen=True):
     columns: list[str]
     rows: list[list[str | None]]
     is_cut: bool
+    number_columns: list[str]
 
 
 class DashboardDetails(Struct, frozen=True):
     name: str
     job: str
     refreshed_at: datetime
+    failure: str | None
     panels: list[PanelResult]
 
 

@@ -426,6 +426,76 @@ class Operations(ApiTransport):
         )
         return result
 
+    def target_layout(self, name: str) -> models.TargetLayout:
+        """Describe a target for review: its columns with their labels, and the marks that its rows can have."""
+        result: models.TargetLayout = self.call(
+            "GET", "/pipelines/{name}/rows/layout", {"name": name}, models.TargetLayout
+        )
+        return result
+
+    def group_members(self, name: str, key: str | int, *, limit: int = 200) -> models.GroupMembers:
+        """Return the newest members of a group that pass the filter, such as the messages of a conversation."""
+        result: models.GroupMembers = self.call(
+            "GET", "/pipelines/{name}/group/members", {"name": name, "key": key, "limit": limit}, models.GroupMembers
+        )
+        return result
+
+    def find_rows(
+        self,
+        name: str,
+        *,
+        search: str | None = None,
+        filters: list[str] | None = None,
+        mark: Literal["stale", "failed", "corrected", "needs_review", "fallback", "student"] | None = None,
+        sort: str | None = None,
+        ascending: bool = False,
+        after: str | None = None,
+        before: str | None = None,
+        limit: int = 50,
+        thorough: bool = False,
+    ) -> models.RowPage:
+        """Search, filter and sort a target's rows, by descending key unless `sort` names a column. A filter is
+        written like `sentiment=negative` or `score>=0.5`. The page says if it was cut short or sorted
+        among only a part of a large target; `thorough` then takes up to a minute."""
+        result: models.RowPage = self.call(
+            "POST",
+            "/pipelines/{name}/rows/find",
+            {
+                "name": name,
+                "search": search,
+                "filters": filters,
+                "mark": mark,
+                "sort": sort,
+                "ascending": ascending,
+                "after": after,
+                "before": before,
+                "limit": limit,
+                "thorough": thorough,
+            },
+            models.RowPage,
+        )
+        return result
+
+    def count_rows(
+        self,
+        name: str,
+        *,
+        search: str | None = None,
+        filters: list[str] | None = None,
+        mark: Literal["stale", "failed", "corrected", "needs_review", "fallback", "student"] | None = None,
+        thorough: bool = False,
+    ) -> models.RowCounts:
+        """Count the rows that a search and filters match, with the distribution of their labels and the totals of
+        their numbers. The figures of a large target are estimates from a sample, unless `thorough` is
+        set."""
+        result: models.RowCounts = self.call(
+            "POST",
+            "/pipelines/{name}/rows/count",
+            {"name": name, "search": search, "filters": filters, "mark": mark, "thorough": thorough},
+            models.RowCounts,
+        )
+        return result
+
     def search(
         self, name: str, text: str, *, limit: int = 10, where: str | None = None, timeout: float = 60
     ) -> list[models.Match]:
@@ -699,15 +769,17 @@ class Operations(ApiTransport):
         self,
         name: str,
         *,
-        state: Literal["up_to_date", "at_cap", "ready", "waiting"] | None = None,
+        state: Literal["up_to_date", "at_cap", "ready", "waiting", "failed"] | None = None,
+        prefix: str | None = None,
         after: str | None = None,
         limit: int = 1000,
     ) -> list[models.Group]:
-        """List groups with their states, ordered by key as text. `after` is the last key of the previous page."""
+        """List groups with their states, ordered by key as text, or only those whose key starts with `prefix`.
+        `after` is the last key of the previous page."""
         result: list[models.Group] = self.call(
             "GET",
             "/pipelines/{name}/groups",
-            {"name": name, "state": state, "after": after, "limit": limit},
+            {"name": name, "state": state, "prefix": prefix, "after": after, "limit": limit},
             list[models.Group],
         )
         return result

@@ -6,13 +6,33 @@ from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
 from registry.db.database import Database
-from rowmill.console import overview_pages, pipeline_pages, run_pages, sessions
+from rowmill.console import (
+    dashboard_pages,
+    evaluation_pages,
+    model_pages,
+    overview_pages,
+    pipeline_pages,
+    review_pages,
+    run_pages,
+    sessions,
+)
 from rowmill.console.rendering import failure_page
 
-__all__ = ["failure_page", "mount"]
+__all__ = ["ROUTERS", "failure_page", "mount"]
+
+
+ROUTERS = [
+    overview_pages.router,
+    pipeline_pages.router,
+    run_pages.router,
+    review_pages.router,
+    evaluation_pages.router,
+    model_pages.router,
+    dashboard_pages.router,
+]
 
 
 def mount(app: FastAPI, db: Database) -> None:
-    for router in sessions.router(db), overview_pages.router, pipeline_pages.router, run_pages.router:
+    for router in sessions.router(db), *ROUTERS:
         app.include_router(router, include_in_schema=False)
     app.mount("/assets", StaticFiles(directory=Path(__file__).with_name("assets")))

@@ -1,9 +1,9 @@
-"""The geometry of the small time charts, and of dashboards' charts."""
+"""The geometry of the small time charts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC
-from math import floor, isfinite, log10
+from math import floor, log10
 
 from registry.operations.trends import Point
 from registry.providers.pricing import format_dollars
@@ -55,27 +55,3 @@ def _chart(
 def _round_up(value: float) -> float:
     unit = 10.0 ** floor(log10(value)) if value > 0 else 1
     return next(unit * times for times in (1, 2, 5, 10) if unit * times >= value)
-
-
-@dataclass(frozen=True)
-class Plot:
-    top: str
-    bottom: str
-    # The height of zero, the width of a row, and each row's middle, height and caption.
-    zero: float
-    step: float
-    marks: list[tuple[float, float, str]]
-
-
-def plot(rows: Sequence[Sequence[str | None]]) -> Plot:
-    """Lay out a dashboard's panel. The first column gives the labels, and the second the values."""
-    points = [(n, row[0], row[1], float(row[1])) for n, row in enumerate(rows) if row[1] and isfinite(float(row[1]))]
-    values = [0, *(value for *_, value in points)]
-    top, bottom = _round_up(max(values)), -_round_up(-min(values)) if min(values) < 0 else 0
-
-    def height(value: float) -> float:
-        return round(HEIGHT * (top - value) / (top - bottom), 1)
-
-    step = WIDTH / max(1, len(rows))
-    marks = [(round((n + 0.5) * step, 1), height(value), f"{label}: {text}") for n, label, text, value in points]
-    return Plot(f"{top:,.10g}", f"{bottom:,.10g}", height(0), step, marks)

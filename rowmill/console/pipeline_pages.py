@@ -5,19 +5,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from registry.errors import RowmillError
 from registry.operations import (
     audit_trail,
     backfills,
-    browsing,
     dead_letters,
     diffing,
     drafting,
     estimating,
-    groups,
     listing,
     preview,
-    searching,
     status,
     trends,
     versions,
@@ -81,33 +77,6 @@ def runtime(
     return tab(request, name, "runtime", letters=paging.items, paging=paging, charts=drawn, minutes=minutes)
 
 
-@router.get("/rows")
-def rows(request: Request, name: str, after: str | None = None) -> Response:
-    paging = gateway_of(request).page(_SHORT_PAGE, browsing.rows, name, after=after)
-    return tab(request, name, "rows", rows=paging.items, paging=paging)
-
-
-@router.get("/search")
-def search_(request: Request, name: str, text: str = "", where: str = "") -> Response:
-    gateway, matches, problem = gateway_of(request), None, None
-    gateway.principal.require(route_of(searching.search).role)
-    # A search can cost a call, so a link on another site only fills the form.
-    if text and request.headers.get("sec-fetch-site") != "cross-site":
-        try:
-            matches = gateway.query(searching.search, name, text, where=where)
-        except RowmillError as error:
-            problem = str(error)
-    return tab(request, name, "search", matches=matches, problem=problem)
-
-
-@router.get("/groups")
-def groups_(request: Request, name: str, after: str | None = None, state: groups.GroupState | None = None) -> Response:
-    gateway = gateway_of(request)
-    paging = gateway.page(_SHORT_PAGE, groups.page, name, state=state, after=after)
-    rule = gateway.query(versions.show, name, deployed=True)["trigger"]["ready_when"]
-    return tab(request, name, "groups", groups=paging.items, rule=rule, paging=paging)
-
-
 @router.get("/audit")
 def trail(request: Request, name: str, before: Id | None = None) -> Response:
     gateway = gateway_of(request)
@@ -164,8 +133,3 @@ def backfills_(request: Request, name: str) -> Response:
 @router.get("/parts/letter")
 def letter(request: Request, name: str, id: Id) -> Response:
     return page(request, "parts/letter.html", letter=gateway_of(request).query(dead_letters.show, name, id))
-
-
-@router.get("/parts/group")
-def group(request: Request, name: str, key: str) -> Response:
-    return page(request, "parts/group.html", name=name, group=gateway_of(request).query(groups.show, name, key))

@@ -1,4 +1,4 @@
-"""The pages of SQL pipelines and jobs: runs, dashboards, and what the editor shows of an unsaved draft."""
+"""The pages of SQL pipelines and jobs: runs, and what the editor shows of an unsaved draft."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -9,14 +9,14 @@ from fastapi import APIRouter, Body, Depends, Request, Response
 from pydantic import BeforeValidator
 
 from registry.kinds.outlines import OutlineNode
-from registry.operations import dashboards, drafting, running
+from registry.operations import drafting, running
 from registry.operations.arguments import Id
 from registry.operations.running import RunFilter, RunValues
 from registry.plans.workflow import WorkflowKind
 from registry.runs.states import RunState
 from registry.runs.steps import StepState
 from rowmill.api.guard import gateway_of
-from rowmill.console import charts, graphs
+from rowmill.console import graphs
 from rowmill.console.graphs import DiagramNode
 from rowmill.console.kind_views import KIND_VIEWS
 from rowmill.console.overview_pages import PAGE
@@ -79,17 +79,6 @@ def run(request: Request, run_id: Id, step: str | None = None) -> Response:
     ]
     edges = _edges(found.steps, in_order=KIND_VIEWS[found.kind].has_steps)
     return page(request, "run.html", run=found, chosen=step, graph=graphs.lay_out(nodes, edges))
-
-
-@router.get("/dashboards")
-def dashboards_(request: Request) -> Response:
-    return page(request, "dashboards.html", dashboards=gateway_of(request).query(dashboards.every))
-
-
-@router.get("/dashboards/{name}")
-def dashboard(request: Request, name: str) -> Response:
-    found = gateway_of(request).query(dashboards.show, name)
-    return page(request, "dashboard.html", dashboard=found, plot=charts.plot)
 
 
 @router.post("/parts/outline")

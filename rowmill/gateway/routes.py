@@ -103,7 +103,11 @@ ROUTES = [
     Route("statuses", "GET /status", "status.statuses", "operator", _BY_NAME),
     Route("status", f"GET {_PIPELINE}/status", "status.status", "operator"),
     Route("rows", f"GET {_PIPELINE}/rows", "browsing.rows", "reviewer", PageCursor("after", "position")),
-    # The text is in the body, which keeps it out of access logs.
+    Route("target_layout", f"GET {_PIPELINE}/rows/layout", "browsing.layout", "reviewer"),
+    Route("group_members", f"GET {_PIPELINE}/group/members", "browsing.members", "reviewer"),
+    # The text of a search is in the body, which keeps it out of access logs.
+    Route("find_rows", f"POST {_PIPELINE}/rows/find", "row_pages.find", "reviewer", is_slow=True),
+    Route("count_rows", f"POST {_PIPELINE}/rows/count", "row_counts.count", "reviewer", is_slow=True),
     Route(
         "search", f"POST {_PIPELINE}/search", "searching.search", "reviewer", is_slow=True, admin_arguments=("where",)
     ),

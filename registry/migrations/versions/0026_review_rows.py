@@ -1,4 +1,4 @@
-"""Reserved."""
+"""A dashboard records why its last refresh failed."""
 
 from pathlib import Path
 

@@ -197,8 +197,11 @@ def test_the_console_searches_and_escapes_what_it_finds(fleet):
     pipe.run()
     with httpx.Client(base_url=fleet.address, headers={"authorization": f"Bearer {fleet.token()}"}) as browser:
         address = f"/pipelines/{pipe.name}/search"
-        assert "&lt;b&gt;parcel" in browser.get(address, params={"text": "parcel"}).text
-        assert "where: " in browser.get(address, params={"text": "parcel", "where": "nothing"}).text
-        browser.get(address, params={"text": "other"}, headers={"sec-fetch-site": "cross-site"}).raise_for_status()
+        part = f"/pipelines/{pipe.name}/parts/matches"
+        assert "&lt;b&gt;parcel" in browser.post(part, json={"text": "parcel"}).text
+        assert "where: " in browser.post(part, json={"text": "parcel", "where": "nothing"}).text
+        for site, searches in ("same-origin", True), ("cross-site", False):
+            opened = browser.get(address, params={"text": "other"}, headers={"sec-fetch-site": site})
+            assert ("data-at-once" in opened.text) == searches
         assert "Characters a passage" in browser.get(f"/pipelines/{pipe.name}").text
     assert pipe.texts == 6

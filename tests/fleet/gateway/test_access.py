@@ -5,7 +5,7 @@ import re
 import pytest
 
 from registry.operations import audit_trail, tokens
-from rowmill.console import overview_pages, pipeline_pages, run_pages
+from rowmill.console import ROUTERS
 from rowmill.gateway.routes import PREFIX, ROUTES
 
 # Written out here, so that a slip in the table of routes cannot pass.
@@ -28,10 +28,17 @@ OPERATORS = VIEWERS | set(
     dashboards dashboard datasets call_models model_versions show_model""".split()  # noqa: SIM905
 )
 REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction", "evaluate"}
-REVIEWERS |= {"offending_rows"}
-OPEN_PAGES = {"/", "/lineage", "/audit", "/pipelines/{name}", "/pipelines/{name}/audit"}
-ADMINS_PAGES = ("/preview", "/rows", "/search", "/diff", "/tables")
-ROUTERS = overview_pages.router, pipeline_pages.router, run_pages.router
+REVIEWERS |= {"offending_rows", "target_layout", "find_rows", "count_rows", "group_members"}
+OPEN_PAGES = {
+    "/",
+    "/lineage",
+    "/audit",
+    "/pipelines/{name}",
+    "/pipelines/{name}/audit",
+    "/pipelines/{name}/evaluations",
+}
+REVIEWERS_PAGES = ("/rows", "/row", "/row-counts", "/search")
+ADMINS_PAGES = (*REVIEWERS_PAGES, "/preview", "/diff", "/tables", "/export")
 PAGES = [route.path for router in ROUTERS for route in router.routes if "GET" in route.methods]
 
 
@@ -80,13 +87,12 @@ def test_pages_show_rows_only_to_those_who_may_see_them(fleet, http, role):
         response = caller.get(filled(path, pipe.name), params={"id": letter.id, "key": "1"})
         is_refused = path not in OPEN_PAGES if role == "viewer" else role == "operator" and path.endswith(ADMINS_PAGES)
         if role == "reviewer":
-            is_refused = path not in OPEN_PAGES and not path.endswith(("/rows", "/search"))
+            is_refused = path not in OPEN_PAGES and not path.endswith(REVIEWERS_PAGES)
         assert (response.status_code == 403) == is_refused, path
         assert response.status_code < 500
         seen[path.rpartition("/")[2]] = "confidential" in response.text
-    expected = {"viewer": set(), "operator": {"letter"}, "reviewer": {"rows"}, "admin": {"letter", "rows", "preview"}}[
-        role
-    ]
+    rows = {"rows", "row"}
+    expected = {"viewer": set(), "operator": {"letter"}, "reviewer": rows, "admin": {"letter", "preview", *rows}}[role]
     assert {page for page, shows in seen.items() if shows} - (set() if role == "viewer" else {"runtime"}) == expected
 
 

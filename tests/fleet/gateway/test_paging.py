@@ -14,7 +14,7 @@ def test_the_console_and_the_commands_name_the_next_page(fleet, http):
     pipe.insert(10, "'other ' || id")
     pipe.run()
 
-    address = f"/pipelines/{pipe.name}/rows"
+    address = f"/pipelines/{pipe.name}/parts/rows"
     link = re.search(r'href="(\?after=[^"]+)">Next page', caller.get(address).text)
     last_page = caller.get(address + html.unescape(link[1])).text
     assert "First page" in last_page and "Next page" not in last_page

@@ -243,4 +243,5 @@ def test_building_watching_and_stopping_a_job(fleet, page, sign_in):
     page.get_by_role("link", name="Dashboards").click()
     page.get_by_role("link", name=job.fill("@board")).click()
     expect(page.get_by_role("heading", name=MARKUP)).to_have_count(len(CHARTS))
-    expect(page.get_by_role("img", name="<b>: -2, b: 3")).to_have_count(2)
+    expect(page.get_by_role("img", name="<b>: -2, b: 3")).to_be_visible()
+    expect(page.locator(".bar-chart th")).to_have_text(["<b>", "b", "c"])
