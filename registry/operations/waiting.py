@@ -30,7 +30,7 @@ from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__, uses=[changes.sql])
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _MAX_POLL_SECONDS = 0.05, 0.5
 MAX_STEP_SECONDS = 10
 
 
@@ -101,6 +101,7 @@ class _Position(Struct):
     # The pipelines that are still to be waited for, upstream first.
     names: list[str]
     barrier: Barrier | None = None
+    slept: Annotated[float, msgspec.Meta(ge=0)] = 0
 
 
 class Waited(Struct, frozen=True):
@@ -130,10 +131,13 @@ def step(
         is_passed, reason = _check_barrier(db, at.names[0], at.barrier, after_scan or len(at.names) > 1)
         if is_passed:
             at = _Position(at.names[1:])
-        elif (waited := time.monotonic() - began) >= seconds:
+            continue
+        if seconds:
+            # A check takes several milliseconds of the database's time, so a long wait checks less often.
+            time.sleep(pause := min(_MAX_POLL_SECONDS, _POLL_SECONDS + at.slept / 50))
+            at.slept += pause
+        if time.monotonic() - began >= seconds:
             return Waited(False, reason, as_json(at))
-        else:
-            time.sleep(_POLL_SECONDS + waited / 50)
     return Waited(True, None, as_json(at))
 
 
