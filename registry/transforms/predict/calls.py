@@ -25,7 +25,8 @@ _decode = msgspec.json.Decoder(Predicted).decode
 
 
 class PredictCalls(TimedPackFormat):
-    pack_seconds = 0.25
+    # An encoder runs texts of similar length together. In packs of a quarter of this it is a sixth slower.
+    pack_seconds = 1
     # A model reads all its weights for each pack, so smaller packs would make a slow model slower still.
     min_pack_rows, max_pack_rows = 64, 2000
     halves_packs = True
