@@ -12,6 +12,7 @@ from registry.kinds.drafts import Draft, invalid_drafts
 from registry.kinds.ordering import feeders, in_dependency_order
 from registry.operations import versions
 from registry.operations.arguments import Generation
+from registry.operations.deployment import recipients_of
 from registry.operations.versions import Change
 from registry.state import pipelines
 from registry.transforms.estimates.prices import Price
@@ -75,6 +76,7 @@ def diff_saved(db: Database, name: str, *, generation: Generation | None = None,
 def _diff_one(db: Database, draft: Draft, changing_feeders: list[str]) -> PipelineDiff:
     """Each declaration gets its own transactions, so that no snapshot is held for the whole diff."""
     declaration = draft.declaration
+    recipients_of(db.settings, declaration.as_written())
     with db.transaction() as tx:
         stored = pipelines.find(tx, declaration.name) or pipelines.unsaved(tx, declaration.name)
         deployed = pipelines.version(tx, stored, stored.generation) if stored.generation else {}

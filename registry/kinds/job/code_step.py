@@ -11,7 +11,7 @@ from registry.db.database import Transaction
 from registry.db.retries import restarts_after_giving_way
 from registry.db.spool import Spool
 from registry.declarations.workflows import Word
-from registry.errors import Location, RowmillError
+from registry.errors import Location, SafeError
 from registry.files import writing
 from registry.files.formats import FileOptions
 from registry.kinds.job.context import StepContext
@@ -30,7 +30,7 @@ _LOGGED_LINES = 100
 
 def require_trusted(code: str, settings: Settings) -> None:
     if (digest := sha256(code.encode()).hexdigest()) not in settings.trusted_code:
-        raise RowmillError(f"this code is not trusted; to run it, add {digest} to the setting trusted_code")
+        raise SafeError(f"this code is not trusted; to run it, add {digest} to the setting trusted_code")
 
 
 class CodeStep(Step):
@@ -80,7 +80,7 @@ class CodeStep(Step):
 
         self.require_trust(context.settings)
         if context.note.get("began"):
-            raise RowmillError("it was cut off, and code is never run a second time")
+            raise SafeError("it was cut off, and code is never run a second time")
         with temporary_folder() as folder, TemporaryFile(prefix="rowmill-") as file:
             (output := Path(folder, _OUTPUT)).touch()
             inputs, row_types = {"rows": self.input} if self.input else self.inputs, None
@@ -114,7 +114,7 @@ class CodeStep(Step):
         for line in lines:
             context.log(line)
         if failure:
-            raise RowmillError(f"the {self.subject} failed: {lines[-1] if lines else failure}")
+            raise SafeError(f"the {self.subject} failed", lines[-1] if lines else str(failure))
 
 
 @restarts_after_giving_way

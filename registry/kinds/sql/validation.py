@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from registry.db.names import TableName
-from registry.errors import Invalid, Problem
+from registry.errors import Invalid, Problem, SafeError
 from registry.kinds.sql.nodes import Validation
 from registry.tables import broken_rules, rule_checks
 from registry.tables.broken_rules import BrokenRule
@@ -27,4 +27,8 @@ def require_valid_rules(
 
 
 def failure(validation: Validation, broken: list[BrokenRule]) -> Invalid:
-    return Invalid([Problem(validation.at, broken_rules.summary(broken))])
+    faults = broken_rules.summary(broken)
+    invalid = Invalid([Problem(validation.at, faults)])
+    # This lets a notification name the rules.
+    invalid.__cause__ = SafeError(faults)
+    return invalid

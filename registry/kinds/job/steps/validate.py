@@ -29,6 +29,5 @@ class Validate(Rules, RowsStep):
             context.note[BROKEN_RULES] = broken
             context.checkpoint()
         state: RunState = "succeeded" if not broken else "failed" if self.on_failure == "fail" else "with_warnings"
-        context.done(
-            state=state, message=broken_rules.summary(broken) or None, data=data, rows_read=0, broken_rules=len(broken)
-        )
+        faults = broken_rules.summary(broken) or None
+        context.done(state=state, message=faults, safe_message=faults, data=data, rows_read=0, broken_rules=len(broken))
