@@ -42,7 +42,7 @@ def count(db: Database, name: str, wanted: RowFilter = ALL_ROWS, *, thorough: bo
     """Count the rows that a search and filters match, with the distribution of their labels and the totals of their
     numbers. The figures of a large target are estimates from a sample, unless `thorough` is set.
     """
-    with row_filters.selecting(db, name, wanted) as (tx, selection):
+    with row_filters.selecting(db, name, wanted, reads_all=thorough) as (tx, selection):
         outputs = [column for column in selection.columns if not column.is_key]
         labelled = [column for column in outputs if _may_hold_labels(selection, column)]
         numbers = [column for column in outputs if column.kind == "number"]

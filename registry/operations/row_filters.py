@@ -95,15 +95,20 @@ def planned(tx: Transaction, query: str) -> tuple[float, int]:
 
 
 @contextmanager
-def selecting(db: Database, name: str, wanted: RowFilter) -> Iterator[tuple[Transaction, Selection]]:
-    """Open a read-only transaction in which to read the wanted rows. Raises RowmillError if that takes too long."""
+def selecting(
+    db: Database, name: str, wanted: RowFilter, *, reads_all: bool
+) -> Iterator[tuple[Transaction, Selection]]:
+    """Open a read-only transaction in which to read the wanted rows. Raises RowmillError if that takes too long.
+
+    `reads_all` says that one statement will go through the whole target.
+    """
     try:
         with db.transaction(bulk=True) as tx:
             tx.script(
                 f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = '{MAX_SECONDS}s';"
                 " SET LOCAL work_mem = '64MB'"
             )
-            yield tx, _selection(tx, pipelines.named(tx, name), wanted)
+            yield tx, _selection(tx, pipelines.named(tx, name), wanted, reads_all)
     except psycopg.errors.QueryCanceled:
         raise RowmillError(
             f"reading those rows of {name} takes more than {MAX_SECONDS} s; narrow them, or index the column"
@@ -120,7 +125,7 @@ def marks_of(plan: Plan) -> list[RowMark]:
     return marks
 
 
-def _selection(tx: Transaction, pipeline: Pipeline, wanted: RowFilter) -> Selection:
+def _selection(tx: Transaction, pipeline: Pipeline, wanted: RowFilter, reads_all: bool) -> Selection:
     plan = pipeline.deployed
     columns = target_columns.of(tx, plan)
     conditions = [_checked_condition(tx, plan, columns, text) for text in wanted.filters or ()]
@@ -138,7 +143,7 @@ def _selection(tx: Transaction, pipeline: Pipeline, wanted: RowFilter) -> Select
     elif wanted.mark:
         conditions.append(f"{target_rows.answered_by(plan)} = {literal(wanted.mark)}")
     text = (wanted.search or "").strip()
-    searched = _search_condition(plan, columns, text) if text else None
+    searched = _search_condition(plan, columns, text, reads_all) if text else None
     return Selection(pipeline, columns, candidates, " AND ".join(conditions) or None, searched)
 
 
@@ -190,7 +195,7 @@ def _contains(value: str, text: str) -> str:
     return f'{value}::text COLLATE "default" ILIKE {literal(pattern)}'
 
 
-def _search_condition(plan: Plan, columns: list[TargetColumn], text: str) -> str:
+def _search_condition(plan: Plan, columns: list[TargetColumn], text: str, reads_all: bool) -> str:
     places = [_contains(column.sql, text) for column in columns]
     reads = [column for column in target_rows.source_columns(plan) if column.base != "bytea"]
     if reads and not plan.has_rows_per_grain:
@@ -201,5 +206,6 @@ def _search_condition(plan: Plan, columns: list[TargetColumn], text: str) -> str
             places.append(f"{grains.grain_of_row(plan, 'target')} IN ({matching})")
         else:
             # OFFSET keeps the planner from searching the whole source for the sake of a few rows of the target.
-            places.append(f"EXISTS (SELECT FROM {members} AND {grains.same_row(plan)} OFFSET 0)")
+            offset = "" if reads_all else "OFFSET 0"
+            places.append(f"EXISTS (SELECT FROM {members} AND {grains.same_row(plan)} {offset})")
     return f"({' OR '.join(places)})"

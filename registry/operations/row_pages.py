@@ -116,7 +116,7 @@ def find(
     """
     if after and before:
         raise BadUsage("give after or before, not both")
-    with row_filters.selecting(db, name, wanted) as (tx, selection):
+    with row_filters.selecting(db, name, wanted, reads_all=thorough and bool(sort)) as (tx, selection):
         travel = _travel(tx, selection, sort, is_ascending=ascending, is_backward=bool(before))
         start = _position(before or after, travel)
         if travel.value:

@@ -1,6 +1,7 @@
 """Reading rows of a target for display, with their source values and their marks."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -32,6 +33,7 @@ class TargetRow(Struct, frozen=True):
     source: Texts
     target: Texts
     generation: int | None
+    written_at: datetime | None
     is_stale: bool
     stale_reason: StaleReason | None
     # The outputs that a person has set.
@@ -57,6 +59,7 @@ class SelectedRow(NamedTuple):
     values: list[str | None]
     source: list[str | None]
     generation: int | None
+    written_at: datetime | None
     is_outdated: bool
     answered_by: Literal["fallback", "student"] | None
     grain: str
@@ -140,6 +143,7 @@ def described(tx: Transaction, pipeline: Pipeline, selected: Sequence[SelectedRo
             source=cut(source, MAX_CHARACTERS),
             target={name: text for name, text in values.items() if name not in plan.target_key},
             generation=row.generation,
+            written_at=row.written_at,
             is_stale=row.is_outdated or row.grain in unfinished,
             stale_reason=unfinished.get(row.grain, "outdated" if row.is_outdated else None),
             corrected=list(own_corrections),

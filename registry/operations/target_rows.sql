@@ -1,5 +1,5 @@
 -- name: rows
-SELECT {position}, {whole_key}, {values}, {source}, t._generation, {is_outdated}, {answered_by}, {grain}
+SELECT {position}, {whole_key}, {values}, {source}, t._generation, t._written_at, {is_outdated}, {answered_by}, {grain}
 FROM (SELECT * FROM {candidates} t WHERE {condition} ORDER BY {order} LIMIT %(limit)s) t
 LEFT JOIN LATERAL ({origin}) s ON true
 ORDER BY {order};

@@ -492,6 +492,7 @@ class TargetRow(Struct, frozen=True):
     source: dict[str, str | None]
     target: dict[str, str | None]
     generation: int | None
+    written_at: datetime | None
     is_stale: bool
     stale_reason: Literal["waiting", "failed", "outdated"] | None
     corrected: list[str]

@@ -24,6 +24,8 @@ class Line(NamedTuple):
     cells: list[Cell]
     # The rows that got no answer, or an answer that has no cell.
     other: Cell
+    # Whether any row got this label as its answer.
+    is_answered: bool
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,14 @@ def matrix(scores: Sequence[LabelScore], confusions: Iterable[tuple[str, str, in
     most_confused = sorted(scores, key=lambda score: (-involved[score.label], -score.support))[:MOST_LABELS]
     shown = sorted(most_confused, key=lambda score: score.label)
 
+    answered = {answer for (_, answer), rows in counts.items() if rows}
+
     def line(truth: LabelScore) -> Line:
         def cell(rows: int, is_right: bool) -> Cell:
             return Cell(rows, is_right, ceil(_SHADES * rows / (truth.support or 1)))
 
         cells = [cell(counts[truth.label, answer.label], answer is truth) for answer in shown]
-        return Line(truth, cells, cell(truth.support - sum(each.rows for each in cells), False))
+        other = cell(truth.support - sum(each.rows for each in cells), False)
+        return Line(truth, cells, other, truth.label in answered)
 
     return Matrix([line(score) for score in shown], len(scores) - len(shown))

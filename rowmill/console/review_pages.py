@@ -39,7 +39,9 @@ class RowsAddress:
     mark: Annotated[RowMark | None, _Blank] = None
     sort: str = ""
     ascending: bool = False
+    # Whether to take long over the rows, and over the counts.
     thorough: bool = False
+    exact: bool = False
     after: str = ""
     before: str = ""
 
@@ -63,7 +65,7 @@ class RowsAddress:
 
     def changed(self, **changes: Any) -> "RowsAddress":
         """Other rows or another order start on the first page, and with a quick look."""
-        return replace(self, **{"after": "", "before": "", "thorough": False} | changes)
+        return replace(self, **{"after": "", "before": "", "thorough": False, "exact": False} | changes)
 
     def with_filter(self, test: str) -> "RowsAddress":
         return self.changed(filter=tuple(dict.fromkeys([*self.filter, test])))
@@ -106,7 +108,7 @@ def row_table(request: Request, name: str, address: Address) -> Response:
 @router.get("/parts/row-counts")
 def counts(request: Request, name: str, address: Address) -> Response:
     gateway = gateway_of(request)
-    counted = gateway.query(row_counts.count, name, address.wanted, thorough=address.thorough)
+    counted = gateway.query(row_counts.count, name, address.wanted, thorough=address.exact)
     return page(request, "parts/row_counts.html", counts=counted, address=address, figures=figures)
 
 

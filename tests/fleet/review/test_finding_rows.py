@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from registry.errors import BadUsage, NotFound
-from registry.operations import browsing, correcting, groups, row_counts, row_filters, row_pages
+from registry.operations import browsing, correcting, explaining, groups, row_counts, row_filters, row_pages
 from registry.operations.row_filters import RowFilter
 
 pytestmark = pytest.mark.system
@@ -188,3 +188,25 @@ def test_the_commands_and_the_client_offer_the_same(fleet, client):
     assert client.count_rows(pipe.name, search="GOOD").rows == len(good)
     assert "50%_off" in fleet.cli("rows", "list", pipe.name, "--sort", "points").stdout
     assert fleet.cli("rows", "count", pipe.name).stdout.startswith("20 rows\n")
+
+
+def test_odd_names_types_and_a_key_of_two_columns(fleet, monkeypatch):
+    outputs = [
+        {"column": "doc", "expression": """('"' || "50% a=b" || n || '"')::jsonb"""},
+        {"column": "ratio", "expression": "CASE WHEN n = 1 THEN 'NaN'::float8 ELSE n END"},
+    ]
+    pipe = fleet.pipe(
+        columns='shop text COLLATE "C", n int, "50% a=b" text, PRIMARY KEY (shop, n)',
+        transform={"type": "sql", "model": None, "prompt": None, "outputs": outputs},
+    )
+    pipe.sql(
+        "INSERT INTO {source} SELECT shop, n, 'Ü' FROM unnest(%s::text[]) shop, generate_series(1, 8) n", ["a'%", "b"]
+    )
+    pipe.run()
+    pretend_it_is_large(monkeypatch)
+    options = {"search": "a'%", "filters": ["doc~3"], "thorough": True}
+    (row,) = find(pipe, **options).rows
+    assert explaining.explain(pipe.db, pipe.name, row.row_key).key == {"shop": "a'%", "n": 3}
+    first = find(pipe, sort="doc", limit=3)
+    assert [row.key["n"] for row in first.rows + find(pipe, sort="doc", after=first.next, limit=1).rows] == list("8877")
+    assert row_counts.count(pipe.db, pipe.name, RowFilter("a'%"), thorough=True).numbers["ratio"].sum == 35

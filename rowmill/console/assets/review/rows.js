@@ -22,7 +22,7 @@ function isInUse(part) {
 async function keepCurrent(part, isFirstRead = true) {
   const started = performance.now();
   if (isFirstRead || !(document.hidden || isInUse(part))) await read(part);
-  if ("thorough" in table.dataset) return;
+  if ("thorough" in part.dataset) return;
   const pause = Math.max(SECONDS_BETWEEN_READS * 1000, PAUSE_PER_SECOND_READ * (performance.now() - started));
   setTimeout(() => keepCurrent(part, false), pause);
 }
