@@ -1,4 +1,4 @@
-"""Reading and writing CSV, TSV, JSON Lines and Parquet files.
+"""Reading and writing CSV, TSV, JSON, JSON Lines, Parquet and Excel files.
 
 pyarrow is slow to import, so import `reading` and the modules under it only when a file is read.
 """

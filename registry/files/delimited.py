@@ -1,147 +1,92 @@
-"""Reads CSV as people save it: with any usual separator, perhaps under a title, and with empty rows and columns."""
+"""Reads CSV and TSV as people save them, with empty rows and columns, spaces after separators, and a footer."""
 
-import csv
-import io
-import re
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import compute
-from pyarrow import csv as arrow_csv
+from pyarrow import compute, csv
 
 from registry.errors import RowmillError, counted
-from registry.files.sheets import Sheet
+from registry.files import formulas
+from registry.files.dialects import Dialect, dialect_of
+from registry.files.margins import TAIL_ROWS, filled, footer_length
+from registry.files.sheets import Sheet, Source
 
-_SEPARATORS = "\t;,|"
-_SAMPLE_CHARACTERS = 120_000
 _BLOCK_BYTES = 4 << 20
-_NUMERIC = re.compile(r"[-+]?\d[\d.,:/ -]*")
-
-Rows = list[tuple[int, list[str]]]
 
 
-def delimited(path: Path, encoding: str) -> Sheet:
-    """Detect the file's separator and header from a sample, and return a sheet that reads the rows below."""
-    with path.open(encoding=encoding, newline="") as file:
-        sample = file.read(_SAMPLE_CHARACTERS).removeprefix("\ufeff")
-    if "\0" in sample:
-        raise UnicodeError
-    # Excel names the separator in a first line such as `sep=;`.
-    named = re.match(r'"?sep=(.)"?\s', sample, re.IGNORECASE)
-    separators, skipped_rows = (named[1], 1) if named else (_SEPARATORS, 0)
-    rows_by_separator = {candidate: _rows(sample, candidate)[skipped_rows:] for candidate in separators}
-    separator = max(
-        separators, key=lambda candidate: (_separator_score(rows_by_separator[candidate]), candidate == ",")
-    )
-    if not (rows := rows_by_separator[separator]):
-        raise RowmillError("it is empty")
-    last_line, header = _header(rows)
-    fields, ragged = [f"f{n}" for n in range(len(header))], list[Any]()
+def read(source: Source) -> Sheet:
+    dialect, footer = dialect_of(source), list[str]()
+    headings = dialect.top.headings
+    is_padded = len(headings) > 1 and all(heading.startswith(" ") for heading in headings[1:])
 
-    is_padded = len(header) > 1 and all(heading.startswith(" ") for heading in header[1:])
+    def batches() -> Iterator[tuple[Any, float]]:
+        # Each batch is held back until the next one shows that it is not the last.
+        held = None
+        for batch, share in _parsed(source, dialect) if dialect.has_data else ():
+            if len(batch := _without_empty_rows(_unpadded(batch) if is_padded else batch)):
+                if held is not None:
+                    yield held, share
+                held = pa.record_batch(list(map(_without_apostrophes, batch.columns)), batch.schema)
+        if held is not None:
+            tail = [[cell or "" for cell in row.values()] for row in held[-TAIL_ROWS:].to_pylist()]
+            length = 0 if source.options.keep_footer else footer_length(tail)
+            footer[:] = [" ".join(filled(row)) for row in tail[len(tail) - length :]]
+            yield held[: len(held) - length], 1
 
-    title = [row for line, row in rows if line < last_line]
-    if is_padded and [len(row) for row in title] == [1]:
-        raise RowmillError(
-            f"line 1 is either a title, or the name of one column whose texts hold {separator!r}; remove it,"
-            f" or put the texts in quotes"
-        )
+    return Sheet(headings, ["any"] * len(headings), batches, dialect.separator == ";", dialect.top.title, footer)
+
+
+def _parsed(source: Source, dialect: Dialect) -> Iterator[tuple[Any, float]]:
+    fields, ragged, last = [f"f{n}" for n in range(len(dialect.top.headings))], list[Any](), None
 
     def on_ragged_row(row: Any) -> str:
-        if row.text.strip(f' \t"{separator}'):
+        if row.text.strip(f' \t"{dialect.separator}'):
             ragged.append(row)
         return "error" if ragged else "skip"
 
-    def batches() -> Iterator[tuple[Any, float]]:
-        last = None
-        with pa.OSFile(str(path)) as file:
-            try:
-                for batch in arrow_csv.open_csv(
-                    file,
-                    arrow_csv.ReadOptions(
-                        skip_rows=last_line,
-                        column_names=fields,
-                        encoding=encoding,
-                        block_size=_BLOCK_BYTES,
-                        use_threads=False,
-                    ),
-                    arrow_csv.ParseOptions(
-                        delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged_row
-                    ),
-                    arrow_csv.ConvertOptions(
-                        column_types=dict.fromkeys(fields, pa.string()), null_values=[""], strings_can_be_null=True
-                    ),
-                ):
-                    last = batch.columns[-1][-1].as_py() if len(batch) else last
-                    yield _without_empty_rows(_unpadded(batch) if is_padded else batch), file.tell() / file.size()
-                # If a quote is never closed, pyarrow silently reads the rest of the file as one value.
-                if (
-                    "\n" in (last or "")
-                    and b'"' not in file.read_at(64, max(0, file.size() - 64)).rstrip(b"\0\r\n")[-1:]
-                ):
-                    raise RowmillError(f"a quote is never closed; it opens at {last!r:.60}")
-            except pa.ArrowInvalid as error:
-                if ragged:
-                    row = ragged[0]
-                    raise RowmillError(
-                        f"row {row.number:,} has {counted(row.actual_columns, 'value')}, and the header {len(header)}:"
-                        f" {row.text!r:.80}"
-                    ) from None
-                if "straddl" in str(error):
-                    raise RowmillError(
-                        f"a row is longer than {_BLOCK_BYTES >> 20} MB, or a quote is never closed"
-                    ) from None
-                if len(rows) > 1 and rows[-1][1] is not header:
-                    raise UnicodeError if "UTF8" in str(error) else error from None
-
-    return Sheet(header, ["any"] * len(header), batches, separator == ";", [" ".join(row).strip() for row in title])
+    reading = csv.ReadOptions(
+        skip_rows=dialect.top.lines,
+        column_names=fields,
+        encoding=source.encoding,
+        block_size=_BLOCK_BYTES,
+        use_threads=False,
+    )
+    parsing = csv.ParseOptions(
+        delimiter=dialect.separator,
+        quote_char='"' if dialect.has_quotes else False,
+        newlines_in_values=True,
+        invalid_row_handler=on_ragged_row,
+    )
+    converting = csv.ConvertOptions(
+        column_types=dict.fromkeys(fields, pa.string()),
+        null_values=[""],
+        strings_can_be_null=True,
+        # Python writes "" for an empty row of one column.
+        quoted_strings_can_be_null=dialect.quotes_everything or len(fields) == 1,
+    )
+    with pa.OSFile(str(source.path)) as file:
+        try:
+            for batch in csv.open_csv(file, reading, parsing, converting):
+                last = batch.columns[-1][-1].as_py() if len(batch) else last
+                yield batch, file.tell() / file.size()
+        except pa.ArrowInvalid as error:
+            raise _explained(error, ragged, len(fields)) from None
+        # If a quote is never closed, pyarrow silently reads the rest of the file as one value.
+        if "\n" in (last or "") and not file.read_at(64, max(0, file.size() - 64)).rstrip(b"\0\r\n").endswith(b'"'):
+            raise RowmillError(f"a quote is never closed; it opens at {last!r:.60}")
 
 
-def _rows(sample: str, separator: str) -> Rows:
-    """The sample's rows that are not empty, each with the line on which it ends."""
-    reader, rows = csv.reader(io.StringIO(sample, newline=""), delimiter=separator), []
-    with suppress(csv.Error):
-        for row in reader:
-            if any(map(str.strip, row)):
-                rows.append((reader.line_num, row))
-    return rows[:-1] if len(sample) >= _SAMPLE_CHARACTERS - 1 and len(rows) > 1 else rows
-
-
-def _commonest_width(rows: Rows) -> tuple[int, int]:
-    """The commonest number of values in a row, and how many rows have that number."""
-    return max(Counter(len(row) for _, row in rows).items(), key=lambda item: item[::-1], default=(0, 0))
-
-
-def _separator_score(rows: Rows) -> float:
-    """The share of rows that split into the same number of values, or 0 if most rows do not split."""
-    width, alike = _commonest_width(rows)
-    return alike / len(rows) if width > 1 else 0
-
-
-def _header(rows: Rows) -> tuple[int, list[str]]:
-    """Find the header, which is the first row that names most columns. The rows above it are a title."""
-    width = _commonest_width(rows)[0]
-    used = len({n for _, row in rows if len(row) == width for n, cell in enumerate(row) if cell.strip()})
-    for line, row in rows:
-        cells = [cell.strip() for cell in row if cell.strip()]
-        # pandas and pivot tables write no heading above the column of row labels.
-        if len(row) == width > 1 and not row[0].strip() and len(cells) == width - 1:
-            return line, row
-        numeric_cells = sum(bool(_NUMERIC.fullmatch(cell)) for cell in cells)
-        is_most = 2 * len(cells) > used and len(cells) > 1 and not numeric_cells
-        if is_most or len(cells) >= used:
-            # A heading may be a year, but a row that starts with a number is data.
-            if _NUMERIC.fullmatch(cells[0]):
-                raise RowmillError(
-                    f"line {line} looks like data; the first row should name the columns, one for each value"
-                )
-            return line, row
-    raise RowmillError("no row names its columns; put their names in the first row")
+def _explained(error: Exception, ragged: list[Any], width: int) -> Exception:
+    if ragged:
+        row = ragged[0]
+        return RowmillError(
+            f"row {row.number:,} has {counted(row.actual_columns, 'value')}, and the header {width}: {row.text!r:.80}"
+        )
+    if "straddl" in str(error):
+        return RowmillError(f"a row is longer than {_BLOCK_BYTES >> 20} MB, or a quote is never closed")
+    return UnicodeError() if "UTF8" in str(error) else error
 
 
 def _unpadded(batch: Any) -> Any:
@@ -156,3 +101,14 @@ def _without_empty_rows(batch: Any) -> Any:
     if not all(column.null_count for column in batch.columns):
         return batch
     return batch.filter(reduce(compute.or_, map(compute.is_valid, batch.columns)))
+
+
+def _without_apostrophes(column: Any) -> Any:
+    """Remove the apostrophe that an export puts before a text which looks like a formula."""
+    if not compute.any(compute.starts_with(column, "'")).as_py():
+        return column
+    is_protected = compute.and_not(
+        compute.match_substring_regex(column, formulas.HAS_APOSTROPHE),
+        compute.match_substring_regex(column, formulas.NUMBER),
+    )
+    return compute.if_else(is_protected, compute.utf8_slice_codeunits(column, 1), column)

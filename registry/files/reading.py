@@ -3,22 +3,37 @@
 That takes one pass if the first rows settle the column types, and a second pass if later rows change them.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property
+from importlib import import_module
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import pyarrow as pa
 from pyarrow import csv
 
 from registry.db.spool import Spool
 from registry.errors import RowmillError
-from registry.files import sheets
+from registry.files import compression
 from registry.files.columns import Ambiguous, FileLayout, TypeInferrer
-from registry.files.delimited import delimited
-from registry.files.formats import FileOptions, format_of
+from registry.files.formats import FileOptions, Format, format_of, suffix_of
+from registry.files.headings import column_names, plain_name
+from registry.files.sheets import ColumnsChanged, Sheet, Source
+from registry.subprocesses.temporary import temporary_folder
+
+# For each format, the module whose function `read` turns a Source into a Sheet.
+_READERS: dict[Format, str] = {
+    "csv": "delimited",
+    "tsv": "delimited",
+    "json": "json_records",
+    "jsonl": "json_records",
+    "parquet": "parquet_reading",
+    "xlsx": "workbook_reading",
+}
 
 # A sink is entered once for each pass, and yields a function that accepts rows as CSV. If the pass raises an error, the
 # sink must discard the rows that it has accepted.
@@ -27,22 +42,72 @@ Sink = Callable[[FileLayout], AbstractContextManager[Callable[[Any], object]]]
 OnProgress = Callable[[int, float], None]
 
 
-class FileReader:
-    """Reads one file of any supported format. Its methods raise RowmillError, with the file's name in the message."""
+class FileReader(ExitStack):
+    """Reads one file of any supported format. Its methods raise RowmillError, with the file's name in the message.
 
-    def __init__(self, path: Path, name: str, options: FileOptions) -> None:
-        self._name, self.options = name, options
-        format_ = format_of(name, options.format)
-        with self._naming_file_in_errors():
-            read = {"parquet": lambda path, _: sheets.parquet_file(path), "jsonl": sheets.json_lines}.get(
-                format_, delimited
-            )
-            self._sheet = read(path, options.encoding)
-            self.names, self.title = self._sheet.names, list(self._sheet.title)
+    Leaving its `with` block deletes its temporary files. `table` has the columns and types of the table that takes the
+    rows, if that table exists.
+    """
 
-    def keep_as_text(self, names: Collection[str]) -> None:
-        types = ["text" if name in names else type_ for name, type_ in zip(self.names, self._sheet.types, strict=True)]
-        self._sheet = replace(self._sheet, types=types)
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        options: FileOptions,
+        table: Mapping[str, str] | None = None,
+        on_unpacked: compression.OnUnpacked = lambda _: None,
+    ) -> None:
+        super().__init__()
+        self._name, self.options, self._table = name, options, table or {}
+        self._encoding, self._numbers = options.encoding, count()
+        format_ = None if suffix_of(name) == ".zip" else format_of(name, options.format)
+        try:
+            with self._naming_file_in_errors():
+                if format_ is None:
+                    member, path = compression.only_member(path, self._new_path(), on_unpacked)
+                    format_ = format_of(member, options.format)
+                if options.sheet is not None and format_ != "xlsx":
+                    raise RowmillError("it is not a workbook, so --sheet does not apply")
+                path = compression.unpacked(path, self._new_path, on_unpacked)
+                source = Source(path, format_, options, self._table, self._new_path, on_unpacked)
+                self._encoding = source.encoding
+                self._use(import_module(f"{__package__}.{_READERS[format_]}").read(source))
+        except BaseException:
+            self.close()
+            raise
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self.enter_context(temporary_folder())
+
+    def _new_path(self) -> Path:
+        return self._folder / str(next(self._numbers))
+
+    def _use(self, sheet: Sheet) -> None:
+        self._sheet, self.names = sheet, column_names(sheet.headings, self._table)
+
+    @property
+    def title(self) -> list[str]:
+        """The rows above the header, which are left out."""
+        return list(self._sheet.title)
+
+    @property
+    def footer(self) -> list[str]:
+        """The totals and notes below the data, which are left out. They are known once the rows have been read."""
+        return list(self._sheet.footer)
+
+    @property
+    def repeated_headings(self) -> dict[str, str]:
+        """Maps the name of each column that shares its plain name with another to its heading."""
+        counts = Counter(map(plain_name, self._sheet.headings))
+        pairs = zip(self.names, self._sheet.headings, strict=True)
+        return {name: heading for name, heading in pairs if heading.strip() and counts[plain_name(heading)] > 1}
+
+    def find_all_columns(self) -> None:
+        """Make `names` complete. Until the rows are read, it may lack a field of JSON that first appears late."""
+        if self._sheet.completed:
+            with self._naming_file_in_errors():
+                self._use(self._sheet.completed())
 
     @contextmanager
     def _naming_file_in_errors(self) -> Iterator[None]:
@@ -50,16 +115,28 @@ class FileReader:
             yield
         except UnicodeError:
             advice = "save it as UTF-8, or name its encoding, as in --encoding cp1252"
-            raise RowmillError(f"{self._name}: is not {self.options.encoding} text; {advice}") from None
-        except (pa.ArrowException, OSError, LookupError) as error:
+            raise RowmillError(f"{self._name}: is not {self._encoding} text; {advice}") from None
+        except compression.DAMAGE as error:
+            raise RowmillError(f"{self._name}: it is damaged or cut off: {error}") from None
+        except (pa.ArrowException, msgspec.DecodeError, OSError, LookupError) as error:
             raise RowmillError(f"{self._name}: {getattr(error, 'strerror', None) or error}") from None
         except RowmillError as error:
             raise (
                 RowmillError(f"{self._name}: {error}") if type(error) in (RowmillError, Ambiguous) else error
             ) from None
 
-    def copy_to(self, sink: Sink, progress: OnProgress, *, numbered: bool = False) -> int:
-        """Send all rows to the sink, and return their number. With `numbered`, each row starts with its number."""
+    def copy_to(self, sink: Sink, progress: OnProgress, *, numbered_as: str | None = None) -> int:
+        """Send all rows to the sink, and return their number.
+
+        Each row starts with its number if `numbered_as` is given, and the file has no column of that name.
+        """
+        with suppress(ColumnsChanged):
+            return self._copy_to(sink, progress, numbered_as)
+        self.find_all_columns()
+        return self._copy_to(sink, progress, numbered_as)
+
+    def _copy_to(self, sink: Sink, progress: OnProgress, numbered_as: str | None) -> int:
+        numbered = numbered_as is not None and numbered_as not in self.names
 
         def write_pass(layout: FileLayout, batches: Iterable[tuple[Any, float]]) -> int:
             rows = 0
@@ -78,7 +155,7 @@ class FileReader:
                 yield batch, share
 
         with self._naming_file_in_errors():
-            inferrer, rest = TypeInferrer(self._sheet, self.options), self._sheet.batches()
+            inferrer, rest = TypeInferrer(self._sheet, self.options, self._table), self._sheet.batches()
             if first := list(islice(rest, 1)):
                 inferrer.observe(first[0][0])
             with suppress(Ambiguous):

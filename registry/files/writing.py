@@ -1,36 +1,27 @@
 """Writes the rows of a table or a query to a file."""
 
+import gzip
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from filecmp import cmp
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
 from registry.db.database import Transaction
-from registry.db.statements import comma_separated, escape_percent, quoted
+from registry.db.statements import comma_separated, literal, quoted
 from registry.errors import RowmillError
-from registry.files.formats import Format
+from registry.files import formulas
+from registry.files.formats import COMPRESSORS, Format, suffix_of
 
 # COPY's options for one JSON value a line. JSON text contains neither control character, so no line is quoted.
 JSON_LINES = r"FORMAT csv, QUOTE E'\x01', DELIMITER E'\x02'"
 
-# A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
-_FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
-_NUMBER = r"^-?[0-9]+([.,][0-9]+)?$"
-_NEVER_FORMULAS = ("smallint", "integer", "bigint", "numeric", "real", "double precision", "date", "timestamp")
-_ARROW_TYPES = {
-    "boolean": "bool",
-    "smallint": "int16",
-    "integer": "int32",
-    "bigint": "int64",
-    "real": "float32",
-    "double precision": "float64",
-    "date": "date32",
-    "timestamp without time zone": "timestamp[us]",
-}
+_NEVER_FORMULAS = re.compile(r"smallint|integer|bigint|numeric(\(.*\))?|real|double precision|date|timestamp\b.* zone")
 
 
 def write(tx: Transaction, table: str, columns: Mapping[str, str], format_: Format, file: IO[bytes]) -> int:
@@ -39,32 +30,48 @@ def write(tx: Transaction, table: str, columns: Mapping[str, str], format_: Form
     `table` is the SQL that follows FROM, and `columns` maps each column's name to its type.
     """
     if format_ == "parquet":
-        return _parquet(tx, table, columns, file)
-    if format_ == "jsonl":
-        line = (
-            f"SELECT translate(row_to_json(_row)::text, E'\\n\\r', '  ') FROM (SELECT"
-            f" {comma_separated(map(quoted, columns))} FROM {table}) _row"
-        )
-        return copy(tx, line, JSON_LINES, file)
+        from registry.files import parquet_writing
+
+        return parquet_writing.write(tx, table, columns, file)
+    if format_ == "xlsx":
+        from registry.files import workbook_writing
+
+        return workbook_writing.write(tx, table, columns, file)
+    if format_ in ("json", "jsonl"):
+        return _json(tx, table, columns, file, is_array=format_ == "json")
     cells = comma_separated(
         f"{_cell(quoted(name), type_)} AS {quoted(_heading(name))}" for name, type_ in columns.items()
     )
     options = r"FORMAT csv, HEADER, DELIMITER E'\t'" if format_ == "tsv" else "FORMAT csv, HEADER"
+    if len(columns) == 1:
+        # Without a separator in the header, a reader could take a `;` or a `|` in the values for one.
+        options += ", FORCE_QUOTE *"
     return copy(tx, f"SELECT {cells} FROM {table}", options, file)
 
 
+def _json(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[bytes], *, is_array: bool) -> int:
+    line = "translate(row_to_json(_row.*)::text, E'\\n\\r', '  ')"
+    rows = f"(SELECT {comma_separated(map(quoted, columns))} FROM {table}) _row"
+    if not is_array:
+        return copy(tx, f"SELECT {line} FROM {rows}", JSON_LINES, file)
+    file.write(b"[\n")
+    comma = "CASE WHEN lead(true) OVER () THEN ',' ELSE '' END"
+    count = copy(tx, f"SELECT {line} || {comma} FROM {rows}", JSON_LINES, file)
+    file.write(b"]\n")
+    return count
+
+
 def _heading(name: str) -> str:
-    return f"'{name}" if re.match(_FORMULA, name) else name
+    return f"'{name}" if re.match(formulas.NEEDS_APOSTROPHE, name) else name
 
 
 def _cell(column: str, type_: str) -> str:
     """SQL for the column's value, with an apostrophe before any text that a spreadsheet would run."""
-    if type_.startswith(_NEVER_FORMULAS):
+    if _NEVER_FORMULAS.fullmatch(type_):
         return column
-    return (
-        f"CASE WHEN {column}::text ~ '{_FORMULA}' AND {column}::text !~ '{_NUMBER}' THEN chr(39) ELSE '' END ||"
-        f" {column}::text"
-    )
+    text = f"{column}::text"
+    needs_apostrophe = f"{text} ~ {literal(formulas.NEEDS_APOSTROPHE)} AND {text} !~ {literal(formulas.NUMBER)}"
+    return f"CASE WHEN {needs_apostrophe} THEN chr(39) ELSE '' END || {text}"
 
 
 def copy(tx: Transaction, query: str, options: str, file: IO[bytes]) -> int:
@@ -76,48 +83,25 @@ def copy(tx: Transaction, query: str, options: str, file: IO[bytes]) -> int:
         return cursor.rowcount
 
 
-def _parquet(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[bytes]) -> int:
-    """Write Parquet. A column of a type that Parquet cannot hold exactly is written as text."""
-    import pyarrow as pa
-    from pyarrow import csv, parquet
-
-    def arrow_type(name: str, type_: str) -> object:
-        if type_.startswith("numeric") and not type_.endswith("]"):
-            sizes = (
-                f"SELECT max(scale(v)), max(length(trunc(abs(v))::text)), bool_or(scale(v) IS NULL) FROM (SELECT"
-                f" {quoted(name)} AS v FROM {table}) q WHERE v IS NOT NULL"
-            )
-            ((scale, digits, is_special),) = tx.tuples(escape_percent(sizes))
-            return pa.string() if is_special or (scale or 0) + (digits or 0) > 38 else pa.decimal128(38, scale or 0)
-        return (
-            pa.timestamp("us", "UTC")
-            if type_ == "timestamp with time zone"
-            else pa.type_for_alias(_ARROW_TYPES.get(type_, "string"))
-        )
-
-    schema = pa.schema([(name, arrow_type(name, type_)) for name, type_ in columns.items()])
-    with TemporaryFile(prefix="rowmill-") as spool, parquet.ParquetWriter(file, schema) as writer:
-        rows = copy(tx, f"SELECT {comma_separated(map(quoted, columns))} FROM {table}", "FORMAT csv, HEADER", spool)
-        spool.seek(0)
-        values = csv.ConvertOptions(
-            column_types=schema,
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-            true_values=["t"],
-            false_values=["f"],
-        )
-        try:
-            for batch in csv.open_csv(
-                spool,
-                csv.ReadOptions(block_size=16 << 20),
-                csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-                values,
-            ):
-                writer.write_batch(batch)
-        except pa.ArrowInvalid as error:
-            raise RowmillError(f"Parquet cannot hold one of its values: {error}") from None
-    return rows
+@contextmanager
+def new_table_file(path: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
+    """Like `new_file`, but what is written is compressed if the name ends in .gz, .bz2 or .xz."""
+    with new_file(path, overwrite=overwrite) as file:
+        if (compressor := COMPRESSORS.get(suffix_of(path.name))) is None:
+            yield file
+            return
+        # gzip would store the time, and the same rows must give the same bytes.
+        with (
+            (
+                gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0)
+                if compressor == "gzip"
+                else import_module(compressor).open(file, "wb")
+            ) as packed,
+            TemporaryFile(prefix="rowmill-") as content,
+        ):
+            yield content
+            content.seek(0)
+            shutil.copyfileobj(content, packed)
 
 
 @contextmanager

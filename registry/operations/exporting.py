@@ -36,13 +36,14 @@ def export(
 ) -> Exported:
     """Write a table to a file in key order, without Rowmill's system columns."""
     format_, name = format_of(str(path), format_), table_named(table)
-    with db.transaction(bulk=True) as tx, writing.new_file(path, overwrite=overwrite) as file:
+    with db.transaction(bulk=True) as tx, writing.new_table_file(path, overwrite=overwrite) as file:
         tx.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         tx.allow_pauses()
         catalog = Catalog(tx)
         if (exported := catalog.table(name)) is None:
             raise NotFound(catalog.no_such_table(name))
         tables, joined = {"t": exported}, f"{exported.name.sql} t"
+        source_key: set[str] = set()
         if with_source:
             plan = pipelines.named(tx, owner).plan if (owner := outputs.owner_of(tx, exported.name)) else None
             if (
@@ -56,15 +57,18 @@ def export(
                 )
             tables, joined = (
                 {"s": source, "t": exported},
-                f"{joined} JOIN {plan.source} s ON {same_key(plan.key, 's', 't')}",
+                f"{plan.source} s LEFT JOIN {joined} ON {same_key(plan.key, 's', 't')}",
             )
+            # A source row that has no result still has its key.
+            source_key = {part.target for part in plan.key if part.target == part.source}
         columns = {
-            column: (alias, catalog.type_of(attribute).sql)
+            column: (alias, catalog.type_of(attribute).plain)
             for alias, joined_table in tables.items()
             for column, attribute in joined_table.attributes.items()
-            if column not in SYSTEM_COLUMNS
+            if column not in SYSTEM_COLUMNS and not (alias == "t" and column in source_key)
         }
-        order = [f"t.{quoted(column)}" for index in exported.indexes[:1] if index.unique for column in index.columns]
+        key = [column for index in exported.indexes[:1] if index.unique for column in index.columns]
+        order = [f"{columns[column][0] if column in columns else 't'}.{quoted(column)}" for column in key]
         selected = comma_separated(f"{alias}.{quoted(column)}" for column, (alias, _) in columns.items())
         query = f"SELECT {selected} FROM {joined}"
         if order:

@@ -114,7 +114,7 @@ _TEMPLATES = {
             TemplateField("url", "The file's address"),
             TemplateField("target", "The table to keep"),
             _KEY,
-            TemplateField("format", "csv, tsv, jsonl or parquet, if the address does not tell", False),
+            TemplateField("format", "csv, tsv, xlsx, json, jsonl or parquet, if the address does not tell", False),
         ],
     ),
 }

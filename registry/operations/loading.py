@@ -13,7 +13,7 @@ import psycopg
 from msgspec import Struct
 
 from registry.db import publications
-from registry.db.catalog import Catalog, CatalogTable
+from registry.db.catalog import Catalog, CatalogTable, CatalogType
 from registry.db.database import Database, Transaction
 from registry.db.errors import server_message
 from registry.db.names import TableName
@@ -23,6 +23,7 @@ from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, suggest
 from registry.files.columns import FileLayout
 from registry.files.formats import FileOptions
+from registry.files.headings import column_names
 from registry.files.reading import FileReader, OnProgress
 from registry.operations.arguments import table_named
 from registry.ownership import created_tables
@@ -43,6 +44,18 @@ class Loaded(Struct, frozen=True):
     key_added: bool
     # The lines above the header, which were left out.
     title: list[str]
+    # The totals and notes below the data, which were left out.
+    footer: list[str]
+    # For the columns whose headings gave the same name: the heading that each name stands for.
+    repeated_headings: dict[str, str]
+
+
+def _loaded(
+    reading: FileReader, table: TableName, rows: int, columns: dict[str, str], key: Sequence[str], *, key_added: bool
+) -> Loaded:
+    return Loaded(
+        str(table), rows, columns, list(key), key_added, reading.title, reading.footer, reading.repeated_headings
+    )
 
 
 @restarts_after_giving_way
@@ -58,20 +71,23 @@ def load(
     progress: OnProgress = lambda *_: None,
 ) -> Loaded:
     """Load all of a file's rows, or none. An existing table is written only if `mode` is given."""
-    reading = FileReader(path, str(path), spelling)
-    if unknown := [column for column in key if column not in reading.names]:
-        raise RowmillError(f"{path} has no column {unknown[0]!r}{suggest(unknown[0], reading.names)}")
     try:
         with db.transaction(bulk=True) as tx:
             tx.allow_pauses()
             name = outputs.qualified(tx, table_named(table))
             if owner := outputs.owner_of(tx, name):
                 raise RowmillError(f"{name} is written by the pipeline {owner}")
-            if existing := Catalog(tx).table(name):
-                loaded = _into_existing(db, tx, reading, existing, key, mode, progress)
-            else:
-                loaded = _into_new(db, tx, reading, name, list(key), progress)
-                created_tables.hand_over_loaded(tx, name)
+            catalog = Catalog(tx)
+            existing = catalog.table(name)
+            attributes = existing.attributes if existing else {}
+            expected = {column: catalog.type_of(attribute).plain for column, attribute in attributes.items()}
+            with FileReader(path, str(path), spelling, expected) as reading:
+                key = _key_columns(reading, key, path)
+                if existing:
+                    loaded = _into_existing(db, tx, reading, existing, key, mode, progress)
+                else:
+                    loaded = _into_new(db, tx, reading, name, key, progress)
+                    created_tables.hand_over_loaded(tx, name)
             audit.record(tx, actor, None, "load", table=loaded.table, rows=loaded.rows)
     except (psycopg.DataError, psycopg.IntegrityError) as error:
         where = error.diag.message_detail or (error.diag.context or "").partition(", ")[2].replace("line", "row", 1)
@@ -79,15 +95,28 @@ def load(
     return loaded
 
 
+def _key_columns(reading: FileReader, key: Sequence[str], path: Path) -> list[str]:
+    """The names of the key's columns, which may have been given as their headings."""
+    if not set(column_names(key, reading.names)) <= set(reading.names):
+        reading.find_all_columns()
+    names = column_names(key, reading.names)
+    if unknown := [given for given, name in zip(key, names, strict=True) if name not in reading.names]:
+        raise RowmillError(f"{path} has no column {unknown[0]!r}{suggest(unknown[0], reading.names)}")
+    return names
+
+
 def _into_new(
     db: Database, tx: Transaction, reading: FileReader, name: TableName, key: list[str], progress: OnProgress
 ) -> Loaded:
-    is_numbered, columns = not key and "id" not in reading.names, dict[str, str]()
+    columns: dict[str, str] = {}
+
+    def is_numbered() -> bool:
+        return not key and "id" not in reading.names
 
     @contextmanager
     def sink(layout: FileLayout) -> Iterator[Callable[[Any], object]]:
         columns.clear()
-        columns.update({"id": "bigint"} if is_numbered else {}, **layout.types)
+        columns.update({"id": "bigint"} if is_numbered() else {}, **layout.types)
         with tx.savepoint(), tx.connection.cursor() as cursor:
             tx.script(f"SET LOCAL DateStyle = 'ISO, {layout.day_order}'")
             with publications.refusing_additions(tx, db.settings, name.sql):
@@ -98,17 +127,17 @@ def _into_new(
             ):
                 yield write
 
-    rows = reading.copy_to(sink, progress, numbered=is_numbered)
+    rows = reading.copy_to(sink, progress, numbered_as=None if key else "id")
     alter = f"ALTER TABLE {name.sql}"
     # If no key was asked for and the file's id has repeats or gaps, id stays an ordinary column.
     with nullcontext() if key else suppress(psycopg.IntegrityError), tx.savepoint():
         tx.script(f"{alter} ADD PRIMARY KEY ({comma_separated(map(quoted, key or ['id']))})")
-        if is_numbered:
+        if is_numbered():
             tx.script(f"{alter} ALTER id ADD GENERATED BY DEFAULT AS IDENTITY (START {rows + 1})")
-        return Loaded(str(name), rows, columns, key or ["id"], is_numbered, reading.title)
+        return _loaded(reading, name, rows, columns, key or ["id"], key_added=is_numbered())
     added = next(free for n in count() if (free := "row_id" + "_" * n) not in columns)
     tx.script(f"{alter} ADD COLUMN {added} bigint PRIMARY KEY GENERATED BY DEFAULT AS IDENTITY")
-    return Loaded(str(name), rows, columns | {added: "bigint"}, [added], True, reading.title)
+    return _loaded(reading, name, rows, columns | {added: "bigint"}, [added], key_added=True)
 
 
 @contextmanager
@@ -137,25 +166,28 @@ def _into_existing(
 ) -> Loaded:
     if mode is None:
         raise RowmillError(f"{table.name} exists already; say --mode append, merge or overwrite, or name a new table")
-    keys = (
-        [list(key)]
-        if key
-        else [index.columns for index in table.indexes if index.unique and set(index.columns) <= set(reading.names)]
-    )
-    if mode == "merge" and not keys:
-        raise RowmillError(f"--mode merge needs a --key, since the file has no key of {table.name}")
     table_types = {name: Catalog(tx).type_of(attribute).sql for name, attribute in table.attributes.items()}
-    reading.keep_as_text([name for name in reading.names if table_types.get(name, "").startswith(("text", "char"))])
     with TemporaryFile(prefix="rowmill-") as file:
         spool, rows = reading.spool(file, progress)
         if unknown := [column for column in spool.columns if column not in table_types]:
             raise RowmillError(table.lacks(unknown[0]))
+        unique = [index.columns for index in table.indexes if index.unique and set(index.columns) <= set(spool.columns)]
+        keys = [list(key)] if key else unique
+        if mode == "merge" and not keys:
+            raise RowmillError(f"--mode merge needs a --key, since the file has no key of {table.name}")
         types = {column: table_types[column] for column in spool.columns}
         read_as = {
             name: _parse_type(inferred, types[name], reading.options) for name, inferred in spool.columns.items()
         }
+        from_json = {
+            name: types[name]
+            for name, inferred in spool.columns.items()
+            if inferred == "jsonb" and _is_array_or_composite(Catalog(tx).type_of(table.attributes[name]))
+        }
         workspace = Workspace(db, tx, RunLimiter(db.settings, RunLimits()))
-        staged = workspace.load(replace(spool, columns=read_as))
+        staged = workspace.load(replace(spool, columns=read_as | dict.fromkeys(from_json, "json")))
+    if from_json:
+        staged = _converted_from_json(workspace, staged, from_json)
     for column in (column for column in types if read_as[column] != types[column]):
         _refuse_changed_values(workspace, staged, column, types[column])
     write = TableWrite(table.name, mode, keys[0] if keys and mode != "append" else ())
@@ -172,7 +204,23 @@ def _into_existing(
                 f"SELECT setval({literal(sequence)}, most) FROM ({highest}) m, {sequence} WHERE most >= last_value"
             )
     tx.script("DISCARD TEMP")
-    return Loaded(str(table.name), rows, types, list(write.key), False, reading.title)
+    return _loaded(reading, table.name, rows, types, write.key, key_added=False)
+
+
+def _is_array_or_composite(type_: CatalogType) -> bool:
+    return type_.plain.endswith("]") or bool(type_.relation_id)
+
+
+def _converted_from_json(workspace: Workspace, staged: Staged, types: dict[str, str]) -> Staged:
+    """Turn the lists and objects in these columns into arrays and composite values."""
+    values = [
+        f"(SELECT v FROM json_to_record(json_build_object('v', s.{quoted(name)})) r(v {types[name]})) AS {quoted(name)}"
+        if name in types
+        else quoted(name)
+        for name in staged.columns
+    ]
+    table = workspace.table_of(f"SELECT {comma_separated(values)} FROM {staged.table} s")
+    return Staged(table, staged.columns | types, staged.rows)
 
 
 def _parse_type(inferred: str, table_type: str, spelling: FileOptions) -> str:
@@ -183,7 +231,8 @@ def _parse_type(inferred: str, table_type: str, spelling: FileOptions) -> str:
     if table_type.startswith("numeric(") and not table_type.endswith("]"):
         return "numeric"
     is_cut = table_type == "date" and inferred.startswith("timestamp")
-    is_guessed = table_type.startswith(("date", "timestamp")) and inferred == "text" and not spelling.dates
+    is_temporal = table_type == "date" or (table_type.startswith("timestamp") and not table_type.endswith("]"))
+    is_guessed = is_temporal and inferred == "text" and not spelling.dates
     return inferred if is_cut or is_guessed else table_type
 
 

@@ -8,13 +8,15 @@ from typing import Annotated, Literal
 import typer
 
 from registry.errors import counted
-from registry.files.formats import DayOrder, DecimalMark, FileOptions, Format
+from registry.files.formats import Century, DayOrder, DecimalMark, FileOptions, Format
 from rowmill.cli.session import Json, Yes, actor, database
 from rowmill.cli.terminal import listing, report, say, tell
 
 app = typer.Typer()
 
-FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")]
+FileArgument = Annotated[
+    Path, typer.Argument(metavar="FILE", help="CSV, TSV, Excel (.xlsx), JSON, JSON Lines or Parquet.")
+]
 ByFormat = Annotated[Format | None, typer.Option("--format", case_sensitive=False, help="If its name does not tell.")]
 
 
@@ -29,9 +31,20 @@ def load(
         Literal["append", "merge", "overwrite"] | None, typer.Option(help="For a table that exists.")
     ] = None,
     format_: ByFormat = None,
-    encoding: Annotated[str, typer.Option(help="Such as cp1252 or utf-16.")] = "utf-8",
+    encoding: Annotated[str, typer.Option(help="Such as cp1252. A byte-order mark overrides it.")] = "utf-8",
     dates: Annotated[DayOrder | None, typer.Option(case_sensitive=False, help="What 01/02/2025 means.")] = None,
     decimal: Annotated[DecimalMark | None, typer.Option(case_sensitive=False, help="What 1,234 means.")] = None,
+    century: Annotated[Century | None, typer.Option(case_sensitive=False, help="What 3/14/65 means.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="For a workbook with several sheets.")] = None,
+    separator: Annotated[str | None, typer.Option(metavar="CHARACTER", help="Such as ';' or tab.")] = None,
+    quotes: Annotated[
+        bool | None, typer.Option("--quotes/--no-quotes", help="Whether double quotes enclose values.")
+    ] = None,
+    header: Annotated[bool, typer.Option("--header/--no-header", help="Whether a row names the columns.")] = True,
+    skip_rows: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="The number of rows above the header.")
+    ] = None,
+    keep_footer: Annotated[bool, typer.Option("--keep-footer", help="Load a last row of totals as data.")] = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -51,6 +64,11 @@ def load(
         say(
             f"{loaded.table}: {counted(loaded.rows)} loaded",
             *(f"left out as a title: {line:.100}" for line in loaded.title),
+            *(f"left out as a footer, which --keep-footer loads: {line:.100}" for line in loaded.footer),
+            *(
+                f"the heading {heading!r:.100} is the column {name}"
+                for name, heading in loaded.repeated_headings.items()
+            ),
         )
         note = "key, added" if loaded.key_added else "key"
         listing(
@@ -59,10 +77,10 @@ def load(
             "",
         )
 
-    options, columns = (
-        FileOptions(format_, encoding, dates, decimal),
-        [name.strip() for each in key or () for name in each.split(",")],
+    options = FileOptions(
+        format_, encoding, dates, decimal, century, sheet, separator, quotes, header, skip_rows, keep_footer
     )
+    columns = [name.strip() for each in key or () for name in each.split(",")]
     with database() as db:
         report(
             loading.load(db, actor(), file, table, options, key=columns, mode=mode, progress=progress),

@@ -1,9 +1,6 @@
 """The subprocess that finds a dataset's current version, and downloads its files if they may have changed."""
 
-import gzip
 import hashlib
-import zipfile
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -14,13 +11,15 @@ import msgspec
 from msgspec import Struct
 
 from registry.connectors.downloads import TRANSIENT_STATUSES
-from registry.connectors.hubs.hub import Hub, HubFile, HubName, Login, TooLarge, copy
+from registry.connectors.hubs.hub import Hub, HubFile, HubName, Login, TooLarge
 from registry.errors import RowmillError, Unreachable, suggest
+from registry.files import compression
 from registry.settings import network
 
 MAX_MATCHES = 1000
 _TITLES = {"kaggle": "Kaggle", "huggingface": "the Hugging Face hub"}
 _NAMED_FILES = 10
+_DESCRIPTIONS = (".json", ".xlsx", ".xlsm")
 
 
 class Request(Struct, frozen=True):
@@ -91,7 +90,7 @@ def _refresh(hub: Hub, request: Request) -> Found:
         path = paths[file.name] = Path(request.folder, str(position))
         hub.download(version, file, path, request.max_bytes - size)
         if file.name.endswith(".gz"):
-            _decompress(path, request.max_bytes - size)
+            _decompress(file.name, path, request.max_bytes - size)
         if (size := size + path.stat().st_size) > request.max_bytes:
             raise TooLarge
     digest = listed_digest or _joined([_digest_of(path) for path in paths.values()])
@@ -103,8 +102,10 @@ def chosen_files(files: Sequence[HubFile], pattern: str | None, suffixes: Sequen
     by_name = {file.name: file for file in sorted(files, key=lambda file: file.name)}
     tables = [name for name in by_name if name.removesuffix(".gz").lower().endswith(tuple(suffixes))]
     if pattern is None:
-        if len(tables) == 1:
-            return [by_name[tables[0]]]
+        # Beside another table, JSON and workbooks usually describe the dataset.
+        likely = [name for name in tables if not name.removesuffix(".gz").lower().endswith(_DESCRIPTIONS)] or tables
+        if len(likely) == 1:
+            return [by_name[likely[0]]]
         raise RowmillError(f"set file to a name or a pattern; the dataset has {_listed(tables or list(by_name))}")
     names = [pattern] if pattern in by_name else [name for name in by_name if fnmatchcase(name, pattern)]
     if not names:
@@ -120,11 +121,19 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED_FILES]) + more or "no files"
 
 
-def _decompress(path: Path, max_bytes: int) -> None:
-    packed = path.rename(path.with_suffix(".gz"))
-    with gzip.open(packed) as content:
-        copy(content, path, max_bytes)  # type: ignore[arg-type]
-    packed.unlink()
+def _decompress(name: str, path: Path, max_bytes: int) -> None:
+    """Replace a file by its content. A digest of gzip's own bytes would change with the time of the compression."""
+    size = 0
+
+    def on_unpacked(more: int) -> None:
+        nonlocal size
+        if (size := size + more) > max_bytes:
+            raise TooLarge
+
+    try:
+        compression.unpacked(path, lambda: path.with_suffix(".content"), on_unpacked).replace(path)
+    except RowmillError as error:
+        raise RowmillError(f"{name}: {error}") from None
 
 
 def _digest_of(path: Path) -> str:
@@ -139,7 +148,7 @@ def _joined(digests: Sequence[str]) -> str:
 def _explained(request: Request, error: Exception) -> RowmillError:
     """Explain a client's error without its own words, which may quote a signed address."""
     title, cause = _TITLES[request.hub], error.__cause__ or error
-    if isinstance(error, zipfile.BadZipFile | gzip.BadGzipFile | zlib.error | EOFError):
+    if isinstance(error, compression.DAMAGE):
         return RowmillError(f"a compressed file of {request.dataset} is damaged")
     status = _status_of(error) or _status_of(cause)
     if status in (401, 403, 404):

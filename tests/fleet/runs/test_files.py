@@ -5,8 +5,6 @@ from decimal import Decimal
 from itertools import count
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from registry.errors import RowmillError
 from registry.files.formats import FileOptions
@@ -65,7 +63,6 @@ def test_a_file_as_people_save_it_loads_as_the_clean_one(load, way):
         ("day,n\n01/02/2025,1\n", "such as '01/02/2025', could have the day or the month first"),
         ("a;n\nx;1,234\n", "a decimal point or a decimal comma"),
         ("a,b\n1,2\n3,4,5\n", "row 3 has 3 values, and the header 2"),
-        ("Name,name\n1,2\n", "would both be named name"),
         ("1,2\n3,4\n", "looks like data"),
         ("day\n2025-02-30\n", "2025-02-30"),
         ("city\nKöln\n".encode("cp1252"), "is not utf-8 text"),
@@ -152,31 +149,55 @@ def test_json_lines_keep_long_numbers_and_late_fields(load):
         load('{"a": 1}\n[1]\n', "f.jsonl")
 
 
-TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0")).map("x{}".format)
-ROW = st.tuples(
-    st.integers(-(10**30), 10**30), st.decimals(-(10**9), 10**9, places=2), st.dates(), st.booleans(), TEXT | st.none()
-)
+def test_years_of_two_digits_are_never_put_in_the_future_unasked(load):
+    text = "born\n3/14/65\n6/2/47\n1/20/05\n"
+    with pytest.raises(RowmillError, match=r"'3/14/65', have years of two digits .* --century"):
+        load(text)
+    assert [day.year for _, day in load(text, spelling=FileOptions(century="past"))] == [1965, 1947, 2005]
+    with pytest.raises(RowmillError, match="--century"):
+        load("born\n14.03.65\n", table=load.table, mode="append", spelling=FileOptions(dates="dmy"))
+    spelling = FileOptions(dates="dmy", century="1900s")
+    assert load("born\n14.03.65\n", table=load.table, mode="append", spelling=spelling)[-1] == (4, date(1965, 3, 14))
+
+
+def test_a_table_with_a_name_that_was_cut_takes_its_file_and_its_own_export(fleet, load, tmp_path):
+    text = f"id,{'x' * 62} and more\n1,a\n"
+    load(text)
+    assert list(load.loaded.columns) == ["id", "x" * 62 + "_"]
+    exporting.export(fleet.db, load.table, tmp_path / "out.csv")
+    assert load(text, table=load.table, mode="merge") == load(None, "out.csv", load.table, mode="merge") == [(1, "a")]
+
+
+def test_the_columns_of_a_table_settle_what_a_file_leaves_open(fleet, load):
+    table = f"loaded_{next(_numbers)}"
+    fleet.sql(f'CREATE TABLE {table} ("Full Name" text PRIMARY KEY, city text, born date)')
+    load("Customers\nfull name,city\nAda,London\n", table=table, mode="merge")
+    load("Bo,Oslo,2001-02-03\n", table=table, mode="merge", spelling=FileOptions(header=False))
+    rows = load('{"Full Name": "Cy", "born": "3/14/2025"}', "f.jsonl", table, mode="merge", key=["Full Name"])
+    assert rows == [("Ada", "London", None), ("Bo", "Oslo", date(2001, 2, 3)), ("Cy", None, date(2025, 3, 14))]
+
+
+def test_a_key_that_first_appears_late_in_json_lines_is_found(load):
+    text = f'{{"pad": "{"x" * 1000}"}}\n' * 1100 + '{"id": 7}\n'
+    load(text, "f.jsonl")
+    assert (load.loaded.rows, load.loaded.columns) == (1101, {"pad": "text", "id": "bigint", "row_id": "bigint"})
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
-@settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=12,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(st.lists(ROW, min_size=1, max_size=8))
-def test_what_is_exported_loads_back(fleet, load, tmp_path, suffix, rows):
-    table, rows = f"sent_{next(_numbers)}", [(n, *row) for n, row in enumerate(rows)]
-    with fleet.connect() as connection:
-        cursor = connection.execute(
-            f"CREATE TABLE {table} (id int PRIMARY KEY, a numeric, b numeric, c date, d bool, e text)"
-        )
-        cursor.executemany(f"INSERT INTO {table} VALUES (%s, %s, %s, %s, %s, %s)", rows)
-    exporting.export(fleet.db, table, tmp_path / f"f.{suffix}", overwrite=True)
-    assert load(None, f"f.{suffix}") == rows
+def test_the_command_prints_what_it_left_out_and_how_it_named_columns(fleet, tmp_path):
+    (tmp_path / "in.csv").write_text("Costs\n\nid,cost $,cost %\n1,2,3\nTotal,,3\n")
+    printed = fleet.cli("load", tmp_path / "in.csv", "--table", f"loaded_{next(_numbers)}").stdout
+    for line in "1 row loaded", "title: Costs", "loads: Total 3", "the heading 'cost %' is the column cost_2":
+        assert line in printed
+
+
+@pytest.mark.system
+def test_a_source_row_without_a_result_is_exported_too(fleet, load, tmp_path):
+    pipe = fleet.pipe(columns=None, filter="id > 0")
+    load("id,body\n0,unseen\n1,first\n2,second\n", table=pipe.source)
+    pipe.run()
+    exporting.export(fleet.db, pipe.target, tmp_path / "out.xlsx", with_source=True)
+    assert load(None, "out.xlsx") == [(0, "unseen", None), (1, "first", "first"), (2, "second", "second")]
 
 
 @pytest.mark.system

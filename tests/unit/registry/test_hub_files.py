@@ -28,6 +28,9 @@ def test_a_name_comes_before_a_pattern_and_parts_are_in_order():
     assert chosen(["a1.csv", "a[1].csv"], "a[1].csv") == ["a[1].csv"]
     assert chosen(["x/b.csv", "x/a.csv", "c.csv"], "x/*") == ["x/a.csv", "x/b.csv"]
     assert chosen(["README.md", "A.CSV.gz"], None) == ["A.CSV.gz"]
+    described = [HubFile(name, 1) for name in ("dataset_infos.json", "train.csv")]
+    assert chosen_files(described, None, [".csv", ".json"]) == described[1:]
+    assert chosen_files(described[:1], None, [".csv", ".json"]) == described[:1]
     with pytest.raises(RowmillError, match=r"no file 'trian.csv'; did you mean 'train.csv'"):
         chosen(["train.csv"], "trian.csv")
 

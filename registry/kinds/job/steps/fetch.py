@@ -2,56 +2,47 @@
 
 from functools import partial
 from hashlib import sha256
-from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryFile
-from typing import IO, Annotated, Any, ClassVar, Self
+from tempfile import TemporaryFile
+from typing import IO, Annotated, Any, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import Field, model_validator
 
 from registry.errors import RowmillError
-from registry.files.formats import DayOrder, DecimalMark, FileOptions, Format, format_of
+from registry.files.formats import format_of, suffix_of
 from registry.kinds.job.context import StepContext
+from registry.kinds.job.file_step import FileStep
 from registry.kinds.job.replays import Replay
-from registry.kinds.job.step import Step
+from registry.subprocesses.temporary import temporary_folder
 
 
-class Fetch(Step):
+class Fetch(FileStep):
     url: Annotated[str, Field(pattern=r"^https?://", max_length=8000)]
-    format: Format | None = None
-    encoding: str = "utf-8"
-    dates: DayOrder | None = None
-    decimal: DecimalMark | None = None
-
-    gives_rows: ClassVar = True
 
     @model_validator(mode="after")
     def _has_a_format(self) -> Self:
         try:
-            format_of(urlsplit(self.url).path, self.format)
+            # The format of an archive is that of the file inside it.
+            if suffix_of(path := urlsplit(self.url).path) != ".zip":
+                format_of(path, self.format)
         except RowmillError as error:
             raise ValueError(str(error)) from None
         return self
 
     def run(self, context: StepContext) -> None:
-        from registry.files.reading import FileReader
-
-        url, options = (
-            context.fill(self.url, partial(quote, safe="")),
-            FileOptions(self.format, self.encoding, self.dates, self.decimal),
-        )
-        memory = {} if context.is_joined else context.load_memory(url, options)
+        url = context.fill(self.url, partial(quote, safe=""))
+        memory = {} if context.is_joined else context.load_memory(url, self.options_in_digest())
         replay = Replay(context, self.name, memory)
         must_replay = replay.needs_whole_source()
-        with NamedTemporaryFile(prefix="rowmill-") as download, TemporaryFile(prefix="rowmill-") as file:
-            version = _download(context, url, {} if must_replay else memory, download)
+        with temporary_folder() as folder, TemporaryFile(prefix="rowmill-") as file:
+            with (path := folder / "download").open("wb") as download:
+                version = _download(context, url, {} if must_replay else memory, download)
             if version["digest"] == memory.get("digest"):
                 if not must_replay:
                     return replay.done(None, None, version)
                 replay.skip_unchanged_appends()
-            reading = FileReader(Path(download.name), urlsplit(url).path.rpartition("/")[2], options)
-            spool, rows = reading.spool(file, lambda *_: context.limiter.check())
-            context.limiter.spend(rows)
+            name = urlsplit(url).path.rpartition("/")[2]
+            spool = self.spool(context, {name: path}, name, file)
             with context.working() as space:
                 return replay.done(space.tx, context.dataset(space, f"TABLE {space.load(spool).table}"), version)
 
@@ -74,6 +65,5 @@ def _download(context: StepContext, url: str, memory: dict[str, Any], file: IO[b
             context.limiter.spend(size=len(block))
             digest.update(block)
             file.write(block)
-    file.flush()
     etag = response.headers.get("etag", "")
     return {"digest": digest.hexdigest(), "etag": etag if etag.isascii() else None}

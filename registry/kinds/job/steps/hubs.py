@@ -11,10 +11,10 @@ from pydantic import AfterValidator, Field
 from registry.connectors.hubs.hub import HubName, Login
 from registry.db.database import Transaction
 from registry.errors import RowmillError, Unreachable
-from registry.files.formats import SUFFIXES, DayOrder, DecimalMark, FileOptions, Format
+from registry.files.formats import SUFFIXES
 from registry.kinds.job.context import StepContext
+from registry.kinds.job.file_step import FileStep
 from registry.kinds.job.replays import Replay
-from registry.kinds.job.step import Step
 from registry.learning.extra import require_ml
 from registry.settings.model import Settings
 from registry.settings.secrets import secret_in
@@ -23,7 +23,6 @@ from registry.validation import Count
 
 if TYPE_CHECKING:
     from registry.connectors.hubs.handler import Found
-    from registry.files.reading import FileReader
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 _CLIENT_BYTES = 2_000_000_000
@@ -35,16 +34,11 @@ def _is_a_hub_name(name: str) -> str:
     return name
 
 
-class _HubStep(Step):
+class _HubStep(FileStep):
     dataset: Annotated[str, AfterValidator(_is_a_hub_name)]
     # A file's path in the dataset, or a pattern for the parts of one table. By default, its only table.
     file: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    format: Format | None = None
-    encoding: str = "utf-8"
-    dates: DayOrder | None = None
-    decimal: DecimalMark | None = None
 
-    gives_rows: ClassVar = True
     figures: ClassVar = ("version",)
     hub: ClassVar[HubName]
     client_module: ClassVar[str]
@@ -64,7 +58,7 @@ class _HubStep(Step):
     def run(self, context: StepContext) -> None:
         self._require_client()
         file = context.fill(self.file) if self.file else None
-        options = FileOptions(self.format, self.encoding, self.dates, self.decimal)
+        options = self.options_in_digest()
         memory = {} if context.is_joined else context.load_memory(self.hub, self.dataset, file, options)
         replay = Replay(context, self.name, memory)
         must_replay = replay.needs_whole_source()
@@ -76,8 +70,8 @@ class _HubStep(Step):
                 if not must_replay:
                     return replay.done(None, None, seen, version=found.version)
                 replay.skip_unchanged_appends()
-            spool, rows = _reader(found, file, options).spool(spool_file, lambda *_: context.limiter.check())
-            context.limiter.spend(rows)
+            paths = {name: Path(path) for name, path in found.paths.items()}
+            spool = self.spool(context, paths, file or self.dataset, spool_file)
             with context.working() as space:
                 data = context.dataset(space, f"TABLE {space.load(spool).table}")
                 return replay.done(space.tx, data, seen, version=found.version)
@@ -112,17 +106,6 @@ class _HubStep(Step):
         limiter.spend(size=reply.size if isinstance(reply, handler.Found) else limiter.bytes_left + 1)
         assert isinstance(reply, handler.Found), "spending more than is left stops the run"
         return reply
-
-
-def _reader(found: "Found", pattern: str | None, options: FileOptions) -> "FileReader":
-    from registry.files.parts import PartsReader
-    from registry.files.reading import FileReader
-
-    paths = {name: Path(path) for name, path in found.paths.items()}
-    if pattern and len(paths) > 1:
-        return PartsReader(paths, pattern, options)
-    ((name, path),) = paths.items()
-    return FileReader(path, name, options)
 
 
 class Kaggle(_HubStep):

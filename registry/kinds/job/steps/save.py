@@ -73,7 +73,7 @@ class Save(InputStep):
 
     def _write_rows(self, context: StepContext, path: Path) -> int:
         metrics = context.artifact(self.evaluation).record_as(EvaluationRecord).metrics if self.evaluation else {}
-        with writing.new_file(path, overwrite=self.overwrite) as file, context.working() as space:
+        with writing.new_table_file(path, overwrite=self.overwrite) as file, context.working() as space:
             space.tx.allow_pauses()
             # A second attempt must give the same bytes, so the rows keep their order.
             space.tx.script("SET LOCAL synchronize_seqscans = off")

@@ -1,0 +1,113 @@
+"""CSV and TSV, as people and programs save them."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from registry.errors import RowmillError
+from registry.files.headings import column_names
+from tests.harness.files import read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_byte_order_mark_declares_the_encoding(tmp_path, encoding):
+    found = read(tmp_path, "\ufeffOrt\tn\r\nKöln\t1\r\n".encode(encoding), "f.txt")
+    assert found[:2] == ({"ort": "text", "n": "bigint"}, [["Köln", "1"]])
+
+
+@pytest.mark.parametrize(
+    ("day", "century", "expected"),
+    [
+        ("3/14/65", "past", "3/14/1965"),
+        ("3/14/05", "past", "3/14/2005"),
+        ("14-Mar-65", "1900s", "14-Mar-1965"),
+        ("3/14/85 10:30", "2000s", "3/14/2085 10:30"),
+        ("3/14/1965", "2000s", "3/14/1965"),
+    ],
+)
+def test_the_century_completes_a_year_of_two_digits(tmp_path, day, century, expected):
+    assert read(tmp_path, f"day,n\n{day},1\n", century=century).rows == [[expected, "1"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "option", "rows"),
+    [
+        ("born,n\n14-Mar-65,1\n", "--century", {"century": "past"}, [["14-Mar-1965", "1"]]),
+        ("1,2\n3,4\n", "--no-header", {"header": False}, [["1", "2"], ["3", "4"]]),
+        ("2023,2024\n3,4\n", "--skip-rows 0", {"skip_rows": 0}, [["3", "4"]]),
+        ("tags\na|b\nc|d\n", "--skip-rows 0 if it names", {"skip_rows": 0}, [["a|b"], ["c|d"]]),
+        ("People\nname;city\nAda;Oslo\n", "--skip-rows 1 if it is a title", {"skip_rows": 1}, [["Ada", "Oslo"]]),
+        ("price\n1,5\n2,75\n", "--skip-rows 0", {"skip_rows": 0}, [["1.5"], ["2.75"]]),
+        ('a,b\n1,"Hi" she said\n', "line 2 .* --no-quotes", {"quotes": False}, [["1", '"Hi" she said']]),
+        (
+            'n\ttext\n1\t"a\n2\tb\n3\tc"\n4\td\n',
+            "line 2 would join rows .* --no-quotes",
+            {"quotes": False},
+            [["1", '"a'], ["2", "b"], ["3", 'c"'], ["4", "d"]],
+        ),
+        ('n\ttext\n1\t"a\nb\tc"\n', "--quotes", {"quotes": True}, [["1", "a\nb\tc"]]),
+        ("a\n1\n".encode("utf-16-le"), "--encoding utf-16-le", {"encoding": "utf-16-le"}, [["1"]]),
+    ],
+)
+def test_the_option_that_a_refusal_names_settles_the_file(tmp_path, text, message, option, rows):
+    with pytest.raises(RowmillError, match=message):
+        read(tmp_path, text)
+    assert read(tmp_path, text, **option).rows == rows
+
+
+def test_quotes_in_tsv_are_read_as_the_file_uses_them(tmp_path):
+    assert read(tmp_path, 'n\ttext\n1\t"a\nb"\n2\t"c ""d"""\n').rows == [["1", "a\nb"], ["2", 'c "d"']]
+    assert read(tmp_path, 'n\ttext\n1\t"Hi" she said\n2\t"a\n').rows == [["1", '"Hi" she said'], ["2", '"a']]
+
+
+def test_a_list_in_a_single_column_is_not_split(tmp_path):
+    found = read(tmp_path, "tags\nred|blue\ngreen|red\nblue|teal\n")
+    assert found == ({"tags": "text"}, [["red|blue"], ["green|red"], ["blue|teal"]], [])
+
+
+def test_a_separator_can_be_named(tmp_path):
+    assert read(tmp_path, "a:b\n1,2:3\n", separator=":").rows == [["1.2", "3"]]
+
+
+def test_addresses_and_codes_are_text_and_settle_no_decimal_mark(tmp_path):
+    found = read(tmp_path, "ip,code,n\n192.168.100.200,555.123.456,1.234\n172.116.200.100,800.555.199,2.500\n")
+    assert found.types == {"ip": "text", "code": "text", "n": "numeric"}
+    assert found.rows[0] == ["192.168.100.200", "555.123.456", "1.234"]
+    assert read(tmp_path, "a;n\nx;1.234.567\n").rows == [["x", "1234567"]]
+
+
+@pytest.mark.parametrize("footer", ["Total,,1234", ',Grand Total:,"$1,234.00"', "TOTAL,,5\n,,\nSource: the shop,,"])
+def test_totals_and_notes_below_the_data_are_left_out(tmp_path, footer):
+    text = f"id,name,n\n1,a,2\n2,b,3\n{footer}\n"
+    found = read(tmp_path, text)
+    assert found[:2] == ({"id": "bigint", "name": "text", "n": "bigint"}, [["1", "a", "2"], ["2", "b", "3"]])
+    assert len(read(tmp_path, text, keep_footer=True).rows) == 2 + len(found.left_out) > 2
+
+
+@pytest.mark.parametrize("text", ["a,b,n\nShell,UK,1\nTotal,France,2\n", "a,n\nTotal,1\nMen,2\nTotal,3\n"])
+def test_a_row_that_only_starts_like_a_total_is_data(tmp_path, text):
+    assert len(read(tmp_path, text).rows) == text.count("\n") - 1
+
+
+def test_only_the_apostrophe_before_a_formula_is_removed(tmp_path):
+    rows = read(tmp_path, "a\n'-1.3%\n''=1\n'tis\n'-5\n").rows
+    assert rows == [["-1.3%"], ["'=1"], ["'tis"], ["'-5"]]
+
+
+def test_repeated_names_are_numbered():
+    assert column_names(["cost $", "cost %", "cost_2", "Cost", ""]) == [
+        "cost",
+        "cost_3",
+        "cost_2",
+        "cost_4",
+        "column_5",
+    ]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(st.lists(st.builds(str.__add__, st.sampled_from(["", "x" * 59, "x" * 62]), st.text("aé語 _%", max_size=6))))
+def test_names_are_distinct_and_stay_the_same_when_they_come_back_as_headings(headings):
+    names = column_names(headings)
+    assert len(set(names)) == len(names)
+    assert all(len(name.encode()) <= 63 for name in names)
+    assert column_names(names) == column_names(headings, names) == names
