@@ -3,6 +3,8 @@
 This module is the only writer of `rowmill.outputs`.
 """
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from registry.db.catalog import Catalog, CatalogTable
@@ -36,6 +38,10 @@ def qualified(tx: Transaction, table: TableName) -> TableName:
         raise SafeError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
     facts = Catalog(tx).facts(table)
     return facts.table if facts else TableName(table.schema or "public", table.name)
+
+
+def create(tx: Transaction, table: TableName, columns: Mapping[str, str]) -> None:
+    tx.script(f"CREATE TABLE {table.sql} ({definitions(columns)}, {_MARK_CONSTRAINT})")
 
 
 def owner_of(tx: Transaction, table: TableName) -> str | None:
@@ -108,8 +114,11 @@ class OutputTable:
         )
         if table and not is_dry:
             owners.lock_for_writing(tx, self.name.sql)
-        if table is None:
-            tx.script(f"CREATE TABLE {self.name.sql} ({definitions(self.types)}, {_MARK_CONSTRAINT})")
+        self.has_staged_rows = table is None and staged.is_future_table
+        if self.has_staged_rows:
+            tx.script(f"ALTER TABLE {staged.table} RENAME TO {quoted(self.name.name)}")
+        elif table is None:
+            create(tx, self.name, self.types)
         elif (changes := self._alterations(table, owned, refresh)) and not is_dry:
             if self.is_empty:
                 self.rows_removed = tx.run(escape_percent(f"DELETE FROM {self.name.sql}"))

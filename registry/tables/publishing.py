@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import psycopg
+
 from registry.db import publications
 from registry.db.catalog import Catalog
 from registry.db.statements import Statements, as_json, comma_separated, quoted
@@ -36,7 +38,13 @@ def _prepare_output(
 
 def publish(workspace: Workspace, pipeline: str, write: TableWrite, staged: Staged, refresh: RefreshScope) -> Written:
     """Make the table fit the staged rows, and write them as `write` says. Raises RowmillError."""
+    if staged.is_future_table:
+        # Later SELECTs of the run may have read it.
+        workspace.tx.script(f"REVOKE SELECT ON {staged.table} FROM {workspace.sandbox.role}")
     output = _prepare_output(workspace, pipeline, write, staged, refresh)
+    if output.has_staged_rows:
+        _index_new_table(workspace, write, output, replace(staged, table=output.name.sql))
+        return Written.by_key(staged.rows)
     writer = TableWriter(workspace, write, staged, output.name.sql, output.types)
     has_null_keys = bool(writer.null_key_columns)
     if has_null_keys:
@@ -46,7 +54,19 @@ def publish(workspace: Workspace, pipeline: str, write: TableWrite, staged: Stag
         output.restore_primary_key()
     if output.lacks_indexes:
         output.index(has_null_keys=has_null_keys)
+    if staged.is_future_table:
+        workspace.tx.script(f"DROP TABLE {staged.table} CASCADE")  # Its table was created during the run.
     return Written.by_replacing(written.stored, output.rows_removed) if output.rows_removed else written
+
+
+def _index_new_table(workspace: Workspace, write: TableWrite, output: OutputTable, staged: Staged) -> None:
+    """Building the primary key finds a repeated or NULL key too, so the rows are searched only if that fails."""
+    try:
+        with workspace.tx.savepoint():
+            output.index(has_null_keys=False)
+    except (psycopg.errors.UniqueViolation, psycopg.errors.NotNullViolation):
+        writer = TableWriter(workspace, write, staged, staged.table, staged.columns)
+        output.index(has_null_keys=bool(writer.null_key_columns))
 
 
 def dry_run(workspace: Workspace, pipeline: str, write: TableWrite, staged: Staged, *, keep: bool) -> None:

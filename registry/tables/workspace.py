@@ -1,6 +1,6 @@
 """A transaction in which users' SELECTs and rows from outside become temporary tables."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -27,6 +27,11 @@ _COLUMNS = """
 SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum), pg_table_size(%(table)s::regclass)
 FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped
 """
+_PLAN_FUNCTION = """
+CREATE FUNCTION {name}(view text) RETURNS SETOF text LANGUAGE plpgsql
+AS $$ BEGIN RETURN QUERY EXECUTE 'EXPLAIN TABLE ' || view; END $$;
+GRANT EXECUTE ON FUNCTION {name}(text) TO {role}
+"""
 _BLOCK_BYTES = 1 << 20
 
 
@@ -46,6 +51,8 @@ class Staged:
     # Maps each column's name to its type.
     columns: dict[str, str]
     rows: int
+    # Whether this is no temporary table, and is published by giving it its name.
+    is_future_table: bool = False
 
     def require_columns(self, names: Sequence[str]) -> None:
         if missing := [name for name in names if name not in self.columns]:
@@ -103,19 +110,41 @@ class Workspace:
     ) -> Staged:
         """Stage the rows of a user's SELECT, which may read the tables that the sandbox has admitted."""
         name, max_rows = self._new_name(), self.limiter.rows_left + 1 if max_rows is None else max_rows
-        view = self._view_of(select, relations or {})
-        statement = f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {max_rows}"
+        rows = self._execute_over(
+            select, relations or {}, lambda view: f"CREATE TEMP TABLE {name} AS SELECT * FROM {view} LIMIT {max_rows}"
+        )
+        return self._staged(name, rows)
+
+    def select_into(self, table: str, select: Select, relations: Mapping[TableName, str]) -> Staged:
+        """Stage the rows of a user's SELECT in an empty table that this transaction has created with their columns."""
+        target, max_rows = self.view_of(f"TABLE {table}", ["INSERT"]), self.limiter.rows_left + 1
+        rows = self._execute_over(
+            select, relations, lambda view: f"INSERT INTO {target} SELECT * FROM {view} LIMIT {max_rows}"
+        )
+        self.tx.script(f"DROP VIEW {target}")
+        return self._staged(table, rows)
+
+    def is_parallel(self, select: Select, relations: Mapping[TableName, str]) -> bool:
+        """Whether a user's SELECT would use parallel workers. Planning can run functions, so the sandbox does it."""
+        plan_of = self._new_name()
+        self.tx.script(_PLAN_FUNCTION.format(name=plan_of, role=self.sandbox.role))
+        lines = "SELECT FROM {}('{}') AS line WHERE line ~ '^ *Workers Planned'"
+        return self._execute_over(select, relations, lambda view: lines.format(plan_of, view)) > 0
+
+    def _execute_over(self, select: Select, relations: Mapping[TableName, str], using: Callable[[str], str]) -> int:
+        """Execute the statement that `using` makes from the name of a view of a user's SELECT."""
+        view = self._view_of(select, relations)
         try:
-            rows = self.execute(select, statement)
+            rows = self.execute(select, using(view))
         except StatementRefused as refused:
             if not isinstance(refused.error, psycopg.errors.InsufficientPrivilege):
                 raise
             # A function in the SELECT reads with the role's own rights, and may read a table that the pipeline names.
             with self.sandbox.granting(self.tx, dict.fromkeys(self.sandbox.admitted.values(), ("SELECT",))):
-                rows = self.execute(select, statement)
+                rows = self.execute(select, using(view))
         # The view would block changes to the columns of the tables that it reads.
         self.tx.script(f"DROP VIEW {view}")
-        return self._staged(name, rows)
+        return rows
 
     def _view_of(self, select: Select, relations: Mapping[TableName, str]) -> str:
         view = self._new_name()

@@ -16,6 +16,7 @@ from registry.kinds.sql import validation
 from registry.kinds.sql.nodes import Graph, Node
 from registry.kinds.sql.published import PublishedRows
 from registry.runs.run_limiter import Stopped
+from registry.tables import new_tables
 from registry.tables.broken_rules import BrokenRule
 from registry.tables.outputs import NeedsFullRefresh
 from registry.tables.publishing import after_merge, dry_run, publish
@@ -52,7 +53,7 @@ def attributing_errors_to(node: Node) -> Iterator[None]:
 class Build:
     """Extracts, stages and publishes the nodes of a graph, in that order. Its methods raise NodeFailed.
 
-    Staged rows are checked against their rules only if `on_checked` is given.
+    Only a run gives `on_checked`. It has its rows checked against their rules, and must then call `publish`.
     """
 
     def __init__(
@@ -107,7 +108,10 @@ class Build:
         if node.connection:
             return workspace.load(self._spools[node.name])
         self._on_start(node)
-        return workspace.select(node.select, self._relations(node), max_rows)
+        relations, staged = self._relations(node), None
+        if self._on_checked and max_rows is None and node.write and not node.publishes_to:
+            staged = new_tables.stage(workspace, node.write, node.select, relations)
+        return staged or workspace.select(node.select, relations, max_rows)
 
     def _rows_for_readers(self, workspace: Workspace, node: Node, *, has_all_rows: bool) -> str:
         """The relation under which other nodes read this one."""

@@ -1,0 +1,34 @@
+"""Stages the rows of a table that does not exist yet in the table that will become it, so they are written once.
+
+No other session sees that table before the run commits. The sandbox's role may insert into it only through a temporary
+view, and only while the table's own SELECT runs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from uuid import uuid4
+
+from registry.db.catalog import Catalog
+from registry.db.names import TableName
+from registry.languages.sql.selects import Select
+from registry.tables import outputs
+from registry.tables.workspace import Staged, Workspace
+from registry.tables.writes import TableWrite
+
+# Logical decoding would report the rows under the name that the table has while they are written.
+_IS_DECODED = "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database())"
+
+
+def stage(space: Workspace, write: TableWrite, select: Select, relations: Mapping[TableName, str]) -> Staged | None:
+    """Stage the rows in the future table. Returns None if they should be staged in a temporary table as usual."""
+    tx, catalog = space.tx, Catalog(space.tx)
+    name = outputs.qualified(tx, write.table)
+    if write.predicates or catalog.facts(name) or not catalog.may_create_in(name.schema or "") or tx.value(_IS_DECODED):
+        return None
+    columns = space.select(select, relations, max_rows=0).columns
+    # An INSERT never uses parallel workers, which may save more time than a second write takes.
+    if not columns or catalog.stored_types(columns) != columns or space.is_parallel(select, relations):
+        return None
+    table = TableName(name.schema, f"rowmill_new_{uuid4().hex}")
+    outputs.create(tx, table, columns)
+    return replace(space.select_into(table.sql, select, relations), is_future_table=True)
