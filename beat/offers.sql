@@ -36,12 +36,12 @@ WHERE p.id = ANY(%(ids)s::integer[]) AND p.active AND (p.pause_cause IS DISTINCT
 SELECT kind, pipeline_id, subject_id FROM ({due_tasks}) due
 WHERE (environment <> %(environment)s) IS NOT TRUE AND EXISTS (
     SELECT FROM rowmill.processes
-    WHERE CASE WHEN due.kind = 'training' THEN 'training' ELSE 'default' END = ANY(queues)
+    WHERE CASE WHEN due.kind IN ('training', 'distillation') THEN 'training' ELSE 'default' END = ANY(queues)
       AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s
 );
 
 -- name: due_tasks
--- The batches, trials, upkeeps and runs that need a worker and have no lease. A run must not read its sources before they are
+-- The batches, trials, upkeeps, reviews and runs that need a worker and have no lease. A run must not read its sources before they are
 -- captured, or it could miss a change for good.
 SELECT * FROM (
     SELECT 'batch'::rowmill.lease_kind AS kind, id AS subject_id, NULL::integer AS pipeline_id, NULL AS environment
@@ -52,6 +52,11 @@ SELECT * FROM (
     UNION ALL
     SELECT 'upkeep', pipeline_id, pipeline_id, NULL FROM rowmill.upkeep
     WHERE due_at <= now() AND (SELECT active FROM rowmill.pipelines WHERE id = pipeline_id)
+    UNION ALL
+    SELECT 'distillation', d.pipeline_id, d.pipeline_id, p.environment FROM rowmill.distillations d,
+        LATERAL (SELECT environment FROM rowmill.pipelines WHERE id = d.pipeline_id AND active OFFSET 0) p
+    WHERE d.due_at <= now() AND d.retired_at IS NULL
+      AND EXISTS (SELECT FROM rowmill.processes WHERE 'training' = ANY(queues) AND expires_at > now())
     UNION ALL
     -- Any worker ends a run that is cancelled, and says why a run waits that no training worker can take.
     SELECT CASE WHEN r.queue = 'training' AND r.cancelled_by IS NULL AND EXISTS (

@@ -69,6 +69,7 @@ class DashboardStep(registry.kinds.job.steps.dashboard.Dashboard):
     type: Literal["dashboard"] = ...
 
 Destination = registry.kinds.sql.fields.Destination
+Distill = registry.declarations.transforms.DistillDeclaration
 
 class EmailStep(registry.kinds.job.steps.email.Email):
     type: Literal["email"] = ...

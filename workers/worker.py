@@ -27,6 +27,7 @@ from workers.calls.pool import ExecutorPool
 from workers.context import WorkerContext
 from workers.heartbeat import Heartbeat
 from workers.offers import FifoOfferQueue, HeldLeases, NewestOfferQueue
+from workers.tasks.distillation import Reviewer
 from workers.tasks.refresh import Refresher
 from workers.tasks.run import Runner
 from workers.tasks.scan import Scanner
@@ -38,6 +39,8 @@ log = logging.getLogger(__name__)
 _BATCH_THREADS = _UPKEEP_THREADS = 4
 # One training can use all of `max_training_bytes` and `training_threads`.
 _TRAINING_THREADS = 1
+# Distillation has a thread of its own, so that its audits do not wait for a job's long training.
+_REVIEW_THREADS = 1
 # The time that a shutdown has after `shutdown_seconds` to give unfinished work back, and the time for Python to exit.
 _LAST_STEPS_SECONDS, _EXIT_SECONDS = 8, 2
 _ABANDON_SECONDS = 5
@@ -68,6 +71,7 @@ class Worker:
         self._refresher = Refresher(context)
         self._runner = Runner(context)
         scanner, held_leases = Scanner(context, self._hand_to_loop), HeldLeases(context)
+        reviewer = Reviewer(context, self._loop)
         sql_threads = SharedThreads(settings.sql_threads, "sql")
         self._handlers: dict[LeaseKind, _OfferHandler] = {
             "chunk": self._executors,
@@ -79,6 +83,9 @@ class Worker:
             "upkeep": FifoOfferQueue(context, _UPKEEP_THREADS, "upkeep", held_leases.around(partial(keep_up, context))),
             "run": FifoOfferQueue(context, settings.sql_threads, "run", held_leases.around(self._runner.serve)),
             "training": FifoOfferQueue(context, _TRAINING_THREADS, "training", held_leases.around(self._runner.serve)),
+            "distillation": FifoOfferQueue(
+                context, _REVIEW_THREADS, "distillation", held_leases.around(reviewer.serve)
+            ),
         }
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="event loop", daemon=True)
@@ -176,7 +183,9 @@ def _database_threads(settings: Settings) -> int:
     """Count the threads that may be in a transaction at once."""
     shared = THREADS_PER_SLOT * (settings.database_connections - 1 + settings.sql_threads)
     runs_and_their_watchers, heartbeat_and_loop = 2 * (settings.sql_threads + _TRAINING_THREADS), 2
-    return shared + _BATCH_THREADS + 2 * _UPKEEP_THREADS + runs_and_their_watchers + heartbeat_and_loop
+    return (
+        shared + _BATCH_THREADS + 2 * (_UPKEEP_THREADS + _REVIEW_THREADS) + runs_and_their_watchers + heartbeat_and_loop
+    )
 
 
 def _tune_process() -> None:

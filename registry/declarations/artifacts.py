@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator
 
-ArtifactKind = Literal["model", "preprocessing", "evaluation", "package", "export"]
+ArtifactKind = Literal["model", "preprocessing", "evaluation", "package", "export", "student"]
 
 # Long enough for the default name, which is a job's name, a dot and a step's name.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}"

@@ -18,18 +18,20 @@ from registry.declarations.texts import Function, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
 from registry.languages.placeholders import TOKEN_CAPS, check_request_form, with_appended
-from registry.validation import Document, Listed, Whole, contradictions, plain_number, whole_number
+from registry.validation import Document, Listed, Real, Whole, contradictions, plain_number, whole_number
 
 MAX_FALLBACKS = 5
 MAX_INPUTS = 99
 # The longest vector that pgvector stores.
 MAX_DIMENSIONS = 16_000
+# As `distill.encoder`: the student reads only words.
+NO_ENCODER = "none"
 
 _FOR_ANSWERS = ["values", "jsonata", "nullable", "min", "max", "min_items", "max_items", "schema", "table"]
 # For each type of transform, its fields beside `type` and `outputs`, and the fields that its outputs do not take.
 _FIELDS_OF_TYPE = {
     "llm": (
-        ["model", "fallback", "reasoning", "params", "prompt", "prompt_file", "request_template", "inputs"],
+        ["model", "fallback", "reasoning", "params", "prompt", "prompt_file", "request_template", "inputs", "distill"],
         ["expression", *ONLY_FOR_PREDICTIONS],
     ),
     "sql": ([], [*_FOR_ANSWERS, *ONLY_FOR_PREDICTIONS]),
@@ -84,6 +86,14 @@ class SplitDeclaration(Document):
         return self
 
 
+class DistillDeclaration(Document):
+    """A small local model answers the rows that it is sure of, and at most `tolerance` of all rows then differ."""
+
+    tolerance: Annotated[Real, Field(ge=0.001, le=0.5)]
+    # A local embedding model, or `none`.
+    encoder: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+
+
 class TransformDeclaration(Document):
     type: Literal["llm", "sql", "python", "embedding", "predict"] = "llm"
     model: str | None = None
@@ -94,6 +104,7 @@ class TransformDeclaration(Document):
     # A path. Whoever reads the declaration from its file replaces this with `prompt`.
     prompt_file: str | None = None
     request_template: dict[str, JsonValue] | None = None
+    distill: DistillDeclaration | None = None
     function: Function | None = None
     version: Annotated[str, Field(min_length=1, max_length=100)] = "1"
     text: str | None = None

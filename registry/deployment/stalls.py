@@ -12,11 +12,11 @@ from msgspec import Struct
 from registry.capture import changes
 from registry.db.database import Transaction
 from registry.db.statements import Statements
-from registry.queue import lookup_edits, pending
+from registry.queue import distillations, lookup_edits, pending
 from registry.settings.model import Settings
 from registry.state import pipelines
 
-sql = Statements(__file__, uses=[lookup_edits.sql, changes.sql, pending.sql, pipelines.sql])
+sql = Statements(__file__, uses=[distillations.sql, lookup_edits.sql, changes.sql, pending.sql, pipelines.sql])
 
 CHECKS_PER_PERIOD = 12
 

@@ -31,6 +31,8 @@ WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (pipeline_id, work, positi
       AND NOT EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0)
       AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id AND backfill_id = b.id OFFSET 0)
       AND NOT EXISTS (SELECT FROM rowmill.batches WHERE backfill_id = b.id)
+      -- A round's training has its own time limit, and the backfill goes on without a student if that fails.
+      AND b.id NOT IN ({backfills_in_rounds})
     GROUP BY p.id
     UNION ALL
     SELECT pipeline_id, 'batch', min(look_at)::text FROM rowmill.batches b
@@ -66,7 +68,7 @@ ON CONFLICT (pipeline_id, work) DO UPDATE SET (position, looked_at, since, is_st
     -- One call, statement or run may rightly take long. So the first attempt is no stall while it is within its limit.
     SELECT excluded.position, now(), since, since <= now() - make_interval(secs => %(seconds)s) AND NOT EXISTS (
         SELECT FROM rowmill.leases l
-        WHERE l.pipeline_id = s.pipeline_id AND l.holder IS NOT NULL AND l.kind <> 'trial'
+        WHERE l.pipeline_id = s.pipeline_id AND l.holder IS NOT NULL AND l.kind NOT IN ('trial', 'distillation')
           AND (l.kind = 'chunk') = (s.work = 'rows' AND (SELECT provider IS NOT NULL FROM rowmill.pipelines WHERE id = s.pipeline_id))
           AND l.offered_at < since + make_interval(secs => %(seconds)s)
           AND (l.kind = 'run' OR l.offered_at > now() - make_interval(secs => %(longest_attempt)s))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from registry.db.database import Transaction
-from registry.erasure import messages, queue_rows, rollups
+from registry.erasure import messages, queue_rows, rollups, students
 from registry.erasure.former_plans import Follower
 from registry.erasure.reach import Reached
 from registry.erasure.report import Erased
@@ -22,6 +22,7 @@ ERASERS: list[Callable[[Transaction, Reached, Erased], None]] = [
     queue_rows.erase_entries,
     queue_rows.erase_logged,
     rollups.erase_history,
+    students.erase,
     messages.erase_errors,
 ]
 
@@ -30,4 +31,4 @@ RUN_ERASERS: list[Callable[[Transaction, Pipeline, Erased], None]] = [messages.e
 
 # Beat calls these twice a day for each pipeline that follows a table, with the age at which a deleted row's data goes.
 # `source_rows.present` tells which rows still exist.
-EXPIRERS: list[Callable[[Transaction, Follower, timedelta], None]] = [queue_rows.expire]
+EXPIRERS: list[Callable[[Transaction, Follower, timedelta], None]] = [queue_rows.expire, students.expire]

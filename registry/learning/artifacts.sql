@@ -66,6 +66,9 @@ WHERE EXISTS (
       AND strpos(v.declaration::text, '"' || a.name || '@' || a.version || '"') > 0
 )
 UNION ALL
+SELECT 'it is the student of ' || p.name FROM rowmill.distillations d JOIN rowmill.pipelines p ON p.id = d.pipeline_id
+WHERE d.student_id = a.id
+UNION ALL
 SELECT 'run ' || r.id || ' is using it' FROM rowmill.runs r
 WHERE r.finished_at IS NULL AND EXISTS (
     SELECT FROM rowmill.steps WHERE run_id = r.id AND figures ->> 'artifact' IN (

@@ -15,14 +15,17 @@ from registry.subprocesses.host import Refusal, report_progress
 _TRAINING_MODULES = ("registry.learning.training", "sklearn.linear_model")
 
 
+def limit_process(threads: int, niceness: int) -> None:
+    os.nice(niceness)
+    # The numerical libraries read these when they are imported. Each of their threads reserves memory, and by default
+    # spins while it waits, which would take the cores from the workers.
+    os.environ.update(OMP_NUM_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads), OMP_WAIT_POLICY="PASSIVE")
+
+
 def build(options: bytes) -> Callable[[bytes], bytes]:
     """Return at once, and import the libraries in the background."""
     assignment = msgspec.json.decode(options, type=Assignment)
-    os.nice(assignment.limits.niceness)
-    # The numerical libraries read these when they are imported. Each of their threads reserves memory, and by default
-    # spins while it waits, which would take the cores from the workers.
-    threads = str(assignment.limits.threads)
-    os.environ.update(OMP_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads, OMP_WAIT_POLICY="PASSIVE")
+    limit_process(assignment.limits.threads, assignment.limits.niceness)
     modules = ["registry.learning.task_work", *(_TRAINING_MODULES if assignment.trains else ())]
     imports = ThreadPoolExecutor(1).map(import_module, modules)
 

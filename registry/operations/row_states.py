@@ -10,6 +10,7 @@ from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import grains
+from registry.plans.distill import STUDENT
 from registry.plans.plan import Plan
 from registry.queue.outcomes import FOREIGN_ROW, Stage
 from registry.state import processes
@@ -97,6 +98,7 @@ def of_grain(
         return _waiting(tx, pipeline, queued)
     if row and row.is_outdated:
         writer = row.system.get("_answered_by") or "an earlier version"
+        writer = "an earlier version's student" if writer == STUDENT else writer
         return Standing("outdated", f"{writer} wrote it; `rowmill backfill start {pipeline.name} --stale` redoes it")
     return Standing("up_to_date", "its result was computed from the inputs that it has now")
 

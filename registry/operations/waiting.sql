@@ -50,7 +50,7 @@ SELECT obstacle FROM rowmill.upkeep WHERE pipeline_id = %(id)s AND is_awaited;
 SELECT EXISTS (SELECT FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND marked_at <= %(before)s);
 
 -- name: has_calls_out
-SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now() AND kind <> 'upkeep')
+SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now() AND kind NOT IN ('upkeep', 'distillation'))
     OR EXISTS (SELECT FROM rowmill.batches WHERE pipeline_id = %(id)s AND NOT is_collected);
 
 -- name: halted_backfills

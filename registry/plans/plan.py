@@ -9,6 +9,7 @@ from registry.db.columns import Column
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, quoted
 from registry.languages.cron import Schedule
+from registry.plans.distill import Distill
 from registry.plans.recipes import (
     ANSWERED_BY,
     ChatRecipe,
@@ -249,8 +250,9 @@ class Plan(Struct, frozen=True):
     written_back_from: dict[str, bool] = {}
     # The models, each as provider/model, that answer in this order while the declared model is unavailable.
     fallbacks: list[str] = []
-    # The target has the column `_answered_by`. It stays set when the fallbacks are removed, as their rows remain.
+    # The target has the column `_answered_by`. It stays set without fallbacks or a student, as their rows remain.
     records_answerer: bool = False
+    distill: Distill | None = None
 
     @property
     def enrichments(self) -> list[Join]:

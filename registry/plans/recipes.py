@@ -21,7 +21,7 @@ _HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
 _TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
 # The key of a rollup that groups by nothing. It is always true.
 TOTAL_KEY = "_all"
-# NULL if the declared model answered, and otherwise the fallback, as provider/model.
+# NULL if the declared model answered, and otherwise `student`, or the fallback as provider/model.
 ANSWERED_BY = {"_answered_by": "text"}
 SYSTEM_COLUMNS = STAMPS | _HASHES | _TOTALS | ANSWERED_BY
 # The column of a child table that numbers the items of a list, from 1.

@@ -17,13 +17,13 @@ from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.queue import backfills, corrections, lookup_edits, pending
+from registry.queue import backfills, corrections, distillations, lookup_edits, pending
 from registry.queue.backfills import Backfill, BackfillPosition, Extent, Phase
 from registry.queue.copies import Copies
 from registry.queue.groups import readiness
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__, uses=[lookup_edits.sql, pending.sql, readiness.sql])
+sql = Statements(__file__, uses=[distillations.sql, lookup_edits.sql, pending.sql, readiness.sql])
 
 _NEXT_PHASE: dict[Phase, Phase] = dict(pairwise(get_args(Phase)))
 # Up to these sizes, sorting a table for each page and counting its rows each take tens of milliseconds.
@@ -72,6 +72,8 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
     if backfill.kind == "lookup_edit":
         _advance_lookup_edit(tx, pipeline, backfill, rows)
         return
+    if plan.distill and _may_choose_rows(backfill) and distillations.begin_rounds(tx, pipeline.id, backfill.id):
+        return
     traversal = (
         _source_traversal(tx, pipeline, backfill)
         if backfill.phase == "source"
@@ -92,6 +94,12 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
     backfills.record_page(
         tx, backfill, phase, position, marked, estimate and min(estimate, backfill.row_limit or estimate)
     )
+
+
+def _may_choose_rows(backfill: Backfill) -> bool:
+    """Whether distillation may choose which of the rows to pay for, before the source's pages are marked."""
+    is_whole = backfill.row_limit is None and backfill.force != "answers"
+    return is_whole and backfill.phase == "source" and backfill.kind in ("first_load", "requested")
 
 
 def _advance_lookup_edit(tx: Transaction, pipeline: Pipeline, backfill: Backfill, rows: int) -> None:

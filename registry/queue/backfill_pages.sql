@@ -4,6 +4,7 @@ SELECT b.id, b.pipeline_id FROM rowmill.backfills b JOIN rowmill.pipelines p ON 
 WHERE p.id = ANY(%(ids)s::integer[]) AND b.finished_at IS NULL AND b.state = 'running'
 AND (b.kind = 'requested' OR p.storage_digest IS NOT NULL) AND NOT {awaits_first_load}
 AND b.phase <> 'marked' AND p.active AND (p.provider IS NOT NULL OR p.is_grouped)
+AND (b.phase <> 'source' OR b.id NOT IN ({backfills_in_rounds}))
 AND NOT EXISTS (SELECT FROM rowmill.cursors WHERE pipeline_id = p.id AND compared_at IS NULL)
 AND NOT EXISTS (SELECT FROM rowmill.batches WHERE backfill_id = b.id AND is_awaited) AND NOT EXISTS (
     SELECT FROM rowmill.pending WHERE backfill_id = b.id AND batch_id IS NULL

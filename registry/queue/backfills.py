@@ -134,6 +134,10 @@ def record_page(
     tx.run(sql("advance"), id=backfill.id, **values)
 
 
+def by_id(tx: Transaction, backfill_id: int) -> Backfill | None:
+    return tx.first(Backfill, "SELECT * FROM rowmill.backfills WHERE id = %(id)s", id=backfill_id)
+
+
 def locked(tx: Transaction, backfill_id: int) -> Backfill:
     """Read a backfill, and lock it until the transaction ends."""
     return tx.one(Backfill, sql("locked"), id=backfill_id)

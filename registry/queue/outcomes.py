@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from registry.plans.distill import STUDENT
 from registry.state.leases import Lease
 
 Stage = Literal["members", "request", "call", "validate", "map", "write"]
@@ -120,3 +121,9 @@ def count_outcomes(outcomes: Sequence[Outcome]) -> dict[str, float]:
     saved = [outcome.saved_a_call for outcome in outcomes if type(outcome) is Write]
     dead_letters = Counter([f"dead_letters:{outcome.stage}" for outcome in outcomes if type(outcome) is Dead])
     return {"rows_written": len(saved), "calls_saved": sum(saved), **dead_letters}
+
+
+def count_answerers(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """Return what these outcomes add to the counters that only a distilled pipeline has."""
+    by_student = [write.answered_by == STUDENT for write in of_type(Write, outcomes)]
+    return {"rows_by_student": sum(by_student), "rows_by_model": len(by_student) - sum(by_student)}

@@ -59,6 +59,11 @@ INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, answered)
 SELECT pipeline_id, grain, 'inputs', stage = 'write' FROM requeued
 {merge_marks};
 
+-- name: mark_redone
+-- For the rows of a student that has drifted. It reads `redone (grain)`.
+INSERT INTO rowmill.pending AS p (pipeline_id, grain, force) SELECT %(id)s, grain, 'inputs' FROM redone
+{merge_marks};
+
 -- name: mark_released
 -- For the claims of a lease that has ended. It reads `released`, which has the columns of `claims`.
 INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, not_before, live, backfill_id, force, attempts, crashes)

@@ -25,7 +25,10 @@ OFFER_SECONDS = 2
 # training: a job's steps that train or run a model
 # scan:    a page of a pipeline's change log, and of its backfills
 # catalog: bringing a pipeline's plan and triggers in line with the catalog
-LeaseKind = Literal["chunk", "refresh", "batch", "trial", "run", "training", "scan", "catalog", "upkeep"]
+# distillation: one review of a distilled pipeline: its audits, a round or a retraining
+LeaseKind = Literal[
+    "chunk", "refresh", "batch", "trial", "run", "training", "scan", "catalog", "upkeep", "distillation"
+]
 
 
 class Offer(NamedTuple):
@@ -35,7 +38,7 @@ class Offer(NamedTuple):
 
     @property
     def queue(self) -> Queue:
-        return "training" if self.kind == "training" else "default"
+        return "training" if self.kind in ("training", "distillation") else "default"
 
 
 class Lease(NamedTuple):

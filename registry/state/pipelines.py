@@ -10,6 +10,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.errors import Invalid, NotFound, RowmillError, suggest
 from registry.languages.cron import Schedule
+from registry.plans.distill import STUDENT
 from registry.plans.plan import Plan
 from registry.plans.workflow import KINDS, Workflow
 from registry.settings.providers import Budget
@@ -126,9 +127,19 @@ class Pipeline(Struct, frozen=True):
 
     @property
     def is_stale(self) -> str:
-        """A SQL condition: whether the target's row `t` was written by an earlier recipe, or by a fallback."""
-        by_fallback = " OR t._answered_by IS NOT NULL" if self.deployed.records_answerer else ""
-        return f"(t._generation < {self.question_generation} OR t._written_at < '{self.question_since}'{by_fallback})"
+        """A SQL condition: whether the target's row `t` was written by an earlier recipe, or by a fallback.
+
+        A student's row is stale too if `distill` has been removed, or its tolerance lowered.
+        """
+        plan = self.deployed
+        conditions = [f"t._generation < {self.question_generation}", f"t._written_at < '{self.question_since}'"]
+        if plan.distill:
+            looser = sql.script("looser_generations", id=str(self.id), tolerance=str(plan.distill.tolerance))
+            is_void = f"t._answered_by <> '{STUDENT}' OR t._generation = ANY({looser})"
+            conditions.append(f"t._answered_by IS NOT NULL AND ({is_void})")
+        elif plan.records_answerer:
+            conditions.append("t._answered_by IS NOT NULL")
+        return f"({' OR '.join(conditions)})"
 
     def require_enabled(self) -> None:
         if not self.enabled:

@@ -8,3 +8,9 @@ p.active AND (p.paused_at IS NULL OR p.fallback > 0) AND (p.over_budget_until > 
 (p.backfill_over_budget_until > now()) IS NOT TRUE AND (p.fallback = 0 OR NOT EXISTS (
     SELECT FROM rowmill.backfills WHERE pipeline_id = p.id AND by_batch AND finished_at IS NULL
 ));
+
+-- name: looser_generations
+ARRAY(
+    SELECT generation FROM rowmill.versions WHERE pipeline_id = {id}
+      AND CASE WHEN deployed_at IS NOT NULL THEN (declaration -> 'transform' -> 'distill' ->> 'tolerance')::float8 > {tolerance} END
+);

@@ -17,6 +17,7 @@ from registry.planning import targets
 from registry.planning.scope import Scope
 from registry.planning.tables import MissingIndex, Tables
 from registry.plans import grains
+from registry.plans.distill import Distill
 from registry.plans.plan import KeyPart, Plan
 from registry.plans.recipes import Recipe
 from registry.settings.model import Settings
@@ -45,6 +46,7 @@ class CompiledRecipe:
     row_identity: list[Column] = field(default_factory=list)
     # The labels of the enums that it writes.
     labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    distill: Distill | None = None
 
 
 class Refreshed(NamedTuple):

@@ -876,7 +876,7 @@ class ArtifactSummary(Struct, frozen=True):
     id: int
     name: str
     version: int
-    kind: Literal["model", "preprocessing", "evaluation", "package", "export"]
+    kind: Literal["model", "preprocessing", "evaluation", "package", "export", "student"]
     digest: str
     size: int
     metrics: dict[str, float]
@@ -898,7 +898,7 @@ class ArtifactDetails(Struct, frozen=True):
     id: int
     name: str
     version: int
-    kind: Literal["model", "preprocessing", "evaluation", "package", "export"]
+    kind: Literal["model", "preprocessing", "evaluation", "package", "export", "student"]
     digest: str
     size: int
     metrics: dict[str, float]

@@ -1039,7 +1039,7 @@ class Operations(ApiTransport):
         self,
         *,
         name: str | None = None,
-        kind: Literal["model", "preprocessing", "evaluation", "package", "export"] | None = None,
+        kind: Literal["model", "preprocessing", "evaluation", "package", "export", "student"] | None = None,
         before: int | None = None,
         limit: int = 1000,
     ) -> list[models.ArtifactSummary]:

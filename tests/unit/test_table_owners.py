@@ -25,6 +25,7 @@ OWNERS = {
     "registry/queue/claims": ["claims"],
     "registry/queue/corrections": ["corrections"],
     "registry/queue/dead_letters": ["dead_letters"],
+    "registry/queue/distillations": ["distillations"],
     "registry/queue/groups/readiness": ["groups"],
     "registry/queue/lookup_edits": ["lookup_edits"],
     "registry/queue/pending": ["pending"],
@@ -62,6 +63,8 @@ OWNERS = {
     "registry/state/saved_versions": ["versions"],
     "registry/tables/outputs": ["outputs"],
     "registry/tables/remote/owners": ["remote_outputs"],
+    "registry/transforms/distillation/examples": ["examples", "unaudited_rows"],
+    "registry/transforms/distillation/pools": ["pool_rows"],
     "registry/transforms/rollup/hidden_groups": ["hidden_groups"],
     "registry/transforms/rollup/history": ["counted_rows", "histories", "kept", "kept_totals"],
 }

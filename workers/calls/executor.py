@@ -12,7 +12,8 @@
 | 8. Store the answer    | `_store`     | a flush  | results.py, flushes.py          |
 | 9. Write the row       | `_store`     | a flush  | flushes.py                      |
 
-A row that needs no call skips from step 2 or 3 to step 9. A follow-up call, such as a repair, starts again at step 4.
+A follow-up call, such as a repair, starts again at step 4. A row that needs no call skips from step 2 or 3 to step 9.
+In a distilled pipeline, so does a row that the student answers after step 2 (students.py).
 The transform's `CallFormat` builds the calls and reads their replies, and a `Backend` makes them.
 `supervisor.py` decides when to take a chunk and when to flush. Only steps 5 to 7 have a cost for each call.
 """
@@ -38,6 +39,7 @@ from workers.calls.open_calls import OpenCalls
 from workers.calls.prepare import Lookup, ReadRows, ReservedCalls
 from workers.calls.results import ResultBuffer
 from workers.calls.sizing import ChunkSizer
+from workers.calls.students import StudentStep
 from workers.calls.work import Call, Chunk, PreparedPipeline
 from workers.containment import FailureLatch
 from workers.context import WorkerContext
@@ -76,6 +78,7 @@ class PipelineExecutor:
             )
         )
         self.applier: DecisionApplier = DecisionApplier(context.settings, self.results, self.calls, wake)
+        self._student = StudentStep(context, pipeline_id, self.results)
         self._is_abandoned = False
 
     async def take_chunk(self, offer: Offer, rows: int) -> None:
@@ -106,7 +109,12 @@ class PipelineExecutor:
             return
         try:
             max_bytes = max(1, self._memory.free_bytes())
-            read, lookup, reserved = await context.blocking(self._prepare, claimed, max_bytes, owner=self._pipeline_id)
+            if chunk.may_ask_student:
+                read, lookup, reserved = await self._prepare_with_student(claimed, max_bytes)
+            else:
+                read, lookup, reserved = await context.blocking(
+                    self._prepare, claimed, max_bytes, owner=self._pipeline_id
+                )
         except asyncio.CancelledError:
             raise
         except BaseException:
@@ -124,9 +132,20 @@ class PipelineExecutor:
 
     def _prepare(self, claimed: Claimed, max_bytes: int) -> tuple[ReadRows, Lookup, ReservedCalls]:
         """This runs on a database thread."""
-        db = self._context.db
         # Step 2: read.
-        read = prepare.read_rows(db, claimed, max_bytes)
+        return self._prepare_calls(claimed, prepare.read_rows(self._context.db, claimed, max_bytes))
+
+    async def _prepare_with_student(self, claimed: Claimed, max_bytes: int) -> tuple[ReadRows, Lookup, ReservedCalls]:
+        context = self._context
+        read = await context.blocking(prepare.read_rows, context.db, claimed, max_bytes, owner=self._pipeline_id)
+        if read.requests:
+            read = await self._student.answer(claimed.chunk, read)
+        return await context.blocking(self._prepare_calls, claimed, read)
+
+    def _prepare_calls(self, claimed: Claimed, read: ReadRows) -> tuple[ReadRows, Lookup, ReservedCalls]:
+        db = self._context.db
+        if claimed.chunk.fallback:
+            read = prepare.for_fallback(db, claimed.chunk.prepared, read)
         if not read.requests:
             return read, Lookup(), ReservedCalls()
         with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
@@ -242,7 +261,7 @@ class PipelineExecutor:
         if self._prepared and self.applier.attributor(self._prepared).is_halting:
             return 0
         calls = self.calls.dispatcher(self._prepared).room() if self._prepared else _FIRST_CALLS
-        return self._sizer.rows(calls, self._memory.free_bytes(), now)
+        return min(self._student.most_rows, self._sizer.rows(calls, self._memory.free_bytes(), now))
 
     def rest(self, seconds: float) -> None:
         self._sizer.rest_until(time.monotonic() + seconds)

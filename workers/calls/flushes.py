@@ -8,7 +8,7 @@ from registry.db.errors import is_lock_timeout, is_outage
 from registry.db.statements import as_json
 from registry.providers.pricing import total
 from registry.queue import breaker, chunks, releases, trials
-from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, count_outcomes
+from registry.queue.outcomes import Dead, Keep, Outcome, Remove, Wait, Write, count_answerers, count_outcomes
 from registry.spend import answers, in_flight, raised_bounds, reservations, token_stats
 from registry.spend.answers import NewAnswer
 from registry.spend.reservations import Receipt
@@ -145,6 +145,8 @@ class FlushWriter:
             if len(flush.ended) == len(flush.chunks):
                 chunks.note_if_drained(tx, pipeline_id)
             all_settled = [outcome for of_revision in settled.values() for outcome in of_revision]
+            if any(prepared.plan.distill for prepared in settled):
+                counts |= count_answerers(all_settled)
             counters.add(tx, pipeline_id, counts | count_outcomes(all_settled))
         return breaker_opened
 

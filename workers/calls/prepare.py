@@ -82,8 +82,7 @@ def read_rows(db: Database, claimed: Claimed, max_bytes: int) -> ReadRows:
             requests.append(decided)
             extra_bytes += decided.extra_bytes
     bytes_per_row = max(read.bytes_per_row, extra_bytes / max(1, len(requests)))
-    read_rows = ReadRows(triage.merged(requests), outcomes, bytes_per_row)
-    return _for_fallback(db, claimed.chunk.prepared, read_rows) if claimed.chunk.fallback else read_rows
+    return ReadRows(triage.merged(requests), outcomes, bytes_per_row)
 
 
 def _trial_rows(prepared: PreparedPipeline, claims: list[Claim], texts: list[list[str]]) -> ReadRows:
@@ -98,7 +97,7 @@ def _trial_rows(prepared: PreparedPipeline, claims: list[Claim], texts: list[lis
     return ReadRows(triage.merged(requests), outcomes)
 
 
-def _for_fallback(db: Database, fallback: PreparedPipeline, read: ReadRows) -> ReadRows:
+def for_fallback(db: Database, fallback: PreparedPipeline, read: ReadRows) -> ReadRows:
     """Turn the requests into the fallback's. Rows that the declared model has answered are left out."""
     with db.transaction() as tx:
         stored = _stored_answers(tx, fallback.declared.store, read.requests) if fallback.declared.store else {}

@@ -98,6 +98,11 @@ class Chunk:
         """The position of the fallback model that its calls go to, or 0 for the declared model."""
         return self.prepared.pipeline.asked_fallback
 
+    @property
+    def may_ask_student(self) -> bool:
+        """A trial shows the model's answers, and a probe must make a call."""
+        return self.prepared.plan.distill is not None and not (self.is_probe or self.prepared.trial_id)
+
     def mark_lost(self) -> None:
         """Note that the lease is no longer good, so that no further call starts under it."""
         self.is_lost = True

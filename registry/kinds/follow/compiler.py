@@ -144,6 +144,7 @@ class _Compiler:
             labels=own.labels,
             fallbacks=declaration.transform.fallback,
             records_answerer=self._records_answerer(own.recipe),
+            distill=own.distill,
             unqualified=scope.unqualified,
             unindexed_lookups=list(lookups.unindexed(scope)),
             checks_target=self.tables.target is not None and not self.tables.target.facts.owned,
@@ -151,7 +152,8 @@ class _Compiler:
 
     def _records_answerer(self, recipe: Recipe) -> bool:
         has_column = self.tables.target is not None and ANSWERED_BY.keys() <= self.tables.target.attributes.keys()
-        return bool(self.declaration.transform.fallback) or (has_column and not recipe.is_computed_in_sql)
+        transform = self.declaration.transform
+        return bool(transform.fallback or transform.distill) or (has_column and not recipe.is_computed_in_sql)
 
     def _with_dependencies(self, plan: Plan) -> Plan:
         scope, tx = self.scope, self.catalog.tx

@@ -19,6 +19,7 @@ from registry.queue import (
 from registry.queue.groups import readiness
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
+from registry.transforms.distillation import students
 from registry.transforms.registered import TRANSFORMS, transform_of
 
 
@@ -35,6 +36,8 @@ def replace(tx: Transaction, pipeline: Pipeline, plan: Plan, generation: int | N
     if plan.recipe.needs_upkeep or (earlier and earlier.recipe.needs_upkeep):
         is_awaited = earlier is not None and plan.recipe.voids_results_of(earlier.recipe)
         upkeep.follow_plan(tx, pipeline.id, plan, is_awaited=is_awaited)
+    if plan.distill or (earlier and earlier.distill):
+        students.follow_plan(tx, pipeline.id, plan, earlier)
     if plan == earlier:
         return pipeline
     if earlier is None or plan.schedule != earlier.schedule:

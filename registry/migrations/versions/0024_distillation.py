@@ -1,4 +1,4 @@
-"""Reserved."""
+"""Distillation: students, the rows that they learn from, and their audits."""
 
 from pathlib import Path
 

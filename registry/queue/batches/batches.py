@@ -12,11 +12,12 @@ from msgspec import Struct
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
 from registry.plans.recipes import PerRowRecipe
+from registry.queue import distillations
 from registry.state import pipelines
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 
-sql = Statements(__file__, uses=[pipelines.sql])
+sql = Statements(__file__, uses=[distillations.sql, pipelines.sql])
 
 # A backfill marks no more grains while this many are parked on its batches, so that `pending` stays small.
 MAX_PARKED = 200_000

@@ -39,7 +39,8 @@ SELECT b.*, b.question AS recipe, now(),
        (p.question_since = b.question_since AND f.finished_at IS NULL AND f.id IS NOT NULL) IS TRUE AS is_wanted,
        (p.active AND p.paused_at IS NULL AND f.state = 'running' AND p.environment = b.environment) IS TRUE AS may_be_sent,
        (NOT b.is_full AND b.opened_at > now() - interval '10 minutes' AND {may_call} AND {may_backfill} AND (
-           f.phase <> 'marked' AND NOT EXISTS (SELECT FROM rowmill.batches WHERE backfill_id = f.id AND is_awaited)
+           f.phase <> 'marked' AND f.id NOT IN ({backfills_in_rounds})
+               AND NOT EXISTS (SELECT FROM rowmill.batches WHERE backfill_id = f.id AND is_awaited)
                AND NOT EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = f.id AND batch_id IS NULL)
            OR EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = f.id AND batch_id IS NULL AND not_before <= now())
            OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = p.id AND backfill_id = f.id)

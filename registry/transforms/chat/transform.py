@@ -1,5 +1,7 @@
 """The `Transform` of a pipeline that asks a chat model. Workers compute its rows, in `workers.calls`."""
 
+from dataclasses import replace
+
 from msgspec import structs
 
 from registry.db.database import Transaction
@@ -8,6 +10,7 @@ from registry.errors import Invalid, Location, Problem, RowmillError
 from registry.planning.groupings import compile_selection
 from registry.planning.keys import enrichment_key
 from registry.planning.scope import Scope
+from registry.plans.distill import STUDENT
 from registry.plans.plan import Plan
 from registry.plans.recipes import ChatRecipe, Output
 from registry.providers import price_list
@@ -20,7 +23,13 @@ from registry.transforms.chat.compiler import ChatCompiler
 from registry.transforms.chat.estimates.estimator import ChatEstimator
 from registry.transforms.chat.provider_limits import provider_problems, sketch
 from registry.transforms.chat.requests import Requests
+from registry.transforms.distillation import explanation, students
+from registry.transforms.distillation.compiler import compile_distill
+from registry.transforms.distillation.triage import StudentTriage
+from registry.transforms.explanations import Derivation, WrittenRow
+from registry.transforms.per_row.requests import RequestBuilder
 from registry.transforms.per_row.transform import PerRowTransform
+from registry.transforms.per_row.triage import Triage
 from registry.transforms.previews import TransformPreview
 from registry.transforms.transform import CompiledRecipe
 
@@ -33,7 +42,8 @@ class ChatTransform(PerRowTransform):
     @classmethod
     def compile(cls, scope: Scope, declaration: Declaration) -> CompiledRecipe:
         key, compiler = enrichment_key(scope, declaration), ChatCompiler(scope, declaration)
-        return compiler.compiled(compiler.compile(key, compile_selection(scope, declaration)), key)
+        recipe = compiler.compile(key, compile_selection(scope, declaration))
+        return replace(compiler.compiled(recipe, key), distill=compile_distill(scope, declaration.transform, recipe))
 
     @classmethod
     def settings_problems(cls, settings: Settings, declaration: Declaration) -> list[Problem]:
@@ -82,6 +92,22 @@ class ChatTransform(PerRowTransform):
 
     def call_format(self, settings: Settings) -> ChatCalls:
         return ChatCalls(settings, self.plan)
+
+    def triage(
+        self, settings: Settings, pipeline: Pipeline, requests: RequestBuilder, *, has_target: bool = True
+    ) -> Triage:
+        return (StudentTriage if self.plan.distill else Triage)(settings, pipeline, requests, has_target=has_target)
+
+    def explain(
+        self, tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow | None
+    ) -> Derivation:
+        if row and row.system.get("_answered_by") == STUDENT:
+            return explanation.explain(tx, settings, pipeline, grain, row, self.request_builder(settings))
+        return super().explain(tx, settings, pipeline, grain, row)
+
+    @classmethod
+    def purge(cls, tx: Transaction, pipeline_id: int) -> None:
+        students.purge(tx, pipeline_id)
 
     def makes_rows_stale(self, earlier: Plan, *, is_edit: bool) -> bool:
         # A migration can change what the model is asked, for example by adding a label to an output's enum.

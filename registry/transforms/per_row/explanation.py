@@ -1,6 +1,6 @@
 """Explaining a row that a worker computes. Its request is rebuilt from the source, and checked against its hash."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -62,11 +62,11 @@ def explain(
     derivation: Derivation,
     *,
     requests: RequestBuilder,
-    declared: RequestBuilder,
+    result_hash: Callable[[str], str],
 ) -> None:
     """Add a grain's inputs, its request and its stored answer to `derivation`.
 
-    `requests` is the builder for the model that answered, and `declared` that for the declared model.
+    `requests` is the builder for the model that answered, and `result_hash` turns a request's hash into the target's.
     """
     plan = pipeline.deployed
     written_inputs, written_result = (row.input_hash, row.result_hash) if row else ("", "")
@@ -88,7 +88,7 @@ def explain(
         derivation.inputs = abbreviated(_named(plan, requests.names, current.texts))
         derivation.have_inputs_changed = bool(written_inputs) and not is_unchanged(written_inputs, current.hash, True)
         derivation.request = abbreviated(_parsed(requests.outgoing(body)))
-        derivation.is_request_exact = declared.result_hash(requests.hash(body)) == written_result
+        derivation.is_request_exact = result_hash(requests.hash(body)) == written_result
         if derivation.is_request_exact:
             answer_hash = requests.hash(body)
     if answer_hash:

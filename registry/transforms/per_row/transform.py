@@ -58,7 +58,9 @@ class PerRowTransform(Transform):
             if fallback in self.plan.fallbacks:
                 plan = self.plan.with_fallback(self.plan.fallbacks.index(fallback) + 1)
                 asked_requests = type(self)(plan).request_builder(settings)
-        explanation.explain(tx, settings, pipeline, grain, row, derivation, requests=asked_requests, declared=requests)
+        explanation.explain(
+            tx, settings, pipeline, grain, row, derivation, requests=asked_requests, result_hash=requests.result_hash
+        )
         return derivation
 
     @staticmethod

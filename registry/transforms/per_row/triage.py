@@ -186,12 +186,19 @@ class Triage:
         request = self.request_for(texts, keeps_texts=is_dry or self._keeps_texts)
         if not isinstance(request, Request):
             return request
-        is_current = row.input_hash == mark.input_hash and row.result_hash == self._requests.result_hash(request.hash)
-        if is_current and mark.force != "answers":
+        if (
+            row.input_hash == mark.input_hash
+            and mark.force != "answers"
+            and self._holds_answer(mark, row, request.hash)
+        ):
             return _KEEP_CURRENT
         if row.deferral and not is_dry:
             return row.deferral
         return request
+
+    def _holds_answer(self, mark: Mark, row: GrainRow, request_hash: str) -> bool:
+        """Return whether the target's row holds the answer to this request."""
+        return row.result_hash == self._requests.result_hash(request_hash)
 
     def request_for(self, texts: Sequence[str], *, keeps_texts: bool) -> Decision:
         """Return the request of a row with these inputs, or the outcome of a row that can have none."""

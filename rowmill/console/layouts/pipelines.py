@@ -133,6 +133,13 @@ ENRICH = [
             Field("transform.model", "Trained model", "A name, or name@version to pin one.", when=_PREDICT),
             Field("transform.fallback", "Fallback models", "Asked in order while the model is unavailable.", when=_LLM),
             Field(
+                "transform.distill.tolerance",
+                "Distillation tolerance",
+                "The share of rows that may differ from the model, such as 0.05.",
+                when=_LLM,
+            ),
+            Field("transform.distill.encoder", "Student's encoder", "A local embedding model, or none.", when=_LLM),
+            Field(
                 "transform.request_template",
                 "Request",
                 widget="mode",

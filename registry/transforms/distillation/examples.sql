@@ -1,0 +1,63 @@
+-- name: add
+INSERT INTO rowmill.examples (distillation_id, grain, request_hash, is_drawn, predicted, confidence)
+SELECT %(id)s, * FROM json_to_recordset(%(rows)s::json)
+    AS w (grain text, request_hash uuid, is_drawn boolean, predicted text[], confidence float8)
+ON CONFLICT DO NOTHING;
+
+-- name: newest_id
+SELECT coalesce(max(id), 0) FROM rowmill.examples WHERE distillation_id = %(id)s;
+
+-- name: every
+SELECT id, grain, encode(uuid_send(request_hash), 'hex'), is_drawn, confidence FROM rowmill.examples
+WHERE distillation_id = %(id)s ORDER BY id;
+
+-- name: answer
+SELECT answer FROM rowmill.answers WHERE request_hash = e.request_hash OFFSET 0;
+
+-- name: count_answered
+SELECT count(*) FROM (
+    SELECT FROM rowmill.examples e, LATERAL ({answer}) a
+    WHERE distillation_id = %(id)s AND id > %(after)s AND (is_drawn OR NOT %(only_drawn)s) LIMIT %(most)s
+) answered;
+
+-- name: audits
+SELECT noted_at, confidence, predicted, answer FROM rowmill.examples e, LATERAL ({answer}) a
+WHERE distillation_id = %(id)s AND id > %(after)s AND predicted IS NOT NULL ORDER BY id DESC LIMIT %(most)s;
+
+-- name: awaited_seconds
+-- Only the newest examples can be under way. A batch ends within a day, so an older one has failed for good.
+SELECT extract(epoch FROM now() - max(noted_at))::float8
+FROM (SELECT * FROM rowmill.examples WHERE distillation_id = %(id)s ORDER BY id DESC LIMIT 2000) e
+WHERE noted_at > now() - interval '2 days' AND NOT EXISTS ({answer});
+
+-- name: prune
+DELETE FROM rowmill.examples WHERE distillation_id = %(id)s AND is_drawn = %(is_drawn)s AND id <= (
+    SELECT id FROM rowmill.examples WHERE distillation_id = %(id)s AND is_drawn = %(is_drawn)s ORDER BY id DESC OFFSET %(kept)s LIMIT 1
+);
+
+-- name: note_unaudited
+INSERT INTO rowmill.unaudited_rows (distillation_id, grains) VALUES (%(id)s, ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
+
+-- name: note_audited
+DELETE FROM rowmill.unaudited_rows WHERE distillation_id = %(id)s AND noted_at < %(before)s;
+
+-- name: redo_unaudited
+WITH taken AS (DELETE FROM rowmill.unaudited_rows WHERE distillation_id = %(distillation_id)s RETURNING grains),
+redone AS (SELECT DISTINCT unnest(grains) AS grain FROM taken)
+{mark_redone};
+
+-- name: of_pipeline
+distillation_id IN (SELECT id FROM rowmill.distillations WHERE pipeline_id = %(id)s);
+
+-- name: absent
+(SELECT grain FROM rowmill.examples WHERE {of_pipeline} UNION SELECT unnest(grains) FROM rowmill.unaudited_rows WHERE {of_pipeline})
+EXCEPT SELECT grain COLLATE "C" FROM ({present}) s;
+
+-- name: remove
+WITH gone AS MATERIALIZED ({gone}), removed AS (
+    DELETE FROM rowmill.examples WHERE {of_pipeline} AND grain IN (SELECT grain COLLATE "C" FROM gone) RETURNING 1
+), shortened AS (
+    UPDATE rowmill.unaudited_rows SET grains = ARRAY(SELECT grain FROM unnest(grains) AS grain WHERE grain NOT IN (TABLE gone))
+    WHERE {of_pipeline} AND EXISTS (SELECT FROM unnest(grains) AS grain WHERE grain IN (TABLE gone))
+)
+SELECT count(*) FROM removed;

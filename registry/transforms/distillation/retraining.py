@@ -1,0 +1,88 @@
+"""Training a new student on the answers that have been paid for anyway. It serves only once it is certified."""
+
+from registry.learning.distillation import audits
+from registry.learning.distillation.shapes import MAX_POOL_TEXTS, MIN_POOL_TEXTS, Certificate, Certified, Uncertified
+from registry.plans import grains
+from registry.queue import distillations
+from registry.transforms.distillation import examples, pools, students
+from registry.transforms.distillation.examples import NewExample, StoredExample
+from registry.transforms.distillation.messages import Retrain
+from registry.transforms.distillation.routing import DRAWN_WITHOUT_STUDENT
+from registry.transforms.distillation.studies import Study
+
+# A sample may be this many times the least that is needed. A larger one would reach too far back.
+_SAMPLE_FACTOR = 3
+
+
+def seed(study: Study) -> None:
+    """Take random rows that the model answered before `distill` was declared as the first examples."""
+    pipeline, plan = study.pipeline, study.pipeline.deployed
+    grain = grains.grain_of_row(plan, "target")
+    candidates = (
+        f"SELECT {grain} AS grain FROM {plan.target} t WHERE t._answered_by IS NULL AND NOT {pipeline.is_stale}"
+    )
+    with study.db.transaction(bulk=True) as tx:
+        drawn = pools.draw(tx, candidates, seed=study.task.seed, most=MAX_POOL_TEXTS)
+    rows = [row for row in study.read(drawn.grains).values() if row.answer]
+    sample_rows = min(
+        len(rows) * DRAWN_WITHOUT_STUDENT, _SAMPLE_FACTOR * audits.sample_rows_needed(study.task.tolerance)
+    )
+    with study.storing() as tx:
+        seeded = [NewExample(row.grain, row.request_hash, n < sample_rows) for n, row in enumerate(rows)]
+        examples.add(tx, study.state.id, seeded)
+        distillations.update(tx, study.state.id, is_seeded=True)
+
+
+def is_due(study: Study) -> bool:
+    state, needed = study.state, audits.sample_rows_needed(study.task.tolerance)
+    with study.db.transaction() as tx:
+        new = examples.count_answered(tx, state.id, after=state.tried_through or 0, most=2 * MAX_POOL_TEXTS)
+        if state.tried_through is None:
+            return new >= MIN_POOL_TEXTS
+        if not audits.is_retraining_due(state.tried_rows, new + study.count_new_corrections(tx)):
+            return False
+        return examples.count_answered(tx, state.id, after=state.drifted_after, only_drawn=True, most=needed) >= needed
+
+
+def retrain(study: Study) -> None:
+    state = study.state
+    with study.db.transaction(bulk=True) as tx:
+        stored = examples.every(tx, state.id)
+    read, corrected = study.read([each.grain for each in stored]), study.corrections()
+    # A corrected request is learned from its correction, and so can be in no sample.
+    replaced = {row.request_hash for row in corrected}
+    usable = [
+        each
+        for each in stored
+        if (row := read.get(each.grain)) and row.answer and row.request_hash == each.request_hash not in replaced
+    ]
+    drawn = [each for each in usable if each.is_drawn and each.id > state.drifted_after]
+    sample = drawn[-_SAMPLE_FACTOR * audits.sample_rows_needed(study.task.tolerance) :]
+    in_sample = {each.id for each in sample}
+    training = [each for each in usable if each.id not in in_sample]
+    # Corrections come last, among the recent examples, so that they are kept when older answers mislead.
+    learned = [*(read[each.grain] for each in training), *corrected]
+    recent = sum(each.id > state.drifted_after for each in training) + len(corrected) if state.drifted_after else 0
+
+    work = Retrain(study.task, [row.example for row in learned], [read[each.grain].example for each in sample], recent)
+    result = study.train(work, Certified | Uncertified)
+    with study.storing() as tx:
+        is_certified = isinstance(result, Certified) and result.certificate is not None
+        known = len(learned) if is_certified or not state.drifted_after else recent
+        study.note_training(tx, stored[-1].id if stored else 0, known, [read[each.grain] for each in usable])
+        if is_certified and _is_no_worse(
+            result.certificate, state.threshold if state.student_id else None, study, sample
+        ):
+            seen = [row.grain for row in learned]
+            students.publish(tx, study.db.settings, study.pipeline, state, result.student, result.certificate, seen)
+        elif isinstance(result, Uncertified) and not (state.student_id or state.stood_down_at):
+            distillations.update(tx, state.id, reason=result.reason)
+
+
+def _is_no_worse(certificate: Certificate, threshold: float | None, study: Study, sample: list[StoredExample]) -> bool:
+    """Whether the new student answers about as many rows as the serving one did in its audits."""
+    audited = [each.confidence for each in sample if each.id > study.state.audits_after and each.confidence is not None]
+    if threshold is None or not audited:
+        return True
+    share = sum(confidence >= threshold for confidence in audited) / len(audited)
+    return certificate.student_rows / certificate.sample_rows >= share - study.task.tolerance
