@@ -41,6 +41,7 @@ GROUPS = {
     "groups": "groups.app",
     "rows": "rows.app",
     "models": "models.app",
+    "notifications": "notifications.app",
     "token": "tokens.app",
     "answers": "costs.answers",
 }

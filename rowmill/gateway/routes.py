@@ -116,6 +116,8 @@ ROUTES = [
     Route("fleet", "GET /fleet", "overview.overview", "operator"),
     Route("doctor", "GET /doctor", "doctor.examine", "operator", is_slow=True),
     Route("call_models", "POST /doctor/calls", "model_checks.call_models", "operator", is_slow=True),
+    Route("notifications", "GET /notifications", "notifying.recent", "operator", _BY_ID),
+    Route("test_notifications", "POST /notifications/test", "notifying.send_test", "admin", is_slow=True),
     # Single rows. A key may hold any text, so it is no part of a path.
     Route("explain", f"GET {_PIPELINE}/explain", "explaining.explain", "reviewer"),
     Route("redo", f"POST {_PIPELINE}/redo", "explaining.redo", "reviewer", is_slow=True),

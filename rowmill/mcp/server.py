@@ -64,6 +64,8 @@ _TOOLS = {
     "clear_correction": "clear_correction",
     "list_corrections": "corrections",
     "erase_deleted_row": "erase",
+    "list_notifications": "notifications",
+    "test_notifications": "test_notifications",
     "list_dead_letters": "dead_letters",
     "requeue_dead_letters": "requeue",
 }

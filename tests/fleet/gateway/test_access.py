@@ -25,7 +25,7 @@ VIEWERS = {
 OPERATORS = VIEWERS | set(
     """statuses status estimate trends spend fleet doctor wait_step resume resume_all dead_letters dead_letter
     requeue backfills groups group runs runs_of runs_of_job show_run cancel_run
-    dashboards dashboard datasets call_models model_versions show_model""".split()  # noqa: SIM905
+    notifications dashboards dashboard datasets call_models model_versions show_model""".split()  # noqa: SIM905
 )
 REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction", "evaluate"}
 REVIEWERS |= {"offending_rows", "target_layout", "find_rows", "count_rows", "group_members"}
