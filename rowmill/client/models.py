@@ -102,6 +102,11 @@ class Sample(Struct, frozen=True):
     is_partial: bool
 
 
+class FirstDraft(Struct, frozen=True):
+    declaration: dict[str, Any]
+    notes: list[str]
+
+
 class Range(Struct, frozen=True):
     low: float
     expected: float
@@ -630,6 +635,19 @@ class ModelCheck(Struct, frozen=True):
     reasoning_tokens: int | None
     usd: float | None
     price_source: str | None
+
+
+class Notification(Struct, frozen=True):
+    id: int
+    recipient: str
+    title: str
+    pipelines: list[str]
+    state: Literal["waiting", "delivered", "failed"]
+    attempts: int
+    error: str | None
+    created_at: datetime
+    next_attempt_at: datetime | None
+    finished_at: datetime | None
 
 
 class CorrectedOutput(Struct, frozen=True):

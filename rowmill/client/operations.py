@@ -16,6 +16,7 @@ CURSORS = {
     "evaluations": PageCursor(argument="before", field="id"),
     "statuses": PageCursor(argument="after", field="name"),
     "rows": PageCursor(argument="after", field="position"),
+    "notifications": PageCursor(argument="before", field="id"),
     "corrections": PageCursor(argument="after", field="position"),
     "dead_letters": PageCursor(argument="before", field="id"),
     "backfills": PageCursor(argument="before", field="id"),
@@ -190,6 +191,15 @@ class Operations(ApiTransport):
         """Return five rows of one of the tables that `tables` lists. Values are text, and long ones end in an
         ellipsis."""
         result: models.Sample = self.call("GET", "/tables/rows", {"table": table}, models.Sample)
+        return result
+
+    def draft_for_table(
+        self, table: str, *, model: str = "openai/gpt-6-luna", labels: list[str] | None = None
+    ) -> models.FirstDraft:
+        """Draft a declaration for a table: a model labels its text, or a rollup counts its rows. Nothing is saved."""
+        result: models.FirstDraft = self.call(
+            "GET", "/tables/draft", {"table": table, "model": model, "labels": labels}, models.FirstDraft
+        )
         return result
 
     def diff(self, declarations: Sequence[Declaration]) -> models.Diff:
@@ -534,6 +544,23 @@ class Operations(ApiTransport):
         """Make one small paid call to each deployed pipeline's model and fallbacks. No row is sent."""
         result: list[models.ModelCheck] = self.call(
             "POST", "/doctor/calls", {"timeout": timeout}, list[models.ModelCheck]
+        )
+        return result
+
+    def notifications(
+        self, *, failed: bool = False, limit: int = 100, before: int | None = None
+    ) -> list[models.Notification]:
+        """List the notifications, the newest first. With `failed`, only those whose latest attempt failed."""
+        result: list[models.Notification] = self.call(
+            "GET", "/notifications", {"failed": failed, "limit": limit, "before": before}, list[models.Notification]
+        )
+        return result
+
+    def test_notifications(self, *, recipient: str | None = None, seconds: float = 45) -> list[models.Notification]:
+        """Send a test message to one recipient, or to all that `notify` names anywhere, and report what became of
+        each."""
+        result: list[models.Notification] = self.call(
+            "POST", "/notifications/test", {"recipient": recipient, "seconds": seconds}, list[models.Notification]
         )
         return result
 

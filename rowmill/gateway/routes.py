@@ -75,6 +75,7 @@ ROUTES = [
     # Looking before running
     Route("tables", "GET /tables", "browsing.tables", "admin"),
     Route("table_rows", "GET /tables/rows", "table_samples.first_rows", "admin", is_slow=True),
+    Route("draft_for_table", "GET /tables/draft", "first_drafts.for_table", "admin", is_slow=True),
     Route("diff", "POST /diff", "diffing.diff", "admin", is_slow=True),
     Route("diff_saved", f"GET {_PIPELINE}/diff", "diffing.diff_saved", "admin", is_slow=True),
     Route("preview", f"GET {_PIPELINE}/preview", "preview.preview", "admin", is_slow=True),
