@@ -107,5 +107,6 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str = "row") -> str:
-    """Return a number with its noun, as in "1 row" or "2,000 rows"."""
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+    """Return a number with its noun, as in "1 row", "2,000 dead letters" or "3 batches"."""
+    ending = "" if number == 1 else "es" if noun.endswith(("s", "ch", "sh", "x")) else "s"
+    return f"{number:,} {noun}{ending}"

@@ -68,7 +68,9 @@ def estimate_facts(estimate: "Estimate") -> list[tuple[str, str]]:
             if recurring.reevaluations_per_day
             else ""
         )
-        facts.append(("each day", f"{recurring.calls_per_day:,.0f} calls{stale}: {dollars(recurring.usd_per_day)}"))
+        facts.append(
+            ("each day", f"{counted(round(recurring.calls_per_day), 'call')}{stale}: {dollars(recurring.usd_per_day)}")
+        )
         facts.append(("each month", f"{dollars(recurring.usd_per_month)}, judging by {recurring.basis}"))
     return facts + [("note", note) for note in estimate.doubts + estimate.notes]
 
@@ -90,7 +92,7 @@ def effect_lines(diff: "PipelineDiff") -> Iterator[str]:
     """Describe which rows a change adds, makes stale or removes, and what that costs."""
 
     def priced(price: "Price") -> str:
-        return f"{price.calls:,} calls, {dollars(price.usd)}"
+        return f"{counted(price.calls, 'call')}, {dollars(price.usd)}"
 
     if diff.added.rows:
         yield f"adds {'about ' if diff.added.is_sampled else ''}{counted(diff.added.rows)}: {priced(diff.added)}"

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from scipy import sparse
 
+from registry.errors import counted
 from registry.learning import specs, values
 from registry.learning.specs import Preprocessing
 from registry.learning.values import Floats, Values
@@ -165,7 +166,7 @@ class _Vector(_Applier[specs.Vector]):
 
     def _read(self, value: Any) -> Floats:
         if len(vector := values.vector(value)) != self.feature.width:
-            raise ValueError(f"has {len(vector):,} numbers instead of {self.feature.width:,}")
+            raise ValueError(f"has {counted(len(vector), 'number')} instead of {self.feature.width:,}")
         return vector
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
-from registry.errors import RowmillError
+from registry.errors import RowmillError, counted
 from registry.spend import vectors
 from registry.state import audit, pipelines
 
@@ -20,7 +20,9 @@ def purge_answers(db: Database, actor: str, name: str, *, dry_run: bool = False)
         pipeline = pipelines.find(tx, name)
         unwritten = "SELECT count(*) FROM rowmill.pending WHERE pipeline_id = %(id)s AND answered"
         if pipeline and not dry_run and (rows := tx.value(unwritten, id=pipeline.id)):
-            raise RowmillError(f"{rows:,} paid answers of {name} are not written yet; run `rowmill wait {name}` first")
+            raise RowmillError(
+                f"{name} has yet to write {counted(rows, 'paid answer')}; run `rowmill wait {name}` first"
+            )
         chosen = "FROM rowmill.answers WHERE pipeline = %(name)s"
         count: int = (
             tx.value(f"SELECT count(*) {chosen}", name=name) if dry_run else tx.run(f"DELETE {chosen}", name=name)

@@ -9,7 +9,7 @@ from registry.db.database import Database, Transaction
 from registry.db.errors import server_message
 from registry.db.statements import as_json, comma_separated, escape_percent, literal
 from registry.erasure import former_plans
-from registry.errors import RowmillError
+from registry.errors import RowmillError, counted
 from registry.operations import trial_waits
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans.plan import Plan
@@ -76,7 +76,7 @@ def run(db: Database, pipeline: Pipeline, prepared: Sequence[Trial], timeout: fl
         error = next((each.error for each in polled if each.error), None)
         left = sum(each.rows_left for each in polled)
         if error or left:
-            reason = error or f"{left:,} rows have no answer after {timeout:g} s"
+            reason = error or f"there is no answer for {counted(left)} after {timeout:g} s"
             raise RowmillError(f"the trial of {pipeline.name} has stopped: {reason}; the answers so far are kept")
         return [_outcome(tx, trial, trial_id) for trial, trial_id in zip(prepared, trial_ids, strict=True)]
 

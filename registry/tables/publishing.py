@@ -12,7 +12,7 @@ import psycopg
 from registry.db import publications
 from registry.db.catalog import Catalog
 from registry.db.statements import Statements, as_json, comma_separated, quoted
-from registry.errors import SafeError
+from registry.errors import SafeError, counted
 from registry.languages.sql.selects import Select
 from registry.tables import stored_types
 from registry.tables.outputs import OutputTable, qualified
@@ -225,7 +225,7 @@ class TableWriter:
     def _require_rows_within(self, where: Select) -> None:
         """Refuse staged rows outside the overwritten range, because the next run would add them again."""
         if outside := self._matching(where, "1", self._staged.table, " IS NOT TRUE").rows:
-            raise SafeError(f"{outside:,} of its rows do not meet the predicate of the rows that they replace")
+            raise SafeError(f"it gives {counted(outside)} outside the predicate of the rows that it replaces")
 
     @cached_property
     def null_key_columns(self) -> list[str]:

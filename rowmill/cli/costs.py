@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from registry.errors import counted
 from rowmill.cli.price_view import estimate_lines, show_trial
 from rowmill.cli.row_options import (
     Everything,
@@ -79,4 +80,8 @@ def purge(
         if not dry_run:
             confirm("A rollback or a repeated text will then be paid for again. Go on?", yes)
         result = gateway.command(purge_answers, name, dry_run=dry_run)
-    report(result, json, lambda _: say(f"{name}: {result.purged:,} answers {'would be ' if dry_run else ''}purged"))
+    report(
+        result,
+        json,
+        lambda _: say(f"{name}: {counted(result.purged, 'answer')} {'would be ' if dry_run else ''}purged"),
+    )

@@ -36,13 +36,13 @@ class ProgressMeter:
             self._samples.popleft()
         then, done_then = self._samples[0]
 
-        parts = [f"{done:,} of {total:,} rows ({done / total:.0%})" if total else f"{done:,} rows"]
+        parts = [f"{done:,} of {counted(total)} ({done / total:.0%})" if total else counted(done)]
         if done > done_then:
             rate = (done - done_then) / (now - then)
             parts.append(f"{rate:,.0f} rows/s" if rate >= 10 else f"{rate:.1f} rows/s")
             parts += [f"{duration((total - done) / rate)} left"] if total and total > done else []
         elif backfill and backfill.batches_out:
-            parts.append(f"waiting for {backfill.batches_out:,} batches at the provider")
+            parts.append(f"waiting for {counted(backfill.batches_out, 'batch')} at the provider")
         elif current.reason:
             parts.append(current.reason)
         elif current.queue.unscanned_changes and current.schedule.next_run_at:

@@ -9,6 +9,7 @@ import msgspec
 import typer
 
 from registry.db.statements import as_json
+from registry.errors import counted
 from registry.kinds.outlines import REMOTE_ROWS
 from registry.operations import audit_trail, spend, status
 from registry.operations.listing import summary
@@ -133,7 +134,7 @@ def preview_(
             say("")
             show(table(names, [[as_text(row.get(name)) for name in names] for row in result.rows]))
         if result.groups is not None:
-            say(f"{len(result.rows):,} of {result.groups:,} groups")
+            say(f"{len(result.rows):,} of {counted(result.groups, 'group')}")
         if result.statement:
             say("", result.statement)
         if result.request:
@@ -164,7 +165,7 @@ def verify_(
 
     def for_people(result: Verification) -> None:
         counts = f": {result.missing:,} missing, {result.extra:,} extra, {result.different:,} different"
-        say(f"{name}: {result.differences:,} differences" + (counts if result.differences else ""))
+        say(f"{name}: {counted(result.differences, 'difference')}" + (counts if result.differences else ""))
         say(*(f"  {example.kind}: {as_json(example.key)}" for example in result.examples))
         if result.repaired:
             say(f"They are marked; `rowmill wait {name}` returns when they are put right.")

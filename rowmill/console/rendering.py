@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from registry.db.statements import as_json
+from registry.errors import counted
 from registry.plans import workflow
 from registry.providers.pricing import format_dollars
 from registry.runs.states import RunState
@@ -51,6 +52,7 @@ _templates.filters |= {
     "dollars": phrases.dollars,
     "edit_lines": phrases.edit_lines,
     "number": lambda value: "—" if value is None else f"{value:,.0f}",
+    "counted": counted,
     "words": lambda name: name.replace("_", " "),
     "text": as_text,
     "json": as_json,

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from registry.db.database import Database
-from registry.errors import RowmillError
+from registry.errors import RowmillError, counted
 from registry.kinds.drafts import read_drafts
 from registry.operations import applying, searching, status
 from registry.operations.status import Status
@@ -156,11 +156,11 @@ class _DemoDisplay:
         progress = (
             self._meters[pipeline.name].read(pipeline)
             if pipeline.backfill
-            else f"{pipeline.progress.rows_written:,} rows written"
+            else f"{counted(pipeline.progress.rows_written)} written"
         )
-        spend = f"{pipeline.spend_today.calls:,} calls, {format_dollars(pipeline.spend_today.usd)}"
+        spend = f"{counted(pipeline.spend_today.calls, 'call')}, {format_dollars(pipeline.spend_today.usd)}"
         spend = spend if pipeline.budgets else "no model"
-        letters = f", {pipeline.dead_letters:,} dead letters" if pipeline.dead_letters else ""
+        letters = f", {counted(pipeline.dead_letters, 'dead letter')}" if pipeline.dead_letters else ""
         return f"{pipeline.name}: {pipeline.status.replace('_', ' ')}; {progress}; {spend}{letters}"
 
     def _render(self, statuses: list[Status]) -> RenderableType:

@@ -9,7 +9,7 @@ from registry.db.errors import server_message
 from registry.db.names import TableName
 from registry.db.statements import escape_percent
 from registry.declarations.follow import Declaration
-from registry.errors import Invalid, Location, Problem
+from registry.errors import Invalid, Location, Problem, counted
 from registry.kinds import deployed_loops
 from registry.kinds.follow import earlier_rows, plans, served_models, written_columns
 from registry.kinds.follow.compiler import Compiled, compile_plan
@@ -96,7 +96,8 @@ def _refuse_removing_rows(tx: Transaction, earlier: Plan, compiled: Compiled) ->
     if earlier.recipe.costs_money and (rows := rows_removed(tx, earlier, compiled)):
         field = _changed_selection_fields(compiled.plan, earlier)[0]
         at = {"sample_fraction": ("advanced", "sample_fraction"), "joins": ("transform",)}.get(field, (field,))
-        fault = f"this edit removes {rows:,} paid rows from {compiled.tables.target_name}; add --allow-delete to go on"
+        removed = counted(rows, "paid row")
+        fault = f"this edit removes {removed} from {compiled.tables.target_name}; add --allow-delete to go on"
         raise Invalid([Problem(at, fault)])
 
 

@@ -14,7 +14,7 @@ from registry.capture import positions
 from registry.connectors import Connections, connector_class
 from registry.db.spool import Spool
 from registry.db.statements import Statements, comma_separated, quoted
-from registry.errors import RowmillError, suggest
+from registry.errors import RowmillError, counted, suggest
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.row_identity import identity
 from registry.runs.steps import Dataset
@@ -116,7 +116,7 @@ class CursorRead:
         if older:
             read += f" UNION ALL SELECT *, true FROM {older.table}"
             self._context.log(
-                f"read {older.rows:,} older rows again, {'all' if self._compares else 'from its position'}"
+                f"read {counted(older.rows, 'older row')} again, {'all' if self._compares else 'from its position'}"
             )
         new = self._context.dataset(space, self._new_rows(read, recent))
         data = self._context.dataset(space, f"SELECT {identity(list(recent.columns))} AS identity FROM ({read}) s")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sqlglot import TokenType, exp, tokenize
 
 from registry.db.names import TableName
+from registry.errors import counted
 from registry.languages.sql.expressions import check_expression, folded, parse_one
 
 # What is not supported. Each entry gives a name for the message, and then the keywords that locate it in the text.
@@ -82,7 +83,9 @@ def parse_statement(text: str) -> InsertSelect:
         raise ValueError("needs the target's columns in brackets after its name")
     columns = [folded(column) for column in insert.this.expressions]
     if len(columns) != len(select.expressions) or len(set(columns)) < len(columns):
-        raise ValueError(f"names {len(set(columns))} columns of the target, and selects {len(select.expressions)}")
+        raise ValueError(
+            f"names {counted(len(set(columns)), 'column')} of the target, and selects {len(select.expressions)}"
+        )
 
     for star in [column for column in select.find_all(exp.Column) if column.is_star]:
         # Every row has a row of the source, but it may have none of a joined table.

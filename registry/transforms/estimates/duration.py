@@ -3,6 +3,7 @@
 from math import ceil
 
 from registry.db.database import Transaction
+from registry.errors import counted
 from registry.providers.pricing import Cost
 from registry.providers.rate_limits import counted_tokens, counting_of
 from registry.settings.model import Settings
@@ -37,7 +38,7 @@ def duration(
         [
             (
                 ceil(cost.calls / slots) * latency,
-                f"{slots:,} calls at once, of {'' if timed else 'perhaps '}{latency:.2g} s each",
+                f"{counted(slots, 'call')} at once, of {'' if timed else 'perhaps '}{latency:.2g} s each",
             ),
             *((60 * amount / rate, limited_by) for amount, rate, limited_by in rates if rate),
         ]

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from registry.db.database import Transaction
+from registry.errors import counted
 from registry.providers.pricing import Cost
 from registry.queue.outcomes import Force
 from registry.settings.model import Settings
@@ -86,7 +87,9 @@ class LocalEstimator(Estimator):
             spent := tx.value(_SPENT_CALLS, name=pipeline.name)
         ) >= _MEASURED_CALLS:
             each = counters.read(tx, [pipeline.id])[pipeline.id].get("call_seconds", 0) / spent
-            working = max(working, (price.calls * each / slots, f"{slots:,} calls at once, of {each:.2g} s each"))
+            working = max(
+                working, (price.calls * each / slots, f"{counted(slots, 'call')} at once, of {each:.2g} s each")
+            )
         seconds, limited_by = with_budget_waits(tx, self._settings, pipeline, Cost(price.calls), working)
         return seconds, None if seconds == 0 else limited_by
 

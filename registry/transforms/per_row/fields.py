@@ -5,6 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from registry.errors import counted
 from registry.languages.json_schema.strict import strict_form
 from registry.languages.json_schema.validating import Validator
 from registry.plans.recipes import Output
@@ -53,9 +54,9 @@ def _list_of(convert: Converter, fewest: int, most: int | None) -> Converter:
         if not isinstance(values, list):
             raise BadValue("should be a list")
         if len(values) < fewest:
-            raise BadValue(f"should have at least {fewest} items, and has {len(values)}")
+            raise BadValue(f"should have at least {counted(fewest, 'item')}, and has {len(values)}")
         if most is not None and len(values) > most:
-            raise BadValue(f"should have at most {most:,} items, and has {len(values):,}")
+            raise BadValue(f"should have at most {counted(most, 'item')}, and has {len(values):,}")
         return [convert(value) for value in values]
 
     return convert_list

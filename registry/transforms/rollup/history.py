@@ -19,6 +19,7 @@ from msgspec import Struct
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
+from registry.errors import counted
 from registry.plans import images
 from registry.plans.grains import KEY_TYPES
 from registry.plans.plan import Plan
@@ -129,7 +130,7 @@ class History:
             ((gone, come),) = tx.tuples(statement, may_be_updates=may_be_updates, has_detached=bool(detached))
         if may_be_updates and gone and come and gone != come and not accepts_updates:
             raise RefreshFailed(
-                f"{gone:,} rows left {self._plan.source} and {come:,} came while capture could not see them, and no"
+                f"{counted(gone)} left {self._plan.source} and {come:,} came while capture could not see them, and no"
                 " unchanged primary key tells deleted rows from updated ones;"
                 f" `rowmill backfill start {self._pipeline.name} --all` goes on without keeping the rows that left"
             )

@@ -52,7 +52,7 @@ def test_an_overwrite_by_predicate_replaces_only_those_rows(staged):
     assert flow.rows("@out") == [(1, "mon", 10), (3, "tue", 30)]
 
     flow.edit(stages=[{"name": "every", "sql": "SELECT * FROM sales"}])
-    assert "1 of its rows do not meet the predicate" in flow.deploy("failed", values={"dt": "tue"}).message
+    assert "it gives 1 row outside the predicate" in flow.deploy("failed", values={"dt": "tue"}).message
 
 
 def test_a_merge_by_predicate_shows_a_row_that_two_match(staged):

@@ -125,7 +125,7 @@ def test_unseen_writes_to_a_source_without_a_key_pause_it_where_they_are_ambiguo
     written = "UPDATE {source} SET amount = 0 WHERE id = 1; INSERT INTO {source} VALUES (30, 'a', 5)"
     rollup.sql(f"ALTER TABLE {{source}} DISABLE TRIGGER USER; {written}; ALTER TABLE {{source}} ENABLE TRIGGER USER")
     rollup.sql(written.replace("{source}", "{source}_ever"))
-    with pytest.raises(RowmillError, match=r"paused: 1 rows left .* and 2 came .* backfill start"):
+    with pytest.raises(RowmillError, match=r"paused: 1 row left .* and 2 came .* backfill start"):
         rollup.wait()
     rollup.backfill()
     rollup.assert_whole()

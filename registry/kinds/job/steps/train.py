@@ -10,7 +10,7 @@ from registry.db.database import Transaction
 from registry.declarations.texts import Columns
 from registry.declarations.training import ALGORITHMS, SPLIT_COLUMN, AlgorithmName, Seed
 from registry.declarations.workflows import Word
-from registry.errors import Location, Problem, RowmillError
+from registry.errors import Location, Problem, RowmillError, counted
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.learning import workbench
 from registry.kinds.job.learning.step import Features, ModelStep, SavingStep, Treatments, ending
@@ -75,7 +75,7 @@ class _TrainingStep(SavingStep):
             continues=base.reference if base else None,
         )
         if metrics:
-            context.log(f"on {result.scores[0].rows:,} held-out rows: {scoring.as_text(metrics)}")
+            context.log(f"on {counted(result.scores[0].rows, 'held-out row')}: {scoring.as_text(metrics)}")
         state, message = ending(result)
         with context.leased_run.transaction() as tx:
             model = context.add_artifact(tx, "model", files, record, name=self.save_as or (base.name if base else None))

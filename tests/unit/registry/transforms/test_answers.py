@@ -154,7 +154,7 @@ def test_the_schema_of_a_json_column_without_one_keeps_its_bytes():
 @pytest.mark.parametrize(
     ("items", "message"),
     [
-        ([], "a should have at least 1 items"),
+        ([], "a should have at least 1 item,"),
         ([{"n": 1}] * 3, "a should have at most 2 items, and has 3"),
         ([{"n": 0}], "a holds an object whose n should be at least 1"),
         ([{"m": 1}], "a holds an object without n"),
