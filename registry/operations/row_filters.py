@@ -82,10 +82,10 @@ class Selection:
     def is_listed(self) -> bool:
         return self.candidates != self.plan.target
 
-    def is_cheap(self, tx: Transaction) -> bool:
+    def is_cheap(self, tx: Transaction, most_searched: int = CHEAPLY_SEARCHED_ROWS) -> bool:
         """Whether one statement can find all the wanted rows quickly, as in a small target or through an index."""
         cost, rows = planned(tx, f"SELECT FROM {self.candidates} t WHERE {self.filtered or 'true'}")
-        return cost <= CHEAP_COST and (self.searched is None or rows <= CHEAPLY_SEARCHED_ROWS)
+        return cost <= CHEAP_COST and (self.searched is None or rows <= most_searched)
 
 
 def planned(tx: Transaction, query: str) -> tuple[float, int]:

@@ -183,7 +183,7 @@ def _needs_windows(tx: Transaction, selection: Selection) -> bool:
     if selection.searched and group and not group.is_indexed:
         # Each window would read the whole source.
         return False
-    return selection.condition != "true" and not selection.is_listed and not selection.is_cheap(tx)
+    return selection.condition != "true" and not selection.is_listed and not selection.is_cheap(tx, FIRST_WINDOW)
 
 
 def _in_windows(

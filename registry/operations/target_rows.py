@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from registry.db.columns import Column
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json, comma_separated, quoted
+from registry.db.statements import Statements, as_json, comma_separated, literal, quoted
 from registry.plans import grains
+from registry.plans.distill import STUDENT
 from registry.plans.plan import Plan
 from registry.queue import corrections, stale_rows
 from registry.queue.stale_rows import StaleReason
@@ -80,7 +81,8 @@ def answered_by(plan: Plan) -> str:
     """SQL for who answered the target's row `t` in place of the declared model."""
     if not plan.records_answerer:
         return "NULL::text"
-    return "(CASE WHEN t._answered_by = 'student' THEN 'student' WHEN t._answered_by IS NOT NULL THEN 'fallback' END)"
+    is_student = f"t._answered_by = {literal(STUDENT)}"
+    return f"(CASE WHEN {is_student} THEN 'student' WHEN t._answered_by IS NOT NULL THEN 'fallback' END)"
 
 
 def source_columns(plan: Plan) -> list[Column]:

@@ -3,9 +3,12 @@
 import re
 
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
-from registry.operations import correcting
+from registry.operations import correcting, row_counts, row_filters, row_pages
+from rowmill.api.app import add_api_and_console
 from tests.fleet.sql_transforms.sales import Sales
 from tests.harness import until
 from tests.system.console.pages import MARKUP, check_screen, press
@@ -135,6 +138,38 @@ def test_rows_are_marked_kept_current_and_opened_whole(fleet, page, sign_in):
     expect(keys_of(page)).to_have_count(7)
     page.get_by_role("cell", name="nobody answers").click()
     expect(page.get_by_role("region", name="Inputs")).to_contain_text(LONG)
+
+
+def test_a_large_target_says_what_is_estimated_or_cut_short(fleet, page, sign_in, monkeypatch):
+    pipe = tickets(fleet, 70).run()
+    pipe.sql("ANALYZE {target}")
+    # A server in this process draws the parts, so that its limits can be made small.
+    limits = [(row_filters, "CHEAP_COST", -1), (row_counts, "SAMPLED_ROWS", 69)]
+    limits += [(row_pages, "QUICK_SECONDS", 0), (row_pages, "FIRST_WINDOW", 9), (row_pages, "SORTED_ROWS", 5)]
+    for limit in limits:
+        monkeypatch.setattr(*limit)
+    headers = {"authorization": f"Bearer {fleet.token('reviewer')}"}
+    server = TestClient(add_api_and_console(FastAPI(), fleet.db), headers=headers)
+
+    def draw(route):
+        route.fulfill(body=server.get(route.request.url).text, content_type="text/html")
+
+    page.route(re.compile("/parts/row"), draw)
+    sign_in("reviewer", at=f"/pipelines/{pipe.name}/rows?search=again, 3")
+    expect(page.locator("#row-table")).to_contain_text("The search stopped after 9 rows.")
+    page.get_by_role("link", name="Search on").click()
+    expect(keys_of(page)).to_have_text(["39", "36", "33", "30", "3"])
+
+    page.get_by_role("link", name="Show all rows").click()
+    page.wait_for_url(re.compile(r"/rows\??$"))
+    page.get_by_role("link", name="score", exact=True).click()
+    expect(page.locator("#row-table")).to_contain_text("Only the 5 rows with the highest keys are sorted")
+    expect(page.get_by_role("region", name="Total")).to_contain_text("Estimated from a sample")
+    check_screen(page, "large-target")
+    page.get_by_role("link", name="Sort all rows").click()
+    expect(keys_of(page)).to_have_count(50)
+    page.get_by_role("link", name="Count exactly").click()
+    expect(page.get_by_role("region", name="Total").locator(".figure")).to_have_text("70")
 
 
 def test_a_group_is_found_by_its_key_with_its_state_result_and_conversation(fleet, page, sign_in):

@@ -89,6 +89,11 @@ form.addEventListener("submit", async (event) => {
   }
 });
 
+// The second click of a double click must not accept a price that nobody has read.
+button.addEventListener("click", (event) => {
+  if (event.detail > 1) event.preventDefault();
+});
+
 form.addEventListener("input", noteEdit);
 
 form.addEventListener("click", ({ target }) => {
