@@ -10,6 +10,7 @@ from registry.kinds import registered
 from registry.kinds.kind import AnyDeclaration, Kind
 from registry.languages.documents import ParsedDocument, locate, read_documents, read_variables
 from registry.languages.documents import escape_variables as escape_variables
+from registry.state.shown import Shown
 
 SUFFIXES = (".yaml", ".yml", ".json")
 # A file with such a name holds what `rowmill schema` prints, and is no declaration.
@@ -24,6 +25,8 @@ class Draft:
     path: Path | None = None
     lines: Mapping[Location, int] = field(default_factory=dict)
     based_on: int | None = None
+    # Deploying it is refused if the pipeline has changed since its user looked.
+    shown: Shown = field(default_factory=Shown)
 
     @property
     def kind(self) -> Kind[Any]:

@@ -1,6 +1,7 @@
 """Applying declarations and deploying drafts. All of them are deployed, or none is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ from registry.operations.evaluating import Accuracy, EvaluationOptions
 from registry.operations.running import RunValues
 from registry.operations.versions import Change, all_or_none, save_draft
 from registry.state import evaluations, pipelines
+from registry.state.shown import Shown, replaced_draft_notes
 from registry.transforms.estimates.prices import refuse_above
 
 
@@ -50,6 +52,8 @@ def apply(
     """
 
     def apply_one(tx: Transaction, draft: Draft) -> Applied:
+        if draft.shown != Shown():
+            draft.shown.require_current(pipelines.named(tx, draft.declaration.name))
         saved = save_draft(tx, actor, draft)
         before, kind = pipelines.named(tx, saved.name), draft.kind
         options = DeployOptions(adopt, allow_delete, create_tables=saved.name in needed_by_others)
@@ -106,9 +110,14 @@ def deploy(
     allow_delete: bool = False,
     max_usd: Usd | None = None,
     values: RunValues | None = None,
+    generation: Generation | None = None,
 ) -> Applied:
-    """Deploy the working version. `values` are for the first run of a SQL pipeline."""
+    """Deploy the working version. `values` are for the first run of a SQL pipeline.
+
+    Give the `generation` that was reviewed. If another has been saved since, nothing is deployed.
+    """
     draft = versions.draft_of(db, name)
+    draft = replace(draft, shown=Shown(working=generation or draft.based_on))
     return apply(db, actor, [draft], adopt=adopt, allow_delete=allow_delete, max_usd=max_usd, values=values)[0]
 
 
@@ -118,12 +127,23 @@ def rollback(
     name: str,
     to: Generation | None = None,
     *,
+    adopt: bool = False,
     allow_delete: bool = False,
     max_usd: Usd | None = None,
+    values: RunValues | None = None,
+    deployed_generation: Generation | None = None,
+    working_generation: Generation | None = None,
 ) -> Applied:
     """Deploy an earlier version as a new generation. The default is the version that was deployed before.
 
     If that generation served another version of a trained model, the new generation is pinned to that version.
+    Give the `deployed_generation` and `working_generation` that were seen. If either has changed, nothing is deployed.
     """
     draft = versions.draft_as_served(db, name, to or versions.previous(db, name))
-    return apply(db, actor, [draft], allow_delete=allow_delete, max_usd=max_usd)[0]
+    draft = replace(draft, shown=Shown(working_generation or draft.based_on, deployed_generation))
+    with db.transaction() as tx:
+        before = pipelines.named(tx, name)
+    (applied,) = apply(db, actor, [draft], adopt=adopt, allow_delete=allow_delete, max_usd=max_usd, values=values)
+    if applied.generation != before.working_generation:
+        applied.notes.extend(replaced_draft_notes(before.generation, before.working_generation))
+    return applied

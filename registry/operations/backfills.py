@@ -8,18 +8,22 @@ from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
-from registry.errors import NotFound, RowmillError
-from registry.operations.arguments import Id, PageSize, RowSelection, Usd
+from registry.errors import NotFound, RowmillError, counted
+from registry.operations.arguments import Generation, Id, PageSize, RowSelection, Usd
 from registry.providers.pricing import dollars, nanodollars
 from registry.queue import backfills
 from registry.queue.batches import batches, staging
+from registry.spend import budgets
 from registry.spend.prices import require_dollars
 from registry.state import audit, pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
+from registry.state.shown import Shown
 
 sql = Statements(__file__)
 
 BackfillStatus = Literal["running", "paused", "queued", "done", "failed", "cancelled"]
+# A person's request, its limit in dollars, or the state of its pipeline. Only the last ends by itself.
+PausedBy = Literal["request", "limit", "pipeline"]
 
 
 class BackfillReport(Struct, frozen=True):
@@ -29,6 +33,7 @@ class BackfillReport(Struct, frozen=True):
     kind: backfills.BackfillKind
     state: BackfillStatus
     reason: str | None
+    paused_by: PausedBy | None
     first_day: date | None
     last_day: date | None
     stale_only: bool
@@ -50,16 +55,25 @@ class BackfillReport(Struct, frozen=True):
 
 class _BackfillRow(backfills.Backfill, frozen=True, kw_only=True):
     now: datetime
-    done: int
+    owed: int
     dead_letters: int
     batches_out: int
-    owes_groups: bool
 
 
 def start(
-    db: Database, actor: str, name: str, rows: RowSelection, *, max_usd: Usd | None = None, batch: bool = False
+    db: Database,
+    actor: str,
+    name: str,
+    rows: RowSelection,
+    *,
+    max_usd: Usd | None = None,
+    batch: bool = False,
+    generation: Generation | None = None,
 ) -> BackfillReport:
-    """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
+    """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set.
+
+    With `generation`, the one that was estimated, it is refused if another has been deployed since.
+    """
     # Estimates need the SQL parser, which is too slow to load for a status.
     from registry.operations import estimating
     from registry.transforms.estimates.prices import refuse_above
@@ -69,6 +83,7 @@ def start(
 
     def lock_and_check(tx: Transaction) -> Pipeline:
         pipeline = pipelines.locked(tx, name)
+        Shown(deployed=generation).require_current(pipeline)
         pipeline.require_enabled()
         estimating.check_extent(tx, pipeline, extent)
         if batch:
@@ -228,13 +243,18 @@ def _report(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> BackfillRe
 
 
 def _describe(pipeline: Pipeline, row: _BackfillRow) -> BackfillReport:
-    state: BackfillStatus = "queued" if row.state == "done" and row.owes_groups else row.state
+    state: BackfillStatus = "queued" if row.state == "done" and row.owed else row.state
     reason = row.reason
+    paused_by: PausedBy | None = None
+    if state == "paused":
+        paused_by = "limit" if budgets.is_backfill_refusal(reason) else "request"
     # These pauses are stored on the pipeline only, so the backfill continues by itself when they end.
     if state == "running" and (reason := _pipeline_pause_reason(pipeline, row.now) or reason):
-        state = "paused"
-    done = max(0, row.done)
-    total = done if row.state == "done" else row.total if row.total is None else max(row.total, row.marked)
+        state, paused_by = "paused", "pipeline"
+    elif state == "queued":
+        reason = f"it has {counted(row.owed, 'group')} left, each waiting for its condition or its daily ceiling"
+    done = max(0, row.marked - row.owed)
+    total = row.marked if row.state == "done" else row.total if row.total is None else max(row.total, row.marked)
     rate = done / ((row.finished_at or row.now) - row.started_at).total_seconds() if done else None
     left = (total - done) / rate if total is not None and rate and state == "running" and not row.by_batch else None
     return BackfillReport(
@@ -242,6 +262,7 @@ def _describe(pipeline: Pipeline, row: _BackfillRow) -> BackfillReport:
         row.kind,
         state,
         reason,
+        paused_by,
         row.first_day,
         row.last_day,
         row.stale_only,
@@ -256,7 +277,7 @@ def _describe(pipeline: Pipeline, row: _BackfillRow) -> BackfillReport:
         left,
         row.dead_letters,
         row.started_at,
-        row.finished_at,
+        None if state == "queued" else row.finished_at,
     )
 
 

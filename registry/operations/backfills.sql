@@ -1,15 +1,12 @@
 -- name: progress
--- A backfill's finished rows are those that it has marked, less those that are still queued or claimed.
+-- Of the rows that a backfill has marked, it owes those that are queued or claimed, and the groups that are not ready.
 SELECT b.*, now() AS now,
-       CASE WHEN b.state = 'done' THEN b.marked ELSE b.marked
-           - (SELECT count(*) FROM rowmill.pending WHERE backfill_id = b.id)
-           - (SELECT count(*) FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id)
-       END AS done,
+       (SELECT count(*) FROM rowmill.pending WHERE backfill_id = b.id)
+           + (SELECT count(*) FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id)
+           + (SELECT count(*) FROM rowmill.groups WHERE backfill_id = b.id) AS owed,
        (SELECT count(*) FROM rowmill.dead_letters
         WHERE pipeline_id = b.pipeline_id AND state = 'dead' AND backfill_id = b.id) AS dead_letters,
-       (SELECT count(*) FROM rowmill.batches WHERE backfill_id = b.id AND state <> 'filling') AS batches_out,
-       EXISTS (SELECT FROM rowmill.groups WHERE backfill_id = b.id AND due_at IS NOT NULL OFFSET 0)
-           OR EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id OFFSET 0) AS owes_groups
+       (SELECT count(*) FROM rowmill.batches WHERE backfill_id = b.id AND state <> 'filling') AS batches_out
 FROM rowmill.backfills b
 WHERE b.pipeline_id = ANY(%(ids)s::integer[]) AND (b.finished_at IS NULL OR %(finished_too)s) AND (b.id >= %(before)s::bigint) IS NOT TRUE
 ORDER BY b.id DESC LIMIT %(limit)s;

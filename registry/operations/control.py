@@ -10,9 +10,10 @@ from registry.deployment import drift
 from registry.errors import BadUsage, Busy, Invalid, Problem, invalid_declaration
 from registry.kinds import registered
 from registry.kinds.kind import Deployed, DeployOptions
-from registry.operations import backfills, estimating
-from registry.operations.arguments import Usd
+from registry.operations import backfills, estimating, health
+from registry.operations.arguments import Generation, Usd
 from registry.operations.deployment import deploy_version
+from registry.operations.running import RunValues
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import firings
 from registry.queue import breaker, scans
@@ -21,6 +22,7 @@ from registry.queue.batches import batches, staging
 from registry.settings.model import Settings
 from registry.state import audit, copies, pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
+from registry.state.shown import Shown
 from registry.transforms.estimates.prices import refuse_above
 
 
@@ -42,8 +44,14 @@ def enable(
     adopt: bool = False,
     batch: bool = False,
     max_usd: Usd | None = None,
+    values: RunValues | None = None,
+    generation: Generation | None = None,
 ) -> Switched:
-    """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
+    """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load.
+
+    It runs the deployed version, or the draft if none was ever deployed. Give the `generation` that was reviewed. If
+    another would run, nothing is enabled. `values` are for the first run of a SQL pipeline.
+    """
 
     def work(tx: Transaction, deployed: Deployed) -> Switched:
         pipeline = deployed.pipeline
@@ -56,7 +64,9 @@ def enable(
         if pipeline.enabled and not (from_now or adopt or batch):
             return Switched(name, True, deployed.altered_target, [])
         pipeline, notes = switch_on(tx, db.settings, actor, pipeline, from_now=from_now, adopt=adopt)
-        notes += registered.load(pipeline.kind).queue_first_run(tx, actor, pipeline, {})
+        notes += registered.load(pipeline.kind).queue_first_run(tx, actor, pipeline, values or {})
+        if pipeline.generation != pipeline.working_generation:
+            notes.append(f"generation {pipeline.generation} runs; {pipeline.working_generation} is only a draft")
         return Switched(name, True, True, deployed.notes + deployed.advice + notes)
 
     if from_now and batch:
@@ -65,7 +75,7 @@ def enable(
         needs_estimate = not from_now and registered.load(pipelines.named(tx, name).kind).has_estimate
     if max_usd is not None and needs_estimate:
         refuse_above(max_usd, {name: [estimating.estimate(db, name, first_load=True, deployed=True)]}, by_batch=batch)
-    return _with_deployed(db, actor, name, work, adopt=adopt)
+    return _with_deployed(db, actor, name, work, adopt=adopt, generation=generation)
 
 
 def scan(db: Database, actor: str, name: str) -> Switched:
@@ -90,6 +100,7 @@ def _with_deployed(
     work: Callable[[Transaction, Deployed], Switched],
     *,
     adopt: bool = False,
+    generation: int | None = None,
 ) -> Switched:
     """Check the deployed version against the live database, then do `work`.
 
@@ -99,9 +110,10 @@ def _with_deployed(
     def checked(tx: Transaction) -> Switched:
         pipelines.lock_registry(tx)
         pipeline = pipelines.locked(tx, name)
-        generation = pipeline.generation or pipeline.working_generation
+        Shown(deployed=generation).require_current(pipeline)
+        to_run = pipeline.generation or pipeline.working_generation
         try:
-            return work(tx, deploy_version(db, tx, actor, pipeline, generation, DeployOptions(adopt=adopt)))
+            return work(tx, deploy_version(db, tx, actor, pipeline, to_run, DeployOptions(adopt=adopt)))
         except Invalid as invalid:
             raise invalid_declaration(name, invalid) from None
 
@@ -208,5 +220,17 @@ def _resume(tx: Transaction, settings: Settings, actor: str, name: str) -> Switc
     pipeline_updates.lift_budget_blocks(tx, pipeline.id)
     if lifted:
         audit.record(tx, actor, name, "resume", **lifted)
-    notes = [f"it is still held: {pipeline.hold_reason}"] if pipeline.hold_reason else []
-    return Switched(name, pipeline.enabled, bool(lifted), notes)
+    return Switched(name, pipeline.enabled, bool(lifted), _obstacles(tx, settings, pipeline, was_lifted=bool(lifted)))
+
+
+def _obstacles(tx: Transaction, settings: Settings, before: Pipeline, *, was_lifted: bool) -> list[str]:
+    """Say what keeps a pipeline from working although it has been resumed."""
+    if before.hold_reason:
+        return [f"it is still held: {before.hold_reason}"]
+    if before.out_of_budget_until(tx.now()):
+        return [f"it stops again unless its budget has been raised: {before.budget_reason}"]
+    if was_lifted:
+        after = health.assess(tx, settings, [pipelines.named(tx, before.name)])[before.id]
+        if after.status in ("held", "not_running"):
+            return [f"it still does no work: {after.reason}"]
+    return []

@@ -15,6 +15,7 @@ from registry.operations.arguments import Generation
 from registry.operations.deployment import recipients_of
 from registry.operations.versions import Change
 from registry.state import pipelines
+from registry.state.shown import replaced_draft_notes
 from registry.transforms.estimates.prices import Price
 from registry.transforms.estimates.ranges import Range, summed
 
@@ -33,6 +34,11 @@ class PipelineDiff(Struct):
     removed: int = 0
     new_columns: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # The saved generation that is compared. None for a declaration that was sent.
+    generation: int | None = None
+    # What was stored at the time. Deploying and rolling back take these, and refuse if they have changed.
+    deployed_generation: int | None = None
+    working_generation: int | None = None
 
 
 class Diff(Struct, frozen=True):
@@ -69,7 +75,12 @@ def diff_saved(db: Database, name: str, *, generation: Generation | None = None,
     That is the working version, unless `generation` names another or `previous` asks for the one deployed before.
     """
     generation = generation or (versions.previous(db, name) if previous else None)
-    result = diff(db, [versions.draft_as_served(db, name, generation) if generation else versions.draft_of(db, name)])
+    draft = versions.draft_as_served(db, name, generation) if generation else versions.draft_of(db, name)
+    result = diff(db, [draft])
+    (found,) = result.pipelines
+    found.generation, found.working_generation = generation or draft.based_on, draft.based_on
+    if draft.based_on and found.generation != draft.based_on:
+        found.notes += replaced_draft_notes(found.deployed_generation, draft.based_on)
     return Diff(result.pipelines, [], result.usd)
 
 
@@ -86,5 +97,13 @@ def _diff_one(db: Database, draft: Draft, changing_feeders: list[str]) -> Pipeli
         db, stored, declaration, is_changed=change != "unchanged", changing_feeders=changing_feeders
     )
     return PipelineDiff(
-        stored.name, change, changes, impact.added, impact.stale, impact.removed, impact.new_columns, impact.notes
+        stored.name,
+        change,
+        changes,
+        impact.added,
+        impact.stale,
+        impact.removed,
+        impact.new_columns,
+        impact.notes,
+        deployed_generation=stored.generation,
     )

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
-from registry.deployment import stalls
 from registry.errors import NotFound
 from registry.kinds.registered import KINDS
+from registry.operations import health
 from registry.operations.arguments import PAGE, PageSize
-from registry.operations.runtime_status import RuntimeStatus, runtime_status
+from registry.operations.health import HealthState
+from registry.operations.runtime_status import RuntimeStatus
 from registry.settings.model import Settings
-from registry.state import pipelines, processes
+from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 
 
@@ -25,6 +26,8 @@ class Summary(Struct, frozen=True):
     transform: str | None
     enabled: bool
     status: RuntimeStatus
+    # Its reason may quote a row, so only `status` gives that.
+    health: HealthState
     generation: int | None
     working_generation: int
     source: str | None
@@ -73,7 +76,7 @@ def _summarize(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
         JOIN rowmill.versions v ON v.pipeline_id = p.id AND v.generation = coalesce(p.generation, working_generation)
         WHERE p.id = ANY(%(ids)s::integer[])
     """
-    fleet_processes, now, stalled = processes.processes(tx), tx.now(), stalls.current(tx)
+    assessed = health.assess(tx, settings, wanted)
     stored = tx.tuples(statement, ids=[pipeline.id for pipeline in wanted])
     declarations = {pipeline_id: _listed_fields(declaration) for pipeline_id, declaration in stored}
     return [
@@ -83,7 +86,8 @@ def _summarize(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
             declared.get("trigger", {}).get("kind", KINDS[pipeline.kind].default_trigger),
             declared.get("transform", {}).get("type", KINDS[pipeline.kind].default_transform),
             pipeline.enabled,
-            runtime_status(pipeline, settings, fleet_processes, now, stalled.get(pipeline.id))[0],
+            assessed[pipeline.id].status,
+            assessed[pipeline.id].health.state,
             pipeline.generation,
             pipeline.working_generation,
             declared.get("source") or (pipeline.source and str(TableName.parse(pipeline.source))),
@@ -95,7 +99,7 @@ def _summarize(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> l
             pipeline.updated_at,
         )
         for pipeline in wanted
-        if (declared := declarations.get(pipeline.id)) is not None
+        if pipeline.id in assessed and (declared := declarations.get(pipeline.id)) is not None
     ]
 
 

@@ -10,13 +10,14 @@ from msgspec import Struct, structs
 from registry.db.database import Database, Transaction
 from registry.errors import NotFound, RowmillError
 from registry.kinds import registered
-from registry.operations.arguments import Id, PageSize
+from registry.operations.arguments import Generation, Id, PageSize
 from registry.plans.workflow import WorkflowKind
 from registry.runs import runs, steps
 from registry.runs.runs import Run, RunRecord
-from registry.runs.states import RunState
+from registry.runs.states import COMPLETE, SUCCESSFUL, RunState
 from registry.runs.steps import BROKEN_RULES, StepState
 from registry.state import audit, pipelines
+from registry.state.shown import Shown
 from registry.tables.broken_rules import BrokenRule
 
 RunValues = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
@@ -60,9 +61,11 @@ def start(
     full_refresh: bool = False,
     dry_run: bool = False,
     tables: RunTables | None = None,
+    generation: Generation | None = None,
 ) -> Run:
     """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing. With `tables`,
-    a SQL pipeline builds only these and the tables that depend on them.
+    a SQL pipeline builds only these and the tables that depend on them. With `generation`, the run is refused
+    if another has been deployed since.
     """
 
     def work(tx: Transaction) -> Run:
@@ -74,6 +77,7 @@ def start(
             written = pipelines.version(tx, pipeline, pipeline.working_generation)
             parameters = registered.load_run_kind(pipeline.kind).dry_run_parameters(written)
         else:
+            Shown(deployed=generation).require_current(pipeline)
             pipeline.require_enabled()
             pipeline.require_readable()
             assert pipeline.workflow
@@ -131,8 +135,17 @@ def recent(
 def show(db: Database, run_id: Id) -> RunDetails:
     """Return one run, with the state, rows and log of each table or step."""
     with db.transaction() as tx:
-        run, step_states = runs.public(_run_by_id(tx, run_id)), steps.of_run(tx, run_id).values()
-    return RunDetails(**structs.asdict(run), steps=list(map(steps.public, step_states)))
+        run, step_states = _run_by_id(tx, run_id), list(map(steps.public, steps.of_run(tx, run_id).values()))
+    if run.finished_at and run.state not in COMPLETE and run.published is None and not run.dry_run:
+        step_states = list(map(_as_unwritten, step_states))
+    return RunDetails(**structs.asdict(runs.public(run)), steps=step_states)
+
+
+def _as_unwritten(step: StepState) -> StepState:
+    """A table is recorded as succeeded once it is computed, but it is written only together with all the others."""
+    if step.type != "table" or step.state not in SUCCESSFUL:
+        return step
+    return structs.replace(step, state="skipped", message="computed, but not written, because the run ended first")
 
 
 def offending_rows(db: Database, run_id: Id) -> list[OffendingRows]:

@@ -9,13 +9,13 @@ from msgspec import Struct
 from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
-from registry.deployment import stalls
 from registry.errors import counted
 from registry.kinds import registered
-from registry.operations import backfills
+from registry.operations import backfills, health
 from registry.operations.arguments import PAGE, PageSize
 from registry.operations.backfills import BackfillReport
-from registry.operations.runtime_status import RuntimeStatus, runtime_status
+from registry.operations.health import Health
+from registry.operations.runtime_status import RuntimeStatus
 from registry.providers.pricing import NANO, dollars
 from registry.queue import pending
 from registry.queue.outcomes import Stage
@@ -23,7 +23,7 @@ from registry.runs import runs
 from registry.runs.runs import Run
 from registry.settings.model import Settings
 from registry.spend import budgets
-from registry.state import counters, pipelines, processes
+from registry.state import counters, pipelines
 from registry.state.pipelines import PauseCause, Pipeline
 
 sql = Statements(__file__, uses=[changes.sql])
@@ -40,6 +40,8 @@ class Queue(Struct, frozen=True):
     unscanned_changes: int
     # The part of `computing` that waits for its rows to be quiet.
     settling: int
+    # The part of `computing` whose last attempt failed, and that will be tried again.
+    retrying: int
 
 
 class Groups(Struct, frozen=True):
@@ -88,7 +90,8 @@ class Firings(Struct, frozen=True):
 
 
 class PipelineProgress(Struct, frozen=True):
-    state: Literal["up_to_date", "catching_up"]
+    # `stopped` means that it is behind, and that nothing works on that.
+    state: Literal["up_to_date", "catching_up", "stopped"]
     data_up_to: datetime | None
     caught_up_at: datetime | None
     last_write_at: datetime | None
@@ -119,6 +122,7 @@ class Status(Struct, frozen=True):
     working_generation: int
     status: RuntimeStatus
     reason: str | None
+    health: Health
     lag_seconds: float
     backpressured: bool
     dead_letters: int
@@ -135,6 +139,8 @@ class Status(Struct, frozen=True):
     # Only SQL pipelines and jobs have runs.
     last_run: Run | None
     queued_runs: int
+    # Whether what is deployed has had no run yet. Enabling a SQL pipeline then starts one.
+    awaits_first_run: bool
     notices: list[Notice]
     # The version of a trained model that computes its rows.
     served_model: str | None = None
@@ -165,7 +171,6 @@ class _Figures(Struct, frozen=True):
     dirty_groups: int
     due_groups: int
     capped_groups: int
-    dead_letters: dict[Stage, int]
     unfinished_runs: int
     queued_runs: int
     oldest_run_at: datetime | None
@@ -188,15 +193,13 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
     ids = [pipeline.id for pipeline in wanted]
     figures = {row.id: row for row in tx.all(_Figures, sql("figures"), ids=ids, most=EXACT_UP_TO)}
     spend = {name: Spend(*figures) for name, *figures in tx.tuples(sql("spend_today"), nano=NANO)}
-    fleet_processes, usage, totals = processes.processes(tx), budgets.usage(tx), counters.read(tx, ids)
-    open_backfills, stalled = backfills.unfinished(tx, wanted), stalls.current(tx)
+    usage, totals = budgets.usage(tx), counters.read(tx, ids)
+    open_backfills, assessed = backfills.unfinished(tx, wanted), health.assess(tx, settings, wanted)
     last_runs = runs.latest(tx, [pipeline.id for pipeline in wanted if registered.KINDS[pipeline.kind].has_runs])
 
     def describe(pipeline: Pipeline, row: _Figures) -> Status:
         backfill = open_backfills.get(pipeline.id)
-        state, reason = runtime_status(pipeline, settings, fleet_processes, row.now, stalled.get(pipeline.id))
-        if pipeline.enabled and (revoked := registered.revoked_author(tx, pipeline, pipeline.generation)):
-            state, reason = "held", revoked
+        state, reason, its_health, failures = assessed[pipeline.id]
         settle = timedelta(seconds=(pipeline.plan and pipeline.plan.settle_seconds) or 0)
         settling = pending.settling(tx, pipeline.id, EXACT_UP_TO) if settle else pending.Settling()
         oldest_mark_at = _earliest(row.oldest_mark_at, settling.since)
@@ -220,7 +223,9 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             or backfill
             or not is_complete
         )
-        schedule = pipeline.schedule
+        waits_for_paused_backfill = backfill and backfill.state == "paused" and due is None
+        is_stopped = state not in ("running", "backpressured") or waits_for_paused_backfill
+        schedule, last_run = pipeline.schedule, last_runs.get(pipeline.id)
         version, identity = (row.cursor_position[0], row.cursor_position[1:]) if row.cursor_position else (None, None)
         return Status(
             name=pipeline.name,
@@ -229,16 +234,18 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             working_generation=pipeline.working_generation,
             status=state,
             reason=reason,
+            health=its_health,
             lag_seconds=max(0.0, (row.now - due).total_seconds()) if due else 0.0,
             backpressured=pipeline.backpressured,
-            dead_letters=sum(row.dead_letters.values()),
-            dead_letters_by_stage=row.dead_letters,
+            dead_letters=sum(failures.dead_letters.values()),
+            dead_letters_by_stage=failures.dead_letters,
             queue=Queue(
                 waiting - row.answered + row.claims,
                 row.answered + _count(tx, "write_backs", pipeline, row.write_backs),
                 row.claims,
                 _count(tx, "changes", pipeline, row.changes),
                 settling.rows,
+                failures.retrying,
             ),
             groups=_groups(row, waiting + row.claims) if pipeline.plan and pipeline.plan.group else None,
             spend_today=spend.get(pipeline.name, Spend()),
@@ -254,7 +261,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
                 row.last_error_at,
             ),
             progress=PipelineProgress(
-                "catching_up" if is_behind else "up_to_date",
+                "up_to_date" if not is_behind else "stopped" if is_stopped else "catching_up",
                 through,
                 row.drained_at if is_behind else row.now,
                 row.last_write_at,
@@ -263,13 +270,21 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             position=Position(row.scanned_through, through, row.drained_at, version, identity or None, row.compared_at),
             backfill=backfill,
             served_model=pipeline.plan.recipe.served_model if pipeline.plan else None,
-            last_run=last_runs.get(pipeline.id),
+            last_run=last_run,
             queued_runs=row.queued_runs,
+            awaits_first_run=_awaits_first_run(tx, pipeline, last_run),
             notices=_notices(pipeline, row, is_behind) + _settling_notices(settling, settle, row.now),
         )
 
     # A pipeline may have been deleted between two of the statements.
-    return [describe(pipeline, figures[pipeline.id]) for pipeline in wanted if pipeline.id in figures]
+    existing = figures.keys() & assessed.keys()
+    return [describe(pipeline, figures[pipeline.id]) for pipeline in wanted if pipeline.id in existing]
+
+
+def _awaits_first_run(tx: Transaction, pipeline: Pipeline, last_run: Run | None) -> bool:
+    if not pipeline.works_in_runs or (last_run and last_run.generation == pipeline.generation):
+        return False
+    return not runs.has_run(tx, pipeline)
 
 
 def _earliest(*moments: datetime | None) -> datetime | None:

@@ -22,10 +22,7 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        least(CASE WHEN c.poll_at < now() THEN c.poll_at END, CASE WHEN p.on_change THEN head.logged_at
             WHEN head.id <= p.scan_through THEN greatest(head.logged_at, p.fired_at)
             WHEN head.id IS NOT NULL AND p.next_firing_at < now() THEN greatest(head.logged_at, p.next_firing_at)
-       END) AS log_due_at,
-       (SELECT coalesce(json_object_agg(stage, count), '{}') FROM (
-            SELECT stage, count(*) FROM rowmill.dead_letters WHERE pipeline_id = p.id AND state = 'dead' GROUP BY 1
-       ) stages) AS dead_letters
+       END) AS log_due_at
 FROM rowmill.pipelines p
 JOIN rowmill.progress g ON g.pipeline_id = p.id
 LEFT JOIN rowmill.cursors c ON c.pipeline_id = p.id

@@ -37,5 +37,7 @@ def take_readings(tx: Transaction, settings: Settings) -> None:
 def series(db: Database, name: str | None = None, minutes: Annotated[int, Ge(5), Le(1440)] = 15) -> list[Point]:
     """Return sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
     with db.transaction(bulk=True) as tx:
-        pipeline_id = pipelines.named(tx, name).id if name else None
-        return tx.all(Point, sql("series"), id=pipeline_id, seconds=minutes * 60 // _POINTS, points=_POINTS, nano=NANO)
+        wanted = [pipelines.named(tx, name)] if name else pipelines.select(tx, sql("busy"), seconds=0)
+        lag = max((status.lag_seconds for status in survey(tx, db.settings, wanted)), default=0.0)
+        span = {"seconds": minutes * 60 // _POINTS, "points": _POINTS}
+        return tx.all(Point, sql("series"), id=wanted[0].id if name else None, lag=lag, nano=NANO, **span)

@@ -219,6 +219,11 @@ def _backfill_refusal(pipeline: Pipeline, backfill_id: int, limit: int, spent: i
     return BackfillLimitReached(reason, backfill_id)
 
 
+def is_backfill_refusal(reason: str | None) -> bool:
+    """Whether the stored reason for a backfill's pause is that it has reached its limit."""
+    return (reason or "").startswith("it has spent ")
+
+
 def _budget_refusal(limits: list[Ceiling], entries: list[Usage], cost: Cost) -> BudgetSpent | None:
     """Return the first ceiling that would have no room for `cost` even if the live calls in flight were free.
 

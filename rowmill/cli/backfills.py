@@ -42,14 +42,15 @@ def start(
     rows = rows_of(first, last, everything, stale, force, limit)
     rows.require_choice()
     with open_gateway() as gateway:
-        confirm_cost(
+        shown = confirm_cost(
             lambda: gateway.query(estimate, name, rows, deployed=True),
             estimate_lines,
             lambda expected: expected.calls > 0,
             json=json,
             yes=yes,
         )
-        backfill = gateway.command(backfills.start, name, rows, max_usd=max_usd, batch=batch)
+        generation = shown.generation if shown else None
+        backfill = gateway.command(backfills.start, name, rows, max_usd=max_usd, batch=batch, generation=generation)
         if wait:
             wait_with_progress(gateway, name, timeout)
             backfill = gateway.query(backfills.recent, name, 1, backfill.id + 1)[0]

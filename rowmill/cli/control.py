@@ -9,8 +9,8 @@ from registry.operations.overview import overview
 from registry.operations.status import status
 from rowmill.cli.price_view import confirm_cost, estimate_lines
 from rowmill.cli.progress import up_to_date_line, wait_until_current, wait_with_progress
-from rowmill.cli.row_options import BatchOption, MaxUsd
-from rowmill.cli.session import Adopt, Json, PipelineName, Timeout, Yes, open_gateway
+from rowmill.cli.row_options import BatchOption, MaxUsd, Reviewed
+from rowmill.cli.session import Adopt, Json, PipelineName, Set, Timeout, Yes, open_gateway, values_of
 from rowmill.cli.terminal import report, say
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ def enable(
     adopt: Adopt = False,
     batch: BatchOption = False,
     max_usd: MaxUsd = None,
+    settings: Set = None,
+    generation: Reviewed = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -44,14 +46,24 @@ def enable(
 
     with open_gateway() as gateway:
         if not from_now and not gateway.query(status, name).enabled:
-            confirm_cost(
+            shown = confirm_cost(
                 lambda: gateway.query(estimate, name, first_load=True, deployed=True),
                 estimate_lines,
                 lambda expected: expected.calls > 0,
                 json=json,
                 yes=yes,
             )
-        switched = gateway.command(control.enable, name, from_now=from_now, adopt=adopt, batch=batch, max_usd=max_usd)
+            generation = generation or (shown.generation if shown else None)
+        switched = gateway.command(
+            control.enable,
+            name,
+            from_now=from_now,
+            adopt=adopt,
+            batch=batch,
+            max_usd=max_usd,
+            values=values_of(settings),
+            generation=generation,
+        )
     _report(switched, json, "enabled", "already enabled")
 
 

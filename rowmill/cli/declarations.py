@@ -12,7 +12,7 @@ from registry.operations.listing import Summary, summaries
 from registry.settings.loading import load_settings
 from rowmill.cli.evaluations import MinAccuracy, Truth, truth_of
 from rowmill.cli.price_view import confirm_cost, diff_lines, is_costly
-from rowmill.cli.row_options import MaxUsd
+from rowmill.cli.row_options import MaxUsd, Reviewed
 from rowmill.cli.session import Adopt, Json, PipelineName, Set, Vars, Yes, open_gateway, values_of
 from rowmill.cli.terminal import cell, confirm, listing, report, say, tell
 from rowmill.phrases import edit_lines
@@ -60,8 +60,9 @@ def diff(paths: Paths, variables: Vars = None, json: Json = False) -> None:
     report(changes, json, lambda _: say(*lines or ["No changes."]))
 
 
-def _confirm_diff(find: Callable[[], "Diff"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> None:
-    confirm_cost(find, partial(diff_lines, with_absent=any(map(Path.is_dir, paths))), is_costly, json=json, yes=yes)
+def _confirm_diff(find: Callable[[], "Diff"], json: bool, yes: bool, paths: Sequence[Path] = ()) -> "Diff | None":
+    lines = partial(diff_lines, with_absent=any(map(Path.is_dir, paths)))
+    return confirm_cost(find, lines, is_costly, json=json, yes=yes)
 
 
 @app.command()
@@ -123,6 +124,7 @@ def deploy(
     allow_delete: AllowDelete = False,
     max_usd: MaxUsd = None,
     settings: Set = None,
+    generation: Reviewed = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -130,7 +132,7 @@ def deploy(
     from registry.operations import applying, diffing
 
     with open_gateway() as gateway:
-        _confirm_diff(lambda: gateway.query(diffing.diff_saved, name), json, yes)
+        shown = _confirm_diff(lambda: gateway.query(diffing.diff_saved, name), json, yes)
         report(
             gateway.command(
                 applying.deploy,
@@ -139,6 +141,7 @@ def deploy(
                 allow_delete=allow_delete,
                 max_usd=max_usd,
                 values=values_of(settings),
+                generation=generation or (shown.pipelines[0].generation if shown else None),
             ),
             json,
             _describe,
@@ -151,8 +154,10 @@ def rollback(
     to: Annotated[
         int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="By default, the one that ran before.")
     ] = None,
+    adopt: Adopt = False,
     allow_delete: AllowDelete = False,
     max_usd: MaxUsd = None,
+    settings: Set = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -160,10 +165,20 @@ def rollback(
     from registry.operations import applying, diffing
 
     with open_gateway() as gateway:
-        _confirm_diff(lambda: gateway.query(diffing.diff_saved, name, generation=to, previous=True), json, yes)
-        report(
-            gateway.command(applying.rollback, name, to, allow_delete=allow_delete, max_usd=max_usd), json, _describe
+        found = _confirm_diff(lambda: gateway.query(diffing.diff_saved, name, generation=to, previous=True), json, yes)
+        shown = found.pipelines[0] if found else None
+        applied = gateway.command(
+            applying.rollback,
+            name,
+            shown.generation if shown else to,
+            adopt=adopt,
+            allow_delete=allow_delete,
+            max_usd=max_usd,
+            values=values_of(settings),
+            deployed_generation=shown.deployed_generation if shown else None,
+            working_generation=shown.working_generation if shown else None,
         )
+    report(applied, json, _describe)
 
 
 @app.command()
@@ -252,7 +267,7 @@ def list_(json: Json = False) -> None:
 
     def for_people(pipelines: list[Summary]) -> None:
         headers = ["name", "kind", "trigger", "enabled", "status", "generation", "source", "target"]
-        rows = [(s.name, s.kind, s.trigger, s.enabled, s.status, generation(s), s.source, s.target) for s in pipelines]
+        rows = [(s.name, s.kind, s.trigger, s.enabled, s.health, generation(s), s.source, s.target) for s in pipelines]
         listing(headers, rows, "There are no pipelines yet; `rowmill apply FILE` adds one.")
 
     def generation(summary: Summary) -> str:
@@ -266,9 +281,11 @@ def list_(json: Json = False) -> None:
 @app.command()
 def delete(name: PipelineName, yes: Yes = False, json: Json = False) -> None:
     """Remove a pipeline. Its target and the rows in it stay."""
-    from registry.operations import removal
+    from registry.operations import overview, removal
 
     with open_gateway() as gateway:
+        for dependent in overview.dependents(gateway.query(overview.lineage), name):
+            tell(dependent)
         confirm(f"Delete the pipeline {name}? Its target stays.", yes)
         deleted = gateway.command(removal.delete, name)
     report(deleted, json, lambda _: say(f"{name}: deleted; its target stays"))

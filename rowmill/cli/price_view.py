@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 def confirm_cost(
     find: Callable[[], T], lines: Callable[[T], Iterator[str]], costs: Callable[[T], bool], *, json: bool, yes: bool
-) -> None:
-    """Print what an action will cost, and ask for confirmation if it costs anything.
+) -> T | None:
+    """Print what an action will cost, and ask for confirmation if it costs anything. Returns what was printed.
 
     An error in finding the price is ignored, because the action itself reports that error in full.
     """
@@ -30,6 +30,8 @@ def confirm_cost(
             (tell if json else say)(line)
         if costs(price):
             confirm("Go on?", yes)
+        return price
+    return None
 
 
 def estimate_lines(estimate: "Estimate") -> Iterator[str]:

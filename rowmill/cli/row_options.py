@@ -28,6 +28,9 @@ Keys = Annotated[list[str] | None, typer.Option("--key", metavar="KEY", help="Ta
 Where = Annotated[str | None, typer.Option(metavar="CONDITION", help="Only rows that meet this SQL condition.")]
 Random = Annotated[bool, typer.Option("--random", help="Take random rows, and not the newest.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Another seed draws other random rows.")]
+Reviewed = Annotated[
+    int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="Refuse if it would be another generation.")
+]
 MaxUsd = Annotated[
     float | None,
     typer.Option(min=0, max=10**9, metavar="N", callback=_is_a_number, help="Refuse if it may cost more dollars."),

@@ -18,13 +18,13 @@ def overview(statuses: list[Status]) -> None:
     rows = [
         (
             status.name,
-            status.status.replace("_", " "),
+            status.health.state.replace("_", " "),
             duration(status.lag_seconds),
             status.queue.computing + status.queue.awaiting_write,
             status.dead_letters,
             status.spend_today.calls,
             format_dollars(status.spend_today.usd),
-            status.reason or (status.backfill and backfill_line(status.backfill)) or "",
+            status.health.reason or (status.backfill and backfill_line(status.backfill)) or "",
         )
         for status in statuses
     ]
@@ -37,11 +37,12 @@ def details(status: Status) -> "RenderableType":
 
 def _detail_rows(status: Status) -> Iterator[tuple[str, str]]:
     queue, spend, schedule, progress = status.queue, status.spend_today, status.schedule, status.progress
+    health = status.health
     yield (
         "Pipeline",
         f"{status.name}, generation {cell(status.generation)}, {'enabled' if status.enabled else 'disabled'}",
     )
-    yield "Status", status.status.replace("_", " ") + (f": {status.reason}" if status.reason else "")
+    yield "Status", health.state.replace("_", " ") + (f": {health.reason}" if health.reason else "")
     if status.served_model:
         yield "Model", status.served_model
     if breaker := status.breaker:

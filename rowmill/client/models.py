@@ -13,6 +13,21 @@ class Summary(Struct, frozen=True):
     transform: str | None
     enabled: bool
     status: Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
+    health: Literal[
+        "running",
+        "paused",
+        "held",
+        "stalled",
+        "over_budget",
+        "backpressured",
+        "not_running",
+        "disabled",
+        "run_failed",
+        "rows_failed",
+        "on_fallback",
+        "retrying",
+        "backfill_paused",
+    ]
     generation: int | None
     working_generation: int
     source: str | None
@@ -139,6 +154,9 @@ class PipelineDiff(Struct, frozen=True):
     removed: int
     new_columns: list[str]
     notes: list[str]
+    generation: int | None
+    deployed_generation: int | None
+    working_generation: int | None
 
 
 class Diff(Struct, frozen=True):
@@ -350,12 +368,33 @@ class Purged(Struct, frozen=True):
     dry_run: bool
 
 
+class Health(Struct, frozen=True):
+    state: Literal[
+        "running",
+        "paused",
+        "held",
+        "stalled",
+        "over_budget",
+        "backpressured",
+        "not_running",
+        "disabled",
+        "run_failed",
+        "rows_failed",
+        "on_fallback",
+        "retrying",
+        "backfill_paused",
+    ]
+    level: Literal["good", "off", "warning", "error"]
+    reason: str | None
+
+
 class Queue(Struct, frozen=True):
     computing: int
     awaiting_write: int
     in_flight: int
     unscanned_changes: int
     settling: int
+    retrying: int
 
 
 class Groups(Struct, frozen=True):
@@ -400,7 +439,7 @@ class Firings(Struct, frozen=True):
 
 
 class PipelineProgress(Struct, frozen=True):
-    state: Literal["up_to_date", "catching_up"]
+    state: Literal["up_to_date", "catching_up", "stopped"]
     data_up_to: datetime | None
     caught_up_at: datetime | None
     last_write_at: datetime | None
@@ -421,6 +460,7 @@ class BackfillReport(Struct, frozen=True):
     kind: Literal["first_load", "reconcile", "requested", "lookup_edit"]
     state: Literal["running", "paused", "queued", "done", "failed", "cancelled"]
     reason: str | None
+    paused_by: Literal["request", "limit", "pipeline"] | None
     first_day: date | None
     last_day: date | None
     stale_only: bool
@@ -472,6 +512,7 @@ class Status(Struct, frozen=True):
     working_generation: int
     status: Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
     reason: str | None
+    health: Health
     lag_seconds: float
     backpressured: bool
     dead_letters: int
@@ -487,6 +528,7 @@ class Status(Struct, frozen=True):
     backfill: BackfillReport | None
     last_run: Run | None
     queued_runs: int
+    awaits_first_run: bool
     notices: list[Notice]
     served_model: str | None
 
@@ -608,6 +650,8 @@ class ProviderUse(Struct, frozen=True):
     usd_today: float
     usd_this_month: float
     monthly_usd: float | None
+    trouble: str | None
+    paused_pipelines: list[str]
 
 
 class Fleet(Struct, frozen=True):

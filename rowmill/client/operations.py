@@ -94,24 +94,50 @@ class Operations(ApiTransport):
         allow_delete: bool = False,
         max_usd: float | None = None,
         values: dict[str, str] | None = None,
+        generation: int | None = None,
     ) -> models.Applied:
         """Deploy the working version. `values` are for the first run of a SQL pipeline."""
         result: models.Applied = self.call(
             "POST",
             "/pipelines/{name}/deploy",
-            {"name": name, "adopt": adopt, "allow_delete": allow_delete, "max_usd": max_usd, "values": values},
+            {
+                "name": name,
+                "adopt": adopt,
+                "allow_delete": allow_delete,
+                "max_usd": max_usd,
+                "values": values,
+                "generation": generation,
+            },
             models.Applied,
         )
         return result
 
     def rollback(
-        self, name: str, *, to: int | None = None, allow_delete: bool = False, max_usd: float | None = None
+        self,
+        name: str,
+        *,
+        to: int | None = None,
+        adopt: bool = False,
+        allow_delete: bool = False,
+        max_usd: float | None = None,
+        values: dict[str, str] | None = None,
+        deployed_generation: int | None = None,
+        working_generation: int | None = None,
     ) -> models.Applied:
         """Deploy an earlier version as a new generation. The default is the version that was deployed before."""
         result: models.Applied = self.call(
             "POST",
             "/pipelines/{name}/rollback",
-            {"name": name, "to": to, "allow_delete": allow_delete, "max_usd": max_usd},
+            {
+                "name": name,
+                "to": to,
+                "adopt": adopt,
+                "allow_delete": allow_delete,
+                "max_usd": max_usd,
+                "values": values,
+                "deployed_generation": deployed_generation,
+                "working_generation": working_generation,
+            },
             models.Applied,
         )
         return result
@@ -362,12 +388,22 @@ class Operations(ApiTransport):
         adopt: bool = False,
         batch: bool = False,
         max_usd: float | None = None,
+        values: dict[str, str] | None = None,
+        generation: int | None = None,
     ) -> models.Switched:
         """Start a pipeline: load its rows, and follow every change. `batch` and `max_usd` are for the first load."""
         result: models.Switched = self.call(
             "POST",
             "/pipelines/{name}/enable",
-            {"name": name, "from_now": from_now, "adopt": adopt, "batch": batch, "max_usd": max_usd},
+            {
+                "name": name,
+                "from_now": from_now,
+                "adopt": adopt,
+                "batch": batch,
+                "max_usd": max_usd,
+                "values": values,
+                "generation": generation,
+            },
             models.Switched,
         )
         return result
@@ -751,6 +787,7 @@ class Operations(ApiTransport):
         limit: int | None = None,
         max_usd: float | None = None,
         batch: bool = False,
+        generation: int | None = None,
     ) -> models.BackfillReport:
         """Start a backfill. Only rows whose request has changed are paid for, unless `force` is set."""
         result: models.BackfillReport = self.call(
@@ -766,6 +803,7 @@ class Operations(ApiTransport):
                 "limit": limit,
                 "max_usd": max_usd,
                 "batch": batch,
+                "generation": generation,
             },
             models.BackfillReport,
         )
@@ -858,13 +896,22 @@ class Operations(ApiTransport):
         full_refresh: bool = False,
         dry_run: bool = False,
         tables: list[str] | None = None,
+        generation: int | None = None,
     ) -> models.Run:
         """Queue a run of a SQL pipeline or a job. A dry run uses the working version, and writes nothing. With
-        `tables`, a SQL pipeline builds only these and the tables that depend on them."""
+        `tables`, a SQL pipeline builds only these and the tables that depend on them. With `generation`,
+        the run is refused if another has been deployed since."""
         result: models.Run = self.call(
             "POST",
             "/pipelines/{name}/run",
-            {"name": name, "values": values, "full_refresh": full_refresh, "dry_run": dry_run, "tables": tables},
+            {
+                "name": name,
+                "values": values,
+                "full_refresh": full_refresh,
+                "dry_run": dry_run,
+                "tables": tables,
+                "generation": generation,
+            },
             models.Run,
         )
         return result

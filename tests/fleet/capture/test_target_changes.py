@@ -144,7 +144,7 @@ def test_the_status_and_verify_show_a_deleted_row_until_it_is_back(fleet):
     pipe = fleet.pipe(3).run()
     control.disable(pipe.db, "test", pipe.name)
     pipe.sql("DELETE FROM {target} WHERE id = 2")
-    assert pipe.status.progress.state == "catching_up"
+    assert pipe.status.progress.state == "stopped"
     assert verify(pipe.db, "test", pipe.name).missing == 1
 
 

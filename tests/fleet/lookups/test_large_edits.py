@@ -27,7 +27,7 @@ def test_it_keeps_to_the_backfills_share_of_the_budget_while_live_changes_go_on(
     until(lambda: (run := model.status.backfill) and run.state == "paused" and run.rows_done == 100)
     status = model.status
     assert (status.backfill.kind, status.backfill.rows_total) == ("lookup_edit", MOST_LIVE_ROWS + 1)
-    assert (status.progress.state, status.progress.data_up_to, model.calls) == ("catching_up", None, 100)
+    assert (status.progress.state, status.progress.data_up_to, model.calls) == ("stopped", None, 100)
 
     reviews.sql("UPDATE @reviews SET body = 'edited' WHERE id = 2")
     until(lambda: model.written.get(2) == "edited/p2/free")
