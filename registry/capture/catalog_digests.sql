@@ -17,7 +17,7 @@ WITH RECURSIVE watched AS MATERIALIZED (
     UNION ALL
     SELECT tree.root, i.inhrelid FROM tree JOIN pg_inherits i ON i.inhparent = tree.table_id
 ), digests AS MATERIALIZED (
-    SELECT files.root, files.storage, files.table_ids, concat(
+    SELECT files.root, files.storage, files.table_ids, files.newest_table_id, concat(
         (SELECT concat(c.relkind, c.relowner, pg_has_role(c.relowner, 'USAGE'), c.relacl, row_security_active(c.oid))
          FROM pg_class c WHERE c.oid = files.root),
         (SELECT string_agg(concat_ws(' ', attname, attnum, atttypid, atttypmod, attnotnull, attcollation), ','
@@ -27,12 +27,12 @@ WITH RECURSIVE watched AS MATERIALIZED (
          FROM pg_index WHERE indrelid = files.root)
     ) AS contract
     FROM (
-        SELECT root, array_agg(table_id) AS table_ids, string_agg(concat_ws(' ',
+        SELECT root, array_agg(table_id) AS table_ids, max(table_id) AS newest_table_id, string_agg(concat_ws(' ',
             table_id,
             (SELECT relfilenode FROM pg_class WHERE oid = table_id),
             (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = table_id)
         ), ',' ORDER BY table_id) AS storage
-        FROM tree GROUP BY root
+        FROM tree WHERE table_id <> ALL({left_out}) GROUP BY root
     ) files
 ), needed AS MATERIALIZED (
     SELECT * FROM rowmill.dependencies WHERE pipeline_id IN (SELECT id FROM watched)
@@ -48,7 +48,7 @@ WITH RECURSIVE watched AS MATERIALIZED (
     FROM watched w JOIN rowmill.versions v ON v.pipeline_id = w.id AND v.generation = w.generation
     WHERE w.serves_a_model AND w.place = 1
 ), current AS (
-    SELECT w.id, w.contract_digest, w.storage_digest,
+    SELECT w.id, w.contract_digest, w.storage_digest, max(d.newest_table_id)::bigint AS newest_table_id,
            md5(string_agg(concat(d.contract, models.approved, CASE WHEN w.is_held THEN ({application_objects}) END, (
                SELECT string_agg(concat(f.xmin, {function_can_write}), ',' ORDER BY g.tgname)
                FROM pg_trigger g JOIN pg_proc f ON f.oid = g.tgfoid
@@ -65,8 +65,24 @@ WITH RECURSIVE watched AS MATERIALIZED (
     LEFT JOIN models USING (id, place)
     GROUP BY 1, 2, 3
 )
-SELECT id, contract, storage FROM current
+SELECT id, contract, storage, newest_table_id FROM current
 WHERE (contract, storage) IS DISTINCT FROM (contract_digest, storage_digest);
+
+-- name: unused_partitions
+-- The partitions that are newer than any table of the last check, and have never held a row. A table's file shrinks only
+-- if it is vacuumed, which sets `reltuples`, or truncated, which replaces the file unless the same transaction made it.
+WITH RECURSIVE tree AS (
+    SELECT to_regclass(tables.name)::oid AS table_id, NULL::xid AS attached_by
+    FROM rowmill.pipelines, unnest(target || inputs || child_tables) AS tables (name) WHERE id = %(id)s
+    UNION ALL
+    SELECT i.inhrelid, i.xmin FROM tree JOIN pg_inherits i ON i.inhparent = tree.table_id
+), newer AS MATERIALIZED (
+    SELECT c.oid, attached_by FROM tree JOIN pg_class c ON c.oid = table_id
+    WHERE c.relispartition AND c.oid::bigint > (SELECT newest_table_id FROM rowmill.pipelines WHERE id = %(id)s)
+      AND (c.relkind = 'p' OR c.relkind = 'r' AND c.relfilenode = c.oid AND c.reltuples < 0)
+)
+SELECT oid::bigint FROM newer
+WHERE pg_relation_size(oid) = 0 AND attached_by <> ALL(ARRAY(SELECT xmin FROM rowmill.changes WHERE pipeline_id = %(id)s));
 
 -- name: dependency_version
 -- Changes whenever the dependency `d` does. Objects with an OID below 16384 came with PostgreSQL.

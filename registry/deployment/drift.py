@@ -3,6 +3,7 @@
 import logging
 
 import psycopg
+from msgspec.structs import astuple
 
 from registry.capture import catalog_digests, cursors, functions
 from registry.capture.triggers import PipelineTriggers
@@ -50,7 +51,6 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
     digests = catalog_digests.changed(tx, pipeline_id)
     if pipeline is None or not digests or pipeline.is_restored or copies.is_new(tx):
         return None
-    ((_, contract, storage),) = digests
 
     try:
         if unreadable_reason := unreadable.reason(tx, pipeline):
@@ -62,7 +62,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
         reason = "; ".join(map(str, invalid.problems))
         if reason != pipeline.hold_reason:
             log.warning("pipeline held", extra={"pipeline": pipeline.name, "reason": reason})
-        pipeline_updates.note_catalog(tx, pipeline_id, contract, storage, hold_reason=reason)
+        pipeline_updates.note_catalog(tx, pipeline_id, *astuple(digests), hold_reason=reason)
         return None
     if isinstance(plan, Plan):
         created_tables.protect_target(tx, pipeline_id, plan)
@@ -75,16 +75,27 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
         return plan
     functions.follow_owners(tx, pipeline_id)
 
-    # While the pipeline was held, rows may have been written that capture could not log.
     if isinstance(plan, Plan):
         pipeline = _replace_plan(tx, pipeline, plan)
-        if pipeline.storage_digest != storage or pipeline.hold_reason:
+        if _may_have_missed_writes(tx, pipeline, digests):
             backfills.reconcile(tx, pipeline)
             cursors.request(tx, [pipeline_id], compare=True)
-    elif (pipeline.storage_digest != storage or pipeline.hold_reason) and plan.watches and not plan.parameters:
+    elif plan.watches and not plan.parameters and _may_have_missed_writes(tx, pipeline, digests):
         runs.trigger(tx, pipeline, "change", "update")
-    pipeline_updates.note_catalog(tx, pipeline_id, contract, storage, hold_reason=None)
+    pipeline_updates.note_catalog(tx, pipeline_id, *astuple(digests), hold_reason=None)
     return None
+
+
+def _may_have_missed_writes(tx: Transaction, pipeline: Pipeline, digests: catalog_digests.Digests) -> bool:
+    """Whether rows may have been written that capture could not log. New, empty partitions are only noted."""
+    if pipeline.hold_reason:
+        return True
+    if pipeline.storage_digest == digests.storage:
+        return False
+    partitions = catalog_digests.added_empty_partitions(tx, pipeline, digests)
+    if partitions and pipeline.plan:
+        transform_of(pipeline.plan).note_partitions(tx, pipeline, partitions)
+    return not partitions
 
 
 def _replace_plan(tx: Transaction, pipeline: Pipeline, plan: Plan) -> Pipeline:

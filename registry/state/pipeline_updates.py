@@ -175,10 +175,23 @@ def request_reconcile(tx: Transaction, pipeline_id: int) -> None:
 
 
 def note_catalog(
-    tx: Transaction, pipeline_id: int, contract: str | None, storage: str | None, *, hold_reason: str | None
+    tx: Transaction,
+    pipeline_id: int,
+    contract: str | None,
+    storage: str | None,
+    newest_table_id: int | None,
+    *,
+    hold_reason: str | None,
 ) -> None:
     """Record the digests that the pipeline was checked against, and hold or release the pipeline."""
-    _set(tx, pipeline_id, hold_reason=hold_reason, contract_digest=contract, storage_digest=storage)
+    _set(
+        tx,
+        pipeline_id,
+        hold_reason=hold_reason,
+        contract_digest=contract,
+        storage_digest=storage,
+        newest_table_id=newest_table_id,
+    )
 
 
 def hold(tx: Transaction, pipeline_id: int, reason: str) -> None:

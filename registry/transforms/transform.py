@@ -217,6 +217,9 @@ class Transform(ABC):
         """Why replacing this plan would lose the history of deleted rows, or None if it would lose none."""
         return None
 
+    def note_partitions(self, tx: Transaction, pipeline: Pipeline, table_ids: list[int]) -> None:  # noqa: B027
+        """Take note of new, empty partitions, for which there will be no reconciliation."""
+
     def prepare_for(self, tx: Transaction, pipeline_id: int, successor: Plan) -> None:  # noqa: B027
         """Drop the state that the plan which replaces this plan cannot use."""
 

@@ -1,4 +1,4 @@
-"""Share among workers what bills have shown that calls can cost."""
+"""What bills have shown that calls can cost, and which partitions are new."""
 
 from pathlib import Path
 

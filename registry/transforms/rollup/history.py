@@ -140,6 +140,13 @@ class History:
                 tx.run(self._sql("settle_detached"))
         self._store(versions, attached + detached)
 
+    def note_partitions(self, table_ids: list[int]) -> None:
+        """Add new, empty partitions to what `find_unlogged_deletes` compares with. Any transaction may do this."""
+        if self._stored:
+            of_source = [table_id for table_id in self._tables()[0] if table_id in table_ids]
+            versions = self._catalog_versions()
+            self._tx.run(sql("add_tables"), id=self._pipeline.id, tables=of_source, catalog_versions=as_json(versions))
+
     def assign_groups(self, *, everything: bool) -> None:
         """Assign newly deleted rows to their groups. With `everything`, reassign all older rows too."""
         tx = self._tx

@@ -22,6 +22,10 @@ SELECT ARRAY(SELECT id FROM attached), ARRAY(
     EXCEPT SELECT id FROM attached
 );
 
+-- name: add_tables
+UPDATE rowmill.histories SET tables = tables || %(tables)s::bigint[], catalog_versions = %(catalog_versions)s::jsonb || catalog_versions
+WHERE pipeline_id = %(id)s;
+
 -- name: settle_detached
 UPDATE rowmill.kept SET row_key = NULL, key = 'null' WHERE pipeline_id = {id} AND row_key IS NOT NULL;
 

@@ -109,6 +109,10 @@ class RollupTransform(Transform):
             kept.take_log()
         return True
 
+    def note_partitions(self, tx: Transaction, pipeline: Pipeline, table_ids: list[int]) -> None:
+        if self.recipe.keeps_history:
+            History(tx, pipeline, self.recipe).note_partitions(table_ids)
+
     def history_loss(self, tx: Transaction, pipeline_id: int, successor: Plan) -> HistoryLoss | None:
         plan = self.plan
         if not self.recipe.keeps_history:
