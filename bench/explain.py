@@ -17,7 +17,7 @@ ANSWERED, MEASURED_ANSWERS = 100, 100_000
 SERVER_MS, ADDED_BYTES = 50, 100
 
 # A model's version and a request's id as long as OpenAI's, which are longer than the simulator's.
-_TYPICAL = Provenance("gpt-4.1-mini-2025-04-14", f"req_{'0' * 32}", 1450, 300, 1_060_000, 1800)
+_TYPICAL = Provenance("gpt-4.1-mini-2025-04-14", provenance.packed_id(f"req_{'0' * 32}"), 1450, 300, 1_060_000, 1800)
 
 _FILL = """
 ALTER TABLE {source} DISABLE TRIGGER USER;

@@ -4,6 +4,7 @@ It is stored beside the answer as one MessagePack array. As separate columns it 
 PostgreSQL aligns numbers and gives a row of more than eight columns a longer header.
 """
 
+import re
 from typing import Literal
 
 import msgspec
@@ -16,6 +17,10 @@ Answerer = Literal["model", "fallback", "student"]
 
 # The provider chooses the model's name and the request's id, so their length needs a bound.
 _MAX_CHARACTERS = 128
+_HEXADECIMAL_ID = re.compile(r"(\w{0,8}_)([0-9a-f]{32})")
+
+# An id such as OpenAI's is its prefix and 16 bytes, which saves a sixth of what an answer's provenance takes.
+PackedId = str | tuple[str, bytes]
 
 
 class Provenance(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -23,7 +28,7 @@ class Provenance(Struct, array_like=True, omit_defaults=True, gc=False):
 
     # The model's version and the request's id, as the provider reported them.
     model: str | None = None
-    request_id: str | None = None
+    packed_request_id: PackedId | None = None
     # The row's share of the call's bill, and of the bill of an invalid answer that the call repaired.
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -39,9 +44,19 @@ class Provenance(Struct, array_like=True, omit_defaults=True, gc=False):
     # The `provider/model` that was asked, if it was not the declaration's `model`.
     asked: str | None = None
 
+    @property
+    def request_id(self) -> str | None:
+        packed = self.packed_request_id
+        return packed[0] + packed[1].hex() if isinstance(packed, tuple) else packed
+
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Provenance).decode
+
+
+def packed_id(request_id: str) -> PackedId:
+    match = _HEXADECIMAL_ID.fullmatch(request_id)
+    return (match[1], bytes.fromhex(match[2])) if match else request_id[:_MAX_CHARACTERS]
 
 
 def of_call(reply: Reply, billed: Cost, rows: int, seconds: float | None) -> Provenance:
@@ -49,7 +64,7 @@ def of_call(reply: Reply, billed: Cost, rows: int, seconds: float | None) -> Pro
     has_usage = reply.tokens is not None
     return Provenance(
         reply.model and reply.model[:_MAX_CHARACTERS],
-        reply.request_id and reply.request_id[:_MAX_CHARACTERS],
+        reply.request_id and packed_id(reply.request_id),
         billed.input_tokens // rows if has_usage else None,
         billed.output_tokens // rows if has_usage else None,
         billed.nanodollars // rows,
