@@ -22,7 +22,7 @@ from registry.validation import Count, Document, Listed, Share, Whole, contradic
 
 MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")
 
-_ONLY_FOR = {
+ONLY_FOR = {
     "enrich": {"transform", "write_back", "time_column", "budget", "advanced"},
     "aggregate": {"group_by", "measures", "having", "sql", "timezone", "on_source_delete"},
 }
@@ -81,7 +81,7 @@ class Declaration(Document):
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         given = self.model_fields_set
-        misplaced = sorted(name for kind, names in _ONLY_FOR.items() if kind != self.kind for name in names & given)
+        misplaced = sorted(name for kind, names in ONLY_FOR.items() if kind != self.kind for name in names & given)
         problems = [Problem((name,), f"has no meaning for kind: {self.kind}") for name in misplaced]
         if self.kind == "aggregate" and self.trigger.kind == "group":
             problems.append(Problem(("trigger", "kind"), "should be schedule or change for kind: aggregate"))

@@ -8,6 +8,7 @@ from starlette.staticfiles import StaticFiles
 from registry.db.database import Database
 from rowmill.console import (
     dashboard_pages,
+    editing_pages,
     evaluation_pages,
     model_pages,
     overview_pages,
@@ -24,6 +25,7 @@ __all__ = ["ROUTERS", "failure_page", "mount"]
 ROUTERS = [
     overview_pages.router,
     pipeline_pages.router,
+    editing_pages.router,
     run_pages.router,
     review_pages.router,
     evaluation_pages.router,

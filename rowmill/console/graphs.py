@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from registry.kinds.outlines import OutlineNode
+from registry.runs.steps import StepState
+
 WIDTH, HEIGHT = 184, 48
 _ACROSS, _DOWN, _MARGIN = WIDTH + 52, HEIGHT + 20, 4
 
@@ -26,6 +29,16 @@ class Diagram:
     edges: list[str] = field(default_factory=list)
     width: int = 0
     height: int = 0
+
+
+def edges_between(parts: Sequence[OutlineNode | StepState], *, in_order: bool) -> list[tuple[str, str]]:
+    """Return the graph's edges. With `in_order`, a step that names no dependency follows the step before it."""
+    names = [part.name for part in parts]
+    return [
+        (need, part.name)
+        for n, part in enumerate(parts)
+        for need in part.needs or (names[n - 1 : n] if in_order else [])
+    ]
 
 
 def lay_out(nodes: Sequence[DiagramNode], edges: Iterable[tuple[str, str]]) -> Diagram:

@@ -1,11 +1,10 @@
 """How the console presents each kind of pipeline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 
-from msgspec import structs
-
+from registry.declarations.follow import ONLY_FOR
 from registry.kinds import registered
 from rowmill.console.layouts import pipelines, workflows
 from rowmill.console.layouts.fields import Section
@@ -23,6 +22,8 @@ class KindView:
     sections: list[Section]
     # Builds a last section whose fields come from other schemas.
     extra_section: Callable[[], Section] | None = None
+    # The fields of the schema that the form must not offer.
+    foreign_fields: Collection[str] = ()
     # Whether the user may skip existing rows, and start a backfill.
     offers_backfills: bool = False
 
@@ -44,8 +45,20 @@ class KindView:
 KIND_VIEWS = {
     view.name: view
     for view in [
-        KindView("enrich", "Enrich: a model's answer or SQL for each row", pipelines.ENRICH, offers_backfills=True),
-        KindView("aggregate", "Aggregate: a rollup", pipelines.AGGREGATE),
+        KindView(
+            "enrich",
+            "Enrich: a model's answer or SQL for each row",
+            pipelines.ENRICH,
+            # A server never reads a file that a caller names.
+            foreign_fields={*ONLY_FOR["aggregate"], "transform.prompt_file"},
+            offers_backfills=True,
+        ),
+        KindView(
+            "aggregate",
+            "Aggregate: a rollup",
+            pipelines.AGGREGATE,
+            foreign_fields={*ONLY_FOR["enrich"], *pipelines.ONLY_FOR_ROWS},
+        ),
         KindView(
             "sql",
             "SQL: tables built from SELECTs",
@@ -69,7 +82,11 @@ KIND_VIEWS = {
 
 @cache
 def form_of(kind: str) -> list[Section]:
-    """Return the form for a kind's declaration."""
+    """Return the form for a kind's declaration. A field that its layout does not place goes into a last section."""
     view, schema = KIND_VIEWS[kind], FormSchema(registered.load(kind).declaration_type)
-    form = [structs.replace(section, fields=list(map(schema.filled, section.fields))) for section in view.sections]
-    return [*form, view.extra_section()] if view.extra_section else form
+    form = schema.filled_sections(view.sections)
+    if view.extra_section:
+        form.append(view.extra_section())
+    placed = {field.path for section in form for field in section.fields}
+    others = schema.fields(besides={"name", "kind", *view.foreign_fields, *placed})
+    return [*form, Section("More", others, is_folded=True)] if others else form

@@ -13,7 +13,6 @@ from registry.operations import (
     drafting,
     estimating,
     listing,
-    preview,
     status,
     trends,
     versions,
@@ -22,10 +21,9 @@ from registry.operations.arguments import Generation, Id, RowSelection
 from rowmill import phrases
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts
-from rowmill.console.kind_views import KIND_VIEWS, form_of
+from rowmill.console.kind_views import KIND_VIEWS
 from rowmill.console.overview_pages import PAGE, Minutes
 from rowmill.console.rendering import page
-from rowmill.gateway.routes import route_of
 
 router = APIRouter(prefix="/pipelines/{name}")
 
@@ -43,18 +41,6 @@ def tab(request: Request, name: str, which: str, **values: Any) -> Response:
         status=gateway.query(status.status, name) if gateway.may(status.status) else None,
         **values,
     )
-
-
-@router.get("")
-def properties(request: Request, name: str) -> Response:
-    declaration = gateway_of(request).query(versions.show, name)
-    return tab(request, name, "properties", declaration=declaration, layout=form_of(declaration["kind"]))
-
-
-@router.get("/preview")
-def preview_(request: Request, name: str) -> Response:
-    gateway_of(request).principal.require(route_of(preview.preview).role)
-    return tab(request, name, "preview")
 
 
 @router.get("/runtime")
@@ -84,11 +70,6 @@ def trail(request: Request, name: str, before: Id | None = None) -> Response:
     return tab(
         request, name, "audit", entries=paging.items, paging=paging, versions=gateway.query(versions.history, name, 20)
     )
-
-
-@router.get("/parts/preview")
-def previewed(request: Request, name: str) -> Response:
-    return page(request, "parts/preview.html", preview=gateway_of(request).query(preview.preview, name))
 
 
 @router.get("/parts/diff")

@@ -1,8 +1,6 @@
 """The forms of enrich and aggregate pipelines."""
 
-from msgspec import structs
-
-from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, TIMING, Field, Section
+from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, ITEM, NOTIFICATIONS, TIMING, Field, Section
 
 _LLM, _SQL = {"transform.type": ["llm"]}, {"transform.type": ["sql"]}
 _PYTHON = {"transform.type": ["python"]}
@@ -14,12 +12,12 @@ _WITH_CALLS = {"transform.type": ["llm", "python", "embedding", "predict"]}
 _WITH_OUTPUTS = {"transform.type": ["llm", "python", "sql", "predict"]}
 _FOR_PRICED = ("tokens", "usd", "monthly_usd")
 _GROUP = {"trigger.kind": ["group"]}
-_TYPES = dict.fromkeys(("text", "integer", "numeric", "boolean", "date", "jsonb", "text[]"), "")
+TYPES = dict.fromkeys(("text", "integer", "numeric", "boolean", "date", "jsonb", "text[]"), "")
 _FUNCTIONS = dict.fromkeys(("count", "sum", "avg", "min", "max", "bool_or", "stddev"), "")
 
 _SOURCE = Field("source", "Source", "The table that it reads.", suggests="tables")
 _TARGET = Field("target", "Target", "The table that it writes. It is created when missing.")
-_FILTER = Field("filter", "Filter", "A SQL condition over one row. Empty means every row.", "code")
+FILTER = Field("filter", "Filter", "A SQL condition over one row. Empty means every row.", "condition")
 _LOOKUPS = Field(
     "lookups",
     "Lookups",
@@ -32,7 +30,8 @@ _LOOKUPS = Field(
             "Joined on",
             "Name each column of its key. Without any, its foreign key is used.",
             "map",
-            fields=[Field("1", "Given by", suggests="columns")],
+            fields=[Field(ITEM, "Given by", suggests="columns")],
+            name_label="Its column",
         ),
     ],
 )
@@ -49,10 +48,19 @@ _CAPTURE = Section(
 )
 
 
+ALLOWED_VALUES = Field(
+    "values",
+    "Allowed values",
+    "One on each line.",
+    "values",
+    fields=[Field(ITEM, "What it means", is_nullable=True)],
+    name_label="Value",
+    new_name="value_{}",
+)
 _IS_COLUMN = {".table": False}
 _IS_ANSWERED, _IS_LIST = _LLM_OR_PYTHON | _IS_COLUMN, _LLM_OR_PYTHON | {".table": True}
 _LIMITS_OF_A_VALUE = [
-    Field("values", "Allowed values", 'Such as a, b, or {"a": "What it means"}.', "values", _IS_ANSWERED),
+    ALLOWED_VALUES.only_if(_IS_ANSWERED),
     Field("min", "Minimum", when=_IS_ANSWERED),
     Field("max", "Maximum", when=_IS_ANSWERED),
     Field("nullable", "May be null", when=_IS_ANSWERED),
@@ -62,8 +70,8 @@ _OUTPUT = [
     Field("table", "Kept as", widget="mode", when=_LLM_OR_PYTHON, choices=["A column", "Rows"], default=""),
     Field("table", "Child table", "It is created when missing.", when=_IS_LIST),
     Field("column", "Target column", when=_IS_COLUMN, suggests="free_columns"),
-    Field("type", "Column type", when=_IS_COLUMN, suggests=_TYPES),
-    Field("expression", "Produced by", when=_SQL),
+    Field("type", "Column type", when=_IS_COLUMN, suggests=TYPES),
+    Field("expression", "Produced by", widget="expression", when=_SQL),
     Field("label", "Label", "Needed if the model predicts several.", when=_PREDICT),
     Field("confidence", "The prediction's probability", when=_PREDICT),
     Field("probability_of", "or that of the class", when=_PREDICT),
@@ -79,11 +87,36 @@ _OUTPUT = [
         when=_IS_LIST,
         fields=[
             Field("column", "Child column"),
-            Field("type", "Child column's type", suggests=_TYPES),
+            Field("type", "Child column's type", suggests=TYPES),
             Field("description", "What the model is told", when=_LLM),
+            Field("min_items", "Fewest items", "For an array."),
+            Field("max_items", "Most items"),
             *_LIMITS_OF_A_VALUE,
         ],
     ),
+]
+
+_TRIGGER_OF_ROWS = [
+    Field(
+        "trigger.settle",
+        "Wait until a row is quiet for",
+        "Such as 5s. A row that is being edited is then computed once.",
+        when={"trigger.kind": ["change"]},
+    ),
+    Field("trigger.group_by", "Group by", when=_GROUP, suggests="columns"),
+    Field("trigger.ready_when.idle", "Ready when it has gone quiet for", when=_GROUP, suggests=DURATIONS),
+    Field("trigger.ready_when.signal", "or a row marks it finished", "A SQL condition.", "expression", _GROUP),
+    Field(
+        "trigger.ready_when.max_staleness",
+        "or its result is older than",
+        "This pays again.",
+        when=_GROUP,
+        suggests=DURATIONS,
+    ),
+    Field("trigger.ready_when.cost_ceiling", "Stop after", "Evaluations of one group in a day.", when=_GROUP),
+    Field("trigger.members.limit", "Member limit", "Needed for either of the next two.", when=_GROUP),
+    Field("trigger.members.prefer", "Preferred members", "A SQL condition.", "expression", _GROUP),
+    Field("trigger.members.order_by", "Order by", "Such as created_at desc.", "words", _GROUP),
 ]
 
 ENRICH = [
@@ -95,7 +128,7 @@ ENRICH = [
             DESCRIPTION,
             Field("time_column", "Time column", "For backfills by day.", suggests="columns"),
             _LOOKUPS,
-            _FILTER,
+            FILTER,
         ],
     ),
     Section(
@@ -103,26 +136,7 @@ ENRICH = [
         [
             Field("trigger.kind", "Runs on"),
             *TIMING,
-            Field(
-                "trigger.settle",
-                "Wait until a row is quiet for",
-                "Such as 5s. A row that is being edited is then computed once.",
-                when={"trigger.kind": ["change"]},
-            ),
-            Field("trigger.group_by", "Group by", when=_GROUP, suggests="columns"),
-            Field("trigger.ready_when.idle", "Ready when it has gone quiet for", when=_GROUP, suggests=DURATIONS),
-            Field("trigger.ready_when.signal", "or a row marks it finished", "A SQL condition.", when=_GROUP),
-            Field(
-                "trigger.ready_when.max_staleness",
-                "or its result is older than",
-                "This pays again.",
-                when=_GROUP,
-                suggests=DURATIONS,
-            ),
-            Field("trigger.ready_when.cost_ceiling", "Stop after", "Evaluations of one group in a day.", when=_GROUP),
-            Field("trigger.members.limit", "Member limit", "Needed for either of the next two.", when=_GROUP),
-            Field("trigger.members.prefer", "Preferred members", "A SQL condition.", when=_GROUP),
-            Field("trigger.members.order_by", "Order by", "Such as created_at desc.", "words", _GROUP),
+            *_TRIGGER_OF_ROWS,
         ],
     ),
     Section(
@@ -151,7 +165,7 @@ ENRICH = [
                 "transform.prompt",
                 "Prompt",
                 "{{name}} is a column or an input. A group needs {{members}}.",
-                "code",
+                "prompt",
                 {**_LLM, "transform.request_template": False},
             ),
             Field(
@@ -165,7 +179,9 @@ ENRICH = [
             Field("transform.params", "Model parameters", 'JSON, such as {"max_tokens": 8000}.', "json", _LLM),
             Field("transform.function", "Function", "As package.module:function.", when=_PYTHON),
             Field("transform.version", "Version", "Raising it makes the written rows stale.", when=_PYTHON),
-            Field("transform.text", "Text", "What is embedded. {{name}} is a column or an input.", "code", _EMBEDDING),
+            Field(
+                "transform.text", "Text", "What is embedded. {{name}} is a column or an input.", "prompt", _EMBEDDING
+            ),
             Field("transform.dimensions", "Dimensions", "Empty means the model's own.", when=_EMBEDDING),
             Field("transform.split.max_characters", "Characters a passage", "Empty means no split.", when=_EMBEDDING),
             Field("transform.split.max_tokens", "or tokens a passage", when=_EMBEDDING),
@@ -201,6 +217,19 @@ ENRICH = [
         ],
     ),
     Section(
+        "Distillation",
+        [
+            Field(
+                "transform.distill.tolerance",
+                "Tolerance",
+                "A small local model answers the easy rows, and at most this share of all rows differ. Such as 0.05.",
+            ),
+            Field("transform.distill.encoder", "Encoder", "A local embedding model, or none to read only words."),
+        ],
+        _LLM,
+        is_folded=True,
+    ),
+    Section(
         "Budget",
         [
             Field(
@@ -210,6 +239,7 @@ ENRICH = [
                 "mode",
                 choices=["Limited", "Unlimited"],
                 default="unlimited",
+                is_exact=True,
             ),
             *(
                 Field(
@@ -237,11 +267,40 @@ ENRICH = [
             Field("advanced.rate_rpm", "Calls a minute", when=_WITH_CALLS),
             Field("advanced.rate_tpm", "Tokens a minute", when=_WITH_MODEL),
             Field("advanced.max_concurrency", "Calls at once", when=_WITH_CALLS),
+            Field("advanced.max_group_characters", "Characters of a group", when=_LLM | _GROUP),
         ],
         is_folded=True,
     ),
     _CAPTURE,
+    NOTIFICATIONS,
 ]
+
+GROUP_KEYS = Field(
+    "group_by",
+    "Group keys",
+    fields=[
+        Field("column", "Column", suggests="columns"),
+        Field("period", "Period"),
+        Field("timezone", "Time zone of the period", when={".period": True}, suggests="zones"),
+        Field("expression", "or an expression", widget="expression"),
+        Field("as", "Alias"),
+    ],
+)
+MEASURES = Field(
+    "measures",
+    "Measures",
+    fields=[
+        Field("name", "Name"),
+        Field("function", "Function", suggests=_FUNCTIONS),
+        Field("column", "Column", suggests="columns"),
+        Field("where", "Only over rows where", widget="expression"),
+        Field("expression", "or an expression", widget="expression"),
+        Field("distinct", "Distinct"),
+    ],
+)
+
+# What only an enrichment's trigger may have.
+ONLY_FOR_ROWS = {field.path for field in _TRIGGER_OF_ROWS}
 
 _FORM = {"sql": False}
 AGGREGATE = [
@@ -252,8 +311,8 @@ AGGREGATE = [
             _TARGET,
             DESCRIPTION,
             Field("on_source_delete", "When a source row is deleted"),
-            structs.replace(_LOOKUPS, when=_FORM),
-            structs.replace(_FILTER, when=_FORM),
+            _LOOKUPS.only_if(_FORM),
+            FILTER.only_if(_FORM),
         ],
     ),
     Section("Trigger", [Field("trigger.kind", "Runs on", choices=["schedule", "change"]), *TIMING]),
@@ -261,12 +320,12 @@ AGGREGATE = [
         "Declaration",
         [
             Field("sql", "Mode", widget="mode", choices=["Form", "SQL"], default=""),
-            Field("timezone", "Time zone of periods", when=_FORM),
+            Field("timezone", "Time zone of periods", when=_FORM, suggests="zones"),
             Field(
                 "sql",
                 "Statement",
                 "One INSERT INTO target (columns) SELECT …. It may join, and have HAVING.",
-                "code",
+                "sql",
                 {"sql": True},
             ),
             Field(
@@ -276,35 +335,15 @@ AGGREGATE = [
                 when=_FORM,
                 choices=["One for each group", "One grand total"],
                 default=[],
+                is_exact=True,
             ),
+            GROUP_KEYS.only_if(_FORM),
+            MEASURES.only_if(_FORM),
             Field(
-                "group_by",
-                "Group keys",
-                widget="list",
-                when=_FORM,
-                fields=[
-                    Field("column", "Column", suggests="columns"),
-                    Field("period", "Period"),
-                    Field("expression", "or an expression"),
-                    Field("as", "Alias"),
-                ],
+                "having", "Only groups where", "A SQL condition over keys, measures or aggregates.", "condition", _FORM
             ),
-            Field(
-                "measures",
-                "Measures",
-                widget="list",
-                when=_FORM,
-                fields=[
-                    Field("name", "Name"),
-                    Field("function", "Function", suggests=_FUNCTIONS),
-                    Field("column", "Column", suggests="columns"),
-                    Field("where", "Only over rows where"),
-                    Field("expression", "or an expression"),
-                    Field("distinct", "Distinct"),
-                ],
-            ),
-            Field("having", "Only groups where", "A SQL condition over keys, measures or aggregates.", "code", _FORM),
         ],
     ),
     _CAPTURE,
+    NOTIFICATIONS,
 ]

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from registry.kinds.job.step import Step
 from registry.kinds.job.steps import STEP_TYPES
-from rowmill.console.layouts.fields import DESCRIPTION, TIMING, Field, Section
+from rowmill.console.layouts.fields import DESCRIPTION, ITEM, NOTIFICATIONS, TIMING, Field, Section
 from rowmill.console.layouts.schemas import FormSchema
 
 
@@ -12,14 +12,14 @@ def _trigger(*kinds: str) -> list[Field]:
     return [
         DESCRIPTION,
         Field("trigger.kind", "Runs on", choices=kinds),
-        Field("trigger.job", "Once this has succeeded", when={"trigger.kind": ["after"]}),
+        Field("trigger.job", "Once this has succeeded", when={"trigger.kind": ["after"]}, suggests="pipelines"),
         *TIMING,
     ]
 
 
 _VARIABLES = Section(
     "Variables",
-    [Field("vars", "Variables", "Each is {{ vars.name }}.", "map", fields=[Field("1", "Value")])],
+    [Field("vars", "Variables", "Each is {{ vars.name }}.", "map", fields=[Field(ITEM, "Value")])],
     is_folded=True,
 )
 _LIMITS = Section(
@@ -37,15 +37,13 @@ SQL = [
             Field("stages", "Written as", widget="mode", choices=["Statements", "Sources and stages"], default=[]),
         ],
     ),
-    _VARIABLES,
-    _LIMITS,
     Section(
         "Statements",
         [
             Field(
                 "sql", "SQL", "CREATE OR REFRESH TABLE name [KEY (…) [KEEP ROWS]] AS …; Ctrl-Space completes.", "sql"
             ),
-            Field("files", "Files", widget="map", fields=[Field("1", "Text", widget="sql")]),
+            Field("files", "Files", widget="map", fields=[Field(ITEM, "Text", widget="sql")], new_name="file_{}.sql"),
         ],
         _STATEMENTS,
     ),
@@ -61,7 +59,7 @@ SQL = [
                     Field("table", "Table", suggests="tables"),
                     Field("trigger_on_update", "Run when it is updated"),
                     Field(
-                        "run_mapping", "Run values that an update gives", widget="map", fields=[Field("1", "Column")]
+                        "run_mapping", "Run values that an update gives", widget="map", fields=[Field(ITEM, "Column")]
                     ),
                 ],
             ),
@@ -86,38 +84,60 @@ SQL = [
             ),
             Field("destination.key", "Key columns", widget="words"),
             Field("destination.partition_by", "Partition columns", widget="words"),
-            Field("destination.where", "Replace only rows where", when={"destination.mode": ["overwrite"]}),
+            Field(
+                "destination.where",
+                "Replace only rows where",
+                widget="expression",
+                when={"destination.mode": ["overwrite"]},
+            ),
             Field(
                 "destination.on",
                 "or match rows on",
                 "Such as target.id = source.id.",
+                "expression",
                 when={"destination.mode": ["merge"]},
             ),
         ],
         _STAGES,
     ),
+    Section(
+        "Checks before publishing",
+        [
+            Field(
+                "validate",
+                "Checks",
+                "If one fails, the run leaves the old tables.",
+                name_label="Table, view or stage",
+                name_suggests="parts",
+            )
+        ],
+        is_folded=True,
+    ),
+    _VARIABLES,
+    _LIMITS,
+    NOTIFICATIONS,
 ]
 
 JOB = [
     Section("Trigger", [*_trigger("manual", "schedule", "after"), Field("overlap", "While another run is going")]),
     Section(
         "Parameters",
-        [Field("parameters", "Parameters", "Each is {{ run.name }}.", "map", fields=[Field("1", "Default")])],
+        [Field("parameters", "Parameters", "Each is {{ run.name }}.", "map", fields=[Field(ITEM, "Default")])],
         is_folded=True,
     ),
     _VARIABLES,
     _LIMITS,
+    NOTIFICATIONS,
 ]
 
 
 def steps() -> Section:
     name, type_, depends_on, when = FormSchema(Step).fields()
     own = [
-        structs.replace(field, when={".type": [kind]})
+        field.only_if({".type": [kind]})
         for kind, model in STEP_TYPES.items()
-        for field in FormSchema(model).fields()
-        if field.path not in Step.model_fields
+        for field in FormSchema(model).fields(besides=Step.model_fields)
     ]
-    own.sort(key=lambda field: field.widget in ("sql", "code", "json", "lines", "list", "map"))
+    own.sort(key=lambda field: field.widget in ("sql", "plain", "prompt", "json", "list", "map"))
     fields = [name, structs.replace(type_, widget="select", choices=list(STEP_TYPES)), when, *own, depends_on]
     return Section("Steps", [Field("steps", "Steps", "They run one at a time, in this order.", "list", fields=fields)])

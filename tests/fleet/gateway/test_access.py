@@ -30,6 +30,7 @@ OPERATORS = VIEWERS | set(
 REVIEWERS = VIEWERS | {"rows", "search", "explain", "redo", "corrections", "correct", "clear_correction", "evaluate"}
 REVIEWERS |= {"offending_rows", "target_layout", "find_rows", "count_rows", "group_members"}
 OPEN_PAGES = {
+    "/pipelines/{name}/parts/saved-since",
     "/",
     "/lineage",
     "/audit",
@@ -38,7 +39,7 @@ OPEN_PAGES = {
     "/pipelines/{name}/evaluations",
 }
 REVIEWERS_PAGES = ("/rows", "/row", "/row-counts", "/search")
-ADMINS_PAGES = (*REVIEWERS_PAGES, "/preview", "/diff", "/tables", "/export")
+ADMINS_PAGES = (*REVIEWERS_PAGES, "/new", "/preview", "/diff", "/tables", "/export")
 PAGES = [route.path for router in ROUTERS for route in router.routes if "GET" in route.methods]
 
 
@@ -84,7 +85,7 @@ def test_pages_show_rows_only_to_those_who_may_see_them(fleet, http, role):
     (letter,) = pipe.run().letters
     seen = {}
     for path in PAGES:
-        response = caller.get(filled(path, pipe.name), params={"id": letter.id, "key": "1"})
+        response = caller.get(filled(path, pipe.name), params={"since": 1, "until": 1, "id": letter.id, "key": "1"})
         is_refused = path not in OPEN_PAGES if role == "viewer" else role == "operator" and path.endswith(ADMINS_PAGES)
         if role == "reviewer":
             is_refused = path not in OPEN_PAGES and not path.endswith(REVIEWERS_PAGES)
