@@ -1,5 +1,8 @@
 """How long an operator waits for a report on a pipeline that is far behind, among 500."""
 
+import subprocess
+import sys
+
 import httpx
 
 from bench import tickets
@@ -10,6 +13,8 @@ from registry.operations import applying
 REPEATS = 3
 PENDING, DEAD_LETTERS, PIPELINES = 1_000_000, 100_000, 500
 SERVER_MS, CLI_MS = 100, 600
+# The most that a command may take, as a multiple of what Python takes to import the driver.
+START_RATIO, START_REPEATS = 1.6, 9
 
 _ERROR = "the answer has no sentiment"
 
@@ -19,6 +24,7 @@ def run(stage, report, repeats, options):
     with stage.site() as site:
         pipe = tickets.pipe(site)
         pipe.apply()
+        _beside_importing_psycopg(pipe, report)
         _fall_behind(pipe, pending, letters)
         others = [site.pipe().draft for _ in range(PIPELINES // (10 if options.quick else 1) - 1)]
         for first in range(0, len(others), 50):
@@ -35,6 +41,22 @@ def _ms(label, is_answered):
     with Stopwatch() as watch:
         require(is_answered(), f"{label} gave a wrong answer")
     return 1000 * watch.seconds
+
+
+def _beside_importing_psycopg(pipe, report):
+    """With one pipeline, so that nearly all of a command's time is its start. The turns alternate."""
+
+    def imports_psycopg():
+        return subprocess.run([sys.executable, "-c", "import psycopg"]).returncode == 0
+
+    for arguments in ["status"], ["status", pipe.name], ["list"]:
+        label = f"rowmill {' '.join(arguments).replace(pipe.name, 'NAME')} / import psycopg"
+
+        def answers(arguments=arguments):
+            return pipe.name in pipe.site.cli(*arguments).stdout
+
+        ratios = [_ms(label, answers) / _ms(label, imports_psycopg) for _ in range(START_REPEATS)]
+        report.claim(label, ratios, at_most=START_RATIO)
 
 
 def _in_the_server(pipe, serve, letters):

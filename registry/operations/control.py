@@ -7,7 +7,7 @@ from msgspec import Struct
 from registry.capture import cursors
 from registry.db.database import Database, Transaction
 from registry.deployment import drift
-from registry.errors import BadUsage, Busy, Invalid, Problem, invalid_declaration
+from registry.errors import BadUsage, Busy, Invalid, Problem, counted, invalid_declaration
 from registry.kinds import registered
 from registry.kinds.kind import Deployed, DeployOptions
 from registry.operations import backfills, estimating, health
@@ -140,7 +140,7 @@ def switch_on(
     if from_now and not pipeline.deployed.recipe.is_keyed_by_source:
         raise Invalid([Problem((), "a rollup is of all its rows, so it cannot start from now; give it a filter")])
     if from_now:
-        notes.append(f"{skip_history(tx, pipeline):,} existing rows are skipped until a backfill asks for them")
+        notes.append(f"it skips {counted(skip_history(tx, pipeline), 'existing row')}, which only a backfill will load")
     audit.record(tx, actor, pipeline.name, "enable", from_now=from_now, adopt=adopt)
     next_firing = firings.next_firing(pipeline.schedule, tx.now())
     return pipeline_updates.enable(tx, pipeline, next_firing), notes

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements
+from registry.errors import counted
 from registry.operations.runtime_status import fleet_trouble
 from registry.plans import grains
 from registry.plans.distill import STUDENT
@@ -169,7 +170,7 @@ def _place_in_queue(pipeline: Pipeline, queued: Queued) -> str:
     reasons = [
         (queued.is_in_batch, "its request is in a provider's batch"),
         (queued.is_backfill_paused, "its backfill is paused"),
-        (queued.attempts > 0, f"it has failed {queued.attempts} times, and will be tried again"),
+        (queued.attempts > 0, f"it has failed {counted(queued.attempts, 'time')}, and will be tried again"),
         (queued.is_marked, "it is in the queue"),
         (queued.is_group_capped, "its group has reached its cost_ceiling for today"),
         (queued.is_group_unready, "its group is not ready; `rowmill groups show` gives the conditions"),

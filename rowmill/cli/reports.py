@@ -1,7 +1,5 @@
-"""Commands that report: `status`, `spend`, `audit`, `preview` and `verify`."""
+"""Commands that report: `spend`, `audit`, `preview` and `verify`."""
 
-import sys
-import time
 from itertools import islice
 from typing import Annotated
 
@@ -11,46 +9,15 @@ import typer
 from registry.db.statements import as_json
 from registry.errors import counted
 from registry.kinds.outlines import REMOTE_ROWS
-from registry.operations import audit_trail, spend, status
+from registry.operations import audit_trail, spend
 from registry.operations.listing import summary
 from registry.providers.pricing import format_dollars
 from registry.transforms.per_row.inputs import as_text
-from rowmill.cli import status_view
 from rowmill.cli.row_options import Keys, Random, Seed, Where
 from rowmill.cli.session import AnyName, Json, PipelineName, Set, open_gateway, values_of
 from rowmill.cli.terminal import cell, listing, report, say, show, table
 
 app = typer.Typer()
-
-_CLEAR_SCREEN = "\x1b[H\x1b[J"
-
-
-@app.command("status")
-def status_(
-    name: AnyName = None,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Refresh each second; with --json, one line each time.")
-    ] = False,
-    json: Json = False,
-) -> None:
-    """Show what the fleet is doing with each pipeline, or all about one."""
-    with open_gateway() as gateway:
-        while True:
-            found = gateway.query(status.status, name) if name else list(gateway.every(status.statuses))
-            if watch and json:
-                print(as_json(found), flush=True)
-            else:
-                if watch and sys.stdout.isatty():
-                    print(_CLEAR_SCREEN, end="")
-                report(found, json, _show_status)
-            if not watch:
-                return
-            sys.stdout.flush()
-            time.sleep(1)
-
-
-def _show_status(found: status.Status | list[status.Status]) -> None:
-    status_view.overview(found) if isinstance(found, list) else show(status_view.details(found))
 
 
 @app.command("spend")

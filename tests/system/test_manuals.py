@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import openpyxl
 import pytest
 import typer
 
@@ -38,7 +39,9 @@ def test_the_commands_and_options_exist():
 
 def follow(site, page, file, *, but=("up",)):
     """Save the page's first declaration as `file`, and run its commands in order."""
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    # The packaging tests follow the README's section on spreadsheets.
+    text = re.sub(r"## Label a spreadsheet.*?\n## ", "## ", (ROOT / page).read_text(), flags=re.DOTALL)
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     if file:
         (site.folder / file).write_text(next(text for language, text in blocks if language == "yaml"))
     lines = [
@@ -73,10 +76,14 @@ def test_a_first_search(started):
 
 
 def test_from_a_file_to_a_file(started):
-    (started.folder / "tickets.csv").write_text("Body\nThanks\n")
+    book = openpyxl.Workbook()
+    for row in ["Body"], ["Thanks"]:
+        book.active.append(row)
+    book.save(started.folder / "tickets.xlsx")
     follow(started, "README.md", "sentiment.yaml", but=("up", "apply", "wait"))
     follow(started, "docs/files.md", None)
-    assert (started.folder / "labelled.csv").read_text() == "id,body,sentiment\n1,Thanks,positive\n"
+    labelled = openpyxl.load_workbook(started.folder / "labelled.xlsx").active
+    assert list(labelled.values) == [("id", "body", "sentiment"), (1, "Thanks", "positive")]
 
 
 def test_a_first_sql_pipeline_and_the_example_project(started):

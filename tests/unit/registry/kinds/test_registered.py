@@ -21,7 +21,7 @@ def test_nothing_lists_a_kind_that_is_not_registered():
 
 def test_reports_import_no_implementation():
     program = (
-        "import sys, rowmill.cli\n"
+        "import sys, rowmill.cli.commands\nrowmill.cli.commands.application()\n"
         "from registry.operations import listing, running, status, versions\n"
         "heavy = ('sqlglot', 'registry.kinds.follow', 'registry.kinds.sql', 'registry.kinds.job')\n"
         "print([name for name in sys.modules if name.startswith(heavy)])"
