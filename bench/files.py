@@ -43,15 +43,23 @@ def run(stage, report, repeats, options):
 
 
 def _other_formats(stage, report, site, rows):
+    load_seconds = {}
     for suffix in "csv", "jsonl", "parquet":
         file = site.folder / f"out.{suffix}"
         figures = dict(zip(["export, s", "its MB"], _command(site, "export", "ours", file), strict=True))
         stage.checkpoint()
         figures |= zip(["load, s", "peak MB"], _command(site, "load", file, "--table", "again"), strict=True)
         _require_the_same(site, "again")
-        report.add(f"out and in again, {suffix}, {rows:,}", figures)
+        load_seconds[suffix] = figures["load, s"]
+        report.add(_label(suffix, rows), figures | {"load / CSV": figures["load, s"] / load_seconds["csv"]})
         site.sql("DROP TABLE again")
         file.unlink()
+    report.expect(_label("jsonl", rows), "load / CSV", at_most=1.5)
+    report.expect(_label("parquet", rows), "its MB", at_most=300)
+
+
+def _label(suffix, rows):
+    return f"out and in again, {suffix}, {rows:,}"
 
 
 def _command(site, *arguments):

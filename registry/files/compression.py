@@ -33,7 +33,7 @@ def check_expansion(packed: int, unpacked: int) -> None:
     if unpacked > max(FREE_BYTES, MAX_RATIO * packed):
         raise RowmillError(
             f"it expands to more than {FREE_BYTES // 10**6} MB and more than {MAX_RATIO} times its size, which is the"
-            " limit; if you trust it, save it without compression"
+            " limit; if you trust it, unpack it or save it as CSV"
         )
 
 

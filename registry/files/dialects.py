@@ -34,8 +34,8 @@ def dialect_of(source: Source) -> Dialect:
         sample = file.read(_SAMPLE_CHARACTERS).removeprefix("\ufeff")
     if "\0" in sample:
         raise RowmillError(
-            "it has NUL bytes, so it is not CSV, or it is UTF-16 without a byte-order mark; give its format, or add"
-            " --encoding utf-16-le"
+            "it has NUL bytes, which no text in PostgreSQL may hold; if it is UTF-16 without a byte-order mark, add"
+            " --encoding utf-16-le, and if it is not CSV, give its format"
         )
     lines = list(io.StringIO(sample, newline=""))
     # Excel names the separator in a first line such as `sep=;`.
@@ -51,11 +51,12 @@ def dialect_of(source: Source) -> Dialect:
         separator = _separator({candidate: rows_by(candidate) for candidate in _SEPARATORS}, source)
     rows = rows_by(separator)
     top = find_top(rows, source, hint_lines)
-    header = lines[top.lines - 1].strip() if options.header else ""
+    # Without a header, the first row shows how the file is quoted.
+    header = lines[top.lines - 1 if options.header else top.lines].strip()
     has_quotes = options.quotes
     if has_quotes is None:
         if separator == "\t":
-            has_quotes = header.startswith('"') or _tabs_have_quotes(source, top)
+            has_quotes = (options.header and header.startswith('"')) or _tabs_have_quotes(source, top)
         else:
             has_quotes = True
             _check_quotes(lines, separator, top)
@@ -63,7 +64,7 @@ def dialect_of(source: Source) -> Dialect:
         separator,
         has_quotes,
         top,
-        quotes_everything=header.endswith('"') if options.header else lines[0].strip().endswith('"'),
+        quotes_everything=header.startswith('"') and header.endswith('"'),
         has_data=rows[-1].line > top.lines or not _is_whole(sample),
     )
 

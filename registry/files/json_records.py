@@ -4,6 +4,7 @@ pyarrow's reader rounds long numbers, and refuses a field that first appears lat
 that it was in the file until its column's type is known.
 """
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ _decode_texts = msgspec.json.Decoder(list[str | None]).decode
 _decode_first = json.JSONDecoder(parse_float=Decimal, parse_constant=float).raw_decode
 _BETWEEN_OBJECTS = re.compile(r"[\s,]*")
 
-_KINDS_BY_START = {'"': "string", "[": "nested", "{": "nested", "t": "boolean", "f": "boolean", "N": "NaN"}
+_KINDS_BY_START = {'"': "string", "[": "nested", "{": "nested", "t": "boolean", "f": "boolean", "n": "null", "N": "NaN"}
 # How PostgreSQL writes the numbers that JSON lacks.
 _QUOTED_NUMBERS = ['"NaN"', '"Infinity"', '"-Infinity"']
 
@@ -78,11 +79,11 @@ def _sheet(source: Source, kinds: Kinds, *, is_complete: bool) -> Sheet:
 
 
 def _kinds(values: Any) -> set[str]:
-    starts = compute.unique(compute.utf8_slice_codeunits(values, 0, 1)).to_pylist()
-    kinds = {_KINDS_BY_START.get(start, "number") for start in starts if start != "n"}
-    if "string" in kinds:
-        strings = compute.sum(compute.starts_with(values, '"')).as_py()
-        if compute.sum(compute.is_in(values, pa.array(_QUOTED_NUMBERS))).as_py() == strings:
+    starts = compute.binary_slice(values.view(pa.binary()), 0, 1).view(pa.string())
+    kinds = {_KINDS_BY_START.get(start, "number") for start in compute.unique(starts).to_pylist()}
+    if "string" in kinds and values[compute.index(starts, '"').as_py()].as_py() in _QUOTED_NUMBERS:
+        strings = values.filter(compute.equal(starts, '"'))
+        if compute.all(compute.is_in(strings, pa.array(_QUOTED_NUMBERS))).as_py():
             return kinds - {"string"} | {"quoted number"}
     return kinds
 
@@ -91,7 +92,7 @@ def _type(kinds: set[str], expected: str | None) -> str:
     if expected in ("json", "jsonb") or ("nested" in kinds and expected != "text"):
         return "jsonb"
     # Beside anything but numbers, NaN is how pandas writes a missing value.
-    stated = kinds - {"NaN"}
+    stated = kinds - {"null", "NaN"}
     if stated - {"quoted number"} == {"number"}:
         return "number"
     return {frozenset(["boolean"]): "boolean", frozenset(["string"]): "string"}.get(frozenset(stated), "text")
@@ -99,13 +100,13 @@ def _type(kinds: set[str], expected: str | None) -> str:
 
 def _texts(values: Any, kinds: set[str], type_: str) -> Any:
     """The values as PostgreSQL reads them for this type."""
-    absent = ["null"] if type_ == "number" else ["null", "NaN"]
-    values = compute.if_else(compute.is_in(values, pa.array(absent)), None, values)
+    if absent := kinds & ({"null"} if type_ == "number" else {"null", "NaN"}):
+        values = compute.if_else(compute.is_in(values, pa.array(absent)), None, values)
     if type_ == "jsonb" or not kinds & {"string", "quoted number"}:
         return values
     is_string = compute.starts_with(values, '"')
     texts = compute.if_else(is_string, compute.binary_slice(values.view(pa.binary()), 1, -1).view(pa.string()), values)
-    has_escapes = compute.and_(is_string, compute.match_substring(values, "\\")).fill_null(False)
+    has_escapes = compute.and_(is_string, compute.match_substring_regex(values, r"\\")).fill_null(False)
     if escaped := values.filter(has_escapes).to_pylist():
         return compute.replace_with_mask(texts, has_escapes, pa.array(_decode_texts(f"[{','.join(escaped)}]")))
     return texts
@@ -114,27 +115,35 @@ def _texts(values: Any, kinds: set[str], type_: str) -> Any:
 def _columns(source: Source) -> Iterator[tuple[dict[str, Any], float]]:
     """Yield each batch as a column of JSON texts for each field, with the share of the file that has been read."""
     size = source.path.stat().st_size
-    with source.path.open(encoding=source.encoding) as file:
+    with source.path.open("rb") as raw, io.TextIOWrapper(raw, source.encoding) as file:
         start = file.read(_BLOCK_CHARACTERS).removeprefix("\ufeff")
         is_lines = source.format == "jsonl" and not start.lstrip().startswith("[")
         for records in _lines(start, file) if is_lines else _document(start, file):
-            if not (names := _fields(records)):
-                continue
-            step = _MAX_BATCH_VALUES // len(names)
-            for part in (records[n : n + step] for n in range(0, len(records), step)):
-                yield {name: _column(part, name) for name in names}, file.buffer.tell() / size  # type: ignore[attr-defined]
+            for columns in _transposed(records):
+                yield columns, raw.tell() / size
 
 
-def _fields(records: list[Record]) -> list[str]:
-    names = list(dict.fromkeys(chain.from_iterable(records)))
+def _transposed(records: list[Record]) -> Iterator[dict[str, Any]]:
+    keys = list(chain.from_iterable(records))
+    if not keys:
+        return
+    names = list(records[0])
+    # Usually every record has the same fields in the same order. Looking up each value takes three times as long.
+    if len(keys) == len(names) * len(records) and keys == names * len(records):
+        check_width(len(names))
+        values = list(chain.from_iterable(map(dict.values, records)))
+        yield {name: _column(values[position :: len(names)]) for position, name in enumerate(names)}
+        return
+    names = list(dict.fromkeys(keys))
     check_width(len(names))
-    return names
+    step = _MAX_BATCH_VALUES // len(names)
+    for part in (records[start : start + step] for start in range(0, len(records), step)):
+        yield {name: _column([record.get(name, b"null") for record in part]) for name in names}
 
 
-def _column(records: list[Record], name: str) -> Any:
+def _column(values: list[Any]) -> Any:
     # JSON text has no NUL, and pyarrow splits one text much faster than it converts many.
-    joined = b"\0".join([record.get(name, b"null") for record in records])
-    return compute.split_pattern(pa.array([joined], pa.binary()), b"\0").values.view(pa.string())
+    return compute.split_pattern(pa.array([b"\0".join(values)], pa.binary()), b"\0").values.view(pa.string())
 
 
 def _lines(block: str, file: IO[str]) -> Iterator[list[Record]]:

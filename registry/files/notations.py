@@ -37,7 +37,7 @@ _ISO_TIME_PARTS = {
     "timestamptz": rf"{_ISO_TIME}(Z| UTC|[-+]\d\d(:?\d\d)?)",
 }
 _WIDER_ISO = {"date": ("timestamp_iso",)}
-_SPECIAL = "|NaN|-?Infinity"
+_SPECIAL = "|NaN|-?(inf|Inf|Infinity)"
 _OCTET = r"(25[0-5]|2[0-4]\d|[01]?\d?\d)"
 
 

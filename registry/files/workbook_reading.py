@@ -28,7 +28,9 @@ from registry.files.sheets import Sheet, Source
 from registry.files.workbook_writing import MAX_ROWS, TEXT_FORMAT
 
 MAX_UNPACKED_BYTES = 2_000_000_000
-_BATCH_CELLS = 200_000
+_BATCH_BYTES = 4 << 20
+# What a cell takes in memory, besides its text.
+_CELL_BYTES = 20
 _SAMPLE_ROWS = 1000
 # The start of an .xls file, and of a workbook with a password.
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
@@ -65,8 +67,8 @@ def read(source: Source) -> Sheet:
         return (row for row in rows(top.lines) if not footer or row.line < footer[0].line)
 
     def batches() -> Iterator[tuple[Any, float]]:
-        rest, read = data(), 0
-        while batch := list(islice(rest, _BATCH_CELLS // width)):
+        read = 0
+        for batch in _in_batches(data()):
             read += len(batch)
             columns = [[row.texts[n] if row.types[n] else None for row in batch] for n in range(width)]
             yield pa.record_batch([pa.array(column, pa.string()) for column in columns], top.headings), read / count
@@ -77,6 +79,17 @@ def read(source: Source) -> Sheet:
             seen.add(type_)
     notes = [" ".join(filled(row.texts)) for row in footer]
     return Sheet(top.headings, list(map(_column_type, cell_types)), batches, title=top.title, footer=notes)
+
+
+def _in_batches(rows: Iterator[_Cells]) -> Iterator[list[_Cells]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        if (size := size + sum(map(len, row.texts)) + _CELL_BYTES * len(row.texts)) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _column_type(cell_types: set[str | None]) -> str:
@@ -106,7 +119,7 @@ def _check_archive(source: Source) -> None:
 
 def _store(source: Source, path: Path) -> tuple[int, int]:
     """Write the sheet's rows to a file, and return the numbers of columns and of rows."""
-    width = count = 0
+    width, count, packed = 0, 0, source.path.stat().st_size
     with path.open("wb") as file, warnings.catch_warnings():
         # openpyxl warns of each feature that it could not save again.
         warnings.filterwarnings("ignore", module="openpyxl")
@@ -115,6 +128,8 @@ def _store(source: Source, path: Path) -> tuple[int, int]:
                 file.write(msgspec.json.encode(row) + b"\n")
                 width, count = max(width, len(row.texts)), count + 1
                 check_width(width)
+                # A workbook stores a repeated text once, and an empty cell not at all.
+                check_expansion(packed, max(file.tell(), width * count))
                 source.on_unpacked(0)
         # openpyxl has no error of its own for a damaged part. SyntaxError is the base of XML's errors.
         except (SyntaxError, LookupError, ValueError, TypeError, AttributeError) as error:

@@ -79,11 +79,13 @@ def load(
                 raise RowmillError(f"{name} is written by the pipeline {owner}")
             catalog = Catalog(tx)
             existing = catalog.table(name)
+            if existing and mode is None:
+                raise RowmillError(f"{name} exists already; say --mode append, merge or overwrite, or name a new table")
             attributes = existing.attributes if existing else {}
             expected = {column: catalog.type_of(attribute).plain for column, attribute in attributes.items()}
             with FileReader(path, str(path), spelling, expected) as reading:
                 key = _key_columns(reading, key, path)
-                if existing:
+                if existing and mode:
                     loaded = _into_existing(db, tx, reading, existing, key, mode, progress)
                 else:
                     loaded = _into_new(db, tx, reading, name, key, progress)
@@ -161,11 +163,9 @@ def _into_existing(
     reading: FileReader,
     table: CatalogTable,
     key: Sequence[str],
-    mode: Mode | None,
+    mode: Mode,
     progress: OnProgress,
 ) -> Loaded:
-    if mode is None:
-        raise RowmillError(f"{table.name} exists already; say --mode append, merge or overwrite, or name a new table")
     table_types = {name: Catalog(tx).type_of(attribute).sql for name, attribute in table.attributes.items()}
     with TemporaryFile(prefix="rowmill-") as file:
         spool, rows = reading.spool(file, progress)

@@ -10,6 +10,7 @@ import zipfile
 
 import pyarrow as pa
 import pytest
+import xlsxwriter
 
 from registry.errors import RowmillError
 from tests.harness.files import parquet_file, read, workbook
@@ -50,6 +51,12 @@ def large_workbook(part):
         return archive({name: small.read(name) for name in small.namelist()} | {part: b" " * 110_000_000})
 
 
+def workbook_of_one_repeated_text():
+    with xlsxwriter.Workbook(file := io.BytesIO(), {"in_memory": True}) as book:
+        book.add_worksheet().write_column(0, 0, ["a", *["x" * 30_000] * 4000])
+    return file.getvalue()
+
+
 def large_parquet():
     table = pa.table({"a": pa.repeat("x" * 100_000, 1100)})
     return parquet_file(table, compression="zstd", use_dictionary=False)
@@ -81,6 +88,7 @@ def test_a_file_that_expands_past_the_limit_is_refused_under_caps_on_memory_and_
         "10 GB.csv.xz": lzma.compress(block, preset=0) * 1000,
         "archive.zip": archive({"f.csv": block * 11}),
         "pages.parquet": large_parquet(),
+        "repeated.xlsx": workbook_of_one_repeated_text(),
         "sheet.xlsx": large_workbook("xl/worksheets/sheet1.xml"),
         "texts.xlsx": large_workbook("xl/sharedStrings.xml"),
     }

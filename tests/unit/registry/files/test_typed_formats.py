@@ -71,6 +71,18 @@ def test_int96_holds_the_last_day_of_9999(tmp_path):
     assert read(tmp_path, content, "f.parquet").rows == [["9999-12-31 00:00:00.000000"]]
 
 
+def test_a_repeated_field_without_annotation_in_a_file_that_counts_no_rows(tmp_path):
+    """pyarrow writes neither, so the footer of a file with a list is edited. The values are stored alike."""
+    schema = pa.schema([pa.field("a", pa.list_(pa.field("element", pa.int32(), nullable=False)), nullable=False)])
+    content = parquet_file(pa.table({"a": [[1, 2], []]}, schema), store_schema=False)
+    start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    # In Thrift: version 2, a root with one child, `repeated int32 a`, and 0 rows. The list of row groups follows.
+    head = b"\x15\x04\x19\x2c" + b"\x48\x01r\x15\x02\x00" + b"\x15\x02\x25\x04\x18\x01a\x00" + b"\x16\x00"
+    footer = head + content[content.index(b"\x16\x04\x19\x1c", start) + 2 : -8]
+    edited = content[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1"
+    assert read(tmp_path, edited, "f.parquet")[:2] == ({"a": "jsonb"}, [["[1,2]"], ["[]"]])
+
+
 FAR_DAY = pa.array([3_000_000], pa.date32())
 
 
