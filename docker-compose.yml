@@ -75,6 +75,10 @@ services:
   beat:
     <<: *role
     command: [rowmill, beat]
+    # Beat sends notifications. Add any other variable that an endpoint or the mail server names.
+    environment:
+      <<: *settings
+      SLACK_WEBHOOK: ${SLACK_WEBHOOK:-}
     healthcheck:
       <<: *probe
       test: [CMD, rowmill, health, beat]

@@ -17,6 +17,11 @@ def purge(tx: Transaction, pipeline_id: int) -> None:
     tx.run(sql("purge"), id=pipeline_id)
 
 
+def log_unknown(tx: Transaction, pipeline_id: int) -> None:
+    """Log that the first input may have changed in a way that no trigger saw."""
+    tx.run(sql("log_unknown"), id=pipeline_id)
+
+
 def drop_repeats(tx: Transaction, pipeline_id: int) -> None:
     """Of the changes that have the same images, keep only the oldest."""
     tx.run(sql("drop_repeats"), id=pipeline_id)

@@ -15,6 +15,9 @@ taken AS (
 -- Logs what a cursor's poll has found. It reads `polled (before, after)`.
 INSERT INTO rowmill.changes (pipeline_id, before, after) SELECT %(id)s, before, after FROM polled;
 
+-- name: log_unknown
+INSERT INTO rowmill.changes (pipeline_id) VALUES (%(id)s);
+
 -- name: via_target
 -- The value of `via` for a row of the target that somebody else has changed or deleted.
 -2;

@@ -53,6 +53,13 @@ class _Input(NamedTuple):
     image: str
     # A table can be looked up several times, and can be the source too, so a lookup's triggers have names of their own.
     trigger_prefix: str = ""
+    # As in `Watch`.
+    logs_once: bool = False
+
+
+def logged_flag(pipeline_id: int) -> str:
+    """The setting by which a transaction tells the triggers that log once that there is nothing more to log."""
+    return f"rowmill.logged_{pipeline_id}"
 
 
 def _inputs(plan: Plan | Workflow) -> list[_Input]:
@@ -60,8 +67,10 @@ def _inputs(plan: Plan | Workflow) -> list[_Input]:
         return _Input(via, table, columns, images.image(columns, prefix=""))
 
     if isinstance(plan, Workflow):
-        watches = enumerate(plan.watches)
-        return [plain(via, watch.table, images.watched((), watch.mapping.values())) for via, watch in watches]
+        return [
+            plain(via, watch.table, images.watched((), watch.mapping.values()))._replace(logs_once=watch.logs_once)
+            for via, watch in enumerate(plan.watches)
+        ]
     inputs = [] if plan.cursor else [plain(0, plan.source, images.watched_in_source(plan))]
     for via, join in enumerate(plan.joins, 1):
         prefix = f"lookup{via}_" if join.is_lookup else ""
@@ -152,7 +161,7 @@ class _TableCapture(TableTriggers):
     ) -> None:
         super().__init__(tx, pipeline_id, input_.table, input_.trigger_prefix)
         self._via, self._columns, self._image = input_.via, input_.columns, input_.image
-        self._history_columns = history_columns
+        self._history_columns, self._logs_once = history_columns, input_.logs_once
         self._triggers = _BY_STATEMENT
         if self._needs_row_triggers:
             self._triggers = _BY_ROW if history_columns is None else (*_BY_ROW, *_MOVING)
@@ -174,6 +183,10 @@ class _TableCapture(TableTriggers):
         return TriggerFunction(self._tx, self._id, name, self._table, block, settings=self._settings)
 
     def _body(self, kind: str, log: str) -> str:
+        if self._logs_once:
+            guard = "" if kind == "row" else sql.script("only_if_rows_changed")
+            flag = literal(logged_flag(self._id))
+            return sql.script("log_once", log=log, id=str(self._id), via=str(self._via), flag=flag, guard=guard)
         rows = ("(SELECT OLD.*) r", "(SELECT NEW.*) r") if kind == "row" else ("old_rows", "new_rows")
         guard = ""
         if self._history_columns is not None and not self._needs_row_triggers:

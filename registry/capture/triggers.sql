@@ -14,6 +14,23 @@ BEGIN
     RETURN NULL;
 END;
 
+-- name: log_once
+-- The flag ends with the transaction. A rollback to a savepoint undoes the flag together with the entry.
+BEGIN
+    IF pg_catalog.current_setting({flag}, true) OPERATOR(pg_catalog.=) 'on' THEN RETURN NULL; END IF;
+    {guard}
+    INSERT INTO {log} (pipeline_id, via) VALUES ({id}, {via});
+    PERFORM pg_catalog.set_config({flag}, 'on', true);
+    RETURN NULL;
+END;
+
+-- name: only_if_rows_changed
+IF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
+    IF NOT EXISTS (SELECT FROM old_rows) THEN RETURN NULL; END IF;
+ELSIF TG_OP OPERATOR(pg_catalog.<>) 'TRUNCATE' THEN
+    IF NOT EXISTS (SELECT FROM new_rows) THEN RETURN NULL; END IF;
+END IF;;
+
 -- name: log_insert
 INSERT INTO {log} (pipeline_id, via, after) SELECT {id}, {via}, a.image FROM ({after}) a;
 

@@ -6,25 +6,26 @@ and in what a missing trigger means.
 
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from registry.declarations.texts import Column, Condition, Duration, Name
+from registry.declarations.texts import Column, Condition, Duration, Name, Table
 from registry.errors import Problem
 from registry.languages import cron
 from registry.languages.cron import Schedule
 from registry.languages.durations import parse_duration
 from registry.validation import Count, Document, contradictions
 
+_OneOrSeveral = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _EVERY_MINUTE = "0 * * * * *"
 # The fields that each kind of trigger takes.
 _FIELDS_OF_KIND = {
     "schedule": {"cron", "every", "hours", "weekdays", "timezone"},
-    "change": {"settle"},
+    "change": {"settle", "tables"},
     "group": {"group_by", "ready_when", "members"},
     "manual": set(),
-    "after": {"job"},
+    "after": {"job", "pipeline"},
 }
 
 
@@ -82,6 +83,7 @@ class _Trigger(Document):
     hours: str | None = None
     weekdays: str | None = None
     timezone: str = "UTC"
+    settle: Duration | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -119,6 +121,11 @@ class _Trigger(Document):
         raise NotImplementedError
 
     @property
+    def settle_seconds(self) -> float | None:
+        """How long a changed row must be quiet before it is computed, or a table before it starts a run."""
+        return parse_duration(self.settle).total_seconds() if self.settle else None
+
+    @property
     def names_a_schedule(self) -> bool:
         return bool(self.cron or self.every)
 
@@ -145,12 +152,6 @@ class FollowTrigger(_Trigger):
     group_by: Column | None = None
     ready_when: ReadyWhen | None = None
     members: MemberChoice | None = None
-    settle: Duration | None = None
-
-    @property
-    def settle_seconds(self) -> float | None:
-        """How long a changed row must be quiet before it is computed."""
-        return parse_duration(self.settle).total_seconds() if self.settle else None
 
     def _missing_fields(self) -> list[Problem]:
         required = ("group_by", "ready_when") if self.kind == "group" else ()
@@ -158,10 +159,19 @@ class FollowTrigger(_Trigger):
 
 
 class RunTrigger(_Trigger):
-    """The trigger of a SQL pipeline or a job: a request, a schedule, each change, or the success of a job."""
+    """The trigger of a SQL pipeline or a job: a request, a schedule, a change, or the end of another's work."""
 
     kind: Literal["manual", "schedule", "change", "after"] = "manual"
+    tables: Annotated[list[Table], _OneOrSeveral] = Field(default_factory=list, max_length=100)
+    # These two mean the same, and either may name a pipeline of any kind.
     job: Name | None = None
+    pipeline: Name | None = None
+
+    @property
+    def follows(self) -> str | None:
+        return self.job or self.pipeline
 
     def _missing_fields(self) -> list[Problem]:
-        return [Problem((), "needs job: the one that it follows")] if self.kind == "after" and not self.job else []
+        if self.kind == "after" and not self.follows:
+            return [Problem((), "needs job or pipeline: the one that it follows")]
+        return [Problem((), "takes either job or pipeline")] if self.job and self.pipeline else []

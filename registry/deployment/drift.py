@@ -23,7 +23,7 @@ from registry.planning.targets import newly_narrowed
 from registry.plans.plan import Plan
 from registry.plans.workflow import Workflow
 from registry.queue import backfills
-from registry.runs import runs
+from registry.runs import updates
 from registry.settings.model import Settings
 from registry.state import copies, pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
@@ -80,8 +80,8 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
         if _may_have_missed_writes(tx, pipeline, digests):
             backfills.reconcile(tx, pipeline)
             cursors.request(tx, [pipeline_id], compare=True)
-    elif plan.watches and not plan.parameters and _may_have_missed_writes(tx, pipeline, digests):
-        runs.trigger(tx, pipeline, "change", "update")
+    elif plan.watches and _may_have_missed_writes(tx, pipeline, digests):
+        updates.note_unseen_changes(tx, pipeline)
     pipeline_updates.note_catalog(tx, pipeline_id, *astuple(digests), hold_reason=None)
     return None
 

@@ -3,6 +3,8 @@
 WITH RECURSIVE {log_heads}, {waiting_pipelines}, work (pipeline_id, work, position) AS (
     SELECT p.id, 'changes', heads.id::text FROM heads JOIN rowmill.pipelines p ON p.id = heads.pipeline_id
     WHERE (p.enabled AND p.on_change OR heads.id <= p.scan_through) AND NOT p.backpressured
+      -- Such changes wait on purpose: for quiet, or for another pipeline, which has its own status.
+      AND coalesce(p.workflow ->> 'settle_seconds', p.workflow ->> 'awaits') IS NULL
       AND NOT EXISTS (SELECT FROM rowmill.runs WHERE pipeline_id = p.id AND finished_at IS NULL)
     UNION ALL
     SELECT p.id, 'rows', concat(g.advanced_at)

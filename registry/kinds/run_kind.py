@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
+from msgspec import structs
+
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
 from registry.declarations.triggers import RunTrigger
 from registry.declarations.workflows import RunLimits
 from registry.errors import Busy, Invalid, Problem, RowmillError, Unreachable
-from registry.kinds import deployed_loops
+from registry.kinds import deployed_loops, watches
 from registry.kinds.kind import AnyDeclaration, Deployed, DeployOptions, Impact, Kind, Severity
 from registry.kinds.run_host import RunHost
 from registry.ownership import backups
@@ -65,7 +67,7 @@ class RunKind(Kind[R]):
     """A kind that has no grains, and does its work in runs that a trigger or a user starts."""
 
     def required_pipelines(self, declaration: R) -> list[str]:
-        return [declaration.trigger.job] if declaration.trigger.job else []
+        return [declaration.trigger.follows] if declaration.trigger.follows else []
 
     def deploy_problems(self, db: Database, declaration: R) -> list[Problem]:
         try:
@@ -100,14 +102,14 @@ class RunKind(Kind[R]):
 
     def _checked(self, db: Database, tx: Transaction, declaration: R, options: DeployOptions) -> CheckedWorkflow:
         problems = Problems(raised_limits(db.settings, declaration.limits))
-        if declaration.trigger.job:
-            with problems.at("trigger", "job"):
-                if not pipelines.named(tx, declaration.trigger.job).works_in_runs:
-                    raise RowmillError("should be a job or a SQL pipeline")
-        checked = self.check(db, tx, declaration, options, problems)
+        checked, trigger = self.check(db, tx, declaration, options, problems), declaration.trigger
+        workflow = structs.replace(checked.workflow, settle_seconds=trigger.settle_seconds)
+        if trigger.follows:
+            with problems.at("trigger", "job" if trigger.job else "pipeline"):
+                workflow = _following(tx, workflow, pipelines.named(tx, trigger.follows))
         if problems:
             raise Invalid(problems)
-        return checked
+        return replace(checked, workflow=workflow)
 
     @abstractmethod
     def check(
@@ -156,6 +158,16 @@ class RunKind(Kind[R]):
     def examine(self, tx: Transaction, settings: Settings, pipeline: Pipeline) -> Iterator[tuple[Severity, str]]:
         if (last := runs.latest(tx, [pipeline.id]).get(pipeline.id)) and last.state == "failed":
             yield "warning", f"its last run failed; see `rowmill runs show {last.id}`"
+
+
+def _following(tx: Transaction, workflow: Workflow, followed: Pipeline) -> Workflow:
+    if followed.works_in_runs:
+        return workflow
+    if workflow.watches:
+        raise RowmillError(
+            f"cannot wait for {followed.name} while a source has trigger_on_update; use one or the other"
+        )
+    return watches.awaiting(tx, workflow, followed)
 
 
 def _install(tx: Transaction, pipeline: Pipeline, workflow: Workflow, generation: int) -> Pipeline:

@@ -4,7 +4,7 @@ from typing import Any
 
 from registry.db.database import Database, Transaction
 from registry.errors import Invalid
-from registry.kinds import registered
+from registry.kinds import change_loops, registered, watches
 from registry.kinds.kind import Deployed, DeployOptions
 from registry.settings.model import Settings
 from registry.state import audit, pipeline_updates, pipelines, saved_versions
@@ -19,6 +19,8 @@ def deploy_version(
     notify = recipients_of(db.settings, pipelines.version(tx, pipeline, generation)) if is_new else None
     deployed = registered.load(pipeline.kind).deploy(db, tx, pipeline, generation, options)
     if is_new:
+        watches.follow_moved_target(tx, deployed.pipeline)
+        change_loops.refuse(tx, pipeline.name)
         pipeline_updates.set_recipients(tx, pipeline.id, notify)
         saved_versions.mark_deployed(tx, deployed.pipeline)
         audit.record(tx, actor, pipeline.name, "deploy", generation=generation)

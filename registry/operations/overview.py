@@ -119,18 +119,21 @@ def lineage(db: Database) -> list[Flow]:
     def names(tables: list[str]) -> list[str]:
         return [str(TableName.parse(table)) for table in tables]
 
+    followers: dict[str, list[str]] = {}
+    for pipeline in stored:
+        if pipeline.workflow and (followed := pipeline.workflow.after or pipeline.workflow.awaits):
+            followers.setdefault(followed, []).append(pipeline.name)
     flows = [
         Flow(
             pipeline.name,
             names(pipeline.plan.inputs),
             names(pipeline.plan.written_tables),
-            [],
+            followers.get(pipeline.name, []),
             [column.column for column in pipeline.plan.write_back],
         )
         for pipeline in stored
         if pipeline.plan
     ]
     for name, workflow in ((pipeline.name, pipeline.workflow) for pipeline in stored if pipeline.workflow):
-        followers = [pipeline.name for pipeline in stored if pipeline.workflow and pipeline.workflow.after == name]
-        flows.append(Flow(name, workflow.reads, workflow.writes, workflow.starts + followers))
+        flows.append(Flow(name, workflow.reads, workflow.writes, workflow.starts + followers.get(name, [])))
     return sorted(flows, key=lambda flow: flow.pipeline)

@@ -1,6 +1,6 @@
 """Finding the pipelines that are in trouble, and saying why in words that may leave the database.
 
-The status decides whether a pipeline is in trouble. Its reason may quote a row, so this module words some causes anew.
+`health` decides whether a pipeline is in trouble. Its reason may quote a row, so this module words some causes anew.
 To add a kind of trouble, add a function to `_FINDERS`, and a condition to the statement `suspects`.
 """
 
@@ -13,10 +13,11 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.deployment import stalls
 from registry.deployment.stalls import Stall
-from registry.kinds import registered
 from registry.notifications.episodes import DISABLED, Sighting, runtime_page
 from registry.notifications.events import Trouble
-from registry.operations.runtime_status import RuntimeStatus, fleet_trouble, runtime_status
+from registry.operations import health
+from registry.operations.health import HealthState
+from registry.operations.runtime_status import fleet_trouble
 from registry.runs import runs
 from registry.runs.runs import FailedRun
 from registry.settings.model import Settings
@@ -53,8 +54,8 @@ class _Facts:
     tx: Transaction
     settings: Settings
     pipeline: Pipeline
-    status: RuntimeStatus
-    # The status's reason, which may quote a row if the pipeline is paused or stalled.
+    state: HealthState
+    # The state's reason, which may quote a row unless the pipeline is held, over budget or not running.
     reason: str | None
     stall: Stall | None
     safe_error: str | None
@@ -65,31 +66,29 @@ class _Facts:
 
 
 def _held(facts: _Facts) -> Trouble | None:
-    pipeline = facts.pipeline
-    reason = registered.revoked_author(facts.tx, pipeline, pipeline.generation)
-    if not (reason or facts.status == "held"):
+    if facts.state != "held":
         return None
     fix = "Undo what the cause names, or apply a declaration that fits. It then goes on by itself."
-    return facts.trouble("held", "is held", reason or facts.reason, fix)
+    return facts.trouble("held", "is held", facts.reason, fix)
 
 
 def _paused(facts: _Facts) -> Trouble | None:
     cause = facts.pipeline.pause_cause
-    if facts.status != "paused" or cause is None:
+    if facts.state != "paused" or cause is None:
         return None
     reason = f"its SQL fails: {facts.safe_error or NOT_SENT}" if cause == "statement" else facts.reason
     return facts.trouble("paused", "is paused", reason, _PAUSE_FIXES[cause])
 
 
 def _stalled(facts: _Facts) -> Trouble | None:
-    if facts.status != "stalled" or facts.stall is None:
+    if facts.state != "stalled" or facts.stall is None:
         return None
     fix = "Run `rowmill doctor`, which shows the last error, and read the workers' logs."
     return facts.trouble("stalled", "is stalled", facts.stall.symptom, fix)
 
 
 def _over_budget(facts: _Facts) -> Trouble | None:
-    if facts.status != "over_budget":
+    if facts.state != "over_budget":
         return None
     fix = "Wait until then, or raise the budget. No row is lost meanwhile."
     return facts.trouble("over_budget", "is over budget", facts.reason, fix)
@@ -104,7 +103,7 @@ def _failed_run(facts: _Facts) -> Trouble | None:
 
 def _not_running(facts: _Facts) -> Trouble | None:
     """A restart of the fleet looks the same at first, so this trouble must last for a while."""
-    if facts.status != "not_running":
+    if facts.state != "not_running":
         return None
     fix = "Run `rowmill doctor`. No change is lost meanwhile."
     return facts.trouble("not_running", "is not running", facts.reason, fix, facts.settings.stall_seconds)
@@ -152,14 +151,24 @@ def sight(tx: Transaction, settings: Settings, also: Collection[int]) -> list[Si
         return []
     ids = [suspect.id for suspect in suspects if suspect.may_be_in_trouble]
     by_id = {pipeline.id: pipeline for pipeline in pipelines.select(tx, sql("pipelines"), ids=ids)}
-    failed_runs, stalled, now = unseen_failures | runs.failing(tx, ids), stalls.current(tx), tx.now()
+    assessments, stalled = health.assess(tx, settings, list(by_id.values())), stalls.current(tx)
+    failing = [id_ for id_, assessment in assessments.items() if assessment.failures.has_failed_run]
+    failed_runs = unseen_failures | runs.latest_failed(tx, failing)
 
     def trouble_of(suspect: _Suspect) -> Trouble | None:
-        if (pipeline := by_id.get(suspect.id)) is None:
+        if suspect.id not in assessments:
             return None
-        stall = stalled.get(pipeline.id)
-        status, reason = runtime_status(pipeline, settings, fleet_processes, now, stall)
-        facts = _Facts(tx, settings, pipeline, status, reason, stall, suspect.safe_error, failed_runs.get(pipeline.id))
+        found = assessments[suspect.id].health
+        facts = _Facts(
+            tx,
+            settings,
+            by_id[suspect.id],
+            found.state,
+            found.reason,
+            stalled.get(suspect.id),
+            suspect.safe_error,
+            failed_runs.get(suspect.id),
+        )
         return next(filter(None, (find(facts) for find in _FINDERS)), None)
 
     def recipients_of(suspect: _Suspect) -> list[str]:

@@ -23,7 +23,7 @@ from registry.db.statements import Statements, as_json
 from registry.deployment import drift, stalls
 from registry.errors import BadUsage, Busy, RowmillError
 from registry.operations.runtime_status import runtime_status
-from registry.queue import chains, pending, target_checks
+from registry.queue import backlog, chains, pending, target_checks
 from registry.runs import runs
 from registry.state import pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
@@ -91,10 +91,10 @@ class Barrier(Struct):
                 return False
         with db.transaction() as tx:
             self.marked_by = self.marked_by or tx.now()
-            if self.written_by is None and tx.value(sql("unserved"), id=self.id, before=self.marked_by):
+            if self.written_by is None and backlog.has_unserved(tx, self.id, self.marked_by):
                 return False
             self.written_by = self.written_by or tx.now()
-            return not tx.value(sql("uncopied"), id=self.id, before=self.written_by)
+            return not backlog.has_uncopied(tx, self.id, self.written_by)
 
 
 class _Position(Struct):

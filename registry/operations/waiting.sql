@@ -20,34 +20,8 @@ FROM rowmill.pipelines JOIN rowmill.progress ON pipeline_id = id WHERE id = %(id
 -- name: unscanned
 SELECT EXISTS (SELECT FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s);
 
--- name: unserved
--- This is one statement, so that a grain that moves between pending and claims is seen in one of them.
-SELECT EXISTS (
-    SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND started_at <= %(before)s
-      AND (state = 'running' OR kind <> 'requested')
-) OR EXISTS (
-    SELECT FROM rowmill.upkeep WHERE pipeline_id = %(id)s AND is_awaited
-) OR EXISTS (
-    SELECT FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL AND queued_at <= %(before)s
-) OR EXISTS (
-    SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND live AND marked_at <= %(before)s
-) OR EXISTS (
-    SELECT FROM rowmill.pending
-    WHERE pipeline_id = %(id)s AND queue IN ('live', 'suspect') AND live AND marked_at <= %(before)s
-) OR EXISTS (
-    SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s AND due_at <= %(before)s
-) OR EXISTS (
-    SELECT FROM rowmill.backfills b WHERE pipeline_id = %(id)s AND state = 'done' AND (
-        EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = b.id AND marked_at <= %(before)s OFFSET 0)
-        OR EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s AND backfill_id = b.id AND marked_at <= %(before)s OFFSET 0)
-    )
-);
-
 -- name: upkeep_obstacle
 SELECT obstacle FROM rowmill.upkeep WHERE pipeline_id = %(id)s AND is_awaited;
-
--- name: uncopied
-SELECT EXISTS (SELECT FROM rowmill.write_backs WHERE pipeline_id = %(id)s AND marked_at <= %(before)s);
 
 -- name: has_calls_out
 SELECT EXISTS (SELECT FROM rowmill.leases WHERE pipeline_id = %(id)s AND holder IS NOT NULL AND expires_at > now() AND kind NOT IN ('upkeep', 'distillation'))

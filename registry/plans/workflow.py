@@ -17,6 +17,8 @@ class Watch(Struct, frozen=True):
     table: str
     # Maps each of a run's parameters to the column that supplies its value.
     mapping: dict[str, str]
+    # Whether the log gets one entry for each transaction that writes the table, in place of one for each row.
+    logs_once: bool = False
 
 
 class Workflow(Struct, frozen=True):
@@ -32,4 +34,10 @@ class Workflow(Struct, frozen=True):
     parameters: dict[str, str | None]
     reads: list[str]
     writes: list[str]
+    # The enrichment or aggregate that must have caught up before a change of its target starts a run.
+    awaits: str | None = None
+    # How long the watched tables must have been quiet.
+    settle_seconds: float | None = None
+    # The other tables in which its statements insert or update rows, each with the columns, or None for whole rows.
+    alters: dict[str, list[str] | None] = {}
     version: Version = VERSION

@@ -123,6 +123,9 @@ def queue(
     If the run may not wait, because of the pipeline's `overlap` or a full queue, it is recorded as skipped.
     """
     overlap = pipeline.workflow.overlap if pipeline.workflow else "coalesce"
+    if cause == "change" or (cause == "after" and pipeline.workflow and pipeline.workflow.awaits):
+        # A run that is under way may have read its tables already, so skipping this one would miss the change.
+        overlap = "coalesce"
     ((running, queued, has_same_cause),) = tx.tuples(sql("unfinished"), id=pipeline.id, cause=cause)
     if cause in ("schedule", "after") and overlap == "coalesce" and has_same_cause:
         return None
@@ -165,6 +168,16 @@ def trigger(
         return  # A workflow that cannot be decoded holds its own pipeline, and must not fail the preceding run.
     defaults = {name: value for name, value in pipeline.workflow.parameters.items() if value is not None}
     queue(tx, pipeline, cause, started_by, defaults | dict(values or {}))
+
+
+def awaiting(tx: Transaction, name: str) -> list[str]:
+    """Return the pipelines that run once this one has caught up."""
+    return tx.column(sql("awaiting"), name=name)
+
+
+def watching_any_change(tx: Transaction) -> list[str]:
+    """Return the jobs that run on changes, and the pipelines that run once another has caught up."""
+    return tx.column(sql("watching_any_change"))
 
 
 def take(tx: Transaction, lease: Lease) -> RunRecord | None:
@@ -212,9 +225,9 @@ def safe_error(tx: Transaction, run_id: int) -> str | None:
     return text
 
 
-def failing(tx: Transaction, pipeline_ids: Sequence[int]) -> dict[int, FailedRun]:
-    """Return each pipeline's latest failed run, if no run has succeeded since."""
-    return {run.pipeline_id: run for run in tx.all(FailedRun, sql("failing"), ids=pipeline_ids)}
+def latest_failed(tx: Transaction, pipeline_ids: Sequence[int]) -> dict[int, FailedRun]:
+    """Return each pipeline's latest failed run."""
+    return {run.pipeline_id: run for run in tx.all(FailedRun, sql("latest_failed"), ids=pipeline_ids)}
 
 
 def take_unseen_failures(tx: Transaction) -> dict[int, FailedRun]:

@@ -66,7 +66,7 @@ WHERE id = %(id)s AND finished_at IS NULL RETURNING state::text;
 
 -- name: finish
 UPDATE rowmill.runs SET state = %(state)s, message = %(message)s, finished_at = clock_timestamp(), is_held = false,
-    is_unseen_failure = %(state)s::rowmill.run_state = 'failed' AND NOT dry_run
+    is_unseen_failure = %(state)s::rowmill.run_state = 'failed' AND {is_whole}
 WHERE id = %(id)s;
 
 -- name: note_safe_error
@@ -79,13 +79,11 @@ WHERE id = %(id)s AND safe_error IS NULL;
 -- name: safe_error
 SELECT safe_error FROM rowmill.runs WHERE id = %(id)s;
 
--- name: failing
+-- name: latest_failed
 SELECT last.* FROM unnest(%(ids)s::integer[]) AS wanted, LATERAL (
-    SELECT id, pipeline_id, safe_error, state FROM rowmill.runs
-    WHERE pipeline_id = wanted AND NOT dry_run AND state IN ('failed', 'succeeded', 'with_warnings', 'gated')
-    ORDER BY id DESC LIMIT 1
-) last
-WHERE last.state = 'failed';
+    SELECT id, pipeline_id, safe_error FROM rowmill.runs
+    WHERE pipeline_id = wanted AND {is_whole} AND state = 'failed' ORDER BY id DESC LIMIT 1
+) last;
 
 -- name: take_unseen_failures
 WITH seen AS (
@@ -97,6 +95,12 @@ SELECT * FROM seen ORDER BY id;
 
 -- name: followers
 SELECT name FROM rowmill.pipelines WHERE enabled AND workflow ->> 'after' = %(name)s ORDER BY name;
+
+-- name: awaiting
+SELECT name FROM rowmill.pipelines WHERE workflow ->> 'awaits' = %(name)s ORDER BY name;
+
+-- name: watching_any_change
+SELECT name FROM rowmill.pipelines WHERE workflow -> 'watches' -> 0 ->> 'logs_once' = 'true';
 
 -- name: cancellation
 SELECT r.cancelled_by FROM rowmill.leases l JOIN rowmill.runs r ON r.id = l.subject_id

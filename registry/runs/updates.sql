@@ -1,6 +1,10 @@
 -- name: queued
 SELECT count(*) FROM rowmill.runs WHERE pipeline_id = %(id)s AND finished_at IS NULL;
 
+-- name: span
+SELECT (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = %(id)s ORDER BY id LIMIT 1),
+       (SELECT logged_at FROM rowmill.changes WHERE pipeline_id = %(id)s ORDER BY id DESC LIMIT 1), clock_timestamp();
+
 -- name: touched
 -- A row that moves touches two partitions. A TRUNCATE names no partition, so its run fails visibly for lack of a value.
 WITH {taken_changes}, images AS (

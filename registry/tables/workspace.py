@@ -83,6 +83,11 @@ class Workspace:
             " SELECT pg_advisory_unlock_all()"
         )
 
+    def keep_set(self, setting: str, value: str) -> None:
+        """Give a setting this value for the rest of the transaction, and again whenever users' SQL has run."""
+        self._preamble += f"; SET LOCAL {setting} = {value}"
+        self.reset_session()
+
     def execute(self, select: Select, statement: str) -> int:
         """Run a statement as the sandbox's role, in a savepoint. Raises StatementRefused."""
         self.limiter.check()

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from registry.capture import triggers
 from registry.db.database import Transaction
 from registry.db.errors import DATABASE_ERRORS
 from registry.db.names import TableName
@@ -121,6 +122,10 @@ class StepContext:
     def working(self) -> AbstractContextManager[Workspace]:
         """Open a workspace in which no user's SQL runs."""
         return workspace.opened(self.db, self.limiter)
+
+    def ignore_own_writes(self, space: Workspace) -> None:
+        """Keep what this transaction writes from starting the job again. Other pipelines still capture it."""
+        space.keep_set(triggers.logged_flag(self.run.pipeline_id), "on")
 
     def dataset(self, space: Workspace, query: str) -> Dataset:
         """Store a query's rows, for later steps or the next run."""

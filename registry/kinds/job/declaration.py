@@ -53,8 +53,6 @@ class Job(Runnable):
             for name in self.parameters
             if name in BUILT_IN_RUN_VALUES
         ]
-        if self.trigger.kind == "change":
-            problems.append(Problem(("trigger", "kind"), "should be manual, schedule or after for a job"))
         if self.trigger.kind != "manual":
             problems += [
                 Problem(("parameters", name), "needs a default, since a trigger gives no values")

@@ -5,7 +5,8 @@ from typing import Any
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
-from registry.errors import RowmillError
+from registry.errors import Problem, RowmillError
+from registry.kinds import watches
 from registry.kinds.job import lineage, running
 from registry.kinds.job.declaration import Job
 from registry.kinds.job.step import Step
@@ -14,7 +15,7 @@ from registry.kinds.outlines import OutlineNode, Sketch
 from registry.kinds.run_host import RunHost
 from registry.kinds.run_kind import CheckedWorkflow, Problems, RunKind
 from registry.learning.extra import require_training_libraries
-from registry.plans.workflow import Workflow
+from registry.plans.workflow import Watch, Workflow
 from registry.runs import datasets
 from registry.runs.leased_run import LeasedRun, RunOutcome, Snooze
 from registry.tables import outputs
@@ -57,13 +58,14 @@ class JobKind(RunKind[Job]):
         reads = [facts.table if (facts := Catalog(tx).facts(name)) else name for name in named]
         workflow = Workflow(
             schedule=declaration.trigger.schedule,
-            after=declaration.trigger.job,
+            after=declaration.trigger.follows,
             starts=_started_pipelines(declaration),
             overlap=declaration.overlap,
-            watches=[],
+            watches=_watches(tx, declaration, writes, problems),
             parameters=declaration.parameters,
             reads=list(dict.fromkeys(map(str, reads))),
             writes=list(dict.fromkeys(map(str, writes))),
+            alters=_alterations(tx, declaration),
         )
         return CheckedWorkflow(workflow)
 
@@ -86,6 +88,39 @@ class JobKind(RunKind[Job]):
 
     def clean_up(self, db: Database) -> None:
         datasets.sweep(db)
+
+
+def _watches(tx: Transaction, job: Job, writes: list[TableName], problems: Problems) -> list[Watch]:
+    """Return the tables that a change trigger lists. By default they are those that the job reads and does not own."""
+    if job.trigger.kind != "change":
+        return []
+    wanted = watches.named_by(job.trigger)
+    if not wanted:
+        read = dict.fromkeys(table for step in job.steps for table in step.tables_read())
+        wanted = [(("trigger",), table) for table in read if outputs.qualified(tx, table) not in writes]
+    if not wanted:
+        problems.append(Problem(("trigger",), "needs tables, since no step reads a table that others write"))
+    by_table = {}
+    for at, table in wanted:
+        with problems.at(*at):
+            try:
+                watch = watches.any_change_of(tx, table)
+            except RowmillError as error:
+                advice = "" if job.trigger.tables else "; list the tables to watch under trigger.tables"
+                raise RowmillError(f"{error}{advice}") from None
+            by_table[watch.table] = watch
+    return list(by_table.values())
+
+
+def _alterations(tx: Transaction, job: Job) -> dict[str, list[str] | None]:
+    altered: dict[str, list[str] | None] = {}
+    for name, columns in (alteration for step in job.steps for alteration in step.alterations()):
+        table = (
+            facts.table if (facts := Catalog(tx).facts(name)) else TableName(name.schema or "public", name.name)
+        ).sql
+        earlier = altered.get(table, [])
+        altered[table] = None if columns is None or earlier is None else sorted({*earlier, *columns})
+    return altered
 
 
 def _started_pipelines(job: Job) -> list[str]:

@@ -11,6 +11,7 @@ from registry.errors import Location
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.outline import StepOutline
 from registry.languages.sql import selects
+from registry.languages.sql.selects import Alteration
 from registry.languages.templates import without_values
 from registry.runs.leased_run import Snooze
 from registry.settings.model import Queue, Settings
@@ -38,6 +39,10 @@ class Step(StepOutline):
 
     def check(self, tx: Transaction, settings: Settings, job: str) -> None:
         """Check the step when its job is deployed. Raises RowmillError."""
+
+    def alterations(self) -> list[Alteration]:
+        """The inserts and updates that this step's statements make."""
+        return []
 
     def run(self, context: StepContext) -> Snooze | None:
         """Do the work and call `context.done`, or return a Snooze to be called again. A crash repeats the call too."""

@@ -6,7 +6,6 @@ from registry.connectors import connections
 from registry.db.catalog import Catalog
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
-from registry.db.statements import quoted
 from registry.errors import Invalid, Location, Problem, RowmillError, Unreachable
 from registry.kinds.kind import DeployOptions
 from registry.kinds.run_kind import CheckedWorkflow, Problems
@@ -15,6 +14,7 @@ from registry.kinds.sql.building import Build, NodeFailed
 from registry.kinds.sql.declaration import SqlPipeline
 from registry.kinds.sql.deliveries import Delivery
 from registry.kinds.sql.nodes import Graph
+from registry.kinds.watches import capturable, named_by
 from registry.plans.workflow import Watch, Workflow
 from registry.runs.run_limiter import RunLimiter
 from registry.tables import outputs
@@ -48,7 +48,7 @@ def check(
     ]
     workflow = Workflow(
         schedule=trigger.schedule,
-        after=trigger.job,
+        after=trigger.follows,
         starts=[],
         overlap="coalesce",
         watches=watches,
@@ -125,6 +125,7 @@ def _watches(
         for alias, source in declaration.sources.items()
         if source.trigger_on_update
     ]
+    wanted += [(at, table, {}) for at, table in named_by(declaration.trigger)]
     if declaration.trigger.kind == "change" and not wanted:
         wanted = [(("trigger",), table, {}) for table in dict.fromkeys(reads) if table not in writes]
         if not wanted:
@@ -141,13 +142,9 @@ def _watch(
     tx: Transaction, name: TableName, run_names: list[str], run_mapping: Mapping[str, str], writes: list[TableName]
 ) -> Watch:
     """Check that a table can carry capture triggers, and that it has a column for each value of a run."""
-    table = Catalog(tx).table(name)
-    if table is None or table.facts.kind not in "rp" or table.name in writes:
-        raise RowmillError(f"{name} cannot start runs: that takes a table of this database, and not the pipeline's own")
-    if not table.facts.owned:
-        raise RowmillError(
-            f"capture needs the rights of the owner of {name}; GRANT {quoted(table.facts.owner)} TO this role"
-        )
+    table = capturable(tx, name)
+    if table.name in writes:
+        raise RowmillError(f"{name} cannot start runs: it is the pipeline's own table")
     columns = {value: value for value in run_names if value in table.attributes} | dict(run_mapping)
     if unknown := [column for column in columns.values() if column not in table.attributes]:
         raise RowmillError(table.lacks(unknown[0]))

@@ -71,7 +71,7 @@ def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False
         raise TextError("SELECT INTO would make a table of its own", text, 0)
     mentions = [
         Mention(
-            TableName(folded(table.args["db"]) if table.db else None, folded(table.this)),
+            _name_of(table),
             table.parts[0].meta["start"],
             table.this.meta["end"] + 1,
             "named" if table.alias or _AFTER_TABLE.search(text[: table.parts[0].meta["start"]][-100:]) else "bare",
@@ -90,6 +90,30 @@ def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False
         if (schema := column.args.get("db")) and "start" in schema.meta
     ]
     return Select(text[: lexing.end_of_statement(text, 0)], at, line, tuple(mentions), isinstance(tree, changes))
+
+
+class Alteration(NamedTuple):
+    """An insert or an update that a statement makes."""
+
+    table: TableName
+    # The columns that are updated, or None if whole rows may be written.
+    columns: list[str] | None
+
+
+def alterations(text: str) -> list[Alteration]:
+    """Return the inserts and updates of a statement that `parsed` accepts, also those in its WITH queries."""
+    found = []
+    for change in _tree(text).find_all(exp.Insert, exp.Update, exp.Merge):
+        # The branches of a MERGE name no table.
+        if table := change.this and change.this.find(exp.Table):
+            assigned = [name for assignment in change.expressions for name in assignment.this.find_all(exp.Identifier)]
+            columns = list(map(folded, assigned)) if isinstance(change, exp.Update) else None
+            found.append(Alteration(_name_of(table), columns))
+    return found
+
+
+def _name_of(table: exp.Table) -> TableName:
+    return TableName(folded(table.args["db"]) if table.db else None, folded(table.this))
 
 
 def _tree(text: str) -> exp.Expr:

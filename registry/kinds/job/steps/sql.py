@@ -10,6 +10,7 @@ from registry.kinds.job import lineage
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import InputStep, tables_in
 from registry.languages.sql import lexing, selects
+from registry.languages.sql.selects import Alteration
 from registry.languages.templates import without_values
 from registry.ownership import created_tables
 from registry.tables import outputs, workspace
@@ -43,11 +44,15 @@ class RunSql(InputStep):
     def tables_read(self) -> list[TableName]:
         return [table for text in _statements(self.sql) for table in tables_in(text, self.data, may_write=True)]
 
+    def alterations(self) -> list[Alteration]:
+        return [each for text in _statements(self.sql) for each in selects.alterations(without_values(text))]
+
     def run(self, context: StepContext) -> None:
         statements = [context.select(statement, may_write=True) for statement in _statements(self.sql)]
         inputs = context.tables(self.data)
         reads = {table for statement in statements for table in statement.tables} - inputs.keys()
         with workspace.opened(context.db, context.limiter, reads, "dml") as space:
+            context.ignore_own_writes(space)
             own = {outputs.qualified(space.tx, table) for table in context.job.writes()}
             for table in sorted(own & {facts.table for facts in space.sandbox.admitted.values()}):
                 created_tables.protect_output(space.tx, table, lineage.of_steps(space.tx, context.job, [self]))

@@ -32,6 +32,7 @@ class _TableStep(RowsStep):
 
     def _publish(self, context: StepContext, write: TableWrite) -> None:
         with context.working() as space:
+            context.ignore_own_writes(space)
             staged = context.staged(space, self.input)
             written = publish(
                 space,
