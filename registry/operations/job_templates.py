@@ -51,6 +51,24 @@ def _kept_and_validated(rows: str, table: str, key: str) -> _Steps:
     ]
 
 
+def _check_a_table(name: str, values: _Values) -> _Steps:
+    key = _listed(values["key"])
+    rules = {
+        "not_null": list(dict.fromkeys(key + _listed(values.get("not_null", "")))),
+        "unique": [key],
+        "rules": [values["rule"]] if "rule" in values else None,
+    }
+    return [
+        {"name": "rows", "type": "read", "table": values["table"]},
+        {"name": "sound", "type": "validate", "input": "rows", "min_rows": 1, **rules},
+    ]
+
+
+def _email_a_report(name: str, values: _Values) -> _Steps:
+    message = {"to": values["to"], "subject": values.get("subject", name), "body": "The rows are attached."}
+    return [{"name": "send", "type": "email", **message, "attach": values["sql"]}]
+
+
 def _retrain_with_a_gate(name: str, values: _Values) -> _Steps:
     model = values.get("model", name)
     method = {
@@ -84,6 +102,25 @@ class _Entry(NamedTuple):
 _KEY = TemplateField("key", "The columns that identify a row, separated by commas")
 _CRON = TemplateField("cron", "A schedule, such as daily. Without one, the job runs when it is started", False)
 _TEMPLATES = {
+    "check_a_table": _Entry(
+        "Check a table, and fail if it is empty or a row breaks a rule",
+        _check_a_table,
+        [
+            TemplateField("table", "The table to check"),
+            _KEY,
+            TemplateField("not_null", "Other columns that must have a value, separated by commas", False),
+            TemplateField("rule", "A SQL condition that no row may make false, such as total >= 0", False),
+        ],
+    ),
+    "email_a_report": _Entry(
+        "Email the rows of a query as a CSV file",
+        _email_a_report,
+        [
+            TemplateField("sql", "The SELECT that gives the rows"),
+            TemplateField("to", "Email addresses, separated by commas"),
+            TemplateField("subject", "By default the job's name", False),
+        ],
+    ),
     "incremental_load": _Entry(
         "Load the new and changed rows of another database",
         _incremental_load,

@@ -35,6 +35,14 @@ def test_each_field_of_a_kind_has_a_control(kind):
     assert wanted <= {field.path for field in fields_of(kind) if field.widget != "mode"}
 
 
+@pytest.mark.parametrize("kind", KIND_VIEWS)
+def test_no_field_is_offered_twice_and_no_choice_is_left_out(kind):
+    places = [(field.path, field.widget, str(field.when)) for field in fields_of(kind)]
+    assert len(set(places)) == len(places)
+    (trigger,) = [field for field in fields_of(kind) if field.path == "trigger.kind"]
+    assert {"schedule", "change"} <= set(trigger.choices)
+
+
 @pytest.mark.parametrize(
     ("kind", "path", "model"),
     [

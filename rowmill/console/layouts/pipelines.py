@@ -146,13 +146,7 @@ ENRICH = [
             Field("transform.model", "Model", "As provider/model.", when=_WITH_MODEL, suggests="models"),
             Field("transform.model", "Trained model", "A name, or name@version to pin one.", when=_PREDICT),
             Field("transform.fallback", "Fallback models", "Asked in order while the model is unavailable.", when=_LLM),
-            Field(
-                "transform.distill.tolerance",
-                "Distillation tolerance",
-                "The share of rows that may differ from the model, such as 0.05.",
-                when=_LLM,
-            ),
-            Field("transform.distill.encoder", "Student's encoder", "A local embedding model, or none.", when=_LLM),
+            Field("transform.reasoning", "Reasoning", "Current models reason unless this is none.", when=_LLM),
             Field(
                 "transform.request_template",
                 "Request",
@@ -175,7 +169,6 @@ ENRICH = [
                 "json",
                 {**_LLM, "transform.request_template": True},
             ),
-            Field("transform.reasoning", "Reasoning", "Current models reason unless this is none.", when=_LLM),
             Field("transform.params", "Model parameters", 'JSON, such as {"max_tokens": 8000}.', "json", _LLM),
             Field("transform.function", "Function", "As package.module:function.", when=_PYTHON),
             Field("transform.version", "Version", "Raising it makes the written rows stale.", when=_PYTHON),
@@ -217,19 +210,6 @@ ENRICH = [
         ],
     ),
     Section(
-        "Distillation",
-        [
-            Field(
-                "transform.distill.tolerance",
-                "Tolerance",
-                "A small local model answers the easy rows, and at most this share of all rows differ. Such as 0.05.",
-            ),
-            Field("transform.distill.encoder", "Encoder", "A local embedding model, or none to read only words."),
-        ],
-        _LLM,
-        is_folded=True,
-    ),
-    Section(
         "Budget",
         [
             Field(
@@ -257,6 +237,19 @@ ENRICH = [
             ),
         ],
         _WITH_CALLS,
+    ),
+    Section(
+        "Distillation",
+        [
+            Field(
+                "transform.distill.tolerance",
+                "Tolerance",
+                "A small local model answers the easy rows, and at most this share of all rows differ. Such as 0.05.",
+            ),
+            Field("transform.distill.encoder", "Encoder", "A local embedding model, or none to read only words."),
+        ],
+        _LLM,
+        is_folded=True,
     ),
     Section(
         "Advanced",

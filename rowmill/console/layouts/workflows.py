@@ -4,19 +4,26 @@ from msgspec import structs
 
 from registry.kinds.job.step import Step
 from registry.kinds.job.steps import STEP_TYPES
-from rowmill.console.layouts.fields import DESCRIPTION, ITEM, NOTIFICATIONS, TIMING, Field, Section
+from rowmill.console.layouts.fields import DESCRIPTION, DURATIONS, ITEM, NOTIFICATIONS, TIMING, Field, Section
 from rowmill.console.layouts.schemas import FormSchema
 
-
-def _trigger(*kinds: str) -> list[Field]:
-    return [
-        DESCRIPTION,
-        Field("trigger.kind", "Runs on", choices=kinds),
-        Field("trigger.job", "Once this has succeeded", when={"trigger.kind": ["after"]}, suggests="pipelines"),
-        *TIMING,
-    ]
-
-
+_AFTER, _CHANGE = {"trigger.kind": ["after"]}, {"trigger.kind": ["change"]}
+_TRIGGER = [
+    DESCRIPTION,
+    Field("trigger.kind", "Runs on"),
+    # These two mean the same, so the form shows the one that is written.
+    Field(
+        "trigger.pipeline",
+        "After",
+        "A job or a SQL pipeline that has succeeded, or another pipeline that has caught up.",
+        when=_AFTER | {"trigger.job": False},
+        suggests="pipelines",
+    ),
+    Field("trigger.job", "After", when=_AFTER | {"trigger.job": True}, suggests="pipelines"),
+    Field("trigger.tables", "Changes of", "Tables, separated by commas. By default those that it reads.", when=_CHANGE),
+    Field("trigger.settle", "Wait until they are quiet for", "Such as 30s.", when=_CHANGE, suggests=DURATIONS),
+    *TIMING,
+]
 _VARIABLES = Section(
     "Variables",
     [Field("vars", "Variables", "Each is {{ vars.name }}.", "map", fields=[Field(ITEM, "Value")])],
@@ -33,7 +40,7 @@ SQL = [
     Section(
         "Trigger",
         [
-            *_trigger("manual", "schedule", "change", "after"),
+            *_TRIGGER,
             Field("stages", "Written as", widget="mode", choices=["Statements", "Sources and stages"], default=[]),
         ],
     ),
@@ -119,7 +126,7 @@ SQL = [
 ]
 
 JOB = [
-    Section("Trigger", [*_trigger("manual", "schedule", "after"), Field("overlap", "While another run is going")]),
+    Section("Trigger", [*_TRIGGER, Field("overlap", "While another run is going")]),
     Section(
         "Parameters",
         [Field("parameters", "Parameters", "Each is {{ run.name }}.", "map", fields=[Field(ITEM, "Default")])],

@@ -47,6 +47,7 @@ def test_every_example_and_template_survives_the_form(page, sign_in):
     files = [*ROOT.glob("examples/*/*.yaml"), *ROOT.glob("rowmill/demo/pipelines/*.yaml")]
     drafts = [draft for path in files for draft in read_drafts([path], variables)]
     known = {"url": "https://example.com/a.csv", "conditions": "accuracy >= 0.9", "to": "ops@example.com"}
+    known["sql"] = "SELECT 1"
     for template in job_templates.TEMPLATES.values():
         values = {field.name: known.get(field.name, field.name) for field in template.fields if field.is_required}
         drafts.append(job_templates.draft_of(template.name, template.name, values))

@@ -9,7 +9,8 @@ const { EditorView, tags } = cm;
 const THEME = EditorView.theme({
   "&": { color: "var(--text)", minHeight: "inherit" },
   "&.cm-focused": { outline: "none" },
-  ".cm-scroller": { font: "12.5px/1.6 var(--mono)", flexGrow: 1 },
+  ".cm-scroller": { font: "12.5px/1.6 var(--mono)", minHeight: "inherit" },
+  ".cm-content, .cm-gutters": { minHeight: "inherit !important" },
   ".cm-content": { padding: "6px 0", caretColor: "var(--text)" },
   ".cm-line": { padding: "0 10px" },
   ".cm-gutters": { background: "var(--sunk)", color: "var(--muted)", border: "none", borderRadius: "6px 0 0 6px" },
@@ -52,6 +53,26 @@ const PLACEHOLDERS = cm.ViewPlugin.define(
 // Tab accepts a completion, and otherwise leaves the editor as it leaves any control.
 const KEYS = cm.keymap.of([{ key: "Tab", run: cm.acceptCompletion }, ...cm.defaultKeymap, ...cm.historyKeymap]);
 
+// Left to itself, Chromium gives text that replaces a coloured word an inline style, which the policy refuses.
+const REPLACING = EditorView.domEventHandlers({
+  beforeinput(event, view) {
+    const [range] = event.getTargetRanges();
+    if (event.inputType !== "insertText" || !range || range.collapsed) return false;
+    const from = view.posAtDOM(range.startContainer, range.startOffset);
+    const to = view.posAtDOM(range.endContainer, range.endOffset);
+    // A selection may reach beyond the lines that are drawn, so CodeMirror's own comes first.
+    const { main } = view.state.selection;
+    const replaced = main.from <= from && main.to >= to ? main : { from, to };
+    const insert = view.state.toText(event.data);
+    view.dispatch({
+      changes: { from: replaced.from, to: replaced.to, insert },
+      selection: { anchor: replaced.from + insert.length },
+      userEvent: "input.type",
+    });
+    return true;
+  },
+});
+
 function languageOf(widget, names) {
   const completing = (...sources) => cm.autocompletion({ override: sources, icons: false, interactionDelay: 0 });
   const placeholders = placeholderCompletions(names);
@@ -82,6 +103,7 @@ export class CodeEditor {
       extensions: [
         THEME,
         KEYS,
+        REPLACING,
         PLACEHOLDERS,
         languageOf(widget, names),
         cm.syntaxHighlighting(COLOURS),

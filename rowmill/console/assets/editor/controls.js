@@ -21,17 +21,17 @@ function storing(field, slot, form) {
   };
 }
 
+// An input would drop line breaks, so a text that has any gets a text area.
+export function textInput(value, suggests, form, hasLines = /[\r\n]/.test(value)) {
+  const control = element(hasLines ? "textarea" : "input", { value, spellcheck: false, autocomplete: "off" });
+  if (suggests && !hasLines) control.setAttribute("list", form.suggestionList(suggests));
+  return control;
+}
+
 function textControl(field, slot, form) {
   const value = spell(field.widget, slot.get());
-  // An input would drop line breaks.
-  const hasLines = field.widget === "values" || /[\r\n]/.test(value);
-  const control = element(hasLines ? "textarea" : "input", {
-    value,
-    placeholder: [field.default ?? ""].flat().join(", "),
-    spellcheck: false,
-    autocomplete: "off",
-  });
-  if (field.suggests && !hasLines) control.setAttribute("list", form.suggestionList(field.suggests));
+  const control = field.widget === "values" ? textInput(value, "", form, true) : textInput(value, field.suggests, form);
+  control.placeholder = [field.default ?? ""].flat().join(", ");
   const store = storing(field, slot, form);
   control.addEventListener("input", () => store(control.value));
   return control;

@@ -1,7 +1,7 @@
 // The fields that hold several items: lists, maps, and an output's allowed values.
 
 import { element } from "../api.js";
-import { labelled, singleField } from "./controls.js";
+import { labelled, singleField, textInput } from "./controls.js";
 import { Mapping } from "./documents.js";
 import { blankItem, hasItems } from "./fields.js";
 
@@ -17,8 +17,7 @@ function unusedName(field, taken) {
 }
 
 function nameField(field, entry, form) {
-  const control = element("input", { value: entry[0], spellcheck: false, autocomplete: "off" });
-  if (field.name_suggests) control.setAttribute("list", form.suggestionList(field.name_suggests));
+  const control = textInput(entry[0], field.name_suggests, form);
   control.addEventListener("input", () => {
     entry[0] = control.value;
     form.changed();
@@ -27,6 +26,7 @@ function nameField(field, entry, form) {
 }
 
 function itemsField(field, slot, form) {
+  const isInItem = slot.path().join(".") !== field.path;
   const isMap = field.widget !== "list";
   const value = slot.get() ?? (isMap ? new Mapping() : []);
   const entries = isMap ? value.entries : value;
@@ -66,7 +66,8 @@ function itemsField(field, slot, form) {
   }
 
   const box = form.place({ slot, box: element("div", { className: "items", role: "group", ariaLabel: field.label }) });
-  box.classList.add(entries.length ? "wide" : "none");
+  // Within an item, an empty list takes only the room of one field.
+  box.classList.add(entries.length || !isInItem ? "wide" : "none");
   box.append(element("span", { className: "caption" }, field.label));
   if (field.help && field.widget !== "values") box.append(element("small", {}, field.help));
   box.append(...slot.items(() => blankItem(field)).map(row), button(`Add to ${field.label}`, "Add", "small", add));
