@@ -11,6 +11,7 @@ from registry.errors import RowmillError
 from registry.kinds.drafts import read_drafts
 from registry.operations import applying, dashboards, job_templates, status, waiting
 from tests.harness import Flow, models, states, step
+from tests.harness.outside import RECIPIENT
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 USE = {"name": "saved", "type": "use_model", "model": "@model"}
@@ -128,6 +129,16 @@ def test_wrong_wiring_is_refused(fleet, wrong, message):
 
 @pytest.mark.system
 def test_each_template_gives_a_job_that_runs(fleet, outside):
+    job = from_template(fleet, "email_a_report", sql="SELECT 42 AS answer", to=RECIPIENT)
+    job.run()
+    (mail,) = outside.mails_about(job)
+    assert next(mail.iter_attachments()).get_content().split() == ["answer", "42"]
+
+    job = from_template(fleet, "check_a_table", "CREATE TABLE @ids AS SELECT 1 AS id", table="@ids", key="id")
+    job.run()
+    job.sql("INSERT INTO @ids VALUES (1)")
+    assert "id repeats" in job.run("failed").message
+
     outside.publish("/template.csv", "sku,price\na,1\nb,2\n")
     job = from_template(fleet, "table_from_a_file", url=f"{outside.url}/template.csv", target="@prices", key="sku")
     job.run()
