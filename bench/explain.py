@@ -7,7 +7,7 @@ import httpx
 
 from bench import tickets
 from bench.serving import Serve
-from bench.stage import Stopwatch, require, stop_fleet
+from bench.stage import Stopwatch, require
 from registry.spend import provenance
 from registry.spend.provenance import Provenance
 
@@ -34,10 +34,7 @@ FROM generate_series({first}, {last}) n, (SELECT * FROM rowmill.answers LIMIT 1)
 def run(stage, report, repeats, options):
     rows = options.rows or (QUICK_ROWS if options.quick else ROWS)
     with stage.site() as site:
-        pipe = tickets.pipe(site, ANSWERED, width=30)
-        site.start()
-        pipe.run()
-        stop_fleet(site)
+        pipe = tickets.answered(site, ANSWERED)
         report.claim("bytes that provenance adds to a row", [_added_bytes(site)], at_most=ADDED_BYTES)
         with site.connect(autocommit=True) as connection:
             connection.execute(_FILL.format(source=pipe.source, target=pipe.target, first=ANSWERED + 1, last=rows))

@@ -9,7 +9,7 @@ import httpx
 
 from bench import tickets
 from bench.serving import Serve
-from bench.stage import Stopwatch, require, stop_fleet
+from bench.stage import Stopwatch, require
 
 REPEATS = 5
 ROWS, QUICK_ROWS = 10_000_000, 200_000
@@ -32,10 +32,7 @@ ANALYZE {source}, {target}
 def run(stage, report, repeats, options):
     rows = options.rows or (QUICK_ROWS if options.quick else ROWS)
     with stage.site() as site:
-        pipe = tickets.pipe(site, ANSWERED, width=30)
-        site.start()
-        pipe.run()
-        stop_fleet(site)
+        pipe = tickets.answered(site, ANSWERED)
         with site.connect(autocommit=True) as connection:
             connection.execute(_FILL.format(source=pipe.source, target=pipe.target, first=ANSWERED + 1, last=rows))
         pipe.sql("UPDATE {target} SET length = -1 WHERE id = 2")

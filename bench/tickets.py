@@ -3,7 +3,7 @@
 import time
 
 from bench.question import MAX_TOKENS, PROMPT, SENTIMENTS
-from bench.stage import require, require_alive
+from bench.stage import require, require_alive, stop_fleet
 
 WIDTH = 300
 COLUMNS = "id bigint PRIMARY KEY, body text"
@@ -34,6 +34,15 @@ def pipe(site, rows=0, *, width=WIDTH, latency_ms=0, **fields):
         with site.connect(autocommit=True) as connection:
             connection.execute(f"INSERT INTO {made.source} SELECT id, {body(width)} FROM generate_series(1, {rows}) id")
             connection.execute(f"VACUUM ANALYZE {made.source}")
+    return made
+
+
+def answered(site, rows):
+    """A pipeline whose few short rows a fleet has answered. The fleet has stopped again."""
+    made = pipe(site, rows, width=30)
+    site.start()
+    made.run()
+    stop_fleet(site)
     return made
 
 

@@ -65,7 +65,7 @@ class RowsAddress:
 
     def changed(self, **changes: Any) -> "RowsAddress":
         """Other rows or another order start on the first page, and with a quick look."""
-        return replace(self, **{"after": "", "before": "", "thorough": False, "exact": False} | changes)
+        return replace(replace(self, after="", before="", thorough=False, exact=False), **changes)
 
     def with_filter(self, test: str) -> "RowsAddress":
         return self.changed(filter=tuple(dict.fromkeys([*self.filter, test])))
