@@ -16,10 +16,13 @@ def erase(tx: Transaction, reached: Reached, report: Erased) -> None:
     pipeline = reached.pipeline
     if reached.follower.is_former or not distillations.has_any(tx, pipeline.id):
         return
+    # This takes the lock under which a round stores its results, so the pool is final when it is searched.
+    distillations.void_work(tx, pipeline.id, drops_vectors=reached.is_mixed_in)
+    if pooled := pools.erase(tx, pipeline.id, reached.grains):
+        distillations.void_work(tx, pipeline.id, drops_vectors=True)
     dropped = distillations.forget_rows(tx, pipeline.id, reached.grains, of_any_row=reached.is_mixed_in)
     students.delete(tx, dropped)
-    noted = examples.erase(tx, pipeline.id, reached.grains) + pools.erase(tx, pipeline.id, reached.grains)
-    report.count(pipeline.name, "examples for its student", noted)
+    report.count(pipeline.name, "examples for its student", pooled + examples.erase(tx, pipeline.id, reached.grains))
     report.count(pipeline.name, "students", len(dropped))
     if dropped and reached.plan.distill:
         report.notes.append(f"{pipeline.name} trains its student again without the row.")
@@ -32,7 +35,8 @@ def expire(tx: Transaction, follower: Follower, age: timedelta) -> None:
         return
     present = source_rows.present(tx, follower, may_read_views=False)
     examples.erase_absent(tx, pipeline_id, present)
-    pools.erase_absent(tx, pipeline_id, present)
+    if pools.erase_absent(tx, pipeline_id, present):
+        distillations.void_work(tx, pipeline_id, drops_vectors=True)
     mixes_rows = bool(plan.group or plan.joins)
     students.delete(
         tx, distillations.forget_absent_rows(tx, pipeline_id, present, tx.now() - age, of_any_row=mixes_rows)

@@ -15,3 +15,7 @@ def require_training_libraries() -> None:
     require_ml(
         "a job that trains or runs a model", "numpy", "scipy", "sklearn", "skl2onnx", "onnx", "onnxruntime", "PIL"
     )
+
+
+def require_distillation_libraries() -> None:
+    require_ml("distillation", "numpy", "scipy", "sklearn")

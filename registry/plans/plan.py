@@ -267,6 +267,12 @@ class Plan(Struct, frozen=True):
         """The columns that Rowmill adds to the target for its own use, with their types."""
         return self.recipe.system_columns | ANSWERED_BY if self.records_answerer else self.recipe.system_columns
 
+    def voids_student_of(self, earlier: "Plan") -> bool:
+        """Whether the rows that a student wrote under `earlier` are stale now, even with the same recipe."""
+        return earlier.distill is not None and (
+            self.distill is None or self.distill.tolerance < earlier.distill.tolerance
+        )
+
     def with_fallback(self, position: int) -> "Plan":
         """The plan as it is while the fallback at this position, counted from 1, takes the declared model's place."""
         provider, _, model = self.fallbacks[position - 1].partition("/")

@@ -27,6 +27,7 @@ class Distillation(Struct, frozen=True):
     revision: int
     attempts: int
     student_id: int | None
+    student_digest: str | None
     threshold: float | None
     reason: str | None
     stood_down_at: datetime | None
@@ -149,9 +150,13 @@ def note_learned(tx: Transaction, distillation_id: int, grains: Sequence[str]) -
     tx.run(sql("note_learned"), id=distillation_id, grains=as_json(grains))
 
 
+def void_work(tx: Transaction, pipeline_id: int, *, drops_vectors: bool) -> None:
+    """Keep a training that is under way from storing its result."""
+    tx.run(sql("void_work"), id=pipeline_id, drops_vectors=drops_vectors)
+
+
 def forget_rows(tx: Transaction, pipeline_id: int, grains: Sequence[str], *, of_any_row: bool) -> list[int]:
-    """Void the work that is under way, and have the students that saw these grains retrained. Returns their ids."""
-    tx.run(sql("void_work"), id=pipeline_id)
+    """Have the students that saw these grains retrained, and return their ids."""
     has_seen = sql.script("has_seen_grains")
     return tx.column(sql.script("drop_students", condition=has_seen), id=pipeline_id, grains=grains, any=of_any_row)
 

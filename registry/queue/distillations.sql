@@ -17,6 +17,7 @@ WHERE d.in_rounds AND d.retired_at IS NULL AND {is_attended}
 
 -- name: current
 SELECT id, pipeline_id, question, tolerance, revision, attempts, student_id, threshold, reason, stood_down_at, audits_after,
+       (SELECT digest FROM rowmill.artifacts WHERE id = student_id) AS student_digest,
        drifted_after, tried_through, tried_rows, tried_at, is_seeded, sample_rows, student_rows, differing_rows, bound, audits,
        row_nanodollars, backfill_id, in_rounds, round_at, outside_rows, {has_trainer} AS has_trainer, {is_attended} AS is_attended
 FROM rowmill.distillations d WHERE pipeline_id = ANY(%(ids)s::integer[]) AND retired_at IS NULL;
@@ -87,8 +88,8 @@ UPDATE rowmill.distillations SET learned_rows = ARRAY(SELECT {grain_hash} FROM j
 WHERE id = %(id)s;
 
 -- name: void_work
--- A student that is being trained may have read the rows, and the pool's vectors may be theirs.
-UPDATE rowmill.distillations SET revision = revision + 1, vectors = NULL WHERE pipeline_id = %(id)s;
+UPDATE rowmill.distillations SET revision = revision + 1, vectors = CASE WHEN NOT %(drops_vectors)s THEN vectors END
+WHERE pipeline_id = %(id)s;
 
 -- name: drop_students
 UPDATE rowmill.distillations d SET student_id = NULL, learned_rows = NULL, tried_through = NULL, revision = d.revision + 1,

@@ -12,6 +12,8 @@ from tests.harness import until
 from tests.harness.pipes import Pipe
 
 TOLERANCE = 0.05
+# The guarantee allows one run in twenty to pass the tolerance. It is all but impossible to pass it by this much.
+MOST_DIFFERING = 1.6 * TOLERANCE
 TOPICS = ["cards", "loans", "payees", "statements"]
 RARE = "theft"
 _KEYWORDS_PER_TOPIC = 6
@@ -48,11 +50,13 @@ class TopicPipe(Pipe):
         self.expected = {}
         self.teach(keywords())
 
-    def teach(self, topics, *rules, fields=lambda topic: {"topic": topic}, **behaviour):
+    def teach(self, topics, fields=lambda topic: {"topic": topic}):
         self.topics = topics
-        self.behave(
-            *rules, answers=[{"contains": word, "fields": fields(to)} for word, to in topics.items()], **behaviour
-        )
+        self._answers = [{"contains": word, "fields": fields(topic)} for word, topic in topics.items()]
+        self.behave()
+
+    def behave(self, *rules, **behaviour):
+        super().behave(*rules, answers=self._answers, **behaviour)
 
     def topic_of(self, text):
         return next((topic for word, topic in self.topics.items() if word in text), None)
@@ -101,7 +105,7 @@ class TopicPipe(Pipe):
         written = self.written
         assert written.keys() == self.expected.keys()
         assert {id_ for id_, topic in written.items() if topic != self.expected[id_]} <= self.by_student
-        assert self.differing_share() <= TOLERANCE
+        assert self.differing_share() <= MOST_DIFFERING
         assert self.stats["repeats"] == 0
 
 

@@ -43,9 +43,9 @@ class StudentStep:
         """Return the rows with the student's answers as outcomes, and only the other requests left."""
         routing = await self._context.blocking(self._route, chunk, read)
         if routing.has_open_requests:
-            is_asked = routing.student_id is not None and time.monotonic() >= self._rests_until
-            predicted = await self._predict(routing) if is_asked else None
-            if is_asked and predicted is None:
+            question = routing.for_student() if time.monotonic() >= self._rests_until else None
+            predicted = await self._predict(question) if question else None
+            if question and predicted is None:
                 routing.postpone(_RETRY_SECONDS)
             else:
                 await self._context.blocking(self._decide, routing, predicted)
@@ -59,13 +59,11 @@ class StudentStep:
         with self._context.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
             routing.decide(tx, predicted)
 
-    async def _predict(self, routing: Routing) -> list[tuple[Answer, float]] | None:
+    async def _predict(self, question: Predict) -> list[tuple[Answer, float]] | None:
         """Return None if the student has failed, or has just been replaced."""
-        assert routing.student_id
         options = msgspec.json.encode(ServingOptions(self._context.settings.url("database"), self._pipeline_id))
         destination = LocalDestination(_HANDLER, options, _CALL_SECONDS, processes=1)
-        body = msgspec.json.encode(Predict(routing.student_id, routing.texts))
-        reply = await self._context.backend(destination).send(destination, body, NOTHING)
+        reply = await self._context.backend(destination).send(destination, msgspec.json.encode(question), NOTHING)
         if isinstance(reply, Fault):
             self._failures += 1
             if self._failures >= _MAX_FAILURES:

@@ -5,9 +5,10 @@ from concurrent.futures import wait
 
 import msgspec
 
+from registry.errors import RowmillError
 from registry.state import pipelines
 from registry.state.leases import Lease, Offer
-from registry.subprocesses.child import Program
+from registry.subprocesses.child import Program, SubprocessFailed
 from registry.subprocesses.pool import SubprocessPool
 from registry.transforms.distillation import reviews
 from registry.transforms.distillation.messages import TrainingOptions
@@ -19,6 +20,7 @@ _HANDLER = "registry.transforms.distillation.handlers:TrainingHandler"
 # The subprocess outlasts the pause between two rounds, since importing its libraries takes longer than many a round.
 _IDLE_SECONDS = 60
 _SHUTDOWN_CHECK_SECONDS = 0.2
+_LIMITS = {"timeout": "max_training_seconds", "memory": "max_training_bytes"}
 
 
 class Reviewer:
@@ -47,4 +49,9 @@ class Reviewer:
                 running.cancel()
                 asyncio.run_coroutine_threadsafe(self._pool.close(), self._loop).result()
                 raise Superseded
-        return running.result()
+        try:
+            return running.result()
+        except SubprocessFailed as failure:
+            if failure.kind not in _LIMITS:
+                raise
+            raise RowmillError(f"{failure}; see the setting {_LIMITS[failure.kind]}") from None

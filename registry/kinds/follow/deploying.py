@@ -251,4 +251,6 @@ def stale_note(before: Pipeline, after: Pipeline) -> list[str]:
         return []
     if before.plan and after.deployed.recipe.costs_money and before.plan.recipe != after.deployed.recipe:
         return [f"rows already written keep their values until `rowmill backfill start {after.name} --stale`"]
+    if before.plan and after.deployed.recipe.costs_money and after.deployed.voids_student_of(before.plan):
+        return [f"the student's rows keep their values until `rowmill backfill start {after.name} --stale`"]
     return []

@@ -12,6 +12,7 @@ from registry.kinds.follow.compiler import Compiled
 from registry.kinds.follow.deploying import require_all_free, rows_removed
 from registry.kinds.kind import Impact
 from registry.plans import grains
+from registry.plans.distill import STUDENT
 from registry.plans.plan import Plan
 from registry.queue import backfill_pages, backfills
 from registry.settings.model import Settings
@@ -102,3 +103,6 @@ def _count(tx: Transaction, settings: Settings, stored: Pipeline, declaration: D
             impact.stale = estimator.price(written, "inputs")
             if not plan.recipe.costs_money and impact.stale.rows > 0:
                 impact.notes.append("stale rows are rewritten at once")
+        elif plan.voids_student_of(earlier):
+            by_student = f"SELECT FROM {plan.target} t WHERE {grains.same_row(plan)} AND t._answered_by = '{STUDENT}'"
+            impact.stale = estimator.price(f"EXISTS ({by_student})", "inputs")

@@ -91,6 +91,7 @@ CREATE TABLE rowmill.examples (
 
 -- The rows that the student has answered since its last good audit, with one entry for each chunk.
 CREATE TABLE rowmill.unaudited_rows (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     distillation_id bigint NOT NULL REFERENCES rowmill.distillations ON DELETE CASCADE,
     noted_at timestamptz NOT NULL DEFAULT now(),
     grains text[] COLLATE "C" NOT NULL

@@ -4,7 +4,7 @@ from registry.declarations.transforms import NO_ENCODER, TransformDeclaration
 from registry.errors import Problem, RowmillError
 from registry.learning import encoder_files
 from registry.learning.distillation.shapes import DEFAULT_ENCODER
-from registry.learning.extra import require_ml
+from registry.learning.extra import require_distillation_libraries
 from registry.planning.scope import Scope
 from registry.plans.distill import Distill
 from registry.plans.encoders import PinnedEncoder
@@ -32,7 +32,7 @@ def compile_distill(scope: Scope, transform: TransformDeclaration, recipe: ChatR
         # A process that follows a migration needs neither the extra nor the hub.
         return scope.pinned.distill
     try:
-        require_ml("distillation", "numpy", "scipy", "sklearn")
+        require_distillation_libraries()
     except RowmillError as error:
         scope.problems.append(Problem(_AT, str(error)))
         return None

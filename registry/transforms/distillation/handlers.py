@@ -8,6 +8,7 @@ import msgspec
 from registry.db.database import Database
 from registry.errors import RowmillError
 from registry.learning import artifacts
+from registry.learning.extra import require_distillation_libraries
 from registry.learning.task_handler import limit_process
 from registry.settings.model import Settings
 from registry.subprocesses.host import Refusal
@@ -34,29 +35,30 @@ class ServingHandler:
 
     def __init__(self, options: bytes) -> None:
         self._settings = Settings(database_url=msgspec.json.decode(options, type=ServingOptions).database_url)
-        self._loaded: dict[int, Student] = {}
+        self._loaded: dict[str, Student] = {}
         limit_process(threads=1, niceness=0)
 
     def __call__(self, body: bytes) -> bytes:
         call = msgspec.json.decode(body, type=Predict)
         try:
-            student = self._loaded.get(call.student_id) or self._load(call.student_id)
+            student = self._loaded.get(call.digest) or self._load(call)
         except RowmillError as error:
             raise Refusal(str(error)) from None
         began = time.monotonic()
         answers = student.predict(call.texts) if student else None
         return msgspec.json.encode(Predicted(time.monotonic() - began, answers))
 
-    def _load(self, student_id: int) -> "Student | None":
+    def _load(self, call: Predict) -> "Student | None":
+        require_distillation_libraries()
         from registry.learning.distillation.students import Student
 
         self._loaded.clear()
         with Database(self._settings) as db, db.transaction() as tx:
-            if (artifact := artifacts.by_id(tx, student_id)) is None:
+            if (artifact := artifacts.by_id(tx, call.student_id)) is None or artifact.digest != call.digest:
                 return None
             files = artifacts.files(tx, artifact)
-        self._loaded[student_id] = Student(files, threads=_ALL_CORES)
-        return self._loaded[student_id]
+        self._loaded[call.digest] = Student(files, threads=_ALL_CORES)
+        return self._loaded[call.digest]
 
 
 class TrainingHandler:
@@ -74,6 +76,7 @@ class TrainingHandler:
 
 
 def _result(work: TrainingWork) -> object:
+    require_distillation_libraries()
     from registry.learning.distillation import loads, retraining
 
     match work:

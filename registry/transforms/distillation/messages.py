@@ -13,6 +13,8 @@ class ServingOptions(Struct, frozen=True):
 
 class Predict(Struct, frozen=True):
     student_id: int
+    # After a failover, an id may be given to another student.
+    digest: str
     texts: list[str]
 
 

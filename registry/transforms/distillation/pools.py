@@ -74,6 +74,6 @@ def erase(tx: Transaction, pipeline_id: int, grains: Sequence[str]) -> int:
     return tx.run(sql.script("erase", is_gone="grain = ANY(%(grains)s::text[])"), id=pipeline_id, grains=grains)
 
 
-def erase_absent(tx: Transaction, pipeline_id: int, present: str) -> None:
-    """Erase the grains that the query `present` lacks."""
-    tx.run(sql.script("erase", is_gone=sql("is_absent", present=present)), id=pipeline_id)
+def erase_absent(tx: Transaction, pipeline_id: int, present: str) -> int:
+    """Erase the grains that the query `present` lacks, and return their number."""
+    return tx.run(sql.script("erase", is_gone=sql("is_absent", present=present)), id=pipeline_id)

@@ -15,6 +15,7 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.distillation import examples, pools
 from registry.transforms.distillation.examples import NewExample
 from registry.transforms.distillation.labels import Labels, text_of
+from registry.transforms.distillation.messages import Predict
 from registry.transforms.distillation.students import question_of
 from registry.transforms.distillation.triage import student_hash
 from registry.transforms.per_row.triage import Request
@@ -26,7 +27,7 @@ DRAWN_WITHOUT_STUDENT = 1 / 3
 
 
 class Routing:
-    """The routes of one chunk's requests. Create it, let the student predict `texts`, and then call `decide`.
+    """The routes of one chunk's requests. Create it, ask the student, and then call `decide`.
 
     `asks_fallback` says that the model is unavailable. Its rows are then neither audits nor examples.
     """
@@ -71,13 +72,12 @@ class Routing:
     def has_open_requests(self) -> bool:
         return bool(self._open)
 
-    @property
-    def student_id(self) -> int | None:
-        return self._state.student_id if self._state else None
-
-    @property
-    def texts(self) -> list[str]:
-        return [text_of(request.texts or ()) for request in self._open]
+    def for_student(self) -> Predict | None:
+        """Return what to ask the student, or None if no student serves."""
+        state = self._state
+        if not (state and state.student_id and state.student_digest):
+            return None
+        return Predict(state.student_id, state.student_digest, [text_of(each.texts or ()) for each in self._open])
 
     def decide(self, tx: Transaction, predicted: Sequence[tuple[Answer, float]] | None) -> None:
         """Route the open requests, by the student's answers if there are any, and record the routes."""
