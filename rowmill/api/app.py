@@ -12,7 +12,8 @@ from registry.db.statements import as_json
 from registry.errors import Invalid
 from rowmill import console
 from rowmill.api import endpoints, openapi
-from rowmill.api.guard import Guard, error_reply
+from rowmill.api.guard import Guard, error_reply, is_from_console
+from rowmill.console import advice
 from rowmill.gateway import failures, forms
 from rowmill.gateway.failures import Failure
 from rowmill.gateway.routes import PREFIX
@@ -48,7 +49,7 @@ def _reply_to_expected_error(request: Request, error: Exception) -> Response:
         status, failure = failures.describe(_invalid(error) if isinstance(error, RequestValidationError) else error)
     if "gateway" in request.scope and request.method == "GET" and not request.url.path.startswith("/api/"):
         return console.failure_page(request, status, failure)
-    return error_reply(status, failure, headers)
+    return error_reply(status, advice.reworded_failure(failure) if is_from_console(request) else failure, headers)
 
 
 def _invalid(error: RequestValidationError) -> Invalid:

@@ -10,7 +10,8 @@ from fastapi import APIRouter, Body, Depends, Header, Path, Query, Request, Resp
 
 from registry.db.statements import as_json
 from registry.errors import BadUsage
-from rowmill.api.guard import gateway_of
+from rowmill.api.guard import gateway_of, is_from_console
+from rowmill.console import advice
 from rowmill.gateway.forms import form_of
 from rowmill.gateway.routes import PREFIX, ROUTES, Route
 from rowmill.gateway.signatures import REQUIRED, Signature, signature_of
@@ -56,6 +57,8 @@ def _endpoint(signature: Signature, threads: CapacityLimiter | None) -> Callable
 
     def serve(request: Request, values: dict[str, Any]) -> Response:
         result = gateway_of(request).call(route, (), signature.gather(values))
+        if is_from_console(request):
+            result = advice.with_reworded_notes(result)
         headers = {}
         if route.function in _WITH_ETAG:
             headers["etag"] = f'"{result["generation"] if isinstance(result, dict) else result.generation}"'

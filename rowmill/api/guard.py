@@ -53,6 +53,10 @@ def gateway_of(request: Request) -> DirectGateway:
     return gateway
 
 
+def is_from_console(request: Request) -> bool:
+    return SESSION_COOKIE in request.cookies and "authorization" not in request.headers
+
+
 class Guard:
     """Requires a token or a session for every path that is not listed as public, so a new route cannot be left open."""
 

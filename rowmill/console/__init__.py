@@ -8,6 +8,7 @@ from starlette.staticfiles import StaticFiles
 from registry.db.database import Database
 from rowmill.console import (
     dashboard_pages,
+    dialog_pages,
     editing_pages,
     evaluation_pages,
     model_pages,
@@ -15,7 +16,9 @@ from rowmill.console import (
     pipeline_pages,
     review_pages,
     run_pages,
+    runtime_pages,
     sessions,
+    upkeep_pages,
 )
 from rowmill.console.rendering import failure_page
 
@@ -26,6 +29,9 @@ ROUTERS = [
     overview_pages.router,
     pipeline_pages.router,
     editing_pages.router,
+    runtime_pages.router,
+    dialog_pages.router,
+    upkeep_pages.router,
     run_pages.router,
     review_pages.router,
     evaluation_pages.router,

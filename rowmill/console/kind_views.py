@@ -10,6 +10,9 @@ from rowmill.console.layouts import pipelines, workflows
 from rowmill.console.layouts.fields import Section
 from rowmill.console.layouts.schemas import FormSchema
 
+# The transforms that call a provider, so that a limit in dollars and its batch API apply.
+PAID_TRANSFORMS = ("llm", "embedding")
+
 
 @dataclass(frozen=True)
 class KindView:
@@ -33,8 +36,7 @@ class KindView:
     runs_on_deploy: bool = False
     # Whether a run is a sequence of steps, rather than a graph of tables.
     has_steps: bool = False
-    # What enabling does, and what a full refresh does.
-    enable_effect: str = ""
+    # What a full refresh does.
     full_refresh_effect: str = ""
 
     @property
@@ -64,7 +66,6 @@ KIND_VIEWS = {
             "SQL: tables built from SELECTs",
             workflows.SQL,
             runs_on_deploy=True,
-            enable_effect="Its first run starts now, and its trigger applies from then on.",
             full_refresh_effect="rebuild its tables",
         ),
         KindView(
@@ -73,7 +74,6 @@ KIND_VIEWS = {
             workflows.JOB,
             extra_section=workflows.steps,
             has_steps=True,
-            enable_effect="It can then be run, and its trigger applies.",
             full_refresh_effect="forget what it has seen",
         ),
     ]

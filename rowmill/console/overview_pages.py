@@ -3,8 +3,9 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import BeforeValidator
 
-from registry.operations import audit_trail, browsing, job_templates, listing, overview, spend, trends
+from registry.operations import audit_trail, browsing, health, job_templates, listing, overview, spend, status, trends
 from registry.operations.arguments import Id
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
@@ -15,13 +16,20 @@ router = APIRouter()
 
 PAGE = 100
 Minutes = Annotated[int, Query(ge=5, le=1440)]
+# A form sends its empty fields too.
+Blank = BeforeValidator(lambda value: value or None)
 
 
 @router.get("/")
 def grid(request: Request) -> Response:
     gateway = gateway_of(request)
-    pipelines, templates = list(gateway.every(listing.summaries)), gateway.query(job_templates.catalog)
-    return page(request, "pipelines.html", pipelines=pipelines, job_templates=templates)
+    pipelines: list[tuple[listing.Summary, status.Status | None]]
+    if gateway.may(status.statuses):
+        statuses = {each.name: each for each in gateway.every(status.statuses)}
+        pipelines = [(each, statuses[each.name]) for each in gateway.every(listing.summaries) if each.name in statuses]
+    else:
+        pipelines = [(each, None) for each in gateway.every(listing.summaries)]
+    return page(request, "pipelines.html", pipelines=pipelines, job_templates=gateway.query(job_templates.catalog))
 
 
 @router.get("/parts/tables")
@@ -36,8 +44,8 @@ def lineage(request: Request) -> Response:
     nodes, edges = [], []
     for flow in (flow for flow in gateway.query(overview.lineage) if flow.pipeline in summaries):
         found, own = summaries[flow.pipeline], f"pipeline {flow.pipeline}"
-        caption = f"{found.kind} · {found.status.replace('_', ' ')}"
-        nodes.append(DiagramNode(own, found.name, caption, found.status, f"/pipelines/{found.name}"))
+        caption = f"{found.kind} · {found.health.replace('_', ' ')}"
+        nodes.append(DiagramNode(own, found.name, caption, health.LEVELS[found.health], f"/pipelines/{found.name}"))
         if flow.writes_back:
             columns = f"{flow.reads[0]} {', '.join(flow.writes_back)}"
             nodes.append(DiagramNode(columns, ", ".join(flow.writes_back), f"columns of {flow.reads[0]}", "table"))
@@ -51,14 +59,16 @@ def lineage(request: Request) -> Response:
 
 
 @router.get("/fleet")
-def fleet(request: Request, minutes: Minutes = 15) -> Response:
+def fleet(request: Request, minutes: Minutes = 15, month: str = "") -> Response:
     gateway = gateway_of(request)
     found, points = gateway.query(overview.overview), gateway.query(trends.series, minutes=minutes)
     spent: dict[tuple[str, str], list[spend.SpendLine]] = {}
-    for line in gateway.query(spend.report):
+    for line in gateway.query(spend.report, month or None):
         spent.setdefault((line.pipeline, line.model), []).append(line)
     most_expensive = sorted(spent.items(), key=lambda item: -sum(line.usd for line in item[1]))[:PAGE]
-    return page(request, "fleet.html", fleet=found, charts=charts.of(points), minutes=minutes, spent=most_expensive)
+    return page(
+        request, "fleet.html", fleet=found, charts=charts.of(points), minutes=minutes, month=month, spent=most_expensive
+    )
 
 
 @router.get("/audit")

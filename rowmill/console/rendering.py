@@ -3,28 +3,32 @@
 from datetime import UTC, datetime
 from functools import partial
 from typing import get_args
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.datastructures import QueryParams
 
 from registry.db.statements import as_json
 from registry.errors import counted
+from registry.operations import health
 from registry.plans import workflow
 from registry.providers.pricing import format_dollars
+from registry.queue.outcomes import Stage
 from registry.runs.states import RunState
 from registry.transforms.per_row.inputs import as_text
 from rowmill import phrases
 from rowmill.api.guard import SESSION_COOKIE, csrf_token
-from rowmill.console.kind_views import KIND_VIEWS
+from rowmill.console import advice
+from rowmill.console.kind_views import KIND_VIEWS, PAID_TRANSFORMS
 from rowmill.gateway.failures import Failure
 from rowmill.phrases import duration
 
 
 def _moment(at: datetime | None) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}" if at else "—"
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if at else "—"
 
 
 def _ago(at: datetime | None) -> str:
@@ -36,6 +40,18 @@ def _ago(at: datetime | None) -> str:
     )
 
 
+def _sentence(text: str) -> str:
+    """End a message with a full stop. Its first letter becomes a capital, unless it may be part of a name."""
+    if text.startswith(("it ", "its ", "a ", "an ", "the ", "this ", "no ", "none ", "every ", "paused ")):
+        text = text[0].upper() + text[1:]
+    return f"{text}." if text and not text.endswith((".", "?", "!")) else text
+
+
+def _changed(query: QueryParams, **changes: object) -> str:
+    """Return a link to this page with some of its arguments changed. None removes an argument."""
+    return "?" + urlencode({name: value for name, value in (dict(query) | changes).items() if value is not None})
+
+
 _templates = Environment(
     loader=PackageLoader("rowmill.console"),
     autoescape=True,
@@ -43,8 +59,18 @@ _templates = Environment(
     trim_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"KIND_VIEWS": KIND_VIEWS, "RUN_KINDS": workflow.KINDS, "RUN_STATES": get_args(RunState)}
+_templates.globals |= {
+    "KIND_VIEWS": KIND_VIEWS,
+    "PAID_TRANSFORMS": PAID_TRANSFORMS,
+    "HEALTH_LEVELS": health.LEVELS,
+    "RUN_KINDS": workflow.KINDS,
+    "RUN_STATES": get_args(RunState),
+    "STAGES": get_args(Stage),
+}
 _templates.filters |= {
+    "advice": advice.reworded,
+    "sentence": _sentence,
+    "changed": _changed,
     "ago": _ago,
     "moment": _moment,
     "duration": duration,

@@ -5,33 +5,30 @@ from typing import Annotated
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, Request, Response
-from pydantic import BeforeValidator
 
 from registry.operations import running
 from registry.operations.arguments import Id
 from registry.operations.running import RunFilter
 from registry.plans.workflow import WorkflowKind
 from registry.runs.states import RunState
+from registry.runs.steps import BROKEN_RULES
 from rowmill.api.guard import gateway_of
 from rowmill.console import graphs
 from rowmill.console.graphs import DiagramNode
 from rowmill.console.kind_views import KIND_VIEWS
-from rowmill.console.overview_pages import PAGE
+from rowmill.console.overview_pages import PAGE, Blank
 from rowmill.console.pipeline_pages import tab
 from rowmill.console.rendering import page
 
 router = APIRouter()
 
-# A form sends its empty fields too.
-_Blank = BeforeValidator(lambda value: value or None)
-
 
 def _search(
-    kind: Annotated[WorkflowKind | None, _Blank] = None,
-    state: Annotated[RunState | None, _Blank] = None,
+    kind: Annotated[WorkflowKind | None, Blank] = None,
+    state: Annotated[RunState | None, Blank] = None,
     started_by: str = "",
-    first_day: Annotated[date | None, _Blank] = None,
-    last_day: Annotated[date | None, _Blank] = None,
+    first_day: Annotated[date | None, Blank] = None,
+    last_day: Annotated[date | None, Blank] = None,
 ) -> RunFilter:
     return RunFilter(kind, state, started_by or None, first_day, last_day)
 
@@ -53,7 +50,10 @@ def runs_of(request: Request, name: str, search: Filters, before: Id | None = No
 
 @router.get("/runs/{run_id:int}")
 def run(request: Request, run_id: Id, step: str | None = None) -> Response:
-    found = gateway_of(request).query(running.show, run_id)
+    gateway = gateway_of(request)
+    found = gateway.query(running.show, run_id)
+    shows_rows = gateway.may(running.offending_rows) and any(each.figures.get(BROKEN_RULES) for each in found.steps)
+    offending = gateway.query(running.offending_rows, run_id) if shows_rows else []
     nodes = [
         DiagramNode(
             each.name,
@@ -65,4 +65,4 @@ def run(request: Request, run_id: Id, step: str | None = None) -> Response:
         for each in found.steps
     ]
     edges = graphs.edges_between(found.steps, in_order=KIND_VIEWS[found.kind].has_steps)
-    return page(request, "run.html", run=found, chosen=step, graph=graphs.lay_out(nodes, edges))
+    return page(request, "run.html", run=found, chosen=step, offending=offending, graph=graphs.lay_out(nodes, edges))

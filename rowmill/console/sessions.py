@@ -37,7 +37,9 @@ def router(db: Database) -> APIRouter:
         except Unauthenticated as error:
             return _form(request, str(error))
         response = RedirectResponse(_destination(request), 303)
-        seconds, is_secure = int(access.SESSION_LIFE.total_seconds()), request.url.scheme == "https"
+        seconds = int(access.SESSION_LIFE.total_seconds())
+        # The form's Origin tells of TLS even if the proxy that ends it does not, or is not trusted to.
+        is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https://")
         response.set_cookie(SESSION_COOKIE, session, seconds, httponly=True, samesite="lax", secure=is_secure)
         return response
 

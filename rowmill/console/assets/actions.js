@@ -4,12 +4,12 @@
 //   data-done, data-then     a message, and a page to go to; {name} stands for that member of the reply
 //   data-unchanged           replaces data-done if the reply says that nothing has changed
 //   data-confirm="question"  asks first
-//   data-stays               leaves its dialog open
+//   data-resets              empties the form afterwards, for a form in a drawer, which stays open
 //   data-report="path"       posts the form's values, and shows the server's HTML in the form's data-result
 
 import { call, toast } from "./api.js";
 import { redraw, reloadParts } from "./dialogs.js";
-import { valuesOf } from "./form-values.js";
+import { showWhatApplies, valuesOf } from "./form-values.js";
 import { load, refresh } from "./live.js";
 
 const CARRIED_MESSAGES = "messages for the next page";
@@ -63,7 +63,11 @@ async function send(form) {
   showProblem(form, "");
   if (path === "/sign-out") sessionStorage.clear();
   if (form.dataset.then) return leaveFor(filled(form.dataset.then, reply, encodeURIComponent), messagesOf(form, reply));
-  if (dialog?.matches(".drawer") || "stays" in form.dataset) reloadParts(dialog ?? form);
+  if ("resets" in form.dataset) {
+    form.reset();
+    showWhatApplies(form);
+  }
+  if (dialog?.matches(".drawer")) reloadParts(dialog);
   else if (form.isConnected) dialog?.close();
   for (const message of messagesOf(form, reply)) toast(message);
   await refresh();

@@ -4,6 +4,7 @@
 //   data-dialog="path"  opens a dialog that the server draws now, for questions that depend on the present state
 //   data-if-saved       on either button: refuses while the editor has unsaved changes
 //   data-load="path"    a part of a dialog; it is loaded again when its form changes, unless it has data-once
+//   data-version="..."  in a part that is refreshed: when it changes, the dialog's other parts are loaded again
 //   data-close          closes the dialog
 
 import { toast } from "./api.js";
@@ -12,6 +13,7 @@ import { load, unload } from "./live.js";
 
 const drawnDialog = document.getElementById("drawn-dialog");
 const drawnContent = drawnDialog?.querySelector(".content");
+const versions = new WeakMap();
 
 function loadPart(part, query) {
   const form = "once" in part.dataset ? null : part.closest("form");
@@ -43,13 +45,16 @@ async function draw(address) {
   await load(drawnContent, address);
   if (!drawnDialog.open) return;
   prepare(drawnDialog);
-  // The focus goes to a field or to Cancel, so that a second Enter confirms nothing.
-  drawnContent.querySelector("input:enabled:not([hidden], [type=checkbox]), textarea, [data-close]")?.focus();
+  // The focus goes to a required field or to Cancel, so that a second Enter confirms nothing.
+  drawnContent.querySelector("[required]:enabled, [data-close]")?.focus({ preventScroll: true });
 }
 
-// Draws the dialog around `form` again from the present state, if the server drew it. Returns the form that is shown.
+// Draws what the server drew of a form again, from the present state. Returns the form that is shown then.
 export async function redraw(form) {
-  if (!drawnContent?.contains(form)) return form;
+  if (!drawnContent?.contains(form)) {
+    reloadParts(form);
+    return form;
+  }
   await draw(drawnContent.dataset.loaded);
   return drawnContent.querySelector("form") ?? form;
 }
@@ -81,6 +86,13 @@ document.addEventListener("change", ({ target }) => {
   if (!target.form?.matches("[data-call], [data-report]")) return;
   showWhatApplies(target.form);
   reloadParts(target.form);
+});
+
+document.addEventListener("swapped", ({ target: part }) => {
+  if (!part.matches("dialog [data-again]")) return;
+  const version = part.querySelector("[data-version]")?.dataset.version;
+  if (versions.has(part) && versions.get(part) !== version) reloadParts(part.closest("dialog"));
+  versions.set(part, version);
 });
 
 document.addEventListener(

@@ -1,7 +1,6 @@
 // The values of a dialog's form, as the API takes them.
 //
 //   name="a.b"          is the member b of the argument a
-//   data-lines          a text area that gives a list, an item a line
 //   data-body="{...}"   on the form, or on an option of a select: fixed arguments
 //   data-if="name a b"  is part of its form only while that control has one of those values
 
@@ -9,7 +8,6 @@ function valueOf(control) {
   if (control.type === "checkbox") return control.checked || undefined;
   if (!control.value || (control.type === "radio" && !control.checked)) return undefined;
   if (control.type === "number") return control.valueAsNumber;
-  if ("lines" in control.dataset) return control.value.split("\n").filter((line) => line.trim());
   return control.value;
 }
 
@@ -31,7 +29,7 @@ export function showWhatApplies(form) {
   for (const part of form.querySelectorAll("[data-if]")) {
     const [name, ...wanted] = part.dataset.if.split(" ");
     const applies = wanted.includes(form.querySelector(`[name=${name}], [data-name=${name}]`).value);
-    part.hidden = !applies || "unseen" in part.dataset;
+    part.hidden = !applies;
     for (const control of [part, ...part.querySelectorAll("input, select, textarea")]) control.disabled = !applies;
   }
 }

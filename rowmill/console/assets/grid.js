@@ -1,46 +1,80 @@
-// Sorting, filtering and choosing the columns of the pipelines' grid.
+// Sorting, filtering and choosing the columns of the list of pipelines. The order and the columns are remembered.
+
+const STORED_VIEW = "list of pipelines";
 
 const grid = document.getElementById("grid");
 const search = document.getElementById("search");
 const [headers, filters] = grid.tHead.rows;
 const body = grid.tBodies[0];
 const choices = [...document.querySelectorAll("#columns input")];
+const labels = [...headers.cells].map((cell) => cell.textContent.trim());
 const collator = new Intl.Collator(undefined, { numeric: true });
-const view = JSON.parse(localStorage.getItem("grid")) ?? { by: 0, direction: 1 };
+const view = JSON.parse(localStorage.getItem(STORED_VIEW)) ?? { by: labels[0], direction: 1, shown: {} };
+
+const textOf = (part) => part.textContent.trim().toLowerCase();
+const typedIn = (input) => input.value.trim().toLowerCase();
+
+// A cell with data-sort is sorted by that number, and any other by its text.
+function compare(one, other) {
+  if ("sort" in one.dataset) return one.dataset.sort - other.dataset.sort;
+  return collator.compare(textOf(one), textOf(other));
+}
+
+function sortRows() {
+  const column = Math.max(0, labels.indexOf(view.by));
+  const rows = [...body.rows];
+  const sorted = rows.toSorted((one, other) => view.direction * compare(one.cells[column], other.cells[column]));
+  if (sorted.some((row, position) => row !== rows[position])) body.append(...sorted);
+  const order = view.direction > 0 ? "ascending" : "descending";
+  for (const cell of headers.cells) cell.ariaSort = cell.cellIndex === column ? order : null;
+}
+
+function filterRows() {
+  const inputs = filters.hidden ? [] : [...filters.querySelectorAll("input")];
+  for (const row of body.rows) {
+    const passesFilters = inputs.every((input, column) => textOf(row.cells[column]).includes(typedIn(input)));
+    row.hidden = !(passesFilters && textOf(row).includes(typedIn(search)));
+  }
+  document.getElementById("shown").textContent = body.querySelectorAll("tr:not([hidden])").length;
+}
+
+function hideColumns() {
+  for (const choice of choices) {
+    const column = labels.indexOf(choice.value);
+    for (const row of grid.rows) row.cells[column].hidden = !choice.checked;
+  }
+}
 
 function draw() {
-  view.hidden = choices.filter((choice) => !choice.checked).map((choice) => Number(choice.value));
-  localStorage.setItem("grid", JSON.stringify(view));
-  const text = (cell) => cell.textContent.trim().toLowerCase();
-  const wanted = [...filters.cells].map((cell) => (filters.hidden ? "" : cell.firstChild.value.trim().toLowerCase()));
-  const rows = [...body.rows];
-  const sorted = rows.toSorted((a, b) => view.direction * collator.compare(text(a.cells[view.by]), text(b.cells[view.by])));
-  if (sorted.some((row, n) => row !== rows[n])) body.append(...sorted);
-  for (const row of rows) {
-    row.hidden = !text(row).includes(search.value.trim().toLowerCase()) || wanted.some((part, n) => !text(row.cells[n]).includes(part));
-  }
-  for (const row of grid.rows) [...row.cells].forEach((cell, n) => (cell.hidden = view.hidden.includes(n)));
-  [...headers.cells].forEach((cell, n) => (cell.ariaSort = n !== view.by ? null : view.direction > 0 ? "ascending" : "descending"));
-  document.getElementById("shown").textContent = rows.filter((row) => !row.hidden).length;
+  sortRows();
+  filterRows();
+  hideColumns();
 }
 
-for (const choice of view.hidden ? choices : []) choice.checked = !view.hidden.includes(Number(choice.value));
+function remember(changes) {
+  localStorage.setItem(STORED_VIEW, JSON.stringify(Object.assign(view, changes)));
+  draw();
+}
+
+for (const choice of choices) {
+  choice.checked = view.shown[choice.value] ?? choice.checked;
+  choice.addEventListener("input", () => remember({ shown: { ...view.shown, [choice.value]: choice.checked } }));
+}
 for (const cell of headers.cells) {
-  cell.addEventListener("click", () => {
-    Object.assign(view, { by: cell.cellIndex, direction: view.by === cell.cellIndex ? -view.direction : 1 });
-    draw();
-  });
+  const by = labels[cell.cellIndex];
+  cell.addEventListener("click", () => remember({ by, direction: view.by === by ? -view.direction : 1 }));
 }
 document.getElementById("filters").addEventListener("click", ({ target }) => {
-  target.ariaPressed = filters.hidden;
   filters.hidden = !filters.hidden;
-  draw();
+  target.ariaPressed = !filters.hidden;
+  filterRows();
 });
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
   event.preventDefault();
   search.focus();
 });
-for (const source of [search, filters, ...choices]) source.addEventListener("input", draw);
+search.addEventListener("input", filterRows);
+filters.addEventListener("input", filterRows);
 body.addEventListener("swapped", draw);
 draw();

@@ -36,10 +36,13 @@ OPEN_PAGES = {
     "/audit",
     "/pipelines/{name}",
     "/pipelines/{name}/audit",
+    "/pipelines/{name}/parts/header",
+    "/pipelines/{name}/parts/generation",
     "/pipelines/{name}/evaluations",
 }
 REVIEWERS_PAGES = ("/rows", "/row", "/row-counts", "/search")
-ADMINS_PAGES = (*REVIEWERS_PAGES, "/new", "/preview", "/diff", "/tables", "/export")
+ADMINS_PAGES = (*REVIEWERS_PAGES, "/new", "/preview", "/tables", "/export")
+ADMINS_PAGES += ("/enable", "/deploy", "/run", "/delete", "/purge", "/tokens")
 PAGES = [route.path for router in ROUTERS for route in router.routes if "GET" in route.methods]
 
 
@@ -85,7 +88,9 @@ def test_pages_show_rows_only_to_those_who_may_see_them(fleet, http, role):
     (letter,) = pipe.run().letters
     seen = {}
     for path in PAGES:
-        response = caller.get(filled(path, pipe.name), params={"since": 1, "until": 1, "id": letter.id, "key": "1"})
+        response = caller.get(
+            filled(path, pipe.name), params={"since": 1, "until": 1, "id": letter.id, "key": "1", "generation": 1}
+        )
         is_refused = path not in OPEN_PAGES if role == "viewer" else role == "operator" and path.endswith(ADMINS_PAGES)
         if role == "reviewer":
             is_refused = path not in OPEN_PAGES and not path.endswith(REVIEWERS_PAGES)

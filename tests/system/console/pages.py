@@ -47,3 +47,10 @@ def check_screen(page, name):
             page.screenshot(path=Path(folder, f"{name}-{device}.png"), full_page=True)
     assert_fits_a_phone(page)
     assert_accessible(page)
+
+
+def failing(fleet, rows):
+    """A pipeline all of whose rows are dead letters."""
+    pipe = fleet.pipe(rows)
+    pipe.behave({"fault": "refusal"})
+    return pipe.run()

@@ -52,7 +52,8 @@ def test_from_signing_in_to_a_backfill(fleet, priced, page, sign_in):
     page.keyboard.press("Escape")
     pipe.behave()
     press(page, "Retry all")
-    expect(page.get_by_text("No row has failed")).to_be_visible()
+    press(dialog, "Retry")
+    expect(page.get_by_text("There are no failed rows.")).to_be_visible()
     pipe.wait().assert_exact()
     open_tab(page, "Rows")
     expect(page.get_by_role("cell", name=MARKUP)).to_have_count(2)
@@ -109,7 +110,7 @@ def test_the_form_edits_embeddings_and_a_tab_searches_them(fleet, page, sign_in)
     page.get_by_role("link", name="Search", exact=True).click()
     page.get_by_label("Text", exact=True).fill("row 2")
     press(page, "Search")
-    expect(page.locator("tbody tr").first).to_contain_text("row 2")
+    expect(page.locator(".matches li").first).to_contain_text("row 2")
 
 
 def test_the_form_edits_structured_outputs_lists_and_write_back(fleet, page, sign_in):
