@@ -1,10 +1,10 @@
-"""Checks and chores whose outcome is a report: verifying, erasing, examining the set-up, and tokens."""
+"""Checks and chores whose outcome is a report: verifying, erasing, examining the set-up, notifications, and tokens."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request, Response
 
-from registry.operations import doctor, erasing, model_checks, tokens, verify
+from registry.operations import doctor, erasing, model_checks, notifying, tokens, verify
 from registry.state.access import TokenRole
 from rowmill.api.guard import gateway_of
 from rowmill.console.rendering import page
@@ -33,6 +33,16 @@ def findings(request: Request) -> Response:
 @router.post("/parts/model-calls")
 def model_calls(request: Request) -> Response:
     return page(request, "parts/findings.html", findings=gateway_of(request).command(model_checks.call_models))
+
+
+@router.get("/parts/notifications")
+def notifications(request: Request) -> Response:
+    return page(request, "parts/notifications.html", found=gateway_of(request).query(notifying.recent))
+
+
+@router.post("/parts/test-notifications")
+def sent_tests(request: Request) -> Response:
+    return page(request, "parts/notifications.html", found=gateway_of(request).command(notifying.send_test))
 
 
 @router.get("/tokens")

@@ -173,6 +173,10 @@ def test_a_test_message_reports_each_recipient_and_a_failure_is_listed(running, 
     assert failed["error"] == "the endpoint gone answers HTTP 410 (channel_is_archived)"
     assert failed in running.json("notifications", "list", "--failed")
     running.pipe(notify=["gone"]).apply(enable=False)
+    with httpx.Client(base_url=running.address, headers={"authorization": f"Bearer {running.token()}"}) as console:
+        assert "channel_is_archived" in console.get("/parts/notifications").text
+        tested = console.post("/parts/test-notifications", json={}, timeout=90).text
+        assert ("delivered" in tested, "channel_is_archived" in tested) == (True, True)
     assert any("gone was not reached" in finding.message for finding in doctor.examine(running.db))
 
 
