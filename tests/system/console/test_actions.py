@@ -202,7 +202,7 @@ def test_delete_names_what_depends_on_the_pipeline(fleet, page, dialog, sign_in)
     reader = fleet.flow(sql=f"CREATE OR REFRESH TABLE @out AS SELECT id FROM {pipe.target}").apply(enable=False)
     sign_in(at=f"/pipelines/{pipe.name}")
     press(page, "Delete")
-    expect(dialog).to_contain_text(f"{reader.name} reads {pipe.target}")
+    expect(dialog).to_contain_text(f"{reader.name} reads public.{pipe.target}")
     press(dialog, "Delete pipeline")
     expect(page.get_by_text(f"{pipe.name} is deleted.")).to_be_visible()
     assert [each.name for each in listing.summaries(fleet.db)] == [reader.name]

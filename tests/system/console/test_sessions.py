@@ -91,6 +91,7 @@ def test_a_browser_behind_tls_gets_a_secure_cookie_and_can_work(fleet, new_page,
         page = new_page(ignore_https_errors=True)
         page.goto(f"https://127.0.0.1:{port}/pipelines/{pipe.name}")
         enter_token(fleet, page)
+        page.wait_for_url(f"https://127.0.0.1:{port}/pipelines/{pipe.name}")
         press(page, "Disable pipeline")
         press(page.locator("dialog[open]"), "Disable")
         expect(page.get_by_text("Disabled.", exact=True)).to_be_visible()
