@@ -17,6 +17,9 @@ class Limiter(Protocol):
     def spend(self, rows: int = 0, size: int = 0) -> None:
         """Count rows and bytes against the limits."""
 
+    def uncounted(self) -> AbstractContextManager[None]:
+        """Within this block, rows and bytes are not counted."""
+
     def check(self) -> None:
         """Raise the reason to stop, if there is one."""
 

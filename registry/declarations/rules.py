@@ -23,7 +23,7 @@ class RowRule(NamedTuple):
     # What is wrong with such a row, such as "total is null".
     fault: str
     # An aggregate that counts those rows, and a SELECT of them.
-    count: str
+    aggregate: str
     rows: str
 
     def mentioned(self, columns: Collection[str]) -> list[str]:
@@ -88,5 +88,5 @@ class Rules(Document):
     @property
     def count_query(self) -> str:
         """A SELECT of one array: the number of all rows, and then of those that break each of `row_rules`."""
-        counts = ["count(*)", *(rule.count for rule in self.row_rules)]
+        counts = ["count(*)", *(rule.aggregate for rule in self.row_rules)]
         return f"SELECT ARRAY[{comma_separated(counts)}] AS counts FROM data"

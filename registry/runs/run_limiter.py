@@ -29,6 +29,9 @@ class Cancelled(Stopped):
 class Interrupted(Stopped):
     """This worker is stopping or has lost the lease. Another worker will resume the run."""
 
+    def __init__(self) -> None:
+        super().__init__("the worker has stopped, or has lost the run")
+
 
 def raised_limits(settings: Settings, limits: "RunLimits") -> list[Problem]:
     """A problem for each declared limit that is higher than the operator's setting."""

@@ -12,7 +12,7 @@ from registry.operations.dead_letters import DeadLetterEntry, DeadLetterFilter, 
 from registry.queue.outcomes import Stage
 from rowmill.cli.paging import report_page
 from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
-from rowmill.cli.terminal import confirm, listing, report, say, show, table
+from rowmill.cli.terminal import confirm, listing, report, say, show_facts
 
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
 
@@ -72,7 +72,7 @@ def show_(
 
     def for_people(letter: DeadLetterEntry) -> None:
         fields = msgspec.structs.asdict(letter) | {"id": str(letter.id), "key": str(letter.key)}
-        show(table(None, [(field.replace("_", " "), value) for field, value in fields.items()]))
+        show_facts((field.replace("_", " "), value) for field, value in fields.items())
 
     if not (wanted := letter_id or position):
         raise typer.BadParameter("say which letter, with --id")

@@ -8,7 +8,7 @@ from registry.operations import groups
 from registry.operations.groups import Group, GroupState
 from rowmill.cli.paging import report_page
 from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
-from rowmill.cli.terminal import cell, listing, report, say, show, table
+from rowmill.cli.terminal import cell, listing, report, say, show_facts
 
 app = typer.Typer(no_args_is_help=True, help="Inspect and evaluate the groups of a group pipeline.")
 
@@ -59,7 +59,7 @@ def show_(name: PipelineName, key: Key, json: Json = False) -> None:
         for condition in group.conditions:
             when = f", {'since' if condition.met else 'until'} {cell(condition.at)}" if condition.at else ""
             facts.append((condition.name, ("met" if condition.met else "not met") + when))
-        show(table(None, facts))
+        show_facts(facts)
 
     with open_gateway() as gateway:
         report(gateway.query(groups.show, name, key), json, for_people)

@@ -9,7 +9,7 @@ from registry.db.statements import as_json
 from registry.errors import BadUsage
 from rowmill.cli.paging import report_page
 from rowmill.cli.session import Json, PipelineName, open_gateway
-from rowmill.cli.terminal import cell, listing, report, say, show, table
+from rowmill.cli.terminal import cell, listing, report, say, show_facts
 
 if TYPE_CHECKING:
     from registry.operations.correcting import ClearedCorrections, CorrectedOutput
@@ -156,7 +156,7 @@ def _show_explanation(row: "Explanation") -> None:
         ("written", row.written_at),
         *(("note", note) for note in row.notes),
     ]
-    show(table(None, [(label, value) for label, value in facts if value is not None]))
+    show_facts((label, value) for label, value in facts if value is not None)
     if row.request is not None:
         title = "The request that gave this result:" if row.is_request_exact else "The request that it makes now:"
         say("", title, msgspec.json.format(as_json(row.request)))

@@ -10,7 +10,7 @@ from registry.db.statements import as_json
 from registry.operations import status
 from rowmill.cli import status_view
 from rowmill.cli.session import AnyName, Json, open_gateway
-from rowmill.cli.terminal import report, show
+from rowmill.cli.terminal import report
 
 app = typer.Typer()
 
@@ -45,4 +45,4 @@ def _show_status(found: status.Status | list[status.Status]) -> None:
     if isinstance(found, list):
         status_view.overview(found)
     else:
-        show(status_view.details(found))
+        status_view.details(found)

@@ -1,16 +1,13 @@
 """Printing the statuses of pipelines."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from registry.errors import counted
 from registry.operations.backfills import BackfillReport
 from registry.operations.status import BudgetUse, Status
 from registry.providers.pricing import format_dollars
-from rowmill.cli.terminal import cell, listing, table
+from rowmill.cli.terminal import cell, listing, show_facts
 from rowmill.phrases import duration
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 def overview(statuses: list[Status]) -> None:
@@ -31,57 +28,71 @@ def overview(statuses: list[Status]) -> None:
     listing(headers, rows, "There are no pipelines yet; `rowmill apply FILE` adds one.")
 
 
-def details(status: Status) -> "RenderableType":
-    return table(None, _detail_rows(status))
+def details(status: Status) -> None:
+    show_facts(_detail_rows(status))
 
 
 def _detail_rows(status: Status) -> Iterator[tuple[str, str]]:
     queue, spend, schedule, progress = status.queue, status.spend_today, status.schedule, status.progress
     health = status.health
-    yield (
-        "Pipeline",
-        f"{status.name}, generation {cell(status.generation)}, {'enabled' if status.enabled else 'disabled'}",
-    )
+    version = f"generation {status.generation}" if status.generation else "not deployed"
+    yield "Pipeline", f"{status.name}, {version}, {'enabled' if status.enabled else 'disabled'}"
     yield "Status", health.state.replace("_", " ") + (f": {health.reason}" if health.reason else "")
     if status.served_model:
         yield "Model", status.served_model
     if breaker := status.breaker:
-        yield "Breaker", f"open for {duration(breaker.age_seconds)}; a probe may lift it at {cell(breaker.lifts_at)}"
+        yield "Breaker", f"open for {duration(breaker.age_seconds)}; the next test call is at {cell(breaker.lifts_at)}"
     yield from ((notice.title, notice.message) for notice in status.notices)
     if run := status.last_run:
         yield "Last run", f"{run.id}, {run.state.replace('_', ' ')}; {status.queued_runs:,} queued"
     if status.backfill:
         yield "Backfill", backfill_line(status.backfill)
     if schedule.cron:
-        firings = f"last {cell(schedule.last_run_at)}, next {cell(schedule.next_run_at)}"
-        yield "Schedule", f"{schedule.cron} ({schedule.timezone}); {firings}"
-    written = f"{progress.rows_written:,} rows written, the last at {cell(progress.last_write_at)}"
-    yield "Progress", f"{progress.state.replace('_', ' ')}, lag {duration(status.lag_seconds)}; {written}"
-    position = f"log at {status.position.cursor}; drained at {cell(status.position.drained_at)}"
-    yield "State", f"data up to {cell(progress.data_up_to)}; {position}"
+        firings = _known("last {}", schedule.last_run_at), _known("next {}", schedule.next_run_at)
+        yield "Schedule", _joined(f"{schedule.cron} ({schedule.timezone})", *firings)
+    lag = f", {duration(status.lag_seconds)} behind" if status.lag_seconds else ""
+    written = f"{counted(progress.rows_written)} written" + _known(", the last at {}", progress.last_write_at)
+    yield "Progress", _joined(progress.state.replace("_", " ") + lag, written)
+    if progress.data_up_to:
+        yield "Current to", cell(progress.data_up_to)
     if (cursor := status.position).compared_at:
-        yield "Cursor", f"at {cell(cursor.version)} {cell(cursor.identity)}; compared at {cell(cursor.compared_at)}"
-    unscanned = f"{queue.unscanned_changes:,} changes not scanned"
-    yield "Queue", f"{queue.computing:,} computing, {queue.awaiting_write:,} awaiting write, {unscanned}"
+        compared = f"all rows were last compared at {cell(cursor.compared_at)}"
+        yield "Cursor", _joined(_known("has read up to {}", cursor.version), compared)
+    waiting = [
+        queue.computing and f"{queue.computing:,} to compute",
+        queue.awaiting_write and f"{queue.awaiting_write:,} awaiting write",
+        queue.unscanned_changes and f"{counted(queue.unscanned_changes, 'new change')} to read",
+    ]
+    yield "Queue", ", ".join(part for part in waiting if part) or "empty"
     if groups := status.groups:
         states = f"{groups.ready:,} ready, {groups.waiting:,} waiting for a condition, {groups.at_cap:,} at the ceiling"
         yield "Groups", f"{groups.pending:,} pending: {states}"
     stages = ", ".join(f"{count:,} at {stage}" for stage, count in status.dead_letters_by_stage.items())
     yield "Dead letters", f"{status.dead_letters:,}" + (f" ({stages})" if stages else "")
-    calls = f"{spend.calls:,} calls ({spend.failed_calls:,} failed)"
-    yield "Spend today", f"{calls}, {spend.tokens:,} tokens, {format_dollars(spend.usd)}"
+    calls = counted(spend.calls, "call") + (f" ({spend.failed_calls:,} failed)" if spend.failed_calls else "")
+    yield "Spend today", f"{calls}, {counted(spend.tokens, 'token')}, {format_dollars(spend.usd)}"
     if status.budgets:
         yield "Budget", "\n".join(map(_budget_line, status.budgets))
     if schedule.last_error:
-        when = f"at {cell(schedule.last_error_at)}; {schedule.consecutive_failures:,} since the last write"
+        failures = f"{counted(schedule.consecutive_failures, 'failure')} since the last write"
+        when = _joined(_known("at {}", schedule.last_error_at), failures)
         yield "Last error", f"{schedule.last_error} ({when})"
+
+
+def _known(phrase: str, value: object) -> str:
+    """The phrase with the value in it, or nothing if there is no value."""
+    return "" if value is None else phrase.format(cell(value))
+
+
+def _joined(*phrases: str) -> str:
+    return "; ".join(filter(None, phrases))
 
 
 def _budget_line(use: BudgetUse) -> str:
     amounts = (
         f"{format_dollars(use.used)} of {format_dollars(use.limit)}"
         if use.unit == "usd"
-        else f"{use.used:,} of {use.limit:,} {use.unit}"
+        else f"{use.used:,} of {counted(int(use.limit), use.unit.removesuffix('s'))}"
     )
     return f"{amounts} {'today' if use.period == 'day' else 'this month'}, for the {use.scope}"
 
@@ -89,12 +100,10 @@ def _budget_line(use: BudgetUse) -> str:
 def backfill_line(backfill: BackfillReport) -> str:
     name = "backfill" if backfill.kind == "requested" else backfill.kind.replace("_", " ")
     parts = [f"{name} {backfill.id} is {backfill.state}" + (f" ({backfill.reason})" if backfill.reason else "")]
-    parts.append(
-        f"{backfill.rows_done:,}"
-        + (f" of {backfill.rows_total:,} rows" if backfill.rows_total is not None else " rows")
-    )
+    done, total = backfill.rows_done, backfill.rows_total
+    parts.append(counted(done) if total is None else f"{done:,} of {counted(total)}")
     if backfill.batches_out:
-        parts.append(f"{backfill.batches_out:,} batches out")
+        parts.append(f"{counted(backfill.batches_out, 'batch')} at the provider")
     if backfill.rows_per_second and backfill.seconds_left:
         parts.append(f"{backfill.rows_per_second:,.1f} rows/s, {duration(backfill.seconds_left)} left")
     return ", ".join(parts)

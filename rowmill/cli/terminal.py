@@ -1,7 +1,9 @@
 """Printing for people and for scripts. Users' text is never interpreted as markup or as an escape sequence."""
 
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
@@ -64,16 +66,13 @@ def cell(value: object) -> str:
     return printable(str(value))
 
 
-def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> "RenderableType":
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "RenderableType":
     from rich.table import Table
     from rich.text import Text
 
-    drawn = Table(box=None, pad_edge=False, show_header=headers is not None, header_style="bold")
-    for header in headers or ():
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
         drawn.add_column(Text(printable(header)), overflow="fold")
-    if headers is None:
-        drawn.add_column(style="bold", no_wrap=True)
-        drawn.add_column(overflow="fold")
     for row in rows:
         drawn.add_row(*(Text(cell(value)) for value in row))
     return drawn
@@ -89,13 +88,32 @@ def show(renderable: "RenderableType") -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def listing(headers: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    """Print one line for each row. Rich would take half a second to lay out a table of a thousand rows."""
+def show_facts(rows: Iterable[tuple[str, object]]) -> None:
+    """Print labels beside their values. Importing Rich for that would make `status` a tenth slower."""
+    pairs = [(printable(label), cell(value)) for label, value in rows]
+    indent = max(_width(label) for label, _ in pairs) + 2
+    on_terminal = sys.stdout.isatty()
+    room = max(20, shutil.get_terminal_size().columns - indent)
+    for label, text in pairs:
+        lines = text.split("\n")
+        if on_terminal:
+            lines = [part for line in lines for part in textwrap.wrap(line, room) or [""]]
+        heading = (typer.style(label, bold=True) if on_terminal else label) + " " * (indent - _width(label))
+        print("\n".join(f"{' ' * indent if n else heading}{line}".rstrip() for n, line in enumerate(lines)))
+
+
+def _width(text: str) -> int:
+    """The columns that a text takes on a terminal."""
+    if text.isascii():
+        return len(text)
     from rich.cells import cell_len
 
+    return cell_len(text)
+
+
+def listing(headers: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
+    """Print one line for each row. Rich would take half a second to lay out a table of a thousand rows."""
     lines = [[cell(value).replace("\n", " ") for value in row] for row in [headers, *rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    padded = (
-        [text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)] for line in lines
-    )
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    padded = ([text + " " * (width - _width(text)) for text, width in zip(line, widths, strict=True)] for line in lines)
     print("\n".join("  ".join(line).rstrip() for line in padded) if rows else if_empty)

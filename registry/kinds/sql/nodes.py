@@ -48,7 +48,7 @@ class Node:
     use: Use = "rows"
 
     def writes(self, table: TableName) -> bool:
-        own = self.write and self.write.table
+        own = self.write.table if self.write else None
         return own is not None and table.name == own.name and table.schema in (None, own.schema or "public")
 
 
