@@ -9,6 +9,7 @@ from registry.db.database import Database
 from registry.db.retries import restarts_after_giving_way
 from registry.errors import Invalid, Problem, invalid_declaration
 from registry.kinds import registered
+from registry.kinds.drafts import draft_from
 from registry.kinds.kind import AnyDeclaration
 from registry.kinds.outlines import OutlineNode, Sample, Sketch
 from registry.operations.running import RunValues
@@ -58,7 +59,8 @@ def outline(db: Database, written: dict[str, Any]) -> Outline:
     problems = sketch.problems or registered.load(declaration.kind).deploy_problems(db, declaration)
     result = _outline(problems, sketch)
     result.declaration = declaration.as_written()
-    return _with_firings(result, declaration)
+    result.next_firings, result.timezone = _firings(declaration)
+    return result
 
 
 def _outline_of_valid_fields(db: Database, written: dict[str, Any], problems: list[Problem]) -> Outline:
@@ -70,7 +72,9 @@ def _outline_of_valid_fields(db: Database, written: dict[str, Any], problems: li
         return _outline(problems, Sketch())
     sketch = _sketch(db, rest)
     result = _outline(problems, Sketch(columns=sketch.columns, group_key=sketch.group_key))
-    return result if "trigger" in invalid_fields else _with_firings(result, rest)
+    if "trigger" not in invalid_fields:
+        result.next_firings, result.timezone = _firings(rest)
+    return result
 
 
 def _sketch(db: Database, declaration: AnyDeclaration) -> Sketch:
@@ -85,11 +89,17 @@ def _outline(problems: list[Problem], sketch: Sketch) -> Outline:
     return Outline(list(map(str, problems)), sketch.parts, sketch.values, located, sketch.columns, sketch.group_key)
 
 
-def _with_firings(result: Outline, declaration: AnyDeclaration) -> Outline:
-    if schedule := declaration.trigger.schedule:
-        result.next_firings = firings.upcoming(schedule, datetime.now(UTC), FIRINGS)
-        result.timezone = schedule.timezone
-    return result
+def _firings(declaration: AnyDeclaration) -> tuple[list[datetime], str | None]:
+    schedule = declaration.trigger.schedule
+    return firings.upcoming(schedule, datetime.now(UTC), FIRINGS), schedule.timezone if schedule else None
+
+
+def next_firings(shown: dict[str, Any]) -> tuple[list[datetime], str | None]:
+    """Return the next firings of a declaration that `show` gave, and its time zone. It needs no database."""
+    try:
+        return _firings(draft_from(shown).declaration)
+    except Invalid:
+        return [], None
 
 
 @restarts_after_giving_way

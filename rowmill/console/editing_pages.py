@@ -1,10 +1,12 @@
 """Writing a declaration: the Properties and Preview tabs, the guided first pipeline, and the parts that they load."""
 
+from datetime import datetime
 from itertools import count
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Body, Request, Response
+from msgspec import structs
 from pydantic import BaseModel, Field
 
 from registry.errors import RowmillError
@@ -13,7 +15,7 @@ from registry.operations.arguments import Generation
 from registry.operations.row_choices import RowChoice, Seed
 from registry.operations.running import RunValues
 from rowmill.api.guard import gateway_of
-from rowmill.console import graphs
+from rowmill.console import advice, graphs
 from rowmill.console.graphs import Diagram, DiagramNode
 from rowmill.console.kind_views import KIND_VIEWS, form_of
 from rowmill.console.layouts.guide import guide_form
@@ -43,8 +45,16 @@ class ChosenRows(BaseModel):
 
 @router.get("/pipelines/{name}")
 def properties(request: Request, name: str) -> Response:
-    declaration = gateway_of(request).query(versions.show, name)
-    return tab(request, name, "properties", declaration=declaration, layout=form_of(declaration["kind"]))
+    gateway = gateway_of(request)
+    declaration = gateway.query(versions.show, name)
+    # Those who may edit get the firings of what they type, with its outline.
+    firings = [] if gateway.may(drafting.outline) else _in_zone(*drafting.next_firings(declaration))
+    layout = form_of(declaration["kind"])
+    return tab(request, name, "properties", declaration=declaration, layout=layout, firings=firings)
+
+
+def _in_zone(times: list[datetime], timezone: str | None) -> list[datetime]:
+    return [at.astimezone(ZoneInfo(timezone or "UTC")) for at in times]
 
 
 @router.get("/pipelines/{name}/parts/saved-since")
@@ -58,6 +68,9 @@ def saved_since(request: Request, name: str, since: Generation, until: Generatio
 @router.post("/parts/outline")
 def outline(request: Request, written: Annotated[dict[str, Any], Body(embed=True)]) -> Response:
     found = gateway_of(request).query(drafting.outline, written)
+    found.located_problems = [
+        structs.replace(problem, message=advice.reworded(problem.message)) for problem in found.located_problems
+    ]
     view = KIND_VIEWS.get(str(written.get("kind")))
     has_steps = view is not None and view.has_steps
     return page(
@@ -67,7 +80,7 @@ def outline(request: Request, written: Annotated[dict[str, Any], Body(embed=True
         graph=_graph_of(found, has_steps=has_steps),
         has_steps=has_steps,
         files=list((found.declaration or {}).get("files", ())),
-        firings=[at.astimezone(ZoneInfo(found.timezone or "UTC")) for at in found.next_firings],
+        firings=_in_zone(found.next_firings, found.timezone),
     )
 
 

@@ -1,5 +1,6 @@
 """The jobs that templates and examples give, from the first run to a package and a served model."""
 
+import csv
 import json
 from hashlib import sha256
 from pathlib import Path
@@ -132,7 +133,7 @@ def test_each_template_gives_a_job_that_runs(fleet, outside):
     job = from_template(fleet, "email_a_report", sql="SELECT 42 AS answer", to=RECIPIENT)
     job.run()
     (mail,) = outside.mails_about(job)
-    assert next(mail.iter_attachments()).get_content().split() == ["answer", "42"]
+    assert list(csv.reader(next(mail.iter_attachments()).get_content().splitlines())) == [["answer"], ["42"]]
 
     job = from_template(fleet, "check_a_table", "CREATE TABLE @ids AS SELECT 1 AS id", table="@ids", key="id")
     job.run()

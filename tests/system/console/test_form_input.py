@@ -174,3 +174,20 @@ def test_sql_is_marked_on_its_line_completed_from_its_own_tables_and_its_failure
     expect(page.get_by_text("no problems")).to_be_visible()
     press(page, "Preview")
     expect(page.locator("#samples")).to_contain_text("division by zero")
+
+
+def test_a_viewer_sees_the_next_firings_and_cannot_type(fleet, page, sign_in):
+    pipe = fleet.pipe(trigger={"cron": "0 9 * * *", "timezone": "Asia/Tokyo"})
+    pipe.apply(enable=False)
+    sign_in("viewer", at=f"/pipelines/{pipe.name}")
+    expect(page.locator(".firings li")).to_contain_text(["09:00:00 JST"] * 5)
+    code(page, "Prompt").press("x")
+    expect(code(page, "Prompt")).to_have_text("{{body}}")
+    check_screen(page, "viewer-form")
+
+
+def test_a_problem_names_the_consoles_control_and_no_option(fleet, page, sign_in):
+    flow = fleet.flow("CREATE TABLE @mine (id int)").edit(sql="CREATE OR REFRESH TABLE @mine AS SELECT 1 AS id")
+    open_draft(fleet, sign_in, flow.written)
+    expect(field(page, "sql").locator(".problem")).to_contain_text("“Adopt”")
+    expect(page.locator("#editor")).not_to_contain_text("--adopt")

@@ -56,10 +56,12 @@ const KEYS = cm.keymap.of([{ key: "Tab", run: cm.acceptCompletion }, ...cm.defau
 // Left to itself, Chromium gives text that replaces a coloured word an inline style, which the policy refuses.
 const REPLACING = EditorView.domEventHandlers({
   beforeinput(event, view) {
-    const [range] = event.getTargetRanges();
-    if (event.inputType !== "insertText" || !range || range.collapsed) return false;
+    const selection = view.root.getSelection?.();
+    if (event.inputType !== "insertText" || !selection?.rangeCount) return false;
+    const range = selection.getRangeAt(0);
     const from = view.posAtDOM(range.startContainer, range.startOffset);
     const to = view.posAtDOM(range.endContainer, range.endOffset);
+    if (from === to) return false;
     // A selection may reach beyond the lines that are drawn, so CodeMirror's own comes first.
     const { main } = view.state.selection;
     const replaced = main.from <= from && main.to >= to ? main : { from, to };
