@@ -97,8 +97,13 @@ def test_pages_show_rows_only_to_those_who_may_see_them(fleet, http, role):
         assert (response.status_code == 403) == is_refused, path
         assert response.status_code < 500
         seen[path.rpartition("/")[2]] = "confidential" in response.text
+    for part in "preview", "try":
+        response = caller.post(f"/pipelines/{pipe.name}/parts/{part}", json={})
+        assert response.status_code == (200 if role == "admin" else 403), part
+        seen[part] = "confidential" in response.text
     rows = {"rows", "row"}
-    expected = {"viewer": set(), "operator": {"letter"}, "reviewer": rows, "admin": {"letter", "preview", *rows}}[role]
+    everything = {"letter", "preview", "try", *rows}
+    expected = {"viewer": set(), "operator": {"letter"}, "reviewer": rows, "admin": everything}[role]
     assert {page for page, shows in seen.items() if shows} - (set() if role == "viewer" else {"runtime"}) == expected
 
 
