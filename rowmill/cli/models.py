@@ -17,7 +17,7 @@ app = typer.Typer(no_args_is_help=True, help="The versions of models, and of wha
 
 Version = Annotated[str, typer.Argument(metavar="NAME@VERSION", help="Such as churn@3.")]
 Newest = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="Without a version, the newest one.")]
-Kind = Literal["model", "preprocessing", "evaluation", "package", "export", "all"]
+Kind = Literal["model", "preprocessing", "evaluation", "package", "export", "student", "all"]
 
 _HEADLINE_METRICS = ("accuracy", "f1", "rmse", "r2")
 
@@ -60,8 +60,9 @@ def _in_brief(value: Any) -> str:
 
 
 def _show(artifact: "ArtifactDetails") -> None:
+    maker = f"run {artifact.run_id} of {artifact.pipeline}" if artifact.run_id else artifact.pipeline
     facts = {
-        "made": f"{artifact.created_at:%Y-%m-%d %H:%M} UTC by run {artifact.run_id} of {artifact.pipeline}",
+        "made": f"{artifact.created_at:%Y-%m-%d %H:%M} UTC by {maker}",
         "approved": artifact.approved_at and f"{artifact.approved_at:%Y-%m-%d %H:%M} UTC by {artifact.approved_by}",
         "digest": artifact.digest,
         **{name: _in_brief(value) for name, value in artifact.record.items() if value is not None},

@@ -13,6 +13,7 @@ from registry.operations import dead_letters
 from tests.chaos import call_checks, conduct_checks, pipelines, row_checks, sql_checks, sql_pipelines
 from tests.chaos.backfills import Operator
 from tests.chaos.copy_checks import Copies
+from tests.chaos.distilled import Distilled
 from tests.chaos.faults import KEY_VARIABLE, Havoc
 from tests.chaos.forms import LEASE_SECONDS
 from tests.chaos.gauges import Gauges
@@ -59,7 +60,10 @@ class Run:
         self._passages = Passages(site)
         self._copies = Copies(site)
         self._workflows = Workflows(site)
-        self._provider = Provider(site.sim, self._pipes, form)
+        self._distilled = Distilled(site, form, seed)
+        # The pipelines whose calls the provider's faults strike.
+        self._calling = self._pipes | {self._distilled.name: self._distilled}
+        self._provider = Provider(site.sim, self._calling, form)
         self._writers = [Writer(site, form, seed, number) for number in range(len(OPEN_SECONDS))]
         self._operator = Operator(self._pipes, seed)
         self._havoc = Havoc(site, self._provider, has_elders=form.has_elders)
@@ -68,7 +72,7 @@ class Run:
     def verdicts(self):
         site, pipes, faults = self._site, self._pipes, self._faults
         # Upstream first, so that a chain is not found at rest before its input is.
-        everything = pipes | self._sql_pipes | {self._passages.name: self._passages}
+        everything = self._calling | self._sql_pipes | {self._passages.name: self._passages}
         with _meanwhile(self._provider.watch):
             sql_checks.plant_decoys(self._sql_pipes)
             self._storm()
@@ -89,18 +93,20 @@ class Run:
             yield from self._sql_verdicts()
 
             requeued = sum(
-                dead_letters.requeue(site.db, "chaos", name, dead_letters.DeadLetterFilter()).requeued for name in pipes
+                dead_letters.requeue(site.db, "chaos", name, dead_letters.DeadLetterFilter()).requeued
+                for name in self._calling
             )
             yield self._settles("after a requeue it comes to rest again", Pipe.is_at_rest, everything)
             yield row_checks.after_requeue(pipes, requeued)
             yield sql_checks.exact("the chain follows the requeue", {"chained": self._sql_pipes["chained"]})
             yield from self._copies.verdicts()
             yield self._passages.verdict()
+            yield self._distilled.verdict()
 
         yield row_checks.on_the_way(site, pipes)
         yield conduct_checks.backfills(site, self._operator)
         yield call_checks.concurrency(self._provider.samples, faults, self._form.concurrency)
-        yield call_checks.repeats(site, pipes, faults)
+        yield call_checks.repeats(site, self._calling, faults)
         yield call_checks.batches(pipes[pipelines.BATCHED])
         yield call_checks.repeats_by_row(pipes["packed"], faults)
         self._havoc.stop_fleet()
@@ -135,7 +141,7 @@ class Run:
             partial(self._havoc.follow, [fault for fault in self._faults if fault.track == track], began)
             for track in TRACKS
         ]
-        users = self._operator.run, self._workflows.read, self._gauges.watch, self._copies.watch
+        users = self._operator.run, self._workflows.read, self._gauges.watch, self._copies.watch, self._distilled.write
         users += tuple(writer.run for writer in self._writers)
         with _meanwhile(*users):
             with _meanwhile(*tracks) as futures:

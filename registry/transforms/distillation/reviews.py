@@ -3,7 +3,7 @@
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database
 from registry.db.errors import is_lock_timeout, is_outage
 from registry.queue import distillations
-from registry.state import failures, pipelines, progress
+from registry.state import failures, leases, pipelines, progress
 from registry.state.leases import Lease
 from registry.transforms.distillation import auditing, examples, pools, retraining, rounds, students
 from registry.transforms.distillation.routing import REVIEW_SECONDS
@@ -41,7 +41,9 @@ def review(db: Database, lease: Lease, pipeline_id: int, transform: PerRowTransf
             seconds = min(_LONGEST_SECONDS, REVIEW_SECONDS * 2 ** min(attempts - 1, 10))
             _note_failure(db, state, error)
     with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
-        distillations.end_review(tx, state.id, seconds, attempts, (attempts and seconds) or REVIEW_SECONDS)
+        # Otherwise the review stays due, and the lease's next holder may have begun one.
+        if leases.fence(tx, [lease]):
+            distillations.end_review(tx, state.id, seconds, attempts, (attempts and seconds) or REVIEW_SECONDS)
 
 
 def _note_failure(db: Database, state: distillations.Distillation, error: Exception) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
+from msgspec import structs
+
 from registry.db.database import Transaction
 from registry.db.statements import as_json
 from registry.learning import artifacts
@@ -56,7 +58,7 @@ def publish(
     seen: Sequence[str],
 ) -> None:
     """Let a student serve in place of the last one. `seen` lists the grains that its training has read."""
-    record = {"tolerance": state.tolerance, "certificate": certificate, "metrics": {"bound": certificate.bound}}
+    record = {"tolerance": state.tolerance, **structs.asdict(certificate)}
     name = f"{pipeline.name}.student"
     student = artifacts.add(
         tx, "student", name, files, record, max_bytes=settings.max_artifact_bytes, pipeline=pipeline.name
