@@ -2,7 +2,8 @@
 -- A row that waits for another attempt is due in the future, so it is found at the tail of its queue.
 SELECT p.id, g.last_error,
        (SELECT state = 'failed' FROM rowmill.runs
-        WHERE pipeline_id = p.id AND {is_whole} AND state NOT IN ('queued', 'running', 'skipped', 'cancelled')
+        WHERE p.workflow IS NOT NULL AND pipeline_id = p.id AND {is_whole}
+          AND state NOT IN ('queued', 'running', 'skipped', 'cancelled')
         ORDER BY id DESC LIMIT 1) IS TRUE AS has_failed_run,
        (SELECT coalesce(json_object_agg(stage, count), '{}') FROM (
             SELECT stage, count(*) FROM rowmill.dead_letters WHERE pipeline_id = p.id AND state = 'dead' GROUP BY 1
