@@ -29,6 +29,7 @@ _NUMBER_FORMATS = {
 }
 # Excel counts a 29 February 1900 that never was, and its times end at milliseconds.
 _EXACT_TIME = re.compile(r"((?!1900-0[12])(19|[2-9]\d)\d\d-\d\d-\d\d)? ?((?!24)\d\d:\d\d:\d\d(\.\d{1,3})?)?")
+_NEEDS_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4})|[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
 # Writes a value, given as PostgreSQL's text, to a row and a column. Returns XlsxWriter's code, which is 0 for success.
 CellWriter = Callable[[int, int, str], int]
@@ -51,6 +52,8 @@ def write(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[byte
         # With a fixed date, the same rows give the same bytes, so a write can be repeated after a crash.
         book.set_properties({"created": datetime(2000, 1, 1, tzinfo=UTC)})
         sheet, names = book.add_worksheet(), list(columns)
+        # XlsxWriter's own function misses the second of two codes that share an underscore, as in _x0041_x0042_.
+        sheet._escape_control_characters = _escaped
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, len(columns) - 1, 20)
         bold = book.add_format({"bold": True})
@@ -68,6 +71,11 @@ def write(tx: Transaction, table: str, columns: Mapping[str, str], file: IO[byte
                             " use CSV or Parquet"
                         )
         return cursor.rowcount
+
+
+def _escaped(value: object) -> str:
+    """Write as _xHHHH_ each character that XML cannot hold, and each underscore that would start such a code."""
+    return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
 
 
 def _cell_writer(book: Any, sheet: Any, type_: str) -> CellWriter:
