@@ -113,7 +113,7 @@ def _start_step(context: StepContext, step: Step) -> bool:
         revocation = access.revoked_author(tx, run.pipeline_id, run.generation)
         action, reason = decisions.decide(step, context.job_state, revocation)
         if action == "abort":
-            raise Stopped(reason)
+            raise Stopped(str(reason))
         if action != "run":
             steps.record(tx, run.id, step.name, "failed" if action == "fail" else "skipped", reason)
             return False
