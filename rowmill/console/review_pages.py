@@ -12,13 +12,13 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
-from pydantic import BeforeValidator
 
 from registry.errors import NotFound, RowmillError
 from registry.operations import browsing, explaining, groups, row_counts, row_pages, searching, versions
 from registry.operations.row_filters import RowFilter, RowMark
 from rowmill.api.guard import gateway_of
 from rowmill.console import figures
+from rowmill.console.overview_pages import Blank
 from rowmill.console.pipeline_pages import tab
 from rowmill.console.rendering import page
 from rowmill.gateway.routes import route_of
@@ -26,8 +26,6 @@ from rowmill.gateway.routes import route_of
 router = APIRouter(prefix="/pipelines/{name}")
 
 _GROUPS_PER_PAGE = 50
-# A form sends its empty fields too.
-_Blank = BeforeValidator(lambda value: value or None)
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class RowsAddress:
 
     search: str = ""
     filter: Annotated[tuple[str, ...], Query()] = ()
-    mark: Annotated[RowMark | None, _Blank] = None
+    mark: Annotated[RowMark | None, Blank] = None
     sort: str = ""
     ascending: bool = False
     # Whether to take long over the rows, and over the counts.
@@ -161,7 +159,7 @@ def groups_(
     request: Request,
     name: str,
     key: str = "",
-    state: Annotated[groups.GroupState | None, _Blank] = None,
+    state: Annotated[groups.GroupState | None, Blank] = None,
     after: str | None = None,
 ) -> Response:
     gateway = gateway_of(request)
