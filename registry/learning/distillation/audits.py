@@ -13,7 +13,7 @@ WINDOW = 3_000
 
 _FIRST_RATE, _LEAST_RATE = 0.1, 0.03
 # Shares of a limit that count as well and as drifted. Evidence of drift grows while the true share is above the limit.
-_WELL, _DRIFTED = 0.55, 1.65
+_WELL, _DRIFTED = thresholds.USABLE_TOLERANCE, 1.65
 # The log-likelihood ratio at which drift is taken as shown. Each differing row adds a little more than 1.
 _EVIDENCE = 6.0
 # A change may have begun some audits before the first that differs.

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import sparse
 
 from registry.learning.distillation.fitting import Fit
-from registry.learning.distillation.students import Scoreboard
 from registry.learning.distillation.texts import Floats, Positions, Texts, of_length_one
 
 # The odds of a mistake fall by a factor of about e with this much more lead.
@@ -57,17 +56,3 @@ def _sketches(fit: Fit, texts: Texts) -> Floats:
         (signs, weighted.indices % _SKETCH_COLUMNS, weighted.indptr), (len(texts), _SKETCH_COLUMNS)
     )
     return of_length_one(folded.toarray())
-
-
-def chances_of_mistakes(board: Scoreboard, fit: Fit, leads: Floats) -> Floats:
-    """Estimate each row's chance of differing, by a logistic curve through the training rows' left-out scores."""
-    predicted = board.best(fit.left_out_scores)
-    is_wrong = (predicted != fit.codes).any(axis=1)
-    inputs = np.stack([np.ones(len(predicted)), board.leads(fit.left_out_scores, predicted)], axis=1)
-    curve, penalty = np.zeros(2), 0.01
-    for _ in range(12):
-        chances = special.expit(inputs @ curve)
-        curvature = (inputs.T * (chances * (1 - chances))) @ inputs + penalty * np.eye(2)
-        curve += np.linalg.solve(curvature, inputs.T @ (is_wrong - chances) - penalty * curve)
-    estimates: Floats = special.expit(curve[0] + curve[1] * leads)
-    return estimates

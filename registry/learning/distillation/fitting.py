@@ -1,6 +1,6 @@
 """Training a student by kernel ridge regression, which has no iterations and one solution."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
@@ -19,33 +19,31 @@ _TERM_SHARE, _PENALTY = 0.5, 0.1
 _DENSE_TERMS = 600
 
 
-@dataclass(frozen=True)
 class Fit:
-    weights: Weights
-    codes: Codes
-    # The scores that each training row would get from a student trained on all the others.
-    left_out_scores: Floats
+    """A student trained on texts and their answers' codes."""
 
+    def __init__(self, board: Scoreboard, texts: Texts, codes: Codes) -> None:
+        # The positions of the rows that it was trained on, which are all of them unless they are too many.
+        self.kept = _kept(codes)
+        texts, self.codes = texts[self.kept], codes[self.kept]
+        self._unfitted = unfitted(texts, board.width)
+        self._terms = self._unfitted.weighted_terms(texts)
+        kernel = _products(self._terms)
+        kernel *= _TERM_SHARE
+        if self._unfitted.centre.size:
+            kernel += self._unfitted.similarities(texts)
+        kernel[np.diag_indices_from(kernel)] += _PENALTY
+        self._factor = linalg.cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+        self.weights = self.weights_for(board.targets(self.codes))
 
-def fit(board: Scoreboard, texts: Texts, codes: Codes) -> Fit:
-    """Train on texts and their answers' codes. Of too many rows, the later ones of each answer are kept."""
-    kept = _kept(codes)
-    texts, codes = texts[kept], codes[kept]
-    weights = _unfitted(texts, board.width)
-    weighted = weights.weighted_terms(texts)
-    kernel = _products(weighted)
-    kernel *= _TERM_SHARE
-    if weights.centre.size:
-        kernel += weights.similarities(texts)
-    kernel[np.diag_indices_from(kernel)] += _PENALTY
-    targets = np.zeros((len(texts), board.width), np.float32)
-    targets[np.arange(len(texts))[:, None], codes + board.starts] = 1
-    factor = linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-    inverse, _ = linalg.lapack.strtri(factor, lower=True, overwrite_c=True)
-    solution = inverse.T @ (inverse @ targets)
-    weights.term_weights = _TERM_SHARE * (weighted.T @ solution)
-    weights.support_weights = solution if weights.centre.size else solution[:0]
-    return Fit(weights, codes, targets - solution / np.einsum("ij,ij->j", inverse, inverse)[:, None])
+    def weights_for(self, targets: Floats) -> Weights:
+        """Return the weights that give the training rows about these scores."""
+        solution = linalg.cho_solve(self._factor, targets, check_finite=False)
+        return replace(
+            self._unfitted,
+            term_weights=_TERM_SHARE * (self._terms.T @ solution),
+            support_weights=solution if self._unfitted.centre.size else solution[:0],
+        )
 
 
 def _kept(codes: Codes) -> Positions:
@@ -56,7 +54,8 @@ def _kept(codes: Codes) -> Positions:
     return np.sort(order[np.argsort(ranks, kind="stable")[:MAX_TRAINING_ROWS]])
 
 
-def _unfitted(texts: Texts, width: int) -> Weights:
+def unfitted(texts: Texts, width: int) -> Weights:
+    """Return the weighting of terms and the centre that follow from the texts alone."""
     frequencies = np.bincount(texts.terms.indices, minlength=terms.BUCKETS)
     buckets = np.flatnonzero(frequencies)
     buckets = buckets[np.argsort(-frequencies[buckets], kind="stable")[: min(_MAX_TERMS, _MAX_TERM_WEIGHTS // width)]]

@@ -46,7 +46,7 @@ def _replay(task: Task, texts: Texts, codes: Codes) -> Shares:
     names, name_codes = retraining.read_examples(task, retraining.names_as_examples(task))
     asked, differing = np.arange(rows // _ROUNDS), []
     for done in range(1, _ROUNDS):
-        fit = fitting.fit(board, names + texts[asked], np.vstack([name_codes, codes[asked]]))
+        fit = fitting.Fit(board, names + texts[asked], np.vstack([name_codes, codes[asked]]))
         scores, left = fit.weights.scores(texts), np.setdiff1d(np.arange(rows), asked)
         best = board.best(scores)
         differing.append((best != codes).any(axis=1)[left].sum() / rows)
@@ -60,7 +60,7 @@ def _sent_share(tolerance: float, table_rows: int, examples: int, smaller: Share
     if pool < MIN_POOL_TEXTS:
         return 1.0
     sample = samples.rows_wanted(tolerance, pool, table_rows - pool)
-    allowed = bounds.allowed_in_draw(min(sample / pool, 1), int(tolerance * pool), bounds.RISK)
+    allowed = bounds.allowed_in_draw(min(sample / pool, 1), int(tolerance * pool), samples.risk_of(table_rows - pool))
     if allowed < 0 or sample > pool / 2:
         return 1.0
     asked = np.arange(_ROUNDS, 0, -1) / _ROUNDS

@@ -6,12 +6,21 @@ only leave the student's share and the number that differ only falls.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
 
-from registry.learning.distillation import choosing, fitting, retraining, samples, students, terms, texts, thresholds
+from registry.learning.distillation import (
+    choosing,
+    fitting,
+    pool_scores,
+    pools,
+    retraining,
+    samples,
+    students,
+    thresholds,
+)
+from registry.learning.distillation.pools import ReadPool
 from registry.learning.distillation.samples import Sample
 from registry.learning.distillation.shapes import (
     MIN_POOL_TEXTS,
@@ -27,24 +36,21 @@ from registry.learning.distillation.shapes import (
     Uncertified,
 )
 from registry.learning.distillation.students import Scoreboard, Student
-from registry.learning.distillation.texts import Texts
+from registry.learning.distillation.texts import Floats
 
 _SEED_ROWS, _SEED_SHARE = 200, 0.1
 _LEAST_ROUND = 100
 # Each round adds this share to the rows chosen so far.
 _GROWTH, _GROWTH_IF_SLOW = 0.2, 0.7
-# Answers are frozen once the expected mistakes are within this multiple of the tolerance.
-_FREEZE_AT = 4
+# Answers are frozen once a round changes few of them: at most this times its growth, as a share of the tolerance.
+_CHANGES_TO_FREEZE = 2
 # A student that knows nothing after this many rows is given up.
 _ROWS_TO_SHOW_SKILL = 1_000
-
-# A subprocess runs one load's rounds one after another.
-_counted_terms = lru_cache(maxsize=1)(terms.count)
 
 
 def encode_pool(task: Task, pool_texts: Sequence[str]) -> bytes:
     """Return the `vectors` that each round takes. They are slow to compute, so keep them."""
-    return texts.encode(pool_texts, task.encoder, task.threads).astype("<f2").tobytes()
+    return pools.encode(task, pool_texts)
 
 
 def next_round(
@@ -69,10 +75,7 @@ def next_round(
             return Uncertified("the table is too small to certify this tolerance")
     if missing := _unanswered(pool, [*state.sample, *state.settled]):
         return Ask(missing, state)
-    read = Texts(
-        _counted_terms(tuple(row.text for row in pool)),
-        np.frombuffer(vectors, "<f2").reshape(len(pool), len(vectors) // 2 // len(pool)).astype(np.float32),
-    )
+    read = pools.read([row.text for row in pool], vectors)
     while True:
         result = _Round(task, pool, state, read, examples, outside_rows).result()
         if not isinstance(result, Ask) or result.positions:
@@ -104,12 +107,14 @@ class _Round:
         task: Task,
         pool: Sequence[PoolRow],
         state: LoadState,
-        read: Texts,
+        read: ReadPool,
         examples: Sequence[Example],
         outside_rows: int,
     ) -> None:
-        self._task, self._pool, self._state, self._texts, self._outside_rows = task, pool, state, read, outside_rows
-        self._board = Scoreboard(task.outputs)
+        self._task, self._pool, self._state, self._outside_rows = task, pool, state, outside_rows
+        self._texts, self._neighbours = read.texts, read.neighbours
+        self._board, self._chosen = Scoreboard(task.outputs), len(state.settled) - state.answered_before
+        self._size = max(_LEAST_ROUND, int((_GROWTH_IF_SLOW if task.has_slow_rounds else _GROWTH) * self._chosen))
         self._sample = Sample(task, pool, state.sample_rate, state.sample, outside_rows)
         self._copies = np.array([row.copies for row in pool])
         # The texts that the student would answer, and those of the sample that stand for them.
@@ -128,15 +133,14 @@ class _Round:
         self._train()
         if not any(_is_open(self._pool[at]) for at in self._left):
             return self._certified({})
-        if self._state.frozen is None and self._is_time_to_freeze():
-            frozen = self._board.best(self._scores).T.tolist()
-            self._state = replace(self._state, frozen=frozen, frozen_round=self._state.rounds)
-        codes = self._board.best(self._scores) if self._state.frozen is None else np.array(self._state.frozen).T
+        if not self._state.frozen_round:
+            self._take_answers()
+        codes = np.array(self._state.answers).T
         answers, leads = self._board.answers(codes), self._board.leads(self._scores, codes)
         objection = self._sample.objection(answers, self._newest, self._left)
         if self._is_hopeless():
             return Uncertified(objection or thresholds.TOO_UNSURE)
-        if self._state.frozen is not None and objection is None:
+        if self._state.frozen_round and objection is None:
             confidences = students.confidences(leads)
             return self._certified(
                 {at: (answers[at], confidences[at]) for at in _unanswered(self._pool, [*self._left])}
@@ -144,42 +148,46 @@ class _Round:
         return self._ask(answers, leads)
 
     def _train(self) -> None:
-        more, more_codes = retraining.read_examples(
-            self._task, [*retraining.names_as_examples(self._task), *self._examples]
-        )
-        codes = np.vstack([self._board.codes([*self._training.values()]), more_codes])
-        self._fit = fitting.fit(self._board, self._texts[np.array([*self._training])] + more, codes)
-        self._scores = self._fit.weights.scores(self._texts)
-        best = self._board.best(self._scores)
-        self._newest, self._newest_leads = self._board.answers(best), self._board.leads(self._scores, best)
+        board, examples = self._board, [*retraining.names_as_examples(self._task), *self._examples]
+        more, more_codes = retraining.read_examples(self._task, examples)
+        every = self._texts + more
+        answered = np.array([*self._training, *range(len(self._texts), len(every))])
+        codes = np.vstack([board.codes([*self._training.values()]), more_codes])
+        self._fit = fit = fitting.Fit(board, every[answered], codes)
+        scores = fit.weights.scores(every)
+        self._scores = pool_scores.improved(board, fit, every, scores, answered[fit.kept], self._neighbours)
+        best = board.best(self._scores)
+        self._newest, self._newest_leads = board.answers(best), board.leads(self._scores, best)
 
-    def _is_time_to_freeze(self) -> bool:
-        left = sorted(self._left)
-        expected = choosing.chances_of_mistakes(self._board, self._fit, self._newest_leads[left]) @ self._copies[left]
-        return bool(expected <= _FREEZE_AT * self._task.tolerance * self._copies.sum())
+    def _take_answers(self) -> None:
+        """Take the newest student's answers, and freeze them if the last round changed few of them."""
+        best, left, state = self._board.best(self._scores), sorted(self._left), self._state
+        changed = np.inf
+        if state.answers is not None:
+            changed = (best != np.array(state.answers).T).any(axis=1)[left] @ self._copies[left]
+        growth = self._size / max(self._chosen, self._size)
+        few = _CHANGES_TO_FREEZE * growth * self._task.tolerance * self._copies.sum()
+        self._state = replace(state, answers=best.T.tolist(), frozen_round=state.rounds if changed <= few else 0)
 
     def _is_hopeless(self) -> bool:
         """Giving up is always safe, so this may look at the sample. It saves rounds, and no calls."""
-        chosen = len(self._state.settled) - self._state.answered_before
-        if len(self._left) < thresholds.MIN_STUDENT_SHARE * (len(self._left) + chosen):
+        if len(self._left) < thresholds.MIN_STUDENT_SHARE * (len(self._left) + self._chosen):
             return True
         by_lead = sorted(self._sample.rows, key=lambda row: -self._newest_leads[row[0]])
         surest = by_lead[: int(thresholds.MIN_STUDENT_SHARE * len(by_lead))]
         mistakes = sum(self._newest[at] != answer for at, answer in surest)
         return len(self._training) >= _ROWS_TO_SHOW_SKILL and mistakes > thresholds.MAX_STUDENT_ERRORS * len(surest)
 
-    def _ask(self, answers: Sequence[Answer], leads: texts.Floats) -> Ask:
+    def _ask(self, answers: Sequence[Answer], leads: Floats) -> Ask:
         """Choose a round's rows. The round is cut short at the row with which the sample certifies the rest."""
-        state, chosen = self._state, []
-        growth = _GROWTH_IF_SLOW if self._task.has_slow_rounds else _GROWTH
-        wanted = max(_LEAST_ROUND, int(growth * (len(state.settled) - state.answered_before)))
+        state, chosen, wanted = self._state, [], self._size
         is_held_out = np.isin(np.arange(len(self._pool)), [*state.sample])
         mistakes, left, is_cut_short = self._sample.mistakes(answers, self._left), set(self._left), False
         for at in choosing.in_order(self._fit, self._texts, leads, self._copies, np.array(sorted(left)), is_held_out):
             chosen.append(at)
             left.remove(at)
             wanted -= not is_held_out[at]
-            if state.frozen is not None and mistakes.pop(at, 0) and mistakes.total() <= self._sample.allowed:
+            if state.frozen_round and mistakes.pop(at, 0) and mistakes.total() <= self._sample.allowed:
                 is_cut_short = self._sample.objection(answers, self._newest, left) is None
             if is_cut_short or not wanted:
                 break
@@ -196,9 +204,8 @@ class _Round:
         files = students.files_of(self._fit.weights, task.outputs, task.encoder)
         predictions = Student(files).predict_read(self._texts[np.array([at for at, _ in self._sample.rows])])
         # The sample chose this student from among those since the freeze. Their shares of the risk add up to 1.
-        place = (
-            1 if state.frozen is None else 1 + state.rounds - state.frozen_round - (state.whole_rounds_end is not None)
-        )
+        last_whole_round = state.rounds if state.whole_rounds_end is None else state.rounds - 1
+        place = 1 + last_whole_round - state.frozen_round if state.frozen_round else 1
         certificate = thresholds.certify(
             task,
             retraining.as_audits(predictions, [answer for _, answer in self._sample.rows]),

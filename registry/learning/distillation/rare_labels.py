@@ -14,7 +14,7 @@ MAX_LOSS = 0.2
 # With fewer rows of a label, a sample cannot show whether the student's confidence finds its mistakes on that label.
 _FEW_ROWS = 20
 # The accepted chance that mistakes which fall evenly on all labels make any of them look lost.
-_FALSE_ALARMS = 0.25
+_FALSE_ALARMS = 0.1
 
 
 def labels_of(answers: Iterable[Answer]) -> Counter[Label]:

@@ -25,7 +25,7 @@ def retrain(
     texts, codes = read_examples(task, [examples[at] for at in usable])
     kept = _not_contradicted(board, texts, codes, old=sum(at < len(examples) - recent for at in usable))
     names, name_codes = read_examples(task, names_as_examples(task))
-    fit = fitting.fit(board, names + texts[kept], np.vstack([name_codes, codes[kept]]))
+    fit = fitting.Fit(board, names + texts[kept], np.vstack([name_codes, codes[kept]]))
     files = students.files_of(fit.weights, task.outputs, task.encoder)
     predictions = Student(files, threads=task.threads).predict([row.text for row in sample])
     certificate = thresholds.certify(task, as_audits(predictions, [row.answer for row in sample]), len(kept))
@@ -53,7 +53,7 @@ def _not_contradicted(board: Scoreboard, texts: Texts, codes: Codes, old: int) -
     """Return the recent examples, and the old ones whose values still mean what they meant."""
     if not 0 < old < len(texts):
         return np.arange(len(texts))
-    claimed = board.best(fitting.fit(board, texts[:old], codes[:old]).weights.scores(texts[old:]))
+    claimed = board.best(fitting.Fit(board, texts[:old], codes[:old]).weights.scores(texts[old:]))
     columns = (claimed + board.starts).ravel()
     contradictions = np.bincount(columns, (claimed != codes[old:]).ravel(), board.width)
     has_changed = contradictions > np.maximum(_MAX_CONTRADICTED * np.bincount(columns, minlength=board.width), 1)

@@ -12,16 +12,19 @@ from registry.learning.distillation.shapes import Answer, PoolRow, Task
 _LEAST_ROWS = 450
 _MAX_SHARE_OF_TEXTS = 0.25
 # A larger sample lets the threshold use more of the tolerance, which pays if many rows go through it.
-_OUTSIDE_ROWS_PER_ROW = 50
+_OUTSIDE_ROWS_PER_ROW, _MAX_ENLARGEMENT = 50, 4
+# The bound is exact, so at the promised 5% a hundred loads would often have more than five that exceed the tolerance.
+_RISK = 0.04
 
 
 def risk_of(outside_rows: int) -> float:
     """The pool and the rows outside it share the chance of a wrong bound."""
-    return bounds.RISK / 2 if outside_rows else bounds.RISK
+    return _RISK / 2 if outside_rows else _RISK
 
 
 def rows_wanted(tolerance: float, texts: int, outside_rows: int) -> float:
-    wanted = max(_LEAST_ROWS, audits.sample_rows_needed(tolerance), outside_rows / _OUTSIDE_ROWS_PER_ROW)
+    needed = audits.sample_rows_needed(tolerance)
+    wanted = max(_LEAST_ROWS, needed, min(outside_rows / _OUTSIDE_ROWS_PER_ROW, _MAX_ENLARGEMENT * needed))
     # With fewer rows than this, even a sample without a mistake certifies nothing.
     return max(min(wanted, _MAX_SHARE_OF_TEXTS * texts), 4 / tolerance)
 
@@ -68,7 +71,7 @@ class Sample:
                 kept[label] += row.copies
         rows = rare_labels.labels_of(answer for _, answer in self.rows)
         lost_per_kept = rare_labels.MAX_LOSS / (1 - rare_labels.MAX_LOSS)
-        label = rare_labels.lost_label(
+        lost = rare_labels.lost_label(
             rows,
             Counter(x for at, answer in self.rows if at in left for x in rare_labels.missed(answers[at], answer)),
             Counter(x for at, answer in self.rows for x in rare_labels.missed(newest[at], answer)),
@@ -76,4 +79,4 @@ class Sample:
             self.allowed,
             {label: self._rate * lost_per_kept * kept[label] for label in rows},
         )
-        return rare_labels.reason(self._task.outputs, label) if label else None
+        return rare_labels.reason(self._task.outputs, lost) if lost else None

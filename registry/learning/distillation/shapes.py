@@ -65,8 +65,9 @@ class LoadState(Struct, frozen=True):
     answered_before: int = 0
     # Where in `settled` the last round starts, if the sample cut it short. The student does not learn from that round.
     whole_rounds_end: int | None = None
-    # The student's answers from the round in which they were frozen: for each output, each text's value by number.
-    frozen: list[list[int]] | None = None
+    # The student's answers: for each output, each text's value by number.
+    answers: list[list[int]] | None = None
+    # The round since which they have stayed the same, or 0 while each round replaces them.
     frozen_round: int = 0
 
 

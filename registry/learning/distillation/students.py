@@ -59,8 +59,17 @@ class Scoreboard:
         columns = zip(self.outputs, codes.T.tolist(), strict=True)
         return list(zip(*([output.values[code] for code in column] for output, column in columns), strict=True))
 
+    def targets(self, codes: Codes) -> Floats:
+        """The scores that a perfect student would give."""
+        targets = np.zeros((len(codes), self.width), np.float32)
+        targets[np.arange(len(codes))[:, None], codes + self.starts] = 1
+        return targets
+
+    def by_output(self, scores: Floats) -> list[Floats]:
+        return np.split(scores, self.starts[1:], axis=1)
+
     def best(self, scores: Floats) -> Codes:
-        return np.stack([part.argmax(axis=1) for part in np.split(scores, self.starts[1:], axis=1)], axis=1)
+        return np.stack([part.argmax(axis=1) for part in self.by_output(scores)], axis=1)
 
     def leads(self, scores: Floats, codes: Codes) -> Floats:
         """How far each row's given values are ahead of the best other ones, in the output where that is least."""

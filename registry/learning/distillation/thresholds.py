@@ -10,6 +10,10 @@ from registry.learning.distillation.shapes import Audit, Certificate, Task, Unce
 MIN_STUDENT_SHARE = 0.25
 MAX_STUDENT_ERRORS = 0.25
 TOO_UNSURE = "the student agrees with the model on too few rows for this tolerance"
+# A threshold uses at most this share of the tolerance, so that audits can tell drift from chance.
+USABLE_TOLERANCE = 0.55
+# The model gets at least this share of the rows. Rows of a new kind are among the least sure, and the sample has none.
+_LEAST_SURE_SHARE = 0.05
 # Keeps a threshold above a confidence after either has been stored as a 32-bit number.
 _JUST_ABOVE = 1e-6
 
@@ -23,6 +27,7 @@ def certify(
     bound also holds for that number of rows, which the sample was drawn from among.
     """
     allowed = bounds.allowed_in_sample(len(sample), task.tolerance, risk)
+    allowed = min(allowed, int(USABLE_TOLERANCE * task.tolerance * len(sample)))
     if outside_rows:
         rate = len(sample) / (len(sample) + outside_rows)
         allowed = min(allowed, bounds.allowed_in_draw(rate, int(task.tolerance * outside_rows), risk))
@@ -32,8 +37,9 @@ def certify(
     rows = rare_labels.labels_of(row.answer for row in sample)
     bearable = {label: rare_labels.MAX_LOSS * count for label, count in rows.items()}
     mistaken, reason = _missed(mistakes), TOO_UNSURE
+    lowest = sorted(row.confidence for row in sample)[int(_LEAST_SURE_SHARE * len(sample))] - _JUST_ABOVE
     for count in range(min(allowed, len(mistakes)), -1, -1):
-        threshold = mistakes[count].confidence + _JUST_ABOVE if count < len(mistakes) else _lowest(sample)
+        threshold = max(lowest, mistakes[count].confidence + _JUST_ABOVE) if count < len(mistakes) else lowest
         answered = sum(row.confidence >= threshold for row in sample)
         if answered < MIN_STUDENT_SHARE * len(sample):
             break
@@ -47,11 +53,6 @@ def certify(
             bound = min(bounds.upper_share(allowed, len(sample), risk), task.tolerance)
             return Certificate(threshold, bound, len(sample), answered, len(differing), training_rows)
     return Uncertified(reason)
-
-
-def _lowest(sample: Sequence[Audit]) -> float:
-    """A row that is less sure than the whole sample is likely to be of a new kind, so the model gets it."""
-    return min(row.confidence for row in sample) - _JUST_ABOVE
 
 
 def _missed(rows: Sequence[Audit]) -> Counter[rare_labels.Label]:
