@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from bench import (
+    distillation,
     embedding_memory,
     embeddings,
     estimate,
@@ -69,6 +70,7 @@ BENCHMARKS = {
     "local_embeddings": local_embeddings,
     "predict": predict,
     "training": training,
+    "distillation": distillation,
     "runs": runs,
     "files": files,
     "snapshot": snapshot,
@@ -119,14 +121,16 @@ def _options():
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
     parser.add_argument("--banking77", type=Path, metavar="FOLDER", help="the data set's train.csv and test.csv")
     group = parser.add_argument_group("throughput")
-    group.add_argument("--only", type=lambda names: names.split(","), help="contestants, or cases of untuned")
+    group.add_argument(
+        "--only", type=lambda names: names.split(","), help="contestants, or cases of untuned and distillation"
+    )
     group.add_argument("--latency", type=int, metavar="MS", help="default: 0 and 500")
     group.add_argument("--rows", type=_positive, metavar="N", help=f"default: {throughput.ROWS}")
     group.add_argument("--concurrency", type=_positive, metavar="N", help="the provider's max_concurrency, for Rowmill")
     options = parser.parse_args()
     for given, known in (
         (options.names, BENCHMARKS),
-        (options.only or (), [*throughput.CONTESTANTS, "pgai", *untuned.CASES]),
+        (options.only or (), [*throughput.CONTESTANTS, "pgai", *untuned.CASES, *distillation.CASES]),
     ):
         if unknown := [name for name in given if name not in known]:
             parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")

@@ -36,12 +36,12 @@ def made_up_texts(rows):
     return [" ".join([f"Ticket {n}:", *_WORDS[: 4 + n % 9]]) for n in range(rows)]
 
 
-def bare(texts, use_vectors=lambda vectors: None):
+def bare(texts, use_vectors=lambda vectors: None, model=MODEL):
     import numpy as np
     import onnxruntime
     from tokenizers import Tokenizer
 
-    pinned = encoder_files.pin(MODEL)
+    pinned = encoder_files.pin(model)
     tokenizer = Tokenizer.from_file(encoder_files.fetch(pinned, encoder_files.TOKENIZER)).compile()
     session = onnxruntime.InferenceSession(str(encoder_files.fetch_weights(pinned)))
     began = time.process_time()
