@@ -93,7 +93,7 @@ class FormSchema:
             item = self._resolved(part["items"])
             return "list" if item.get("type") in ("array", "object") else "words"
         if part.get("type") == "object":
-            is_typed = isinstance(item := part.get("additionalProperties"), dict) and self._resolved(item)
+            is_typed = isinstance(values := part.get("additionalProperties"), dict) and self._resolved(values)
             return "map" if is_typed else "json"
         return _BY_TYPE.get(part.get("type", ""), "text")
 
