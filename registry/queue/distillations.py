@@ -52,15 +52,6 @@ class Distillation(Struct, frozen=True):
     is_attended: bool
 
 
-class Agreement(Struct, frozen=True):
-    """How a student did on random rows. The fields are columns of `distillations`."""
-
-    sample_rows: int
-    student_rows: int
-    differing_rows: int
-    bound: float
-
-
 def current(tx: Transaction, pipeline_id: int) -> Distillation | None:
     return next(iter(current_of(tx, [pipeline_id])), None)
 

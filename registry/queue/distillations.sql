@@ -29,7 +29,7 @@ WHERE pipeline_id = %(id)s AND retired_at IS NULL AND question IS DISTINCT FROM 
 -- name: tighten
 -- Neither the student nor a backfill's answers were certified for the smaller tolerance.
 UPDATE rowmill.distillations d SET student_id = NULL, learned_rows = NULL, backfill_id = NULL, in_rounds = false,
-    reason = 'the tolerance has been lowered'
+    vectors = NULL, reason = 'the tolerance has been lowered'
 FROM rowmill.distillations old
 WHERE old.id = d.id AND d.pipeline_id = %(id)s AND d.question = %(question)s AND d.tolerance > %(tolerance)s::float8
 RETURNING old.student_id;

@@ -14,8 +14,13 @@ log = logging.getLogger(__name__)
 
 
 def judge(study: Study) -> None:
-    """Judge the serving student by its latest audits. After drift, its rows since the last good audit are redone."""
+    """Judge the serving student by its latest audits. After drift, its rows since the last good audit are redone.
+
+    Call this just before a student is replaced, too. Its successor is judged only by later audits.
+    """
     state = study.state
+    if state.student_id is None:
+        return
     assert state.threshold is not None
     with study.db.transaction() as tx:
         stored = examples.audits(tx, state.id, after=state.audits_after, most=audits.WINDOW)

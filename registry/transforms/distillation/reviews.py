@@ -56,8 +56,7 @@ def _note_failure(db: Database, state: distillations.Distillation, error: Except
 
 def _work(study: Study) -> float | None:
     """Return the seconds until the next review, or None if only new rows call for one."""
-    if study.state.student_id:
-        auditing.judge(study)
+    auditing.judge(study)
     with study.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
         backfill, has_pool = rounds.backfill_of(tx, study), pools.exists(tx, study.state.id)
         examples.prune(tx, study.state.id)

@@ -23,7 +23,7 @@ from registry.learning.distillation.shapes import (
 from registry.plans import grains
 from registry.queue import backfill_pages, backfills, distillations
 from registry.queue.backfills import Backfill
-from registry.transforms.distillation import examples, pools, students
+from registry.transforms.distillation import auditing, examples, pools, students
 from registry.transforms.distillation.examples import NewExample
 from registry.transforms.distillation.messages import EncodePool, NextRound
 from registry.transforms.distillation.pools import StoredRow
@@ -103,6 +103,8 @@ def _take_round(study: Study, backfill: Backfill) -> None:
     task = structs.replace(study.task, has_slow_rounds=backfill.by_batch)
     work = NextRound(task, pool, state, vectors or b"", [row.example for row in known], study.state.outside_rows)
     result = study.train(work, Round)
+    if not isinstance(result, Ask):
+        auditing.judge(study)
     with study.storing() as tx:
         if isinstance(result, Ask):
             pools.ask(tx, study.state.id, backfill, result.positions)

@@ -12,6 +12,7 @@ from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database, Transaction
 from registry.db.statements import Statements
 from registry.learning.distillation.shapes import MAX_POOL_TEXTS, Answer, Example
 from registry.plans import grains
+from registry.plans.distill import STUDENT
 from registry.queue import distillations
 from registry.queue.distillations import Distillation
 from registry.queue.outcomes import Force
@@ -113,6 +114,10 @@ class Study:
             held = dict(tx.tuples(statement, id=self.pipeline.id, most=MAX_POOL_TEXTS))
         rows = (row._replace(answer=self.labels.read(held[grain])) for grain, row in self.read(list(held)).items())
         return [row for row in rows if row.answer]
+
+    def has_student_rows(self, tx: Transaction) -> bool:
+        """The transaction must be `bulk`."""
+        return bool(tx.value(sql("has_student_rows", target=self.pipeline.deployed.target), student=STUDENT))
 
     def count_new_corrections(self, tx: Transaction) -> int:
         return int(tx.value(sql("count_new_corrections"), id=self.pipeline.id, since=self.state.tried_at))

@@ -50,7 +50,10 @@ def test_an_edit_retires_the_student_and_removing_distill_makes_its_rows_stale(f
     by_student = pipe.by_student
     pipe.edit(transform={"distill": DISTILL | {"tolerance": 0.1}}).run()
     assert pipe.estimate(stale=True).rows == 0
+    # As in a backfill's rounds. No erasure would find these once their pool is gone.
+    pipe.sql("UPDATE rowmill.distillations SET vectors = 'of rows' WHERE retired_at IS NULL")
     pipe.edit(transform={"distill": DISTILL | {"tolerance": 0.01}}).run()
+    assert pipe.value("SELECT count(vectors) FROM rowmill.distillations") == 0
     assert (pipe.estimate(stale=True).rows, pipe.distillation.student) == (len(by_student), None)
 
     (change,) = diffing.diff(pipe.db, [pipe.edit(transform={"distill": None}).draft]).pipelines
