@@ -23,6 +23,8 @@ def judge(study: Study) -> None:
         return
     assert state.threshold is not None
     with study.db.transaction() as tx:
+        # This comes first, so that an audit whose answer arrives meanwhile is seen by one of the two.
+        awaited_since = examples.oldest_awaited_audit(tx, state.id, after=state.audits_after)
         stored = examples.audits(tx, state.id, after=state.audits_after, most=audits.WINDOW)
     dated = [
         (each.noted_at, Audit(each.confidence, tuple(each.predicted), answer))
@@ -35,7 +37,11 @@ def judge(study: Study) -> None:
     verdict = audits.judge(study.task, state.threshold, made)
     with study.storing() as tx:
         if verdict.good_audits:
-            examples.note_audited(tx, state.id, dated[verdict.good_audits - 1][0])
+            good_until = dated[verdict.good_audits - 1][0]
+            if awaited_since and isinstance(verdict, Fine):
+                # The audits of live rows overtake those that wait for a batch or a retry, which may yet show drift.
+                good_until = min(good_until, awaited_since)
+            examples.note_audited(tx, state.id, good_until)
         distillations.update(tx, state.id, audits=len(made))
         match verdict:
             case Fine():

@@ -65,6 +65,12 @@ def audits(tx: Transaction, distillation_id: int, *, after: int, most: int) -> l
     return [StoredAudit(*row) for row in reversed(tx.tuples(sql("audits"), id=distillation_id, after=after, most=most))]
 
 
+def oldest_awaited_audit(tx: Transaction, distillation_id: int, *, after: int) -> datetime | None:
+    """Return when the oldest audit of unaudited rows was made that may still get its answer."""
+    noted_at: datetime | None = tx.value(sql("oldest_awaited_audit"), id=distillation_id, after=after)
+    return noted_at
+
+
 def awaited_seconds(tx: Transaction, distillation_id: int) -> float | None:
     """Return how long the newest example without an answer has waited, if one may still get its answer."""
     seconds: float | None = tx.value(sql("awaited_seconds"), id=distillation_id)

@@ -24,11 +24,20 @@ SELECT count(*) FROM (
 SELECT noted_at, confidence, predicted, answer FROM rowmill.examples e, LATERAL ({answer}) a
 WHERE distillation_id = %(id)s AND id > %(after)s AND predicted IS NOT NULL ORDER BY id DESC LIMIT %(most)s;
 
+-- name: is_awaited
+-- Whether the example `e` may still get its answer. A batch ends within a day, so an older one has failed for good.
+e.noted_at > now() - interval '2 days' AND NOT EXISTS ({answer});
+
+-- name: oldest_awaited_audit
+SELECT min(noted_at) FROM rowmill.examples e
+WHERE distillation_id = %(id)s AND id > %(after)s AND predicted IS NOT NULL
+  AND noted_at >= (SELECT min(noted_at) FROM rowmill.unaudited_rows WHERE distillation_id = %(id)s) AND {is_awaited};
+
 -- name: awaited_seconds
--- Only the newest examples can be under way. A batch ends within a day, so an older one has failed for good.
+-- Only the newest examples can be under way.
 SELECT extract(epoch FROM now() - max(noted_at))::float8
 FROM (SELECT * FROM rowmill.examples WHERE distillation_id = %(id)s ORDER BY id DESC LIMIT 2000) e
-WHERE noted_at > now() - interval '2 days' AND NOT EXISTS ({answer});
+WHERE {is_awaited};
 
 -- name: prune
 DELETE FROM rowmill.examples WHERE distillation_id = %(id)s AND is_drawn = %(is_drawn)s AND id <= (

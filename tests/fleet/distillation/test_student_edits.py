@@ -54,7 +54,9 @@ def test_an_edit_retires_the_student_and_removing_distill_makes_its_rows_stale(f
     pipe.sql("UPDATE rowmill.distillations SET vectors = 'of rows' WHERE retired_at IS NULL")
     pipe.edit(transform={"distill": DISTILL | {"tolerance": 0.01}}).run()
     assert pipe.value("SELECT count(vectors) FROM rowmill.distillations") == 0
-    assert (pipe.estimate(stale=True).rows, pipe.distillation.student) == (len(by_student), None)
+    # A new student may be certified for the lower tolerance at any moment.
+    looser = "SELECT count(*) FROM rowmill.artifacts WHERE pipeline = %s AND (record ->> 'tolerance')::float8 > 0.01"
+    assert (pipe.estimate(stale=True).rows, pipe.value(looser, pipe.name)) == (len(by_student), 0)
 
     (change,) = diffing.diff(pipe.db, [pipe.edit(transform={"distill": None}).draft]).pipelines
     assert change.stale.rows == len(by_student)

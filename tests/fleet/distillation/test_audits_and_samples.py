@@ -1,4 +1,4 @@
-"""What may certify a new student, and what becomes of the audits of the student that it replaces."""
+"""No audit goes unjudged, and only random rows certify a student."""
 
 from contextlib import contextmanager
 
@@ -6,9 +6,10 @@ import msgspec
 import pytest
 
 from registry.learning.distillation.shapes import Certificate, Certified
-from registry.queue import releases
+from registry.queue import distillations, releases
 from registry.state import leases, pipelines
-from registry.transforms.distillation import reviews, students
+from registry.transforms.distillation import auditing, reviews, students
+from registry.transforms.distillation.studies import Study
 from registry.transforms.registered import per_row_transform_of
 from tests.harness import until
 from tests.harness.topics import MOST_DIFFERING, TOPICS, keywords, topic_pipe
@@ -56,6 +57,27 @@ def test_rows_that_drift_while_the_next_student_is_trained_are_redone(fleet):
         reviews.review(pipe.db, lease, pipeline.id, transform, train_while_the_teacher_changes)
         assert pipe.distillation.phase == "stood_down"
         assert pipe.wait().differing_share(drifted) <= MOST_DIFFERING
+
+
+def test_later_audits_accept_no_row_whose_own_audit_awaits_its_answer(fleet):
+    pipe = topic_pipe(fleet, 3000).run()
+    pipeline = stored(pipe)
+    with review_lease(pipe) as lease:
+        for _ in range(3):
+            pipe.insert(300)
+            pipe.wait()
+        # As if the first audit had gone into a batch.
+        ((request, noted_at),) = pipe.sql(
+            "SELECT request_hash, noted_at FROM rowmill.examples WHERE predicted IS NOT NULL ORDER BY id LIMIT 1"
+        )
+        pipe.sql("DELETE FROM rowmill.answers WHERE request_hash = %s", request)
+        unaudited = "SELECT count(*) FROM rowmill.unaudited_rows WHERE noted_at >= %s"
+        chunks = pipe.value(unaudited, noted_at)
+        with pipe.db.transaction() as tx:
+            state = distillations.current(tx, pipeline.id)
+        auditing.judge(Study(pipe.db, lease, pipeline, state, requests=None, trainer=None))
+        # Once in a long while, chance alone looks like drift.
+        assert pipe.distillation.redone_rows or pipe.value(unaudited, noted_at) == chunks >= 2
 
 
 def test_the_rows_that_a_student_left_to_the_model_certify_no_other_student(fleet):
