@@ -21,6 +21,7 @@ from registry.providers.pricing import NANO
 from registry.queue.outcomes import Stage
 from registry.runs.states import RunState
 from registry.state import counters, pipelines, processes
+from registry.transforms.distillation.report import DistillationReport, Phase
 
 log = logging.getLogger(__name__)
 
@@ -168,6 +169,36 @@ _RUN_COUNTERS: list[_PipelineMetric[Totals]] = [
     _PipelineMetric("run_seconds", "The time that ended runs took.", (), lambda t: t.get("run_seconds", 0)),
 ]
 
+_DISTILLATION_GAUGES: list[_PipelineMetric[DistillationReport]] = [
+    _PipelineMetric(
+        "distillation_phase",
+        "1 for the phase of distillation, and 0 for the others.",
+        ("phase",),
+        lambda d: {(phase,): phase == d.phase for phase in get_args(Phase)},
+    ),
+    _PipelineMetric("distillation_tolerance_ratio", "The share of rows that may differ.", (), lambda d: d.tolerance),
+    _PipelineMetric("student_rows_ratio", "The student's share of the rows written.", (), lambda d: d.student_share),
+    _PipelineMetric("student_agreement_ratio", "The audited agreement with the model.", (), lambda d: d.agreement),
+    _PipelineMetric(
+        "student_agreement_bound_ratio", "The least agreement, with 95% confidence.", (), lambda d: d.agreement_bound
+    ),
+    # These two are no counters, since they fall when rows are redone.
+    _PipelineMetric("student_saved_calls", "The most calls that students have saved.", (), lambda d: d.calls_saved),
+    _PipelineMetric("student_saved_usd", "The most dollars that students have saved.", (), lambda d: d.usd_saved),
+]
+_DISTILLATION_COUNTERS: list[_PipelineMetric[DistillationReport]] = [
+    _PipelineMetric(
+        "distilled_rows",
+        "Rows written since distill was declared.",
+        ("answered_by",),
+        lambda d: {("student",): d.student_rows, ("model",): d.model_rows},
+    ),
+    _PipelineMetric(
+        "student_rows_redone", "A student's rows that were redone after drift.", (), lambda d: d.redone_rows
+    ),
+    _PipelineMetric("student_stand_downs", "Times that a student has stood down.", (), lambda d: d.stand_downs),
+]
+
 
 class FleetCollector(Collector):
     """Collects the whole fleet's metrics. If PostgreSQL cannot be read, it reports only `rowmill_up 0`."""
@@ -201,6 +232,10 @@ class FleetCollector(Collector):
         with_runs = {pipeline.name: totals[pipeline.id] for pipeline in stored if KINDS[pipeline.kind].has_runs}
         for counter in _RUN_COUNTERS:
             yield counter.family(CounterMetricFamily, with_runs)
+
+        distilled = {status.name: status.distillation for status in statuses if status.distillation}
+        yield from (metric.family(GaugeMetricFamily, distilled) for metric in _DISTILLATION_GAUGES)
+        yield from (metric.family(CounterMetricFamily, distilled) for metric in _DISTILLATION_COUNTERS)
 
         with_calls = [pipeline for pipeline in stored if pipeline.plan and pipeline.plan.recipe.costs_money]
         yield _call_latencies({pipeline.name: totals[pipeline.id] for pipeline in with_calls})

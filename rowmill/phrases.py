@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import unified_diff
+from math import floor
 from typing import TYPE_CHECKING
 
 from registry.db.statements import as_json
@@ -13,6 +14,8 @@ from registry.transforms.estimates.ranges import Range
 if TYPE_CHECKING:
     from registry.operations.diffing import PipelineDiff
     from registry.operations.estimating import Estimate
+    from registry.transforms.distillation.forecasting import DistillationForecast
+    from registry.transforms.distillation.report import DistillationReport
     from registry.transforms.estimates.prices import Price
 
 
@@ -72,7 +75,45 @@ def estimate_facts(estimate: "Estimate") -> list[tuple[str, str]]:
             ("each day", f"{counted(round(recurring.calls_per_day), 'call')}{stale}: {dollars(recurring.usd_per_day)}")
         )
         facts.append(("each month", f"{dollars(recurring.usd_per_month)}, judging by {recurring.basis}"))
+    if estimate.distillation:
+        facts += _forecast_facts(estimate.distillation)
     return facts + [("note", note) for note in estimate.doubts + estimate.notes]
+
+
+def _forecast_facts(forecast: "DistillationForecast") -> Iterator[tuple[str, str]]:
+    if forecast.reason:
+        yield "distillation", f"no forecast, since {forecast.reason}"
+        return
+    scope = " for a new load of all rows" if forecast.is_of_all_rows else ""
+    yield "distillation", f"a forecast{scope}, by tolerance, from {counted(forecast.stored_answers, 'stored answer')}"
+    for saving in forecast.savings:
+        text = f"{saving.sent_share:.0%} to the model: about {counted(saving.calls, 'call')}"
+        if saving.usd is not None and saving.usd_saved is not None:
+            text += f", {format_dollars(saving.usd)}, saving {format_dollars(saving.usd_saved)}"
+        text = text if saving.sent_share < 1 else "no saving"
+        yield f"at {saving.tolerance:g}", text + (" (declared)" if saving.tolerance == forecast.tolerance else "")
+
+
+def distillation_facts(report: "DistillationReport") -> list[tuple[str, str]]:
+    """Return what a student has done, as pairs of a label and a text."""
+    facts = []
+    if report.student_share is not None:
+        written = counted(report.student_rows + report.model_rows)
+        redone = f"; {report.redone_rows:,} redone after drift" if report.redone_rows else ""
+        facts.append(("Student", f"answered {report.student_rows:,} of {written} ({report.student_share:.0%}){redone}"))
+    if report.agreement is not None and report.agreement_bound is not None:
+        audited = f"{share_at_least(report.agreement)} with the model on {counted(report.audited_rows, 'random row')}"
+        bound = f"at least {share_at_least(report.agreement_bound)} with 95% confidence"
+        facts.append(("Agreement", f"{audited}, and {bound}; the tolerance is {report.tolerance:g}"))
+    if report.student_rows:
+        usd = f" and {format_dollars(report.usd_saved)}" if report.usd_saved else ""
+        facts.append(("Saved", "up to " + counted(report.calls_saved, "call") + usd))
+    return facts
+
+
+def share_at_least(share: float | None) -> str:
+    """Round down, so that neither an agreement nor its bound is overstated."""
+    return "—" if share is None else f"{floor(share * 1000 + 1e-9) / 1000:.1%}"
 
 
 def edit_lines(edit: Edit) -> Iterator[str]:

@@ -93,6 +93,16 @@ groups:
           summary: "The change log holds {{ $value | humanize }} unscanned rows for {{ $labels.pipeline }}."
           runbook_url: docs/runbook.md#rowmillloglarge
 
+      - alert: RowmillStudentStoodDown
+        expr: >-
+          max by (job, pipeline) (rowmill_distillation_phase{phase="stood_down"}) == 1
+          and on (job, pipeline) max by (job, pipeline) (rowmill_pipeline_enabled) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The student of {{ $labels.pipeline }} has stood down, so every row costs a call."
+          runbook_url: docs/runbook.md#rowmillstudentstooddown
+
   - name: rowmill-fleet
     rules:
       - alert: RowmillNoWorkers

@@ -226,6 +226,38 @@ tests:
               runbook_url: docs/runbook.md#rowmillloglarge
       - {alertname: RowmillLogLarge, eval_time: 22m, exp_alerts: []}
 
+  - name: a student that stays down, but not one that is soon replaced or whose pipeline is disabled
+    interval: 1m
+    input_series:
+      - series: rowmill_distillation_phase{job="rowmill", instance="a", pipeline="tickets", phase="stood_down"}
+        values: 1x20 0x5
+      - series: rowmill_pipeline_enabled{job="rowmill", instance="a", pipeline="tickets"}
+        values: 1x25
+      - series: rowmill_distillation_phase{job="rowmill", instance="b", pipeline="tickets", phase="stood_down"}
+        values: 1x20 0x5
+      - series: rowmill_pipeline_enabled{job="rowmill", instance="b", pipeline="tickets"}
+        values: 1x25
+      - series: rowmill_distillation_phase{job="rowmill", instance="a", pipeline="chats", phase="stood_down"}
+        values: 1x9 0x15
+      - series: rowmill_pipeline_enabled{job="rowmill", instance="a", pipeline="chats"}
+        values: 1x25
+      - series: rowmill_distillation_phase{job="rowmill", instance="a", pipeline="disabled", phase="stood_down"}
+        values: 1x25
+      - series: rowmill_pipeline_enabled{job="rowmill", instance="a", pipeline="disabled"}
+        values: 0x25
+      - series: rowmill_distillation_phase{job="rowmill", instance="a", pipeline="chats", phase="serving"}
+        values: 0x9 1x15
+    alert_rule_test:
+      - {alertname: RowmillStudentStoodDown, eval_time: 14m, exp_alerts: []}
+      - alertname: RowmillStudentStoodDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rowmill, pipeline: tickets}
+            exp_annotations:
+              summary: The student of tickets has stood down, so every row costs a call.
+              runbook_url: docs/runbook.md#rowmillstudentstooddown
+      - {alertname: RowmillStudentStoodDown, eval_time: 22m, exp_alerts: []}
+
   - name: no workers for longer than a restart, whatever another installation has
     interval: 1m
     input_series:

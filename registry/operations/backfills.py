@@ -114,7 +114,7 @@ def start(
 
     if max_usd is not None:
         db.retry_on_lock(lock_and_check)
-        price = estimating.estimate(db, name, rows, deployed=True)
+        price = estimating.estimate(db, name, rows, deployed=True, forecast=False)
         refuse_above(max_usd, {name: [price]}, by_batch=batch)
     return db.retry_on_lock(work)
 

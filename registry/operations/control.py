@@ -74,7 +74,8 @@ def enable(
     with db.transaction() as tx:
         needs_estimate = not from_now and registered.load(pipelines.named(tx, name).kind).has_estimate
     if max_usd is not None and needs_estimate:
-        refuse_above(max_usd, {name: [estimating.estimate(db, name, first_load=True, deployed=True)]}, by_batch=batch)
+        price = estimating.estimate(db, name, first_load=True, deployed=True, forecast=False)
+        refuse_above(max_usd, {name: [price]}, by_batch=batch)
     return _with_deployed(db, actor, name, work, adopt=adopt, generation=generation)
 
 

@@ -1,5 +1,7 @@
 """Estimating the cost of a first load or a backfill, without calling a model."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from msgspec import structs
@@ -10,14 +12,19 @@ from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.errors import RowmillError
 from registry.kinds.follow import dry_run
+from registry.learning.distillation.shapes import MIN_POOL_TEXTS
 from registry.operations.arguments import NO_CHOICE, RowSelection
 from registry.queue import backfill_pages
 from registry.queue.backfills import Extent
 from registry.queue.outcomes import Force
+from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
+from registry.transforms.distillation import forecasting
+from registry.transforms.distillation.forecasting import DistillationForecast
+from registry.transforms.estimates.estimator import Estimator
 from registry.transforms.estimates.prices import Price, Recurring
-from registry.transforms.registered import transform_of
+from registry.transforms.registered import per_row_transform_of, transform_of
 
 Purpose = Literal["first_load", "backfill"]
 
@@ -35,6 +42,8 @@ class Estimate(Price, kw_only=True):
     limited_by: str | None
     recurring: Recurring | None
     notes: list[str]
+    # What `distill` is expected to save. Every other figure is without it, so that `max_usd` holds with no student.
+    distillation: DistillationForecast | None = None
 
 
 def extent_of(rows: RowSelection) -> Extent:
@@ -66,12 +75,19 @@ def check_extent(tx: Transaction, pipeline: Pipeline, extent: Extent) -> None:
 
 @restarts_after_giving_way
 def estimate(
-    db: Database, name: str, rows: RowSelection = NO_CHOICE, *, first_load: bool = False, deployed: bool = False
+    db: Database,
+    name: str,
+    rows: RowSelection = NO_CHOICE,
+    *,
+    first_load: bool = False,
+    deployed: bool = False,
+    forecast: bool = True,
 ) -> Estimate:
     """Estimate the cost and the duration of a first load or a backfill. No model is called.
 
     It uses the working version, unless `deployed` is set. Without a choice of rows, it covers the first load of a
-    pipeline that has never started, and otherwise a backfill of all rows.
+    pipeline that has never started, and otherwise a backfill of all rows. With `forecast`, a version that has
+    `distill` also gets a forecast of what each tolerance would save, which takes some seconds.
     """
     with dry_run.reading(db) as tx:
         stored = pipelines.named(tx, name)
@@ -85,6 +101,10 @@ def estimate(
         try:
             price = estimator.price(_covered_rows(pipeline, extent, has_target), extent.force, extent.row_limit)
             recurring = estimator.recurring()
+            make_forecast = None
+            # The deployed version is priced just before a backfill, when only that backfill's saving matters.
+            if forecast and compiled.plan.distill and (_has_rounds(pipeline, extent, price) or not deployed):
+                make_forecast = _prepare_forecast(tx, db.settings, pipeline, estimator, extent, price, has_target)
         except ROW_ERRORS as error:
             raise RowmillError(f"{name}: reading its rows fails: {server_message(error)}") from None
         seconds, limited_by = estimator.duration(price)
@@ -94,6 +114,8 @@ def estimate(
         notes.append("a group that is not ready is paid for when it is")
     if compiled.plan.lookups and compiled.plan.recipe.costs_money:
         notes.append("editing a looked-up value also costs a call for each row that reads it")
+    if price.calls and compiled.plan.distill:
+        notes.append("the calls, the price and the time are without distillation, and so are the high end")
     if recurring is None:
         notes.append("the recurring cost needs a time_column, or a day of live calls")
     return Estimate(
@@ -107,7 +129,32 @@ def estimate(
         limited_by=limited_by,
         recurring=recurring,
         notes=notes,
+        distillation=make_forecast() if make_forecast else None,
     )
+
+
+def _has_rounds(pipeline: Pipeline, extent: Extent, price: Price) -> bool:
+    """Whether distillation would choose which of these rows to pay for."""
+    is_whole = extent.row_limit is None and extent.force != "answers"
+    return is_whole and forecasting.requests_in(pipeline.deployed, price) >= MIN_POOL_TEXTS
+
+
+def _prepare_forecast(
+    tx: Transaction,
+    settings: Settings,
+    pipeline: Pipeline,
+    estimator: Estimator,
+    extent: Extent,
+    price: Price,
+    has_target: bool,
+) -> Callable[[], DistillationForecast]:
+    """Read what a forecast needs, and return its training, which must not keep the transaction open."""
+    plan, transform = pipeline.deployed, per_row_transform_of(pipeline.deployed)
+    triage = transform.triage(settings, pipeline, transform.request_builder(settings), has_target=False)
+    examples = forecasting.stored_examples(tx, plan, triage, has_target=has_target, was_asked=estimator.is_measured)
+    if is_of_all_rows := not _has_rounds(pipeline, extent, price):
+        price = estimator.price("true", "answers")
+    return partial(forecasting.forecast, settings, plan, examples, price, is_of_all_rows=is_of_all_rows)
 
 
 def _covered_rows(pipeline: Pipeline, extent: Extent, has_target: bool) -> str:

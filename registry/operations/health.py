@@ -14,6 +14,7 @@ from registry.deployment import stalls
 from registry.errors import counted
 from registry.kinds import registered
 from registry.operations.runtime_status import RuntimeStatus, runtime_status
+from registry.queue import distillations
 from registry.queue.outcomes import Stage
 from registry.runs import runs
 from registry.settings.model import Settings
@@ -24,8 +25,10 @@ sql = Statements(__file__, uses=[runs.sql])
 
 _MOST_RETRIES_COUNTED = 10_000
 
+STOOD_DOWN = "audits found that the student had drifted from the model, so the model answers every row"
+
 HealthState = Literal[
-    RuntimeStatus, "disabled", "run_failed", "rows_failed", "on_fallback", "retrying", "backfill_paused"
+    RuntimeStatus, "disabled", "run_failed", "rows_failed", "on_fallback", "retrying", "backfill_paused", "stood_down"
 ]
 HealthLevel = Literal["good", "off", "warning", "error"]
 
@@ -38,6 +41,7 @@ LEVELS: dict[HealthState, HealthLevel] = {
     "on_fallback": "warning",
     "retrying": "warning",
     "backfill_paused": "warning",
+    "stood_down": "warning",
     "paused": "error",
     "held": "error",
     "stalled": "error",
@@ -77,19 +81,25 @@ def assess(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> d
     """Return each pipeline's runtime status and health, by its id. One that has just been deleted is left out."""
     by_id = {pipeline.id: pipeline for pipeline in wanted}
     fleet_processes, now, stalled = processes.processes(tx), tx.now(), stalls.current(tx)
-    assessments = {}
+    stood_down, assessments = stood_down_among(tx, wanted), {}
     for failures in tx.all(Failures, sql("failures"), ids=list(by_id), most=_MOST_RETRIES_COUNTED):
         pipeline = by_id[failures.id]
         status, reason = runtime_status(pipeline, settings, fleet_processes, now, stalled.get(pipeline.id))
         if pipeline.enabled and (revoked := registered.revoked_author(tx, pipeline, pipeline.generation)):
             status, reason = "held", revoked
-        state, why = _worst(pipeline, status, reason, failures)
+        state, why = _worst(pipeline, status, reason, failures, has_stood_down=pipeline.id in stood_down)
         assessments[pipeline.id] = Assessment(status, reason, Health(state, LEVELS[state], why), failures)
     return assessments
 
 
+def stood_down_among(tx: Transaction, wanted: Sequence[Pipeline]) -> set[int]:
+    """Return the ids of the pipelines whose student has stood down. Undistilled pipelines cost no query."""
+    ids = [pipeline.id for pipeline in wanted if pipeline.plan and pipeline.plan.distill]
+    return {state.pipeline_id for state in distillations.current_of(tx, ids) if state.stood_down_at} if ids else set()
+
+
 def _worst(
-    pipeline: Pipeline, status: RuntimeStatus, reason: str | None, failures: Failures
+    pipeline: Pipeline, status: RuntimeStatus, reason: str | None, failures: Failures, *, has_stood_down: bool
 ) -> tuple[HealthState, str | None]:
     last_error = f": {failures.last_error}" if failures.last_error else ""
     if not pipeline.enabled and not pipeline.scanning:
@@ -106,4 +116,6 @@ def _worst(
         return "retrying", f"an attempt failed, and is being repeated{last_error}"
     if failures.backfill_pause:
         return "backfill_paused", f"its backfill is paused: {failures.backfill_pause}"
+    if has_stood_down:
+        return "stood_down", STOOD_DOWN
     return "running", None

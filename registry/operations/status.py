@@ -25,6 +25,7 @@ from registry.settings.model import Settings
 from registry.spend import budgets
 from registry.state import counters, pipelines
 from registry.state.pipelines import PauseCause, Pipeline
+from registry.transforms.distillation.report import DistillationReport, reports
 
 sql = Statements(__file__, uses=[changes.sql])
 
@@ -111,7 +112,7 @@ class Position(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    title: Literal["Waiting for its input", "Waiting for rows to settle", "Rebuild needed"]
+    title: Literal["Waiting for its input", "Waiting for rows to settle", "Rebuild needed", "Distillation"]
     message: str
 
 
@@ -144,6 +145,7 @@ class Status(Struct, frozen=True):
     notices: list[Notice]
     # The version of a trained model that computes its rows.
     served_model: str | None = None
+    distillation: DistillationReport | None = None
 
 
 class _Figures(Struct, frozen=True):
@@ -196,6 +198,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
     usage, totals = budgets.usage(tx), counters.read(tx, ids)
     open_backfills, assessed = backfills.unfinished(tx, wanted), health.assess(tx, settings, wanted)
     last_runs = runs.latest(tx, [pipeline.id for pipeline in wanted if registered.KINDS[pipeline.kind].has_runs])
+    distilled = reports(tx, wanted)
 
     def describe(pipeline: Pipeline, row: _Figures) -> Status:
         backfill = open_backfills.get(pipeline.id)
@@ -273,7 +276,12 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             last_run=last_run,
             queued_runs=row.queued_runs,
             awaits_first_run=_awaits_first_run(tx, pipeline, last_run),
-            notices=_notices(pipeline, row, is_behind) + _settling_notices(settling, settle, row.now),
+            notices=[
+                *_notices(pipeline, row, is_behind),
+                *_settling_notices(settling, settle, row.now),
+                *_distillation_notices(distilled.get(pipeline.id)),
+            ],
+            distillation=distilled.get(pipeline.id),
         )
 
     # A pipeline may have been deleted between two of the statements.
@@ -314,6 +322,10 @@ def _settling_notices(settling: pending.Settling, settle: timedelta, now: dateti
         f" the oldest change has waited {(now - settling.since).total_seconds():,.0f} s"
     )
     return [Notice("Waiting for rows to settle", message)]
+
+
+def _distillation_notices(report: DistillationReport | None) -> list[Notice]:
+    return [Notice("Distillation", report.reason)] if report and report.reason else []
 
 
 def _groups(row: _Figures, queued: int) -> Groups:

@@ -60,6 +60,7 @@ class _Facts:
     stall: Stall | None
     safe_error: str | None
     failed_run: FailedRun | None
+    has_stood_down: bool
 
     def trouble(self, kind: str, summary: str, cause: str | None, fix: str, grace_seconds: float = 0) -> Trouble:
         return Trouble(kind, summary, cause or "unknown", fix, runtime_page(self.pipeline.name), grace_seconds)
@@ -117,6 +118,13 @@ def _fallback(facts: _Facts) -> Trouble | None:
     return facts.trouble("fallback", summary, pipeline.pause_reason, _PAUSE_FIXES[pipeline.pause_cause])
 
 
+def _stood_down(facts: _Facts) -> Trouble | None:
+    if not facts.has_stood_down:
+        return None
+    fix = "A new student is trained by itself. Until one is certified each row costs a call, so check the budget."
+    return facts.trouble("stood_down", "has stood its student down", health.STOOD_DOWN, fix)
+
+
 # The first trouble that is found is the one that is reported.
 _FINDERS: list[Callable[[_Facts], Trouble | None]] = [
     _held,
@@ -126,6 +134,7 @@ _FINDERS: list[Callable[[_Facts], Trouble | None]] = [
     _failed_run,
     _not_running,
     _fallback,
+    _stood_down,
 ]
 
 
@@ -154,6 +163,7 @@ def sight(tx: Transaction, settings: Settings, also: Collection[int]) -> list[Si
     assessments, stalled = health.assess(tx, settings, list(by_id.values())), stalls.current(tx)
     failing = [id_ for id_, assessment in assessments.items() if assessment.failures.has_failed_run]
     failed_runs = unseen_failures | runs.latest_failed(tx, failing)
+    stood_down = health.stood_down_among(tx, list(by_id.values()))
 
     def trouble_of(suspect: _Suspect) -> Trouble | None:
         if suspect.id not in assessments:
@@ -168,6 +178,7 @@ def sight(tx: Transaction, settings: Settings, also: Collection[int]) -> list[Si
             stalled.get(suspect.id),
             suspect.safe_error,
             failed_runs.get(suspect.id),
+            suspect.id in stood_down,
         )
         return next(filter(None, (find(facts) for find in _FINDERS)), None)
 

@@ -12,6 +12,7 @@ SELECT * FROM (
                OR storage_digest IS NULL AND contract_digest IS NULL
                OR environment <> ALL(%(environments)s::text[])
                OR p.id IN (SELECT pipeline_id FROM rowmill.stalls WHERE is_stalled)
+               OR p.id IN (SELECT pipeline_id FROM rowmill.distillations WHERE stood_down_at IS NOT NULL AND retired_at IS NULL)
                OR p.id = ANY(%(failed)s::integer[])
                OR p.id IN (SELECT pipeline_id FROM rowmill.progress WHERE consecutive_failures > 0) AND workflow IS NOT NULL
                OR CASE WHEN kind = 'job' THEN (

@@ -7,7 +7,7 @@ from registry.operations.backfills import BackfillReport
 from registry.operations.status import BudgetUse, Status
 from registry.providers.pricing import format_dollars
 from rowmill.cli.terminal import cell, listing, show_facts
-from rowmill.phrases import duration
+from rowmill.phrases import distillation_facts, duration
 
 
 def overview(statuses: list[Status]) -> None:
@@ -71,6 +71,8 @@ def _detail_rows(status: Status) -> Iterator[tuple[str, str]]:
     yield "Dead letters", f"{status.dead_letters:,}" + (f" ({stages})" if stages else "")
     calls = counted(spend.calls, "call") + (f" ({spend.failed_calls:,} failed)" if spend.failed_calls else "")
     yield "Spend today", f"{calls}, {counted(spend.tokens, 'token')}, {format_dollars(spend.usd)}"
+    if status.distillation:
+        yield from distillation_facts(status.distillation)
     if status.budgets:
         yield "Budget", "\n".join(map(_budget_line, status.budgets))
     if schedule.last_error:

@@ -27,6 +27,7 @@ class Summary(Struct, frozen=True):
         "on_fallback",
         "retrying",
         "backfill_paused",
+        "stood_down",
     ]
     generation: int | None
     working_generation: int
@@ -201,6 +202,22 @@ class Recurring(Struct, frozen=True):
     basis: str
 
 
+class Saving(Struct, frozen=True):
+    tolerance: float
+    sent_share: float
+    calls: int
+    usd: float | None
+    usd_saved: float | None
+
+
+class DistillationForecast(Struct, frozen=True):
+    tolerance: float
+    is_of_all_rows: bool
+    stored_answers: int
+    savings: list[Saving]
+    reason: str | None
+
+
 class Estimate(Struct, frozen=True):
     rows: int
     calls: int
@@ -220,6 +237,7 @@ class Estimate(Struct, frozen=True):
     limited_by: str | None
     recurring: Recurring | None
     notes: list[str]
+    distillation: DistillationForecast | None
 
 
 class TriedRow(Struct, frozen=True):
@@ -383,6 +401,7 @@ class Health(Struct, frozen=True):
         "on_fallback",
         "retrying",
         "backfill_paused",
+        "stood_down",
     ]
     level: Literal["good", "off", "warning", "error"]
     reason: str | None
@@ -501,8 +520,26 @@ class Run(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    title: Literal["Waiting for its input", "Waiting for rows to settle", "Rebuild needed"]
+    title: Literal["Waiting for its input", "Waiting for rows to settle", "Rebuild needed", "Distillation"]
     message: str
+
+
+class DistillationReport(Struct, frozen=True):
+    phase: Literal["choosing", "serving", "uncertified", "stood_down", "unattended"]
+    reason: str | None
+    tolerance: float
+    student: str | None
+    stood_down_at: datetime | None
+    student_rows: int
+    model_rows: int
+    student_share: float | None
+    redone_rows: int
+    stand_downs: int
+    audited_rows: int
+    agreement: float | None
+    agreement_bound: float | None
+    calls_saved: int
+    usd_saved: float | None
 
 
 class Status(Struct, frozen=True):
@@ -531,6 +568,7 @@ class Status(Struct, frozen=True):
     awaits_first_run: bool
     notices: list[Notice]
     served_model: str | None
+    distillation: DistillationReport | None
 
 
 class TargetRow(Struct, frozen=True):

@@ -264,6 +264,7 @@ class Operations(ApiTransport):
         limit: int | None = None,
         first_load: bool = False,
         deployed: bool = False,
+        forecast: bool = True,
     ) -> models.Estimate:
         """Estimate the cost and the duration of a first load or a backfill. No model is called."""
         result: models.Estimate = self.call(
@@ -279,6 +280,7 @@ class Operations(ApiTransport):
                 "limit": limit,
                 "first_load": first_load,
                 "deployed": deployed,
+                "forecast": forecast,
             },
             models.Estimate,
         )

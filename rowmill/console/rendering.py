@@ -76,6 +76,7 @@ _templates.filters |= {
     "duration": duration,
     "money": format_dollars,
     "dollars": phrases.dollars,
+    "share_at_least": phrases.share_at_least,
     "edit_lines": phrases.edit_lines,
     "number": lambda value: "—" if value is None else f"{value:,.0f}",
     "counted": counted,

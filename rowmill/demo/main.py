@@ -13,6 +13,7 @@ from rich.text import Text
 from registry.db.database import Database
 from registry.errors import RowmillError, counted
 from registry.kinds.drafts import read_drafts
+from registry.learning.extra import require_distillation_libraries
 from registry.operations import applying, searching, status
 from registry.operations.status import Status
 from registry.operations.waiting import Barrier
@@ -23,6 +24,7 @@ from rowmill.cli.progress import ProgressMeter
 from rowmill.cli.terminal import printable, say, show, table
 from rowmill.demo.desk import SupportDesk
 from rowmill.launch import local
+from rowmill.phrases import distillation_facts
 from rowmill.testing import simulator
 
 PIPELINES = Path(__file__).with_name("pipelines")
@@ -35,11 +37,17 @@ max_concurrency = 64
 prices.demo = {{input = 0.25, output = 2.0}}
 prices.embeddings = {{input = 0.02, output = 0}}
 """
+_DISTILLED = "ticket_team"
 _SAMPLES = {
     "ticket_sentiment": (
         ["ticket", "sentiment", "category", "urgent", "text"],
         "SELECT id::text, sentiment, category, is_urgent, left(body, 60) FROM ticket_insights"
         " JOIN support_tickets USING (id) ORDER BY ticket_insights.id DESC LIMIT 5",
+    ),
+    _DISTILLED: (
+        ["ticket", "team", "answered by", "text"],
+        "SELECT id::text, team, coalesce(_answered_by, 'model'), left(body, 60) FROM ticket_teams"
+        " JOIN support_tickets USING (id) ORDER BY ticket_teams.id DESC LIMIT 3",
     ),
     "chat_summary": (
         ["chat", "outcome", "summary"],
@@ -72,12 +80,13 @@ _FOR_THE_SIMULATOR, _FOR_A_REAL_MODEL = DemoSize(2000, 100, 0.5, 500_000), DemoS
 def run(model: str | None, host: str, port: int | None, metrics_port: int | None, *, exit_when_done: bool) -> None:
     size = _FOR_A_REAL_MODEL if model else _FOR_THE_SIMULATOR
     settings = load_settings(find_stack=False)
-    drafts = read_drafts([PIPELINES], {"MODEL": model or "simulator/demo", "DAILY_CALLS": size.daily_calls})
     if model:
         settings.provider(model.partition("/")[0])
         say(f"Using {model}, for at most {size.daily_calls} calls a day in each pipeline.")
     else:
         say("No --model was given, so a simulated provider answers, by keyword. Its calls cost nothing.")
+    files = pipeline_files(is_simulated=not model)
+    drafts = read_drafts(files, {"MODEL": model or "simulator/demo", "DAILY_CALLS": size.daily_calls})
 
     with ExitStack() as opened:
         servers = opened.enter_context(local.embedded_servers(settings, scratch_database="demo"))
@@ -98,7 +107,21 @@ def run(model: str | None, host: str, port: int | None, metrics_port: int | None
             f"  search    {command} search ticket_search '{_SEARCHED}'",
         )
         say(*fleet.addresses(), "")
-        _DemoDisplay(fleet, desk, size, exit_when_done).run_until_done()
+        _DemoDisplay(fleet, desk, size, [file.stem for file in files], exit_when_done).run_until_done()
+
+
+def pipeline_files(*, is_simulated: bool) -> list[Path]:
+    """Return the demo's declarations. If the distilled one must be left out, say how to see it."""
+    files = sorted(PIPELINES.glob("*.yaml"))
+    try:
+        require_distillation_libraries()
+    except RowmillError:
+        say("To see distillation too, run pip install 'rowmill[ml]' and start the demo again.")
+    else:
+        if is_simulated:
+            return files
+        say("To see distillation too, which needs hundreds of answers, start the demo without --model.")
+    return [file for file in files if file.stem != _DISTILLED]
 
 
 def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> local.Servers:
@@ -107,11 +130,13 @@ def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> loc
 
 
 class _DemoDisplay:
-    def __init__(self, fleet: local.LocalFleet, desk: SupportDesk, size: DemoSize, exit_when_done: bool) -> None:
+    def __init__(
+        self, fleet: local.LocalFleet, desk: SupportDesk, size: DemoSize, names: list[str], exit_when_done: bool
+    ) -> None:
         self._fleet, self._db, self._desk, self._size = fleet, fleet.db, desk, size
         self._meters = {name: ProgressMeter() for name in _SAMPLES}
         # In the order in which they feed each other.
-        self._awaited = list(_SAMPLES) if exit_when_done else None
+        self._awaited = [name for name in _SAMPLES if name in names] if exit_when_done else None
         self._barrier: Barrier | None = None
         self._live = Live(console=Console(quiet=not sys.stdout.isatty()), auto_refresh=False, transient=True)
         self._row_due = self._draw_due = 0.0
@@ -161,14 +186,18 @@ class _DemoDisplay:
         spend = f"{counted(pipeline.spend_today.calls, 'call')}, {format_dollars(pipeline.spend_today.usd)}"
         spend = spend if pipeline.budgets else "no model"
         letters = f", {counted(pipeline.dead_letters, 'dead letter')}" if pipeline.dead_letters else ""
+        if pipeline.distillation and pipeline.distillation.phase == "choosing":
+            progress = "choosing which rows to pay for"
         return f"{pipeline.name}: {pipeline.status.replace('_', ' ')}; {progress}; {spend}{letters}"
 
     def _render(self, statuses: list[Status]) -> RenderableType:
         parts: list[RenderableType] = []
         for name, (headers, query) in _SAMPLES.items():
             if pipeline := next((pipeline for pipeline in statuses if pipeline.name == name), None):
+                facts = distillation_facts(pipeline.distillation) if pipeline.distillation else []
                 parts += [
                     Text(printable(self._headline(pipeline)), "bold green"),
+                    *(Text(f"{label}: {text}") for label, text in facts),
                     table(headers, _rows(self._db, query)),
                     "",
                 ]

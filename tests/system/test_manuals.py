@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from rowmill.cli.commands import application
-from tests.system.files import ALERTS
+from tests.system.files import ALERTS, parse_yaml
 from tests.system.programs import ROOT
 
 pytestmark = pytest.mark.system
@@ -73,6 +73,15 @@ def test_a_first_search(started):
     started.sql((ROOT / "examples/articles/schema.sql").read_text())
     follow(started, "docs/embeddings.md", "articles.yaml")
     assert started.json("search", "article_search", "forgotten password")[0]["key"] == 3
+
+
+def test_a_first_distillation_and_its_example(started):
+    started.sql((ROOT / "examples/distillation/schema.sql").read_text())
+    follow(started, "docs/distillation.md", "teams.yaml")
+    assert started.value("SELECT count(*) FROM request_teams WHERE _answered_by = 'student'") > 1500
+    example = (ROOT / "examples/distillation/request_teams.yaml").read_text().replace("${MODEL}", "openai/gpt-6-luna")
+    (started.folder / "example.yaml").write_text(example)
+    assert parse_yaml(started.folder / "example.yaml") == parse_yaml(started.folder / "teams.yaml")
 
 
 def test_from_a_file_to_a_file(started):

@@ -21,8 +21,9 @@ from tests.system.programs import ROOT, debian, free_ports, is_listening, output
 pytestmark = pytest.mark.system
 
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
-# It is the kind that has every metric.
+# It is the kind that has every metric, apart from those of distillation.
 GROUP_PIPELINE = "chat_summary"
+DISTILLED_PIPELINE = "ticket_team"
 VARIABLES = {"$job": "rowmill", "$__rate_interval": "1m", "$__range": "1h"}
 
 
@@ -81,6 +82,8 @@ def prometheus(demo_address, tmp_path_factory):
         # The demo's trickle of new rows keeps this true from then on.
         is_at_work = f'rate(rowmill_model_call_seconds_count{{pipeline="{GROUP_PIPELINE}"}}[1m]) > 0'
         until(lambda: server.numbers(is_at_work), 90, lambda: server.get("targets"))
+        has_student = "rowmill_student_agreement_ratio and rowmill_student_saved_usd > 0"
+        until(lambda: server.numbers(has_student), 180, lambda: server.get("query", query="rowmill_distillation_phase"))
         yield server
 
 
@@ -116,6 +119,8 @@ def measured_by(rule):
 @pytest.mark.parametrize("panel", PANELS, ids=lambda panel: panel["title"])
 def test_a_panel_has_data(prometheus, panel, pipeline):
     assert panel["targets"]
+    if pipeline == GROUP_PIPELINE and "rowmill_student" in panel["targets"][0]["expr"]:
+        pipeline = DISTILLED_PIPELINE
     for target in panel["targets"]:
         assert prometheus.numbers(substituted(target["expr"], pipeline)), target["expr"]
 

@@ -11,12 +11,11 @@ from registry.state.leases import Lease, Offer
 from registry.subprocesses.child import Program, SubprocessFailed
 from registry.subprocesses.pool import SubprocessPool
 from registry.transforms.distillation import reviews
-from registry.transforms.distillation.messages import TrainingOptions
+from registry.transforms.distillation.messages import TRAINING_HANDLER, TrainingOptions
 from registry.transforms.distillation.studies import Superseded
 from registry.transforms.registered import per_row_transform_of
 from workers.context import WorkerContext
 
-_HANDLER = "registry.transforms.distillation.handlers:TrainingHandler"
 # The subprocess outlasts the pause between two rounds, since importing its libraries takes longer than many a round.
 _IDLE_SECONDS = 60
 _SHUTDOWN_CHECK_SECONDS = 0.2
@@ -30,7 +29,7 @@ class Reviewer:
         self._context, self._loop = context, loop
         settings = context.settings
         options = msgspec.json.encode(TrainingOptions(settings.training_threads, settings.training_niceness))
-        program = Program(_HANDLER, options, settings.max_training_bytes)
+        program = Program(TRAINING_HANDLER, options, settings.max_training_bytes)
         self._pool = SubprocessPool(program, size=1, idle_seconds=_IDLE_SECONDS)
 
     def serve(self, lease: Lease, offer: Offer) -> None:

@@ -14,6 +14,7 @@ from registry.settings.model import Settings
 from registry.subprocesses.host import Refusal
 from registry.transforms.distillation.messages import (
     EncodePool,
+    ForecastShares,
     NextRound,
     Predict,
     Predicted,
@@ -77,7 +78,7 @@ class TrainingHandler:
 
 def _result(work: TrainingWork) -> object:
     require_distillation_libraries()
-    from registry.learning.distillation import loads, retraining
+    from registry.learning.distillation import forecasts, loads, retraining
 
     match work:
         case EncodePool(task, texts):
@@ -86,3 +87,5 @@ def _result(work: TrainingWork) -> object:
             return loads.next_round(task, pool, state, vectors=vectors, examples=examples, outside_rows=outside_rows)
         case Retrain(task, examples, sample, recent):
             return retraining.retrain(task, examples, sample, recent=recent)
+        case ForecastShares(task, examples, table_rows, tolerances):
+            return forecasts.forecast(task, examples, table_rows, tolerances)

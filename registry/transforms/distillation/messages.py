@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from registry.learning.distillation.shapes import Answer, Example, LoadState, PoolRow, Task
 
+TRAINING_HANDLER = "registry.transforms.distillation.handlers:TrainingHandler"
+
 
 class ServingOptions(Struct, frozen=True):
     database_url: str
@@ -50,4 +52,11 @@ class Retrain(Struct, frozen=True, tag=True):
     recent: int
 
 
-TrainingWork = EncodePool | NextRound | Retrain
+class ForecastShares(Struct, frozen=True, tag=True):
+    task: Task
+    examples: list[Example]
+    table_rows: int
+    tolerances: list[float]
+
+
+TrainingWork = EncodePool | NextRound | Retrain | ForecastShares

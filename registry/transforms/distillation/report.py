@@ -7,7 +7,6 @@ from typing import Literal
 from msgspec import Struct
 
 from registry.db.database import Transaction
-from registry.learning import artifacts
 from registry.providers.pricing import dollars
 from registry.queue import distillations
 from registry.queue.distillations import Distillation
@@ -33,12 +32,15 @@ class DistillationReport(Struct, frozen=True):
     # The rows that have been written since `distill` was declared. A row counts again each time that it is written.
     student_rows: int
     model_rows: int
+    # None until a row is written.
+    student_share: float | None
     # The student's rows that were marked again after drift.
     redone_rows: int
     stand_downs: int
     # The random rows behind the next two figures: the latest audits, or at first the sample that certified the student.
     audited_rows: int
     # The share of those that would have got the model's answer, and the least that it is with 95% confidence.
+    # Both are None while there is no student.
     agreement: float | None
     agreement_bound: float | None
     calls_saved: int
@@ -61,8 +63,12 @@ def reports(tx: Transaction, wanted: Sequence[Pipeline]) -> dict[int, Distillati
 def _report(
     tx: Transaction, pipeline: Pipeline, state: Distillation, totals: Mapping[str, float]
 ) -> DistillationReport:
+    # Imported here, since a status of undistilled pipelines must start quickly.
+    from registry.learning import artifacts
+
     student = artifacts.by_id(tx, state.student_id) if state.student_id else None
     student_rows, redone_rows = int(totals.get("rows_by_student", 0)), int(totals.get("rows_redone", 0))
+    model_rows = int(totals.get("rows_by_model", 0))
     saved_rows = max(0, student_rows - redone_rows)
     phase, reason = _phase(pipeline, state)
     return DistillationReport(
@@ -72,14 +78,15 @@ def _report(
         student=student.reference if student else None,
         stood_down_at=state.stood_down_at,
         student_rows=student_rows,
-        model_rows=int(totals.get("rows_by_model", 0)),
+        model_rows=model_rows,
+        student_share=student_rows / (student_rows + model_rows) if student_rows + model_rows else None,
         redone_rows=redone_rows,
         stand_downs=int(totals.get("stand_downs", 0)),
-        audited_rows=state.sample_rows,
-        agreement=1 - state.differing_rows / state.sample_rows if state.sample_rows else None,
-        agreement_bound=None if state.bound is None else 1 - state.bound,
+        audited_rows=state.sample_rows if student else 0,
+        agreement=1 - state.differing_rows / state.sample_rows if student and state.sample_rows else None,
+        agreement_bound=1 - state.bound if student and state.bound is not None else None,
         calls_saved=saved_rows // pipeline.deployed.limits.rows_per_call,
-        usd_saved=None if state.row_nanodollars is None else dollars(saved_rows * state.row_nanodollars),
+        usd_saved=dollars(saved_rows * state.row_nanodollars) if state.row_nanodollars else None,
     )
 
 

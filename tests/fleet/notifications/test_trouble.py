@@ -12,8 +12,10 @@ from registry.errors import RowmillError
 from registry.notifications import outbox
 from registry.operations import control, doctor, notifying, removal
 from registry.state import pipeline_updates, pipelines
+from rowmill.metrics import exposition
 from tests.harness import Site, until
 from tests.harness.outside import RECIPIENT
+from tests.harness.topics import RARE, keywords, topic_pipe
 
 pytestmark = pytest.mark.system
 
@@ -107,6 +109,23 @@ def test_a_hold_goes_to_the_declarations_own_recipients_in_each_format(running, 
     removal.delete(running.db, "test", pipe.name)
     assert channels["team"].hears(pipe, 2)["summary"] == "was deleted"
     assert channels["ops"].about(pipe) == []
+
+
+def test_a_student_that_stands_down_is_told_and_shown(running, ops):
+    pipe = topic_pipe(running, 2000).run()
+    pipe.await_phase("serving")
+    pipe.teach(dict.fromkeys(keywords(), RARE))
+    # Enough for the audits to notice, and too few to certify the next student.
+    pipe.insert(400)
+    started = ops.hears(pipe, 1)
+    assert (started["kind"], started["summary"]) == ("stood_down", "has stood its student down")
+    status = pipe.wait().status
+    assert (status.health.state, status.distillation.agreement) == ("stood_down", None)
+    assert status.notices[0].message.startswith("the student stood down: ")
+    assert f'rowmill_distillation_phase{{phase="stood_down",pipeline="{pipe.name}"}} 1.0' in exposition(running.db)
+
+    pipe.edit(transform={"distill": None}).run()
+    assert ops.hears(pipe, 2)["summary"] == "has recovered"
 
 
 def test_a_spent_budget_is_told_and_so_is_disabling(running, ops):

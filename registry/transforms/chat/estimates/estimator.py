@@ -14,6 +14,7 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.chat.caps import is_known_to_reason
 from registry.transforms.chat.estimates import demand, tokens
 from registry.transforms.chat.requests import Requests
+from registry.transforms.distillation.triage import StudentTriage
 from registry.transforms.estimates.prices import Price
 from registry.transforms.estimates.ranges import Range, combined
 from registry.transforms.estimates.sampling import RowCounts
@@ -29,7 +30,9 @@ class ChatEstimator(ProviderEstimator):
     def __init__(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> None:
         recipe = pipeline.deployed.question
         requests = Requests(recipe, settings.provider(recipe.provider))
-        super().__init__(tx, settings, pipeline, requests, Triage(settings, pipeline, requests, has_target=has_target))
+        triage_type = StudentTriage if pipeline.deployed.distill else Triage
+        triage = triage_type(settings, pipeline, requests, has_target=has_target)
+        super().__init__(tx, settings, pipeline, requests, triage)
         self._pricing = Pricing(self._provider, recipe.model, recipe.form)
 
     def notes(self, price: Price) -> list[str]:
