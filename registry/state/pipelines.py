@@ -133,7 +133,7 @@ class Pipeline(Struct, frozen=True):
         """
         plan = self.deployed
         conditions = [f"t._generation < {self.question_generation}", f"t._written_at < '{self.question_since}'"]
-        if plan.distill:
+        if plan.distill and plan.records_answerer:
             looser = sql.script("looser_generations", id=str(self.id), tolerance=str(plan.distill.tolerance))
             is_void = f"t._answered_by <> '{STUDENT}' OR t._generation = ANY({looser})"
             conditions.append(f"t._answered_by IS NOT NULL AND ({is_void})")

@@ -11,6 +11,7 @@ from registry.errors import Invalid, invalid_declaration
 from registry.kinds.follow.compiler import Compiled
 from registry.kinds.follow.deploying import compile_checked
 from registry.plans.plan import Plan
+from registry.plans.recipes import ANSWERED_BY
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
@@ -72,7 +73,11 @@ def as_deployed(tx: Transaction, pipeline: Pipeline, compiled: Compiled) -> Pipe
         pipeline = structs.replace(
             pipeline, question_since=tx.now(), question_generation=pipeline.working_generation + 1
         )
-    return structs.replace(pipeline, plan=compiled.plan)
+    plan = compiled.plan
+    if has_target(compiled) and compiled.missing.keys() & ANSWERED_BY.keys():
+        # The version adds a fallback or a student, and only deploying it adds their column.
+        plan = structs.replace(plan, records_answerer=False)
+    return structs.replace(pipeline, plan=plan)
 
 
 def has_target(compiled: Compiled) -> bool:

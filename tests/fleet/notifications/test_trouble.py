@@ -124,7 +124,7 @@ def test_a_student_that_stands_down_is_told_and_shown(running, ops):
     assert status.notices[0].message.startswith("the student stood down: ")
     assert f'rowmill_distillation_phase{{phase="stood_down",pipeline="{pipe.name}"}} 1.0' in exposition(running.db)
 
-    pipe.edit(transform={"distill": None}).run()
+    pipe.edit(transform={"distill": None}).apply()
     assert ops.hears(pipe, 2)["summary"] == "has recovered"
 
 
