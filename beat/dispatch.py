@@ -21,7 +21,7 @@ from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
 from registry.deployment import schedules
 from registry.logs import Trouble
-from registry.queue import backfill_pages, backfills, pending, releases, scan_offers, scans, write_backs
+from registry.queue import backfill_pages, backfills, floors, pending, releases, scan_offers, scans, write_backs
 from registry.state import copies, failures, leases, pipelines
 from registry.state.leases import Offer
 from registry.state.processes import HEARTBEATS_PER_LEASE, ThisProcess
@@ -54,6 +54,7 @@ class Agenda(Struct, frozen=True):
     tasks: bool
     expired: bool
     manual_scans: bool
+    has_floors: bool
 
     @property
     def has_offers(self) -> bool:
@@ -76,6 +77,8 @@ class OfferDispatcher:
         # For each step that is being skipped, the time at which it may run again.
         self._paused_until: dict[str, float] = {}
         self._backfilling: list[int] = []
+        # The pieces of SQL that skip dead rows, while there are floors.
+        self._pieces: dict[str, str] = {}
         self.is_ticking = False
 
     def monitor_redis(self, key_prefix: str) -> None:
@@ -87,7 +90,9 @@ class OfferDispatcher:
         self._paused_until = {step: until for step, until in self._paused_until.items() if until > began}
         self.is_ticking = True
         try:
-            pause = self._work(self._db.query_one(Agenda, sql.script("agenda")))
+            agenda = self._db.query_one(Agenda, sql.script("agenda", **self._pieces))
+            self._pieces = floors.skipping_pieces() if agenda.has_floors else {}
+            pause = self._work(agenda)
             self._trouble.clear("postgresql")
         except DATABASE_ERRORS as error:
             self._trouble.note("postgresql", loggable(error))
@@ -183,7 +188,7 @@ class OfferDispatcher:
         with self._db.transaction() as tx:
             made = scan_offers.offer(tx, "scan", to_scan) if to_scan else []
             if agenda.chunks:
-                made += offers.chunks(tx, self._settings.environment)
+                made += offers.chunks(tx, self._settings.environment, **self._pieces)
             if agenda.refreshes:
                 made += offers.refreshes(tx, agenda.refreshes)
             if agenda.tasks:

@@ -47,4 +47,5 @@ SELECT
     ) AS refreshes,
     EXISTS ({due_tasks}) AS tasks,
     EXISTS (SELECT FROM rowmill.leases WHERE expires_at < now()) AS expired,
-    EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans;
+    EXISTS (SELECT FROM rowmill.pipelines WHERE scanning) AS manual_scans,
+    EXISTS (SELECT FROM rowmill.floors) AS has_floors;

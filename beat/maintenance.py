@@ -9,6 +9,7 @@ import psycopg
 
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
+from beat.dead_rows import DeadRows
 from beat.deleted_rows import DeletedRows
 from beat.trouble_checks import TroubleChecks
 from registry.capture import catalog_digests, changes
@@ -30,8 +31,6 @@ from registry.state.installation import require_current
 sql = Statements(__file__, uses=[changes.sql, pending.sql])
 log = logging.getLogger(__name__)
 
-_QUEUE_TABLES = ["changes", "pending", "claims", "requests_in_flight", "leases", "reservations", "groups", "batched"]
-_DEAD_ROWS_WORTH_A_VACUUM = 20_000
 # A task that is slow, as a vacuum is while an old snapshot is open, takes no more than this share of the time.
 _MAX_SHARE_OF_TIME = 0.1
 
@@ -43,6 +42,7 @@ class Maintenance:
         self._db = db
         self._answer_expiry = AnswerExpiry(db)
         self._deleted_rows = DeletedRows(db)
+        dead_rows = DeadRows(db)
         self._intervals: dict[Callable[[], bool | None], float] = {
             self.check_catalog: db.settings.catalog_seconds,
             self.hold_unreadable: db.settings.catalog_seconds,
@@ -52,7 +52,8 @@ class Maintenance:
             self.release_answers: db.settings.catalog_seconds,
             self.check_for_stalls: db.settings.stall_seconds / stalls.CHECKS_PER_PERIOD,
             TroubleChecks(db).check_for_trouble: db.settings.notify_seconds,
-            self.vacuum: 3,
+            dead_rows.vacuum: 3,
+            dead_rows.update_floors: 3,
             self.take_readings: samples.READING_SECONDS,
             self.clean_up: 30,
             self.release_orphans: 30,
@@ -132,14 +133,6 @@ class Maintenance:
     def check_for_stalls(self) -> None:
         with self._db.transaction() as tx:
             stalls.check(tx, self._db.settings)
-
-    def vacuum(self) -> None:
-        """Vacuum the queue's tables. Autovacuum comes once a minute, and until then every claim skips dead rows."""
-        with self._db.transaction() as tx:
-            bloated = tx.column(sql("bloated"), tables=_QUEUE_TABLES, least=_DEAD_ROWS_WORTH_A_VACUUM)
-        for table in bloated:
-            with self._db.connection() as connection:
-                connection.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, PARALLEL 0) {table}")
 
     def take_readings(self) -> None:
         with self._db.transaction() as tx:

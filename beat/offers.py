@@ -10,9 +10,10 @@ from registry.state.leases import Offer
 sql = Statements(__file__, uses=[pending.sql, pipelines.sql])
 
 
-def chunks(tx: Transaction, environment: str) -> list[Offer]:
+def chunks(tx: Transaction, environment: str, **pieces: str) -> list[Offer]:
     """Offer empty chunks for the pipelines that have rows to claim or a probe to make."""
-    return leases.offer(tx, sql("chunks", pipeline_id="p.id"), environment=environment, schema=SCHEMA_VERSION)
+    wanted = sql("chunks", pipeline_id="p.id", **pieces)
+    return leases.offer(tx, wanted, environment=environment, schema=SCHEMA_VERSION)
 
 
 def refreshes(tx: Transaction, pipeline_ids: list[int]) -> list[Offer]:

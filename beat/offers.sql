@@ -1,4 +1,4 @@
--- Each query but the last gives the kind, the pipeline and the subject of the leases to offer.
+-- Each query but `due_tasks` gives the kind, the pipeline and the subject of the leases to offer.
 
 -- name: chunks
 -- One chunk for each worker that the work could keep busy, less the chunks that are on offer already.
@@ -11,7 +11,7 @@ WITH RECURSIVE {waiting_pipelines}, workers AS (
             SELECT FROM unnest(enum_range(NULL::rowmill.queue)) AS q (queue), LATERAL (
                 SELECT FROM rowmill.pending e
                 WHERE e.pipeline_id = p.id AND e.queue = q.queue AND (q.queue <> 'backfill' OR {may_backfill})
-                  AND {is_claimable}
+                  AND {offered_marks} AND {is_claimable}
                 LIMIT workers.count * 10
             ) due LIMIT workers.count * 10
         ) due
@@ -26,6 +26,10 @@ WITH RECURSIVE {waiting_pipelines}, workers AS (
 SELECT 'chunk', id, NULL::bigint FROM wanted, generate_series(
     1, chunks - (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = wanted.id AND holder IS NULL AND kind = 'chunk')
 );
+
+-- name: offered_marks
+-- Which of the marks `e` count as work for a chunk. While there are floors, `queue/floors.sql` replaces this.
+true;
 
 -- name: refreshes
 SELECT 'refresh', p.id, p.id FROM rowmill.pipelines p

@@ -3,13 +3,18 @@
 -- The changes that one transaction made have the same `edit`.
 taken AS (
     DELETE FROM rowmill.changes
-    WHERE pipeline_id = %(id)s AND id <= (
+    WHERE pipeline_id = %(id)s AND {from_floor} AND id <= (
         SELECT max(id) FROM (
-            SELECT id FROM rowmill.changes WHERE pipeline_id = %(id)s AND id <= %(through)s ORDER BY id LIMIT %(rows)s
+            SELECT id FROM rowmill.changes WHERE pipeline_id = %(id)s AND {from_floor} AND id <= %(through)s
+            ORDER BY id LIMIT %(rows)s
         ) page
     )
     RETURNING id, via, before, after, logged_at, xmin::text AS edit
 );
+
+-- name: from_floor
+-- A caller for which the order of the changes does not matter may replace this, to start at the log's floor.
+true;
 
 -- name: log_polled
 -- Logs what a cursor's poll has found. It reads `polled (before, after)`.

@@ -4,17 +4,20 @@ A worker fills a chunk at the moment that it has room for one. So no grain waits
 a cancel would have to overtake it.
 """
 
+from datetime import datetime
+from functools import partial
+
 from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements
-from registry.queue import claims
+from registry.queue import claims, floors
 from registry.queue.outcomes import Claim
 from registry.spend.raised_bounds import RaisedBound
 from registry.state import pipelines, progress
 from registry.state.leases import Lease
 
-sql = Statements(__file__, uses=[pipelines.sql])
+sql = Statements(__file__, uses=[floors.sql, pipelines.sql])
 
 # A grain that was in flight during two crashes is a suspect. It is retried in a small chunk and then alone, so only the
 # grain that causes the crashes reaches the limit.
@@ -35,6 +38,8 @@ class QueueState(Struct, frozen=True):
     shares_provider: bool
     has_pending: bool
     has_backfill: bool
+    # The time from which to read the marks, if the pipeline has a floor.
+    floor: datetime | None
     has_suspects: bool
     has_answered: bool
     reconcile_id: int | None
@@ -65,10 +70,11 @@ def claim(
     """
 
     def take(queue: str, most: int, crashes: tuple[int, int] = (0, SUSPECT_CRASHES)) -> list[Claim]:
+        take_marks = partial(claims.take, tx, pipeline_id, lease, queue, floor=state.floor)
         taken: list[Claim] = []
         if state.has_answered and not newest:
-            taken = claims.take(tx, pipeline_id, lease, queue, most, crashes, only_answered=True)
-        return taken + claims.take(tx, pipeline_id, lease, queue, most - len(taken), crashes, newest=newest)
+            taken = take_marks(most, crashes, only_answered=True)
+        return taken + take_marks(most - len(taken), crashes, newest=newest)
 
     if suspects and state.has_suspects:
         together = take("suspect", min(rows, _SUSPECTS_TOGETHER), (SUSPECT_CRASHES, ALONE_CRASHES - 1))

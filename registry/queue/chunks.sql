@@ -8,8 +8,9 @@ SELECT p.revision, p.environment, {may_call} AS may_call, p.fallback,
                       WHERE b.pipeline_id = p.id AND b.state = 'running' AND e.batch_id IS NULL)
        ) AS has_pending,
        {may_backfill} AND EXISTS (
-           SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'backfill' AND not_before <= now()
+           SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'backfill' AND not_before BETWEEN {mark_floor} AND now()
        ) AS has_backfill,
+       (SELECT not_before FROM rowmill.floors WHERE pipeline_id = p.id) AS floor,
        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'suspect') AS has_suspects,
        EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS has_answered,
        (SELECT id FROM rowmill.backfills
@@ -31,5 +32,7 @@ FROM rowmill.pipelines p WHERE id = %(id)s;
 SELECT lease_id, grain FROM rowmill.claims WHERE pipeline_id = %(id)s AND lease_id = ANY(%(lease_ids)s::bigint[]) FOR UPDATE;
 
 -- name: is_drained
-NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s)
-AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s);
+-- A floor can show quickly that work is left, but never that none is.
+CASE WHEN (SELECT {has_marks_above_floor} FROM rowmill.floors f WHERE f.pipeline_id = %(id)s) THEN false
+     ELSE NOT EXISTS (SELECT FROM rowmill.pending WHERE pipeline_id = %(id)s)
+      AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = %(id)s) END;

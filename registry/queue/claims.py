@@ -5,9 +5,10 @@ claimed until the old claim ends.
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from registry.db.database import Transaction
-from registry.db.statements import Statements, as_json
+from registry.db.statements import Statements, as_json, literal
 from registry.queue import pending
 from registry.queue.outcomes import Claim
 from registry.state import leases
@@ -24,6 +25,7 @@ def take(
     rows: int,
     crashes: tuple[int, int],
     *,
+    floor: datetime | None,
     only_answered: bool = False,
     newest: bool = False,
 ) -> list[Claim]:
@@ -33,6 +35,7 @@ def take(
     statement = sql(
         "take",
         pipeline_id=str(pipeline_id),
+        from_floor=f"e.not_before >= {literal(floor.isoformat())}" if floor else "true",
         among="e.answered" if only_answered else "true",
         direction="DESC" if newest else "ASC",
     )

@@ -67,8 +67,13 @@ INSERT INTO rowmill.pending AS p (pipeline_id, grain, force) SELECT %(id)s, grai
 -- name: mark_released
 -- For the claims of a lease that has ended. It reads `released`, which has the columns of `claims`.
 INSERT INTO rowmill.pending AS p (pipeline_id, grain, marked_at, not_before, live, backfill_id, force, attempts, crashes)
-SELECT pipeline_id, grain, marked_at, not_before, live, backfill_id, force, attempts, crashes + %(crashes)s FROM released
+SELECT pipeline_id, grain, marked_at, {returned_not_before}, live, backfill_id, force, attempts, crashes + %(crashes)s
+FROM released c
 {merge_marks};
+
+-- name: returned_not_before
+-- The claim `c` returns to its place in the queue, but not below the floor, which may have risen meanwhile.
+greatest(c.not_before, (SELECT not_before FROM rowmill.floors WHERE pipeline_id = c.pipeline_id));
 
 -- name: mark_claimed
 INSERT INTO rowmill.pending AS p (pipeline_id, grain, live, backfill_id)
@@ -76,7 +81,8 @@ SELECT pipeline_id, grain, live, backfill_id FROM rowmill.claims WHERE pipeline_
 {merge_marks};
 
 -- name: mark_urgent
-INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, not_before) VALUES (%(id)s, %(grain)s, 'answers', 'epoch')
+INSERT INTO rowmill.pending AS p (pipeline_id, grain, force, not_before)
+VALUES (%(id)s, %(grain)s, 'answers', coalesce((SELECT not_before FROM rowmill.floors WHERE pipeline_id = %(id)s), 'epoch'))
 {merge_marks};
 
 -- name: mark_one
@@ -112,7 +118,7 @@ INSERT INTO rowmill.pending AS p
     (pipeline_id, grain, marked_at, not_before, live, backfill_id, force, attempts, crashes, answered, batch_id)
 SELECT c.pipeline_id, c.grain, c.marked_at,
        CASE WHEN b.id IS NOT NULL THEN 'infinity' WHEN w.seconds > 0 THEN now() + make_interval(secs => w.seconds)
-            ELSE c.not_before END,
+            ELSE {returned_not_before} END,
        c.live, c.backfill_id, c.force, c.attempts + w.attempts, c.crashes,
        w.answered OR (w.batch_id IS NOT NULL AND b.id IS NULL), b.id
 FROM waits w LEFT JOIN open_batches b ON b.id = w.batch_id,
@@ -131,7 +137,7 @@ WHERE batch_id = %(batch_id)s;
 DELETE FROM rowmill.pending WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM rowmill.pending e
     WHERE e.pipeline_id = %(id)s AND e.queue = %(queue)s AND e.crashes BETWEEN %(least)s AND %(most)s
-      AND {among} AND {is_claimable}
+      AND {from_floor} AND {among} AND {is_claimable}
     ORDER BY e.not_before {direction} LIMIT %(rows)s
     FOR UPDATE SKIP LOCKED
 ))

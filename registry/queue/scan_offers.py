@@ -5,10 +5,11 @@ from typing import Literal
 from registry.db.database import Transaction
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
+from registry.queue import floors
 from registry.state import leases, pipelines
 from registry.state.leases import OFFER_SECONDS, Offer
 
-sql = Statements(__file__, uses=[pipelines.sql])
+sql = Statements(__file__, uses=[floors.sql, pipelines.sql])
 
 
 def offer(

@@ -15,7 +15,7 @@ WHERE p.id = %(id)s AND {may_call} AND p.provider IS NOT NULL AND p.environment 
       SELECT FROM unnest(ARRAY['live', 'backfill']::rowmill.queue[]) AS q (queue), LATERAL (
           SELECT FROM rowmill.pending e
           WHERE e.pipeline_id = p.id AND e.queue = q.queue AND (q.queue = 'live' OR {may_backfill})
-            AND e.not_before <= statement_timestamp()
+            AND e.not_before BETWEEN {mark_floor} AND statement_timestamp()
           LIMIT 1
       ) due
   );

@@ -8,7 +8,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.plans.grains import grain_of_image
 from registry.plans.plan import Cursor
-from registry.queue import backfills, lookup_edits, pending
+from registry.queue import backfills, floors, lookup_edits, pending
 from registry.queue.groups import readiness
 from registry.state import pipeline_updates
 from registry.state.pipelines import Pipeline
@@ -41,7 +41,10 @@ def scan(tx: Transaction, pipeline: Pipeline, most: int) -> Scanned:
         is_full, needs_reconcile = readiness.scan(tx, pipeline.id, plan, plan.group, through, rows)
         is_full |= readiness.release(tx, pipeline.id, rows) == rows
     else:
-        statement = sql("scan", grain=grain_of_image(plan, "image"), **lookup_edits.scan_pieces(pipeline.id, plan))
+        pieces = lookup_edits.scan_pieces(pipeline.id, plan)
+        if floor := floors.of_log(tx, pipeline.id):
+            pieces["from_floor"] = f"id >= {floor}"
+        statement = sql("scan", grain=grain_of_image(plan, "image"), **pieces)
         due_since = None if through == EVERYTHING else pipeline.fired_at
         settle = timedelta(seconds=plan.settle_seconds or 0)
         ((is_full, needs_reconcile),) = tx.tuples(

@@ -26,6 +26,7 @@ OWNERS = {
     "registry/queue/corrections": ["corrections"],
     "registry/queue/dead_letters": ["dead_letters"],
     "registry/queue/distillations": ["distillations"],
+    "registry/queue/floors": ["floors"],
     "registry/queue/groups/readiness": ["groups"],
     "registry/queue/lookup_edits": ["lookup_edits"],
     "registry/queue/pending": ["pending"],

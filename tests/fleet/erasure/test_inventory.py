@@ -9,7 +9,7 @@ WITHOUT_ROW_DATA = {
     *("alembic_version", "artifact_names", "audit", "dataset_names", "remote_outputs"),
     *("batches", "counters", "dependencies", "evaluations", "former_plans", "histories", "home"),
     *("installation", "leases", "lineage", "outputs", "processes", "reservations", "samples", "sessions", "spend"),
-    "raised_bounds",
+    *("floors", "raised_bounds"),
     *("stale_row_queries", "stalls", "target_checks", "target_checksums", "token_stats", "tokens", "trials"),
     *("console", "episodes", "notifications"),
     *("unwatched_targets", "upkeep", "versions", "written_columns"),
