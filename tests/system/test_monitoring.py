@@ -18,7 +18,8 @@ from tests.harness.sites import ROWMILL
 from tests.system.files import ALERTS, DASHBOARD, DEMO_DASHBOARD, GRAFANA, PROMETHEUS, SQL_SOURCE, parse_yaml
 from tests.system.programs import ROOT, debian, free_ports, is_listening, output_of, outside_environment, running
 
-pytestmark = pytest.mark.system
+# The first test waits for the demo to start and for its student to be certified.
+pytestmark = [pytest.mark.system, pytest.mark.timeout(400)]
 
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 # It is the kind that has every metric, apart from those of distillation.

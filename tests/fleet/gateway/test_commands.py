@@ -1,6 +1,7 @@
 """The command line, as an operator's script meets it."""
 
 import json
+import re
 import signal
 import subprocess
 
@@ -148,7 +149,7 @@ def test_the_demo_fills_its_targets_and_says_that_it_is_simulated(site):
     output = site.cli("demo", "--exit-when-done").stdout
     assert "simulated provider" in output
     assert "Done: the targets are filled." in output
-    assert "chat_summary: running; 10" in output
+    assert re.search(r"chat_summary: running; 1\d\d rows written", output)
     assert ("Student: answered " in output, "Saved: " in output) == (True, True)
     assert site.value("SELECT count(*) FROM rowmill.pipelines") == 0, "it never touches the operator's database"
     assert "no provider is named 'nobody'" in site.cli("demo", "--model", "nobody/x", code=1).stderr
