@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
-from registry.errors import NotFound, RowmillError, counted
+from registry.errors import NotFound, Outdated, RowmillError, counted
 from registry.operations.arguments import Generation, Id, PageSize, RowSelection, Usd
 from registry.providers.pricing import dollars, nanodollars
 from registry.queue import backfills
@@ -119,17 +119,17 @@ def start(
     return db.retry_on_lock(work)
 
 
-def pause(db: Database, actor: str, name: str) -> BackfillReport:
-    """Pause the current backfill. Live changes are still processed."""
+def pause(db: Database, actor: str, name: str, *, run: Id | None = None) -> BackfillReport:
+    """Pause the current backfill, or only the one whose id is `run`. Live changes are still processed."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
         backfills.pause(tx, backfill.id, f"paused by {actor}")
 
-    return _control(db, actor, name, "pause", change)
+    return _control(db, actor, name, run, "pause", change)
 
 
-def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -> BackfillReport:
-    """Resume the paused backfill. `max_usd` sets a new limit on its total cost, counted from its start."""
+def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None, run: Id | None = None) -> BackfillReport:
+    """Resume the paused backfill, or only `run`. `max_usd` sets a new limit on its total cost since its start."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
         pipeline.require_enabled()
@@ -142,11 +142,11 @@ def resume(db: Database, actor: str, name: str, *, max_usd: Usd | None = None) -
             backfills.set_terms(tx, backfill.id, max_nanodollars=nanodollars(max_usd))
         backfills.resume(tx, backfill.id)
 
-    return _control(db, actor, name, "resume", change)
+    return _control(db, actor, name, run, "resume", change)
 
 
-def cancel(db: Database, actor: str, name: str) -> BackfillReport:
-    """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
+def cancel(db: Database, actor: str, name: str, *, run: Id | None = None) -> BackfillReport:
+    """Cancel the current backfill, or only `run`. Written rows stay. The rest of a first load is skipped history."""
 
     def change(tx: Transaction, pipeline: Pipeline, backfill: backfills.Backfill) -> None:
         if backfill.kind == "lookup_edit":
@@ -164,7 +164,7 @@ def cancel(db: Database, actor: str, name: str) -> BackfillReport:
         if backfill.kind == "first_load":
             backfills.skip_history(tx, pipeline, keeping_changes=True)
 
-    return _control(db, actor, name, "cancel", change)
+    return _control(db, actor, name, run, "cancel", change)
 
 
 def set_first_load_terms(tx: Transaction, pipeline: Pipeline, batch: bool, max_usd: float | None) -> None:
@@ -184,14 +184,17 @@ def _control(
     db: Database,
     actor: str,
     name: str,
+    run: int | None,
     action: str,
     change: Callable[[Transaction, Pipeline, backfills.Backfill], None],
 ) -> BackfillReport:
     def work(tx: Transaction) -> BackfillReport:
         pipeline = pipelines.locked(tx, name)
-        backfill = current(tx, pipeline) if action == "cancel" else None
+        backfill = current(tx, pipeline, run=run) if action == "cancel" else None
         preferred: backfills.BackfillState = "paused" if action == "resume" else "running"
-        backfill = backfill or current(tx, pipeline, lookup_edits=True, preferred=preferred)
+        backfill = backfill or current(tx, pipeline, lookup_edits=True, preferred=preferred, run=run)
+        if backfill is None and run:
+            raise Outdated(f"backfill {run} of {name} is not running or paused; nothing was changed")
         if backfill is None:
             raise NotFound(f"{name} has no backfill that is running or paused; see `rowmill backfill list {name}`")
         if not pipeline.deployed.recipe.is_keyed_by_source and action != "resume":
@@ -207,14 +210,20 @@ def _control(
 
 
 def current(
-    tx: Transaction, pipeline: Pipeline, *, lookup_edits: bool = False, preferred: backfills.BackfillState = "running"
+    tx: Transaction,
+    pipeline: Pipeline,
+    *,
+    lookup_edits: bool = False,
+    preferred: backfills.BackfillState = "running",
+    run: int | None = None,
 ) -> backfills.Backfill | None:
     """Return the unfinished first load or backfill, locked so that it cannot finish while it is being changed.
 
-    With `lookup_edits` there can be two, and one in the `preferred` state is chosen.
+    With `lookup_edits` there can be two, and one in the `preferred` state is chosen. With `run`, only the
+    one of that id is.
     """
     kinds = ["first_load", "requested", "lookup_edit"] if lookup_edits else ["first_load", "requested"]
-    return tx.first(backfills.Backfill, sql("current"), id=pipeline.id, kinds=kinds, preferred=preferred)
+    return tx.first(backfills.Backfill, sql("current"), id=pipeline.id, kinds=kinds, preferred=preferred, run=run)
 
 
 def recent(db: Database, name: str, limit: PageSize = 20, before: Id | None = None) -> list[BackfillReport]:

@@ -13,6 +13,7 @@ ORDER BY b.id DESC LIMIT %(limit)s;
 
 -- name: current
 SELECT * FROM rowmill.backfills WHERE pipeline_id = %(id)s AND finished_at IS NULL AND kind::text = ANY(%(kinds)s)
+    AND (id <> %(run)s::bigint) IS NOT TRUE
 ORDER BY state <> %(preferred)s, kind LIMIT 1 FOR NO KEY UPDATE;
 
 -- name: overlaps_a_reconciliation

@@ -14,6 +14,7 @@ from registry.db.database import Database
 from registry.db.statements import as_json
 from registry.errors import Forbidden, Unauthenticated
 from registry.state import access
+from rowmill.api import shown_pipeline
 from rowmill.gateway import failures, forms
 from rowmill.gateway.gateway import DirectGateway
 from rowmill.gateway.routes import PREFIX
@@ -80,6 +81,8 @@ class Guard:
         try:
             if not is_public:
                 scope["gateway"] = DirectGateway(self._db, await to_thread.run_sync(self._principal, request))
+                if shown_pipeline.HEADER in request.headers:
+                    await to_thread.run_sync(shown_pipeline.require_same, self._db, request)
             body = await _read(request, _MAX_PUBLIC_BYTES if is_public else MAX_BODY_BYTES)
             if body and path.startswith(PREFIX):
                 await to_thread.run_sync(forms.check_json, body)

@@ -811,24 +811,30 @@ class Operations(ApiTransport):
         )
         return result
 
-    def pause_backfill(self, name: str) -> models.BackfillReport:
-        """Pause the current backfill. Live changes are still processed."""
+    def pause_backfill(self, name: str, *, run: int | None = None) -> models.BackfillReport:
+        """Pause the current backfill, or only the one whose id is `run`. Live changes are still processed."""
         result: models.BackfillReport = self.call(
-            "POST", "/pipelines/{name}/backfills/pause", {"name": name}, models.BackfillReport
+            "POST", "/pipelines/{name}/backfills/pause", {"name": name, "run": run}, models.BackfillReport
         )
         return result
 
-    def resume_backfill(self, name: str, *, max_usd: float | None = None) -> models.BackfillReport:
-        """Resume the paused backfill. `max_usd` sets a new limit on its total cost, counted from its start."""
+    def resume_backfill(
+        self, name: str, *, max_usd: float | None = None, run: int | None = None
+    ) -> models.BackfillReport:
+        """Resume the paused backfill, or only `run`. `max_usd` sets a new limit on its total cost since its start."""
         result: models.BackfillReport = self.call(
-            "POST", "/pipelines/{name}/backfills/resume", {"name": name, "max_usd": max_usd}, models.BackfillReport
+            "POST",
+            "/pipelines/{name}/backfills/resume",
+            {"name": name, "max_usd": max_usd, "run": run},
+            models.BackfillReport,
         )
         return result
 
-    def cancel_backfill(self, name: str) -> models.BackfillReport:
-        """Cancel the current backfill. Written rows stay, and the rest of a first load becomes skipped history."""
+    def cancel_backfill(self, name: str, *, run: int | None = None) -> models.BackfillReport:
+        """Cancel the current backfill, or only `run`. Written rows stay. The rest of a first load is skipped
+        history."""
         result: models.BackfillReport = self.call(
-            "POST", "/pipelines/{name}/backfills/cancel", {"name": name}, models.BackfillReport
+            "POST", "/pipelines/{name}/backfills/cancel", {"name": name, "run": run}, models.BackfillReport
         )
         return result
 

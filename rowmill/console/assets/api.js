@@ -5,6 +5,16 @@ import { csrfToken, isSignedOut, renewCsrfToken, signInAgain } from "./session.j
 const TOAST_MS = 5000;
 const BAD_TOAST_MS = 12000;
 const toasts = document.getElementById("toasts");
+const pageHeaders = {};
+
+// Has the server refuse this page's requests if they would reach a later pipeline of the same name.
+export function bindToPipeline({ name, createdAt }) {
+  pageHeaders["x-shown-pipeline"] = `${name} ${createdAt}`;
+}
+
+export function unbindFromPipeline() {
+  delete pageHeaders["x-shown-pipeline"];
+}
 
 const failure = (code, message) => Object.assign(new Error(message), { code, problems: [] });
 
@@ -14,7 +24,7 @@ export async function request(method, path, body, headers = {}) {
     try {
       return await fetch(path, {
         method,
-        headers: { "x-csrf-token": csrfToken(), "content-type": "application/json", ...headers },
+        headers: { "x-csrf-token": csrfToken(), "content-type": "application/json", ...pageHeaders, ...headers },
         body: typeof body === "object" ? JSON.stringify(body) : body,
       });
     } catch {
@@ -65,3 +75,6 @@ export function toast(text, look = "") {
 }
 
 document.addEventListener("close", keepToastsOnTop, { capture: true });
+
+const shownPipeline = document.querySelector("[data-created-at]");
+if (shownPipeline) bindToPipeline(shownPipeline.dataset);

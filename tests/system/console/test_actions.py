@@ -5,7 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from registry.operations import backfills, control, listing, versions
+from registry.operations import backfills, control, listing, removal, versions
+from registry.operations.arguments import RowSelection
 from registry.state import pipelines
 from tests.harness import until
 from tests.system.console.pages import failing, press
@@ -53,6 +54,22 @@ def test_enable_refuses_a_draft_that_was_saved_after_it_opened(fleet, page, dial
     press(dialog, "Enable")
     expect(dialog.get_by_role("alert")).to_contain_text("is now 2, and not 1")
     assert not pipe.status.enabled
+
+
+@pytest.mark.parametrize(
+    ("opener", "button"), [("Deploy", "Deploy"), ("Enable pipeline", "Enable"), ("Delete", "Delete pipeline")]
+)
+def test_a_dialog_does_not_act_on_a_later_pipeline_of_the_same_name(fleet, page, dialog, sign_in, opener, button):
+    pipe = fleet.pipe()
+    versions.save(fleet.db, "ann", [pipe.draft])
+    sign_in(at=f"/pipelines/{pipe.name}")
+    press(page, opener)
+    expect(dialog.get_by_role("button", name=button, exact=True)).to_be_visible()
+    removal.delete(fleet.db, "ann", pipe.name)
+    versions.save(fleet.db, "ann", [pipe.draft])
+    press(dialog, button)
+    expect(dialog.locator("form > .problem")).to_contain_text("its name is in use again")
+    assert listing.summary(fleet.db, pipe.name).generation is None
 
 
 def test_an_old_generation_is_reached_and_rolling_back_names_the_draft_it_replaces(fleet, page, dialog, sign_in):
@@ -195,6 +212,28 @@ def test_a_backfill_at_its_limit_resumes_only_with_a_higher_one(priced, page, di
     press(dialog, "Resume")
     expect(dialog.locator(".run").first).to_contain_text("done")
     assert len(pipe.wait().written) == 3
+
+
+def test_cancel_leaves_a_later_backfill_alone(priced, page, dialog, sign_in):
+    pipe = priced(3)
+    pipe.apply(enable=False)
+    with pipe.db.transaction() as tx:
+        backfills.set_first_load_terms(tx, pipelines.locked(tx, pipe.name), False, 1e-6)
+    control.enable(pipe.db, "ann", pipe.name)
+    sign_in(at=f"/pipelines/{pipe.name}")
+    press(page, "Backfill")
+
+    def replace_the_backfill(question):
+        backfills.cancel(pipe.db, "bob", pipe.name)
+        pipe.behave({"fault": "hold"})
+        backfills.start(pipe.db, "bob", pipe.name, RowSelection(all=True))
+        question.accept()
+
+    page.once("dialog", replace_the_backfill)
+    press(dialog, "Cancel backfill")
+    expect(page.get_by_text("is not running or paused; nothing was changed")).to_be_visible()
+    assert pipe.status.backfill.state == "running"
+    pipe.release()
 
 
 def test_delete_names_what_depends_on_the_pipeline(fleet, page, dialog, sign_in):

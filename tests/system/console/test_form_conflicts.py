@@ -48,6 +48,17 @@ def test_a_form_without_edits_follows_other_saves_and_an_edit_can_be_given_up(fl
     save(page, 4)
 
 
+def test_a_double_click_on_save_saves_once(fleet, page, sign_in):
+    pipe, saves = fleet.pipe(), []
+    open_draft(fleet, sign_in, pipe.declaration)
+    page.on("request", lambda request: request.method == "PUT" and saves.append(request))
+    page.get_by_label("Description").fill("Once")
+    page.get_by_role("button", name="Save", exact=True).dblclick()
+    expect(page.get_by_text("Saved as generation 2")).to_be_visible()
+    expect(page.locator("#conflict")).to_be_hidden()
+    assert len(saves) == 1
+
+
 def test_an_edit_is_saved_after_signing_in_again(fleet, page, sign_in):
     pipe = fleet.pipe()
     open_draft(fleet, sign_in, pipe.declaration)
@@ -99,3 +110,17 @@ def test_preview_warns_of_an_unsaved_edit_and_a_draft_is_tried_beside_the_stored
     check_screen(page, "preview-and-try")
     assert pipe.calls == 3 + 2
     pipe.assert_exact()
+
+
+def test_an_edit_does_not_overwrite_a_later_pipeline_of_the_same_name(fleet, page, sign_in):
+    pipe = fleet.pipe()
+    open_draft(fleet, sign_in, pipe.declaration)
+    page.get_by_label("Description").fill("Of the first")
+    removal.delete(fleet.db, "ann", pipe.name)
+    versions.save(fleet.db, "ann", [pipe.edit(description="Of the second").draft])
+    press(page, "Save")
+    expect(page.locator("#deleted")).to_be_visible()
+    press(page, "Save as a new pipeline")
+    expect(page.locator(".savebar")).to_contain_text(f"named {pipe.name} already")
+    expect(page.get_by_label("Description")).to_have_value("Of the first")
+    assert saved(fleet, pipe.name)["description"] == "Of the second"

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from registry.operations import listing, waiting
+from registry.operations import listing, removal, versions, waiting
 from tests.system.console.editing import code, field, save, saved
 from tests.system.console.pages import MARKUP, check_screen, press
 
@@ -65,6 +65,23 @@ def test_a_table_without_text_is_guided_to_a_rollup(fleet, page, sign_in):
     press(page, "Enable pipeline")
     page.wait_for_url("**/runtime")
     assert listing.summary(fleet.db, f"{pipe.source}_totals").enabled
+
+
+def test_the_guide_leaves_a_later_pipeline_of_the_same_name_alone(fleet, page, sign_in):
+    pipe = fleet.pipe(columns="id int PRIMARY KEY, amount int")
+    sign_in(at=f"/new?table={pipe.source}")
+    name = page.get_by_label("Pipeline", exact=True).input_value()
+    press(page, "Save and see the price")
+    expect(page.get_by_role("button", name="Enable pipeline")).to_be_enabled()
+    theirs = versions.draft_of(fleet.db, name)
+    removal.delete(fleet.db, "ann", name)
+    versions.save(fleet.db, "ann", [theirs])
+
+    press(page, "Enable pipeline")
+    expect(page.locator("#refusal")).to_contain_text("its name is in use again")
+    press(page, "Save and see the price")
+    expect(page.locator("#refusal")).to_contain_text("new names to go on")
+    assert not listing.summary(fleet.db, name).enabled
 
 
 def test_a_job_from_a_template_is_edited_in_the_form_and_runs(fleet, page, sign_in):

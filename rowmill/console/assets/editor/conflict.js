@@ -45,6 +45,8 @@ export function hideConflict() {
   deletion.hidden = true;
 }
 
+export const isShown = () => !(notice.hidden && deletion.hidden);
+
 export function focusConflict() {
   (notice.hidden ? deletion : notice).focus();
 }

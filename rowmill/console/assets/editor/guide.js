@@ -1,7 +1,7 @@
 // The guided first pipeline. Enable is offered only while the price that is shown is that of what is written.
 
 import { leaveFor, once } from "../actions.js";
-import { call } from "../api.js";
+import { bindToPipeline, call, unbindFromPipeline } from "../api.js";
 import { load, unload } from "../live.js";
 import { Checker } from "./checker.js";
 import { parse, stringify } from "./documents.js";
@@ -25,8 +25,9 @@ const draft = parse(kept?.text ?? editor.dataset.declaration);
 const form = new DeclarationForm(editor.querySelector("fieldset"), JSON.parse(editor.dataset.layout), draft);
 const checker = new Checker(form, document.getElementById("outline"));
 
-// The name, the generation and the text of the last save.
+// The name, the generation and the text of the last save, and when its pipeline was created.
 let saved = kept?.saved;
+if (saved) bindToPipeline(saved);
 
 const isSaved = () => saved?.text === stringify(form.draft);
 
@@ -42,12 +43,20 @@ function withdrawPrice() {
   enableButton.disabled = true;
 }
 
+async function create(text) {
+  const { name, generation } = await call("POST", "/api/v1/pipelines", text);
+  unbindFromPipeline();
+  const { created_at: createdAt } = await call("GET", `/api/v1/pipelines/${name}/summary`);
+  bindToPipeline({ name, createdAt });
+  return { name, generation, createdAt };
+}
+
 async function saveText(text) {
-  if (!saved) return call("POST", "/api/v1/pipelines", text);
+  if (!saved) return create(text);
   try {
     return await call("PUT", `/api/v1/pipelines/${saved.name}`, text, { "if-match": `"${saved.generation}"` });
   } catch (error) {
-    if (error.code !== "outdated") throw error;
+    if (!["outdated", "not_found"].includes(error.code)) throw error;
     // The draft is somebody else's work now. Saving again makes a new pipeline.
     saved = undefined;
     throw Object.assign(error, { message: `${error.message}. Give the pipeline and its target new names to go on.` });
@@ -58,8 +67,8 @@ async function save() {
   const problems = form.localProblems();
   if (problems.length) throw Object.assign(new Error(problems.map(describe).join("\n")), { problems });
   const text = stringify(form.draft);
-  const { name, generation } = await saveText(text);
-  saved = { name, generation, text };
+  const { name, generation, createdAt = saved.createdAt } = await saveText(text);
+  saved = { name, generation, createdAt, text };
   remember();
 }
 

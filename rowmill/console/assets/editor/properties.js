@@ -137,14 +137,14 @@ async function send(method, path, headers) {
     if (local.length) throw Object.assign(new Error(local.map(describe).join("\n")), { problems: local });
     return await call(method, path, stringify(form.draft), headers);
   } catch (error) {
-    if (error.code === "outdated") {
-      await catchUp();
+    if (["outdated", "not_found"].includes(error.code)) await catchUp();
+    if (method === "PUT" && error.problems.length === 0 && conflict.isShown()) {
       conflict.focusConflict();
       refuse("Not saved, because the pipeline has changed meanwhile. Choose above what to keep.");
     } else {
       refuse(error.message);
-      view.mark(error.problems);
     }
+    view.mark(error.problems);
     return undefined;
   }
 }
