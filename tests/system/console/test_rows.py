@@ -250,3 +250,16 @@ def test_a_search_runs_once_and_its_passages_open_their_rows(fleet, page, sign_i
 
     page.goto(f"{fleet.address}/pipelines/{pipe.name}/rows?search=row+3")
     expect(keys_of(page)).to_have_text(["3"])
+
+
+def test_a_letter_sets_a_label_beyond_the_ninth(fleet, page, sign_in):
+    teams = [f"team {number}" for number in range(1, 31)]
+    pipe = fleet.pipe(2, transform={"outputs": [{"column": "team", "values": teams}]})
+    pipe.behave(answers=[{"contains": "row", "fields": {"team": teams[0]}}])
+    pipe.run()
+    sign_in("reviewer", at=f"/pipelines/{pipe.name}/rows")
+    expect(keys_of(page)).to_have_count(2)
+    for key in "j", "Enter", "a", "j", "z":
+        page.keyboard.press(key)
+    until(lambda: pipe.sql("SELECT id, team FROM {target} ORDER BY id") == [(1, "team 30"), (2, "team 10")])
+    check_screen(page, "row-with-many-labels")

@@ -131,14 +131,15 @@ function editActiveOutput() {
 }
 
 function actionFor(key) {
-  if (/^[1-9]$/.test(key)) return () => press(activeOutput()?.querySelectorAll(".label-buttons button")[key - 1]);
-  return {
+  const command = {
     j: () => step(1),
     k: () => step(-1),
     o: activateNextOutput,
     e: editActiveOutput,
     u: () => press(activeOutput()?.querySelector("[data-clear]")),
   }[key];
+  if (command || !/^[1-9a-z]$/.test(key)) return command;
+  return () => press(activeOutput()?.querySelector(`[aria-keyshortcuts="${key}"]`));
 }
 
 document.addEventListener("keydown", (event) => {
