@@ -1,5 +1,6 @@
 """The pages about the whole installation: the grid of pipelines, lineage, the fleet and the audit trail."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -67,7 +68,14 @@ def fleet(request: Request, minutes: Minutes = 15, month: str = "") -> Response:
         spent.setdefault((line.pipeline, line.model), []).append(line)
     most_expensive = sorted(spent.items(), key=lambda item: -sum(line.usd for line in item[1]))[:PAGE]
     return page(
-        request, "fleet.html", fleet=found, charts=charts.of(points), minutes=minutes, month=month, spent=most_expensive
+        request,
+        "fleet.html",
+        fleet=found,
+        charts=charts.of(points),
+        minutes=minutes,
+        month=month,
+        this_month=f"{datetime.now(UTC):%Y-%m}",
+        spent=most_expensive,
     )
 
 

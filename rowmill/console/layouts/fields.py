@@ -71,7 +71,7 @@ TIMING = [
     Field(
         "trigger.cron",
         "Schedule",
-        "hourly, daily, weekly, monthly, or cron: minute, hour, day, month, weekday. The second may come first.",
+        "hourly, daily, weekly, monthly, or cron: minute, hour, day, month, weekday. Seconds may go in front.",
         when=SCHEDULE,
         suggests=_CRONS,
     ),

@@ -146,7 +146,7 @@ ENRICH = [
             Field("transform.model", "Model", "As provider/model.", when=_WITH_MODEL, suggests="models"),
             Field("transform.model", "Trained model", "A name, or name@version to pin one.", when=_PREDICT),
             Field("transform.fallback", "Fallback models", "Asked in order while the model is unavailable.", when=_LLM),
-            Field("transform.reasoning", "Reasoning", "Current models reason unless this is none.", when=_LLM),
+            Field("transform.reasoning", "Reasoning", "Models that can reason do, unless this is none.", when=_LLM),
             Field(
                 "transform.request_template",
                 "Request",
