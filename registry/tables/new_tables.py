@@ -19,11 +19,18 @@ from registry.tables.writes import TableWrite
 _IS_DECODED = "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database())"
 
 
-def stage(space: Workspace, write: TableWrite, select: Select, relations: Mapping[TableName, str]) -> Staged | None:
-    """Stage the rows in the future table. Returns None if they should be staged in a temporary table as usual."""
+def stage(
+    space: Workspace, write: TableWrite, select: Select, relations: Mapping[TableName, str], *, is_read: bool
+) -> Staged | None:
+    """Stage the rows in the future table. Returns None if they should be staged in a temporary table as usual.
+
+    `is_read` says whether later SELECTs read the rows.
+    """
     tx, catalog = space.tx, Catalog(space.tx)
     name = outputs.qualified(tx, write.table)
     if write.predicates or catalog.facts(name) or not catalog.may_create_in(name.schema or "") or tx.value(_IS_DECODED):
+        return None
+    if is_read and not space.sandbox.may_use_schema(tx, name.schema or ""):
         return None
     columns = space.select(select, relations, max_rows=0).columns
     # An INSERT never uses parallel workers, which may save more time than a second write takes.

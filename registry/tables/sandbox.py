@@ -20,7 +20,8 @@ from registry.errors import RowmillError, SafeError
 
 sql = Statements(__file__)
 
-# One role runs SELECTs and is never given a right to write. The other runs a job's INSERTs, UPDATEs and DELETEs.
+# One role runs SELECTs, and may write only to the new table that takes a SELECT's rows (see `new_tables`). The other
+# runs a job's INSERTs, UPDATEs and DELETEs.
 RoleSuffix = Literal["sql", "dml"]
 SUFFIXES: tuple[RoleSuffix, ...] = ("sql", "dml")
 WRITE_RIGHTS = ("INSERT", "UPDATE", "DELETE")
@@ -125,6 +126,9 @@ class Sandbox:
     def is_subject_to_policies(self, tx: Transaction, table: TableFacts) -> bool:
         return table.has_policies and not tx.value(sql("bypasses_policies"), role=self._name)
 
+    def may_use_schema(self, tx: Transaction, schema: str) -> bool:
+        return bool(tx.value(sql("role_may_use_schema"), role=self._name, schema=schema))
+
     def _right_parameters(self, table: TableFacts, right: str) -> dict[str, object]:
         return {"role": self._name, "table": table.oid, "right": right}
 
@@ -135,7 +139,7 @@ class Sandbox:
             for right in rights
             if not tx.value(sql("has_right"), **self._right_parameters(table, right))
         ]
-        if not tx.value(sql("role_may_use_schema"), role=self._name, schema=table.schema):
+        if not self.may_use_schema(tx, table.schema):
             lacking.insert(0, f"USAGE ON SCHEMA {quoted(table.schema)}")
         return lacking
 

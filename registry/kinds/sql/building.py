@@ -68,6 +68,8 @@ class Build:
         self._published = PublishedRows()
         self._readable: dict[str, str] = {}
         self._graph, self._on_start, self._on_staged = graph, on_start, on_staged
+        # The nodes that other nodes read.
+        self._needed = {name for node in graph.nodes for name in node.needs.values()}
         self._spools: dict[str, Spool] = {}
         self.staged: dict[str, Staged] = {}
 
@@ -87,12 +89,11 @@ class Build:
 
     def stage(self, workspace: Workspace, max_rows: int | None = None, max_final_rows: int | None = None) -> None:
         """Stage every node's rows. `max_final_rows` replaces `max_rows` for the nodes that no other node reads."""
-        needed = {name for node in self._graph.nodes for name in node.needs.values()}
         for node in self._graph.nodes:
-            limit = max_rows if node.name in needed or max_final_rows is None else max_final_rows
+            limit = max_rows if node.name in self._needed or max_final_rows is None else max_final_rows
             with attributing_errors_to(node):
                 staged = self.staged[node.name] = self._stage_one(workspace, node, limit if node.use == "rows" else 0)
-                if node.name in needed:
+                if node.name in self._needed:
                     self._readable[node.name] = self._rows_for_readers(workspace, node, has_all_rows=max_rows is None)
                 self._on_staged(node, staged)
                 if node.validation and max_rows == 0:
@@ -110,7 +111,7 @@ class Build:
         self._on_start(node)
         relations, staged = self._relations(node), None
         if self._on_checked and max_rows is None and node.write and not node.publishes_to:
-            staged = new_tables.stage(workspace, node.write, node.select, relations)
+            staged = new_tables.stage(workspace, node.write, node.select, relations, is_read=node.name in self._needed)
         return staged or workspace.select(node.select, relations, max_rows)
 
     def _rows_for_readers(self, workspace: Workspace, node: Node, *, has_all_rows: bool) -> str:
