@@ -1,7 +1,7 @@
 """Reads CSV and TSV as people save them, with empty rows and columns, spaces after separators, and a footer."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -11,9 +11,8 @@ from registry.errors import RowmillError, counted
 from registry.files import formulas
 from registry.files.dialects import Dialect, dialect_of
 from registry.files.margins import TAIL_ROWS, filled, footer_length
+from registry.files.quotes import MAX_ROW_BYTES, ROW_TOO_LONG
 from registry.files.sheets import Sheet, Source
-
-_BLOCK_BYTES = 4 << 20
 
 
 def read(source: Source) -> Sheet:
@@ -22,24 +21,27 @@ def read(source: Source) -> Sheet:
     is_padded = len(headings) > 1 and all(heading.startswith(" ") for heading in headings[1:])
 
     def batches() -> Iterator[tuple[Any, float]]:
-        # Each batch is held back until the next one shows that it is not the last.
-        held = None
+        # The last two batches are held back, because the last one alone may be too short to show what is a footer.
+        held: list[tuple[Any, float]] = []
         for batch, share in _parsed(source, dialect) if dialect.has_data else ():
             if len(batch := _without_empty_rows(_unpadded(batch) if is_padded else batch)):
-                if held is not None:
-                    yield held, share
-                held = pa.record_batch(list(map(_without_apostrophes, batch.columns)), batch.schema)
-        if held is not None:
-            tail = [[cell or "" for cell in row.values()] for row in held[-TAIL_ROWS:].to_pylist()]
+                if len(held) == 2:
+                    yield held.pop(0)
+                if not source.options.keep_apostrophes:
+                    batch = pa.record_batch(list(map(_without_apostrophes, batch.columns)), batch.schema)
+                held.append((batch, share))
+        if held:
+            last = pa.concat_batches([batch for batch, _ in held])
+            tail = [[cell or "" for cell in row.values()] for row in last[-TAIL_ROWS:].to_pylist()]
             length = 0 if source.options.keep_footer else footer_length(tail)
             footer[:] = [" ".join(filled(row)) for row in tail[len(tail) - length :]]
-            yield held[: len(held) - length], 1
+            yield last[: len(last) - length], 1
 
     return Sheet(headings, ["any"] * len(headings), batches, dialect.separator == ";", dialect.top.title, footer)
 
 
 def _parsed(source: Source, dialect: Dialect) -> Iterator[tuple[Any, float]]:
-    fields, ragged, last = [f"f{n}" for n in range(len(dialect.top.headings))], list[Any](), None
+    fields, ragged = [f"f{n}" for n in range(len(dialect.top.headings))], list[Any]()
 
     def on_ragged_row(row: Any) -> str:
         if row.text.strip(f' \t"{dialect.separator}'):
@@ -50,7 +52,7 @@ def _parsed(source: Source, dialect: Dialect) -> Iterator[tuple[Any, float]]:
         skip_rows=dialect.top.lines,
         column_names=fields,
         encoding=source.encoding,
-        block_size=_BLOCK_BYTES,
+        block_size=MAX_ROW_BYTES,
         use_threads=False,
     )
     parsing = csv.ParseOptions(
@@ -69,13 +71,9 @@ def _parsed(source: Source, dialect: Dialect) -> Iterator[tuple[Any, float]]:
     with pa.OSFile(str(source.path)) as file:
         try:
             for batch in csv.open_csv(file, reading, parsing, converting):
-                last = batch.columns[-1][-1].as_py() if len(batch) else last
                 yield batch, file.tell() / file.size()
         except pa.ArrowInvalid as error:
             raise _explained(error, ragged, len(fields)) from None
-        # If a quote is never closed, pyarrow silently reads the rest of the file as one value.
-        if "\n" in (last or "") and not file.read_at(64, max(0, file.size() - 64)).rstrip(b"\0\r\n").endswith(b'"'):
-            raise RowmillError(f"a quote is never closed; it opens at {last!r:.60}")
 
 
 def _explained(error: Exception, ragged: list[Any], width: int) -> Exception:
@@ -85,7 +83,7 @@ def _explained(error: Exception, ragged: list[Any], width: int) -> Exception:
             f"row {row.number:,} has {counted(row.actual_columns, 'value')}, and the header {width}: {row.text!r:.80}"
         )
     if "straddl" in str(error):
-        return RowmillError(f"a row is longer than {_BLOCK_BYTES >> 20} MB, or a quote is never closed")
+        return RowmillError(ROW_TOO_LONG)
     return UnicodeError() if "UTF8" in str(error) else error
 
 
@@ -104,11 +102,12 @@ def _without_empty_rows(batch: Any) -> Any:
 
 
 def _without_apostrophes(column: Any) -> Any:
-    """Remove the apostrophe that an export puts before a text which looks like a formula."""
+    """Remove the apostrophes that an export puts before a text which looks like a formula."""
     if not compute.any(compute.starts_with(column, "'")).as_py():
         return column
-    is_protected = compute.and_not(
-        compute.match_substring_regex(column, formulas.HAS_APOSTROPHE),
-        compute.match_substring_regex(column, formulas.NUMBER),
-    )
-    return compute.if_else(is_protected, compute.utf8_slice_codeunits(column, 1), column)
+    matches = partial(compute.match_substring_regex, column)
+    is_protected = compute.and_not(matches(formulas.HAS_APOSTROPHE), matches(formulas.NUMBER))
+    without_one = compute.utf8_slice_codeunits(column, 1)
+    without_two = compute.if_else(compute.starts_with(column, "''"), compute.utf8_slice_codeunits(column, 2), column)
+    restored = compute.if_else(matches(formulas.CLOSING_APOSTROPHE), without_two, without_one)
+    return compute.if_else(is_protected, restored, column)

@@ -4,19 +4,18 @@ import csv
 import io
 import re
 from contextlib import suppress
-from itertools import islice
+from itertools import pairwise
 from typing import NamedTuple
 
 from registry.errors import RowmillError
-from registry.files.margins import Row, Top, commonest_width, filled, find_top, is_numeric, names_columns_of
+from registry.files import quotes
+from registry.files.margins import Row, Top, commonest_width, filled, find_top, is_above_numbers, names_columns_of
 from registry.files.sheets import Source
 
 _SEPARATORS = "\t;,|"
 # Stands for the separator of a file with one column, whose values may hold any of the others.
 _NO_SEPARATOR = "\x1f"
 _SAMPLE_CHARACTERS = 120_000
-_OPEN_QUOTE = r'"(?:[^"]|"")*+'
-_QUOTE_ADVICE = "add --no-quotes if quotes are part of the values, or --quotes if they enclose values"
 
 
 class Dialect(NamedTuple):
@@ -55,11 +54,10 @@ def dialect_of(source: Source) -> Dialect:
     header = lines[top.lines - 1 if options.header else top.lines].strip()
     has_quotes = options.quotes
     if has_quotes is None:
-        if separator == "\t":
-            has_quotes = (options.header and header.startswith('"')) or _tabs_have_quotes(source, top)
-        else:
-            has_quotes = True
-            _check_quotes(lines, separator, top)
+        is_header_quoted = options.header and header.startswith('"')
+        has_quotes = separator != "\t" or is_header_quoted or quotes.tabs_have_quotes(source, top)
+    if has_quotes:
+        quotes.check(source, separator, top)
     return Dialect(
         separator,
         has_quotes,
@@ -119,14 +117,10 @@ def _is_one_column(rows: list[Row], separator: str, source: Source) -> bool:
     start = next(position for position, row in enumerate(rows) if len(row.cells) == width)
     header, data = rows[start], [row.cells for row in rows[start + 1 :] if len(row.cells) == width]
     headings = filled(header.cells)
-    is_set_apart = header.line - rows[0].line > start
-    if is_set_apart or names_columns_of(source.table, headings):
-        return False
-    is_above_numbers = any(
-        filled(column) and all(map(is_numeric, filled(column))) and not is_numeric(heading)
-        for heading, *column in zip(header.cells, *data, strict=True)
-    )
-    if is_above_numbers:
+    # Python on Windows often writes an empty line after every row.
+    is_double_spaced = len(rows) > 2 and all(below.line - above.line > 1 for above, below in pairwise(rows))
+    is_set_apart = header.line - rows[0].line > start and not is_double_spaced
+    if is_set_apart or names_columns_of(source.table, headings) or is_above_numbers(header.cells, data):
         return False
     if {*headings} & {cell.strip() for cells in data for cell in cells}:
         return True
@@ -134,43 +128,3 @@ def _is_one_column(rows: list[Row], separator: str, source: Source) -> bool:
         f"line {rows[0].line} is either a title, or the name of one column whose texts hold {separator!r}; add"
         f" --skip-rows {header.line - 1} if it is a title, or --skip-rows {rows[0].line - 1} if it names the column"
     )
-
-
-def _tabs_have_quotes(source: Source, top: Top) -> bool:
-    """Whether a TSV file quotes its values. Spreadsheets do, and most other programs do not.
-
-    If it does not, a value that starts with a quote would swallow the rows up to the next quote.
-    """
-    tabs, is_literal, unclosed = len(top.headings) - 1, False, None
-    with source.path.open(encoding=source.encoding) as file:
-        for number, line in enumerate(islice(file, top.lines, None), top.lines + 1):
-            if line.count("\t") != tabs and not line.isspace():
-                return True
-            if '"' not in line:
-                continue
-            for value in line.rstrip("\n").split("\t"):
-                if re.fullmatch(_OPEN_QUOTE, value):
-                    unclosed = unclosed or number
-                elif value.startswith('"') and not re.fullmatch(f'{_OPEN_QUOTE}"', value):
-                    # After a quote that is still open, this may be the last line of that value.
-                    is_literal = is_literal or not unclosed
-    if unclosed and not is_literal:
-        raise RowmillError(
-            f"a quote on line {unclosed:,} would join rows that are complete without it; {_QUOTE_ADVICE}"
-        )
-    return not is_literal
-
-
-def _check_quotes(lines: list[str], separator: str, top: Top) -> None:
-    """Refuse text after a closing quote in the first rows. pyarrow would drop both quotes without a word."""
-    between = re.escape(separator)
-    reader = csv.reader(
-        (re.sub(rf'" +(?={between}|\s*$)', '"', line) for line in lines[top.lines :]), delimiter=separator, strict=True
-    )
-    try:
-        list(reader)
-    except csv.Error as error:
-        if "expected after" in str(error):
-            raise RowmillError(
-                f"line {top.lines + reader.line_num:,} has text after a closing quote; {_QUOTE_ADVICE}"
-            ) from None

@@ -45,6 +45,8 @@ class FileOptions(Struct, frozen=True):
     # The number of rows above the header.
     skip_rows: int | None = None
     keep_footer: bool = False
+    # Whether to keep an apostrophe that only seems to protect a text from being run as a formula.
+    keep_apostrophes: bool = False
 
 
 def suffix_of(name: str) -> str:

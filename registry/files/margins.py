@@ -14,7 +14,9 @@ TAIL_ROWS = 200
 
 _NUMERIC = re.compile(r"[-+]?\d[\d.,:/ -]*")
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,' \xa0\u202f]*\W{0,3}")
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|total général) ?:?", re.I)
+_TOTAL_WORDS = "(grand )?totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|total général"
+_TOTAL = re.compile(f"({_TOTAL_WORDS}) ?:?", re.I)
+_SUMMARY = re.compile(rf"\b({_TOTAL_WORDS}|subtotals?|average|mean|count)\b", re.I)
 _MAX_FOOTER_ROWS = 5
 
 
@@ -40,6 +42,14 @@ def filled(cells: Sequence[str]) -> list[str]:
 def is_numeric(cell: str) -> bool:
     """Whether the cell looks like a number, a date or a time."""
     return bool(_NUMERIC.fullmatch(cell.strip()))
+
+
+def is_above_numbers(headings: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
+    """Whether a word stands above a column of numbers or dates, which shows that its row is a header."""
+    return any(
+        filled(column) and all(map(is_numeric, filled(column))) and not is_numeric(heading)
+        for heading, *column in zip(headings, *data, strict=True)
+    )
 
 
 def commonest_width(rows: Sequence[Row]) -> tuple[int, int]:
@@ -85,15 +95,32 @@ def _header(rows: Sequence[Row], table: Collection[str]) -> Row:
                     f"line {row.line} looks like data; add --no-header if no row names the columns, or --skip-rows"
                     f" {row.line - 1} if this one does"
                 )
+            _refuse_a_title_that_may_be_the_header(rows, row)
             return row
     raise RowmillError("no row names its columns; add --no-header, or --skip-rows with the number of rows above it")
+
+
+def _refuse_a_title_that_may_be_the_header(rows: Sequence[Row], header: Row) -> None:
+    """A row of several cells just above the supposed header may be the true one, with some headings missing."""
+    position, width = rows.index(header), len(header.cells)
+    if position == 0:
+        return
+    above = rows[position - 1]
+    if above.line < header.line - 1 or len(above.cells) != width or len(filled(above.cells)) < 2:
+        return
+    below = [row.cells for row in rows[position + 1 :] if len(row.cells) == width]
+    if not is_above_numbers(header.cells, below[: len(below) - footer_length(below)]):
+        raise RowmillError(
+            f"line {above.line} is either a title, or a header that leaves some columns without a name; add"
+            f" --skip-rows {above.line} if it is a title, or --skip-rows {above.line - 1} if it is the header"
+        )
 
 
 def footer_length(tail: Sequence[Sequence[str]]) -> int:
     """How many of these last rows of a table are totals and notes."""
     for length in range(min(_MAX_FOOTER_ROWS, len(tail) - 1), 0, -1):
         data, footer = tail[:-length], tail[-length:]
-        if all(_is_total(row, data) or _is_note(row, data) for row in footer):
+        if all(_is_total(row, data) or _is_summary(row, data) or _is_note(row, data) for row in footer):
             return length
     return 0
 
@@ -105,6 +132,11 @@ def _is_total(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
         return False
     position = [cell.strip() for cell in row].index(label)
     return not any(above[position].strip() == label for above in data)
+
+
+def _is_summary(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
+    """Whether the row has a label such as `Total (2 rows)` or `Average` in a first column of numbers or dates."""
+    return bool(_SUMMARY.search(row[0])) and all(is_numeric(above[0]) for above in data)
 
 
 def _is_note(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:

@@ -39,19 +39,16 @@ _DECIMAL_PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 def read(source: Source) -> Sheet:
-    def opened() -> Any:
-        # INT96 is read as nanoseconds by default, which overflow after the year 2262.
-        return parquet.ParquetFile(source.path, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
-
-    with opened() as file:
+    with _opened(source) as file:
         schema, groups = file.schema_arrow, list(map(file.metadata.row_group, range(file.num_row_groups)))
     # Some writers leave the file's own count of rows at zero.
     rows, size = sum(group.num_rows for group in groups), sum(group.total_byte_size for group in groups)
     check_expansion(source.path.stat().st_size, size)
-    batch_rows = max(1, min(BATCH_ROWS, _BATCH_BYTES * rows // max(size, 1)))
+    row_bytes = size // max(rows, 1) + _longest_repeated_texts(source)
+    batch_rows = max(1, min(BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
 
     def batches() -> Iterator[tuple[Any, float]]:
-        with opened() as file:
+        with _opened(source) as file:
             read = 0
             for batch in file.iter_batches(batch_rows):
                 read += len(batch)
@@ -59,6 +56,32 @@ def read(source: Source) -> Sheet:
                 yield pa.record_batch(texts, names=schema.names), read / max(rows, read, 1)
 
     return Sheet(schema.names, list(map(_column_type, schema)), batches)
+
+
+def _opened(source: Source, **options: Any) -> Any:
+    # INT96 is read as nanoseconds by default, which overflow after the year 2262.
+    return parquet.ParquetFile(
+        source.path, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us", **options
+    )
+
+
+def _longest_repeated_texts(source: Source) -> int:
+    """The most bytes that a row can take from dictionaries. The file's sizes count each of their texts only once."""
+    with _opened(source) as file:
+        names = [field.name for field in file.schema_arrow if _type(field.type) in ("text", "bytea")]
+        stored = {column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"}
+    if not (names := [name for name in names if name in stored]):
+        return 0
+    with _opened(source, read_dictionary=names) as file:
+        # A row group's first value comes with the whole dictionary of its column.
+        first_rows = (row for n in range(file.num_row_groups) for row in islice(file.iter_batches(1, [n], names), 1))
+        return max((sum(map(_longest_in_dictionary, row.columns)) for row in first_rows), default=0)
+
+
+def _longest_in_dictionary(column: Any) -> int:
+    if not pa.types.is_dictionary(column.type):
+        return 0
+    return compute.max(compute.binary_length(column.dictionary)).as_py() or 0
 
 
 def _column_type(field: Any) -> str:

@@ -71,7 +71,8 @@ def _cell(column: str, type_: str) -> str:
         return column
     text = f"{column}::text"
     needs_apostrophe = f"{text} ~ {literal(formulas.NEEDS_APOSTROPHE)} AND {text} !~ {literal(formulas.NUMBER)}"
-    return f"CASE WHEN {needs_apostrophe} THEN chr(39) ELSE '' END || {text}"
+    count = f"CASE WHEN {text} ~ {literal(formulas.CLOSING_APOSTROPHE)} THEN 2 ELSE 1 END"
+    return f"CASE WHEN {needs_apostrophe} THEN repeat(chr(39), {count}) ELSE '' END || {text}"
 
 
 def copy(tx: Transaction, query: str, options: str, file: IO[bytes]) -> int:

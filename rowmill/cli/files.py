@@ -45,6 +45,9 @@ def load(
         int | None, typer.Option(metavar="N", min=0, help="The number of rows above the header.")
     ] = None,
     keep_footer: Annotated[bool, typer.Option("--keep-footer", help="Load a last row of totals as data.")] = False,
+    keep_apostrophes: Annotated[
+        bool, typer.Option("--keep-apostrophes", help="Keep the apostrophe of a text such as '=1+1 in CSV.")
+    ] = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -78,7 +81,18 @@ def load(
         )
 
     options = FileOptions(
-        format_, encoding, dates, decimal, century, sheet, separator, quotes, header, skip_rows, keep_footer
+        format_,
+        encoding,
+        dates,
+        decimal,
+        century,
+        sheet,
+        separator,
+        quotes,
+        header,
+        skip_rows,
+        keep_footer,
+        keep_apostrophes,
     )
     columns = [name.strip() for each in key or () for name in each.split(",")]
     with database() as db:

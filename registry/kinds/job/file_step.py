@@ -19,6 +19,7 @@ _OPTION = re.compile(r"--(no-)?(encoding|dates|decimal|century|sheet|separator|q
 # changed digest would make the job pass on all rows of an unchanged file again.
 _ALWAYS_IN_DIGESTS = ("format", "encoding", "dates", "decimal")
 _UNLESS_NONE = Field(exclude_if=lambda value: value is None)
+_UNLESS_FALSE = Field(exclude_if=lambda value: not value)
 
 
 class FileStep(Step):
@@ -34,7 +35,8 @@ class FileStep(Step):
     quotes: Annotated[bool | None, _UNLESS_NONE] = None
     header: Annotated[bool, Field(exclude_if=lambda value: value)] = True
     skip_rows: Annotated[int | None, Field(ge=0), _UNLESS_NONE] = None
-    keep_footer: Annotated[bool, Field(exclude_if=lambda value: not value)] = False
+    keep_footer: Annotated[bool, _UNLESS_FALSE] = False
+    keep_apostrophes: Annotated[bool, _UNLESS_FALSE] = False
 
     gives_rows: ClassVar = True
 

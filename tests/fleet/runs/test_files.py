@@ -69,7 +69,7 @@ def test_a_file_as_people_save_it_loads_as_the_clean_one(load, way):
         ("", "it is empty"),
         ("review\nGood, but slow\nBad, really\n", "either a title, or the name of one column"),
         pytest.param('a,b\n1,2\n3,"4\n' + "5,6\n" * 3_000_000, "a quote is never closed", id="long quote"),
-        ('a,b\n1,2\n3,"4\n5,6\n7,8\n', "a quote is never closed; it opens at '4"),
+        ('a,b\n1,2\n3,"4\n5,6\n7,8\n', "a quote is never closed; it opens on line 3"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named_and_nothing_is_loaded(fleet, load, text, message):

@@ -20,6 +20,7 @@ SUFFIXES = ["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "csv.gz"]
 AWKWARD = [
     *("", " ", "NA", "NULL", "null", "NaN", "true", "007", "1,234", "3/14/2025", "2025-03-14", "Total", "\\N", "\\."),
     *("-1.3%", "+1 (555) 010-0001", "=1+1", "'=1+1", "''@a", "'-5", "-5", "\u2003=1", "{=A1}", "<r>a</r>", "_x000D_"),
+    *("'-' means none", "-' a", "''@a''", "@a it's", "=A1&'x'"),
     *('"', '"a" b', "a\r\nb", "a\tb", "a|b;c", "\ufeffa", "\x01", "\uffff", "_x005F_x0041_"),
 ]
 TEXT = st.sampled_from(AWKWARD) | st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"))

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from registry.errors import RowmillError
 from registry.files.headings import column_names
+from registry.files.quotes import MAX_ROW_BYTES
 from tests.harness.files import read
 
 
@@ -46,6 +47,8 @@ def test_the_century_completes_a_year_of_two_digits(tmp_path, day, century, expe
             [["1", '"a'], ["2", "b"], ["3", 'c"'], ["4", "d"]],
         ),
         ('n\ttext\n1\t"a\nb\tc"\n', "--quotes", {"quotes": True}, [["1", "a\nb\tc"]]),
+        ("a,b,,\nw,x,y,z\n", "--skip-rows 0 if it is the header", {"skip_rows": 0}, [["w", "x", "y", "z"]]),
+        ('a,b\n1,"cut of', "never closed; it opens on line 2; add --no-quotes", {"quotes": False}, [["1", '"cut of']]),
         ("a\n1\n".encode("utf-16-le"), "--encoding utf-16-le", {"encoding": "utf-16-le"}, [["1"]]),
     ],
 )
@@ -60,8 +63,21 @@ def test_quotes_in_tsv_are_read_as_the_file_uses_them(tmp_path):
     assert read(tmp_path, 'n\ttext\n1\t"Hi" she said\n2\t"a\n').rows == [["1", '"Hi" she said'], ["2", '"a']]
 
 
-def test_a_list_in_a_single_column_is_not_split(tmp_path):
-    found = read(tmp_path, "tags\nred|blue\ngreen|red\nblue|teal\n")
+def test_a_stray_quote_far_into_a_file_joins_no_rows(tmp_path):
+    start = "a,b\n" + f'1,"{"x" * 1000}\ny"\n' * 1500
+    assert len(read(tmp_path, start).rows) == 1500
+    with pytest.raises(RowmillError, match="line 3,004 has text after a closing quote"):
+        read(tmp_path, f'{start}2,"open\n3,lost\n4,"b"\n')
+
+
+def test_a_title_of_several_cells_is_left_out_above_a_clear_header(tmp_path):
+    found = read(tmp_path, "Sales,March,,\nname,city,land,n\nAda,Oslo,NO,1\n")
+    assert found[1:] == ([["Ada", "Oslo", "NO", "1"]], ["Sales March"])
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\r\n"])
+def test_a_list_in_a_single_column_is_not_split(tmp_path, line_end):
+    found = read(tmp_path, "tags\nred|blue\ngreen|red\nblue|teal\n".replace("\n", line_end))
     assert found == ({"tags": "text"}, [["red|blue"], ["green|red"], ["blue|teal"]], [])
 
 
@@ -76,12 +92,26 @@ def test_addresses_and_codes_are_text_and_settle_no_decimal_mark(tmp_path):
     assert read(tmp_path, "a;n\nx;1.234.567\n").rows == [["x", "1234567"]]
 
 
-@pytest.mark.parametrize("footer", ["Total,,1234", ',Grand Total:,"$1,234.00"', "TOTAL,,5\n,,\nSource: the shop,,"])
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total,,1234",
+        ',Grand Total:,"$1,234.00"',
+        "TOTAL,,5\n,,\nSource: the shop,,",
+        "Total (2 rows),-,USD 5",
+        "Subtotal,,5\nTotal,,5\nAverage,,2.5",
+    ],
+)
 def test_totals_and_notes_below_the_data_are_left_out(tmp_path, footer):
     text = f"id,name,n\n1,a,2\n2,b,3\n{footer}\n"
     found = read(tmp_path, text)
     assert found[:2] == ({"id": "bigint", "name": "text", "n": "bigint"}, [["1", "a", "2"], ["2", "b", "3"]])
     assert len(read(tmp_path, text, keep_footer=True).rows) == 2 + len(found.left_out) > 2
+
+
+def test_a_total_that_is_alone_in_the_last_block_is_left_out(tmp_path):
+    rows = f"1,{'x' * 1021}\n" * (MAX_ROW_BYTES // 1024)
+    assert read(tmp_path, f"a,b\n{rows[:-5]}\nTotal,5\n").left_out == ["Total 5"]
 
 
 @pytest.mark.parametrize("text", ["a,b,n\nShell,UK,1\nTotal,France,2\n", "a,n\nTotal,1\nMen,2\nTotal,3\n"])
@@ -92,6 +122,12 @@ def test_a_row_that_only_starts_like_a_total_is_data(tmp_path, text):
 def test_only_the_apostrophe_before_a_formula_is_removed(tmp_path):
     rows = read(tmp_path, "a\n'-1.3%\n''=1\n'tis\n'-5\n").rows
     assert rows == [["-1.3%"], ["'=1"], ["'tis"], ["'-5"]]
+
+
+def test_an_apostrophe_that_opens_a_quotation_is_kept(tmp_path):
+    rows = read(tmp_path, "a\n'-' means none\n'@home'\n'@ada it's late\n''=A1&'x'\n").rows
+    assert rows == [["'-' means none"], ["'@home'"], ["@ada it's late"], ["=A1&'x'"]]
+    assert read(tmp_path, "a\n'-)\n", keep_apostrophes=True).rows == [["'-)"]]
 
 
 def test_repeated_names_are_numbered():

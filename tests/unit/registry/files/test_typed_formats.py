@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import nullcontext
 from datetime import date, datetime, time
 
 import pyarrow as pa
@@ -9,6 +10,8 @@ import pytest
 import xlsxwriter
 
 from registry.errors import RowmillError
+from registry.files.formats import FileOptions
+from registry.files.reading import FileReader
 from tests.harness.files import parquet_file, read, workbook
 
 RECORDS = [{"n": 1, "text": 'a "b"\né', "tags": ["x"]}, {"n": 2.5, "day": "2025-03-14"}]
@@ -154,3 +157,12 @@ def test_a_formula_gives_its_stored_result(tmp_path):
     assert read(tmp_path, file.getvalue(), "f.xlsx").rows == [["1"], ["7"]]
     with pytest.raises(RowmillError, match="the formula in A2 has no stored result"):
         read(tmp_path, workbook(Sheet=[["n"], ["=1+1"]]), "f.xlsx")
+
+
+def test_a_long_text_that_parquet_stores_once_is_read_a_few_rows_at_a_time(tmp_path):
+    texts = pa.DictionaryArray.from_arrays([0] + [1] * 400, ["short", "x" * 100_000])
+    (path := tmp_path / "f.parquet").write_bytes(parquet_file(pa.table({"a": texts}), store_schema=False))
+    sizes = []
+    with FileReader(path, path.name, FileOptions()) as reader:
+        assert reader.copy_to(lambda _: nullcontext(lambda rows: sizes.append(len(rows))), lambda *_: None) == 401
+    assert max(sizes) < 20_000_000
