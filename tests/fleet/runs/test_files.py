@@ -114,8 +114,8 @@ def test_a_table_that_exists_changes_no_value_and_numbers_on_from_the_last(fleet
 
 
 def test_a_late_value_decides_a_type(load):
-    rows = load("n,pad\n" + f"1,{'x' * 500}\n" * 10_000 + "007,y\n")
-    assert (rows[0][1], rows[-1][:2]) == ("1", (10_001, "007"))
+    rows = load("n,pad\n" + f"1,{'x' * 500}\n" * 20_000 + "007,y\n")
+    assert (rows[0][1], rows[-1][:2]) == ("1", (20_001, "007"))
 
 
 def test_a_key_is_found_named_or_added(load):
