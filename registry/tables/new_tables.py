@@ -17,6 +17,10 @@ from registry.tables.writes import TableWrite
 
 # Logical decoding would report the rows under the name that the table has while they are written.
 _IS_DECODED = "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database())"
+_HAS_OWN_COLLATION = """
+SELECT EXISTS (SELECT FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
+               WHERE attrelid = %(table)s::regclass AND attcollation <> typcollation)
+"""
 
 
 def stage(
@@ -32,7 +36,11 @@ def stage(
         return None
     if is_read and not space.sandbox.may_use_schema(tx, name.schema or ""):
         return None
-    columns = space.select(select, relations, max_rows=0).columns
+    empty = space.select(select, relations, max_rows=0)
+    columns = empty.columns
+    # The table has the default collation, and later SELECTs must see a column's own, as they do in every other run.
+    if is_read and tx.value(_HAS_OWN_COLLATION, table=empty.table):
+        return None
     # An INSERT never uses parallel workers, which may save more time than a second write takes.
     if not columns or catalog.stored_types(columns) != columns or space.is_parallel(select, relations):
         return None

@@ -74,3 +74,12 @@ def test_an_edit_can_be_applied_during_a_first_run(fleet):
     fleet.cli("runs", "cancel", first.id)
     flow.ended(second.id)
     assert flow.value("SELECT count(*) FROM @copy") == 100
+
+
+def test_a_later_select_sees_a_columns_collation_in_the_first_run_too(fleet):
+    flow = fleet.flow(
+        """CREATE TABLE @orders AS SELECT 1 AS id, 'a'::text COLLATE "POSIX" AS shop""",
+        sql=COPY + "CREATE OR REFRESH TABLE @seen AS SELECT pg_collation_for(shop) AS name FROM @copy",
+    )
+    flow.deploy()
+    assert flow.rows("@seen") == [('"POSIX"',)]
