@@ -113,7 +113,47 @@ def outcome(state: JobState) -> RunOutcome:
         return RunOutcome("gated", f"{state.rejection.name}: {state.rejection.message}")
     if worst := state.first_with_state("failed") or state.first_with_state("with_warnings"):
         return RunOutcome(worst.state, f"{worst.name}: {worst.message}")
+    if gate := next((step for step in state.steps.values() if step.figures.get("leaves_unapproved")), None):
+        return RunOutcome("with_warnings", f"{gate.name}: {gate.message}")
     return RunOutcome("succeeded", state.stop.message if state.stop else None)
+
+
+def bypassed(steps: Sequence[StepOutline], state: JobState) -> set[str]:
+    """The steps on a path that the run has not taken, except those that a failure or a rejection holds back."""
+    off_path: set[str] = set()
+    after_trouble: set[str] = set()
+    for step in steps:
+        record, needs = state.steps[step.name], step.needs()
+        if record.state in ("failed", "gated") or state.has_rejected(step.name):
+            after_trouble.add(step.name)
+        elif record.state in SUCCESSFUL:
+            continue
+        elif after_trouble.intersection(needs):
+            after_trouble.add(step.name)
+        elif _is_for_other_path(step, state) or off_path.intersection(_cannot_run_without(step, off_path)):
+            off_path.add(step.name)
+    return off_path
+
+
+def _is_for_other_path(step: StepOutline, state: JobState) -> bool:
+    """Whether the step needs another answer than an earlier step gave, or a failure that has not happened."""
+    answers: list[tuple[str, str]] = [
+        (name, wanted) for name, wanted in step.depends_on.items() if wanted in ("yes", "no")
+    ]
+    if step.needs_every_input:
+        answers += [
+            (name, path) for name, _, path in (each.partition(".") for each in step.input_references().values())
+        ]
+    return any(path and state.steps[name].figures.get("answer", path) != path for name, path in answers) or any(
+        wanted == "failed" and state.steps[name].state in SUCCESSFUL for name, wanted in step.depends_on.items()
+    )
+
+
+def _cannot_run_without(step: StepOutline, missing: set[str]) -> set[str]:
+    """The earlier steps whose absence skips this step. A step that needs only one input must lack them all."""
+    names = {name for name, wanted in step.depends_on.items() if wanted != "always"}
+    names |= {wire.step for wire in step.wires().values() if not wire.is_optional}
+    return names | step.input_steps() if step.needs_every_input or step.input_steps() <= missing else names
 
 
 def _reports_failure(step: StepOutline) -> bool:

@@ -114,8 +114,11 @@ def _start_step(context: StepContext, step: Step) -> bool:
         action, reason = decisions.decide(step, context.job_state, revocation)
         if action == "abort":
             raise Stopped(str(reason))
-        if action != "run":
-            steps.record(tx, run.id, step.name, "failed" if action == "fail" else "skipped", reason)
+        if action == "skip":
+            step.skip(context, tx, reason)
+            return False
+        if action == "fail":
+            steps.record(tx, run.id, step.name, "failed", reason)
             return False
         if step.handles_failure:
             # A limit that has already passed must not count as this step's own failure.

@@ -13,6 +13,7 @@ from registry.kinds.job.outline import StepOutline
 from registry.languages.sql import selects
 from registry.languages.sql.selects import Alteration
 from registry.languages.templates import without_values
+from registry.runs import steps
 from registry.runs.leased_run import Snooze
 from registry.settings.model import Queue, Settings
 
@@ -47,6 +48,10 @@ class Step(StepOutline):
     def run(self, context: StepContext) -> Snooze | None:
         """Do the work and call `context.done`, or return a Snooze to be called again. A crash repeats the call too."""
         raise NotImplementedError
+
+    def skip(self, context: StepContext, tx: Transaction, reason: str | None) -> None:
+        """Record that the step does not run."""
+        steps.record(tx, context.run.id, self.name, "skipped", reason)
 
 
 class InputStep(Step):

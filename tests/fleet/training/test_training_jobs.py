@@ -65,6 +65,42 @@ def test_a_model_with_two_gates_is_approved_only_by_both(fleet):
     assert approved(job) == []
 
 
+def check(value):
+    return {"name": "big", "type": "check", "of": "rows.rows", "comparison": "more_than", "value": value}
+
+
+BROKEN = {"name": "broken", "type": "query", "sql": "SELECT 1 / 0 AS nothing"}
+LAST = GATE | {"name": "last"}
+
+
+@pytest.mark.system
+def test_a_gate_on_a_path_that_is_not_taken_does_not_hold_the_approval_back(fleet):
+    steps = [READ, SPLIT, TRAIN, SCORE, GATE, check("1000"), LAST | {"depends_on": {"big": "yes"}}]
+    job = fleet.flow(CUSTOMERS, steps=steps).apply()
+    assert step(job.run(), "last").message == f"big answered no; {job.fill('@churn')}@1 is approved without this gate"
+    assert approved(job) == [1]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("steps", "state", "said"),
+    [
+        ([GATE, BROKEN, LAST], "failed", "@1 is not approved"),
+        ([BROKEN, GATE, LAST | {"when": "always"}], "failed", "passes, but needs good too"),
+        (
+            [GATE, check("1"), {"name": "end", "type": "stop", "depends_on": {"big": "yes"}}, LAST],
+            "with_warnings",
+            "@1 is not approved",
+        ),
+    ],
+)
+def test_a_gate_that_is_skipped_for_another_reason_leaves_the_model_unapproved(fleet, steps, state, said):
+    job = fleet.flow(CUSTOMERS, steps=[READ, SPLIT, TRAIN, SCORE, *steps]).apply()
+    run = job.run(state)
+    assert (step(run, "last").message.endswith(said), approved(job)) == (True, [])
+    assert state == "failed" or run.message.endswith(said)
+
+
 @pytest.mark.system
 @pytest.mark.parametrize("name", ["digits", "diabetes"])
 def test_the_metrics_are_those_of_a_plain_script(fleet, name):

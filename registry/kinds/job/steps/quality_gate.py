@@ -1,15 +1,18 @@
 """Approve or reject a model by its evaluation. A rejection withholds the steps that depend on the gate."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from registry.db.database import Transaction
 from registry.declarations.workflows import Word
 from registry.errors import Location
+from registry.kinds.job import decisions
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.ports import Wire
 from registry.kinds.job.step import Step
 from registry.learning import artifacts, gates
+from registry.learning.artifacts import Artifact
 from registry.learning.gates import Condition
 from registry.learning.records import EvaluationRecord
 from registry.runs.states import SUCCESSFUL, UNFINISHED
@@ -62,13 +65,30 @@ class QualityGate(Step):
         with context.leased_run.transaction() as tx:
             model = artifacts.named(tx, evaluation.model, keep=True)
             others = self._other_gates(context)
-            message = (
-                f"{model.reference} passes, but needs {others[0]} too" if others else f"{model.reference} is approved"
+            if needed := _unpassed(context, others):
+                message = f"{model.reference} passes, but needs {needed[0]} too"
+            else:
+                message = f"{model.reference} is approved"
+                _approve(context, tx, model)
+            figures: dict[str, Any] = (
+                {"leaves_unapproved": True} if needed and _is_last(context, others) and not model.approved_at else {}
             )
-            if not others and not model.approved_at:
-                artifacts.approve(tx, model, actor := f"job:{context.run.pipeline}")
-                audit.record(tx, actor, context.run.pipeline, "approve model", model=model.reference)
-            return context.done(tx, message=message, artifact=model, answer="yes", decision="approve")
+            return context.done(tx, message=message, artifact=model, answer="yes", decision="approve", **figures)
+
+    def skip(self, context: StepContext, tx: Transaction, reason: str | None) -> None:
+        """If earlier gates have left the approval to this one, approve the model or say that it is not approved."""
+        state, others = context.job_state, self._other_gates(context)
+        passed = next(filter(None, map(state.artifact, others)), None)
+        if not (passed and _is_last(context, others)):
+            return super().skip(context, tx, reason)
+        model = artifacts.named(tx, passed, keep=True)
+        if model.approved_at:
+            return super().skip(context, tx, reason)
+        if state.has_failed or state.stop or _unpassed(context, [*others, self.name]):
+            message = f"{reason}; {model.reference} is not approved"
+            return context.done(tx, state="skipped", message=message, leaves_unapproved=True)
+        _approve(context, tx, model)
+        return super().skip(context, tx, f"{reason}; {model.reference} is approved without this gate")
 
     def _has_no_baseline_model(self, context: StepContext, baseline: str) -> bool:
         """Whether the baseline is missing only because an optional use_model step found no version."""
@@ -76,7 +96,7 @@ class QualityGate(Step):
         return context.states[step].state in SUCCESSFUL and context.job_state.artifact(step) is None
 
     def _other_gates(self, context: StepContext) -> list[str]:
-        """The other gates on the same model that have rejected it or have yet to decide. The last gate approves."""
+        """The other gates on the same model."""
         model = _model_step(context, self.evaluation)
         return [
             step.name
@@ -84,8 +104,23 @@ class QualityGate(Step):
             if isinstance(step, QualityGate)
             and step.name != self.name
             and _model_step(context, step.evaluation) == model
-            and (context.states[step.name].state in UNFINISHED or context.job_state.has_rejected(step.name))
         ]
+
+
+def _unpassed(context: StepContext, gate_names: list[str]) -> list[str]:
+    """Those of the gates that the model still needs. It needs none on a path that the run has not taken."""
+    bypassed = decisions.bypassed(context.job.steps, context.job_state)
+    return [name for name in gate_names if name not in bypassed and not context.job_state.artifact(name)]
+
+
+def _is_last(context: StepContext, other_gates: list[str]) -> bool:
+    return not any(context.states[name].state in UNFINISHED for name in other_gates)
+
+
+def _approve(context: StepContext, tx: Transaction, model: Artifact) -> None:
+    if not model.approved_at:
+        artifacts.approve(tx, model, actor := f"job:{context.run.pipeline}")
+        audit.record(tx, actor, context.run.pipeline, "approve model", model=model.reference)
 
 
 def _model_step(context: StepContext, evaluation: str) -> str:
