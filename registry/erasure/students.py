@@ -17,9 +17,10 @@ def erase(tx: Transaction, reached: Reached, report: Erased) -> None:
     if reached.follower.is_former or not distillations.has_any(tx, pipeline.id):
         return
     # This takes the lock under which a round stores its results, so the pool is final when it is searched.
-    distillations.void_work(tx, pipeline.id, drops_vectors=reached.is_mixed_in)
-    if pooled := pools.erase(tx, pipeline.id, reached.grains):
-        distillations.void_work(tx, pipeline.id, drops_vectors=True)
+    distillations.note_erasure(tx, pipeline.id, reached.grains, of_any_row=reached.is_mixed_in)
+    pooled = pools.erase(tx, pipeline.id, reached.grains)
+    if pooled or reached.is_mixed_in:
+        distillations.drop_vectors(tx, pipeline.id)
     dropped = distillations.forget_rows(tx, pipeline.id, reached.grains, of_any_row=reached.is_mixed_in)
     students.delete(tx, dropped)
     report.count(pipeline.name, "examples for its student", pooled + examples.erase(tx, pipeline.id, reached.grains))
@@ -36,7 +37,8 @@ def expire(tx: Transaction, follower: Follower, age: timedelta) -> None:
     present = source_rows.present(tx, follower, may_read_views=False)
     examples.erase_absent(tx, pipeline_id, present)
     if pools.erase_absent(tx, pipeline_id, present):
-        distillations.void_work(tx, pipeline_id, drops_vectors=True)
+        distillations.void_work(tx, pipeline_id)
+        distillations.drop_vectors(tx, pipeline_id)
     mixes_rows = bool(plan.group or plan.joins)
     students.delete(
         tx, distillations.forget_absent_rows(tx, pipeline_id, present, tx.now() - age, of_any_row=mixes_rows)

@@ -80,6 +80,11 @@ def has_backfilled(tx: Transaction, pipeline: Pipeline) -> bool:
     return bool(tx.value(sql("has_backfilled"), id=pipeline.id))
 
 
+def has_first_or_requested(tx: Transaction, pipeline_id: int) -> bool:
+    """Whether a first load or a requested backfill is unfinished. A pipeline has one of these at a time."""
+    return bool(tx.value(sql("has_first_or_requested"), id=pipeline_id))
+
+
 def reconcile(tx: Transaction, pipeline: Pipeline) -> None:
     """Have every row of the target compared with the source. A pipeline's first such backfill is its first load."""
     claims.mark_in_flight_again(tx, pipeline.id)
@@ -132,6 +137,11 @@ def record_page(
     """Record a backfill's progress after a page. `estimate` is the number of grains that it has left to mark."""
     values = {"phase": phase, "position": position and as_json(position), "marked": marked, "estimate": estimate}
     tx.run(sql("advance"), id=backfill.id, **values)
+
+
+def count_more_marks(tx: Transaction, backfill_id: int, rows: int) -> None:
+    """Add rows that were marked outside its pages to a backfill's progress."""
+    tx.run(sql("count_more_marks"), id=backfill_id, rows=rows)
 
 
 def by_id(tx: Transaction, backfill_id: int) -> Backfill | None:

@@ -6,6 +6,14 @@ SELECT %(id)s, %(kind)s, %(phase)s, %(force)s, %(first_day)s, %(last_day)s, %(st
 FROM rowmill.spend WHERE day = current_date AND pipeline = %(name)s AND backfill
 RETURNING *;
 
+-- name: has_first_or_requested
+SELECT EXISTS (
+    SELECT FROM rowmill.backfills WHERE pipeline_id = %(id)s AND kind IN ('first_load', 'requested') AND finished_at IS NULL
+);
+
+-- name: count_more_marks
+UPDATE rowmill.backfills SET marked = marked + %(rows)s, total = total + %(rows)s WHERE id = %(id)s;
+
 -- name: restart_reconcile
 -- An unfinished first load or reconciliation starts again, even if it is paused. A second backfill beside a paused
 -- first load would pay for the rows that the pause holds back.
@@ -37,10 +45,11 @@ UPDATE rowmill.backfills SET phase = %(phase)s, position = %(position)s, marked 
 WHERE id = %(id)s;
 
 -- name: finish
--- A backfill is done when its rows are written, that is, when none of its marks or claims is left.
+-- A backfill is done when its rows are written, that is, when none of its marks or claims is left. The lock returns the
+-- newest `marked`, which differs if rows have been added that this statement cannot see.
 UPDATE rowmill.backfills b SET state = 'done', finished_at = now()
-WHERE id IN (
-    SELECT id FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running' AND phase = 'marked'
+WHERE (id, marked) IN (
+    SELECT id, marked FROM rowmill.backfills WHERE finished_at IS NULL AND state = 'running' AND phase = 'marked'
     FOR NO KEY UPDATE SKIP LOCKED
 )
 AND NOT EXISTS (SELECT FROM rowmill.claims WHERE pipeline_id = b.pipeline_id AND backfill_id = b.id OFFSET 0)
@@ -97,7 +106,8 @@ WHERE id = %(id)s AND batch_window IS NOT NULL;
 
 -- name: is_unneeded
 -- The first load is kept, since it tells later backfills that they are not the first. A backfill is also kept while it
--- has marks, because a mark whose backfill has gone is never claimed.
+-- has marks, because a mark whose backfill has gone is never claimed, and while rows may be redone on its terms.
 kind <> 'first_load'
 AND NOT EXISTS (SELECT FROM rowmill.groups WHERE backfill_id = old.id)
+AND NOT EXISTS (SELECT FROM rowmill.unaudited_rows WHERE backfill_id = old.id)
 AND NOT EXISTS (SELECT FROM rowmill.pending WHERE backfill_id = old.id);

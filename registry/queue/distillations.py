@@ -25,6 +25,7 @@ class Distillation(Struct, frozen=True):
     question: str
     tolerance: float
     revision: int
+    erasures: int
     attempts: int
     student_id: int | None
     student_digest: str | None
@@ -47,9 +48,14 @@ class Distillation(Struct, frozen=True):
     in_rounds: bool
     round_at: datetime | None
     outside_rows: int
+    pool_limit: int | None
     has_trainer: bool
     # Reviews take place. Otherwise nobody would act on an audit, so no student serves and no backfill waits.
     is_attended: bool
+
+    @property
+    def seed(self) -> int:
+        return int(self.question[:7], 16)
 
 
 def current(tx: Transaction, pipeline_id: int) -> Distillation | None:
@@ -90,8 +96,9 @@ def fence(tx: Transaction, read: Distillation) -> bool:
 
 
 def note_rows(tx: Transaction, read: Distillation, review_seconds: float) -> bool:
-    """Like `fence`, and also request a review."""
-    return bool(tx.run(sql("note_rows"), id=read.id, revision=read.revision, seconds=review_seconds))
+    """Like `fence`, and also request a review. Returns False after an erasure too, which may be of these rows."""
+    as_read = {"id": read.id, "revision": read.revision, "erasures": read.erasures}
+    return bool(tx.run(sql("note_rows"), seconds=review_seconds, **as_read))
 
 
 def update(tx: Transaction, distillation_id: int, /, *, revises: bool = False, **columns: object) -> None:
@@ -141,9 +148,31 @@ def note_learned(tx: Transaction, distillation_id: int, grains: Sequence[str]) -
     tx.run(sql("note_learned"), id=distillation_id, grains=as_json(grains))
 
 
-def void_work(tx: Transaction, pipeline_id: int, *, drops_vectors: bool) -> None:
+# Erasure
+
+
+def void_work(tx: Transaction, pipeline_id: int) -> None:
     """Keep a training that is under way from storing its result."""
-    tx.run(sql("void_work"), id=pipeline_id, drops_vectors=drops_vectors)
+    tx.run(sql("void_work"), id=pipeline_id)
+
+
+def drop_vectors(tx: Transaction, pipeline_id: int) -> None:
+    tx.run(sql("drop_vectors"), id=pipeline_id)
+
+
+def note_erasure(tx: Transaction, pipeline_id: int, grains: Sequence[str], *, of_any_row: bool) -> None:
+    """Tell the review that is under way of these grains, and take the lock under which it stores its results."""
+    tx.run(sql("note_erasure"), id=pipeline_id, grains=grains, any=of_any_row)
+
+
+def erased_among(tx: Transaction, distillation_id: int, grains: Sequence[str]) -> set[str]:
+    """Return those of the grains that have been erased since the review began."""
+    return set(tx.column(sql("erased_among"), id=distillation_id, grains=as_json(grains)))
+
+
+def holds_erased_data(tx: Transaction, distillation_id: int, grains: Sequence[str]) -> bool:
+    """Whether these grains' texts, as the review has read them, may hold a row that has been erased since."""
+    return bool(tx.value(sql("erased_in_any"), id=distillation_id) or erased_among(tx, distillation_id, grains))
 
 
 def forget_rows(tx: Transaction, pipeline_id: int, grains: Sequence[str], *, of_any_row: bool) -> list[int]:

@@ -16,10 +16,11 @@ WHERE d.in_rounds AND d.retired_at IS NULL AND {is_attended}
   AND (SELECT fallback = 0 FROM rowmill.pipelines WHERE id = d.pipeline_id);
 
 -- name: current
-SELECT id, pipeline_id, question, tolerance, revision, attempts, student_id, threshold, reason, stood_down_at, audits_after,
+SELECT id, pipeline_id, question, tolerance, revision, erasures, attempts, student_id, threshold, reason, stood_down_at, audits_after,
        (SELECT digest FROM rowmill.artifacts WHERE id = student_id) AS student_digest,
        drifted_after, tried_through, tried_rows, tried_at, is_seeded, sample_rows, student_rows, differing_rows, bound, audits,
-       row_nanodollars, backfill_id, in_rounds, round_at, outside_rows, {has_trainer} AS has_trainer, {is_attended} AS is_attended
+       row_nanodollars, backfill_id, in_rounds, round_at, outside_rows, pool_limit,
+       {has_trainer} AS has_trainer, {is_attended} AS is_attended
 FROM rowmill.distillations d WHERE pipeline_id = ANY(%(ids)s::integer[]) AND retired_at IS NULL;
 
 -- name: retire
@@ -55,17 +56,17 @@ SELECT FROM rowmill.distillations WHERE id = %(id)s AND revision = %(revision)s 
 
 -- name: note_rows
 UPDATE rowmill.distillations SET has_news = true, due_at = least(due_at, now() + make_interval(secs => %(seconds)s))
-WHERE id = %(id)s AND revision = %(revision)s;
+WHERE id = %(id)s AND revision = %(revision)s AND erasures = %(erasures)s;
 
 -- name: update
 UPDATE rowmill.distillations SET revision = revision + %(revisions)s {assignments} WHERE id = %(id)s;
 
 -- name: begin_review
-UPDATE rowmill.distillations SET due_at = now(), has_news = false, attempts = attempts + 1
+UPDATE rowmill.distillations SET due_at = now(), has_news = false, attempts = attempts + 1, erased_rows = DEFAULT, erased_in_any = false
 WHERE pipeline_id = %(id)s AND retired_at IS NULL;
 
 -- name: end_review
-UPDATE rowmill.distillations SET attempts = %(attempts)s,
+UPDATE rowmill.distillations SET attempts = %(attempts)s, erased_rows = DEFAULT, erased_in_any = false,
     due_at = now() + make_interval(secs => least(%(seconds)s::float8, CASE WHEN has_news THEN %(news_seconds)s::float8 END))
 WHERE id = %(id)s;
 
@@ -88,8 +89,26 @@ UPDATE rowmill.distillations SET learned_rows = ARRAY(SELECT {grain_hash} FROM j
 WHERE id = %(id)s;
 
 -- name: void_work
-UPDATE rowmill.distillations SET revision = revision + 1, vectors = CASE WHEN NOT %(drops_vectors)s THEN vectors END
+UPDATE rowmill.distillations SET revision = revision + 1 WHERE pipeline_id = %(id)s;
+
+-- name: drop_vectors
+UPDATE rowmill.distillations SET vectors = NULL WHERE pipeline_id = %(id)s;
+
+-- name: hashes_of_grains
+ARRAY(SELECT {grain_hash} FROM unnest(%(grains)s::text[]) AS grain);
+
+-- name: note_erasure
+-- Without an attempt no review is under way, and the next one cannot read the row.
+UPDATE rowmill.distillations SET erasures = erasures + 1, erased_in_any = erased_in_any OR %(any)s,
+    erased_rows = CASE WHEN attempts > 0 AND retired_at IS NULL THEN erased_rows || {hashes_of_grains} ELSE erased_rows END
 WHERE pipeline_id = %(id)s;
+
+-- name: erased_among
+SELECT grain FROM json_array_elements_text(%(grains)s::json) AS grain
+WHERE {grain_hash} IN (SELECT unnest(erased_rows) FROM rowmill.distillations WHERE id = %(id)s);
+
+-- name: erased_in_any
+SELECT erased_in_any FROM rowmill.distillations WHERE id = %(id)s;
 
 -- name: drop_students
 UPDATE rowmill.distillations d SET student_id = NULL, learned_rows = NULL, tried_through = NULL, revision = d.revision + 1,
@@ -99,7 +118,7 @@ WHERE old.id = d.id AND d.pipeline_id = %(id)s AND d.student_id IS NOT NULL AND 
 RETURNING old.student_id;
 
 -- name: has_seen_grains
-(%(any)s OR d.learned_rows && ARRAY(SELECT {grain_hash} FROM unnest(%(grains)s::text[]) AS grain));
+(%(any)s OR d.learned_rows && {hashes_of_grains});
 
 -- name: has_seen_absent
 (SELECT created_at FROM rowmill.artifacts WHERE id = d.student_id) < %(before)s

@@ -11,8 +11,9 @@ from registry.plans.distill import STUDENT
 from registry.state.leases import Lease
 
 Stage = Literal["members", "request", "call", "validate", "map", "write"]
-# Which shortcuts a mark bypasses: none, the check for unchanged inputs, or also the stored answers.
-Force = Literal["none", "inputs", "answers"]
+# Which shortcuts a mark bypasses: none, the check for unchanged inputs, also a student's answer in the target, or also
+# the stored answers.
+Force = Literal["none", "inputs", "student", "answers"]
 
 FOREIGN_ROW = "the target holds a row with this key that Rowmill did not write; see --adopt"
 

@@ -187,7 +187,7 @@ def reserve(
 
     count = len(worst)
     if backfill_id and backfill_limit is not None:
-        ((spent, reserved),) = tx.tuples(sql("backfill_usage"), id=backfill_id, pipeline=pipeline.name)
+        spent, reserved = backfill_usage(tx, pipeline, backfill_id)
         count = _count_fitting(worst, "nanodollars", backfill_limit - spent - reserved)
         if count == 0 and reserved:
             return Grant()
@@ -208,6 +208,12 @@ def reserve(
 
 def _count_fitting(costs: Sequence[Cost], measure: Measure, room: int) -> int:
     return bisect_right(list(accumulate(map(attrgetter(measure), costs))), room)
+
+
+def backfill_usage(tx: Transaction, pipeline: Pipeline, backfill_id: int) -> tuple[int, int]:
+    """Return the nanodollars that the pipeline's backfills have spent since this one began, and those reserved."""
+    ((spent, reserved),) = tx.tuples(sql("backfill_usage"), id=backfill_id, pipeline=pipeline.name)
+    return spent, reserved
 
 
 def _backfill_refusal(pipeline: Pipeline, backfill_id: int, limit: int, spent: int, cost: Cost) -> BackfillLimitReached:

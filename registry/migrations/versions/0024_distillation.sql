@@ -1,4 +1,5 @@
 ALTER TYPE rowmill.lease_kind ADD VALUE 'distillation';
+ALTER TYPE rowmill.force ADD VALUE 'student' BEFORE 'answers';
 ALTER TABLE rowmill.artifacts DROP CONSTRAINT artifacts_kind_check,
     ADD CONSTRAINT artifacts_kind_check CHECK (kind IN ('model', 'preprocessing', 'evaluation', 'package', 'export', 'student'));
 
@@ -12,6 +13,11 @@ CREATE TABLE rowmill.distillations (
     retired_at timestamptz,
     -- It rises whenever a decision that was made under the earlier state must not be stored any more.
     revision integer NOT NULL DEFAULT 0,
+    -- The number of erasures so far. For the review that is under way: the hashes of the grains that have been erased
+    -- since it began, and whether an erased row may have been part of any text.
+    erasures integer NOT NULL DEFAULT 0,
+    erased_rows bigint[] NOT NULL DEFAULT '{}',
+    erased_in_any boolean NOT NULL DEFAULT false,
 
     -- When a training worker should next review it, whether rows have come since the last review began, and how many
     -- reviews have begun since one last succeeded.
@@ -53,6 +59,8 @@ CREATE TABLE rowmill.distillations (
     round_at timestamptz,
     load_state text,
     outside_rows bigint NOT NULL DEFAULT 0,
+    -- A grain is in the pool if its rank in the draw is at most this. NULL if the pool has all of the backfill's rows.
+    pool_limit bigint,
     vectors bytea,
     UNIQUE (pipeline_id, question)
 );
@@ -89,11 +97,14 @@ CREATE TABLE rowmill.examples (
     UNIQUE (distillation_id, request_hash)
 );
 
--- The rows that the student has answered since its last good audit, with one entry for each chunk.
+-- The rows that the student has answered since its last good audit, with an entry for each chunk and backfill.
 CREATE TABLE rowmill.unaudited_rows (
     id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     distillation_id bigint NOT NULL REFERENCES rowmill.distillations ON DELETE CASCADE,
     noted_at timestamptz NOT NULL DEFAULT now(),
-    grains text[] COLLATE "C" NOT NULL
+    grains text[] COLLATE "C" NOT NULL,
+    -- The backfill that wrote them, unless they were live, and whether drift has been found and they await their marks.
+    backfill_id bigint,
+    is_doubted boolean NOT NULL DEFAULT false
 );
 CREATE INDEX unaudited_rows_by_time ON rowmill.unaudited_rows (distillation_id, noted_at);

@@ -74,9 +74,13 @@ def _note_agreement(tx: Transaction, study: Study, made: list[Audit], threshold:
 
 
 def _redo(tx: Transaction, study: Study, event: str) -> None:
-    """Mark the unaudited rows, and let only the answers from now on certify the next student."""
+    """Have the unaudited rows redone, and let only the answers from now on certify the next student.
+
+    Live rows are marked at once. `redoing` marks those of backfills, which must be locked before the distillation.
+    """
     newest = examples.newest_id(tx, study.state.id)
     distillations.update(tx, study.state.id, drifted_after=newest, tried_through=newest, tried_rows=0)
-    rows = examples.redo_unaudited(tx, study.state.id, study.pipeline.id)
+    rows = examples.doubt_unaudited(tx, study.state.id)
+    examples.redo_live(tx, study.state.id, study.pipeline.id)
     counters.add(tx, study.pipeline.id, {"rows_redone": rows})
     log.warning(event, extra={"pipeline": study.pipeline.name, "rows": rows})

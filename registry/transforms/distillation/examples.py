@@ -10,6 +10,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
 from registry.learning.distillation.shapes import MAX_POOL_TEXTS
 from registry.queue import pending
+from registry.queue.backfills import Backfill
 
 sql = Statements(__file__, uses=[pending.sql])
 
@@ -83,9 +84,8 @@ def prune(tx: Transaction, distillation_id: int) -> None:
         tx.run(sql("prune"), id=distillation_id, is_drawn=is_drawn, kept=_KEPT)
 
 
-def note_unaudited(tx: Transaction, distillation_id: int, grains: Sequence[str]) -> None:
-    if grains:
-        tx.run(sql("note_unaudited"), id=distillation_id, grains=as_json(grains))
+def note_unaudited(tx: Transaction, distillation_id: int, backfill_id: int | None, grains: Sequence[str]) -> None:
+    tx.run(sql("note_unaudited"), id=distillation_id, backfill_id=backfill_id, grains=as_json(grains))
 
 
 def note_audited(tx: Transaction, distillation_id: int, before: datetime) -> None:
@@ -93,9 +93,25 @@ def note_audited(tx: Transaction, distillation_id: int, before: datetime) -> Non
     tx.run(sql("note_audited"), id=distillation_id, before=before)
 
 
-def redo_unaudited(tx: Transaction, distillation_id: int, pipeline_id: int) -> int:
-    """Mark the student's rows since its last good audit, and return their number."""
-    return tx.run(sql("redo_unaudited"), distillation_id=distillation_id, id=pipeline_id)
+def doubt_unaudited(tx: Transaction, distillation_id: int) -> int:
+    """Note that the student's rows since its last good audit must be redone, and return their number."""
+    return int(tx.value(sql("doubt_unaudited"), id=distillation_id))
+
+
+def doubted_backfills(tx: Transaction, distillation_id: int) -> list[int]:
+    """Return the ids of the backfills whose rows must be redone and are not marked yet."""
+    return tx.column(sql("doubted_backfills"), id=distillation_id)
+
+
+def redo_live(tx: Transaction, distillation_id: int, pipeline_id: int) -> None:
+    """Mark the doubted rows that were live."""
+    tx.run(sql("redo_live"), distillation_id=distillation_id, id=pipeline_id, written_by=None)
+
+
+def redo_backfilled(tx: Transaction, distillation_id: int, written_by: int, payer: Backfill) -> int:
+    """Mark the doubted rows that a backfill wrote as rows of `payer`, and return their number."""
+    of_payer = {"id": payer.pipeline_id, "backfill_id": payer.id, "force": "student"}
+    return tx.run(sql("redo_backfilled"), distillation_id=distillation_id, written_by=written_by, **of_payer)
 
 
 def erase(tx: Transaction, pipeline_id: int, grains: Sequence[str]) -> int:

@@ -31,7 +31,8 @@ e.noted_at > now() - interval '2 days' AND NOT EXISTS ({answer});
 -- name: oldest_awaited_audit
 SELECT min(noted_at) FROM rowmill.examples e
 WHERE distillation_id = %(id)s AND id > %(after)s AND predicted IS NOT NULL
-  AND noted_at >= (SELECT min(noted_at) FROM rowmill.unaudited_rows WHERE distillation_id = %(id)s) AND {is_awaited};
+  AND noted_at >= (SELECT min(noted_at) FROM rowmill.unaudited_rows WHERE distillation_id = %(id)s AND NOT is_doubted)
+  AND {is_awaited};
 
 -- name: awaited_seconds
 -- Only the newest examples can be under way.
@@ -45,15 +46,34 @@ DELETE FROM rowmill.examples WHERE distillation_id = %(id)s AND is_drawn = %(is_
 );
 
 -- name: note_unaudited
-INSERT INTO rowmill.unaudited_rows (distillation_id, grains) VALUES (%(id)s, ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
+INSERT INTO rowmill.unaudited_rows (distillation_id, backfill_id, grains)
+VALUES (%(id)s, %(backfill_id)s, ARRAY(SELECT json_array_elements_text(%(grains)s::json)));
 
 -- name: note_audited
-DELETE FROM rowmill.unaudited_rows WHERE distillation_id = %(id)s AND noted_at < %(before)s;
+DELETE FROM rowmill.unaudited_rows WHERE distillation_id = %(id)s AND noted_at < %(before)s AND NOT is_doubted;
 
--- name: redo_unaudited
-WITH taken AS (DELETE FROM rowmill.unaudited_rows WHERE distillation_id = %(distillation_id)s RETURNING grains),
-redone AS (SELECT DISTINCT unnest(grains) AS grain FROM taken)
+-- name: doubt_unaudited
+WITH doubted AS (
+    UPDATE rowmill.unaudited_rows SET is_doubted = true WHERE distillation_id = %(id)s AND NOT is_doubted RETURNING grains
+)
+SELECT count(DISTINCT grain) FROM doubted, unnest(grains) AS grain;
+
+-- name: doubted_backfills
+SELECT DISTINCT backfill_id FROM rowmill.unaudited_rows
+WHERE distillation_id = %(id)s AND is_doubted AND backfill_id IS NOT NULL ORDER BY backfill_id DESC;
+
+-- name: take_doubted
+DELETE FROM rowmill.unaudited_rows
+WHERE distillation_id = %(distillation_id)s AND is_doubted AND backfill_id IS NOT DISTINCT FROM %(written_by)s::bigint
+RETURNING grains;
+
+-- name: redo_live
+WITH taken AS ({take_doubted}), redone AS (SELECT DISTINCT unnest(grains) AS grain FROM taken)
 {mark_redone};
+
+-- name: redo_backfilled
+WITH taken AS ({take_doubted}), chosen AS (SELECT DISTINCT unnest(grains) AS grain FROM taken)
+{mark_backfill_page};
 
 -- name: of_pipeline
 distillation_id IN (SELECT id FROM rowmill.distillations WHERE pipeline_id = %(id)s);

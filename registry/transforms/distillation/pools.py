@@ -8,6 +8,7 @@ from registry.db.statements import Statements, as_json
 from registry.learning.distillation.shapes import Answer
 from registry.queue import pending
 from registry.queue.backfills import Backfill
+from registry.queue.distillations import Distillation
 
 sql = Statements(__file__, uses=[pending.sql])
 
@@ -16,6 +17,8 @@ class Drawn(NamedTuple):
     grains: list[str]
     # The number of grains that they were drawn from.
     total: int
+    # The highest rank that was drawn, unless every grain was.
+    limit: int | None
 
 
 class StoredRow(NamedTuple):
@@ -29,7 +32,15 @@ class StoredRow(NamedTuple):
 def draw(tx: Transaction, grains: str, *, seed: int, most: int) -> Drawn:
     """Draw at random from a query that selects each `grain` once. The transaction must be `bulk`."""
     rows = tx.tuples(sql("draw", grains=grains), seed=seed, most=most)
-    return Drawn([grain for grain, _ in rows], rows[0][1] if rows else 0)
+    _, total, limit = rows[-1] if rows else (None, 0, None)
+    return Drawn([grain for grain, *_ in rows], total, limit if total > len(rows) else None)
+
+
+def outside(tx: Transaction, state: Distillation, grains: Sequence[str]) -> set[str]:
+    """Return those of a backfill's grains that were not drawn for its pool."""
+    if state.pool_limit is None or not grains:
+        return set()
+    return set(tx.column(sql("outside"), grains=as_json(grains), seed=state.seed, limit=state.pool_limit))
 
 
 def fill(tx: Transaction, distillation_id: int, rows: Sequence[StoredRow]) -> None:

@@ -1,8 +1,13 @@
+-- name: rank
+-- It is a hash of the grain, so it has nothing to do with the order of the table, and a second draw is the same.
+hashtextextended(grain COLLATE "C", %(seed)s);
+
 -- name: draw
--- The order is a hash of the grain, so it has nothing to do with the order of the table, and a second draw is the same.
 WITH candidates AS MATERIALIZED ({grains})
-SELECT grain, (SELECT count(*) FROM candidates) FROM candidates
-ORDER BY hashtextextended(grain COLLATE "C", %(seed)s) LIMIT %(most)s;
+SELECT grain, (SELECT count(*) FROM candidates), {rank} AS place FROM candidates ORDER BY place LIMIT %(most)s;
+
+-- name: outside
+SELECT grain FROM json_array_elements_text(%(grains)s::json) AS grain WHERE {rank} > %(limit)s;
 
 -- name: fill
 INSERT INTO rowmill.pool_rows (distillation_id, position, grain, request_hash, copies)

@@ -9,7 +9,7 @@ from registry.transforms.distillation import auditing, examples, pools, students
 from registry.transforms.distillation.examples import NewExample, StoredExample
 from registry.transforms.distillation.messages import Retrain
 from registry.transforms.distillation.routing import DRAWN_WITHOUT_STUDENT
-from registry.transforms.distillation.studies import Study
+from registry.transforms.distillation.studies import Study, Superseded
 
 # A sample may be this many times the least that is needed. A larger one would reach too far back.
 _SAMPLE_FACTOR = 3
@@ -33,7 +33,7 @@ def seed(study: Study) -> None:
     sample_rows = 0 if were_chosen else min(len(rows) * DRAWN_WITHOUT_STUDENT, most)
     with study.storing() as tx:
         seeded = [NewExample(row.grain, row.request_hash, n < sample_rows) for n, row in enumerate(rows)]
-        examples.add(tx, study.state.id, seeded)
+        study.add_examples(tx, seeded)
         distillations.update(tx, study.state.id, is_seeded=True)
 
 
@@ -80,10 +80,12 @@ def retrain(study: Study) -> None:
         known = 0
     elif isinstance(result, Uncertified) and state.drifted_after:
         known = recent
+    seen = [row.grain for row in learned]
     with study.storing() as tx:
+        if isinstance(result, Certified) and distillations.holds_erased_data(tx, state.id, seen):
+            raise Superseded
         study.note_training(tx, stored[-1].id if stored else 0, known, [read[each.grain] for each in usable])
         if isinstance(result, Certified) and result.certificate and _is_no_worse(result.certificate, state, sample):
-            seen = [row.grain for row in learned]
             students.publish(tx, study.db.settings, study.pipeline, state, result.student, result.certificate, seen)
         elif isinstance(result, Uncertified) and not (state.student_id or state.stood_down_at):
             distillations.update(tx, state.id, reason=result.reason)

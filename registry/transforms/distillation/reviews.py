@@ -5,7 +5,7 @@ from registry.db.errors import is_lock_timeout, is_outage
 from registry.queue import distillations
 from registry.state import failures, leases, pipelines, progress
 from registry.state.leases import Lease
-from registry.transforms.distillation import auditing, examples, pools, retraining, rounds, students
+from registry.transforms.distillation import auditing, examples, pools, redoing, retraining, rounds, students
 from registry.transforms.distillation.routing import REVIEW_SECONDS
 from registry.transforms.distillation.studies import Study, Superseded, Trainer
 from registry.transforms.per_row.transform import PerRowTransform
@@ -14,13 +14,16 @@ from registry.transforms.per_row.transform import PerRowTransform
 _MAX_ATTEMPTS = 3
 # The longest pause while something is awaited, and after failures.
 _LONGEST_SECONDS = 600
-# Between two looks at whether the backfill that has a pool has ended.
+# Between two looks at whether a backfill has ended that has a pool, or that rows to be redone wait for.
 _BACKFILL_SECONDS = 5
 
 
 def review(db: Database, lease: Lease, pipeline_id: int, transform: PerRowTransform, trainer: Trainer) -> None:
     """Do what is due for the pipeline, whose deployed plan `transform` wraps, and schedule its next review."""
     with db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
+        # The lease's next holder may be under way, and beginning forgets the erasures that it must know of.
+        if not leases.fence(tx, [lease]):
+            return
         state, pipeline = distillations.begin_review(tx, pipeline_id), pipelines.by_id(tx, pipeline_id)
     if not (state and pipeline):
         return
@@ -57,6 +60,7 @@ def _note_failure(db: Database, state: distillations.Distillation, error: Except
 def _work(study: Study) -> float | None:
     """Return the seconds until the next review, or None if only new rows call for one."""
     auditing.judge(study)
+    redoing.mark_rows_of_backfills(study)
     with study.db.transaction(lock_ms=OWN_LOCK_TIMEOUT_MS) as tx:
         backfill, has_pool = rounds.backfill_of(tx, study), pools.exists(tx, study.state.id)
         examples.prune(tx, study.state.id)
@@ -70,7 +74,8 @@ def _work(study: Study) -> float | None:
             retraining.seed(study)
         if retraining.is_due(study):
             retraining.retrain(study)
-    if has_pool and backfill and not backfill.finished_at:
+    is_redo_waiting = redoing.mark_rows_of_backfills(study)
+    if is_redo_waiting or (has_pool and backfill and not backfill.finished_at):
         return _BACKFILL_SECONDS
     if has_pool:
         with study.storing() as tx:

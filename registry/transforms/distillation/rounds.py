@@ -1,6 +1,7 @@
 """Choosing which of a backfill's rows the model answers, in rounds, while the backfill's pages wait.
 
 A round marks the rows that it chose and ends. The next one begins when those marks are settled, on any worker.
+An erasure repeats no round. The round leaves out what holds the row, as if the erasure had come just after it.
 """
 
 from collections import Counter
@@ -72,11 +73,13 @@ def _draw_pool(study: Study, backfill: Backfill) -> bool:
             pools.clear(tx, study.state.id)
             end(tx, study)
             return False
+        erased = distillations.erased_among(tx, study.state.id, drawn.grains)
+        kept = [row for row in distinct if row.grain not in erased]
         pools.fill(
-            tx, study.state.id, [StoredRow(row.grain, row.request_hash, copies[row.request_hash]) for row in distinct]
+            tx, study.state.id, [StoredRow(row.grain, row.request_hash, copies[row.request_hash]) for row in kept]
         )
         outside_rows = (drawn.total - len(drawn.grains)) * len(rows) // len(drawn.grains)
-        distillations.update(tx, study.state.id, round_at=tx.now(), outside_rows=outside_rows)
+        distillations.update(tx, study.state.id, round_at=tx.now(), outside_rows=outside_rows, pool_limit=drawn.limit)
     return True
 
 
@@ -97,7 +100,8 @@ def _take_round(study: Study, backfill: Backfill) -> None:
     if not vectors and study.task.encoder:
         vectors = study.train(EncodePool(study.task, [row.text for row in pool]), bytes)
         with study.storing() as tx:
-            distillations.update(tx, study.state.id, vectors=vectors)
+            if not distillations.holds_erased_data(tx, study.state.id, list(read)):
+                distillations.update(tx, study.state.id, vectors=vectors)
     state = msgspec.json.decode(state_json, type=LoadState) if state_json else None
     known = _known_elsewhere(study, {each.request_hash for each in stored})
     task = structs.replace(study.task, has_slow_rounds=backfill.by_batch)
@@ -127,7 +131,7 @@ def _keep_answered(tx: Transaction, study: Study, rows: list[Row | None], state:
     drawn = state.sample if state else {}
     answered = {position: row for position, row in enumerate(rows) if row and row.answer}
     kept = [NewExample(row.grain, row.request_hash, position in drawn) for position, row in answered.items()]
-    examples.add(tx, study.state.id, kept)
+    study.add_examples(tx, kept)
     study.note_training(tx, examples.newest_id(tx, study.state.id), len(kept), list(answered.values()))
 
 
@@ -137,7 +141,10 @@ def _conclude(tx: Transaction, study: Study, result: Certified | Uncertified, se
         students.drop(tx, state, result.reason)
     else:
         pools.store_predictions(tx, state.id, {position: answer for position, (answer, _) in result.answers.items()})
-        if result.certificate:
+        if result.certificate and distillations.holds_erased_data(tx, state.id, seen):
+            students.drop(tx, state, "the last student had learned from a row that is deleted")
+            distillations.update(tx, state.id, tried_through=None)
+        elif result.certificate:
             students.publish(tx, study.db.settings, study.pipeline, state, result.student, result.certificate, seen)
         else:
             students.drop(tx, state, "the last one was certified only for the rows of its backfill")

@@ -1,6 +1,7 @@
 """Choosing which of a chunk's requests the student answers. The others go on to the model as in any pipeline."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Sequence
 from zlib import crc32
 
 from registry.db.database import Transaction
@@ -64,9 +65,11 @@ class Routing:
             if state.backfill_id and request.claims[0].backfill_id == state.backfill_id
         ]
         certified = pools.predictions(tx, state.id, of_backfill)
+        # The pool's bound covers only its own rows. Another row with the same request goes through the threshold.
+        outside = pools.outside(tx, state, [claim.grain for each in certified for claim in self.for_model[each].claims])
         for request_hash, answer in certified.items():
-            self._write(self.for_model[request_hash], answer)
-        return [request for request in candidates if request.hash not in certified] if state.is_attended else []
+            self._write(self.for_model[request_hash], answer, except_for=outside)
+        return [request for request in candidates if request.hash in self.for_model] if state.is_attended else []
 
     @property
     def has_open_requests(self) -> bool:
@@ -88,7 +91,8 @@ class Routing:
             self.postpone(0)
             return
         asked: list[NewExample] = []
-        answered: list[str] = []
+        # The student's grains, by the backfill that would have paid for them.
+        answered: dict[int | None, list[str]] = defaultdict(list)
         if predicted is None:
             # The rows of a student that has failed to run would be missing from its audits, so none is drawn.
             share = 0 if state.student_id else DRAWN_WITHOUT_STUDENT
@@ -103,9 +107,11 @@ class Routing:
                     asked.append(NewExample(request.claims[0].grain, request.hash, False))
                 else:
                     self._write(request, answer)
-                    answered += [claim.grain for claim in request.claims]
+                    for claim in request.claims:
+                        answered[None if claim.live else claim.backfill_id].append(claim.grain)
         examples.add(tx, state.id, [] if self._asks_fallback else asked)
-        examples.note_unaudited(tx, state.id, answered)
+        for backfill_id, grains in answered.items():
+            examples.note_unaudited(tx, state.id, backfill_id, grains)
 
     def postpone(self, seconds: float) -> None:
         """Hand the open requests' rows back."""
@@ -120,11 +126,16 @@ class Routing:
         """
         return not self._asks_fallback and any(
             crc32((claim.grain + request.hash).encode()) < share * 2**32
-            and not (claim.live and claim.force == "inputs")
+            and not (claim.force == "student" or (claim.live and claim.force == "inputs"))
             for claim in request.claims
         )
 
-    def _write(self, request: Request, answer: Sequence[str]) -> None:
-        del self.for_model[request.hash]
+    def _write(self, request: Request, answer: Sequence[str], except_for: Container[str] = ()) -> None:
+        """Give the request's rows the student's answer. The request stays open for the grains that are excepted."""
+        written = [claim for claim in request.claims if claim.grain not in except_for]
+        if len(written) == len(request.claims):
+            del self.for_model[request.hash]
+        else:
+            request.claims[:] = [claim for claim in request.claims if claim.grain in except_for]
         result_hash, values = student_hash(self._plan, request.hash), self._labels.values(answer)
-        self.outcomes += [Write(claim, result_hash, values, True, STUDENT) for claim in request.claims]
+        self.outcomes += [Write(claim, result_hash, values, True, STUDENT) for claim in written]

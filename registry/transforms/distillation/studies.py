@@ -20,6 +20,8 @@ from registry.spend import answers
 from registry.state import leases
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
+from registry.transforms.distillation import examples
+from registry.transforms.distillation.examples import NewExample
 from registry.transforms.distillation.labels import Labels, text_of
 from registry.transforms.distillation.messages import TrainingWork
 from registry.transforms.distillation.triage import StudentTriage
@@ -34,7 +36,7 @@ Trainer = Callable[[bytes], bytes]
 
 
 class Superseded(Exception):
-    """An edit, an erasure or the loss of the lease has made the review's work void."""
+    """An edit, the erasure of a row that it learned from, or the loss of the lease has made the review's work void."""
 
 
 class Row(NamedTuple):
@@ -67,7 +69,7 @@ class Study:
         self.db, self.pipeline, self.state = db, pipeline, state
         self._lease, self._requests, self._trainer = lease, requests, trainer
         self.labels = Labels(pipeline.deployed)
-        self.task = self.labels.task(seed=int(state.question[:7], 16), threads=db.settings.training_threads)
+        self.task = self.labels.task(seed=state.seed, threads=db.settings.training_threads)
 
     @contextmanager
     def storing(self) -> Iterator[Transaction]:
@@ -114,6 +116,11 @@ class Study:
             held = dict(tx.tuples(statement, id=self.pipeline.id, most=MAX_POOL_TEXTS))
         rows = (row._replace(answer=self.labels.read(held[grain])) for grain, row in self.read(list(held)).items())
         return [row for row in rows if row.answer]
+
+    def add_examples(self, tx: Transaction, rows: Sequence[NewExample]) -> None:
+        """Keep these examples, except those that have been erased since they were read. Call it while `storing`."""
+        erased = distillations.erased_among(tx, self.state.id, [row.grain for row in rows])
+        examples.add(tx, self.state.id, [row for row in rows if row.grain not in erased])
 
     def has_student_rows(self, tx: Transaction) -> bool:
         """The transaction must be `bulk`."""

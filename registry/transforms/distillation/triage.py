@@ -28,9 +28,9 @@ class StudentTriage(Triage):
         self._keeps_texts = True
 
     def _holds_answer(self, mark: Mark, row: GrainRow, request_hash: str) -> bool:
-        """A backfill leaves a student's row as it is. A redo, which is live, does not."""
+        """A backfill leaves a student's row as it is. A live mark does not, and nor does a redo after drift."""
         if super()._holds_answer(mark, row, request_hash):
             return True
-        return (
-            not mark.live and row.result_hash is not None and row.result_hash == student_hash(self._plan, request_hash)
-        )
+        if mark.live or mark.force == "student":
+            return False
+        return row.result_hash is not None and row.result_hash == student_hash(self._plan, request_hash)
