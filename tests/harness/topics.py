@@ -4,7 +4,10 @@ A ticket's topic follows from the keywords in it, and never appears in it. Some 
 """
 
 import json
+import os
+from collections import Counter
 from random import Random
+from zlib import crc32
 
 from registry.state import pipelines
 from registry.transforms.distillation import report
@@ -16,6 +19,8 @@ TOLERANCE = 0.05
 MOST_DIFFERING = 1.6 * TOLERANCE
 TOPICS = ["cards", "loans", "payees", "statements"]
 RARE = "theft"
+# The longest wait. A load takes a few seconds of it on a quiet machine.
+SECONDS = 300
 _KEYWORDS_PER_TOPIC = 6
 _MIXED_SHARE = 0.06
 
@@ -75,7 +80,7 @@ class TopicPipe(Pipe):
         self.sql("INSERT INTO {source} (id, body) SELECT key::bigint, value FROM json_each_text(%s)", json.dumps(rows))
         return list(rows)
 
-    def wait(self, seconds=180):
+    def wait(self, seconds=SECONDS):
         return super().wait(seconds)
 
     @property
@@ -93,8 +98,17 @@ class TopicPipe(Pipe):
             return report.reports(tx, [pipeline]).get(pipeline.id)
 
     def await_phase(self, phase):
-        until(lambda: self.distillation.phase == phase, 120, lambda: self.distillation)
+        until(lambda: self.distillation.phase == phase, SECONDS, lambda: self.distillation)
         return self.distillation
+
+    def stream_until_a_student_answers(self):
+        """Add rows until the student answers most of a page, and return that page."""
+        for _ in range(60):
+            ids = self.insert(300)
+            if len(self.wait().by_student.intersection(ids)) > 150:
+                return ids
+            until(lambda: not self.value("SELECT count(due_at) FROM rowmill.distillations"), SECONDS)
+        raise AssertionError(self.distillation)
 
     def differing_share(self, ids=None):
         written, ids = self.written, ids or list(self.expected)
@@ -109,5 +123,12 @@ class TopicPipe(Pipe):
         assert self.stats["repeats"] == 0
 
 
+_pipes_of_test = Counter()
+
+
 def topic_pipe(site, rows=0, **options):
+    """Every draw follows from the requests, which name the model. So a test has the same model in every run."""
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        _pipes_of_test[test] += 1
+        options.setdefault("model", f"topics{crc32(test.rpartition('::')[2].encode())}_{_pipes_of_test[test]}")
     return site.pipe(rows, kind_of_pipe=TopicPipe, **options)

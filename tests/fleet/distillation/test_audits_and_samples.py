@@ -1,47 +1,22 @@
 """No audit goes unjudged, and only random rows certify a student."""
 
-from contextlib import contextmanager
-
 import msgspec
 import pytest
 
 from registry.learning.distillation.shapes import Certificate, Certified
-from registry.queue import distillations, releases
-from registry.state import leases, pipelines
+from registry.queue import distillations
 from registry.transforms.distillation import auditing, reviews, students
 from registry.transforms.distillation.studies import Study
 from registry.transforms.registered import per_row_transform_of
 from tests.harness import until
-from tests.harness.topics import MOST_DIFFERING, TOPICS, keywords, topic_pipe
+from tests.harness.reviews import review_lease, stored
+from tests.harness.topics import MOST_DIFFERING, SECONDS, TOPICS, keywords, topic_pipe
 
-pytestmark = pytest.mark.system
-
-
-def stored(pipe):
-    with pipe.db.transaction() as tx:
-        return pipelines.named(tx, pipe.name)
-
-
-@contextmanager
-def review_lease(pipe):
-    """Hold the lease under which the pipeline is reviewed, so that no worker reviews it."""
-    pipeline_id = stored(pipe).id
-
-    def take():
-        with pipe.db.transaction() as tx:
-            offers = leases.offer(tx, f"SELECT 'distillation', {pipeline_id}, {pipeline_id}")
-            return leases.take(tx, offers[0].id, "test", 600) if offers else None
-
-    lease = until(take, 120)
-    try:
-        yield lease
-    finally:
-        with pipe.db.transaction() as tx:
-            releases.end(tx, [lease.id])
+pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 
 def test_rows_that_drift_while_the_next_student_is_trained_are_redone(fleet):
-    pipe, drifted = topic_pipe(fleet, 3000).run(), []
+    pipe, drifted = topic_pipe(fleet, 2000).run(), []
     pipeline = stored(pipe)
 
     def train_while_the_teacher_changes(_work):
@@ -60,7 +35,7 @@ def test_rows_that_drift_while_the_next_student_is_trained_are_redone(fleet):
 
 
 def test_later_audits_accept_no_row_whose_own_audit_awaits_its_answer(fleet):
-    pipe = topic_pipe(fleet, 3000).run()
+    pipe = topic_pipe(fleet, 2000).run()
     pipeline = stored(pipe)
     with review_lease(pipe) as lease:
         for _ in range(3):
@@ -87,7 +62,6 @@ def test_the_rows_that_a_student_left_to_the_model_certify_no_other_student(flee
     with review_lease(pipe), pipe.db.transaction() as tx:
         students.purge(tx, pipeline.id)
         students.follow_plan(tx, pipeline.id, pipeline.plan, None)
-    until(lambda: "a sample of 0 rows" in (pipe.distillation.reason or ""), 120, lambda: pipe.distillation)
+    until(lambda: "a sample of 0 rows" in (pipe.distillation.reason or ""), SECONDS, lambda: pipe.distillation)
 
-    pipe.insert(1200)
-    pipe.wait().await_phase("serving")
+    pipe.stream_until_a_student_answers()

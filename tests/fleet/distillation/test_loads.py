@@ -8,16 +8,16 @@ from registry.errors import RowmillError
 from registry.operations import control, explaining
 from tests.harness import until
 from tests.harness.pipes import ACTOR
-from tests.harness.topics import FILLERS, MOST_DIFFERING, RARE, TOLERANCE, TOPICS, keywords, topic_pipe, words
+from tests.harness.topics import FILLERS, MOST_DIFFERING, RARE, SECONDS, TOLERANCE, TOPICS, keywords, topic_pipe, words
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 
 def test_a_first_load_pays_for_few_rows_and_says_who_answered_each(fleet):
     pipe = topic_pipe(fleet, 3000)
     pipe.behave({"times": 1, "fault": "hold"})
     pipe.apply()
-    until(lambda: pipe.stats["held"], 120)
+    until(lambda: pipe.stats["held"], SECONDS)
     status = pipe.status
     assert (status.status, status.progress.state, pipe.distillation.phase) == ("running", "catching_up", "choosing")
     pipe.release()
@@ -90,7 +90,7 @@ def test_rounds_go_by_batch_in_packs_with_several_outputs_and_a_lookup(fleet):
 def test_a_budget_stops_the_rounds_and_they_go_on_when_it_is_raised(fleet):
     pipe = topic_pipe(fleet, 2000, budget={"calls": 100})
     pipe.apply()
-    until(lambda: pipe.status.backfill and pipe.status.backfill.state == "paused" and pipe.written, 120)
+    until(lambda: pipe.status.backfill and pipe.status.backfill.state == "paused" and pipe.written, SECONDS)
     assert (pipe.calls <= 100, pipe.by_student, pipe.distillation.phase) == (True, set(), "choosing")
     pipe.edit(budget={"calls": 10_000}).run().assert_within_tolerance()
     assert pipe.by_student

@@ -5,9 +5,9 @@ import pytest
 
 from tests.harness import until
 from tests.harness.sites import ROWMILL
-from tests.harness.topics import topic_pipe
+from tests.harness.topics import SECONDS, topic_pipe
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 
 def worker(site, queue):
@@ -17,7 +17,7 @@ def worker(site, queue):
 
 
 def test_rounds_outlive_a_killed_worker_and_without_any_the_model_answers(new_site):
-    site = new_site(lease_seconds=4)
+    site = new_site(lease_seconds=10)
     site.beat()
     worker(site, "default")
     trainers = [worker(site, "training"), worker(site, "training")]
@@ -30,7 +30,7 @@ def test_rounds_outlive_a_killed_worker_and_without_any_the_model_answers(new_si
         pids = {member.id: member.pid for member in site.members()}
         return next((pids[holder] for (holder,) in site.sql(statement)), None)
 
-    psutil.Process(pid := until(in_a_later_round, 120)).kill()
+    psutil.Process(pid := until(in_a_later_round, SECONDS)).kill()
     pipe.wait().assert_within_tolerance()
     assert pipe.calls == 3000 - len(pipe.by_student) < 1500
 

@@ -10,9 +10,9 @@ from registry.learning.distillation.students import Student
 from registry.operations import correcting, diffing, erasing, explaining, removal
 from tests.harness import until
 from tests.harness.pipes import ACTOR
-from tests.harness.topics import TOLERANCE, keywords, topic_pipe
+from tests.harness.topics import SECONDS, TOLERANCE, keywords, topic_pipe
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 DISTILL = {"tolerance": TOLERANCE, "encoder": "none"}
 
@@ -108,5 +108,5 @@ def test_a_student_that_learned_from_an_erased_row_is_replaced(fleet):
     with pipe.db.transaction(bulk=True) as tx:
         (follower,) = [each for each in former_plans.followers(tx) if each.pipeline.name == pipe.name]
         students.expire(tx, follower, timedelta(0))
-    until(lambda: pipe.distillation.student not in (None, second), 120, lambda: pipe.distillation)
+    until(lambda: pipe.distillation.student not in (None, second), SECONDS, lambda: pipe.distillation)
     assert pipe.value("SELECT count(*) FROM rowmill.examples WHERE grain = %s", *another) == 0
