@@ -1,11 +1,11 @@
-"""Floors, above which the log and the queue are read while their dead rows cannot be removed."""
+"""A run of a SQL pipeline may build only some of its tables."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0031"
-down_revision = "0030"
+revision = "0028"
+down_revision = "0027"
 
 
 def upgrade() -> None:

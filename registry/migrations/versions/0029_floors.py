@@ -1,11 +1,11 @@
-"""Tell people when a pipeline's trouble starts and ends."""
+"""Floors, above which the log and the queue are read while their dead rows cannot be removed."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0027"
-down_revision = "0026"
+revision = "0029"
+down_revision = "0028"
 
 
 def upgrade() -> None:

@@ -1,11 +1,11 @@
-"""A run of a SQL pipeline may build only some of its tables."""
+"""What bills have shown that calls can cost, and which partitions are new."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0030"
-down_revision = "0029"
+revision = "0027"
+down_revision = "0026"
 
 
 def upgrade() -> None:

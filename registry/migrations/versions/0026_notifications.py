@@ -1,11 +1,11 @@
-"""What bills have shown that calls can cost, and which partitions are new."""
+"""Tell people when a pipeline's trouble starts and ends."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0029"
-down_revision = "0028"
+revision = "0026"
+down_revision = "0025"
 
 
 def upgrade() -> None:

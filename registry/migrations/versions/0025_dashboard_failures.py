@@ -1,11 +1,11 @@
-"""Reserved."""
+"""A dashboard records why its last refresh failed."""
 
 from pathlib import Path
 
 from alembic import op
 
-revision = "0028"
-down_revision = "0027"
+revision = "0025"
+down_revision = "0024"
 
 
 def upgrade() -> None:
