@@ -9,7 +9,8 @@ from registry.db.names import TableName
 from registry.db.statements import Statements
 from registry.ownership import owners, row_security, sources
 from registry.ownership.row_security import RowSource
-from registry.plans.plan import Join, Plan, ancestors
+from registry.plans.joins import Join, ancestors
+from registry.plans.plan import Plan
 from registry.state.pipelines import Pipeline
 
 sql = Statements(__file__)

@@ -17,7 +17,7 @@ from registry.db.names import TableName
 from registry.db.statements import Statements, comma_separated, literal, quoted
 from registry.ownership import owners, roles
 from registry.ownership.sources import Sources
-from registry.plans.plan import Join, KeyPart
+from registry.plans.joins import Join, KeyPart
 
 sql = Statements(__file__, uses=[roles.sql])
 

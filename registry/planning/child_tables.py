@@ -14,7 +14,8 @@ from registry.planning import targets
 from registry.planning.retyping import Retyping
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables, key_part, unique_keys
-from registry.plans.plan import ChildTable, KeyPart, Plan
+from registry.plans.joins import KeyPart
+from registry.plans.plan import ChildTable, Plan
 from registry.plans.recipes import POSITION, STAMPS, Output
 
 

@@ -3,7 +3,8 @@
 from registry.declarations.follow import Declaration
 from registry.planning.expressions import compile_condition, type_check
 from registry.planning.scope import Scope
-from registry.plans.plan import Grouping, KeyPart
+from registry.plans.joins import KeyPart
+from registry.plans.plan import Grouping
 from registry.plans.recipes import MemberSelection, Order
 
 

@@ -14,7 +14,7 @@ from registry.db.errors import server_message
 from registry.db.statements import Statements
 from registry.planning.dependencies import CatalogObject, called_names
 from registry.planning.scope import Scope
-from registry.plans.plan import joined_rows
+from registry.plans.joins import joined_rows
 
 sql = Statements(__file__)
 

@@ -6,7 +6,7 @@ from registry.declarations.follow import Declaration
 from registry.errors import Invalid, Problem
 from registry.planning.scope import Scope
 from registry.planning.tables import key_part, match_key, source_keys
-from registry.plans.plan import KeyPart
+from registry.plans.joins import KeyPart
 
 
 def enrichment_key(scope: Scope, declaration: Declaration, own_key: Sequence[str] = ()) -> list[KeyPart]:

@@ -13,7 +13,7 @@ from registry.planning.scope import Scope
 from registry.planning.tables import NOT_TABLES
 from registry.planning.targets import INTEGER_TYPES
 from registry.plans.grains import KEY_TYPES
-from registry.plans.plan import Join, KeyPart
+from registry.plans.joins import Join, KeyPart
 from registry.plans.recipes import TOTAL_KEY
 
 _TEXT_TYPES = {"text", "varchar", "bpchar", "citext"}

@@ -12,7 +12,8 @@ from registry.db.names import MAX_NAME_BYTES, TableName
 from registry.errors import Invalid, Problem, suggest
 from registry.planning.dependencies import CatalogObject
 from registry.planning.tables import Tables
-from registry.plans.plan import Join, Plan, joined_rows
+from registry.plans.joins import Join, joined_rows
+from registry.plans.plan import Plan
 
 
 class _Origin(NamedTuple):

@@ -11,7 +11,7 @@ from registry.db.widening import holds
 from registry.errors import Invalid, Problem
 from registry.planning.retyping import Retyping
 from registry.plans.grains import KEY_TYPES
-from registry.plans.plan import KeyPart
+from registry.plans.joins import KeyPart
 
 NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 _DEFAULT_COLLATION = 'pg_catalog."default"'

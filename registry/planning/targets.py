@@ -9,7 +9,8 @@ from registry.declarations.outputs import OutputDeclaration
 from registry.errors import Problem
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables
-from registry.plans.plan import KeyPart, Plan
+from registry.plans.joins import KeyPart
+from registry.plans.plan import Plan
 from registry.plans.recipes import SYSTEM_COLUMNS
 
 TEXT_TYPES = ("text", "varchar", "bpchar")

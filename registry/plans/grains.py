@@ -14,7 +14,8 @@ from typing import Literal
 from registry.db.columns import Column
 from registry.db.statements import comma_separated, literal, quoted
 from registry.plans import spelling
-from registry.plans.plan import KeyPart, Plan, enum_or_null, same_key
+from registry.plans.joins import KeyPart, enum_or_null, same_key
+from registry.plans.plan import Plan
 
 KEY_TYPES = frozenset(
     """int2 int4 int8 numeric text varchar bpchar name citext uuid bool date time timestamp timestamptz bytea enum

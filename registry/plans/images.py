@@ -9,7 +9,8 @@ from hashlib import sha256
 from registry.db.columns import Column
 from registry.db.statements import as_json, comma_separated, literal, quoted
 from registry.plans.grains import KEY_TYPES, logged
-from registry.plans.plan import Join, Plan, ancestors, joined_rows, same_key
+from registry.plans.joins import Join, ancestors, joined_rows, same_key
+from registry.plans.plan import Plan
 
 # Values of other types are logged as text: JSON could not hold them, or would not give them back.
 _LOGGED_AS_JSON = KEY_TYPES | {"float4", "float8"}

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
-from registry.plans.plan import Join, KeyPart, Plan
+from registry.plans.joins import Join, KeyPart
+from registry.plans.plan import Plan
 from registry.queue.outcomes import Claim
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline

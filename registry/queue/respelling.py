@@ -14,7 +14,8 @@ from registry.db.database import Transaction
 from registry.db.statements import NO_TIME_LIMIT, Statements, as_json, literal, quoted
 from registry.db.widening import converts_losslessly
 from registry.plans import grains
-from registry.plans.plan import KeyPart, Plan, renamed_labels
+from registry.plans.joins import KeyPart
+from registry.plans.plan import Plan, renamed_labels
 from registry.queue import backfills, corrections, releases
 
 sql = Statements(__file__)

@@ -15,7 +15,8 @@ from registry.db.names import TableName
 from registry.db.statements import NO_TIME_LIMIT, Statements, as_json
 from registry.db.widening import converts_losslessly
 from registry.plans import grains, spelling
-from registry.plans.plan import Plan, joined_rows
+from registry.plans.joins import joined_rows
+from registry.plans.plan import Plan
 
 sql = Statements(__file__)
 

@@ -18,7 +18,8 @@ from registry.planning.scope import Scope
 from registry.planning.tables import MissingIndex, Tables
 from registry.plans import grains
 from registry.plans.distill import Distill
-from registry.plans.plan import KeyPart, Plan
+from registry.plans.joins import KeyPart
+from registry.plans.plan import Plan
 from registry.plans.recipes import Recipe
 from registry.settings.model import Settings
 from registry.state.leases import Lease

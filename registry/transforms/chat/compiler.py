@@ -2,7 +2,7 @@
 
 from registry.errors import Problem
 from registry.languages.placeholders import can_pack, placeholders
-from registry.plans.plan import KeyPart
+from registry.plans.joins import KeyPart
 from registry.plans.recipes import Attachment, ChatRecipe, Input, MemberSelection
 from registry.transforms.chat.attached_inputs import with_parts
 from registry.transforms.per_row.compiler import RowCompiler

@@ -8,7 +8,8 @@ from registry.planning import targets
 from registry.planning.scope import Scope
 from registry.plans.embeddings import LOCAL_PROVIDER, EmbeddingModel, Split
 from registry.plans.encoders import PinnedEncoder
-from registry.plans.plan import KeyPart, Plan
+from registry.plans.joins import KeyPart
+from registry.plans.plan import Plan
 from registry.plans.recipes import EmbeddingRecipe, Output
 from registry.transforms.per_row.compiler import RowCompiler
 

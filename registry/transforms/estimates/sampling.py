@@ -13,7 +13,8 @@ from msgspec import Struct
 from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans import grains
-from registry.plans.plan import Plan, joined_rows
+from registry.plans.joins import joined_rows
+from registry.plans.plan import Plan
 from registry.transforms.estimates.ranges import Range, around, exactly
 
 sql = Statements(__file__)

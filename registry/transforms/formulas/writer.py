@@ -7,7 +7,8 @@ from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS, server_message
 from registry.db.statements import Statements, as_json, comma_separated, escape_percent, literal, quoted
 from registry.plans import grains
-from registry.plans.plan import Plan, enum_or_null
+from registry.plans.joins import enum_or_null
+from registry.plans.plan import Plan
 from registry.plans.recipes import Formulas
 from registry.queue import lookup_edits, skipped
 from registry.queue.groups.selection import chosen_members

@@ -6,7 +6,7 @@ from registry.declarations.follow import Declaration
 from registry.errors import suggest
 from registry.languages import jsonata
 from registry.planning.scope import Scope
-from registry.plans.plan import KeyPart
+from registry.plans.joins import KeyPart
 from registry.plans.recipes import Input, Output, PerRowRecipe
 from registry.transforms.per_row.outputs import compile_outputs
 from registry.transforms.transform import CompiledRecipe

@@ -13,7 +13,7 @@ from registry.languages.json_schema.checking import MAX_DEPTH, checked
 from registry.languages.json_schema.strict import allows_null
 from registry.planning import child_tables, targets
 from registry.planning.scope import Scope
-from registry.plans.plan import KeyPart
+from registry.plans.joins import KeyPart
 from registry.plans.recipes import Output
 from registry.transforms.per_row.values import BadValue, converter
 

@@ -9,7 +9,7 @@ from registry.learning.artifacts import Artifact
 from registry.learning.records import ModelRecord
 from registry.planning.keys import enrichment_key
 from registry.planning.scope import Scope
-from registry.plans.plan import KeyPart
+from registry.plans.joins import KeyPart
 from registry.plans.recipes import Input, Output, Prediction, PredictRecipe
 from registry.transforms.per_row.compiler import RowCompiler
 from registry.transforms.per_row.fields import output_converter

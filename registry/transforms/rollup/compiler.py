@@ -18,7 +18,7 @@ from registry.planning.keys import row_key
 from registry.planning.scope import Scope
 from registry.planning.tables import source_keys
 from registry.plans.grains import KEY_TYPES
-from registry.plans.plan import KeyPart
+from registry.plans.joins import KeyPart
 from registry.plans.recipes import TOTAL_KEY, Formula, GroupKey, Rollup
 from registry.transforms.rollup import hidden_groups, joins
 from registry.transforms.rollup import keys as rollup_keys

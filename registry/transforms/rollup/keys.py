@@ -11,7 +11,7 @@ from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import lookups, targets
 from registry.planning.expressions import RESTORES_TYPE, aggregates_in, bind, checked_type, type_check
 from registry.planning.scope import Scope
-from registry.plans.plan import ancestors
+from registry.plans.joins import ancestors
 from registry.plans.recipes import TOTAL_KEY, GroupKey, Period
 
 _UNITS = ("hour", "day", "week", "month")

@@ -17,7 +17,8 @@ from collections.abc import Collection, Sequence
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import images
 from registry.plans.grains import logged
-from registry.plans.plan import Join, Plan, same_key
+from registry.plans.joins import Join, same_key
+from registry.plans.plan import Plan
 
 sql = Statements(__file__)
 
