@@ -143,7 +143,12 @@ class Worker:
         context = self._context
         log.info("worker started", extra={"id": context.process.id})
         with suppress(_Stopped):
-            await context.tasks.run(self._heartbeat.run(), self._retire_idle_executors(), self._drain_when_stopped())
+            await context.tasks.run(
+                self._heartbeat.run(),
+                self._executors.attend_to_lines(),
+                self._retire_idle_executors(),
+                self._drain_when_stopped(),
+            )
         await context.close_clients()
         with suppress(*DATABASE_ERRORS), self._db.transaction() as tx:
             context.process.leave(tx)

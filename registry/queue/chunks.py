@@ -87,6 +87,11 @@ def claim(
     return live + take("backfill", rows - len(live))
 
 
+def with_live_rows(tx: Transaction, pipeline_ids: list[int | None]) -> list[int]:
+    """Return those of the pipelines that have a live row which is due."""
+    return tx.column(sql("with_live_rows"), ids=pipeline_ids)
+
+
 def still_wanted(tx: Transaction, pipeline_id: int) -> tuple[int | None, list[int]]:
     """Return the model that the pipeline may still call, and the ids of its backfills that may start no call.
 

@@ -22,6 +22,11 @@ SELECT p.revision, p.environment, {may_call} AS may_call, p.fallback,
        ARRAY(SELECT to_json(r) FROM rowmill.raised_bounds r WHERE pipeline_id = p.id AND revision = p.revision) AS raised_bounds
 FROM rowmill.pipelines p WHERE p.id = %(id)s;
 
+-- name: with_live_rows
+SELECT p.id FROM unnest(%(ids)s::integer[]) AS p (id), LATERAL (
+    SELECT FROM rowmill.pending WHERE pipeline_id = p.id AND queue = 'live' AND not_before BETWEEN {mark_floor} AND now() LIMIT 1
+) due;
+
 -- name: still_wanted
 -- A spent budget does not count here, because these calls are already reserved.
 SELECT CASE WHEN active AND (paused_at IS NULL OR fallback > 0) THEN fallback END,

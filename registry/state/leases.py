@@ -64,6 +64,11 @@ def offer(tx: Transaction, wanted: str, seconds: float = OFFER_SECONDS, /, **val
     return [Offer(*row) for row in tx.tuples(sql.script("offer", wanted=wanted), seconds=seconds, **values)]
 
 
+def keep_offers(tx: Transaction, offer_ids: list[int]) -> None:
+    """Keep these offers from expiring, so that beat need not make them again."""
+    tx.run(sql("keep_offers"), ids=offer_ids, seconds=OFFER_SECONDS)
+
+
 def decline(tx: Transaction, offer_ids: list[int]) -> None:
     """Delete offers that nobody has taken."""
     tx.run(sql("decline"), ids=offer_ids)

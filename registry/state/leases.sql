@@ -8,6 +8,12 @@ RETURNING id, kind, pipeline_id;
 -- name: decline
 DELETE FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND holder IS NULL;
 
+-- name: keep_offers
+UPDATE rowmill.leases SET expires_at = now() + make_interval(secs => %(seconds)s) WHERE id = ANY(ARRAY(
+    SELECT id FROM rowmill.leases WHERE id = ANY(%(ids)s::bigint[]) AND holder IS NULL AND expires_at < now() + interval '0.75 s'
+    FOR UPDATE SKIP LOCKED
+));
+
 -- name: take
 -- After a failover an offer can be taken a second time. A new random id keeps the two leases apart.
 UPDATE rowmill.leases SET id = DEFAULT, holder = %(holder)s, token = token + 1,

@@ -15,12 +15,28 @@ from registry.state.leases import Lease, Offer
 from workers.calls.work import Chunk, PreparedPipeline
 
 
+class Backlog(NamedTuple):
+    """A pipeline has more rows than a chunk held, and competes with other pipelines for this provider's permits."""
+
+    provider: str
+    is_live: bool
+
+
 class Claimed(NamedTuple):
     chunk: Chunk
     claims: list[Claim]
     queue: QueueState
     # A trial's rows were read when the trial was made, so the inputs of its claims are known already.
     trial_texts: list[list[str]] | None = None
+
+    def backlog(self, wanted_rows: int) -> Backlog | None:
+        """A pipeline with limits of its own is left out, since it can use them fully only if it never waits in line."""
+        prepared = self.chunk.prepared
+        limits = prepared.plan.limits
+        has_own_limits = limits.rate_rpm or limits.rate_tpm or limits.max_concurrency or prepared.recipe.is_local
+        if len(self.claims) < wanted_rows or has_own_limits or self.trial_texts or not self.queue.shares_provider:
+            return None
+        return Backlog(prepared.recipe.provider, all(claim.live for claim in self.claims))
 
 
 def claim_chunk(

@@ -31,7 +31,7 @@ from registry.state.leases import Offer
 from workers.calls import claims, packing, prepare
 from workers.calls.applier import DecisionApplier
 from workers.calls.caller import Caller, provenance_of, read_reply
-from workers.calls.claims import Claimed
+from workers.calls.claims import Backlog, Claimed
 from workers.calls.dispatcher import Dispatcher
 from workers.calls.flush_timing import send_until_stored
 from workers.calls.flushes import FlushWriter
@@ -80,6 +80,8 @@ class PipelineExecutor:
         self.applier: DecisionApplier = DecisionApplier(context.settings, self.results, self.calls, wake)
         self._student = StudentStep(context, pipeline_id, self.results)
         self._is_abandoned = False
+        # What the last chunk left behind, if the pipeline takes turns with others.
+        self.backlog: Backlog | None = None
 
     async def take_chunk(self, offer: Offer, rows: int) -> None:
         """Claim up to `rows` rows, and take them as far as the queue for permits."""
@@ -94,6 +96,7 @@ class PipelineExecutor:
             claimed = await context.blocking(
                 claims.claim_chunk, context.db, context.process.id, offer, cached, rows, may_take_suspects
             )
+        self.backlog = claimed and claimed.backlog(rows)
         if claimed is None:
             return
         chunk = claimed.chunk
@@ -253,7 +256,7 @@ class PipelineExecutor:
         """While the breaker is opening, nothing is started or claimed, until PostgreSQL knows of the pause."""
         return self.results.is_opening_breaker or self._failure.has_failed or self._is_abandoned
 
-    def room(self) -> int:
+    def room(self, least_calls: int = 0) -> int:
         """Return how many rows the next chunk should claim, which is 0 if none should be taken now."""
         now = time.monotonic()
         if self._is_halted or self.calls.needs_budget or self.results.is_behind(now):
@@ -261,7 +264,9 @@ class PipelineExecutor:
         if self._prepared and self.applier.attributor(self._prepared).is_halting:
             return 0
         calls = self.calls.dispatcher(self._prepared).room() if self._prepared else _FIRST_CALLS
-        return min(self._student.most_rows, self._sizer.rows(calls, self._memory.free_bytes(), now))
+        return min(
+            self._student.most_rows, self._sizer.rows(calls and max(calls, least_calls), self._memory.free_bytes(), now)
+        )
 
     def rest(self, seconds: float) -> None:
         self._sizer.rest_until(time.monotonic() + seconds)

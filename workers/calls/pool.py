@@ -1,16 +1,23 @@
 """The executors of one process: one for each pipeline that has had work lately."""
 
+import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
 
+from registry.db.errors import DATABASE_ERRORS
+from registry.queue import chunks
+from registry.state import leases
 from registry.state.leases import LeaseKind, Offer
 from workers.calls.flush_timing import FlushPacer
 from workers.calls.supervisor import ExecutorSupervisor
+from workers.calls.turns import Turns
 from workers.calls.work import Chunk
 from workers.context import WorkerContext
 from workers.limits.memory import RequestMemory
 
 _IDLE_SECONDS = 600
+_LINE_SECONDS = 0.2
 
 # A pipeline's trials have an executor of their own, so that their failures do not count against its live rows.
 _Key = tuple[int, LeaseKind]
@@ -23,6 +30,7 @@ class ExecutorPool:
         self._context = context
         self._memory = RequestMemory()
         self._pacer = FlushPacer()
+        self._turns = defaultdict[str, Turns](Turns)
         self._supervisors: dict[_Key, ExecutorSupervisor] = {}
         # How many executors had failed in a row before the present one.
         self._earlier_failures: Counter[_Key] = Counter()
@@ -42,7 +50,7 @@ class ExecutorPool:
         if key not in self._supervisors:
             memory, is_trial = RequestMemory(self._memory), offer.kind == "trial"
             self._supervisors[key] = ExecutorSupervisor(
-                self._context, offer.pipeline_id, memory, self._pacer, is_trial=is_trial
+                self._context, offer.pipeline_id, memory, self._pacer, self._turns, is_trial=is_trial
             )
         self._supervisors[key].offer(offer)
 
@@ -53,6 +61,25 @@ class ExecutorPool:
     def abandon(self) -> None:
         for supervisor in self._supervisors.values():
             supervisor.abandon()
+
+    async def attend_to_lines(self) -> None:
+        """End the turns that are overdue. Keep the offers of the pipelines in line, and let new live rows go first."""
+        while True:
+            await asyncio.sleep(_LINE_SECONDS)
+            for turns in self._turns.values():
+                turns.end_overdue(time.monotonic())
+            if not any(turns.line for turns in self._turns.values()):
+                continue
+            in_line = {offer: each for each in self._supervisors.values() if (offer := each.offer_in_line)}
+            backfilling = {offer.pipeline_id: each for offer, each in in_line.items() if not each.has_live_backlog}
+            with suppress(*DATABASE_ERRORS):
+                for pipeline_id in await self._context.blocking(self._check_line, list(in_line), list(backfilling)):
+                    backfilling[pipeline_id].go_out_of_turn()
+
+    def _check_line(self, offers: list[Offer], pipeline_ids: list[int | None]) -> list[int]:
+        with self._context.db.transaction() as tx:
+            leases.keep_offers(tx, [offer.id for offer in offers])
+            return chunks.with_live_rows(tx, pipeline_ids)
 
     def retire_idle(self) -> None:
         for key, supervisor in list(self._supervisors.items()):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from functools import partial
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
@@ -13,6 +14,7 @@ from registry.state import failures, leases
 from registry.state.leases import Offer
 from workers.calls.executor import PipelineExecutor
 from workers.calls.flush_timing import FlushPacer
+from workers.calls.turns import Turns
 from workers.calls.work import Call, Chunk
 from workers.containment import FailureLatch, contained
 from workers.context import WorkerContext
@@ -33,12 +35,22 @@ class ExecutorSupervisor:
     """
 
     def __init__(
-        self, context: WorkerContext, pipeline_id: int, memory: RequestMemory, pacer: FlushPacer, *, is_trial: bool
+        self,
+        context: WorkerContext,
+        pipeline_id: int,
+        memory: RequestMemory,
+        pacer: FlushPacer,
+        turns_by_provider: Mapping[str, Turns],
+        *,
+        is_trial: bool,
     ) -> None:
         self._context = context
         self._pipeline_id = pipeline_id
         self._is_trial = is_trial
         self._pacer = pacer
+        self._turns_by_provider = turns_by_provider
+        # Those in which it has last asked for a turn.
+        self._turns = Turns()
         self._wake = asyncio.Event()
         self._failure = FailureLatch()
         self._executor = PipelineExecutor(context, pipeline_id, memory, self._failure, self._wake)
@@ -59,6 +71,19 @@ class ExecutorSupervisor:
         if self._failure.has_failed:
             return self.closed_at is not None
         return self._executor.results.is_empty and not self._is_working and not self._offers
+
+    @property
+    def offer_in_line(self) -> Offer | None:
+        """The offer that it keeps while it waits for a turn."""
+        return self._offers[-1] if self._offers and self.wake in self._turns.line else None
+
+    @property
+    def has_live_backlog(self) -> bool:
+        return bool(self._executor.backlog and self._executor.backlog.is_live)
+
+    def go_out_of_turn(self) -> None:
+        self._executor.backlog = None
+        self.wake()
 
     def offer(self, offer: Offer) -> None:
         if self._failure.has_failed:
@@ -87,7 +112,8 @@ class ExecutorSupervisor:
     async def _work_forever(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            timer = None if self.is_idle else loop.call_later(_REVIEW_SECONDS / 2, self.wake)
+            is_resting = self.is_idle or (self.offer_in_line and self._executor.results.is_empty)
+            timer = None if is_resting else loop.call_later(_REVIEW_SECONDS / 2, self.wake)
             await self._wake.wait()
             self._wake.clear()
             if timer:
@@ -118,12 +144,24 @@ class ExecutorSupervisor:
         executor.applier.probe_if_needed()
         if executor.calls.needs_budget:
             await executor.reserve_follow_ups()
-        if self._offers and context.takes_work and (rows := executor.room()):
+        if rows := self._rows_to_take():
             await executor.take_chunk(self._offers.pop(), rows)
         # The newest offer is kept until there is room. Another worker may have room for the other offers now.
         if spare := self._offers[: -1 if context.takes_work else None]:
             del self._offers[: len(spare)]
             await context.blocking(self._decline, spare)
+
+    def _rows_to_take(self) -> int:
+        """Return the size of the chunk to take now, or 0. A pipeline with a backlog may have to wait for its turn."""
+        executor, now = self._executor, time.monotonic()
+        if not executor.calls.needs_permits:
+            self._turns.finish(self.wake, now)
+        rows = executor.room() if self._offers and self._context.takes_work else 0
+        if not rows or not executor.backlog:
+            self._turns.withdraw(self.wake, now)
+            return rows
+        self._turns = self._turns_by_provider[executor.backlog.provider]
+        return executor.room(self._turns.least_calls) if self._turns.take(self.wake, now) else 0
 
     def _decline(self, offers: list[Offer]) -> None:
         with self._context.db.transaction() as tx:
