@@ -1,6 +1,11 @@
 -- name: figures
 -- Counts stop at a ceiling, and the oldest mark is sought at both ends of the queue only: at its head, and among
 -- the retries at its tail. So a status costs the same however long the backlog is.
+WITH writers AS MATERIALIZED (
+    -- Maps each table to the pipeline that writes it, so that the cost does not grow with the square of their number.
+    SELECT jsonb_object_agg(written, name) AS names FROM rowmill.pipelines, unnest(target || child_tables) written
+    WHERE written IS NOT NULL
+)
 SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_error_at, g.consecutive_failures,
        (SELECT count(*) FROM (SELECT FROM rowmill.pending WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS pending,
        (SELECT count(*) FROM rowmill.pending WHERE pipeline_id = p.id AND answered) AS answered,
@@ -8,7 +13,8 @@ SELECT p.id, now() AS now, g.last_write_at, g.drained_at, g.last_error, g.last_e
        (SELECT count(*) FROM (SELECT FROM rowmill.write_backs WHERE pipeline_id = p.id LIMIT %(most)s) some_rows) AS write_backs,
        EXISTS (SELECT FROM rowmill.target_checks WHERE pipeline_id = p.id AND check_at IS NOT NULL) AS awaits_check,
        flight.claims, c.position AS cursor_position, c.compared_at,
-       ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE u.target || u.child_tables && p.inputs ORDER BY 1) AS writers,
+       ARRAY(SELECT DISTINCT (SELECT names FROM writers) ->> input FROM unnest(p.inputs) input
+             WHERE (SELECT names FROM writers) ? input ORDER BY 1) AS writers,
        ARRAY(SELECT u.name FROM rowmill.pipelines u WHERE head.id IS NOT NULL AND u.target = ANY(p.inputs) AND EXISTS (
            SELECT FROM rowmill.backfills b WHERE b.pipeline_id = u.id AND b.kind <> 'first_load'
              AND b.finished_at > g.last_write_at AND head.logged_at <= b.finished_at OFFSET 0
