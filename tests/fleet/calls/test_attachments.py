@@ -56,6 +56,7 @@ def test_images_reach_openai_with_their_true_type_and_a_null_leaves_the_part_out
     assert (pipe.wait().calls, len(pipe.written)) == (4, 5)
 
 
+@pytest.mark.system
 def test_anthropic_gets_its_own_parts_from_urls_and_from_bytea(fleet):
     image = with_file(fleet, "url", "image", provider="claude")
     document = with_file(fleet, "content", "document", provider="claude")

@@ -100,6 +100,7 @@ def test_bad_answers_in_a_batch_are_repaired_or_become_dead_letters_as_live_ones
     assert pipe.stats["batched"] == 30
 
 
+@pytest.mark.system
 def test_packs_repeats_and_groups_go_by_batch_too(priced):
     packed = priced(advanced={"rows_per_call": 10})
     packed.insert(200, "'text ' || id % 50")

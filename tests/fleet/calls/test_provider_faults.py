@@ -94,6 +94,7 @@ def test_a_row_that_always_gets_a_500_is_a_dead_letter_alone(fleet, rows):
     assert pipe.status.status == "running"
 
 
+@pytest.mark.system
 def test_a_flaky_provider_makes_no_dead_letter(fleet):
     pipe = fleet.pipe(300)
     pipe.behave({"contains": "row", "share": 0.25, "status": 503})

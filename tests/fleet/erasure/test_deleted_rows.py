@@ -34,6 +34,7 @@ def answers(pipe):
     )
 
 
+@pytest.mark.system
 def test_a_deleted_rows_answers_go_after_seven_days_and_a_rollback_stays_free(fleet):
     pipe = fleet.pipe(2).run()
     pipe.edit(transform={"prompt": "new {{body}}{{note}}"}).run().backfill()

@@ -58,7 +58,8 @@ def test_every_route_admits_exactly_its_roles(http, role):
     for route in ROUTES:
         response = caller.request(route.method, PREFIX + filled(route.path))
         if route.name in allowed:
-            assert response.status_code in (200, 404, 422), route
+            # This fleet has nobody to send a test message to.
+            assert response.status_code in ((409,) if route.name == "test_notifications" else (200, 404, 422)), route
         else:
             assert response.status_code == (403 if role else 401), route
         assert response.is_success or response.json()["error"].keys() == {"code", "message", "problems"}

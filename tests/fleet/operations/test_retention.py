@@ -71,6 +71,7 @@ def test_answers_outlast_the_time_between_a_truncate_and_the_reload(fleet):
     assert pipe.calls == 5
 
 
+@pytest.mark.system
 def test_answers_outlast_a_slow_reload_and_expire_if_it_never_ends(fleet):
     pipe = fleet.pipe(5).run()
     pass_days(pipe, 89)
@@ -154,6 +155,7 @@ def test_the_last_run_stays_so_that_its_failure_still_shows(fleet):
         waiting.wait(flow.db, flow.name, 30)
 
 
+@pytest.mark.system
 def test_spend_stays_while_a_backfills_ceiling_counts_it(priced):
     pipe = priced(3).run()
     pipe.behave({"fault": "hold"})

@@ -187,6 +187,7 @@ def test_a_lease_that_a_failover_brought_back_counts_no_crash_against_its_rows(s
     assert dict(site.sql("SELECT grain, crashes FROM rowmill.pending")) == {"1": 1, "2": 0}
 
 
+@pytest.mark.system
 def test_what_refers_to_a_lease_that_does_not_exist_is_released(new_site):
     site = new_site()
     pipe = site.pipe(2)

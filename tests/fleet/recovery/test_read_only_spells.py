@@ -110,6 +110,7 @@ def test_the_address_names_a_standby_for_a_while(own_servers, new_site):
         assert_checks_pass(site)
 
 
+@pytest.mark.system
 def test_a_session_that_the_server_closed_while_idle_fails_no_request(site):
     address, token = site.serve(), {"authorization": f"Bearer {site.token()}"}
     sessions = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"

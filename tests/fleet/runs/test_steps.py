@@ -300,6 +300,7 @@ def test_a_change_to_either_of_two_joined_files_gets_through(fleet, outside):
         assert job.rows("@both") == [(1, a, b)]
 
 
+@pytest.mark.system
 def test_a_job_that_passes_a_limit_still_raises_its_alarm(fleet, outside):
     steps = [
         {"name": "none", "type": "query", "sql": "SELECT 1 WHERE false"},

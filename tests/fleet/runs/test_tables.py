@@ -195,6 +195,7 @@ def test_a_pipelines_sql_can_neither_write_elsewhere_nor_read_rowmills_schema(fl
     assert len(flow.rows("@orders")) == 3
 
 
+@pytest.mark.system
 def test_problems_come_as_file_and_line(fleet, tmp_path):
     flow = fleet.flow(ORDERS)
     (tmp_path / "models").mkdir()

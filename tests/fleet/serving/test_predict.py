@@ -32,6 +32,7 @@ def revoke(pipe, model):
         artifacts.revoke(tx, model)
 
 
+@pytest.mark.system
 def test_a_new_version_makes_rows_stale_and_a_rollback_goes_back(fleet):
     pipe = predicting(fleet).run()
     assert old(pipe) == [2, 3]

@@ -153,6 +153,7 @@ def test_a_value_that_comes_back_and_a_changed_refinement_cost_no_call(fleet):
     assert pipe.calls == 2
 
 
+@pytest.mark.system
 def test_the_rows_of_a_failed_pack_wait_their_turn_and_are_not_packed_again(fleet):
     pipe = fleet.pipe(3, advanced={"rows_per_call": 3, "rate_rpm": 50})
     pipe.behave({"contains": "row 2", "fault": "refusal"})

@@ -18,6 +18,7 @@ def spent(pipe):
     return until(lambda: (s := pipe.status).status == "over_budget" and not s.queue.in_flight and s.reason)
 
 
+@pytest.mark.system
 def test_many_workers_stay_within_a_dollar(new_site):
     names = ["daily", "monthly", "modest", "shared_a", "shared_b"]
     models = {name: f"{name}_{id(names)}" for name in names}
@@ -45,6 +46,7 @@ def test_many_workers_stay_within_a_dollar(new_site):
     assert 900 < modest.stats["output_tokens"] <= 1000, "what a call does not use is given back"
 
 
+@pytest.mark.system
 def test_tokens_and_repair_calls_count_too(fleet):
     tokens = fleet.pipe(200, budget={"tokens": 3000}, transform={"params": {"max_tokens": 50}})
     repairs = fleet.pipe(budget={"calls": 7})
@@ -167,6 +169,7 @@ def test_spend_prices_cached_and_reasoning_tokens(new_site):
     assert "not a month" in site.cli("spend", "--month", "13", code=1).stderr
 
 
+@pytest.mark.system
 def test_a_budget_that_an_outage_has_spent_is_not_hidden_by_the_pause(fleet):
     pipe = fleet.pipe(budget={"calls": 8}).run()
     pipe.behave({"status": 503})

@@ -51,6 +51,7 @@ def test_one_late_row_rewrites_one_target_row(sales, measures, expected):
     assert rollup.value("SELECT count(*) FROM {target} WHERE _written_at > %s", before) == 1
 
 
+@pytest.mark.system
 def test_conditional_and_distinct_measures(sales):
     refund = "kind = 'refund' AND customer = 1"
     measures = [
@@ -237,6 +238,7 @@ def test_a_json_column_can_never_fail_the_applications_write(sales):
     rollup.wait().assert_equals("size, n", "SELECT length(doc::text), count(*) FROM {source} GROUP BY 1")
 
 
+@pytest.mark.system
 def test_a_schedule_a_keyless_source_preview_and_advice(fleet, sales):
     columns = "id bigint, shop text, kind text, amount numeric, customer int, at timestamptz"
     rollup = sales(

@@ -150,6 +150,7 @@ def test_domains_composite_types_and_collations_can_be_dropped(fleet):
     assert pipe.written == {"a": "(1,2)", "b": "here"}
 
 
+@pytest.mark.system
 def test_wider_columns_are_followed_down_a_chain_and_nothing_is_lost(fleet, sales):
     pipe = fleet.pipe(4, columns="id int PRIMARY KEY, body varchar(10)")
     pipe.behave({"contains": "row 2", "fault": "refusal"})

@@ -169,7 +169,7 @@ def test_unusable_values_are_marked_and_null_is_filled_only_where_training_saw_i
         3: "full is no finite number, or is too large",
         4: "full is no finite number, or is too large",
         5: "day is no date or time",
-        6: "v has 1 numbers instead of 2",
+        6: "v has 1 number instead of 2",
         7: "plan is NULL",
     }
     assert model.preprocessor.spec.features[1].fill == 3

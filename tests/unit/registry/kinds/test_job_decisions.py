@@ -173,8 +173,8 @@ def test_a_second_abort_resumes_the_run_only_if_it_ends_a_step():
 def test_a_run_ends_with_its_worst_result():
     warned, failed = record("check", "with_warnings", message="odd"), record("load", "failed", message="broken")
     stopped = record("halt", message="nothing to do", stops=True)
-    assert decisions.outcome(job_state(record("load"))) == ("succeeded", None)
-    assert decisions.outcome(job_state(stopped)) == ("succeeded", "nothing to do")
-    assert decisions.outcome(job_state(warned, stopped)) == ("with_warnings", "check: odd")
-    assert decisions.outcome(job_state(warned, failed)) == ("failed", "load: broken")
-    assert decisions.outcome(job_state(failed, aborted="crashed")) == ("failed", "crashed")
+    assert decisions.outcome(job_state(record("load")))[:2] == ("succeeded", None)
+    assert decisions.outcome(job_state(stopped))[:2] == ("succeeded", "nothing to do")
+    assert decisions.outcome(job_state(warned, stopped))[:2] == ("with_warnings", "check: odd")
+    assert decisions.outcome(job_state(warned, failed))[:2] == ("failed", "load: broken")
+    assert decisions.outcome(job_state(failed, aborted="crashed"))[:2] == ("failed", "crashed")
