@@ -132,7 +132,7 @@ def _rates(stage, report, repeats, rows, encoded_rows):
 def _first_load(stage, rows):
     """The time includes the rounds and the calls."""
     with stage.site() as site:
-        pipe = topics.topic_pipe(site)
+        pipe = topics.topic_pipe(site, budget={"calls": 2 * rows})
         texts = pipe.texts(rows)
         for start in range(0, rows, 100_000):
             _insert(pipe, texts[start : start + 100_000])

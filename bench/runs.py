@@ -145,7 +145,7 @@ def _beside_dbt(stage, report, repeats):
                     "dbt / Rowmill": theirs.seconds / ours,
                 },
             )
-    report.expect(f"{TABLES} small tables", "dbt / Rowmill", at_least=3)
+    report.expect(f"{TABLES} small tables", "dbt / Rowmill", at_least=4)
 
 
 def _from_a_connection(stage, report, rows):
