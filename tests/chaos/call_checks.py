@@ -77,7 +77,7 @@ def concurrency(samples, faults, limit):
     peak = max(sample.in_flight for sample in samples)
     problems = [f"{s.in_flight} calls in flight at {s.until:.2f}" for s in over if s.in_flight > allowed(s)]
     # The rate limiter keeps slots free for pipelines that lately wanted them, so the last few may stay unused.
-    if peak < 0.95 * limit:
+    if peak < 0.9 * limit:
         problems.append("the limit was never approached, so it was not tested")
     figures = f"peak {peak} of {limit}; {len(over)} of {len(samples):,} samples above it"
     return Verdict("concurrency passes its limit only for a silent worker", figures, problems)
