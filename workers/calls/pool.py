@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 
 from registry.db.errors import DATABASE_ERRORS
@@ -18,6 +18,7 @@ from workers.limits.memory import RequestMemory
 
 _IDLE_SECONDS = 600
 _LINE_SECONDS = 0.2
+_COUNTS_FOR_A_RATE = 10
 
 # A pipeline's trials have an executor of their own, so that their failures do not count against its live rows.
 _Key = tuple[int, LeaseKind]
@@ -64,10 +65,14 @@ class ExecutorPool:
 
     async def attend_to_lines(self) -> None:
         """End the turns that are overdue. Keep the offers of the pipelines in line, and let new live rows go first."""
+        # Times, each with the calls that had started by then.
+        counts = deque([(time.monotonic(), 0)], maxlen=_COUNTS_FOR_A_RATE)
         while True:
             await asyncio.sleep(_LINE_SECONDS)
+            counts.append((time.monotonic(), self._context.calls_started))
+            (then, earlier), (now, started) = counts[0], counts[-1]
             for turns in self._turns.values():
-                turns.end_overdue(time.monotonic())
+                turns.review(now, (started - earlier) / (now - then))
             if not any(turns.line for turns in self._turns.values()):
                 continue
             in_line = {offer: each for each in self._supervisors.values() if (offer := each.offer_in_line)}

@@ -15,6 +15,8 @@ _TURNS = 3
 # A turn ends after this long, whatever its pipeline is doing. Turns grow while they take less than `_QUICK_SECONDS`.
 _MAX_SECONDS, _QUICK_SECONDS = 1.5, 0.8
 _LEAST_CALLS, _FIRST_CALLS = 16, 256
+# Below this rate a worker has CPU to spare, and slots are used best if every pipeline has calls waiting.
+_LEAST_CALLS_A_SECOND = 500
 
 # A pipeline's executor is known by the function that wakes it.
 Member = Callable[[], None]
@@ -30,6 +32,7 @@ class Turns:
         # In the order in which they asked.
         self.line: dict[Member, None] = {}
         self._calls_per_turn = _FIRST_CALLS
+        self._is_needed = False
 
     @property
     def least_calls(self) -> int:
@@ -38,6 +41,8 @@ class Turns:
 
     def take(self, member: Member, now: float) -> bool:
         """Return whether the member may take a chunk now. If not, it is woken when it may."""
+        if not self._is_needed:
+            return True
         if member not in self._began:
             self.line[member] = None
             self._give_free_turns(now)
@@ -60,7 +65,11 @@ class Turns:
                 self._calls_per_turn = min(MAX_CHUNK_ROWS, self._calls_per_turn * 2)
             self._end(member, now)
 
-    def end_overdue(self, now: float) -> None:
+    def review(self, now: float, calls_a_second: float) -> None:
+        """End the turns that are overdue. If the process starts few calls, let every pipeline go ahead."""
+        self._is_needed = calls_a_second >= _LEAST_CALLS_A_SECOND
+        while self.line and not self._is_needed:
+            self.line.popitem()[0]()
         for member in [member for member, began in self._began.items() if now - began > _MAX_SECONDS]:
             self._calls_per_turn = max(_LEAST_CALLS, self._calls_per_turn // 2)
             self._end(member, now)

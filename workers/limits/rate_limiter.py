@@ -110,7 +110,7 @@ class RateLimiter:
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._reported_in_flight = self._freed = 0
-        self.in_flight = 0
+        self.in_flight = self.started = 0
         self.is_reachable = True
 
     def apply(self, requester: Requester) -> None:
@@ -121,6 +121,7 @@ class RateLimiter:
     def acquire(self) -> None:
         """Count a call that starts with a permit."""
         self.in_flight += 1
+        self.started += 1
 
     def release(self) -> None:
         """Free the slot of a call that has ended.

@@ -1,5 +1,13 @@
 from workers.calls.turns import Turns
 
+BUSY = 5000
+
+
+def busy_turns():
+    turns = Turns()
+    turns.review(0, BUSY)
+    return turns
+
 
 def members(count):
     woken = []
@@ -7,7 +15,7 @@ def members(count):
 
 
 def test_three_take_a_chunk_and_the_others_follow_in_order():
-    turns, (each, woken) = Turns(), members(5)
+    turns, (each, woken) = busy_turns(), members(5)
     assert [turns.take(member, 0) for member in each] == [True, True, True, False, False]
     assert not turns.take(each[0], 0), "a holder takes one chunk while others wait"
     woken.clear()
@@ -19,16 +27,16 @@ def test_three_take_a_chunk_and_the_others_follow_in_order():
 
 
 def test_holders_that_never_finish_do_not_keep_the_others_waiting():
-    turns, (each, _) = Turns(), members(7)
+    turns, (each, _) = busy_turns(), members(7)
     for member in each:
         turns.take(member, 0)
-    turns.end_overdue(2)
-    turns.end_overdue(4)
+    turns.review(2, BUSY)
+    turns.review(4, BUSY)
     assert turns.take(each[6], 4)
 
 
 def test_quick_turns_grow_and_overdue_ones_shrink():
-    turns, (each, _) = Turns(), members(9)
+    turns, (each, _) = busy_turns(), members(9)
     assert turns.take(each[0], 0)
     assert turns.least_calls == 0, "nobody is waiting"
     for member in each[1:]:
@@ -36,5 +44,15 @@ def test_quick_turns_grow_and_overdue_ones_shrink():
     first = turns.least_calls
     turns.finish(each[0], 0.1)
     assert turns.least_calls == 2 * first
-    turns.end_overdue(2)
+    turns.review(2, BUSY)
     assert turns.least_calls == first // 4
+
+
+def test_a_worker_that_starts_few_calls_lets_every_pipeline_go_ahead():
+    turns, (each, woken) = busy_turns(), members(5)
+    for member in each:
+        turns.take(member, 0)
+    woken.clear()
+    turns.review(0.1, 100)
+    assert sorted(woken) == [3, 4]
+    assert all(turns.take(member, 0.1) for member in each)
