@@ -129,9 +129,10 @@ class ReceivedCall(Struct):
             return self.answers.single(self.subject, scripted)
         return self.answers.pack(self.items, scripted)
 
-    def muddled_answer(self) -> bytes:
+    def muddled_answer(self, scripted: Sequence[ScriptedAnswer]) -> bytes:
         items = self.items or []
-        return self.answers.pack([*reversed(items[1:]), *items[1:2], PackItem("invented", "Nobody asked this.")])
+        muddled = [*reversed(items[1:]), *items[1:2], PackItem("invented", "Nobody asked this.")]
+        return self.answers.pack(muddled, scripted)
 
 
 def _schema_from_prompt(messages: Sequence[Message]) -> AnswerGenerator:

@@ -45,7 +45,7 @@ def reply_to(dialect: SimulatedDialect, call: ReceivedCall, model: Model, rule: 
         case "garbled":
             return _billed(dialect, call, model, _PROSE)
         case "muddle":
-            return _billed(dialect, call, model, call.muddled_answer())
+            return _billed(dialect, call, model, call.muddled_answer(model.behaviour.answers))
         case "length":
             return _billed(dialect, call, model, call.answer(model.behaviour.answers), "length")
         case "refusal":
