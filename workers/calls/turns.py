@@ -69,7 +69,8 @@ class Turns:
         """End the turns that are overdue. If the process starts few calls, let every pipeline go ahead."""
         self._is_needed = calls_a_second >= _LEAST_CALLS_A_SECOND
         while self.line and not self._is_needed:
-            self.line.popitem()[0]()
+            wake, _ = self.line.popitem()
+            wake()
         for member in [member for member, began in self._began.items() if now - began > _MAX_SECONDS]:
             self._calls_per_turn = max(_LEAST_CALLS, self._calls_per_turn // 2)
             self._end(member, now)
