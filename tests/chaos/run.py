@@ -10,7 +10,7 @@ from functools import partial
 
 from registry.errors import RowmillError
 from registry.operations import dead_letters
-from tests.chaos import call_checks, conduct_checks, pipelines, row_checks, sql_checks, sql_pipelines
+from tests.chaos import call_checks, conduct_checks, local_pipelines, pipelines, row_checks, sql_checks, sql_pipelines
 from tests.chaos.backfills import Operator
 from tests.chaos.copy_checks import Copies
 from tests.chaos.distilled import Distilled
@@ -46,6 +46,7 @@ def installation(folder, form):
             providers={"sim": provider},
             lease_seconds=LEASE_SECONDS,
             catalog_seconds=3,
+            python_packages=[local_pipelines.PACKAGE],
         ) as site,
     ):
         yield site
@@ -57,9 +58,10 @@ class Run:
         self._first_day = datetime.now(UTC).date()
         self._pipes = pipelines.create(site, form)
         self._sql_pipes = sql_pipelines.create(site)
+        self._local_pipes = local_pipelines.create(site)
         self._passages = Passages(site)
         self._copies = Copies(site)
-        self._workflows = Workflows(site)
+        self._workflows = Workflows(site, trains=form.rounds > 1)
         self._distilled = Distilled(site, form, seed)
         # The pipelines whose calls the provider's faults strike.
         self._calling = self._pipes | {self._distilled.name: self._distilled}
@@ -72,7 +74,7 @@ class Run:
     def verdicts(self):
         site, pipes, faults = self._site, self._pipes, self._faults
         # Upstream first, so that a chain is not found at rest before its input is.
-        everything = self._calling | self._sql_pipes | {self._passages.name: self._passages}
+        everything = self._calling | self._sql_pipes | self._local_pipes | {self._passages.name: self._passages}
         with _meanwhile(self._provider.watch):
             sql_checks.plant_decoys(self._sql_pipes)
             self._storm()
@@ -91,6 +93,7 @@ class Run:
             yield self._settles("with the budgets lifted, the fleet comes to rest", Pipe.is_at_rest, everything)
             yield from row_checks.at_rest(pipes, faults)
             yield from self._sql_verdicts()
+            yield sql_checks.exact("functions and predictions equal their full queries", self._local_pipes)
 
             requeued = sum(
                 dead_letters.requeue(site.db, "chaos", name, dead_letters.DeadLetterFilter()).requeued

@@ -7,7 +7,7 @@ import psycopg
 from registry.errors import RowmillError
 from registry.operations import control, waiting
 from tests.chaos.verdicts import Verdict, listed
-from tests.harness import Flow, until
+from tests.harness import Flow, training, until
 
 _ROWS = "SELECT id, chat, version FROM messages WHERE id % 50 = 0"
 _SIBLINGS = f"""
@@ -24,16 +24,22 @@ _STEPS = [
     {"name": "sign", "type": "sql", "sql": "INSERT INTO @signatures VALUES ({{ run.id }})"},
     {"name": "append", "type": "pipeline", "pipeline": "@appender"},
 ]
+_EACH_MINUTE = {"kind": "schedule", "cron": "* * * * *"}
+_TRAINING = [training.READ, training.SPLIT, training.TRAIN, training.SCORE, training.GATE]
 
 
 class Workflows:
-    def __init__(self, site):
+    def __init__(self, site, *, trains):
         self._site, self._looks = site, Counter()
         self._siblings = flow = Flow(site, "flow", "siblings", trigger="change", sql=_SIBLINGS).apply()
         stages = [{"name": "one", "sql": "SELECT count(*) FROM messages WHERE id < 100"}]
         self._appender = flow.beside("appender", stages=stages, destination={"table": "@log", "mode": "append"}).apply()
         flow.sql("CREATE TABLE @signatures (run bigint); GRANT INSERT ON @signatures TO PUBLIC")
         self._job = flow.beside("job", trigger=_OFTEN, steps=_STEPS).apply()
+        self._trainer = None
+        if trains:
+            flow.sql(training.CUSTOMERS)
+            self._trainer = flow.beside("trainer", trigger=_EACH_MINUTE, steps=_TRAINING).apply()
 
     def read(self, stopping):
         while not stopping.wait(0.2):
@@ -44,6 +50,8 @@ class Workflows:
 
     def verdicts(self, patience):
         flow, job = self._siblings, self._job
+        if self._trainer:
+            yield self._training_verdict(patience)
         job.edit(trigger="manual").apply()
         until(lambda: all(run.finished_at for run in job.runs), patience)
         job.run()
@@ -82,3 +90,14 @@ class Workflows:
         yield Verdict(
             "each run wrote once, and the last saw every change", f"{len(flow.rows('@log')):,} appends", problems
         )
+
+    def _training_verdict(self, patience):
+        trainer = self._trainer.edit(trigger="manual").apply()
+        until(lambda: all(run.finished_at for run in trainer.runs), patience)
+        succeeded = trainer.value(
+            "SELECT count(*) FROM rowmill.runs r JOIN rowmill.pipelines p ON p.id = pipeline_id"
+            " WHERE name = '@trainer' AND state = 'succeeded'"
+        )
+        versions = trainer.value("SELECT max(version) FROM rowmill.artifacts WHERE name = '@churn' AND kind = 'model'")
+        problems = [] if succeeded == versions else [f"{succeeded} runs stored {versions} versions"]
+        return Verdict("each training run stored one version", f"{succeeded} runs", problems)
