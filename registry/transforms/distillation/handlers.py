@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from registry.db.database import Database
+from registry.db.retries import through_outage
 from registry.errors import RowmillError
 from registry.learning import artifacts
 from registry.learning.extra import require_distillation_libraries
@@ -42,7 +43,7 @@ class ServingHandler:
     def __call__(self, body: bytes) -> bytes:
         call = msgspec.json.decode(body, type=Predict)
         try:
-            student = self._loaded.get(call.digest) or self._load(call)
+            student = self._loaded.get(call.digest) or through_outage(lambda: self._load(call))
         except RowmillError as error:
             raise Refusal(str(error)) from None
         began = time.monotonic()

@@ -9,6 +9,7 @@ import psycopg
 
 from registry.db.database import Database
 from registry.db.errors import loggable
+from registry.db.retries import through_outage
 from registry.errors import RowmillError
 from registry.learning import artifacts
 from registry.learning.models import Model, Predictions
@@ -24,7 +25,7 @@ class PredictHandler:
         self._wanted = options.predictions
         self._classes = [(each.label, each.probability_of) for each in self._wanted if each.probability_of is not None]
         try:
-            self._model = Model(_files(options))
+            self._model = Model(through_outage(lambda: _files(options)))
         except (RowmillError, psycopg.Error) as error:
             raise Refusal(f"cannot load {options.model}: {loggable(error)}") from None
 

@@ -1,13 +1,17 @@
 """A pipeline that keeps a trained model's predictions current, and follows the model's approved versions."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from math import exp
 
+import msgspec
 import pytest
 
 from registry.errors import RowmillError
 from registry.learning import artifacts, specs
 from registry.operations import applying, correcting, diffing, explaining, preview, trying, versions
 from registry.operations.verify import verify
+from registry.transforms.predict.handler import PredictHandler
+from registry.transforms.predict.messages import Options, Predicted
 from tests.harness import models, until
 
 
@@ -159,3 +163,16 @@ def test_what_does_not_fit_the_model_is_refused(fleet):
         pipe.declaration["transform"] = declared | transform
         with pytest.raises(RowmillError, match=message):
             pipe.apply()
+
+
+@pytest.mark.system
+def test_loading_a_model_outlasts_an_outage_of_postgres(own_servers, new_site):
+    site = new_site(servers=own_servers)
+    model = models.store(site.db, "ages", models.threshold_files(20))
+    options = Options(database_url=site.url, model="ages@1", digest=model.digest, predictions=[])
+    own_servers.postgres.crash()
+    with ThreadPoolExecutor() as threads:
+        loading = threads.submit(PredictHandler, msgspec.json.encode(options))
+        assert wait([loading], timeout=1).not_done
+        own_servers.postgres.start()
+        assert msgspec.json.decode(loading.result()(b'{"age": 30}'), type=Predicted).faults == {}
