@@ -11,7 +11,8 @@ import pytest
 
 from rowmill import Client
 from rowmill.launch.embedded.accounts import account_for, run_as
-from tests.harness import until
+from tests.harness import models, until
+from tests.harness.topics import topic_pipe
 from tests.system.programs import ROOT, debian, free_ports, is_listening, running
 
 pytestmark = pytest.mark.system
@@ -88,6 +89,21 @@ def test_embeddings_are_written_searched_and_switched_through_it(own_servers, po
     pipe = site.embeddings(50).run()
     pipe.edit(transform={"dimensions": 32}).run().assert_exact()
     assert pipe.search("Row 7")[0].key == 7
+
+
+@pytest.mark.timeout(900)
+def test_subprocesses_load_students_and_models_through_it(own_servers, pooled_url, new_site):
+    site = new_site(servers=own_servers, database_url=pooled_url)
+    site.cli("migrate")
+    site.start()
+    distilled = topic_pipe(site, 3000).run()
+    distilled.assert_within_tolerance()
+    assert distilled.by_student
+
+    models.store(site.db, "late", models.threshold_files(2998.5, "id"))
+    predicting = site.pipe(columns=None, source=distilled.source)
+    predicting.declaration["transform"] = {"type": "predict", "model": "late", "outputs": [{"column": "is_late"}]}
+    assert predicting.run().sql("SELECT id FROM {target} WHERE is_late ORDER BY id") == [(2999,), (3000,)]
 
 
 def test_the_fleet_and_the_commands_work_through_it(own_servers, application, pooled_url, new_site):
