@@ -16,7 +16,7 @@ from beat.outages import OutageGrace
 from registry.broker import celery_config, redis_checks
 from registry.capture import changes
 from registry.db.database import Database, Transaction
-from registry.db.errors import DATABASE_ERRORS, is_outage, loggable
+from registry.db.errors import DATABASE_ERRORS, is_conflict, is_outage, loggable
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
 from registry.deployment import schedules
@@ -73,6 +73,7 @@ class OfferDispatcher:
         self._take_out_of_date = take_out_of_date
         self._process = ThisProcess("beat", db.settings)
         self._trouble = Trouble(log)
+        self._reported_trouble: str | None = None
         self._grace = OutageGrace(db)
         # For each step that is being skipped, the time at which it may run again.
         self._paused_until: dict[str, float] = {}
@@ -93,13 +94,16 @@ class OfferDispatcher:
             agenda = self._db.query_one(Agenda, sql.script("agenda", **self._pieces))
             self._pieces = floors.skipping_pieces() if agenda.has_floors else {}
             pause = self._work(agenda)
-            self._trouble.clear("postgresql")
+            self._trouble.clear("tick")
+            if self._reported_trouble != self._trouble.current():
+                self._report()
         except DATABASE_ERRORS as error:
-            self._trouble.note("postgresql", loggable(error))
+            self._trouble.note_failure("tick", loggable(error))
             if is_outage(error):
                 self._grace.note_outage()
-            return _RETRY_SECONDS / 4
+            return TICK_SECONDS if is_conflict(error) else _RETRY_SECONDS / 4
         except Exception as error:
+            self._trouble.note_failure("tick", failures.describe(error))
             failures.write_to_log(None, "tick", error)
             return _RETRY_SECONDS
         finally:
@@ -112,8 +116,7 @@ class OfferDispatcher:
 
     def _work(self, agenda: Agenda) -> float:
         if self._is_due("heartbeat", every=self._settings.lease_seconds / HEARTBEATS_PER_LEASE):
-            with self._db.transaction() as tx:
-                self._process.report(tx, self._trouble.current)
+            self._report()
         if agenda.schema_version != SCHEMA_VERSION:
             self._trouble.note("schema", f"this beat is older than the schema ({agenda.schema_version}); upgrade it")
             return _RETRY_SECONDS
@@ -136,6 +139,12 @@ class OfferDispatcher:
         if any(offer.kind == "chunk" for offer in sent) and not agenda.scans:
             return _QUICK_TICK_SECONDS
         return TICK_SECONDS if "slowing down" in self._paused_until else _IDLE_TICK_SECONDS
+
+    def _report(self) -> None:
+        trouble = self._trouble.current()
+        with self._db.transaction() as tx:
+            self._process.report(tx, trouble)
+        self._reported_trouble = trouble
 
     def _is_due(self, step: str, *, every: float) -> bool:
         if step in self._paused_until:
@@ -179,11 +188,10 @@ class OfferDispatcher:
 
     def _offer(self, agenda: Agenda, to_scan: list[int], out_of_date: list[int]) -> list[Offer]:
         """Store offers and publish them. Returns the offers, or none if Redis refused any."""
-        if (
-            self._grace.holds_offers
-            or "offer" in self._paused_until
-            or not (agenda.has_offers or to_scan or out_of_date)
-        ):
+        if self._grace.holds_offers or "offer" in self._paused_until:
+            return []
+        if not (agenda.has_offers or to_scan or out_of_date):
+            self._trouble.clear("offers")
             return []
         with self._db.transaction() as tx:
             made = scan_offers.offer(tx, "scan", to_scan) if to_scan else []
@@ -199,10 +207,10 @@ class OfferDispatcher:
             try:
                 self._publish(offer)
             except (BrokerError, RedisError, OSError) as error:
-                # `RedisMonitor` clears this once Redis works again.
-                self._trouble.note("redis", redis_checks.describe(error.__cause__ or error))
+                self._trouble.note_failure("offers", redis_checks.describe(error.__cause__ or error))
                 self._paused_until["offer"] = time.monotonic() + _RETRY_SECONDS / 4
                 with self._db.transaction() as tx:
                     leases.decline(tx, [unsent.id for unsent in made[position:]])
                 return []
+        self._trouble.clear("offers")
         return made

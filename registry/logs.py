@@ -3,12 +3,16 @@
 import json
 import logging
 import sys
+import time
 import traceback
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from registry.settings.model import Settings
 
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime", "data", "color_message"}
+# How long attempts must go on failing before that counts as trouble.
+LASTING_SECONDS = 2
 
 
 class _Formatter(logging.Formatter):
@@ -18,17 +22,23 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         fields = {name: value for name, value in record.__dict__.items() if name not in _STANDARD}
         if record.exc_info and record.exc_info[0]:
             # The exception's message is left out, because it may quote a row.
             fields["exception"] = record.exc_info[0].__name__
             fields["traceback"] = "".join(traceback.format_tb(record.exc_info[2]))
-        head = {"time": time, "level": record.levelname.lower(), "role": self._role, "pid": record.process}
+        head = {"time": at, "level": record.levelname.lower(), "role": self._role, "pid": record.process}
         if self._as_json:
             return json.dumps(head | {"event": record.getMessage()} | fields, default=str)
         details = "".join(f" {name}={json.dumps(value, default=str)}" for name, value in fields.items())
-        return f"{time[11:19]} {record.levelname.lower():7} {self._role}: {record.getMessage()}{details}"
+        return f"{at[11:19]} {record.levelname.lower():7} {self._role}: {record.getMessage()}{details}"
+
+
+class _Condition(NamedTuple):
+    text: str
+    since: float
+    counts: bool
 
 
 class Trouble:
@@ -36,17 +46,28 @@ class Trouble:
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
-        self._by_subject: dict[str, str] = {}
+        self._by_subject: dict[str, _Condition] = {}
 
-    @property
-    def current(self) -> str | None:
-        """All current conditions in one text, which the process reports with its heartbeat."""
-        return "; ".join(dict.fromkeys(list(self._by_subject.values()))) or None
+    def current(self, *, except_for: str | None = None) -> str | None:
+        """Return the conditions in one text, which the process reports with its heartbeat."""
+        conditions = self._by_subject.copy().items()
+        texts = [condition.text for subject, condition in conditions if condition.counts and subject != except_for]
+        return "; ".join(dict.fromkeys(texts)) or None
 
     def note(self, subject: str, text: str) -> None:
-        if subject not in self._by_subject:
+        """Note a condition that will last until somebody or something ends it."""
+        self._note(subject, text, 0)
+
+    def note_failure(self, subject: str, text: str) -> None:
+        """Note an attempt that will be repeated. It is reported only if the attempts go on failing for a while."""
+        self._note(subject, text, LASTING_SECONDS)
+
+    def _note(self, subject: str, text: str, counts_after: float) -> None:
+        now, known = time.monotonic(), self._by_subject.get(subject)
+        if known is None:
             self._log.warning("trouble began", extra={"subject": subject, "trouble": text})
-        self._by_subject[subject] = text
+        since = known.since if known else now
+        self._by_subject[subject] = _Condition(text, since, counts=now - since >= counts_after)
 
     def clear(self, subject: str) -> None:
         if self._by_subject.pop(subject, None):

@@ -93,7 +93,8 @@ class Heartbeat:
             if (version := stored_version(tx)) and version != SCHEMA_VERSION:
                 context.note_newer_schema()
                 context.trouble.note("schema", f"this worker is older than the schema ({version}); upgrade it")
-            context.process.report(tx, context.trouble.current)
+            # If this heartbeat is stored, the failure of earlier ones is over.
+            context.process.report(tx, context.trouble.current(except_for="postgresql"))
             if context.is_stopping:
                 context.process.leave(tx)
             if not lease_ids:

@@ -13,6 +13,7 @@ from registry.db.statements import Statements, as_json, storable
 from registry.plans.plan import Plan
 from registry.queue.dead_letters import MAX_ERROR_CHARACTERS
 from registry.queue.outcomes import Dead, Outcome, Wait, Write
+from registry.state import pipelines
 from registry.state.leases import Lease
 
 sql = Statements(__file__)
@@ -41,6 +42,7 @@ class TrialRowResult(Struct, frozen=True):
 
 def start(tx: Transaction, pipeline_id: int, environment: str, plan: Plan, texts: Mapping[str, Sequence[str]]) -> int:
     """Start a trial and return its id. `texts` holds each grain's values for the placeholders."""
+    pipelines.keep(tx, pipeline_id)
     values = {"environment": environment, "plan": as_json(plan), "texts": as_json(texts)}
     return int(tx.value(sql("start"), id=pipeline_id, seconds=_ABANDONED_SECONDS, **values))
 

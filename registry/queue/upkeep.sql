@@ -1,5 +1,6 @@
 -- name: request
-INSERT INTO rowmill.upkeep AS u VALUES (%(id)s, clock_timestamp(), %(is_awaited)s)
+INSERT INTO rowmill.upkeep AS u
+SELECT id, clock_timestamp(), %(is_awaited)s FROM rowmill.pipelines WHERE id = %(id)s FOR KEY SHARE
 ON CONFLICT (pipeline_id) DO UPDATE SET due_at = excluded.due_at, is_awaited = u.is_awaited OR excluded.is_awaited, obstacle = NULL;
 
 -- name: end

@@ -15,7 +15,7 @@ _ADD = """
 WITH outdated AS (DELETE FROM rowmill.raised_bounds WHERE pipeline_id = %(id)s AND revision < %(revision)s)
 INSERT INTO rowmill.raised_bounds (pipeline_id, revision, model, tier, input_tokens)
 SELECT id, revision, %(model)s, %(tier)s, %(input_tokens)s FROM rowmill.pipelines
-WHERE id = %(id)s AND revision = %(revision)s
+WHERE id = %(id)s AND revision = %(revision)s FOR KEY SHARE
 ON CONFLICT DO NOTHING
 """
 

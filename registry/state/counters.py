@@ -33,13 +33,14 @@ def of_calls(calls: Sequence[tuple[CallOutcome, float]]) -> Counts:
 
 
 def add(tx: Transaction, pipeline_id: int, amounts: Mapping[str, float]) -> None:
-    """Add to a pipeline's counters."""
+    """Add to a pipeline's counters, unless it has been deleted."""
     # The rows are locked in the order of their names, so that two workers cannot deadlock.
     tx.run(
         """
         INSERT INTO rowmill.counters AS c
-        SELECT p.id, key, value::float8 FROM rowmill.pipelines p, json_each_text(%(amounts)s::json)
-        WHERE p.id = %(id)s AND value::float8 <> 0 ORDER BY key
+        SELECT p.id, key, value::float8
+        FROM (SELECT id FROM rowmill.pipelines WHERE id = %(id)s FOR KEY SHARE) p, json_each_text(%(amounts)s::json)
+        WHERE value::float8 <> 0 ORDER BY key
         ON CONFLICT (pipeline_id, name) DO UPDATE SET value = c.value + excluded.value
         """,
         id=pipeline_id,

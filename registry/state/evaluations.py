@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import as_json
+from registry.state import pipelines
 
 _ADD = """
 INSERT INTO rowmill.evaluations (pipeline_id, generation, evaluated_by, result)
@@ -27,6 +28,7 @@ class StoredResult(Struct, frozen=True):
 
 
 def add(tx: Transaction, pipeline_id: int, generation: int | None, actor: str, result: object) -> int:
+    pipelines.keep(tx, pipeline_id)
     return int(tx.value(_ADD, pipeline_id=pipeline_id, generation=generation, actor=actor, result=as_json(result)))
 
 

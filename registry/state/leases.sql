@@ -1,7 +1,9 @@
 -- name: offer
+-- A pipeline that is being deleted is left out. Its foreign key would wait, and then fail the offers of all the others.
 INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at)
 SELECT kind::rowmill.lease_kind, pipeline_id, subject_id, statement_timestamp() + make_interval(secs => %(seconds)s)
 FROM ({wanted}) AS offered (kind, pipeline_id, subject_id)
+WHERE pipeline_id IS NULL OR EXISTS (SELECT FROM rowmill.pipelines WHERE id = offered.pipeline_id FOR KEY SHARE SKIP LOCKED)
 ON CONFLICT DO NOTHING
 RETURNING id, kind, pipeline_id;
 
@@ -28,7 +30,7 @@ DELETE FROM rowmill.leases WHERE id = %(id)s AND kind = 'scan' AND subject_id = 
 -- name: restore
 INSERT INTO rowmill.leases (id, token, pipeline_id, holder, server_started_at, expires_at)
 SELECT %(id)s, %(token)s, id, %(holder)s, %(server_started_at)s, now() + make_interval(secs => %(seconds)s)
-FROM rowmill.pipelines WHERE id = %(pipeline_id)s
+FROM rowmill.pipelines WHERE id = %(pipeline_id)s FOR KEY SHARE
 ON CONFLICT DO NOTHING;
 
 -- name: renew

@@ -220,6 +220,12 @@ def locked(tx: Transaction, name: str) -> Pipeline:
         return named(tx, name, lock=True)
 
 
+def keep(tx: Transaction, pipeline_id: int) -> None:
+    """Keep the pipeline from being deleted until the transaction ends. Raises NotFound if that is too late."""
+    if not tx.run("SELECT FROM rowmill.pipelines WHERE id = %(id)s FOR KEY SHARE", id=pipeline_id):
+        raise NotFound("the pipeline has been deleted meanwhile")
+
+
 def by_id(tx: Transaction, pipeline_id: int, *, lock: bool = False) -> Pipeline | None:
     statement = "SELECT * FROM rowmill.pipelines WHERE id = %(id)s"
     return _first(tx, f"{statement} FOR NO KEY UPDATE" if lock else statement, id=pipeline_id)

@@ -1,5 +1,5 @@
 -- name: record
--- Several beats may take the same reading. The first is kept.
+-- Several beats may take the same reading. The first is kept. A pipeline that is being deleted is left out.
 INSERT INTO rowmill.samples
 SELECT p.id, date_bin(make_interval(secs => %(seconds)s), now(), 'epoch'), lags.value::real, c.rows, c.nanodollars,
        c.rows - coalesce(last.total_rows, CASE WHEN is_young THEN 0 ELSE c.rows END),
@@ -12,5 +12,5 @@ CROSS JOIN LATERAL (
     FROM rowmill.counters WHERE pipeline_id = p.id
 ) c
 LEFT JOIN LATERAL (SELECT * FROM rowmill.samples WHERE pipeline_id = p.id ORDER BY at DESC LIMIT 1) last ON true
-ORDER BY p.id
+ORDER BY p.id FOR KEY SHARE OF p SKIP LOCKED
 ON CONFLICT DO NOTHING;

@@ -49,7 +49,7 @@ async def send_until_stored(
         nonlocal attempts_left
         on_failure()
         if isinstance(error, DATABASE_ERRORS) and not isinstance(error, ROW_ERRORS):
-            context.trouble.note(subject, f"cannot store results: {loggable(error)}")
+            context.trouble.note_failure(subject, f"cannot store results: {loggable(error)}")
             return
         attempts_left -= 1
         if attempts_left == 0:

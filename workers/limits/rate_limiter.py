@@ -140,6 +140,7 @@ class RateLimiter:
             await self._wake.wait()
             self._wake.clear()
             if not self._requesters:
+                self._trouble.clear("rate limiter")
                 continue
             try:
                 has_waiting = await self._exchange()
@@ -163,7 +164,7 @@ class RateLimiter:
 
     async def _note_failure(self, error: Exception) -> None:
         if isinstance(error, RedisError | OSError):
-            self._trouble.note("rate limiter", redis_checks.describe(error))
+            self._trouble.note_failure("rate limiter", redis_checks.describe(error))
             # The address may lead to another server by now.
             with suppress(RedisError, OSError):
                 await self._pool.disconnect(inuse_connections=False)
