@@ -1,6 +1,8 @@
 """Drafting a first declaration that fits a table, from the table's columns and some of its rows."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from itertools import count
 from typing import Annotated, Any, NamedTuple
@@ -16,10 +18,11 @@ from registry.errors import BadUsage, NotFound, RowmillError
 from registry.kinds import registered
 from registry.kinds.follow import dry_run
 from registry.planning.tables import source_keys
+from registry.plans.recipes import ChatRecipe
 from registry.state import pipelines
 from registry.tables import outputs
 
-DEFAULT_MODEL = "openai/gpt-6-luna"
+_OPENAI_MODEL, _ANTHROPIC_MODEL = "openai/gpt-6-luna", "anthropic/claude-haiku-4-5"
 
 _SAMPLED_ROWS, _COUNTED_ROWS = 200, 50_000
 _MAX_INPUTS, _MAX_SUMS = 3, 5
@@ -51,7 +54,7 @@ def for_table(
     db: Database,
     table: str,
     *,
-    model: str = DEFAULT_MODEL,
+    model: str | None = None,
     labels: Annotated[list[str], MaxLen(1000)] | None = None,
 ) -> FirstDraft:
     """Draft a declaration for a table: a model labels its text, or a rollup counts its rows. Nothing is saved."""
@@ -67,9 +70,22 @@ def for_table(
             raise RowmillError(f"{source.name} is one of Rowmill's own tables; choose another")
         if not source.facts.readable:
             raise RowmillError(f"this role needs SELECT on {source.name}")
-        draft = _Drafter(tx, name, source).draft(model, labels or [])
+        draft = _Drafter(tx, name, source).draft(model or _model_in_use(tx) or default_model(), labels or [])
     registered.parse_declaration(draft.declaration)
     return draft
+
+
+def default_model() -> str:
+    """OpenAI's small model, or Anthropic's if only that provider's key is set."""
+    has_only_anthropic = os.environ.get("ANTHROPIC_API_KEY") and not os.environ.get("OPENAI_API_KEY")
+    return _ANTHROPIC_MODEL if has_only_anthropic else _OPENAI_MODEL
+
+
+def _model_in_use(tx: Transaction) -> str | None:
+    """The chat model that the most working pipelines call. Only the workers know which providers have a key."""
+    recipes = [each.plan.recipe for each in pipelines.every(tx) if each.plan and each.enabled and not each.pause_cause]
+    models = Counter(f"{recipe.provider}/{recipe.model}" for recipe in recipes if isinstance(recipe, ChatRecipe))
+    return max(models, key=models.__getitem__, default=None)
 
 
 def labelling(model: str, columns: list[str], labels: list[str], taken: Collection[str] = ()) -> dict[str, Any]:
@@ -86,7 +102,7 @@ def labelling(model: str, columns: list[str], labels: list[str], taken: Collecti
             {"column": _unused("topic", taken), "description": "What it is about in one to three words"},
         ]
     transform: dict[str, Any] = {"model": model}
-    if model == DEFAULT_MODEL:
+    if model == _OPENAI_MODEL:
         transform["reasoning"] = "none"
     transform["prompt"] = "\n".join([task, "", *texts, ""])
     if inputs := {name: {"column": column} for column, name in names.items() if name != column}:

@@ -1,6 +1,5 @@
 """Commands that start a project: `init` and `schema`."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,12 +26,11 @@ def init(
     from registry.operations import first_drafts
     from rowmill import starter
 
-    model = model or _model_with_a_key() or first_drafts.DEFAULT_MODEL
     values = [label.strip() for label in (labels or "").split(",") if label.strip()]
     if labels is not None and len(set(values)) < 2:
         raise typer.BadParameter("should be two or more, with commas between them", param_hint="--labels")
     if table is None:
-        draft = first_drafts.FirstDraft(starter.sample_declaration(model, values), [])
+        draft = first_drafts.FirstDraft(starter.sample_declaration(model or first_drafts.default_model(), values), [])
         commands = [f"cd {shlex.quote(str(folder))}"] if folder != Path() else []
         commands += [
             "rowmill up   # leave it running, and go on in a second terminal in this folder",
@@ -52,12 +50,6 @@ def init(
 
     result = {"name": draft.declaration["name"], **files._asdict(), "notes": notes, "next": commands}
     report(result, json, for_people)
-
-
-def _model_with_a_key() -> str | None:
-    """Anthropic's small model, if only that provider's key is set."""
-    has_only_anthropic = os.environ.get("ANTHROPIC_API_KEY") and not os.environ.get("OPENAI_API_KEY")
-    return "anthropic/claude-haiku-4-5" if has_only_anthropic else None
 
 
 def _next_commands(path: Path, declaration: dict[str, Any]) -> list[str]:

@@ -220,7 +220,7 @@ class Operations(ApiTransport):
         return result
 
     def draft_for_table(
-        self, table: str, *, model: str = "openai/gpt-6-luna", labels: list[str] | None = None
+        self, table: str, *, model: str | None = None, labels: list[str] | None = None
     ) -> models.FirstDraft:
         """Draft a declaration for a table: a model labels its text, or a rollup counts its rows. Nothing is saved."""
         result: models.FirstDraft = self.call(

@@ -1,5 +1,6 @@
 """`rowmill init` writes a project that works, and drafts a declaration that fits a table."""
 
+import json
 import shlex
 
 import pytest
@@ -44,6 +45,25 @@ def test_the_sample_project_works_by_the_commands_that_it_prints(new_site):
                 last = site.cli(*words)
     assert last.stdout.endswith("tickets_labels: up to date\n")
     assert site.value("SELECT count(sentiment) FROM tickets_labels") == 5
+
+
+def test_a_draft_names_the_model_that_the_fleet_calls(site, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    site.sql("CREATE TABLE notes (id int PRIMARY KEY, body text)")
+
+    def proposed():
+        return first_drafts.for_table(site.db, "notes").declaration["transform"]["model"]
+
+    assert proposed() == "openai/gpt-6-luna"
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
+    assert proposed() == "anthropic/claude-haiku-4-5"
+    for number, model in enumerate(["sim/rare", "sim/common", "sim/common"]):
+        transform = first_drafts.labelling(model, ["body"], [])
+        declaration = {"name": f"n{number}", "kind": "enrich", "source": "notes", "target": f"n{number}"}
+        (site.folder / f"n{number}.json").write_text(json.dumps(declaration | {"transform": transform}))
+    applying.apply(site.db, ACTOR, read_drafts([site.folder]), enable=True)
+    assert proposed() == "sim/common"
 
 
 def test_nothing_is_overwritten(fleet, tmp_path):
