@@ -23,13 +23,16 @@ ROOT = Path(__file__).parents[2]
 RELEASES = {1: "34c515e"}
 
 
-def extract_release(commit, folder):
-    """Put a release's packages into the folder. The clone must have its history."""
-    archive = subprocess.run(
-        ["git", "archive", commit, "rowmill", "beat", "workers", "registry"], cwd=ROOT, capture_output=True
-    )
+def extract(commit, folder, *paths):
+    """Put these paths of a release into the folder. The clone must have its history."""
+    archive = subprocess.run(["git", "archive", commit, *paths], cwd=ROOT, capture_output=True)
     assert archive.returncode == 0, f"cannot read the release {commit}; run `git fetch --unshallow`: {archive.stderr}"
     subprocess.run(["tar", "--extract", "--directory", folder], input=archive.stdout, check=True)
+
+
+def extract_release(commit, folder):
+    """Put a release's packages into the folder."""
+    extract(commit, folder, "rowmill", "beat", "workers", "registry")
     imported = subprocess.check_output(
         [sys.executable, "-c", "import registry; print(registry.__file__)"],
         env=os.environ | {"PYTHONPATH": str(folder)},
