@@ -54,7 +54,8 @@ def outside(servers, tmp_path_factory):
 def _fleet(servers, outside, tmp_path_factory):
     providers = {"azure": {"api": "azure"}, "plain": {"json_mode": True}}
     # Only these model names have a price, so each may be used by one test.
-    prices = {f"priced{n}": {"input": 2, "output": 10, "cached_input": 0.2} for n in range(100)}
+    names = [f"{stem}{n}" for stem, models in (("priced", 100), ("priced_topics", 5)) for n in range(models)]
+    prices = {name: {"input": 2, "output": 10, "cached_input": 0.2} for name in names}
     providers |= {"sim": {"prices": prices}, "claude": {"api": "anthropic", "prices": prices}}
     with Site(servers, tmp_path_factory.mktemp("fleet"), providers=providers, **outside.settings) as site:
         site.start(workers=2)
