@@ -7,16 +7,28 @@ that were sent to the model and that differ, for the number of first rows that s
 import json
 import sys
 import tempfile
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
-import tracer
+from tracer import api
 from tracer.config import FitConfig
+from tracer.fit import pipeline, surrogate
 
 # On banking77 these are 2,000, 4,000 and 6,000 rows.
 FIRST_SHARES = (0.153, 0.306, 0.459)
 # Its linear and neural candidates remain. The trees take many times as long.
 SKIPPED = ("dt", "rf", "et", "gbt", "xgb")
+
+_searched = {}
+
+
+def search_once(*arrays, **options):
+    """TRACER trains the same seeded candidates again for each of its three methods, and for each tolerance."""
+    key = tuple(sha256(array.tobytes()).digest() for array in arrays)
+    if key not in _searched:
+        _searched[key] = surrogate.search_best_surrogate(*arrays, **options)
+    return _searched[key]
 
 
 def shares(vectors, labels, first, tolerance):
@@ -25,14 +37,15 @@ def shares(vectors, labels, first, tolerance):
         traces.write_text("".join(json.dumps({"input": str(n), "teacher": labels[n]}) + "\n" for n in range(first)))
         target = 1 - tolerance
         config = FitConfig(target, frontier_targets=(target,), verbose=False, skip_candidates=SKIPPED)
-        if not tracer.fit(traces, policy, embeddings=vectors[:first], config=config).manifest.selected_method:
+        if not api.fit(traces, policy, embeddings=vectors[:first], config=config).manifest.selected_method:
             return 1.0, 0.0
-        given = tracer.load_router(policy).predict_batch(vectors[first:])["labels"]
+        given = api.load_router(policy).predict_batch(vectors[first:])["labels"]
     differing = sum(answer not in (None, label) for answer, label in zip(given, labels[first:], strict=True))
     return (first + given.count(None)) / len(labels), differing / len(labels)
 
 
 def main(folder, seed, *tolerances):
+    pipeline.search_best_surrogate = search_once
     vectors, labels = np.load(Path(folder, "vectors.npy")), json.loads(Path(folder, "labels.json").read_text())
     order = np.random.default_rng(int(seed)).permutation(len(labels))
     vectors, labels = vectors[order], [labels[n] for n in order]
