@@ -35,10 +35,11 @@ class DeletedRows:
     def expire_if_due(self) -> None:
         """Run a pass if one is due. A pass that met a locked table is repeated at the next call."""
         began = time.monotonic()
-        if began >= self._next_pass_at and self._run_pass():
+        if began >= self._next_pass_at and self.run_pass():
             self._next_pass_at = began + self._interval.total_seconds()
 
-    def _run_pass(self) -> bool:
+    def run_pass(self) -> bool:
+        """Return whether the pass was complete."""
         # What would be too old at the next pass goes now.
         age = self._retention - self._interval
         with self._db.transaction(bulk=True) as tx:

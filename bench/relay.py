@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import uvloop
 
 from tests.harness import until
-from tests.system.programs import free_ports, is_listening
+from tests.harness.sites import free_ports
+from tests.system.programs import is_listening
 
 
 def relayed(site, url, host="127.0.0.1", certificate=None):

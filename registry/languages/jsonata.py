@@ -1,10 +1,12 @@
 """Evaluating JSONata with limits on time, depth and size, and finding the fields that an expression reads."""
 
 import json
+import os
 import re
 import threading
 from functools import lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import jsonatapy
 
@@ -54,9 +56,14 @@ class _Compiler(threading.local):
 
     def __init__(self) -> None:
         self.compile = lru_cache(maxsize=4096)(_compile)
+        _caches[threading.get_ident()] = self.compile
 
 
+_caches = WeakValueDictionary[int, object]()
 _this_thread = _Compiler()
+# The child of a fork frees what the other threads kept, and the library prints a traceback for each expression.
+_held_during_fork: list[object] = []
+os.register_at_fork(before=lambda: _held_during_fork.extend(_caches.values()), after_in_parent=_held_during_fork.clear)
 
 
 def _pad(text: str | None, width: float, fill: str = " ") -> str | None:

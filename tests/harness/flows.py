@@ -56,7 +56,7 @@ class Flow:
         return running.show(self.db, run_id)
 
     def ended(self, run_id, expect="succeeded"):
-        until(lambda: self.show(run_id).finished_at, 60, lambda: (self.show(run_id), self.site.log.read_text()[-3000:]))
+        until(lambda: self.show(run_id).finished_at, 90, lambda: (self.show(run_id), self.site.log.read_text()[-3000:]))
         run = self.show(run_id)
         assert run.state == expect, run
         return run

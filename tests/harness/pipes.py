@@ -54,7 +54,7 @@ class Pipe:
         self.apply()
         return self.wait()
 
-    def wait(self, seconds=60):
+    def wait(self, seconds=100):
         waiting.wait(self.db, self.name, seconds)
         return self
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+import httpx
 import psycopg
 
 from registry.db.database import Database
@@ -32,8 +33,10 @@ from tests.harness.waits import until
 ROWMILL = [sys.executable, "-m", "rowmill"]
 QUICK = SHORT_WAITS | {"log_level": "debug"}
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off", "max_connections": "300", "wal_level": "logical"}
+_OWN_LEASE_SECONDS = 15
 
-_numbers = count(1)
+# Names of one length sort in the order in which they were made, and none is a part of another.
+_numbers = count(1000)
 
 
 @dataclass
@@ -83,7 +86,10 @@ class Site:
         )
         (self.folder / "rowmill.toml").write_text(toml_text(fields))
         self.settings = Settings.parse(fields | {"database_url": self.url, "redis_url": self.servers.redis.url})
-        self.db = self._exits.enter_context(Database(self.settings))
+        # A short lease would also end the test's own transactions, whenever the machine's load pauses one.
+        lease_seconds = max(self.settings.lease_seconds, _OWN_LEASE_SECONDS)
+        own_settings = self.settings.model_copy(update={"lease_seconds": lease_seconds})
+        self.db = self._exits.enter_context(Database(own_settings))
 
     def __enter__(self):
         return self
@@ -114,7 +120,7 @@ class Site:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=240,
         )
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
@@ -166,17 +172,17 @@ class Site:
 
     def serve(self):
         """Start `rowmill serve`, and return its address once it answers."""
-        with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-            port, self.metrics_port = one.getsockname()[1], other.getsockname()[1]
+        port, self.metrics_port = free_ports(2)
         process = self.spawn(*ROWMILL, "serve", "--port", str(port), "--metrics-port", str(self.metrics_port))
+        self.address = f"http://127.0.0.1:{port}"
 
         def answers():
             assert process.poll() is None, self.log.read_text()
-            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-                return True
+            # It listens well before it has built its routes.
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{self.address}/healthz", trust_env=False).is_success
 
-        until(answers, 60, self.log.read_text)
-        self.address = f"http://127.0.0.1:{port}"
+        until(answers, 120, self.log.read_text)
         return self.address
 
     def token(self, role="admin"):
@@ -204,6 +210,17 @@ class Site:
 
     def crashes(self):
         return crashes_in(self.log)
+
+
+def free_ports(count):
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def own_ports():
+    """Options for `up` and `demo`. Two tests that start together would both find the usual ports free."""
+    port, metrics_port = free_ports(2)
+    return ["--port", str(port), "--metrics-port", str(metrics_port)]
 
 
 def crashes_in(log):

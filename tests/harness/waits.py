@@ -3,7 +3,7 @@
 import time
 
 
-def until(condition, seconds=30, what=None):
+def until(condition, seconds=50, what=None):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

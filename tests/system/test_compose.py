@@ -14,9 +14,10 @@ import pytest
 from registry.settings.model import Settings
 from rowmill.launch.roles import LAST_WRITES_SECONDS
 from tests.harness import until
+from tests.harness.sites import free_ports
 from tests.system import compose
 from tests.system.files import GRAFANA, PROMETHEUS, SQL_SOURCE, parse_yaml
-from tests.system.programs import ROOT, free_ports
+from tests.system.programs import ROOT
 
 pytestmark = pytest.mark.system
 

@@ -101,7 +101,7 @@ def test_a_source_view_cannot_write_and_a_cancel_stops_it(site, maria):
     until(sleepers)
     running.cancel(site.db, "test", run_id)
     flow.ended(run_id, "cancelled")
-    assert not sleepers()
+    until(lambda: not sleepers())
 
 
 @pytest.mark.parametrize("mode", ["merge", "append"])

@@ -11,8 +11,9 @@ from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
 from registry.runs.run_limiter import RunLimiter
 from registry.settings.model import Connection
+from tests.harness.sites import free_ports
 from tests.system.mariadb import running_mariadb
-from tests.system.programs import debian, free_ports
+from tests.system.programs import debian
 
 pytestmark = pytest.mark.system
 

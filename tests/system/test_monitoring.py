@@ -14,9 +14,9 @@ import psycopg
 import pytest
 
 from tests.harness import until
-from tests.harness.sites import ROWMILL
+from tests.harness.sites import ROWMILL, free_ports, own_ports
 from tests.system.files import ALERTS, DASHBOARD, DEMO_DASHBOARD, GRAFANA, PROMETHEUS, SQL_SOURCE, parse_yaml
-from tests.system.programs import ROOT, debian, free_ports, is_listening, output_of, outside_environment, running
+from tests.system.programs import ROOT, debian, is_listening, output_of, outside_environment, running
 
 # The first test waits for the demo to start and for its student to be certified.
 pytestmark = [pytest.mark.system, pytest.mark.timeout(400)]
@@ -42,6 +42,10 @@ class Prometheus:
         values = [float(series["value"][1]) for series in self.get("query", query=query)["result"]]
         return [value for value in values if math.isfinite(value)]
 
+    def await_numbers(self, query):
+        """A scrape that times out hides every series until the next one."""
+        until(lambda: self.numbers(query), what=lambda: query)
+
 
 @pytest.fixture(scope="module")
 def demo_folder(tmp_path_factory):
@@ -51,7 +55,7 @@ def demo_folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def demo_address(demo_folder):
     log, env = demo_folder / "output", outside_environment() | {"PYTHONUNBUFFERED": "1"}
-    with running([*ROWMILL, "demo"], env, log, cwd=demo_folder, death_signal=signal.SIGTERM) as demo:
+    with running([*ROWMILL, "demo", *own_ports()], env, log, cwd=demo_folder, death_signal=signal.SIGTERM) as demo:
 
         def address():
             assert demo.poll() is None, log.read_text()
@@ -123,7 +127,7 @@ def test_a_panel_has_data(prometheus, panel, pipeline):
     if pipeline == GROUP_PIPELINE and "rowmill_student" in panel["targets"][0]["expr"]:
         pipeline = DISTILLED_PIPELINE
     for target in panel["targets"]:
-        assert prometheus.numbers(substituted(target["expr"], pipeline)), target["expr"]
+        prometheus.await_numbers(substituted(target["expr"], pipeline))
 
 
 @pytest.mark.parametrize(("name", "choice"), [("job", "rowmill"), ("pipeline", GROUP_PIPELINE)])
@@ -136,11 +140,15 @@ def test_a_variable_offers_its_choices(prometheus, name, choice):
 @pytest.mark.parametrize("name", ALERTS)
 def test_an_alert_has_something_to_measure(prometheus, name):
     for query in measured_by(ALERTS[name]):
-        assert prometheus.numbers(query), query
+        prometheus.await_numbers(query)
 
 
 def test_a_healthy_fleet_meets_no_alerts_condition(prometheus):
-    assert [name for name, rule in ALERTS.items() if prometheus.numbers(rule["expr"])] == []
+    def met():
+        return [name for name, rule in ALERTS.items() if prometheus.numbers(rule["expr"])]
+
+    # A scrape that times out meets the condition for absent metrics, until the next one.
+    until(lambda: not met(), what=met)
 
 
 def test_prometheus_loads_every_rule(prometheus):

@@ -15,7 +15,8 @@ import pytest
 from rowmill.launch import embedded
 from rowmill.testing import simulator
 from tests.harness import until
-from tests.system.programs import ROOT, UV, debian, free_ports, output_of, outside_environment, running
+from tests.harness.sites import free_ports, own_ports
+from tests.system.programs import ROOT, UV, debian, output_of, outside_environment, running
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
@@ -113,7 +114,7 @@ def test_the_committed_head_runs_the_demo_on_the_machines_servers(tmp_path):
     head = output_of(debian("git"), "rev-parse", "HEAD", cwd=ROOT).strip()
     venv = install(f"rowmill @ git+{ROOT.as_uri()}@{head}", tmp_path)
 
-    programs = run_demo(venv, tmp_path, {})
+    programs = run_demo(venv, tmp_path, {}, *own_ports())
 
     assert_filled(tmp_path)
     assert str(venv / "bin/python") in programs

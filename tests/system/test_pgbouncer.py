@@ -12,8 +12,9 @@ import pytest
 from rowmill import Client
 from rowmill.launch.embedded.accounts import account_for, run_as
 from tests.harness import models, until
+from tests.harness.sites import free_ports
 from tests.harness.topics import topic_pipe
-from tests.system.programs import ROOT, debian, free_ports, is_listening, running
+from tests.system.programs import ROOT, debian, is_listening, running
 
 pytestmark = pytest.mark.system
 

@@ -15,8 +15,7 @@ from rowmill.launch.processes import kill_group, spawn
 from rowmill.testing.settings import toml_text
 from tests.harness import until
 from tests.harness.applications import run_sql
-from tests.harness.sites import QUICK, ROWMILL, crashes_in
-from tests.system.programs import free_ports
+from tests.harness.sites import QUICK, ROWMILL, crashes_in, free_ports
 
 ROOT = Path(__file__).parents[2]
 # From each version of the stored format to the commit that released it.

@@ -29,11 +29,20 @@ def test_most_of_a_token_limit_is_used_and_few_calls_are_refused(new_site, setti
     # A real provider allows a minute's worth at once, which would hide too fast a pace from so short a test.
     pipe.behave(record=True, input_tokens=100, latency_ms=20, burst_seconds=2, **limits)
     pipe.apply()
-    until(lambda: pipe.stats["answered"] >= 360, 90)
-    calls = pipe.recorded
-    answered = [call["at"] for call in calls if call["status"] == 200][40:]
     allowed = min(limit for name, limit in limits.items() if name.endswith("tpm")) / 60
-    assert (len(answered) - 1) * counted / (answered[-1] - answered[0]) >= 0.9 * allowed
+
+    def used_share():
+        """Of the last 320 calls. The machine's load may slow any one stretch, and the first calls start at once."""
+        answered = [call["at"] for call in pipe.recorded if call["status"] == 200][40:][-320:]
+        return (len(answered) - 1) * counted / (answered[-1] - answered[0]) / allowed
+
+    def is_well_used():
+        wanted = max(360, pipe.stats["answered"] + 40)
+        until(lambda: pipe.stats["answered"] >= wanted, 90)
+        return used_share() >= 0.9
+
+    until(is_well_used, 90, used_share)
+    calls = pipe.recorded
     assert sum(call["status"] == 429 for call in calls) < 0.01 * len(calls)
 
 

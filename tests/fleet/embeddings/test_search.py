@@ -195,7 +195,8 @@ def test_the_console_searches_and_escapes_what_it_finds(fleet):
     pipe = filled(fleet)
     pipe.put(5, "<b>parcel</b>")
     pipe.run()
-    with httpx.Client(base_url=fleet.address, headers={"authorization": f"Bearer {fleet.token()}"}) as browser:
+    headers = {"authorization": f"Bearer {fleet.token()}"}
+    with httpx.Client(base_url=fleet.address, headers=headers, timeout=60) as browser:
         address = f"/pipelines/{pipe.name}/search"
         part = f"/pipelines/{pipe.name}/parts/matches"
         assert "&lt;b&gt;parcel" in browser.post(part, json={"text": "parcel"}).text

@@ -20,11 +20,11 @@ _TIMES = {
 
 
 def pass_days(site, days):
-    """Run a pass, make everything older, and run another."""
-    DeletedRows(site.db).expire_if_due()
+    """Run a pass, make everything older, and run another. Like beat, repeat a pass that meets a lock."""
+    until(DeletedRows(site.db).run_pass)
     for table, column in _TIMES.items():
         site.sql(f"UPDATE rowmill.{table} SET {column} = {column} - interval '{days} days'")
-    DeletedRows(site.db).expire_if_due()
+    until(DeletedRows(site.db).run_pass)
 
 
 def answers(pipe):

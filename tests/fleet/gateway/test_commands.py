@@ -11,7 +11,7 @@ import pytest
 from rowmill.launch.local import free_port
 from rowmill.launch.processes import spawn
 from tests.harness import until
-from tests.harness.sites import ROWMILL
+from tests.harness.sites import ROWMILL, own_ports
 
 STATUS_MEMBERS = {
     "name",
@@ -110,8 +110,7 @@ def test_up_keeps_its_data_revives_its_servers_and_leaves_no_process_behind(site
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
 
     def session(log, stop, work):
-        ports = [f"--{name}={free_port('127.0.0.1', 0)}" for name in ("port", "metrics-port")]
-        up = spawn([*ROWMILL, "up", "--processes", "1", *ports], site.env, log, cwd=site.folder)
+        up = spawn([*ROWMILL, "up", "--processes", "1", *own_ports()], site.env, log, cwd=site.folder)
         site.processes.append(up)
         until(lambda: "Rowmill is up" in log.read_text(), 60, log.read_text)
         work()
@@ -146,7 +145,7 @@ def test_up_keeps_its_data_revives_its_servers_and_leaves_no_process_behind(site
 
 @pytest.mark.system
 def test_the_demo_fills_its_targets_and_says_that_it_is_simulated(site):
-    output = site.cli("demo", "--exit-when-done").stdout
+    output = site.cli("demo", "--exit-when-done", *own_ports()).stdout
     assert "simulated provider" in output
     assert "Done: the targets are filled." in output
     assert re.search(r"chat_summary: running; 1\d\d rows written", output)

@@ -82,7 +82,7 @@ def test_a_pause_and_its_end_are_told_with_a_link_that_works_and_without_the_pro
     assert "refuses the API key" in started["cause"]
     assert "key" in started["fix"]
     assert started["url"].startswith(running.address)
-    page = httpx.get(started["url"], headers={"authorization": f"Bearer {running.token()}"})
+    page = httpx.get(started["url"], headers={"authorization": f"Bearer {running.token()}"}, timeout=60)
     assert (page.status_code, pipe.name in page.text) == (200, True)
 
     pipe.behave()
@@ -192,9 +192,10 @@ def test_a_test_message_reports_each_recipient_and_a_failure_is_listed(running, 
     assert failed["error"] == "the endpoint gone answers HTTP 410 (channel_is_archived)"
     assert failed in running.json("notifications", "list", "--failed")
     running.pipe(notify=["gone"]).apply(enable=False)
-    with httpx.Client(base_url=running.address, headers={"authorization": f"Bearer {running.token()}"}) as console:
+    headers = {"authorization": f"Bearer {running.token()}"}
+    with httpx.Client(base_url=running.address, headers=headers, timeout=90) as console:
         assert "channel_is_archived" in console.get("/parts/notifications").text
-        tested = console.post("/parts/test-notifications", json={}, timeout=90).text
+        tested = console.post("/parts/test-notifications", json={}).text
         assert ("delivered" in tested, "channel_is_archived" in tested) == (True, True)
     assert any("gone was not reached" in finding.message for finding in doctor.examine(running.db))
 

@@ -72,7 +72,7 @@ def test_serve_answers_probes_and_scrapes_also_while_its_servers_are_away(own_se
 
     def get(port, path):
         try:
-            return httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False)
+            return httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False, timeout=60)
         except httpx.ConnectError:
             return None
 

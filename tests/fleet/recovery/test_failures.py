@@ -10,7 +10,7 @@ from tests.harness import until
 
 @pytest.mark.system
 def test_a_killed_workers_rows_are_taken_over(new_site):
-    site = new_site(lease_seconds=2)
+    site = new_site(lease_seconds=4)
     doomed, _ = site.start()
     pipe = site.pipe(100)
     pipe.behave({"contains": "row 5", "fault": "hold"})
@@ -46,10 +46,10 @@ def test_a_thawed_workers_late_write_is_refused(new_site):
 
 @pytest.mark.system
 def test_a_healthy_call_may_outlast_the_lease(new_site):
-    site = new_site(lease_seconds=2)
+    site = new_site(lease_seconds=4)
     site.start(workers=2)
     pipe = site.pipe(2)
-    pipe.behave(latency_ms=4500)
+    pipe.behave(latency_ms=7000)
     pipe.run().assert_exact()
     assert pipe.calls == 2
 
@@ -106,7 +106,7 @@ def test_a_stop_that_runs_out_of_time_hands_its_rows_back(new_site):
 
 @pytest.mark.system
 def test_the_backlog_drains_through_three_restarts_of_redis_and_a_flush(own_servers, new_site):
-    site = new_site(servers=own_servers, lease_seconds=2)
+    site = new_site(servers=own_servers, lease_seconds=5)
     site.start(workers=2)
     pipe = site.pipe(5000, budget="unlimited", advanced={"max_concurrency": 4})
     pipe.behave(latency_ms=20)

@@ -6,10 +6,9 @@ import subprocess
 
 import pytest
 
-from rowmill.launch.local import free_port
 from tests.harness import until
 from tests.harness.faults import FAULTY_ROWMILL, fault
-from tests.harness.sites import ROWMILL
+from tests.harness.sites import ROWMILL, own_ports
 
 pytestmark = pytest.mark.system
 
@@ -85,21 +84,14 @@ def test_a_slow_scan_does_not_keep_a_worker_from_stopping(site):
 def test_a_server_whose_event_loop_hangs_exits(new_site):
     site = new_site(**IMPATIENT)
     with fault(site, "serving", "hang"):
-        server = site.spawn(
-            *FAULTY_ROWMILL,
-            "serve",
-            "--port",
-            str(free_port("127.0.0.1", 0)),
-            "--metrics-port",
-            str(free_port("127.0.0.1", 0)),
-        )
+        server = site.spawn(*FAULTY_ROWMILL, "serve", *own_ports())
         assert server.wait(40) == 1
     assert "process makes no progress" in site.log.read_text()
 
 
 def test_up_replaces_a_child_that_is_frozen(new_site):
     site = new_site(**IMPATIENT)
-    up = site.spawn(*ROWMILL, "up", "--processes", "1")
+    up = site.spawn(*ROWMILL, "up", "--processes", "1", *own_ports())
     until(lambda: "Rowmill is up" in site.log.read_text(), 60)
     (frozen,) = [member.pid for member in site.members() if member.role == "worker"]
     os.kill(frozen, signal.SIGSTOP)
@@ -112,7 +104,7 @@ def test_up_replaces_a_child_that_is_frozen(new_site):
 @pytest.mark.parametrize("server", ["postgres", "redis"])
 def test_up_restarts_nothing_for_a_server_that_is_away(own_servers, new_site, server):
     site = new_site(servers=own_servers, **IMPATIENT)
-    up = site.spawn(*ROWMILL, "up", "--processes", "2")
+    up = site.spawn(*ROWMILL, "up", "--processes", "2", *own_ports())
     until(lambda: "Rowmill is up" in site.log.read_text(), 60)
     before = until(lambda: len(pids := living(site)) == 3 and pids)
     killed = next(member.pid for member in site.members() if member.role == "worker")

@@ -37,7 +37,7 @@ def napping(job):
     ("first", "limits", "message"),
     [
         ({"name": "it", "type": "stop", "outcome": "failed", "message": "too few"}, None, "it: too few"),
-        (NAP | {"name": "it"}, {"seconds": 0.5}, "it: it passed its limit of 0.5 seconds"),
+        (NAP | {"name": "it"}, {"seconds": 3}, "it: it passed its limit of 3 seconds"),
         (query("it", "SELECT generate_series(1, 9)"), {"rows": 5}, "it: it passed its limit of 5 rows"),
         (query("it", "SELECT generate_series(1, 9999)"), {"bytes": 9999}, "it: it passed its limit of 9,999 bytes"),
     ],

@@ -54,11 +54,11 @@ def test_a_batch_is_all_or_nothing_and_names_its_failing_key(fleet, mend, live):
     pipe = formulas(fleet, echo="(100 / body::int)::text")
     if live:
         pipe.run()
-    pipe.insert(30, "CASE WHEN id = 17 THEN 'private' ELSE id::text END")
-    with pytest.raises(RowmillError, match='the key 17 fails: invalid input syntax for type integer: "private"'):
+    pipe.insert(30, "CASE WHEN id = 17 THEN 'unspeakable' ELSE id::text END")
+    with pytest.raises(RowmillError, match='the key 17 fails: invalid input syntax for type integer: "unspeakable"'):
         pipe.run()
     assert (pipe.status.status, pipe.written, pipe.letters) == ("paused", {}, [])
-    assert "private" not in fleet.log.read_text()
+    assert "unspeakable" not in fleet.log.read_text()
 
     if mend == "row":
         pipe.sql("UPDATE {source} SET body = '1' WHERE id = 17")

@@ -1,0 +1,30 @@
+"""Hooks that keep a test's result from depending on the machine's load, the order of the tests or the time of day."""
+
+import time
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
+
+_DAY_SECONDS = 86_400
+# All but a few tests end within this time.
+_SECONDS_BEFORE_MIDNIGHT = 120
+
+
+def pytest_configure():
+    settings.register_profile(
+        "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+    )
+    settings.load_profile("repeatable")
+    # Hypothesis also draws the constants of our modules, and which of those are loaded depends on the earlier tests.
+    assert callable(providers._get_local_constants)
+    providers._get_local_constants = Constants
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol():
+    """Budgets and spend begin again at midnight in UTC, so a test that would run across it waits for the new day."""
+    if (left := -time.time() % _DAY_SECONDS) < _SECONDS_BEFORE_MIDNIGHT:
+        time.sleep(left + 1)
+    return (yield)
