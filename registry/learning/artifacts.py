@@ -189,6 +189,6 @@ def delete(tx: Transaction, artifact: Artifact) -> None:
 
 
 def expire(tx: Transaction, kept: int) -> int:
-    """Delete unused versions. Each name keeps its newest `kept` versions, and its newest `kept` approved versions."""
+    """Delete unused versions. Each name keeps its newest `kept` approved versions, and its newest `kept` others."""
     ids = tx.column(sql("lock_surplus"), kept=kept, most=_DELETED_AT_ONCE)
     return tx.run(sql("delete_unused"), ids=ids) if ids else 0
