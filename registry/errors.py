@@ -31,7 +31,7 @@ class BadUsage(RowmillError):
 
 
 class Outdated(RowmillError):
-    """An edit is based on a generation that has since been replaced."""
+    """An edit or an action is based on a generation or a count that has since changed."""
 
 
 class Unauthenticated(RowmillError):

@@ -1,13 +1,14 @@
 """Listing, requeueing and discarding dead letters: the rows that failed through a fault of their own."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from annotated_types import Ge
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
-from registry.errors import BadUsage, NotFound
+from registry.errors import BadUsage, NotFound, Outdated
 from registry.operations.arguments import PAGE, Id, PageSize
 from registry.plans.grains import key_of
 from registry.queue import backfills, dead_letters
@@ -45,14 +46,30 @@ class DeadLetterFilter(Struct, frozen=True):
             raise BadUsage("say which letters: --all, --id, or a filter such as --stage or --search")
 
 
+class ShownLetters(Struct, frozen=True):
+    """What a dry run found. An action that is given this takes no row that has failed since."""
+
+    # Rows that failed later are left alone.
+    as_of: datetime | None = None
+    # If more rows match, the action is refused. A failure can commit after the dry run, and bear an earlier time.
+    at_most: Annotated[int, Ge(0)] | None = None
+
+
+_ANY = ShownLetters()
+
+
 class Requeued(Struct, frozen=True):
     requeued: int
     dry_run: bool
+    # Set by a dry run, for `ShownLetters`.
+    as_of: datetime | None
 
 
 class Discarded(Struct, frozen=True):
     discarded: int
     dry_run: bool
+    # Set by a dry run, for `ShownLetters`.
+    as_of: datetime | None
 
 
 class DeadLetterEntry(Struct, frozen=True):
@@ -111,35 +128,73 @@ def show(db: Database, name: str, letter_id: Id) -> DeadLetterEntry:
     raise NotFound(f"{name} has no dead letter {letter_id}; `rowmill dlq list {name}` shows the ids")
 
 
-def requeue(db: Database, actor: str, name: str, selection: DeadLetterFilter, *, dry_run: bool = False) -> Requeued:
-    """Retry failed rows with their current values and the deployed declaration. With no filter, retry all."""
-    return Requeued(_change(db, actor, name, "requeue", selection, dry_run), dry_run)
+def requeue(
+    db: Database,
+    actor: str,
+    name: str,
+    selection: DeadLetterFilter,
+    shown: ShownLetters = _ANY,
+    *,
+    dry_run: bool = False,
+) -> Requeued:
+    """Retry failed rows with their current values and the deployed declaration. With no filter, retry all. To take
+    only what a dry run counted, pass its `as_of`, and its count as `at_most`.
+    """
+    count, as_of = _change(db, actor, name, "requeue", selection, shown, dry_run)
+    return Requeued(count, dry_run, as_of)
 
 
-def discard(db: Database, actor: str, name: str, selection: DeadLetterFilter, *, dry_run: bool = False) -> Discarded:
-    """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them."""
+def discard(
+    db: Database,
+    actor: str,
+    name: str,
+    selection: DeadLetterFilter,
+    shown: ShownLetters = _ANY,
+    *,
+    dry_run: bool = False,
+) -> Discarded:
+    """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them. To take
+    only what a dry run counted, pass its `as_of`, and its count as `at_most`.
+    """
     selection.require_choice()
-    return Discarded(_change(db, actor, name, "discard", selection, dry_run), dry_run)
+    count, as_of = _change(db, actor, name, "discard", selection, shown, dry_run)
+    return Discarded(count, dry_run, as_of)
 
 
-def _change(db: Database, actor: str, name: str, action: str, selection: DeadLetterFilter, dry_run: bool) -> int:
-    def work(tx: Transaction) -> int:
+def _change(
+    db: Database,
+    actor: str,
+    name: str,
+    action: Literal["requeue", "discard"],
+    selection: DeadLetterFilter,
+    shown: ShownLetters,
+    dry_run: bool,
+) -> tuple[int, datetime | None]:
+    """Return the number of dead letters, and for a dry run the time at which the last of them failed."""
+
+    def work(tx: Transaction) -> tuple[int, datetime | None]:
         pipeline = pipelines.named(tx, name)
-        chosen = _filter(pipeline.id, selection)
+        chosen = _filter(pipeline.id, selection)._replace(as_of=shown.as_of)
         # A rollup has no queue. A rebuild tries its failed groups again.
         rebuilds = action == "requeue" and pipeline.plan is not None and not pipeline.plan.recipe.is_keyed_by_source
+        as_of = None
         if dry_run:
-            count: int = tx.value(sql("count"), **chosen._asdict())
+            ((count, as_of),) = tx.tuples(sql("count"), **chosen._asdict())
         elif action == "requeue":
             count = dead_letters.requeue(tx, chosen, mark=not rebuilds)
         else:
             count = dead_letters.discard(tx, chosen)
         if selection.ids and not count:
             raise NotFound(f"{name} has no dead letter {', '.join(map(str, selection.ids))} that matches")
+        if shown.at_most is not None and count > shown.at_most:
+            raise Outdated(
+                f"more rows of {name} have failed: {count:,} match, and not {shown.at_most:,}; nothing was changed."
+                " Look at them, and try again"
+            )
         if count and not dry_run:
             audit.record(tx, actor, name, action, dead_letters=count)
             if rebuilds:
                 backfills.reconcile(tx, pipelines.locked(tx, name))
-        return count
+        return count, as_of
 
     return db.retry_on_lock(work, bulk=True)

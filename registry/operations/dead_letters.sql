@@ -4,4 +4,4 @@ SELECT id, grain, stage::text, backfill_id AS run, error, generation, attempts, 
 FROM rowmill.dead_letters WHERE {matches_filter} AND id < %(before)s ORDER BY id DESC LIMIT %(limit)s;
 
 -- name: count
-SELECT count(*) FROM rowmill.dead_letters WHERE {matches_filter};
+SELECT count(*), coalesce(max(failed_at), now()) FROM rowmill.dead_letters WHERE {matches_filter};

@@ -1,7 +1,7 @@
 """The table `dead_letters`, which lists the grains that failed through their own fault."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from registry.db.database import Transaction
@@ -28,6 +28,8 @@ class Filter(NamedTuple):
     path: str | None = None
     backfill_id: int | None = None
     search: str | None = None
+    # The latest time of failure.
+    as_of: datetime | None = None
 
 
 def record(tx: Transaction, pipeline: Pipeline, failures: Sequence[Dead]) -> None:

@@ -35,6 +35,7 @@ AND (%(stage)s::rowmill.stage IS NULL OR stage = %(stage)s::rowmill.stage)
 AND (%(scope)s::text IS NULL OR (stage = 'write') = (%(scope)s::text = 'write') AND %(scope)s::text <> 'chunk')
 AND (%(path)s::text IS NULL OR (backfill_id IS NULL) = (%(path)s::text = 'live'))
 AND (%(backfill_id)s::bigint IS NULL OR backfill_id = %(backfill_id)s::bigint)
+AND (%(as_of)s::timestamptz IS NULL OR failed_at <= %(as_of)s::timestamptz)
 AND (%(search)s::text IS NULL OR strpos(lower(error), lower(%(search)s::text)) > 0
      OR strpos(lower(grain COLLATE "default"), lower(%(search)s::text)) > 0);
 

@@ -73,7 +73,7 @@ class _Writer:
             """One method for each operation. {_NOTICE}"""
 
             from collections.abc import Sequence
-            from datetime import date
+            from datetime import date, datetime
             from typing import Any, Literal
 
             from rowmill.client import models

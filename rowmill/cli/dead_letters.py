@@ -8,11 +8,19 @@ import typer
 
 from registry.errors import counted
 from registry.operations import dead_letters
-from registry.operations.dead_letters import DeadLetterEntry, DeadLetterFilter, DeadLetterPath, RetryScope
+from registry.operations.dead_letters import (
+    DeadLetterEntry,
+    DeadLetterFilter,
+    DeadLetterPath,
+    Discarded,
+    Requeued,
+    RetryScope,
+    ShownLetters,
+)
 from registry.queue.outcomes import Stage
 from rowmill.cli.paging import report_page
 from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
-from rowmill.cli.terminal import confirm, listing, report, say, show_facts
+from rowmill.cli.terminal import confirm, listing, report, say, show_facts, would_ask
 
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
 
@@ -80,7 +88,7 @@ def show_(
         report(gateway.query(dead_letters.show, name, wanted), json, for_people)
 
 
-def _changing(operation: Callable[..., object], done: str, question: str | None) -> Callable[..., None]:
+def _changing(operation: Callable[..., Requeued | Discarded], done: str, *, asks: bool) -> Callable[..., None]:
     """Build the command `requeue` or `discard`. Both take the same filters."""
 
     def command(
@@ -99,9 +107,12 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
         selection = DeadLetterFilter(everything, ids or None, stage, scope, path, run, search)
         selection.require_choice()
         with open_gateway() as gateway:
-            if question and not dry_run:
-                confirm(question, yes)
-            changed = gateway.command(operation, name, selection, dry_run=dry_run)
+            shown = ShownLetters()
+            if asks and not dry_run and would_ask(yes):
+                found = gateway.command(operation, name, selection, dry_run=True)
+                shown = ShownLetters(found.as_of, getattr(found, done))
+                confirm(f"Give up {counted(getattr(found, done), 'failed row')}?", yes)
+            changed = gateway.command(operation, name, selection, shown, dry_run=dry_run)
         line = f"{name}: {counted(getattr(changed, done), 'dead letter')} {'would be ' if dry_run else ''}{done}"
         report(changed, json, lambda _: say(line))
 
@@ -109,8 +120,8 @@ def _changing(operation: Callable[..., object], done: str, question: str | None)
 
 
 app.command("requeue", help="Try rows again, as they are now and under the deployed declaration.")(
-    _changing(dead_letters.requeue, "requeued", None)
+    _changing(dead_letters.requeue, "requeued", asks=False)
 )
 app.command("discard", help="Give rows up until they change or a backfill covers them.")(
-    _changing(dead_letters.discard, "discarded", "Give these rows up?")
+    _changing(dead_letters.discard, "discarded", asks=True)
 )

@@ -45,9 +45,14 @@ def report(result: T, json: bool, for_people: Callable[[T], object]) -> None:
         for_people(result)
 
 
+def would_ask(yes: bool) -> bool:
+    """Whether `confirm` asks its question."""
+    return not yes and sys.stdin.isatty() and sys.stdout.isatty()
+
+
 def confirm(question: str, yes: bool) -> None:
     """Ask for confirmation, unless `yes` is set or there is no terminal."""
-    if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+    if would_ask(yes):
         typer.confirm(printable(question), abort=True)
 
 

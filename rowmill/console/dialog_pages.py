@@ -1,11 +1,13 @@
 """The dialogs that ask before a pipeline is changed.
 
-Each is drawn when it opens, and sends back the generations that it shows. The operation refuses if they have changed.
+Each is drawn when it opens, and sends back the generations or the count that it shows. The operation does no more than
+what was shown.
 """
 
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
+from msgspec import structs
 
 from registry.errors import RowmillError
 from registry.operations import (
@@ -105,13 +107,16 @@ def purge(request: Request, name: str) -> Response:
 def letters(
     request: Request, name: str, selection: LetterFilter, action: Literal["requeue", "discard"] = "requeue"
 ) -> Response:
-    """Ask about retrying or discarding the failed rows that the filter matches."""
+    """Ask about retrying or discarding the failed rows that the filter matches now."""
     gateway = gateway_of(request)
     if selection == dead_letters.DeadLetterFilter():
         selection = dead_letters.DeadLetterFilter(all=True)
     if action == "requeue":
-        count = gateway.command(dead_letters.requeue, name, selection, dry_run=True).requeued
+        retry = gateway.command(dead_letters.requeue, name, selection, dry_run=True)
+        shown = dead_letters.ShownLetters(retry.as_of, retry.requeued)
     else:
-        count = gateway.command(dead_letters.discard, name, selection, dry_run=True).discarded
+        removal = gateway.command(dead_letters.discard, name, selection, dry_run=True)
+        shown = dead_letters.ShownLetters(removal.as_of, removal.discarded)
+    body = structs.asdict(selection) | structs.asdict(shown)
     pipeline = gateway.query(listing.summary, name)
-    return _dialog(request, "letters", pipeline, action=action, selection=selection, count=count)
+    return _dialog(request, "letters", pipeline, action=action, body=body)

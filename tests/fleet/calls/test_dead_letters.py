@@ -2,6 +2,10 @@
 
 import pytest
 
+from registry.errors import Outdated
+from registry.operations import dead_letters
+from registry.operations.dead_letters import DeadLetterFilter, ShownLetters
+
 
 @pytest.fixture
 def pipe(fleet):
@@ -46,6 +50,23 @@ def test_requeue_reads_the_current_row_and_declaration(fleet, pipe):
     assert fleet.json("dlq", "requeue", pipe.name, "--all")["requeued"] == 3
     assert pipe.wait().written == {1: "now row 1", 2: "now row 2", 3: "row 3", 4: "row 4", 5: "now row 5"}
     assert pipe.letters == []
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("action", [dead_letters.requeue, dead_letters.discard])
+def test_an_action_takes_only_the_failures_that_its_dry_run_counted(fleet, pipe, action):
+    everything = DeadLetterFilter(all=True)
+    as_of = action(fleet.db, "test", pipe.name, everything, dry_run=True).as_of
+    pipe.behave({"contains": "row 6", "fault": "refusal"})
+    pipe.insert(1)
+    assert len(pipe.wait().letters) == 4
+
+    with pytest.raises(Outdated, match="3 match, and not 2"):
+        action(fleet.db, "test", pipe.name, everything, ShownLetters(as_of, 2))
+    assert len(pipe.letters) == 4
+
+    action(fleet.db, "test", pipe.name, everything, ShownLetters(as_of, 3))
+    assert [letter.key for letter in pipe.wait().letters] == [6]
 
 
 def test_a_letter_costs_nothing_more_until_its_row_changes_and_then_clears_itself(fleet, pipe):

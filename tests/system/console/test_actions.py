@@ -118,6 +118,13 @@ def test_retrying_and_discarding_cover_only_the_filtered_failures(fleet, page, d
     expect(dialog.get_by_role("heading")).to_have_text("Retry 9 failed rows?")
     assert pipe.calls - calls == 1
 
+    pipe.behave({"contains": "row 13", "fault": "refusal"})
+    pipe.insert(1)
+    assert len(pipe.wait().letters) == 10
+    press(dialog, "Retry")
+    expect(page.get_by_text("Rows queued again: 9.")).to_be_visible()
+    assert [letter.key for letter in pipe.wait().letters] == [13]
+
 
 def test_a_second_click_starts_no_second_run_and_a_run_can_be_repeated(fleet, page, dialog, sign_in):
     flow = fleet.flow(sql=DAILY).apply()
