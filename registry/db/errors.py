@@ -11,6 +11,8 @@ Outages and conflicts are *transient*: no row, statement or pipeline is to blame
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psycopg
 
@@ -92,6 +94,15 @@ def is_lock_timeout(error: BaseException) -> bool:
 def server_message(error: psycopg.Error) -> str:
     """Return PostgreSQL's message. It may quote a row, so it belongs in dead letters and replies, never in logs."""
     return error.diag.message_primary or str(error).split("\n")[0]
+
+
+@contextmanager
+def reporting_row_errors(failure: str) -> Iterator[None]:
+    """Raise a row error as a RowmillError for the user: `failure`, and then PostgreSQL's message."""
+    try:
+        yield
+    except ROW_ERRORS as error:
+        raise RowmillError(f"{failure}: {server_message(error)}") from None
 
 
 def message_for_user(error: BaseException) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import structs
 
 from registry.db.database import Database, Transaction
-from registry.db.errors import ROW_ERRORS, server_message
+from registry.db.errors import reporting_row_errors
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.errors import RowmillError
@@ -98,15 +98,13 @@ def estimate(
         extent = extent_of(rows) if is_backfill else Extent(kind="first_load")
         check_extent(tx, pipeline, extent)
         estimator = transform_of(compiled.plan).estimator(tx, db.settings, pipeline, has_target=has_target)
-        try:
+        with reporting_row_errors(f"{name}: reading its rows fails"):
             price = estimator.price(_covered_rows(pipeline, extent, has_target), extent.force, extent.row_limit)
             recurring = estimator.recurring()
             make_forecast = None
             # The deployed version is priced just before a backfill, when only that backfill's saving matters.
             if forecast and compiled.plan.distill and (_has_rounds(pipeline, extent, price) or not deployed):
                 make_forecast = _prepare_forecast(tx, db.settings, pipeline, estimator, extent, price, has_target)
-        except ROW_ERRORS as error:
-            raise RowmillError(f"{name}: reading its rows fails: {server_message(error)}") from None
         seconds, limited_by = estimator.duration(price)
 
     notes = estimator.notes(price)

@@ -9,7 +9,7 @@ from annotated_types import Ge, Le, MaxLen
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
-from registry.db.errors import ROW_ERRORS, server_message
+from registry.db.errors import reporting_row_errors
 from registry.db.retries import restarts_after_giving_way
 from registry.declarations.follow import Declaration
 from registry.errors import Invalid, RowmillError, counted, invalid_declaration
@@ -182,14 +182,12 @@ def _prepare(
         for label, compiled in versions.items():
             _require_comparable(f"{name}: {label}", compiled, last)
         trial_runs.require_fleet(tx)
-        try:
+        with reporting_row_errors(f"{name}: reading the sample fails"):
             sample = truths.draw(tx, pipeline, last, options.truth or {}, options.rows, options.seed)
             prepared = [
                 _prepare_variant(tx, db, pipeline, label, generations.get(label), compiled, sample)
                 for label, compiled in versions.items()
             ]
-        except ROW_ERRORS as error:
-            raise RowmillError(f"{name}: reading the sample fails: {server_message(error)}") from None
     return pipeline, sample, prepared
 
 

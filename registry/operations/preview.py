@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from registry.capture import repeated_keys
 from registry.db.database import Database, Transaction
-from registry.db.errors import ROW_ERRORS, server_message
+from registry.db.errors import reporting_row_errors
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, escape_percent, quoted
-from registry.errors import BadUsage, RowmillError
+from registry.errors import BadUsage
 from registry.kinds import registered
 from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import Compiled
@@ -58,12 +58,10 @@ def preview(db: Database, name: str, choice: RowChoice = NEWEST) -> Preview:
         compiled = dry_run.compile_saved(tx, db.settings, pipeline, pipeline.working_generation, "previewing")
         candidates = row_choices.narrowed(compiled, choice.where)
         dry_run.forbid_writes(tx)
-        try:
+        with reporting_row_errors(f"{name}: reading the newest rows fails"):
             plan = _of_chosen_rows(tx, pipeline, compiled.plan, candidates, choice)
             repeated_keys.require_none(tx, plan, among=newest_rows(plan) if plan.cursor else None)
             shown = transform_of(plan).preview(tx, db.settings)
-        except ROW_ERRORS as error:
-            raise RowmillError(f"{name}: reading the newest rows fails: {server_message(error)}") from None
         upcoming = firings.upcoming(plan.schedule, tx.now(), drafting.FIRINGS)
         result = Preview(name, pipeline.working_generation, next_firings=upcoming, **vars(shown))
         result.notes = _setup_notes(compiled) + shown.notes

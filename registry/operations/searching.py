@@ -7,7 +7,7 @@ from annotated_types import Ge, Le, MaxLen
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
-from registry.db.errors import ROW_ERRORS, server_message
+from registry.db.errors import reporting_row_errors
 from registry.db.retries import restarts_after_giving_way
 from registry.declarations.follow import Declaration
 from registry.errors import BadUsage, Invalid, RowmillError
@@ -96,10 +96,8 @@ def _search_if_embedded(
             (vector,) = VectorFinder(tx, pipeline, column.model, column).fetch([passage_hash(text)], as_text=True)
         if vector is None:
             return column.model
-        try:
+        with reporting_row_errors(f"the search of {name} fails"):
             neighbours = nearest(tx, plan, column, vector.decode(), limit, is_filtered=plan is not pipeline.deployed)
-        except ROW_ERRORS as error:
-            raise RowmillError(f"the search of {name} fails: {server_message(error)}") from None
     return [Match(grains.key_of(plan, each.grain), each.position, each.passage, each.distance) for each in neighbours]
 
 

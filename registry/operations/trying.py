@@ -6,7 +6,7 @@ from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
-from registry.db.errors import ROW_ERRORS, server_message
+from registry.db.errors import reporting_row_errors
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import as_json, escape_percent, quoted
 from registry.errors import RowmillError
@@ -119,11 +119,9 @@ def _prepare(db: Database, name: str, choice: RowChoice, rows: int) -> tuple[Pip
         candidates = row_choices.narrowed(compiled, choice.where)
         dry_run.forbid_writes(tx)
         trial_runs.require_fleet(tx)
-        try:
+        with reporting_row_errors(f"{name}: reading the newest rows fails"):
             chosen = row_choices.chosen_grains(tx, pipeline, candidates, choice, rows)
             trial = trial_runs.prepare(tx, db.settings, dry_run.as_deployed(tx, pipeline, compiled), chosen)
-        except ROW_ERRORS as error:
-            raise RowmillError(f"{name}: reading the newest rows fails: {server_message(error)}") from None
         return pipeline, compiled, trial
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from registry.capture import changes, repeated_keys
 from registry.db.database import Database, Transaction
-from registry.db.errors import ROW_ERRORS, server_message
+from registry.db.errors import reporting_row_errors
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import Statements, as_json
 from registry.errors import RowmillError
@@ -60,14 +60,12 @@ def verify(db: Database, actor: str, name: str, *, repair: bool = False) -> Veri
         transform = transform_of(plan)
         if tx.value(sql("is_loading"), id=pipeline.id) or not transform.is_loaded(tx, pipeline):
             raise RowmillError(f"{name} is still loading or comparing its rows; run `rowmill wait {name}` first")
-        try:
+        with reporting_row_errors(f"{name} cannot be recomputed"):
             repeated_keys.require_none(tx, plan)
             for kind, key in _with_copies(tx, pipeline, transform.differences(tx, db.settings, pipeline)):
                 counts[kind] += 1
                 if len(examples) < MAX_EXAMPLES:
                     examples.append(Difference(kind, key))
-        except ROW_ERRORS as error:
-            raise RowmillError(f"{name} cannot be recomputed: {server_message(error)}") from None
     if repair and counts:
         db.retry_on_lock(lambda tx: _repair(tx, actor, name, counts.total()))
     return Verification(
