@@ -10,9 +10,11 @@ from registry.db.names import TableName
 from registry.errors import BadUsage
 
 PAGE, MAX_PAGE = 1000, 10_000
+# The largest values of PostgreSQL's bigint and integer.
+MAX_ID, MAX_GENERATION = 2**63 - 1, 2**31 - 1
 
-Id = Annotated[int, Ge(1), Le(2**63 - 1)]
-Generation = Annotated[int, Ge(1), Le(2**31 - 1)]
+Id = Annotated[int, Ge(1), Le(MAX_ID)]
+Generation = Annotated[int, Ge(1), Le(MAX_GENERATION)]
 PageSize = Annotated[int, Ge(1), Le(MAX_PAGE)]
 Usd = Annotated[float, Ge(0), Le(10**9)]
 

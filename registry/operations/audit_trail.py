@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from registry.db.database import Database
-from registry.operations.arguments import Id, PageSize
+from registry.operations.arguments import MAX_ID, Id, PageSize
 from registry.state import pipelines
 
 
@@ -28,7 +28,7 @@ def trail(db: Database, name: str | None = None, limit: PageSize = 100, before: 
         " AND id < %(before)s ORDER BY id DESC LIMIT %(limit)s"
     )
     with db.transaction() as tx:
-        entries = tx.all(AuditEntry, statement, name=name, limit=limit, before=before or 2**63 - 1)
+        entries = tx.all(AuditEntry, statement, name=name, limit=limit, before=before or MAX_ID)
         if name and not (entries or before):
             pipelines.named(tx, name)
     return entries

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
 from registry.errors import BadUsage, NotFound, Outdated
-from registry.operations.arguments import PAGE, Id, PageSize
+from registry.operations.arguments import MAX_ID, PAGE, Id, PageSize
 from registry.plans.grains import key_of
 from registry.queue import backfills, dead_letters
 from registry.queue.outcomes import Stage
@@ -105,7 +105,7 @@ def page(
     """List the rows that failed, the newest first. `before` is the last id of the previous page."""
     with db.transaction() as tx:
         pipeline = pipelines.named(tx, name)
-        values = {"limit": limit, "before": before or 2**63 - 1, "with_answer": with_answer}
+        values = {"limit": limit, "before": before or MAX_ID, "with_answer": with_answer}
         rows = tx.tuples(sql("page"), **_filter(pipeline.id, selection)._asdict(), **values)
     return [
         DeadLetterEntry(

@@ -29,8 +29,9 @@ from registry.erasure import (
 from registry.erasure.former_plans import Follower
 from registry.erasure.reach import Reached, RowKey
 from registry.erasure.report import Erased
-from registry.errors import BadUsage, NotFound, RowmillError
+from registry.errors import NotFound, RowmillError
 from registry.operations import keys
+from registry.operations.arguments import table_named
 from registry.operations.keys import Key
 from registry.operations.waiting import Barrier
 from registry.queue import scans
@@ -98,10 +99,7 @@ def erase(
 
 
 def _table(tx: Transaction, name: str) -> CatalogTable:
-    try:
-        found = Catalog(tx).table(TableName.parse(name))
-    except ValueError as error:
-        raise BadUsage(str(error)) from None
+    found = Catalog(tx).table(table_named(name))
     if found is None:
         raise NotFound(f"there is no table named {name!r}; name the table that the row was deleted from")
     return found

@@ -12,7 +12,7 @@ from registry.db.database import Database, Transaction
 from registry.errors import RowmillError
 from registry.notifications import events, outbox
 from registry.notifications.events import Event
-from registry.operations.arguments import Id, PageSize
+from registry.operations.arguments import MAX_ID, Id, PageSize
 from registry.settings.model import Settings
 from registry.state import audit, console, processes
 
@@ -40,7 +40,7 @@ def recent(
 ) -> list[Notification]:
     """List the notifications, the newest first. With `failed`, only those whose latest attempt failed."""
     with db.transaction() as tx:
-        return list(map(_public, outbox.recent(tx, only_failed=failed, before=before or 2**63 - 1, limit=limit)))
+        return list(map(_public, outbox.recent(tx, only_failed=failed, before=before or MAX_ID, limit=limit)))
 
 
 def send_test(

@@ -8,6 +8,7 @@ import typer
 
 from registry.errors import counted
 from registry.operations import dead_letters
+from registry.operations.arguments import MAX_ID
 from registry.operations.dead_letters import (
     DeadLetterEntry,
     DeadLetterFilter,
@@ -24,13 +25,12 @@ from rowmill.cli.terminal import confirm, listing, report, say, show_facts, woul
 
 app = typer.Typer(no_args_is_help=True, help="List, requeue and discard dead letters: rows that failed.")
 
-_BIGINT = 2**63 - 1
 All = Annotated[bool, typer.Option("--all", help="Every dead letter. It takes no filter.")]
-Ids = Annotated[list[int] | None, typer.Option("--id", min=1, max=_BIGINT, help="A dead letter's id. Repeatable.")]
+Ids = Annotated[list[int] | None, typer.Option("--id", min=1, max=MAX_ID, help="A dead letter's id. Repeatable.")]
 ByStage = Annotated[Stage | None, typer.Option(case_sensitive=False, help="Where the row failed.")]
 ByScope = Annotated[RetryScope | None, typer.Option(case_sensitive=False, help="With write, a requeue costs no call.")]
 ByPath = Annotated[DeadLetterPath | None, typer.Option(case_sensitive=False, help="How the row was queued.")]
-ByRun = Annotated[int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The backfill that queued the row.")]
+ByRun = Annotated[int | None, typer.Option(min=1, max=MAX_ID, metavar="ID", help="The backfill that queued the row.")]
 Search = Annotated[str | None, typer.Option(metavar="TEXT", help="Text in the error or the key, in any letter case.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
 
@@ -47,7 +47,7 @@ def list_(
     search: Search = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The size of a page; --all has no pages.")] = 1000,
     before: Annotated[
-        int | None, typer.Option(min=1, max=_BIGINT, metavar="ID", help="The page after this dead letter.")
+        int | None, typer.Option(min=1, max=MAX_ID, metavar="ID", help="The page after this dead letter.")
     ] = None,
     json: Json = False,
 ) -> None:
@@ -72,8 +72,8 @@ def list_(
 @app.command("show")
 def show_(
     name: PipelineName,
-    position: Annotated[int | None, typer.Argument(metavar="[ID]", min=1, max=_BIGINT)] = None,
-    letter_id: Annotated[int | None, typer.Option("--id", min=1, max=_BIGINT, help="The dead letter's id.")] = None,
+    position: Annotated[int | None, typer.Argument(metavar="[ID]", min=1, max=MAX_ID)] = None,
+    letter_id: Annotated[int | None, typer.Option("--id", min=1, max=MAX_ID, help="The dead letter's id.")] = None,
     json: Json = False,
 ) -> None:
     """Show one dead letter, with the model's raw answer."""

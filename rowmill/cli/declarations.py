@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from registry.operations.arguments import MAX_GENERATION
 from registry.operations.listing import Summary, summaries
 from registry.settings.loading import load_settings
 from rowmill.cli.evaluations import MinAccuracy, Truth, truth_of
@@ -152,7 +153,7 @@ def deploy(
 def rollback(
     name: PipelineName,
     to: Annotated[
-        int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="By default, the one that ran before.")
+        int | None, typer.Option(min=1, max=MAX_GENERATION, metavar="G", help="By default, the one that ran before.")
     ] = None,
     adopt: Adopt = False,
     allow_delete: AllowDelete = False,
@@ -214,7 +215,7 @@ def show(
     name: PipelineName,
     deployed: Annotated[bool, typer.Option("--deployed", help="The version that runs, not the working one.")] = False,
     generation: Annotated[
-        int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="An earlier generation.")
+        int | None, typer.Option(min=1, max=MAX_GENERATION, metavar="G", help="An earlier generation.")
     ] = None,
     json: Json = False,
 ) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from registry.operations import notifying
+from registry.operations.arguments import MAX_ID
 from registry.operations.notifying import Notification
 from rowmill.cli.paging import report_page
 from rowmill.cli.session import Json, open_gateway
@@ -17,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, help="The messages that tell people when
 def list_(
     failed: Annotated[bool, typer.Option("--failed", help="Only those whose latest attempt failed.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 50,
-    before: Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="Only those older than this id.")] = None,
+    before: Annotated[int | None, typer.Option(min=1, max=MAX_ID, help="Only those older than this id.")] = None,
     json: Json = False,
 ) -> None:
     """List the notifications, the newest first, with what became of each."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from registry.languages.days import parse_day
-from registry.operations.arguments import RowSelection
+from registry.operations.arguments import MAX_GENERATION, RowSelection
 
 
 def _is_a_number(usd: float | None) -> float | None:
@@ -29,7 +29,7 @@ Where = Annotated[str | None, typer.Option(metavar="CONDITION", help="Only rows 
 Random = Annotated[bool, typer.Option("--random", help="Take random rows, and not the newest.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Another seed draws other random rows.")]
 Reviewed = Annotated[
-    int | None, typer.Option(min=1, max=2**31 - 1, metavar="G", help="Refuse if it would be another generation.")
+    int | None, typer.Option(min=1, max=MAX_GENERATION, metavar="G", help="Refuse if it would be another generation.")
 ]
 MaxUsd = Annotated[
     float | None,

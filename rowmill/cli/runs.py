@@ -11,6 +11,7 @@ from registry.db.retries import through_outage
 from registry.errors import Forbidden, RowmillError, counted
 from registry.languages.days import parse_day
 from registry.operations import running
+from registry.operations.arguments import MAX_ID
 from registry.operations.overview import overview
 from registry.operations.running import OffendingRows, RunDetails, RunFilter
 from registry.plans.workflow import WorkflowKind
@@ -26,7 +27,7 @@ from rowmill.phrases import duration
 start = typer.Typer()
 app = typer.Typer(no_args_is_help=True, help="List, show and cancel the runs of SQL pipelines and jobs.")
 
-RunId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1, help="The run.")]
+RunId = Annotated[int, typer.Argument(metavar="ID", min=1, max=MAX_ID, help="The run.")]
 
 
 def _headline(run: Run) -> str:
