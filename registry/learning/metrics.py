@@ -36,7 +36,12 @@ class NumberErrors(Struct, frozen=True):
 
 def wilson_interval(right: int, total: int) -> Interval:
     """Return the confidence interval of a share. Unlike the normal approximation, it holds near 0 and 1."""
-    share, spread = right / total, _Z**2 / total
+    return interval_of_share(right / total, total, _Z)
+
+
+def interval_of_share(share: float, total: int, sigmas: float) -> Interval:
+    """Return Wilson's interval for a share among `total` rows, at this many standard deviations."""
+    spread = sigmas**2 / total
     centre = (share + spread / 2) / (1 + spread)
     half_width = sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
     return Interval(max(0.0, centre - half_width), min(1.0, centre + half_width))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from registry.db.database import Transaction
 from registry.errors import counted
+from registry.learning.metrics import interval_of_share
 from registry.providers.pricing import Cost
 from registry.queue.outcomes import Force
 from registry.settings.model import Settings
@@ -56,10 +57,9 @@ def _share(outcomes: Sequence[bool], population: float) -> Range:
     """Return Wilson's interval for the share of true outcomes, in a sample drawn without replacement."""
     if not (n := len(outcomes)):
         return Range(0, 0, 1)
-    share, z = fmean(outcomes), SIGMAS * sqrt(max(0, 1 - n / population))
-    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
-    half = z * sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-    return Range(max(0, centre - half), share, min(1, centre + half))
+    share = fmean(outcomes)
+    interval = interval_of_share(share, n, SIGMAS * sqrt(max(0, 1 - n / population)))
+    return Range(interval.low, share, interval.high)
 
 
 class LocalEstimator(Estimator):
