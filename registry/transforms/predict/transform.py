@@ -12,16 +12,14 @@ from registry.plans.recipes import PredictRecipe
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
 from registry.transforms.explanations import Derivation, WrittenRow
-from registry.transforms.per_row import preview
 from registry.transforms.per_row.calls import CallFormat
-from registry.transforms.per_row.estimator import LocalEstimator
+from registry.transforms.per_row.local import LocalTransform
 from registry.transforms.per_row.requests import JsonRequests
-from registry.transforms.per_row.transform import PerRowTransform
-from registry.transforms.previews import Note, TransformPreview
+from registry.transforms.previews import Note
 from registry.transforms.transform import CompiledRecipe
 
 
-class PredictTransform(PerRowTransform):
+class PredictTransform(LocalTransform):
     """The modules that read and call models are imported on use, so that other commands start quickly."""
 
     declared_as = "predict"
@@ -70,15 +68,9 @@ class PredictTransform(PerRowTransform):
         _require_libraries()
         return PredictCalls(settings, self.plan, self.recipe, self.request_builder(settings))
 
-    def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
-        result = preview.of_json_inputs(tx, self.plan)
+    def preview_note(self) -> Note:
         message = f"Each row's inputs are passed to {self.recipe.model}. `rowmill try` shows its predictions."
-        result.notes.append(Note("info", "The model was not run", message))
-        return result
-
-    def estimator(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> LocalEstimator:
-        triage = self.triage(settings, pipeline, self.request_builder(settings), has_target=has_target)
-        return LocalEstimator(tx, settings, pipeline, triage)
+        return Note("info", "The model was not run", message)
 
     def explain(
         self, tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow | None

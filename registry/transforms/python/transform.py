@@ -5,25 +5,21 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from registry.db.database import Transaction
 from registry.declarations.follow import Declaration
 from registry.errors import Problem, RowmillError
 from registry.planning.keys import enrichment_key
 from registry.planning.scope import Scope
 from registry.plans.recipes import PythonRecipe
 from registry.settings.model import Settings
-from registry.state.pipelines import Pipeline
-from registry.transforms.per_row import preview
 from registry.transforms.per_row.calls import CallFormat
 from registry.transforms.per_row.compiler import RowCompiler
-from registry.transforms.per_row.estimator import LocalEstimator
+from registry.transforms.per_row.local import LocalTransform
 from registry.transforms.per_row.requests import JsonRequests
-from registry.transforms.per_row.transform import PerRowTransform
-from registry.transforms.previews import Note, TransformPreview
+from registry.transforms.previews import Note
 from registry.transforms.transform import CompiledRecipe
 
 
-class PythonTransform(PerRowTransform):
+class PythonTransform(LocalTransform):
     """The modules that check and call functions are imported on use, so that other commands start quickly."""
 
     declared_as = "python"
@@ -68,15 +64,9 @@ class PythonTransform(PerRowTransform):
 
         return PythonCalls(settings, self.plan, self.recipe, self.request_builder(settings))
 
-    def preview(self, tx: Transaction, settings: Settings) -> TransformPreview:
-        result = preview.of_json_inputs(tx, self.plan)
+    def preview_note(self) -> Note:
         message = f"Each row's inputs are passed to {self.recipe.function}. `rowmill try` shows its results."
-        result.notes.append(Note("info", "The function was not called", message))
-        return result
-
-    def estimator(self, tx: Transaction, settings: Settings, pipeline: Pipeline, *, has_target: bool) -> LocalEstimator:
-        triage = self.triage(settings, pipeline, self.request_builder(settings), has_target=has_target)
-        return LocalEstimator(tx, settings, pipeline, triage)
+        return Note("info", "The function was not called", message)
 
 
 def _without_defaults(value: Any) -> Any:
