@@ -14,7 +14,6 @@ from registry.providers.batch_api import (
     CallResponse,
     HttpRequest,
     JsonFile,
-    Page,
     RemoteBatch,
 )
 
@@ -73,11 +72,17 @@ class AnthropicBatchApi(BatchApi):
         return HttpRequest("GET", self._batches_url, {"limit": PAGE_SIZE, **after})
 
     def read_batch(self, body: bytes) -> RemoteBatch:
-        return self._remote(msgspec.json.decode(body, type=_Batch))
-
-    def read_page(self, body: bytes) -> Page[RemoteBatch]:
-        page = msgspec.json.decode(body, type=Page[_Batch])
-        return Page([self._remote(batch) for batch in page.data], page.has_more)
+        batch = msgspec.json.decode(body, type=_Batch)
+        return RemoteBatch(
+            id=batch.id,
+            created_at=batch.created_at.timestamp(),
+            phase=_PHASES.get(batch.processing_status, "running"),
+            calls=sum(batch.request_counts.values()),
+            succeeded=batch.request_counts.get("succeeded", 0),
+            # The batch's own results_url is ignored, because the key may only go to an address that an operator chose.
+            result_urls=[f"{self.batch_url(batch.id)}/results"],
+            stored_urls=[self.batch_url(batch.id)],
+        )
 
     def read_result(self, line: bytes) -> tuple[str, CallResponse | None]:
         decoded = msgspec.json.decode(line, type=_ResultLine)
@@ -89,15 +94,3 @@ class AnthropicBatchApi(BatchApi):
         error = (result.error or {}).get("error")
         status = _ERROR_STATUSES.get(str(error.get("type")), 500) if isinstance(error, dict) else 500
         return decoded.custom_id, CallResponse(status, msgspec.json.encode(result.error))
-
-    def _remote(self, batch: _Batch) -> RemoteBatch:
-        return RemoteBatch(
-            id=batch.id,
-            created_at=batch.created_at.timestamp(),
-            phase=_PHASES.get(batch.processing_status, "running"),
-            calls=sum(batch.request_counts.values()),
-            succeeded=batch.request_counts.get("succeeded", 0),
-            # The batch's own results_url is ignored, because the key may only go to an address that an operator chose.
-            result_urls=[f"{self.batch_url(batch.id)}/results"],
-            stored_urls=[self.batch_url(batch.id)],
-        )

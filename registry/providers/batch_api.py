@@ -119,10 +119,13 @@ class BatchApi(ABC):
         """Return the request whose response is a page of the account's batches, newest first."""
 
     @abstractmethod
-    def read_batch(self, body: bytes) -> RemoteBatch: ...
+    def read_batch(self, body: bytes) -> RemoteBatch:
+        """Return the batch in the response to `create` or `get`."""
 
-    @abstractmethod
-    def read_page(self, body: bytes) -> Page[RemoteBatch]: ...
+    def read_page(self, body: bytes) -> Page[RemoteBatch]:
+        """Return the batches in the response to `list_page`."""
+        page = msgspec.json.decode(body, type=Page[Raw])
+        return Page([self.read_batch(bytes(batch)) for batch in page.data], page.has_more)
 
     @abstractmethod
     def read_result(self, line: bytes) -> tuple[str, CallResponse | None]:

@@ -14,7 +14,6 @@ from registry.providers.batch_api import (
     CallResponse,
     FileForm,
     HttpRequest,
-    Page,
     RemoteBatch,
     path_segment,
 )
@@ -107,21 +106,7 @@ class OpenAIBatchApi(BatchApi):
         return HttpRequest("GET", self._batches_url, {"limit": PAGE_SIZE, **({"after": after_id} if after_id else {})})
 
     def read_batch(self, body: bytes) -> RemoteBatch:
-        return self._remote(msgspec.json.decode(body, type=_Batch))
-
-    def read_page(self, body: bytes) -> Page[RemoteBatch]:
-        page = msgspec.json.decode(body, type=Page[_Batch])
-        return Page([self._remote(batch) for batch in page.data], page.has_more)
-
-    def read_result(self, line: bytes) -> tuple[str, CallResponse | None]:
-        result = msgspec.json.decode(line, type=_ResultLine)
-        if result.response:
-            return result.custom_id, CallResponse(result.response.status_code, result.response.body)
-        if result.error and result.error.code in ("batch_expired", "batch_cancelled"):
-            return result.custom_id, None
-        return result.custom_id, CallResponse(500, msgspec.json.encode(result.error))
-
-    def _remote(self, batch: _Batch) -> RemoteBatch:
+        batch = msgspec.json.decode(body, type=_Batch)
         counts, file_ids = batch.request_counts or _Counts(), (batch.output_file_id, batch.error_file_id)
         return RemoteBatch(
             id=batch.id,
@@ -134,6 +119,14 @@ class OpenAIBatchApi(BatchApi):
             token=(batch.metadata or {}).get("rowmill"),
             error=_batch_error(batch) if batch.status == "failed" else None,
         )
+
+    def read_result(self, line: bytes) -> tuple[str, CallResponse | None]:
+        result = msgspec.json.decode(line, type=_ResultLine)
+        if result.response:
+            return result.custom_id, CallResponse(result.response.status_code, result.response.body)
+        if result.error and result.error.code in ("batch_expired", "batch_cancelled"):
+            return result.custom_id, None
+        return result.custom_id, CallResponse(500, msgspec.json.encode(result.error))
 
 
 def _batch_error(batch: _Batch) -> CallResponse:
