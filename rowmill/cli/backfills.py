@@ -6,7 +6,7 @@ import typer
 
 from registry.operations import backfills
 from registry.operations.backfills import BackfillReport
-from rowmill.cli.price_view import confirm_cost, estimate_lines
+from rowmill.cli.price_view import confirm_estimate
 from rowmill.cli.progress import wait_with_progress
 from rowmill.cli.row_options import BatchOption, Everything, First, ForceOption, Last, Limit, MaxUsd, Stale, rows_of
 from rowmill.cli.session import Json, PipelineName, Timeout, Yes, open_gateway
@@ -42,14 +42,7 @@ def start(
     rows = rows_of(first, last, everything, stale, force, limit)
     rows.require_choice()
     with open_gateway() as gateway:
-        shown = confirm_cost(
-            lambda: gateway.query(estimate, name, rows, deployed=True),
-            estimate_lines,
-            lambda expected: expected.calls > 0,
-            json=json,
-            yes=yes,
-        )
-        generation = shown.generation if shown else None
+        generation = confirm_estimate(lambda: gateway.query(estimate, name, rows, deployed=True), json=json, yes=yes)
         backfill = gateway.command(backfills.start, name, rows, max_usd=max_usd, batch=batch, generation=generation)
         if wait:
             wait_with_progress(gateway, name, timeout)

@@ -7,7 +7,7 @@ import typer
 from registry.errors import BadUsage
 from registry.operations.overview import overview
 from registry.operations.status import status
-from rowmill.cli.price_view import confirm_cost, estimate_lines
+from rowmill.cli.price_view import confirm_estimate
 from rowmill.cli.progress import up_to_date_line, wait_until_current, wait_with_progress
 from rowmill.cli.row_options import BatchOption, MaxUsd, Reviewed
 from rowmill.cli.session import Adopt, Json, PipelineName, Set, Timeout, Yes, open_gateway, values_of
@@ -46,14 +46,10 @@ def enable(
 
     with open_gateway() as gateway:
         if not from_now and not gateway.query(status, name).enabled:
-            shown = confirm_cost(
-                lambda: gateway.query(estimate, name, first_load=True, deployed=True),
-                estimate_lines,
-                lambda expected: expected.calls > 0,
-                json=json,
-                yes=yes,
+            estimated = confirm_estimate(
+                lambda: gateway.query(estimate, name, first_load=True, deployed=True), json=json, yes=yes
             )
-            generation = generation or (shown.generation if shown else None)
+            generation = generation or estimated
         switched = gateway.command(
             control.enable,
             name,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from registry.errors import RowmillError, counted
 from registry.providers.pricing import format_dollars
-from rowmill.cli.terminal import cell, confirm, say, show, table, tell
+from rowmill.cli.terminal import cell, confirm, say, shortened, show, table, tell
 from rowmill.phrases import dollars, edit_lines, effect_lines, estimate_facts
 
 if TYPE_CHECKING:
@@ -32,6 +32,12 @@ def confirm_cost(
             confirm("Go on?", yes)
         return price
     return None
+
+
+def confirm_estimate(find: Callable[[], "Estimate"], *, json: bool, yes: bool) -> int | None:
+    """Print an estimate, and ask for confirmation if it has calls. Returns the generation that was estimated."""
+    shown = confirm_cost(find, estimate_lines, lambda estimate: estimate.calls > 0, json=json, yes=yes)
+    return shown.generation if shown else None
 
 
 def estimate_lines(estimate: "Estimate") -> Iterator[str]:
@@ -63,8 +69,7 @@ def is_costly(diff: "Diff") -> bool:
 
 def show_trial(trial: "TrialReport") -> None:
     def short(value: object) -> str:
-        text = " ".join(cell(value).split())
-        return text if len(text) <= 60 else text[:59] + "…"
+        return shortened(" ".join(cell(value).split()), 60)
 
     rows: list[list[str]] = []
     for row in trial.rows:

@@ -7,7 +7,7 @@ import typer
 
 from registry.errors import counted
 from rowmill.cli.session import Json, PipelineName, open_gateway
-from rowmill.cli.terminal import listing, report, say, tell
+from rowmill.cli.terminal import listing, report, say, shortened, tell
 
 if TYPE_CHECKING:
     from registry.operations.row_counts import RowCounts
@@ -106,7 +106,7 @@ def members(
 
 
 def _brief(text: str | None) -> str | None:
-    return text[: _SHOWN_CHARACTERS - 1] + "…" if text and len(text) > _SHOWN_CHARACTERS else text
+    return text and shortened(text, _SHOWN_CHARACTERS)
 
 
 def _marks(row: "TargetRow") -> str:

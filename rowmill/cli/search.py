@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rowmill.cli.session import Json, PipelineName, open_gateway
-from rowmill.cli.terminal import listing, report
+from rowmill.cli.terminal import listing, report, shortened
 
 app = typer.Typer()
 
@@ -34,5 +34,4 @@ def search(
 
 
 def _start(passage: str) -> str:
-    line = " ".join(passage.split())
-    return line if len(line) <= _SHOWN_CHARACTERS else line[: _SHOWN_CHARACTERS - 1] + "…"
+    return shortened(" ".join(passage.split()), _SHOWN_CHARACTERS)

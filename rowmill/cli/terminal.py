@@ -56,7 +56,13 @@ def confirm(question: str, yes: bool) -> None:
         typer.confirm(printable(question), abort=True)
 
 
+def shortened(text: str, characters: int) -> str:
+    """Cut a text to this many characters, of which the last is then an ellipsis."""
+    return text if len(text) <= characters else text[: characters - 1] + "…"
+
+
 def cell(value: object) -> str:
+    """Spell a value for people."""
     match value:
         case None:
             return "-"
