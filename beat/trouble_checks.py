@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from registry.db.database import Database, Transaction
 from registry.notifications import episodes, outbox
-from registry.notifications.episodes import Check, Episode, Sighting
+from registry.notifications.episodes import Check, Episode, Observation
 from registry.notifications.events import Event
 from registry.operations import troubles
 from registry.runs import runs
@@ -38,16 +38,16 @@ class TroubleChecks:
 
     def _advance(self, tx: Transaction, check: Check) -> None:
         known = episodes.every(tx)
-        seen = {sighting.pipeline_id: sighting for sighting in troubles.sight(tx, self._db.settings, known)}
+        seen = {observation.pipeline_id: observation for observation in troubles.observe(tx, self._db.settings, known)}
         for deleted in (episode for episode in known.values() if episode.pipeline_id not in seen):
-            seen[deleted.pipeline_id] = Sighting(
+            seen[deleted.pipeline_id] = Observation(
                 deleted.pipeline_id, deleted.name, deleted.told, None, episodes.DELETED
             )
 
         changed: dict[int, Episode | None] = {}
         events: defaultdict[str, list[Event]] = defaultdict(list)
-        for pipeline_id, sighting in seen.items():
-            step = episodes.advance(known.get(pipeline_id), sighting, check)
+        for pipeline_id, observation in seen.items():
+            step = episodes.advance(known.get(pipeline_id), observation, check)
             if step.episode != known.get(pipeline_id):
                 changed[pipeline_id] = step.episode
             if step.event:

@@ -40,7 +40,7 @@ class Episode(Struct, frozen=True):
     repeats: int = 0
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """A pipeline as one check found it."""
 
     pipeline_id: int
@@ -60,14 +60,14 @@ class Check(NamedTuple):
 
 
 class Step(NamedTuple):
-    """What follows from a sighting: the episode to store, if any, and perhaps an event for some recipients."""
+    """What follows from an observation: the episode to store, if any, and perhaps an event for some recipients."""
 
     episode: Episode | None
     event: Event | None = None
     recipients: Sequence[str] = ()
 
 
-def advance(episode: Episode | None, seen: Sighting, check: Check) -> Step:
+def advance(episode: Episode | None, seen: Observation, check: Check) -> Step:
     if not seen.recipients:
         return Step(None)
     if seen.trouble:
@@ -75,7 +75,7 @@ def advance(episode: Episode | None, seen: Sighting, check: Check) -> Step:
     return _well(episode, seen, check) if episode else Step(None)
 
 
-def _in_trouble(episode: Episode | None, seen: Sighting, trouble: Trouble, check: Check) -> Step:
+def _in_trouble(episode: Episode | None, seen: Observation, trouble: Trouble, check: Check) -> Step:
     episode = episode or Episode(seen.pipeline_id, seen.name, trouble, check.now)
     if episode.well_since or episode.trouble.kind != trouble.kind:
         episode = structs.replace(episode, since=check.now, well_since=None, trouble=trouble)
@@ -97,7 +97,7 @@ def _in_trouble(episode: Episode | None, seen: Sighting, trouble: Trouble, check
     return Step(structs.replace(episode, trouble=trouble), event, untold)
 
 
-def _well(episode: Episode, seen: Sighting, check: Check) -> Step:
+def _well(episode: Episode, seen: Observation, check: Check) -> Step:
     well_since = episode.well_since or check.now
     episode, well_for = structs.replace(episode, well_since=well_since), check.now - well_since
     if not episode.told:

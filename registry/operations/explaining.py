@@ -17,7 +17,7 @@ from registry.kinds.follow.compiler import compile_plan
 from registry.operations import groups, keys, row_states
 from registry.operations.correcting import CorrectedOutput, corrections_of
 from registry.operations.keys import Key
-from registry.operations.row_states import RowFailure, RowState, Standing
+from registry.operations.row_states import RowFailure, RowState, RowStatus
 from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.providers.pricing import dollars
@@ -130,11 +130,11 @@ def _explain_grain(tx: Transaction, settings: Settings, pipeline: Pipeline, key:
     derivation = transform.explain(tx, settings, pipeline, grain, row)
     if row and row.is_outdated and not derivation.is_request_exact:
         _use_earlier_version(tx, settings, pipeline, grain, row, derivation)
-    standing = row_states.of_grain(tx, pipeline, grain, queued, row, derivation)
-    if standing.state == "deleted" and row is None:
-        raise NotFound(f"{pipeline.name} has no row with the key {key}: {standing.reason}")
+    status = row_states.of_grain(tx, pipeline, grain, queued, row, derivation)
+    if status.state == "deleted" and row is None:
+        raise NotFound(f"{pipeline.name} has no row with the key {key}: {status.reason}")
     corrections = corrections_of(tx, pipeline, grain)
-    return _assembled(pipeline, grains.key_of(plan, grain), standing, row, derivation, corrections)
+    return _assembled(pipeline, grains.key_of(plan, grain), status, row, derivation, corrections)
 
 
 def _explain_rollup_row(tx: Transaction, settings: Settings, pipeline: Pipeline, key: Key) -> Explanation:
@@ -186,7 +186,7 @@ def _earlier_plan(tx: Transaction, pipeline: Pipeline, generation: int | None) -
 def _assembled(
     pipeline: Pipeline,
     key: Any,
-    standing: Standing,
+    status: RowStatus,
     row: WrittenRow | None,
     derivation: Derivation,
     corrections: list[CorrectedOutput],
@@ -197,13 +197,13 @@ def _assembled(
     provenance = recorded or Provenance()
     asked = provenance.asked or derivation.asked
     answered_by = derivation.answered_by if provenance.answered_by == "model" else provenance.answered_by
-    stale_reason = _stale_reason(standing, row, derivation) if is_written else None
+    stale_reason = _stale_reason(status, row, derivation) if is_written else None
     has_result = is_written and (derivation.is_request_exact or answer is not None or not corrections)
     return Explanation(
         name=pipeline.name,
         key=key,
-        state=standing.state,
-        reason=standing.reason,
+        state=status.state,
+        reason=status.reason,
         inputs=derivation.inputs,
         outputs=row.outputs if row else None,
         is_stale=stale_reason is not None,
@@ -225,14 +225,14 @@ def _assembled(
         latency_ms=provenance.milliseconds,
         rows_in_call=recorded.rows_in_call if recorded else None,
         corrections=corrections,
-        dead_letter=standing.failure,
+        dead_letter=status.failure,
         notes=derivation.notes + (_notes(row, derivation) if row and has_result else []),
     )
 
 
-def _stale_reason(standing: Standing, row: WrittenRow | None, derivation: Derivation) -> StaleReason | None:
-    if derivation.have_inputs_changed or standing.state in ("deleted", "filtered_out", "sampled_out"):
-        return "failed" if standing.failure else "waiting"
+def _stale_reason(status: RowStatus, row: WrittenRow | None, derivation: Derivation) -> StaleReason | None:
+    if derivation.have_inputs_changed or status.state in ("deleted", "filtered_out", "sampled_out"):
+        return "failed" if status.failure else "waiting"
     return "outdated" if row and row.is_outdated else None
 
 

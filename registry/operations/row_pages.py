@@ -50,7 +50,7 @@ class RowPage(Struct, frozen=True):
 
 
 class _Found(NamedTuple):
-    # In the direction of travel. One more than the page holds, if there is one.
+    # In the direction in which the page moves. One more than the page holds, if there is one.
     rows: list[SelectedRow]
     stopped_at: Position | None = None
     searched: int | None = None
@@ -58,7 +58,7 @@ class _Found(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Travel:
+class _Paging:
     """The order of the rows, and the direction in which a page moves through it. NULLs are last in either order."""
 
     keys: list[str]
@@ -88,8 +88,8 @@ class _Travel:
         """The opposite of `beyond`, in a form that an index can serve."""
         return replace(self, is_backward=not self.is_backward).beyond(position)
 
-    def stretches(self, position: Position | None) -> list[str]:
-        """Conditions for the runs of rows that lie ahead, in their order. An index could serve each by itself."""
+    def ranges(self, position: Position | None) -> list[str]:
+        """Conditions for the ranges of rows that lie ahead, in their order. An index could serve each by itself."""
         if self.value is None:
             return [self.beyond(position)]
         values, nulls = f"{self.value} IS NOT NULL", f"{self.value} IS NULL"
@@ -117,16 +117,16 @@ def find(
     if after and before:
         raise BadUsage("give after or before, not both")
     with row_filters.selecting(db, name, wanted, reads_all=thorough and bool(sort)) as (tx, selection):
-        travel = _travel(tx, selection, sort, is_ascending=ascending, is_backward=bool(before))
-        start = _position(before or after, travel)
-        if travel.value:
-            found = _sorted(tx, selection, travel, start, limit + 1, is_thorough=thorough)
+        paging = _paging(tx, selection, sort, is_ascending=ascending, is_backward=bool(before))
+        start = _position(before or after, paging)
+        if paging.value:
+            found = _sorted(tx, selection, paging, start, limit + 1, is_thorough=thorough)
         elif _needs_windows(tx, selection):
             found = _in_windows(
-                tx, selection, travel, start, limit + 1, THOROUGH_SECONDS if thorough else QUICK_SECONDS
+                tx, selection, paging, start, limit + 1, THOROUGH_SECONDS if thorough else QUICK_SECONDS
             )
         else:
-            found = _Found(_select(tx, selection, travel, travel.stretches(start), limit + 1))
+            found = _Found(_select(tx, selection, paging, paging.ranges(start), limit + 1))
         rows = target_rows.described(tx, selection.pipeline, found.rows[:limit])
 
     end = found.stopped_at
@@ -144,15 +144,15 @@ def find(
     )
 
 
-def _travel(
+def _paging(
     tx: Transaction, selection: Selection, sort: str | None, *, is_ascending: bool, is_backward: bool
-) -> _Travel:
+) -> _Paging:
     keys = transform_of(selection.plan).paging_columns(tx)
     value = target_columns.named(selection.columns, sort).sorted_by if sort and sort != keys[0] else None
-    return _Travel([f"t.{quoted(key)}" for key in keys], value, is_ascending, is_backward)
+    return _Paging([f"t.{quoted(key)}" for key in keys], value, is_ascending, is_backward)
 
 
-def _position(text: str | None, travel: _Travel) -> Position | None:
+def _position(text: str | None, paging: _Paging) -> Position | None:
     if not text:
         return None
     try:
@@ -160,20 +160,20 @@ def _position(text: str | None, travel: _Travel) -> Position | None:
     except msgspec.DecodeError:
         values = []
     has_nul = any("\0" in value for value in values if value)
-    if len(values) != len(travel.terms) or None in values[-len(travel.keys) :] or has_nul:
-        raise BadUsage(f"{'before' if travel.is_backward else 'after'} should be the position of a row in this order")
+    if len(values) != len(paging.terms) or None in values[-len(paging.keys) :] or has_nul:
+        raise BadUsage(f"{'before' if paging.is_backward else 'after'} should be the position of a row in this order")
     return values
 
 
 def _select(
-    tx: Transaction, selection: Selection, travel: _Travel, stretches: Sequence[str], limit: int
+    tx: Transaction, selection: Selection, paging: _Paging, ranges: Sequence[str], limit: int
 ) -> list[SelectedRow]:
     rows: list[SelectedRow] = []
-    for stretch in stretches:
+    for range_ in ranges:
         if room := limit - len(rows):
-            condition = f"{stretch} AND {selection.condition}"
+            condition = f"{range_} AND {selection.condition}"
             rows += target_rows.select(
-                tx, selection.pipeline, selection.candidates, condition, travel.terms, travel.direction, room
+                tx, selection.pipeline, selection.candidates, condition, paging.terms, paging.direction, room
             )
     return rows
 
@@ -187,13 +187,13 @@ def _needs_windows(tx: Transaction, selection: Selection) -> bool:
 
 
 def _in_windows(
-    tx: Transaction, selection: Selection, travel: _Travel, start: Position | None, limit: int, seconds: float
+    tx: Transaction, selection: Selection, paging: _Paging, start: Position | None, limit: int, seconds: float
 ) -> _Found:
     deadline, size, searched = time.monotonic() + seconds, FIRST_WINDOW, 0
     rows: list[SelectedRow] = []
     while True:
-        end = _end_of_window(tx, selection, travel, start, size)
-        rows += _select(tx, selection, travel, [f"{travel.beyond(start)} AND {travel.up_to(end)}"], limit - len(rows))
+        end = _end_of_window(tx, selection, paging, start, size)
+        rows += _select(tx, selection, paging, [f"{paging.beyond(start)} AND {paging.up_to(end)}"], limit - len(rows))
         searched += size
         if end is None or len(rows) == limit:
             return _Found(rows)
@@ -203,36 +203,36 @@ def _in_windows(
 
 
 def _end_of_window(
-    tx: Transaction, selection: Selection, travel: _Travel, start: Position | None, size: int
+    tx: Transaction, selection: Selection, paging: _Paging, start: Position | None, size: int
 ) -> Position | None:
     """Return the position that lies `size` rows ahead in the order of the key, or None if no row lies beyond it."""
-    keys, order = comma_separated(travel.keys), comma_separated(f"{key} {travel.direction}" for key in travel.keys)
+    keys, order = comma_separated(paging.keys), comma_separated(f"{key} {paging.direction}" for key in paging.keys)
     around = (
-        f"SELECT {keys} FROM {selection.plan.target} t WHERE {travel.beyond(start)}"
+        f"SELECT {keys} FROM {selection.plan.target} t WHERE {paging.beyond(start)}"
         f" ORDER BY {order} OFFSET {size - 1} LIMIT 2"
     )
-    texts = comma_separated(f"{key}::text" for key in travel.keys)
+    texts = comma_separated(f"{key}::text" for key in paging.keys)
     found: list[Position] = tx.tuples(escape_percent(f"SELECT {texts} FROM ({around}) t"))
     if len(found) < 2:
         return None
-    return found[1] if travel.is_backward else found[0]
+    return found[1] if paging.is_backward else found[0]
 
 
 def _sorted(
-    tx: Transaction, selection: Selection, travel: _Travel, start: Position | None, limit: int, *, is_thorough: bool
+    tx: Transaction, selection: Selection, paging: _Paging, start: Position | None, limit: int, *, is_thorough: bool
 ) -> _Found:
-    stretches, lowest = travel.stretches(start), None
-    by_key = _Travel(travel.keys, None, is_ascending=False, is_backward=False)
-    if not (is_thorough or selection.is_listed or _is_cheap_to_sort(tx, selection, travel, limit)):
+    ranges, lowest = paging.ranges(start), None
+    by_key = _Paging(paging.keys, None, is_ascending=False, is_backward=False)
+    if not (is_thorough or selection.is_listed or _is_cheap_to_sort(tx, selection, paging, limit)):
         lowest = _end_of_window(tx, selection, by_key, None, SORTED_ROWS)
-    rows = _select(tx, selection, travel, [f"{each} AND {by_key.up_to(lowest)}" for each in stretches], limit)
+    rows = _select(tx, selection, paging, [f"{each} AND {by_key.up_to(lowest)}" for each in ranges], limit)
     return _Found(rows, sorted_among=SORTED_ROWS if lowest else None)
 
 
-def _is_cheap_to_sort(tx: Transaction, selection: Selection, travel: _Travel, limit: int) -> bool:
+def _is_cheap_to_sort(tx: Transaction, selection: Selection, paging: _Paging, limit: int) -> bool:
     """An index that gives the order counts only without a condition, since few of its first rows might meet that."""
     if selection.condition != "true":
         return selection.is_cheap(tx)
-    first_page = f"SELECT FROM {selection.candidates} t ORDER BY {comma_separated(travel.terms)} LIMIT {limit}"
+    first_page = f"SELECT FROM {selection.candidates} t ORDER BY {comma_separated(paging.terms)} LIMIT {limit}"
     cost, _ = row_filters.planned(tx, first_page)
     return cost <= row_filters.CHEAP_COST

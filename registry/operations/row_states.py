@@ -1,4 +1,4 @@
-"""Where one row stands in its pipeline, and why it has no result or an old one."""
+"""The state of one row of a pipeline, and why it has no result or an old one."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -44,7 +44,7 @@ class RowFailure(Struct, frozen=True):
     is_discarded: bool
 
 
-class Standing(NamedTuple):
+class RowStatus(NamedTuple):
     state: RowState
     reason: str
     failure: RowFailure | None = None
@@ -79,50 +79,52 @@ def of_grain(
     queued: Queued,
     row: WrittenRow | None,
     derivation: Derivation,
-) -> Standing:
+) -> RowStatus:
     """Judge a grain by the source, the queue and the target's row. Its state is `deleted` if the source lacks it."""
-    by_transform = Standing("filtered_out", derivation.exclusion) if derivation.exclusion else None
+    by_transform = RowStatus("filtered_out", derivation.exclusion) if derivation.exclusion else None
     if excluded := by_transform or _exclusion(tx, pipeline.deployed, grain):
         tail = "; its row in the target is about to be removed" if row and row.generation else ""
-        return Standing(excluded.state, excluded.reason + tail)
+        return RowStatus(excluded.state, excluded.reason + tail)
     is_written = row is not None and row.generation is not None
     needs_result = derivation.have_inputs_changed or not is_written
     if queued.failure and not (queued.is_marked or queued.is_claimed):
         return _failed(pipeline, queued.failure)
     if queued.is_skipped and not (is_written or queued.is_marked or queued.is_claimed):
-        return Standing(
+        return RowStatus(
             "skipped", "it was there before `--from-now`, and gets a result when it changes or a backfill asks"
         )
     if row and not is_written and not pipeline.adopted:
-        return Standing("waiting", FOREIGN_ROW)
+        return RowStatus("waiting", FOREIGN_ROW)
     if needs_result or queued.is_forced:
         return _waiting(tx, pipeline, queued)
     if row and row.is_outdated:
         writer = row.system.get("_answered_by") or "an earlier version"
         writer = "an earlier version's student" if writer == STUDENT else writer
-        return Standing("outdated", f"{writer} wrote it; `rowmill backfill start {pipeline.name} --stale` redoes it")
-    return Standing("up_to_date", "its result was computed from the inputs that it has now")
+        return RowStatus("outdated", f"{writer} wrote it; `rowmill backfill start {pipeline.name} --stale` redoes it")
+    return RowStatus("up_to_date", "its result was computed from the inputs that it has now")
 
 
-def of_rollup_row(tx: Transaction, pipeline: Pipeline, row: WrittenRow | None) -> Standing:
+def of_rollup_row(tx: Transaction, pipeline: Pipeline, row: WrittenRow | None) -> RowStatus:
     """Judge a rollup's row. Which rows a logged change touches is not known before the refresh."""
     if tx.value(sql("has_work"), id=pipeline.id) or not pipeline.started_at:
-        return Standing("waiting", _hindrance(tx, pipeline) or "changes that may touch it wait for the next refresh")
+        return RowStatus(
+            "waiting", _pipeline_obstacle(tx, pipeline) or "changes that may touch it wait for the next refresh"
+        )
     if row is None:
-        return Standing("filtered_out", "no row that the rollup counts has this key, or `having` leaves the group out")
-    return Standing("up_to_date", "every change of the source has been counted")
+        return RowStatus("filtered_out", "no row that the rollup counts has this key, or `having` leaves the group out")
+    return RowStatus("up_to_date", "every change of the source has been counted")
 
 
-def _exclusion(tx: Transaction, plan: Plan, grain: str) -> Standing | None:
+def _exclusion(tx: Transaction, plan: Plan, grain: str) -> RowStatus | None:
     """Return why the grain does not belong in the target, by the first condition that none of its rows meets."""
     what = "member" if plan.group else "row"
     passes_filter = f"{plan.filter or 'true'} IS TRUE"
     is_sampled = grains.eligible(structs.replace(plan, filter=None, joins=[]))
     tests = [
-        ("true", Standing("deleted", f"the source has no {what} with this key")),
-        (passes_filter, Standing("filtered_out", f"the filter lets no {what} with this key pass")),
-        (is_sampled, Standing("sampled_out", f"it is not among the sample_fraction of {plan.sample_fraction:g}")),
-        (grains.eligible(plan), Standing("waiting", "an enrichment that it reads has no result for it yet")),
+        ("true", RowStatus("deleted", f"the source has no {what} with this key")),
+        (passes_filter, RowStatus("filtered_out", f"the filter lets no {what} with this key pass")),
+        (is_sampled, RowStatus("sampled_out", f"it is not among the sample_fraction of {plan.sample_fraction:g}")),
+        (grains.eligible(plan), RowStatus("waiting", "an enrichment that it reads has no result for it yet")),
     ]
     rows = f"SELECT FROM {plan.rows} s WHERE {grains.has_grain(plan, 'source', 'c.grain')}"
     try:
@@ -131,31 +133,31 @@ def _exclusion(tx: Transaction, plan: Plan, grain: str) -> Standing | None:
     except ROW_ERRORS:
         # The filter fails on the row, which its dead letter or the pipeline's last error reports.
         return None
-    return next((standing for (_, standing), is_met in zip(tests, met, strict=True) if not is_met), None)
+    return next((status for (_, status), is_met in zip(tests, met, strict=True) if not is_met), None)
 
 
-def _failed(pipeline: Pipeline, failure: RowFailure) -> Standing:
+def _failed(pipeline: Pipeline, failure: RowFailure) -> RowStatus:
     if failure.is_discarded:
-        return Standing(
+        return RowStatus(
             "dead_letter", "it failed and its dead letter was discarded; `rowmill redo` asks again", failure
         )
     reason = (
         f"it failed at the stage {failure.stage}; `rowmill dlq requeue {pipeline.name} --id {failure.id}` tries again"
     )
-    return Standing("dead_letter", reason, failure)
+    return RowStatus("dead_letter", reason, failure)
 
 
-def _waiting(tx: Transaction, pipeline: Pipeline, queued: Queued) -> Standing:
+def _waiting(tx: Transaction, pipeline: Pipeline, queued: Queued) -> RowStatus:
     if queued.is_claimed:
-        return Standing("waiting", "a worker is computing it now")
+        return RowStatus("waiting", "a worker is computing it now")
     is_backfills = not queued.is_live if queued.is_marked else queued.is_loading
     blocks = [pipeline.over_budget_until, pipeline.backfill_over_budget_until if is_backfills else None]
     if pipeline.active and not queued.is_in_batch and any(until and until > queued.now for until in blocks):
-        return Standing("over_budget", pipeline.budget_reason or "the budget is spent")
-    return Standing("waiting", _hindrance(tx, pipeline) or _place_in_queue(pipeline, queued))
+        return RowStatus("over_budget", pipeline.budget_reason or "the budget is spent")
+    return RowStatus("waiting", _pipeline_obstacle(tx, pipeline) or _place_in_queue(pipeline, queued))
 
 
-def _hindrance(tx: Transaction, pipeline: Pipeline) -> str | None:
+def _pipeline_obstacle(tx: Transaction, pipeline: Pipeline) -> str | None:
     """Return what keeps the whole pipeline from working, if anything does."""
     if hold := pipeline.copy_hold or pipeline.hold_reason:
         return f"the pipeline is held: {hold}"

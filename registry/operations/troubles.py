@@ -13,7 +13,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements
 from registry.deployment import stalls
 from registry.deployment.stalls import Stall
-from registry.notifications.episodes import DISABLED, Sighting, runtime_page
+from registry.notifications.episodes import DISABLED, Observation, runtime_page
 from registry.notifications.events import Trouble
 from registry.operations import health
 from registry.operations.health import HealthState
@@ -143,7 +143,7 @@ def is_anybody_told(tx: Transaction, settings: Settings) -> bool:
     return bool(settings.notify or tx.value(sql("is_anybody_told")))
 
 
-def sight(tx: Transaction, settings: Settings, also: Collection[int]) -> list[Sighting]:
+def observe(tx: Transaction, settings: Settings, also: Collection[int]) -> list[Observation]:
     """Examine the pipelines that show any sign of trouble, and those in `also`. Others are not even decoded."""
     fleet_processes, unseen_failures = processes.processes(tx), runs.take_unseen_failures(tx)
     suspects = tx.all(
@@ -187,6 +187,6 @@ def sight(tx: Transaction, settings: Settings, also: Collection[int]) -> list[Si
         return [] if suspect.is_restored else list(dict.fromkeys(named))
 
     return [
-        Sighting(each.id, each.name, recipients_of(each), trouble_of(each), DISABLED if each.is_stopped else None)
+        Observation(each.id, each.name, recipients_of(each), trouble_of(each), DISABLED if each.is_stopped else None)
         for each in suspects
     ]

@@ -14,11 +14,11 @@ from rowmill.console import (
     model_pages,
     overview_pages,
     pipeline_pages,
+    report_pages,
     review_pages,
     run_pages,
     runtime_pages,
     sessions,
-    upkeep_pages,
 )
 from rowmill.console.rendering import failure_page
 
@@ -31,7 +31,7 @@ ROUTERS = [
     editing_pages.router,
     runtime_pages.router,
     dialog_pages.router,
-    upkeep_pages.router,
+    report_pages.router,
     run_pages.router,
     review_pages.router,
     evaluation_pages.router,

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from registry.notifications.episodes import DISABLED, Check, Sighting, advance
+from registry.notifications.episodes import DISABLED, Check, Observation, advance
 from registry.notifications.events import Trouble
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -23,7 +23,7 @@ class Pipeline:
     def stays(self, trouble, seconds=5, recipients=("ops",), fate=None):
         for _ in range(seconds // 5):
             check = Check(self.now, self.checking_since, 5, "http://console")
-            self.episode, event, to = advance(self.episode, Sighting(1, "p", recipients, trouble, fate), check)
+            self.episode, event, to = advance(self.episode, Observation(1, "p", recipients, trouble, fate), check)
             self.told += [(recipient, event.summary) for recipient in to]
             self.now += timedelta(seconds=5)
         return self

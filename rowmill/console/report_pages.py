@@ -1,4 +1,4 @@
-"""Checks and chores whose outcome is a report: verifying, erasing, examining the set-up, notifications, and tokens."""
+"""Actions whose outcome is a report: verifying, erasing, examining the set-up, notifications, and tokens."""
 
 from typing import Annotated
 
