@@ -835,11 +835,13 @@ class DeadLetterEntry(Struct, frozen=True):
 class Requeued(Struct, frozen=True):
     requeued: int
     dry_run: bool
+    as_of: datetime | None
 
 
 class Discarded(Struct, frozen=True):
     discarded: int
     dry_run: bool
+    as_of: datetime | None
 
 
 class GroupCondition(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """One method for each operation. Written by `make client`; do not edit."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Literal
 
 from rowmill.client import models
@@ -704,9 +704,12 @@ class Operations(ApiTransport):
         path: Literal["live", "backfill"] | None = None,
         run: int | None = None,
         search: str | None = None,
+        as_of: datetime | None = None,
+        at_most: int | None = None,
         dry_run: bool = False,
     ) -> models.Requeued:
-        """Retry failed rows with their current values and the deployed declaration. With no filter, retry all."""
+        """Retry failed rows with their current values and the deployed declaration. With no filter, retry all. To
+        take only what a dry run counted, pass its `as_of`, and its count as `at_most`."""
         result: models.Requeued = self.call(
             "POST",
             "/pipelines/{name}/dead-letters/requeue",
@@ -719,6 +722,8 @@ class Operations(ApiTransport):
                 "path": path,
                 "run": run,
                 "search": search,
+                "as_of": as_of,
+                "at_most": at_most,
                 "dry_run": dry_run,
             },
             models.Requeued,
@@ -736,9 +741,12 @@ class Operations(ApiTransport):
         path: Literal["live", "backfill"] | None = None,
         run: int | None = None,
         search: str | None = None,
+        as_of: datetime | None = None,
+        at_most: int | None = None,
         dry_run: bool = False,
     ) -> models.Discarded:
-        """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them."""
+        """Discard dead letters. Their rows are not retried until their inputs change or a backfill covers them. To
+        take only what a dry run counted, pass its `as_of`, and its count as `at_most`."""
         result: models.Discarded = self.call(
             "POST",
             "/pipelines/{name}/dead-letters/discard",
@@ -751,6 +759,8 @@ class Operations(ApiTransport):
                 "path": path,
                 "run": run,
                 "search": search,
+                "as_of": as_of,
+                "at_most": at_most,
                 "dry_run": dry_run,
             },
             models.Discarded,
