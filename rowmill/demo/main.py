@@ -100,7 +100,7 @@ def run(model: str | None, host: str, port: int | None, metrics_port: int | None
             return
         applying.apply(fleet.db, "demo", drafts, enable=True)
         say(f"{size.tickets:,} tickets and {size.chats:,} chats are loaded, and more keep arriving. Ctrl-C stops it.")
-        command = sys.argv[0] if sys.argv[0].endswith("rowmill") else "rowmill"
+        command = local.own_command()
         say(
             "From this folder, try:",
             f"  status    {command} status",

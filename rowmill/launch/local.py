@@ -1,8 +1,11 @@
 """The whole fleet on this machine, for `up` and `demo`."""
 
 import os
+import shlex
+import shutil
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -51,6 +54,12 @@ def embedded_servers(settings: Settings, scratch_database: str | None = None) ->
             yield Servers(settings.model_copy(update=urls), stack)
         finally:
             LOCAL_PROVIDERS.unlink(missing_ok=True)
+
+
+def own_command() -> str:
+    """What to type to run this Rowmill. Under `make demo`, it is not on the PATH."""
+    started = sys.argv[0]
+    return shlex.quote(started) if started.endswith("rowmill") and shutil.which("rowmill") != started else "rowmill"
 
 
 class LocalFleet:
@@ -120,7 +129,7 @@ class LocalFleet:
             f"  metrics   {metrics}/metrics",
         ]
         if self._stack:
-            lines.append('  database  psql "$(rowmill url)"')
+            lines.append(f'  database  psql "$({own_command()} url)"')
         return lines
 
     def _is_ready(self) -> bool:

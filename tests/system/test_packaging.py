@@ -110,11 +110,13 @@ def test_a_wheel_runs_the_demo_on_the_servers_of_the_embedded_extra(venv, tmp_pa
     }
 
 
-def test_the_committed_head_runs_the_demo_on_the_machines_servers(tmp_path):
+@pytest.mark.parametrize("extra", ["", "[ml]"], ids=["without ml", "with ml"])
+def test_the_committed_head_runs_the_demo_on_the_machines_servers(extra, tmp_path):
     head = output_of(debian("git"), "rev-parse", "HEAD", cwd=ROOT).strip()
-    venv = install(f"rowmill @ git+{ROOT.as_uri()}@{head}", tmp_path)
+    venv = install(f"rowmill{extra} @ git+{ROOT.as_uri()}@{head}", tmp_path)
 
     programs = run_demo(venv, tmp_path, {}, *own_ports())
 
     assert_filled(tmp_path)
     assert str(venv / "bin/python") in programs
+    assert ("ticket_team: running" in (tmp_path / "output").read_text()) == bool(extra)
