@@ -21,7 +21,7 @@ from tests.harness.sites import QUICK
 ROOT = Path(__file__).parent.parent
 POSTGRES_SETTINGS = {"max_connections": "300"}
 # The harness shortens waits for the tests' sake. Benchmarks measure what an operator gets.
-DEFAULTS = {name: Settings.model_fields[name].default for name in QUICK}
+DEFAULTS = {name: getattr(Settings, name) for name in QUICK}
 OPEN_FILES = 10_000
 SETTLE_SECONDS = 1
 

@@ -1,44 +1,16 @@
-"""Strict parsing of settings and declarations, which report their problems in the same way."""
+"""Strict parsing of declarations with pydantic, whose problems are reported in the same words as those of settings."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from decimal import Decimal
-from typing import Annotated, Any, Literal, Self, get_origin
+from typing import Any, Literal, Self, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from registry import values
 from registry.errors import Invalid, Problem, suggest
 
-_NUMBER = re.compile(r"[-+]?(?:[0-9][0-9_]{0,30}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum"}
-
-
-def plain_number(value: Any) -> Decimal:
-    """Parse a number that may be given as text, as in an environment variable. Raises ValueError."""
-    if not _NUMBER.fullmatch(text := str(value).strip()):
-        raise ValueError(f"should be a number in plain digits, with no comma, unit or currency sign, not {text!r:.40}")
-    return Decimal(text)
-
-
-def whole_number(value: Any) -> int:
-    """Parse an integer. Raises ValueError, also for 5.000, in which the dot may separate thousands."""
-    number = plain_number(value)
-    if re.fullmatch(r"[0-9]{1,3}\.000", str(value).strip()):
-        raise ValueError(f"{value} could be {int(number)} or {int(number) * 1000}; write it as one of these")
-    if number != number.to_integral_value():
-        raise ValueError(f"should be a whole number, not {value}")
-    return int(number)
-
-
-# pydantic alone would read true as 1.
-Whole = Annotated[int, BeforeValidator(whole_number)]
-Real = Annotated[float, BeforeValidator(lambda value: float(plain_number(value)))]
-Count = Annotated[Whole, Field(ge=1, le=1_000_000_000)]
-Ceiling = Annotated[Whole, Field(ge=0, le=10**15)]
-Seconds = Annotated[Real, Field(gt=0, le=86_400)]
-Share = Annotated[Real, Field(gt=0, le=1)]
 
 
 def _rename_bounds(schema: dict[str, Any]) -> None:
@@ -46,10 +18,6 @@ def _rename_bounds(schema: dict[str, Any]) -> None:
     for field in schema.get("properties", {}).values():
         for part in field.get("anyOf", [field]):
             part.update({keyword: part.pop(name) for name, keyword in _BOUNDS.items() if name in part})
-
-
-# Lets a list be written as one text, separated by commas or spaces.
-Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 
 
 class Document(BaseModel):
@@ -70,17 +38,17 @@ class Document(BaseModel):
         """Treat an empty field as left out, and ignore case in a choice among words."""
         fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         if not isinstance(data, dict):
-            raise ValueError(f"should be a mapping of members such as {', '.join(list(fields)[:3])}")
-        values = {}
+            raise ValueError(values.not_a_mapping(fields))
+        members = {}
         for name, value in data.items():
             if name not in fields:
                 # pydantic reports an unknown field with its value as the input, so the value can carry the advice.
-                values[name] = suggest(str(name), fields)
+                members[name] = suggest(str(name), fields)
             elif isinstance(value, str) and get_origin(fields[name].annotation) is Literal:
-                values[name] = value.strip().lower()
+                members[name] = value.strip().lower()
             elif value is not None:
-                values[name] = value
-        return values
+                members[name] = value
+        return members
 
     @classmethod
     def parse(cls, data: object) -> Self:
@@ -114,22 +82,22 @@ def _problems(details: ErrorDetails) -> Iterator[Problem]:
         case "extra_forbidden":
             yield Problem(at, f"unknown member{given}")
         case "missing":
-            yield Problem(at, "is required")
+            yield Problem(at, values.REQUIRED)
         case "value_error":
             yield Problem(at, str(context["error"]))
         case "literal_error":
-            yield Problem(at, f"should be {context['expected']}, not {given!r:.40}")
+            yield Problem(at, values.not_a_choice(context["expected"], given))
         case "string_type":
-            yield Problem(at, "is empty" if given is None else "should be text; put quotes around it")
+            yield Problem(at, values.EMPTY if given is None else values.WRONG_TYPE[str])
         case "dict_type":
-            yield Problem(at, "should be a mapping of names to values")
+            yield Problem(at, values.WRONG_TYPE[dict])
         case "list_type":
-            yield Problem(at, "should be a list, written as [a, b] or with a dash before each item")
+            yield Problem(at, values.WRONG_TYPE[list])
         case "too_short":
-            yield Problem(at, "is empty")
+            yield Problem(at, values.EMPTY)
         case "too_long":
-            yield Problem(at, f"holds {len(given):,} items, and the most is {context['max_length']:,}")
+            yield Problem(at, values.too_many(len(given), context["max_length"]))
         case "bool_parsing" | "bool_type":
-            yield Problem(at, "should be true or false")
+            yield Problem(at, values.WRONG_TYPE[bool])
         case _:
             yield Problem(at, details["msg"].removeprefix("Input "))

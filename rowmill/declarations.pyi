@@ -46,7 +46,6 @@ import registry.kinds.job.steps.webhook
 import registry.kinds.job.steps.write
 import registry.kinds.sql.declaration
 import registry.kinds.sql.fields
-import registry.settings.providers
 from registry.errors import Invalid as Invalid
 
 Advanced = registry.declarations.follow.Advanced
@@ -58,7 +57,7 @@ class ApplyPreprocessingStep(registry.kinds.job.steps.preprocessing.ApplyPreproc
 class BranchStep(registry.kinds.job.steps.branch.Branch):
     type: Literal["branch"] = ...
 
-Budget = registry.settings.providers.Budget
+Budget = registry.declarations.follow.Budget
 
 class CheckStep(registry.kinds.job.steps.check.Check):
     type: Literal["check"] = ...

@@ -17,8 +17,9 @@ from registry.errors import Location, Problem, suggest
 from registry.languages.placeholders import placeholders
 from registry.languages.sql.insert_select import parse_statement
 from registry.settings.notifications import Recipients
-from registry.settings.providers import Budget
-from registry.validation import Count, Document, Listed, Share, Whole, contradictions
+from registry.settings.providers import BudgetFields
+from registry.validation import Document, contradictions
+from registry.values import Count, Listed, Share, Whole
 
 MEMBER_PLACEHOLDERS = ("members", "members_included", "members_omitted", "members_truncated", "members_notice")
 
@@ -28,6 +29,10 @@ ONLY_FOR = {
 }
 _ONLY_FOR_MODELS = {"rows_per_call", "rate_rpm", "rate_tpm", "max_concurrency", "max_group_characters"}
 _CEILINGS = ("calls", "tokens", "usd", "monthly_usd")
+
+
+class Budget(Document, BudgetFields):
+    """Ceilings for a UTC day, and one for a UTC month."""
 
 
 class Advanced(Document):

@@ -9,7 +9,8 @@ from registry.db.names import TableName
 from registry.declarations.texts import Column, Expression, Jsonata, Table
 from registry.errors import Invalid, Problem
 from registry.languages.json_schema.checking import MAX_ITEMS, checked
-from registry.validation import Document, Whole, contradictions, plain_number
+from registry.validation import Document, contradictions
+from registry.values import Whole, plain_number
 
 MAX_OUTPUTS = 200
 MAX_VALUES = 1000

@@ -11,7 +11,8 @@ from registry.db.statements import comma_separated, literal, quoted
 from registry.declarations.texts import Column, Columns
 from registry.languages import templates
 from registry.languages.sql import selects
-from registry.validation import Document, Whole
+from registry.validation import Document
+from registry.values import Whole
 
 # The name under which the rules' SQL reads the rows that are checked.
 DATA = TableName(None, "data")

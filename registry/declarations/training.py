@@ -4,7 +4,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from registry.validation import Document, Whole
+from registry.validation import Document
+from registry.values import Whole
 
 MAX_FEATURES = 1500
 # The column that says to which partition a row belongs, and its values.

@@ -18,7 +18,8 @@ from registry.declarations.texts import Function, Jsonata, Reference
 from registry.errors import Location, Problem
 from registry.languages import jsonata
 from registry.languages.placeholders import TOKEN_CAPS, check_request_form, with_appended
-from registry.validation import Document, Listed, Real, Whole, contradictions, plain_number, whole_number
+from registry.validation import Document, contradictions
+from registry.values import Listed, Real, Whole, plain_number, whole_number
 
 MAX_FALLBACKS = 5
 MAX_INPUTS = 99

@@ -15,7 +15,8 @@ from registry.errors import Problem
 from registry.languages import cron
 from registry.languages.cron import Schedule
 from registry.languages.durations import parse_duration
-from registry.validation import Count, Document, contradictions
+from registry.validation import Document, contradictions
+from registry.values import Count
 
 _OneOrSeveral = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _EVERY_MINUTE = "0 * * * * *"

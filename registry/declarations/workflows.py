@@ -8,7 +8,8 @@ from pydantic import AfterValidator, Field
 from registry.declarations.texts import Name
 from registry.declarations.triggers import RunTrigger
 from registry.settings.notifications import Recipients
-from registry.validation import Document, Real, Whole
+from registry.validation import Document
+from registry.values import Real, Whole
 
 MAX_VALUE_CHARACTERS = 10_000
 

@@ -12,7 +12,7 @@ from registry.errors import NotFound, Outdated, RowmillError, counted
 from registry.operations.arguments import Generation, Id, PageSize, RowSelection, Usd
 from registry.providers.pricing import dollars, nanodollars
 from registry.queue import backfills
-from registry.queue.batches import batches, staging
+from registry.queue.batches import batches
 from registry.spend import budgets
 from registry.spend.prices import require_dollars
 from registry.state import audit, pipeline_updates, pipelines
@@ -74,8 +74,9 @@ def start(
 
     With `generation`, the one that was estimated, it is refused if another has been deployed since.
     """
-    # Estimates need the SQL parser, which is too slow to load for a status.
+    # The SQL parser and the providers' dialects are too slow to load for a status.
     from registry.operations import estimating
+    from registry.queue.batches import staging
     from registry.transforms.estimates.prices import refuse_above
 
     rows.require_choice()

@@ -5,11 +5,14 @@ to its subclass of `Dialect`. The list is kept in the settings because they may 
 """
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from registry.providers.dialect import Dialect
 from registry.settings.providers import Provider
 
+if TYPE_CHECKING:
+    from registry.providers.dialect import Dialect
 
-def dialect_of(provider: Provider) -> Dialect:
+
+def dialect_of(provider: Provider) -> "Dialect":
     dialect: type[Dialect] = import_module(f"{__package__}.{provider.api}").DIALECT
     return dialect(provider)

@@ -147,7 +147,7 @@ class Pricing:
 
     def _steps(self, tier: str | None, at: datetime) -> list[_Step]:
         if self._by_batch:
-            is_overridden = "batch_discount" in self._provider.model_fields_set
+            is_overridden = "batch_discount" in self._provider.given
             own = None if is_overridden else self._sheet.steps(BATCH, at)
             factor = 1 - Decimal(str(self._provider.batch_discount))
         else:

@@ -1,11 +1,11 @@
 """The settings of the services that publish datasets: Kaggle and the Hugging Face hub."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import AfterValidator, Field, model_validator
-
-from registry.validation import Document
+from registry.errors import Problem
+from registry.settings.sections import After, Section
+from registry.values import Limits
 
 
 def _names_a_variable(name: str) -> str:
@@ -15,13 +15,13 @@ def _names_a_variable(name: str) -> str:
     return name
 
 
-_Variable = Annotated[str, AfterValidator(_names_a_variable)]
+_Variable = Annotated[str, After(_names_a_variable)]
 
 
-class HubAccess(Document):
+class HubAccess(Section):
     """Where a hub is, and how to sign in. Without a token, only its public datasets can be read."""
 
-    url: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = Field(default=None, repr=False)
+    url: Annotated[str, Limits(pattern=r"^https?://[^\s?#]+$")] | None = None
     token_env: _Variable | None = None
 
 
@@ -31,8 +31,7 @@ class KaggleAccess(HubAccess):
     user: str | None = None
     key_env: _Variable | None = None
 
-    @model_validator(mode="after")
-    def _has_one_login(self) -> Self:
+    def contradictions(self) -> list[Problem]:
         if bool(self.user) != bool(self.key_env) or (self.user and self.token_env):
-            raise ValueError("takes either token_env, or both user and key_env")
-        return self
+            return [Problem((), "takes either token_env, or both user and key_env")]
+        return []

@@ -21,7 +21,7 @@ def load_settings(*, find_stack: bool = True) -> Settings:
     fields = _read_toml(path) if named or path.exists() else {}
     from_variables = {
         name: value
-        for name in Settings.model_fields
+        for name in Settings.members()
         if name not in _TABLES and (value := os.environ.get(f"ROWMILL_{name.upper()}"))
     }
     fields |= from_variables
@@ -45,7 +45,7 @@ def load_settings(*, find_stack: bool = True) -> Settings:
 
 def _refuse_mistyped_variables() -> None:
     """Refuse only near misses of a setting's name, since Kubernetes and Compose set ROWMILL_ variables too."""
-    known = [name.upper() for name in Settings.model_fields if name not in _TABLES]
+    known = [name.upper() for name in Settings.members() if name not in _TABLES]
     for variable in sorted(os.environ):
         prefix, _, name = variable.partition("_")
         if prefix == "ROWMILL" and name not in known and (near := get_close_matches(name.upper(), known, 1, 0.9)):
@@ -54,7 +54,7 @@ def _refuse_mistyped_variables() -> None:
 
 def _placement_hint(problem: Problem) -> str:
     """In TOML, a top-level setting that is written below a [table] becomes part of that table."""
-    is_misplaced = len(problem.at) > 1 and problem.at[-1] in Settings.model_fields
+    is_misplaced = len(problem.at) > 1 and problem.at[-1] in Settings.members()
     if is_misplaced and "unknown" in problem.message:
         return " (it belongs above the first [table] of the file)"
     return ""

@@ -1,13 +1,12 @@
 """Where notifications, and the webhooks and email of jobs, may be sent."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
-
-from registry.errors import SafeError
+from registry.errors import Problem, SafeError
 from registry.settings.secrets import secret_in
-from registry.validation import Document, Listed, Whole
+from registry.settings.sections import Section
+from registry.values import Limits, Listed, Whole
 
 EndpointFormat = Literal["standard", "slack", "teams"]
 
@@ -17,7 +16,7 @@ MAX_RECIPIENTS = 50
 
 # Each is the name of an endpoint, or an email address.
 Recipients = Annotated[
-    list[Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,320}$")]], Listed, Field(max_length=MAX_RECIPIENTS)
+    list[Annotated[str, Limits(pattern=r"^[^\x00-\x1f]{1,320}$")]], Listed, Limits(max_length=MAX_RECIPIENTS)
 ]
 
 
@@ -25,19 +24,18 @@ def is_email_address(recipient: str) -> bool:
     return "@" in recipient
 
 
-class Endpoint(Document):
+class Endpoint(Section):
     """An address that takes webhooks."""
 
-    url: Annotated[str, Field(pattern=_URL)] | None = Field(default=None, repr=False)
-    url_env: Annotated[str, Field(pattern=_VARIABLE)] | None = None
+    url: Annotated[str, Limits(pattern=_URL)] | None = None
+    url_env: Annotated[str, Limits(pattern=_VARIABLE)] | None = None
     format: EndpointFormat = "standard"
     secret_env: str | None = None
 
-    @model_validator(mode="after")
-    def _has_one_address(self) -> Self:
+    def contradictions(self) -> list[Problem]:
         if (self.url is None) == (self.url_env is None):
-            raise ValueError("needs either url, or url_env with the name of a variable that holds the address")
-        return self
+            return [Problem((), "needs either url, or url_env with the name of a variable that holds the address")]
+        return []
 
     @property
     def address(self) -> str:
@@ -51,11 +49,11 @@ class Endpoint(Document):
         return secret_in(self.secret_env)
 
 
-class Smtp(Document):
+class Smtp(Section):
     """The mail server, and the addresses to which it may be asked to send."""
 
     host: str
-    port: Annotated[Whole, Field(ge=1, le=65_535)] = 587
+    port: Annotated[Whole, Limits(ge=1, le=65_535)] = 587
     security: Literal["starttls", "tls", "none"] = "starttls"
     user: str | None = None
     password_env: str | None = None

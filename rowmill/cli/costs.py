@@ -19,7 +19,7 @@ from rowmill.cli.row_options import (
     Where,
     rows_of,
 )
-from rowmill.cli.session import Json, PipelineName, Yes, open_gateway
+from rowmill.cli.session import Json, PipelineName, Yes, open_gateway, refuse_nan
 from rowmill.cli.terminal import confirm, report, say
 
 app = typer.Typer()
@@ -54,7 +54,9 @@ def try_(
     where: Where = None,
     random: Random = False,
     seed: Seed = 0,
-    timeout: Annotated[float, typer.Option(min=0, max=600, metavar="SECONDS", help="Give up after this long.")] = 300,
+    timeout: Annotated[
+        float, typer.Option(min=0, max=600, callback=refuse_nan, metavar="SECONDS", help="Give up after this long.")
+    ] = 300,
     yes: Yes = False,
     json: Json = False,
 ) -> None:

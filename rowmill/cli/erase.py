@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rowmill.cli.review import Key
-from rowmill.cli.session import Json, open_gateway
+from rowmill.cli.session import Json, open_gateway, refuse_nan
 from rowmill.cli.terminal import listing, report, say
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ def erase(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="The table that the row was deleted from.")],
     key: Key,
     timeout: Annotated[
-        float, typer.Option(min=0, max=600, help="Seconds to wait for rollups and for calls in flight.")
+        float,
+        typer.Option(min=0, max=600, callback=refuse_nan, help="Seconds to wait for rollups and for calls in flight."),
     ] = 60,
     json: Json = False,
 ) -> None:

@@ -12,7 +12,7 @@ from registry.errors import RowmillError, counted
 from registry.providers.pricing import format_dollars
 from rowmill.cli.price_view import confirm_cost
 from rowmill.cli.row_options import Seed
-from rowmill.cli.session import Json, PipelineName, Vars, Yes, open_gateway
+from rowmill.cli.session import Json, PipelineName, Vars, Yes, open_gateway, refuse_nan
 from rowmill.cli.terminal import listing, report, say, tell
 from rowmill.phrases import dollars
 
@@ -26,7 +26,9 @@ Truth = Annotated[
     list[str] | None,
     typer.Option(metavar="OUTPUT=COLUMN", help="The column with an output's true value. By default, the corrections."),
 ]
-MinAccuracy = Annotated[float | None, typer.Option(min=0, max=1, help="Fail below this accuracy, from 0 to 1.")]
+MinAccuracy = Annotated[
+    float | None, typer.Option(min=0, max=1, callback=refuse_nan, help="Fail below this accuracy, from 0 to 1.")
+]
 
 # Of an output with more labels, only the worst are printed.
 _LABELS_SHOWN = 15

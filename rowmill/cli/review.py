@@ -8,7 +8,7 @@ import typer
 from registry.db.statements import as_json
 from registry.errors import BadUsage
 from rowmill.cli.paging import report_page
-from rowmill.cli.session import Json, PipelineName, open_gateway
+from rowmill.cli.session import Json, PipelineName, open_gateway, refuse_nan
 from rowmill.cli.terminal import cell, listing, report, say, show_facts
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ def redo(
     name: PipelineName,
     key: Key,
     timeout: Annotated[
-        float, typer.Option(min=0, max=600, help="Seconds to wait for the answer. 0 only queues it.")
+        float,
+        typer.Option(min=0, max=600, callback=refuse_nan, help="Seconds to wait for the answer. 0 only queues it."),
     ] = 60,
     json: Json = False,
 ) -> None:

@@ -1,6 +1,7 @@
 """What most commands share: common arguments, the gateway to the operations, and the actor's name."""
 
 import getpass
+import math
 import os
 import socket
 from collections.abc import Iterator
@@ -16,11 +17,21 @@ from registry.state.access import Principal
 from registry.state.installation import require_current
 from rowmill.gateway.gateway import DirectGateway, Gateway
 
+
+def refuse_nan(number: float | None) -> float | None:
+    """The callback of every option that takes a fraction. NaN would pass the option's `min` and `max`."""
+    if number is not None and math.isnan(number):
+        raise typer.BadParameter("should be a number")
+    return number
+
+
 PipelineName = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
 AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, instead of all.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
-Timeout = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Give up waiting after this long.")]
+Timeout = Annotated[
+    float | None, typer.Option(min=0, callback=refuse_nan, metavar="SECONDS", help="Give up waiting after this long.")
+]
 Adopt = Annotated[bool, typer.Option("--adopt", help="Overwrite the outputs of rows that Rowmill did not write.")]
 Vars = Annotated[Path | None, typer.Option("--vars", metavar="FILE", help="Values for ${NAME}, in YAML or JSON.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A value for {{ run.NAME }}.")]

@@ -126,7 +126,7 @@ def pipeline_files(*, is_simulated: bool) -> list[Path]:
 
 def _with_simulator(servers: local.Servers, running: simulator.Simulator) -> local.Servers:
     LOCAL_PROVIDERS.write_text(_SIMULATED.format(url=running.url))
-    return servers._replace(settings=servers.settings.model_copy(update={"providers": load_settings().providers}))
+    return servers._replace(settings=servers.settings.replacing(providers=load_settings().providers))
 
 
 class _DemoDisplay:

@@ -51,7 +51,7 @@ def embedded_servers(settings: Settings, scratch_database: str | None = None) ->
         LOCAL_PROVIDERS.unlink(missing_ok=True)
         try:
             urls = {"database_url": stack.database_url, "redis_url": stack.redis_url}
-            yield Servers(settings.model_copy(update=urls), stack)
+            yield Servers(settings.replacing(**urls), stack)
         finally:
             LOCAL_PROVIDERS.unlink(missing_ok=True)
 

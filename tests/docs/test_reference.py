@@ -17,6 +17,7 @@ from registry.operations import applying
 from registry.plans.recipes import SYSTEM_COLUMNS
 from registry.settings import model as settings
 from registry.settings import providers
+from registry.settings.sections import Section
 from registry.validation import Document
 from rowmill.cli import declarations as commands
 
@@ -57,7 +58,7 @@ MODELS = {
     value: "settings" if module in (settings, providers) and value is not providers.Budget else "declarations"
     for module in (follow, transforms, triggers, sql_pipelines, sql_fields, jobs, workflows, settings, providers)
     for value in vars(module).values()
-    if isinstance(value, type) and issubclass(value, Document) and value is not Document
+    if isinstance(value, type) and issubclass(value, Document | Section) and value not in (Document, Section)
 }
 
 
@@ -69,15 +70,21 @@ def rows(page, member):
     return re.findall(rf"^\| `{member}` \|.*", PAGES[page], re.MULTILINE)
 
 
+def defaults(document):
+    if issubclass(document, Section):
+        return {name: getattr(document, name, None) for name in document.members()}
+    return {field.alias or name: field.default for name, field in document.model_fields.items()}
+
+
 @pytest.mark.parametrize("document", MODELS, ids=lambda document: document.__name__)
 def test_every_member_has_a_row_with_its_default(document):
-    for name, field in ((field.alias or name, field) for name, field in document.model_fields.items()):
+    for name, default in defaults(document).items():
         found = rows(MODELS[document], name) or re.findall(f"under `{name}`", PAGES[MODELS[document]])
         assert found, name
-        if isinstance(default := field.default, str | bool) and default != "":
+        if isinstance(default, str | bool) and default != "":
             assert any(f"| `{str(default).lower()}` |" in row.lower() for row in found), name
         elif isinstance(default, int | float):
-            assert any(f"| {default:,.12g} |" in row for row in found), name
+            assert any(f"| {default:,.12g} |" in row or "| the cores" in row for row in found), name
 
 
 @pytest.mark.parametrize("kind", STEP_TYPES)

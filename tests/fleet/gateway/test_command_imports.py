@@ -12,7 +12,7 @@ from rowmill.cli.commands import COMMANDS, defined_at
 HEAVY = {
     *("alembic", "celery", "fastapi", "genai_prices", "httpx", "jinja2", "kombu", "mcp", "numpy", "pyarrow"),
     *("pymysql", "pyreqwest", "redis", "rich", "ruamel", "sqlalchemy", "sqlglot", "tenacity", "uvicorn"),
-    *("beat", "workers"),
+    *("pydantic", "pydantic_core", "beat", "workers"),
 }
 
 

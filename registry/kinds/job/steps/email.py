@@ -13,7 +13,7 @@ from registry.kinds.job.step import InputStep, Query
 from registry.notifications import mail
 from registry.runs.leased_run import Snooze
 from registry.settings.model import Settings
-from registry.validation import Listed
+from registry.values import Listed
 
 MAX_ATTACHED_ROWS, MAX_ATTACHED_BYTES = 50_000, 5_000_000
 # In units of `retry_seconds`. Greylisting lasts for minutes, so by default an email is tried every 32 s for 20 minutes.

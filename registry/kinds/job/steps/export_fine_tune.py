@@ -20,7 +20,7 @@ from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.tables.workspace import Workspace
 from registry.transforms.chat.examples import ExampleReader, require_examples
-from registry.validation import Real, Whole
+from registry.values import Real, Whole
 
 _LEFT_OUT = {
     "repeated": "with the same request as another row",

@@ -19,7 +19,7 @@ from registry.learning.extra import require_ml
 from registry.settings.model import Settings
 from registry.settings.secrets import secret_in
 from registry.subprocesses.temporary import temporary_folder
-from registry.validation import Count
+from registry.values import Count
 
 if TYPE_CHECKING:
     from registry.connectors.hubs.handler import Found

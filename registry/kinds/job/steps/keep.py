@@ -15,7 +15,7 @@ from registry.kinds.job.step import RowsStep
 from registry.runs import dataset_versions, datasets
 from registry.runs.steps import Dataset
 from registry.settings.model import Settings
-from registry.validation import Whole
+from registry.values import Whole
 
 
 class Keep(RowsStep):

@@ -18,7 +18,7 @@ from registry.learning.artifacts import Artifact
 from registry.learning.packaging.manifest import MANIFEST_FILE, Manifest
 from registry.learning.records import ModelRecord
 from registry.settings.model import Settings
-from registry.validation import Listed
+from registry.values import Listed
 
 
 class Package(Step):

@@ -15,7 +15,7 @@ from registry.kinds.job.step import RowsStep
 from registry.runs import memories
 from registry.runs.steps import Dataset
 from registry.tables.workspace import Staged, Workspace
-from registry.validation import Real
+from registry.values import Real
 
 sql = Statements(__file__)
 

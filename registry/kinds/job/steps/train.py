@@ -21,7 +21,8 @@ from registry.learning.artifacts import Artifact
 from registry.learning.records import DataRecord, ModelRecord, PreprocessingRecord
 from registry.learning.tasks import FeatureChoice, Method, Result, RowFiles
 from registry.settings.model import Settings
-from registry.validation import Real, Whole, contradictions
+from registry.validation import contradictions
+from registry.values import Real, Whole
 
 # The held-out rows on which a step reports its model's metrics. `evaluate` uses all of them.
 _HELD_OUT_ROWS = 20_000

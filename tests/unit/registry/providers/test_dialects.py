@@ -21,7 +21,7 @@ def form(*contents):
     return {"messages": [{"role": "user", "content": content} for content in contents]}
 
 
-@pytest.mark.parametrize("api", get_args(Provider.model_fields["api"].annotation))
+@pytest.mark.parametrize("api", get_args(Provider.members()["api"]))
 def test_every_value_of_the_setting_has_a_dialect(api):
     assert isinstance(dialect(api), Dialect)
 

@@ -47,11 +47,11 @@ def sent_requests(provider, model, **params):
     ("provider", "model", "type_"),
     [
         (OPENAI, "gpt-6-luna", OpenAIRequest),
-        (OPENAI.model_copy(update={"json_mode": True}), "gpt-6.2-sol", OpenAIRequest),
+        (OPENAI.replacing(json_mode=True), "gpt-6.2-sol", OpenAIRequest),
         (AZURE, "labels", OpenAIRequest),
         (ANTHROPIC, "claude-haiku-4-5", AnthropicRequest),
         (ANTHROPIC, "claude-sonnet-5-5", AnthropicRequest),
-        (ANTHROPIC.model_copy(update={"json_mode": True}), "claude-opus-5-6", AnthropicRequest),
+        (ANTHROPIC.replacing(json_mode=True), "claude-opus-5-6", AnthropicRequest),
     ],
 )
 def test_a_request_has_the_sdks_type(provider, model, type_, params, reasoning):
