@@ -10,15 +10,21 @@ from pyarrow import compute, csv
 from registry.errors import RowmillError, counted
 from registry.files import formulas
 from registry.files.dialects import Dialect, dialect_of
-from registry.files.margins import TAIL_ROWS, filled, footer_length
+from registry.files.margins import TAIL_ROWS, filled
 from registry.files.quotes import MAX_ROW_BYTES, ROW_TOO_LONG
 from registry.files.sheets import Sheet, Source
+from registry.files.totals import checked_footer_length
 
 
 def read(source: Source) -> Sheet:
     dialect, footer = dialect_of(source), list[str]()
     headings = dialect.top.headings
     is_padded = len(headings) > 1 and all(heading.startswith(" ") for heading in headings[1:])
+
+    def column(position: int) -> Iterator[str]:
+        for batch, _ in _parsed(source, dialect):
+            source.on_unpacked(0)
+            yield from batch.column(position).drop_null().to_pylist()
 
     def batches() -> Iterator[tuple[Any, float]]:
         # The last two batches are held back, because the last one alone may be too short to show what is a footer.
@@ -33,7 +39,7 @@ def read(source: Source) -> Sheet:
         if held:
             last = pa.concat_batches([batch for batch, _ in held])
             tail = [[cell or "" for cell in row.values()] for row in last[-TAIL_ROWS:].to_pylist()]
-            length = 0 if source.options.keep_footer else footer_length(tail)
+            length = 0 if source.options.keep_footer else checked_footer_length(tail, column)
             footer[:] = [" ".join(filled(row)) for row in tail[len(tail) - length :]]
             yield last[: len(last) - length], 1
 

@@ -19,7 +19,7 @@ from pyarrow import compute
 from registry.db.statements import as_json
 from registry.errors import RowmillError
 from registry.files.headings import check_width, column_names
-from registry.files.sheets import ColumnsChanged, Sheet, Source
+from registry.files.sheets import ColumnsChanged, NoRows, Sheet, Source
 
 _BLOCK_CHARACTERS = 1 << 20
 _MAX_OBJECT_CHARACTERS = 64 << 20
@@ -45,7 +45,18 @@ def read(source: Source) -> Sheet:
     """Take the columns from the first rows, so that most files are read once."""
     for columns, _ in _columns(source):
         return _sheet(source, {name: _kinds(values) for name, values in columns.items()}, is_complete=False)
-    raise RowmillError("it is empty")
+    if not _has_no_rows(source):
+        raise RowmillError("it is empty")
+    if not source.table:
+        raise NoRows
+    return Sheet(list(source.table), ["text"] * len(source.table), lambda: iter(()))
+
+
+def _has_no_rows(source: Source) -> bool:
+    """Whether a file without fields is what an export of an empty table gives, rather than blank or a list of `{}`."""
+    with source.path.open(encoding=source.encoding) as file:
+        text = "".join(file.read(_BLOCK_CHARACTERS).removeprefix("\ufeff").split())
+    return text == "[]" or (not text and source.format == "jsonl")
 
 
 def _completed(source: Source) -> Sheet:

@@ -120,12 +120,12 @@ def footer_length(tail: Sequence[Sequence[str]]) -> int:
     """How many of these last rows of a table are totals and notes."""
     for length in range(min(_MAX_FOOTER_ROWS, len(tail) - 1), 0, -1):
         data, footer = tail[:-length], tail[-length:]
-        if all(_is_total(row, data) or _is_summary(row, data) or _is_note(row, data) for row in footer):
+        if all(is_total(row, data) or _is_summary(row, data) or _is_note(row, data) for row in footer):
             return length
     return 0
 
 
-def _is_total(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
+def is_total(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
     """Whether the row has only a label such as `Total`, and amounts. A label that recurs above is a category."""
     label, *amounts = filled(row) or [""]
     if not (_TOTAL.fullmatch(label) and amounts and all(map(_AMOUNT.fullmatch, amounts))):

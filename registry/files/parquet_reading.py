@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -11,11 +12,10 @@ from pyarrow import compute, parquet
 
 from registry.db.statements import as_json
 from registry.errors import RowmillError
-from registry.files.compression import check_expansion
+from registry.files import parquet_sizes
 from registry.files.parquet_writing import TYPE_KEY
-from registry.files.sheets import BATCH_ROWS, Sheet, Source
+from registry.files.sheets import Sheet, Source
 
-_BATCH_BYTES = 16 << 20
 _TYPES = {
     "bool": "boolean",
     **dict.fromkeys(("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"), "bigint"),
@@ -42,15 +42,13 @@ def read(source: Source) -> Sheet:
     with _opened(source) as file:
         schema, groups = file.schema_arrow, list(map(file.metadata.row_group, range(file.num_row_groups)))
     # Some writers leave the file's own count of rows at zero.
-    rows, size = sum(group.num_rows for group in groups), sum(group.total_byte_size for group in groups)
-    check_expansion(source.path.stat().st_size, size)
-    row_bytes = size // max(rows, 1) + _longest_repeated_texts(source)
-    batch_rows = max(1, min(BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+    rows = sum(group.num_rows for group in groups)
+    batch_rows = parquet_sizes.batch_rows(partial(_opened, source), source.path.stat().st_size)
 
     def batches() -> Iterator[tuple[Any, float]]:
         with _opened(source) as file:
             read = 0
-            for batch in file.iter_batches(batch_rows):
+            for batch in chain.from_iterable(map(parquet_sizes.slices, file.iter_batches(batch_rows))):
                 read += len(batch)
                 texts = list(map(_column_as_text, batch.columns, schema.names))
                 yield pa.record_batch(texts, names=schema.names), read / max(rows, read, 1)
@@ -63,25 +61,6 @@ def _opened(source: Source, **options: Any) -> Any:
     return parquet.ParquetFile(
         source.path, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us", **options
     )
-
-
-def _longest_repeated_texts(source: Source) -> int:
-    """The most bytes that a row can take from dictionaries. The file's sizes count each of their texts only once."""
-    with _opened(source) as file:
-        names = [field.name for field in file.schema_arrow if _type(field.type) in ("text", "bytea")]
-        stored = {column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"}
-    if not (names := [name for name in names if name in stored]):
-        return 0
-    with _opened(source, read_dictionary=names) as file:
-        # A row group's first value comes with the whole dictionary of its column.
-        first_rows = (row for n in range(file.num_row_groups) for row in islice(file.iter_batches(1, [n], names), 1))
-        return max((sum(map(_longest_in_dictionary, row.columns)) for row in first_rows), default=0)
-
-
-def _longest_in_dictionary(column: Any) -> int:
-    if not pa.types.is_dictionary(column.type):
-        return 0
-    return compute.max(compute.binary_length(column.dictionary)).as_py() or 0
 
 
 def _column_type(field: Any) -> str:

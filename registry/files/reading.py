@@ -22,7 +22,7 @@ from registry.files import compression
 from registry.files.columns import Ambiguous, FileLayout, TypeInferrer
 from registry.files.formats import FileOptions, Format, format_of, suffix_of
 from registry.files.headings import column_names, plain_name
-from registry.files.sheets import ColumnsChanged, Sheet, Source
+from registry.files.sheets import ColumnsChanged, NoRows, Sheet, Source
 from registry.subprocesses.temporary import temporary_folder
 
 # For each format, the module whose function `read` turns a Source into a Sheet.
@@ -120,6 +120,8 @@ class FileReader(ExitStack):
             raise RowmillError(f"{self._name}: it is damaged or cut off: {error}") from None
         except (pa.ArrowException, msgspec.DecodeError, OSError, LookupError) as error:
             raise RowmillError(f"{self._name}: {getattr(error, 'strerror', None) or error}") from None
+        except NoRows:
+            raise NoRows(f"{self._name}: it has no rows, so it gives no columns for a new table") from None
         except RowmillError as error:
             raise (
                 RowmillError(f"{self._name}: {error}") if type(error) in (RowmillError, Ambiguous) else error

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from registry.errors import RowmillError
 from registry.files.compression import OnUnpacked
 from registry.files.formats import FileOptions, Format
 
@@ -58,3 +59,7 @@ class Sheet:
 
 class ColumnsChanged(Exception):
     """A later row has a column or a type that the first rows lack. Read `Sheet.completed` instead."""
+
+
+class NoRows(RowmillError):
+    """A file of JSON has no rows, and so no columns, and there is no table to take the columns from."""

@@ -23,8 +23,9 @@ from openpyxl.utils.escape import unescape
 from registry.errors import RowmillError, suggest
 from registry.files.compression import check_expansion, check_members
 from registry.files.headings import check_width
-from registry.files.margins import TAIL_ROWS, Row, filled, find_top, footer_length
+from registry.files.margins import TAIL_ROWS, Row, filled, find_top
 from registry.files.sheets import Sheet, Source
+from registry.files.totals import checked_footer_length
 from registry.files.workbook_writing import MAX_ROWS, TEXT_FORMAT
 
 MAX_UNPACKED_BYTES = 2_000_000_000
@@ -61,7 +62,12 @@ def read(source: Source) -> Sheet:
     sample = islice(rows(), _SAMPLE_ROWS + (source.options.skip_rows or 0))
     top = find_top([Row(row.line, row.texts) for row in sample if filled(row.texts)], source)
     tail = list(deque(rows(top.lines), TAIL_ROWS))
-    footer = tail[len(tail) - (0 if source.options.keep_footer else footer_length([row.texts for row in tail])) :]
+
+    def column(position: int) -> Iterator[str]:
+        return (row.texts[position] for row in rows(top.lines))
+
+    length = 0 if source.options.keep_footer else checked_footer_length([row.texts for row in tail], column)
+    footer = tail[len(tail) - length :]
 
     def data() -> Iterator[_Cells]:
         return (row for row in rows(top.lines) if not footer or row.line < footer[0].line)

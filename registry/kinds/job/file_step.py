@@ -14,7 +14,7 @@ from registry.files.formats import Century, DayOrder, DecimalMark, FileOptions, 
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.step import Step
 
-_OPTION = re.compile(r"--(no-)?(encoding|dates|decimal|century|sheet|separator|quotes|header|skip-rows)\b")
+_OPTION = re.compile(r"--(no-)?(encoding|dates|decimal|century|sheet|separator|quotes|header|skip-rows|keep-footer)\b")
 # Stored digests cover these fields even at their defaults. They cover the others only when those are set, because a
 # changed digest would make the job pass on all rows of an unchanged file again.
 _ALWAYS_IN_DIGESTS = ("format", "encoding", "dates", "decimal")
@@ -81,6 +81,6 @@ class FileStep(Step):
 def _as_field(option: re.Match[str]) -> str:
     """Spell an option of `rowmill load` as the field of a step."""
     name = option[2].replace("-", "_")
-    if name in ("quotes", "header"):
+    if name in ("quotes", "header", "keep_footer"):
         return f"{name}: {'false' if option[1] else 'true'}"
     return f"the field {name}:" if name != "sheet" else "the field sheet"

@@ -37,6 +37,15 @@ def test_a_compressed_file_counts_with_its_unpacked_size(fleet, outside):
     assert "its limit of 400,000 bytes" in job.run("failed", full_refresh=True).message
 
 
+@pytest.mark.system
+def test_an_empty_array_passes_nothing_on(fleet, outside):
+    job = job_of(fleet, outside, "rows.json", b"[]")
+    job.run()
+    outside.pages[job.fill("/@rows.json")] = b'[{"id": 1}]'
+    job.run()
+    assert job.rows("@rows") == [(1,)]
+
+
 def test_a_step_has_every_option_and_those_that_are_not_set_change_no_stored_digest():
     assert set(FileOptions.__struct_fields__) <= set(FileStep.model_fields)
     step = Fetch.model_validate({"name": "it", "type": "fetch", "url": "https://example.org/a.csv"})

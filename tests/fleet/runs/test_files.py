@@ -211,3 +211,10 @@ def test_from_a_spreadsheet_to_an_enriched_table_and_back(fleet, tmp_path):
     assert (tmp_path / "out.csv").read_text().splitlines() == expected
     assert "exists already" in fleet.cli("export", pipe.source, tmp_path / "out.csv", code=1).stderr
     assert "is written by the pipeline" in fleet.cli("load", tmp_path / "in.csv", "--table", pipe.target, code=1).stderr
+
+
+@pytest.mark.parametrize(("name", "text"), [("f.json", "[\n]\n"), ("f.jsonl", "")])
+def test_the_export_of_an_empty_table_loads_into_a_table_that_exists(load, name, text):
+    rows = load(CLEAN)
+    assert load(text, name, load.table, mode="append") == load(text, name, load.table, mode="merge") == rows
+    assert load(text, name, load.table, mode="overwrite") == []

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from registry.errors import RowmillError
 from registry.files.formats import format_of, suffix_of
+from registry.files.sheets import NoRows
 from registry.kinds.job.context import StepContext
 from registry.kinds.job.file_step import FileStep
 from registry.kinds.job.replays import Replay
@@ -42,7 +43,10 @@ class Fetch(FileStep):
                     return replay.done(None, None, version)
                 replay.skip_unchanged_appends()
             name = urlsplit(url).path.rpartition("/")[2]
-            spool = self.spool(context, {name: path}, name, file)
+            try:
+                spool = self.spool(context, {name: path}, name, file)
+            except NoRows:
+                return replay.done(None, None, version, "the file has no rows")
             with context.working() as space:
                 return replay.done(space.tx, context.dataset(space, f"TABLE {space.load(spool).table}"), version)
 

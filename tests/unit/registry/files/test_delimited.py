@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from registry.errors import RowmillError
 from registry.files.headings import column_names
 from registry.files.quotes import MAX_ROW_BYTES
-from tests.harness.files import read
+from tests.harness.files import read, workbook
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
@@ -117,6 +117,30 @@ def test_a_total_that_is_alone_in_the_last_block_is_left_out(tmp_path):
 @pytest.mark.parametrize("text", ["a,b,n\nShell,UK,1\nTotal,France,2\n", "a,n\nTotal,1\nMen,2\nTotal,3\n"])
 def test_a_row_that_only_starts_like_a_total_is_data(tmp_path, text):
     assert len(read(tmp_path, text).rows) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,n\nShell,4\nBP,5\nTotal,9\n",
+        "name;n;mean\nShell;1.000,50;2\nBP;(0,25);4\nTotal;1.000,25;3\n",
+        "name,share\na,33%\nb,33%\nc,33%\nTotal,100%\n",
+        "name,land,n\nShell,UK,4\nTotal,,9\n",
+        pytest.param("name,n\na,-700\n" + "b,1\n" * 1000 + "Total,300\n", id="long"),
+    ],
+)
+def test_a_total_below_names_is_left_out_if_it_is_their_sum_or_leaves_a_gap(tmp_path, text):
+    found = read(tmp_path, text)
+    assert (len(found.rows), len(found.left_out)) == (text.count("\n") - 2, 1)
+
+
+@pytest.mark.parametrize("name", ["f.csv", "f.xlsx"])
+def test_a_last_row_named_total_that_is_no_sum_is_not_dropped(tmp_path, name):
+    rows = [["name", "n"], ["Shell", 5], ["BP", 7], ["Total", 9]]
+    content = workbook(Sheet=rows) if name == "f.xlsx" else "".join(f"{a},{b}\n" for a, b in rows)
+    with pytest.raises(RowmillError, match=r"'Total 9' at its end .* not the sum .* --keep-footer"):
+        read(tmp_path, content, name)
+    assert read(tmp_path, content, name, keep_footer=True).rows[-1] == ["Total", "9"]
 
 
 def test_only_the_apostrophe_before_a_formula_is_removed(tmp_path):

@@ -4,12 +4,15 @@ import io
 import json
 from contextlib import nullcontext
 from datetime import date, datetime, time
+from functools import partial
 
 import pyarrow as pa
 import pytest
 import xlsxwriter
+from pyarrow import parquet
 
 from registry.errors import RowmillError
+from registry.files import compression, parquet_sizes
 from registry.files.formats import FileOptions
 from registry.files.reading import FileReader
 from tests.harness.files import parquet_file, read, workbook
@@ -54,7 +57,9 @@ def test_a_late_record_changes_a_type_and_adds_a_column(tmp_path, name):
         ("f.json", '[{"a": 1}, {"a": 2}', "the file ends before the array does"),
         ("f.json", '[{"a": 1}, 2]', "item 2 should be one JSON object"),
         ("f.json", '{"data": [{"a": 1}]}', "it holds one object"),
-        ("f.json", "[]", "it is empty"),
+        ("f.json", "[]", "f.json: it has no rows, so it gives no columns for a new table"),
+        ("f.json", "[{}]", "it is empty"),
+        ("f.json", "", "it is empty"),
         ("f.jsonl", '{"a": ' + "[" * 100_000, "line 1 .* nested too deeply"),
         ("f.xlsx", "a,b\n", "not an .xlsx workbook"),
         ("f.xlsx", b"\xd0\xcf\x11\xe0", "it has a password, or is in the old .xls format"),
@@ -166,3 +171,34 @@ def test_a_long_text_that_parquet_stores_once_is_read_a_few_rows_at_a_time(tmp_p
     with FileReader(path, path.name, FileOptions()) as reader:
         assert reader.copy_to(lambda _: nullcontext(lambda rows: sizes.append(len(rows))), lambda *_: None) == 401
     assert max(sizes) < 20_000_000
+
+
+def lists(offsets, values):
+    return pa.ListArray.from_arrays(offsets, values)
+
+
+def test_a_long_text_that_lists_repeat_is_read_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 100_000)
+    texts = pa.DictionaryArray.from_arrays([0] + [1] * 399, ["short", "x" * 10_000])
+    table = pa.table({"a": lists(range(0, 401, 2), pa.StructArray.from_arrays([texts], ["text"]))})
+    (path := tmp_path / "f.parquet").write_bytes(parquet_file(table, store_schema=False))
+    assert parquet_sizes.batch_rows(partial(parquet.ParquetFile, path), path.stat().st_size) <= 5
+    assert len(read(tmp_path, path.read_bytes(), "f.parquet").rows) == 200
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (pa.repeat(0, 2_000_000), "it expands to more than"),
+        (pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 1000]), "it expands to more than"),
+        (pa.repeat(0, 20_000), "the lists and structs of one row take more than"),
+    ],
+    ids=["numbers", "texts", "one row"],
+)
+def test_a_small_file_with_enormous_lists_is_refused(tmp_path, monkeypatch, values, message):
+    monkeypatch.setattr(compression, "FREE_BYTES", 1_000_000)
+    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 10_000)
+    monkeypatch.setattr(parquet_sizes, "_MAX_NESTED_ROW_BYTES", 100_000)
+    content = parquet_file(pa.table({"a": lists([0] * 1000 + [len(values)], values)}), store_schema=False)
+    with pytest.raises(RowmillError, match=message):
+        read(tmp_path, content, "f.parquet")
