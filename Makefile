@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-system test-live lint chaos bench client lock
+.PHONY: demo test test-system test-live lint chaos fuzz bench client lock
 
 # For example: make demo PORT=8090 METRICS_PORT=9470
 demo: $(READY)
@@ -26,6 +26,9 @@ lint: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+fuzz: $(READY)
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)
