@@ -34,9 +34,7 @@ SELECT
     ) AS scans,
     ARRAY(SELECT id FROM due WHERE kind = 'backfill' AND uses_queue ORDER BY id) AS backfills,
     EXISTS (
-        SELECT FROM due WHERE NOT is_sql AND (kind = 'probe' OR kind = 'pending' AND may_call
-            AND (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = due.id AND holder IS NULL AND kind = 'chunk')
-              < (SELECT count(*) FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now()))
+        SELECT FROM due p WHERE NOT is_sql AND (kind = 'probe' OR kind = 'pending' AND may_call AND ({lacks_offers}))
     ) AS chunks,
     ARRAY(
         SELECT id FROM due WHERE kind = 'poll' OR kind = 'probe' AND pause_cause = 'statement'

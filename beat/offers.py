@@ -3,11 +3,12 @@
 from registry.db.database import Transaction
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
+from registry.queue import chunks as queued_chunks
 from registry.queue import pending
 from registry.state import leases, pipelines
 from registry.state.leases import Offer
 
-sql = Statements(__file__, uses=[pending.sql, pipelines.sql])
+sql = Statements(__file__, uses=[queued_chunks.sql, pending.sql, pipelines.sql])
 
 
 def chunks(tx: Transaction, environment: str, **pieces: str) -> list[Offer]:

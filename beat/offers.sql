@@ -1,7 +1,7 @@
--- Each query but `due_tasks` gives the kind, the pipeline and the subject of the leases to offer.
+-- `chunks`, `refreshes` and `tasks` give the kind, the pipeline and the subject of the leases to offer.
 
 -- name: chunks
--- One chunk for each worker that the work could keep busy, less the chunks that are on offer already.
+-- One chunk for each worker that the work could keep busy and that is needed, less the chunks that are on offer already.
 WITH RECURSIVE {waiting_pipelines}, workers AS (
     SELECT count(*) AS count FROM rowmill.processes
     WHERE 'default' = ANY(queues) AND expires_at > now() AND environment = %(environment)s AND schema_version = %(schema)s
@@ -23,9 +23,13 @@ WITH RECURSIVE {waiting_pipelines}, workers AS (
     WHERE p.probe_at <= now() AND p.pause_cause <> 'statement' AND p.active AND p.environment = %(environment)s
       AND (p.over_budget_until > now()) IS NOT TRUE
 )
-SELECT 'chunk', id, NULL::bigint FROM wanted, generate_series(
-    1, chunks - (SELECT count(*) FROM rowmill.leases WHERE pipeline_id = wanted.id AND holder IS NULL AND kind = 'chunk')
-);
+SELECT 'chunk', p.id, NULL::bigint
+FROM wanted p, LATERAL ({chunk_leases}) leased, generate_series(1, least(p.chunks, leased.enough_workers) - leased.offers);
+
+-- name: lacks_offers
+-- Whether the pipeline `p` has fewer chunks on offer than it could use workers.
+SELECT offers < least(enough_workers, (SELECT count(*) FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now()))
+FROM ({chunk_leases}) leased;
 
 -- name: offered_marks
 -- Which of the marks `e` count as work for a chunk. While there are floors, `queue/floors.sql` replaces this.

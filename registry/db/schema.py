@@ -12,7 +12,7 @@ from registry.db.database import Database, Transaction
 from registry.db.errors import READ_ONLY_MESSAGE, server_message
 from registry.errors import RowmillError
 
-SCHEMA_VERSION = "0029"
+SCHEMA_VERSION = "0030"
 OLDEST_POSTGRESQL = 15
 # SQL_ASCII stores whatever bytes it is given.
 _ENCODINGS = ("UTF8", "SQL_ASCII")

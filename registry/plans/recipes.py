@@ -163,6 +163,11 @@ class BaseRecipe(Struct, frozen=True):
     needs_upkeep: ClassVar[bool] = False
 
     @property
+    def is_local(self) -> bool:
+        """Whether calls run on the workers' machines. They then have no price, no batches and no default budget."""
+        return False
+
+    @property
     def own_key(self) -> list[str]:
         """The target's key columns that the recipe computes.
 
@@ -219,11 +224,6 @@ class RowRecipe(BaseRecipe, frozen=True):
     stores_answers: ClassVar[bool] = True
     # Each input is read as JSON, which keeps its type and tells NULL from an empty text.
     takes_json_inputs: ClassVar[bool] = False
-
-    @property
-    def is_local(self) -> bool:
-        """Whether calls run on the workers' machines. They then have no price, no batches and no default budget."""
-        return False
 
     @property
     def attachments(self) -> dict[str, Attachment]:

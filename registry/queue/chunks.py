@@ -14,8 +14,8 @@ from registry.db.statements import Statements
 from registry.queue import claims, floors
 from registry.queue.outcomes import Claim
 from registry.spend.raised_bounds import RaisedBound
-from registry.state import pipelines, progress
-from registry.state.leases import Lease
+from registry.state import leases, pipelines, progress
+from registry.state.leases import Lease, Offer
 
 sql = Statements(__file__, uses=[floors.sql, pipelines.sql])
 
@@ -25,6 +25,8 @@ SUSPECT_CRASHES, ALONE_CRASHES, MAX_CRASHES = 2, 3, 5
 _SUSPECTS_TOGETHER = 16
 # One place in this many is kept for backfills.
 _BACKFILL_FLOOR = 10
+# A backlog begins with this many workers, and never has fewer. One keeps the provider busy while the other is slow.
+FEWEST_WORKERS = 2
 
 
 class QueueState(Struct, frozen=True):
@@ -47,6 +49,10 @@ class QueueState(Struct, frozen=True):
     batch_backfill_id: int | None
     has_batches: bool
     raised_bounds: list[RaisedBound]
+    # The workers of the fleet, the pipeline's chunks on offer, and the highest number of workers that was lately enough.
+    workers: int
+    offers: int
+    enough_workers: int | None
 
 
 def queue_state(tx: Transaction, pipeline_id: int) -> QueueState:
@@ -85,6 +91,19 @@ def claim(
     # The lease's id rounds the share up now and then, which matters when chunks hold a single row.
     live = take("live", rows - (rows + lease.id % _BACKFILL_FLOOR) // _BACKFILL_FLOOR)
     return live + take("backfill", rows - len(live))
+
+
+def offer_next(tx: Transaction, pipeline_id: int, state: QueueState, enough_workers: int | None) -> list[Offer]:
+    """Offer a chunk for the worker that has just filled one, unless enough others have an offer.
+
+    Redis would give beat's offer to the worker that has waited longest, and so spread a backlog over the whole fleet.
+    A worker that cannot tell `enough_workers` yet repeats what the others have said.
+    """
+    enough_workers = enough_workers or state.enough_workers
+    most = max(enough_workers or state.workers, state.enough_workers or 0)
+    if state.workers <= FEWEST_WORKERS or state.offers >= min(most, state.workers):
+        return []
+    return leases.offer(tx, sql("next_chunk"), enough_workers=enough_workers, id=pipeline_id)
 
 
 def with_live_rows(tx: Transaction, pipeline_ids: list[int | None]) -> list[int]:

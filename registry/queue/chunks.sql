@@ -19,8 +19,20 @@ SELECT p.revision, p.environment, {may_call} AS may_call, p.fallback,
        (SELECT id FROM rowmill.backfills
         WHERE pipeline_id = p.id AND kind <> 'reconcile' AND finished_at IS NULL AND by_batch) AS batch_backfill_id,
        EXISTS (SELECT FROM rowmill.batches) AS has_batches,
-       ARRAY(SELECT to_json(r) FROM rowmill.raised_bounds r WHERE pipeline_id = p.id AND revision = p.revision) AS raised_bounds
-FROM rowmill.pipelines p WHERE p.id = %(id)s;
+       ARRAY(SELECT to_json(r) FROM rowmill.raised_bounds r WHERE pipeline_id = p.id AND revision = p.revision) AS raised_bounds,
+       (SELECT count(*) FROM rowmill.processes WHERE 'default' = ANY(queues) AND expires_at > now()) AS workers,
+       chunks.offers, chunks.enough_workers
+FROM rowmill.pipelines p, LATERAL ({chunk_leases}) chunks WHERE p.id = %(id)s;
+
+-- name: chunk_leases
+-- How many chunks of the pipeline `p` are on offer, and how many workers are enough for it. A number counts only for as
+-- long as an offer lasts, so every worker is offered a chunk once those that named it stop claiming.
+SELECT count(*) FILTER (WHERE holder IS NULL) AS offers,
+       max(enough_workers) FILTER (WHERE offered_at > now() - interval '2 s') AS enough_workers
+FROM rowmill.leases WHERE pipeline_id = p.id AND kind = 'chunk';
+
+-- name: next_chunk
+SELECT 'chunk', %(id)s::integer, NULL::bigint;
 
 -- name: with_live_rows
 SELECT p.id FROM unnest(%(ids)s::integer[]) AS p (id), LATERAL (

@@ -5,7 +5,7 @@ from typing import Literal
 from registry.db.database import Transaction
 from registry.db.schema import SCHEMA_VERSION
 from registry.db.statements import Statements
-from registry.queue import floors
+from registry.queue import chunks, floors
 from registry.state import leases, pipelines
 from registry.state.leases import OFFER_SECONDS, Offer
 
@@ -24,6 +24,10 @@ def postpone(tx: Transaction, pipeline_id: int, seconds: float) -> None:
     offer(tx, "scan", [pipeline_id], seconds)
 
 
-def offer_first_chunk(tx: Transaction, pipeline_id: int, environment: str) -> list[Offer]:
-    """Offer one chunk, if the pipeline has pending rows that are due and no chunk on offer."""
-    return leases.offer(tx, sql("first_chunk"), id=pipeline_id, environment=environment)
+def offer_first_chunk(tx: Transaction, pipeline_id: int, environment: str, *, is_local: bool = False) -> list[Offer]:
+    """Offer one chunk, if the pipeline has pending rows that are due and no chunk on offer.
+
+    A backlog begins with few workers, unless its calls run on the workers' own machines.
+    """
+    enough = None if is_local else chunks.FEWEST_WORKERS
+    return leases.offer(tx, sql("first_chunk"), enough_workers=enough, id=pipeline_id, environment=environment)

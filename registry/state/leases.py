@@ -56,12 +56,16 @@ class ExpiredLease(NamedTuple):
     is_from_earlier_server: bool
 
 
-def offer(tx: Transaction, wanted: str, seconds: float = OFFER_SECONDS, /, **values: object) -> list[Offer]:
+def offer(
+    tx: Transaction, wanted: str, seconds: float = OFFER_SECONDS, /, enough_workers: int | None = None, **values: object
+) -> list[Offer]:
     """Offer a lease for each row of the query `wanted`, which gives a kind, a pipeline's id and a subject's id.
 
-    A subject that already has a lease of that kind is left out.
+    A subject that already has a lease of that kind is left out. With `enough_workers`, beat keeps no more than that
+    many chunks of the pipeline on offer for the next two seconds.
     """
-    return [Offer(*row) for row in tx.tuples(sql.script("offer", wanted=wanted), seconds=seconds, **values)]
+    rows = tx.tuples(sql.script("offer", wanted=wanted), seconds=seconds, enough_workers=enough_workers, **values)
+    return [Offer(*row) for row in rows]
 
 
 def keep_offers(tx: Transaction, offer_ids: list[int]) -> None:

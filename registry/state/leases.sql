@@ -1,7 +1,8 @@
 -- name: offer
 -- A pipeline that is being deleted is left out. Its foreign key would wait, and then fail the offers of all the others.
-INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at)
-SELECT kind::rowmill.lease_kind, pipeline_id, subject_id, statement_timestamp() + make_interval(secs => %(seconds)s)
+INSERT INTO rowmill.leases (kind, pipeline_id, subject_id, expires_at, enough_workers)
+SELECT kind::rowmill.lease_kind, pipeline_id, subject_id, statement_timestamp() + make_interval(secs => %(seconds)s),
+       %(enough_workers)s::integer
 FROM ({wanted}) AS offered (kind, pipeline_id, subject_id)
 WHERE pipeline_id IS NULL OR EXISTS (SELECT FROM rowmill.pipelines WHERE id = offered.pipeline_id FOR KEY SHARE SKIP LOCKED)
 ON CONFLICT DO NOTHING

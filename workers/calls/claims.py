@@ -1,5 +1,6 @@
 """Turning an offer into a chunk: taking its lease and claiming rows. All of this blocks."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import structs
@@ -28,6 +29,8 @@ class Claimed(NamedTuple):
     queue: QueueState
     # A trial's rows were read when the trial was made, so the inputs of its claims are known already.
     trial_texts: list[list[str]] | None = None
+    # What the worker has offered to itself, so that it goes on with the pipeline's backlog.
+    next_offers: Sequence[Offer] = ()
 
     def backlog(self, wanted_rows: int) -> Backlog | None:
         """A pipeline with limits of its own is left out, since it can use them fully only if it never waits in line."""
@@ -40,7 +43,13 @@ class Claimed(NamedTuple):
 
 
 def claim_chunk(
-    db: Database, holder: str, offer: Offer, cached: PreparedPipeline | None, rows: int, may_take_suspects: bool
+    db: Database,
+    holder: str,
+    offer: Offer,
+    cached: PreparedPipeline | None,
+    rows: int,
+    may_take_suspects: bool,
+    enough_workers: int | None,
 ) -> Claimed | None:
     """Take the offer's lease and claim up to `rows` rows, or a probe if the breaker is open.
 
@@ -76,7 +85,9 @@ def claim_chunk(
                     tests_the_provider=not claims,
                     has_suspects=bool(claims) and claims[0].crashes >= chunks.SUSPECT_CRASHES,
                 )
-                return Claimed(chunk, claims, queue)
+                if probe or len(claims) < rows or prepared.recipe.is_local:
+                    return Claimed(chunk, claims, queue)
+                return Claimed(chunk, claims, queue, None, chunks.offer_next(tx, pipeline_id, queue, enough_workers))
             if probe and not queue.has_pending:
                 breaker.close(tx, prepared.pipeline)
         releases.end(tx, [lease.id])

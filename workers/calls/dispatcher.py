@@ -46,6 +46,8 @@ class Dispatcher:
         self._limiter = context.limiter(prepared.recipe.provider, prepared.provider, is_local=prepared.recipe.is_local)
         self.scheduler = CallScheduler()
         self.in_flight = 0
+        # As the rate limiter last gave it.
+        self.limited_seconds = 0.0
         self._tasks: list[asyncio.Task[None]] = []
         self._idle_tasks: list[asyncio.Future[tuple[Call, Charge]]] = []
         self._meter = CallMeter()
@@ -162,6 +164,7 @@ class Dispatcher:
 
     def _admit(self, demand: Demand, permits: Permits) -> None:
         now = time.monotonic()
+        self.limited_seconds = permits.limited_seconds
         self._token_correction -= demand.correction + permits.tokens_charged
         self._time_correction -= demand.time_correction + permits.microseconds_charged
         if self._pause_seconds == demand.pause:

@@ -20,6 +20,7 @@ The transform's `CallFormat` builds the calls and reads their replies, and a `Ba
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 
 from registry.db.database import OWN_LOCK_TIMEOUT_MS
@@ -28,6 +29,7 @@ from registry.providers.pricing import NOTHING, Cost
 from registry.queue.outcomes import Dead, Wait
 from registry.spend.bills import OUTCOMES
 from registry.state.leases import Offer
+from workers.backends.backend import MAX_CALLS_IN_FLIGHT
 from workers.calls import claims, packing, prepare
 from workers.calls.applier import DecisionApplier
 from workers.calls.caller import Caller, provenance_of, read_reply
@@ -41,6 +43,7 @@ from workers.calls.results import ResultBuffer
 from workers.calls.sizing import ChunkSizer
 from workers.calls.students import StudentStep
 from workers.calls.work import Call, Chunk, PreparedPipeline
+from workers.calls.worker_count import Reading, WorkerCount
 from workers.containment import FailureLatch
 from workers.context import WorkerContext
 from workers.limits.memory import RequestMemory
@@ -70,6 +73,7 @@ class PipelineExecutor:
         # The revision of the last chunk, with the model that is answering rows.
         self._prepared: PreparedPipeline | None = None
         self._sizer = ChunkSizer()
+        self._worker_count = WorkerCount()
         self._caller = Caller(context)
         self.results = ResultBuffer(memory, context.settings.breaker_min_sample)
         self.calls = OpenCalls(
@@ -83,8 +87,8 @@ class PipelineExecutor:
         # What the last chunk left behind, if the pipeline takes turns with others.
         self.backlog: Backlog | None = None
 
-    async def take_chunk(self, offer: Offer, rows: int) -> None:
-        """Claim up to `rows` rows, and take them as far as the queue for permits."""
+    async def take_chunk(self, offer: Offer, rows: int, receive: Callable[[Offer], None]) -> None:
+        """Claim up to `rows` rows, and take them as far as the queue for permits. `receive` gets the next offer."""
         context = self._context
         # Step 1: claim.
         if offer.kind == "trial":
@@ -93,12 +97,15 @@ class PipelineExecutor:
             # Rows that are suspected of crashing workers are tried one chunk at a time, so that a crash tells which.
             may_take_suspects = not any(chunk.has_suspects for chunk in self.results.chunks)
             cached = self._prepared.declared if self._prepared else None
+            enough = self._worker_count.enough(time.monotonic())
             claimed = await context.blocking(
-                claims.claim_chunk, context.db, context.process.id, offer, cached, rows, may_take_suspects
+                claims.claim_chunk, context.db, context.process.id, offer, cached, rows, may_take_suspects, enough
             )
         self.backlog = claimed and claimed.backlog(rows)
         if claimed is None:
             return
+        for next_offer in claimed.next_offers:
+            receive(next_offer)
         chunk = claimed.chunk
         chunk.prepared.format.adopt(claimed.queue.raised_bounds)
         chunk.worst_raises = chunk.prepared.format.worst_raises
@@ -107,6 +114,7 @@ class PipelineExecutor:
             self._prepared = chunk.prepared
         dispatcher = self.calls.dispatcher(chunk.prepared)
         dispatcher.use_limits_of(chunk.prepared, shares_provider=claimed.queue.shares_provider or bool(chunk.fallback))
+        self._count_workers(claimed, rows, dispatcher)
         if chunk.tests_the_provider:
             self.applier.probe(chunk)
             return
@@ -255,6 +263,18 @@ class PipelineExecutor:
     def _is_halted(self) -> bool:
         """While the breaker is opening, nothing is started or claimed, until PostgreSQL knows of the pause."""
         return self.results.is_opening_breaker or self._failure.has_failed or self._is_abandoned
+
+    def _count_workers(self, claimed: Claimed, rows: int, dispatcher: Dispatcher) -> None:
+        is_starting = dispatcher.in_flight and not self.applier.attributor(claimed.chunk.prepared).has_answered
+        if is_starting or len(claimed.claims) < rows:
+            self._worker_count.forget()
+            return
+        fullness = max(self._context.calls_in_flight / MAX_CALLS_IN_FLIGHT, self._memory.process_share())
+        # Each of the other workers that share the backlog has an offer.
+        workers = claimed.queue.offers + 1
+        self._worker_count.note(
+            Reading(time.monotonic(), dispatcher.limited_seconds, time.process_time(), fullness, workers)
+        )
 
     def room(self, least_calls: int = 0) -> int:
         """Return how many rows the next chunk should claim, which is 0 if none should be taken now."""

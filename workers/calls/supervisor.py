@@ -145,7 +145,7 @@ class ExecutorSupervisor:
         if executor.calls.needs_budget:
             await executor.reserve_follow_ups()
         if rows := self._rows_to_take():
-            await executor.take_chunk(self._offers.pop(), rows)
+            await executor.take_chunk(self._offers.pop(), rows, self.offer)
         # The newest offer is kept until there is room. Another worker may have room for the other offers now.
         if spare := self._offers[: -1 if context.takes_work else None]:
             del self._offers[: len(spare)]

@@ -22,6 +22,10 @@ class RequestMemory:
     def clear(self) -> None:
         self.add(-self._bytes)
 
+    def process_share(self) -> float:
+        """Return the share of the process's memory for requests that is in use."""
+        return (self._process or self)._bytes / _PROCESS_BYTES
+
     def free_bytes(self) -> int:
         """Return how many bytes of requests the next chunk may bring."""
         shared = _PROCESS_BYTES - (self._process or self)._bytes

@@ -7,12 +7,14 @@
 -- KEYS[1]  the state. It outlives an upgrade, so its field names must not change.
 --            requesters holder:pipeline -> a requester: its calls in flight and waiting, and the permits
 --                       that it has not collected yet
---            pipelines  id -> its own limits and buckets, its last turn, and its recent demand for slots
+--            pipelines  id -> its own limits and buckets, its last turn, its recent demand for slots, and the
+--                       seconds in which its calls have waited for a limit
 --            models     name -> its recent calls per second (`pace`), the pause and the rate that a 429 imposed,
 --                       and a bucket of `time` for the limits that the provider's responses state
 -- ARGV[1]  the report: `_Report` in rate_limiter.py, as JSON
--- Returns  {permits, tokens charged, milliseconds of pause left, microseconds charged} for each demand. If the state is
---          lost and the report has no `holdings`, it returns nothing, and the worker reports again with them.
+-- Returns  {permits, tokens charged, milliseconds of pause left, microseconds charged, milliseconds that the pipeline has
+--          been limited} for each demand. If the state is lost and the report has no `holdings`, it returns nothing, and
+--          the worker reports again with them.
 
 local BURST = 0.5           -- a bucket holds this many seconds' worth of its rate
 local PRESENT = 0.25        -- a requester that has been silent for more seconds gets no more permits
@@ -124,6 +126,8 @@ local competitors = {}
 for id, pipeline in pairs(state.pipelines) do
     refill(pipeline, 'requests', pipeline.rpm)
     refill(pipeline, 'tokens', pipeline.tpm)
+    if pipeline.is_limited then pipeline.limited = (pipeline.limited or 0) + math.min(elapsed, PRESENT) end
+    pipeline.is_limited = nil
     -- A pipeline that is held back by its own limits cannot use more slots than it already has.
     local usable = has_credit(pipeline) and math.min(wanted[id] or 0, pipeline.slots or math.huge)
         or in_flight[id] or 0
@@ -186,12 +190,17 @@ while free > 0 and has_credit(state) do
     if model.rpm then model.rpm = model.rpm + 6 * (1 + (now - model.paused_until) / 3) end
 end
 
+for _, requester in ipairs(candidates) do
+    if requester.waiting > 0 then state.pipelines[requester.pipeline].is_limited = true end
+end
+
 local replies = {}
 for position, demand in ipairs(report.demands) do
     local name = holder_of(demand) .. ':' .. demand.pipeline
     local requester = state.requesters[name]
     local pause_ms = math.max(0, state.models[demand.model].paused_until - now) * 1000
-    replies[position] = {requester.permits, requester.charged, pause_ms, requester.time_charged or 0}
+    local limited_ms = (state.pipelines[demand.pipeline].limited or 0) * 1000
+    replies[position] = {requester.permits, requester.charged, pause_ms, requester.time_charged or 0, limited_ms}
     requester.permits, requester.charged, requester.time_charged = 0, 0, 0
     if requester.in_flight + requester.waiting == 0 then state.requesters[name] = nil end
 end

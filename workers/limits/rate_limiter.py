@@ -58,6 +58,8 @@ class Permits(Struct, gc=False):
     microseconds_charged: int = 0
     # How long the provider still wants no calls.
     pause_seconds: float = 0
+    # A running total of the time in which any worker's calls of this pipeline have waited for a limit.
+    limited_seconds: float = 0
 
 
 class Holding(Struct):
@@ -194,12 +196,12 @@ class RateLimiter:
         is_fresh = time.monotonic() - began < _STALE_SECONDS
         self._reported_in_flight, has_waiting = 0, False
         for requester, demand, reply in zip(requesters, report.demands, replies, strict=True):
-            permits, tokens, pause_ms, microseconds = reply
+            permits, tokens, pause_ms, microseconds, limited_ms = reply
             if demand.in_flight or demand.waiting:
                 self._requesters[requester] = None
             self._reported_in_flight += demand.in_flight + permits
             usable = permits if is_fresh else 0
             if demand.waiting > usable:
                 has_waiting = True
-            requester.admit(demand, Permits(usable, tokens, microseconds, pause_ms / 1000))
+            requester.admit(demand, Permits(usable, tokens, microseconds, pause_ms / 1000, limited_ms / 1000))
         return has_waiting

@@ -119,7 +119,9 @@ class _Scan:
 
     def offer_what_follows(self, environment: str) -> list[Offer]:
         tx, pipeline = self._tx, self._pipeline
-        offers = scan_offers.offer_first_chunk(tx, pipeline.id, environment) if pipeline.plan else []
+        offers: list[Offer] = []
+        if plan := pipeline.plan:
+            offers += scan_offers.offer_first_chunk(tx, pipeline.id, environment, is_local=plan.recipe.is_local)
         if self._needs_reconcile or self.errors:
             offers += scan_offers.offer(tx, "catalog", [pipeline.id])
         # Beat can fire a schedule only between two scans, so a firing that is due ends a series of scans.
