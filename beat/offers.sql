@@ -17,7 +17,7 @@ WITH RECURSIVE {waiting_pipelines}, workers AS (
         ) due
     ) / 10.0)::integer) AS chunks
     FROM waiting JOIN rowmill.pipelines p USING (id), workers
-    WHERE {may_call} AND p.provider IS NOT NULL AND p.environment = %(environment)s
+    WHERE {may_call} AND p.provider IS NOT NULL AND p.environment = %(environment)s AND ({lacks_offers})
     UNION ALL
     SELECT p.id, least(workers.count, 1) FROM rowmill.pipelines p, workers
     WHERE p.probe_at <= now() AND p.pause_cause <> 'statement' AND p.active AND p.environment = %(environment)s

@@ -49,7 +49,7 @@ class QueueState(Struct, frozen=True):
     batch_backfill_id: int | None
     has_batches: bool
     raised_bounds: list[RaisedBound]
-    # The workers of the fleet, the pipeline's chunks on offer, and the highest number of workers that was lately enough.
+    # The workers of the fleet, the pipeline's chunks on offer, and how many workers are enough for it.
     workers: int
     offers: int
     enough_workers: int | None
