@@ -88,7 +88,7 @@ class Site:
         self.settings = Settings.parse(fields | {"database_url": self.url, "redis_url": self.servers.redis.url})
         # A short lease would also end the test's own transactions, whenever the machine's load pauses one.
         lease_seconds = max(self.settings.lease_seconds, _OWN_LEASE_SECONDS)
-        own_settings = self.settings.model_copy(update={"lease_seconds": lease_seconds})
+        own_settings = self.settings.replacing(lease_seconds=lease_seconds)
         self.db = self._exits.enter_context(Database(own_settings))
 
     def __enter__(self):
