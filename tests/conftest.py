@@ -10,6 +10,7 @@ from registry.kinds.drafts import read_drafts  # noqa: E402
 from registry.operations import removal  # noqa: E402
 from rowmill import Client  # noqa: E402
 from tests.harness import Outside, Servers, Site  # noqa: E402
+from tests.harness.repeatability import pytest_configure, pytest_runtest_protocol  # noqa: E402, F401
 
 
 @pytest.fixture(scope="session")
