@@ -112,9 +112,10 @@ def test_the_address_names_a_standby_for_a_while(own_servers, new_site):
 
 @pytest.mark.system
 def test_a_session_that_the_server_closed_while_idle_fails_no_request(site):
+    # The setting holds only for later sessions, and the server opens one as it starts.
+    site.sql(f"ALTER DATABASE {site.url.rpartition('/')[2]} SET idle_session_timeout = '200ms'")
     address, token = site.serve(), {"authorization": f"Bearer {site.token()}"}
     sessions = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-    site.sql(f"ALTER DATABASE {site.url.rpartition('/')[2]} SET idle_session_timeout = '200ms'")
     for path in "/api/v1/pipelines", "/api/v1/pipelines", "/readyz":
         assert httpx.get(address + path, headers=token).status_code == 200
         until(lambda: not site.value(sessions))
