@@ -14,9 +14,10 @@ from registry.db.catalog import Catalog, CatalogTable
 from registry.db.database import Database, Transaction
 from registry.db.names import MAX_NAME_BYTES, TableName
 from registry.db.statements import comma_separated, escape_percent, quoted
-from registry.errors import BadUsage, NotFound, RowmillError
+from registry.errors import NotFound, RowmillError
 from registry.kinds import registered
 from registry.kinds.follow import dry_run
+from registry.operations.arguments import table_named
 from registry.planning.tables import source_keys
 from registry.plans.recipes import ChatRecipe
 from registry.state import pipelines
@@ -32,7 +33,11 @@ _WORDS_OF_PROSE = 3
 _TEXT_TYPES = ("text", "varchar", "bpchar", "citext")
 _TIME_KINDS = ("timestamptz", "timestamp", "date")
 # A draft must not send these to a provider unasked.
-_SECRET = re.compile(r"passw|secret|token|api_?key|hash|digest|salt|ssn|iban|card_?n", re.IGNORECASE)
+_SECRET = re.compile(
+    r"passw|passphrase|secret|token|credential|hash(?!tag)|digest|iban|card_?n|credit_?card"
+    r"|(api|access|private|auth|signing|encryption|license)_?key|recovery_?(code|phrase)|seed_?phrase"
+    r"|(salt|ssn|pwd|cvv|jwt)(?![a-z])|(?<![a-z])(pass|pin|otp|totp|cvc)(?![a-z])"
+)
 _TIME_OF_CHANGE = re.compile(r"updated|modified|changed", re.IGNORECASE)
 
 
@@ -58,10 +63,7 @@ def for_table(
     labels: Annotated[list[str], MaxLen(1000)] | None = None,
 ) -> FirstDraft:
     """Draft a declaration for a table: a model labels its text, or a rollup counts its rows. Nothing is saved."""
-    try:
-        name = TableName.parse(table)
-    except ValueError as error:
-        raise BadUsage(str(error)) from None
+    name = table_named(table)
     with dry_run.reading(db) as tx:
         dry_run.forbid_writes(tx)
         if (source := Catalog(tx).table(name)) is None:
@@ -108,6 +110,12 @@ def labelling(model: str, columns: list[str], labels: list[str], taken: Collecti
     if inputs := {name: {"column": column} for column, name in names.items() if name != column}:
         transform["inputs"] = inputs
     return transform | {"outputs": outputs_}
+
+
+def may_be_secret(column: str) -> bool:
+    """Whether a column's name suggests a secret, however its words are separated."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", column).lower()
+    return _SECRET.search(words) is not None or _SECRET.search(column.lower()) is not None
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -175,10 +183,9 @@ class _Drafter:
         return head | capture | {"trigger": {"kind": "change"}}
 
     def _is_free(self, name: str) -> bool:
-        """Whether a pipeline and its target can have this name. An earlier draft for the same table may have it."""
-        if pipeline := pipelines.find(self._tx, name):
-            saved = pipelines.version(self._tx, pipeline, pipeline.working_generation)
-            return bool(saved.get("source") == str(self._name))
+        """Whether a new pipeline and its target can have this name. Applying the draft must replace nothing."""
+        if pipelines.find(self._tx, name):
+            return False
         table = TableName(self._source.name.schema, name)
         return Catalog(self._tx).facts(table) is None and outputs.owner_of(self._tx, table) is None
 
@@ -194,7 +201,7 @@ class _Drafter:
 
     def _text_columns(self) -> list[str]:
         """The columns that hold prose, or else the text column with the longest values."""
-        names = [name for name, type_ in self._types.items() if type_.base in _TEXT_TYPES and not _SECRET.search(name)]
+        names = [name for name, type_ in self._types.items() if type_.base in _TEXT_TYPES and not may_be_secret(name)]
         texts = self._measured([name for name in names if name not in self._key] or names)
         longest = sorted(texts, key=lambda text: -text.characters)
         prose = [text for text in longest if text.words >= _WORDS_OF_PROSE][:_MAX_INPUTS]

@@ -1,7 +1,6 @@
 """Writing a declaration: the Properties and Preview tabs, the guided first pipeline, and the parts that they load."""
 
 from datetime import datetime
-from itertools import count
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
@@ -10,7 +9,7 @@ from msgspec import structs
 from pydantic import BaseModel, Field
 
 from registry.errors import RowmillError
-from registry.operations import browsing, drafting, first_drafts, listing, preview, table_samples, trying, versions
+from registry.operations import browsing, drafting, first_drafts, preview, table_samples, trying, versions
 from registry.operations.arguments import Generation
 from registry.operations.row_choices import RowChoice, Seed
 from registry.operations.running import RunValues
@@ -131,24 +130,20 @@ def guide(request: Request, table: str = "") -> Response:
     tables = gateway.query(browsing.tables)
     if table:
         try:
-            return _guide_for(request, table, {each.name for each in tables})
+            return _guide_for(request, table)
         except RowmillError as error:
             problem = str(error)
     likeliest = [each for each in tables if not each.written_by][:_MOST_TABLES]
     return page(request, "editing/pick_table.html", tables=tables, likeliest=likeliest, problem=problem)
 
 
-def _guide_for(request: Request, table: str, tables: set[str]) -> Response:
+def _guide_for(request: Request, table: str) -> Response:
     gateway = gateway_of(request)
     draft = gateway.query(first_drafts.for_table, table)
-    # A draft may have the name of an earlier pipeline on the same table, and the guide must not replace that.
-    taken = {each.name for each in gateway.every(listing.summaries)} | tables
-    stem = draft.declaration["name"]
-    name = next(name for number in count(1) if (name := f"{stem}_{number}" if number > 1 else stem) not in taken)
     return page(
         request,
         "editing/guide.html",
-        declaration=draft.declaration | {"name": name, "target": name},
+        declaration=draft.declaration,
         notes=draft.notes,
         layout=guide_form(draft.declaration["kind"]),
         sample=gateway.query(table_samples.first_rows, table),

@@ -92,6 +92,13 @@ def test_the_model_reads_the_prose_and_no_code_or_secret(fleet, drafted):
     assert row.tried["label_2"] in ("yes", "no", "1.10")
 
 
+def test_a_draft_does_not_take_the_name_of_a_pipeline_on_the_same_table(fleet, drafted):
+    first = drafted("CREATE TABLE @posts (id int PRIMARY KEY, body text)", "@posts")
+    applying.apply(fleet.db, ACTOR, [first])
+    second = first_drafts.for_table(fleet.db, first.declaration.source, model=MODEL).declaration
+    assert second["name"] == second["target"] == f"{first.declaration.name}_2"
+
+
 def test_odd_names_stay_names(fleet, drafted):
     draft = drafted(
         """CREATE TABLE "@Odd: 100%" (a int, b text, "What ${x} {{said}}" text, PRIMARY KEY (a, b));
