@@ -83,6 +83,10 @@ class Workspace:
             " SELECT pg_advisory_unlock_all()"
         )
 
+    def read_in_stored_order(self) -> None:
+        """Make every later scan of a table give its rows in the same order, so that a repeated step does the same."""
+        self.tx.script("SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0")
+
     def keep_set(self, setting: str, value: str) -> None:
         """Give a setting this value for the rest of the transaction, and again whenever users' SQL has run."""
         self._preamble += f"; SET LOCAL {setting} = {value}"

@@ -35,6 +35,8 @@ from registry.transforms.per_row.inputs import as_text
 
 
 class StepContext:
+    """One step of one run. It is made anew for each attempt."""
+
     def __init__(
         self,
         leased_run: LeasedRun,

@@ -31,7 +31,7 @@ _UNSERVED_SECONDS = 1
 
 
 def run_job(leased_run: LeasedRun, job: Job, host: RunHost) -> RunOutcome | Snooze:
-    """Run the unfinished steps. `may_go_on` is false once the worker wants to hand the run back."""
+    """Run the unfinished steps. Returns a Snooze if a step waits, or if the worker is shutting down."""
     run = leased_run.run
     with leased_run.transaction() as tx:
         steps.create(tx, run.id, [(step.name, step.type, step.needs()) for step in job.steps])

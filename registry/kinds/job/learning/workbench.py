@@ -34,8 +34,6 @@ from registry.tables.workspace import Workspace
 Readings = Mapping[str, InputKind | None]
 
 _HANDLER = "registry.learning.task_handler:build"
-# Every scan of a table must give its rows in the same order.
-_IN_STORED_ORDER = "SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0"
 # The least memory that one value takes while a model trains: as it was read, and in the matrix of features.
 _BYTES_FOR_A_VALUE = 16
 # What libraries that are not written in Python print when they get no memory.
@@ -77,7 +75,7 @@ class Input:
         self._context, self._space, self._reference, self._paths = context, space, reference, paths
         self._rows = rows
         space.tx.allow_pauses()
-        space.tx.script(_IN_STORED_ORDER)
+        space.read_in_stored_order()
         self.staged = space.described(rows.table, rows.rows)
         self.types = ColumnTypes(space.tx, self.staged)
         self.is_split = SPLIT_COLUMN in self.staged.columns
@@ -227,7 +225,7 @@ class Workbench:
 
     def joined(self, space: Workspace, result: Result, *, numbered_as: str | None = None) -> Dataset:
         """Store the input's rows in their order, with the task's columns in place of any that have their names."""
-        space.tx.script(_IN_STORED_ORDER)
+        space.read_in_stored_order()
         staged = space.described(self._rows.table, self._rows.rows)
         # PostgreSQL cuts long names, so these are loaded under their positions.
         types = {f"_{position}": type_ for position, type_ in enumerate(["bigint", *result.added_columns.values()])}

@@ -107,8 +107,7 @@ class ExportFineTune(InputStep):
         staged.require_columns([self.prompt, self.completion])
         opening = [{"role": "system", "content": context.fill(self.system)}] if self.system else []
         split = "split::text" if "split" in staged.columns else "NULL"
-        # A second attempt must give the same bytes, so the rows keep their order.
-        space.tx.script("SET LOCAL synchronize_seqscans = off")
+        space.read_in_stored_order()
         with space.tx.connection.cursor("examples") as cursor:
             cursor.execute(
                 f"SELECT {quoted(self.prompt)}::text, {quoted(self.completion)}::text, {split} FROM {staged.table}"

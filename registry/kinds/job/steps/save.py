@@ -75,8 +75,7 @@ class Save(InputStep):
         metrics = context.artifact(self.evaluation).record_as(EvaluationRecord).metrics if self.evaluation else {}
         with writing.new_table_file(path, overwrite=self.overwrite) as file, context.working() as space:
             space.tx.allow_pauses()
-            # A second attempt must give the same bytes, so the rows keep their order.
-            space.tx.script("SET LOCAL synchronize_seqscans = off")
+            space.read_in_stored_order()
             if self.input:
                 staged = context.staged(space, self.input)
                 table, columns = staged.table, staged.columns
