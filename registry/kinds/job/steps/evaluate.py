@@ -6,9 +6,9 @@ import msgspec
 
 from registry.errors import counted
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.learning import workbench
+from registry.kinds.job.learning import task_runner
 from registry.kinds.job.learning.step import ModelStep, SavingStep, ending
-from registry.kinds.job.learning.workbench import Selection
+from registry.kinds.job.learning.task_runner import Selection
 from registry.learning import scoring, tasks
 from registry.learning.records import EVALUATION_FILE, EvaluationRecord, ModelRecord
 
@@ -23,9 +23,9 @@ class Evaluate(SavingStep, ModelStep):
     def run(self, context: StepContext) -> None:
         model, warnings = context.artifact(self.model), []
         trained = model.record_as(ModelRecord)
-        labels = workbench.label_readings(trained.outputs)
-        with workbench.opened(context) as bench:
-            with bench.reading(self.input) as source:
+        labels = task_runner.label_readings(trained.outputs)
+        with task_runner.opened(context) as runner:
+            with runner.reading(self.input) as source:
                 partition = self.partition or ("test" if source.is_split else "all")
                 selection = Selection(None if partition == "all" else partition, list(labels))
                 rows = source.write({**trained.inputs, **labels}, selection)
@@ -34,7 +34,7 @@ class Evaluate(SavingStep, ModelStep):
                 data = source.record(selection, rows, digest=source.digest(selection, list(columns)))
                 if not self.partition and not source.is_split and trained.data.digest == source.whole_digest:
                     warnings.append("these are the rows that the model was trained on; add a split step")
-            result = bench.run(tasks.Evaluate(rows), context.files(model))
+            result = runner.run(tasks.Evaluate(rows), context.files(model))
         if result.unusable_rows:
             warnings.append(f"{counted(result.unusable_rows)} got no prediction")
         metrics = scoring.by_name(result.scores)

@@ -10,7 +10,7 @@ from registry.declarations.artifacts import ArtifactName
 from registry.declarations.workflows import Word
 from registry.errors import Location, RowmillError
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.learning import workbench
+from registry.kinds.job.learning import task_runner
 from registry.kinds.job.ports import Wire
 from registry.kinds.job.step import Step
 from registry.learning import artifacts, tasks
@@ -54,9 +54,9 @@ class Package(Step):
             libraries=record.libraries,
             holds_rows=record.holds_rows,
         )
-        with workbench.opened(context) as bench:
-            bench.run(tasks.BuildPackage(manifest, list(self.include)), context.files(model))
-            files = bench.made()
+        with task_runner.opened(context) as runner:
+            runner.run(tasks.BuildPackage(manifest, list(self.include)), context.files(model))
+            files = runner.made()
         context.log("the smoke check passed")
         if record.holds_rows:
             context.log(f"a model of {record.algorithm} holds the features of training rows, so the package does too")

@@ -4,9 +4,9 @@ from typing import ClassVar, Literal
 
 from registry.errors import counted
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.learning import workbench
+from registry.kinds.job.learning import task_runner
 from registry.kinds.job.learning.step import ModelStep
-from registry.kinds.job.learning.workbench import Selection
+from registry.kinds.job.learning.task_runner import Selection
 from registry.learning import tasks
 from registry.learning.records import ModelRecord
 
@@ -22,15 +22,15 @@ class Predict(ModelStep):
 
     def run(self, context: StepContext) -> None:
         model = context.artifact(self.model)
-        with workbench.opened(context) as bench:
-            with bench.reading(self.input, to_join=True) as source:
+        with task_runner.opened(context) as runner:
+            with runner.reading(self.input, to_join=True) as source:
                 rows = source.write(model.record_as(ModelRecord).inputs, Selection(), may_be_empty=True)
-            result = bench.run(tasks.Predict(rows, self.on_unusable == "fail"), context.files(model))
+            result = runner.run(tasks.Predict(rows, self.on_unusable == "fail"), context.files(model))
             unusable = result.unusable_rows
             with context.working() as space:
                 context.done(
                     space.tx,
                     message=f"{counted(unusable)} got no prediction; see prediction_error" if unusable else None,
-                    data=bench.joined(space, result, numbered_as="row_id"),
+                    data=runner.joined(space, result, numbered_as="row_id"),
                     unusable_rows=unusable,
                 )

@@ -11,9 +11,9 @@ from pydantic import Field
 from registry.declarations.workflows import Word
 from registry.errors import Location
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.learning import workbench
+from registry.kinds.job.learning import task_runner
 from registry.kinds.job.learning.step import Features, LearningStep, SavingStep, Treatments, ending
-from registry.kinds.job.learning.workbench import Selection
+from registry.kinds.job.learning.task_runner import Selection
 from registry.kinds.job.ports import Wire
 from registry.learning import specs, tasks
 from registry.learning.records import PreprocessingRecord
@@ -31,8 +31,8 @@ class FitPreprocessing(SavingStep):
         return True
 
     def run(self, context: StepContext) -> None:
-        with workbench.opened(context) as bench:
-            with bench.reading(self.input, to_join=True) as source:
+        with task_runner.opened(context) as runner:
+            with runner.reading(self.input, to_join=True) as source:
                 choices = source.types.choices(list(dict.fromkeys(self.features)), self.preprocess, context.settings)
                 readings = {choice.column: choice.kind for choice in choices}
                 training = Selection("train" if source.is_split else None)
@@ -40,9 +40,9 @@ class FitPreprocessing(SavingStep):
                 training_rows = source.write(readings, training)
                 all_rows = source.write(readings, Selection())
                 data = source.record(training, training_rows)
-            fitted = bench.run(tasks.FitPreprocessing(training_rows, choices))
-            files = bench.made()
-            applied = bench.run(tasks.ApplyPreprocessing(all_rows), files)
+            fitted = runner.run(tasks.FitPreprocessing(training_rows, choices))
+            files = runner.made()
+            applied = runner.run(tasks.ApplyPreprocessing(all_rows), files)
             spec = msgspec.json.decode(files[specs.PREPROCESSING_FILE], type=specs.Preprocessing)
             record = PreprocessingRecord(spec.inputs, spec.width, data, self.as_written(), fitted.libraries)
             state, message = ending(fitted)
@@ -51,7 +51,7 @@ class FitPreprocessing(SavingStep):
                     space.tx,
                     state=state,
                     message=message,
-                    data=bench.joined(space, applied),
+                    data=runner.joined(space, applied),
                     artifact=context.add_artifact(space.tx, "preprocessing", files, record, name=self.save_as),
                     unusable_rows=applied.unusable_rows,
                 )
@@ -72,10 +72,10 @@ class ApplyPreprocessing(LearningStep):
 
     def run(self, context: StepContext) -> None:
         fitted = context.artifact(self.preprocessing)
-        with workbench.opened(context) as bench:
-            with bench.reading(self.input, to_join=True) as source:
+        with task_runner.opened(context) as runner:
+            with runner.reading(self.input, to_join=True) as source:
                 rows = source.write(fitted.record_as(PreprocessingRecord).inputs, Selection(), may_be_empty=True)
-            applied = bench.run(tasks.ApplyPreprocessing(rows), context.files(fitted))
+            applied = runner.run(tasks.ApplyPreprocessing(rows), context.files(fitted))
             with context.working() as space:
-                data = bench.joined(space, applied)
+                data = runner.joined(space, applied)
                 context.done(space.tx, data=data, artifact=fitted, unusable_rows=applied.unusable_rows)

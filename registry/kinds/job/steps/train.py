@@ -12,9 +12,9 @@ from registry.declarations.training import ALGORITHMS, SPLIT_COLUMN, AlgorithmNa
 from registry.declarations.workflows import Word
 from registry.errors import Location, Problem, RowmillError, counted
 from registry.kinds.job.context import StepContext
-from registry.kinds.job.learning import workbench
+from registry.kinds.job.learning import task_runner
 from registry.kinds.job.learning.step import Features, ModelStep, SavingStep, Treatments, ending
-from registry.kinds.job.learning.workbench import Input, Readings, Selection, Workbench
+from registry.kinds.job.learning.task_runner import Input, Readings, Selection, TaskRunner
 from registry.kinds.job.ports import Wire
 from registry.learning import scoring, specs, tasks
 from registry.learning.artifacts import Artifact
@@ -59,9 +59,9 @@ class _TrainingStep(SavingStep):
         return rows, held_out if held_out and held_out.rows else None, source.record(training, rows)
 
     def _store(
-        self, context: StepContext, bench: Workbench, result: Result, data: DataRecord, base: Artifact | None = None
+        self, context: StepContext, runner: TaskRunner, result: Result, data: DataRecord, base: Artifact | None = None
     ) -> None:
-        files, metrics = bench.made(), scoring.by_name(result.scores)
+        files, metrics = runner.made(), scoring.by_name(result.scores)
         spec = msgspec.json.decode(files[specs.MODEL_FILE], type=specs.ModelSpec)
         record = ModelRecord(
             algorithm=spec.algorithm,
@@ -128,8 +128,8 @@ class Train(_TrainingStep):
 
     def run(self, context: StepContext) -> None:
         fitted = self._fitted_preprocessing(context)
-        with workbench.opened(context, trains=True) as bench:
-            with bench.reading(self.input) as source:
+        with task_runner.opened(context, trains=True) as runner:
+            with runner.reading(self.input) as source:
                 labels = [source.types.label(name, self.task or ALGORITHMS[self.algorithm].task) for name in self.label]
                 choices = [] if fitted else self._choices(context, source)
                 readings = {choice.column: choice.kind for choice in choices}
@@ -138,7 +138,7 @@ class Train(_TrainingStep):
                 readings |= {label.column: "number" if label.task == "regression" else None for label in labels}
                 rows, held_out, data = self._write_rows(context, source, readings, self.label)
             task = tasks.Train(rows, held_out, choices, labels, self._method(self.algorithm))
-            self._store(context, bench, bench.run(task, context.files(fitted) if fitted else None), data)
+            self._store(context, runner, runner.run(task, context.files(fitted) if fitted else None), data)
 
     def _fitted_preprocessing(self, context: StepContext) -> Artifact | None:
         """The preprocessing that the step names, or else that which its input comes with."""
@@ -184,10 +184,10 @@ class FineTune(_TrainingStep, ModelStep):
                 f"{base.reference} was trained by {record.algorithm}, which cannot continue on new rows;"
                 f" train it again on all rows, or use one of {able}"
             )
-        labels = workbench.label_readings(record.outputs)
-        with workbench.opened(context, trains=True) as bench:
-            with bench.reading(self.input) as source:
+        labels = task_runner.label_readings(record.outputs)
+        with task_runner.opened(context, trains=True) as runner:
+            with runner.reading(self.input) as source:
                 rows, held_out, data = self._write_rows(context, source, {**record.inputs, **labels}, list(labels))
-            result = bench.run(tasks.FineTune(rows, held_out, self._method(record.algorithm)), context.files(base))
+            result = runner.run(tasks.FineTune(rows, held_out, self._method(record.algorithm)), context.files(base))
             tables = list(dict.fromkeys([*record.data.tables, *data.tables]))
-            self._store(context, bench, result, msgspec.structs.replace(data, tables=tables), base)
+            self._store(context, runner, result, msgspec.structs.replace(data, tables=tables), base)

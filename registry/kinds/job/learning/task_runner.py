@@ -155,7 +155,7 @@ def _digest_of_files(rows: RowFiles) -> str:
     return digest.hexdigest()[:32]
 
 
-class Workbench:
+class TaskRunner:
     """A step's temporary folder, and the subprocess that works in it."""
 
     def __init__(self, context: StepContext, folder: Path, *, trains: bool) -> None:
@@ -243,7 +243,7 @@ class Workbench:
 
 
 @contextmanager
-def opened(context: StepContext, *, trains: bool = False) -> Iterator[Workbench]:
+def opened(context: StepContext, *, trains: bool = False) -> Iterator[TaskRunner]:
     require_training_libraries()
-    with temporary_folder() as folder, closing(Workbench(context, folder, trains=trains)) as bench:
-        yield bench
+    with temporary_folder() as folder, closing(TaskRunner(context, folder, trains=trains)) as runner:
+        yield runner
