@@ -110,6 +110,11 @@ class CatalogTable:
     def name(self) -> TableName:
         return self.facts.table
 
+    @property
+    def hidden_rows_fault(self) -> str:
+        """The message for a table whose `facts.hides_rows` is set."""
+        return f"row-level security hides rows of {self.name} from this role; give it BYPASSRLS"
+
     def lacks(self, column: str) -> str:
         """Return the message for a column that the table does not have."""
         return f"{self.name} has no column {column!r}{suggest(column, self.attributes)}"

@@ -13,7 +13,7 @@ from registry.errors import Invalid
 from registry.planning import targets
 from registry.planning.retyping import Retyping
 from registry.planning.scope import Scope
-from registry.planning.tables import Tables, key_part, unique_keys
+from registry.planning.tables import Tables, creation_fault, key_part, unique_keys
 from registry.plans.joins import KeyPart
 from registry.plans.plan import ChildTable, Plan
 from registry.plans.recipes import POSITION, STAMPS, Output
@@ -55,14 +55,12 @@ def _require_usable(scope: Scope, name: TableName, table: CatalogTable | None) -
         if name == taken:
             raise ValueError(f"{name} is the {role}; a list needs a table of its own")
     if table is None:
-        if not (allowed := scope.catalog.may_create_in(schema := name.schema or "")):
-            raise ValueError(
-                f"there is no schema {schema!r}" if allowed is None else f"this role may not create tables in {schema}"
-            )
+        if fault := creation_fault(scope.catalog, name):
+            raise ValueError(fault)
     elif table.facts.kind not in "rp":
         raise ValueError(f"{name} is not a table")
     elif table.facts.hides_rows:
-        raise ValueError(f"row-level security hides rows of {name} from this role; give it BYPASSRLS")
+        raise ValueError(table.hidden_rows_fault)
     elif not table.facts.owned:
         raise ValueError(
             f"Rowmill needs the rights of the owner of {name}; GRANT {quoted(table.facts.owner)} TO this role"

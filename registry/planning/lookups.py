@@ -109,7 +109,7 @@ def _table(scope: Scope, name: TableName) -> CatalogTable:
             f" GRANT {quoted(facts.owner)} TO this role"
         )
     if facts.hides_rows:
-        raise ValueError(f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
+        raise ValueError(table.hidden_rows_fault)
     return table
 
 

@@ -70,7 +70,7 @@ def access_problems(catalog: Catalog, tables: Tables, joined: list[CatalogTable]
     """The privileges that the fleet's role lacks, and the properties of the tables that rule them out."""
     source, target = tables.source, tables.target
     problems = [
-        Problem((field,), f"row-level security hides rows of {table.name} from this role; give it BYPASSRLS")
+        Problem((field,), table.hidden_rows_fault)
         for field, table in (("source", source), ("target", target), *(("source", table) for table in joined))
         if table and table.facts.hides_rows
     ]
@@ -84,10 +84,16 @@ def access_problems(catalog: Catalog, tables: Tables, joined: list[CatalogTable]
         problems.append(Problem(("source",), f"other tables inherit from {source.name}, so its key is not unique"))
     if target and not target.facts.writable:
         problems.append(Problem(("target",), f"this role needs SELECT, INSERT, UPDATE and DELETE on {target.name}"))
-    if not target and not (allowed := catalog.may_create_in(schema := tables.target_name.schema or "")):
-        fault = f"there is no schema {schema!r}" if allowed is None else f"this role may not create tables in {schema}"
-        problems.append(Problem(("target",), fault))
+    if not target and (refusal := creation_fault(catalog, tables.target_name)):
+        problems.append(Problem(("target",), refusal))
     return problems
+
+
+def creation_fault(catalog: Catalog, table: TableName) -> str | None:
+    """Return why this role cannot create the table, or None if it can."""
+    if allowed := catalog.may_create_in(schema := table.schema or ""):
+        return None
+    return f"there is no schema {schema!r}" if allowed is None else f"this role may not create tables in {schema}"
 
 
 def source_keys(source: CatalogTable) -> list[list[str]]:

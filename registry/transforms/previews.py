@@ -43,6 +43,11 @@ class TransformPreview:
     groups: int | None = None
 
 
+def failing_row_note(grain: str, error: Exception) -> Note:
+    """The note for a sampled row whose inputs cannot be read."""
+    return Note("warning", "A row would fail", f"The row {grain}: {error}")
+
+
 def key_columns(plan: Plan) -> list[PreviewColumn]:
     return [PreviewColumn(part.source, "grain_key", part.type) for part in plan.key]
 

@@ -38,6 +38,11 @@ def needs_downloads(provider: Provider, recipe: RowRecipe) -> bool:
     return by_url and not dialect_of(provider).takes_document_urls
 
 
+def takes_chat_calls(provider: Provider, recipe: RowRecipe) -> bool:
+    """Return whether a chat recipe's calls can be sent to this provider in batches."""
+    return is_offered(provider) and not needs_downloads(provider, recipe)
+
+
 def require_offered(settings: Settings, plan: Plan) -> None:
     """Raise RowmillError if `--batch` cannot be used with this plan."""
     if not plan.recipe.costs_money:

@@ -43,7 +43,7 @@ class ChatCalls(CallFormat):
         self.requests = Requests(recipe, self.provider)
         self.rows_per_call = plan.limits.rows_per_call
         self._pricing = pricing_for(settings, plan, recipe.form)
-        if staging.is_offered(self.provider) and not staging.needs_downloads(self.provider, recipe):
+        if staging.takes_chat_calls(self.provider, recipe):
             self.batch_pricing = Pricing(self.provider, recipe.model, recipe.form, by_batch=True)
         self._bounds = ReplyBounds(recipe.form)
         dialect = dialect_of(self.provider)

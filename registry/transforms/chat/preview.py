@@ -17,7 +17,7 @@ from registry.transforms.per_row.inputs import InputReader, as_text
 from registry.transforms.per_row.members import MemberRenderer
 from registry.transforms.per_row.preview import columns, newest_inputs, preview_row
 from registry.transforms.per_row.readers import member_inputs
-from registry.transforms.previews import SAMPLE_ROWS, Note, TransformPreview
+from registry.transforms.previews import SAMPLE_ROWS, Note, TransformPreview, failing_row_note
 
 
 def preview(tx: Transaction, settings: Settings, plan: Plan) -> TransformPreview:
@@ -74,7 +74,7 @@ def _sample_request(
         try:
             values = reader.values(inputs)
         except ValueError as error:
-            result.notes.append(Note("warning", "A row would fail", f"The row {grain}: {error}"))
+            result.notes.append(failing_row_note(grain, error))
             values = [None] * len(plan.question.inputs)
         else:
             texts.append([as_text(value) for value in values])

@@ -8,7 +8,7 @@ from registry.transforms.embedding import columns
 from registry.transforms.embedding.requests import Passage, PassageRequests
 from registry.transforms.per_row import preview as shared
 from registry.transforms.per_row.inputs import InputReader
-from registry.transforms.previews import SAMPLE_ROWS, Note, PreviewColumn, TransformPreview
+from registry.transforms.previews import SAMPLE_ROWS, Note, PreviewColumn, TransformPreview, failing_row_note
 
 
 def preview(tx: Transaction, plan: Plan, requests: PassageRequests) -> TransformPreview:
@@ -20,7 +20,7 @@ def preview(tx: Transaction, plan: Plan, requests: PassageRequests) -> Transform
             texts = reader.read(selected)[0]
             passages = requests.passages(texts)
         except ValueError as error:
-            result.notes.append(Note("warning", "A row would fail", f"The row {grain}: {error}"))
+            result.notes.append(failing_row_note(grain, error))
             continue
         inputs = dict(zip(requests.names, texts, strict=True))
         if not passages:

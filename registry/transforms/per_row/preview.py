@@ -9,7 +9,7 @@ from registry.plans.plan import Plan
 from registry.transforms import previews
 from registry.transforms.per_row.inputs import InputReader, input_columns
 from registry.transforms.per_row.values import decode_json
-from registry.transforms.previews import Note, PreviewColumn, TransformPreview
+from registry.transforms.previews import PreviewColumn, TransformPreview, failing_row_note
 
 
 def columns(plan: Plan) -> list[PreviewColumn]:
@@ -42,7 +42,7 @@ def of_json_inputs(tx: Transaction, plan: Plan) -> TransformPreview:
         try:
             values.update(zip(names, map(decode_json, reader.read(selected)[0]), strict=True))
         except (ValueError, RecursionError) as error:
-            result.notes.append(Note("warning", "A row would fail", f"The row {grain}: {error}"))
+            result.notes.append(failing_row_note(grain, error))
         result.rows.append(preview_row(plan, grain, values))
     return result
 

@@ -68,7 +68,7 @@ class ChatEstimator(ProviderEstimator):
                 combined(partial(_dollars, pricing, need), input_tokens, cached, written, output_tokens) * need.requests
             )
 
-        has_batches = staging.is_offered(provider) and not staging.needs_downloads(provider, recipe)
+        has_batches = staging.takes_chat_calls(provider, recipe)
         by_batch = Pricing(provider, recipe.model, recipe.form, by_batch=True)
         return Price(
             rows=round(counts.grains.expected),
