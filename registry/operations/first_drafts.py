@@ -36,7 +36,7 @@ _TIME_KINDS = ("timestamptz", "timestamp", "date")
 _SECRET = re.compile(
     r"passw|passphrase|secret|token|credential|hash(?!tag)|digest|iban|card_?n|credit_?card"
     r"|(api|access|private|auth|signing|encryption|license)_?key|recovery_?(code|phrase)|seed_?phrase"
-    r"|(salt|ssn|pwd|cvv|jwt)(?![a-z])|(?<![a-z])(pass|pin|otp|totp|cvc)(?![a-z])"
+    r"|(salt|ssn|pwd|cvv|jwt)(?![a-z])|(?<![a-z])(salt|ssn|(pass|pin|otp|totp|cvc)(?![a-z]))"
 )
 _TIME_OF_CHANGE = re.compile(r"updated|modified|changed", re.IGNORECASE)
 
