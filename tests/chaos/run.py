@@ -26,6 +26,9 @@ from tests.chaos.writers import OPEN_SECONDS, Writer
 from tests.harness import Pipe, Servers, Site, until
 from tests.harness.replicas import PostgresPair, SentinelGroup
 
+# Durability stays at its default. On a busy machine, slow statements make every worker open its extra connections.
+_POSTGRES = {"max_connections": "300"}
+
 
 @contextmanager
 def installation(folder, form):
@@ -37,8 +40,8 @@ def installation(folder, form):
         "prices": dict.fromkeys(pipelines.BUDGETED, pipelines.PRICE),
     }
     with (
-        Servers.running(folder, postgres_settings={}) as servers,
-        PostgresPair(servers.postgres, {}) as pair,
+        Servers.running(folder, postgres_settings=_POSTGRES) as servers,
+        PostgresPair(servers.postgres, _POSTGRES) as pair,
         SentinelGroup(folder / "sentinel") as group,
         Site(
             replace(servers, postgres=pair, redis=group),
