@@ -92,7 +92,10 @@ def _model_in_use(tx: Transaction) -> str | None:
 
 def labelling(model: str, columns: list[str], labels: list[str], taken: Collection[str] = ()) -> dict[str, Any]:
     """The transform in which a model labels these columns. Its outputs have none of the `taken` names."""
-    names = {column: column if re.fullmatch(r"\w+", column) else f"text_{n}" for n, column in enumerate(columns, 1)}
+    names = {
+        column: column if re.fullmatch(r"\w+", column) else _unused(f"text_{n}", columns)
+        for n, column in enumerate(columns, 1)
+    }
     texts = [f"{name}: {{{{{name}}}}}" if len(names) > 1 else f"{{{{{name}}}}}" for name in names.values()]
     if labels:
         task = "Choose the label that fits this text best."
@@ -165,11 +168,10 @@ class _Drafter:
             for column in self._of_kind("number", "integer")
             if column not in self._key and not re.search(r"(^|_)id$", column, re.IGNORECASE)
         ]
-        sums = [
-            {"name": self._shortened(f"total_{column}"), "function": "sum", "column": column}
-            for column in amounts[:_MAX_SUMS]
-        ]
-        measures = [{"name": "row_count", "function": "count"}, *sums]
+        measures = [{"name": "row_count", "function": "count"}]
+        for column in amounts[:_MAX_SUMS]:
+            name = _unused(self._shortened(f"total_{column}", spare=2), [each["name"] for each in measures])
+            measures.append({"name": name, "function": "sum", "column": column})
         return self._head("aggregate", "totals") | {"group_by": days, "measures": measures}
 
     def _head(self, kind: str, suffix: str) -> dict[str, Any]:

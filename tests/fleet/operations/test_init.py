@@ -108,6 +108,22 @@ def test_odd_names_stay_names(fleet, drafted):
     assert [list(row.inputs.values()) for row in tried(fleet, draft)] == [["This is great"]]
 
 
+def test_a_made_up_name_takes_the_place_of_no_column(fleet, drafted):
+    draft = drafted(
+        """CREATE TABLE @notes (id int PRIMARY KEY, "a b" text, text_1 text);
+        INSERT INTO @notes VALUES (1, 'This is great', 'That is awful')""",
+        "@notes",
+    )
+    (row,) = tried(fleet, draft)
+    assert list(row.inputs.values()) == ["This is great", "That is awful"]
+
+
+def test_columns_that_differ_only_at_the_end_of_a_long_name_each_get_a_sum(drafted):
+    stem = "a" * 62
+    draft = drafted(f"CREATE TABLE @sums (id int PRIMARY KEY, {stem}x int, {stem}y int)", "@sums")
+    assert len({measure.name for measure in draft.declaration.measures}) == 3
+
+
 def test_a_view_is_polled(fleet, drafted):
     draft = drafted(
         """CREATE VIEW @notes AS
