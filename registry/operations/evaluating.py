@@ -230,7 +230,7 @@ def _prepare_variant(
     trial = trial_runs.prepare(tx, db.settings, as_deployed, list(sample.truths))
     estimator = transform_of(compiled.plan).estimator(tx, db.settings, as_deployed, has_target=False)
     price = estimator.price_of(list(trial.requests))
-    variant = Variant(name=label, generation=generation, model=f"{recipe.provider}/{recipe.model}", price=price)
+    variant = Variant(name=label, generation=generation, model=recipe.qualified_model, price=price)
     outputs = [output for output in recipe.outputs if output.column in known]
     # A version that has none of these outputs is not worth its calls.
     return _Prepared(variant, trial if outputs else Trial(trial.plan, {}), outputs)

@@ -86,7 +86,7 @@ def default_model() -> str:
 def _model_in_use(tx: Transaction) -> str | None:
     """The chat model that the most working pipelines call. Only the workers know which providers have a key."""
     recipes = [each.plan.recipe for each in pipelines.every(tx) if each.plan and each.enabled and not each.pause_cause]
-    models = Counter(f"{recipe.provider}/{recipe.model}" for recipe in recipes if isinstance(recipe, ChatRecipe))
+    models = Counter(recipe.qualified_model for recipe in recipes if isinstance(recipe, ChatRecipe))
     return max(models, key=models.__getitem__, default=None)
 
 

@@ -6,6 +6,7 @@ from registry.db.database import Database
 from registry.operations import backfills, control, waiting
 from registry.operations.arguments import RowSelection
 from registry.operations.waiting import Waited
+from registry.state import audit
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class JobControl:
 
     @property
     def _actor(self) -> str:
-        return f"job:{self.job}"
+        return audit.job_actor(self.job)
 
     def scan(self, name: str) -> None:
         control.scan(self.db, self._actor, name)

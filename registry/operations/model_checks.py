@@ -10,17 +10,15 @@ from annotated_types import Ge, Le
 from msgspec import structs
 
 from registry.db.database import Database, Transaction
-from registry.errors import RowmillError
-from registry.operations import trial_waits
+from registry.operations import runtime_status, trial_waits
 from registry.operations.doctor import Finding
-from registry.operations.runtime_status import fleet_trouble
 from registry.plans.plan import Plan
 from registry.providers.pricing import dollars, format_dollars, price_of
 from registry.queue import trials
 from registry.settings.model import Settings
 from registry.spend import answers
 from registry.spend.provenance import Provenance
-from registry.state import audit, pipelines, processes
+from registry.state import audit, pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.registered import per_row_transform_of
 
@@ -50,8 +48,7 @@ class _Call(NamedTuple):
 def call_models(db: Database, actor: str, timeout: Annotated[float, Ge(0), Le(600)] = 120) -> list[ModelCheck]:
     """Make one small paid call to each deployed pipeline's model and fallbacks. No row is sent."""
     with db.transaction() as tx:
-        if trouble := fleet_trouble(processes.processes(tx)):
-            raise RowmillError(f"the workers make these calls, and {trouble}")
+        runtime_status.require_fleet(tx, "the workers make these calls")
         calls = [
             _start(tx, db.settings, actor, pipeline, plan)
             for pipeline in pipelines.every(tx)
@@ -79,18 +76,14 @@ def _start(tx: Transaction, settings: Settings, actor: str, pipeline: Pipeline, 
     # The answer of an earlier check would be used in place of a call.
     answers.delete(tx, [request_hash])
     trial_id = trials.start(tx, pipeline.id, settings.environment, plan, {"": texts})
-    audit.record(tx, actor, pipeline.name, "check_model", model=_model_of(plan))
+    audit.record(tx, actor, pipeline.name, "check_model", model=plan.per_row.qualified_model)
     return _Call(pipeline, plan, trial_id, request_hash)
-
-
-def _model_of(plan: Plan) -> str:
-    return f"{plan.per_row.provider}/{plan.per_row.model}"
 
 
 def _check(
     tx: Transaction, settings: Settings, call: _Call, progress: trial_waits.Progress, timeout: float
 ) -> ModelCheck:
-    model = _model_of(call.plan)
+    model = call.plan.per_row.qualified_model
     check = ModelCheck(f"pipeline {call.pipeline.name}", "error", "", model)
     stored = answers.with_provenance(tx, [call.request_hash]).get(call.request_hash)
     if stored and stored.provenance:

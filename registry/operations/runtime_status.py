@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
+from registry.db.database import Transaction
 from registry.db.errors import READ_ONLY_MESSAGE
 from registry.db.schema import SCHEMA_VERSION
 from registry.deployment.stalls import Stall
+from registry.errors import RowmillError
 from registry.settings.model import Settings
 from registry.state.pipelines import Pipeline
 from registry.state.processes import Process
+from registry.state.processes import processes as read_processes
 
 RuntimeStatus = Literal["running", "paused", "held", "stalled", "over_budget", "backpressured", "not_running"]
 
@@ -54,6 +57,12 @@ def _mismatch(pipeline: Pipeline, settings: Settings, workers: Sequence[Process]
     if workers and all(worker.schema_version != SCHEMA_VERSION for worker in workers):
         return f"every worker is older than the schema ({SCHEMA_VERSION}); upgrade them"
     return None
+
+
+def require_fleet(tx: Transaction, purpose: str) -> None:
+    """Raise RowmillError if the fleet can do no work. `purpose` says what it is needed for."""
+    if trouble := fleet_trouble(read_processes(tx)):
+        raise RowmillError(f"{purpose}, and {trouble}")
 
 
 def fleet_trouble(processes: Sequence[Process]) -> str | None:

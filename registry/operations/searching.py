@@ -13,15 +13,14 @@ from registry.declarations.follow import Declaration
 from registry.errors import BadUsage, Invalid, RowmillError
 from registry.kinds.follow import dry_run
 from registry.kinds.follow.compiler import compile_plan
-from registry.operations import trial_waits
-from registry.operations.runtime_status import fleet_trouble
+from registry.operations import runtime_status, trial_waits
 from registry.plans import grains
 from registry.plans.embeddings import EmbeddingModel
 from registry.plans.plan import Plan
 from registry.plans.recipes import EmbeddingRecipe
 from registry.queue import trials
 from registry.spend.vectors import passage_hash
-from registry.state import pipelines, processes
+from registry.state import pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.embedding import layout
 from registry.transforms.embedding.nearest import nearest
@@ -116,8 +115,7 @@ def _have_embedded(db: Database, name: str, model: EmbeddingModel, text: str, de
     with db.transaction() as tx:
         pipeline = _embedding_pipeline(tx, name)
         pipeline.require_resumed()
-        if trouble := fleet_trouble(processes.processes(tx)):
-            raise RowmillError(f"the fleet embeds the text of a search, and {trouble}")
+        runtime_status.require_fleet(tx, "the fleet embeds the text of a search")
         plan, first = pipeline.deployed, pipeline.deployed.embedding.inputs[0]
         recipe = structs.replace(
             plan.embedding, embedder=model, text="{{" + first.name + "}}", split=None, inputs=[first]

@@ -10,14 +10,12 @@ from registry.db.errors import server_message
 from registry.db.statements import as_json, comma_separated, escape_percent, literal
 from registry.erasure import former_plans
 from registry.errors import RowmillError, counted
-from registry.operations import trial_waits
-from registry.operations.runtime_status import fleet_trouble
+from registry.operations import runtime_status, trial_waits
 from registry.plans.plan import Plan
 from registry.queue import trials
 from registry.settings.model import Settings
 from registry.spend import answers
 from registry.spend.provenance import Provenance
-from registry.state import processes
 from registry.state.pipelines import Pipeline
 from registry.transforms.per_row.triage import Request
 from registry.transforms.registered import per_row_transform_of
@@ -49,8 +47,7 @@ class TrialOutcome(NamedTuple):
 
 
 def require_fleet(tx: Transaction) -> None:
-    if trouble := fleet_trouble(processes.processes(tx)):
-        raise RowmillError(f"a trial runs on the fleet, and {trouble}")
+    runtime_status.require_fleet(tx, "a trial runs on the fleet")
 
 
 def prepare(tx: Transaction, settings: Settings, as_deployed: Pipeline, chosen: list[str]) -> Trial:

@@ -226,6 +226,12 @@ class RowRecipe(BaseRecipe, frozen=True):
     takes_json_inputs: ClassVar[bool] = False
 
     @property
+    def qualified_model(self) -> str:
+        """The model as `provider/model`."""
+        recipe = cast("PerRowRecipe", self)
+        return f"{recipe.provider}/{recipe.model}"
+
+    @property
     def attachments(self) -> dict[str, Attachment]:
         """The inputs that are files, by name."""
         return {}

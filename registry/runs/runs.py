@@ -16,7 +16,7 @@ from registry.errors import RowmillError, suggest
 from registry.runs import memories, steps
 from registry.runs.states import COMPLETE, SUCCESSFUL, RunState, clean_message
 from registry.settings.model import Queue
-from registry.state import counters, pipelines, progress
+from registry.state import audit, counters, pipelines, progress
 from registry.state.leases import Lease
 from registry.state.pipelines import Pipeline
 from registry.tables.writes import Written
@@ -267,7 +267,7 @@ def finish(tx: Transaction, run: RunRecord, state: RunState, message: str | None
         memories.store(tx, run.pipeline_id, run.id)
     if is_whole and state in SUCCESSFUL:
         for name in tx.column(sql("followers"), name=run.pipeline):
-            trigger(tx, pipelines.locked(tx, name), "after", f"job:{run.pipeline}")
+            trigger(tx, pipelines.locked(tx, name), "after", audit.job_actor(run.pipeline))
 
 
 def expire(tx: Transaction, age: timedelta) -> int:

@@ -8,6 +8,11 @@ from registry.db.statements import as_json
 from registry.state import copies
 
 
+def job_actor(job: str) -> str:
+    """The name under which a job's actions are recorded."""
+    return f"job:{job}"
+
+
 def record(tx: Transaction, actor: str, pipeline: str | None, action: str, **details: object) -> None:
     """Add an entry. Raises RowmillError in a restored copy that may not be written yet."""
     copies.require_separate(tx)

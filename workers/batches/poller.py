@@ -254,7 +254,7 @@ class _BatchStep:
         is_lasting = fault.kind in ("setup", "rejected", "row")
         seconds = max(fault.retry_after or 0, self._poll_seconds * (_SETUP_POLLS if is_lasting else 1))
         is_hopeless = (is_lasting and not batch.is_wanted) or batch.now - (batch.sent_at or batch.now) > _RESULTS_KEPT
-        reason = f"batch at {batch.recipe.provider}/{batch.recipe.model}: {fault.summary}"
+        reason = f"batch at {batch.recipe.qualified_model}: {fault.summary}"
         log.warning("batch failed", extra={"pipeline": batch.pipeline, "reason": reason})
         with self._fenced() as tx:
             if is_lasting:

@@ -28,7 +28,7 @@ from registry.runs import datasets, memories, runs, steps
 from registry.runs.leased_run import LeasedRun, Snooze
 from registry.runs.states import COMPLETE, RunState
 from registry.runs.steps import Dataset, StepRecord
-from registry.state import pipelines
+from registry.state import audit, pipelines
 from registry.tables import workspace
 from registry.tables.workspace import Staged, Workspace
 from registry.transforms.per_row.inputs import as_text
@@ -255,7 +255,7 @@ class StepContext:
                     tx,
                     pipeline,
                     "job",
-                    f"job:{self.run.pipeline}",
+                    audit.job_actor(self.run.pipeline),
                     given,
                     full_refresh=full_refresh,
                     tables=tables,

@@ -53,7 +53,7 @@ class ChatCalls(CallFormat):
         if self._input_tokens:
             self.complete_files = partial(files.ready_to_send, settings, dialect)
             self._input_tokens.on_raise = lambda tokens: self._note_bound(RaisedBound(self._model, input_tokens=tokens))
-        self._model = f"{recipe.provider}/{recipe.model}"
+        self._model = recipe.qualified_model
         self._pricing.on_raise = lambda tier: self._note_bound(RaisedBound(self._model, tier))
         if self.requests.default_cap:
             self.requests.default_cap.on_raise = self._note_raised_worst

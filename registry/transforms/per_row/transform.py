@@ -52,7 +52,7 @@ class PerRowTransform(Transform):
         self, tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow | None
     ) -> Derivation:
         recipe, requests = self.plan.per_row, self.request_builder(settings)
-        derivation, asked_requests = Derivation(self.answered_by, asked=f"{recipe.provider}/{recipe.model}"), requests
+        derivation, asked_requests = Derivation(self.answered_by, asked=recipe.qualified_model), requests
         if fallback := row and row.system.get("_answered_by"):
             derivation.answered_by, derivation.asked = "fallback", fallback
             if fallback in self.plan.fallbacks:

@@ -119,7 +119,7 @@ def _is_last(context: StepContext, other_gates: list[str]) -> bool:
 
 def _approve(context: StepContext, tx: Transaction, model: Artifact) -> None:
     if not model.approved_at:
-        artifacts.approve(tx, model, actor := f"job:{context.run.pipeline}")
+        artifacts.approve(tx, model, actor := audit.job_actor(context.run.pipeline))
         audit.record(tx, actor, context.run.pipeline, "approve model", model=model.reference)
 
 
