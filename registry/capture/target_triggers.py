@@ -11,7 +11,7 @@ from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import images
 from registry.plans.plan import Plan
-from registry.plans.recipes import POSITION
+from registry.plans.target_names import POSITION
 
 sql = Statements(__file__, uses=[changes.sql])
 

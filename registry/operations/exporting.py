@@ -14,7 +14,7 @@ from registry.files import writing
 from registry.files.formats import Format, format_of
 from registry.operations.arguments import table_named
 from registry.plans.joins import same_key
-from registry.plans.recipes import SYSTEM_COLUMNS
+from registry.plans.target_names import SYSTEM_COLUMNS
 from registry.state import pipelines
 from registry.tables import outputs
 

@@ -16,7 +16,8 @@ from registry.planning.scope import Scope
 from registry.planning.tables import Tables, creation_fault, key_part, unique_keys
 from registry.plans.joins import KeyPart
 from registry.plans.plan import ChildTable, Plan
-from registry.plans.recipes import POSITION, STAMPS, Output
+from registry.plans.recipes import Output
+from registry.plans.target_names import POSITION, STAMPS
 
 
 @dataclass(frozen=True)

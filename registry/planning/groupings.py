@@ -4,8 +4,8 @@ from registry.declarations.follow import Declaration
 from registry.planning.expressions import compile_condition, type_check
 from registry.planning.scope import Scope
 from registry.plans.joins import KeyPart
+from registry.plans.members import MemberSelection, Order
 from registry.plans.plan import Grouping
-from registry.plans.recipes import MemberSelection, Order
 
 
 def compile_grouping(scope: Scope, declaration: Declaration, key: list[KeyPart], row_key: list[KeyPart]) -> Grouping:

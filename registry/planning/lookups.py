@@ -14,7 +14,7 @@ from registry.planning.tables import NOT_TABLES
 from registry.planning.targets import INTEGER_TYPES
 from registry.plans.grains import KEY_TYPES
 from registry.plans.joins import Join, KeyPart
-from registry.plans.recipes import TOTAL_KEY
+from registry.plans.target_names import TOTAL_KEY
 
 _TEXT_TYPES = {"text", "varchar", "bpchar", "citext"}
 

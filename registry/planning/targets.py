@@ -11,7 +11,7 @@ from registry.planning.scope import Scope
 from registry.planning.tables import Tables
 from registry.plans.joins import KeyPart
 from registry.plans.plan import Plan
-from registry.plans.recipes import SYSTEM_COLUMNS
+from registry.plans.target_names import SYSTEM_COLUMNS
 
 TEXT_TYPES = ("text", "varchar", "bpchar")
 TIME_TYPES = ("timestamptz", "timestamp", "date")

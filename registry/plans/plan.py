@@ -10,13 +10,8 @@ from registry.db.statements import quoted
 from registry.languages.cron import Schedule
 from registry.plans.distill import Distill
 from registry.plans.joins import Join, KeyPart, ancestors, joined_rows
-from registry.plans.recipes import (
-    ANSWERED_BY,
-    ChatRecipe,
-    EmbeddingRecipe,
-    PerRowRecipe,
-    Recipe,
-)
+from registry.plans.recipes import ChatRecipe, EmbeddingRecipe, PerRowRecipe, Recipe
+from registry.plans.target_names import ANSWERED_BY
 from registry.settings.providers import Budget
 
 # The format of stored plans and workflows. A release that changes the format raises this number, and its migration

@@ -4,28 +4,17 @@ Code below `registry.transforms` never tests a recipe's type. It reads the capab
 The fields of these structs are stored with each plan, so renaming one needs a migration.
 """
 
-from hashlib import sha256
 from typing import Any, ClassVar, Literal, cast
 
 from msgspec import Struct
 
 from registry.db.columns import Shape
-from registry.db.statements import quoted
 from registry.languages.json_schema.checking import MAX_ITEMS
 from registry.languages.placeholders import placeholders
 from registry.plans.embeddings import LOCAL_PROVIDER, EmbeddingModel, Split
-
-STAMPS = {"_generation": "integer", "_written_at": "timestamp with time zone"}
-_HASHES = {"_input_hash": "bytea", "_request_hash": "uuid"}
-# A rollup's running totals, and the digest of the recipe that they were counted by.
-_TOTALS = {"_state": "numeric[]", "_recipe": "bigint"}
-# The key of a rollup that groups by nothing. It is always true.
-TOTAL_KEY = "_all"
-# NULL if the declared model answered, and otherwise `student`, or the fallback as provider/model.
-ANSWERED_BY = {"_answered_by": "text"}
-SYSTEM_COLUMNS = STAMPS | _HASHES | _TOTALS | ANSWERED_BY
-# The column of a child table that numbers the items of a list, from 1.
-POSITION = "position"
+from registry.plans.formulas import Formula, GroupKey
+from registry.plans.members import MemberSelection
+from registry.plans.target_names import HASHES, POSITION, STAMPS, TOTAL_KEY, TOTALS
 
 
 class Input(Struct, frozen=True):
@@ -73,67 +62,6 @@ class Output(Struct, frozen=True):
         """The most items that the value may have, if it is a list."""
         is_structured = self.schema is not None or self.fields is not None
         return MAX_ITEMS if self.max_items is None and is_structured else self.max_items
-
-
-class Order(Struct, frozen=True):
-    """One term of the order in which a group's members are chosen."""
-
-    column: str
-    descending: bool
-    # Set if the column holds an enum's labels as text. They are then sorted in the enum's order.
-    own_type: str | None = None
-
-    @property
-    def value(self) -> str:
-        """The value to sort by, as SQL over the row `s`."""
-        return f"s.{quoted(self.column)}::{self.own_type}" if self.own_type else f"s.{quoted(self.column)}"
-
-
-class MemberSelection(Struct, frozen=True):
-    """Which of a group's members the transform reads."""
-
-    prefer: str | None
-    order_by: list[Order]
-    limit: int | None
-    characters: int
-
-
-class Formula(Struct, frozen=True):
-    """A column that a SQL expression computes."""
-
-    column: str
-    type: str
-    sql: str
-    # The expression's type before it is cast to the column's, and whether that cast can round a value.
-    natural_type: str
-    is_narrowed: bool
-
-
-class Period(Struct, frozen=True):
-    """The unit, such as a day, to which a rollup's key truncates a time."""
-
-    unit: str
-    timezone: str
-
-
-class GroupKey(Formula, frozen=True):
-    """One of the columns that a rollup groups by."""
-
-    is_nullable: bool
-    base: str
-    # Set if an index on this column of the source could find a group's rows.
-    source_column: str | None
-    period: Period | None
-
-    @property
-    def is_enum_label(self) -> bool:
-        """Whether the key is an enum, which the target holds as text."""
-        return self.base == "enum" and self.type == "text"
-
-    @property
-    def grouped_by(self) -> str:
-        """The key's SQL for GROUP BY. It includes the enum itself, which a measure may name outside an aggregate."""
-        return f"{self.sql}, {self.sql.removesuffix('::text')}" if self.is_enum_label else self.sql
 
 
 class BaseRecipe(Struct, frozen=True):
@@ -219,7 +147,7 @@ class RowRecipe(BaseRecipe, frozen=True):
     is_computed_in_sql: ClassVar[bool] = False
     is_keyed_by_source: ClassVar[bool] = True
     keeps_history: ClassVar[bool] = False
-    system_columns: ClassVar[dict[str, str]] = STAMPS | _HASHES
+    system_columns: ClassVar[dict[str, str]] = STAMPS | HASHES
     # Answers are kept in `rowmill.answers`, and no two chunks make the same request at once.
     stores_answers: ClassVar[bool] = True
     # Each input is read as JSON, which keeps its type and tells NULL from an empty text.
@@ -363,7 +291,7 @@ class EmbeddingRecipe(RowRecipe, frozen=True, tag="Embedding"):
     members: ClassVar[None] = None
     stores_answers: ClassVar[bool] = False
     needs_upkeep: ClassVar[bool] = True
-    system_columns: ClassVar[dict[str, str]] = STAMPS | _HASHES | {"_passage_hash": "uuid", "embedding": "real[]"}
+    system_columns: ClassVar[dict[str, str]] = STAMPS | HASHES | {"_passage_hash": "uuid", "embedding": "real[]"}
 
     @property
     def provider(self) -> str:
@@ -426,7 +354,7 @@ class Rollup(BaseRecipe, frozen=True, tag=True, omit_defaults=True):
     is_keyed_by_source: ClassVar[bool] = False
     provider: ClassVar[None] = None
     members: ClassVar[None] = None
-    system_columns: ClassVar[dict[str, str]] = STAMPS | _TOTALS
+    system_columns: ClassVar[dict[str, str]] = STAMPS | TOTALS
 
     @property
     def outputs(self) -> list[Formula]:
@@ -451,11 +379,3 @@ class Rollup(BaseRecipe, frozen=True, tag=True, omit_defaults=True):
 
 PerRowRecipe = ChatRecipe | PythonRecipe | PredictRecipe | EmbeddingRecipe
 Recipe = PerRowRecipe | Formulas | Rollup
-
-
-def key_index(target: str) -> str:
-    """The name of the index on the keys of a rollup target that Rowmill created.
-
-    The index is the primary key unless a key can be NULL. In that case a rebuild creates it.
-    """
-    return f"rowmill_key_{sha256(target.encode()).hexdigest()[:16]}"

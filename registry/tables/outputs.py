@@ -14,7 +14,7 @@ from registry.db.statements import Statements, comma_separated, escape_percent, 
 from registry.db.widening import holds
 from registry.errors import RowmillError, SafeError
 from registry.ownership import created_tables, owners
-from registry.plans.recipes import key_index
+from registry.plans.target_names import key_index
 from registry.tables.workspace import Staged, definitions
 from registry.tables.writes import RefreshScope, TableWrite
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from registry.db.database import Transaction
 from registry.db.statements import as_json, escape_percent
 from registry.plans import grains
+from registry.plans.formulas import Formula
 from registry.plans.plan import Plan
-from registry.plans.recipes import Formula
 from registry.queue.backfill_pages import newest_first
 
 SAMPLE_ROWS = 5

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from registry.db.database import Transaction
-from registry.plans.recipes import Formula
+from registry.plans.formulas import Formula
 
 DifferenceKind = Literal["missing", "extra", "different"]
 

@@ -14,7 +14,7 @@ from registry.kinds.job.steps import STEP_TYPES
 from registry.kinds.sql import declaration as sql_pipelines
 from registry.kinds.sql import fields as sql_fields
 from registry.operations import applying
-from registry.plans.recipes import SYSTEM_COLUMNS
+from registry.plans.target_names import SYSTEM_COLUMNS
 from registry.settings import model as settings
 from registry.settings import providers
 from registry.settings.sections import Section

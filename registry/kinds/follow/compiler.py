@@ -23,7 +23,8 @@ from registry.planning.tables import MissingIndex, Tables, access_problems, reso
 from registry.planning.write_back import compile_write_back, write_back_advice
 from registry.plans import spelling
 from registry.plans.plan import Cursor, Limits, Plan
-from registry.plans.recipes import ANSWERED_BY, Recipe
+from registry.plans.recipes import Recipe
+from registry.plans.target_names import ANSWERED_BY
 from registry.queue import chains
 from registry.transforms.registered import declared_transform, transform_of
 

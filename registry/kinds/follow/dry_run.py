@@ -11,7 +11,7 @@ from registry.errors import Invalid, invalid_declaration
 from registry.kinds.follow.compiler import Compiled
 from registry.kinds.follow.deploying import compile_checked
 from registry.plans.plan import Plan
-from registry.plans.recipes import ANSWERED_BY
+from registry.plans.target_names import ANSWERED_BY
 from registry.settings.model import Settings
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline

@@ -6,8 +6,8 @@ newest first, and then by key. The first `limit` of them are chosen.
 
 from registry.db.statements import Statements, comma_separated, quoted
 from registry.plans import grains
+from registry.plans.members import MemberSelection
 from registry.plans.plan import Plan
-from registry.plans.recipes import MemberSelection
 
 sql = Statements(__file__)
 

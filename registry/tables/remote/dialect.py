@@ -9,7 +9,7 @@ from importlib import import_module
 from registry.connectors.connector import Connector
 from registry.db.names import TableName
 from registry.db.statements import comma_separated, escape_percent
-from registry.plans.recipes import key_index
+from registry.plans.target_names import key_index
 from registry.tables.workspace import Staged, Workspace
 
 # How long a change of columns waits for the table's readers. New readers wait behind it for that long.

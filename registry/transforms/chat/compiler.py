@@ -3,7 +3,8 @@
 from registry.errors import Problem
 from registry.languages.placeholders import can_pack, placeholders
 from registry.plans.joins import KeyPart
-from registry.plans.recipes import Attachment, ChatRecipe, Input, MemberSelection
+from registry.plans.members import MemberSelection
+from registry.plans.recipes import Attachment, ChatRecipe, Input
 from registry.transforms.chat.attached_inputs import with_parts
 from registry.transforms.per_row.compiler import RowCompiler
 from registry.transforms.per_row.inputs import TEXT_TYPES

@@ -6,8 +6,10 @@ from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import targets
 from registry.planning.expressions import aggregates_in, bind, checked_type, result_type
 from registry.planning.scope import Scope
+from registry.plans.formulas import Formula
 from registry.plans.joins import KeyPart
-from registry.plans.recipes import Formula, Formulas, MemberSelection
+from registry.plans.members import MemberSelection
+from registry.plans.recipes import Formulas
 
 
 def compile_formulas(

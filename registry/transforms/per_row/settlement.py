@@ -11,7 +11,7 @@ from registry.db.statements import Statements, as_json, comma_separated, literal
 from registry.ownership import owners
 from registry.plans import grains
 from registry.plans.plan import Plan
-from registry.plans.recipes import ANSWERED_BY
+from registry.plans.target_names import ANSWERED_BY
 from registry.queue import settlement
 from registry.queue.copies import Copies
 from registry.queue.outcomes import FOREIGN_ROW, Claim, Dead, Keep, Leave, Outcome, Remove, Write, of_type

@@ -17,9 +17,11 @@ from registry.planning.expressions import aggregates_in, bind, checked_type, com
 from registry.planning.keys import row_key
 from registry.planning.scope import Scope
 from registry.planning.tables import source_keys
+from registry.plans.formulas import Formula, GroupKey
 from registry.plans.grains import KEY_TYPES
 from registry.plans.joins import KeyPart
-from registry.plans.recipes import TOTAL_KEY, Formula, GroupKey, Rollup
+from registry.plans.recipes import Rollup
+from registry.plans.target_names import TOTAL_KEY
 from registry.transforms.rollup import hidden_groups, joins
 from registry.transforms.rollup import keys as rollup_keys
 from registry.transforms.rollup.target import SURROGATE, measure_type

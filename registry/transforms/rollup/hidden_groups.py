@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from registry.db.database import Transaction
 from registry.db.statements import Statements, comma_separated
 from registry.planning.scope import Scope
+from registry.plans.formulas import GroupKey
 from registry.plans.grains import KEY_TYPES
-from registry.plans.recipes import GroupKey
 from registry.plans.spelling import canonical_text
 
 sql = Statements(__file__)

@@ -21,7 +21,7 @@ from registry.languages.sql.expressions import folded
 from registry.languages.sql.insert_select import InsertSelect, JoinClause
 from registry.planning import lookups
 from registry.planning.scope import Scope
-from registry.plans.recipes import TOTAL_KEY
+from registry.plans.target_names import TOTAL_KEY
 
 # The alias that stands for the source. The parser has removed the source's own alias from its columns.
 _SOURCE = ""

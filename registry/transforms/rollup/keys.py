@@ -11,8 +11,9 @@ from registry.languages.sql.expressions import parse_expression, written
 from registry.planning import lookups, targets
 from registry.planning.expressions import RESTORES_TYPE, aggregates_in, bind, checked_type, type_check
 from registry.planning.scope import Scope
+from registry.plans.formulas import GroupKey, Period
 from registry.plans.joins import ancestors
-from registry.plans.recipes import TOTAL_KEY, GroupKey, Period
+from registry.plans.target_names import TOTAL_KEY
 
 _UNITS = ("hour", "day", "week", "month")
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from registry.capture import changes
 from registry.db.statements import Statements, comma_separated, escape_percent, literal, quoted
 from registry.plans import images
+from registry.plans.formulas import GroupKey
 from registry.plans.grains import fitted
 from registry.plans.joins import enum_or_null
 from registry.plans.plan import Plan
-from registry.plans.recipes import GroupKey, Rollup
+from registry.plans.recipes import Rollup
 from registry.transforms.rollup.hidden_groups import HiddenGroups
 from registry.transforms.rollup.versions import Versions, identity_hash
 from registry.transforms.verification import differs_beyond_rounding

@@ -9,7 +9,8 @@ from registry.planning import targets
 from registry.planning.scope import Scope
 from registry.planning.tables import Tables, unique_keys
 from registry.plans.plan import Plan
-from registry.plans.recipes import Rollup, key_index
+from registry.plans.recipes import Rollup
+from registry.plans.target_names import key_index
 
 # The primary key of a rollup whose keys can be NULL. Logical replication and downstream pipelines both need one.
 SURROGATE = "_id"

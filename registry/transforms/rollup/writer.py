@@ -14,7 +14,8 @@ from registry.db.database import Transaction
 from registry.db.errors import ROW_ERRORS
 from registry.db.statements import Statements, comma_separated, escape_percent, quoted
 from registry.plans import images
-from registry.plans.recipes import Rollup, key_index
+from registry.plans.recipes import Rollup
+from registry.plans.target_names import key_index
 from registry.state.pipelines import Pipeline
 from registry.transforms.rollup import hidden_groups
 from registry.transforms.rollup.failed_groups import GROUP_ERRORS, FailedGroups

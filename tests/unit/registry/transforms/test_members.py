@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry.plans.recipes import ChatRecipe, Input, MemberSelection
+from registry.plans.members import MemberSelection
+from registry.plans.recipes import ChatRecipe, Input
 from registry.transforms.per_row.members import MemberRenderer
 
 PROMPT = "{{chat}} {{members}} {{members_included}} {{members_notice}} {{members_omitted}} {{members_truncated}}"
