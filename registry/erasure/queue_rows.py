@@ -71,6 +71,7 @@ def erase_logged(tx: Transaction, reached: Reached, report: Erased) -> None:
 
 
 def erase_batched(tx: Transaction, reached: Reached, report: Erased) -> None:
+    """Erase the row's requests from batches, and report those that a provider already has."""
     pipeline = reached.pipeline
     if not reached.plan.recipe.costs_money:
         return

@@ -10,6 +10,7 @@ from registry.transforms.rollup import history
 
 
 def erase_history(tx: Transaction, reached: Reached, report: Erased) -> None:
+    """Erase the row from a rollup's history, and report what the rollup still holds of it."""
     plan, pipeline = reached.plan, reached.pipeline
     if plan.recipe.is_keyed_by_source or not reached.follower.has_written:
         return

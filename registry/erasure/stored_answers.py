@@ -18,6 +18,7 @@ MISFITS = (psycopg.ProgrammingError, psycopg.DataError)
 
 
 def erase(tx: Transaction, followers: Sequence[Follower], reached: Sequence[Reached], report: Erased) -> None:
+    """Delete the row's stored answers that no other row uses, then those to earlier inputs and those of no row."""
     users = [each for each in followers if orphaned_answers.stores_answers(each) and not each.is_former]
     paying = [each for each in reached if orphaned_answers.stores_answers(each.follower)]
 

@@ -52,6 +52,8 @@ def with_baseline(conditions: Sequence[Condition]) -> list[Condition]:
 
 
 def judge(condition: Condition, evaluation: EvaluationRecord, baseline: EvaluationRecord | None) -> Verdict:
+    """Test one condition of a quality gate. It is unmet if its metric or a comparable baseline is missing."""
+
     def unmet(reason: str) -> Verdict:
         return Verdict(False, f"{condition.text} fails: {reason}")
 

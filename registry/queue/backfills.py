@@ -64,6 +64,7 @@ class Backfill(Extent, frozen=True, kw_only=True):
 def start(
     tx: Transaction, pipeline: Pipeline, extent: Extent, *, by_batch: bool = False, max_nanodollars: int | None = None
 ) -> Backfill:
+    """Record a new backfill over this extent, and return it."""
     return tx.one(
         Backfill,
         sql("start"),

@@ -33,6 +33,7 @@ def request_for_changed(tx: Transaction) -> None:
 
 
 def check_if_due(tx: Transaction, pipeline: Pipeline) -> None:
+    """Check the target if that is due and no backfill runs, and start a reconciliation if the check fails."""
     is_backfilling: bool | None = tx.value(sql("due"), id=pipeline.id)
     if is_backfilling is None:
         return

@@ -84,6 +84,8 @@ def are_wanted(tx: Transaction, trial_ids: Sequence[int | None]) -> bool:
 
 
 def record(tx: Transaction, trial_id: int, outcomes: Sequence[Outcome]) -> None:
+    """Store each tried row's outputs or error, or the time until its next attempt."""
+
     def row(outcome: Outcome) -> dict[str, object]:
         match outcome:
             case Write():

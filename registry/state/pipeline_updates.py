@@ -89,6 +89,7 @@ def restore_plan(tx: Transaction, pipeline: Pipeline, plan: Plan) -> Pipeline:
 
 
 def install_workflow(tx: Transaction, pipeline: Pipeline, workflow: Workflow, generation: int) -> Pipeline:
+    """Make this workflow the deployed one of a SQL pipeline or a job, and return the pipeline."""
     return _set_and_read(
         tx,
         pipeline,

@@ -113,6 +113,7 @@ def _serve_concurrently(handler: Callable[[bytes], Any], calls: Iterator[tuple[i
 
 
 def main(descriptor: int) -> None:
+    """Build the handler that the first message names, and answer calls on this socket until it closes."""
     global _channel
     _channel = _Channel(descriptor)
     faulthandler.enable()

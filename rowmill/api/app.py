@@ -24,6 +24,7 @@ _CODES = {404: "not_found", 405: "method_not_allowed"}
 
 
 def add_api_and_console(app: FastAPI, db: Database) -> FastAPI:
+    """Add the API, its OpenAPI document and the console to an app, behind `Guard`."""
     described = cache(lambda: as_json(openapi.document(app)))
 
     @app.get("/openapi.json", include_in_schema=False)

@@ -22,6 +22,7 @@ _WITH_ETAG = ("versions.create", "versions.show", "versions.put", "versions.upda
 
 
 def router() -> APIRouter:
+    """Build an endpoint for each of the ROUTES."""
     api, slow = APIRouter(prefix=PREFIX), CapacityLimiter(_SLOW_THREADS)
     for route in ROUTES:
         signature = signature_of(route)

@@ -20,6 +20,7 @@ _REFERENCE = "#/components/schemas/"
 
 
 def document(app: FastAPI) -> dict[str, Any]:
+    """Return FastAPI's OpenAPI document, with the schemas of results, errors and declarations added."""
     spec = get_openapi(title="Rowmill", version=version("rowmill"), routes=app.routes)
     signatures = {route.name: signature_of(route) for route in ROUTES}
     (error, *results), models = msgspec.json.schema_components(

@@ -29,6 +29,7 @@ def _form(request: Request, error: str | None = None) -> Response:
 
 
 def router(db: Database) -> APIRouter:
+    """Build the routes that sign a user in and out."""
     routes = APIRouter()
 
     def enter(request: Request, token: str, by_link: bool) -> Response:

@@ -58,6 +58,7 @@ def fleet_supervisor(
 
 
 def work(settings: Settings, processes: int | None) -> None:
+    """Run one worker in this process, or supervise several. By default there is one for each core."""
     require_servers(settings)
     if (count := processes or cores()) > 1:
         logs.configure(settings, "supervisor")

@@ -19,6 +19,7 @@ _BUSY_SECONDS, _OBSTACLE_SECONDS = 1, 10
 
 
 def keep_up(context: WorkerContext, _: Lease, offer: Offer) -> None:
+    """Do a pipeline's upkeep if it is due, and then end it or set the time of the next."""
     db, pipeline_id = context.db, offer.pipeline_id
     assert pipeline_id
     with db.transaction() as tx:

@@ -27,6 +27,7 @@ def _names_other_rows(tx: Transaction, plan: Plan, earlier: Plan) -> bool:
 
 
 def refuse_losing_corrections(tx: Transaction, pipeline_id: int, plan: Plan, earlier: Plan) -> None:
+    """Raise Invalid if the new plan may lose corrections, because its rows have other keys or are other rows."""
     if not (count := corrections.count(tx, pipeline_id)):
         return
     if not respelling.keeps_keys(tx, plan, earlier):

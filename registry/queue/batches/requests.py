@@ -72,6 +72,7 @@ def find(tx: Transaction, hashes: list[str]) -> dict[str, BatchedRequest]:
 
 
 def add(tx: Transaction, pipeline: str, batch_id: int, calls: Sequence[NewCall]) -> None:
+    """Add calls to a batch. A call's body and worst cost are stored with the first of its requests."""
     rows = [
         {"request_hash": hash_, "call": call.hashes[0], "position": position, "failures": call.failures}
         | {"grain": mark.grain, "input_hash": mark.input_hash}

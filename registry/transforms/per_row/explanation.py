@@ -33,6 +33,7 @@ class CurrentInputs(NamedTuple):
 
 
 def current_inputs(tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str) -> CurrentInputs:
+    """Read one grain's inputs as a worker would now, or say why they cannot be read."""
     plan, most = pipeline.deployed, settings.max_row_bytes
     reader = grain_reader(settings, pipeline, has_target=False)
     read, unreadable = tx.isolate_failures(

@@ -56,6 +56,7 @@ class _TimeLimit(BaseException):
 
 
 def build(options_json: bytes) -> Callable[[bytes], Any]:
+    """Load the function and return the handler that calls it. Raises Refusal if it does not take the inputs."""
     options = msgspec.json.decode(options_json, type=Options)
     function = loading.load(options.function, options.packages)
     try:
