@@ -11,7 +11,7 @@ from registry.plans import grains
 from registry.plans.plan import Plan
 
 REPEATED_KEY = (
-    "two rows of the source have the same key; mend the source, or declare capture.key as columns that tell its rows"
+    "two rows of the source have the same key; fix the source, or declare capture.key as columns that tell its rows"
     " apart"
 )
 

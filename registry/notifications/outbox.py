@@ -73,7 +73,7 @@ def note_delivered(tx: Transaction, claimed: Stored) -> None:
 
 
 def note_failure(tx: Transaction, settings: Settings, claimed: Stored, error: Exception) -> None:
-    """Schedule the next attempt, or give up. A refusal is retried too, since an operator may be mending its cause."""
+    """Schedule the next attempt, or give up. A refusal is retried too, since an operator may be fixing its cause."""
     unit = settings.notify_seconds
     wait = unit * min(2 ** min(claimed.attempts - 1, 20), _LONGEST_GAP)
     if isinstance(error, Deferred):

@@ -30,10 +30,10 @@ NOT_SENT = "its error may quote a row, so it is not sent"
 
 _PAUSE_FIXES: dict[PauseCause, str] = {
     "outage": "Check the provider's status. Rowmill keeps trying, and goes on by itself once the provider answers.",
-    "setup": "Mend what the cause names, such as the key or the model's name. Rowmill then goes on by itself.",
+    "setup": "Fix what the cause names, such as the key or the model's name. Rowmill then goes on by itself.",
     "reasoning": "Raise max_tokens or lower reasoning in the declaration, and apply it.",
-    "dead_letters": "Read the dead letters, mend the prompt or the rows, and requeue them.",
-    "statement": "The console and `rowmill status` show the whole error. Mend the row or the SQL, and it goes on.",
+    "dead_letters": "Read the dead letters, fix the prompt or the rows, and requeue them.",
+    "statement": "The console and `rowmill status` show the whole error. Fix the row or the SQL, and it goes on.",
 }
 
 
@@ -98,7 +98,7 @@ def _over_budget(facts: _Facts) -> Trouble | None:
 def _failed_run(facts: _Facts) -> Trouble | None:
     if (run := facts.failed_run) is None:
         return None
-    fix = "The run's page and `rowmill runs show` have the whole error. Mend its cause, and run it again."
+    fix = "The run's page and `rowmill runs show` have the whole error. Fix its cause, and run it again."
     return Trouble("run_failed", "has failed a run", run.safe_error or NOT_SENT, fix, f"/runs/{run.id}")
 
 

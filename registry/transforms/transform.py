@@ -194,7 +194,7 @@ class Transform(ABC):
         raise NotImplementedError
 
     def release_log(self, tx: Transaction, pipeline: Pipeline) -> bool:
-        """Save what a backfill could not recover from an overgrown log. Returns whether the log may then be deleted."""
+        """Save what a backfill could not recover from too long a log. Returns whether it may then be deleted."""
         return True
 
     # Replacing the plan

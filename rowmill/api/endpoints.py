@@ -16,7 +16,7 @@ from rowmill.gateway.forms import form_of
 from rowmill.gateway.routes import PREFIX, ROUTES, Route
 from rowmill.gateway.signatures import REQUIRED, Signature, signature_of
 
-# Slow operations have threads of their own, so that a crowd of them cannot keep a status waiting.
+# Slow operations have threads of their own, so that many of them cannot keep a status waiting.
 _SLOW_THREADS = 16
 _WITH_ETAG = ("versions.create", "versions.show", "versions.put", "versions.update")
 

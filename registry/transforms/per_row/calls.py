@@ -63,7 +63,7 @@ class CallFormat(ABC):
     halves_packs = False
     # How often replies have raised what `worst` gives. A call that was built before the last time is built again.
     worst_raises = 0
-    # What bills have taught this worker, until it sees that the database holds it too.
+    # The bounds that this worker has raised after a bill, until it sees that the database holds them too.
     unshared_bounds: frozenset[RaisedBound] = frozenset()
 
     def __init__(self, outputs: Sequence[Output], answers: AnswerReader | None = None) -> None:
@@ -87,7 +87,7 @@ class CallFormat(ABC):
         """Return the most that a call of this size can cost. A probe and a repair count as one row."""
 
     def adopt(self, bounds: Sequence[RaisedBound]) -> None:
-        """Raise what `worst` gives by what bills have taught any worker."""
+        """Raise what `worst` gives to the bounds that any worker has raised after a bill."""
         return
 
     def worst_by_batch(self, body_bytes: int, rows: int) -> Cost:

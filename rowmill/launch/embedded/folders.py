@@ -19,7 +19,7 @@ def reporting_os_errors(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RowmillError(
-            f"cannot use {error.filename or folder}: {error.strerror}; mend that, or choose another folder"
+            f"cannot use {error.filename or folder}: {error.strerror}; fix that, or choose another folder"
         ) from None
 
 

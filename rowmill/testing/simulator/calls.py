@@ -145,5 +145,5 @@ def _schema_from_prompt(messages: Sequence[Message]) -> AnswerGenerator:
 
 
 def _last_line(text: str) -> str:
-    # splitlines() would also split at U+2028 and its kin, which JSON leaves unescaped.
+    # splitlines() would also split at U+2028 and similar characters, which JSON leaves unescaped.
     return text.rstrip("\n").rpartition("\n")[2]

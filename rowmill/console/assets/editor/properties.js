@@ -76,7 +76,7 @@ async function switchView() {
     showAsForm();
   } else {
     asJson.checked = true;
-    toast("The form cannot show this. Mend the marked problems first.", "bad");
+    toast("The form cannot show this. Fix the marked problems first.", "bad");
   }
   form.changed();
 }
