@@ -6,7 +6,7 @@ from registry.operations import backfills
 from tests.harness import until
 from tests.harness.pipes import ACTOR
 from tests.harness.reviews import review, review_lease
-from tests.harness.topics import SECONDS, TOPICS, TopicPipe, keywords
+from tests.harness.topics import SECONDS, TOPICS, keywords, topic_pipe
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
@@ -28,9 +28,9 @@ def add_history(pipe, rows):
     return list(texts)
 
 
-@pytest.mark.parametrize("state", ["running", "done", "cancelled"])
-def test_redone_rows_keep_to_the_limit_and_the_batches_of_their_backfill(priced, state):
-    pipe = priced(1500, kind_of_pipe=TopicPipe).run()
+@pytest.mark.parametrize(("state", "model"), [("running", 2), ("done", 3), ("cancelled", 4)])
+def test_redone_rows_keep_to_the_limit_and_the_batches_of_their_backfill(fleet, state, model):
+    pipe = topic_pipe(fleet, 1500, model=f"priced_topics{model}").run()
     if not pipe.distillation.student:
         pipe.stream_until_a_student_answers()
     with review_lease(pipe) as lease:

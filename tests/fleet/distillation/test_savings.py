@@ -7,7 +7,7 @@ from registry.errors import RowmillError
 from registry.operations import control, estimating, versions
 from rowmill.metrics import exposition
 from tests.harness.pipes import ACTOR
-from tests.harness.topics import TOLERANCE, TopicPipe, topic_pipe
+from tests.harness.topics import TOLERANCE, topic_pipe
 
 pytestmark = pytest.mark.system
 
@@ -21,8 +21,8 @@ def distillation_metrics(pipe):
     }
 
 
-def test_without_answers_there_is_no_forecast_and_the_limit_counts_on_no_saving(fleet, priced):
-    pipe = priced(1000, kind_of_pipe=TopicPipe)
+def test_without_answers_there_is_no_forecast_and_the_limit_counts_on_no_saving(fleet):
+    pipe = topic_pipe(fleet, 1000, model="priced_topics0")
     pipe.apply(enable=False)
     found = pipe.estimate()
     assert (found.calls, found.distillation.savings, found.distillation.stored_answers) == (1000, [], 0)
@@ -34,8 +34,8 @@ def test_without_answers_there_is_no_forecast_and_the_limit_counts_on_no_saving(
     assert pipe.calls == 0
 
 
-def test_a_forecast_from_tried_rows_is_near_the_saving_that_is_then_reported(fleet, priced):
-    pipe = priced(3000, kind_of_pipe=TopicPipe)
+def test_a_forecast_from_tried_rows_is_near_the_saving_that_is_then_reported(fleet):
+    pipe = topic_pipe(fleet, 3000, model="priced_topics1")
     pipe.apply(enable=False)
     fleet.cli("try", pipe.name, "--rows", "400", "--random", "--yes")
     found = pipe.estimate()
