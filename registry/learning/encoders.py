@@ -1,6 +1,7 @@
 """Running a pretrained encoder with ONNX Runtime. Import this only where the extra `ml` is known to be installed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,10 +47,16 @@ class TokenCounter:
 
 
 class Encoder:
-    """A loaded model. Raises RowmillError if it cannot be downloaded or read. With `threads=0` it uses every core."""
+    """A loaded model. Raises RowmillError if it cannot be downloaded or read. With `threads=0` a run uses every core.
 
-    def __init__(self, pinned: PinnedEncoder, *, threads: int = 0) -> None:
+    Each of `runs_at_once` has a thread of its own, and they share the other `threads - 1`.
+    """
+
+    def __init__(self, pinned: PinnedEncoder, *, threads: int = 0, runs_at_once: int = 1) -> None:
         self.pinned = pinned
+        self._map: Callable[..., Iterator[Vectors]] = map
+        if runs_at_once > 1:
+            self._map = ThreadPoolExecutor(runs_at_once).map
         self._tokenizer = TokenCounter(pinned)
         path = encoder_files.fetch_weights(pinned)
         self._session = sessions.load(str(path), f"{pinned.weights} of {pinned.source}", threads)
@@ -65,8 +72,10 @@ class Encoder:
         if (longest := max(lengths, default=0)) > self.pinned.max_tokens:
             raise TooLong(f"a text has {longest:,} tokens, and the model takes {self.pinned.max_tokens:,}")
         vectors = np.empty((len(texts), self.pinned.dimensions), np.float32)
-        for positions in _runs(lengths):
-            vectors[positions] = self._run([encodings[position] for position in positions])
+        runs = list(_runs(lengths))
+        results = self._map(self._run, [[encodings[position] for position in run] for run in runs])
+        for positions, result in zip(runs, results, strict=True):
+            vectors[positions] = result
         if self.pinned.normalizes:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors

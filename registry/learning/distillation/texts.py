@@ -1,5 +1,6 @@
 """Texts as a student reads them: counts of terms, and an encoder's vectors."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,6 +22,8 @@ Floats = NDArray[np.float32]
 Positions = NDArray[np.intp]
 
 _ENCODED_AT_ONCE = 2_000
+# Runs side by side keep the cores busier than the threads of one run do, but each needs memory of its own.
+_MAX_RUNS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -63,4 +66,6 @@ def of_length_one(vectors: Floats) -> Floats:
 def _loaded(encoder: PinnedEncoder, threads: int) -> "Encoder":
     from registry.learning.encoders import Encoder
 
-    return Encoder(encoder, threads=threads)
+    threads = threads or os.cpu_count() or 1
+    runs = min(threads, _MAX_RUNS_AT_ONCE)
+    return Encoder(encoder, threads=threads - runs + 1, runs_at_once=runs)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from registry.errors import RowmillError
+from registry.learning import encoder_files
 from registry.learning.distillation import fitting, retraining, terms
-from registry.learning.distillation.shapes import Certified, Example, Uncertified
+from registry.learning.distillation.shapes import DEFAULT_ENCODER, Certified, Example, Uncertified
 from registry.learning.distillation.students import Scoreboard, Student
 from registry.learning.distillation.texts import Texts
 from tests.harness import topics
@@ -36,6 +37,13 @@ def test_a_texts_terms_do_not_depend_on_the_texts_around_it():
 
 def test_the_hashes_that_stored_students_depend_on_stay():
     assert sorted(terms.count(["ab"]).indices.tolist()) == [29451, 249851, 913536]
+
+
+@pytest.mark.system
+def test_texts_get_the_same_vectors_on_any_number_of_threads():
+    texts, encoder = tickets(Random(0), 120)[0], encoder_files.pin(DEFAULT_ENCODER)
+    alone, *together = (Texts.read(texts, encoder, threads).vectors for threads in (1, 2, 6))
+    assert all((alone * vectors).sum(axis=1).min() > 0.98 for vectors in together)
 
 
 def test_of_too_many_training_rows_the_rare_and_the_latest_are_kept(monkeypatch):
