@@ -18,6 +18,7 @@ from registry.learning.distillation import (
     retraining,
     samples,
     students,
+    surroundings,
     thresholds,
 )
 from registry.learning.distillation.pools import ReadPool
@@ -145,6 +146,10 @@ class _Round:
             return self._certified(
                 {at: (answers[at], confidences[at]) for at in _unanswered(self._pool, [*self._left])}
             )
+        if 0 < self._state.frozen_round < self._state.rounds:
+            # In earlier rounds the lead alone does better, since the rows between two values teach the most.
+            codes[[*self._training]] = self._board.codes([*self._training.values()])
+            leads += surroundings.extra_leads(self._board, self._fit, self._texts, codes, self._neighbours)
         return self._ask(answers, leads)
 
     def _train(self) -> None:
