@@ -8,7 +8,8 @@ rates       Rows a second, on made-up tickets. It is a default case.
 million     The peak memory of a worker and its subprocesses while they distill 1,000,000 rows, or --rows.
 guarantee   How often the tolerance is exceeded, in simulations with no fleet.
 
-The first two cases run TRACER too if --only also names `tracer`, which takes several minutes.
+The first two cases run TRACER too if --only also names `tracer`. If it names `draws`, they also run their rounds with
+no fleet for nine seeds, since the share depends on the random sample. Each takes several minutes.
 """
 
 import json
@@ -20,20 +21,22 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from msgspec.structs import replace
 
 from bench import labelled_texts, local_embeddings
 from bench.meters import CpuMeter, peak_megabytes
 from bench.peers import installs
 from bench.stage import Stopwatch, require
 from registry.learning import encoder_files
-from registry.learning.distillation import texts as student_texts
+from registry.learning.distillation import pools
 from registry.learning.distillation.shapes import DEFAULT_ENCODER
 from tests.harness import simulated_loads, topics
 
 REPEATS = 1
-CASES = ("banking77", "docstrings", "tracer", "rates", "million", "guarantee")
+CASES = ("banking77", "docstrings", "tracer", "draws", "rates", "million", "guarantee")
 TOLERANCES = {0.05: 21, 0.02: 25}
 ROWS, ENCODED_ROWS, FIRST_ROWS, MANY_ROWS, SIMULATIONS = 200_000, 5_000, 3_000, 1_000_000, 100
+DRAWS = 9
 TRACER = "tracer-llm==0.3.3"
 
 _SENT, _DIFFER, _RATE, _CPU, _PEAK = "sent, %", "differ, %", "rows/s", "CPU ms/row", "peak MB"
@@ -46,11 +49,11 @@ def run(stage, report, repeats, options):
     scale = 10 if options.quick else 1
     if "banking77" in cases:
         require(options.banking77, "the case banking77 needs --banking77")
-        _shares(stage, report, repeats, "banking77", labelled_texts.banking77(options.banking77), "tracer" in cases)
+        _shares(stage, report, repeats, "banking77", labelled_texts.banking77(options.banking77)[::scale], cases)
         for tolerance, target in TOLERANCES.items():
             report.expect(f"banking77 at {tolerance}, rowmill", _SENT, at_most=target)
     if "docstrings" in cases:
-        _shares(stage, report, repeats, "docstrings", labelled_texts.docstrings(), "tracer" in cases)
+        _shares(stage, report, repeats, "docstrings", labelled_texts.docstrings()[::scale], cases)
     if "rates" in cases:
         _rates(stage, report, repeats, options.rows or ROWS // scale, ENCODED_ROWS // scale)
     if "million" in cases:
@@ -60,13 +63,21 @@ def run(stage, report, repeats, options):
         _guarantee(report, SIMULATIONS // scale)
 
 
-def _shares(stage, report, repeats, name, rows, with_tracer):
+def _shares(stage, report, repeats, name, rows, cases):
+    texts, answers = [text for text, _ in rows], [(label,) for _, label in rows]
+    task = simulated_loads.task_of(answers, encoder=encoder_files.pin(DEFAULT_ENCODER), threads=0)
+    encoded = pools.encode(task, texts) if {"tracer", "draws"}.intersection(cases) else None
     for repeat in range(repeats):
         for tolerance in TOLERANCES:
             report.add(f"{name} at {tolerance}, rowmill", _load(stage, rows, tolerance, repeat))
-        for tolerance, (sent, differing) in zip(TOLERANCES, _tracer(rows, repeat) if with_tracer else (), strict=False):
+        by_tracer = _tracer(rows, pools.read(texts, encoded).texts.vectors, repeat) if "tracer" in cases else ()
+        for tolerance, (sent, differing) in zip(TOLERANCES, by_tracer, strict=False):
             report.add(f"{name} at {tolerance}, tracer", {_SENT: 100 * sent, _DIFFER: 100 * differing})
     for tolerance in TOLERANCES:
+        for seed in range(DRAWS if "draws" in cases else 0):
+            load = simulated_loads.run(replace(task, tolerance=tolerance, seed=seed), texts, answers, encoded)
+            shares = {_SENT: 100 * load.sent_share, _DIFFER: 100 * load.differing_share}
+            report.add(f"{name} at {tolerance}, {DRAWS} draws", shares)
         ours, theirs = (f"{name} at {tolerance}, {who}" for who in ("rowmill", "tracer"))
         report.claim(f"{name} at {tolerance}: rowmill's calls / tracer's", report.ratios(ours, theirs, _SENT))
         report.expect(ours, _DIFFER, at_most=100 * tolerance)
@@ -106,11 +117,10 @@ def _insert(pipe, texts):
     pipe.sql(statement, last, texts)
 
 
-def _tracer(rows, seed):
-    """TRACER gets the vectors of the same encoder."""
+def _tracer(rows, vectors, seed):
+    """TRACER gets the vectors that the student gets."""
     python = installs.installed("tracer", TRACER) / "python"
     with tempfile.TemporaryDirectory() as folder:
-        vectors = student_texts.encode([text for text, _ in rows], encoder_files.pin(DEFAULT_ENCODER), threads=0)
         np.save(Path(folder, "vectors.npy"), vectors)
         Path(folder, "labels.json").write_text(json.dumps([label for _, label in rows]))
         command = [python, _TRACER_SCRIPT, folder, str(seed), *map(str, TOLERANCES)]

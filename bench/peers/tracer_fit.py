@@ -11,6 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tracer import api
 from tracer.config import FitConfig
 from tracer.fit import pipeline, surrogate
@@ -54,4 +55,6 @@ def main(folder, seed, *tolerances):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    # TRACER is not timed, and on a busy machine the threads of these small products only wait for each other.
+    with threadpool_limits(1):
+        main(*sys.argv[1:])

@@ -63,10 +63,10 @@ class Load:
         return self.differing_share > self.task.tolerance
 
 
-def run(task, pool, answers, **options):
+def run(task, pool, answers, vectors=None, **options):
     """Run a load to its end. Its state is stored as JSON between rounds, as the fleet stores it."""
     pool = [row if isinstance(row, PoolRow) else PoolRow(row) for row in pool]
-    vectors, state, asked = loads.encode_pool(task, [row.text for row in pool]), None, []
+    vectors, state, asked = vectors or loads.encode_pool(task, [row.text for row in pool]), None, []
     while isinstance(result := loads.next_round(task, pool, state, vectors=vectors, **options), Ask):
         state = msgspec.json.decode(msgspec.json.encode(result.state), type=LoadState)
         asked += result.positions
