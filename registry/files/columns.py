@@ -40,7 +40,7 @@ class FileColumn(NamedTuple):
             values = centuries.with_full_years(values, self.century)
         if self.notation is None:
             return values
-        is_absent = compute.or_(compute.utf8_is_space(values), compute.is_in(values, pa.array([*NULL_MARKERS, ""])))
+        is_absent = compute.is_in(compute.ascii_trim_whitespace(values), pa.array([*NULL_MARKERS, ""]))
         if compute.any(is_absent).as_py():
             values = compute.if_else(is_absent, None, values)
         if self.notation in ("point", "comma"):

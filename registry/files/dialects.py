@@ -46,6 +46,8 @@ def dialect_of(source: Source) -> Dialect:
         return rows if _is_whole(sample) or len(rows) < 2 else rows[:-1]
 
     separator = _given_separator(options.separator) or (named[1] if named else None)
+    if separator and not _can_separate(separator):
+        raise RowmillError(f"its first line names {separator!r} as the separator; name another with --separator")
     if separator is None:
         separator = _separator({candidate: rows_by(candidate) for candidate in _SEPARATORS}, source)
     rows = rows_by(separator)
@@ -75,9 +77,13 @@ def _given_separator(given: str | None) -> str | None:
     if given is None:
         return None
     separator = "\t" if given.lower() in ("tab", r"\t") else given
-    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+    if not _can_separate(separator):
         raise RowmillError(f"--separator should be one ASCII character or `tab`, not {given!r:.20}")
     return separator
+
+
+def _can_separate(separator: str) -> bool:
+    return len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
 
 
 def _rows(lines: list[str], separator: str, *, has_quotes: bool) -> list[Row]:

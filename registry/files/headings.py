@@ -30,10 +30,10 @@ def column_names(headings: Sequence[str], existing: Collection[str] = ()) -> lis
         plain = plain_name(heading) or f"column_{position}"
         exact = [name for name in (heading, plain) if name in existing]
         wanted.append(exact[0] if exact else by_spelling.get(plain.rstrip("_"), plain))
-    names, taken = list[str](), set(wanted)
+    names, taken, numbers = list[str](), set(wanted), {name: count(2) for name in wanted}
     for name in wanted:
         if name in names:
-            numbered = (_cut(name, MAX_NAME_BYTES - len(f"_{n}")).rstrip("_") + f"_{n}" for n in count(2))
+            numbered = (_cut(name, MAX_NAME_BYTES - len(f"_{n}")).rstrip("_") + f"_{n}" for n in numbers[name])
             name = next(free for free in numbered if free not in taken)
             taken.add(name)
         names.append(name)

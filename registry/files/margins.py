@@ -142,5 +142,5 @@ def _is_summary(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
 def _is_note(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
     """Whether the row has only some words, in a first column that holds numbers or dates."""
     is_alone = len(row) > 1 and not filled(row[1:])
-    has_words = bool(re.search(r"[^\W\d]{2}\W* +[^\W\d]{2}", row[0]))
+    has_words = bool(re.search(r"[^\W\d]{2}\W* [^\W\d]{2}", row[0]))
     return is_alone and has_words and all(is_numeric(above[0]) for above in data)
