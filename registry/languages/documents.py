@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-from ruamel.yaml.scalarstring import LiteralScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from registry.errors import Location, Problem, RowmillError, suggest
 
@@ -64,18 +64,26 @@ def write_yaml(value: Any, file: TextIO) -> None:
 
     def styled(part: Any) -> Any:
         if isinstance(part, dict):
-            return {name: styled(item) for name, item in part.items()}
+            return {_with_line_breaks_escaped(name): styled(item) for name, item in part.items()}
         if isinstance(part, list):
             items = CommentedSeq(map(styled, part))
             if not any(isinstance(item, dict | list) for item in part) and len(str(part)) < 80:
                 items.fa.set_flow_style()
             return items
-        return LiteralScalarString(part) if isinstance(part, str) and _BLOCK_TEXT.fullmatch(part) else part
+        is_block = isinstance(part, str) and _BLOCK_TEXT.fullmatch(part)
+        return LiteralScalarString(part) if is_block else _with_line_breaks_escaped(part)
 
     yaml = YAML()
-    yaml.width = 120
+    # Where ruamel.yaml wraps a line at several spaces, only one is read back.
+    yaml.width = MAX_CHARACTERS
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(styled(value), file)
+
+
+def _with_line_breaks_escaped(value: Any) -> Any:
+    """ruamel.yaml would write Unicode's other line breaks as they are, and read them back as spaces."""
+    has_one = isinstance(value, str) and re.search("[\x85\u2028\u2029]", value)
+    return DoubleQuotedScalarString(value) if has_one else value
 
 
 def escape_variables(value: Any) -> Any:
@@ -112,6 +120,8 @@ def _roots(path: Path) -> list[Node]:
     except OSError as error:
         raise RowmillError(f"{path}: {error.strerror}") from None
     except MarkedYAMLError as error:
+        if error.problem is None:
+            raise RowmillError(f"{path}:{error.context_mark.line + 1}: {error.context}") from None
         advice = next((f"; {text}" for sign, text in _ADVICE.items() if re.search(sign, error.problem)), "")
         if path.suffix.lower() == ".json" and "`" not in error.problem:
             advice = "; look for a missing comma or quote up to here, or a // comment, which JSON does not allow"
@@ -121,6 +131,9 @@ def _roots(path: Path) -> list[Node]:
         raise RowmillError(f"{path}:{error.problem_mark.line + 1}: {error.problem}{within}{advice}") from None
     except (YAMLError, ValueError, OverflowError) as error:
         raise RowmillError(f"{path}: is not UTF-8 text in YAML or JSON: {str(error).splitlines()[0]}") from None
+    except (AssertionError, KeyError):
+        # This is how ruamel.yaml fails on a version that it does not know.
+        raise RowmillError(f"{path}: a %YAML line should name the version 1.1 or 1.2") from None
     except RecursionError:
         raise RowmillError(f"{path}: nests deeper than {MAX_DEPTH}") from None
 

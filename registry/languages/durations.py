@@ -25,6 +25,6 @@ def parse_duration(text: str) -> timedelta:
     if not parts or _PART.sub("", plain) or any(unit not in _UNITS for _, unit in parts):
         raise ValueError(f"{text!r} is not a duration; write one like 45s, 30m, 2h, 7d or PT30M")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
-    if not 0 < seconds <= LONGEST.total_seconds():
+    if seconds > LONGEST.total_seconds() or not timedelta(seconds=seconds):
         raise ValueError(f"{text!r} should be above zero and at most {LONGEST.days} days")
     return timedelta(seconds=seconds)

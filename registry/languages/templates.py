@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from registry.errors import suggest
-from registry.languages.sql.lexing import POSTGRESQL, Piece, Syntax, TextError, pieces
+from registry.languages.sql.lexing import BEFORE_CONTINUATION, POSTGRESQL, Piece, Syntax, TextError, pieces
 
 PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_]\w*+(?:\.[\w-]++)++(?:\(\))?)\s*+\}\}")
 FUNCTIONS = ("fn.today()", "fn.now()", "fn.uuid()")
@@ -78,12 +78,17 @@ def without_values(text: str) -> str:
 def _filled(piece: Piece, values: Values, text: str, syntax: Syntax) -> str:
     def replacement(match: re.Match[str]) -> str:
         value, before = _value(match, values, text, piece.start), piece.text[: match.start()]
+        if piece.kind == "code" and syntax.escape_prefix and BEFORE_CONTINUATION.match(text, piece.start + match.end()):
+            # The value would decide whether backslashes are escapes in that string.
+            raise TextError(f"{match[0]} needs || before the string after it", text, piece.start + match.start())
+        # To MySQL, two minus signs start a comment only if a space follows them.
+        gap = "" if before.endswith("--") else " "
         if value is None:
-            return _stand_in(before)
+            return gap + _stand_in(before).lstrip()
         if piece.kind == "code":
             escaped = _escaped(value)
             prefix = syntax.escape_prefix if "\\" in escaped else ""
-            return f" {prefix}'{escaped}' "
+            return f"{gap}{prefix}'{escaped}' "
         if piece.kind == "string":
             return value.replace("'", "''")
         if piece.kind == "escaped" and piece.text.endswith("'") and (len(before) - len(before.rstrip("\\"))) % 2 == 0:

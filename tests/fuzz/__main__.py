@@ -18,7 +18,7 @@ from tests.fuzz.targets import NAMES
 
 MAX_BYTES = 4 << 30
 MAX_SECONDS = 5
-STRETCHED_SHARE = 0.01
+STRETCHED_SHARE = 0.04
 SIZES = (8_000, 32_000)
 # With four times the input, linear time grows by 4 and quadratic time by 16. Shorter times are mostly noise.
 MAX_GROWTH, LEAST_SECONDS = 10, 0.25
@@ -66,7 +66,8 @@ def fuzz(name: str, seconds: float, random: Random, folder: Path) -> int:
                 times = []
                 for text in stretched(random, text, target.WORDS, SIZES):  # noqa: B020
                     times.append(timed(target, text, scratch))
-                if times[1] > max(LEAST_SECONDS, MAX_GROWTH * times[0]):
+                # Nested texts are short, and only have to keep to the cap.
+                if len(text) > SIZES[0] and times[1] > max(LEAST_SECONDS, MAX_GROWTH * times[0]):
                     found = f"growth-{inputs}", f"{times[0]:.2f} s, then {times[1]:.2f} s"
         except (Exception, TooSlow) as error:
             found = place_of(error), str(error)

@@ -30,6 +30,10 @@ def stretched(random: Random, text: str, words: Sequence[str], sizes: Sequence[i
     start = random.randint(0, len(tokens))
     end = start + random.choice((1, 1, 2, 3, 5, 10))
     before, part, after = ("".join(some) for some in (tokens[:start], tokens[start:end], tokens[end:]))
+    if random.random() < 0.3:
+        # Nesting is kept shallow, because past Python's limit on recursion any parser gives up quickly.
+        middle, closing, after = ("".join(tokens[end:][a:b]) for a, b in ((0, 1), (1, 2), (2, None)))
+        return [before + part * (size // 1000) + middle + closing * (size // 1000) + after for size in sizes]
     if random.random() < 0.1:
         before, part, after = "", text, ""
     elif random.random() < 0.4:

@@ -1,5 +1,6 @@
 """Parsing users' SQL expressions, and writing them out again from their trees. Nothing here needs a database."""
 
+import logging
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -10,6 +11,11 @@ from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.parsers.postgres import PostgresParser
 
 MAX_CHARACTERS = 20_000
+# How many tokens sqlglot may read again: this many in all, and some more for each token of the text.
+_REREADS, _REREADS_PER_TOKEN = 50_000, 20
+
+# Its warning about a statement that it does not know quotes the statement, which is refused anyway.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 _CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
 _CLOCK_FUNCTIONS = {"now", "clock_timestamp", "statement_timestamp", "transaction_timestamp", "timeofday"}
@@ -22,6 +28,14 @@ class Verbatim(Postgres):
 
     class Parser(PostgresParser):
         FUNCTIONS: ClassVar[dict[str, Any]] = {}
+        _rereads = 0
+
+        def _retreat(self, index: int) -> None:
+            """Limit backtracking, which doubles with each level of ARRAY[…], of date(…) or of a JOIN without ON."""
+            self._rereads += max(self._index - index, 0)
+            if self._rereads > _REREADS + _REREADS_PER_TOKEN * len(self._tokens):
+                raise RecursionError
+            super()._retreat(index)
 
 
 def parse_condition(text: str) -> exp.Expr:

@@ -81,6 +81,8 @@ def parse_statement(text: str) -> InsertSelect:
         raise _unsupported(text, "GROUP BY ALL", "GROUP BY")
     if not isinstance(insert.this, exp.Schema):
         raise ValueError("needs the target's columns in brackets after its name")
+    if not _is_a_table(insert.this.this):
+        raise ValueError("needs the name of a table after INSERT INTO")
     columns = [folded(column) for column in insert.this.expressions]
     if len(columns) != len(select.expressions) or len(set(columns)) < len(columns):
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
 PieceKind = Literal["code", "comment", "string", "escaped", "dollar", "name"]
@@ -34,6 +35,9 @@ _POSTGRESQL_TOKENS = re.compile(
 POSTGRESQL = Syntax(_POSTGRESQL_TOKENS, nests_comments=True, escape_prefix="E")
 
 _NESTING = re.compile(r"/\*|\*/")
+# PostgreSQL joins a string to one on an earlier line, and reads it with the escapes of the first.
+BEFORE_CONTINUATION = re.compile(r"(?:[ \t\f\v]|--[^\n\r]*+)*+[\n\r](?:\s|--[^\n\r]*+)*+(?=')", re.ASCII)
+_CONTINUATION = re.compile(f"""(?P<escaped>{escaped_string("'")})|(?P<open>')""", re.DOTALL)
 _KINDS: dict[str | None, PieceKind] = {
     "comment": "comment",
     "escaped": "escaped",
@@ -58,14 +62,31 @@ class Piece(NamedTuple):
 
 
 def pieces(text: str, start: int = 0, syntax: Syntax = POSTGRESQL) -> Iterator[Piece]:
-    """Split the text from `start` on. Raises TextError for a quote or a comment that is never closed."""
-    while match := syntax.tokens.search(text, start):
+    """Split the text from `start` on. Raises TextError for a quote or a comment that is never closed.
+
+    A piece of code ends with a semicolon, so that reading one statement never searches those after it.
+    """
+    tokens, continues_at = _or_semicolon(syntax.tokens), -1
+    while match := tokens.search(text, start):
+        if match[0] == ";":
+            yield Piece("code", start, text[start : match.end()])
+            start = match.end()
+            continue
+        if match.start() == continues_at:
+            match = _CONTINUATION.match(text, match.start()) or match
         yield Piece("code", start, text[start : match.start()])
         start = _end_of_comment(text, match.start()) if match[0] == "/*" and syntax.nests_comments else match.end()
         if match.lastgroup == "open" or not start:
             raise TextError(f"this {'comment' if match[0] == '/*' else 'quote'} is never closed", text, match.start())
         yield Piece(_KINDS[match.lastgroup], match.start(), text[match.start() : start])
+        if match.lastgroup == "escaped" and (gap := BEFORE_CONTINUATION.match(text, start)):
+            continues_at = gap.end()
     yield Piece("code", start, text[start:])
+
+
+@cache
+def _or_semicolon(tokens: re.Pattern[str]) -> re.Pattern[str]:
+    return re.compile(f"{tokens.pattern}|;", tokens.flags)
 
 
 def _end_of_comment(text: str, start: int) -> int:

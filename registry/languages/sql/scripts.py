@@ -41,7 +41,7 @@ class Definition(NamedTuple):
 
 def definitions(text: str, syntax_of: Callable[[str], lexing.Syntax]) -> Iterator[Definition]:
     """Yield the statements of a file. `syntax_of` gives a connection's syntax from its name. Raises TextError."""
-    start = lexing.next_code(text, 0)
+    start, line, counted_to = lexing.next_code(text, 0), 1, 0
     while start < len(text):
         if not (header := _HEADER.match(text, start)):
             raise TextError(f"a statement should be {_FORMS}", text, start)
@@ -60,7 +60,8 @@ def definitions(text: str, syntax_of: Callable[[str], lexing.Syntax]) -> Iterato
         if keeps_rows and not key:
             raise TextError("KEEP ROWS needs a KEY (columns) before it, to tell which rows a run replaces", text, start)
         end = lexing.end_of_statement(text, header.end(), syntax_of(connection) if connection else lexing.POSTGRESQL)
-        lines = (text.count("\n", 0, offset) + 1 for offset in (start, header.end()))
+        line, counted_to = line + text.count("\n", counted_to, start), start
+        lines = line, line + header[0].count("\n")
         yield Definition(
             TableName(schema, table or view), bool(view), key, keeps_rows, connection, text[header.end() : end], *lines
         )

@@ -77,7 +77,7 @@ def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False
             "named" if table.alias or _AFTER_TABLE.search(text[: table.parts[0].meta["start"]][-100:]) else "bare",
         )
         for table in tree.find_all(exp.Table)
-        if isinstance(table.this, exp.Identifier) and "start" in table.this.meta and not _is_a_cte(table)
+        if isinstance(table.this, exp.Identifier) and _are_in_text(*table.parts) and not _is_a_cte(table)
     ]
     mentions += [
         Mention(
@@ -87,9 +87,14 @@ def parsed(text: str, at: Location, line: int | None, *, may_write: bool = False
             "qualifier",
         )
         for column in tree.find_all(exp.Column)
-        if (schema := column.args.get("db")) and "start" in schema.meta
+        if (schema := column.args.get("db")) and _are_in_text(schema, column.args["table"])
     ]
     return Select(text[: lexing.end_of_statement(text, 0)], at, line, tuple(mentions), isinstance(tree, changes))
+
+
+def _are_in_text(*names: exp.Expr) -> bool:
+    """sqlglot also accepts a parameter such as $1 as part of a name, and records no position for it."""
+    return all("start" in name.meta for name in names)
 
 
 class Alteration(NamedTuple):
@@ -106,7 +111,8 @@ def alterations(text: str) -> list[Alteration]:
     for change in _tree(text).find_all(exp.Insert, exp.Update, exp.Merge):
         # The branches of a MERGE name no table.
         if table := change.this and change.this.find(exp.Table):
-            assigned = [name for assignment in change.expressions for name in assignment.this.find_all(exp.Identifier)]
+            targets = [each.this if isinstance(each, exp.EQ) else each for each in change.expressions]
+            assigned = [name for target in targets for name in target.find_all(exp.Identifier)]
             columns = list(map(folded, assigned)) if isinstance(change, exp.Update) else None
             found.append(Alteration(_name_of(table), columns))
     return found
@@ -124,6 +130,8 @@ def _tree(text: str) -> exp.Expr:
         )
         trees = [tree for tree in parse(plain, read=Verbatim) if tree and not isinstance(tree, exp.Semicolon)]
     except ParseError as error:
+        if isinstance(error.__context__, RecursionError):
+            raise TextError("nests too deeply", text, 0) from None
         details = error.errors[0] if error.errors else {}
         line_ends = [0, *(found.end() for found in re.finditer("\n", text))]
         near = f" near {details['highlight']!r}" if details.get("highlight") else ""

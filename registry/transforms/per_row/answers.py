@@ -17,7 +17,7 @@ Fields = dict[str, Any]
 
 # Decimal raises an ArithmeticError for an exponent beyond its range.
 _NOT_JSON = (msgspec.DecodeError, RecursionError, ArithmeticError)
-_FENCE = re.compile(r"\s*```[a-zA-Z]*\s*(.*)```\s*", re.DOTALL)
+_FENCE = re.compile(r"\s*+```[a-zA-Z]*+\s*+(.*)```\s*+", re.DOTALL)
 
 
 class BadAnswer(ValueError):

@@ -26,6 +26,7 @@ decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
 _MAX_EXPONENT = 16_383
 _FLOAT_FORMATS = {"real": "<f", "double precision": "<d"}
 _ESCAPED_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
+_MAY_EXCEED_NUMERIC = re.compile(r"E[-+]\d{4}|\.\d{6000}")
 # Python's parsers accept more than these patterns. They would read the year 2025 as the time 20:25, or a week as its
 # Monday.
 _DAY = r"\d{4}-?\d\d-?\d\d"
@@ -163,6 +164,11 @@ def json_value(value: Any) -> Any:
     # The pattern is slow, and almost no value needs it.
     if r"\u0000" in (text := as_json(value)) and _ESCAPED_NUL.search(text):
         raise BadValue("holds a NUL character")
+    if ("E" in text or len(text) > _MAX_EXPONENT) and _MAY_EXCEED_NUMERIC.search(text):
+        try:
+            msgspec.json.Decoder(float_hook=_number).decode(text)
+        except msgspec.ValidationError:
+            raise BadValue("holds a number that is too large, or has too many decimals") from None
     return value
 
 
