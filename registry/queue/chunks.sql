@@ -25,10 +25,10 @@ SELECT p.revision, p.environment, {may_call} AS may_call, p.fallback,
 FROM rowmill.pipelines p, LATERAL ({chunk_leases}) chunks WHERE p.id = %(id)s;
 
 -- name: chunk_leases
--- How many chunks of the pipeline `p` are on offer, and how many workers are enough for it. A number counts only for as
--- long as an offer lasts, so every worker is offered a chunk once those that named it stop claiming.
+-- How many chunks of the pipeline `p` are on offer, and how many workers are enough for it. A number counts only for five
+-- seconds, so every worker is offered a chunk once those that named it stop claiming.
 SELECT count(*) FILTER (WHERE holder IS NULL) AS offers,
-       max(enough_workers) FILTER (WHERE offered_at > now() - interval '2 s') AS enough_workers
+       max(enough_workers) FILTER (WHERE offered_at > now() - interval '5 s') AS enough_workers
 FROM rowmill.leases WHERE pipeline_id = p.id AND kind = 'chunk';
 
 -- name: next_chunk

@@ -62,7 +62,7 @@ def offer(
     """Offer a lease for each row of the query `wanted`, which gives a kind, a pipeline's id and a subject's id.
 
     A subject that already has a lease of that kind is left out. With `enough_workers`, beat keeps no more than that
-    many chunks of the pipeline on offer for the next two seconds.
+    many chunks of the pipeline on offer for the next five seconds.
     """
     rows = tx.tuples(sql.script("offer", wanted=wanted), seconds=seconds, enough_workers=enough_workers, **values)
     return [Offer(*row) for row in rows]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from registry.queue.chunks import FEWEST_WORKERS
 
 # A number is decided after a period of this length. Readings that are further apart belong to different backlogs.
-_PERIOD_SECONDS, _STALE_SECONDS = 1.0, 3.0
+_PERIOD_SECONDS, _STALE_SECONDS = 1.0, 5.0
 # The workers are enough if calls wait for the limits for this share of the time.
 _LIMITED_SHARE = 0.9
 _MAX_GROWTH = 4
@@ -40,21 +40,25 @@ class WorkerCount:
 
     def __init__(self) -> None:
         self._readings: list[Reading] = []
+        self._noted_at = -math.inf
         self._enough: int | None = None
         self._held_until = 0.0
         self._hold_seconds = _FIRST_HOLD_SECONDS
 
     def enough(self, now: float) -> int | None:
         """Return the number of workers that is enough, or None if this worker cannot tell yet."""
-        return self._enough if self._readings and now - self._readings[-1].at < _STALE_SECONDS else None
+        return self._enough if now - self._noted_at < _STALE_SECONDS else None
 
     def forget(self) -> None:
         """Note that the last readings tell nothing, because the backlog has ended or its first answer is awaited."""
-        self._readings, self._enough = [], None
+        self._readings, self._noted_at, self._enough = [], -math.inf, None
 
     def note(self, reading: Reading) -> None:
-        if self._readings and reading.at - self._readings[-1].at >= _STALE_SECONDS:
-            self.forget()
+        since_last, self._noted_at = reading.at - self._noted_at, reading.at
+        if since_last >= _STALE_SECONDS:
+            # The rate limiter has not been asked lately, so this reading's total is old.
+            self._readings, self._enough = [], None
+            return
         self._readings.append(reading)
         if reading.at - self._readings[0].at >= _PERIOD_SECONDS:
             self._enough = max(FEWEST_WORKERS, self._decide())

@@ -56,7 +56,7 @@ def test_offers_follow_the_number_of_workers_that_is_enough(site, backlog):
         assert len(others) == 3
 
         # Workers that name no number any more, because they are full or dead, keep no other from the backlog.
-        tx.run("UPDATE rowmill.leases SET offered_at = now() - interval '3 s'")
+        tx.run("UPDATE rowmill.leases SET offered_at = now() - interval '6 s'")
         others += offered_by_beat()
         assert len(others) == WORKERS - 2
 

@@ -37,12 +37,12 @@ def test_a_worker_that_is_nearly_full_asks_for_help_before_the_limit_goes_unused
 
 @pytest.mark.parametrize(("limited", "enough"), [(0, 8), (0.5, 4), (0.85, 3)])
 def test_more_workers_join_the_longer_the_limit_goes_unused(limited, enough):
-    assert Worker().work(1.25, workers=2, limited=limited) == enough
+    assert Worker().work(1.5, workers=2, limited=limited) == enough
 
 
 def test_workers_that_were_needed_stay_longer_after_each_shortage():
     worker, stays = Worker(), []
-    worker.work(0.25, workers=2)
+    worker.work(0.5, workers=2)
     for _ in range(3):
         worker.work(1, workers=2, limited=0)
         began = worker.now
@@ -60,6 +60,6 @@ def test_a_worker_names_no_number_at_first_or_after_a_break():
     assert worker.count.enough(worker.now) is None
     assert worker.work(0.75, workers=2) is None
     # The break does not count as time in which the limit went unused.
-    assert worker.work(0.5, workers=2) == 2
+    assert worker.work(0.75, workers=2) == 2
     worker.count.forget()
     assert worker.count.enough(worker.now) is None
