@@ -9,16 +9,16 @@ import psycopg
 
 from beat import retention
 from beat.answer_expiry import AnswerExpiry
+from beat.catalog_checks import CatalogChecks
 from beat.dead_rows import DeadRows
 from beat.deleted_rows import DeletedRows
 from beat.trouble_checks import TroubleChecks
-from registry.capture import catalog_digests, changes
+from registry.capture import changes
 from registry.db.database import Database
 from registry.db.errors import loggable
 from registry.db.statements import Statements
 from registry.deployment import stalls
 from registry.deployment.ownership_upkeep import Upkeep
-from registry.deployment.unreadable import UnreadableCheck
 from registry.errors import RowmillError
 from registry.kinds import log_limits
 from registry.kinds.follow import plans
@@ -42,10 +42,11 @@ class Maintenance:
         self._db = db
         self._answer_expiry = AnswerExpiry(db)
         self._deleted_rows = DeletedRows(db)
+        self.catalog = CatalogChecks(db)
         dead_rows = DeadRows(db)
         self._intervals: dict[Callable[[], bool | None], float] = {
-            self.check_catalog: db.settings.catalog_seconds,
-            self.hold_unreadable: db.settings.catalog_seconds,
+            self.catalog.check_catalog: db.settings.catalog_seconds,
+            self.catalog.hold_unreadable: db.settings.catalog_seconds,
             Upkeep(db).check: db.settings.catalog_seconds,
             self.bound_logs: db.settings.catalog_seconds,
             self.check_targets: db.settings.catalog_seconds,
@@ -61,8 +62,6 @@ class Maintenance:
         }
         self._due = dict.fromkeys(self._intervals, 0.0)
         self._stopping = threading.Event()
-        self._out_of_date: list[int] = []
-        self._unreadable = UnreadableCheck()
 
     def start(self) -> None:
         # Retention reads whole targets, which must not delay the checks of the catalog.
@@ -72,11 +71,6 @@ class Maintenance:
 
     def stop(self) -> None:
         self._stopping.set()
-
-    def take_out_of_date(self) -> list[int]:
-        """Return the pipelines whose plans no longer fit the catalog, as found since the last call."""
-        pipeline_ids, self._out_of_date = self._out_of_date, []
-        return pipeline_ids
 
     def _run(self, tasks: list[Callable[[], bool | None]]) -> None:
         while not self._stopping.is_set():
@@ -98,14 +92,6 @@ class Maintenance:
             self._due[task] = began + max(
                 (time.monotonic() - began) / _MAX_SHARE_OF_TIME, 0 if has_more else self._intervals[task]
             )
-
-    def check_catalog(self) -> None:
-        with self._db.transaction(bulk=True) as tx:
-            self._out_of_date = catalog_digests.out_of_date(tx)
-
-    def hold_unreadable(self) -> None:
-        with self._db.transaction(bulk=True) as tx:
-            self._unreadable.run(tx)
 
     def bound_logs(self) -> None:
         with self._db.transaction() as tx:

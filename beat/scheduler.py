@@ -28,7 +28,7 @@ class RegistryScheduler(Scheduler):
     def setup_schedule(self) -> None:
         self._db = pooled_database(load_settings(), threads=_THREADS, must_write=True)
         self._maintenance, self._deliveries = Maintenance(self._db), Deliveries(self._db)
-        self._dispatcher = OfferDispatcher(self._db, self._publish, self._maintenance.take_out_of_date)
+        self._dispatcher = OfferDispatcher(self._db, self._publish, self._maintenance.catalog.take_out_of_date)
         self._dispatcher.monitor_redis(self.app.conf.broker_transport_options["global_keyprefix"])
         self._watchdog = Watchdog(self._db.settings)
         self._watchdog.watch("tick", waits_for_servers=True)
