@@ -1,7 +1,9 @@
 """What the fleet is doing with each pipeline."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -195,7 +197,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
     ids = [pipeline.id for pipeline in wanted]
     figures = {row.id: row for row in tx.all(_Figures, sql("figures"), ids=ids, most=EXACT_UP_TO)}
     spend = {name: Spend(*figures) for name, *figures in tx.tuples(sql("spend_today"), nano=NANO)}
-    usage, totals = budgets.usage(tx), counters.read(tx, ids)
+    spent_under, totals = _spending(budgets.usage(tx)), counters.read(tx, ids)
     open_backfills, assessed = backfills.unfinished(tx, wanted), health.assess(tx, settings, wanted)
     last_runs = runs.latest(tx, [pipeline.id for pipeline in wanted if registered.KINDS[pipeline.kind].has_runs])
     distilled = reports(tx, wanted)
@@ -252,7 +254,7 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             ),
             groups=_groups(row, waiting + row.claims) if pipeline.plan and pipeline.plan.group else None,
             spend_today=spend.get(pipeline.name, Spend()),
-            budgets=_budget_use(settings, pipeline, usage),
+            budgets=_budget_use(settings, pipeline, spent_under),
             breaker=_breaker(pipeline, row.now),
             schedule=Firings(
                 schedule.cron if schedule else None,
@@ -347,14 +349,25 @@ def _breaker(pipeline: Pipeline, now: datetime) -> Breaker | None:
     )
 
 
-def _budget_use(settings: Settings, pipeline: Pipeline, usage: list[budgets.Usage]) -> list[BudgetUse]:
+def _spending(usage: list[budgets.Usage]) -> Callable[[budgets.Ceiling], int]:
+    """Return a function that gives what is spent under a ceiling, without going through every pipeline's usage."""
+    spent = defaultdict[tuple[budgets.Scope, str], list[budgets.Usage]](list)
+    for entry in usage:
+        if not entry.reserved:
+            spent["pipeline", entry.pipeline].append(entry)
+            spent["provider", entry.provider].append(entry)
+    return cache(lambda ceiling: ceiling.used(spent[ceiling.scope, ceiling.owner]))
+
+
+def _budget_use(
+    settings: Settings, pipeline: Pipeline, spent_under: Callable[[budgets.Ceiling], int]
+) -> list[BudgetUse]:
     if pipeline.plan is None:
         return []
-    spent = [entry for entry in usage if not entry.reserved]
     return [
-        BudgetUse(ceiling.scope, ceiling.period, "usd", dollars(ceiling.used(spent)), dollars(ceiling.limit))
+        BudgetUse(ceiling.scope, ceiling.period, "usd", dollars(spent_under(ceiling)), dollars(ceiling.limit))
         if ceiling.measure == "nanodollars"
-        else BudgetUse(ceiling.scope, ceiling.period, ceiling.measure, ceiling.used(spent), ceiling.limit)
+        else BudgetUse(ceiling.scope, ceiling.period, ceiling.measure, spent_under(ceiling), ceiling.limit)
         for ceiling in budgets.ceilings(settings, pipeline)
         if not ceiling.backfills_only
     ]

@@ -70,9 +70,11 @@ def lay_out(nodes: Sequence[DiagramNode], edges: Iterable[tuple[str, str]]) -> D
                 place(name, least)
                 stack += [(end, rows[name]) for end in reversed(after[name]) if end in by_id]
 
+    in_row: defaultdict[int, list[DiagramNode]] = defaultdict(list)
     for name, node in by_id.items():
+        in_row[rows[name]].append(node)
         node.x, node.y = _MARGIN + columns[name] * _ACROSS, _MARGIN + rows[name] * _DOWN
-    curves = [_curve(by_id[start], by_id[end], nodes) for end in by_id for start in before[end]]
+    curves = [_curve(by_id[start], by_id[end], in_row[rows[start]]) for end in by_id for start in before[end]]
     width, height = (max((getattr(node, axis) for node in nodes), default=0) + _MARGIN for axis in "xy")
     return Diagram(list(by_id.values()), curves, width + WIDTH, height + HEIGHT + _BELOW)
 
@@ -91,12 +93,12 @@ def _columns(names: list[str], before: defaultdict[str, list[str]]) -> dict[str,
     return columns
 
 
-def _curve(start: DiagramNode, end: DiagramNode, nodes: Sequence[DiagramNode]) -> str:
+def _curve(start: DiagramNode, end: DiagramNode, row_of_start: Sequence[DiagramNode]) -> str:
     """Return an edge's SVG path. It passes below any node in its way, so as not to seem to start there."""
     x1, y1, x2, y2 = start.x + WIDTH, start.y + HEIGHT // 2, end.x - 2, end.y + HEIGHT // 2
     bend = (_ACROSS - WIDTH) // 2
     path, y = f"M{x1} {y1}", y1
-    if any(node.y == start.y and start.x < node.x < end.x for node in nodes):
+    if any(start.x < node.x < end.x for node in row_of_start):
         y = start.y + HEIGHT + _BELOW
         path += f"C{x1 + bend} {y1} {x1 + bend} {y} {x1 + 2 * bend} {y}"
     return f"{path}H{max(x1, x2 - 2 * bend)}C{x2 - bend} {y} {x2 - bend} {y2} {x2} {y2}"
