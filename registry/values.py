@@ -1,7 +1,8 @@
-"""The values that settings and declarations share, such as counts and lists, and the words for a wrong value.
+"""The values that people write, such as counts and lists, and the words for a wrong value.
 
-A field states its rules in its annotation. pydantic applies them to declarations, and `settings.sections` to the
-settings. Every command reads the settings, so this module imports pydantic only when pydantic asks for a rule.
+A field states its rules in its annotation. pydantic applies them to declarations and to the API's arguments, and
+`settings.sections` to the settings. Every command imports this module, which therefore does not import pydantic until
+pydantic asks for a rule.
 """
 
 import re

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pyarrow as pa
@@ -55,7 +56,8 @@ def check(source: Source, separator: str, top: Top) -> None:
     values = f'^(?:(?:"(?:[^"]|"")*"{after_quote}|[^"{end}][^{end}]*)?[{end}])*'
     # The number of the line on which a quote opened that is still open.
     opened: int | None = None
-    for line, block in _blocks(source, top.lines):
+    for line, block in _read_ahead(_blocks(source, top.lines)):
+        source.on_unpacked(0)
         if '"' not in block:
             continue
         text = f'"{block}' if opened else block
@@ -74,6 +76,15 @@ def check(source: Source, separator: str, top: Top) -> None:
         raise RowmillError(f"a quote is never closed; it opens on line {opened:,}; add --no-quotes if it is text")
 
 
+def _read_ahead(blocks: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Read the next block in a thread while this one is checked, which takes about as long."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, blocks, None)
+        while block := coming.result():
+            coming = thread.submit(next, blocks, None)
+            yield block
+
+
 def _blocks(source: Source, skipped_lines: int) -> Iterator[tuple[int, str]]:
     """Yield some whole lines at a time, with the number of the first."""
     with source.path.open(encoding=source.encoding) as file:
@@ -84,7 +95,6 @@ def _blocks(source: Source, skipped_lines: int) -> Iterator[tuple[int, str]]:
             rest = file.readline(MAX_ROW_BYTES)
             if len(rest) == MAX_ROW_BYTES:
                 raise RowmillError(ROW_TOO_LONG)
-            source.on_unpacked(0)
             block = (block.removeprefix("\ufeff") if line == 1 else block) + rest
             yield line, block if block.endswith("\n") else f"{block}\n"
             line += block.count("\n")

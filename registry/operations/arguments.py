@@ -3,20 +3,20 @@
 from datetime import date
 from typing import Annotated
 
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.names import TableName
 from registry.errors import BadUsage
+from registry.values import Limits
 
 PAGE, MAX_PAGE = 1000, 10_000
 # The largest values of PostgreSQL's bigint and integer.
 MAX_ID, MAX_GENERATION = 2**63 - 1, 2**31 - 1
 
-Id = Annotated[int, Ge(1), Le(MAX_ID)]
-Generation = Annotated[int, Ge(1), Le(MAX_GENERATION)]
-PageSize = Annotated[int, Ge(1), Le(MAX_PAGE)]
-Usd = Annotated[float, Ge(0), Le(10**9)]
+Id = Annotated[int, Limits(ge=1, le=MAX_ID)]
+Generation = Annotated[int, Limits(ge=1, le=MAX_GENERATION)]
+PageSize = Annotated[int, Limits(ge=1, le=MAX_PAGE)]
+Usd = Annotated[float, Limits(ge=0, le=10**9)]
 
 
 def table_named(table: str) -> TableName:
@@ -35,7 +35,7 @@ class RowSelection(Struct, frozen=True):
     all: bool = False
     stale: bool = False
     force: bool = False
-    limit: Annotated[int, Ge(1), Le(10**12)] | None = None
+    limit: Annotated[int, Limits(ge=1, le=10**12)] | None = None
 
     def __post_init__(self) -> None:
         if (self.first_day is None) != (self.last_day is None):

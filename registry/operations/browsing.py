@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database
@@ -16,6 +15,7 @@ from registry.operations.row_pages import RowsPerPage
 from registry.operations.target_columns import TargetColumn
 from registry.operations.target_rows import TargetRow, Texts
 from registry.state import pipelines
+from registry.values import Limits
 
 sql = Statements(__file__)
 
@@ -73,7 +73,9 @@ def rows(db: Database, name: str, *, after: str | None = None, limit: RowsPerPag
     return row_pages.find(db, name, after=after, limit=limit).rows
 
 
-def members(db: Database, name: str, key: Key, limit: Annotated[int, Ge(1), Le(MAX_MEMBERS)] = 200) -> GroupMembers:
+def members(
+    db: Database, name: str, key: Key, limit: Annotated[int, Limits(ge=1, le=MAX_MEMBERS)] = 200
+) -> GroupMembers:
     """Return the newest members of a group that pass the filter, such as the messages of a conversation."""
     characters = _MEMBER_CHARACTERS // limit
     with db.transaction() as tx:

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
@@ -14,6 +13,7 @@ from registry.plans.grains import key_of
 from registry.queue import backfills, dead_letters
 from registry.queue.outcomes import Stage
 from registry.state import audit, pipelines
+from registry.values import Limits
 
 sql = Statements(__file__, uses=[dead_letters.sql])
 
@@ -52,7 +52,7 @@ class ShownLetters(Struct, frozen=True):
     # Rows that failed later are left alone.
     as_of: datetime | None = None
     # If more rows match, the action is refused. A failure can commit after the dry run, and bear an earlier time.
-    at_most: Annotated[int, Ge(0)] | None = None
+    at_most: Annotated[int, Limits(ge=0)] | None = None
 
 
 _ANY = ShownLetters()

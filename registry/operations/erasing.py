@@ -7,7 +7,6 @@ from copy import deepcopy
 from typing import Annotated
 
 import psycopg
-from annotated_types import Ge, Le
 
 from registry.db.catalog import Catalog, CatalogTable
 from registry.db.database import Database, Transaction
@@ -37,6 +36,7 @@ from registry.operations.waiting import Barrier
 from registry.queue import scans
 from registry.runs import datasets
 from registry.state import audit, pipelines, processes
+from registry.values import Limits
 
 MAX_SECONDS = 600
 _POLL_SECONDS = 0.05
@@ -44,7 +44,7 @@ _LOCK_SECONDS = 10
 
 
 def erase(
-    db: Database, actor: str, table: str, key: Key, timeout: Annotated[float, Ge(0), Le(MAX_SECONDS)] = 60
+    db: Database, actor: str, table: str, key: Key, timeout: Annotated[float, Limits(ge=0, le=MAX_SECONDS)] = 60
 ) -> Erased:
     """Remove at once all that Rowmill derived from or kept of a row that has been deleted from a table.
 

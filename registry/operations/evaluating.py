@@ -5,7 +5,6 @@ from itertools import combinations
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
-from annotated_types import Ge, Le, MaxLen
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
@@ -29,19 +28,20 @@ from registry.state import audit, evaluations, pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.estimates.prices import Price
 from registry.transforms.registered import transform_of
+from registry.values import Limits
 
 MAX_ROWS, MAX_DECLARATIONS = 10_000, 10
 
-Accuracy = Annotated[float, Ge(0), Le(1)]
+Accuracy = Annotated[float, Limits(ge=0, le=1)]
 
 
 class EvaluationOptions(Struct, frozen=True):
     # For each output, the column of the source or of a lookup that holds its true value. By default, the corrections.
     truth: dict[str, str] | None = None
-    rows: Annotated[int, Ge(1), Le(MAX_ROWS)] = 500
+    rows: Annotated[int, Limits(ge=1, le=MAX_ROWS)] = 500
     seed: Seed = 0
     min_accuracy: Accuracy | None = None
-    timeout: Annotated[float, Ge(0), Le(MAX_SECONDS)] = MAX_SECONDS
+    timeout: Annotated[float, Limits(ge=0, le=MAX_SECONDS)] = MAX_SECONDS
     # Only draw the sample and price it.
     dry_run: bool = False
 
@@ -108,7 +108,7 @@ def evaluate_against(
     db: Database,
     actor: str,
     name: str,
-    against: Annotated[dict[str, dict[str, Any]], MaxLen(MAX_DECLARATIONS)],
+    against: Annotated[dict[str, dict[str, Any]], Limits(max_length=MAX_DECLARATIONS)],
     options: EvaluationOptions = DEFAULTS,
 ) -> Evaluation:
     """Score further declarations, each under a name of your choice, beside the deployed version and the draft.

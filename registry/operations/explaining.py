@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import psycopg
-from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
@@ -31,6 +30,7 @@ from registry.transforms import explanations
 from registry.transforms.explanations import AnsweredBy, Derivation, WrittenRow
 from registry.transforms.per_row.values import decode_json
 from registry.transforms.registered import transform_of
+from registry.values import Limits
 
 _POLL_SECONDS = 0.1
 # Compiling takes longer than all the rest of an explanation, so a server remembers the plans of earlier generations.
@@ -88,7 +88,9 @@ def explain(db: Database, name: str, key: Key) -> Explanation:
         return explained(tx, db.settings, pipeline, key)
 
 
-def redo(db: Database, actor: str, name: str, key: Key, timeout: Annotated[float, Ge(0), Le(600)] = 60) -> Explanation:
+def redo(
+    db: Database, actor: str, name: str, key: Key, timeout: Annotated[float, Limits(ge=0, le=600)] = 60
+) -> Explanation:
     """Ask the model about one row or group again, which costs a call, and explain the result. Corrections stay.
 
     If the row has no new result after `timeout` seconds, its state says why, and it stays in the queue.

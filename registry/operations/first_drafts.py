@@ -7,7 +7,6 @@ from collections.abc import Collection
 from itertools import count
 from typing import Annotated, Any, NamedTuple
 
-from annotated_types import MaxLen
 from msgspec import Struct
 
 from registry.db.catalog import Catalog, CatalogTable
@@ -22,6 +21,7 @@ from registry.planning.tables import source_keys
 from registry.plans.recipes import ChatRecipe
 from registry.state import pipelines
 from registry.tables import outputs
+from registry.values import Limits
 
 _OPENAI_MODEL, _ANTHROPIC_MODEL = "openai/gpt-6-luna", "anthropic/claude-haiku-4-5"
 
@@ -60,7 +60,7 @@ def for_table(
     table: str,
     *,
     model: str | None = None,
-    labels: Annotated[list[str], MaxLen(1000)] | None = None,
+    labels: Annotated[list[str], Limits(max_length=1000)] | None = None,
 ) -> FirstDraft:
     """Draft a declaration for a table: a model labels its text, or a rollup counts its rows. Nothing is saved."""
     name = table_named(table)

@@ -19,7 +19,6 @@ from registry.db.errors import server_message
 from registry.db.names import TableName
 from registry.db.retries import restarts_after_giving_way
 from registry.db.statements import comma_separated, literal, quoted
-from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, suggest
 from registry.files.columns import FileLayout
 from registry.files.formats import FileOptions
@@ -184,7 +183,7 @@ def _into_existing(
             for name, inferred in spool.columns.items()
             if inferred == "jsonb" and _is_array_or_composite(Catalog(tx).type_of(table.attributes[name]))
         }
-        workspace = Workspace(db, tx, RunLimiter(db.settings, RunLimits()))
+        workspace = Workspace(db, tx, RunLimiter(db.settings))
         staged = workspace.load(replace(spool, columns=read_as | dict.fromkeys(from_json, "json")))
     if from_json:
         staged = _converted_from_json(workspace, staged, from_json)

@@ -6,7 +6,6 @@ The call is a trial of one made-up row. So a worker makes it, with its own key, 
 from typing import Annotated, NamedTuple
 from uuid import uuid4
 
-from annotated_types import Ge, Le
 from msgspec import structs
 
 from registry.db.database import Database, Transaction
@@ -21,6 +20,7 @@ from registry.spend.provenance import Provenance
 from registry.state import audit, pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.registered import per_row_transform_of
+from registry.values import Limits
 
 
 class ModelCheck(Finding, frozen=True):
@@ -45,7 +45,7 @@ class _Call(NamedTuple):
     request_hash: str
 
 
-def call_models(db: Database, actor: str, timeout: Annotated[float, Ge(0), Le(600)] = 120) -> list[ModelCheck]:
+def call_models(db: Database, actor: str, timeout: Annotated[float, Limits(ge=0, le=600)] = 120) -> list[ModelCheck]:
     """Make one small paid call to each deployed pipeline's model and fallbacks. No row is sent."""
     with db.transaction() as tx:
         runtime_status.require_fleet(tx, "the workers make these calls")

@@ -4,7 +4,6 @@ from base64 import b64encode
 from datetime import datetime
 from typing import Annotated, Any
 
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
@@ -14,6 +13,7 @@ from registry.learning import artifacts
 from registry.learning.artifacts import Artifact
 from registry.operations.arguments import PAGE, Id, PageSize
 from registry.state import audit
+from registry.values import Limits
 
 
 class ArtifactSummary(Struct, frozen=True):
@@ -117,7 +117,7 @@ def delete(db: Database, actor: str, reference: str) -> ArtifactDetails:
         return details
 
 
-def file_part(db: Database, reference: str, path: str, part: Annotated[int, Ge(0), Le(10**6)] = 0) -> FilePart:
+def file_part(db: Database, reference: str, path: str, part: Annotated[int, Limits(ge=0, le=10**6)] = 0) -> FilePart:
     """Return up to 4 MiB of one of a version's files. Its parts are numbered from 0."""
     with db.transaction() as tx:
         artifact = artifacts.named(tx, reference)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated
 
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
@@ -15,6 +14,7 @@ from registry.notifications.events import Event
 from registry.operations.arguments import MAX_ID, Id, PageSize
 from registry.settings.model import Settings
 from registry.state import audit, console, processes
+from registry.values import Limits
 
 _POLL_SECONDS = 0.1
 
@@ -44,7 +44,7 @@ def recent(
 
 
 def send_test(
-    db: Database, actor: str, *, recipient: str | None = None, seconds: Annotated[float, Ge(0), Le(60)] = 45
+    db: Database, actor: str, *, recipient: str | None = None, seconds: Annotated[float, Limits(ge=0, le=60)] = 45
 ) -> list[Notification]:
     """Send a test message to one recipient, or to all that `notify` names anywhere, and report what became of each.
 

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from annotated_types import Ge, Le
 from msgspec import Struct, structs
 
 from registry.db.database import Transaction
@@ -15,8 +14,9 @@ from registry.plans import grains
 from registry.plans.plan import Plan
 from registry.queue.backfill_pages import newest_first
 from registry.state.pipelines import Pipeline
+from registry.values import Limits
 
-Seed = Annotated[int, Ge(0), Le(2**31 - 1)]
+Seed = Annotated[int, Limits(ge=0, le=2**31 - 1)]
 
 # To find groups, this many of the newest source rows are searched for each group that is wanted.
 _MEMBERS_SEARCHED = 500

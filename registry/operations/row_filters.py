@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import psycopg
-from annotated_types import MaxLen
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
@@ -24,6 +23,7 @@ from registry.plans.plan import Plan
 from registry.queue import stale_rows
 from registry.state import pipelines
 from registry.state.pipelines import Pipeline
+from registry.values import Limits
 
 RowMark = Literal["stale", "failed", "corrected", "needs_review", "fallback", "student"]
 
@@ -43,9 +43,9 @@ class RowFilter(Struct, frozen=True):
     """Which of a target's rows are wanted. A row must meet all that is given."""
 
     # Text that the key, an output or a source value contains, in any letter case.
-    search: Annotated[str, MaxLen(MAX_CHARACTERS)] | None = None
+    search: Annotated[str, Limits(max_length=MAX_CHARACTERS)] | None = None
     # Each is a column, one of = != < <= > >= ~ and a value; or a column and `is null` or `is not null`.
-    filters: Annotated[list[str], MaxLen(MAX_FILTERS)] | None = None
+    filters: Annotated[list[str], Limits(max_length=MAX_FILTERS)] | None = None
     mark: RowMark | None = None
 
     def __post_init__(self) -> None:

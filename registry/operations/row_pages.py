@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import msgspec
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
@@ -25,8 +24,9 @@ from registry.operations.row_filters import ALL_ROWS, RowFilter, Selection
 from registry.operations.target_columns import TargetColumn
 from registry.operations.target_rows import SelectedRow, TargetRow
 from registry.transforms.registered import transform_of
+from registry.values import Limits
 
-RowsPerPage = Annotated[int, Ge(1), Le(500)]
+RowsPerPage = Annotated[int, Limits(ge=1, le=500)]
 
 QUICK_SECONDS, THOROUGH_SECONDS = 0.5, 30
 FIRST_WINDOW, LARGEST_WINDOW = 2000, 250_000

@@ -4,7 +4,6 @@ from datetime import date
 from typing import Annotated
 
 import msgspec
-from annotated_types import MaxLen
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
@@ -19,9 +18,10 @@ from registry.runs.steps import BROKEN_RULES, StepState
 from registry.state import audit, pipelines
 from registry.state.shown import Shown
 from registry.tables.broken_rules import BrokenRule
+from registry.values import Limits
 
-RunValues = Annotated[dict[str, Annotated[str, MaxLen(10_000)]], MaxLen(100)]
-RunTables = Annotated[list[Annotated[str, MaxLen(200)]], MaxLen(100)]
+RunValues = Annotated[dict[str, Annotated[str, Limits(max_length=10_000)]], Limits(max_length=100)]
+RunTables = Annotated[list[Annotated[str, Limits(max_length=200)]], Limits(max_length=100)]
 
 
 class RunDetails(Run, frozen=True):

@@ -3,7 +3,6 @@
 import time
 from typing import Annotated, Any
 
-from annotated_types import Ge, Le, MaxLen
 from msgspec import Struct, structs
 
 from registry.db.database import Database, Transaction
@@ -25,6 +24,7 @@ from registry.state.pipelines import Pipeline
 from registry.transforms.embedding import layout
 from registry.transforms.embedding.nearest import nearest
 from registry.transforms.embedding.store import VectorFinder
+from registry.values import Limits
 
 MAX_QUERY_CHARACTERS = 30_000
 
@@ -43,11 +43,11 @@ class Match(Struct, frozen=True):
 def search(
     db: Database,
     name: str,
-    text: Annotated[str, MaxLen(MAX_QUERY_CHARACTERS)],
+    text: Annotated[str, Limits(max_length=MAX_QUERY_CHARACTERS)],
     *,
-    limit: Annotated[int, Ge(1), Le(1000)] = 10,
+    limit: Annotated[int, Limits(ge=1, le=1000)] = 10,
     where: str | None = None,
-    timeout: Annotated[float, Ge(0), Le(600)] = 60,
+    timeout: Annotated[float, Limits(ge=0, le=600)] = 60,
 ) -> list[Match]:
     """Find the passages that are nearest in meaning to a text, nearest first.
 

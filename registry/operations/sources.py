@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from registry.connectors import connections
 from registry.db.database import Database
-from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError
 from registry.operations.browsing import TableInfo
 from registry.runs.run_limiter import RunLimiter
@@ -29,7 +28,7 @@ def every(db: Database) -> list[ConnectionInfo]:
 def _described(db: Database, name: str) -> ConnectionInfo:
     settings, tables, problem = db.settings.connection(name), dict[str, dict[str, str]](), None
     try:
-        with connections(db, RunLimiter(db.settings, RunLimits(), at_most=_SECONDS)) as remotes:
+        with connections(db, RunLimiter(db.settings, at_most=_SECONDS)) as remotes:
             for table, column, type_ in remotes.remote(name).columns():
                 tables.setdefault(f"{name}.{table}", {})[column] = type_
     except RowmillError as error:

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Annotated
 
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.capture import changes
@@ -14,6 +13,7 @@ from registry.providers.pricing import NANO
 from registry.queue import pending
 from registry.settings.model import Settings
 from registry.state import pipelines, samples
+from registry.values import Limits
 
 sql = Statements(__file__, uses=[changes.sql, pending.sql])
 
@@ -34,7 +34,7 @@ def take_readings(tx: Transaction, settings: Settings) -> None:
         samples.record(tx, lags)
 
 
-def series(db: Database, name: str | None = None, minutes: Annotated[int, Ge(5), Le(1440)] = 15) -> list[Point]:
+def series(db: Database, name: str | None = None, minutes: Annotated[int, Limits(ge=5, le=1440)] = 15) -> list[Point]:
     """Return sixty points of throughput, lag and spend, for one pipeline or for all, the oldest first."""
     with db.transaction(bulk=True) as tx:
         wanted = [pipelines.named(tx, name)] if name else pipelines.select(tx, sql("busy"), seconds=0)

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.db.database import Database, Transaction
@@ -21,6 +20,7 @@ from registry.state import audit, pipelines
 from registry.state.pipelines import Pipeline
 from registry.transforms.per_row.values import decode_json
 from registry.transforms.previews import capped
+from registry.values import Limits
 
 MAX_ROWS = 1000
 
@@ -56,8 +56,8 @@ def try_rows(
     db: Database,
     actor: str,
     name: str,
-    rows: Annotated[int, Ge(1), Le(MAX_ROWS)] = 10,
-    timeout: Annotated[float, Ge(0), Le(MAX_SECONDS)] = 300,
+    rows: Annotated[int, Limits(ge=1, le=MAX_ROWS)] = 10,
+    timeout: Annotated[float, Limits(ge=0, le=MAX_SECONDS)] = 300,
     choice: RowChoice = NEWEST,
 ) -> TrialReport:
     """Call the model on the newest or on chosen rows with the working version, and compare with the target.

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Annotated, Protocol
 
 import msgspec
-from annotated_types import Ge, Le
 from msgspec import Struct
 
 from registry.capture import changes, cursors
@@ -27,6 +26,7 @@ from registry.queue import backlog, chains, pending, target_checks
 from registry.runs import runs
 from registry.state import pipeline_updates, pipelines, processes
 from registry.state.pipelines import Pipeline
+from registry.values import Limits
 
 sql = Statements(__file__, uses=[changes.sql])
 
@@ -120,7 +120,7 @@ def step(
     name: str,
     *,
     position: str | None = None,
-    seconds: Annotated[float, Ge(0), Le(MAX_STEP_SECONDS)] = MAX_STEP_SECONDS,
+    seconds: Annotated[float, Limits(ge=0, le=MAX_STEP_SECONDS)] = MAX_STEP_SECONDS,
     after_scan: bool = False,
 ) -> Waited:
     """Wait briefly for every earlier change to be written. Until `done`, call again with the returned `position`."""

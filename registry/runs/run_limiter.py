@@ -48,14 +48,14 @@ class RunLimiter:
     def __init__(
         self,
         settings: Settings,
-        limits: "RunLimits",
+        limits: "RunLimits | None" = None,
         *,
         seconds_used: float = 0,
         at_most: float = float("inf"),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         seconds, rows, size = (
-            min(getattr(limits, unit) or float("inf"), getattr(settings, f"max_run_{unit}")) for unit in _UNITS
+            min(getattr(limits, unit, None) or float("inf"), getattr(settings, f"max_run_{unit}")) for unit in _UNITS
         )
         self._seconds, self._rows, self._bytes = min(seconds, at_most), int(rows), int(size)
         self._clock = clock

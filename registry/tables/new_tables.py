@@ -31,8 +31,10 @@ def stage(
     `is_read` says whether later SELECTs read the rows.
     """
     tx, catalog = space.tx, Catalog(space.tx)
+    if write.predicates or catalog.facts(write.table):
+        return None
     name = outputs.qualified(tx, write.table)
-    if write.predicates or catalog.facts(name) or not catalog.may_create_in(name.schema or "") or tx.value(_IS_DECODED):
+    if not catalog.may_create_in(name.schema or "") or tx.value(_IS_DECODED):
         return None
     if is_read and not space.sandbox.may_use_schema(tx, name.schema or ""):
         return None

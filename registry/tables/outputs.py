@@ -36,7 +36,7 @@ def qualified(tx: Transaction, table: TableName) -> TableName:
     """The table's name with its schema: the schema in which the table exists, or else public."""
     if table.schema == "rowmill" or (table.schema or "").startswith("pg_"):
         raise SafeError(f"the schema {table.schema} is not for a pipeline's tables; choose another")
-    facts = Catalog(tx).facts(table)
+    facts = None if table.schema else Catalog(tx).facts(table)
     return facts.table if facts else TableName(table.schema or "public", table.name)
 
 

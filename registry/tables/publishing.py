@@ -6,6 +6,7 @@ Only INSERT, UPDATE and DELETE are used. The table is never replaced, so readers
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import psycopg
 
@@ -13,11 +14,14 @@ from registry.db import publications
 from registry.db.catalog import Catalog
 from registry.db.statements import Statements, as_json, comma_separated, quoted
 from registry.errors import SafeError, counted
-from registry.languages.sql.selects import Select
 from registry.tables import stored_types
 from registry.tables.outputs import OutputTable, qualified
 from registry.tables.workspace import Staged, Workspace
 from registry.tables.writes import RefreshScope, TableWrite, Written
+
+if TYPE_CHECKING:
+    # The SQL parser is slow to load, and `rowmill load` does not need it.
+    from registry.languages.sql.selects import Select
 
 sql = Statements(__file__)
 
@@ -32,8 +36,9 @@ def _prepare_output(
     is_dry: bool = False,
 ) -> OutputTable:
     tx = workspace.tx
-    with publications.refusing_additions(tx, workspace.settings, qualified(tx, write.table).sql):
-        return OutputTable(tx, pipeline, write, staged, refresh, is_dry=is_dry)
+    name = qualified(tx, write.table)
+    with publications.refusing_additions(tx, workspace.settings, name.sql):
+        return OutputTable(tx, pipeline, replace(write, table=name), staged, refresh, is_dry=is_dry)
 
 
 def publish(workspace: Workspace, pipeline: str, write: TableWrite, staged: Staged, refresh: RefreshScope) -> Written:
@@ -216,13 +221,13 @@ class TableWriter:
     def _cast_to_text(self, name: str) -> str:
         return f"::{self._types[name]}" if name in self._held_as_text else ""
 
-    def _matching(self, predicate: Select, columns: str, table: str, test: str = "") -> Staged:
+    def _matching(self, predicate: "Select", columns: str, table: str, test: str = "") -> Staged:
         condition = predicate.text.removeprefix("SELECT ")
         return self._workspace.select(
             replace(predicate, text=f"SELECT {columns} FROM {table} WHERE {condition}{test}", mentions=())
         )
 
-    def _require_rows_within(self, where: Select) -> None:
+    def _require_rows_within(self, where: "Select") -> None:
         """Refuse staged rows outside the overwritten range, because the next run would add them again."""
         if outside := self._matching(where, "1", self._staged.table, " IS NOT TRUE").rows:
             raise SafeError(f"it gives {counted(outside)} outside the predicate of the rows that it replaces")
@@ -248,7 +253,7 @@ class TableWriter:
             raise SafeError(f"{count:,} rows have the same key, a duplicate", shown_key(key, values))
         return [name for position, name in enumerate(key) if any(nulls[position] for _, _, nulls in unusual_keys)]
 
-    def _merge_on(self, on: Select) -> int:
+    def _merge_on(self, on: "Select") -> int:
         columns = "target.tableoid AS part, target.ctid AS old, source.ctid AS new"
         pairs = self._matching(on, columns, f"{self._target()} AS target, {self._staged.table} AS source").table
         if matched_twice := self._workspace.rows(

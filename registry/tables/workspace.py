@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 
@@ -19,9 +19,12 @@ from registry.db.names import TableName
 from registry.db.spool import Spool
 from registry.db.statements import comma_separated, quoted
 from registry.errors import Invalid, Problem, SafeError, suggest
-from registry.languages.sql.selects import Select
 from registry.tables import stored_types
 from registry.tables.sandbox import RoleSuffix, Sandbox
+
+if TYPE_CHECKING:
+    # The SQL parser is slow to load, and `rowmill load` does not need it.
+    from registry.languages.sql.selects import Select
 
 _COLUMNS = """
 SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum), pg_table_size(%(table)s::regclass)
@@ -92,7 +95,7 @@ class Workspace:
         self._preamble += f"; SET LOCAL {setting} = {value}"
         self.reset_session()
 
-    def execute(self, select: Select, statement: str) -> int:
+    def execute(self, select: "Select", statement: str) -> int:
         """Run a statement as the sandbox's role, in a savepoint. Raises StatementRefused."""
         self.limiter.check()
         with self._reporting(select), self.tx.savepoint():
@@ -101,7 +104,7 @@ class Workspace:
         return rows
 
     @contextmanager
-    def _reporting(self, select: Select, statement: str = "") -> Iterator[None]:
+    def _reporting(self, select: "Select", statement: str = "") -> Iterator[None]:
         """Turn PostgreSQL's error into StatementRefused. In `statement`, the user's text starts on the second line."""
         try:
             yield
@@ -115,7 +118,7 @@ class Workspace:
             ) from None
 
     def select(
-        self, select: Select, relations: Mapping[TableName, str] | None = None, max_rows: int | None = None
+        self, select: "Select", relations: Mapping[TableName, str] | None = None, max_rows: int | None = None
     ) -> Staged:
         """Stage the rows of a user's SELECT, which may read the tables that the sandbox has admitted."""
         name, max_rows = self._new_name(), self.limiter.rows_left + 1 if max_rows is None else max_rows
@@ -124,7 +127,7 @@ class Workspace:
         )
         return self._staged(name, rows)
 
-    def select_into(self, table: str, select: Select, relations: Mapping[TableName, str]) -> Staged:
+    def select_into(self, table: str, select: "Select", relations: Mapping[TableName, str]) -> Staged:
         """Stage the rows of a user's SELECT in an empty table that this transaction has created with their columns."""
         target, max_rows = self.view_of(f"TABLE {table}", ["INSERT"]), self.limiter.rows_left + 1
         rows = self._execute_over(
@@ -133,14 +136,14 @@ class Workspace:
         self.tx.script(f"DROP VIEW {target}")
         return self._staged(table, rows)
 
-    def is_parallel(self, select: Select, relations: Mapping[TableName, str]) -> bool:
+    def is_parallel(self, select: "Select", relations: Mapping[TableName, str]) -> bool:
         """Whether a user's SELECT would use parallel workers. Planning can run functions, so the sandbox does it."""
         plan_of = self._new_name()
         self.tx.script(_PLAN_FUNCTION.format(name=plan_of, role=self.sandbox.role))
         lines = "SELECT FROM {}('{}') AS line WHERE line ~ '^ *Workers Planned'"
         return self._execute_over(select, relations, lambda view: lines.format(plan_of, view)) > 0
 
-    def _execute_over(self, select: Select, relations: Mapping[TableName, str], using: Callable[[str], str]) -> int:
+    def _execute_over(self, select: "Select", relations: Mapping[TableName, str], using: Callable[[str], str]) -> int:
         """Execute the statement that `using` makes from the name of a view of a user's SELECT."""
         view = self._view_of(select, relations)
         try:
@@ -155,7 +158,7 @@ class Workspace:
         self.tx.script(f"DROP VIEW {view}")
         return rows
 
-    def _view_of(self, select: Select, relations: Mapping[TableName, str]) -> str:
+    def _view_of(self, select: "Select", relations: Mapping[TableName, str]) -> str:
         view = self._new_name()
         statement = f"CREATE TEMP VIEW {view} AS SELECT * FROM (\n{select.reading(relations)}\n) AS q"
         self.limiter.check()

@@ -21,6 +21,8 @@ def main() -> None:
 
     app = application(next(iter(sys.argv[1:]), None))
     gc.freeze()
+    # Many commands import more once they run.
+    gc.set_threshold(50_000)
     gc.enable()
     # Operations write log events for the fleet. Commands print their own messages instead.
     logging.getLogger().addHandler(logging.NullHandler())
@@ -29,3 +31,5 @@ def main() -> None:
     except failures.EXPECTED as error:
         tell(f"error: {failures.describe(error)[1].message}")
         sys.exit(2 if isinstance(error, BadUsage) else 1)
+    finally:
+        gc.freeze()

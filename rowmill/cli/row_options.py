@@ -1,19 +1,12 @@
 """The options that select the rows of a backfill or an estimate, and limit the cost."""
 
-import math
 from typing import Annotated
 
 import typer
 
 from registry.languages.days import parse_day
 from registry.operations.arguments import MAX_GENERATION, RowSelection
-
-
-def _is_a_number(usd: float | None) -> float | None:
-    if usd is not None and math.isnan(usd):
-        raise typer.BadParameter("should be a number of dollars")
-    return usd
-
+from rowmill.cli.session import refuse_nan
 
 First = Annotated[str | None, typer.Option("--from", metavar="DAY", help="The first UTC day.")]
 Last = Annotated[str | None, typer.Option("--to", metavar="DAY", help="The last UTC day, which is included.")]
@@ -33,7 +26,7 @@ Reviewed = Annotated[
 ]
 MaxUsd = Annotated[
     float | None,
-    typer.Option(min=0, max=10**9, metavar="N", callback=_is_a_number, help="Refuse if it may cost more dollars."),
+    typer.Option(min=0, max=10**9, metavar="N", callback=refuse_nan, help="Refuse if it may cost more dollars."),
 ]
 
 

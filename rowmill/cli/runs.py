@@ -106,7 +106,7 @@ def _await(gateway: Gateway, run_id: int, timeout: float | None) -> RunDetails:
 
     while not (run := through_outage(poll, lambda _: check_timeout())).finished_at:
         check_timeout()
-        time.sleep(min(0.5, 0.02 + (time.monotonic() - began) / 50))
+        time.sleep(min(0.5, 0.02 + (time.monotonic() - began) / 200))
     return run
 
 

@@ -8,7 +8,6 @@ import psycopg
 
 from registry.db.database import Transaction
 from registry.db.errors import CONFLICTS, is_disconnect, message_for_user, safe_message
-from registry.declarations.workflows import RunLimits
 from registry.errors import RowmillError, Unreachable
 from registry.kinds.job import decisions, partial_inputs
 from registry.kinds.job.context import StepContext
@@ -95,7 +94,7 @@ def defer_failure(tx: Transaction, run: RunRecord, job: Job, outcome: RunOutcome
 def _own_limiter(leased_run: LeasedRun, step: Step, states: Mapping[str, StepRecord]) -> RunLimiter:
     """The limits of a step that handles a failure. An email or a webhook gets the whole time for each attempt."""
     used = 0 if step.only_reports else states[step.name].seconds or 0
-    return RunLimiter(leased_run.db.settings, RunLimits(), seconds_used=used, at_most=_GRACE_SECONDS)
+    return RunLimiter(leased_run.db.settings, seconds_used=used, at_most=_GRACE_SECONDS)
 
 
 def _fail_if_started(context: StepContext, step: Step, error: OverLimit) -> bool:

@@ -7,7 +7,6 @@ import psycopg
 
 from registry.connectors import connections
 from registry.db.database import Database
-from registry.declarations.workflows import RunLimits
 from registry.errors import Invalid, NotFound, Problem, RowmillError, suggest
 from registry.kinds.outlines import REMOTE_ROWS, OutlineNode, Sample, Sketch
 from registry.kinds.sql import deliveries, graphs
@@ -24,7 +23,7 @@ _SECONDS = 60
 def sketch(db: Database, declaration: SqlPipeline) -> Sketch:
     """Return the graph, and the problems that PostgreSQL finds when it runs the graph on no rows. Raises Invalid."""
     graph = graphs.outline(declaration, db.settings.connections)
-    limiter, build, problems = RunLimiter(db.settings, RunLimits(), at_most=_SECONDS), Build(graph), []
+    limiter, build, problems = RunLimiter(db.settings, at_most=_SECONDS), Build(graph), []
     try:
         with connections(db, limiter) as remotes:
             build.extract(remotes, max_rows=0)

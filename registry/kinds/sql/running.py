@@ -1,7 +1,8 @@
 """Runs a SQL pipeline: it reads one snapshot, and writes all of its tables in a database or none."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any
 
 from registry.connectors import connections
@@ -24,24 +25,37 @@ from registry.tables.writes import RefreshScope, Written
 class _StepRecorder:
     """Records the progress of each node. These transactions are outside the run's own, so they show at once."""
 
-    def __init__(self, leased_run: LeasedRun) -> None:
+    def __init__(self, leased_run: LeasedRun, nodes: Sequence[Node]) -> None:
         self._leased_run = leased_run
+        # For each node, the node that starts as soon as it is staged. One transaction records both events.
+        self._successors = {
+            node.name: successor.name
+            for node, successor in pairwise(nodes)
+            if not node.validation and successor.use == "rows" and not successor.connection
+        }
 
-    def _record(self, node: Node, state: RunState, message: str | None = None, **fields: Any) -> None:
+    def _record(
+        self, node: Node, state: RunState, message: str | None = None, *, starting: str | None = None, **fields: Any
+    ) -> None:
         with self._leased_run.transaction() as tx:
             tx.script("SET LOCAL synchronous_commit = off")
             steps.record(tx, self._leased_run.run.id, node.name, state, message, **fields)
+            if starting:
+                steps.record(tx, self._leased_run.run.id, starting, "running")
 
     def started(self, node: Node) -> None:
-        if node.use == "rows":
+        if node.use == "rows" and node.name not in self._successors.values():
             self._record(node, "running", log=[f"reading from {node.connection}"] if node.connection else [])
 
     def staged(self, node: Node, staged: Staged) -> None:
+        successor = self._successors.get(node.name)
         if node.use == "rows":
             line = f"staged {counted(staged.rows)} of {counted(len(staged.columns), 'column')}"
-            self._record(node, "succeeded", figures={"rows_read": staged.rows}, log=[line])
+            self._record(node, "succeeded", figures={"rows_read": staged.rows}, log=[line], starting=successor)
         else:
-            self._record(node, "skipped", "read as it is" if node.use == "published" else "not needed")
+            self._record(
+                node, "skipped", "read as it is" if node.use == "published" else "not needed", starting=successor
+            )
 
     def checked(self, node: Node, broken: list[BrokenRule]) -> None:
         faults = broken_rules.summary(broken)
@@ -68,7 +82,7 @@ def run_sql_pipeline(leased_run: LeasedRun, declaration: SqlPipeline) -> RunOutc
             tx, run.id, [(node.name, node.type, list(node.needs.values())) for node in graph.nodes], afresh=True
         )
     refresh: RefreshScope = "no" if not run.full_refresh else "columns" if run.values else "rows"
-    recorder = _StepRecorder(leased_run)
+    recorder = _StepRecorder(leased_run, graph.nodes)
     build, written = Build(graph, recorder.started, recorder.staged, refresh, recorder.checked), {}
     receipt = None if run.dry_run else sha256(f"{run.id} {run.queued_at.timestamp()}".encode()).hexdigest()[:32]
     try:

@@ -43,3 +43,8 @@ def test_a_report_imports_no_heavy_library_and_no_kind_or_transform(shared_site,
     assert "psycopg" in loaded
     assert {name.partition(".")[0] for name in loaded} & HEAVY == set()
     assert {"registry.kinds.kind", "registry.transforms.transform", "registry.operations.applying"} & loaded == set()
+
+
+@pytest.mark.system
+def test_loading_a_file_imports_neither_pydantic_nor_the_sql_parser():
+    assert {"pydantic", "sqlglot"} & modules_after("import rowmill.cli.files, registry.operations.loading") == set()
