@@ -17,7 +17,7 @@ _WELL, _DRIFTED = thresholds.USABLE_TOLERANCE, 1.65
 # The log-likelihood ratio at which drift is taken as shown. Each differing row adds a little more than 1.
 _EVIDENCE = 6.0
 # A change may have begun some audits before the first that differs.
-_DOUBTED_AUDITS = 20
+_AUDITS_BEFORE_DRIFT = 20
 _LEAST_NEW_ANSWERS = 200
 
 
@@ -83,4 +83,4 @@ def _drift(task: Task, threshold: float, audits: Sequence[Audit]) -> tuple[int, 
 
 
 def _before(good: int) -> int:
-    return max(0, good - _DOUBTED_AUDITS)
+    return max(0, good - _AUDITS_BEFORE_DRIFT)

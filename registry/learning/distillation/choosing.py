@@ -13,7 +13,7 @@ from registry.learning.distillation.texts import Floats, Positions, Texts, of_le
 # The odds of a mistake fall by a factor of about e with this much more lead.
 _LEAD_PER_LOG_ODDS = 0.12
 # The lead that a row is credited with for being just like one that the round has chosen already.
-_LEAD_OF_A_TWIN = 0.3
+_LEAD_IF_ALIKE = 0.3
 _SKETCH_COLUMNS = 256
 
 
@@ -38,7 +38,7 @@ def in_order(
         priority, row, compared = heapq.heappop(heap)
         if compared < count:
             likeness = float((chosen[compared:count] @ sketches[row]).max())
-            heapq.heappush(heap, (max(priority, priorities[row] + _LEAD_OF_A_TWIN * likeness), row, count))
+            heapq.heappush(heap, (max(priority, priorities[row] + _LEAD_IF_ALIKE * likeness), row, count))
             continue
         yield row
         if not is_held_out[row]:

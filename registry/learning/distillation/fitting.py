@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from registry.learning.distillation import terms
-from registry.learning.distillation.students import Codes, Scoreboard, Weights
+from registry.learning.distillation.students import Codes, ScoreLayout, Weights
 from registry.learning.distillation.texts import Floats, Positions, Texts
 from registry.learning.features import Matrix
 
@@ -22,11 +22,11 @@ _DENSE_TERMS = 600
 class Fit:
     """A student trained on texts and their answers' codes."""
 
-    def __init__(self, board: Scoreboard, texts: Texts, codes: Codes) -> None:
+    def __init__(self, layout: ScoreLayout, texts: Texts, codes: Codes) -> None:
         # The positions of the rows that it was trained on, which are all of them unless they are too many.
         self.kept = _kept(codes)
         texts, self.codes = texts[self.kept], codes[self.kept]
-        self._unfitted = unfitted(texts, board.width)
+        self._unfitted = unfitted(texts, layout.width)
         self._terms = self._unfitted.weighted_terms(texts)
         kernel = _products(self._terms)
         kernel *= _TERM_SHARE
@@ -34,7 +34,7 @@ class Fit:
             kernel += self._unfitted.similarities(texts)
         kernel[np.diag_indices_from(kernel)] += _PENALTY
         self._factor = linalg.cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-        self.weights = self.weights_for(board.targets(self.codes))
+        self.weights = self.weights_for(layout.targets(self.codes))
 
     def weights_for(self, targets: Floats) -> Weights:
         """Return the weights that give the training rows about these scores."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from registry.learning.distillation import audits, bounds, choosing, fitting, retraining, samples, thresholds
 from registry.learning.distillation.shapes import MAX_POOL_TEXTS, MIN_POOL_TEXTS, Example, Forecast, Task
-from registry.learning.distillation.students import Codes, Scoreboard
+from registry.learning.distillation.students import Codes, ScoreLayout
 from registry.learning.distillation.texts import Texts
 
 MAX_EXAMPLES = 3_000
@@ -29,8 +29,8 @@ def forecast(
     task: Task, examples: Sequence[Example], table_rows: int, tolerances: Sequence[float]
 ) -> list[Forecast] | None:
     """Return a forecast for each tolerance, or None if there are too few answers. It is an estimate, and no bound."""
-    board = Scoreboard(task.outputs)
-    distinct = list({row.text: row for row in examples if board.knows(row.answer)}.values())
+    layout = ScoreLayout(task.outputs)
+    distinct = list({row.text: row for row in examples if layout.knows(row.answer)}.values())
     if len(distinct) < MIN_POOL_TEXTS:
         return None
     chosen = np.random.default_rng(task.seed).permutation(len(distinct))[:MAX_EXAMPLES]
@@ -42,15 +42,17 @@ def forecast(
 
 def _replay(task: Task, texts: Texts, codes: Codes) -> Shares:
     """Return the share of rows that differ after each of _ROUNDS equal rounds, which ask about all rows in the end."""
-    board, rows = Scoreboard(task.outputs), len(texts)
+    layout, rows = ScoreLayout(task.outputs), len(texts)
     names, name_codes = retraining.read_examples(task, retraining.names_as_examples(task))
     asked, differing = np.arange(rows // _ROUNDS), []
     for done in range(1, _ROUNDS):
-        fit = fitting.Fit(board, names + texts[asked], np.vstack([name_codes, codes[asked]]))
+        fit = fitting.Fit(layout, names + texts[asked], np.vstack([name_codes, codes[asked]]))
         scores, left = fit.weights.scores(texts), np.setdiff1d(np.arange(rows), asked)
-        best = board.best(scores)
+        best = layout.best(scores)
         differing.append((best != codes).any(axis=1)[left].sum() / rows)
-        order = choosing.in_order(fit, texts, board.leads(scores, best), np.ones(rows, int), left, np.zeros(rows, bool))
+        order = choosing.in_order(
+            fit, texts, layout.leads(scores, best), np.ones(rows, int), left, np.zeros(rows, bool)
+        )
         asked = np.append(asked, [*islice(order, rows * (done + 1) // _ROUNDS - len(asked))])
     return np.minimum.accumulate([*differing, 0.0])
 

@@ -36,7 +36,7 @@ from registry.learning.distillation.shapes import (
     Task,
     Uncertified,
 )
-from registry.learning.distillation.students import Scoreboard, Student
+from registry.learning.distillation.students import ScoreLayout, Student
 from registry.learning.distillation.texts import Floats
 
 _SEED_ROWS, _SEED_SHARE = 200, 0.1
@@ -114,7 +114,7 @@ class _Round:
     ) -> None:
         self._task, self._pool, self._state, self._outside_rows = task, pool, state, outside_rows
         self._texts, self._neighbours = read.texts, read.neighbours
-        self._board, self._chosen = Scoreboard(task.outputs), len(state.settled) - state.answered_before
+        self._layout, self._chosen = ScoreLayout(task.outputs), len(state.settled) - state.answered_before
         self._size = max(_LEAST_ROUND, int((_GROWTH_IF_SLOW if task.has_slow_rounds else _GROWTH) * self._chosen))
         self._sample = Sample(task, pool, state.sample_rate, state.sample, outside_rows)
         self._copies = np.array([row.copies for row in pool])
@@ -123,10 +123,10 @@ class _Round:
         self._training = {
             at: answer
             for at in state.settled[: state.whole_rounds_end]
-            if at not in state.sample and pool[at].copies and (answer := pool[at].answer) and self._board.knows(answer)
+            if at not in state.sample and pool[at].copies and (answer := pool[at].answer) and self._layout.knows(answer)
         }
         held_out = {pool[at].text for at in state.sample}
-        self._examples = [row for row in examples if row.text not in held_out and self._board.knows(row.answer)]
+        self._examples = [row for row in examples if row.text not in held_out and self._layout.knows(row.answer)]
 
     def result(self) -> Round:
         if not self._training or self._sample.allowed < 0:
@@ -137,7 +137,7 @@ class _Round:
         if not self._state.frozen_round:
             self._take_answers()
         codes = np.array(self._state.answers).T
-        answers, leads = self._board.answers(codes), self._board.leads(self._scores, codes)
+        answers, leads = self._layout.answers(codes), self._layout.leads(self._scores, codes)
         objection = self._sample.objection(answers, self._newest, self._left)
         if self._is_hopeless():
             return Uncertified(objection or thresholds.TOO_UNSURE)
@@ -148,25 +148,25 @@ class _Round:
             )
         if 0 < self._state.frozen_round < self._state.rounds:
             # In earlier rounds the lead alone does better, since the rows between two values teach the most.
-            codes[[*self._training]] = self._board.codes([*self._training.values()])
-            leads += surroundings.extra_leads(self._board, self._fit, self._texts, codes, self._neighbours)
+            codes[[*self._training]] = self._layout.codes([*self._training.values()])
+            leads += surroundings.extra_leads(self._layout, self._fit, self._texts, codes, self._neighbours)
         return self._ask(answers, leads)
 
     def _train(self) -> None:
-        board, examples = self._board, [*retraining.names_as_examples(self._task), *self._examples]
+        layout, examples = self._layout, [*retraining.names_as_examples(self._task), *self._examples]
         more, more_codes = retraining.read_examples(self._task, examples)
         every = self._texts + more
         answered = np.array([*self._training, *range(len(self._texts), len(every))])
-        codes = np.vstack([board.codes([*self._training.values()]), more_codes])
-        self._fit = fit = fitting.Fit(board, every[answered], codes)
+        codes = np.vstack([layout.codes([*self._training.values()]), more_codes])
+        self._fit = fit = fitting.Fit(layout, every[answered], codes)
         scores = fit.weights.scores(every)
-        self._scores = pool_scores.improved(board, fit, every, scores, answered[fit.kept], self._neighbours)
-        best = board.best(self._scores)
-        self._newest, self._newest_leads = board.answers(best), board.leads(self._scores, best)
+        self._scores = pool_scores.improved(layout, fit, every, scores, answered[fit.kept], self._neighbours)
+        best = layout.best(self._scores)
+        self._newest, self._newest_leads = layout.answers(best), layout.leads(self._scores, best)
 
     def _take_answers(self) -> None:
         """Take the newest student's answers, and freeze them if the last round changed few of them."""
-        best, left, state = self._board.best(self._scores), sorted(self._left), self._state
+        best, left, state = self._layout.best(self._scores), sorted(self._left), self._state
         changed = np.inf
         if state.answers is not None:
             changed = (best != np.array(state.answers).T).any(axis=1)[left] @ self._copies[left]

@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from registry.learning.distillation import fitting
 from registry.learning.distillation.fitting import Fit
-from registry.learning.distillation.students import Codes, Scoreboard
+from registry.learning.distillation.students import Codes, ScoreLayout
 from registry.learning.distillation.texts import Floats, Positions, Texts, of_length_one
 from registry.learning.features import Matrix
 
@@ -51,29 +51,29 @@ class Neighbours:
 
 
 def improved(
-    board: Scoreboard, fit: Fit, texts: Texts, scores: Floats, trained_on: Positions, neighbours: Neighbours
+    layout: ScoreLayout, fit: Fit, texts: Texts, scores: Floats, trained_on: Positions, neighbours: Neighbours
 ) -> Floats:
     """Improve the student's `scores`. The texts with `neighbours` come first, and only their scores are returned."""
-    codes, targets = board.best(scores), board.targets(fit.codes)
+    codes, targets = layout.best(scores), layout.targets(fit.codes)
     codes[trained_on] = fit.codes
-    by_means = _MEAN_SHARE * _nearest_means(board, texts, codes)
+    by_means = _MEAN_SHARE * _nearest_means(layout, texts, codes)
     scores = by_means + fit.weights_for(targets - by_means[trained_on]).scores(texts)
     scores[trained_on] = targets
     return (1 - _NEIGHBOUR_SHARE) * scores[: len(neighbours.positions)] + _NEIGHBOUR_SHARE * neighbours.means(scores)
 
 
-def _nearest_means(board: Scoreboard, texts: Texts, codes: Codes) -> Floats:
+def _nearest_means(layout: ScoreLayout, texts: Texts, codes: Codes) -> Floats:
     """For each output, share 1 among its values by how near their texts' mean is."""
-    members = sparse.csr_matrix(board.targets(codes))
-    counts = np.bincount(members.indices, minlength=board.width).astype(np.float32)
+    members = sparse.csr_matrix(layout.targets(codes))
+    counts = np.bincount(members.indices, minlength=layout.width).astype(np.float32)
     shares = sparse.csr_matrix(members.multiply(1 / np.maximum(counts, 1)))
-    weighting = fitting.unfitted(texts, board.width)
+    weighting = fitting.unfitted(texts, layout.width)
     nearness = _TERM_WEIGHT * _nearness(weighting.weighted_terms(texts), shares)
     # A text's rare terms would otherwise hold it to whatever was first guessed for it.
     nearness -= _TERM_WEIGHT * shares.toarray()
     nearness += _nearness(of_length_one(texts.vectors - weighting.centre), shares)
     nearness[:, counts == 0] = -np.inf
-    return np.hstack([special.softmax(_MEAN_SHARPNESS * part, axis=1) for part in board.by_output(nearness)])
+    return np.hstack([special.softmax(_MEAN_SHARPNESS * part, axis=1) for part in layout.by_output(nearness)])
 
 
 def _nearness(rows: Matrix, shares: Matrix) -> Floats:

@@ -35,16 +35,17 @@ def lost_label(
     mistaken: Counter[Label],
     student_share: float,
     allowed: int,
-    bearable: Mapping[Label, float],
+    loss_limits: Mapping[Label, float],
 ) -> Label | None:
     """Return a label that is being lost, if any. The counts are of a sample's rows, by the model's answer.
 
     `lost` counts the student's mistakes on the rows that it would answer, and `mistaken` those on all rows. The
-    tolerance leaves room for `allowed` lost rows in all, and `bearable` lost rows of a label stand for a loss of
+    tolerance leaves room for `allowed` lost rows in all, and `loss_limits` lost rows of a label stand for a loss of
     MAX_LOSS. A label with few rows is also judged as if the mistakes on it were as confident as the other answers.
     """
-    of_few_rows = {label: bearable[label] / student_share for label in rows if rows[label] < _FEW_ROWS}
-    return _excessive(rows, lost, bearable, allowed / rows.total()) or _excessive(rows, mistaken, of_few_rows, MAX_LOSS)
+    of_few_rows = {label: loss_limits[label] / student_share for label in rows if rows[label] < _FEW_ROWS}
+    even_rate = allowed / rows.total()
+    return _excessive(rows, lost, loss_limits, even_rate) or _excessive(rows, mistaken, of_few_rows, MAX_LOSS)
 
 
 def _excessive(

@@ -38,7 +38,7 @@ class _Description(Struct, frozen=True):
     encoder: PinnedEncoder | None
 
 
-class Scoreboard:
+class ScoreLayout:
     """Converts between answers, their codes, and scores, which have a column for each value of each output."""
 
     def __init__(self, outputs: list[Output]) -> None:
@@ -150,7 +150,7 @@ class Student:
             raise RowmillError("the student was trained by a newer Rowmill; upgrade this worker")
         arrays = {f.name: np.load(io.BytesIO(files[f"{f.name}.npy"]), allow_pickle=False) for f in fields(Weights)}
         self._weights = Weights(**{k: a.astype(np.float32) if a.dtype.kind == "f" else a for k, a in arrays.items()})
-        self._board, self._encoder, self._threads = Scoreboard(description.outputs), description.encoder, threads
+        self._layout, self._encoder, self._threads = ScoreLayout(description.outputs), description.encoder, threads
 
     def predict(self, texts: Sequence[str]) -> list[tuple[Answer, float]]:
         """Return each text's answer, and a confidence from 0 to 1. It ranks rows, and is no probability."""
@@ -158,5 +158,5 @@ class Student:
 
     def predict_read(self, texts: Texts) -> list[tuple[Answer, float]]:
         scores = self._weights.scores(texts)
-        codes = self._board.best(scores)
-        return list(zip(self._board.answers(codes), confidences(self._board.leads(scores, codes)), strict=True))
+        codes = self._layout.best(scores)
+        return list(zip(self._layout.answers(codes), confidences(self._layout.leads(scores, codes)), strict=True))

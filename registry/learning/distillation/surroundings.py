@@ -8,7 +8,7 @@ import numpy as np
 
 from registry.learning.distillation.fitting import Fit
 from registry.learning.distillation.pool_scores import Neighbours
-from registry.learning.distillation.students import Codes, Scoreboard
+from registry.learning.distillation.students import Codes, ScoreLayout
 from registry.learning.distillation.texts import Floats, Positions, Texts, of_length_one
 
 # The lead that each is worth: agreement with the neighbours, the cosine to the nearest training row that has another
@@ -19,18 +19,18 @@ _STEPS = 3
 _COMPARED_AT_ONCE = 2_000
 
 
-def extra_leads(board: Scoreboard, fit: Fit, texts: Texts, codes: Codes, neighbours: Neighbours) -> Floats:
+def extra_leads(layout: ScoreLayout, fit: Fit, texts: Texts, codes: Codes, neighbours: Neighbours) -> Floats:
     """Return what to add to the lead of each text's answer in `codes`. It is nothing without an encoder."""
     if not fit.weights.centre.size:
         return np.zeros(len(texts), np.float32)
-    votes = board.targets(codes)
+    votes = layout.targets(codes)
     for _ in range(_STEPS):
         votes = neighbours.means(votes)
     numbers = np.unique(np.vstack([codes, fit.codes]), axis=0, return_inverse=True)[1].ravel()
     given, taught = numbers[: len(codes)], numbers[len(codes) :]
     asked = (1 + np.bincount(taught, minlength=len(numbers))[given]) / (1 + np.bincount(given)[given])
     extra: Floats = (
-        _AGREEMENT * board.leads(votes, codes)
+        _AGREEMENT * layout.leads(votes, codes)
         + _NEAR_OTHER * _nearest_other(fit, texts, given, taught)
         + _OFTEN_ASKED * np.log(asked, dtype=np.float32)
     )

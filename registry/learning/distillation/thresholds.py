@@ -35,7 +35,7 @@ def certify(
         return Uncertified(f"a sample of {len(sample):,} rows is too small for this tolerance")
     mistakes = sorted((row for row in sample if row.predicted != row.answer), key=lambda row: -row.confidence)
     rows = rare_labels.labels_of(row.answer for row in sample)
-    bearable = {label: rare_labels.MAX_LOSS * count for label, count in rows.items()}
+    loss_limits = {label: rare_labels.MAX_LOSS * count for label, count in rows.items()}
     mistaken, reason = _missed(mistakes), TOO_UNSURE
     lowest = sorted(row.confidence for row in sample)[int(_LEAST_SURE_SHARE * len(sample))] - _JUST_ABOVE
     for count in range(min(allowed, len(mistakes)), -1, -1):
@@ -45,7 +45,7 @@ def certify(
             break
         differing = [row for row in mistakes if row.confidence >= threshold]
         if label := rare_labels.lost_label(
-            rows, _missed(differing), mistaken, answered / len(sample), allowed, bearable
+            rows, _missed(differing), mistaken, answered / len(sample), allowed, loss_limits
         ):
             reason = rare_labels.reason(task.outputs, label)
         elif len(differing) <= MAX_STUDENT_ERRORS * answered:

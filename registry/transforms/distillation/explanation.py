@@ -20,7 +20,7 @@ def explain(
     tx: Transaction, settings: Settings, pipeline: Pipeline, grain: str, row: WrittenRow, requests: RequestBuilder
 ) -> Derivation:
     plan = pipeline.deployed
-    derivation = Derivation("student", asked=f"{plan.question.provider}/{plan.question.model}")
+    derivation = Derivation("student", asked=plan.question.qualified_model)
     result_hash = partial(student_hash, plan)
     explanation.explain(tx, settings, pipeline, grain, row, derivation, requests=requests, result_hash=result_hash)
     corrected = corrections.of_grains(tx, pipeline.id, [grain]).get(grain, {})

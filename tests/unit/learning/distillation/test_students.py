@@ -10,7 +10,7 @@ from registry.errors import RowmillError
 from registry.learning import encoder_files
 from registry.learning.distillation import fitting, retraining, terms
 from registry.learning.distillation.shapes import DEFAULT_ENCODER, Certified, Example, Uncertified
-from registry.learning.distillation.students import Scoreboard, Student
+from registry.learning.distillation.students import ScoreLayout, Student
 from registry.learning.distillation.texts import Texts
 from tests.harness import topics
 from tests.harness.simulated_loads import KEYWORDS, task_of, tickets
@@ -49,7 +49,7 @@ def test_texts_get_the_same_vectors_on_any_number_of_threads():
 def test_of_too_many_training_rows_the_rare_and_the_latest_are_kept(monkeypatch):
     monkeypatch.setattr(fitting, "MAX_TRAINING_ROWS", 5)
     texts, codes = Texts.read(["text"] * 10, None, 1), np.array([[1], [1], *[[0]] * 8])
-    assert fitting.Fit(Scoreboard(TASK.outputs), texts, codes).kept.tolist() == [0, 1, 7, 8, 9]
+    assert fitting.Fit(ScoreLayout(TASK.outputs), texts, codes).kept.tolist() == [0, 1, 7, 8, 9]
 
 
 def test_a_retrained_student_is_stored_as_plain_arrays_and_answers_new_rows():
