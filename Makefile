@@ -2,17 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-system test-live lint chaos fuzz bench client lock
+.PHONY: demo test test-system test-live lint chaos fuzz bench client lock bytecode
 
 # For example: make demo PORT=8090 METRICS_PORT=9470
 demo: $(READY)
 	$(BIN)/rowmill demo $(if $(PORT),--port $(PORT)) $(if $(METRICS_PORT),--metrics-port $(METRICS_PORT)) $(ARGS)
 
 # The tests mostly wait on servers, so more processes than cores pay off.
-test: $(READY)
+test: bytecode
 	$(BIN)/pytest -n 3 $(ARGS)
 
-test-system: $(READY)
+test-system: bytecode
 	$(BIN)/pytest -m system -n 2 $(ARGS)
 
 test-live: $(READY)
@@ -24,13 +24,13 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: $(READY)
+chaos: bytecode
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 fuzz: $(READY)
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-bench: $(READY)
+bench: bytecode
 	$(BIN)/python -m bench $(ARGS)
 
 client: $(READY)
@@ -41,6 +41,10 @@ client: $(READY)
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
 		--group dev --group bench --no-header --no-annotate --output-file requirements.lock
+
+# Tests and benchmarks start many processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source again.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q beat registry rowmill workers
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
