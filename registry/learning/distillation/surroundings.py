@@ -29,12 +29,12 @@ def extra_leads(layout: ScoreLayout, fit: Fit, texts: Texts, codes: Codes, neigh
     numbers = np.unique(np.vstack([codes, fit.codes]), axis=0, return_inverse=True)[1].ravel()
     given, taught = numbers[: len(codes)], numbers[len(codes) :]
     asked = (1 + np.bincount(taught, minlength=len(numbers))[given]) / (1 + np.bincount(given)[given])
-    extra: Floats = (
+    extra = (
         _AGREEMENT * layout.leads(votes, codes)
         + _NEAR_OTHER * _nearest_other(fit, texts, given, taught)
-        + _OFTEN_ASKED * np.log(asked, dtype=np.float32)
+        + _OFTEN_ASKED * np.log(asked)
     )
-    return extra
+    return extra.astype(np.float32)
 
 
 def _nearest_other(fit: Fit, texts: Texts, given: Positions, taught: Positions) -> Floats:
