@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from itertools import count
 
 import httpx
@@ -10,7 +11,7 @@ import pytest
 from beat.trouble_checks import TroubleChecks
 from registry.errors import RowmillError
 from registry.notifications import outbox
-from registry.operations import control, doctor, notifying, removal
+from registry.operations import control, doctor, notifying, removal, troubles
 from registry.state import pipeline_updates, pipelines
 from rowmill.metrics import exposition
 from tests.harness import Site, until
@@ -230,6 +231,20 @@ def test_many_pipelines_share_one_message_that_outlives_a_killed_beat(new_site, 
     assert len({(request.headers["webhook-id"], request.body) for request in channel.requests}) == 1
     assert {len(channel.about(job)) for job in jobs} == {1}
     assert "no worker is running" in channel.about(jobs[0])[0]["cause"]
+
+
+def test_a_fleet_that_is_down_is_told_although_the_checks_are_slow(new_site, monkeypatch):
+    site = new_site(notify=["ops"], endpoints={"ops": {"url_env": "UNUSED"}}, stall_seconds=1, **QUICK)
+    site.flow(steps=[{"name": "it", "type": "stop"}]).apply()
+    checks, observe = TroubleChecks(site.db), troubles.observe
+    monkeypatch.setattr(troubles, "observe", lambda *arguments: time.sleep(0.15) or observe(*arguments))
+
+    def check_at_beats_pace():
+        time.sleep(1.5)
+        checks.check_for_trouble()
+        return notifying.recent(site.db)
+
+    until(check_at_beats_pace)
 
 
 def test_messages_keep_their_order_and_grow_further_apart(new_site):
