@@ -11,13 +11,19 @@ _WORDS_ONLY = bytes.maketrans(string.punctuation.encode(), b" " * len(string.pun
 
 
 class Subject:
-    __slots__ = ("_passage", "_words", "digest", "text")
+    __slots__ = ("_digest", "_passage", "_words", "text")
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.digest = md5(text.encode(), usedforsecurity=False).digest()
+        self._digest: bytes | None = None
         self._passage: str | None = None
         self._words: set[bytes] | None = None
+
+    @property
+    def digest(self) -> bytes:
+        if self._digest is None:
+            self._digest = md5(self.text.encode(), usedforsecurity=False).digest()
+        return self._digest
 
     def salted_hash(self, salt: bytes) -> int:
         """128 bits that depend only on the subject and the salt."""
