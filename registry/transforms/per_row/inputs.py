@@ -32,6 +32,9 @@ def input_columns(plan: Plan) -> list[str]:
     def as_input_text(input_name: str, column: str) -> str:
         if input_name in plan.per_row.attachments and bases[column] == "bytea":
             return f"({literal(UNTYPED_DATA)} || replace(encode(s.{quoted(column)}, 'base64'), chr(10), ''))"
+        if bases[column] in TEXT_TYPES and column not in plan.former_types:
+            # This is the same text as below, but PostgreSQL can tell its size without decompressing or copying it.
+            return f"coalesce(s.{quoted(column)}::text, '')"
         if bases[column] in TEXT_TYPES:
             return f"{spelling.as_text(plan, column)}::text"
         return f"(to_json({spelling.as_json(plan, column)}) #>> '{{}}')"
