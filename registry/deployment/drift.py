@@ -39,6 +39,13 @@ def follow(db: Database, pipeline_id: int, *, seconds: float = 10) -> None:
         db.retry_on_lock(lambda tx: _install(tx, pipeline_id, plan), seconds=seconds)
 
 
+def install_first_triggers(tx: Transaction, pipeline_id: int) -> None:
+    """Install the triggers of a plan that has just been compiled and started. That saves `follow` a compilation."""
+    pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
+    if pipeline and pipeline.plan and pipeline.started_at and not (pipeline.storage_digest or pipeline.hold_reason):
+        PipelineTriggers(tx, pipeline_id, pipeline.plan).install()
+
+
 def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
     if pipelines.by_id(tx, pipeline_id, lock=True):
         PipelineTriggers(tx, pipeline_id, plan).install()

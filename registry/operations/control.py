@@ -108,18 +108,19 @@ def _with_deployed(
     If the pipeline has never been deployed, its draft is deployed first.
     """
 
-    def checked(tx: Transaction) -> Switched:
+    def checked(tx: Transaction) -> tuple[Switched, bool]:
         pipelines.lock_registry(tx)
         pipeline = pipelines.locked(tx, name)
         Shown(deployed=generation).require_current(pipeline)
         to_run = pipeline.generation or pipeline.working_generation
         try:
-            return work(tx, deploy_version(db, tx, actor, pipeline, to_run, DeployOptions(adopt=adopt)))
+            deployed = deploy_version(db, tx, actor, pipeline, to_run, DeployOptions(adopt=adopt))
+            return work(tx, deployed), pipeline.started_at is None
         except Invalid as invalid:
             raise invalid_declaration(name, invalid) from None
 
-    switched = db.retry_on_lock(checked, bulk=True)
-    switched.notes.extend(start_capture(db, name))
+    switched, is_first_start = db.retry_on_lock(checked, bulk=True)
+    switched.notes.extend(start_capture(db, name, is_first_start=is_first_start))
     with db.transaction() as tx:
         switched.notes.extend(filter(None, [fleet_trouble(processes.processes(tx))]))
     return switched
@@ -152,7 +153,7 @@ def _start(tx: Transaction, settings: Settings, pipeline: Pipeline, *, adopt: bo
     return pipeline_updates.start(tx, pipeline, settings.environment)
 
 
-def start_capture(db: Database, name: str) -> list[str]:
+def start_capture(db: Database, name: str, *, is_first_start: bool = False) -> list[str]:
     """Install the capture triggers, and return notes for the user.
 
     Call this after the deployment has committed, so that the source is locked only while the triggers are installed.
@@ -162,6 +163,8 @@ def start_capture(db: Database, name: str) -> list[str]:
     if pipeline.copy_hold:
         return [f"it is held: {pipeline.copy_hold}"]
     try:
+        if is_first_start:
+            db.retry_on_lock(lambda tx: drift.install_first_triggers(tx, pipeline.id))
         drift.follow(db, pipeline.id)
     except Busy:
         return ["an open transaction keeps the source locked; the fleet installs capture as soon as it ends"]

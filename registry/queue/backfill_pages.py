@@ -10,6 +10,7 @@ from datetime import timedelta
 from itertools import pairwise
 from typing import get_args
 
+from msgspec import structs
 from psycopg.errors import QueryCanceled
 
 from registry.db.database import Transaction
@@ -74,6 +75,20 @@ def advance(tx: Transaction, pipeline: Pipeline, backfill_id: int, rows: int) ->
         return
     if plan.distill and _may_choose_rows(backfill) and distillations.begin_rounds(tx, pipeline.id, backfill.id):
         return
+    # The source's pages may have to wait for distillation's rounds, which `needing_a_page` knows.
+    _advance_phase(tx, pipeline, backfill if plan.distill else _past_empty_phases(tx, pipeline, backfill), rows)
+
+
+def _past_empty_phases(tx: Transaction, pipeline: Pipeline, backfill: Backfill) -> Backfill:
+    """Go straight to the source if nothing can be an orphan, so that a first load's first page marks rows."""
+    if backfill.phase != "target" or backfill.position:
+        return backfill
+    has_rows = tx.value(sql("may_have_orphans", target=pipeline.deployed.target), id=pipeline.id)
+    return backfill if has_rows else structs.replace(backfill, phase="source")
+
+
+def _advance_phase(tx: Transaction, pipeline: Pipeline, backfill: Backfill, rows: int) -> None:
+    plan = pipeline.deployed
     traversal = (
         _source_traversal(tx, pipeline, backfill)
         if backfill.phase == "source"

@@ -40,6 +40,11 @@ WITH page AS MATERIALIZED (
 ), marked AS ({mark_backfill_page})
 SELECT count(*), (SELECT count(*) FROM chosen), (SELECT position FROM page ORDER BY n DESC LIMIT 1) FROM page;
 
+-- name: may_have_orphans
+SELECT EXISTS (SELECT FROM {target})
+    OR EXISTS (SELECT FROM rowmill.dead_letters WHERE pipeline_id = %(id)s)
+    OR EXISTS (SELECT FROM rowmill.groups WHERE pipeline_id = %(id)s);
+
 -- name: size
 -- The bytes of a table and its partitions. A view has none.
 SELECT coalesce(sum(pg_relation_size(relid)), pg_relation_size(%(table)s::regclass))::bigint
