@@ -34,6 +34,8 @@ TICK_SECONDS = 0.05
 _QUICK_TICK_SECONDS = 0.015
 # The agenda query is all that an idle fleet costs, so it runs less often after a while without work.
 _IDLE_TICK_SECONDS, _IDLE_AFTER_SECONDS = 0.1, 3
+# A tick costs more with each backfill, while each of them needs an offer less often.
+_TICK_SECONDS_PER_BACKFILL, _SLOWEST_TICK_SECONDS = 0.002, 0.25
 # The pause before a step that failed is tried again.
 _RETRY_SECONDS = 1.0
 # Between two checks of whether backfills need a page. A worker that has marked a page goes on while more are needed.
@@ -136,9 +138,10 @@ class OfferDispatcher:
 
         if agenda.scans or agenda.backfills or agenda.has_offers:
             self._paused_until["slowing down"] = time.monotonic() + _IDLE_AFTER_SECONDS
+        pause = TICK_SECONDS if "slowing down" in self._paused_until else _IDLE_TICK_SECONDS
         if any(offer.kind == "chunk" for offer in sent) and not agenda.scans:
-            return _QUICK_TICK_SECONDS
-        return TICK_SECONDS if "slowing down" in self._paused_until else _IDLE_TICK_SECONDS
+            pause = _QUICK_TICK_SECONDS
+        return max(pause, min(_SLOWEST_TICK_SECONDS, _TICK_SECONDS_PER_BACKFILL * len(agenda.backfills)))
 
     def _report(self) -> None:
         trouble = self._trouble.current()

@@ -61,10 +61,6 @@ class WorkerContext:
     def calls_in_flight(self) -> int:
         return sum(limiter.in_flight for limiter in self._limiters.values())
 
-    @property
-    def calls_started(self) -> int:
-        return sum(limiter.started for limiter in self._limiters.values())
-
     def begin_shutdown(self) -> None:
         self.is_stopping = True
 

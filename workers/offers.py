@@ -25,10 +25,15 @@ class NewestOfferQueue:
         self._serve = serve
         self._newest: dict[int | None, Offer] = {}
         self._tasks: dict[int | None, asyncio.Task[None]] = {}
+        self._in_line: set[int | None] = set()
 
     @property
     def is_idle(self) -> bool:
         return not self._tasks
+
+    def offers_in_line(self) -> list[Offer]:
+        """Return the offers that wait for a thread."""
+        return [self._newest[pipeline_id] for pipeline_id in self._in_line]
 
     def offer(self, offer: Offer) -> None:
         self._newest[offer.pipeline_id] = offer
@@ -37,6 +42,9 @@ class NewestOfferQueue:
 
     async def _serve_all(self, pipeline_id: int | None) -> None:
         while pipeline_id in self._newest:
+            self._in_line.add(pipeline_id)
+            await self._threads.wait_for_room()
+            self._in_line.remove(pipeline_id)
             await self._threads.run(partial(self._serve_newest, pipeline_id), owner=pipeline_id)
         del self._tasks[pipeline_id]
 

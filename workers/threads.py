@@ -26,6 +26,16 @@ class SharedThreads:
         self._quick_slots = asyncio.Semaphore(size)
         self._slow_slots = asyncio.Semaphore(size)
         self._slow_until: dict[Hashable, float] = {}
+        self._first_in_line = asyncio.Lock()
+
+    async def wait_for_room(self) -> None:
+        """Wait until a quick slot is free. Call it before starting new work, such as a scan or a chunk.
+
+        Only one of those who wait here queues for a slot. So when hundreds of pipelines get work at once, the work
+        that has begun, such as storing paid answers, does not wait behind them all.
+        """
+        async with self._first_in_line, self._quick_slots:
+            pass
 
     async def run(self, work: Callable[[], T], owner: Hashable | None = None) -> T:
         """Run `work` on a thread and return its result. Work without an `owner` always starts in a quick slot."""

@@ -73,10 +73,11 @@ class Worker:
         scanner, held_leases = Scanner(context, self._hand_to_loop), HeldLeases(context)
         reviewer = Reviewer(context, self._loop)
         sql_threads = SharedThreads(settings.sql_threads, "sql")
+        self._scans = NewestOfferQueue(context, context.threads, scanner.scan)
         self._handlers: dict[LeaseKind, _OfferHandler] = {
             "chunk": self._executors,
             "trial": self._executors,
-            "scan": NewestOfferQueue(context, context.threads, scanner.scan),
+            "scan": self._scans,
             "refresh": NewestOfferQueue(context, sql_threads, held_leases.around(self._refresher.refresh)),
             "catalog": NewestOfferQueue(context, sql_threads, held_leases.around(scanner.follow_catalog)),
             "batch": FifoOfferQueue(context, _BATCH_THREADS, "batch", held_leases.around(BatchPoller(context).visit)),
@@ -145,7 +146,7 @@ class Worker:
         with suppress(_Stopped):
             await context.tasks.run(
                 self._heartbeat.run(),
-                self._executors.attend_to_lines(),
+                self._executors.attend_to_lines(self._scans.offers_in_line),
                 self._retire_idle_executors(),
                 self._drain_when_stopped(),
             )

@@ -34,6 +34,11 @@ def note_waiting(tx: Transaction, pipeline_id: int) -> None:
     tx.run(sql("note_waiting"), id=pipeline_id)
 
 
+def note_all_waiting(tx: Transaction, pipeline_ids: list[int | None]) -> None:
+    """Do as `note_waiting` for many pipelines, except those whose progress is being written."""
+    tx.run(sql("note_all_waiting"), ids=pipeline_ids)
+
+
 def note_drained_if(tx: Transaction, pipeline_id: int, condition: str) -> None:
     """Record that no work is left, if a SQL condition holds. The condition may use the pipeline's `%(id)s`."""
     tx.run(sql.script("note_drained_if", condition=condition), id=pipeline_id)

@@ -15,6 +15,11 @@ RETURNING recent_rows, recent_failures;
 -- name: note_waiting
 UPDATE rowmill.progress SET advanced_at = now() WHERE pipeline_id = %(id)s;
 
+-- name: note_all_waiting
+UPDATE rowmill.progress SET advanced_at = now() WHERE pipeline_id = ANY(ARRAY(
+    SELECT pipeline_id FROM rowmill.progress WHERE pipeline_id = ANY(%(ids)s::integer[]) FOR NO KEY UPDATE SKIP LOCKED
+));
+
 -- name: note_drained_if
 UPDATE rowmill.progress SET drained_at = now() WHERE pipeline_id = %(id)s AND ({condition});
 

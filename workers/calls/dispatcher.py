@@ -108,7 +108,10 @@ class Dispatcher:
             60e6 / microseconds if microseconds else 0,
         )
         rpm = min(filter(None, rates), default=None)
-        return self.scheduler.room(time.monotonic(), free_slots=slots - self.in_flight, rpm=rpm)
+        # Calls beyond the pipeline's share would wait for permits until they are given back.
+        sharers = 1 + self._limiter.unserved_requesters
+        free_slots = (slots - self.in_flight) // sharers
+        return self.scheduler.room(time.monotonic(), free_slots=free_slots, rpm=rpm and rpm / sharers)
 
     def demand(self) -> Demand:
         """Tell the rate limiter what is in flight and what could start."""
@@ -217,5 +220,9 @@ class Dispatcher:
                 self.in_flight -= 1
                 self._limiter.release()
             del call
+            if not self.in_flight and not self.scheduler.waiting:
+                # Otherwise each of hundreds of pipelines would keep as many tasks as it ever had calls in flight.
+                self.cancel_calls()
+                return
             self._idle_tasks.append(create_future())
             call, estimate = await self._idle_tasks[-1]

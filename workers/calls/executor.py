@@ -86,6 +86,8 @@ class PipelineExecutor:
         self._is_abandoned = False
         # What the last chunk left behind, if the pipeline takes turns with others.
         self.backlog: Backlog | None = None
+        # Whether the last chunk held many of a backfill's rows, and no live row.
+        self.is_backfilling = False
 
     async def take_chunk(self, offer: Offer, rows: int, receive: Callable[[Offer], None]) -> None:
         """Claim up to `rows` rows, and take them as far as the queue for permits. `receive` gets the next offer."""
@@ -104,6 +106,7 @@ class PipelineExecutor:
         self.backlog = claimed and claimed.backlog(rows)
         if claimed is None:
             return
+        self.is_backfilling = len(claimed.claims) >= _FIRST_CALLS and not any(claim.live for claim in claimed.claims)
         for next_offer in claimed.next_offers:
             receive(next_offer)
         chunk = claimed.chunk

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from registry.db.errors import DATABASE_ERRORS
 from registry.queue import chunks
-from registry.state import leases
+from registry.state import leases, progress
 from registry.state.leases import LeaseKind, Offer
 from workers.calls.flush_timing import FlushPacer
 from workers.calls.supervisor import ExecutorSupervisor
@@ -18,7 +19,8 @@ from workers.limits.memory import RequestMemory
 
 _IDLE_SECONDS = 600
 _LINE_SECONDS = 0.2
-_COUNTS_FOR_A_RATE = 10
+_NOTES_PER_STALL = 3
+_READINGS_FOR_A_SHARE = 5
 
 # A pipeline's trials have an executor of their own, so that their failures do not count against its live rows.
 _Key = tuple[int, LeaseKind]
@@ -32,6 +34,7 @@ class ExecutorPool:
         self._memory = RequestMemory()
         self._pacer = FlushPacer()
         self._turns = defaultdict[str, Turns](Turns)
+        self._noted_waiting_at = time.monotonic()
         self._supervisors: dict[_Key, ExecutorSupervisor] = {}
         # How many executors had failed in a row before the present one.
         self._earlier_failures: Counter[_Key] = Counter()
@@ -63,28 +66,34 @@ class ExecutorPool:
         for supervisor in self._supervisors.values():
             supervisor.abandon()
 
-    async def attend_to_lines(self) -> None:
-        """End the turns that are overdue. Keep the offers of the pipelines in line, and let new live rows go first."""
-        # Times, each with the calls that had started by then.
-        counts = deque([(time.monotonic(), 0)], maxlen=_COUNTS_FOR_A_RATE)
+    async def attend_to_lines(self, waiting_scans: Callable[[], list[Offer]]) -> None:
+        """End the turns that are overdue. Keep the offers that wait in line, and let new live rows go first."""
+        # Times, each with the CPU seconds that the process had used by then.
+        readings = deque([(time.monotonic(), time.process_time())], maxlen=_READINGS_FOR_A_SHARE)
         while True:
             await asyncio.sleep(_LINE_SECONDS)
-            counts.append((time.monotonic(), self._context.calls_started))
-            (then, earlier), (now, started) = counts[0], counts[-1]
+            readings.append((time.monotonic(), time.process_time()))
+            (then, used_then), (now, used_now) = readings[0], readings[-1]
             for turns in self._turns.values():
-                turns.review(now, (started - earlier) / (now - then))
-            if not any(turns.line for turns in self._turns.values()):
-                continue
+                turns.review(now, (used_now - used_then) / (now - then))
             in_line = {offer: each for each in self._supervisors.values() if (offer := each.offer_in_line)}
-            backfilling = {offer.pipeline_id: each for offer, each in in_line.items() if not each.has_live_backlog}
+            if not (offers := [*in_line, *waiting_scans()]):
+                continue
+            backfilling = {offer.pipeline_id: each for offer, each in in_line.items() if each.has_backfill_backlog}
             with suppress(*DATABASE_ERRORS):
-                for pipeline_id in await self._context.blocking(self._check_line, list(in_line), list(backfilling)):
+                for pipeline_id in await self._context.blocking(self._check_line, offers, list(backfilling)):
                     backfilling[pipeline_id].go_out_of_turn()
 
     def _check_line(self, offers: list[Offer], pipeline_ids: list[int | None]) -> list[int]:
         with self._context.db.transaction() as tx:
+            with_live_rows = chunks.with_live_rows(tx, pipeline_ids)
+            if time.monotonic() - self._noted_waiting_at > self._context.settings.stall_seconds / _NOTES_PER_STALL:
+                # A line of hundreds takes minutes to go round, which is no stall.
+                progress.note_all_waiting(tx, [offer.pipeline_id for offer in offers if offer.kind == "chunk"])
+                self._noted_waiting_at = time.monotonic()
+            # This comes last, because an offer cannot be taken while it is locked.
             leases.keep_offers(tx, [offer.id for offer in offers])
-            return chunks.with_live_rows(tx, pipeline_ids)
+        return with_live_rows
 
     def retire_idle(self) -> None:
         for key, supervisor in list(self._supervisors.items()):

@@ -74,6 +74,8 @@ class ResultBuffer:
         self._sending: Flush | None = None
         self._flushes = 0
         self._has_results = asyncio.Event()
+        # It is set while every row of the open chunks has its result.
+        self.has_all_results = asyncio.Event()
         # The flush that is being sent has failed at least once.
         self.is_stuck = False
         self.has_lost_receipts = False
@@ -90,6 +92,11 @@ class ResultBuffer:
     @property
     def is_flushed(self) -> bool:
         return not self._sending and not self._has_results.is_set()
+
+    @property
+    def first_result_at(self) -> float:
+        """When the oldest result came that no flush has taken yet."""
+        return self._filling.first_result_at
 
     @property
     def is_opening_breaker(self) -> bool:
@@ -111,6 +118,7 @@ class ResultBuffer:
     def open_chunk(self, chunk: Chunk, claims: int) -> None:
         self._chunks[chunk.lease.id] = chunk
         self._unfinished[chunk] = claims
+        self.has_all_results.clear()
 
     def open_probe(self, chunk: Chunk) -> None:
         """Keep the chunk's lease until `end_probe`."""
@@ -185,6 +193,8 @@ class ResultBuffer:
         self._unfinished[chunk] = left = self._unfinished[chunk] - count
         if not left:
             self._filling.ended.append(chunk.lease.id)
+            if not any(self._unfinished.values()):
+                self.has_all_results.set()
         self._note_result()
 
     def _note_result(self) -> None:

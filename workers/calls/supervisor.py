@@ -55,7 +55,7 @@ class ExecutorSupervisor:
         self._failure = FailureLatch()
         self._executor = PipelineExecutor(context, pipeline_id, memory, self._failure, self._wake)
         self._offers: list[Offer] = []
-        self._is_working = False
+        self._is_working = self._awaits_thread = False
         self._reviewed_at = 0.0
         self.opened_at = self.offered_at = time.monotonic()
         self.closed_at: float | None = None
@@ -74,12 +74,13 @@ class ExecutorSupervisor:
 
     @property
     def offer_in_line(self) -> Offer | None:
-        """The offer that it keeps while it waits for a turn."""
-        return self._offers[-1] if self._offers and self.wake in self._turns.line else None
+        """The offer that it keeps while it waits for a turn, or for a database thread."""
+        is_in_line = self._awaits_thread or self.wake in self._turns.line
+        return self._offers[-1] if self._offers and is_in_line else None
 
     @property
-    def has_live_backlog(self) -> bool:
-        return bool(self._executor.backlog and self._executor.backlog.is_live)
+    def has_backfill_backlog(self) -> bool:
+        return bool(self._executor.backlog and not self._executor.backlog.is_live)
 
     def go_out_of_turn(self) -> None:
         self._executor.backlog = None
@@ -145,11 +146,20 @@ class ExecutorSupervisor:
         if executor.calls.needs_budget:
             await executor.reserve_follow_ups()
         if rows := self._rows_to_take():
+            if not executor.backlog:
+                await self._wait_for_thread()
             await executor.take_chunk(self._offers.pop(), rows, self.offer)
         # The newest offer is kept until there is room. Another worker may have room for the other offers now.
         if spare := self._offers[: -1 if context.takes_work else None]:
             del self._offers[: len(spare)]
             await context.blocking(self._decline, spare)
+
+    async def _wait_for_thread(self) -> None:
+        self._awaits_thread = True
+        try:
+            await self._context.threads.wait_for_room()
+        finally:
+            self._awaits_thread = False
 
     def _rows_to_take(self) -> int:
         """Return the size of the chunk to take now, or 0. A pipeline with a backlog may have to wait for its turn."""
@@ -192,9 +202,10 @@ class ExecutorSupervisor:
 
     async def _flush_forever(self) -> None:
         """This goes on after a failure, so that the answers of the calls in flight are still stored."""
+        executor = self._executor
         while True:
-            await self._executor.results.wait_for_results()
-            await self._pacer.run(self._flush)
+            await executor.results.wait_for_results()
+            await self._pacer.run(self._flush, executor.results, is_backfilling=executor.is_backfilling)
 
     async def _flush(self) -> int:
         with contained(self._lose_flush):

@@ -15,8 +15,8 @@ _TURNS = 3
 # A turn ends after this long, whatever its pipeline is doing. Turns grow while they take less than `_QUICK_SECONDS`.
 _MAX_SECONDS, _QUICK_SECONDS = 1.5, 0.8
 _LEAST_CALLS, _FIRST_CALLS = 16, 256
-# Below this rate a worker has CPU to spare, and slots are used best if every pipeline has calls waiting.
-_LEAST_CALLS_A_SECOND = 500
+# Below this share of a core a worker has CPU to spare, and slots are used best if every pipeline has calls waiting.
+_LEAST_CPU_SHARE = 0.5
 
 # A pipeline's executor is known by the function that wakes it.
 Member = Callable[[], None]
@@ -65,9 +65,9 @@ class Turns:
                 self._calls_per_turn = min(MAX_CHUNK_ROWS, self._calls_per_turn * 2)
             self._end(member, now)
 
-    def review(self, now: float, calls_a_second: float) -> None:
-        """End the turns that are overdue. If the process starts few calls, let every pipeline go ahead."""
-        self._is_needed = calls_a_second >= _LEAST_CALLS_A_SECOND
+    def review(self, now: float, cpu_share: float) -> None:
+        """End the turns that are overdue. If the process has CPU to spare, let every pipeline go ahead."""
+        self._is_needed = cpu_share >= _LEAST_CPU_SHARE
         while self.line and not self._is_needed:
             wake, _ = self.line.popitem()
             wake()

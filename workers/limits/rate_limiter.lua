@@ -133,7 +133,9 @@ for id, pipeline in pairs(state.pipelines) do
         or in_flight[id] or 0
     pipeline.demand = math.max(usable, pipeline.demand * math.exp(-elapsed / DEMAND_SECONDS))
     if pipeline.demand >= 0.5 then competitors[id] = pipeline end
-    if now > pipeline.seen + FORGOTTEN then state.pipelines[id] = nil end
+    -- Every exchange reads and writes the whole state, so an entry that tells nothing is not kept.
+    local tells_nothing = not (competitors[id] or wanted[id] or pipeline.rpm or pipeline.tpm)
+    if tells_nothing or now > pipeline.seen + FORGOTTEN then state.pipelines[id] = nil end
 end
 
 ------------------------------------------------------------------------------------------------------- share out
@@ -142,13 +144,23 @@ local count = 0
 for _ in pairs(competitors) do count = count + 1 end
 local share = report.slots / math.max(1, count)
 
+-- Most pipelines are without calls while they take turns (turns.py). Together they are owed at most half of the slots.
+local calling, owed_to_idle = {}, 0
+for id, competitor in pairs(competitors) do
+    if (wanted[id] or 0) > 0 then
+        calling[id] = competitor
+    else
+        owed_to_idle = math.min(report.slots / 2, owed_to_idle + math.min(share, competitor.demand))
+    end
+end
+
 -- A pipeline that is above its share leaves free the slots that other pipelines have wanted lately. Otherwise it could
 -- fill every slot with calls that hang.
 local function has_a_slot(id, pipeline)
     if in_flight[id] >= (pipeline.slots or math.huge) then return false end
     if in_flight[id] < share then return true end
-    local owed = 0
-    for other, competitor in pairs(competitors) do
+    local owed = owed_to_idle
+    for other, competitor in pairs(calling) do
         if other ~= id then
             owed = owed + math.max(0, math.min(share, competitor.demand) - (in_flight[other] or 0))
         end

@@ -112,7 +112,9 @@ class RateLimiter:
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._reported_in_flight = self._freed = 0
-        self.in_flight = self.started = 0
+        self.in_flight = 0
+        # The requesters that the last exchange left with waiting calls.
+        self.unserved_requesters = 0
         self.is_reachable = True
 
     def apply(self, requester: Requester) -> None:
@@ -123,7 +125,6 @@ class RateLimiter:
     def acquire(self) -> None:
         """Count a call that starts with a permit."""
         self.in_flight += 1
-        self.started += 1
 
     def release(self) -> None:
         """Free the slot of a call that has ended.
@@ -194,7 +195,7 @@ class RateLimiter:
             self._requesters |= requesters
             raise
         is_fresh = time.monotonic() - began < _STALE_SECONDS
-        self._reported_in_flight, has_waiting = 0, False
+        self._reported_in_flight = self.unserved_requesters = 0
         for requester, demand, reply in zip(requesters, report.demands, replies, strict=True):
             permits, tokens, pause_ms, microseconds, limited_ms = reply
             if demand.in_flight or demand.waiting:
@@ -202,6 +203,6 @@ class RateLimiter:
             self._reported_in_flight += demand.in_flight + permits
             usable = permits if is_fresh else 0
             if demand.waiting > usable:
-                has_waiting = True
+                self.unserved_requesters += 1
             requester.admit(demand, Permits(usable, tokens, microseconds, pause_ms / 1000, limited_ms / 1000))
-        return has_waiting
+        return self.unserved_requesters > 0

@@ -1,6 +1,6 @@
 from workers.calls.turns import Turns
 
-BUSY = 5000
+BUSY = 0.9
 
 
 def busy_turns():
@@ -48,11 +48,11 @@ def test_quick_turns_grow_and_overdue_ones_shrink():
     assert turns.least_calls == first // 4
 
 
-def test_a_worker_that_starts_few_calls_lets_every_pipeline_go_ahead():
+def test_a_worker_with_cpu_to_spare_lets_every_pipeline_go_ahead():
     turns, (each, woken) = busy_turns(), members(5)
     for member in each:
         turns.take(member, 0)
     woken.clear()
-    turns.review(0.1, 100)
+    turns.review(0.1, 0.1)
     assert sorted(woken) == [3, 4]
     assert all(turns.take(member, 0.1) for member in each)
