@@ -45,10 +45,10 @@ def backfills(site, operator):
 def coverage(faults):
     struck = [fault for fault in faults if fault.began]
     busy = sum(fault.calls_in_flight > 0 for fault in struck)
-    problems = [f"{fault.kind} never struck" for fault in faults if not fault.began]
+    problems = [f"{kind} never struck" for kind in {fault.kind for fault in faults} - {fault.kind for fault in struck}]
     # No call starts while a server is out, and faults are meant to strike then too.
     outages = [fault for fault in struck if fault.track == "servers"]
     in_outages = sum(any(outage.began < fault.began < outage.ended for outage in outages) for fault in struck)
-    if 2 * busy < len(faults) - in_outages:
+    if 2 * busy < len(struck) - in_outages:
         problems.append("most faults met an idle fleet")
     return Verdict("the faults met work", f"{busy} of {len(struck)} struck with calls in flight", problems)

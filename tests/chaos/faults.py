@@ -40,9 +40,9 @@ class Havoc:
         self.elders = {role: processes[-1] for role, processes in self._fleet.items() if has_elders}
         site.await_heartbeats(*site.processes)
 
-    def follow(self, faults, began, stopping):
+    def follow(self, faults, began, most_seconds, stopping):
         for fault in faults:
-            if stopping.wait(began + fault.due - time.time()):
+            if stopping.wait(began + fault.due - time.time()) or time.time() > began + most_seconds:
                 return
             seconds = _SERVERS_AWAIT_CALLS_SECONDS if fault.track == "servers" else _AWAIT_CALLS_SECONDS
             with suppress(TimeoutError):

@@ -1,6 +1,7 @@
 """The sizes of a run."""
 
 from dataclasses import dataclass
+from math import inf
 
 WORKERS, BEATS = 3, 2
 LEASE_SECONDS = 4
@@ -20,8 +21,12 @@ class Form:
     patience_seconds: int
     # Whether a further worker and beat are spared, so that their memory can be watched.
     has_elders: bool = False
+    # No fault begins after this. Restoring a large server can take longer than a round, which makes later faults late.
+    most_seconds: float = inf
 
 
 FULL = Form(rows=100_000, rounds=5, concurrency=64, budget_calls=1500, patience_seconds=600)
 SHORT = Form(rows=10_000, rounds=1, concurrency=32, budget_calls=200, patience_seconds=180)
-SOAK = Form(rows=200_000, rounds=30, concurrency=64, budget_calls=1500, patience_seconds=900, has_elders=True)
+SOAK = Form(
+    rows=200_000, rounds=30, concurrency=64, budget_calls=1500, patience_seconds=900, has_elders=True, most_seconds=1800
+)

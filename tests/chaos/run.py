@@ -142,9 +142,9 @@ class Run:
         return Verdict("a comparison of each cursor ends", f"{time.monotonic() - began:.0f} s", problems)
 
     def _storm(self):
-        began = time.time()
+        began, most_seconds = time.time(), self._form.most_seconds
         tracks = [
-            partial(self._havoc.follow, [fault for fault in self._faults if fault.track == track], began)
+            partial(self._havoc.follow, [fault for fault in self._faults if fault.track == track], began, most_seconds)
             for track in TRACKS
         ]
         users = self._operator.run, self._workflows.read, self._gauges.watch, self._copies.watch, self._distilled.write

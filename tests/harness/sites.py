@@ -16,6 +16,7 @@ import httpx
 import psycopg
 
 from registry.db.database import Database
+from registry.db.retries import through_outage
 from registry.operations import migrating, tokens
 from registry.settings.loading import load_settings
 from registry.settings.model import Settings
@@ -148,7 +149,8 @@ class Site:
     def await_heartbeats(self, *processes):
         def are_alive():
             assert all(process.poll() is None for process in processes), self.log.read_text()
-            return {process.pid for process in processes} <= {member.pid for member in self.members() if member.alive}
+            alive = {member.pid for member in through_outage(self.members) if member.alive}
+            return {process.pid for process in processes} <= alive
 
         until(are_alive, 60, self.log.read_text)
 
