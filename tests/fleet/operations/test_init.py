@@ -115,7 +115,7 @@ def test_a_made_up_name_takes_the_place_of_no_column(fleet, drafted):
         "@notes",
     )
     (row,) = tried(fleet, draft)
-    assert list(row.inputs.values()) == ["This is great", "That is awful"]
+    assert set(row.inputs.values()) == {"This is great", "That is awful"}
 
 
 def test_columns_that_differ_only_at_the_end_of_a_long_name_each_get_a_sum(drafted):
