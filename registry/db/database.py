@@ -22,6 +22,7 @@ R = TypeVar("R")
 LOCK_TIMEOUT_MS = 200
 # For transactions that touch none of the application's tables.
 OWN_LOCK_TIMEOUT_MS = 10_000
+_COMMAND_IDLE_SECONDS = 15
 
 # The formats make keys and hashes independent of the server's settings. With row security off, a policy raises an
 # error where it would hide rows, and a hidden row looks deleted. Queue tables swing between empty and full faster
@@ -238,12 +239,14 @@ class Database:
 
     def preamble(self, *, bulk: bool, lock_ms: int = LOCK_TIMEOUT_MS) -> str:
         """Return the SET LOCAL statements that begin every transaction."""
+        # A frozen worker or beat must give up its locks before its lease ends, or it blocks its replacement. Other
+        # processes hold no lease, and may be slow to import what a transaction needs.
+        idle_seconds = max(0.6 * self.settings.lease_seconds, 0 if self.must_write else _COMMAND_IDLE_SECONDS)
         return _PREAMBLE.format(
             seqscan="on" if bulk else "off",
             lock=lock_ms,
             statement=0 if bulk else 60_000,
-            # A frozen process must give up its locks before its lease ends, or it blocks its replacement.
-            idle=round(self.settings.lease_seconds * 600),
+            idle=round(idle_seconds * 1000),
         )
 
     def query_one(self, kind: type[T], query: str) -> T:

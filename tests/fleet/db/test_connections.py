@@ -98,3 +98,11 @@ def test_every_thread_can_nest_transactions_at_once(site):
 def test_the_command_line_starts_without_sqlalchemy_and_tenacity():
     code = "import sys, rowmill.cli.session; print(sorted({'sqlalchemy', 'tenacity'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_short_lease_limits_the_idle_time_only_of_the_processes_that_hold_leases(site):
+    def idle_limit(**options):
+        with Database(site.settings.replacing(lease_seconds=2), **options) as db, db.transaction() as tx:
+            return tx.value("SHOW idle_in_transaction_session_timeout")
+
+    assert (idle_limit(must_write=True), idle_limit()) == ("1200ms", "15s")
