@@ -62,9 +62,10 @@ class Barrier(Struct):
                 pipeline_updates.request_recompile(tx, pipeline.id)
             barrier.through = barrier._last_change(tx)
         if pipeline.hold_reason:
-            # The cause of the hold may have been mended since beat last checked the catalog.
+            # The cause of the hold may have been mended since beat last checked the catalog. A worker may be
+            # finding that out just now, and the wait would fail on the old hold if it did not wait for that lock.
             with suppress(Busy):
-                drift.follow(db, pipeline.id, seconds=0)
+                drift.follow(db, pipeline.id, seconds=MAX_STEP_SECONDS)
         return barrier
 
     def _last_change(self, tx: Transaction) -> int | None:

@@ -1,7 +1,10 @@
 """With `on_source_delete: keep`, history stays and nothing counts twice."""
 
+from threading import Timer
+
 import pytest
 
+from registry.deployment import drift
 from registry.errors import RowmillError
 from tests.fleet.sql_transforms.sales import COUNT, MAX, SUM
 from tests.harness import until
@@ -62,3 +65,22 @@ def test_an_edit_needs_leave_and_a_new_target_starts_afresh(keeping):
     rollup.target += "_2"
     rollup.edit(target=rollup.target, trigger="change").apply()
     assert counts(rollup, "kind") == dict(rollup.sql("SELECT kind, count(*) FROM {source} GROUP BY 1"))
+
+
+@pytest.mark.system
+def test_a_wait_does_not_fail_on_an_old_hold_while_the_pipeline_is_being_compiled_again(sales, monkeypatch):
+    rollup = sales(3, group_by=["shop"], measures=[COUNT]).run()
+    rollup.sql("ALTER TABLE {source} RENAME shop TO store")
+    until(lambda: rollup.status.status == "held")
+    follow = drift.follow
+
+    def follow_behind_a_lock(*arguments, **options):
+        monkeypatch.setattr(drift, "follow", follow)
+        session = rollup.site.connect()
+        session.execute("SELECT FROM rowmill.pipelines WHERE name = %s FOR NO KEY UPDATE", [rollup.name])
+        rollup.sql("ALTER TABLE {source} RENAME store TO shop")
+        Timer(1, session.close).start()
+        follow(*arguments, **options)
+
+    monkeypatch.setattr(drift, "follow", follow_behind_a_lock)
+    assert sum(counts(rollup, "shop").values()) == 3
