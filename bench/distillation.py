@@ -9,7 +9,7 @@ million     The peak memory of a worker and its subprocesses while they distill 
 guarantee   How often the tolerance is exceeded, in simulations with no fleet.
 
 The first two cases run TRACER too if --only also names `tracer`. If it names `draws`, they also run their rounds with
-no fleet for nine seeds, since the share depends on the random sample. Each takes several minutes.
+no fleet for five seeds, since the share depends on the random sample. Each takes several minutes.
 """
 
 import json
@@ -36,7 +36,7 @@ REPEATS = 1
 CASES = ("banking77", "docstrings", "tracer", "draws", "rates", "million", "guarantee")
 TOLERANCES = {0.05: 21, 0.02: 25}
 ROWS, ENCODED_ROWS, FIRST_ROWS, MANY_ROWS, SIMULATIONS = 200_000, 5_000, 3_000, 1_000_000, 100
-DRAWS = 9
+DRAWS = 5
 TRACER = "tracer-llm==0.3.3"
 
 _SENT, _DIFFER, _RATE, _CPU, _PEAK = "sent, %", "differ, %", "rows/s", "CPU ms/row", "peak MB"
