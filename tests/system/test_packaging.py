@@ -49,8 +49,18 @@ def run_demo(venv, folder, env, *options):
 
         until(has_ended, 300, log.read_text)
     assert demo.returncode == 0, "".join(path.read_text()[-3000:] for path in [log, *folder.glob(".rowmill/demo.log")])
-    assert [program for process, program in programs.items() if process.is_running()] == []
+    # A worker's idle subprocesses are killed a moment after it has exited.
+    until(lambda: not left_running(programs), 20, lambda: left_running(programs))
     return set(programs.values())
+
+
+def left_running(programs):
+    left = []
+    for process, program in programs.items():
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                left.append(program)
+    return left
 
 
 def assert_filled(folder, wheels_only=False):
