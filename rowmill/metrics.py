@@ -16,7 +16,8 @@ from registry.db.errors import loggable
 from registry.errors import RowmillError
 from registry.kinds.registered import KINDS
 from registry.operations.runtime_status import RuntimeStatus
-from registry.operations.status import Status, survey
+from registry.operations.status import survey
+from registry.operations.status_fields import Status
 from registry.providers.pricing import NANO
 from registry.queue.outcomes import Stage
 from registry.runs.states import RunState

@@ -6,7 +6,8 @@ from collections import deque
 from functools import partial
 
 from registry.errors import counted
-from registry.operations.status import Status, status
+from registry.operations.status import status
+from registry.operations.status_fields import Status
 from rowmill.cli.terminal import printable, tell
 from rowmill.gateway.gateway import Gateway
 from rowmill.phrases import duration

@@ -8,6 +8,7 @@ import typer
 
 from registry.db.statements import as_json
 from registry.operations import status
+from registry.operations.status_fields import Status
 from rowmill.cli import status_view
 from rowmill.cli.session import AnyName, Json, open_gateway
 from rowmill.cli.terminal import report
@@ -41,7 +42,7 @@ def status_(
             time.sleep(1)
 
 
-def _show_status(found: status.Status | list[status.Status]) -> None:
+def _show_status(found: Status | list[Status]) -> None:
     if isinstance(found, list):
         status_view.overview(found)
     else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from registry.errors import counted
 from registry.operations.backfills import BackfillReport
-from registry.operations.status import BudgetUse, Status
+from registry.operations.status_fields import BudgetUse, Status
 from registry.providers.pricing import format_dollars
 from rowmill.cli.terminal import cell, listing, show_facts
 from rowmill.phrases import distillation_facts, duration

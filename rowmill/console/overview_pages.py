@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 
 from registry.operations import audit_trail, browsing, health, job_templates, listing, overview, spend, status, trends
 from registry.operations.arguments import Id
+from registry.operations.status_fields import Status
 from rowmill.api.guard import gateway_of
 from rowmill.console import charts, graphs
 from rowmill.console.graphs import DiagramNode
@@ -24,7 +25,7 @@ Blank = BeforeValidator(lambda value: value or None)
 @router.get("/")
 def grid(request: Request) -> Response:
     gateway = gateway_of(request)
-    pipelines: list[tuple[listing.Summary, status.Status | None]]
+    pipelines: list[tuple[listing.Summary, Status | None]]
     if gateway.may(status.statuses):
         statuses = {each.name: each for each in gateway.every(status.statuses)}
         pipelines = [(each, statuses[each.name]) for each in gateway.every(listing.summaries) if each.name in statuses]

@@ -15,7 +15,7 @@ from registry.errors import RowmillError, counted
 from registry.kinds.drafts import read_drafts
 from registry.learning.extra import require_distillation_libraries
 from registry.operations import applying, searching, status
-from registry.operations.status import Status
+from registry.operations.status_fields import Status
 from registry.operations.waiting import Barrier
 from registry.providers.pricing import format_dollars
 from registry.settings.loading import load_settings
