@@ -74,11 +74,17 @@ class Trouble:
             self._log.info("trouble ended", extra={"subject": subject})
 
 
+def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
+    """A stop signal raises SystemExit wherever the process is, and a library that it interrupts may log it as an error."""
+    return not (record.exc_info and record.exc_info[0] is SystemExit)
+
+
 def configure(settings: Settings, role: str) -> None:
     """Send this process's logs to stderr, as JSON unless the settings or a terminal call for text."""
     as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(role, as_json))
+    handler.addFilter(_is_not_about_a_stop)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("rowmill", "beat", "workers", "registry"):
         logging.getLogger(package).setLevel(settings.log_level.upper())

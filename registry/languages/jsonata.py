@@ -1,12 +1,9 @@
 """Evaluating JSONata with limits on time, depth and size, and finding the fields that an expression reads."""
 
 import json
-import os
 import re
-import threading
-from functools import lru_cache
+import traceback
 from typing import Any
-from weakref import WeakValueDictionary
 
 import jsonatapy
 
@@ -25,7 +22,11 @@ _KEYWORDS = {"and", "or", "in", "true", "false", "null", "function"}
 
 
 class Expression:
-    """A compiled expression. Both compiling and evaluating it may raise ValueError."""
+    """A valid expression. Both making and evaluating it may raise ValueError.
+
+    The library lets only the thread that compiled an expression use or free it, and a fork, an exit and the garbage
+    collector all free objects of other threads. So each call compiles the text again, which takes microseconds.
+    """
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
@@ -34,10 +35,15 @@ class Expression:
         if "$eval" in _TOKEN.findall(text):
             raise ValueError("may not call $eval()")
         self._text = text
-        _this_thread.compile(text)
+        _compile(text)
 
     def __call__(self, data: object) -> Any:
-        return _this_thread.compile(self._text).evaluate(data)
+        try:
+            return _compile(self._text).evaluate(data)
+        except Exception as error:
+            # Its frames would keep the compiled expression for whichever thread frees the error.
+            traceback.clear_frames(error.__traceback__)
+            raise
 
 
 def _compile(text: str) -> jsonatapy.JsonataExpression:
@@ -45,25 +51,6 @@ def _compile(text: str) -> jsonatapy.JsonataExpression:
     if "$pad" in text:
         compiled.register_override("pad", _pad)
     return compiled
-
-
-class _Compiler(threading.local):
-    """Keeps each thread's compiled expressions.
-
-    Only the thread that compiled an expression may use or free it. An `Expression` cannot hold one, because any thread
-    may collect that object as garbage.
-    """
-
-    def __init__(self) -> None:
-        self.compile = lru_cache(maxsize=4096)(_compile)
-        _caches[threading.get_ident()] = self.compile
-
-
-_caches = WeakValueDictionary[int, object]()
-_this_thread = _Compiler()
-# The child of a fork frees what the other threads kept, and the library prints a traceback for each expression.
-_held_during_fork: list[object] = []
-os.register_at_fork(before=lambda: _held_during_fork.extend(_caches.values()), after_in_parent=_held_during_fork.clear)
 
 
 def _pad(text: str | None, width: float, fill: str = " ") -> str | None:

@@ -1,5 +1,6 @@
 """How the fleet behaved towards its operator and the application, and whether the run tried what it meant to."""
 
+import re
 from collections import Counter
 
 from tests.chaos.backfills import ACTIONS
@@ -14,7 +15,7 @@ def processes(site, havoc):
 
 def logs(site):
     lines = site.log.read_text().splitlines()
-    crashes = [line for line in lines if "worker failed" in line or "traceback" in line.lower()]
+    crashes = [line for line in lines if re.search("worker failed|[Tt]raceback|^[A-Za-z]+Error", line)]
     leaks = [line for line in lines if SECRET in line or "key-of-" in line]
     return [
         Verdict("no failure and no traceback in the log", f"{len(lines):,} lines", crashes),

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -129,6 +130,33 @@ def test_an_expression_may_be_used_and_freed_by_another_thread(monkeypatch):
         del cycle
         other.submit(gc.collect).result()
     assert not complaints
+
+
+def test_the_error_of_an_expression_may_be_freed_by_another_thread(monkeypatch):
+    complaints = []
+    monkeypatch.setattr(sys, "unraisablehook", complaints.append)
+    with ThreadPoolExecutor(1) as other:
+        failure = other.submit(jsonata.Expression("a + 1"), {"a": "text"}).exception()
+    assert isinstance(failure, ValueError)
+    del failure
+    gc.collect()
+    assert not complaints
+
+
+def test_a_process_ends_quietly_while_a_thread_that_used_an_expression_still_runs():
+    program = """
+import threading
+from registry.languages import jsonata
+used = threading.Event()
+def use():
+    assert jsonata.Expression("a + 1")({"a": 1}) == 2
+    used.set()
+    threading.Event().wait()
+threading.Thread(target=use, daemon=True).start()
+assert used.wait(60)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("text", ["4,", "plain", "", "null"])
