@@ -39,7 +39,9 @@ _TICK_SECONDS_PER_BACKFILL, _SLOWEST_TICK_SECONDS = 0.002, 0.25
 # The pause before a step that failed is tried again.
 _RETRY_SECONDS = 1.0
 # Between two checks of whether backfills need a page. A worker that has marked a page goes on while more are needed.
-_BACKFILL_CHECK_SECONDS = 0.125
+_BACKFILL_CHECK_SECONDS, _SLOWEST_BACKFILL_CHECK_SECONDS = 0.125, 1.0
+# The check counts a page of marks for each backfill, so the pause after it grows with the time that it took.
+_PAUSE_PER_CHECKING_SECOND = 10
 
 
 class Agenda(Struct, frozen=True):
@@ -179,7 +181,7 @@ class OfferDispatcher:
         if not pipeline_ids or ("backfills" in self._paused_until and pipeline_ids == self._backfilling):
             return []
         self._backfilling = pipeline_ids
-        self._paused_until["backfills"] = time.monotonic() + _BACKFILL_CHECK_SECONDS
+        began = time.monotonic()
         needing: list[int] = []
 
         def check(tx: Transaction) -> None:
@@ -187,6 +189,8 @@ class OfferDispatcher:
             needing.extend(pipeline_id for _, pipeline_id in backfill_pages.needing_a_page(tx, pipeline_ids))
 
         self._attempt("finding backfills", check)
+        pause = max(_BACKFILL_CHECK_SECONDS, _PAUSE_PER_CHECKING_SECOND * (time.monotonic() - began))
+        self._paused_until["backfills"] = began + min(pause, _SLOWEST_BACKFILL_CHECK_SECONDS)
         return needing
 
     def _offer(self, agenda: Agenda, to_scan: list[int], out_of_date: list[int]) -> list[Offer]:
