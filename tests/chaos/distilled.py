@@ -47,7 +47,15 @@ class Distilled(TopicPipe):
                 self.sql("UPDATE {source} SET body = %s WHERE id = %s", texts[0], changed)
                 self.sql("DELETE FROM {source} WHERE id = %s", deleted)
 
+    def _await_a_student(self):
+        """Faults can interrupt every training. A student must then come after them, and answer new rows."""
+        deadline = time.monotonic() + self._form.patience_seconds
+        while not self.by_student and time.monotonic() < deadline:
+            self.sql(_INSERT, [self._text(has_drifted=True) for _ in range(_ROWS_AT_ONCE)])
+            time.sleep(1)
+
     def verdict(self):
+        self._await_a_student()
         self.expected = {id_: self.topic_of(body) for id_, body in self.sql("SELECT id, body FROM {source}")}
         # The review of the last audits may still have rows to redo.
         with suppress(TimeoutError):

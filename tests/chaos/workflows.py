@@ -26,6 +26,13 @@ _STEPS = [
 ]
 _EACH_MINUTE = {"kind": "schedule", "cron": "* * * * *"}
 _TRAINING = [training.READ, training.SPLIT, training.TRAIN, training.SCORE, training.GATE]
+_TRAINING_ENDS = """
+SELECT state::text, count(*) FROM rowmill.runs r JOIN rowmill.pipelines p ON p.id = pipeline_id
+WHERE name = '@trainer' GROUP BY 1
+"""
+_VERSIONS = """
+SELECT max(version), count(*) - count(DISTINCT run_id) FROM rowmill.artifacts WHERE name = '@churn' AND kind = 'model'
+"""
 
 
 class Workflows:
@@ -96,11 +103,12 @@ class Workflows:
     def _training_verdict(self, patience):
         trainer = self._trainer.edit(trigger="manual").apply()
         until(lambda: all(run.finished_at for run in trainer.runs), patience)
-        succeeded = trainer.value(
-            "SELECT count(*) FROM rowmill.runs r JOIN rowmill.pipelines p ON p.id = pipeline_id"
-            " WHERE name = '@trainer' AND state = 'succeeded'"
-        )
-        versions = trainer.value("SELECT max(version) FROM rowmill.artifacts WHERE name = '@churn' AND kind = 'model'")
-        problems = [] if succeeded == versions else [f"{succeeded} runs stored {versions} versions"]
-        problems += [] if succeeded else ["no run succeeded"]
+        ends = dict(trainer.sql(_TRAINING_ENDS))
+        succeeded, failed = ends.get("succeeded", 0), ends.get("failed", 0)
+        # Old versions are deleted, so the newest one's number tells how many were stored.
+        ((versions, repeated),) = trainer.sql(_VERSIONS)
+        problems = [] if succeeded else ["no run succeeded"]
+        # A run may fail after it has stored its version.
+        if repeated or not succeeded <= (versions or 0) <= succeeded + failed:
+            problems.append(f"{succeeded} good and {failed} failed runs stored {versions} versions")
         return Verdict("each training run stored one version", f"{succeeded} runs", problems)
