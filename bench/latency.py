@@ -25,9 +25,8 @@ def run(stage, report, repeats, options):
     for _ in range(repeats):
         report.add(_QUIET, _quiet(stage, seconds))
         report.add(_LOADING, _during_first_load(stage, seconds, history))
-    report.expect(_QUIET, "p50 ms", at_most=150)
-    report.expect(_QUIET, "p99 ms", at_most=500)
-    report.expect(_LOADING, "p99 ms", at_most=2000)
+    report.expect(_QUIET, "p99 ms", at_most=150)
+    report.expect(_LOADING, "p99 ms", at_most=1000)
 
 
 def _quiet(stage, seconds):

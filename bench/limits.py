@@ -30,7 +30,7 @@ def run(stage, report, repeats, options):
         for label, unit in rates.items():
             report.add(label, _rate_in_use(stage, unit, seconds))
     for label in slots:
-        report.expect(label, _IN_USE, at_least=95)
+        report.expect(label, _IN_USE, at_least=97)
     for label in rates:
         report.expect(label, _IN_USE, at_least=97)
         report.expect(label, _OVER, at_most=1)

@@ -31,8 +31,8 @@ def run(stage, report, repeats, options):
             require(pipe.status.backfill, "the first load ended too soon")
             stop_fleet(site)
             tickets.verify_so_far(pipe)
-    for row in f"held, last third of {seconds} s", "then":
-        report.claim(f"{row} / before", report.ratios(row, "before", _RATE))
+    for row, least in (f"held, last third of {seconds} s", 0.7), ("then", None):
+        report.claim(f"{row} / before", report.ratios(row, "before", _RATE), at_least=least)
 
 
 def _rate(pipe, seconds):
