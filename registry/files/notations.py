@@ -49,7 +49,7 @@ def _number(mark: str, group: str) -> str:
     amount = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}({group}\d{{3}})+){mark}\d+"
     if not group:
         return plain
-    return plain + rf"|-?{grouped}|\x{{2212}}(\d+({mark}\d+)?|{grouped})|\({amount}\)|{amount}-"
+    return plain + rf"|-?{grouped}|\x{{2212}}((0|[1-9]\d*)({mark}\d+)?|{grouped})|\({amount}\)|{amount}-"
 
 
 def _wider(type_: str, order: str) -> tuple[str, ...]:

@@ -124,3 +124,17 @@ def test_many_equal_headings_are_numbered_around_the_names_that_are_taken():
 def test_a_duration_that_rounds_to_zero_is_refused():
     with pytest.raises(ValueError, match="above zero"):
         parse_duration("0.000000001s")
+
+
+def test_a_code_with_leading_zeros_stays_text_after_a_typographic_minus(tmp_path):
+    assert read(tmp_path, "a,n\nx,\u2212007\ny,10\n").rows == [["x", "\u2212007"], ["y", "10"]]
+
+
+def test_an_empty_name_in_a_type_gets_the_message_of_any_bad_sql():
+    with pytest.raises(TextError, match="cannot be parsed"):
+        selects.parsed('SELECT CAST(n AS numeric(""5, 2))', (), 1)
+
+
+def test_mysql_strings_between_minus_signs_are_read_in_one_pass():
+    found = lexing.pieces("SELECT " + "'a'--" * 200_000 + "1", 0, MySql.SYNTAX)
+    assert sum(piece.kind == "escaped" for piece in found) == 200_000

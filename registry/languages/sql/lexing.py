@@ -79,7 +79,7 @@ def pieces(text: str, start: int = 0, syntax: Syntax = POSTGRESQL) -> Iterator[P
         if match.lastgroup == "open" or not start:
             raise TextError(f"this {'comment' if match[0] == '/*' else 'quote'} is never closed", text, match.start())
         yield Piece(_KINDS[match.lastgroup], match.start(), text[match.start() : start])
-        if match.lastgroup == "escaped" and (gap := BEFORE_CONTINUATION.match(text, start)):
+        if match.lastgroup == "escaped" and syntax.escape_prefix and (gap := BEFORE_CONTINUATION.match(text, start)):
             continues_at = gap.end()
     yield Piece("code", start, text[start:])
 

@@ -123,11 +123,10 @@ def _name_of(table: exp.Table) -> TableName:
 
 
 def _tree(text: str) -> exp.Expr:
+    plain = "".join(
+        _RARE_OPERATORS.sub(" + ", piece.text) if piece.kind == "code" else piece.text for piece in lexing.pieces(text)
+    )
     try:
-        plain = "".join(
-            _RARE_OPERATORS.sub(" + ", piece.text) if piece.kind == "code" else piece.text
-            for piece in lexing.pieces(text)
-        )
         trees = [tree for tree in parse(plain, read=Verbatim) if tree and not isinstance(tree, exp.Semicolon)]
     except ParseError as error:
         if isinstance(error.__context__, RecursionError):
@@ -138,7 +137,7 @@ def _tree(text: str) -> exp.Expr:
         raise TextError(
             f"cannot be parsed{near}", text, line_ends[min(len(line_ends), details.get("line") or 1) - 1]
         ) from None
-    except SqlglotError:
+    except (SqlglotError, ValueError):
         raise TextError("cannot be parsed", text, 0) from None
     except RecursionError:
         raise TextError("nests too deeply", text, 0) from None
