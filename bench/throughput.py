@@ -64,7 +64,7 @@ def _compare(report, latency_ms):
         # The targets are set for an instant model.
         report.claim(f"{column} at {latency_ms} ms: {name} / {base}", ratios, **({} if latency_ms else bounds))
 
-    # The targets hold with limits, budgets and metrics on.
+    # The targets apply to the run with limits, budgets and metrics on.
     targets = [
         ("pgqueuer", _RATE, {"at_least": 2.3}),
         ("cocoindex", _RATE, {"at_least": 5.5}),

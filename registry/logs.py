@@ -75,7 +75,7 @@ class Trouble:
 
 
 def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
-    """A stop signal raises SystemExit wherever the process is, and the interrupted library may log an error."""
+    """Drop records of SystemExit. A stop signal can raise it inside a library, which then logs it as an error."""
     return not (record.exc_info and record.exc_info[0] is SystemExit)
 
 

@@ -15,7 +15,7 @@ def processes(site, havoc):
 
 def logs(site):
     lines = site.log.read_text().splitlines()
-    crashes = [line for line in lines if re.search("worker failed|[Tt]raceback|^[A-Za-z]+Error", line)]
+    crashes = [line for line in lines if re.search("worker failed|(?i:traceback)|^[A-Za-z]+Error", line)]
     leaks = [line for line in lines if SECRET in line or "key-of-" in line]
     return [
         Verdict("no failure and no traceback in the log", f"{len(lines):,} lines", crashes),

@@ -27,7 +27,7 @@ class Form:
 
 FULL = Form(rows=100_000, rounds=5, concurrency=64, budget_calls=1500, patience_seconds=600)
 SHORT = Form(rows=10_000, rounds=1, concurrency=32, budget_calls=200, patience_seconds=180)
-# Two cores keep up with this many rows. With a backlog that only grows, a leak could not be told from that growth.
+# Two cores keep up with this many rows. With more, the backlog grows, which would hide a leak.
 SOAK = Form(
     rows=30_000, rounds=30, concurrency=64, budget_calls=1500, patience_seconds=900, has_elders=True, most_seconds=1800
 )

@@ -68,7 +68,7 @@ class Workflows:
 
         ran = "FROM rowmill.runs r JOIN rowmill.pipelines p ON p.id = pipeline_id"
         ends = dict(self._site.sql(f"SELECT state::text, count(*) {ran} GROUP BY 1 ORDER BY 1"))
-        # Training yields the CPU to everything else, so it can outlast as many workers as a run may lose.
+        # Training has a low CPU priority. It can take so long here that it reaches the limit on lost workers.
         outlasted = f"name = '{flow.fill('@trainer')}' AND message ~ 'workers died while they had this run'"
         failures = self._site.sql(f"SELECT name || ': ' || message {ran} WHERE state = 'failed' AND NOT ({outlasted})")
         taken_over = int(self._site.value("SELECT sum(crashes) FROM rowmill.runs"))
