@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from registry.errors import suggest
-from registry.languages.sql.lexing import BEFORE_CONTINUATION, POSTGRESQL, Piece, Syntax, TextError, pieces
+from registry.languages.sql.lexing import BEFORE_CONTINUATION, POSTGRESQL, Piece, Syntax, TextError, grouped_pieces
 
 PLACEHOLDER = re.compile(r"\{\{\s*+([A-Za-z_]\w*+(?:\.[\w-]++)++(?:\(\))?)\s*+\}\}")
 FUNCTIONS = ("fn.today()", "fn.now()", "fn.uuid()")
@@ -60,13 +60,19 @@ def fill(text: str, values: Values, escape: Callable[[str], str] = str) -> str:
 
 def fill_sql(text: str, values: Values, syntax: Syntax = POSTGRESQL) -> str:
     """Fill in the placeholders of SQL, each of which stands alone or inside single quotes. Raises TextError."""
+    if "{{" not in text:
+        return text
     filled: list[str] = []
-    for piece in pieces(text, syntax=syntax) if "{{" in text else [Piece("comment", 0, text)]:
-        matches = [] if piece.kind == "comment" else list(PLACEHOLDER.finditer(piece.text))
-        if piece.kind != "code" and None in [_value(match, values, text, piece.start) for match in matches]:
-            filled.append(_stand_in(filled[-1]))
+    for group in grouped_pieces(text, syntax):
+        quoted = [piece for piece in group if piece.kind not in ("code", "comment")]
+        matches = [(match, piece.start) for piece in quoted for match in PLACEHOLDER.finditer(piece.text)]
+        if None in [_value(match, values, text, start) for match, start in matches]:
+            # The line breaks stay, so that a later error has the right line.
+            filled.append(_stand_in(filled[-1]) + "\n" * sum(piece.text.count("\n") for piece in group))
         else:
-            filled.append(_filled(piece, values, text, syntax) if matches else piece.text)
+            filled += [
+                piece.text if piece.kind == "comment" else _filled(piece, values, text, syntax) for piece in group
+            ]
     return "".join(filled)
 
 

@@ -86,6 +86,28 @@ def test_a_value_stays_inside_the_continuation_of_a_string_with_escapes(_fleet, 
         templates.fill_sql(f"SELECT {{{{ run.v }}}}{gap}'b'", {"run.v": "a"})
 
 
+@pytest.mark.parametrize(
+    "string",
+    [
+        "E'a'\n'{{ run.v }}'",
+        "E'{{ run.v }}'\n'it\\'s'",
+        "'a' -- b\n'{{ run.v }}'\n'c'",
+        "DATE '{{ run.v }}'\n'-01'",
+        "'a\n{{ run.v }}\nb'",
+    ],
+)
+def test_a_string_over_several_lines_gets_one_stand_in_and_keeps_its_lines(_fleet, string):
+    checked = templates.without_values(f"SELECT {string}, 'next'")
+    assert checked.count("\n") == string.count("\n")
+    with _fleet.db.transaction() as tx:
+        assert tx.connection.execute(checked).fetchone()[1:] == ("next",)
+
+
+def test_a_string_with_escapes_that_never_ends_is_not_read_as_a_plain_one():
+    with pytest.raises(TextError, match="this quote is never closed"):
+        templates.fill_sql("SELECT E'{{ run.v }}\\'", {"run.v": "\\', 2 --"})
+
+
 def test_a_value_after_two_minus_signs_starts_no_comment_in_mysql():
     assert templates.fill_sql("SELECT 1--{{ run.v }}", {"run.v": "2"}, MySql.SYNTAX) == "SELECT 1--'2' "
 
@@ -133,6 +155,8 @@ def test_a_code_with_leading_zeros_stays_text_after_a_typographic_minus(tmp_path
 def test_an_empty_name_in_a_type_gets_the_message_of_any_bad_sql():
     with pytest.raises(TextError, match="cannot be parsed"):
         selects.parsed('SELECT CAST(n AS numeric(""5, 2))', (), 1)
+    with pytest.raises(ValueError, match=r"^is not valid SQL$"):
+        expressions.parse_expression('CAST(n AS numeric(""5, 2))')
 
 
 def test_mysql_strings_between_minus_signs_are_read_in_one_pass():

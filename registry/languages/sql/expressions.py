@@ -60,6 +60,8 @@ def parse_one(text: str, error_if_several: str) -> exp.Expr:
         raise ValueError(f"is not valid SQL near {error.errors[0].get('highlight') or text!r}") from None
     except SqlglotError:
         raise ValueError("is not valid SQL: a quote or comment is left open") from None
+    except ValueError:
+        raise ValueError("is not valid SQL") from None
     except RecursionError:
         raise ValueError("nests too deeply") from None
     if len(trees) != 1:

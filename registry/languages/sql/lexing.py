@@ -29,7 +29,7 @@ _STRING = r"'[^']*+(?:''[^']*+)*+'"
 _POSTGRESQL_TOKENS = re.compile(
     rf"""(?P<comment>--[^\n\r]*|/\*)|(?P<escaped>(?<![\w$])[eE]{escaped_string("'")})|(?P<string>{_STRING})"""
     r"""|(?P<name>"[^"]*+(?:""[^"]*+)*+")|(?P<dollar>(?<![\w$])\$(?P<tag>(?!\d)\w*+)\$.*?\$(?P=tag)\$)"""
-    r"""|(?P<open>['"]|(?<![\w$])\$(?!\d)\w*+\$)""",
+    r"""|(?P<open>['"]|(?<![\w$])(?:[eE]'|\$(?!\d)\w*+\$))""",
     re.DOTALL,
 )
 POSTGRESQL = Syntax(_POSTGRESQL_TOKENS, nests_comments=True, escape_prefix="E")
@@ -82,6 +82,21 @@ def pieces(text: str, start: int = 0, syntax: Syntax = POSTGRESQL) -> Iterator[P
         if match.lastgroup == "escaped" and syntax.escape_prefix and (gap := BEFORE_CONTINUATION.match(text, start)):
             continues_at = gap.end()
     yield Piece("code", start, text[start:])
+
+
+def grouped_pieces(text: str, syntax: Syntax = POSTGRESQL) -> Iterator[list[Piece]]:
+    """Yield each piece alone, except that a string comes with its continuations on later lines and the gaps between."""
+    group: list[Piece] = []
+    continues_at = -1
+    for piece in pieces(text, syntax=syntax):
+        if group and piece.start > continues_at:
+            yield group
+            group = []
+        group.append(piece)
+        can_continue = piece.kind in ("string", "escaped") and syntax.escape_prefix
+        if can_continue and (gap := BEFORE_CONTINUATION.match(text, piece.start + len(piece.text))):
+            continues_at = gap.end()
+    yield group
 
 
 @cache

@@ -40,7 +40,6 @@ def _check_sql(text: str, values: templates.Values, syntax: Syntax) -> None:
         filled = templates.fill_sql(text, values, syntax)
     except TextError:
         return
-    # Unknown values get stand-ins, which are only checked and never run.
-    if filled != text and None not in values.values():
+    if filled != text:
         outside_strings = [piece for piece in pieces(filled, 0, syntax) if piece.kind not in ("string", "escaped")]
         assert not any("leak" in piece.text for piece in outside_strings), filled
