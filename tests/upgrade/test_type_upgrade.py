@@ -94,7 +94,8 @@ def test_the_applications_types_can_be_dropped_after_the_upgrade(released):
     asked_since = site.fleet_sql("SELECT name, question_since FROM rowmill.pipelines ORDER BY 1")
 
     site.upgrade()
-    assert "may not call is_wanted()" in until(lambda: site.json("status", "unchecked")["reason"])
+    # The migration holds it for a reason of its own, until the fleet has checked its plan.
+    until(lambda: "may not call is_wanted()" in (site.json("status", "unchecked")["reason"] or ""))
     assert site.fleet_sql("SELECT count(*) FROM unchecked") == [(2,)]
     site.sql("ALTER FUNCTION is_wanted IMMUTABLE")
     until(lambda: site.json("status", "unchecked")["status"] == "running")

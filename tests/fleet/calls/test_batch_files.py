@@ -75,3 +75,22 @@ def test_uninstalling_cancels_open_batches_and_deletes_their_files(new_site):
     for pipe in pipes:
         assert ([batch["status"] for batch in pipe.batches], stored(pipe)) == (["cancelled"], [])
     assert site.value("SELECT to_regnamespace('rowmill')") is None
+
+
+@pytest.mark.system
+def test_uninstalling_cancels_or_names_a_batch_whose_id_never_came_back(new_site):
+    site = new_site(providers={"sim": {}, "claude": {"api": "anthropic"}})
+    processes = site.start()
+    with_token, without_token = pipes = [site.pipe(10, provider=provider) for provider in ("sim", "claude")]
+    for pipe in pipes:
+        pipe.behave(batch_create="hang", batch_create_times=1, batch_hold=True)
+        load(pipe)
+    until(lambda: all(pipe.batches for pipe in pipes))
+    for process in processes:
+        process.kill()
+
+    # Anthropic keeps no token with a batch, so one that is still running may be somebody else's.
+    assert site.json("uninstall", "--yes")["notes"] == [
+        f"a batch of {without_token.name} was being sent to claude; cancel it there if it arrived"
+    ]
+    assert [pipe.batches[0]["status"] == "cancelled" for pipe in (with_token, without_token)] == [True, False]

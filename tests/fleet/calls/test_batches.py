@@ -20,7 +20,9 @@ def is_settled(pipe):
 
 
 def await_out(pipe, count=1):
-    until(lambda: len(pipe.batches) >= count and pipe.status.backfill.batches_out >= count)
+    """Wait until Rowmill has stored the provider's ids of `count` batches. The provider has them a moment earlier."""
+    known = "SELECT count(remote_id) FROM rowmill.batches WHERE pipeline = %s"
+    until(lambda: pipe.value(known, pipe.name) >= count)
 
 
 @BOTH
@@ -28,6 +30,7 @@ def test_a_first_load_goes_by_batch_at_half_the_price_while_live_rows_stay_live(
     pipe = priced(300, provider=provider)
     pipe.behave(batch_hold=True)
     await_out(load(pipe))
+    assert pipe.status.backfill.batches_out == 1
     pipe.insert(1)
     until(lambda: pipe.written == {301: "row 301"})
     assert pipe.status.lag_seconds < 5

@@ -15,6 +15,7 @@ from registry.state.installation import require_current
 from rowmill import Client
 from rowmill.launch import embedded
 from rowmill.launch.embedded.accounts import account_for, run_as
+from tests.fleet.calls.test_batches import await_out
 from tests.harness import until
 from tests.harness.copies import clone, dump, empty_again, move_to, restore
 
@@ -128,7 +129,7 @@ def test_a_copy_calls_sends_and_cancels_nothing_until_it_is_resumed(servers, out
     live, batched = site.pipe(3).run(), site.pipe(2).run()
     batched.behave(batch_hold=True)
     batched.backfill(force=True, batch=True)
-    until(lambda: backfills.recent(site.db, batched.name)[0].batches_out and batched.batches)
+    await_out(batched)
     hook = {"name": "tell", "type": "webhook", "endpoint": "pager", "when": "always"}
     waiting = site.flow(steps=[{"name": "pause", "type": "wait", "duration": "1h"}, hook]).apply()
     run_id = waiting.start()
