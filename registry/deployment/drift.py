@@ -51,7 +51,9 @@ def _install(tx: Transaction, pipeline_id: int, plan: Plan | Workflow) -> None:
         PipelineTriggers(tx, pipeline_id, plan).install()
 
 
-def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | Workflow | None:
+def _catch_up(
+    tx: Transaction, settings: Settings, pipeline_id: int, *, is_second_pass: bool = False
+) -> Plan | Workflow | None:
     """Recompile the pipeline or hold it. Returns the plan if its triggers must be installed before going on."""
     pipeline = pipelines.by_id(tx, pipeline_id, lock=True)
     # Digests are read before the plan is compiled, so the next check sees a migration in between.
@@ -76,7 +78,7 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
     if isinstance(plan, Plan) and dependencies.record(tx, pipeline_id, plan.dependencies):
         # The digests were computed without the new dependencies, so they must be computed again.
         pipeline_updates.request_recompile(tx, pipeline_id)
-        return _catch_up(tx, settings, pipeline_id)
+        return _catch_up(tx, settings, pipeline_id, is_second_pass=is_second_pass)
     if not PipelineTriggers(tx, pipeline_id, plan).is_intact():
         pipeline_updates.request_reconcile(tx, pipeline_id)
         return plan
@@ -90,6 +92,11 @@ def _catch_up(tx: Transaction, settings: Settings, pipeline_id: int) -> Plan | W
     elif plan.watches and _may_have_missed_writes(tx, pipeline, digests):
         updates.note_unseen_changes(tx, pipeline)
     pipeline_updates.note_catalog(tx, pipeline_id, *astuple(digests), hold_reason=None)
+
+    if not is_second_pass and (after := catalog_digests.changed(tx, pipeline_id)) and after.storage != digests.storage:
+        # This pass may itself have changed the digest, by rewriting the target or watching other columns. Left to the
+        # next check, that would start another reconciliation, perhaps after a wait has returned.
+        return _catch_up(tx, settings, pipeline_id, is_second_pass=True)
     return None
 
 

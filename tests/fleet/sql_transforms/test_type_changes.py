@@ -2,6 +2,8 @@
 
 import pytest
 
+from registry.capture import catalog_digests
+from registry.deployment import drift
 from registry.errors import RowmillError
 from registry.operations.verify import verify
 from tests.fleet.sql_transforms.sales import COUNT, MAX, SUM
@@ -197,6 +199,21 @@ def test_a_dead_letter_keeps_its_row_when_a_date_key_becomes_a_timestamp(fleet):
     assert_verified(pipe)
     assert [letter.key for letter in pipe.letters] == ["2024-01-02 00:00:00"]
     assert pipe.calls == calls
+
+
+def test_rewriting_the_target_for_a_wider_key_leaves_no_second_reconciliation_to_start(site):
+    # No fleet runs, so only this test follows the change.
+    pipes = [
+        site.pipe(2, columns="id int PRIMARY KEY, body text, level int", **members)
+        for members in ({}, {"transform": as_sql(echo="body")}, {"trigger": GROUPS, "transform": MEMBERS})
+    ]
+    for pipe in pipes:
+        pipe.apply()
+        pipe.sql("ALTER TABLE {source} ALTER id TYPE bigint, ALTER level TYPE bigint")
+        drift.follow(site.db, site.value("SELECT id FROM rowmill.pipelines WHERE name = %s", pipe.name))
+        assert pipe.status.status != "held"
+    with site.db.transaction() as tx:
+        assert catalog_digests.out_of_date(tx) == []
 
 
 def test_a_view_on_the_target_is_named_when_it_keeps_a_key_narrow(fleet):
