@@ -161,7 +161,11 @@ def test_verify_finds_what_was_tampered_with_and_repairs_it(fleet, kind):
     assert fleet.json("verify", pipe.name)["differences"] == 0
     # An edit of a model's output would be a correction, which is no difference.
     spoil = "echo = 'wrong'" if kind == "sql" else "_input_hash = (SELECT _input_hash FROM {target} WHERE id = 5)"
-    pipe.sql(f"UPDATE {{target}} SET {spoil} WHERE id = 1; UPDATE {{target}} SET id = 99 WHERE id = 2")
+    # If the target's triggers fired, the fleet could put the key back before `verify` looks.
+    pipe.sql(f"""
+        SET LOCAL session_replication_role = replica;
+        UPDATE {{target}} SET {spoil} WHERE id = 1; UPDATE {{target}} SET id = 99 WHERE id = 2
+    """)
     found = verify(pipe.db, "test", pipe.name, repair=True)
     assert {(each.kind, each.key) for each in found.examples} == {("different", 1), ("missing", 2), ("extra", 99)}
     pipe.wait().assert_exact()
