@@ -1,5 +1,7 @@
 """A limit is a limit, and no answer is bought twice. Both are judged by the provider's own count."""
 
+from bisect import bisect
+from collections import defaultdict
 from decimal import Decimal
 
 from tests.chaos import pipelines
@@ -10,6 +12,9 @@ from tests.chaos.verdicts import Verdict
 from tests.harness import until
 
 _WORDS_OF_A_REASON = {"calls": " calls used", "tokens": " tokens used", "usd": "$"}
+# A worker stops a pipeline's calls within a second when their answers are not being stored. The answers that it has by
+# then may wait this long: through a read-only spell, and for their turn on a busy machine.
+_UNSTORED_SECONDS = 2 * (LEASE_SECONDS + 1)
 
 
 def budgets(pipes, form, days, faults):
@@ -91,13 +96,16 @@ def _last_answer(faults, moment):
     return max([moment + ORDINARY_SECONDS, *slow])
 
 
-def repeats(site, pipes, faults):
+def repeats(site, pipes, faults, provider):
     """The simulator's counts do not tell workers apart, so a fault's bound takes in the calls of all of them."""
     forced = int(site.value("SELECT coalesce(sum(marked), 0) FROM rowmill.backfills WHERE force = 'answers'"))
     figures, problems = [], []
     for name, pipe in pipes.items():
         count = pipe.stats["repeats"]
-        bound = sum(fault.exposed.get(name, 0) for fault in faults) + (forced if name == "forced" else 0)
+        bound = forced if name == "forced" else 0
+        for fault in of_kind(faults, *LOSING_ANSWERS):
+            unstored = provider.busiest_second(name, fault.began - _UNSTORED_SECONDS, fault.began - 1)
+            bound += fault.exposed[name] + unstored
         figures.append(f"{name} {count:,} of {bound:,}")
         if count > bound:
             problems.append(f"{name} bought {count:,} answers again, and the faults allow {bound:,}")
@@ -118,19 +126,27 @@ def repeats_by_row(pipe, faults):
     """Sharper than a bound: of two purchases of one answer, one must be a call that a hard fault caught."""
     garblings = of_kind(faults, "garbled answers")
     hard = of_kind(faults, *LOSING_ANSWERS)
+    calls = [call for call in pipe.recorded if call["subject"] != PROBE]
+    starts = defaultdict(list)
+    for call in sorted(calls, key=lambda call: call["at"]):
+        starts[_api_key(call)].append(call["at"])
+
+    def stored_by(call):
+        """A call that the same worker starts a second after an answer shows that the answer is stored."""
+        answered, of_worker = _last_answer(faults, call["at"]), starts[_api_key(call)]
+        position = bisect(of_worker, answered + 1)
+        return min([answered + _UNSTORED_SECONDS, *of_worker[position : position + 1]])
 
     def is_caught(call):
         return any(
-            (fault.api_key is None or call["headers"]["authorization"].endswith(f" {fault.api_key}"))
-            and fault.began - 1 <= _last_answer(faults, call["at"])
-            and call["at"] <= fault.ended + 1
+            fault.api_key in (None, _api_key(call)) and fault.began <= stored_by(call) and call["at"] <= fault.ended + 1
             for fault in hard
         )
 
     bought, count, problems = {}, 0, []
-    for call in pipe.recorded:
+    for call in calls:
         is_sound = not any(fault.began <= call["at"] <= fault.ended for fault in garblings)
-        if call["status"] != 200 or call["subject"] == PROBE or not is_sound:
+        if call["status"] != 200 or not is_sound:
             continue
         for text in [item["request"] for item in call["items"]] if call["items"] else [call["subject"]]:
             kept = bought.get(text)
@@ -141,3 +157,7 @@ def repeats_by_row(pipe, faults):
                 problems.append(f"{text!r} was bought at {kept['at']:.2f} and again at {call['at']:.2f}")
     figures = f"{count:,} repeats among {len(bought):,} answers of {pipe.name}"
     return Verdict("each row that was bought twice was caught by a hard fault", figures, problems)
+
+
+def _api_key(call):
+    return call["headers"]["authorization"].split()[-1]

@@ -11,7 +11,7 @@ SLOW_SECONDS = LEASE_SECONDS + 1
 # At this mean and spread, fewer than one ordinary answer in a billion takes longer.
 ORDINARY_SECONDS = 1
 _LATENCY = {"latency_ms": 60, "sigma": 0.5}
-_SAMPLE_SECONDS = 0.04
+_SAMPLE_SECONDS, _COUNTS_A_SECOND = 0.04, 2
 
 RULES = {
     "provider 503": [{"status": 503}],
@@ -40,6 +40,7 @@ class Provider:
         self._sim = sim
         self._pipes = pipes
         self.samples = []
+        self._counts = []
         self.behave()
 
     def behave(self, *rules):
@@ -60,6 +61,17 @@ class Provider:
     def ended(self):
         stats = {name: pipe.stats for name, pipe in self._pipes.items()}
         return {name: each["requests"] - each["in_flight"] for name, each in stats.items()}
+
+    def count_calls(self, stopping):
+        while not stopping.wait(1 / _COUNTS_A_SECOND):
+            self._counts.append((time.time(), self.requests()))
+
+    def busiest_second(self, name, since, until):
+        """The most calls that a pipeline made in one second of this period."""
+        counts = [requests[name] for at, requests in self._counts if since <= at <= until]
+        return max(
+            (after - before for before, after in zip(counts, counts[_COUNTS_A_SECOND:], strict=False)), default=0
+        )
 
     def watch(self, stopping):
         """A new peak is seen whenever it happened. Anything below the peak is seen only if a sample meets it."""

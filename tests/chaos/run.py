@@ -112,7 +112,7 @@ class Run:
         yield row_checks.on_the_way(site, pipes)
         yield conduct_checks.backfills(site, self._operator)
         yield call_checks.concurrency(self._provider.samples, faults, self._form.concurrency)
-        yield call_checks.repeats(site, self._calling, faults)
+        yield call_checks.repeats(site, self._calling, faults, self._provider)
         yield call_checks.batches(pipes[pipelines.BATCHED])
         yield call_checks.repeats_by_row(pipes["packed"], faults)
         self._havoc.stop_fleet()
@@ -150,7 +150,7 @@ class Run:
         users = self._operator.run, self._workflows.read, self._gauges.watch, self._copies.watch, self._distilled.write
         users += tuple(writer.run for writer in self._writers)
         with _meanwhile(*users):
-            with _meanwhile(*tracks) as futures:
+            with _meanwhile(self._provider.count_calls), _meanwhile(*tracks) as futures:
                 wait(futures, return_when=FIRST_EXCEPTION)
             # Outages can leave the operator too little time. A verdict reports whatever is still missing.
             with suppress(TimeoutError):

@@ -17,7 +17,7 @@ from workers.calls.decisions import Answer
 from workers.calls.work import Call, Chunk, PreparedPipeline
 from workers.limits.memory import RequestMemory
 
-# No call starts while an answer has waited for longer, so a hard kill loses no more than the last second's answers.
+# No call starts while an answer has waited for longer, so a hard kill loses no more than a second's worth of answers.
 _BEHIND_SECONDS = 0.7
 
 
