@@ -94,8 +94,8 @@ def _catch_up(
     pipeline_updates.note_catalog(tx, pipeline_id, *astuple(digests), hold_reason=None)
 
     if not is_second_pass and (after := catalog_digests.changed(tx, pipeline_id)) and after.storage != digests.storage:
-        # This pass may itself have changed the digest, by rewriting the target or watching other columns. Left to the
-        # next check, that would start another reconciliation, perhaps after a wait has returned.
+        # Rewriting the target, or watching other columns, changes the storage digest. Store the new digest now.
+        # Otherwise the next check would start another reconciliation, perhaps after a wait has returned.
         return _catch_up(tx, settings, pipeline_id, is_second_pass=True)
     return None
 

@@ -132,7 +132,7 @@ def repeats_by_row(pipe, faults):
         starts[_api_key(call)].append(call["at"])
 
     def stored_by(call):
-        """A call that the same worker starts a second after an answer shows that the answer is stored."""
+        """By when its answer was stored. The worker would otherwise have stopped calling within a second."""
         answered, of_worker = _last_answer(faults, call["at"]), starts[_api_key(call)]
         position = bisect(of_worker, answered + 1)
         return min([answered + _UNSTORED_SECONDS, *of_worker[position : position + 1]])
