@@ -26,6 +26,13 @@ class NotFound(RowmillError):
     """No such pipeline, dead letter or run."""
 
 
+class PipelineDeleted(NotFound):
+    """The pipeline was deleted between two statements of the work. Work on several pipelines leaves it out."""
+
+    def __init__(self, name: str = "the pipeline") -> None:
+        super().__init__(f"{name} has just been deleted")
+
+
 class BadUsage(RowmillError):
     """Arguments that contradict each other, or leave open what is meant."""
 

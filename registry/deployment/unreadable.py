@@ -3,7 +3,7 @@
 import logging
 
 from registry.db.database import Transaction
-from registry.errors import Invalid
+from registry.errors import Invalid, PipelineDeleted
 from registry.kinds import registered
 from registry.state import pipeline_updates, pipelines
 from registry.state.pipelines import Pipeline
@@ -47,7 +47,10 @@ class UnreadableCheck:
 
 def _is_readable_or_hold(tx: Transaction, pipeline_id: int) -> bool:
     pipeline = pipelines.by_id(tx, pipeline_id)
-    if pipeline is None or reason(tx, pipeline) is None:
+    try:
+        if pipeline is None or reason(tx, pipeline) is None:
+            return True
+    except PipelineDeleted:
         return True
     # The pipeline is read again under its lock, in case `apply` has just repaired it.
     if (pipeline := pipelines.try_lock(tx, pipeline_id)) and (why := reason(tx, pipeline)):

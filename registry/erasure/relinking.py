@@ -14,7 +14,7 @@ from msgspec import structs
 from registry.db.database import OWN_LOCK_TIMEOUT_MS, Database
 from registry.db.statements import Statements, as_json
 from registry.declarations.follow import Declaration
-from registry.errors import Invalid, RowmillError
+from registry.errors import Invalid, PipelineDeleted, RowmillError
 from registry.kinds.follow.compiler import compile_plan
 from registry.plans import grains
 from registry.plans.plan import Plan
@@ -55,7 +55,7 @@ def _deployed_plans(db: Database, pipeline: Pipeline) -> list[Plan]:
     found = [current]
     with db.transaction() as tx:
         for generation in tx.column(sql("earlier_generations"), id=pipeline.id, generation=pipeline.generation):
-            with suppress(Invalid), tx.savepoint():
+            with suppress(Invalid, PipelineDeleted), tx.savepoint():
                 plan = compile_plan(tx, Declaration.parse(pipelines.version(tx, pipeline, generation))).plan
                 has_same_rows = (plan.source, plan.key) == (current.source, current.key)
                 stores_answers = plan.recipe.costs_money and plan.per_row.stores_answers

@@ -1,6 +1,7 @@
 """Checking the set-up, and naming the fix for whatever is wrong."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -8,14 +9,15 @@ from registry.broker import celery_config
 from registry.db import schema
 from registry.db.database import Database, Transaction
 from registry.deployment import stalls, unreadable
-from registry.errors import RowmillError
+from registry.errors import PipelineDeleted, RowmillError
 from registry.kinds import registered
 from registry.operations import notifying
 from registry.operations.replication import Level, examine_publications
-from registry.operations.runtime_status import fleet_trouble, runtime_status
+from registry.operations.runtime_status import RuntimeStatus, fleet_trouble, runtime_status
 from registry.settings.model import Settings
 from registry.state import copies, pipelines, processes
 from registry.state.installation import require_current
+from registry.state.pipelines import Pipeline
 
 # Vacuum cannot remove the dead rows of the queue tables while an older snapshot is open.
 _OLD_SNAPSHOT = """
@@ -72,20 +74,25 @@ def _examine_database(tx: Transaction, settings: Settings) -> Iterator[Finding]:
 
     for pipeline in (pipeline for pipeline in pipelines.every(tx) if pipeline.generation):
         state, reason = runtime_status(pipeline, settings, fleet_processes, tx.now(), stalled.get(pipeline.id))
-        subject = f"pipeline {pipeline.name}"
-        if pipeline.copy_hold:
-            yield Finding(subject, "warning", f"held: {pipeline.copy_hold}")
-            continue
-        if fault := unreadable.reason(tx, pipeline):
-            yield Finding(subject, "error", fault)
-            continue
-        findings = []
-        if revoked := registered.revoked_author(tx, pipeline, pipeline.generation):
-            findings.append(Finding(subject, "error", revoked))
-        for level, message in registered.load(pipeline.kind).examine(tx, settings, pipeline):
-            findings.append(Finding(subject, level, message))
-        if state == "stalled":
-            findings.append(Finding(subject, "error", f"stalled: {reason}"))
-        if not findings and state in ("paused", "held", "over_budget"):
-            findings.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
-        yield from findings or [Finding(subject, "ok", "fits its tables")]
+        with suppress(PipelineDeleted):
+            yield from _examine_pipeline(tx, settings, pipeline, state, reason)
+
+
+def _examine_pipeline(
+    tx: Transaction, settings: Settings, pipeline: Pipeline, state: RuntimeStatus, reason: str | None
+) -> list[Finding]:
+    subject = f"pipeline {pipeline.name}"
+    if pipeline.copy_hold:
+        return [Finding(subject, "warning", f"held: {pipeline.copy_hold}")]
+    if fault := unreadable.reason(tx, pipeline):
+        return [Finding(subject, "error", fault)]
+    findings = []
+    if revoked := registered.revoked_author(tx, pipeline, pipeline.generation):
+        findings.append(Finding(subject, "error", revoked))
+    for level, message in registered.load(pipeline.kind).examine(tx, settings, pipeline):
+        findings.append(Finding(subject, level, message))
+    if state == "stalled":
+        findings.append(Finding(subject, "error", f"stalled: {reason}"))
+    if not findings and state in ("paused", "held", "over_budget"):
+        findings.append(Finding(subject, "warning", f"{state.replace('_', ' ')}: {reason}"))
+    return findings or [Finding(subject, "ok", "fits its tables")]

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from registry.db.database import Database, Transaction
 from registry.db.names import TableName
-from registry.errors import NotFound
+from registry.errors import PipelineDeleted
 from registry.kinds.registered import KINDS
 from registry.operations import health
 from registry.operations.arguments import PAGE, PageSize
@@ -67,7 +67,7 @@ def summary(db: Database, name: str) -> Summary:
     with db.transaction() as tx:
         if matches := _summarize(tx, db.settings, [pipelines.named(tx, name)]):
             return matches[0]
-    raise NotFound(f"{name} has just been deleted")
+    raise PipelineDeleted(name)
 
 
 def _summarize(tx: Transaction, settings: Settings, wanted: list[Pipeline]) -> list[Summary]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from registry.capture import changes
 from registry.db.database import Database, Transaction
 from registry.db.statements import Statements
-from registry.errors import counted
+from registry.errors import PipelineDeleted, counted
 from registry.kinds import registered
 from registry.operations import backfills, health
 from registry.operations.arguments import PAGE, PageSize
@@ -75,7 +75,9 @@ class _Figures(Struct, frozen=True):
 def status(db: Database, name: str) -> Status:
     """Report a pipeline's status, lag, queue, dead letters and spend."""
     with db.transaction() as tx:
-        return survey(tx, db.settings, [pipelines.named(tx, name)])[0]
+        if surveyed := survey(tx, db.settings, [pipelines.named(tx, name)]):
+            return surveyed[0]
+    raise PipelineDeleted(name)
 
 
 def statuses(db: Database, *, after: str | None = None, limit: PageSize = PAGE) -> list[Status]:
@@ -85,7 +87,10 @@ def statuses(db: Database, *, after: str | None = None, limit: PageSize = PAGE) 
 
 
 def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> list[Status]:
-    """Return the status of each of these pipelines, with queries that cover all of them at once."""
+    """Return the status of each of these pipelines, with queries that cover all of them at once.
+
+    One that has just been deleted is left out.
+    """
     ids = [pipeline.id for pipeline in wanted]
     figures = {row.id: row for row in tx.all(_Figures, sql("figures"), ids=ids, most=EXACT_UP_TO)}
     spend = {name: Spend(*figures) for name, *figures in tx.tuples(sql("spend_today"), nano=NANO)}
@@ -178,7 +183,6 @@ def survey(tx: Transaction, settings: Settings, wanted: Sequence[Pipeline]) -> l
             distillation=distilled.get(pipeline.id),
         )
 
-    # A pipeline may have been deleted between two of the statements.
     existing = figures.keys() & assessed.keys()
     return [describe(pipeline, figures[pipeline.id]) for pipeline in wanted if pipeline.id in existing]
 

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements, as_json
+from registry.errors import PipelineDeleted
 from registry.plans.joins import Join, KeyPart
 from registry.plans.plan import Plan
 from registry.queue.outcomes import Claim
@@ -39,8 +41,9 @@ def writers(tx: Transaction) -> dict[str, list[str]]:
         if plan := writer.plan:
             columns = {column.column for column in plan.write_back}
             for reader in pipelines.select(tx, sql("readers"), table=plan.source, besides=writer.id):
-                if _may_read(tx, reader, plan.source, columns):
-                    graph.setdefault(reader.name, []).append(writer.name)
+                with suppress(PipelineDeleted):
+                    if _may_read(tx, reader, plan.source, columns):
+                        graph.setdefault(reader.name, []).append(writer.name)
     return graph
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from registry.db.database import Transaction
 from registry.db.statements import Statements
-from registry.errors import Invalid, NotFound, RowmillError, suggest
+from registry.errors import Invalid, NotFound, PipelineDeleted, RowmillError, suggest
 from registry.languages.cron import Schedule
 from registry.plans.distill import STUDENT
 from registry.plans.plan import Plan
@@ -221,9 +221,9 @@ def locked(tx: Transaction, name: str) -> Pipeline:
 
 
 def keep(tx: Transaction, pipeline_id: int) -> None:
-    """Keep the pipeline from being deleted until the transaction ends. Raises NotFound if that is too late."""
+    """Keep the pipeline from being deleted until the transaction ends. Raises PipelineDeleted if it is too late."""
     if not tx.run("SELECT FROM rowmill.pipelines WHERE id = %(id)s FOR KEY SHARE", id=pipeline_id):
-        raise NotFound("the pipeline has been deleted meanwhile")
+        raise PipelineDeleted
 
 
 def by_id(tx: Transaction, pipeline_id: int, *, lock: bool = False) -> Pipeline | None:
@@ -238,7 +238,9 @@ def try_lock(tx: Transaction, pipeline_id: int) -> Pipeline | None:
 
 
 def version(tx: Transaction, pipeline: Pipeline, generation: int | None) -> dict[str, Any]:
-    """Return a generation's declaration as it was saved."""
+    """Return a generation's declaration as it was saved. Raises PipelineDeleted."""
     statement = "SELECT declaration FROM rowmill.versions WHERE pipeline_id = %(id)s AND generation = %(generation)s"
     declaration: dict[str, Any] = tx.value(statement, id=pipeline.id, generation=generation)
+    if declaration is None and by_id(tx, pipeline.id) is None:
+        raise PipelineDeleted(pipeline.name)
     return declaration
