@@ -64,6 +64,9 @@ def _fleet(servers, outside, tmp_path_factory):
         yield site
 
 
+_reported_crashes = []
+
+
 @pytest.fixture
 def fleet(_fleet):
     """An installation with two workers and a beat, shared by the tests that leave its processes alone."""
@@ -72,7 +75,10 @@ def fleet(_fleet):
     for (name,) in _fleet.sql("SELECT name FROM rowmill.pipelines"):
         removal.delete(_fleet.db, "test", name)
     assert [process.poll() for process in _fleet.processes] == [None] * 4, _fleet.log.read_text()[-5000:]
-    assert _fleet.crashes() == []
+    # Each crash fails only one test, or it would hide the other failures.
+    unreported = _fleet.crashes()[len(_reported_crashes) :]
+    _reported_crashes.extend(unreported)
+    assert unreported == []
 
 
 _priced = count()
