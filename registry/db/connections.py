@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow
 
 from registry.errors import RowmillError, Unreachable
@@ -46,6 +47,12 @@ def connect_function(settings: Settings) -> Callable[[], Connection]:
     return connect
 
 
+def close_if_busy(connection: Connection) -> None:
+    """Close a connection that comes back within a statement or a transaction, as it can after a signal's exception."""
+    if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+        connection.close()
+
+
 class Borrowed(NamedTuple):
     connection: Connection
     # If so, the server may have closed the connection since its last use.
@@ -75,6 +82,7 @@ class SpareConnection:
         try:
             yield Borrowed(connection, was_idle=spare is not None)
         finally:
+            close_if_busy(connection)
             if displaced := self._swap(None if connection.closed else connection):
                 displaced.close()
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 from sqlalchemy import QueuePool, event, exc
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from registry.db.connections import Borrowed, Connection, connect_function
+from registry.db.connections import Borrowed, Connection, close_if_busy, connect_function
 from registry.db.database import Database
 from registry.errors import Unreachable
 from registry.settings.model import Settings
@@ -70,6 +70,7 @@ class Pool:
         try:
             yield Borrowed(connection, loan.info["was_idle"])
         finally:
+            close_if_busy(connection)
             if connection.closed:
                 self.close_idle()
             else:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from threading import Barrier
 
 import pytest
@@ -36,6 +37,19 @@ def test_connections_that_the_server_closed_while_idle_are_replaced(site, db):
         site.sql("SELECT pg_terminate_backend(%s, 5000)", pid)
     with db.transaction() as outer:
         assert not closed & {outer.value("SELECT pg_backend_pid()"), backend(db)}
+
+
+@pytest.mark.parametrize(
+    "leave_busy",
+    [lambda connection: connection.pgconn.send_query(b"SELECT 1"), lambda connection: connection.execute("BEGIN")],
+    ids=["statement", "transaction"],
+)
+def test_a_connection_that_a_signal_left_busy_is_replaced(db, leave_busy):
+    with suppress(SystemExit), db.connection() as connection:
+        leave_busy(connection)
+        raise SystemExit
+    assert connection.closed
+    assert backend(db)
 
 
 def test_a_read_only_session_is_replaced(db):
