@@ -121,6 +121,28 @@ def test_a_reviewer_corrects_by_keyboard_clears_and_redoes(fleet, page, sign_in)
     expect(keys_of(page)).to_have_text(["6", "5"])
 
 
+def test_changes_made_while_a_save_is_under_way_are_saved_once_each(fleet, page, sign_in):
+    pipe, drawer, saves = tickets(fleet, 1).run(), page.locator("dialog[open]"), []
+    sign_in("reviewer", at=f"/pipelines/{pipe.name}/rows")
+    keys_of(page).click()
+
+    def hold_the_first(route):
+        saves.append(route)
+        if len(saves) > 1:
+            route.continue_()
+
+    page.route("**/corrections", hold_the_first)
+    drawer.get_by_role("button", name="neutral").dblclick()
+    drawer.get_by_label("score", exact=True).fill("7")
+    drawer.get_by_role("button", name="Save score").dblclick()
+    press(drawer, "Set summary to null")
+    saves[0].continue_()
+
+    expect(drawer).to_contain_text("Saved summary.")
+    assert pipe.sql("SELECT mood, score, summary FROM {target}") == [("neutral", 7, None)]
+    assert len(saves) == 3
+
+
 def test_rows_are_marked_kept_current_and_opened_whole(fleet, page, sign_in):
     pipe = tickets(fleet, 8, fallback=["sim/another"])
     pipe.sql("UPDATE {source} SET body = %s WHERE id = 8", LONG)

@@ -6,6 +6,7 @@ import { call } from "../api.js";
 import { load } from "../live.js";
 
 const SECONDS_BETWEEN_LOOKS = 1.5;
+const ROW_BUTTONS = "[data-set], [data-clear], [data-redo], [data-members]";
 
 export const drawer = document.getElementById("row");
 const message = document.getElementById("row-message");
@@ -34,6 +35,15 @@ function say(text, isProblem = false) {
 // Keys can be pressed faster than the server answers. Each action waits for the one before, so it meets the right row.
 function inTurn(action) {
   lastAction = lastAction.then(action).catch((error) => say(error.message, true));
+}
+
+// An earlier action may draw the row again before this one's turn, which does no harm, or go to another row.
+function inTurnOnShownRow(action) {
+  const key = shownKey();
+  inTurn(() => {
+    if (shownKey() !== key) throw new Error("Your last change was for the row before, and has not been saved.");
+    return action();
+  });
 }
 
 function activate(output) {
@@ -110,11 +120,9 @@ function valuesIn(form) {
   return Object.fromEntries(given.map((field) => [field.dataset.output, field.value]));
 }
 
-// A button that is no longer in the page belongs to an earlier drawing, as after a double click.
 async function press(button) {
-  if (!button?.isConnected) return;
-  const { set, value, clear, members, step: by } = button.dataset;
-  if (by) await step(Number(by));
+  if (!button) return;
+  const { set, value, clear, members } = button.dataset;
   if (set) await correct({ [set]: JSON.parse(value) });
   if (clear) await change("corrections/clear", { columns: [clear] }, `Cleared the correction of ${clear}.`, [clear]);
   if (members) await show(shownKey(), { members });
@@ -156,9 +164,13 @@ document.addEventListener("click", ({ target }) => {
   if (opener) openRow(opener.dataset.row);
 });
 
-drawer.addEventListener("click", ({ target }) => {
-  const button = target.closest("[data-step], [data-set], [data-clear], [data-redo], button[data-members]");
-  if (button) inTurn(() => press(button));
+drawer.addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  const isDoubleClick = event.detail > 1;
+  if (!button) return;
+  if (button.dataset.step) inTurn(() => step(Number(button.dataset.step)));
+  else if (isDoubleClick) event.preventDefault();
+  else if (button.matches(ROW_BUTTONS)) inTurnOnShownRow(() => press(button));
 });
 
 drawer.addEventListener("focusin", ({ target }) => {
@@ -167,9 +179,9 @@ drawer.addEventListener("focusin", ({ target }) => {
 });
 
 drawer.addEventListener("submit", (event) => {
-  const form = event.target;
+  const values = valuesIn(event.target);
   event.preventDefault();
-  inTurn(() => form.isConnected && correct(valuesIn(form)));
+  inTurnOnShownRow(() => correct(values));
 });
 
 // A row that waits for its result is drawn again until it has one, but not while the reviewer is using its controls.
