@@ -1,5 +1,7 @@
 """The simulator's embeddings, as OpenAI's own client reads them."""
 
+import math
+
 import openai
 import pytest
 
@@ -30,3 +32,9 @@ def test_it_refuses_what_openai_refuses(client, model, texts):
 def test_texts_that_share_words_are_nearer_than_others():
     query, near, far = (vector_of("m", text, 256) for text in ("lost cards", "my card is lost", "the app crashes"))
     assert sum(map(float.__mul__, query, near)) > 0.3 > sum(map(float.__mul__, query, far))
+
+
+def test_models_give_other_vectors_but_the_same_distances():
+    pairs = [[vector_of(f"m{n}", text, 256) for text in ("crashes", "the app crashes")] for n in range(50)]
+    assert len({tuple(first) for first, _ in pairs}) == 50
+    assert len({round(math.dist(*pair), 9) for pair in pairs}) == 1

@@ -5,7 +5,7 @@ import struct
 from base64 import b64encode
 from collections import Counter
 from functools import lru_cache
-from hashlib import blake2b
+from hashlib import blake2b, shake_128
 from math import hypot, nan
 from random import Random
 from zlib import crc32
@@ -21,14 +21,19 @@ _CANNED_VECTORS = 256
 
 
 def vector_of(model: str, text: str, dimensions: int) -> list[float]:
-    """Return a unit vector that depends only on the arguments. A plural counts as its singular."""
+    """Return a unit vector that depends only on the arguments. A plural counts as its singular.
+
+    Each model moves the places and flips some signs. So its vectors are its own, but all models agree on distances.
+    """
+    shift, flips = crc32(model.encode()), shake_128(model.encode()).digest(dimensions)
     numbers = [0.0] * dimensions
     words = Counter(word.removesuffix("s") or word for word in _WORD.findall(text.lower()))
     # The whole text has a small weight of its own, so that no two texts have the same vector.
     for word, weight in [*words.items(), (f" {text}", 0.1)]:
-        digest = blake2b(f"{model} {word}".encode(), digest_size=4 * _PLACES_PER_WORD).digest()
+        digest = blake2b(word.encode(), digest_size=4 * _PLACES_PER_WORD).digest()
         for (bits,) in struct.iter_unpack("i", digest):
-            numbers[bits % dimensions] += weight * bits / 2**31
+            place = (bits + shift) % dimensions
+            numbers[place] += (-1) ** flips[place] * weight * bits / 2**31
     length = hypot(*numbers)
     return [number / length for number in numbers]
 
