@@ -1,6 +1,10 @@
-"""Hooks that keep a test's result from depending on the machine's load, the order of the tests or the time of day."""
+"""What keeps a test's result from depending on the machine's load, the order of the tests or the time of day."""
 
+import os
 import time
+from collections import defaultdict
+from itertools import count
+from zlib import crc32
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +14,18 @@ from hypothesis.internal.constants_ast import Constants
 _DAY_SECONDS = 86_400
 # All but a few tests end within this time.
 _SECONDS_BEFORE_MIDNIGHT = 120
+
+_numbers = defaultdict(lambda: count(1000))
+
+
+def new_name(letter):
+    """A name that is new in this process, and that a test gets in every run, since simulated answers depend on names.
+
+    A test's names sort in the order in which they were made, and no name is a part of another.
+    """
+    test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
+    stem = 10_000 + crc32(test.encode()) % 90_000
+    return f"{letter}{stem}_{next(_numbers[stem])}"
 
 
 def pytest_configure():

@@ -29,6 +29,7 @@ from rowmill.testing.settings import SHORT_WAITS, toml_text
 from tests.harness.embeddings import EmbeddingPipe
 from tests.harness.flows import Flow
 from tests.harness.pipes import Pipe
+from tests.harness.repeatability import new_name
 from tests.harness.waits import until
 
 ROWMILL = [sys.executable, "-m", "rowmill"]
@@ -36,7 +37,6 @@ QUICK = SHORT_WAITS | {"log_level": "debug"}
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off", "max_connections": "300", "wal_level": "logical"}
 _OWN_LEASE_SECONDS = 15
 
-# Names of one length sort in the order in which they were made, and none is a part of another.
 _numbers = count(1000)
 
 
@@ -195,7 +195,7 @@ class Site:
 
     def pipe(self, rows=0, *, kind_of_pipe=Pipe, **options):
         """A source with this many rows, and a declaration over it that is not applied yet."""
-        pipe = kind_of_pipe(self, f"p{os.getpid()}_{next(_numbers)}", **options)
+        pipe = kind_of_pipe(self, new_name("p"), **options)
         if rows:
             pipe.insert(rows)
         return pipe
@@ -205,7 +205,7 @@ class Site:
 
     def flow(self, tables="", **fields):
         """A SQL pipeline or a job that is not applied yet. `tables` is SQL that makes what it reads."""
-        flow = Flow(self, f"w{os.getpid()}_{next(_numbers)}", **fields)
+        flow = Flow(self, new_name("w"), **fields)
         if tables:
             flow.sql(tables)
         return flow
