@@ -6,7 +6,6 @@ import { call } from "../api.js";
 import { load } from "../live.js";
 
 const SECONDS_BETWEEN_LOOKS = 1.5;
-const ROW_BUTTONS = "[data-set], [data-clear], [data-redo], [data-members]";
 
 export const drawer = document.getElementById("row");
 const message = document.getElementById("row-message");
@@ -164,13 +163,11 @@ document.addEventListener("click", ({ target }) => {
   if (opener) openRow(opener.dataset.row);
 });
 
-drawer.addEventListener("click", (event) => {
-  const button = event.target.closest("button");
-  const isDoubleClick = event.detail > 1;
-  if (!button) return;
-  if (button.dataset.step) inTurn(() => step(Number(button.dataset.step)));
-  else if (isDoubleClick) event.preventDefault();
-  else if (button.matches(ROW_BUTTONS)) inTurnOnShownRow(() => press(button));
+drawer.addEventListener("click", ({ target, detail: clicks }) => {
+  const by = target.closest("[data-step]")?.dataset.step;
+  if (by) inTurn(() => step(Number(by)));
+  const button = target.closest("[data-set], [data-clear], [data-redo], button[data-members]");
+  if (button && clicks < 2) inTurnOnShownRow(() => press(button));
 });
 
 drawer.addEventListener("focusin", ({ target }) => {
