@@ -27,7 +27,7 @@ class NotFound(RowmillError):
 
 
 class PipelineDeleted(NotFound):
-    """The pipeline was deleted between two statements of the work. Work on several pipelines leaves it out."""
+    """A pipeline was deleted while it was being read. Code that reads several pipelines catches this and goes on."""
 
     def __init__(self, name: str = "the pipeline") -> None:
         super().__init__(f"{name} has just been deleted")

@@ -48,7 +48,10 @@ def connect_function(settings: Settings) -> Callable[[], Connection]:
 
 
 def close_if_busy(connection: Connection) -> None:
-    """Close a connection that comes back within a statement or a transaction, as it can after a signal's exception."""
+    """Close a returned connection if it is still in a statement or a transaction.
+
+    That happens when a signal handler raises an exception, as Celery's does when beat is stopped.
+    """
     if connection.pgconn.transaction_status != TransactionStatus.IDLE:
         connection.close()
 

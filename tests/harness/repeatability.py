@@ -1,4 +1,4 @@
-"""What keeps a test's result from depending on the machine's load, the order of the tests or the time of day."""
+"""Keeping a test's result independent of the machine's load, the order of the tests and the time of day."""
 
 import os
 import time
@@ -19,8 +19,9 @@ _numbers = defaultdict(lambda: count(1000))
 
 
 def new_name(letter):
-    """A name that is new in this process, and that a test gets in every run, since simulated answers depend on names.
+    """Make a pipeline name from the current test's id, so that it is the same in every run.
 
+    Some simulated answers depend on names. No name is given twice in one process.
     A test's names sort in the order in which they were made, and no name is a part of another.
     """
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]

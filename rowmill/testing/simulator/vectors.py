@@ -23,7 +23,7 @@ _CANNED_VECTORS = 256
 def vector_of(model: str, text: str, dimensions: int) -> list[float]:
     """Return a unit vector that depends only on the arguments. A plural counts as its singular.
 
-    Each model moves the places and flips some signs. So its vectors are its own, but all models agree on distances.
+    The model's name rotates the numbers and flips some signs. That changes each vector, but no distance between two.
     """
     shift, flips = crc32(model.encode()), shake_128(model.encode()).digest(dimensions)
     numbers = [0.0] * dimensions

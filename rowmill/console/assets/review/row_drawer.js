@@ -36,7 +36,7 @@ function inTurn(action) {
   lastAction = lastAction.then(action).catch((error) => say(error.message, true));
 }
 
-// An earlier action may draw the row again before this one's turn, which does no harm, or go to another row.
+// Like inTurn, but refuses the action if an earlier one has moved the drawer to another row.
 function inTurnOnShownRow(action) {
   const key = shownKey();
   inTurn(() => {
